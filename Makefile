@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# uv checks certificates against the system's store, as pip and apt do.
+export UV_SYSTEM_CERTS = 1
+
+.PHONY: help demo down test lint generate verify lock bench chaos image e2e
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Troupe needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.installed: $(BIN)/uv pyproject.toml requirements.lock requirements-dev.lock
+	$(BIN)/uv pip install --quiet --python $(VENV) --compile-bytecode -r requirements-dev.lock --editable .
+	touch $@
+
+demo: $(VENV)/.installed ## Start a local stack and run examples/hello.yaml on it
+	@$(BIN)/python -m hack.demo up
+
+down: $(VENV)/.installed ## Stop that stack and delete its data
+	@$(BIN)/python -m hack.demo down
+
+test: $(VENV)/.installed ## Run the tests against real processes; ARGS goes to pytest
+	$(BIN)/python -m hack.tools test
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.installed ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+generate: $(VENV)/.installed ## Write the CRDs and the reference pages from the models
+	$(BIN)/python -m hack.generate
+
+verify: $(VENV)/.installed ## Fail if a generated file is out of date
+	$(BIN)/python -m hack.generate --check
+
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest --no-header --no-annotate pyproject.toml
+lock: $(BIN)/uv ## Pin the dependencies; ARGS=--upgrade moves them
+	$(LOCK) $(ARGS) --output-file requirements.lock
+	$(LOCK) $(ARGS) --group dev --constraints requirements.lock --output-file requirements-dev.lock
+
+bench: $(VENV)/.installed ## Measure Troupe beside its peers; ARGS names the measures
+	$(BIN)/python -m tests.bench $(ARGS)

@@ -1,0 +1,58 @@
+"""Building blocks of the resource models."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
+# Text that ends up in a command line or the environment, where NUL cannot go.
+Argument = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+INT32 = 2**31 - 1
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, serialize_by_alias=True, use_attribute_docstrings=True
+    )
+
+    def wire(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+def rules(*checks: tuple[str, str]) -> ConfigDict:
+    """CEL rules, each with its message, that the API server enforces on a model."""
+    validations: list[Any] = [{"rule": rule, "message": message} for rule, message in checks]
+    return ConfigDict(json_schema_extra={"x-kubernetes-validations": validations})
+
+
+def exactly_one(*fields: str) -> tuple[str, str]:
+    present = ", ".join(f"has(self.{field})" for field in fields)
+    return f"[{present}].filter(given, given).size() == 1", f"set exactly one of {', '.join(fields)}"
+
+
+class Ref(Model):
+    name: ObjectName
+    """Name of the object, in the same namespace."""
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False"]
+    """Whether it holds."""
+    reason: str
+    """The cause, as one word."""
+    message: str
+    """The cause, as a sentence."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+
+
+class Status(Model):
+    observed_generation: int = -1
+    """The generation that this status describes; -1 until the operator has seen the object."""
+    conditions: list[Condition] | None = None
+    """Conditions in the form that `kubectl wait`, Helm and Flux read."""

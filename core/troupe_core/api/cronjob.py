@@ -1,0 +1,55 @@
+"""The CronJob resource."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from troupe_core.api.common import INT32, Model, Status
+from troupe_core.api.job import JobSpec
+
+Labels = Annotated[dict[str, Annotated[str, Field(max_length=4096)]], Field(max_length=64)]
+
+
+class TemplateMetadata(Model):
+    labels: Labels | None = None
+    """Labels for each Job."""
+    annotations: Labels | None = None
+    """Annotations for each Job."""
+
+
+class JobTemplate(Model):
+    metadata: TemplateMetadata = TemplateMetadata()
+    """Labels and annotations for each Job."""
+    spec: JobSpec
+    """The spec of each Job."""
+
+
+class CronJobSpec(Model):
+    schedule: Annotated[str, Field(min_length=1, max_length=256)]
+    """Five cron fields, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`."""
+    time_zone: Annotated[str, Field(min_length=1, max_length=64)] = "UTC"
+    """A name from the time zone database, such as `Europe/Berlin`."""
+    suspend: bool = False
+    """Create no further Jobs."""
+    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Forbid"
+    """While an earlier Job is unfinished, `Forbid` holds the next tick back and `Replace` aborts that Job first."""
+    starting_deadline_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
+    """Skip a tick that is later than this. Omitted: the latest missed tick runs, however late."""
+    successful_jobs_history_limit: Annotated[int, Field(ge=0, le=INT32)] = 30
+    """Succeeded Jobs to keep."""
+    failed_jobs_history_limit: Annotated[int, Field(ge=0, le=INT32)] = 30
+    """Other finished Jobs to keep."""
+    job_template: JobTemplate
+    """The Job to create at each tick."""
+
+
+class CronJobStatus(Status):
+    active: list[str] | None = None
+    """The first 100 of its unfinished Jobs."""
+    last_schedule_time: datetime | None = None
+    """The latest tick that got a Job."""
+    last_successful_time: datetime | None = None
+    """When one of its Jobs last succeeded."""
+    next_schedule_time: datetime | None = None
+    """The next tick."""

@@ -1,0 +1,268 @@
+"""The Job resource."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from troupe_core.api.common import INT32, Argument, Model, NamespaceName, ObjectName, Ref, Status, exactly_one, rules
+
+Phase = Literal["Pending", "Queued", "Running", "Succeeded", "Failed", "Aborted", "Abandoned"]
+Inline = Annotated[str, Field(min_length=1, max_length=1024 * 1024)]
+MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
+MEMORY_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+MEMORY_PATTERN = rf"^([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?)({'|'.join(MEMORY_UNITS)})$"
+
+
+class RunnerRef(Model):
+    name: ObjectName
+    """Name of the Runner."""
+    namespace: NamespaceName | None = None
+    """Its namespace, if not the Job's. That Runner must list the Job's namespace in `allowedNamespaces`."""
+
+
+class GitSource(Model):
+    model_config = rules(
+        (
+            "!self.url.matches('^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)')",
+            "put credentials in a Secret and name it in secretRef, not in the URL",
+        )
+    )
+
+    url: Argument
+    """An HTTPS or SSH address of the repository."""
+    ref: Argument | None = None
+    """A branch, tag or commit. Omitted: the remote's HEAD."""
+    secret_ref: Ref | None = None
+    """A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password` or `ca.crt`."""
+
+
+class LocalSource(Model):
+    path: Argument
+    """A folder under the RTE's `ANSIBLE_PATH`."""
+
+
+class Source(Model):
+    model_config = rules(exactly_one("git", "configMapRef", "local"))
+
+    git: GitSource | None = None
+    """A git repository, with its submodules."""
+    config_map_ref: Ref | None = None
+    """A ConfigMap; each key is a file, and `__` in a key stands for `/`."""
+    local: LocalSource | None = None
+    """A folder mounted into the RTE."""
+
+
+class Playbook(Model):
+    model_config = rules(exactly_one("inline", "path"))
+
+    inline: Inline | None = None
+    """The playbook's text."""
+    path: Argument | None = None
+    """A file in the source, or the full name of a playbook in a collection."""
+
+
+class Inventory(Model):
+    model_config = rules(("has(self.inline) || has(self.paths)", "set inline, paths or both"))
+
+    inline: Inline | None = None
+    """The text of an INI or YAML inventory."""
+    paths: Annotated[list[Argument], Field(min_length=1, max_length=32)] | None = None
+    """Inventory files, scripts or folders in the source."""
+
+
+class EnvVar(Model):
+    name: Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    """Name of the variable."""
+    value: Annotated[str, Field(max_length=32768, pattern=r"^[^\x00]*$")] = ""
+    """Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills."""
+
+
+class From(Model):
+    model_config = rules(exactly_one("secretRef", "configMapRef"))
+
+    secret_ref: Ref | None = None
+    """A Secret labelled `troupe.run/use: job`. Its values are masked in the output."""
+    config_map_ref: Ref | None = None
+    """A ConfigMap."""
+
+
+FromList = Annotated[list[From], Field(max_length=16)]
+
+
+class Credentials(Model):
+    ssh_secret_ref: Ref | None = None
+    """A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`."""
+    become_secret_ref: Ref | None = None
+    """A Secret with the `password` for privilege escalation."""
+    vault_secret_refs: Annotated[list[Ref], Field(max_length=16)] | None = None
+    """Secrets with a vault `password` each. A Secret's name is its vault id."""
+
+
+class Slices(Model):
+    size: Annotated[int, Field(ge=1, le=INT32)]
+    """Hosts per run."""
+    parallel: Annotated[int, Field(ge=1, le=1000)] = 1
+    """Runs at once."""
+
+
+class Retry(Model):
+    max_retries: Annotated[int, Field(ge=0, le=100)]
+    """Further attempts after the first, for each slice."""
+    when: Annotated[list[Literal["Abandoned", "Failed"]], Field(min_length=1, max_length=2)] = ["Abandoned", "Failed"]  # noqa: RUF012
+    """The endings that are retried."""
+    backoff_seconds: Annotated[int, Field(ge=0, le=3600)] = 10
+    """Wait before the first retry. It doubles each time, up to an hour."""
+
+
+class JobSpec(Model):
+    model_config = rules(
+        ("has(self.source) || !has(self.inventory) || !has(self.inventory.paths)", "inventory.paths needs a source"),
+        ("!has(self.memory) || !self.memory.matches('^[0.]+[A-Za-z]')", "memory must be more than zero"),
+    )
+
+    runner_ref: RunnerRef | None = None
+    """Where to run. Omitted: the default Runner of the Job's namespace, else of the operator's."""
+    source: Source | None = None
+    """The project: playbooks, roles, inventories and `ansible.cfg`."""
+    playbook: Playbook
+    """What to run."""
+    inventory: Inventory | None = None
+    """The hosts. Omitted: those that the source's `ansible.cfg` names, else localhost alone."""
+    vars: Annotated[dict[str, Any], Field(max_length=1000)] | None = None
+    """Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true."""
+    template_vars: bool = False
+    """Evaluate Jinja in `vars`."""
+    env: Annotated[list[EnvVar], Field(max_length=100)] | None = None
+    """Environment variables for Ansible. They win over `envFrom`."""
+    vars_from: FromList | None = None
+    """Each key becomes a variable, always literal. Later entries win, and `vars` wins over all."""
+    env_from: FromList | None = None
+    """Each key becomes an environment variable."""
+    files_from: FromList | None = None
+    """Each key becomes the file `$TROUPE_FILES/<name>/<key>`."""
+    credentials: Credentials | None = None
+    """Secrets for SSH, privilege escalation and vault."""
+    limit: Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")] | None = None
+    """Run only on hosts that match this pattern. It is never empty, since Ansible would take that for all hosts."""
+    tags: Annotated[list[Argument], Field(max_length=100)] | None = None
+    """Run only tasks with these tags."""
+    skip_tags: Annotated[list[Argument], Field(max_length=100)] | None = None
+    """Skip tasks with these tags."""
+    check: bool = False
+    """Predict changes without making them."""
+    diff: bool = False
+    """Show the differences in changed files."""
+    verbosity: Annotated[int, Field(ge=0, le=6)] = 0
+    """As many `-v` flags."""
+    forks: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Hosts that Ansible works on at once."""
+    allow_no_hosts: bool = False
+    """Succeed even if no play matches a host or an inventory does not parse."""
+    timeout_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
+    """Longest time for the whole Job, from its first start. Omitted: none."""
+    priority: Annotated[int, Field(ge=-INT32, le=INT32)] = 0
+    """Higher starts first, then oldest first. May change."""
+    memory: Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN)] | None = None
+    """Memory to reserve on a replica for each run, such as `512Mi`."""
+    locks: Annotated[list[ObjectName], Field(max_length=16)] | None = None
+    """Names, per namespace, that no other Job holds while this one runs."""
+    slices: Slices | None = None
+    """Split the hosts into runs that spread over the replicas."""
+    retry: Retry | None = None
+    """Run again on the hosts that are not known to have succeeded. Omitted: never run again."""
+    depends_on: Annotated[list[Ref], Field(max_length=64)] | None = None
+    """Jobs that must succeed first. Their `outputs` become literal variables."""
+    suspend: bool = False
+    """Start no further run. May change."""
+    abort: bool = False
+    """End the Job and its processes. May change, to true only."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] | None = None
+    """Delete the Job this long after it ends. Omitted: kept. May change."""
+
+
+class HostCounts(Model):
+    total: int
+    """Hosts in the Job."""
+    ok: int
+    """Hosts that succeeded, changed or not."""
+    changed: int
+    """Hosts on which a task changed something."""
+    failed: int
+    """Hosts on which a task failed."""
+    unreachable: int
+    """Hosts that could not be reached."""
+
+
+class SliceCounts(Model):
+    total: int
+    """Slices in the Job."""
+    running: int
+    """Slices that run now."""
+    succeeded: int
+    """Slices that are done."""
+
+
+class RunSummary(Model):
+    slice: int | None = None
+    """Number of the slice, from 1. The run that lists a sliced Job's hosts is slice 0."""
+    attempt: int
+    """Number of the attempt, from 1."""
+    phase: Phase
+    """How far the run is, or how it ended."""
+    reason: str | None = None
+    """Why it ended so."""
+    replica: str
+    """The RTE replica that took it."""
+    start_time: datetime
+    """When it started."""
+    completion_time: datetime | None = None
+    """When it ended."""
+
+
+class LogAccess(Model):
+    service: str
+    """The operator's log Service."""
+    namespace: str
+    """The namespace of that Service."""
+    key: str
+    """Opens this Job's output and no other."""
+
+
+class JobStatus(Status):
+    phase: Phase | None = None
+    """`Pending`, `Queued`, `Running`, then one of the final `Succeeded`, `Failed`, `Aborted` and `Abandoned`."""
+    reason: str | None = None
+    """What the Job waits for or why it ended, as one word."""
+    message: str | None = None
+    """The same, as a sentence."""
+    runner: str | None = None
+    """The Runner that the Job was routed to."""
+    replica: str | None = None
+    """The replica that took the latest run."""
+    attempts: int | None = None
+    """The highest attempt that any run has reached."""
+    runs_started: int | None = None
+    """Runs started, over all slices and attempts."""
+    runs: list[RunSummary] | None = None
+    """The latest 20 runs."""
+    slices: SliceCounts | None = None
+    """Progress of a sliced Job."""
+    queue_time: datetime | None = None
+    """When the Job was queued."""
+    start_time: datetime | None = None
+    """When its first run started."""
+    completion_time: datetime | None = None
+    """When it ended."""
+    revision: str | None = None
+    """The git commit that ran."""
+    hosts: HostCounts | None = None
+    """Hosts by result."""
+    failed_hosts: list[str] | None = None
+    """The first 100 hosts that failed or were unreachable."""
+    outputs: dict[str, Any] | None = None
+    """The playbook's `set_stats` data, up to 64 KiB."""
+    truncated: list[str] | None = None
+    """The fields of this status that were cut to their limit."""
+    log: LogAccess | None = None
+    """Where `troupe logs` finds the output."""

@@ -1,0 +1,91 @@
+"""The Runner resource."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from troupe_core.api.common import Model, ObjectName, Ref, Status, rules
+
+Mode = Literal["Database", "Outbound", "Inbound"]
+
+
+class TokenRef(Model):
+    name: ObjectName
+    """Name of a Secret labelled `troupe.run/use: runner`."""
+    key: Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")] = "token"
+    """The key that holds the token."""
+
+
+class Autoscaling(Model):
+    model_config = rules(("self.minReplicas <= self.maxReplicas", "minReplicas must not exceed maxReplicas"))
+
+    deployment_ref: Ref
+    """The Deployment of RTE replicas."""
+    min_replicas: Annotated[int, Field(ge=0, le=1000)] = 0
+    """Fewest replicas."""
+    max_replicas: Annotated[int, Field(ge=1, le=1000)] = 10
+    """Most replicas."""
+    scale_down_seconds: Annotated[int, Field(ge=0, le=86400)] = 300
+    """How long replicas must have been spare before they go."""
+
+
+class RunnerSpec(Model):
+    model_config = rules(
+        ("self.mode == 'Outbound' || has(self.url)", "url is required unless mode is Outbound"),
+        ("self.mode != 'Inbound' || has(self.tokenSecretRef)", "an Inbound Runner needs tokenSecretRef"),
+        ("self.mode == 'Database' || !has(self.autoscaling)", "only a Database Runner can autoscale"),
+    )
+
+    mode: Mode = "Database"
+    """`Database`: RTEs use the ledger. `Outbound`: the RTE dials the operator. `Inbound`: the operator dials it."""
+    url: Annotated[str, Field(max_length=512, pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$")] | None = None
+    """The address that reaches the RTEs. In database mode it equals their `RTE_URL`."""
+    token_secret_ref: TokenRef | None = None
+    """Their `RTE_TOKEN`. A Runner that registered or joined by itself has none."""
+    default: bool = False
+    """Take the Jobs that name no Runner. Of several defaults in a namespace, the oldest does."""
+    unavailable_policy: Literal["Fail", "Wait"] = "Fail"
+    """When nothing answers at `url`, `Fail` ends new Jobs at once and `Wait` after `RTE_QUEUE_MINUTES`."""
+    suspend: bool = False
+    """Take no new runs."""
+    approved: bool = True
+    """False on a socket RTE that asked to join. It gets no work until this is true."""
+    allowed_namespaces: Annotated[list[Annotated[str, Field(max_length=63)]], Field(max_length=1000)] | None = None
+    """Other namespaces that may use this Runner, or `*`. They then share its pods and trust each other."""
+    autoscaling: Autoscaling | None = None
+    """Scale a Deployment with the queue."""
+
+
+class Member(Model):
+    id: str
+    """`rte-<hostname>-<port>`."""
+    version: str
+    """Its version of Troupe."""
+    ansible: str
+    """Its version of ansible-core."""
+    sandbox: str
+    """`landlock-<ABI>`, or `none` where the kernel lacks Landlock."""
+    slots: int
+    """Its `RTE_MAX_JOBS`; 0 is no limit."""
+    running: int
+    """Runs that it holds."""
+    draining: bool
+    """Whether it is shutting down."""
+    heartbeat_time: datetime
+    """Its latest heartbeat, rounded down to the minute."""
+
+
+class RunnerStatus(Status):
+    ready_replicas: int | None = None
+    """Replicas that are alive and not draining."""
+    slots: int | None = None
+    """Slots on those replicas. Omitted when one has no limit."""
+    running: int | None = None
+    """Runs in progress."""
+    queued: int | None = None
+    """Runs that lack only a slot."""
+    fingerprint: str | None = None
+    """Identifies the token. An RTE prints the same at start."""
+    members: list[Member] | None = None
+    """The first 200 live replicas."""

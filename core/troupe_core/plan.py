@@ -1,0 +1,31 @@
+"""What admission hands to an RTE besides the Job's spec: the contents of everything that the spec refers to."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from troupe_core.api.job import MEMORY_PATTERN, MEMORY_UNITS
+
+Data = dict[str, bytes]
+MAX_INPUT_BYTES = 4 * 2**20
+
+
+class Inputs(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)
+
+    secrets: dict[str, Data] = {}
+    config_maps: dict[str, Data] = {}
+    inherited_vars: dict[str, Any] = {}
+    """The outputs of the Jobs that this one depends on."""
+
+
+def memory_bytes(quantity: str) -> int:
+    if not (match := re.match(MEMORY_PATTERN, quantity)):
+        raise ValueError("must be a size such as 512Mi or 2Gi")
+    return int(Decimal(match[1]) * MEMORY_UNITS[match[2]])
+
+
+def memory_text(size: int) -> str:
+    return f"{size / 2**20:.0f}Mi"

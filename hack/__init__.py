@@ -1,0 +1,1 @@
+"""Tools for working on Troupe: the local stack and the generators."""

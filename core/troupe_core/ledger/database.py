@@ -1,0 +1,93 @@
+"""Connections to PostgreSQL."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import psycopg
+import psycopg.conninfo
+from sqlalchemy import Row, exc, text
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from troupe_core.link import UnavailableError
+from troupe_core.program import SettingError
+
+Record = Row[*tuple[Any, ...]]
+# Without these, a server that vanishes is noticed only after a quarter of an hour. The URL may override them.
+CONNECTION_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "keepalives_count": 5,
+    "tcp_user_timeout": 20_000,
+    "client_encoding": "utf8",
+}
+NOT_MIGRATED = (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction)
+
+
+class NotMigratedError(UnavailableError):
+    """The database answers, but has no ledger."""
+
+
+class Database:
+    def __init__(self, url: str, connections: int = 4) -> None:
+        try:
+            given = psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            # libpq's own message quotes the URL, password and all.
+            raise SettingError("DATABASE_URL: not a valid URL; percent-encode special characters") from None
+        self._conninfo = psycopg.conninfo.make_conninfo("", **(CONNECTION_DEFAULTS | given))
+        self.engine = create_async_engine(
+            "postgresql+psycopg://",
+            async_creator=self._connect,
+            isolation_level="AUTOCOMMIT",
+            skip_autocommit_rollback=True,
+            pool_size=connections,
+            max_overflow=0,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+
+    async def _connect(self) -> psycopg.AsyncConnection[Any]:
+        # PgBouncer in transaction mode cannot follow prepared statements; the functions keep their plans anyway.
+        return await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True, prepare_threshold=None)
+
+    async def rows(self, sql: str, **values: Any) -> Sequence[Record]:
+        try:
+            async with self.engine.connect() as connection:
+                result = await connection.execute(text(sql), values)
+                return result.all() if result.returns_rows else []
+        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
+            raise UnavailableError(f"the database is unavailable: {str(error.orig).splitlines()[0]}") from None
+        except exc.TimeoutError:
+            raise UnavailableError("the database is too slow to free a connection") from None
+        except exc.ProgrammingError as error:
+            if isinstance(error.orig, NOT_MIGRATED):
+                raise NotMigratedError("the operator has not yet set up the ledger") from error
+            raise
+
+    async def row(self, sql: str, **values: Any) -> Record | None:
+        return next(iter(await self.rows(sql, **values)), None)
+
+    async def value(self, sql: str, **values: Any) -> Any:
+        row = await self.row(sql, **values)
+        return row[0] if row else None
+
+    async def call(self, function: str, **values: Any) -> Any:
+        """Run one transition."""
+        arguments = ", ".join(f"p_{name} => :{name}" for name in values)
+        return await self.value(f"SELECT troupe_{function}({arguments})", **values)
+
+    async def listen(self, channel: str, heard: Callable[[str], None]) -> NoReturn:
+        """Pass on notifications. They are only hints: some are lost, and behind PgBouncer all are."""
+        while True:
+            try:
+                async with await self._connect() as connection:
+                    await connection.execute(f"LISTEN {channel}")
+                    async for notification in connection.notifies():
+                        heard(notification.payload)
+            except psycopg.Error:
+                await asyncio.sleep(1)
+
+    async def close(self) -> None:
+        await self.engine.dispose()

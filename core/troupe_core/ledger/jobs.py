@@ -1,0 +1,183 @@
+"""The operator's transitions and queries on jobs."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from troupe_core.api.job import JobSpec
+from troupe_core.ledger.database import Database, Record
+from troupe_core.link import PROTOCOL
+from troupe_core.plan import Inputs, memory_bytes
+from troupe_core.sealing import Seal
+
+MAX_RUNS_SHOWN = 20
+MAX_FAILED_HOSTS_SHOWN = 100
+
+# One statement, so that a status never mixes two moments.
+VIEW = f"""
+SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason,
+    j.message, j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.hosts_total,
+    j.max_retries, j.queued_at, j.started_at, j.finished_at, j.runner_id, now() AS now,
+    f.version, f.reported, f.counted, f.told_to_wait,
+    r.name AS runner, r.namespace AS runner_namespace, r.mode, r.trouble,
+    CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
+        SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
+    CASE WHEN j.blocker = 'WaitingForLock' THEN (
+        SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
+        FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
+    (SELECT json_agg(latest) FROM (
+        SELECT slice, attempt, state, reason, replica, started_at, finished_at FROM run
+        WHERE job_id = j.id AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT {MAX_RUNS_SHOWN}) latest) AS runs,
+    runs.*, hosts.*,
+    ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
+          ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
+    ARRAY(SELECT outputs FROM run WHERE job_id = j.id AND j.finished_at IS NOT NULL AND outputs IS NOT NULL
+          ORDER BY slice, attempt) AS outputs
+FROM job j JOIN feed f ON f.job_id = j.id LEFT JOIN runner r ON r.id = j.runner_id,
+LATERAL (
+    SELECT max(attempt) FILTER (WHERE started_at IS NOT NULL) AS attempts,
+        count(*) FILTER (WHERE state = 'running') AS running,
+        count(*) FILTER (WHERE state = 'Succeeded' AND slice > 0) AS slices_succeeded
+    FROM run WHERE job_id = j.id) runs,
+LATERAL (
+    SELECT count(*) AS hosts_seen, count(*) FILTER (WHERE result = 'ok') AS hosts_ok,
+        count(*) FILTER (WHERE changed > 0) AS hosts_changed, count(*) FILTER (WHERE result = 'failed') AS hosts_failed,
+        count(*) FILTER (WHERE result = 'unreachable') AS hosts_unreachable
+    FROM host_result WHERE job_id = j.id) hosts
+WHERE j.uid = :uid
+"""
+
+
+async def view(db: Database, uid: str) -> Record | None:
+    return await db.row(VIEW, uid=uid)
+
+
+async def record(db: Database, metadata: dict[str, Any], locks: list[str]) -> Record:
+    """Make sure that the job has a row, and return what admission needs to know of it."""
+    uid, namespace, name, created_at = (metadata[key] for key in ("uid", "namespace", "name", "creationTimestamp"))
+    await db.call("record", uid=uid, namespace=namespace, name=name, created_at=created_at, locks=sorted(set(locks)))
+    (row,) = await db.rows(
+        "SELECT id, generation, key_id, queued_at, ending, finished_at, abort_message, runs_started FROM job"
+        " WHERE uid = :uid",
+        uid=uid,
+    )
+    return row
+
+
+async def hold(db: Database, job: int, reason: str, message: str) -> None:
+    await db.call("hold", job=job, reason=reason, message=message)
+
+
+def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
+    return seal.close(inputs.model_dump_json().encode(), uid) if inputs != Inputs() else None
+
+
+async def submit(
+    db: Database, seal: Seal, job: int, uid: str, generation: int, runner: int, spec: JobSpec, inputs: Inputs
+) -> None:
+    sealed = _sealed(inputs, seal, uid)
+    terms = {
+        "generation": generation,
+        "key_id": seal.key_id if sealed else None,
+        "protocol": PROTOCOL,
+        "priority": spec.priority,
+        "memory": memory_bytes(spec.memory) if spec.memory else 0,
+        "slice_size": spec.slices.size if spec.slices else None,
+        "parallel": spec.slices.parallel if spec.slices else 1,
+        "timeout": spec.timeout_seconds and f"{spec.timeout_seconds} seconds",
+        "max_retries": spec.retry.max_retries if spec.retry else 0,
+        "retry_on": spec.retry.when if spec.retry else [],
+        "backoff": f"{spec.retry.backoff_seconds if spec.retry else 0} seconds",
+    }
+    await db.call("submit", job=job, runner=runner, spec=spec.model_dump_json(), sealed=sealed, terms=json.dumps(terms))
+
+
+async def reseal(db: Database, seal: Seal, uid: str, inputs: Inputs) -> None:
+    await db.rows(
+        "UPDATE job SET sealed = :sealed, key_id = :key_id WHERE uid = :uid AND sealed IS NOT NULL",
+        uid=uid,
+        sealed=_sealed(inputs, seal, uid),
+        key_id=seal.key_id,
+    )
+
+
+async def steer(db: Database, job: int, generation: int, priority: int, *, suspended: bool) -> None:
+    await db.call("steer", job=job, generation=generation, priority=priority, suspended=suspended)
+
+
+async def abort(db: Database, job: int, message: str) -> None:
+    await db.call("abort", job=job, message=message)
+
+
+async def refuse(db: Database, job: int, reason: str, message: str, *, from_queue: bool) -> None:
+    await db.call("refuse", job=job, reason=reason, message=message, from_queue=from_queue)
+
+
+async def overrule(
+    db: Database, job: int, ending: str, reason: str, message: str, runs_started: int, started_at: str | None
+) -> None:
+    await db.call(
+        "overrule", job=job, ending=ending, reason=reason, message=message, runs_started=runs_started,
+        started_at=started_at,
+    )  # fmt: skip
+
+
+async def retire(db: Database, uid: str) -> None:
+    await db.rows("SELECT troupe_retire(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
+
+
+async def reported(db: Database, row: Record) -> bool:
+    """Note that status shows this view. True once per job: the caller is to count its ending."""
+    return bool(await db.call("reported", job=row.id, version=row.version, final=row.finished_at is not None))
+
+
+async def uncounted_deleted(db: Database) -> list[str]:
+    rows = await db.rows(
+        "SELECT uid FROM feed JOIN job ON job.id = job_id"
+        " WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL LIMIT 500"
+    )
+    return [str(row.uid) for row in rows]
+
+
+async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
+    """The uid of each job whose resource is thought to exist, and whether the job is unfinished."""
+    rows = await db.rows(
+        "SELECT uid::text, finished_at IS NULL FROM job"
+        " WHERE deleted_at IS NULL AND namespace = coalesce(:namespace, namespace)",
+        namespace=namespace,
+    )
+    return {uid: unfinished for uid, unfinished in rows}  # noqa: C416
+
+
+async def lacking_slot(db: Database, runner: int, since: datetime) -> Sequence[Record]:
+    return await db.rows(
+        "SELECT id, memory FROM job WHERE runner_id = :runner AND slot_wait_since <= :since", runner=runner, since=since
+    )
+
+
+async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> dict[str, Any] | None:
+    row = await db.row(
+        "SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,"
+        " (SELECT replica FROM run WHERE job_id = job.id ORDER BY started_at DESC NULLS LAST LIMIT 1) AS replica"
+        " FROM job JOIN runner ON runner.id = runner_id"
+        " WHERE job.uid = :uid AND url = :url AND fingerprint = :fingerprint",
+        uid=uid,
+        url=runner_url,
+        fingerprint=fingerprint,
+    )
+    return row._asdict() if row else None
+
+
+async def was_recorded(db: Database, namespace: str, name: str) -> bool:
+    return bool(
+        await db.rows("SELECT 1 FROM job WHERE namespace = :namespace AND name = :name", namespace=namespace, name=name)
+    )
+
+
+async def count_by_phase(db: Database) -> Sequence[Record]:
+    return await db.rows(
+        "SELECT job.namespace, coalesce(runner.name, '') AS runner, phase, count(*) AS jobs,"
+        " extract(epoch FROM now() - min(slot_wait_since))::float AS longest_wait"
+        " FROM job LEFT JOIN runner ON runner.id = runner_id WHERE deleted_at IS NULL GROUP BY 1, 2, 3"
+    )

@@ -1,0 +1,73 @@
+"""Reads a job's output and host results, a bounded page at a time."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from troupe_core.ledger.database import Database, Record
+
+PAGE_EVENTS = 2000
+PAGE_BYTES = 2**20
+PAGE_HOSTS = 5000
+MATCHING = """
+job_id = :job AND number <= :last AND (CAST(:host AS text) IS NULL OR host = :host) AND (failed OR NOT :failed)
+AND (CAST(:attempt AS integer) IS NULL OR attempt = :attempt) AND (CAST(:slice AS integer) IS NULL OR slice = :slice)
+"""
+
+
+@dataclass(frozen=True)
+class Filter:
+    host: str | None = None
+    failed: bool = False
+    attempt: int | None = None
+    slice: int | None = None
+
+
+async def head(db: Database, uid: str) -> Record | None:
+    return await db.row(
+        "SELECT id, log_key, phase, finished_at, last_event FROM job JOIN feed ON job_id = id WHERE uid = :uid", uid=uid
+    )
+
+
+async def page(db: Database, job: Record, after: int, only: Filter) -> list[dict[str, Any]]:
+    """The next events up to the head as it was read. An empty page means that there are no more."""
+    rows = await db.rows(
+        f"""
+        SELECT number, at, slice, attempt, kind, host, task, failed, seconds, stdout FROM (
+            SELECT *, sum(octet_length(stdout)) OVER (ORDER BY number) - octet_length(stdout) AS bytes_before
+            FROM (SELECT * FROM event WHERE {MATCHING} AND number > :after ORDER BY number LIMIT {PAGE_EVENTS}) next
+        ) sized WHERE bytes_before < {PAGE_BYTES} ORDER BY number
+        """,
+        job=job.id,
+        last=job.last_event,
+        after=after,
+        **asdict(only),
+    )
+    return [row._asdict() | {"at": row.at.isoformat()} for row in rows]
+
+
+async def before_tail(db: Database, job: Record, lines: int, only: Filter) -> int:
+    """The event after which at least the last `lines` lines follow."""
+    number: int | None = await db.value(
+        f"""
+        SELECT number FROM (
+            SELECT number, coalesce(sum(length(stdout) - length(replace(stdout, chr(10), '')))
+                OVER (ORDER BY number DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0) AS lines_after
+            FROM event WHERE {MATCHING}
+        ) counted WHERE lines_after > :lines ORDER BY number DESC LIMIT 1
+        """,
+        job=job.id,
+        last=job.last_event,
+        lines=lines,
+        **asdict(only),
+    )
+    return number or 0
+
+
+async def hosts(db: Database, job: Record, after: str) -> list[dict[str, Any]]:
+    rows = await db.rows(
+        "SELECT host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored"
+        f" FROM host_result WHERE job_id = :job AND host > :after ORDER BY host LIMIT {PAGE_HOSTS}",
+        job=job.id,
+        after=after,
+    )
+    return [row._asdict() for row in rows]

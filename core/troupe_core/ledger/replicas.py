@@ -1,0 +1,81 @@
+"""The link between one RTE and the ledger. A database RTE holds it itself; for a socket RTE an operator does."""
+
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from troupe_core.api.job import JobSpec
+from troupe_core.ledger.database import Database
+from troupe_core.link import Assignment, Batch, Claim, Event, Finish, Heartbeat, Orders
+from troupe_core.plan import Inputs
+from troupe_core.sealing import Seal
+
+EVENTS = TypeAdapter(list[Event])
+ASSIGNMENT = """
+SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, revision,
+    extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
+    locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
+FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
+"""
+HEARTBEAT = """
+SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
+    SELECT id FROM runner WHERE url = :url AND fingerprint = :fingerprint AND mode = 'Database' AND NOT gone
+)), :fingerprint, :beat)
+"""
+
+
+def _text(outputs: dict[str, Any]) -> str | None:
+    return json.dumps(outputs) if outputs else None
+
+
+class LedgerLink:
+    """Speaks for the runner with this URL and token, or, given `runner`, is confined to that one."""
+
+    def __init__(
+        self, db: Database, seal: Seal, fingerprint: str, *, url: str | None = None, runner: int | None = None
+    ) -> None:
+        self._db = db
+        self._seal = seal
+        self._fingerprint = fingerprint
+        self._url = url
+        self._runner = runner
+
+    async def heartbeat(self, beat: Heartbeat) -> Orders:
+        orders = await self._db.value(
+            HEARTBEAT, runner=self._runner, url=self._url, fingerprint=self._fingerprint, beat=beat.model_dump_json()
+        )
+        return Orders.model_validate(orders)
+
+    async def claim(self, claim: Claim) -> Assignment | None:
+        run = await self._db.call(
+            "claim", incarnation=claim.incarnation, ticket=claim.ticket, key_id=self._seal.key_id, runner=self._runner
+        )
+        if run is None or (row := await self._db.row(ASSIGNMENT, run=run)) is None:
+            return None
+        inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
+        spec = JobSpec.model_validate_json(row.spec)
+        return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs})
+
+    async def append(self, batch: Batch) -> None:
+        await self._db.call(
+            "append",
+            run=batch.run,
+            incarnation=batch.incarnation,
+            first=batch.first,
+            events=EVENTS.dump_json(batch.events, exclude_none=True).decode(),
+            revision=batch.revision,
+            runner=self._runner,
+        )
+
+    async def finish(self, finish: Finish) -> None:
+        await self._db.call(
+            "finish",
+            run=finish.run,
+            incarnation=finish.incarnation,
+            events=finish.events,
+            outcome=finish.outcome.model_dump_json(exclude={"outputs", "outputs_if_retried"}),
+            outputs=_text(finish.outcome.outputs),
+            outputs_if_retried=_text(finish.outcome.outputs_if_retried),
+            runner=self._runner,
+        )

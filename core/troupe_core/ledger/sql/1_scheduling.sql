@@ -1,0 +1,225 @@
+-- Decides what a job does next. Every transition ends by calling troupe_advance.
+--
+-- Locks are taken in one order, so transitions cannot deadlock: replica, the scheduler, job, feed, run.
+-- Whoever touches more than one job holds the scheduler; that includes every job with named locks.
+
+CREATE OR REPLACE FUNCTION troupe_epoch() RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), 'job'::regclass::oid, pg_relation_filenode('job'))
+$$;
+
+CREATE OR REPLACE FUNCTION troupe_take_scheduler() RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtext('troupe.scheduler'))
+$$;
+
+CREATE OR REPLACE FUNCTION troupe_take_job(p_job bigint) RETURNS job LANGUAGE plpgsql AS $$
+DECLARE
+    j job;
+BEGIN
+    IF (SELECT locks <> '{}' FROM job WHERE id = p_job) THEN
+        PERFORM troupe_take_scheduler();
+    END IF;
+    SELECT * INTO j FROM job WHERE id = p_job FOR NO KEY UPDATE;
+    PERFORM FROM feed WHERE job_id = p_job FOR UPDATE;
+    RETURN j;
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_changed(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE feed SET version = version + 1 WHERE job_id = p_job;
+    PERFORM pg_notify('troupe', concat('job ', namespace, '/', name)) FROM job WHERE id = p_job;
+END $$;
+
+-- Adds a line of Troupe's own to a job's output.
+CREATE OR REPLACE FUNCTION troupe_say(p_job bigint, p_line text, p_slice integer DEFAULT NULL, p_attempt integer DEFAULT NULL)
+RETURNS void LANGUAGE sql AS $$
+    WITH next AS (UPDATE feed SET last_event = last_event + 1 WHERE job_id = p_job RETURNING last_event)
+    INSERT INTO event (job_id, number, at, slice, attempt, kind, stdout)
+    SELECT p_job, last_event, now(), p_slice, p_attempt, 'troupe', p_line || E'\n' FROM next
+$$;
+
+-- The request that stands before one of this job's, a holder's if there is one. All queues share one order,
+-- and a job takes its locks all at once, so waiting cannot form a cycle.
+CREATE OR REPLACE FUNCTION troupe_lock_obstacle(p_job bigint) RETURNS lock_request LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    obstacle lock_request;
+BEGIN
+    SELECT head.* INTO obstacle FROM lock_request own, LATERAL (
+        SELECT * FROM lock_request WHERE namespace = own.namespace AND name = own.name
+        ORDER BY held DESC, priority DESC, job_id LIMIT 1
+    ) head
+    WHERE own.job_id = p_job AND head.job_id <> p_job ORDER BY head.held DESC, head.name LIMIT 1;
+    RETURN obstacle;
+END $$;
+
+-- Joins or leaves the queues of the job's locks, and says whether it now holds them.
+CREATE OR REPLACE FUNCTION troupe_request_locks(j job, p_wanted boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    granted boolean := false;
+    waiter record;
+BEGIN
+    IF p_wanted THEN
+        IF EXISTS (SELECT FROM lock_request WHERE job_id = j.id AND held) THEN
+            RETURN true;
+        END IF;
+        INSERT INTO lock_request (job_id, namespace, name, priority)
+        SELECT j.id, j.namespace, unnest(j.locks), j.priority
+        ON CONFLICT (job_id, name) DO UPDATE SET priority = excluded.priority WHERE lock_request.priority <> excluded.priority;
+        granted := (troupe_lock_obstacle(j.id)).job_id IS NULL;
+        UPDATE lock_request SET held = true WHERE job_id = j.id AND granted;
+    ELSE
+        DELETE FROM lock_request WHERE job_id = j.id;
+    END IF;
+    -- Only the front of each queue is told of a new holder at once; the operator catches up on the rest.
+    FOR waiter IN
+        SELECT DISTINCT front.job_id FROM unnest(j.locks) AS own (name), LATERAL (
+            SELECT job_id, held FROM lock_request WHERE namespace = j.namespace AND name = own.name
+            ORDER BY held DESC, priority DESC, job_id LIMIT 12
+        ) front WHERE front.job_id <> j.id AND NOT front.held
+    LOOP
+        IF (troupe_lock_obstacle(waiter.job_id)).job_id IS NULL THEN
+            PERFORM troupe_advance(waiter.job_id);
+        ELSIF granted THEN
+            PERFORM troupe_changed(waiter.job_id);
+        END IF;
+    END LOOP;
+    RETURN granted;
+END $$;
+
+-- Makes ready as many waiting runs as `parallel` leaves room for. A retry keeps its slice's place while it backs off.
+CREATE OR REPLACE FUNCTION troupe_release_runs(j job, OUT ready boolean, OUT next_due timestamptz) LANGUAGE plpgsql AS $$
+DECLARE
+    next record;
+BEGIN
+    ready := false;
+    FOR next IN
+        SELECT id, state, priority, not_before FROM run WHERE job_id = j.id AND finished_at IS NULL ORDER BY slice LIMIT j.parallel
+    LOOP
+        CONTINUE WHEN next.state = 'running';
+        IF next.not_before > now() THEN
+            next_due := least(next_due, next.not_before);
+            CONTINUE;
+        END IF;
+        ready := true;
+        IF next.state = 'blocked' OR next.priority <> j.priority THEN
+            UPDATE run SET state = 'ready', runner_id = j.runner_id, memory = j.memory, priority = j.priority, created_at = j.created_at
+            WHERE id = next.id;
+            PERFORM pg_notify('troupe', 'ready ' || j.runner_id);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_advance(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    j job := troupe_take_job(p_job);
+    running boolean := EXISTS (SELECT FROM run WHERE job_id = p_job AND state = 'running');
+    waiting boolean := j.queued_at IS NULL
+        OR EXISTS (SELECT FROM run WHERE job_id = p_job AND finished_at IS NULL AND state <> 'running');
+    ready boolean := false;
+BEGIN
+    IF j.ending IS NOT NULL THEN
+        NULL;
+    ELSIF waiting AND j.abort_message IS NOT NULL THEN
+        SELECT 'Aborted', 'Aborted', j.abort_message INTO j.ending, j.reason, j.message;
+    ELSIF waiting AND j.started_at + j.timeout <= now() THEN
+        SELECT 'Failed', 'TimedOut', format('did not finish within %s seconds (timeoutSeconds)', extract(epoch FROM j.timeout)::integer)
+        INTO j.ending, j.reason, j.message;
+    ELSIF NOT waiting AND NOT running THEN
+        j.ending := 'Succeeded';
+    END IF;
+
+    j.blocker := NULL;
+    j.wake_at := NULL;
+    IF j.ending IS NOT NULL THEN
+        DELETE FROM run WHERE job_id = p_job AND finished_at IS NULL AND state <> 'running';
+        IF NOT running AND j.finished_at IS NULL THEN
+            j.finished_at := now();
+        END IF;
+    ELSIF j.queued_at IS NOT NULL THEN
+        SELECT CASE WHEN j.suspended THEN 'Suspended' WHEN gone THEN 'RunnerMissing'
+                    WHEN suspended THEN 'RunnerSuspended' WHEN NOT approved THEN 'RunnerNotApproved' END
+        INTO j.blocker FROM runner WHERE id = j.runner_id;
+    END IF;
+
+    IF j.locks <> '{}' THEN
+        IF j.finished_at IS NOT NULL AND j.fenced_until > now() THEN
+            j.wake_at := j.fenced_until;
+        ELSIF NOT troupe_request_locks(
+            j, j.finished_at IS NULL AND j.queued_at IS NOT NULL AND (j.started_at IS NOT NULL OR j.blocker IS NULL)
+        ) AND j.ending IS NULL AND j.queued_at IS NOT NULL THEN
+            j.blocker := coalesce(j.blocker, 'WaitingForLock');
+        END IF;
+    END IF;
+
+    IF j.blocker IS NOT NULL THEN
+        UPDATE run SET state = 'blocked' WHERE job_id = p_job AND state = 'ready';
+    ELSIF j.ending IS NULL AND j.queued_at IS NOT NULL THEN
+        SELECT * INTO ready, j.wake_at FROM troupe_release_runs(j);
+        IF j.wake_at IS NOT NULL AND NOT ready AND NOT running THEN
+            j.blocker := 'RetryBackoff';
+        END IF;
+    END IF;
+    IF j.ending IS NULL AND waiting THEN
+        j.wake_at := least(j.wake_at, j.started_at + j.timeout);
+    END IF;
+
+    UPDATE job SET
+        ending = j.ending, reason = j.reason, message = j.message, blocker = j.blocker, wake_at = j.wake_at,
+        finished_at = j.finished_at,
+        spec = CASE WHEN j.finished_at IS NULL THEN spec END,
+        sealed = CASE WHEN j.finished_at IS NULL THEN sealed END,
+        slot_wait_since = CASE WHEN ready AND started_at IS NULL THEN coalesce(slot_wait_since, now() - slot_waited) END,
+        slot_waited = coalesce(now() - slot_wait_since, slot_waited)
+    WHERE id = p_job;
+    PERFORM troupe_changed(p_job);
+END $$;
+
+-- Ends a run that is in progress, and in the same transaction creates what follows from it: slices or a retry.
+-- p_alive_until is for a run whose processes nobody saw die.
+CREATE OR REPLACE FUNCTION troupe_end_run(
+    p_run uuid, p_ending text, p_reason text, p_message text, p_alive_until timestamptz DEFAULT NULL,
+    p_remaining text[] DEFAULT NULL, p_outputs text DEFAULT NULL, p_outputs_if_retried text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    j job := troupe_take_job((SELECT job_id FROM run WHERE id = p_run));
+    r run;
+    retried boolean;
+    pause interval;
+BEGIN
+    SELECT * INTO r FROM run WHERE id = p_run AND state = 'running' FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF j.abort_message IS NOT NULL AND p_ending IN ('Aborted', 'Abandoned') THEN
+        SELECT 'Aborted', 'Aborted', j.abort_message INTO p_ending, p_reason, p_message;
+    END IF;
+    retried := j.ending IS NULL AND j.abort_message IS NULL AND p_ending = ANY (j.retry_on) AND r.attempt <= j.max_retries
+        AND p_reason <> 'TimedOut' AND p_remaining IS DISTINCT FROM '{}';
+    UPDATE run SET state = p_ending, reason = p_reason, finished_at = now(),
+        outputs = CASE WHEN retried THEN p_outputs_if_retried ELSE p_outputs END
+    WHERE id = p_run;
+
+    IF retried THEN
+        pause := greatest(least(j.backoff * 2 ^ least(r.attempt - 1, 12), '1 hour'), p_alive_until - now());
+        INSERT INTO run (job_id, slice, attempt, hosts, not_before)
+        VALUES (j.id, r.slice, r.attempt + 1, coalesce(p_remaining, r.hosts), now() + pause);
+        PERFORM troupe_say(j.id, format('Attempt %s ended %s: %s. Attempt %s follows in %s s.',
+            r.attempt, p_ending, p_message, r.attempt + 1, ceil(extract(epoch FROM pause))), r.slice, r.attempt);
+    ELSIF p_ending <> 'Succeeded' THEN
+        UPDATE job SET ending = p_ending, reason = p_reason,
+            message = CASE WHEN r.slice > 0 AND p_ending <> 'Aborted' THEN format('slice %s: ', r.slice) ELSE '' END || p_message
+        WHERE id = j.id AND ending IS NULL;
+    ELSIF j.slice_size IS NOT NULL AND r.slice = 0 THEN
+        INSERT INTO run (job_id, slice, hosts)
+        SELECT j.id, (place - 1) / j.slice_size + 1, array_agg(host ORDER BY place)
+        FROM unnest(p_remaining) WITH ORDINALITY AS listed (host, place) GROUP BY 2;
+        UPDATE job SET hosts_total = cardinality(p_remaining), slices_total = ceil(cardinality(p_remaining)::numeric / slice_size)
+        WHERE id = j.id;
+    END IF;
+    UPDATE job SET fenced_until = greatest(fenced_until, p_alive_until) WHERE id = j.id AND p_alive_until IS NOT NULL;
+    PERFORM troupe_advance(j.id);
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_abandon(p_run uuid, p_reason text, p_cause text, p_alive_until timestamptz DEFAULT NULL)
+RETURNS void LANGUAGE sql AS $$
+    SELECT troupe_end_run(p_run, 'Abandoned', p_reason, p_cause || '; check the hosts before running it again', p_alive_until)
+$$;

@@ -1,0 +1,147 @@
+-- What the operator does to jobs.
+
+CREATE OR REPLACE FUNCTION troupe_record(p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[])
+RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    WITH created AS (
+        INSERT INTO job (uid, namespace, name, created_at, locks) VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks)
+        ON CONFLICT (uid) DO NOTHING RETURNING id
+    ) INSERT INTO feed (job_id) SELECT id FROM created;
+    RETURN (SELECT id FROM job WHERE uid = p_uid);
+END $$;
+
+-- Says what a job that is not yet queued waits for.
+CREATE OR REPLACE FUNCTION troupe_hold(p_job bigint, p_reason text, p_message text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE job SET reason = p_reason, message = p_message
+    WHERE id = p_job AND queued_at IS NULL AND ending IS NULL AND message IS DISTINCT FROM p_message;
+    IF FOUND THEN
+        PERFORM troupe_changed(p_job);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_submit(p_job bigint, p_runner bigint, p_spec text, p_sealed bytea, p_terms jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    t job := jsonb_populate_record(NULL::job, p_terms);
+BEGIN
+    -- A change to the runner waits for this, and so finds the job.
+    PERFORM FROM runner WHERE id = p_runner AND NOT gone FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM troupe_take_job(p_job);
+    UPDATE job SET runner_id = p_runner, spec = p_spec, sealed = p_sealed, key_id = t.key_id, protocol = t.protocol,
+        priority = CASE WHEN generation <= t.generation THEN t.priority ELSE priority END,
+        generation = greatest(generation, t.generation),
+        memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
+        max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff,
+        reason = NULL, message = NULL, queued_at = now()
+    WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
+    IF FOUND THEN
+        INSERT INTO run (job_id) VALUES (p_job);
+        PERFORM troupe_advance(p_job);
+    END IF;
+END $$;
+
+-- Applies the fields that may change. An operator that has seen an older generation changes nothing.
+CREATE OR REPLACE FUNCTION troupe_steer(p_job bigint, p_generation bigint, p_priority integer, p_suspended boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM troupe_take_job(p_job);
+    UPDATE job SET generation = p_generation, priority = p_priority, suspended = p_suspended
+    WHERE id = p_job AND generation < p_generation;
+    IF FOUND THEN
+        PERFORM troupe_advance(p_job);
+    END IF;
+END $$;
+
+-- Ends what waits and flags what runs.
+CREATE OR REPLACE FUNCTION troupe_abort(p_job bigint, p_message text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM troupe_take_job(p_job);
+    UPDATE job SET abort_message = p_message WHERE id = p_job AND finished_at IS NULL AND abort_message IS NULL;
+    IF FOUND THEN
+        PERFORM pg_notify('troupe_stop', incarnation::text) FROM run WHERE job_id = p_job AND state = 'running';
+        PERFORM troupe_advance(p_job);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_retire(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM troupe_abort(p_job, 'the Job was deleted');
+    UPDATE job SET deleted_at = now() WHERE id = p_job AND deleted_at IS NULL;
+END $$;
+
+-- Fails a job that has not started. With p_from_queue false, it must not have been queued either.
+CREATE OR REPLACE FUNCTION troupe_refuse(p_job bigint, p_reason text, p_message text, p_from_queue boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM troupe_take_job(p_job);
+    UPDATE job SET ending = 'Failed', reason = p_reason, message = p_message
+    WHERE id = p_job AND ending IS NULL AND CASE WHEN p_from_queue THEN slot_wait_since IS NOT NULL ELSE queued_at IS NULL END;
+    IF FOUND THEN
+        PERFORM troupe_advance(p_job);
+    END IF;
+END $$;
+
+-- Ends a job whose status knows more than the ledger does. Whatever it started may be alive for another lease.
+CREATE OR REPLACE FUNCTION troupe_overrule(
+    p_job bigint, p_ending text, p_reason text, p_message text, p_runs_started integer, p_started_at timestamptz
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    j job := troupe_take_job(p_job);
+BEGIN
+    IF j.finished_at IS NOT NULL THEN
+        RETURN;
+    END IF;
+    PERFORM pg_notify('troupe_stop', incarnation::text) FROM run WHERE job_id = p_job AND state = 'running';
+    UPDATE run SET state = p_ending, reason = p_reason, finished_at = now() WHERE job_id = p_job AND state = 'running';
+    UPDATE job SET ending = p_ending, reason = p_reason, message = p_message,
+        runs_started = greatest(runs_started, p_runs_started), started_at = coalesce(started_at, p_started_at),
+        fenced_until = CASE WHEN p_ending = 'Abandoned' THEN now() + coalesce((SELECT max(lease) FROM replica), '2 minutes') END
+    WHERE id = p_job;
+    IF p_ending = 'Abandoned' AND j.locks <> '{}' THEN
+        PERFORM troupe_reclaim_locks(j);
+    END IF;
+    PERFORM troupe_advance(p_job);
+END $$;
+
+-- Gives a lost job its locks back until its fence ends. The ledger may have granted them to a job that has not started.
+CREATE OR REPLACE FUNCTION troupe_reclaim_locks(j job) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    displaced bigint[];
+BEGIN
+    SELECT array_agg(DISTINCT job_id) INTO displaced FROM lock_request l JOIN job holder ON holder.id = l.job_id
+    WHERE l.namespace = j.namespace AND l.name = ANY (j.locks) AND l.held AND holder.id <> j.id AND holder.started_at IS NULL;
+    UPDATE lock_request SET held = false WHERE job_id = ANY (displaced);
+    DELETE FROM lock_request WHERE job_id = j.id;
+    INSERT INTO lock_request (job_id, namespace, name, priority, held)
+    SELECT j.id, j.namespace, unnest(j.locks), j.priority, true ON CONFLICT DO NOTHING;
+    PERFORM troupe_advance(id) FROM unnest(displaced) AS id;
+END $$;
+
+-- Notes that status shows this version. True once per job, for the operator that is to count its ending.
+CREATE OR REPLACE FUNCTION troupe_reported(p_job bigint, p_version bigint, p_final boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    was_counted boolean;
+BEGIN
+    SELECT counted INTO was_counted FROM feed WHERE job_id = p_job FOR UPDATE;
+    UPDATE feed SET reported = greatest(reported, p_version), counted = counted OR p_final WHERE job_id = p_job;
+    RETURN p_final AND NOT was_counted;
+END $$;
+
+-- Puts the waiting line, once, in the output of each job that has lacked a slot since before p_since.
+CREATE OR REPLACE FUNCTION troupe_tell_to_wait(p_runner bigint, p_since timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    waiter bigint;
+BEGIN
+    PERFORM troupe_take_scheduler();
+    FOR waiter IN
+        UPDATE feed SET told_to_wait = true FROM job
+        WHERE job.id = feed.job_id AND runner_id = p_runner AND slot_wait_since <= p_since AND NOT told_to_wait RETURNING job_id
+    LOOP
+        PERFORM troupe_say(waiter, 'Waiting for a free slot on RTE ' || name) FROM runner WHERE id = p_runner;
+        PERFORM troupe_changed(waiter);
+    END LOOP;
+END $$;

@@ -1,0 +1,231 @@
+-- What an RTE does: heartbeat, claim, append and finish. Each may be repeated without harm.
+
+CREATE OR REPLACE FUNCTION troupe_heartbeat(p_runner bigint, p_fingerprint text, p_beat jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    me replica := jsonb_populate_record(NULL::replica, p_beat);
+    held uuid[] := ARRAY(SELECT jsonb_array_elements_text(p_beat -> 'held'));
+    is_first boolean := p_beat -> 'first';
+    settled bigint := me.ticket;
+    was replica;
+    earlier replica;
+BEGIN
+    IF is_first AND p_runner IS NOT NULL THEN
+        PERFORM troupe_take_runners();
+        UPDATE runner SET taker = me.incarnation WHERE id = p_runner AND mode <> 'Database';
+    END IF;
+    PERFORM FROM runner WHERE id = p_runner FOR KEY SHARE;
+    SELECT * INTO was FROM replica WHERE incarnation = me.incarnation FOR UPDATE;
+    IF was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database') THEN
+        RETURN jsonb_build_object('accepted', false);  -- A socket speaks only for its own runner's replicas.
+    ELSIF coalesce(p_runner, was.runner_id) IS NULL THEN
+        RETURN jsonb_build_object('accepted', false, 'stop', held);
+    END IF;
+    me.state := CASE WHEN was.state = 'superseded' THEN 'superseded' WHEN (p_beat -> 'leaving')::boolean THEN 'gone'
+                     WHEN (p_beat -> 'draining')::boolean THEN 'draining' ELSE 'live' END;
+    INSERT INTO replica (incarnation, runner_id, id, state, fingerprint, max_jobs, memory, lease, version, ansible, sandbox, protocol)
+    VALUES (me.incarnation, coalesce(p_runner, was.runner_id), me.id, me.state, p_fingerprint, me.max_jobs, me.memory,
+            make_interval(secs => (p_beat -> 'lease_seconds')::float), me.version, me.ansible, me.sandbox, me.protocol)
+    ON CONFLICT (incarnation) DO UPDATE SET runner_id = excluded.runner_id, state = excluded.state, heartbeat_at = now()
+    RETURNING * INTO me;
+    IF (was.state, was.runner_id) IS DISTINCT FROM (me.state, me.runner_id) THEN
+        PERFORM troupe_runner_changed(me.runner_id);
+    END IF;
+
+    IF is_first AND me.state <> 'superseded' THEN
+        FOR earlier IN
+            UPDATE replica SET state = 'superseded'
+            WHERE runner_id = me.runner_id AND id = me.id AND incarnation <> me.incarnation AND state <> 'superseded' RETURNING *
+        LOOP
+            PERFORM troupe_take_scheduler(), pg_notify('troupe_stop', earlier.incarnation::text);
+            PERFORM troupe_abandon(id, 'ReplicaRestarted', format('the RTE replica %s restarted during the run', me.id),
+                                   earlier.heartbeat_at + earlier.lease)
+            FROM run WHERE incarnation = earlier.incarnation AND state = 'running';
+        END LOOP;
+    END IF;
+
+    -- The replica has had the answer to these claims and holds them no more, so the ledger has lost how they ended.
+    IF EXISTS (SELECT FROM run WHERE incarnation = me.incarnation AND state = 'running' AND ticket <= settled AND id <> ALL (held)) THEN
+        PERFORM troupe_take_scheduler();
+        PERFORM troupe_abandon(id, 'LedgerLost', 'the database has lost how the run ended')
+        FROM run WHERE incarnation = me.incarnation AND state = 'running' AND ticket <= settled AND id <> ALL (held);
+    END IF;
+    -- The ledger has lost the claims of these, and would hand them out again.
+    IF EXISTS (SELECT FROM run WHERE id = ANY (held) AND state IN ('blocked', 'ready')) THEN
+        PERFORM troupe_take_scheduler();
+        PERFORM troupe_overrule(job_id, 'Abandoned', 'LedgerLost',
+            'the database has lost its record of the run; check the hosts before running it again', 1, now())
+        FROM run JOIN job ON job.id = run.job_id
+        WHERE run.id = ANY (held) AND state IN ('blocked', 'ready') AND job.runner_id = me.runner_id;
+    END IF;
+
+    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'superseded', me.state = 'superseded', 'stop', ARRAY(
+        SELECT unnest(held) EXCEPT
+        SELECT run.id FROM run JOIN job ON job.id = run.job_id
+        WHERE incarnation = me.incarnation AND state = 'running' AND abort_message IS NULL
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_load(r replica, OUT running bigint, OUT unreserved bigint) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    SELECT count(*), r.memory - coalesce(sum(memory), 0) INTO running, unreserved
+    FROM run WHERE incarnation = r.incarnation AND state = 'running';
+END $$;
+
+-- The best ready run that needs at most p_memory. It looks at the head of each distinct size, so its cost does not
+-- grow with the queue. The settings pin that plan against stale statistics.
+CREATE OR REPLACE FUNCTION troupe_best_run(me replica, p_key_id text, p_memory bigint, p_skipped bigint[]) RETURNS run
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    size bigint := -1;
+    head run;
+    best run;
+BEGIN
+    LOOP
+        SELECT * INTO head FROM run
+        WHERE state = 'ready' AND runner_id = me.runner_id AND memory > size AND memory <= p_memory AND job_id <> ALL (p_skipped)
+            AND (SELECT protocol <= me.protocol AND coalesce(key_id = p_key_id, true) FROM job WHERE id = run.job_id)
+        ORDER BY runner_id, memory, priority DESC, created_at, job_id, slice LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        IF best.id IS NULL OR (-head.priority, head.created_at, head.job_id) < (-best.priority, best.created_at, best.job_id) THEN
+            best := head;
+        END IF;
+        size := head.memory;
+    END LOOP;
+    RETURN best;
+END $$;
+
+-- Claims one run, and returns only its id: a large answer would keep the transaction open until the client had read it.
+CREATE OR REPLACE FUNCTION troupe_claim(p_incarnation uuid, p_ticket bigint, p_key_id text, p_runner bigint DEFAULT NULL)
+RETURNS uuid LANGUAGE plpgsql AS $$
+DECLARE
+    me replica;
+    load record;
+    next run;
+    skipped bigint[] := '{}';
+    patient boolean := false;
+BEGIN
+    SELECT * INTO me FROM replica WHERE incarnation = p_incarnation AND runner_id = coalesce(p_runner, runner_id) FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    -- A fenced run counts its lease from this call.
+    UPDATE replica SET ticket = greatest(ticket, p_ticket), heartbeat_at = now() WHERE incarnation = p_incarnation;
+    IF p_ticket <= me.ticket THEN
+        RETURN (SELECT id FROM run WHERE incarnation = p_incarnation AND state = 'running' AND ticket = p_ticket);
+    END IF;
+    load := troupe_load(me);
+    IF me.state <> 'live' OR (me.max_jobs > 0 AND load.running >= me.max_jobs)
+        OR (SELECT verified_epoch FROM ledger) IS DISTINCT FROM troupe_epoch()
+        OR NOT EXISTS (SELECT FROM runner WHERE id = me.runner_id AND fingerprint = me.fingerprint
+                       AND (mode = 'Database' OR taker = p_incarnation))
+    THEN
+        RETURN NULL;
+    END IF;
+
+    LOOP
+        next := troupe_best_run(me, p_key_id, me.memory, skipped);
+        IF next.memory > load.unreserved THEN
+            -- So that small runs cannot starve this one, the roomiest replica saves its memory. The others carry on.
+            next := troupe_best_run(me, p_key_id, CASE WHEN me.incarnation = (
+                SELECT incarnation FROM replica r
+                WHERE runner_id = me.runner_id AND state = 'live' AND troupe_is_alive(r) AND memory >= next.memory
+                ORDER BY (troupe_load(r)).unreserved DESC, incarnation LIMIT 1
+            ) THEN 0 ELSE load.unreserved END, skipped);
+        END IF;
+        IF next.id IS NULL THEN
+            EXIT WHEN skipped = '{}';
+            -- All that is left is in others' hands this instant. Wait for it rather than leave a slot idle.
+            SELECT '{}', true INTO skipped, patient;
+            CONTINUE;
+        END IF;
+        BEGIN
+            IF patient THEN
+                PERFORM FROM job WHERE id = next.job_id FOR NO KEY UPDATE;
+            ELSE
+                PERFORM FROM job WHERE id = next.job_id FOR NO KEY UPDATE SKIP LOCKED;
+            END IF;
+            IF NOT FOUND THEN
+                skipped := skipped || next.job_id;
+                CONTINUE;
+            END IF;
+            PERFORM troupe_changed(next.job_id);
+            UPDATE run SET state = 'running', incarnation = p_incarnation, replica = me.id, ticket = p_ticket, started_at = now()
+            WHERE id = next.id AND state = 'ready';
+            IF NOT FOUND THEN
+                RAISE no_data_found;
+            END IF;
+            UPDATE job SET started_at = coalesce(started_at, now()), runs_started = runs_started + 1, slot_wait_since = NULL
+            WHERE id = next.job_id;
+            RETURN next.id;
+        EXCEPTION WHEN no_data_found THEN
+            NULL;  -- Another claim won. Rolling back lets go of this job, so that a claim never holds two.
+        END;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_append(
+    p_run uuid, p_incarnation uuid, p_first bigint, p_events jsonb, p_revision text DEFAULT NULL, p_runner bigint DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    r run;
+    last bigint;
+    known bigint;
+BEGIN
+    SELECT * INTO r FROM run WHERE id = p_run AND incarnation = p_incarnation AND runner_id = coalesce(p_runner, runner_id);
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF p_revision IS NOT NULL THEN
+        UPDATE job SET revision = p_revision WHERE id = r.job_id AND revision IS NULL AND finished_at IS NULL;
+        PERFORM troupe_changed(r.job_id) WHERE FOUND;
+    END IF;
+    PERFORM FROM feed WHERE job_id = r.job_id FOR UPDATE;
+    known := (SELECT stored FROM run WHERE id = p_run) - (p_first - 1);
+    IF known < 0 THEN
+        PERFORM troupe_say(r.job_id, format('[%s events are missing here: the database lost them]', -known), r.slice, r.attempt);
+        known := 0;
+    ELSIF known >= jsonb_array_length(p_events) THEN
+        RETURN;
+    END IF;
+    UPDATE feed SET last_event = last_event + jsonb_array_length(p_events) - known WHERE job_id = r.job_id RETURNING last_event INTO last;
+    last := last - jsonb_array_length(p_events);
+    INSERT INTO event (job_id, number, at, slice, attempt, seconds, failed, kind, host, task, stdout)
+    SELECT r.job_id, last + place, at, r.slice, r.attempt, seconds, failed, kind, host, task, stdout
+    FROM ROWS FROM (
+        jsonb_to_recordset(p_events) AS (at timestamptz, seconds real, failed boolean, kind text, host text, task text, stdout text)
+    ) WITH ORDINALITY AS e (at, seconds, failed, kind, host, task, stdout, place)
+    WHERE place > known;
+    UPDATE run SET stored = p_first - 1 + jsonb_array_length(p_events) WHERE id = p_run;
+END $$;
+
+-- The result of a run that has already been given up changes nothing.
+CREATE OR REPLACE FUNCTION troupe_finish(
+    p_run uuid, p_incarnation uuid, p_events bigint, p_outcome jsonb, p_outputs text, p_outputs_if_retried text,
+    p_runner bigint DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    j job := troupe_take_job((SELECT job_id FROM run WHERE id = p_run));
+    r run;
+    remaining text[];
+BEGIN
+    SELECT * INTO r FROM run
+    WHERE id = p_run AND incarnation = p_incarnation AND runner_id = coalesce(p_runner, runner_id) AND state = 'running';
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM troupe_append(p_run, p_incarnation, p_events + 1, '[]') WHERE r.stored < p_events;
+    INSERT INTO host_result
+    SELECT j.id, host, r.slice, r.attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored
+    FROM jsonb_populate_recordset(NULL::host_result, p_outcome -> 'results')
+    ON CONFLICT (job_id, host) DO UPDATE SET
+        slice = excluded.slice, attempt = excluded.attempt, result = excluded.result, ok = excluded.ok,
+        changed = host_result.changed + excluded.changed, failed = excluded.failed, unreachable = excluded.unreachable,
+        skipped = excluded.skipped, rescued = excluded.rescued, ignored = excluded.ignored
+    WHERE host_result.result <> 'ok';
+    IF jsonb_typeof(p_outcome -> 'remaining') = 'array' THEN
+        remaining := ARRAY(SELECT jsonb_array_elements_text(p_outcome -> 'remaining'));
+    END IF;
+    PERFORM troupe_end_run(p_run, p_outcome ->> 'ending', p_outcome ->> 'reason', p_outcome ->> 'message', NULL,
+                           remaining, p_outputs, p_outputs_if_retried);
+END $$;

@@ -1,0 +1,69 @@
+-- What time does.
+
+-- An operator's sign of life. After a gap, RTEs may have been cut off too, so every lease starts afresh.
+CREATE OR REPLACE FUNCTION troupe_tick(p_operator uuid, p_home text, p_lead interval) RETURNS jsonb LANGUAGE plpgsql
+SET synchronous_commit = off AS $$
+DECLARE
+    l ledger;
+BEGIN
+    UPDATE ledger SET home = p_home, ticked_at = now(),
+        steady_since = CASE WHEN ticked_at < now() - p_lead OR verified_epoch IS DISTINCT FROM troupe_epoch() THEN now() ELSE steady_since END,
+        leader = CASE WHEN leader_until <= now() THEN p_operator ELSE leader END,
+        leader_until = CASE WHEN leader_until <= now() OR leader = p_operator THEN now() + p_lead ELSE leader_until END
+    RETURNING * INTO l;
+    RETURN jsonb_build_object(
+        'leading', l.leader = p_operator,
+        'unverified_epoch', nullif(troupe_epoch(), l.verified_epoch),
+        'expired', ARRAY(SELECT incarnation FROM replica
+                         WHERE state IN ('live', 'draining') AND greatest(heartbeat_at, l.steady_since) + lease < now()
+                         UNION SELECT incarnation FROM run JOIN replica USING (incarnation)
+                         WHERE run.state = 'running' AND replica.state = 'gone'),
+        'due', ARRAY(SELECT id FROM job WHERE wake_at <= now() ORDER BY wake_at LIMIT 500),
+        'unreported', ARRAY(SELECT namespace || '/' || name FROM feed JOIN job ON job.id = job_id
+                            WHERE reported < version AND deleted_at IS NULL ORDER BY job_id LIMIT 2000),
+        'wanted', ARRAY(SELECT id FROM runner WHERE NOT gone AND EXISTS (SELECT FROM run WHERE runner_id = runner.id AND state = 'ready')),
+        'uncounted', EXISTS (SELECT FROM feed JOIN job ON job.id = job_id
+                             WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL)
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_reap(p_incarnation uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    dead replica;
+BEGIN
+    UPDATE replica SET state = 'gone' WHERE incarnation = p_incarnation
+        AND (state = 'gone' OR (state <> 'superseded' AND greatest(heartbeat_at, (SELECT steady_since FROM ledger)) + lease < now()))
+    RETURNING * INTO dead;
+    IF FOUND THEN
+        PERFORM troupe_take_scheduler(), troupe_runner_changed(dead.runner_id);
+        PERFORM troupe_abandon(id, 'ReplicaLost', format('the RTE replica %s stopped sending heartbeats', dead.id),
+                               dead.heartbeat_at + dead.lease)
+        FROM run WHERE incarnation = p_incarnation AND state = 'running';
+    END IF;
+END $$;
+
+-- Deletes a bounded part of what has outlived its Job, and says whether there may be more.
+CREATE OR REPLACE FUNCTION troupe_prune(p_keep interval) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    old bigint;
+    budget bigint := 20000;
+    deleted bigint;
+BEGIN
+    DELETE FROM replica WHERE incarnation IN (
+        SELECT incarnation FROM replica WHERE state IN ('gone', 'superseded') AND heartbeat_at < now() - greatest(p_keep, '1 hour')
+        FOR UPDATE SKIP LOCKED
+    );
+    FOR old IN
+        SELECT id FROM job WHERE deleted_at < now() - p_keep AND finished_at IS NOT NULL AND wake_at IS NULL
+        ORDER BY deleted_at LIMIT 200 FOR UPDATE SKIP LOCKED
+    LOOP
+        DELETE FROM event WHERE job_id = old AND number IN (SELECT number FROM event WHERE job_id = old LIMIT budget);
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+        IF deleted = budget THEN
+            RETURN true;
+        END IF;
+        budget := budget - deleted;
+        DELETE FROM job WHERE id = old;
+    END LOOP;
+    RETURN old IS NOT NULL;
+END $$;

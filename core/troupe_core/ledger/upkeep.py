@@ -1,0 +1,46 @@
+"""The transitions that time brings about."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from troupe_core.ledger.database import Database
+
+
+class Tick(BaseModel):
+    leading: bool
+    unverified_epoch: str | None
+    """Set while claims pause because the server or its tables have changed."""
+    expired: list[UUID]
+    due: list[int]
+    unreported: list[str]
+    wanted: list[int]
+    """Runners with ready runs."""
+    uncounted: bool
+
+
+async def tick(db: Database, operator: UUID, home: str, lead_seconds: float) -> Tick:
+    lead = timedelta(seconds=lead_seconds)
+    return Tick.model_validate(await db.call("tick", operator=operator, home=home, lead=lead))
+
+
+async def resign(db: Database, operator: UUID) -> None:
+    await db.rows("UPDATE ledger SET leader_until = now() WHERE leader = :operator", operator=operator)
+
+
+async def verify(db: Database, epoch: str) -> None:
+    await db.rows("UPDATE ledger SET verified_epoch = :epoch WHERE troupe_epoch() = :epoch", epoch=epoch)
+
+
+async def reap(db: Database, incarnation: UUID) -> None:
+    await db.call("reap", incarnation=incarnation)
+
+
+async def wake(db: Database, job: int) -> None:
+    await db.call("advance", job=job)
+
+
+async def prune(db: Database, keep_seconds: float) -> None:
+    while await db.call("prune", keep=timedelta(seconds=keep_seconds)):
+        pass

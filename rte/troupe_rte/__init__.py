@@ -1,0 +1,1 @@
+"""The runtime environment: a warm process that claims runs and executes them."""

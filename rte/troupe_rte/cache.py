@@ -1,0 +1,73 @@
+"""Folders that runs share: filled once, never changed, and dropped when room is short and nobody uses them."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from troupe_core.plan import memory_text
+from troupe_rte.host import remove_tree
+from troupe_rte.workspace import RunError, in_thread
+
+
+@dataclass
+class Entry:
+    path: Path
+    size: int | None = None
+    users: int = 0
+    filling: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+def too_large(limit: int) -> RunError:
+    return RunError("SourceTooLarge", f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)")
+
+
+def tree_size(root: Path) -> int:
+    return sum(os.lstat(os.path.join(folder, name)).st_size for folder, _, files in os.walk(root) for name in files)
+
+
+class Cache:
+    def __init__(self, folder: Path, limit: int, entry_limit: int) -> None:
+        self._folder, self._limit, self._entry_limit = folder, limit, entry_limit
+        self._entries: dict[bytes, Entry] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size or 0 for entry in self._entries.values())
+
+    @contextlib.asynccontextmanager
+    async def use(self, key: object, fill: Callable[[], Awaitable[Path]]) -> AsyncIterator[Path]:
+        """`key` must cover all that could change the content, and all that grants the right to see it."""
+        digest = hashlib.sha256(repr(key).encode()).digest()
+        entry = self._entries.pop(digest, None) or Entry(self._folder / secrets.token_hex(8))
+        self._entries[digest] = entry
+        entry.users += 1
+        try:
+            if entry.size is None:
+                async with entry.filling:
+                    if entry.size is None:
+                        await self._fill(entry, await fill())
+            yield entry.path
+        finally:
+            entry.users -= 1
+            await self._evict()
+
+    async def _fill(self, entry: Entry, draft: Path) -> None:
+        if (size := await in_thread(lambda: tree_size(draft))) > self._entry_limit:
+            raise too_large(self._entry_limit)
+        draft.rename(entry.path)
+        entry.size = size
+
+    async def _evict(self) -> None:
+        excess = self.size - self._limit
+        doomed = []
+        for digest, entry in list(self._entries.items()):
+            if not entry.users and (excess > 0 or entry.size is None):
+                excess -= entry.size or 0
+                doomed.append(self._entries.pop(digest).path)
+        if doomed:
+            await in_thread(lambda: [remove_tree(path) for path in doomed])  # type: ignore[func-returns-value]

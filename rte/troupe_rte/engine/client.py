@@ -1,0 +1,146 @@
+"""The RTE's side of the engine."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from troupe_core.program import log
+from troupe_rte.engine.protocol import Exit, Report, Request
+
+CHUNK_BYTES = 65536
+MAX_REPORT_BYTES = 64 * 2**20
+
+
+class EngineError(Exception):
+    """The warm server does not start."""
+
+
+class Process:
+    """One supervised process tree."""
+
+    def __init__(self, control: socket.socket, output: int, report: int) -> None:
+        self._control, self._output, self._report = control, output, report
+        self.report = Report()
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def extend_lease(self, until: float) -> None:
+        with contextlib.suppress(OSError):
+            self._control.send(f"{until}\n".encode())
+
+    async def wait(self, on_output: Callable[[bytes], Awaitable[None]]) -> Exit:
+        """Pass on all output. Even when cancelled, this returns only once the tree is dead."""
+        reading = asyncio.gather(self._read_exit(), self._read_output(on_output), self._read_report())
+        try:
+            return (await asyncio.shield(reading))[0]
+        finally:
+            self.stop()
+            try:
+                await reading
+            finally:
+                self._control.close()
+                os.close(self._output)
+                os.close(self._report)
+
+    async def _read_exit(self) -> Exit:
+        line = await _read_all(self._control.fileno(), 4096)
+        ending: Exit = json.loads(line) if line else Exit(cause="lost", code=0)
+        return ending
+
+    async def _read_output(self, on_output: Callable[[bytes], Awaitable[None]]) -> None:
+        while chunk := await _read(self._output):
+            await on_output(chunk)
+
+    async def _read_report(self) -> None:
+        with contextlib.suppress(ValueError):  # A process that is killed leaves none, or half of one.
+            self.report = json.loads(await _read_all(self._report, MAX_REPORT_BYTES), parse_constant=str)
+
+
+async def _read(source: int) -> bytes:
+    """Yields to the loop even when data waits, so that a noisy playbook cannot delay a heartbeat."""
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop.add_reader(source, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(source)
+    return os.read(source, CHUNK_BYTES)
+
+
+async def _read_all(source: int, limit: int) -> bytearray:
+    received = bytearray()
+    with contextlib.suppress(ConnectionError):
+        while chunk := await _read(source):
+            if len(received) < limit:
+                received += chunk
+    return received
+
+
+class Engine:
+    def __init__(self, env: dict[str, str], home: Path, lock: int) -> None:
+        """Every supervisor inherits `lock`, so whoever takes it next knows that their trees are dead."""
+        self._env = env | {"HOME": str(home)}
+        self._home = home
+        self._lock = lock
+        self._channel: socket.socket | None = None
+        self._starting = asyncio.Lock()
+
+    async def warm_up(self) -> socket.socket:
+        """Start the warm server, unless it is running."""
+        async with self._starting:
+            if self._channel:
+                try:
+                    with contextlib.suppress(ConnectionError):
+                        self._channel.recv(1)  # It says nothing after "ready", so only its end makes this return.
+                except BlockingIOError:
+                    return self._channel
+                log.warning("the warm server has died; starting another")
+                self._channel.close()
+                self._channel = None
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                self._server = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "troupe_rte.engine.server", str(theirs.fileno())],
+                    env=self._env,
+                    cwd=self._home,
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=(theirs.fileno(), self._lock),
+                    start_new_session=True,
+                )
+            ours.setblocking(False)
+            if not await asyncio.get_running_loop().sock_recv(ours, 16):
+                raise EngineError("the warm server did not start; its error is above")
+            self._channel = ours
+            return ours
+
+    async def start(self, request: Request) -> Process:
+        channel = await self.warm_up()
+        control, their_control = socket.socketpair()
+        (output, their_output), (report, their_report) = os.pipe(), os.pipe()
+        try:
+            while True:
+                try:
+                    socket.send_fds(channel, [b"!"], [their_control.fileno(), their_output, their_report])
+                    break
+                except BlockingIOError:
+                    await asyncio.sleep(0.01)  # Hundreds of runs start at once, and the server forks one at a time.
+        finally:
+            their_control.close()
+            os.close(their_output)
+            os.close(their_report)
+        control.setblocking(False)
+        await asyncio.get_running_loop().sock_sendall(control, json.dumps(request).encode() + b"\n")
+        return Process(control, output, report)
+
+
+def ansible_program(name: str) -> str:
+    return os.path.join(os.path.dirname(sys.executable), name)

@@ -1,0 +1,59 @@
+"""Runs ansible-playbook in this process, warm if that gives the same result as a fresh interpreter."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from typing import NoReturn
+
+from troupe_rte.engine import hooks
+from troupe_rte.engine.progress import Progress
+from troupe_rte.engine.protocol import PlaybookOptions, Request
+from troupe_rte.engine.supervisor import REPORT_FD, execute
+
+# An interpreter and its libraries read these once, as they start.
+READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "OPENSSL_", "CRYPTOGRAPHY_", "KRB5", "_ANSIBLE")
+
+
+def _at_start(env: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name.startswith(READ_AT_START)}
+
+
+def start(request: Request) -> NoReturn:
+    if _at_start(request["env"]) != _at_start(dict(os.environ)):
+        handover = os.memfd_create("request", 0)
+        os.write(handover, json.dumps([request["argv"], request["playbook"]]).encode())
+        os.lseek(handover, 0, os.SEEK_SET)
+        os.set_inheritable(REPORT_FD, True)
+        execute([sys.executable, "-P", "-m", __name__, str(handover)], request["env"])
+    os.environ.clear()
+    os.environ.update(request["env"])
+    time.tzset()
+    tempfile.tempdir = None
+    run(request["argv"], request["playbook"])
+
+
+def run(argv: list[str], options: PlaybookOptions) -> NoReturn:
+    sys.argv = argv
+    os.set_inheritable(REPORT_FD, False)
+    # Warnings go to stderr, and would overtake output that waits in a buffer.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    from ansible.cli.playbook import main  # This reads the configuration.
+
+    progress = Progress(options)
+    hooks.install(options, progress)
+    process = os.getpid()
+    try:
+        main(argv)
+    finally:
+        if os.getpid() == process:
+            with open(REPORT_FD, "w") as pipe:
+                json.dump(progress.report(), pipe, default=str, skipkeys=True)
+    sys.exit(0)
+
+
+if __name__ == "__main__":
+    with open(int(sys.argv[1])) as handed_over:
+        arguments = json.load(handed_over)
+    run(*arguments)

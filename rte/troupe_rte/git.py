@@ -1,0 +1,105 @@
+"""Fetches a commit, in a workspace of its own so that the playbook never sees the credential."""
+
+import re
+import ssl
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from troupe_core.api.job import GitSource
+from troupe_core.plan import Data
+from troupe_rte import ssh
+from troupe_rte.cache import too_large, tree_size
+from troupe_rte.workspace import RunError, ToolError, Workspace, password_in, text_of
+
+COMMIT = re.compile(r"[0-9a-f]{40}")
+SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
+REF = re.compile(r"[^-+\s:*?\[\\^~][^\s:*?\[\\^~]*")
+CONFIG = """
+[credential]
+    helper = store
+[http]
+    lowSpeedLimit = 1
+    lowSpeedTime = 60
+[advice]
+    detachedHead = false
+[init]
+    defaultBranch = main
+    templateDir =
+[fetch]
+    unpackLimit = 1
+"""
+
+
+def check(source: GitSource) -> None:
+    if source.url.startswith("-") or re.search(r"\s", source.url):
+        raise RunError("SourceError", f"'{source.url}' is not a git URL")
+    if source.ref and not REF.fullmatch(source.ref):
+        raise RunError("SourceError", f"'{source.ref}' is not a branch, tag or commit")
+
+
+async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> None:
+    await ssh.set_up(space, source.secret_ref.name if source and source.secret_ref else None, secret)
+    space.write(space.home / ".gitconfig", CONFIG)
+    space.env["GIT_TERMINAL_PROMPT"] = "0"
+    space.env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ConnectTimeout=20")
+    if source and (password := password_in(secret, "password")):
+        # Stored for this host alone: submodules and requirements may be anywhere.
+        address = urlsplit(source.url)
+        user = quote(password_in(secret, "username") or b"git", safe="")
+        line = f"{address.scheme}://{user}:{quote(password, safe='')}@{address.netloc}\n"
+        space.write(space.home / ".git-credentials", line)
+    if "ca.crt" in secret:
+        system = space.env.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile
+        bundle = space.write("ca.crt", f"{text_of(secret['ca.crt'])}\n{Path(system).read_text() if system else ''}")
+        space.env |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(bundle))
+
+
+async def resolve(space: Workspace, source: GitSource) -> str:
+    """The commit that the ref names now, or the abbreviated commit that it is."""
+    ref = source.ref or "HEAD"
+    candidates = [f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref]
+    try:
+        listing = await space.tool("git", "ls-remote", "--", source.url, *candidates)
+    except ToolError as error:
+        raise RunError("SourceError", f"cannot read {source.url}: {error}") from None
+    commits = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", listing, re.MULTILINE)}
+    if found := next((commits[name] for name in candidates if name in commits), None):
+        return str(found)
+    if SHORT_COMMIT.fullmatch(ref):
+        return ref
+    raise RunError("SourceError", f"{source.url} has no branch or tag '{ref}'")
+
+
+async def fetch(space: Workspace, url: str, commit: str) -> Path:
+    tree = space.root / "tree"
+    tree.mkdir()
+
+    async def git(*arguments: str) -> None:
+        await space.tool("git", *arguments, cwd=tree)
+
+    async def shallow_else_whole(shallow: tuple[str, ...], whole: tuple[str, ...]) -> None:
+        try:
+            await git(*shallow)
+        except ToolError:  # Not every server hands out a single commit.
+            if tree_size(tree) >= (limit := space.host.settings.rte_source_size):
+                raise too_large(limit) from None
+            await git(*whole)
+
+    submodules = ("submodule", "--quiet", "update", "--init", "--recursive")
+    try:
+        await git("init", "--quiet")
+        await git("remote", "add", "--", "origin", url)
+        fetch = ("fetch", "--quiet", "--no-auto-gc")
+        await shallow_else_whole((*fetch, "--depth=1", "origin", commit), (*fetch, "--tags", "origin"))
+        await git("checkout", "--quiet", "--detach", f"{commit}^{{commit}}", "--")
+        if (tree / ".gitmodules").exists():
+            await shallow_else_whole((*submodules, "--depth=1"), (*submodules, "--force"))
+    except ToolError as error:
+        if tree_size(tree) >= (limit := space.host.settings.rte_source_size):
+            raise too_large(limit) from None
+        raise RunError("SourceError", f"cannot fetch commit {commit} of {url}: {error}") from None
+    return tree
+
+
+def head_of(tree: Path) -> str:
+    return (tree / ".git" / "HEAD").read_text().strip()

@@ -1,0 +1,65 @@
+"""Turns a Job's variables, files and environment into what Ansible reads."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from troupe_core.api.job import From
+from troupe_core.link import Assignment
+from troupe_core.plan import Data, Inputs
+from troupe_rte.workspace import RunError, Workspace
+
+
+def _each(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:
+    for reference in references or []:
+        if reference.secret_ref:
+            yield reference.secret_ref.name, inputs.secrets[reference.secret_ref.name]
+        elif reference.config_map_ref:
+            yield reference.config_map_ref.name, inputs.config_maps[reference.config_map_ref.name]
+
+
+def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
+    texts = {}
+    for name, data in _each(references, inputs):
+        for key, value in data.items():
+            try:
+                texts[key] = value.removeprefix(codecs.BOM_UTF8).decode()
+            except UnicodeDecodeError:
+                raise RunError("InvalidInput", f"'{key}' in '{name}' is not UTF-8 text; use filesFrom") from None
+    return texts
+
+
+def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
+    files = str(space.root / "files")
+    env = _texts(assignment.spec.env_from, assignment.inputs)
+    for name, value in env.items():
+        if "\0" in value or len(value) > 100_000:
+            raise RunError("InvalidInput", f"'{name}' has a NUL or is too long for the environment; use filesFrom")
+    env |= {variable.name: variable.value.replace("$(TROUPE_FILES)", files) for variable in assignment.spec.env or []}
+    return env | {"TROUPE_FILES": files}
+
+
+def write_files(space: Workspace, assignment: Assignment) -> None:
+    (space.root / "files").mkdir()
+    for name, data in _each(assignment.spec.files_from, assignment.inputs):
+        for key, content in data.items():
+            space.write(Path("files", name, key), content)
+
+
+def write_vars(space: Workspace, assignment: Assignment) -> list[Path]:
+    """Files for `--extra-vars`, the weakest first."""
+    spec = assignment.spec
+    literal = assignment.inputs.inherited_vars | _texts(spec.vars_from, assignment.inputs)
+    layers: list[tuple[dict[str, Any] | None, bool]] = [(literal, False), (spec.vars, spec.template_vars)]
+    return [
+        space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{_yaml(values)}")
+        for number, (values, templated) in enumerate(layers)
+        if values
+    ]
+
+
+def _yaml(values: dict[str, Any]) -> str:
+    return yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False)

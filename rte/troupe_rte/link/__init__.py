@@ -1,0 +1,1 @@
+"""The ways in which an RTE reaches the ledger, and is told that there is work."""

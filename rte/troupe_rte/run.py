@@ -1,0 +1,118 @@
+"""One run, from its assignment to its acknowledged result."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from troupe_core.link import Assignment, Link, Outcome
+from troupe_core.program import log
+from troupe_rte import command, inputs, outcome, requirements, sources
+from troupe_rte.cache import Cache
+from troupe_rte.engine.client import Engine, Process
+from troupe_rte.engine.protocol import Request, now
+from troupe_rte.events import EventStream, own_line
+from troupe_rte.host import Host
+from troupe_rte.masking import Masker
+from troupe_rte.spool import RunSpool
+from troupe_rte.workspace import RunError, workspace
+
+
+@dataclass(frozen=True)
+class Facilities:
+    """What all runs of an RTE share."""
+
+    host: Host
+    engine: Engine
+    cache: Cache
+    link: Link
+
+
+class Run:
+    def __init__(self, assignment: Assignment, facilities: Facilities, spool: RunSpool, lease: float) -> None:
+        self.assignment = assignment
+        self._facilities = facilities
+        self._spool = spool
+        self._lease = lease
+        self._deadline = None if assignment.seconds_left is None else now() + assignment.seconds_left
+        self._masker = Masker(assignment.inputs.secrets)
+        self._stopped_as: Outcome | None = None
+        self._preparing: asyncio.Timeout | None = None
+        self._process: Process | None = None
+
+    def stop(self, ending: Outcome) -> None:
+        """A playbook that has already ended keeps its own result."""
+        self._stopped_as = self._stopped_as or ending
+        if self._process:
+            self._process.stop()
+        elif self._preparing and not self._preparing.expired():
+            self._preparing.reschedule(0)
+
+    def extend_lease(self, until: float) -> None:
+        self._lease = max(self._lease, until)
+        if self._process and self.assignment.fenced:
+            self._process.extend_lease(self._lease)
+
+    async def complete(self) -> Outcome:
+        shipping = asyncio.create_task(self._spool.ship(self._facilities.link))
+        try:
+            result = await self._execute()
+        except RunError as error:
+            result = outcome.ended("Failed", error.reason, self._masker.text(str(error)))
+        except Exception as error:
+            # Only the masked text is logged: a traceback could show a secret.
+            problem = self._masker.text(f"the RTE met an error: {type(error).__name__}: {error}")
+            log.error("%s/%s: %s", self.assignment.namespace, self.assignment.name, problem)
+            result = (
+                outcome.abandoned("RteError", problem)
+                if self._process
+                else outcome.ended("Failed", "RteError", problem)
+            )
+        self._spool.close(result)
+        await shipping
+        return result
+
+    async def _say(self, line: str) -> None:
+        await self._spool.write([own_line(self._masker.text(line))], self._facilities.link)
+
+    async def _execute(self) -> Outcome:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(0 if self._stopped_as else self.assignment.seconds_left) as self._preparing:
+                    request = await self._prepare(stack)
+            except TimeoutError:
+                return self._stopped_as or outcome.timed_out(self.assignment)
+            finally:
+                self._preparing = None
+            return self._stopped_as or await self._play(request)
+
+    async def _prepare(self, stack: contextlib.AsyncExitStack) -> Request:
+        assignment, shared = self.assignment, self._facilities
+        space = await stack.enter_async_context(workspace(shared.host, shared.engine))
+        inputs.write_files(space, assignment)
+        downloads = sources.Downloads(space, assignment)
+        revision = await sources.check_out(space, assignment, shared.cache, downloads)
+        if revision and not assignment.revision:
+            await self._spool.record_revision(revision, shared.link)
+        installed = requirements.installed(space, revision, shared.cache, downloads, self._say)
+        return await command.build(space, assignment, await stack.enter_async_context(installed))
+
+    async def _play(self, request: Request) -> Outcome:
+        link = self._facilities.link
+        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size)
+        request["deadline"] = self._deadline
+        request["lease"] = self._lease if self.assignment.fenced else None
+        self._process = process = await self._facilities.engine.start(request)
+        self.extend_lease(self._lease)
+        if self._stopped_as:
+            process.stop()
+        ending = await process.wait(lambda chunk: self._spool.write(stream.feed(chunk), link))
+        await self._spool.write(stream.finish(), link)
+        match ending["cause"]:
+            case "exited":
+                return outcome.judge(self.assignment, ending["code"], process.report, self._masker, request["cwd"])
+            case "deadline":
+                return outcome.timed_out(self.assignment)
+            case "lease":
+                return outcome.abandoned("LeaseExpired", "the RTE lost touch with the ledger and stopped the run")
+            case _:
+                return self._stopped_as or outcome.abandoned("ProcessKilled", "the run's supervisor was killed")

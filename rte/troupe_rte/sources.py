@@ -1,0 +1,105 @@
+"""Gives a run its private copy of the project."""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from troupe_core.api.job import GitSource
+from troupe_core.link import Assignment
+from troupe_core.plan import Data
+from troupe_rte import git
+from troupe_rte.cache import Cache, too_large
+from troupe_rte.inputs import job_env
+from troupe_rte.workspace import RunError, Workspace, in_thread, workspace
+
+# The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
+DOWNLOAD_ENV = re.compile(
+    r"(?i)GIT_(SSL|SSH|CONFIG|HTTP|PROXY).*|ANSIBLE_GALAXY_.*|ANSIBLE_CONFIG|.*_PROXY|SSL_CERT_.*"
+)
+
+
+def inside(root: Path, relative: str, what: str) -> Path:
+    path = root / relative
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
+        raise RunError("SourceError", f"{what} '{relative}' leaves the source")
+    return path
+
+
+class Downloads:
+    """A Job's right to download: its git credential and proxy settings."""
+
+    def __init__(self, run_space: Workspace, assignment: Assignment) -> None:
+        self._run_space = run_space
+        self._source = assignment.spec.source.git if assignment.spec.source else None
+        reference = self._source.secret_ref if self._source else None
+        self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
+        self._env = {
+            name: value for name, value in job_env(run_space, assignment).items() if DOWNLOAD_ENV.fullmatch(name)
+        }
+        origin = self._source and self._source.url
+        self.key = (assignment.namespace, origin, sorted(self._secret.items()), sorted(self._env.items()))
+
+    @contextlib.asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Workspace]:
+        async with workspace(self._run_space.host, self._run_space.engine) as space:
+            space.env |= self._env
+            space.shared.append(self._run_space.root)
+            await git.sign_in(space, self._source, self._secret)
+            yield space
+
+
+async def check_out(space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads) -> str | None:
+    """Fills the workspace's project folder, and returns the commit if there is one."""
+    source = assignment.spec.source
+    settings = space.host.settings
+    space.project.mkdir()
+    if source and source.git:
+        return await _from_git(space, source.git, assignment.revision, cache, downloads)
+    if source and source.config_map_ref:
+        for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
+            path = inside(
+                space.project, key if key.startswith("__") else re.sub("(?<=[^_])__(?=[^_])", "/", key), "the key"
+            )
+            space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
+    elif source and source.local:
+        if not settings.ansible_path:
+            raise RunError("SourceError", "source.local needs ANSIBLE_PATH, which this RTE does not have")
+        folder = inside(settings.ansible_path, source.local.path, "the path")
+        if not folder.is_dir():
+            raise RunError("SourceError", f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
+        await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
+    return None
+
+
+async def _from_git(space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads) -> str:
+    git.check(source)
+    async with downloads.workspace() as fetching:
+        commit = pinned or source.ref or ""
+        if not git.COMMIT.fullmatch(commit):
+            commit = await git.resolve(fetching, source)
+        async with cache.use((downloads.key, commit), lambda: git.fetch(fetching, source.url, commit)) as tree:
+            await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
+            return git.head_of(tree)
+
+
+def copy_tree(source: Path, target: Path, limit: int) -> None:
+    room = limit
+    for folder, folders, files in os.walk(source):
+        for name in folders + files:
+            original = Path(folder, name)
+            relative = original.relative_to(source)
+            facts = original.lstat()
+            if stat.S_ISLNK(facts.st_mode):
+                inside(source, str(relative), "the symlink")
+                (target / relative).symlink_to(original.readlink())
+            elif stat.S_ISDIR(facts.st_mode):
+                (target / relative).mkdir()
+            elif stat.S_ISREG(facts.st_mode):
+                if (room := room - facts.st_size) < 0:
+                    raise too_large(limit)
+                shutil.copyfile(original, target / relative)
+                (target / relative).chmod(stat.S_IMODE(facts.st_mode) & 0o755 | stat.S_IWUSR)

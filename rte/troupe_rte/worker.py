@@ -1,0 +1,194 @@
+"""The replica's slots: it claims runs, keeps its lease and drains."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from importlib.metadata import version
+from uuid import UUID, uuid4
+
+from troupe_core import VERSION
+from troupe_core.link import Assignment, Claim, Heartbeat, UnavailableError
+from troupe_core.program import log, repeat, report_failure, wait_for_event
+from troupe_rte import outcome
+from troupe_rte.engine import sandbox
+from troupe_rte.engine.protocol import now
+from troupe_rte.run import Facilities, Run
+from troupe_rte.spool import RunSpool, Spool
+
+# A fenced run is ended when this share of the lease has passed; the rest is for the kill and for clock drift.
+FENCE_SHARE = 0.9
+FLUSH_SECONDS = 20
+
+
+class Worker:
+    def __init__(self, facilities: Facilities) -> None:
+        self._facilities = facilities
+        self._link = facilities.link
+        self._settings = settings = facilities.host.settings
+        self.spool = Spool(facilities.host.spool, settings.rte_spool_size)
+        self.runs: dict[UUID, Run] = {}
+        self.identity = Heartbeat(
+            incarnation=uuid4(),
+            id=settings.replica_id,
+            max_jobs=settings.rte_max_jobs,
+            memory=facilities.host.memory,
+            lease_seconds=settings.rte_lease_seconds,
+            version=VERSION,
+            ansible=version("ansible-core"),
+            sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
+        )
+        self.beat_now = asyncio.Event()
+        self.stop_asked = asyncio.Event()
+        self.reached_ledger = False
+        self.superseded = False
+        self._accepted: bool | None = None
+        self._introduced = False
+        self._ticket = 0
+        self._claim_in_doubt = False
+        self._claiming = asyncio.Lock()
+        self._beating = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    @property
+    def draining(self) -> bool:
+        return self.stop_asked.is_set()
+
+    @property
+    def refusal(self) -> str | None:
+        """Why no run can be taken now."""
+        if self.draining:
+            return "draining"
+        if 0 < self._settings.rte_max_jobs <= len(self.runs) or self.spool.full:
+            return "full"
+        return None if self.reached_ledger else "starting"
+
+    async def serve(self) -> None:
+        """Returns after a drain."""
+        beating = asyncio.create_task(self._keep_lease())
+        await self.stop_asked.wait()
+        await self._drain()
+        beating.cancel()
+        if self._introduced and not self.runs:
+            with contextlib.suppress(UnavailableError, TimeoutError):
+                async with asyncio.timeout(2):
+                    await self._heartbeat(leaving=True)
+
+    async def _keep_lease(self) -> None:
+        # Before the first heartbeat, which gives up whatever the last process left unfinished.
+        for leftover in self.spool.leftovers():
+            cause = f"the RTE replica {self.identity.id} restarted during the run"
+            leftover.close(outcome.abandoned("ReplicaRestarted", cause))
+            await leftover.ship(self._link)
+        await repeat(self._beat_and_claim, self._settings.rte_heartbeat_seconds, self.beat_now)
+
+    async def _beat_and_claim(self) -> None:
+        await self._heartbeat()
+        if not self._accepted:
+            asyncio.get_running_loop().call_later(1, self.beat_now.set)
+        elif not self._claiming.locked():
+            self._in_background(self._claim_quietly())
+
+    def _fence_from(self, sent: float) -> float:
+        return sent + self._settings.rte_lease_seconds * FENCE_SHARE
+
+    async def _heartbeat(self, *, leaving: bool = False) -> None:
+        async with self._beating:
+            sent = now()
+            state = {"first": not self._introduced, "leaving": leaving, "draining": self.draining}
+            beat = self.identity.model_copy(update=state | {"held": list(self.runs), "ticket": self._ticket})
+            orders = await self._link.heartbeat(beat)
+            if orders.accepted != self._accepted:
+                log.info("ready for runs" if orders.accepted else "waiting for a Runner with this URL and token")
+            self.reached_ledger, self._accepted = True, orders.accepted
+            self._introduced |= orders.accepted
+        for run in self.runs.keys() & beat.held:
+            if run in orders.stop:
+                # If the ledger has ended the run, this changes nothing; otherwise it has been aborted.
+                self.runs[run].stop(outcome.ended("Aborted", "Aborted", "the run was stopped"))
+            else:
+                self.runs[run].extend_lease(self._fence_from(sent))
+        if orders.superseded and not self.superseded:
+            self.superseded = True
+            self.stop_asked.set()
+
+    async def offered(self) -> int:
+        """Answer an offer with the number of runs claimed. A caller that goes away does not interrupt a claim."""
+        if not self._accepted:
+            await self._heartbeat()
+        return await asyncio.shield(self._claim())
+
+    async def _claim(self) -> int:
+        claimed = 0
+        async with self._claiming:
+            while (repeated := self._claim_in_doubt) or not self.refusal:
+                sent = now()
+                self._claim_in_doubt = False
+                try:
+                    assignment = await self._link.claim(
+                        Claim(incarnation=self.identity.incarnation, ticket=self._ticket + 1)
+                    )
+                except UnavailableError:
+                    # It may have been committed. Asking again with the same ticket finds out.
+                    self._claim_in_doubt = True
+                    asyncio.get_running_loop().call_later(0.5, self.beat_now.set)
+                    raise
+                finally:
+                    self._ticket += not self._claim_in_doubt
+                if assignment:
+                    self._start(assignment, self._fence_from(sent))
+                    claimed += 1
+                elif not repeated:
+                    break
+        return claimed
+
+    async def _claim_quietly(self) -> None:
+        try:
+            await self._claim()
+        except Exception as error:
+            report_failure("cannot claim", error)
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _start(self, assignment: Assignment, lease: float) -> None:
+        spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
+        self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease)
+        self._idle.clear()
+        self._in_background(self._see_through(run))
+
+    async def _see_through(self, run: Run) -> None:
+        job = run.assignment
+        title = f"{job.namespace}/{job.name} slice {job.slice} attempt {job.attempt}"
+        log.info("%s started", title)
+        try:
+            result = await run.complete()
+            log.info("%s ended %s (%s)", title, result.ending, result.reason)
+        finally:
+            del self.runs[job.run]
+            if not self.runs:
+                self._idle.set()
+        await self._claim_quietly()
+
+    async def _drain(self) -> None:
+        seconds = self._settings.rte_drain_seconds
+        log.info("draining: %d running, %g seconds of grace", len(self.runs), seconds)
+        self.beat_now.set()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_SECONDS), self._claiming:
+                pass  # A claim under way may yet bring a run.
+        if self._claim_in_doubt:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._claim_quietly(), 2)
+        await wait_for_event(self._idle, seconds)
+        self.cut_short()
+        await wait_for_event(self._idle, FLUSH_SECONDS)
+
+    def cut_short(self) -> None:
+        cause = f"the RTE replica {self.identity.id} shut down before the run had finished (RTE_DRAIN_SECONDS)"
+        ending = outcome.abandoned("Drained", cause)
+        for run in self.runs.values():
+            run.stop(ending)

@@ -1,0 +1,1 @@
+"""The operator: resources into the ledger, and the ledger back into status."""

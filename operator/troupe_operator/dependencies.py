@@ -1,0 +1,67 @@
+"""`spec.dependsOn`."""
+
+from typing import Any
+
+from troupe_core.kube import Body
+from troupe_operator.context import Operator
+from troupe_operator.resources import NotUsableError, is_final, key_of
+
+
+class HopelessError(Exception):
+    """The Job can never run."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def _keys(job: Body) -> list[str]:
+    return [f"{job['metadata']['namespace']}/{other['name']}" for other in job["spec"].get("dependsOn", [])]
+
+
+async def outputs(op: Operator, job: Body) -> dict[str, Any]:
+    """The outputs of all its dependencies, later ones winning, once they have all succeeded."""
+    inherited: dict[str, Any] = {}
+    awaited = []
+    for key in _keys(job):
+        name = key.partition("/")[2]
+        op.waiters[key].add(key_of(job))
+        other = await op.jobs.get(key)
+        if other is None or not is_final(other):
+            awaited.append(f"'{name}'" + ("" if other else " (which does not exist)"))
+            continue
+        op.waiters[key].discard(key_of(job))
+        status = other["status"]
+        if status["phase"] != "Succeeded":
+            raise HopelessError("DependencyFailed", f"it depends on the Job '{name}', which ended {status['phase']}")
+        if "outputs" in status.get("truncated", []):
+            raise HopelessError("DependencyFailed", f"the outputs of the Job '{name}' are too large to pass on")
+        inherited |= status.get("outputs", {})
+    if awaited and (cycle := _cycle(op, job)):
+        raise HopelessError("DependencyCycle", f"dependsOn forms a cycle: {' -> '.join(cycle)}")
+    if awaited:
+        raise NotUsableError("WaitingForJob", f"waiting for the Job {', '.join(awaited)} to succeed")
+    return inherited
+
+
+def _cycle(op: Operator, job: Body) -> list[str]:
+    """The shortest way from the Job back to itself. The last Job of a cycle to be seen finds it."""
+    start = key_of(job)
+    reached_from: dict[str, str] = {}
+    frontier = [start]
+    for key in frontier:
+        for following in _keys(op.jobs.held[key]) if key in op.jobs.held else []:
+            if following not in reached_from:
+                reached_from[following] = key
+                frontier.append(following)
+    if start not in reached_from:
+        return []
+    way = [start, reached_from[start]]
+    while way[-1] != start:
+        way.append(reached_from[way[-1]])
+    return [key.partition("/")[2] for key in reversed(way)]
+
+
+def is_awaited(op: Operator, job: Body) -> bool:
+    """Whether an unfinished Job may still need this one's result."""
+    return any(key_of(job) in _keys(other) for other in op.jobs.held.values())

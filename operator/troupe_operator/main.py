@@ -1,0 +1,88 @@
+"""The `troupe-operator` command."""
+
+import asyncio
+import contextlib
+import signal
+from functools import partial
+
+from troupe_core import program
+from troupe_core.kube import Kube, NoClusterError
+from troupe_core.ledger import jobs, upkeep
+from troupe_core.link import UnavailableError
+from troupe_core.program import SettingError, repeat
+from troupe_operator import admission, cron, logs, reaper, reporting, server, startup, sweeper, watches
+from troupe_operator.autoscaler import Autoscaler
+from troupe_operator.context import Operator
+from troupe_operator.offers import Offers
+from troupe_operator.runners import Runners
+from troupe_operator.settings import OperatorSettings
+
+
+async def work(op: Operator, offers: Offers) -> None:
+    settings = op.settings
+    runners, autoscaler = Runners(op), Autoscaler(op)
+
+    def heard(note: str) -> None:
+        kind, _, subject = note.partition(" ")
+        if kind == "ready":
+            offers.ring(int(subject))
+        elif kind == "runner":
+            op.runners_changed.set()
+        elif kind == "job" and op.serves(subject):
+            op.to_report.add(subject)
+
+    async def tick() -> None:
+        await reaper.tick(op, offers)
+
+    async def tend_runners() -> None:
+        await autoscaler.scale_all(await runners.publish())
+
+    async def sweep() -> None:
+        await sweeper.sweep(op, offers.ring)
+
+    async def prune() -> None:
+        await sweeper.prune(op)
+
+    await startup.prepare(op)
+    await asyncio.gather(
+        watches.watch(op),
+        op.db.listen("troupe", heard),
+        op.to_admit.run(partial(admission.admit, op, offers.ring), workers=4),
+        op.to_report.run(partial(reporting.report, op), workers=6),
+        op.to_retire.run(partial(jobs.retire, op.db), workers=2),
+        op.to_declare.run(runners.declare, workers=2),
+        op.to_schedule.run(partial(cron.schedule, op), workers=2),
+        repeat(tick, settings.poll_seconds),
+        repeat(tend_runners, 2 * settings.poll_seconds, op.runners_changed),
+        repeat(sweep, settings.sweep_seconds, op.sweep_now),
+        repeat(prune, 10 * settings.poll_seconds),
+    )
+
+
+async def serve(settings: OperatorSettings) -> None:
+    try:
+        kube = await Kube.connect()
+    except NoClusterError as error:
+        raise SettingError(f"KUBECONFIG: {error}") from None
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(kube.close)
+        op = Operator(settings, kube)
+        offers = Offers(op, lambda _: None)
+        stack.push_async_callback(offers.close)
+        for app, port, name in (
+            (server.application(op), settings.port, "PORT"),
+            (logs.application(op.log_db), settings.log_port, "LOG_PORT"),
+        ):
+            stack.push_async_callback((await program.listen(app, settings.listen_host, port, name)).cleanup)
+
+        working = asyncio.create_task(work(op, offers))
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, working.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await working
+        with contextlib.suppress(UnavailableError, TimeoutError):
+            await asyncio.wait_for(upkeep.resign(op.db, op.id), 1)
+
+
+def main() -> None:
+    program.run("troupe-operator", OperatorSettings, serve)

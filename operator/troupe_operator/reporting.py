@@ -1,0 +1,99 @@
+"""Writes to Jobs: their status and Events, and their deletion when the TTL has passed."""
+
+import time
+from datetime import datetime
+
+from troupe_core import UID_ANNOTATION
+from troupe_core.kube import Body
+from troupe_core.ledger import jobs
+from troupe_core.ledger.database import Record
+from troupe_operator import dependencies, status
+from troupe_operator.admission import witness
+from troupe_operator.conditions import post_event
+from troupe_operator.context import Operator
+from troupe_operator.resources import is_final, key_of
+
+# Most Jobs are claimed within this time, and `Queued` would be a write that nobody sees.
+QUEUED_GRACE_SECONDS = 0.3
+LOCK_REFRESH_SECONDS = 15
+GITOPS_MARKS = (
+    "argocd.argoproj.io/tracking-id",
+    "argocd.argoproj.io/instance",
+    "kustomize.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/name",
+)
+
+
+async def report(op: Operator, key: str) -> None:
+    if (job := await op.jobs.get(key)) is None:
+        return
+    row = await jobs.view(op.db, job["metadata"]["uid"])
+    if is_final(job):
+        await _tend_finished(op, job, row)
+    elif row is None or row.runs_started < job["status"].get("runsStarted", 0):
+        op.to_admit.add(key)
+    else:
+        await _report_progress(op, job, row)
+
+
+async def _report_progress(op: Operator, job: Body, row: Record) -> None:
+    key = key_of(job)
+    if row.phase == "Pending" and row.queued_at is None and row.reason is None:
+        op.to_admit.add(key)  # It is new, or its runner has gone.
+        return
+    if row.phase == "Queued" and (wait := QUEUED_GRACE_SECONDS - (row.now - row.queued_at).total_seconds()) > 0:
+        op.to_report.add_after(key, wait)
+        return
+    if row.blocker == "WaitingForLock":
+        op.to_report.add_after(key, LOCK_REFRESH_SECONDS)
+
+    # Before the status: a backup that shows a Job as started must also show whose copy it is.
+    if row.queued_at and UID_ANNOTATION not in job["metadata"].get("annotations", {}):
+        mark = {"metadata": {"annotations": {UID_ANNOTATION: job["metadata"]["uid"]}}}
+        await op.jobs.written(job, await op.kube.patch(job, mark))
+        op.to_report.add(key)
+        return
+
+    old, new = job["status"], status.derive(job, row, {"service": op.settings.log_service, "namespace": op.home})
+    if new != old:
+        if not await op.jobs.written(job, await op.kube.set_status(job, new)):
+            op.to_report.add(key)
+            return
+        if new["reason"] != old.get("reason") and (row.finished_at or row.phase == "Pending"):
+            is_normal = new["reason"] in ("Succeeded", "Suspended", "WaitingForJob")
+            await post_event(op.kube, job, new["reason"], new["message"], warning=not is_normal)
+    await acknowledge(op, row)
+
+
+async def acknowledge(op: Operator, row: Record) -> None:
+    if row.reported < row.version and await jobs.reported(op.db, row):
+        op.metrics.count_ending(row)
+
+
+async def _tend_finished(op: Operator, job: Body, row: Record | None) -> None:
+    key, metadata = key_of(job), job["metadata"]
+    if row and row.finished_at is None:
+        await witness(op, job)
+    elif row:
+        await acknowledge(op, row)
+    if job["status"]["observedGeneration"] < metadata["generation"]:
+        await op.kube.set_status(job, job["status"] | {"observedGeneration": metadata["generation"]})
+        op.to_report.add(key)
+    elif (ttl := job["spec"].get("ttlSecondsAfterFinished")) is None:
+        return
+    elif is_tracked(job):
+        message = "Argo CD or Flux tracks this Job and would create it again, so its TTL is ignored"
+        await post_event(op.kube, job, "TTLIgnored", message, warning=True, name="ttl")
+    elif (wait := seconds_until_expiry(job, ttl)) > 0 or dependencies.is_awaited(op, job):
+        op.to_report.add_after(key, wait if wait > 0 else 5)
+    else:
+        await op.kube.delete(job)
+
+
+def is_tracked(job: Body) -> bool:
+    return any(mark in job["metadata"].get(kind, {}) for kind in ("labels", "annotations") for mark in GITOPS_MARKS)
+
+
+def seconds_until_expiry(job: Body, ttl: int) -> float:
+    # completionTime is rounded down, hence the extra second.
+    return datetime.fromisoformat(job["status"]["completionTime"]).timestamp() + ttl + 1 - time.time()

@@ -1,0 +1,160 @@
+"""Runner resources into the ledger, and the state of each pool back into their status."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from troupe_core import API_VERSION, GROUP
+from troupe_core.api.runner import RunnerSpec
+from troupe_core.kube import Body
+from troupe_core.ledger import runners
+from troupe_core.ledger.database import Record
+from troupe_operator.conditions import conditions, without_none
+from troupe_operator.context import ANY_RUNNER, Operator
+from troupe_operator.resources import NotUsableError, data_of, key_of, read_secret, timestamp
+
+REGISTERED_LABEL = f"{GROUP}/self-registered"
+FINGERPRINT_ANNOTATION = f"{GROUP}/fingerprint"
+# Secrets may not be watched, so a changed token is found by reading it again.
+RECHECK_SECONDS = 30
+RETRY_SECONDS = 2
+MAX_MEMBERS_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class Declared:
+    uid: str
+    generation: int
+    problem: NotUsableError | None
+
+
+class Runners:
+    def __init__(self, op: Operator) -> None:
+        self._op = op
+        self._declared: dict[str, Declared] = {}
+        self._routes: object = None
+
+    async def declare(self, key: str) -> None:
+        op = self._op
+        runner = await op.runners.read(key)
+        row = await runners.by_name(op.db, *key.split("/"))
+        if runner is None:
+            self._declared.pop(key, None)
+            if row and row.uid:
+                await runners.remove(op.db, row.id)
+            return
+        metadata = runner["metadata"]
+        if _is_registered(runner) and row and row.gone:
+            await op.kube.delete(runner)
+            return
+        problem = await self._record(runner)
+        self._declared[key] = Declared(metadata["uid"], metadata["generation"], problem)
+        op.to_declare.add_after(key, RETRY_SECONDS if problem else RECHECK_SECONDS)
+        op.runners_changed.set()
+
+    async def _record(self, runner: Body) -> NotUsableError | None:
+        op, metadata = self._op, runner["metadata"]
+        spec = RunnerSpec.model_validate(runner["spec"])
+        joined_as = metadata.get("annotations", {}).get(FINGERPRINT_ANNOTATION) if not spec.token_secret_ref else None
+        token = problem = None
+        if not joined_as and not _is_registered(runner):
+            try:
+                token = await self._token(metadata["namespace"], spec)
+            except NotUsableError as missing:
+                problem = missing
+        twin = await runners.declare(
+            op.db, op.seal, metadata, spec, token=token, token_fingerprint=joined_as, registered=_is_registered(runner)
+        )
+        return NotUsableError("Duplicate", f"the Runner {twin} has the same URL and token") if twin else problem
+
+    async def _token(self, namespace: str, spec: RunnerSpec) -> str:
+        if not (reference := spec.token_secret_ref):
+            raise NotUsableError("TokenMissing", "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
+        secret = data_of(await read_secret(self._op.kube, namespace, reference.name, "runner"))
+        token = secret.get(reference.key, b"").decode("utf-8-sig", errors="replace").strip()
+        if len(token) < 16:
+            message = f"the key '{reference.key}' of the Secret '{reference.name}' must hold 16 characters or more"
+            raise NotUsableError("TokenMissing", message)
+        return token
+
+    async def publish(self) -> list[Record]:
+        """Bring every Runner's status up to date, and return their rows."""
+        op = self._op
+        rows = {f"{row.namespace}/{row.name}": row for row in await runners.present(op.db)}
+        routes = {(row.id, row.generation, row.is_default, row.fingerprint) for row in rows.values()}
+        if routes != self._routes:
+            self._routes = routes
+            op.wake_waiters(ANY_RUNNER)
+        for key, row in rows.items():
+            op.metrics.expect(row.namespace, row.name)
+            if row.registered and row.uid is None and await self._show(row):
+                op.to_declare.add(key)
+        for key, runner in list(op.runners.held.items()):
+            declared, found = self._declared.get(key), rows.get(key)
+            if not declared or (declared.uid, declared.generation) != _revision(runner):
+                continue
+            if found is None and not declared.problem:
+                op.to_declare.add(key)
+            elif found and found.registered and _holds_other_default(found, runner):
+                await op.kube.patch(runner, {"spec": {"default": found.is_default}})
+            elif (status := _status(runner, found, declared.problem)) != runner["status"]:
+                await op.runners.written(runner, await op.kube.set_status(runner, status))
+        return list(rows.values())
+
+    async def _show(self, row: Record) -> bool:
+        """Give a self-registered runner its resource."""
+        runner = {
+            "apiVersion": API_VERSION,
+            "kind": "Runner",
+            "metadata": {"namespace": row.namespace, "name": row.name, "labels": {REGISTERED_LABEL: "true"}},
+            "spec": {"url": row.url, "default": row.is_default},
+        }
+        return key_of(runner) in self._op.runners.held or bool(await self._op.kube.create(runner))
+
+
+def _revision(runner: Body) -> tuple[str, int]:
+    return runner["metadata"]["uid"], runner["metadata"]["generation"]
+
+
+def _is_registered(runner: Body) -> bool:
+    return REGISTERED_LABEL in runner["metadata"].get("labels", {}) and "tokenSecretRef" not in runner["spec"]
+
+
+def _holds_other_default(row: Record, runner: Body) -> bool:
+    return (str(row.uid), row.generation) == _revision(runner) and row.is_default != runner["spec"]["default"]
+
+
+def _state(row: Record | None, problem: NotUsableError | None) -> tuple[dict[str, bool], str, str]:
+    """kstatus takes `Ready: False` for unfinished, so a pool that is merely empty has no Ready condition."""
+    if problem or row is None:
+        assert problem
+        waiting = problem.reason != "Duplicate"
+        return {"Ready": False, "Reconciling": waiting, "Stalled": not waiting}, problem.reason, str(problem)
+    settled = {"Reconciling": False}
+    if not row.approved:
+        return (
+            settled,
+            "NotApproved",
+            f"if the RTE printed this fingerprint, run: troupe approve -n {row.namespace} {row.name}",
+        )
+    if row.mode != "Database" and row.trouble:
+        return settled, "Disconnected", row.trouble
+    if not row.ready_replicas:
+        return settled, "NoReplicas", "no replica is taking runs"
+    if row.suspended:
+        return settled | {"Ready": True}, "Suspended", "it takes no new runs"
+    return settled | {"Ready": True}, "Ready", "replicas are taking runs"
+
+
+def _status(runner: Body, row: Record | None, problem: NotUsableError | None) -> Body:
+    status = {
+        "observedGeneration": runner["metadata"]["generation"],
+        "conditions": conditions(runner, *_state(row, problem), datetime.now(UTC)),
+    }
+    if row is None:
+        return status
+    members = [
+        member | {"heartbeatTime": timestamp(datetime.fromisoformat(member["heartbeatTime"]))}
+        for member in row.members[:MAX_MEMBERS_SHOWN]
+    ]
+    pool = {"readyReplicas": row.ready_replicas, "slots": None if row.unlimited else row.slots, "running": row.running}
+    return status | without_none(pool | {"queued": row.queued, "fingerprint": row.fingerprint, "members": members})

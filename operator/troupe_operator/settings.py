@@ -1,0 +1,54 @@
+"""The operator's settings, each read from the environment variable of its name."""
+
+from typing import Annotated
+
+from pydantic import Field, FilePath, field_validator
+
+from troupe_core.api.common import NamespaceName
+from troupe_core.program import DatabaseUrl, Key, Period, Port, Settings, Words
+
+
+class OperatorSettings(Settings):
+    database_url: DatabaseUrl
+    """Required: the ledger, as `postgresql://USER:PASSWORD@HOST/DATABASE`."""
+    encryption_secret: Key
+    """Required, at least 16 characters: seals Jobs' secrets in the ledger."""
+    rte_queue_minutes: Annotated[float, Field(ge=0, le=1e7)] = 60
+    """Longest wait for a slot; 0 is forever."""
+    watch_namespaces: Words = []  # noqa: RUF012
+    """Namespaces to serve besides its own, or `*`."""
+    operator_namespace: NamespaceName | None = None
+    """Its own namespace. Omitted: the pod's, or the kubeconfig's."""
+    log_port: Port = 8001
+    """The port that serves output, and nothing else."""
+    log_service: str = "troupe-logs"
+    """The Service in front of that port, for `status.log`."""
+    socket_port: Port = 8443
+    """The port that outbound RTEs dial. It opens only with `TLS_CERT_FILE`."""
+    tls_cert_file: FilePath | None = None
+    """The certificate for that port."""
+    tls_key_file: FilePath | None = None
+    """Its key."""
+    allow_joining: bool = False
+    """Let outbound RTEs that no Runner names ask to join."""
+    join_request_seconds: Period = 3600
+    """How long a request to join waits for approval."""
+    offer_seconds: Period = 10
+    """Time between offers to a runner that is full."""
+    poll_seconds: Period = 1
+    """Time between looks at the ledger, which make up for lost notifications."""
+    sweep_seconds: Period = 300
+    """Time between searches for Jobs whose deletion was missed."""
+    watch_timeout_seconds: Period = 70
+    """Silence after which a watch is reopened."""
+    runner_expiry_seconds: Period = 600
+    """Silence after which a self-registered runner is removed."""
+    keep_deleted_seconds: Annotated[float, Field(ge=0, le=1e9)] = 86400
+    """How long rows and output outlive their deleted Job."""
+
+    @field_validator("watch_namespaces")
+    @classmethod
+    def _names(cls, names: list[str]) -> list[str]:
+        if wrong := [name for name in names if name != "*" and not name.replace("-", "").isalnum()]:
+            raise ValueError(f"'{wrong[0]}' is not a namespace")
+        return names

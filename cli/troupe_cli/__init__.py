@@ -1,0 +1,1 @@
+"""The `troupe` command. It acts with the user's own kubeconfig and rights."""

@@ -1,0 +1,13 @@
+"""Exit codes, and the error that ends a command with one line."""
+
+import click
+
+ENDING_CODES = {"Succeeded": 0, "Failed": 3, "Aborted": 4, "Abandoned": 5}
+TIMED_OUT = 6
+INTERRUPTED = 130
+
+
+class CommandError(click.ClickException):
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(" ".join(message.split()))
+        self.exit_code = exit_code

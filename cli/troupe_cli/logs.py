@@ -1,0 +1,98 @@
+"""Reads a Job's output from the operator: through the API server's Service proxy, or at TROUPE_URL."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable
+
+import aiohttp
+
+from troupe_cli.errors import CommandError
+from troupe_cli.session import RETRY_SECONDS, Session, is_passing
+from troupe_core import LOG_KEY_HEADER
+from troupe_core.kube import ApiError, Body, path
+
+WAIT_SECONDS = 20
+
+
+async def read(session: Session, job: Body, part: str, query: Body) -> Body:
+    if not (access := job["status"].get("log")):
+        raise CommandError(f"no operator has seen the Job '{job['metadata']['name']}' yet; try troupe doctor")
+    below, headers = ("jobs", job["metadata"]["uid"], part), {LOG_KEY_HEADER: access["key"]}
+    query = {name: str(value) for name, value in query.items() if value is not None}
+    timeout = WAIT_SECONDS + 15
+    if not (url := os.environ.get("TROUPE_URL")):
+        where = path("services", access["namespace"], f"{access['service']}:logs", "proxy", *below)
+        try:
+            return await session.kube.call("GET", where, query=query, headers=headers, timeout=timeout)
+        except ApiError as error:
+            raise ApiError(error.status, f"cannot read the output through the operator's Service: {error}") from None
+    try:
+        limit = aiohttp.ClientTimeout(total=timeout)
+        address = "/".join((url.rstrip("/"), *below))
+        async with aiohttp.request("GET", address, params=query, headers=headers, timeout=limit) as response:
+            if not response.ok:
+                raise ApiError(response.status, await response.text())
+            answer: Body = await response.json()
+            return answer
+    except (aiohttp.ClientError, OSError) as error:
+        raise ApiError(0, f"cannot reach the operator at {url} (TROUPE_URL): {str(error) or 'timed out'}") from None
+
+
+async def events(
+    session: Session, job: Body, query: Body, *, follow: bool, on_outage: Callable[[str], None]
+) -> AsyncIterator[list[Body]]:
+    """Pages of events. It resumes by event number, so an outage leaves neither a gap nor a repeat."""
+    end = None
+    interrupted = False
+    while True:
+        try:
+            page = await read(session, job, "events", query | {"wait": WAIT_SECONDS if follow else None})
+        except ApiError as error:
+            if not follow or not is_passing(error):
+                raise
+            if not interrupted:
+                on_outage(f"{error}; trying again")
+            interrupted = True
+            await asyncio.sleep(RETRY_SECONDS)
+            continue
+        interrupted = False
+        yield page["events"]
+        query = query | {"after": page["next"], "tail": None}
+        end = page["last"] if follow or end is None else end
+        if page["next"] >= end and (page["final"] or not follow):
+            return
+
+
+async def hosts(session: Session, job: Body) -> list[Body]:
+    found: list[Body] = []
+    while page := (await read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
+        found += page
+    return found
+
+
+async def once_seen(session: Session, job: Body, seconds: float | None) -> Body:
+    """The Job, when an operator has given it a log key or the time has passed."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            async for state in session.changes(job):
+                if "log" in state["status"]:
+                    return state
+    return job
+
+
+async def last_lines(session: Session, job: Body, query: Body) -> tuple[list[Body], Body]:
+    """Exactly the last `tail` lines, and the query that goes on after them."""
+    page = await read(session, job, "events", query)
+    found, end = page["events"], page["last"]
+    while page["next"] < end:
+        page = await read(session, job, "events", query | {"after": page["next"], "tail": None})
+        found += page["events"]
+    surplus = sum(event["stdout"].count("\n") for event in found) - query["tail"]
+    while surplus > 0:
+        lines = found[0]["stdout"].split("\n", surplus)
+        surplus -= len(lines) - 1
+        found[0]["stdout"] = lines[-1]
+        if surplus or not lines[-1]:
+            del found[0]
+    return found, query | {"after": page["next"], "tail": None}

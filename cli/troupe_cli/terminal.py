@@ -1,0 +1,64 @@
+"""Writes text that others have produced, letting nothing through to the terminal but colour."""
+
+import os
+import re
+import sys
+from typing import Any, TextIO
+
+COLOUR = r"\x1b\[[0-9;]*m"
+CONTROLS = re.compile(rf"({COLOUR})|\r(?=\n)|([\x00-\x08\x0b-\x1f\x7f-\x9f])")
+CODES = {"red": 31, "green": 32, "yellow": 33, "blue": 36, "dim": 2, "bold": 1}
+PHASE_COLOURS = {"Succeeded": "green", "Failed": "red", "Abandoned": "red", "Aborted": "yellow", "Running": "blue"}
+CONTROL_PICTURES = 0x2400
+
+
+def has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def harmless(text: str, *, colour: bool) -> str:
+    def replace(found: re.Match[str]) -> str:
+        if found[2]:
+            return chr(CONTROL_PICTURES + ord(found[2])) if found[2] < " " else "\ufffd"
+        return found[1] if found[1] and colour else ""
+
+    return CONTROLS.sub(replace, text)
+
+
+def paint(text: str, colour: str | None) -> str:
+    return f"\x1b[{CODES[colour]}m{text}\x1b[0m" if colour else text
+
+
+def write(text: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    stream.buffer.write(harmless(text, colour=has_colour(stream)).encode(stream.encoding, errors="replace"))
+    stream.buffer.flush()
+
+
+def say(line: str = "") -> None:
+    write(line + "\n")
+
+
+def note(line: str) -> None:
+    """For the person, not for a pipe."""
+    write(line + "\n", sys.stderr)
+
+
+class LogPrinter:
+    """Prints events. Slices that run side by side interleave, so their lines say whose they are."""
+
+    def __init__(self, stream: TextIO, *, sliced: bool) -> None:
+        self._stream, self._sliced = stream, sliced
+        self._mid_line: set[int] = set()
+
+    def text(self, event: dict[str, Any]) -> str:
+        text: str = event["stdout"]
+        if not (self._sliced and event["slice"] and text):
+            return text
+        prefix = paint(f"[slice {event['slice']}] ", "dim")
+        continued = event["slice"] in self._mid_line
+        (self._mid_line.discard if text.endswith("\n") else self._mid_line.add)(event["slice"])
+        return ("" if continued else prefix) + re.sub(r"\n(?!\Z)", "\n" + prefix, text)
+
+    def print(self, events: list[dict[str, Any]]) -> None:
+        write("".join(map(self.text, events)), self._stream)

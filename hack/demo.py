@@ -1,0 +1,106 @@
+"""`make demo` and `make down`."""
+
+import contextlib
+import json
+import os
+import secrets
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from hack import tools
+from hack.kubernetes import ROOT, ControlPlane
+from hack.postgres import Postgres, create_database
+from hack.processes import Process, fetch, free_port, until
+from hack.programs import Program
+
+LINK = ROOT / ".stack"
+ADVICE = """
+The stack is up. To run a Job of your own:
+
+  source .stack/env
+  kubectl create -f my-job.yaml      # start from examples/
+  troupe logs -f NAME
+  troupe run site.yml                # or straight from a playbook
+  troupe ui
+
+Its logs are in .stack/. To stop it: make down"""
+
+
+def start(folder: Path, started: list[Process]) -> dict[str, str]:
+    print("starting etcd, kube-apiserver and PostgreSQL" + (" (Kubernetes under qemu)" if tools.is_emulated() else ""))
+    plane = ControlPlane(folder / "kubernetes", started)
+    database = create_database(Postgres(folder / "postgres", started).url, "troupe")
+    plane.install_crds()
+
+    print("starting the operator and two RTE replicas behind one address")
+    logs, address, token = free_port(), free_port(), secrets.token_hex(16)
+    shared = {"DATABASE_URL": database, "ENCRYPTION_SECRET": secrets.token_hex(16)}
+    programs = [Program(folder, "operator", shared | {"KUBECONFIG": plane.api.kubeconfig, "LOG_PORT": logs})]
+    pool = {"RTE_URL": f"http://localhost:{address}", "RTE_TOKEN": token, "RTE_STATE_DIR": folder / "rte"}
+    programs += [Program(folder, "rte", shared | pool | {"ANSIBLE_PATH": ROOT / "examples"}) for _ in range(2)]
+    started += programs
+    balance = [sys.executable, "-m", "hack.balancer", address, *(rte.port for rte in programs[1:])]
+    started.append(Process(folder / "balancer.log", balance, cwd=ROOT))
+    for program in programs:
+        program.ready()
+    runner = "/apis/troupe.run/v1alpha1/namespaces/default/runners/localhost"
+    until(lambda: (plane.api.get(runner) or {}).get("status", {}).get("readyReplicas") == 2, "the Runner")
+    return {
+        "KUBECONFIG": str(plane.api.kubeconfig),
+        "TROUPE_URL": f"http://127.0.0.1:{logs}",
+        "TROUPE_METRICS": f"{programs[0].url}/metrics",
+    }
+
+
+def up() -> None:
+    tools.ensure("demo")
+    down()
+    folder = Path(tempfile.mkdtemp(prefix="troupe-", dir="/var/tmp"))
+    folder.chmod(0o711)
+    LINK.symlink_to(folder)
+    started: list[Process] = []
+    try:
+        env = start(folder, started)
+    finally:
+        alive = {process.pid: psutil.Process(process.pid).create_time() for process in started if process.alive}
+        (folder / "pids").write_text(json.dumps(alive))
+    path = shlex.quote(f"{Path(sys.executable).parent}:{tools.BIN}")
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+    (folder / "env").write_text("\n".join([*exports, f'export PATH={path}:"$PATH"\n']))
+
+    for command in (
+        "kubectl apply -f examples/hello.yaml",
+        "troupe logs -f hello",
+        "kubectl wait tjob/hello --for=condition=Complete",
+        "kubectl get tjobs,runners",
+    ):
+        print(f"\n$ {command}", flush=True)
+        subprocess.run(command.split(), cwd=ROOT, env=os.environ | env | {"PATH": tools.search_path()}, check=True)
+    print("\n$ curl $TROUPE_METRICS")
+    lines = fetch(env["TROUPE_METRICS"])[1].splitlines()
+    print(*(line for line in lines if line.startswith("troupe_") and "_bucket" not in line), ADVICE, sep="\n")
+
+
+def down() -> None:
+    if not LINK.is_symlink():
+        return
+    started = json.loads((LINK / "pids").read_text()) if (LINK / "pids").exists() else {}
+    for pid, created in reversed(started.items()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            # A pid may have been used again since.
+            if abs((process := psutil.Process(int(pid))).create_time() - created) < 2:
+                process.send_signal(signal.SIGQUIT if process.name() == "postgres" else signal.SIGKILL)
+                until(lambda process=process: not process.is_running() or process.status() == "zombie", f"{pid} to end")
+    shutil.rmtree(LINK.resolve(), ignore_errors=True)
+    LINK.unlink()
+
+
+if __name__ == "__main__":
+    {"up": up, "down": down}[sys.argv[1]]()

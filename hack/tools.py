@@ -1,0 +1,121 @@
+"""Finds or installs the programs that the local stack runs.
+
+They come from conda-forge, which needs no root. Where it has no build for this processor, Kubernetes runs as an x86
+build under qemu and the rest comes from Debian.
+"""
+
+import asyncio
+import fcntl
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+# Not in the checkout or the home folder: when root runs the stack, PostgreSQL runs as a user who cannot enter those.
+TOOLS = Path(os.environ.get("TROUPE_TOOLS", f"/var/tmp/troupe-tools-{os.getuid()}"))
+BIN = TOOLS / "bin"
+KUBERNETES = {
+    "kube-apiserver": "kubernetes-server=1.34",
+    "kubectl": "kubernetes-client=1.34",
+    "helm": "kubernetes-helm",
+}
+# program: (conda-forge's package, Debian's)
+OTHERS = {
+    "etcd": ("etcd", "etcd-server"),
+    "postgres": ("postgresql", "postgresql"),
+    "git": ("git", "git"),
+    "ssh": ("openssh", "openssh-client"),
+    "sshd": ("openssh", "openssh-server"),
+    "promtool": ("prometheus", "prometheus"),
+    "pgbouncer": (None, "pgbouncer"),
+    "chromium": (None, "chromium"),
+    "lua5.1": (None, "lua5.1"),
+}
+NEEDS = {
+    "demo": ["kube-apiserver", "kubectl", "etcd", "postgres"],
+    "test": [*KUBERNETES, *OTHERS],
+}
+QEMU_PACKAGES = ["qemu-user-static", "libc6-amd64-cross"]
+QEMU = ["qemu-x86_64-static", "-L", "/usr/x86_64-linux-gnu"]
+
+
+def search_path() -> str:
+    debian_postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [Path(sys.executable).parent, BIN, os.environ["PATH"], *debian_postgres, "/usr/sbin"]
+    return os.pathsep.join(map(str, [*folders, *sorted(TOOLS.glob("conda-*/*bin"))]))
+
+
+def find(program: str) -> str | None:
+    # The stack is tested with one version of Kubernetes, so those programs are never the machine's own.
+    return shutil.which(program, path=str(BIN) if program in KUBERNETES else search_path())
+
+
+def program(name: str) -> str:
+    return find(name) or sys.exit(f"{name} is missing: install it, or run make test")
+
+
+def is_emulated() -> bool:
+    return "qemu" in (BIN / "kube-apiserver").read_text()
+
+
+async def _from_conda(package: str, subdir: str | None = None) -> Path | None:
+    import rattler
+    from rattler.exceptions import SolverError
+
+    target = rattler.Subdir(subdir) if subdir else rattler.Subdir.current()
+    machine = [found for found in rattler.VirtualPackage.detect() if not (subdir and "archspec" in str(found).lower())]
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], [package], platforms=[target, "noarch"], virtual_packages=machine
+        )
+    except SolverError:
+        return None
+    prefix = TOOLS / f"conda-{package.partition('=')[0]}"
+    await rattler.install(records, prefix, cache_dir=TOOLS / "downloads", platform=target, show_progress=False)
+    return prefix
+
+
+def _from_debian(packages: list[str]) -> None:
+    if not shutil.which("apt-get"):
+        sys.exit(f"install these packages, or their like, and try again: {' '.join(packages)}")
+    apt = [*(["sudo"] if os.getuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    for step in (["update"], ["install", "--yes", "--no-install-recommends", *packages]):
+        subprocess.run([*apt, *step], check=True, stdout=subprocess.DEVNULL)
+
+
+def _install(name: str) -> list[str]:
+    """Returns the Debian packages that are still needed."""
+    print(f"installing {name}", file=sys.stderr)
+    if name in OTHERS:
+        package, debian = OTHERS[name]
+        return [] if package and asyncio.run(_from_conda(package)) and find(name) else [debian]
+    emulator = []
+    if not (prefix := asyncio.run(_from_conda(KUBERNETES[name]))) and platform.machine() != "x86_64":
+        prefix, emulator = asyncio.run(_from_conda(KUBERNETES[name], "linux-64")), QEMU
+    if not prefix:
+        sys.exit(f"conda-forge has no {KUBERNETES[name]} for this machine")
+    (BIN / name).write_text(f'#!/bin/sh\nexec {shlex.join([*emulator, str(prefix / "bin" / name)])} "$@"\n')
+    (BIN / name).chmod(0o755)
+    return []
+
+
+def ensure(purpose: str) -> None:
+    if sys.platform != "linux":
+        sys.exit("the RTE, and so the local stack, needs Linux")
+    BIN.mkdir(parents=True, exist_ok=True)
+    if TOOLS.stat().st_uid != os.getuid():
+        sys.exit(f"{TOOLS} belongs to another user; choose a folder with TROUPE_TOOLS")
+    with (TOOLS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        packages = [package for name in NEEDS[purpose] if not find(name) for package in _install(name)]
+        if is_emulated() and not (shutil.which(QEMU[0]) and os.path.isdir(QEMU[2])):
+            packages += QEMU_PACKAGES
+        if packages:
+            _from_debian(packages)
+
+
+if __name__ == "__main__":
+    ensure(sys.argv[1])

@@ -8,6 +8,5 @@ INTERRUPTED = 130
 
 
 class CommandError(click.ClickException):
-    def __init__(self, message: str, exit_code: int = 1) -> None:
+    def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.split()))
-        self.exit_code = exit_code

@@ -21,6 +21,7 @@ Body = dict[str, Any]
 OWN_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 PREFIXES = {"jobs": f"/apis/{API_VERSION}", "runners": f"/apis/{API_VERSION}", "cronjobs": f"/apis/{API_VERSION}"}
 PREFIXES["deployments"] = "/apis/apps/v1"
+DEFAULT_KUBECONFIG = "~/.kube/config"
 THROTTLED_TRIES = 5
 
 
@@ -60,12 +61,14 @@ class Kube:
             if not kubeconfig and not context and OWN_NAMESPACE_FILE.exists():
                 config.load_incluster_config(client_configuration=configuration)
                 namespace = OWN_NAMESPACE_FILE.read_text().strip()
+            elif not any(Path(file).expanduser().exists() for file in (kubeconfig or DEFAULT_KUBECONFIG).split(":")):
+                raise FileNotFoundError("there is no such file")
             else:
                 loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
                 namespace = loader.current_context["context"].get("namespace", "default")
             return cls(client.ApiClient(configuration), namespace)
         except Exception as error:  # The loader lets YAML, file, TLS and plugin errors through as they come.
-            raise NoClusterError(f"cannot use {kubeconfig or '~/.kube/config'}: {error}") from error
+            raise NoClusterError(f"cannot use {kubeconfig or DEFAULT_KUBECONFIG}: {error}") from error
 
     async def close(self) -> None:
         await self._api.close()

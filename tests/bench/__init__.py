@@ -1,0 +1,1 @@
+"""Benchmarks. Each measures Troupe and its peer in turns within one run, and reports the ratio."""

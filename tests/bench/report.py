@@ -1,0 +1,48 @@
+"""One line of results."""
+
+import statistics
+from dataclasses import dataclass
+
+
+@dataclass
+class Result:
+    measure: str
+    unit: str
+    troupe: float
+    peer: float | None = None
+    peer_name: str = ""
+    at_most: float | None = None
+    at_least: float | None = None
+    """Targets, for the ratio if there is a peer and otherwise for the figure."""
+
+    @property
+    def figure(self):
+        return self.troupe / self.peer if self.peer else self.troupe
+
+    @property
+    def met(self):
+        return (self.at_most is None or self.figure <= self.at_most) and self.figure >= (self.at_least or 0)
+
+    def row(self):
+        target = f"≤ {self.at_most:.3g}" if self.at_most else f"≥ {self.at_least:.3g}" if self.at_least else ""
+        peer = f"{number(self.peer)} ({self.peer_name})" if self.peer else ""
+        ratio = f"{self.figure:.2f}" if self.peer else ""
+        verdict = target and ("met" if self.met else "**missed**")
+        return f"| {self.measure}, {self.unit} | {number(self.troupe)} | {peer} | {ratio} | {target} | {verdict} |"
+
+
+HEADER = "| Measure | Troupe | Peer | Ratio | Target | |\n|---|--:|---|--:|---|---|"
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def in_turns(rounds, *contenders, warm_up=1):
+    """The median of each contender's figure, with the order rotating from round to round."""
+    figures = [[] for _ in contenders]
+    for turn in range(rounds + warm_up):
+        for offset in range(len(contenders)):
+            place = (turn + offset) % len(contenders)
+            figures[place].append(contenders[place]())
+    return [statistics.median(series[warm_up:]) for series in figures]

@@ -1,0 +1,73 @@
+"""From creating a Job to its first task, beside plain ansible-playbook from its launch to its first task."""
+
+import json
+import subprocess
+import time
+from datetime import datetime
+
+from hack import tools
+from tests.bench.report import Result, in_turns
+from tests.support.plays import playbook, say
+from tests.support.stack import Stack
+from troupe_core import FINAL_PHASES
+from troupe_core.kube import path
+
+ROUNDS = 21
+PLAYBOOK = playbook(say("hello"), hosts="localhost")
+SHIPPED_POLL = {"POLL_SECONDS": 1}
+
+
+def watch_until(api, where, created, is_over):
+    """Waits on a watch, since polling would take processor time from what is measured."""
+    metadata, connection = created["metadata"], api.connect()
+    query = f"?watch=1&fieldSelector=metadata.name={metadata['name']}&resourceVersion={metadata['resourceVersion']}"
+    try:
+        return next(
+            seen for line in api.send(connection, "GET", where + query) if is_over(seen := json.loads(line)["object"])
+        )
+    finally:
+        connection.close()
+
+
+def run_job(user, **spec):
+    """When the Job was sent, when its status was seen to be final, and its name."""
+    sent = time.time()
+    created = user.create("Job", f"bench-{time.monotonic_ns()}", spec={"playbook": PLAYBOOK} | spec)
+    job = watch_until(
+        user.api, path("jobs", user.namespace), created, lambda job: job["status"].get("phase") in FINAL_PHASES
+    )
+    assert job["status"]["phase"] == "Succeeded", job["status"]
+    return sent, time.time(), job["metadata"]["name"]
+
+
+def first_task_time(events):
+    return next(
+        datetime.fromisoformat(event["at"]) for event in events if event["kind"] == "playbook_on_task_start"
+    ).timestamp()
+
+
+def troupe_first_task(stack, **spec):
+    sent, _, name = run_job(stack, **spec)
+    return first_task_time(stack.events(name)) - sent
+
+
+def plain_first_task(folder):
+    (folder / "site.yml").write_text(PLAYBOOK["inline"])
+    argv = [tools.program("ansible-playbook"), "-i", "localhost,", "-c", "local", "site.yml"]
+    env = {"PATH": tools.search_path(), "HOME": str(folder), "LC_ALL": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
+    launched = time.time()
+    with subprocess.Popen(
+        argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as plain:
+        seconds = next(time.time() - launched for line in plain.stdout if line.startswith(b"TASK ["))
+        plain.stdout.read()
+    return seconds
+
+
+def measure(servers):
+    with Stack.open(servers) as stack:
+        stack.start(2, operator=SHIPPED_POLL)
+        ours, plain = in_turns(
+            ROUNDS, lambda: troupe_first_task(stack), lambda: plain_first_task(stack.folder), warm_up=3
+        )
+    yield Result("Create to first task, local stack", "s", ours, plain, "plain ansible-playbook", at_most=0.6)

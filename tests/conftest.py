@@ -1,0 +1,71 @@
+"""One API server and one PostgreSQL serve the whole session. Each stack gets a namespace and a database in them."""
+
+import json
+import os
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from hack.kubernetes import Api, ControlPlane
+from hack.postgres import Postgres
+from hack.processes import until
+from tests.support.stack import Servers, Stack, scratch
+from troupe_core import API_VERSION
+from troupe_core.api import crds
+
+# How xdist's workers find the servers.
+SERVERS = "TROUPE_TEST_SERVERS"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if SERVERS in os.environ or config.option.collectonly:
+        return
+    manager = scratch()
+    folder, started = manager.__enter__()
+    config.add_cleanup(lambda: manager.__exit__(None, None, None))
+    plane = ControlPlane(folder / "kubernetes", started)
+    threading.Thread(target=plane.install_crds, daemon=True).start()
+    postgres = Postgres(folder / "postgres", started, "fsync=off")
+    os.environ[SERVERS] = json.dumps([str(plane.api.kubeconfig), postgres.url])
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    return json.loads(os.environ[SERVERS])[1]
+
+
+@pytest.fixture(scope="session")
+def servers(postgres_url):
+    api = Api(Path(json.loads(os.environ[SERVERS])[0]))
+    until(lambda: not crds.missing_from(api.get(f"/openapi/v3/apis/{API_VERSION}") or {}), "the CRDs", 170, pause=0.5)
+    return Servers(api, postgres_url)
+
+
+@pytest.fixture
+def stack(servers):
+    """A namespace and a database, with nothing running."""
+    with Stack.open(servers) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def pool(servers):
+    """An operator and one RTE, for tests that harm neither."""
+    with Stack.open(servers) as opened:
+        yield opened.start()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    for used in getattr(item, "funcargs", {}).values() if report.failed else ():
+        if isinstance(used, Stack):
+            report.sections += [(process.log.name, process.output()[-3000:]) for process in used.started]
+    return report

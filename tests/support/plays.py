@@ -1,0 +1,56 @@
+"""Small playbooks. They use `raw` and `debug`, which cost Ansible the least."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+import yaml
+
+from hack.processes import until
+
+
+def playbook(*tasks, hosts="all", **play):
+    return {
+        "inline": yaml.safe_dump([{"hosts": hosts, "gather_facts": False, **play, "tasks": list(tasks)}], width=10**6)
+    }
+
+
+def shell(script, **task):
+    return {"raw": script, **task}
+
+
+def say(message, **task):
+    return {"debug": {"msg": message}, **task}
+
+
+def local_hosts(*names):
+    return {"inline": "".join(f"{name} ansible_connection=local\n" for name in names)}
+
+
+class Gate:
+    """A task that notes its start in a file outside Troupe, and then waits until the test lets it go on."""
+
+    def __init__(self, folder: Path, name="gate"):
+        self.starts, self.key = folder / f"{name}.starts", folder / f"{name}.open"
+        self.task = shell(f"echo $$ >>{self.starts}; until [ -e {self.key} ]; do sleep 0.1; done")
+
+    @property
+    def entries(self):
+        return len(self.starts.read_text().splitlines()) if self.starts.exists() else 0
+
+    def reached(self, times=1):
+        until(lambda: self.entries >= times, f"{self.starts.name} to be reached {times} times")
+
+    def open(self):
+        self.key.touch()
+
+    def waiting(self):
+        return processes_naming(str(self.key))
+
+
+def processes_naming(text):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] if text in " ".join(process.cmdline()) else []
+    return found

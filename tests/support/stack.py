@@ -1,0 +1,234 @@
+"""Troupe as real processes, and what a user can do to it."""
+
+import base64
+import contextlib
+import itertools
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from hack import tools
+from hack.balancer import Balancer
+from hack.kubernetes import Api
+from hack.postgres import create_database, query
+from hack.processes import fetch, free_port, until
+from hack.programs import Program
+from tests.support.plays import playbook, say
+from troupe_core import API_VERSION, FINAL_PHASES, LOG_KEY_HEADER, USE_LABEL
+from troupe_core.kube import path
+from troupe_rte.host import remove_tree
+
+TOKEN = "a-token-for-the-tests"
+QUICK_LEASE = {"RTE_HEARTBEAT_SECONDS": 0.5, "RTE_LEASE_SECONDS": 4}
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+@dataclass
+class Servers:
+    api: Api
+    postgres_url: str
+
+
+@contextlib.contextmanager
+def scratch():
+    """A folder with a short name that other users can enter, and the list of processes to end with it."""
+    folder, started = Path(tempfile.mkdtemp(prefix="troupe-", dir="/var/tmp")), []
+    folder.chmod(0o711)
+    try:
+        yield folder, started
+    finally:
+        for process in reversed(started):
+            process.stop(signal.SIGQUIT if process.log.stem == "postgres" else signal.SIGKILL)
+        remove_tree(folder)
+
+
+class User:
+    """What someone with rights in one namespace does."""
+
+    def __init__(self, api, namespace):
+        self.api, self.namespace = api, namespace
+        self._numbers = itertools.count(1)
+
+    def create(self, kind, name, version=API_VERSION, metadata=None, **body):
+        manifest = {"apiVersion": version, "kind": kind, "metadata": {"name": name} | (metadata or {}), **body}
+        return self.api.call("POST", path(f"{kind.lower()}s", self.namespace) + "?fieldValidation=Strict", manifest)
+
+    def job(self, *tasks, name=None, metadata=None, **spec):
+        name = name or f"job-{next(self._numbers)}"
+        self.create("Job", name, metadata=metadata, spec={"playbook": playbook(*tasks or [say("hello")])} | spec)
+        return name
+
+    def secret(self, name, data, use="job"):
+        labels = {"labels": {USE_LABEL: use}} if use else {}
+        raw = {key: value.encode() if isinstance(value, str) else value for key, value in data.items()}
+        self.create(
+            "Secret", name, "v1", labels, data={key: base64.b64encode(value).decode() for key, value in raw.items()}
+        )
+        return {"name": name}
+
+    def config_map(self, name, data):
+        self.create("ConfigMap", name, "v1", data=data)
+        return {"name": name}
+
+    def get(self, name, plural="jobs"):
+        return self.api.get(path(plural, self.namespace, name))
+
+    def list(self, plural="jobs"):
+        return self.api.call("GET", path(plural, self.namespace))["items"]
+
+    def patch(self, name, plural="jobs", metadata=None, **spec):
+        change = {"metadata": metadata} if metadata else {"spec": spec}
+        return self.api.call("PATCH", path(plural, self.namespace, name), change)
+
+    def delete(self, name, plural="jobs"):
+        self.api.call("DELETE", path(plural, self.namespace, name))
+
+    def status(self, name, plural="jobs"):
+        return (self.get(name, plural) or {}).get("status", {})
+
+    def wait(self, name, plural="jobs", seconds=90, **expected):
+        """The status, once it has these values, or values that these functions accept."""
+        seen = {}
+
+        def matches():
+            seen.clear()
+            seen.update(self.status(name, plural))
+            if all(want(seen.get(key)) if callable(want) else seen.get(key) == want for key, want in expected.items()):
+                return seen
+            assert seen.get("phase") not in FINAL_PHASES, f"{name} ended otherwise: {seen['phase']}: {seen['message']}"
+
+        try:
+            return until(matches, name, seconds, pause=0.1)
+        except TimeoutError:
+            raise AssertionError(f"{name} never had {expected}: {seen}") from None
+
+    def ended(self, name, seconds=90):
+        return self.wait(name, seconds=seconds, phase=lambda phase: phase in FINAL_PHASES)
+
+    def succeeded(self, name, seconds=90):
+        return self.wait(name, seconds=seconds, phase="Succeeded")
+
+    def event_reasons(self, name):
+        return [event["reason"] for event in self.list("events") if event["involvedObject"]["name"] == name]
+
+
+class Stack(User):
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, servers):
+        with scratch() as (folder, started), contextlib.ExitStack() as cleanup:
+            yield cls(servers, folder, started, cleanup)
+
+    def __init__(self, servers, folder, started, cleanup):
+        super().__init__(servers.api, f"test-{secrets.token_hex(4)}")
+        self.folder, self.started, self.cleanup = folder, started, cleanup
+        self.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+        self.kubeconfig = self.api.write_kubeconfig(folder / "kubeconfig", self.namespace)
+        self.database_url = create_database(servers.postgres_url, self.namespace)
+        self.encryption_secret = secrets.token_hex(16)
+        self.service, self.log_service = self.balancer(), self.balancer()
+        self.url = f"http://localhost:{self.service.port}"
+        self.log_url = f"http://127.0.0.1:{self.log_service.port}"
+        self.playbooks = folder / "playbooks"
+        self.playbooks.mkdir()
+        self.state = folder / "rte"
+        self.operators, self.rtes = [], []
+
+    def balancer(self, *backends, kind=Balancer):
+        self.cleanup.callback((balancer := kind(free_port(), list(backends))).close)
+        return balancer
+
+    def _ledger(self):
+        return {"DATABASE_URL": self.database_url, "ENCRYPTION_SECRET": self.encryption_secret}
+
+    def add_operator(self, **settings):
+        self.log_service.backends.append(port := free_port())
+        given = self._ledger() | {"KUBECONFIG": self.kubeconfig, "LOG_PORT": port, "POLL_SECONDS": 0.3} | settings
+        self.started.append(operator := Program(self.folder, "operator", given))
+        self.operators.append(operator)
+        return operator
+
+    def add_rte(self, options=None, **settings):
+        given = {"RTE_TOKEN": TOKEN, "RTE_STATE_DIR": self.state, "ANSIBLE_PATH": self.playbooks}
+        if "RTE_MODE" not in settings:
+            given |= self._ledger() | {"RTE_URL": self.url}
+        self.started.append(rte := Program(self.folder, "rte", given | settings, **options or {}))
+        if rte.env.get("RTE_URL") == self.url:
+            self.service.backends.append(rte.port)
+        self.rtes.append(rte)
+        return rte
+
+    def start(self, replicas=1, operator=None, **rte_settings):
+        """An operator, and replicas behind one address that register as the Runner `localhost`."""
+        self.operator = self.add_operator(**operator or {})
+        for _ in range(replicas):
+            self.rte = self.add_rte(**rte_settings)
+        self.operator.ready()
+        if replicas:
+            self.await_replicas(replicas)
+        return self
+
+    def await_replicas(self, count, runner="localhost"):
+        return self.wait(runner, "runners", readyReplicas=count)
+
+    def declare_runner(self, name="declared", token=TOKEN, **spec):
+        reference = self.secret(f"{name}-token", {"token": token}, use="runner")
+        self.create("Runner", name, spec={"url": self.url, "tokenSecretRef": reference, "default": True} | spec)
+
+    def rte_of(self, name):
+        replica = self.wait(name, replica=bool)["replica"]
+        return next(rte for rte in self.rtes if replica.endswith(f"-{rte.port}"))
+
+    def read(self, name, part="events", **parameters):
+        job = self.get(name)
+        url = f"{self.log_url}/jobs/{job['metadata']['uid']}/{part}?" + "&".join(
+            f"{k}={v}" for k, v in parameters.items()
+        )
+        headers = {LOG_KEY_HEADER: job["status"]["log"]["key"]}
+        return json.loads(until(lambda: (answer := fetch(url, headers=headers))[0] == 200 and answer[1], "the log"))
+
+    def events(self, name):
+        found = []
+        while page := self.read(name, after=found[-1]["number"] if found else 0)["events"]:
+            found += page
+        return found
+
+    def log(self, name):
+        return COLOUR.sub("", "".join(event["stdout"] for event in self.events(name)))
+
+    def run(self, *tasks, **spec):
+        """The status and output of a Job, once it has ended."""
+        name = self.job(*tasks, **spec)
+        return self.ended(name), self.log(name)
+
+    def output(self, *tasks, **spec):
+        """The output of a Job that must succeed."""
+        status, log = self.run(*tasks, **spec)
+        assert status["phase"] == "Succeeded", f"{status['message']}\n{log}"
+        return log
+
+    def sql(self, statement, *values):
+        return query(self.database_url, statement, *values)
+
+    @property
+    def user_env(self):
+        return os.environ | {
+            "KUBECONFIG": str(self.kubeconfig),
+            "TROUPE_URL": self.log_url,
+            "PATH": tools.search_path(),
+        }
+
+    def troupe(self, *arguments, env=None, **options):
+        argv = [tools.program("troupe"), *map(str, arguments)]
+        return subprocess.run(
+            argv, env=self.user_env | (env or {}), capture_output=True, text=True, timeout=120, **options
+        )
+
+    def workspaces(self):
+        return list(self.state.glob("*/w/*"))

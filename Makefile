@@ -47,3 +47,12 @@ lock: $(BIN)/uv ## Pin the dependencies; ARGS=--upgrade moves them
 
 bench: $(VENV)/.installed ## Measure Troupe beside its peers; ARGS names the measures
 	$(BIN)/python -m tests.bench $(ARGS)
+
+IMAGE ?= localhost/troupe:dev
+BUILDER ?= $(shell for tool in docker podman buildah; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done)
+image: ## Build IMAGE with docker, podman or buildah; BASE changes the base image
+	$(or $(BUILDER),$(error make image needs a working docker, podman or buildah)) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) --tag $(IMAGE) .
+
+e2e: $(VENV)/.installed ## Install the chart on KUBECONFIG's cluster and test it; HELM_ARGS names the images
+	$(BIN)/python -m hack.tools test
+	HELM_ARGS="$(HELM_ARGS)" $(BIN)/pytest -v --exitfirst --confcutdir tests/e2e --timeout 900 tests/e2e $(ARGS)

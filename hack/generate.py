@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from hack import chart_schema
+from hack.dashboard import dashboard
 from troupe_core.api import crds
 from troupe_core.program import Settings
 from troupe_operator.settings import OperatorSettings
@@ -65,6 +67,9 @@ def settings_page() -> str:
 
 def files() -> dict[str, str]:
     generated = {"docs/resources.md": resources_page(), "docs/settings.md": settings_page()}
+    values = yaml.safe_load((ROOT / "charts/troupe/values.yaml").read_text())
+    for name, content in (("values.schema.json", chart_schema.schema(values)), ("files/dashboard.json", dashboard())):
+        generated[f"charts/troupe/{name}"] = json.dumps(content, indent=2) + "\n"
     for definition in crds.definitions():
         # Through JSON, so that shared parts are written out and not as YAML anchors.
         text = f"# {NOTICE}\n---\n" + yaml.safe_dump(json.loads(json.dumps(definition)), sort_keys=False, width=120)

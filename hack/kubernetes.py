@@ -2,15 +2,15 @@
 
 import http.client
 import json
-import os
 import secrets
 import ssl
-import subprocess
 import threading
 from pathlib import Path
 from typing import Any
 
 import yaml
+from kubernetes.client import Configuration
+from kubernetes.config import load_kube_config
 
 from hack import tools
 from hack.certificates import write_certificate
@@ -19,8 +19,6 @@ from troupe_core import API_VERSION
 from troupe_core.api import crds
 
 ROOT = Path(__file__).parent.parent
-# Besides `admin`, users without any rights of their own.
-USERS = ("admin", "viewer", "nobody")
 
 
 class RefusedError(Exception):
@@ -30,15 +28,15 @@ class RefusedError(Exception):
 
 
 class Api:
-    """Reads a kubeconfig that has a token and a CA file."""
-
     def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
-        self.config = yaml.safe_load(kubeconfig.read_text())
-        cluster = self.config["clusters"][0]["cluster"]
-        self.address = cluster["server"].removeprefix("https://")
-        self._tls = ssl.create_default_context(cafile=cluster["certificate-authority"])
-        self._token = self.config["users"][0]["user"]["token"]
+        self.access = access = Configuration()
+        load_kube_config(str(kubeconfig), client_configuration=access, persist_config=False)
+        self.address = access.host.removeprefix("https://")
+        self._tls = ssl.create_default_context(cafile=access.ssl_ca_cert)
+        if access.cert_file:
+            self._tls.load_cert_chain(access.cert_file, access.key_file)
+        self.token = (access.get_api_key_with_prefix("BearerToken") or "").removeprefix("Bearer ")
         self._local = threading.local()
 
     def connect(self) -> http.client.HTTPSConnection:
@@ -46,7 +44,7 @@ class Api:
 
     def send(self, connection: http.client.HTTPSConnection, method: str, where: str, body: Any = None) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
         connection.request(method, where, None if body is None else json.dumps(body), headers)
         return connection.getresponse()
 
@@ -70,17 +68,30 @@ class Api:
         except (RefusedError, OSError, http.client.HTTPException):
             return None
 
-    def write_kubeconfig(self, path: Path, namespace: str, user: str = "admin", server: str | None = None) -> Path:
-        config = json.loads(json.dumps(self.config))
-        config["contexts"][0]["context"] |= {"namespace": namespace, "user": user}
-        config["clusters"][0]["cluster"] |= {"server": server} if server else {}
-        path.touch(0o600)
-        path.write_text(json.dumps(config))
-        return path
+    def write_kubeconfig(self, path: Path, namespace: str, token: str | None = None, server: str | None = None) -> Path:
+        return _write_kubeconfig(
+            path, server or self.access.host, self.access.ssl_ca_cert, token or self.token, namespace
+        )
 
-    def kubectl(self, *arguments: object) -> str:
-        argv = [tools.program("kubectl"), *map(str, arguments)]
-        return subprocess.check_output(argv, env=os.environ | {"KUBECONFIG": str(self.kubeconfig)}, text=True)
+    def account(self, namespace: str, name: str) -> str:
+        """Creates a service account, which has no rights, and returns a token for it."""
+        accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+        self.call("POST", accounts, {"metadata": {"name": name}})
+        return self.call("POST", f"{accounts}/{name}/token", {"spec": {}})["status"]["token"]
+
+
+def _write_kubeconfig(path: Path, server: str, authority: str, token: str, namespace: str) -> Path:
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority": authority}}],
+        "users": [{"name": "local", "user": {"token": token}}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local", "namespace": namespace}}],
+        "current-context": "local",
+    }
+    path.touch(0o600)
+    path.write_text(json.dumps(config))
+    return path
 
 
 class ControlPlane:
@@ -98,11 +109,8 @@ class ControlPlane:
         ]
         started.append(Process(folder / "etcd.log", etcd, {"ETCD_UNSUPPORTED_ARCH": "arm64"}))
         certificate, key = write_certificate(folder, "api")
-        tokens = {user: secrets.token_hex(16) for user in USERS}
-        groups = {"admin": ",system:masters"}
-        (folder / "tokens").write_text(
-            "".join(f"{tokens[user]},{user},{user}{groups.get(user, '')}\n" for user in USERS)
-        )
+        token = secrets.token_hex(16)
+        (folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         server = [
             *(tools.program("kube-apiserver"), f"--etcd-servers={client}", "--authorization-mode=RBAC"),
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={port}"),
@@ -113,17 +121,8 @@ class ControlPlane:
         ]
         self.server = Process(folder / "kube-apiserver.log", server)
         started.append(self.server)
-        cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(certificate)}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "local", "cluster": cluster}],
-            "users": [{"name": user, "user": {"token": token}} for user, token in tokens.items()],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin", "namespace": "default"}}],
-            "current-context": "local",
-        }
-        (folder / "kubeconfig").write_text(json.dumps(config))
-        self.api = Api(folder / "kubeconfig")
+        address = f"https://127.0.0.1:{port}"
+        self.api = Api(_write_kubeconfig(folder / "kubeconfig", address, str(certificate), token, "default"))
 
     def await_ready(self) -> None:
         self.server.await_that(lambda: self.api.get("/readyz"), "the API server", 300)

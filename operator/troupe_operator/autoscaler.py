@@ -63,5 +63,5 @@ class Autoscaler:
             try:
                 await self._op.kube.call("PATCH", path("pods", row.namespace, pod), cost)
             except ApiError as error:
-                if error.status != 404:
+                if error.status not in (403, 404):  # Unmarked, a busy pod may be chosen; it still drains.
                     raise

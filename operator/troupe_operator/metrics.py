@@ -61,7 +61,9 @@ class Metrics:
             self.duration_seconds.labels(*labels).observe((job.finished_at - job.started_at).total_seconds())
 
 
-def ledger_gauges(counts: Sequence[Record], runners: Sequence[Record], cron_jobs: Iterable[Body]) -> list[Metric]:
+def ledger_gauges(
+    counts: Sequence[Record], runners: Sequence[Record], autoscaled: set[tuple[str, ...]], cron_jobs: Iterable[Body]
+) -> list[Metric]:
     def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
         families.append(gauge := GaugeMetricFamily(f"troupe_{name}", meaning, labels=labels))
         return gauge
@@ -77,12 +79,16 @@ def ledger_gauges(counts: Sequence[Record], runners: Sequence[Record], cron_jobs
 
     slots = family("runner_slots", "Slots in use, and free ones on replicas that take runs.", *LABELS, "state")
     replicas = family("runner_replicas", "Replicas that take runs.", *LABELS)
+    up = family("runner_up", "0 if the runner should have a replica and has none.", *LABELS)
     queued_runs = family("runner_queued", "Runs that lack only a slot.", *LABELS)
     for runner in runners:
         pair = runner.namespace, runner.name
         slots.add_metric((*pair, "busy"), runner.running)
         slots.add_metric((*pair, "free"), float("inf") if runner.unlimited else runner.free_slots)
-        replicas.add_metric(pair, 0 if runner.mode != "Database" and runner.trouble else runner.ready_replicas)
+        taking = 0 if runner.mode != "Database" and runner.trouble else runner.ready_replicas
+        replicas.add_metric(pair, taking)
+        at_rest = not runner.approved or (pair in autoscaled and not runner.queued)
+        up.add_metric(pair, bool(taking or at_rest))
         queued_runs.add_metric(pair, runner.queued)
 
     moments = {

@@ -27,7 +27,10 @@ def application(op: Operator) -> web.Application:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(3):
                     counts, pools = await jobs.count_by_phase(op.log_db), await runners.present(op.log_db)
-                gauges = ledger_gauges(counts, pools, op.cron_jobs.held.values())
+                autoscaled = {
+                    tuple(key.split("/")) for key, one in op.runners.held.items() if "autoscaling" in one["spec"]
+                }
+                gauges = ledger_gauges(counts, pools, autoscaled, op.cron_jobs.held.values())
         op.metrics.gauges = gauges
         return metrics_response(op.metrics.registry)
 

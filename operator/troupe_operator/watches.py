@@ -9,7 +9,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -100,6 +100,7 @@ async def watch(op: Operator) -> None:
                 registry=registry,
                 settings=_settings(op),
                 standalone=True,
+                identity=cast(Any, str(op.id)),  # Its own choice needs an account for the uid, which a pod lacks.
                 namespaces=namespaces,
                 clusterwide=not namespaces,
             )

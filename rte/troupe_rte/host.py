@@ -69,11 +69,12 @@ def _lock(path: Path) -> int:
 
 
 def _passed_env(settings: RteSettings) -> dict[str, str]:
-    own = {name.upper() for name in RteSettings.model_fields}
+    own = {name.upper() for name in RteSettings.model_fields} | {"PGPASSWORD"}
+    passed = settings.rte_pass_env + settings.rte_pass_also
     env = {
         name: value
         for name, value in os.environ.items()
-        if name.upper() not in own and any(fnmatch.fnmatchcase(name, wanted) for wanted in settings.rte_pass_env)
+        if name.upper() not in own and any(fnmatch.fnmatchcase(name, wanted) for wanted in passed)
     }
     # Nested calls get this Ansible, and Ansible insists on UTF-8.
     path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))

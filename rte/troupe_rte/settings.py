@@ -68,6 +68,8 @@ class RteSettings(Settings):
     """How long playbooks may go on after SIGTERM."""
     rte_pass_env: Words = PASS_ENV.split()
     """The names, with `*` as a wildcard, of all the RTE's variables that playbooks get."""
+    rte_pass_also: Words = []  # noqa: RUF012
+    """More such names. The RTE's own settings are never passed."""
     ansible_path: DirectoryPath | None = None
     """The folder that `source.local` paths are under."""
     rte_state_dir: Annotated[Path, AfterValidator(_short)] = Path(f"/var/tmp/troupe-{os.getuid()}")

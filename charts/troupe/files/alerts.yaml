@@ -1,0 +1,27 @@
+groups:
+  - name: troupe
+    rules:
+      - alert: TroupeRunnerDown
+        expr: max by (namespace, runner) (troupe_runner_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The runner {{ $labels.namespace }}/{{ $labels.runner }} has no replica that takes runs."}
+      - alert: TroupeQueueStuck
+        expr: max by (namespace, runner) (troupe_job_longest_wait_seconds) > 900
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "A Job in {{ $labels.namespace }} has waited over 15 minutes for a slot on {{ $labels.runner }}."}
+      - alert: TroupeJobsAbandoned
+        expr: sum by (namespace, runner) (increase(troupe_jobs_finished_total{phase="Abandoned"}[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Jobs in {{ $labels.namespace }} were abandoned on {{ $labels.runner }}; their hosts may be half changed."}
+      - alert: TroupeDatabaseUnreachable
+        expr: (max(troupe_database_up) or vector(0)) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No operator reaches the database, or no operator is running."}
+      - alert: TroupeCronJobNotSucceeding
+        expr: max by (namespace, cronjob) (troupe_cronjob_last_schedule_timestamp_seconds - troupe_cronjob_last_success_timestamp_seconds) > 0
+        for: 3h
+        labels: {severity: warning}
+        annotations: {summary: "The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has had no success for 3 hours after a tick."}

@@ -1,0 +1,110 @@
+{{- define "troupe.name" -}}
+{{- ternary .Release.Name (printf "%s-troupe" .Release.Name) (contains "troupe" .Release.Name) | trunc 28 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* These two take (list $ COMPONENT) or (list $ "rte" POOL). */}}
+{{- define "troupe.selector" -}}
+app.kubernetes.io/name: troupe
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- if eq (len .) 3 }}
+troupe.run/runner: {{ last . | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "troupe.labels" -}}
+{{ include "troupe.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{/* Takes (list NAME $ COMPONENT [POOL]). */}}
+{{- define "troupe.metadata" -}}
+metadata:
+  name: {{ first . | quote }}
+  namespace: {{ (index . 1).Release.Namespace | quote }}
+  labels: {{- include "troupe.labels" (rest .) | nindent 4 }}
+{{- end }}
+
+{{- define "troupe.image" -}}
+image: {{ .reference | default (printf "%s:%s" .repository (toString .tag)) | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+
+{{/* Takes (list $ VALUES COMPONENT [POOL]). */}}
+{{- define "troupe.podMetadata" -}}
+{{- $values := index . 1 -}}
+metadata:
+  labels: {{- merge (include "troupe.labels" (prepend (slice . 2) (first .)) | fromYaml) $values.podLabels | toYaml | nindent 4 }}
+  {{- with $values.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* Takes (list $ VALUES). */}}
+{{- define "troupe.podSpec" -}}
+{{- $values := last . -}}
+enableServiceLinks: false
+securityContext: {{ mergeOverwrite (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) $values.podSecurityContext | toJson }}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $key := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+{{- with get $values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "troupe.restricted" -}}
+securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+{{- end }}
+
+{{/* Over HTTP: an exec probe would hold the container's settings where a playbook could read them. */}}
+{{- define "troupe.probes" -}}
+startupProbe: {httpGet: {path: /live, port: http}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 180}
+readinessProbe: {httpGet: {path: /ready, port: http}, periodSeconds: 2, timeoutSeconds: 5}
+livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 6}
+{{- end }}
+
+{{/* Takes (list VARIABLE SECRET KEY). */}}
+{{- define "troupe.fromSecret" -}}
+- {name: {{ first . }}, valueFrom: {secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ last . | quote }}}}}
+{{- end }}
+
+{{- define "troupe.keys" -}}
+{{ .Values.existingSecret | default (printf "%s-keys" (include "troupe.name" .)) }}
+{{- end }}
+
+{{- define "troupe.hasPostgres" -}}
+{{ if and .Values.operator.enabled .Values.postgresql.enabled (not .Values.externalDatabase.secretName) }}true{{ end }}
+{{- end }}
+
+{{- define "troupe.ledgerEnv" -}}
+{{ include "troupe.fromSecret" (list "ENCRYPTION_SECRET" (include "troupe.keys" .) "ENCRYPTION_SECRET") }}
+{{- if .Values.externalDatabase.secretName }}
+{{ include "troupe.fromSecret" (list "DATABASE_URL" .Values.externalDatabase.secretName .Values.externalDatabase.key) }}
+{{- else if .Values.postgresql.enabled }}
+- {name: DATABASE_URL, value: "postgresql://troupe@{{ include "troupe.name" . }}-postgresql/troupe"}
+{{ include "troupe.fromSecret" (list "PGPASSWORD" (include "troupe.keys" .) "POSTGRES_PASSWORD") }}
+{{- else }}
+{{- fail "externalDatabase.secretName is required when postgresql.enabled is false" }}
+{{- end }}
+{{- end }}
+
+{{- define "troupe.hasListener" -}}
+{{- $open := or .Values.sockets.enabled .Values.sockets.joining }}
+{{- range include "troupe.pools" . | fromJson }}{{ $open = or $open (eq .mode "outbound") }}{{ end }}
+{{- if and $open .Values.operator.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "troupe.listenerSecret" -}}
+{{ .Values.sockets.tlsSecret | default (printf "%s-sockets" (include "troupe.name" .)) }}
+{{- end }}
+
+{{/* The namespaces that the operator serves, as JSON; ["*"] for all. */}}
+{{- define "troupe.namespaces" -}}
+{{- $given := .Values.watchNamespaces }}
+{{- if kindIs "string" $given }}{{ $given = $given | replace " " "" | splitList "," | compact }}{{ end }}
+{{- ternary (list "*") (prepend $given .Release.Namespace | uniq) (has "*" $given) | toJson }}
+{{- end }}

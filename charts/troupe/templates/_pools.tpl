@@ -1,0 +1,36 @@
+{{/* The pools as JSON, each with its defaults filled in and checked. */}}
+{{- define "troupe.pools" -}}
+{{- $pools := dict }}
+{{- range $name, $given := .Values.runners }}
+{{- if kindIs "map" $given }}
+{{- $pool := mergeOverwrite (deepCopy $.Values.runnerDefaults) (deepCopy $given) }}
+{{- $_ := set $pool "mode" (lower $pool.mode) }}
+{{- $socket := ne $pool.mode "database" }}
+{{- if not (hasKey $pool "replicas") }}{{ $_ = set $pool "replicas" (ternary 1 2 $socket) }}{{ end }}
+{{- if and $socket (gt (int $pool.replicas) 1) }}
+{{- fail (printf "runners.%s.replicas must be 0 or 1 in %s mode: one socket takes a runner's jobs" $name $pool.mode) }}
+{{- end }}
+{{- if $pool.autoscaling }}
+{{- if $socket }}{{ fail (printf "runners.%s.autoscaling needs database mode" $name) }}{{ end }}
+{{- if gt (int $pool.autoscaling.minReplicas) (int ($pool.autoscaling.maxReplicas | default 10)) }}
+{{- fail (printf "runners.%s.autoscaling.minReplicas must not exceed maxReplicas" $name) }}
+{{- end }}
+{{- end }}
+{{- $image := ternary (dict "reference" $pool.image) $pool.image (kindIs "string" $pool.image) }}
+{{- $_ = set $pool "image" (mergeOverwrite (deepCopy $.Values.image) $image) }}
+{{- $_ = set $pool "fullName" (printf "%s-rte-%s" (include "troupe.name" $) $name) }}
+{{- /* A socket pool is not trusted with the others' token. */}}
+{{- $shared := and $.Values.existingSecret (or (not $socket) (and (eq $pool.mode "outbound") (not $.Values.operator.enabled))) }}
+{{- $_ = set $pool "token" (ternary (dict "name" $.Values.existingSecret "key" "RTE_TOKEN") (dict "name" $pool.fullName "key" "token") (not (empty $shared))) }}
+{{- if or $.Values.operator.enabled $socket }}
+{{- $_ = set $pools $name $pool }}
+{{- else if ne $name "default" }}
+{{- fail (printf "runners.%s.mode must be outbound or inbound when operator.enabled is false" $name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if not (or $pools .Values.operator.enabled) }}
+{{- fail "operator.enabled is false, so set runners.NAME.mode to outbound or inbound" }}
+{{- end }}
+{{- toJson $pools }}
+{{- end }}

@@ -1,0 +1,86 @@
+{{- if .Values.operator.enabled }}
+{{- $name := include "troupe.name" . }}
+{{- $unique := printf "%s:%s" .Release.Namespace $name }}
+{{- $labels := include "troupe.labels" (list . "operator") | fromYaml }}
+{{- $account := list (dict "kind" "ServiceAccount" "name" (print $name "-operator") "namespace" .Release.Namespace) | toJson }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "troupe.metadata" (list (print $name "-operator") . "operator") }}
+{{- range $namespace := include "troupe.namespaces" . | fromJsonArray }}
+{{- $kind := ternary "ClusterRole" "Role" (eq $namespace "*") }}
+{{- $metadata := dict "name" (print $unique "-operator") "labels" $labels }}
+{{- if ne $namespace "*" }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{ toJson $metadata }}
+rules:
+  - {apiGroups: [troupe.run], resources: [jobs, runners], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [troupe.run], resources: [cronjobs], verbs: [get, list, watch]}
+  - {apiGroups: [troupe.run], resources: [jobs/status, runners/status, cronjobs/status], verbs: [update]}
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{ toJson $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $metadata.name }}}
+subjects: {{ $account }}
+{{- end }}
+
+{{- $pools := list }}
+{{- $autoscales := false }}
+{{- range include "troupe.pools" . | fromJson }}
+{{- if eq .mode "database" }}{{ $pools = append $pools .fullName }}{{ end }}
+{{- $autoscales = or $autoscales .autoscaling }}
+{{- end }}
+{{- if $pools }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "troupe.metadata" (list (print $name "-autoscaler") . "operator") }}
+rules:
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: {{ toJson $pools }}, verbs: [get, patch]}
+  {{- if $autoscales }}
+  # To mark busy pods, so that idle ones go first.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "troupe.metadata" (list (print $name "-autoscaler") . "operator") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-autoscaler}
+subjects: {{ $account }}
+{{- end }}
+---
+# The port serves nothing without the key in a Job's status, so whoever may read a Job may read its output.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "troupe.metadata" (list (print $name "-logs") . "operator") }}
+rules:
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: ["{{ $name }}-logs:logs"], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "troupe.metadata" (list (print $name "-logs") . "operator") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-logs}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
+{{- if .Values.rbac.aggregate }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $unique }}-view
+  labels: {{ merge (dict "rbac.authorization.k8s.io/aggregate-to-view" "true") $labels | toJson }}
+rules:
+  - {apiGroups: [troupe.run], resources: [jobs, cronjobs, runners], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $unique }}-edit
+  labels: {{ merge (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true") $labels | toJson }}
+rules:
+  - {apiGroups: [troupe.run], resources: [jobs, cronjobs], verbs: [create, update, patch, delete, deletecollection]}
+{{- end }}
+{{- end }}

@@ -1,0 +1,139 @@
+# No image is published: build one with `make image`. The README has the steps.
+image:
+  repository: localhost/troupe
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Namespaces whose Jobs the operator serves besides its own: a list, or "*" for all.
+watchNamespaces: []
+
+# Your own Secret with ENCRYPTION_SECRET, POSTGRES_PASSWORD and RTE_TOKEN, labelled troupe.run/use: runner.
+# Without it, they are generated once, in the cluster.
+existingSecret: ""
+
+operator:
+  # false installs only socket pools, for an operator in another cluster; see `remote`.
+  enabled: true
+  replicas: 1
+  # Longest wait for a slot; 0 is forever.
+  queueMinutes: 60
+  env: []
+  resources:
+    requests: {cpu: 50m, memory: 160Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  volumes: []
+  volumeMounts: []
+
+# One pool for each entry, with its Deployment, Service and Runner. Each takes the keys of runnerDefaults.
+runners:
+  default:
+    default: true
+
+runnerDefaults:
+  # database, outbound or inbound.
+  mode: database
+  # replicas: 2 in database mode. A socket pool has 1.
+  # Runs side by side on each replica; 0 is no limit.
+  maxJobs: 10
+  # How long playbooks may go on when their pod is replaced. An idle pod exits at once.
+  drainSeconds: 21600
+  # Takes the Jobs that name no Runner.
+  default: false
+  # Other namespaces whose Jobs may run here. They then share these pods and trust each other.
+  allowedNamespaces: []
+  # For example {minReplicas: 0, maxReplicas: 10, scaleDownSeconds: 300}. The chart then leaves `replicas` alone.
+  autoscaling: {}
+  # Keys of `image` that differ for this pool, or a whole reference.
+  image: {}
+  # Jobs may reserve up to the memory limit.
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  # Playbooks get those with a plain `value` too, except for the RTE's own settings.
+  env: []
+  # Playbooks can read these.
+  volumes: []
+  volumeMounts: []
+  # An account is created unless `name` is given. Its API token is never mounted.
+  serviceAccount: {name: "", annotations: {}}
+  # Inbound mode: how the operator reaches the pool from another cluster, and the names in its certificate.
+  service: {type: ClusterIP, annotations: {}, hosts: []}
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+
+postgresql:
+  enabled: true
+  image:
+    repository: docker.io/library/postgres
+    tag: "17"
+    # pullPolicy: IfNotPresent for Docker Hub, else that of `image`.
+  storage: {size: 8Gi, className: ""}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999, fsGroupChangePolicy: OnRootMismatch}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+
+# A Secret with a postgresql:// URL. It takes the place of the chart's own PostgreSQL.
+externalDatabase:
+  secretName: ""
+  key: DATABASE_URL
+
+# The operator's TLS listener for outbound RTEs. An outbound pool, or `joining`, also opens it.
+sockets:
+  enabled: false
+  # Let RTEs that no Runner names ask to join.
+  joining: false
+  # `hosts` are the names by which RTEs outside the cluster reach it; they go into the generated certificate.
+  service: {type: ClusterIP, annotations: {}, hosts: []}
+  # Your own Secret with tls.crt, tls.key and ca.crt.
+  tlsSecret: ""
+
+# With operator.enabled false: the operator that outbound pools dial.
+remote:
+  appUrl: ""
+  # The namespace of their Runners over there; by default the operator's, or the join token's.
+  namespace: ""
+  # A Secret with ca.crt. Without it, the image's authorities are trusted.
+  caSecret: ""
+  # A Secret with the key `token`.
+  joinTokenSecret: ""
+
+rbac:
+  # Add Troupe's resources to the cluster's view and edit roles. This needs cluster-wide rights to install.
+  aggregate: true
+
+networkPolicy:
+  enabled: true
+  # Who may scrape /metrics.
+  metricsFrom:
+    - namespaceSelector: {}
+      podSelector: {matchLabels: {app.kubernetes.io/name: prometheus}}
+
+monitoring:
+  # The first two need the Prometheus operator's CRDs. The third is a ConfigMap for Grafana's sidecar.
+  serviceMonitor: false
+  prometheusRule: false
+  dashboard: false
+  labels: {}

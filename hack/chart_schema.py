@@ -1,0 +1,59 @@
+"""The chart's values schema: the shape of values.yaml, and the rules below where a shape says too little."""
+
+from typing import Any
+
+Schema = dict[str, Any]
+LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+TYPES = {bool: "boolean", int: "integer", str: "string", list: "array"}
+OPEN = ("resources", "podSecurityContext")
+
+
+def _closed(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _count(least: int = 0) -> Schema:
+    return {"type": "integer", "minimum": least}
+
+
+IMAGE = _closed(
+    repository={"type": "string", "minLength": 1},
+    tag={"type": ["string", "integer"]},
+    pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
+)
+NAMESPACES = {"type": "array", "items": {"type": "string", "pattern": rf"^(\*|{LABEL})$"}}
+RULES: dict[str, Schema] = {
+    "image": IMAGE | {"type": ["object", "string"]},
+    "watchNamespaces": NAMESPACES | {"type": ["array", "string"], "pattern": r"^[-a-z0-9*, ]*$"},
+    "allowedNamespaces": NAMESPACES,
+    "queueMinutes": {"type": ["number", "string"], "minimum": 0, "pattern": r"^[0-9]+(\.[0-9]+)?$"},
+    "mode": {"enum": ["database", "outbound", "inbound", "Database", "Outbound", "Inbound"]},
+    "autoscaling": _closed(minReplicas=_count(), maxReplicas=_count(1), scaleDownSeconds=_count()),
+    "type": {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
+    "appUrl": {"type": "string", "pattern": "^(https://.+)?$"},
+    "env": {"type": "array", "items": {"type": "object", "required": ["name"]}},
+}
+
+
+def _shape(name: str, value: Any) -> Schema:
+    if name in RULES:
+        return RULES[name]
+    if not isinstance(value, dict):
+        return _count() if type(value) is int else {"type": TYPES[type(value)]}
+    if name in OPEN or not value:
+        return {"type": "object"}
+    return _closed(**{key: _shape(key, item) for key, item in value.items()})
+
+
+def schema(values: dict[str, Any]) -> Schema:
+    root = _shape("", values)
+    parts = root["properties"]
+    parts["image"] = parts["postgresql"]["properties"]["image"] = IMAGE
+    parts["runnerDefaults"]["properties"]["replicas"] = _count()
+    parts["runners"] = {
+        "type": "object",
+        "propertyNames": {"pattern": f"^{LABEL}$", "maxLength": 24},
+        "additionalProperties": parts["runnerDefaults"] | {"type": ["object", "null"]},
+    }
+    parts["global"] = {"type": "object"}  # Helm adds it when this is a subchart.
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **root}

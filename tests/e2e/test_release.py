@@ -1,0 +1,290 @@
+"""One release, taken through its life. The tests run in this order and build on each other."""
+
+import contextlib
+import itertools
+import json
+import re
+import threading
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+
+from hack import tools
+from hack.kubernetes import ROOT, RefusedError
+from hack.processes import Process, fetch, free_port, until
+from tests.support.plays import say, shell
+from tests.support.release import CHART, Witness, output
+from tests.support.stack import User
+from troupe_core.kube import path
+
+RTES = "troupe.run/runner=default"
+OPERATORS = "app.kubernetes.io/component=operator"
+
+
+@pytest.fixture(scope="module")
+def witness(release):
+    return Witness(release)
+
+
+def generated(release):
+    return {name: release.get(name, "secrets")["data"] for name in ("troupe-keys", "troupe-rte-default")}
+
+
+def test_one_install_runs_hello(release):
+    assert f"kubectl -n {release.namespace} apply -f examples/hello.yaml" in release.notes
+    release.kubectl("apply", "-f", ROOT / "examples/hello.yaml")
+    release.succeeded("hello")
+    assert "Hello from Troupe" in release.troupe("logs", "hello")
+    assert all(member["sandbox"].startswith("landlock") for member in release.replicas(2)["members"])
+    release.first_secrets = generated(release)
+
+
+def test_view_gives_logs_edit_gives_jobs_and_no_role_gives_nothing(release):
+    kubeconfigs = {}
+    for role in ("view", "edit", "none"):
+        token = release.api.account(release.namespace, role)
+        kubeconfigs[role] = release.api.write_kubeconfig(release.folder / role, release.namespace, token)
+        if role != "none":
+            release.kubectl(
+                "create", "rolebinding", role, f"--clusterrole={role}", f"--serviceaccount={release.namespace}:{role}"
+            )
+    assert "Hello from Troupe" in release.troupe("--kubeconfig", kubeconfigs["view"], "logs", "hello")
+    refused = release.troupe("--kubeconfig", kubeconfigs["none"], "logs", "hello", check=False)
+    assert refused.returncode == 1 and "forbidden" in refused.stderr and not refused.stdout
+
+    viewer, editor, stranger = (User(type(release.api)(config), release.namespace) for config in kubeconfigs.values())
+    uid = release.get("hello")["metadata"]["uid"]
+    release.succeeded(editor.job(name="by-an-editor"))
+    for forbidden in (
+        lambda: viewer.job(name="by-a-viewer"),
+        lambda: editor.create("Runner", "mine", spec={"url": "http://mine"}),
+        lambda: stranger.api.call(
+            "GET", path("services", release.namespace, "troupe-logs:logs", "proxy", "jobs", uid, "events")
+        ),
+        lambda: stranger.api.call(
+            "GET", path("services", release.namespace, "troupe-operator:http", "proxy", "metrics")
+        ),
+    ):
+        with pytest.raises(RefusedError) as refusal:
+            forbidden()
+        assert refusal.value.status == 403
+
+
+def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(release):
+    pin = release.secret("pin", {"pin": "neighbours-secret"})
+    neighbours = [release.job(say("up"), shell("sleep 600"), filesFrom=[{"secretRef": pin}]) for _ in range(4)]
+    for name in neighbours:
+        release.wait(name, phase="Running")
+    search = "cat /proc/[0-9]*/environ /var/run/secrets/*/*/token /state/*/w/*/files/*/* 2>/dev/null | tr '\\0' '\\n'"
+    count = shell(f"{search} | grep -c -e RTE_TOKEN -e PGPASS -e neighbours- -e eyJ; true", register="found")
+    stats = {"set_stats": {"data": {"found": "{{ found.stdout | trim }}", "uid": "{{ ansible_facts.user_uid }}"}}}
+    status = release.succeeded(
+        release.job({"setup": {"gather_subset": "min"}}, shell("ssh -G host && git --version"), count, stats)
+    )
+    assert status["outputs"] == {"found": "0", "uid": 65532}
+    assert status["replica"] in {release.status(name)["replica"] for name in neighbours}
+    for name in neighbours:
+        release.delete(name)
+
+
+def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
+    release.team = release.other_namespace("team")
+    tiny = {"replicas": 1, "resources": {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}}}
+    tiny |= {"podSecurityContext": {"runAsUser": 1000150000}, "env": [{"name": "POOL_NOTE", "value": "from the pool"}]}
+    elastic = {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}}
+    release.helm(
+        watchNamespaces=[release.team.namespace],
+        operator__replicas=2,
+        networkPolicy__metricsFrom=[{"ipBlock": {"cidr": "0.0.0.0/0"}}],
+        runners__default={"allowedNamespaces": [release.team.namespace], "maxJobs": 2, "replicas": 3},
+        runners__tiny=tiny,
+        runners__elastic=elastic,
+    )
+    assert generated(release) == release.first_secrets
+    pin = release.team.secret("pin", {"pin": "team-secret"})
+    assert (
+        release.team.succeeded(release.team.job(say("{{ pin }}"), varsFrom=[{"secretRef": pin}]))["runner"] == "default"
+    )
+    assert "********" in output("troupe", "logs", "-n", release.team.namespace, "job-1")
+
+
+def test_the_service_spreads_offers_past_full_replicas(release):
+    release.replicas(3)
+    until(lambda: len(release.pods(OPERATORS)) == 2, "the old operator to go")
+    blockers = []
+    for _ in range(5):
+        blockers.append(release.job(shell("sleep 600")))
+        release.wait(blockers[-1], phase="Running")
+    full = release.metric(["troupe_offers_total", '"full"'])
+    names = []
+    while len(names) < 3 or release.metric(["troupe_offers_total", '"full"']) == full:
+        names.append(release.job())
+        release.succeeded(names[-1])
+        assert len(names) < 20
+    assert len({release.status(name)["replica"] for name in names}) == 1
+    for name in blockers:
+        release.delete(name)
+
+
+@contextlib.contextmanager
+def steady_stream(release, witness, prefix):
+    """Keeps two short Jobs in flight. Afterwards, each must have succeeded and run exactly once."""
+    names, stop = [], threading.Event()
+
+    def feed():
+        for number in itertools.count():
+            names.append(release.job(witness.task(f"{prefix}-{number}"), name=f"{prefix}-{number}"))
+            if number:
+                release.ended(names[-2], seconds=300)
+            if stop.wait(1):
+                return
+
+    (feeder := threading.Thread(target=feed)).start()
+    try:
+        yield names
+    finally:
+        stop.set()
+        feeder.join()
+    assert len(names) > 3
+    for name in names:
+        release.succeeded(name, seconds=300)
+    assert sorted(word for word in witness.words() if word.startswith(prefix)) == sorted(names)
+
+
+def test_restarting_every_deployment_loses_and_repeats_nothing(release, witness):
+    before = release.pod_names(RTES) | release.pod_names(OPERATORS)
+    with steady_stream(release, witness, "restart") as names:
+        for name in (f"restart-long-{number}" for number in range(3)):
+            release.job(witness.task(name), shell("sleep 60"), say("the end"), name=name)
+            release.wait(name, phase="Running")
+            names.insert(0, name)
+        release.kubectl("rollout", "restart", "deployment")
+        until(
+            lambda: not before & (release.pod_names(RTES) | release.pod_names(OPERATORS)), "the old pods to go", 400, 1
+        )
+    assert "the end" in release.troupe("logs", "restart-long-0")
+
+
+def test_scaling_by_kubectl_and_by_helm_and_losing_an_operator_lose_nothing(release, witness):
+    with steady_stream(release, witness, "scale"):
+        for count in (1, 3):
+            release.kubectl("scale", "deployment/troupe-rte-default", f"--replicas={count}")
+            release.replicas(count)
+        release.kubectl("delete", "pod", min(release.pod_names(OPERATORS)), "--grace-period=0", "--force")
+        for count in (1, 2):
+            release.helm(runners__default=release.values["runners.default"] | {"replicas": count})
+            release.replicas(count)
+
+
+def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
+    tiny = {"runnerRef": {"name": "tiny"}}
+    facts = (
+        {"setup": {"gather_subset": "min"}},
+        shell("ssh -G host && git --version"),
+        say("{{ ansible_facts.user_uid }} {{ lookup('env', 'POOL_NOTE') }}"),
+    )
+    release.succeeded(name := release.job(*facts, **tiny))
+    assert "1000150000 from the pool" in release.troupe("logs", name)
+    status = release.ended(release.job(shell("python -c 'hog = b\"x\" * 2**30'"), **tiny), seconds=200)
+    assert (status["phase"], status["reason"]) == ("Abandoned", "ReplicaRestarted")
+    (pod,) = release.pods("troupe.run/runner=tiny")
+    assert pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["reason"] == "OOMKilled"
+
+
+def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):
+    elastic, selector = {"runnerRef": {"name": "elastic"}}, "troupe.run/runner=elastic"
+    until(lambda: not release.pods(selector), "the pool to reach zero", 200, 1)
+    names = [release.job(shell("sleep 600"), **elastic) for _ in range(4)]
+    release.wait("elastic", "runners", seconds=200, running=3, queued=1)
+    assert len(release.pods(selector)) == 3
+    running = [name for name in names if release.status(name)["phase"] == "Running"]
+    # Left to itself, Kubernetes removes the newest pods.
+    created = {
+        f"rte-{pod['metadata']['name']}-8000": pod["metadata"]["creationTimestamp"] for pod in release.pods(selector)
+    }
+    kept = max(running, key=lambda name: created[release.status(name)["replica"]])
+    for name in reversed(names):
+        if name != kept:
+            release.delete(name)
+    (member,) = release.replicas(1, "elastic")["members"]
+    assert (member["id"], member["draining"]) == (release.status(kept)["replica"], False)
+    release.delete(kept)
+    until(lambda: not release.pods(selector), "the pool to return to zero", 200, 1)
+
+
+def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
+    template = {"spec": {"playbook": {"inline": "[]"}}}
+    release.create("CronJob", "yearly", spec={"schedule": "@yearly", "jobTemplate": template})
+    proxy, port = free_port(), free_port()
+    pods = release.pod_names(OPERATORS) | release.pod_names(RTES)
+    targets = [
+        {
+            "targets": [f"127.0.0.1:{proxy}"],
+            "labels": {
+                "pod": pod,
+                "__metrics_path__": path("pods", release.namespace, f"{pod}:8000", "proxy", "metrics"),
+            },
+        }
+        for pod in pods
+    ]
+    scrape = {"job_name": "troupe", "scrape_interval": "2s", "honor_labels": True, "static_configs": targets}
+    (release.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
+    prometheus = [
+        tools.program("prometheus"),
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    started = [
+        Process(release.folder / "proxy.log", [tools.program("kubectl"), "proxy", f"--port={proxy}"]),
+        Process(release.folder / "prometheus.log", prometheus, cwd=release.folder),
+    ]
+
+    def ask(query):
+        code, text = fetch(f"http://127.0.0.1:{port}/api/v1/query", "POST", body=urlencode({"query": query}).encode())
+        return [float(series["value"][1]) for series in json.loads(text)["data"]["result"]] if code == 200 else []
+
+    try:
+        finished = 'sum(troupe_jobs_finished_total{phase="Succeeded"})'
+        until(lambda: ask("sum(up)") == [len(pods)], "the first scrapes")
+        (before,) = ask(finished)
+        for name in [release.job() for _ in range(5)]:
+            release.succeeded(name)
+        until(lambda: ask(finished) == [before + 5], "the counters to add up")
+        succeeded = sum(job["status"]["phase"] == "Succeeded" for job in release.list())
+        until(
+            lambda: ask(f'sum(troupe_jobs{{phase="Succeeded",namespace="{release.namespace}"}})') == [succeeded],
+            "the gauges",
+        )
+
+        panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
+        queries = [
+            re.sub(r"\$(namespace|runner)", ".*", target["expr"]).replace("$__rate_interval", "1m")
+            for panel in panels
+            for target in panel["targets"]
+        ]
+        # An alert's comparison drops the healthy series, unless it is asked for a boolean.
+        rules = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
+        queries += [re.sub(r" (==|>) (\d+)$", r" \1 bool \2", rule["expr"]) for rule in rules]
+        for query in queries:
+            until(lambda query=query: any(value == value for value in ask(query)), f"data for {query}", 20)
+    finally:
+        for process in started:
+            process.stop()
+
+
+def test_a_reinstall_over_the_kept_volume_has_the_old_output(release):
+    output("helm", "uninstall", "troupe", "-n", release.namespace, "--wait")
+    release.values = {"watchNamespaces": [release.team.namespace]}
+    release.helm("install")
+    assert generated(release) == release.first_secrets
+    assert "Hello from Troupe" in release.troupe("logs", "hello")
+    release.succeeded(release.job())
+
+
+def test_deleting_the_namespace_finishes(release):
+    release.wait(release.job(shell("sleep 20")), phase="Running")
+    release.job(runnerRef={"name": "missing"})
+    release.kubectl("delete", "namespace", release.namespace, "--timeout=5m")
+    assert release.api.get(f"/api/v1/namespaces/{release.namespace}") is None

@@ -1,0 +1,133 @@
+"""What can be told of the chart without a cluster."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from hack import tools
+from hack.kubernetes import ROOT
+from tests.support.release import CHART, output
+from troupe_core.api import crds
+
+
+def render(*values):
+    text = output("helm", "template", "troupe", CHART, "-n", "ops", *(f"--set={value}" for value in values))
+    return {
+        (item["kind"], item["metadata"]["name"], item["metadata"].get("namespace")): item
+        for item in yaml.safe_load_all(text)
+        if item
+    }
+
+
+def pod(rendered, name):
+    return rendered["Deployment", name, "ops"]["spec"]["template"]["spec"]
+
+
+def env(rendered, name):
+    return {
+        variable["name"]: variable.get("value") or variable["valueFrom"]["secretKeyRef"]
+        for variable in pod(rendered, name)["containers"][0]["env"]
+    }
+
+
+def test_the_defaults_render_the_same_every_time_and_hold_no_secret():
+    rendered = render()
+    assert rendered == render() and "Secret" not in {kind for kind, _, _ in rendered}
+    assert rendered["Deployment", "troupe-rte-default", "ops"]["spec"]["replicas"] == 2
+    rte = pod(rendered, "troupe-rte-default")
+    assert rte["automountServiceAccountToken"] is False and rte["terminationGracePeriodSeconds"] > 6 * 3600
+    rules = [
+        rule
+        for (kind, name, _), role in rendered.items()
+        if kind.endswith("Role") and "operator" in name
+        for rule in role["rules"]
+    ]
+    assert [rule["verbs"] for rule in rules if "secrets" in rule["resources"]] == [["get"]]
+
+
+def test_pools_namespaces_an_external_database_and_monitoring():
+    rendered = render(
+        "runners.default=null,runners.big.image=registry.example/ee:2,runners.big.maxJobs=0,runners.big.nodeSelector.size=big",
+        "runners.idle.replicas=0,runners.idle.serviceAccount.name=mine,runners.auto.autoscaling.maxReplicas=4",
+        "watchNamespaces={a,b},externalDatabase.secretName=db,existingSecret=mine,operator.queueMinutes=0.5",
+        "monitoring.serviceMonitor=true,monitoring.prometheusRule=true,monitoring.dashboard=true",
+    )
+    assert {name for kind, name, _ in rendered if kind == "Runner"} == {"big", "idle", "auto"}
+    assert {namespace for _, name, namespace in rendered if name == "ops:troupe-operator"} == {"a", "b", "ops"}
+    assert {kind for kind, _, _ in rendered} & {"StatefulSet", "ServiceMonitor", "PrometheusRule"} == {
+        "ServiceMonitor",
+        "PrometheusRule",
+    }
+    big = pod(rendered, "troupe-rte-big")
+    assert (big["containers"][0]["image"], big["nodeSelector"]) == ("registry.example/ee:2", {"size": "big"})
+    assert env(rendered, "troupe-rte-big")["RTE_MAX_JOBS"] == "0"
+    assert env(rendered, "troupe-rte-big")["RTE_TOKEN"] == {"name": "mine", "key": "RTE_TOKEN"}
+    assert env(rendered, "troupe-operator")["DATABASE_URL"] == {"name": "db", "key": "DATABASE_URL"}
+    assert env(rendered, "troupe-operator")["RTE_QUEUE_MINUTES"] == "0.5"
+    assert rendered["Deployment", "troupe-rte-idle", "ops"]["spec"]["replicas"] == 0
+    assert pod(rendered, "troupe-rte-idle")["serviceAccountName"] == "mine"
+    assert "replicas" not in rendered["Deployment", "troupe-rte-auto", "ops"]["spec"]
+    assert json.loads(rendered["ConfigMap", "troupe-dashboard", "ops"]["data"]["troupe.json"])["panels"]
+    assert ("ClusterRoleBinding", "ops:troupe-operator", None) in render("watchNamespaces=*")
+
+
+def test_an_rte_alone_gets_no_database_and_no_cluster_rights():
+    rendered = render("operator.enabled=false,runners.dmz.mode=outbound,remote.appUrl=https://troupe.example:8443")
+    lasting = {
+        kind for (kind, _, _), item in rendered.items() if "helm.sh/hook" not in item["metadata"].get("annotations", {})
+    }
+    assert lasting == {"Deployment", "Service", "ServiceAccount", "PodDisruptionBudget", "NetworkPolicy"}
+    assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & env(rendered, "troupe-rte-dmz").keys()
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("runners.default.replicas=-1", "runners/default/replicas"),
+        ("runners.default.maxJob=3", "maxJob"),
+        ("runners.default.mode=sideways", "runners/default/mode"),
+        ("runners.Big_One.replicas=1", "Big_One"),
+        ("runners.dmz.mode=outbound,runners.dmz.replicas=2", "runners.dmz.replicas must be 0 or 1"),
+        ("runners.default.autoscaling.minReplicas=11", "runners.default.autoscaling.minReplicas"),
+        ("postgresql.enabled=false", "externalDatabase.secretName"),
+        ("operator.enabled=false", "runners.NAME.mode"),
+    ],
+)
+def test_a_bad_value_is_named(value, words):
+    result = output("helm", "template", CHART, f"--set={value}", check=False)
+    assert result.returncode and words in result.stderr
+
+
+def test_the_alerts_fire_when_they_should():
+    assert "SUCCESS" in output("promtool", "test", "rules", ROOT / "tests/fixtures/alerts.yaml")
+
+
+@pytest.mark.parametrize(
+    ("status", "health"),
+    [
+        ("{observedGeneration = -1}", "Progressing"),
+        ('{observedGeneration = 1, conditions = {{type = "Reconciling", status = "True"}}}', "Progressing"),
+        ('{observedGeneration = 1, conditions = {{type = "Reconciling", status = "False"}}}', "Healthy"),
+        ('{observedGeneration = 1, conditions = {{type = "Complete", status = "True"}}}', "Healthy"),
+        (
+            '{observedGeneration = 1, conditions = {{type = "Failed", status = "True"}, {type = "Stalled", status = "True"}}}',
+            "Degraded",
+        ),
+    ],
+)
+def test_argo_cds_health_check(status, health):
+    (check,) = set(yaml.safe_load((ROOT / "examples/gitops/argocd-health.yaml").read_text())["data"].values())
+    script = f"obj = {{metadata = {{generation = 1}}, spec = {{}}, status = {status}}}\nprint((function() {check} end)().status)"
+    assert subprocess.check_output([tools.program("lua5.1"), "-"], input=script, text=True) == f"{health}\n"
+
+
+def test_older_crds_are_told_from_the_servers_own_description(servers):
+    served = servers.api.get("/openapi/v3/apis/troupe.run/v1alpha1")
+    assert crds.missing_from(served) == []
+    del served["components"]["schemas"]["run.troupe.v1alpha1.Job"]["properties"]["spec"]["properties"]["locks"]
+    message = crds.outdated(crds.missing_from(served))
+    assert "Job.spec.locks" in message and "helm show crds charts/troupe | kubectl apply --server-side" in message
+    shown = [item for item in yaml.safe_load_all(output("helm", "show", "crds", CHART)) if item]
+    assert sorted(shown, key=str) == sorted(crds.definitions(), key=str)

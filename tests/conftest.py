@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from hack.kubernetes import Api, ControlPlane
 from hack.postgres import Postgres
 from hack.processes import until
+from tests.support.remotes import GitServer, Sshd
 from tests.support.stack import Servers, Stack, scratch
 from troupe_core import API_VERSION
 from troupe_core.api import crds
@@ -69,3 +70,16 @@ def pytest_runtest_makereport(item):
         if isinstance(used, Stack):
             report.sections += [(process.log.name, process.output()[-3000:]) for process in used.started]
     return report
+
+
+@pytest.fixture(scope="module")
+def sshd(pool):
+    return Sshd(pool)
+
+
+@pytest.fixture(scope="module")
+def git(pool):
+    server = GitServer(pool)
+    reference = pool.secret("git", server.login)
+    server.source = lambda name, **more: {"git": {"url": f"{server.url}/{name}", "secretRef": reference, **more}}
+    return server

@@ -9,9 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from troupe_core.plan import memory_text
 from troupe_rte.host import remove_tree
-from troupe_rte.workspace import RunError, in_thread
+from troupe_rte.workspace import in_thread, too_large
 
 
 @dataclass
@@ -20,10 +19,6 @@ class Entry:
     size: int | None = None
     users: int = 0
     filling: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-def too_large(limit: int) -> RunError:
-    return RunError("SourceTooLarge", f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)")
 
 
 def tree_size(root: Path) -> int:

@@ -34,9 +34,13 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
         self._limit = self._room = limit
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._found: list[Event] = []
+        self._tail = ""
 
     def feed(self, chunk: bytes) -> list[Event]:
-        self.write(self._decoder.decode(chunk))
+        text = self._decoder.decode(chunk)
+        # The filter looks back one chunk for the start of a mark, which is too little when chunks are tiny.
+        self._last_chunk, self._tail = self._tail, (self._tail + text)[-2:]
+        self.write(text)
         if self._buffer.tell() > PIECE_CHARS + HELD_BACK_CHARS:
             text = self._buffer.getvalue()
             cut = text.rfind("\n", PIECE_CHARS // 2, -HELD_BACK_CHARS) + 1 or len(text) - HELD_BACK_CHARS

@@ -8,15 +8,15 @@ from urllib.parse import quote, urlsplit
 from troupe_core.api.job import GitSource
 from troupe_core.plan import Data
 from troupe_rte import ssh
-from troupe_rte.cache import too_large, tree_size
-from troupe_rte.workspace import RunError, ToolError, Workspace, password_in, text_of
+from troupe_rte.cache import tree_size
+from troupe_rte.workspace import RunError, ToolError, Workspace, in_thread, password_in, text_of, too_large
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
 REF = re.compile(r"[^-+\s:*?\[\\^~][^\s:*?\[\\^~]*")
 CONFIG = """
 [credential]
-    helper = store
+    helper = "!answer() { test $1 != get || git credential-store get; }; answer"
 [http]
     lowSpeedLimit = 1
     lowSpeedTime = 60
@@ -77,25 +77,19 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
     async def git(*arguments: str) -> None:
         await space.tool("git", *arguments, cwd=tree)
 
-    async def shallow_else_whole(shallow: tuple[str, ...], whole: tuple[str, ...]) -> None:
-        try:
-            await git(*shallow)
-        except ToolError:  # Not every server hands out a single commit.
-            if tree_size(tree) >= (limit := space.host.settings.rte_source_size):
-                raise too_large(limit) from None
-            await git(*whole)
-
-    submodules = ("submodule", "--quiet", "update", "--init", "--recursive")
     try:
         await git("init", "--quiet")
         await git("remote", "add", "--", "origin", url)
-        fetch = ("fetch", "--quiet", "--no-auto-gc")
-        await shallow_else_whole((*fetch, "--depth=1", "origin", commit), (*fetch, "--tags", "origin"))
+        try:
+            await git("fetch", "--quiet", "--no-auto-gc", "--depth=1", "origin", commit)
+        except ToolError:  # Not every server hands out a single commit.
+            await git("fetch", "--quiet", "--no-auto-gc", "--tags", "origin")
         await git("checkout", "--quiet", "--detach", f"{commit}^{{commit}}", "--")
         if (tree / ".gitmodules").exists():
-            await shallow_else_whole((*submodules, "--depth=1"), (*submodules, "--force"))
+            await git("submodule", "--quiet", "update", "--init", "--recursive")
     except ToolError as error:
-        if tree_size(tree) >= (limit := space.host.settings.rte_source_size):
+        # git does not say why a helper of its own died.
+        if await in_thread(lambda: tree_size(tree)) >= (limit := space.host.settings.rte_source_size):
             raise too_large(limit) from None
         raise RunError("SourceError", f"cannot fetch commit {commit} of {url}: {error}") from None
     return tree

@@ -18,6 +18,8 @@ WHOLE_WORD_BELOW = 8
 COMMON_WORDS = ("true", "false", "null", "none")
 # A longer value is masked in pieces, which bounds how much output must be held back.
 LONGEST = 4096
+# A value past this size is a data file. Every spelling of each of its lines would take seconds to prepare.
+FILE_BYTES = 64 * 1024
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -30,6 +32,10 @@ def _spellings(value: bytes) -> Iterator[str]:
     text = value.removeprefix(codecs.BOM_UTF8).decode(errors="replace").strip()
     if len(text) < SHORTEST or text.lower() in COMMON_WORDS:
         return
+    yield from (base64.b64encode(form).decode() for form in (value, text.encode()))
+    if len(value) > FILE_BYTES:
+        yield from (text, json.dumps(text, ensure_ascii=False)[1:-1]) if "\ufffd" not in text else ()
+        return
     # Output is cut into events at line ends, so each line of a key must be caught by itself.
     lines = (line.strip() for line in text.splitlines())
     for part in {text, *(line for line in lines if len(line) >= WHOLE_WORD_BELOW)}:
@@ -37,7 +43,6 @@ def _spellings(value: bytes) -> Iterator[str]:
         yield from (part, in_json, json.dumps(in_json, ensure_ascii=False)[1:-1], json.dumps(part)[1:-1])
         yield from (repr(part)[1:-1], part.replace("'", "''"), part.replace("'", "'\"'\"'"))
     yield from (quote(text), quote(text, safe=""))
-    yield from (base64.b64encode(form).decode() for form in (value, text.encode()))
 
 
 class Masker:

@@ -12,9 +12,9 @@ from troupe_core.api.job import GitSource
 from troupe_core.link import Assignment
 from troupe_core.plan import Data
 from troupe_rte import git
-from troupe_rte.cache import Cache, too_large
+from troupe_rte.cache import Cache
 from troupe_rte.inputs import job_env
-from troupe_rte.workspace import RunError, Workspace, in_thread, workspace
+from troupe_rte.workspace import RunError, Workspace, in_thread, too_large, workspace
 
 # The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
 DOWNLOAD_ENV = re.compile(

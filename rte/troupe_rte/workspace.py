@@ -5,11 +5,12 @@ import codecs
 import contextlib
 import os
 import secrets
+import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from troupe_core.plan import Data
+from troupe_core.plan import Data, memory_text
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import Request, now
 from troupe_rte.host import Host, remove_tree
@@ -29,6 +30,10 @@ class RunError(Exception):
 
 class ToolError(Exception):
     """A program that prepares the run has failed. The message is the end of what it said."""
+
+
+def too_large(limit: int) -> RunError:
+    return RunError("SourceTooLarge", f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)")
 
 
 def text_of(content: bytes) -> str:
@@ -91,6 +96,8 @@ class Workspace:
         text = text_of(bytes(said))
         if ending["cause"] == "deadline":
             raise ToolError(f"it took more than {TOOL_SECONDS} seconds")
+        if ending["code"] == -signal.SIGXFSZ:
+            raise too_large(self.host.settings.rte_source_size)
         if ending != {"cause": "exited", "code": 0}:
             raise ToolError(" ".join([line.strip() for line in text.splitlines() if line.strip()][-8:]) or "it died")
         return text

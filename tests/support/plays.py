@@ -30,9 +30,9 @@ def local_hosts(*names):
 class Gate:
     """A task that notes its start in a file outside Troupe, and then waits until the test lets it go on."""
 
-    def __init__(self, folder: Path, name="gate"):
+    def __init__(self, folder: Path, name="gate", pause=0.1):
         self.starts, self.key = folder / f"{name}.starts", folder / f"{name}.open"
-        self.task = shell(f"echo $$ >>{self.starts}; until [ -e {self.key} ]; do sleep 0.1; done")
+        self.task = shell(f"echo $$ >>{self.starts}; until [ -e {self.key} ]; do sleep {pause}; done")
 
     @property
     def entries(self):

@@ -147,10 +147,10 @@ class Stack(User):
     def _ledger(self):
         return {"DATABASE_URL": self.database_url, "ENCRYPTION_SECRET": self.encryption_secret}
 
-    def add_operator(self, **settings):
+    def add_operator(self, options=None, **settings):
         self.log_service.backends.append(port := free_port())
         given = self._ledger() | {"KUBECONFIG": self.kubeconfig, "LOG_PORT": port, "POLL_SECONDS": 0.3} | settings
-        self.started.append(operator := Program(self.folder, "operator", given))
+        self.started.append(operator := Program(self.folder, "operator", given, **options or {}))
         self.operators.append(operator)
         return operator
 
@@ -173,6 +173,12 @@ class Stack(User):
         if replicas:
             self.await_replicas(replicas)
         return self
+
+    def start_installed(self, programs):
+        """The same, with the programs of another installation, run from outside the checkout."""
+        self.add_operator({"command": [programs / "troupe-operator"], "cwd": self.folder})
+        self.add_rte({"command": [programs / "troupe-rte"], "cwd": self.folder}).ready()
+        self.await_replicas(1)
 
     def await_replicas(self, count, runner="localhost"):
         return self.wait(runner, "runners", readyReplicas=count)

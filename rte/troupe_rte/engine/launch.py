@@ -37,8 +37,11 @@ def start(request: Request) -> NoReturn:
 def run(argv: list[str], options: PlaybookOptions) -> NoReturn:
     sys.argv = argv
     os.set_inheritable(REPORT_FD, False)
-    # Warnings go to stderr, and would overtake output that waits in a buffer.
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # The inherited objects describe the warm server's own streams. By line, so that no warning overtakes output.
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        stream = open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
     from ansible.cli.playbook import main  # This reads the configuration.
 
     progress = Progress(options)

@@ -21,6 +21,9 @@ SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS = 3
 LEAST_ABI = 2
 # Ansible hands SSH passwords over in shared memory, under a random name that must not be listed.
 SHARED_MEMORY = "/dev/shm"
+CAPABILITY_VERSION = 0x20080522
+# With these, root reads other processes despite Landlock: SYS_MODULE, SYS_RAWIO, SYS_PTRACE, SYS_ADMIN, PERFMON, BPF.
+WAYS_OUT = sum(1 << capability for capability in (16, 17, 19, 21, 38, 39))
 
 
 def abi() -> int:
@@ -38,6 +41,15 @@ def _all_but(excluded: list[str], folder: str = "/") -> Iterator[str]:
                 yield from _all_but(excluded, entry.path)
             else:
                 yield entry.path
+
+
+def _drop_capabilities() -> None:
+    header = ctypes.create_string_buffer(struct.pack("Ii", CAPABILITY_VERSION, 0))
+    sets = (ctypes.c_uint32 * 6)()  # Effective, permitted and inheritable: the low halves, then the high.
+    checked(libc.capget(header, sets))
+    for place in range(6):
+        sets[place] &= ~(WAYS_OUT >> 32 * (place // 3))
+    checked(libc.capset(header, sets))
 
 
 def confine(confinement: Confinement) -> None:
@@ -64,5 +76,6 @@ def confine(confinement: Confinement) -> None:
         allow(path, READ)
     allow(SHARED_MEMORY, handled & ~READ_DIR)
     prctl(PR_SET_NO_NEW_PRIVS, 1)
+    _drop_capabilities()
     checked(libc.syscall(RESTRICT_SELF, ruleset, 0))
     os.close(ruleset)

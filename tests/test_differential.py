@@ -1,0 +1,113 @@
+"""A varied project gives the same result through Troupe as under plain ansible-playbook."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hack import tools
+from hack.kubernetes import ROOT
+from tests.support.plays import say
+from tests.support.remotes import write_files
+
+PROJECT = ROOT / "tests/fixtures/project"
+SPEC = {"source": {"local": {"path": "project"}}, "playbook": {"path": "site.yml"}}
+
+
+def essence(log):
+    recap = re.findall(r"^\S+ +: ok=.*?(?= *$)", log, re.MULTILINE)
+    return (
+        recap,
+        sorted(re.findall(r"^\s*(?:msg: |- )?'?(SEEN [^{\n]*)$", log, re.MULTILINE)),
+        re.findall(r"WARNING.*", log),
+    )
+
+
+def plain(programs, folder):
+    shutil.copytree(PROJECT, folder / "project")
+    env = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(folder), "LC_ALL": "C.UTF-8"}
+    # Plain Ansible would take ~ from the password file, and so write to the real home folder.
+    for path in (folder / "project/site_roles/web").glob("*/main.yml"):
+        path.write_text(path.read_text().replace("~/", f"{folder}/"))
+    env |= {"ANSIBLE_REMOTE_TMP": f"{folder}/tmp", "ANSIBLE_ASYNC_DIR": f"{folder}/async"}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    result = subprocess.run(
+        [programs / "ansible-playbook", "site.yml"], cwd=folder / "project", env=env, text=True, **streams
+    )
+    recap, seen, _ = found = essence(result.stdout)
+    assert (result.returncode, len(recap), len(seen)) == (2, 4, 10), result.stdout
+    return found
+
+
+def test_warm_and_cold_runs_agree_with_plain_ansible(pool, tmp_path):
+    shutil.copytree(PROJECT, pool.playbooks / "project")
+    names = [pool.job(**SPEC), pool.job(**SPEC, env=[{"name": "PYTHONHASHSEED", "value": "1"}])]
+    expected = plain(Path(sys.executable).parent, tmp_path)
+    for name in names:
+        assert pool.ended(name)["failedHosts"] == ["web2"]
+        assert essence(pool.log(name)) == expected
+    assert essence(pool.run(**SPEC)[1]) == expected  # With whatever the first runs have left in caches.
+
+
+def test_a_run_starts_cold_when_it_sets_what_python_reads_at_start(pool):
+    plugin = "import sys\nclass FilterModule:\n    def filters(self):\n        return {'probe': lambda _: f'{sys.orig_argv[3]} {\"/extra\" in sys.path}'}\n"
+    write_files(pool.playbooks, {"probe/filter_plugins/probe.py": plugin})
+    spec = {"source": {"local": {"path": "probe"}}}
+    assert "engine.server False" in pool.output(say("{{ 0 | probe }}"), **spec)
+    assert "engine.launch True" in pool.output(
+        say("{{ 0 | probe }}"), **spec, env=[{"name": "PYTHONPATH", "value": "/extra"}]
+    )
+
+
+def test_a_projects_own_stdout_callback_is_kept(pool):
+    log = pool.output(say("terse"), env=[{"name": "ANSIBLE_STDOUT_CALLBACK", "value": "minimal"}])
+    assert "localhost | SUCCESS" in log and "PLAY RECAP" not in log
+
+
+def newer_python():
+    installed = [
+        *Path.home().glob(".pyenv/versions/3.1[3-9]*/bin/python"),
+        *(shutil.which(f"python3.{minor}") for minor in (14, 13, 12)),
+    ]
+    return next(
+        (
+            python
+            for python in installed
+            if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0
+        ),
+        None,
+    )
+
+
+@pytest.mark.timeout(600)
+def test_a_wheel_with_the_newest_ansible_agrees_too(stack, tmp_path):
+    if not (python := newer_python()):
+        pytest.skip("the newest ansible-core needs Python 3.12 or newer")
+    uv, programs = [tools.program("uv"), "--quiet", "--system-certs"], tmp_path / "venv/bin"
+    subprocess.run([*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
+    subprocess.run([*uv, "venv", "--python", python, programs.parent], check=True)
+    subprocess.run(
+        [*uv, "pip", "install", "--compile-bytecode", "--python", programs / "python", *tmp_path.glob("*.whl")],
+        check=True,
+    )
+    stack.start_installed(programs)
+    assert not stack.await_replicas(1)["members"][0]["ansible"].startswith("2.19")
+    shutil.copytree(PROJECT, stack.playbooks / "project")
+    name = stack.job(**SPEC)
+    expected = plain(programs, tmp_path)
+    status = stack.ended(name)
+    assert (
+        essence(
+            subprocess.check_output([programs / "troupe", "logs", name], env=stack.user_env, cwd=tmp_path, text=True)
+        )
+        == expected
+    )
+    assert (status["failedHosts"], status["hosts"]["ok"], status["reason"]) == (["web2"], 3, "TaskFailed")
+    stats = {"set_stats": {"data": {"count": 1}}}
+    assert stack.succeeded(stack.job(stats, inventory={"inline": "h[1:3]"}, slices={"size": 2}))["outputs"] == {
+        "count": 3
+    }
+    assert "line 2" in stack.run(playbook={"inline": "- hosts: all\n  task: []\n"})[0]["message"]

@@ -1,0 +1,63 @@
+"""Masking and the event stream, however the pipe cuts the bytes."""
+
+import base64
+import json
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from troupe_rte.events import EventStream
+from troupe_rte.masking import MASK, Masker
+
+
+def masker(*values):
+    return Masker({"secret": {f"key{number}": value.encode() for number, value in enumerate(values)}})
+
+
+def mark(data):
+    text = base64.b64encode(json.dumps(data).encode()).decode()
+    return f"\x1b[K{text}\x1b[{len(text)}D\x1b[K"
+
+
+def replay(stream, data, sizes):
+    events, position = [], 0
+    while position < len(data):
+        events += stream.feed(data[position : (position := position + next(sizes))])
+    return events + stream.finish()
+
+
+def test_short_values_do_not_shred_the_output():
+    mask = masker("a", "ok", "true", "pass").text
+    assert mask('ok: {"changed": true} password passes') == 'ok: {"changed": true} password passes'
+    assert mask(r'"pass" \x1b pass_ a\npass') == rf'"{MASK}" \x1b {MASK}_ a\n{MASK}'
+    assert mask("\x1b[0;32mpass\x1b[0m") == f"\x1b[0;32m{MASK}\x1b[0m"
+
+
+def test_each_line_of_a_key_and_overlapping_values_are_masked():
+    assert masker("first-line-of-key\r\nsecond-line-of-key\n").text("second-line-of-key!") == f"{MASK}!"
+    assert masker("abcdefgh12", "gh12345678").text("<abcdefgh12345678>") == f"<{MASK}>"
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_categories=["Z", "C"]), min_size=8, max_size=40))
+def test_a_value_is_masked_as_ansible_prints_it(value):
+    for printed in (value, json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value)):
+        assert masker(value).text(f"<{printed}>").strip("<>\"'") == MASK
+
+
+@given(st.lists(st.tuples(st.booleans(), st.text(st.sampled_from("ab é\n\r\u2028🙂")))), st.integers(1, 50))
+def test_the_events_add_up_to_what_was_printed(parts, size):
+    data = "".join(mark({"event": "runner_on_ok"}) + text + mark({}) if marked else text for marked, text in parts)
+    events = replay(EventStream(masker(), 2**30), data.encode(), iter(lambda: size, 0))
+    assert "".join(event.stdout for event in events) == "".join(text for _, text in parts)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 1000), st.sampled_from([12, 5000, 30_000]))
+def test_a_secret_is_masked_across_the_pieces_of_a_huge_event(seed, length):
+    chance = random.Random(seed)
+    secret = chance.randbytes(length // 2).hex()
+    gaps = ["." * chance.randrange(1, 9000) for _ in range(60)]
+    data = mark({"event": "runner_on_ok"}) + secret.join(gaps) + mark({})
+    events = replay(EventStream(masker(secret), 2**30), data.encode(), iter(lambda: chance.randrange(1, 65536), 0))
+    assert len(events) > 1 and "".join(event.stdout for event in events) == MASK.join(gaps)

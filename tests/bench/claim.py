@@ -1,0 +1,55 @@
+"""What a claim costs with 100,000 runs that it must not take, beside 100 of them."""
+
+import asyncio
+import time
+
+from tests.bench.report import Result, in_turns
+from tests.support.books import Books
+
+BACKLOGS = {
+    "queued": {"priority": -1},
+    "blocked by a lock": {"locks": ["taken"]},
+    "too big": {"memory": "2Gi", "priority": 1},
+}
+# Copies of the newest job. Statistics are left stale on purpose.
+COPY = """
+WITH model AS (SELECT * FROM job ORDER BY id DESC LIMIT 1), copies AS (
+    INSERT INTO job (uid, namespace, name, runner_id, spec, priority, memory, locks, blocker, slot_wait_since, created_at, queued_at)
+    SELECT gen_random_uuid(), namespace, name, runner_id, spec, priority, memory, locks, blocker, slot_wait_since, created_at, queued_at
+    FROM model, generate_series(1, :count) RETURNING *
+), feeds AS (INSERT INTO feed (job_id) SELECT id FROM copies
+), requests AS (INSERT INTO lock_request (job_id, namespace, name, priority) SELECT id, namespace, unnest(locks), priority FROM copies)
+INSERT INTO run (job_id, state, runner_id, memory, priority, created_at)
+SELECT id, CASE WHEN blocker IS NULL THEN 'ready' ELSE 'blocked' END, runner_id, memory, priority, created_at FROM copies
+"""
+
+
+async def prepare(url, backlog, count):
+    books = await Books(url).open()
+    await books.submit(locks=["taken"])
+    await (await books.replica("holder")).claim()
+    await books.submit(**backlog)
+    await books.db.rows(COPY, count=count - 1)
+    return books, await books.replica()
+
+
+async def one_claim(books, replica):
+    _, uid = await books.submit()
+    began = time.perf_counter()
+    run = await replica.claim()
+    took = time.perf_counter() - began
+    assert str(run.job) == uid
+    await replica.finish(run)
+    return took * 1000
+
+
+def measure(servers):
+    for name, backlog in BACKLOGS.items():
+        with asyncio.Runner() as runner:
+            sides = [runner.run(prepare(servers.postgres_url, backlog, count)) for count in (100_000, 100)]
+            many, few = in_turns(
+                200, *(lambda side=side, run=runner.run: run(one_claim(*side)) for side in sides), warm_up=20
+            )
+            for books, _ in sides:
+                runner.run(books.db.close())
+        yield Result(f"Claim with 100,000 runs {name}", "ms", many, few, "with 100", at_most=2)

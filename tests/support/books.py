@@ -1,0 +1,131 @@
+"""The real ledger, driven directly: no operator, no RTE, no Ansible."""
+
+import itertools
+import secrets
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from hack.postgres import create_database
+from troupe_core.api.job import JobSpec
+from troupe_core.api.runner import RunnerSpec
+from troupe_core.ledger import jobs, runners, upkeep
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.migrate import migrate
+from troupe_core.ledger.replicas import LedgerLink
+from troupe_core.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome
+from troupe_core.plan import Inputs
+from troupe_core.sealing import Seal, fingerprint
+
+SEAL = Seal("a-key-for-the-tests")
+URL, TOKEN = "http://pool", "a-token-for-the-tests"
+MEBI = 2**20
+
+
+def metadata(name):
+    return {
+        "uid": str(uuid4()),
+        "namespace": "a",
+        "name": name,
+        "generation": 1,
+        "creationTimestamp": "2026-01-01T00:00:00Z",
+    }
+
+
+def lines(*texts):
+    return [Event(kind="verbose", at=datetime.now(UTC), stdout=text) for text in texts]
+
+
+class Books:
+    def __init__(self, server_url, connections=4, url=None):
+        self.url = url or create_database(server_url, f"books_{secrets.token_hex(4)}")
+        self.db = Database(self.url, connections)
+        self.link = LedgerLink(self.db, SEAL, fingerprint(TOKEN), url=URL)
+        self.operator = uuid4()
+        self._generations = itertools.count(2)
+
+    async def open(self):
+        await migrate(self.db)
+        if epoch := (await self.tick()).unverified_epoch:
+            await upkeep.verify(self.db, epoch)
+        self._runner = metadata("pool")
+        await self.declare()
+        self.runner = (await runners.by_name(self.db, "a", "pool")).id
+        return self
+
+    async def declare(self, **spec):
+        self._runner["generation"] += 1
+        await runners.declare(self.db, SEAL, self._runner, RunnerSpec(url=URL, **spec), token=TOKEN)
+
+    async def tick(self):
+        return await upkeep.tick(self.db, self.operator, "a", 3600)
+
+    async def submit(self, inputs=None, **fields):
+        """The job's id and uid."""
+        spec, identity = JobSpec(playbook={"inline": "[]"}, **fields), metadata("job")
+        row = await jobs.record(self.db, identity, spec.locks or [])
+        await jobs.submit(self.db, SEAL, row.id, identity["uid"], 1, self.runner, spec, inputs or Inputs())
+        return row.id, identity["uid"]
+
+    async def steer(self, job, priority=0, suspended=False):
+        await jobs.steer(self.db, job, next(self._generations), priority, suspended=suspended)
+
+    async def replica(self, name="rte", slots=2, memory=1000, link=None, **facts):
+        replica = Replica(link or self.link, name, slots, memory, facts)
+        await replica.beat(first=True)
+        return replica
+
+    async def expire(self, replica):
+        await self.db.rows("UPDATE ledger SET steady_since = now() - interval '1 day'")
+        await self.db.rows(
+            "UPDATE replica SET heartbeat_at = now() - 2 * lease WHERE incarnation = :it", it=replica.incarnation
+        )
+        for incarnation in (await self.tick()).expired:
+            await upkeep.reap(self.db, incarnation)
+
+    async def pass_time(self):
+        """Ends every backoff and fence."""
+        await self.db.rows("UPDATE run SET not_before = now() WHERE not_before > now()")
+        await self.db.rows("UPDATE job SET wake_at = CASE WHEN wake_at IS NOT NULL THEN now() END, fenced_until = NULL")
+        for job in (await self.tick()).due:
+            await upkeep.wake(self.db, job)
+
+
+class Replica:
+    def __init__(self, link, name, slots, memory, facts):
+        self.link, self.incarnation, self.held, self.ticket = link, uuid4(), {}, 0
+        given = {
+            "max_jobs": slots,
+            "memory": memory * MEBI,
+            "lease_seconds": 600,
+            "version": "",
+            "ansible": "",
+            "sandbox": "",
+        }
+        self.identity = Heartbeat(incarnation=self.incarnation, id=name, **given | facts)
+
+    async def beat(self, **state):
+        return await self.link.heartbeat(
+            self.identity.model_copy(update={"held": list(self.held), "ticket": self.ticket} | state)
+        )
+
+    async def claim(self):
+        self.ticket += 1
+        if run := await self.link.claim(Claim(incarnation=self.incarnation, ticket=self.ticket)):
+            self.held[run.run] = run
+        return run
+
+    async def append(self, run, first, events):
+        await self.link.append(Batch(run=run.run, incarnation=self.incarnation, first=first, events=events))
+
+    async def finish(self, run, ending="Succeeded", events=0):
+        outcome = Outcome(ending=ending, reason=ending, message="")
+        if run.lists_hosts:
+            outcome.remaining = [*"abcde"] if ending == "Succeeded" else None
+        elif run.hosts:
+            results = ["ok" if ending == "Succeeded" or host != run.hosts[-1] else "failed" for host in run.hosts]
+            outcome.results = [
+                HostResult(host=host, result=result) for host, result in zip(run.hosts, results, strict=True)
+            ]
+            outcome.remaining = [] if ending == "Succeeded" else run.hosts[-1:]
+        await self.link.finish(Finish(run=run.run, incarnation=self.incarnation, events=events, outcome=outcome))
+        self.held.pop(run.run, None)

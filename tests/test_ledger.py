@@ -1,0 +1,189 @@
+"""The ledger's answer to each race, one at a time."""
+
+import asyncio
+
+from hack.postgres import create_database
+from tests.support.books import SEAL, Books, lines
+from troupe_core.ledger import jobs, logs, upkeep
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.migrate import migrate
+from troupe_core.ledger.replicas import LedgerLink
+from troupe_core.link import Claim
+from troupe_core.plan import Inputs
+from troupe_core.sealing import Seal
+
+
+def with_books(test):
+    def run(postgres_url):
+        async def opened():
+            books = await Books(postgres_url).open()
+            try:
+                await test(books)
+            finally:
+                await books.db.close()
+
+        asyncio.run(opened())
+
+    run.__name__ = test.__name__
+    return run
+
+
+async def phase(books, uid):
+    row = await jobs.view(books.db, uid)
+    return row.phase, row.reason
+
+
+async def output(books, uid):
+    return "".join(
+        event["stdout"] for event in await logs.page(books.db, await logs.head(books.db, uid), 0, logs.Filter())
+    )
+
+
+@with_books
+async def test_a_claim_whose_reply_is_lost_is_answered_again_and_claims_nothing_more(books):
+    _, uid = await books.submit()
+    await books.submit()
+    replica = await books.replica()
+    lost = await books.link.claim(Claim(incarnation=replica.incarnation, ticket=1))
+    await replica.beat()  # It does not list the run, but neither does it vouch for that ticket.
+    assert (await replica.claim()).run == lost.run and await phase(books, uid) == ("Running", None)
+    assert await books.db.value("SELECT count(*) FROM run WHERE state = 'running'") == 1
+
+
+@with_books
+async def test_abort_ends_a_waiting_run_and_frees_a_running_ones_lock_only_when_it_is_dead(books):
+    (running, first), (waiting, second), (_, third) = [await books.submit(locks=["db"]) for _ in range(3)]
+    replica = await books.replica()
+    run = await replica.claim()
+    for job in (waiting, running):
+        await jobs.abort(books.db, job, "aborted")
+    assert [(await phase(books, uid))[0] for uid in (first, second)] == ["Running", "Aborted"]
+    assert (await replica.beat()).stop == [run.run] and await replica.claim() is None
+    await replica.finish(run, "Aborted")
+    assert str((await replica.claim()).job) == third
+
+
+@with_books
+async def test_a_replaced_process_is_told_to_stop_and_its_late_output_changes_no_result(books):
+    _, uid = await books.submit(locks=["db"])
+    await books.submit(locks=["db"])
+    old = await books.replica()
+    run = await old.claim()
+    new = await books.replica()
+    orders = await old.beat()
+    assert orders.superseded and orders.stop == [run.run] and await old.claim() is None
+    await old.append(run, 1, lines("late\n"))
+    await old.finish(run, events=1)
+    assert await phase(books, uid) == ("Abandoned", "ReplicaRestarted") and await output(books, uid) == "late\n"
+    assert await new.claim() is None  # The lock waits for the old lease.
+    await books.pass_time()
+    assert await new.claim()
+
+
+@with_books
+async def test_output_stored_twice_appears_once_and_a_gap_is_marked(books):
+    _, uid = await books.submit()
+    replica = await books.replica()
+    run = await replica.claim()
+    for first, texts in ((1, "ab"), (1, "ab"), (2, "bc"), (1, "a"), (6, "f")):
+        await replica.append(run, first, lines(*texts))
+    assert await output(books, uid) == "abc[2 events are missing here: the database lost them]\nf"
+
+
+@with_books
+async def test_every_lease_starts_afresh_after_an_outage(books):
+    await books.replica()
+    for table, column in (("replica", "heartbeat_at"), ("ledger", "steady_since"), ("ledger", "ticked_at")):
+        await books.db.rows(f"UPDATE {table} SET {column} = now() - interval '1 day'")
+    assert (await books.tick()).expired == []
+    await books.db.rows("UPDATE ledger SET steady_since = now() - interval '601 seconds'")
+    assert len((await books.tick()).expired) == 1
+
+
+@with_books
+async def test_claims_pause_when_the_tables_change_until_they_are_verified(books):
+    await books.db.rows("TRUNCATE job CASCADE")
+    await books.submit()
+    replica = await books.replica()
+    assert await replica.claim() is None
+    await upkeep.verify(books.db, (await books.tick()).unverified_epoch)
+    assert await replica.claim()
+
+
+@with_books
+async def test_a_heartbeat_reveals_a_claim_or_a_result_that_the_ledger_has_lost(books):
+    uids = [(await books.submit())[1] for _ in range(2)]
+    replica = await books.replica()
+    unclaimed, finished = await replica.claim(), await replica.claim()
+    await books.db.rows("UPDATE run SET state = 'ready', incarnation = NULL WHERE id = :run", run=unclaimed.run)
+    del replica.held[finished.run]
+    assert (await replica.beat()).stop == [unclaimed.run]
+    assert [await phase(books, uid) for uid in uids] == [("Abandoned", "LedgerLost")] * 2
+
+
+@with_books
+async def test_an_rte_claims_only_what_its_protocol_and_key_can_serve(books):
+    newer, _ = await books.submit()
+    await books.db.rows("UPDATE job SET protocol = 2 WHERE id = :job", job=newer)
+    await books.submit(Inputs(secrets={"pin": {"pin": b"1234"}}))
+    other_key = LedgerLink(books.db, Seal("another-key-altogether"), books.link._fingerprint, url=books.link._url)
+    assert await (await books.replica("stale", link=other_key)).claim() is None
+    old = await books.replica("old")
+    assert (await old.claim()).inputs.secrets == {"pin": {"pin": b"1234"}} and await old.claim() is None
+    assert await (await books.replica("new", protocol=2)).claim()
+
+
+@with_books
+async def test_a_link_confined_to_another_runner_can_touch_nothing(books):
+    _, uid = await books.submit()
+    await books.submit()
+    replica = await books.replica()
+    run = await replica.claim()
+    other = await books.db.value(
+        "INSERT INTO runner (namespace, name, mode) VALUES ('a', 'dmz', 'Outbound') RETURNING id"
+    )
+    replica.link = LedgerLink(books.db, SEAL, "theirs", runner=other)
+    assert not (await replica.beat(held=[])).accepted and await replica.claim() is None
+    await replica.append(run, 1, lines("forged"))
+    await replica.finish(run)
+    assert await phase(books, uid) == ("Running", None) and await output(books, uid) == ""
+
+
+@with_books
+async def test_small_jobs_cannot_starve_a_big_one_and_only_one_replica_waits_for_it(books):
+    replicas = [await books.replica(name, slots=9) for name in ("roomy", "busy")]
+    for replica, memory in zip(replicas, ("300Mi", "400Mi"), strict=True):
+        await books.submit(memory=memory)
+        await replica.claim()
+    roomy, busy = replicas
+    _, big = await books.submit(memory="900Mi")
+    for _ in range(3):
+        await books.submit(memory="200Mi")
+    assert await roomy.claim() is None and (await busy.claim()).spec.memory == "200Mi"
+    await roomy.finish(*roomy.held.values())
+    assert str((await roomy.claim()).job) == big
+
+
+@with_books
+async def test_a_job_with_two_locks_is_not_overtaken_for_ever(books):
+    replica = await books.replica(slots=9)
+    await books.submit(locks=["a"])
+    holder = await replica.claim()
+    _, both = await books.submit(locks=["b", "a"])
+    await books.submit(locks=["b"])
+    assert await replica.claim() is None
+    await replica.finish(holder)
+    assert str((await replica.claim()).job) == both
+
+
+def test_operators_may_migrate_at_once_and_leave_a_newer_schema_alone(postgres_url):
+    async def run():
+        db = Database(create_database(postgres_url, f"at_once_{id(run)}"))
+        await asyncio.gather(*(migrate(db) for _ in range(3)))
+        await db.rows("UPDATE alembic_version SET version_num = '9999'")
+        await db.rows("CREATE OR REPLACE FUNCTION troupe_epoch() RETURNS text LANGUAGE sql AS $$ SELECT 'newer' $$")
+        await migrate(db)
+        assert await db.value("SELECT troupe_epoch()") == "newer"
+        await db.close()
+
+    asyncio.run(run())

@@ -4,6 +4,13 @@ import pytest
 
 from hack.processes import free_port, until
 from tests.support.plays import Gate, local_hosts, playbook, processes_naming, say, shell
+from tests.support.stack import Stack
+
+
+@pytest.fixture(scope="module", params=["database", "outbound", "inbound"])
+def pool(servers, request):
+    with Stack.open(servers) as opened:
+        yield opened.start_in(request.param)
 
 
 def conditions(status):
@@ -90,7 +97,7 @@ def test_vars_are_data_unless_templating_is_asked_for(pool):
 def test_the_whole_process_tree_ends(pool, tmp_path, ending):
     gate, daemon = Gate(tmp_path), Gate(tmp_path, "daemon")
     escape = shell(f"setsid sh -c '{daemon.task['raw']}' </dev/null >/dev/null 2>&1 &")
-    timeout = {"timeoutSeconds": 6} if ending == "timeout" else {}
+    timeout = {"timeoutSeconds": 5} if ending == "timeout" else {}
     name = pool.job(say("before"), escape, gate.task, shell(f"touch {tmp_path}/marker"), **timeout)
     gate.reached()
     daemon.reached()
@@ -143,3 +150,12 @@ def test_slices_locks_and_retries_work_together(pool, tmp_path):
     status = pool.succeeded(pool.job(once, inventory=local_hosts(*"abcd"), **control))
     assert sorted((tmp_path / "ran").read_text().split()) == [*"abccd"]
     assert (status["attempts"], status["hosts"]["ok"], status["slices"]["succeeded"]) == (2, 4, 2)
+
+
+def test_git_and_ssh_work(pool, git, sshd):
+    commit = git.commit("project", {"site.yml": playbook(shell("true"))["inline"]})
+    login = {"sshSecretRef": pool.secret("login", sshd.login())}
+    name = pool.job(
+        source=git.source("project"), playbook={"path": "site.yml"}, inventory=sshd.inventory(), credentials=login
+    )
+    assert pool.succeeded(name)["revision"] == commit

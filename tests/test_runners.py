@@ -7,10 +7,6 @@ from tests.support.plays import Gate
 from tests.support.stack import TOKEN, Stack, User
 
 
-def state(stack, runner):
-    return next((condition["reason"] for condition in stack.status(runner, "runners").get("conditions", [])), None)
-
-
 def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
     stack.start(0)
     named, unnamed = stack.job(runnerRef={"name": "other"}), stack.job()
@@ -23,7 +19,7 @@ def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
     first = stack.add_rte(RTE_REGISTER=0).ready()
     other = stack.add_rte(PORT=(port := free_port()), RTE_URL=f"http://127.0.0.1:{port}", RTE_REGISTER=0).ready()
     stack.create("Runner", "other", spec={"url": other.url, "tokenSecretRef": {"name": "late"}})
-    until(lambda: state(stack, "other") == "SecretMissing", "the Runner's condition")
+    until(lambda: stack.runner_state("other") == "SecretMissing", "the Runner's condition")
     stack.wait(named, reason="RunnerNotReady")
     stack.secret("late", {"token": TOKEN + "\n"}, use="runner")
     stack.declare_runner()
@@ -34,7 +30,7 @@ def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
     assert member["ansible"].startswith("2.") and member["slots"] == 10
 
     stack.declare_runner("twin")
-    until(lambda: state(stack, "twin") == "Duplicate", "the twin to be refused")
+    until(lambda: stack.runner_state("twin") == "Duplicate", "the twin to be refused")
 
 
 def test_a_runner_that_is_down_fails_new_jobs_at_once_or_with_wait_at_the_queue_limit(stack):
@@ -94,7 +90,7 @@ def test_a_suspended_or_deleted_runner_lets_its_runs_finish_and_holds_the_rest(s
     running = stack.job(gate.task)
     gate.reached()
     stack.patch("declared", "runners", suspend=True)
-    until(lambda: state(stack, "declared") == "Suspended", "the suspension")
+    until(lambda: stack.runner_state("declared") == "Suspended", "the suspension")
     held = stack.job()
     stack.wait(held, phase="Queued", reason="RunnerSuspended")
     stack.delete("declared", "runners")

@@ -3,11 +3,12 @@
 Every call may be repeated after a lost reply without harm.
 """
 
+import json
 from datetime import datetime
 from typing import Annotated, Any, Literal, Protocol
 from uuid import UUID
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from troupe_core.api.job import JobSpec
 from troupe_core.plan import Inputs
@@ -130,6 +131,13 @@ class Outcome(BaseModel):
     outputs: dict[str, Any] = {}
     outputs_if_retried: dict[str, Any] = {}
     """The part that hosts which succeeded have set; the others will set theirs again."""
+
+    @field_validator("outputs", "outputs_if_retried")
+    @classmethod
+    def _bounded(cls, outputs: dict[str, Any]) -> dict[str, Any]:
+        if len(json.dumps(outputs, allow_nan=False)) > MAX_OUTPUTS_BYTES:
+            raise ValueError("too large")
+        return outputs
 
 
 class Finish(BaseModel):

@@ -5,20 +5,24 @@ import contextlib
 import signal
 from functools import partial
 
-from troupe_core import program
+from troupe_core import program, wire
 from troupe_core.kube import Kube, NoClusterError
 from troupe_core.ledger import jobs, upkeep
+from troupe_core.ledger import runners as ledger_runners
 from troupe_core.link import UnavailableError
 from troupe_core.program import SettingError, repeat
 from troupe_operator import admission, cron, logs, reaper, reporting, server, startup, sweeper, watches
 from troupe_operator.autoscaler import Autoscaler
 from troupe_operator.context import Operator
+from troupe_operator.dialler import Dialler
+from troupe_operator.enrollment import Enrollment
+from troupe_operator.hub import Hub
 from troupe_operator.offers import Offers
 from troupe_operator.runners import Runners
 from troupe_operator.settings import OperatorSettings
 
 
-async def work(op: Operator, offers: Offers) -> None:
+async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollment: Enrollment) -> None:
     settings = op.settings
     runners, autoscaler = Runners(op), Autoscaler(op)
 
@@ -35,18 +39,23 @@ async def work(op: Operator, offers: Offers) -> None:
         await reaper.tick(op, offers)
 
     async def tend_runners() -> None:
-        await autoscaler.scale_all(await runners.publish())
+        rows = await ledger_runners.present(op.db)
+        hub.review(rows)
+        dialler.review(rows)
+        await runners.publish(rows)
+        await autoscaler.scale_all(rows)
 
     async def sweep() -> None:
         await sweeper.sweep(op, offers.ring)
 
     async def prune() -> None:
         await sweeper.prune(op)
+        await enrollment.expire_requests()
 
     await startup.prepare(op)
     await asyncio.gather(
         watches.watch(op),
-        op.db.listen("troupe", heard),
+        op.db.listen({"troupe": heard, "troupe_stop": hub.check}),
         op.to_admit.run(partial(admission.admit, op, offers.ring), workers=4),
         op.to_report.run(partial(reporting.report, op), workers=6),
         op.to_retire.run(partial(jobs.retire, op.db), workers=2),
@@ -67,15 +76,25 @@ async def serve(settings: OperatorSettings) -> None:
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(kube.close)
         op = Operator(settings, kube)
-        offers = Offers(op, lambda _: None)
+        hub = Hub(op)
+        offers, dialler, enrollment = Offers(op, hub.offer), Dialler(op, hub), Enrollment(op, hub)
         stack.push_async_callback(offers.close)
+        stack.push_async_callback(dialler.session.close)
         for app, port, name in (
             (server.application(op), settings.port, "PORT"),
             (logs.application(op.log_db), settings.log_port, "LOG_PORT"),
         ):
             stack.push_async_callback((await program.listen(app, settings.listen_host, port, name)).cleanup)
 
-        working = asyncio.create_task(work(op, offers))
+        duties = [work(op, offers, hub, dialler, enrollment)]
+        if settings.tls_cert_file:
+            tls = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file)
+            address = settings.listen_host, settings.socket_port
+            listener = await program.listen(enrollment.application(), *address, "SOCKET_PORT", ssl_context=tls.context)
+            stack.push_async_callback(listener.cleanup)
+            duties.append(tls.follow_renewals())
+
+        working = asyncio.gather(*duties)
         for stop in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(stop, working.cancel)
         with contextlib.suppress(asyncio.CancelledError):

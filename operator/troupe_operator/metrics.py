@@ -29,7 +29,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         registry.register(self)
         self.finished = Counter("troupe_jobs_finished", "Jobs that have ended.", (*LABELS, "phase"), registry=registry)
-        self.offers = Counter("troupe_offers", "Offers to database runners.", (*LABELS, "result"), registry=registry)
+        self.offers = Counter("troupe_offers", "Offers to runners.", (*LABELS, "result"), registry=registry)
         self.queue_seconds = Histogram(
             "troupe_job_queue_seconds", "From queued to started.", LABELS, buckets=QUEUE_BUCKETS, registry=registry
         )

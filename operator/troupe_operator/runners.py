@@ -76,10 +76,10 @@ class Runners:
             raise NotUsableError("TokenMissing", message)
         return token
 
-    async def publish(self) -> list[Record]:
-        """Bring every Runner's status up to date, and return their rows."""
+    async def publish(self, present: list[Record]) -> None:
+        """Bring every Runner's status up to date."""
         op = self._op
-        rows = {f"{row.namespace}/{row.name}": row for row in await runners.present(op.db)}
+        rows = {f"{row.namespace}/{row.name}": row for row in present}
         routes = {(row.id, row.generation, row.is_default, row.fingerprint) for row in rows.values()}
         if routes != self._routes:
             self._routes = routes
@@ -98,7 +98,6 @@ class Runners:
                 await op.kube.patch(runner, {"spec": {"default": found.is_default}})
             elif (status := _status(runner, found, declared.problem)) != runner["status"]:
                 await op.runners.written(runner, await op.kube.set_status(runner, status))
-        return list(rows.values())
 
     async def _show(self, row: Record) -> bool:
         """Give a self-registered runner its resource."""

@@ -1,8 +1,8 @@
 """The operator's settings, each read from the environment variable of its name."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, FilePath, field_validator
+from pydantic import Field, FilePath, field_validator, model_validator
 
 from troupe_core.api.common import NamespaceName
 from troupe_core.program import DatabaseUrl, Key, Period, Port, Settings, Words
@@ -45,6 +45,12 @@ class OperatorSettings(Settings):
     """Silence after which a self-registered runner is removed."""
     keep_deleted_seconds: Annotated[float, Field(ge=0, le=1e9)] = 86400
     """How long rows and output outlive their deleted Job."""
+
+    @model_validator(mode="after")
+    def _joining_has_a_listener(self) -> Self:
+        if self.allow_joining and not self.tls_cert_file:
+            raise ValueError("TLS_CERT_FILE: is required with ALLOW_JOINING")
+        return self
 
     @field_validator("watch_namespaces")
     @classmethod

@@ -2,8 +2,12 @@
 
 import asyncio
 import signal
+from typing import Protocol
+
+from aiohttp import web
 
 from troupe_core import program
+from troupe_core.link import Link
 from troupe_core.program import SettingError, log
 from troupe_core.sealing import fingerprint
 from troupe_rte import metrics, server
@@ -11,16 +15,33 @@ from troupe_rte.cache import Cache
 from troupe_rte.engine import linux
 from troupe_rte.engine.client import Engine, EngineError
 from troupe_rte.host import Host
-from troupe_rte.link.database import DatabaseMode
+from troupe_rte.link.sockets import InboundMode, OutboundMode
 from troupe_rte.run import Facilities
 from troupe_rte.settings import RteSettings
 from troupe_rte.worker import Worker
 
 
+class Mode(Protocol):
+    @property
+    def link(self) -> Link: ...
+
+    def routes(self, worker: Worker, /) -> list[web.RouteDef]: ...
+
+    async def serve(self, worker: Worker) -> None: ...
+
+
+def _mode(settings: RteSettings) -> Mode:
+    if settings.rte_mode != "database":
+        return OutboundMode(settings) if settings.rte_mode == "outbound" else InboundMode(settings)
+    from troupe_rte.link.database import DatabaseMode  # A socket RTE has no use for 30 MiB of SQL libraries.
+
+    return DatabaseMode(settings)
+
+
 async def serve(settings: RteSettings) -> None:
     # Keeps this process's memory and environment from playbooks, which share its uid.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
-    mode = DatabaseMode(settings)
+    mode = _mode(settings)
     host = Host(settings)
     engine = Engine(host.env, host.engine_home, host.lock)
     cache = Cache(host.cache, settings.rte_cache_size, settings.rte_source_size)

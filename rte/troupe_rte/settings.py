@@ -48,7 +48,7 @@ class RteSettings(Settings):
     """Database mode: register a runner, named after the host in `RTE_URL`, if none has this URL."""
     rte_name: Annotated[str, Field(pattern=r"^([a-z0-9][-a-z0-9]*/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None = None
     """Outbound mode, required: the Runner, as `NAME` or `NAMESPACE/NAME`."""
-    app_url: Annotated[str, Field(pattern=r"^(https|wss)://[^\s/]+")] | None = None
+    app_url: Annotated[str, Field(pattern=r"^https://[^\s/]+")] | None = None
     """Outbound mode, required: the operator's socket listener, as `https://HOST:PORT`."""
     rte_join_token: str | None = None
     """Outbound mode: lets a new runner skip approval."""
@@ -85,7 +85,7 @@ class RteSettings(Settings):
     rte_galaxy_refresh_seconds: Period = 3600
     """How long requirements that are not all pinned stay cached."""
     rte_heartbeat_seconds: Period = 10
-    """Time between heartbeats."""
+    """Time between heartbeats; 20 in the socket modes."""
     rte_lease_seconds: Period = 120
     """Silence after which this replica's runs are `Abandoned`. At least three heartbeats."""
     rte_register_seconds: Period = 30
@@ -100,6 +100,8 @@ class RteSettings(Settings):
         }
         if missing := [name.upper() for name in required[self.rte_mode] if getattr(self, name) is None]:
             raise ValueError("; ".join(f"{name}: is required in {self.rte_mode} mode" for name in missing))
+        if self.rte_mode != "database" and "rte_heartbeat_seconds" not in self.model_fields_set:
+            self.rte_heartbeat_seconds = 20
         if self.rte_lease_seconds < 3 * self.rte_heartbeat_seconds:
             raise ValueError("RTE_LEASE_SECONDS: must be at least three times RTE_HEARTBEAT_SECONDS")
         return self

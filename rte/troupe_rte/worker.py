@@ -39,11 +39,12 @@ class Worker:
         )
         self.beat_now = asyncio.Event()
         self.stop_asked = asyncio.Event()
-        self.reached_ledger = False
+        self._reached_ledger = False
         self.superseded = False
         self._accepted: bool | None = None
         self._introduced = False
         self._ticket = 0
+        self._claims_asked = 0
         self._claim_in_doubt = False
         self._claiming = asyncio.Lock()
         self._beating = asyncio.Lock()
@@ -62,7 +63,8 @@ class Worker:
             return "draining"
         if 0 < self._settings.rte_max_jobs <= len(self.runs) or self.spool.full:
             return "full"
-        return None if self.reached_ledger else "starting"
+        # An inbound RTE is dialled only once its pod is ready, and an outbound one may wait hours for approval.
+        return "starting" if self._settings.rte_mode == "database" and not self._reached_ledger else None
 
     async def serve(self) -> None:
         """Returns after a drain."""
@@ -87,7 +89,12 @@ class Worker:
         await self._heartbeat()
         if not self._accepted:
             asyncio.get_running_loop().call_later(1, self.beat_now.set)
-        elif not self._claiming.locked():
+        else:
+            self.claim_soon()
+
+    def claim_soon(self) -> None:
+        """One claim may wait behind the one under way, which could have looked too early."""
+        if self._claims_asked < 2:
             self._in_background(self._claim_quietly())
 
     def _fence_from(self, sent: float) -> float:
@@ -101,7 +108,7 @@ class Worker:
             orders = await self._link.heartbeat(beat)
             if orders.accepted != self._accepted:
                 log.info("ready for runs" if orders.accepted else "waiting for a Runner with this URL and token")
-            self.reached_ledger, self._accepted = True, orders.accepted
+            self._reached_ledger, self._accepted = True, orders.accepted
             self._introduced |= orders.accepted
         for run in self.runs.keys() & beat.held:
             if run in orders.stop:
@@ -144,10 +151,13 @@ class Worker:
         return claimed
 
     async def _claim_quietly(self) -> None:
+        self._claims_asked += 1
         try:
             await self._claim()
         except Exception as error:
             report_failure("cannot claim", error)
+        finally:
+            self._claims_asked -= 1
 
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

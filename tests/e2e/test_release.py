@@ -100,6 +100,8 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
         runners__default={"allowedNamespaces": [release.team.namespace], "maxJobs": 2, "replicas": 3},
         runners__tiny=tiny,
         runners__elastic=elastic,
+        runners__outbound={"mode": "outbound"},
+        runners__inbound={"mode": "inbound"},
     )
     assert generated(release) == release.first_secrets
     pin = release.team.secret("pin", {"pin": "team-secret"})
@@ -107,6 +109,20 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
         release.team.succeeded(release.team.job(say("{{ pin }}"), varsFrom=[{"secretRef": pin}]))["runner"] == "default"
     )
     assert "********" in output("troupe", "logs", "-n", release.team.namespace, "job-1")
+
+
+@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+def test_a_socket_pool_works_with_no_further_values(release, mode):
+    (pod,) = release.pods(f"troupe.run/runner={mode}")
+    assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & {
+        variable["name"] for variable in pod["spec"]["containers"][0]["env"]
+    }
+    spec = {"runnerRef": {"name": mode}, "varsFrom": [{"secretRef": {"name": "pin"}}]}
+    name = release.job(
+        say("the pin is {{ pin }}"), shell("! cat /tls/tls.key /tls/*/tls.key 2>/dev/null | grep PRIVATE"), **spec
+    )
+    assert release.succeeded(name)["replica"] == f"rte-{pod['metadata']['name']}-8000"
+    assert "the pin is ********" in release.troupe("logs", name)
 
 
 def test_the_service_spreads_offers_past_full_replicas(release):
@@ -153,17 +169,20 @@ def steady_stream(release, witness, prefix):
 
 
 def test_restarting_every_deployment_loses_and_repeats_nothing(release, witness):
-    before = release.pod_names(RTES) | release.pod_names(OPERATORS)
+    everything = "app.kubernetes.io/component+in+(operator,rte)"
+    before = release.pod_names(everything)
     with steady_stream(release, witness, "restart") as names:
-        for name in (f"restart-long-{number}" for number in range(3)):
-            release.job(witness.task(name), shell("sleep 60"), say("the end"), name=name)
+        for number, runner in enumerate(("default", "default", "default", "outbound", "inbound")):
+            name = f"restart-long-{number}"
+            release.job(witness.task(name), shell("sleep 60"), say("the end"), name=name, runnerRef={"name": runner})
             release.wait(name, phase="Running")
             names.insert(0, name)
         release.kubectl("rollout", "restart", "deployment")
-        until(
-            lambda: not before & (release.pod_names(RTES) | release.pod_names(OPERATORS)), "the old pods to go", 400, 1
-        )
-    assert "the end" in release.troupe("logs", "restart-long-0")
+        until(lambda: not before & release.pod_names(everything), "the old pods to go", 400, 1)
+    for number in (0, 3, 4):
+        assert "the end" in release.troupe("logs", f"restart-long-{number}")
+    for mode in ("outbound", "inbound"):
+        release.succeeded(release.job(runnerRef={"name": mode}))
 
 
 def test_scaling_by_kubectl_and_by_helm_and_losing_an_operator_lose_nothing(release, witness):

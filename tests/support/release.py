@@ -124,7 +124,7 @@ class Witness:
             "Pod", "witness", "v1", spec=release.pod_spec(command=["python", "-m", "http.server", "-d", "/tmp"])
         )
         self._address = release.wait("witness", "pods", phase="Running")["podIP"]
-        until(lambda: release.api.get(path("pods", release.namespace, "witness:8000", "proxy")), "the witness")
+        until(lambda: release.api.get(path("pods", release.namespace, "witness:8000", "proxy") + "/"), "the witness")
 
     def task(self, word):
         request = f'exec 3<>/dev/tcp/{self._address}/8000; printf "HEAD /?{word} HTTP/1.0\\r\\n\\r\\n" >&3; cat <&3'

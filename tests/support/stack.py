@@ -15,6 +15,7 @@ from pathlib import Path
 
 from hack import tools
 from hack.balancer import Balancer
+from hack.certificates import write_certificate
 from hack.kubernetes import Api
 from hack.postgres import create_database, query
 from hack.processes import fetch, free_port, until
@@ -139,6 +140,11 @@ class Stack(User):
         self.playbooks.mkdir()
         self.state = folder / "rte"
         self.operators, self.rtes = [], []
+        self.certificate, key = write_certificate(folder, "tls")
+        self.tls = {"TLS_CERT_FILE": self.certificate, "TLS_KEY_FILE": key}
+        self.socket_service = self.balancer()
+        self.app_url = f"https://127.0.0.1:{self.socket_service.port}"
+        self.inbound_service = self.balancer()
 
     def balancer(self, *backends, kind=Balancer):
         self.cleanup.callback((balancer := kind(free_port(), list(backends))).close)
@@ -150,6 +156,8 @@ class Stack(User):
     def add_operator(self, options=None, **settings):
         self.log_service.backends.append(port := free_port())
         given = self._ledger() | {"KUBECONFIG": self.kubeconfig, "LOG_PORT": port, "POLL_SECONDS": 0.3} | settings
+        self.socket_service.backends.append(port := free_port())
+        given |= self.tls | {"SOCKET_PORT": port}
         self.started.append(operator := Program(self.folder, "operator", given, **options or {}))
         self.operators.append(operator)
         return operator
@@ -173,6 +181,34 @@ class Stack(User):
         if replicas:
             self.await_replicas(replicas)
         return self
+
+    def add_outbound(self, name="outbound", **settings):
+        given = {"RTE_MODE": "outbound", "RTE_NAME": name, "APP_URL": self.app_url, "TLS_CA_FILE": self.certificate}
+        return self.add_rte(**given | settings)
+
+    def add_inbound(self, **settings):
+        self.inbound_service.backends.append(port := free_port())
+        return self.add_rte(RTE_MODE="inbound", RTE_SOCKET_PORT=port, **self.tls | settings)
+
+    def declare_socket_runner(self, mode, name=None, **spec):
+        name = name or mode
+        reference = self.secret(f"{name}-token", {"token": TOKEN, "ca.crt": self.certificate.read_text()}, use="runner")
+        address = {"url": f"https://127.0.0.1:{self.inbound_service.port}"} if mode == "inbound" else {}
+        self.create(
+            "Runner", name, spec={"mode": mode.title(), "tokenSecretRef": reference, "default": True} | address | spec
+        )
+
+    def start_in(self, mode, operator=None, **rte_settings):
+        """An operator and one RTE with that link. A socket runner is named after its mode."""
+        if mode == "database":
+            return self.start(operator=operator, **rte_settings)
+        self.declare_socket_runner(mode)
+        self.rte = (self.add_outbound if mode == "outbound" else self.add_inbound)(**rte_settings)
+        self.start(0, operator=operator).await_replicas(1, mode)
+        return self
+
+    def runner_state(self, name):
+        return next((condition["reason"] for condition in self.status(name, "runners").get("conditions", [])), None)
 
     def start_installed(self, programs):
         """The same, with the programs of another installation, run from outside the checkout."""

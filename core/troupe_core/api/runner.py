@@ -34,6 +34,7 @@ class RunnerSpec(Model):
     model_config = rules(
         ("self.mode == 'Outbound' || has(self.url)", "url is required unless mode is Outbound"),
         ("self.mode != 'Inbound' || has(self.tokenSecretRef)", "an Inbound Runner needs tokenSecretRef"),
+        ("self.mode != 'Inbound' || self.url.startsWith('https://')", "an Inbound Runner's url must be https"),
         ("self.mode == 'Database' || !has(self.autoscaling)", "only a Database Runner can autoscale"),
     )
 
@@ -42,7 +43,7 @@ class RunnerSpec(Model):
     url: Annotated[str, Field(max_length=512, pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$")] | None = None
     """The address that reaches the RTEs. In database mode it equals their `RTE_URL`."""
     token_secret_ref: TokenRef | None = None
-    """Their `RTE_TOKEN`. A Runner that registered or joined by itself has none."""
+    """Their `RTE_TOKEN`; for `Inbound`, the Secret's `ca.crt` is the CA to trust."""
     default: bool = False
     """Take the Jobs that name no Runner. Of several defaults in a namespace, the oldest does."""
     unavailable_policy: Literal["Fail", "Wait"] = "Fail"

@@ -78,14 +78,15 @@ class Database:
         arguments = ", ".join(f"p_{name} => :{name}" for name in values)
         return await self.value(f"SELECT troupe_{function}({arguments})", **values)
 
-    async def listen(self, channel: str, heard: Callable[[str], None]) -> NoReturn:
+    async def listen(self, channels: dict[str, Callable[[str], None]]) -> NoReturn:
         """Pass on notifications. They are only hints: some are lost, and behind PgBouncer all are."""
         while True:
             try:
                 async with await self._connect() as connection:
-                    await connection.execute(f"LISTEN {channel}")
+                    for channel in channels:
+                        await connection.execute(f"LISTEN {channel}")
                     async for notification in connection.notifies():
-                        heard(notification.payload)
+                        channels[notification.channel](notification.payload)
             except psycopg.Error:
                 await asyncio.sleep(1)
 

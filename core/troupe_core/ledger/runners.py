@@ -1,9 +1,9 @@
 """Transitions and queries on runners."""
 
 import json
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 from troupe_core.api.runner import RunnerSpec
 from troupe_core.ledger.database import Database, NotMigratedError, Record
@@ -46,8 +46,8 @@ async def demand(db: Database, runner: int) -> Record | None:
     return await db.row(VIEW + "WHERE r.id = :runner AND NOT gone", runner=runner, most=1)
 
 
-async def present(db: Database) -> Sequence[Record]:
-    return await db.rows(VIEW + "WHERE NOT gone", most=ALL)
+async def present(db: Database) -> list[Record]:
+    return list(await db.rows(VIEW + "WHERE NOT gone", most=ALL))
 
 
 async def route(db: Database, job_namespace: str, namespace: str | None, name: str | None) -> Record | None:
@@ -146,5 +146,26 @@ async def replica_shape(db: Database, runner: int) -> Record | None:
     )
 
 
-async def use_join_token(db: Database, secret_uid: str, runner: str, uses: int | None) -> bool:
-    return bool(await db.call("use_join_token", secret_uid=secret_uid, runner=runner, uses=uses))
+async def use_join_token(db: Database, secret_uid: str, limit: int) -> bool:
+    spend = "INSERT INTO join_use VALUES (:uid, 1) ON CONFLICT (secret_uid) DO UPDATE SET uses = join_use.uses + 1"
+    return bool(await db.rows(f"{spend} WHERE join_use.uses < :limit RETURNING uses", uid=secret_uid, limit=limit))
+
+
+async def outbound(db: Database, namespace: str | None, name: str, token_fingerprint: str) -> Record | None:
+    return await db.row(
+        "SELECT *, now() AS now FROM runner WHERE namespace = coalesce(:namespace, namespace) AND name = :name"
+        " AND fingerprint = :fingerprint AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id LIMIT 1",
+        namespace=namespace,
+        name=name,
+        fingerprint=token_fingerprint,
+    )
+
+
+async def note_socket(db: Database, runner: int, incarnation: UUID, trouble: str | None) -> None:
+    """Only the socket that takes the runner's runs says whether it is connected."""
+    await db.rows(
+        "SELECT troupe_note_trouble(id, :trouble) FROM runner WHERE id = :runner AND taker = :incarnation",
+        runner=runner,
+        incarnation=incarnation,
+        trouble=trouble,
+    )

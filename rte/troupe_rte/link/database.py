@@ -38,7 +38,7 @@ class DatabaseMode:
 
         settings = self._settings
         registering = [repeat(register, settings.rte_register_seconds)] if settings.rte_register else []
-        await asyncio.gather(self._db.listen("troupe_stop", heard), *registering)
+        await asyncio.gather(self._db.listen({"troupe_stop": heard}), *registering)
 
     def routes(self, worker: Worker) -> list[web.RouteDef]:
         async def offer(_: web.Request) -> web.Response:

@@ -137,12 +137,3 @@ BEGIN
         PERFORM troupe_runner_changed(p_runner);
     END IF;
 END $$;
-
--- Spends one use of a join token. A runner that has joined with it before spends none.
-CREATE OR REPLACE FUNCTION troupe_use_join_token(p_secret_uid uuid, p_runner text, p_uses bigint) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM troupe_take_runners();
-    INSERT INTO join_use SELECT p_secret_uid, p_runner
-    WHERE p_uses IS NULL OR p_uses > (SELECT count(*) FROM join_use WHERE secret_uid = p_secret_uid) ON CONFLICT DO NOTHING;
-    RETURN EXISTS (SELECT FROM join_use WHERE secret_uid = p_secret_uid AND runner = p_runner);
-END $$;

@@ -9,10 +9,11 @@ DECLARE
     was replica;
     earlier replica;
 BEGIN
-    IF is_first AND p_runner IS NOT NULL THEN
-        PERFORM troupe_take_runners();
-        UPDATE runner SET taker = me.incarnation WHERE id = p_runner AND mode <> 'Database';
-    END IF;
+    -- The newest socket RTE takes a runner's new runs. An older one takes them back when that one has gone.
+    UPDATE runner SET taker = me.incarnation
+    WHERE id = p_runner AND mode <> 'Database' AND fingerprint = p_fingerprint AND taker IS DISTINCT FROM me.incarnation
+        AND NOT (p_beat -> 'draining')::boolean
+        AND (is_first OR NOT EXISTS (SELECT FROM replica r WHERE incarnation = taker AND state = 'live' AND troupe_is_alive(r)));
     PERFORM FROM runner WHERE id = p_runner FOR KEY SHARE;
     SELECT * INTO was FROM replica WHERE incarnation = me.incarnation FOR UPDATE;
     IF was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database') THEN

@@ -198,9 +198,8 @@ CREATE TABLE host_result (
     PRIMARY KEY (job_id, host)
 );
 
--- Who has used each join token, so that its use count holds with any number of operators.
+-- How often each join token has been used, so that its limit holds with any number of operators.
 CREATE TABLE join_use (
-    secret_uid uuid NOT NULL,
-    runner text NOT NULL,
-    PRIMARY KEY (secret_uid, runner)
+    secret_uid uuid PRIMARY KEY,
+    uses bigint NOT NULL
 );

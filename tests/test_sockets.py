@@ -1,0 +1,198 @@
+"""Socket runners: who takes the jobs, what happens when one is away, and what a socket may do."""
+
+import asyncio
+import json
+import signal
+import ssl
+
+import aiohttp
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hack.certificates import write_certificate
+from hack.processes import fetch, until
+from tests.support.books import Replica, lines
+from tests.support.plays import Gate, say
+from tests.support.stack import TOKEN
+from tests.support.taps import ConnectProxy
+from troupe_core import wire
+from troupe_core.link import Batch
+
+
+@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
+    first = stack.start_in(mode, RTE_MAX_JOBS=1, RTE_DRAIN_SECONDS=600).rte
+    gate = Gate(tmp_path)
+    old, new = stack.job(gate.task, say("the end")), stack.job()
+    stack.wait(new, phase="Queued")
+    until(lambda: stack.log(new) == f"Waiting for a free slot on RTE {mode}\n", "the waiting line")
+    first.send(signal.SIGTERM)
+    second = stack.add_outbound() if mode == "outbound" else stack.add_inbound()
+    assert stack.succeeded(new)["replica"].endswith(str(second.port))
+    stack.socket_service.cut()
+    stack.inbound_service.cut()
+    gate.open()
+    assert stack.succeeded(old)["replica"].endswith(str(first.port)) and "the end" in stack.log(old)
+    assert first.popen.wait(60) == 0
+    stack.output()
+
+
+def test_the_newest_socket_takes_the_jobs_until_it_goes_and_heartbeats_are_written(stack):
+    first = stack.start_in("outbound", RTE_HEARTBEAT_SECONDS=0.5).rte
+    second = stack.add_outbound()
+    stack.wait("outbound", "runners", members=lambda members: len(members) == 2, readyReplicas=1)
+    assert {stack.succeeded(stack.job())["replica"][-5:] for _ in range(3)} == {str(second.port)}
+    beat = f"SELECT heartbeat_at FROM replica WHERE id LIKE '%{first.port}'"
+    before = stack.sql(beat)
+    until(lambda: stack.sql(beat) != before, "a heartbeat")
+    second.stop(signal.SIGTERM)
+    assert stack.succeeded(stack.job())["replica"].endswith(str(first.port))
+
+
+def test_a_job_waits_a_minute_longer_for_a_runner_that_is_down_which_is_never_removed(stack):
+    stack.start_in("outbound", operator={"RTE_QUEUE_MINUTES": 0.01, "RUNNER_EXPIRY_SECONDS": 0.1})
+    stack.rte.stop()
+    until(lambda: stack.runner_state("outbound") == "Disconnected", "the Runner's condition")
+    name = stack.job()
+    stack.wait(name, phase="Queued", reason="RunnerUnavailable")
+    until(
+        lambda: stack.sql("SELECT 1 FROM job WHERE slot_wait_since < now() - interval '3 seconds'"),
+        "the plain limit to pass",
+    )
+    stack.sql("UPDATE job SET slot_wait_since = slot_wait_since - interval '1 minute'")
+    assert stack.wait(name, phase="Failed")["message"] == (
+        "no app node holds a socket to RTE 'outbound' and it took no job for 0.01 minutes (RTE_QUEUE_MINUTES): is it connected?"
+    )
+    assert stack.get("outbound", "runners")
+
+
+@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+def test_playbooks_outlive_their_operator_and_abort_arrives_through_another(stack, tmp_path, mode):
+    stack.start_in(mode)
+    gate, doomed = Gate(tmp_path), Gate(tmp_path, "doomed")
+    name, aborted = stack.job(gate.task, say("the end")), stack.job(doomed.task)
+    gate.reached()
+    doomed.reached()
+    stack.add_operator().ready()
+    stack.operator.stop()
+    gate.open()
+    stack.succeeded(name)
+    assert stack.log(name).count("the end") == 1
+    # The operator that now holds the socket is told by the ledger alone, as when another has seen the change first.
+    stack.sql("SELECT troupe_abort(id, 'aborted elsewhere') FROM job WHERE name = %s", aborted)
+    assert stack.wait(aborted, seconds=15, phase="Aborted") and not doomed.waiting()
+
+
+def test_certificates_are_verified_both_ways_and_a_proxy_is_honoured(stack):
+    stranger, key = write_certificate(stack.folder, "stranger")
+    stack.declare_socket_runner("outbound")
+    stack.declare_socket_runner("inbound", default=False)
+    inbound = stack.add_inbound(TLS_CERT_FILE=stranger, TLS_KEY_FILE=key)
+    wary, proxy = stack.add_outbound(TLS_CA_FILE=stranger), ConnectProxy(stack)
+    stack.add_outbound(HTTPS_PROXY=proxy.url, https_proxy=proxy.url, NO_PROXY="", no_proxy="")
+    stack.start(0).output()
+    assert f"127.0.0.1:{stack.socket_service.port}" in proxy.asked
+    until(lambda: "CERTIFICATE_VERIFY_FAILED" in wary.output(), "the outbound RTE to refuse")
+    until(lambda: "CERTIFICATE_VERIFY_FAILED" in str(stack.status("inbound", "runners")), "the operator to refuse")
+    assert "connected to an operator" not in wary.output() + inbound.output()
+    assert (
+        fetch(f"{inbound.url}{wire.PATH}", headers={"Authorization": f"Bearer {TOKEN}"})[0] == 404
+    )  # Never in the clear.
+
+    async def knock():
+        async with wire.dialler() as session:
+            await wire.dial(
+                session,
+                f"https://127.0.0.1:{stack.inbound_service.port}",
+                ssl.create_default_context(cafile=stranger),
+                {},
+            )
+
+    with pytest.raises(wire.NotAcceptedError, match="401"):
+        asyncio.run(knock())
+
+
+def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack, tmp_path):
+    stack.declare_socket_runner("outbound", "rogue", default=False)
+    stack.start_in("outbound")
+    gate = Gate(tmp_path)
+    name = stack.job(gate.task)
+    gate.reached()
+    ((run, incarnation),) = stack.sql("SELECT id, incarnation FROM run")
+    forged = wire.AppendCall(id=1, body=Batch(run=run, incarnation=incarnation, first=1000, events=lines("forged")))
+    beats = [
+        wire.HeartbeatCall(id=2, body=Replica(None, "rogue", 1, 1, {}).identity).model_dump_json() for _ in range(2)
+    ]
+
+    async def closed_by(*texts):
+        headers = {"Authorization": f"Bearer {TOKEN}", wire.RUNNER_HEADER: "rogue"}
+        async with wire.dialler() as session:
+            socket = await wire.dial(
+                session, stack.app_url, ssl.create_default_context(cafile=stack.certificate), headers
+            )
+            closing = asyncio.create_task(last_frame(socket))
+            for text in texts:
+                await asyncio.gather(socket.send_str(text), return_exceptions=True)
+            return await closing
+
+    async def last_frame(socket):
+        while (frame := await socket.receive()).type == aiohttp.WSMsgType.TEXT:
+            pass
+        return frame.data, frame.extra
+
+    assert asyncio.run(closed_by(forged.model_dump_json(), "{")) == (1008, "malformed message: json_invalid at ''")
+    assert asyncio.run(closed_by('{"type": "claim", "id": 1}')) == (1008, "malformed message: missing at 'claim.body'")
+    assert asyncio.run(closed_by('{"v": 2, "type": "refused"}')) == (1008, "wrong protocol version: this side speaks 1")
+    assert asyncio.run(closed_by(*beats)) == (1008, "one socket speaks for one process")
+    asyncio.run(closed_by(" " * (wire.MAX_MESSAGE_BYTES + 1)))
+    until(lambda: "exceeds limit" in stack.operator.output(), "the reason")
+    gate.open()
+    stack.succeeded(name)
+    assert "forged" not in stack.log(name) and "closed" not in stack.rte.output()
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=5,
+)
+VALID = [
+    wire.HeartbeatCall(id=1, body=Replica(None, "rte", 1, 1, {}).identity),
+    wire.AppendCall(id=2, body=Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("é\n"))),
+    wire.FinishCall(
+        id=3,
+        body={
+            "run": "0" * 32,
+            "incarnation": "0" * 32,
+            "events": 0,
+            "outcome": {"ending": "Failed", "reason": "", "message": ""},
+        },
+    ),
+]
+
+
+def decodes_or_refuses(data):
+    try:
+        message = wire.decode(wire.FROM_RTE, data)
+    except wire.ProtocolError as error:
+        assert str(error).startswith(("malformed message", "wrong protocol version"))
+    else:
+        assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
+
+
+@given(st.binary() | VALUES.map(json.dumps))
+def test_the_decoder_takes_any_input(data):
+    decodes_or_refuses(data)
+
+
+@given(st.sampled_from(VALID), st.lists(st.integers(0, 99), min_size=1, max_size=4), VALUES)
+def test_the_decoder_takes_any_change_to_a_valid_message(message, way, value):
+    assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
+    node = root = message.model_dump(mode="json")
+    for step in way:
+        if isinstance(node, dict | list) and node:
+            parent, key = node, list(node)[step % len(node)] if isinstance(node, dict) else 0
+            node = parent[key]
+    parent[key] = value
+    decodes_or_refuses(json.dumps(root))

@@ -6,8 +6,7 @@ import psutil
 import pytest
 
 from hack.processes import free_port
-from tests.support.plays import local_hosts, playbook, say, shell
-from tests.support.remotes import write_files
+from tests.support.plays import local_hosts, playbook, printing, say, shell
 
 
 def plays(*parts):
@@ -73,22 +72,6 @@ def test_status_says_when_it_is_cut(pool):
     status, _ = pool.run({"fail": {"msg": "{{ 'y' * 5000 }}"}}, inventory={"inline": "host[001:101]"}, forks=20)
     assert (status["truncated"], len(status["failedHosts"]), status["hosts"]["failed"]) == (["failedHosts"], 100, 101)
     assert status["message"].endswith("y [cut]")
-
-
-# Far cheaper for Ansible than a task that returns as much.
-PRINTER = """
-from ansible.plugins.callback import CallbackBase
-class CallbackModule(CallbackBase):
-    CALLBACK_VERSION = 2.0
-    def v2_playbook_on_play_start(self, play):
-        for start in range(0, int(play.vars["lines"]), 10):
-            self._display.display("\\n".join(f"line {number} " + "." * 110 for number in range(start, start + 10)))
-"""
-
-
-def printing(pool, lines):
-    write_files(pool.playbooks, {"printer/callback_plugins/printer.py": PRINTER})
-    return {"source": {"local": {"path": "printer"}}, "playbook": playbook(say("the end"), vars={"lines": lines})}
 
 
 def peak_memory(process):

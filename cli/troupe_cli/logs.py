@@ -18,7 +18,11 @@ WAIT_SECONDS = 20
 async def read(session: Session, job: Body, part: str, query: Body) -> Body:
     if not (access := job["status"].get("log")):
         raise CommandError(f"no operator has seen the Job '{job['metadata']['name']}' yet; try troupe doctor")
-    below, headers = ("jobs", job["metadata"]["uid"], part), {LOG_KEY_HEADER: access["key"]}
+    return await ask(session, access, job["metadata"]["uid"], part, query)
+
+
+async def ask(session: Session, access: Body, uid: str, part: str, query: Body) -> Body:
+    below, headers = ("jobs", uid, part), {LOG_KEY_HEADER: access["key"]}
     query = {name: str(value) for name, value in query.items() if value is not None}
     timeout = WAIT_SECONDS + 15
     if not (url := os.environ.get("TROUPE_URL")):

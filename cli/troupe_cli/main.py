@@ -4,20 +4,46 @@ import os
 import sys
 
 import click
+from click.shell_completion import get_completion_class
 
-from troupe_cli.commands import logs
+from troupe_cli.commands import control, doctor, get, logs, run, runners, ui, wait
 from troupe_cli.options import cluster_flags
 from troupe_core import VERSION
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}, cls=InOrder)
 @cluster_flags
 @click.version_option(VERSION, message="troupe %(version)s")
 def troupe() -> None:
-    """Run Ansible on Kubernetes."""
+    """Run Ansible on Kubernetes, with your own kubeconfig and rights.
+
+    \b
+    Exit codes: 0 success, 1 error, 2 wrong usage; of a Job, 3 Failed, 4 Aborted, 5 Abandoned;
+    6 the wait timed out; 130 interrupted.
+    """
 
 
-troupe.add_command(logs.command)
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script for shell completion, as in: source <(troupe completion bash)"""
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(troupe, {}, "troupe", "_TROUPE_COMPLETE").source())
+
+
+COMMANDS = (
+    *(run.command, logs.command, wait.command, get.command),
+    *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
+    *(runners.command, runners.approve, runners.join_token, doctor.command, ui.command, completion),
+)
+for command in COMMANDS:
+    troupe.add_command(command)
 
 
 def main() -> None:

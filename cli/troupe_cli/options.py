@@ -2,19 +2,24 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from troupe_cli.errors import INTERRUPTED
+from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
 
 CLUSTER_FLAGS = {
     "namespace": (("-n", "--namespace"), "The namespace; by default the context's."),
     "context": (("--context",), "The kubeconfig context."),
     "kubeconfig": (("--kubeconfig",), "The kubeconfig file."),
 }
+UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 Command = Callable[..., Any]
 
 output_option = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print resources, not text.")
@@ -46,22 +51,44 @@ def _in_session(context: click.Context, work: Callable[[Any], Awaitable[Any]]) -
     return asyncio.run(run())
 
 
-def with_session(command: Callable[..., Awaitable[int | None]]) -> Command:
-    """The command gets a Session as its first argument, and may return an exit code."""
+def in_session(work: Callable[[Any], Awaitable[int | None]]) -> NoReturn:
+    """Do the work with a Session, and exit with the code that it returns."""
+    try:
+        code = _in_session(click.get_current_context(), work)
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except BrokenPipeError:  # As in `troupe logs job | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = BROKEN_PIPE
+    sys.exit(code)
 
+
+def with_session(command: Callable[..., Awaitable[int | None]]) -> Command:
     @cluster_flags
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        try:
-            code = _in_session(click.get_current_context(), lambda opened: command(opened, **arguments))
-        except KeyboardInterrupt:
-            code = INTERRUPTED
-        except BrokenPipeError:  # As in `troupe logs job | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            code = 0
-        sys.exit(code)
+        in_session(lambda opened: command(opened, **arguments))
 
     return run
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not re.fullmatch(r"(\d{1,6}[dhms])*\d{0,9}", str(value)):
+            self.fail(f"'{value}' is not like 90s, 5m or 1h30m", param, ctx)
+        return sum(int(number) * UNIT_SECONDS[unit] for number, unit in re.findall(r"(\d+)([dhms]?)", str(value)))
+
+
+async def chosen_jobs(session: "Session", names: tuple[str, ...], selector: str | None) -> list[dict[str, Any]]:
+    if bool(names) == bool(selector):
+        raise click.UsageError("give names or -l")
+    if names:
+        return [await session.get("jobs", name) for name in names]
+    if found := await session.list("jobs", selector=selector):
+        return found
+    raise CommandError(f"no Job in the namespace '{session.namespace}' matches '{selector}'")
 
 
 def completing(plural: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -83,3 +110,4 @@ def plain_name(_: click.Context, __: click.Parameter, value: Any) -> Any:
 
 
 job_argument = click.argument("job", callback=plain_name, shell_complete=completing("jobs"))
+jobs_argument = click.argument("jobs", nargs=-1, callback=plain_name, shell_complete=completing("jobs"))

@@ -38,13 +38,6 @@ class Session:
     async def list(self, plural: str, *, everywhere: bool = False, selector: str | None = None) -> list[Body]:
         return [item async for item in self.kube.each(path(plural, None if everywhere else self.namespace), selector)]
 
-    async def patch_spec(self, plural: str, name: str, change: Body, namespace: str | None = None) -> Body:
-        found = await self.get(plural, name, namespace)
-        guard = {"metadata": {"uid": found["metadata"]["uid"]}}
-        return await self.kube.call(
-            "PATCH", path(plural, found["metadata"]["namespace"], name), guard | {"spec": change}
-        )
-
     async def create(self, body: Body) -> Body:
         namespace = body["metadata"].get("namespace", self.namespace)
         where = path(f"{body['kind'].lower()}s", namespace)
@@ -79,7 +72,11 @@ def explain(error: ApiError) -> str:
         return "the cluster does not accept your credentials; log in again"
     if error.status == 404 and "page not found" in str(error):
         return "this cluster does not have Troupe's CRDs; install the chart, or choose another --context"
-    return str(error)
+    return (
+        f"{error}; troupe doctor says how to get the right"
+        if error.status == 403 and "forbidden" in str(error)
+        else str(error)
+    )
 
 
 @contextlib.asynccontextmanager

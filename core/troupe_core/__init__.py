@@ -8,3 +8,6 @@ USE_LABEL = f"{GROUP}/use"
 UID_ANNOTATION = f"{GROUP}/uid"
 LOG_KEY_HEADER = "X-Troupe-Log-Key"
 CRON_LABEL = f"{GROUP}/cronjob"
+# The log port's two refusals, by which `troupe doctor` tells the operator's own answer from a proxy's.
+WRONG_LOG_KEY = "the log key is wrong or missing, or this Job's output is no longer kept"
+NO_DATABASE = "the operator cannot reach the database"

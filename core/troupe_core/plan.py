@@ -29,3 +29,8 @@ def memory_bytes(quantity: str) -> int:
 
 def memory_text(size: int) -> str:
     return f"{size / 2**20:.0f}Mi"
+
+
+def file_of_key(key: str) -> str:
+    """A ConfigMap's key cannot hold a slash, so __ stands for one, except as in `__init__.py`."""
+    return re.sub(r"(?<=[^_])__(?=[^_.])", "/", key)

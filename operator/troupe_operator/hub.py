@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from uuid import UUID
 
-from troupe_core import wire
+from troupe_core import NO_DATABASE, wire
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Database, Record
 from troupe_core.ledger.replicas import LedgerLink
@@ -95,7 +95,7 @@ class Connection:
                 case wire.FinishCall():
                     await self._link.finish(call.body)
         except UnavailableError:
-            reply.unavailable = "the operator cannot reach the database"
+            reply.unavailable = NO_DATABASE
         return reply
 
     def _identify(self, incarnation: UUID) -> None:

@@ -8,7 +8,7 @@ from uuid import UUID
 from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 
-from troupe_core import LOG_KEY_HEADER
+from troupe_core import LOG_KEY_HEADER, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.ledger import logs
 from troupe_core.ledger.database import Database, Record
 from troupe_core.link import Count, Name, Tally, UnavailableError
@@ -39,7 +39,7 @@ def application(db: Database) -> web.Application:
             job = None
         # One answer for both, so that it tells nobody which Jobs exist.
         if job is None or not same_secret(request.headers.get(LOG_KEY_HEADER, ""), job.log_key):
-            raise web.HTTPForbidden(text="the log key is wrong or missing, or this Job's output is no longer kept")
+            raise web.HTTPForbidden(text=WRONG_LOG_KEY)
         return job
 
     async def events(request: web.Request, query: Query) -> object:
@@ -73,7 +73,7 @@ def application(db: Database) -> web.Application:
             problem = invalid.errors()[0]
             raise web.HTTPBadRequest(text=f"{problem['loc'][0]}: {problem['msg']}") from None
         except UnavailableError:
-            raise web.HTTPServiceUnavailable(text="the database is unavailable") from None
+            raise web.HTTPServiceUnavailable(text=NO_DATABASE) from None
 
     app = web.Application(client_max_size=0)
     app.router.add_get("/jobs/{uid}/{part:events|hosts}", handle)

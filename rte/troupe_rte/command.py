@@ -46,7 +46,7 @@ async def build(space: Workspace, assignment: Assignment, requirements: Path | N
         requirements=str(requirements) if requirements else None,
         strict_inventory=not spec.allow_no_hosts,
         hosts=assignment.hosts,
-        with_localhost=spec.slices is not None and spec.limit is None,
+        with_localhost=spec.slices is not None and "localhost" in re.split("[,:]", spec.limit or "localhost"),
         list_hosts=assignment.lists_hosts,
     )
     return request

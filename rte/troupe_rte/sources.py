@@ -10,7 +10,7 @@ from pathlib import Path
 
 from troupe_core.api.job import GitSource
 from troupe_core.link import Assignment
-from troupe_core.plan import Data
+from troupe_core.plan import Data, file_of_key
 from troupe_rte import git
 from troupe_rte.cache import Cache
 from troupe_rte.inputs import job_env
@@ -61,9 +61,7 @@ async def check_out(space: Workspace, assignment: Assignment, cache: Cache, down
         return await _from_git(space, source.git, assignment.revision, cache, downloads)
     if source and source.config_map_ref:
         for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
-            path = inside(
-                space.project, key if key.startswith("__") else re.sub("(?<=[^_])__(?=[^_])", "/", key), "the key"
-            )
+            path = inside(space.project, file_of_key(key), "the key")
             space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     elif source and source.local:
         if not settings.ansible_path:

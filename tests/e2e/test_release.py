@@ -205,10 +205,11 @@ def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
     )
     release.succeeded(name := release.job(*facts, **tiny))
     assert "1000150000 from the pool" in release.troupe("logs", name)
-    status = release.ended(release.job(shell("python -c 'hog = b\"x\" * 2**30'"), **tiny), seconds=200)
+    # Memory that counts for no process, so that the kernel's victim is the largest one: the RTE.
+    hog = """python -c 'import os; hoard = os.memfd_create("hoard"); [os.write(hoard, bytes(2**16)) for _ in range(2**14)]'"""
+    status = release.ended(release.job(shell(hog), **tiny), seconds=200)
     assert (status["phase"], status["reason"]) == ("Abandoned", "ReplicaRestarted")
-    (pod,) = release.pods("troupe.run/runner=tiny")
-    assert pod["status"]["containerStatuses"][0]["lastState"]["terminated"]["reason"] == "OOMKilled"
+    until(lambda: "OOMKilled" in str(release.pods("troupe.run/runner=tiny")), "the kubelet to tell the cause")
 
 
 def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):

@@ -7,6 +7,7 @@ import psutil
 import yaml
 
 from hack.processes import until
+from tests.support.remotes import write_files
 
 
 def playbook(*tasks, hosts="all", **play):
@@ -54,3 +55,22 @@ def processes_naming(text):
         with contextlib.suppress(psutil.Error):
             found += [process] if text in " ".join(process.cmdline()) else []
     return found
+
+
+# Far cheaper for Ansible than a task that returns as much.
+PRINTER = """
+from ansible.plugins.callback import CallbackBase
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    def v2_playbook_on_play_start(self, play):
+        for start in range(0, int(play.vars["lines"]), 10):
+            self._display.display("\\n".join(f"line {number} " + "." * 110 for number in range(start, start + 10)))
+"""
+
+
+def printing(pool, lines, *tasks):
+    write_files(pool.playbooks, {"printer/callback_plugins/printer.py": PRINTER})
+    return {
+        "source": {"local": {"path": "printer"}},
+        "playbook": playbook(*tasks, say("the end"), vars={"lines": lines}),
+    }

@@ -258,6 +258,12 @@ class Stack(User):
     def sql(self, statement, *values):
         return query(self.database_url, statement, *values)
 
+    def refuse_connections(self):
+        """Takes this stack's database away, and leaves the server to the others."""
+        server = f"{self.database_url.rpartition('/')[0]}/postgres"
+        query(server, f'ALTER DATABASE "{self.namespace}" ALLOW_CONNECTIONS false')
+        query(server, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", self.namespace)
+
     @property
     def user_env(self):
         return os.environ | {

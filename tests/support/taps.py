@@ -71,13 +71,13 @@ class SocketTap:
             except ConnectionError:
                 raise web.HTTPBadGateway from None
             near = await wire.accept(request)
-            for task in (
-                await asyncio.wait(
-                    [asyncio.create_task(copy(*way)) for way in ((near, far), (far, near))],
-                    return_when="FIRST_COMPLETED",
-                )
-            )[1]:
-                task.cancel()
+            ways = [asyncio.create_task(copy(*way)) for way in ((near, far), (far, near))]
+            try:
+                await asyncio.wait(ways, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for way in ways:
+                    way.cancel()
+                await asyncio.gather(*ways, return_exceptions=True)
         return near
 
 

@@ -408,7 +408,7 @@ spec:
                         type: object
                         description: Secrets for SSH, privilege escalation and vault.
                       limit:
-                        maxLength: 100000
+                        maxLength: 1000000
                         pattern: ^[^\x00]*[^\x00\s,:][^\x00]*$
                         type: string
                         description: Run only on hosts that match this pattern. It is never empty, since Ansible would take

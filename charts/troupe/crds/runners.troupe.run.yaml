@@ -100,7 +100,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: Their `RTE_TOKEN`. A Runner that registered or joined by itself has none.
+                description: Their `RTE_TOKEN`; for `Inbound`, the Secret's `ca.crt` is the CA to trust.
               default:
                 type: boolean
                 default: false
@@ -171,6 +171,8 @@ spec:
               rule: self.mode == 'Outbound' || has(self.url)
             - message: an Inbound Runner needs tokenSecretRef
               rule: self.mode != 'Inbound' || has(self.tokenSecretRef)
+            - message: an Inbound Runner's url must be https
+              rule: self.mode != 'Inbound' || self.url.startsWith('https://')
             - message: only a Database Runner can autoscale
               rule: self.mode == 'Database' || !has(self.autoscaling)
             description: How to reach the pool and who may use it.

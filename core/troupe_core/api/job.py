@@ -143,7 +143,7 @@ class JobSpec(Model):
     """Each key becomes the file `$TROUPE_FILES/<name>/<key>`."""
     credentials: Credentials | None = None
     """Secrets for SSH, privilege escalation and vault."""
-    limit: Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")] | None = None
+    limit: Annotated[str, Field(max_length=1_000_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")] | None = None
     """Run only on hosts that match this pattern. It is never empty, since Ansible would take that for all hosts."""
     tags: Annotated[list[Argument], Field(max_length=100)] | None = None
     """Run only tasks with these tags."""

@@ -212,6 +212,7 @@ BEGIN
         INSERT INTO run (job_id, slice, hosts)
         SELECT j.id, (place - 1) / j.slice_size + 1, array_agg(host ORDER BY place)
         FROM unnest(p_remaining) WITH ORDINALITY AS listed (host, place) GROUP BY 2;
+        INSERT INTO host_result (job_id, host, slice) SELECT j.id, unnest(hosts), slice FROM run WHERE job_id = j.id;
         UPDATE job SET hosts_total = cardinality(p_remaining), slices_total = ceil(cardinality(p_remaining)::numeric / slice_size)
         WHERE id = j.id;
     END IF;

@@ -186,15 +186,15 @@ CREATE TABLE host_result (
     job_id bigint NOT NULL REFERENCES job ON DELETE CASCADE,
     host text NOT NULL,
     slice integer NOT NULL,
-    attempt integer NOT NULL,
-    result text NOT NULL,
-    ok integer NOT NULL,
-    changed integer NOT NULL,
-    failed integer NOT NULL,
-    unreachable integer NOT NULL,
-    skipped integer NOT NULL,
-    rescued integer NOT NULL,
-    ignored integer NOT NULL,
+    attempt integer NOT NULL DEFAULT 0,
+    result text NOT NULL DEFAULT 'pending',           -- a sliced job knows its hosts before they have results
+    ok integer NOT NULL DEFAULT 0,
+    changed integer NOT NULL DEFAULT 0,
+    failed integer NOT NULL DEFAULT 0,
+    unreachable integer NOT NULL DEFAULT 0,
+    skipped integer NOT NULL DEFAULT 0,
+    rescued integer NOT NULL DEFAULT 0,
+    ignored integer NOT NULL DEFAULT 0,
     PRIMARY KEY (job_id, host)
 );
 

@@ -1,0 +1,23 @@
+"""What both the commands and the page do."""
+
+from troupe_cli import logs, manifests
+from troupe_cli.errors import CommandError
+from troupe_cli.session import Session, is_final
+from troupe_core.kube import Body, path_of
+
+
+async def rerun_of(session: Session, job: Body, *, failed_only: bool) -> Body:
+    if not is_final(job):
+        raise CommandError(f"the Job '{job['metadata']['name']}' has not ended; wait for it, or abort it")
+    return manifests.rerun_of(job, await logs.hosts(session, job) if failed_only else None)
+
+
+async def steer(session: Session, found: Body, change: Body) -> None:
+    """Changes the spec of this very object, and of no later one with its name."""
+    await session.kube.call("PATCH", path_of(found), {"metadata": {"uid": found["metadata"]["uid"]}, "spec": change})
+
+
+async def approve(session: Session, runner: Body, fingerprint: str) -> None:
+    if not fingerprint or runner["status"].get("fingerprint") != fingerprint:
+        raise CommandError(f"the Runner '{runner['metadata']['name']}' has another fingerprint, so it is not that RTE")
+    await steer(session, runner, {"approved": True})

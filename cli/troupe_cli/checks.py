@@ -1,0 +1,132 @@
+"""What `troupe doctor` looks at. Each finding that is not ok says how to mend it."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from uuid import UUID
+
+from troupe_cli import logs
+from troupe_cli.commands.runners import state_of
+from troupe_cli.session import Session
+from troupe_core import API_VERSION, GROUP, NO_DATABASE, WRONG_LOG_KEY
+from troupe_core.api import crds
+from troupe_core.kube import ApiError, Body, path
+
+Finding = tuple[str, str, str]
+INSTALL = "helm install troupe charts/troupe"
+OPERATOR_PODS = "-l app.kubernetes.io/name=troupe,app.kubernetes.io/component=operator"
+
+
+async def findings(session: Session) -> AsyncIterator[Finding]:
+    version = await session.kube.call("GET", "/version")
+    yield "ok", "cluster", f"Kubernetes {version['gitVersion']} at {session.kube.server}"
+    if not (served := await session.kube.get(f"/openapi/v3/apis/{API_VERSION}")):
+        yield "FAIL", "CRDs", f"not installed: {INSTALL}"
+        return
+    yield (
+        ("FAIL", "CRDs", crds.outdated(missing))
+        if (missing := crds.missing_from(served))
+        else ("ok", "CRDs", "current")
+    )
+    yield await _rights(session)
+    access = await _log_service(session)
+    for finding in await _operator(session, access):
+        yield finding
+    for finding in await _runners(session, access):
+        yield finding
+
+
+async def _may(session: Session, verb: str) -> bool:
+    asked = {"namespace": session.namespace, "verb": verb, "group": GROUP, "resource": "jobs"}
+    where = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    return bool((await session.kube.call("POST", where, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
+
+
+async def _rights(session: Session) -> Finding:
+    namespace = session.namespace
+    if not (lacking := [verb for verb in ("get", "list", "watch", "create", "patch") if not await _may(session, verb)]):
+        return "ok", "rights", f"you may read, run and abort Jobs in '{namespace}'"
+    grant = f"kubectl -n {namespace} create rolebinding NAME --clusterrole=edit --user=YOU"
+    return (
+        "FAIL" if "get" in lacking else "note",
+        "rights",
+        f"you may not {', '.join(lacking)} Jobs; an admin can run: {grant}",
+    )
+
+
+async def _log_service(session: Session) -> Body | None:
+    """From a Job's status, or failing that by the chart's labels."""
+    with contextlib.suppress(ApiError):
+        jobs = (await session.kube.call("GET", path("jobs", session.namespace), query={"limit": 50}))["items"]
+        if seen := [job for job in jobs if "log" in job["status"]]:
+            return dict(max(seen, key=lambda job: job["metadata"]["creationTimestamp"])["status"]["log"])
+    for scope in (session.namespace, None):
+        with contextlib.suppress(ApiError):
+            async for service in session.kube.each(path("services", scope), "app.kubernetes.io/name=troupe"):
+                if service["spec"]["ports"][0].get("name") == "logs":
+                    return {"service": service["metadata"]["name"], "namespace": service["metadata"]["namespace"]}
+    return None
+
+
+async def _operator(session: Session, access: Body | None) -> list[Finding]:
+    if not access and not os.environ.get("TROUPE_URL"):
+        return [("FAIL", "operator", f"none found with your rights; if there is none: {INSTALL}")]
+    where = f"-n {access['namespace']}" if access else "-A"
+    answer = ""
+    try:
+        # With a key that opens nothing: the refusal shows who answered, and that the ledger was asked.
+        await logs.ask(session, (access or {}) | {"key": "-"}, str(UUID(int=0)), "events", {})
+    except ApiError as error:
+        answer = str(error)
+    if WRONG_LOG_KEY in answer:
+        return [("ok", "operator", "it answers"), ("ok", "database", "the operator reaches it")]
+    if NO_DATABASE in answer:
+        return [
+            ("ok", "operator", "it answers"),
+            ("FAIL", "database", f"{NO_DATABASE}; see why: kubectl {where} logs {OPERATOR_PODS}"),
+        ]
+    return [
+        ("FAIL", "operator", f"{answer}; see: kubectl {where} describe pods {OPERATOR_PODS}"),
+        ("note", "database", "unknown without the operator"),
+    ]
+
+
+async def _runners(session: Session, access: Body | None) -> list[Finding]:
+    usable: list[Body] = []
+    is_complete = True
+    for namespace in {session.namespace, access["namespace"] if access else session.namespace}:
+        try:
+            async for runner in session.kube.each(path("runners", namespace)):
+                if {session.namespace, "*"} & {namespace, *runner["spec"].get("allowedNamespaces", [])}:
+                    usable.append(runner)
+        except ApiError:
+            is_complete = False
+    found: list[Finding] = []
+    for runner in usable:
+        name, namespace = runner["metadata"]["name"], runner["metadata"]["namespace"]
+        state, message = state_of(runner)
+        if state == "Ready" or (state == "NoReplicas" and "autoscaling" in runner["spec"]):
+            found.append(
+                (
+                    "ok",
+                    "runner",
+                    f"{name}: {runner['status']['readyReplicas']} replicas, {runner['status']['queued']} queued",
+                )
+            )
+            continue
+        mend = {
+            "Suspended": f"; troupe resume -n {namespace} runner/{name}",
+            "NoReplicas": f"; see its RTEs: kubectl -n {namespace} describe pods -l troupe.run/runner={name}",
+            "Disconnected": "; the RTE's log says why",
+        }
+        found.append(
+            (
+                "note" if state in ("Suspended", "NotApproved") else "FAIL",
+                "runner",
+                f"{name}: {message}{mend.get(state, '')}",
+            )
+        )
+    if not any(runner["spec"]["default"] for runner in usable):
+        advice = f"no default Runner that you can see serves '{session.namespace}': add it to one's allowedNamespaces"
+        found.append(("FAIL" if is_complete and not usable else "note", "runner", advice))
+    return found

@@ -1,0 +1,60 @@
+"""`troupe abort`, `suspend` and `resume`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from troupe_cli.errors import CommandError
+from troupe_cli.options import chosen_jobs, completing, jobs_argument, selector_option, with_session
+from troupe_cli.terminal import say
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+PLURALS = {
+    f"{prefix}{kind}{end}": f"{kind}s"
+    for kind in ("job", "runner", "cronjob")
+    for prefix in ("", "t")
+    for end in ("", "s")
+}
+
+
+@click.command()
+@jobs_argument
+@selector_option
+@with_session
+async def abort(session: "Session", jobs: tuple[str, ...], selector: str | None) -> None:
+    """End Jobs and their processes."""
+    from troupe_cli.actions import steer
+    from troupe_cli.session import is_final
+
+    for job in await chosen_jobs(session, jobs, selector):
+        if is_final(job):
+            say(f"{job['metadata']['name']} has already ended {job['status']['phase']}")
+        else:
+            await steer(session, job, {"abort": True})
+            say(f"{job['metadata']['name']} is being aborted")
+
+
+def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.Command:
+    @click.command(name, help=f"{meaning}\n\nA TARGET is a Job's name, or runner/NAME or cronjob/NAME.")
+    @click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=completing("jobs"))
+    @selector_option
+    @with_session
+    async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
+        from troupe_cli.actions import steer
+
+        found = await chosen_jobs(session, targets, selector) if selector or not targets else []
+        for kind, _, target in (target.rpartition("/") for target in targets):
+            if not (plural := PLURALS.get(kind.partition(".")[0].lower() or "job")):
+                raise CommandError(f"'{kind}' is not job, runner or cronjob")
+            found.append(await session.get(plural, target))
+        for item in found:
+            await steer(session, item, {"suspend": suspend})
+            say(f"{item['kind'].lower()}/{item['metadata']['name']} {done}")
+
+    return command
+
+
+suspend = _suspension("suspend", "Start no further run of a Job, Runner or CronJob.", "suspended", suspend=True)
+resume = _suspension("resume", "Undo suspend.", "resumed", suspend=False)

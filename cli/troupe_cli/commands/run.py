@@ -1,0 +1,177 @@
+"""`troupe run`, `rerun` and `trigger`: the commands that create a Job and see it through."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from troupe_cli import render
+from troupe_cli.errors import CommandError
+from troupe_cli.options import (
+    Command,
+    cluster_flags,
+    completing,
+    in_session,
+    job_argument,
+    output_option,
+    plain_name,
+    with_session,
+)
+from troupe_cli.terminal import note, say
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+Body = dict[str, Any]
+USE_A_SECRET = {
+    ("--private-key", "--key-file", "-k", "--ask-pass"): "--ssh-secret",
+    ("-K", "--ask-become-pass", "--become-password-file"): "--become-secret",
+    ("-J", "--ask-vault-pass", "--vault-password-file", "--vault-id"): "--vault-secret",
+}
+
+
+def launch_flags(command: Command) -> Command:
+    dry_run = click.option("--dry-run", is_flag=True, help="Print the manifest and create nothing.")
+    detach = click.option("--detach", is_flag=True, help="Print the Job's name and do not wait.")
+    return dry_run(detach(output_option(command)))
+
+
+def _print_manifests(bodies: list[Body], output: str | None) -> None:
+    render.resource(bodies[0], output or "yaml") if len(bodies) == 1 else render.resources(bodies, output or "yaml")
+
+
+async def launch(session: "Session", bodies: list[Body], dry_run: bool, detach: bool, output: str | None) -> int:
+    """The first body is the Job. The others belong to it, and go when it does."""
+    from troupe_cli.follow import follow
+
+    if dry_run:
+        _print_manifests(bodies, output)
+        return 0
+    job = await session.create(bodies[0])
+    owner = {key: job[key] for key in ("apiVersion", "kind")} | {key: job["metadata"][key] for key in ("name", "uid")}
+    for body in bodies[1:]:
+        await session.create(body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}})
+    if detach:
+        render.resource(job, output) if output else say(job["metadata"]["name"])
+        return 0
+    note(f"created the Job {job['metadata']['name']}")
+    return await follow(session, job, output)
+
+
+def _credential_flags(command: Command) -> Command:
+    def refusing(instead: str) -> Callable[[click.Context, click.Parameter, Any], None]:
+        def refuse(_: click.Context, __: click.Parameter, given: Any) -> None:
+            if given:
+                raise click.UsageError(
+                    f"credentials come from a Secret labelled troupe.run/use=job: use {instead} NAME"
+                )
+
+        return refuse
+
+    for names, instead in USE_A_SECRET.items():
+        command = click.option(
+            *names, is_flag=True, hidden=True, expose_value=False, is_eager=True, callback=refusing(instead)
+        )(command)
+    return command
+
+
+@click.command("run")
+@click.argument("playbook", required=False, type=click.Path())
+@click.option("-f", "--filename", type=click.Path(allow_dash=True), help="A Job's manifest, in place of a playbook.")
+@click.option("-i", "--inventory", multiple=True, type=click.Path(), help="An inventory, or hosts with commas.")
+@click.option("-e", "--extra-vars", multiple=True, metavar="VARS", help="KEY=VALUE, JSON or @FILE. Not for secrets.")
+@click.option("--template-vars", is_flag=True, help="Evaluate Jinja in those; by default they are data.")
+@click.option("-l", "--limit", metavar="PATTERN", help="Only these hosts.")
+@click.option("-t", "--tags", multiple=True, help="Only tasks with these tags.")
+@click.option("--skip-tags", multiple=True, help="Skip tasks with these tags.")
+@click.option("-C", "--check", is_flag=True, help="Predict changes without making them.")
+@click.option("-D", "--diff", is_flag=True, help="Show the differences in changed files.")
+@click.option("-v", "--verbose", count=True, help="More output; repeat for more.")
+@click.option("--forks", type=click.IntRange(1, 1000), help="Hosts at once.")
+@click.option("-u", "--user", help="Log in as this user, unless the SSH Secret names one.")
+@click.option("-c", "--connection", help="The connection plugin.")
+@click.option("-b", "--become", is_flag=True, help="Escalate privileges.")
+@click.option("--become-user", help="The user to become.")
+@click.option("--become-method", help="How to become that user.")
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Send this folder, up to 1 MiB, without hidden files.",
+)
+@click.option("--git", metavar="URL", help="Take the playbook and inventories from this repository.")
+@click.option("--ref", help="Its branch, tag or commit.")
+@click.option("--git-secret", metavar="SECRET", help="The login for it.")
+@click.option("--ssh-secret", metavar="SECRET", help="The login for the hosts.")
+@click.option("--become-secret", metavar="SECRET", help="The password to escalate with.")
+@click.option("--vault-secret", metavar="SECRET", multiple=True, help="A vault password.")
+@click.option("--vars-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked variable.")
+@click.option("--runner", metavar="[NAMESPACE/]NAME", shell_complete=completing("runners"), help="Where to run.")
+@click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock.")
+@click.option("--priority", type=int, help="Higher starts first.")
+@click.option("--job-timeout", type=click.IntRange(1), metavar="SECONDS", help="End the Job after this long.")
+@click.option("--name", help="The Job's name; by default one after the playbook's.")
+@_credential_flags
+@launch_flags
+@cluster_flags
+def command(
+    playbook: str | None, filename: str | None, dry_run: bool, detach: bool, output: str | None, **flags: Any
+) -> None:
+    """Run a playbook and stream its output.
+
+    Exits with 0 if the Job succeeds, 3 if it fails, 4 if it is aborted and 5 if it is abandoned. Ctrl-C detaches.
+    With -o, the output goes to stderr and the finished Job, with status.outputs, to stdout.
+    """
+    from troupe_cli import local_files, manifests
+
+    if playbook and filename and filename.isdigit():  # ansible-playbook's own -f.
+        flags["forks"], filename = int(filename), None
+    if bool(playbook) == bool(filename) or (filename and any(flags.values())):
+        raise click.UsageError("give a playbook with its flags, or -f and a manifest alone")
+    if flags["git"] and flags["project"]:
+        raise click.UsageError("give --git or --project, not both")
+    if (flags["ref"] or flags["git_secret"]) and not flags["git"]:
+        raise click.UsageError("--ref and --git-secret need --git")
+    if playbook:
+        bodies = manifests.from_flags(playbook, flags)
+    else:
+        text = sys.stdin.read() if filename == "-" else local_files.read_text(Path(str(filename)))
+        bodies = [manifests.from_manifest(text, str(filename))]
+    chosen = click.get_current_context().meta.get("troupe.namespace")
+    if chosen and (named := bodies[0]["metadata"].setdefault("namespace", chosen)) != chosen:
+        raise CommandError(f"the manifest is for the namespace '{named}', not '{chosen}'")
+    if dry_run:  # This needs no cluster.
+        _print_manifests(bodies, output)
+    else:
+        in_session(lambda session: launch(session, bodies, dry_run, detach, output))
+
+
+@click.command()
+@job_argument
+@click.option("--failed", is_flag=True, help="Only the hosts that are not known to have succeeded.")
+@launch_flags
+@with_session
+async def rerun(session: "Session", job: str, failed: bool, **how: Any) -> int:
+    """Run a finished Job again, at the same commit."""
+    from troupe_cli.actions import rerun_of
+
+    return await launch(session, [await rerun_of(session, await session.get("jobs", job), failed_only=failed)], **how)
+
+
+@click.command()
+@click.argument("cronjob", callback=plain_name, shell_complete=completing("cronjobs"))
+@launch_flags
+@with_session
+async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
+    """Run a CronJob now."""
+    from troupe_core.manifests import job_from_template
+
+    found = await session.get("cronjobs", cronjob)
+    if (
+        (active := found["status"].get("active"))
+        and found["spec"]["concurrencyPolicy"] != "Allow"
+        and not how["dry_run"]
+    ):
+        raise CommandError(f"its Job '{active[0]}' has not ended, and its concurrencyPolicy allows no second one")
+    return await launch(session, [job_from_template(found, {"generateName": f"{cronjob[:50]}-now-"})], **how)

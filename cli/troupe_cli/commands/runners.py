@@ -1,0 +1,106 @@
+"""`troupe runners`, `approve` and `join-token`."""
+
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from troupe_cli import render
+from troupe_cli.errors import CommandError
+from troupe_cli.options import (
+    Duration,
+    completing,
+    everywhere_option,
+    output_option,
+    plain_name,
+    selector_option,
+    with_session,
+)
+from troupe_cli.terminal import note, paint, say
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "SLOTS", "HEARTBEAT")
+
+
+def state_of(runner: dict[str, Any]) -> tuple[str, str]:
+    condition: dict[str, str] = next(iter(runner["status"].get("conditions", [])), {})
+    return condition.get("reason", "Unknown"), condition.get("message", "no operator has seen it yet")
+
+
+@click.command("runners")
+@everywhere_option
+@selector_option
+@output_option
+@with_session
+async def command(session: "Session", all_namespaces: bool, selector: str | None, output: str | None) -> None:
+    """List runners and each of their RTEs."""
+    found = await session.list("runners", everywhere=all_namespaces, selector=selector)
+    if output:
+        render.resources(found, output)
+        return
+    if not found:
+        note("no Runners" + ("" if all_namespaces else f" in the namespace '{session.namespace}'; try -A"))
+        return
+    rows = []
+    for runner in found:
+        metadata, state = runner["metadata"], state_of(runner)[0]
+        name = metadata["name"] + (" (default)" if runner["spec"]["default"] else "")
+        for member in runner["status"].get("members") or [None]:
+            shown = "Draining" if member and member["draining"] else state
+            pool = (
+                metadata["namespace"],
+                name,
+                runner["spec"]["mode"],
+                paint(shown, "green" if shown == "Ready" else "yellow"),
+            )
+            rows.append((*pool, runner["status"].get("queued"), *_member(member))[not all_namespaces :])
+    render.table(HEADER[not all_namespaces :], rows)
+
+
+def _member(member: dict[str, Any] | None) -> tuple[object, ...]:
+    if not member:
+        return (None,) * 5
+    # Status rounds a heartbeat down to the minute.
+    minutes = int((datetime.now(UTC) - datetime.fromisoformat(member["heartbeatTime"])).total_seconds() // 60) + 1
+    slots = f"{member['running']}/{member['slots'] or 'any'}"
+    return member["id"], member["version"], member["ansible"], slots, f"<{max(minutes, 1)}m ago"
+
+
+@click.command()
+@click.argument("runner", callback=plain_name, shell_complete=completing("runners"))
+@click.option("--fingerprint", help="The fingerprint that the RTE printed at its start.")
+@with_session
+async def approve(session: "Session", runner: str, fingerprint: str | None) -> None:
+    """Let an RTE that asked to join take Jobs."""
+    from troupe_cli import actions
+
+    found = await session.get("runners", runner)
+    shown = found["status"].get("fingerprint")
+    if not shown:
+        raise CommandError(f"the Runner '{runner}' has no fingerprint yet; try again in a moment")
+    if not fingerprint and sys.stdin.isatty():
+        click.confirm(f"Did the RTE print the fingerprint {shown}?", abort=True, err=True)
+    await actions.approve(session, found, fingerprint or shown)
+    say(f"runner/{runner} approved, with the fingerprint {shown}")
+
+
+@click.command("join-token")
+@click.option("--for-namespace", metavar="NAMESPACE", help="Where the Runners are to be; by default the operator's.")
+@click.option("--ttl", type=Duration(), default="24h", show_default=True, help="How long it is valid; 0 is forever.")
+@click.option(
+    "--uses", type=click.IntRange(0), default=1, show_default=True, help="RTEs that may join; 0 is any number."
+)
+@with_session
+async def join_token(session: "Session", for_namespace: str | None, ttl: float, uses: int) -> None:
+    """Print a token that lets RTEs join without approval. -n must be the operator's namespace."""
+    from troupe_core.joining import new_token
+
+    expiration = (datetime.now(UTC) + timedelta(seconds=ttl)).isoformat(timespec="seconds") if ttl else None
+    token, secret = new_token(for_namespace or session.namespace, expiration, uses)
+    await session.create(secret)
+    say(token)
+    revoke = f"kubectl -n {session.namespace} delete secret {secret['metadata']['name']}"
+    note(f"Give it to the RTE as RTE_JOIN_TOKEN. To revoke it: {revoke}")

@@ -1,0 +1,23 @@
+"""`troupe ui`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from troupe_cli.options import everywhere_option, selector_option, with_session
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+
+@click.command("ui")
+@everywhere_option
+@selector_option
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port on loopback; by default a free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the link.")
+@with_session
+async def command(session: "Session", all_namespaces: bool, selector: str | None, port: int, no_browser: bool) -> None:
+    """Serve the status page on this machine."""
+    from troupe_cli.page.server import serve
+
+    await serve(session, None if all_namespaces else session.namespace, selector, port, open_browser=not no_browser)

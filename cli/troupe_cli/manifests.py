@@ -1,0 +1,176 @@
+"""Builds Jobs: from ansible-playbook's flags, from a manifest, or from an earlier Job."""
+
+import json
+import os
+import re
+import secrets
+import shlex
+from pathlib import Path
+from typing import Any
+
+from troupe_cli import local_files
+from troupe_cli.errors import CommandError
+from troupe_core import API_VERSION, GROUP
+
+Body = dict[str, Any]
+RERUN_ANNOTATION = f"{GROUP}/rerun-of"
+# Labels by which another program would take the copy for its own.
+OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
+FLAG_VARIABLES = {
+    "user": "ANSIBLE_REMOTE_USER",
+    "connection": "ANSIBLE_TRANSPORT",
+    "become": "ANSIBLE_BECOME",
+    "become_user": "ANSIBLE_BECOME_USER",
+    "become_method": "ANSIBLE_BECOME_METHOD",
+}
+
+
+def _given(fields: Body) -> Body:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _ref(name: str | None) -> Body | None:
+    return {"name": name} if name else None
+
+
+def prefix_for(name: str) -> str:
+    return (re.sub(r"[^a-z0-9]+", "-", name.lower())[:50].strip("-") or "job") + "-"
+
+
+def extra_vars(arguments: tuple[str, ...]) -> Body:
+    variables: Body = {}
+    for argument in arguments:
+        if argument.startswith(("@", "{")):
+            text = local_files.read_text(Path(argument[1:])) if argument.startswith("@") else argument
+            documents = local_files.parse_yaml(text, f"-e {argument if argument[0] == '@' else ''}".strip()) or [{}]
+            if not isinstance(documents[0], dict):
+                raise CommandError(f"-e {argument} must hold a mapping; an encrypted file belongs in the project")
+            variables |= json.loads(json.dumps(documents[0], default=str))
+            continue
+        # As for Ansible, spaces within {{ }} do not end a value.
+        words = shlex.shlex(re.sub(r"\{\{.*?\}\}", lambda found: found[0].replace(" ", "\0"), argument), posix=True)
+        words.whitespace_split, words.commenters, words.escape = True, "", ""
+        try:
+            variables |= dict(word.replace("\0", " ").split("=", 1) for word in words)
+        except ValueError:
+            raise CommandError(f"-e {argument}: write KEY=VALUE, with quotes round a value that has spaces") from None
+    return variables
+
+
+def _host_list(argument: str) -> str | None:
+    is_list = "," in argument and not os.path.exists(argument)
+    return "".join(f"{host.strip()}\n" for host in argument.split(",") if host.strip()) if is_list else None
+
+
+def _sent_alone(playbook: Path, inventories: list[Path], lists: str) -> Body:
+    text = local_files.read_text(playbook)
+    missing = local_files.unsent(playbook, text, inventories)
+    missing += [path for path in inventories if path.is_dir() or len(inventories) + bool(lists) > 1]
+    inventory = lists or "".join(local_files.read_text(path) for path in inventories if path not in missing)
+    missing += inventories if re.match(r"#!|(.*\n)*?plugin:", inventory[:4096]) else []
+    if missing:
+        names = ", ".join(map(str, missing[:5])) + (" and more" if len(missing) > 5 else "")
+        raise CommandError(
+            f"{playbook} needs {names}, which would not be sent: add --project . to send the folder, or use --git"
+        )
+    if inventories and not inventory.strip():
+        raise CommandError(f"the inventory {inventories[0]} is empty")
+    return {"playbook": {"inline": text}, "inventory": _given({"inline": inventory})}
+
+
+def _within(project: Path, name: str) -> str:
+    path = Path(name) if os.path.exists(name) else project / name
+    if not path.exists() or not path.resolve().is_relative_to(project.resolve()):
+        raise CommandError(f"{name} is not in the project {project}")
+    return str(path.resolve().relative_to(project.resolve()))
+
+
+def from_flags(playbook: str, flags: Body) -> list[Body]:
+    """The Job, and after it the ConfigMap that it needs, if any."""
+    paths = [one for one in flags["inventory"] if _host_list(one) is None]
+    lists = "".join(_host_list(one) or "" for one in flags["inventory"])
+    companions = []
+    if flags["git"]:
+        source = {"git": _given({"url": flags["git"], "ref": flags["ref"], "secretRef": _ref(flags["git_secret"])})}
+        spec = {
+            "source": source,
+            "playbook": {"path": playbook},
+            "inventory": _given({"paths": paths, "inline": lists}),
+        }
+    elif project := flags["project"]:
+        name = f"troupe-project-{secrets.token_hex(4)}"
+        inventory = _given({"paths": [_within(project, path) for path in paths], "inline": lists})
+        spec = {
+            "source": {"configMapRef": {"name": name}},
+            "playbook": {"path": _within(project, playbook)},
+            "inventory": inventory,
+        }
+        content = local_files.config_map_of(project)
+        companions.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
+    else:
+        spec = _sent_alone(Path(playbook), [Path(path) for path in paths], lists)
+
+    namespace, _, runner = (flags["runner"] or "").rpartition("/")
+    credentials = {
+        "sshSecretRef": _ref(flags["ssh_secret"]),
+        "becomeSecretRef": _ref(flags["become_secret"]),
+        "vaultSecretRefs": [_ref(name) for name in flags["vault_secret"]],
+    }
+    options = {
+        "runnerRef": _given({"name": runner, "namespace": namespace}),
+        "vars": extra_vars(flags["extra_vars"]),
+        "templateVars": flags["template_vars"],
+        "varsFrom": [{"secretRef": _ref(name)} for name in flags["vars_secret"]],
+        "env": [{"name": name, "value": str(flags[flag])} for flag, name in FLAG_VARIABLES.items() if flags[flag]],
+        "credentials": _given(credentials),
+        "tags": list(flags["tags"]),
+        "skipTags": list(flags["skip_tags"]),
+        "verbosity": min(flags["verbose"], 6),
+        "timeoutSeconds": flags["job_timeout"],
+        "locks": list(flags["lock"]),
+        **{name: flags[name] for name in ("check", "diff", "forks", "priority")},
+    }
+    # An empty limit goes to the API server, which refuses it. Dropping it would mean all hosts.
+    limit = {} if flags["limit"] is None else {"limit": flags["limit"]}
+    if (flags["limit"] or "").startswith("@") and not flags["git"]:
+        limit = {"limit": ",".join(local_files.read_text(Path(flags["limit"][1:])).split()) + ","}
+    naming = {"name": flags["name"]} if flags["name"] else {"generateName": prefix_for(Path(playbook).stem)}
+    return [
+        {"apiVersion": API_VERSION, "kind": "Job", "metadata": naming, "spec": _given(spec | options) | limit},
+        *companions,
+    ]
+
+
+def from_manifest(text: str, name: str) -> Body:
+    documents = local_files.parse_yaml(text, name)
+    job = documents[0] if len(documents) == 1 and isinstance(documents[0], dict) else {}
+    if (job.get("apiVersion"), job.get("kind")) != (API_VERSION, "Job") or not isinstance(job.get("metadata"), dict):
+        raise CommandError(f"{name} must hold exactly one Job of {API_VERSION}; apply anything else with kubectl")
+    plain: Body = json.loads(json.dumps(job, default=str))
+    return plain
+
+
+def rerun_of(job: Body, hosts: list[Body] | None) -> Body:
+    """A copy at the same commit. Given the host results, it covers only those not known to have succeeded."""
+    metadata, status = job["metadata"], job["status"]
+    spec = {name: value for name, value in job["spec"].items() if name not in ("abort", "suspend")}
+    if "revision" in status:
+        spec["source"] = {"git": spec["source"]["git"] | {"ref": status["revision"]}}
+    if hosts:
+        names = [row["host"] for row in hosts if row["result"] != "ok"]
+        if not names:
+            raise CommandError(f"every host of '{metadata['name']}' succeeded")
+        if awkward := next((name for name in names if re.search(r"^[!&~@]|[,*?\[\s]", name)), None):
+            raise CommandError(f"a limit would take the host name '{awkward}' for a pattern")
+        # Plays on localhost ran in every slice, and must in the copy.
+        implicit = "slices" in spec and "localhost" in re.split("[,:]", spec.get("limit", "localhost"))
+        names += ["localhost"] if implicit and all(row["host"] != "localhost" for row in hosts) else []
+        spec["limit"] = ",".join(names) + ("," if ":" in names[0] else "")
+    original = metadata.get("annotations", {}).get(RERUN_ANNOTATION, metadata["name"])
+    copied = {
+        "generateName": prefix_for(original),
+        "namespace": metadata["namespace"],
+        "labels": {name: value for name, value in metadata.get("labels", {}).items() if not OWNING_LABELS.search(name)},
+        "annotations": {RERUN_ANNOTATION: original},
+    }
+    return {"apiVersion": API_VERSION, "kind": "Job", "metadata": copied, "spec": spec}

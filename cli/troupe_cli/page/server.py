@@ -1,0 +1,128 @@
+"""The page's files, and the few calls behind it."""
+
+import asyncio
+import os
+import socket
+import webbrowser
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from troupe_cli import actions, logs
+from troupe_cli.commands.runners import state_of
+from troupe_cli.errors import CommandError
+from troupe_cli.page.guard import Guard
+from troupe_cli.page.mirror import Mirror
+from troupe_cli.session import Session, explain
+from troupe_cli.terminal import note, say
+from troupe_core.kube import ApiError, Body, path
+
+STATIC = Path(__file__).parent / "static"
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as error:
+        return web.json_response({"error": explain(error)}, status=502)
+    except (CommandError, ValueError, KeyError) as error:
+        return web.json_response({"error": str(error)}, status=400)
+
+
+class Page:
+    def __init__(self, session: Session, scope: str | None, mirror: Mirror) -> None:
+        self._session, self._scope, self._mirror = session, scope, mirror
+
+    def application(self, guard: Guard) -> web.Application:
+        app = web.Application(middlewares=[guard.check, errors_as_json], client_max_size=4096)
+        job = "/api/jobs/{namespace}/{name}"
+        routes = (
+            ("GET", "/", self._index),
+            ("GET", "/api/overview", self._overview),
+            ("GET", job, self._job),
+            ("GET", f"{job}/events", self._events),
+            ("GET", f"{job}/hosts", self._hosts),
+            ("POST", f"{job}/abort", self._abort),
+            ("POST", f"{job}/rerun", self._rerun),
+            ("POST", "/api/runners/{namespace}/{name}/approve", self._approve),
+        )
+        app.add_routes(web.route(method, guard.prefix + where, handler) for method, where, handler in routes)
+        app.router.add_static(f"{guard.prefix}/static", STATIC)
+        return app
+
+    async def _index(self, _: web.Request) -> web.StreamResponse:
+        return web.FileResponse(STATIC / "index.html")
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        asked = request.query
+        view = self._mirror.view(
+            asked["search"], asked["phase"], asked["runner"], int(asked["queuePage"]), int(asked["historyPage"])
+        )
+        runners, trouble = [], self._mirror.trouble
+        try:
+            async for runner in self._session.kube.each(path("runners", self._scope)):
+                state, message = state_of(runner)
+                naming = {name: runner["metadata"][name] for name in ("namespace", "name")}
+                runners.append(naming | runner["spec"] | runner["status"] | {"state": state, "message": message})
+        except ApiError as error:
+            trouble = explain(error)
+        place = {"server": self._session.kube.server, "scope": self._scope}
+        return web.json_response(view | place | {"runners": runners, "trouble": trouble})
+
+    async def _find(self, request: web.Request, plural: str = "jobs") -> Body:
+        found = await self._session.get(plural, request.match_info["name"], request.match_info["namespace"])
+        if request.query.get("uid", found["metadata"]["uid"]) != found["metadata"]["uid"]:
+            raise CommandError("this Job was deleted, and another has its name")
+        return found
+
+    async def _job(self, request: web.Request) -> web.Response:
+        job = await self._find(request)
+        job["metadata"].pop("managedFields", None)
+        return web.json_response(job)
+
+    async def _events(self, request: web.Request) -> web.Response:
+        query = {"after": int(request.query["after"]), "wait": logs.WAIT_SECONDS}
+        return web.json_response(await logs.read(self._session, await self._find(request), "events", query))
+
+    async def _hosts(self, request: web.Request) -> web.Response:
+        return web.json_response(await logs.hosts(self._session, await self._find(request)))
+
+    async def _abort(self, request: web.Request) -> web.Response:
+        await actions.steer(self._session, await self._find(request), {"abort": True})
+        return web.json_response({})
+
+    async def _rerun(self, request: web.Request) -> web.Response:
+        failed_only = request.query.get("failed") == "true"
+        copy = await actions.rerun_of(self._session, await self._find(request), failed_only=failed_only)
+        return web.json_response({"name": (await self._session.create(copy))["metadata"]["name"]})
+
+    async def _approve(self, request: web.Request) -> web.Response:
+        await actions.approve(self._session, await self._find(request, "runners"), request.query["fingerprint"])
+        return web.json_response({})
+
+
+async def serve(session: Session, scope: str | None, selector: str | None, port: int, *, open_browser: bool) -> None:
+    mirror, guard = Mirror(session, scope, selector), Guard()
+    await mirror.load()
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise CommandError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
+    app = Page(session, scope, mirror).application(guard)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        link = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={guard.token}"
+        say(link)
+        note("The link works once. Ctrl-C stops the page.")
+        # Without a display, the library would start a text browser on this terminal.
+        if open_browser and (
+            os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
+        ):
+            asyncio.get_running_loop().run_in_executor(None, webbrowser.open, link)
+        await mirror.follow()
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,78 @@
+"""Tables, ages and resources as text."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from troupe_cli.terminal import COLOUR, PHASE_COLOURS, paint, say, write
+
+Body = dict[str, Any]
+BAR_WIDTH = 30
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    def width(cell: str) -> int:
+        return len(re.sub(COLOUR, "", cell))
+
+    cells = [
+        [" ".join(str("-" if value in (None, "") else value).split()) for value in row]
+        for row in (header, *rows)
+        if row
+    ]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    lines = (
+        "   ".join(cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True)) for row in cells
+    )
+    write("".join(f"{indent}{line.rstrip()}\n" for line in lines))
+
+
+def span(start: str | None, end: str | None = None) -> str | None:
+    """From start to end, or to now, in its two largest units."""
+    if not start:
+        return None
+    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
+    seconds = max(int((until - datetime.fromisoformat(start)).total_seconds()), 0)
+    for unit, size, smaller, smaller_size in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
+        if seconds >= size:
+            rest = seconds % size // smaller_size
+            return f"{seconds // size}{unit}" + (f"{rest}{smaller}" if rest and seconds < 10 * size else "")
+    return f"{seconds}s"
+
+
+def phase(name: str | None) -> str:
+    return paint(name or "Pending", PHASE_COLOURS.get(name or ""))
+
+
+def bar(done: int, total: int) -> str:
+    filled = BAR_WIDTH * done // total
+    return f"[{paint('#' * filled, 'green')}{'.' * (BAR_WIDTH - filled)}] {done}/{total}"
+
+
+def ending(job: Body) -> str:
+    status = job["status"]
+    took = span(status.get("startTime"), status.get("completionTime"))
+    return f"{job['metadata']['name']}: {phase(status['phase'])}{f' after {took}' if took else ''}: {status['message']}"
+
+
+def resource(body: Body, form: str) -> None:
+    for item in body.get("items", [body]):
+        item.get("metadata", {}).pop("managedFields", None)
+    if form == "json":
+        say(json.dumps(body, indent=2))
+        return
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        pass
+
+    def text(dumper: Dumper, value: str) -> Any:
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, style="|" if "\n" in value else None)
+
+    Dumper.add_representer(str, text)
+    write(yaml.dump(body, Dumper=Dumper, sort_keys=False, width=1000))
+
+
+def resources(items: list[Body], form: str) -> None:
+    resource({"apiVersion": "v1", "kind": "List", "items": items}, form)

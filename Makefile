@@ -46,7 +46,7 @@ lock: $(BIN)/uv ## Pin the dependencies; ARGS=--upgrade moves them
 	$(LOCK) $(ARGS) --group dev --constraints requirements.lock --output-file requirements-dev.lock
 
 bench: $(VENV)/.installed ## Measure Troupe beside its peers; ARGS names the measures
-	$(BIN)/python -m tests.bench $(ARGS)
+	HELM_ARGS="$(HELM_ARGS)" $(BIN)/python -m tests.bench $(ARGS)
 
 IMAGE ?= localhost/troupe:dev
 BUILDER ?= $(shell for tool in docker podman buildah; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done)

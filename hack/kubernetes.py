@@ -98,6 +98,7 @@ class ControlPlane:
     def __init__(self, folder: Path, started: list[Process]) -> None:
         folder.mkdir(mode=0o700)
         client, peer, port = (f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port())
+        self.etcd_url = client
         etcd = [
             *(tools.program("etcd"), f"--data-dir={folder}/etcd"),
             *(f"--listen-client-urls={client}", f"--advertise-client-urls={client}"),

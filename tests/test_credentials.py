@@ -8,7 +8,7 @@ import pytest
 from hack import tools
 from hack.processes import until
 from tests.support.plays import Gate, playbook, processes_naming, say, shell
-from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, write_files
+from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, MITOGEN, write_files
 from troupe_core import USE_LABEL
 
 
@@ -219,3 +219,9 @@ def test_inputs_up_to_the_limit_work_and_more_are_refused(pool):
         shell("cat $TROUPE_FILES/*/data | wc -c", register="size"), say("{{ size.stdout }}"), filesFrom=files[:4]
     )
     assert pool.run(filesFrom=files)[0]["reason"] == "InputTooLarge"
+
+
+def test_a_job_can_opt_in_to_mitogen(pool, connect):
+    ancestry = {"shell": "ps -o args= -p $PPID", "register": "parent"}
+    status, log = connect(ancestry, say("{{ parent.stdout }}"), spec={"env": MITOGEN})
+    assert status["phase"] == "Succeeded" and "(mitogen:" in log and pool.workspaces() == [], log

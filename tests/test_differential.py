@@ -111,3 +111,30 @@ def test_a_wheel_with_the_newest_ansible_agrees_too(stack, tmp_path):
         "count": 3
     }
     assert "line 2" in stack.run(playbook={"inline": "- hosts: all\n  task: []\n"})[0]["message"]
+
+
+def test_the_payload_cache_builds_the_very_bytes_that_ansible_would():
+    compare = """
+import datetime, io, pathlib, sys, zipfile
+from ansible.executor import module_common as common
+from ansible.plugins.loader import init_plugin_loader
+from troupe_rte.engine import payloads
+
+def build(path):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
+        arguments = path.stem, f"ansible.modules.{path.stem}", path.read_bytes(), zipped, datetime.datetime(2026, 1, 1)
+        common.recursive_finder(*arguments, extension_manager=common._builder.ExtensionManager())
+    return archive.getvalue()
+
+init_plugin_loader()
+paths = sorted(pathlib.Path(common.__file__).parents[1].glob("modules/*.py"))[::4]
+paths.append(paths[0].with_name("setup.py"))
+plain = list(map(build, paths))
+list(payloads.learn())
+payloads.install()
+print(sum(one == other for one, other in zip(plain, map(build, paths))), len(paths))
+"""
+    same, compared = subprocess.check_output(
+        [sys.executable, "-c", compare], stdin=subprocess.DEVNULL, text=True
+    ).split()
+    assert same == compared and int(compared) > 15

@@ -62,7 +62,7 @@ def test_a_stranger_gets_nothing_until_approved_and_nothing_after_that_is_withdr
     )
     name, unrouted = pool.job(runnerRef={"name": "dmz"}), pool.job()
     pool.wait(name, phase="Queued", reason="RunnerNotApproved")
-    assert "waiting for approval" in rte.output() and "connected" not in rte.output()
+    assert "waiting for approval" in rte.output() and "connected to" not in rte.output()
 
     assert pool.troupe("approve", "dmz", "--fingerprint", "0" * 32).returncode == 1
     assert pool.troupe("approve", "dmz", "--fingerprint", status["fingerprint"]).returncode == 0

@@ -56,7 +56,7 @@ runnerDefaults:
   image: {}
   # Jobs may reserve up to the memory limit.
   resources:
-    requests: {cpu: 250m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
   # Playbooks get those with a plain `value` too, except for the RTE's own settings.
   env: []

@@ -103,7 +103,7 @@ async def repeat(step: Callable[[], Awaitable[object]], seconds: float, wake: as
             complaint = None
         except Exception as error:
             if repr(error) != complaint:
-                report_failure(step.__qualname__, error)
+                report_failure("trying again", error)
             complaint = repr(error)
         await wait_for_event(wake, min(seconds, 1) if complaint else seconds)
 

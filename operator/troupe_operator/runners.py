@@ -35,7 +35,7 @@ class Runners:
 
     async def declare(self, key: str) -> None:
         op = self._op
-        runner = await op.runners.read(key)
+        runner = await op.runners.get(key)
         row = await runners.by_name(op.db, *key.split("/"))
         if runner is None:
             self._declared.pop(key, None)
@@ -45,6 +45,7 @@ class Runners:
         metadata = runner["metadata"]
         if _is_registered(runner) and row and row.gone:
             await op.kube.delete(runner)
+            await op.runners.read(key)
             return
         problem = await self._record(runner)
         self._declared[key] = Declared(metadata["uid"], metadata["generation"], problem)

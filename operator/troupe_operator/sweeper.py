@@ -34,6 +34,7 @@ async def sweep(op: Operator, ring: Callable[[int], None]) -> None:
             await op.jobs.read(key)
     declared = {f"{runner.namespace}/{runner.name}" for runner in await runners.present(op.db)}
     for key in filter(op.serves, declared | op.runners.held.keys()):
+        await op.runners.read(key)  # Its deletion may have been missed.
         op.to_declare.add(key)
     for awaited in [awaited for awaited, waiting in op.waiters.items() if not waiting & op.jobs.held.keys()]:
         del op.waiters[awaited]

@@ -1,4 +1,4 @@
-"""`make bench ARGS="start cpu"` runs the named measures; without names, all those that need no cluster."""
+"""`make bench ARGS="start cpu"` runs the named measures; without names, the quick ones."""
 
 import importlib
 import os
@@ -6,25 +6,31 @@ import platform
 import sys
 
 from hack import tools
-from hack.kubernetes import ControlPlane
-from hack.postgres import Postgres
+from tests.bench import cluster
 from tests.bench.report import HEADER
-from tests.support.stack import Servers, scratch
+from tests.support.stack import own_servers
 
-LOCAL = ["start"]
+QUICK = ["start", "cpu", "claim", "throughput", "sockets"]
+SLOW = ["scale", "burst", "mitogen", "cluster"]
+
+
+def results(name):
+    if name == "cluster":
+        yield from cluster.measure()
+    else:
+        with own_servers() as servers:
+            yield from importlib.import_module(f"tests.bench.{name}").measure(servers)
 
 
 def main():
+    if unknown := set(sys.argv[1:]) - {*QUICK, *SLOW}:
+        sys.exit(f"no measure {', '.join(unknown)}; there are {', '.join(QUICK + SLOW)}")
     tools.ensure("test")
     print(f"{os.cpu_count()} {platform.machine()} cores" + (", Kubernetes under qemu" if tools.is_emulated() else ""))
-    with scratch() as (folder, started):
-        plane = ControlPlane(folder / "kubernetes", started)
-        servers = Servers(plane.api, Postgres(folder / "postgres", started).url)
-        plane.install_crds()
-        print(f"\n{HEADER}")
-        for name in sys.argv[1:] or LOCAL:
-            for result in importlib.import_module(f"tests.bench.{name}").measure(servers):
-                print(result.row(), flush=True)
+    print(f"\n{HEADER}")
+    for name in sys.argv[1:] or QUICK:
+        for result in results(name):
+            print(result.row(), flush=True)
 
 
 main()

@@ -24,7 +24,13 @@ class Result:
         return (self.at_most is None or self.figure <= self.at_most) and self.figure >= (self.at_least or 0)
 
     def row(self):
-        target = f"≤ {self.at_most:.3g}" if self.at_most else f"≥ {self.at_least:.3g}" if self.at_least else ""
+        target = (
+            f"≤ {number(self.at_most)}"
+            if self.at_most is not None
+            else f"≥ {self.at_least:.3g}"
+            if self.at_least
+            else ""
+        )
         peer = f"{number(self.peer)} ({self.peer_name})" if self.peer else ""
         ratio = f"{self.figure:.2f}" if self.peer else ""
         verdict = target and ("met" if self.met else "**missed**")
@@ -45,4 +51,12 @@ def in_turns(rounds, *contenders, warm_up=1):
         for offset in range(len(contenders)):
             place = (turn + offset) % len(contenders)
             figures[place].append(contenders[place]())
-    return [statistics.median(series[warm_up:]) for series in figures]
+    return [_median(series[warm_up:]) for series in figures]
+
+
+def _median(series):
+    return (
+        tuple(map(statistics.median, zip(*series, strict=True)))
+        if isinstance(series[0], tuple)
+        else statistics.median(series)
+    )

@@ -92,7 +92,7 @@ class Books:
 
 class Replica:
     def __init__(self, link, name, slots, memory, facts):
-        self.link, self.incarnation, self.held, self.ticket = link, uuid4(), {}, 0
+        self.link, self.incarnation, self.held, self.ticket = link, facts.pop("incarnation", uuid4()), {}, 0
         given = {
             "max_jobs": slots,
             "memory": memory * MEBI,

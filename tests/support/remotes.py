@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 import subprocess
+import sysconfig
 import threading
 
 from hack import tools
@@ -166,3 +167,10 @@ def write_files(folder, files):
             path.symlink_to(content)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+# As docs/performance.md tells a Job to opt in.
+MITOGEN = [
+    {"name": "ANSIBLE_STRATEGY", "value": "mitogen_linear"},
+    {"name": "ANSIBLE_STRATEGY_PLUGINS", "value": f"{sysconfig.get_path('purelib')}/ansible_mitogen/plugins/strategy"},
+]

@@ -16,8 +16,8 @@ from pathlib import Path
 from hack import tools
 from hack.balancer import Balancer
 from hack.certificates import write_certificate
-from hack.kubernetes import Api
-from hack.postgres import create_database, query
+from hack.kubernetes import Api, ControlPlane
+from hack.postgres import Postgres, create_database, query
 from hack.processes import fetch, free_port, until
 from hack.programs import Program
 from tests.support.plays import playbook, say
@@ -34,6 +34,8 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 class Servers:
     api: Api
     postgres_url: str
+    plane: ControlPlane | None = None
+    postgres: Postgres | None = None
 
 
 @contextlib.contextmanager
@@ -47,6 +49,16 @@ def scratch():
         for process in reversed(started):
             process.stop(signal.SIGQUIT if process.log.stem == "postgres" else signal.SIGKILL)
         remove_tree(folder)
+
+
+@contextlib.contextmanager
+def own_servers(*postgres_settings):
+    """An API server and a PostgreSQL that may be stopped or measured."""
+    with scratch() as (folder, started):
+        plane = ControlPlane(folder / "kubernetes", started)
+        postgres = Postgres(folder / "postgres", started, *postgres_settings)
+        plane.install_crds()
+        yield Servers(plane.api, postgres.url, plane, postgres)
 
 
 class User:

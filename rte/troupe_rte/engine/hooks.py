@@ -10,6 +10,7 @@ import os
 import sys
 from typing import Any, TextIO
 
+from troupe_rte.engine import payloads
 from troupe_rte.engine.patching import Wrapper, around
 from troupe_rte.engine.progress import Progress
 from troupe_rte.engine.protocol import PlaybookOptions
@@ -36,6 +37,7 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
     _emit_events(progress)
     _refuse_prompts()
     _keep_local_tasks_at_home()
+    payloads.install()
     progress.install()
 
 

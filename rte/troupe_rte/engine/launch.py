@@ -1,9 +1,14 @@
 """Runs ansible-playbook in this process, warm if that gives the same result as a fresh interpreter."""
 
+import atexit
+import contextlib
+import gc
+import io
 import json
 import os
 import sys
 import tempfile
+import threading
 import time
 from typing import NoReturn
 
@@ -14,6 +19,7 @@ from troupe_rte.engine.supervisor import REPORT_FD, execute
 
 # An interpreter and its libraries read these once, as they start.
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "OPENSSL_", "CRYPTOGRAPHY_", "KRB5", "_ANSIBLE")
+BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def _at_start(env: dict[str, str]) -> dict[str, str]:
@@ -42,18 +48,33 @@ def run(argv: list[str], options: PlaybookOptions) -> NoReturn:
         stream = open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
+    gc.disable()  # Importing makes many objects and no garbage.
     from ansible.cli.playbook import main  # This reads the configuration.
 
+    gc.freeze()
+    gc.enable()
     progress = Progress(options)
     hooks.install(options, progress)
     process = os.getpid()
     try:
         main(argv)
-    finally:
-        if os.getpid() == process:
-            with open(REPORT_FD, "w") as pipe:
-                json.dump(progress.report(), pipe, default=str, skipkeys=True)
-    sys.exit(0)
+    except SystemExit as ending:
+        if os.getpid() != process or not isinstance(ending.code, int):
+            raise
+        with open(REPORT_FD, "w") as pipe:
+            json.dump(progress.report(), pipe, default=str, skipkeys=True)
+        _exit_without_teardown(ending.code)
+    sys.exit("ansible-playbook returned without an exit code")
+
+
+def _exit_without_teardown(code: int) -> NoReturn:
+    """Does what a plugin may count on at exit. Freeing every object as well would add a fifth to a short run."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for stream in (*(found for found in gc.get_objects() if type(found) in BUFFERED), sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)
 
 
 if __name__ == "__main__":

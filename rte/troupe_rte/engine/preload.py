@@ -5,9 +5,11 @@ every module that reaches it. Those get only their code loaded; the rest are imp
 """
 
 import contextlib
+import functools
 import importlib
-import json
 import os
+import pickle
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
@@ -15,18 +17,10 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-USED_BY_EVERY_RUN = (
-    "ansible.cli.playbook",
-    "ansible.plugins.strategy.linear",
-    "ansible.plugins.callback.default",
-    "ansible.plugins.connection.local",
-    "ansible.plugins.connection.ssh",
-    "ansible.plugins.filter.core",
-    "ansible.plugins.inventory.ini",
-    "ansible.plugins.test.core",
-    "multiprocessing.popen_fork",
-    "multiprocessing.synchronize",
-)
+import yaml
+
+from troupe_rte.engine.patching import Wrapper, around
+from troupe_rte.engine.rehearsal import Findings, document_key, rehearse
 
 
 class ReadsConfiguration(BaseException):
@@ -44,22 +38,16 @@ def _in_child(question: Callable[[], Any]) -> Any:
     read, write = os.pipe()
     if not (child := os.fork()):
         try:
-            with open(write, "w") as pipe:
-                json.dump(question(), pipe)
+            with open(write, "wb") as pipe:
+                pickle.dump(question(), pipe)
         except BaseException as error:
             print(f"cannot load Ansible: {error!r}", file=sys.stderr)
         os._exit(0)
     os.close(write)
-    with open(read) as pipe:
+    with open(read, "rb") as pipe:
         answer = pipe.read()
     os.waitpid(child, 0)
-    return json.loads(answer)
-
-
-def _used() -> dict[str, str]:
-    for name in USED_BY_EVERY_RUN:
-        importlib.import_module(name)
-    return {name: getattr(module, "__file__", None) or "" for name, module in sys.modules.items()}
+    return pickle.loads(answer)
 
 
 def _independent(names: list[str]) -> list[str]:
@@ -72,9 +60,11 @@ def _independent(names: list[str]) -> list[str]:
     return found
 
 
-def _keep_code(files: dict[str, str]) -> None:
+def _keep_code(files: list[str]) -> None:
     load = SourceFileLoader.get_code
-    kept = {path: load(SourceFileLoader(name, path), name) for name, path in files.items() if path.endswith(".py")}
+    kept = {
+        path: load(SourceFileLoader("", path), "") for path in files if path.endswith(".py") and os.path.isfile(path)
+    }
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
         return kept.get(self.path) or load(self, fullname)
@@ -100,13 +90,40 @@ def _keep_definitions() -> None:
     _keep_parsed(finder, "_meta_yml_to_dict", {routing: finder._meta_yml_to_dict(routing, None)}, lambda text, _: text)
 
 
+def _keep_default_templates() -> None:
+    """Ansible compiles each default that is a template anew, though only rendering it depends on the run."""
+    from ansible.config import manager
+
+    environment = manager.NativeEnvironment()
+    environment.from_string = functools.cache(environment.from_string)
+    definitions = Path(manager.__file__).with_name("base.yml").read_text()
+    for default in re.findall(r"^  default: '?(\{\{.*\}\})'?$", definitions, re.MULTILINE):
+        environment.from_string(default)
+    manager.NativeEnvironment = lambda: environment
+
+
+def _keep_documents(findings: Findings) -> None:
+    kept: dict[object, list[Any]] = {}
+    for key, pickled in findings.documents:
+        kept.setdefault(key, []).append(pickle.loads(pickled))
+
+    @around(yaml, "load")
+    def _(load: Wrapper, stream: Any, Loader: Any) -> Any:
+        copies = kept.get(document_key(stream, Loader))
+        return copies.pop() if copies else load(stream, Loader)
+
+
 def warm_up() -> None:
     # Modules that Ansible imports later ask whether they run on a controller, which this import settles.
     importlib.import_module("ansible._internal")
-    used = _in_child(_used)
-    for name in _in_child(lambda: _independent(list(used))):
+    findings: Findings = _in_child(rehearse)
+    for name in _in_child(lambda: _independent(list(findings.modules))):
         importlib.import_module(name)
-    _keep_code({name: path for name, path in used.items() if name not in sys.modules})
+    _keep_code([path for name, path in findings.modules.items() if name not in sys.modules] + findings.plugin_files)
     _keep_definitions()
+    _keep_default_templates()
+    _keep_documents(findings)
+    for pattern, flags in findings.patterns:
+        re.compile(pattern, flags)
     if "ansible.constants" in sys.modules:
         sys.exit("warming up read Ansible's configuration, which runs would then share")

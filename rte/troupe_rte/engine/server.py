@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 
-from troupe_rte.engine import launch, linux, preload
+from troupe_rte.engine import launch, linux, payloads, preload
 from troupe_rte.engine.protocol import Request
 from troupe_rte.engine.supervisor import execute, supervise
 
@@ -19,8 +19,12 @@ def serve(channel: socket.socket) -> Request:
     """Returns only in a confined grandchild."""
     children = linux.ChildSignal()
     supervisors: set[int] = set()
+    lessons, learning = payloads.learn(), True
     while True:
-        readable = select.select([channel.fileno(), children.fileno()], [], [])[0]
+        readable = select.select([channel.fileno(), children.fileno()], [], [], 0 if learning else None)[0]
+        if not readable and next(lessons, False) is False:
+            learning = False
+            gc.freeze()
         children.clear()
         ended = linux.reap()
         # A supervisor that was killed leaves its tree to this process.

@@ -1,0 +1,45 @@
+"""Processor time and memory of processes."""
+
+import contextlib
+import time
+
+import psutil
+
+MEBI = 2**20
+
+
+def family(pid):
+    return [root := psutil.Process(pid), *root.children(recursive=True)]
+
+
+def total(pids, read):
+    amount = 0
+    for process in (member for pid in pids for member in family(pid)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            amount += read(process)
+    return amount
+
+
+def cpu_seconds(*pids):
+    """Of these processes and all their descendants, living or ended."""
+    return total(pids, lambda process: sum(process.cpu_times()[:4]))
+
+
+def resident(pid):
+    return total([pid], lambda process: process.memory_info().rss) / MEBI
+
+
+def proportional(pid):
+    """Counts pages that forks share once, as a cgroup does."""
+    return total([pid], lambda process: process.memory_full_info().pss) / MEBI
+
+
+def peak(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
+def percent_of_a_core(pids, seconds):
+    before = [cpu_seconds(pid) for pid in pids]
+    time.sleep(seconds)
+    return [100 * (cpu_seconds(pid) - start) / seconds for pid, start in zip(pids, before, strict=True)]

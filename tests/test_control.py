@@ -204,3 +204,32 @@ def test_a_failed_dependency_or_a_cycle_fails_the_job(pool):
         pool.job(name=name, dependsOn=[{"name": other}])
     reasons = {pool.wait(name, phase="Failed")["reason"] for name in "xyz"}
     assert "DependencyCycle" in reasons and reasons <= {"DependencyCycle", "DependencyFailed"}
+
+
+@pytest.mark.parametrize("inventory", [{}, {"inventory": local_hosts("bystander")}], ids=["alone", "implicit"])
+def test_a_retry_reaches_the_hosts_that_it_adds(pool, tmp_path, inventory):
+    add = {"add_host": {"name": "new", "groups": "made", "ansible_connection": "local"}}
+    plays = (
+        playbook(fails_once(tmp_path, "localhost"), add, hosts="localhost")["inline"]
+        + playbook(note(tmp_path), hosts="made")["inline"]
+    )
+    status = pool.succeeded(pool.job(playbook={"inline": plays}, retry=RETRY, **inventory))
+    assert (status["attempts"], status["hosts"]["ok"], notes(tmp_path)) == (2, 2, ["new"])
+
+
+def test_a_secret_within_a_hosts_name_does_not_spoil_its_retry_and_fixed_outputs_do_not_add_up(pool, tmp_path):
+    spec = {
+        "inventory": local_hosts("prod-1", "prod-2"),
+        "varsFrom": [{"secretRef": pool.secret("stage", {"stage": "prod"})}],
+    }
+    build = {"set_stats": {"data": {"build": 42}, "aggregate": False}}
+    status = pool.succeeded(pool.job(build, fails_once(tmp_path, "prod-2"), slices={"size": 1}, retry=RETRY, **spec))
+    assert (status["hosts"]["ok"], status["outputs"]) == (2, {"build": 42})
+
+
+def test_a_job_that_was_changed_while_suspended_resumes(pool):
+    name = pool.job(suspend=True)
+    pool.patch(name, priority=1)
+    until(lambda: pool.sql("SELECT 1 FROM job WHERE name = %s AND generation = 2", name), "the change")
+    pool.patch(name, suspend=False)
+    pool.succeeded(name)

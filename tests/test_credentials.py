@@ -225,3 +225,9 @@ def test_a_job_can_opt_in_to_mitogen(pool, connect):
     ancestry = {"shell": "ps -o args= -p $PPID", "register": "parent"}
     status, log = connect(ancestry, say("{{ parent.stdout }}"), spec={"env": MITOGEN})
     assert status["phase"] == "Succeeded" and "(mitogen:" in log and pool.workspaces() == [], log
+
+
+def test_a_warning_does_not_quote_the_variables_around_its_cause(pool):
+    reference = pool.secret("warned-of", {"api_token": "eyJ" + "5b1e" * 60, "port": "5432"})
+    log = pool.output(varsFrom=[{"secretRef": reference}])
+    assert "reserved name 'port'" in log and "5b1e" not in log

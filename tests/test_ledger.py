@@ -2,13 +2,15 @@
 
 import asyncio
 
+import pytest
+
 from hack.postgres import create_database
 from tests.support.books import SEAL, Books, lines
 from troupe_core.ledger import jobs, logs, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.ledger.replicas import LedgerLink
-from troupe_core.link import Claim
+from troupe_core.link import Claim, UnavailableError
 from troupe_core.plan import Inputs
 from troupe_core.sealing import Seal
 
@@ -187,3 +189,32 @@ def test_operators_may_migrate_at_once_and_leave_a_newer_schema_alone(postgres_u
         await db.close()
 
     asyncio.run(run())
+
+
+@with_books
+async def test_output_or_a_result_reveals_a_claim_that_the_ledger_has_lost(books):
+    uids = [(await books.submit())[1] for _ in range(2)]
+    replica = await books.replica()
+    talks, ends = await replica.claim(), await replica.claim()
+    await books.db.rows("UPDATE run SET state = 'ready', incarnation = NULL")
+    await replica.append(talks, 1, lines("x"))
+    await replica.finish(ends)
+    assert [await phase(books, uid) for uid in uids] == [("Abandoned", "LedgerLost")] * 2
+
+
+@with_books
+async def test_a_runner_with_a_long_lock_queue_can_be_suspended_and_keeps_the_order(books):
+    uids = [(await books.submit(locks=["db"]))[1] for _ in range(350)]
+    replica = await books.replica()
+    await books.declare(suspend=True)
+    assert await replica.claim() is None
+    await books.declare()
+    assert str((await replica.claim()).job) == uids[0] and await replica.claim() is None
+
+
+@with_books
+async def test_connections_to_a_demoted_server_are_replaced(books):
+    await books.db.rows("SET default_transaction_read_only = on")
+    with pytest.raises(UnavailableError, match="read-only"):
+        await books.tick()
+    assert (await books.tick()).leading

@@ -196,3 +196,16 @@ def test_the_decoder_takes_any_change_to_a_valid_message(message, way, value):
             node = parent[key]
     parent[key] = value
     decodes_or_refuses(json.dumps(root))
+
+
+def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_path):
+    stack.start_in("inbound")
+    gate = Gate(tmp_path)
+    name = stack.job(gate.task, say("the end"))
+    gate.reached()
+    stack.delete("inbound", "runners")
+    until(lambda: "the Runner was deleted" in stack.rte.output(), "the socket to close")
+    stack.declare_socket_runner("inbound", "renamed")
+    assert stack.succeeded(stack.job())["runner"] == "renamed"
+    gate.open()
+    assert stack.succeeded(name) and "the end" in stack.log(name)

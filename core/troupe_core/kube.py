@@ -4,6 +4,7 @@ The library's typed API classes cost a second and 24 MiB to import, so only its 
 """
 
 import asyncio
+import contextlib
 import json
 import os
 from collections.abc import AsyncIterator
@@ -47,9 +48,24 @@ def path_of(body: Body, *below: str) -> str:
     return path(f"{body['kind'].lower()}s", body["metadata"]["namespace"], body["metadata"]["name"], *below)
 
 
+async def _log_in(configuration: Any, kubeconfig: str | None, context: str | None) -> str:
+    """Fills in the configuration, and returns its namespace."""
+    try:
+        if not kubeconfig and not context and OWN_NAMESPACE_FILE.exists():
+            config.load_incluster_config(client_configuration=configuration)
+            return OWN_NAMESPACE_FILE.read_text().strip()
+        if not any(Path(file).expanduser().exists() for file in (kubeconfig or DEFAULT_KUBECONFIG).split(":")):
+            raise FileNotFoundError("there is no such file")
+        loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+    except Exception as error:  # The loader lets YAML, file and plugin errors through as they come.
+        raise NoClusterError(f"cannot use {kubeconfig or DEFAULT_KUBECONFIG}: {error}") from error
+    return str(loader.current_context["context"].get("namespace", "default"))
+
+
 class Kube:
-    def __init__(self, api: Any, namespace: str) -> None:
+    def __init__(self, api: Any, namespace: str, kubeconfig: str | None, context: str | None) -> None:
         self._api = api
+        self._source = kubeconfig, context
         self.namespace = namespace
         self.server: str = api.configuration.host
 
@@ -57,18 +73,22 @@ class Kube:
     async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> Self:
         configuration = client.Configuration()
         kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+        namespace = await _log_in(configuration, kubeconfig, context)
         try:
-            if not kubeconfig and not context and OWN_NAMESPACE_FILE.exists():
-                config.load_incluster_config(client_configuration=configuration)
-                namespace = OWN_NAMESPACE_FILE.read_text().strip()
-            elif not any(Path(file).expanduser().exists() for file in (kubeconfig or DEFAULT_KUBECONFIG).split(":")):
-                raise FileNotFoundError("there is no such file")
-            else:
-                loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-                namespace = loader.current_context["context"].get("namespace", "default")
-            return cls(client.ApiClient(configuration), namespace)
-        except Exception as error:  # The loader lets YAML, file, TLS and plugin errors through as they come.
-            raise NoClusterError(f"cannot use {kubeconfig or DEFAULT_KUBECONFIG}: {error}") from error
+            return cls(client.ApiClient(configuration), namespace, kubeconfig, context)
+        except OSError as error:
+            raise NoClusterError(f"cannot use the certificates of {configuration.host}: {error}") from error
+
+    async def _renew_token(self) -> bool:
+        """A token in a file, or from a plugin, may have been replaced since it was read."""
+        fresh, used = client.Configuration(), self._api.configuration
+        with contextlib.suppress(NoClusterError):
+            await _log_in(fresh, *self._source)
+        # The kubeconfig's current context may have moved on to another cluster.
+        if fresh.host != used.host or fresh.api_key == used.api_key:
+            return False
+        used.api_key = fresh.api_key
+        return True
 
     async def close(self) -> None:
         await self._api.close()
@@ -92,6 +112,8 @@ class Kube:
             if response.status < 400:
                 break
             text = await response.text(errors="replace")
+            if response.status == 401 and tries_left and await self._renew_token():
+                continue
             if response.status != 429 or not tries_left:
                 is_status = response.content_type == "application/json"
                 raise ApiError(response.status, json.loads(text).get("message", text) if is_status else text.strip())

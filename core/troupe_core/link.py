@@ -77,6 +77,8 @@ class Assignment(BaseModel):
     attempt: int
     hosts: list[str] | None
     """Takes the place of the spec's limit."""
+    succeeded: list[str]
+    """Hosts that earlier attempts are through with."""
     revision: str | None
     seconds_left: float | None
     fenced: bool
@@ -131,6 +133,8 @@ class Outcome(BaseModel):
     outputs: dict[str, Any] = {}
     outputs_if_retried: dict[str, Any] = {}
     """The part that hosts which succeeded have set; the others will set theirs again."""
+    not_aggregated: Annotated[list[str], Field(max_length=MAX_OUTPUTS_BYTES)] = []
+    """The outputs that were set with `aggregate: false`."""
 
     @field_validator("outputs", "outputs_if_retried")
     @classmethod

@@ -25,7 +25,9 @@ async def admit(op: Operator, ring: Callable[[int], None], key: str) -> None:
     if (job := await op.jobs.get(key)) is None or is_final(job):
         return
     row = await witness(op, job)
-    if row is not None and row.finished_at is None:
+    if op.jobs.was_deleted(job):  # Its deletion may have been handled before there was a row to retire.
+        await jobs.retire(op.db, job["metadata"]["uid"])
+    elif row is not None and row.finished_at is None:
         await _follow(op, ring, job, row)
     op.to_report.add(key)
 

@@ -39,6 +39,7 @@ class Operator:
         self.to_admit, self.to_report, self.to_retire = WorkQueue(), WorkQueue(), WorkQueue()
         self.to_declare, self.to_schedule = WorkQueue(), WorkQueue()
         self.runners_changed, self.sweep_now = asyncio.Event(), asyncio.Event()
+        self.has_listed_jobs = False
         self.unverified_epoch: str | None = None
         self.waiters: defaultdict[str, set[str]] = defaultdict(set)
         """Pending Jobs, by the key of the Job that they wait for, or by ANY_RUNNER."""

@@ -90,7 +90,7 @@ async def schedule(op: Operator, key: str) -> None:
     if without_none(status) != old and not await op.kube.set_status(cron_job, without_none(status)):
         op.to_schedule.add(key)
         return
-    await _trim_history(op, spec, children)
+    await _trim_history(op, key, spec, children)
 
 
 def _owner(job: Body) -> str | None:
@@ -118,9 +118,11 @@ async def _start(op: Operator, cron_job: Body, spec: CronJobSpec, tick: datetime
     return True
 
 
-async def _trim_history(op: Operator, spec: CronJobSpec, children: list[Body]) -> None:
+async def _trim_history(op: Operator, key: str, spec: CronJobSpec, children: list[Body]) -> None:
     finished = sorted(filter(is_final, children), key=lambda job: job["status"]["completionTime"], reverse=True)
     for succeeded, limit in ((True, spec.successful_jobs_history_limit), (False, spec.failed_jobs_history_limit)):
         for job in [job for job in finished if (job["status"]["phase"] == "Succeeded") == succeeded][limit:]:
             if not dependencies.is_awaited(op, job):
                 await op.kube.delete(job)
+            else:
+                op.to_schedule.add_after(key, 5)

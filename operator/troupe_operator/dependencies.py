@@ -64,4 +64,4 @@ def _cycle(op: Operator, job: Body) -> list[str]:
 
 def is_awaited(op: Operator, job: Body) -> bool:
     """Whether an unfinished Job may still need this one's result."""
-    return any(key_of(job) in _keys(other) for other in op.jobs.held.values())
+    return not op.has_listed_jobs or any(key_of(job) in _keys(other) for other in op.jobs.held.values())

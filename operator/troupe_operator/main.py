@@ -53,8 +53,8 @@ async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollm
         await enrollment.expire_requests()
 
     await startup.prepare(op)
+    watches.start(op)
     await asyncio.gather(
-        watches.watch(op),
         op.db.listen({"troupe": heard, "troupe_stop": hub.check}),
         op.to_admit.run(partial(admission.admit, op, offers.ring), workers=4),
         op.to_report.run(partial(reporting.report, op), workers=6),

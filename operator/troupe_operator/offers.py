@@ -89,12 +89,14 @@ class Offers:
         trouble = None if ANSWERS.intersection(results) else unreachable(runner)
         if trouble and "unauthorized" in results:
             trouble = f"the RTE at {runner.url} refuses the Runner's token"
+        if "sealed" in results:
+            trouble = f"the RTE at {runner.url} has another ENCRYPTION_SECRET than the operator"
         if trouble != runner.trouble:
             await runners.note_trouble(op.db, runner.id, trouble)
         if results[-1] == "claimed" or not latest or not latest.queued:
             return 0
-        # A replica that takes the connection and is slow to answer may be claiming.
-        if trouble and not runner.waits and "slow" not in results:
+        # A replica that is slow to answer may be claiming, and a token or key that differs may be in mid-rotation.
+        if trouble and not runner.waits and set(results) <= {"unreachable", "timeout"}:
             for job in await jobs.lacking_slot(op.db, runner.id, runner.now):
                 await jobs.refuse(op.db, job.id, "RunnerUnavailable", trouble, from_queue=True)
             return op.settings.poll_seconds
@@ -106,8 +108,8 @@ class Offers:
     async def _post(self, runner: Record) -> str:
         try:
             token = runners.token_of(runner, self._op.seal) if runner.sealed_token else ""
-        except InvalidTag:  # ENCRYPTION_SECRET has changed, and the token is about to be sealed again.
-            return "slow"
+        except InvalidTag:
+            return "sealed"
         try:
             url, headers = f"{runner.url}/rte/v1/jobs", {"Authorization": f"Bearer {token}"}
             async with self._session.post(url, headers=headers, allow_redirects=False) as response:

@@ -8,6 +8,8 @@ from troupe_core import FINAL_PHASES, USE_LABEL
 from troupe_core.kube import ApiError, Body, Kube, path
 from troupe_core.plan import Data
 
+DELETIONS_REMEMBERED = 10_000
+
 
 def key_of(body: Body) -> str:
     return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
@@ -27,11 +29,12 @@ class Resources:
     def __init__(self, kube: Kube, plural: str, keep: Callable[[Body], bool] = lambda _: True) -> None:
         self._kube, self._plural, self._keep = kube, plural, keep
         self.held: dict[str, Body] = {}
+        self._deleted: dict[str, None] = {}
 
     def see(self, body: Body) -> None:
         key = key_of(body)
         # A watch may deliver a state that the answer to a write has already replaced.
-        if (known := self.held.get(key)) and _version(known) > _version(body):
+        if self.was_deleted(body) or ((known := self.held.get(key)) and _version(known) > _version(body)):
             return
         body["metadata"].pop("managedFields", None)
         body["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
@@ -39,6 +42,18 @@ class Resources:
             self.held[key] = body
         else:
             self.held.pop(key, None)
+
+    def see_deleted(self, body: Body) -> None:
+        uid = body["metadata"]["uid"]
+        if self.held.get(key_of(body), body)["metadata"]["uid"] == uid:
+            self.forget(key_of(body))
+        self._deleted[uid] = None
+        if len(self._deleted) > DELETIONS_REMEMBERED:
+            del self._deleted[next(iter(self._deleted))]
+
+    def was_deleted(self, body: Body) -> bool:
+        """For a state that was read just before its deletion was told."""
+        return body["metadata"]["uid"] in self._deleted
 
     def forget(self, key: str) -> None:
         self.held.pop(key, None)

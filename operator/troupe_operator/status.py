@@ -88,6 +88,8 @@ def _explain(row: Record) -> tuple[str, str]:
         return row.reason or "Admitting", row.message or "waiting to be queued"
     if row.blocker:
         return row.blocker, _blocked(row)
+    if row.lacks_key and not row.running:
+        return "KeyMismatch", f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
     if row.started_at:
         progress = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:
@@ -118,9 +120,12 @@ def _blocked(row: Record) -> str:
 def _outputs(row: Record) -> dict[str, Any] | None:
     """None if they are too large."""
     merged: dict[str, Any] = {}
+    if row.outputs is None:
+        return None
     for outputs in map(json.loads, row.outputs):
-        merged = _merge(merged, outputs)
-        if outputs == OUTPUTS_CUT or len(json.dumps(merged)) > MAX_OUTPUTS_BYTES:
+        values = outputs["values"]
+        merged = _merge(merged, values) | {name: values[name] for name in outputs["not_aggregated"]}
+        if values == OUTPUTS_CUT or len(json.dumps(merged)) > MAX_OUTPUTS_BYTES:
             return None
     return merged
 

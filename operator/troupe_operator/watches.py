@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -15,15 +16,18 @@ import kopf
 
 from troupe_core import API_VERSION, CRON_LABEL
 from troupe_core.kube import Body
+from troupe_core.program import log
 from troupe_operator.context import Operator
 from troupe_operator.reporting import is_tracked, seconds_until_expiry
 from troupe_operator.resources import is_final, key_of
+
+RESTART_SECONDS = 1
 
 
 def _job_seen(op: Operator, job: Body, deleted: bool) -> None:
     key = key_of(job)
     if deleted:
-        op.jobs.forget(key)
+        op.jobs.see_deleted(job)
         op.to_retire.add(job["metadata"]["uid"])
     else:
         known = op.jobs.held.get(key)
@@ -48,13 +52,13 @@ def _intent(body: Body) -> object:
 def _runner_seen(op: Operator, runner: Body, deleted: bool) -> None:
     key = key_of(runner)
     known = op.runners.held.get(key)
-    op.runners.forget(key) if deleted else op.runners.see(runner)
+    op.runners.see_deleted(runner) if deleted else op.runners.see(runner)
     if deleted or not known or _intent(known) != _intent(runner):
         op.to_declare.add(key)
 
 
 def _cron_job_seen(op: Operator, cron_job: Body, deleted: bool) -> None:
-    op.cron_jobs.forget(key_of(cron_job)) if deleted else op.cron_jobs.see(cron_job)
+    op.cron_jobs.see_deleted(cron_job) if deleted else op.cron_jobs.see(cron_job)
     op.to_schedule.add(key_of(cron_job))
 
 
@@ -74,8 +78,7 @@ def _settings(op: Operator) -> kopf.OperatorSettings:
     return settings
 
 
-async def watch(op: Operator) -> None:
-    """Ends only if kopf gives up."""
+def start(op: Operator) -> None:
     loop = asyncio.get_running_loop()
     registry = kopf.OperatorRegistry()
 
@@ -91,23 +94,23 @@ async def watch(op: Operator) -> None:
         kopf.on.event(API_VERSION, plural, id=plural, registry=registry)(relay(seen))
     kopf.on.login(registry=registry)(kopf.login_via_client)
     logging.getLogger("kopf").setLevel(logging.ERROR)
-    ended: asyncio.Future[None] = loop.create_future()
 
     def run() -> None:
         namespaces = [scope for scope in op.scopes if scope]
-        try:
-            kopf.run(
-                registry=registry,
-                settings=_settings(op),
-                standalone=True,
-                identity=cast(Any, str(op.id)),  # Its own choice needs an account for the uid, which a pod lacks.
-                namespaces=namespaces,
-                clusterwide=not namespaces,
-            )
-            error: BaseException = RuntimeError("the watches ended")
-        except BaseException as failure:
-            error = failure
-        loop.call_soon_threadsafe(ended.set_exception, error)
+        while True:
+            # kopf gives up on some passing errors: one within a stream, an expired page of a list, a stray 401.
+            try:
+                kopf.run(
+                    registry=registry,
+                    settings=_settings(op),
+                    standalone=True,
+                    identity=cast(Any, str(op.id)),  # Its own choice needs an account for the uid, which a pod lacks.
+                    namespaces=namespaces,
+                    clusterwide=not namespaces,
+                )
+            except Exception as error:
+                log.warning("the watches ended, and start again: %r", error)
+            time.sleep(RESTART_SECONDS)
+            loop.call_soon_threadsafe(op.sweep_now.set)
 
     threading.Thread(target=run, name="kopf", daemon=True).start()
-    await ended

@@ -46,6 +46,7 @@ async def build(space: Workspace, assignment: Assignment, requirements: Path | N
         requirements=str(requirements) if requirements else None,
         strict_inventory=not spec.allow_no_hosts,
         hosts=assignment.hosts,
+        succeeded=assignment.succeeded,
         with_localhost=spec.slices is not None and "localhost" in re.split("[,:]", spec.limit or "localhost"),
         list_hosts=assignment.lists_hosts,
     )

@@ -47,8 +47,10 @@ def judge(assignment: Assignment, code: int, report: Report, masker: Masker, pro
     results = _results(assignment, report)
     ending, reason, message = _verdict(assignment, code, report, results)
     outcome = ended(ending, reason, masker.text(message).replace(f"{project}/", ""))
+    added = set(report.get("added", []))
     for result in results:
-        result.host = masker.text(result.host)
+        # The inventory's names are no secret, and a retry needs them whole. A playbook may have made others from one.
+        result.host = masker.text(result.host) if result.host in added else result.host
     outcome.results = list({result.host: result for result in results}.values())
     if assignment.lists_hosts:
         outcome.remaining = report.get("listed") if ending == "Succeeded" else None
@@ -56,6 +58,7 @@ def judge(assignment: Assignment, code: int, report: Report, masker: Masker, pro
         outcome.remaining = [result.host for result in outcome.results if result.result != "ok"]
     outcome.outputs = _bounded(masker.data(report.get("outputs", {})))
     outcome.outputs_if_retried = _bounded(masker.data(report.get("outputs_if_retried", {})))
+    outcome.not_aggregated = [name for name in report.get("not_aggregated", []) if name in outcome.outputs]
     return outcome
 
 
@@ -67,7 +70,9 @@ def _results(assignment: Assignment, report: Report) -> list[HostResult]:
     # Tags may leave a host nothing to do; it is done all the same. Implicit localhost belongs to no slice.
     stopped = "problem" in report or "matched" not in report or (report.get("absent") and not report["matched"])
     idle = "incomplete" if stopped else "ok"
-    return [results.get(host) or HostResult(host=host, result=idle) for host in assignment.hosts]
+    own = [results.get(host) or HostResult(host=host, result=idle) for host in assignment.hosts]
+    # In a sliced Job, each slice adds its own hosts and may give them the same names.
+    return own + [results[host] for host in report.get("added", []) if host in results and not assignment.slice]
 
 
 def _verdict(assignment: Assignment, code: int, report: Report, results: list[HostResult]) -> tuple[Ending, str, str]:

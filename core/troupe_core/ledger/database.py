@@ -20,6 +20,7 @@ CONNECTION_DEFAULTS: dict[str, Any] = {
     "keepalives_interval": 2,
     "keepalives_count": 5,
     "tcp_user_timeout": 20_000,
+    "target_session_attrs": "read-write",
     "client_encoding": "utf8",
 }
 NOT_MIGRATED = (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction)
@@ -58,6 +59,8 @@ class Database:
                 result = await connection.execute(text(sql), values)
                 return result.all() if result.returns_rows else []
         except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
+            if isinstance(error.orig, psycopg.errors.ReadOnlySqlTransaction):
+                await self.engine.dispose()  # The server has been demoted, and the address may lead elsewhere by now.
             raise UnavailableError(f"the database is unavailable: {str(error.orig).splitlines()[0]}") from None
         except exc.TimeoutError:
             raise UnavailableError("the database is too slow to free a connection") from None

@@ -11,6 +11,7 @@ from troupe_core.link import PROTOCOL
 from troupe_core.plan import Inputs, memory_bytes
 from troupe_core.sealing import Seal
 
+MAX_OUTPUTS_READ = 8 * 2**20
 MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
 
@@ -23,6 +24,8 @@ SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.ph
     r.name AS runner, r.namespace AS runner_namespace, r.mode, r.trouble,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
+    CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
+        SELECT bool_and(key_id <> j.key_id) FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_key,
     CASE WHEN j.blocker = 'WaitingForLock' THEN (
         SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
         FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
@@ -32,11 +35,13 @@ SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.ph
     runs.*, hosts.*,
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
-    ARRAY(SELECT outputs FROM run WHERE job_id = j.id AND j.finished_at IS NOT NULL AND outputs IS NOT NULL
-          ORDER BY slice, attempt) AS outputs
+    CASE WHEN j.finished_at IS NULL THEN '{{}}' WHEN runs.outputs_bytes <= {MAX_OUTPUTS_READ} THEN
+        ARRAY(SELECT outputs FROM run WHERE job_id = j.id AND outputs IS NOT NULL ORDER BY slice, attempt)
+    END AS outputs
 FROM job j JOIN feed f ON f.job_id = j.id LEFT JOIN runner r ON r.id = j.runner_id,
 LATERAL (
     SELECT max(attempt) FILTER (WHERE started_at IS NOT NULL) AS attempts,
+        coalesce(sum(octet_length(outputs)), 0) AS outputs_bytes,
         count(*) FILTER (WHERE state = 'running') AS running,
         count(*) FILTER (WHERE state = 'Succeeded' AND slice > 0) AS slices_succeeded
     FROM run WHERE job_id = j.id) runs,
@@ -121,6 +126,11 @@ async def overrule(
         "overrule", job=job, ending=ending, reason=reason, message=message, runs_started=runs_started,
         started_at=started_at,
     )  # fmt: skip
+
+
+async def give_up_namespace(db: Database, namespace: str, message: str) -> None:
+    for row in await db.rows("SELECT id FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
+        await overrule(db, row.id, "Abandoned", "LedgerLost", message, runs_started=0, started_at=None)
 
 
 async def retire(db: Database, uid: str) -> None:

@@ -14,6 +14,8 @@ from troupe_core.sealing import Seal
 EVENTS = TypeAdapter(list[Event])
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, revision,
+    ARRAY(SELECT host FROM host_result
+          WHERE run.attempt > 1 AND run.slice = 0 AND job_id = job.id AND result = 'ok') AS succeeded,
     extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
     locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
 FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
@@ -21,12 +23,16 @@ FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
 HEARTBEAT = """
 SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
     SELECT id FROM runner WHERE url = :url AND fingerprint = :fingerprint AND mode = 'Database' AND NOT gone
-)), :fingerprint, :beat)
+)), :fingerprint, :beat, :key_id)
 """
 
 
-def _text(outputs: dict[str, Any]) -> str | None:
-    return json.dumps(outputs) if outputs else None
+def _text(outputs: dict[str, Any], not_aggregated: list[str]) -> str | None:
+    return (
+        json.dumps({"values": outputs, "not_aggregated": [name for name in outputs if name in not_aggregated]})
+        if outputs
+        else None
+    )
 
 
 class LedgerLink:
@@ -43,7 +49,12 @@ class LedgerLink:
 
     async def heartbeat(self, beat: Heartbeat) -> Orders:
         orders = await self._db.value(
-            HEARTBEAT, runner=self._runner, url=self._url, fingerprint=self._fingerprint, beat=beat.model_dump_json()
+            HEARTBEAT,
+            runner=self._runner,
+            url=self._url,
+            fingerprint=self._fingerprint,
+            beat=beat.model_dump_json(),
+            key_id=self._seal.key_id,
         )
         return Orders.model_validate(orders)
 
@@ -74,8 +85,8 @@ class LedgerLink:
             run=finish.run,
             incarnation=finish.incarnation,
             events=finish.events,
-            outcome=finish.outcome.model_dump_json(exclude={"outputs", "outputs_if_retried"}),
-            outputs=_text(finish.outcome.outputs),
-            outputs_if_retried=_text(finish.outcome.outputs_if_retried),
+            outcome=finish.outcome.model_dump_json(exclude={"outputs", "outputs_if_retried", "not_aggregated"}),
+            outputs=_text(finish.outcome.outputs, finish.outcome.not_aggregated),
+            outputs_if_retried=_text(finish.outcome.outputs_if_retried, finish.outcome.not_aggregated),
             runner=self._runner,
         )

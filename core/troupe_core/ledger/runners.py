@@ -121,7 +121,7 @@ async def forsaken(db: Database, seconds: float) -> list[int]:
 
 async def with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
     rows = await db.rows(
-        "SELECT id FROM runner WHERE EXISTS"
+        "SELECT id FROM runner, ledger WHERE verified_at <= now() - :limit AND EXISTS"
         " (SELECT FROM job WHERE runner_id = runner.id AND slot_wait_since <= now() - :limit)",
         limit=limit,
     )

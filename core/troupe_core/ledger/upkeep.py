@@ -1,5 +1,6 @@
 """The transitions that time brings about."""
 
+import asyncio
 from datetime import timedelta
 from uuid import UUID
 
@@ -30,7 +31,21 @@ async def resign(db: Database, operator: UUID) -> None:
 
 
 async def verify(db: Database, epoch: str) -> None:
-    await db.rows("UPDATE ledger SET verified_epoch = :epoch WHERE troupe_epoch() = :epoch", epoch=epoch)
+    await db.rows(
+        "UPDATE ledger SET verified_epoch = :epoch, verified_at = now() WHERE troupe_epoch() = :epoch", epoch=epoch
+    )
+
+
+async def hear_from_replicas(db: Database) -> None:
+    """Have each replica list its runs, which reveals claims that the ledger has lost.
+
+    One that stays silent is waited for as long as two of its heartbeats usually take.
+    """
+    asked = await db.value("SELECT now()")
+    silent = "SELECT pg_notify('troupe_stop', CAST(incarnation AS text)) FROM replica"
+    silent += " WHERE state IN ('live', 'draining') AND heartbeat_at < :asked AND now() < :asked + lease / 6"
+    while await db.rows(silent, asked=asked):
+        await asyncio.sleep(0.2)
 
 
 async def reap(db: Database, incarnation: UUID) -> None:

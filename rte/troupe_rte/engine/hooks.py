@@ -36,6 +36,7 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
             os.environ[variable] = os.pathsep.join(paths)
     _emit_events(progress)
     _refuse_prompts()
+    _quote_no_inputs()
     _keep_local_tasks_at_home()
     payloads.install()
     progress.install()
@@ -90,6 +91,19 @@ def _refuse_prompts() -> None:
             name = given["varname"]
             raise AnsibleError(f"vars_prompt asks for '{name}' and nobody can answer: set it in vars or varsFrom")
         return prompt(*args, **kwargs)
+
+
+def _quote_no_inputs() -> None:
+    """A warning quotes the lines around its cause, cut short, and half a secret is past masking."""
+    from ansible._internal._errors._error_utils import SourceContext
+
+    project = os.getcwd()
+
+    @around(SourceContext, "from_origin")
+    def _(quote: Wrapper, origin: Any) -> Any:
+        path = os.path.abspath(origin.path or project)
+        is_input = path.startswith(os.path.dirname(project) + "/") and not f"{path}/".startswith(f"{project}/")
+        return SourceContext.error("it may hold secrets", origin) if is_input else quote(origin)
 
 
 def _keep_local_tasks_at_home() -> None:

@@ -23,6 +23,9 @@ class Progress:
         self._executor: Any = None
         self._plays_ahead: list[Any] = []
         self._unfinished: set[str] = set()
+        self._own_limit: list[str] | None = None
+        self._absent: list[str] = []
+        self._added: list[str] = []
         self._failures: dict[str, tuple[str, Mapping[str, Any]]] = {}
         self._stats_set: list[tuple[str | None, str, str, Any]] = []
 
@@ -30,6 +33,7 @@ class Progress:
         self._follow_plays()
         self._follow_stats()
         self._catch_problems()
+        self._follow_added_hosts()
         if self._options["hosts"]:
             self._limit_hosts(self._options["hosts"])
 
@@ -120,16 +124,38 @@ class Progress:
 
     def _limit_hosts(self, hosts: list[str]) -> None:
         """By name, since --limit would take a name for a pattern or a group."""
-        from ansible.inventory.manager import InventoryManager
+        from ansible.cli import CLI
 
-        @around(InventoryManager, "subset")
-        def _(_subset: Wrapper, inventory: Any, _pattern: Any) -> None:
-            known = {*inventory.hosts, LOCALHOST}
-            self._report["absent"] = [host for host in hosts if host not in known]
+        @around(CLI, "get_host_list")
+        def _(_get_host_list: Wrapper, *arguments: Any) -> None:
+            inventory, pattern = arguments[-2:]
+            inventory.subset(pattern)
+            self._own_limit = inventory._subset
             implicit = [LOCALHOST] if self._options["with_localhost"] and LOCALHOST not in inventory.hosts else []
+            known = {*inventory.hosts, LOCALHOST}
+            self._absent = [host for host in hosts if host not in known]
             inventory._subset = [host for host in hosts if host in known] + implicit
             if not inventory._subset:
                 sys.exit(1)  # An empty limit would mean all hosts.
+
+    def _follow_added_hosts(self) -> None:
+        """A host that add_host creates is in no list that was made beforehand, and must not be skipped for that."""
+        from ansible.inventory.manager import InventoryManager
+
+        succeeded = set(self._options["succeeded"])
+
+        @around(InventoryManager, "add_dynamic_host")
+        def _(add: Wrapper, inventory: Any, *args: Any, **kwargs: Any) -> Any:
+            known = len(inventory.hosts)
+            answer = add(inventory, *args, **kwargs)
+            if len(inventory.hosts) > known:
+                self._added.append(name := next(reversed(inventory.hosts)))
+                if self._options["hosts"] and name not in succeeded:
+                    allowed = not self._own_limit or inventory.hosts[name] in inventory._evaluate_patterns(
+                        self._own_limit
+                    )
+                    inventory._subset += [name] if allowed else []
+            return answer
 
     def _hosts_ahead(self) -> set[str]:
         inventory = self._executor._inventory
@@ -138,6 +164,8 @@ class Progress:
         return {host.name for pattern in patterns for host in inventory.get_hosts(pattern)}
 
     def report(self) -> Report:
+        self._report["added"] = self._added
+        self._report["absent"] = [host for host in self._absent if host not in self._added]
         manager = self._executor and self._executor._tqm
         if not manager or not manager._stats.processed:
             return self._report
@@ -164,6 +192,8 @@ class Progress:
             if owner in succeeded:
                 getattr(kept, method)(name, value)
         outputs, if_retried = stats.custom.get("_run", {}), kept.custom.get("_run", {})
+        last_set_by = {name: method for _, method, name, _ in self._stats_set}
+        self._report["not_aggregated"] = [name for name, method in last_set_by.items() if method == "set_custom_stats"]
         return self._report | Report(results=results, outputs=outputs, outputs_if_retried=if_retried)
 
 

@@ -19,6 +19,7 @@ class PlaybookOptions(TypedDict):
     requirements: str | None
     strict_inventory: bool
     hosts: list[str] | None
+    succeeded: list[str]
     with_localhost: bool
     list_hosts: bool
 
@@ -61,6 +62,8 @@ class Report(TypedDict, total=False):
     matched: bool
     listed: list[str]
     absent: list[str]
+    added: list[str]
+    not_aggregated: list[str]
     results: list[dict[str, Any]]
     outputs: dict[str, Any]
     outputs_if_retried: dict[str, Any]

@@ -68,6 +68,7 @@ def rehearse() -> Findings:
             requirements=None,
             strict_inventory=True,
             hosts=None,
+            succeeded=[],
             with_localhost=False,
             list_hosts=False,
         )

@@ -33,6 +33,7 @@ BEGIN
     PERFORM troupe_take_job(p_job);
     UPDATE job SET runner_id = p_runner, spec = p_spec, sealed = p_sealed, key_id = t.key_id, protocol = t.protocol,
         priority = CASE WHEN generation <= t.generation THEN t.priority ELSE priority END,
+        suspended = suspended AND generation > t.generation,
         generation = greatest(generation, t.generation),
         memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
         max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff,

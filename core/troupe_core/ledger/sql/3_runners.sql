@@ -22,6 +22,10 @@ DECLARE
 BEGIN
     SELECT * INTO r FROM runner WHERE id = p_runner FOR UPDATE;
     PERFORM troupe_take_scheduler();
+    -- All at once: one by one, each would wake the next in its lock's queue, as deep as the queue is long.
+    DELETE FROM lock_request USING job
+    WHERE job.id = job_id AND runner_id = p_runner AND started_at IS NULL
+        AND (r.gone OR r.suspended OR NOT r.approved OR NOT troupe_admits(r, job.namespace));
     FOR affected IN SELECT id FROM job WHERE runner_id = p_runner AND finished_at IS NULL ORDER BY priority DESC, id LOOP
         j := troupe_take_job(affected);
         IF j.started_at IS NULL AND j.ending IS NULL AND (r.gone OR NOT troupe_admits(r, j.namespace)) THEN
@@ -92,6 +96,7 @@ DECLARE
     home text := (SELECT home FROM ledger);
     own runner;
     holder runner;
+    is_new boolean := false;
 BEGIN
     PERFORM troupe_take_runners();
     SELECT * INTO own FROM runner WHERE url = p_url AND mode = 'Database' AND NOT gone
@@ -105,7 +110,7 @@ BEGIN
             registered = true, is_default = false, waits = false, suspended = false, approved = true, allowed_namespaces = '{}',
             trouble = NULL, gone = false, created_at = now()
         RETURNING * INTO own;
-        PERFORM troupe_reconsider(own.id) WHERE own.id IS NOT NULL;
+        is_new := FOUND;
     END IF;
     -- A new token takes over once no replica with the old one takes work.
     IF own.registered IS NOT TRUE OR (own.fingerprint <> p_fingerprint AND EXISTS (
@@ -125,6 +130,7 @@ BEGIN
         UPDATE runner SET is_default = (id = own.id) WHERE id IN (own.id, holder.id);
         PERFORM troupe_runner_changed(own.id), troupe_runner_changed(holder.id);
     END IF;
+    PERFORM troupe_reconsider(own.id) WHERE is_new;
 END $$;
 
 -- Notes why a runner cannot be reached, or with null that it can.

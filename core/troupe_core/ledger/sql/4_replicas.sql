@@ -1,6 +1,12 @@
 -- What an RTE does: heartbeat, claim, append and finish. Each may be repeated without harm.
 
-CREATE OR REPLACE FUNCTION troupe_heartbeat(p_runner bigint, p_fingerprint text, p_beat jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_lose_claim(p_job bigint) RETURNS void LANGUAGE sql AS $$
+    SELECT troupe_overrule(p_job, 'Abandoned', 'LedgerLost',
+                           'the database has lost its record of the run; check the hosts before running it again', 1, now())
+$$;
+
+CREATE OR REPLACE FUNCTION troupe_heartbeat(p_runner bigint, p_fingerprint text, p_beat jsonb, p_key_id text DEFAULT NULL)
+RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     me replica := jsonb_populate_record(NULL::replica, p_beat);
     held uuid[] := ARRAY(SELECT jsonb_array_elements_text(p_beat -> 'held'));
@@ -16,17 +22,19 @@ BEGIN
         AND (is_first OR NOT EXISTS (SELECT FROM replica r WHERE incarnation = taker AND state = 'live' AND troupe_is_alive(r)));
     PERFORM FROM runner WHERE id = p_runner FOR KEY SHARE;
     SELECT * INTO was FROM replica WHERE incarnation = me.incarnation FOR UPDATE;
-    IF was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database') THEN
-        RETURN jsonb_build_object('accepted', false);  -- A socket speaks only for its own runner's replicas.
-    ELSIF coalesce(p_runner, was.runner_id) IS NULL THEN
+    -- A socket speaks only for its own runner's replicas, and for one that a deleted runner has left.
+    IF coalesce(p_runner, was.runner_id) IS NULL OR (
+        was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database')
+        AND NOT EXISTS (SELECT FROM runner WHERE id = was.runner_id AND gone AND fingerprint = p_fingerprint)
+    ) THEN
         RETURN jsonb_build_object('accepted', false, 'stop', held);
     END IF;
     me.state := CASE WHEN was.state = 'superseded' THEN 'superseded' WHEN (p_beat -> 'leaving')::boolean THEN 'gone'
                      WHEN (p_beat -> 'draining')::boolean THEN 'draining' ELSE 'live' END;
-    INSERT INTO replica (incarnation, runner_id, id, state, fingerprint, max_jobs, memory, lease, version, ansible, sandbox, protocol)
-    VALUES (me.incarnation, coalesce(p_runner, was.runner_id), me.id, me.state, p_fingerprint, me.max_jobs, me.memory,
+    INSERT INTO replica (incarnation, runner_id, id, state, fingerprint, key_id, max_jobs, memory, lease, version, ansible, sandbox, protocol)
+    VALUES (me.incarnation, coalesce(p_runner, was.runner_id), me.id, me.state, p_fingerprint, p_key_id, me.max_jobs, me.memory,
             make_interval(secs => (p_beat -> 'lease_seconds')::float), me.version, me.ansible, me.sandbox, me.protocol)
-    ON CONFLICT (incarnation) DO UPDATE SET runner_id = excluded.runner_id, state = excluded.state, heartbeat_at = now()
+    ON CONFLICT (incarnation) DO UPDATE SET runner_id = excluded.runner_id, state = excluded.state, key_id = p_key_id, heartbeat_at = now()
     RETURNING * INTO me;
     IF (was.state, was.runner_id) IS DISTINCT FROM (me.state, me.runner_id) THEN
         PERFORM troupe_runner_changed(me.runner_id);
@@ -53,9 +61,7 @@ BEGIN
     -- The ledger has lost the claims of these, and would hand them out again.
     IF EXISTS (SELECT FROM run WHERE id = ANY (held) AND state IN ('blocked', 'ready')) THEN
         PERFORM troupe_take_scheduler();
-        PERFORM troupe_overrule(job_id, 'Abandoned', 'LedgerLost',
-            'the database has lost its record of the run; check the hosts before running it again', 1, now())
-        FROM run JOIN job ON job.id = run.job_id
+        PERFORM troupe_lose_claim(job_id) FROM run JOIN job ON job.id = run.job_id
         WHERE run.id = ANY (held) AND state IN ('blocked', 'ready') AND job.runner_id = me.runner_id;
     END IF;
 
@@ -165,6 +171,22 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- The run, if this process holds or held it. If the ledger has lost that claim, the job is ended before it runs again.
+CREATE OR REPLACE FUNCTION troupe_own_run(p_run uuid, p_incarnation uuid, p_runner bigint) RETURNS run LANGUAGE plpgsql AS $$
+DECLARE
+    r run;
+BEGIN
+    SELECT * INTO r FROM run WHERE id = p_run;
+    IF r.state IN ('blocked', 'ready') THEN
+        PERFORM troupe_lose_claim(id) FROM job WHERE id = r.job_id AND runner_id = coalesce(p_runner, runner_id);
+    ELSIF r.incarnation = p_incarnation AND (
+        r.runner_id = coalesce(p_runner, r.runner_id) OR p_runner = (SELECT runner_id FROM replica WHERE incarnation = p_incarnation)
+    ) THEN
+        RETURN r;
+    END IF;
+    RETURN NULL;
+END $$;
+
 CREATE OR REPLACE FUNCTION troupe_append(
     p_run uuid, p_incarnation uuid, p_first bigint, p_events jsonb, p_revision text DEFAULT NULL, p_runner bigint DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
@@ -173,8 +195,8 @@ DECLARE
     last bigint;
     known bigint;
 BEGIN
-    SELECT * INTO r FROM run WHERE id = p_run AND incarnation = p_incarnation AND runner_id = coalesce(p_runner, runner_id);
-    IF NOT FOUND THEN
+    r := troupe_own_run(p_run, p_incarnation, p_runner);
+    IF r.id IS NULL THEN
         RETURN;
     END IF;
     IF p_revision IS NOT NULL THEN
@@ -206,12 +228,11 @@ CREATE OR REPLACE FUNCTION troupe_finish(
     p_runner bigint DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    j job := troupe_take_job((SELECT job_id FROM run WHERE id = p_run));
+    j job := troupe_take_job((troupe_own_run(p_run, p_incarnation, p_runner)).job_id);
     r run;
     remaining text[];
 BEGIN
-    SELECT * INTO r FROM run
-    WHERE id = p_run AND incarnation = p_incarnation AND runner_id = coalesce(p_runner, runner_id) AND state = 'running';
+    SELECT * INTO r FROM run WHERE id = p_run AND job_id = j.id AND state = 'running';
     IF NOT FOUND THEN
         RETURN;
     END IF;

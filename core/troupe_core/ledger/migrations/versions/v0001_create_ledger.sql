@@ -3,6 +3,7 @@ CREATE TABLE ledger (
     one boolean PRIMARY KEY DEFAULT true CHECK (one),
     home text,                                        -- the operator's namespace, where RTEs register
     verified_epoch text,                              -- claims pause while troupe_epoch() differs
+    verified_at timestamptz NOT NULL DEFAULT now(),
     ticked_at timestamptz NOT NULL DEFAULT now(),
     steady_since timestamptz NOT NULL DEFAULT now(),  -- no lease is counted from before this
     leader uuid,
@@ -44,6 +45,7 @@ CREATE TABLE replica (
     id text NOT NULL,
     state text NOT NULL CHECK (state IN ('live', 'draining', 'gone', 'superseded')),
     fingerprint text NOT NULL,
+    key_id text,
     max_jobs integer NOT NULL,
     memory bigint NOT NULL,
     lease interval NOT NULL,

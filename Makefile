@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # uv checks certificates against the system's store, as pip and apt do.
 export UV_SYSTEM_CERTS = 1
 
-.PHONY: help demo down test lint generate verify lock bench chaos image e2e
+.PHONY: help demo down test soak lint generate verify lock bench chaos image e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -26,7 +26,11 @@ down: $(VENV)/.installed ## Stop that stack and delete its data
 
 test: $(VENV)/.installed ## Run the tests against real processes; ARGS goes to pytest
 	$(BIN)/python -m hack.tools test
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not long" $(ARGS)
+
+soak: $(VENV)/.installed ## Run the few tests that take minutes each
+	$(BIN)/python -m hack.tools test
+	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
 
 lint: $(VENV)/.installed ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
@@ -56,3 +60,6 @@ image: ## Build IMAGE with docker, podman or buildah; BASE changes the base imag
 e2e: $(VENV)/.installed ## Install the chart on KUBECONFIG's cluster and test it; HELM_ARGS names the images
 	$(BIN)/python -m hack.tools test
 	HELM_ARGS="$(HELM_ARGS)" $(BIN)/pytest -v --exitfirst --confcutdir tests/e2e --timeout 900 tests/e2e $(ARGS)
+
+chaos: $(VENV)/.installed ## Run Jobs under random faults; ARGS takes --seed, --jobs and --faults
+	$(BIN)/python -m tests.chaos $(ARGS)

@@ -39,8 +39,8 @@ class Api:
         self.token = (access.get_api_key_with_prefix("BearerToken") or "").removeprefix("Bearer ")
         self._local = threading.local()
 
-    def connect(self) -> http.client.HTTPSConnection:
-        return http.client.HTTPSConnection(self.address, context=self._tls, timeout=70)
+    def connect(self, timeout: float = 300) -> http.client.HTTPSConnection:
+        return http.client.HTTPSConnection(self.address, context=self._tls, timeout=timeout)
 
     def send(self, connection: http.client.HTTPSConnection, method: str, where: str, body: Any = None) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"

@@ -40,6 +40,7 @@ def until(condition: Callable[[], T | None], what: str, seconds: float = 60, pau
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(pause)
+        pause = max(pause, min(1.2 * pause, 0.3))
     return result
 
 

@@ -55,6 +55,7 @@ class RunSpool:
         self._folder = spool.folder / f"{run}_{incarnation}"
         self._segments: deque[Segment] = deque()
         self._count = 0
+        self._has_complained = False
         self._finish: Finish | None = None
         self._news = asyncio.Event()
         self._closed = asyncio.Event()
@@ -86,8 +87,9 @@ class RunSpool:
             draft.write_bytes(content)
             draft.rename(path)
         except OSError as error:
-            if not self._spool.stalled:
+            if not self._has_complained:
                 log.warning("cannot write to the spool: %s", error.strerror)
+            self._has_complained = True
             return False
         return True
 

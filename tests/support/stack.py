@@ -107,19 +107,27 @@ class User:
 
     def wait(self, name, plural="jobs", seconds=90, **expected):
         """The status, once it has these values, or values that these functions accept."""
-        seen = {}
+        status = {}
+        with contextlib.closing(self.states(name, plural, seconds)) as states:
+            for status in (state.get("status", {}) for state in states):
+                if all(
+                    want(status.get(key)) if callable(want) else status.get(key) == want
+                    for key, want in expected.items()
+                ):
+                    return status
+                assert status.get("phase") not in FINAL_PHASES, (
+                    f"{name} ended otherwise: {status['phase']}: {status['message']}"
+                )
+        raise AssertionError(f"{name} never had {expected}: {status}")
 
-        def matches():
-            seen.clear()
-            seen.update(self.status(name, plural))
-            if all(want(seen.get(key)) if callable(want) else seen.get(key) == want for key, want in expected.items()):
-                return seen
-            assert seen.get("phase") not in FINAL_PHASES, f"{name} ended otherwise: {seen['phase']}: {seen['message']}"
-
-        try:
-            return until(matches, name, seconds, pause=0.1)
-        except TimeoutError:
-            raise AssertionError(f"{name} never had {expected}: {seen}") from None
+    def states(self, name, plural, seconds):
+        """The object now and after each change. A watch, since polling would take much of the processor."""
+        query = f"?watch=1&fieldSelector=metadata.name={name}&timeoutSeconds={seconds}"
+        if found := self.get(name, plural):
+            yield found
+        with contextlib.closing(self.api.connect(seconds + 10)) as connection:
+            for event in map(json.loads, self.api.send(connection, "GET", path(plural, self.namespace) + query)):
+                yield event["object"]
 
     def ended(self, name, seconds=90):
         return self.wait(name, seconds=seconds, phase=lambda phase: phase in FINAL_PHASES)

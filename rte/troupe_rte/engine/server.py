@@ -9,10 +9,14 @@ import select
 import signal
 import socket
 import sys
+import time
 
 from troupe_rte.engine import launch, linux, payloads, preload
 from troupe_rte.engine.protocol import Request
 from troupe_rte.engine.supervisor import execute, supervise
+
+# A replica that has just started usually has a queue to work off first.
+LEARN_AFTER_SECONDS = 10
 
 
 def serve(channel: socket.socket) -> Request:
@@ -20,8 +24,10 @@ def serve(channel: socket.socket) -> Request:
     children = linux.ChildSignal()
     supervisors: set[int] = set()
     lessons, learning = payloads.learn(), True
+    learn_from = time.monotonic() + LEARN_AFTER_SECONDS
     while True:
-        readable = select.select([channel.fileno(), children.fileno()], [], [], 0 if learning else None)[0]
+        pause = max(learn_from - time.monotonic(), 0) if learning else None
+        readable = select.select([channel.fileno(), children.fileno()], [], [], pause)[0]
         if not readable and next(lessons, False) is False:
             learning = False
             gc.freeze()

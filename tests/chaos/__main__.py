@@ -1,0 +1,41 @@
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+
+from hack import tools
+from tests.chaos.checker import violations
+from tests.chaos.run import run
+from tests.support.stack import Stack, own_servers
+
+
+def main():
+    parser = argparse.ArgumentParser("make chaos ARGS=")
+    for name, default in (("seed", 1), ("jobs", 120), ("faults", 16)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    given = parser.parse_args()
+    tools.ensure("test")
+    began = time.monotonic()
+    with own_servers() as servers, Stack.open(servers) as stack:
+        evidence, injected = run(
+            servers, stack, given.seed, given.jobs, given.faults, lambda line: print(line, flush=True)
+        )
+        if found := violations(evidence):
+            kept = tempfile.mkdtemp(prefix="troupe-chaos-")
+            for path in (*stack.folder.glob("*.log"), stack.folder / "marks/marks", servers.postgres.server.log):
+                shutil.copy(path, kept)
+            print(f"logs and marks are in {kept}")
+    endings = Counter(f"{status.get('phase')} ({status.get('reason')})" for status in evidence.statuses.values())
+    print(f"\nseed {given.seed}: {given.jobs} Jobs and {injected.total()} faults in {time.monotonic() - began:.0f} s")
+    print("faults:", ", ".join(f"{count} {name}" for name, count in sorted(injected.items())))
+    print("endings:", ", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
+    print("runs:", sum(status.get("runsStarted", 0) for status in evidence.statuses.values()))
+    print(
+        *(line for lines in found.values() for line in lines), f"violations: {sum(map(len, found.values()))}", sep="\n"
+    )
+    sys.exit(bool(found))
+
+
+main()

@@ -1,0 +1,58 @@
+"""The checker can fail: each of its assertions catches a fault that is planted in a real stack."""
+
+import subprocess
+
+from hack.processes import until
+from tests.chaos import run, workload
+from tests.chaos.checker import Evidence, violations
+from tests.chaos.workload import Order
+from troupe_core.kube import path
+
+
+def test_each_planted_fault_is_caught(stack):
+    (folder := stack.folder / "marks").mkdir()
+    (marks := folder / "marks").touch()
+    stack.secret("chaos", {"word": workload.SECRET})
+    stack.start()
+
+    def order(name, kind="plain", locks=(), beats=0):
+        return Order(name, kind, "localhost", ["a"], list(locks), 0, beats)
+
+    def submit(*orders, **changes):
+        for one in orders:
+            stack.job(name=one.name, **workload.spec(one, marks) | changes)
+        for one in orders:
+            stack.ended(one.name)
+        return orders
+
+    def caught(orders):
+        statuses, logs = ({one.name: read(one.name) for one in orders} for read in (stack.status, stack.log))
+        return violations(Evidence(orders, marks.read_text(), statuses, logs, run.leftovers(stack, marks)))
+
+    sound = submit(
+        order("plain"),
+        order("failing", "failing"),
+        *(order(f"locked-{number}", "locked", "x", 3) for number in range(2)),
+    )
+    until(lambda: caught(sound) == {}, "a sound run to pass")
+
+    twice = submit(order("twice"))
+    stack.delete("twice")
+    assert caught(submit(*twice)).keys() >= {"started_twice"}
+    assert "locks_overlapped" in caught(
+        submit(*(order(f"unlocked-{number}", "locked", "y", 30) for number in range(2)), locks=[])
+    )
+
+    stack.api.call("PATCH", path("jobs", stack.namespace, "failing", "status"), {"status": {"phase": "Succeeded"}})
+    assert "wrong_phase" in caught(sound[1:2])
+    stack.sql("DELETE FROM event WHERE stdout LIKE '%a line 1%' AND job_id = (SELECT id FROM job WHERE name = 'plain')")
+    assert "broken_output" in caught(sound[:1])
+
+    (stack.state / str(stack.rte.port) / "w/stray").mkdir()
+    stack.sql(
+        "INSERT INTO job (uid, namespace, name, created_at, sealed) VALUES (gen_random_uuid(), 'elsewhere', 'stray', now(), 'x')"
+    )
+    with subprocess.Popen(["tail", "-f", marks], stdout=subprocess.DEVNULL) as stray:
+        left = caught([])["left_behind"]
+        stray.kill()
+    assert {line.partition(" left")[0] for line in left} >= {"processes", "workspaces", "sealed secrets"}

@@ -1,0 +1,199 @@
+"""The database fails, is replaced or is set back."""
+
+import os
+import signal
+import subprocess
+from urllib.parse import urlsplit
+
+import pytest
+
+from hack import tools
+from hack.postgres import Postgres, query, tool, unprivileged
+from hack.processes import Process, fetch, free_port, until
+from tests.support.plays import Gate, printing, say, shell
+from tests.support.stack import QUICK_LEASE, Servers, Stack, scratch
+
+
+@pytest.fixture
+def fragile(servers):
+    """A stack with a PostgreSQL of its own, behind an address that can move to another."""
+    with scratch() as (folder, started):
+        postgres = Postgres(folder / "postgres", started, "fsync=off")
+        with Stack.open(Servers(servers.api, postgres.url)) as stack:
+            stack.postgres, stack.address = postgres, stack.balancer(postgres.port)
+            stack.database_url = stack.database_url.replace(f":{postgres.port}/", f":{stack.address.port}/")
+            yield stack
+
+
+def counted(folder, name):
+    return shell(f"echo {name} >>{folder}/ran")
+
+
+def ran(folder):
+    return sorted((folder / "ran").read_text().split())
+
+
+def test_postgres_is_away_for_longer_than_a_lease(fragile, tmp_path):
+    stack = fragile.start(RTE_MAX_JOBS=2, **QUICK_LEASE)
+    gate, fenced = Gate(tmp_path), Gate(tmp_path, "fenced")
+    running, locked = stack.job(say("before"), gate.task, say("during")), stack.job(fenced.task, locks=["db"])
+    gate.reached()
+    fenced.reached()
+    queued = stack.job(counted(tmp_path, "queued"))
+    stack.wait(queued, phase="Queued")
+    stack.postgres.crash()
+    late = stack.job(counted(tmp_path, "late"))
+    until(lambda: not fenced.waiting(), "the lock's holder to be ended before its lease")
+    assert gate.waiting() and stack.operator.metrics()["troupe_database_up"] == 0
+    gate.open()
+    until(lambda: len(list(stack.state.glob("*/spool-v1/*/finish"))) == 2, "both results to be spooled")
+    stack.postgres.start()
+    for name in (running, queued, late):
+        stack.succeeded(name)
+    assert stack.ended(locked)["reason"] == "LeaseExpired" and (gate.entries, ran(tmp_path)) == (1, ["late", "queued"])
+    assert [stack.log(running).count(word) for word in ("before", "during", "RECAP")] == [1, 1, 1]
+
+
+def test_a_standby_that_lags_is_promoted(fragile, tmp_path):
+    stack = fragile.start(RTE_MAX_JOBS=2, RTE_HEARTBEAT_SECONDS=1)
+    gates = {name: Gate(tmp_path, name) for name in ("survives", "blocks", "forgotten")}
+    for name, gate in gates.items():
+        stack.wait(stack.job(gate.task, name=name), phase="Queued" if name == "forgotten" else "Running")
+    standby = Postgres(stack.folder / "standby", stack.started, "fsync=off", standby_of=stack.postgres)
+    for statement in ("ALTER SYSTEM SET primary_conninfo = ''", "SELECT pg_reload_conf()"):
+        query(f"{standby.url}/postgres", statement)
+    until(lambda: not stack.sql("SELECT 1 FROM pg_stat_replication"), "the standby to fall behind")
+    gates["blocks"].open()
+    stack.wait("forgotten", phase="Running")
+    gates["forgotten"].reached()
+
+    stack.postgres.crash()
+    query(f"{standby.url}/postgres", "SELECT pg_promote()")
+    stack.address.backends[:] = [standby.port]
+    assert stack.ended("forgotten")["reason"] == "LedgerLost"
+    until(lambda: not gates["forgotten"].waiting(), "the run that the ledger does not know to be stopped")
+    gates["survives"].open()
+    stack.succeeded("survives")
+    stack.output()
+    assert stack.status("blocks")["phase"] == "Succeeded" and [gate.entries for gate in gates.values()] == [1, 1, 1]
+
+
+def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
+    stack.start(RTE_MAX_JOBS=1, RTE_HEARTBEAT_SECONDS=0.2)
+    gate = Gate(tmp_path)
+    stack.job(gate.task)
+    gate.reached()
+    done, paused = stack.job(counted(tmp_path, "done")), stack.job(counted(tmp_path, "paused"), suspend=True)
+    stack.wait(done, phase="Queued")
+    dump = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
+    gate.open()
+    stack.succeeded(done)
+    stack.output(counted(tmp_path, "newer"))
+
+    stack.operator.stop()
+    subprocess.run(
+        [tool("pg_restore"), "--clean", "--single-transaction", f"--dbname={stack.database_url}"],
+        input=dump,
+        check=True,
+    )
+    ((ticket,),) = stack.sql("SELECT ticket FROM replica")
+    until(lambda: stack.sql("SELECT 1 FROM replica WHERE ticket > %s", ticket + 20), "the RTE to keep asking")
+    assert stack.sql("SELECT phase FROM job WHERE name = %s", done) == [("Queued",)]
+    stack.operator.restart()
+    stack.patch(paused, suspend=False)
+    stack.succeeded(paused)
+    assert ran(tmp_path) == ["done", "newer", "paused"] and gate.entries == 1
+    assert {job["status"]["phase"] for job in stack.list()} == {"Succeeded"}
+
+
+def test_the_ledger_is_lost_altogether(stack, tmp_path):
+    stack.start(RTE_MAX_JOBS=1, RTE_REGISTER_SECONDS=0.5, **QUICK_LEASE)
+    gate = Gate(tmp_path)
+    running = stack.job(gate.task, retry={"maxRetries": 3})
+    stack.wait(running, phase="Running")
+    queued = stack.job(counted(tmp_path, "queued"))
+    stack.wait(queued, phase="Queued")
+    gate.reached()
+    stack.operator.stop()
+    stack.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    stack.operator.restart()
+    assert stack.ended(running)["reason"] == "LedgerLost"
+    stack.succeeded(queued)
+    assert (gate.entries, gate.waiting(), ran(tmp_path)) == (1, [], ["queued"])
+
+
+def test_a_frozen_rtes_job_is_aborted_and_the_thawed_rte_changes_nothing(stack, tmp_path):
+    stack.start(**QUICK_LEASE)
+    gate = Gate(tmp_path)
+    name = stack.job(gate.task)
+    gate.reached()
+    stack.rte.send(signal.SIGSTOP)
+    stack.patch(name, abort=True)
+    status = dict(stack.wait(name, phase="Aborted"))
+    stack.rte.send(signal.SIGCONT)
+    until(lambda: not gate.waiting(), "the thawed RTE to stop the run")
+    stack.await_replicas(1)
+    stack.output()
+    assert stack.status(name) == status
+
+
+def test_a_full_spool_slows_the_playbook_and_stops_claims(fragile, tmp_path):
+    stack = fragile.start(RTE_SPOOL_SIZE="128Ki", RTE_MAX_JOBS=0)
+    gate = Gate(tmp_path)
+    loud = say("{{ item }} {{ 'x' * 50000 }}", loop=list(range(40)))
+    name = stack.job(gate.task, loud, counted(tmp_path, "end"))
+    gate.reached()
+    stack.postgres.crash()
+    gate.open()
+    until(lambda: stack.rte.metrics()["troupe_rte_spool_bytes"] >= 128 * 1024, "the spool to fill")
+    assert fetch(f"{stack.rte.url}/rte/v1/jobs", "POST", {"Authorization": f"Bearer {stack.rte.env['RTE_TOKEN']}"}) == (
+        503,
+        "full",
+    )
+    assert stack.rte.metrics()["troupe_rte_spool_bytes"] < 400 * 1024 and not (tmp_path / "ran").exists()
+    stack.postgres.start()
+    stack.succeeded(name)
+    assert stack.log(name).count("x" * 50000) == 40
+
+
+def test_a_full_spool_disk_loses_no_output(stack):
+    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"], capture_output=True).returncode:
+        pytest.skip("a small disk needs a mount namespace")
+    (spool := stack.state / str(port := free_port()) / "spool-v1").mkdir(parents=True)
+    fill = f'mount -t tmpfs -o size=4k tmpfs {spool} && echo >{spool}/filler && exec "$0"'
+    command = [
+        "unshare",
+        "--mount",
+        *(["--map-root-user"] if os.getuid() else []),
+        "sh",
+        "-c",
+        fill,
+        tools.program("troupe-rte"),
+    ]
+    rte = stack.start(0).add_rte({"command": command}, PORT=port)
+    log = stack.output(**printing(stack, 5000))
+    assert [line.split()[1] for line in log.splitlines() if line.startswith("line ")] == [
+        str(number) for number in range(5000)
+    ]
+    assert rte.output().count("cannot write to the spool: No space left on device") == 1
+
+
+def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
+    server, port = urlsplit(stack.database_url), free_port()
+    user = unprivileged(folder := stack.folder / "pgbouncer")
+    (folder / "users").write_text(f'"{server.username}" "{server.password}"\n')
+    (folder / "ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n"
+        "unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\n"
+    )
+    stack.started.append(Process(folder / "pgbouncer.log", [tools.program("pgbouncer"), "ini"], **user))
+    stack.database_url = stack.database_url.replace(f":{server.port}/", f":{port}/")
+    stack.start(RTE_HEARTBEAT_SECONDS=1)
+    gate = Gate(tmp_path)
+    first = stack.job(gate.task, locks=["db"])
+    gate.reached()
+    others = [stack.job(counted(tmp_path, number), locks=["db"]) for number in range(6)]
+    stack.patch(first, abort=True)
+    for name in others:
+        stack.succeeded(name)
+    assert stack.status(first)["phase"] == "Aborted" and ran(tmp_path) == [*"012345"]

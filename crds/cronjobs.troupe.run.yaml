@@ -246,9 +246,15 @@ spec:
                         type: object
                         description: Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true.
                         x-kubernetes-preserve-unknown-fields: true
+                      varsYaml:
+                        maxLength: 1048576
+                        minLength: 1
+                        type: string
+                        description: More of them, as YAML text, which keeps the order of keys, keys that are not text, and
+                          `2.0`. They win.
                       templateVars:
                         default: false
-                        description: Evaluate Jinja in `vars`.
+                        description: Evaluate Jinja in `vars` and `varsYaml`.
                         type: boolean
                       env:
                         items:

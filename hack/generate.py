@@ -9,6 +9,7 @@ import yaml
 
 from hack import chart_schema
 from hack.dashboard import dashboard
+from hack.plot import plot
 from troupe_core.api import crds
 from troupe_core.program import Settings
 from troupe_operator.settings import OperatorSettings
@@ -67,6 +68,7 @@ def settings_page() -> str:
 
 def files() -> dict[str, str]:
     generated = {"docs/resources.md": resources_page(), "docs/settings.md": settings_page()}
+    generated["docs/performance.svg"] = plot((ROOT / "docs/performance.md").read_text())
     values = yaml.safe_load((ROOT / "charts/troupe/values.yaml").read_text())
     for name, content in (("values.schema.json", chart_schema.schema(values)), ("files/dashboard.json", dashboard())):
         generated[f"charts/troupe/{name}"] = json.dumps(content, indent=2) + "\n"

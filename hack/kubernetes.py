@@ -120,7 +120,8 @@ class ControlPlane:
             *("--service-account-issuer=https://localhost", "--service-cluster-ip-range=10.96.0.0/24"),
             "--endpoint-reconciler-type=none",
         ]
-        self.server = Process(folder / "kube-apiserver.log", server)
+        # Under qemu the server takes more of the processor than all else, much of it to collect garbage.
+        self.server = Process(folder / "kube-apiserver.log", server, {"GOGC": "600"})
         started.append(self.server)
         address = f"https://127.0.0.1:{port}"
         self.api = Api(_write_kubeconfig(folder / "kubeconfig", address, str(certificate), token, "default"))

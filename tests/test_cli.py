@@ -62,16 +62,70 @@ def test_run_takes_ansibles_flags_and_gives_a_pipeline_the_outputs(pool, tmp_pat
         pool.troupe("run", "site.yml", *flags, "--dry-run", cwd=tmp_path, env={"KUBECONFIG": "/none"}).stdout
     )
     assert len(pool.list()) == 1 and "working" in pool.troupe("run", "-f", tmp_path / "job.yaml").stdout
-    assert "spec.limit" in pool.troupe("run", "site.yml", "--limit", "", cwd=tmp_path).stderr
+    launched = yaml.safe_load(
+        pool.troupe("run", "-f", tmp_path / "job.yaml", "-e", "b=z", "-l", "db", "--ttl", "1d", "--dry-run").stdout
+    )["spec"]
+    assert (launched["vars"]["a"], launched["vars"]["b"], launched["limit"], launched["ttlSecondsAfterFinished"]) == (
+        "{{ 1 }}",
+        "z",
+        "db",
+        86400,
+    )
+
+
+def test_extra_vars_mean_what_they_mean_to_ansible(pool, tmp_path):
+    write_files(
+        tmp_path, {"more.yml": "ver: 2.0\nrules: {z: 1, a: 2}\nports: {80: http}\ndays: {2026-01-02: x}\nnothing: null"}
+    )
+    site(
+        tmp_path,
+        say(
+            "SEEN {{ ver }} {{ rules | list }} {{ ports[80] }} {{ days | list | first }} {{ nothing is none }} {{ m }} {{ v }} {{ w }}"
+        ),
+        hosts="localhost",
+    )
+    flags = ["site.yml", "-e", "@more.yml", "-e", 'm={"a":1}', "-e", r"""v="say \"hi\"" w='a=b c'"""]
+    env = pool.user_env | {"HOME": str(tmp_path)}
+    plain = subprocess.run(
+        ["ansible-playbook", *flags], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    (expected,) = (line for line in plain.stdout.splitlines() if "SEEN 2.0" in line)
+    assert expected in pool.troupe("run", *flags, cwd=tmp_path).stdout
+
+
+def test_a_project_goes_without_credentials_and_stays_for_its_reruns(pool, tmp_path):
+    site(tmp_path, say("x"))
+    write_files(
+        tmp_path,
+        {
+            "ansible.cfg": "[defaults]\nvault_password_file = pass.txt\n",
+            "pass.txt": "x",
+            "key": "-----BEGIN OPENSSH PRIVATE KEY-----",
+            "files/.profile": "",
+        },
+    )
+    for credential in ("key", "pass.txt"):
+        assert "is a credential" in pool.troupe("run", "site.yml", "--project", ".", cwd=tmp_path).stderr
+        (tmp_path / credential).unlink()
+    (tmp_path / "ansible.cfg").unlink()
+    assert (
+        "hidden: files/.profile"
+        in pool.troupe("run", "site.yml", "--project", ".", "--name", "sent", cwd=tmp_path).stderr
+    )
+    copy = pool.troupe("rerun", "sent", "--detach").stdout.strip()
+    project = pool.get(pool.get(copy)["spec"]["source"]["configMapRef"]["name"], "configmaps")
+    assert [owner["name"] for owner in project["metadata"]["ownerReferences"]] == ["sent", copy]
 
 
 def test_run_says_what_was_not_sent_and_can_send_a_project_or_use_git(pool, git, tmp_path):
     refused = pool.troupe("run", "site.yml", cwd=ROOT / "examples/project")
     assert refused.returncode == 1 and "needs ansible.cfg, roles/greet, which would not be sent" in refused.stderr
     assert "Hello, web2" in pool.troupe("run", "site.yml", "--project", ".", cwd=ROOT / "examples/project").stdout
-    write_files(tmp_path, {"templates/motd.j2": "", "group_vars/all.yml": ""})
-    needy = pool.troupe("run", site(tmp_path, {"template": "src=motd.j2 dest=/x"}), "--dry-run").stderr
-    assert "group_vars" in needy and "templates/motd.j2" in needy
+    write_files(tmp_path, {"templates/motd.j2": "", "group_vars/all.yml": "", "files/a.conf": ""})
+    needy = pool.troupe(
+        "run", site(tmp_path, {"template": "src=motd.j2 dest=/x", "with_fileglob": "*.conf"}), "--dry-run"
+    ).stderr
+    assert all(name in needy for name in ("group_vars", "templates/motd.j2", "files/a.conf"))
     git.commit("project", {"site.yml": playbook(say("from git"))["inline"]})
     assert (
         "from git"
@@ -201,6 +255,10 @@ def test_each_trouble_gets_one_helpful_line(pool, tmp_path):
             "forbidden",
         ),
         (("logs", "absent"), f"there is no Job 'absent' in the namespace '{pool.namespace}'"),
+        (("run", "-f", ROOT / "examples/hello.yaml", "--limit", ""), "--limit is empty"),
+        (("run", tmp_path / "bad.yml", "-i", ","), "lists no host"),
+        (("run", ROOT / "examples/hello.yaml"), "use: troupe run -f"),
+        (("abort", "runner/localhost"), "takes a job"),
         (("run", "absent.yml"), "cannot read absent.yml"),
         (("run", tmp_path / "utf16.yml"), "not UTF-8"),
         (("run", tmp_path / "bad.yml"), "bad.yml, line 2"),

@@ -197,3 +197,14 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
     for name in others:
         stack.succeeded(name)
     assert stack.status(first)["phase"] == "Aborted" and ran(tmp_path) == [*"012345"]
+
+
+def test_a_draining_rte_does_not_wait_hours_for_a_ledger_that_is_gone(stack, tmp_path):
+    stack.start(RTE_DRAIN_SECONDS=3600, **QUICK_LEASE)
+    gate = Gate(tmp_path)
+    stack.job(gate.task)
+    gate.reached()
+    stack.refuse_connections()
+    stack.rte.send(signal.SIGTERM)
+    gate.open()
+    assert stack.rte.popen.wait(90) == 0 and list(stack.state.glob("*/spool-v1/*/finish"))

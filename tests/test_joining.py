@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import subprocess
 
 import pytest
 
@@ -64,12 +65,13 @@ def test_a_stranger_gets_nothing_until_approved_and_nothing_after_that_is_withdr
     pool.wait(name, phase="Queued", reason="RunnerNotApproved")
     assert "waiting for approval" in rte.output() and "connected to" not in rte.output()
 
+    assert pool.troupe("approve", "dmz", stdin=subprocess.DEVNULL).returncode == 1
     assert pool.troupe("approve", "dmz", "--fingerprint", "0" * 32).returncode == 1
     assert pool.troupe("approve", "dmz", "--fingerprint", status["fingerprint"]).returncode == 0
     pool.succeeded(name)
     assert pool.status(unrouted)["reason"] == "RunnerMissing" and not pool.get("dmz", "runners")["spec"]["default"]
-    for join in (None, join_token(pool)):
-        assert knock(pool, "dmz", "another-token-altogether", join) == "no Outbound Runner has this name and token"
+    assert knock(pool, "dmz", "another-token-altogether") == "no Outbound Runner has this name and token"
+    assert "exists, with another token" in knock(pool, "dmz", "another-token-altogether", join_token(pool))
 
     pool.patch("dmz", "runners", approved=False)
     until(lambda: "the Runner is not approved" in rte.output(), "the socket to close")

@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 from hack import tools
+from hack.kubernetes import RefusedError
 from hack.processes import fetch, until
 from tests.support.plays import Gate, say, shell
 from troupe_core import LOG_KEY_HEADER, UID_ANNOTATION
@@ -109,3 +110,23 @@ def test_two_operators_count_each_job_once_and_either_can_go(stack, tmp_path):
     operators.remove(leader)
     stack.output()
     until(lambda: total("troupe_jobs") == 7, "the other to lead")
+
+
+def test_an_operator_aborts_the_jobs_of_its_namespace_only_when_that_is_deleted(stack, tmp_path):
+    stack.start()
+    gate = Gate(tmp_path)
+    stack.job(gate.task)
+    gate.reached()
+    assert stack.operator.stop(signal.SIGTERM) == 0 and gate.waiting()
+    stack.operator.restart()
+    stack.api.call("DELETE", f"/api/v1/namespaces/{stack.namespace}")
+    until(lambda: "being terminated" in refusal(stack), "the API server to know")
+    assert stack.operator.stop(signal.SIGTERM) == 0 and not gate.waiting()
+
+
+def refusal(stack):
+    try:
+        stack.job(suspend=True)
+    except RefusedError as error:
+        return str(error)
+    return ""

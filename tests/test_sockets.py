@@ -209,3 +209,26 @@ def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_
     assert stack.succeeded(stack.job())["runner"] == "renamed"
     gate.open()
     assert stack.succeeded(name) and "the end" in stack.log(name)
+
+
+def test_a_full_rte_answers_an_offer_with_refused(stack, tmp_path):
+    stack.start_in("inbound", RTE_MAX_JOBS=1)
+    gate = Gate(tmp_path)
+    stack.job(gate.task)
+    gate.reached()
+
+    async def offer():
+        async with wire.dialler() as session:
+            address, trust = (
+                f"https://127.0.0.1:{stack.inbound_service.port}",
+                ssl.create_default_context(cafile=stack.certificate),
+            )
+            socket = await wire.dial(session, address, trust, {"Authorization": f"Bearer {TOKEN}"})
+            await wire.send(socket, wire.Hint(type="offer"))
+            return await anext(
+                message.type
+                async for message in wire.messages(socket, wire.FROM_RTE)
+                if message.type in ("refused", "claim")
+            )
+
+    assert asyncio.run(offer()) == "refused"

@@ -3,13 +3,28 @@
 from troupe_cli import logs, manifests
 from troupe_cli.errors import CommandError
 from troupe_cli.session import Session, is_final
-from troupe_core.kube import Body, path_of
+from troupe_core.kube import Body, path, path_of
 
 
 async def rerun_of(session: Session, job: Body, *, failed_only: bool) -> Body:
     if not is_final(job):
         raise CommandError(f"the Job '{job['metadata']['name']}' has not ended; wait for it, or abort it")
     return manifests.rerun_of(job, await logs.hosts(session, job) if failed_only else None)
+
+
+async def create_job(session: Session, bodies: list[Body]) -> Body:
+    """The first body is the Job. A project that is sent along lasts until its last Job, reruns included, is deleted."""
+    job = await session.create(bodies[0])
+    owner = {key: job[key] for key in ("apiVersion", "kind")} | {key: job["metadata"][key] for key in ("name", "uid")}
+    for body in bodies[1:]:
+        await session.create(body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}})
+    name = job["spec"].get("source", {}).get("configMapRef", {}).get("name", "")
+    where = path("configmaps", job["metadata"]["namespace"], name)
+    while not bodies[1:] and name.startswith(manifests.PROJECT_PREFIX) and (project := await session.kube.get(where)):
+        owners = [*project["metadata"].get("ownerReferences", []), owner]
+        if await session.kube.patch(project, {"metadata": {"ownerReferences": owners}}):
+            break
+    return job
 
 
 async def steer(session: Session, found: Body, change: Body) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from troupe_cli.errors import CommandError
+from troupe_cli.terminal import note
 from troupe_core.plan import file_of_key
 
 MAX_BYTES = 2**20  # Of an inline playbook, and of a ConfigMap.
@@ -21,6 +22,8 @@ NAMING_FILES = {
     *("with_file", "with_fileglob", "with_first_found"),
 }
 SEARCHED = ("", "roles", "files", "templates", "vars", "tasks")
+PASSWORD_FILE = re.compile(r"(?m)^\w+_password_file *[=:] *(.*\S)")
+USE_SECRETS = "move it out of the folder, and use --ssh-secret, --become-secret or --vault-secret"
 LOOKUP = re.compile(r"""\(\s*['"](?:ansible\.builtin\.)?(?:file|template|csvfile|fileglob)['"]\s*,\s*['"]([^'"]+)""")
 
 
@@ -67,8 +70,11 @@ def unsent(playbook: Path, text: str, inventories: list[Path]) -> list[Path]:
     """The files here that plain ansible-playbook would use."""
     folder = playbook.parent
     found = [path for pattern in IMPLICIT for path in folder.glob(pattern) if path.is_dir()]
+    found += [folder / below / "requirements.yml" for below in ("", "roles")]
     found += [Path("ansible.cfg"), *(path.parent / name for path in inventories for name in IMPLICIT[:2])]
     for mention in _mentions(parse_yaml(text, playbook, yaml.BaseLoader)):
+        if "*" in mention and "{" not in mention and "**" not in mention and not os.path.isabs(mention):
+            found += [path for below in SEARCHED[:1] + SEARCHED[2:] for path in (folder / below).glob(mention)]
         fixed = re.split(r"[{*]", mention)[0]
         name = fixed if fixed == mention else os.path.dirname(fixed)
         found += [folder / below / name for below in SEARCHED if name and not os.path.isabs(name)]
@@ -79,7 +85,12 @@ def config_map_of(project: Path) -> dict[str, dict[str, str]]:
     """All files under the folder but hidden ones, which is where secrets tend to lie."""
     content: dict[str, dict[str, str]] = {"data": {}, "binaryData": {}}
     room = MAX_BYTES
+    settings = read_text(project / "ansible.cfg") if (project / "ansible.cfg").is_file() else ""
+    passwords = {(project / name).resolve() for name in PASSWORD_FILE.findall(settings)}
     for folder, inside, files in os.walk(project):
+        for hidden in (Path(folder, name) for name in (*inside, *files) if name.startswith(".")):
+            if not hidden.name.startswith(".git"):
+                note(f"not sent, since it is hidden: {hidden}")
         inside[:] = [name for name in inside if not name.startswith((".", "__pycache__"))]
         for path in (Path(folder, name) for name in (*inside, *files) if not name.startswith(".")):
             relative = str(path.relative_to(project))
@@ -93,6 +104,8 @@ def config_map_of(project: Path) -> dict[str, dict[str, str]]:
             if (room := room - path.stat().st_size - len(key)) < 0:
                 raise CommandError(f"{project} holds more than 1 MiB; put it in git and use --git")
             try:
+                if b"PRIVATE KEY-----" in path.read_bytes() or path.resolve() in passwords:
+                    raise CommandError(f"{path} is a credential, and others may read what is sent: {USE_SECRETS}")
                 content["data"][key] = path.read_bytes().decode()
             except UnicodeDecodeError:
                 content["binaryData"][key] = base64.b64encode(path.read_bytes()).decode()

@@ -1,18 +1,19 @@
 """Builds Jobs: from ansible-playbook's flags, from a manifest, or from an earlier Job."""
 
-import json
 import os
 import re
 import secrets
-import shlex
 from pathlib import Path
 from typing import Any
 
-from troupe_cli import local_files
+import yaml
+
+from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
 from troupe_core import API_VERSION, GROUP
 
 Body = dict[str, Any]
+PROJECT_PREFIX = "troupe-project-"
 RERUN_ANNOTATION = f"{GROUP}/rerun-of"
 # Labels by which another program would take the copy for its own.
 OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
@@ -23,6 +24,13 @@ FLAG_VARIABLES = {
     "become_user": "ANSIBLE_BECOME_USER",
     "become_method": "ANSIBLE_BECOME_METHOD",
 }
+
+
+class ManifestLoader(yaml.SafeLoader):
+    """As for kubectl, a date is text."""
+
+
+ManifestLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _given(fields: Body) -> Body:
@@ -37,33 +45,17 @@ def prefix_for(name: str) -> str:
     return (re.sub(r"[^a-z0-9]+", "-", name.lower())[:50].strip("-") or "job") + "-"
 
 
-def extra_vars(arguments: tuple[str, ...]) -> Body:
-    variables: Body = {}
-    for argument in arguments:
-        if argument.startswith(("@", "{")):
-            text = local_files.read_text(Path(argument[1:])) if argument.startswith("@") else argument
-            documents = local_files.parse_yaml(text, f"-e {argument if argument[0] == '@' else ''}".strip()) or [{}]
-            if not isinstance(documents[0], dict):
-                raise CommandError(f"-e {argument} must hold a mapping; an encrypted file belongs in the project")
-            variables |= json.loads(json.dumps(documents[0], default=str))
-            continue
-        # As for Ansible, spaces within {{ }} do not end a value.
-        words = shlex.shlex(re.sub(r"\{\{.*?\}\}", lambda found: found[0].replace(" ", "\0"), argument), posix=True)
-        words.whitespace_split, words.commenters, words.escape = True, "", ""
-        try:
-            variables |= dict(word.replace("\0", " ").split("=", 1) for word in words)
-        except ValueError:
-            raise CommandError(f"-e {argument}: write KEY=VALUE, with quotes round a value that has spaces") from None
-    return variables
-
-
 def _host_list(argument: str) -> str | None:
     is_list = "," in argument and not os.path.exists(argument)
+    if is_list and not argument.strip(" ,"):
+        raise CommandError(f"-i '{argument}' lists no host")
     return "".join(f"{host.strip()}\n" for host in argument.split(",") if host.strip()) if is_list else None
 
 
 def _sent_alone(playbook: Path, inventories: list[Path], lists: str) -> Body:
     text = local_files.read_text(playbook)
+    if re.search(r"(?m)^kind: *Job\b", text):
+        raise CommandError(f"{playbook} is a manifest; use: troupe run -f {playbook}")
     missing = local_files.unsent(playbook, text, inventories)
     missing += [path for path in inventories if path.is_dir() or len(inventories) + bool(lists) > 1]
     inventory = lists or "".join(local_files.read_text(path) for path in inventories if path not in missing)
@@ -98,7 +90,7 @@ def from_flags(playbook: str, flags: Body) -> list[Body]:
             "inventory": _given({"paths": paths, "inline": lists}),
         }
     elif project := flags["project"]:
-        name = f"troupe-project-{secrets.token_hex(4)}"
+        name = PROJECT_PREFIX + secrets.token_hex(4)
         inventory = _given({"paths": [_within(project, path) for path in paths], "inline": lists})
         spec = {
             "source": {"configMapRef": {"name": name}},
@@ -110,44 +102,59 @@ def from_flags(playbook: str, flags: Body) -> list[Body]:
     else:
         spec = _sent_alone(Path(playbook), [Path(path) for path in paths], lists)
 
+    job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"generateName": prefix_for(Path(playbook).stem)}}
+    return [with_flags(job | {"spec": _given(spec)}, flags), *companions]
+
+
+def _limit(flags: Body) -> str | None:
+    limit: str | None = flags["limit"]
+    if limit and limit.startswith("@") and not flags["git"]:
+        limit = ",".join(local_files.read_text(Path(limit[1:])).split()) + ","
+    if limit is not None and not limit.strip(" ,:"):
+        raise CommandError("--limit is empty, which Ansible would take for all hosts")
+    return limit
+
+
+def with_flags(job: Body, flags: Body) -> Body:
+    """Variables, environment, credentials and locks are added to the Job's. Other flags replace its fields."""
+    spec = job["spec"]
     namespace, _, runner = (flags["runner"] or "").rpartition("/")
     credentials = {
         "sshSecretRef": _ref(flags["ssh_secret"]),
         "becomeSecretRef": _ref(flags["become_secret"]),
         "vaultSecretRefs": [_ref(name) for name in flags["vault_secret"]],
     }
-    options = {
-        "runnerRef": _given({"name": runner, "namespace": namespace}),
-        "vars": extra_vars(flags["extra_vars"]),
-        "templateVars": flags["template_vars"],
+    added = {
         "varsFrom": [{"secretRef": _ref(name)} for name in flags["vars_secret"]],
         "env": [{"name": name, "value": str(flags[flag])} for flag, name in FLAG_VARIABLES.items() if flags[flag]],
-        "credentials": _given(credentials),
+        "locks": list(flags["lock"]),
+    }
+    options = {
+        "runnerRef": _given({"name": runner, "namespace": namespace}),
+        "templateVars": flags["template_vars"],
+        "credentials": spec.get("credentials", {}) | _given(credentials),
+        "limit": _limit(flags),
         "tags": list(flags["tags"]),
         "skipTags": list(flags["skip_tags"]),
         "verbosity": min(flags["verbose"], 6),
         "timeoutSeconds": flags["job_timeout"],
-        "locks": list(flags["lock"]),
+        "ttlSecondsAfterFinished": flags["ttl"],
+        **{name: spec.get(name, []) + items for name, items in added.items()},
         **{name: flags[name] for name in ("check", "diff", "forks", "priority")},
     }
-    # An empty limit goes to the API server, which refuses it. Dropping it would mean all hosts.
-    limit = {} if flags["limit"] is None else {"limit": flags["limit"]}
-    if (flags["limit"] or "").startswith("@") and not flags["git"]:
-        limit = {"limit": ",".join(local_files.read_text(Path(flags["limit"][1:])).split()) + ","}
-    naming = {"name": flags["name"]} if flags["name"] else {"generateName": prefix_for(Path(playbook).stem)}
-    return [
-        {"apiVersion": API_VERSION, "kind": "Job", "metadata": naming, "spec": _given(spec | options) | limit},
-        *companions,
-    ]
+    variables = extra_vars.merged_into(spec, flags["extra_vars"])
+    spec = {name: value for name, value in spec.items() if name not in variables} | _given(variables | options)
+    metadata = {name: value for name, value in job["metadata"].items() if name != "generateName" or not flags["name"]}
+    return job | {"metadata": metadata | _given({"name": flags["name"]}), "spec": spec}
 
 
 def from_manifest(text: str, name: str) -> Body:
-    documents = local_files.parse_yaml(text, name)
+    documents = local_files.parse_yaml(text, name, ManifestLoader)
     job = documents[0] if len(documents) == 1 and isinstance(documents[0], dict) else {}
-    if (job.get("apiVersion"), job.get("kind")) != (API_VERSION, "Job") or not isinstance(job.get("metadata"), dict):
+    has_parts = all(isinstance(job.get(part), dict) for part in ("metadata", "spec"))
+    if (job.get("apiVersion"), job.get("kind")) != (API_VERSION, "Job") or not has_parts:
         raise CommandError(f"{name} must hold exactly one Job of {API_VERSION}; apply anything else with kubectl")
-    plain: Body = json.loads(json.dumps(job, default=str))
-    return plain
+    return job
 
 
 def rerun_of(job: Body, hosts: list[Body] | None) -> Body:

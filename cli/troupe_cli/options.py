@@ -102,11 +102,25 @@ def completing(plural: str) -> Callable[[click.Context, click.Parameter, str], l
     return complete
 
 
-def plain_name(_: click.Context, __: click.Parameter, value: Any) -> Any:
-    """Also takes KIND/NAME, as `kubectl get -o name` prints it."""
-    if isinstance(value, tuple):
-        return tuple(name.rpartition("/")[2] for name in value)
-    return value and value.rpartition("/")[2]
+def split_name(given: str) -> tuple[str | None, str]:
+    """The plural of the kind, if there is one, and the name, as `kubectl get -o name` prints them."""
+    kind, _, name = given.rpartition("/")
+    if kind and not (found := re.fullmatch(r"t?(job|runner|cronjob)s?(\.troupe\.run)?", kind.lower())):
+        raise CommandError(f"'{kind}' is not job, runner or cronjob")
+    return f"{found[1]}s" if kind and found else None, name
+
+
+def plain_name(_: click.Context, argument: click.Parameter, value: Any) -> Any:
+    """The argument is named after the kind that it takes."""
+    wanted = f"{argument.name}".removesuffix("s")
+
+    def name_in(given: str) -> str:
+        plural, name = split_name(given)
+        if plural not in (None, f"{wanted}s"):
+            raise CommandError(f"this command takes a {wanted}, and '{given}' is none")
+        return name
+
+    return tuple(map(name_in, value)) if isinstance(value, tuple) else value and name_in(value)
 
 
 job_argument = click.argument("job", callback=plain_name, shell_complete=completing("jobs"))

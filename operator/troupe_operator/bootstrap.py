@@ -29,7 +29,8 @@ async def _complete_secret(kube: Kube, name: str, wanted: WantedSecret) -> None:
     if wanted.hosts:
         certificate, key = self_signed(wanted.hosts)
         values |= {"tls.crt": certificate, "tls.key": key, "ca.crt": certificate}
-    metadata = {"namespace": kube.namespace, "name": name, "labels": {USE_LABEL: wanted.use} if wanted.use else {}}
+    labels = {"app.kubernetes.io/name": "troupe"} | ({USE_LABEL: wanted.use} if wanted.use else {})
+    metadata = {"namespace": kube.namespace, "name": name, "labels": labels}
     if await kube.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values}):
         print(f"created the Secret {name}")
         return

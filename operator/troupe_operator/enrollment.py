@@ -90,6 +90,8 @@ class Enrollment:
         known = await op.runners.get(f"{allowed}/{name}")
         if known:
             if known["metadata"].get("annotations", {}).get(FINGERPRINT_ANNOTATION) != proof:
+                if secret:
+                    raise wire.refusal(web.HTTPUnauthorized, f"the Runner {allowed}/{name} exists, with another token")
                 return
             if secret and _is_pending(known):
                 await self._spend(secret)

@@ -7,11 +7,10 @@ from functools import partial
 
 from troupe_core import program, wire
 from troupe_core.kube import Kube, NoClusterError
-from troupe_core.ledger import jobs, upkeep
+from troupe_core.ledger import jobs
 from troupe_core.ledger import runners as ledger_runners
-from troupe_core.link import UnavailableError
 from troupe_core.program import SettingError, repeat
-from troupe_operator import admission, cron, logs, reaper, reporting, server, startup, sweeper, watches
+from troupe_operator import admission, cron, logs, reaper, reporting, server, shutdown, startup, sweeper, watches
 from troupe_operator.autoscaler import Autoscaler
 from troupe_operator.context import Operator
 from troupe_operator.dialler import Dialler
@@ -94,13 +93,19 @@ async def serve(settings: OperatorSettings) -> None:
             stack.push_async_callback(listener.cleanup)
             duties.append(tls.follow_renewals())
 
-        working = asyncio.gather(*duties)
+        told_to_stop = asyncio.Event()
         for stop in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(stop, working.cancel)
+            asyncio.get_running_loop().add_signal_handler(stop, told_to_stop.set)
+
+        async def stop_when_told() -> None:
+            await told_to_stop.wait()
+            await shutdown.abort_jobs_if_namespace_is_going(op)
+            working.cancel()
+
+        working = asyncio.gather(*duties, stop_when_told())
         with contextlib.suppress(asyncio.CancelledError):
             await working
-        with contextlib.suppress(UnavailableError, TimeoutError):
-            await asyncio.wait_for(upkeep.resign(op.db, op.id), 1)
+        await shutdown.resign(op)
 
 
 def main() -> None:

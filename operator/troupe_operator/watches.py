@@ -7,6 +7,7 @@ own, because on its way out it cancels every task that it finds.
 import asyncio
 import itertools
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -92,6 +93,8 @@ def start(op: Operator) -> None:
 
     for plural, seen in (("jobs", _job_seen), ("runners", _runner_seen), ("cronjobs", _cron_job_seen)):
         kopf.on.event(API_VERSION, plural, id=plural, registry=registry)(relay(seen))
+    if os.environ.get("KUBECONFIG"):  # Within a pod, kopf would prefer that pod's cluster to the one that is named.
+        os.environ.pop("KUBERNETES_SERVICE_HOST", None)
     kopf.on.login(registry=registry)(kopf.login_via_client)
     logging.getLogger("kopf").setLevel(logging.ERROR)
 

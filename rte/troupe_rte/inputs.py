@@ -53,12 +53,22 @@ def write_vars(space: Workspace, assignment: Assignment) -> list[Path]:
     """Files for `--extra-vars`, the weakest first."""
     spec = assignment.spec
     literal = assignment.inputs.inherited_vars | _texts(spec.vars_from, assignment.inputs)
-    layers: list[tuple[dict[str, Any] | None, bool]] = [(literal, False), (spec.vars, spec.template_vars)]
+    layers = [(literal, False), ((spec.vars or {}) | _parsed(spec.vars_yaml or ""), spec.template_vars)]
     return [
         space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{_yaml(values)}")
         for number, (values, templated) in enumerate(layers)
         if values
     ]
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        values = yaml.load(text, yaml.CSafeLoader) or {}
+    except yaml.YAMLError as error:
+        raise RunError("InvalidInput", f"varsYaml is not plain YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise RunError("InvalidInput", "varsYaml must hold a mapping of variables")
+    return values
 
 
 def _yaml(values: dict[str, Any]) -> str:

@@ -31,6 +31,8 @@ class Run:
     def __init__(self, assignment: Assignment, facilities: Facilities, spool: RunSpool, lease: float) -> None:
         self.assignment = assignment
         self._facilities = facilities
+        self.ended = asyncio.Event()
+        """Its processes are dead and its result is spooled, though perhaps not delivered."""
         self._spool = spool
         self._lease = lease
         self._deadline = None if assignment.seconds_left is None else now() + assignment.seconds_left
@@ -68,6 +70,7 @@ class Run:
                 else outcome.ended("Failed", "RteError", problem)
             )
         self._spool.close(result)
+        self.ended.set()
         await shipping
         return result
 

@@ -193,7 +193,11 @@ class Worker:
         if self._claim_in_doubt:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._claim_quietly(), 2)
-        await wait_for_event(self._idle, seconds)
+        deadline = now() + seconds
+        for run in list(self.runs.values()):
+            await wait_for_event(run.ended, deadline - now())
+        # For a ledger that is away, it waits a lease and not the rest of the drain: it may never return.
+        await wait_for_event(self._idle, min(deadline - now(), self._settings.rte_lease_seconds))
         self.cut_short()
         await wait_for_event(self._idle, FLUSH_SECONDS)
 

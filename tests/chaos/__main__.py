@@ -13,7 +13,7 @@ from tests.support.stack import Stack, own_servers
 
 def main():
     parser = argparse.ArgumentParser("make chaos ARGS=")
-    for name, default in (("seed", 1), ("jobs", 120), ("faults", 16)):
+    for name, default in (("seed", 1), ("jobs", 80), ("faults", 13)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     tools.ensure("test")

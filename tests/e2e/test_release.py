@@ -304,7 +304,7 @@ def test_a_reinstall_over_the_kept_volume_has_the_old_output(release):
 
 
 def test_deleting_the_namespace_finishes(release):
-    release.wait(release.job(shell("sleep 20")), phase="Running")
+    release.wait(release.job(shell("sleep 3600")), phase="Running")
     release.job(runnerRef={"name": "missing"})
     release.kubectl("delete", "namespace", release.namespace, "--timeout=5m")
     assert release.api.get(f"/api/v1/namespaces/{release.namespace}") is None

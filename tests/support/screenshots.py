@@ -22,7 +22,13 @@ if __name__ == "__main__":
         stack.ended(stack.job(name="deploy-shop", playbook=DEPLOY, inventory=HOSTS))
         gate = Gate(stack.folder / "marks")
         gate.starts.parent.mkdir()
-        stack.job(gate.task | {"when": "inventory_hostname == 'web3'"}, name="patch-web", inventory=HOSTS, slices={"size": 1}, locks=["web"])
+        stack.job(
+            gate.task | {"when": "inventory_hostname == 'web3'"},
+            name="patch-web",
+            inventory=HOSTS,
+            slices={"size": 1},
+            locks=["web"],
+        )
         gate.reached()
         stack.wait(stack.job(name="restart-web", locks=["web"]), reason="WaitingForLock")
         stack.wait(stack.job(name="smoke-test", dependsOn=[{"name": "patch-web"}]), phase="Pending")

@@ -189,9 +189,15 @@ spec:
                 type: object
                 description: Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true.
                 x-kubernetes-preserve-unknown-fields: true
+              varsYaml:
+                maxLength: 1048576
+                minLength: 1
+                type: string
+                description: More of them, as YAML text, which keeps the order of keys, keys that are not text, and `2.0`.
+                  They win.
               templateVars:
                 default: false
-                description: Evaluate Jinja in `vars`.
+                description: Evaluate Jinja in `vars` and `varsYaml`.
                 type: boolean
               env:
                 items:
@@ -512,6 +518,8 @@ spec:
               message: inventory cannot change; create a new Job
             - rule: 'has(self.vars) ? has(oldSelf.vars) && self.vars == oldSelf.vars : !has(oldSelf.vars)'
               message: vars cannot change; create a new Job
+            - rule: 'has(self.varsYaml) ? has(oldSelf.varsYaml) && self.varsYaml == oldSelf.varsYaml : !has(oldSelf.varsYaml)'
+              message: varsYaml cannot change; create a new Job
             - rule: 'has(self.templateVars) ? has(oldSelf.templateVars) && self.templateVars == oldSelf.templateVars : !has(oldSelf.templateVars)'
               message: templateVars cannot change; create a new Job
             - rule: 'has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)'

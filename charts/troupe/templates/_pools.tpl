@@ -1,6 +1,7 @@
 {{/* The pools as JSON, each with its defaults filled in and checked. */}}
 {{- define "troupe.pools" -}}
 {{- $pools := dict }}
+{{- $default := "" }}
 {{- range $name, $given := .Values.runners }}
 {{- if kindIs "map" $given }}
 {{- $pool := mergeOverwrite (deepCopy $.Values.runnerDefaults) (deepCopy $given) }}
@@ -14,6 +15,21 @@
 {{- if $socket }}{{ fail (printf "runners.%s.autoscaling needs database mode" $name) }}{{ end }}
 {{- if gt (int $pool.autoscaling.minReplicas) (int ($pool.autoscaling.maxReplicas | default 10)) }}
 {{- fail (printf "runners.%s.autoscaling.minReplicas must not exceed maxReplicas" $name) }}
+{{- end }}
+{{- end }}
+{{- if $pool.default }}
+{{- with $default }}{{ fail (printf "runners.%s.default and runners.%s.default are both true; set one to false" . $name) }}{{ end }}
+{{- $default = $name }}
+{{- end }}
+{{- $watched := include "troupe.namespaces" $ | fromJsonArray }}
+{{- range $pool.allowedNamespaces }}
+{{- if not (or (has . $watched) (has "*" $watched) (eq . "*")) }}
+{{- fail (printf "runners.%s.allowedNamespaces has %s, which watchNamespaces lacks" $name .) }}
+{{- end }}
+{{- end }}
+{{- range $pool.env }}
+{{- if regexMatch "^(RTE_(MODE|MAX_JOBS|DRAIN_SECONDS|STATE_DIR|TOKEN|URL|REGISTER|NAME)|DATABASE_URL|ENCRYPTION_SECRET|APP_URL|PORT)$" .name }}
+{{- fail (printf "runners.%s.env must not set %s; the chart does" $name .name) }}
 {{- end }}
 {{- end }}
 {{- $image := ternary (dict "reference" $pool.image) $pool.image (kindIs "string" $pool.image) }}

@@ -26,6 +26,8 @@ spec:
             - {name: POSTGRES_DB, value: troupe}
             - {name: PGDATA, value: /var/lib/postgresql/data/pgdata}
             {{- include "troupe.fromSecret" (list "POSTGRES_PASSWORD" (include "troupe.keys" .) "POSTGRES_PASSWORD") | nindent 12 }}
+          # When the namespace is deleted, the operator needs this long to abort its Jobs.
+          lifecycle: {preStop: {exec: {command: [sleep, "10"]}}}
           ports: [{name: postgresql, containerPort: 5432}]
           startupProbe: {exec: {command: [pg_isready, -h, 127.0.0.1, -U, troupe]}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 1800}
           readinessProbe: {exec: {command: [pg_isready, -h, 127.0.0.1, -U, troupe]}, periodSeconds: 5, timeoutSeconds: 5}

@@ -4,19 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from troupe_cli.errors import CommandError
-from troupe_cli.options import chosen_jobs, completing, jobs_argument, selector_option, with_session
+from troupe_cli.options import chosen_jobs, completing, jobs_argument, selector_option, split_name, with_session
 from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
-
-PLURALS = {
-    f"{prefix}{kind}{end}": f"{kind}s"
-    for kind in ("job", "runner", "cronjob")
-    for prefix in ("", "t")
-    for end in ("", "s")
-}
 
 
 @click.command()
@@ -43,13 +35,14 @@ def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.C
     @with_session
     async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
         from troupe_cli.actions import steer
+        from troupe_cli.session import is_final
 
         found = await chosen_jobs(session, targets, selector) if selector or not targets else []
-        for kind, _, target in (target.rpartition("/") for target in targets):
-            if not (plural := PLURALS.get(kind.partition(".")[0].lower() or "job")):
-                raise CommandError(f"'{kind}' is not job, runner or cronjob")
-            found.append(await session.get(plural, target))
+        found += [await session.get(plural or "jobs", name) for plural, name in map(split_name, targets)]
         for item in found:
+            if is_final(item):
+                say(f"{item['metadata']['name']} has already ended {item['status']['phase']}")
+                continue
             await steer(session, item, {"suspend": suspend})
             say(f"{item['kind'].lower()}/{item['metadata']['name']} {done}")
 

@@ -36,7 +36,11 @@ async def command(
         note(f"{job}: {found['status']['message']}")
     printer = LogPrinter(sys.stdout, sliced="slices" in found["spec"] and not only["slice"])
 
+    shown = 0
+
     def show(events: list[dict[str, Any]]) -> None:
+        nonlocal shown
+        shown += len(events)
         if output:
             write("".join(json.dumps(event) + "\n" for event in events))
         else:
@@ -48,3 +52,5 @@ async def command(
         show(recent)
     async for page in logs.events(session, found, query, follow=follow, on_outage=note):
         show(page)
+    if not shown and any(only.values()):
+        note("no output matches")

@@ -11,6 +11,7 @@ from troupe_cli import render
 from troupe_cli.errors import CommandError
 from troupe_cli.options import (
     Command,
+    Duration,
     cluster_flags,
     completing,
     in_session,
@@ -43,16 +44,13 @@ def _print_manifests(bodies: list[Body], output: str | None) -> None:
 
 
 async def launch(session: "Session", bodies: list[Body], dry_run: bool, detach: bool, output: str | None) -> int:
-    """The first body is the Job. The others belong to it, and go when it does."""
+    from troupe_cli.actions import create_job
     from troupe_cli.follow import follow
 
     if dry_run:
         _print_manifests(bodies, output)
         return 0
-    job = await session.create(bodies[0])
-    owner = {key: job[key] for key in ("apiVersion", "kind")} | {key: job["metadata"][key] for key in ("name", "uid")}
-    for body in bodies[1:]:
-        await session.create(body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}})
+    job = await create_job(session, bodies)
     if detach:
         render.resource(job, output) if output else say(job["metadata"]["name"])
         return 0
@@ -72,7 +70,13 @@ def _credential_flags(command: Command) -> Command:
 
     for names, instead in USE_A_SECRET.items():
         command = click.option(
-            *names, is_flag=True, hidden=True, expose_value=False, is_eager=True, callback=refusing(instead)
+            *names,
+            is_flag=False,
+            flag_value="given",
+            hidden=True,
+            expose_value=False,
+            is_eager=True,
+            callback=refusing(instead),
         )(command)
     return command
 
@@ -111,6 +115,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock.")
 @click.option("--priority", type=int, help="Higher starts first.")
 @click.option("--job-timeout", type=click.IntRange(1), metavar="SECONDS", help="End the Job after this long.")
+@click.option("--ttl", type=Duration(), help="Delete the Job and its output this long after it ends, as in 7d.")
 @click.option("--name", help="The Job's name; by default one after the playbook's.")
 @_credential_flags
 @launch_flags
@@ -127,8 +132,10 @@ def command(
 
     if playbook and filename and filename.isdigit():  # ansible-playbook's own -f.
         flags["forks"], filename = int(filename), None
-    if bool(playbook) == bool(filename) or (filename and any(flags.values())):
-        raise click.UsageError("give a playbook with its flags, or -f and a manifest alone")
+    if bool(playbook) == bool(filename):
+        raise click.UsageError("give a playbook, or -f and a manifest")
+    if filename and any(flags[name] for name in ("inventory", "git", "project")):
+        raise click.UsageError("with -f, the source and the inventory come from the manifest")
     if flags["git"] and flags["project"]:
         raise click.UsageError("give --git or --project, not both")
     if (flags["ref"] or flags["git_secret"]) and not flags["git"]:
@@ -137,7 +144,7 @@ def command(
         bodies = manifests.from_flags(playbook, flags)
     else:
         text = sys.stdin.read() if filename == "-" else local_files.read_text(Path(str(filename)))
-        bodies = [manifests.from_manifest(text, str(filename))]
+        bodies = [manifests.with_flags(manifests.from_manifest(text, str(filename)), flags)]
     chosen = click.get_current_context().meta.get("troupe.namespace")
     if chosen and (named := bodies[0]["metadata"].setdefault("namespace", chosen)) != chosen:
         raise CommandError(f"the manifest is for the namespace '{named}', not '{chosen}'")

@@ -81,7 +81,9 @@ async def approve(session: "Session", runner: str, fingerprint: str | None) -> N
     shown = found["status"].get("fingerprint")
     if not shown:
         raise CommandError(f"the Runner '{runner}' has no fingerprint yet; try again in a moment")
-    if not fingerprint and sys.stdin.isatty():
+    if not fingerprint and not sys.stdin.isatty():
+        raise CommandError(f"give --fingerprint, as the RTE printed it; this Runner has {shown}")
+    if not fingerprint:
         click.confirm(f"Did the RTE print the fingerprint {shown}?", abort=True, err=True)
     await actions.approve(session, found, fingerprint or shown)
     say(f"runner/{runner} approved, with the fingerprint {shown}")

@@ -96,7 +96,7 @@ class Page:
     async def _rerun(self, request: web.Request) -> web.Response:
         failed_only = request.query.get("failed") == "true"
         copy = await actions.rerun_of(self._session, await self._find(request), failed_only=failed_only)
-        return web.json_response({"name": (await self._session.create(copy))["metadata"]["name"]})
+        return web.json_response({"name": (await actions.create_job(self._session, [copy]))["metadata"]["name"]})
 
     async def _approve(self, request: web.Request) -> web.Response:
         await actions.approve(self._session, await self._find(request, "runners"), request.query["fingerprint"])

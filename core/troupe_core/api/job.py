@@ -131,8 +131,10 @@ class JobSpec(Model):
     """The hosts. Omitted: those that the source's `ansible.cfg` names, else localhost alone."""
     vars: Annotated[dict[str, Any], Field(max_length=1000)] | None = None
     """Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true."""
+    vars_yaml: Inline | None = None
+    """More of them, as YAML text, which keeps the order of keys, keys that are not text, and `2.0`. They win."""
     template_vars: bool = False
-    """Evaluate Jinja in `vars`."""
+    """Evaluate Jinja in `vars` and `varsYaml`."""
     env: Annotated[list[EnvVar], Field(max_length=100)] | None = None
     """Environment variables for Ansible. They win over `envFrom`."""
     vars_from: FromList | None = None

@@ -179,6 +179,10 @@ async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -
     return row._asdict() if row else None
 
 
+async def any_running(db: Database, namespace: str) -> bool:
+    return bool(await db.rows("SELECT 1 FROM job WHERE namespace = :it AND phase = 'Running' LIMIT 1", it=namespace))
+
+
 async def was_recorded(db: Database, namespace: str, name: str) -> bool:
     return bool(
         await db.rows("SELECT 1 FROM job WHERE namespace = :namespace AND name = :name", namespace=namespace, name=name)

@@ -8,6 +8,9 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
+import time
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 from troupe_rte.engine import payloads
@@ -15,6 +18,7 @@ from troupe_rte.engine.patching import Wrapper, around
 from troupe_rte.engine.progress import Progress
 from troupe_rte.engine.protocol import PlaybookOptions
 
+DEAD_WORKER_POLL_SECONDS = 0.1
 FAILURES = ("runner_on_failed", "runner_on_unreachable", "runner_item_on_failed")
 
 
@@ -38,6 +42,7 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
     _refuse_prompts()
     _quote_no_inputs()
     _keep_local_tasks_at_home()
+    _wake_on_results()
     payloads.install()
     progress.install()
 
@@ -77,6 +82,28 @@ def _mark(context: Any, stream: TextIO, progress: Progress) -> None:
     task = data.get("task") and str(data["task"])[:8192]
     mark = {"event": kind, "host": data.get("host"), "task": task, "failed": failed, "seconds": data.get("duration")}
     context.dump(stream, mark)
+
+
+def _wake_on_results() -> None:
+    """While a task runs, Ansible looks for its result a thousand times a second, which takes 2% of a core."""
+    from ansible import constants
+    from ansible.executor.task_queue_manager import FinalQueue
+    from ansible.plugins import strategy
+
+    arrived = threading.Event()
+
+    @around(FinalQueue, "get")
+    def _(get: Wrapper, queue: Any) -> Any:
+        arrived.set()  # The reader is back for more, so it has filed the last one.
+        return get(queue)
+
+    def sleep(seconds: float) -> None:
+        if seconds != constants.DEFAULT_INTERNAL_POLL_INTERVAL:
+            return time.sleep(seconds)
+        arrived.wait(max(seconds, DEAD_WORKER_POLL_SECONDS))
+        arrived.clear()
+
+    strategy.time = SimpleNamespace(**vars(time) | {"sleep": sleep})
 
 
 def _refuse_prompts() -> None:

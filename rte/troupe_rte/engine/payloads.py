@@ -74,8 +74,24 @@ def install() -> None:
     def _(parse: Wrapper, name: str, source: bytes | str) -> Any:
         return parse(name, _imports.get(_key(source), source))
 
+    located: dict[object, tuple[bool, dict[str, Any]]] = {}
+
+    # For one module, Ansible searches for and reads each support file as often as something imports it.
+    @around(module_common.LegacyModuleUtilLocator, "_find_module")
+    def _(find: Wrapper, locator: Any, name_parts: tuple[str, ...]) -> bool:
+        if (key := (*name_parts, *locator._mu_paths)) not in located:
+            before = dict(vars(locator))
+            found = find(locator, name_parts)
+            located[key] = (
+                found,
+                {name: value for name, value in vars(locator).items() if before.get(name) is not value},
+            )
+        vars(locator).update(located[key][1])
+        return located[key][0]
+
     @around(module_common, "recursive_finder")
     def _(find: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        located.clear()
         internals: Any = zipfile
         usual = internals._get_compressor
         internals._get_compressor = lambda kind, level: (

@@ -84,6 +84,7 @@ def measure(servers):
             "ansible_runner.run",
             at_most=0.6,
         )
+        yield Result("Of that, the operator", "s", troupe_cpu(stack, [stack.operator.pid], 20))
 
         sshd = Sshd(stack)
         spec = over_ssh(stack, sshd)

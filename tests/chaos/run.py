@@ -38,7 +38,7 @@ def set_up(servers, stack):
     )
     programs = {}
     for name, add, settings in (
-        ("operator", stack.add_operator, {"KUBECONFIG": kubeconfig, "OFFER_SECONDS": 1}),
+        ("operator", stack.add_operator, {"KUBECONFIG": kubeconfig, "OFFER_SECONDS": 1, "POLL_SECONDS": 1}),
         ("database RTE", stack.add_rte, RTE),
     ):
         for number in (1, 2):
@@ -143,18 +143,22 @@ def leftovers(stack, marks):
 
 
 def gather(stack, orders, marks):
+    jobs = {}
+
+    def all_ended():
+        insist(lambda: jobs.update((job["metadata"]["name"], job) for job in stack.list()))
+        return all("completionTime" in job["status"] for job in jobs.values())
+
     with contextlib.suppress(TimeoutError):
-        until(lambda: all("completionTime" in job["status"] for job in stack.list()), "every Job to end", 240, pause=3)
-        until(lambda: not any(leftovers(stack, marks).values()), "the RTEs to tidy up", 30, pause=1)
-    statuses = {job["metadata"]["name"]: job["status"] for job in stack.list()}
-    with ThreadPoolExecutor(3) as readers:
-        logs = dict(
-            zip(
-                statuses,
-                readers.map(lambda name: stack.log(name) if "log" in statuses[name] else "", statuses),
-                strict=True,
-            )
+        # Listing is dear, so the ledger says when it is worth a try.
+        until(
+            lambda: stack.sql("SELECT count(*) FROM feed WHERE counted") == [(len(orders),)], "the ledger", 120, pause=1
         )
+    with contextlib.suppress(TimeoutError):
+        until(all_ended, "every Job to end", 120, pause=3)
+        until(lambda: not any(leftovers(stack, marks).values()), "the RTEs to tidy up", 30, pause=1)
+    statuses = {name: job["status"] for name, job in jobs.items()}
+    logs = {name: stack.log(job) if "log" in job["status"] else "" for name, job in jobs.items()}
     return Evidence(orders, marks.read_text(), statuses, logs, leftovers(stack, marks))
 
 
@@ -169,4 +173,7 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
         feeding = feeder.submit(feed, stack, orders, marks, fault_count / jobs, injected)
         inject(faults, random.Random(seed), fault_count, jobs / fault_count, injected, say)
         feeding.result()
+    servers.postgres.await_ready()
+    for program in stack.operators:
+        program.ready()
     return gather(stack, orders, marks), injected

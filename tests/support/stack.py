@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from hack import tools
 from hack.balancer import Balancer
@@ -93,7 +94,12 @@ class User:
         return self.api.get(path(plural, self.namespace, name))
 
     def list(self, plural="jobs"):
-        return self.api.call("GET", path(plural, self.namespace))["items"]
+        """In pages: under qemu, thousands at once take longer than the server allows."""
+        items, token = [], ""
+        while token is not None:
+            page = self.api.call("GET", f"{path(plural, self.namespace)}?limit=200&continue={quote(token)}")
+            items, token = items + page["items"], page["metadata"].get("continue") or None
+        return items
 
     def patch(self, name, plural="jobs", metadata=None, **spec):
         change = {"metadata": metadata} if metadata else {"spec": spec}
@@ -248,7 +254,7 @@ class Stack(User):
         return next(rte for rte in self.rtes if replica.endswith(f"-{rte.port}"))
 
     def read(self, name, part="events", **parameters):
-        job = self.get(name)
+        job = name if isinstance(name, dict) else self.get(name)
         url = f"{self.log_url}/jobs/{job['metadata']['uid']}/{part}?" + "&".join(
             f"{k}={v}" for k, v in parameters.items()
         )
@@ -256,9 +262,12 @@ class Stack(User):
         return json.loads(until(lambda: (answer := fetch(url, headers=headers))[0] == 200 and answer[1], "the log"))
 
     def events(self, name):
-        found = []
-        while page := self.read(name, after=found[-1]["number"] if found else 0)["events"]:
-            found += page
+        """Like `read` and `log`, it takes a Job or its name."""
+        page = self.read(name)
+        found = page["events"]
+        while page["next"] < page["last"]:
+            page = self.read(name, after=page["next"])
+            found += page["events"]
         return found
 
     def log(self, name):

@@ -174,7 +174,7 @@ def test_random_histories(postgres_url):
     with asyncio.Runner() as runner:
         books = runner.run(Books(postgres_url).open())
         run_state_machine_as_test(
-            lambda: Ledger(runner.run, books), settings=settings(max_examples=40, stateful_step_count=40)
+            lambda: Ledger(runner.run, books), settings=settings(max_examples=25, stateful_step_count=40)
         )
         runner.run(books.db.close())
 

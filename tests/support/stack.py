@@ -4,12 +4,14 @@ import base64
 import contextlib
 import itertools
 import json
+import math
 import os
 import re
 import secrets
 import signal
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -128,12 +130,15 @@ class User:
 
     def states(self, name, plural, seconds):
         """The object now and after each change. A watch, since polling would take much of the processor."""
-        query = f"?watch=1&fieldSelector=metadata.name={name}&timeoutSeconds={seconds}"
-        if found := self.get(name, plural):
-            yield found
-        with contextlib.closing(self.api.connect(seconds + 10)) as connection:
-            for event in map(json.loads, self.api.send(connection, "GET", path(plural, self.namespace) + query)):
-                yield event["object"]
+        deadline = time.monotonic() + seconds
+        while (left := math.ceil(deadline - time.monotonic())) > 0:
+            query = f"?watch=1&fieldSelector=metadata.name={name}&timeoutSeconds={left}"
+            if found := self.get(name, plural):
+                yield found
+            with contextlib.closing(self.api.connect(left + 10)) as connection:
+                events = map(json.loads, self.api.send(connection, "GET", path(plural, self.namespace) + query))
+                # The server ends a watch with an error if its cache is behind, which is the cue to open another.
+                yield from (event["object"] for event in events if event.get("type", "ERROR") != "ERROR")
 
     def ended(self, name, seconds=90):
         return self.wait(name, seconds=seconds, phase=lambda phase: phase in FINAL_PHASES)

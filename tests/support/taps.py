@@ -41,7 +41,7 @@ class SocketTap:
         )
         app = web.Application()
         app.router.add_get(wire.PATH, self._relay)
-        runner, loop = web.AppRunner(app, shutdown_timeout=0.1), asyncio.new_event_loop()
+        runner, loop = web.AppRunner(app, shutdown_timeout=2), asyncio.new_event_loop()
         loop.run_until_complete(runner.setup())
         site = web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=wire.ServerTls(*stack.tls.values()).context)
         loop.run_until_complete(site.start())

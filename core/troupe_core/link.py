@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Protocol
 from uuid import UUID
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, TypeAdapter, field_validator
 
 from troupe_core.api.job import JobSpec
 from troupe_core.plan import Inputs
@@ -99,6 +99,9 @@ class Event(BaseModel):
     task: Name | None = None
     failed: bool = False
     seconds: Annotated[float, Field(ge=0, le=1e9)] | None = None
+
+
+EVENTS = TypeAdapter(list[Event])
 
 
 class Batch(BaseModel):

@@ -13,12 +13,9 @@ from pathlib import Path
 from typing import TypeVar
 from uuid import UUID
 
-from pydantic import TypeAdapter
-
-from troupe_core.link import MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome
+from troupe_core.link import EVENTS, MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome
 from troupe_core.program import log, report_failure, wait_for_event
 
-EVENTS = TypeAdapter(list[Event])
 BATCH_BYTES = 2**20
 GATHER_SECONDS = 0.1
 RETRY_SECONDS = 0.5

@@ -3,15 +3,12 @@
 import json
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger.database import Database
-from troupe_core.link import Assignment, Batch, Claim, Event, Finish, Heartbeat, Orders
+from troupe_core.link import EVENTS, Assignment, Batch, Claim, Finish, Heartbeat, Orders
 from troupe_core.plan import Inputs
 from troupe_core.sealing import Seal
 
-EVENTS = TypeAdapter(list[Event])
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, revision,
     ARRAY(SELECT host FROM host_result

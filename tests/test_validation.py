@@ -51,6 +51,7 @@ def test_a_malformed_spec_is_rejected(user, spec, words):
         {"limit": "b"},
         {"limit": None},
         {"forks": 3},
+        {"limit": None, "tags": ["b"]},
         {"check": True},
         {"vars": {"deep": {"a": 2}}},
         {"vars": {"new": 1}},
@@ -59,8 +60,9 @@ def test_a_malformed_spec_is_rejected(user, spec, words):
 )
 def test_a_spec_cannot_change(user, change):
     name = user.job(limit="a", vars={"deep": {"a": 1}})
-    with pytest.raises(RefusedError, match=f"{next(iter(change))} cannot change"):
-        user.patch(name, **change)
+    for steering in ({}, {"priority": 1}):
+        with pytest.raises(RefusedError, match=f"{next(iter(change))} cannot change"):
+            user.patch(name, **change, **steering)
 
 
 def test_the_steering_fields_may_change_and_abort_only_one_way(user):

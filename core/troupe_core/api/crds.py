@@ -76,17 +76,34 @@ def _crd(
     }
 
 
+def _immutability(names: list[str]) -> Schema:
+    """A rule for the spec, because a rule on a field does not see that field's removal.
+
+    The API server runs it at every write, status included, and copies the spec's schema for each field that it reads.
+    So it is one rule, which first compares the whole.
+    """
+    kept = {
+        name: f"(has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name} : !has(oldSelf.{name}))"
+        for name in names
+    }
+    first_changed = "".join(f"!{test} ? '{name}' : " for name, test in kept.items())
+    return {
+        "rule": f"self == oldSelf || {' && '.join(kept.values())}",
+        "messageExpression": f"({first_changed}'spec') + ' cannot change; create a new Job'",
+    }
+
+
 def _job() -> Schema:
     spec = _schema(JobSpec, f"What to run. Only {', '.join(MUTABLE_FIELDS)} may change.")
-    # These stand on the spec, because a rule on a field does not see that field's removal.
-    spec["x-kubernetes-validations"] += [
-        {
-            "rule": f"has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name} : !has(oldSelf.{name})",
-            "message": f"{name} cannot change; create a new Job",
-        }
-        for name in spec["properties"]
-        if name not in MUTABLE_FIELDS
-    ] + [{"rule": "self.abort || !oldSelf.abort", "message": "an abort cannot be taken back"}]
+    fields = spec["properties"]
+    spec["x-kubernetes-validations"].append(_immutability([name for name in fields if name not in MUTABLE_FIELDS]))
+    # Removing `abort` gives it its default, so its own rule sees that too.
+    fields["abort"]["x-kubernetes-validations"] = [
+        {"rule": "self || !oldSelf", "message": "an abort cannot be taken back"}
+    ]
+    fields["memory"]["x-kubernetes-validations"] = [
+        {"rule": "!self.matches('^[0.]+[A-Za-z]')", "message": "memory must be more than zero"}
+    ]
     columns = [
         _column("Phase", ".status.phase"),
         _column("Reason", ".status.reason"),

@@ -117,8 +117,7 @@ class Retry(Model):
 
 class JobSpec(Model):
     model_config = rules(
-        ("has(self.source) || !has(self.inventory) || !has(self.inventory.paths)", "inventory.paths needs a source"),
-        ("!has(self.memory) || !self.memory.matches('^[0.]+[A-Za-z]')", "memory must be more than zero"),
+        ("!has(self.inventory) || !has(self.inventory.paths) || has(self.source)", "inventory.paths needs a source"),
     )
 
     runner_ref: RunnerRef | None = None

@@ -5,6 +5,7 @@ every module that reaches it. Those get only their code loaded; the rest are imp
 """
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import os
@@ -84,10 +85,13 @@ def _keep_definitions() -> None:
 
     folder = Path(manager.__file__).parent
     base = str(folder / "base.yml")
-    settings = manager.ConfigManager._read_config_yaml_file(None, base)
-    _keep_parsed(manager.ConfigManager, "_read_config_yaml_file", {base: settings}, lambda _, path: path)
     routing = (folder / "ansible_builtin_runtime.yml").read_bytes()
-    _keep_parsed(finder, "_meta_yml_to_dict", {routing: finder._meta_yml_to_dict(routing, None)}, lambda text, _: text)
+    # In a child, since parsing would leave this heap full of holes, and each fork pays for the heap's size.
+    settings, routes = _in_child(
+        lambda: (manager.ConfigManager._read_config_yaml_file(None, base), finder._meta_yml_to_dict(routing, None))
+    )
+    _keep_parsed(manager.ConfigManager, "_read_config_yaml_file", {base: settings}, lambda _, path: path)
+    _keep_parsed(finder, "_meta_yml_to_dict", {routing: routes}, lambda text, _: text)
 
 
 def _keep_default_templates() -> None:
@@ -97,7 +101,7 @@ def _keep_default_templates() -> None:
     environment = manager.NativeEnvironment()
     environment.from_string = functools.cache(environment.from_string)
     definitions = Path(manager.__file__).with_name("base.yml").read_text()
-    for default in re.findall(r"^  default: '?(\{\{.*\}\})'?$", definitions, re.MULTILINE):
+    for default in re.findall(r"""^  default: ['"](\{\{.*\}\})['"]$""", definitions, re.MULTILINE):
         environment.from_string(default)
     manager.NativeEnvironment = lambda: environment
 
@@ -113,6 +117,12 @@ def _keep_documents(findings: Findings) -> None:
         return copies.pop() if copies else load(stream, Loader)
 
 
+def _keep_generated(sources: list[str]) -> None:
+    """`dataclasses` writes each class's methods as text, and compiles that at every import."""
+    kept = {source: compile(source, "<string>", "exec") for source in sources}
+    vars(dataclasses)["exec"] = lambda source, *scopes: exec(kept.get(source) or source, *scopes)
+
+
 def warm_up() -> None:
     # Modules that Ansible imports later ask whether they run on a controller, which this import settles.
     importlib.import_module("ansible._internal")
@@ -123,6 +133,7 @@ def warm_up() -> None:
     _keep_definitions()
     _keep_default_templates()
     _keep_documents(findings)
+    _keep_generated(findings.generated)
     for pattern, flags in findings.patterns:
         re.compile(pattern, flags)
     if "ansible.constants" in sys.modules:

@@ -1,13 +1,13 @@
 """Runs a small playbook, in a process that is thrown away, to see what every run loads and parses."""
 
 import contextlib
+import dataclasses
 import importlib
 import os
 import pickle
 import re
 import sys
 import tempfile
-from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -27,7 +27,7 @@ PLUGINS = {
 }
 
 
-@dataclass
+@dataclasses.dataclass
 class Findings:
     modules: dict[str, str]
     """Each module's file."""
@@ -35,6 +35,8 @@ class Findings:
     documents: list[tuple[tuple[str, str], bytes]]
     """The option definitions of plugins, pickled, once for each time that they were parsed."""
     patterns: list[tuple[str | bytes, int]]
+    generated: list[str]
+    """The source of the methods that `dataclasses` wrote."""
 
 
 def document_key(stream: Any, loader: Any) -> tuple[str, str] | None:
@@ -47,11 +49,18 @@ def document_key(stream: Any, loader: Any) -> tuple[str, str] | None:
 
 def rehearse() -> Findings:
     documents = []
+    generated = []
+
+    def note_generated(source: str, *scopes: Any) -> None:
+        generated.append(source)
+        exec(source, *scopes)
+
+    vars(dataclasses)["exec"] = note_generated
 
     @around(yaml, "load")
     def _(load: Wrapper, stream: Any, Loader: Any) -> Any:
         parsed = load(stream, Loader)
-        if (key := document_key(stream, Loader)) and "options:" in stream:
+        if key := document_key(stream, Loader):
             documents.append((key, pickle.dumps(parsed)))
         return parsed
 
@@ -91,5 +100,6 @@ def rehearse() -> Findings:
         modules={name: path for name, path in files.items() if not is_plugin(name)},
         plugin_files=[path for name, path in files.items() if is_plugin(name)],
         documents=documents,
+        generated=generated,
         patterns=[(text, flags) for kind, text, flags in compiled._cache if kind in (str, bytes)],
     )

@@ -111,8 +111,8 @@ async def remove(db: Database, runner: int) -> None:
 async def forsaken(db: Database, seconds: float) -> list[int]:
     """Self-registered runners that no RTE has checked for that long while an operator was watching."""
     rows = await db.rows(
-        "SELECT id FROM runner, ledger WHERE registered AND NOT gone"
-        " AND greatest(seen_at, steady_since, (SELECT max(heartbeat_at) FROM replica WHERE runner_id = runner.id))"
+        "SELECT id FROM runner WHERE registered AND NOT gone AND greatest(seen_at, (SELECT steady_since FROM ledger),"
+        " (SELECT max(heartbeat_at) FROM replica WHERE runner_id = runner.id))"
         " < now() - make_interval(secs => :seconds)",
         seconds=seconds,
     )
@@ -121,7 +121,7 @@ async def forsaken(db: Database, seconds: float) -> list[int]:
 
 async def with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
     rows = await db.rows(
-        "SELECT id FROM runner, ledger WHERE verified_at <= now() - :limit AND EXISTS"
+        "SELECT id FROM runner WHERE (SELECT verified_at FROM ledger) <= now() - :limit AND EXISTS"
         " (SELECT FROM job WHERE runner_id = runner.id AND slot_wait_since <= now() - :limit)",
         limit=limit,
     )

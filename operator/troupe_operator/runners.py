@@ -18,13 +18,15 @@ FINGERPRINT_ANNOTATION = f"{GROUP}/fingerprint"
 RECHECK_SECONDS = 30
 RETRY_SECONDS = 2
 MAX_MEMBERS_SHOWN = 200
+Problem = tuple[str, str]
+"""A reason and its message."""
 
 
 @dataclass(frozen=True)
 class Declared:
     uid: str
     generation: int
-    problem: NotUsableError | None
+    problem: Problem | None
 
 
 class Runners:
@@ -48,11 +50,14 @@ class Runners:
             await op.runners.read(key)
             return
         problem = await self._record(runner)
-        self._declared[key] = Declared(metadata["uid"], metadata["generation"], problem)
+        declared = Declared(metadata["uid"], metadata["generation"], problem)
         op.to_declare.add_after(key, RETRY_SECONDS if problem else RECHECK_SECONDS)
-        op.runners_changed.set()
+        # Each look covers all runners, so one for every recheck would grow with the square of their number.
+        if declared != self._declared.get(key):
+            self._declared[key] = declared
+            op.runners_changed.set()
 
-    async def _record(self, runner: Body) -> NotUsableError | None:
+    async def _record(self, runner: Body) -> Problem | None:
         op, metadata = self._op, runner["metadata"]
         spec = RunnerSpec.model_validate(runner["spec"])
         joined_as = metadata.get("annotations", {}).get(FINGERPRINT_ANNOTATION) if not spec.token_secret_ref else None
@@ -61,11 +66,11 @@ class Runners:
             try:
                 token = await self._token(metadata["namespace"], spec)
             except NotUsableError as missing:
-                problem = missing
+                problem = missing.reason, str(missing)
         twin = await runners.declare(
             op.db, op.seal, metadata, spec, token=token, token_fingerprint=joined_as, registered=_is_registered(runner)
         )
-        return NotUsableError("Duplicate", f"the Runner {twin} has the same URL and token") if twin else problem
+        return ("Duplicate", f"the Runner {twin} has the same URL and token") if twin else problem
 
     async def _token(self, namespace: str, spec: RunnerSpec) -> str:
         if not (reference := spec.token_secret_ref):
@@ -123,12 +128,12 @@ def _holds_other_default(row: Record, runner: Body) -> bool:
     return (str(row.uid), row.generation) == _revision(runner) and row.is_default != runner["spec"]["default"]
 
 
-def _state(row: Record | None, problem: NotUsableError | None) -> tuple[dict[str, bool], str, str]:
+def _state(row: Record | None, problem: Problem | None) -> tuple[dict[str, bool], str, str]:
     """kstatus takes `Ready: False` for unfinished, so a pool that is merely empty has no Ready condition."""
     if problem or row is None:
         assert problem
-        waiting = problem.reason != "Duplicate"
-        return {"Ready": False, "Reconciling": waiting, "Stalled": not waiting}, problem.reason, str(problem)
+        waiting = problem[0] != "Duplicate"
+        return {"Ready": False, "Reconciling": waiting, "Stalled": not waiting}, *problem
     settled = {"Reconciling": False}
     if not row.approved:
         return (
@@ -145,7 +150,7 @@ def _state(row: Record | None, problem: NotUsableError | None) -> tuple[dict[str
     return settled | {"Ready": True}, "Ready", "replicas are taking runs"
 
 
-def _status(runner: Body, row: Record | None, problem: NotUsableError | None) -> Body:
+def _status(runner: Body, row: Record | None, problem: Problem | None) -> Body:
     status = {
         "observedGeneration": runner["metadata"]["generation"],
         "conditions": conditions(runner, *_state(row, problem), datetime.now(UTC)),

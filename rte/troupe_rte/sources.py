@@ -85,19 +85,20 @@ async def _from_git(space: Workspace, source: GitSource, pinned: str | None, cac
 
 
 def copy_tree(source: Path, target: Path, limit: int) -> None:
+    """On plain strings: every run waits for this, and pathlib would add half to its time."""
     room = limit
     for folder, folders, files in os.walk(source):
+        parent = os.path.relpath(folder, source)
         for name in folders + files:
-            original = Path(folder, name)
-            relative = original.relative_to(source)
-            facts = original.lstat()
+            original, copy = f"{folder}/{name}", f"{target}/{parent}/{name}"
+            facts = os.lstat(original)
             if stat.S_ISLNK(facts.st_mode):
-                inside(source, str(relative), "the symlink")
-                (target / relative).symlink_to(original.readlink())
+                inside(source, os.path.relpath(original, source), "the symlink")
+                os.symlink(os.readlink(original), copy)
             elif stat.S_ISDIR(facts.st_mode):
-                (target / relative).mkdir()
+                os.mkdir(copy)
             elif stat.S_ISREG(facts.st_mode):
                 if (room := room - facts.st_size) < 0:
                     raise too_large(limit)
-                shutil.copyfile(original, target / relative)
-                (target / relative).chmod(stat.S_IMODE(facts.st_mode) & 0o755 | stat.S_IWUSR)
+                shutil.copyfile(original, copy)
+                os.chmod(copy, facts.st_mode & 0o755 | stat.S_IWUSR)

@@ -2,8 +2,8 @@
 
 from troupe_cli import logs, manifests
 from troupe_cli.errors import CommandError
-from troupe_cli.session import Session, is_final
-from troupe_core.kube import Body, path, path_of
+from troupe_cli.session import Session
+from troupe_core.kube import Body, is_final, path, path_of
 
 
 async def rerun_of(session: Session, job: Body, *, failed_only: bool) -> Body:

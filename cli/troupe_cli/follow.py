@@ -5,9 +5,9 @@ import sys
 
 from troupe_cli import logs, render
 from troupe_cli.errors import ENDING_CODES
-from troupe_cli.session import Session, is_final
+from troupe_cli.session import Session
 from troupe_cli.terminal import LogPrinter, note, paint
-from troupe_core.kube import Body
+from troupe_core.kube import Body, is_final
 
 UNSEEN_SECONDS = 10
 QUIET_REASONS = (None, "Running", "WaitingForSlot")  # The output tells of these.

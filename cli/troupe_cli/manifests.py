@@ -11,6 +11,7 @@ import yaml
 from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
 from troupe_core import API_VERSION, GROUP
+from troupe_core.plan import admits_localhost
 
 Body = dict[str, Any]
 PROJECT_PREFIX = "troupe-project-"
@@ -170,7 +171,7 @@ def rerun_of(job: Body, hosts: list[Body] | None) -> Body:
         if awkward := next((name for name in names if re.search(r"^[!&~@]|[,*?\[\s]", name)), None):
             raise CommandError(f"a limit would take the host name '{awkward}' for a pattern")
         # Plays on localhost ran in every slice, and must in the copy.
-        implicit = "slices" in spec and "localhost" in re.split("[,:]", spec.get("limit", "localhost"))
+        implicit = "slices" in spec and admits_localhost(spec.get("limit"))
         names += ["localhost"] if implicit and all(row["host"] != "localhost" for row in hosts) else []
         spec["limit"] = ",".join(names) + ("," if ":" in names[0] else "")
     original = metadata.get("annotations", {}).get(RERUN_ANNOTATION, metadata["name"])

@@ -6,15 +6,10 @@ import logging
 from collections.abc import AsyncIterator
 
 from troupe_cli.errors import CommandError
-from troupe_core import FINAL_PHASES
-from troupe_core.kube import ApiError, Body, Kube, NoClusterError, path
+from troupe_core.kube import ApiError, Body, Kube, NoClusterError, is_final, path
 
 KINDS = {"jobs": "Job", "runners": "Runner", "cronjobs": "CronJob"}
 RETRY_SECONDS = 1
-
-
-def is_final(job: Body) -> bool:
-    return job["status"].get("phase") in FINAL_PHASES
 
 
 def is_passing(error: ApiError) -> bool:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 import aiohttp
 from kubernetes.aio import client, config
 
-from troupe_core import API_VERSION
+from troupe_core import API_VERSION, FINAL_PHASES
 from troupe_core.link import UnavailableError
 
 Body = dict[str, Any]
@@ -46,6 +46,10 @@ def path(plural: str, namespace: str | None, name: str | None = None, *below: st
 
 def path_of(body: Body, *below: str) -> str:
     return path(f"{body['kind'].lower()}s", body["metadata"]["namespace"], body["metadata"]["name"], *below)
+
+
+def is_final(job: Body) -> bool:
+    return job.get("status", {}).get("phase") in FINAL_PHASES
 
 
 async def _log_in(configuration: Any, kubeconfig: str | None, context: str | None) -> str:

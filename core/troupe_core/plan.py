@@ -34,3 +34,8 @@ def memory_text(size: int) -> str:
 def file_of_key(key: str) -> str:
     """A ConfigMap's key cannot hold a slash, so __ stands for one, except as in `__init__.py`."""
     return re.sub(r"(?<=[^_])__(?=[^_.])", "/", key)
+
+
+def admits_localhost(limit: str | None) -> bool:
+    """Whether plays on the implicit localhost run under this limit."""
+    return "localhost" in re.split("[,:]", limit or "localhost")

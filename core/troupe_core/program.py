@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Annotated, Any, NoReturn, TypeVar
 
 from aiohttp import web
@@ -15,6 +15,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from troupe_core.link import UnavailableError
 
 log = logging.getLogger("troupe")
+_background: set[asyncio.Task[None]] = set()
 
 
 def _postgres_url(url: str) -> str:
@@ -45,6 +46,14 @@ class Settings(BaseSettings):
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class ReasonedError(Exception):
+    """For a status: `reason` is one word, and the message a sentence."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class SettingError(Exception):
@@ -84,6 +93,12 @@ async def listen(app: web.Application, host: str | None, port: int, setting: str
 
 def metrics_response(registry: CollectorRegistry) -> web.Response:
     return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+def in_background(work: Coroutine[Any, Any, None]) -> None:
+    """The loop holds a task only weakly, so something else must hold it until it is done."""
+    _background.add(task := asyncio.create_task(work))
+    task.add_done_callback(_background.discard)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:

@@ -8,14 +8,14 @@ from pydantic import ValidationError
 
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Credentials, JobSpec
-from troupe_core.kube import Body
+from troupe_core.kube import Body, is_final
 from troupe_core.ledger import jobs, runners
 from troupe_core.ledger.database import Record
 from troupe_core.plan import MAX_INPUT_BYTES, Inputs, memory_text
 from troupe_operator import dependencies
 from troupe_operator.context import ANY_RUNNER, Operator
 from troupe_operator.dependencies import HopelessError
-from troupe_operator.resources import NotUsableError, data_of, is_final, key_of, read_config_map, read_secret
+from troupe_operator.resources import NotUsableError, data_of, key_of, read_config_map, read_secret
 
 LEDGER_LOST = "the database has lost its record of this Job, which had started; check the hosts before running it again"
 SUSPENDED = "suspended; set spec.suspend to false to go on"

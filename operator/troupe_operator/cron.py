@@ -7,13 +7,13 @@ from cronsim import CronSim, CronSimError
 
 from troupe_core import CRON_LABEL
 from troupe_core.api.cronjob import CronJobSpec
-from troupe_core.kube import ApiError, Body, path
+from troupe_core.kube import ApiError, Body, is_final, path
 from troupe_core.ledger import jobs
 from troupe_core.manifests import job_from_template
 from troupe_operator import dependencies
 from troupe_operator.conditions import conditions, without_none
 from troupe_operator.context import Operator
-from troupe_operator.resources import NotUsableError, is_final, timestamp
+from troupe_operator.resources import NotUsableError, timestamp
 
 MACROS = {
     "@hourly": "0 * * * *",

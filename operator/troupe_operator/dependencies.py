@@ -2,17 +2,14 @@
 
 from typing import Any
 
-from troupe_core.kube import Body
+from troupe_core.kube import Body, is_final
+from troupe_core.program import ReasonedError
 from troupe_operator.context import Operator
-from troupe_operator.resources import NotUsableError, is_final, key_of
+from troupe_operator.resources import NotUsableError, key_of
 
 
-class HopelessError(Exception):
+class HopelessError(ReasonedError):
     """The Job can never run."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 def _keys(job: Body) -> list[str]:

@@ -10,6 +10,7 @@ from troupe_core import wire
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Record
 from troupe_core.link import UnavailableError
+from troupe_core.program import in_background
 from troupe_operator.context import Operator
 from troupe_operator.hub import Hub
 from troupe_operator.resources import NotUsableError, data_of, read_secret
@@ -23,7 +24,6 @@ class Dialler:
         self._op, self._hub = op, hub
         self.session = wire.dialler()
         self._dialling: set[int] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def review(self, rows: list[Record]) -> None:
         for row in rows:
@@ -31,8 +31,7 @@ class Dialler:
             lacking = self._hub.count(row.id) < max(len(row.members), 1) or not row.ready_replicas
             if row.mode == "Inbound" and row.approved and row.fingerprint and lacking and row.id not in self._dialling:
                 self._dialling.add(row.id)
-                self._tasks.add(task := asyncio.create_task(self._connect(row)))
-                task.add_done_callback(self._tasks.discard)
+                in_background(self._connect(row))
 
     async def _connect(self, row: Record) -> None:
         socket = None

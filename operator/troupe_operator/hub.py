@@ -9,7 +9,7 @@ from troupe_core.ledger import runners
 from troupe_core.ledger.database import Database, Record
 from troupe_core.ledger.replicas import LedgerLink
 from troupe_core.link import UnavailableError
-from troupe_core.program import log
+from troupe_core.program import in_background, log
 from troupe_operator.context import Operator
 
 # Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
@@ -25,11 +25,6 @@ class Connection:
         self._link = LedgerLink(db, op.seal, runner.fingerprint, runner=runner.id)
         self._room = asyncio.Semaphore(CALLS_AT_ONCE)
         self._hints: set[str] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def hint(self, hint: wire.Hint) -> None:
         """Never waits, and never piles up behind an RTE that does not read."""
@@ -41,16 +36,16 @@ class Connection:
 
         if hint.type not in self._hints:
             self._hints.add(hint.type)
-            self._keep(asyncio.create_task(send()))
+            in_background(send())
 
     def close(self, reason: str) -> None:
-        self._keep(asyncio.create_task(wire.close(self.socket, reason)))
+        in_background(wire.close(self.socket, reason))
 
     async def converse(self) -> None:
         try:
             async for message in wire.messages(self.socket, wire.FROM_RTE):
                 await self._room.acquire()
-                self._keep(asyncio.create_task(self._answer(message)))
+                in_background(self._answer(message))
         except ConnectionError as error:
             log.info("the socket of %s/%s has closed: %s", self.runner.namespace, self.runner.name, error)
         if self.incarnation:

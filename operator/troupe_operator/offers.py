@@ -8,7 +8,7 @@ from cryptography.exceptions import InvalidTag
 
 from troupe_core.ledger import jobs, runners
 from troupe_core.ledger.database import Record
-from troupe_core.program import report_failure, wait_for_event
+from troupe_core.program import in_background, report_failure, wait_for_event
 from troupe_operator.context import Operator
 
 RESULTS = {202: "claimed", 204: "empty", 503: "full", 401: "unauthorized"}
@@ -32,7 +32,6 @@ class Offers:
             connector=aiohttp.TCPConnector(force_close=True, limit=0), timeout=TIMEOUT
         )
         self._bells: dict[int, asyncio.Event] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
         await self._session.close()
@@ -40,8 +39,7 @@ class Offers:
     def keep_offering(self, runner: int) -> None:
         if runner not in self._bells:
             self._bells[runner] = asyncio.Event()
-            self._tasks.add(task := asyncio.create_task(self._serve(runner)))
-            task.add_done_callback(self._tasks.discard)
+            in_background(self._serve(runner))
 
     def ring(self, runner: int) -> None:
         self.keep_offering(runner)

@@ -4,14 +4,14 @@ import time
 from datetime import datetime
 
 from troupe_core import UID_ANNOTATION
-from troupe_core.kube import Body
+from troupe_core.kube import Body, is_final
 from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Record
 from troupe_operator import dependencies, status
 from troupe_operator.admission import witness
 from troupe_operator.conditions import post_event
 from troupe_operator.context import Operator
-from troupe_operator.resources import is_final, key_of
+from troupe_operator.resources import key_of
 
 # Most Jobs are claimed within this time, and `Queued` would be a write that nobody sees.
 QUEUED_GRACE_SECONDS = 0.3

@@ -4,19 +4,16 @@ import base64
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from troupe_core import FINAL_PHASES, USE_LABEL
+from troupe_core import USE_LABEL
 from troupe_core.kube import ApiError, Body, Kube, path
 from troupe_core.plan import Data
+from troupe_core.program import ReasonedError
 
 DELETIONS_REMEMBERED = 10_000
 
 
 def key_of(body: Body) -> str:
     return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
-
-
-def is_final(job: Body) -> bool:
-    return job.get("status", {}).get("phase") in FINAL_PHASES
 
 
 def timestamp(moment: datetime | None) -> str | None:
@@ -85,12 +82,8 @@ def _version(body: Body) -> int:
     return int(body["metadata"]["resourceVersion"])
 
 
-class NotUsableError(Exception):
+class NotUsableError(ReasonedError):
     """Something that a resource refers to is missing. The message says how to mend that."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 async def _read(kube: Kube, plural: str, namespace: str, name: str) -> Body | None:

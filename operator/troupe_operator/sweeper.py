@@ -7,13 +7,13 @@ has set back. Claims pause from a change of the database server until this has r
 import contextlib
 from collections.abc import Callable
 
-from troupe_core.kube import ApiError, path
+from troupe_core.kube import ApiError, is_final, path
 from troupe_core.ledger import jobs, runners, upkeep
 from troupe_core.ledger.migrate import migrate
 from troupe_core.program import log
 from troupe_operator.admission import witness
 from troupe_operator.context import Operator
-from troupe_operator.resources import is_final, key_of
+from troupe_operator.resources import key_of
 
 UNWITNESSED = "the database has changed, and the operator may not read this Job to learn whether it has run"
 

@@ -16,11 +16,11 @@ from typing import Any, cast
 import kopf
 
 from troupe_core import API_VERSION, CRON_LABEL
-from troupe_core.kube import Body
+from troupe_core.kube import Body, is_final
 from troupe_core.program import log
 from troupe_operator.context import Operator
 from troupe_operator.reporting import is_tracked, seconds_until_expiry
-from troupe_operator.resources import is_final, key_of
+from troupe_operator.resources import key_of
 
 RESTART_SECONDS = 1
 

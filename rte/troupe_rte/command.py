@@ -8,7 +8,7 @@ from pathlib import Path
 from troupe_core.api.common import Ref
 from troupe_core.api.job import Credentials, JobSpec
 from troupe_core.link import Assignment
-from troupe_core.plan import Inputs
+from troupe_core.plan import Inputs, admits_localhost
 from troupe_rte import inputs, ssh
 from troupe_rte.engine.client import ansible_program
 from troupe_rte.engine.protocol import PlaybookOptions, Request
@@ -47,7 +47,7 @@ async def build(space: Workspace, assignment: Assignment, requirements: Path | N
         strict_inventory=not spec.allow_no_hosts,
         hosts=assignment.hosts,
         succeeded=assignment.succeeded,
-        with_localhost=spec.slices is not None and "localhost" in re.split("[,:]", spec.limit or "localhost"),
+        with_localhost=spec.slices is not None and admits_localhost(spec.limit),
         list_hosts=assignment.lists_hosts,
     )
     return request

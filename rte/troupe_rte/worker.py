@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
 from importlib.metadata import version
 from uuid import UUID, uuid4
 
 from troupe_core import VERSION
 from troupe_core.link import Assignment, Claim, Heartbeat, UnavailableError
-from troupe_core.program import log, repeat, report_failure, wait_for_event
+from troupe_core.program import in_background, log, repeat, report_failure, wait_for_event
 from troupe_rte import outcome
 from troupe_rte.engine import sandbox
 from troupe_rte.engine.protocol import now
@@ -48,7 +47,6 @@ class Worker:
         self._claim_in_doubt = False
         self._claiming = asyncio.Lock()
         self._beating = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -95,7 +93,7 @@ class Worker:
     def claim_soon(self) -> None:
         """One claim may wait behind the one under way, which could have looked too early."""
         if self._claims_asked < 2:
-            self._in_background(self._claim_quietly())
+            in_background(self._claim_quietly())
 
     def _fence_from(self, sent: float) -> float:
         return sent + self._settings.rte_lease_seconds * FENCE_SHARE
@@ -159,16 +157,11 @@ class Worker:
         finally:
             self._claims_asked -= 1
 
-    def _in_background(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
         self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease)
         self._idle.clear()
-        self._in_background(self._see_through(run))
+        in_background(self._see_through(run))
 
     async def _see_through(self, run: Run) -> None:
         job = run.assignment

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from troupe_core.plan import Data, memory_text
+from troupe_core.program import ReasonedError
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import Request, now
 from troupe_rte.host import Host, remove_tree
@@ -20,12 +21,8 @@ MAX_TOOL_OUTPUT_BYTES = 2**20
 T = TypeVar("T")
 
 
-class RunError(Exception):
+class RunError(ReasonedError):
     """The run fails before its playbook starts."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 class ToolError(Exception):

@@ -563,9 +563,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: inventory.paths needs a source
-                      rule: has(self.source) || !has(self.inventory) || !has(self.inventory.paths)
-                    - message: memory must be more than zero
-                      rule: '!has(self.memory) || !self.memory.matches(''^[0.]+[A-Za-z]'')'
+                      rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
                     description: The spec of each Job.
                 required:
                 - spec

@@ -418,6 +418,9 @@ spec:
                 pattern: ^([0-9]{1,6}(?:\.[0-9]{1,3})?)(Ki|Mi|Gi|Ti|k|M|G|T)$
                 type: string
                 description: Memory to reserve on a replica for each run, such as `512Mi`.
+                x-kubernetes-validations:
+                - rule: '!self.matches(''^[0.]+[A-Za-z]'')'
+                  message: memory must be more than zero
               locks:
                 items:
                   maxLength: 253
@@ -495,6 +498,9 @@ spec:
                 default: false
                 description: End the Job and its processes. May change, to true only.
                 type: boolean
+                x-kubernetes-validations:
+                - rule: self || !oldSelf
+                  message: an abort cannot be taken back
               ttlSecondsAfterFinished:
                 maximum: 2147483647
                 minimum: 0
@@ -505,64 +511,61 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: inventory.paths needs a source
-              rule: has(self.source) || !has(self.inventory) || !has(self.inventory.paths)
-            - message: memory must be more than zero
-              rule: '!has(self.memory) || !self.memory.matches(''^[0.]+[A-Za-z]'')'
-            - rule: 'has(self.runnerRef) ? has(oldSelf.runnerRef) && self.runnerRef == oldSelf.runnerRef : !has(oldSelf.runnerRef)'
-              message: runnerRef cannot change; create a new Job
-            - rule: 'has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)'
-              message: source cannot change; create a new Job
-            - rule: 'has(self.playbook) ? has(oldSelf.playbook) && self.playbook == oldSelf.playbook : !has(oldSelf.playbook)'
-              message: playbook cannot change; create a new Job
-            - rule: 'has(self.inventory) ? has(oldSelf.inventory) && self.inventory == oldSelf.inventory : !has(oldSelf.inventory)'
-              message: inventory cannot change; create a new Job
-            - rule: 'has(self.vars) ? has(oldSelf.vars) && self.vars == oldSelf.vars : !has(oldSelf.vars)'
-              message: vars cannot change; create a new Job
-            - rule: 'has(self.varsYaml) ? has(oldSelf.varsYaml) && self.varsYaml == oldSelf.varsYaml : !has(oldSelf.varsYaml)'
-              message: varsYaml cannot change; create a new Job
-            - rule: 'has(self.templateVars) ? has(oldSelf.templateVars) && self.templateVars == oldSelf.templateVars : !has(oldSelf.templateVars)'
-              message: templateVars cannot change; create a new Job
-            - rule: 'has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)'
-              message: env cannot change; create a new Job
-            - rule: 'has(self.varsFrom) ? has(oldSelf.varsFrom) && self.varsFrom == oldSelf.varsFrom : !has(oldSelf.varsFrom)'
-              message: varsFrom cannot change; create a new Job
-            - rule: 'has(self.envFrom) ? has(oldSelf.envFrom) && self.envFrom == oldSelf.envFrom : !has(oldSelf.envFrom)'
-              message: envFrom cannot change; create a new Job
-            - rule: 'has(self.filesFrom) ? has(oldSelf.filesFrom) && self.filesFrom == oldSelf.filesFrom : !has(oldSelf.filesFrom)'
-              message: filesFrom cannot change; create a new Job
-            - rule: 'has(self.credentials) ? has(oldSelf.credentials) && self.credentials == oldSelf.credentials : !has(oldSelf.credentials)'
-              message: credentials cannot change; create a new Job
-            - rule: 'has(self.limit) ? has(oldSelf.limit) && self.limit == oldSelf.limit : !has(oldSelf.limit)'
-              message: limit cannot change; create a new Job
-            - rule: 'has(self.tags) ? has(oldSelf.tags) && self.tags == oldSelf.tags : !has(oldSelf.tags)'
-              message: tags cannot change; create a new Job
-            - rule: 'has(self.skipTags) ? has(oldSelf.skipTags) && self.skipTags == oldSelf.skipTags : !has(oldSelf.skipTags)'
-              message: skipTags cannot change; create a new Job
-            - rule: 'has(self.check) ? has(oldSelf.check) && self.check == oldSelf.check : !has(oldSelf.check)'
-              message: check cannot change; create a new Job
-            - rule: 'has(self.diff) ? has(oldSelf.diff) && self.diff == oldSelf.diff : !has(oldSelf.diff)'
-              message: diff cannot change; create a new Job
-            - rule: 'has(self.verbosity) ? has(oldSelf.verbosity) && self.verbosity == oldSelf.verbosity : !has(oldSelf.verbosity)'
-              message: verbosity cannot change; create a new Job
-            - rule: 'has(self.forks) ? has(oldSelf.forks) && self.forks == oldSelf.forks : !has(oldSelf.forks)'
-              message: forks cannot change; create a new Job
-            - rule: 'has(self.allowNoHosts) ? has(oldSelf.allowNoHosts) && self.allowNoHosts == oldSelf.allowNoHosts : !has(oldSelf.allowNoHosts)'
-              message: allowNoHosts cannot change; create a new Job
-            - rule: 'has(self.timeoutSeconds) ? has(oldSelf.timeoutSeconds) && self.timeoutSeconds == oldSelf.timeoutSeconds
-                : !has(oldSelf.timeoutSeconds)'
-              message: timeoutSeconds cannot change; create a new Job
-            - rule: 'has(self.memory) ? has(oldSelf.memory) && self.memory == oldSelf.memory : !has(oldSelf.memory)'
-              message: memory cannot change; create a new Job
-            - rule: 'has(self.locks) ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks)'
-              message: locks cannot change; create a new Job
-            - rule: 'has(self.slices) ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)'
-              message: slices cannot change; create a new Job
-            - rule: 'has(self.retry) ? has(oldSelf.retry) && self.retry == oldSelf.retry : !has(oldSelf.retry)'
-              message: retry cannot change; create a new Job
-            - rule: 'has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)'
-              message: dependsOn cannot change; create a new Job
-            - rule: self.abort || !oldSelf.abort
-              message: an abort cannot be taken back
+              rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
+            - rule: 'self == oldSelf || (has(self.runnerRef) ? has(oldSelf.runnerRef) && self.runnerRef == oldSelf.runnerRef
+                : !has(oldSelf.runnerRef)) && (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source))
+                && (has(self.playbook) ? has(oldSelf.playbook) && self.playbook == oldSelf.playbook : !has(oldSelf.playbook))
+                && (has(self.inventory) ? has(oldSelf.inventory) && self.inventory == oldSelf.inventory : !has(oldSelf.inventory))
+                && (has(self.vars) ? has(oldSelf.vars) && self.vars == oldSelf.vars : !has(oldSelf.vars)) && (has(self.varsYaml)
+                ? has(oldSelf.varsYaml) && self.varsYaml == oldSelf.varsYaml : !has(oldSelf.varsYaml)) && (has(self.templateVars)
+                ? has(oldSelf.templateVars) && self.templateVars == oldSelf.templateVars : !has(oldSelf.templateVars)) &&
+                (has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)) && (has(self.varsFrom) ?
+                has(oldSelf.varsFrom) && self.varsFrom == oldSelf.varsFrom : !has(oldSelf.varsFrom)) && (has(self.envFrom)
+                ? has(oldSelf.envFrom) && self.envFrom == oldSelf.envFrom : !has(oldSelf.envFrom)) && (has(self.filesFrom)
+                ? has(oldSelf.filesFrom) && self.filesFrom == oldSelf.filesFrom : !has(oldSelf.filesFrom)) && (has(self.credentials)
+                ? has(oldSelf.credentials) && self.credentials == oldSelf.credentials : !has(oldSelf.credentials)) && (has(self.limit)
+                ? has(oldSelf.limit) && self.limit == oldSelf.limit : !has(oldSelf.limit)) && (has(self.tags) ? has(oldSelf.tags)
+                && self.tags == oldSelf.tags : !has(oldSelf.tags)) && (has(self.skipTags) ? has(oldSelf.skipTags) && self.skipTags
+                == oldSelf.skipTags : !has(oldSelf.skipTags)) && (has(self.check) ? has(oldSelf.check) && self.check == oldSelf.check
+                : !has(oldSelf.check)) && (has(self.diff) ? has(oldSelf.diff) && self.diff == oldSelf.diff : !has(oldSelf.diff))
+                && (has(self.verbosity) ? has(oldSelf.verbosity) && self.verbosity == oldSelf.verbosity : !has(oldSelf.verbosity))
+                && (has(self.forks) ? has(oldSelf.forks) && self.forks == oldSelf.forks : !has(oldSelf.forks)) && (has(self.allowNoHosts)
+                ? has(oldSelf.allowNoHosts) && self.allowNoHosts == oldSelf.allowNoHosts : !has(oldSelf.allowNoHosts)) &&
+                (has(self.timeoutSeconds) ? has(oldSelf.timeoutSeconds) && self.timeoutSeconds == oldSelf.timeoutSeconds :
+                !has(oldSelf.timeoutSeconds)) && (has(self.memory) ? has(oldSelf.memory) && self.memory == oldSelf.memory
+                : !has(oldSelf.memory)) && (has(self.locks) ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks))
+                && (has(self.slices) ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)) && (has(self.retry)
+                ? has(oldSelf.retry) && self.retry == oldSelf.retry : !has(oldSelf.retry)) && (has(self.dependsOn) ? has(oldSelf.dependsOn)
+                && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn))'
+              messageExpression: '(!(has(self.runnerRef) ? has(oldSelf.runnerRef) && self.runnerRef == oldSelf.runnerRef :
+                !has(oldSelf.runnerRef)) ? ''runnerRef'' : !(has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source
+                : !has(oldSelf.source)) ? ''source'' : !(has(self.playbook) ? has(oldSelf.playbook) && self.playbook == oldSelf.playbook
+                : !has(oldSelf.playbook)) ? ''playbook'' : !(has(self.inventory) ? has(oldSelf.inventory) && self.inventory
+                == oldSelf.inventory : !has(oldSelf.inventory)) ? ''inventory'' : !(has(self.vars) ? has(oldSelf.vars) &&
+                self.vars == oldSelf.vars : !has(oldSelf.vars)) ? ''vars'' : !(has(self.varsYaml) ? has(oldSelf.varsYaml)
+                && self.varsYaml == oldSelf.varsYaml : !has(oldSelf.varsYaml)) ? ''varsYaml'' : !(has(self.templateVars) ?
+                has(oldSelf.templateVars) && self.templateVars == oldSelf.templateVars : !has(oldSelf.templateVars)) ? ''templateVars''
+                : !(has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)) ? ''env'' : !(has(self.varsFrom)
+                ? has(oldSelf.varsFrom) && self.varsFrom == oldSelf.varsFrom : !has(oldSelf.varsFrom)) ? ''varsFrom'' : !(has(self.envFrom)
+                ? has(oldSelf.envFrom) && self.envFrom == oldSelf.envFrom : !has(oldSelf.envFrom)) ? ''envFrom'' : !(has(self.filesFrom)
+                ? has(oldSelf.filesFrom) && self.filesFrom == oldSelf.filesFrom : !has(oldSelf.filesFrom)) ? ''filesFrom''
+                : !(has(self.credentials) ? has(oldSelf.credentials) && self.credentials == oldSelf.credentials : !has(oldSelf.credentials))
+                ? ''credentials'' : !(has(self.limit) ? has(oldSelf.limit) && self.limit == oldSelf.limit : !has(oldSelf.limit))
+                ? ''limit'' : !(has(self.tags) ? has(oldSelf.tags) && self.tags == oldSelf.tags : !has(oldSelf.tags)) ? ''tags''
+                : !(has(self.skipTags) ? has(oldSelf.skipTags) && self.skipTags == oldSelf.skipTags : !has(oldSelf.skipTags))
+                ? ''skipTags'' : !(has(self.check) ? has(oldSelf.check) && self.check == oldSelf.check : !has(oldSelf.check))
+                ? ''check'' : !(has(self.diff) ? has(oldSelf.diff) && self.diff == oldSelf.diff : !has(oldSelf.diff)) ? ''diff''
+                : !(has(self.verbosity) ? has(oldSelf.verbosity) && self.verbosity == oldSelf.verbosity : !has(oldSelf.verbosity))
+                ? ''verbosity'' : !(has(self.forks) ? has(oldSelf.forks) && self.forks == oldSelf.forks : !has(oldSelf.forks))
+                ? ''forks'' : !(has(self.allowNoHosts) ? has(oldSelf.allowNoHosts) && self.allowNoHosts == oldSelf.allowNoHosts
+                : !has(oldSelf.allowNoHosts)) ? ''allowNoHosts'' : !(has(self.timeoutSeconds) ? has(oldSelf.timeoutSeconds)
+                && self.timeoutSeconds == oldSelf.timeoutSeconds : !has(oldSelf.timeoutSeconds)) ? ''timeoutSeconds'' : !(has(self.memory)
+                ? has(oldSelf.memory) && self.memory == oldSelf.memory : !has(oldSelf.memory)) ? ''memory'' : !(has(self.locks)
+                ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks)) ? ''locks'' : !(has(self.slices)
+                ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)) ? ''slices'' : !(has(self.retry)
+                ? has(oldSelf.retry) && self.retry == oldSelf.retry : !has(oldSelf.retry)) ? ''retry'' : !(has(self.dependsOn)
+                ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)) ? ''dependsOn''
+                : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:

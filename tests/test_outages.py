@@ -12,10 +12,10 @@ import pytest
 from hack.kubernetes import ROOT
 from hack.postgres import tool
 from hack.processes import fetch, until
-from tests.bench.burst import limit
 from tests.bench.usage import peak
 from tests.support.ledger_dump import what_readers_see
 from tests.support.plays import Gate, printing, say, shell
+from tests.support.release import memory_limit
 from tests.support.stack import QUICK_LEASE, TOKEN
 from tests.support.taps import Blackhole
 from troupe_core import LOG_KEY_HEADER
@@ -141,7 +141,7 @@ def test_three_hundred_jobs_at_once_each_run_once_within_the_shipped_memory(stac
     until(lambda: stack.sql("SELECT count(*) FROM feed WHERE counted") == [(300,)], "all to be reported", 350, pause=1)
     assert {job["status"]["phase"] for job in stack.list()} == {"Succeeded"}
     assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(300))
-    assert stack.operator.alive and peak(stack.operator.pid) < limit("operator")
+    assert stack.operator.alive and peak(stack.operator.pid) < memory_limit("operator")
 
 
 def test_stalled_readers_and_a_noisy_playbook_hold_up_neither_heartbeats_nor_jobs(stack, tmp_path):
@@ -163,7 +163,7 @@ def test_stalled_readers_and_a_noisy_playbook_hold_up_neither_heartbeats_nor_job
     stack.succeeded(noisy)
     gate.open()
     stack.succeeded(fenced)
-    assert peak(stack.operator.pid) < limit("operator")
+    assert peak(stack.operator.pid) < memory_limit("operator")
 
 
 def test_requests_past_a_limit_are_refused(pool):

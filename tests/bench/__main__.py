@@ -10,8 +10,8 @@ from tests.bench import cluster
 from tests.bench.report import HEADER
 from tests.support.stack import own_servers
 
-QUICK = ["start", "cpu", "claim", "throughput", "sockets"]
-SLOW = ["scale", "burst", "mitogen", "cluster"]
+QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets"]
+SLOW = ["mitogen", "scale", "cluster"]
 
 
 def results(name):

@@ -1,19 +1,35 @@
 """On KUBECONFIG's cluster: the chart's default pool, beside the same playbook and image as a batch/v1 Job."""
 
+import contextlib
 import json
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
+import psutil
+
 from hack.processes import until
 from tests.bench.report import Result, in_turns
 from tests.bench.start import PLAYBOOK, first_task_time, run_job, watch_until
-from tests.support.release import Release
+from tests.bench.usage import MEBI, cpu_by_program
+from tests.support.release import Release, Witness, memory_limit
 from troupe_core.kube import path
 
 ROUNDS, BURST = 9, 100
+PROGRAMS = {
+    "the API server": "bin/kube-apiserver",
+    "Ansible": "troupe_rte.engine.server",
+    "the operator": "troupe-operator",
+    "the RTEs": "troupe-rte",
+    "PostgreSQL": "postgres",
+    "the rest of Kubernetes": "bin/kube",
+    "etcd": "etcd",
+}
+# In version 2 of cgroups, or in version 1.
+PEAK = "cd /sys/fs/cgroup; cat memory.peak || cat memory/memory.max_usage_in_bytes"
 
 
 class PodPerJob:
@@ -38,6 +54,17 @@ class PodPerJob:
         first_task = next(datetime.fromisoformat(line.split()[0]) for line in log.splitlines() if "TASK [" in line)
         return first_task.timestamp() - sent, complete - sent
 
+    def burst(self):
+        rate = burst_rate(self.release.api, self.where, self.create)
+        self.clear()
+        return rate
+
+    def clear(self):
+        self.release.api.call("DELETE", f"{self.where}?propagationPolicy=Background")
+        until(lambda: not self.release.pods("job-name"), "the peer's pods to go", 300, pause=2)
+        # The kubelet tidies up for a while longer, which must not count against the next in turn.
+        until(lambda: psutil.cpu_percent(3) < 15, "the machine to be quiet", 300)
+
 
 def troupe_once(release):
     sent, complete, name = run_job(release)
@@ -46,19 +73,46 @@ def troupe_once(release):
     ) - sent, complete - sent
 
 
-def burst_rate(api, where, create):
+def burst_rate(api, where, create, count=BURST):
     """Jobs per second, from the first create until a watch has seen the last one complete."""
-    version, connection = api.call("GET", f"{where}?limit=1")["metadata"]["resourceVersion"], api.connect()
-    events, complete = api.send(connection, "GET", f"{where}?watch=1&resourceVersion={version}"), set()
-    began = time.time()
-    with ThreadPoolExecutor(4) as creators:
-        creators.map(create, range(BURST))
-        while len(complete) < BURST:
+    version, complete = api.call("GET", f"{where}?limit=1")["metadata"]["resourceVersion"], set()
+    with contextlib.closing(api.connect()) as connection, ThreadPoolExecutor(4) as creators:
+        events = api.send(connection, "GET", f"{where}?watch=1&resourceVersion={version}")
+        began = time.time()
+        creators.map(create, range(count))
+        while len(complete) < count:
             job = json.loads(events.readline())["object"]
-            if any(condition["type"] == "Complete" for condition in job["status"].get("conditions", [])):
+            conditions = {condition["type"] for condition in job["status"].get("conditions", [])}
+            assert "Failed" not in conditions, job["status"]
+            if "Complete" in conditions:
                 complete.add(job["metadata"]["name"])
-    connection.close()
-    return BURST / (time.time() - began)
+        return count / (time.time() - began)
+
+
+def troupe_burst(release):
+    """The rate, and each program's milliseconds of CPU for a Job."""
+    before = cpu_by_program(PROGRAMS)
+    rate = burst_rate(release.api, path("jobs", release.namespace), lambda _: release.job(playbook=PLAYBOOK))
+    spent = cpu_by_program(PROGRAMS) - before
+    return rate, *(1000 * spent[name] / BURST for name in PROGRAMS)
+
+
+def all_at_once(release, witness, count):
+    def create(number):
+        release.job(witness.task(f"{count}-{number}"))
+
+    rate = burst_rate(release.api, path("jobs", release.namespace), create, count)
+    ran = Counter(witness.words())
+    title = f"{count:,} Jobs at once"
+    yield Result(f"{title}: until the last is complete", "s", count / rate)
+    yield Result(
+        f"{title}: not run exactly once", "Jobs", sum(ran[f"{count}-{n}"] != 1 for n in range(count)), at_most=0
+    )
+    for component, part in (("operator", "operator"), ("rte", "runnerDefaults"), ("postgresql", "postgresql")):
+        pods = release.pods(f"app.kubernetes.io/component={component}")
+        assert not any(pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods)
+        most = max(int(release.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", PEAK)) for pod in pods)
+        yield Result(f"{title}: peak memory of the {component} pod", "MiB", most / MEBI, at_most=memory_limit(part))
 
 
 def measure():
@@ -68,18 +122,12 @@ def measure():
         ours, theirs = in_turns(ROUNDS, lambda: troupe_once(release), peer.once)
         yield Result("Create to first task, on a cluster", "s", ours[0], theirs[0], "batch/v1 Job", at_most=1 / 3)
         yield Result("Create to complete, on a cluster", "s", ours[1], theirs[1], "batch/v1 Job", at_most=1 / 6)
-        release.api.call("DELETE", f"{peer.where}?propagationPolicy=Background")
-        until(lambda: not release.pods("job-name"), "the peer's pods to go", pause=1)
-        rate = burst_rate(
-            release.api,
-            path("jobs", release.namespace),
-            lambda number: release.job(name=f"burst-{number}", playbook=PLAYBOOK),
-        )
-        yield Result(
-            f"Burst of {BURST} one-task Jobs, on a cluster",
-            "per s",
-            rate,
-            burst_rate(release.api, peer.where, peer.create),
-            "batch/v1 Job",
-            at_least=6,
-        )
+        peer.clear()
+        (rate, *profile), theirs = in_turns(3, lambda: troupe_burst(release), peer.burst, warm_up=0)
+        yield Result(f"Burst of {BURST} one-task Jobs, on a cluster", "per s", rate, theirs, "batch/v1 Job", at_least=6)
+        if any(profile):  # Otherwise the cluster is on other machines.
+            for name, spent in zip(PROGRAMS, profile, strict=True):
+                yield Result(f"CPU for each Job of that burst: {name}", "ms", spent)
+        witness = Witness(release)
+        for count in (100, 1000):
+            yield from all_at_once(release, witness, count)

@@ -14,7 +14,7 @@ from tests.support.plays import playbook
 from tests.support.remotes import Sshd, write_files
 from tests.support.stack import Stack
 
-TEN_TASKS = playbook(
+TEN_STEPS = (
     {"ping": {}},
     {"tempfile": {"state": "directory"}, "register": "made"},
     {"copy": {"content": "a\n", "dest": "{{ made.path }}/file"}},
@@ -26,6 +26,7 @@ TEN_TASKS = playbook(
     {"getent": {"database": "passwd", "key": "root"}},
     {"file": {"path": "{{ made.path }}", "state": "absent"}},
 )
+TEN_TASKS = playbook(*TEN_STEPS)
 # Its own import is not counted, since a long-lived worker would pay that once.
 RUNNER = """
 import json, os, sys, ansible_runner

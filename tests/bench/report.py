@@ -1,6 +1,7 @@
 """One line of results."""
 
 import statistics
+import time
 from dataclasses import dataclass
 
 
@@ -42,6 +43,12 @@ HEADER = "| Measure | Troupe | Peer | Ratio | Target | |\n|---|--:|---|--:|---|-
 
 def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def seconds_of(work):
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
 
 
 def in_turns(rounds, *contenders, warm_up=1):

@@ -1,21 +1,22 @@
-"""Idle, and with 1,000 and 10,000 finished Jobs kept."""
+"""Memory and CPU: idle, full, and with 1,000 and 10,000 finished Jobs kept."""
 
 import base64
 import json
-import subprocess
-import time
+import sys
 from uuid import uuid4
 
-from hack import tools
 from hack.processes import fetch, until
-from tests.bench.report import Result, in_turns
+from tests.bench.page import page_figures
+from tests.bench.report import Result, in_turns, seconds_of
 from tests.bench.start import SHIPPED_POLL, run_job, troupe_first_task
-from tests.bench.usage import peak, percent_of_a_core, resident
-from tests.support import browser
-from tests.support.plays import printing
+from tests.bench.usage import peak, percent_of_a_core, proportional, resident
+from tests.support.plays import Gate, local_hosts
+from tests.support.release import memory_limit
 from tests.support.stack import Stack
 from troupe_core import UID_ANNOTATION
+from troupe_operator.settings import OperatorSettings
 
+SWEEP_SECONDS = OperatorSettings.model_fields["sweep_seconds"].default
 ROWS = """
 WITH copies AS (
     INSERT INTO job (uid, namespace, name, runner_id, ending, created_at, queued_at, started_at, finished_at)
@@ -23,14 +24,6 @@ WITH copies AS (
     FROM job, unnest(%s::uuid[]) AS copy WHERE name = %s RETURNING id
 ) INSERT INTO feed (job_id, reported, counted) SELECT id, 1, true FROM copies
 """
-FRAMES = """async () => {
-    const log = document.querySelector(".log"), times = [];
-    for (let step = 0; step < 120; step++) {
-        log.scrollTop = log.scrollHeight * step / 120;
-        times.push(await new Promise(requestAnimationFrame));
-    }
-    return times.slice(1).map((time, place) => time - times[place]).sort((a, b) => a - b)[113];
-}"""
 
 
 def keep_copies(servers, stack, model, count):
@@ -55,70 +48,65 @@ def versions(stack):
     return {job["metadata"]["uid"]: job["metadata"]["resourceVersion"] for job in stack.list()}
 
 
-def settle(stack):
-    until(lambda: percent_of_a_core([stack.operator.pid], 4)[0] < 3, "the operator to settle", 600)
+def settle(*programs):
+    pids = [program.pid for program in programs]
+    until(lambda: max(percent_of_a_core(pids, 12)) < 2, "the programs to settle", 600)
 
 
-def seconds_of(work):
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
+def idle_figures(stacks):
+    """Over one sweep's period, so that every regular duty counts."""
+    programs = {
+        f"Idle {name} with {size}": (program, limit)
+        for size, stack in stacks.items()
+        for name, program, limit in (("operator", stack.operator, 150), ("RTE", stack.rte, 200))
+    }
+    settle(*(program for program, _ in programs.values()))
+    busy = percent_of_a_core([program.pid for program, _ in programs.values()], SWEEP_SECONDS)
+    for (title, (program, limit)), percent in zip(programs.items(), busy, strict=True):
+        yield Result(f"{title}: memory", "MiB", resident(program.pid), at_most=limit)
+        yield Result(f"{title}: CPU", "% of a core", percent, at_most=1)
 
 
-def page_figures(stack):
-    *_, name = run_job(stack, **printing(stack, 100_000))
-    with browser.opened(stack) as page:
-        page.get_by_text("of 10,0").wait_for()
-        search = seconds_of(
-            lambda: (
-                page.get_by_label("Filter Jobs").fill(name),
-                page.get_by_text("Succeeded 1", exact=True).wait_for(),
-            )
-        )
-        yield Result("Page with 10,000 Jobs: a search", "s", search)
-        load = seconds_of(
-            lambda: (page.get_by_role("link", name=name).click(), page.get_by_text("PLAY RECAP").wait_for())
-        )
-        yield Result("Page with 100,000 lines: loading", "s", load)
-        yield Result("Page with 100,000 lines: 95th percentile frame while scrolling", "ms", page.evaluate(FRAMES))
+def kept_figures(stack, empty, kept):
+    before = until(lambda: len(found := versions(stack)) > kept and found, "the API server to see them", 300, 2)
+    restart = seconds_of(lambda: (stack.operator.restart(), run_job(stack)))
+    settle(stack.operator)
+    title = f"{kept:,} kept Jobs"
+    yield Result(f"{title}: from a restart until a new Job is complete", "s", restart)
+    yield Result(f"{title}: the operator's peak memory", "MiB", peak(stack.operator.pid), at_most=400)
+    rewritten = len(before.items() - versions(stack).items())
+    yield Result(f"{title}: rewritten after a restart", "Jobs", rewritten, at_most=0)
+    ours, none = in_turns(15, lambda: troupe_first_task(stack), lambda: troupe_first_task(empty))
+    yield Result(f"{title}: create to first task", "s", ours, none, "with none", at_most=1.5)
+
+
+def full_replica(stack):
+    """Ten Jobs, each inside a module on five hosts, which is Ansible's default number of forks."""
+    gate = Gate(stack.folder, pause=2)
+    task = {"shell": gate.task["raw"], "vars": {"ansible_python_interpreter": sys.executable}}
+    names = [stack.job(task, inventory=local_hosts(*"abcde")) for _ in range(10)]
+    gate.reached(50)
+    memory = proportional(stack.rte.pid)
+    gate.open()
+    for name in names:
+        stack.succeeded(name)
+    limit = memory_limit("runnerDefaults")
+    return Result("A replica with ten Jobs of five local hosts: memory", "MiB", memory, at_most=limit)
 
 
 def measure(servers):
-    help_command = [tools.program("troupe"), "--help"]
-    (took,) = in_turns(
-        9, lambda: seconds_of(lambda: subprocess.run(help_command, stdout=subprocess.DEVNULL, check=True))
-    )
-    yield Result("troupe --help", "s", took, at_most=0.3)
     with Stack.open(servers) as empty, Stack.open(servers) as stack:
         for side in (empty, stack):
-            side.start(operator=SHIPPED_POLL)
+            side.start(2, operator=SHIPPED_POLL)
         *_, model = run_job(stack)
-        settle(stack)
-        programs = {"operator": (stack.operator.pid, 150), "RTE with its warm server": (stack.rte.pid, 200)}
-        for (name, (pid, limit)), busy in zip(
-            programs.items(), percent_of_a_core([pid for pid, _ in programs.values()], 30), strict=True
-        ):
-            yield Result(f"Idle {name}: memory", "MiB", resident(pid), at_most=limit)
-            yield Result(f"Idle {name}: CPU", "% of a core", busy, at_most=1)
-
         for kept, more in ((1000, 1000), (10_000, 9000)):
             stack.operator.stop()
             keep_copies(servers, stack, model, more)
-            before = until(
-                lambda kept=kept: len(found := versions(stack)) > kept and found, "the API server to see them", 300, 2
-            )
-            stack.operator.restart()
-            run_job(stack)
-            settle(stack)
-            yield Result(
-                f"{kept:,} kept Jobs: the operator's peak memory", "MiB", peak(stack.operator.pid), at_most=400
-            )
-            yield Result(
-                f"{kept:,} kept Jobs: rewritten after a restart",
-                "Jobs",
-                len(before.items() - versions(stack).items()),
-                at_most=0,
-            )
-            ours, none = in_turns(15, lambda: troupe_first_task(stack), lambda: troupe_first_task(empty))
-            yield Result(f"{kept:,} kept Jobs: create to first task", "s", ours, none, "with none", at_most=1.5)
+            yield from kept_figures(stack, empty, kept)
+        for _ in range(18):
+            stack.add_rte().ready()
+        stack.await_replicas(20)
+        yield from idle_figures({"2 replicas": empty, "20 replicas and 10,000 Jobs": stack})
         yield from page_figures(stack)
+    with Stack.open(servers) as stack:
+        yield full_replica(stack.start())

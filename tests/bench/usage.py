@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import Counter
 
 import psutil
 
@@ -23,6 +24,16 @@ def total(pids, read):
 def cpu_seconds(*pids):
     """Of these processes and all their descendants, living or ended."""
     return total(pids, lambda process: sum(process.cpu_times()[:4]))
+
+
+def cpu_by_program(programs):
+    """Seconds so far of this machine's processes, by the first of these names that their command line holds."""
+    spent = Counter()
+    for process in psutil.process_iter(["cmdline", "cpu_times"]):
+        command = " ".join(process.info["cmdline"] or [])
+        if name := next((name for name, word in programs.items() if word in command), None):
+            spent[name] += sum(process.info["cpu_times"][:4])
+    return spent
 
 
 def resident(pid):

@@ -8,14 +8,23 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import yaml
+
 from hack import tools
 from hack.kubernetes import ROOT, Api
 from hack.processes import until
 from tests.support.plays import shell
 from tests.support.stack import User
 from troupe_core.kube import path
+from troupe_core.plan import memory_bytes
 
 CHART = ROOT / "charts" / "troupe"
+
+
+def memory_limit(part):
+    """The chart's default, in MiB."""
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    return memory_bytes(values[part]["resources"]["limits"]["memory"]) / 2**20
 
 
 def output(program, *arguments, check=True, **options):

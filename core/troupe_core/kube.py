@@ -15,7 +15,7 @@ from urllib.parse import quote
 import aiohttp
 from kubernetes.aio import client, config
 
-from troupe_core import API_VERSION, FINAL_PHASES
+from troupe_core import API_VERSION, FINAL_PHASES, VERSION
 from troupe_core.link import UnavailableError
 
 Body = dict[str, Any]
@@ -69,6 +69,7 @@ async def _log_in(configuration: Any, kubeconfig: str | None, context: str | Non
 class Kube:
     def __init__(self, api: Any, namespace: str, kubeconfig: str | None, context: str | None) -> None:
         self._api = api
+        api.user_agent = f"troupe/{VERSION}"  # Audit logs and managedFields name the writer by it.
         self._source = kubeconfig, context
         self.namespace = namespace
         self.server: str = api.configuration.host

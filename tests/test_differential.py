@@ -67,6 +67,12 @@ def test_a_projects_own_stdout_callback_is_kept(pool):
     assert "localhost | SUCCESS" in log and "PLAY RECAP" not in log
 
 
+def compare_payloads(python, folder, project):
+    argv = [python, ROOT / "tests/support/payloads.py", folder, project]
+    same, compared = subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).split()
+    assert same == compared and int(compared) > 5
+
+
 def newer_python():
     installed = [
         *Path.home().glob(".pyenv/versions/3.1[3-9]*/bin/python"),
@@ -93,6 +99,7 @@ def test_a_wheel_with_the_newest_ansible_agrees_too(stack, tmp_path):
         [*uv, "pip", "install", "--compile-bytecode", "--python", programs / "python", *tmp_path.glob("*.whl")],
         check=True,
     )
+    compare_payloads(programs / "python", tmp_path, "plain")
     stack.start_installed(programs)
     assert not stack.await_replicas(1)["members"][0]["ansible"].startswith("2.19")
     shutil.copytree(PROJECT, stack.playbooks / "project")
@@ -113,28 +120,6 @@ def test_a_wheel_with_the_newest_ansible_agrees_too(stack, tmp_path):
     assert "line 2" in stack.run(playbook={"inline": "- hosts: all\n  task: []\n"})[0]["message"]
 
 
-def test_the_payload_cache_builds_the_very_bytes_that_ansible_would():
-    compare = """
-import datetime, io, pathlib, sys, zipfile
-from ansible.executor import module_common as common
-from ansible.plugins.loader import init_plugin_loader
-from troupe_rte.engine import payloads
-
-def build(path):
-    with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
-        arguments = path.stem, f"ansible.modules.{path.stem}", path.read_bytes(), zipped, datetime.datetime(2026, 1, 1)
-        common.recursive_finder(*arguments, extension_manager=common._builder.ExtensionManager())
-    return archive.getvalue()
-
-init_plugin_loader()
-paths = sorted(pathlib.Path(common.__file__).parents[1].glob("modules/*.py"))[::4]
-paths.append(paths[0].with_name("setup.py"))
-plain = list(map(build, paths))
-list(payloads.learn())
-payloads.install()
-print(sum(one == other for one, other in zip(plain, map(build, paths))), len(paths))
-"""
-    same, compared = subprocess.check_output(
-        [sys.executable, "-c", compare], stdin=subprocess.DEVNULL, text=True
-    ).split()
-    assert same == compared and int(compared) > 15
+@pytest.mark.parametrize("project", ["plain", "with-support-files"])
+def test_the_payload_cache_packs_the_very_files_that_ansible_would(tmp_path, project):
+    compare_payloads(sys.executable, tmp_path, project)

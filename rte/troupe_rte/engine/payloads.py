@@ -1,19 +1,25 @@
 """Spares each run the scanning and compressing of Ansible's own modules, which costs it 0.1 s for each that it uses.
 
-What is kept follows from a file's content alone and is looked up by it. It lives in the warm server's memory, so a
-run can read its own copy and can change nobody else's.
+What is kept follows from the content of Ansible's own files and is looked up by it. It lives in the warm server's
+memory, so a run can read its own copy and can change nobody else's.
 """
 
 import ast
+import copy
 import hashlib
+import inspect
+import io
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from troupe_rte.engine.patching import Wrapper, around
 
+_base: dict[str, bytes] = {}
 _imports: dict[bytes, bytes] = {}
 _deflated: dict[bytes, bytes] = {}
 
@@ -67,37 +73,62 @@ class Compressor:
         return _deflated.get(_key(self._data)) or _deflate(self._data)
 
 
+def find_base() -> dict[str, bytes]:
+    """The support files that every module gets. This reads Ansible's configuration."""
+    from ansible.executor import module_common
+
+    extensions = module_common._builder.ExtensionManager()
+    with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+        module_common.recursive_finder("empty", "ansible.modules.empty", b"", archive, datetime.now(), extensions)
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def keep_base(files: dict[str, bytes]) -> None:
+    _base.update(files)
+    _deflated.update({_key(source): _deflate(source) for source in files.values()})
+
+
+def _has_usual_base(finder: Any, given: dict[str, Any]) -> bool:
+    """Not if the project may replace support files, the module asks for others, or each is to be named."""
+    folders = finder.module_utils_loader._get_paths(subdirs=False)
+    return (
+        set(filter(os.path.isdir, folders)) <= {os.path.normpath(finder._MODULE_UTILS_PATH)}
+        and b"METADATA" not in given["module_data"]
+        and not given["extension_manager"].module_names
+        and finder.display.verbosity < 5
+    )
+
+
 def install() -> None:
     from ansible.executor import module_common
 
+    signature = inspect.signature(module_common.recursive_finder)
+    settled: dict[str, bytes] = {}
+
     @around(module_common, "_compile_module_ast")
     def _(parse: Wrapper, name: str, source: bytes | str) -> Any:
-        return parse(name, _imports.get(_key(source), source))
-
-    located: dict[object, tuple[bool, dict[str, Any]]] = {}
-
-    # For one module, Ansible searches for and reads each support file as often as something imports it.
-    @around(module_common.LegacyModuleUtilLocator, "_find_module")
-    def _(find: Wrapper, locator: Any, name_parts: tuple[str, ...]) -> bool:
-        if (key := (*name_parts, *locator._mu_paths)) not in located:
-            before = dict(vars(locator))
-            found = find(locator, name_parts)
-            located[key] = (
-                found,
-                {name: value for name, value in vars(locator).items() if before.get(name) is not value},
-            )
-        vars(locator).update(located[key][1])
-        return located[key][0]
+        # All that a file of the base imports is in the base, so the search need not go through it.
+        path = name.replace(".", "/")
+        is_settled = source in (settled.get(f"{path}.py"), settled.get(f"{path}/__init__.py"))
+        return parse(name, b"" if is_settled else _imports.get(_key(source), source))
 
     @around(module_common, "recursive_finder")
     def _(find: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        located.clear()
+        given = signature.bind(*args, **kwargs).arguments
+        archive: zipfile.ZipFile = given["zf"]
+        settled.clear()
+        settled.update(_base if _has_usual_base(module_common, given) else {})
         internals: Any = zipfile
         usual = internals._get_compressor
         internals._get_compressor = lambda kind, level: (
             Compressor() if (kind, level) == (zipfile.ZIP_DEFLATED, None) else usual(kind, level)
         )
         try:
-            return find(*args, **kwargs)
+            metadata = find(*args, **kwargs)
+            for name in sorted(settled.keys() - set(archive.namelist())):
+                entry = copy.copy(archive.filelist[0])
+                entry.filename = name
+                archive.writestr(entry, settled[name])
+            return metadata
         finally:
             internals._get_compressor = usual

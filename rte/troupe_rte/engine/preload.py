@@ -20,6 +20,7 @@ from typing import Any
 
 import yaml
 
+from troupe_rte.engine import payloads
 from troupe_rte.engine.patching import Wrapper, around
 from troupe_rte.engine.rehearsal import Findings, document_key, rehearse
 
@@ -134,6 +135,7 @@ def warm_up() -> None:
     _keep_default_templates()
     _keep_documents(findings)
     _keep_generated(findings.generated)
+    payloads.keep_base(findings.payload_base)
     for pattern, flags in findings.patterns:
         re.compile(pattern, flags)
     if "ansible.constants" in sys.modules:

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from troupe_rte.engine import hooks
+from troupe_rte.engine import hooks, payloads
 from troupe_rte.engine.patching import Wrapper, around
 from troupe_rte.engine.progress import Progress
 from troupe_rte.engine.protocol import PlaybookOptions
@@ -35,6 +35,7 @@ class Findings:
     documents: list[tuple[tuple[str, str], bytes]]
     """The option definitions of plugins, pickled, once for each time that they were parsed."""
     patterns: list[tuple[str | bytes, int]]
+    payload_base: dict[str, bytes]
     generated: list[str]
     """The source of the methods that `dataclasses` wrote."""
 
@@ -91,6 +92,7 @@ def rehearse() -> Findings:
         for kind in ("filter", "test"):
             list(getattr(loaders, f"{kind}_loader").all())
         loaders.shell_loader.get("sh")
+        payload_base = payloads.find_base()
         os.chdir("..")
 
     files = {name: getattr(module, "__file__", None) or "" for name, module in sys.modules.items()}
@@ -100,6 +102,7 @@ def rehearse() -> Findings:
         modules={name: path for name, path in files.items() if not is_plugin(name)},
         plugin_files=[path for name, path in files.items() if is_plugin(name)],
         documents=documents,
+        payload_base=payload_base,
         generated=generated,
         patterns=[(text, flags) for kind, text, flags in compiled._cache if kind in (str, bytes)],
     )

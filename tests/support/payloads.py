@@ -1,0 +1,52 @@
+"""Prints how many modules are packed alike with and without the payload cache, and how many it compared.
+
+A program of its own, since it imports and patches Ansible.
+"""
+
+import datetime
+import io
+import sys
+import zipfile
+from pathlib import Path
+
+from ansible.executor import module_common
+from ansible.plugins.loader import init_plugin_loader, module_utils_loader
+
+from troupe_rte.engine import payloads
+
+ANSIBLE = Path(module_common.__file__).parents[1]
+
+
+def packed(name, source):
+    extensions = module_common._builder.ExtensionManager()
+    with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
+        module_common.recursive_finder(name, name, source, zipped, datetime.datetime(2026, 1, 1), extensions)
+    zipped = zipfile.ZipFile(archive)
+    return sorted((one.filename, one.date_time, one.compress_size, zipped.read(one)) for one in zipped.filelist)
+
+
+def main(folder, project):
+    write(folder / "ansible_collections/team/tools/plugins/module_utils/web.py", "import ansible.module_utils.urls")
+    init_plugin_loader([str(folder)])
+    base = payloads.find_base()
+    paths = [*sorted(ANSIBLE.glob("modules/*.py"))[:: 4 if project == "plain" else 16], ANSIBLE / "modules/setup.py"]
+    modules = {f"ansible.modules.{path.stem}": path.read_bytes() for path in paths}
+    modules["ansible_collections.team.tools.plugins.modules.get"] = b"from ..module_utils import web"
+    modules["ansible.modules.modern"] = b'METADATA = "{schema_version: 1, serialization_profile: modern}"'
+    if project != "plain":
+        # It takes the place of a file that modules reach only through others.
+        write(folder / "module_utils/errors.py", "import ansible.module_utils.urls")
+        module_utils_loader.add_directory(str(folder / "module_utils"))
+    plain = {name: packed(name, source) for name, source in modules.items()}
+    payloads.keep_base(base)
+    list(payloads.learn())
+    payloads.install()
+    print(sum(packed(name, source) == plain[name] for name, source in modules.items()), len(modules))
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+main(Path(sys.argv[1]), sys.argv[2])

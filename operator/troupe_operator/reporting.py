@@ -1,7 +1,7 @@
 """Writes to Jobs: their status and Events, and their deletion when the TTL has passed."""
 
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from troupe_core import UID_ANNOTATION
 from troupe_core.kube import Body, is_final
@@ -15,6 +15,7 @@ from troupe_operator.resources import key_of
 
 # Most Jobs are claimed within this time, and `Queued` would be a write that nobody sees.
 QUEUED_GRACE_SECONDS = 0.3
+GATHER_SECONDS = 1
 LOCK_REFRESH_SECONDS = 15
 GITOPS_MARKS = (
     "argocd.argoproj.io/tracking-id",
@@ -56,6 +57,9 @@ async def _report_progress(op: Operator, job: Body, row: Record) -> None:
 
     old, new = job["status"], status.derive(job, row, {"service": op.settings.log_service, "namespace": op.home})
     if new != old:
+        if (wait := _seconds_to_gather(old, new, row)) > 0:
+            op.to_report.add_after(key, wait)
+            return
         if not await op.jobs.written(job, await op.kube.set_status(job, new)):
             op.to_report.add(key)
             return
@@ -63,6 +67,15 @@ async def _report_progress(op: Operator, job: Body, row: Record) -> None:
             is_normal = new["reason"] in ("Succeeded", "Suspended", "WaitingForJob")
             await post_event(op.kube, job, new["reason"], new["message"], warning=not is_normal)
     await acknowledge(op, row)
+
+
+def _seconds_to_gather(old: Body, new: Body, row: Record) -> float:
+    """Details such as the commit wait while the latest run is young, so that a short one's go with its ending."""
+    # `runsStarted` never waits: it is the witness if the database is lost.
+    if not row.runs or any(old.get(field) != new.get(field) for field in ("phase", "reason", "runsStarted")):
+        return 0
+    age: timedelta = row.now - datetime.fromisoformat(row.runs[0]["started_at"])
+    return GATHER_SECONDS - age.total_seconds()
 
 
 async def acknowledge(op: Operator, row: Record) -> None:

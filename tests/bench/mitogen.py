@@ -1,12 +1,15 @@
-"""What opting in to Mitogen saves, over SSH to this machine."""
+"""What opting in to pipelining or Mitogen saves, over SSH to this machine."""
 
 import time
+from functools import partial
 
 from tests.bench.cpu import TEN_STEPS, over_ssh, troupe_cpu
 from tests.bench.report import Result, in_turns
 from tests.support.plays import playbook
 from tests.support.remotes import MITOGEN, Sshd
 from tests.support.stack import Stack
+
+OPTIONS = {"pipelining": [{"name": "ANSIBLE_PIPELINING", "value": "1"}], "Mitogen": MITOGEN}
 
 
 def seconds_and_cpu(stack, spec):
@@ -21,9 +24,8 @@ def measure(servers):
         stack.start()
         for times in (1, 5):
             spec = login | {"playbook": playbook(*TEN_STEPS * times)}
-            sides = (lambda side=side: seconds_and_cpu(stack, side) for side in (spec | {"env": MITOGEN}, spec))
-            with_it, without = in_turns(5, *sides)
-            for place, figure in enumerate(("create to complete", "RTE-side CPU")):
-                yield Result(
-                    f"{10 * times} tasks with Mitogen: {figure}", "s", with_it[place], without[place], "without"
-                )
+            specs = [spec | {"env": env} for env in ([], *OPTIONS.values())]
+            plain, *others = in_turns(5, *(partial(seconds_and_cpu, stack, one) for one in specs))
+            for name, figures in zip(OPTIONS, others, strict=True):
+                for what, ours, usual in zip(("create to complete", "RTE-side CPU"), figures, plain, strict=True):
+                    yield Result(f"{10 * times} tasks with {name}: {what}", "s", ours, usual, "without")

@@ -55,6 +55,7 @@ def test_a_malformed_spec_is_rejected(user, spec, words):
         {"check": True},
         {"vars": {"deep": {"a": 2}}},
         {"vars": {"new": 1}},
+        {"vars": {"deep": None, "renamed": {"a": 1}}},
     ],
     ids=str,
 )
@@ -66,7 +67,8 @@ def test_a_spec_cannot_change(user, change):
 
 
 def test_the_steering_fields_may_change_and_abort_only_one_way(user):
-    name = user.job(vars={"deep": [1, {"a": None}]})
+    name = user.job(vars=(given := {"deep": [1, {"a": None}], "none": None, "odd-name.1": {"b": 1.5}}))
+    assert user.get(name)["spec"]["vars"] == given
     assert user.status(name) == {"observedGeneration": -1}
     user.patch(name, abort=True, suspend=True, priority=3, ttlSecondsAfterFinished=5)
     for undo in (False, None):

@@ -188,7 +188,9 @@ spec:
                 maxProperties: 1000
                 type: object
                 description: Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true.
-                x-kubernetes-preserve-unknown-fields: true
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
               varsYaml:
                 maxLength: 1048576
                 minLength: 1
@@ -512,60 +514,72 @@ spec:
             x-kubernetes-validations:
             - message: inventory.paths needs a source
               rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
-            - rule: 'self == oldSelf || (has(self.runnerRef) ? has(oldSelf.runnerRef) && self.runnerRef == oldSelf.runnerRef
-                : !has(oldSelf.runnerRef)) && (has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source))
-                && (has(self.playbook) ? has(oldSelf.playbook) && self.playbook == oldSelf.playbook : !has(oldSelf.playbook))
-                && (has(self.inventory) ? has(oldSelf.inventory) && self.inventory == oldSelf.inventory : !has(oldSelf.inventory))
-                && (has(self.vars) ? has(oldSelf.vars) && self.vars == oldSelf.vars : !has(oldSelf.vars)) && (has(self.varsYaml)
-                ? has(oldSelf.varsYaml) && self.varsYaml == oldSelf.varsYaml : !has(oldSelf.varsYaml)) && (has(self.templateVars)
-                ? has(oldSelf.templateVars) && self.templateVars == oldSelf.templateVars : !has(oldSelf.templateVars)) &&
-                (has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)) && (has(self.varsFrom) ?
-                has(oldSelf.varsFrom) && self.varsFrom == oldSelf.varsFrom : !has(oldSelf.varsFrom)) && (has(self.envFrom)
-                ? has(oldSelf.envFrom) && self.envFrom == oldSelf.envFrom : !has(oldSelf.envFrom)) && (has(self.filesFrom)
-                ? has(oldSelf.filesFrom) && self.filesFrom == oldSelf.filesFrom : !has(oldSelf.filesFrom)) && (has(self.credentials)
-                ? has(oldSelf.credentials) && self.credentials == oldSelf.credentials : !has(oldSelf.credentials)) && (has(self.limit)
-                ? has(oldSelf.limit) && self.limit == oldSelf.limit : !has(oldSelf.limit)) && (has(self.tags) ? has(oldSelf.tags)
-                && self.tags == oldSelf.tags : !has(oldSelf.tags)) && (has(self.skipTags) ? has(oldSelf.skipTags) && self.skipTags
-                == oldSelf.skipTags : !has(oldSelf.skipTags)) && (has(self.check) ? has(oldSelf.check) && self.check == oldSelf.check
-                : !has(oldSelf.check)) && (has(self.diff) ? has(oldSelf.diff) && self.diff == oldSelf.diff : !has(oldSelf.diff))
-                && (has(self.verbosity) ? has(oldSelf.verbosity) && self.verbosity == oldSelf.verbosity : !has(oldSelf.verbosity))
-                && (has(self.forks) ? has(oldSelf.forks) && self.forks == oldSelf.forks : !has(oldSelf.forks)) && (has(self.allowNoHosts)
-                ? has(oldSelf.allowNoHosts) && self.allowNoHosts == oldSelf.allowNoHosts : !has(oldSelf.allowNoHosts)) &&
-                (has(self.timeoutSeconds) ? has(oldSelf.timeoutSeconds) && self.timeoutSeconds == oldSelf.timeoutSeconds :
-                !has(oldSelf.timeoutSeconds)) && (has(self.memory) ? has(oldSelf.memory) && self.memory == oldSelf.memory
-                : !has(oldSelf.memory)) && (has(self.locks) ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks))
-                && (has(self.slices) ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)) && (has(self.retry)
-                ? has(oldSelf.retry) && self.retry == oldSelf.retry : !has(oldSelf.retry)) && (has(self.dependsOn) ? has(oldSelf.dependsOn)
-                && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn))'
-              messageExpression: '(!(has(self.runnerRef) ? has(oldSelf.runnerRef) && self.runnerRef == oldSelf.runnerRef :
-                !has(oldSelf.runnerRef)) ? ''runnerRef'' : !(has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source
-                : !has(oldSelf.source)) ? ''source'' : !(has(self.playbook) ? has(oldSelf.playbook) && self.playbook == oldSelf.playbook
-                : !has(oldSelf.playbook)) ? ''playbook'' : !(has(self.inventory) ? has(oldSelf.inventory) && self.inventory
-                == oldSelf.inventory : !has(oldSelf.inventory)) ? ''inventory'' : !(has(self.vars) ? has(oldSelf.vars) &&
-                self.vars == oldSelf.vars : !has(oldSelf.vars)) ? ''vars'' : !(has(self.varsYaml) ? has(oldSelf.varsYaml)
-                && self.varsYaml == oldSelf.varsYaml : !has(oldSelf.varsYaml)) ? ''varsYaml'' : !(has(self.templateVars) ?
-                has(oldSelf.templateVars) && self.templateVars == oldSelf.templateVars : !has(oldSelf.templateVars)) ? ''templateVars''
-                : !(has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)) ? ''env'' : !(has(self.varsFrom)
-                ? has(oldSelf.varsFrom) && self.varsFrom == oldSelf.varsFrom : !has(oldSelf.varsFrom)) ? ''varsFrom'' : !(has(self.envFrom)
-                ? has(oldSelf.envFrom) && self.envFrom == oldSelf.envFrom : !has(oldSelf.envFrom)) ? ''envFrom'' : !(has(self.filesFrom)
-                ? has(oldSelf.filesFrom) && self.filesFrom == oldSelf.filesFrom : !has(oldSelf.filesFrom)) ? ''filesFrom''
-                : !(has(self.credentials) ? has(oldSelf.credentials) && self.credentials == oldSelf.credentials : !has(oldSelf.credentials))
-                ? ''credentials'' : !(has(self.limit) ? has(oldSelf.limit) && self.limit == oldSelf.limit : !has(oldSelf.limit))
-                ? ''limit'' : !(has(self.tags) ? has(oldSelf.tags) && self.tags == oldSelf.tags : !has(oldSelf.tags)) ? ''tags''
-                : !(has(self.skipTags) ? has(oldSelf.skipTags) && self.skipTags == oldSelf.skipTags : !has(oldSelf.skipTags))
-                ? ''skipTags'' : !(has(self.check) ? has(oldSelf.check) && self.check == oldSelf.check : !has(oldSelf.check))
-                ? ''check'' : !(has(self.diff) ? has(oldSelf.diff) && self.diff == oldSelf.diff : !has(oldSelf.diff)) ? ''diff''
-                : !(has(self.verbosity) ? has(oldSelf.verbosity) && self.verbosity == oldSelf.verbosity : !has(oldSelf.verbosity))
-                ? ''verbosity'' : !(has(self.forks) ? has(oldSelf.forks) && self.forks == oldSelf.forks : !has(oldSelf.forks))
-                ? ''forks'' : !(has(self.allowNoHosts) ? has(oldSelf.allowNoHosts) && self.allowNoHosts == oldSelf.allowNoHosts
-                : !has(oldSelf.allowNoHosts)) ? ''allowNoHosts'' : !(has(self.timeoutSeconds) ? has(oldSelf.timeoutSeconds)
-                && self.timeoutSeconds == oldSelf.timeoutSeconds : !has(oldSelf.timeoutSeconds)) ? ''timeoutSeconds'' : !(has(self.memory)
-                ? has(oldSelf.memory) && self.memory == oldSelf.memory : !has(oldSelf.memory)) ? ''memory'' : !(has(self.locks)
-                ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks)) ? ''locks'' : !(has(self.slices)
-                ? has(oldSelf.slices) && self.slices == oldSelf.slices : !has(oldSelf.slices)) ? ''slices'' : !(has(self.retry)
-                ? has(oldSelf.retry) && self.retry == oldSelf.retry : !has(oldSelf.retry)) ? ''retry'' : !(has(self.dependsOn)
-                ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)) ? ''dependsOn''
-                : ''spec'') + '' cannot change; create a new Job'''
+            - rule: 'self == oldSelf || (has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] ==
+                [dyn(oldSelf).runnerRef] : !has(dyn(oldSelf).runnerRef)) && (has(dyn(self).source) ? has(dyn(oldSelf).source)
+                && [dyn(self).source] == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) && (has(dyn(self).playbook) ?
+                has(dyn(oldSelf).playbook) && [dyn(self).playbook] == [dyn(oldSelf).playbook] : !has(dyn(oldSelf).playbook))
+                && (has(dyn(self).inventory) ? has(dyn(oldSelf).inventory) && [dyn(self).inventory] == [dyn(oldSelf).inventory]
+                : !has(dyn(oldSelf).inventory)) && (has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
+                : !has(dyn(oldSelf).vars)) && (has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
+                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) && (has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars)
+                && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars)) && (has(dyn(self).env)
+                ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)) && (has(dyn(self).varsFrom)
+                ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom))
+                && (has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] :
+                !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom]
+                == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) && (has(dyn(self).credentials) ? has(dyn(oldSelf).credentials)
+                && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) && (has(dyn(self).limit)
+                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).tags)
+                ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags)
+                ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags))
+                && (has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check))
+                && (has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
+                && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
+                : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] ==
+                [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
+                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) && (has(dyn(self).timeoutSeconds)
+                ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds))
+                && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory))
+                && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
+                && (has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
+                && (has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
+                && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
+                : !has(dyn(oldSelf).dependsOn))'
+              messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
+                : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
+                == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
+                && [dyn(self).playbook] == [dyn(oldSelf).playbook] : !has(dyn(oldSelf).playbook)) ? ''playbook'' : !(has(dyn(self).inventory)
+                ? has(dyn(oldSelf).inventory) && [dyn(self).inventory] == [dyn(oldSelf).inventory] : !has(dyn(oldSelf).inventory))
+                ? ''inventory'' : !(has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
+                : !has(dyn(oldSelf).vars)) ? ''vars'' : !(has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
+                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) ? ''varsYaml'' : !(has(dyn(self).templateVars) ?
+                has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars))
+                ? ''templateVars'' : !(has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env]
+                : !has(dyn(oldSelf).env)) ? ''env'' : !(has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom]
+                == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom)
+                && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom)
+                ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom))
+                ? ''filesFrom'' : !(has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials]
+                == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) ? ''credentials'' : !(has(dyn(self).limit)
+                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) ? ''limit''
+                : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags))
+                ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
+                : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check]
+                == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check'' : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff)
+                && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) ? ''diff'' : !(has(dyn(self).verbosity)
+                ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity))
+                ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks]
+                : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts) &&
+                [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
+                : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
+                : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory)
+                && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).locks)
+                ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) ? ''locks''
+                : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
+                ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry]
+                : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn]
+                == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : ''spec'') + '' cannot change;
+                create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:

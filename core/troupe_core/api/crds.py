@@ -10,6 +10,7 @@ from troupe_core.api.job import MUTABLE_FIELDS, JobSpec, JobStatus
 from troupe_core.api.runner import RunnerSpec, RunnerStatus
 
 Schema = dict[str, Any]
+ANY_FIELDS = "x-kubernetes-preserve-unknown-fields"
 
 
 def _structural(node: Schema, definitions: Schema) -> Schema:
@@ -28,7 +29,7 @@ def _structural(node: Schema, definitions: Schema) -> Schema:
         schema["items"] = _structural(schema["items"], definitions)
     if schema.get("additionalProperties") is True:
         del schema["additionalProperties"]
-        schema["x-kubernetes-preserve-unknown-fields"] = True
+        schema[ANY_FIELDS] = True
     return schema
 
 
@@ -82,11 +83,10 @@ def _immutability(names: list[str]) -> Schema:
     The API server runs it at every write, status included, and copies the spec's schema for each field that it reads.
     So it is one rule, which first compares the whole.
     """
-    kept = {
-        name: f"(has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name} : !has(oldSelf.{name}))"
-        for name in names
-    }
-    first_changed = "".join(f"!{test} ? '{name}' : " for name, test in kept.items())
+    # `dyn` reaches `vars`, whose values have no type. The lists spare it a cost estimate that would have no bound.
+    test = "(has({new}) ? has({old}) && [{new}] == [{old}] : !has({old}))"
+    kept = {name: test.format(new=f"dyn(self).{name}", old=f"dyn(oldSelf).{name}") for name in names}
+    first_changed = "".join(f"!{kept[name]} ? '{name}' : " for name in names)
     return {
         "rule": f"self == oldSelf || {' && '.join(kept.values())}",
         "messageExpression": f"({first_changed}'spec') + ' cannot change; create a new Job'",
@@ -96,6 +96,9 @@ def _immutability(names: list[str]) -> Schema:
 def _job() -> Schema:
     spec = _schema(JobSpec, f"What to run. Only {', '.join(MUTABLE_FIELDS)} may change.")
     fields = spec["properties"]
+    # As a map: of an object's unknown fields, the API server would take a renamed one for unchanged.
+    del fields["vars"][ANY_FIELDS]
+    fields["vars"]["additionalProperties"] = {ANY_FIELDS: True, "nullable": True}
     spec["x-kubernetes-validations"].append(_immutability([name for name in fields if name not in MUTABLE_FIELDS]))
     # Removing `abort` gives it its default, so its own rule sees that too.
     fields["abort"]["x-kubernetes-validations"] = [

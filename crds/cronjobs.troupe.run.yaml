@@ -475,6 +475,9 @@ spec:
                         maxLength: 16
                         pattern: ^([0-9]{1,6}(?:\.[0-9]{1,3})?)(Ki|Mi|Gi|Ti|k|M|G|T)$
                         type: string
+                        x-kubernetes-validations:
+                        - message: memory must be more than zero
+                          rule: '!self.matches(''^[0.]+[A-Za-z]'')'
                         description: Memory to reserve on a replica for each run, such as `512Mi`.
                       locks:
                         items:

@@ -40,9 +40,11 @@ def user(servers):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_malformed_spec_is_rejected(user, spec, words):
-    with pytest.raises(RefusedError) as refusal:
-        user.job(**spec)
-    assert words in str(refusal.value)
+    template = {"schedule": "0 0 * * *", "jobTemplate": {"spec": {"playbook": {"inline": "[]"}} | spec}}
+    for create in (lambda: user.job(**spec), lambda: user.create("CronJob", "malformed", spec=template)):
+        with pytest.raises(RefusedError) as refusal:
+            create()
+        assert words in str(refusal.value)
 
 
 @pytest.mark.parametrize(

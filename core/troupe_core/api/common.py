@@ -22,10 +22,14 @@ class Model(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
+def validations(*checks: tuple[str, str]) -> dict[str, Any]:
+    """CEL rules, each with its message, as the part of a schema that has the API server enforce them."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in checks]}
+
+
 def rules(*checks: tuple[str, str]) -> ConfigDict:
-    """CEL rules, each with its message, that the API server enforces on a model."""
-    validations: list[Any] = [{"rule": rule, "message": message} for rule, message in checks]
-    return ConfigDict(json_schema_extra={"x-kubernetes-validations": validations})
+    """The same, for a whole model."""
+    return ConfigDict(json_schema_extra=validations(*checks))
 
 
 def exactly_one(*fields: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from troupe_core import API_VERSION, GROUP
+from troupe_core.api.common import validations
 from troupe_core.api.cronjob import CronJobSpec, CronJobStatus
 from troupe_core.api.job import MUTABLE_FIELDS, JobSpec, JobStatus
 from troupe_core.api.runner import RunnerSpec, RunnerStatus
@@ -101,12 +102,7 @@ def _job() -> Schema:
     fields["vars"]["additionalProperties"] = {ANY_FIELDS: True, "nullable": True}
     spec["x-kubernetes-validations"].append(_immutability([name for name in fields if name not in MUTABLE_FIELDS]))
     # Removing `abort` gives it its default, so its own rule sees that too.
-    fields["abort"]["x-kubernetes-validations"] = [
-        {"rule": "self || !oldSelf", "message": "an abort cannot be taken back"}
-    ]
-    fields["memory"]["x-kubernetes-validations"] = [
-        {"rule": "!self.matches('^[0.]+[A-Za-z]')", "message": "memory must be more than zero"}
-    ]
+    fields["abort"] |= validations(("self || !oldSelf", "an abort cannot be taken back"))
     columns = [
         _column("Phase", ".status.phase"),
         _column("Reason", ".status.reason"),

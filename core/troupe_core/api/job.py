@@ -5,13 +5,26 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from troupe_core.api.common import INT32, Argument, Model, NamespaceName, ObjectName, Ref, Status, exactly_one, rules
+from troupe_core.api.common import (
+    INT32,
+    Argument,
+    Model,
+    NamespaceName,
+    ObjectName,
+    Ref,
+    Status,
+    exactly_one,
+    rules,
+    validations,
+)
 
 Phase = Literal["Pending", "Queued", "Running", "Succeeded", "Failed", "Aborted", "Abandoned"]
 Inline = Annotated[str, Field(min_length=1, max_length=1024 * 1024)]
 MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
 MEMORY_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 MEMORY_PATTERN = rf"^([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?)({'|'.join(MEMORY_UNITS)})$"
+
+NOT_ZERO = validations(("!self.matches('^[0.]+[A-Za-z]')", "memory must be more than zero"))
 
 
 class RunnerRef(Model):
@@ -164,7 +177,7 @@ class JobSpec(Model):
     """Longest time for the whole Job, from its first start. Omitted: none."""
     priority: Annotated[int, Field(ge=-INT32, le=INT32)] = 0
     """Higher starts first, then oldest first. May change."""
-    memory: Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN)] | None = None
+    memory: Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN, json_schema_extra=NOT_ZERO)] | None = None
     """Memory to reserve on a replica for each run, such as `512Mi`."""
     locks: Annotated[list[ObjectName], Field(max_length=16)] | None = None
     """Names, per namespace, that no other Job holds while this one runs."""

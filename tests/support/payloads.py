@@ -15,6 +15,10 @@ from ansible.plugins.loader import init_plugin_loader, module_utils_loader
 from troupe_rte.engine import payloads
 
 ANSIBLE = Path(module_common.__file__).parents[1]
+EMBEDDING = b"""
+from ansible.module_utils.embed import EmbedManager
+file = EmbedManager.embed("ansible.module_utils.distro", "_distro.py")
+"""
 
 
 def packed(name, source):
@@ -22,7 +26,7 @@ def packed(name, source):
     with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
         module_common.recursive_finder(name, name, source, zipped, datetime.datetime(2026, 1, 1), extensions)
     zipped = zipfile.ZipFile(archive)
-    return sorted((one.filename, one.date_time, one.compress_size, zipped.read(one)) for one in zipped.filelist)
+    return {(one.filename, one.date_time, one.compress_size, zipped.read(one)) for one in zipped.filelist}
 
 
 def main(folder, project):
@@ -33,10 +37,13 @@ def main(folder, project):
     modules = {f"ansible.modules.{path.stem}": path.read_bytes() for path in paths}
     modules["ansible_collections.team.tools.plugins.modules.get"] = b"from ..module_utils import web"
     modules["ansible.modules.modern"] = b'METADATA = "{schema_version: 1, serialization_profile: modern}"'
+    if (ANSIBLE / "module_utils/embed.py").exists():
+        modules["ansible.modules.embedding"] = EMBEDDING
     if project != "plain":
-        # It takes the place of a file that modules reach only through others.
-        write(folder / "module_utils/errors.py", "import ansible.module_utils.urls")
+        # Modules reach Ansible's own errors.py only through other files.
+        write(folder / f"module_utils/{project}", "import ansible.module_utils.urls")
         module_utils_loader.add_directory(str(folder / "module_utils"))
+        modules["ansible.modules.own"] = f"import ansible.module_utils.{Path(project).stem}".encode()
     plain = {name: packed(name, source) for name, source in modules.items()}
     payloads.keep_base(base)
     list(payloads.learn())

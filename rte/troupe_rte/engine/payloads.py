@@ -10,6 +10,7 @@ import hashlib
 import inspect
 import io
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from typing import Any
 
 from troupe_rte.engine.patching import Wrapper, around
 
+METADATA = re.compile(rb"\bMETADATA\b")
 _base: dict[str, bytes] = {}
 _imports: dict[bytes, bytes] = {}
 _deflated: dict[bytes, bytes] = {}
@@ -45,7 +47,7 @@ def imports_only(source: bytes) -> bytes | None:
     for node in _nested_imports(tree):
         lines.append(("" if node in tree.body else "if 0: ") + ast.unparse(node))
     text = "\n".join(lines)
-    return None if "embed" in text or b"METADATA" in source else text.encode()
+    return None if "embed" in text or METADATA.search(source) else text.encode()
 
 
 def learn() -> Iterator[None]:
@@ -80,7 +82,8 @@ def find_base() -> dict[str, bytes]:
     extensions = module_common._builder.ExtensionManager()
     with zipfile.ZipFile(io.BytesIO(), "w") as archive:
         module_common.recursive_finder("empty", "ansible.modules.empty", b"", archive, datetime.now(), extensions)
-        return {name: archive.read(name) for name in archive.namelist()}
+        base = {name: archive.read(name) for name in archive.namelist()}
+    return {} if _may_be_replaced(module_common, base) else base
 
 
 def keep_base(files: dict[str, bytes]) -> None:
@@ -88,15 +91,18 @@ def keep_base(files: dict[str, bytes]) -> None:
     _deflated.update({_key(source): _deflate(source) for source in files.values()})
 
 
+def _may_be_replaced(finder: Any, base: dict[str, bytes]) -> bool:
+    """Whether the module_utils of a project, a role or the machine use a name that the base does."""
+    folders = set(finder.module_utils_loader._get_paths(subdirs=False)) - {os.path.normpath(finder._MODULE_UTILS_PATH)}
+    theirs = {name.partition(".")[0] for folder in filter(os.path.isdir, folders) for name in os.listdir(folder)}
+    ours = {re.split("[/.]", name.removeprefix("ansible/module_utils/"))[0] for name in base}
+    return bool(theirs & ours - {"__init__"})
+
+
 def _has_usual_base(finder: Any, given: dict[str, Any]) -> bool:
-    """Not if the project may replace support files, the module asks for others, or each is to be named."""
-    folders = finder.module_utils_loader._get_paths(subdirs=False)
-    return (
-        set(filter(os.path.isdir, folders)) <= {os.path.normpath(finder._MODULE_UTILS_PATH)}
-        and b"METADATA" not in given["module_data"]
-        and not given["extension_manager"].module_names
-        and finder.display.verbosity < 5
-    )
+    asks_for_others = METADATA.search(given["module_data"]) or given["extension_manager"].module_names
+    names_each_file = finder.display.verbosity >= 5
+    return not (asks_for_others or names_each_file or _may_be_replaced(finder, _base))
 
 
 def install() -> None:
@@ -118,6 +124,12 @@ def install() -> None:
         archive: zipfile.ZipFile = given["zf"]
         settled.clear()
         settled.update(_base if _has_usual_base(module_common, given) else {})
+
+        # For a file that a module embeds, Ansible writes an empty stand-in for each package that it has not met.
+        @around(archive, "writestr")
+        def _(write: Wrapper, entry: zipfile.ZipInfo, data: bytes) -> None:
+            write(entry, settled.get(entry.filename, data))
+
         internals: Any = zipfile
         usual = internals._get_compressor
         internals._get_compressor = lambda kind, level: (

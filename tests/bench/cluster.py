@@ -79,7 +79,8 @@ def burst_rate(api, where, create, count=BURST):
     with contextlib.closing(api.connect()) as connection, ThreadPoolExecutor(4) as creators:
         events = api.send(connection, "GET", f"{where}?watch=1&resourceVersion={version}")
         began = time.time()
-        creators.map(create, range(count))
+        creating = [creators.submit(create, number) for number in range(count)]
+        creating[0].result()  # A refusal would leave the watch waiting.
         while len(complete) < count:
             job = json.loads(events.readline())["object"]
             conditions = {condition["type"] for condition in job["status"].get("conditions", [])}

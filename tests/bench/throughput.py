@@ -93,8 +93,8 @@ def events(runner, url):
     )
 
 
-def cycles(runner, url):
-    books, ours, theirs = runner.run(prepare(url, 50, 80_000))
+def cycles(runner, url, replicas):
+    books, ours, theirs = runner.run(prepare(url, replicas, 80_000))
 
     async def cycle(replica):
         await replica.finish(await replica.claim())
@@ -104,10 +104,11 @@ def cycles(runner, url):
 
     troupe, plain = in_turns(3, lambda: runner.run(rate(ours, cycle)), peer)
     runner.run(books.db.close())
-    return Result("Claim-and-finish cycles, 50 replicas", "per s", troupe, plain, "pgbench", at_least=0.3)
+    return Result(f"Claim-and-finish cycles, {replicas} replicas", "per s", troupe, plain, "pgbench", at_least=0.3)
 
 
 def measure(servers):
     with asyncio.Runner() as runner:
         yield events(runner, servers.postgres_url)
-        yield cycles(runner, servers.postgres_url)
+        for replicas in (4, 50):
+            yield cycles(runner, servers.postgres_url, replicas)

@@ -54,10 +54,10 @@ runnerDefaults:
   autoscaling: {}
   # Keys of `image` that differ for this pool, or a whole reference.
   image: {}
-  # Jobs may reserve up to the memory limit.
+  # Jobs may reserve up to the memory limit. docs/performance.md has the figures behind all resources here.
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
-    limits: {memory: 2Gi}
+    requests: {cpu: 100m, memory: 512Mi}
+    limits: {memory: 3Gi}
   # Playbooks get those with a plain `value` too, except for the RTE's own settings.
   env: []
   # Playbooks can read these.

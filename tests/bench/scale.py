@@ -20,7 +20,7 @@ SWEEP_SECONDS = OperatorSettings.model_fields["sweep_seconds"].default
 ROWS = """
 WITH copies AS (
     INSERT INTO job (uid, namespace, name, runner_id, ending, created_at, queued_at, started_at, finished_at)
-    SELECT copy, namespace, 'kept-' || copy, runner_id, ending, created_at, queued_at, started_at, finished_at
+    SELECT copy, namespace, 'archived-' || copy, runner_id, ending, created_at, queued_at, started_at, finished_at
     FROM job, unnest(%s::uuid[]) AS copy WHERE name = %s RETURNING id
 ) INSERT INTO feed (job_id, reported, counted) SELECT id, 1, true FROM copies
 """
@@ -34,9 +34,9 @@ def keep_copies(servers, stack, model, count):
 
     def put(uid):
         copy = job | {
-            "metadata": job["metadata"] | {"name": f"kept-{uid}", "uid": uid, "annotations": {UID_ANNOTATION: uid}}
+            "metadata": job["metadata"] | {"name": f"archived-{uid}", "uid": uid, "annotations": {UID_ANNOTATION: uid}}
         }
-        pair = {"key": f"/registry/troupe.run/jobs/{stack.namespace}/kept-{uid}", "value": json.dumps(copy)}
+        pair = {"key": f"/registry/troupe.run/jobs/{stack.namespace}/archived-{uid}", "value": json.dumps(copy)}
         return {"requestPut": {name: base64.b64encode(text.encode()).decode() for name, text in pair.items()}}
 
     for start in range(0, count, 100):
@@ -69,6 +69,7 @@ def idle_figures(stacks):
 
 def kept_figures(stack, empty, kept):
     before = until(lambda: len(found := versions(stack)) > kept and found, "the API server to see them", 300, 2)
+    # The worst case: by its name, the new Job comes last in a list.
     restart = seconds_of(lambda: (stack.operator.restart(), run_job(stack)))
     settle(stack.operator)
     title = f"{kept:,} kept Jobs"
@@ -82,7 +83,8 @@ def kept_figures(stack, empty, kept):
 
 def full_replica(stack):
     """Ten Jobs, each inside a module on five hosts, which is Ansible's default number of forks."""
-    gate = Gate(stack.folder, pause=2)
+    (marks := stack.folder / "marks").mkdir()  # A run may create nothing beside the RTE's own folder.
+    gate = Gate(marks, pause=2)
     task = {"shell": gate.task["raw"], "vars": {"ansible_python_interpreter": sys.executable}}
     names = [stack.job(task, inventory=local_hosts(*"abcde")) for _ in range(10)]
     gate.reached(50)
@@ -95,6 +97,8 @@ def full_replica(stack):
 
 
 def measure(servers):
+    with Stack.open(servers) as stack:
+        yield full_replica(stack.start())
     with Stack.open(servers) as empty, Stack.open(servers) as stack:
         for side in (empty, stack):
             side.start(2, operator=SHIPPED_POLL)
@@ -108,5 +112,3 @@ def measure(servers):
         stack.await_replicas(20)
         yield from idle_figures({"2 replicas": empty, "20 replicas and 10,000 Jobs": stack})
         yield from page_figures(stack)
-    with Stack.open(servers) as stack:
-        yield full_replica(stack.start())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -26,6 +27,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell starts a background job with SIGINT ignored, and the programs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if SERVERS in os.environ or config.option.collectonly:
         return
     manager = scratch()

@@ -70,7 +70,7 @@ def test_a_projects_own_stdout_callback_is_kept(pool):
 def compare_payloads(python, folder, project):
     argv = [python, ROOT / "tests/support/payloads.py", folder, project]
     same, compared = subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).split()
-    assert same == compared and int(compared) > 5
+    assert same == compared and int(compared) > 15
 
 
 def newer_python():

@@ -33,7 +33,7 @@ def main(folder, project):
     write(folder / "ansible_collections/team/tools/plugins/module_utils/web.py", "import ansible.module_utils.urls")
     init_plugin_loader([str(folder)])
     base = payloads.find_base()
-    paths = [*sorted(ANSIBLE.glob("modules/*.py"))[:: 4 if project == "plain" else 16], ANSIBLE / "modules/setup.py"]
+    paths = [*sorted(ANSIBLE.glob("modules/*.py"))[::4], ANSIBLE / "modules/setup.py"]
     modules = {f"ansible.modules.{path.stem}": path.read_bytes() for path in paths}
     modules["ansible_collections.team.tools.plugins.modules.get"] = b"from ..module_utils import web"
     modules["ansible.modules.modern"] = b'METADATA = "{schema_version: 1, serialization_profile: modern}"'

@@ -419,6 +419,23 @@ spec:
                         type: string
                         description: Run only on hosts that match this pattern. It is never empty, since Ansible would take
                           that for all hosts.
+                      hosts:
+                        items:
+                          maxLength: 512
+                          minLength: 1
+                          pattern: ^[^\x00]*$
+                          type: string
+                        maxItems: 100000
+                        minItems: 1
+                        type: array
+                        description: Run only on hosts with exactly these names, and that `limit` matches too. A name is never
+                          a pattern.
+                      startAtTask:
+                        maxLength: 4096
+                        minLength: 1
+                        pattern: ^[^\x00]*$
+                        type: string
+                        description: Start at the first task with this name, as `--start-at-task` does.
                       tags:
                         items:
                           maxLength: 4096
@@ -548,6 +565,52 @@ spec:
                         maxItems: 64
                         type: array
                         description: Jobs that must succeed first. Their `outputs` become literal variables.
+                      resumes:
+                        properties:
+                          name:
+                            description: Name of the Job, in the same namespace. It may have been deleted.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          uid:
+                            description: Its `metadata.uid`.
+                            maxLength: 36
+                            pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                            type: string
+                          hosts:
+                            items:
+                              maxLength: 512
+                              minLength: 1
+                              pattern: ^[^\x00]*$
+                              type: string
+                            maxItems: 100000
+                            minItems: 1
+                            type: array
+                            description: The `hosts` that it was limited to, which bound the hosts that plays may yet add.
+                        required:
+                        - name
+                        - uid
+                        type: object
+                        description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun
+                          --failed` sets it.
+                      inheritsFrom:
+                        properties:
+                          name:
+                            description: Name of the Job, in the same namespace. It may have been deleted.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          uid:
+                            description: Its `metadata.uid`.
+                            maxLength: 36
+                            pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                            type: string
+                        required:
+                        - name
+                        - uid
+                        type: object
+                        description: Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of
+                          those is gone.
                       suspend:
                         default: false
                         description: Start no further run. May change.
@@ -567,6 +630,8 @@ spec:
                     x-kubernetes-validations:
                     - message: inventory.paths needs a source
                       rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
+                    - message: resumes needs hosts
+                      rule: '!has(self.resumes) || has(self.hosts)'
                     description: The spec of each Job.
                 required:
                 - spec

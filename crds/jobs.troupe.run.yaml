@@ -363,6 +363,22 @@ spec:
                 type: string
                 description: Run only on hosts that match this pattern. It is never empty, since Ansible would take that for
                   all hosts.
+              hosts:
+                items:
+                  maxLength: 512
+                  minLength: 1
+                  pattern: ^[^\x00]*$
+                  type: string
+                maxItems: 100000
+                minItems: 1
+                type: array
+                description: Run only on hosts with exactly these names, and that `limit` matches too. A name is never a pattern.
+              startAtTask:
+                maxLength: 4096
+                minLength: 1
+                pattern: ^[^\x00]*$
+                type: string
+                description: Start at the first task with this name, as `--start-at-task` does.
               tags:
                 items:
                   maxLength: 4096
@@ -492,6 +508,52 @@ spec:
                 maxItems: 64
                 type: array
                 description: Jobs that must succeed first. Their `outputs` become literal variables.
+              resumes:
+                properties:
+                  name:
+                    description: Name of the Job, in the same namespace. It may have been deleted.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  uid:
+                    description: Its `metadata.uid`.
+                    maxLength: 36
+                    pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                    type: string
+                  hosts:
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      pattern: ^[^\x00]*$
+                      type: string
+                    maxItems: 100000
+                    minItems: 1
+                    type: array
+                    description: The `hosts` that it was limited to, which bound the hosts that plays may yet add.
+                required:
+                - name
+                - uid
+                type: object
+                description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed`
+                  sets it.
+              inheritsFrom:
+                properties:
+                  name:
+                    description: Name of the Job, in the same namespace. It may have been deleted.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  uid:
+                    description: Its `metadata.uid`.
+                    maxLength: 36
+                    pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                    type: string
+                required:
+                - name
+                - uid
+                type: object
+                description: Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of those is
+                  gone.
               suspend:
                 default: false
                 description: Start no further run. May change.
@@ -514,6 +576,8 @@ spec:
             x-kubernetes-validations:
             - message: inventory.paths needs a source
               rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
+            - message: resumes needs hosts
+              rule: '!has(self.resumes) || has(self.hosts)'
             - rule: 'self == oldSelf || (has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] ==
                 [dyn(oldSelf).runnerRef] : !has(dyn(oldSelf).runnerRef)) && (has(dyn(self).source) ? has(dyn(oldSelf).source)
                 && [dyn(self).source] == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) && (has(dyn(self).playbook) ?
@@ -529,22 +593,27 @@ spec:
                 !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom]
                 == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) && (has(dyn(self).credentials) ? has(dyn(oldSelf).credentials)
                 && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) && (has(dyn(self).limit)
-                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).tags)
-                ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags)
-                ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags))
-                && (has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check))
-                && (has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
-                && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
-                : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] ==
-                [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
-                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) && (has(dyn(self).timeoutSeconds)
-                ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds))
-                && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory))
-                && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
-                && (has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
-                && (has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
-                && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
-                : !has(dyn(oldSelf).dependsOn))'
+                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).hosts)
+                ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) && (has(dyn(self).startAtTask)
+                ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask] : !has(dyn(oldSelf).startAtTask))
+                && (has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags))
+                && (has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
+                : !has(dyn(oldSelf).skipTags)) && (has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check] ==
+                [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) && (has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff]
+                == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
+                && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks)
+                ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts)
+                ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
+                && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
+                : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory]
+                == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) &&
+                [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) && (has(dyn(self).slices) ? has(dyn(oldSelf).slices)
+                && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) && (has(dyn(self).retry) ? has(dyn(oldSelf).retry)
+                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
+                && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes)
+                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
+                && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom]
+                : !has(dyn(oldSelf).inheritsFrom))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
                 == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
@@ -562,15 +631,17 @@ spec:
                 ? ''filesFrom'' : !(has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials]
                 == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) ? ''credentials'' : !(has(dyn(self).limit)
                 ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) ? ''limit''
-                : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags))
-                ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
-                : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check]
-                == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check'' : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff)
-                && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) ? ''diff'' : !(has(dyn(self).verbosity)
-                ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity))
-                ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks]
-                : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts) &&
-                [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
+                : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts))
+                ? ''hosts'' : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
+                : !has(dyn(oldSelf).startAtTask)) ? ''startAtTask'' : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags]
+                == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags)
+                && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check)
+                ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check''
+                : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
+                ? ''diff'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
+                : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks]
+                == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
+                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
                 : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
                 : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory)
                 && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).locks)
@@ -578,8 +649,10 @@ spec:
                 : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
                 ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry]
                 : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn]
-                == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : ''spec'') + '' cannot change;
-                create a new Job'''
+                == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes)
+                && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom)
+                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))
+                ? ''inheritsFrom'' : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -738,6 +811,15 @@ spec:
                   unreachable:
                     description: Hosts that could not be reached.
                     type: integer
+                  interrupted:
+                    type: integer
+                    description: Hosts on which a task was cut off, if any.
+                  incomplete:
+                    type: integer
+                    description: Hosts on which nothing failed, but that the playbook is not through with, if any.
+                  untouched:
+                    type: integer
+                    description: Hosts on which no task began, if any.
                 required:
                 - total
                 - ok

@@ -80,20 +80,17 @@ def test_a_frozen_rtes_holder_is_dead_before_the_next_starts(stack, tmp_path):
 def test_slices_cover_each_matched_host_once_after_the_limit(pool, tmp_path):
     inventory = {"inline": "[web]\nw[1:6]\n[db]\nd1\n[all:vars]\nansible_connection=local"}
     plays = playbook(
-        note(tmp_path), {"set_stats": {"data": {"seen": [HOST], "version": "1.2"}}, "run_once": True}, hosts="web"
+        note(tmp_path),
+        {"set_stats": {"data": {"seen": [HOST], "version": "1.2"}}, "run_once": True},
+        hosts="web",
+        serial=2,
     )
-    name = pool.job(playbook=plays, inventory=inventory, limit="all:!w6", slices={"size": 2, "parallel": 2})
+    name = pool.job(playbook=plays, inventory=inventory, limit="all:!w6", slices={"size": 2})
     status = pool.succeeded(name)
     assert sorted(notes(tmp_path)) == ["w1", "w2", "w3", "w4", "w5"]
     assert status["slices"] == {"total": 3, "running": 0, "succeeded": 3} and status["hosts"]["total"] == 5
     assert status["outputs"] == {"seen": ["w1", "w3", "w5"], "version": "1.2"}
     assert "[slice 3] changed: [w5]" in pool.troupe("logs", name).stdout
-
-
-def test_a_play_on_localhost_runs_in_every_slice(pool, tmp_path):
-    plays = playbook(note(tmp_path), hosts="localhost")["inline"] + playbook(note(tmp_path))["inline"]
-    status = pool.succeeded(pool.job(playbook={"inline": plays}, inventory=local_hosts("a", "b"), slices={"size": 1}))
-    assert notes(tmp_path) == ["localhost", "a", "localhost", "b"] and status["hosts"]["ok"] == 2
 
 
 def test_no_slice_starts_after_one_has_failed(pool, tmp_path):
@@ -162,7 +159,11 @@ def test_a_retry_never_widens_when_its_hosts_have_left_the_inventory(pool, tmp_p
     status, _ = pool.run(
         note(tmp_path), fails_once(tmp_path, "b"), vars={"ansible_connection": "local"}, retry=RETRY, **spec
     )
-    assert (status["phase"], status["message"], status["attempts"]) == ("Failed", "no longer in the inventory: b", 3)
+    assert (status["phase"], status["message"], status["attempts"]) == (
+        "Failed",
+        "host b is unreachable: no longer in the inventory",
+        3,
+    )
     assert sorted(notes(tmp_path)) == ["a", "b"]
 
 

@@ -61,7 +61,7 @@ def test_the_grid_survives_a_replica_that_is_killed_half_way(stack, tmp_path):
     (job,) = yaml.safe_load_all((EXAMPLES / "grid.yaml").read_text().replace(":10000]", ":00120]"))
     (play,) = yaml.safe_load(job["spec"]["playbook"]["inline"])
     play["tasks"] += [
-        shell(f"echo {{{{ ansible_play_hosts_all[0] }}}} >>{tmp_path}/slices", run_once=True),
+        shell(f"echo {{{{ inventory_hostname }}}} >>{tmp_path}/slices", when="inventory_hostname[-1] == '1'"),
         gate.task | {"when": "inventory_hostname == 'record-00061'"},
     ]
     stack.create(

@@ -130,7 +130,7 @@ async def test_an_rte_claims_only_what_its_protocol_and_key_can_serve(books):
     await books.submit(Inputs(secrets={"pin": {"pin": b"1234"}}))
     other_key = LedgerLink(books.db, Seal("another-key-altogether"), books.link._fingerprint, url=books.link._url)
     assert await (await books.replica("stale", link=other_key)).claim() is None
-    old = await books.replica("old")
+    old = await books.replica("old", protocol=1)
     assert (await old.claim()).inputs.secrets == {"pin": {"pin": b"1234"}} and await old.claim() is None
     assert await (await books.replica("new", protocol=2)).claim()
 

@@ -129,7 +129,7 @@ def test_rows_go_with_their_jobs_and_tables_level_off(stack, tmp_path):
         for table in ("event", "run", "feed", "host_result")
     ]
     gate.open()
-    assert counts == [1, 1, 1, 0] and stack.succeeded(steady) and "the end" in stack.log(steady)
+    assert counts == [1, 1, 1, 1] and stack.succeeded(steady) and "the end" in stack.log(steady)
 
 
 @pytest.mark.long

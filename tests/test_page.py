@@ -114,7 +114,7 @@ def test_a_hundred_thousand_lines_with_search_first_failure_and_rerun(pool, page
     page.get_by_role("button", name="Rerun failed").click()
     confirm(page)
     expect(page.get_by_role("heading", level=1)).to_contain_text(f"{name}-")
-    assert pool.get(page.url.rpartition("/")[2])["spec"]["limit"] == "b"
+    assert pool.get(page.url.rpartition("/")[2])["spec"]["hosts"] == ["b"]
 
 
 def test_history_is_paged_and_filtered_in_light_and_dark(pool, page):

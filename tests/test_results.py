@@ -23,7 +23,9 @@ def test_a_row_for_each_host(pool):
     name = pool.job(*tasks, inventory=inventory)
     status = pool.ended(name)
     assert status["hosts"] == {"total": 4, "ok": 2, "changed": 1, "failed": 1, "unreachable": 1}
-    assert status["failedHosts"] == ["away", "broken"] and "(and 1 more)" in status["message"]
+    assert status["failedHosts"] == ["away", "broken"] and status["message"].startswith(
+        "1 host failed and 1 is unreachable: task 'fail' failed on broken: Failed as requested from task; host away is"
+    )
     rows = {row["host"]: (row["result"], row["ok"], row["skipped"]) for row in pool.read(name, "hosts")["hosts"]}
     assert rows == {
         "away": ("unreachable", 0, 0),

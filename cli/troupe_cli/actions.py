@@ -1,15 +1,9 @@
 """What both the commands and the page do."""
 
-from troupe_cli import logs, manifests
+from troupe_cli import manifests
 from troupe_cli.errors import CommandError
 from troupe_cli.session import Session
-from troupe_core.kube import Body, is_final, path, path_of
-
-
-async def rerun_of(session: Session, job: Body, *, failed_only: bool) -> Body:
-    if not is_final(job):
-        raise CommandError(f"the Job '{job['metadata']['name']}' has not ended; wait for it, or abort it")
-    return manifests.rerun_of(job, await logs.hosts(session, job) if failed_only else None)
+from troupe_core.kube import Body, path, path_of
 
 
 async def create_job(session: Session, bodies: list[Body]) -> Body:

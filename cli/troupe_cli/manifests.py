@@ -10,14 +10,10 @@ import yaml
 
 from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
-from troupe_core import API_VERSION, GROUP
-from troupe_core.plan import admits_localhost
+from troupe_core import API_VERSION
 
 Body = dict[str, Any]
 PROJECT_PREFIX = "troupe-project-"
-RERUN_ANNOTATION = f"{GROUP}/rerun-of"
-# Labels by which another program would take the copy for its own.
-OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
 FLAG_VARIABLES = {
     "user": "ANSIBLE_REMOTE_USER",
     "connection": "ANSIBLE_TRANSPORT",
@@ -156,29 +152,3 @@ def from_manifest(text: str, name: str) -> Body:
     if (job.get("apiVersion"), job.get("kind")) != (API_VERSION, "Job") or not has_parts:
         raise CommandError(f"{name} must hold exactly one Job of {API_VERSION}; apply anything else with kubectl")
     return job
-
-
-def rerun_of(job: Body, hosts: list[Body] | None) -> Body:
-    """A copy at the same commit. Given the host results, it covers only those not known to have succeeded."""
-    metadata, status = job["metadata"], job["status"]
-    spec = {name: value for name, value in job["spec"].items() if name not in ("abort", "suspend")}
-    if "revision" in status:
-        spec["source"] = {"git": spec["source"]["git"] | {"ref": status["revision"]}}
-    if hosts:
-        names = [row["host"] for row in hosts if row["result"] != "ok"]
-        if not names:
-            raise CommandError(f"every host of '{metadata['name']}' succeeded")
-        if awkward := next((name for name in names if re.search(r"^[!&~@]|[,*?\[\s]", name)), None):
-            raise CommandError(f"a limit would take the host name '{awkward}' for a pattern")
-        # Plays on localhost ran in every slice, and must in the copy.
-        implicit = "slices" in spec and admits_localhost(spec.get("limit"))
-        names += ["localhost"] if implicit and all(row["host"] != "localhost" for row in hosts) else []
-        spec["limit"] = ",".join(names) + ("," if ":" in names[0] else "")
-    original = metadata.get("annotations", {}).get(RERUN_ANNOTATION, metadata["name"])
-    copied = {
-        "generateName": prefix_for(original),
-        "namespace": metadata["namespace"],
-        "labels": {name: value for name, value in metadata.get("labels", {}).items() if not OWNING_LABELS.search(name)},
-        "annotations": {RERUN_ANNOTATION: original},
-    }
-    return {"apiVersion": API_VERSION, "kind": "Job", "metadata": copied, "spec": spec}

@@ -10,22 +10,26 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, TypeAdapter, field_validator
 
-from troupe_core.api.job import JobSpec
+from troupe_core.api.job import MAX_HOSTS, MAX_NAME_CHARS, JobSpec
 from troupe_core.plan import Inputs
 
 # The newest kind of run that this release can carry out. A run states the least that it needs.
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_BATCH_EVENTS = 1000
-MAX_HOSTS = 100_000
 MAX_OUTPUTS_BYTES = 64 * 1024
 # Stands for outputs that were past their limit.
 OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
 MAX_MESSAGE_CHARS = 2000
+MASK = "********"
+# What the hosts of one Job have learned, compressed. It travels in one message.
+MAX_LEARNED_BYTES = 8 * 2**20
 
 NO_NUL = r"^[^\x00]*$"
-Name = Annotated[str, Field(max_length=512, pattern=NO_NUL)]
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARS, pattern=NO_NUL)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Tally = Annotated[int, Field(ge=0, lt=2**31)]
+Message = Annotated[str, Field(max_length=MAX_MESSAGE_CHARS, pattern=NO_NUL)]
+Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
 Ending = Literal["Succeeded", "Failed", "Aborted", "Abandoned"]
 
 
@@ -56,6 +60,8 @@ class Heartbeat(BaseModel):
 class Orders(BaseModel):
     accepted: bool
     """Whether a runner counts this replica as its own."""
+    protocol: int = 1
+    """The ledger's. An RTE that is newer waits for the migration."""
     superseded: bool = False
     stop: list[UUID] = []
 
@@ -64,6 +70,46 @@ class Claim(BaseModel):
     incarnation: UUID
     ticket: Count
     """Counts up. A repeated ticket gets its first answer again and claims nothing new."""
+
+
+class HostResult(BaseModel):
+    host: Name
+    result: Literal["ok", "failed", "unreachable", "incomplete", "interrupted", "untouched", "running", "pending"]
+    """The last two hold while a Job runs; the ledger settles them when it ends."""
+    ok: Tally = 0
+    changed: Tally = 0
+    failed: Tally = 0
+    unreachable: Tally = 0
+    skipped: Tally = 0
+    rescued: Tally = 0
+    ignored: Tally = 0
+    task: Name | None = None
+    """The one that failed, or else the last that began."""
+    message: Message | None = None
+    file: Name | None = None
+    line: Tally | None = None
+    play: Name | None = None
+    """The play that it has begun and not finished. Such a host starts over in a later run."""
+    step: Name | None = None
+    """Tells the task that failed from others of its name."""
+
+
+class Learned(BaseModel):
+    slice: int
+    """Whose it is. -1 for what a sliced Job has left to its rerun."""
+    sealed: Base64 | None
+    """None stands for what is no longer kept."""
+
+
+class Scope(BaseModel):
+    """How a slice fits into its Job."""
+
+    first_play: Tally = 0
+    """The listing run has played those before it."""
+    alone: bool = False
+    """There is no other slice, so it also takes the hosts that its plays add."""
+    waits: bool = False
+    """It starts only when all earlier slices are done."""
 
 
 class Assignment(BaseModel):
@@ -76,9 +122,17 @@ class Assignment(BaseModel):
     slice: int
     attempt: int
     hosts: list[str] | None
-    """Takes the place of the spec's limit."""
+    """The hosts of a partial run: a slice, a retry or a rerun."""
     succeeded: list[str]
-    """Hosts that earlier attempts are through with."""
+    """Hosts that earlier runs are through with."""
+    dropped: list[str] = []
+    """Hosts that they are not through with, and that a rerun leaves out all the same."""
+    standing: list[HostResult] = []
+    """How far earlier runs got with `hosts`."""
+    learned: list[Learned] = []
+    scope: Scope | None = None
+    key: str = ""
+    """Seals what a run hands on to later ones of its namespace."""
     revision: str | None
     seconds_left: float | None
     fenced: bool
@@ -89,16 +143,32 @@ class Assignment(BaseModel):
         return self.spec.slices is not None and self.slice == 0
 
 
+class Progress(BaseModel):
+    hosts: Annotated[list[HostResult], Field(max_length=MAX_BATCH_EVENTS)] = []
+    unmatched: Annotated[list[Name], Field(max_length=MAX_BATCH_EVENTS)] = []
+    """Hosts that were expected, and that no play matched after all."""
+    listed: bool = False
+    """Every host that the run expects has now had a result."""
+    learned: Base64 | None = None
+    """Sealed. Empty if it was too large to keep."""
+
+
 class Event(BaseModel):
     kind: Name
-    """The name of ansible-runner's event, or `troupe` for a line of Troupe's own."""
+    """The name of Ansible's callback, or `troupe` for a line of Troupe's own."""
     at: datetime
     stdout: Annotated[str, Field(max_length=2**20, pattern=NO_NUL)] = ""
     """Exactly as printed, so that a log is the concatenation of its events."""
     host: Name | None = None
     task: Name | None = None
     failed: bool = False
+    """A failure that counted: neither rescued nor ignored."""
+    changed: bool = False
+    rescued: bool = False
+    ignored: bool = False
     seconds: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    progress: Progress | None = None
+    """Such an event is no output. It travels with the output to be stored once, and in order."""
 
 
 EVENTS = TypeAdapter(list[Event])
@@ -113,31 +183,32 @@ class Batch(BaseModel):
     revision: Name | None = None
 
 
-class HostResult(BaseModel):
-    host: Name
-    result: Literal["ok", "failed", "unreachable", "incomplete"]
-    """`incomplete`: nothing failed here, but the playbook stopped before it was through with this host."""
-    ok: Tally = 0
-    changed: Tally = 0
-    failed: Tally = 0
-    unreachable: Tally = 0
-    skipped: Tally = 0
-    rescued: Tally = 0
-    ignored: Tally = 0
+class Slice(BaseModel):
+    hosts: Annotated[list[Name], Field(min_length=1, max_length=MAX_HOSTS)]
+    scope: Scope
 
 
 class Outcome(BaseModel):
     ending: Ending
     reason: Name
-    message: Annotated[str, Field(max_length=MAX_MESSAGE_CHARS, pattern=NO_NUL)]
+    message: Message
+    hosts_known: bool = False
+    """No progress is missing, so a host that waits has not been touched since."""
+    slices: Annotated[list[Slice], Field(max_length=MAX_HOSTS)] | None = None
+    """What a listing run has found."""
+    outputs: dict[str, Any] = {}
+    """As status shows them: masked, and in JSON's types."""
+    exact_outputs: Annotated[Base64, Field(max_length=8 * MAX_OUTPUTS_BYTES)] | None = None
+    """Sealed, if they differ from those."""
+    not_aggregated: Annotated[list[str], Field(max_length=MAX_OUTPUTS_BYTES)] = []
+    """The outputs that were set with `aggregate: false`."""
+
+    # Protocol 1 and spool 1 have these in place of progress.
     results: Annotated[list[HostResult], Field(max_length=MAX_HOSTS)] = []
     remaining: Annotated[list[Name], Field(max_length=MAX_HOSTS)] | None = None
     """The hosts that still need the playbook. None when that is not known."""
-    outputs: dict[str, Any] = {}
     outputs_if_retried: dict[str, Any] = {}
     """The part that hosts which succeeded have set; the others will set theirs again."""
-    not_aggregated: Annotated[list[str], Field(max_length=MAX_OUTPUTS_BYTES)] = []
-    """The outputs that were set with `aggregate: false`."""
 
     @field_validator("outputs", "outputs_if_retried")
     @classmethod

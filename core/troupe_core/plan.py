@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
+import yaml
 from pydantic import BaseModel, ConfigDict
 
 from troupe_core.api.job import MEMORY_PATTERN, MEMORY_UNITS
@@ -12,13 +13,30 @@ Data = dict[str, bytes]
 MAX_INPUT_BYTES = 4 * 2**20
 
 
+class ExactOutputs(BaseModel):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    text: str
+    """YAML."""
+    masks: list[str] = []
+    """The parts that were masked where they were shown."""
+
+    def values(self) -> dict[str, Any]:
+        return dict(yaml.load(self.text, yaml.CSafeLoader))
+
+
 class Inputs(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)
 
     secrets: dict[str, Data] = {}
     config_maps: dict[str, Data] = {}
     inherited_vars: dict[str, Any] = {}
-    """The outputs of the Jobs that this one depends on."""
+    """The outputs of the Jobs that this one depends on, if JSON can hold them and nothing in them is masked."""
+    inherited: ExactOutputs | None = None
+    """The same, in any other case."""
+
+    def inherited_values(self) -> dict[str, Any]:
+        return self.inherited.values() if self.inherited else self.inherited_vars
 
 
 def memory_bytes(quantity: str) -> int:
@@ -34,8 +52,3 @@ def memory_text(size: int) -> str:
 def file_of_key(key: str) -> str:
     """A ConfigMap's key cannot hold a slash, so __ stands for one, except as in `__init__.py`."""
     return re.sub(r"(?<=[^_])__(?=[^_.])", "/", key)
-
-
-def admits_localhost(limit: str | None) -> bool:
-    """Whether plays on the implicit localhost run under this limit."""
-    return "localhost" in re.split("[,:]", limit or "localhost")

@@ -1,9 +1,12 @@
 """Keeps secrets unreadable in the ledger and in its backups."""
 
+import base64
 import hashlib
 import hmac
 import os
+import zlib
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 NONCE_BYTES = 12
@@ -14,8 +17,12 @@ class Seal:
 
     def __init__(self, secret: str) -> None:
         key = hashlib.scrypt(secret.encode(), salt=b"troupe.run/seal", n=2**13, r=8, p=1, dklen=32)
-        self._cipher = AESGCM(key)
+        self._key, self._cipher = key, AESGCM(key)
         self.key_id = hmac.new(key, b"key id", "sha256").hexdigest()[:16]
+
+    def key_for(self, namespace: str) -> str:
+        """The key of a `RunSeal`. It opens nothing else, so an untrusted RTE may have it."""
+        return hmac.new(self._key, f"handover {namespace}".encode(), "sha256").hexdigest()
 
     def close(self, plain: bytes, owner: str) -> bytes:
         nonce = os.urandom(NONCE_BYTES)
@@ -23,6 +30,27 @@ class Seal:
 
     def open(self, sealed: bytes, owner: str) -> bytes:
         return self._cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], owner.encode())
+
+
+class RunSeal:
+    """For what a run hands on. The RTE seals it, so it is in clear neither in the spool nor in the ledger."""
+
+    def __init__(self, key: str) -> None:
+        self._cipher = AESGCM(bytes.fromhex(key))
+
+    def close(self, plain: bytes) -> str:
+        nonce = os.urandom(NONCE_BYTES)
+        return base64.b64encode(nonce + self._cipher.encrypt(nonce, zlib.compress(plain), None)).decode()
+
+    def open(self, sealed: str, limit: int) -> bytes | None:
+        """None if another key has sealed it, or if it holds more than `limit` bytes."""
+        inflater = zlib.decompressobj()
+        try:
+            raw = base64.b64decode(sealed)
+            plain = inflater.decompress(self._cipher.decrypt(raw[:NONCE_BYTES], raw[NONCE_BYTES:], None), limit)
+        except (InvalidTag, ValueError, zlib.error):
+            return None
+        return plain if inflater.eof else None
 
 
 def fingerprint(token: str) -> str:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from troupe_core.link import Assignment, Batch, Claim, Count, Finish, Heartbeat, Orders
 from troupe_core.program import SettingError, repeat
 
-VERSION = 1
+VERSION = 2
 PATH = "/rte/v1/socket"
 RUNNER_HEADER, JOIN_HEADER, REASON_HEADER = "X-Troupe-Runner", "X-Troupe-Join-Token", "X-Troupe-Reason"
 OPERATOR_HEADER = "X-Troupe-Operator"
@@ -26,10 +26,16 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Message(BaseModel):
-    v: Literal[1] = 1
+    v: Literal[1, 2] = 1
+    """The least version that understands it. Replies and hints only gain fields that an older RTE may ignore."""
 
 
-class HeartbeatCall(Message):
+class RteMessage(Message):
+    # An older operator must refuse these: it would drop a Job's newer fields from an assignment, `hosts` among them.
+    v: Literal[1, 2] = 2
+
+
+class HeartbeatCall(RteMessage):
     """The RTE's health report."""
 
     type: Literal["heartbeat"] = "heartbeat"
@@ -37,25 +43,25 @@ class HeartbeatCall(Message):
     body: Heartbeat
 
 
-class ClaimCall(Message):
+class ClaimCall(RteMessage):
     type: Literal["claim"] = "claim"
     id: Count
     body: Claim
 
 
-class AppendCall(Message):
+class AppendCall(RteMessage):
     type: Literal["append"] = "append"
     id: Count
     body: Batch
 
 
-class FinishCall(Message):
+class FinishCall(RteMessage):
     type: Literal["finish"] = "finish"
     id: Count
     body: Finish
 
 
-class Refused(Message):
+class Refused(RteMessage):
     """The answer to an offer from an RTE that is full or stopping."""
 
     type: Literal["refused"] = "refused"
@@ -90,7 +96,7 @@ def decode(kinds: TypeAdapter[T], data: str | bytes) -> T:
     except ValidationError as invalid:
         errors = invalid.errors(include_input=False, include_url=False, include_context=False)
         if any(error["loc"][1:] == ("v",) for error in errors):
-            raise ProtocolError(f"wrong protocol version: this side speaks {VERSION}") from None
+            raise ProtocolError(f"wrong protocol version: this side speaks up to {VERSION}") from None
         where = ".".join(map(str, errors[0]["loc"][:3]))
         raise ProtocolError(f"malformed message: {errors[0]['type']} at '{where}'") from None
 

@@ -47,7 +47,16 @@ async def witness(op: Operator, job: Body) -> Record | None:
     else:
         return row
     await jobs.overrule(op.db, row.id, *ending, runs_started=started, started_at=status.get("startTime"))
+    await recover_results(op, job, row.id)
     return None
+
+
+async def recover_results(op: Operator, job: Body, row: int) -> None:
+    """A final status tells each host's result if it names all that are not `ok`, and they are of one kind."""
+    hosts, failed = job.get("status", {}).get("hosts"), job.get("status", {}).get("failedHosts", [])
+    is_whole = is_final(job) and hosts and hosts["total"] == hosts["ok"] + len(failed)
+    if is_whole and not (hosts["failed"] and hosts["unreachable"]):
+        await jobs.recover_results(op.db, row, failed, "unreachable" if hosts["unreachable"] else "failed")
 
 
 async def _follow(op: Operator, ring: Callable[[int], None], job: Body, row: Record) -> None:
@@ -115,7 +124,7 @@ async def _route(op: Operator, namespace: str, spec: JobSpec) -> Record:
 
 async def _gather(op: Operator, job: Body, spec: JobSpec) -> Inputs:
     namespace = job["metadata"]["namespace"]
-    inputs = Inputs(inherited_vars=await dependencies.outputs(op, job))
+    inputs = await dependencies.inherited(op, job)
     credentials = spec.credentials or Credentials()
     references = [*(spec.vars_from or []), *(spec.env_from or []), *(spec.files_from or [])]
     passwords = [credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]

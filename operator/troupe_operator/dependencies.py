@@ -1,9 +1,16 @@
 """`spec.dependsOn`."""
 
+import json
+import re
 from typing import Any
 
 from troupe_core.kube import Body, is_final
+from troupe_core.ledger import jobs
+from troupe_core.link import MASK
+from troupe_core.plan import Inputs
 from troupe_core.program import ReasonedError
+from troupe_core.sealing import RunSeal
+from troupe_operator import outputs
 from troupe_operator.context import Operator
 from troupe_operator.resources import NotUsableError, key_of
 
@@ -16,9 +23,10 @@ def _keys(job: Body) -> list[str]:
     return [f"{job['metadata']['namespace']}/{other['name']}" for other in job["spec"].get("dependsOn", [])]
 
 
-async def outputs(op: Operator, job: Body) -> dict[str, Any]:
+async def inherited(op: Operator, job: Body) -> Inputs:
     """The outputs of all its dependencies, later ones winning, once they have all succeeded."""
-    inherited: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    masks: list[str] = []
     awaited = []
     for key in _keys(job):
         name = key.partition("/")[2]
@@ -33,12 +41,31 @@ async def outputs(op: Operator, job: Body) -> dict[str, Any]:
             raise HopelessError("DependencyFailed", f"it depends on the Job '{name}', which ended {status['phase']}")
         if "outputs" in status.get("truncated", []):
             raise HopelessError("DependencyFailed", f"the outputs of the Job '{name}' are too large to pass on")
-        inherited |= status.get("outputs", {})
+        if "outputs" in status:
+            its_values, its_masks = await _outputs_of(op, other)
+            values, masks = values | its_values, masks + its_masks
     if awaited and (cycle := _cycle(op, job)):
         raise HopelessError("DependencyCycle", f"dependsOn forms a cycle: {' -> '.join(cycle)}")
     if awaited:
         raise NotUsableError("WaitingForJob", f"waiting for the Job {', '.join(awaited)} to succeed")
-    return inherited
+    if earlier := job["spec"].get("inheritsFrom"):
+        if (kept := await jobs.inherited_by(op.db, op.seal, job["metadata"]["namespace"], earlier["uid"])) is None:
+            raise HopelessError("DependencyFailed", f"the outputs that the Job '{earlier['name']}' got are not kept")
+        values, masks = values | kept.inherited_values(), masks + (kept.inherited.masks if kept.inherited else [])
+    return outputs.as_inputs(values, masks)
+
+
+async def _outputs_of(op: Operator, job: Body) -> tuple[dict[str, Any], list[str]]:
+    metadata, shown = job["metadata"], job["status"]["outputs"]
+    row = await jobs.view(op.db, metadata["uid"])
+    if row and row.outputs and row.phase == "Succeeded":
+        if found := outputs.exact(row, RunSeal(op.seal.key_for(metadata["namespace"]))):
+            return found
+    elif not re.search(rf"{re.escape(MASK)}|\d", json.dumps(shown)):
+        # The database has lost them. Status has masks, and has numbers, dates and keys as JSON has made them.
+        return shown, []
+    cause = "are no longer kept as they were, and its status may show them masked or rounded; run it again"
+    raise HopelessError("DependencyFailed", f"the outputs of the Job '{metadata['name']}' {cause}")
 
 
 def _cycle(op: Operator, job: Body) -> list[str]:

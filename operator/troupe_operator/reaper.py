@@ -59,19 +59,19 @@ async def _enforce_queue_limit(op: Operator, runner_id: int, limit: timedelta) -
     if runner.mode != "Database" and _is_down(runner):
         limit += SOCKET_GRACE
     for job in await jobs.lacking_slot(op.db, runner.id, runner.now - limit):
-        await jobs.refuse(
-            op.db, job.id, *_why_overdue(runner, job.memory, op.settings.rte_queue_minutes), from_queue=True
-        )
+        await jobs.refuse(op.db, job.id, *_why_overdue(runner, job, op.settings.rte_queue_minutes), from_queue=True)
 
 
 def _is_down(runner: Record) -> bool:
     return bool(runner.trouble or not runner.members)
 
 
-def _why_overdue(runner: Record, memory: int, minutes: float) -> tuple[str, str]:
+def _why_overdue(runner: Record, job: Record, minutes: float) -> tuple[str, str]:
+    if job.lacks_protocol:
+        return "RunnerOutdated", status.outdated(runner.name)
     period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
-    if runner.largest_replica and memory > runner.largest_replica:
-        return "TooLarge", status.too_large(memory, runner.largest_replica, runner.name)
+    if runner.largest_replica and job.memory > runner.largest_replica:
+        return "TooLarge", status.too_large(job.memory, runner.largest_replica, runner.name)
     if runner.mode != "Database" and _is_down(runner):
         message = f"no app node holds a socket to RTE '{runner.name}' and it took no job for {period}: is it connected?"
         return "RunnerUnavailable", message

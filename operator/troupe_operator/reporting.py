@@ -8,7 +8,7 @@ from troupe_core.kube import Body, is_final
 from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Record
 from troupe_operator import dependencies, status
-from troupe_operator.admission import witness
+from troupe_operator.admission import recover_results, witness
 from troupe_operator.conditions import post_event
 from troupe_operator.context import Operator
 from troupe_operator.resources import key_of
@@ -88,6 +88,8 @@ async def _tend_finished(op: Operator, job: Body, row: Record | None) -> None:
     if row and row.finished_at is None:
         await witness(op, job)
     elif row:
+        if row.hosts_lost:
+            await recover_results(op, job, row.id)
         await acknowledge(op, row)
     if job["status"]["observedGeneration"] < metadata["generation"]:
         await op.kube.set_status(job, job["status"] | {"observedGeneration": metadata["generation"]})

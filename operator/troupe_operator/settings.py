@@ -45,6 +45,8 @@ class OperatorSettings(Settings):
     """Silence after which a self-registered runner is removed."""
     keep_deleted_seconds: Annotated[float, Field(ge=0, le=1e9)] = 86400
     """How long rows and output outlive their deleted Job."""
+    keep_learned_seconds: Annotated[float, Field(ge=0, le=1e9)] = 7 * 86400
+    """How long a Job that has not succeeded keeps, sealed, what its hosts had learned, for `rerun --failed`."""
 
     @model_validator(mode="after")
     def _joining_has_a_listener(self) -> Self:

@@ -1,13 +1,11 @@
 """Derives a Job's status from its row in the ledger."""
 
-import json
 from datetime import datetime
-from typing import Any
 
 from troupe_core.kube import Body
 from troupe_core.ledger.database import Record
-from troupe_core.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT
 from troupe_core.plan import memory_text
+from troupe_operator import outputs
 from troupe_operator.admission import SUSPENDED
 from troupe_operator.conditions import conditions, without_none
 from troupe_operator.resources import timestamp
@@ -20,14 +18,15 @@ def derive(job: Body, row: Record, log_service: Body) -> Body:
     else:
         holding = {"Complete": True} if row.phase == "Succeeded" else {"Failed": True, "Stalled": True}
     runs = row.runs or []
-    outputs = _outputs(row)
+    merged = outputs.merged(row)
+    # Rows change all through a run, and status is not written for each change.
+    has_results = row.hosts_seen > 0 and (row.runs_started > row.running or row.finished_at is not None)
     cut = {
         "runs": row.runs_started > len(runs),
-        "failedHosts": row.hosts_failed + row.hosts_unreachable > len(row.failed_hosts),
-        "outputs": outputs is None,
+        "failedHosts": has_results and row.hosts_failed + row.hosts_unreachable > len(row.failed_hosts),
+        "outputs": merged is None,
     }
     slices = {"total": row.slices_total, "running": row.running, "succeeded": row.slices_succeeded}
-    hosts = {name: getattr(row, f"hosts_{name}") for name in ("ok", "changed", "failed", "unreachable")}
     return without_none(
         {
             "observedGeneration": job["metadata"]["generation"],
@@ -45,13 +44,19 @@ def derive(job: Body, row: Record, log_service: Body) -> Body:
             "startTime": timestamp(row.started_at),
             "completionTime": timestamp(row.finished_at),
             "revision": row.revision,
-            "hosts": hosts | {"total": total} if (total := row.hosts_total or row.hosts_seen) else None,
-            "failedHosts": row.failed_hosts or None,
-            "outputs": outputs or None,
+            "hosts": _hosts(row) if has_results else None,
+            "failedHosts": row.failed_hosts if has_results and row.failed_hosts else None,
+            "outputs": outputs.for_status(merged) or None,
             "truncated": [name for name in cut if cut[name]] or None,
             "log": log_service | {"key": row.log_key},
         }
     )
+
+
+def _hosts(row: Record) -> Body:
+    counts = {name: getattr(row, f"hosts_{name}") for name in ("ok", "changed", "failed", "unreachable")}
+    rare = {name: getattr(row, f"hosts_{name}") or None for name in ("interrupted", "incomplete", "untouched")}
+    return counts | without_none(rare) | {"total": row.hosts_seen}
 
 
 def _run(run: Body, *, sliced: bool) -> Body:
@@ -74,6 +79,10 @@ def too_large(memory: int, largest: int, runner: str) -> str:
     return f"needs {needed} of memory, and the largest replica of the RTE '{runner}' has {offered}"
 
 
+def outdated(runner: str) -> str:
+    return f"every replica of the RTE '{runner}' is from a release that cannot run this Job; upgrade them"
+
+
 def _explain(row: Record) -> tuple[str, str]:
     if row.phase == "Succeeded":
         hosts = f"{row.hosts_ok} host{'' if row.hosts_ok == 1 else 's'}"
@@ -90,6 +99,8 @@ def _explain(row: Record) -> tuple[str, str]:
         return row.blocker, _blocked(row)
     if row.lacks_key and not row.running:
         return "KeyMismatch", f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
+    if row.lacks_protocol and not row.running:
+        return "RunnerOutdated", outdated(row.runner)
     if row.started_at:
         progress = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:
@@ -115,24 +126,3 @@ def _blocked(row: Record) -> str:
         "WaitingForLock": "waiting for a lock",
         "RetryBackoff": f"waiting to retry, after attempt {row.attempts} of {row.max_retries + 1}",
     }[row.blocker]
-
-
-def _outputs(row: Record) -> dict[str, Any] | None:
-    """None if they are too large."""
-    merged: dict[str, Any] = {}
-    if row.outputs is None:
-        return None
-    for outputs in map(json.loads, row.outputs):
-        values = outputs["values"]
-        merged = _merge(merged, values) | {name: values[name] for name in outputs["not_aggregated"]}
-        if values == OUTPUTS_CUT or len(json.dumps(merged)) > MAX_OUTPUTS_BYTES:
-            return None
-    return merged
-
-
-def _merge(earlier: Any, later: Any) -> Any:
-    """Over runs, numbers add up and lists join, as set_stats does over hosts. Of other values the later wins."""
-    if isinstance(earlier, dict) and isinstance(later, dict):
-        return earlier | {key: _merge(earlier.get(key), value) for key, value in later.items()}
-    kinds = {type(earlier), type(later)}
-    return earlier + later if kinds <= {int, float} or kinds == {list} else later

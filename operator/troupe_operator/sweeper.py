@@ -66,5 +66,6 @@ async def _compare(op: Operator, scope: str | None) -> None:
 
 async def prune(op: Operator) -> None:
     await upkeep.prune(op.db, op.settings.keep_deleted_seconds)
+    await upkeep.expire_learned(op.db, op.settings.keep_learned_seconds)
     for runner in await runners.forsaken(op.db, op.settings.runner_expiry_seconds):
         await runners.remove(op.db, runner)

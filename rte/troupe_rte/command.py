@@ -8,10 +8,11 @@ from pathlib import Path
 from troupe_core.api.common import Ref
 from troupe_core.api.job import Credentials, JobSpec
 from troupe_core.link import Assignment
-from troupe_core.plan import Inputs, admits_localhost
+from troupe_core.plan import Inputs
 from troupe_rte import inputs, ssh
 from troupe_rte.engine.client import ansible_program
-from troupe_rte.engine.protocol import PlaybookOptions, Request
+from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
+from troupe_rte.handover import Handover
 from troupe_rte.sources import inside
 from troupe_rte.workspace import RunError, Workspace, password_in, text_of
 
@@ -25,16 +26,18 @@ LOCALHOST = {
 }
 
 
-async def build(space: Workspace, assignment: Assignment, requirements: Path | None) -> Request:
+async def build(
+    space: Workspace, assignment: Assignment, requirements: Path | None, revision: str | None, handover: Handover
+) -> Request:
     spec = assignment.spec
-    space.env |= inputs.job_env(space, assignment)
+    about = inputs.about_job(assignment, revision)
+    space.env |= {name.upper(): str(value) for name, value in about.items()} | inputs.job_env(space, assignment)
     argv = [
         ansible_program("ansible-playbook"),
         *await _credentials(space, spec.credentials or Credentials(), assignment.inputs),
-        *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment)),
+        *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment, about)),
         *(f"--inventory={path}" for path in _inventories(space, spec)),
         *_options(spec),
-        *(["--list-hosts"] if assignment.lists_hosts else []),
         "--",
         _playbook(space, spec),
     ]
@@ -45,10 +48,13 @@ async def build(space: Workspace, assignment: Assignment, requirements: Path | N
         fallback_inventory=None if spec.inventory else str(space.write("localhost.json", json.dumps(LOCALHOST))),
         requirements=str(requirements) if requirements else None,
         strict_inventory=not spec.allow_no_hosts,
-        hosts=assignment.hosts,
-        succeeded=assignment.succeeded,
-        with_localhost=spec.slices is not None and admits_localhost(spec.limit),
-        list_hosts=assignment.lists_hosts,
+        workspace=str(space.root),
+        host_limit=spec.resumes.hosts if spec.resumes else spec.hosts,
+        part=handover.part(),
+        handed_on=handover.files,
+        forgotten=handover.forgotten,
+        slicing=Slicing(size=spec.slices.size, parallel=spec.slices.parallel) if spec.slices else None,
+        lists_hosts=assignment.lists_hosts,
     )
     return request
 
@@ -57,6 +63,7 @@ def _options(spec: JobSpec) -> list[str]:
     valued = {
         "limit": spec.limit,
         "forks": spec.forks,
+        "start-at-task": spec.start_at_task,
         "tags": ",".join(spec.tags or []),
         "skip-tags": ",".join(spec.skip_tags or []),
     }

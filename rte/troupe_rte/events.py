@@ -88,6 +88,9 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
                 host=self._name(mark.get("host")),
                 task=self._name(mark.get("task")),
                 failed=bool(mark.get("failed")),
+                changed=bool(mark.get("changed")),
+                rescued=bool(mark.get("rescued")),
+                ignored=bool(mark.get("ignored")),
                 seconds=seconds if isinstance(seconds, float) and 0 <= seconds < 1e9 else None,
             )
         )

@@ -49,10 +49,19 @@ def write_files(space: Workspace, assignment: Assignment) -> None:
             space.write(Path("files", name, key), content)
 
 
-def write_vars(space: Workspace, assignment: Assignment) -> list[Path]:
+def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
+    return {
+        "troupe_job": assignment.name,
+        "troupe_namespace": assignment.namespace,
+        "troupe_attempt": assignment.attempt,
+        "troupe_revision": revision or "",
+    }
+
+
+def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) -> list[Path]:
     """Files for `--extra-vars`, the weakest first."""
     spec = assignment.spec
-    literal = assignment.inputs.inherited_vars | _texts(spec.vars_from, assignment.inputs)
+    literal = about | assignment.inputs.inherited_values() | _texts(spec.vars_from, assignment.inputs)
     layers = [(literal, False), ((spec.vars or {}) | _parsed(spec.vars_yaml or ""), spec.template_vars)]
     return [
         space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{_yaml(values)}")

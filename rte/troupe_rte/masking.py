@@ -4,13 +4,12 @@ import base64
 import codecs
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
+from troupe_core.link import MASK
 from troupe_core.plan import Data
 
-MASK = "********"
 PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
 # Shorter values turn up everywhere by chance. Those below WHOLE_WORD_BELOW are masked only where they stand alone.
 SHORTEST = 4
@@ -46,8 +45,9 @@ def _spellings(value: bytes) -> Iterator[str]:
 
 
 class Masker:
-    def __init__(self, secrets: dict[str, Data]) -> None:
-        values = (value for data in secrets.values() for key, value in data.items() if key not in PUBLIC_KEYS)
+    def __init__(self, secrets: dict[str, Data], more: Iterable[str] = ()) -> None:
+        values = [value for data in secrets.values() for key, value in data.items() if key not in PUBLIC_KEYS]
+        values += [text.encode(errors="replace") for text in more]
         spellings = {spelling for value in values for spelling in _spellings(value)}
         starts = (
             (text, min(at, max(len(text) - LONGEST, 0))) for text in spellings for at in range(0, len(text), LONGEST)
@@ -83,15 +83,6 @@ class Masker:
             kept.append(text[position:start])
             position = end
         return storable(MASK.join([*kept, text[position:]]))
-
-    def data(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self.text(key): self.data(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.data(item) for item in value]
-        if isinstance(value, str):
-            return self.text(value)
-        return MASK if self.spans(str(value)) else value
 
 
 # A colour code or an escaped line break ends in a letter, yet what follows it stands alone.

@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 
-from troupe_core.link import Assignment, Link, Outcome
+from troupe_core.link import Assignment, Event, Link, Outcome, Scope, Slice
 from troupe_core.program import log
-from troupe_rte import command, inputs, outcome, requirements, sources
+from troupe_core.sealing import RunSeal
+from troupe_rte import command, inputs, outcome, outputs, requirements, sources
 from troupe_rte.cache import Cache
 from troupe_rte.engine.client import Engine, Process
-from troupe_rte.engine.protocol import Request, now
+from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.events import EventStream, own_line
+from troupe_rte.handover import Aliases, Handover
 from troupe_rte.host import Host
 from troupe_rte.masking import Masker
+from troupe_rte.results import Results
 from troupe_rte.spool import RunSpool
-from troupe_rte.workspace import RunError, workspace
+from troupe_rte.workspace import RunError, in_thread, workspace
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Run:
         self._spool = spool
         self._lease = lease
         self._deadline = None if assignment.seconds_left is None else now() + assignment.seconds_left
-        self._masker = Masker(assignment.inputs.secrets)
+        inherited = assignment.inputs.inherited
+        self._masker = Masker(assignment.inputs.secrets, inherited.masks if inherited else ())
         self._stopped_as: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: Process | None = None
@@ -64,31 +68,29 @@ class Run:
             # Only the masked text is logged: a traceback could show a secret.
             problem = self._masker.text(f"the RTE met an error: {type(error).__name__}: {error}")
             log.error("%s/%s: %s", self.assignment.namespace, self.assignment.name, problem)
-            result = (
-                outcome.abandoned("RteError", problem)
-                if self._process
-                else outcome.ended("Failed", "RteError", problem)
-            )
+            result = outcome.ended("Failed", "RteError", problem)
+            if self._process:
+                result = outcome.abandoned("RteError", problem).model_copy(update={"hosts_known": False})
         self._spool.close(result)
         self.ended.set()
         await shipping
         return result
 
     async def _say(self, line: str) -> None:
-        await self._spool.write([own_line(self._masker.text(line))], self._facilities.link)
+        await self._write([own_line(self._masker.text(line))])
 
     async def _execute(self) -> Outcome:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(0 if self._stopped_as else self.assignment.seconds_left) as self._preparing:
-                    request = await self._prepare(stack)
+                    request, aliases = await self._prepare(stack)
             except TimeoutError:
                 return self._stopped_as or outcome.timed_out(self.assignment)
             finally:
                 self._preparing = None
-            return self._stopped_as or await self._play(request)
+            return self._stopped_as or await self._play(request, aliases)
 
-    async def _prepare(self, stack: contextlib.AsyncExitStack) -> Request:
+    async def _prepare(self, stack: contextlib.AsyncExitStack) -> tuple[Request, Aliases]:
         assignment, shared = self.assignment, self._facilities
         space = await stack.enter_async_context(workspace(shared.host, shared.engine))
         inputs.write_files(space, assignment)
@@ -97,22 +99,43 @@ class Run:
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
         installed = requirements.installed(space, revision, shared.cache, downloads, self._say)
-        return await command.build(space, assignment, await stack.enter_async_context(installed))
+        packages = await stack.enter_async_context(installed)
+        handover = Handover(assignment)
+        if assignment.learned:
+            await in_thread(lambda: handover.unpack(space))
+        return await command.build(space, assignment, packages, revision, handover), handover.aliases
 
-    async def _play(self, request: Request) -> Outcome:
-        link = self._facilities.link
+    async def _write(self, events: list[Event]) -> None:
+        await self._spool.write(events, self._facilities.link)
+
+    async def _play(self, request: Request, aliases: Aliases) -> Outcome:
         stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size)
+        results = Results(self.assignment, self._masker, aliases, request["cwd"])
         request["deadline"] = self._deadline
         request["lease"] = self._lease if self.assignment.fenced else None
         self._process = process = await self._facilities.engine.start(request)
         self.extend_lease(self._lease)
         if self._stopped_as:
             process.stop()
-        ending = await process.wait(lambda chunk: self._spool.write(stream.feed(chunk), link))
-        await self._spool.write(stream.finish(), link)
+        async with results.written_with(self._write) as on_note:
+            ending = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
+        result = self._judge(ending, process.report, results, request["cwd"]).model_copy()
+        if result.ending == "Succeeded" and (planned := process.report.get("slices")) is not None:
+            result.slices = [
+                Slice(hosts=[*map(aliases.shown, one["hosts"])], scope=Scope(**one["scope"])) for one in planned
+            ]
+        outputs.add_to(result, process.report, self._masker, RunSeal(self.assignment.key))
+        results.close(is_last_run=result.ending == "Succeeded" and not result.slices)
+        await self._write([*stream.finish(), *results.events()])
+        return result
+
+    def _judge(self, ending: Exit, report: Report, results: Results, project: str) -> Outcome:
         match ending["cause"]:
             case "exited":
-                return outcome.judge(self.assignment, ending["code"], process.report, self._masker, request["cwd"])
+                if problem := report.get("problem"):
+                    problem["message"] = self._masker.text(problem["message"]).replace(f"{project}/", "")
+                rows = sorted(results.rows.values(), key=lambda row: row.host)
+                return outcome.judge(self.assignment, ending["code"], report, rows)
             case "deadline":
                 return outcome.timed_out(self.assignment)
             case "lease":

@@ -1,13 +1,14 @@
 """Keeps a run's output and result on disk until the ledger has acknowledged them.
 
 Format 1: a folder `<run>_<incarnation>` holds `<number of first event>.events`, each a JSON list, and `finish`.
+The empty file `boot-<id>` says that the events include progress, and during which boot they were written.
 """
 
 import asyncio
 import contextlib
 import shutil
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -37,6 +38,7 @@ class Spool:
         self.limit = limit
         self.used = 0
         self.stalled = 0
+        self.boot = "boot-" + Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
     @property
     def full(self) -> bool:
@@ -53,6 +55,7 @@ class RunSpool:
         self._segments: deque[Segment] = deque()
         self._count = 0
         self._has_complained = False
+        self._writing = asyncio.Lock()
         self._finish: Finish | None = None
         self._news = asyncio.Event()
         self._closed = asyncio.Event()
@@ -68,6 +71,11 @@ class RunSpool:
             self._closed.set()
         return self
 
+    @property
+    def is_whole(self) -> bool:
+        """Nothing is synced to the disk, so a machine that has gone down may have lost the latest events."""
+        return (self._folder / self._spool.boot).exists()
+
     def _path(self, first: int) -> Path:
         return self._folder / f"{first:012}.events"
 
@@ -80,7 +88,9 @@ class RunSpool:
     def _store(self, path: Path, content: bytes) -> bool:
         draft = self._folder / "draft"
         try:
-            self._folder.mkdir(exist_ok=True)
+            if not self._folder.exists():
+                self._folder.mkdir()
+                (self._folder / self._spool.boot).touch()
             draft.write_bytes(content)
             draft.rename(path)
         except OSError as error:
@@ -92,16 +102,16 @@ class RunSpool:
 
     async def write(self, events: list[Event], link: Link) -> None:
         """Waits while there is no room, which slows the playbook."""
-        for start in range(0, len(events), MAX_BATCH_EVENTS):
-            part = events[start : start + MAX_BATCH_EVENTS]
-            content = EVENTS.dump_json(part, exclude_defaults=True)
-            # A run with nothing spooled may always write, so that a noisy one cannot hold up the others.
-            while self._segments and self._spool.used >= self._spool.limit:
-                await asyncio.sleep(GATHER_SECONDS / 10)
-            if self._store(self._path(self._count + 1), content):
-                self._keep(len(part), len(content))
-            else:
-                await self._write_through(part, link)
+        async with self._writing:
+            for part in _parts(events):
+                content = EVENTS.dump_json(part, exclude_defaults=True)
+                # A run with nothing spooled may always write, so that a noisy one cannot hold up the others.
+                while self._segments and self._spool.used >= self._spool.limit:
+                    await asyncio.sleep(GATHER_SECONDS / 10)
+                if self._store(self._path(self._count + 1), content):
+                    self._keep(len(part), len(content))
+                else:
+                    await self._write_through(part, link)
 
     async def _write_through(self, events: list[Event], link: Link) -> None:
         """With the disk full, the playbook goes at the ledger's pace."""
@@ -157,6 +167,20 @@ class RunSpool:
             taken.append(segment)
             count, size = count + segment.count, size + segment.size
         return taken
+
+
+def _parts(events: list[Event]) -> Iterator[list[Event]]:
+    """Each fits into one message."""
+    part: list[Event] = []
+    hosts = 0
+    for event in events:
+        part.append(event)
+        hosts += len(event.progress.hosts) if event.progress else 0
+        if max(len(part), hosts) >= MAX_BATCH_EVENTS:
+            yield part
+            part, hosts = [], 0
+    if part:
+        yield part
 
 
 async def persist(call: Callable[[], Awaitable[T]]) -> T:

@@ -79,7 +79,8 @@ class Worker:
         # Before the first heartbeat, which gives up whatever the last process left unfinished.
         for leftover in self.spool.leftovers():
             cause = f"the RTE replica {self.identity.id} restarted during the run"
-            leftover.close(outcome.abandoned("ReplicaRestarted", cause))
+            ending = outcome.abandoned("ReplicaRestarted", cause)
+            leftover.close(ending.model_copy(update={"hosts_known": leftover.is_whole}))
             await leftover.ship(self._link)
         await repeat(self._beat_and_claim, self._settings.rte_heartbeat_seconds, self.beat_now)
 

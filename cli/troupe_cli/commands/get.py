@@ -16,8 +16,18 @@ if TYPE_CHECKING:
 
 Body = dict[str, Any]
 HOSTS_SHOWN = 50
-RESULT_COLOURS = {"failed": "red", "unreachable": "red", "incomplete": "yellow", "pending": "dim", "ok": "green"}
+RESULT_COLOURS = {
+    "failed": "red",
+    "unreachable": "red",
+    "interrupted": "yellow",
+    "incomplete": "yellow",
+    "running": "blue",
+    "untouched": "dim",
+    "pending": "dim",
+    "ok": "green",
+}
 COUNTS = ("ok", "changed", "failed", "unreachable", "skipped", "rescued", "ignored")
+HOST_COUNTS = ("total", *COUNTS[:4], "interrupted", "incomplete", "untouched")
 
 
 @click.command("get")
@@ -40,15 +50,18 @@ async def command(
         render.resources(found, output) if output else _list(found, session.namespace, everywhere=all_namespaces)
         return
     one = await session.get("jobs", job)
-    if output:
-        render.resource(one, output)
-        return
-    _describe(one)
-    if "hosts" in one["status"]:
+    hosts = []
+    if "startTime" in one["status"] or "hosts" in one["status"]:
         try:
-            _hosts(await logs.hosts(session, one), None if all_hosts else HOSTS_SHOWN)
+            hosts = await logs.hosts(session, one)
         except ApiError as error:
             note(f"no host results: {error}")
+    if output:
+        render.resource(one | ({"hosts": hosts} if hosts else {}), output)
+        return
+    _describe(one)
+    if hosts:
+        _hosts(hosts, None if all_hosts else HOSTS_SHOWN)
 
 
 def _list(jobs: list[Body], namespace: str, *, everywhere: bool) -> None:
@@ -86,7 +99,7 @@ def _describe(job: Body) -> None:
         "Started": status.get("startTime"),
         "Duration": render.span(status.get("startTime"), status.get("completionTime")),
         "Slices": slices and f"{render.bar(slices['succeeded'], slices['total'])}, {slices['running']} running",
-        "Hosts": hosts and ", ".join(f"{hosts[name]} {name}" for name in ("total", *COUNTS[:4])),
+        "Hosts": hosts and ", ".join(f"{hosts[name]} {name}" for name in HOST_COUNTS if name in hosts),
         "Outputs": status.get("outputs") and json.dumps(status["outputs"]),
     }
     render.table((), ((f"{name}:", value) for name, value in facts.items() if value))
@@ -119,3 +132,21 @@ def _hosts(hosts: list[Body], most: int | None) -> None:
     render.table(("HOST", "RESULT", *map(str.upper, COUNTS)), rows)
     if most and len(hosts) > most:
         say(f"and {len(hosts) - most} more; --all-hosts lists them")
+    if stopped := [
+        host for host in hosts[:most] if host["result"] != "ok" and (host.get("task") or host.get("message"))
+    ]:
+        say()
+    for host in stopped:
+        say(f"{host['host']}: {_where(host)}")
+
+
+def _where(host: Body) -> str:
+    verb = {
+        "failed": "failed at",
+        "unreachable": "unreachable at",
+        "incomplete": "stopped after",
+        "pending": "waits after",
+    }
+    place = f" ({host['file']}:{host['line']})" if host["file"] else ""
+    task = host["task"] and f"{verb.get(host['result'], host['result'] + ' at')} '{host['task']}'{place}"
+    return ": ".join(filter(None, (task, host["message"])))

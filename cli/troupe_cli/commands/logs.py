@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,8 @@ from troupe_cli.terminal import LogPrinter, note, write
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
+
+RESULTS = ("runner_on_ok", "runner_on_failed", "runner_on_skipped", "runner_on_unreachable")
 
 
 @click.command("logs")
@@ -35,6 +38,22 @@ async def command(
     if found["status"].get("phase") in ("Pending", "Queued"):
         note(f"{job}: {found['status']['message']}")
     printer = LogPrinter(sys.stdout, sliced="slices" in found["spec"] and not only["slice"])
+    heading = None
+
+    def with_task_names(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        """A task's own banner belongs to no host, so a filter leaves it out."""
+        nonlocal heading
+        for event in events:
+            if (
+                event["task"]
+                and event["stdout"]
+                and heading != (task := (event["slice"], event["attempt"], event["task"]))
+            ):
+                heading = task
+                yield event | {"stdout": f"TASK [{event['task']}]\n"}
+            yield event
+            if only["host"] and event["kind"] in RESULTS:
+                heading = None
 
     shown = 0
 
@@ -44,7 +63,7 @@ async def command(
         if output:
             write("".join(json.dumps(event) + "\n" for event in events))
         else:
-            printer.print(events)
+            printer.print([*with_task_names(events)] if only["host"] or only["failed"] else events)
 
     query = only | {"tail": tail}
     if tail is not None:

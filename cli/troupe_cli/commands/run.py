@@ -156,14 +156,25 @@ def command(
 
 @click.command()
 @job_argument
-@click.option("--failed", is_flag=True, help="Only the hosts that are not known to have succeeded.")
+@click.option("--failed", is_flag=True, help="Only the hosts that have not succeeded.")
+@click.option("--unknown", is_flag=True, help="With --failed, also those whose result is lost.")
 @launch_flags
 @with_session
-async def rerun(session: "Session", job: str, failed: bool, **how: Any) -> int:
+async def rerun(session: "Session", job: str, failed: bool, unknown: bool, **how: Any) -> int:
     """Run a finished Job again, at the same commit."""
-    from troupe_cli.actions import rerun_of
+    from troupe_cli.rerun import check_ended, copy_of, describe, unfinished_hosts
 
-    return await launch(session, [await rerun_of(session, await session.get("jobs", job), failed_only=failed)], **how)
+    if unknown and not failed:
+        raise click.UsageError("--unknown needs --failed")
+    check_ended(found := await session.get("jobs", job))
+    if hosts := await unfinished_hosts(session, found, with_unknown=unknown) if failed else None:
+        note(f"the rerun {describe(hosts)}")
+    copy = await copy_of(session, found, hosts)
+    if gone := [
+        one["name"] for one in found["spec"].get("dependsOn", []) if one not in copy["spec"].get("dependsOn", [])
+    ]:
+        note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {job} got")
+    return await launch(session, [copy], **how)
 
 
 @click.command()

@@ -9,7 +9,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from troupe_cli import actions, logs
+from troupe_cli import actions, logs, rerun
 from troupe_cli.commands.runners import state_of
 from troupe_cli.errors import CommandError
 from troupe_cli.page.guard import Guard
@@ -94,8 +94,10 @@ class Page:
         return web.json_response({})
 
     async def _rerun(self, request: web.Request) -> web.Response:
+        rerun.check_ended(job := await self._find(request))
         failed_only = request.query.get("failed") == "true"
-        copy = await actions.rerun_of(self._session, await self._find(request), failed_only=failed_only)
+        hosts = await rerun.unfinished_hosts(self._session, job, with_unknown=False) if failed_only else None
+        copy = await rerun.copy_of(self._session, job, hosts)
         return web.json_response({"name": (await actions.create_job(self._session, [copy]))["metadata"]["name"]})
 
     async def _approve(self, request: web.Request) -> web.Response:

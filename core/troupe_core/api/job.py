@@ -24,6 +24,11 @@ MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
 MEMORY_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 MEMORY_PATTERN = rf"^([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?)({'|'.join(MEMORY_UNITS)})$"
 
+MAX_HOSTS = 100_000
+MAX_NAME_CHARS = 512
+HostName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]*$")]
+HostNames = Annotated[list[HostName], Field(min_length=1, max_length=MAX_HOSTS)]
+
 NOT_ZERO = validations(("!self.matches('^[0.]+[A-Za-z]')", "memory must be more than zero"))
 
 
@@ -128,9 +133,22 @@ class Retry(Model):
     """Wait before the first retry. It doubles each time, up to an hour."""
 
 
+class EarlierJob(Model):
+    name: ObjectName
+    """Name of the Job, in the same namespace. It may have been deleted."""
+    uid: Annotated[str, Field(max_length=36, pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
+    """Its `metadata.uid`."""
+
+
+class Resumption(EarlierJob):
+    hosts: HostNames | None = None
+    """The `hosts` that it was limited to, which bound the hosts that plays may yet add."""
+
+
 class JobSpec(Model):
     model_config = rules(
         ("!has(self.inventory) || !has(self.inventory.paths) || has(self.source)", "inventory.paths needs a source"),
+        ("!has(self.resumes) || has(self.hosts)", "resumes needs hosts"),
     )
 
     runner_ref: RunnerRef | None = None
@@ -159,6 +177,10 @@ class JobSpec(Model):
     """Secrets for SSH, privilege escalation and vault."""
     limit: Annotated[str, Field(max_length=1_000_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")] | None = None
     """Run only on hosts that match this pattern. It is never empty, since Ansible would take that for all hosts."""
+    hosts: HostNames | None = None
+    """Run only on hosts with exactly these names, and that `limit` matches too. A name is never a pattern."""
+    start_at_task: Argument | None = None
+    """Start at the first task with this name, as `--start-at-task` does."""
     tags: Annotated[list[Argument], Field(max_length=100)] | None = None
     """Run only tasks with these tags."""
     skip_tags: Annotated[list[Argument], Field(max_length=100)] | None = None
@@ -187,6 +209,10 @@ class JobSpec(Model):
     """Run again on the hosts that are not known to have succeeded. Omitted: never run again."""
     depends_on: Annotated[list[Ref], Field(max_length=64)] | None = None
     """Jobs that must succeed first. Their `outputs` become literal variables."""
+    resumes: Resumption | None = None
+    """Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed` sets it."""
+    inherits_from: EarlierJob | None = None
+    """Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of those is gone."""
     suspend: bool = False
     """Start no further run. May change."""
     abort: bool = False
@@ -206,6 +232,12 @@ class HostCounts(Model):
     """Hosts on which a task failed."""
     unreachable: int
     """Hosts that could not be reached."""
+    interrupted: int | None = None
+    """Hosts on which a task was cut off, if any."""
+    incomplete: int | None = None
+    """Hosts on which nothing failed, but that the playbook is not through with, if any."""
+    untouched: int | None = None
+    """Hosts on which no task began, if any."""
 
 
 class SliceCounts(Model):

@@ -23,7 +23,13 @@ CONNECTION_DEFAULTS: dict[str, Any] = {
     "target_session_attrs": "read-write",
     "client_encoding": "utf8",
 }
-NOT_MIGRATED = (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedFunction)
+# A restored dump of an earlier release puts its functions beside this one's.
+NOT_MIGRATED = (
+    psycopg.errors.UndefinedTable,
+    psycopg.errors.UndefinedColumn,
+    psycopg.errors.UndefinedFunction,
+    psycopg.errors.AmbiguousFunction,
+)
 
 
 class NotMigratedError(UnavailableError):

@@ -1,9 +1,12 @@
 """The operator's transitions and queries on jobs."""
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
+
+from cryptography.exceptions import InvalidTag
 
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger.database import Database, Record
@@ -14,11 +17,12 @@ from troupe_core.sealing import Seal
 MAX_OUTPUTS_READ = 8 * 2**20
 MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
+JOB_VARIABLES = re.compile("troupe_(job|namespace|attempt|revision)", re.IGNORECASE)
 
 # One statement, so that a status never mixes two moments.
 VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason,
-    j.message, j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.hosts_total,
+    j.message, j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.protocol,
     j.max_retries, j.queued_at, j.started_at, j.finished_at, j.runner_id, now() AS now,
     f.version, f.reported, f.counted, f.told_to_wait,
     r.name AS runner, r.namespace AS runner_namespace, r.mode, r.trouble,
@@ -26,6 +30,8 @@ SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.ph
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
     CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
         SELECT bool_and(key_id <> j.key_id) FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_key,
+    CASE WHEN j.protocol > 1 AND j.finished_at IS NULL THEN (
+        SELECT max(protocol) < j.protocol FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_protocol,
     CASE WHEN j.blocker = 'WaitingForLock' THEN (
         SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
         FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
@@ -48,7 +54,10 @@ LATERAL (
 LATERAL (
     SELECT count(*) AS hosts_seen, count(*) FILTER (WHERE result = 'ok') AS hosts_ok,
         count(*) FILTER (WHERE changed > 0) AS hosts_changed, count(*) FILTER (WHERE result = 'failed') AS hosts_failed,
-        count(*) FILTER (WHERE result = 'unreachable') AS hosts_unreachable
+        count(*) FILTER (WHERE result = 'unreachable') AS hosts_unreachable,
+        count(*) FILTER (WHERE result = 'interrupted') AS hosts_interrupted,
+        count(*) FILTER (WHERE result = 'incomplete') AS hosts_incomplete,
+        count(*) FILTER (WHERE result = 'untouched') AS hosts_untouched, count(*) FILTER (WHERE lost) AS hosts_lost
     FROM host_result WHERE job_id = j.id) hosts
 WHERE j.uid = :uid
 """
@@ -78,14 +87,24 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
     return seal.close(inputs.model_dump_json().encode(), uid) if inputs != Inputs() else None
 
 
+def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
+    """The oldest whose RTEs give this Job its true result."""
+    newer = spec.hosts, spec.start_at_task, spec.slices, spec.retry and spec.retry.max_retries, inputs.inherited
+    return 2 if any(newer) or JOB_VARIABLES.search(spec.model_dump_json()) else 1
+
+
 async def submit(
     db: Database, seal: Seal, job: int, uid: str, generation: int, runner: int, spec: JobSpec, inputs: Inputs
 ) -> None:
     sealed = _sealed(inputs, seal, uid)
+    inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
     terms = {
         "generation": generation,
         "key_id": seal.key_id if sealed else None,
-        "protocol": PROTOCOL,
+        "operator": PROTOCOL,
+        "protocol": protocol_for(spec, inputs),
+        "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
+        "inherited": f"\\x{seal.close(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
         "priority": spec.priority,
         "memory": memory_bytes(spec.memory) if spec.memory else 0,
         "slice_size": spec.slices.size if spec.slices else None,
@@ -105,6 +124,19 @@ async def reseal(db: Database, seal: Seal, uid: str, inputs: Inputs) -> None:
         sealed=_sealed(inputs, seal, uid),
         key_id=seal.key_id,
     )
+
+
+async def inherited_by(db: Database, seal: Seal, namespace: str, uid: str) -> Inputs | None:
+    """The outputs that a job got from its dependencies, if they are still kept."""
+    sealed = await db.value("SELECT inherited FROM job WHERE uid = :uid AND namespace = :it", uid=uid, it=namespace)
+    try:
+        return Inputs.model_validate_json(seal.open(sealed, uid)) if sealed else None
+    except InvalidTag:
+        return None
+
+
+async def recover_results(db: Database, job: int, failed: list[str], result: str) -> None:
+    await db.call("recover_results", job=job, failed=failed, result=result)
 
 
 async def steer(db: Database, job: int, generation: int, priority: int, *, suspended: bool) -> None:
@@ -162,7 +194,10 @@ async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
 
 async def lacking_slot(db: Database, runner: int, since: datetime) -> Sequence[Record]:
     return await db.rows(
-        "SELECT id, memory FROM job WHERE runner_id = :runner AND slot_wait_since <= :since", runner=runner, since=since
+        "SELECT id, memory, protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
+        " AS lacks_protocol FROM job WHERE runner_id = :runner AND slot_wait_since <= :since",
+        runner=runner,
+        since=since,
     )
 
 

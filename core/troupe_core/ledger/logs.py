@@ -7,7 +7,7 @@ from troupe_core.ledger.database import Database, Record
 
 PAGE_EVENTS = 2000
 PAGE_BYTES = 2**20
-PAGE_HOSTS = 5000
+PAGE_HOSTS = 2000
 MATCHING = """
 job_id = :job AND number <= :last AND (CAST(:host AS text) IS NULL OR host = :host) AND (failed OR NOT :failed)
 AND (CAST(:attempt AS integer) IS NULL OR attempt = :attempt) AND (CAST(:slice AS integer) IS NULL OR slice = :slice)
@@ -32,7 +32,7 @@ async def page(db: Database, job: Record, after: int, only: Filter) -> list[dict
     """The next events up to the head as it was read. An empty page means that there are no more."""
     rows = await db.rows(
         f"""
-        SELECT number, at, slice, attempt, kind, host, task, failed, seconds, stdout FROM (
+        SELECT number, at, slice, attempt, kind, host, task, failed, changed, rescued, ignored, seconds, stdout FROM (
             SELECT *, sum(octet_length(stdout)) OVER (ORDER BY number) - octet_length(stdout) AS bytes_before
             FROM (SELECT * FROM event WHERE {MATCHING} AND number > :after ORDER BY number LIMIT {PAGE_EVENTS}) next
         ) sized WHERE bytes_before < {PAGE_BYTES} ORDER BY number
@@ -65,7 +65,8 @@ async def before_tail(db: Database, job: Record, lines: int, only: Filter) -> in
 
 async def hosts(db: Database, job: Record, after: str) -> list[dict[str, Any]]:
     rows = await db.rows(
-        "SELECT host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored"
+        "SELECT host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored,"
+        " task, message, file, line, lost"
         f" FROM host_result WHERE job_id = :job AND host > :after ORDER BY host LIMIT {PAGE_HOSTS}",
         job=job.id,
         after=after,

@@ -4,19 +4,27 @@ import json
 from typing import Any
 
 from troupe_core.api.job import JobSpec
-from troupe_core.ledger.database import Database
-from troupe_core.link import EVENTS, Assignment, Batch, Claim, Finish, Heartbeat, Orders
+from troupe_core.ledger.database import Database, NotMigratedError
+from troupe_core.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders
 from troupe_core.plan import Inputs
 from troupe_core.sealing import Seal
 
 ASSIGNMENT = """
-SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, revision,
-    ARRAY(SELECT host FROM host_result
-          WHERE run.attempt > 1 AND run.slice = 0 AND job_id = job.id AND result = 'ok') AS succeeded,
+SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
+    succeeded_before || ARRAY(
+        SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice AND result = 'ok'
+    ) AS succeeded,
+    (SELECT coalesce(json_agg(host_result), '[]') FROM host_result WHERE job_id = job.id AND host IN (
+        SELECT unnest(run.hosts)
+        UNION SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice
+    )) AS standing,
+    ARRAY(SELECT json_build_object('slice', slice, 'sealed', replace(encode(learned.sealed, 'base64'), chr(10), ''))
+          FROM learned WHERE job_id = job.id AND slice IN (-1, 0, run.slice) ORDER BY number) AS learned,
     extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
     locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
 FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
 """
+OUTPUT_FIELDS = {"outputs", "exact_outputs", "outputs_if_retried", "not_aggregated"}
 HEARTBEAT = """
 SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
     SELECT id FROM runner WHERE url = :url AND fingerprint = :fingerprint AND mode = 'Database' AND NOT gone
@@ -24,12 +32,9 @@ SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
 """
 
 
-def _text(outputs: dict[str, Any], not_aggregated: list[str]) -> str | None:
-    return (
-        json.dumps({"values": outputs, "not_aggregated": [name for name in outputs if name in not_aggregated]})
-        if outputs
-        else None
-    )
+def _text(outputs: dict[str, Any], not_aggregated: list[str], **more: str | None) -> str | None:
+    stored = {"values": outputs, "not_aggregated": [name for name in outputs if name in not_aggregated], **more}
+    return json.dumps(stored) if outputs else None
 
 
 class LedgerLink:
@@ -53,7 +58,9 @@ class LedgerLink:
             beat=beat.model_dump_json(),
             key_id=self._seal.key_id,
         )
-        return Orders.model_validate(orders)
+        if (answer := Orders.model_validate(orders)).protocol < PROTOCOL:
+            raise NotMigratedError("the operator has not yet migrated the ledger")
+        return answer
 
     async def claim(self, claim: Claim) -> Assignment | None:
         run = await self._db.call(
@@ -62,8 +69,8 @@ class LedgerLink:
         if run is None or (row := await self._db.row(ASSIGNMENT, run=run)) is None:
             return None
         inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
-        spec = JobSpec.model_validate_json(row.spec)
-        return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs})
+        spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)
+        return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
 
     async def append(self, batch: Batch) -> None:
         await self._db.call(
@@ -77,13 +84,15 @@ class LedgerLink:
         )
 
     async def finish(self, finish: Finish) -> None:
+        outcome = finish.outcome
+        exact = {"exact": outcome.exact_outputs} if outcome.hosts_known else {}
         await self._db.call(
             "finish",
             run=finish.run,
             incarnation=finish.incarnation,
             events=finish.events,
-            outcome=finish.outcome.model_dump_json(exclude={"outputs", "outputs_if_retried", "not_aggregated"}),
-            outputs=_text(finish.outcome.outputs, finish.outcome.not_aggregated),
-            outputs_if_retried=_text(finish.outcome.outputs_if_retried, finish.outcome.not_aggregated),
+            outcome=outcome.model_dump_json(exclude=OUTPUT_FIELDS),
+            outputs=_text(outcome.outputs, outcome.not_aggregated, **exact),
+            outputs_if_retried=_text(outcome.outputs_if_retried, outcome.not_aggregated),
             runner=self._runner,
         )

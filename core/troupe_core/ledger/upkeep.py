@@ -7,6 +7,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from troupe_core.ledger.database import Database
+from troupe_core.link import PROTOCOL
 
 
 class Tick(BaseModel):
@@ -23,7 +24,7 @@ class Tick(BaseModel):
 
 async def tick(db: Database, operator: UUID, home: str, lead_seconds: float) -> Tick:
     lead = timedelta(seconds=lead_seconds)
-    return Tick.model_validate(await db.call("tick", operator=operator, home=home, lead=lead))
+    return Tick.model_validate(await db.call("tick", operator=operator, home=home, lead=lead, protocol=PROTOCOL))
 
 
 async def resign(db: Database, operator: UUID) -> None:
@@ -59,3 +60,7 @@ async def wake(db: Database, job: int) -> None:
 async def prune(db: Database, keep_seconds: float) -> None:
     while await db.call("prune", keep=timedelta(seconds=keep_seconds)):
         pass
+
+
+async def expire_learned(db: Database, keep_seconds: float) -> None:
+    await db.call("expire_learned", keep=timedelta(seconds=keep_seconds))

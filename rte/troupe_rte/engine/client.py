@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from troupe_core.program import log
-from troupe_rte.engine.protocol import Exit, Report, Request
+from troupe_rte.engine.protocol import Exit, Note, Report, Request
 
 CHUNK_BYTES = 65536
-MAX_REPORT_BYTES = 64 * 2**20
+MAX_NOTE_BYTES = 64 * 2**20
 
 
 class EngineError(Exception):
@@ -36,15 +36,19 @@ class Process:
         with contextlib.suppress(OSError):
             self._control.send(f"{until}\n".encode())
 
-    async def wait(self, on_output: Callable[[bytes], Awaitable[None]]) -> Exit:
+    async def wait(
+        self, on_output: Callable[[bytes], Awaitable[None]], on_note: Callable[[Note], Awaitable[None]] | None = None
+    ) -> Exit:
         """Pass on all output. Even when cancelled, this returns only once the tree is dead."""
-        reading = asyncio.gather(self._read_exit(), self._read_output(on_output), self._read_report())
+        parts = [*map(asyncio.create_task, (self._read_output(on_output), self._read_notes(on_note)))]
+        ending = asyncio.create_task(self._read_exit())
         try:
-            return (await asyncio.shield(reading))[0]
+            await asyncio.shield(asyncio.gather(ending, *parts))
+            return ending.result()
         finally:
             self.stop()
             try:
-                await reading
+                await asyncio.wait([ending, *parts])
             finally:
                 self._control.close()
                 os.close(self._output)
@@ -59,9 +63,22 @@ class Process:
         while chunk := await _read(self._output):
             await on_output(chunk)
 
-    async def _read_report(self) -> None:
-        with contextlib.suppress(ValueError):  # A process that is killed leaves none, or half of one.
-            self.report = json.loads(await _read_all(self._report, MAX_REPORT_BYTES), parse_constant=str)
+    async def _read_notes(self, on_note: Callable[[Note], Awaitable[None]] | None) -> None:
+        """A process that is killed may leave half a line."""
+        begun = bytearray()
+        with contextlib.suppress(ConnectionError):
+            while chunk := await _read(self._report):
+                *ends, rest = chunk.split(b"\n")
+                for end in ends if on_note else ():
+                    note: Note = json.loads(begun + end)
+                    begun.clear()
+                    self.report = note.get("report", self.report)
+                    assert on_note
+                    await on_note(note)
+                    if note.get("settle"):
+                        with contextlib.suppress(OSError):
+                            os.write(self._report, b".")
+                begun += rest if len(begun) < MAX_NOTE_BYTES else b""
 
 
 async def _read(source: int) -> bytes:
@@ -125,7 +142,8 @@ class Engine:
     async def start(self, request: Request) -> Process:
         channel = await self.warm_up()
         control, their_control = socket.socketpair()
-        (output, their_output), (report, their_report) = os.pipe(), os.pipe()
+        output, their_output = os.pipe()
+        report, their_report = (end.detach() for end in socket.socketpair())
         try:
             while True:
                 try:

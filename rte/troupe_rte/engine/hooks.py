@@ -4,22 +4,19 @@ They are made inside the process, because environment variables would override t
 nested calls of Ansible too.
 """
 
-import importlib.util
 import inspect
 import os
-import sys
 import threading
 import time
 from types import SimpleNamespace
-from typing import Any, TextIO
+from typing import Any
 
 from troupe_rte.engine import payloads
+from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.patching import Wrapper, around
-from troupe_rte.engine.progress import Progress
 from troupe_rte.engine.protocol import PlaybookOptions
 
 DEAD_WORKER_POLL_SECONDS = 0.1
-FAILURES = ("runner_on_failed", "runner_on_unreachable", "runner_item_on_failed")
 
 
 def install(options: PlaybookOptions, progress: Progress) -> None:
@@ -38,7 +35,6 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
         ):
             paths.insert(0, os.path.join(installed, kind))
             os.environ[variable] = os.pathsep.join(paths)
-    _emit_events(progress)
     _refuse_prompts()
     _quote_no_inputs()
     _keep_local_tasks_at_home()
@@ -49,39 +45,6 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
 
 def _has_inventory(constants: Any) -> bool:
     return bool(constants.config.get_config_value_and_origin("DEFAULT_HOST_LIST")[1] != "default")
-
-
-def _emit_events(progress: Progress) -> None:
-    """Put ansible-runner's callback around the user's own, and have it mark each event in the output."""
-    from ansible.executor.task_queue_manager import TaskQueueManager
-    from ansible.plugins.loader import callback_loader
-
-    @around(TaskQueueManager, "load_callbacks")
-    def _(load: Wrapper, manager: Any) -> None:
-        if manager._stdout_callback_name != "awx_display":
-            if not callback_loader.has_plugin(manager._stdout_callback_name):
-                load(manager)  # Raises Ansible's own error.
-            runner = importlib.util.find_spec("ansible_runner")
-            assert runner and runner.origin
-            callback_loader.add_directory(os.path.join(os.path.dirname(runner.origin), "display_callback", "callback"))
-            os.environ["ORIGINAL_STDOUT_CALLBACK"] = manager._stdout_callback_name
-            context = sys.modules[callback_loader.get("awx_display", class_only=True).__module__].event_context
-            del os.environ["ORIGINAL_STDOUT_CALLBACK"]
-            # By itself it writes each whole result, secrets and all, to a file that the reader must pick up.
-            context.dump_begin = lambda stream: _mark(context, stream, progress)
-            manager._stdout_callback_name = "awx_display"
-        load(manager)
-
-
-def _mark(context: Any, stream: TextIO, progress: Progress) -> None:
-    data = context.get()
-    kind = data.get("event") or "verbose"
-    failed = kind in FAILURES and not data.get("ignore_errors")
-    if failed:
-        progress.note_failure(data["host"], data.get("task") or "", data["res"])
-    task = data.get("task") and str(data["task"])[:8192]
-    mark = {"event": kind, "host": data.get("host"), "task": task, "failed": failed, "seconds": data.get("duration")}
-    context.dump(stream, mark)
 
 
 def _wake_on_results() -> None:

@@ -6,6 +6,7 @@ import gc
 import io
 import json
 import os
+import socket
 import sys
 import tempfile
 import threading
@@ -13,7 +14,8 @@ import time
 from typing import NoReturn
 
 from troupe_rte.engine import hooks
-from troupe_rte.engine.progress import Progress
+from troupe_rte.engine.channel import Channel
+from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.protocol import PlaybookOptions, Request
 from troupe_rte.engine.supervisor import REPORT_FD, execute
 
@@ -53,7 +55,7 @@ def run(argv: list[str], options: PlaybookOptions) -> NoReturn:
 
     gc.freeze()
     gc.enable()
-    progress = Progress(options)
+    progress = Progress(options, Channel(socket.socket(fileno=REPORT_FD)))
     hooks.install(options, progress)
     process = os.getpid()
     try:
@@ -61,8 +63,7 @@ def run(argv: list[str], options: PlaybookOptions) -> NoReturn:
     except SystemExit as ending:
         if os.getpid() != process or not isinstance(ending.code, int):
             raise
-        with open(REPORT_FD, "w") as pipe:
-            json.dump(progress.report(), pipe, default=str, skipkeys=True)
+        progress.finish(ending.code)
         _exit_without_teardown(ending.code)
     sys.exit("ansible-playbook returned without an exit code")
 

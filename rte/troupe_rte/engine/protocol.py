@@ -3,6 +3,11 @@
 import time
 from typing import Any, Literal, NotRequired, TypedDict
 
+MAX_HOSTS = 100_000
+MAX_NAME_CHARS = 512
+# The RTE masks a text before it cuts it, so this must be far longer than what is shown.
+MAX_MESSAGE_CHARS = 100_000
+
 
 class Confinement(TypedDict):
     hidden: list[str]
@@ -13,15 +18,50 @@ class Confinement(TypedDict):
     """Open again, for reading."""
 
 
+class Place(TypedDict):
+    play: str
+    step: str | None
+    """The task that failed."""
+
+
+class HandedOn(TypedDict):
+    path: str
+    with_outputs: bool
+    """Its set_stats data is this run's to report. Otherwise another run of the Job has done so."""
+
+
+class Part(TypedDict):
+    """A slice, a retry or a rerun."""
+
+    hosts: list[str]
+    succeeded: list[str]
+    dropped: list[str]
+    owed: dict[str, Place]
+    """Where hosts stopped in the middle of a play."""
+    first_play: int
+    one_of_several: bool
+    with_localhost: bool
+    """For a slice that an RTE of protocol 1 has cut: it left the implicit localhost to every slice."""
+
+
+class Slicing(TypedDict):
+    size: int
+    parallel: int
+
+
 class PlaybookOptions(TypedDict):
     fallback_inventory: str | None
     """For when the configuration names none."""
     requirements: str | None
     strict_inventory: bool
-    hosts: list[str] | None
-    succeeded: list[str]
-    with_localhost: bool
-    list_hosts: bool
+    workspace: str
+    host_limit: list[str] | None
+    part: Part | None
+    handed_on: list[HandedOn]
+    forgotten: bool
+    """Some of what earlier runs had learned is no longer kept."""
+    slicing: Slicing | None
+    lists_hosts: bool
 
 
 class Request(TypedDict):
@@ -43,30 +83,50 @@ class Exit(TypedDict):
     code: int
 
 
-class Failure(TypedDict):
-    host: str
-    task: str
-    message: str
-
-
 class Problem(TypedDict):
     reason: str
     message: str
 
 
+class PlannedSlice(TypedDict):
+    hosts: list[str]
+    scope: dict[str, Any]
+
+
 class Report(TypedDict, total=False):
-    """What a playbook's process writes as it ends."""
+    """What a playbook's process says as it ends."""
 
     problem: Problem
-    failure: Failure
     matched: bool
-    listed: list[str]
-    absent: list[str]
-    added: list[str]
+    slices: list[PlannedSlice]
+    outputs: str | None
+    """As YAML. None if they are too large, or may lack a part."""
     not_aggregated: list[str]
-    results: list[dict[str, Any]]
-    outputs: dict[str, Any]
-    outputs_if_retried: dict[str, Any]
+
+
+class HostNote(TypedDict):
+    host: str
+    result: str
+    busy: bool
+    """A task is in flight."""
+    counts: dict[str, int]
+    task: str | None
+    message: str | None
+    path: str | None
+    """The failed task's file and line."""
+    place: Place | None
+
+
+class Note(TypedDict, total=False):
+    hosts: list[HostNote]
+    unmatched: str
+    listed: bool
+    added: str
+    """A host's name that a task has made up, perhaps from a secret."""
+    learned: str
+    """In base64. Empty for what cannot be handed on."""
+    settle: bool
+    report: Report
 
 
 def now() -> float:

@@ -6,6 +6,7 @@ import importlib
 import os
 import pickle
 import re
+import socket
 import sys
 import tempfile
 from typing import Any
@@ -13,8 +14,9 @@ from typing import Any
 import yaml
 
 from troupe_rte.engine import hooks, payloads
+from troupe_rte.engine.channel import Channel
+from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.patching import Wrapper, around
-from troupe_rte.engine.progress import Progress
 from troupe_rte.engine.protocol import PlaybookOptions
 
 PLAYBOOK = "[{hosts: all, gather_facts: false, tasks: [{debug: {msg: '{{ 1 | string }}'}, when: 1 is number}]}]"
@@ -77,12 +79,16 @@ def rehearse() -> Findings:
             fallback_inventory=None,
             requirements=None,
             strict_inventory=True,
-            hosts=None,
-            succeeded=[],
-            with_localhost=False,
-            list_hosts=False,
+            workspace=folder,
+            host_limit=None,
+            part=None,
+            handed_on=[],
+            forgotten=False,
+            slicing=None,
+            lists_hosts=False,
         )
-        hooks.install(options, Progress(options))
+        ours, _unread = socket.socketpair()
+        hooks.install(options, Progress(options, Channel(ours)))
         with contextlib.suppress(SystemExit):
             main(["ansible-playbook", "--inventory=rehearsal,", "--connection=local", "site.yml"])
         loaders = importlib.import_module("ansible.plugins.loader")

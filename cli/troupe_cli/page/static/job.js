@@ -4,7 +4,7 @@ import { act, call, repeat, tell } from "./api.js";
 import { button, confirmed, count, fill, h, moment, pill, progress, shortcuts, span, table, wide } from "./dom.js";
 import { Log } from "./log.js";
 
-const RESULTS = ["failed", "unreachable", "incomplete", "pending", "ok"];
+const RESULTS = ["failed", "unreachable", "interrupted", "incomplete", "running", "untouched", "pending", "ok"];
 const COUNTS = ["ok", "changed", "failed", "unreachable", "skipped", "rescued", "ignored"];
 const TABS = ["Output", "Hosts", "Tasks", "Runs", "Spec"];
 const MAX_TABLE_ROWS = 300;
@@ -56,7 +56,9 @@ export function showJob(main, namespace, name, signal) {
   }
 
   async function rerun(failed) {
-    if (!(await confirmed(`Run ${name} again, on ${failed ? "the hosts that are not known to have succeeded" : "all its hosts"}?`, "Run"))) return;
+    const left = hosts.filter((row) => row.result !== "ok").map((row) => row.host);
+    const named = left.slice(0, 20).join(", ") + (left.length > 20 ? ` and ${count(left.length - 20)} more` : "");
+    if (!(await confirmed(`Run ${name} again, on ${failed ? named || "the hosts that have not succeeded" : "all its hosts"}?`, "Run"))) return;
     const copy = await act(`${where}/rerun`, { uid: job.metadata.uid, failed });
     if (copy) location.hash = `#/jobs/${namespace}/${copy.name}`;
   }
@@ -76,7 +78,7 @@ export function showJob(main, namespace, name, signal) {
       Started: moment(status.startTime),
       Took: span(status.startTime, status.completionTime),
       Slices: status.slices && progress(status.slices.succeeded, status.slices.total),
-      Hosts: status.hosts && COUNTS.filter((kind) => status.hosts[kind]).map((kind) => `${count(status.hosts[kind])} ${kind}`).join(" · "),
+      Hosts: status.hosts && [...COUNTS, "interrupted", "incomplete", "untouched"].filter((kind) => status.hosts[kind]).map((kind) => `${count(status.hosts[kind])} ${kind}`).join(" · "),
     };
     fill(facts, Object.entries(known).map(([label, value]) => value && h("div", {}, h("dt", {}, label), h("dd", {}, value))));
     fill(tabs, TABS.map((label, place) => button(label, () => open(label), { "aria-pressed": String(label === tab), title: `Key: ${place + 1}` })));
@@ -98,8 +100,8 @@ export function showJob(main, namespace, name, signal) {
       open("Output");
       find();
     };
-    const cells = (row) => [h("a", { href: location.hash, "data-key": row.host, onclick: inOutput(row.host) }, row.host), pill(row.result), ...COUNTS.map((kind) => row[kind])];
-    return bounded(["Host", "Result", ...COUNTS], hosts, (row) => row.host, cells, "No host result here. They arrive when a run ends.");
+    const cells = (row) => [h("a", { href: location.hash, "data-key": row.host, onclick: inOutput(row.host) }, row.host), pill(row.result), ...COUNTS.map((kind) => row[kind]), row.result !== "ok" && wide([row.task, row.message].filter(Boolean).join(": "))];
+    return bounded(["Host", "Result", ...COUNTS, "Task"], hosts, (row) => row.host, cells, "No host result here.");
   }
 
   function taskTable() {
@@ -144,7 +146,7 @@ export function showJob(main, namespace, name, signal) {
     if (job.status.log && !reading) reading = repeat("log", readLog, 0, signal);
     draw();
     const tally = JSON.stringify(job.status.hosts);
-    if (tally !== hostsRead) {
+    if (tally !== hostsRead || (tab === "Hosts" && job.status.phase === "Running")) {
       hosts = (await call(`${where}/hosts`, {}, { signal })).sort((a, b) => RESULTS.indexOf(a.result) - RESULTS.indexOf(b.result));
       hostsRead = tally;
       draw();

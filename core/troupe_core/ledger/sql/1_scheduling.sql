@@ -89,11 +89,14 @@ END $$;
 CREATE OR REPLACE FUNCTION troupe_release_runs(j job, OUT ready boolean, OUT next_due timestamptz) LANGUAGE plpgsql AS $$
 DECLARE
     next record;
+    follows_another boolean := false;
 BEGIN
     ready := false;
     FOR next IN
-        SELECT id, state, priority, not_before FROM run WHERE job_id = j.id AND finished_at IS NULL ORDER BY slice LIMIT j.parallel
+        SELECT id, state, priority, not_before, scope FROM run WHERE job_id = j.id AND finished_at IS NULL ORDER BY slice LIMIT j.parallel
     LOOP
+        EXIT WHEN follows_another AND (next.scope -> 'waits')::boolean;
+        follows_another := true;
         CONTINUE WHEN next.state = 'running';
         IF next.not_before > now() THEN
             next_due := least(next_due, next.not_before);
@@ -133,6 +136,7 @@ BEGIN
         DELETE FROM run WHERE job_id = p_job AND finished_at IS NULL AND state <> 'running';
         IF NOT running AND j.finished_at IS NULL THEN
             j.finished_at := now();
+            PERFORM troupe_settle_job(p_job, j.ending);
         END IF;
     ELSIF j.queued_at IS NOT NULL THEN
         SELECT CASE WHEN j.suspended THEN 'Suspended' WHEN gone THEN 'RunnerMissing'
@@ -173,11 +177,24 @@ BEGIN
     PERFORM troupe_changed(p_job);
 END $$;
 
+CREATE OR REPLACE FUNCTION troupe_create_slices(p_job bigint, p_slices jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO run (job_id, slice, hosts, scope)
+    SELECT p_job, place, ARRAY(SELECT jsonb_array_elements_text(planned -> 'hosts')), planned -> 'scope'
+    FROM jsonb_array_elements(p_slices) WITH ORDINALITY AS slices (planned, place);
+    INSERT INTO host_result (job_id, host, slice)
+    SELECT DISTINCT ON (host) p_job, host, slice FROM run, unnest(hosts) AS host WHERE job_id = p_job AND slice > 0
+    ON CONFLICT (job_id, host) DO UPDATE SET slice = excluded.slice, attempt = 0;
+    UPDATE job SET hosts_total = (SELECT count(*) FROM host_result WHERE job_id = p_job), slices_total = jsonb_array_length(p_slices)
+    WHERE id = p_job;
+END $$;
+
 -- Ends a run that is in progress, and in the same transaction creates what follows from it: slices or a retry.
 -- p_alive_until is for a run whose processes nobody saw die.
 CREATE OR REPLACE FUNCTION troupe_end_run(
     p_run uuid, p_ending text, p_reason text, p_message text, p_alive_until timestamptz DEFAULT NULL,
-    p_remaining text[] DEFAULT NULL, p_outputs text DEFAULT NULL, p_outputs_if_retried text DEFAULT NULL
+    p_remaining text[] DEFAULT NULL, p_outputs text DEFAULT NULL, p_outputs_if_retried text DEFAULT NULL,
+    p_hosts_known boolean DEFAULT false, p_slices jsonb DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job := troupe_take_job((SELECT job_id FROM run WHERE id = p_run));
@@ -189,19 +206,26 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+    PERFORM troupe_lose_results(j.id, r.slice, r.attempt) WHERE p_reason = 'LedgerLost';
+    PERFORM troupe_settle_run(p_run, p_hosts_known) WHERE p_reason <> 'LedgerLost' AND p_ending <> 'Succeeded';
+    IF r.listed THEN
+        p_remaining := ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND slice = r.slice AND result <> 'ok' ORDER BY host);
+        -- What follows from this run needs what it has handed on.
+        UPDATE job SET protocol = 2 WHERE id = j.id AND protocol < 2 AND (max_retries > 0 OR p_slices IS NOT NULL);
+    END IF;
     IF j.abort_message IS NOT NULL AND p_ending IN ('Aborted', 'Abandoned') THEN
         SELECT 'Aborted', 'Aborted', j.abort_message INTO p_ending, p_reason, p_message;
     END IF;
     retried := j.ending IS NULL AND j.abort_message IS NULL AND p_ending = ANY (j.retry_on) AND r.attempt <= j.max_retries
-        AND p_reason <> 'TimedOut' AND p_remaining IS DISTINCT FROM '{}';
+        AND p_reason NOT IN ('TimedOut', 'NotSliceable', 'Incomplete', 'LedgerLost') AND p_remaining IS DISTINCT FROM '{}';
     UPDATE run SET state = p_ending, reason = p_reason, finished_at = now(),
         outputs = CASE WHEN retried THEN p_outputs_if_retried ELSE p_outputs END
     WHERE id = p_run;
 
     IF retried THEN
         pause := greatest(least(j.backoff * 2 ^ least(r.attempt - 1, 12), '1 hour'), p_alive_until - now());
-        INSERT INTO run (job_id, slice, attempt, hosts, not_before)
-        VALUES (j.id, r.slice, r.attempt + 1, coalesce(p_remaining, r.hosts), now() + pause);
+        INSERT INTO run (job_id, slice, attempt, hosts, scope, not_before)
+        VALUES (j.id, r.slice, r.attempt + 1, coalesce(p_remaining, r.hosts), r.scope, now() + pause);
         PERFORM troupe_say(j.id, format('Attempt %s ended %s: %s. Attempt %s follows in %s s.',
             r.attempt, p_ending, p_message, r.attempt + 1, ceil(extract(epoch FROM pause))), r.slice, r.attempt);
     ELSIF p_ending <> 'Succeeded' THEN
@@ -209,12 +233,15 @@ BEGIN
             message = CASE WHEN r.slice > 0 AND p_ending <> 'Aborted' THEN format('slice %s: ', r.slice) ELSE '' END || p_message
         WHERE id = j.id AND ending IS NULL;
     ELSIF j.slice_size IS NOT NULL AND r.slice = 0 THEN
-        INSERT INTO run (job_id, slice, hosts)
-        SELECT j.id, (place - 1) / j.slice_size + 1, array_agg(host ORDER BY place)
-        FROM unnest(p_remaining) WITH ORDINALITY AS listed (host, place) GROUP BY 2;
-        INSERT INTO host_result (job_id, host, slice) SELECT j.id, unnest(hosts), slice FROM run WHERE job_id = j.id;
-        UPDATE job SET hosts_total = cardinality(p_remaining), slices_total = ceil(cardinality(p_remaining)::numeric / slice_size)
-        WHERE id = j.id;
+        PERFORM troupe_create_slices(j.id, coalesce(p_slices, (
+            -- Protocol 1 only lists the hosts.
+            SELECT coalesce(jsonb_agg(jsonb_build_object('hosts', hosts) ORDER BY number), '[]') FROM (
+                SELECT (place - 1) / j.slice_size AS number, array_agg(host ORDER BY place) AS hosts
+                FROM unnest(p_remaining) WITH ORDINALITY AS listed (host, place) GROUP BY 1
+            ) cut
+        )));
+    ELSE
+        DELETE FROM learned WHERE job_id = j.id AND slice = r.slice;
     END IF;
     UPDATE job SET fenced_until = greatest(fenced_until, p_alive_until) WHERE id = j.id AND p_alive_until IS NOT NULL;
     PERFORM troupe_advance(j.id);

@@ -24,7 +24,12 @@ CREATE OR REPLACE FUNCTION troupe_submit(p_job bigint, p_runner bigint, p_spec t
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t job := jsonb_populate_record(NULL::job, p_terms);
+    resumed text[] := nullif(ARRAY(SELECT jsonb_array_elements_text(p_terms -> 'resumes' -> 'hosts')), '{}');
 BEGIN
+    -- An older operator drops the fields of a spec that it does not know, and would run more than was asked.
+    IF (SELECT protocol > coalesce((p_terms -> 'operator')::integer, 1) AND protocol_until > now() FROM ledger) THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = 'a newer operator admits the Jobs';
+    END IF;
     -- A change to the runner waits for this, and so finds the job.
     PERFORM FROM runner WHERE id = p_runner AND NOT gone FOR KEY SHARE;
     IF NOT FOUND THEN
@@ -36,11 +41,12 @@ BEGIN
         suspended = suspended AND generation > t.generation,
         generation = greatest(generation, t.generation),
         memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
-        max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff,
+        max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff, inherited = t.inherited,
         reason = NULL, message = NULL, queued_at = now()
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
     IF FOUND THEN
-        INSERT INTO run (job_id) VALUES (p_job);
+        INSERT INTO run (job_id, hosts) VALUES (p_job, resumed);
+        PERFORM troupe_resume(p_job, (p_terms -> 'resumes' ->> 'uid')::uuid, resumed) WHERE resumed IS NOT NULL;
         PERFORM troupe_advance(p_job);
     END IF;
 END $$;
@@ -93,7 +99,14 @@ CREATE OR REPLACE FUNCTION troupe_overrule(
 DECLARE
     j job := troupe_take_job(p_job);
 BEGIN
+    IF j.finished_at IS NULL OR j.runs_started < p_runs_started THEN
+        PERFORM troupe_lose_results(p_job) WHERE greatest(j.runs_started, p_runs_started) > 0;
+    END IF;
     IF j.finished_at IS NOT NULL THEN
+        -- It has ended on less than status knows. Status is written only from a row that has caught up.
+        UPDATE job SET runs_started = p_runs_started, ending = p_ending, reason = p_reason, message = p_message
+        WHERE id = p_job AND runs_started < p_runs_started;
+        PERFORM troupe_changed(p_job) WHERE FOUND;
         RETURN;
     END IF;
     PERFORM pg_notify('troupe_stop', incarnation::text) FROM run WHERE job_id = p_job AND state = 'running';

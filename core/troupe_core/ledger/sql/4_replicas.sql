@@ -27,7 +27,7 @@ BEGIN
         was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database')
         AND NOT EXISTS (SELECT FROM runner WHERE id = was.runner_id AND gone AND fingerprint = p_fingerprint)
     ) THEN
-        RETURN jsonb_build_object('accepted', false, 'stop', held);
+        RETURN jsonb_build_object('accepted', false, 'protocol', 2, 'stop', held);
     END IF;
     me.state := CASE WHEN was.state = 'superseded' THEN 'superseded' WHEN (p_beat -> 'leaving')::boolean THEN 'gone'
                      WHEN (p_beat -> 'draining')::boolean THEN 'draining' ELSE 'live' END;
@@ -65,7 +65,7 @@ BEGIN
         WHERE run.id = ANY (held) AND state IN ('blocked', 'ready') AND job.runner_id = me.runner_id;
     END IF;
 
-    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'superseded', me.state = 'superseded', 'stop', ARRAY(
+    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 2, 'superseded', me.state = 'superseded', 'stop', ARRAY(
         SELECT unnest(held) EXCEPT
         SELECT run.id FROM run JOIN job ON job.id = run.job_id
         WHERE incarnation = me.incarnation AND state = 'running' AND abort_message IS NULL
@@ -194,6 +194,7 @@ DECLARE
     r run;
     last bigint;
     known bigint;
+    added bigint;
 BEGIN
     r := troupe_own_run(p_run, p_incarnation, p_runner);
     IF r.id IS NULL THEN
@@ -207,18 +208,27 @@ BEGIN
     known := (SELECT stored FROM run WHERE id = p_run) - (p_first - 1);
     IF known < 0 THEN
         PERFORM troupe_say(r.job_id, format('[%s events are missing here: the database lost them]', -known), r.slice, r.attempt);
+        UPDATE run SET listed = false WHERE id = p_run AND state = 'running';
+        PERFORM troupe_forget(r.job_id, r.slice) WHERE FOUND;
         known := 0;
     ELSIF known >= jsonb_array_length(p_events) THEN
         RETURN;
     END IF;
-    UPDATE feed SET last_event = last_event + jsonb_array_length(p_events) - known WHERE job_id = r.job_id RETURNING last_event INTO last;
-    last := last - jsonb_array_length(p_events);
-    INSERT INTO event (job_id, number, at, slice, attempt, seconds, failed, kind, host, task, stdout)
-    SELECT r.job_id, last + place, at, r.slice, r.attempt, seconds, failed, kind, host, task, stdout
-    FROM ROWS FROM (
-        jsonb_to_recordset(p_events) AS (at timestamptz, seconds real, failed boolean, kind text, host text, task text, stdout text)
-    ) WITH ORDINALITY AS e (at, seconds, failed, kind, host, task, stdout, place)
-    WHERE place > known;
+    last := (SELECT last_event FROM feed WHERE job_id = r.job_id);
+    INSERT INTO event (job_id, number, at, slice, attempt, seconds, failed, changed, rescued, ignored, kind, host, task, stdout)
+    SELECT r.job_id, last + row_number() OVER (), at, r.slice, r.attempt, seconds, failed IS TRUE, changed IS TRUE, rescued IS TRUE,
+        ignored IS TRUE, kind, host, task, stdout
+    FROM ROWS FROM (jsonb_to_recordset(p_events) AS (
+        at timestamptz, seconds real, failed boolean, changed boolean, rescued boolean, ignored boolean, kind text, host text,
+        task text, stdout text, progress jsonb
+    )) WITH ORDINALITY AS e
+    WHERE ordinality > known AND progress IS NULL;
+    GET DIAGNOSTICS added = ROW_COUNT;
+    UPDATE feed SET last_event = last + added WHERE job_id = r.job_id AND added > 0;
+    IF known + added < jsonb_array_length(p_events) THEN
+        PERFORM troupe_note_progress(p_run, event -> 'progress')
+        FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place) WHERE place > known AND event ? 'progress';
+    END IF;
     UPDATE run SET stored = p_first - 1 + jsonb_array_length(p_events) WHERE id = p_run;
 END $$;
 
@@ -231,13 +241,22 @@ DECLARE
     j job := troupe_take_job((troupe_own_run(p_run, p_incarnation, p_runner)).job_id);
     r run;
     remaining text[];
+    hosts_known boolean := (p_outcome -> 'hosts_known')::boolean IS TRUE;
 BEGIN
     SELECT * INTO r FROM run WHERE id = p_run AND job_id = j.id AND state = 'running';
     IF NOT FOUND THEN
         RETURN;
     END IF;
     PERFORM troupe_append(p_run, p_incarnation, p_events + 1, '[]') WHERE r.stored < p_events;
-    INSERT INTO host_result
+    IF r.stored < p_events AND hosts_known THEN
+        PERFORM troupe_lose_results(j.id, r.slice, r.attempt);
+        PERFORM troupe_recover_results(j.id, '{}', 'failed') WHERE p_outcome ->> 'ending' = 'Succeeded';
+        UPDATE host_result SET result = 'pending' WHERE job_id = j.id AND slice = 0 AND host IN (
+            SELECT jsonb_path_query(p_outcome, '$.slices[*].hosts[*]') #>> '{}');
+    END IF;
+    -- Protocol 1 sends results only here, and only for a playbook that ended by itself.
+    hosts_known := hosts_known OR (p_outcome ->> 'ending' = 'Failed' AND p_outcome ->> 'reason' <> 'TimedOut');
+    INSERT INTO host_result (job_id, host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored)
     SELECT j.id, host, r.slice, r.attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored
     FROM jsonb_populate_recordset(NULL::host_result, p_outcome -> 'results')
     ON CONFLICT (job_id, host) DO UPDATE SET
@@ -249,5 +268,5 @@ BEGIN
         remaining := ARRAY(SELECT jsonb_array_elements_text(p_outcome -> 'remaining'));
     END IF;
     PERFORM troupe_end_run(p_run, p_outcome ->> 'ending', p_outcome ->> 'reason', p_outcome ->> 'message', NULL,
-                           remaining, p_outputs, p_outputs_if_retried);
+                           remaining, p_outputs, p_outputs_if_retried, hosts_known, nullif(p_outcome -> 'slices', 'null'));
 END $$;

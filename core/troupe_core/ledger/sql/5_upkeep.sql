@@ -1,12 +1,14 @@
 -- What time does.
 
 -- An operator's sign of life. After a gap, RTEs may have been cut off too, so every lease starts afresh.
-CREATE OR REPLACE FUNCTION troupe_tick(p_operator uuid, p_home text, p_lead interval) RETURNS jsonb LANGUAGE plpgsql
-SET synchronous_commit = off AS $$
+CREATE OR REPLACE FUNCTION troupe_tick(p_operator uuid, p_home text, p_lead interval, p_protocol integer DEFAULT 1)
+RETURNS jsonb LANGUAGE plpgsql SET synchronous_commit = off AS $$
 DECLARE
     l ledger;
 BEGIN
     UPDATE ledger SET home = p_home, ticked_at = now(),
+        protocol = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN p_protocol ELSE protocol END,
+        protocol_until = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN now() + '30 seconds' ELSE protocol_until END,
         steady_since = CASE WHEN ticked_at < now() - p_lead OR verified_epoch IS DISTINCT FROM troupe_epoch() THEN now() ELSE steady_since END,
         leader = CASE WHEN leader_until <= now() THEN p_operator ELSE leader END,
         leader_until = CASE WHEN leader_until <= now() OR leader = p_operator THEN now() + p_lead ELSE leader_until END
@@ -63,6 +65,7 @@ BEGIN
             RETURN true;
         END IF;
         budget := budget - deleted;
+        DELETE FROM learned WHERE job_id = old;
         DELETE FROM job WHERE id = old;
     END LOOP;
     RETURN old IS NOT NULL;

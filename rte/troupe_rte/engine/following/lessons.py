@@ -1,0 +1,173 @@
+"""What hosts have learned, as one run hands it on to the next.
+
+Records are plain dicts in Python's pickle, which alone keeps the tags that say whether a text may be a template.
+Only a playbook's own process ever unpickles them.
+"""
+
+import io
+import os
+import pickle
+from collections.abc import Iterable
+from typing import Any, Literal, TypedDict
+
+from troupe_rte.engine.following.changes import OF_STATS, Change
+from troupe_rte.engine.following.survey import Outline
+from troupe_rte.engine.protocol import HandedOn
+
+MAX_RECORD_BYTES = 8 * 2**20
+
+
+class Lesson(TypedDict):
+    """One host's way through a play that it has finished."""
+
+    kind: Literal["lesson"]
+    play: str
+    host: str
+    steps: list[tuple[str, list[Change]]]
+    without: set[str]
+    """Hosts that had failed, and whose variables or presence it went by."""
+    adds_hosts: bool
+
+
+class Once(TypedDict):
+    """A task that one host ran for its whole batch."""
+
+    kind: Literal["once"]
+    play: str
+    step: str
+    host: str
+    batch: set[str] | None
+    """None if the play had only one."""
+    for_all: list[Change]
+    for_host: list[Change]
+    without: set[str]
+    ends: str | None
+    """`end_play` or `end_batch`, if it was one and its condition held."""
+
+
+class Listing(TypedDict):
+    kind: Literal["listing"]
+    patterns: dict[str, list[str] | None]
+    outline: Outline
+
+
+class Files(TypedDict):
+    """The run left files in its workspace, which no later run has."""
+
+    kind: Literal["files"]
+
+
+Record = Lesson | Once | Listing | Files
+
+
+def _format() -> list[str]:
+    from ansible.release import __version__
+
+    return ["1", *__version__.split(".")[:2]]
+
+
+class _Relocating(pickle.Pickler):
+    """A path in this run's workspace means the same path in the next one's."""
+
+    root = ""
+
+    def persistent_id(self, value: Any) -> Any:
+        return value.split(self.root) if type(value) is str and self.root in value else None
+
+
+def packed(record: Record, root: str) -> bytes:
+    """Empty if it cannot be handed on."""
+    try:
+        if os.fsencode(root) in (content := pickle.dumps((_format(), record))):
+            pickler = _Relocating(buffer := io.BytesIO())
+            pickler.root = root
+            pickler.dump((_format(), record))
+            content = buffer.getvalue()
+    except Exception:  # A plugin may put anything into a result.
+        return b""
+    return content if len(content) <= MAX_RECORD_BYTES else b""
+
+
+class _Relocated(pickle.Unpickler):
+    root = ""
+
+    def persistent_load(self, parts: Any) -> str:
+        return self.root.join(parts)
+
+
+def _unpacked(path: str, root: str) -> Iterable[Record]:
+    with open(path, "rb") as file:
+        os.unlink(path)
+        while file.peek(1):
+            unpickler = _Relocated(file)
+            unpickler.root = root
+            version, record = unpickler.load()
+            if version != _format():
+                raise ValueError("it is from another version of Ansible")
+            yield record
+
+
+def _without_stats(changes: list[Change]) -> list[Change]:
+    return [change for change in changes if change[0] not in OF_STATS]
+
+
+class Handover:
+    """All that earlier runs have handed on. Of two records for one thing, the later holds."""
+
+    def __init__(self, sources: list[HandedOn], root: str, *, forgotten: bool) -> None:
+        self.lessons: dict[tuple[str, str], Lesson] = {}
+        """By play and host."""
+        self._once: dict[tuple[str, str], list[Once]] = {}
+        self._endings: dict[str, list[Once]] = {}
+        self.listing: Listing | None = None
+        self.left_files = False
+        self.forgotten = forgotten
+        for source in sources:
+            try:
+                records = list(_unpacked(source["path"], root))
+            except Exception:
+                self.forgotten = True
+                continue
+            for record in records:
+                self._add(record, with_outputs=source["with_outputs"])
+
+    def _add(self, record: Record, *, with_outputs: bool) -> None:
+        if record["kind"] == "lesson":
+            if not with_outputs:
+                record["steps"] = [(step, _without_stats(changes)) for step, changes in record["steps"]]
+            self.lessons[record["play"], record["host"]] = record
+        elif record["kind"] == "once":
+            if not with_outputs:
+                record["for_host"] = _without_stats(record["for_host"])
+            self._once.setdefault((record["play"], record["step"]), []).append(record)
+            if record["ends"] == "end_play":
+                self._endings.setdefault(record["play"], []).append(record)
+        elif record["kind"] == "listing":
+            self.listing = record
+        else:
+            self.left_files = True
+
+    def once(self, play: str, step: str, hosts: set[str]) -> Once | None:
+        return _latest(self._once.get((play, step), []), hosts)
+
+    def ending(self, play: str, hosts: set[str]) -> Once | None:
+        return _latest(self._endings.get(play, []), hosts)
+
+
+def _latest(records: list[Once], hosts: set[str]) -> Once | None:
+    return next((once for once in reversed(records) if once["batch"] is None or once["batch"] & hosts), None)
+
+
+def written_since(started: float, root: str) -> str | None:
+    """A file that tasks have left in the workspace."""
+    from ansible import constants
+
+    own = (constants.DEFAULT_LOG_PATH, constants.CACHE_PLUGIN_CONNECTION, constants.DEFAULT_LOCAL_TMP)
+    kept_by_ansible = tuple(os.path.abspath(os.path.expanduser(path)) for path in own if path)
+    for place in ("project", "home", "tmp"):
+        for folder, inside, names in os.walk(os.path.join(root, place)):
+            inside[:] = [name for name in inside if name not in (".ansible", ".ssh", ".git", "__pycache__")]
+            for path in (os.path.join(folder, name) for name in names if not name.endswith(".retry")):
+                if os.lstat(path).st_ctime >= started and not path.startswith(kept_by_ansible):
+                    return path
+    return None

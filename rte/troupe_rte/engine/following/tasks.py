@@ -1,0 +1,157 @@
+"""Follows each task from its start to its result, and stands in for those that are not to run again."""
+
+from typing import Any
+
+from troupe_rte.engine.following.batch import Batch
+from troupe_rte.engine.following.course import Course
+from troupe_rte.engine.following.roster import FAILED
+from troupe_rte.engine.following.survey import action_of, step_of
+from troupe_rte.engine.patching import Wrapper
+from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Place
+
+INCLUDES = ("include_tasks", "include_role")
+LEARNING = ("set_fact", "add_host", "group_by")
+
+
+def _is_within_run_once(task: Any) -> bool:
+    """The tasks of an include do not inherit its run_once, and yet only one host gets them."""
+    while task := task._parent:
+        if task.run_once is True:
+            return True
+    return False
+
+
+class Tasks:
+    def __init__(self, course: Course) -> None:
+        self._course, self._guard, self._roster = course, course.guard, course.roster
+        self._steps: dict[str, str] = {}
+        self._occurrences: dict[str, str] = {}
+        """By host, for a task in flight that it runs for all."""
+        self._last_events: dict[str, str] = {}
+
+    @property
+    def _batch(self) -> Batch:
+        assert self._course.batch
+        return self._course.batch
+
+    def _step(self, task: Any) -> str:
+        return self._steps.get(task._uuid) or self._steps.setdefault(task._uuid, step_of(task))
+
+    def _runs_for_all(self, strategy: Any, task: Any, variables: Any) -> bool:
+        from ansible.playbook.handler import Handler
+        from ansible.template import Templar
+
+        # Only the linear strategy honours run_once. A handler runs again, since it answers a new change.
+        if not hasattr(strategy, "_get_next_task_lockstep") or isinstance(task, Handler):
+            return False
+        run_once = task.run_once and Templar(strategy._loader, variables).template(task.run_once)
+        return bool(run_once) or action_of(task) == "add_host" or _is_within_run_once(task)
+
+    def _check(self, strategy: Any, task: Any) -> None:
+        try:
+            self._guard.check_reads(self._course.play)
+            self._guard.check_task(self._batch, task)
+        except Exception:
+            strategy._wait_on_pending_results(self._batch.iterator)  # A refusal cuts no task off.
+            raise
+
+    def queue(self, queue: Wrapper, strategy: Any, host: Any, task: Any, variables: Any, *more: Any) -> None:
+        batch, name, step = self._batch, host.name, self._step(task)
+        self._check(strategy, task)
+        batch.catch_up(step)
+        for_all = self._runs_for_all(strategy, task, variables)
+        batch.begin(name, step, for_all=for_all)
+        if action_of(task) == "add_host":
+            batch.adding_hosts.add(name)
+        if for_all:
+            occurrence = batch.occurrence(step, task)
+            if once := self._guard.earlier_result(batch, occurrence, task):
+                reached = [one for one in batch.trails if one not in self._course.manager._unreachable_hosts]
+                batch.hand_on(once, reached if task.run_once else [name])
+                batch.learn(
+                    once["host"] if once["host"] in batch.own else name, self._course.changes.take(), for_all=True
+                )
+                batch.catch_up(step, through=True)
+                self._course.look_ahead(if_inventory_is_new=True)
+                strategy._display.display(f"not run again: its result on {once['host']} is handed on", color="cyan")
+                return
+            self._occurrences[name] = occurrence
+        self._guard.reads.reader = name
+        queue(strategy, host, task, variables, *more)
+
+    def on_event(self, kind: str, host: str, task: Any, failure: str | None) -> None:
+        self._last_events[host] = kind if failure is None else "counted"
+        if host not in self._roster.rows:
+            return
+        row, name = self._roster.edit(host), str(task.get_name())[:MAX_MESSAGE_CHARS]
+        row.busy = kind == "runner_on_start"
+        if row.result in FAILED:  # Its `always` goes on.
+            return
+        if failure is not None:
+            row.result = "unreachable" if kind == "runner_on_unreachable" else "failed"
+            row.task, row.message, row.path = name, failure, task.get_path()
+            row.place = Place(play=self._course.play.key, step=self._steps.get(task._uuid))
+            self._guard.reads.failed.add(host)
+            self._guard.reads.failed_in_play = True
+        elif row.busy:
+            row.result, row.task, row.place = "running", name, Place(play=self._course.play.key, step=None)
+            self._roster.send()
+        if row.owed and kind not in ("runner_on_start", "runner_on_skipped"):
+            row.owed = None if row.owed == Place(play=self._course.play.key, step=self._step(task)) else row.owed
+
+    def processed(self, host: Any, task: Any) -> None:
+        course, batch, name, action = self._course, self._batch, host.name, action_of(task)
+        changes, event = course.changes.take(), self._last_events.pop(name, None)
+        occurrence = self._occurrences.pop(name, None)
+        self._guard.hear_reads()
+        without = set(self._guard.reads.failed) - {name} if name in self._guard.readers_without else set()
+        self._guard.readers_without.discard(name)
+        if without and action in LEARNING:
+            course.without[name] = course.without.get(name, set()) | without
+        batch.learn(name, changes, for_all=bool(occurrence))
+        is_sound = event == "runner_on_ok" or (event == "runner_on_skipped" and not without)
+        if occurrence and (is_sound or (event == "runner_on_failed" and task.ignore_errors is True)):
+            course.hand_on(batch.once(occurrence, name, task, changes) | {"without": without})
+        batch.catch_up(self._step(task), through=True)
+        course.look_ahead(if_inventory_is_new=True)
+        if self._guard.reads.failed:
+            self._guard.reads.watch()
+        if action not in INCLUDES or event == "runner_on_skipped":
+            self._finish_if_through(host)
+        self._roster.send()
+
+    def meta(self, execute: Wrapper, strategy: Any, task: Any, context: Any, iterator: Any, target_host: Any) -> Any:
+        batch, name, action = self._batch, target_host.name, action_of(task)
+        self._check(strategy, task)
+        once = occurrence = None
+        if not task.implicit:
+            batch.catch_up(step := self._step(task))
+            batch.begin(name, step, for_all=action in ("end_play", "end_batch", "refresh_inventory", "clear_facts"))
+            if action in ("end_play", "end_batch"):
+                once = self._guard.earlier_result(batch, occurrence := batch.occurrence(step, task), task)
+        if once:  # The batch's first host decides for all, and it has.
+            task._resolve_conditional = lambda *_: bool(once["ends"])
+        self._guard.reads.reader = name
+        self._last_events.pop(name, None)
+        try:
+            results = execute(strategy, task, context, iterator, target_host)
+        finally:
+            vars(task).pop("_resolve_conditional", None)
+        self._guard.hear_reads()
+        without = set(self._guard.reads.failed) if name in self._guard.readers_without else set()
+        self._guard.readers_without.discard(name)
+        if occurrence and not once:
+            ends = None if self._last_events.get(name) == "runner_on_skipped" else action
+            self._course.hand_on(batch.once(occurrence, name, task, []) | {"ends": ends, "without": without})
+        batch.learn(name, self._course.changes.take(), for_all=True)
+        self._course.look_ahead(if_inventory_is_new=True)
+        self._finish_if_through(target_host)
+        self._roster.send()
+        return results
+
+    def _finish_if_through(self, host: Any) -> None:
+        """So that a host is `ok` while slower ones go on."""
+        if self._roster.rows[host.name].result == "running":
+            state, following = self._batch.iterator.get_next_task_for_host(host, peek=True)
+            if following is None and not state.fail_state:
+                self._course.finish_host(host.name)

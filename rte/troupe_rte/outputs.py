@@ -1,0 +1,43 @@
+"""A run's set_stats data: masked and in JSON's types to be shown, and exact for the Jobs that depend on it."""
+
+import json
+import math
+from typing import Any
+
+import yaml
+
+from troupe_core.link import MASK, MAX_OUTPUTS_BYTES, OUTPUTS_CUT, Outcome
+from troupe_core.plan import ExactOutputs
+from troupe_core.sealing import RunSeal
+from troupe_rte.engine.protocol import Report
+from troupe_rte.masking import Masker
+
+
+def _shown(value: Any, masker: Masker, masks: set[str]) -> Any:
+    if isinstance(value, dict):
+        keys = (key if isinstance(key, str) else json.dumps(key, default=str).strip('"') for key in value)
+        return {
+            _shown(key, masker, masks): _shown(item, masker, masks)
+            for key, item in zip(keys, value.values(), strict=True)
+        }
+    if isinstance(value, list):
+        return [_shown(item, masker, masks) for item in value]
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    masks.update(found := [text[start:end] for start, end in masker.spans(text)])
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return MASK if found else value
+    return masker.text(text)
+
+
+def add_to(outcome: Outcome, report: Report, masker: Masker, seal: RunSeal) -> None:
+    if "outputs" not in report:
+        return
+    outcome.outputs = OUTPUTS_CUT
+    if (text := report["outputs"]) is None:
+        return
+    values, masks = yaml.load(text, yaml.CSafeLoader), set[str]()
+    if len(json.dumps(shown := _shown(values, masker, masks))) <= MAX_OUTPUTS_BYTES:
+        outcome.outputs = shown
+        outcome.not_aggregated = [masker.text(name) for name in report.get("not_aggregated", [])]
+        if shown != values:
+            outcome.exact_outputs = seal.close(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())

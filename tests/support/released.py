@@ -1,0 +1,26 @@
+"""The programs of the last release, from this repository's history."""
+
+import io
+import subprocess
+import sys
+import sysconfig
+import tarfile
+from pathlib import Path
+
+from hack.kubernetes import ROOT
+
+RELEASE = "a971eb1"
+PARTS = ("core", "operator", "rte", "cli")
+
+
+def install(folder):
+    """Its code beside today's libraries. Gives the options that start one of its programs."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, *PARTS], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    (site,) = (folder / "venv").glob("lib/*/site-packages")
+    paths = [*(folder / part for part in PARTS), Path(sysconfig.get_path("purelib"))]
+    (site / "released.pth").write_text("".join(f"{path}\n" for path in paths))
+    python = folder / "venv/bin/python"
+    return lambda name: {"command": [python, "-c", f"from troupe_{name}.main import main; main()"], "cwd": folder}

@@ -1,0 +1,149 @@
+"""From the last release to this code, with Jobs in every state and on every link."""
+
+import asyncio
+import hashlib
+import signal
+import subprocess
+
+import pytest
+
+from hack.postgres import query, tool
+from hack.processes import until
+from tests.support import released
+from tests.support.plays import Gate, local_hosts, playbook, shell
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.migrate import HERE, migrate
+
+RUNNERS = ("localhost", "outbound", "inbound")
+FUNCTIONS = "SELECT proname, md5(prosrc) FROM pg_proc WHERE starts_with(proname, 'troupe_') ORDER BY 1, 2"
+# An operator leaves the functions alone only if it does not know the schema's version.
+FUNCTIONS_OF = {"0002": "b02d80d25c78"}
+
+
+def test_functions_change_only_with_a_migration():
+    newest = max(path.name[1:5] for path in (HERE / "migrations/versions").glob("v*.py"))
+    text = "".join(path.read_text() for path in sorted((HERE / "sql").glob("*.sql")))
+    assert FUNCTIONS_OF[newest] == hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def test_a_dump_of_the_release_can_be_restored_over_the_new_schema(stack):
+    old = released.install(stack.folder / "released")
+    stack.add_operator(old("operator")).ready().stop()
+    dump = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
+
+    async def upgrade():
+        await migrate(db := Database(stack.database_url))
+        await db.close()
+        return stack.sql(FUNCTIONS)
+
+    functions = asyncio.run(upgrade())
+    restore = [tool("pg_restore"), "--clean", "--if-exists", "--single-transaction", f"--dbname={stack.database_url}"]
+    subprocess.run(restore, input=dump, check=True)
+    assert asyncio.run(upgrade()) == functions and len(dict(functions)) == len(functions)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(500)
+def test_a_rolling_upgrade_loses_nothing_and_runs_nothing_twice(stack, tmp_path):
+    old = released.install(stack.folder / "released")
+    gate, everywhere = Gate(tmp_path), local_hosts("a", "b")
+
+    def start_rtes(**options):
+        return [start(**options, RTE_MAX_JOBS=3) for start in (stack.add_rte, stack.add_outbound, stack.add_inbound)]
+
+    def note(name):
+        return shell(f"echo {name} {{{{ inventory_hostname }}}} >>{tmp_path}/ran")
+
+    def job(kind, runner, *tasks, **spec):
+        name = f"{kind}-{runner}"
+        return stack.job(note(name), *tasks, name=name, runnerRef={"name": runner}, **{"inventory": everywhere} | spec)
+
+    def fails_once(runner, kind):
+        return shell(f"! mkdir {tmp_path}/{kind}-{runner}", when="inventory_hostname == 'b'")
+
+    def seen(name):
+        counts = [
+            {key: row[key] for key in ("host", "result", "ok", "changed")} for row in stack.read(name, "hosts")["hosts"]
+        ]
+        return stack.status(name), stack.log(name), counts
+
+    for mode in RUNNERS[1:]:
+        stack.declare_socket_runner(mode, default=False)
+    old_operator, old_rtes = stack.add_operator(old("operator")), start_rtes(options=old("rte"))
+    for runner in RUNNERS:
+        stack.await_replicas(1, runner)
+    finished = [job("done", runner, {"set_stats": {"data": {"ratio": 2.0}}}) for runner in RUNNERS]
+    finished += [job("failed", runner, fails_once(runner, "failed")) for runner in RUNNERS]
+    before = {name: stack.ended(name) and seen(name) for name in finished}
+    unfinished = []
+    for runner in RUNNERS:
+        first = playbook(note(f"sliced-{runner}"), hosts="localhost")["inline"]
+        sliced = {"inline": first + playbook(note(f"sliced-{runner}"), gate.task)["inline"]}
+        unfinished += [
+            job("running", runner, gate.task),
+            job(
+                "retried",
+                runner,
+                gate.task,
+                fails_once(runner, "retried"),
+                retry={"maxRetries": 1, "backoffSeconds": 0},
+            ),
+            job("sliced", runner, playbook=sliced, slices={"size": 1}),
+        ]
+    gate.reached(5 * len(RUNNERS))
+    for runner in RUNNERS:
+        unfinished.append(job("queued", runner))
+        stack.wait(unfinished[-1], phase="Queued")
+
+    # A new RTE that comes before its operator takes nothing.
+    early = stack.add_rte()
+    until(lambda: "has not yet migrated" in early.output(), "the new RTE to wait")
+    early.stop(signal.SIGTERM)
+
+    stack.add_operator().ready()
+    functions = query(stack.database_url, FUNCTIONS)
+    assert len(dict(functions)) == len(functions)
+    old_operator.restart()
+    assert query(stack.database_url, FUNCTIONS) == functions
+    # Both operators are at work, and the old one knows no `hosts`.
+    unfinished += [job("narrow", runner, hosts=["b"]) for runner in RUNNERS]
+    until(lambda: len(stack.sql("SELECT 1 FROM job WHERE protocol = 2 AND phase = 'Queued'")) == 3, "the new Jobs")
+    old_operator.stop(signal.SIGTERM)
+    unfinished += [job("plain", runner) for runner in RUNNERS]
+    for runner in RUNNERS:
+        stack.wait(f"plain-{runner}", phase="Queued")
+        stack.wait(f"narrow-{runner}", phase="Queued")
+    assert stack.sql("SELECT DISTINCT protocol FROM job WHERE starts_with(name, 'plain')") == [(1,)]
+
+    for rte in old_rtes:
+        rte.send(signal.SIGTERM)
+    start_rtes()
+    for runner in RUNNERS:
+        stack.succeeded(f"narrow-{runner}")
+    gate.open()
+    for name in unfinished:
+        stack.succeeded(name)
+    assert [rte.popen.wait(60) for rte in old_rtes] == [0, 0, 0]
+    assert {name: seen(name) for name in finished} == before
+    for runner in RUNNERS:
+        assert stack.troupe("rerun", f"failed-{runner}", "--failed").returncode == 0
+        assert stack.log(f"running-{runner}").count("PLAY RECAP") == 1
+    stack.output({"assert": {"that": "ratio is float"}}, dependsOn=[{"name": "done-localhost"}])
+
+    # A sliced Job that the release has begun goes on as it began, with localhost in every slice.
+    hosts = {"failed": "a b b", "retried": "a b b", "narrow": "b", "sliced": "a b localhost localhost"}
+    kinds = ("done", "failed", "running", "retried", "sliced", "queued", "narrow", "plain")
+    expected = [
+        f"{kind}-{runner} {host}" for kind in kinds for runner in RUNNERS for host in hosts.get(kind, "a b").split()
+    ]
+    assert sorted((tmp_path / "ran").read_text().splitlines()) == sorted(expected)
+
+
+def test_an_rte_of_the_release_gets_only_the_jobs_that_it_can_run(stack):
+    old = released.install(stack.folder / "released")
+    stack.start(0).add_rte(old("rte"))
+    newer = stack.job(hosts=["localhost"])
+    assert "hello" in stack.output()
+    stack.wait(newer, phase="Queued", reason="RunnerOutdated")
+    stack.add_rte()
+    stack.succeeded(newer)

@@ -4,10 +4,10 @@ BIN := $(VENV)/bin
 # uv checks certificates against the system's store, as pip and apt do.
 export UV_SYSTEM_CERTS = 1
 
-.PHONY: help demo down test soak lint generate verify lock bench chaos image e2e
+.PHONY: help demo down test soak conformance lint generate verify lock bench chaos image e2e
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Troupe needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
@@ -28,9 +28,13 @@ test: $(VENV)/.installed ## Run the tests against real processes; ARGS goes to p
 	$(BIN)/python -m hack.tools test
 	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not long" $(ARGS)
 
-soak: $(VENV)/.installed ## Run the few tests that take minutes each
+soak: $(VENV)/.installed ## Run the tests that take minutes
 	$(BIN)/python -m hack.tools test
 	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
+
+conformance: $(VENV)/.installed ## Compare Troupe with plain Ansible on ansible-core's own integration tests
+	$(BIN)/python -m hack.tools test
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 lint: $(VENV)/.installed ## ruff, mypy and import-linter
 	$(BIN)/ruff check .

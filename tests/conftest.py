@@ -14,6 +14,7 @@ from hack.postgres import Postgres
 from hack.processes import until
 from tests.support.remotes import GitServer, Sshd
 from tests.support.stack import Servers, Stack, scratch
+from tests.support.workshop import Workshop
 from troupe_core import API_VERSION
 from troupe_core.api import crds
 
@@ -64,6 +65,12 @@ def pool(servers):
     """An operator and one RTE, for tests that harm neither."""
     with Stack.open(servers) as opened:
         yield opened.start()
+
+
+@pytest.fixture(scope="module")
+def shop(postgres_url):
+    with Workshop.open(postgres_url) as opened:
+        yield opened
 
 
 @pytest.hookimpl(wrapper=True)

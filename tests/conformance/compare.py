@@ -1,0 +1,129 @@
+"""Notes each call of ansible-playbook that a target's script makes, and repeats it in plain Ansible and in Troupe."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.support.workshop import Workshop, plain, recap_of
+
+HOME = Path.home()
+INVENTORY = "[testgroup]\ntesthost ansible_connection=local\n"
+# It passes the call on, so that the script gets as far as it usually does.
+RECORDER = """#!{python}
+import json, os, sys
+with open({calls!r}, "a") as calls:
+    calls.write(json.dumps([sys.argv[1:], {{k: v for k, v in os.environ.items() if k.startswith("ANSIBLE_")}}]) + "\\n")
+os.execv({real!r}, [{real!r}, *sys.argv[1:]])
+"""
+LOCAL_ONLY = {
+    "ANSIBLE_TRANSPORT": "local",
+    "ANSIBLE_SSH_EXECUTABLE": str(HOME / "bin/ssh"),
+    "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
+    "ANSIBLE_REMOTE_TMP": str(HOME / "remote"),
+    "OUTPUT_DIR": str(HOME / "output"),
+}
+FLAGS = argparse.ArgumentParser()
+FLAGS.add_argument("playbook")
+FLAGS.add_argument("-v", action="count", default=0)
+FLAGS.add_argument("-l", "--limit")
+FLAGS.add_argument("--force-handlers", action="store_true")
+for names in (("-i",), ("-e",), ("--tags",), ("--skip-tags",)):
+    FLAGS.add_argument(*names, action="append", default=[])
+
+
+def script(name, text):
+    (path := HOME / "bin" / name).write_text(text)
+    path.chmod(0o755)
+
+
+def fresh_copy(target, folder):
+    """As ansible-test lays it out, with an inventory two folders up."""
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(target, copy := folder / "targets" / target.name, symlinks=True)
+    for place in (folder / "inventory", copy / "default-inventory"):
+        place.write_text(INVENTORY)
+    return copy
+
+
+def calls_of(target):
+    calls, recorder = HOME / f"{target.name}.calls", HOME / f"{target.name}.bin"
+    real = str(Path(sys.executable).with_name("ansible-playbook"))
+    recorder.mkdir()
+    script(recorder / "ansible-playbook", RECORDER.format(python=sys.executable, calls=str(calls), real=real))
+    env = os.environ | LOCAL_ONLY | {"PATH": f"{recorder}:{HOME}/bin:{os.environ['PATH']}"}
+    copy = fresh_copy(target, HOME / f"{target.name}.scripted")
+    result = subprocess.run(["bash", "runme.sh"], cwd=copy, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    if result.returncode:
+        sys.exit(f"{target.name}/runme.sh fails with plain Ansible:\n{result.stderr.decode()[-2000:]}")
+    for arguments, given in map(json.loads, dict.fromkeys(calls.read_text().splitlines())):
+        yield [argument.replace("../../inventory", "default-inventory") for argument in arguments], given | LOCAL_ONLY
+
+
+def spec_of(name, arguments, env):
+    flags = FLAGS.parse_args(arguments)
+    lists = "".join(f"{host}\n" for one in flags.i if "," in one for host in one.split(","))
+    env = env | ({"ANSIBLE_FORCE_HANDLERS": "true"} if flags.force_handlers else {})
+    spec = {
+        "source": {"local": {"path": name}},
+        "playbook": {"path": flags.playbook},
+        "inventory": {"inline": lists} if lists else {"paths": flags.i} if flags.i else {"inline": "[none]\n"},
+        "vars": dict(one.split("=", 1) for one in flags.e),
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        "limit": flags.limit,
+        "tags": flags.tags,
+        "skipTags": flags.skip_tags,
+        "verbosity": flags.v,
+    }
+    return {name: value for name, value in spec.items() if value}
+
+
+def differences(code, output, job):
+    recap = recap_of(output)
+    # Troupe fails a run in which no play matches a host, on purpose.
+    if (job.phase == "Succeeded") != (code == 0) and not (job.reason == "NoHostsMatched" and not recap):
+        yield f"plain Ansible exits with {code}, and the Job is {job.phase}: {job.message}"
+    if recap_of(job.log) != recap:
+        yield f"the recap is {recap_of(job.log)}, not {recap}"
+    if banners(job.log) != banners(output):
+        yield f"the tasks are {banners(job.log)}, not {banners(output)}"
+    for host, counts in recap.items():
+        row = job.rows.get(host, {})
+        allowed = ["ok"] if code == 0 else ["ok", "incomplete"]
+        if code and (counts["unreachable"] or counts["failed"]):
+            allowed = ["unreachable" if counts["unreachable"] else "failed"]
+        if {name: row.get(name) for name in counts} != counts or row["result"] not in allowed:
+            yield f"{host} has {row}, and the recap {counts}"
+
+
+def banners(output):
+    """As a set: the free strategy repeats them as hosts overtake each other."""
+    return sorted(set(re.findall(r"^(?:PLAY|TASK|RUNNING HANDLER) \[.*\]", output, re.MULTILINE)))
+
+
+def main(targets, postgres_url):
+    for folder in ("bin", "output"):
+        (HOME / folder).mkdir()
+    script("ssh", "#!/bin/sh\necho 'ssh is disabled' >&2\nexit 255\n")
+    passed = failed = 0
+    with Workshop.open(postgres_url) as shop, ThreadPoolExecutor(2) as pool:
+        targets = sorted(Path(targets).iterdir())
+        for target, calls in zip(targets, pool.map(lambda target: list(calls_of(target)), targets), strict=True):
+            fresh_copy(target, shop.projects / target.name)
+            for arguments, env in calls:
+                code, output = plain(fresh_copy(target, HOME / "plain"), *arguments, env=env)
+                job = shop.run(spec_of(f"{target.name}/targets/{target.name}", arguments, env))
+                found = list(differences(code, output, job))
+                passed, failed = passed + (not found), failed + bool(found)
+                if found:
+                    print(f"{target.name}: {' '.join(arguments)}", *found, sep="\n  ", flush=True)
+    print(f"conformance: {passed} passed, {failed} failed")
+    return bool(failed or not passed)
+
+
+sys.exit(main(*sys.argv[1:]))

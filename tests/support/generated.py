@@ -1,0 +1,145 @@
+"""Small random playbooks whose tasks leave marks in a file outside Troupe."""
+
+import json
+import random
+from dataclasses import dataclass
+
+import yaml
+
+HOSTS = "abcd"
+INVENTORY = "[web]\na\nb\nc\n[db]\nc\nd\n[all:vars]\nansible_connection=local\n"
+# It runs in Ansible's own worker, at a tenth of a module's cost.
+MARK = """
+import json, os, time
+from ansible.plugins.action import ActionBase
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        args, host, folder = self._task.args, task_vars["inventory_hostname"], task_vars["marks"]
+        fails = host in args.get("lasting", ()) or (host in args.get("passing", ()) and os.path.exists(folder + "/trouble"))
+        with open(folder + "/marks", "a") as file:
+            file.write(json.dumps([host, self._task.name, args.get("value"), fails]) + "\\n")
+        if os.path.exists(f"{folder}/stop-{host}-{self._task.name}"):
+            open(folder + "/stopped", "w").close()
+            time.sleep(600)
+        if fails and args.get("unreachable"):
+            return {"unreachable": True, "msg": "no route"}
+        return {"failed": fails, "changed": True, "msg": "broken" if fails else "", "token": self._task.name}
+"""
+
+
+@dataclass(frozen=True)
+class Mark:
+    host: str
+    task: str
+    value: str | None
+    failed: bool
+
+    @property
+    def is_once(self):
+        return self.task.startswith("once")
+
+    @property
+    def work(self):
+        """Which host of its batch runs a run_once task depends on which have failed."""
+        return "*" if self.is_once else self.host, self.task
+
+
+def take_marks(folder):
+    path = folder / "marks"
+    lines = path.read_text().splitlines() if path.exists() else []
+    path.unlink(missing_ok=True)
+    return [Mark(*json.loads(line)) for line in lines]
+
+
+class Generator:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.number = 0
+        self.groups = []
+        self.facts = []
+        self.failures_left = self.chance.choice([0, 1, 1, 2])
+        # Half of the playbooks avoid what slices must refuse, or few would ever run in slices.
+        self.is_tame = self.chance.random() < 0.5
+
+    def name(self, kind):
+        self.number += 1
+        return f"{kind}{self.number}"
+
+    def sometimes(self, share):
+        return self.chance.random() < share
+
+    def on_some(self):
+        return f"inventory_hostname in {self.chance.sample(HOSTS, 2)}"
+
+    def value(self):
+        host, name = self.chance.choice(self.facts) if self.facts else (None, "nothing")
+        if host is None and not self.is_tame and self.sometimes(0.5):
+            host = self.chance.choice(HOSTS)
+        return "{{ " + (f"hostvars['{host}'].{name}" if host else name) + ".token | default('none') }}"
+
+    def mark(self, kind="task", **arguments):
+        return {"name": self.name(kind), "mark": {"value": self.value(), **arguments}}
+
+    def task(self, play, depth=0):
+        is_local, is_linear = play["hosts"] == "localhost", "strategy" not in play
+        kinds = ["mark"] * 3 + ["fact", "register", "notify", "group_by", "end_host", "flush"]
+        kinds += ["fail"] * 4 * bool(self.failures_left) + ["block"] * 2 * (depth < 1)
+        kinds += ["add_host"] * 5 * is_local + ["once"] * 3 * (is_linear and not self.is_tame)
+        kinds += ["end_play", "add_host"] * (is_linear and not self.is_tame)
+        owner = "localhost" if is_local else None
+        match self.chance.choice(kinds):
+            case "fail":
+                self.failures_left -= 1
+                hosts = ["localhost"] if is_local else self.chance.sample([*HOSTS, "new"], 2)
+                how = "lasting" if self.sometimes(0.25) else "passing"
+                return self.mark(**{how: hosts}, unreachable=self.sometimes(0.2))
+            case "fact":
+                self.facts.append((owner, name := self.name("fact")))
+                return {"set_fact": {name: {"token": name}}}
+            case "register" | "once" as kind:
+                task = self.mark("once" if kind == "once" else "task") | {"run_once": kind == "once"}
+                self.facts.append((owner, name := self.name("result")))
+                return task | {"register": name}
+            case "notify":
+                play.setdefault("handlers", []).append(handler := self.mark("handler"))
+                return self.mark() | {"notify": handler["name"]}
+            case "group_by" if not is_local:
+                self.groups.append(group := self.name("grouped"))
+                return {"group_by": {"key": group}, "when": self.on_some()}
+            case "add_host":
+                self.groups.append(group := self.name("added"))
+                hosts = self.chance.sample([*HOSTS, "new"], 2)
+                return {"add_host": {"name": "{{ item }}", "groups": group}, "loop": hosts}
+            case "end_host":
+                return {"meta": "end_host", "when": self.on_some()}
+            case "end_play":
+                return {"meta": "end_play", "when": self.sometimes(0.5)}
+            case "flush":
+                return {"meta": "flush_handlers"}
+            case "block" if self.sometimes(0.5):
+                return {
+                    "block": [self.mark(lasting=self.chance.sample(HOSTS, 1)), self.mark()],
+                    "rescue": [self.mark()],
+                }
+            case "block":
+                return {"block": [self.task(play, depth + 1) for _ in range(2)], "always": [self.mark()]}
+        return self.mark() | ({"when": self.on_some()} if self.sometimes(0.2) else {})
+
+    def play(self, number):
+        patterns = ["all", "all", "web", "db", "web:!db", "web[0]", "{{ 'db' }}"]
+        patterns += ["localhost"] * (5 if number == 0 else 2) + self.groups[-2:] * 4
+        patterns += [f"all:!{group}" for group in self.groups[-1:]]
+        play = {"hosts": self.chance.choice(patterns), "gather_facts": False}
+        if self.sometimes(0.3):
+            play["serial"] = self.chance.choice([1, 2, "50%", [1, 3]])
+        if self.sometimes(0.15) and play["hosts"] != "localhost":
+            play["strategy"] = "free"
+        elif self.sometimes(0.25) and not self.is_tame:
+            play |= self.chance.choice([{"any_errors_fatal": True}, {"max_fail_percentage": 30}])
+        play["tasks"] = [self.task(play) for _ in range(self.chance.randint(1, 3))] + [self.mark()]
+        return play
+
+    def project(self):
+        plays = [self.play(number) for number in range(self.chance.randint(1, 4))]
+        playbook = yaml.safe_dump(plays, sort_keys=False, default_flow_style=None, width=200)
+        return {"site.yml": playbook, "hosts": INVENTORY, "action_plugins/mark.py": MARK}

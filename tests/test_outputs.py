@@ -1,0 +1,54 @@
+"""Masks and JSON shape what status shows of outputs, and never what a dependent Job computes with."""
+
+import json
+
+from hack.processes import until
+from tests.support.plays import local_hosts, shell
+
+EXACT = """
+- hosts: all
+  gather_facts: false
+  tasks:
+  - set_stats:
+      aggregate: false
+      data: {dbhost: db.production.example, ratio: 2.0, serial: 123456789012345678901234567891, huge: "{{ 10 ** 400 }}",
+             ports: {443: tls, 80: plain}, day: 2026-01-02}
+"""
+WRITTEN = "{{ dbhost }} {{ ratio }} {{ serial + 1 }} {{ huge // 10 ** 399 }} {{ ports[443] }} {{ ports | list | first }} {{ day.year }}"
+EXPECTED = "db.production.example 2.0 123456789012345678901234567892 10 tls 443 2026\n"
+
+
+def test_a_dependent_job_and_its_rerun_get_the_true_outputs_and_mask_them(pool, tmp_path):
+    secret = [{"secretRef": pool.secret("stage", {"database": "production"})}]
+    first = pool.job(playbook={"inline": EXACT}, varsFrom=secret, inventory=local_hosts("a", "b"), slices={"size": 1})
+    tasks = shell(f"echo {WRITTEN} | tee -a {tmp_path}/got"), {"set_stats": {"data": {"url": "pg://{{ dbhost }}"}}}
+    second = pool.job(*tasks, dependsOn=[{"name": first}], verbosity=1)
+    third = pool.job(shell(f"echo {{{{ url }}}} >{tmp_path}/url"), dependsOn=[{"name": second}])
+    pool.succeeded(third)
+    shown = pool.status(first)["outputs"]
+    assert (shown["dbhost"], shown["serial"]) == ("db.********.example", "123456789012345678901234567891")
+    assert (tmp_path / "got").read_text() == EXPECTED and (
+        tmp_path / "url"
+    ).read_text() == "pg://db.production.example\n"
+    assert "db.********.example 2.0" in pool.log(second)
+    stored = pool.sql(
+        "SELECT run::text FROM run UNION SELECT event::text FROM event UNION SELECT encode(inherited, 'escape') FROM job"
+    )
+    assert "production" not in str(stored) + json.dumps(pool.status(second))
+
+    pool.delete(first)
+    until(lambda: not pool.get(first), "the deletion")
+    for _ in range(2):
+        result = pool.troupe("rerun", second, "-o", "json")
+        second = (copy := json.loads(result.stdout))["metadata"]["name"]
+        assert result.returncode == 0 and "dependsOn" not in copy["spec"] and "production" not in result.stderr
+    assert (tmp_path / "got").read_text() == EXPECTED * 3
+
+
+def test_outputs_that_only_status_still_has_are_handed_on_only_if_they_are_sure_to_be_exact(pool):
+    plain, number = (pool.job({"set_stats": {"data": {"value": value}}}) for value in ("text", 2.0))
+    for name in (plain, number):
+        pool.succeeded(name)
+    pool.sql("DELETE FROM job WHERE name IN (%s, %s)", plain, number)
+    pool.output({"assert": {"that": "value == 'text'"}}, dependsOn=[{"name": plain}])
+    assert "may show them masked or rounded" in pool.run(dependsOn=[{"name": number}])[0]["message"]

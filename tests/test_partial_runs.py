@@ -1,0 +1,413 @@
+"""Retries, reruns and slices give what one whole run would, or say why they cannot."""
+
+import json
+
+import pytest
+
+from tests.support.generated import INVENTORY, MARK, take_marks
+from tests.support.workshop import plain
+from troupe_core.plan import Inputs
+
+RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
+
+
+def mark(name, value=None, *, passing=(), lasting=(), **task):
+    return {"name": name, "mark": {"value": value, "passing": list(passing), "lasting": list(lasting)}, **task}
+
+
+def play(hosts, *tasks, **more):
+    return {"hosts": hosts, "gather_facts": False, **more, "tasks": list(tasks)}
+
+
+def add_web(**task):
+    return {"add_host": {"name": "{{ item }}", "groups": "targets"}, "loop": "{{ groups.web }}", **task}
+
+
+class Bench:
+    """Passing failures hold during a Job's first run."""
+
+    def __init__(self, shop, folder):
+        self.shop, self.folder = shop, folder
+
+    def spec(self, *plays, files=None, **more):
+        project = {"site.yml": json.dumps(plays), "hosts": INVENTORY, "action_plugins/mark.py": MARK} | (files or {})
+        spec = self.shop.project(self.folder.name, project)
+        (self.shop.projects / self.folder.name / "hosts").chmod(0o755 if project["hosts"].startswith("#!") else 0o644)
+        return spec | {"vars": {"marks": str(self.folder)}} | more
+
+    def run(self, *plays, inputs=None, abort_at=None, mended_after=1, **more):
+        (trouble := self.folder / "trouble").touch()
+        runs = []
+
+        def after_run(results):
+            runs.append(results)
+            if len(runs) == mended_after:
+                trouble.unlink()
+
+        if abort_at:
+            (self.folder / f"stop-{abort_at}").touch()
+        job = self.shop.run(self.spec(*plays, **more), inputs, abort_at and (self.folder / "stopped").exists, after_run)
+        (self.folder / f"stop-{abort_at}").unlink(missing_ok=True)
+        return job
+
+    def marks(self):
+        return [f"{one.host} {one.task}" + f" {one.value}" * bool(one.value) for one in take_marks(self.folder)]
+
+    def plain(self, *arguments):
+        project = self.shop.projects / self.folder.name
+        return plain(project, "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml")[0], self.marks()
+
+
+@pytest.fixture
+def bench(shop, tmp_path):
+    return Bench(shop, tmp_path)
+
+
+def finish(bench, how, *plays, **more):
+    if how == "retry":
+        return bench.run(*plays, **RETRY | more)
+    return bench.shop.rerun_failed(bench.run(*plays, **more), more.get("inputs"))
+
+
+both_ways = pytest.mark.parametrize("how", ["retry", "rerun"])
+
+
+@both_ways
+def test_a_failure_behind_an_added_group_is_tried_again_and_stays_one(bench, how):
+    plays = (
+        play("web", mark("check")),
+        play("localhost", add_web(), mark("made")),
+        play("targets", mark("deploy", lasting="b")),
+    )
+    job = finish(bench, how, *plays)
+    assert (job.phase, job.message, job.results["b"]) == ("Failed", "task 'deploy' failed on b: broken", "failed")
+    assert bench.marks()[7:] == ["b check", "b deploy"]
+
+
+@both_ways
+def test_what_others_had_learned_is_there_as_it_was_at_each_task(bench, how):
+    seen = "{{ hostvars.a.step }} {{ hostvars.localhost.made.token }} {{ hostvars.a.late }} {{ groups.grouped | sort }}"
+    job = finish(
+        bench,
+        how,
+        play("localhost", mark("make", register="made")),
+        play(
+            "web",
+            {"include_vars": "more.yml"},
+            {"set_fact": {"step": 1, "folder": "{{ playbook_dir }}"}},
+            {"group_by": {"key": "grouped"}},
+            mark("first", seen, passing="b"),
+            {"set_fact": {"step": 2}},
+            mark("second", "{{ hostvars.a.step }} {{ hostvars.a.folder == playbook_dir }} {{ ansible_play_hosts }}"),
+        ),
+        files={"more.yml": "late: '{{ inventory_hostname }}!'"},
+    )
+    assert job.phase == "Succeeded", job.log
+    assert bench.marks()[6:] == ["b first 1 make a! ['a', 'b', 'c']", "b second 2 True ['a', 'b', 'c']"]
+
+
+@both_ways
+@pytest.mark.parametrize("broken", "ab")
+def test_a_run_once_task_hands_its_result_on(bench, how, broken):
+    migrate = mark("migrate", run_once=True, register="migration")
+    include = {"include_tasks": "once.yml", "run_once": True}
+    plays = play("web", migrate, include), play("web", mark("deploy", "{{ migration.token }}", passing=broken))
+    job = finish(bench, how, *plays, files={"once.yml": json.dumps([mark("seed")])})
+    marks = bench.marks()
+    assert (
+        job.phase == "Succeeded" and marks[:2] == ["a migrate", "a seed"] and marks[5:] == [f"{broken} deploy migrate"]
+    )
+    assert "not run again: its result on a is handed on" in job.log
+
+
+def test_a_run_once_task_runs_for_each_batch_that_has_not_had_it(bench):
+    job = bench.run(play("all", mark("once", run_once=True), mark("work", passing="b"), serial=1), **RETRY)
+    assert job.phase == "Succeeded"
+    assert [one for one in bench.marks() if "once" in one] == ["a once", "b once", "c once", "d once"]
+
+
+@both_ways
+@pytest.mark.parametrize("more", [{}, {"slices": {"size": 2}, "mended_after": 3}], ids=["whole", "sliced"])
+def test_localhost_has_a_result_and_is_tried_again_alone(bench, how, more):
+    job = finish(
+        bench, how, play("web", mark("deploy")), play("localhost", mark("notify", passing=["localhost"])), **more
+    )
+    assert (job.phase, job.results["localhost"]) == ("Succeeded", "ok")
+    assert sorted(bench.marks()) == ["a deploy", "b deploy", "c deploy", "localhost notify", "localhost notify"]
+
+
+def test_a_host_that_only_waited_goes_on_from_its_next_play(bench):
+    plays = play("localhost", mark("provision")), play("db", mark("up", passing="cd")), play("localhost", mark("tell"))
+    job = bench.run(*plays, **RETRY)
+    assert job.phase == "Succeeded" and job.rows["localhost"]["ok"] == 2
+    assert [one for one in bench.marks() if "localhost" in one] == ["localhost provision", "localhost tell"]
+
+
+def test_a_host_that_was_done_gets_the_play_which_a_retry_adds_it_to(bench):
+    add = {"add_host": {"name": "d", "groups": "web"}}
+    job = bench.run(
+        play("d", mark("own")),
+        play("localhost", mark("x", passing=["localhost"]), add),
+        play("web", mark("web")),
+        **RETRY,
+    )
+    assert job.phase == "Succeeded" and [one for one in bench.marks() if one[0] == "d"] == ["d own", "d web"]
+
+
+def test_groups_that_were_made_without_a_failed_host_refuse_its_retry(bench):
+    healthy = add_web(when="hostvars[item].ready is defined")
+    plays = (
+        play("web", mark("check", passing="b"), {"set_fact": {"ready": 1}}),
+        play("localhost", healthy),
+        play("targets", mark("deploy")),
+    )
+    job = bench.run(*plays, retry={"maxRetries": 5, "backoffSeconds": 0})
+    assert (job.reason, job.attempts, job.results["b"]) == ("Incomplete", 2, "incomplete")
+    assert "the play 'localhost' added hosts when b had failed" in job.message
+
+
+def test_a_run_once_task_that_went_by_the_hosts_left_refuses_a_retry(bench):
+    job = bench.run(
+        play("web", mark("up", passing="b"), mark("enlist", "{{ ansible_play_hosts }}", run_once=True)), **RETRY
+    )
+    assert (
+        job.reason == "Incomplete" and "the run_once task 'enlist' has run, and went by b having failed" in job.message
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "task", "cause"),
+    [
+        (add_web(), mark("deploy", lasting="b"), "the hosts that the play 'localhost' has added are no longer known"),
+        ({"set_fact": {"go": True}}, mark("deploy", lasting="b", when="hostvars.localhost.go | default(false)"), "reads 'go' of localhost"),
+        (mark("make"), mark("deploy", lasting="b", when="(marks ~ '/trouble') is exists"), "did not get the task that had failed"),
+    ],
+    ids=["group", "fact", "other"],
+)  # fmt: skip
+def test_a_rerun_without_what_was_learned_is_incomplete(bench, first, task, cause):
+    earlier = bench.run(play("localhost", first), play("targets" if "add_host" in first else "web", task))
+    bench.shop.sql("SELECT troupe_expire_learned('0')")
+    assert not bench.shop.sql("SELECT 1 FROM learned WHERE sealed IS NOT NULL")
+    job = bench.shop.rerun_failed(earlier)
+    assert (job.reason, job.results) == ("Incomplete", {"b": "incomplete"}) and cause in job.message
+
+
+def test_a_retry_without_the_files_of_an_earlier_play_is_incomplete(bench):
+    build = {"copy": {"content": "x", "dest": "{{ playbook_dir }}/built"}}
+    deploy = mark("deploy", lasting="b", when="(playbook_dir ~ '/built') is exists")
+    job = bench.run(play("localhost", build), play("web", deploy), **RETRY)
+    assert (job.reason, job.results["b"]) == ("Incomplete", "incomplete")
+
+
+def test_a_retry_may_skip_the_failed_task_when_nothing_is_lacking(bench):
+    job = bench.run(play("localhost", mark("make")), play("web", {"fail": {}, "when": "troupe_attempt == 1"}), **RETRY)
+    assert (job.phase, job.attempts) == ("Succeeded", 2)
+
+
+def test_a_host_that_has_left_the_play_where_it_failed_is_incomplete(bench):
+    earlier = bench.run(play("all", mark("check")), play("web", mark("deploy", lasting="b")))
+    (bench.shop.projects / bench.folder.name / "hosts").write_text("b\n[web]\na\nc\nnewcomer\n")
+    bench.marks()
+    job = bench.shop.rerun_failed(earlier)
+    assert (job.reason, job.results, bench.marks()) == ("Incomplete", {"b": "incomplete"}, ["b check"])
+
+
+def test_a_play_that_was_ended_stays_ended_for_a_host_that_starts_over(bench):
+    ends = {"meta": "end_play", "when": "inventory_hostname == 'a'"}
+    job = bench.run(
+        play("web", mark("in"), ends, mark("never"), serial=2), play("web", mark("last", passing="bc")), **RETRY
+    )
+    marks = bench.marks()
+    assert job.phase == "Succeeded" and not [one for one in marks if "never" in one] and "c in" not in marks
+
+
+@both_ways
+def test_outputs_are_those_of_one_whole_run(bench, how):
+    count = {"set_stats": {"data": {"hosts": 1}}}
+    once = {"set_stats": {"data": {"runs": 1}}, "run_once": True}
+    assert finish(bench, how, play("web", count, once, mark("x", passing="a"))).outputs == {"hosts": 3, "runs": 1}
+
+
+def test_what_is_handed_on_is_sealed_and_goes_with_success(bench):
+    inputs = Inputs(secrets={"login": {"word": b"open-sesame"}})
+    make = {"add_host": {"name": "{{ word }}-{{ item }}", "groups": "made", "key": "{{ word }}"}, "loop": [1, 1, 2]}
+    plays = play("localhost", make), play("made", mark("use", "{{ key }}", passing=["open-sesame-2"]))
+    earlier = bench.run(*plays, inputs=inputs, varsFrom=[{"secretRef": {"name": "login"}}])
+    assert earlier.results == {"********-1": "ok", "********-2": "failed", "localhost": "ok"}
+    tables = bench.shop.sql(
+        "SELECT encode(sealed, 'escape') FROM learned UNION SELECT CAST(host_result AS text) FROM host_result"
+    )
+    assert "open-sesame" not in str(tables)
+    job = bench.shop.rerun_failed(earlier, inputs)
+    assert job.results == {"********-2": "ok"} and bench.marks()[2:] == ["open-sesame-2 use open-sesame"]
+    assert not bench.shop.sql("SELECT 1 FROM learned JOIN job ON id = job_id WHERE uid = :uid", uid=job.uid)
+
+
+def test_a_rescue_under_any_errors_fatal_succeeds_once(bench):
+    rescued = {"block": [mark("try", lasting="a")], "rescue": [mark("mend")]}
+    job = bench.run(play("web", rescued, mark("deploy"), any_errors_fatal=True), **RETRY)
+    marks = bench.marks()
+    assert (job.phase, job.attempts, set(job.results.values())) == ("Succeeded", 1, {"ok"})
+    code, expected = bench.plain()
+    assert code == 0 and sorted(marks) == sorted(expected)
+
+
+def test_an_abort_keeps_results_and_the_rerun_leaves_finished_hosts_alone(bench):
+    job = bench.run(play("all", mark("drain"), mark("upgrade"), serial=1), abort_at="b-upgrade")
+    assert job.results == {"a": "ok", "b": "interrupted", "c": "untouched", "d": "untouched"}
+    assert job.rows["b"]["task"] == "upgrade" and len(bench.marks()) == 4
+    assert bench.shop.rerun_failed(job).phase == "Succeeded"
+    assert [one[0] for one in bench.marks()] == [*"bbccdd"]
+
+
+def test_a_host_is_ok_only_when_no_later_play_may_match_it(bench):
+    plays = (
+        play("db", mark("db")),
+        play("web", mark("web")),
+        play("localhost", mark("make"), add_web()),
+        play("targets", mark("x")),
+    )
+    assert bench.run(*plays[:2], abort_at="a-web", forks=1).results == {
+        "a": "interrupted",
+        "b": "untouched",
+        "c": "incomplete",
+        "d": "ok",
+    }
+    (bench.folder / "stopped").unlink()
+    assert "ok" not in bench.run(*plays, abort_at="localhost-make").results.values()
+
+
+def test_slices_get_the_groups_and_facts_of_a_first_play_on_localhost_which_runs_once(bench):
+    new = {"add_host": {"name": "new", "groups": "targets"}}
+    deploy = mark("deploy", "{{ hostvars.localhost.made.token }} {{ ansible_play_hosts_all | length }}")
+    count = {"set_stats": {"data": {"count": 1}}}
+    plays = (
+        play("localhost", mark("make", register="made"), add_web(), new, count),
+        play("targets", deploy, count),
+        play("localhost", mark("tell")),
+    )
+    job = bench.run(*plays, slices={"size": 2, "parallel": 2}, forks=1)
+    assert job.results == dict.fromkeys(["a", "b", "c", "localhost", "new"], "ok") and job.outputs == {"count": 5}
+    assert (0, bench.marks()) == bench.plain("--forks=1")
+
+
+def test_slices_follow_group_by_and_the_order_of_plays(bench):
+    regroup = {"group_by": {"key": "odd"}, "when": "inventory_hostname in 'ad'"}
+    assert (
+        bench.run(play("d", mark("first")), play("all", regroup), play("odd", mark("odd")), slices={"size": 1}).phase
+        == "Succeeded"
+    )
+    assert bench.marks() == ["d first", "d odd", "a odd"]
+
+
+@pytest.mark.parametrize(
+    ("plays", "cause"),
+    [
+        ([play("web", mark("migrate", run_once=True))], "the task 'migrate' has run_once"),
+        ([play("web", {"include_tasks": "once.yml"})], "the task 'seed' has run_once"),
+        ([play("web", {"include_role": {"name": "seeding"}})], "the task 'seeding : seed' has run_once"),
+        ([play("web", mark("x"), any_errors_fatal=True)], "it has any_errors_fatal"),
+        ([play("web", mark("x"), max_fail_percentage=10)], "it has max_fail_percentage"),
+        ([play("web", mark("x"), serial=1)], "more hosts than serial allows"),
+        ([play("web", mark("x", throttle=1))], "has a throttle"),
+        ([play("web", {"meta": "end_play", "when": "stop"})], "would end it for one slice alone"),
+        ([play("web", mark("x")), play("localhost", add_web()), play("targets", mark("y"))], "may add hosts"),
+        ([play("web", mark("x"), {"meta": "refresh_inventory"})], "may add hosts"),
+        ([play("web", mark("x", register="r"), mark("y", "{{ hostvars[groups['web'][0]]['r'] }}"))], "reads 'r' from hostvars"),
+        ([play("web", mark("y", "{{ groups.web | map('extract', hostvars, 'ansible_fqdn') }}"))], "reads 'ansible_fqdn'"),
+        ([play("web", {"set_fact": {"next": "db"}}), play("{{ hostvars.a.next | default('web') }}", mark("y"))], "depend on what other hosts learn"),
+        ([play("web", mark("x")), play("{{ chosen }}", mark("y"))], "its hosts are not known"),
+        ([play("web", {"group_by": {"key": "odd"}}), play("odd[0]", mark("y"))], "a part of a group"),
+        ([play("web", mark("drain")), play("d", mark("migrate")), play("web", mark("fill"))], "before the play 'd' has finished"),
+    ],
+    ids=lambda given: given if isinstance(given, str) else "",
+)  # fmt: skip
+def test_what_slices_would_get_wrong_is_refused_before_any_host_is_touched(bench, plays, cause):
+    files = dict.fromkeys(("once.yml", "roles/seeding/tasks/main.yml"), json.dumps([mark("seed", run_once=True)]))
+    job = bench.run(play("localhost", mark("first")), *plays, files=files, slices={"size": 2, "parallel": 2}, **RETRY)
+    assert (job.reason, job.attempts) == ("NotSliceable", 1) and cause in job.message, job.message
+    assert job.message.startswith("the play '") and set(bench.marks()) <= {"localhost first"}
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        ({"include_tasks": "{{ 'once' }}.yml"}, "the task 'seed' has run_once"),
+        (mark("read", "{{ lookup('template', 'peers.j2') }}", ignore_errors=True), "a task reads 'own' of c"),
+    ],
+)
+def test_what_only_a_slice_can_see_is_refused_before_that_task(bench, task, cause):
+    files = {"once.yml": json.dumps([mark("seed", run_once=True)]), "peers.j2": "{{ hostvars.c.own | default(0) }}"}
+    job = bench.run(play("web", {"set_fact": {"own": 1}}, task, mark("after")), files=files, slices={"size": 2})
+    assert job.reason == "NotSliceable" and cause in job.message and bench.marks() == []
+
+
+def test_files_of_a_first_play_on_localhost_refuse_slices(bench):
+    build = {"copy": {"content": "x", "dest": "{{ playbook_dir }}/built"}}
+    job = bench.run(play("localhost", build), play("web", mark("x")), slices={"size": 1})
+    assert job.reason == "NotSliceable" and "it wrote built" in job.message and bench.marks() == []
+
+
+def test_hosts_are_names_within_the_limit(bench):
+    inventory = {"hosts": json.dumps({"all": {"hosts": dict.fromkeys(["Web Server 1", "web*", "web1", "!x", "db"])}})}
+    job = bench.run(
+        play("all", mark("x")), files=inventory, hosts=["Web Server 1", "web*", "!x", "db", "gone"], limit="all:!db"
+    )
+    assert (
+        job.results == dict.fromkeys(["!x", "Web Server 1", "web*"], "ok") and "not in the inventory: gone" in job.log
+    )
+    assert bench.run(play("all", mark("x")), files=inventory, hosts=["all"]).reason == "NoHostsMatched"
+
+
+@pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
+def test_start_at_task(bench, more):
+    plays = play("d", mark("before"), mark("start")), play("web", mark("after"))
+    assert bench.run(*plays, startAtTask="start", **more).phase == "Succeeded"
+    assert sorted(bench.marks()) == ["a after", "b after", "c after", "d start"]
+    job = bench.run(*plays, startAtTask="misspelt", **more)
+    assert job.message.endswith("no task matches startAtTask 'misspelt'") and set(job.results.values()) == {"untouched"}
+
+
+def test_a_playbook_and_its_plugins_are_told_of_their_job(bench):
+    told = "{{ troupe_namespace }}/{{ troupe_job }} {{ troupe_attempt + 1 }} {{ lookup('env', 'TROUPE_ATTEMPT') }}{{ troupe_revision }}"
+    bench.run(play("a", mark("x", told, passing="a")), **RETRY)
+    assert bench.marks() == ["a x a/job 2 1", "a x a/job 3 2"]
+
+
+def test_events_tell_a_failure_that_counted_from_others(bench):
+    items = {"loop": [1]}
+    rescued = {"block": [mark("rescued", lasting="a", **items)], "rescue": [{"debug": {}}]}
+    job = bench.run(
+        play(
+            "a",
+            mark("ignored", lasting="a", ignore_errors=True, **items),
+            rescued,
+            mark("failed", lasting="a", **items),
+        )
+    )
+    flags = [
+        (event["task"], *(flag for flag in ("changed", "failed", "rescued", "ignored") if event[flag]))
+        for event in job.events
+        if event["host"]
+    ]
+    assert flags == [
+        *[("ignored", "changed", "ignored")] * 2,
+        *[("rescued", "changed", "rescued")] * 2,
+        ("debug",),
+        *[("failed", "changed", "failed")] * 2,
+    ]
+    assert [job.rows["a"][key] for key in ("task", "message", "file", "line")] == ["failed", "broken", "site.yml", 1]
+
+
+@pytest.mark.parametrize(
+    ("inventory", "cause"),
+    [
+        ("#!/bin/sh\necho the token has expired >&2; exit 3", "exit code 3. Standard error from inventory script: the token has expired"),
+        ("[web]\na port", "Expected key=value host variable assignment, got: port"),
+        ("h" * 513, "is over 512 characters"),
+    ],
+    ids=["script", "ini", "name"],
+)  # fmt: skip
+def test_an_inventory_error_gives_its_cause(bench, inventory, cause):
+    job = bench.run(play("all", mark("x")), files={"hosts": inventory})
+    assert job.reason == "InventoryError" and cause in job.message and bench.marks() == []

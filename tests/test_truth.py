@@ -1,0 +1,132 @@
+"""Generated playbooks, whole, sliced, retried, rerun and aborted, beside plain ansible-playbook."""
+
+import os
+import re
+from collections import Counter
+
+import pytest
+
+from tests.support.generated import Generator, take_marks
+from tests.support.workshop import plain, recap_of
+
+QUICK, LONG = range(4), range(4, 40)
+if chosen := os.environ.get("SEEDS"):
+    QUICK, LONG = range(*map(int, chosen.split("-"))), ()
+
+
+class Trial:
+    def __init__(self, shop, folder, seed):
+        self.shop, self.folder, self.seed = shop, folder, seed
+        files = Generator(seed).project()
+        print(files["site.yml"])
+        self.spec = shop.project(f"generated-{seed}", files) | {"vars": {"marks": str(folder)}}
+        self.has_passing_failures = "passing" in files["site.yml"]
+        self.trouble(True)
+        self.code, self.recap, self.marks = self.plain()
+        self.trouble(False)
+        mended = self.plain() if self.has_passing_failures else (self.code, self.recap, self.marks)
+        self.mended_code, recap, self.mended_marks = mended
+        self.fails_for_good = any(counts["failed"] or counts["unreachable"] for counts in recap.values())
+
+    def trouble(self, is_there):
+        path = self.folder / "trouble"
+        path.touch() if is_there else path.unlink(missing_ok=True)
+
+    def plain(self):
+        project = self.shop.projects / self.spec["source"]["local"]["path"]
+        code, output = plain(project, "-i", "hosts", "-e", f"marks={self.folder}", "site.yml")
+        return code, recap_of(output), take_marks(self.folder)
+
+    def whole(self):
+        self.trouble(True)
+        job = self.shop.run(self.spec)
+        assert work(take_marks(self.folder)) == work(self.marks), job.log
+        assert (job.phase == "Succeeded") == (self.code == 0) or job.reason == "NoHostsMatched", job.log
+        for host, counts in self.recap.items():
+            assert {name: job.rows[host][name] for name in counts} == counts, job.log
+            expected = "unreachable" if counts["unreachable"] else "failed" if counts["failed"] else None
+            assert job.results[host] == expected or (not expected and job.results[host] in ("ok", "incomplete"))
+        results = Counter(job.results.values())
+        if results["failed"] and results["unreachable"]:
+            assert re.match(rf"{results['failed']} hosts? failed and {results['unreachable']} \w+ unreach", job.message)
+        self.check_untouched(job, self.marks)
+        return job
+
+    def check_untouched(self, job, marks):
+        touched = {mark.host for mark in marks}
+        assert touched <= {host for host, result in job.results.items() if result != "untouched"}, job.log
+        assert not {"pending", "running"} & set(job.results.values())
+
+    def check_finished(self, job, results_before, marks_before, marks_after):
+        """A later run has finished what an earlier one left."""
+        done = {host for host, result in results_before.items() if result == "ok"}
+        repeated = {mark.work for mark in marks_before} & {mark.work for mark in marks_after if mark.host in done}
+        assert not {work for work in repeated if work[0] != "*"}, f"a host that was ok ran again\n{job.log}"
+        all_marks = marks_before + marks_after
+        once = Counter(mark.task for mark in all_marks if mark.is_once and not mark.failed)
+        most = Counter(mark.task for mark in self.mended_marks if mark.is_once)
+        if job.phase == "Succeeded":
+            # After a rescue under any_errors_fatal, Ansible may exit with 2 although no host has failed.
+            assert not self.fails_for_good, f"Succeeded, where plain Ansible fails\n{job.log}"
+            assert not {mark.work for mark in self.mended_marks} - {mark.work for mark in all_marks}, job.log
+            assert all(count <= most[task] for task, count in once.items()), f"run_once ran again\n{job.log}"
+        else:
+            assert self.mended_code or job.reason == "Incomplete", f"{job.message}\n{job.log}"
+
+    def rerun(self, earlier):
+        self.trouble(False)
+        job = self.shop.rerun_failed(earlier)
+        self.check_finished(job, earlier.results, self.marks, take_marks(self.folder))
+
+    def retried(self):
+        self.trouble(True)
+        first = []
+
+        def after_run(results):
+            first.append((results, take_marks(self.folder)))
+            self.trouble(False)
+
+        job = self.shop.run(self.spec | {"retry": {"maxRetries": 1, "backoffSeconds": 0}}, after_run=after_run)
+        assert len(first) == 2, job.log
+        self.check_finished(job, *first[0], first[1][1])
+
+    def sliced(self):
+        self.trouble(False)
+        job = self.shop.run(self.spec | {"slices": {"size": 1 + self.seed % 3}})
+        marks = take_marks(self.folder)
+        if job.reason not in ("NotSliceable", "NoHostsMatched"):
+            assert (job.phase == "Succeeded") == (self.mended_code == 0), f"{job.message}\n{job.log}"
+        if job.phase == "Succeeded":
+            assert work(marks, values=True) == work(self.mended_marks, values=True), job.log
+            assert set(job.results.values()) == {"ok"}
+        self.check_untouched(job, marks)
+
+    def aborted(self):
+        self.trouble(False)
+        victim = self.mended_marks[self.seed * 7 % len(self.mended_marks)]
+        (stop := self.folder / f"stop-{victim.host}-{victim.task}").touch()
+        job = self.shop.run(self.spec, abort_when=(self.folder / "stopped").exists)
+        stop.unlink()
+        marks = take_marks(self.folder)
+        row = job.rows[victim.host]
+        assert (row["result"], row["task"]) == ("interrupted", victim.task) or row["result"] == "failed", job.log
+        self.check_untouched(job, marks)
+        again = self.shop.rerun_failed(job)
+        # The task that was cut off may or may not have done its work.
+        self.check_finished(again, job.results, [mark for mark in marks if mark != victim], take_marks(self.folder))
+
+
+def work(marks, values=False):
+    return Counter((mark.host, mark.task, mark.failed, values and mark.value) for mark in marks)
+
+
+@pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(seed, marks=pytest.mark.long) for seed in LONG)])
+def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(shop, tmp_path, seed):
+    trial = Trial(shop, tmp_path, seed)
+    job = trial.whole()
+    if trial.code:
+        trial.rerun(job)
+        trial.retried()
+    trial.sliced()
+    if trial.mended_marks:
+        trial.aborted()

@@ -6,7 +6,8 @@ import logging
 from collections.abc import AsyncIterator
 
 from troupe_cli.errors import CommandError
-from troupe_core.kube import ApiError, Body, Kube, NoClusterError, is_final, path
+from troupe_core.access.kubeconfig import NoClusterError
+from troupe_core.kube import ApiError, Body, Kube, is_final, path
 
 KINDS = {"jobs": "Job", "runners": "Runner", "cronjobs": "CronJob"}
 RETRY_SECONDS = 1
@@ -76,7 +77,7 @@ def explain(error: ApiError) -> str:
 
 @contextlib.asynccontextmanager
 async def session(namespace: str | None, context: str | None, kubeconfig: str | None) -> AsyncIterator[Session]:
-    logging.disable(logging.CRITICAL)  # The kubeconfig loader logs what it then raises.
+    logging.disable(logging.CRITICAL)  # What the libraries log, they also raise.
     try:
         kube = await Kube.connect(kubeconfig, context)
     except NoClusterError as error:

@@ -1,28 +1,21 @@
-"""The few Kubernetes calls that Troupe makes, on plain dictionaries.
-
-The library's typed API classes cost a second and 24 MiB to import, so only its configuration and transport are used.
-"""
+"""The few Kubernetes calls that Troupe makes, on plain dictionaries."""
 
 import asyncio
-import contextlib
 import json
-import os
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 import aiohttp
-from kubernetes.aio import client, config
 
-from troupe_core import API_VERSION, FINAL_PHASES, VERSION
+from troupe_core import API_VERSION, FINAL_PHASES
+from troupe_core.access.credentials import Credentials
+from troupe_core.access.login import Login
 from troupe_core.link import UnavailableError
 
 Body = dict[str, Any]
-OWN_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 PREFIXES = {"jobs": f"/apis/{API_VERSION}", "runners": f"/apis/{API_VERSION}", "cronjobs": f"/apis/{API_VERSION}"}
 PREFIXES["deployments"] = "/apis/apps/v1"
-DEFAULT_KUBECONFIG = "~/.kube/config"
 THROTTLED_TRIES = 5
 
 
@@ -32,10 +25,6 @@ class ApiError(UnavailableError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-class NoClusterError(Exception):
-    """There is no usable kubeconfig."""
 
 
 def path(plural: str, namespace: str | None, name: str | None = None, *below: str) -> str:
@@ -52,72 +41,45 @@ def is_final(job: Body) -> bool:
     return job.get("status", {}).get("phase") in FINAL_PHASES
 
 
-async def _log_in(configuration: Any, kubeconfig: str | None, context: str | None) -> str:
-    """Fills in the configuration, and returns its namespace."""
-    try:
-        if not kubeconfig and not context and OWN_NAMESPACE_FILE.exists():
-            config.load_incluster_config(client_configuration=configuration)
-            return OWN_NAMESPACE_FILE.read_text().strip()
-        if not any(Path(file).expanduser().exists() for file in (kubeconfig or DEFAULT_KUBECONFIG).split(":")):
-            raise FileNotFoundError("there is no such file")
-        loader = await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-    except Exception as error:  # The loader lets YAML, file and plugin errors through as they come.
-        raise NoClusterError(f"cannot use {kubeconfig or DEFAULT_KUBECONFIG}: {error}") from error
-    return str(loader.current_context["context"].get("namespace", "default"))
-
-
 class Kube:
-    def __init__(self, api: Any, namespace: str, kubeconfig: str | None, context: str | None) -> None:
-        self._api = api
-        api.user_agent = f"troupe/{VERSION}"  # Audit logs and managedFields name the writer by it.
-        self._source = kubeconfig, context
-        self.namespace = namespace
-        self.server: str = api.configuration.host
+    def __init__(self, login: Login) -> None:
+        self.login = login
+        self.server, self.namespace = login.server, login.namespace
+        self._session = login.session()
+        self._renewing = asyncio.Lock()
 
     @classmethod
     async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> Self:
-        configuration = client.Configuration()
-        kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
-        namespace = await _log_in(configuration, kubeconfig, context)
-        try:
-            return cls(client.ApiClient(configuration), namespace, kubeconfig, context)
-        except OSError as error:
-            raise NoClusterError(f"cannot use the certificates of {configuration.host}: {error}") from error
+        return cls(await Login.open(kubeconfig, context))
 
-    async def _renew_token(self) -> bool:
-        """A token in a file, or from a plugin, may have been replaced since it was read."""
-        fresh, used = client.Configuration(), self._api.configuration
-        with contextlib.suppress(NoClusterError):
-            await _log_in(fresh, *self._source)
-        # The kubeconfig's current context may have moved on to another cluster.
-        if fresh.host != used.host or fresh.api_key == used.api_key:
-            return False
-        used.api_key = fresh.api_key
-        return True
+    async def _replace(self, refused: Credentials) -> bool:
+        async with self._renewing:  # Calls that are refused together prompt the user once.
+            if self.login.credentials == refused:
+                await self.login.renew()
+        return self.login.credentials != refused
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._session.close()
 
     async def _open(
         self, method: str, where: str, body: Body | None, query: Body | None, headers: Body | None, timeout: float
     ) -> aiohttp.ClientResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         for tries_left in reversed(range(THROTTLED_TRIES)):
-            verb, url, all_headers, _, _ = await self._api.param_serialize(
+            used = self.login.credentials
+            response = await self._session.request(
                 method,
-                where,
-                query_params=[(key, value) for key, value in (query or {}).items() if value is not None],
-                header_params={"Content-Type": content_type, "Accept": "application/json", **(headers or {})},
-                auth_settings=["BearerToken"],
+                self.server + where,
+                params={key: str(value) for key, value in (query or {}).items() if value is not None},
+                data=None if body is None else json.dumps(body),
+                headers={"Content-Type": content_type, "Accept": "application/json", **(headers or {})},
+                ssl=self.login.tls,
+                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=5),
             )
-            limit = aiohttp.ClientTimeout(total=timeout, sock_connect=5)
-            response: aiohttp.ClientResponse = (
-                await self._api.call_api(verb, url, all_headers, body, _request_timeout=limit)
-            ).response
             if response.status < 400:
                 break
             text = await response.text(errors="replace")
-            if response.status == 401 and tries_left and await self._renew_token():
+            if response.status == 401 and tries_left and await self._replace(used):
                 continue
             if response.status != 429 or not tries_left:
                 is_status = response.content_type == "application/json"

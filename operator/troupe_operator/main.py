@@ -6,7 +6,8 @@ import signal
 from functools import partial
 
 from troupe_core import program, wire
-from troupe_core.kube import Kube, NoClusterError
+from troupe_core.access.kubeconfig import NoClusterError
+from troupe_core.kube import Kube
 from troupe_core.ledger import jobs
 from troupe_core.ledger import runners as ledger_runners
 from troupe_core.program import SettingError, repeat

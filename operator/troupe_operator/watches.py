@@ -7,7 +7,6 @@ own, because on its way out it cancels every task that it finds.
 import asyncio
 import itertools
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -93,9 +92,16 @@ def start(op: Operator) -> None:
 
     for plural, seen in (("jobs", _job_seen), ("runners", _runner_seen), ("cronjobs", _cron_job_seen)):
         kopf.on.event(API_VERSION, plural, id=plural, registry=registry)(relay(seen))
-    if os.environ.get("KUBECONFIG"):  # Within a pod, kopf would prefer that pod's cluster to the one that is named.
-        os.environ.pop("KUBERNETES_SERVICE_HOST", None)
-    kopf.on.login(registry=registry)(kopf.login_via_client)
+    logins = itertools.count()
+
+    async def log_in(**_: Any) -> kopf.AiohttpSession:
+        """With the operator's own login, since kopf's could choose another cluster."""
+        if next(logins):
+            await asyncio.sleep(RESTART_SECONDS)  # kopf comes back at once for as long as the server refuses.
+            await op.kube.login.renew()
+        return kopf.AiohttpSession(server=op.kube.server, aiohttp_session=op.kube.login.session())
+
+    kopf.on.login(registry=registry)(log_in)
     logging.getLogger("kopf").setLevel(logging.ERROR)
 
     def run() -> None:

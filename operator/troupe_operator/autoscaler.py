@@ -7,6 +7,7 @@ from troupe_core.api.runner import Autoscaling
 from troupe_core.kube import ApiError, Body, path
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Record
+from troupe_operator.busy_pods import pod_of
 from troupe_operator.conditions import post_event
 from troupe_operator.context import Operator
 
@@ -58,10 +59,9 @@ class Autoscaler:
 
     async def _protect_busy_pods(self, row: Record) -> None:
         for member in row.members:
-            pod = member["id"].removeprefix("rte-").rpartition("-")[0]
             cost = {"metadata": {"annotations": {DELETION_COST: str(member["running"])}}}
             try:
-                await self._op.kube.call("PATCH", path("pods", row.namespace, pod), cost)
+                await self._op.kube.call("PATCH", path("pods", row.namespace, pod_of(member)), cost)
             except ApiError as error:
                 if error.status not in (403, 404):  # Unmarked, a busy pod may be chosen; it still drains.
                     raise

@@ -13,6 +13,7 @@ from troupe_core.ledger import runners as ledger_runners
 from troupe_core.program import SettingError, repeat
 from troupe_operator import admission, cron, logs, reaper, reporting, server, shutdown, startup, sweeper, watches
 from troupe_operator.autoscaler import Autoscaler
+from troupe_operator.busy_pods import BusyPods
 from troupe_operator.context import Operator
 from troupe_operator.dialler import Dialler
 from troupe_operator.enrollment import Enrollment
@@ -24,7 +25,7 @@ from troupe_operator.settings import OperatorSettings
 
 async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollment: Enrollment) -> None:
     settings = op.settings
-    runners, autoscaler = Runners(op), Autoscaler(op)
+    runners, autoscaler, busy_pods = Runners(op), Autoscaler(op), BusyPods(op)
 
     def heard(note: str) -> None:
         kind, _, subject = note.partition(" ")
@@ -44,6 +45,7 @@ async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollm
         dialler.review(rows)
         await runners.publish(rows)
         await autoscaler.scale_all(rows)
+        await busy_pods.mark_all(rows)
 
     async def sweep() -> None:
         await sweeper.sweep(op, offers.ring)

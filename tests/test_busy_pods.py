@@ -1,0 +1,73 @@
+"""The marks that keep node autoscalers off a pod. There is no kubelet here, so a Pod object stands for the RTE's."""
+
+import asyncio
+import signal
+import socket
+from types import SimpleNamespace as Object
+
+from hack.processes import until
+from tests.support.plays import Gate
+from tests.support.stack import TOKEN
+from troupe_core.kube import Kube
+from troupe_operator.busy_pods import MARKS, RUNNER_LABEL, BusyPods
+
+
+def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):
+    pod, labels = socket.gethostname().lower(), {"labels": {RUNNER_LABEL: "pool"}}
+    own = {"karpenter.sh/do-not-disrupt": "30m"}
+    stack.create("ServiceAccount", "default", "v1")
+    stack.create("Pod", pod, "v1", labels | {"annotations": own}, spec={"containers": [{"name": "rte", "image": "x"}]})
+    token = stack.secret("token", {"token": TOKEN}, use="runner")
+    stack.create("Runner", "pool", metadata=labels, spec={"url": stack.url, "tokenSecretRef": token, "default": True})
+    rte = stack.add_rte(RTE_REGISTER=0, RTE_DRAIN_SECONDS=600)
+    stack.start(0, operator={"POLL_SECONDS": 0.1}).await_replicas(1, "pool")
+
+    def annotations():
+        return stack.get(pod, "pods")["metadata"]["annotations"]
+
+    def hold(name):
+        stack.job((gate := Gate(tmp_path, name)).task)
+        until(lambda: annotations().items() > (MARKS | own).items(), "the marks")
+        return gate
+
+    assert annotations() == own
+    gate = hold("first")
+    stack.operator.stop()
+    gate.open()
+    stack.operator.start()
+    until(lambda: annotations() == own, "a new leader to remove the marks")
+
+    gate = hold("second")
+    rte.send(signal.SIGTERM)
+    stack.await_replicas(0, "pool")
+    stack.wait("pool", "runners", members=lambda members: members[0]["draining"])
+    assert annotations().items() > (MARKS | own).items()
+    gate.open()
+    until(lambda: annotations() == own, "the marks to go with the replica")
+
+
+def test_short_runs_and_pods_of_others_cost_no_write(stack):
+    stack.create("ServiceAccount", "default", "v1")
+    containers = {"containers": [{"name": "rte", "image": "x"}]}
+    labels = {"labels": {RUNNER_LABEL: "pool"}}
+    pods = [
+        stack.create("Pod", "own", "v1", labels, spec=containers),
+        stack.create("Pod", "other", "v1", spec=containers),
+    ]
+
+    async def look(pod, poll_seconds, *runs):
+        kube = await Kube.connect(str(stack.kubeconfig))
+        runners = Object(held={f"{stack.namespace}/pool": {"metadata": labels}})
+        busy_pods = BusyPods(
+            Object(kube=kube, leading=True, runners=runners, settings=Object(poll_seconds=poll_seconds))
+        )
+        for running in runs:
+            members = [{"id": f"rte-{pod}-8000", "running": running}]
+            await busy_pods.mark_all([Object(namespace=stack.namespace, name="pool", members=members)])
+        await kube.close()
+
+    asyncio.run(look("own", 1, 0, 1, 1, 0, 1, 0))
+    asyncio.run(look("other", 0, 1))
+    assert [stack.get(name, "pods") for name in ("own", "other")] == pods
+    asyncio.run(look("own", 0, 1))
+    assert stack.get("own", "pods")["metadata"]["annotations"].items() > MARKS.items()

@@ -1,6 +1,9 @@
 """Connections to PostgreSQL."""
 
 import asyncio
+import os
+import re
+import ssl
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -36,13 +39,32 @@ class NotMigratedError(UnavailableError):
     """The database answers, but has no ledger."""
 
 
+def _parameters(url: str) -> dict[str, Any]:
+    try:
+        return psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.ProgrammingError as error:
+        # libpq's own message may quote the URL, and what it takes for a parameter may be part of a password.
+        unknown = re.match(r'invalid URI query parameter: "([-\w.]+)"', str(error))
+        if unknown and not re.search("@|password=", url.partition("?")[2]):
+            raise SettingError(f"DATABASE_URL: libpq has no parameter '{unknown[1]}'; remove it") from None
+        advice = "percent-encode special characters" + (", and use only libpq's parameters" if "?" in url else "")
+        raise SettingError(f"DATABASE_URL: not a valid URL; {advice}") from None
+
+
+def _trust_the_systems_authorities() -> None:
+    """psycopg brings its own OpenSSL, which looks for them in a folder that no system has."""
+    if bundle := ssl.get_default_verify_paths().cafile:
+        os.environ.setdefault("SSL_CERT_FILE", bundle)
+
+
 class Database:
     def __init__(self, url: str, connections: int = 4) -> None:
-        try:
-            given = psycopg.conninfo.conninfo_to_dict(url)
-        except psycopg.ProgrammingError:
-            # libpq's own message quotes the URL, password and all.
-            raise SettingError("DATABASE_URL: not a valid URL; percent-encode special characters") from None
+        given = _parameters(url)
+        # A Secret made from a file ends in a newline, which initdb dropped when it set the password.
+        if password := os.environ.get("PGPASSWORD", "").rstrip("\r\n"):
+            given.setdefault("password", password)
+        if given.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) == "system":
+            _trust_the_systems_authorities()
         self._conninfo = psycopg.conninfo.make_conninfo("", **(CONNECTION_DEFAULTS | given))
         self.engine = create_async_engine(
             "postgresql+psycopg://",

@@ -1,11 +1,35 @@
 """The chart's values schema: the shape of values.yaml, and the rules below where a shape says too little."""
 
+import json
 from typing import Any
 
 Schema = dict[str, Any]
 LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 TYPES = {bool: "boolean", int: "integer", str: "string", list: "array"}
-OPEN = ("resources", "podSecurityContext")
+OPEN = ("resources", "podSecurityContext", "podAnnotations", "podLabels")
+# Helm removes a value that is set to null. The templates take that for empty, but cannot do without these.
+NEEDED = {
+    "": [
+        "image",
+        "operator",
+        "runnerDefaults",
+        "postgresql",
+        "externalDatabase",
+        "sockets",
+        "remote",
+        "rbac",
+        "networkPolicy",
+        "monitoring",
+    ],
+    "image": ["repository", "tag", "pullPolicy"],
+    "operator": ["replicas", "queueMinutes"],
+    "runnerDefaults": ["mode", "maxJobs", "drainSeconds", "default", "image", "serviceAccount", "service"],
+    "postgresql": ["image", "storage"],
+    "postgresql.image": ["repository", "tag"],
+    "postgresql.storage": ["size"],
+    "externalDatabase": ["key"],
+    "sockets": ["service"],
+}
 
 
 def _closed(**properties: Schema) -> Schema:
@@ -56,4 +80,10 @@ def schema(values: dict[str, Any]) -> Schema:
         "additionalProperties": parts["runnerDefaults"] | {"type": ["object", "null"]},
     }
     parts["global"] = {"type": "object"}  # Helm adds it when this is a subchart.
+    root = json.loads(json.dumps(root))  # Some parts are shared, and are needed in only one place.
+    for place, names in NEEDED.items():
+        part = root
+        for key in filter(None, place.split(".")):
+            part = part["properties"][key]
+        part["required"] = names
     return {"$schema": "http://json-schema.org/draft-07/schema#", **root}

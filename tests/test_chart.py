@@ -52,12 +52,12 @@ def test_pools_namespaces_an_external_database_and_monitoring():
         "runners.default=null,runners.big.image=registry.example/ee:2,runners.big.maxJobs=0,runners.big.nodeSelector.size=big",
         "runners.idle.replicas=0,runners.idle.serviceAccount.name=mine,runners.auto.autoscaling.maxReplicas=4",
         "watchNamespaces={a,b},externalDatabase.secretName=db,existingSecret=mine,operator.queueMinutes=0.5",
-        "monitoring.serviceMonitor=true,monitoring.prometheusRule=true,monitoring.dashboard=true",
+        "monitoring.podMonitor=true,monitoring.prometheusRule=true,monitoring.dashboard=true",
     )
     assert {name for kind, name, _ in rendered if kind == "Runner"} == {"big", "idle", "auto"}
     assert {namespace for _, name, namespace in rendered if name == "ops:troupe-operator"} == {"a", "b", "ops"}
-    assert {kind for kind, _, _ in rendered} & {"StatefulSet", "ServiceMonitor", "PrometheusRule"} == {
-        "ServiceMonitor",
+    assert {kind for kind, _, _ in rendered} & {"StatefulSet", "PodMonitor", "PrometheusRule"} == {
+        "PodMonitor",
         "PrometheusRule",
     }
     big = pod(rendered, "troupe-rte-big")
@@ -82,6 +82,55 @@ def test_an_rte_alone_gets_no_database_and_no_cluster_rights():
     assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & env(rendered, "troupe-rte-dmz").keys()
 
 
+def test_null_empties_a_value_so_that_openshift_can_assign_the_ids():
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    emptied = [
+        f"{part}.{key}=null"
+        for part in ("operator", "bootstrap", "runnerDefaults", "postgresql", "networkPolicy", "monitoring")
+        for key, value in values[part].items()
+        if isinstance(value, dict | list) and key not in ("image", "storage", "service", "serviceAccount")
+    ]
+    rendered = render(*emptied, "watchNamespaces=null,monitoring.podMonitor=true")
+    assert rendered["StatefulSet", "troupe-postgresql", "ops"]["spec"]["template"]["spec"]["securityContext"] == {
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+
+
+def test_a_mesh_reaches_each_pod_from_its_peers_alone_and_leaves_the_hook_out():
+    rendered = render(
+        r"runners.dmz.mode=outbound,operator.podAnnotations.linkerd\.io/inject=enabled,operator.podLabels.team=ops",
+        *(f"networkPolicy.extraIngress.{part}[0].ports[0].port=4191" for part in ("operator", "rte", "postgresql")),
+    )
+
+    def admitted(part, port):
+        rules = rendered["NetworkPolicy", f"troupe-{part}", "ops"]["spec"]["ingress"]
+        return [peer for rule in rules if {"port": port} in rule["ports"] for peer in rule.get("from", ["anyone"])]
+
+    probes = {"ipBlock": {"cidr": "169.254.7.127/32"}}
+    for tunnel in (15008, 4143):
+        assert admitted("postgresql", tunnel) == admitted("postgresql", 5432)
+        assert [*admitted("rte", tunnel), probes] == admitted("rte", 8000)
+        scraper, outbound = admitted("operator", tunnel)
+        assert [scraper, probes] == admitted("operator", 8000) and "outbound" in str(outbound)
+    assert [admitted(part, 4191) for part in ("operator", "rte", "postgresql")] == [["anyone"]] * 3
+    (hook,) = (item["spec"]["template"]["metadata"] for (kind, _, _), item in rendered.items() if kind == "Job")
+    assert hook["annotations"] == {"linkerd.io/inject": "disabled"}
+    assert (hook["labels"]["sidecar.istio.io/inject"], hook["labels"]["team"]) == ("false", "ops")
+    operator = rendered["Deployment", "troupe-operator", "ops"]["spec"]["template"]["metadata"]
+    assert operator["annotations"] == {"linkerd.io/inject": "enabled"}
+
+
+@pytest.mark.parametrize("marks", [True, False])
+def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
+    rendered = render(f"runners.default.mode=inbound,operator.markBusyPods={marks}")
+    rules = rendered.get(("Role", "troupe-autoscaler", "ops"), {}).get("rules", [])
+    assert [(rule["resources"], rule["verbs"]) for rule in rules] == [(["pods"], ["get", "patch"])] * marks
+    template = rendered["Deployment", "troupe-rte-default", "ops"]["spec"]["template"]
+    scratch = ",".join(volume["name"] for volume in template["spec"]["volumes"] if "emptyDir" in volume)
+    assert list(template["metadata"].get("annotations", {}).values()) == [scratch] * marks
+
+
 @pytest.mark.parametrize(
     ("value", "words"),
     [
@@ -96,6 +145,7 @@ def test_an_rte_alone_gets_no_database_and_no_cluster_rights():
         ("runners.default.env[0].name=RTE_MAX_JOBS", "runners.default.env must not set RTE_MAX_JOBS"),
         ("postgresql.enabled=false", "externalDatabase.secretName"),
         ("operator.enabled=false", "runners.NAME.mode"),
+        ("postgresql.storage=null", "missing property 'storage'"),
     ],
 )
 def test_a_bad_value_is_named(value, words):

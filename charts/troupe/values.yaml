@@ -18,6 +18,8 @@ operator:
   replicas: 1
   # Longest wait for a slot; 0 is forever.
   queueMinutes: 60
+  # Keep node autoscalers from evicting pods that hold runs. The operator may then get and patch this namespace's pods.
+  markBusyPods: true
   env: []
   resources:
     requests: {cpu: 50m, memory: 160Mi}
@@ -32,6 +34,11 @@ operator:
   priorityClassName: ""
   volumes: []
   volumeMounts: []
+
+# The hook that generates Secrets. Its pod is like the operator's, with these on top: a sidecar would keep it from ending.
+bootstrap:
+  podAnnotations: {linkerd.io/inject: disabled}
+  podLabels: {sidecar.istio.io/inject: "false"}
 
 # One pool for each entry, with its Deployment, Service and Runner. Each takes the keys of runnerDefaults.
 runners:
@@ -88,6 +95,7 @@ postgresql:
     limits: {memory: 1Gi}
   podAnnotations: {}
   podLabels: {}
+  # On OpenShift, which assigns the ids, set this to null.
   podSecurityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999, fsGroupChangePolicy: OnRootMismatch}
   nodeSelector: {}
   tolerations: []
@@ -130,10 +138,12 @@ networkPolicy:
   metricsFrom:
     - namespaceSelector: {}
       podSelector: {matchLabels: {app.kubernetes.io/name: prometheus}}
+  # More ingress rules for each kind of pod.
+  extraIngress: {operator: [], rte: [], postgresql: []}
 
 monitoring:
   # The first two need the Prometheus operator's CRDs. The third is a ConfigMap for Grafana's sidecar.
-  serviceMonitor: false
+  podMonitor: false
   prometheusRule: false
   dashboard: false
   labels: {}

@@ -35,7 +35,7 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- define "troupe.podMetadata" -}}
 {{- $values := index . 1 -}}
 metadata:
-  labels: {{- merge (include "troupe.labels" (prepend (slice . 2) (first .)) | fromYaml) $values.podLabels | toYaml | nindent 4 }}
+  labels: {{- merge (include "troupe.labels" (prepend (slice . 2) (first .)) | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
   {{- with $values.podAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -45,7 +45,7 @@ metadata:
 {{- define "troupe.podSpec" -}}
 {{- $values := last . -}}
 enableServiceLinks: false
-securityContext: {{ mergeOverwrite (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) $values.podSecurityContext | toJson }}
+securityContext: {{ mergeOverwrite (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) ($values.podSecurityContext | default dict) | toJson }}
 {{- with (first .).Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
@@ -104,7 +104,7 @@ livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSe
 
 {{/* The namespaces that the operator serves, as JSON; ["*"] for all. */}}
 {{- define "troupe.namespaces" -}}
-{{- $given := .Values.watchNamespaces }}
+{{- $given := .Values.watchNamespaces | default list }}
 {{- if kindIs "string" $given }}{{ $given = $given | replace " " "" | splitList "," | compact }}{{ end }}
 {{- ternary (list "*") (prepend $given .Release.Namespace | uniq) (has "*" $given) | toJson }}
 {{- end }}

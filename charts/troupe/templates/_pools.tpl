@@ -6,6 +6,7 @@
 {{- if kindIs "map" $given }}
 {{- $pool := mergeOverwrite (deepCopy $.Values.runnerDefaults) (deepCopy $given) }}
 {{- $_ := set $pool "mode" (lower $pool.mode) }}
+{{- range list "podLabels" "podAnnotations" }}{{ $_ = set $pool . (get $pool . | default dict) }}{{ end }}
 {{- $socket := ne $pool.mode "database" }}
 {{- if not (hasKey $pool "replicas") }}{{ $_ = set $pool "replicas" (ternary 1 2 $socket) }}{{ end }}
 {{- if and $socket (gt (int $pool.replicas) 1) }}

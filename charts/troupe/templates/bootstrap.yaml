@@ -13,12 +13,12 @@ upgrades, renders by `helm template`, and an uninstall that keeps the database's
 {{- end }}
 {{- if and (include "troupe.hasListener" .) (not .Values.sockets.tlsSecret) }}
 {{- $host := printf "%s-sockets.%s.svc" (include "troupe.name" .) .Release.Namespace }}
-{{- $_ := set $secrets (include "troupe.listenerSecret" .) (dict "hosts" (prepend .Values.sockets.service.hosts $host)) }}
+{{- $_ := set $secrets (include "troupe.listenerSecret" .) (dict "hosts" (prepend (.Values.sockets.service.hosts | default list) $host)) }}
 {{- end }}
 {{- range include "troupe.pools" . | fromJson }}
 {{- if not .autoscaling }}{{ $_ := set $replicas .fullName .replicas }}{{ end }}
 {{- if eq .token.name .fullName }}
-{{- $hosts := prepend .service.hosts (printf "%s-tls.%s.svc" .fullName $.Release.Namespace) }}
+{{- $hosts := prepend (.service.hosts | default list) (printf "%s-tls.%s.svc" .fullName $.Release.Namespace) }}
 {{- $_ := set $secrets .fullName (dict "keys" (list "token") "use" "runner" "hosts" (ternary $hosts list (eq .mode "inbound"))) }}
 {{- end }}
 {{- end }}
@@ -58,7 +58,8 @@ spec:
   backoffLimit: 3
   ttlSecondsAfterFinished: 3600
   template:
-    {{- include "troupe.podMetadata" (list . .Values.operator "bootstrap") | nindent 4 }}
+    {{- $pod := mergeOverwrite (deepCopy .Values.operator) (deepCopy (.Values.bootstrap | default dict)) }}
+    {{- include "troupe.podMetadata" (list . $pod "bootstrap") | nindent 4 }}
     spec:
       {{- include "troupe.podSpec" (list . .Values.operator) | nindent 6 }}
       serviceAccountName: {{ $name }}

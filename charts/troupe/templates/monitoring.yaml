@@ -1,16 +1,17 @@
 {{- $name := include "troupe.name" . }}
-{{- $labels := merge (include "troupe.labels" (list . "monitoring") | fromYaml) .Values.monitoring.labels }}
+{{- $labels := merge (include "troupe.labels" (list . "monitoring") | fromYaml) (.Values.monitoring.labels | default dict) }}
 {{- $metadata := dict "name" $name "namespace" .Release.Namespace "labels" $labels }}
-{{- if .Values.monitoring.serviceMonitor }}
+{{- if .Values.monitoring.podMonitor }}
 ---
+# A pod that drains has left its Service, so a ServiceMonitor would miss it.
 apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
+kind: PodMonitor
 metadata: {{ toJson $metadata }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: troupe, app.kubernetes.io/instance: {{ quote .Release.Name }}}
   # `namespace` is the Job's or the Runner's, not the pod's.
-  endpoints: [{port: http, honorLabels: true}]
+  podMetricsEndpoints: [{port: http, honorLabels: true}]
 {{- end }}
 {{- if .Values.monitoring.prometheusRule }}
 ---

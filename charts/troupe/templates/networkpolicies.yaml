@@ -2,7 +2,12 @@
 {{- $name := include "troupe.name" . }}
 {{- $operator := dict "matchLabels" (include "troupe.selector" (list . "operator") | fromYaml) }}
 {{- $rtes := include "troupe.selector" (list . "rte") | fromYaml }}
-{{- $scrapers := .Values.networkPolicy.metricsFrom }}
+{{- $scrapers := .Values.networkPolicy.metricsFrom | default list }}
+{{- $extra := .Values.networkPolicy.extraIngress | default dict }}
+{{- /* Istio's ambient mode and Linkerd deliver a peer's traffic to these ports, whatever port it was for. */}}
+{{- $tunnels := "{port: 15008}, {port: 4143}" }}
+{{- /* In ambient mode, the kubelet's probes come from this address. */}}
+{{- $probes := "{ports: [{port: 8000}], from: [{ipBlock: {cidr: 169.254.7.127/32}}]}" }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "troupe.metadata" (list (print $name "-rte") . "rte") }}
@@ -10,11 +15,15 @@ spec:
   podSelector: {matchLabels: {{ toJson $rtes }}}
   policyTypes: [Ingress]
   ingress:
-    - {ports: [{port: 8000}], from: {{ prepend $scrapers (dict "podSelector" $operator) | toJson }}}
+    - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ prepend $scrapers (dict "podSelector" $operator) | toJson }}}
     - ports: [{port: 8443}]
       {{- if .Values.operator.enabled }}
       from: [{podSelector: {{ toJson $operator }}}]
       {{- end }}
+    - {{ $probes }}
+    {{- range $extra.rte }}
+    - {{ toJson . }}
+    {{- end }}
 {{- if .Values.operator.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -27,7 +36,14 @@ spec:
     # No selector can name the API server or RTEs in other zones. Both ports demand a credential.
     - ports: [{port: 8001}, {port: 8443}]
     {{- with $scrapers }}
-    - {ports: [{port: 8000}], from: {{ toJson . }}}
+    - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
+    {{- end }}
+    {{- if include "troupe.hasListener" . }}
+    - {ports: [{{ $tunnels }}], from: [{podSelector: {matchLabels: {{ merge (dict "troupe.run/mode" "outbound") $rtes | toJson }}}}]}
+    {{- end }}
+    - {{ $probes }}
+    {{- range $extra.operator }}
+    - {{ toJson . }}
     {{- end }}
 {{- end }}
 {{- if include "troupe.hasPostgres" . }}
@@ -40,9 +56,12 @@ spec:
     matchLabels: {{- include "troupe.selector" (list . "postgresql") | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 5432}]
+    - ports: [{port: 5432}, {{ $tunnels }}]
       from:
         - podSelector: {{ toJson $operator }}
         - podSelector: {matchLabels: {{ merge (dict "troupe.run/mode" "database") $rtes | toJson }}}
+    {{- range $extra.postgresql }}
+    - {{ toJson . }}
+    {{- end }}
 {{- end }}
 {{- end }}

@@ -41,8 +41,8 @@ spec:
           {{- include "troupe.probes" . | nindent 10 }}
           {{- include "troupe.restricted" . | nindent 10 }}
           resources: {{ toJson $values.resources }}
-          volumeMounts: {{ concat $values.volumeMounts (ternary (list (dict "name" "tls" "mountPath" "/tls" "readOnly" true)) list (eq $listens "true")) | toJson }}
-      volumes: {{ concat $values.volumes (ternary (list (dict "name" "tls" "secret" (dict "secretName" (include "troupe.listenerSecret" .)))) list (eq $listens "true")) | toJson }}
+          volumeMounts: {{ concat ($values.volumeMounts | default list) (ternary (list (dict "name" "tls" "mountPath" "/tls" "readOnly" true)) list (eq $listens "true")) | toJson }}
+      volumes: {{ concat ($values.volumes | default list) (ternary (list (dict "name" "tls" "secret" (dict "secretName" (include "troupe.listenerSecret" .)))) list (eq $listens "true")) | toJson }}
 ---
 apiVersion: v1
 kind: Service

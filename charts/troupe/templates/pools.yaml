@@ -20,6 +20,10 @@ spec:
     matchLabels: {{- include "troupe.selector" $labels | nindent 6 }}
   template:
     {{- $_ := set $pool.podLabels "troupe.run/mode" $pool.mode }}
+    {{- if and $.Values.operator.enabled $.Values.operator.markBusyPods }}
+    {{- /* Otherwise these volumes keep Cluster Autoscaler off the node of an idle pod too. */}}
+    {{- $_ = merge $pool.podAnnotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "state,tmp") }}
+    {{- end }}
     {{- include "troupe.podMetadata" (list $ $pool "rte" $name) | nindent 4 }}
     spec:
       {{- include "troupe.podSpec" (list $ $pool) | nindent 6 }}

@@ -34,15 +34,19 @@ subjects: {{ $account }}
 {{- if eq .mode "database" }}{{ $pools = append $pools .fullName }}{{ end }}
 {{- $autoscales = or $autoscales .autoscaling }}
 {{- end }}
-{{- if $pools }}
+{{- if or $pools .Values.operator.markBusyPods }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "troupe.metadata" (list (print $name "-autoscaler") . "operator") }}
 rules:
-  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: {{ toJson $pools }}, verbs: [get, patch]}
-  {{- if $autoscales }}
-  # To mark busy pods, so that idle ones go first.
+  {{- with $pools }}
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: {{ toJson . }}, verbs: [get, patch]}
+  {{- end }}
+  {{- if .Values.operator.markBusyPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  {{- else if $autoscales }}
+  # To give busy pods a deletion cost, so that idle ones go first.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
 ---

@@ -30,14 +30,18 @@ async def findings(session: Session) -> AsyncIterator[Finding]:
     )
     yield await _rights(session)
     access = await _log_service(session)
-    for finding in await _operator(session, access):
+    # Without the right to look everywhere, finding no operator proves nothing.
+    is_hidden = not access and not await _may(session, "list", "", "services", everywhere=True)
+    for finding in await _operator(session, access, is_hidden):
         yield finding
-    for finding in await _runners(session, access):
+    for finding in await _runners(session, access, is_hidden):
         yield finding
 
 
-async def _may(session: Session, verb: str) -> bool:
-    asked = {"namespace": session.namespace, "verb": verb, "group": GROUP, "resource": "jobs"}
+async def _may(
+    session: Session, verb: str, group: str = GROUP, resource: str = "jobs", *, everywhere: bool = False
+) -> bool:
+    asked = {"namespace": "" if everywhere else session.namespace, "verb": verb, "group": group, "resource": resource}
     where = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
     return bool((await session.kube.call("POST", where, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
 
@@ -68,9 +72,12 @@ async def _log_service(session: Session) -> Body | None:
     return None
 
 
-async def _operator(session: Session, access: Body | None) -> list[Finding]:
+async def _operator(session: Session, access: Body | None, is_hidden: bool) -> list[Finding]:
     if not access and not os.environ.get("TROUPE_URL"):
-        return [("FAIL", "operator", f"none found with your rights; if there is none: {INSTALL}")]
+        if is_hidden:
+            unseen = f"not checked: you may not list Services, and no Job in '{session.namespace}' names one yet"
+            return [("note", "operator", unseen)]
+        return [("FAIL", "operator", f"none found: {INSTALL}")]
     where = f"-n {access['namespace']}" if access else "-A"
     answer = ""
     try:
@@ -91,16 +98,18 @@ async def _operator(session: Session, access: Body | None) -> list[Finding]:
     ]
 
 
-async def _runners(session: Session, access: Body | None) -> list[Finding]:
+async def _runners(session: Session, access: Body | None, is_hidden: bool) -> list[Finding]:
     usable: list[Body] = []
-    is_complete = True
+    closed = {"the operator's namespace"} if is_hidden else set()
     for namespace in {session.namespace, access["namespace"] if access else session.namespace}:
         try:
             async for runner in session.kube.each(path("runners", namespace)):
                 if {session.namespace, "*"} & {namespace, *runner["spec"].get("allowedNamespaces", [])}:
                     usable.append(runner)
-        except ApiError:
-            is_complete = False
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            closed.add(f"'{namespace}'")
     found: list[Finding] = []
     for runner in usable:
         name, namespace = runner["metadata"]["name"], runner["metadata"]["namespace"]
@@ -126,7 +135,9 @@ async def _runners(session: Session, access: Body | None) -> list[Finding]:
                 f"{name}: {message}{mend.get(state, '')}",
             )
         )
-    if not any(runner["spec"]["default"] for runner in usable):
-        advice = f"no default Runner that you can see serves '{session.namespace}': add it to one's allowedNamespaces"
-        found.append(("FAIL" if is_complete and not usable else "note", "runner", advice))
-    return found
+    if any(runner["spec"]["default"] for runner in usable):
+        return found
+    if closed:
+        return [*found, ("note", "runner", f"not checked: you cannot see the Runners in {' or '.join(sorted(closed))}")]
+    advice = f"no default Runner serves '{session.namespace}': add it to one's allowedNamespaces"
+    return [*found, ("note" if usable else "FAIL", "runner", advice)]

@@ -98,7 +98,9 @@ def test_what_others_had_learned_is_there_as_it_was_at_each_task(bench, how):
             {"group_by": {"key": "grouped"}},
             mark("first", seen, passing="b"),
             {"set_fact": {"step": 2}},
-            mark("second", "{{ hostvars.a.step }} {{ hostvars.a.folder == playbook_dir }} {{ ansible_play_hosts }}"),
+            mark(
+                "second", "{{ hostvars.a.step }} {{ hostvars.a.folder == playbook_dir }} {{ ansible_play_hosts_all }}"
+            ),
         ),
         files={"more.yml": "late: '{{ inventory_hostname }}!'"},
     )
@@ -192,11 +194,92 @@ def test_a_rerun_without_what_was_learned_is_incomplete(bench, first, task, caus
     assert (job.reason, job.results) == ("Incomplete", {"b": "incomplete"}) and cause in job.message
 
 
-def test_a_retry_without_the_files_of_an_earlier_play_is_incomplete(bench):
-    build = {"copy": {"content": "x", "dest": "{{ playbook_dir }}/built"}}
-    deploy = mark("deploy", lasting="b", when="(playbook_dir ~ '/built') is exists")
-    job = bench.run(play("localhost", build), play("web", deploy), **RETRY)
-    assert (job.reason, job.results["b"]) == ("Incomplete", "incomplete")
+BUILD = {"copy": {"content": "{{ 'x' * size | default(1) }}", "dest": "{{ playbook_dir }}/x.pkg"}}
+INSTALL = mark("install", "{{ item | basename }}", with_fileglob="{{ playbook_dir }}/*.pkg")
+
+
+@pytest.mark.parametrize("how", ["retry", "rerun", "abort", "slices"])
+def test_files_of_an_earlier_play_are_handed_on(bench, how):
+    plays = play("localhost", BUILD), play("web", mark("check", passing="b" * (how[0] == "r")), INSTALL, serial=2)
+    if how == "abort":
+        job = bench.shop.rerun_failed(bench.run(*plays, abort_at="c-check"))
+    else:
+        job = bench.run(*plays, slices={"size": 1}) if how == "slices" else finish(bench, how, *plays)
+    assert job.phase == "Succeeded"
+    assert sorted(one for one in bench.marks() if "install" in one) == [f"{host} install x.pkg" for host in "abc"]
+
+
+@pytest.mark.parametrize(("more", "reason"), [(RETRY, "Incomplete"), ({"slices": {"size": 1}}, "NotSliceable")])
+def test_files_past_the_limit_refuse_a_later_run(bench, more, reason):
+    build = {"command": "truncate -s 5M {{ playbook_dir }}/x.pkg"}
+    job = bench.run(play("localhost", build), play("web", mark("check", passing="b"), INSTALL), **more)
+    assert job.reason == reason and "wrote x.pkg, and only 4 MiB of files are handed on" in job.message
+
+
+def test_files_that_slices_write_for_a_later_play_on_localhost_are_refused(bench):
+    job = bench.run(play("web", BUILD | {"delegate_to": "localhost"}), play("localhost", INSTALL), slices={"size": 2})
+    assert job.reason == "NotSliceable" and "would lack the files" in job.message and bench.marks() == []
+
+
+@pytest.mark.parametrize("barrier", [{"any_errors_fatal": True}, {"max_fail_percentage": 0}], ids=str)
+def test_a_retry_that_fails_again_stops_where_a_whole_run_does(bench, barrier):
+    bench.run(play("web", mark("deploy", lasting="b"), serial=2, **barrier), play("d", mark("later")), **RETRY)
+    assert {one[0] for one in bench.marks()} == {"a", "b"}
+
+
+def test_a_run_once_task_that_a_stand_in_skipped_runs_in_the_retry(bench):
+    migrate = mark("migrate", run_once=True, when="inventory_hostname == groups.web[0]")
+    assert bench.run(play("web", mark("up", passing="a"), migrate), **RETRY).phase == "Succeeded"
+    assert [one for one in bench.marks() if "migrate" in one] == ["a migrate"]
+
+
+def test_each_include_of_a_run_once_task_counts_by_itself(bench):
+    includes = [{"include_tasks": "once.yml", "when": f"inventory_hostname == '{host}'"} for host in "ab"]
+    files = {"once.yml": json.dumps([mark("init", run_once=True)])}
+    job = bench.run(play("web", includes[0], mark("up", passing="b"), includes[1]), files=files, **RETRY)
+    assert job.phase == "Succeeded" and [one for one in bench.marks() if "init" in one] == ["a init", "b init"]
+    varying = {"include_tasks": "once.yml", "loop": ["{{ troupe_attempt }}"]}
+    assert bench.run(play("web", varying, mark("up", passing="b")), **RETRY).reason == "Incomplete"
+
+
+def test_a_run_once_rollback_answers_each_failure(bench):
+    rescue = [mark("rollback", run_once=True), {"fail": {}}]
+    bench.run(play("web", {"block": [mark("deploy", lasting="b")], "rescue": rescue}), **RETRY)
+    assert bench.marks().count("b rollback") == 2
+
+
+@pytest.mark.parametrize("members", ["groups.web if hostvars.b.ready is defined else ['a']", "groups.ready"])
+def test_a_later_play_that_went_by_a_failed_host_leaves_it_incomplete(bench, members):
+    get_ready = mark("up", passing="b"), {"set_fact": {"ready": 1}}, {"group_by": {"key": "ready"}}
+    job = bench.run(play("web", *get_ready), play("d", mark("enlist", "{{ " + members + " }}")), **RETRY)
+    assert (job.reason, job.results["b"]) == ("Incomplete", "incomplete") and "'enlist' ran on d" in job.message
+    assert (
+        bench.run(play("web", *get_ready), play("d", mark("enlist", "{{ groups.web }}")), **RETRY).phase == "Succeeded"
+    )
+
+
+def test_a_rerun_masks_the_old_value_of_a_secret_that_has_changed(bench):
+    plays = (
+        play("localhost", {"set_fact": {"dsn": "db:{{ word }}"}}),
+        play("a", mark("x", passing="a"), {"debug": {"var": "hostvars.localhost.dsn"}}),
+    )
+    old, new = (Inputs(secrets={"login": {"word": word}}) for word in (b"open-sesame", b"another-word"))
+    job = bench.shop.rerun_failed(bench.run(*plays, inputs=old, varsFrom=[{"secretRef": {"name": "login"}}]), new)
+    assert "db:********" in job.log and "open-sesame" not in job.log
+
+
+@pytest.mark.parametrize("learn", [{"set_fact": {"found": 8080}}, {"include_vars": "port.yml"}], ids=str)
+def test_slices_notice_what_another_host_has_learned_behind_an_inventory_variable(bench, learn):
+    files = {"group_vars/web.yml": "port: '{{ found | default(80) }}'", "port.yml": "port: 8080"}
+    job = bench.run(play("web", learn, mark("use", "{{ hostvars.c.port }}")), files=files, slices={"size": 2})
+    assert job.reason == "NotSliceable" and bench.marks() == []
+
+
+def test_slices_may_read_their_own_and_optional_variables_through_hostvars(bench):
+    read = mark("use", "{{ hostvars[ inventory_hostname ].own }} {{ hostvars.a.weight | default(1) }}")
+    files = {"more.yml": json.dumps([{"set_fact": {"own": 2}}])}
+    job = bench.run(play("web", {"include_tasks": "more.yml"}, read), files=files, slices={"size": 2})
+    assert job.phase == "Succeeded" and sorted(bench.marks()) == [f"{host} use 2 1" for host in "abc"]
 
 
 def test_a_retry_may_skip_the_failed_task_when_nothing_is_lacking(bench):
@@ -340,12 +423,6 @@ def test_what_only_a_slice_can_see_is_refused_before_that_task(bench, task, caus
     files = {"once.yml": json.dumps([mark("seed", run_once=True)]), "peers.j2": "{{ hostvars.c.own | default(0) }}"}
     job = bench.run(play("web", {"set_fact": {"own": 1}}, task, mark("after")), files=files, slices={"size": 2})
     assert job.reason == "NotSliceable" and cause in job.message and bench.marks() == []
-
-
-def test_files_of_a_first_play_on_localhost_refuse_slices(bench):
-    build = {"copy": {"content": "x", "dest": "{{ playbook_dir }}/built"}}
-    job = bench.run(play("localhost", build), play("web", mark("x")), slices={"size": 1})
-    assert job.reason == "NotSliceable" and "it wrote built" in job.message and bench.marks() == []
 
 
 def test_hosts_are_names_within_the_limit(bench):

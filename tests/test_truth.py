@@ -21,6 +21,7 @@ class Trial:
         print(files["site.yml"])
         self.spec = shop.project(f"generated-{seed}", files) | {"vars": {"marks": str(folder)}}
         self.has_passing_failures = "passing" in files["site.yml"]
+        self.is_racy = "strategy: free" in files["site.yml"]
         self.trouble(True)
         self.code, self.recap, self.marks = self.plain()
         self.trouble(False)
@@ -69,6 +70,11 @@ class Trial:
             # After a rescue under any_errors_fatal, Ansible may exit with 2 although no host has failed.
             assert not self.fails_for_good, f"Succeeded, where plain Ansible fails\n{job.log}"
             assert not {mark.work for mark in self.mended_marks} - {mark.work for mark in all_marks}, job.log
+            if not self.is_racy:
+                seen, expected = (
+                    {(mark.work, mark.value) for mark in marks} for marks in (marks_after, self.mended_marks)
+                )
+                assert not seen - expected, f"it computed with other values\n{job.log}"
             assert all(count <= most[task] for task, count in once.items()), f"run_once ran again\n{job.log}"
         else:
             assert self.mended_code or job.reason == "Incomplete", f"{job.message}\n{job.log}"
@@ -90,9 +96,9 @@ class Trial:
         assert len(first) == 2, job.log
         self.check_finished(job, *first[0], first[1][1])
 
-    def sliced(self):
+    def sliced(self, size):
         self.trouble(False)
-        job = self.shop.run(self.spec | {"slices": {"size": 1 + self.seed % 3}})
+        job = self.shop.run(self.spec | {"slices": {"size": size}})
         marks = take_marks(self.folder)
         if job.reason not in ("NotSliceable", "NoHostsMatched"):
             assert (job.phase == "Succeeded") == (self.mended_code == 0), f"{job.message}\n{job.log}"
@@ -127,6 +133,7 @@ def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(shop, tmp_pat
     if trial.code:
         trial.rerun(job)
         trial.retried()
-    trial.sliced()
+    for size in (1, 2 + seed % 2):
+        trial.sliced(size)
     if trial.mended_marks:
         trial.aborted()

@@ -45,6 +45,7 @@ class Handover:
         self.aliases = Aliases()
         self.files: list[HandedOn] = []
         self.forgotten = False
+        self.masks: set[str] = set()
 
     def unpack(self, space: Workspace) -> None:
         assignment = self._assignment
@@ -58,8 +59,9 @@ class Handover:
                         self.forgotten = True
                         break
                     room -= len(opened)
-                    aliases, _, records = opened.partition(b"\n")
-                    self.aliases.know(json.loads(aliases))
+                    line, _, records = opened.partition(b"\n")
+                    self.aliases.know((heading := json.loads(line))["aliases"])
+                    self.masks.update(heading["masks"])
                     file.write(records)
                 else:
                     self.files.append(HandedOn(path=str(path), with_outputs=owner == assignment.slice))

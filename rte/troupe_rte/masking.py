@@ -47,21 +47,25 @@ def _spellings(value: bytes) -> Iterator[str]:
 class Masker:
     def __init__(self, secrets: dict[str, Data], more: Iterable[str] = ()) -> None:
         values = [value for data in secrets.values() for key, value in data.items() if key not in PUBLIC_KEYS]
-        values += [text.encode(errors="replace") for text in more]
+        # Many pieces share few beginnings, and one search for a beginning rules them all out.
+        self._by_beginning: dict[str, set[str]] = {}
+        self._learn(values)
+        self.add(more)
+
+    def add(self, texts: Iterable[str]) -> None:
+        self._learn(text.encode(errors="replace") for text in texts)
+
+    def _learn(self, values: Iterable[bytes]) -> None:
         spellings = {spelling for value in values for spelling in _spellings(value)}
         starts = (
             (text, min(at, max(len(text) - LONGEST, 0))) for text in spellings for at in range(0, len(text), LONGEST)
         )
-        pieces = {text[start : start + LONGEST] for text, start in starts}
-        # Many pieces share few beginnings, and one search for a beginning rules them all out.
-        self._by_beginning: dict[str, list[str]] = {}
-        for piece in pieces:
-            self._by_beginning.setdefault(piece[:SHORTEST], []).append(piece)
-        self._shortest = min(map(len, pieces), default=0)
+        for piece in (text[start : start + LONGEST] for text, start in starts):
+            self._by_beginning.setdefault(piece[:SHORTEST], set()).add(piece)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where secrets stand in the text, in order, with overlapping ones joined."""
-        if not self._by_beginning or len(text) < self._shortest:
+        if not self._by_beginning:
             return []
         beginnings = self._by_beginning.keys()
         if len(beginnings) > 200:

@@ -143,7 +143,10 @@ class Results:
     def _sealed(self, records: list[bytes]) -> str:
         aliases, self._aliases.news = self._aliases.news, {}
         if all(records) and self._learned_bytes <= MAX_LEARNED_BYTES:
-            sealed = self._seal.close(b"".join([json.dumps(aliases).encode(), b"\n", *records]))
+            # A Secret may have changed by the time of a rerun, and its old value must stay masked.
+            text = (content := b"".join(records)).decode(errors="replace")
+            heading = {"aliases": aliases, "masks": [*{text[start:end] for start, end in self._masker.spans(text)}]}
+            sealed = self._seal.close(json.dumps(heading).encode() + b"\n" + content)
             self._learned_bytes += len(sealed) * 3 // 4
             if self._learned_bytes <= MAX_LEARNED_BYTES:
                 return sealed

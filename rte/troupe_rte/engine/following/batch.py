@@ -5,7 +5,9 @@ from typing import Any
 
 from troupe_rte.engine.following.changes import NOTIFICATION, OF_HOST, Change, Changes, host_of
 from troupe_rte.engine.following.lessons import Lesson, Once
-from troupe_rte.engine.following.survey import Play, digest, registered_names
+from troupe_rte.engine.following.survey import Play, digest, includes_of, registered_names, step_of
+
+Occurrence = tuple[str, tuple[int, str]]
 
 
 class Batch:
@@ -14,6 +16,9 @@ class Batch:
         self.is_only_one = False
         self.is_split = False
         """Some of its hosts get the play in a run of which nothing is known here."""
+        self.is_doomed = False
+        """A failure has ended it for all its hosts."""
+        self.acted_without: dict[str, dict[str, str]] = {}
         self.iterator: Any = None
         self.replayed = {lesson["host"] for lesson in left_out}
         self.trails: dict[str, list[tuple[str, list[Change]]]] = {host: [] for host in own}
@@ -36,6 +41,15 @@ class Batch:
                 # A step stays as a marker, since other hosts of this run may yet come to it.
                 steps[:place] = [(step, [])] if through and step and place else []
 
+    def place(self, host: str) -> int:
+        return self.hosts.index(host) if host in self.hosts else len(self.hosts)
+
+    def is_rescuing(self, host: str) -> bool:
+        state = self.iterator.get_state_for_host(host)
+        while state and state.run_state.name != "RESCUE":
+            state = state.tasks_child_state or state.always_child_state
+        return bool(state)
+
     def begin(self, host: str, step: str, *, for_all: bool) -> None:
         for one in self.trails if for_all else [host]:
             self.trails[one].append((step, []))
@@ -47,13 +61,15 @@ class Batch:
             if trail and change[0] != NOTIFICATION:
                 trail[-1][1].append(change)
 
-    def occurrence(self, step: str, task: Any) -> str:
-        """An include may bring the same task in several times."""
-        key = f"{step} {digest(task.get_include_params())}"
-        self._occurrences[key] += 1
-        return f"{key} {self._occurrences[key]}"
+    def occurrence(self, task: Any) -> Occurrence:
+        step, variables = (
+            digest([step_of(one) for one in (task, *includes_of(task))]),
+            digest(task.get_include_params()),
+        )
+        self._occurrences.update((step, step + variables))
+        return step, (self._occurrences[step], f"{variables} {self._occurrences[step + variables]}")
 
-    def once(self, occurrence: str, host: str, task: Any, changes: list[Change]) -> Once:
+    def once(self, occurrence: Occurrence, host: str, task: Any, changes: list[Change]) -> Once:
         """Ansible gives such a task's variables to every host of the batch, unless they are delegated."""
         for_all, for_host = [], []
         for change in changes:
@@ -69,7 +85,9 @@ class Batch:
         return Once(
             kind="once",
             play=self.play.key,
-            step=occurrence,
+            step=occurrence[0],
+            occurrence=occurrence[1],
+            skipped=False,
             host=host,
             batch=batch,
             for_all=for_all,

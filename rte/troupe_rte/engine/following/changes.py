@@ -20,6 +20,10 @@ def host_of(change: Change) -> str | None:
     return str(arguments[0]) if method in (*OF_HOST, "add_dynamic_group", NOTIFICATION) else None
 
 
+def added_host(described: Any) -> str:
+    return str(described["host_name"] if isinstance(described, dict) else described.host_name)
+
+
 def _copied(method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Ansible keeps the very objects that it is given, and later adds to them."""
     if method in OF_STATS:

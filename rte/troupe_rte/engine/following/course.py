@@ -1,17 +1,17 @@
 """The course of one run: plays, batches and tasks, as they bear on each host."""
 
 import base64
-import time
 from typing import Any
 
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import lessons, listing
 from troupe_rte.engine.following.batch import Batch
-from troupe_rte.engine.following.changes import Changes
-from troupe_rte.engine.following.guard import Guard
+from troupe_rte.engine.following.changes import Changes, added_host
+from troupe_rte.engine.following.files import LeftFiles
+from troupe_rte.engine.following.guard import TOO_LARGE, Guard
 from troupe_rte.engine.following.roster import FAILED, Roster
 from troupe_rte.engine.following.share import Share
-from troupe_rte.engine.following.slicing import NotSliceableError
+from troupe_rte.engine.following.slicing import NotSliceableError, is_local
 from troupe_rte.engine.following.survey import Survey
 from troupe_rte.engine.protocol import MAX_HOSTS, MAX_NAME_CHARS, Note, Place, PlannedSlice, PlaybookOptions, Problem
 
@@ -25,8 +25,8 @@ class ProblemError(Exception):
 class Course:
     def __init__(self, options: PlaybookOptions, channel: Channel, survey: Survey, manager: Any) -> None:
         self._options, self._channel, self.survey, self.manager = options, channel, survey, manager
-        self._started = time.time()
         self.handover = lessons.Handover(options["handed_on"], options["workspace"], forgotten=options["forgotten"])
+        self._files = LeftFiles(options["workspace"], self.handover.files)
         self.share = Share(options["part"], self.handover, survey)
         self.guard = Guard(survey, self.share, self.handover, options["slicing"], manager._variable_manager)
         self.changes = Changes(manager, self._inventory_changed)
@@ -40,27 +40,41 @@ class Course:
         self._due: set[str] = set()
         self._later: set[str] = set()
         self._is_open_ended = self._inventory_is_new = False
-        self._regrouped: set[str] = set()
+        self._first_groups = {name for name, group in survey.inventory.groups.items() if group.get_hosts()}
         self._known = set(survey.inventory.hosts)
+        self._doubts = {
+            host: f"the task '{task}' ran on {lesson['host']} while it had failed, and went by that"
+            for lesson in self.handover.lessons.values()
+            if lesson["host"] not in self.share.owed
+            for host, task in lesson["acted_without"].items()
+        }
         survey.inventory_changed()  # It has been seen with the strangers in it.
         keys = {play.key for play in survey.plays}
         for host in options["part"]["hosts"] if options["part"] else ():
             owed = self.share.owed.get(host)
             self.roster.edit(host).owed = owed if owed and owed["play"] in keys else None
 
-    @property
-    def lacks_state(self) -> bool:
-        return self.handover.forgotten or (self.handover.left_files and bool(self.handover.lessons))
-
     def hand_on(self, record: lessons.Record) -> None:
         content = lessons.packed(record, self._options["workspace"])
         self._channel.send(Note(learned=base64.b64encode(content).decode()))
 
+    def hand_on_files(self) -> None:
+        if not (news := self._files.news()):
+            return
+        if self._options["lists_hosts"] and news["lost"]:
+            cause = f"it wrote {news['lost']}, and {TOO_LARGE}; do that in the next play, with delegate_to: localhost"
+            raise NotSliceableError(self.play, cause)
+        if self.share.is_one_of_several and not is_local(self.survey.hosts(self.play)):
+            for play in self.survey.plays[self.play.number + 1 :]:
+                if self.survey.hosts(play) and is_local(self.survey.hosts(play)):
+                    raise NotSliceableError(play, f"it would lack the files that the play '{self.play.key}' writes")
+        self.hand_on(news)
+
     def _inventory_changed(self, method: str, subject: Any) -> None:
         self.survey.inventory_changed()
         if method == "add_dynamic_group":  # It moves only the host that it runs on, which is not yet through.
-            self._regrouped.add(subject)
-            self.guard.reads.regrouped = True
+            self.guard.reads.regrouped.add(subject)
+            self.guard.reads.made_groups = self.survey.inventory.groups.keys() - self._first_groups
             self.guard.reads.groups_are_partial |= bool(self.guard.reads.unknown) or self.share.is_one_of_several
             return
         self._inventory_is_new = True
@@ -68,7 +82,7 @@ class Course:
             self.share.strangers.clear()
             self._known.update(self.survey.inventory.hosts)
             return
-        name = str(subject["host_name"] if isinstance(subject, dict) else subject.host_name)
+        name = added_host(subject)
         self.share.strangers.discard(name)
         if name not in self._known:
             self._known.add(name)
@@ -98,7 +112,7 @@ class Course:
     def _settle(self, host: str) -> None:
         row = self.roster.rows[host]
         has_more = host in self._due or host in self._later or self._is_open_ended or not row.matched
-        result = "pending" if has_more or row.place or row.owed or row.missed_a_play else "ok"
+        result = "pending" if has_more or row.place or row.owed or row.missed_a_play or host in self._doubts else "ok"
         if row.result != result:
             self.roster.edit(host).result = result
 
@@ -118,7 +132,7 @@ class Course:
 
     def _forgive_regrouped(self) -> None:
         """By its own facts of today, a host may be in no need of the play where it once stopped."""
-        for host in self._regrouped & self.share.owed.keys() if not self.lacks_state else ():
+        for host in self.guard.reads.regrouped & self.share.owed.keys() if not self.handover.forgotten else ():
             row = self.roster.rows[host]
             if row.owed and row.owed["play"] == self.play.key:
                 self.roster.edit(host).owed = None
@@ -128,9 +142,6 @@ class Course:
         assert self._options["slicing"]
         if not (found := listing.plan_at(self.play, self.survey, self.share, self._options["slicing"])):
             return None
-        if self.play.number and (path := lessons.written_since(self._started, self._options["workspace"])):
-            cause = f"it wrote {path}, which no slice has; do that in the next play, with delegate_to: localhost"
-            raise NotSliceableError(self.survey.plays[self.play.number - 1], cause)
         self.hand_on(found[1])
         return found[0]
 
@@ -150,7 +161,7 @@ class Course:
                 row.missed_a_play = True
                 continue
             row.result, row.place, row.message, row.path = "running", Place(play=self.play.key, step=None), None, None
-            if row.owed and row.owed["play"] == self.play.key and not (self.lacks_state and row.owed["step"]):
+            if row.owed and row.owed["play"] == self.play.key and not (self.handover.forgotten and row.owed["step"]):
                 row.owed = None
         if own:
             self.roster.send(durably=True)
@@ -169,6 +180,7 @@ class Course:
             steps=self.batch.trails.get(host, []),
             without=self.without.get(host, set()),
             adds_hosts=host in self.batch.adding_hosts,
+            acted_without=self.batch.acted_without.get(host, {}),
         )
         self.hand_on(lesson)
         self._due.discard(host)
@@ -199,6 +211,9 @@ class Course:
                 row = self.roster.rows[host]
                 row.owed = None if row.owed and row.owed["play"] == self.play.key else row.owed
                 self.finish_host(host)
+        # After the last batch, only a retry could need them.
+        if self.batch.own and (self.play is not self.survey.plays[-1] or self._due or self.guard.reads.failed):
+            self.hand_on_files()
         if self.guard.reads.failed:
             self.guard.reads.watch()
         self.roster.send()
@@ -222,14 +237,14 @@ class Course:
                 row.message = "no play matches it any more" if is_present else "no longer in the inventory"
             elif not row.matched:
                 unmatched.append(host)
+            elif succeeded and host in self._doubts:
+                row.result, row.message = "incomplete", f"{self._doubts[host]}; run the whole Job again"
             elif succeeded and row.owed:
-                what = "the task that had failed in" if row.owed["step"] and self.lacks_state else "the rest of"
+                what = "the task that had failed in" if row.owed["step"] and self.handover.forgotten else "the rest of"
                 row.result, row.message = "incomplete", f"it did not get {what} the play '{row.owed['play']}'"
-            elif succeeded or not (row.place or row.owed or row.missed_a_play):
+            elif succeeded or not (row.place or row.owed or row.missed_a_play or host in self._doubts):
                 row.result = "ok"
         self.roster.drop(unmatched)
-        if not succeeded and lessons.written_since(self._started, self._options["workspace"]):
-            self.hand_on(lessons.Files(kind="files"))
 
 
 def _is_storable(name: str) -> bool:

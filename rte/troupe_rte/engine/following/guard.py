@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from troupe_rte.engine.following.batch import Batch
+from troupe_rte.engine.following.batch import Batch, Occurrence
 from troupe_rte.engine.following.lessons import Handover, Once
 from troupe_rte.engine.following.reads import Reads
 from troupe_rte.engine.following.share import Share
@@ -10,6 +10,7 @@ from troupe_rte.engine.following.slicing import NotSliceableError, is_local, obs
 from troupe_rte.engine.following.survey import Outline, Play, Survey, action_of
 from troupe_rte.engine.protocol import Slicing
 
+TOO_LARGE = "only 4 MiB of files are handed on"
 # These change nothing outside Ansible.
 HARMLESS = ("add_host", "assert", "debug", "fail", "set_fact", "end_play", "end_batch")
 
@@ -37,6 +38,10 @@ class Guard:
 
     def check_start(self) -> None:
         share = self._share
+        if self._handover.has_results and (
+            lost := next(filter(None, (one["lost"] for one in self._handover.files)), None)
+        ):
+            raise IncompleteError(f"an earlier run wrote {lost}, and {TOO_LARGE}")
         for play in self._survey.plays[share.first_play :] if not (share.is_whole or share.is_one_of_several) else ():
             hosts = self._survey.hosts(play) or []
             for lesson in filter(None, (share.lesson(host, play) for host in hosts)):
@@ -68,7 +73,7 @@ class Guard:
             raise NotSliceableError(play, "its hosts are not those that were listed beforehand")
         if self.reads.unknown and (regroups_in := self._outline()["regroups_in"]) is not None:
             self.reads.groups_are_partial |= regroups_in < play.number
-        self.reads.groups_are_partial |= share.is_one_of_several and self.reads.regrouped
+        self.reads.groups_are_partial |= share.is_one_of_several and bool(self.reads.regrouped)
         self._regrouped_before = self.reads.groups_are_partial and not is_local(hosts)
         self._play_is_split = any(share.is_unknown(host, play) for host in hosts)
 
@@ -88,22 +93,32 @@ class Guard:
             if cause := obstacle_in(task, self._slicing, batch_is_split=batch.is_split, play_is_split=play_is_split):
                 raise NotSliceableError(batch.play, cause)
 
-    def earlier_result(self, batch: Batch, occurrence: str, task: Any) -> Once | None:
+    def earlier_result(self, batch: Batch, host: str, occurrence: Occurrence, task: Any) -> Once | None:
         """What stands in for a task that one host runs for all, if it is not to run now."""
-        action = action_of(task)
-        once = self._handover.once(batch.play.key, occurrence, set(batch.hosts))
+        action, name, (step, (number, variables)) = action_of(task), task.get_name(), occurrence
+        earlier = self._handover.once(batch.play.key, step, set(batch.hosts))
+        once = next((once for once in earlier if once["occurrence"][1] == variables), None)
+        is_repeatable = action in HARMLESS or action.startswith("include_")
         if once is None:
-            if task.run_once and (batch.is_split or self._handover.forgotten) and not action.startswith("include_"):
+            if not is_repeatable and any(one["occurrence"][0] == number and not one["skipped"] for one in earlier):
+                raise IncompleteError(f"the run_once task '{name}' has run, with other variables from its include")
+            if task.run_once and (batch.is_split or self._handover.forgotten) and not is_repeatable:
                 self._refuse_once(task)
             return None
+        # The batch's first host decides, and another may only have stood in for it.
+        if once["skipped"] and (once["host"] in batch.own or batch.place(host) < batch.place(once["host"])):
+            return None
         if missed := once["without"] & self._share.own:
-            if action in HARMLESS:
+            if is_repeatable or once["skipped"]:
                 return None
-            name = task.get_name()
             raise IncompleteError(f"the run_once task '{name}' has run, and went by {_some(missed)} having failed")
-        # For a host that starts over, these make its own way through the play.
+        # For a host that starts over, these make its own way through the play, or answer its new failure.
         is_its_own = action in ("add_host", "end_play", "end_batch", "include_tasks", "include_role")
-        return None if is_its_own and once["host"] in batch.own else once
+        return None if (is_its_own or batch.is_rescuing(host)) and once["host"] in batch.own else once
+
+    def check_added(self, host: str) -> None:
+        if host in self._share.succeeded and not self._share.is_taught(host):
+            raise IncompleteError(f"a task adds {host} to a group, and it is no longer known which plays it has had")
 
     def hear_reads(self) -> None:
         for kind, text in self.reads.news():

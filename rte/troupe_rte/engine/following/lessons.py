@@ -27,6 +27,8 @@ class Lesson(TypedDict):
     without: set[str]
     """Hosts that had failed, and whose variables or presence it went by."""
     adds_hosts: bool
+    acted_without: dict[str, str]
+    """Failed hosts that one of its tasks went by in what it did, each with that task's name."""
 
 
 class Once(TypedDict):
@@ -35,6 +37,9 @@ class Once(TypedDict):
     kind: Literal["once"]
     play: str
     step: str
+    occurrence: tuple[int, str]
+    """An include may bring the same task in several times: which time this is, and with what variables."""
+    skipped: bool
     host: str
     batch: set[str] | None
     """None if the play had only one."""
@@ -52,9 +57,11 @@ class Listing(TypedDict):
 
 
 class Files(TypedDict):
-    """The run left files in its workspace, which no later run has."""
-
     kind: Literal["files"]
+    files: dict[str, tuple[int, bytes]]
+    """Mode and content, by the path within the workspace."""
+    lost: str | None
+    """One that was past the limit."""
 
 
 Record = Lesson | Once | Listing | Files
@@ -120,7 +127,7 @@ class Handover:
         self._once: dict[tuple[str, str], list[Once]] = {}
         self._endings: dict[str, list[Once]] = {}
         self.listing: Listing | None = None
-        self.left_files = False
+        self.files: list[Files] = []
         self.forgotten = forgotten
         for source in sources:
             try:
@@ -145,29 +152,19 @@ class Handover:
         elif record["kind"] == "listing":
             self.listing = record
         else:
-            self.left_files = True
+            self.files.append(record)
 
-    def once(self, play: str, step: str, hosts: set[str]) -> Once | None:
-        return _latest(self._once.get((play, step), []), hosts)
+    def once(self, play: str, step: str, hosts: set[str]) -> list[Once]:
+        """The latest first."""
+        return _covering(self._once.get((play, step), []), hosts)
 
-    def ending(self, play: str, hosts: set[str]) -> Once | None:
-        return _latest(self._endings.get(play, []), hosts)
+    def has_ended(self, play: str, hosts: set[str]) -> bool:
+        return bool(_covering(self._endings.get(play, []), hosts))
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.lessons or self._once)
 
 
-def _latest(records: list[Once], hosts: set[str]) -> Once | None:
-    return next((once for once in reversed(records) if once["batch"] is None or once["batch"] & hosts), None)
-
-
-def written_since(started: float, root: str) -> str | None:
-    """A file that tasks have left in the workspace."""
-    from ansible import constants
-
-    own = (constants.DEFAULT_LOG_PATH, constants.CACHE_PLUGIN_CONNECTION, constants.DEFAULT_LOCAL_TMP)
-    kept_by_ansible = tuple(os.path.abspath(os.path.expanduser(path)) for path in own if path)
-    for place in ("project", "home", "tmp"):
-        for folder, inside, names in os.walk(os.path.join(root, place)):
-            inside[:] = [name for name in inside if name not in (".ansible", ".ssh", ".git", "__pycache__")]
-            for path in (os.path.join(folder, name) for name in names if not name.endswith(".retry")):
-                if os.lstat(path).st_ctime >= started and not path.startswith(kept_by_ansible):
-                    return path
-    return None
+def _covering(records: list[Once], hosts: set[str]) -> list[Once]:
+    return [once for once in reversed(records) if once["batch"] is None or once["batch"] & hosts]

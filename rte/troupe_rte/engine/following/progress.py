@@ -63,11 +63,15 @@ class Progress:
             self._limit_hosts(executor._inventory)
             return run(executor)
 
-        @around(Playbook, "get_plays")
-        def _(get_plays: Wrapper, playbook: Any) -> Any:
-            plays = get_plays(playbook)
-            self._survey = self._survey or Survey(plays, self._executor)
-            return plays
+        loaded: list[Any] = []
+
+        # All at once, and not each in its turn: a host is not through while a later playbook has plays for it.
+        @around(Playbook, "load")
+        def _(load: Wrapper, path: str, **means: Any) -> Any:
+            if self._executor and not self._survey:
+                loaded.extend(load(one, **means) for one in (path, *self._executor._playbooks[1:]))
+                self._survey = Survey([play for playbook in loaded for play in playbook.get_plays()], self._executor)
+            return loaded.pop(0) if loaded else load(path, **means)
 
         @around(PlaybookExecutor, "_get_serialized_batches")
         def _(get_batches: Wrapper, executor: Any, play: Any) -> Any:
@@ -160,9 +164,12 @@ class Progress:
             if batch.own:
                 course.survey.inventory.restrict_to_hosts([host for host in hosts if host.name in batch.own])
                 self._result = int(run())
+                if batch.is_doomed or self._result & course.manager.RUN_FAILED_BREAK_PLAY:
+                    # Ansible stops when as many hosts have failed as this list holds, and those left out cannot.
+                    hosts[:] = [host for host in hosts if host.name in batch.own]
             else:
                 self._pass_start_at_task(play, hosts[0])
-                ends_play = bool(course.handover.ending(course.play.key, set(batch.hosts)))
+                ends_play = course.handover.has_ended(course.play.key, set(batch.hosts))
         except AnsibleEndPlay as ending:
             self._result, ends_play = int(ending.result), True
         course.end_batch(ends_play=ends_play)

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jinja2.utils import missing as ABSENT
+
 from troupe_rte.engine.following.survey import Outline
 from troupe_rte.engine.patching import Wrapper, around
 
@@ -31,7 +33,8 @@ class Reads:
         self.failed: set[str] = set()
         """Reading what these never got to learn makes the reader's result one that holds only without them."""
         self.failed_in_play = False
-        self.regrouped = False
+        self.regrouped: set[str] = set()
+        self.made_groups: set[str] = set()
         self.reader = ""
         self._make_outline, self._variables = outline, variables
         self._outline: Outline | None = None
@@ -40,7 +43,7 @@ class Reads:
 
     def watch(self) -> None:
         """Costs a little for each variable that is read, so it starts only when a host is missing."""
-        from ansible._internal._templating._jinja_bits import AnsibleContext
+        from ansible._internal._templating._jinja_bits import AnsibleContext, AnsibleEnvironment
         from ansible.vars.hostvars import HostVarsVars
 
         if self._outline:
@@ -53,33 +56,49 @@ class Reads:
 
             @around(HostVarsVars, method)
             def _(read: Wrapper, variables: Any, *name: Any) -> Any:
-                self._read_of_host(str(variables._host), variables._vars, str(name[0]) if name else None)
+                key = str(name[0]) if name else None
+                self._read_of_host(str(variables._host), key, variables._vars.get(key, ABSENT))
                 return read(variables, *name)
 
         @around(AnsibleContext, "resolve_or_missing")
         def _(resolve: Wrapper, context: Any, name: str) -> Any:
             if self.groups_are_partial and (name == "groups" or name.startswith(PLAY_HOSTS)):
                 self._refuse(f"reads '{name}' after a group_by on hosts that are not in this run")
-            if (name in PLAY_HOSTS and self.failed_in_play) or (name == "groups" and self.regrouped and self.failed):
+            if name in PLAY_HOSTS and self.failed_in_play:
                 self._tell("without", self.reader)
-            return resolve(context, name)
+            value = resolve(context, name)
+            # Another host's variable may be a template, which reads that host's variables in turn.
+            if isinstance(host := resolve(context, "inventory_hostname"), str):
+                self._read_of_host(host, name, value)
+            return value
 
-    def _read_of_host(self, host: str, variables: Any, name: str | None) -> None:
+        for method in ("getitem", "getattr"):
+
+            @around(AnsibleEnvironment, method)
+            def _(read: Wrapper, environment: Any, owner: Any, key: Any) -> Any:
+                is_groups = isinstance(owner, dict) and dict.__contains__(owner, "ungrouped")
+                if is_groups and isinstance(key, str) and key in self.made_groups and self.failed - self.regrouped:
+                    self._tell("without", self.reader)
+                return read(environment, owner, key)
+
+    def _read_of_host(self, host: str, name: str | None, value: Any) -> None:
         if host == self.reader or not (host in self.unknown or host in self.failed):
             return
         assert self._outline
-        is_missing = name not in variables or (name == "ansible_facts" and not variables[name])
+        is_missing = value is ABSENT or (name == "ansible_facts" and not value)
         is_learned = name in self._learned_names()
-        may_be_learned = name is None or is_fact(name) or (self._outline["opaque"] and not name.startswith("ansible_"))
-        if host in self.unknown and (is_learned or (is_missing and may_be_learned)):
+        is_lacking = is_missing and (name is None or is_learned or is_fact(name))
+        may_be_learned = is_missing and self._outline["opaque"] and not str(name).startswith("ansible_")
+        if host in self.unknown and (is_learned or is_lacking or may_be_learned):
             self._refuse(f"reads {f'{name!r}' if name else 'all variables'} of {host}, which this run does not have")
-        if is_missing and (is_learned or may_be_learned):
+        if is_lacking:
             self._tell("without", self.reader)
 
     def _learned_names(self) -> set[str]:
         """A worker lives for one task, so it works them out once."""
         assert self._outline
-        names = self._learned or self._outline["names"].union(*self._variables._nonpersistent_fact_cache.values())
+        caches = self._variables._nonpersistent_fact_cache, self._variables._vars_cache
+        names = self._learned or self._outline["names"].union(*(one for cache in caches for one in cache.values()))
         self._learned = names if os.getpid() != self._main else set()
         return names
 

@@ -44,6 +44,9 @@ class Share:
             return host in self._taught and not had_it and host not in self._expected[play.number]
         return True
 
+    def is_taught(self, host: str) -> bool:
+        return host in self._taught
+
     def taken(self, play: Play, hosts: list[str]) -> list[str]:
         # A slice is a small part of what may be many hosts.
         candidates = filter(self.own.__contains__, hosts) if self.is_one_of_several else hosts

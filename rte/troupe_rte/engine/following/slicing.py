@@ -13,7 +13,7 @@ LOCALHOST = {"localhost", "127.0.0.1", "::1"}
 # In a task's JSON: hostvars[HOST].NAME, hostvars.HOST['NAME'], and map('extract', hostvars, 'NAME').
 QUOTE = r"""(?:'|\\")"""
 OTHER_HOSTS_VARIABLE = re.compile(
-    rf"""hostvars(?:(?:\[(?!inventory_hostname\]|{QUOTE}localhost)(?:[^\[\]]|\[[^\[\]]*\])*\]|\.(?!localhost)\w+)"""
+    rf"""hostvars(?:(?:\[(?!\s*(?:inventory_hostname\s*\]|{QUOTE}localhost))(?:[^\[\]]|\[[^\[\]]*\])*\]|\.(?!localhost)\w+)"""
     rf"""(?:\.|\[{QUOTE})|\s*,\s*\[?{QUOTE})(\w+)"""
 )
 ONE_OF_A_GROUP = re.compile(r"[^~].*\[-?\d[\d:-]*\]")
@@ -117,7 +117,12 @@ class Plan:
             return "slices side by side would work on more hosts than serial allows; set slices.parallel: 1"
         if batch_is_split and play.source.max_fail_percentage is not None:
             return f"it has max_fail_percentage, and its hosts are in several slices; {_per_slice(self._slicing)}"
-        for task in self._survey.tasks(play, included=True):
+        tasks = self._survey.tasks(play, included=True)
+        is_barrier = play.source.max_fail_percentage is not None or any(task.any_errors_fatal for task in tasks)
+        goes_on = any(self._last_play[host] > play.number for host in self._hosts[play.number])
+        if play_is_split and is_barrier and goes_on and not batch_is_split:
+            return "a failure in it is to stop later plays, and early slices would have had those already"
+        for task in tasks:
             if cause := obstacle_in(task, self._slicing, batch_is_split=batch_is_split, play_is_split=play_is_split):
                 return cause
             # A delegated gathering gets the facts itself, and a slice notices if any are missing all the same.

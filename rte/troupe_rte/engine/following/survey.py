@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 
 from troupe_rte.engine.protocol import MAX_NAME_CHARS
 
+WORKSPACE = re.compile(r'[^" ]*/w/[0-9a-f]{4}/')
 GROWS_INVENTORY = ("add_host", "refresh_inventory")
 # A pattern with one of these may have effects, or another value by the time that its play starts.
 UNSTEADY = re.compile(r"\b(hostvars|lookup|query|q|random|shuffle)\b")
@@ -55,7 +56,16 @@ def step_of(task: Any) -> str:
 
 
 def digest(source: Any) -> str:
-    return hashlib.sha256(text_of(source).replace(os.getcwd(), "").encode()).hexdigest()[:24]
+    return hashlib.sha256(WORKSPACE.sub("", text_of(source)).encode()).hexdigest()[:24]
+
+
+def includes_of(task: Any) -> Iterator[Any]:
+    """The dynamic ones that have brought it in."""
+    from ansible.playbook.task_include import TaskInclude
+
+    while task := task._parent:
+        if isinstance(task, TaskInclude) and not task.statically_loaded:
+            yield task
 
 
 def registered_names(task: Any) -> set[str]:
@@ -70,6 +80,7 @@ class Survey:
         self._hosts: dict[int, list[str] | None] = {}
         self._patterns: dict[int, list[str] | None] = {}
         self._tasks: dict[tuple[int, bool], list[Any]] = {}
+        self._opened: set[str] = set()
         self._grows: dict[int, bool] = {}
         seen: Counter[str] = Counter()
         for number, play in enumerate(plays):
@@ -186,7 +197,9 @@ class Survey:
             yield item
             if loaded is not None and action_of(item).startswith("include_") and step_of(item) not in loaded:
                 loaded.add(step_of(item))
-                yield from self._walk(play, self._load(play, item), loaded)
+                if blocks := self._load(play, item):
+                    self._opened.add(step_of(item))
+                    yield from self._walk(play, blocks, loaded)
 
     def _load(self, play: Play, include: Any) -> list[Any]:
         from ansible.playbook.helpers import load_list_of_blocks
@@ -211,7 +224,8 @@ class Survey:
                 action = action_of(task)
                 names = set(map(str, task.args)) - {"cacheable"} if action == "set_fact" else set()
                 outline["names"] |= names | registered_names(task)
-                outline["opaque"] |= action.startswith("include_") or any("{" in name for name in names)
+                is_closed = action.startswith("include_") and step_of(task) not in self._opened
+                outline["opaque"] |= is_closed or any("{" in name for name in names)
                 if action == "group_by" and outline["regroups_in"] is None:
                     outline["regroups_in"] = play.number
         return outline

@@ -2,30 +2,25 @@
 
 from typing import Any
 
-from troupe_rte.engine.following.batch import Batch
+from troupe_rte.engine.following.batch import Batch, Occurrence
+from troupe_rte.engine.following.changes import added_host
 from troupe_rte.engine.following.course import Course
+from troupe_rte.engine.following.guard import HARMLESS
 from troupe_rte.engine.following.roster import FAILED
-from troupe_rte.engine.following.survey import action_of, step_of
+from troupe_rte.engine.following.survey import action_of, includes_of, step_of
 from troupe_rte.engine.patching import Wrapper
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Place
 
 INCLUDES = ("include_tasks", "include_role")
+SOUND = ("runner_on_ok", "runner_on_skipped")
 LEARNING = ("set_fact", "add_host", "group_by")
-
-
-def _is_within_run_once(task: Any) -> bool:
-    """The tasks of an include do not inherit its run_once, and yet only one host gets them."""
-    while task := task._parent:
-        if task.run_once is True:
-            return True
-    return False
 
 
 class Tasks:
     def __init__(self, course: Course) -> None:
         self._course, self._guard, self._roster = course, course.guard, course.roster
         self._steps: dict[str, str] = {}
-        self._occurrences: dict[str, str] = {}
+        self._occurrences: dict[str, Occurrence] = {}
         """By host, for a task in flight that it runs for all."""
         self._last_events: dict[str, str] = {}
 
@@ -45,7 +40,8 @@ class Tasks:
         if not hasattr(strategy, "_get_next_task_lockstep") or isinstance(task, Handler):
             return False
         run_once = task.run_once and Templar(strategy._loader, variables).template(task.run_once)
-        return bool(run_once) or action_of(task) == "add_host" or _is_within_run_once(task)
+        # The tasks of an include do not inherit its run_once, and yet only one host gets them.
+        return bool(run_once) or action_of(task) == "add_host" or any(one.run_once is True for one in includes_of(task))
 
     def _check(self, strategy: Any, task: Any) -> None:
         try:
@@ -64,8 +60,8 @@ class Tasks:
         if action_of(task) == "add_host":
             batch.adding_hosts.add(name)
         if for_all:
-            occurrence = batch.occurrence(step, task)
-            if once := self._guard.earlier_result(batch, occurrence, task):
+            occurrence = batch.occurrence(task)
+            if once := self._guard.earlier_result(batch, name, occurrence, task):
                 reached = [one for one in batch.trails if one not in self._course.manager._unreachable_hosts]
                 batch.hand_on(once, reached if task.run_once else [name])
                 batch.learn(
@@ -93,6 +89,7 @@ class Tasks:
             row.place = Place(play=self._course.play.key, step=self._steps.get(task._uuid))
             self._guard.reads.failed.add(host)
             self._guard.reads.failed_in_play = True
+            self._batch.is_doomed |= bool(task.any_errors_fatal or task.run_once)
         elif row.busy:
             row.result, row.task, row.place = "running", name, Place(play=self._course.play.key, step=None)
             self._roster.send()
@@ -108,10 +105,16 @@ class Tasks:
         self._guard.readers_without.discard(name)
         if without and action in LEARNING:
             course.without[name] = course.without.get(name, set()) | without
+        elif without and action not in HARMLESS:
+            batch.acted_without[name] = dict.fromkeys(without, str(task.get_name())) | batch.acted_without.get(name, {})
         batch.learn(name, changes, for_all=bool(occurrence))
-        is_sound = event == "runner_on_ok" or (event == "runner_on_skipped" and not without)
-        if occurrence and (is_sound or (event == "runner_on_failed" and task.ignore_errors is True)):
-            course.hand_on(batch.once(occurrence, name, task, changes) | {"without": without})
+        for change in changes:
+            if change[0] == "add_dynamic_host":
+                self._guard.check_added(added_host(change[1][0]))
+        if occurrence and event != "counted" and (event in SOUND or task.ignore_errors is True):
+            course.hand_on_files()
+            once = batch.once(occurrence, name, task, changes)
+            course.hand_on(once | {"without": without, "skipped": event == "runner_on_skipped"})
         batch.catch_up(self._step(task), through=True)
         course.look_ahead(if_inventory_is_new=True)
         if self._guard.reads.failed:
@@ -128,7 +131,7 @@ class Tasks:
             batch.catch_up(step := self._step(task))
             batch.begin(name, step, for_all=action in ("end_play", "end_batch", "refresh_inventory", "clear_facts"))
             if action in ("end_play", "end_batch"):
-                once = self._guard.earlier_result(batch, occurrence := batch.occurrence(step, task), task)
+                once = self._guard.earlier_result(batch, name, occurrence := batch.occurrence(task), task)
         if once:  # The batch's first host decides for all, and it has.
             task._resolve_conditional = lambda *_: bool(once["ends"])
         self._guard.reads.reader = name
@@ -142,7 +145,9 @@ class Tasks:
         self._guard.readers_without.discard(name)
         if occurrence and not once:
             ends = None if self._last_events.get(name) == "runner_on_skipped" else action
-            self._course.hand_on(batch.once(occurrence, name, task, []) | {"ends": ends, "without": without})
+            self._course.hand_on(
+                batch.once(occurrence, name, task, []) | {"ends": ends, "skipped": not ends, "without": without}
+            )
         batch.learn(name, self._course.changes.take(), for_all=True)
         self._course.look_ahead(if_inventory_is_new=True)
         self._finish_if_through(target_host)

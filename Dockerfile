@@ -14,11 +14,11 @@ COPY rte /source/rte
 COPY cli /source/cli
 RUN /tmp/uv/bin/uv pip install --quiet --no-deps --prefix /tmp/troupe /source
 
-FROM ${BASE}
+FROM ${BASE} AS core
 # ssh refuses to run for a uid without an account; nss_wrapper lends it one. The base image strips the standard
 # library's bytecode, and a read-only root could never write it back.
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates git libnss-wrapper openssh-client rsync \
+ && apt-get install --yes --no-install-recommends ca-certificates git git-lfs libnss-wrapper openssh-client rsync \
  && rm -rf /var/lib/apt/lists/* \
  && python -m compileall -q -j 0 -x 'site-packages|/tests?/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && install -d -m 1777 /state
@@ -28,3 +28,12 @@ ENV PATH=/opt/troupe/bin:$PATH LANG=C.UTF-8 RTE_STATE_DIR=/state
 USER 65532:65532
 # The RTE is process 1 and reaps orphans itself: an init program would hold its settings where playbooks could read them.
 CMD ["troupe-rte"]
+
+FROM core AS full
+USER root
+# The release that goes with the ansible-core in requirements.lock.
+RUN pip install --quiet --no-cache-dir --no-deps ansible==12.3.0
+USER 65532:65532
+
+# The default target.
+FROM core

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # uv checks certificates against the system's store, as pip and apt do.
 export UV_SYSTEM_CERTS = 1
 
-.PHONY: help demo down test soak conformance lint generate verify lock bench chaos image e2e
+.PHONY: help demo down test soak conformance versions lint generate verify lock bench chaos image e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,10 @@ conformance: $(VENV)/.installed ## Compare Troupe with plain Ansible on ansible-
 	$(BIN)/python -m hack.tools test
 	$(BIN)/python -m tests.conformance $(ARGS)
 
+versions: $(VENV)/.installed ## Run the tests that compare with plain Ansible on each allowed ansible-core
+	$(BIN)/python -m hack.tools test
+	$(BIN)/python -m tests.versions $(ARGS)
+
 lint: $(VENV)/.installed ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --quiet .
@@ -48,7 +52,7 @@ generate: $(VENV)/.installed ## Write the CRDs and the reference pages from the 
 verify: $(VENV)/.installed ## Fail if a generated file is out of date
 	$(BIN)/python -m hack.generate --check
 
-LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest --no-header --no-annotate pyproject.toml
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest --no-header --no-annotate --extra rte pyproject.toml
 lock: $(BIN)/uv ## Pin the dependencies; ARGS=--upgrade moves them
 	$(LOCK) $(ARGS) --output-file requirements.lock
 	$(LOCK) $(ARGS) --group dev --constraints requirements.lock --output-file requirements-dev.lock
@@ -58,7 +62,7 @@ bench: $(VENV)/.installed ## Measure Troupe beside its peers; ARGS names the mea
 
 IMAGE ?= localhost/troupe:dev
 BUILDER ?= $(shell for tool in docker podman buildah; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done)
-image: ## Build IMAGE with docker, podman or buildah; BASE changes the base image
+image: ## Build IMAGE with docker, podman or buildah; ARGS="--target full" adds the ansible package's collections
 	$(or $(BUILDER),$(error make image needs a working docker, podman or buildah)) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) --tag $(IMAGE) .
 
 e2e: $(VENV)/.installed ## Install the chart on KUBECONFIG's cluster and test it; HELM_ARGS names the images

@@ -12,9 +12,10 @@ from hack import tools
 from hack.kubernetes import ROOT
 from tests.support.plays import say
 from tests.support.remotes import write_files
+from tests.versions import newer_python
 
 PROJECT = ROOT / "tests/fixtures/project"
-SPEC = {"source": {"local": {"path": "project"}}, "playbook": {"path": "site.yml"}}
+SPEC = {"source": {"local": {"path": "project"}}, "playbook": {"path": "site.yml"}, "inventory": None}
 
 
 def essence(log):
@@ -71,21 +72,6 @@ def compare_payloads(python, folder, project):
     argv = [python, ROOT / "tests/support/payloads.py", folder, project]
     same, compared = subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True).split()
     assert same == compared and int(compared) > 15
-
-
-def newer_python():
-    installed = [
-        *Path.home().glob(".pyenv/versions/3.1[3-9]*/bin/python"),
-        *(shutil.which(f"python3.{minor}") for minor in (14, 13, 12)),
-    ]
-    return next(
-        (
-            python
-            for python in installed
-            if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0
-        ),
-        None,
-    )
 
 
 @pytest.mark.timeout(600)

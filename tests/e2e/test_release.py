@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import re
 import threading
 from urllib.parse import urlencode
@@ -13,7 +14,7 @@ import yaml
 from hack import tools
 from hack.kubernetes import ROOT, RefusedError
 from hack.processes import Process, fetch, free_port, until
-from tests.support.plays import say, shell
+from tests.support.plays import playbook, say, shell
 from tests.support.release import CHART, Witness, output
 from tests.support.stack import User
 from troupe_core.kube import path
@@ -231,6 +232,31 @@ def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):
     assert (member["id"], member["draining"]) == (release.status(kept)["replica"], False)
     release.delete(kept)
     until(lambda: not release.pods(selector), "the pool to return to zero", 200, 1)
+
+
+def test_the_image_has_common_libraries_and_a_derived_one_needs_no_way_to_galaxy(release):
+    filters = "{{ 'pw' | password_hash('sha512', 'salt') | length }}"
+    programs = shell("git lfs version && python -c 'import jmespath, netaddr, paramiko, requests, winrm'")
+    release.succeeded(release.job(programs, say(filters)))
+    if not (image := os.environ.get("DERIVED_IMAGE")):
+        pytest.skip("DERIVED_IMAGE must name a build of tests/e2e/derived")
+    release.helm(runners__tiny={"replicas": 1, "image": image})
+    until(
+        lambda: {pod["spec"]["containers"][0]["image"] for pod in release.pods("troupe.run/runner=tiny")} == {image},
+        "the roll",
+        200,
+        1,
+    )
+    project = {
+        "requirements.yml": "{roles: [team.baked], collections: [team.baked]}",
+        "ansible.cfg": "[defaults]\nroles_path = own\ncollections_path = own",
+    }
+    plays = playbook(say("{{ 3 | team.baked.ordinal }}"), roles=["team.baked"])
+    name = release.job(
+        source={"configMapRef": release.config_map("needy", project)}, playbook=plays, runnerRef={"name": "tiny"}
+    )
+    release.succeeded(name)
+    assert "from the baked role" in (log := release.troupe("logs", name)) and "3rd" in log
 
 
 def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):

@@ -1,0 +1,6 @@
+import humanize
+
+
+class FilterModule:
+    def filters(self):
+        return {"ordinal": humanize.ordinal}

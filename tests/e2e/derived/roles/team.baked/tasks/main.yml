@@ -1,0 +1,1 @@
+- debug: {msg: from the baked role}

@@ -94,7 +94,7 @@ def test_extra_vars_mean_what_they_mean_to_ansible(pool, tmp_path):
 
 
 def test_a_project_goes_without_credentials_and_stays_for_its_reruns(pool, tmp_path):
-    site(tmp_path, say("x"))
+    site(tmp_path, say("x"), hosts="localhost")
     write_files(
         tmp_path,
         {

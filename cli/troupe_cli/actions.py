@@ -1,8 +1,8 @@
 """What both the commands and the page do."""
 
-from troupe_cli import manifests
 from troupe_cli.errors import CommandError
 from troupe_cli.session import Session
+from troupe_core import PROJECT_PREFIX
 from troupe_core.kube import Body, path, path_of
 
 
@@ -14,7 +14,7 @@ async def create_job(session: Session, bodies: list[Body]) -> Body:
         await session.create(body | {"metadata": body["metadata"] | {"ownerReferences": [owner]}})
     name = job["spec"].get("source", {}).get("configMapRef", {}).get("name", "")
     where = path("configmaps", job["metadata"]["namespace"], name)
-    while not bodies[1:] and name.startswith(manifests.PROJECT_PREFIX) and (project := await session.kube.get(where)):
+    while not bodies[1:] and name.startswith(PROJECT_PREFIX) and (project := await session.kube.get(where)):
         owners = [*project["metadata"].get("ownerReferences", []), owner]
         if await session.kube.patch(project, {"metadata": {"ownerReferences": owners}}):
             break

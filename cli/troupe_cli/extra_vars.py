@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from troupe_cli import local_files
 from troupe_cli.errors import CommandError
+from troupe_core import vars_yaml
 
 WORD = re.compile(r"""(?:\{\{.*?\}\}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s"'])+""", re.DOTALL)
 ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
@@ -27,9 +26,13 @@ def _pairs(argument: str) -> dict[str, str]:
 def _mapping(argument: str) -> dict[str, Any]:
     is_file = argument.startswith("@")
     text, name = (local_files.read_text(Path(argument[1:])), argument[1:]) if is_file else (argument, "-e")
-    if "$ANSIBLE_VAULT;" in text:
+    if text.lstrip().startswith("$ANSIBLE_VAULT;"):
         raise CommandError(f"{name} is encrypted; load it with vars_files, and use --project and --vault-secret")
-    (found, *_) = local_files.parse_yaml(text, name) or [{}]
+    return _parsed(text, name)
+
+
+def _parsed(text: str, name: str) -> dict[str, Any]:
+    (found, *_) = local_files.parse_yaml(text, name, vars_yaml.Loader) or [{}]
     if not isinstance(found, dict):
         raise CommandError(f"{name} must hold a mapping of variables")
     return found
@@ -53,7 +56,7 @@ def merged_into(spec: dict[str, Any], arguments: tuple[str, ...]) -> dict[str, A
         given |= _mapping(argument) if argument.startswith(("@", "{")) else _pairs(argument)
     if not given:
         return {}
-    variables = spec.get("vars", {}) | _mapping(spec.get("varsYaml", "{}")) | given
+    variables = spec.get("vars", {}) | _parsed(spec.get("varsYaml", ""), "varsYaml") | given
     plain = {name: value for name, value in variables.items() if _survives_kubernetes(value)}
     exact = {name: value for name, value in variables.items() if name not in plain}
-    return {"vars": plain, "varsYaml": yaml.safe_dump(exact, sort_keys=False, allow_unicode=True) if exact else None}
+    return {"vars": plain, "varsYaml": vars_yaml.dump(exact) if exact else None}

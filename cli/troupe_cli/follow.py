@@ -1,21 +1,54 @@
 """Sees a Job through: what it waits for, its output, and how it ends."""
 
 import asyncio
+import signal
 import sys
 
 from troupe_cli import logs, render
+from troupe_cli.actions import create_job, steer
 from troupe_cli.errors import ENDING_CODES
 from troupe_cli.session import Session
 from troupe_cli.terminal import LogPrinter, note, paint
+from troupe_core import PROJECT_PREFIX
 from troupe_core.kube import Body, is_final
 
 UNSEEN_SECONDS = 10
 QUIET_REASONS = (None, "Running", "WaitingForSlot")  # The output tells of these.
 
 
-async def follow(session: Session, job: Body, output: str | None) -> int:
+async def create_and_follow(session: Session, bodies: list[Body], output: str | None, *, abort_on_exit: bool) -> int:
+    creating, waiting = asyncio.create_task(create_job(session, bodies)), asyncio.current_task()
+    stopped_by: list[signal.Signals] = []
+
+    def stop(number: signal.Signals) -> None:
+        if waiting and not stopped_by:
+            stopped_by.append(number)
+            waiting.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    try:
+        job = await asyncio.shield(creating)  # Or a signal could leave a Job that nobody has heard of.
+        note(f"created the Job {job['metadata']['name']}")
+        return await _follow(session, job, output, sent_project=len(bodies) > 1)
+    except BaseException as error:
+        job = await creating
+        name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
+        if abort_on_exit:
+            await steer(session, job, {"abort": True})
+            note(f"\n{name} is being aborted")
+        elif isinstance(error, asyncio.CancelledError):
+            note(f"\nDetached; the Job goes on.\n  follow it: troupe logs -f -n {namespace} {name}")
+            note(f"  abort it:  troupe abort -n {namespace} {name}")
+        if stopped_by:
+            return 128 + stopped_by[0]
+        raise
+
+
+async def _follow(session: Session, job: Body, output: str | None, *, sent_project: bool) -> int:
     """With `output`, the log goes to stderr and the finished Job to stdout."""
-    name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
+    name = job["metadata"]["name"]
     printer = LogPrinter(sys.stderr if output else sys.stdout, sliced="slices" in job["spec"])
 
     async def print_log(seen: Body) -> None:
@@ -25,20 +58,16 @@ async def follow(session: Session, job: Body, output: str | None) -> int:
     unseen = f"{name}: no operator has seen it yet; try troupe doctor"
     warning = asyncio.get_running_loop().call_later(UNSEEN_SECONDS, note, unseen)
     printing = told = None
-    try:
-        async for job in session.changes(job):  # noqa: B020
-            status = job["status"]
-            if "log" in status and not printing:
-                warning.cancel()
-                printing = asyncio.create_task(print_log(job))
-            if status.get("reason") not in QUIET_REASONS and not is_final(job) and status["message"] != told:
-                note(paint(f"{name}: {(told := status['message'])}", "dim"))
-        if printing:
-            await printing
-    except asyncio.CancelledError:
-        note(f"\nDetached; the Job goes on.\n  follow it: troupe logs -f -n {namespace} {name}")
-        note(f"  abort it:  troupe abort -n {namespace} {name}")
-        raise
+    async for job in session.changes(job):  # noqa: B020
+        status = job["status"]
+        if "log" in status and not printing:
+            warning.cancel()
+            printing = asyncio.create_task(print_log(job))
+        is_on_its_way = sent_project and PROJECT_PREFIX in status.get("message", "")
+        if not (status.get("reason") in QUIET_REASONS or is_final(job) or is_on_its_way or status["message"] == told):
+            note(paint(f"{name}: {(told := status['message'])}", "dim"))
+    if printing:
+        await printing
     note(render.ending(job))
     if output:
         render.resource(job, output)

@@ -44,7 +44,7 @@ def parse_yaml(text: str, name: object, loader: Any = yaml.SafeLoader) -> list[A
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise CommandError(f"{name}{line}: {error.problem}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise CommandError(f"{name}: {error}") from None
 
 

@@ -10,10 +10,9 @@ import yaml
 
 from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
-from troupe_core import API_VERSION
+from troupe_core import API_VERSION, PROJECT_PREFIX
 
 Body = dict[str, Any]
-PROJECT_PREFIX = "troupe-project-"
 FLAG_VARIABLES = {
     "user": "ANSIBLE_REMOTE_USER",
     "connection": "ANSIBLE_TRANSPORT",
@@ -67,40 +66,60 @@ def _sent_alone(playbook: Path, inventories: list[Path], lists: str) -> Body:
     return {"playbook": {"inline": text}, "inventory": _given({"inline": inventory})}
 
 
-def _within(project: Path, name: str) -> str:
-    path = Path(name) if os.path.exists(name) else project / name
+def _within(project: Path, directory: str | None, name: str) -> str:
+    """The name may start here, or at the folder that Ansible will run in."""
+    start = project / (directory or "")
+    path = Path(name) if os.path.exists(name) and not (directory and (start / name).exists()) else start / name
     if not path.exists() or not path.resolve().is_relative_to(project.resolve()):
         raise CommandError(f"{name} is not in the project {project}")
-    return str(path.resolve().relative_to(project.resolve()))
+    return os.path.relpath(path.resolve(), start.resolve())
 
 
-def from_flags(playbook: str, flags: Body) -> list[Body]:
+def _playbook(paths: list[str]) -> Body:
+    return {"path": paths[0]} if len(paths) == 1 else {"paths": paths}
+
+
+def from_flags(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
     """The Job, and after it the ConfigMap that it needs, if any."""
     paths = [one for one in flags["inventory"] if _host_list(one) is None]
     lists = "".join(_host_list(one) or "" for one in flags["inventory"])
-    companions = []
+    directory, content = flags["directory"], None
     if flags["git"]:
-        source = {"git": _given({"url": flags["git"], "ref": flags["ref"], "secretRef": _ref(flags["git_secret"])})}
+        git = _given({"url": flags["git"], "ref": flags["ref"], "secretRef": _ref(flags["git_secret"])})
         spec = {
-            "source": source,
-            "playbook": {"path": playbook},
+            "source": _given({"git": git, "directory": directory}),
+            "playbook": _playbook([*playbooks]),
             "inventory": _given({"paths": paths, "inline": lists}),
         }
     elif project := flags["project"]:
-        name = PROJECT_PREFIX + secrets.token_hex(4)
-        inventory = _given({"paths": [_within(project, path) for path in paths], "inline": lists})
+        if directory and not (project / directory).is_dir():
+            raise CommandError(f"the project {project} has no directory '{directory}'")
         spec = {
-            "source": {"configMapRef": {"name": name}},
-            "playbook": {"path": _within(project, playbook)},
-            "inventory": inventory,
+            "playbook": _playbook([_within(project, directory, playbook) for playbook in playbooks]),
+            "inventory": _given({"paths": [_within(project, directory, path) for path in paths], "inline": lists}),
         }
         content = local_files.config_map_of(project)
-        companions.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
     else:
-        spec = _sent_alone(Path(playbook), [Path(path) for path in paths], lists)
+        spec, *others = (_sent_alone(Path(one), [Path(path) for path in paths], lists) for one in playbooks)
+        if others:
+            names = (f"{number}-{prefix_for(Path(one).stem)[:-1]}.yml" for number, one in enumerate(playbooks, 1))
+            files = {name: one["playbook"]["inline"] for name, one in zip(names, (spec, *others), strict=True)}
+            spec, content = spec | {"playbook": _playbook([*files])}, {"data": files}
 
-    job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"generateName": prefix_for(Path(playbook).stem)}}
+    companions = []
+    if content is not None:
+        name = PROJECT_PREFIX + secrets.token_hex(4)
+        spec["source"] = _given({"configMapRef": {"name": name}, "directory": directory})
+        companions.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
+    job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"generateName": prefix_for(Path(playbooks[0]).stem)}}
     return [with_flags(job | {"spec": _given(spec)}, flags), *companions]
+
+
+def _variable(argument: str) -> Body:
+    name, is_given, value = argument.partition("=")
+    if not is_given:
+        raise CommandError(f"--env {argument}: write NAME=VALUE, or use --env-secret for a secret")
+    return {"name": name, "value": value}
 
 
 def _limit(flags: Body) -> str | None:
@@ -123,7 +142,12 @@ def with_flags(job: Body, flags: Body) -> Body:
     }
     added = {
         "varsFrom": [{"secretRef": _ref(name)} for name in flags["vars_secret"]],
-        "env": [{"name": name, "value": str(flags[flag])} for flag, name in FLAG_VARIABLES.items() if flags[flag]],
+        "envFrom": [{"secretRef": _ref(name)} for name in flags["env_secret"]],
+        "filesFrom": [{"secretRef": _ref(name)} for name in flags["files_secret"]],
+        "env": [
+            *map(_variable, flags["env"]),
+            *({"name": name, "value": str(flags[flag])} for flag, name in FLAG_VARIABLES.items() if flags[flag]),
+        ],
         "locks": list(flags["lock"]),
     }
     options = {
@@ -131,6 +155,7 @@ def with_flags(job: Body, flags: Body) -> Body:
         "templateVars": flags["template_vars"],
         "credentials": spec.get("credentials", {}) | _given(credentials),
         "limit": _limit(flags),
+        "startAtTask": flags["start_at_task"],
         "tags": list(flags["tags"]),
         "skipTags": list(flags["skip_tags"]),
         "verbosity": min(flags["verbose"], 6),

@@ -65,7 +65,7 @@ async def copy_of(session: Session, job: Body, hosts: list[Body] | None) -> Body
     spec = {name: value for name, value in job["spec"].items() if name not in ("abort", "suspend")}
     itself = {"name": metadata["name"], "uid": metadata["uid"]}
     if "revision" in status:
-        spec["source"] = {"git": spec["source"]["git"] | {"ref": status["revision"]}}
+        spec["source"] = spec["source"] | {"git": spec["source"]["git"] | {"ref": status["revision"]}}
     if hosts:
         bound = spec.get("resumes", spec).get("hosts")
         spec |= {"hosts": [row["host"] for row in hosts], "resumes": itself | ({"hosts": bound} if bound else {})}

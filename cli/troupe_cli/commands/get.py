@@ -88,12 +88,12 @@ def _list(jobs: list[Body], namespace: str, *, everywhere: bool) -> None:
 
 def _describe(job: Body) -> None:
     status, git = job["status"], job["spec"].get("source", {}).get("git")
-    slices, hosts = status.get("slices"), status.get("hosts")
+    slices, hosts, playbook = status.get("slices"), status.get("hosts"), job["spec"]["playbook"]
     facts = {
         "Name": f"{job['metadata']['namespace']}/{job['metadata']['name']}",
         "Phase": render.phase(status.get("phase")),
         "Message": status.get("message", "no operator has seen it yet"),
-        "Playbook": job["spec"]["playbook"].get("path", "inline"),
+        "Playbook": playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])),
         "Source": git and f"{git['url']} at {status.get('revision') or git.get('ref', 'HEAD')}",
         "Runner": status.get("runner"),
         "Started": status.get("startTime"),

@@ -2,18 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from troupe_cli.narration import Narrator, is_silent_failure
 from troupe_cli.options import job_argument, with_session
 from troupe_cli.terminal import LogPrinter, note, write
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
-
-RESULTS = ("runner_on_ok", "runner_on_failed", "runner_on_skipped", "runner_on_unreachable")
 
 
 @click.command("logs")
@@ -38,38 +36,24 @@ async def command(
     if found["status"].get("phase") in ("Pending", "Queued"):
         note(f"{job}: {found['status']['message']}")
     printer = LogPrinter(sys.stdout, sliced="slices" in found["spec"] and not only["slice"])
-    heading = None
-
-    def with_task_names(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        """A task's own banner belongs to no host, so a filter leaves it out."""
-        nonlocal heading
-        for event in events:
-            if (
-                event["task"]
-                and event["stdout"]
-                and heading != (task := (event["slice"], event["attempt"], event["task"]))
-            ):
-                heading = task
-                yield event | {"stdout": f"TASK [{event['task']}]\n"}
-            yield event
-            if only["host"] and event["kind"] in RESULTS:
-                heading = None
-
+    narrator = Narrator(one_host=bool(only["host"])) if (only["host"] or only["failed"]) and not output else None
     shown = 0
 
-    def show(events: list[dict[str, Any]]) -> None:
+    async def show(events: list[dict[str, Any]]) -> None:
         nonlocal shown
         shown += len(events)
+        if narrator and any(map(is_silent_failure, events)):
+            narrator.rows = {row["host"]: row for row in await logs.hosts(session, found)}
         if output:
             write("".join(json.dumps(event) + "\n" for event in events))
         else:
-            printer.print([*with_task_names(events)] if only["host"] or only["failed"] else events)
+            printer.print([*narrator.tell(events)] if narrator else events)
 
     query = only | {"tail": tail}
     if tail is not None:
         recent, query = await logs.last_lines(session, found, query)
-        show(recent)
+        await show(recent)
     async for page in logs.events(session, found, query, follow=follow, on_outage=note):
-        show(page)
+        await show(page)
     if not shown and any(only.values()):
         note("no output matches")

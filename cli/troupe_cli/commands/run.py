@@ -36,26 +36,30 @@ USE_A_SECRET = {
 def launch_flags(command: Command) -> Command:
     dry_run = click.option("--dry-run", is_flag=True, help="Print the manifest and create nothing.")
     detach = click.option("--detach", is_flag=True, help="Print the Job's name and do not wait.")
-    return dry_run(detach(output_option(command)))
+    abort = click.option("--abort-on-exit", is_flag=True, help="Abort the Job if this command is stopped.")
+    return dry_run(detach(abort(output_option(command))))
 
 
 def _print_manifests(bodies: list[Body], output: str | None) -> None:
     render.resource(bodies[0], output or "yaml") if len(bodies) == 1 else render.resources(bodies, output or "yaml")
 
 
-async def launch(session: "Session", bodies: list[Body], dry_run: bool, detach: bool, output: str | None) -> int:
+async def launch(
+    session: "Session", bodies: list[Body], dry_run: bool, detach: bool, abort_on_exit: bool, output: str | None
+) -> int:
     from troupe_cli.actions import create_job
-    from troupe_cli.follow import follow
+    from troupe_cli.follow import create_and_follow
 
+    if detach and abort_on_exit:
+        raise click.UsageError("give --detach or --abort-on-exit, not both")
     if dry_run:
         _print_manifests(bodies, output)
         return 0
+    if not detach:
+        return await create_and_follow(session, bodies, output, abort_on_exit=abort_on_exit)
     job = await create_job(session, bodies)
-    if detach:
-        render.resource(job, output) if output else say(job["metadata"]["name"])
-        return 0
-    note(f"created the Job {job['metadata']['name']}")
-    return await follow(session, job, output)
+    render.resource(job, output) if output else say(job["metadata"]["name"])
+    return 0
 
 
 def _credential_flags(command: Command) -> Command:
@@ -82,7 +86,7 @@ def _credential_flags(command: Command) -> Command:
 
 
 @click.command("run")
-@click.argument("playbook", required=False, type=click.Path())
+@click.argument("playbooks", nargs=-1, metavar="[PLAYBOOK]...", type=click.Path())
 @click.option("-f", "--filename", type=click.Path(allow_dash=True), help="A Job's manifest, in place of a playbook.")
 @click.option("-i", "--inventory", multiple=True, type=click.Path(), help="An inventory, or hosts with commas.")
 @click.option("-e", "--extra-vars", multiple=True, metavar="VARS", help="KEY=VALUE, JSON or @FILE. Not for secrets.")
@@ -90,6 +94,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("-l", "--limit", metavar="PATTERN", help="Only these hosts.")
 @click.option("-t", "--tags", multiple=True, help="Only tasks with these tags.")
 @click.option("--skip-tags", multiple=True, help="Skip tasks with these tags.")
+@click.option("--start-at-task", metavar="NAME", help="Start at the task with this name.")
 @click.option("-C", "--check", is_flag=True, help="Predict changes without making them.")
 @click.option("-D", "--diff", is_flag=True, help="Show the differences in changed files.")
 @click.option("-v", "--verbose", count=True, help="More output; repeat for more.")
@@ -106,11 +111,15 @@ def _credential_flags(command: Command) -> Command:
 )
 @click.option("--git", metavar="URL", help="Take the playbook and inventories from this repository.")
 @click.option("--ref", help="Its branch, tag or commit.")
+@click.option("--directory", metavar="FOLDER", help="Run in this folder of the repository or project.")
 @click.option("--git-secret", metavar="SECRET", help="The login for it.")
 @click.option("--ssh-secret", metavar="SECRET", help="The login for the hosts.")
 @click.option("--become-secret", metavar="SECRET", help="The password to escalate with.")
 @click.option("--vault-secret", metavar="SECRET", multiple=True, help="A vault password.")
 @click.option("--vars-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked variable.")
+@click.option("--env", metavar="NAME=VALUE", multiple=True, help="An environment variable. Not for secrets.")
+@click.option("--env-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked environment variable.")
+@click.option("--files-secret", metavar="SECRET", multiple=True, help="Each key becomes $TROUPE_FILES/SECRET/KEY.")
 @click.option("--runner", metavar="[NAMESPACE/]NAME", shell_complete=completing("runners"), help="Where to run.")
 @click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock.")
 @click.option("--priority", type=int, help="Higher starts first.")
@@ -121,27 +130,36 @@ def _credential_flags(command: Command) -> Command:
 @launch_flags
 @cluster_flags
 def command(
-    playbook: str | None, filename: str | None, dry_run: bool, detach: bool, output: str | None, **flags: Any
+    playbooks: tuple[str, ...],
+    filename: str | None,
+    dry_run: bool,
+    detach: bool,
+    abort_on_exit: bool,
+    output: str | None,
+    **flags: Any,
 ) -> None:
-    """Run a playbook and stream its output.
+    """Run playbooks and stream their output.
 
-    Exits with 0 if the Job succeeds, 3 if it fails, 4 if it is aborted and 5 if it is abandoned. Ctrl-C detaches.
+    Exits with 0 if the Job succeeds, 3 if it fails, 4 if it is aborted and 5 if it is abandoned.
+    Ctrl-C and SIGTERM detach, unless --abort-on-exit is given.
     With -o, the output goes to stderr and the finished Job, with status.outputs, to stdout.
     """
     from troupe_cli import local_files, manifests
 
-    if playbook and filename and filename.isdigit():  # ansible-playbook's own -f.
+    if playbooks and filename and filename.isdigit():  # ansible-playbook's own -f.
         flags["forks"], filename = int(filename), None
-    if bool(playbook) == bool(filename):
+    if bool(playbooks) == bool(filename):
         raise click.UsageError("give a playbook, or -f and a manifest")
-    if filename and any(flags[name] for name in ("inventory", "git", "project")):
+    if filename and any(flags[name] for name in ("inventory", "git", "project", "directory")):
         raise click.UsageError("with -f, the source and the inventory come from the manifest")
     if flags["git"] and flags["project"]:
         raise click.UsageError("give --git or --project, not both")
     if (flags["ref"] or flags["git_secret"]) and not flags["git"]:
         raise click.UsageError("--ref and --git-secret need --git")
-    if playbook:
-        bodies = manifests.from_flags(playbook, flags)
+    if flags["directory"] and not (flags["git"] or flags["project"]):
+        raise click.UsageError("--directory needs --git or --project")
+    if playbooks:
+        bodies = manifests.from_flags(playbooks, flags)
     else:
         text = sys.stdin.read() if filename == "-" else local_files.read_text(Path(str(filename)))
         bodies = [manifests.with_flags(manifests.from_manifest(text, str(filename)), flags)]
@@ -151,7 +169,7 @@ def command(
     if dry_run:  # This needs no cluster.
         _print_manifests(bodies, output)
     else:
-        in_session(lambda session: launch(session, bodies, dry_run, detach, output))
+        in_session(lambda session: launch(session, bodies, dry_run, detach, abort_on_exit, output))
 
 
 @click.command()

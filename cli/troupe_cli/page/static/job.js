@@ -72,7 +72,7 @@ export function showJob(main, namespace, name, signal) {
     fill(title, h("h1", {}, name), pill(status.phase ?? "Pending"), h("span", { class: "muted" }, namespace), h("div", { class: "buttons" }, buttons));
     fill(message, status.message ?? "No operator has seen it yet.");
     const known = {
-      Playbook: spec.playbook.path ?? "inline",
+      Playbook: spec.playbook.path ?? spec.playbook.paths?.join(", ") ?? "inline",
       Commit: status.revision && h("span", { class: "mono", title: spec.source.git.url }, status.revision.slice(0, 12)),
       Runner: status.runner,
       Started: moment(status.startTime),

@@ -4,7 +4,7 @@ metadata:
   name: small-project
 data:
   site.yml: |
-    - hosts: all
+    - hosts: localhost
       gather_facts: false
       roles: [greet]
   # In a key, __ stands for /.

@@ -27,6 +27,7 @@ OTHERS = {
     "etcd": ("etcd", "etcd-server"),
     "postgres": ("postgresql", "postgresql"),
     "git": ("git", "git"),
+    "git-lfs": ("git-lfs", "git-lfs"),
     "ssh": ("openssh", "openssh-client"),
     "sshd": ("openssh", "openssh-server"),
     "promtool": ("prometheus", "prometheus"),

@@ -6,6 +6,8 @@ API_VERSION = f"{GROUP}/v1alpha1"
 FINAL_PHASES = ("Succeeded", "Failed", "Aborted", "Abandoned")
 USE_LABEL = f"{GROUP}/use"
 UID_ANNOTATION = f"{GROUP}/uid"
+# Of the ConfigMap in which `troupe run` sends files, just after it has created their Job.
+PROJECT_PREFIX = "troupe-project-"
 LOG_KEY_HEADER = "X-Troupe-Log-Key"
 CRON_LABEL = f"{GROUP}/cronjob"
 # The log port's two refusals, by which `troupe doctor` tells the operator's own answer from a proxy's.

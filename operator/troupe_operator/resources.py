@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from troupe_core import USE_LABEL
+from troupe_core import PROJECT_PREFIX, USE_LABEL
 from troupe_core.kube import ApiError, Body, Kube, path
 from troupe_core.plan import Data
 from troupe_core.program import ReasonedError
@@ -112,6 +112,7 @@ async def read_secret(kube: Kube, namespace: str, name: str, use: str) -> Body:
 async def read_config_map(kube: Kube, namespace: str, name: str) -> Data:
     if (found := await _read(kube, "configmaps", namespace, name)) is None:
         create = f"kubectl -n {namespace} create configmap {name} --from-file=PATH"
-        raise NotUsableError("ConfigMapMissing", f"waiting for the ConfigMap '{name}': {create}")
+        advice = "troupe run sends the project in it" if name.startswith(PROJECT_PREFIX) else create
+        raise NotUsableError("ConfigMapMissing", f"waiting for the ConfigMap '{name}': {advice}")
     texts = {key: value.encode() for key, value in found.get("data", {}).items()}
     return texts | data_of({"data": found.get("binaryData", {})})

@@ -1,7 +1,6 @@
 """Builds the request that runs ansible-playbook. No secret goes into its arguments."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -13,21 +12,24 @@ from troupe_rte import inputs, ssh
 from troupe_rte.engine.client import ansible_program
 from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
 from troupe_rte.handover import Handover
+from troupe_rte.layout import BOM, Layout
 from troupe_rte.sources import inside
 from troupe_rte.workspace import RunError, Workspace, password_in, text_of
 
-INLINE_PLAYBOOK = "inline-playbook.yml"
 # Without an ending, Ansible tries both its YAML and its INI reader.
 INLINE_INVENTORY = "inline-inventory"
-BOM = "\ufeff"
-COLLECTION_PLAYBOOK = re.compile(r"\w+\.\w+\.[\w.]+")
 LOCALHOST = {
     "all": {"hosts": {"localhost": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}}}
 }
 
 
 async def build(
-    space: Workspace, assignment: Assignment, requirements: Path | None, revision: str | None, handover: Handover
+    space: Workspace,
+    assignment: Assignment,
+    layout: Layout,
+    requirements: Path | None,
+    revision: str | None,
+    handover: Handover,
 ) -> Request:
     spec = assignment.spec
     about = inputs.about_job(assignment, revision)
@@ -39,13 +41,15 @@ async def build(
         *(f"--inventory={path}" for path in _inventories(space, spec)),
         *_options(spec),
         "--",
-        _playbook(space, spec),
+        *layout.playbooks,
     ]
     if requirements:
         space.shared.append(requirements)
-    request = space.request(argv, space.project)
+    request = space.request(argv, space.directory)
     request["playbook"] = PlaybookOptions(
-        fallback_inventory=None if spec.inventory else str(space.write("localhost.json", json.dumps(LOCALHOST))),
+        fallback_inventory=None
+        if spec.inventory or spec.source
+        else str(space.write("localhost.json", json.dumps(LOCALHOST))),
         requirements=str(requirements) if requirements else None,
         strict_inventory=not spec.allow_no_hosts,
         workspace=str(space.root),
@@ -71,26 +75,16 @@ def _options(spec: JobSpec) -> list[str]:
     return [f"--{name}={value}" for name, value in valued.items() if value] + [flag for flag in flags if flags[flag]]
 
 
-def _playbook(space: Workspace, spec: JobSpec) -> str:
-    if spec.playbook.inline is not None:
-        space.write(space.project / INLINE_PLAYBOOK, spec.playbook.inline.removeprefix(BOM))
-        return INLINE_PLAYBOOK
-    path = spec.playbook.path or ""
-    if not inside(space.project, path, "the playbook").is_file() and not COLLECTION_PLAYBOOK.fullmatch(path):
-        raise RunError("SourceError", f"the source has no playbook '{path}'")
-    return path
-
-
 def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
     if not spec.inventory:
         return []
     paths = []
     for relative in spec.inventory.paths or []:
-        paths.append(inside(space.project, relative, "the inventory"))
+        paths.append(inside(space, space.directory / relative, "the inventory"))
         if not paths[-1].exists() and not spec.allow_no_hosts:
             raise RunError("InventoryError", f"the source has no inventory '{relative}'")
     if spec.inventory.inline is not None:
-        paths.append(space.write(space.project / INLINE_INVENTORY, spec.inventory.inline.removeprefix(BOM)))
+        paths.append(space.write(space.directory / INLINE_INVENTORY, spec.inventory.inline.removeprefix(BOM)))
     return paths
 
 

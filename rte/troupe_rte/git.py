@@ -1,7 +1,10 @@
 """Fetches a commit, in a workspace of its own so that the playbook never sees the credential."""
 
+import os
 import re
+import shutil
 import ssl
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -38,15 +41,17 @@ def check(source: GitSource) -> None:
 
 
 async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> None:
-    await ssh.set_up(space, source.secret_ref.name if source and source.secret_ref else None, secret)
+    user = text_of(secret.get("username", b"")).strip()
+    name = source.secret_ref.name if source and source.secret_ref else None
+    await ssh.set_up(space, name, secret, user=user if "ssh-privatekey" in secret else "")
     space.write(space.home / ".gitconfig", CONFIG)
     space.env["GIT_TERMINAL_PROMPT"] = "0"
     space.env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ConnectTimeout=20")
     if source and (password := password_in(secret, "password")):
         # Stored for this host alone: submodules and requirements may be anywhere.
         address = urlsplit(source.url)
-        user = quote(password_in(secret, "username") or b"git", safe="")
-        line = f"{address.scheme}://{user}:{quote(password, safe='')}@{address.netloc}\n"
+        login = quote(password_in(secret, "username") or b"git", safe="")
+        line = f"{address.scheme}://{login}:{quote(password, safe='')}@{address.netloc}\n"
         space.write(space.home / ".git-credentials", line)
     if "ca.crt" in secret:
         system = space.env.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile
@@ -74,8 +79,9 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
     tree = space.root / "tree"
     tree.mkdir()
 
-    async def git(*arguments: str) -> None:
-        await space.tool("git", *arguments, cwd=tree)
+    async def git(*arguments: str, cwd: Path = tree) -> str:
+        # Large files come afterwards, once their size is known.
+        return await space.tool("git", *arguments, cwd=cwd, env={"GIT_LFS_SKIP_SMUDGE": "1"})
 
     try:
         await git("init", "--quiet")
@@ -92,7 +98,40 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
         if await in_thread(lambda: tree_size(tree)) >= (limit := space.host.settings.rte_source_size):
             raise too_large(limit) from None
         raise RunError("SourceError", f"cannot fetch commit {commit} of {url}: {error}") from None
+    try:
+        await _fetch_large_files(git, tree, space)
+    except ToolError as error:
+        raise RunError("SourceError", f"cannot fetch the Git LFS files of {url}: {error}") from None
     return tree
+
+
+async def _fetch_large_files(git: Callable[..., Awaitable[str]], tree: Path, space: Workspace) -> None:
+    if not (repositories := await in_thread(lambda: _using_lfs(tree))):
+        return
+    if not shutil.which("git-lfs", path=space.env["PATH"]):
+        raise ToolError("the RTE has no git-lfs")
+    room = (limit := space.host.settings.rte_source_size) - await in_thread(lambda: tree_size(tree))
+    for repository in repositories:
+        listing = await git("lfs", "ls-files", "--debug", cwd=repository)
+        if (room := room - sum(map(int, re.findall(r"^ *size: (\d+)$", listing, re.MULTILINE)))) < 0:
+            raise too_large(limit)
+        # The store is a second copy of each file, so it stays out of the tree.
+        settings = [f"lfs.storage={space.root}/lfs", "filter.lfs.process=git-lfs filter-process"]
+        settings += ["filter.lfs.clean=git-lfs clean -- %f"]
+        await git(*(part for setting in settings for part in ("-c", setting)), "lfs", "pull", cwd=repository)
+
+
+def _using_lfs(tree: Path) -> list[Path]:
+    """Of the repository and its submodules."""
+    owners, found = {tree.parent: tree}, []
+    for name, folders, files in os.walk(tree):
+        folder = Path(name)
+        owner = owners[folder] = folder if ".git" in files else owners[folder.parent]
+        folders[:] = [one for one in folders if one != ".git"]
+        attributes = folder / ".gitattributes"
+        if attributes.is_file() and not attributes.is_symlink() and b"filter=lfs" in attributes.read_bytes():
+            found.append(owner)
+    return list(dict.fromkeys(found))
 
 
 def head_of(tree: Path) -> str:

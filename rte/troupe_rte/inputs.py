@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from troupe_core import vars_yaml
 from troupe_core.api.job import From
 from troupe_core.link import Assignment
 from troupe_core.plan import Data, Inputs
@@ -62,23 +63,21 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     """Files for `--extra-vars`, the weakest first."""
     spec = assignment.spec
     literal = about | assignment.inputs.inherited_values() | _texts(spec.vars_from, assignment.inputs)
-    layers = [(literal, False), ((spec.vars or {}) | _parsed(spec.vars_yaml or ""), spec.template_vars)]
+    layers = [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
+    layers += [(_checked(spec.vars_yaml or ""), spec.template_vars)]
     return [
-        space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{_yaml(values)}")
-        for number, (values, templated) in enumerate(layers)
-        if values
+        space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{text}")
+        for number, (text, templated) in enumerate(layers)
+        if text
     ]
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def _checked(text: str) -> str | None:
+    """As the body of one document. Its tags are left for Ansible to read."""
     try:
-        values = yaml.load(text, yaml.CSafeLoader) or {}
-    except yaml.YAMLError as error:
-        raise RunError("InvalidInput", f"varsYaml is not plain YAML: {error}") from None
+        values = yaml.load(text, vars_yaml.Loader) or {}
+    except (yaml.YAMLError, ValueError) as error:
+        raise RunError("InvalidInput", f"varsYaml is not valid YAML: {error}") from None
     if not isinstance(values, dict):
         raise RunError("InvalidInput", "varsYaml must hold a mapping of variables")
-    return values
-
-
-def _yaml(values: dict[str, Any]) -> str:
-    return yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False)
+    return vars_yaml.dump(values) if values else None

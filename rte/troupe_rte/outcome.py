@@ -8,6 +8,7 @@ from troupe_rte.results import shortened
 
 CHECK_HOSTS = "check the hosts before running it again"
 NO_HOSTS = "no play matched a host; set allowNoHosts if that is intended"
+NO_INVENTORY = "no play matched a host; name an inventory in the Job or its ansible.cfg, or write hosts: localhost"
 
 
 def ended(ending: Ending, reason: str, message: str) -> Outcome:
@@ -43,7 +44,8 @@ def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResu
     if (code and not problem) or "matched" not in report:
         return ended("Failed", "PlaybookError", f"ansible-playbook exited with code {code}; see its output")
     if not report["matched"] and (assignment.hosts or not assignment.spec.allow_no_hosts):
-        return ended("Failed", "NoHostsMatched", NO_HOSTS)
+        has_inventory = assignment.spec.inventory or not assignment.spec.source
+        return ended("Failed", "NoHostsMatched", NO_HOSTS if has_inventory else NO_INVENTORY)
     return ended("Succeeded", "Succeeded", "")
 
 

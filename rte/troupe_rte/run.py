@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 from dataclasses import dataclass
 
 from troupe_core.link import Assignment, Event, Link, Outcome, Scope, Slice
 from troupe_core.program import log
 from troupe_core.sealing import RunSeal
-from troupe_rte import command, inputs, outcome, outputs, requirements, sources
+from troupe_rte import command, inputs, layout, outcome, outputs, requirements, sources
 from troupe_rte.cache import Cache
 from troupe_rte.engine.client import Engine, Process
 from troupe_rte.engine.protocol import Exit, Report, Request, now
@@ -95,22 +96,25 @@ class Run:
         space = await stack.enter_async_context(workspace(shared.host, shared.engine))
         inputs.write_files(space, assignment)
         downloads = sources.Downloads(space, assignment)
-        revision = await sources.check_out(space, assignment, shared.cache, downloads)
+        revision = await sources.check_out(space, assignment, shared.cache, downloads, self._say)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
-        installed = requirements.installed(space, revision, shared.cache, downloads, self._say)
+        found = await layout.find(space, assignment.spec, space.env | inputs.job_env(space, assignment), self._say)
+        installed = requirements.installed(space, found, revision, shared.cache, downloads, self._say)
         packages = await stack.enter_async_context(installed)
         handover = Handover(assignment)
         if assignment.learned:
             await in_thread(lambda: handover.unpack(space))
-        return await command.build(space, assignment, packages, revision, handover), handover.aliases
+            self._masker.add(handover.masks)
+        return await command.build(space, assignment, found, packages, revision, handover), handover.aliases
 
     async def _write(self, events: list[Event]) -> None:
         await self._spool.write(events, self._facilities.link)
 
     async def _play(self, request: Request, aliases: Aliases) -> Outcome:
         stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size)
-        results = Results(self.assignment, self._masker, aliases, request["cwd"])
+        project = os.path.join(request["playbook"]["workspace"], "project")
+        results = Results(self.assignment, self._masker, aliases, project)
         request["deadline"] = self._deadline
         request["lease"] = self._lease if self.assignment.fenced else None
         self._process = process = await self._facilities.engine.start(request)
@@ -119,7 +123,7 @@ class Run:
             process.stop()
         async with results.written_with(self._write) as on_note:
             ending = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
-        result = self._judge(ending, process.report, results, request["cwd"]).model_copy()
+        result = self._judge(ending, process.report, results, project).model_copy()
         if result.ending == "Succeeded" and (planned := process.report.get("slices")) is not None:
             result.slices = [
                 Slice(hosts=[*map(aliases.shown, one["hosts"])], scope=Scope(**one["scope"])) for one in planned

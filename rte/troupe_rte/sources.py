@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from troupe_core.api.job import GitSource
@@ -18,15 +18,20 @@ from troupe_rte.workspace import RunError, Workspace, in_thread, too_large, work
 
 # The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
 DOWNLOAD_ENV = re.compile(
-    r"(?i)GIT_(SSL|SSH|CONFIG|HTTP|PROXY).*|ANSIBLE_GALAXY_.*|ANSIBLE_CONFIG|.*_PROXY|SSL_CERT_.*"
+    r"(?i)GIT_(SSL|SSH|CONFIG|HTTP|PROXY).*|ANSIBLE_(GALAXY_.*|CONFIG|ROLES_PATH|COLLECTIONS_PATH)|.*_PROXY|SSL_CERT_.*"
 )
+Say = Callable[[str], Awaitable[None]]
 
 
-def inside(root: Path, relative: str, what: str) -> Path:
-    path = root / relative
-    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
-        raise RunError("SourceError", f"{what} '{relative}' leaves the source")
+def inside(space: Workspace, path: Path, what: str) -> Path:
+    """The RTE itself is not confined, so it follows no path of a project without this."""
+    if not _is_within(path, space.project):
+        raise RunError("SourceError", f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
     return path
+
+
+def _is_within(path: Path | str, root: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
 
 
 class Downloads:
@@ -52,49 +57,61 @@ class Downloads:
             yield space
 
 
-async def check_out(space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads) -> str | None:
+async def check_out(
+    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, say: Say
+) -> str | None:
     """Fills the workspace's project folder, and returns the commit if there is one."""
-    source = assignment.spec.source
-    settings = space.host.settings
+    source, settings = assignment.spec.source, space.host.settings
+    revision, links = None, list[str]()
     space.project.mkdir()
     if source and source.git:
-        return await _from_git(space, source.git, assignment.revision, cache, downloads)
-    if source and source.config_map_ref:
+        revision, links = await _from_git(space, source.git, assignment.revision, cache, downloads)
+    elif source and source.config_map_ref:
         for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
-            path = inside(space.project, file_of_key(key), "the key")
+            path = inside(space, space.project / file_of_key(key), "the key")
             space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     elif source and source.local:
         if not settings.ansible_path:
             raise RunError("SourceError", "source.local needs ANSIBLE_PATH, which this RTE does not have")
-        folder = inside(settings.ansible_path, source.local.path, "the path")
+        if not _is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
+            raise RunError("SourceError", f"the path '{source.local.path}' leaves the source")
         if not folder.is_dir():
             raise RunError("SourceError", f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
-        await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
-    return None
+        links = await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
+    if links:
+        more = f" (and {len(links) - 1} more)" if len(links) > 1 else ""
+        await say(f"The symlink '{links[0]}'{more} leaves the source, and leads nowhere here")
+    if source and source.directory:
+        if not inside(space, folder := space.project / source.directory, "the directory").is_dir():
+            raise RunError("SourceError", f"the source has no directory '{source.directory}'")
+        space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
+    return revision
 
 
-async def _from_git(space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads) -> str:
+async def _from_git(
+    space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads
+) -> tuple[str, list[str]]:
     git.check(source)
     async with downloads.workspace() as fetching:
         commit = pinned or source.ref or ""
         if not git.COMMIT.fullmatch(commit):
             commit = await git.resolve(fetching, source)
         async with cache.use((downloads.key, commit), lambda: git.fetch(fetching, source.url, commit)) as tree:
-            await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
-            return git.head_of(tree)
+            links = await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
+            return git.head_of(tree), links
 
 
-def copy_tree(source: Path, target: Path, limit: int) -> None:
-    """On plain strings: every run waits for this, and pathlib would add half to its time."""
-    room = limit
+def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
+    """Returns the symlinks that leave the tree. On plain strings: pathlib would add half to every run's wait."""
+    room, links = limit, []
     for folder, folders, files in os.walk(source):
         parent = os.path.relpath(folder, source)
         for name in folders + files:
             original, copy = f"{folder}/{name}", f"{target}/{parent}/{name}"
             facts = os.lstat(original)
             if stat.S_ISLNK(facts.st_mode):
-                inside(source, os.path.relpath(original, source), "the symlink")
                 os.symlink(os.readlink(original), copy)
+                links.append(copy)
             elif stat.S_ISDIR(facts.st_mode):
                 os.mkdir(copy)
             elif stat.S_ISREG(facts.st_mode):
@@ -102,3 +119,9 @@ def copy_tree(source: Path, target: Path, limit: int) -> None:
                     raise too_large(limit)
                 shutil.copyfile(original, copy)
                 os.chmod(copy, facts.st_mode & 0o755 | stat.S_IWUSR)
+    leaving = [link for link in links if not _is_within(link, target)]
+    # What its author meant was a file of another machine, and not the one that the RTE has there.
+    for link in [link for link in leaving if os.path.exists(link)]:
+        os.unlink(link)
+        os.symlink("/nonexistent/it-leaves-the-source", link)
+    return [os.path.relpath(link, target) for link in leaving]

@@ -5,6 +5,7 @@ The key is a file and not an agent, since an agent's socket could be reached by 
 """
 
 import os
+import re
 import shlex
 import shutil
 
@@ -15,6 +16,7 @@ from troupe_rte.workspace import RunError, ToolError, Workspace, password_in, te
 # holds defaults. A control path shared between runs would let one use another's login.
 WRAPPER = """#!/bin/sh
 folder={folder}
+program={program}
 previous=
 for argument do
     shift
@@ -25,12 +27,12 @@ for argument do
     previous=$argument
     set -- "$@" "$argument"
 done
-exec {ssh} -F "$folder/config" -o {control_path} "$@"
+exec "$program" -F "$folder/config" -o {control_path} "$@"
 """
 
 
-async def set_up(space: Workspace, name: str | None, secret: Data) -> str | None:
-    """Returns the path of the private key, if the Secret has one."""
+async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "") -> str | None:
+    """Returns the path of the private key, if the Secret has one. `user` is for an address that names none."""
     folder = space.root / "s"
     key = await _unlock(space, name, secret) if "ssh-privatekey" in secret else None
     known_hosts = space.write(folder / "known_hosts", _lines(secret.get("known_hosts", b"")))
@@ -41,15 +43,20 @@ async def set_up(space: Workspace, name: str | None, secret: Data) -> str | None
     )
     dot_ssh = space.home / ".ssh"
     dot_ssh.mkdir(mode=0o700)
+    space.write(dot_ssh / "known_hosts", known_hosts.read_bytes())  # For paramiko, which reads no configuration.
+    if re.search(r'["\\%\x00-\x1f]', user):
+        raise RunError("InvalidCredentials", f"the username in the Secret '{name}' is not one that ssh takes")
     tail = f'\nMatch all\nUserKnownHostsFile "{dot_ssh}/known_hosts"\nInclude /etc/ssh/ssh_config\n'
+    tail += f'Match all\nUser "{user}"\n' if user else ""
     space.write(folder / "head", head)
     space.write(folder / "tail", tail)
     space.write(folder / "config", f'{head}Include "{dot_ssh}/config"\n{tail}')
 
+    values = {"folder": shlex.quote(str(folder)), "control_path": shlex.quote(f'ControlPath="{folder}/%C"')}
+    # For a project that names its own ssh_executable, which is then the first argument.
+    space.write(folder / "through", WRAPPER.format(program="$1; shift", **values), 0o700)
     if ssh := shutil.which("ssh", path=space.env["PATH"]):
-        values = {"folder": str(folder), "ssh": ssh, "control_path": f'ControlPath="{folder}/%C"'}
-        script = WRAPPER.format_map({name: shlex.quote(value) for name, value in values.items()})
-        wrapper = space.write("bin/ssh", script, 0o700)
+        wrapper = space.write("bin/ssh", WRAPPER.format(program=shlex.quote(ssh), **values), 0o700)
         for program in ("scp", "sftp"):
             real = os.path.join(os.path.dirname(ssh), program)
             space.write(f"bin/{program}", f'#!/bin/sh\nexec {shlex.join([real, "-S", str(wrapper)])} "$@"\n', 0o700)

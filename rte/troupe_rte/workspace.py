@@ -55,6 +55,8 @@ class Workspace:
     def __init__(self, host: Host, engine: Engine, root: Path) -> None:
         self.host, self.engine, self.root = host, engine, root
         self.home, self.project = root / "home", root / "project"
+        self.directory = self.project
+        """Where Ansible runs."""
         self.shared: list[Path] = []
         for folder in (self.home, root / "tmp"):
             folder.mkdir()

@@ -74,3 +74,15 @@ def printing(pool, lines, *tasks):
         "source": {"local": {"path": "printer"}},
         "playbook": playbook(*tasks, say("the end"), vars={"lines": lines}),
     }
+
+
+# A stdout callback as some collections have them: it prints only at the end, and its methods take other arguments.
+LATE = """
+from ansible.plugins.callback import CallbackBase
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME, seen = 2.0, "stdout", "late", []
+    def v2_runner_on_failed(self, result, **more):
+        self.seen.append(result.result["msg"])
+    def v2_playbook_on_stats(self, stats):
+        print(self.seen)
+"""

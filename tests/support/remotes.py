@@ -2,7 +2,9 @@
 
 import base64
 import getpass
+import hashlib
 import http.server
+import json
 import os
 import socket
 import ssl
@@ -92,6 +94,8 @@ class GitServer:
         certificate, key = write_certificate(root, "server")
         self.login = {"username": "builder", "password": GIT_PASSWORD + "\n", "ca.crt": certificate.read_text()}
         self.requests = requests = []
+        self.large_files = {}
+        answer_lfs = self._answer_lfs
 
         class Backend(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
@@ -103,6 +107,10 @@ class GitServer:
                     self.wfile.write(b'HTTP/1.0 401 Unauthorized\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
                     return
                 requests.append((self.path, body))
+                if (answer := answer_lfs(self.path, body)) is not None:
+                    head = f"HTTP/1.0 200 OK\r\nContent-Type: application/vnd.git-lfs+json\r\nContent-Length: {len(answer)}"
+                    self.wfile.write(head.encode() + CRLF * 2 + answer)
+                    return
                 where, _, query = self.path.partition("?")
                 env = {
                     "GIT_PROJECT_ROOT": str(root),
@@ -138,11 +146,28 @@ class GitServer:
         stack.cleanup.callback(server.shutdown)
         self.url = f"https://127.0.0.1:{server.server_port}"
 
+    def large_file(self, content):
+        """The pointer that stands for it in a commit."""
+        self.large_files[name := hashlib.sha256(content).hexdigest()] = content
+        return f"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize {len(content)}\n"
+
+    def _answer_lfs(self, path, body):
+        """Git LFS's batch API, for downloads."""
+        if not path.endswith("/info/lfs/objects/batch"):
+            return self.large_files.get(path.removeprefix("/large/"))
+        found = [
+            wanted | {"actions": {"download": {"href": f"{self.url}/large/{wanted['oid']}"}}}
+            if wanted["oid"] in self.large_files
+            else wanted | {"error": {"code": 404, "message": "no such object"}}
+            for wanted in json.loads(body)["objects"]
+        ]
+        return json.dumps({"objects": found}).encode()
+
     def fetches(self, repository):
         return sum(where.startswith(f"/{repository}/") and b"command=fetch" in body for where, body in self.requests)
 
     def git(self, repository, *arguments):
-        env = {"PATH": tools.search_path(), "HOME": str(self.root)}
+        env = {"PATH": tools.search_path(), "HOME": str(self.root), "GIT_CONFIG_NOSYSTEM": "1"}
         identity = ["-c", "user.name=Tests", "-c", "user.email=tests@troupe.example", "-c", "init.defaultBranch=main"]
         return subprocess.check_output(
             ["git", *identity, *arguments], cwd=self.root / repository, env=env, text=True

@@ -30,6 +30,7 @@ from troupe_rte.host import remove_tree
 
 TOKEN = "a-token-for-the-tests"
 QUICK_LEASE = {"RTE_HEARTBEAT_SECONDS": 0.5, "RTE_LEASE_SECONDS": 4}
+LOCALHOST = {"inline": 'localhost ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"'}
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -77,7 +78,9 @@ class User:
 
     def job(self, *tasks, name=None, metadata=None, **spec):
         name = name or f"job-{next(self._numbers)}"
-        self.create("Job", name, metadata=metadata, spec={"playbook": playbook(*tasks or [say("hello")])} | spec)
+        usual = {"playbook": playbook(*tasks or [say("hello")]), "inventory": LOCALHOST if "source" in spec else None}
+        given = {field: value for field, value in (usual | spec).items() if value is not None}
+        self.create("Job", name, metadata=metadata, spec=given)
         return name
 
     def secret(self, name, data, use="job"):

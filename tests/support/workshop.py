@@ -51,16 +51,16 @@ class Workshop:
     @classmethod
     @contextlib.contextmanager
     def open(cls, postgres_url):
-        with scratch() as (folder, _), asyncio.Runner() as loop:
-            shop = cls(folder, loop, loop.run(Books(postgres_url).open()))
+        with scratch() as (folder, started), asyncio.Runner() as loop:
+            shop = cls(folder, started, loop, loop.run(Books(postgres_url).open()))
             try:
                 yield shop
             finally:
                 loop.run(shop.books.db.close())
                 loop.run(shop.facilities.engine.warm_up()).close()
 
-    def __init__(self, folder, loop, books):
-        self.folder, self.loop, self.books = folder, loop, books
+    def __init__(self, folder, started, loop, books):
+        self.folder, self.started, self.loop, self.books = folder, started, loop, books
         (projects := folder / "projects").mkdir()
         self.projects = projects
         given = {"database_url": books.url, "encryption_secret": TOKEN, "rte_token": TOKEN, "rte_url": URL}

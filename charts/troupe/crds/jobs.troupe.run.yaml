@@ -139,6 +139,13 @@ spec:
                     - path
                     type: object
                     description: A folder mounted into the RTE.
+                  directory:
+                    maxLength: 4096
+                    minLength: 1
+                    pattern: ^[^\x00]*$
+                    type: string
+                    description: The folder in it that Ansible runs in. `ansible.cfg`, requirements and the spec's paths start
+                      there.
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of git, configMapRef, local
@@ -157,10 +164,20 @@ spec:
                     pattern: ^[^\x00]*$
                     type: string
                     description: A file in the source, or the full name of a playbook in a collection.
+                  paths:
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      pattern: ^[^\x00]*$
+                      type: string
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    description: Files in the source, played in turn until one ends with a failure.
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of inline, path
-                  rule: '[has(self.inline), has(self.path)].filter(given, given).size() == 1'
+                - message: set exactly one of inline, path, paths
+                  rule: '[has(self.inline), has(self.path), has(self.paths)].filter(given, given).size() == 1'
                 description: What to run.
               inventory:
                 properties:
@@ -183,7 +200,8 @@ spec:
                 x-kubernetes-validations:
                 - message: set inline, paths or both
                   rule: has(self.inline) || has(self.paths)
-                description: 'The hosts. Omitted: those that the source''s `ansible.cfg` names, else localhost alone.'
+                description: 'The hosts. Omitted: those that the source''s `ansible.cfg` names; without a source, localhost
+                  alone.'
               vars:
                 maxProperties: 1000
                 type: object
@@ -195,7 +213,7 @@ spec:
                 maxLength: 1048576
                 minLength: 1
                 type: string
-                description: More of them, as YAML text, which keeps the order of keys, keys that are not text, and `2.0`.
+                description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
                   They win.
               templateVars:
                 default: false

@@ -69,15 +69,19 @@ class Source(Model):
     """A ConfigMap; each key is a file, and `__` in a key stands for `/`."""
     local: LocalSource | None = None
     """A folder mounted into the RTE."""
+    directory: Argument | None = None
+    """The folder in it that Ansible runs in. `ansible.cfg`, requirements and the spec's paths start there."""
 
 
 class Playbook(Model):
-    model_config = rules(exactly_one("inline", "path"))
+    model_config = rules(exactly_one("inline", "path", "paths"))
 
     inline: Inline | None = None
     """The playbook's text."""
     path: Argument | None = None
     """A file in the source, or the full name of a playbook in a collection."""
+    paths: Annotated[list[Argument], Field(min_length=1, max_length=32)] | None = None
+    """Files in the source, played in turn until one ends with a failure."""
 
 
 class Inventory(Model):
@@ -158,11 +162,11 @@ class JobSpec(Model):
     playbook: Playbook
     """What to run."""
     inventory: Inventory | None = None
-    """The hosts. Omitted: those that the source's `ansible.cfg` names, else localhost alone."""
+    """The hosts. Omitted: those that the source's `ansible.cfg` names; without a source, localhost alone."""
     vars: Annotated[dict[str, Any], Field(max_length=1000)] | None = None
     """Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true."""
     vars_yaml: Inline | None = None
-    """More of them, as YAML text, which keeps the order of keys, keys that are not text, and `2.0`. They win."""
+    """More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`. They win."""
     template_vars: bool = False
     """Evaluate Jinja in `vars` and `varsYaml`."""
     env: Annotated[list[EnvVar], Field(max_length=100)] | None = None

@@ -90,7 +90,9 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
 def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
     """The oldest whose RTEs give this Job its true result."""
     newer = spec.hosts, spec.start_at_task, spec.slices, spec.retry and spec.retry.max_retries, inputs.inherited
-    return 2 if any(newer) or JOB_VARIABLES.search(spec.model_dump_json()) else 1
+    # Those of protocol 1 take the RTE itself for `all` if a source names no inventory.
+    is_project_newer = spec.playbook.paths or (spec.source and (spec.source.directory or not spec.inventory))
+    return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(spec.model_dump_json()) else 1
 
 
 async def submit(

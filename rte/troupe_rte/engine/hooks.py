@@ -6,12 +6,13 @@ nested calls of Ansible too.
 
 import inspect
 import os
+import sys
 import threading
 import time
 from types import SimpleNamespace
 from typing import Any
 
-from troupe_rte.engine import payloads
+from troupe_rte.engine import galaxy, payloads
 from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.patching import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
@@ -28,15 +29,11 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
         constants.INVENTORY_ANY_UNPARSED_IS_FAILED = True
     if (fallback := options["fallback_inventory"]) and not _has_inventory(constants):
         constants.DEFAULT_HOST_LIST = [fallback]
-    if installed := options["requirements"]:
-        for variable, paths, kind in (
-            ("ANSIBLE_ROLES_PATH", constants.DEFAULT_ROLES_PATH, "roles"),
-            ("ANSIBLE_COLLECTIONS_PATH", constants.COLLECTIONS_PATHS, "collections"),
-        ):
-            paths.insert(0, os.path.join(installed, kind))
-            os.environ[variable] = os.pathsep.join(paths)
+    galaxy.extend_search_paths(options["requirements"], [])
+    _leave_passwords_to_secrets(constants)
+    _wrap_any_ssh(options["workspace"])
     _refuse_prompts()
-    _quote_no_inputs()
+    _quote_no_inputs(options["workspace"])
     _keep_local_tasks_at_home()
     _wake_on_results()
     payloads.install()
@@ -45,6 +42,37 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
 
 def _has_inventory(constants: Any) -> bool:
     return bool(constants.config.get_config_value_and_origin("DEFAULT_HOST_LIST")[1] != "default")
+
+
+def _leave_passwords_to_secrets(constants: Any) -> None:
+    """A setting that asks for a password would win over the file with the Secret's, and nobody could answer."""
+    constants.DEFAULT_ASK_PASS = constants.DEFAULT_BECOME_ASK_PASS = constants.DEFAULT_ASK_VAULT_PASS = False
+    sources = {identity: identity.rpartition("@")[2] for identity in constants.DEFAULT_VAULT_IDENTITY_LIST}
+    has_secrets = any(argument.startswith("--vault-id=") for argument in sys.argv)
+
+    def answers(source: str) -> bool:
+        return not source.startswith("prompt") and (os.path.exists(os.path.expanduser(source)) or not has_secrets)
+
+    constants.DEFAULT_VAULT_IDENTITY_LIST = [identity for identity, source in sources.items() if answers(source)]
+    if has_secrets:
+        constants.DEFAULT_VAULT_ID_MATCH = False  # A Secret's name need not be the label in the vault's header.
+        if constants.DEFAULT_VAULT_PASSWORD_FILE and not answers(constants.DEFAULT_VAULT_PASSWORD_FILE):
+            constants.DEFAULT_VAULT_PASSWORD_FILE = None
+
+
+def _wrap_any_ssh(workspace: str) -> None:
+    """The wrappers on PATH give ssh the Secret's keys, and `ssh_executable` and its like go around PATH."""
+    from ansible.plugins.connection.ssh import Connection
+
+    @around(Connection, "_build_command")
+    def _(build: Wrapper, connection: Any, binary: str, subsystem: str, *args: Any) -> list[bytes]:
+        command: list[bytes] = build(connection, binary, subsystem, *args)
+        place = command.index(os.fsencode(binary))
+        if binary != subsystem == "ssh":
+            command.insert(place, os.fsencode(f"{workspace}/s/through"))
+        elif binary != subsystem:
+            command[place + 1 : place + 1] = b"-S", os.fsencode(f"{workspace}/bin/ssh")
+        return command
 
 
 def _wake_on_results() -> None:
@@ -83,16 +111,16 @@ def _refuse_prompts() -> None:
         return prompt(*args, **kwargs)
 
 
-def _quote_no_inputs() -> None:
+def _quote_no_inputs(workspace: str) -> None:
     """A warning quotes the lines around its cause, cut short, and half a secret is past masking."""
     from ansible._internal._errors._error_utils import SourceContext
 
-    project = os.getcwd()
+    project = os.path.join(workspace, "project")
 
     @around(SourceContext, "from_origin")
     def _(quote: Wrapper, origin: Any) -> Any:
         path = os.path.abspath(origin.path or project)
-        is_input = path.startswith(os.path.dirname(project) + "/") and not f"{path}/".startswith(f"{project}/")
+        is_input = path.startswith(f"{workspace}/") and not f"{path}/".startswith(f"{project}/")
         return SourceContext.error("it may hold secrets", origin) if is_input else quote(origin)
 
 

@@ -1,0 +1,86 @@
+"""A server on loopback that speaks the parts of Galaxy's API which ansible-galaxy uses to install."""
+
+import hashlib
+import http.server
+import io
+import json
+import tarfile
+import threading
+from urllib.parse import parse_qs, urlsplit
+
+
+def archive(files):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+def role_files(word):
+    return {"tasks/main.yml": f"- debug: {{msg: {word}}}", "meta/main.yml": "dependencies: []"}
+
+
+def collection_files(version, word):
+    plugin = {
+        "plugins/filter/origin.py": f"class FilterModule:\n    def filters(self):\n        return {{'origin': lambda _: {word!r}}}\n"
+    }
+    listed = [
+        {"name": name, "ftype": "file", "chksum_sha256": hashlib.sha256(text.encode()).hexdigest()}
+        for name, text in plugin.items()
+    ]
+    index = json.dumps({"files": listed})
+    about = {"namespace": "team", "name": "tools", "version": version, "dependencies": {}}
+    of_index = {"name": "FILES.json", "chksum_sha256": hashlib.sha256(index.encode()).hexdigest()}
+    return plugin | {
+        "FILES.json": index,
+        "MANIFEST.json": json.dumps({"collection_info": about, "file_manifest_file": of_index}),
+    }
+
+
+class GalaxyServer:
+    """It has the role team.greeter and the collection team.tools, each at 1.0.0."""
+
+    def __init__(self):
+        self.downloads, answer = [], self._answer
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                found = answer(urlsplit(self.path))
+                self.send_response(404 if found is None else 200)
+                self.end_headers()
+                self.wfile.write(found if isinstance(found, bytes) else json.dumps(found or {}).encode())
+
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self.url, self.close = f"http://127.0.0.1:{self._server.server_port}", self._server.shutdown
+        role = archive({f"greeter/{name}": text for name, text in role_files("downloaded role").items()})
+        self._files = {
+            "/role.tar.gz": role,
+            "/team-tools-1.0.0.tar.gz": archive(collection_files("1.0.0", "downloaded filter")),
+        }
+
+    def _answer(self, address):
+        path = address.path.rstrip("/")
+        if path in self._files:
+            self.downloads.append(path)
+            return self._files[path]
+        is_known = parse_qs(address.query).get("name") == ["greeter"]
+        tools = "/api/v3/collections/team/tools"
+        return {
+            "/api": {"available_versions": {"v1": "v1/", "v3": "v3/"}},
+            "/api/v1/roles": {"results": [{"id": 1, "github_user": "team", "github_repo": "greeter"}] * is_known},
+            "/api/v1/roles/1/versions": {"results": [{"name": "1.0.0", "download_url": f"{self.url}/role.tar.gz"}]},
+            tools: {"created_at": "2026-01-01", "updated_at": "2026-01-01"},
+            f"{tools}/versions": {"data": [{"version": "1.0.0"}], "links": {"next": None}},
+            f"{tools}/versions/1.0.0": {
+                "namespace": {"name": "team"},
+                "collection": {"name": "tools"},
+                "version": "1.0.0",
+                "href": f"{tools}/versions/1.0.0/",
+                "download_url": f"{self.url}/team-tools-1.0.0.tar.gz",
+                "artifact": {"sha256": hashlib.sha256(self._files["/team-tools-1.0.0.tar.gz"]).hexdigest()},
+                "metadata": {"dependencies": {}},
+            },
+        }.get(path)

@@ -205,7 +205,8 @@ spec:
               vars:
                 maxProperties: 1000
                 type: object
-                description: Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true.
+                description: Extra variables, up to 100 levels deep. They are data, never evaluated as Jinja unless `templateVars`
+                  is true.
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
                   nullable: true

@@ -221,6 +221,16 @@ def test_inputs_up_to_the_limit_work_and_more_are_refused(pool):
     assert pool.run(filesFrom=files)[0]["reason"] == "InputTooLarge"
 
 
+def test_vars_are_nested_up_to_the_limit_and_deeper_ones_are_refused(pool):
+    def nested(levels):
+        return {"a": nested(levels - 1)} if levels else "innermost"
+
+    assert "innermost" in pool.output(say("{{ a | to_json }}"), vars=nested(100))
+    for levels in (101, 300):
+        status = pool.wait(pool.job(vars=nested(levels)), phase="Failed")
+        assert (status["reason"], status["message"]) == ("InvalidSpec", "spec.vars is nested more than 100 levels deep")
+
+
 def test_a_job_can_opt_in_to_mitogen(pool, connect):
     ancestry = {"shell": "ps -o args= -p $PPID", "register": "parent"}
     status, log = connect(ancestry, say("{{ parent.stdout }}"), spec={"env": MITOGEN})

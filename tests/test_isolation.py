@@ -24,6 +24,12 @@ def test_each_run_has_its_own_home_and_temporary_folders(pool):
     assert len({*first, *second}) == 4 and all(path.startswith(str(pool.state)) for path in first)
 
 
+def test_a_folder_1500_levels_deep_is_removed(pool):
+    deep = shell("mkdir -p $TMPDIR/" + "d/" * 1500)
+    pool.succeeded(pool.job(deep, say("done"), retry={"maxRetries": 1}))
+    assert not pool.workspaces()
+
+
 @needs_landlock
 def test_a_playbook_reaches_neither_the_rte_nor_its_neighbour(pool, tmp_path):
     assert pool.await_replicas(1)["members"][0]["sandbox"] == f"landlock-{sandbox.abi()}"

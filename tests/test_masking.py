@@ -1,8 +1,10 @@
 """Masking and the event stream, however the pipe cuts the bytes."""
 
 import base64
+import functools
 import json
 import random
+import shlex
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -43,6 +45,17 @@ def test_each_line_of_a_key_and_overlapping_values_are_masked():
 def test_a_value_is_masked_as_ansible_prints_it(value):
     for printed in (value, json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value)):
         assert masker(value).text(f"<{printed}>").strip("<>\"'") == MASK
+
+
+QUOTINGS = [json.dumps, functools.partial(json.dumps, ensure_ascii=False), repr, shlex.quote]
+
+
+@given(st.text(st.sampled_from("a '\"\\é$\t"), max_size=6), st.lists(st.sampled_from(QUOTINGS), max_size=4))
+def test_a_value_is_masked_inside_nested_quotings(middle, quotings):
+    printed = f"login --password {(value := f'BEGIN{middle}END')} --now"
+    for quoting in quotings:
+        printed = quoting(printed)
+    assert f"--password {MASK} --now" in masker(value).text(printed)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.text(st.sampled_from("ab é\n\r\u2028🙂")))), st.integers(1, 50))

@@ -83,6 +83,14 @@ def test_another_namespace_needs_the_runners_consent(servers, stack):
         assert unwatched.status(ignored) == {"observedGeneration": -1}
 
 
+def test_a_copied_fingerprint_does_not_claim_a_pool(stack):
+    stack.start()
+    annotations = {"troupe.run/fingerprint": stack.status("localhost", "runners")["fingerprint"]}
+    stack.create("Runner", "copy", metadata={"annotations": annotations}, spec={"url": stack.url})
+    assert until(lambda: stack.runner_state("copy"), "the Runner's state") == "TokenMissing"
+    assert "fingerprint" not in stack.status("copy", "runners")
+
+
 def test_a_suspended_or_deleted_runner_lets_its_runs_finish_and_holds_the_rest(stack, tmp_path):
     stack.declare_runner(unavailablePolicy="Wait")
     stack.start(0).add_rte(RTE_REGISTER=0)

@@ -138,6 +138,18 @@ def test_a_bad_source_fails_with_its_cause(pool, git, bad_sources, source, more,
     assert status["phase"] == "Failed" and words in status["message"], status["message"]
 
 
+def test_a_fetch_that_swaps_its_tree_for_a_symlink_gets_nothing(pool, git, tmp_path):
+    git.commit("swapped", {"site.yml": SHOW_FILE, "word": "own"})
+    write_files(tmp_path, {"other/site.yml": SHOW_FILE, "other/word": "a neighbour's", "other/.git/HEAD": "0" * 40})
+    (hook := tmp_path / "post-checkout").write_text(f"#!/bin/sh\ncd .. && mv tree old && ln -s {tmp_path}/other tree")
+    hook.chmod(0o755)
+    settings = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.hooksPath", "GIT_CONFIG_VALUE_0": str(tmp_path)}
+    env = [{"name": name, "value": value} for name, value in settings.items()]
+    status, _ = pool.run(source=git.source("swapped"), playbook=SITE, env=env)
+    assert (status["reason"], status["message"]) == ("SourceError", "the download was replaced by a symlink")
+    assert (tmp_path / "other/word").exists()
+
+
 def test_a_config_map_and_a_folder_as_windows_saves_them(pool):
     site = "\ufeff" + playbook({"include_role": {"name": "greet"}}, hosts="web")["inline"].replace("\n", "\r\n").strip()
     files = {

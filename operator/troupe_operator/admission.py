@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -18,6 +19,8 @@ from troupe_operator.dependencies import HopelessError
 from troupe_operator.resources import NotUsableError, data_of, key_of, read_config_map, read_secret
 
 LEDGER_LOST = "the database has lost its record of this Job, which had started; check the hosts before running it again"
+# The parser of an assignment gives up at 200 levels.
+MAX_VARS_DEPTH = 100
 SUSPENDED = "suspended; set spec.suspend to false to go on"
 
 
@@ -93,6 +96,8 @@ async def _submit(op: Operator, ring: Callable[[int], None], job: Body, spec: Jo
         raise NotUsableError("Restored", f"this is a copy of a Job that may have run already; to run it: {release}")
     if spec.suspend:
         raise NotUsableError("Suspended", SUSPENDED)
+    if _depth(spec.vars) > MAX_VARS_DEPTH:
+        raise HopelessError("InvalidSpec", f"spec.vars is nested more than {MAX_VARS_DEPTH} levels deep")
     inputs = await _gather(op, job, spec)
     op.waiters[ANY_RUNNER].add(key_of(job))  # Before the look, so that a runner which appears meanwhile is not missed.
     runner = await _route(op, metadata["namespace"], spec)
@@ -100,6 +105,14 @@ async def _submit(op: Operator, ring: Callable[[int], None], job: Body, spec: Jo
     await jobs.submit(op.db, op.seal, row.id, metadata["uid"], metadata["generation"], runner.id, spec, inputs)
     op.waiters[ANY_RUNNER].discard(key_of(job))
     ring(runner.id)
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        depth += 1
+        level = [item for one in level for item in (one.values() if isinstance(one, dict) else one)]
+    return depth
 
 
 async def _route(op: Operator, namespace: str, spec: JobSpec) -> Record:

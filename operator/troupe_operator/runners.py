@@ -60,7 +60,9 @@ class Runners:
     async def _record(self, runner: Body) -> Problem | None:
         op, metadata = self._op, runner["metadata"]
         spec = RunnerSpec.model_validate(runner["spec"])
-        joined_as = metadata.get("annotations", {}).get(FINGERPRINT_ANNOTATION) if not spec.token_secret_ref else None
+        # Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token.
+        may_have_joined = spec.mode == "Outbound" and not spec.token_secret_ref
+        joined_as = metadata.get("annotations", {}).get(FINGERPRINT_ANNOTATION) if may_have_joined else None
         token = problem = None
         if not joined_as and not _is_registered(runner):
             try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from troupe_rte.host import remove_tree
-from troupe_rte.workspace import in_thread, too_large
+from troupe_rte.workspace import RunError, in_thread, too_large
 
 
 @dataclass
@@ -52,9 +52,13 @@ class Cache:
             await self._evict()
 
     async def _fill(self, entry: Entry, draft: Path) -> None:
-        if (size := await in_thread(lambda: tree_size(draft))) > self._entry_limit:
-            raise too_large(self._entry_limit)
+        # A Job's git settings can run code that swaps the draft. Once it is here, it is out of that code's reach.
+        await in_thread(lambda: remove_tree(entry.path))
         draft.rename(entry.path)
+        if entry.path.is_symlink():
+            raise RunError("SourceError", "the download was replaced by a symlink")
+        if (size := await in_thread(lambda: tree_size(entry.path))) > self._entry_limit:
+            raise too_large(self._entry_limit)
         entry.size = size
 
     async def _evict(self) -> None:

@@ -54,8 +54,12 @@ async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> N
         line = f"{address.scheme}://{login}:{quote(password, safe='')}@{address.netloc}\n"
         space.write(space.home / ".git-credentials", line)
     if "ca.crt" in secret:
-        system = space.env.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile
-        bundle = space.write("ca.crt", f"{text_of(secret['ca.crt'])}\n{Path(system).read_text() if system else ''}")
+        bundle = space.write("ca.crt", f"{text_of(secret['ca.crt'])}\n")
+        if others := space.env.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile:
+            try:  # The Job may have named the file, so it is read with the Job's rights.
+                await space.tool("sh", "-c", 'cat -- "$0" >>"$1"', others, bundle)
+            except ToolError as error:
+                raise RunError("SourceError", f"cannot read the CA bundle: {error}") from None
         space.env |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(bundle))
 
 
@@ -135,4 +139,7 @@ def _using_lfs(tree: Path) -> list[Path]:
 
 
 def head_of(tree: Path) -> str:
-    return (tree / ".git" / "HEAD").read_text().strip()
+    head = tree.resolve() / ".git" / "HEAD"
+    if head.resolve() != head or not head.is_file() or not COMMIT.fullmatch(commit := head.read_text().strip()):
+        raise RunError("SourceError", "the download is not at a commit")
+    return commit

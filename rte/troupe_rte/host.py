@@ -6,7 +6,7 @@ import fnmatch
 import os
 import pwd
 import shutil
-import stat
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -92,12 +92,11 @@ def _memory_limit() -> int:
 
 
 def remove_tree(root: Path) -> None:
-    """Also removes folders that a playbook has made read-only."""
-    shutil.rmtree(root, ignore_errors=True)
-    if root.exists():
-        root.chmod(stat.S_IRWXU)
-        for folder, inside, _ in os.walk(root):
-            for path in (Path(folder, name) for name in inside):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
-        shutil.rmtree(root)
+    """Also removes folders that a playbook has made read-only, or deeper than Python can follow."""
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(root, ignore_errors=True)
+    if root.is_symlink():
+        root.unlink()
+    elif root.exists():
+        subprocess.run(["chmod", "-R", "u+rwx", "--", root], capture_output=True, check=False)
+        subprocess.run(["rm", "-rf", "--", root], capture_output=True, check=True)

@@ -19,6 +19,8 @@ COMMON_WORDS = ("true", "false", "null", "none")
 LONGEST = 4096
 # A value past this size is a data file. Every spelling of each of its lines would take seconds to prepare.
 FILE_BYTES = 64 * 1024
+# Quotings nest: a filter quotes a value for a command, become quotes that twice, and the callback prints it as JSON.
+QUOTINGS = 4
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -37,11 +39,18 @@ def _spellings(value: bytes) -> Iterator[str]:
         return
     # Output is cut into events at line ends, so each line of a key must be caught by itself.
     lines = (line.strip() for line in text.splitlines())
-    for part in {text, *(line for line in lines if len(line) >= WHOLE_WORD_BELOW)}:
-        in_json = json.dumps(part, ensure_ascii=False)[1:-1]
-        yield from (part, in_json, json.dumps(in_json, ensure_ascii=False)[1:-1], json.dumps(part)[1:-1])
-        yield from (repr(part)[1:-1], part.replace("'", "''"), part.replace("'", "'\"'\"'"))
-    yield from (quote(text), quote(text, safe=""))
+    forms = fresh = {text, *(line for line in lines if len(line) >= WHOLE_WORD_BELOW)}
+    for _ in range(QUOTINGS if len(text) <= LONGEST else 2):
+        fresh = {quoted for form in fresh for quoted in _quoted(form)} - forms
+        forms = forms | fresh
+    yield from (*forms, quote(text), quote(text, safe=""))
+
+
+def _quoted(text: str) -> Iterator[str]:
+    """As it stands inside a longer string of JSON, Python, YAML or the shell."""
+    yield from (json.dumps(text, ensure_ascii=False)[1:-1], json.dumps(text)[1:-1])
+    yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2])
+    yield from (text.replace("'", "''"), text.replace("'", "'\"'\"'"))
 
 
 class Masker:

@@ -262,7 +262,8 @@ spec:
                       vars:
                         maxProperties: 1000
                         type: object
-                        description: Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true.
+                        description: Extra variables, up to 100 levels deep. They are data, never evaluated as Jinja unless
+                          `templateVars` is true.
                         x-kubernetes-preserve-unknown-fields: true
                       varsYaml:
                         maxLength: 1048576

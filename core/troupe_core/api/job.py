@@ -164,7 +164,7 @@ class JobSpec(Model):
     inventory: Inventory | None = None
     """The hosts. Omitted: those that the source's `ansible.cfg` names; without a source, localhost alone."""
     vars: Annotated[dict[str, Any], Field(max_length=1000)] | None = None
-    """Extra variables. They are data, never evaluated as Jinja unless `templateVars` is true."""
+    """Extra variables, up to 100 levels deep. They are data, never evaluated as Jinja unless `templateVars` is true."""
     vars_yaml: Inline | None = None
     """More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`. They win."""
     template_vars: bool = False

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from troupe_rte.engine.following.lessons import Files
 
 MAX_BYTES = 4 * 2**20
+# os.walk is recursive, and Linux takes no path over 4096 bytes.
+MAX_DEPTH, MAX_FOLDER_BYTES = 100, 3000
 NOT_OF_TASKS = (".ansible", ".cache", ".git", "__pycache__", "ansible_collections")
 
 
@@ -37,6 +39,8 @@ class LeftFiles:
         for place in ("project", "home", "tmp"):
             for folder, inside, names in os.walk(os.path.join(self._root, place)):
                 inside[:] = [name for name in inside if name not in NOT_OF_TASKS]
+                if folder.count("/") > MAX_DEPTH or len(os.fsencode(folder)) > MAX_FOLDER_BYTES:
+                    names, inside[:] = names + inside, []
                 for path in (
                     os.path.join(folder, name) for name in names if not name.endswith((".retry", "known_hosts"))
                 ):
@@ -52,7 +56,7 @@ class LeftFiles:
             self._known[path], name = facts.st_ctime_ns, os.path.relpath(path, self._root)
             self._room -= facts.st_size
             try:
-                if self._room < 0:
+                if self._room < 0 or stat.S_ISDIR(facts.st_mode):
                     found["lost"] = found["lost"] or path
                 elif stat.S_ISLNK(facts.st_mode):
                     found["files"][name] = facts.st_mode, os.fsencode(os.readlink(path))

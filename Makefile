@@ -28,7 +28,7 @@ test: $(VENV)/.installed ## Run the tests against real processes; ARGS goes to p
 	$(BIN)/python -m hack.tools test
 	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not long" $(ARGS)
 
-soak: $(VENV)/.installed ## Run the tests that take minutes
+soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools test
 	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
 

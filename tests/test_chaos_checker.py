@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from hack.processes import until
 from tests.chaos import run, workload
 from tests.chaos.checker import Evidence, violations
@@ -9,6 +11,7 @@ from tests.chaos.workload import Order
 from troupe_core.kube import path
 
 
+@pytest.mark.long
 def test_each_planted_fault_is_caught(stack):
     (folder := stack.folder / "marks").mkdir()
     (marks := folder / "marks").touch()

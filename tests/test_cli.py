@@ -305,6 +305,7 @@ def test_doctor_finds_each_broken_part(stack, tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_an_install_from_a_git_url_runs_a_job(stack, tmp_path):
     uv, programs = [tools.program("uv"), "--quiet", "--system-certs"], tmp_path / "venv/bin"
     subprocess.run([*uv, "venv", "--python", tools.program("python"), programs.parent], check=True)

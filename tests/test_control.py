@@ -25,7 +25,7 @@ def fails_once(folder, host):
 
 
 def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
-    stack.start(operator={"RTE_QUEUE_MINUTES": 0.25}, RTE_MAX_JOBS=1, RTE_MEMORY="1Gi")
+    stack.start(RTE_MAX_JOBS=1, RTE_MEMORY="1Gi")
     gate = Gate(tmp_path)
     too_large = stack.job(memory="2Gi", priority=9)
     stack.job(gate.task)
@@ -42,9 +42,12 @@ def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
     stack.wait(too_large, phase="Queued", message=message)
     stack.succeeded("low")
     assert notes(tmp_path) == ["raised", "high", "old", "new", "low"]
+    stack.add_operator(RTE_QUEUE_MINUTES=0.02)
+    stack.operators[0].stop()
     assert stack.wait(too_large, phase="Failed")["message"] == message
 
 
+@pytest.mark.long
 def test_ten_jobs_with_one_lock_never_overlap_and_delay_no_other(stack, tmp_path):
     stack.start(3)
     gate = Gate(tmp_path)

@@ -164,7 +164,7 @@ def test_variables_environment_and_files(pool):
 
 
 def test_a_secrets_value_shows_nowhere(pool, tmp_path):
-    marker, gate = 'marker-"5b1e-secret', Gate(tmp_path)
+    marker, gate = 'marker-"5z1q-secret', Gate(tmp_path)
     reference = pool.secret("marked", {"marker": marker, "short": "ok", "username": "deploy-user"})
     spec = {name: [{"secretRef": reference}] for name in ("varsFrom", "envFrom", "filesFrom")}
     stats = {"set_stats": {"data": {"kept": ["{{ marker }}"]}}}
@@ -192,7 +192,7 @@ def test_a_secrets_value_shows_nowhere(pool, tmp_path):
     status, log = pool.ended(name), pool.log(name)
     until(lambda: pool.event_reasons(name), "the Event")
     places += [str(status), log, ledger(), str(pool.list("events")), pool.operator.output(), pool.rte.output()]
-    assert [place for place in places if "5b1e" in place] == []
+    assert [place for place in places if "5z1q" in place] == []
     assert (
         "******** ******** deploy-user" in log
         and "ok: [localhost]" in log
@@ -238,6 +238,6 @@ def test_a_job_can_opt_in_to_mitogen(pool, connect):
 
 
 def test_a_warning_does_not_quote_the_variables_around_its_cause(pool):
-    reference = pool.secret("warned-of", {"api_token": "eyJ" + "5b1e" * 60, "port": "5432"})
+    reference = pool.secret("warned-of", {"api_token": "eyJ" + "5z1q" * 60, "port": "5432"})
     log = pool.output(varsFrom=[{"secretRef": reference}])
-    assert "reserved name 'port'" in log and "5b1e" not in log
+    assert "reserved name 'port'" in log and "5z1q" not in log

@@ -104,6 +104,7 @@ def test_a_suspended_or_late_tick_creates_nothing(pool):
     assert state(pool, "paused") == "Suspended" and children(pool, "paused") + children(pool, "late") == []
 
 
+@pytest.mark.long
 def test_the_clock_starts_a_job(pool):
     cron_job(pool, "minutely", schedule="* * * * *")
     pool.wait("minutely", "cronjobs", lastSuccessfulTime=bool)

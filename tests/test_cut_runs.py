@@ -45,10 +45,15 @@ def dump_of(stack):
 
 @pytest.mark.parametrize(
     ("mode", "cut"),
-    [("inbound", "abort"), ("database", "timeout"), ("database", "drain"), ("outbound", "kill"), ("database", "loss")],
+    [
+        ("inbound", "abort"),
+        ("outbound", "kill"),
+        *(pytest.param("database", cut, marks=pytest.mark.long) for cut in ("timeout", "drain", "loss")),
+    ],
 )
 def test_results_outlive_the_cut(stack, tmp_path, mode, cut):
-    stack.start_in(mode, RTE_DRAIN_SECONDS=0.1, **QUICK_LEASE)
+    # An RTE that restarts must be back within its lease for its spool to count.
+    stack.start_in(mode, RTE_DRAIN_SECONDS=0.1, **QUICK_LEASE if cut == "loss" else {})
     name, gate = upgrade(stack, tmp_path, **{"timeoutSeconds": 6} if cut == "timeout" else {})
     if cut == "abort":
         stack.patch(name, abort=True)
@@ -80,6 +85,7 @@ def test_a_retry_after_a_kill_leaves_finished_hosts_alone(stack, tmp_path):
     assert stack.succeeded(name)["hosts"]["ok"] == 4 and upgraded(tmp_path) == "abcd"
 
 
+@pytest.mark.long
 def test_after_a_restore_results_come_from_status_or_are_refused(stack, tmp_path):
     stack.start()
     gate = Gate(tmp_path)

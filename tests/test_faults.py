@@ -33,6 +33,7 @@ def ran(folder):
     return sorted((folder / "ran").read_text().split())
 
 
+@pytest.mark.long
 def test_postgres_is_away_for_longer_than_a_lease(fragile, tmp_path):
     stack = fragile.start(RTE_MAX_JOBS=2, **QUICK_LEASE)
     gate, fenced = Gate(tmp_path), Gate(tmp_path, "fenced")
@@ -199,6 +200,7 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
     assert stack.status(first)["phase"] == "Aborted" and ran(tmp_path) == [*"012345"]
 
 
+@pytest.mark.long
 def test_a_draining_rte_does_not_wait_hours_for_a_ledger_that_is_gone(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=3600, **QUICK_LEASE)
     gate = Gate(tmp_path)

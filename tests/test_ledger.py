@@ -126,13 +126,13 @@ async def test_a_heartbeat_reveals_a_claim_or_a_result_that_the_ledger_has_lost(
 @with_books
 async def test_an_rte_claims_only_what_its_protocol_and_key_can_serve(books):
     newer, _ = await books.submit()
-    await books.db.rows("UPDATE job SET protocol = 2 WHERE id = :job", job=newer)
+    await books.db.rows("UPDATE job SET protocol = 99 WHERE id = :job", job=newer)
     await books.submit(Inputs(secrets={"pin": {"pin": b"1234"}}))
     other_key = LedgerLink(books.db, Seal("another-key-altogether"), books.link._fingerprint, url=books.link._url)
     assert await (await books.replica("stale", link=other_key)).claim() is None
     old = await books.replica("old", protocol=1)
     assert (await old.claim()).inputs.secrets == {"pin": {"pin": b"1234"}} and await old.claim() is None
-    assert await (await books.replica("new", protocol=2)).claim()
+    assert await (await books.replica("new", protocol=99)).claim()
 
 
 @with_books

@@ -9,7 +9,8 @@ import pytest
 from tests.support.generated import Generator, take_marks
 from tests.support.workshop import plain, recap_of
 
-QUICK, LONG = range(4), range(4, 40)
+QUICK = (1, 5, 11)
+LONG = [seed for seed in range(40) if seed not in QUICK]
 if chosen := os.environ.get("SEEDS"):
     QUICK, LONG = range(*map(int, chosen.split("-"))), ()
 

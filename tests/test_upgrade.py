@@ -139,6 +139,7 @@ def test_a_rolling_upgrade_loses_nothing_and_runs_nothing_twice(stack, tmp_path)
     assert sorted((tmp_path / "ran").read_text().splitlines()) == sorted(expected)
 
 
+@pytest.mark.long
 def test_an_rte_of_the_release_gets_only_the_jobs_that_it_can_run(stack):
     old = released.install(stack.folder / "released")
     stack.start(0).add_rte(old("rte"))

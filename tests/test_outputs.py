@@ -3,7 +3,7 @@
 import json
 
 from hack.processes import until
-from tests.support.plays import local_hosts, shell
+from tests.support.plays import local_hosts, shell, vaulted
 
 EXACT = """
 - hosts: all
@@ -43,6 +43,16 @@ def test_a_dependent_job_and_its_rerun_get_the_true_outputs_and_mask_them(pool, 
         second = (copy := json.loads(result.stdout))["metadata"]["name"]
         assert result.returncode == 0 and "dependsOn" not in copy["spec"] and "production" not in result.stderr
     assert (tmp_path / "got").read_text() == EXPECTED * 3
+
+
+def test_a_vaulted_value_is_handed_on_as_it_is(pool, tmp_path):
+    """From 2.22 on, Ansible has masks of its own for such values."""
+    secret = "".join(f"  {line}\n" for line in vaulted(tmp_path, "from-the-vault").splitlines())
+    credentials = {"vaultSecretRefs": [pool.secret("vault", {"password": "vault-password"})]}
+    stats = {"set_stats": {"data": {"url": "pg://{{ word }}"}}}
+    first = pool.job(stats, varsYaml=f"word: !vault |\n{secret}", credentials=credentials)
+    pool.succeeded(pool.job(shell(f"echo '{{{{ url }}}}' >{tmp_path}/url"), dependsOn=[{"name": first}]))
+    assert (tmp_path / "url").read_text() == "pg://from-the-vault\n"
 
 
 def test_outputs_that_only_status_still_has_are_handed_on_only_if_they_are_sure_to_be_exact(pool):

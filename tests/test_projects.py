@@ -1,14 +1,12 @@
 """A repository that works on a laptop works unchanged, or fails with a message that names the cause."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from hack import tools
 from tests.support.galaxy import GalaxyServer, collection_files, role_files
-from tests.support.plays import LATE, playbook, say, shell
+from tests.support.plays import LATE, playbook, say, shell, vaulted
 from tests.support.workshop import plain
 from troupe_core.plan import Inputs
 from troupe_rte.requirements import PINNED
@@ -45,12 +43,6 @@ def galaxy():
 
 def under(folder, files):
     return {f"{folder}/{name}": text for name, text in files.items()}
-
-
-def vaulted(folder, text, label="default"):
-    (folder / "password").write_text("vault-password")
-    argv = [tools.program("ansible-vault"), "encrypt", f"--vault-id={label}@{folder}/password", "--output=-"]
-    return subprocess.run(argv, input=text, text=True, capture_output=True, check=True).stdout
 
 
 def test_a_project_in_a_subfolder_runs_there_and_never_quietly_elsewhere(run):
@@ -138,9 +130,12 @@ def test_the_secret_opens_a_vault_whatever_the_settings_ask(run, tmp_path, setti
 def test_vars_yaml_takes_ansibles_tags(run, tmp_path, templated):
     secret = "".join(f"  {line}\n" for line in vaulted(tmp_path, "short").splitlines())
     text = f"\ufeff---\r\nraw: !unsafe '{{{{ .Name }}}}'\r\nlist: !unsafe ['{{{{ a }}}}']\nsum: '{{{{ 1 + 1 }}}}'\nword: !vault |\n{secret}"
-    files = {"site.yml": playbook(say("{{ raw }} {{ list[0] }} {{ sum }} {{ word }}"))["inline"], "hosts": HOSTS}
+    files = {
+        "site.yml": playbook(say("{{ raw }} {{ list[0] }} {{ sum }} {{ word | upper }}"))["inline"],
+        "hosts": HOSTS,
+    }
     job = run(files, inputs=VAULT, varsYaml=text, templateVars=templated, **WITH_VAULT)
-    assert f"{{{{ .Name }}}} {{{{ a }}}} {2 if templated else '{{ 1 + 1 }}'} short" in job.log, job.log
+    assert f"{{{{ .Name }}}} {{{{ a }}}} {2 if templated else '{{ 1 + 1 }}'} SHORT" in job.log, job.log
 
 
 @pytest.mark.parametrize("text", ["a: 2020-13-45", "a: !other x", "a: [", "[a]", "a: 1\n---\nb: 2"])

@@ -10,7 +10,8 @@ from hack import tools
 from hack.kubernetes import ROOT
 from tests.support.stack import scratch
 
-FILES = [f"tests/test_{name}.py" for name in ("differential", "truth", "partial_runs", "projects", "project_logins")]
+NAMES = "differential", "truth", "partial_runs", "outputs", "projects", "project_logins"
+FILES = [f"tests/test_{name}.py" for name in NAMES]
 
 
 def newer_python():

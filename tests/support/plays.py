@@ -1,11 +1,13 @@
 """Small playbooks. They use `raw` and `debug`, which cost Ansible the least."""
 
 import contextlib
+import subprocess
 from pathlib import Path
 
 import psutil
 import yaml
 
+from hack import tools
 from hack.processes import until
 from tests.support.remotes import write_files
 
@@ -86,3 +88,9 @@ class CallbackModule(CallbackBase):
     def v2_playbook_on_stats(self, stats):
         print(self.seen)
 """
+
+
+def vaulted(folder, text, label="default"):
+    (folder / "password").write_text("vault-password")
+    argv = [tools.program("ansible-vault"), "encrypt", f"--vault-id={label}@{folder}/password", "--output=-"]
+    return subprocess.run(argv, input=text, text=True, capture_output=True, check=True).stdout

@@ -10,7 +10,8 @@ from tests.support.generated import Generator, take_marks
 from tests.support.workshop import plain, recap_of
 
 QUICK = (1, 5, 11)
-LONG = [seed for seed in range(40) if seed not in QUICK]
+# Few playbooks have both a failed and an unreachable host, as that of 498 does.
+LONG = [seed for seed in (*range(40), 498) if seed not in QUICK]
 if chosen := os.environ.get("SEEDS"):
     QUICK, LONG = range(*map(int, chosen.split("-"))), ()
 

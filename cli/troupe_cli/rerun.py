@@ -69,11 +69,13 @@ async def copy_of(session: Session, job: Body, hosts: list[Body] | None) -> Body
     if hosts:
         bound = spec.get("resumes", spec).get("hosts")
         spec |= {"hosts": [row["host"] for row in hosts], "resumes": itself | ({"hosts": bound} if bound else {})}
-    if "queueTime" in status and (needs := spec.pop("dependsOn", [])):  # Only then have they all succeeded.
+    if "queueTime" in status:  # Only then have its dependencies all succeeded.
+        needs = spec.pop("dependsOn", [])
         kept = [one for one in needs if await session.kube.get(path("jobs", metadata["namespace"], one["name"]))]
-        spec |= ({"dependsOn": kept} if kept else {}) | ({"inheritsFrom": itself} if kept != needs else {})
-    if "queueTime" in status and "inheritsFrom" in spec:
-        spec["inheritsFrom"] = itself
+        if kept:
+            spec["dependsOn"] = kept
+        if kept != needs or "inheritsFrom" in spec:
+            spec["inheritsFrom"] = itself
     original = metadata.get("annotations", {}).get(RERUN_ANNOTATION, metadata["name"])
     copied = {
         "generateName": prefix_for(original),

@@ -12,6 +12,15 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 NONCE_BYTES = 12
 
 
+def _encrypt(cipher: AESGCM, plain: bytes, owner: bytes | None) -> bytes:
+    nonce = os.urandom(NONCE_BYTES)
+    return nonce + cipher.encrypt(nonce, plain, owner)
+
+
+def _decrypt(cipher: AESGCM, sealed: bytes, owner: bytes | None) -> bytes:
+    return cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], owner)
+
+
 class Seal:
     """AES-256-GCM. `owner` binds a value to its row, so that it cannot be opened as another row's."""
 
@@ -25,11 +34,10 @@ class Seal:
         return hmac.new(self._key, f"handover {namespace}".encode(), "sha256").hexdigest()
 
     def close(self, plain: bytes, owner: str) -> bytes:
-        nonce = os.urandom(NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, plain, owner.encode())
+        return _encrypt(self._cipher, plain, owner.encode())
 
     def open(self, sealed: bytes, owner: str) -> bytes:
-        return self._cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], owner.encode())
+        return _decrypt(self._cipher, sealed, owner.encode())
 
 
 class RunSeal:
@@ -39,15 +47,13 @@ class RunSeal:
         self._cipher = AESGCM(bytes.fromhex(key))
 
     def close(self, plain: bytes) -> str:
-        nonce = os.urandom(NONCE_BYTES)
-        return base64.b64encode(nonce + self._cipher.encrypt(nonce, zlib.compress(plain), None)).decode()
+        return base64.b64encode(_encrypt(self._cipher, zlib.compress(plain), None)).decode()
 
     def open(self, sealed: str, limit: int) -> bytes | None:
         """None if another key has sealed it, or if it holds more than `limit` bytes."""
         inflater = zlib.decompressobj()
         try:
-            raw = base64.b64decode(sealed)
-            plain = inflater.decompress(self._cipher.decrypt(raw[:NONCE_BYTES], raw[NONCE_BYTES:], None), limit)
+            plain = inflater.decompress(_decrypt(self._cipher, base64.b64decode(sealed), None), limit)
         except (InvalidTag, ValueError, zlib.error):
             return None
         return plain if inflater.eof else None

@@ -54,8 +54,11 @@ def _some(rows: list[HostResult]) -> str:
 
 
 def _failures(failed: list[HostResult], unreachable: list[HostResult]) -> str:
-    parts = [(f"task '{rows[0].task}' failed on {_some(rows)}", rows[0].message) for rows in [failed] if rows]
-    parts += [(f"host {_some(rows)} is unreachable", rows[0].message) for rows in [unreachable] if rows]
+    parts = []
+    if failed:
+        parts.append((f"task '{failed[0].task}' failed on {_some(failed)}", failed[0].message))
+    if unreachable:
+        parts.append((f"host {_some(unreachable)} is unreachable", unreachable[0].message))
     said = [f"{what}: {message}" if message else what for what, message in parts]
     if len(said) == 1:
         return said[0]

@@ -7,7 +7,7 @@ from troupe_rte.engine.following.lessons import Handover, Once
 from troupe_rte.engine.following.reads import Reads
 from troupe_rte.engine.following.share import Share
 from troupe_rte.engine.following.slicing import NotSliceableError, is_local, obstacle_in
-from troupe_rte.engine.following.survey import Outline, Play, Survey, action_of
+from troupe_rte.engine.following.survey import Outline, Play, Survey, action_of, regroups_before
 from troupe_rte.engine.protocol import Slicing
 
 TOO_LARGE = "only 4 MiB of files are handed on"
@@ -28,7 +28,7 @@ class Guard:
     def __init__(self, survey: Survey, share: Share, handover: Handover, slicing: Slicing | None, variables: Any):
         self._survey, self._share, self._handover, self._slicing = survey, share, handover, slicing
         self.reads = Reads(self._outline, variables)
-        self.readers_without: set[str] = set()
+        self._readers_without: set[str] = set()
         """Hosts whose task in flight has gone by the absence of a failed host."""
         self._play_is_split = self._regrouped_before = False
         self._refused_read: str | None = None
@@ -71,8 +71,8 @@ class Guard:
         listed = listing["patterns"].get(play.key) if listing and share.is_one_of_several else None
         if listed is not None and listed != self._survey.pattern(play):
             raise NotSliceableError(play, "its hosts are not those that were listed beforehand")
-        if self.reads.unknown and (regroups_in := self._outline()["regroups_in"]) is not None:
-            self.reads.groups_are_partial |= regroups_in < play.number
+        if self.reads.unknown:
+            self.reads.groups_are_partial |= regroups_before(self._outline(), play)
         self.reads.groups_are_partial |= share.is_one_of_several and bool(self.reads.regrouped)
         self._regrouped_before = self.reads.groups_are_partial and not is_local(hosts)
         self._play_is_split = any(share.is_unknown(host, play) for host in hosts)
@@ -120,15 +120,22 @@ class Guard:
         if host in self._share.succeeded and not self._share.is_taught(host):
             raise IncompleteError(f"a task adds {host} to a group, and it is no longer known which plays it has had")
 
-    def hear_reads(self) -> None:
+    def _hear_reads(self) -> None:
         for kind, text in self.reads.news():
             if kind == "without":
-                self.readers_without.add(text)
+                self._readers_without.add(text)
             else:
                 self._refused_read = self._refused_read or text
 
+    def take_missed_by(self, host: str) -> set[str]:
+        """The failed hosts, if the task that this one has just ended went by their absence."""
+        self._hear_reads()
+        missed = set(self.reads.failed) if host in self._readers_without else set()
+        self._readers_without.discard(host)
+        return missed
+
     def check_reads(self, play: Play) -> None:
-        self.hear_reads()
+        self._hear_reads()
         if self._refused_read and self._share.is_one_of_several:
             raise NotSliceableError(play, f"a task {self._refused_read}")
         if self._refused_read:

@@ -5,7 +5,7 @@ import re
 from troupe_rte.engine.following.lessons import Listing
 from troupe_rte.engine.following.share import Share
 from troupe_rte.engine.following.slicing import NotSliceableError, Plan, is_local
-from troupe_rte.engine.following.survey import Play, Survey, text_of
+from troupe_rte.engine.following.survey import Play, Survey, regroups_before, text_of
 from troupe_rte.engine.protocol import PlannedSlice, Slicing
 
 ANOTHER_HOSTS_VARIABLES = re.compile(r"\bhostvars\b(?!\W+(localhost|127\.0\.0\.1))")
@@ -32,7 +32,7 @@ def _finished(plan: Plan, survey: Survey, first: int) -> tuple[list[PlannedSlice
         raise NotSliceableError(plan.unknown[0], "its hosts are not known until earlier plays have run")
     for play in survey.plays[first + 1 :] if not plan.is_one_slice else ():
         text = text_of(play.pattern)
-        regrouped = outline["regroups_in"] is not None and outline["regroups_in"] < play.number
+        regrouped = regroups_before(outline, play)
         if ANOTHER_HOSTS_VARIABLES.search(text) or (regrouped and re.search(r"\{\{.*\bgroups\b", text)):
             raise NotSliceableError(play, "its hosts depend on what other hosts learn in earlier plays")
     patterns = {play.key: survey.pattern(play) for play in survey.plays[first:]}

@@ -6,7 +6,15 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from troupe_rte.engine.following.reads import is_fact
-from troupe_rte.engine.following.survey import GROWS_INVENTORY, Outline, Play, Survey, action_of, text_of
+from troupe_rte.engine.following.survey import (
+    GROWS_INVENTORY,
+    Outline,
+    Play,
+    Survey,
+    action_of,
+    regroups_before,
+    text_of,
+)
 from troupe_rte.engine.protocol import PlannedSlice, Slicing
 
 LOCALHOST = {"localhost", "127.0.0.1", "::1"}
@@ -103,7 +111,7 @@ class Plan:
 
     def _obstacle(self, play: Play, outline: Outline) -> str | None:
         # Each slice makes such groups of its own hosts, so nobody sees them whole.
-        regrouped = outline["regroups_in"] is not None and outline["regroups_in"] < play.number
+        regrouped = regroups_before(outline, play)
         pattern, batches = self._survey.pattern(play) or [], self._survey.batches(play)
         if regrouped and any(map(ONE_OF_A_GROUP.fullmatch, pattern)):
             return "its hosts are a part of a group, after a group_by"

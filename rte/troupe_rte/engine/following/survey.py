@@ -40,6 +40,10 @@ class Outline(TypedDict):
     """The first play with a group_by."""
 
 
+def regroups_before(outline: Outline, play: Play) -> bool:
+    return outline["regroups_in"] is not None and outline["regroups_in"] < play.number
+
+
 def action_of(task: Any) -> str:
     return str(task._get_meta() or task.action).removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
 

@@ -100,9 +100,7 @@ class Tasks:
         course, batch, name, action = self._course, self._batch, host.name, action_of(task)
         changes, event = course.changes.take(), self._last_events.pop(name, None)
         occurrence = self._occurrences.pop(name, None)
-        self._guard.hear_reads()
-        without = set(self._guard.reads.failed) - {name} if name in self._guard.readers_without else set()
-        self._guard.readers_without.discard(name)
+        without = self._guard.take_missed_by(name) - {name}
         if without and action in LEARNING:
             course.without[name] = course.without.get(name, set()) | without
         elif without and action not in HARMLESS:
@@ -140,9 +138,7 @@ class Tasks:
             results = execute(strategy, task, context, iterator, target_host)
         finally:
             vars(task).pop("_resolve_conditional", None)
-        self._guard.hear_reads()
-        without = set(self._guard.reads.failed) if name in self._guard.readers_without else set()
-        self._guard.readers_without.discard(name)
+        without = self._guard.take_missed_by(name)
         if occurrence and not once:
             ends = None if self._last_events.get(name) == "runner_on_skipped" else action
             self._course.hand_on(

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from hack.kubernetes import Api, ControlPlane
 from hack.postgres import Postgres
 from hack.processes import until
+from tests.support.marked import Bench
 from tests.support.remotes import GitServer, Sshd
 from tests.support.stack import Servers, Stack, scratch
 from tests.support.workshop import Workshop
@@ -93,3 +94,8 @@ def git(pool):
     reference = pool.secret("git", server.login)
     server.source = lambda name, **more: {"git": {"url": f"{server.url}/{name}", "secretRef": reference, **more}}
     return server
+
+
+@pytest.fixture
+def bench(shop, tmp_path):
+    return Bench(shop, tmp_path)

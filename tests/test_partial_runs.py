@@ -1,66 +1,11 @@
-"""Retries, reruns and slices give what one whole run would, or say why they cannot."""
+"""Retries and reruns give what one plain ansible-playbook would, or are refused."""
 
 import json
 
 import pytest
 
-from tests.support.generated import INVENTORY, MARK, take_marks
-from tests.support.workshop import plain
+from tests.support.marked import RETRY, add_web, mark, play
 from troupe_core.plan import Inputs
-
-RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
-
-
-def mark(name, value=None, *, passing=(), lasting=(), **task):
-    return {"name": name, "mark": {"value": value, "passing": list(passing), "lasting": list(lasting)}, **task}
-
-
-def play(hosts, *tasks, **more):
-    return {"hosts": hosts, "gather_facts": False, **more, "tasks": list(tasks)}
-
-
-def add_web(**task):
-    return {"add_host": {"name": "{{ item }}", "groups": "targets"}, "loop": "{{ groups.web }}", **task}
-
-
-class Bench:
-    """Passing failures hold during a Job's first run."""
-
-    def __init__(self, shop, folder):
-        self.shop, self.folder = shop, folder
-
-    def spec(self, *plays, files=None, **more):
-        project = {"site.yml": json.dumps(plays), "hosts": INVENTORY, "action_plugins/mark.py": MARK} | (files or {})
-        spec = self.shop.project(self.folder.name, project)
-        (self.shop.projects / self.folder.name / "hosts").chmod(0o755 if project["hosts"].startswith("#!") else 0o644)
-        return spec | {"vars": {"marks": str(self.folder)}} | more
-
-    def run(self, *plays, inputs=None, abort_at=None, mended_after=1, **more):
-        (trouble := self.folder / "trouble").touch()
-        runs = []
-
-        def after_run(results):
-            runs.append(results)
-            if len(runs) == mended_after:
-                trouble.unlink()
-
-        if abort_at:
-            (self.folder / f"stop-{abort_at}").touch()
-        job = self.shop.run(self.spec(*plays, **more), inputs, abort_at and (self.folder / "stopped").exists, after_run)
-        (self.folder / f"stop-{abort_at}").unlink(missing_ok=True)
-        return job
-
-    def marks(self):
-        return [f"{one.host} {one.task}" + f" {one.value}" * bool(one.value) for one in take_marks(self.folder)]
-
-    def plain(self, *arguments):
-        project = self.shop.projects / self.folder.name
-        return plain(project, "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml")[0], self.marks()
-
-
-@pytest.fixture
-def bench(shop, tmp_path):
-    return Bench(shop, tmp_path)
 
 
 def finish(bench, how, *plays, **more):
@@ -195,6 +140,8 @@ def test_a_rerun_without_what_was_learned_is_incomplete(bench, first, task, caus
 
 
 BUILD = {"copy": {"content": "{{ 'x' * size | default(1) }}", "dest": "{{ playbook_dir }}/x.pkg"}}
+
+
 INSTALL = mark("install", "{{ item | basename }}", with_fileglob="{{ playbook_dir }}/*.pkg")
 
 
@@ -266,20 +213,6 @@ def test_a_rerun_masks_the_old_value_of_a_secret_that_has_changed(bench):
     old, new = (Inputs(secrets={"login": {"word": word}}) for word in (b"open-sesame", b"another-word"))
     job = bench.shop.rerun_failed(bench.run(*plays, inputs=old, varsFrom=[{"secretRef": {"name": "login"}}]), new)
     assert "db:********" in job.log and "open-sesame" not in job.log
-
-
-@pytest.mark.parametrize("learn", [{"set_fact": {"found": 8080}}, {"include_vars": "port.yml"}], ids=str)
-def test_slices_notice_what_another_host_has_learned_behind_an_inventory_variable(bench, learn):
-    files = {"group_vars/web.yml": "port: '{{ found | default(80) }}'", "port.yml": "port: 8080"}
-    job = bench.run(play("web", learn, mark("use", "{{ hostvars.c.port }}")), files=files, slices={"size": 2})
-    assert job.reason == "NotSliceable" and bench.marks() == []
-
-
-def test_slices_may_read_their_own_and_optional_variables_through_hostvars(bench):
-    read = mark("use", "{{ hostvars[ inventory_hostname ].own }} {{ hostvars.a.weight | default(1) }}")
-    files = {"more.yml": json.dumps([{"set_fact": {"own": 2}}])}
-    job = bench.run(play("web", {"include_tasks": "more.yml"}, read), files=files, slices={"size": 2})
-    assert job.phase == "Succeeded" and sorted(bench.marks()) == [f"{host} use 2 1" for host in "abc"]
 
 
 def test_a_retry_may_skip_the_failed_task_when_nothing_is_lacking(bench):
@@ -358,133 +291,3 @@ def test_a_host_is_ok_only_when_no_later_play_may_match_it(bench):
     }
     (bench.folder / "stopped").unlink()
     assert "ok" not in bench.run(*plays, abort_at="localhost-make").results.values()
-
-
-def test_slices_get_the_groups_and_facts_of_a_first_play_on_localhost_which_runs_once(bench):
-    new = {"add_host": {"name": "new", "groups": "targets"}}
-    deploy = mark("deploy", "{{ hostvars.localhost.made.token }} {{ ansible_play_hosts_all | length }}")
-    count = {"set_stats": {"data": {"count": 1}}}
-    plays = (
-        play("localhost", mark("make", register="made"), add_web(), new, count),
-        play("targets", deploy, count),
-        play("localhost", mark("tell")),
-    )
-    job = bench.run(*plays, slices={"size": 2, "parallel": 2}, forks=1)
-    assert job.results == dict.fromkeys(["a", "b", "c", "localhost", "new"], "ok") and job.outputs == {"count": 5}
-    assert (0, bench.marks()) == bench.plain("--forks=1")
-
-
-def test_slices_follow_group_by_and_the_order_of_plays(bench):
-    regroup = {"group_by": {"key": "odd"}, "when": "inventory_hostname in 'ad'"}
-    assert (
-        bench.run(play("d", mark("first")), play("all", regroup), play("odd", mark("odd")), slices={"size": 1}).phase
-        == "Succeeded"
-    )
-    assert bench.marks() == ["d first", "d odd", "a odd"]
-
-
-@pytest.mark.parametrize(
-    ("plays", "cause"),
-    [
-        ([play("web", mark("migrate", run_once=True))], "the task 'migrate' has run_once"),
-        ([play("web", {"include_tasks": "once.yml"})], "the task 'seed' has run_once"),
-        ([play("web", {"include_role": {"name": "seeding"}})], "the task 'seeding : seed' has run_once"),
-        ([play("web", mark("x"), any_errors_fatal=True)], "it has any_errors_fatal"),
-        ([play("web", mark("x"), max_fail_percentage=10)], "it has max_fail_percentage"),
-        ([play("web", mark("x"), serial=1)], "more hosts than serial allows"),
-        ([play("web", mark("x", throttle=1))], "has a throttle"),
-        ([play("web", {"meta": "end_play", "when": "stop"})], "would end it for one slice alone"),
-        ([play("web", mark("x")), play("localhost", add_web()), play("targets", mark("y"))], "may add hosts"),
-        ([play("web", mark("x"), {"meta": "refresh_inventory"})], "may add hosts"),
-        ([play("web", mark("x", register="r"), mark("y", "{{ hostvars[groups['web'][0]]['r'] }}"))], "reads 'r' from hostvars"),
-        ([play("web", mark("y", "{{ groups.web | map('extract', hostvars, 'ansible_fqdn') }}"))], "reads 'ansible_fqdn'"),
-        ([play("web", {"set_fact": {"next": "db"}}), play("{{ hostvars.a.next | default('web') }}", mark("y"))], "depend on what other hosts learn"),
-        ([play("web", mark("x")), play("{{ chosen }}", mark("y"))], "its hosts are not known"),
-        ([play("web", {"group_by": {"key": "odd"}}), play("odd[0]", mark("y"))], "a part of a group"),
-        ([play("web", mark("drain")), play("d", mark("migrate")), play("web", mark("fill"))], "before the play 'd' has finished"),
-    ],
-    ids=lambda given: given if isinstance(given, str) else "",
-)  # fmt: skip
-def test_what_slices_would_get_wrong_is_refused_before_any_host_is_touched(bench, plays, cause):
-    files = dict.fromkeys(("once.yml", "roles/seeding/tasks/main.yml"), json.dumps([mark("seed", run_once=True)]))
-    job = bench.run(play("localhost", mark("first")), *plays, files=files, slices={"size": 2, "parallel": 2}, **RETRY)
-    assert (job.reason, job.attempts) == ("NotSliceable", 1) and cause in job.message, job.message
-    assert job.message.startswith("the play '") and set(bench.marks()) <= {"localhost first"}
-
-
-@pytest.mark.parametrize(
-    ("task", "cause"),
-    [
-        ({"include_tasks": "{{ 'once' }}.yml"}, "the task 'seed' has run_once"),
-        (mark("read", "{{ lookup('template', 'peers.j2') }}", ignore_errors=True), "a task reads 'own' of c"),
-    ],
-)
-def test_what_only_a_slice_can_see_is_refused_before_that_task(bench, task, cause):
-    files = {"once.yml": json.dumps([mark("seed", run_once=True)]), "peers.j2": "{{ hostvars.c.own | default(0) }}"}
-    job = bench.run(play("web", {"set_fact": {"own": 1}}, task, mark("after")), files=files, slices={"size": 2})
-    assert job.reason == "NotSliceable" and cause in job.message and bench.marks() == []
-
-
-def test_hosts_are_names_within_the_limit(bench):
-    inventory = {"hosts": json.dumps({"all": {"hosts": dict.fromkeys(["Web Server 1", "web*", "web1", "!x", "db"])}})}
-    job = bench.run(
-        play("all", mark("x")), files=inventory, hosts=["Web Server 1", "web*", "!x", "db", "gone"], limit="all:!db"
-    )
-    assert (
-        job.results == dict.fromkeys(["!x", "Web Server 1", "web*"], "ok") and "not in the inventory: gone" in job.log
-    )
-    assert bench.run(play("all", mark("x")), files=inventory, hosts=["all"]).reason == "NoHostsMatched"
-
-
-@pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
-def test_start_at_task(bench, more):
-    plays = play("d", mark("before"), mark("start")), play("web", mark("after"))
-    assert bench.run(*plays, startAtTask="start", **more).phase == "Succeeded"
-    assert sorted(bench.marks()) == ["a after", "b after", "c after", "d start"]
-    job = bench.run(*plays, startAtTask="misspelt", **more)
-    assert job.message.endswith("no task matches startAtTask 'misspelt'") and set(job.results.values()) == {"untouched"}
-
-
-def test_a_playbook_and_its_plugins_are_told_of_their_job(bench):
-    told = "{{ troupe_namespace }}/{{ troupe_job }} {{ troupe_attempt + 1 }} {{ lookup('env', 'TROUPE_ATTEMPT') }}{{ troupe_revision }}"
-    bench.run(play("a", mark("x", told, passing="a")), **RETRY)
-    assert bench.marks() == ["a x a/job 2 1", "a x a/job 3 2"]
-
-
-def test_events_tell_a_failure_that_counted_from_others(bench):
-    items = {"loop": [1]}
-    rescued = {"block": [mark("rescued", lasting="a", **items)], "rescue": [{"debug": {}}]}
-    job = bench.run(
-        play(
-            "a",
-            mark("ignored", lasting="a", ignore_errors=True, **items),
-            rescued,
-            mark("failed", lasting="a", **items),
-        )
-    )
-    flags = [
-        (event["task"], *(flag for flag in ("changed", "failed", "rescued", "ignored") if event[flag]))
-        for event in job.events
-        if event["host"]
-    ]
-    assert flags == [
-        *[("ignored", "changed", "ignored")] * 2,
-        *[("rescued", "changed", "rescued")] * 2,
-        ("debug",),
-        *[("failed", "changed", "failed")] * 2,
-    ]
-    assert [job.rows["a"][key] for key in ("task", "message", "file", "line")] == ["failed", "broken", "site.yml", 1]
-
-
-@pytest.mark.parametrize(
-    ("inventory", "cause"),
-    [
-        ("#!/bin/sh\necho the token has expired >&2; exit 3", "exit code 3. Standard error from inventory script: the token has expired"),
-        ("[web]\na port", "Expected key=value host variable assignment, got: port"),
-        ("h" * 513, "is over 512 characters"),
-    ],
-    ids=["script", "ini", "name"],
-)  # fmt: skip
-def test_an_inventory_error_gives_its_cause(bench, inventory, cause):
-    job = bench.run(play("all", mark("x")), files={"hosts": inventory})
-    assert job.reason == "InventoryError" and cause in job.message and bench.marks() == []

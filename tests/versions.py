@@ -10,7 +10,7 @@ from hack import tools
 from hack.kubernetes import ROOT
 from tests.support.stack import scratch
 
-NAMES = "differential", "truth", "partial_runs", "outputs", "projects", "project_logins"
+NAMES = "differential", "truth", "partial_runs", "slices", "run_details", "outputs", "projects", "project_logins"
 FILES = [f"tests/test_{name}.py" for name in NAMES]
 
 

@@ -67,6 +67,7 @@ def test_results_outlive_the_cut(stack, tmp_path, mode, cut):
     assert stack.ended(name)["hosts"][rest] == 2 + (cut == "loss")
     assert rows(stack, name) == {"a": ("ok", "raw"), "b": ("interrupted", "wait"), "c": (rest, None), "d": (rest, None)}
     gate.open()
+    stack.rtes[-1].ready()  # A Job fails at once while nothing answers at its runner's address.
     result = stack.troupe("rerun", name, "--failed")
     assert result.returncode == 0 and upgraded(tmp_path) == "abcd"
     assert (

@@ -134,9 +134,9 @@ def test_several_vault_passwords_and_a_wrong_one(pool, tmp_path):
     references = [pool.secret(name, {"password": f"{name}-vault-password\r\n"}) for name in ("dev", "prod")]
     spec = {
         "source": {"local": {"path": "vaulted"}},
-        "playbook": playbook(say("{{ dev }} {{ prod }}"), vars_files=["dev.yml", "prod.yml"]),
+        "playbook": playbook(say("{{ dev[2:] }} {{ prod[2:] }}"), vars_files=["dev.yml", "prod.yml"]),
     }
-    assert "opened-dev opened-prod" in pool.output(**spec, credentials={"vaultSecretRefs": references})
+    assert "ened-dev ened-prod" in pool.output(**spec, credentials={"vaultSecretRefs": references})
     status, _ = pool.run(**spec, credentials={"vaultSecretRefs": references[:1]})
     assert status["reason"] == "VaultError" and "Decryption failed" in status["message"]
 

@@ -9,12 +9,12 @@ import shlex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from troupe_rte.engine.masking import MASK, Masker
 from troupe_rte.events import EventStream
-from troupe_rte.masking import MASK, Masker
 
 
 def masker(*values):
-    return Masker({"secret": {f"key{number}": value.encode() for number, value in enumerate(values)}})
+    return Masker(value.encode() for value in values)
 
 
 def mark(data):

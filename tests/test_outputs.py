@@ -45,14 +45,16 @@ def test_a_dependent_job_and_its_rerun_get_the_true_outputs_and_mask_them(pool, 
     assert (tmp_path / "got").read_text() == EXPECTED * 3
 
 
-def test_a_vaulted_value_is_handed_on_as_it_is(pool, tmp_path):
-    """From 2.22 on, Ansible has masks of its own for such values."""
+def test_a_vaulted_value_and_one_under_no_log_are_handed_on_as_they_are(pool, tmp_path):
     secret = "".join(f"  {line}\n" for line in vaulted(tmp_path, "from-the-vault").splitlines())
     credentials = {"vaultSecretRefs": [pool.secret("vault", {"password": "vault-password"})]}
     stats = {"set_stats": {"data": {"url": "pg://{{ word }}"}}}
-    first = pool.job(stats, varsYaml=f"word: !vault |\n{secret}", credentials=credentials)
-    pool.succeeded(pool.job(shell(f"echo '{{{{ url }}}}' >{tmp_path}/url"), dependsOn=[{"name": first}]))
-    assert (tmp_path / "url").read_text() == "pg://from-the-vault\n"
+    hidden = {"set_stats": {"data": {"token": "under-no-log"}}, "no_log": True}
+    first = pool.job(stats, hidden, varsYaml=f"word: !vault |\n{secret}", credentials=credentials)
+    use = shell(f"echo '{{{{ url }}}} {{{{ token }}}}' | tee {tmp_path}/got")
+    assert "pg://******** ********" in pool.output(use, dependsOn=[{"name": first}], verbosity=1)
+    assert (tmp_path / "got").read_text() == "pg://from-the-vault under-no-log\n"
+    assert pool.status(first)["outputs"] == {"url": "pg://********", "token": "********"}
 
 
 def test_outputs_that_only_status_still_has_are_handed_on_only_if_they_are_sure_to_be_exact(pool):

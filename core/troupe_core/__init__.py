@@ -4,6 +4,7 @@ VERSION = "0.1.0"
 GROUP = "troupe.run"
 API_VERSION = f"{GROUP}/v1alpha1"
 FINAL_PHASES = ("Succeeded", "Failed", "Aborted", "Abandoned")
+MASK = "********"
 USE_LABEL = f"{GROUP}/use"
 UID_ANNOTATION = f"{GROUP}/uid"
 # Of the ConfigMap in which `troupe run` sends files, just after it has created their Job.

@@ -20,7 +20,6 @@ MAX_OUTPUTS_BYTES = 64 * 1024
 # Stands for outputs that were past their limit.
 OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
 MAX_MESSAGE_CHARS = 2000
-MASK = "********"
 # What the hosts of one Job have learned, compressed. It travels in one message.
 MAX_LEARNED_BYTES = 8 * 2**20
 

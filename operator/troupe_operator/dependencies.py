@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
+from troupe_core import MASK
 from troupe_core.kube import Body, is_final
 from troupe_core.ledger import jobs
-from troupe_core.link import MASK
 from troupe_core.plan import Inputs
 from troupe_core.program import ReasonedError
 from troupe_core.sealing import RunSeal

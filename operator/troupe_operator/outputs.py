@@ -6,8 +6,9 @@ from typing import Any
 
 import yaml
 
+from troupe_core import MASK
 from troupe_core.ledger.database import Record
-from troupe_core.link import MASK, MAX_OUTPUTS_BYTES, OUTPUTS_CUT
+from troupe_core.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT
 from troupe_core.plan import ExactOutputs, Inputs
 from troupe_core.sealing import RunSeal
 

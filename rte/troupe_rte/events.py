@@ -1,6 +1,7 @@
 """Turns the bytes that a playbook prints into masked events of bounded size."""
 
 import codecs
+from collections.abc import Container
 from datetime import UTC, datetime
 from io import StringIO
 from typing import Any
@@ -9,7 +10,7 @@ from ansible_runner.utils import OutputEventFilter
 
 from troupe_core.link import Event
 from troupe_core.plan import memory_text
-from troupe_rte.masking import LONGEST, Masker
+from troupe_rte.engine.masking import LONGEST, Masker
 
 PIECE_CHARS = 128 * 1024
 # Enough for the longest piece of a secret, and for an event's mark that has not yet arrived whole.
@@ -28,9 +29,10 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
     _buffer: StringIO
     _current_event_data: dict[str, Any] | None
 
-    def __init__(self, masker: Masker, limit: int) -> None:
+    def __init__(self, masker: Masker, limit: int, hosts: Container[str] = ()) -> None:
+        """The names in `hosts` are no secret, even where a secret happens to equal one."""
         super().__init__(None, lambda _: None, suppress_ansible_output=True)
-        self._masker = masker
+        self._masker, self._hosts = masker, hosts
         self._limit = self._room = limit
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._found: list[Event] = []
@@ -85,7 +87,7 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
                 kind=kind,
                 at=datetime.now(UTC),
                 stdout=self._masker.text(text),
-                host=self._name(mark.get("host")),
+                host=host if (host := str(mark.get("host"))) in self._hosts else self._name(mark.get("host")),
                 task=self._name(mark.get("task")),
                 failed=bool(mark.get("failed")),
                 changed=bool(mark.get("changed")),

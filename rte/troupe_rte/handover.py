@@ -6,8 +6,8 @@ from pathlib import Path
 
 from troupe_core.link import Assignment
 from troupe_core.sealing import RunSeal
+from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import MAX_NAME_CHARS, HandedOn, Part, Place
-from troupe_rte.masking import Masker
 from troupe_rte.workspace import Workspace
 
 MAX_OPENED_BYTES = 256 * 2**20

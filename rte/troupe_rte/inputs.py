@@ -1,17 +1,33 @@
 """Turns a Job's variables, files and environment into what Ansible reads."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from troupe_core import vars_yaml
-from troupe_core.api.job import From
+from troupe_core.api.job import Credentials, From
 from troupe_core.link import Assignment
 from troupe_core.plan import Data, Inputs
 from troupe_rte.workspace import RunError, Workspace
+
+PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
+
+
+def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
+    """What to mask. The git credential is not for the playbook's own processes to know."""
+    spec, given, credentials = assignment.spec, assignment.inputs, assignment.spec.credentials or Credentials()
+    references = [one.secret_ref for one in (*(spec.vars_from or []), *(spec.env_from or []), *(spec.files_from or []))]
+    references += [credentials.ssh_secret_ref, credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]
+    names = given.secrets if with_git else {reference.name for reference in references if reference}
+    values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
+    return values + encoded(given.inherited.masks if given.inherited else [])
+
+
+def encoded(texts: Iterable[str]) -> list[bytes]:
+    return [text.encode(errors="replace") for text in texts]
 
 
 def _each(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:

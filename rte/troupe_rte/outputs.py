@@ -6,11 +6,12 @@ from typing import Any
 
 import yaml
 
-from troupe_core.link import MASK, MAX_OUTPUTS_BYTES, OUTPUTS_CUT, Outcome
+from troupe_core import MASK
+from troupe_core.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT, Outcome
 from troupe_core.plan import ExactOutputs
 from troupe_core.sealing import RunSeal
+from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import Report
-from troupe_rte.masking import Masker
 
 
 def _shown(value: Any, masker: Masker, masks: set[str]) -> Any:
@@ -37,7 +38,8 @@ def add_to(outcome: Outcome, report: Report, masker: Masker, seal: RunSeal) -> N
         return
     values, masks = yaml.load(text, yaml.CSafeLoader), set[str]()
     if len(json.dumps(shown := _shown(values, masker, masks))) <= MAX_OUTPUTS_BYTES:
-        outcome.outputs = shown
+        hidden = _shown(dict.fromkeys(name for name in values if str(name) in report.get("no_log", [])), masker, masks)
+        outcome.outputs = shown = shown | dict.fromkeys(hidden, MASK)
         outcome.not_aggregated = [masker.text(name) for name in report.get("not_aggregated", [])]
         if shown != values:
             outcome.exact_outputs = seal.close(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from troupe_core.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Progress
 from troupe_core.program import wait_for_event
 from troupe_core.sealing import RunSeal
+from troupe_rte.engine.masking import Masker, storable
 from troupe_rte.engine.protocol import MAX_NAME_CHARS, HostNote, Note
 from troupe_rte.handover import Aliases
-from troupe_rte.masking import Masker, storable
 
 HOST_MESSAGE_CHARS = 1000
 ROWS_IN_AN_EVENT = 250

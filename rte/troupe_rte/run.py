@@ -11,14 +11,15 @@ from troupe_core.sealing import RunSeal
 from troupe_rte import command, inputs, layout, outcome, outputs, requirements, sources
 from troupe_rte.cache import Cache
 from troupe_rte.engine.client import Engine, Process
+from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import Exit, Report, Request, now
+from troupe_rte.engine.secret_list import SecretList
 from troupe_rte.events import EventStream, own_line
 from troupe_rte.handover import Aliases, Handover
 from troupe_rte.host import Host
-from troupe_rte.masking import Masker
 from troupe_rte.results import Results
 from troupe_rte.spool import RunSpool
-from troupe_rte.workspace import RunError, in_thread, workspace
+from troupe_rte.workspace import RunError, Workspace, in_thread, workspace
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,7 @@ class Run:
         self._spool = spool
         self._lease = lease
         self._deadline = None if assignment.seconds_left is None else now() + assignment.seconds_left
-        inherited = assignment.inputs.inherited
-        self._masker = Masker(assignment.inputs.secrets, inherited.masks if inherited else ())
+        self._masker = Masker(inputs.secret_values(assignment, with_git=True))
         self._stopped_as: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: Process | None = None
@@ -105,16 +105,24 @@ class Run:
         handover = Handover(assignment)
         if assignment.learned:
             await in_thread(lambda: handover.unpack(space))
-            self._masker.add(handover.masks)
+        self._share_secrets(
+            stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encoded(handover.masks)
+        )
         return await command.build(space, assignment, found, packages, revision, handover), handover.aliases
+
+    def _share_secrets(self, stack: contextlib.AsyncExitStack, space: Workspace, values: list[bytes]) -> None:
+        secrets = stack.enter_context(contextlib.closing(SecretList(str(space.root))))
+        secrets.add(values)
+        self._masker.follow(secrets.news)
+        stack.callback(self._masker.follow, tuple)
 
     async def _write(self, events: list[Event]) -> None:
         await self._spool.write(events, self._facilities.link)
 
     async def _play(self, request: Request, aliases: Aliases) -> Outcome:
-        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size)
         project = os.path.join(request["playbook"]["workspace"], "project")
         results = Results(self.assignment, self._masker, aliases, project)
+        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size, results.rows)
         request["deadline"] = self._deadline
         request["lease"] = self._lease if self.assignment.fenced else None
         self._process = process = await self._facilities.engine.start(request)

@@ -26,7 +26,7 @@ def _write(mark: Mapping[str, Any]) -> None:
     sys.stdout.flush()
 
 
-def _as_shown(result: Any) -> Mapping[str, Any]:
+def as_shown(result: Any) -> Mapping[str, Any]:
     """With `no_log` applied."""
     from ansible.executor.task_result import CallbackTaskResult
 
@@ -119,7 +119,7 @@ class Marks:
         mark: dict[str, Any] = {"changed": bool(changed)}
         message = None
         if kind in FAILURES:
-            shown = _as_shown(result)
+            shown = as_shown(result)
             parts = (shown.get(key) for key in ("msg", "stderr", "reason", "censored"))
             message = ": ".join(str(part) for part in parts if part)[:MAX_MESSAGE_CHARS]
             if kind in RESULTS:

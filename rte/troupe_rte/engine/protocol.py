@@ -102,6 +102,7 @@ class Report(TypedDict, total=False):
     outputs: str | None
     """As YAML. None if they are too large, or may lack a part."""
     not_aggregated: list[str]
+    no_log: list[str]
 
 
 class HostNote(TypedDict):

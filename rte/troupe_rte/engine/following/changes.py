@@ -5,6 +5,7 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from troupe_rte.engine.marks import as_shown
 from troupe_rte.engine.patching import Wrapper, around
 
 # A method's name and its arguments.
@@ -13,6 +14,7 @@ OF_HOST = ("set_host_facts", "set_nonpersistent_facts", "set_host_variable", "cl
 OF_INVENTORY = ("add_dynamic_host", "add_dynamic_group", "refresh_inventory")
 OF_STATS = ("set_custom_stats", "update_custom_stats")
 NOTIFICATION = "add_notification"
+UNDER_NO_LOG = "under_no_log"
 
 
 def host_of(change: Change) -> str | None:
@@ -32,13 +34,15 @@ def _copied(method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 class Changes:
-    def __init__(self, manager: Any, on_inventory: Callable[[str, Any], None]) -> None:
+    def __init__(self, manager: Any, on_inventory: Callable[[str, Any], None], hide: Callable[[Any], None]) -> None:
         """`on_inventory` gets the method and its first argument, whether a change is new or is made again."""
-        self._manager, self._on_inventory = manager, on_inventory
+        self._manager, self._on_inventory, self._hide = manager, on_inventory, hide
         self._made: list[Change] = []
         self._noting, self._is_nested = True, False
         self.not_aggregated: set[str] = set()
         """The outputs that were last set with `aggregate: false`."""
+        self.no_log: set[str] = set()
+        """The outputs that a task under `no_log` has set or added to."""
         self._owners = {
             **dict.fromkeys(OF_HOST, manager._variable_manager),
             **dict.fromkeys(OF_INVENTORY, manager._inventory),
@@ -83,12 +87,22 @@ class Changes:
         finally:
             self._noting = noting
 
+    def hide_new_outputs(self, result: Any) -> None:
+        new = [(UNDER_NO_LOG, arguments, named) for method, arguments, named in self._made if method in OF_STATS]
+        for change in new if new and "censored" in as_shown(result) else ():
+            self._made.append(change)
+            self.repeat(change)
+
     def take(self) -> list[Change]:
         made, self._made = self._made, []
         return made
 
     def repeat(self, change: Change) -> None:
         method, arguments, named = change
+        if method == UNDER_NO_LOG:
+            name, value, *host = arguments
+            self.no_log |= set() if any(host) else {str(name)}
+            return self._hide(value)
         arguments = _copied(method, arguments)
         if method == "add_dynamic_group":
             if not (host := self._manager._inventory.get_host(arguments[0])):

@@ -1,6 +1,7 @@
 """The course of one run: plays, batches and tasks, as they bear on each host."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 from troupe_rte.engine.channel import Channel
@@ -23,13 +24,15 @@ class ProblemError(Exception):
 
 
 class Course:
-    def __init__(self, options: PlaybookOptions, channel: Channel, survey: Survey, manager: Any) -> None:
+    def __init__(
+        self, options: PlaybookOptions, channel: Channel, survey: Survey, manager: Any, hide: Callable[[Any], None]
+    ) -> None:
         self._options, self._channel, self.survey, self.manager = options, channel, survey, manager
         self.handover = lessons.Handover(options["handed_on"], options["workspace"], forgotten=options["forgotten"])
         self._files = LeftFiles(options["workspace"], self.handover.files)
         self.share = Share(options["part"], self.handover, survey)
         self.guard = Guard(survey, self.share, self.handover, options["slicing"], manager._variable_manager)
-        self.changes = Changes(manager, self._inventory_changed)
+        self.changes = Changes(manager, self._inventory_changed, hide)
         self.roster = Roster(channel, manager._stats)
         self.play = survey.plays[0]
         self.batch: Batch | None = None

@@ -13,6 +13,7 @@ from troupe_rte.engine.following.guard import IncompleteError
 from troupe_rte.engine.following.slicing import NotSliceableError
 from troupe_rte.engine.following.survey import Survey, action_of
 from troupe_rte.engine.following.tasks import Tasks
+from troupe_rte.engine.hiding import Hiding
 from troupe_rte.engine.marks import Marks
 from troupe_rte.engine.patching import Wrapper, around
 from troupe_rte.engine.protocol import Note, PlaybookOptions, Problem, Report
@@ -25,6 +26,7 @@ class Progress:
     def __init__(self, options: PlaybookOptions, channel: Channel) -> None:
         self._options, self._channel = options, channel
         self._report = Report(matched=False)
+        self._hiding = Hiding(options["workspace"])
         self._executor: Any = None
         self._survey: Survey | None = None
         self._has_begun = False
@@ -32,6 +34,7 @@ class Progress:
 
     def install(self) -> None:
         Marks(lambda *event: self._tasks.on_event(*event)).install()
+        self._hiding.install()
         problems.catch(self._note_problem)
         self._follow_plays()
         self._follow_tasks()
@@ -102,7 +105,9 @@ class Progress:
         from ansible.vars.manager import VariableManager
 
         assert self._survey
-        self._course = course = Course(self._options, self._channel, self._survey, self._executor._tqm)
+        self._course = course = Course(
+            self._options, self._channel, self._survey, self._executor._tqm, self._hiding.hide
+        )
         self._tasks = Tasks(course)
         self._has_begun = True
         if course.share.is_whole:
@@ -210,6 +215,7 @@ class Progress:
             results: list[Any] = []
             while len(results) != (1 if one_pass else max_passes) and (next_ := process(strategy, iterator, True)):
                 results += next_
+                self._course.changes.hide_new_outputs(next_[0])
                 self._tasks.processed(next_[0].host, next_[0].task)
             return results
 
@@ -247,3 +253,4 @@ class Progress:
         if values or may_lack_some:
             report["outputs"] = None if may_lack_some else outputs.as_yaml(values)
             report["not_aggregated"] = [str(name) for name in values if name in course.changes.not_aggregated]
+            report["no_log"] = sorted(course.changes.no_log)

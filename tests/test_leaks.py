@@ -1,0 +1,150 @@
+"""No layout of Ansible's own shows a secret, a value from a vault, or an output that was set under no_log."""
+
+import json
+import random
+import shlex
+
+import pytest
+import yaml
+
+from tests.support.marked import RETRY, mark, play
+from tests.support.plays import say, vaulted
+from troupe_core import MASK
+from troupe_core.plan import Inputs
+
+# Every part of a secret starts with this, and nothing else holds it.
+TRACE = "zq~"
+SEPARATORS = [
+    " ",
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    " \n",
+    "\t",
+    "'",
+    '"',
+    "\\",
+    "$",
+    "é",
+    "🙂",
+    "\x1b",
+    "\x85",
+    "\u2028",
+    ": ",
+    " #",
+]
+VAULT = {"credentials": {"vaultSecretRefs": [{"name": "vault"}]}}
+PASSWORD = Inputs(secrets={"vault": {"password": b"vault-password"}})
+
+
+def odd_secrets(chance):
+    def part():
+        return TRACE + "".join(chance.choices("abn019-", k=chance.choice([1, 2, 9])))
+
+    return ["".join(part() + chance.choice(SEPARATORS) for _ in range(parts)) + part() for parts in (1, 2, 3, 30) * 5]
+
+
+def splits_into_words(secret):
+    return not {*"'\"\\#"} & {*secret} and shlex.split(secret)
+
+
+def showing_tasks(folder):
+    quoted = "{{ secrets | map('quote') | join(' ') }}"
+    return [
+        say("{{ secrets }}", name="{{ secrets[1] }}"),
+        say("{{ 'word ' * 15 ~ item }}", loop="{{ secrets }}"),
+        say("{{ secrets | to_json }} {{ secrets | string }} {{ secrets | map('b64encode') }}"),
+        say("{{ {'nested': secrets | reject('search', '[\x1b\x85\u2028🙂]')} | to_nice_yaml | indent(4) }}"),
+        {
+            "shell": f"printf '%s\\n' {quoted} | tee /dev/stderr",
+            "register": "out",
+            "environment": {"A": "{{ secrets[2] }}"},
+        },
+        {"debug": {"var": "out.stdout_lines"}},
+        {"command": "echo {{ words | join(' ') }}"},
+        {"copy": {"dest": f"{folder}/file", "content": "{{ secrets | join('\n') }}"}},
+        {"assert": {"that": "false", "fail_msg": "{{ secrets }}"}, "ignore_errors": True},
+        {"set_stats": {"data": {"all": "{{ secrets }}"}}},
+        {"raw": f"echo {quoted} >&2; false"},
+    ]
+
+
+def everything_shown(job):
+    return json.dumps([job.events, job.rows, job.message, job.outputs], ensure_ascii=False)
+
+
+CASES = [("json", 0), ("yaml", 1), ("yaml", 4), ("json", 3), ("yaml", 0), ("json", 6), ("oneline", 2), ("minimal", 3)]
+
+
+@pytest.mark.parametrize(
+    ("seed", "layout", "verbosity"),
+    [pytest.param(seed, *case, marks=[pytest.mark.long] * (seed > 2)) for seed, case in enumerate(CASES)],
+)
+def test_odd_secrets_show_in_no_format_at_any_verbosity(bench, tmp_path, seed, layout, verbosity):
+    secrets = odd_secrets(random.Random(seed))
+    lists = {
+        "secrets": [f"{{{{ s{number} }}}}" for number in range(len(secrets))],
+        "words": [f"{{{{ s{number} }}}}" for number, secret in enumerate(secrets) if splits_into_words(secret)],
+    }
+    setting = "ANSIBLE_CALLBACK_RESULT_FORMAT" if layout in ("json", "yaml") else "ANSIBLE_STDOUT_CALLBACK"
+    values = {f"s{number}": secret for number, secret in enumerate(secrets)}
+    in_vault = {name: values.pop(name) for name in [*values][::2]}
+    job = bench.run(
+        play("localhost", *showing_tasks(tmp_path), vars=lists, vars_files=["vault.yml"]),
+        files={"vault.yml": vaulted(tmp_path, yaml.safe_dump(in_vault))},
+        inputs=Inputs(secrets=PASSWORD.secrets | {"odd": {name: value.encode() for name, value in values.items()}}),
+        varsFrom=[{"secretRef": {"name": "odd"}}],
+        env=[{"name": setting, "value": layout}],
+        verbosity=verbosity,
+        diff=True,
+        **VAULT,
+    )
+    assert job.rows["localhost"]["task"] == "raw" and (tmp_path / "file").read_bytes() == "\n".join(secrets).encode()
+    assert [line for line in job.log.splitlines() if TRACE in line] == []
+    assert TRACE not in everything_shown(job) and job.log.count(MASK) > 50
+
+
+def test_whatever_comes_out_of_a_vault_is_masked_from_eight_characters(bench, tmp_path):
+    inline = "".join(f"  {line}\n" for line in vaulted(tmp_path, f"{TRACE}inline").splitlines())
+    files = {
+        "group_vars/all/vault.yml": vaulted(
+            tmp_path, f"short: seven77\npin: 91827364\ndeep: [{{a: {TRACE}deeper}}]\nhost: localhost"
+        ),
+        "group_vars/all/inline.yml": f"inline: !vault |\n{inline}",
+        "files/key": vaulted(tmp_path, f"{TRACE}first line\n{TRACE}second line\n"),
+        "files/settings.ini": vaulted(tmp_path, f"[db]\npassword = {TRACE}assigned\n"),
+    }
+    tasks = (
+        say("{{ short }} {{ pin }} {{ deep[0].a }} {{ inline }}"),
+        {"copy": {"src": "key", "dest": f"{tmp_path}/key"}},
+        say("{{ lookup('unvault', 'settings.ini').split()[-1] }}"),
+        {"set_stats": {"data": {"pin": "{{ pin }}"}}},
+    )
+    job = bench.run(play("localhost", *tasks), files=files, inputs=PASSWORD, diff=True, **VAULT)
+    assert job.phase == "Succeeded" and f"seven77 {MASK} {MASK} {MASK}" in job.log and f"+{MASK}" in job.log, job.log
+    assert TRACE not in everything_shown(job) and job.outputs == {"pin": MASK}
+    assert (tmp_path / "key").read_text().startswith(TRACE)
+    assert {event["host"] for event in job.events} == {None, "localhost"}
+
+
+def test_a_diff_shows_that_one_secret_has_replaced_another(bench, tmp_path):
+    (tmp_path / "file").write_text("kept=third-secret\npassword=first-secret\n")
+    copy = {"copy": {"dest": f"{tmp_path}/file", "content": "kept={{ kept }}\npassword={{ new }}\n"}}
+    inputs = Inputs(secrets={"all": {"old": b"first-secret", "new": b"second-secret", "kept": b"third-secret"}})
+    job = bench.run(play("localhost", copy), inputs=inputs, varsFrom=[{"secretRef": {"name": "all"}}], diff=True)
+    assert f" kept={MASK}\n-password={MASK}*\n+password={MASK}\n" in job.log
+
+
+@pytest.mark.parametrize("more", [{}, RETRY, {"slices": {"size": 1}}], ids=["whole", "retried", "sliced"])
+def test_outputs_that_were_set_under_no_log_stay_out_of_status(bench, more):
+    def stats(no_log, **data):
+        return {"set_stats": {"data": data, "aggregate": False}, "no_log": no_log}
+
+    first = play(
+        "localhost", stats("{{ true }}", token={"a": "{{ 'ZQ~TOKEN' | lower }}"}, pin=42), stats(False, open="visible")
+    )
+    second = play("web", mark("work", passing=["b"] * (more is RETRY)))
+    job = bench.run(first, second, env=[{"name": "ANSIBLE_SHOW_CUSTOM_STATS", "value": "1"}], **more)
+    assert (job.phase, job.attempts) == ("Succeeded", 1 + (more is RETRY))
+    assert job.outputs == {"token": MASK, "pin": MASK, "open": "visible"} and TRACE not in everything_shown(job)

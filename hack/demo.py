@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from hack.kubernetes import ROOT, ControlPlane
 from hack.postgres import Postgres, create_database
 from hack.processes import Process, fetch, free_port, until
 from hack.programs import Program
+from troupe_rte.host import remove_tree
 
 LINK = ROOT / ".stack"
 ADVICE = """
@@ -98,7 +98,7 @@ def down() -> None:
             if abs((process := psutil.Process(int(pid))).create_time() - created) < 2:
                 process.send_signal(signal.SIGQUIT if process.name() == "postgres" else signal.SIGKILL)
                 until(lambda process=process: not process.is_running() or process.status() == "zombie", f"{pid} to end")
-    shutil.rmtree(LINK.resolve(), ignore_errors=True)
+    remove_tree(LINK.resolve())
     LINK.unlink()
 
 

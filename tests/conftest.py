@@ -99,3 +99,14 @@ def git(pool):
 @pytest.fixture
 def bench(shop, tmp_path):
     return Bench(shop, tmp_path)
+
+
+@pytest.fixture
+def fragile(servers):
+    """A stack with a PostgreSQL of its own, behind an address that can move to another."""
+    with scratch() as (folder, started):
+        postgres = Postgres(folder / "postgres", started, "fsync=off")
+        with Stack.open(Servers(servers.api, postgres.url)) as stack:
+            stack.postgres, stack.address = postgres, stack.balancer(postgres.port)
+            stack.database_url = stack.database_url.replace(f":{postgres.port}/", f":{stack.address.port}/")
+            yield stack

@@ -1,6 +1,6 @@
 """CronJobs. A test makes a tick due by setting the last one back, rather than by waiting for the clock."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -130,3 +130,14 @@ def test_a_bad_line_or_zone_shows_in_the_status(pool, spec, reason):
 def test_a_bad_template_is_rejected(pool):
     with pytest.raises(RefusedError, match="set exactly one of inline, path"):
         cron_job(pool, "empty", jobTemplate={"spec": {"playbook": {}}})
+
+
+def test_someone_elses_job_under_a_ticks_name_does_not_cancel_it(pool, tmp_path):
+    spec = CronJobSpec(schedule="0 0 29 2 *", jobTemplate={"spec": {"playbook": {"inline": "[]"}}})
+    taken = f"squatted-{int(ticks_around(spec, datetime.now(UTC))[0].timestamp()) // 60}"
+    pool.succeeded(pool.job(name=taken))
+    cron_job(pool, "squatted", shell(f"echo >>{tmp_path}/ran"))
+    for _ in range(2):
+        miss_a_tick(pool, "squatted")
+        pool.wait("squatted", "cronjobs", lastSuccessfulTime=bool, lastScheduleTime=lambda time: time != LONG_AGO)
+    assert children(pool, "squatted") == [taken, f"{taken}-2"] and (tmp_path / "ran").read_text() == "\n"

@@ -11,18 +11,7 @@ from hack import tools
 from hack.postgres import Postgres, query, tool, unprivileged
 from hack.processes import Process, fetch, free_port, until
 from tests.support.plays import Gate, printing, say, shell
-from tests.support.stack import QUICK_LEASE, Servers, Stack, scratch
-
-
-@pytest.fixture
-def fragile(servers):
-    """A stack with a PostgreSQL of its own, behind an address that can move to another."""
-    with scratch() as (folder, started):
-        postgres = Postgres(folder / "postgres", started, "fsync=off")
-        with Stack.open(Servers(servers.api, postgres.url)) as stack:
-            stack.postgres, stack.address = postgres, stack.balancer(postgres.port)
-            stack.database_url = stack.database_url.replace(f":{postgres.port}/", f":{stack.address.port}/")
-            yield stack
+from tests.support.stack import QUICK_LEASE
 
 
 def counted(folder, name):

@@ -118,3 +118,19 @@ def test_requests_are_capped_and_expire(stack):
     until(
         lambda: [runner["metadata"]["name"] for runner in stack.list("runners")] == ["asks-0"], "the requests to expire"
     )
+    until(lambda: stack.sql("SELECT name FROM runner") == [("asks-0",)], "their rows to go")
+    assert not [series for series in stack.operator.metrics() if "asks-" in series and "asks-0" not in series]
+
+
+def test_a_copy_of_a_joined_runner_in_another_namespace_does_not_get_its_rte(pool):
+    team, token = pool.team, "a-token-of-the-true-pool"
+    copy = {"mode": "Outbound"}
+    team.create("Runner", "zone", spec=copy)  # The older of the two.
+    assert knock(pool, "zone", token, join_token(pool)) == "in"
+    team.patch("zone", "runners", metadata={"annotations": pool.get("zone", "runners")["metadata"]["annotations"]})
+    team.wait("zone", "runners", fingerprint=bool)
+    pool.add_outbound("zone", RTE_TOKEN=token)
+    pool.await_replicas(1, "zone")
+    pool.delete("zone", "runners")
+    until(lambda: "waiting for approval" in knock(pool, "zone", token), "a new request to join")
+    assert team.status("zone", "runners")["readyReplicas"] == 0

@@ -5,40 +5,14 @@ import asyncio
 import pytest
 
 from hack.postgres import create_database
-from tests.support.books import SEAL, Books, lines
-from troupe_core.ledger import jobs, logs, upkeep
+from tests.support.books import SEAL, lines, output, phase, with_books
+from troupe_core.ledger import jobs, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
-from troupe_core.ledger.replicas import LedgerLink
+from troupe_core.ledger.replicas import Bounds, LedgerLink
 from troupe_core.link import Claim, UnavailableError
 from troupe_core.plan import Inputs
 from troupe_core.sealing import Seal
-
-
-def with_books(test):
-    def run(postgres_url):
-        async def opened():
-            books = await Books(postgres_url).open()
-            try:
-                await test(books)
-            finally:
-                await books.db.close()
-
-        asyncio.run(opened())
-
-    run.__name__ = test.__name__
-    return run
-
-
-async def phase(books, uid):
-    row = await jobs.view(books.db, uid)
-    return row.phase, row.reason
-
-
-async def output(books, uid):
-    return "".join(
-        event["stdout"] for event in await logs.page(books.db, await logs.head(books.db, uid), 0, logs.Filter())
-    )
 
 
 @with_books
@@ -144,7 +118,7 @@ async def test_a_link_confined_to_another_runner_can_touch_nothing(books):
     other = await books.db.value(
         "INSERT INTO runner (namespace, name, mode) VALUES ('a', 'dmz', 'Outbound') RETURNING id"
     )
-    replica.link = LedgerLink(books.db, SEAL, "theirs", runner=other)
+    replica.link = LedgerLink(books.db, SEAL, "theirs", bounds=Bounds(other, 600, 2**30))
     assert not (await replica.beat(held=[])).accepted and await replica.claim() is None
     await replica.append(run, 1, lines("forged"))
     await replica.finish(run)

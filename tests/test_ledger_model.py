@@ -15,9 +15,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.support.books import MEBI, Books
-from troupe_core.ledger import jobs
-from troupe_core.plan import memory_bytes
+from tests.support.books import MEBI, SEAL, Books, metadata
+from troupe_core.api.job import JobSpec
+from troupe_core.ledger import jobs, upkeep
+from troupe_core.plan import Inputs, memory_bytes
+from troupe_operator import status
+from troupe_operator.admission import witness
 
 SPECS = st.fixed_dictionaries(
     {},
@@ -30,6 +33,7 @@ SPECS = st.fixed_dictionaries(
     },
 )
 PICK = st.integers(0, 99)
+TABLES = ("job", "feed", "run", "lock_request", "host_result", "learned", "replica")
 
 
 def check_holdings(replicas):
@@ -58,12 +62,13 @@ class Ledger(RuleBasedStateMachine):
     def __init__(self, run, books):
         super().__init__()
         self.run, self.books = run, books
-        self.jobs, self.claimed, self.finals = [], set(), {}
+        self.resources, self.claimed, self.finals, self.has_dump = [], set(), {}, False
         self.fenced = []  # Replaced under their id, but perhaps alive until their lease ends.
+        self.dead = []
         self.lost = []  # Runs that the ledger has given up, whose results may still arrive.
         for table in ("job", "replica"):
             run(books.db.rows(f"DELETE FROM {table}"))
-        run(books.declare())
+        self.suspend_runner(False)
         self.replicas = [run(books.replica(f"rte{number}", memory=memory)) for number, memory in enumerate((1000, 700))]
 
     @initialize(specs=st.lists(SPECS, min_size=2, max_size=5))
@@ -73,13 +78,73 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(spec=SPECS)
     def submit(self, spec):
-        self.jobs.append(self.run(self.books.submit(**spec))[0])
+        self.resources.append({"metadata": metadata("job"), "spec": spec, "status": {}})
+        self.admit(self.resources[-1])
+
+    def admit(self, job):
+        row, spec = self.run(witness(self.books.db, job)), JobSpec(playbook={"inline": "[]"}, **job["spec"])
+        if row:
+            self.run(
+                jobs.submit(self.books.db, SEAL, row.id, job["metadata"]["uid"], 1, self.books.runner, spec, Inputs())
+            )
+
+    @property
+    def jobs(self):
+        return [row.id for row in self.run(self.books.db.rows("SELECT id FROM job ORDER BY id"))]
+
+    @rule(pick=PICK)
+    def report(self, pick):
+        """Status lags: it knows only what the ledger held at these moments."""
+        job = self.resources[pick % len(self.resources)]
+        if "completionTime" not in job["status"]:
+            job["status"] = status.derive(job, self.run(jobs.view(self.books.db, job["metadata"]["uid"])), {})
+
+    @precondition(lambda self: not self.has_dump)
+    @rule()
+    def dump(self):
+        self.has_dump = True
+        for table in TABLES:
+            self.run(self.books.db.rows(f"DROP TABLE IF EXISTS dumped_{table}"))
+            self.run(self.books.db.rows(f"CREATE UNLOGGED TABLE dumped_{table} AS TABLE {table}"))
+        self.run(self.books.db.rows("ALTER TABLE dumped_job DROP phase"))
+
+    @precondition(lambda self: self.has_dump)
+    @rule(replicas_first=st.booleans())
+    def restore(self, replicas_first):
+        """Then what the operator's sweep does. A replica may be heard from before it, and always is after."""
+        db, self.has_dump, self.finals = self.books.db, False, {}
+        self.run(db.rows(f"TRUNCATE {', '.join(TABLES)}"))
+        for table in TABLES:
+            names = f"SELECT string_agg(attname, ',') FROM pg_attribute WHERE attrelid = 'dumped_{table}'::regclass"
+            columns = self.run(db.value(f"{names} AND attnum > 0 AND NOT attisdropped"))
+            self.run(
+                db.rows(f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM dumped_{table}")
+            )
+        for replica in self.replicas:
+            assert self.run(replica.claim()) is None
+        if replicas_first:
+            self.beat()
+        for job in self.resources:
+            self.admit(job)
+        self.beat()
+        self.run(upkeep.verify(db, self.run(self.books.tick()).unverified_epoch))
+        self.fenced.clear()
+        self.run(self.books.declare(suspend=self.is_suspended))
+        for old in self.dead:
+            self.run(self.books.expire(old))
+        self.lost.clear()
+
+    @rule()
+    def beat(self):
+        for replica in self.replicas:
+            for run in self.run(replica.beat()).stop:
+                self.run(replica.finish(replica.held[run], "Aborted"))
 
     @rule(pick=PICK)
     def claim(self, pick):
         while run := self.run(self.replicas[pick % 2].claim()):
-            assert run.run not in self.claimed
-            self.claimed.add(run.run)
+            assert (run.job, run.slice, run.attempt) not in self.claimed
+            self.claimed.add((run.job, run.slice, run.attempt))
 
     def holdings(self):
         return [(replica, run) for replica in self.replicas for run in replica.held.values()]
@@ -100,13 +165,17 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(suspend=st.booleans())
     def suspend_runner(self, suspend):
+        self.is_suspended = suspend
         self.run(self.books.declare(suspend=suspend))
 
     @precondition(holdings)
     @rule(pick=PICK, expired=st.booleans())
     def lose_replica(self, pick, expired):
         old = self.replicas[pick % 2]
+        for place in range(len(self.resources)):  # What only a replica knows of a start goes with that replica.
+            self.report(place)
         self.lost += [(old, run) for run in old.held.values()]
+        self.dead.append(old)
         if expired:
             self.run(self.books.expire(old))
         else:
@@ -174,7 +243,7 @@ def test_random_histories(postgres_url):
     with asyncio.Runner() as runner:
         books = runner.run(Books(postgres_url).open())
         run_state_machine_as_test(
-            lambda: Ledger(runner.run, books), settings=settings(max_examples=25, stateful_step_count=40)
+            lambda: Ledger(runner.run, books), settings=settings(max_examples=40, stateful_step_count=40)
         )
         runner.run(books.db.close())
 

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from hack.processes import free_port, until
 from tests.support.plays import Gate
 from tests.support.stack import TOKEN, Stack, User
@@ -107,3 +109,15 @@ def test_a_suspended_or_deleted_runner_lets_its_runs_finish_and_holds_the_rest(s
     stack.succeeded(running)
     stack.declare_runner("successor")
     assert stack.succeeded(held)["runner"] == "successor"
+
+
+@pytest.mark.long
+def test_a_runner_of_another_namespace_cannot_take_a_pool_that_registers(servers, stack):
+    with Stack.open(servers) as other:
+        labels = {"labels": {"troupe.run/self-registered": "true"}}
+        other.create("Runner", "sly", metadata=labels, spec={"url": stack.url})
+        stack.start(0, operator={"WATCH_NAMESPACES": other.namespace})
+        assert until(lambda: other.runner_state("sly"), "the Runner's state") == "TokenMissing"
+        stack.add_rte()
+        stack.output()
+        assert "fingerprint" not in other.status("sly", "runners")

@@ -235,3 +235,25 @@ def test_a_full_rte_answers_an_offer_with_refused(stack, tmp_path):
             )
 
     assert asyncio.run(offer()) == "refused"
+
+
+@pytest.mark.long
+def test_an_rte_that_is_granted_a_shorter_lease_keeps_it(stack, tmp_path):
+    stack.start_in(
+        "outbound", operator={"SOCKET_LEASE_SECONDS": 4}, RTE_LEASE_SECONDS=86400, RTE_HEARTBEAT_SECONDS=3600
+    )
+    gate = Gate(tmp_path)
+    name = stack.job(gate.task, locks=["k"])
+    until(lambda: stack.sql("SELECT 1 FROM job WHERE started_at < now() - interval '6 seconds'"), "a lease to pass")
+    assert gate.waiting() and stack.status(name)["phase"] == "Running"
+    stack.socket_service.close()
+    until(lambda: not gate.waiting(), "the run to be fenced")
+    assert stack.ended(name)["phase"] == "Abandoned"
+
+
+@given(st.sampled_from(VALID), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), st.binary(max_size=3))))
+def test_the_decoder_takes_any_damage_to_the_bytes(message, edits):
+    data = bytearray(wire.encode(message))
+    for place, length, other in edits:
+        data[place % len(data) : place % len(data) + length] = other
+    decodes_or_refuses(bytes(data))

@@ -8,7 +8,7 @@ from uuid import UUID
 from troupe_cli import logs
 from troupe_cli.commands.runners import state_of
 from troupe_cli.session import Session
-from troupe_core import API_VERSION, GROUP, NO_DATABASE, WRONG_LOG_KEY
+from troupe_core import API_VERSION, CANNOT_WRITE, GROUP, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
 from troupe_core.kube import ApiError, Body, path
 
@@ -87,6 +87,12 @@ async def _operator(session: Session, access: Body | None, is_hidden: bool) -> l
         answer = str(error)
     if WRONG_LOG_KEY in answer:
         return [("ok", "operator", "it answers"), ("ok", "database", "the operator reaches it")]
+    if CANNOT_WRITE in answer:
+        mend = "Jobs wait and nothing is lost; give PostgreSQL more space"
+        return [
+            ("ok", "operator", "it answers"),
+            ("FAIL", "database", f"{answer[answer.index(CANNOT_WRITE) :]}. {mend}"),
+        ]
     if NO_DATABASE in answer:
         return [
             ("ok", "operator", "it answers"),

@@ -11,6 +11,8 @@ UID_ANNOTATION = f"{GROUP}/uid"
 PROJECT_PREFIX = "troupe-project-"
 LOG_KEY_HEADER = "X-Troupe-Log-Key"
 CRON_LABEL = f"{GROUP}/cronjob"
-# The log port's two refusals, by which `troupe doctor` tells the operator's own answer from a proxy's.
+# The log port's refusals, by which `troupe doctor` tells the operator's own answer from a proxy's.
 WRONG_LOG_KEY = "the log key is wrong or missing, or this Job's output is no longer kept"
 NO_DATABASE = "the operator cannot reach the database"
+CANNOT_WRITE = "the ledger cannot be written"
+LEDGER_FULL = f"{CANNOT_WRITE}: the database's disk is full"

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import sys
 from collections.abc import AsyncIterator
 from typing import Any, Self
 from urllib.parse import quote
@@ -17,6 +19,9 @@ Body = dict[str, Any]
 PREFIXES = {"jobs": f"/apis/{API_VERSION}", "runners": f"/apis/{API_VERSION}", "cronjobs": f"/apis/{API_VERSION}"}
 PREFIXES["deployments"] = "/apis/apps/v1"
 THROTTLED_TRIES = 5
+TOO_LARGE = re.compile("too large|larger than max")
+# What the API server takes. One such object must not make a list of all the others unreadable.
+DEEPEST_OBJECT = 10_000
 
 
 class ApiError(UnavailableError):
@@ -25,6 +30,11 @@ class ApiError(UnavailableError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_lasting(self) -> bool:
+        """What was sent is at fault. etcd's refusal of a large object arrives as a server error."""
+        return self.status in (400, 413, 422) or (self.status == 500 and bool(TOO_LARGE.search(str(self))))
 
 
 def path(plural: str, namespace: str | None, name: str | None = None, *below: str) -> str:
@@ -43,6 +53,7 @@ def is_final(job: Body) -> bool:
 
 class Kube:
     def __init__(self, login: Login) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 3 * DEEPEST_OBJECT))  # kopf copies each, two calls a level.
         self.login = login
         self.server, self.namespace = login.server, login.namespace
         self._session = login.session()
@@ -103,7 +114,7 @@ class Kube:
         try:
             response = await self._open(method, where, body, query, headers, timeout)
             answer: Body = json.loads(await response.read())
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
             raise self._unreachable(error) from error
         return answer
 

@@ -16,6 +16,7 @@ from troupe_core.plan import Inputs
 # The newest kind of run that this release can carry out. A run states the least that it needs.
 PROTOCOL = 2
 MAX_BATCH_EVENTS = 1000
+RUNS_REMEMBERED = 200
 MAX_OUTPUTS_BYTES = 64 * 1024
 # Stands for outputs that were past their limit.
 OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
@@ -36,6 +37,16 @@ class UnavailableError(Exception):
     """The ledger cannot be reached now. A call that raised this may or may not have taken effect."""
 
 
+class RefusedError(Exception):
+    """The ledger will never take this call, so it is not to be repeated. The message quotes none of its values."""
+
+
+class Ran(BaseModel):
+    job: UUID
+    slice: Tally
+    attempt: Tally
+
+
 class Heartbeat(BaseModel):
     incarnation: UUID
     """New for each process, so that two with one id can be told apart."""
@@ -54,6 +65,8 @@ class Heartbeat(BaseModel):
     held: Annotated[list[UUID], Field(max_length=10_000)] = []
     ticket: Count = 0
     """The latest claim whose answer `held` takes into account."""
+    ran: Annotated[list[Ran], Field(max_length=RUNS_REMEMBERED)] = []
+    """The latest runs that it has started. After a restore, nobody else may know of them."""
 
 
 class Orders(BaseModel):
@@ -63,6 +76,8 @@ class Orders(BaseModel):
     """The ledger's. An RTE that is newer waits for the migration."""
     superseded: bool = False
     stop: list[UUID] = []
+    lease_seconds: float | None = None
+    """What the ledger grants, which may be less than was asked for."""
 
 
 class Claim(BaseModel):

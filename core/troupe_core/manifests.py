@@ -19,3 +19,9 @@ def job_from_template(cron_job: dict[str, Any], naming: dict[str, str]) -> dict[
         }
     )
     return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": template["spec"]}
+
+
+def cron_job_of(metadata: dict[str, Any]) -> str:
+    """The name of the CronJob that owns a Job, or nothing."""
+    owners = metadata.get("ownerReferences", [])
+    return next((one["name"] for one in owners if (one["apiVersion"], one["kind"]) == (API_VERSION, "CronJob")), "")

@@ -4,10 +4,10 @@ import re
 from decimal import Decimal
 from typing import Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict
 
 from troupe_core.api.job import MEMORY_PATTERN, MEMORY_UNITS
+from troupe_core.nesting import load_yaml
 
 Data = dict[str, bytes]
 MAX_INPUT_BYTES = 4 * 2**20
@@ -22,7 +22,7 @@ class ExactOutputs(BaseModel):
     """The parts that were masked where they were shown."""
 
     def values(self) -> dict[str, Any]:
-        return dict(yaml.load(self.text, yaml.CSafeLoader))
+        return dict(load_yaml(self.text))
 
 
 class Inputs(BaseModel):

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from troupe_core.link import UnavailableError
+from troupe_core.plan import memory_bytes
 
 log = logging.getLogger("troupe")
 _background: set[asyncio.Task[None]] = set()
@@ -28,6 +29,11 @@ def _words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _size(value: Any) -> Any:
+    return memory_bytes(value) if isinstance(value, str) and not value.isdigit() else value
+
+
+Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 DatabaseUrl = Annotated[str, AfterValidator(_postgres_url)]
 Key = Annotated[str, Field(min_length=16)]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -99,6 +105,13 @@ def in_background(work: Coroutine[Any, Any, None]) -> None:
     """The loop holds a task only weakly, so something else must hold it until it is done."""
     _background.add(task := asyncio.create_task(work))
     task.add_done_callback(_background.discard)
+
+
+async def all_of(*steps: Awaitable[object]) -> None:
+    """One that fails or hangs keeps no other from its work. The first failure is raised when all have ended."""
+    for result in await asyncio.gather(*steps, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:

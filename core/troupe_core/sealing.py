@@ -64,5 +64,10 @@ def fingerprint(token: str) -> str:
     return hashlib.sha256(b"troupe.run/token:" + token.encode()).hexdigest()[:32]
 
 
+def join_proof(token: str, namespace: str) -> str:
+    """Unlike a fingerprint, it is of no use when copied into another namespace."""
+    return hmac.new(token.encode(), f"troupe.run/joined:{namespace}".encode(), "sha256").hexdigest()[:32]
+
+
 def same_secret(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())

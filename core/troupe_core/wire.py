@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from troupe_core.link import Assignment, Batch, Claim, Count, Finish, Heartbeat, Orders
+from troupe_core.link import Assignment, Batch, Claim, Count, Finish, Heartbeat, Orders, RefusedError
 from troupe_core.program import SettingError, repeat
 
 VERSION = 2
@@ -71,6 +71,7 @@ class Reply(Message):
     type: Literal["reply"] = "reply"
     id: Count
     unavailable: str | None = None
+    refused: str | None = None
     orders: Orders | None = None
     assignment: Assignment | None = None
 
@@ -101,6 +102,13 @@ def decode(kinds: TypeAdapter[T], data: str | bytes) -> T:
         raise ProtocolError(f"malformed message: {errors[0]['type']} at '{where}'") from None
 
 
+def encode(message: Message) -> bytes:
+    """What the peer would close the socket on must not be sent, since it would be sent again on the next one."""
+    if len(data := message.model_dump_json().encode()) >= MAX_MESSAGE_BYTES:
+        raise RefusedError(f"it is larger than the {MAX_MESSAGE_BYTES // 2**20}Mi that a socket carries")
+    return data
+
+
 async def close(socket: Socket, reason: str, code: int = aiohttp.WSCloseCode.POLICY_VIOLATION) -> None:
     await socket.close(code=code, message=reason.encode("ascii", "replace")[:123])
 
@@ -119,7 +127,7 @@ async def messages(socket: Socket, kinds: TypeAdapter[T]) -> AsyncIterator[T]:
 
 
 async def send(socket: Socket, message: Message) -> None:
-    await socket.send_str(message.model_dump_json())
+    await socket.send_frame(encode(message), aiohttp.WSMsgType.TEXT)
 
 
 async def accept(request: web.Request) -> web.WebSocketResponse:

@@ -3,63 +3,70 @@
 import time
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
+import yaml
 from pydantic import ValidationError
 
-from troupe_core import UID_ANNOTATION
+from troupe_core import UID_ANNOTATION, nesting
 from troupe_core.api.job import Credentials, JobSpec
-from troupe_core.kube import Body, is_final
+from troupe_core.kube import ApiError, Body, is_final
 from troupe_core.ledger import jobs, runners
-from troupe_core.ledger.database import Record
+from troupe_core.ledger.database import Database, Record
+from troupe_core.link import RefusedError, UnavailableError
 from troupe_core.plan import MAX_INPUT_BYTES, Inputs, memory_text
-from troupe_operator import dependencies
+from troupe_core.program import report_failure
+from troupe_operator import dependencies, status
 from troupe_operator.context import ANY_RUNNER, Operator
 from troupe_operator.dependencies import HopelessError
 from troupe_operator.resources import NotUsableError, data_of, key_of, read_config_map, read_secret
 
 LEDGER_LOST = "the database has lost its record of this Job, which had started; check the hosts before running it again"
-# The parser of an assignment gives up at 200 levels.
-MAX_VARS_DEPTH = 100
-SUSPENDED = "suspended; set spec.suspend to false to go on"
+# They follow from the Job's own content, and would come again at every try. Their text could hold a secret.
+LASTING_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
 
 
 async def admit(op: Operator, ring: Callable[[int], None], key: str) -> None:
     if (job := await op.jobs.get(key)) is None or is_final(job):
         return
-    row = await witness(op, job)
-    if op.jobs.was_deleted(job):  # Its deletion may have been handled before there was a row to retire.
-        await jobs.retire(op.db, job["metadata"]["uid"])
-    elif row is not None and row.finished_at is None:
-        await _follow(op, ring, job, row)
+    try:
+        row = await witness(op.db, job)
+        if op.jobs.was_deleted(job):  # Its deletion may have been handled before there was a row to retire.
+            await jobs.retire(op.db, job["metadata"]["uid"])
+        elif row is not None and row.finished_at is None:
+            await _follow(op, ring, job, row)
+    except UnavailableError as error:
+        # Only a first status: an operator that reaches the ledger and one that does not would take turns for ever.
+        if not isinstance(error, ApiError) and "phase" not in job["status"]:
+            await op.jobs.written(job, await op.kube.set_status(job, status.without_ledger(job, error)))
+        raise
     op.to_report.add(key)
 
 
-async def witness(op: Operator, job: Body) -> Record | None:
+async def witness(db: Database, job: Body) -> Record | None:
     """The Job's row; or None, having ended it, if status shows that the ledger has lost what happened.
 
     The resource was read before the row, so in an intact ledger the row is never behind it.
     """
-    metadata, status = job["metadata"], job.get("status", {})
-    row = await jobs.record(op.db, metadata, job["spec"].get("locks", []))
-    started = status.get("runsStarted", 0)
+    metadata, shown = job["metadata"], job.get("status", {})
+    row = await jobs.record(db, metadata, job["spec"].get("locks", []))
+    started = shown.get("runsStarted", 0)
     if is_final(job):
-        ending = status["phase"], status["reason"], status["message"]
+        ending = shown["phase"], shown.get("reason", ""), shown.get("message", "")
     elif started > row.runs_started:
         ending = "Abandoned", "LedgerLost", LEDGER_LOST
     else:
         return row
-    await jobs.overrule(op.db, row.id, *ending, runs_started=started, started_at=status.get("startTime"))
-    await recover_results(op, job, row.id)
+    await jobs.overrule(db, row.id, *ending, runs_started=started, started_at=shown.get("startTime"))
+    await recover_results(db, job, row.id)
     return None
 
 
-async def recover_results(op: Operator, job: Body, row: int) -> None:
+async def recover_results(db: Database, job: Body, row: int) -> None:
     """A final status tells each host's result if it names all that are not `ok`, and they are of one kind."""
     hosts, failed = job.get("status", {}).get("hosts"), job.get("status", {}).get("failedHosts", [])
     is_whole = is_final(job) and hosts and hosts["total"] == hosts["ok"] + len(failed)
     if is_whole and not (hosts["failed"] and hosts["unreachable"]):
-        await jobs.recover_results(op.db, row, failed, "unreachable" if hosts["unreachable"] else "failed")
+        await jobs.recover_results(db, row, failed, "unreachable" if hosts["unreachable"] else "failed")
 
 
 async def _follow(op: Operator, ring: Callable[[int], None], job: Body, row: Record) -> None:
@@ -70,9 +77,11 @@ async def _follow(op: Operator, ring: Callable[[int], None], job: Body, row: Rec
     try:
         spec = JobSpec.model_validate(job["spec"])
         if row.queued_at is None:
+            if row.reason is None:  # Once, and not at each look for what it waits for.
+                _check_nesting(spec)
             await _submit(op, ring, job, spec, row)
         elif row.key_id not in (None, op.seal.key_id):
-            await jobs.reseal(op.db, op.seal, metadata["uid"], await _gather(op, job, spec))
+            await _reseal(op, job, spec, row)
     except ValidationError as invalid:
         problems = "; ".join(f"spec.{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
         await jobs.refuse(op.db, row.id, "InvalidSpec", problems, from_queue=False)
@@ -85,6 +94,11 @@ async def _follow(op: Operator, ring: Callable[[int], None], job: Body, row: Rec
         age = time.time() - datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
         is_watched = missing.reason.startswith(("Runner", "WaitingForJob", "Suspended", "Restored"))
         op.to_admit.add_after(key_of(job), 60 if is_watched else min(max(age / 20, 1), 10))
+    except LASTING_ERRORS as error:
+        report_failure(key_of(job), error)
+        message = f"the operator cannot admit this Job: {type(error).__name__}; its log has more"
+        await jobs.refuse(op.db, row.id, "OperatorError", message, from_queue=False)
+        return
     if metadata["generation"] > max(row.generation, 1):
         await jobs.steer(op.db, row.id, metadata["generation"], spec.priority, suspended=spec.suspend)
 
@@ -95,9 +109,7 @@ async def _submit(op: Operator, ring: Callable[[int], None], job: Body, spec: Jo
         release = f"kubectl -n {metadata['namespace']} annotate tjob {metadata['name']} {UID_ANNOTATION}-"
         raise NotUsableError("Restored", f"this is a copy of a Job that may have run already; to run it: {release}")
     if spec.suspend:
-        raise NotUsableError("Suspended", SUSPENDED)
-    if _depth(spec.vars) > MAX_VARS_DEPTH:
-        raise HopelessError("InvalidSpec", f"spec.vars is nested more than {MAX_VARS_DEPTH} levels deep")
+        raise NotUsableError("Suspended", status.SUSPENDED)
     inputs = await _gather(op, job, spec)
     op.waiters[ANY_RUNNER].add(key_of(job))  # Before the look, so that a runner which appears meanwhile is not missed.
     runner = await _route(op, metadata["namespace"], spec)
@@ -107,12 +119,24 @@ async def _submit(op: Operator, ring: Callable[[int], None], job: Body, spec: Jo
     ring(runner.id)
 
 
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [one for one in level if isinstance(one, dict | list)]:
-        depth += 1
-        level = [item for one in level for item in (one.values() if isinstance(one, dict) else one)]
-    return depth
+def _check_nesting(spec: JobSpec) -> None:
+    if nesting.is_too_deep(spec.vars):
+        raise HopelessError("InvalidSpec", f"spec.vars is {nesting.TOO_DEEP}")
+    try:
+        nesting.check_yaml(spec.vars_yaml or "")
+    except nesting.TooComplexError as error:
+        raise HopelessError("InvalidSpec", f"spec.varsYaml is {error}") from None
+    except yaml.YAMLError:
+        pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
+
+
+async def _reseal(op: Operator, job: Body, spec: JobSpec, row: Record) -> None:
+    try:
+        await jobs.reseal(op.db, op.seal, job["metadata"]["uid"], await _gather(op, job, spec))
+    except (HopelessError, NotUsableError) as problem:
+        for_good = isinstance(problem, HopelessError)
+        await jobs.lack_inputs(op.db, op.seal, row.id, problem.reason, str(problem), for_good=for_good)
+        op.to_admit.add_after(key_of(job), 2)
 
 
 async def _route(op: Operator, namespace: str, spec: JobSpec) -> Record:

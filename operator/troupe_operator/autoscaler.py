@@ -7,6 +7,7 @@ from troupe_core.api.runner import Autoscaling
 from troupe_core.kube import ApiError, Body, path
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Record
+from troupe_core.program import all_of
 from troupe_operator.busy_pods import pod_of
 from troupe_operator.conditions import post_event
 from troupe_operator.context import Operator
@@ -24,13 +25,15 @@ class Autoscaler:
         if not self._op.leading:
             self._last_needed.clear()
             return
-        for row in rows:
-            runner = self._op.runners.held.get(f"{row.namespace}/{row.name}")
-            if runner and "autoscaling" in runner["spec"]:
-                try:
-                    await self._scale(runner, row, Autoscaling.model_validate(runner["spec"]["autoscaling"]))
-                except ApiError as error:
-                    await post_event(self._op.kube, runner, "ScaleFailed", str(error), warning=True, name="scale")
+        await all_of(*map(self._scale_if_asked, rows))
+
+    async def _scale_if_asked(self, row: Record) -> None:
+        runner = self._op.runners.held.get(f"{row.namespace}/{row.name}")
+        if runner and "autoscaling" in runner["spec"]:
+            try:
+                await self._scale(runner, row, Autoscaling.model_validate(runner["spec"]["autoscaling"]))
+            except ApiError as error:
+                await post_event(self._op.kube, runner, "ScaleFailed", str(error), warning=True, name="scale")
 
     async def _needed(self, row: Record) -> int:
         # A draining replica finishes its own runs.

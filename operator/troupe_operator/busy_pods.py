@@ -8,6 +8,7 @@ import time
 from troupe_core import GROUP
 from troupe_core.kube import ApiError, Body, path
 from troupe_core.ledger.database import Record
+from troupe_core.program import all_of
 from troupe_operator.context import Operator
 
 MARKS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
@@ -55,13 +56,15 @@ class BusyPods:
         runs, now = self._runs_by_pod(rows), time.monotonic()
         self._busy_since = {pod: self._busy_since.get(pod, now) for pod, count in runs.items() if count}
         delay = POLLS_BEFORE_MARKING * self._op.settings.poll_seconds
-        for pod in runs.keys() | self._marked.keys():
-            busy = pod in self._busy_since
-            if busy and now - self._busy_since[pod] < delay:
-                continue
-            if self._marked.get(pod) != busy and await self._mark(*pod, busy):
-                self._marked[pod] = busy
         self._marked = {pod: marked for pod, marked in self._marked.items() if marked or pod in runs}
+
+        async def follow(pod: Pod) -> None:
+            busy = pod in self._busy_since
+            is_due = not busy or now - self._busy_since[pod] >= delay
+            if is_due and self._marked.get(pod) != busy and await self._mark(*pod, busy):
+                self._marked[pod] = busy
+
+        await all_of(*map(follow, runs.keys() | self._marked.keys()))
 
     async def _mark(self, namespace: str, runner: str, name: str, busy: bool) -> bool:
         """False if the pod changed meanwhile."""

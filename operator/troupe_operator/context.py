@@ -29,6 +29,8 @@ class Operator:
         watched = settings.watch_namespaces
         self.scopes: list[str | None] = [None] if "*" in watched else [*sorted({self.home, *watched})]
         self.not_ready: str | None = "starting"
+        self.unwritable: str | None = None
+        """Why the ledger takes no writes."""
         self.leading = False
         """Only the leader scales pools and exports the ledger's gauges. All else is safe to do twice."""
 

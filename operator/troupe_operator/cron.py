@@ -1,5 +1,6 @@
 """Creates a CronJob's Jobs. A Job's name comes from its tick, so no number of operators can create two."""
 
+import itertools
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -9,7 +10,7 @@ from troupe_core import CRON_LABEL
 from troupe_core.api.cronjob import CronJobSpec
 from troupe_core.kube import ApiError, Body, is_final, path
 from troupe_core.ledger import jobs
-from troupe_core.manifests import job_from_template
+from troupe_core.manifests import cron_job_of, job_from_template
 from troupe_operator import dependencies
 from troupe_operator.conditions import conditions, without_none
 from troupe_operator.context import Operator
@@ -99,23 +100,36 @@ def _owner(job: Body) -> str | None:
 
 async def _start(op: Operator, cron_job: Body, spec: CronJobSpec, tick: datetime, active: list[Body]) -> bool:
     """False while an earlier Job is in the way."""
-    name = f"{cron_job['metadata']['name']}-{int(tick.timestamp()) // 60}"
+    namespace, owner = cron_job["metadata"]["namespace"], cron_job["metadata"]["name"]
+    name = f"{owner}-{int(tick.timestamp()) // 60}"
     # The ledger remembers a Job that has run and been deleted before its tick reached the status.
-    if await jobs.was_recorded(op.db, cron_job["metadata"]["namespace"], name):
+    is_active = any(f"{job['metadata']['name']}-".startswith(f"{name}-") for job in active)
+    if is_active or await jobs.has_tick(op.db, namespace, owner, name):
         return True
-    earlier = [job for job in active if job["metadata"]["name"] != name]
-    if earlier and spec.concurrency_policy != "Allow":
-        for job in earlier:
+    if active and spec.concurrency_policy != "Allow":
+        for job in active:
             if spec.concurrency_policy == "Replace" and not job["spec"]["abort"]:
                 await op.kube.patch(job, {"spec": {"abort": True}})
         return False
     try:
-        await op.kube.create(job_from_template(cron_job, {"name": name}))
+        await _create(op, cron_job, name)
     except ApiError as error:
         if error.status not in (400, 403, 422):
             raise
         raise NotUsableError("JobRefused", f"the API server refused the Job: {error}") from None
     return True
+
+
+async def _create(op: Operator, cron_job: Body, tick_name: str) -> None:
+    """Someone else's Job may have the name. Every operator then tries the same others, in the same order."""
+    for number in itertools.count(1):
+        name = tick_name if number == 1 else f"{tick_name}-{number}"
+        if await op.kube.create(job_from_template(cron_job, {"name": name})):
+            return
+        if (holder := await op.kube.get(path("jobs", cron_job["metadata"]["namespace"], name))) is None:
+            raise ApiError(409, f"the Job '{name}' was in the way, and has gone")
+        if cron_job_of(holder["metadata"]) == cron_job["metadata"]["name"]:
+            return
 
 
 async def _trim_history(op: Operator, key: str, spec: CronJobSpec, children: list[Body]) -> None:

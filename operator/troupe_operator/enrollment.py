@@ -12,11 +12,12 @@ from troupe_core.kube import Body
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Record
 from troupe_core.link import UnavailableError
-from troupe_core.sealing import fingerprint, same_secret
+from troupe_core.program import all_of
+from troupe_core.sealing import fingerprint, join_proof, same_secret
 from troupe_operator.context import Operator
 from troupe_operator.hub import Hub
 from troupe_operator.resources import NotUsableError, data_of, read_secret
-from troupe_operator.runners import FINGERPRINT_ANNOTATION
+from troupe_operator.runners import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION
 
 REQUEST_LABEL = f"{GROUP}/join-request"
 NAME = re.compile(r"(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
@@ -67,20 +68,20 @@ class Enrollment:
         named = NAME.fullmatch(request.headers.get(wire.RUNNER_HEADER, ""))
         if len(token) < 16 or not token.isprintable() or not named:
             raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
-        proof, name = fingerprint(token), named[2]
+        name = named[2]
         join_token = request.headers.get(wire.JOIN_HEADER) if op.settings.allow_joining else None
         # A runner that has joined needs its join token no more, even to tell its namespace.
-        row = await runners.outbound(op.log_db, named[1], name, proof)
+        row = await runners.outbound(op.log_db, named[1], name, token)
         if row and row.approved:
             return row
         if op.settings.allow_joining:
             async with self._joining:
-                await self._join(row.namespace if row else named[1], name, proof, join_token)
+                await self._join(row.namespace if row else named[1], name, token, join_token)
         if row:
             raise wire.refusal(web.HTTPForbidden, PENDING.format(row.namespace, name))
         raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
 
-    async def _join(self, namespace: str | None, name: str, proof: str, join_token: str | None) -> None:
+    async def _join(self, namespace: str | None, name: str, token: str, join_token: str | None) -> None:
         """Returns if the name is taken, and raises the answer if it has made or approved a Runner."""
         op = self._op
         secret = await self._join_secret(join_token) if join_token else None
@@ -88,12 +89,15 @@ class Enrollment:
         if (namespace or allowed) != allowed or not op.serves(allowed):
             raise wire.refusal(web.HTTPForbidden, "this RTE cannot join in that namespace")
         known = await op.runners.get(f"{allowed}/{name}")
+        notes = {FINGERPRINT_ANNOTATION: fingerprint(token), PROOF_ANNOTATION: join_proof(token, allowed)}
         if known:
-            if known["metadata"].get("annotations", {}).get(FINGERPRINT_ANNOTATION) != proof:
+            if known["metadata"].get("annotations", {}).get(FINGERPRINT_ANNOTATION) != fingerprint(token):
                 if secret:
                     raise wire.refusal(web.HTTPUnauthorized, f"the Runner {allowed}/{name} exists, with another token")
                 return
-            if secret and _is_pending(known):
+            if secret and known["metadata"]["annotations"].get(PROOF_ANNOTATION) != notes[PROOF_ANNOTATION]:
+                await op.kube.patch(known, {"metadata": {"annotations": notes}})
+            elif secret and _is_pending(known):
                 await self._spend(secret)
                 await op.runners.written(known, await op.kube.patch(known, {"spec": {"approved": True}}))
             elif not known["spec"]["approved"]:
@@ -103,19 +107,14 @@ class Enrollment:
                 await self._spend(secret)
             elif sum(map(_is_pending, op.runners.held.values())) >= MAX_PENDING:
                 raise wire.refusal(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
-            await self._create(allowed, name, proof, approved=secret is not None)
+            await self._create(allowed, name, notes, approved=secret is not None)
             if not secret:
                 raise wire.refusal(web.HTTPForbidden, PENDING.format(allowed, name))
         raise wire.refusal(web.HTTPServiceUnavailable, "joined; the Runner is being recorded")
 
-    async def _create(self, namespace: str, name: str, proof: str, *, approved: bool) -> None:
+    async def _create(self, namespace: str, name: str, notes: dict[str, str], *, approved: bool) -> None:
         labels = {} if approved else {REQUEST_LABEL: "true"}
-        metadata = {
-            "namespace": namespace,
-            "name": name,
-            "labels": labels,
-            "annotations": {FINGERPRINT_ANNOTATION: proof},
-        }
+        metadata = {"namespace": namespace, "name": name, "labels": labels, "annotations": notes}
         spec = {"mode": "Outbound", "approved": approved}
         created = await self._op.kube.create(
             {"apiVersion": API_VERSION, "kind": "Runner", "metadata": metadata, "spec": spec}
@@ -145,10 +144,11 @@ class Enrollment:
             raise wire.refusal(web.HTTPUnauthorized, "the join token is used up")
 
     async def expire_requests(self) -> None:
-        for runner in list(filter(_is_pending, self._op.runners.held.values())):
+        def has_expired(runner: Body) -> bool:
             asked = datetime.fromisoformat(runner["metadata"]["creationTimestamp"]).timestamp()
-            if time.time() - asked > self._op.settings.join_request_seconds:
-                await self._op.kube.delete(runner)
+            return _is_pending(runner) and time.time() - asked > self._op.settings.join_request_seconds
+
+        await all_of(*map(self._op.kube.delete, filter(has_expired, self._op.runners.held.values())))
 
 
 def _terms(secret: Body) -> dict[str, str]:

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from troupe_core import NO_DATABASE, wire
 from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database, Record
-from troupe_core.ledger.replicas import LedgerLink
-from troupe_core.link import UnavailableError
+from troupe_core.ledger.database import Database, Record, UnwritableError
+from troupe_core.ledger.replicas import Bounds, LedgerLink
+from troupe_core.link import RefusedError, UnavailableError
 from troupe_core.program import in_background, log
 from troupe_operator.context import Operator
 
@@ -22,7 +22,8 @@ class Connection:
         self.socket, self.runner = socket, runner
         self.incarnation: UUID | None = None
         self._op, self._db = op, db
-        self._link = LedgerLink(db, op.seal, runner.fingerprint, runner=runner.id)
+        bounds = Bounds(runner.id, op.settings.socket_lease_seconds, op.settings.socket_output_size)
+        self._link = LedgerLink(db, op.seal, runner.fingerprint, bounds=bounds)
         self._room = asyncio.Semaphore(CALLS_AT_ONCE)
         self._hints: set[str] = set()
 
@@ -57,15 +58,28 @@ class Connection:
             if isinstance(message, wire.Refused):
                 await self._refused()
             else:
-                await wire.send(self.socket, await self._reply(message))
-        except (ConnectionError, UnavailableError):
+                await self._send(await self._reply(message))
+        except ConnectionError:
             pass
+        except UnavailableError:
+            if not isinstance(message, wire.Refused):
+                await wire.close(self.socket, NO_DATABASE)
         except Exception as error:
             reason = str(error) if isinstance(error, wire.ProtocolError) else "the ledger cannot take that message"
             log.warning("closing the socket of %s: %s (%s)", self.runner.name, reason, type(error).__name__)
             await wire.close(self.socket, reason)
         finally:
             self._room.release()
+
+    async def _send(self, reply: wire.Reply) -> None:
+        try:
+            await wire.send(self.socket, reply)
+        except RefusedError as error:
+            if not (reply.assignment and self.incarnation):
+                raise
+            cause = f"the run cannot be sent to its RTE: {error}; split it with slices"
+            await self._link.turn_down(reply.assignment.run, self.incarnation, "InputTooLarge", cause)
+            await wire.send(self.socket, wire.Reply(id=reply.id))
 
     async def _refused(self) -> None:
         self._op.metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
@@ -89,8 +103,10 @@ class Connection:
                     await self._link.append(call.body)
                 case wire.FinishCall():
                     await self._link.finish(call.body)
-        except UnavailableError:
-            reply.unavailable = NO_DATABASE
+        except UnavailableError as error:
+            reply.unavailable = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
+        except RefusedError as error:
+            reply.refused = str(error)
         return reply
 
     def _identify(self, incarnation: UUID) -> None:
@@ -117,6 +133,8 @@ class Hub:
             await connection.converse()
         finally:
             self._connections[runner.id].discard(connection)
+            if not self._connections[runner.id]:
+                del self._connections[runner.id]
             await socket.close()
 
     def offer(self, runner: int) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Annotated
 from uuid import UUID
 
@@ -29,10 +30,13 @@ class Query(BaseModel):
     after_host: Name = ""
 
 
-def application(db: Database) -> web.Application:
+def application(db: Database, unwritable: Callable[[], str | None]) -> web.Application:
     readers = asyncio.Semaphore(MAX_READERS)
 
     async def head(request: web.Request) -> Record:
+        # `troupe doctor` asks for this Job. Real ones stay readable.
+        if request.match_info["uid"] == str(UUID(int=0)) and (problem := unwritable()):
+            raise web.HTTPServiceUnavailable(text=problem)
         try:
             job = await logs.head(db, str(UUID(request.match_info["uid"])))
         except ValueError:

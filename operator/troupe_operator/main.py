@@ -10,7 +10,7 @@ from troupe_core.access.kubeconfig import NoClusterError
 from troupe_core.kube import Kube
 from troupe_core.ledger import jobs
 from troupe_core.ledger import runners as ledger_runners
-from troupe_core.program import SettingError, repeat
+from troupe_core.program import SettingError, all_of, repeat
 from troupe_operator import admission, cron, logs, reaper, reporting, server, shutdown, startup, sweeper, watches
 from troupe_operator.autoscaler import Autoscaler
 from troupe_operator.busy_pods import BusyPods
@@ -43,16 +43,13 @@ async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollm
         rows = await ledger_runners.present(op.db)
         hub.review(rows)
         dialler.review(rows)
-        await runners.publish(rows)
-        await autoscaler.scale_all(rows)
-        await busy_pods.mark_all(rows)
+        await all_of(runners.publish(rows), autoscaler.scale_all(rows), busy_pods.mark_all(rows))
 
     async def sweep() -> None:
         await sweeper.sweep(op, offers.ring)
 
     async def prune() -> None:
-        await sweeper.prune(op)
-        await enrollment.expire_requests()
+        await all_of(sweeper.prune(op), enrollment.expire_requests())
 
     await startup.prepare(op)
     watches.start(op)
@@ -84,7 +81,7 @@ async def serve(settings: OperatorSettings) -> None:
         stack.push_async_callback(dialler.session.close)
         for app, port, name in (
             (server.application(op), settings.port, "PORT"),
-            (logs.application(op.log_db), settings.log_port, "LOG_PORT"),
+            (logs.application(op.log_db, lambda: op.unwritable), settings.log_port, "LOG_PORT"),
         ):
             stack.push_async_callback((await program.listen(app, settings.listen_host, port, name)).cleanup)
 

@@ -17,6 +17,8 @@ from troupe_core.kube import Body
 from troupe_core.ledger.database import Record
 
 LABELS = ("namespace", "runner")
+# Of a runner that has gone. The alert on abandoned Jobs looks back this far.
+KEEP_SERIES_SECONDS = 900
 QUEUE_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 900, 3600)
 DURATION_BUCKETS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600)
 
@@ -37,8 +39,10 @@ class Metrics:
             "troupe_job_duration_seconds", "From started to ended.", LABELS, buckets=DURATION_BUCKETS, registry=registry
         )
         self.database_up = Gauge("troupe_database_up", "1 if this operator reaches the ledger.", registry=registry)
+        self.database_writable = Gauge("troupe_database_writable", "1 if it also takes writes.", registry=registry)
         self.sockets = Gauge("troupe_sockets", "RTE sockets that this operator holds.", registry=registry)
         self._expected: set[tuple[str, str]] = set()
+        self._last_seen: dict[str, float] = {}
 
     def collect(self) -> Iterable[Metric]:
         return self.gauges
@@ -52,6 +56,14 @@ class Metrics:
             self.offers.labels(namespace, runner, "claimed")
             self.queue_seconds.labels(namespace, runner)
             self.duration_seconds.labels(namespace, runner)
+
+    def forget_runners_but(self, present: set[str], now: float) -> None:
+        self._last_seen |= dict.fromkeys(present, now)
+        for runner in [name for name, seen in self._last_seen.items() if now - seen > KEEP_SERIES_SECONDS]:
+            del self._last_seen[runner]
+            self._expected = {pair for pair in self._expected if pair[1] != runner}
+            for metric in (self.finished, self.offers, self.queue_seconds, self.duration_seconds):
+                metric.remove_by_labels({"runner": runner})
 
     def count_ending(self, job: Record) -> None:
         labels = job.namespace, job.runner or ""

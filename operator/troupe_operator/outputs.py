@@ -22,8 +22,11 @@ def merged(row: Record) -> dict[str, Any] | None:
     if row.outputs is None:
         return None
     for run in map(json.loads, row.outputs):
-        total = _after(total, run["values"], run["not_aggregated"])
-        if run["values"] == OUTPUTS_CUT or len(json.dumps(total)) > MAX_OUTPUTS_BYTES:
+        try:
+            total = _after(total, run["values"], run["not_aggregated"])
+            if run["values"] == OUTPUTS_CUT or len(json.dumps(total, allow_nan=False)) > MAX_OUTPUTS_BYTES:
+                return None
+        except (OverflowError, ValueError):  # A sum is past what a float holds.
             return None
     return total
 

@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
+from troupe_core import LEDGER_FULL
 from troupe_core.ledger import jobs, runners, upkeep
-from troupe_core.ledger.database import NotMigratedError, Record
+from troupe_core.ledger.database import NotMigratedError, Record, UnwritableError
 from troupe_core.ledger.migrate import migrate
 from troupe_core.link import UnavailableError
 from troupe_operator import status
@@ -25,10 +26,11 @@ async def tick(op: Operator, offers: Offers) -> None:
     except NotMigratedError:
         await migrate(op.db)
         raise
-    except UnavailableError:
-        op.metrics.database_up.set(0)
+    except UnavailableError as error:
+        is_reached = isinstance(error, UnwritableError)
+        _note_health(op, is_reached=is_reached, unwritable=str(error) if is_reached else None)
         raise
-    op.metrics.database_up.set(1)
+    _note_health(op, is_reached=True, unwritable=LEDGER_FULL if seen.is_full else None)
     op.leading = seen.leading
     if seen.unverified_epoch not in (None, op.unverified_epoch):
         op.sweep_now.set()
@@ -44,13 +46,22 @@ async def tick(op: Operator, offers: Offers) -> None:
         await upkeep.wake(op.db, job)
     for runner in seen.wanted:
         offers.keep_offering(runner)
-    if op.settings.rte_queue_minutes and seen.wanted:
+    if op.settings.rte_queue_minutes and seen.wanted and not seen.is_full:
         limit = timedelta(minutes=op.settings.rte_queue_minutes)
         for runner in await runners.with_overdue_jobs(op.db, limit):
             await _enforce_queue_limit(op, runner, limit)
     for uid in await jobs.uncounted_deleted(op.db) if seen.uncounted else ():
         if row := await jobs.view(op.db, uid):
             await acknowledge(op, row)
+
+
+def _note_health(op: Operator, *, is_reached: bool, unwritable: str | None) -> None:
+    op.metrics.database_up.set(is_reached)
+    op.metrics.database_writable.set(is_reached and not unwritable)
+    if is_reached and unwritable != op.unwritable:
+        op.unwritable = unwritable
+        for key in op.jobs.held:
+            op.to_report.add(key)
 
 
 async def _enforce_queue_limit(op: Operator, runner_id: int, limit: timedelta) -> None:

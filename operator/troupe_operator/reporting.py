@@ -1,12 +1,15 @@
 """Writes to Jobs: their status and Events, and their deletion when the TTL has passed."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from troupe_core import UID_ANNOTATION
-from troupe_core.kube import Body, is_final
+from troupe_core.kube import ApiError, Body, is_final
 from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Record
+from troupe_core.program import log
 from troupe_operator import dependencies, status
 from troupe_operator.admission import recover_results, witness
 from troupe_operator.conditions import post_event
@@ -51,22 +54,41 @@ async def _report_progress(op: Operator, job: Body, row: Record) -> None:
     # Before the status: a backup that shows a Job as started must also show whose copy it is.
     if row.queued_at and UID_ANNOTATION not in job["metadata"].get("annotations", {}):
         mark = {"metadata": {"annotations": {UID_ANNOTATION: job["metadata"]["uid"]}}}
-        await op.jobs.written(job, await op.kube.patch(job, mark))
-        op.to_report.add(key)
-        return
+        with _unless_refused():
+            await op.jobs.written(job, await op.kube.patch(job, mark))
+            op.to_report.add(key)
+            return
 
     old, new = job["status"], status.derive(job, row, {"service": op.settings.log_service, "namespace": op.home})
     if new != old:
         if (wait := _seconds_to_gather(old, new, row)) > 0:
             op.to_report.add_after(key, wait)
             return
-        if not await op.jobs.written(job, await op.kube.set_status(job, new)):
+        if not await op.jobs.written(job, await _write_status(op, job, new)):
             op.to_report.add(key)
             return
         if new["reason"] != old.get("reason") and (row.finished_at or row.phase == "Pending"):
             is_normal = new["reason"] in ("Succeeded", "Suspended", "WaitingForJob")
             await post_event(op.kube, job, new["reason"], new["message"], warning=not is_normal)
     await acknowledge(op, row)
+
+
+@contextlib.contextmanager
+def _unless_refused() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if not error.is_lasting:
+            raise
+        log.warning("the API server refuses a write, so a smaller one is tried: %s", error)
+
+
+async def _write_status(op: Operator, job: Body, whole: Body) -> Body | None:
+    *fuller, least = status.ever_smaller(whole)
+    for candidate in fuller:
+        with _unless_refused():
+            return job if candidate == job["status"] else await op.kube.set_status(job, candidate)
+    return await op.kube.set_status(job, least)
 
 
 def _seconds_to_gather(old: Body, new: Body, row: Record) -> float:
@@ -85,11 +107,11 @@ async def acknowledge(op: Operator, row: Record) -> None:
 
 async def _tend_finished(op: Operator, job: Body, row: Record | None) -> None:
     key, metadata = key_of(job), job["metadata"]
-    if row and row.finished_at is None:
-        await witness(op, job)
+    if row and (row.finished_at is None or row.reason == "LedgerLost" != job["status"]["reason"]):
+        await witness(op.db, job)
     elif row:
         if row.hosts_lost:
-            await recover_results(op, job, row.id)
+            await recover_results(op.db, job, row.id)
         await acknowledge(op, row)
     if job["status"]["observedGeneration"] < metadata["generation"]:
         await op.kube.set_status(job, job["status"] | {"observedGeneration": metadata["generation"]})

@@ -1,5 +1,6 @@
 """Runner resources into the ledger, and the state of each pool back into their status."""
 
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -8,12 +9,14 @@ from troupe_core.api.runner import RunnerSpec
 from troupe_core.kube import Body
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Record
+from troupe_core.program import all_of
 from troupe_operator.conditions import conditions, without_none
 from troupe_operator.context import ANY_RUNNER, Operator
 from troupe_operator.resources import NotUsableError, data_of, key_of, read_secret, timestamp
 
 REGISTERED_LABEL = f"{GROUP}/self-registered"
 FINGERPRINT_ANNOTATION = f"{GROUP}/fingerprint"
+PROOF_ANNOTATION = f"{GROUP}/join-proof"
 # Secrets may not be watched, so a changed token is found by reading it again.
 RECHECK_SECONDS = 30
 RETRY_SECONDS = 2
@@ -45,7 +48,7 @@ class Runners:
                 await runners.remove(op.db, row.id)
             return
         metadata = runner["metadata"]
-        if _is_registered(runner) and row and row.gone:
+        if self._is_registered(runner) and row and row.gone:
             await op.kube.delete(runner)
             await op.runners.read(key)
             return
@@ -62,15 +65,18 @@ class Runners:
         spec = RunnerSpec.model_validate(runner["spec"])
         # Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token.
         may_have_joined = spec.mode == "Outbound" and not spec.token_secret_ref
-        joined_as = metadata.get("annotations", {}).get(FINGERPRINT_ANNOTATION) if may_have_joined else None
+        notes = metadata.get("annotations", {}) if may_have_joined else {}
+        joined = notes.get(FINGERPRINT_ANNOTATION) and runners.Joined(
+            notes[FINGERPRINT_ANNOTATION], notes.get(PROOF_ANNOTATION)
+        )
         token = problem = None
-        if not joined_as and not _is_registered(runner):
+        if not joined and not self._is_registered(runner):
             try:
                 token = await self._token(metadata["namespace"], spec)
             except NotUsableError as missing:
                 problem = missing.reason, str(missing)
         twin = await runners.declare(
-            op.db, op.seal, metadata, spec, token=token, token_fingerprint=joined_as, registered=_is_registered(runner)
+            op.db, op.seal, metadata, spec, token=token, joined=joined or None, registered=self._is_registered(runner)
         )
         return ("Duplicate", f"the Runner {twin} has the same URL and token") if twin else problem
 
@@ -92,22 +98,27 @@ class Runners:
         if routes != self._routes:
             self._routes = routes
             op.wake_waiters(ANY_RUNNER)
-        for key, row in rows.items():
-            op.metrics.expect(row.namespace, row.name)
-            if row.registered and row.uid is None and await self._show(row):
-                op.to_declare.add(key)
-        for key, runner in list(op.runners.held.items()):
-            declared, found = self._declared.get(key), rows.get(key)
-            if not declared or (declared.uid, declared.generation) != _revision(runner):
-                continue
-            if found is None and not declared.problem:
-                op.to_declare.add(key)
-            elif found and found.registered and _holds_other_default(found, runner):
-                await op.kube.patch(runner, {"spec": {"default": found.is_default}})
-            elif (status := _status(runner, found, declared.problem)) != runner["status"]:
-                await op.runners.written(runner, await op.kube.set_status(runner, status))
+        for row in present:
+            if row.approved:  # Anyone may ask to join, under any name.
+                op.metrics.expect(row.namespace, row.name)
+        op.metrics.forget_runners_but({row.name for row in present}, time.monotonic())
+        await all_of(
+            *(self._show(row) for row in present if row.registered and row.uid is None),
+            *(self._publish(runner, rows.get(key)) for key, runner in op.runners.held.items()),
+        )
 
-    async def _show(self, row: Record) -> bool:
+    async def _publish(self, runner: Body, row: Record | None) -> None:
+        op, declared = self._op, self._declared.get(key_of(runner))
+        if not declared or (declared.uid, declared.generation) != _revision(runner):
+            return
+        if row is None and not declared.problem:
+            op.to_declare.add(key_of(runner))
+        elif row and row.registered and _holds_other_default(row, runner):
+            await op.kube.patch(runner, {"spec": {"default": row.is_default}})
+        elif (status := _status(runner, row, declared.problem)) != runner["status"]:
+            await op.runners.written(runner, await op.kube.set_status(runner, status))
+
+    async def _show(self, row: Record) -> None:
         """Give a self-registered runner its resource."""
         runner = {
             "apiVersion": API_VERSION,
@@ -115,15 +126,18 @@ class Runners:
             "metadata": {"namespace": row.namespace, "name": row.name, "labels": {REGISTERED_LABEL: "true"}},
             "spec": {"url": row.url, "default": row.is_default},
         }
-        return key_of(runner) in self._op.runners.held or bool(await self._op.kube.create(runner))
+        if key_of(runner) in self._op.runners.held or await self._op.kube.create(runner):
+            self._op.to_declare.add(key_of(runner))
+
+    def _is_registered(self, runner: Body) -> bool:
+        """Anyone can set the label, and RTEs register only in the operator's namespace."""
+        metadata = runner["metadata"]
+        is_labelled = REGISTERED_LABEL in metadata.get("labels", {}) and metadata["namespace"] == self._op.home
+        return is_labelled and "tokenSecretRef" not in runner["spec"]
 
 
 def _revision(runner: Body) -> tuple[str, int]:
     return runner["metadata"]["uid"], runner["metadata"]["generation"]
-
-
-def _is_registered(runner: Body) -> bool:
-    return REGISTERED_LABEL in runner["metadata"].get("labels", {}) and "tokenSecretRef" not in runner["spec"]
 
 
 def _holds_other_default(row: Record, runner: Body) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, FilePath, field_validator, model_validator
 
 from troupe_core.api.common import NamespaceName
-from troupe_core.program import DatabaseUrl, Key, Period, Port, Settings, Words
+from troupe_core.program import DatabaseUrl, Key, Period, Port, Settings, Size, Words
 
 
 class OperatorSettings(Settings):
@@ -29,6 +29,10 @@ class OperatorSettings(Settings):
     """The certificate for that port."""
     tls_key_file: FilePath | None = None
     """Its key."""
+    socket_lease_seconds: Period = 600
+    """The longest lease that a socket RTE gets, whatever its `RTE_LEASE_SECONDS`."""
+    socket_output_size: Size = 2 * 2**30
+    """Output that socket RTEs may store for one Job. Past it, only a marker and the results are stored."""
     allow_joining: bool = False
     """Let outbound RTEs that no Runner names ask to join."""
     join_request_seconds: Period = 3600

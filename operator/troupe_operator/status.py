@@ -1,14 +1,39 @@
 """Derives a Job's status from its row in the ledger."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
+from troupe_core import LEDGER_FULL, NO_DATABASE
 from troupe_core.kube import Body
-from troupe_core.ledger.database import Record
+from troupe_core.ledger.database import Record, UnwritableError
 from troupe_core.plan import memory_text
 from troupe_operator import outputs
-from troupe_operator.admission import SUSPENDED
 from troupe_operator.conditions import conditions, without_none
 from troupe_operator.resources import timestamp
+
+SUSPENDED = "suspended; set spec.suspend to false to go on"
+ESSENTIALS = ("observedGeneration", "phase", "reason", "runsStarted", "completionTime")
+
+
+def without_ledger(job: Body, error: Exception) -> Body:
+    message = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
+    reason = "LedgerFull" if message == LEDGER_FULL else "LedgerUnavailable"
+    holding = conditions(job, {"Reconciling": True}, reason, message, datetime.now(UTC))
+    shown = {"phase": "Pending", "reason": reason, "message": message, "conditions": holding}
+    return shown | {"observedGeneration": job["metadata"]["generation"]}
+
+
+def ever_smaller(whole: Body) -> list[Body]:
+    """What to write in turn, if the API server refuses a status for its content or the Job's size."""
+
+    def without(*names: str, **more: str) -> Body:
+        cut = sorted({*whole.get("truncated", []), *(name for name in (*names, *more) if name in whole)})
+        return {name: value for name, value in whole.items() if name not in names} | more | {"truncated": cut}
+
+    brief = {"message": "the API server refused the whole status"}
+    short = without("outputs", "failedHosts", "runs", **brief)
+    short["conditions"] = [condition | brief for condition in whole["conditions"]]
+    least = {name: whole[name] for name in ESSENTIALS if name in whole} | {"message": "", "truncated": ["outputs"]}
+    return [whole, without("failedHosts", "runs"), without("outputs"), short, least]
 
 
 def derive(job: Body, row: Record, log_service: Body) -> Body:
@@ -89,12 +114,16 @@ def _explain(row: Record) -> tuple[str, str]:
         return "Succeeded", f"the playbook succeeded on {hosts}, and changed {row.hosts_changed}"
     if row.finished_at:
         return row.reason, row.message
+    if row.is_full:
+        return "LedgerFull", LEDGER_FULL
     if row.abort_message:
         return "Aborting", "waiting for its processes to end"
     if row.ending:
         return "Stopping", f"waiting for the other slices, after {row.message}"
     if row.queued_at is None:
         return row.reason or "Admitting", row.message or "waiting to be queued"
+    if row.reason and not row.running:  # It is to be sealed anew, and lacks something for that.
+        return row.reason, row.message
     if row.blocker:
         return row.blocker, _blocked(row)
     if row.lacks_key and not row.running:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from troupe_core.kube import ApiError, is_final, path
 from troupe_core.ledger import jobs, runners, upkeep
 from troupe_core.ledger.migrate import migrate
+from troupe_core.link import RefusedError
 from troupe_core.program import log
 from troupe_operator.admission import witness
 from troupe_operator.context import Operator
@@ -53,8 +54,10 @@ async def _compare(op: Operator, scope: str | None) -> None:
     held = {key for key in op.jobs.held if scope in (None, key.partition("/")[0])}
     async for job in op.kube.each(path("jobs", scope)):
         held.discard(key_of(job))
-        if unseen.pop(job["metadata"]["uid"], False):
-            await witness(op, job)
+        # A Job that the ledger has lost needs a row too, before the replicas say what they have run.
+        if unseen.pop(job["metadata"]["uid"], op.unverified_epoch and not is_final(job)):
+            with contextlib.suppress(RefusedError):
+                await witness(op.db, job)
         if not is_final(job):
             op.jobs.see(job)
             op.to_admit.add(key_of(job))

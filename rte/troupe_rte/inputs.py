@@ -10,6 +10,7 @@ import yaml
 from troupe_core import vars_yaml
 from troupe_core.api.job import Credentials, From
 from troupe_core.link import Assignment
+from troupe_core.nesting import load_yaml
 from troupe_core.plan import Data, Inputs
 from troupe_rte.workspace import RunError, Workspace
 
@@ -91,7 +92,7 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
 def _checked(text: str) -> str | None:
     """As the body of one document. Its tags are left for Ansible to read."""
     try:
-        values = yaml.load(text, vars_yaml.Loader) or {}
+        values = load_yaml(text, vars_yaml.Loader) or {}
     except (yaml.YAMLError, ValueError) as error:
         raise RunError("InvalidInput", f"varsYaml is not valid YAML: {error}") from None
     if not isinstance(values, dict):

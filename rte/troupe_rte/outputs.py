@@ -4,10 +4,9 @@ import json
 import math
 from typing import Any
 
-import yaml
-
 from troupe_core import MASK
 from troupe_core.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT, Outcome
+from troupe_core.nesting import load_yaml
 from troupe_core.plan import ExactOutputs
 from troupe_core.sealing import RunSeal
 from troupe_rte.engine.masking import Masker
@@ -36,7 +35,7 @@ def add_to(outcome: Outcome, report: Report, masker: Masker, seal: RunSeal) -> N
     outcome.outputs = OUTPUTS_CUT
     if (text := report["outputs"]) is None:
         return
-    values, masks = yaml.load(text, yaml.CSafeLoader), set[str]()
+    values, masks = load_yaml(text), set[str]()
     if len(json.dumps(shown := _shown(values, masker, masks))) <= MAX_OUTPUTS_BYTES:
         hidden = _shown(dict.fromkeys(name for name in values if str(name) in report.get("no_log", [])), masker, masks)
         outcome.outputs = shown = shown | dict.fromkeys(hidden, MASK)

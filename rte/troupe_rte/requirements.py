@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from troupe_core.nesting import TooComplexError, load_yaml
 from troupe_rte.cache import Cache
 from troupe_rte.layout import Layout
 from troupe_rte.sources import Downloads, Say, inside
@@ -34,7 +35,9 @@ def _entries(path: Path, name: str) -> list[dict[str, Any]]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise RunError("RequirementsError", f"{name} is larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
-        listed = yaml.load(path.read_bytes(), yaml.CBaseLoader) or []
+        listed = load_yaml(path.read_bytes(), yaml.CBaseLoader) or []
+    except TooComplexError as error:
+        raise RunError("RequirementsError", f"{name} is {error}") from None
     except yaml.YAMLError as error:
         raise RunError("RequirementsError", f"{name} is not YAML: {' '.join(str(error).split())}") from None
     groups = listed.values() if isinstance(listed, dict) else [listed]

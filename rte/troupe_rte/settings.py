@@ -3,19 +3,14 @@
 import os
 import socket
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, FilePath, model_validator
 
-from troupe_core.plan import memory_bytes
-from troupe_core.program import DatabaseUrl, Key, Period, Settings, Words
+from troupe_core.program import DatabaseUrl, Key, Period, Settings, Size, Words
 
 # A Unix socket's path has room for 107 bytes, and ssh needs 57 of them for its own.
 MAX_STATE_DIR_BYTES = 34
-
-
-def _size(value: Any) -> Any:
-    return memory_bytes(value) if isinstance(value, str) and not value.isdigit() else value
 
 
 def _short(path: Path) -> Path:
@@ -24,7 +19,6 @@ def _short(path: Path) -> Path:
     return path
 
 
-Size = Annotated[int, BeforeValidator(_size), Field(gt=0)]
 Url = Annotated[str, Field(pattern=r"^https?://[^\s/]+"), AfterValidator(lambda url: url.rstrip("/"))]
 PASS_ENV = (
     "PATH LANG LANGUAGE LC_* TZ *_PROXY *_proxy SSL_CERT_* *_CA_BUNDLE GIT_SSL_CAINFO AWS_REGION AWS_DEFAULT_REGION"

@@ -10,12 +10,15 @@ import shutil
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 from uuid import UUID
 
-from troupe_core.link import EVENTS, MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome
+from troupe_core.link import EVENTS, MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome, RefusedError
 from troupe_core.program import log, report_failure, wait_for_event
+from troupe_rte.events import own_line
+from troupe_rte.outcome import ended
 
 BATCH_BYTES = 2**20
 GATHER_SECONDS = 0.1
@@ -54,7 +57,7 @@ class RunSpool:
         self._folder = spool.folder / f"{run}_{incarnation}"
         self._segments: deque[Segment] = deque()
         self._count = 0
-        self._has_complained = False
+        self._has_complained = self._lacks_progress = False
         self._writing = asyncio.Lock()
         self._finish: Finish | None = None
         self._news = asyncio.Event()
@@ -119,7 +122,7 @@ class RunSpool:
         try:
             while self._segments:
                 await asyncio.sleep(GATHER_SECONDS / 10)
-            await self._append(link, self._count + 1, events)
+            await self._deliver(link, self._count + 1, events)
             self._count += len(events)
         finally:
             self._spool.stalled -= 1
@@ -139,6 +142,35 @@ class RunSpool:
         batch = Batch(run=self._run, incarnation=self._incarnation, first=first, events=events, revision=revision)
         await persist(lambda: link.append(batch))
 
+    async def _deliver(self, link: Link, first: int, events: list[Event]) -> None:
+        """An event that the ledger refuses gives way to a line that says so."""
+        try:
+            await self._append(link, first, events)
+        except RefusedError as refusal:
+            if half := len(events) // 2:
+                await self._deliver(link, first, events[:half])
+                await self._deliver(link, first + half, events[half:])
+                return
+            self._lacks_progress |= any(event.progress for event in events)
+            with contextlib.suppress(RefusedError):  # Then the ledger marks the gap itself.
+                await self._append(link, first, [own_line(f"[an event is missing: the ledger refused it: {refusal}]")])
+
+    async def _deliver_result(self, link: Link, finish: Finish) -> None:
+        finish.outcome.hosts_known &= not self._lacks_progress
+        try:
+            await persist(lambda: link.finish(finish))
+        except RefusedError as refusal:
+            cause = f"the run ended {finish.outcome.ending}, and the ledger refused its result: {refusal}"
+            failure = ended("Failed", "RteError", cause).model_copy(update={"hosts_known": finish.outcome.hosts_known})
+            with contextlib.suppress(RefusedError):  # Then the next heartbeat shows that the run is over.
+                await persist(lambda: link.finish(finish.model_copy(update={"outcome": failure})))
+
+    async def _read(self, segments: list[Segment]) -> list[Event]:
+        try:
+            return [event for part in segments for event in EVENTS.validate_json(self._path(part.first).read_bytes())]
+        except (FileNotFoundError, ValueError):
+            return []  # The ledger marks the gap.
+
     async def ship(self, link: Link) -> None:
         """Returns when the ledger has all events and the result."""
         while self._segments or self._finish is None:
@@ -148,13 +180,11 @@ class RunSpool:
                 await wait_for_event(self._closed, GATHER_SECONDS)
                 continue
             taken = self._next_batch()
-            events = [event for part in taken for event in EVENTS.validate_json(self._path(part.first).read_bytes())]
-            await self._append(link, taken[0].first, events)
+            await self._deliver(link, taken[0].first, await persist(partial(self._read, taken)))
             for part in taken:
-                self._path(part.first).unlink()
+                self._path(part.first).unlink(missing_ok=True)
                 self._spool.used -= self._segments.popleft().size
-        finish = self._finish
-        await persist(lambda: link.finish(finish))
+        await self._deliver_result(link, self._finish)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _next_batch(self) -> list[Segment]:
@@ -184,10 +214,13 @@ def _parts(events: list[Event]) -> Iterator[list[Event]]:
 
 
 async def persist(call: Callable[[], Awaitable[T]]) -> T:
+    """Tries until it works, unless it never can."""
     complained = False
     while True:
         try:
             return await call()
+        except RefusedError:
+            raise
         except Exception as error:
             if not complained:
                 report_failure("output waits in the spool", error)

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from importlib.metadata import version
 from uuid import UUID, uuid4
 
 from troupe_core import VERSION
-from troupe_core.link import Assignment, Claim, Heartbeat, UnavailableError
+from troupe_core.link import RUNS_REMEMBERED, Assignment, Claim, Heartbeat, Ran, UnavailableError
 from troupe_core.program import in_background, log, repeat, report_failure, wait_for_event
 from troupe_rte import outcome
 from troupe_rte.engine import sandbox
@@ -43,6 +44,9 @@ class Worker:
         self._accepted: bool | None = None
         self._introduced = False
         self._ticket = 0
+        self._lease_seconds = settings.rte_lease_seconds
+        self._ran: deque[Ran] = deque(maxlen=RUNS_REMEMBERED)
+        self._early_beat: asyncio.TimerHandle | None = None
         self._claims_asked = 0
         self._claim_in_doubt = False
         self._claiming = asyncio.Lock()
@@ -88,8 +92,12 @@ class Worker:
         await self._heartbeat()
         if not self._accepted:
             asyncio.get_running_loop().call_later(1, self.beat_now.set)
-        else:
-            self.claim_soon()
+            return
+        self.claim_soon()
+        if self._lease_seconds < 3 * self._settings.rte_heartbeat_seconds:  # It was granted less than it asked for.
+            if self._early_beat:
+                self._early_beat.cancel()
+            self._early_beat = asyncio.get_running_loop().call_later(self._lease_seconds / 3, self.beat_now.set)
 
     def claim_soon(self) -> None:
         """One claim may wait behind the one under way, which could have looked too early."""
@@ -97,14 +105,15 @@ class Worker:
             in_background(self._claim_quietly())
 
     def _fence_from(self, sent: float) -> float:
-        return sent + self._settings.rte_lease_seconds * FENCE_SHARE
+        return sent + self._lease_seconds * FENCE_SHARE
 
     async def _heartbeat(self, *, leaving: bool = False) -> None:
         async with self._beating:
             sent = now()
             state = {"first": not self._introduced, "leaving": leaving, "draining": self.draining}
-            beat = self.identity.model_copy(update=state | {"held": list(self.runs), "ticket": self._ticket})
-            orders = await self._link.heartbeat(beat)
+            work = {"held": list(self.runs), "ticket": self._ticket, "ran": list(self._ran)}
+            orders = await self._link.heartbeat(beat := self.identity.model_copy(update=state | work))
+            self._lease_seconds = orders.lease_seconds or self._lease_seconds
             if orders.accepted != self._accepted:
                 log.info("ready for runs" if orders.accepted else "waiting for a Runner with this URL and token")
             self._reached_ledger, self._accepted = True, orders.accepted
@@ -161,6 +170,7 @@ class Worker:
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
         self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease)
+        self._ran.append(Ran(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
         self._idle.clear()
         in_background(self._see_through(run))
 

@@ -1,5 +1,6 @@
 """The real ledger, driven directly: no operator, no RTE, no Ansible."""
 
+import asyncio
 import itertools
 import secrets
 from datetime import UTC, datetime
@@ -8,11 +9,11 @@ from uuid import uuid4
 from hack.postgres import create_database
 from troupe_core.api.job import JobSpec
 from troupe_core.api.runner import RunnerSpec
-from troupe_core.ledger import jobs, runners, upkeep
+from troupe_core.ledger import jobs, logs, runners, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
-from troupe_core.ledger.replicas import LedgerLink
-from troupe_core.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome
+from troupe_core.ledger.replicas import Bounds, LedgerLink
+from troupe_core.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome, Ran
 from troupe_core.plan import Inputs
 from troupe_core.sealing import Seal, fingerprint
 
@@ -56,6 +57,11 @@ class Books:
         self._runner["generation"] += 1
         await runners.declare(self.db, SEAL, self._runner, RunnerSpec(url=URL, **spec), token=TOKEN)
 
+    async def socket(self, lease_seconds=600, output_bytes=2**30):
+        """Makes the runner an outbound one, and gives the link that an operator would hold for it."""
+        await self.declare(mode="Outbound")
+        return LedgerLink(self.db, SEAL, fingerprint(TOKEN), bounds=Bounds(self.runner, lease_seconds, output_bytes))
+
     async def tick(self):
         return await upkeep.tick(self.db, self.operator, "a", 3600)
 
@@ -93,6 +99,7 @@ class Books:
 class Replica:
     def __init__(self, link, name, slots, memory, facts):
         self.link, self.incarnation, self.held, self.ticket = link, facts.pop("incarnation", uuid4()), {}, 0
+        self.ran = []
         given = {
             "max_jobs": slots,
             "memory": memory * MEBI,
@@ -105,13 +112,16 @@ class Replica:
 
     async def beat(self, **state):
         return await self.link.heartbeat(
-            self.identity.model_copy(update={"held": list(self.held), "ticket": self.ticket} | state)
+            self.identity.model_copy(
+                update={"held": list(self.held), "ticket": self.ticket, "ran": self.ran[-200:]} | state
+            )
         )
 
     async def claim(self):
         self.ticket += 1
         if run := await self.link.claim(Claim(incarnation=self.incarnation, ticket=self.ticket)):
             self.held[run.run] = run
+            self.ran.append(Ran(job=run.job, slice=run.slice, attempt=run.attempt))
         return run
 
     async def append(self, run, first, events):
@@ -129,3 +139,29 @@ class Replica:
             outcome.remaining = [] if ending == "Succeeded" else run.hosts[-1:]
         await self.link.finish(Finish(run=run.run, incarnation=self.incarnation, events=events, outcome=outcome))
         self.held.pop(run.run, None)
+
+
+def with_books(test):
+    def run(postgres_url):
+        async def opened():
+            books = await Books(postgres_url).open()
+            try:
+                await test(books)
+            finally:
+                await books.db.close()
+
+        asyncio.run(opened())
+
+    run.__name__ = test.__name__
+    return run
+
+
+async def phase(books, uid):
+    row = await jobs.view(books.db, uid)
+    return row.phase, row.reason
+
+
+async def output(books, uid):
+    return "".join(
+        event["stdout"] for event in await logs.page(books.db, await logs.head(books.db, uid), 0, logs.Filter())
+    )

@@ -20,6 +20,11 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No operator reaches the database, or no operator is running."}
+      - alert: TroupeDatabaseUnwritable
+        expr: max(troupe_database_writable) == 0 and max(troupe_database_up) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The ledger cannot be written: the database's disk is full, or it is read-only. Jobs wait."}
       - alert: TroupeCronJobNotSucceeding
         expr: max by (namespace, cronjob) (troupe_cronjob_last_schedule_timestamp_seconds - troupe_cronjob_last_success_timestamp_seconds) > 0
         for: 3h

@@ -1,6 +1,7 @@
 """Connections to PostgreSQL."""
 
 import asyncio
+import contextlib
 import os
 import re
 import ssl
@@ -12,7 +13,8 @@ import psycopg.conninfo
 from sqlalchemy import Row, exc, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from troupe_core.link import UnavailableError
+from troupe_core import CANNOT_WRITE, LEDGER_FULL
+from troupe_core.link import RefusedError, UnavailableError
 from troupe_core.program import SettingError
 
 Record = Row[*tuple[Any, ...]]
@@ -33,10 +35,34 @@ NOT_MIGRATED = (
     psycopg.errors.UndefinedFunction,
     psycopg.errors.AmbiguousFunction,
 )
+# The values are at fault: cardinality, data, integrity, and a limit of PostgreSQL's.
+LASTING_CLASSES = ("21", "22", "23", "54")
+# It changes a row in place, which needs no new space.
+NOTE_FULL = "UPDATE ledger SET full_until = now() + '8 seconds' WHERE full_until < now() + '7 seconds'"
 
 
 class NotMigratedError(UnavailableError):
     """The database answers, but has no ledger."""
+
+
+class UnwritableError(UnavailableError):
+    """The database answers, and takes no writes."""
+
+
+def _translated(error: BaseException | None) -> Exception | None:
+    """Whether a failure passes or lasts. None for one that is a fault of ours."""
+    state, cause = getattr(error, "sqlstate", None) or "", str(error).partition("\n")[0]
+    if isinstance(error, psycopg.errors.DiskFull):
+        return UnwritableError(LEDGER_FULL)
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) or "session is read-only" in str(error):
+        return UnwritableError(f"{CANNOT_WRITE}: the database is read-only")
+    if isinstance(error, psycopg.DataError) or state.startswith(LASTING_CLASSES):
+        return RefusedError(re.sub("(?<!^)(?=[A-Z])", " ", type(error).__name__).lower())
+    if isinstance(error, NOT_MIGRATED):
+        return NotMigratedError("the operator has not yet set up the ledger")
+    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | psycopg.InternalError):
+        return UnavailableError(f"the database is unavailable: {cause}")
+    return None
 
 
 def _parameters(url: str) -> dict[str, Any]:
@@ -86,15 +112,16 @@ class Database:
             async with self.engine.connect() as connection:
                 result = await connection.execute(text(sql), values)
                 return result.all() if result.returns_rows else []
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
-            if isinstance(error.orig, psycopg.errors.ReadOnlySqlTransaction):
-                await self.engine.dispose()  # The server has been demoted, and the address may lead elsewhere by now.
-            raise UnavailableError(f"the database is unavailable: {str(error.orig).splitlines()[0]}") from None
         except exc.TimeoutError:
             raise UnavailableError("the database is too slow to free a connection") from None
-        except exc.ProgrammingError as error:
-            if isinstance(error.orig, NOT_MIGRATED):
-                raise NotMigratedError("the operator has not yet set up the ledger") from error
+        except exc.DBAPIError as error:
+            if isinstance(error.orig, psycopg.errors.ReadOnlySqlTransaction):
+                await self.engine.dispose()  # The server has been demoted, and the address may lead elsewhere by now.
+            if isinstance(error.orig, psycopg.errors.DiskFull) and sql != NOTE_FULL:
+                with contextlib.suppress(UnavailableError):
+                    await self.rows(NOTE_FULL)
+            if translated := _translated(error.orig):
+                raise translated from None
             raise
 
     async def row(self, sql: str, **values: Any) -> Record | None:

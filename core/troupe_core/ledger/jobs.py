@@ -11,6 +11,7 @@ from cryptography.exceptions import InvalidTag
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger.database import Database, Record
 from troupe_core.link import PROTOCOL
+from troupe_core.manifests import cron_job_of
 from troupe_core.plan import Inputs, memory_bytes
 from troupe_core.sealing import Seal
 
@@ -24,6 +25,7 @@ VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason,
     j.message, j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.protocol,
     j.max_retries, j.queued_at, j.started_at, j.finished_at, j.runner_id, now() AS now,
+    (SELECT full_until > now() FROM ledger) AS is_full,
     f.version, f.reported, f.counted, f.told_to_wait,
     r.name AS runner, r.namespace AS runner_namespace, r.mode, r.trouble,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
@@ -70,9 +72,10 @@ async def view(db: Database, uid: str) -> Record | None:
 async def record(db: Database, metadata: dict[str, Any], locks: list[str]) -> Record:
     """Make sure that the job has a row, and return what admission needs to know of it."""
     uid, namespace, name, created_at = (metadata[key] for key in ("uid", "namespace", "name", "creationTimestamp"))
-    await db.call("record", uid=uid, namespace=namespace, name=name, created_at=created_at, locks=sorted(set(locks)))
+    more = {"locks": sorted(set(locks)), "cron_job": cron_job_of(metadata)}
+    await db.call("record", uid=uid, namespace=namespace, name=name, created_at=created_at, **more)
     (row,) = await db.rows(
-        "SELECT id, generation, key_id, queued_at, ending, finished_at, abort_message, runs_started FROM job"
+        "SELECT id, generation, key_id, queued_at, reason, finished_at, abort_message, runs_started FROM job"
         " WHERE uid = :uid",
         uid=uid,
     )
@@ -121,11 +124,17 @@ async def submit(
 
 async def reseal(db: Database, seal: Seal, uid: str, inputs: Inputs) -> None:
     await db.rows(
-        "UPDATE job SET sealed = :sealed, key_id = :key_id WHERE uid = :uid AND sealed IS NOT NULL",
+        "WITH resealed AS (UPDATE job SET sealed = :sealed, key_id = :key_id, reason = NULL, message = NULL"
+        " WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id)"
+        " SELECT troupe_changed(id) FROM resealed",
         uid=uid,
         sealed=_sealed(inputs, seal, uid),
         key_id=seal.key_id,
     )
+
+
+async def lack_inputs(db: Database, seal: Seal, job: int, reason: str, message: str, *, for_good: bool) -> None:
+    await db.call("lack_inputs", job=job, key_id=seal.key_id, reason=reason, message=message, for_good=for_good)
 
 
 async def inherited_by(db: Database, seal: Seal, namespace: str, uid: str) -> Inputs | None:
@@ -220,10 +229,13 @@ async def any_running(db: Database, namespace: str) -> bool:
     return bool(await db.rows("SELECT 1 FROM job WHERE namespace = :it AND phase = 'Running' LIMIT 1", it=namespace))
 
 
-async def was_recorded(db: Database, namespace: str, name: str) -> bool:
-    return bool(
-        await db.rows("SELECT 1 FROM job WHERE namespace = :namespace AND name = :name", namespace=namespace, name=name)
+async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) -> bool:
+    """Whether that CronJob has had a Job of this name, with or without a number after it."""
+    query = (
+        "SELECT 1 FROM job WHERE namespace = :namespace AND name BETWEEN :name AND :name || '-99999'"
+        " AND (name = :name OR starts_with(name, :name || '-')) AND coalesce(cron_job = :cron_job, name = :name)"
     )
+    return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
 
 
 async def count_by_phase(db: Database) -> Sequence[Record]:

@@ -1,11 +1,16 @@
 """The link between one RTE and the ledger. A database RTE holds it itself; for a socket RTE an operator does."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
+
+from cryptography.exceptions import InvalidTag
+from pydantic import ValidationError
 
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger.database import Database, NotMigratedError
-from troupe_core.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders
+from troupe_core.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders, Outcome
 from troupe_core.plan import Inputs
 from troupe_core.sealing import Seal
 
@@ -37,19 +42,31 @@ def _text(outputs: dict[str, Any], not_aggregated: list[str], **more: str | None
     return json.dumps(stored) if outputs else None
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """On an RTE that is not trusted."""
+
+    runner: int
+    lease_seconds: float
+    output_bytes: int
+
+
 class LedgerLink:
-    """Speaks for the runner with this URL and token, or, given `runner`, is confined to that one."""
+    """Speaks for the runner with this URL and token, or, given `bounds`, is confined to them."""
 
     def __init__(
-        self, db: Database, seal: Seal, fingerprint: str, *, url: str | None = None, runner: int | None = None
+        self, db: Database, seal: Seal, fingerprint: str, *, url: str | None = None, bounds: Bounds | None = None
     ) -> None:
         self._db = db
         self._seal = seal
         self._fingerprint = fingerprint
         self._url = url
-        self._runner = runner
+        self._bounds = bounds
+        self._runner = bounds.runner if bounds else None
 
     async def heartbeat(self, beat: Heartbeat) -> Orders:
+        if self._bounds:
+            beat = beat.model_copy(update={"lease_seconds": min(beat.lease_seconds, self._bounds.lease_seconds)})
         orders = await self._db.value(
             HEARTBEAT,
             runner=self._runner,
@@ -68,11 +85,21 @@ class LedgerLink:
         )
         if run is None or (row := await self._db.row(ASSIGNMENT, run=run)) is None:
             return None
-        inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
-        spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)
-        return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
+        try:
+            inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
+            spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)
+            return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
+        except (ValidationError, InvalidTag):
+            await self.turn_down(run, claim.incarnation, "RteError", "what the ledger holds of this Job cannot be read")
+            return None
+
+    async def turn_down(self, run: UUID, incarnation: UUID, reason: str, message: str) -> None:
+        """Fails a run that was claimed and cannot be handed over. Its RTE would ask for it again and again."""
+        outcome = Outcome(ending="Failed", reason=reason, message=message, hosts_known=True)
+        await self.finish(Finish(run=run, incarnation=incarnation, events=0, outcome=outcome))
 
     async def append(self, batch: Batch) -> None:
+        output = [event for event in batch.events if not event.progress] if self._bounds else []
         await self._db.call(
             "append",
             run=batch.run,
@@ -81,6 +108,8 @@ class LedgerLink:
             events=EVENTS.dump_json(batch.events, exclude_none=True).decode(),
             revision=batch.revision,
             runner=self._runner,
+            bytes=len(EVENTS.dump_json(output, exclude_defaults=True)) if output else 0,
+            most_bytes=self._bounds and self._bounds.output_bytes,
         )
 
     async def finish(self, finish: Finish) -> None:

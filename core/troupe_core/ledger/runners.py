@@ -2,14 +2,22 @@
 
 import json
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from troupe_core.api.runner import RunnerSpec
 from troupe_core.ledger.database import Database, NotMigratedError, Record
-from troupe_core.sealing import Seal, fingerprint
+from troupe_core.sealing import Seal, fingerprint, join_proof
 
 TOKEN_OWNER = "runner token"
+# The proof of a runner that had joined before the ledger kept proofs. Only the migration can write it.
+WAIVED = "waived"
+
+
+class Joined(NamedTuple):
+    fingerprint: str
+    proof: str | None
+
 
 VIEW = """
 SELECT r.*, now() AS now, pool.*,
@@ -72,7 +80,7 @@ async def declare(
     spec: RunnerSpec,
     *,
     token: str | None = None,
-    token_fingerprint: str | None = None,
+    joined: Joined | None = None,
     registered: bool = False,
 ) -> str | None:
     """Record a Runner resource, unless another has its URL and token; then return that one's name."""
@@ -80,7 +88,8 @@ async def declare(
         "created_at": metadata["creationTimestamp"],
         "mode": spec.mode,
         "url": spec.url and spec.url.rstrip("/"),
-        "fingerprint": fingerprint(token) if token else token_fingerprint,
+        "fingerprint": fingerprint(token) if token else joined and joined.fingerprint,
+        "join_proof": joined.proof if joined and joined.proof != WAIVED else None,
         "registered": registered,
         "is_default": spec.default,
         "waits": spec.unavailable_policy == "Wait",
@@ -151,14 +160,20 @@ async def use_join_token(db: Database, secret_uid: str, limit: int) -> bool:
     return bool(await db.rows(f"{spend} WHERE join_use.uses < :limit RETURNING uses", uid=secret_uid, limit=limit))
 
 
-async def outbound(db: Database, namespace: str | None, name: str, token_fingerprint: str) -> Record | None:
-    return await db.row(
-        "SELECT *, now() AS now FROM runner WHERE namespace = coalesce(:namespace, namespace) AND name = :name"
-        " AND fingerprint = :fingerprint AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id LIMIT 1",
+async def outbound(db: Database, namespace: str | None, name: str, token: str) -> Record | None:
+    """A fingerprint alone counts only in the namespace that the RTE names, or else in the operator's."""
+    rows = await db.rows(
+        "SELECT *, now() AS now, namespace = coalesce(:namespace, (SELECT home FROM ledger)) AS is_meant FROM runner"
+        " WHERE namespace = coalesce(:namespace, namespace) AND name = :name AND fingerprint = :fingerprint"
+        " AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id",
         namespace=namespace,
         name=name,
-        fingerprint=token_fingerprint,
+        fingerprint=fingerprint(token),
     )
+    for row in rows:
+        if row.is_meant or row.sealed_token or row.join_proof in (WAIVED, join_proof(token, row.namespace)):
+            return row
+    return None
 
 
 async def note_socket(db: Database, runner: int, incarnation: UUID, trouble: str | None) -> None:

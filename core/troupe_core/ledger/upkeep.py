@@ -1,7 +1,7 @@
 """The transitions that time brings about."""
 
 import asyncio
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -12,6 +12,7 @@ from troupe_core.link import PROTOCOL
 
 class Tick(BaseModel):
     leading: bool
+    is_full: bool
     unverified_epoch: str | None
     """Set while claims pause because the server or its tables have changed."""
     expired: list[UUID]
@@ -40,13 +41,20 @@ async def verify(db: Database, epoch: str) -> None:
 async def hear_from_replicas(db: Database) -> None:
     """Have each replica list its runs, which reveals claims that the ledger has lost.
 
-    One that stays silent is waited for as long as two of its heartbeats usually take.
+    One that stays silent is waited for as long as two of its heartbeats usually take. Every runner's claims pause
+    meanwhile, so a socket RTE, which is not trusted, gets no more than the default lease would give it.
     """
     asked = await db.value("SELECT now()")
-    silent = "SELECT pg_notify('troupe_stop', CAST(incarnation AS text)) FROM replica"
-    silent += " WHERE state IN ('live', 'draining') AND heartbeat_at < :asked AND now() < :asked + lease / 6"
-    while await db.rows(silent, asked=asked):
+    while await ask_silent_replicas(db, asked):
         await asyncio.sleep(0.2)
+
+
+async def ask_silent_replicas(db: Database, asked: datetime) -> bool:
+    """False when none is left to wait for."""
+    silent = "SELECT pg_notify('troupe_stop', CAST(incarnation AS text)) FROM replica"
+    silent += " JOIN runner ON runner.id = runner_id WHERE state IN ('live', 'draining') AND heartbeat_at < :asked"
+    silent += " AND now() < :asked + least(lease, CASE WHEN mode <> 'Database' THEN interval '2 minutes' END) / 6"
+    return bool(await db.rows(silent, asked=asked))
 
 
 async def reap(db: Database, incarnation: UUID) -> None:

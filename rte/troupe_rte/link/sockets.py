@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from troupe_core import program, wire
-from troupe_core.link import Assignment, Batch, Claim, Finish, Heartbeat, Orders, UnavailableError
+from troupe_core.link import Assignment, Batch, Claim, Finish, Heartbeat, Orders, RefusedError, UnavailableError
 from troupe_core.program import SettingError, log
 from troupe_rte.server import guarded_application
 from troupe_rte.settings import RteSettings
@@ -50,6 +50,8 @@ class SocketLink:
             raise UnavailableError("the socket has closed") from None
         finally:
             del awaited[call.id]
+        if reply.refused:
+            raise RefusedError(reply.refused)
         if reply.unavailable:
             if socket in self._sockets:  # Another operator may fare better.
                 self._sockets = {socket: awaited} | self._sockets

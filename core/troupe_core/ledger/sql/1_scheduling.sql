@@ -177,6 +177,12 @@ BEGIN
     PERFORM troupe_changed(p_job);
 END $$;
 
+-- Sends a job that has not started back to admission. The caller holds it, and advances it.
+CREATE OR REPLACE FUNCTION troupe_unqueue(p_job bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM run WHERE job_id = p_job;
+    UPDATE job SET queued_at = NULL, runner_id = NULL, spec = NULL, sealed = NULL WHERE id = p_job;
+$$;
+
 CREATE OR REPLACE FUNCTION troupe_create_slices(p_job bigint, p_slices jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO run (job_id, slice, hosts, scope)
@@ -249,5 +255,6 @@ END $$;
 
 CREATE OR REPLACE FUNCTION troupe_abandon(p_run uuid, p_reason text, p_cause text, p_alive_until timestamptz DEFAULT NULL)
 RETURNS void LANGUAGE sql AS $$
-    SELECT troupe_end_run(p_run, 'Abandoned', p_reason, p_cause || '; check the hosts before running it again', p_alive_until)
+    SELECT troupe_end_run(p_run, 'Abandoned', p_reason, p_cause || '; check the hosts before running it again', p_alive_until);
+    UPDATE run SET awaited = true WHERE id = p_run AND finished_at = now();
 $$;

@@ -1,10 +1,12 @@
 -- What the operator does to jobs.
 
-CREATE OR REPLACE FUNCTION troupe_record(p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[])
-RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_record(
+    p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[], p_cron_job text DEFAULT NULL
+) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
     WITH created AS (
-        INSERT INTO job (uid, namespace, name, created_at, locks) VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks)
+        INSERT INTO job (uid, namespace, name, created_at, locks, cron_job)
+        VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job)
         ON CONFLICT (uid) DO NOTHING RETURNING id
     ) INSERT INTO feed (job_id) SELECT id FROM created;
     RETURN (SELECT id FROM job WHERE uid = p_uid);
@@ -17,6 +19,21 @@ BEGIN
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL AND message IS DISTINCT FROM p_message;
     IF FOUND THEN
         PERFORM troupe_changed(p_job);
+    END IF;
+END $$;
+
+-- For a job that is sealed with another key, and whose inputs cannot be read again. One that has not started gives up its
+-- place and its locks. One that has started says what it lacks, or if that is lost for good, fails once nothing runs.
+CREATE OR REPLACE FUNCTION troupe_lack_inputs(p_job bigint, p_key_id text, p_reason text, p_message text, p_for_good boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    j job := troupe_take_job(p_job);
+    fails boolean := p_for_good AND NOT EXISTS (SELECT FROM run WHERE job_id = p_job AND state = 'running');
+BEGIN
+    IF j.ending IS NULL AND j.key_id <> p_key_id AND (fails OR j.started_at IS NULL OR j.message IS DISTINCT FROM p_message) THEN
+        PERFORM troupe_unqueue(p_job) WHERE j.started_at IS NULL;
+        UPDATE job SET ending = CASE WHEN fails THEN 'Failed' END, reason = p_reason, message = p_message WHERE id = p_job;
+        PERFORM troupe_advance(p_job);
     END IF;
 END $$;
 
@@ -104,16 +121,19 @@ BEGIN
     END IF;
     IF j.finished_at IS NOT NULL THEN
         -- It has ended on less than status knows. Status is written only from a row that has caught up.
-        UPDATE job SET runs_started = p_runs_started, ending = p_ending, reason = p_reason, message = p_message
-        WHERE id = p_job AND runs_started < p_runs_started;
+        UPDATE job SET runs_started = greatest(runs_started, p_runs_started), ending = p_ending, reason = p_reason, message = p_message
+        WHERE id = p_job AND (runs_started < p_runs_started OR (reason = 'LedgerLost' AND p_reason <> 'LedgerLost'));
         PERFORM troupe_changed(p_job) WHERE FOUND;
         RETURN;
     END IF;
     PERFORM pg_notify('troupe_stop', incarnation::text) FROM run WHERE job_id = p_job AND state = 'running';
-    UPDATE run SET state = p_ending, reason = p_reason, finished_at = now() WHERE job_id = p_job AND state = 'running';
+    UPDATE run SET state = p_ending, reason = p_reason, finished_at = now(), awaited = true WHERE job_id = p_job AND state = 'running';
     UPDATE job SET ending = p_ending, reason = p_reason, message = p_message,
         runs_started = greatest(runs_started, p_runs_started), started_at = coalesce(started_at, p_started_at),
-        fenced_until = CASE WHEN p_ending = 'Abandoned' THEN now() + coalesce((SELECT max(lease) FROM replica), '2 minutes') END
+        fenced_until = CASE WHEN p_ending = 'Abandoned' THEN now() + coalesce((
+            SELECT max(lease) FROM replica JOIN runner r ON r.id = replica.runner_id
+            WHERE coalesce(r.id = j.runner_id, troupe_admits(r, j.namespace))
+        ), '2 minutes') END
     WHERE id = p_job;
     IF p_ending = 'Abandoned' AND j.locks <> '{}' THEN
         PERFORM troupe_reclaim_locks(j);

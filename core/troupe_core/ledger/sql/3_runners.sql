@@ -29,8 +29,7 @@ BEGIN
     FOR affected IN SELECT id FROM job WHERE runner_id = p_runner AND finished_at IS NULL ORDER BY priority DESC, id LOOP
         j := troupe_take_job(affected);
         IF j.started_at IS NULL AND j.ending IS NULL AND (r.gone OR NOT troupe_admits(r, j.namespace)) THEN
-            DELETE FROM run WHERE job_id = affected;
-            UPDATE job SET queued_at = NULL, runner_id = NULL, spec = NULL, sealed = NULL WHERE id = affected;
+            PERFORM troupe_unqueue(affected);
         END IF;
         PERFORM troupe_advance(affected);
     END LOOP;
@@ -44,6 +43,9 @@ BEGIN
     IF FOUND THEN
         UPDATE runner SET gone = true, sealed_token = NULL WHERE id = p_runner;
         PERFORM troupe_reconsider(p_runner);
+        -- Such as a request to join. Nothing refers to it, and strangers could make any number of them.
+        DELETE FROM runner WHERE id = p_runner AND NOT registered
+            AND NOT EXISTS (SELECT FROM replica WHERE runner_id = p_runner) AND NOT EXISTS (SELECT FROM job WHERE runner_id = p_runner);
     END IF;
 END $$;
 
@@ -77,6 +79,7 @@ BEGIN
     UPDATE runner SET uid = new.uid, generation = new.generation, mode = new.mode, url = new.url, fingerprint = new.fingerprint,
         sealed_token = p_sealed_token, registered = new.registered, is_default = new.is_default, waits = new.waits,
         suspended = new.suspended, approved = new.approved, allowed_namespaces = new.allowed_namespaces,
+        join_proof = coalesce(new.join_proof, CASE WHEN (uid, fingerprint) = (new.uid, new.fingerprint) THEN join_proof END),
         created_at = new.created_at, declared_at = now(), gone = false
     WHERE namespace = new.namespace AND name = new.name RETURNING * INTO new;
     IF (old.uid, old.generation, old.gone, old.fingerprint) IS DISTINCT FROM (new.uid, new.generation, false, new.fingerprint) THEN
@@ -99,7 +102,9 @@ DECLARE
     is_new boolean := false;
 BEGIN
     PERFORM troupe_take_runners();
-    SELECT * INTO own FROM runner WHERE url = p_url AND mode = 'Database' AND NOT gone
+    -- Anyone can name a URL, so outside the operator's namespace only the token makes a runner this pool's.
+    SELECT * INTO own FROM runner
+    WHERE url = p_url AND mode = 'Database' AND NOT gone AND (namespace = home OR fingerprint = p_fingerprint)
     ORDER BY fingerprint = p_fingerprint DESC NULLS LAST LIMIT 1;
     IF NOT FOUND THEN
         INSERT INTO runner (namespace, name, url, registered)

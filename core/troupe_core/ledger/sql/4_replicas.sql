@@ -14,7 +14,15 @@ DECLARE
     settled bigint := me.ticket;
     was replica;
     earlier replica;
+    forgotten bigint;
 BEGIN
+    -- Each connection to a socket may claim to be a new process.
+    IF NOT EXISTS (SELECT FROM replica WHERE incarnation = me.incarnation) AND (
+        SELECT count(*) >= 50 FROM replica JOIN runner r ON r.id = runner_id
+        WHERE r.id = p_runner AND mode <> 'Database' AND troupe_is_alive(replica)
+    ) THEN
+        RETURN jsonb_build_object('accepted', false, 'protocol', 2);
+    END IF;
     -- The newest socket RTE takes a runner's new runs. An older one takes them back when that one has gone.
     UPDATE runner SET taker = me.incarnation
     WHERE id = p_runner AND mode <> 'Database' AND fingerprint = p_fingerprint AND taker IS DISTINCT FROM me.incarnation
@@ -64,8 +72,18 @@ BEGIN
         PERFORM troupe_lose_claim(job_id) FROM run JOIN job ON job.id = run.job_id
         WHERE run.id = ANY (held) AND state IN ('blocked', 'ready') AND job.runner_id = me.runner_id;
     END IF;
+    -- The same for a run that has ended, or whose job the ledger has had to record anew.
+    FOR forgotten IN
+        SELECT DISTINCT job.id FROM jsonb_to_recordset(p_beat -> 'ran') AS ran (job uuid, slice integer, attempt integer)
+        JOIN job ON job.uid = ran.job
+        WHERE job.finished_at IS NULL AND coalesce(job.runner_id = me.runner_id, true) AND NOT EXISTS (
+            SELECT FROM run WHERE job_id = job.id AND slice = ran.slice AND attempt = ran.attempt AND started_at IS NOT NULL)
+    LOOP
+        PERFORM troupe_take_scheduler(), troupe_lose_claim(forgotten);
+    END LOOP;
 
-    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 2, 'superseded', me.state = 'superseded', 'stop', ARRAY(
+    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 2, 'superseded', me.state = 'superseded',
+                              'lease_seconds', extract(epoch FROM me.lease), 'stop', ARRAY(
         SELECT unnest(held) EXCEPT
         SELECT run.id FROM run JOIN job ON job.id = run.job_id
         WHERE incarnation = me.incarnation AND state = 'running' AND abort_message IS NULL
@@ -187,27 +205,32 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- With p_runner, the events have come through a socket: p_bytes of them are output, of which a job may have p_most_bytes.
 CREATE OR REPLACE FUNCTION troupe_append(
-    p_run uuid, p_incarnation uuid, p_first bigint, p_events jsonb, p_revision text DEFAULT NULL, p_runner bigint DEFAULT NULL
+    p_run uuid, p_incarnation uuid, p_first bigint, p_events jsonb, p_revision text DEFAULT NULL, p_runner bigint DEFAULT NULL,
+    p_bytes bigint DEFAULT 0, p_most_bytes bigint DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     r run;
     last bigint;
     known bigint;
     added bigint;
+    is_cut boolean;
 BEGIN
     r := troupe_own_run(p_run, p_incarnation, p_runner);
-    IF r.id IS NULL THEN
+    IF r.id IS NULL OR (p_runner IS NOT NULL AND r.state <> 'running' AND NOT r.awaited) THEN
         RETURN;
     END IF;
     IF p_revision IS NOT NULL THEN
         UPDATE job SET revision = p_revision WHERE id = r.job_id AND revision IS NULL AND finished_at IS NULL;
         PERFORM troupe_changed(r.job_id) WHERE FOUND;
     END IF;
-    PERFORM FROM feed WHERE job_id = r.job_id FOR UPDATE;
+    SELECT coalesce(socket_bytes > p_most_bytes, false) INTO is_cut FROM feed WHERE job_id = r.job_id FOR UPDATE;
     known := (SELECT stored FROM run WHERE id = p_run) - (p_first - 1);
     IF known < 0 THEN
-        PERFORM troupe_say(r.job_id, format('[%s events are missing here: the database lost them]', -known), r.slice, r.attempt);
+        PERFORM troupe_say(r.job_id, format('[%s events are missing here: the database lost them]', -known), r.slice, r.attempt)
+        WHERE NOT is_cut;
+        p_bytes := p_bytes + 200;
         UPDATE run SET listed = false WHERE id = p_run AND state = 'running';
         PERFORM troupe_forget(r.job_id, r.slice) WHERE FOUND;
         known := 0;
@@ -222,12 +245,20 @@ BEGIN
         at timestamptz, seconds real, failed boolean, changed boolean, rescued boolean, ignored boolean, kind text, host text,
         task text, stdout text, progress jsonb
     )) WITH ORDINALITY AS e
-    WHERE ordinality > known AND progress IS NULL;
+    WHERE ordinality > known AND progress IS NULL AND NOT is_cut;
     GET DIAGNOSTICS added = ROW_COUNT;
-    UPDATE feed SET last_event = last + added WHERE job_id = r.job_id AND added > 0;
+    UPDATE feed SET last_event = last + added, socket_bytes = socket_bytes + p_bytes WHERE job_id = r.job_id AND added + p_bytes > 0;
+    IF p_most_bytes IS NOT NULL AND NOT is_cut THEN
+        PERFORM troupe_say(job_id, format(E'\n[output cut: it passed %sMi (SOCKET_OUTPUT_SIZE)]', p_most_bytes / 1048576), r.slice, r.attempt)
+        FROM feed WHERE job_id = r.job_id AND socket_bytes > p_most_bytes;
+    END IF;
     IF known + added < jsonb_array_length(p_events) THEN
         PERFORM troupe_note_progress(p_run, event -> 'progress')
         FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place) WHERE place > known AND event ? 'progress';
+        -- 100,000 hosts and the implicit localhost.
+        IF p_runner IS NOT NULL AND (SELECT count(*) > 100001 FROM host_result WHERE job_id = r.job_id) THEN
+            RAISE program_limit_exceeded;
+        END IF;
     END IF;
     UPDATE run SET stored = p_first - 1 + jsonb_array_length(p_events) WHERE id = p_run;
 END $$;
@@ -245,6 +276,7 @@ DECLARE
 BEGIN
     SELECT * INTO r FROM run WHERE id = p_run AND job_id = j.id AND state = 'running';
     IF NOT FOUND THEN
+        UPDATE run SET awaited = false WHERE id = p_run AND job_id = j.id AND p_runner IS NOT NULL;
         RETURN;
     END IF;
     PERFORM troupe_append(p_run, p_incarnation, p_events + 1, '[]') WHERE r.stored < p_events;

@@ -1,6 +1,6 @@
 -- What time does.
 
--- An operator's sign of life. After a gap, RTEs may have been cut off too, so every lease starts afresh.
+-- An operator's sign of life. After a gap or with a full disk, RTEs may have been cut off too, so every lease starts afresh.
 CREATE OR REPLACE FUNCTION troupe_tick(p_operator uuid, p_home text, p_lead interval, p_protocol integer DEFAULT 1)
 RETURNS jsonb LANGUAGE plpgsql SET synchronous_commit = off AS $$
 DECLARE
@@ -9,12 +9,14 @@ BEGIN
     UPDATE ledger SET home = p_home, ticked_at = now(),
         protocol = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN p_protocol ELSE protocol END,
         protocol_until = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN now() + '30 seconds' ELSE protocol_until END,
-        steady_since = CASE WHEN ticked_at < now() - p_lead OR verified_epoch IS DISTINCT FROM troupe_epoch() THEN now() ELSE steady_since END,
+        steady_since = CASE WHEN ticked_at < now() - p_lead OR verified_epoch IS DISTINCT FROM troupe_epoch() OR full_until > now()
+                            THEN now() ELSE steady_since END,
         leader = CASE WHEN leader_until <= now() THEN p_operator ELSE leader END,
         leader_until = CASE WHEN leader_until <= now() OR leader = p_operator THEN now() + p_lead ELSE leader_until END
     RETURNING * INTO l;
     RETURN jsonb_build_object(
         'leading', l.leader = p_operator,
+        'is_full', l.full_until > now(),
         'unverified_epoch', nullif(troupe_epoch(), l.verified_epoch),
         'expired', ARRAY(SELECT incarnation FROM replica
                          WHERE state IN ('live', 'draining') AND greatest(heartbeat_at, l.steady_since) + lease < now()
@@ -52,8 +54,14 @@ DECLARE
     deleted bigint;
 BEGIN
     DELETE FROM replica WHERE incarnation IN (
-        SELECT incarnation FROM replica WHERE state IN ('gone', 'superseded') AND heartbeat_at < now() - greatest(p_keep, '1 hour')
-        FOR UPDATE SKIP LOCKED
+        SELECT incarnation FROM replica WHERE state IN ('gone', 'superseded') AND (
+            heartbeat_at < now() - greatest(p_keep, '1 hour') OR incarnation IN (
+                SELECT past.incarnation FROM runner, LATERAL (
+                    SELECT incarnation FROM replica WHERE runner_id = runner.id AND state IN ('gone', 'superseded')
+                    ORDER BY heartbeat_at DESC OFFSET 100
+                ) past WHERE mode <> 'Database' AND NOT EXISTS (SELECT FROM run WHERE incarnation = past.incarnation AND state = 'running')
+            )
+        ) FOR UPDATE SKIP LOCKED
     );
     FOR old IN
         SELECT id FROM job WHERE deleted_at < now() - p_keep AND finished_at IS NOT NULL AND wake_at IS NULL

@@ -6,7 +6,7 @@ import pytest
 
 from hack.processes import until
 from tests.chaos import run, workload
-from tests.chaos.checker import Evidence, violations
+from tests.chaos.checker import Evidence, too_few_landed, violations
 from tests.chaos.workload import Order
 from troupe_core.kube import path
 
@@ -30,7 +30,8 @@ def test_each_planted_fault_is_caught(stack):
 
     def caught(orders):
         statuses, logs = ({one.name: read(one.name) for one in orders} for read in (stack.status, stack.log))
-        return violations(Evidence(orders, marks.read_text(), statuses, logs, run.leftovers(stack, marks)))
+        hosts = {one.name: stack.read(one.name, "hosts")["hosts"] for one in orders}
+        return violations(Evidence(orders, marks.read_text(), statuses, logs, hosts, run.leftovers(stack, marks)))
 
     sound = submit(
         order("plain"),
@@ -50,6 +51,9 @@ def test_each_planted_fault_is_caught(stack):
     assert "wrong_phase" in caught(sound[1:2])
     stack.sql("DELETE FROM event WHERE stdout LIKE '%a line 1%' AND job_id = (SELECT id FROM job WHERE name = 'plain')")
     assert "broken_output" in caught(sound[:1])
+    stack.sql("UPDATE host_result SET result = 'untouched' FROM job WHERE id = job_id AND name = 'locked-0'")
+    assert caught(sound[2:3]).keys() == {"wrong_host_result"}
+    assert too_few_landed([True, False]) and not too_few_landed([True, True, False])
 
     (stack.state / str(stack.rte.port) / "w/stray").mkdir()
     stack.sql(

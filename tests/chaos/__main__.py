@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from hack import tools
-from tests.chaos.checker import violations
+from tests.chaos.checker import too_few_landed, violations
 from tests.chaos.run import run
 from tests.support.stack import Stack, own_servers
 
@@ -19,17 +19,28 @@ def main():
     tools.ensure("test")
     began = time.monotonic()
     with own_servers() as servers, Stack.open(servers) as stack:
-        evidence, injected = run(
+        evidence, struck = run(
             servers, stack, given.seed, given.jobs, given.faults, lambda line: print(line, flush=True)
         )
-        if found := violations(evidence):
+        if found := violations(evidence) | too_few_landed([landed for _, landed in struck]):
             kept = tempfile.mkdtemp(prefix="troupe-chaos-")
             for path in (*stack.folder.glob("*.log"), stack.folder / "marks/marks", servers.postgres.server.log):
                 shutil.copy(path, kept)
             print(f"logs and marks are in {kept}")
     endings = Counter(f"{status.get('phase')} ({status.get('reason')})" for status in evidence.statuses.values())
-    print(f"\nseed {given.seed}: {given.jobs} Jobs and {injected.total()} faults in {time.monotonic() - began:.0f} s")
-    print("faults:", ", ".join(f"{count} {name}" for name, count in sorted(injected.items())))
+    print(f"\nseed {given.seed}: {given.jobs} Jobs and {len(struck)} faults in {time.monotonic() - began:.0f} s")
+    for title, kind in (
+        ("faults", lambda f: f.verb),
+        ("on", lambda f: f.part.name.rstrip(" 12")),
+        ("at", lambda f: f.moment),
+    ):
+        counts, hits = (Counter(kind(fault) for fault, hit in struck if hit or not only) for only in (False, True))
+        print(f"{title}:", ", ".join(f"{count} {name} ({hits[name]} landed)" for name, count in sorted(counts.items())))
+    cut_off = [
+        run for status in evidence.statuses.values() for run in status.get("runs", []) if run["phase"] == "Abandoned"
+    ]
+    print("runs abandoned:", len(cut_off))
+    print("set back by a restore:", len(evidence.set_back))
     print("endings:", ", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
     print("runs:", sum(status.get("runsStarted", 0) for status in evidence.statuses.values()))
     print(

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from tests.chaos.workload import LINES, SECRET, Order
 from troupe_core import FINAL_PHASES
 
+LEAST_LANDED = 0.6
+
 
 @dataclass
 class Evidence:
@@ -15,7 +17,10 @@ class Evidence:
     marks: str
     statuses: dict[str, dict]
     logs: dict[str, str]
+    hosts: dict[str, list[dict]]
     leftovers: dict[str, list] = field(default_factory=dict)
+    set_back: set[str] = field(default_factory=set)
+    """Jobs that were under way between a dump and its restore. Only they may lack output or results."""
 
 
 @dataclass
@@ -44,10 +49,21 @@ def started_twice(evidence):
     seen = executions(evidence.marks)
     for order in evidence.orders:
         # A run may start again only as a retry that was asked for, and that status owns up to.
-        attempts = min(evidence.statuses[order.name].get("attempts", 0), order.retries + 1)
+        status = evidence.statuses[order.name]
+        attempts = (
+            order.retries + 1 if order.name in evidence.set_back else min(status.get("attempts", 0), order.retries + 1)
+        )
+        cut_off = (
+            attempts
+            if order.name in evidence.set_back
+            else sum(run["phase"] == "Abandoned" for run in status.get("runs", []))
+        )
         for host in order.hosts:
             runs = [run for run in seen[order.name] if run.host == host]
-            if len(runs) > attempts or any(overlap(*pair) for pair in itertools.combinations(runs, 2)):
+            excused = cut_off + sum(run.word == "failed" for run in runs)
+            if len(runs) > min(attempts, 1 + excused) or any(
+                overlap(*pair) for pair in itertools.combinations(runs, 2)
+            ):
                 yield f"{order.name} started {len(runs)} times on {host}, in {attempts} attempts"
 
 
@@ -72,10 +88,30 @@ def wrong_phase(evidence):
             "Failed": "failed" in last_words.values(),
             "Aborted": order.kind == "aborted",
             # It says "unknown", which any marks agree with; but a retry that was asked for must have been made.
-            "Abandoned": status.get("attempts") == order.retries + 1,
+            "Abandoned": status.get("attempts") == order.retries + 1
+            or (order.name in evidence.set_back and status.get("reason") == "LedgerLost"),
         }
         if status.get("phase") not in FINAL_PHASES or not agrees[status["phase"]]:
             yield f"{order.name} is {status.get('phase')} ({status.get('message')}), and its marks end {last_words}"
+
+
+def wrong_host_result(evidence):
+    seen = executions(evidence.marks)
+    for order in evidence.orders:
+        status, rows = evidence.statuses[order.name], {row["host"]: row["result"] for row in evidence.hosts[order.name]}
+        last_words = {run.host: run.word for run in seen[order.name]}
+        for host in order.hosts:
+            result, word = rows.get(host), last_words.get(host)
+            agrees = {
+                "ok": word == "end",
+                "failed": word == "failed",
+                "untouched": word is None,
+                "incomplete": word == "end",
+                "interrupted": True,  # It says "unknown".
+                None: word is None or order.name in evidence.set_back,
+            }
+            if not agrees.get(result) or (status.get("phase") == "Succeeded" and result not in ("ok", None)):
+                yield f"{host} is {result} in {order.name}, which is {status.get('phase')}, and its marks end {word}"
 
 
 def broken_output(evidence):
@@ -83,7 +119,8 @@ def broken_output(evidence):
         status, log = evidence.statuses[order.name], evidence.logs[order.name]
         if SECRET in log:
             yield f"the output of {order.name} shows a secret"
-        if status.get("phase") != "Succeeded":
+        is_marked_as_lost = order.name in evidence.set_back and (not log or "the database lost" in log)
+        if status.get("phase") != "Succeeded" or is_marked_as_lost:
             continue
         runs = sum(run["phase"] == "Succeeded" and run.get("slice") != 0 for run in status["runs"])
         for host in order.hosts:
@@ -99,8 +136,17 @@ def left_behind(evidence):
     yield from (f"{kind} left: {found}" for kind, found in evidence.leftovers.items() if found)
 
 
-CHECKS = (started_twice, locks_overlapped, wrong_phase, broken_output, left_behind)
+CHECKS = (started_twice, locks_overlapped, wrong_phase, wrong_host_result, broken_output, left_behind)
 
 
 def violations(evidence):
     return {check.__name__: found for check in CHECKS if (found := list(check(evidence)))}
+
+
+def too_few_landed(landed):
+    """Faults that meet no work prove nothing."""
+    return (
+        {}
+        if sum(landed) >= LEAST_LANDED * len(landed)
+        else {"aim": [f"only {sum(landed)} of {len(landed)} faults landed"]}
+    )

@@ -1,11 +1,39 @@
 """What can be done to each part. A fault is a context: on leaving it, the part is back."""
 
 import contextlib
+import itertools
 import signal
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import psutil
 
-from hack.processes import until
+from hack.balancer import Balancer
+from hack.postgres import tool
+from hack.processes import Process, until
+
+MOMENTS = ("mid-run", "mid-run", "mid-claim", "mid-finish")
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    role: str
+    process: Process
+    proxies: tuple = ()
+    """What it depends on."""
+    wire: Balancer | None = None
+    """Its own way to the ledger."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    verb: str
+    part: Part
+    context: Callable
+    moment: str = "mid-run"
 
 
 @contextlib.contextmanager
@@ -55,21 +83,42 @@ def restart_api_server(plane):
     plane.await_ready()
 
 
-def catalogue(servers, programs, api_proxy):
-    """Each fault's name, weight and context. `programs` maps a name to the process and the proxies that it depends on."""
-    postgres = servers.postgres.server
-    faults = [
-        ("kill PostgreSQL", 3, lambda: kill(postgres, signal.SIGQUIT)),
-        ("stop PostgreSQL", 2, lambda: kill(postgres, signal.SIGINT)),
-        ("freeze PostgreSQL", 3, lambda: freeze(postgres, with_children=True)),
-        ("kill the API server", 1, lambda: restart_api_server(servers.plane)),
-        ("freeze the API server", 2, lambda: freeze(servers.plane.server)),
-        ("cut off the API server", 2, lambda: cut(api_proxy)),
+@contextlib.contextmanager
+def restore(stack, losses):
+    """Dumps at the start, and at the end restores that dump while everything runs."""
+    began = time.time()
+    dump = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
+    yield
+    command = [tool("pg_restore"), "--clean", "--if-exists", "--single-transaction", f"--dbname={stack.database_url}"]
+    # It may lose a deadlock, and then changes nothing.
+    until(lambda: subprocess.run(command, input=dump, capture_output=True).returncode == 0, "the restore", 300)
+    losses.append((began, time.time()))
+
+
+def deck(chance, servers, stack, programs, api_proxy, losses):
+    """Faults without end. Each thirteen are seven on RTEs, three on operators, two on servers and a restore or a third."""
+    postgres, api = (
+        Part("PostgreSQL", "server", servers.postgres.server),
+        Part("the API server", "server", servers.plane.server),
+    )
+    on_servers = [
+        Fault("kill", postgres, lambda: kill(postgres.process, signal.SIGQUIT)),
+        Fault("stop", postgres, lambda: kill(postgres.process, signal.SIGINT)),
+        Fault("freeze", postgres, lambda: freeze(postgres.process, with_children=True)),
+        Fault("kill", api, lambda: restart_api_server(servers.plane)),
+        Fault("freeze", api, lambda: freeze(api.process)),
+        Fault("cut off", api, lambda: cut(api_proxy)),
     ]
-    for name, (process, proxies) in programs.items():
-        faults += [
-            (f"{verb.__name__} {name}", 2, lambda verb=verb, process=process: verb(process))
-            for verb in (kill, drain, freeze)
-        ]
-        faults.append((f"cut off {name}", 2, lambda proxies=proxies: cut(*proxies)))
-    return faults
+
+    def on(role, moment):
+        part = chance.choice([part for part in programs if part.role == role])
+        if (verb := chance.choice([kill, kill, drain, freeze, cut])) is cut:
+            return Fault("cut off", part, lambda: cut(*part.proxies), moment)
+        return Fault(verb.__name__, part, lambda: verb(part.process), moment)
+
+    for number in itertools.count():
+        hand = [on("RTE", MOMENTS[place % 4]) for place in range(number, number + 7)]
+        hand += [on("operator", moment) for moment in MOMENTS[1:]]
+        hand += chance.choices(on_servers, [3, 2, 3, 1, 2, 2], k=2 + number % 2)
+        hand += [] if number % 2 else [Fault("restore", postgres, lambda: restore(stack, losses))]
+        yield from chance.sample(hand, len(hand))

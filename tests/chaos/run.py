@@ -2,20 +2,24 @@
 
 import contextlib
 import http.client
+import json
 import random
-import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
 
 import psutil
 
 from hack.kubernetes import RefusedError
-from hack.processes import until
+from hack.processes import fetch, until
 from tests.chaos import workload
+from tests.chaos.aim import Aim, Wire
 from tests.chaos.checker import Evidence
-from tests.chaos.faults import catalogue
+from tests.chaos.faults import Part, deck
 from tests.support.plays import processes_naming
+from tests.support.stack import COLOUR
+from troupe_core import LOG_KEY_HEADER
 
 LEASE = 8
 RTE = {
@@ -30,30 +34,39 @@ FAULT_SECONDS = (0.2, 0.5, 1, 2, 3, LEASE + 3)
 IN_FLIGHT = 40
 
 
+@dataclass
+class Tally:
+    fed: int = 0
+    begun: int = 0
+    struck: list = field(default_factory=list)
+
+
 def set_up(servers, stack):
     """Every connection passes through a proxy that can be cut."""
     api_proxy = stack.balancer(int(stack.api.address.rpartition(":")[2]))
     kubeconfig = stack.api.write_kubeconfig(
         stack.folder / "proxied", stack.namespace, server=f"https://127.0.0.1:{api_proxy.port}"
     )
-    programs = {}
+    programs = []
     for name, add, settings in (
         ("operator", stack.add_operator, {"KUBECONFIG": kubeconfig, "OFFER_SECONDS": 1, "POLL_SECONDS": 1}),
         ("database RTE", stack.add_rte, RTE),
     ):
         for number in (1, 2):
-            proxy = stack.balancer(servers.postgres.port)
+            proxy = stack.balancer(servers.postgres.port, kind=Wire)
             url = stack.database_url.replace(f":{servers.postgres.port}/", f":{proxy.port}/")
-            programs[f"{name} {number}"] = add(DATABASE_URL=url, **settings), [proxy]
-    programs["outbound RTE"] = stack.add_outbound(**RTE), [stack.socket_service]
-    programs["inbound RTE"] = stack.add_inbound(**RTE), [stack.inbound_service]
+            programs.append(
+                Part(f"{name} {number}", name.split()[-1], add(DATABASE_URL=url, **settings), (proxy,), proxy)
+            )
+    programs.append(Part("outbound RTE", "RTE", stack.add_outbound(**RTE), (stack.socket_service,)))
+    programs.append(Part("inbound RTE", "RTE", stack.add_inbound(**RTE), (stack.inbound_service,)))
     stack.secret("chaos", {"word": workload.SECRET})
     stack.declare_runner(unavailablePolicy="Wait")
     for mode in ("outbound", "inbound"):
         stack.declare_socket_runner(mode, default=False)
     for name, count in (("declared", 2), ("outbound", 1), ("inbound", 1)):
         stack.await_replicas(count, name)
-    return catalogue(servers, programs, api_proxy)
+    return programs, api_proxy
 
 
 def insist(call):
@@ -77,15 +90,15 @@ def unfinished(stack):
     return 0
 
 
-def feed(stack, orders, marks, faults_per_job, injected):
+def feed(stack, orders, marks, faults_per_job, tally):
     """Keeps pace with the faults, so that they are spread over all Jobs. The ledger is asked only for that pacing."""
     with ThreadPoolExecutor(4) as aborts:
         for number, order in enumerate(orders):
-            until(lambda number=number: injected.total() + 2 > number * faults_per_job, "the next fault", 600)
+            until(lambda number=number: tally.begun + 1 > number * faults_per_job, "the next fault", 600)
             if number % 5 == 0:
                 until(lambda: unfinished(stack) < IN_FLIGHT, "room for more Jobs", 600, pause=0.3)
             insist(lambda order=order: stack.job(name=order.name, **workload.spec(order, marks)))
-            injected.fed = number + 1
+            tally.fed = number + 1
             if order.kind == "aborted":
                 aborts.submit(
                     lambda name=order.name, delay=number % 4: (
@@ -95,38 +108,41 @@ def feed(stack, orders, marks, faults_per_job, injected):
                 )
 
 
-def inject(faults, chance, count, jobs_per_fault, injected, say):
-    """Up to two faults at a time, on different parts."""
-    room, busy = threading.Semaphore(2), set()
+def inject(faults, aim, chance, count, jobs_per_fault, tally, say):
+    """Up to two faults at a time, on different parts. A restore comes alone, as the promise for one demands."""
+    busy = set()
 
-    def suffer(part, context, seconds):
+    def suffer(number, fault, seconds):
         try:
-            with context():
+            with contextlib.ExitStack() as harm:
+                landed = aim.strike(fault.part, fault.moment, lambda: harm.enter_context(fault.context()))
+                tally.struck.append((fault, landed))
+                when = fault.moment if landed else "while idle"
+                say(
+                    f"fault {number + 1}, after {tally.fed} Jobs: {fault.verb} {fault.part.name} {when} for {seconds} s"
+                )
                 time.sleep(seconds)
         finally:
-            busy.discard(part)
-            room.release()
+            busy.discard(fault)
+
+    def has_room(fault):
+        others = list(busy)
+        is_alone = any(one.verb == "restore" for one in (fault, *others))
+        # A fault on a server stops the work that another is waiting to meet.
+        is_aiming = len(tally.struck) < tally.begun
+        return not others or (len(others) < 2 and not (is_alone or is_aiming) and others[0].part != fault.part)
 
     with ThreadPoolExecutor(2) as sufferers:
         underway = []
-        for number in range(count):
-            ((name, _, context),) = chance.choices(faults, [weight for _, weight, _ in faults])
-            seconds, part = (
-                chance.choice(FAULT_SECONDS),
-                name.removeprefix("cut off ") if name.startswith("cut") else name.partition(" ")[2],
-            )
-            until(
-                lambda number=number, part=part: injected.fed >= int(number * jobs_per_fault) and part not in busy,
-                "its turn",
-                600,
-            )
-            room.acquire()
-            busy.add(part)
-            say(f"fault {number + 1}, after {injected.fed} Jobs: {name} for {seconds} s")
-            underway.append(sufferers.submit(suffer, part, context, seconds))
-            injected[name.rstrip(" 12")] += 1
-        for fault in underway:
-            fault.result()
+        for number, fault in zip(range(count), faults, strict=False):
+            until(lambda n=number, f=fault: tally.fed >= int(n * jobs_per_fault) and has_room(f), "its turn", 600)
+            if fault.verb == "restore":
+                aim.await_witnesses()
+            busy.add(fault)
+            tally.begun += 1
+            underway.append(sufferers.submit(suffer, number, fault, chance.choice(FAULT_SECONDS)))
+        for one in underway:
+            one.result()
 
 
 def leftovers(stack, marks):
@@ -142,7 +158,17 @@ def leftovers(stack, marks):
     }
 
 
-def gather(stack, orders, marks):
+def read(stack, job, part):
+    """None if the ledger has no such Job, as after a restore."""
+    if "log" not in job["status"]:
+        return None
+    url = f"{stack.log_url}/jobs/{job['metadata']['uid']}/{part}"
+    headers = {LOG_KEY_HEADER: job["status"]["log"]["key"]}
+    code, text = until(lambda: (answer := fetch(url, headers=headers))[0] in (200, 403) and answer, "the log")
+    return json.loads(text)[part] if code == 200 else None
+
+
+def gather(stack, orders, marks, losses):
     jobs = {}
 
     def all_ended():
@@ -151,29 +177,41 @@ def gather(stack, orders, marks):
 
     with contextlib.suppress(TimeoutError):
         # Listing is dear, so the ledger says when it is worth a try.
-        until(
-            lambda: stack.sql("SELECT count(*) FROM feed WHERE counted") == [(len(orders),)], "the ledger", 120, pause=1
-        )
+        until(lambda: not stack.sql("SELECT 1 FROM feed WHERE NOT counted"), "the ledger", 180, pause=1)
     with contextlib.suppress(TimeoutError):
         until(all_ended, "every Job to end", 120, pause=3)
         until(lambda: not any(leftovers(stack, marks).values()), "the RTEs to tidy up", 30, pause=1)
     statuses = {name: job["status"] for name, job in jobs.items()}
-    logs = {name: stack.log(job) if "log" in job["status"] else "" for name, job in jobs.items()}
-    return Evidence(orders, marks.read_text(), statuses, logs, leftovers(stack, marks))
+    events, hosts = ({name: read(stack, job, part) or [] for name, job in jobs.items()} for part in ("events", "hosts"))
+    logs = {name: COLOUR.sub("", "".join(event["stdout"] for event in events[name])) for name in jobs}
+
+    def was_set_back(job):
+        first, last = job["metadata"]["creationTimestamp"], job["status"].get("completionTime", "9999-01-01T00:00Z")
+        first, last = (datetime.fromisoformat(moment).timestamp() for moment in (first, last))
+        return any(first <= restored and dumped <= last + 1 for dumped, restored in losses)
+
+    set_back = {name for name, job in jobs.items() if was_set_back(job)}
+    return Evidence(orders, marks.read_text(), statuses, logs, hosts, leftovers(stack, marks), set_back)
 
 
 def run(servers, stack, seed, jobs, fault_count, say=print):
-    """The evidence, and how often each fault was injected."""
+    """The evidence, and each fault with whether it landed."""
     (folder := stack.folder / "marks").mkdir()
     (marks := folder / "marks").touch()
-    faults = set_up(servers, stack)
-    orders, injected = list(workload.orders(random.Random(seed), jobs)), Counter()
-    injected.fed = 0
+    programs, api_proxy = set_up(servers, stack)
+    orders, tally, losses = list(workload.orders(random.Random(seed), jobs)), Tally(), []
+    faults = deck(random.Random(seed), servers, stack, programs, api_proxy, losses)
+    aim = Aim(stack, [part.wire for part in programs if part.wire], marks)
     with ThreadPoolExecutor(1) as feeder:
-        feeding = feeder.submit(feed, stack, orders, marks, fault_count / jobs, injected)
-        inject(faults, random.Random(seed), fault_count, jobs / fault_count, injected, say)
+        feeding = feeder.submit(feed, stack, orders, marks, fault_count / jobs, tally)
+        try:
+            inject(faults, aim, random.Random(seed), fault_count, jobs / fault_count, tally, say)
+        except BaseException:
+            orders.clear()  # Or the feeder would wait for a fault that never comes.
+            tally.begun = fault_count
+            raise
         feeding.result()
     servers.postgres.await_ready()
     for program in stack.operators:
         program.ready()
-    return gather(stack, orders, marks), injected
+    return gather(stack, orders, marks, losses), tally.struck

@@ -29,7 +29,7 @@ def orders(chance, count):
             name=f"{kind}-{number}",
             kind=kind,
             runner=chance.choice(RUNNERS),
-            hosts=["a", "b", "c"] if kind == "sliced" else ["a"],
+            hosts=list({"sliced": "abc", "retried": "ab"}.get(kind, "a")),
             locks=chance.sample("wxyz", chance.choice([1, 1, 2])) if kind == "locked" else [],
             retries={"retried": 3, "sliced": chance.choice([0, 3])}.get(kind, 0),
             beats=30 if kind == "aborted" else chance.choice([0, 0, 2, 5, 20]),
@@ -39,7 +39,10 @@ def orders(chance, count):
 def spec(order, marks):
     """A line of `marks` is: job, host, the shell's pid, a word, the time. `alive` lines bound a run that is killed."""
     mark = f"mark() {{ echo {order.name} {{{{ inventory_hostname }}}} $$ $1 $(date +%s.%N) >>{marks}; }}"
-    fails = {"failing": "true", "retried": f"mkdir {marks.parent}/{order.name} 2>/dev/null"}.get(order.kind, "false")
+    fails = {
+        "failing": "true",
+        "retried": f"[ {{{{ inventory_hostname }}}} = a ] && mkdir {marks.parent}/{order.name} 2>/dev/null",
+    }.get(order.kind, "false")
     work = f"{mark}; mark start; for _ in $(seq {order.beats}); do sleep 0.1; mark alive; done; if {fails}; then mark failed; exit 1; fi; mark end"
     closing = say("{{ inventory_hostname }} line {{ item }} {{ word }}", loop=list(range(LINES)))
     fields = {

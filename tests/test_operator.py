@@ -58,8 +58,7 @@ def test_a_job_recreated_under_its_name_is_a_new_job(pool, tmp_path):
 
 
 def test_a_copy_from_a_backup_is_held(pool, tmp_path):
-    original = pool.job()
-    pool.succeeded(original)
+    pool.wait(original := pool.job(suspend=True), phase="Pending")
     annotations = pool.get(original)["metadata"]["annotations"]
     copy = pool.job(shell(f"touch {tmp_path}/ran"), metadata={"annotations": annotations})
     assert f"annotate tjob {copy} {UID_ANNOTATION}-" in pool.wait(copy, phase="Pending", reason="Restored")["message"]

@@ -84,3 +84,10 @@ def test_what_only_a_slice_can_see_is_refused_before_that_task(bench, task, caus
     files = {"once.yml": json.dumps([mark("seed", run_once=True)]), "peers.j2": "{{ hostvars.c.own | default(0) }}"}
     job = bench.run(play("web", {"set_fact": {"own": 1}}, task, mark("after")), files=files, slices={"size": 2})
     assert job.reason == "NotSliceable" and cause in job.message and bench.marks() == []
+
+
+def test_outputs_add_up_over_slices_as_they_do_over_the_hosts_of_one_run(bench):
+    data = {"names": "{{ inventory_hostname }}", "nested": {"count": 1, "list": ["{{ inventory_hostname }}"]}}
+    plays = [play("web", {"set_stats": {"data": data}})]
+    whole, sliced = (bench.run(*plays, forks=1, **more).outputs for more in ({}, {"slices": {"size": 2}}))
+    assert sliced == whole == {"names": "abc", "nested": {"count": 1, "list": ["c"]}}

@@ -70,12 +70,18 @@ def as_inputs(values: dict[str, Any], masks: list[str]) -> Inputs:
 
 
 def _after(earlier: dict[str, Any], later: dict[str, Any], not_aggregated: list[str]) -> dict[str, Any]:
-    return dict(_merge(earlier, later)) | {name: later[name] for name in not_aggregated}
+    added = {name: _added(earlier[name], later[name]) for name in later.keys() & earlier.keys() - {*not_aggregated}}
+    return earlier | later | added
 
 
-def _merge(earlier: Any, later: Any) -> Any:
-    """Over slices, numbers add up and lists join, as set_stats does over hosts. Of other values the later wins."""
+def _added(earlier: Any, later: Any) -> Any:
+    """Over slices, as set_stats does over hosts."""
+    if not isinstance(later, type(earlier)):
+        return earlier
+    return earlier + later if isinstance(later, int | float | str | bytes | list) else _overlaid(earlier, later)
+
+
+def _overlaid(earlier: Any, later: Any) -> Any:
     if isinstance(earlier, dict) and isinstance(later, dict):
-        return earlier | {key: _merge(earlier.get(key), value) for key, value in later.items()}
-    kinds = {type(earlier), type(later)}
-    return earlier + later if kinds <= {int, float} or kinds == {list} else later
+        return earlier | {key: _overlaid(earlier.get(key), value) for key, value in later.items()}
+    return later

@@ -51,8 +51,8 @@ async def _report_progress(op: Operator, job: Body, row: Record) -> None:
     if row.blocker == "WaitingForLock":
         op.to_report.add_after(key, LOCK_REFRESH_SECONDS)
 
-    # Before the status: a backup that shows a Job as started must also show whose copy it is.
-    if row.queued_at and UID_ANNOTATION not in job["metadata"].get("annotations", {}):
+    # Before the status: a Job in a backup may have run since, even one that waited, so it must show whose it is.
+    if UID_ANNOTATION not in job["metadata"].get("annotations", {}):
         mark = {"metadata": {"annotations": {UID_ANNOTATION: job["metadata"]["uid"]}}}
         with _unless_refused():
             await op.jobs.written(job, await op.kube.patch(job, mark))

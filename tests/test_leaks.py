@@ -113,12 +113,12 @@ def test_whatever_comes_out_of_a_vault_is_masked_from_eight_characters(bench, tm
         ),
         "group_vars/all/inline.yml": f"inline: !vault |\n{inline}",
         "files/key": vaulted(tmp_path, f"{TRACE}first line\n{TRACE}second line\n"),
-        "files/settings.ini": vaulted(tmp_path, f"[db]\npassword = {TRACE}assigned\n"),
+        "files/settings.ini": vaulted(tmp_path, f"[db]\npassword: two {TRACE}words\n"),
     }
     tasks = (
         say("{{ short }} {{ pin }} {{ deep[0].a }} {{ inline }}"),
         {"copy": {"src": "key", "dest": f"{tmp_path}/key"}},
-        say("{{ lookup('unvault', 'settings.ini').split()[-1] }}"),
+        say("{{ lookup('unvault', 'settings.ini').split(': ')[-1] }}"),
         {"set_stats": {"data": {"pin": "{{ pin }}"}}},
     )
     job = bench.run(play("localhost", *tasks), files=files, inputs=PASSWORD, diff=True, **VAULT)
@@ -148,3 +148,8 @@ def test_outputs_that_were_set_under_no_log_stay_out_of_status(bench, more):
     job = bench.run(first, second, env=[{"name": "ANSIBLE_SHOW_CUSTOM_STATS", "value": "1"}], **more)
     assert (job.phase, job.attempts) == ("Succeeded", 1 + (more is RETRY))
     assert job.outputs == {"token": MASK, "pin": MASK, "open": "visible"} and TRACE not in everything_shown(job)
+
+
+def test_a_run_that_has_more_to_mask_than_fits_is_ended(bench):
+    job = bench.run(play("localhost", {"raw": "truncate -s 2G $HOME/../masks"}, say("too late")))
+    assert job.phase == "Abandoned" and "hold more than can be masked" in job.message and "too late" not in job.log

@@ -12,7 +12,7 @@ from tests.support.books import MEBI, SEAL, Books, lines, metadata, output, phas
 from troupe_core import wire
 from troupe_core.api.runner import RunnerSpec
 from troupe_core.ledger import jobs, runners, upkeep
-from troupe_core.link import Batch, Event, Finish, HostResult, Progress, RefusedError
+from troupe_core.link import Batch, Event, Finish, HostResult, Progress, Ran, RefusedError
 from troupe_operator import status
 
 
@@ -167,3 +167,16 @@ def test_whatever_decodes_is_stored_or_refused_and_leaves_a_job_whose_status_can
 
         check()
         loop.run(books.db.close())
+
+
+@with_books
+async def test_its_word_that_it_has_run_a_job_ends_none_that_was_never_its_own(books):
+    replica = await books.replica(link=await books.socket())
+    waiting = [metadata("waiting") | {"namespace": namespace} for namespace in ("a", "elsewhere")]
+    for job in waiting:
+        await jobs.record(books.db, job, [])
+    ran = [Ran(job=job["uid"], slice=0, attempt=1) for job in waiting]
+    for restored, expected in ((False, "Pending"), (True, "Abandoned")):
+        await books.db.rows("UPDATE ledger SET verified_epoch = NULL WHERE :restored", restored=restored)
+        await replica.beat(ran=ran)
+        assert [(await phase(books, job["uid"]))[0] for job in waiting] == [expected, "Pending"]

@@ -17,7 +17,7 @@ from troupe_core.ledger.migrate import HERE, migrate
 RUNNERS = ("localhost", "outbound", "inbound")
 FUNCTIONS = "SELECT proname, md5(prosrc) FROM pg_proc WHERE starts_with(proname, 'troupe_') ORDER BY 1, 2"
 # An operator leaves the functions alone only if it does not know the schema's version.
-FUNCTIONS_OF = {"0003": "2291e6f9e16c"}
+FUNCTIONS_OF = {"0003": "09b7d6d91933"}
 
 
 def test_functions_change_only_with_a_migration():

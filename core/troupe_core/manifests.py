@@ -24,4 +24,5 @@ def job_from_template(cron_job: dict[str, Any], naming: dict[str, str]) -> dict[
 def cron_job_of(metadata: dict[str, Any]) -> str:
     """The name of the CronJob that owns a Job, or nothing."""
     owners = metadata.get("ownerReferences", [])
-    return next((one["name"] for one in owners if (one["apiVersion"], one["kind"]) == (API_VERSION, "CronJob")), "")
+    names = (one["name"] for one in owners if (one["apiVersion"], one["kind"]) == (API_VERSION, "CronJob"))
+    return next(filter(str.isprintable, names), "")  # The API server takes any text here, even a NUL.

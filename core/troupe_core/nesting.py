@@ -1,5 +1,6 @@
 """Bounds how deep and how large users' data may be once it is parsed."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -22,20 +23,31 @@ def is_too_deep(value: Any) -> bool:
     return any(isinstance(one, dict | list) for one in level)
 
 
+@dataclass
+class Extent:
+    nodes: int = 1
+    depth: int = 0
+
+
 def check_yaml(text: str | bytes) -> None:
-    """Without building anything: aliases let a few lines stand for billions of values."""
-    nodes, size_of = 0, dict[str | None, int]()
-    opened: list[tuple[str | None, int]] = []
+    """Without building anything: aliases let a few lines stand for billions of values, or for one without end."""
+    anchored: dict[str | None, Extent] = {}
+    opened: list[tuple[str | None, Extent]] = [(None, Extent())]
     for event in yaml.parse(text, yaml.CBaseLoader):
-        nodes += size_of.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        ended = Extent()
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, nodes))
+            opened.append((event.anchor, Extent(depth=1)))
+            anchored[event.anchor] = Extent(depth=MAX_DEPTH)  # For an alias within it.
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            size_of[anchor] = nodes - before
-        if len(opened) > MAX_DEPTH:
+            anchor, ended = opened.pop()
+            anchored[anchor] = ended
+        elif isinstance(event, yaml.AliasEvent):
+            ended = anchored.get(event.anchor, ended)
+        holder = opened[-1][1]
+        holder.nodes, holder.depth = holder.nodes + ended.nodes, max(holder.depth, ended.depth + 1)
+        if len(opened) - 1 + ended.depth > MAX_DEPTH:
             raise TooComplexError(TOO_DEEP)
-        if nodes > MAX_NODES:
+        if holder.nodes > MAX_NODES:
             raise TooComplexError(f"larger than {MAX_NODES:,} values once its aliases are expanded")
 
 

@@ -1,6 +1,7 @@
 """The listener that outbound RTEs dial: it lets known ones in, and lets unknown ones ask to join."""
 
 import asyncio
+import contextlib
 import re
 import time
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from troupe_core import API_VERSION, GROUP, joining, wire
-from troupe_core.kube import Body
+from troupe_core.kube import ApiError, Body
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Record
 from troupe_core.link import UnavailableError
@@ -72,6 +73,10 @@ class Enrollment:
         join_token = request.headers.get(wire.JOIN_HEADER) if op.settings.allow_joining else None
         # A runner that has joined needs its join token no more, even to tell its namespace.
         row = await runners.outbound(op.log_db, named[1], name, token)
+        if row and row.join_proof == runners.WAIVED and (known := op.runners.held.get(f"{row.namespace}/{name}")):
+            with contextlib.suppress(ApiError):  # So that it outlives the ledger.
+                proof = {PROOF_ANNOTATION: join_proof(token, row.namespace)}
+                await op.kube.patch(known, {"metadata": {"annotations": proof}})
         if row and row.approved:
             return row
         if op.settings.allow_joining:

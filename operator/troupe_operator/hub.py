@@ -8,7 +8,7 @@ from troupe_core import NO_DATABASE, wire
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Database, Record, UnwritableError
 from troupe_core.ledger.replicas import Bounds, LedgerLink
-from troupe_core.link import RefusedError, UnavailableError
+from troupe_core.link import Heartbeat, RefusedError, UnavailableError
 from troupe_core.program import in_background, log
 from troupe_operator.context import Operator
 
@@ -92,6 +92,7 @@ class Connection:
             match call:
                 case wire.HeartbeatCall():
                     self._identify(call.body.incarnation)
+                    self._check_lease(call.body)
                     reply.orders = await self._link.heartbeat(call.body)
                     await runners.note_socket(self._db, self.runner.id, call.body.incarnation, None)
                 case wire.ClaimCall():
@@ -108,6 +109,11 @@ class Connection:
         except RefusedError as error:
             reply.refused = str(error)
         return reply
+
+    def _check_lease(self, beat: Heartbeat) -> None:
+        """An RTE of protocol 1 cannot be told of a shorter lease, and its runs would outlast their locks."""
+        if beat.first and beat.protocol == 1 and beat.lease_seconds > (most := self._op.settings.socket_lease_seconds):
+            raise wire.ProtocolError(f"RTE_LEASE_SECONDS is above the operator's SOCKET_LEASE_SECONDS, {most:g}")
 
     def _identify(self, incarnation: UUID) -> None:
         self.incarnation = self.incarnation or incarnation

@@ -11,7 +11,7 @@ from troupe_core.sealing import RunSeal
 from troupe_rte import command, inputs, layout, outcome, outputs, requirements, sources
 from troupe_rte.cache import Cache
 from troupe_rte.engine.client import Engine, Process
-from troupe_rte.engine.masking import Masker
+from troupe_rte.engine.masking import Masker, TooManySecretsError
 from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.engine.secret_list import SecretList
 from troupe_rte.events import EventStream, own_line
@@ -41,7 +41,7 @@ class Run:
         self._spool = spool
         self._lease = lease
         self._deadline = None if assignment.seconds_left is None else now() + assignment.seconds_left
-        self._masker = Masker(inputs.secret_values(assignment, with_git=True))
+        self._masker = Masker()
         self._stopped_as: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: Process | None = None
@@ -81,6 +81,10 @@ class Run:
         await self._write([own_line(self._masker.text(line))])
 
     async def _execute(self) -> Outcome:
+        try:
+            self._masker.add(inputs.secret_values(self.assignment, with_git=True))
+        except TooManySecretsError as error:
+            raise RunError("InputTooLarge", str(error)) from None
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(0 if self._stopped_as else self.assignment.seconds_left) as self._preparing:

@@ -17,6 +17,7 @@ from troupe_rte.engine.secret_list import SecretList
 # A larger file is data: Ansible shows no diff of it, and keeping it to compare with would cost the RTE its size.
 MAX_VAULT_BYTES = 4 * 2**20
 ASSIGNED = re.compile(rb"""=[ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|(\S+))""")
+REST_OF_LINE = re.compile(rb"(?m)^[^=:\n]*[=:][ \t]*(.*)")
 
 
 class Hiding:
@@ -98,6 +99,7 @@ def _values_in_vault(plain: bytes) -> Iterator[bytes]:
         nodes = [node for node in yaml.compose_all(plain, yaml.CBaseLoader) if isinstance(node, yaml.CollectionNode)]
     if not nodes and len(plain) <= MAX_VAULT_BYTES:
         yield from map(b"".join, ASSIGNED.findall(plain))
+        yield from REST_OF_LINE.findall(plain)
     for node in nodes:
         if isinstance(node, yaml.ScalarNode):
             yield node.value.encode(errors="replace")

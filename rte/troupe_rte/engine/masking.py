@@ -20,10 +20,17 @@ LONGEST = 4096
 FILE_BYTES = 64 * 1024
 # Quotings nest: a filter quotes a value for a command, become quotes that twice, and the callback prints it as JSON.
 QUOTINGS = 4
+# What one run's spellings may take of the RTE's memory.
+MAX_NEEDLE_BYTES = 64 * 2**20
 # All that folding, indenting, colouring and quoting can put into a value, or change in it.
 FILLER = re.compile(r"""(?:\\[nrt]|\x1b\[[0-9;]{0,12}m|[\s'"\\])+""")
 Span = tuple[int, int]
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class TooManySecretsError(Exception):
+    def __init__(self) -> None:
+        super().__init__("its Secrets and vaults hold more than can be masked")
 
 
 def storable(text: str) -> str:
@@ -38,12 +45,9 @@ def _spellings(value: bytes, text: str) -> Iterator[str]:
         return
     # Output is cut into events at line ends, so each line of a key must be caught by itself.
     lines = (line.strip() for line in text.splitlines())
-    yield from _quotings({text, *(line for line in lines if len(line) >= WHOLE_WORD_BELOW)}, _layers(text))
+    yield from _quotings({text}, QUOTINGS if len(text) <= 64 else 2)
+    yield from _quotings({line for line in lines if len(line) >= WHOLE_WORD_BELOW}, 2)
     yield from (quote(text), quote(text, safe=""))
-
-
-def _layers(text: str) -> int:
-    return QUOTINGS if len(text) <= LONGEST else 2
 
 
 def _quotings(forms: set[str], layers: int) -> set[str]:
@@ -65,11 +69,15 @@ class Needles:
     def __init__(self) -> None:
         # Many pieces share few beginnings, and one search for a beginning rules them all out.
         self._by_beginning: dict[str, set[str]] = {}
+        self._room = MAX_NEEDLE_BYTES
 
     def __bool__(self) -> bool:
         return bool(self._by_beginning)
 
     def add(self, text: str) -> None:
+        self._room -= len(text) + 100
+        if self._room < 0:
+            raise TooManySecretsError
         for start in (min(at, max(len(text) - LONGEST, 0)) for at in range(0, len(text), LONGEST)):
             self._by_beginning.setdefault(text[start : start + SHORTEST], set()).add(text[start : start + LONGEST])
 

@@ -7,21 +7,26 @@ import base64
 import os
 from collections.abc import Iterable
 
+from troupe_rte.engine.masking import TooManySecretsError
+
 NAME = "masks"
+MAX_BYTES = 32 * 2**20
 
 
 class SecretList:
     def __init__(self, workspace: str) -> None:
         self._file = os.open(os.path.join(workspace, NAME), os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
-        self._position = 0
+        self._position, self._half_line = 0, b""
         self._listed: set[bytes] = set()
         self._unread: list[bytes] = []
 
     def _catch_up(self) -> None:
-        if (size := os.fstat(self._file).st_size - self._position) > 0:
-            whole_lines = os.pread(self._file, size, self._position).rpartition(b"\n")
-            self._position += len(whole_lines[0]) + len(whole_lines[1])
-            self._unread += (values := [*map(base64.b64decode, whole_lines[0].split())])
+        if (size := os.fstat(self._file).st_size) > MAX_BYTES:
+            raise TooManySecretsError
+        if size > self._position:
+            self._position += len(added := os.pread(self._file, size - self._position, self._position))
+            lines, _, self._half_line = (self._half_line + added).rpartition(b"\n")
+            self._unread += (values := [*map(base64.b64decode, lines.split())])
             self._listed.update(values)
 
     def add(self, values: Iterable[bytes]) -> None:

@@ -102,9 +102,10 @@ DECLARE
     is_new boolean := false;
 BEGIN
     PERFORM troupe_take_runners();
-    -- Anyone can name a URL, so outside the operator's namespace only the token makes a runner this pool's.
+    -- Anyone can name a URL, so outside the operator's namespace a runner must have this token, or had replicas.
     SELECT * INTO own FROM runner
-    WHERE url = p_url AND mode = 'Database' AND NOT gone AND (namespace = home OR fingerprint = p_fingerprint)
+    WHERE url = p_url AND mode = 'Database' AND NOT gone
+        AND (namespace = home OR fingerprint = p_fingerprint OR EXISTS (SELECT FROM replica WHERE runner_id = runner.id))
     ORDER BY fingerprint = p_fingerprint DESC NULLS LAST LIMIT 1;
     IF NOT FOUND THEN
         INSERT INTO runner (namespace, name, url, registered)

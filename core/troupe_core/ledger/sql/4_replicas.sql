@@ -17,7 +17,7 @@ DECLARE
     forgotten bigint;
 BEGIN
     -- Each connection to a socket may claim to be a new process.
-    IF NOT EXISTS (SELECT FROM replica WHERE incarnation = me.incarnation) AND (
+    IF NOT EXISTS (SELECT FROM replica WHERE incarnation = me.incarnation AND troupe_is_alive(replica)) AND (
         SELECT count(*) >= 50 FROM replica JOIN runner r ON r.id = runner_id
         WHERE r.id = p_runner AND mode <> 'Database' AND troupe_is_alive(replica)
     ) THEN
@@ -76,7 +76,10 @@ BEGIN
     FOR forgotten IN
         SELECT DISTINCT job.id FROM jsonb_to_recordset(p_beat -> 'ran') AS ran (job uuid, slice integer, attempt integer)
         JOIN job ON job.uid = ran.job
-        WHERE job.finished_at IS NULL AND coalesce(job.runner_id = me.runner_id, true) AND NOT EXISTS (
+        WHERE job.finished_at IS NULL AND coalesce(job.runner_id = me.runner_id, (
+            SELECT troupe_admits(r, job.namespace) AND verified_epoch IS DISTINCT FROM troupe_epoch()
+            FROM runner r, ledger WHERE r.id = me.runner_id
+        )) AND NOT EXISTS (
             SELECT FROM run WHERE job_id = job.id AND slice = ran.slice AND attempt = ran.attempt AND started_at IS NOT NULL)
     LOOP
         PERFORM troupe_take_scheduler(), troupe_lose_claim(forgotten);
@@ -255,10 +258,7 @@ BEGIN
     IF known + added < jsonb_array_length(p_events) THEN
         PERFORM troupe_note_progress(p_run, event -> 'progress')
         FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place) WHERE place > known AND event ? 'progress';
-        -- 100,000 hosts and the implicit localhost.
-        IF p_runner IS NOT NULL AND (SELECT count(*) > 100001 FROM host_result WHERE job_id = r.job_id) THEN
-            RAISE program_limit_exceeded;
-        END IF;
+        PERFORM troupe_bound_hosts(r.job_id) WHERE p_runner IS NOT NULL;
     END IF;
     UPDATE run SET stored = p_first - 1 + jsonb_array_length(p_events) WHERE id = p_run;
 END $$;
@@ -296,9 +296,14 @@ BEGIN
         changed = host_result.changed + excluded.changed, failed = excluded.failed, unreachable = excluded.unreachable,
         skipped = excluded.skipped, rescued = excluded.rescued, ignored = excluded.ignored
     WHERE host_result.result <> 'ok';
+    -- Past this, the job's outputs count as too large whatever else is stored.
+    IF p_runner IS NOT NULL AND (SELECT sum(octet_length(outputs)) > 8 * 2 ^ 20 FROM run WHERE job_id = j.id) THEN
+        SELECT NULL, NULL INTO p_outputs, p_outputs_if_retried;
+    END IF;
     IF jsonb_typeof(p_outcome -> 'remaining') = 'array' THEN
         remaining := ARRAY(SELECT jsonb_array_elements_text(p_outcome -> 'remaining'));
     END IF;
     PERFORM troupe_end_run(p_run, p_outcome ->> 'ending', p_outcome ->> 'reason', p_outcome ->> 'message', NULL,
                            remaining, p_outputs, p_outputs_if_retried, hosts_known, nullif(p_outcome -> 'slices', 'null'));
+    PERFORM troupe_bound_hosts(j.id) WHERE p_runner IS NOT NULL;
 END $$;

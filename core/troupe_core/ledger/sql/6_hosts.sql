@@ -7,6 +7,14 @@ CREATE OR REPLACE FUNCTION troupe_forget(p_job bigint, p_slice integer) RETURNS 
     INSERT INTO learned (job_id, slice) VALUES (p_job, p_slice);
 $$;
 
+-- 100,000 and the implicit localhost.
+CREATE OR REPLACE FUNCTION troupe_bound_hosts(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF (SELECT count(*) > 100001 FROM host_result WHERE job_id = p_job) THEN
+        RAISE program_limit_exceeded;
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION troupe_note_progress(p_run uuid, p_progress jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     r run;
@@ -18,7 +26,7 @@ BEGIN
     END IF;
     IF news IS NULL OR EXISTS (SELECT FROM learned WHERE job_id = r.job_id AND slice = r.slice AND sealed IS NULL) THEN
         NULL;
-    ELSIF news = '' OR octet_length(news) + (SELECT coalesce(sum(octet_length(sealed)), 0) FROM learned WHERE job_id = r.job_id) > 8 * 2 ^ 20 THEN
+    ELSIF news = '' OR octet_length(news) + (SELECT coalesce(sum(greatest(octet_length(sealed), 100)), 0) FROM learned WHERE job_id = r.job_id) > 8 * 2 ^ 20 THEN
         PERFORM troupe_forget(r.job_id, r.slice);
     ELSE
         INSERT INTO learned (job_id, slice, sealed) VALUES (r.job_id, r.slice, news);

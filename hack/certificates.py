@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from troupe_core.certificates import self_signed
+from troupe_core.security.certificates import self_signed
 
 
 def write_certificate(folder: Path, name: str) -> tuple[Path, Path]:

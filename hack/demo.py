@@ -18,7 +18,7 @@ from hack.kubernetes import ROOT, ControlPlane
 from hack.postgres import Postgres, create_database
 from hack.processes import Process, fetch, free_port, until
 from hack.programs import Program
-from troupe_rte.host import remove_tree
+from troupe_rte.prepare.host import remove_tree
 
 LINK = ROOT / ".stack"
 ADVICE = """

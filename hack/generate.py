@@ -11,7 +11,7 @@ from hack import chart_schema
 from hack.dashboard import dashboard
 from hack.plot import plot
 from troupe_core.api import crds
-from troupe_core.program import Settings
+from troupe_core.runtime.settings import Settings
 from troupe_operator.settings import OperatorSettings
 from troupe_rte.settings import RteSettings
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace as Object
 from hack.processes import until
 from tests.support.plays import Gate
 from tests.support.stack import TOKEN
-from troupe_core.kube import Kube
-from troupe_operator.busy_pods import MARKS, RUNNER_LABEL, BusyPods
+from troupe_core.kube.client import Kube
+from troupe_operator.runners.busy_pods import MARKS, RUNNER_LABEL, BusyPods
 
 
 def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):

@@ -8,7 +8,7 @@ from hack.processes import until
 from tests.chaos import run, workload
 from tests.chaos.checker import Evidence, too_few_landed, violations
 from tests.chaos.workload import Order
-from troupe_core.kube import path
+from troupe_core.kube.client import path
 
 
 @pytest.mark.long

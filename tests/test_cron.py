@@ -8,9 +8,9 @@ from hack.kubernetes import RefusedError
 from hack.processes import until
 from tests.support.plays import Gate, playbook, say, shell
 from troupe_core.api.cronjob import CronJobSpec
-from troupe_core.kube import path
-from troupe_core.manifests import job_from_template
-from troupe_operator.cron import ticks_around
+from troupe_core.api.manifests import job_from_template
+from troupe_core.kube.client import path
+from troupe_operator.cronjobs.controller import ticks_around
 
 LONG_AGO = "2001-01-01T00:00:00Z"
 

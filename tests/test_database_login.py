@@ -12,8 +12,7 @@ from hack.postgres import Postgres, query
 from hack.processes import until
 from tests.support.stack import scratch
 from troupe_core.ledger.database import Database
-from troupe_core.link import UnavailableError
-from troupe_core.program import SettingError
+from troupe_core.runtime.errors import SettingError, UnavailableError
 
 
 def ask(url, sql):

@@ -57,8 +57,8 @@ def test_a_run_starts_cold_when_it_sets_what_python_reads_at_start(pool):
     plugin = "import sys\nclass FilterModule:\n    def filters(self):\n        return {'probe': lambda _: f'{sys.orig_argv[3]} {\"/extra\" in sys.path}'}\n"
     write_files(pool.playbooks, {"probe/filter_plugins/probe.py": plugin})
     spec = {"source": {"local": {"path": "probe"}}}
-    assert "engine.server False" in pool.output(say("{{ 0 | probe }}"), **spec)
-    assert "engine.launch True" in pool.output(
+    assert "process.server False" in pool.output(say("{{ 0 | probe }}"), **spec)
+    assert "process.launch True" in pool.output(
         say("{{ 0 | probe }}"), **spec, env=[{"name": "PYTHONPATH", "value": "/extra"}]
     )
 

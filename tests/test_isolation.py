@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.plays import Gate, say, shell
 from tests.support.stack import TOKEN
-from troupe_rte.engine import sandbox
+from troupe_rte.engine.process import sandbox
 
 needs_landlock = pytest.mark.skipif(not sandbox.abi(), reason="this kernel lacks Landlock")
 

@@ -9,8 +9,9 @@ import pytest
 
 from hack.processes import until
 from tests.support.stack import TOKEN, Stack
-from troupe_core import joining, wire
-from troupe_core.kube import path
+from troupe_core.kube.client import path
+from troupe_core.protocol import wire
+from troupe_core.security import joining
 
 
 @pytest.fixture(scope="module")

@@ -23,8 +23,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from hack import tools
 from hack.processes import free_port
-from troupe_core.access.kubeconfig import NoClusterError
-from troupe_core.kube import ApiError, Kube
+from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.kubeconfig import NoClusterError
 
 NAME = "api.cluster.test"
 EXEC_VERSION = "client.authentication.k8s.io/v1"

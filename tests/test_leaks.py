@@ -10,7 +10,7 @@ import yaml
 from tests.support.marked import RETRY, mark, play
 from tests.support.plays import say, vaulted
 from troupe_core import MASK
-from troupe_core.plan import Inputs
+from troupe_core.protocol.inputs import Inputs
 
 # Every part of a secret starts with this, and nothing else holds it.
 TRACE = "zq~"

@@ -10,9 +10,10 @@ from troupe_core.ledger import jobs, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.ledger.replicas import Bounds, LedgerLink
-from troupe_core.link import Claim, UnavailableError
-from troupe_core.plan import Inputs
-from troupe_core.sealing import Seal
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.link import Claim
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.security.sealing import Seal
 
 
 @with_books

@@ -18,9 +18,10 @@ from hypothesis.stateful import (
 from tests.support.books import MEBI, SEAL, Books, metadata
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger import jobs, upkeep
-from troupe_core.plan import Inputs, memory_bytes
-from troupe_operator import status
-from troupe_operator.admission import witness
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.values.sizes import memory_bytes
+from troupe_operator.jobs import status
+from troupe_operator.jobs.admission import witness
 
 SPECS = st.fixed_dictionaries(
     {},

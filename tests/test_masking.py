@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from troupe_rte.engine.masking import MASK, Masker
-from troupe_rte.events import EventStream
+from troupe_rte.output.events import EventStream
 
 
 def masker(*values):

@@ -14,7 +14,7 @@ from hack.postgres import query
 from hack.processes import until
 from tests.support.plays import Gate, printing, say
 from troupe_core import LEDGER_FULL
-from troupe_core.kube import path
+from troupe_core.kube.client import path
 
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 

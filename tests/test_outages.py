@@ -20,7 +20,7 @@ from tests.support.stack import QUICK_LEASE, TOKEN
 from tests.support.taps import Blackhole
 from troupe_core import LOG_KEY_HEADER
 from troupe_core.ledger.migrate import HERE
-from troupe_operator.logs import MAX_READERS
+from troupe_operator.http.logs import MAX_READERS
 
 
 def start_behind_proxy(stack, **settings):

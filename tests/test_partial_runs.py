@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.marked import RETRY, add_web, mark, play
-from troupe_core.plan import Inputs
+from troupe_core.protocol.inputs import Inputs
 
 
 def finish(bench, how, *plays, **more):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.plays import playbook, shell
 from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, Sshd
-from troupe_core.plan import Inputs
+from troupe_core.protocol.inputs import Inputs
 
 
 @pytest.fixture(scope="module")

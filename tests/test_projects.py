@@ -8,8 +8,8 @@ import pytest
 from tests.support.galaxy import GalaxyServer, collection_files, role_files
 from tests.support.plays import LATE, playbook, say, shell, vaulted
 from tests.support.workshop import plain
-from troupe_core.plan import Inputs
-from troupe_rte.requirements import PINNED
+from troupe_core.protocol.inputs import Inputs
+from troupe_rte.prepare.requirements import PINNED
 
 HOSTS = "web1 ansible_connection=local\nweb2 ansible_connection=local\n"
 SITE = playbook(say("on {{ inventory_hostname }}"))["inline"]

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.books import lines, output, phase, with_books
-from troupe_core import wire
 from troupe_core.ledger import jobs
-from troupe_core.link import Batch, HostResult, RefusedError
-from troupe_rte.outcome import ended
-from troupe_rte.spool import RunSpool, Spool
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Batch, HostResult
+from troupe_core.runtime.errors import RefusedError
+from troupe_rte.output.outcome import ended
+from troupe_rte.output.spool import RunSpool, Spool
 
 
 async def shipped(books, events, outcome, meanwhile=None):

@@ -9,11 +9,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.books import MEBI, SEAL, Books, lines, metadata, output, phase, with_books
-from troupe_core import wire
 from troupe_core.api.runner import RunnerSpec
 from troupe_core.ledger import jobs, runners, upkeep
-from troupe_core.link import Batch, Event, Finish, HostResult, Progress, Ran, RefusedError
-from troupe_operator import status
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Batch, Event, Finish, HostResult, Progress, Ran
+from troupe_core.runtime.errors import RefusedError
+from troupe_operator.jobs import status
 
 
 @with_books

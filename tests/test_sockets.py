@@ -16,8 +16,8 @@ from tests.support.books import Replica, lines
 from tests.support.plays import Gate, say
 from tests.support.stack import TOKEN
 from tests.support.taps import ConnectProxy
-from troupe_core import wire
-from troupe_core.link import Batch
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Batch
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])

@@ -3,7 +3,7 @@
 from troupe_cli.errors import CommandError
 from troupe_cli.session import Session
 from troupe_core import PROJECT_PREFIX
-from troupe_core.kube import Body, path, path_of
+from troupe_core.kube.client import Body, path, path_of
 
 
 async def create_job(session: Session, bodies: list[Body]) -> Body:

@@ -10,7 +10,7 @@ from troupe_cli.commands.runners import state_of
 from troupe_cli.session import Session
 from troupe_core import API_VERSION, CANNOT_WRITE, GROUP, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
-from troupe_core.kube import ApiError, Body, path
+from troupe_core.kube.client import ApiError, Body, path
 
 Finding = tuple[str, str, str]
 INSTALL = "helm install troupe charts/troupe"

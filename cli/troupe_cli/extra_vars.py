@@ -6,7 +6,7 @@ from typing import Any
 
 from troupe_cli import local_files
 from troupe_cli.errors import CommandError
-from troupe_core import vars_yaml
+from troupe_core.values import vars_yaml
 
 WORD = re.compile(r"""(?:\{\{.*?\}\}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s"'])+""", re.DOTALL)
 ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}

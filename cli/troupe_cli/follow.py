@@ -10,7 +10,7 @@ from troupe_cli.errors import ENDING_CODES
 from troupe_cli.session import Session
 from troupe_cli.terminal import LogPrinter, note, paint
 from troupe_core import PROJECT_PREFIX
-from troupe_core.kube import Body, is_final
+from troupe_core.kube.client import Body, is_final
 
 UNSEEN_SECONDS = 10
 QUIET_REASONS = (None, "Running", "WaitingForSlot")  # The output tells of these.

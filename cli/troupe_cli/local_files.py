@@ -11,7 +11,7 @@ import yaml
 
 from troupe_cli.errors import CommandError
 from troupe_cli.terminal import note
-from troupe_core.plan import file_of_key
+from troupe_core.protocol.inputs import file_of_key
 
 MAX_BYTES = 2**20  # Of an inline playbook, and of a ConfigMap.
 # Ansible reads these without being told, so leaving them behind would change the result in silence.

@@ -10,7 +10,7 @@ import aiohttp
 from troupe_cli.errors import CommandError
 from troupe_cli.session import RETRY_SECONDS, Session, is_passing
 from troupe_core import LOG_KEY_HEADER
-from troupe_core.kube import ApiError, Body, path
+from troupe_core.kube.client import ApiError, Body, path
 
 WAIT_SECONDS = 20
 

@@ -8,7 +8,7 @@ from troupe_cli.errors import CommandError
 from troupe_cli.manifests import prefix_for
 from troupe_cli.session import Session
 from troupe_core import API_VERSION, GROUP, WRONG_LOG_KEY
-from troupe_core.kube import ApiError, Body, is_final, path
+from troupe_core.kube.client import ApiError, Body, is_final, path
 
 RERUN_ANNOTATION = f"{GROUP}/rerun-of"
 # Labels by which another program would take the copy for its own.

@@ -6,8 +6,8 @@ import logging
 from collections.abc import AsyncIterator
 
 from troupe_cli.errors import CommandError
-from troupe_core.access.kubeconfig import NoClusterError
-from troupe_core.kube import ApiError, Body, Kube, is_final, path
+from troupe_core.kube.client import ApiError, Body, Kube, is_final, path
+from troupe_core.kube.kubeconfig import NoClusterError
 
 KINDS = {"jobs": "Job", "runners": "Runner", "cronjobs": "CronJob"}
 RETRY_SECONDS = 1

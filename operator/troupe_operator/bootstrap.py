@@ -7,8 +7,8 @@ import sys
 from pydantic import BaseModel
 
 from troupe_core import USE_LABEL
-from troupe_core.certificates import self_signed
-from troupe_core.kube import ApiError, Kube, path
+from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.security.certificates import self_signed
 
 
 class WantedSecret(BaseModel):

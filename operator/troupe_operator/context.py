@@ -4,13 +4,13 @@ import asyncio
 from collections import defaultdict
 from uuid import uuid4
 
-from troupe_core.kube import Kube, is_final
+from troupe_core.kube.client import Kube, is_final
 from troupe_core.ledger.database import Database
-from troupe_core.sealing import Seal
-from troupe_operator.metrics import Metrics
-from troupe_operator.resources import Resources
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.store import Resources
+from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.settings import OperatorSettings
-from troupe_operator.workqueue import WorkQueue
 
 ANY_RUNNER = "a runner"
 

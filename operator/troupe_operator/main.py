@@ -5,22 +5,30 @@ import contextlib
 import signal
 from functools import partial
 
-from troupe_core import program, wire
-from troupe_core.access.kubeconfig import NoClusterError
-from troupe_core.kube import Kube
+from troupe_core.kube.client import Kube
+from troupe_core.kube.kubeconfig import NoClusterError
 from troupe_core.ledger import jobs
 from troupe_core.ledger import runners as ledger_runners
-from troupe_core.program import SettingError, all_of, repeat
-from troupe_operator import admission, cron, logs, reaper, reporting, server, shutdown, startup, sweeper, watches
-from troupe_operator.autoscaler import Autoscaler
-from troupe_operator.busy_pods import BusyPods
+from troupe_core.protocol import wire
+from troupe_core.runtime import program
+from troupe_core.runtime.errors import SettingError
+from troupe_core.runtime.tasks import all_of, repeat
 from troupe_operator.context import Operator
-from troupe_operator.dialler import Dialler
-from troupe_operator.enrollment import Enrollment
-from troupe_operator.hub import Hub
-from troupe_operator.offers import Offers
-from troupe_operator.runners import Runners
+from troupe_operator.control import watches
+from troupe_operator.cronjobs import controller as cron
+from troupe_operator.http import logs
+from troupe_operator.http import probes as server
+from troupe_operator.jobs import admission, reporting
+from troupe_operator.runners.autoscaler import Autoscaler
+from troupe_operator.runners.busy_pods import BusyPods
+from troupe_operator.runners.controller import Runners
+from troupe_operator.runners.offers import Offers
 from troupe_operator.settings import OperatorSettings
+from troupe_operator.sockets.dialler import Dialler
+from troupe_operator.sockets.enrollment import Enrollment
+from troupe_operator.sockets.hub import Hub
+from troupe_operator.upkeep import poller as reaper
+from troupe_operator.upkeep import shutdown, startup, sweeper
 
 
 async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollment: Enrollment) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, FilePath, field_validator, model_validator
 
 from troupe_core.api.common import NamespaceName
-from troupe_core.program import DatabaseUrl, Key, Period, Port, Settings, Size, Words
+from troupe_core.runtime.settings import DatabaseUrl, Key, Period, Port, Settings, Size, Words
 
 
 class OperatorSettings(Settings):

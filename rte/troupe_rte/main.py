@@ -6,19 +6,20 @@ from typing import Protocol
 
 from aiohttp import web
 
-from troupe_core import program
-from troupe_core.link import Link
-from troupe_core.program import SettingError, log
-from troupe_core.sealing import fingerprint
-from troupe_rte import metrics, server
-from troupe_rte.cache import Cache
-from troupe_rte.engine import linux
+from troupe_core.protocol.link import Link
+from troupe_core.runtime import program
+from troupe_core.runtime.errors import SettingError
+from troupe_core.runtime.tasks import log
+from troupe_core.security.sealing import fingerprint
 from troupe_rte.engine.client import Engine, EngineError
-from troupe_rte.host import Host
+from troupe_rte.engine.process import linux
 from troupe_rte.link.sockets import InboundMode, OutboundMode
-from troupe_rte.run import Facilities
+from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.host import Host
+from troupe_rte.replica import metrics, server
+from troupe_rte.replica.run import Facilities
+from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
-from troupe_rte.worker import Worker
 
 
 class Mode(Protocol):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, FilePath, model_validator
 
-from troupe_core.program import DatabaseUrl, Key, Period, Settings, Size, Words
+from troupe_core.runtime.settings import DatabaseUrl, Key, Period, Settings, Size, Words
 
 # A Unix socket's path has room for 107 bytes, and ssh needs 57 of them for its own.
 MAX_STATE_DIR_BYTES = 34

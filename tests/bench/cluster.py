@@ -16,12 +16,12 @@ from tests.bench.report import Result, in_turns
 from tests.bench.start import PLAYBOOK, first_task_time, run_job, watch_until
 from tests.bench.usage import MEBI, cpu_by_program
 from tests.support.release import Release, Witness, memory_limit
-from troupe_core.kube import path
+from troupe_core.kube.client import path
 
 ROUNDS, BURST = 9, 100
 PROGRAMS = {
     "the API server": "bin/kube-apiserver",
-    "Ansible": "troupe_rte.engine.server",
+    "Ansible": "troupe_rte.engine.process.server",
     "the operator": "troupe-operator",
     "the RTEs": "troupe-rte",
     "PostgreSQL": "postgres",

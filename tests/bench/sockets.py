@@ -10,7 +10,7 @@ from tests.bench.start import ROUNDS, SHIPPED_POLL, troupe_first_task
 from tests.bench.usage import percent_of_a_core, resident
 from tests.support.books import Replica
 from tests.support.stack import TOKEN, Stack
-from troupe_core import wire
+from troupe_core.protocol import wire
 
 FLEET = 200
 RUNNERS = ("outbound", "inbound", "localhost")

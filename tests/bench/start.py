@@ -10,7 +10,7 @@ from tests.bench.report import Result, in_turns
 from tests.support.plays import playbook, say
 from tests.support.stack import Stack
 from troupe_core import FINAL_PHASES
-from troupe_core.kube import path
+from troupe_core.kube.client import path
 
 ROUNDS = 21
 PLAYBOOK = playbook(say("hello"), hosts="localhost")

@@ -12,7 +12,7 @@ from tests.bench.claim import COPY
 from tests.bench.report import Result, in_turns
 from tests.support.books import SEAL, Books, lines
 from troupe_core.ledger.replicas import ASSIGNMENT
-from troupe_core.link import EVENTS, Outcome
+from troupe_core.protocol.link import EVENTS, Outcome
 
 SECONDS = 4
 BATCH = lines(*(hashlib.shake_128(bytes([number])).hexdigest(512) for number in range(100)))

@@ -17,7 +17,7 @@ from hack.processes import Process, fetch, free_port, until
 from tests.support.plays import playbook, say, shell
 from tests.support.release import CHART, Witness, output
 from tests.support.stack import User
-from troupe_core.kube import path
+from troupe_core.kube.client import path
 
 RTES = "troupe.run/runner=default"
 OPERATORS = "app.kubernetes.io/component=operator"

@@ -13,9 +13,9 @@ from troupe_core.ledger import jobs, logs, runners, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.ledger.replicas import Bounds, LedgerLink
-from troupe_core.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome, Ran
-from troupe_core.plan import Inputs
-from troupe_core.sealing import Seal, fingerprint
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome, Ran
+from troupe_core.security.sealing import Seal, fingerprint
 
 SEAL = Seal("a-key-for-the-tests")
 URL, TOKEN = "http://pool", "a-token-for-the-tests"

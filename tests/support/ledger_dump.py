@@ -11,7 +11,7 @@ from tests.support.books import SEAL, Books, lines
 from tests.support.stack import scratch
 from troupe_core.ledger import jobs, logs
 from troupe_core.ledger.database import Database
-from troupe_core.plan import Inputs
+from troupe_core.protocol.inputs import Inputs
 
 SHOWN = (
     "phase",

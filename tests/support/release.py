@@ -15,8 +15,8 @@ from hack.kubernetes import ROOT, Api
 from hack.processes import until
 from tests.support.plays import shell
 from tests.support.stack import User
-from troupe_core.kube import path
-from troupe_core.plan import memory_bytes
+from troupe_core.kube.client import path
+from troupe_core.values.sizes import memory_bytes
 
 CHART = ROOT / "charts" / "troupe"
 

@@ -25,8 +25,8 @@ from hack.processes import fetch, free_port, until
 from hack.programs import Program
 from tests.support.plays import playbook, say
 from troupe_core import API_VERSION, FINAL_PHASES, LOG_KEY_HEADER, USE_LABEL
-from troupe_core.kube import path
-from troupe_rte.host import remove_tree
+from troupe_core.kube.client import path
+from troupe_rte.prepare.host import remove_tree
 
 TOKEN = "a-token-for-the-tests"
 QUICK_LEASE = {"RTE_HEARTBEAT_SECONDS": 0.5, "RTE_LEASE_SECONDS": 4}

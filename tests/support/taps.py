@@ -13,7 +13,7 @@ from aiohttp import web
 
 from hack.balancer import Balancer
 from hack.processes import free_port
-from troupe_core import wire
+from troupe_core.protocol import wire
 
 
 class Cuts:

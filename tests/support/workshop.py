@@ -14,16 +14,16 @@ from tests.support.remotes import write_files
 from tests.support.stack import COLOUR, scratch
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger import jobs, logs
-from troupe_core.plan import Inputs
-from troupe_operator import outputs
-from troupe_rte import outcome
-from troupe_rte.cache import Cache
+from troupe_core.protocol.inputs import Inputs
+from troupe_operator.jobs import outputs
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import now
-from troupe_rte.host import Host
-from troupe_rte.run import Facilities, Run
+from troupe_rte.output import outcome
+from troupe_rte.output.spool import RunSpool, Spool
+from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.host import Host
+from troupe_rte.replica.run import Facilities, Run
 from troupe_rte.settings import RteSettings
-from troupe_rte.spool import RunSpool, Spool
 
 
 @dataclass

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 async def abort(session: "Session", jobs: tuple[str, ...], selector: str | None) -> None:
     """End Jobs and their processes."""
     from troupe_cli.actions import steer
-    from troupe_core.kube import is_final
+    from troupe_core.kube.client import is_final
 
     for job in await chosen_jobs(session, jobs, selector):
         if is_final(job):
@@ -35,7 +35,7 @@ def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.C
     @with_session
     async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
         from troupe_cli.actions import steer
-        from troupe_core.kube import is_final
+        from troupe_core.kube.client import is_final
 
         found = await chosen_jobs(session, targets, selector) if selector or not targets else []
         found += [await session.get(plural or "jobs", name) for plural, name in map(split_name, targets)]

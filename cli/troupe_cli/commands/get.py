@@ -42,7 +42,7 @@ async def command(
 ) -> None:
     """List Jobs, or show one with its hosts."""
     from troupe_cli import logs
-    from troupe_core.kube import ApiError
+    from troupe_core.kube.client import ApiError
 
     if not job:
         found = await session.list("jobs", everywhere=all_namespaces, selector=selector)

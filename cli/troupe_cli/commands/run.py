@@ -201,7 +201,7 @@ async def rerun(session: "Session", job: str, failed: bool, unknown: bool, **how
 @with_session
 async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
     """Run a CronJob now."""
-    from troupe_core.manifests import job_from_template
+    from troupe_core.api.manifests import job_from_template
 
     found = await session.get("cronjobs", cronjob)
     if (

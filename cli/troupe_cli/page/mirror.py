@@ -5,7 +5,7 @@ from collections import Counter
 
 from troupe_cli.session import RETRY_SECONDS, Session, explain
 from troupe_core import FINAL_PHASES
-from troupe_core.kube import ApiError, Body, path
+from troupe_core.kube.client import ApiError, Body, path
 
 PAGE_ROWS = 50
 QUEUE_ORDER = {"Running": 0, "Queued": 1, "Pending": 2}

@@ -16,7 +16,7 @@ from troupe_cli.page.guard import Guard
 from troupe_cli.page.mirror import Mirror
 from troupe_cli.session import Session, explain
 from troupe_cli.terminal import note, say
-from troupe_core.kube import ApiError, Body, path
+from troupe_core.kube.client import ApiError, Body, path
 
 STATIC = Path(__file__).parent / "static"
 

@@ -1,1 +1,4 @@
-"""The resources that users write. The CRDs and their reference are generated from these models."""
+"""The resources that users write, their states, and the registry of kinds.
+
+The CRDs and their reference are generated from these models.
+"""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.common import (
     INT32,
     Argument,
@@ -17,15 +18,12 @@ from troupe_core.api.common import (
     rules,
     validations,
 )
+from troupe_core.values.sizes import MEMORY_PATTERN
 
 Phase = Literal["Pending", "Queued", "Running", "Succeeded", "Failed", "Aborted", "Abandoned"]
 Inline = Annotated[str, Field(min_length=1, max_length=1024 * 1024)]
 MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
-MEMORY_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
-MEMORY_PATTERN = rf"^([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?)({'|'.join(MEMORY_UNITS)})$"
 
-MAX_HOSTS = 100_000
-MAX_NAME_CHARS = 512
 HostName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]*$")]
 HostNames = Annotated[list[HostName], Field(min_length=1, max_length=MAX_HOSTS)]
 

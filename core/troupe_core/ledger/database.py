@@ -14,8 +14,7 @@ from sqlalchemy import Row, exc, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from troupe_core import CANNOT_WRITE, LEDGER_FULL
-from troupe_core.link import RefusedError, UnavailableError
-from troupe_core.program import SettingError
+from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
 
 Record = Row[*tuple[Any, ...]]
 # Without these, a server that vanishes is noticed only after a quarter of an hour. The URL may override them.

@@ -9,11 +9,12 @@ from typing import Any
 from cryptography.exceptions import InvalidTag
 
 from troupe_core.api.job import JobSpec
+from troupe_core.api.manifests import cron_job_of
 from troupe_core.ledger.database import Database, Record
-from troupe_core.link import PROTOCOL
-from troupe_core.manifests import cron_job_of
-from troupe_core.plan import Inputs, memory_bytes
-from troupe_core.sealing import Seal
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.link import PROTOCOL
+from troupe_core.security.sealing import Seal
+from troupe_core.values.sizes import memory_bytes
 
 MAX_OUTPUTS_READ = 8 * 2**20
 MAX_RUNS_SHOWN = 20

@@ -9,7 +9,8 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, exc
 
 from troupe_core.ledger.database import Database
-from troupe_core.link import PROTOCOL, UnavailableError
+from troupe_core.protocol.link import PROTOCOL
+from troupe_core.runtime.errors import UnavailableError
 
 HERE = Path(__file__).parent
 # Those that this transaction has not written.

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from troupe_core.api.job import JobSpec
 from troupe_core.ledger.database import Database, NotMigratedError
-from troupe_core.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders, Outcome
-from troupe_core.plan import Inputs
-from troupe_core.sealing import Seal
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders, Outcome
+from troupe_core.security.sealing import Seal
 
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,

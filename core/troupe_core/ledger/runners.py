@@ -7,7 +7,7 @@ from uuid import UUID
 
 from troupe_core.api.runner import RunnerSpec
 from troupe_core.ledger.database import Database, NotMigratedError, Record
-from troupe_core.sealing import Seal, fingerprint, join_proof
+from troupe_core.security.sealing import Seal, fingerprint, join_proof
 
 TOKEN_OWNER = "runner token"
 # The proof of a runner that had joined before the ledger kept proofs. Only the migration can write it.

@@ -7,7 +7,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from troupe_core.ledger.database import Database
-from troupe_core.link import PROTOCOL
+from troupe_core.protocol.link import PROTOCOL
 
 
 class Tick(BaseModel):

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from troupe_core.program import log
+from troupe_core.runtime.tasks import log
 from troupe_rte.engine.protocol import Exit, Note, Report, Request
 
 CHUNK_BYTES = 65536
@@ -126,7 +126,7 @@ class Engine:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 self._server = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "troupe_rte.engine.server", str(theirs.fileno())],
+                    [sys.executable, "-P", "-m", "troupe_rte.engine.process.server", str(theirs.fileno())],
                     env=self._env,
                     cwd=self._home,
                     stdin=subprocess.DEVNULL,

@@ -3,8 +3,6 @@
 import time
 from typing import Any, Literal, NotRequired, TypedDict
 
-MAX_HOSTS = 100_000
-MAX_NAME_CHARS = 512
 # The RTE masks a text before it cuts it, so this must be far longer than what is shown.
 MAX_MESSAGE_CHARS = 100_000
 

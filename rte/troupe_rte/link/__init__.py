@@ -1,1 +1,4 @@
-"""The ways in which an RTE reaches the ledger, and is told that there is work."""
+"""The ways in which an RTE reaches the ledger and is told that there is work.
+
+Its own database connections, or a socket to an operator.
+"""

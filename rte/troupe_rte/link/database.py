@@ -11,10 +11,10 @@ from aiohttp import web
 from troupe_core.ledger import jobs, runners
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.replicas import LedgerLink
-from troupe_core.program import repeat
-from troupe_core.sealing import Seal, fingerprint
+from troupe_core.runtime.tasks import repeat
+from troupe_core.security.sealing import Seal, fingerprint
+from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
-from troupe_rte.worker import Worker
 
 
 class DatabaseMode:

@@ -10,12 +10,14 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from troupe_core import program, wire
-from troupe_core.link import Assignment, Batch, Claim, Finish, Heartbeat, Orders, RefusedError, UnavailableError
-from troupe_core.program import SettingError, log
-from troupe_rte.server import guarded_application
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Assignment, Batch, Claim, Finish, Heartbeat, Orders
+from troupe_core.runtime import program
+from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
+from troupe_core.runtime.tasks import log
+from troupe_rte.replica.server import guarded_application
+from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
-from troupe_rte.worker import Worker
 
 FIRST_REDIAL_SECONDS, LAST_REDIAL_SECONDS = 0.1, 5
 

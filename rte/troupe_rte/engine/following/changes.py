@@ -5,8 +5,8 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from troupe_rte.engine.marks import as_shown
-from troupe_rte.engine.patching import Wrapper, around
+from troupe_rte.engine.patches.marks import as_shown
+from troupe_rte.engine.patches.patching import Wrapper, around
 
 # A method's name and its arguments.
 Change = tuple[str, tuple[Any, ...], dict[str, Any]]

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Callable
 from typing import Any
 
+from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import lessons, listing
 from troupe_rte.engine.following.batch import Batch
@@ -14,7 +15,7 @@ from troupe_rte.engine.following.roster import FAILED, Roster
 from troupe_rte.engine.following.share import Share
 from troupe_rte.engine.following.slicing import NotSliceableError, is_local
 from troupe_rte.engine.following.survey import Survey
-from troupe_rte.engine.protocol import MAX_HOSTS, MAX_NAME_CHARS, Note, Place, PlannedSlice, PlaybookOptions, Problem
+from troupe_rte.engine.protocol import Note, Place, PlannedSlice, PlaybookOptions, Problem
 
 
 class ProblemError(Exception):

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from troupe_rte.engine import problems
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import outputs
 from troupe_rte.engine.following.course import Course, ProblemError
@@ -13,9 +12,10 @@ from troupe_rte.engine.following.guard import IncompleteError
 from troupe_rte.engine.following.slicing import NotSliceableError
 from troupe_rte.engine.following.survey import Survey, action_of
 from troupe_rte.engine.following.tasks import Tasks
-from troupe_rte.engine.hiding import Hiding
-from troupe_rte.engine.marks import Marks
-from troupe_rte.engine.patching import Wrapper, around
+from troupe_rte.engine.patches import problems
+from troupe_rte.engine.patches.hiding import Hiding
+from troupe_rte.engine.patches.marks import Marks
+from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import Note, PlaybookOptions, Problem, Report
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2.utils import missing as ABSENT
 
 from troupe_rte.engine.following.survey import Outline
-from troupe_rte.engine.patching import Wrapper, around
+from troupe_rte.engine.patches.patching import Wrapper, around
 
 PLAY_HOSTS = ("ansible_play_hosts", "ansible_play_batch", "play_hosts")
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from troupe_rte.engine.protocol import MAX_NAME_CHARS
+from troupe_core import MAX_NAME_CHARS
 
 WORKSPACE = re.compile(r'[^" ]*/w/[0-9a-f]{4}/')
 GROWS_INVENTORY = ("add_host", "refresh_inventory")

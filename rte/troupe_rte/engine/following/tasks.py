@@ -8,7 +8,7 @@ from troupe_rte.engine.following.course import Course
 from troupe_rte.engine.following.guard import HARMLESS
 from troupe_rte.engine.following.roster import FAILED
 from troupe_rte.engine.following.survey import action_of, includes_of, step_of
-from troupe_rte.engine.patching import Wrapper
+from troupe_rte.engine.patches.patching import Wrapper
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Place
 
 INCLUDES = ("include_tasks", "include_role")

@@ -1,0 +1,242 @@
+"""All that an RTE may ask of the ledger, whether over a database connection or a socket.
+
+Every call may be repeated after a lost reply without harm.
+"""
+
+import json
+from datetime import datetime
+from typing import Annotated, Any, Literal, Protocol
+from uuid import UUID
+
+from pydantic import BaseModel, Field, TypeAdapter, field_validator
+
+from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
+from troupe_core.api.job import JobSpec
+from troupe_core.protocol.inputs import Inputs
+
+# The newest kind of run that this release can carry out. A run states the least that it needs.
+PROTOCOL = 2
+MAX_BATCH_EVENTS = 1000
+RUNS_REMEMBERED = 200
+MAX_OUTPUTS_BYTES = 64 * 1024
+# Stands for outputs that were past their limit.
+OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
+MAX_MESSAGE_CHARS = 2000
+# What the hosts of one Job have learned, compressed. It travels in one message.
+MAX_LEARNED_BYTES = 8 * 2**20
+
+NO_NUL = r"^[^\x00]*$"
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARS, pattern=NO_NUL)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+Tally = Annotated[int, Field(ge=0, lt=2**31)]
+Message = Annotated[str, Field(max_length=MAX_MESSAGE_CHARS, pattern=NO_NUL)]
+Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
+Ending = Literal["Succeeded", "Failed", "Aborted", "Abandoned"]
+
+
+class Ran(BaseModel):
+    job: UUID
+    slice: Tally
+    attempt: Tally
+
+
+class Heartbeat(BaseModel):
+    incarnation: UUID
+    """New for each process, so that two with one id can be told apart."""
+    id: Name
+    first: bool = False
+    """Earlier processes with this id are to be taken for dead."""
+    leaving: bool = False
+    draining: bool = False
+    max_jobs: Tally
+    memory: Count
+    lease_seconds: Annotated[float, Field(gt=0, le=86400)]
+    version: Name
+    ansible: Name
+    sandbox: Name
+    protocol: Tally = PROTOCOL
+    held: Annotated[list[UUID], Field(max_length=10_000)] = []
+    ticket: Count = 0
+    """The latest claim whose answer `held` takes into account."""
+    ran: Annotated[list[Ran], Field(max_length=RUNS_REMEMBERED)] = []
+    """The latest runs that it has started. After a restore, nobody else may know of them."""
+
+
+class Orders(BaseModel):
+    accepted: bool
+    """Whether a runner counts this replica as its own."""
+    protocol: int = 1
+    """The ledger's. An RTE that is newer waits for the migration."""
+    superseded: bool = False
+    stop: list[UUID] = []
+    lease_seconds: float | None = None
+    """What the ledger grants, which may be less than was asked for."""
+
+
+class Claim(BaseModel):
+    incarnation: UUID
+    ticket: Count
+    """Counts up. A repeated ticket gets its first answer again and claims nothing new."""
+
+
+class HostResult(BaseModel):
+    host: Name
+    result: Literal["ok", "failed", "unreachable", "incomplete", "interrupted", "untouched", "running", "pending"]
+    """The last two hold while a Job runs; the ledger settles them when it ends."""
+    ok: Tally = 0
+    changed: Tally = 0
+    failed: Tally = 0
+    unreachable: Tally = 0
+    skipped: Tally = 0
+    rescued: Tally = 0
+    ignored: Tally = 0
+    task: Name | None = None
+    """The one that failed, or else the last that began."""
+    message: Message | None = None
+    file: Name | None = None
+    line: Tally | None = None
+    play: Name | None = None
+    """The play that it has begun and not finished. Such a host starts over in a later run."""
+    step: Name | None = None
+    """Tells the task that failed from others of its name."""
+
+
+class Learned(BaseModel):
+    slice: int
+    """Whose it is. -1 for what a sliced Job has left to its rerun."""
+    sealed: Base64 | None
+    """None stands for what is no longer kept."""
+
+
+class Scope(BaseModel):
+    """How a slice fits into its Job."""
+
+    first_play: Tally = 0
+    """The listing run has played those before it."""
+    alone: bool = False
+    """There is no other slice, so it also takes the hosts that its plays add."""
+    waits: bool = False
+    """It starts only when all earlier slices are done."""
+
+
+class Assignment(BaseModel):
+    run: UUID
+    job: UUID
+    namespace: str
+    name: str
+    spec: JobSpec
+    inputs: Inputs
+    slice: int
+    attempt: int
+    hosts: list[str] | None
+    """The hosts of a partial run: a slice, a retry or a rerun."""
+    succeeded: list[str]
+    """Hosts that earlier runs are through with."""
+    dropped: list[str] = []
+    """Hosts that they are not through with, and that a rerun leaves out all the same."""
+    standing: list[HostResult] = []
+    """How far earlier runs got with `hosts`."""
+    learned: list[Learned] = []
+    scope: Scope | None = None
+    key: str = ""
+    """Seals what a run hands on to later ones of its namespace."""
+    revision: str | None
+    seconds_left: float | None
+    fenced: bool
+    """The run must be dead before the replica's lease ends, since a lock or a retry waits for that."""
+
+    @property
+    def lists_hosts(self) -> bool:
+        return self.spec.slices is not None and self.slice == 0
+
+
+class Progress(BaseModel):
+    hosts: Annotated[list[HostResult], Field(max_length=MAX_BATCH_EVENTS)] = []
+    unmatched: Annotated[list[Name], Field(max_length=MAX_BATCH_EVENTS)] = []
+    """Hosts that were expected, and that no play matched after all."""
+    listed: bool = False
+    """Every host that the run expects has now had a result."""
+    learned: Base64 | None = None
+    """Sealed. Empty if it was too large to keep."""
+
+
+class Event(BaseModel):
+    kind: Name
+    """The name of Ansible's callback, or `troupe` for a line of Troupe's own."""
+    at: datetime
+    stdout: Annotated[str, Field(max_length=2**20, pattern=NO_NUL)] = ""
+    """Exactly as printed, so that a log is the concatenation of its events."""
+    host: Name | None = None
+    task: Name | None = None
+    failed: bool = False
+    """A failure that counted: neither rescued nor ignored."""
+    changed: bool = False
+    rescued: bool = False
+    ignored: bool = False
+    seconds: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    progress: Progress | None = None
+    """Such an event is no output. It travels with the output to be stored once, and in order."""
+
+
+EVENTS = TypeAdapter(list[Event])
+
+
+class Batch(BaseModel):
+    run: UUID
+    incarnation: UUID
+    first: Count
+    """The number, within the run and from 1, of the first event."""
+    events: Annotated[list[Event], Field(max_length=MAX_BATCH_EVENTS)]
+    revision: Name | None = None
+
+
+class Slice(BaseModel):
+    hosts: Annotated[list[Name], Field(min_length=1, max_length=MAX_HOSTS)]
+    scope: Scope
+
+
+class Outcome(BaseModel):
+    ending: Ending
+    reason: Name
+    message: Message
+    hosts_known: bool = False
+    """No progress is missing, so a host that waits has not been touched since."""
+    slices: Annotated[list[Slice], Field(max_length=MAX_HOSTS)] | None = None
+    """What a listing run has found."""
+    outputs: dict[str, Any] = {}
+    """As status shows them: masked, and in JSON's types."""
+    exact_outputs: Annotated[Base64, Field(max_length=8 * MAX_OUTPUTS_BYTES)] | None = None
+    """Sealed, if they differ from those."""
+    not_aggregated: Annotated[list[str], Field(max_length=MAX_OUTPUTS_BYTES)] = []
+    """The outputs that were set with `aggregate: false`."""
+
+    # Protocol 1 and spool 1 have these in place of progress.
+    results: Annotated[list[HostResult], Field(max_length=MAX_HOSTS)] = []
+    remaining: Annotated[list[Name], Field(max_length=MAX_HOSTS)] | None = None
+    """The hosts that still need the playbook. None when that is not known."""
+    outputs_if_retried: dict[str, Any] = {}
+    """The part that hosts which succeeded have set; the others will set theirs again."""
+
+    @field_validator("outputs", "outputs_if_retried")
+    @classmethod
+    def _bounded(cls, outputs: dict[str, Any]) -> dict[str, Any]:
+        if len(json.dumps(outputs, allow_nan=False)) > MAX_OUTPUTS_BYTES:
+            raise ValueError("too large")
+        return outputs
+
+
+class Finish(BaseModel):
+    run: UUID
+    incarnation: UUID
+    events: Count
+    outcome: Outcome
+
+
+class Link(Protocol):
+    async def heartbeat(self, beat: Heartbeat) -> Orders: ...
+
+    async def claim(self, claim: Claim) -> Assignment | None: ...
+
+    async def append(self, batch: Batch) -> None: ...
+
+    async def finish(self, finish: Finish) -> None: ...

@@ -1,0 +1,21 @@
+"""The errors that every layer knows."""
+
+
+class ReasonedError(Exception):
+    """For a status: `reason` is one word, and the message a sentence."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class SettingError(Exception):
+    """A setting cannot work. The message names it."""
+
+
+class UnavailableError(Exception):
+    """The ledger cannot be reached now. A call that raised this may or may not have taken effect."""
+
+
+class RefusedError(Exception):
+    """The ledger will never take this call, so it is not to be repeated. The message quotes none of its values."""

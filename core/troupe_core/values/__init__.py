@@ -1,0 +1,4 @@
+"""Users' values as text.
+
+Sizes, YAML with Ansible's tags, and the bounds on nesting.
+"""

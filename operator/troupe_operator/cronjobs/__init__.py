@@ -1,0 +1,4 @@
+"""CronJobs.
+
+`ticks` says when, and `controller` creates and trims the Jobs.
+"""

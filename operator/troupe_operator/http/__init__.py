@@ -1,0 +1,4 @@
+"""What the operator serves over plain HTTP.
+
+Probes and metrics on one port, and Jobs' output on another.
+"""

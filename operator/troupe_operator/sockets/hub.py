@@ -1,0 +1,173 @@
+"""Holds the sockets of RTEs, and speaks to the ledger for each within its own runner."""
+
+import asyncio
+import contextlib
+from uuid import UUID
+
+from troupe_core import NO_DATABASE
+from troupe_core.ledger import runners
+from troupe_core.ledger.database import Database, Record, UnwritableError
+from troupe_core.ledger.replicas import Bounds, LedgerLink
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Heartbeat
+from troupe_core.runtime.errors import RefusedError, UnavailableError
+from troupe_core.runtime.tasks import in_background, log
+from troupe_operator.context import Operator
+
+# Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
+CALLS_AT_ONCE = 4
+DISCONNECTED = "no operator holds a socket to the RTE"
+
+
+class Connection:
+    def __init__(self, op: Operator, db: Database, socket: wire.Socket, runner: Record) -> None:
+        self.socket, self.runner = socket, runner
+        self.incarnation: UUID | None = None
+        self._op, self._db = op, db
+        bounds = Bounds(runner.id, op.settings.socket_lease_seconds, op.settings.socket_output_size)
+        self._link = LedgerLink(db, op.seal, runner.fingerprint, bounds=bounds)
+        self._room = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._hints: set[str] = set()
+
+    def hint(self, hint: wire.Hint) -> None:
+        """Never waits, and never piles up behind an RTE that does not read."""
+
+        async def send() -> None:
+            with contextlib.suppress(ConnectionError):
+                await wire.send(self.socket, hint)
+            self._hints.discard(hint.type)
+
+        if hint.type not in self._hints:
+            self._hints.add(hint.type)
+            in_background(send())
+
+    def close(self, reason: str) -> None:
+        in_background(wire.close(self.socket, reason))
+
+    async def converse(self) -> None:
+        try:
+            async for message in wire.messages(self.socket, wire.FROM_RTE):
+                await self._room.acquire()
+                in_background(self._answer(message))
+        except ConnectionError as error:
+            log.info("the socket of %s/%s has closed: %s", self.runner.namespace, self.runner.name, error)
+        if self.incarnation:
+            with contextlib.suppress(UnavailableError):
+                await runners.note_socket(self._db, self.runner.id, self.incarnation, DISCONNECTED)
+
+    async def _answer(self, message: wire.Call | wire.Refused) -> None:
+        try:
+            if isinstance(message, wire.Refused):
+                await self._refused()
+            else:
+                await self._send(await self._reply(message))
+        except ConnectionError:
+            pass
+        except UnavailableError:
+            if not isinstance(message, wire.Refused):
+                await wire.close(self.socket, NO_DATABASE)
+        except Exception as error:
+            reason = str(error) if isinstance(error, wire.ProtocolError) else "the ledger cannot take that message"
+            log.warning("closing the socket of %s: %s (%s)", self.runner.name, reason, type(error).__name__)
+            await wire.close(self.socket, reason)
+        finally:
+            self._room.release()
+
+    async def _send(self, reply: wire.Reply) -> None:
+        try:
+            await wire.send(self.socket, reply)
+        except RefusedError as error:
+            if not (reply.assignment and self.incarnation):
+                raise
+            cause = f"the run cannot be sent to its RTE: {error}; split it with slices"
+            await self._link.turn_down(reply.assignment.run, self.incarnation, "InputTooLarge", cause)
+            await wire.send(self.socket, wire.Reply(id=reply.id))
+
+    async def _refused(self) -> None:
+        self._op.metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
+        if (runner := await runners.demand(self._db, self.runner.id)) and runner.taker == self.incarnation:
+            await runners.tell_to_wait(self._db, runner.id, runner.now)
+
+    async def _reply(self, call: wire.Call) -> wire.Reply:
+        reply = wire.Reply(id=call.id)
+        try:
+            match call:
+                case wire.HeartbeatCall():
+                    self._identify(call.body.incarnation)
+                    self._check_lease(call.body)
+                    reply.orders = await self._link.heartbeat(call.body)
+                    await runners.note_socket(self._db, self.runner.id, call.body.incarnation, None)
+                case wire.ClaimCall():
+                    self._identify(call.body.incarnation)
+                    reply.assignment = await self._link.claim(call.body)
+                    if reply.assignment:
+                        self._op.metrics.offers.labels(self.runner.namespace, self.runner.name, "claimed").inc()
+                case wire.AppendCall():
+                    await self._link.append(call.body)
+                case wire.FinishCall():
+                    await self._link.finish(call.body)
+        except UnavailableError as error:
+            reply.unavailable = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
+        except RefusedError as error:
+            reply.refused = str(error)
+        return reply
+
+    def _check_lease(self, beat: Heartbeat) -> None:
+        """An RTE of protocol 1 cannot be told of a shorter lease, and its runs would outlast their locks."""
+        if beat.first and beat.protocol == 1 and beat.lease_seconds > (most := self._op.settings.socket_lease_seconds):
+            raise wire.ProtocolError(f"RTE_LEASE_SECONDS is above the operator's SOCKET_LEASE_SECONDS, {most:g}")
+
+    def _identify(self, incarnation: UUID) -> None:
+        self.incarnation = self.incarnation or incarnation
+        if incarnation != self.incarnation:
+            raise wire.ProtocolError("one socket speaks for one process")
+
+
+class Hub:
+    def __init__(self, op: Operator) -> None:
+        self._op = op
+        # Connections of its own, so that output from RTEs cannot hold up admission.
+        self._db = Database(op.settings.database_url, connections=6)
+        self._connections: dict[int, set[Connection]] = {}
+        op.metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
+
+    def count(self, runner: int) -> int:
+        return len(self._connections.get(runner, ()))
+
+    async def serve(self, socket: wire.Socket, runner: Record) -> None:
+        connection = Connection(self._op, self._db, socket, runner)
+        self._connections.setdefault(runner.id, set()).add(connection)
+        try:
+            await connection.converse()
+        finally:
+            self._connections[runner.id].discard(connection)
+            if not self._connections[runner.id]:
+                del self._connections[runner.id]
+            await socket.close()
+
+    def offer(self, runner: int) -> None:
+        for connection in self._connections.get(runner, ()):
+            connection.hint(wire.Hint(type="offer"))
+
+    def check(self, incarnation: str) -> None:
+        for connection in self._all():
+            if str(connection.incarnation) == incarnation:
+                connection.hint(wire.Hint(type="check"))
+
+    def _all(self) -> list[Connection]:
+        return [connection for connections in self._connections.values() for connection in connections]
+
+    def review(self, rows: list[Record]) -> None:
+        """Close the sockets whose runner no longer vouches for them."""
+        present = {row.id: row for row in rows}
+        read_at = rows[0].now if rows else None
+        for connection in self._all():
+            was, row = connection.runner, present.get(connection.runner.id)
+            if read_at and was.now > read_at:
+                continue  # It was let in on newer knowledge.
+            if row is None:
+                connection.close("the Runner was deleted")
+            elif not row.approved:
+                connection.close("the Runner is not approved")
+            elif (row.mode, row.url, row.fingerprint) != (was.mode, was.url, was.fingerprint):
+                connection.close("the Runner's mode, URL or token has changed")

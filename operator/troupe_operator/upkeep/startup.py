@@ -1,0 +1,36 @@
+"""What must hold before the operator starts work. Until then it says what it waits for, and is not ready."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from troupe_core import API_VERSION
+from troupe_core.api import crds
+from troupe_core.ledger.migrate import migrate
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.runtime.tasks import log
+from troupe_operator.context import Operator
+
+
+async def _check_crds(op: Operator) -> None:
+    """Through OpenAPI, which every account may read; the CRDs themselves need cluster-wide rights."""
+    if missing := crds.missing_from(await op.kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
+        raise UnavailableError(crds.outdated(missing))
+
+
+async def _until_done(op: Operator, step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await step()
+        except UnavailableError as error:
+            if str(error) != op.not_ready:
+                log.warning("waiting: %s", error)
+            op.not_ready = str(error)
+        await asyncio.sleep(1)
+
+
+async def prepare(op: Operator) -> None:
+    # The CRDs come first: the old operators go on working, on the old schema, while this one waits.
+    await _until_done(op, lambda: _check_crds(op))
+    await _until_done(op, lambda: migrate(op.db))
+    op.not_ready = None
+    log.info("serving %s", ", ".join(scope or "all namespaces" for scope in op.scopes))

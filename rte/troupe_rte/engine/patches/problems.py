@@ -1,0 +1,74 @@
+"""Says why Ansible gave up on a whole playbook."""
+
+from collections.abc import Callable
+from typing import Any
+
+from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Problem
+
+
+def catch(on_problem: Callable[[Problem], None]) -> None:
+    from ansible.cli.playbook import PlaybookCLI
+    from ansible.errors import AnsibleError
+    from ansible.inventory.manager import InventoryManager
+    from ansible.utils.display import Display
+
+    warned: list[BaseException] = []
+    unparsed: dict[int, list[BaseException]] = {}
+
+    @around(Display, "error_as_warning")
+    def _(warn: Wrapper, display: Any, msg: str | None, exception: BaseException, **more: Any) -> None:
+        if msg and msg.startswith("Failed to parse inventory"):
+            warned.append(exception)
+        warn(display, msg, exception, **more)
+
+    # Ansible only warns of each plugin's failure, and then raises an error that names none.
+    @around(InventoryManager, "parse_source")
+    def _(parse: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        warned.clear()
+        try:
+            return parse(*args, **kwargs)
+        except AnsibleError as error:
+            unparsed.setdefault(id(error), list(warned))
+            raise
+
+    @around(PlaybookCLI, "run")
+    def _(run: Wrapper, cli: Any) -> Any:
+        try:
+            return run(cli)
+        except Exception as error:
+            on_problem(_describe(error, unparsed.get(id(error))))
+            raise
+
+
+def _describe(error: BaseException, inventory_errors: list[BaseException] | None) -> Problem:
+    from ansible.errors import AnsibleParserError
+
+    message = _located(error)
+    if inventory_errors is not None:
+        reason = "InventoryError"
+        # Every plugin has a go at a file, and most of them fail only because it is not of their kind.
+        causes = [_located(cause) for cause in inventory_errors]
+        causes = [cause for cause in causes if "it should be a dictionary" not in cause] or causes
+        message += ": " + "; ".join([cause for cause in causes if "nventory script" in cause] or causes)
+    elif "no hosts to target" in message:
+        reason = "NoHostsMatched"
+    elif "no vault secrets" in message.lower():
+        reason = "VaultError"
+    else:
+        reason = "SyntaxError" if isinstance(error, AnsibleParserError) else "PlaybookError"
+    return Problem(reason=reason, message=message.removesuffix(": ")[:MAX_MESSAGE_CHARS])
+
+
+def _located(error: BaseException) -> str:
+    from ansible._internal._datatag._tags import Origin
+
+    source = getattr(error, "obj", None)
+    origin = source if isinstance(source, Origin) else Origin.get_tag(source)
+    place = f"{origin.path}, line {origin.line_num}: " if origin and origin.path and origin.line_num else ""
+    chain: list[str] = []
+    cause: BaseException | None = error
+    while cause and len(chain) < 10:
+        chain.append(getattr(cause, "_help_text", None) or "")
+        cause = cause.__cause__
+    return " ".join([f"{place}{error}", *{text for text in chain if text.startswith("Standard error")}])

@@ -1,0 +1,67 @@
+"""Judges how a run ended, and says so in one sentence."""
+
+import signal
+
+from troupe_core.protocol.link import MAX_MESSAGE_CHARS, Assignment, Ending, HostResult, Outcome
+from troupe_rte.engine.protocol import Report
+from troupe_rte.output.results import shortened
+
+CHECK_HOSTS = "check the hosts before running it again"
+NO_HOSTS = "no play matched a host; set allowNoHosts if that is intended"
+NO_INVENTORY = "no play matched a host; name an inventory in the Job or its ansible.cfg, or write hosts: localhost"
+
+
+def ended(ending: Ending, reason: str, message: str) -> Outcome:
+    return Outcome(ending=ending, reason=reason, message=shortened(message, MAX_MESSAGE_CHARS), hosts_known=True)
+
+
+def abandoned(reason: str, cause: str) -> Outcome:
+    return ended("Abandoned", reason, f"{cause}; {CHECK_HOSTS}")
+
+
+def timed_out(assignment: Assignment) -> Outcome:
+    return ended(
+        "Failed", "TimedOut", f"did not finish within {assignment.spec.timeout_seconds} seconds (timeoutSeconds)"
+    )
+
+
+def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResult]) -> Outcome:
+    """Ansible's exit code is the verdict. Only a run without hosts, or a partial one, can fail in spite of it."""
+    if code < 0:
+        cause = f"Ansible was killed by {signal.Signals(-code).name}"
+        return abandoned("ProcessKilled", cause + (", perhaps for lack of memory" if -code == signal.SIGKILL else ""))
+    problem = report.get("problem")
+    if problem and problem["reason"] != "NoHostsMatched":
+        return ended("Failed", problem["reason"], problem["message"])
+    failed, unreachable, incomplete = (
+        [row for row in rows if row.result == result and (code or assignment.hosts)]
+        for result in ("failed", "unreachable", "incomplete")
+    )
+    if failed or unreachable:
+        return ended("Failed", "TaskFailed" if failed else "HostUnreachable", _failures(failed, unreachable))
+    if incomplete:
+        return ended("Failed", "Incomplete", f"host {_some(incomplete)} is incomplete: {incomplete[0].message}")
+    if (code and not problem) or "matched" not in report:
+        return ended("Failed", "PlaybookError", f"ansible-playbook exited with code {code}; see its output")
+    if not report["matched"] and (assignment.hosts or not assignment.spec.allow_no_hosts):
+        has_inventory = assignment.spec.inventory or not assignment.spec.source
+        return ended("Failed", "NoHostsMatched", NO_HOSTS if has_inventory else NO_INVENTORY)
+    return ended("Succeeded", "Succeeded", "")
+
+
+def _some(rows: list[HostResult]) -> str:
+    return rows[0].host + (f" (and {len(rows) - 1} more)" if len(rows) > 1 else "")
+
+
+def _failures(failed: list[HostResult], unreachable: list[HostResult]) -> str:
+    parts = []
+    if failed:
+        parts.append((f"task '{failed[0].task}' failed on {_some(failed)}", failed[0].message))
+    if unreachable:
+        parts.append((f"host {_some(unreachable)} is unreachable", unreachable[0].message))
+    said = [f"{what}: {message}" if message else what for what, message in parts]
+    if len(said) == 1:
+        return said[0]
+    counts = f"{len(failed)} host{'s' * (len(failed) > 1)} failed and {len(unreachable)}"
+    details = "; ".join(shortened(part, MAX_MESSAGE_CHARS // 2 - 50) for part in said)
+    return f"{counts} {'is' if len(unreachable) == 1 else 'are'} unreachable: {details}"

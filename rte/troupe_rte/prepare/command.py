@@ -1,0 +1,109 @@
+"""Builds the request that runs ansible-playbook. No secret goes into its arguments."""
+
+import json
+import sys
+from pathlib import Path
+
+from troupe_core.api.common import Ref
+from troupe_core.api.job import Credentials, JobSpec
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.link import Assignment
+from troupe_rte.engine.client import ansible_program
+from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
+from troupe_rte.prepare import inputs, ssh
+from troupe_rte.prepare.handover import Handover
+from troupe_rte.prepare.layout import BOM, Layout
+from troupe_rte.prepare.sources import inside
+from troupe_rte.prepare.workspace import RunError, Workspace, password_in, text_of
+
+# Without an ending, Ansible tries both its YAML and its INI reader.
+INLINE_INVENTORY = "inline-inventory"
+LOCALHOST = {
+    "all": {"hosts": {"localhost": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}}}
+}
+
+
+async def build(
+    space: Workspace,
+    assignment: Assignment,
+    layout: Layout,
+    requirements: Path | None,
+    revision: str | None,
+    handover: Handover,
+) -> Request:
+    spec = assignment.spec
+    about = inputs.about_job(assignment, revision)
+    space.env |= {name.upper(): str(value) for name, value in about.items()} | inputs.job_env(space, assignment)
+    argv = [
+        ansible_program("ansible-playbook"),
+        *await _credentials(space, spec.credentials or Credentials(), assignment.inputs),
+        *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment, about)),
+        *(f"--inventory={path}" for path in _inventories(space, spec)),
+        *_options(spec),
+        "--",
+        *layout.playbooks,
+    ]
+    if requirements:
+        space.shared.append(requirements)
+    request = space.request(argv, space.directory)
+    request["playbook"] = PlaybookOptions(
+        fallback_inventory=None
+        if spec.inventory or spec.source
+        else str(space.write("localhost.json", json.dumps(LOCALHOST))),
+        requirements=str(requirements) if requirements else None,
+        strict_inventory=not spec.allow_no_hosts,
+        workspace=str(space.root),
+        host_limit=spec.resumes.hosts if spec.resumes else spec.hosts,
+        part=handover.part(),
+        handed_on=handover.files,
+        forgotten=handover.forgotten,
+        slicing=Slicing(size=spec.slices.size, parallel=spec.slices.parallel) if spec.slices else None,
+        lists_hosts=assignment.lists_hosts,
+    )
+    return request
+
+
+def _options(spec: JobSpec) -> list[str]:
+    valued = {
+        "limit": spec.limit,
+        "forks": spec.forks,
+        "start-at-task": spec.start_at_task,
+        "tags": ",".join(spec.tags or []),
+        "skip-tags": ",".join(spec.skip_tags or []),
+    }
+    flags = {"--check": spec.check, "--diff": spec.diff, "-" + "v" * spec.verbosity: spec.verbosity}
+    return [f"--{name}={value}" for name, value in valued.items() if value] + [flag for flag in flags if flags[flag]]
+
+
+def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
+    if not spec.inventory:
+        return []
+    paths = []
+    for relative in spec.inventory.paths or []:
+        paths.append(inside(space, space.directory / relative, "the inventory"))
+        if not paths[-1].exists() and not spec.allow_no_hosts:
+            raise RunError("InventoryError", f"the source has no inventory '{relative}'")
+    if spec.inventory.inline is not None:
+        paths.append(space.write(space.directory / INLINE_INVENTORY, spec.inventory.inline.removeprefix(BOM)))
+    return paths
+
+
+async def _credentials(space: Workspace, credentials: Credentials, given: Inputs) -> list[str]:
+    def password_file(reference: Ref) -> Path:
+        if not (password := password_in(given.secrets[reference.name], "password")):
+            raise RunError("InvalidCredentials", f"the password in the Secret '{reference.name}' is empty")
+        return space.write(Path("passwords", reference.name), password)
+
+    arguments = []
+    login = credentials.ssh_secret_ref
+    secret = given.secrets[login.name] if login else {}
+    if key := await ssh.set_up(space, login.name if login else None, secret):
+        arguments.append(f"--private-key={key}")
+    if user := text_of(secret.get("username", b"")).strip():
+        arguments.append(f"--user={user}")
+    if login and "password" in secret:
+        arguments.append(f"--connection-password-file={password_file(login)}")
+    if credentials.become_secret_ref:
+        arguments.append(f"--become-password-file={password_file(credentials.become_secret_ref)}")
+    vaults = credentials.vault_secret_refs or []
+    return arguments + [f"--vault-id={vault.name}@{password_file(vault)}" for vault in vaults]

@@ -1,0 +1,102 @@
+"""What an RTE has of the machine: its folder, its memory and its environment."""
+
+import contextlib
+import fcntl
+import fnmatch
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from troupe_core.runtime.errors import SettingError
+from troupe_rte.engine.protocol import Confinement
+from troupe_rte.settings import RteSettings
+
+LOCK_WAIT_SECONDS = 10
+
+
+class Host:
+    def __init__(self, settings: RteSettings) -> None:
+        self.settings = settings
+        self.env = _passed_env(settings)
+        # ssh refuses to run for a uid without an account, as a pod's usually is. nss_wrapper lends each run one.
+        account = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), None)
+        library = None if account else next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
+        self.user, self.lends_account = account or "troupe", library is not None
+        self.env |= {"LD_PRELOAD": str(library)} if library else {}
+        self.memory = settings.rte_memory or _memory_limit()
+        own = settings.rte_state_dir / str(settings.port)
+        self.workspaces, self.cache, self.engine_home = own / "w", own / "cache", own / "engine"
+        self.spool = own / "spool-v1"
+        try:
+            own.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # The default is a guessable name in a folder that anyone can write.
+            if any(folder.lstat().st_uid not in (0, os.getuid()) for folder in (own, own.parent)):
+                raise SettingError(f"RTE_STATE_DIR: {own} belongs to another user")
+            self.lock = _lock(own / "lock")
+            for folder in (self.workspaces, self.cache, self.engine_home):
+                remove_tree(folder)
+                folder.mkdir()
+            self.spool.mkdir(exist_ok=True)
+        except OSError as error:
+            raise SettingError(f"RTE_STATE_DIR: cannot use {own}: {error.strerror}") from None
+
+    def confinement(self, own: list[Path], shared: list[Path]) -> Confinement:
+        settings = self.settings
+        # A mounted Secret's files are links into a folder beside them, which moves when the Secret changes.
+        keys = [settings.tls_key_file.absolute()] if settings.tls_key_file else []
+        hidden = [settings.rte_state_dir, *(key.parent if key.is_symlink() else key for key in keys)]
+        return Confinement(
+            hidden=[str(path.resolve()) for path in hidden],
+            read_only=[str(settings.ansible_path.resolve())] if settings.ansible_path else [],
+            own=[str(path) for path in own],
+            shared=[str(path) for path in shared],
+        )
+
+
+def _lock(path: Path) -> int:
+    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        time.sleep(0.05)  # The supervisors of an RTE that has just died may still be ending their trees.
+    raise SettingError(f"PORT, RTE_STATE_DIR: another RTE is using {path.parent}")
+
+
+def _passed_env(settings: RteSettings) -> dict[str, str]:
+    own = {name.upper() for name in RteSettings.model_fields} | {"PGPASSWORD"}
+    passed = settings.rte_pass_env + settings.rte_pass_also
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() not in own and any(fnmatch.fnmatchcase(name, wanted) for wanted in passed)
+    }
+    # Nested calls get this Ansible, and Ansible insists on UTF-8.
+    path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
+    utf8 = any("utf" in env.get(name, "").lower() for name in ("LC_ALL", "LANG"))
+    return env | {"PATH": path} | ({} if utf8 else {"LC_ALL": "C.UTF-8"})
+
+
+def _memory_limit() -> int:
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    group = Path("/proc/self/cgroup").read_text().splitlines()[-1].rpartition(":")[2]
+    for name in (f"{group}/memory.max", "memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(f"/sys/fs/cgroup/{name}").read_text()))
+    return min(limits)
+
+
+def remove_tree(root: Path) -> None:
+    """Also removes folders that a playbook has made read-only, or deeper than Python can follow."""
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(root, ignore_errors=True)
+    if root.is_symlink():
+        root.unlink()
+    elif root.exists():
+        subprocess.run(["chmod", "-R", "u+rwx", "--", root], capture_output=True, check=False)
+        subprocess.run(["rm", "-rf", "--", root], capture_output=True, check=True)

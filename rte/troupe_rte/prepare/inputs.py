@@ -1,0 +1,100 @@
+"""Turns a Job's variables, files and environment into what Ansible reads."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from troupe_core.api.job import Credentials, From
+from troupe_core.protocol.inputs import Data, Inputs
+from troupe_core.protocol.link import Assignment
+from troupe_core.values import vars_yaml
+from troupe_core.values.nesting import load_yaml
+from troupe_rte.prepare.workspace import RunError, Workspace
+
+PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
+
+
+def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
+    """What to mask. The git credential is not for the playbook's own processes to know."""
+    spec, given, credentials = assignment.spec, assignment.inputs, assignment.spec.credentials or Credentials()
+    references = [one.secret_ref for one in (*(spec.vars_from or []), *(spec.env_from or []), *(spec.files_from or []))]
+    references += [credentials.ssh_secret_ref, credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]
+    names = given.secrets if with_git else {reference.name for reference in references if reference}
+    values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
+    return values + encoded(given.inherited.masks if given.inherited else [])
+
+
+def encoded(texts: Iterable[str]) -> list[bytes]:
+    return [text.encode(errors="replace") for text in texts]
+
+
+def _each(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:
+    for reference in references or []:
+        if reference.secret_ref:
+            yield reference.secret_ref.name, inputs.secrets[reference.secret_ref.name]
+        elif reference.config_map_ref:
+            yield reference.config_map_ref.name, inputs.config_maps[reference.config_map_ref.name]
+
+
+def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
+    texts = {}
+    for name, data in _each(references, inputs):
+        for key, value in data.items():
+            try:
+                texts[key] = value.removeprefix(codecs.BOM_UTF8).decode()
+            except UnicodeDecodeError:
+                raise RunError("InvalidInput", f"'{key}' in '{name}' is not UTF-8 text; use filesFrom") from None
+    return texts
+
+
+def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
+    files = str(space.root / "files")
+    env = _texts(assignment.spec.env_from, assignment.inputs)
+    for name, value in env.items():
+        if "\0" in value or len(value) > 100_000:
+            raise RunError("InvalidInput", f"'{name}' has a NUL or is too long for the environment; use filesFrom")
+    env |= {variable.name: variable.value.replace("$(TROUPE_FILES)", files) for variable in assignment.spec.env or []}
+    return env | {"TROUPE_FILES": files}
+
+
+def write_files(space: Workspace, assignment: Assignment) -> None:
+    (space.root / "files").mkdir()
+    for name, data in _each(assignment.spec.files_from, assignment.inputs):
+        for key, content in data.items():
+            space.write(Path("files", name, key), content)
+
+
+def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
+    return {
+        "troupe_job": assignment.name,
+        "troupe_namespace": assignment.namespace,
+        "troupe_attempt": assignment.attempt,
+        "troupe_revision": revision or "",
+    }
+
+
+def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) -> list[Path]:
+    """Files for `--extra-vars`, the weakest first."""
+    spec = assignment.spec
+    literal = about | assignment.inputs.inherited_values() | _texts(spec.vars_from, assignment.inputs)
+    layers = [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
+    layers += [(_checked(spec.vars_yaml or ""), spec.template_vars)]
+    return [
+        space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{text}")
+        for number, (text, templated) in enumerate(layers)
+        if text
+    ]
+
+
+def _checked(text: str) -> str | None:
+    """As the body of one document. Its tags are left for Ansible to read."""
+    try:
+        values = load_yaml(text, vars_yaml.Loader) or {}
+    except (yaml.YAMLError, ValueError) as error:
+        raise RunError("InvalidInput", f"varsYaml is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise RunError("InvalidInput", "varsYaml must hold a mapping of variables")
+    return vars_yaml.dump(values) if values else None

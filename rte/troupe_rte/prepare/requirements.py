@@ -1,0 +1,120 @@
+"""Installs the roles and collections that a project lists."""
+
+import contextlib
+import os
+import re
+import sys
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from troupe_core.values.nesting import TooComplexError, load_yaml
+from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.layout import Layout
+from troupe_rte.prepare.sources import Downloads, Say, inside
+from troupe_rte.prepare.workspace import RunError, ToolError, Workspace, in_thread
+
+FOLDERS = ("", "roles/", "collections/")
+# Anything else may be a branch.
+PINNED = re.compile(r"(==)?v?\d+\.\d+\.\d+([-.]?(a|b|rc|alpha|beta)\.?\d*)?|[0-9a-f]{40}")
+MAX_FILE_BYTES = 2**18
+
+
+class RequirementsFile(NamedTuple):
+    name: str
+    path: Path
+    base: Path
+    """Where its relative paths start."""
+    entries: list[dict[str, Any]]
+
+
+def _entries(path: Path, name: str) -> list[dict[str, Any]]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise RunError("RequirementsError", f"{name} is larger than {MAX_FILE_BYTES // 1024} KiB")
+    try:
+        listed = load_yaml(path.read_bytes(), yaml.CBaseLoader) or []
+    except TooComplexError as error:
+        raise RunError("RequirementsError", f"{name} is {error}") from None
+    except yaml.YAMLError as error:
+        raise RunError("RequirementsError", f"{name} is not YAML: {' '.join(str(error).split())}") from None
+    groups = listed.values() if isinstance(listed, dict) else [listed]
+    entries = [entry for group in groups for entry in (group if isinstance(group, list) else [group]) if entry]
+    return [entry if isinstance(entry, dict) else {"name": entry} for entry in entries]
+
+
+def _reads_project(entry: dict[str, Any], folder: Path) -> bool:
+    places = [str(entry[key]) for key in ("src", "source", "name") if key in entry]
+    return "include" in entry or any(os.path.exists(folder / place) for place in places[:1])
+
+
+def _committed(project: Path) -> list[tuple[str, bytes]]:
+    """The project's own roles and collections, which decide what is left to download."""
+    found = []
+    for folder, folders, files in os.walk(project):
+        manifests = [Path(folder, name) for name in ("MANIFEST.json", "galaxy.yml") if name in files]
+        if manifests or {"tasks", "meta", "defaults", "vars"} & {*folders}:
+            versions = b"".join(path.read_bytes() for path in manifests if not path.is_symlink())
+            found.append((os.path.relpath(folder, project), versions))
+        is_collection = manifests and Path(folder).parent.parent.name == "ansible_collections"
+        folders[:] = [] if is_collection else sorted(name for name in folders if name != ".git")
+    return found
+
+
+@contextlib.asynccontextmanager
+async def installed(
+    space: Workspace, layout: Layout, revision: str | None, cache: Cache, downloads: Downloads, say: Say
+) -> AsyncIterator[Path | None]:
+    """A read-only folder with `roles` and `collections` in it, or None if the project lists nothing."""
+    files = []
+    for base in layout.requirement_folders:
+        for path in (base / f"{folder}requirements.{ending}" for folder in FOLDERS for ending in ("yml", "yaml")):
+            name = os.path.relpath(path, space.directory)
+            if path.is_file() and (entries := _entries(inside(space, path, "the file"), name)):
+                files.append(RequirementsFile(name, path, base, entries))
+    if not files:
+        yield None
+        return
+
+    period, settings = space.host.settings.rte_galaxy_refresh_seconds, space.directory / "ansible.cfg"
+    pinned = all(PINNED.fullmatch(str(entry.get("version"))) for file in files for entry in file.entries)
+    reads_project = any(_reads_project(entry, file.base) for file in files for entry in file.entries)
+    key = (
+        downloads.key,
+        [os.path.relpath(folder, space.project) for folder in (space.directory, *layout.playbook_folders)],
+        [(file.name, file.path.read_bytes()) for file in files],
+        settings.is_file() and inside(space, settings, "the file").read_bytes(),
+        await in_thread(lambda: _committed(space.project)),
+        None if pinned else time.time() // period,
+        (revision or os.urandom(16)) if reads_project else None,
+    )
+
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def install() -> Path:
+            note = "" if pinned else f"; not all versions are pinned, so they are refreshed every {period:g} seconds"
+            await say(f"Installing {', '.join(file.name for file in files)}{note}")
+            return await _install(await stack.enter_async_context(downloads.workspace()), settings, layout, files)
+
+        async with cache.use(key, install) as folder:
+            await stack.aclose()
+            yield folder
+
+
+async def _install(space: Workspace, settings: Path, layout: Layout, files: list[RequirementsFile]) -> Path:
+    target = space.root / "tree"
+    for kind in ("roles", "collections"):
+        (target / kind).mkdir(parents=True)
+    env = {"ANSIBLE_NOCOLOR": "1", "ANSIBLE_LOG_PATH": os.devnull, "ANSIBLE_LOCAL_TEMP": space.env["TMPDIR"]}
+    env["ANSIBLE_CONFIG"] = str(settings.parent / space.env.get("ANSIBLE_CONFIG", settings.name))
+    for file in files:
+        paths = target, file.path, *layout.playbook_folders
+        try:
+            await space.tool(
+                sys.executable, "-P", "-m", "troupe_rte.engine.patches.galaxy", *paths, cwd=file.base, env=env
+            )
+        except ToolError as error:
+            raise RunError("RequirementsError", f"cannot install {file.name}: {error}") from None
+    return target

@@ -1,0 +1,127 @@
+"""Gives a run its private copy of the project."""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+from troupe_core.api.job import GitSource
+from troupe_core.protocol.inputs import Data, file_of_key
+from troupe_core.protocol.link import Assignment
+from troupe_rte.prepare import git
+from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.inputs import job_env
+from troupe_rte.prepare.workspace import RunError, Workspace, in_thread, too_large, workspace
+
+# The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
+DOWNLOAD_ENV = re.compile(
+    r"(?i)GIT_(SSL|SSH|CONFIG|HTTP|PROXY).*|ANSIBLE_(GALAXY_.*|CONFIG|ROLES_PATH|COLLECTIONS_PATH)|.*_PROXY|SSL_CERT_.*"
+)
+Say = Callable[[str], Awaitable[None]]
+
+
+def inside(space: Workspace, path: Path, what: str) -> Path:
+    """The RTE itself is not confined, so it follows no path of a project without this."""
+    if not _is_within(path, space.project):
+        raise RunError("SourceError", f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
+    return path
+
+
+def _is_within(path: Path | str, root: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+
+
+class Downloads:
+    """A Job's right to download: its git credential and proxy settings."""
+
+    def __init__(self, run_space: Workspace, assignment: Assignment) -> None:
+        self._run_space = run_space
+        self._source = assignment.spec.source.git if assignment.spec.source else None
+        reference = self._source.secret_ref if self._source else None
+        self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
+        self._env = {
+            name: value for name, value in job_env(run_space, assignment).items() if DOWNLOAD_ENV.fullmatch(name)
+        }
+        origin = self._source and self._source.url
+        self.key = (assignment.namespace, origin, sorted(self._secret.items()), sorted(self._env.items()))
+
+    @contextlib.asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Workspace]:
+        async with workspace(self._run_space.host, self._run_space.engine) as space:
+            space.env |= self._env
+            space.shared.append(self._run_space.root)
+            await git.sign_in(space, self._source, self._secret)
+            yield space
+
+
+async def check_out(
+    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, say: Say
+) -> str | None:
+    """Fills the workspace's project folder, and returns the commit if there is one."""
+    source, settings = assignment.spec.source, space.host.settings
+    revision, links = None, list[str]()
+    space.project.mkdir()
+    if source and source.git:
+        revision, links = await _from_git(space, source.git, assignment.revision, cache, downloads)
+    elif source and source.config_map_ref:
+        for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
+            path = inside(space, space.project / file_of_key(key), "the key")
+            space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
+    elif source and source.local:
+        if not settings.ansible_path:
+            raise RunError("SourceError", "source.local needs ANSIBLE_PATH, which this RTE does not have")
+        if not _is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
+            raise RunError("SourceError", f"the path '{source.local.path}' leaves the source")
+        if not folder.is_dir():
+            raise RunError("SourceError", f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
+        links = await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
+    if links:
+        more = f" (and {len(links) - 1} more)" if len(links) > 1 else ""
+        await say(f"The symlink '{links[0]}'{more} leaves the source, and leads nowhere here")
+    if source and source.directory:
+        if not inside(space, folder := space.project / source.directory, "the directory").is_dir():
+            raise RunError("SourceError", f"the source has no directory '{source.directory}'")
+        space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
+    return revision
+
+
+async def _from_git(
+    space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads
+) -> tuple[str, list[str]]:
+    git.check(source)
+    async with downloads.workspace() as fetching:
+        commit = pinned or source.ref or ""
+        if not git.COMMIT.fullmatch(commit):
+            commit = await git.resolve(fetching, source)
+        async with cache.use((downloads.key, commit), lambda: git.fetch(fetching, source.url, commit)) as tree:
+            links = await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
+            return git.head_of(tree), links
+
+
+def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
+    """Returns the symlinks that leave the tree. On plain strings: pathlib would add half to every run's wait."""
+    room, links = limit, []
+    for folder, folders, files in os.walk(source):
+        parent = os.path.relpath(folder, source)
+        for name in folders + files:
+            original, copy = f"{folder}/{name}", f"{target}/{parent}/{name}"
+            facts = os.lstat(original)
+            if stat.S_ISLNK(facts.st_mode):
+                os.symlink(os.readlink(original), copy)
+                links.append(copy)
+            elif stat.S_ISDIR(facts.st_mode):
+                os.mkdir(copy)
+            elif stat.S_ISREG(facts.st_mode):
+                if (room := room - facts.st_size) < 0:
+                    raise too_large(limit)
+                shutil.copyfile(original, copy)
+                os.chmod(copy, facts.st_mode & 0o755 | stat.S_IWUSR)
+    leaving = [link for link in links if not _is_within(link, target)]
+    # What its author meant was a file of another machine, and not the one that the RTE has there.
+    for link in [link for link in leaving if os.path.exists(link)]:
+        os.unlink(link)
+        os.symlink("/nonexistent/it-leaves-the-source", link)
+    return [os.path.relpath(link, target) for link in leaving]

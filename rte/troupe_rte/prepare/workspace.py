@@ -1,0 +1,115 @@
+"""A private folder for one run, or for one download, and the processes that work in it."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import secrets
+import signal
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from troupe_core.protocol.inputs import Data
+from troupe_core.runtime.errors import ReasonedError
+from troupe_core.values.sizes import memory_text
+from troupe_rte.engine.client import Engine
+from troupe_rte.engine.protocol import Request, now
+from troupe_rte.prepare.host import Host, remove_tree
+
+TOOL_SECONDS = 900
+MAX_TOOL_OUTPUT_BYTES = 2**20
+T = TypeVar("T")
+
+
+class RunError(ReasonedError):
+    """The run fails before its playbook starts."""
+
+
+class ToolError(Exception):
+    """A program that prepares the run has failed. The message is the end of what it said."""
+
+
+def too_large(limit: int) -> RunError:
+    return RunError("SourceTooLarge", f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)")
+
+
+def text_of(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def password_in(secret: Data, key: str) -> bytes | None:
+    """As Ansible reads a password file: without the line end that an editor adds."""
+    return secret[key].removeprefix(codecs.BOM_UTF8).strip(b"\r\n") if key in secret else None
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """A thread cannot be cancelled, so this waits for it before its folder is removed."""
+    running = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])
+
+
+class Workspace:
+    def __init__(self, host: Host, engine: Engine, root: Path) -> None:
+        self.host, self.engine, self.root = host, engine, root
+        self.home, self.project = root / "home", root / "project"
+        self.directory = self.project
+        """Where Ansible runs."""
+        self.shared: list[Path] = []
+        for folder in (self.home, root / "tmp"):
+            folder.mkdir()
+        self.env = host.env | {"HOME": str(self.home), "TMPDIR": str(root / "tmp")}
+        self.env |= dict.fromkeys(("USER", "LOGNAME"), host.user)
+        if host.lends_account:
+            account = f"{host.user}:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh\n"
+            self.env["NSS_WRAPPER_PASSWD"] = str(self.write("passwd", account + Path("/etc/passwd").read_text()))
+            self.env["NSS_WRAPPER_GROUP"] = "/etc/group"
+
+    def write(self, name: str | Path, content: str | bytes, mode: int = 0o600) -> Path:
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def request(self, argv: Sequence[str | Path], cwd: Path, env: dict[str, str] | None = None) -> Request:
+        return Request(
+            argv=[str(argument) for argument in argv],
+            env=self.env | (env or {}),
+            cwd=str(cwd),
+            confinement=self.host.confinement([self.root], self.shared),
+        )
+
+    async def tool(self, *argv: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
+        said = bytearray()
+
+        async def collect(chunk: bytes) -> None:
+            said.extend(chunk)
+            del said[:-MAX_TOOL_OUTPUT_BYTES]
+
+        request = self.request(argv, cwd or self.root, env)
+        request.update({"deadline": now() + TOOL_SECONDS, "max_file_bytes": self.host.settings.rte_source_size})
+        ending = await (await self.engine.start(request)).wait(collect)
+        text = text_of(bytes(said))
+        if ending["cause"] == "deadline":
+            raise ToolError(f"it took more than {TOOL_SECONDS} seconds")
+        if ending["code"] == -signal.SIGXFSZ:
+            raise too_large(self.host.settings.rte_source_size)
+        if ending != {"cause": "exited", "code": 0}:
+            raise ToolError(" ".join([line.strip() for line in text.splitlines() if line.strip()][-8:]) or "it died")
+        return text
+
+
+@contextlib.asynccontextmanager
+async def workspace(host: Host, engine: Engine) -> AsyncIterator[Workspace]:
+    # The name is short because SSH control sockets live inside.
+    while (root := host.workspaces / secrets.token_hex(2)).exists():
+        pass
+    root.mkdir(mode=0o700)
+    try:
+        yield Workspace(host, engine, root)
+    finally:
+        await in_thread(lambda: remove_tree(root))

@@ -11,7 +11,7 @@ from hack.kubernetes import ROOT
 from tests.support.stack import scratch
 
 NAMES = "differential", "truth", "partial_runs", "slices", "run_details", "outputs", "projects", "project_logins"
-FILES = [f"tests/test_{name}.py" for name in NAMES]
+FILES = [path for name in NAMES for path in ROOT.glob(f"tests/*/test_{name}.py")]
 
 
 def newer_python():

@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # uv checks certificates against the system's store, as pip and apt do.
 export UV_SYSTEM_CERTS = 1
+export DENO_NO_UPDATE_CHECK = 1
 
-.PHONY: help demo down test soak conformance versions lint generate verify lock bench chaos image e2e
+.PHONY: help demo down unit ledger test coverage soak conformance versions lint generate verify lock bench chaos image e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,9 +25,23 @@ demo: $(VENV)/.installed ## Start a local stack and run examples/hello.yaml on i
 down: $(VENV)/.installed ## Stop that stack and delete its data
 	@$(BIN)/python -m hack.demo down
 
-test: $(VENV)/.installed ## Run the tests against real processes; ARGS goes to pytest
+unit: $(VENV)/.installed ## Run the tests that need no server; ARGS goes to pytest
+	$(BIN)/pytest -q tests/unit $(ARGS)
+
+ledger: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, but no Kubernetes
+	$(BIN)/python -m hack.tools ledger
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not long" tests/ledger $(ARGS)
+
+test: $(VENV)/.installed ## Run those, and the tests against a real API server
 	$(BIN)/python -m hack.tools test
 	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not long" $(ARGS)
+
+coverage: $(VENV)/.installed ## The same, with the branch coverage of every process that the tests start
+	$(BIN)/python -m hack.tools test
+	mkdir -p .coverage && $(BIN)/coverage erase --data-file .coverage/data
+	export COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*'; \
+	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not long" $(ARGS); result=$$?; \
+	$(BIN)/coverage combine --quiet && $(BIN)/coverage report && exit $$result
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools test
@@ -40,11 +55,14 @@ versions: $(VENV)/.installed ## Run the tests that compare with plain Ansible on
 	$(BIN)/python -m hack.tools test
 	$(BIN)/python -m tests.versions $(ARGS)
 
-lint: $(VENV)/.installed ## ruff, mypy and import-linter
+SCRIPTS := cli/troupe_cli/page/static/*.js
+lint: $(VENV)/.installed ## ruff, mypy, import-linter, and deno for the JavaScript
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --quiet .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/deno fmt --quiet --check --line-width 120 $(SCRIPTS)
+	$(BIN)/deno lint --quiet $(SCRIPTS)
 
 generate: $(VENV)/.installed ## Write the CRDs and the reference pages from the models
 	$(BIN)/python -m hack.generate

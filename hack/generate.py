@@ -1,6 +1,7 @@
 """Writes the files that follow from the models; with --check, fails if one differs."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from hack import chart_schema
 from hack.dashboard import dashboard
 from hack.plot import plot
 from troupe_core.api import crds
+from troupe_core.api.kinds import KINDS
+from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.runtime.settings import Settings
 from troupe_operator.settings import OperatorSettings
 from troupe_rte.settings import RteSettings
@@ -66,8 +69,35 @@ def settings_page() -> str:
     return "\n".join(lines) + "\n"
 
 
+def _table(header: str, rows: list[str]) -> str:
+    return "\n".join([f"| {header} |", "|---" * (header.count("|") + 1) + "|", *(f"| {row} |" for row in rows)])
+
+
+def jobs_page() -> str:
+    """It is written by hand, except for the table after each mark."""
+    phases = [
+        f"`{phase}` | {phase.meaning} | {', '.join(f'`{one}`' for one in Reason if phase in one.phases)}"
+        for phase in Phase
+    ]
+    tables = {
+        "Phase": _table("Phase | Meaning | Reasons", phases),
+        "Result": _table("Result | Meaning", [f"`{result}` | {result.meaning}" for result in Result]),
+    }
+    page = (ROOT / "docs/jobs.md").read_text()
+    return re.sub(r"(<!-- Generated from (\w+) .*\n)(\|.*\n)*", lambda mark: f"{mark[1]}{tables[mark[2]]}\n", page)
+
+
+def chart_kinds() -> str:
+    kinds = {
+        kind.plural: {"operatorVerbs": ["get", "list", "watch", *kind.operator_verbs], "editable": kind.is_editable}
+        for kind in KINDS
+    }
+    return f"# {NOTICE}\n" + yaml.safe_dump(kinds, default_flow_style=None)
+
+
 def files() -> dict[str, str]:
     generated = {"docs/resources.md": resources_page(), "docs/settings.md": settings_page()}
+    generated |= {"docs/jobs.md": jobs_page(), "charts/troupe/files/kinds.yaml": chart_kinds()}
     generated["docs/performance.svg"] = plot((ROOT / "docs/performance.md").read_text())
     values = yaml.safe_load((ROOT / "charts/troupe/values.yaml").read_text())
     for name, content in (("values.schema.json", chart_schema.schema(values)), ("files/dashboard.json", dashboard())):

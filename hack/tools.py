@@ -37,6 +37,7 @@ OTHERS = {
 }
 NEEDS = {
     "demo": ["kube-apiserver", "kubectl", "etcd", "postgres"],
+    "ledger": ["postgres", "git", "ssh", "sshd"],
     "test": [*KUBERNETES, *OTHERS],
 }
 QEMU_PACKAGES = ["qemu-user-static", "libc6-amd64-cross"]
@@ -59,7 +60,7 @@ def program(name: str) -> str:
 
 
 def is_emulated() -> bool:
-    return "qemu" in (BIN / "kube-apiserver").read_text()
+    return (BIN / "kube-apiserver").exists() and "qemu" in (BIN / "kube-apiserver").read_text()
 
 
 async def _from_conda(package: str, subdir: str | None = None) -> Path | None:

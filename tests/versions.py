@@ -10,8 +10,18 @@ from hack import tools
 from hack.kubernetes import ROOT
 from tests.support.stack import scratch
 
-NAMES = "differential", "truth", "partial_runs", "slices", "run_details", "outputs", "projects", "project_logins"
-FILES = [path for name in NAMES for path in ROOT.glob(f"tests/*/test_{name}.py")]
+NAMES = (
+    "differential",
+    "truth",
+    "partial_runs",
+    "slices",
+    "run_details",
+    "outputs",
+    "projects",
+    "project_logins",
+    "leaks",
+)
+FILES = [path for name in (*NAMES, "signatures") for path in ROOT.glob(f"tests/*/test_{name}.py")]
 
 
 def newer_python():

@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator
 from uuid import UUID
 
 from troupe_cli import logs
-from troupe_cli.commands.runners import state_of
 from troupe_cli.session import Session
 from troupe_core import API_VERSION, CANNOT_WRITE, GROUP, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
-from troupe_core.kube.client import ApiError, Body, path
+from troupe_core.api.job import Job, LogAccess
+from troupe_core.api.runner import Runner
+from troupe_core.api.states import Reason
+from troupe_core.kube.client import ApiError, path
 
 Finding = tuple[str, str, str]
 INSTALL = "helm install troupe charts/troupe"
@@ -58,31 +60,33 @@ async def _rights(session: Session) -> Finding:
     )
 
 
-async def _log_service(session: Session) -> Body | None:
+async def _log_service(session: Session) -> LogAccess | None:
     """From a Job's status, or failing that by the chart's labels."""
     with contextlib.suppress(ApiError):
-        jobs = (await session.kube.call("GET", path("jobs", session.namespace), query={"limit": 50}))["items"]
-        if seen := [job for job in jobs if "log" in job["status"]]:
-            return dict(max(seen, key=lambda job: job["metadata"]["creationTimestamp"])["status"]["log"])
+        page = await session.kube.call("GET", path(Job.plural, session.namespace), query={"limit": 50})
+        if seen := [job for job in map(Job, page["items"]) if job.status.log]:
+            return max(seen, key=lambda job: job.metadata.creation_timestamp).status.log
     for scope in (session.namespace, None):
         with contextlib.suppress(ApiError):
             async for service in session.kube.each(path("services", scope), "app.kubernetes.io/name=troupe"):
                 if service["spec"]["ports"][0].get("name") == "logs":
-                    return {"service": service["metadata"]["name"], "namespace": service["metadata"]["namespace"]}
+                    metadata = service["metadata"]
+                    return LogAccess(service=metadata["name"], namespace=metadata["namespace"], key="")
     return None
 
 
-async def _operator(session: Session, access: Body | None, is_hidden: bool) -> list[Finding]:
+async def _operator(session: Session, access: LogAccess | None, is_hidden: bool) -> list[Finding]:
     if not access and not os.environ.get("TROUPE_URL"):
         if is_hidden:
             unseen = f"not checked: you may not list Services, and no Job in '{session.namespace}' names one yet"
             return [("note", "operator", unseen)]
         return [("FAIL", "operator", f"none found: {INSTALL}")]
-    where = f"-n {access['namespace']}" if access else "-A"
+    where = f"-n {access.namespace}" if access else "-A"
     answer = ""
     try:
         # With a key that opens nothing: the refusal shows who answered, and that the ledger was asked.
-        await logs.ask(session, (access or {}) | {"key": "-"}, str(UUID(int=0)), "events", {})
+        probe = (access or LogAccess(service="", namespace="", key="")).model_copy(update={"key": "-"})
+        await logs.ask(session, probe, str(UUID(int=0)), "events", {})
     except ApiError as error:
         answer = str(error)
     if WRONG_LOG_KEY in answer:
@@ -104,46 +108,35 @@ async def _operator(session: Session, access: Body | None, is_hidden: bool) -> l
     ]
 
 
-async def _runners(session: Session, access: Body | None, is_hidden: bool) -> list[Finding]:
-    usable: list[Body] = []
+async def _runners(session: Session, access: LogAccess | None, is_hidden: bool) -> list[Finding]:
+    usable: list[Runner] = []
     closed = {"the operator's namespace"} if is_hidden else set()
-    for namespace in {session.namespace, access["namespace"] if access else session.namespace}:
+    for namespace in {session.namespace, access.namespace if access else session.namespace}:
         try:
-            async for runner in session.kube.each(path("runners", namespace)):
-                if {session.namespace, "*"} & {namespace, *runner["spec"].get("allowedNamespaces", [])}:
+            async for runner in session.kube.find_all(Runner, namespace):
+                if {session.namespace, "*"} & {namespace, *(runner.spec.allowed_namespaces or [])}:
                     usable.append(runner)
         except ApiError as error:
             if error.status != 403:
                 raise
             closed.add(f"'{namespace}'")
-    found: list[Finding] = []
-    for runner in usable:
-        name, namespace = runner["metadata"]["name"], runner["metadata"]["namespace"]
-        state, message = state_of(runner)
-        if state == "Ready" or (state == "NoReplicas" and "autoscaling" in runner["spec"]):
-            found.append(
-                (
-                    "ok",
-                    "runner",
-                    f"{name}: {runner['status']['readyReplicas']} replicas, {runner['status']['queued']} queued",
-                )
-            )
-            continue
-        mend = {
-            "Suspended": f"; troupe resume -n {namespace} runner/{name}",
-            "NoReplicas": f"; see its RTEs: kubectl -n {namespace} describe pods -l troupe.run/runner={name}",
-            "Disconnected": "; the RTE's log says why",
-        }
-        found.append(
-            (
-                "note" if state in ("Suspended", "NotApproved") else "FAIL",
-                "runner",
-                f"{name}: {message}{mend.get(state, '')}",
-            )
-        )
-    if any(runner["spec"]["default"] for runner in usable):
+    found = [*map(_runner, usable)]
+    if any(runner.spec.default for runner in usable):
         return found
     if closed:
         return [*found, ("note", "runner", f"not checked: you cannot see the Runners in {' or '.join(sorted(closed))}")]
     advice = f"no default Runner serves '{session.namespace}': add it to one's allowedNamespaces"
     return [*found, ("note" if usable else "FAIL", "runner", advice)]
+
+
+def _runner(runner: Runner) -> Finding:
+    name, namespace, (state, message) = runner.name, runner.namespace, runner.state
+    if state == Reason.READY or (state == Reason.NO_REPLICAS and runner.spec.autoscaling):
+        return "ok", "runner", f"{name}: {runner.status.ready_replicas} replicas, {runner.status.queued} queued"
+    mend: dict[str, str] = {
+        Reason.SUSPENDED: f"; troupe resume -n {namespace} runner/{name}",
+        Reason.NO_REPLICAS: f"; see its RTEs: kubectl -n {namespace} describe pods -l troupe.run/runner={name}",
+        Reason.DISCONNECTED: "; the RTE's log says why",
+    }
+    mark = "note" if state in (Reason.SUSPENDED, Reason.NOT_APPROVED) else "FAIL"
+    return mark, "runner", f"{name}: {message}{mend.get(state, '')}"

@@ -3,8 +3,9 @@
 import click
 
 from troupe_cli.terminal import harmless
+from troupe_core.api.states import Phase
 
-ENDING_CODES = {"Succeeded": 0, "Failed": 3, "Aborted": 4, "Abandoned": 5}
+ENDING_CODES: dict[Phase | None, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: 3, Phase.ABORTED: 4, Phase.ABANDONED: 5}
 TIMED_OUT = 6
 INTERRUPTED = 130
 BROKEN_PIPE = 141

@@ -4,29 +4,37 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
+from typing import cast
 
 import aiohttp
 
 from troupe_cli.errors import CommandError
 from troupe_cli.session import RETRY_SECONDS, Session, is_passing
 from troupe_core import LOG_KEY_HEADER
-from troupe_core.kube.client import ApiError, Body, path
+from troupe_core.api.job import Job, LogAccess
+from troupe_core.api.resource import Body
+from troupe_core.kube.client import ApiError, path
+from troupe_core.protocol.pages import EventPage, HostRow, LoggedEvent
 
 WAIT_SECONDS = 20
 
 
-async def read(session: Session, job: Body, part: str, query: Body) -> Body:
-    if not (access := job["status"].get("log")):
-        raise CommandError(f"no operator has seen the Job '{job['metadata']['name']}' yet; try troupe doctor")
-    return await ask(session, access, job["metadata"]["uid"], part, query)
+async def _read(session: Session, job: Job, part: str, query: Body) -> Body:
+    if not job.status.log:
+        raise CommandError(f"no operator has seen the Job '{job.name}' yet; try troupe doctor")
+    return await ask(session, job.status.log, job.uid, part, query)
 
 
-async def ask(session: Session, access: Body, uid: str, part: str, query: Body) -> Body:
-    below, headers = ("jobs", uid, part), {LOG_KEY_HEADER: access["key"]}
+async def event_page(session: Session, job: Job, query: Body) -> EventPage:
+    return cast(EventPage, await _read(session, job, "events", query))
+
+
+async def ask(session: Session, access: LogAccess, uid: str, part: str, query: Body) -> Body:
+    below, headers = ("jobs", uid, part), {LOG_KEY_HEADER: access.key}
     query = {name: str(value) for name, value in query.items() if value is not None}
     timeout = WAIT_SECONDS + 15
     if not (url := os.environ.get("TROUPE_URL")):
-        where = path("services", access["namespace"], f"{access['service']}:logs", "proxy", *below)
+        where = path("services", access.namespace, f"{access.service}:logs", "proxy", *below)
         try:
             return await session.kube.call("GET", where, query=query, headers=headers, timeout=timeout)
         except ApiError as error:
@@ -44,14 +52,14 @@ async def ask(session: Session, access: Body, uid: str, part: str, query: Body) 
 
 
 async def events(
-    session: Session, job: Body, query: Body, *, follow: bool, on_outage: Callable[[str], None]
-) -> AsyncIterator[list[Body]]:
+    session: Session, job: Job, query: Body, *, follow: bool, on_outage: Callable[[str], None]
+) -> AsyncIterator[list[LoggedEvent]]:
     """Pages of events. It resumes by event number, so an outage leaves neither a gap nor a repeat."""
     end = None
     interrupted = False
     while True:
         try:
-            page = await read(session, job, "events", query | {"wait": WAIT_SECONDS if follow else None})
+            page = await event_page(session, job, query | {"wait": WAIT_SECONDS if follow else None})
         except ApiError as error:
             if not follow or not is_passing(error):
                 raise
@@ -68,29 +76,29 @@ async def events(
             return
 
 
-async def hosts(session: Session, job: Body) -> list[Body]:
-    found: list[Body] = []
-    while page := (await read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
+async def hosts(session: Session, job: Job) -> list[HostRow]:
+    found: list[HostRow] = []
+    while page := (await _read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
         found += page
     return found
 
 
-async def once_seen(session: Session, job: Body, seconds: float | None) -> Body:
+async def once_seen(session: Session, job: Job, seconds: float | None) -> Job:
     """The Job, when an operator has given it a log key or the time has passed."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             async for state in session.changes(job):
-                if "log" in state["status"]:
+                if state.status.log:
                     return state
     return job
 
 
-async def last_lines(session: Session, job: Body, query: Body) -> tuple[list[Body], Body]:
+async def last_lines(session: Session, job: Job, query: Body) -> tuple[list[LoggedEvent], Body]:
     """Exactly the last `tail` lines, and the query that goes on after them."""
-    page = await read(session, job, "events", query)
+    page = await event_page(session, job, query)
     found, end = page["events"], page["last"]
     while page["next"] < end:
-        page = await read(session, job, "events", query | {"after": page["next"], "tail": None})
+        page = await event_page(session, job, query | {"after": page["next"], "tail": None})
         found += page["events"]
     surplus = sum(event["stdout"].count("\n") for event in found) - query["tail"]
     while surplus > 0:

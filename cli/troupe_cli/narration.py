@@ -1,9 +1,9 @@
 """Makes filtered output readable: a task's banner belongs to no host, and some callbacks print no result at all."""
 
 from collections.abc import Iterator
-from typing import Any
 
-Event = dict[str, Any]
+from troupe_core.protocol.pages import HostRow, LoggedEvent
+
 RESULTS = {
     "runner_on_ok": "ok",
     "runner_on_failed": "failed",
@@ -12,18 +12,18 @@ RESULTS = {
 }
 
 
-def is_silent_failure(event: Event) -> bool:
+def is_silent_failure(event: LoggedEvent) -> bool:
     return bool(event["failed"] and event["kind"] in RESULTS and not event["stdout"].strip())
 
 
 class Narrator:
     def __init__(self, *, one_host: bool) -> None:
-        self.rows: dict[str, dict[str, Any]] = {}
+        self.rows: dict[str | None, HostRow] = {}
         self._one_host = one_host
         self._heading: object = None
         self._has_spoken = False
 
-    def tell(self, events: list[Event]) -> Iterator[Event]:
+    def tell(self, events: list[LoggedEvent]) -> Iterator[LoggedEvent]:
         for event in events:
             is_result = event["kind"] in RESULTS
             if is_result and not event["stdout"].strip() and not self._has_spoken:
@@ -37,8 +37,8 @@ class Narrator:
             if self._one_host and is_result:  # The next task may have the same name.
                 self._heading = None
 
-    def _line(self, event: Event) -> str:
+    def _line(self, event: LoggedEvent) -> str:
         word = "changed" if event.get("changed") and event["kind"] == "runner_on_ok" else RESULTS[event["kind"]]
-        row = self.rows.get(event["host"], {})
-        is_its_failure = event["failed"] and row.get("message") and (row["task"] or "").endswith(event["task"] or "")
-        return f"{word}: [{event['host']}]" + (f": {row['message']}\n" if is_its_failure else "\n")
+        row = self.rows.get(event["host"]) if event["failed"] else None
+        message = row["message"] if row and (row["task"] or "").endswith(event["task"] or "") else None
+        return f"{word}: [{event['host']}]" + (f": {message}\n" if message else "\n")

@@ -13,6 +13,8 @@ from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
+    from troupe_core.api.job import Job
+    from troupe_core.api.resource import AnyResource
 
 CLUSTER_FLAGS = {
     "namespace": (("-n", "--namespace"), "The namespace; by default the context's."),
@@ -81,33 +83,43 @@ class Duration(click.ParamType[float]):
         return sum(int(number) * UNIT_SECONDS[unit] for number, unit in re.findall(r"(\d+)([dhms]?)", str(value)))
 
 
-async def chosen_jobs(session: "Session", names: tuple[str, ...], selector: str | None) -> list[dict[str, Any]]:
+async def chosen_jobs(session: "Session", names: tuple[str, ...], selector: str | None) -> "list[Job]":
+    from troupe_core.api.job import Job
+
     if bool(names) == bool(selector):
         raise click.UsageError("give names or -l")
     if names:
-        return [await session.get("jobs", name) for name in names]
-    if found := await session.list("jobs", selector=selector):
+        return [await session.get(Job, name) for name in names]
+    if found := await session.list(Job, selector=selector):
         return found
     raise CommandError(f"no Job in the namespace '{session.namespace}' matches '{selector}'")
 
 
 def completing(plural: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        from troupe_core.api.kinds import BY_PLURAL
+
         try:
-            found = _in_session(context, lambda opened: opened.list(plural))
+            found = _in_session(context, lambda opened: opened.list(BY_PLURAL[plural]))
         except click.ClickException:
             return []
-        return [item["metadata"]["name"] for item in found if item["metadata"]["name"].startswith(typed)]
+        return [item.name for item in found if item.name.startswith(typed)]
 
     return complete
 
 
-def split_name(given: str) -> tuple[str | None, str]:
-    """The plural of the kind, if there is one, and the name, as `kubectl get -o name` prints them."""
-    kind, _, name = given.rpartition("/")
-    if kind and not (found := re.fullmatch(r"t?(job|runner|cronjob)s?(\.troupe\.run)?", kind.lower())):
-        raise CommandError(f"'{kind}' is not job, runner or cronjob")
-    return f"{found[1]}s" if kind and found else None, name
+def split_name(given: str) -> "tuple[type[AnyResource] | None, str]":
+    """The kind, if there is one, and the name, as `kubectl get -o name` prints them."""
+    prefix, _, name = given.rpartition("/")
+    if not prefix:
+        return None, name
+    from troupe_core.api.kinds import KINDS
+
+    kinds = {kind.kind.lower(): kind for kind in KINDS}
+    if not (found := re.fullmatch(rf"t?({'|'.join(kinds)})s?(\.troupe\.run)?", prefix.lower())):
+        *others, last = kinds
+        raise CommandError(f"'{prefix}' is not {', '.join(others)} or {last}")
+    return kinds[found[1]], name
 
 
 def plain_name(_: click.Context, argument: click.Parameter, value: Any) -> Any:
@@ -115,8 +127,8 @@ def plain_name(_: click.Context, argument: click.Parameter, value: Any) -> Any:
     wanted = f"{argument.name}".removesuffix("s")
 
     def name_in(given: str) -> str:
-        plural, name = split_name(given)
-        if plural not in (None, f"{wanted}s"):
+        kind, name = split_name(given)
+        if kind and kind.kind.lower() != wanted:
             raise CommandError(f"this command takes a {wanted}, and '{given}' is none")
         return name
 

@@ -4,11 +4,22 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from troupe_cli.terminal import COLOUR, PHASE_COLOURS, paint, say, write
+from troupe_cli.terminal import COLOUR, paint, say, write
+from troupe_core.api.states import Phase
 
-Body = dict[str, Any]
+if TYPE_CHECKING:
+    from troupe_core.api.job import Job
+    from troupe_core.api.resource import Body
+
+PHASE_COLOURS = {
+    Phase.SUCCEEDED: "green",
+    Phase.FAILED: "red",
+    Phase.ABANDONED: "red",
+    Phase.ABORTED: "yellow",
+    Phase.RUNNING: "blue",
+}
 BAR_WIDTH = 30
 
 
@@ -28,12 +39,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
     write("".join(f"{indent}{line.rstrip()}\n" for line in lines))
 
 
-def span(start: str | None, end: str | None = None) -> str | None:
+def moment(when: datetime | None) -> str | None:
+    return f"{when:%Y-%m-%dT%H:%M:%SZ}" if when else None
+
+
+def span(start: datetime | None, end: datetime | None = None) -> str | None:
     """From start to end, or to now, in its two largest units."""
     if not start:
         return None
-    until = datetime.fromisoformat(end) if end else datetime.now(UTC)
-    seconds = max(int((until - datetime.fromisoformat(start)).total_seconds()), 0)
+    seconds = max(int(((end or datetime.now(UTC)) - start).total_seconds()), 0)
     for unit, size, smaller, smaller_size in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
         if seconds >= size:
             rest = seconds % size // smaller_size
@@ -41,8 +55,8 @@ def span(start: str | None, end: str | None = None) -> str | None:
     return f"{seconds}s"
 
 
-def phase(name: str | None) -> str:
-    return paint(name or "Pending", PHASE_COLOURS.get(name or ""))
+def phase(name: Phase | None) -> str:
+    return paint(name or Phase.PENDING, PHASE_COLOURS.get(name or Phase.PENDING))
 
 
 def bar(done: int, total: int) -> str:
@@ -50,13 +64,12 @@ def bar(done: int, total: int) -> str:
     return f"[{paint('#' * filled, 'green')}{'.' * (BAR_WIDTH - filled)}] {done}/{total}"
 
 
-def ending(job: Body) -> str:
-    status = job["status"]
-    took = span(status.get("startTime"), status.get("completionTime"))
-    return f"{job['metadata']['name']}: {phase(status['phase'])}{f' after {took}' if took else ''}: {status['message']}"
+def ending(job: "Job") -> str:
+    took = span(job.status.start_time, job.status.completion_time)
+    return f"{job.name}: {phase(job.status.phase)}{f' after {took}' if took else ''}: {job.status.message}"
 
 
-def resource(body: Body, form: str) -> None:
+def resource(body: "Body", form: str) -> None:
     for item in body.get("items", [body]):
         item.get("metadata", {}).pop("managedFields", None)
     if form == "json":
@@ -74,5 +87,5 @@ def resource(body: Body, form: str) -> None:
     write(yaml.dump(body, Dumper=Dumper, sort_keys=False, width=1000))
 
 
-def resources(items: list[Body], form: str) -> None:
+def resources(items: "list[Body]", form: str) -> None:
     resource({"apiVersion": "v1", "kind": "List", "items": items}, form)

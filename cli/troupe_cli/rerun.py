@@ -1,14 +1,16 @@
 """Builds the Job that runs a finished one again."""
 
 import re
-from collections import Counter
 
 from troupe_cli import logs
 from troupe_cli.errors import CommandError
 from troupe_cli.manifests import prefix_for
 from troupe_cli.session import Session
 from troupe_core import API_VERSION, GROUP, WRONG_LOG_KEY
-from troupe_core.kube.client import ApiError, Body, is_final, path
+from troupe_core.api.job import Job
+from troupe_core.api.resource import Body
+from troupe_core.api.states import Result
+from troupe_core.kube.client import ApiError
 
 RERUN_ANNOTATION = f"{GROUP}/rerun-of"
 # Labels by which another program would take the copy for its own.
@@ -16,20 +18,22 @@ OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.ku
 NAMES_SHOWN = 20
 
 
-def _named(rows: list[Body]) -> str:
-    more = f" and {len(rows) - NAMES_SHOWN} more" if len(rows) > NAMES_SHOWN else ""
-    return ", ".join(row["host"] for row in rows[:NAMES_SHOWN]) + more
+Unfinished = dict[str, str]
+"""Each host's result."""
 
 
-def describe(rows: list[Body]) -> str:
-    results = Counter(row["result"] for row in rows)
-    kinds = (f"{_named([row for row in rows if row['result'] == result])} ({result})" for result in results)
-    return f"runs on {len(rows)} host{'s' * (len(rows) != 1)}: {'; '.join(kinds)}"
+def _named(hosts: list[str]) -> str:
+    return ", ".join(hosts[:NAMES_SHOWN]) + (f" and {len(hosts) - NAMES_SHOWN} more" if hosts[NAMES_SHOWN:] else "")
 
 
-async def unfinished_hosts(session: Session, job: Body, *, with_unknown: bool) -> list[Body]:
-    """The rows of the hosts that are not `ok`. It never takes a host's result for granted."""
-    name, status = job["metadata"]["name"], job["status"]
+def describe(hosts: Unfinished) -> str:
+    results = dict.fromkeys(hosts.values())
+    kinds = (f"{_named([host for host in hosts if hosts[host] == result])} ({result})" for result in results)
+    return f"runs on {len(hosts)} host{'s' * (len(hosts) != 1)}: {'; '.join(kinds)}"
+
+
+async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) -> Unfinished:
+    """The hosts that are not `ok`. It never takes a host's result for granted."""
     try:
         rows = await logs.hosts(session, job)
     except ApiError as error:
@@ -38,49 +42,48 @@ async def unfinished_hosts(session: Session, job: Body, *, with_unknown: bool) -
         rows = []
     if rows and "lost" not in rows[0]:  # It would not know `spec.hosts`, and so would run all hosts.
         raise CommandError("the operator is from an older release than this command; upgrade it first")
-    counts, named = status.get("hosts", {}), status.get("failedHosts", [])
-    if len(rows) < counts.get("total", 1):
-        if not (counts and counts["total"] == counts["ok"] + len(named)):
+    counts, named = job.status.hosts, job.status.failed_hosts or []
+    unfinished = {row["host"]: row["result"] for row in rows if row["result"] != Result.OK}
+    if len(rows) < (counts.total if counts else 1):
+        if not (counts and counts.total == counts.ok + len(named)):
             known = f", only that {', '.join(named)} failed" if named else ""
             whole = "without --failed, troupe rerun runs all its hosts"
-            raise CommandError(f"the host results of '{name}' are not known{known}; {whole}")
-        rows = [{"host": host, "result": "failed", "lost": False} for host in named]
-    unknown = [row for row in rows if row["lost"] or row["result"] in ("pending", "running")]
+            raise CommandError(f"the host results of '{job.name}' are not known{known}; {whole}")
+        rows, unfinished = [], dict.fromkeys(named, Result.FAILED)
+    unknown = [row["host"] for row in rows if row["lost"] or row["result"] in (Result.PENDING, Result.RUNNING)]
     if unknown and not with_unknown:
         flag = "check them, and add --unknown to run them too"
-        raise CommandError(f"it is not known how '{name}' ended on {_named(unknown)}, which may be done; {flag}")
-    if not (unfinished := [row for row in rows if row["result"] != "ok"]):
-        raise CommandError(f"every host of '{name}' succeeded")
+        raise CommandError(f"it is not known how '{job.name}' ended on {_named(unknown)}, which may be done; {flag}")
+    if not unfinished:
+        raise CommandError(f"every host of '{job.name}' succeeded")
     return unfinished
 
 
-def check_ended(job: Body) -> None:
-    if not is_final(job):
-        raise CommandError(f"the Job '{job['metadata']['name']}' has not ended; wait for it, or abort it")
+def check_ended(job: Job) -> None:
+    if not job.is_final:
+        raise CommandError(f"the Job '{job.name}' has not ended; wait for it, or abort it")
 
 
-async def copy_of(session: Session, job: Body, hosts: list[Body] | None) -> Body:
+async def copy_of(session: Session, job: Job, hosts: Unfinished | None) -> Body:
     """At the same commit. Given hosts, it goes on with those from where the Job ended."""
-    metadata, status = job["metadata"], job["status"]
-    spec = {name: value for name, value in job["spec"].items() if name not in ("abort", "suspend")}
-    itself = {"name": metadata["name"], "uid": metadata["uid"]}
-    if "revision" in status:
-        spec["source"] = spec["source"] | {"git": spec["source"]["git"] | {"ref": status["revision"]}}
+    spec = {name: value for name, value in job.body["spec"].items() if name not in ("abort", "suspend")}
+    itself = {"name": job.name, "uid": job.uid}
+    if job.status.revision:
+        spec["source"] = spec["source"] | {"git": spec["source"]["git"] | {"ref": job.status.revision}}
     if hosts:
-        bound = spec.get("resumes", spec).get("hosts")
-        spec |= {"hosts": [row["host"] for row in hosts], "resumes": itself | ({"hosts": bound} if bound else {})}
-    if "queueTime" in status:  # Only then have its dependencies all succeeded.
+        bound = (job.spec.resumes or job.spec).hosts
+        spec |= {"hosts": [*hosts], "resumes": itself | ({"hosts": bound} if bound else {})}
+    if job.status.queue_time:  # Only then have its dependencies all succeeded.
         needs = spec.pop("dependsOn", [])
-        kept = [one for one in needs if await session.kube.get(path("jobs", metadata["namespace"], one["name"]))]
-        if kept:
+        if kept := [one for one in needs if await session.kube.find(Job, job.namespace, one["name"])]:
             spec["dependsOn"] = kept
-        if kept != needs or "inheritsFrom" in spec:
+        if kept != needs or job.spec.inherits_from:
             spec["inheritsFrom"] = itself
-    original = metadata.get("annotations", {}).get(RERUN_ANNOTATION, metadata["name"])
+    original = job.metadata.annotations.get(RERUN_ANNOTATION, job.name)
     copied = {
         "generateName": prefix_for(original),
-        "namespace": metadata["namespace"],
-        "labels": {name: value for name, value in metadata.get("labels", {}).items() if not OWNING_LABELS.search(name)},
+        "namespace": job.namespace,
+        "labels": {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)},
         "annotations": {RERUN_ANNOTATION: original},
     }
-    return {"apiVersion": API_VERSION, "kind": "Job", "metadata": copied, "spec": spec}
+    return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": copied, "spec": spec}

@@ -6,10 +6,11 @@ import logging
 from collections.abc import AsyncIterator
 
 from troupe_cli.errors import CommandError
-from troupe_core.kube.client import ApiError, Body, Kube, is_final, path
+from troupe_core.api.job import Job
+from troupe_core.api.resource import Body, ResourceT
+from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.kube.kubeconfig import NoClusterError
 
-KINDS = {"jobs": "Job", "runners": "Runner", "cronjobs": "CronJob"}
 RETRY_SECONDS = 1
 
 
@@ -22,43 +23,45 @@ class Session:
         self.kube = kube
         self.namespace = namespace
 
-    async def get(self, plural: str, name: str, namespace: str | None = None) -> Body:
+    async def get(self, kind: type[ResourceT], name: str, namespace: str | None = None) -> ResourceT:
         namespace = namespace or self.namespace
         try:
-            return await self.kube.call("GET", path(plural, namespace, name))
+            return kind(await self.kube.call("GET", path(kind.plural, namespace, name)))
         except ApiError as error:
             if error.status != 404 or "page not found" in str(error):
                 raise
-            raise CommandError(f"there is no {KINDS[plural]} '{name}' in the namespace '{namespace}'") from None
+            raise CommandError(f"there is no {kind.kind} '{name}' in the namespace '{namespace}'") from None
 
-    async def list(self, plural: str, *, everywhere: bool = False, selector: str | None = None) -> list[Body]:
-        return [item async for item in self.kube.each(path(plural, None if everywhere else self.namespace), selector)]
+    async def list(
+        self, kind: type[ResourceT], *, everywhere: bool = False, selector: str | None = None
+    ) -> list[ResourceT]:
+        return [one async for one in self.kube.find_all(kind, None if everywhere else self.namespace, selector)]
 
     async def create(self, body: Body) -> Body:
         namespace = body["metadata"].get("namespace", self.namespace)
         where = path(f"{body['kind'].lower()}s", namespace)
         return await self.kube.call("POST", where, body, query={"fieldValidation": "Strict"})
 
-    async def changes(self, job: Body) -> AsyncIterator[Body]:
+    async def changes(self, job: Job) -> AsyncIterator[Job]:
         """The Job now and after each change, until it is final. It rides out an API server that is away."""
-        name, namespace, uid = (job["metadata"][key] for key in ("name", "namespace", "uid"))
+        name, namespace, uid = job.name, job.namespace, job.uid
         deleted = CommandError(f"the Job '{name}' was deleted")
         yield job
-        while not is_final(job):
-            query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": job["metadata"]["resourceVersion"]}
+        while not job.is_final:
+            query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": job.metadata.resource_version}
             try:
-                async for event in self.kube.watch(path("jobs", namespace), query):
+                async for event in self.kube.watch(path(Job.plural, namespace), query):
                     if event["type"] == "DELETED":
                         raise deleted
-                    yield (job := event["object"])
-                    if is_final(job):
+                    yield (job := Job(event["object"]))
+                    if job.is_final:
                         return
             except ApiError as error:
                 if not is_passing(error):
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
                 with contextlib.suppress(ApiError):
-                    if (job := await self.get("jobs", name, namespace))["metadata"]["uid"] != uid:
+                    if (job := await self.get(Job, name, namespace)).uid != uid:
                         raise deleted from None
                     yield job
 

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
-from typing import Any, TextIO
+from typing import TextIO
+
+from troupe_core.protocol.pages import LoggedEvent
 
 COLOUR = r"\x1b\[[0-9;]*m"
 CONTROLS = re.compile(rf"({COLOUR})|\r(?=\n)|([\x00-\x08\x0b-\x1f\x7f-\x9f])")
 CODES = {"red": 31, "green": 32, "yellow": 33, "blue": 36, "dim": 2, "bold": 1}
-PHASE_COLOURS = {"Succeeded": "green", "Failed": "red", "Abandoned": "red", "Aborted": "yellow", "Running": "blue"}
 CONTROL_PICTURES = 0x2400
 
 
@@ -51,14 +52,14 @@ class LogPrinter:
         self._stream, self._sliced = stream, sliced
         self._mid_line: set[int] = set()
 
-    def text(self, event: dict[str, Any]) -> str:
-        text: str = event["stdout"]
-        if not (self._sliced and event["slice"] and text):
+    def text(self, event: LoggedEvent) -> str:
+        text, number = event["stdout"], event["slice"]
+        if not (self._sliced and number and text):
             return text
         prefix = paint(f"[slice {event['slice']}] ", "dim")
-        continued = event["slice"] in self._mid_line
-        (self._mid_line.discard if text.endswith("\n") else self._mid_line.add)(event["slice"])
+        continued = number in self._mid_line
+        (self._mid_line.discard if text.endswith("\n") else self._mid_line.add)(number)
         return ("" if continued else prefix) + re.sub(r"\n(?!\Z)", "\n" + prefix, text)
 
-    def print(self, events: list[dict[str, Any]]) -> None:
+    def print(self, events: list[LoggedEvent]) -> None:
         write("".join(map(self.text, events)), self._stream)

@@ -1,9 +1,11 @@
-"""What the operator, the RTE and the CLI share."""
+"""What the operator, the RTE and the CLI share.
+
+The names and limits that all know are here, so that the engine can have them without importing a library.
+"""
 
 VERSION = "0.1.0"
 GROUP = "troupe.run"
 API_VERSION = f"{GROUP}/v1alpha1"
-FINAL_PHASES = ("Succeeded", "Failed", "Aborted", "Abandoned")
 MAX_HOSTS = 100_000
 MAX_NAME_CHARS = 512
 MASK = "********"

@@ -1,78 +1,123 @@
-"""The `troupe-operator` command."""
+"""The `troupe-operator` command: it makes the parts, gives each what it needs, and keeps them going."""
 
 import asyncio
 import contextlib
 import signal
-from functools import partial
+from uuid import uuid4
 
+from aiohttp import web
+
+from troupe_core.api.cronjob import CronJob
+from troupe_core.api.job import Job
+from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
 from troupe_core.kube.kubeconfig import NoClusterError
-from troupe_core.ledger import jobs
-from troupe_core.ledger import runners as ledger_runners
+from troupe_core.ledger import runners
+from troupe_core.ledger.database import Database
 from troupe_core.protocol import wire
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
-from troupe_core.runtime.tasks import all_of, repeat
-from troupe_operator.context import Operator
+from troupe_core.runtime.tasks import all_of, in_background, repeat
+from troupe_core.security.sealing import Seal
 from troupe_operator.control import watches
-from troupe_operator.cronjobs import controller as cron
-from troupe_operator.http import logs
-from troupe_operator.http import probes as server
-from troupe_operator.jobs import admission, reporting
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.standing import Scope, Standing
+from troupe_operator.control.store import Stores
+from troupe_operator.cronjobs.controller import CronJobController
+from troupe_operator.http import probes
+from troupe_operator.http.logs import LogServer
+from troupe_operator.jobs.controller import JobController
+from troupe_operator.jobs.reporting import LogService
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.busy_pods import BusyPods
-from troupe_operator.runners.controller import Runners
+from troupe_operator.runners.controller import RunnerController
 from troupe_operator.runners.offers import Offers
 from troupe_operator.settings import OperatorSettings
 from troupe_operator.sockets.dialler import Dialler
 from troupe_operator.sockets.enrollment import Enrollment
 from troupe_operator.sockets.hub import Hub
-from troupe_operator.upkeep import poller as reaper
-from troupe_operator.upkeep import shutdown, startup, sweeper
+from troupe_operator.upkeep import pruning, shutdown, startup
+from troupe_operator.upkeep.poller import Poller
+from troupe_operator.upkeep.sweeper import Sweeper
 
 
-async def work(op: Operator, offers: Offers, hub: Hub, dialler: Dialler, enrollment: Enrollment) -> None:
-    settings = op.settings
-    runners, autoscaler, busy_pods = Runners(op), Autoscaler(op), BusyPods(op)
+async def work(
+    settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, stack: contextlib.AsyncExitStack
+) -> None:
+    """Runs until it is cancelled."""
+    operator, poll = uuid4(), settings.poll_seconds
+    # Readers and socket RTEs get connections of their own, so that neither can hold up admission.
+    readers_db, sockets_db = (Database(settings.database_url, connections) for connections in (2, 6))
+    seal, stores, standing, metrics = Seal(settings.encryption_secret), Stores(kube), Standing(), Metrics()
 
-    def heard(note: str) -> None:
+    hub = Hub(sockets_db, seal, metrics, settings.socket_lease_seconds, settings.socket_output_size)
+    offers = Offers(db, seal, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
+    log_service = LogService(settings.log_service, scope.home)
+    jobs = JobController(db, seal, kube, stores[Job], metrics, log_service, offers.offer_now)
+    pools = RunnerController(db, seal, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
+    controllers = jobs, pools, CronJobController(db, kube, stores[CronJob], stores[Job], jobs.dependencies.is_awaited)
+
+    dialler = Dialler(db, seal, kube, stores[Runner], hub, pools.pools_changed.set)
+    enrollment = Enrollment(readers_db, kube, stores[Runner], hub, scope, allow_joining=settings.allow_joining)
+    autoscaler, busy_pods = (
+        Autoscaler(db, kube, stores[Runner], standing),
+        BusyPods(kube, stores[Runner], standing, poll),
+    )
+    logs, sweep_now = LogServer(readers_db, standing, poll), asyncio.Event()
+    poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
+    sweeper = Sweeper(db, kube, stores, scope, standing, jobs, pools, offers.offer_now)
+    stack.push_async_callback(offers.close)
+    stack.push_async_callback(dialler.session.close)
+
+    def on_notification(note: str) -> None:
         kind, _, subject = note.partition(" ")
         if kind == "ready":
-            offers.ring(int(subject))
+            offers.offer_now(int(subject))
         elif kind == "runner":
-            op.runners_changed.set()
-        elif kind == "job" and op.serves(subject):
-            op.to_report.add(subject)
+            pools.pools_changed.set()
+        elif kind in ("admit", "job") and scope.serves(subject):
+            (jobs.to_admit if kind == "admit" else jobs.to_report).add(subject)
+        if kind in ("job", "output"):
+            logs.wake_followers(subject)
 
-    async def tick() -> None:
-        await reaper.tick(op, offers)
-
-    async def tend_runners() -> None:
-        rows = await ledger_runners.present(op.db)
-        hub.review(rows)
-        dialler.review(rows)
-        await all_of(runners.publish(rows), autoscaler.scale_all(rows), busy_pods.mark_all(rows))
-
-    async def sweep() -> None:
-        await sweeper.sweep(op, offers.ring)
+    async def tend_pools() -> None:
+        present = await runners.present(db)
+        hub.review(present)
+        dialler.review(present)
+        await all_of(pools.publish(present), autoscaler.scale_all(present), busy_pods.mark_all(present))
 
     async def prune() -> None:
-        await all_of(sweeper.prune(op), enrollment.expire_requests())
+        await all_of(pruning.prune(db, settings), enrollment.expire_requests(settings.join_request_seconds))
 
-    await startup.prepare(op)
-    watches.start(op)
+    await _listen(settings, stack, probes.application(readers_db, stores, standing, metrics), logs, enrollment)
+    await startup.prepare(db, kube, scope, standing)
+    stack.push_async_callback(shutdown.resign, db, operator)
+    watches.start(kube, stores, scope, settings.watch_timeout_seconds, on_gap=sweep_now.set)
     await asyncio.gather(
-        op.db.listen({"troupe": heard, "troupe_stop": hub.check}),
-        op.to_admit.run(partial(admission.admit, op, offers.ring), workers=4),
-        op.to_report.run(partial(reporting.report, op), workers=6),
-        op.to_retire.run(partial(jobs.retire, op.db), workers=2),
-        op.to_declare.run(runners.declare, workers=2),
-        op.to_schedule.run(partial(cron.schedule, op), workers=2),
-        repeat(tick, settings.poll_seconds),
-        repeat(tend_runners, 2 * settings.poll_seconds, op.runners_changed),
-        repeat(sweep, settings.sweep_seconds, op.sweep_now),
-        repeat(prune, 10 * settings.poll_seconds),
+        *(controller.run() for controller in controllers),
+        db.listen({"troupe": on_notification, "troupe_stop": hub.check}),
+        repeat(poller.poll, poll),
+        repeat(tend_pools, 2 * poll, pools.pools_changed),
+        repeat(sweeper.sweep, settings.sweep_seconds, sweep_now),
+        repeat(prune, 10 * poll),
     )
+
+
+async def _listen(
+    settings: OperatorSettings,
+    stack: contextlib.AsyncExitStack,
+    probing: web.Application,
+    logs: LogServer,
+    enrollment: Enrollment,
+) -> None:
+    host = settings.listen_host
+    for app, port, name in ((probing, settings.port, "PORT"), (logs.application(), settings.log_port, "LOG_PORT")):
+        stack.push_async_callback((await program.listen(app, host, port, name)).cleanup)
+    if settings.tls_cert_file:
+        tls, app = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file), enrollment.application()
+        listener = await program.listen(app, host, settings.socket_port, "SOCKET_PORT", ssl_context=tls.context)
+        stack.push_async_callback(listener.cleanup)
+        in_background(tls.follow_renewals())
 
 
 async def serve(settings: OperatorSettings) -> None:
@@ -80,40 +125,23 @@ async def serve(settings: OperatorSettings) -> None:
         kube = await Kube.connect()
     except NoClusterError as error:
         raise SettingError(f"KUBECONFIG: {error}") from None
+    told_to_stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(kube.close)
-        op = Operator(settings, kube)
-        hub = Hub(op)
-        offers, dialler, enrollment = Offers(op, hub.offer), Dialler(op, hub), Enrollment(op, hub)
-        stack.push_async_callback(offers.close)
-        stack.push_async_callback(dialler.session.close)
-        for app, port, name in (
-            (server.application(op), settings.port, "PORT"),
-            (logs.application(op.log_db, lambda: op.unwritable), settings.log_port, "LOG_PORT"),
-        ):
-            stack.push_async_callback((await program.listen(app, settings.listen_host, port, name)).cleanup)
-
-        duties = [work(op, offers, hub, dialler, enrollment)]
-        if settings.tls_cert_file:
-            tls = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file)
-            address = settings.listen_host, settings.socket_port
-            listener = await program.listen(enrollment.application(), *address, "SOCKET_PORT", ssl_context=tls.context)
-            stack.push_async_callback(listener.cleanup)
-            duties.append(tls.follow_renewals())
-
-        told_to_stop = asyncio.Event()
-        for stop in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(stop, told_to_stop.set)
+        db = Database(settings.database_url, connections=8)
+        scope = Scope.of(settings.operator_namespace or kube.namespace, settings.watch_namespaces)
 
         async def stop_when_told() -> None:
             await told_to_stop.wait()
-            await shutdown.abort_jobs_if_namespace_is_going(op)
+            await shutdown.abort_jobs_if_namespace_is_going(db, kube, scope.home)
             working.cancel()
 
-        working = asyncio.gather(*duties, stop_when_told())
+        working = asyncio.gather(work(settings, kube, db, scope, stack), stop_when_told())
         with contextlib.suppress(asyncio.CancelledError):
             await working
-        await shutdown.resign(op)
 
 
 def main() -> None:

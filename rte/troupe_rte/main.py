@@ -44,7 +44,7 @@ async def serve(settings: RteSettings) -> None:
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
     mode = _mode(settings)
     host = Host(settings)
-    engine = Engine(host.env, host.engine_home, host.lock)
+    engine = Engine(host.env, host.engine_home, host.lock, speedups=settings.rte_speedups)
     cache = Cache(host.cache, settings.rte_cache_size, settings.rte_source_size)
     worker = Worker(Facilities(host, engine, cache, mode.link))
 

@@ -78,6 +78,8 @@ class RteSettings(Settings):
     """Cached sources and requirements. The least recently used go first."""
     rte_galaxy_refresh_seconds: Period = 3600
     """How long requirements that are not all pinned stay cached."""
+    rte_speedups: bool = True
+    """With 0, Ansible starts cold and gets none of the changes that only save time. Try that if you suspect one."""
     rte_heartbeat_seconds: Period = 10
     """Time between heartbeats; 20 in the socket modes."""
     rte_lease_seconds: Period = 120

@@ -9,7 +9,7 @@ from hack import tools
 from tests.bench.report import Result, in_turns
 from tests.support.plays import playbook, say
 from tests.support.stack import Stack
-from troupe_core import FINAL_PHASES
+from troupe_core.api.states import FINAL_PHASES
 from troupe_core.kube.client import path
 
 ROUNDS = 21

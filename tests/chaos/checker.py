@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.chaos.workload import LINES, SECRET, Order
-from troupe_core import FINAL_PHASES
+from troupe_core.api.states import FINAL_PHASES
 
 LEAST_LANDED = 0.6
 

@@ -6,9 +6,13 @@ import socket
 from types import SimpleNamespace as Object
 
 from hack.processes import until
+from tests.support.books import resource
 from tests.support.plays import Gate
 from tests.support.stack import TOKEN
+from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
+from troupe_operator.control.standing import Standing
+from troupe_operator.control.store import Store
 from troupe_operator.runners.busy_pods import MARKS, RUNNER_LABEL, BusyPods
 
 
@@ -57,13 +61,12 @@ def test_short_runs_and_pods_of_others_cost_no_write(stack):
 
     async def look(pod, poll_seconds, *runs):
         kube = await Kube.connect(str(stack.kubeconfig))
-        runners = Object(held={f"{stack.namespace}/pool": {"metadata": labels}})
-        busy_pods = BusyPods(
-            Object(kube=kube, leading=True, runners=runners, settings=Object(poll_seconds=poll_seconds))
-        )
+        (store := Store(kube, Runner)).held["pool"] = resource(Runner, "pool")
+        store.held["pool"].metadata.labels = labels["labels"]
+        busy_pods = BusyPods(kube, store, Standing(leading=True), poll_seconds)
         for running in runs:
-            members = [{"id": f"rte-{pod}-8000", "running": running}]
-            await busy_pods.mark_all([Object(namespace=stack.namespace, name="pool", members=members)])
+            members = [Object(id=f"rte-{pod}-8000", running=running)]
+            await busy_pods.mark_all([Object(key="pool", namespace=stack.namespace, name="pool", members=members)])
         await kube.close()
 
     asyncio.run(look("own", 1, 0, 1, 1, 0, 1, 0))

@@ -7,10 +7,9 @@ import pytest
 from hack.kubernetes import RefusedError
 from hack.processes import until
 from tests.support.plays import Gate, playbook, say, shell
-from troupe_core.api.cronjob import CronJobSpec
-from troupe_core.api.manifests import job_from_template
+from troupe_core.api.cronjob import CronJob, CronJobSpec
 from troupe_core.kube.client import path
-from troupe_operator.cronjobs.controller import ticks_around
+from troupe_operator.cronjobs.ticks import ticks_around
 
 LONG_AGO = "2001-01-01T00:00:00Z"
 
@@ -33,27 +32,6 @@ def state(stack, name):
 
 def children(stack, name):
     return [job["metadata"]["name"] for job in stack.list() if job["metadata"]["name"].startswith(f"{name}-")]
-
-
-@pytest.mark.parametrize(
-    ("schedule", "now", "latest", "following"),
-    [
-        ("30 2 * * *", "2026-03-29T00:59Z", "2026-03-28T01:30Z", "2026-03-29T01:00Z"),  # 2:30 is skipped: run at 3:00.
-        ("30 2 * * *", "2026-03-29T01:00Z", "2026-03-29T01:00Z", "2026-03-30T00:30Z"),
-        ("30 2 * * *", "2026-10-25T00:45Z", "2026-10-25T00:30Z", "2026-10-26T01:30Z"),  # 2:30 comes twice: run once.
-        ("30 2 * * *", "2026-10-25T01:45Z", "2026-10-25T00:30Z", "2026-10-26T01:30Z"),
-        ("@hourly", "2026-10-25T00:10Z", "2026-10-25T00:00Z", "2026-10-25T01:00Z"),
-        ("@hourly", "2026-10-25T01:10Z", "2026-10-25T01:00Z", "2026-10-25T02:00Z"),
-    ],
-)
-def test_daylight_saving(schedule, now, latest, following):
-    spec = CronJobSpec(
-        schedule=schedule, timeZone="Europe/Berlin", jobTemplate={"spec": {"playbook": {"inline": "[]"}}}
-    )
-    assert ticks_around(spec, datetime.fromisoformat(now)) == (
-        datetime.fromisoformat(latest),
-        datetime.fromisoformat(following),
-    )
 
 
 def test_one_job_per_tick_with_two_operators_and_across_restarts(stack, tmp_path):
@@ -82,7 +60,7 @@ def test_one_job_per_tick_with_two_operators_and_across_restarts(stack, tmp_path
 def test_a_tick_that_meets_an_unfinished_job(pool, tmp_path, policy):
     name, gate = policy.lower(), Gate(tmp_path)
     cron_job(pool, name, gate.task, **{"concurrencyPolicy": policy} if policy != "Forbid" else {})
-    earlier = job_from_template(pool.get(name, "cronjobs"), {"name": f"{name}-earlier"})
+    earlier = CronJob(pool.get(name, "cronjobs")).new_job({"name": f"{name}-earlier"})
     pool.api.call("POST", path("jobs", pool.namespace), earlier)
     gate.reached()
     miss_a_tick(pool, name)

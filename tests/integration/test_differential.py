@@ -53,6 +53,16 @@ def test_warm_and_cold_runs_agree_with_plain_ansible(pool, tmp_path):
     assert essence(pool.run(**SPEC)[1]) == expected  # With whatever the first runs have left in caches.
 
 
+def test_a_run_without_speed_ups_agrees_too(stack, tmp_path):
+    shutil.copytree(PROJECT, stack.start(RTE_SPEEDUPS=0).playbooks / "project")
+    probe = "import gc\nclass FilterModule:\n    def filters(self):\n        return {'frozen': lambda _: gc.get_freeze_count()}\n"
+    write_files(stack.playbooks, {"probe/filter_plugins/probe.py": probe})
+    name, probed = stack.job(**SPEC), stack.job(say("{{ 0 | frozen }} frozen"), source={"local": {"path": "probe"}})
+    expected = plain(Path(sys.executable).parent, tmp_path)
+    assert stack.ended(name)["failedHosts"] == ["web2"] and essence(stack.log(name)) == expected
+    assert stack.succeeded(probed) and '"0 frozen"' in stack.log(probed)
+
+
 def test_a_run_starts_cold_when_it_sets_what_python_reads_at_start(pool):
     plugin = "import sys\nclass FilterModule:\n    def filters(self):\n        return {'probe': lambda _: f'{sys.orig_argv[3]} {\"/extra\" in sys.path}'}\n"
     write_files(pool.playbooks, {"probe/filter_plugins/probe.py": plugin})

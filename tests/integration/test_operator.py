@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from hack import tools
 from hack.kubernetes import RefusedError
@@ -129,3 +130,24 @@ def refusal(stack):
     except RefusedError as error:
         return str(error)
     return ""
+
+
+def test_a_follower_is_woken_by_output_and_by_the_end(stack, tmp_path):
+    stack.start(operator={"POLL_SECONDS": 3600, "SWEEP_SECONDS": 1})
+    first, second = Gate(tmp_path, "first"), Gate(tmp_path, "second")
+    name = stack.job(first.task, say("between"), second.task | {"name": "last"})
+    stack.wait(name, phase="Running")
+    first.reached()
+
+    def wakes(gate, condition):
+        """With no poll, a wait of 30 seconds that is not woken outlasts the patience of this test."""
+        with ThreadPoolExecutor() as threads:
+            following = threads.submit(
+                until, lambda: condition(stack.read(name, after=stack.read(name)["last"], wait=30)), "news"
+            )
+            until(lambda: stack.sql("SELECT 1 FROM feed WHERE followed_until > now()"), "the follower")
+            gate.open()
+            return following.result(timeout=25)
+
+    until(lambda: "TASK [raw]" in stack.log(name), "the output so far")
+    assert wakes(first, lambda page: page["events"]) and wakes(second, lambda page: page["final"])

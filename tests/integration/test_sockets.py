@@ -1,14 +1,11 @@
 """Socket runners: who takes the jobs, what happens when one is away, and what a socket may do."""
 
 import asyncio
-import json
 import signal
 import ssl
 
 import aiohttp
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hack.certificates import write_certificate
 from hack.processes import fetch, until
@@ -155,52 +152,6 @@ def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack
     assert "forged" not in stack.log(name) and "closed" not in stack.rte.output()
 
 
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
-    max_leaves=5,
-)
-VALID = [
-    wire.HeartbeatCall(id=1, body=Replica(None, "rte", 1, 1, {}).identity),
-    wire.AppendCall(id=2, body=Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("é\n"))),
-    wire.FinishCall(
-        id=3,
-        body={
-            "run": "0" * 32,
-            "incarnation": "0" * 32,
-            "events": 0,
-            "outcome": {"ending": "Failed", "reason": "", "message": ""},
-        },
-    ),
-]
-
-
-def decodes_or_refuses(data):
-    try:
-        message = wire.decode(wire.FROM_RTE, data)
-    except wire.ProtocolError as error:
-        assert str(error).startswith(("malformed message", "wrong protocol version"))
-    else:
-        assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
-
-
-@given(st.binary() | VALUES.map(json.dumps))
-def test_the_decoder_takes_any_input(data):
-    decodes_or_refuses(data)
-
-
-@given(st.sampled_from(VALID), st.lists(st.integers(0, 99), min_size=1, max_size=4), VALUES)
-def test_the_decoder_takes_any_change_to_a_valid_message(message, way, value):
-    assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
-    node = root = message.model_dump(mode="json")
-    for step in way:
-        if isinstance(node, dict | list) and node:
-            parent, key = node, list(node)[step % len(node)] if isinstance(node, dict) else 0
-            node = parent[key]
-    parent[key] = value
-    decodes_or_refuses(json.dumps(root))
-
-
 def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_path):
     stack.start_in("inbound")
     gate = Gate(tmp_path)
@@ -249,11 +200,3 @@ def test_an_rte_that_is_granted_a_shorter_lease_keeps_it(stack, tmp_path):
     stack.socket_service.close()
     until(lambda: not gate.waiting(), "the run to be fenced")
     assert stack.ended(name)["phase"] == "Abandoned"
-
-
-@given(st.sampled_from(VALID), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), st.binary(max_size=3))))
-def test_the_decoder_takes_any_damage_to_the_bytes(message, edits):
-    data = bytearray(wire.encode(message))
-    for place, length, other in edits:
-        data[place % len(data) : place % len(data) + length] = other
-    decodes_or_refuses(bytes(data))

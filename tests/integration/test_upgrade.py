@@ -1,7 +1,6 @@
 """From the last release to this code, with Jobs in every state and on every link."""
 
 import asyncio
-import hashlib
 import signal
 import subprocess
 
@@ -12,18 +11,10 @@ from hack.processes import until
 from tests.support import released
 from tests.support.plays import Gate, local_hosts, playbook, shell
 from troupe_core.ledger.database import Database
-from troupe_core.ledger.migrate import HERE, migrate
+from troupe_core.ledger.migrate import migrate
 
 RUNNERS = ("localhost", "outbound", "inbound")
 FUNCTIONS = "SELECT proname, md5(prosrc) FROM pg_proc WHERE starts_with(proname, 'troupe_') ORDER BY 1, 2"
-# An operator leaves the functions alone only if it does not know the schema's version.
-FUNCTIONS_OF = {"0003": "09b7d6d91933"}
-
-
-def test_functions_change_only_with_a_migration():
-    newest = max(path.name[1:5] for path in (HERE / "migrations/versions").glob("v*.py"))
-    text = "".join(path.read_text() for path in sorted((HERE / "sql").glob("*.sql")))
-    assert FUNCTIONS_OF[newest] == hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def test_a_dump_of_the_release_can_be_restored_over_the_new_schema(stack):

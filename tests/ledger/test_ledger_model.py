@@ -15,13 +15,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.support.books import MEBI, SEAL, Books, metadata
-from troupe_core.api.job import JobSpec
+from tests.support.books import LOG, MEBI, SEAL, Books, new_job
+from troupe_core.api.job import Job
 from troupe_core.ledger import jobs, upkeep
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.values.sizes import memory_bytes
 from troupe_operator.jobs import status
-from troupe_operator.jobs.admission import witness
+from troupe_operator.jobs.recovery import reconcile_with_status
 
 SPECS = st.fixed_dictionaries(
     {},
@@ -79,15 +79,12 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(spec=SPECS)
     def submit(self, spec):
-        self.resources.append({"metadata": metadata("job"), "spec": spec, "status": {}})
+        self.resources.append(new_job(**spec))
         self.admit(self.resources[-1])
 
     def admit(self, job):
-        row, spec = self.run(witness(self.books.db, job)), JobSpec(playbook={"inline": "[]"}, **job["spec"])
-        if row:
-            self.run(
-                jobs.submit(self.books.db, SEAL, row.id, job["metadata"]["uid"], 1, self.books.runner, spec, Inputs())
-            )
+        if row := self.run(reconcile_with_status(self.books.db, job)):
+            self.run(jobs.submit(self.books.db, SEAL, row, job, self.books.runner, Inputs()))
 
     @property
     def jobs(self):
@@ -96,9 +93,10 @@ class Ledger(RuleBasedStateMachine):
     @rule(pick=PICK)
     def report(self, pick):
         """Status lags: it knows only what the ledger held at these moments."""
-        job = self.resources[pick % len(self.resources)]
-        if "completionTime" not in job["status"]:
-            job["status"] = status.derive(job, self.run(jobs.view(self.books.db, job["metadata"]["uid"])), {})
+        job = self.resources[place := pick % len(self.resources)]
+        if not job.is_final:
+            shown = status.derive(job, self.run(jobs.view(self.books.db, job.uid)), LOG)
+            self.resources[place] = Job(job.body | {"status": shown.wire()})
 
     @precondition(lambda self: not self.has_dump)
     @rule()
@@ -161,8 +159,8 @@ class Ledger(RuleBasedStateMachine):
         self.run(jobs.abort(self.books.db, self.jobs[pick % len(self.jobs)], "aborted"))
 
     @rule(pick=PICK, priority=st.integers(-2, 2), suspended=st.booleans())
-    def steer(self, pick, priority, suspended):
-        self.run(self.books.steer(self.jobs[pick % len(self.jobs)], priority, suspended))
+    def change(self, pick, priority, suspended):
+        self.run(self.books.change(self.jobs[pick % len(self.jobs)], priority, suspended))
 
     @rule(suspend=st.booleans())
     def suspend_runner(self, suspend):
@@ -228,7 +226,7 @@ class Ledger(RuleBasedStateMachine):
         """Left alone, everything runs to its end."""
         self.suspend_runner(False)
         for job in self.jobs:
-            self.run(self.books.steer(job))
+            self.run(self.books.change(job))
         while True:
             self.pass_time()
             self.claim(0)
@@ -265,7 +263,7 @@ def test_clients_that_race(postgres_url):
             job, _ = await books.submit(**spec)
             if chance.random() < 0.15:
                 await jobs.abort(books.db, max(job - chance.randrange(9), 1), "aborted")
-            await books.steer(max(job - chance.randrange(9), 1), chance.randrange(3))
+            await books.change(max(job - chance.randrange(9), 1), chance.randrange(3))
             if chance.random() < 0.03:
                 await books.declare()
 

@@ -170,3 +170,24 @@ def test_several_playbooks_stop_at_the_first_that_fails_and_a_retry_goes_on(run,
     job = run(files, playbook=paths, retry={"maxRetries": 1, "backoffSeconds": 0})
     assert job.phase == "Succeeded" and job.log.count('"second"') == 2
     assert sorted((tmp_path / "ran").read_text().split()) == ["web1"] * 2 + ["web2"] * 3
+
+
+@pytest.mark.parametrize(
+    ("files", "spec", "reason"),
+    [
+        ({"site.yml": "- hosts: all\n  task: []"}, {}, "SyntaxError"),
+        ({"site.yml": SITE}, {"limit": "nobody"}, "NoHostsMatched"),
+        ({"site.yml": SITE}, {"limit": "@no hosts to target"}, "PlaybookError"),
+        ({"site.yml": "- hosts: all\n  roles: [no vault secrets]"}, {}, "PlaybookError"),
+        ({"site.yml": "- hosts: all\n  vars_files: [locked.yml]"}, {}, "VaultError"),
+        ({"site.yml": "- hosts: '{{ word }}'\n  vars_files: [inline.yml]"}, {}, "VaultError"),
+    ],
+)
+def test_why_ansible_gave_up_goes_by_the_error_and_not_by_its_words(run, locked, files, spec, reason):
+    inline = "word: !vault |\n" + "".join(f"  {line}\n" for line in locked.splitlines())
+    assert run({"hosts": HOSTS, "locked.yml": locked, "inline.yml": inline} | files, **spec).reason == reason
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    return vaulted(tmp_path_factory.mktemp("vault"), "word: hidden")

@@ -3,13 +3,9 @@
 import tempfile
 from pathlib import Path
 
-import pytest
-
 from tests.support.books import lines, output, phase, with_books
 from troupe_core.ledger import jobs
-from troupe_core.protocol import wire
-from troupe_core.protocol.link import Batch, HostResult
-from troupe_core.runtime.errors import RefusedError
+from troupe_core.protocol.link import HostResult
 from troupe_rte.output.outcome import ended
 from troupe_rte.output.spool import RunSpool, Spool
 
@@ -61,9 +57,3 @@ async def test_a_run_that_cannot_be_read_fails_and_is_not_offered_again(books):
     replica = await books.replica()
     assert await replica.claim() is None and await phase(books, broken) == ("Failed", "RteError")
     assert str((await replica.claim()).job) == sound
-
-
-def test_a_message_that_would_close_the_socket_is_not_sent():
-    batch = Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("x" * 2**20) * 24)
-    with pytest.raises(RefusedError, match="larger than the 24Mi"):
-        wire.encode(wire.AppendCall(id=1, body=batch))

@@ -8,8 +8,8 @@ from datetime import timedelta
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.books import MEBI, SEAL, Books, lines, metadata, output, phase, with_books
-from troupe_core.api.runner import RunnerSpec
+from tests.support.books import LOG, MEBI, SEAL, Books, lines, new_job, output, phase, resource, with_books
+from troupe_core.api.runner import FINGERPRINT_ANNOTATION, Runner
 from troupe_core.ledger import jobs, runners, upkeep
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Batch, Event, Finish, HostResult, Progress, Ran
@@ -27,8 +27,8 @@ async def test_its_lease_is_cut_to_the_operators_and_it_is_told_so(books):
 @with_books
 async def test_its_lease_does_not_fence_another_namespaces_locks(books):
     await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
-    row = await jobs.record(books.db, metadata("lost") | {"namespace": "elsewhere"}, ["db"])
-    await jobs.overrule(books.db, row.id, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
+    row = await jobs.record(books.db, new_job("elsewhere", locks=["db"]))
+    await jobs.force_ending(books.db, row.id, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
     assert await books.db.value("SELECT fenced_until - finished_at FROM job") == timedelta(minutes=2)
 
 
@@ -104,8 +104,10 @@ async def test_replicas_and_requests_to_join_leave_few_rows(books):
     crowd = [await books.replica(f"rte{number}", link=link) for number in range(52)]
     assert [(await replica.beat()).accepted for replica in crowd] == [True] * 50 + [False] * 2
 
-    spec, joined = RunnerSpec(mode="Outbound", approved=False), runners.Joined("0" * 32, None)
-    await runners.declare(books.db, SEAL, metadata("stranger"), spec, joined=joined)
+    stranger = resource(
+        Runner, "stranger", annotations={FINGERPRINT_ANNOTATION: "0" * 32}, mode="Outbound", approved=False
+    )
+    await runners.declare(books.db, SEAL, stranger)
     await runners.remove(books.db, (await runners.by_name(books.db, "a", "stranger")).id)
     assert await books.db.rows("SELECT name FROM runner") == [("pool",)]
 
@@ -153,7 +155,7 @@ def test_whatever_decodes_is_stored_or_refused_and_leaves_a_job_whose_status_can
             with contextlib.suppress(wire.ProtocolError, RefusedError):
                 message = wire.decode(wire.FROM_RTE, json.dumps(call))
                 await getattr(link, message.type)(message.body)
-        shown = status.derive({"metadata": {"generation": 1}}, await jobs.view(books.db, uid), {})
+        shown = status.derive(new_job(), await jobs.view(books.db, uid), LOG).wire()
         assert json.dumps(shown, allow_nan=False) and shown["phase"] != "Pending"
 
     with asyncio.Runner() as loop:
@@ -173,11 +175,11 @@ def test_whatever_decodes_is_stored_or_refused_and_leaves_a_job_whose_status_can
 @with_books
 async def test_its_word_that_it_has_run_a_job_ends_none_that_was_never_its_own(books):
     replica = await books.replica(link=await books.socket())
-    waiting = [metadata("waiting") | {"namespace": namespace} for namespace in ("a", "elsewhere")]
+    waiting = [new_job(namespace) for namespace in ("a", "elsewhere")]
     for job in waiting:
-        await jobs.record(books.db, job, [])
-    ran = [Ran(job=job["uid"], slice=0, attempt=1) for job in waiting]
+        await jobs.record(books.db, job)
+    ran = [Ran(job=job.uid, slice=0, attempt=1) for job in waiting]
     for restored, expected in ((False, "Pending"), (True, "Abandoned")):
         await books.db.rows("UPDATE ledger SET verified_epoch = NULL WHERE :restored", restored=restored)
         await replica.beat(ran=ran)
-        assert [(await phase(books, job["uid"]))[0] for job in waiting] == [expected, "Pending"]
+        assert [(await phase(books, job.uid))[0] for job in waiting] == [expected, "Pending"]

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from hack.postgres import create_database
-from troupe_core.api.job import JobSpec
-from troupe_core.api.runner import RunnerSpec
+from troupe_core.api.job import Job, LogAccess
+from troupe_core.api.runner import Runner
 from troupe_core.ledger import jobs, logs, runners, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
@@ -19,17 +19,19 @@ from troupe_core.security.sealing import Seal, fingerprint
 
 SEAL = Seal("a-key-for-the-tests")
 URL, TOKEN = "http://pool", "a-token-for-the-tests"
+LOG = LogAccess(service="logs", namespace="a", key="key")
 MEBI = 2**20
 
 
-def metadata(name):
-    return {
-        "uid": str(uuid4()),
-        "namespace": "a",
-        "name": name,
-        "generation": 1,
-        "creationTimestamp": "2026-01-01T00:00:00Z",
-    }
+def resource(kind, name, namespace="a", annotations=None, **spec):
+    """As the API server would give it."""
+    metadata = {"uid": str(uuid4()), "namespace": namespace, "name": name, "annotations": annotations or {}}
+    metadata |= {"generation": 1, "resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    return kind({"metadata": metadata, "spec": spec, "status": {}})
+
+
+def new_job(namespace="a", **spec):
+    return resource(Job, "job", namespace, **{"playbook": {"inline": "[]"}} | spec)
 
 
 def lines(*texts):
@@ -48,14 +50,16 @@ class Books:
         await migrate(self.db)
         if epoch := (await self.tick()).unverified_epoch:
             await upkeep.verify(self.db, epoch)
-        self._runner = metadata("pool")
+        self._runner = resource(Runner, "pool").body["metadata"]
         await self.declare()
         self.runner = (await runners.by_name(self.db, "a", "pool")).id
         return self
 
     async def declare(self, **spec):
         self._runner["generation"] += 1
-        await runners.declare(self.db, SEAL, self._runner, RunnerSpec(url=URL, **spec), token=TOKEN)
+        await runners.declare(
+            self.db, SEAL, Runner({"metadata": self._runner, "spec": {"url": URL, **spec}}), token=TOKEN
+        )
 
     async def socket(self, lease_seconds=600, output_bytes=2**30):
         """Makes the runner an outbound one, and gives the link that an operator would hold for it."""
@@ -67,13 +71,14 @@ class Books:
 
     async def submit(self, inputs=None, **fields):
         """The job's id and uid."""
-        spec, identity = JobSpec(playbook={"inline": "[]"}, **fields), metadata("job")
-        row = await jobs.record(self.db, identity, spec.locks or [])
-        await jobs.submit(self.db, SEAL, row.id, identity["uid"], 1, self.runner, spec, inputs or Inputs())
-        return row.id, identity["uid"]
+        job = new_job(**fields)
+        assert job.spec_error is None
+        row = await jobs.record(self.db, job)
+        await jobs.submit(self.db, SEAL, row, job, self.runner, inputs or Inputs())
+        return row.id, job.uid
 
-    async def steer(self, job, priority=0, suspended=False):
-        await jobs.steer(self.db, job, next(self._generations), priority, suspended=suspended)
+    async def change(self, job, priority=0, suspended=False):
+        await jobs.set_priority_and_suspension(self.db, job, next(self._generations), priority, suspended=suspended)
 
     async def replica(self, name="rte", slots=2, memory=1000, link=None, **facts):
         replica = Replica(link or self.link, name, slots, memory, facts)

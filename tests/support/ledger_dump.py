@@ -30,7 +30,7 @@ async def what_readers_see(url):
     db, seen = Database(url), {}
     for row in await db.rows("SELECT uid::text, sealed, spec FROM job ORDER BY id"):
         view, head = await jobs.view(db, row.uid), await logs.head(db, row.uid)
-        seen[row.uid] = {name: getattr(view, name) for name in SHOWN} | {
+        seen[row.uid] = view.model_dump(mode="json", include=set(SHOWN)) | {
             "output": "".join(event["stdout"] for event in await logs.page(db, head, 0, logs.Filter())),
             "hosts": {host["host"]: host["result"] for host in await logs.hosts(db, head, "")},
             "inputs": row.sealed and SEAL.open(row.sealed, row.uid).decode(),

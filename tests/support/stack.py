@@ -24,7 +24,8 @@ from hack.postgres import Postgres, create_database, query
 from hack.processes import fetch, free_port, until
 from hack.programs import Program
 from tests.support.plays import playbook, say
-from troupe_core import API_VERSION, FINAL_PHASES, LOG_KEY_HEADER, USE_LABEL
+from troupe_core import API_VERSION, LOG_KEY_HEADER, USE_LABEL
+from troupe_core.api.states import FINAL_PHASES
 from troupe_core.kube.client import path
 from troupe_rte.prepare.host import remove_tree
 
@@ -51,6 +52,10 @@ def scratch():
         yield folder, started
     finally:
         for process in reversed(started):
+            if "COVERAGE_FILE" in os.environ and isinstance(process, Program):  # One that is killed saves nothing.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.send(signal.SIGTERM)
+                    process.popen.wait(3)
             process.stop(signal.SIGQUIT if process.log.stem == "postgres" else signal.SIGKILL)
         remove_tree(folder)
 

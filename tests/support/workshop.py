@@ -9,10 +9,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.books import SEAL, TOKEN, URL, Books, metadata
+from tests.support.books import TOKEN, URL, Books
 from tests.support.remotes import write_files
 from tests.support.stack import COLOUR, scratch
-from troupe_core.api.job import JobSpec
 from troupe_core.ledger import jobs, logs
 from troupe_core.protocol.inputs import Inputs
 from troupe_operator.jobs import outputs
@@ -90,30 +89,29 @@ class Workshop:
         return self.loop.run(self.books.db.rows(statement, **values))
 
     async def _run(self, spec, inputs, abort_when, after_run):
-        db, identity = self.books.db, metadata("job")
-        row = await jobs.record(db, identity, [])
-        await jobs.submit(db, SEAL, row.id, identity["uid"], 1, self.books.runner, JobSpec(**spec), inputs)
+        db, (job, uid) = self.books.db, await self.books.submit(inputs, **spec)
+        head = await logs.head(db, uid)
         while assignment := await self.replica.claim():
             spool = RunSpool(self.spool, assignment.run, self.replica.incarnation)
             run = Run(assignment, self.facilities, spool, now() + 3600)
             running = asyncio.create_task(run.complete())
             while abort_when and not running.done():
                 if abort_when():
-                    await jobs.abort(db, row.id, "aborted")
+                    await jobs.abort(db, job, "aborted")
                     run.stop(outcome.ended("Aborted", "Aborted", "stopped"))
                     break
                 await asyncio.wait([running], timeout=0.02)
             await running
             del self.replica.held[assignment.run]
             if after_run:
-                after_run({host["host"]: host["result"] for host in await logs.hosts(db, row, "")})
-        view, head = await jobs.view(db, identity["uid"]), await logs.head(db, identity["uid"])
+                after_run({host["host"]: host["result"] for host in await logs.hosts(db, head, "")})
+        view, head = await jobs.view(db, uid), await logs.head(db, uid)
         rows = {host["host"]: host for host in await logs.hosts(db, head, "")}
         events = []
         while page := await logs.page(db, head, events[-1]["number"] if events else 0, logs.Filter()):
             events += page
         told = view.phase, view.reason, view.message, view.attempts
-        return Ended(spec, identity["uid"], *told, rows, events, outputs.merged(view))
+        return Ended(spec, uid, *told, rows, events, outputs.merged(view.outputs))
 
 
 def plain(folder, *arguments, env=None):

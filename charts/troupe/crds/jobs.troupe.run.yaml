@@ -749,7 +749,6 @@ spec:
                       description: Number of the attempt, from 1.
                       type: integer
                     phase:
-                      description: How far the run is, or how it ended.
                       enum:
                       - Pending
                       - Queued
@@ -759,6 +758,7 @@ spec:
                       - Aborted
                       - Abandoned
                       type: string
+                      description: How far the run is, or how it ended.
                     reason:
                       type: string
                       description: Why it ended so.

@@ -2,6 +2,7 @@
 {{- $name := include "troupe.name" . }}
 {{- $unique := printf "%s:%s" .Release.Namespace $name }}
 {{- $labels := include "troupe.labels" (list . "operator") | fromYaml }}
+{{- $kinds := .Files.Get "files/kinds.yaml" | fromYaml }}
 {{- $account := list (dict "kind" "ServiceAccount" "name" (print $name "-operator") "namespace" .Release.Namespace) | toJson }}
 apiVersion: v1
 kind: ServiceAccount
@@ -15,9 +16,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata: {{ toJson $metadata }}
 rules:
-  - {apiGroups: [troupe.run], resources: [jobs, runners], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [troupe.run], resources: [cronjobs], verbs: [get, list, watch]}
-  - {apiGroups: [troupe.run], resources: [jobs/status, runners/status, cronjobs/status], verbs: [update]}
+  {{- range $plural, $rights := $kinds }}
+  - {apiGroups: [troupe.run], resources: [{{ $plural }}], verbs: {{ toJson $rights.operatorVerbs }}}
+  - {apiGroups: [troupe.run], resources: [{{ $plural }}/status], verbs: [update]}
+  {{- end }}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -77,7 +79,7 @@ metadata:
   name: {{ $unique }}-view
   labels: {{ merge (dict "rbac.authorization.k8s.io/aggregate-to-view" "true") $labels | toJson }}
 rules:
-  - {apiGroups: [troupe.run], resources: [jobs, cronjobs, runners], verbs: [get, list, watch]}
+  - {apiGroups: [troupe.run], resources: {{ keys $kinds | sortAlpha | toJson }}, verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -85,6 +87,10 @@ metadata:
   name: {{ $unique }}-edit
   labels: {{ merge (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true") $labels | toJson }}
 rules:
-  - {apiGroups: [troupe.run], resources: [jobs, cronjobs], verbs: [create, update, patch, delete, deletecollection]}
+  {{- range $plural, $rights := $kinds }}
+  {{- if $rights.editable }}
+  - {apiGroups: [troupe.run], resources: [{{ $plural }}], verbs: [create, update, patch, delete, deletecollection]}
+  {{- end }}
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -1,1 +1,4 @@
-"""One module for each command or family. Each imports slow libraries only when it runs, so that --help is quick."""
+"""One module for each command or family.
+
+Each imports slow libraries only when it runs, so that --help is quick.
+"""

@@ -9,6 +9,7 @@ from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
+    from troupe_core.api.resource import AnyResource
 
 
 @click.command()
@@ -17,15 +18,14 @@ if TYPE_CHECKING:
 @with_session
 async def abort(session: "Session", jobs: tuple[str, ...], selector: str | None) -> None:
     """End Jobs and their processes."""
-    from troupe_cli.actions import steer
-    from troupe_core.kube.client import is_final
+    from troupe_cli.actions import change_spec
 
     for job in await chosen_jobs(session, jobs, selector):
-        if is_final(job):
-            say(f"{job['metadata']['name']} has already ended {job['status']['phase']}")
+        if job.is_final:
+            say(f"{job.name} has already ended {job.status.phase}")
         else:
-            await steer(session, job, {"abort": True})
-            say(f"{job['metadata']['name']} is being aborted")
+            await change_spec(session, job, {"abort": True})
+            say(f"{job.name} is being aborted")
 
 
 def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.Command:
@@ -34,17 +34,17 @@ def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.C
     @selector_option
     @with_session
     async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
-        from troupe_cli.actions import steer
-        from troupe_core.kube.client import is_final
+        from troupe_cli.actions import change_spec
+        from troupe_core.api.job import Job
 
-        found = await chosen_jobs(session, targets, selector) if selector or not targets else []
-        found += [await session.get(plural or "jobs", name) for plural, name in map(split_name, targets)]
+        found: list[AnyResource] = [*await chosen_jobs(session, targets, selector)] if selector or not targets else []
+        found += [await session.get(kind or Job, name) for kind, name in map(split_name, targets)]
         for item in found:
-            if is_final(item):
-                say(f"{item['metadata']['name']} has already ended {item['status']['phase']}")
+            if item.is_final:
+                say(f"{item.name} has already ended {item.status.phase}")
                 continue
-            await steer(session, item, {"suspend": suspend})
-            say(f"{item['kind'].lower()}/{item['metadata']['name']} {done}")
+            await change_spec(session, item, {"suspend": suspend})
+            say(f"{item.kind.lower()}/{item.name} {done}")
 
     return command
 

@@ -3,31 +3,30 @@
 import json
 import shutil
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Final
 
 import click
 
 from troupe_cli import render
 from troupe_cli.options import completing, everywhere_option, output_option, plain_name, selector_option, with_session
 from troupe_cli.terminal import note, paint, say
+from troupe_core.api.states import Result
+from troupe_core.protocol.pages import HostRow
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
+    from troupe_core.api.job import Job
 
-Body = dict[str, Any]
 HOSTS_SHOWN = 50
-RESULT_COLOURS = {
-    "failed": "red",
-    "unreachable": "red",
-    "interrupted": "yellow",
-    "incomplete": "yellow",
-    "running": "blue",
-    "untouched": "dim",
-    "pending": "dim",
-    "ok": "green",
+RESULT_COLOURS: dict[str, str] = {
+    **dict.fromkeys((Result.FAILED, Result.UNREACHABLE), "red"),
+    **dict.fromkeys((Result.INTERRUPTED, Result.INCOMPLETE), "yellow"),
+    **dict.fromkeys((Result.UNTOUCHED, Result.PENDING), "dim"),
+    Result.RUNNING: "blue",
+    Result.OK: "green",
 }
-COUNTS = ("ok", "changed", "failed", "unreachable", "skipped", "rescued", "ignored")
-HOST_COUNTS = ("total", *COUNTS[:4], "interrupted", "incomplete", "untouched")
+STOPPED_HOW: dict[str, str] = {Result.INCOMPLETE: "stopped after", Result.PENDING: "waits after"}
+COUNTS: Final = ("ok", "changed", "failed", "unreachable", "skipped", "rescued", "ignored")
 
 
 @click.command("get")
@@ -42,88 +41,85 @@ async def command(
 ) -> None:
     """List Jobs, or show one with its hosts."""
     from troupe_cli import logs
+    from troupe_core.api.job import Job
     from troupe_core.kube.client import ApiError
 
     if not job:
-        found = await session.list("jobs", everywhere=all_namespaces, selector=selector)
-        found.sort(key=lambda one: one["metadata"]["creationTimestamp"])
-        render.resources(found, output) if output else _list(found, session.namespace, everywhere=all_namespaces)
+        found = await session.list(Job, everywhere=all_namespaces, selector=selector)
+        found.sort(key=lambda one: one.metadata.creation_timestamp)
+        if output:
+            render.resources([one.body for one in found], output)
+        else:
+            _list(found, session.namespace, everywhere=all_namespaces)
         return
-    one = await session.get("jobs", job)
+    one = await session.get(Job, job)
     hosts = []
-    if "startTime" in one["status"] or "hosts" in one["status"]:
+    if one.status.start_time or one.status.hosts:
         try:
             hosts = await logs.hosts(session, one)
         except ApiError as error:
             note(f"no host results: {error}")
     if output:
-        render.resource(one | ({"hosts": hosts} if hosts else {}), output)
+        render.resource(one.body | ({"hosts": hosts} if hosts else {}), output)
         return
     _describe(one)
     if hosts:
         _hosts(hosts, None if all_hosts else HOSTS_SHOWN)
 
 
-def _list(jobs: list[Body], namespace: str, *, everywhere: bool) -> None:
+def _list(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
     if not jobs:
         note("no Jobs" + ("" if everywhere else f" in the namespace '{namespace}'"))
         return
     room = max(shutil.get_terminal_size().columns - 75, 30) if sys.stdout.isatty() else None
     rows = []
     for job in jobs:
-        metadata, status = job["metadata"], job["status"]
-        hosts, message = status.get("hosts"), status.get("message", "")
+        status, message = job.status, job.status.message or ""
         row = (
-            *(metadata["namespace"], metadata["name"], render.phase(status.get("phase")), status.get("runner")),
-            hosts and f"{hosts['ok']}/{hosts['total']}",
-            render.span(status.get("startTime"), status.get("completionTime")),
-            render.span(metadata["creationTimestamp"]),
+            *(job.namespace, job.name, render.phase(status.phase), status.runner),
+            status.hosts and f"{status.hosts.ok}/{status.hosts.total}",
+            render.span(status.start_time, status.completion_time),
+            render.span(job.metadata.creation_timestamp),
             f"{message[: room - 3]}..." if room and len(message) > room else message,
         )
         rows.append(row[not everywhere :])
-    render.table(
-        ("NAMESPACE", "NAME", "PHASE", "RUNNER", "HOSTS", "DURATION", "AGE", "MESSAGE")[not everywhere :], rows
-    )
+    header = "NAMESPACE", "NAME", "PHASE", "RUNNER", "HOSTS", "DURATION", "AGE", "MESSAGE"
+    render.table(header[not everywhere :], rows)
 
 
-def _describe(job: Body) -> None:
-    status, git = job["status"], job["spec"].get("source", {}).get("git")
-    slices, hosts, playbook = status.get("slices"), status.get("hosts"), job["spec"]["playbook"]
+def _describe(job: "Job") -> None:
+    status, git, playbook = job.status, job.spec.source and job.spec.source.git, job.body["spec"]["playbook"]
+    slices, hosts = status.slices, status.hosts
     facts = {
-        "Name": f"{job['metadata']['namespace']}/{job['metadata']['name']}",
-        "Phase": render.phase(status.get("phase")),
-        "Message": status.get("message", "no operator has seen it yet"),
+        "Name": job.key,
+        "Phase": render.phase(status.phase),
+        "Message": "no operator has seen it yet" if status.message is None else status.message,
         "Playbook": playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])),
-        "Source": git and f"{git['url']} at {status.get('revision') or git.get('ref', 'HEAD')}",
-        "Runner": status.get("runner"),
-        "Started": status.get("startTime"),
-        "Duration": render.span(status.get("startTime"), status.get("completionTime")),
-        "Slices": slices and f"{render.bar(slices['succeeded'], slices['total'])}, {slices['running']} running",
-        "Hosts": hosts and ", ".join(f"{hosts[name]} {name}" for name in HOST_COUNTS if name in hosts),
-        "Outputs": status.get("outputs") and json.dumps(status["outputs"]),
+        "Source": git and f"{git.url} at {status.revision or git.ref or 'HEAD'}",
+        "Runner": status.runner,
+        "Started": render.moment(status.start_time),
+        "Duration": render.span(status.start_time, status.completion_time),
+        "Slices": slices and f"{render.bar(slices.succeeded, slices.total)}, {slices.running} running",
+        "Hosts": hosts and ", ".join(f"{count} {name}" for name, count in hosts.wire().items()),
+        "Outputs": status.outputs and json.dumps(status.outputs),
     }
     render.table((), ((f"{name}:", value) for name, value in facts.items() if value))
-    if runs := status.get("runs"):
+    if status.runs:
         say()
-        whole = "slices" not in job["spec"]
+        whole = job.spec.slices is None
         rows = (
             (
-                run.get("slice") or "hosts",
-                run["attempt"],
-                render.phase(run["phase"]),
-                run["replica"],
-                run["startTime"],
-                render.span(run["startTime"], run.get("completionTime")),
+                *(run.slice or "hosts", run.attempt, render.phase(run.phase), run.replica),
+                *(render.moment(run.start_time), render.span(run.start_time, run.completion_time)),
             )
-            for run in runs
+            for run in status.runs
         )
-        render.table(
-            ("SLICE", "ATTEMPT", "PHASE", "REPLICA", "STARTED", "DURATION")[whole:], (row[whole:] for row in rows)
-        )
+        header = "SLICE", "ATTEMPT", "PHASE", "REPLICA", "STARTED", "DURATION"
+        render.table(header[whole:], (row[whole:] for row in rows))
 
 
-def _hosts(hosts: list[Body], most: int | None) -> None:
-    hosts.sort(key=lambda host: list(RESULT_COLOURS).index(host["result"]))
+def _hosts(hosts: list[HostRow], most: int | None) -> None:
+    hosts.sort(key=lambda host: list(Result).index(Result(host["result"])))
     say()
     rows = (
         (host["host"], paint(host["result"], RESULT_COLOURS[host["result"]]), *(host[name] for name in COUNTS))
@@ -132,21 +128,14 @@ def _hosts(hosts: list[Body], most: int | None) -> None:
     render.table(("HOST", "RESULT", *map(str.upper, COUNTS)), rows)
     if most and len(hosts) > most:
         say(f"and {len(hosts) - most} more; --all-hosts lists them")
-    if stopped := [
-        host for host in hosts[:most] if host["result"] != "ok" and (host.get("task") or host.get("message"))
-    ]:
+    not_ok = (host for host in hosts[:most] if host["result"] != Result.OK)
+    if stopped := [host for host in not_ok if host.get("task") or host.get("message")]:
         say()
     for host in stopped:
         say(f"{host['host']}: {_where(host)}")
 
 
-def _where(host: Body) -> str:
-    verb = {
-        "failed": "failed at",
-        "unreachable": "unreachable at",
-        "incomplete": "stopped after",
-        "pending": "waits after",
-    }
+def _where(host: HostRow) -> str:
     place = f" ({host['file']}:{host['line']})" if host["file"] else ""
-    task = host["task"] and f"{verb.get(host['result'], host['result'] + ' at')} '{host['task']}'{place}"
-    return ": ".join(filter(None, (task, host["message"])))
+    how = STOPPED_HOW.get(host["result"], f"{host['result']} at")
+    return ": ".join(filter(None, (host["task"] and f"{how} '{host['task']}'{place}", host["message"])))

@@ -9,6 +9,8 @@ import click
 from troupe_cli.narration import Narrator, is_silent_failure
 from troupe_cli.options import job_argument, with_session
 from troupe_cli.terminal import LogPrinter, note, write
+from troupe_core.api.states import Phase
+from troupe_core.protocol.pages import LoggedEvent
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
@@ -29,17 +31,18 @@ async def command(
 ) -> None:
     """Print a Job's output."""
     from troupe_cli import logs
+    from troupe_core.api.job import Job
 
-    found = await session.get("jobs", job)
-    if "log" not in found["status"]:
+    found = await session.get(Job, job)
+    if not found.status.log:
         found = await logs.once_seen(session, found, seconds=None if follow else 3)
-    if found["status"].get("phase") in ("Pending", "Queued"):
-        note(f"{job}: {found['status']['message']}")
-    printer = LogPrinter(sys.stdout, sliced="slices" in found["spec"] and not only["slice"])
+    if found.status.phase in (Phase.PENDING, Phase.QUEUED):
+        note(f"{job}: {found.status.message}")
+    printer = LogPrinter(sys.stdout, sliced=bool(found.spec.slices) and not only["slice"])
     narrator = Narrator(one_host=bool(only["host"])) if (only["host"] or only["failed"]) and not output else None
     shown = 0
 
-    async def show(events: list[dict[str, Any]]) -> None:
+    async def show(events: list[LoggedEvent]) -> None:
         nonlocal shown
         shown += len(events)
         if narrator and any(map(is_silent_failure, events)):

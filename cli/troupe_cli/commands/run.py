@@ -58,7 +58,7 @@ async def launch(
     if not detach:
         return await create_and_follow(session, bodies, output, abort_on_exit=abort_on_exit)
     job = await create_job(session, bodies)
-    render.resource(job, output) if output else say(job["metadata"]["name"])
+    render.resource(job.body, output) if output else say(job.name)
     return 0
 
 
@@ -181,16 +181,16 @@ def command(
 async def rerun(session: "Session", job: str, failed: bool, unknown: bool, **how: Any) -> int:
     """Run a finished Job again, at the same commit."""
     from troupe_cli.rerun import check_ended, copy_of, describe, unfinished_hosts
+    from troupe_core.api.job import Job
 
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
-    check_ended(found := await session.get("jobs", job))
+    check_ended(found := await session.get(Job, job))
     if hosts := await unfinished_hosts(session, found, with_unknown=unknown) if failed else None:
         note(f"the rerun {describe(hosts)}")
     copy = await copy_of(session, found, hosts)
-    if gone := [
-        one["name"] for one in found["spec"].get("dependsOn", []) if one not in copy["spec"].get("dependsOn", [])
-    ]:
+    kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
+    if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
         note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {job} got")
     return await launch(session, [copy], **how)
 
@@ -201,13 +201,9 @@ async def rerun(session: "Session", job: str, failed: bool, unknown: bool, **how
 @with_session
 async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
     """Run a CronJob now."""
-    from troupe_core.api.manifests import job_from_template
+    from troupe_core.api.cronjob import CronJob
 
-    found = await session.get("cronjobs", cronjob)
-    if (
-        (active := found["status"].get("active"))
-        and found["spec"]["concurrencyPolicy"] != "Allow"
-        and not how["dry_run"]
-    ):
+    found = await session.get(CronJob, cronjob)
+    if (active := found.status.active) and found.spec.concurrency_policy != "Allow" and not how["dry_run"]:
         raise CommandError(f"its Job '{active[0]}' has not ended, and its concurrencyPolicy allows no second one")
-    return await launch(session, [job_from_template(found, {"generateName": f"{cronjob[:50]}-now-"})], **how)
+    return await launch(session, [found.new_job({"generateName": f"{cronjob[:50]}-now-"})], **how)

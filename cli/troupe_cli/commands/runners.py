@@ -1,8 +1,9 @@
 """`troupe runners`, `approve` and `join-token`."""
 
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,16 +19,13 @@ from troupe_cli.options import (
     with_session,
 )
 from troupe_cli.terminal import note, paint, say
+from troupe_core.api.states import Reason
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
+    from troupe_core.api.runner import Member
 
 HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "SLOTS", "HEARTBEAT")
-
-
-def state_of(runner: dict[str, Any]) -> tuple[str, str]:
-    condition: dict[str, str] = next(iter(runner["status"].get("conditions", [])), {})
-    return condition.get("reason", "Unknown"), condition.get("message", "no operator has seen it yet")
 
 
 @click.command("runners")
@@ -37,36 +35,39 @@ def state_of(runner: dict[str, Any]) -> tuple[str, str]:
 @with_session
 async def command(session: "Session", all_namespaces: bool, selector: str | None, output: str | None) -> None:
     """List runners and each of their RTEs."""
-    found = await session.list("runners", everywhere=all_namespaces, selector=selector)
+    from troupe_core.api.runner import Runner
+
+    found = await session.list(Runner, everywhere=all_namespaces, selector=selector)
     if output:
-        render.resources(found, output)
+        render.resources([runner.body for runner in found], output)
         return
     if not found:
         note("no Runners" + ("" if all_namespaces else f" in the namespace '{session.namespace}'; try -A"))
         return
     rows = []
     for runner in found:
-        metadata, state = runner["metadata"], state_of(runner)[0]
-        name = metadata["name"] + (" (default)" if runner["spec"]["default"] else "")
-        for member in runner["status"].get("members") or [None]:
-            shown = "Draining" if member and member["draining"] else state
+        state = runner.state[0]
+        name = runner.name + (" (default)" if runner.spec.default else "")
+        members: Sequence[Member | None] = runner.status.members or [None]
+        for member in members:
+            shown = "Draining" if member and member.draining else state
             pool = (
-                metadata["namespace"],
+                runner.namespace,
                 name,
-                runner["spec"]["mode"],
-                paint(shown, "green" if shown == "Ready" else "yellow"),
+                runner.spec.mode,
+                paint(shown, "green" if shown == Reason.READY else "yellow"),
             )
-            rows.append((*pool, runner["status"].get("queued"), *_member(member))[not all_namespaces :])
+            rows.append((*pool, runner.status.queued, *_member(member))[not all_namespaces :])
     render.table(HEADER[not all_namespaces :], rows)
 
 
-def _member(member: dict[str, Any] | None) -> tuple[object, ...]:
+def _member(member: "Member | None") -> tuple[object, ...]:
     if not member:
         return (None,) * 5
     # Status rounds a heartbeat down to the minute.
-    minutes = int((datetime.now(UTC) - datetime.fromisoformat(member["heartbeatTime"])).total_seconds() // 60) + 1
-    slots = f"{member['running']}/{member['slots'] or 'any'}"
-    return member["id"], member["version"], member["ansible"], slots, f"<{max(minutes, 1)}m ago"
+    minutes = int((datetime.now(UTC) - member.heartbeat_time).total_seconds() // 60) + 1
+    slots = f"{member.running}/{member.slots or 'any'}"
+    return member.id, member.version, member.ansible, slots, f"<{max(minutes, 1)}m ago"
 
 
 @click.command()
@@ -76,9 +77,10 @@ def _member(member: dict[str, Any] | None) -> tuple[object, ...]:
 async def approve(session: "Session", runner: str, fingerprint: str | None) -> None:
     """Let an RTE that asked to join take Jobs."""
     from troupe_cli import actions
+    from troupe_core.api.runner import Runner
 
-    found = await session.get("runners", runner)
-    shown = found["status"].get("fingerprint")
+    found = await session.get(Runner, runner)
+    shown = found.status.fingerprint
     if not shown:
         raise CommandError(f"the Runner '{runner}' has no fingerprint yet; try again in a moment")
     if not fingerprint and not sys.stdin.isatty():

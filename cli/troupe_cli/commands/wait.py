@@ -38,8 +38,9 @@ async def command(
                 ended.append(job)
                 (note if output else say)(render.ending(job))
     except TimeoutError:
-        note(f"{job['metadata']['name']} has not ended: {job['status'].get('message', 'no operator has seen it')}")
+        note(f"{job.name} has not ended: {job.status.message or 'no operator has seen it'}")
         return TIMED_OUT
     if output:
-        render.resource(ended[0], output) if len(jobs) == 1 else render.resources(ended, output)
-    return max(ENDING_CODES[job["status"]["phase"]] for job in ended)
+        bodies = [job.body for job in ended]
+        render.resource(bodies[0], output) if len(jobs) == 1 else render.resources(bodies, output)
+    return max(ENDING_CODES[job.status.phase] for job in ended)

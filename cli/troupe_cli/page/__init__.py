@@ -1,1 +1,4 @@
-"""The status page: a server on loopback that acts with the user's rights, and static files."""
+"""The status page.
+
+A server on loopback that acts with the user's rights, and the static files that it serves.
+"""

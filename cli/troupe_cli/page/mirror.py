@@ -4,46 +4,50 @@ import asyncio
 from collections import Counter
 
 from troupe_cli.session import RETRY_SECONDS, Session, explain
-from troupe_core import FINAL_PHASES
-from troupe_core.kube.client import ApiError, Body, path
+from troupe_core.api.job import Job
+from troupe_core.api.resource import Body
+from troupe_core.api.states import FINAL_PHASES, Phase
+from troupe_core.kube.client import ApiError, path
 
 PAGE_ROWS = 50
-QUEUE_ORDER = {"Running": 0, "Queued": 1, "Pending": 2}
+QUEUE_ORDER = {Phase.RUNNING: 0, Phase.QUEUED: 1, Phase.PENDING: 2}
 
 
-def _summary(job: Body) -> Body:
-    metadata, status = job["metadata"], job["status"]
-    shown = {name: status.get(name) for name in ("runner", "startTime", "completionTime", "hosts", "slices")}
-    summary = shown | {
-        "namespace": metadata["namespace"],
-        "name": metadata["name"],
-        "created": metadata["creationTimestamp"],
-        "priority": job["spec"]["priority"],
-        "phase": status.get("phase", "Pending"),
-        "message": status.get("message", "no operator has seen it yet")[:300],
+def _summary(body: Body) -> Body:
+    """As JSON, for the page."""
+    job = Job(body)
+    shown = {name: body["status"].get(name) for name in ("runner", "startTime", "completionTime", "hosts", "slices")}
+    message = (job.status.message or "no operator has seen it yet")[:300]
+    labels = (f"{name}={value}" for name, value in job.metadata.labels.items())
+    words = job.namespace, job.name, message, body["spec"]["playbook"].get("path", ""), *labels
+    return shown | {
+        "namespace": job.namespace,
+        "name": job.name,
+        "created": body["metadata"]["creationTimestamp"],
+        "priority": body["spec"]["priority"],
+        "phase": job.status.phase or Phase.PENDING,
+        "message": message,
+        "words": " ".join((*words, *(job.status.failed_hosts or []))).lower(),
     }
-    labels = (f"{name}={value}" for name, value in metadata.get("labels", {}).items())
-    words = (summary["namespace"], summary["name"], summary["message"], job["spec"]["playbook"].get("path", ""))
-    return summary | {"words": " ".join((*words, *labels, *status.get("failedHosts", []))).lower()}
 
 
 class Mirror:
     def __init__(self, session: Session, scope: str | None, selector: str | None) -> None:
-        self._kube, self._where, self._selector = session.kube, path("jobs", scope), selector
+        self._kube, self._where, self._selector = session.kube, path(Job.plural, scope), selector
         self._jobs: dict[str, Body] = {}
         self._version = ""
-        self.trouble: str | None = None
+        self.error: str | None = None
 
     async def load(self) -> None:
         jobs: dict[str, Body] = {}
         async for page in self._kube.pages(self._where, self._selector):
             jobs |= {job["metadata"]["uid"]: _summary(job) for job in page["items"]}
-        self._jobs, self._version, self.trouble = jobs, page["metadata"]["resourceVersion"], None
+        self._jobs, self._version, self.error = jobs, page["metadata"]["resourceVersion"], None
 
     async def follow(self) -> None:
         while True:
             try:
-                if self.trouble:
+                if self.error:
                     await self.load()
                 query = {
                     "resourceVersion": self._version,
@@ -58,7 +62,7 @@ class Mirror:
                     elif event["type"] != "BOOKMARK":
                         self._jobs[metadata["uid"]] = _summary(event["object"])
             except ApiError as error:
-                self.trouble = explain(error)
+                self.error = explain(error)
                 await asyncio.sleep(RETRY_SECONDS)
 
     def view(self, search: str, phase: str, runner: str, queue_page: int, history_page: int) -> Body:

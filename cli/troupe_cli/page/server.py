@@ -10,13 +10,15 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from troupe_cli import actions, logs, rerun
-from troupe_cli.commands.runners import state_of
 from troupe_cli.errors import CommandError
 from troupe_cli.page.guard import Guard
 from troupe_cli.page.mirror import Mirror
 from troupe_cli.session import Session, explain
 from troupe_cli.terminal import note, say
-from troupe_core.kube.client import ApiError, Body, path
+from troupe_core.api.job import Job
+from troupe_core.api.resource import ResourceT
+from troupe_core.api.runner import Runner
+from troupe_core.kube.client import ApiError
 
 STATIC = Path(__file__).parent / "static"
 
@@ -60,48 +62,48 @@ class Page:
         view = self._mirror.view(
             asked["search"], asked["phase"], asked["runner"], int(asked["queuePage"]), int(asked["historyPage"])
         )
-        runners, trouble = [], self._mirror.trouble
+        runners, problem = [], self._mirror.error
         try:
-            async for runner in self._session.kube.each(path("runners", self._scope)):
-                state, message = state_of(runner)
-                naming = {name: runner["metadata"][name] for name in ("namespace", "name")}
-                runners.append(naming | runner["spec"] | runner["status"] | {"state": state, "message": message})
+            async for runner in self._session.kube.find_all(Runner, self._scope):
+                state, message = runner.state
+                naming = {"namespace": runner.namespace, "name": runner.name, "state": state, "message": message}
+                runners.append(runner.body["spec"] | runner.body["status"] | naming)
         except ApiError as error:
-            trouble = explain(error)
+            problem = explain(error)
         place = {"server": self._session.kube.server, "scope": self._scope}
-        return web.json_response(view | place | {"runners": runners, "trouble": trouble})
+        return web.json_response(view | place | {"runners": runners, "problem": problem})
 
-    async def _find(self, request: web.Request, plural: str = "jobs") -> Body:
-        found = await self._session.get(plural, request.match_info["name"], request.match_info["namespace"])
-        if request.query.get("uid", found["metadata"]["uid"]) != found["metadata"]["uid"]:
+    async def _find(self, request: web.Request, kind: type[ResourceT]) -> ResourceT:
+        found = await self._session.get(kind, request.match_info["name"], request.match_info["namespace"])
+        if request.query.get("uid", found.uid) != found.uid:
             raise CommandError("this Job was deleted, and another has its name")
         return found
 
     async def _job(self, request: web.Request) -> web.Response:
-        job = await self._find(request)
-        job["metadata"].pop("managedFields", None)
-        return web.json_response(job)
+        job = await self._find(request, Job)
+        job.body["metadata"].pop("managedFields", None)
+        return web.json_response(job.body)
 
     async def _events(self, request: web.Request) -> web.Response:
         query = {"after": int(request.query["after"]), "wait": logs.WAIT_SECONDS}
-        return web.json_response(await logs.read(self._session, await self._find(request), "events", query))
+        return web.json_response(await logs.event_page(self._session, await self._find(request, Job), query))
 
     async def _hosts(self, request: web.Request) -> web.Response:
-        return web.json_response(await logs.hosts(self._session, await self._find(request)))
+        return web.json_response(await logs.hosts(self._session, await self._find(request, Job)))
 
     async def _abort(self, request: web.Request) -> web.Response:
-        await actions.steer(self._session, await self._find(request), {"abort": True})
+        await actions.change_spec(self._session, await self._find(request, Job), {"abort": True})
         return web.json_response({})
 
     async def _rerun(self, request: web.Request) -> web.Response:
-        rerun.check_ended(job := await self._find(request))
+        rerun.check_ended(job := await self._find(request, Job))
         failed_only = request.query.get("failed") == "true"
         hosts = await rerun.unfinished_hosts(self._session, job, with_unknown=False) if failed_only else None
         copy = await rerun.copy_of(self._session, job, hosts)
-        return web.json_response({"name": (await actions.create_job(self._session, [copy]))["metadata"]["name"]})
+        return web.json_response({"name": (await actions.create_job(self._session, [copy])).name})
 
     async def _approve(self, request: web.Request) -> web.Response:
-        await actions.approve(self._session, await self._find(request, "runners"), request.query["fingerprint"])
+        await actions.approve(self._session, await self._find(request, Runner), request.query["fingerprint"])
         return web.json_response({})
 
 

@@ -1,15 +1,18 @@
 """Building blocks of the resource models."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 # Text that ends up in a command line or the environment, where NUL cannot go.
 Argument = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+# Kubernetes keeps whole seconds.
+Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC).replace(microsecond=0))]
+ANY_FIELDS = "x-kubernetes-preserve-unknown-fields"
 INT32 = 2**31 - 1
 
 
@@ -32,6 +35,22 @@ def rules(*checks: tuple[str, str]) -> ConfigDict:
     return ConfigDict(json_schema_extra=validations(*checks))
 
 
+def immutability(kind: str, names: list[str]) -> dict[str, str]:
+    """A rule for the spec, because a rule on a field does not see that field's removal.
+
+    The API server runs it at every write, status included, and copies the spec's schema for each field that it reads.
+    So it is one rule, which first compares the whole.
+    """
+    # `dyn` reaches `vars`, whose values have no type. The lists spare it a cost estimate that would have no bound.
+    test = "(has({new}) ? has({old}) && [{new}] == [{old}] : !has({old}))"
+    kept = {name: test.format(new=f"dyn(self).{name}", old=f"dyn(oldSelf).{name}") for name in names}
+    first_changed = "".join(f"!{kept[name]} ? '{name}' : " for name in names)
+    return {
+        "rule": f"self == oldSelf || {' && '.join(kept.values())}",
+        "messageExpression": f"({first_changed}'spec') + ' cannot change; create a new {kind}'",
+    }
+
+
 def exactly_one(*fields: str) -> tuple[str, str]:
     present = ", ".join(f"has(self.{field})" for field in fields)
     return f"[{present}].filter(given, given).size() == 1", f"set exactly one of {', '.join(fields)}"
@@ -51,7 +70,7 @@ class Condition(Model):
     """The cause, as one word."""
     message: str
     """The cause, as a sentence."""
-    last_transition_time: datetime
+    last_transition_time: Moment
     """When `status` last changed."""
 
 

@@ -1,12 +1,13 @@
 """The CronJob resource."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from troupe_core.api.common import INT32, Model, Status
-from troupe_core.api.job import JobSpec
+from troupe_core import API_VERSION, CRON_LABEL
+from troupe_core.api.common import INT32, Model, Moment, Status
+from troupe_core.api.job import Job, JobSpec
+from troupe_core.api.resource import Body, Column, Resource
 
 Labels = Annotated[dict[str, Annotated[str, Field(max_length=4096)]], Field(max_length=64)]
 
@@ -47,9 +48,35 @@ class CronJobSpec(Model):
 class CronJobStatus(Status):
     active: list[str] | None = None
     """The first 100 of its unfinished Jobs."""
-    last_schedule_time: datetime | None = None
+    last_schedule_time: Moment | None = None
     """The latest tick that got a Job."""
-    last_successful_time: datetime | None = None
+    last_successful_time: Moment | None = None
     """When one of its Jobs last succeeded."""
-    next_schedule_time: datetime | None = None
+    next_schedule_time: Moment | None = None
     """The next tick."""
+
+
+class CronJob(Resource[CronJobSpec, CronJobStatus]):
+    """Creates a Job on a schedule."""
+
+    spec_model, status_model = CronJobSpec, CronJobStatus
+    spec_description = "When to create which Job."
+    name_limit = 63  # The name is a label's value on each Job.
+    columns = (
+        Column("Schedule", ".spec.schedule"),
+        Column("Timezone", ".spec.timeZone"),
+        Column("Suspend", ".spec.suspend", "boolean"),
+        Column("State", '.status.conditions[?(@.type=="Ready")].reason'),
+        Column("Last", ".status.lastScheduleTime", "date"),
+        Column("Next", ".status.nextScheduleTime"),
+    )
+
+    def new_job(self, naming: dict[str, str]) -> Body:
+        template = self.body["spec"]["jobTemplate"]
+        given = template.get("metadata", {})
+        own = {
+            "namespace": self.namespace,
+            "labels": given.get("labels", {}) | {CRON_LABEL: self.name},
+            "ownerReferences": [self.as_owner() | {"controller": True}],
+        }
+        return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": given | naming | own, "spec": template["spec"]}

@@ -1,26 +1,29 @@
 """The Job resource."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
+from troupe_core import API_VERSION, MAX_HOSTS, MAX_NAME_CHARS, UID_ANNOTATION
 from troupe_core.api.common import (
+    ANY_FIELDS,
     INT32,
     Argument,
     Model,
+    Moment,
     NamespaceName,
     ObjectName,
     Ref,
     Status,
     exactly_one,
+    immutability,
     rules,
     validations,
 )
+from troupe_core.api.resource import Body, Column, Resource
+from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.values.sizes import MEMORY_PATTERN
 
-Phase = Literal["Pending", "Queued", "Running", "Succeeded", "Failed", "Aborted", "Abandoned"]
 Inline = Annotated[str, Field(min_length=1, max_length=1024 * 1024)]
 MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
 
@@ -262,9 +265,9 @@ class RunSummary(Model):
     """Why it ended so."""
     replica: str
     """The RTE replica that took it."""
-    start_time: datetime
+    start_time: Moment
     """When it started."""
-    completion_time: datetime | None = None
+    completion_time: Moment | None = None
     """When it ended."""
 
 
@@ -296,11 +299,11 @@ class JobStatus(Status):
     """The latest 20 runs."""
     slices: SliceCounts | None = None
     """Progress of a sliced Job."""
-    queue_time: datetime | None = None
+    queue_time: Moment | None = None
     """When the Job was queued."""
-    start_time: datetime | None = None
+    start_time: Moment | None = None
     """When its first run started."""
-    completion_time: datetime | None = None
+    completion_time: Moment | None = None
     """When it ended."""
     revision: str | None = None
     """The git commit that ran."""
@@ -314,3 +317,51 @@ class JobStatus(Status):
     """The fields of this status that were cut to their limit."""
     log: LogAccess | None = None
     """Where `troupe logs` finds the output."""
+
+
+class Job(Resource[JobSpec, JobStatus]):
+    """One execution of an Ansible playbook."""
+
+    spec_model, status_model = JobSpec, JobStatus
+    spec_description = f"What to run. Only {', '.join(MUTABLE_FIELDS)} may change."
+    operator_verbs = ("create", "patch", "delete")
+    columns = (
+        Column("Phase", ".status.phase"),
+        Column("Reason", ".status.reason"),
+        Column("Runner", ".status.runner"),
+        Column("Hosts", ".status.hosts.total", "integer"),
+        Column("Replica", ".status.replica", wide=True),
+        Column("Attempts", ".status.attempts", "integer", wide=True),
+        Column("Message", ".status.message", wide=True),
+    )
+
+    @classmethod
+    def refine_schema(cls, spec: Body) -> None:
+        fields = spec["properties"]
+        # As a map: of an object's unknown fields, the API server would take a renamed one for unchanged.
+        del fields["vars"][ANY_FIELDS]
+        fields["vars"]["additionalProperties"] = {ANY_FIELDS: True, "nullable": True}
+        fixed = [name for name in fields if name not in MUTABLE_FIELDS]
+        spec["x-kubernetes-validations"].append(immutability(cls.kind, fixed))
+        # Removing `abort` gives it its default, so its own rule sees that too.
+        fields["abort"] |= validations(("self || !oldSelf", "an abort cannot be taken back"))
+
+    @property
+    def is_final(self) -> bool:
+        return self.status.phase in FINAL_PHASES
+
+    @property
+    def is_copy(self) -> bool:
+        """Of another Job, as from a backup."""
+        return self.metadata.annotations.get(UID_ANNOTATION, self.uid) != self.uid
+
+    @property
+    def intent(self) -> object:
+        return self.uid, self.metadata.generation, self.is_copy
+
+    @property
+    def cron_job(self) -> str | None:
+        """The name of the CronJob that owns it."""
+        owners = self.metadata.owner_references
+        names = (owner.name for owner in owners if (owner.api_version, owner.kind) == (API_VERSION, "CronJob"))
+        return next(filter(str.isprintable, names), None)  # The API server takes any text here, even a NUL.

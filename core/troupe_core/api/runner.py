@@ -1,13 +1,17 @@
 """The Runner resource."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from troupe_core.api.common import Model, ObjectName, Ref, Status, rules
+from troupe_core import GROUP
+from troupe_core.api.common import Model, Moment, ObjectName, Ref, Status, rules
+from troupe_core.api.resource import Column, Resource
 
 Mode = Literal["Database", "Outbound", "Inbound"]
+# The operator puts both on a Runner whose RTE has joined.
+FINGERPRINT_ANNOTATION = f"{GROUP}/fingerprint"
+PROOF_ANNOTATION = f"{GROUP}/join-proof"
 
 
 class TokenRef(Model):
@@ -73,7 +77,7 @@ class Member(Model):
     """Runs that it holds."""
     draining: bool
     """Whether it is shutting down."""
-    heartbeat_time: datetime
+    heartbeat_time: Moment
     """Its latest heartbeat, rounded down to the minute."""
 
 
@@ -90,3 +94,36 @@ class RunnerStatus(Status):
     """Identifies the token. An RTE prints the same at start."""
     members: list[Member] | None = None
     """The first 200 live replicas."""
+
+
+class Runner(Resource[RunnerSpec, RunnerStatus]):
+    """A pool of RTE replicas that runs Jobs."""
+
+    spec_model, status_model = RunnerSpec, RunnerStatus
+    spec_description = "How to reach the pool and who may use it."
+    operator_verbs = ("create", "patch", "delete")
+    is_editable = False
+    columns = (
+        Column("Mode", ".spec.mode"),
+        Column("Default", ".spec.default", "boolean"),
+        Column("Replicas", ".status.readyReplicas", "integer"),
+        Column("Slots", ".status.slots", "integer"),
+        Column("Running", ".status.running", "integer"),
+        Column("Queued", ".status.queued", "integer"),
+        Column("State", '.status.conditions[?(@.type=="Reconciling")].reason'),
+        Column("URL", ".spec.url", wide=True),
+        Column("Fingerprint", ".status.fingerprint", wide=True),
+    )
+
+    @property
+    def has_joined(self) -> bool:
+        """Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token."""
+        is_dialled = self.spec.mode == "Outbound" and not self.spec.token_secret_ref
+        return is_dialled and bool(self.metadata.annotations.get(FINGERPRINT_ANNOTATION))
+
+    @property
+    def state(self) -> tuple[str, str]:
+        """The reason and the message that all its conditions share."""
+        if not self.status.conditions:
+            return "Unknown", "no operator has seen it yet"
+        return self.status.conditions[0].reason, self.status.conditions[0].message

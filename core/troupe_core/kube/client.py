@@ -1,23 +1,23 @@
-"""The few Kubernetes calls that Troupe makes, on plain dictionaries."""
+"""The few Kubernetes calls that Troupe makes."""
 
 import asyncio
 import json
 import re
 import sys
 from collections.abc import AsyncIterator
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote
 
 import aiohttp
 
-from troupe_core import API_VERSION, FINAL_PHASES
+from troupe_core import API_VERSION
+from troupe_core.api.kinds import BY_PLURAL
+from troupe_core.api.resource import Body, ResourceT
 from troupe_core.kube.credentials import Credentials
 from troupe_core.kube.login import Login
 from troupe_core.runtime.errors import UnavailableError
 
-Body = dict[str, Any]
-PREFIXES = {"jobs": f"/apis/{API_VERSION}", "runners": f"/apis/{API_VERSION}", "cronjobs": f"/apis/{API_VERSION}"}
-PREFIXES["deployments"] = "/apis/apps/v1"
+PREFIXES = dict.fromkeys(BY_PLURAL, f"/apis/{API_VERSION}") | {"deployments": "/apis/apps/v1"}
 THROTTLED_TRIES = 5
 TOO_LARGE = re.compile("too large|larger than max")
 # What the API server takes. One such object must not make a list of all the others unreadable.
@@ -45,10 +45,6 @@ def path(plural: str, namespace: str | None, name: str | None = None, *below: st
 
 def path_of(body: Body, *below: str) -> str:
     return path(f"{body['kind'].lower()}s", body["metadata"]["namespace"], body["metadata"]["name"], *below)
-
-
-def is_final(job: Body) -> bool:
-    return job.get("status", {}).get("phase") in FINAL_PHASES
 
 
 class Kube:
@@ -168,6 +164,16 @@ class Kube:
         async for page in self.pages(where, selector):
             for item in page["items"]:
                 yield item
+
+    async def find(self, kind: type[ResourceT], namespace: str, name: str) -> ResourceT | None:
+        body = await self.get(path(kind.plural, namespace, name))
+        return kind(body) if body else None
+
+    async def find_all(
+        self, kind: type[ResourceT], namespace: str | None, selector: str | None = None
+    ) -> AsyncIterator[ResourceT]:
+        async for body in self.each(path(kind.plural, namespace), selector):
+            yield kind(body)
 
     async def watch(self, where: str, query: Body) -> AsyncIterator[Body]:
         """One watch request, which the server ends within a minute."""

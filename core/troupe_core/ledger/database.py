@@ -6,17 +6,20 @@ import os
 import re
 import ssl
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import psycopg
 import psycopg.conninfo
-from sqlalchemy import Row, exc, text
+import sqlalchemy
+from sqlalchemy import exc, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from troupe_core import CANNOT_WRITE, LEDGER_FULL
+from troupe_core.ledger.rows import Row
 from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
 
-Record = Row[*tuple[Any, ...]]
+RawRow = sqlalchemy.Row[*tuple[Any, ...]]
+RowT = TypeVar("RowT", bound=Row)
 # Without these, a server that vanishes is noticed only after a quarter of an hour. The URL may override them.
 CONNECTION_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 5,
@@ -106,7 +109,7 @@ class Database:
         # PgBouncer in transaction mode cannot follow prepared statements; the functions keep their plans anyway.
         return await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True, prepare_threshold=None)
 
-    async def rows(self, sql: str, **values: Any) -> Sequence[Record]:
+    async def rows(self, sql: str, **values: Any) -> Sequence[RawRow]:
         try:
             async with self.engine.connect() as connection:
                 result = await connection.execute(text(sql), values)
@@ -123,12 +126,15 @@ class Database:
                 raise translated from None
             raise
 
-    async def row(self, sql: str, **values: Any) -> Record | None:
-        return next(iter(await self.rows(sql, **values)), None)
+    async def all(self, shape: type[RowT], sql: str, /, **values: Any) -> list[RowT]:
+        return [shape.model_validate(row._asdict()) for row in await self.rows(sql, **values)]
+
+    async def first(self, shape: type[RowT], sql: str, /, **values: Any) -> RowT | None:
+        return next(iter(await self.all(shape, sql, **values)), None)
 
     async def value(self, sql: str, **values: Any) -> Any:
-        row = await self.row(sql, **values)
-        return row[0] if row else None
+        rows = await self.rows(sql, **values)
+        return rows[0][0] if rows else None
 
     async def call(self, function: str, **values: Any) -> Any:
         """Run one transition."""

@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from cryptography.exceptions import InvalidTag
 
-from troupe_core.api.job import JobSpec
-from troupe_core.api.manifests import cron_job_of
-from troupe_core.ledger.database import Database, Record
+from troupe_core.api.job import Job, JobSpec
+from troupe_core.api.states import Phase, Reason, Result
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import PROTOCOL
+from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.sealing import Seal
 from troupe_core.values.sizes import memory_bytes
 
@@ -23,12 +23,10 @@ JOB_VARIABLES = re.compile("troupe_(job|namespace|attempt|revision)", re.IGNOREC
 
 # One statement, so that a status never mixes two moments.
 VIEW = f"""
-SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason,
-    j.message, j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.protocol,
-    j.max_retries, j.queued_at, j.started_at, j.finished_at, j.runner_id, now() AS now,
-    (SELECT full_until > now() FROM ledger) AS is_full,
-    f.version, f.reported, f.counted, f.told_to_wait,
-    r.name AS runner, r.namespace AS runner_namespace, r.mode, r.trouble,
+SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
+    j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.max_retries, j.queued_at,
+    j.started_at, j.finished_at, now() AS now, (SELECT full_until > now() FROM ledger) AS is_full,
+    f.version, f.reported, r.name AS runner, r.trouble AS connection_error,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
     CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
@@ -38,7 +36,7 @@ SELECT j.id, j.uid, j.namespace, j.name, j.generation, j.log_key, j.key_id, j.ph
     CASE WHEN j.blocker = 'WaitingForLock' THEN (
         SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
         FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
-    (SELECT json_agg(latest) FROM (
+    (SELECT coalesce(json_agg(latest), '[]') FROM (
         SELECT slice, attempt, state, reason, replica, started_at, finished_at FROM run
         WHERE job_id = j.id AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT {MAX_RUNS_SHOWN}) latest) AS runs,
     runs.*, hosts.*,
@@ -66,24 +64,28 @@ WHERE j.uid = :uid
 """
 
 
-async def view(db: Database, uid: str) -> Record | None:
-    return await db.row(VIEW, uid=uid)
+async def view(db: Database, uid: str) -> JobView | None:
+    return await db.first(JobView, VIEW, uid=uid)
 
 
-async def record(db: Database, metadata: dict[str, Any], locks: list[str]) -> Record:
-    """Make sure that the job has a row, and return what admission needs to know of it."""
-    uid, namespace, name, created_at = (metadata[key] for key in ("uid", "namespace", "name", "creationTimestamp"))
-    more = {"locks": sorted(set(locks)), "cron_job": cron_job_of(metadata)}
-    await db.call("record", uid=uid, namespace=namespace, name=name, created_at=created_at, **more)
-    (row,) = await db.rows(
-        "SELECT id, generation, key_id, queued_at, reason, finished_at, abort_message, runs_started FROM job"
-        " WHERE uid = :uid",
-        uid=uid,
+async def record(db: Database, job: Job) -> JobRecord:
+    """Make sure that the Job has a row."""
+    await db.call(
+        "record",
+        uid=job.uid,
+        namespace=job.namespace,
+        name=job.name,
+        created_at=job.metadata.creation_timestamp,
+        locks=sorted(set(job.spec.locks or [])),
+        cron_job=job.cron_job or "",
     )
+    query = f"SELECT {', '.join(JobRecord.model_fields)} FROM job WHERE uid = :uid"
+    if (row := await db.first(JobRecord, query, uid=job.uid)) is None:
+        raise UnavailableError("the database was set back meanwhile")
     return row
 
 
-async def hold(db: Database, job: int, reason: str, message: str) -> None:
+async def hold(db: Database, job: int, reason: Reason, message: str) -> None:
     await db.call("hold", job=job, reason=reason, message=message)
 
 
@@ -99,13 +101,12 @@ def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
     return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(spec.model_dump_json()) else 1
 
 
-async def submit(
-    db: Database, seal: Seal, job: int, uid: str, generation: int, runner: int, spec: JobSpec, inputs: Inputs
-) -> None:
+async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int, inputs: Inputs) -> None:
+    uid, spec = job.uid, job.spec
     sealed = _sealed(inputs, seal, uid)
     inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
     terms = {
-        "generation": generation,
+        "generation": job.metadata.generation,
         "key_id": seal.key_id if sealed else None,
         "operator": PROTOCOL,
         "protocol": protocol_for(spec, inputs),
@@ -120,7 +121,9 @@ async def submit(
         "retry_on": spec.retry.when if spec.retry else [],
         "backoff": f"{spec.retry.backoff_seconds if spec.retry else 0} seconds",
     }
-    await db.call("submit", job=job, runner=runner, spec=spec.model_dump_json(), sealed=sealed, terms=json.dumps(terms))
+    await db.call(
+        "submit", job=row.id, runner=runner, spec=spec.model_dump_json(), sealed=sealed, terms=json.dumps(terms)
+    )
 
 
 async def reseal(db: Database, seal: Seal, uid: str, inputs: Inputs) -> None:
@@ -134,7 +137,7 @@ async def reseal(db: Database, seal: Seal, uid: str, inputs: Inputs) -> None:
     )
 
 
-async def lack_inputs(db: Database, seal: Seal, job: int, reason: str, message: str, *, for_good: bool) -> None:
+async def lack_inputs(db: Database, seal: Seal, job: int, reason: Reason, message: str, *, for_good: bool) -> None:
     await db.call("lack_inputs", job=job, key_id=seal.key_id, reason=reason, message=message, for_good=for_good)
 
 
@@ -147,11 +150,13 @@ async def inherited_by(db: Database, seal: Seal, namespace: str, uid: str) -> In
         return None
 
 
-async def recover_results(db: Database, job: int, failed: list[str], result: str) -> None:
+async def recover_results(db: Database, job: int, failed: list[str], result: Result) -> None:
     await db.call("recover_results", job=job, failed=failed, result=result)
 
 
-async def steer(db: Database, job: int, generation: int, priority: int, *, suspended: bool) -> None:
+async def set_priority_and_suspension(
+    db: Database, job: int, generation: int, priority: int, *, suspended: bool
+) -> None:
     await db.call("steer", job=job, generation=generation, priority=priority, suspended=suspended)
 
 
@@ -159,13 +164,14 @@ async def abort(db: Database, job: int, message: str) -> None:
     await db.call("abort", job=job, message=message)
 
 
-async def refuse(db: Database, job: int, reason: str, message: str, *, from_queue: bool) -> None:
+async def refuse(db: Database, job: int, reason: Reason, message: str, *, from_queue: bool) -> None:
     await db.call("refuse", job=job, reason=reason, message=message, from_queue=from_queue)
 
 
-async def overrule(
-    db: Database, job: int, ending: str, reason: str, message: str, runs_started: int, started_at: str | None
+async def force_ending(
+    db: Database, job: int, ending: Phase, reason: str, message: str, runs_started: int, started_at: datetime | None
 ) -> None:
+    """For a job of which more has happened than the ledger knows."""
     await db.call(
         "overrule", job=job, ending=ending, reason=reason, message=message, runs_started=runs_started,
         started_at=started_at,
@@ -174,14 +180,14 @@ async def overrule(
 
 async def give_up_namespace(db: Database, namespace: str, message: str) -> None:
     for row in await db.rows("SELECT id FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
-        await overrule(db, row.id, "Abandoned", "LedgerLost", message, runs_started=0, started_at=None)
+        await force_ending(db, row.id, Phase.ABANDONED, Reason.LEDGER_LOST, message, runs_started=0, started_at=None)
 
 
 async def retire(db: Database, uid: str) -> None:
     await db.rows("SELECT troupe_retire(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
 
 
-async def reported(db: Database, row: Record) -> bool:
+async def reported(db: Database, row: JobView) -> bool:
     """Note that status shows this view. True once per job: the caller is to count its ending."""
     return bool(await db.call("reported", job=row.id, version=row.version, final=row.finished_at is not None))
 
@@ -204,8 +210,9 @@ async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
     return {uid: unfinished for uid, unfinished in rows}  # noqa: C416
 
 
-async def lacking_slot(db: Database, runner: int, since: datetime) -> Sequence[Record]:
-    return await db.rows(
+async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
+    return await db.all(
+        SlotWaiter,
         "SELECT id, memory, protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
         " AS lacks_protocol FROM job WHERE runner_id = :runner AND slot_wait_since <= :since",
         runner=runner,
@@ -213,8 +220,9 @@ async def lacking_slot(db: Database, runner: int, since: datetime) -> Sequence[R
     )
 
 
-async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> dict[str, Any] | None:
-    row = await db.row(
+async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
+    return await db.first(
+        JobBrief,
         "SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,"
         " (SELECT replica FROM run WHERE job_id = job.id ORDER BY started_at DESC NULLS LAST LIMIT 1) AS replica"
         " FROM job JOIN runner ON runner.id = runner_id"
@@ -223,7 +231,6 @@ async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -
         url=runner_url,
         fingerprint=fingerprint,
     )
-    return row._asdict() if row else None
 
 
 async def any_running(db: Database, namespace: str) -> bool:
@@ -239,9 +246,10 @@ async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) 
     return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
 
 
-async def count_by_phase(db: Database) -> Sequence[Record]:
-    return await db.rows(
+async def count_by_phase(db: Database) -> list[PhaseCount]:
+    return await db.all(
+        PhaseCount,
         "SELECT job.namespace, coalesce(runner.name, '') AS runner, phase, count(*) AS jobs,"
         " extract(epoch FROM now() - min(slot_wait_since))::float AS longest_wait"
-        " FROM job LEFT JOIN runner ON runner.id = runner_id WHERE deleted_at IS NULL GROUP BY 1, 2, 3"
+        " FROM job LEFT JOIN runner ON runner.id = runner_id WHERE deleted_at IS NULL GROUP BY 1, 2, 3",
     )

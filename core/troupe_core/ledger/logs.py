@@ -1,9 +1,12 @@
 """Reads a job's output and host results, a bounded page at a time."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from datetime import timedelta
+from typing import cast
 
-from troupe_core.ledger.database import Database, Record
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import LogHead
+from troupe_core.protocol.pages import HostRow, LoggedEvent
 
 PAGE_EVENTS = 2000
 PAGE_BYTES = 2**20
@@ -22,17 +25,26 @@ class Filter:
     slice: int | None = None
 
 
-async def head(db: Database, uid: str) -> Record | None:
-    return await db.row(
-        "SELECT id, log_key, phase, finished_at, last_event FROM job JOIN feed ON job_id = id WHERE uid = :uid", uid=uid
+async def head(db: Database, uid: str) -> LogHead | None:
+    columns = "id, namespace || '/' || name AS key, log_key, finished_at, last_event"
+    return await db.first(LogHead, f"SELECT {columns} FROM job JOIN feed ON job_id = id WHERE uid = :uid", uid=uid)
+
+
+async def follow(db: Database, job: LogHead, seconds: float) -> None:
+    """Have new output notified for at least so long. Notifying makes commits queue up, so it is not done for all."""
+    await db.rows(
+        "UPDATE feed SET followed_until = now() + :wait + '1 minute'"
+        " WHERE job_id = :job AND followed_until < now() + :wait",
+        job=job.id,
+        wait=timedelta(seconds=seconds),
     )
 
 
-async def page(db: Database, job: Record, after: int, only: Filter) -> list[dict[str, Any]]:
+async def page(db: Database, job: LogHead, after: int, only: Filter) -> list[LoggedEvent]:
     """The next events up to the head as it was read. An empty page means that there are no more."""
     rows = await db.rows(
         f"""
-        SELECT number, at, slice, attempt, kind, host, task, failed, changed, rescued, ignored, seconds, stdout FROM (
+        SELECT {", ".join(LoggedEvent.__annotations__)} FROM (
             SELECT *, sum(octet_length(stdout)) OVER (ORDER BY number) - octet_length(stdout) AS bytes_before
             FROM (SELECT * FROM event WHERE {MATCHING} AND number > :after ORDER BY number LIMIT {PAGE_EVENTS}) next
         ) sized WHERE bytes_before < {PAGE_BYTES} ORDER BY number
@@ -42,10 +54,10 @@ async def page(db: Database, job: Record, after: int, only: Filter) -> list[dict
         after=after,
         **asdict(only),
     )
-    return [row._asdict() | {"at": row.at.isoformat()} for row in rows]
+    return [cast(LoggedEvent, row._asdict() | {"at": row.at.isoformat()}) for row in rows]
 
 
-async def before_tail(db: Database, job: Record, lines: int, only: Filter) -> int:
+async def before_tail(db: Database, job: LogHead, lines: int, only: Filter) -> int:
     """The event after which at least the last `lines` lines follow."""
     number: int | None = await db.value(
         f"""
@@ -63,12 +75,11 @@ async def before_tail(db: Database, job: Record, lines: int, only: Filter) -> in
     return number or 0
 
 
-async def hosts(db: Database, job: Record, after: str) -> list[dict[str, Any]]:
+async def hosts(db: Database, job: LogHead, after: str) -> list[HostRow]:
     rows = await db.rows(
-        "SELECT host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored,"
-        " task, message, file, line, lost"
+        f"SELECT {', '.join(HostRow.__annotations__)}"
         f" FROM host_result WHERE job_id = :job AND host > :after ORDER BY host LIMIT {PAGE_HOSTS}",
         job=job.id,
         after=after,
     )
-    return [row._asdict() for row in rows]
+    return [cast(HostRow, row._asdict()) for row in rows]

@@ -9,6 +9,7 @@ from cryptography.exceptions import InvalidTag
 from pydantic import ValidationError
 
 from troupe_core.api.job import JobSpec
+from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import Database, NotMigratedError
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders, Outcome
@@ -83,19 +84,22 @@ class LedgerLink:
         run = await self._db.call(
             "claim", incarnation=claim.incarnation, ticket=claim.ticket, key_id=self._seal.key_id, runner=self._runner
         )
-        if run is None or (row := await self._db.row(ASSIGNMENT, run=run)) is None:
+        if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run)):
             return None
+        row = rows[0]
         try:
             inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
             spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)
             return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
         except (ValidationError, InvalidTag):
-            await self.turn_down(run, claim.incarnation, "RteError", "what the ledger holds of this Job cannot be read")
+            await self.turn_down(
+                run, claim.incarnation, Reason.RTE_ERROR, "what the ledger holds of this Job cannot be read"
+            )
             return None
 
-    async def turn_down(self, run: UUID, incarnation: UUID, reason: str, message: str) -> None:
+    async def turn_down(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
         """Fails a run that was claimed and cannot be handed over. Its RTE would ask for it again and again."""
-        outcome = Outcome(ending="Failed", reason=reason, message=message, hosts_known=True)
+        outcome = Outcome(ending=Phase.FAILED, reason=reason, message=message, hosts_known=True)
         await self.finish(Finish(run=run, incarnation=incarnation, events=0, outcome=outcome))
 
     async def append(self, batch: Batch) -> None:

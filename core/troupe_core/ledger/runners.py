@@ -2,21 +2,17 @@
 
 import json
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
 from uuid import UUID
 
-from troupe_core.api.runner import RunnerSpec
-from troupe_core.ledger.database import Database, NotMigratedError, Record
+from troupe_core.api.job import RunnerRef
+from troupe_core.api.runner import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION, Runner
+from troupe_core.ledger.database import Database, NotMigratedError
+from troupe_core.ledger.rows import Pool, ReplicaShape, Route, RunnerRow
 from troupe_core.security.sealing import Seal, fingerprint, join_proof
 
 TOKEN_OWNER = "runner token"
 # The proof of a runner that had joined before the ledger kept proofs. Only the migration can write it.
 WAIVED = "waived"
-
-
-class Joined(NamedTuple):
-    fingerprint: str
-    proof: str | None
 
 
 VIEW = """
@@ -44,52 +40,51 @@ FROM runner r, LATERAL (
 ALL = 2**31 - 1
 
 
-async def by_name(db: Database, namespace: str, name: str) -> Record | None:
+async def by_name(db: Database, namespace: str, name: str) -> Pool | None:
     where = "WHERE r.namespace = :namespace AND r.name = :name"
-    return await db.row(VIEW + where, namespace=namespace, name=name, most=ALL)
+    return await db.first(Pool, VIEW + where, namespace=namespace, name=name, most=ALL)
 
 
-async def demand(db: Database, runner: int) -> Record | None:
+async def demand(db: Database, runner: int) -> Pool | None:
     """The runner, with `queued` counted only as far as 1."""
-    return await db.row(VIEW + "WHERE r.id = :runner AND NOT gone", runner=runner, most=1)
+    return await db.first(Pool, VIEW + "WHERE r.id = :runner AND NOT gone", runner=runner, most=1)
 
 
-async def present(db: Database) -> list[Record]:
-    return list(await db.rows(VIEW + "WHERE NOT gone", most=ALL))
+async def present(db: Database) -> list[Pool]:
+    return await db.all(Pool, VIEW + "WHERE NOT gone", most=ALL)
 
 
-async def route(db: Database, job_namespace: str, namespace: str | None, name: str | None) -> Record | None:
+async def route(db: Database, job_namespace: str, wanted: RunnerRef | None) -> Route | None:
     """The runner of that name, or without one the default runner of the Job's namespace, else of the operator's."""
-    if name:
+    if wanted:
         where = "namespace = coalesce(:namespace, :job_namespace) AND name = :name"
     else:
         where = "is_default AND namespace IN (:job_namespace, (SELECT home FROM ledger))"
-    return await db.row(
+    return await db.first(
+        Route,
         "SELECT id, namespace, name, fingerprint, troupe_admits(runner, :job_namespace) AS admits FROM runner"
         f" WHERE NOT gone AND {where} ORDER BY namespace = :job_namespace DESC, created_at, id LIMIT 1",
         job_namespace=job_namespace,
-        namespace=namespace,
-        name=name,
+        namespace=wanted and wanted.namespace,
+        name=wanted and wanted.name,
     )
 
 
 async def declare(
-    db: Database,
-    seal: Seal,
-    metadata: dict[str, Any],
-    spec: RunnerSpec,
-    *,
-    token: str | None = None,
-    joined: Joined | None = None,
-    registered: bool = False,
+    db: Database, seal: Seal, runner: Runner, *, token: str | None = None, registered: bool = False
 ) -> str | None:
-    """Record a Runner resource, unless another has its URL and token; then return that one's name."""
-    runner = {key: metadata[key] for key in ("namespace", "name", "uid", "generation")} | {
-        "created_at": metadata["creationTimestamp"],
+    """Record a Runner, unless another has its URL and token; then return that one's name."""
+    spec, notes = runner.spec, runner.metadata.annotations if runner.has_joined else {}
+    columns = {
+        "namespace": runner.namespace,
+        "name": runner.name,
+        "uid": runner.uid,
+        "generation": runner.metadata.generation,
+        "created_at": runner.metadata.creation_timestamp.isoformat(),
         "mode": spec.mode,
         "url": spec.url and spec.url.rstrip("/"),
-        "fingerprint": fingerprint(token) if token else joined and joined.fingerprint,
-        "join_proof": joined.proof if joined and joined.proof != WAIVED else None,
+        "fingerprint": fingerprint(token) if token else notes.get(FINGERPRINT_ANNOTATION),
+        "join_proof": None if (proof := notes.get(PROOF_ANNOTATION)) == WAIVED else proof,
         "registered": registered,
         "is_default": spec.default,
         "waits": spec.unavailable_policy == "Wait",
@@ -98,7 +93,7 @@ async def declare(
         "allowed_namespaces": spec.allowed_namespaces or [],
     }
     sealed = seal.close(token.encode(), TOKEN_OWNER) if token else None
-    twin: str | None = await db.call("declare_runner", runner=json.dumps(runner), sealed_token=sealed)
+    twin: str | None = await db.call("declare_runner", runner=json.dumps(columns), sealed_token=sealed)
     return twin
 
 
@@ -109,15 +104,15 @@ async def register(db: Database, seal: Seal, url: str, names: list[str], token: 
     await db.call("register", url=url, names=names, fingerprint=fingerprint(token), sealed_token=sealed)
 
 
-def token_of(runner: Record, seal: Seal) -> str:
-    return seal.open(runner.sealed_token, TOKEN_OWNER).decode()
+def token_of(runner: RunnerRow, seal: Seal) -> str:
+    return seal.open(runner.sealed_token, TOKEN_OWNER).decode() if runner.sealed_token else ""
 
 
 async def remove(db: Database, runner: int) -> None:
     await db.call("remove_runner", runner=runner)
 
 
-async def forsaken(db: Database, seconds: float) -> list[int]:
+async def expired_registrations(db: Database, seconds: float) -> list[int]:
     """Self-registered runners that no RTE has checked for that long while an operator was watching."""
     rows = await db.rows(
         "SELECT id FROM runner WHERE registered AND NOT gone AND greatest(seen_at, (SELECT steady_since FROM ledger),"
@@ -137,17 +132,18 @@ async def with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
     return [row.id for row in rows]
 
 
-async def note_trouble(db: Database, runner: int, trouble: str | None) -> None:
-    await db.call("note_trouble", runner=runner, trouble=trouble)
+async def set_connection_error(db: Database, runner: int, error: str | None) -> None:
+    await db.call("note_trouble", runner=runner, trouble=error)
 
 
 async def tell_to_wait(db: Database, runner: int, since: datetime) -> None:
     await db.call("tell_to_wait", runner=runner, since=since)
 
 
-async def replica_shape(db: Database, runner: int) -> Record | None:
+async def replica_shape(db: Database, runner: int) -> ReplicaShape | None:
     """Slots and memory of the replica heard from last, even one that has gone, and the memory that runs ask for."""
-    return await db.row(
+    return await db.first(
+        ReplicaShape,
         "SELECT max_jobs, memory, (SELECT coalesce(sum(memory), 0)::bigint FROM run WHERE runner_id = :runner"
         "  AND state IN ('ready', 'running') AND run.memory <= replica.memory) AS memory_wanted"
         " FROM replica WHERE runner_id = :runner ORDER BY heartbeat_at DESC LIMIT 1",
@@ -160,27 +156,28 @@ async def use_join_token(db: Database, secret_uid: str, limit: int) -> bool:
     return bool(await db.rows(f"{spend} WHERE join_use.uses < :limit RETURNING uses", uid=secret_uid, limit=limit))
 
 
-async def outbound(db: Database, namespace: str | None, name: str, token: str) -> Record | None:
+async def outbound(db: Database, namespace: str | None, name: str, token: str) -> RunnerRow | None:
     """A fingerprint alone counts only in the namespace that the RTE names, or else in the operator's."""
-    rows = await db.rows(
-        "SELECT *, now() AS now, namespace = coalesce(:namespace, (SELECT home FROM ledger)) AS is_meant FROM runner"
-        " WHERE namespace = coalesce(:namespace, namespace) AND name = :name AND fingerprint = :fingerprint"
-        " AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id",
+    rows = await db.all(
+        RunnerRow,
+        "SELECT *, now() AS now FROM runner WHERE namespace = coalesce(:namespace, namespace) AND name = :name"
+        " AND fingerprint = :fingerprint AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id",
         namespace=namespace,
         name=name,
         fingerprint=fingerprint(token),
     )
+    meant = namespace or (rows and await db.value("SELECT home FROM ledger"))
     for row in rows:
-        if row.is_meant or row.sealed_token or row.join_proof in (WAIVED, join_proof(token, row.namespace)):
+        if row.namespace == meant or row.sealed_token or row.join_proof in (WAIVED, join_proof(token, row.namespace)):
             return row
     return None
 
 
-async def note_socket(db: Database, runner: int, incarnation: UUID, trouble: str | None) -> None:
+async def set_socket_error(db: Database, runner: int, incarnation: UUID, error: str | None) -> None:
     """Only the socket that takes the runner's runs says whether it is connected."""
     await db.rows(
-        "SELECT troupe_note_trouble(id, :trouble) FROM runner WHERE id = :runner AND taker = :incarnation",
+        "SELECT troupe_note_trouble(id, :error) FROM runner WHERE id = :runner AND taker = :incarnation",
         runner=runner,
         incarnation=incarnation,
-        trouble=trouble,
+        error=error,
     )

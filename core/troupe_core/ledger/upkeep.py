@@ -17,6 +17,7 @@ class Tick(BaseModel):
     """Set while claims pause because the server or its tables have changed."""
     expired: list[UUID]
     due: list[int]
+    unadmitted: list[str]
     unreported: list[str]
     wanted: list[int]
     """Runners with ready runs."""

@@ -5,13 +5,14 @@ Every call may be repeated after a lost reply without harm.
 
 import json
 from datetime import datetime
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Protocol
 from uuid import UUID
 
-from pydantic import BaseModel, Field, TypeAdapter, field_validator
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, field_validator
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.job import JobSpec
+from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 
 # The newest kind of run that this release can carry out. A run states the least that it needs.
@@ -31,7 +32,15 @@ Count = Annotated[int, Field(ge=0, lt=2**62)]
 Tally = Annotated[int, Field(ge=0, lt=2**31)]
 Message = Annotated[str, Field(max_length=MAX_MESSAGE_CHARS, pattern=NO_NUL)]
 Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
-Ending = Literal["Succeeded", "Failed", "Aborted", "Abandoned"]
+
+
+def _final(phase: Phase) -> Phase:
+    if phase not in FINAL_PHASES:
+        raise ValueError("is not a final phase")
+    return phase
+
+
+Ending = Annotated[Phase, AfterValidator(_final)]
 
 
 class Ran(BaseModel):
@@ -81,8 +90,8 @@ class Claim(BaseModel):
 
 class HostResult(BaseModel):
     host: Name
-    result: Literal["ok", "failed", "unreachable", "incomplete", "interrupted", "untouched", "running", "pending"]
-    """The last two hold while a Job runs; the ledger settles them when it ends."""
+    result: Result
+    """The ledger settles `running` and `pending` when the Job ends."""
     ok: Tally = 0
     changed: Tally = 0
     failed: Tally = 0

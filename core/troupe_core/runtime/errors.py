@@ -1,12 +1,22 @@
 """The errors that every layer knows."""
 
+from troupe_core.api.states import Reason
+
 
 class ReasonedError(Exception):
     """For a status: `reason` is one word, and the message a sentence."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class NotUsableError(ReasonedError):
+    """A resource cannot be acted on for now. The message says how to mend that."""
+
+
+class HopelessError(ReasonedError):
+    """A Job can never run, or never end well."""
 
 
 class SettingError(Exception):

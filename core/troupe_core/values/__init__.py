@@ -1,4 +1,4 @@
 """Users' values as text.
 
-Sizes, YAML with Ansible's tags, and the bounds on nesting.
+Sizes, YAML with Ansible's tags, the bounds on nesting, and shared phrases.
 """

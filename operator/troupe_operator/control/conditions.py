@@ -3,42 +3,36 @@
 import contextlib
 from datetime import UTC, datetime
 
-from troupe_core.kube.client import ApiError, Body, Kube
-from troupe_operator.control.store import timestamp
+from troupe_core.api.common import Condition, Status
+from troupe_core.api.resource import AnyResource
+from troupe_core.kube.client import ApiError, Kube
 
 
-def conditions(seen: Body, holding: dict[str, bool], reason: str, message: str, now: datetime) -> list[Body]:
-    since = {
-        (old["type"], old["status"]): old["lastTransitionTime"] for old in seen.get("status", {}).get("conditions", [])
-    }
+def conditions(old: Status, holding: dict[str, bool], reason: str, message: str, now: datetime) -> list[Condition]:
+    since = {(one.type, one.status == "True"): one.last_transition_time for one in old.conditions or []}
     return [
-        {
-            "type": kind,
-            "status": str(holds),
-            "reason": reason,
-            "message": message,
-            "lastTransitionTime": since.get((kind, str(holds)), timestamp(now)),
-        }
+        Condition(
+            type=kind,
+            status="True" if holds else "False",
+            reason=reason,
+            message=message,
+            last_transition_time=since.get((kind, holds), now),
+        )
         for kind, holds in holding.items()
     ]
 
 
-def without_none(fields: Body) -> Body:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 async def post_event(
-    kube: Kube, about: Body, reason: str, message: str, *, warning: bool, name: str | None = None
+    kube: Kube, about: AnyResource, reason: str, message: str, *, warning: bool, name: str | None = None
 ) -> None:
     """Events are a courtesy, so one that cannot be posted is dropped. One with a `name` is posted once."""
-    metadata, now = about["metadata"], timestamp(datetime.now(UTC))
-    naming = {"name": f"{metadata['uid']}.{name}"} if name else {"generateName": f"{metadata['uid']}."}
-    subject = {key: metadata[key] for key in ("namespace", "name", "uid")}
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    naming = {"name": f"{about.uid}.{name}"} if name else {"generateName": f"{about.uid}."}
     event = {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"namespace": metadata["namespace"], **naming},
-        "involvedObject": {"apiVersion": about["apiVersion"], "kind": about["kind"], **subject},
+        "metadata": {"namespace": about.namespace, **naming},
+        "involvedObject": about.as_owner() | {"namespace": about.namespace},
         "type": "Warning" if warning else "Normal",
         "reason": reason,
         "message": message[:1024],

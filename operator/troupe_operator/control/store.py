@@ -1,118 +1,119 @@
-"""The latest seen state of resources, by `namespace/name`."""
+"""The latest seen state of each kind's objects, by `namespace/name`, and the guarded writes to them."""
 
-import base64
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic
 
-from troupe_core import PROJECT_PREFIX, USE_LABEL
-from troupe_core.kube.client import ApiError, Body, Kube, path
-from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import ReasonedError
+from troupe_core.api.common import Status
+from troupe_core.api.kinds import KINDS
+from troupe_core.api.resource import Body, ResourceT
+from troupe_core.kube.client import Kube
 
 DELETIONS_REMEMBERED = 10_000
 
 
-def key_of(body: Body) -> str:
-    return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
+@dataclass(frozen=True)
+class Change(Generic[ResourceT]):
+    resource: ResourceT
+    is_deletion: bool
+    is_new_intent: bool
+    """Otherwise it is most likely the echo of a write of our own."""
 
 
-def timestamp(moment: datetime | None) -> str | None:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None
+class Store(Generic[ResourceT]):
+    """Holds those that are not final; the others are read from the API server when they are needed."""
 
-
-class Resources:
-    """Holds those that `keep` picks; the others are read from the API server when they are needed."""
-
-    def __init__(self, kube: Kube, plural: str, keep: Callable[[Body], bool] = lambda _: True) -> None:
-        self._kube, self._plural, self._keep = kube, plural, keep
-        self.held: dict[str, Body] = {}
+    def __init__(self, kube: Kube, kind: type[ResourceT]) -> None:
+        self._kube, self.kind = kube, kind
+        self.held: dict[str, ResourceT] = {}
+        self.is_listed = False
+        """Until then, `held` may lack some."""
+        self.listeners: list[Callable[[Change[ResourceT]], None]] = []
+        self._heard: dict[str, object] = {}
         self._deleted: dict[str, None] = {}
 
-    def see(self, body: Body) -> None:
-        key = key_of(body)
-        # A watch may deliver a state that the answer to a write has already replaced.
-        if self.was_deleted(body) or ((known := self.held.get(key)) and _version(known) > _version(body)):
-            return
-        body["metadata"].pop("managedFields", None)
-        body["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
-        if self._keep(body):
-            self.held[key] = body
+    def hear(self, body: Body, is_deletion: bool) -> None:
+        """From the watch."""
+        resource = self.kind(body)
+        is_new_intent = self._heard.pop(resource.key, None) != resource.intent
+        if is_deletion:
+            self._see_deleted(resource)
         else:
-            self.held.pop(key, None)
+            self.see(resource)
+            self._heard |= {} if resource.is_final else {resource.key: resource.intent}
+        for listener in self.listeners:
+            listener(Change(resource, is_deletion, is_new_intent))
 
-    def see_deleted(self, body: Body) -> None:
-        uid = body["metadata"]["uid"]
-        if self.held.get(key_of(body), body)["metadata"]["uid"] == uid:
-            self.forget(key_of(body))
-        self._deleted[uid] = None
+    def see(self, resource: ResourceT) -> None:
+        known = self.held.get(resource.key)
+        # A watch may deliver a state that the answer to a write has already replaced.
+        is_stale = known and int(known.metadata.resource_version) > int(resource.metadata.resource_version)
+        if is_stale or self.was_deleted(resource):
+            return
+        resource.body["metadata"].pop("managedFields", None)
+        for notes in (resource.body["metadata"].get("annotations", {}), resource.metadata.annotations):
+            notes.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+        if resource.is_final:
+            self.held.pop(resource.key, None)
+        else:
+            self.held[resource.key] = resource
+
+    def _see_deleted(self, resource: ResourceT) -> None:
+        if self.held.get(resource.key, resource).uid == resource.uid:
+            self.held.pop(resource.key, None)
+        self._deleted[resource.uid] = None
         if len(self._deleted) > DELETIONS_REMEMBERED:
             del self._deleted[next(iter(self._deleted))]
 
-    def was_deleted(self, body: Body) -> bool:
+    def was_deleted(self, resource: ResourceT) -> bool:
         """For a state that was read just before its deletion was told."""
-        return body["metadata"]["uid"] in self._deleted
+        return resource.uid in self._deleted
 
-    def forget(self, key: str) -> None:
-        self.held.pop(key, None)
-
-    async def get(self, key: str) -> Body | None:
+    async def get(self, key: str) -> ResourceT | None:
         return self.held.get(key) or await self.read(key)
 
-    async def read(self, key: str) -> Body | None:
+    async def read(self, key: str) -> ResourceT | None:
         namespace, _, name = key.partition("/")
         known = self.held.get(key)
-        body = await self._kube.get(path(self._plural, namespace, name))
+        found = await self._kube.find(self.kind, namespace, name)
         # Only replaces: holding a first answer could bring back an object whose deletion the watch has just told.
         if known and self.held.get(key) is known:
-            self.forget(key)
-            if body:
-                self.see(body)
-        return body
+            del self.held[key]
+            if found:
+                self.see(found)
+        return found
 
-    async def written(self, seen: Body, answer: Body | None) -> Body | None:
-        """Takes the answer to a guarded write, which is None if the object had moved on."""
+    async def patch(self, seen: ResourceT, change: Body) -> ResourceT | None:
+        """None if the object has changed since it was seen."""
+        return await self._written(seen, await self._kube.patch(seen.body, change))
+
+    async def set_status(self, seen: ResourceT, status: Status) -> ResourceT | None:
+        """The same. It writes nothing if status says so already."""
+        if seen.shows(status):
+            return seen
+        return await self._written(seen, await self._kube.set_status(seen.body, status.wire()))
+
+    async def delete(self, seen: ResourceT) -> None:
+        await self._kube.delete(seen.body)
+
+    async def _written(self, seen: ResourceT, answer: Body | None) -> ResourceT | None:
         if answer is None:
-            await self.read(key_of(seen))
-        elif key_of(seen) in self.held:
-            self.see(answer)
-        return answer
+            await self.read(seen.key)
+            return None
+        written = self.kind(answer)
+        if seen.key in self.held:
+            self.see(written)
+        return written
 
 
-def _version(body: Body) -> int:
-    return int(body["metadata"]["resourceVersion"])
+class Stores:
+    """One for each kind."""
 
+    def __init__(self, kube: Kube) -> None:
+        self._stores: dict[type, Store[Any]] = {kind: Store(kube, kind) for kind in KINDS}
 
-class NotUsableError(ReasonedError):
-    """Something that a resource refers to is missing. The message says how to mend that."""
+    def __getitem__(self, kind: type[ResourceT]) -> Store[ResourceT]:
+        return self._stores[kind]
 
-
-async def _read(kube: Kube, plural: str, namespace: str, name: str) -> Body | None:
-    try:
-        return await kube.get(path(plural, namespace, name))
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        raise NotUsableError("Forbidden", f"the operator may not read it: {error}") from None
-
-
-def data_of(secret: Body) -> Data:
-    return {key: base64.b64decode(value or "") for key, value in secret.get("data", {}).items()}
-
-
-async def read_secret(kube: Kube, namespace: str, name: str, use: str) -> Body:
-    label = f"kubectl -n {namespace} label --overwrite secret {name} {USE_LABEL}={use}"
-    if (secret := await _read(kube, "secrets", namespace, name)) is None:
-        create = f"kubectl -n {namespace} create secret generic {name} --from-file=KEY=FILE"
-        raise NotUsableError("SecretMissing", f"waiting for the Secret '{name}': {create} && {label}")
-    if secret["metadata"].get("labels", {}).get(USE_LABEL) != use:
-        raise NotUsableError("SecretNotLabelled", f"the Secret '{name}' is not labelled for this use: {label}")
-    return secret
-
-
-async def read_config_map(kube: Kube, namespace: str, name: str) -> Data:
-    if (found := await _read(kube, "configmaps", namespace, name)) is None:
-        create = f"kubectl -n {namespace} create configmap {name} --from-file=PATH"
-        advice = "troupe run sends the project in it" if name.startswith(PROJECT_PREFIX) else create
-        raise NotUsableError("ConfigMapMissing", f"waiting for the ConfigMap '{name}': {advice}")
-    texts = {key: value.encode() for key, value in found.get("data", {}).items()}
-    return texts | data_of({"data": found.get("binaryData", {})})
+    def __iter__(self) -> Iterator[Store[Any]]:
+        return iter(self._stores.values())

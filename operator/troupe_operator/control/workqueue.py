@@ -1,15 +1,19 @@
 """A set of dirty keys, each handled by one worker at a time and tried again after a failure."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Set
 
 from troupe_core.runtime.tasks import report_failure
 
 MAX_RETRY_SECONDS = 5
+Pass = Callable[[str], Awaitable[float | None]]
+"""Does what one key needs, and returns the seconds after which to look again, if it is to."""
 
 
 class WorkQueue:
-    def __init__(self) -> None:
+    def __init__(self, handle: Pass, workers: int) -> None:
+        self._handle, self._workers = handle, workers
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._dirty: set[str] = set()
         self._active: set[str] = set()
@@ -33,10 +37,10 @@ class WorkQueue:
             timer.cancel()
         self._timers[key] = loop.call_later(seconds, self.add, key)
 
-    async def run(self, handle: Callable[[str], Awaitable[None]], workers: int) -> None:
-        await asyncio.gather(*(self._work(handle) for _ in range(workers)))
+    async def run(self) -> None:
+        await asyncio.gather(*(self._work() for _ in range(self._workers)))
 
-    async def _work(self, handle: Callable[[str], Awaitable[None]]) -> None:
+    async def _work(self) -> None:
         while True:
             key = await self._ready.get()
             self._dirty.remove(key)
@@ -44,7 +48,8 @@ class WorkQueue:
             if timer := self._timers.pop(key, None):
                 timer.cancel()
             try:
-                await handle(key)
+                if (seconds := await self._handle(key)) is not None:
+                    self.add_after(key, seconds)
                 self._failures.pop(key, None)
             except Exception as error:
                 failures = self._failures[key] = self._failures.get(key, 0) + 1
@@ -55,3 +60,26 @@ class WorkQueue:
                 self._active.remove(key)
             if key in self._dirty:
                 self._ready.put_nowait(key)
+
+
+class Waiters:
+    """Keys that wait for something, by its name."""
+
+    def __init__(self, wake: Callable[[str], None]) -> None:
+        self._wake = wake
+        self._waiting: defaultdict[str, set[str]] = defaultdict(set)
+
+    def add(self, awaited: str, key: str) -> None:
+        """To be called before looking for it, so that it is not missed if it comes meanwhile."""
+        self._waiting[awaited].add(key)
+
+    def discard(self, awaited: str, key: str) -> None:
+        self._waiting[awaited].discard(key)
+
+    def wake(self, awaited: str) -> None:
+        for key in self._waiting.pop(awaited, ()):
+            self._wake(key)
+
+    def keep_only(self, keys: Set[str]) -> None:
+        for awaited in [awaited for awaited, waiting in self._waiting.items() if not waiting & keys]:
+            del self._waiting[awaited]

@@ -5,34 +5,37 @@ import contextlib
 
 from aiohttp import web
 
+from troupe_core.api.cronjob import CronJob
+from troupe_core.api.runner import Runner
 from troupe_core.ledger import jobs, runners
+from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
-from troupe_operator.context import Operator
-from troupe_operator.control.metrics import ledger_gauges
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.standing import Standing
+from troupe_operator.control.store import Stores
+from troupe_operator.http import gauges
 
 
-def application(op: Operator) -> web.Application:
+def application(db: Database, stores: Stores, standing: Standing, metrics: Metrics) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:
-        if op.not_ready:
-            raise web.HTTPServiceUnavailable(text=op.not_ready)
+        if standing.not_ready:
+            raise web.HTTPServiceUnavailable(text=standing.not_ready)
         return web.Response(text="ok")
 
     async def scrape(_: web.Request) -> web.Response:
-        gauges = []
-        if op.leading:
+        found = []
+        if standing.leading:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(3):
-                    counts, pools = await jobs.count_by_phase(op.log_db), await runners.present(op.log_db)
-                autoscaled = {
-                    tuple(key.split("/")) for key, one in op.runners.held.items() if "autoscaling" in one["spec"]
-                }
-                gauges = ledger_gauges(counts, pools, autoscaled, op.cron_jobs.held.values())
-        op.metrics.gauges = gauges
-        return metrics_response(op.metrics.registry)
+                    counts, pools = await jobs.count_by_phase(db), await runners.present(db)
+                found += [*gauges.of_jobs(counts, pools), *gauges.of_runners(pools, stores[Runner].held)]
+                found += gauges.of_cron_jobs(stores[CronJob].held.values())
+        metrics.gauges = [*found]
+        return metrics_response(metrics.registry)
 
     app = web.Application(client_max_size=0)
     app.add_routes([web.get("/live", live), web.get("/ready", ready), web.get("/metrics", scrape)])

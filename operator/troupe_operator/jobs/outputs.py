@@ -7,7 +7,6 @@ from typing import Any
 import yaml
 
 from troupe_core import MASK
-from troupe_core.ledger.database import Record
 from troupe_core.protocol.inputs import ExactOutputs, Inputs
 from troupe_core.protocol.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT
 from troupe_core.security.sealing import RunSeal
@@ -16,12 +15,12 @@ MAX_OPENED_BYTES = 2 * 2**20
 INT64 = range(-(2**63), 2**63)
 
 
-def merged(row: Record) -> dict[str, Any] | None:
+def merged(runs: list[str] | None) -> dict[str, Any] | None:
     """With masks. None if they are too large."""
     total: dict[str, Any] = {}
-    if row.outputs is None:
+    if runs is None:
         return None
-    for run in map(json.loads, row.outputs):
+    for run in map(json.loads, runs):
         try:
             total = _after(total, run["values"], run["not_aggregated"])
             if run["values"] == OUTPUTS_CUT or len(json.dumps(total, allow_nan=False)) > MAX_OUTPUTS_BYTES:
@@ -41,11 +40,11 @@ def for_status(value: Any) -> Any:
     return value if fits else str(value)
 
 
-def exact(row: Record, seal: RunSeal) -> tuple[dict[str, Any], list[str]] | None:
+def exact(runs: list[str], seal: RunSeal) -> tuple[dict[str, Any], list[str]] | None:
     """The true values, and the parts of them that were masked. None if those are not to be had."""
     total: dict[str, Any] = {}
     masks: list[str] = []
-    for run in map(json.loads, row.outputs):
+    for run in map(json.loads, runs):
         values = run["values"]
         if run.get("exact"):
             try:

@@ -1,76 +1,114 @@
 """Writes to Jobs: their status and Events, and their deletion when the TTL has passed."""
 
 import contextlib
-import time
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from troupe_core import UID_ANNOTATION
-from troupe_core.kube.client import ApiError, Body, is_final
+from troupe_core.api.job import Job, JobStatus, LogAccess
+from troupe_core.api.states import Phase, Reason
+from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Record
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import JobView
 from troupe_core.runtime.tasks import log
-from troupe_operator.context import Operator
 from troupe_operator.control.conditions import post_event
-from troupe_operator.control.store import key_of
-from troupe_operator.jobs import dependencies, status
-from troupe_operator.jobs.admission import recover_results, witness
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.store import Store
+from troupe_operator.jobs import expiry, status
+from troupe_operator.jobs.dependencies import Dependencies
+from troupe_operator.jobs.recovery import reconcile_with_status, recover_results
 
 # Most Jobs are claimed within this time, and `Queued` would be a write that nobody sees.
 QUEUED_GRACE_SECONDS = 0.3
 GATHER_SECONDS = 1
 LOCK_REFRESH_SECONDS = 15
-GITOPS_MARKS = (
-    "argocd.argoproj.io/tracking-id",
-    "argocd.argoproj.io/instance",
-    "kustomize.toolkit.fluxcd.io/name",
-    "helm.toolkit.fluxcd.io/name",
-)
+AT_ONCE = 0
 
 
-async def report(op: Operator, key: str) -> None:
-    if (job := await op.jobs.get(key)) is None:
-        return
-    row = await jobs.view(op.db, job["metadata"]["uid"])
-    if is_final(job):
-        await _tend_finished(op, job, row)
-    elif row is None or row.runs_started < job["status"].get("runsStarted", 0):
-        op.to_admit.add(key)
-    else:
-        await _report_progress(op, job, row)
+class LogService(NamedTuple):
+    name: str
+    namespace: str
 
 
-async def _report_progress(op: Operator, job: Body, row: Record) -> None:
-    key = key_of(job)
-    if row.phase == "Pending" and row.queued_at is None and row.reason is None:
-        op.to_admit.add(key)  # It is new, or its runner has gone.
-        return
-    if row.phase == "Queued" and (wait := QUEUED_GRACE_SECONDS - (row.now - row.queued_at).total_seconds()) > 0:
-        op.to_report.add_after(key, wait)
-        return
-    if row.blocker == "WaitingForLock":
-        op.to_report.add_after(key, LOCK_REFRESH_SECONDS)
+@dataclass(frozen=True)
+class Reporting:
+    db: Database
+    kube: Kube
+    store: Store[Job]
+    dependencies: Dependencies
+    metrics: Metrics
+    log_service: LogService
 
-    # Before the status: a Job in a backup may have run since, even one that waited, so it must show whose it is.
-    if UID_ANNOTATION not in job["metadata"].get("annotations", {}):
-        mark = {"metadata": {"annotations": {UID_ANNOTATION: job["metadata"]["uid"]}}}
-        with _unless_refused():
-            await op.jobs.written(job, await op.kube.patch(job, mark))
-            op.to_report.add(key)
-            return
+    async def report(self, key: str) -> float | None:
+        if (job := await self.store.get(key)) is None:
+            return None
+        row = await jobs.view(self.db, job.uid)
+        if _is_behind(row, job):
+            await reconcile_with_status(self.db, job)  # That changes the row, which brings the key back.
+            return None
+        if job.is_final:
+            return await self._tend_finished(job, row)
+        return await self._report_progress(job, row) if row and not row.awaits_admission else None
 
-    old, new = job["status"], status.derive(job, row, {"service": op.settings.log_service, "namespace": op.home})
-    if new != old:
-        if (wait := _seconds_to_gather(old, new, row)) > 0:
-            op.to_report.add_after(key, wait)
-            return
-        if not await op.jobs.written(job, await _write_status(op, job, new)):
-            op.to_report.add(key)
-            return
-        if new["reason"] != old.get("reason") and (row.finished_at or row.phase == "Pending"):
-            is_normal = new["reason"] in ("Succeeded", "Suspended", "WaitingForJob")
-            await post_event(op.kube, job, new["reason"], new["message"], warning=not is_normal)
-    await acknowledge(op, row)
+    async def acknowledge(self, row: JobView) -> None:
+        if row.reported < row.version and await jobs.reported(self.db, row):
+            self.metrics.count_ending(row)
+
+    async def _report_progress(self, job: Job, row: JobView) -> float | None:
+        age = (row.now - (row.queued_at or row.now)).total_seconds()
+        if row.phase == Phase.QUEUED and (wait := QUEUED_GRACE_SECONDS - age) > 0:
+            return wait
+        # Before the status: a Job in a backup may have run since, even one that waited, so it must show whose it is.
+        if UID_ANNOTATION not in job.metadata.annotations:
+            with _unless_refused():
+                await self.store.patch(job, {"metadata": {"annotations": {UID_ANNOTATION: job.uid}}})
+                return AT_ONCE
+
+        access = LogAccess(service=self.log_service.name, namespace=self.log_service.namespace, key=row.log_key)
+        if not job.shows(new := status.derive(job, row, access)):
+            if (wait := _seconds_to_gather(job.status, new, row)) > 0:
+                return wait
+            if not await self._write_status(job, new):
+                return AT_ONCE
+            if new.reason != job.status.reason and (row.finished_at or row.phase == Phase.PENDING):
+                is_normal = new.reason in (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB)
+                await post_event(self.kube, job, new.reason or "", new.message or "", warning=not is_normal)
+        await self.acknowledge(row)
+        # The ledger tells only the front of a lock's queue who holds it now.
+        return LOCK_REFRESH_SECONDS if row.blocker == Reason.WAITING_FOR_LOCK else None
+
+    async def _write_status(self, job: Job, whole: JobStatus) -> Job | None:
+        for candidate in status.ever_smaller(whole):
+            with _unless_refused():
+                return await self.store.set_status(job, candidate)
+        return await self.store.set_status(job, status.least(whole))
+
+    async def _tend_finished(self, job: Job, row: JobView | None) -> float | None:
+        if row:
+            if row.hosts_lost:
+                await recover_results(self.db, job, row)
+            await self.acknowledge(row)
+        if job.status.observed_generation < (generation := job.metadata.generation):
+            await self.kube.set_status(job.body, job.body["status"] | {"observedGeneration": generation})
+            return AT_ONCE
+        if (seconds := expiry.seconds_left(job)) is None:
+            return None
+        if expiry.is_tracked(job):
+            await post_event(self.kube, job, "TTLIgnored", expiry.TRACKED, warning=True, name="ttl")
+        elif seconds > 0 or self.dependencies.is_awaited(job):
+            return seconds if seconds > 0 else 5
+        else:
+            await self.store.delete(job)
+        return None
+
+
+def _is_behind(row: JobView | None, job: Job) -> bool:
+    """Whether status knows more than the ledger, as after a restore."""
+    if not job.is_final:
+        return (row.runs_started if row else 0) < (job.status.runs_started or 0)
+    return row is not None and (row.finished_at is None or row.reason == Reason.LEDGER_LOST != job.status.reason)
 
 
 @contextlib.contextmanager
@@ -83,54 +121,9 @@ def _unless_refused() -> Iterator[None]:
         log.warning("the API server refuses a write, so a smaller one is tried: %s", error)
 
 
-async def _write_status(op: Operator, job: Body, whole: Body) -> Body | None:
-    *fuller, least = status.ever_smaller(whole)
-    for candidate in fuller:
-        with _unless_refused():
-            return job if candidate == job["status"] else await op.kube.set_status(job, candidate)
-    return await op.kube.set_status(job, least)
-
-
-def _seconds_to_gather(old: Body, new: Body, row: Record) -> float:
+def _seconds_to_gather(old: JobStatus, new: JobStatus, row: JobView) -> float:
     """Details such as the commit wait while the latest run is young, so that a short one's go with its ending."""
-    # `runsStarted` never waits: it is the witness if the database is lost.
-    if not row.runs or any(old.get(field) != new.get(field) for field in ("phase", "reason", "runsStarted")):
+    # `runsStarted` never waits: it is what tells of a start if the database is lost.
+    if not row.runs or (old.phase, old.reason, old.runs_started) != (new.phase, new.reason, new.runs_started):
         return 0
-    age: timedelta = row.now - datetime.fromisoformat(row.runs[0]["started_at"])
-    return GATHER_SECONDS - age.total_seconds()
-
-
-async def acknowledge(op: Operator, row: Record) -> None:
-    if row.reported < row.version and await jobs.reported(op.db, row):
-        op.metrics.count_ending(row)
-
-
-async def _tend_finished(op: Operator, job: Body, row: Record | None) -> None:
-    key, metadata = key_of(job), job["metadata"]
-    if row and (row.finished_at is None or row.reason == "LedgerLost" != job["status"]["reason"]):
-        await witness(op.db, job)
-    elif row:
-        if row.hosts_lost:
-            await recover_results(op.db, job, row.id)
-        await acknowledge(op, row)
-    if job["status"]["observedGeneration"] < metadata["generation"]:
-        await op.kube.set_status(job, job["status"] | {"observedGeneration": metadata["generation"]})
-        op.to_report.add(key)
-    elif (ttl := job["spec"].get("ttlSecondsAfterFinished")) is None:
-        return
-    elif is_tracked(job):
-        message = "Argo CD or Flux tracks this Job and would create it again, so its TTL is ignored"
-        await post_event(op.kube, job, "TTLIgnored", message, warning=True, name="ttl")
-    elif (wait := seconds_until_expiry(job, ttl)) > 0 or dependencies.is_awaited(op, job):
-        op.to_report.add_after(key, wait if wait > 0 else 5)
-    else:
-        await op.kube.delete(job)
-
-
-def is_tracked(job: Body) -> bool:
-    return any(mark in job["metadata"].get(kind, {}) for kind in ("labels", "annotations") for mark in GITOPS_MARKS)
-
-
-def seconds_until_expiry(job: Body, ttl: int) -> float:
-    # completionTime is rounded down, hence the extra second.
-    return datetime.fromisoformat(job["status"]["completionTime"]).timestamp() + ttl + 1 - time.time()
+    return GATHER_SECONDS - (row.now - row.runs[0].started_at).total_seconds()

@@ -1,157 +1,171 @@
 """Derives a Job's status from its row in the ledger."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from troupe_core import LEDGER_FULL, NO_DATABASE
-from troupe_core.kube.client import Body
-from troupe_core.ledger.database import Record, UnwritableError
+from troupe_core.api.job import HostCounts, Job, JobStatus, LogAccess, RunSummary, SliceCounts
+from troupe_core.api.states import Phase, Reason
+from troupe_core.ledger.database import UnwritableError
+from troupe_core.ledger.rows import JobView, RunRow
 from troupe_core.values.sizes import memory_text
-from troupe_operator.control.conditions import conditions, without_none
-from troupe_operator.control.store import timestamp
+from troupe_operator.control.conditions import conditions
 from troupe_operator.jobs import outputs
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
-ESSENTIALS = ("observedGeneration", "phase", "reason", "runsStarted", "completionTime")
+REFUSED = "the API server refused the whole status"
 
 
-def without_ledger(job: Body, error: Exception) -> Body:
-    message = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
-    reason = "LedgerFull" if message == LEDGER_FULL else "LedgerUnavailable"
-    holding = conditions(job, {"Reconciling": True}, reason, message, datetime.now(UTC))
-    shown = {"phase": "Pending", "reason": reason, "message": message, "conditions": holding}
-    return shown | {"observedGeneration": job["metadata"]["generation"]}
-
-
-def ever_smaller(whole: Body) -> list[Body]:
-    """What to write in turn, if the API server refuses a status for its content or the Job's size."""
-
-    def without(*names: str, **more: str) -> Body:
-        cut = sorted({*whole.get("truncated", []), *(name for name in (*names, *more) if name in whole)})
-        return {name: value for name, value in whole.items() if name not in names} | more | {"truncated": cut}
-
-    brief = {"message": "the API server refused the whole status"}
-    short = without("outputs", "failedHosts", "runs", **brief)
-    short["conditions"] = [condition | brief for condition in whole["conditions"]]
-    least = {name: whole[name] for name in ESSENTIALS if name in whole} | {"message": "", "truncated": ["outputs"]}
-    return [whole, without("failedHosts", "runs"), without("outputs"), short, least]
-
-
-def derive(job: Body, row: Record, log_service: Body) -> Body:
+def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     reason, message = _explain(row)
     if row.finished_at is None:
         holding = {"Reconciling": True}
     else:
-        holding = {"Complete": True} if row.phase == "Succeeded" else {"Failed": True, "Stalled": True}
-    runs = row.runs or []
-    merged = outputs.merged(row)
+        holding = {"Complete": True} if row.phase == Phase.SUCCEEDED else {"Failed": True, "Stalled": True}
+    merged = outputs.merged(row.outputs)
     # Rows change all through a run, and status is not written for each change.
     has_results = row.hosts_seen > 0 and (row.runs_started > row.running or row.finished_at is not None)
     cut = {
-        "runs": row.runs_started > len(runs),
+        "runs": row.runs_started > len(row.runs),
         "failedHosts": has_results and row.hosts_failed + row.hosts_unreachable > len(row.failed_hosts),
         "outputs": merged is None,
     }
-    slices = {"total": row.slices_total, "running": row.running, "succeeded": row.slices_succeeded}
-    return without_none(
-        {
-            "observedGeneration": job["metadata"]["generation"],
-            "conditions": conditions(job, holding, reason, message, row.now),
-            "phase": row.phase,
-            "reason": reason,
-            "message": message,
-            "runner": row.runner,
-            "replica": runs[0]["replica"] if runs else None,
-            "attempts": row.attempts,
-            "runsStarted": row.runs_started or None,
-            "runs": [_run(run, sliced=row.slice_size is not None) for run in reversed(runs)] or None,
-            "slices": slices if row.slices_total else None,
-            "queueTime": timestamp(row.queued_at),
-            "startTime": timestamp(row.started_at),
-            "completionTime": timestamp(row.finished_at),
-            "revision": row.revision,
-            "hosts": _hosts(row) if has_results else None,
-            "failedHosts": row.failed_hosts if has_results and row.failed_hosts else None,
-            "outputs": outputs.for_status(merged) or None,
-            "truncated": [name for name in cut if cut[name]] or None,
-            "log": log_service | {"key": row.log_key},
-        }
+    slices = SliceCounts(total=row.slices_total or 0, running=row.running, succeeded=row.slices_succeeded)
+    return JobStatus(
+        observed_generation=job.metadata.generation,
+        conditions=conditions(job.status, holding, reason, message, row.now),
+        phase=row.phase,
+        reason=reason,
+        message=message,
+        runner=row.runner,
+        replica=row.runs[0].replica if row.runs else None,
+        attempts=row.attempts,
+        runs_started=row.runs_started or None,
+        runs=[_run(run, sliced=row.slice_size is not None) for run in reversed(row.runs)] or None,
+        slices=slices if slices.total else None,
+        queue_time=row.queued_at,
+        start_time=row.started_at,
+        completion_time=row.finished_at,
+        revision=row.revision,
+        hosts=_hosts(row) if has_results else None,
+        failed_hosts=row.failed_hosts if has_results and row.failed_hosts else None,
+        outputs=outputs.for_status(merged) or None,
+        truncated=[name for name in cut if cut[name]] or None,
+        log=log,
     )
 
 
-def _hosts(row: Record) -> Body:
-    counts = {name: getattr(row, f"hosts_{name}") for name in ("ok", "changed", "failed", "unreachable")}
-    rare = {name: getattr(row, f"hosts_{name}") or None for name in ("interrupted", "incomplete", "untouched")}
-    return counts | without_none(rare) | {"total": row.hosts_seen}
-
-
-def _run(run: Body, *, sliced: bool) -> Body:
-    started, finished = (run[name] and datetime.fromisoformat(run[name]) for name in ("started_at", "finished_at"))
-    return without_none(
-        {
-            "slice": run["slice"] if sliced else None,
-            "attempt": run["attempt"],
-            "phase": run["state"].capitalize(),
-            "reason": run["reason"],
-            "replica": run["replica"],
-            "startTime": timestamp(started),
-            "completionTime": timestamp(finished),
-        }
+def without_ledger(job: Job, error: Exception) -> JobStatus:
+    message = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
+    reason = Reason.LEDGER_FULL if message == LEDGER_FULL else Reason.LEDGER_UNAVAILABLE
+    return JobStatus(
+        observed_generation=job.metadata.generation,
+        conditions=conditions(job.status, {"Reconciling": True}, reason, message, datetime.now(UTC)),
+        phase=Phase.PENDING,
+        reason=reason,
+        message=message,
     )
 
 
-def too_large(memory: int, largest: int, runner: str) -> str:
+def ever_smaller(whole: JobStatus) -> Iterator[JobStatus]:
+    """What to write in turn, if the API server refuses a status for its content or the Job's size."""
+    yield whole
+    fields = whole.wire()
+
+    def without(*names: str) -> JobStatus:
+        cut = sorted({*(whole.truncated or []), *(name for name in names if name in fields)})
+        return JobStatus.model_validate(fields | dict.fromkeys(names) | {"truncated": cut or None})
+
+    yield without("failedHosts", "runs")
+    yield without("outputs")
+    brief = without("outputs", "failedHosts", "runs", "message")
+    brief.message = REFUSED
+    for condition in brief.conditions or []:
+        condition.message = REFUSED
+    yield brief
+
+
+def least(whole: JobStatus) -> JobStatus:
+    essentials = whole.model_dump(include={"observed_generation", "phase", "reason", "runs_started", "completion_time"})
+    return JobStatus(**essentials, message="", truncated=["outputs"])
+
+
+def _hosts(row: JobView) -> HostCounts:
+    return HostCounts(
+        total=row.hosts_seen,
+        ok=row.hosts_ok,
+        changed=row.hosts_changed,
+        failed=row.hosts_failed,
+        unreachable=row.hosts_unreachable,
+        interrupted=row.hosts_interrupted or None,
+        incomplete=row.hosts_incomplete or None,
+        untouched=row.hosts_untouched or None,
+    )
+
+
+def _run(run: RunRow, *, sliced: bool) -> RunSummary:
+    return RunSummary(
+        slice=run.slice if sliced else None,
+        attempt=run.attempt,
+        phase=Phase(run.state.capitalize()),
+        reason=run.reason,
+        replica=run.replica,
+        start_time=run.started_at,
+        completion_time=run.finished_at,
+    )
+
+
+def too_large(memory: int, largest: int, runner: str | None) -> str:
     needed, offered = memory_text(memory), memory_text(largest)
     return f"needs {needed} of memory, and the largest replica of the RTE '{runner}' has {offered}"
 
 
-def outdated(runner: str) -> str:
+def outdated(runner: str | None) -> str:
     return f"every replica of the RTE '{runner}' is from a release that cannot run this Job; upgrade them"
 
 
-def _explain(row: Record) -> tuple[str, str]:
-    if row.phase == "Succeeded":
+def _explain(row: JobView) -> tuple[str, str]:
+    stored = row.reason or "", row.message or ""
+    if row.phase == Phase.SUCCEEDED:
         hosts = f"{row.hosts_ok} host{'' if row.hosts_ok == 1 else 's'}"
-        return "Succeeded", f"the playbook succeeded on {hosts}, and changed {row.hosts_changed}"
+        return Reason.SUCCEEDED, f"the playbook succeeded on {hosts}, and changed {row.hosts_changed}"
     if row.finished_at:
-        return row.reason, row.message
+        return stored
     if row.is_full:
-        return "LedgerFull", LEDGER_FULL
+        return Reason.LEDGER_FULL, LEDGER_FULL
     if row.abort_message:
-        return "Aborting", "waiting for its processes to end"
+        return Reason.ABORTING, "waiting for its processes to end"
     if row.ending:
-        return "Stopping", f"waiting for the other slices, after {row.message}"
-    if row.queued_at is None:
-        return row.reason or "Admitting", row.message or "waiting to be queued"
-    if row.reason and not row.running:  # It is to be sealed anew, and lacks something for that.
-        return row.reason, row.message
+        return Reason.STOPPING, f"waiting for the other slices, after {row.message}"
+    if row.reason and not row.running:  # It lacks something to be queued, or to be sealed anew.
+        return stored
     if row.blocker:
-        return row.blocker, _blocked(row)
+        return row.blocker, _blocked(row, row.blocker)
     if row.lacks_key and not row.running:
-        return "KeyMismatch", f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
+        return Reason.KEY_MISMATCH, f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
     if row.lacks_protocol and not row.running:
-        return "RunnerOutdated", outdated(row.runner)
+        return Reason.RUNNER_OUTDATED, outdated(row.runner)
     if row.started_at:
         progress = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:
-            return "WaitingForSlot", f"Waiting for a free slot on RTE {row.runner}{progress}"
-        return "Running", f"running on {row.runs[0]['replica'] if row.running == 1 else row.runner}{progress}"
+            return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}{progress}"
+        return Reason.RUNNING, f"running on {row.runs[0].replica if row.running == 1 else row.runner}{progress}"
     if row.largest_replica and row.memory > row.largest_replica:
-        return "TooLarge", too_large(row.memory, row.largest_replica, row.runner)
-    if row.trouble:
-        return "RunnerUnavailable", f"waiting, since {row.trouble}"
-    return "WaitingForSlot", f"Waiting for a free slot on RTE {row.runner}"
+        return Reason.TOO_LARGE, too_large(row.memory, row.largest_replica, row.runner)
+    if row.connection_error:
+        return Reason.RUNNER_UNAVAILABLE, f"waiting, since {row.connection_error}"
+    return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}"
 
 
-def _blocked(row: Record) -> str:
+def _blocked(row: JobView, blocker: str) -> str:
     if lock := row.obstacle:
-        return (
-            f"waiting for the lock '{lock['lock']}', {'held by' if lock['held'] else 'behind'} the Job '{lock['job']}'"
-        )
+        return f"waiting for the lock '{lock.lock}', {'held by' if lock.held else 'behind'} the Job '{lock.job}'"
+    runner = f"waiting for the Runner '{row.runner}'"
     return {
-        "Suspended": SUSPENDED,
-        "RunnerMissing": f"waiting for the Runner '{row.runner}', which was deleted",
-        "RunnerSuspended": f"waiting for the Runner '{row.runner}', which is suspended",
-        "RunnerNotApproved": f"waiting for the Runner '{row.runner}' to be approved: troupe approve {row.runner}",
-        "WaitingForLock": "waiting for a lock",
-        "RetryBackoff": f"waiting to retry, after attempt {row.attempts} of {row.max_retries + 1}",
-    }[row.blocker]
+        Reason.SUSPENDED: SUSPENDED,
+        Reason.RUNNER_MISSING: f"{runner}, which was deleted",
+        Reason.RUNNER_SUSPENDED: f"{runner}, which is suspended",
+        Reason.RUNNER_NOT_APPROVED: f"{runner} to be approved: troupe approve {row.runner}",
+        Reason.WAITING_FOR_LOCK: "waiting for a lock",
+        Reason.RETRY_BACKOFF: f"waiting to retry, after attempt {row.attempts} of {row.max_retries + 1}",
+    }[Reason(blocker)]

@@ -1,28 +1,31 @@
 """Runner resources into the ledger, and the state of each pool back into their status."""
 
+import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from troupe_core import API_VERSION, GROUP
-from troupe_core.api.runner import RunnerSpec
-from troupe_core.kube.client import Body
+from troupe_core.api.runner import Runner
+from troupe_core.api.states import Reason
+from troupe_core.kube.client import Kube
 from troupe_core.ledger import runners
-from troupe_core.ledger.database import Record
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import Pool
+from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import all_of
-from troupe_operator.context import ANY_RUNNER, Operator
-from troupe_operator.control.conditions import conditions, without_none
-from troupe_operator.control.store import NotUsableError, data_of, key_of, read_secret, timestamp
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.references import data_of, read_secret
+from troupe_operator.control.store import Change, Store
+from troupe_operator.control.workqueue import WorkQueue
+from troupe_operator.runners import status
+from troupe_operator.runners.status import Problem
 
 REGISTERED_LABEL = f"{GROUP}/self-registered"
-FINGERPRINT_ANNOTATION = f"{GROUP}/fingerprint"
-PROOF_ANNOTATION = f"{GROUP}/join-proof"
 # Secrets may not be watched, so a changed token is found by reading it again.
 RECHECK_SECONDS = 30
 RETRY_SECONDS = 2
-MAX_MEMBERS_SHOWN = 200
-Problem = tuple[str, str]
-"""A reason and its message."""
 
 
 @dataclass(frozen=True)
@@ -32,150 +35,115 @@ class Declared:
     problem: Problem | None
 
 
-class Runners:
-    def __init__(self, op: Operator) -> None:
-        self._op = op
+class RunnerController:
+    def __init__(
+        self,
+        db: Database,
+        seal: Seal,
+        kube: Kube,
+        store: Store[Runner],
+        metrics: Metrics,
+        home: str,
+        on_routes_changed: Callable[[], None],
+    ) -> None:
+        self._db, self._seal, self._kube, self._store, self._metrics = db, seal, kube, store, metrics
+        self._home, self._on_routes_changed = home, on_routes_changed
         self._declared: dict[str, Declared] = {}
         self._routes: object = None
+        self.to_declare = WorkQueue(self.declare, workers=2)
+        self.pools_changed = asyncio.Event()
+        store.listeners.append(self._on_change)
 
-    async def declare(self, key: str) -> None:
-        op = self._op
-        runner = await op.runners.get(key)
-        row = await runners.by_name(op.db, *key.split("/"))
+    async def run(self) -> None:
+        await self.to_declare.run()
+
+    def _on_change(self, change: Change[Runner]) -> None:
+        if change.is_deletion or change.is_new_intent:
+            self.to_declare.add(change.resource.key)
+
+    async def declare(self, key: str) -> float | None:
+        runner = await self._store.get(key)
+        pool = await runners.by_name(self._db, *key.split("/"))
         if runner is None:
             self._declared.pop(key, None)
-            if row and row.uid:
-                await runners.remove(op.db, row.id)
-            return
-        metadata = runner["metadata"]
-        if self._is_registered(runner) and row and row.gone:
-            await op.kube.delete(runner)
-            await op.runners.read(key)
-            return
-        problem = await self._record(runner)
-        declared = Declared(metadata["uid"], metadata["generation"], problem)
-        op.to_declare.add_after(key, RETRY_SECONDS if problem else RECHECK_SECONDS)
-        # Each look covers all runners, so one for every recheck would grow with the square of their number.
+            if pool and pool.uid:
+                await runners.remove(self._db, pool.id)
+            return None
+        if self._is_registered(runner) and pool and pool.gone:
+            await self._store.delete(runner)
+            await self._store.read(key)
+            return None
+        declared = Declared(runner.uid, runner.metadata.generation, await self._record(runner))
+        # Each look covers all pools, so one for every recheck would grow with the square of their number.
         if declared != self._declared.get(key):
             self._declared[key] = declared
-            op.runners_changed.set()
+            self.pools_changed.set()
+        return RETRY_SECONDS if declared.problem else RECHECK_SECONDS
 
-    async def _record(self, runner: Body) -> Problem | None:
-        op, metadata = self._op, runner["metadata"]
-        spec = RunnerSpec.model_validate(runner["spec"])
-        # Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token.
-        may_have_joined = spec.mode == "Outbound" and not spec.token_secret_ref
-        notes = metadata.get("annotations", {}) if may_have_joined else {}
-        joined = notes.get(FINGERPRINT_ANNOTATION) and runners.Joined(
-            notes[FINGERPRINT_ANNOTATION], notes.get(PROOF_ANNOTATION)
-        )
-        token = problem = None
-        if not joined and not self._is_registered(runner):
+    def _is_registered(self, runner: Runner) -> bool:
+        """Anyone can set the label, and RTEs register only in the operator's namespace."""
+        is_labelled = REGISTERED_LABEL in runner.metadata.labels and runner.namespace == self._home
+        return is_labelled and not runner.spec.token_secret_ref
+
+    async def _record(self, runner: Runner) -> Problem | None:
+        if runner.spec_error:
+            return Reason.INVALID_SPEC, runner.spec_error
+        token, problem, registered = None, None, self._is_registered(runner)
+        if not (runner.has_joined or registered):
             try:
-                token = await self._token(metadata["namespace"], spec)
+                token = await self._token(runner)
             except NotUsableError as missing:
                 problem = missing.reason, str(missing)
-        twin = await runners.declare(
-            op.db, op.seal, metadata, spec, token=token, joined=joined or None, registered=self._is_registered(runner)
-        )
-        return ("Duplicate", f"the Runner {twin} has the same URL and token") if twin else problem
+        twin = await runners.declare(self._db, self._seal, runner, token=token, registered=registered)
+        return (Reason.DUPLICATE, f"the Runner {twin} has the same URL and token") if twin else problem
 
-    async def _token(self, namespace: str, spec: RunnerSpec) -> str:
-        if not (reference := spec.token_secret_ref):
-            raise NotUsableError("TokenMissing", "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
-        secret = data_of(await read_secret(self._op.kube, namespace, reference.name, "runner"))
+    async def _token(self, runner: Runner) -> str:
+        if not (reference := runner.spec.token_secret_ref):
+            raise NotUsableError(Reason.TOKEN_MISSING, "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
+        secret = data_of(await read_secret(self._kube, runner.namespace, reference.name, "runner"))
         token = secret.get(reference.key, b"").decode("utf-8-sig", errors="replace").strip()
         if len(token) < 16:
             message = f"the key '{reference.key}' of the Secret '{reference.name}' must hold 16 characters or more"
-            raise NotUsableError("TokenMissing", message)
+            raise NotUsableError(Reason.TOKEN_MISSING, message)
         return token
 
-    async def publish(self, present: list[Record]) -> None:
+    async def publish(self, pools: list[Pool]) -> None:
         """Bring every Runner's status up to date."""
-        op = self._op
-        rows = {f"{row.namespace}/{row.name}": row for row in present}
-        routes = {(row.id, row.generation, row.is_default, row.fingerprint) for row in rows.values()}
+        routes = {(pool.id, pool.generation, pool.is_default, pool.fingerprint) for pool in pools}
         if routes != self._routes:
             self._routes = routes
-            op.wake_waiters(ANY_RUNNER)
-        for row in present:
-            if row.approved:  # Anyone may ask to join, under any name.
-                op.metrics.expect(row.namespace, row.name)
-        op.metrics.forget_runners_but({row.name for row in present}, time.monotonic())
+            self._on_routes_changed()
+        for pool in pools:
+            if pool.approved:  # Anyone may ask to join, under any name.
+                self._metrics.expect(pool.namespace, pool.name)
+        self._metrics.forget_runners_but({pool.name for pool in pools}, time.monotonic())
+        by_key = {pool.key: pool for pool in pools}
         await all_of(
-            *(self._show(row) for row in present if row.registered and row.uid is None),
-            *(self._publish(runner, rows.get(key)) for key, runner in op.runners.held.items()),
+            *(self._create_resource(pool) for pool in pools if pool.registered and pool.uid is None),
+            *(self._publish(runner, by_key.get(key)) for key, runner in self._store.held.items()),
         )
 
-    async def _publish(self, runner: Body, row: Record | None) -> None:
-        op, declared = self._op, self._declared.get(key_of(runner))
-        if not declared or (declared.uid, declared.generation) != _revision(runner):
+    async def _publish(self, runner: Runner, pool: Pool | None) -> None:
+        declared, revision = self._declared.get(runner.key), (runner.uid, runner.metadata.generation)
+        if not declared or (declared.uid, declared.generation) != revision:
             return
-        if row is None and not declared.problem:
-            op.to_declare.add(key_of(runner))
-        elif row and row.registered and _holds_other_default(row, runner):
-            await op.kube.patch(runner, {"spec": {"default": row.is_default}})
-        elif (status := _status(runner, row, declared.problem)) != runner["status"]:
-            await op.runners.written(runner, await op.kube.set_status(runner, status))
+        is_recorded = pool and (str(pool.uid), pool.generation) == revision
+        if pool and pool.registered and is_recorded and pool.is_default != runner.spec.default:
+            await self._store.patch(runner, {"spec": {"default": pool.is_default}})
+        elif declared.problem:
+            await self._store.set_status(runner, status.derive(runner, pool, status.of_problem(declared.problem)))
+        elif pool:
+            await self._store.set_status(runner, status.derive(runner, pool, status.of_pool(pool)))
+        else:
+            self.to_declare.add(runner.key)
 
-    async def _show(self, row: Record) -> None:
-        """Give a self-registered runner its resource."""
-        runner = {
+    async def _create_resource(self, pool: Pool) -> None:
+        """For a runner that has registered itself."""
+        body = {
             "apiVersion": API_VERSION,
-            "kind": "Runner",
-            "metadata": {"namespace": row.namespace, "name": row.name, "labels": {REGISTERED_LABEL: "true"}},
-            "spec": {"url": row.url, "default": row.is_default},
+            "kind": Runner.kind,
+            "metadata": {"namespace": pool.namespace, "name": pool.name, "labels": {REGISTERED_LABEL: "true"}},
+            "spec": {"url": pool.url, "default": pool.is_default},
         }
-        if key_of(runner) in self._op.runners.held or await self._op.kube.create(runner):
-            self._op.to_declare.add(key_of(runner))
-
-    def _is_registered(self, runner: Body) -> bool:
-        """Anyone can set the label, and RTEs register only in the operator's namespace."""
-        metadata = runner["metadata"]
-        is_labelled = REGISTERED_LABEL in metadata.get("labels", {}) and metadata["namespace"] == self._op.home
-        return is_labelled and "tokenSecretRef" not in runner["spec"]
-
-
-def _revision(runner: Body) -> tuple[str, int]:
-    return runner["metadata"]["uid"], runner["metadata"]["generation"]
-
-
-def _holds_other_default(row: Record, runner: Body) -> bool:
-    return (str(row.uid), row.generation) == _revision(runner) and row.is_default != runner["spec"]["default"]
-
-
-def _state(row: Record | None, problem: Problem | None) -> tuple[dict[str, bool], str, str]:
-    """kstatus takes `Ready: False` for unfinished, so a pool that is merely empty has no Ready condition."""
-    if problem or row is None:
-        assert problem
-        waiting = problem[0] != "Duplicate"
-        return {"Ready": False, "Reconciling": waiting, "Stalled": not waiting}, *problem
-    settled = {"Reconciling": False}
-    if not row.approved:
-        return (
-            settled,
-            "NotApproved",
-            f"if the RTE printed this fingerprint, run: troupe approve -n {row.namespace} {row.name}",
-        )
-    if row.mode != "Database" and row.trouble:
-        return settled, "Disconnected", row.trouble
-    if not row.ready_replicas:
-        return settled, "NoReplicas", "no replica is taking runs"
-    if row.suspended:
-        return settled | {"Ready": True}, "Suspended", "it takes no new runs"
-    return settled | {"Ready": True}, "Ready", "replicas are taking runs"
-
-
-def _status(runner: Body, row: Record | None, problem: Problem | None) -> Body:
-    status = {
-        "observedGeneration": runner["metadata"]["generation"],
-        "conditions": conditions(runner, *_state(row, problem), datetime.now(UTC)),
-    }
-    if row is None:
-        return status
-    members = [
-        member | {"heartbeatTime": timestamp(datetime.fromisoformat(member["heartbeatTime"]))}
-        for member in row.members[:MAX_MEMBERS_SHOWN]
-    ]
-    pool = {"readyReplicas": row.ready_replicas, "slots": None if row.unlimited else row.slots, "running": row.running}
-    return status | without_none(pool | {"queued": row.queued, "fingerprint": row.fingerprint, "members": members})
+        if pool.key in self._store.held or await self._kube.create(body):
+            self.to_declare.add(pool.key)

@@ -3,16 +3,22 @@
 import asyncio
 import contextlib
 import ssl
+from collections.abc import Callable
+from uuid import uuid4
 
 from cryptography.exceptions import InvalidTag
 
+from troupe_core.api.runner import Runner
+from troupe_core.kube.client import Kube
 from troupe_core.ledger import runners
-from troupe_core.ledger.database import Record
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import Pool
 from troupe_core.protocol import wire
-from troupe_core.runtime.errors import UnavailableError
+from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.runtime.tasks import in_background
-from troupe_operator.context import Operator
-from troupe_operator.control.store import NotUsableError, data_of, read_secret
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.references import data_of, read_secret
+from troupe_operator.control.store import Store
 from troupe_operator.sockets.hub import Hub
 
 ALREADY_CONNECTED = 409
@@ -20,44 +26,51 @@ REDIAL_SECONDS = 1
 
 
 class Dialler:
-    def __init__(self, op: Operator, hub: Hub) -> None:
-        self._op, self._hub = op, hub
+    def __init__(
+        self, db: Database, seal: Seal, kube: Kube, store: Store[Runner], hub: Hub, on_closed: Callable[[], None]
+    ) -> None:
+        self._db, self._seal, self._kube, self._store, self._hub = db, seal, kube, store, hub
+        self._on_closed, self._caller = on_closed, str(uuid4())
         self.session = wire.dialler()
         self._dialling: set[int] = set()
 
-    def review(self, rows: list[Record]) -> None:
-        for row in rows:
+    def review(self, pools: list[Pool]) -> None:
+        for pool in pools:
             # While one replica drains and its successor starts, both are behind the address.
-            lacking = self._hub.count(row.id) < max(len(row.members), 1) or not row.ready_replicas
-            if row.mode == "Inbound" and row.approved and row.fingerprint and lacking and row.id not in self._dialling:
-                self._dialling.add(row.id)
-                in_background(self._connect(row))
+            lacking = self._hub.count(pool.id) < max(len(pool.members), 1) or not pool.ready_replicas
+            is_diallable = pool.mode == "Inbound" and pool.approved and pool.fingerprint
+            if is_diallable and lacking and pool.id not in self._dialling:
+                self._dialling.add(pool.id)
+                in_background(self._connect(pool))
 
-    async def _connect(self, row: Record) -> None:
+    async def _connect(self, pool: Pool) -> None:
         socket = None
         try:
             with contextlib.suppress(UnavailableError):
-                socket = await self._dial(row)
+                socket = await self._dial(pool)
             if socket is None:
                 await asyncio.sleep(REDIAL_SECONDS)
         finally:
-            self._dialling.discard(row.id)
+            self._dialling.discard(pool.id)
         if socket is not None:
-            await self._hub.serve(socket, row)
-            self._op.runners_changed.set()
+            await self._hub.serve(socket, pool)
+            self._on_closed()
 
-    async def _dial(self, row: Record) -> wire.Socket | None:
-        op = self._op
-        runner = op.runners.held.get(f"{row.namespace}/{row.name}")
-        if not runner or not (reference := runner["spec"].get("tokenSecretRef")):
+    async def _dial(self, pool: Pool) -> wire.Socket | None:
+        runner = self._store.held.get(pool.key)
+        if not runner or not pool.url or not (reference := runner.spec.token_secret_ref):
             return None
         try:
-            authority = data_of(await read_secret(op.kube, row.namespace, reference["name"], "runner")).get("ca.crt")
+            secret = await read_secret(self._kube, pool.namespace, reference.name, "runner")
+            authority = data_of(secret).get("ca.crt")
             tls = ssl.create_default_context(cadata=authority.decode("utf-8-sig") if authority else None)
-            headers = {"Authorization": f"Bearer {runners.token_of(row, op.seal)}", wire.OPERATOR_HEADER: str(op.id)}
-            return await wire.dial(self.session, row.url, tls, headers)
+            headers = {
+                "Authorization": f"Bearer {runners.token_of(pool, self._seal)}",
+                wire.OPERATOR_HEADER: self._caller,
+            }
+            return await wire.dial(self.session, pool.url, tls, headers)
         except (OSError, ValueError, InvalidTag, NotUsableError) as error:
             is_duplicate = isinstance(error, wire.NotAcceptedError) and error.status == ALREADY_CONNECTED
-            if not is_duplicate and (row.trouble or not row.ready_replicas):
-                await runners.note_trouble(op.db, row.id, f"cannot dial {row.url}: {error}")
+            if not is_duplicate and (pool.connection_error or not pool.ready_replicas):
+                await runners.set_connection_error(self._db, pool.id, f"cannot dial {pool.url}: {error}")
             return None

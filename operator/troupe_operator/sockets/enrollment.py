@@ -9,17 +9,20 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from troupe_core import API_VERSION, GROUP
-from troupe_core.kube.client import ApiError, Body
+from troupe_core.api.resource import Body
+from troupe_core.api.runner import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION, Runner
+from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import runners
-from troupe_core.ledger.database import Record
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import RunnerRow
 from troupe_core.protocol import wire
-from troupe_core.runtime.errors import UnavailableError
+from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.runtime.tasks import all_of
 from troupe_core.security import joining
 from troupe_core.security.sealing import fingerprint, join_proof, same_secret
-from troupe_operator.context import Operator
-from troupe_operator.control.store import NotUsableError, data_of, read_secret
-from troupe_operator.runners.controller import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION
+from troupe_operator.control.references import data_of, read_secret
+from troupe_operator.control.standing import Scope
+from troupe_operator.control.store import Store
 from troupe_operator.sockets.hub import Hub
 
 REQUEST_LABEL = f"{GROUP}/join-request"
@@ -31,15 +34,17 @@ UNKNOWN = "no Outbound Runner has this name and token"
 PENDING = "waiting for approval: troupe approve -n {} {}"
 
 
-def _is_pending(runner: Body) -> bool:
+def _is_pending(runner: Runner) -> bool:
     """Asked to join, and untouched since. One whose approval was withdrawn is not."""
-    metadata = runner["metadata"]
-    return REQUEST_LABEL in metadata.get("labels", {}) and metadata["generation"] == 1
+    return REQUEST_LABEL in runner.metadata.labels and runner.metadata.generation == 1
 
 
 class Enrollment:
-    def __init__(self, op: Operator, hub: Hub) -> None:
-        self._op, self._hub = op, hub
+    def __init__(
+        self, db: Database, kube: Kube, store: Store[Runner], hub: Hub, scope: Scope, *, allow_joining: bool
+    ) -> None:
+        self._db, self._kube, self._store, self._hub, self._scope = db, kube, store, hub, scope
+        self._allow_joining = allow_joining
         self._handshakes = asyncio.Semaphore(MAX_HANDSHAKES)
         self._joining = asyncio.Lock()
 
@@ -65,23 +70,22 @@ class Enrollment:
         await asyncio.shield(self._hub.serve(socket, runner))
         return socket
 
-    async def _identify(self, request: web.Request) -> Record:
-        op = self._op
+    async def _identify(self, request: web.Request) -> RunnerRow:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         named = NAME.fullmatch(request.headers.get(wire.RUNNER_HEADER, ""))
         if len(token) < 16 or not token.isprintable() or not named:
             raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
         name = named[2]
-        join_token = request.headers.get(wire.JOIN_HEADER) if op.settings.allow_joining else None
+        join_token = request.headers.get(wire.JOIN_HEADER) if self._allow_joining else None
         # A runner that has joined needs its join token no more, even to tell its namespace.
-        row = await runners.outbound(op.log_db, named[1], name, token)
-        if row and row.join_proof == runners.WAIVED and (known := op.runners.held.get(f"{row.namespace}/{name}")):
+        row = await runners.outbound(self._db, named[1], name, token)
+        if row and row.join_proof == runners.WAIVED and (known := self._store.held.get(row.key)):
             with contextlib.suppress(ApiError):  # So that it outlives the ledger.
                 proof = {PROOF_ANNOTATION: join_proof(token, row.namespace)}
-                await op.kube.patch(known, {"metadata": {"annotations": proof}})
+                await self._store.patch(known, {"metadata": {"annotations": proof}})
         if row and row.approved:
             return row
-        if op.settings.allow_joining:
+        if self._allow_joining:
             async with self._joining:
                 await self._join(row.namespace if row else named[1], name, token, join_token)
         if row:
@@ -90,29 +94,28 @@ class Enrollment:
 
     async def _join(self, namespace: str | None, name: str, token: str, join_token: str | None) -> None:
         """Returns if the name is taken, and raises the answer if it has made or approved a Runner."""
-        op = self._op
         secret = await self._join_secret(join_token) if join_token else None
-        allowed = _terms(secret).get("namespace", op.home) if secret else namespace or op.home
-        if (namespace or allowed) != allowed or not op.serves(allowed):
+        allowed = _terms(secret).get("namespace", self._scope.home) if secret else namespace or self._scope.home
+        if (namespace or allowed) != allowed or not self._scope.serves(allowed):
             raise wire.refusal(web.HTTPForbidden, "this RTE cannot join in that namespace")
-        known = await op.runners.get(f"{allowed}/{name}")
+        known = await self._store.get(f"{allowed}/{name}")
         notes = {FINGERPRINT_ANNOTATION: fingerprint(token), PROOF_ANNOTATION: join_proof(token, allowed)}
         if known:
-            if known["metadata"].get("annotations", {}).get(FINGERPRINT_ANNOTATION) != fingerprint(token):
+            if known.metadata.annotations.get(FINGERPRINT_ANNOTATION) != fingerprint(token):
                 if secret:
                     raise wire.refusal(web.HTTPUnauthorized, f"the Runner {allowed}/{name} exists, with another token")
                 return
-            if secret and known["metadata"]["annotations"].get(PROOF_ANNOTATION) != notes[PROOF_ANNOTATION]:
-                await op.kube.patch(known, {"metadata": {"annotations": notes}})
+            if secret and known.metadata.annotations.get(PROOF_ANNOTATION) != notes[PROOF_ANNOTATION]:
+                await self._store.patch(known, {"metadata": {"annotations": notes}})
             elif secret and _is_pending(known):
                 await self._spend(secret)
-                await op.runners.written(known, await op.kube.patch(known, {"spec": {"approved": True}}))
-            elif not known["spec"]["approved"]:
+                await self._store.patch(known, {"spec": {"approved": True}})
+            elif not known.spec.approved:
                 raise wire.refusal(web.HTTPForbidden, PENDING.format(allowed, name))
         else:
             if secret:
                 await self._spend(secret)
-            elif sum(map(_is_pending, op.runners.held.values())) >= MAX_PENDING:
+            elif sum(map(_is_pending, self._store.held.values())) >= MAX_PENDING:
                 raise wire.refusal(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
             await self._create(allowed, name, notes, approved=secret is not None)
             if not secret:
@@ -123,19 +126,18 @@ class Enrollment:
         labels = {} if approved else {REQUEST_LABEL: "true"}
         metadata = {"namespace": namespace, "name": name, "labels": labels, "annotations": notes}
         spec = {"mode": "Outbound", "approved": approved}
-        created = await self._op.kube.create(
+        created = await self._kube.create(
             {"apiVersion": API_VERSION, "kind": "Runner", "metadata": metadata, "spec": spec}
         )
         if created:
-            self._op.runners.see(created)  # So that it counts against the cap at once.
-            self._op.to_declare.add(f"{namespace}/{name}")
+            self._store.see(Runner(created))  # So that it counts against the cap at once.
 
     async def _join_secret(self, join_token: str) -> Body:
         invalid = wire.refusal(web.HTTPUnauthorized, "the join token is wrong, revoked or expired")
         if not (parts := joining.TOKEN.fullmatch(join_token)):
             raise invalid
         try:
-            secret = await read_secret(self._op.kube, self._op.home, joining.secret_name(parts[1]), "join")
+            secret = await read_secret(self._kube, self._scope.home, joining.secret_name(parts[1]), "join")
             terms = _terms(secret)
             expiration = datetime.fromisoformat(terms.get("expiration", "9999-01-01T00:00Z"))
             is_current = expiration > datetime.now(UTC) and int(terms.get("uses", 1)) > 0
@@ -147,15 +149,15 @@ class Enrollment:
 
     async def _spend(self, secret: Body) -> None:
         uses = _terms(secret).get("uses")
-        if uses and not await runners.use_join_token(self._op.db, secret["metadata"]["uid"], int(uses)):
+        if uses and not await runners.use_join_token(self._db, secret["metadata"]["uid"], int(uses)):
             raise wire.refusal(web.HTTPUnauthorized, "the join token is used up")
 
-    async def expire_requests(self) -> None:
-        def has_expired(runner: Body) -> bool:
-            asked = datetime.fromisoformat(runner["metadata"]["creationTimestamp"]).timestamp()
-            return _is_pending(runner) and time.time() - asked > self._op.settings.join_request_seconds
+    async def expire_requests(self, seconds: float) -> None:
+        def has_expired(runner: Runner) -> bool:
+            asked = runner.metadata.creation_timestamp.timestamp()
+            return _is_pending(runner) and time.time() - asked > seconds
 
-        await all_of(*map(self._op.kube.delete, filter(has_expired, self._op.runners.held.values())))
+        await all_of(*map(self._store.delete, filter(has_expired, self._store.held.values())))
 
 
 def _terms(secret: Body) -> dict[str, str]:

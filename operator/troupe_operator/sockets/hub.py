@@ -5,14 +5,17 @@ import contextlib
 from uuid import UUID
 
 from troupe_core import NO_DATABASE
+from troupe_core.api.states import Reason
 from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database, Record, UnwritableError
+from troupe_core.ledger.database import Database, UnwritableError
 from troupe_core.ledger.replicas import Bounds, LedgerLink
+from troupe_core.ledger.rows import Pool, RunnerRow
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Heartbeat
 from troupe_core.runtime.errors import RefusedError, UnavailableError
 from troupe_core.runtime.tasks import in_background, log
-from troupe_operator.context import Operator
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.metrics import Metrics
 
 # Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
 CALLS_AT_ONCE = 4
@@ -20,12 +23,13 @@ DISCONNECTED = "no operator holds a socket to the RTE"
 
 
 class Connection:
-    def __init__(self, op: Operator, db: Database, socket: wire.Socket, runner: Record) -> None:
+    def __init__(
+        self, db: Database, seal: Seal, metrics: Metrics, socket: wire.Socket, runner: RunnerRow, bounds: Bounds
+    ) -> None:
         self.socket, self.runner = socket, runner
         self.incarnation: UUID | None = None
-        self._op, self._db = op, db
-        bounds = Bounds(runner.id, op.settings.socket_lease_seconds, op.settings.socket_output_size)
-        self._link = LedgerLink(db, op.seal, runner.fingerprint, bounds=bounds)
+        self._db, self._metrics, self._bounds = db, metrics, bounds
+        self._link = LedgerLink(db, seal, runner.fingerprint or "", bounds=bounds)
         self._room = asyncio.Semaphore(CALLS_AT_ONCE)
         self._hints: set[str] = set()
 
@@ -50,10 +54,10 @@ class Connection:
                 await self._room.acquire()
                 in_background(self._answer(message))
         except ConnectionError as error:
-            log.info("the socket of %s/%s has closed: %s", self.runner.namespace, self.runner.name, error)
+            log.info("the socket of %s has closed: %s", self.runner.key, error)
         if self.incarnation:
             with contextlib.suppress(UnavailableError):
-                await runners.note_socket(self._db, self.runner.id, self.incarnation, DISCONNECTED)
+                await runners.set_socket_error(self._db, self.runner.id, self.incarnation, DISCONNECTED)
 
     async def _answer(self, message: wire.Call | wire.Refused) -> None:
         try:
@@ -80,12 +84,13 @@ class Connection:
             if not (reply.assignment and self.incarnation):
                 raise
             cause = f"the run cannot be sent to its RTE: {error}; split it with slices"
-            await self._link.turn_down(reply.assignment.run, self.incarnation, "InputTooLarge", cause)
+            await self._link.turn_down(reply.assignment.run, self.incarnation, Reason.INPUT_TOO_LARGE, cause)
             await wire.send(self.socket, wire.Reply(id=reply.id))
 
     async def _refused(self) -> None:
-        self._op.metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
-        if (runner := await runners.demand(self._db, self.runner.id)) and runner.taker == self.incarnation:
+        self._metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
+        runner = await runners.demand(self._db, self.runner.id)
+        if runner and runner.active_incarnation == self.incarnation:
             await runners.tell_to_wait(self._db, runner.id, runner.now)
 
     async def _reply(self, call: wire.Call) -> wire.Reply:
@@ -96,12 +101,12 @@ class Connection:
                     self._identify(call.body.incarnation)
                     self._check_lease(call.body)
                     reply.orders = await self._link.heartbeat(call.body)
-                    await runners.note_socket(self._db, self.runner.id, call.body.incarnation, None)
+                    await runners.set_socket_error(self._db, self.runner.id, call.body.incarnation, None)
                 case wire.ClaimCall():
                     self._identify(call.body.incarnation)
                     reply.assignment = await self._link.claim(call.body)
                     if reply.assignment:
-                        self._op.metrics.offers.labels(self.runner.namespace, self.runner.name, "claimed").inc()
+                        self._metrics.offers.labels(self.runner.namespace, self.runner.name, "claimed").inc()
                 case wire.AppendCall():
                     await self._link.append(call.body)
                 case wire.FinishCall():
@@ -114,7 +119,7 @@ class Connection:
 
     def _check_lease(self, beat: Heartbeat) -> None:
         """An RTE of protocol 1 cannot be told of a shorter lease, and its runs would outlast their locks."""
-        if beat.first and beat.protocol == 1 and beat.lease_seconds > (most := self._op.settings.socket_lease_seconds):
+        if beat.first and beat.protocol == 1 and beat.lease_seconds > (most := self._bounds.lease_seconds):
             raise wire.ProtocolError(f"RTE_LEASE_SECONDS is above the operator's SOCKET_LEASE_SECONDS, {most:g}")
 
     def _identify(self, incarnation: UUID) -> None:
@@ -124,18 +129,18 @@ class Connection:
 
 
 class Hub:
-    def __init__(self, op: Operator) -> None:
-        self._op = op
-        # Connections of its own, so that output from RTEs cannot hold up admission.
-        self._db = Database(op.settings.database_url, connections=6)
+    def __init__(self, db: Database, seal: Seal, metrics: Metrics, lease_seconds: float, output_bytes: int) -> None:
+        self._db, self._seal, self._metrics = db, seal, metrics
+        self._lease_seconds, self._output_bytes = lease_seconds, output_bytes
         self._connections: dict[int, set[Connection]] = {}
-        op.metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
+        self._metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
 
     def count(self, runner: int) -> int:
         return len(self._connections.get(runner, ()))
 
-    async def serve(self, socket: wire.Socket, runner: Record) -> None:
-        connection = Connection(self._op, self._db, socket, runner)
+    async def serve(self, socket: wire.Socket, runner: RunnerRow) -> None:
+        bounds = Bounds(runner.id, self._lease_seconds, self._output_bytes)
+        connection = Connection(self._db, self._seal, self._metrics, socket, runner, bounds)
         self._connections.setdefault(runner.id, set()).add(connection)
         try:
             await connection.converse()
@@ -157,7 +162,7 @@ class Hub:
     def _all(self) -> list[Connection]:
         return [connection for connections in self._connections.values() for connection in connections]
 
-    def review(self, rows: list[Record]) -> None:
+    def review(self, rows: list[Pool]) -> None:
         """Close the sockets whose runner no longer vouches for them."""
         present = {row.id: row for row in rows}
         read_at = rows[0].now if rows else None

@@ -1,91 +1,80 @@
-"""The operator's regular look at the ledger: leases, backoffs, the queue limit, and whatever a notification missed."""
+"""Hears the ledger's notifications, and looks at it regularly: for what they missed, for leases and for backoffs."""
 
-from datetime import timedelta
+import asyncio
+from dataclasses import dataclass
+from uuid import UUID
 
 from troupe_core import LEDGER_FULL
-from troupe_core.ledger import jobs, runners, upkeep
-from troupe_core.ledger.database import NotMigratedError, Record, UnwritableError
+from troupe_core.ledger import jobs, upkeep
+from troupe_core.ledger.database import Database, NotMigratedError, UnwritableError
 from troupe_core.ledger.migrate import migrate
 from troupe_core.runtime.errors import UnavailableError
-from troupe_operator.context import Operator
-from troupe_operator.jobs import status
-from troupe_operator.jobs.reporting import acknowledge
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.standing import Scope, Standing
+from troupe_operator.jobs.controller import JobController
+from troupe_operator.runners import queue_limit
 from troupe_operator.runners.offers import Offers
 
 # In polls: how long a leader may be silent, and the longest gap that does not count as an outage.
 LEAD_POLLS = 4
 LEAST_LEAD_SECONDS = 3
-# A socket RTE may be waiting to redial.
-SOCKET_GRACE = timedelta(minutes=1)
 
 
-async def tick(op: Operator, offers: Offers) -> None:
-    lead = max(LEAD_POLLS * op.settings.poll_seconds, LEAST_LEAD_SECONDS)
-    try:
-        seen = await upkeep.tick(op.db, op.id, op.home, lead)
-    except NotMigratedError:
-        await migrate(op.db)
-        raise
-    except UnavailableError as error:
-        is_reached = isinstance(error, UnwritableError)
-        _note_health(op, is_reached=is_reached, unwritable=str(error) if is_reached else None)
-        raise
-    _note_health(op, is_reached=True, unwritable=LEDGER_FULL if seen.is_full else None)
-    op.leading = seen.leading
-    if seen.unverified_epoch not in (None, op.unverified_epoch):
-        op.sweep_now.set()
-    op.unverified_epoch = seen.unverified_epoch
+@dataclass(frozen=True)
+class Poller:
+    db: Database
+    operator: UUID
+    scope: Scope
+    standing: Standing
+    metrics: Metrics
+    job_controller: JobController
+    offers: Offers
+    sweep_now: asyncio.Event
+    poll_seconds: float
+    queue_minutes: float
 
-    for key in filter(op.serves, seen.unreported):
-        op.to_report.add_unless_known(key)
-    if seen.unverified_epoch:
-        return
-    for incarnation in seen.expired:
-        await upkeep.reap(op.db, incarnation)
-    for job in seen.due:
-        await upkeep.wake(op.db, job)
-    for runner in seen.wanted:
-        offers.keep_offering(runner)
-    if op.settings.rte_queue_minutes and seen.wanted and not seen.is_full:
-        limit = timedelta(minutes=op.settings.rte_queue_minutes)
-        for runner in await runners.with_overdue_jobs(op.db, limit):
-            await _enforce_queue_limit(op, runner, limit)
-    for uid in await jobs.uncounted_deleted(op.db) if seen.uncounted else ():
-        if row := await jobs.view(op.db, uid):
-            await acknowledge(op, row)
+    async def poll(self) -> None:
+        seen = await self._tick()
+        self.standing.leading = seen.leading
+        if seen.unverified_epoch not in (None, self.standing.unverified_epoch):
+            self.sweep_now.set()
+        self.standing.unverified_epoch = seen.unverified_epoch
 
+        for key in filter(self.scope.serves, seen.unadmitted):
+            self.job_controller.to_admit.add_unless_known(key)
+        for key in filter(self.scope.serves, seen.unreported):
+            self.job_controller.to_report.add_unless_known(key)
+        if seen.unverified_epoch:
+            return
+        for incarnation in seen.expired:
+            await upkeep.reap(self.db, incarnation)
+        for job in seen.due:
+            await upkeep.wake(self.db, job)
+        for runner in seen.wanted:
+            self.offers.keep_offering(runner)
+        if self.queue_minutes and seen.wanted and not seen.is_full:
+            await queue_limit.enforce(self.db, self.queue_minutes)
+        for uid in await jobs.uncounted_deleted(self.db) if seen.uncounted else ():
+            if row := await jobs.view(self.db, uid):
+                await self.job_controller.reporting.acknowledge(row)
 
-def _note_health(op: Operator, *, is_reached: bool, unwritable: str | None) -> None:
-    op.metrics.database_up.set(is_reached)
-    op.metrics.database_writable.set(is_reached and not unwritable)
-    if is_reached and unwritable != op.unwritable:
-        op.unwritable = unwritable
-        for key in op.jobs.held:
-            op.to_report.add(key)
+    async def _tick(self) -> upkeep.Tick:
+        lead = max(LEAD_POLLS * self.poll_seconds, LEAST_LEAD_SECONDS)
+        try:
+            seen = await upkeep.tick(self.db, self.operator, self.scope.home, lead)
+        except NotMigratedError:
+            await migrate(self.db)
+            raise
+        except UnavailableError as error:
+            is_reached = isinstance(error, UnwritableError)
+            self._note_health(is_reached=is_reached, unwritable=str(error) if is_reached else None)
+            raise
+        self._note_health(is_reached=True, unwritable=LEDGER_FULL if seen.is_full else None)
+        return seen
 
-
-async def _enforce_queue_limit(op: Operator, runner_id: int, limit: timedelta) -> None:
-    if (runner := await runners.demand(op.db, runner_id)) is None:
-        return
-    if runner.mode != "Database" and _is_down(runner):
-        limit += SOCKET_GRACE
-    for job in await jobs.lacking_slot(op.db, runner.id, runner.now - limit):
-        await jobs.refuse(op.db, job.id, *_why_overdue(runner, job, op.settings.rte_queue_minutes), from_queue=True)
-
-
-def _is_down(runner: Record) -> bool:
-    return bool(runner.trouble or not runner.members)
-
-
-def _why_overdue(runner: Record, job: Record, minutes: float) -> tuple[str, str]:
-    if job.lacks_protocol:
-        return "RunnerOutdated", status.outdated(runner.name)
-    period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
-    if runner.largest_replica and job.memory > runner.largest_replica:
-        return "TooLarge", status.too_large(job.memory, runner.largest_replica, runner.name)
-    if runner.mode != "Database" and _is_down(runner):
-        message = f"no app node holds a socket to RTE '{runner.name}' and it took no job for {period}: is it connected?"
-        return "RunnerUnavailable", message
-    if runner.trouble:
-        return "RunnerUnavailable", runner.trouble
-    return "RunnerBusy", f"the RTE '{runner.name}' stayed busy for {period}"
+    def _note_health(self, *, is_reached: bool, unwritable: str | None) -> None:
+        self.metrics.database_up.set(is_reached)
+        self.metrics.database_writable.set(is_reached and not unwritable)
+        if is_reached and unwritable != self.standing.unwritable:
+            self.standing.unwritable = unwritable
+            self.job_controller.report_all()

@@ -2,39 +2,40 @@
 
 import asyncio
 import contextlib
+from uuid import UUID
 
-from troupe_core.kube.client import ApiError, path
+from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.ledger import jobs, upkeep
+from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
-from troupe_operator.context import Operator
 
 # The chart's PostgreSQL stays up a little longer than this after its own SIGTERM.
 ABORT_SECONDS = 8
 
 
-async def _namespace_is_going(op: Operator) -> bool:
+async def _namespace_is_going(kube: Kube, home: str) -> bool:
     """A namespace that is being deleted refuses new objects, and asking so takes no right to read namespaces."""
-    probe = {"metadata": {"name": "probe"}, "involvedObject": {"namespace": op.home}}
+    probe = {"metadata": {"name": "probe"}, "involvedObject": {"namespace": home}}
     try:
-        await op.kube.call("POST", path("events", op.home), probe, query={"dryRun": "All"}, timeout=2)
+        await kube.call("POST", path("events", home), probe, query={"dryRun": "All"}, timeout=2)
     except ApiError as error:
         return error.status == 403 and "being terminated" in str(error)
     return False
 
 
-async def abort_jobs_if_namespace_is_going(op: Operator) -> None:
+async def abort_jobs_if_namespace_is_going(db: Database, kube: Kube, home: str) -> None:
     """Kubernetes deletes a namespace's pods before its Jobs, so its RTEs would drain for hours on their behalf."""
-    if not await _namespace_is_going(op):
+    if not await _namespace_is_going(kube, home):
         return
     with contextlib.suppress(UnavailableError, TimeoutError):
         async with asyncio.timeout(ABORT_SECONDS):
-            while unfinished := [uid for uid, is_open in (await jobs.undeleted(op.db, op.home)).items() if is_open]:
+            while unfinished := [uid for uid, is_open in (await jobs.undeleted(db, home)).items() if is_open]:
                 for uid in unfinished:
-                    await jobs.retire(op.db, uid)
-            while await jobs.any_running(op.db, op.home):
+                    await jobs.retire(db, uid)
+            while await jobs.any_running(db, home):
                 await asyncio.sleep(0.1)  # Socket RTEs need this operator to report through.
 
 
-async def resign(op: Operator) -> None:
+async def resign(db: Database, operator: UUID) -> None:
     with contextlib.suppress(UnavailableError, TimeoutError):
-        await asyncio.wait_for(upkeep.resign(op.db, op.id), 1)
+        await asyncio.wait_for(upkeep.resign(db, operator), 1)

@@ -5,32 +5,34 @@ from collections.abc import Awaitable, Callable
 
 from troupe_core import API_VERSION
 from troupe_core.api import crds
+from troupe_core.kube.client import Kube
+from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import log
-from troupe_operator.context import Operator
+from troupe_operator.control.standing import Scope, Standing
 
 
-async def _check_crds(op: Operator) -> None:
+async def _check_crds(kube: Kube) -> None:
     """Through OpenAPI, which every account may read; the CRDs themselves need cluster-wide rights."""
-    if missing := crds.missing_from(await op.kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
+    if missing := crds.missing_from(await kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
         raise UnavailableError(crds.outdated(missing))
 
 
-async def _until_done(op: Operator, step: Callable[[], Awaitable[None]]) -> None:
+async def _until_done(standing: Standing, step: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await step()
         except UnavailableError as error:
-            if str(error) != op.not_ready:
+            if str(error) != standing.not_ready:
                 log.warning("waiting: %s", error)
-            op.not_ready = str(error)
+            standing.not_ready = str(error)
         await asyncio.sleep(1)
 
 
-async def prepare(op: Operator) -> None:
+async def prepare(db: Database, kube: Kube, scope: Scope, standing: Standing) -> None:
     # The CRDs come first: the old operators go on working, on the old schema, while this one waits.
-    await _until_done(op, lambda: _check_crds(op))
-    await _until_done(op, lambda: migrate(op.db))
-    op.not_ready = None
-    log.info("serving %s", ", ".join(scope or "all namespaces" for scope in op.scopes))
+    await _until_done(standing, lambda: _check_crds(kube))
+    await _until_done(standing, lambda: migrate(db))
+    standing.not_ready = None
+    log.info("serving %s", ", ".join(name or "all namespaces" for name in scope.namespaces))

@@ -5,70 +5,82 @@ has set back. Claims pause from a change of the database server until this has r
 """
 
 import contextlib
-from collections.abc import Callable
+from dataclasses import dataclass
 
-from troupe_core.kube.client import ApiError, is_final, path
+from troupe_core.api.job import Job
+from troupe_core.api.runner import Runner
+from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import jobs, runners, upkeep
+from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import log
-from troupe_operator.context import Operator
-from troupe_operator.control.store import key_of
-from troupe_operator.jobs.admission import witness
+from troupe_operator.control.standing import Scope, Standing
+from troupe_operator.control.store import Stores
+from troupe_operator.jobs.admission import OfferWork
+from troupe_operator.jobs.controller import JobController
+from troupe_operator.jobs.recovery import reconcile_with_status
+from troupe_operator.runners.controller import RunnerController
 
-UNWITNESSED = "the database has changed, and the operator may not read this Job to learn whether it has run"
-
-
-async def sweep(op: Operator, ring: Callable[[int], None]) -> None:
-    if epoch := op.unverified_epoch:
-        await migrate(op.db)  # A restored dump may be from an earlier release.
-    for scope in op.scopes:
-        try:
-            await _compare(op, scope)
-        except ApiError as error:
-            if error.status != 403 or scope in (None, op.home):
-                raise
-            # The operator's Role goes when a namespace is deleted, and that must not stop all the others.
-            log.warning("cannot list the Jobs in %s: %s", scope, error)
-            if epoch:
-                await jobs.give_up_namespace(op.db, str(scope), UNWITNESSED)
-    op.has_listed_jobs = True
-    declared = {f"{runner.namespace}/{runner.name}" for runner in await runners.present(op.db)}
-    for key in filter(op.serves, declared | op.runners.held.keys()):
-        with contextlib.suppress(ApiError):
-            await op.runners.read(key)  # Its deletion may have been missed.
-        op.to_declare.add(key)
-    for awaited in [awaited for awaited, waiting in op.waiters.items() if not waiting & op.jobs.held.keys()]:
-        del op.waiters[awaited]
-    if epoch:
-        await upkeep.hear_from_replicas(op.db)
-        await upkeep.verify(op.db, epoch)
-        log.info("the ledger agrees with the Jobs; runs may start")
-        for runner in await runners.present(op.db):
-            ring(runner.id)
+UNREADABLE = "the database has changed, and the operator may not read this Job to learn whether it has run"
 
 
-async def _compare(op: Operator, scope: str | None) -> None:
-    # Read before the list starts, so that a Job which is created meanwhile is not taken for deleted.
-    unseen = await jobs.undeleted(op.db, scope)
-    held = {key for key in op.jobs.held if scope in (None, key.partition("/")[0])}
-    async for job in op.kube.each(path("jobs", scope)):
-        held.discard(key_of(job))
-        # A Job that the ledger has lost needs a row too, before the replicas say what they have run.
-        if unseen.pop(job["metadata"]["uid"], op.unverified_epoch and not is_final(job)):
-            with contextlib.suppress(RefusedError):
-                await witness(op.db, job)
-        if not is_final(job):
-            op.jobs.see(job)
-            op.to_admit.add(key_of(job))
-    for uid in unseen:
-        await jobs.retire(op.db, uid)
-    for key in held:
-        await op.jobs.read(key)
+@dataclass(frozen=True)
+class Sweeper:
+    db: Database
+    kube: Kube
+    stores: Stores
+    scope: Scope
+    standing: Standing
+    job_controller: JobController
+    runner_controller: RunnerController
+    offer_work: OfferWork
 
+    async def sweep(self) -> None:
+        if epoch := self.standing.unverified_epoch:
+            await migrate(self.db)  # A restored dump may be from an earlier release.
+        for namespace in self.scope.namespaces:
+            try:
+                await self._compare_jobs(namespace, is_verifying=bool(epoch))
+            except ApiError as error:
+                if error.status != 403 or namespace is None or namespace == self.scope.home:
+                    raise
+                # The operator's Role goes when a namespace is deleted, and that must not stop all the others.
+                log.warning("cannot list the Jobs in %s: %s", namespace, error)
+                if epoch:
+                    await jobs.give_up_namespace(self.db, namespace, UNREADABLE)
+        self.stores[Job].is_listed = True
+        self.job_controller.waiters.keep_only(self.stores[Job].held.keys())
+        await self._compare_runners()
+        if epoch:
+            await upkeep.hear_from_replicas(self.db)
+            await upkeep.verify(self.db, epoch)
+            log.info("the ledger agrees with the Jobs; runs may start")
+            for pool in await runners.present(self.db):
+                self.offer_work(pool.id)
 
-async def prune(op: Operator) -> None:
-    await upkeep.prune(op.db, op.settings.keep_deleted_seconds)
-    await upkeep.expire_learned(op.db, op.settings.keep_learned_seconds)
-    for runner in await runners.forsaken(op.db, op.settings.runner_expiry_seconds):
-        await runners.remove(op.db, runner)
+    async def _compare_jobs(self, namespace: str | None, *, is_verifying: bool) -> None:
+        store = self.stores[Job]
+        # Read before the list starts, so that a Job which is created meanwhile is not taken for deleted.
+        unseen = await jobs.undeleted(self.db, namespace)
+        held = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
+        async for job in self.kube.find_all(Job, namespace):
+            held.discard(job.key)
+            # A Job that the ledger has lost needs a row too, before the replicas say what they have run.
+            if unseen.pop(job.uid, is_verifying and not job.is_final):
+                with contextlib.suppress(RefusedError):
+                    await reconcile_with_status(self.db, job)
+            if not job.is_final:
+                store.see(job)
+                self.job_controller.to_admit.add(job.key)
+        for uid in unseen:
+            await jobs.retire(self.db, uid)
+        for key in held:
+            await store.read(key)
+
+    async def _compare_runners(self) -> None:
+        store, declared = self.stores[Runner], {pool.key for pool in await runners.present(self.db)}
+        for key in filter(self.scope.serves, declared | store.held.keys()):
+            with contextlib.suppress(ApiError):
+                await store.read(key)  # Its deletion may have been missed.
+            self.runner_controller.to_declare.add(key)

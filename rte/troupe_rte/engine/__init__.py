@@ -1,5 +1,4 @@
-"""Starts and ends processes.
+"""Starts and ends processes. The RTE talks through `client` to a warm server, which has none of its settings.
 
-The RTE talks to a warm server, a separate program with none of its settings, through `client`. For each process the
-server forks a supervisor that owns the whole tree. Only that side ever imports Ansible.
+Only the folders within run on the server's side, and only they import Ansible.
 """

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from troupe_core.runtime.tasks import log
-from troupe_rte.engine.protocol import Exit, Note, Report, Request
+from troupe_rte.engine.protocol import READY, Exit, Note, Report, Request
 
 CHUNK_BYTES = 65536
 MAX_NOTE_BYTES = 64 * 2**20
@@ -103,11 +103,12 @@ async def _read_all(source: int, limit: int) -> bytearray:
 
 
 class Engine:
-    def __init__(self, env: dict[str, str], home: Path, lock: int) -> None:
+    def __init__(self, env: dict[str, str], home: Path, lock: int, *, speedups: bool = True) -> None:
         """Every supervisor inherits `lock`, so whoever takes it next knows that their trees are dead."""
         self._env = env | {"HOME": str(home)}
         self._home = home
         self._lock = lock
+        self._options = [] if speedups else ["--no-speedups"]
         self._channel: socket.socket | None = None
         self._starting = asyncio.Lock()
 
@@ -126,7 +127,14 @@ class Engine:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 self._server = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "troupe_rte.engine.process.server", str(theirs.fileno())],
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        "troupe_rte.engine.process.server",
+                        str(theirs.fileno()),
+                        *self._options,
+                    ],
                     env=self._env,
                     cwd=self._home,
                     stdin=subprocess.DEVNULL,
@@ -134,8 +142,8 @@ class Engine:
                     start_new_session=True,
                 )
             ours.setblocking(False)
-            if not await asyncio.get_running_loop().sock_recv(ours, 16):
-                raise EngineError("the warm server did not start; its error is above")
+            if (said := await asyncio.get_running_loop().sock_recv(ours, CHUNK_BYTES)) != READY:
+                raise EngineError(said.decode() or "the warm server did not start; its error is above")
             self._channel = ours
             return ours
 

@@ -1,10 +1,14 @@
 """What the RTE and a supervisor say to each other, as lines of JSON. Times are on the boot clock, which both share."""
 
 import time
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
+
+from troupe_core.api.states import Reason, Result
 
 # The RTE masks a text before it cuts it, so this must be far longer than what is shown.
 MAX_MESSAGE_CHARS = 100_000
+# What the warm server says first. Anything else is why it cannot start.
+READY = b"ready"
 
 
 class Confinement(TypedDict):
@@ -82,13 +86,19 @@ class Exit(TypedDict):
 
 
 class Problem(TypedDict):
-    reason: str
+    reason: Reason
     message: str
+
+
+class SliceScope(TypedDict):
+    first_play: int
+    alone: bool
+    waits: bool
 
 
 class PlannedSlice(TypedDict):
     hosts: list[str]
-    scope: dict[str, Any]
+    scope: SliceScope
 
 
 class Report(TypedDict, total=False):
@@ -105,7 +115,7 @@ class Report(TypedDict, total=False):
 
 class HostNote(TypedDict):
     host: str
-    result: str
+    result: Result
     busy: bool
     """A task is in flight."""
     counts: dict[str, int]

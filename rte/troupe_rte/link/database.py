@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from typing import Any
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -11,6 +10,7 @@ from aiohttp import web
 from troupe_core.ledger import jobs, runners
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.replicas import LedgerLink
+from troupe_core.ledger.rows import JobBrief
 from troupe_core.runtime.tasks import repeat
 from troupe_core.security.sealing import Seal, fingerprint
 from troupe_rte.replica.worker import Worker
@@ -49,10 +49,10 @@ class DatabaseMode:
 
         async def show(request: web.Request) -> web.Response:
             job = await self._job(request)
-            return web.json_response(job | {"id": job.pop("uid")})
+            return web.json_response(job.model_dump(mode="json", exclude={"uid"}) | {"id": str(job.uid)})
 
         async def cancel(request: web.Request) -> web.Response:
-            await jobs.abort(self._db, (await self._job(request))["id"], "cancelled through the RTE's API")
+            await jobs.abort(self._db, (await self._job(request)).id, "cancelled through the RTE's API")
             return web.Response(status=202)
 
         return [
@@ -61,7 +61,7 @@ class DatabaseMode:
             web.post("/rte/v1/jobs/{uid}/cancel", cancel),
         ]
 
-    async def _job(self, request: web.Request) -> dict[str, Any]:
+    async def _job(self, request: web.Request) -> JobBrief:
         try:
             uid = str(UUID(request.match_info["uid"]))
         except ValueError:

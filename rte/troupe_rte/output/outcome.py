@@ -2,7 +2,9 @@
 
 import signal
 
-from troupe_core.protocol.link import MAX_MESSAGE_CHARS, Assignment, Ending, HostResult, Outcome
+from troupe_core.api.states import Phase, Reason, Result
+from troupe_core.protocol.link import MAX_MESSAGE_CHARS, Assignment, HostResult, Outcome
+from troupe_core.values.wording import and_more
 from troupe_rte.engine.protocol import Report
 from troupe_rte.output.results import shortened
 
@@ -11,17 +13,19 @@ NO_HOSTS = "no play matched a host; set allowNoHosts if that is intended"
 NO_INVENTORY = "no play matched a host; name an inventory in the Job or its ansible.cfg, or write hosts: localhost"
 
 
-def ended(ending: Ending, reason: str, message: str) -> Outcome:
+def ended(ending: Phase, reason: Reason, message: str) -> Outcome:
     return Outcome(ending=ending, reason=reason, message=shortened(message, MAX_MESSAGE_CHARS), hosts_known=True)
 
 
-def abandoned(reason: str, cause: str) -> Outcome:
-    return ended("Abandoned", reason, f"{cause}; {CHECK_HOSTS}")
+def abandoned(reason: Reason, cause: str) -> Outcome:
+    return ended(Phase.ABANDONED, reason, f"{cause}; {CHECK_HOSTS}")
 
 
 def timed_out(assignment: Assignment) -> Outcome:
     return ended(
-        "Failed", "TimedOut", f"did not finish within {assignment.spec.timeout_seconds} seconds (timeoutSeconds)"
+        Phase.FAILED,
+        Reason.TIMED_OUT,
+        f"did not finish within {assignment.spec.timeout_seconds} seconds (timeoutSeconds)",
     )
 
 
@@ -29,28 +33,34 @@ def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResu
     """Ansible's exit code is the verdict. Only a run without hosts, or a partial one, can fail in spite of it."""
     if code < 0:
         cause = f"Ansible was killed by {signal.Signals(-code).name}"
-        return abandoned("ProcessKilled", cause + (", perhaps for lack of memory" if -code == signal.SIGKILL else ""))
+        return abandoned(
+            Reason.PROCESS_KILLED, cause + (", perhaps for lack of memory" if -code == signal.SIGKILL else "")
+        )
     problem = report.get("problem")
-    if problem and problem["reason"] != "NoHostsMatched":
-        return ended("Failed", problem["reason"], problem["message"])
+    if problem and problem["reason"] != Reason.NO_HOSTS_MATCHED:
+        return ended(Phase.FAILED, Reason(problem["reason"]), problem["message"])
     failed, unreachable, incomplete = (
         [row for row in rows if row.result == result and (code or assignment.hosts)]
-        for result in ("failed", "unreachable", "incomplete")
+        for result in (Result.FAILED, Result.UNREACHABLE, Result.INCOMPLETE)
     )
     if failed or unreachable:
-        return ended("Failed", "TaskFailed" if failed else "HostUnreachable", _failures(failed, unreachable))
+        return ended(
+            Phase.FAILED, Reason.TASK_FAILED if failed else Reason.HOST_UNREACHABLE, _failures(failed, unreachable)
+        )
     if incomplete:
-        return ended("Failed", "Incomplete", f"host {_some(incomplete)} is incomplete: {incomplete[0].message}")
+        return ended(
+            Phase.FAILED, Reason.INCOMPLETE, f"host {_some(incomplete)} is incomplete: {incomplete[0].message}"
+        )
     if (code and not problem) or "matched" not in report:
-        return ended("Failed", "PlaybookError", f"ansible-playbook exited with code {code}; see its output")
+        return ended(Phase.FAILED, Reason.PLAYBOOK_ERROR, f"ansible-playbook exited with code {code}; see its output")
     if not report["matched"] and (assignment.hosts or not assignment.spec.allow_no_hosts):
         has_inventory = assignment.spec.inventory or not assignment.spec.source
-        return ended("Failed", "NoHostsMatched", NO_HOSTS if has_inventory else NO_INVENTORY)
-    return ended("Succeeded", "Succeeded", "")
+        return ended(Phase.FAILED, Reason.NO_HOSTS_MATCHED, NO_HOSTS if has_inventory else NO_INVENTORY)
+    return ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
 
 
 def _some(rows: list[HostResult]) -> str:
-    return rows[0].host + (f" (and {len(rows) - 1} more)" if len(rows) > 1 else "")
+    return and_more(rows[0].host, len(rows))
 
 
 def _failures(failed: list[HostResult], unreachable: list[HostResult]) -> str:

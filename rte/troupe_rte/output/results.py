@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
 from troupe_core import MAX_NAME_CHARS
+from troupe_core.api.states import Result
 from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Progress
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.sealing import RunSeal
@@ -20,7 +21,7 @@ HOST_MESSAGE_CHARS = 1000
 ROWS_IN_AN_EVENT = 250
 GATHER_SECONDS = 0.05
 GATHERED_BYTES = 2**20
-STOPPED = ("failed", "unreachable", "interrupted")
+STOPPED = (Result.FAILED, Result.UNREACHABLE, Result.INTERRUPTED)
 
 
 def shortened(text: str, most: int) -> str:
@@ -88,7 +89,7 @@ class Results:
             self._is_listed = self._listing_is_news = True
         for host in note.get("hosts", []):
             row = self._row(host)
-            if host["task"] or row.result == "running":
+            if host["task"] or row.result == Result.RUNNING:
                 self._touched.add(row.host)
             (self._busy.add if host["busy"] else self._busy.discard)(row.host)
             if row != self.rows.get(row.host):
@@ -123,7 +124,9 @@ class Results:
     def _is_as_before(self, row: HostResult) -> bool:
         """Until this run gets to a host, an earlier failure is the truth about it."""
         earlier = self._earlier.get(row.host)
-        return bool(earlier and earlier.result in STOPPED and row.result == "pending" and row.host not in self._touched)
+        return bool(
+            earlier and earlier.result in STOPPED and row.result == Result.PENDING and row.host not in self._touched
+        )
 
     def events(self) -> Iterator[Event]:
         """What is new. What a host has learned is never stored later than its result."""
@@ -156,8 +159,8 @@ class Results:
     def close(self, *, is_last_run: bool) -> None:
         """The playbook's processes are dead. Every row goes once more, in case a restore has lost some."""
         for row in self.rows.values():
-            if row.result == "running":
-                row.result = "interrupted" if row.host in self._busy else "pending"
+            if row.result == Result.RUNNING:
+                row.result = Result.INTERRUPTED if row.host in self._busy else Result.PENDING
         self._changed = dict.fromkeys(self.rows)
         self._listing_is_news = self._is_listed
         if is_last_run:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 from uuid import UUID
 
+from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.link import EVENTS, MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import log, report_failure, wait_for_event
@@ -162,7 +163,9 @@ class RunSpool:
             await persist(lambda: link.finish(finish))
         except RefusedError as refusal:
             cause = f"the run ended {finish.outcome.ending}, and the ledger refused its result: {refusal}"
-            failure = ended("Failed", "RteError", cause).model_copy(update={"hosts_known": finish.outcome.hosts_known})
+            failure = ended(Phase.FAILED, Reason.RTE_ERROR, cause).model_copy(
+                update={"hosts_known": finish.outcome.hosts_known}
+            )
             with contextlib.suppress(RefusedError):  # Then the next heartbeat shows that the run is over.
                 await persist(lambda: link.finish(finish.model_copy(update={"outcome": failure})))
 

@@ -9,8 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from troupe_core.api.states import Reason
+from troupe_core.runtime.errors import HopelessError
 from troupe_rte.prepare.host import remove_tree
-from troupe_rte.prepare.workspace import RunError, in_thread, too_large
+from troupe_rte.prepare.workspace import in_thread, too_large
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Cache:
         await in_thread(lambda: remove_tree(entry.path))
         draft.rename(entry.path)
         if entry.path.is_symlink():
-            raise RunError("SourceError", "the download was replaced by a symlink")
+            raise HopelessError(Reason.SOURCE_ERROR, "the download was replaced by a symlink")
         if (size := await in_thread(lambda: tree_size(entry.path))) > self._entry_limit:
             raise too_large(self._entry_limit)
         entry.size = size

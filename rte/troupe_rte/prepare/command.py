@@ -6,15 +6,17 @@ from pathlib import Path
 
 from troupe_core.api.common import Ref
 from troupe_core.api.job import Credentials, JobSpec
+from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Assignment
+from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.client import ansible_program
 from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
 from troupe_rte.prepare import inputs, ssh
 from troupe_rte.prepare.handover import Handover
 from troupe_rte.prepare.layout import BOM, Layout
 from troupe_rte.prepare.sources import inside
-from troupe_rte.prepare.workspace import RunError, Workspace, password_in, text_of
+from troupe_rte.prepare.workspace import Workspace, password_in, text_of
 
 # Without an ending, Ansible tries both its YAML and its INI reader.
 INLINE_INVENTORY = "inline-inventory"
@@ -82,7 +84,7 @@ def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
     for relative in spec.inventory.paths or []:
         paths.append(inside(space, space.directory / relative, "the inventory"))
         if not paths[-1].exists() and not spec.allow_no_hosts:
-            raise RunError("InventoryError", f"the source has no inventory '{relative}'")
+            raise HopelessError(Reason.INVENTORY_ERROR, f"the source has no inventory '{relative}'")
     if spec.inventory.inline is not None:
         paths.append(space.write(space.directory / INLINE_INVENTORY, spec.inventory.inline.removeprefix(BOM)))
     return paths
@@ -91,7 +93,7 @@ def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
 async def _credentials(space: Workspace, credentials: Credentials, given: Inputs) -> list[str]:
     def password_file(reference: Ref) -> Path:
         if not (password := password_in(given.secrets[reference.name], "password")):
-            raise RunError("InvalidCredentials", f"the password in the Secret '{reference.name}' is empty")
+            raise HopelessError(Reason.INVALID_CREDENTIALS, f"the password in the Secret '{reference.name}' is empty")
         return space.write(Path("passwords", reference.name), password)
 
     arguments = []

@@ -8,11 +8,13 @@ from typing import Any
 import yaml
 
 from troupe_core.api.job import Credentials, From
+from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, Inputs
 from troupe_core.protocol.link import Assignment
+from troupe_core.runtime.errors import HopelessError
 from troupe_core.values import vars_yaml
 from troupe_core.values.nesting import load_yaml
-from troupe_rte.prepare.workspace import RunError, Workspace
+from troupe_rte.prepare.workspace import Workspace
 
 PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
 
@@ -46,7 +48,9 @@ def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
             try:
                 texts[key] = value.removeprefix(codecs.BOM_UTF8).decode()
             except UnicodeDecodeError:
-                raise RunError("InvalidInput", f"'{key}' in '{name}' is not UTF-8 text; use filesFrom") from None
+                raise HopelessError(
+                    Reason.INVALID_INPUT, f"'{key}' in '{name}' is not UTF-8 text; use filesFrom"
+                ) from None
     return texts
 
 
@@ -55,7 +59,9 @@ def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
     env = _texts(assignment.spec.env_from, assignment.inputs)
     for name, value in env.items():
         if "\0" in value or len(value) > 100_000:
-            raise RunError("InvalidInput", f"'{name}' has a NUL or is too long for the environment; use filesFrom")
+            raise HopelessError(
+                Reason.INVALID_INPUT, f"'{name}' has a NUL or is too long for the environment; use filesFrom"
+            )
     env |= {variable.name: variable.value.replace("$(TROUPE_FILES)", files) for variable in assignment.spec.env or []}
     return env | {"TROUPE_FILES": files}
 
@@ -94,7 +100,7 @@ def _checked(text: str) -> str | None:
     try:
         values = load_yaml(text, vars_yaml.Loader) or {}
     except (yaml.YAMLError, ValueError) as error:
-        raise RunError("InvalidInput", f"varsYaml is not valid YAML: {error}") from None
+        raise HopelessError(Reason.INVALID_INPUT, f"varsYaml is not valid YAML: {error}") from None
     if not isinstance(values, dict):
-        raise RunError("InvalidInput", "varsYaml must hold a mapping of variables")
+        raise HopelessError(Reason.INVALID_INPUT, "varsYaml must hold a mapping of variables")
     return vars_yaml.dump(values) if values else None

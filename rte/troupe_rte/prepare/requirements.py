@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from troupe_core.api.states import Reason
+from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.nesting import TooComplexError, load_yaml
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.layout import Layout
 from troupe_rte.prepare.sources import Downloads, Say, inside
-from troupe_rte.prepare.workspace import RunError, ToolError, Workspace, in_thread
+from troupe_rte.prepare.workspace import ToolError, Workspace, in_thread
 
 FOLDERS = ("", "roles/", "collections/")
 # Anything else may be a branch.
@@ -33,13 +35,13 @@ class RequirementsFile(NamedTuple):
 
 def _entries(path: Path, name: str) -> list[dict[str, Any]]:
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise RunError("RequirementsError", f"{name} is larger than {MAX_FILE_BYTES // 1024} KiB")
+        raise HopelessError(Reason.REQUIREMENTS_ERROR, f"{name} is larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
         listed = load_yaml(path.read_bytes(), yaml.CBaseLoader) or []
     except TooComplexError as error:
-        raise RunError("RequirementsError", f"{name} is {error}") from None
+        raise HopelessError(Reason.REQUIREMENTS_ERROR, f"{name} is {error}") from None
     except yaml.YAMLError as error:
-        raise RunError("RequirementsError", f"{name} is not YAML: {' '.join(str(error).split())}") from None
+        raise HopelessError(Reason.REQUIREMENTS_ERROR, f"{name} is not YAML: {' '.join(str(error).split())}") from None
     groups = listed.values() if isinstance(listed, dict) else [listed]
     entries = [entry for group in groups for entry in (group if isinstance(group, list) else [group]) if entry]
     return [entry if isinstance(entry, dict) else {"name": entry} for entry in entries]
@@ -116,5 +118,5 @@ async def _install(space: Workspace, settings: Path, layout: Layout, files: list
                 sys.executable, "-P", "-m", "troupe_rte.engine.patches.galaxy", *paths, cwd=file.base, env=env
             )
         except ToolError as error:
-            raise RunError("RequirementsError", f"cannot install {file.name}: {error}") from None
+            raise HopelessError(Reason.REQUIREMENTS_ERROR, f"cannot install {file.name}: {error}") from None
     return target

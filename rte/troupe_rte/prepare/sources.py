@@ -9,12 +9,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from troupe_core.api.job import GitSource
+from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, file_of_key
 from troupe_core.protocol.link import Assignment
+from troupe_core.runtime.errors import HopelessError
+from troupe_core.values.wording import and_more
 from troupe_rte.prepare import git
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.inputs import job_env
-from troupe_rte.prepare.workspace import RunError, Workspace, in_thread, too_large, workspace
+from troupe_rte.prepare.workspace import Workspace, in_thread, too_large, workspace
 
 # The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
 DOWNLOAD_ENV = re.compile(
@@ -26,7 +29,7 @@ Say = Callable[[str], Awaitable[None]]
 def inside(space: Workspace, path: Path, what: str) -> Path:
     """The RTE itself is not confined, so it follows no path of a project without this."""
     if not _is_within(path, space.project):
-        raise RunError("SourceError", f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
+        raise HopelessError(Reason.SOURCE_ERROR, f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
     return path
 
 
@@ -72,18 +75,18 @@ async def check_out(
             space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     elif source and source.local:
         if not settings.ansible_path:
-            raise RunError("SourceError", "source.local needs ANSIBLE_PATH, which this RTE does not have")
+            raise HopelessError(Reason.SOURCE_ERROR, "source.local needs ANSIBLE_PATH, which this RTE does not have")
         if not _is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
-            raise RunError("SourceError", f"the path '{source.local.path}' leaves the source")
+            raise HopelessError(Reason.SOURCE_ERROR, f"the path '{source.local.path}' leaves the source")
         if not folder.is_dir():
-            raise RunError("SourceError", f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
+            raise HopelessError(Reason.SOURCE_ERROR, f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
         links = await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
     if links:
-        more = f" (and {len(links) - 1} more)" if len(links) > 1 else ""
-        await say(f"The symlink '{links[0]}'{more} leaves the source, and leads nowhere here")
+        named = and_more(f"'{links[0]}'", len(links))
+        await say(f"The symlink {named} leaves the source, and leads nowhere here")
     if source and source.directory:
         if not inside(space, folder := space.project / source.directory, "the directory").is_dir():
-            raise RunError("SourceError", f"the source has no directory '{source.directory}'")
+            raise HopelessError(Reason.SOURCE_ERROR, f"the source has no directory '{source.directory}'")
         space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
     return revision
 

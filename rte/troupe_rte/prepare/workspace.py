@@ -10,8 +10,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import ReasonedError
+from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import Request, now
@@ -22,16 +23,14 @@ MAX_TOOL_OUTPUT_BYTES = 2**20
 T = TypeVar("T")
 
 
-class RunError(ReasonedError):
-    """The run fails before its playbook starts."""
-
-
 class ToolError(Exception):
     """A program that prepares the run has failed. The message is the end of what it said."""
 
 
-def too_large(limit: int) -> RunError:
-    return RunError("SourceTooLarge", f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)")
+def too_large(limit: int) -> HopelessError:
+    return HopelessError(
+        Reason.SOURCE_TOO_LARGE, f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)"
+    )
 
 
 def text_of(content: bytes) -> str:

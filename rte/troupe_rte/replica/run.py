@@ -5,7 +5,9 @@ import contextlib
 import os
 from dataclasses import dataclass
 
+from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.link import Assignment, Event, Link, Outcome, Scope, Slice
+from troupe_core.runtime.errors import HopelessError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.sealing import RunSeal
 from troupe_rte.engine.client import Engine, Process
@@ -20,7 +22,7 @@ from troupe_rte.prepare import command, inputs, layout, requirements, sources
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.handover import Aliases, Handover
 from troupe_rte.prepare.host import Host
-from troupe_rte.prepare.workspace import RunError, Workspace, in_thread, workspace
+from troupe_rte.prepare.workspace import Workspace, in_thread, workspace
 
 
 @dataclass(frozen=True)
@@ -64,15 +66,15 @@ class Run:
         shipping = asyncio.create_task(self._spool.ship(self._facilities.link))
         try:
             result = await self._execute()
-        except RunError as error:
-            result = outcome.ended("Failed", error.reason, self._masker.text(str(error)))
+        except HopelessError as error:
+            result = outcome.ended(Phase.FAILED, error.reason, self._masker.text(str(error)))
         except Exception as error:
             # Only the masked text is logged: a traceback could show a secret.
             problem = self._masker.text(f"the RTE met an error: {type(error).__name__}: {error}")
             log.error("%s/%s: %s", self.assignment.namespace, self.assignment.name, problem)
-            result = outcome.ended("Failed", "RteError", problem)
+            result = outcome.ended(Phase.FAILED, Reason.RTE_ERROR, problem)
             if self._process:
-                result = outcome.abandoned("RteError", problem).model_copy(update={"hosts_known": False})
+                result = outcome.abandoned(Reason.RTE_ERROR, problem).model_copy(update={"hosts_known": False})
         self._spool.close(result)
         self.ended.set()
         await shipping
@@ -85,7 +87,7 @@ class Run:
         try:
             self._masker.add(inputs.secret_values(self.assignment, with_git=True))
         except TooManySecretsError as error:
-            raise RunError("InputTooLarge", str(error)) from None
+            raise HopelessError(Reason.INPUT_TOO_LARGE, str(error)) from None
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(0 if self._stopped_as else self.assignment.seconds_left) as self._preparing:
@@ -137,12 +139,12 @@ class Run:
         async with results.written_with(self._write) as on_note:
             ending = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
         result = self._judge(ending, process.report, results, project).model_copy()
-        if result.ending == "Succeeded" and (planned := process.report.get("slices")) is not None:
+        if result.ending == Phase.SUCCEEDED and (planned := process.report.get("slices")) is not None:
             result.slices = [
                 Slice(hosts=[*map(aliases.shown, one["hosts"])], scope=Scope(**one["scope"])) for one in planned
             ]
         outputs.add_to(result, process.report, self._masker, RunSeal(self.assignment.key))
-        results.close(is_last_run=result.ending == "Succeeded" and not result.slices)
+        results.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
         await self._write([*stream.finish(), *results.events()])
         return result
 
@@ -156,6 +158,6 @@ class Run:
             case "deadline":
                 return outcome.timed_out(self.assignment)
             case "lease":
-                return outcome.abandoned("LeaseExpired", "the RTE lost touch with the ledger and stopped the run")
+                return outcome.abandoned(Reason.LEASE_EXPIRED, "the RTE lost touch with the ledger and stopped the run")
             case _:
-                return self._stopped_as or outcome.abandoned("ProcessKilled", "the run's supervisor was killed")
+                return self._stopped_as or outcome.abandoned(Reason.PROCESS_KILLED, "the run's supervisor was killed")

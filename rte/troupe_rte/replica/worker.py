@@ -7,6 +7,7 @@ from importlib.metadata import version
 from uuid import UUID, uuid4
 
 from troupe_core import VERSION
+from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.link import RUNS_REMEMBERED, Assignment, Claim, Heartbeat, Ran
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import in_background, log, repeat, report_failure, wait_for_event
@@ -84,7 +85,7 @@ class Worker:
         # Before the first heartbeat, which gives up whatever the last process left unfinished.
         for leftover in self.spool.leftovers():
             cause = f"the RTE replica {self.identity.id} restarted during the run"
-            ending = outcome.abandoned("ReplicaRestarted", cause)
+            ending = outcome.abandoned(Reason.REPLICA_RESTARTED, cause)
             leftover.close(ending.model_copy(update={"hosts_known": leftover.is_whole}))
             await leftover.ship(self._link)
         await repeat(self._beat_and_claim, self._settings.rte_heartbeat_seconds, self.beat_now)
@@ -122,7 +123,7 @@ class Worker:
         for run in self.runs.keys() & beat.held:
             if run in orders.stop:
                 # If the ledger has ended the run, this changes nothing; otherwise it has been aborted.
-                self.runs[run].stop(outcome.ended("Aborted", "Aborted", "the run was stopped"))
+                self.runs[run].stop(outcome.ended(Phase.ABORTED, Reason.ABORTED, "the run was stopped"))
             else:
                 self.runs[run].extend_lease(self._fence_from(sent))
         if orders.superseded and not self.superseded:
@@ -208,6 +209,6 @@ class Worker:
 
     def cut_short(self) -> None:
         cause = f"the RTE replica {self.identity.id} shut down before the run had finished (RTE_DRAIN_SECONDS)"
-        ending = outcome.abandoned("Drained", cause)
+        ending = outcome.abandoned(Reason.DRAINED, cause)
         for run in self.runs.values():
             run.stop(ending)

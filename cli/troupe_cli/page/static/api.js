@@ -1,17 +1,17 @@
 // Calls to `troupe ui`, and the banner that tells what went wrong.
 
-const troubles = new Map();
+const problems = new Map();
 
 export function tell(source, message) {
-  message ? troubles.set(source, message) : troubles.delete(source);
-  const banner = document.querySelector("#trouble");
-  const text = [...new Set(troubles.values())].join(" · ");
+  message ? problems.set(source, message) : problems.delete(source);
+  const banner = document.querySelector("#problem");
+  const text = [...new Set(problems.values())].join(" · ");
   if (banner.textContent !== text) banner.textContent = text;
   banner.hidden = !text;
 }
 
 export function forgetTroubles() {
-  troubles.clear();
+  problems.clear();
   tell();
 }
 
@@ -25,7 +25,7 @@ export async function call(where, query = {}, options = {}) {
   return answer;
 }
 
-export async function act(where, query) {
+export function act(where, query) {
   tell("action");
   return call(where, query, { method: "POST" }).catch((error) => tell("action", error.message));
 }

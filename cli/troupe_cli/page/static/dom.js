@@ -29,16 +29,23 @@ export const button = (label, onclick, more = {}) => h("button", { "data-key": l
 export const pill = (state) => h("span", { class: `pill ${state}` }, state);
 export const wide = (text) => h("span", { class: "wide", title: text }, text);
 export const count = (number) => number.toLocaleString("en");
-export const progress = (done, total) => [h("progress", { value: done, max: total || 1 }), `${count(done)}/${count(total)}`];
+export const progress = (
+  done,
+  total,
+) => [h("progress", { value: done, max: total || 1 }), `${count(done)}/${count(total)}`];
 
 export function seconds(total) {
   if (total < 60) return `${Math.round(total)}s`;
   if (total < 3600) return `${Math.floor(total / 60)}m ${Math.floor(total % 60)}s`;
-  return total < 86400 ? `${Math.floor(total / 3600)}h ${Math.floor((total % 3600) / 60)}m` : `${Math.floor(total / 86400)}d`;
+  return total < 86400
+    ? `${Math.floor(total / 3600)}h ${Math.floor((total % 3600) / 60)}m`
+    : `${Math.floor(total / 86400)}d`;
 }
 
-export const span = (start, end) => start && seconds(Math.max((end ? new Date(end) : Date.now()) - new Date(start), 0) / 1000);
-export const moment = (time) => time && new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export const span = (start, end) =>
+  start && seconds(Math.max((end ? new Date(end) : Date.now()) - new Date(start), 0) / 1000);
+export const moment = (time) =>
+  time && new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 export function confirmed(question, verb) {
   const dialog = document.querySelector("dialog");
@@ -53,7 +60,10 @@ export function confirmed(question, verb) {
 // Single-key shortcuts, which give way to typing.
 export function shortcuts(actions, signal) {
   const handle = (event) => {
-    if (event.target.closest("input, select, dialog") || event.ctrlKey || event.metaKey || event.altKey || !actions[event.key]) return;
+    if (
+      event.target.closest("input, select, dialog") || event.ctrlKey || event.metaKey || event.altKey ||
+      !actions[event.key]
+    ) return;
     event.preventDefault();
     actions[event.key]();
   };

@@ -7,11 +7,16 @@ const GUTTER_COLUMNS = 11;
 const SPARE_ROWS = 30;
 // Browsers cannot scroll an element much taller than this many rows.
 const MAX_ROWS = 900_000;
+// deno-lint-ignore no-control-regex
 const COLOUR = /\x1b\[([0-9;]*)m/;
+// deno-lint-ignore no-control-regex
 const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f]/g;
 
 function colourOf(codes, current) {
-  return codes.split(";").map(Number).reduce((colour, code) => (code === 0 || code === 39 ? "" : /^[39][0-7]$/.test(code) ? `c${code % 10}` : colour), current);
+  return codes.split(";").map(Number).reduce(
+    (colour, code) => (code === 0 || code === 39 ? "" : /^[39][0-7]$/.test(code) ? `c${code % 10}` : colour),
+    current,
+  );
 }
 
 export class Log {
@@ -27,7 +32,18 @@ export class Log {
   constructor(signal) {
     this.rows = h("div", { class: "rows" });
     this.spacer = h("div");
-    this.element = h("div", { class: "card panel log", tabindex: 0, role: "region", "aria-label": "Output", onscroll: () => this.scrolled() }, this.spacer, this.rows);
+    this.element = h(
+      "div",
+      {
+        class: "card panel log",
+        tabindex: 0,
+        role: "region",
+        "aria-label": "Output",
+        onscroll: () => this.scrolled(),
+      },
+      this.spacer,
+      this.rows,
+    );
     const observer = new ResizeObserver(() => this.resized());
     observer.observe(this.element);
     signal.addEventListener("abort", () => observer.disconnect());
@@ -45,7 +61,8 @@ export class Log {
         const ends = place < parts.length - 1;
         if (!part && !ends) return;
         const prefix = event.slice ? `[slice ${event.slice}] ` : "";
-        const number = this.open.get(event.slice) ?? this.lines.push({ text: prefix, colours: [[0, "c0"], [prefix.length, ""]] }) - 1;
+        const number = this.open.get(event.slice) ??
+          this.lines.push({ text: prefix, colours: [[0, "c0"], [prefix.length, ""]] }) - 1;
         earliest = Math.min(earliest, number);
         this.extend(this.lines[number], part);
         ends ? this.open.delete(event.slice) : this.open.set(event.slice, number);
@@ -58,7 +75,8 @@ export class Log {
   extend(line, raw) {
     raw.replace(/\r$/, "").split(COLOUR).forEach((piece, place) => {
       if (place % 2) line.colours.push([line.text.length, colourOf(piece, line.colours.at(-1)[1])]);
-      else line.text += piece.replace(CONTROLS, (control) => String.fromCharCode(0x2400 + Math.min(control.charCodeAt(0), 0x21)));
+      else {line.text += piece.replace(CONTROLS, (control) =>
+          String.fromCharCode(0x2400 + Math.min(control.charCodeAt(0), 0x21)));}
     });
   }
 
@@ -97,7 +115,10 @@ export class Log {
 
   draw() {
     const first = Math.max(Math.floor(this.element.scrollTop / ROW_PIXELS) - SPARE_ROWS, 0);
-    const last = Math.min(first + Math.ceil(this.element.clientHeight / ROW_PIXELS) + 2 * SPARE_ROWS, this.firstRows.at(-1));
+    const last = Math.min(
+      first + Math.ceil(this.element.clientHeight / ROW_PIXELS) + 2 * SPARE_ROWS,
+      this.firstRows.at(-1),
+    );
     const rows = h("div");
     for (let row = first; row < last; row++) {
       const number = this.lineAt(row);
@@ -115,7 +136,11 @@ export class Log {
       const piece = text.slice(Math.max(from, start), Math.max(Math.min(colours[place + 1]?.[0] ?? end, end), start));
       return piece && h("span", { class: colour }, this.marked(piece));
     });
-    return h("div", { class: number === this.current ? "row current" : "row", "data-line": start ? "" : number + 1 }, pieces);
+    return h(
+      "div",
+      { class: number === this.current ? "row current" : "row", "data-line": start ? "" : number + 1 },
+      pieces,
+    );
   }
 
   marked(text) {
@@ -136,7 +161,8 @@ export class Log {
     this.current = number;
     this.following = false;
     const column = this.needle ? Math.max(this.lines[number].text.search(this.pattern), 0) : 0;
-    this.element.scrollTop = (this.firstRows[number] + Math.floor(column / this.columns)) * ROW_PIXELS - this.element.clientHeight / 3;
+    this.element.scrollTop = (this.firstRows[number] + Math.floor(column / this.columns)) * ROW_PIXELS -
+      this.element.clientHeight / 3;
     this.draw();
   }
 }

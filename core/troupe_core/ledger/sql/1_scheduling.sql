@@ -111,6 +111,70 @@ BEGIN
     END LOOP;
 END $$;
 
+-- The steps of troupe_advance. Each takes the job's row and returns it changed. They say anyelement for its type, since a
+-- function that names a table's would keep an older dump from being restored.
+
+-- Step 1. A run that is in progress reports its own abort or timeout, with its results; only waiting ones end here.
+-- A failure has been decided before, by troupe_end_run or troupe_refuse.
+CREATE OR REPLACE FUNCTION troupe_decide_ending(INOUT j anyelement, p_running boolean, p_waiting boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    IF j.ending IS NOT NULL THEN
+        RETURN;
+    ELSIF p_waiting AND j.abort_message IS NOT NULL THEN
+        SELECT 'Aborted', 'Aborted', j.abort_message INTO j.ending, j.reason, j.message;
+    ELSIF p_waiting AND j.started_at + j.timeout <= now() THEN
+        SELECT 'Failed', 'TimedOut', format('did not finish within %s seconds (timeoutSeconds)', extract(epoch FROM j.timeout)::integer)
+        INTO j.ending, j.reason, j.message;
+    ELSIF NOT p_waiting AND NOT p_running THEN
+        j.ending := 'Succeeded';
+    END IF;
+END $$;
+
+-- Step 2, with an ending. No further run starts, but the job is final only when the last has stopped, so that its output is whole.
+CREATE OR REPLACE FUNCTION troupe_wind_down(INOUT j anyelement, p_running boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM run WHERE job_id = j.id AND finished_at IS NULL AND state <> 'running';
+    IF NOT p_running AND j.finished_at IS NULL THEN
+        j.finished_at := now();
+        PERFORM troupe_settle_job(j.id, j.ending);
+    END IF;
+END $$;
+
+-- Step 2, without one. It comes before the locks, since a job that could not start must not hold up their queues.
+CREATE OR REPLACE FUNCTION troupe_find_blocker(INOUT j anyelement) LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT CASE WHEN j.suspended THEN 'Suspended' WHEN gone THEN 'RunnerMissing'
+                WHEN suspended THEN 'RunnerSuspended' WHEN NOT approved THEN 'RunnerNotApproved' END
+    INTO j.blocker FROM runner WHERE id = j.runner_id;
+END $$;
+
+-- Step 3. A job keeps its locks from its start to its end, and beyond that while a lost run may still be alive.
+CREATE OR REPLACE FUNCTION troupe_settle_locks(INOUT j anyelement) LANGUAGE plpgsql AS $$
+DECLARE
+    wanted boolean := j.finished_at IS NULL AND j.queued_at IS NOT NULL AND (j.started_at IS NOT NULL OR j.blocker IS NULL);
+BEGIN
+    IF j.finished_at IS NOT NULL AND j.fenced_until > now() THEN
+        j.wake_at := j.fenced_until;
+    ELSIF NOT troupe_request_locks(j, wanted) AND j.ending IS NULL AND j.queued_at IS NOT NULL THEN
+        j.blocker := coalesce(j.blocker, 'WaitingForLock');
+    END IF;
+END $$;
+
+-- Step 5. A final job holds no secret. The queue clock runs only while the job has not started and lacks nothing but a slot.
+CREATE OR REPLACE FUNCTION troupe_store_decision(j anyelement, p_ready boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE job SET
+        ending = j.ending, reason = j.reason, message = j.message, blocker = j.blocker, wake_at = j.wake_at,
+        finished_at = j.finished_at,
+        spec = CASE WHEN j.finished_at IS NULL THEN spec END,
+        sealed = CASE WHEN j.finished_at IS NULL THEN sealed END,
+        slot_wait_since = CASE WHEN p_ready AND started_at IS NULL THEN coalesce(slot_wait_since, now() - slot_waited) END,
+        slot_waited = coalesce(now() - slot_wait_since, slot_waited)
+    WHERE id = j.id;
+    PERFORM troupe_changed(j.id);
+END $$;
+
+-- Works out everything anew from the job's runs, so it does not matter which transition calls it, or how often.
 CREATE OR REPLACE FUNCTION troupe_advance(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job := troupe_take_job(p_job);
@@ -119,68 +183,36 @@ DECLARE
         OR EXISTS (SELECT FROM run WHERE job_id = p_job AND finished_at IS NULL AND state <> 'running');
     ready boolean := false;
 BEGIN
-    IF j.ending IS NOT NULL THEN
-        NULL;
-    ELSIF waiting AND j.abort_message IS NOT NULL THEN
-        SELECT 'Aborted', 'Aborted', j.abort_message INTO j.ending, j.reason, j.message;
-    ELSIF waiting AND j.started_at + j.timeout <= now() THEN
-        SELECT 'Failed', 'TimedOut', format('did not finish within %s seconds (timeoutSeconds)', extract(epoch FROM j.timeout)::integer)
-        INTO j.ending, j.reason, j.message;
-    ELSIF NOT waiting AND NOT running THEN
-        j.ending := 'Succeeded';
-    END IF;
-
     j.blocker := NULL;
     j.wake_at := NULL;
+    j := troupe_decide_ending(j, running, waiting);
     IF j.ending IS NOT NULL THEN
-        DELETE FROM run WHERE job_id = p_job AND finished_at IS NULL AND state <> 'running';
-        IF NOT running AND j.finished_at IS NULL THEN
-            j.finished_at := now();
-            PERFORM troupe_settle_job(p_job, j.ending);
-        END IF;
+        j := troupe_wind_down(j, running);
     ELSIF j.queued_at IS NOT NULL THEN
-        SELECT CASE WHEN j.suspended THEN 'Suspended' WHEN gone THEN 'RunnerMissing'
-                    WHEN suspended THEN 'RunnerSuspended' WHEN NOT approved THEN 'RunnerNotApproved' END
-        INTO j.blocker FROM runner WHERE id = j.runner_id;
+        j := troupe_find_blocker(j);
     END IF;
-
     IF j.locks <> '{}' THEN
-        IF j.finished_at IS NOT NULL AND j.fenced_until > now() THEN
-            j.wake_at := j.fenced_until;
-        ELSIF NOT troupe_request_locks(
-            j, j.finished_at IS NULL AND j.queued_at IS NOT NULL AND (j.started_at IS NOT NULL OR j.blocker IS NULL)
-        ) AND j.ending IS NULL AND j.queued_at IS NOT NULL THEN
-            j.blocker := coalesce(j.blocker, 'WaitingForLock');
-        END IF;
+        j := troupe_settle_locks(j);
     END IF;
 
+    -- Step 4. A claim looks only at whether a run is ready, so all that holds one back is decided here.
     IF j.blocker IS NOT NULL THEN
         UPDATE run SET state = 'blocked' WHERE job_id = p_job AND state = 'ready';
     ELSIF j.ending IS NULL AND j.queued_at IS NOT NULL THEN
         SELECT * INTO ready, j.wake_at FROM troupe_release_runs(j);
-        IF j.wake_at IS NOT NULL AND NOT ready AND NOT running THEN
-            j.blocker := 'RetryBackoff';
-        END IF;
+        j.blocker := CASE WHEN j.wake_at IS NOT NULL AND NOT ready AND NOT running THEN 'RetryBackoff' END;
     END IF;
     IF j.ending IS NULL AND waiting THEN
-        j.wake_at := least(j.wake_at, j.started_at + j.timeout);
+        j.wake_at := least(j.wake_at, j.started_at + j.timeout);  -- No RTE watches the timeout of a run that waits.
     END IF;
-
-    UPDATE job SET
-        ending = j.ending, reason = j.reason, message = j.message, blocker = j.blocker, wake_at = j.wake_at,
-        finished_at = j.finished_at,
-        spec = CASE WHEN j.finished_at IS NULL THEN spec END,
-        sealed = CASE WHEN j.finished_at IS NULL THEN sealed END,
-        slot_wait_since = CASE WHEN ready AND started_at IS NULL THEN coalesce(slot_wait_since, now() - slot_waited) END,
-        slot_waited = coalesce(now() - slot_wait_since, slot_waited)
-    WHERE id = p_job;
-    PERFORM troupe_changed(p_job);
+    PERFORM troupe_store_decision(j, ready);
 END $$;
 
 -- Sends a job that has not started back to admission. The caller holds it, and advances it.
 CREATE OR REPLACE FUNCTION troupe_unqueue(p_job bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM run WHERE job_id = p_job;
     UPDATE job SET queued_at = NULL, runner_id = NULL, spec = NULL, sealed = NULL WHERE id = p_job;
+    SELECT pg_notify('troupe', concat('admit ', namespace, '/', name)) FROM job WHERE id = p_job;
 $$;
 
 CREATE OR REPLACE FUNCTION troupe_create_slices(p_job bigint, p_slices jsonb) RETURNS void LANGUAGE plpgsql AS $$

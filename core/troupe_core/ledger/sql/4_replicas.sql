@@ -219,6 +219,7 @@ DECLARE
     known bigint;
     added bigint;
     is_cut boolean;
+    is_followed boolean;
 BEGIN
     r := troupe_own_run(p_run, p_incarnation, p_runner);
     IF r.id IS NULL OR (p_runner IS NOT NULL AND r.state <> 'running' AND NOT r.awaited) THEN
@@ -228,7 +229,8 @@ BEGIN
         UPDATE job SET revision = p_revision WHERE id = r.job_id AND revision IS NULL AND finished_at IS NULL;
         PERFORM troupe_changed(r.job_id) WHERE FOUND;
     END IF;
-    SELECT coalesce(socket_bytes > p_most_bytes, false) INTO is_cut FROM feed WHERE job_id = r.job_id FOR UPDATE;
+    SELECT coalesce(socket_bytes > p_most_bytes, false), followed_until > now() INTO is_cut, is_followed
+    FROM feed WHERE job_id = r.job_id FOR UPDATE;
     known := (SELECT stored FROM run WHERE id = p_run) - (p_first - 1);
     IF known < 0 THEN
         PERFORM troupe_say(r.job_id, format('[%s events are missing here: the database lost them]', -known), r.slice, r.attempt)
@@ -251,6 +253,9 @@ BEGIN
     WHERE ordinality > known AND progress IS NULL AND NOT is_cut;
     GET DIAGNOSTICS added = ROW_COUNT;
     UPDATE feed SET last_event = last + added, socket_bytes = socket_bytes + p_bytes WHERE job_id = r.job_id AND added + p_bytes > 0;
+    IF is_followed AND added > 0 THEN
+        PERFORM pg_notify('troupe', concat('output ', namespace, '/', name)) FROM job WHERE id = r.job_id;
+    END IF;
     IF p_most_bytes IS NOT NULL AND NOT is_cut THEN
         PERFORM troupe_say(job_id, format(E'\n[output cut: it passed %sMi (SOCKET_OUTPUT_SIZE)]', p_most_bytes / 1048576), r.slice, r.attempt)
         FROM feed WHERE job_id = r.job_id AND socket_bytes > p_most_bytes;

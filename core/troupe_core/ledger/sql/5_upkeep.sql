@@ -23,6 +23,8 @@ BEGIN
                          UNION SELECT incarnation FROM run JOIN replica USING (incarnation)
                          WHERE run.state = 'running' AND replica.state = 'gone'),
         'due', ARRAY(SELECT id FROM job WHERE wake_at <= now() ORDER BY wake_at LIMIT 500),
+        'unadmitted', ARRAY(SELECT namespace || '/' || name FROM feed JOIN job ON job.id = job_id
+                            WHERE reported < version AND deleted_at IS NULL AND queued_at IS NULL AND reason IS NULL LIMIT 2000),
         'unreported', ARRAY(SELECT namespace || '/' || name FROM feed JOIN job ON job.id = job_id
                             WHERE reported < version AND deleted_at IS NULL ORDER BY job_id LIMIT 2000),
         'wanted', ARRAY(SELECT id FROM runner WHERE NOT gone AND EXISTS (SELECT FROM run WHERE runner_id = runner.id AND state = 'ready')),

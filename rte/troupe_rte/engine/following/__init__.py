@@ -1,4 +1,4 @@
-"""Follows a playbook from inside: how far it is with each host, and what each has learned.
+"""Follows a playbook from inside its process: how far each host is, and what it has learned.
 
-It also keeps a partial run (a slice, a retry or a rerun) to what one whole ansible-playbook would do, or refuses it.
+Results depend on it, as on `patches`. It also keeps a slice, a retry or a rerun true to a whole run.
 """

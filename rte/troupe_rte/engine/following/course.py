@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
+from troupe_core.api.states import Reason, Result
+from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import lessons, listing
 from troupe_rte.engine.following.batch import Batch
@@ -15,13 +17,7 @@ from troupe_rte.engine.following.roster import FAILED, Roster
 from troupe_rte.engine.following.share import Share
 from troupe_rte.engine.following.slicing import NotSliceableError, is_local
 from troupe_rte.engine.following.survey import Survey
-from troupe_rte.engine.protocol import Note, Place, PlannedSlice, PlaybookOptions, Problem
-
-
-class ProblemError(Exception):
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.problem = Problem(reason=reason, message=message)
+from troupe_rte.engine.protocol import Note, Place, PlannedSlice, PlaybookOptions
 
 
 class Course:
@@ -104,19 +100,23 @@ class Course:
         )
         new = (self._due | self._later) - self.roster.rows.keys()
         if len(self.roster.rows) + len(new) > MAX_HOSTS:
-            raise ProblemError("TooManyHosts", f"a Job may have at most {MAX_HOSTS} hosts")
+            raise HopelessError(Reason.TOO_MANY_HOSTS, f"a Job may have at most {MAX_HOSTS} hosts")
         if odd := next((host for host in new if len(host) > MAX_NAME_CHARS or not _is_storable(host)), None):
             limits = f"over {MAX_NAME_CHARS} characters, or has a NUL or a byte that is not UTF-8"
-            raise ProblemError("InventoryError", f"the name of the host {odd[:60]!a} is {limits}")
+            raise HopelessError(Reason.INVENTORY_ERROR, f"the name of the host {odd[:60]!a} is {limits}")
         for host in sorted(new):
             self.roster.edit(host)
-        for host in self.roster.having("pending", "ok"):
+        for host in self.roster.having(Result.PENDING, Result.OK):
             self._settle(host)
 
     def _settle(self, host: str) -> None:
         row = self.roster.rows[host]
         has_more = host in self._due or host in self._later or self._is_open_ended or not row.matched
-        result = "pending" if has_more or row.place or row.owed or row.missed_a_play or host in self._doubts else "ok"
+        result = (
+            Result.PENDING
+            if has_more or row.place or row.owed or row.missed_a_play or host in self._doubts
+            else Result.OK
+        )
         if row.result != result:
             self.roster.edit(host).result = result
 
@@ -157,14 +157,19 @@ class Course:
         self.guard.begin_batch(batch)
         for host in self.roster.rows.keys() & hosts:
             self.roster.rows[host].matched = True
-            if host not in batch.own and self.roster.rows[host].result == "pending":
+            if host not in batch.own and self.roster.rows[host].result == Result.PENDING:
                 self._settle(host)
         for host in own:
             row = self.roster.edit(host)
             if self._is_out(host):
                 row.missed_a_play = True
                 continue
-            row.result, row.place, row.message, row.path = "running", Place(play=self.play.key, step=None), None, None
+            row.result, row.place, row.message, row.path = (
+                Result.RUNNING,
+                Place(play=self.play.key, step=None),
+                None,
+                None,
+            )
             if row.owed and row.owed["play"] == self.play.key and not (self.handover.forgotten and row.owed["step"]):
                 row.owed = None
         if own:
@@ -192,7 +197,7 @@ class Course:
         if row.result in FAILED:  # clear_host_errors has let it go on.
             row.message = row.path = None
             self.guard.reads.failed.discard(host)
-        row.result, row.place, row.busy, row.missed_a_play, row.matched = "pending", None, False, False, True
+        row.result, row.place, row.busy, row.missed_a_play, row.matched = Result.PENDING, None, False, False, True
         self._settle(host)
 
     def end_batch(self, *, ends_play: bool) -> None:
@@ -205,7 +210,7 @@ class Course:
             row = self.roster.edit(host)
             if host in stopped or host in self.manager._unreachable_hosts:
                 row.busy = False
-                row.result = "pending" if row.result == "running" else row.result
+                row.result = Result.PENDING if row.result == Result.RUNNING else row.result
                 self._due.discard(host)
                 self.guard.reads.failed.add(host)
             elif host in self._due or row.place:
@@ -228,26 +233,26 @@ class Course:
         self._forgive_regrouped()
         saw_every_play = planned is not None or (self.play is self.survey.plays[-1] and not self._due)
         unmatched = []
-        for host in self.roster.having("pending"):
+        for host in self.roster.having(Result.PENDING):
             row = self.roster.edit(host)
             if host in (planned or ()) or not (succeeded or saw_every_play):
                 continue
             is_promised = host in self.share.own and (self.share.is_one_of_several or host not in self.share.expected)
             if not saw_every_play:  # Ansible stops early and exits with 0 only if a whole run would too.
-                row.result = "ok"
+                row.result = Result.OK
             elif not row.matched and (is_promised or row.owed):
                 is_present = host in self.survey.inventory.hosts
-                row.result = "incomplete" if is_present else "unreachable"
+                row.result = Result.INCOMPLETE if is_present else Result.UNREACHABLE
                 row.message = "no play matches it any more" if is_present else "no longer in the inventory"
             elif not row.matched:
                 unmatched.append(host)
             elif succeeded and host in self._doubts:
-                row.result, row.message = "incomplete", f"{self._doubts[host]}; run the whole Job again"
+                row.result, row.message = Result.INCOMPLETE, f"{self._doubts[host]}; run the whole Job again"
             elif succeeded and row.owed:
                 what = "the task that had failed in" if row.owed["step"] and self.handover.forgotten else "the rest of"
-                row.result, row.message = "incomplete", f"it did not get {what} the play '{row.owed['play']}'"
+                row.result, row.message = Result.INCOMPLETE, f"it did not get {what} the play '{row.owed['play']}'"
             elif succeeded or not (row.place or row.owed or row.missed_a_play or host in self._doubts):
-                row.result = "ok"
+                row.result = Result.OK
         self.roster.drop(unmatched)
 
 

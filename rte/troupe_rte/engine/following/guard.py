@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from troupe_core.api.states import Reason
+from troupe_core.runtime.errors import HopelessError
+from troupe_core.values.wording import and_more
 from troupe_rte.engine.following.batch import Batch, Occurrence
 from troupe_rte.engine.following.lessons import Handover, Once
 from troupe_rte.engine.following.reads import Reads
@@ -15,13 +18,14 @@ TOO_LARGE = "only 4 MiB of files are handed on"
 HARMLESS = ("add_host", "assert", "debug", "fail", "set_fact", "end_play", "end_batch")
 
 
-class IncompleteError(Exception):
+class IncompleteError(HopelessError):
     def __init__(self, cause: str) -> None:
-        super().__init__(f"these hosts cannot be finished without the others: {cause}; run the whole Job again")
+        message = f"these hosts cannot be finished without the others: {cause}; run the whole Job again"
+        super().__init__(Reason.INCOMPLETE, message)
 
 
 def _some(hosts: set[str]) -> str:
-    return min(hosts) + (f" (and {len(hosts) - 1} more)" if len(hosts) > 1 else "")
+    return and_more(min(hosts), len(hosts))
 
 
 class Guard:

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from troupe_core.api.states import Reason, Result
+from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import outputs
-from troupe_rte.engine.following.course import Course, ProblemError
-from troupe_rte.engine.following.guard import IncompleteError
-from troupe_rte.engine.following.slicing import NotSliceableError
+from troupe_rte.engine.following.course import Course
 from troupe_rte.engine.following.survey import Survey, action_of
 from troupe_rte.engine.following.tasks import Tasks
 from troupe_rte.engine.patches import problems
@@ -49,9 +49,8 @@ class Progress:
 
         try:
             yield
-        except (NotSliceableError, IncompleteError, ProblemError) as refusal:
-            reason = "NotSliceable" if isinstance(refusal, NotSliceableError) else "Incomplete"
-            self._note_problem(getattr(refusal, "problem", Problem(reason=reason, message=str(refusal))))
+        except HopelessError as refusal:
+            self._note_problem(Problem(reason=refusal.reason, message=str(refusal)))
             raise AnsibleError(str(refusal)) from None
 
     def _follow_plays(self) -> None:
@@ -234,15 +233,15 @@ class Progress:
         planned = {host for one in report["slices"] for host in one["hosts"]} if "slices" in report else None
         start = context.CLIARGS.get("start_at_task")
         if start and not (code or planned or course.manager._start_at_done):
-            self._note_problem(Problem(reason="PlaybookError", message=f"no task matches startAtTask '{start}'"))
-            for host in course.roster.having("ok"):
-                course.roster.edit(host).result = "pending"
+            self._note_problem(Problem(reason=Reason.PLAYBOOK_ERROR, message=f"no task matches startAtTask '{start}'"))
+            for host in course.roster.having(Result.OK):
+                course.roster.edit(host).result = Result.PENDING
         if "problem" not in report:
             course.close(succeeded=not code, planned=planned)
-        elif report["problem"]["reason"] == "Incomplete":
-            for host in course.roster.having("pending", "running", "failed"):
+        elif report["problem"]["reason"] == Reason.INCOMPLETE:
+            for host in course.roster.having(Result.PENDING, Result.RUNNING, Result.FAILED):
                 row = course.roster.edit(host)
-                row.result, row.message = "incomplete", report["problem"]["message"]
+                row.result, row.message = Result.INCOMPLETE, report["problem"]["message"]
         course.roster.send()
 
         values = course.manager._stats.custom.get("_run", {})

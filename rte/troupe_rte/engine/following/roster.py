@@ -6,16 +6,17 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
+from troupe_core.api.states import Result
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.protocol import HostNote, Note, Place
 
-FAILED = ("failed", "unreachable")
+FAILED = (Result.FAILED, Result.UNREACHABLE)
 ROWS_IN_A_NOTE = 500
 
 
 @dataclasses.dataclass
 class Row:
-    result: str = "pending"
+    result: Result = Result.PENDING
     busy: bool = False
     task: str | None = None
     message: str | None = None
@@ -39,7 +40,7 @@ class Roster:
         self._changed[host] = None
         return self.rows.get(host) or self.rows.setdefault(host, Row())
 
-    def having(self, *results: str) -> list[str]:
+    def having(self, *results: Result) -> list[str]:
         return [host for host, row in self.rows.items() if row.result in results]
 
     def drop(self, hosts: Iterable[str]) -> None:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
+from troupe_core.api.states import Reason
+from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.following.reads import is_fact
 from troupe_rte.engine.following.survey import (
     GROWS_INVENTORY,
@@ -15,7 +17,7 @@ from troupe_rte.engine.following.survey import (
     regroups_before,
     text_of,
 )
-from troupe_rte.engine.protocol import PlannedSlice, Slicing
+from troupe_rte.engine.protocol import PlannedSlice, SliceScope, Slicing
 
 LOCALHOST = {"localhost", "127.0.0.1", "::1"}
 # In a task's JSON: hostvars[HOST].NAME, hostvars.HOST['NAME'], and map('extract', hostvars, 'NAME').
@@ -27,9 +29,9 @@ OTHER_HOSTS_VARIABLE = re.compile(
 ONE_OF_A_GROUP = re.compile(r"[^~].*\[-?\d[\d:-]*\]")
 
 
-class NotSliceableError(Exception):
+class NotSliceableError(HopelessError):
     def __init__(self, play: Play, cause: str) -> None:
-        super().__init__(f"the play '{play.key}' cannot run in slices: {cause}")
+        super().__init__(Reason.NOT_SLICEABLE, f"the play '{play.key}' cannot run in slices: {cause}")
 
 
 def is_local(hosts: Collection[str] | None) -> bool:
@@ -101,7 +103,7 @@ class Plan:
         return [
             PlannedSlice(
                 hosts=self.hosts[start : start + size],
-                scope={"first_play": self._first, "alone": self.is_one_slice, "waits": start // size in waiting},
+                scope=SliceScope(first_play=self._first, alone=self.is_one_slice, waits=start // size in waiting),
             )
             for start in range(0, len(self.hosts), size)
         ]

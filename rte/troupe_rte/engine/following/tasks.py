@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from troupe_core.api.states import Result
 from troupe_rte.engine.following.batch import Batch, Occurrence
 from troupe_rte.engine.following.changes import added_host
 from troupe_rte.engine.following.course import Course
@@ -84,14 +85,14 @@ class Tasks:
         if row.result in FAILED:  # Its `always` goes on.
             return
         if failure is not None:
-            row.result = "unreachable" if kind == "runner_on_unreachable" else "failed"
+            row.result = Result.UNREACHABLE if kind == "runner_on_unreachable" else Result.FAILED
             row.task, row.message, row.path = name, failure, task.get_path()
             row.place = Place(play=self._course.play.key, step=self._steps.get(task._uuid))
             self._guard.reads.failed.add(host)
             self._guard.reads.failed_in_play = True
             self._batch.is_doomed |= bool(task.any_errors_fatal or task.run_once)
         elif row.busy:
-            row.result, row.task, row.place = "running", name, Place(play=self._course.play.key, step=None)
+            row.result, row.task, row.place = Result.RUNNING, name, Place(play=self._course.play.key, step=None)
             self._roster.send()
         if row.owed and kind not in ("runner_on_start", "runner_on_skipped"):
             row.owed = None if row.owed == Place(play=self._course.play.key, step=self._step(task)) else row.owed
@@ -152,7 +153,7 @@ class Tasks:
 
     def _finish_if_through(self, host: Any) -> None:
         """So that a host is `ok` while slower ones go on."""
-        if self._roster.rows[host.name].result == "running":
+        if self._roster.rows[host.name].result == Result.RUNNING:
             state, following = self._batch.iterator.get_next_task_for_host(host, peek=True)
             if following is None and not state.fail_state:
                 self._course.finish_host(host.name)

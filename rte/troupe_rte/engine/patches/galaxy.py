@@ -1,4 +1,4 @@
-"""`python -m troupe_rte.engine.patches.galaxy TARGET FILE FOLDER...` installs what a requirements file lists into TARGET.
+"""`python -m troupe_rte.engine.patches.galaxy TARGET FILE FOLDER...` installs what FILE lists into TARGET.
 
 What the project, the FOLDERs beside its playbooks or the image already have counts as installed. ansible-galaxy itself
 looks for a role only where it would put it.

@@ -1,4 +1,4 @@
-"""Wraps methods of Ansible."""
+"""Wraps methods of Ansible. Each must be listed in `signatures`, or with its speed-up."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,11 @@ def around(owner: Any, name: str) -> Callable[[Wrapper], None]:
 
     def install(wrapper: Wrapper) -> None:
         original = getattr(owner, name)
-        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        vars(patched)["__wrapped__"] = original  # So that its signature can still be checked.
+        setattr(owner, name, patched)
 
     return install

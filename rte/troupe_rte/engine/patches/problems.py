@@ -1,8 +1,10 @@
 """Says why Ansible gave up on a whole playbook."""
 
+import traceback
 from collections.abc import Callable
 from typing import Any
 
+from troupe_core.api.states import Reason
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Problem
 
@@ -42,21 +44,23 @@ def catch(on_problem: Callable[[Problem], None]) -> None:
 
 
 def _describe(error: BaseException, inventory_errors: list[BaseException] | None) -> Problem:
+    from ansible._internal._templating._jinja_common import UndecryptableVaultError
     from ansible.errors import AnsibleParserError
+    from ansible.parsing.vault import AnsibleVaultError
 
     message = _located(error)
     if inventory_errors is not None:
-        reason = "InventoryError"
+        reason = Reason.INVENTORY_ERROR
         # Every plugin has a go at a file, and most of them fail only because it is not of their kind.
         causes = [_located(cause) for cause in inventory_errors]
         causes = [cause for cause in causes if "it should be a dictionary" not in cause] or causes
         message += ": " + "; ".join([cause for cause in causes if "nventory script" in cause] or causes)
-    elif "no hosts to target" in message:
-        reason = "NoHostsMatched"
-    elif "no vault secrets" in message.lower():
-        reason = "VaultError"
+    elif traceback.extract_tb(error.__traceback__)[-1].name == "get_host_list":  # It raises no type of its own.
+        reason = Reason.NO_HOSTS_MATCHED
+    elif any(isinstance(cause, AnsibleVaultError | UndecryptableVaultError) for cause in _chain(error)):
+        reason = Reason.VAULT_ERROR
     else:
-        reason = "SyntaxError" if isinstance(error, AnsibleParserError) else "PlaybookError"
+        reason = Reason.SYNTAX_ERROR if isinstance(error, AnsibleParserError) else Reason.PLAYBOOK_ERROR
     return Problem(reason=reason, message=message.removesuffix(": ")[:MAX_MESSAGE_CHARS])
 
 
@@ -66,9 +70,12 @@ def _located(error: BaseException) -> str:
     source = getattr(error, "obj", None)
     origin = source if isinstance(source, Origin) else Origin.get_tag(source)
     place = f"{origin.path}, line {origin.line_num}: " if origin and origin.path and origin.line_num else ""
-    chain: list[str] = []
-    cause: BaseException | None = error
-    while cause and len(chain) < 10:
-        chain.append(getattr(cause, "_help_text", None) or "")
-        cause = cause.__cause__
-    return " ".join([f"{place}{error}", *{text for text in chain if text.startswith("Standard error")}])
+    helps = {getattr(cause, "_help_text", None) or "" for cause in _chain(error)}
+    return " ".join([f"{place}{error}", *(text for text in helps if text.startswith("Standard error"))])
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while len(chain) < 10 and (cause := chain[-1].__cause__):
+        chain.append(cause)
+    return chain

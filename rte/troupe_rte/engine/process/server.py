@@ -11,20 +11,20 @@ import socket
 import sys
 import time
 
-from troupe_rte.engine.process import launch, linux
+from troupe_rte.engine.process import launch, linux, startup
 from troupe_rte.engine.process.supervisor import execute, supervise
-from troupe_rte.engine.protocol import Request
-from troupe_rte.engine.speedups import payloads, preload
+from troupe_rte.engine.protocol import READY, Request
+from troupe_rte.engine.speedups import payloads
 
 # A replica that has just started usually has a queue to work off first.
 LEARN_AFTER_SECONDS = 10
 
 
-def serve(channel: socket.socket) -> Request:
+def serve(channel: socket.socket, *, learning: bool) -> Request:
     """Returns only in a confined grandchild."""
     children = linux.ChildSignal()
     supervisors: set[int] = set()
-    lessons, learning = payloads.learn(), True
+    lessons = payloads.learn()
     learn_from = time.monotonic() + LEARN_AFTER_SECONDS
     while True:
         pause = max(learn_from - time.monotonic(), 0) if learning else None
@@ -58,15 +58,20 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     channel = socket.socket(fileno=int(sys.argv[1]))
-    preload.warm_up()
+    try:
+        speedups = startup.prepare(wants_speedups="--no-speedups" not in sys.argv)
+    except startup.UnfitAnsibleError as error:
+        channel.send(str(error).encode())
+        return
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
-    gc.freeze()
-    channel.send(b"ready")
-    request = serve(channel)
+    if "collector" in speedups:
+        gc.freeze()
+    channel.send(READY)
+    request = serve(channel, learning="payloads" in speedups)
     if "playbook" not in request:
         execute(request["argv"], request["env"])
-    launch.start(request)
+    launch.start(request, speedups)
 
 
 if __name__ == "__main__":

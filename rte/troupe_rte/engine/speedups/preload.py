@@ -20,9 +20,9 @@ from typing import Any
 
 import yaml
 
+from troupe_rte.engine.forking import in_child
 from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.speedups import payloads
-from troupe_rte.engine.speedups.rehearsal import Findings, document_key, rehearse
+from troupe_rte.engine.speedups.rehearsal import Findings, document_key
 
 
 class ReadsConfiguration(BaseException):
@@ -34,22 +34,6 @@ class Blocker:
     def find_spec(name: str, *_: object) -> None:
         if name == "ansible.constants":
             raise ReadsConfiguration
-
-
-def _in_child(question: Callable[[], Any]) -> Any:
-    read, write = os.pipe()
-    if not (child := os.fork()):
-        try:
-            with open(write, "wb") as pipe:
-                pickle.dump(question(), pipe)
-        except BaseException as error:
-            print(f"cannot load Ansible: {error!r}", file=sys.stderr)
-        os._exit(0)
-    os.close(write)
-    with open(read, "rb") as pipe:
-        answer = pipe.read()
-    os.waitpid(child, 0)
-    return pickle.loads(answer)
 
 
 def _independent(names: list[str]) -> list[str]:
@@ -80,7 +64,7 @@ def _keep_parsed(owner: Any, name: str, known: dict[Any, Any], key: Callable[...
     setattr(owner, name, lambda *arguments: known.pop(key(*arguments), None) or parse(*arguments))
 
 
-def _keep_definitions() -> None:
+def keep_definitions() -> None:
     from ansible.config import manager
     from ansible.utils.collection_loader import _collection_finder as finder
 
@@ -88,14 +72,14 @@ def _keep_definitions() -> None:
     base = str(folder / "base.yml")
     routing = (folder / "ansible_builtin_runtime.yml").read_bytes()
     # In a child, since parsing would leave this heap full of holes, and each fork pays for the heap's size.
-    settings, routes = _in_child(
+    settings, routes = in_child(
         lambda: (manager.ConfigManager._read_config_yaml_file(None, base), finder._meta_yml_to_dict(routing, None))
     )
     _keep_parsed(manager.ConfigManager, "_read_config_yaml_file", {base: settings}, lambda _, path: path)
     _keep_parsed(finder, "_meta_yml_to_dict", {routing: routes}, lambda text, _: text)
 
 
-def _keep_default_templates() -> None:
+def keep_default_templates() -> None:
     """Ansible compiles each default that is a template anew, though only rendering it depends on the run."""
     from ansible.config import manager
 
@@ -107,7 +91,7 @@ def _keep_default_templates() -> None:
     manager.NativeEnvironment = lambda: environment
 
 
-def _keep_documents(findings: Findings) -> None:
+def keep_documents(findings: Findings) -> None:
     kept: dict[object, list[Any]] = {}
     for key, pickled in findings.documents:
         kept.setdefault(key, []).append(pickle.loads(pickled))
@@ -124,19 +108,10 @@ def _keep_generated(sources: list[str]) -> None:
     vars(dataclasses)["exec"] = lambda source, *scopes: exec(kept.get(source) or source, *scopes)
 
 
-def warm_up() -> None:
-    # Modules that Ansible imports later ask whether they run on a controller, which this import settles.
-    importlib.import_module("ansible._internal")
-    findings: Findings = _in_child(rehearse)
-    for name in _in_child(lambda: _independent(list(findings.modules))):
+def keep_modules(findings: Findings) -> None:
+    for name in in_child(lambda: _independent(list(findings.modules))):
         importlib.import_module(name)
     _keep_code([path for name, path in findings.modules.items() if name not in sys.modules] + findings.plugin_files)
-    _keep_definitions()
-    _keep_default_templates()
-    _keep_documents(findings)
     _keep_generated(findings.generated)
-    payloads.keep_base(findings.payload_base)
     for pattern, flags in findings.patterns:
         re.compile(pattern, flags)
-    if "ansible.constants" in sys.modules:
-        sys.exit("warming up read Ansible's configuration, which runs would then share")

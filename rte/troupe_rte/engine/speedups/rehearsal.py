@@ -9,13 +9,14 @@ import re
 import socket
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import yaml
 
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following.progress import Progress
-from troupe_rte.engine.patches import hooks
+from troupe_rte.engine.patches import surroundings
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
 from troupe_rte.engine.speedups import payloads
@@ -51,7 +52,7 @@ def document_key(stream: Any, loader: Any) -> tuple[str, str] | None:
     return str.__str__(stream), repr(sorted(map(repr, tags.values())))
 
 
-def rehearse() -> Findings:
+def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
     documents = []
     generated = []
 
@@ -89,7 +90,8 @@ def rehearse() -> Findings:
             lists_hosts=False,
         )
         ours, _unread = socket.socketpair()
-        hooks.install(options, Progress(options, Channel(ours)))
+        surroundings.install(options)
+        Progress(options, Channel(ours)).install()
         with contextlib.suppress(SystemExit):
             main(["ansible-playbook", "--inventory=rehearsal,", "--connection=local", "site.yml"])
         loaders = importlib.import_module("ansible.plugins.loader")
@@ -99,7 +101,7 @@ def rehearse() -> Findings:
         for kind in ("filter", "test"):
             list(getattr(loaders, f"{kind}_loader").all())
         loaders.shell_loader.get("sh")
-        payload_base = payloads.find_base()
+        payload_base = payloads.find_base() if with_payloads() else {}
         os.chdir("..")
 
     files = {name: getattr(module, "__file__", None) or "" for name, module in sys.modules.items()}

@@ -9,6 +9,7 @@ ALTER TABLE job
     ADD cron_job text;                                -- its owner's name; '' for none, and null if that is not known
 
 ALTER TABLE feed
+    ADD followed_until timestamptz NOT NULL DEFAULT '-infinity',  -- a reader waits for output
     ADD socket_bytes bigint NOT NULL DEFAULT 0;       -- output that has come through a socket
 
 ALTER TABLE run

@@ -1,4 +1,4 @@
-"""The few ways in which a run differs from plain ansible-playbook.
+"""The few ways in which a run's surroundings differ from those of plain ansible-playbook.
 
 They are made inside the process, because environment variables would override the user's ansible.cfg and reach
 nested calls of Ansible too.
@@ -7,21 +7,14 @@ nested calls of Ansible too.
 import inspect
 import os
 import sys
-import threading
-import time
-from types import SimpleNamespace
 from typing import Any
 
-from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.patches import galaxy
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
-from troupe_rte.engine.speedups import payloads
-
-DEAD_WORKER_POLL_SECONDS = 0.1
 
 
-def install(options: PlaybookOptions, progress: Progress) -> None:
+def install(options: PlaybookOptions) -> None:
     from ansible import constants
     from ansible.utils import color
 
@@ -36,9 +29,6 @@ def install(options: PlaybookOptions, progress: Progress) -> None:
     _refuse_prompts()
     _quote_no_inputs(options["workspace"])
     _keep_local_tasks_at_home()
-    _wake_on_results()
-    payloads.install()
-    progress.install()
 
 
 def _has_inventory(constants: Any) -> bool:
@@ -74,28 +64,6 @@ def _wrap_any_ssh(workspace: str) -> None:
         elif binary != subsystem:
             command[place + 1 : place + 1] = b"-S", os.fsencode(f"{workspace}/bin/ssh")
         return command
-
-
-def _wake_on_results() -> None:
-    """While a task runs, Ansible looks for its result a thousand times a second, which takes 2% of a core."""
-    from ansible import constants
-    from ansible.executor.task_queue_manager import FinalQueue
-    from ansible.plugins import strategy
-
-    arrived = threading.Event()
-
-    @around(FinalQueue, "get")
-    def _(get: Wrapper, queue: Any) -> Any:
-        arrived.set()  # The reader is back for more, so it has filed the last one.
-        return get(queue)
-
-    def sleep(seconds: float) -> None:
-        if seconds != constants.DEFAULT_INTERNAL_POLL_INTERVAL:
-            return time.sleep(seconds)
-        arrived.wait(max(seconds, DEAD_WORKER_POLL_SECONDS))
-        arrived.clear()
-
-    strategy.time = SimpleNamespace(**vars(time) | {"sleep": sleep})
 
 
 def _refuse_prompts() -> None:

@@ -1,0 +1,9 @@
+"""The one list of kinds. CRDs, API paths, watches, the chart's roles and the command's names all follow from it."""
+
+from troupe_core.api.cronjob import CronJob
+from troupe_core.api.job import Job
+from troupe_core.api.resource import AnyResource
+from troupe_core.api.runner import Runner
+
+KINDS: tuple[type[AnyResource], ...] = (Job, Runner, CronJob)
+BY_PLURAL = {kind.plural: kind for kind in KINDS}

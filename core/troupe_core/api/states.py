@@ -1,0 +1,129 @@
+"""Phases, reasons and host results. The manual's tables come from these, and the SQL is checked against them.
+
+It needs only the standard library, so that the engine and `troupe --help` can import it.
+"""
+
+from enum import StrEnum
+from typing import Self
+
+
+class Explained(StrEnum):
+    meaning: str
+
+    def __new__(cls, value: str, meaning: str = "") -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.meaning = value, meaning
+        return member
+
+
+class Phase(Explained):
+    PENDING = "Pending", "Something is missing"
+    QUEUED = "Queued", "It waits its turn"
+    RUNNING = "Running", "Its first run has started. Between runs, the reason is what the next one waits for"
+    SUCCEEDED = "Succeeded", "Final"
+    FAILED = "Failed", "Final"
+    ABORTED = "Aborted", "Final"
+    ABANDONED = "Abandoned", "Final. The playbook was cut off, and the hosts may be half changed"
+
+
+FINAL_PHASES = (Phase.SUCCEEDED, Phase.FAILED, Phase.ABORTED, Phase.ABANDONED)
+
+
+class Result(Explained):
+    """Of one host. The worst come first."""
+
+    FAILED = "failed", "As in the recap, unless `clear_host_errors` let it go on."
+    UNREACHABLE = "unreachable", "The same."
+    INTERRUPTED = "interrupted", "A task was in flight when the run was cut off."
+    INCOMPLETE = "incomplete", "Nothing failed here, but the playbook stopped before it was through with this host."
+    RUNNING = "running", "The Job has not ended, and the host is in a play."
+    UNTOUCHED = "untouched", "No task began."
+    PENDING = "pending", "The Job has not ended, and the host waits for a play."
+    OK = "ok", "The playbook is through with this host, and no later play would match it."
+
+
+class Reason(StrEnum):
+    """What is read from the ledger or a status is plain text: a newer release may have written it."""
+
+    phases: tuple[Phase, ...]
+    """Those in which a Job has it."""
+
+    def __new__(cls, value: str, *phases: Phase) -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.phases = value, phases
+        return member
+
+    RUNNER_MISSING = "RunnerMissing", Phase.PENDING
+    RUNNER_NOT_ALLOWED = "RunnerNotAllowed", Phase.PENDING
+    RUNNER_NOT_READY = "RunnerNotReady", Phase.PENDING
+    SECRET_MISSING = "SecretMissing", Phase.PENDING
+    SECRET_NOT_LABELLED = "SecretNotLabelled", Phase.PENDING
+    SECRET_INCOMPLETE = "SecretIncomplete", Phase.PENDING
+    CONFIG_MAP_MISSING = "ConfigMapMissing", Phase.PENDING
+    FORBIDDEN = "Forbidden", Phase.PENDING
+    WAITING_FOR_JOB = "WaitingForJob", Phase.PENDING
+    SUSPENDED = "Suspended", Phase.PENDING
+    RESTORED = "Restored", Phase.PENDING
+    LEDGER_FULL = "LedgerFull", Phase.PENDING
+    LEDGER_UNAVAILABLE = "LedgerUnavailable", Phase.PENDING
+
+    WAITING_FOR_SLOT = "WaitingForSlot", Phase.QUEUED
+    WAITING_FOR_LOCK = "WaitingForLock", Phase.QUEUED
+    RUNNER_SUSPENDED = "RunnerSuspended", Phase.QUEUED
+    RUNNER_NOT_APPROVED = "RunnerNotApproved", Phase.QUEUED
+    KEY_MISMATCH = "KeyMismatch", Phase.QUEUED
+    TOO_LARGE = "TooLarge", Phase.QUEUED, Phase.FAILED
+    RUNNER_UNAVAILABLE = "RunnerUnavailable", Phase.QUEUED, Phase.FAILED
+    RUNNER_OUTDATED = "RunnerOutdated", Phase.QUEUED, Phase.FAILED
+
+    RUNNING = "Running", Phase.RUNNING
+    RETRY_BACKOFF = "RetryBackoff", Phase.RUNNING
+    ABORTING = "Aborting", Phase.RUNNING
+    STOPPING = "Stopping", Phase.RUNNING
+
+    SUCCEEDED = "Succeeded", Phase.SUCCEEDED
+    TASK_FAILED = "TaskFailed", Phase.FAILED
+    HOST_UNREACHABLE = "HostUnreachable", Phase.FAILED
+    INCOMPLETE = "Incomplete", Phase.FAILED
+    NOT_SLICEABLE = "NotSliceable", Phase.FAILED
+    SYNTAX_ERROR = "SyntaxError", Phase.FAILED
+    PLAYBOOK_ERROR = "PlaybookError", Phase.FAILED
+    NO_HOSTS_MATCHED = "NoHostsMatched", Phase.FAILED
+    INVENTORY_ERROR = "InventoryError", Phase.FAILED
+    VAULT_ERROR = "VaultError", Phase.FAILED
+    TIMED_OUT = "TimedOut", Phase.FAILED
+    SOURCE_ERROR = "SourceError", Phase.FAILED
+    SOURCE_TOO_LARGE = "SourceTooLarge", Phase.FAILED
+    REQUIREMENTS_ERROR = "RequirementsError", Phase.FAILED
+    INVALID_CREDENTIALS = "InvalidCredentials", Phase.FAILED
+    INVALID_INPUT = "InvalidInput", Phase.FAILED
+    INVALID_SPEC = "InvalidSpec", Phase.FAILED
+    INPUT_TOO_LARGE = "InputTooLarge", Phase.FAILED
+    TOO_MANY_HOSTS = "TooManyHosts", Phase.FAILED
+    DEPENDENCY_FAILED = "DependencyFailed", Phase.FAILED
+    DEPENDENCY_CYCLE = "DependencyCycle", Phase.FAILED
+    RUNNER_BUSY = "RunnerBusy", Phase.FAILED
+    OPERATOR_ERROR = "OperatorError", Phase.FAILED
+    RTE_ERROR = "RteError", Phase.FAILED, Phase.ABANDONED
+    ABORTED = "Aborted", Phase.ABORTED
+    DRAINED = "Drained", Phase.ABANDONED
+    REPLICA_RESTARTED = "ReplicaRestarted", Phase.ABANDONED
+    REPLICA_LOST = "ReplicaLost", Phase.ABANDONED
+    LEASE_EXPIRED = "LeaseExpired", Phase.ABANDONED
+    PROCESS_KILLED = "ProcessKilled", Phase.ABANDONED
+    LEDGER_LOST = "LedgerLost", Phase.ABANDONED
+
+    # Of a Runner alone.
+    READY = "Ready"
+    NOT_APPROVED = "NotApproved"
+    DISCONNECTED = "Disconnected"
+    NO_REPLICAS = "NoReplicas"
+    DUPLICATE = "Duplicate"
+    TOKEN_MISSING = "TokenMissing"
+
+    # Of a CronJob alone.
+    SCHEDULED = "Scheduled"
+    TICK_MISSED = "TickMissed"
+    INVALID_SCHEDULE = "InvalidSchedule"
+    INVALID_TIME_ZONE = "InvalidTimeZone"
+    JOB_REFUSED = "JobRefused"

@@ -1,0 +1,199 @@
+"""What the ledger's queries return."""
+
+from datetime import datetime
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from troupe_core.api.runner import Member, Mode
+from troupe_core.api.states import Phase
+
+
+class Row(BaseModel):
+    """It ignores further columns, which a newer release may have added."""
+
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, populate_by_name=True)
+
+
+class JobRecord(Row):
+    """What admission needs to know of a job."""
+
+    id: int
+    generation: int
+    key_id: str | None
+    reason: str | None
+    abort_message: str | None
+    runs_started: int
+    queued_at: datetime | None
+    finished_at: datetime | None
+
+
+class RunRow(Row):
+    slice: int
+    attempt: int
+    state: str
+    reason: str | None
+    replica: str
+    started_at: datetime
+    finished_at: datetime | None
+
+
+class LockObstacle(Row):
+    lock: str
+    job: str
+    held: bool
+    """Otherwise that job only stands before this one in the lock's queue."""
+
+
+class JobView(JobRecord):
+    """All that status shows of a job, at the moment `now`."""
+
+    now: datetime
+    uid: UUID
+    namespace: str
+    log_key: str
+    phase: Phase
+    ending: Phase | None
+    """Decided, though runs may still be stopping."""
+    message: str | None
+    blocker: str | None
+    obstacle: LockObstacle | None
+    revision: str | None
+    started_at: datetime | None
+    memory: int
+    max_retries: int
+    version: int
+    reported: int
+    """The version that status shows."""
+
+    is_full: bool
+    runner: str | None
+    connection_error: str | None
+    largest_replica: int | None
+    lacks_key: bool | None
+    lacks_protocol: bool | None
+
+    runs: list[RunRow]
+    """The latest first."""
+    attempts: int | None
+    running: int
+    slice_size: int | None
+    slices_total: int | None
+    slices_succeeded: int
+    outputs: list[str] | None
+    """Each run's, as JSON. None if together they are too large to read."""
+
+    hosts_seen: int
+    hosts_ok: int
+    hosts_changed: int
+    hosts_failed: int
+    hosts_unreachable: int
+    hosts_interrupted: int
+    hosts_incomplete: int
+    hosts_untouched: int
+    hosts_lost: int
+    failed_hosts: list[str]
+
+    @property
+    def awaits_admission(self) -> bool:
+        """It is new, or its runner has gone."""
+        return not (self.queued_at or self.reason or self.ending)
+
+
+class JobBrief(Row):
+    """For an RTE's own API."""
+
+    id: int
+    uid: UUID
+    namespace: str
+    name: str
+    phase: Phase
+    reason: str | None
+    message: str | None
+    replica: str | None
+
+
+class SlotWaiter(Row):
+    id: int
+    memory: int
+    lacks_protocol: bool | None
+
+
+class PhaseCount(Row):
+    namespace: str
+    runner: str
+    phase: Phase
+    jobs: int
+    longest_wait: float | None
+
+
+class LogHead(Row):
+    id: int
+    key: str
+    """`namespace/name`."""
+    log_key: str
+    finished_at: datetime | None
+    last_event: int
+
+
+class RunnerRow(Row):
+    now: datetime
+    id: int
+    namespace: str
+    name: str
+    uid: UUID | None
+    generation: int
+    mode: Mode
+    url: str | None
+    fingerprint: str | None
+    sealed_token: bytes | None
+    join_proof: str | None
+    registered: bool
+    is_default: bool
+    waits: bool
+    suspended: bool
+    approved: bool
+    gone: bool
+    connection_error: str | None = Field(validation_alias="trouble")
+    """Why the latest offer or dial got no answer."""
+    active_incarnation: UUID | None = Field(validation_alias="taker")
+    """The socket RTE that takes new runs."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_disconnected(self) -> bool:
+        return self.mode != "Database" and self.connection_error is not None
+
+
+class Pool(RunnerRow):
+    """A runner with its replicas and its queue."""
+
+    members: list[Member]
+    ready_replicas: int
+    slots: int
+    free_slots: int
+    unlimited: bool
+    largest_replica: int | None
+    running: int
+    queued: int
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self.free_slots or self.unlimited)
+
+
+class Route(Row):
+    id: int
+    namespace: str
+    name: str
+    fingerprint: str | None
+    admits: bool
+
+
+class ReplicaShape(Row):
+    max_jobs: int
+    memory: int
+    memory_wanted: int

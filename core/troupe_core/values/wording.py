@@ -1,0 +1,6 @@
+"""Phrases that several messages share."""
+
+
+def and_more(first: str, count: int) -> str:
+    """The first of so many."""
+    return first + (f" (and {count - 1} more)" if count > 1 else "")

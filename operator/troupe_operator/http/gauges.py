@@ -1,0 +1,54 @@
+"""The metrics that are read from the ledger and the resources at each scrape."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client.core import GaugeMetricFamily
+
+from troupe_core.api.cronjob import CronJob
+from troupe_core.api.runner import Runner
+from troupe_core.api.states import Phase
+from troupe_core.ledger.rows import PhaseCount, Pool
+from troupe_operator.control.metrics import LABELS
+
+
+def _family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"troupe_{name}", meaning, labels=labels)
+
+
+def of_jobs(counts: list[PhaseCount], pools: list[Pool]) -> Iterator[GaugeMetricFamily]:
+    jobs = _family("jobs", "Jobs that exist.", *LABELS, "phase")
+    longest = _family("job_longest_wait_seconds", "How long the oldest Job has lacked only a slot.", *LABELS)
+    found = {(row.namespace, row.runner, row.phase): row for row in counts}
+    for pair in {key[:2] for key in found} | {(pool.namespace, pool.name) for pool in pools}:
+        for phase in Phase:
+            jobs.add_metric((*pair, phase), found[*pair, phase].jobs if (*pair, phase) in found else 0)
+        queued = found.get((*pair, Phase.QUEUED))
+        longest.add_metric(pair, (queued.longest_wait if queued else None) or 0)
+    yield from (jobs, longest)
+
+
+def of_runners(pools: list[Pool], runners: Mapping[str, Runner]) -> Iterator[GaugeMetricFamily]:
+    slots = _family("runner_slots", "Slots in use, and free ones on replicas that take runs.", *LABELS, "state")
+    replicas = _family("runner_replicas", "Replicas that take runs.", *LABELS)
+    up = _family("runner_up", "0 if the runner should have a replica and has none.", *LABELS)
+    queued = _family("runner_queued", "Runs that lack only a slot.", *LABELS)
+    for pool in pools:
+        pair, taking = (pool.namespace, pool.name), 0 if pool.is_disconnected else pool.ready_replicas
+        is_autoscaled = pool.key in runners and runners[pool.key].spec.autoscaling
+        slots.add_metric((*pair, "busy"), pool.running)
+        slots.add_metric((*pair, "free"), float("inf") if pool.unlimited else pool.free_slots)
+        replicas.add_metric(pair, taking)
+        up.add_metric(pair, bool(taking or not pool.approved or (is_autoscaled and not pool.queued)))
+        queued.add_metric(pair, pool.queued)
+    yield from (slots, replicas, up, queued)
+
+
+def of_cron_jobs(cron_jobs: Iterable[CronJob]) -> Iterator[GaugeMetricFamily]:
+    success, schedule = (
+        _family(f"cronjob_last_{name}_timestamp_seconds", f"status.{field}; 0 if never.", "namespace", "cronjob")
+        for name, field in (("success", "lastSuccessfulTime"), ("schedule", "lastScheduleTime"))
+    )
+    for one in cron_jobs:
+        for gauge, moment in ((success, one.status.last_successful_time), (schedule, one.status.last_schedule_time)):
+            gauge.add_metric((one.namespace, one.name), moment.timestamp() if moment else 0)
+    yield from (success, schedule)

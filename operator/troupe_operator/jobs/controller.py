@@ -1,0 +1,69 @@
+"""What wakes admission and reporting. A key goes from the first to the second, and never back."""
+
+import asyncio
+from functools import partial
+
+from troupe_core.api.job import Job
+from troupe_core.kube.client import Kube
+from troupe_core.ledger import jobs
+from troupe_core.ledger.database import Database
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.store import Change, Store
+from troupe_operator.control.workqueue import Waiters, WorkQueue
+from troupe_operator.jobs import expiry
+from troupe_operator.jobs.admission import ANY_RUNNER, Admission, OfferWork
+from troupe_operator.jobs.dependencies import Dependencies
+from troupe_operator.jobs.reporting import LogService, Reporting
+
+
+class JobController:
+    def __init__(
+        self,
+        db: Database,
+        seal: Seal,
+        kube: Kube,
+        store: Store[Job],
+        metrics: Metrics,
+        log_service: LogService,
+        offer_work: OfferWork,
+    ) -> None:
+        # Admission has a queue of its own, so that a backlog of status writes delays no start.
+        self.to_admit = WorkQueue(self._admit, workers=4)
+        self.waiters = Waiters(self.to_admit.add)
+        self.dependencies = Dependencies(db, seal, store, self.waiters)
+        self.admission = Admission(db, seal, kube, store, self.dependencies, self.waiters, metrics, offer_work)
+        self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
+        self.to_report = WorkQueue(self.reporting.report, workers=6)
+        self._to_retire = WorkQueue(partial(jobs.retire, db), workers=2)
+        self._store = store
+        store.listeners.append(self._on_change)
+
+    async def run(self) -> None:
+        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_retire.run())
+
+    def routes_changed(self) -> None:
+        self.waiters.wake(ANY_RUNNER)
+
+    def report_all(self) -> None:
+        for key in self._store.held:
+            self.to_report.add(key)
+
+    async def _admit(self, key: str) -> float | None:
+        again = await self.admission.admit(key)
+        if key in self._store.held:
+            self.to_report.add(key)
+        return again
+
+    def _on_change(self, change: Change[Job]) -> None:
+        job = change.resource
+        if change.is_deletion:
+            self._to_retire.add(job.uid)
+        elif not job.is_final:
+            (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
+        elif job.status.observed_generation < job.metadata.generation:
+            self.to_report.add(job.key)
+        elif (seconds := expiry.seconds_left(job)) is not None:
+            self.to_report.add_after(job.key, 0 if expiry.is_tracked(job) else seconds)
+        if change.is_deletion or job.is_final:
+            self.waiters.wake(job.key)

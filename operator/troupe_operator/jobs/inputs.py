@@ -1,0 +1,48 @@
+"""Checks what a Job brings along, and reads the Secrets and ConfigMaps that it names."""
+
+import yaml
+
+from troupe_core.api.job import Credentials, Job
+from troupe_core.api.states import Reason
+from troupe_core.kube.client import Kube
+from troupe_core.protocol.inputs import MAX_INPUT_BYTES, Inputs
+from troupe_core.runtime.errors import HopelessError, NotUsableError
+from troupe_core.values import nesting
+from troupe_core.values.sizes import memory_text
+from troupe_operator.control.references import data_of, read_config_map, read_secret
+
+
+def check_spec(job: Job) -> None:
+    if job.spec_error:
+        raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
+    if nesting.is_too_deep(job.spec.vars):
+        raise HopelessError(Reason.INVALID_SPEC, f"spec.vars is {nesting.TOO_DEEP}")
+    try:
+        nesting.check_yaml(job.spec.vars_yaml or "")
+    except nesting.TooComplexError as error:
+        raise HopelessError(Reason.INVALID_SPEC, f"spec.varsYaml is {error}") from None
+    except yaml.YAMLError:
+        pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
+
+
+async def add_referenced(kube: Kube, job: Job, inputs: Inputs) -> Inputs:
+    spec, credentials = job.spec, job.spec.credentials or Credentials()
+    references = [*(spec.vars_from or []), *(spec.env_from or []), *(spec.files_from or [])]
+    passwords = [credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]
+    git_login = spec.source.git.secret_ref if spec.source and spec.source.git else None
+    secrets = [*(one.secret_ref for one in references), credentials.ssh_secret_ref, *passwords, git_login]
+    config_maps = [*(one.config_map_ref for one in references), spec.source.config_map_ref if spec.source else None]
+
+    for name in sorted({reference.name for reference in secrets if reference}):
+        inputs.secrets[name] = data_of(await read_secret(kube, job.namespace, name, "job"))
+    for name in sorted({reference.name for reference in config_maps if reference}):
+        inputs.config_maps[name] = await read_config_map(kube, job.namespace, name)
+    for name in (reference.name for reference in passwords if reference):
+        if "password" not in inputs.secrets[name]:
+            edit = f"kubectl -n {job.namespace} edit secret {name}"
+            raise NotUsableError(Reason.SECRET_INCOMPLETE, f"the Secret '{name}' has no key 'password': {edit}")
+    everything = (*inputs.secrets.values(), *inputs.config_maps.values())
+    if sum(len(value) for data in everything for value in data.values()) > MAX_INPUT_BYTES:
+        limit = memory_text(MAX_INPUT_BYTES)
+        raise HopelessError(Reason.INPUT_TOO_LARGE, f"its Secrets and ConfigMaps hold more than {limit}")
+    return inputs

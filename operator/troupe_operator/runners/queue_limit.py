@@ -1,0 +1,39 @@
+"""Fails the Jobs that have lacked only a slot for RTE_QUEUE_MINUTES."""
+
+from datetime import timedelta
+
+from troupe_core.api.states import Reason
+from troupe_core.ledger import jobs, runners
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import Pool, SlotWaiter
+from troupe_operator.jobs import status
+
+# A socket RTE may be waiting to redial.
+SOCKET_GRACE = timedelta(minutes=1)
+
+
+async def enforce(db: Database, minutes: float) -> None:
+    limit = timedelta(minutes=minutes)
+    for runner in await runners.with_overdue_jobs(db, limit):
+        if pool := await runners.demand(db, runner):
+            since = pool.now - limit - SOCKET_GRACE * _lacks_socket(pool)
+            for job in await jobs.lacking_slot(db, pool.id, since):
+                await jobs.refuse(db, job.id, *_why_overdue(pool, job, minutes), from_queue=True)
+
+
+def _lacks_socket(pool: Pool) -> bool:
+    return pool.is_disconnected or (pool.mode != "Database" and not pool.members)
+
+
+def _why_overdue(pool: Pool, job: SlotWaiter, minutes: float) -> tuple[Reason, str]:
+    period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
+    if job.lacks_protocol:
+        return Reason.RUNNER_OUTDATED, status.outdated(pool.name)
+    if pool.largest_replica and job.memory > pool.largest_replica:
+        return Reason.TOO_LARGE, status.too_large(job.memory, pool.largest_replica, pool.name)
+    if _lacks_socket(pool):
+        message = f"no app node holds a socket to RTE '{pool.name}' and it took no job for {period}: is it connected?"
+        return Reason.RUNNER_UNAVAILABLE, message
+    if pool.connection_error:
+        return Reason.RUNNER_UNAVAILABLE, pool.connection_error
+    return Reason.RUNNER_BUSY, f"the RTE '{pool.name}' stayed busy for {period}"

@@ -1,0 +1,89 @@
+"""The parameters of each method that results depend on, as the patches know them.
+
+A last `...` lets further optional ones pass, since the patch hands them on. `|` separates versions of Ansible.
+"""
+
+import inspect
+import pkgutil
+
+Signatures = dict[str, dict[str, str]]
+"""By the class or module, and then by the name within it."""
+
+REQUIRED: Signatures = {
+    "ansible._internal._errors._error_utils:SourceContext": {"from_origin": "origin"},
+    "ansible._internal._templating._jinja_bits:AnsibleContext": {"resolve_or_missing": "self key"},
+    "ansible._internal._templating._jinja_bits:AnsibleEnvironment": {
+        "getattr": "self obj attribute",
+        "getitem": "self obj argument",
+    },
+    "ansible.cli.playbook:PlaybookCLI": {"run": "self"},
+    "ansible.executor.play_iterator:PlayIterator": {
+        "__init__": "self inventory play play_context variable_manager all_vars ...",
+        "add_notification": "self hostname notification",
+    },
+    "ansible.executor.playbook_executor:PlaybookExecutor": {"run": "self", "_get_serialized_batches": "self play"},
+    "ansible.executor.stats:AggregateStats": {
+        "increment": "self what host",
+        "set_custom_stats": "self which what host",
+        "update_custom_stats": "self which what host",
+    },
+    "ansible.executor.task_queue_manager:TaskQueueManager": {
+        "run": "self play",
+        "send_callback": "self method_name args kwargs",
+    },
+    "ansible.executor.task_result:CallbackTaskResult.result": {"func": "self"},
+    "ansible.galaxy.role:GalaxyRole": {"__init__": "self galaxy api name ..."},
+    "ansible.inventory.manager:InventoryManager": {
+        "add_dynamic_group": "self host result_item | self host_name group_info already_in_cache",
+        "add_dynamic_host": "self host_info result_item | self host_info already_in_cache",
+        "get_hosts": "self pattern ignore_limits ...",
+        "parse_source": "self source ...",
+        "refresh_inventory": "self",
+    },
+    "ansible.parsing.vault:VaultLib": {"decrypt_and_get_vault_id": "self vaulttext ..."},
+    "ansible.playbook:Playbook": {"load": "file_name ..."},
+    "ansible.plugins.action:ActionBase": {"_remote_expand_user": "self path ..."},
+    "ansible.plugins.connection.ssh:Connection": {"_build_command": "self binary subsystem other_args"},
+    "ansible.plugins.strategy:StrategyBase": {
+        "_execute_meta": "self task play_context iterator target_host",
+        "_process_pending_results": "self iterator one_pass max_passes",
+        "_queue_task": "self host task task_vars play_context",
+    },
+    "ansible.utils.display:Display": {
+        "display": "self msg ...",
+        "do_var_prompt": "self varname private prompt encrypt confirm salt_size salt default ...",
+        "error_as_warning": "self msg exception ...",
+    },
+    "ansible.vars.hostvars:HostVarsVars": {"__contains__": "self item", "__getitem__": "self key", "__iter__": "self"},
+    "ansible.vars.manager:VariableManager": {
+        "_get_magic_variables": "self play host task include_hostvars ...",
+        "clear_facts": "self hostname",
+        "set_host_facts": "self host facts",
+        "set_host_variable": "self host varname value",
+        "set_nonpersistent_facts": "self host facts",
+    },
+}
+
+
+def changes(expected: Signatures) -> list[str]:
+    """A phrase for each that differs. This imports Ansible, and so reads its configuration."""
+    found = []
+    for owner, methods in expected.items():
+        for name, known in methods.items():
+            try:
+                actual = inspect.signature(getattr(pkgutil.resolve_name(owner), name))
+            except (ImportError, AttributeError, TypeError):
+                found.append(f"{owner}.{name} is gone")
+                continue
+            if not any(_fits(actual, version.split()) for version in known.split("|")):
+                found.append(f"{owner}.{name} takes ({' '.join(actual.parameters)}), not ({known})")
+    return found
+
+
+def _fits(actual: inspect.Signature, names: list[str]) -> bool:
+    parameters = list(actual.parameters.values())
+    if names[-1:] == ["..."]:
+        names, further = names[:-1], parameters[len(names) - 1 :]
+        if all(one.default is not one.empty or one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD) for one in further):
+            parameters = parameters[: len(names)]
+    return [one.name for one in parameters] == names

@@ -1,0 +1,58 @@
+"""The typed view of an object, and the store that holds the latest."""
+
+import pytest
+
+from tests.support.books import new_job
+from troupe_cli.errors import CommandError
+from troupe_cli.options import split_name
+from troupe_core import UID_ANNOTATION
+from troupe_core.api.job import Job
+from troupe_core.api.kinds import KINDS
+from troupe_core.kube.client import path
+from troupe_operator.control.store import Store
+
+
+def later(job, version, status=None, **metadata):
+    return job.body | {
+        "metadata": job.body["metadata"] | {"resourceVersion": str(version)} | metadata,
+        "status": status or {},
+    }
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kind_is_known_to_the_client_and_the_command(kind):
+    assert path(kind.plural, "a") == f"/apis/troupe.run/v1alpha1/namespaces/a/{kind.plural}"
+    assert split_name(f"t{kind.plural}/x") == split_name(f"{kind.kind}.troupe.run/x") == (kind, "x")
+    with pytest.raises(CommandError, match=kind.kind.lower()):
+        split_name("pod/x")
+
+
+def test_a_spec_that_the_model_refuses_names_the_field_and_can_still_be_aborted():
+    job = new_job(limit="\u00a0", abort=True, ttlSecondsAfterFinished=5, locks=["db"])
+    assert job.spec_error.startswith("spec.limit: ")
+    assert (job.spec.abort, job.spec.ttl_seconds_after_finished, job.spec.locks) == (True, 5, None)
+
+
+def test_only_what_a_user_asks_for_is_a_new_intent():
+    store, job, changes = Store(None, Job), new_job(), []
+    store.listeners.append(lambda change: changes.append(change.is_new_intent))
+    for body in (
+        later(job, 1),
+        later(job, 2, {"phase": "Pending"}, annotations={UID_ANNOTATION: job.uid}),
+        later(job, 3, generation=2),
+        later(job, 4, generation=2, annotations={UID_ANNOTATION: "another"}),
+    ):
+        store.hear(body, False)
+    assert changes == [True, False, True, True]
+
+
+def test_the_store_holds_no_older_final_or_deleted_state():
+    store, job = Store(None, Job), new_job()
+    store.hear(later(job, 5), False)
+    store.hear(later(job, 4), False)
+    assert store.held[job.key].metadata.resource_version == "5"
+    store.hear(later(job, 6, {"phase": "Failed"}), False)
+    assert store.held == {}
+    store.hear(later(job, 7), True)
+    store.see(Job(later(job, 8)))
+    assert store.held == {}

@@ -1,0 +1,77 @@
+"""What the engine does about an Ansible that differs from the one it knows."""
+
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import troupe_rte.engine
+from troupe_rte.engine.following import changes as noted
+from troupe_rte.engine.patches.signatures import REQUIRED, changes
+from troupe_rte.engine.speedups.catalogue import SPEEDUPS
+
+# Changes a module of Ansible as it is imported, in every process of the warm server.
+CHANGER = """
+import sys
+from importlib.machinery import SourceFileLoader
+execute = SourceFileLoader.exec_module
+def exec_module(loader, module):
+    execute(loader, module)
+    if module.__name__ == {module!r}:
+        exec({change!r}, vars(module))
+SourceFileLoader.exec_module = exec_module
+"""
+
+
+def start_server(folder, module, change):
+    """What it says first, and what it logs."""
+    (folder / "sitecustomize.py").write_text(CHANGER.format(module=module, change=change))
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    argv = [sys.executable, "-m", "troupe_rte.engine.process.server", str(theirs.fileno())]
+    env = {"PYTHONPATH": str(folder), "HOME": str(folder), "LC_ALL": "C.UTF-8"}
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "pass_fds": [theirs.fileno()], "text": True}
+    with subprocess.Popen(argv, env=env, cwd=folder, **options) as server, ours:
+        theirs.close()
+        said = ours.recv(65536).decode()
+        ours.close()
+        return said, server.stderr.read()
+
+
+def test_a_change_to_what_results_depend_on_stops_the_start(tmp_path):
+    change = "StrategyBase._queue_task = lambda self, host, task, task_vars: None"
+    said, _ = start_server(tmp_path, "ansible.plugins.strategy", change)
+    assert said.endswith("_queue_task takes (self host task task_vars), not (self host task task_vars play_context)")
+
+
+def test_a_change_to_what_a_speed_up_wraps_drops_that_one_alone(tmp_path):
+    said, logged = start_server(tmp_path, "ansible.executor.module_common", "del _compile_module_ast")
+    assert (
+        said == "ready"
+        and re.findall(r"speed-up '(.*)': .* is gone", logged) == ["payloads"]
+        and logged.count("\n") == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("known", "fits"),
+    [("a b c", True), ("a b ...", True), ("x | a b c", True), ("a ...", False), ("a b", False), ("b a c", False)],
+)
+def test_only_further_optional_parameters_pass(known, fits, monkeypatch):
+    monkeypatch.setattr(re, "probe", lambda a, b, c=None: None, raising=False)
+    assert (changes({"re": {"probe": known}}) == []) == fits
+
+
+def test_each_wrapped_method_is_listed_where_it_belongs():
+    def wrapped(*folders):
+        texts = (path.read_text() for one in folders for path in Path(troupe_rte.engine.__path__[0], one).glob("*.py"))
+        return {name for text in texts for name in re.findall(r'@around\(.*, "(\w+)"\)', text)}
+
+    def listed(*tables):
+        return {name for table in tables for methods in table.values() for name in methods}
+
+    by_name = {*noted.OF_HOST, *noted.OF_INVENTORY, *noted.OF_STATS, noted.NOTIFICATION}
+    assert {"send_callback"} < wrapped("patches", "following") | by_name <= listed(REQUIRED)
+    assert {"get"} < wrapped("speedups") <= listed(*(one.wraps for one in SPEEDUPS.values()))

@@ -1,0 +1,71 @@
+"""The socket's messages, whatever arrives."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.books import Replica, lines
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Batch
+from troupe_core.runtime.errors import RefusedError
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=5,
+)
+VALID = [
+    wire.HeartbeatCall(id=1, body=Replica(None, "rte", 1, 1, {}).identity),
+    wire.AppendCall(id=2, body=Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("é\n"))),
+    wire.FinishCall(
+        id=3,
+        body={
+            "run": "0" * 32,
+            "incarnation": "0" * 32,
+            "events": 0,
+            "outcome": {"ending": "Failed", "reason": "", "message": ""},
+        },
+    ),
+]
+
+
+def decodes_or_refuses(data):
+    try:
+        message = wire.decode(wire.FROM_RTE, data)
+    except wire.ProtocolError as error:
+        assert str(error).startswith(("malformed message", "wrong protocol version"))
+    else:
+        assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
+
+
+@given(st.binary() | VALUES.map(json.dumps))
+def test_the_decoder_takes_any_input(data):
+    decodes_or_refuses(data)
+
+
+@given(st.sampled_from(VALID), st.lists(st.integers(0, 99), min_size=1, max_size=4), VALUES)
+def test_the_decoder_takes_any_change_to_a_valid_message(message, way, value):
+    assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
+    node = root = message.model_dump(mode="json")
+    for step in way:
+        if isinstance(node, dict | list) and node:
+            parent, key = node, list(node)[step % len(node)] if isinstance(node, dict) else 0
+            node = parent[key]
+    parent[key] = value
+    decodes_or_refuses(json.dumps(root))
+
+
+@given(st.sampled_from(VALID), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), st.binary(max_size=3))))
+def test_the_decoder_takes_any_damage_to_the_bytes(message, edits):
+    data = bytearray(wire.encode(message))
+    for place, length, other in edits:
+        data[place % len(data) : place % len(data) + length] = other
+    decodes_or_refuses(bytes(data))
+
+
+def test_a_message_that_would_close_the_socket_is_not_sent():
+    batch = Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("x" * 2**20) * 24)
+    with pytest.raises(RefusedError, match="larger than the 24Mi"):
+        wire.encode(wire.AppendCall(id=1, body=batch))

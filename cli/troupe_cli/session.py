@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from troupe_cli.errors import CommandError
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body, ResourceT
-from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.client import ApiError, Kube, path, plural_of
 from troupe_core.kube.kubeconfig import NoClusterError
 
 RETRY_SECONDS = 1
@@ -39,7 +39,7 @@ class Session:
 
     async def create(self, body: Body) -> Body:
         namespace = body["metadata"].get("namespace", self.namespace)
-        where = path(f"{body['kind'].lower()}s", namespace)
+        where = path(plural_of(body), namespace)
         return await self.kube.call("POST", where, body, query={"fieldValidation": "Strict"})
 
     async def changes(self, job: Job) -> AsyncIterator[Job]:

@@ -2,12 +2,13 @@
 
 import pytest
 
-from tests.support.books import new_job
+from tests.support.books import new_job, resource
 from troupe_cli.errors import CommandError
 from troupe_cli.options import split_name
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job
 from troupe_core.api.kinds import KINDS
+from troupe_core.api.runner import Runner
 from troupe_core.kube.client import path
 from troupe_operator.control.store import Store
 
@@ -56,3 +57,13 @@ def test_the_store_holds_no_older_final_or_deleted_state():
     store.hear(later(job, 7), True)
     store.see(Job(later(job, 8)))
     assert store.held == {}
+
+
+def test_kubectls_own_annotation_is_no_intent():
+    store, runner, changes = Store(None, Runner), resource(Runner, "pool"), []
+    store.listeners.append(lambda change: changes.append(change.is_new_intent))
+    for version in (1, 2):
+        store.hear(
+            later(runner, version, annotations={"kubectl.kubernetes.io/last-applied-configuration": "{}"}), False
+        )
+    assert changes == [True, False]

@@ -55,6 +55,11 @@ def test_a_change_to_what_a_speed_up_wraps_drops_that_one_alone(tmp_path):
     )
 
 
+def test_a_rehearsal_that_fails_drops_all_speed_ups(tmp_path):
+    said, logged = start_server(tmp_path, "ansible.plugins.loader", "del shell_loader.__class__.all")
+    assert said == "ready" and "going without speed-ups" in logged
+
+
 @pytest.mark.parametrize(
     ("known", "fits"),
     [("a b c", True), ("a b ...", True), ("x | a b c", True), ("a ...", False), ("a b", False), ("b a c", False)],

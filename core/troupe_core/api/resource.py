@@ -50,6 +50,7 @@ class Resource(Generic[SpecT, StatusT]):
 
     kind: ClassVar[str]
     plural: ClassVar[str]
+    """By default the name with an s."""
     spec_model: type[SpecT]
     status_model: type[StatusT]
     spec_description: ClassVar[str]
@@ -61,7 +62,7 @@ class Resource(Generic[SpecT, StatusT]):
     """Whether Kubernetes' own `edit` role may change it."""
 
     def __init_subclass__(cls) -> None:
-        cls.kind, cls.plural = cls.__name__, f"{cls.__name__.lower()}s"
+        cls.kind, cls.plural = cls.__name__, vars(cls).get("plural", f"{cls.__name__.lower()}s")
 
     @classmethod
     def refine_schema(cls, spec: Body) -> None:

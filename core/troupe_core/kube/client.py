@@ -11,7 +11,7 @@ from urllib.parse import quote
 import aiohttp
 
 from troupe_core import API_VERSION
-from troupe_core.api.kinds import BY_PLURAL
+from troupe_core.api.kinds import BY_PLURAL, KINDS
 from troupe_core.api.resource import Body, ResourceT
 from troupe_core.kube.credentials import Credentials
 from troupe_core.kube.login import Login
@@ -43,8 +43,12 @@ def path(plural: str, namespace: str | None, name: str | None = None, *below: st
     return "/".join([PREFIXES.get(plural, "/api/v1"), *(quote(part, safe=":") for part in parts)])
 
 
+def plural_of(body: Body) -> str:
+    return next((kind.plural for kind in KINDS if kind.kind == body["kind"]), f"{body['kind'].lower()}s")
+
+
 def path_of(body: Body, *below: str) -> str:
-    return path(f"{body['kind'].lower()}s", body["metadata"]["namespace"], body["metadata"]["name"], *below)
+    return path(plural_of(body), body["metadata"]["namespace"], body["metadata"]["name"], *below)
 
 
 class Kube:
@@ -132,7 +136,7 @@ class Kube:
 
     async def create(self, body: Body) -> Body | None:
         """None if the object exists, or its namespace does not."""
-        return await self._attempt("POST", path(f"{body['kind'].lower()}s", body["metadata"]["namespace"]), body)
+        return await self._attempt("POST", path(plural_of(body), body["metadata"]["namespace"]), body)
 
     async def patch(self, seen: Body, change: Body, *below: str) -> Body | None:
         """Change the object only if it is still as seen; None if it is not."""

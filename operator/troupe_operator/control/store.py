@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 from troupe_core.api.common import Status
 from troupe_core.api.kinds import KINDS
-from troupe_core.api.resource import Body, ResourceT
+from troupe_core.api.resource import AnyResource, Body, ResourceT
 from troupe_core.kube.client import Kube
 
 DELETIONS_REMEMBERED = 10_000
@@ -18,6 +18,13 @@ class Change(Generic[ResourceT]):
     is_deletion: bool
     is_new_intent: bool
     """Otherwise it is most likely the echo of a write of our own."""
+
+
+def _trim(resource: AnyResource) -> None:
+    """These two are as large as the spec, and of no use here."""
+    resource.body["metadata"].pop("managedFields", None)
+    for notes in (resource.body["metadata"].get("annotations", {}), resource.metadata.annotations):
+        notes.pop("kubectl.kubernetes.io/last-applied-configuration", None)
 
 
 class Store(Generic[ResourceT]):
@@ -34,7 +41,7 @@ class Store(Generic[ResourceT]):
 
     def hear(self, body: Body, is_deletion: bool) -> None:
         """From the watch."""
-        resource = self.kind(body)
+        _trim(resource := self.kind(body))
         is_new_intent = self._heard.pop(resource.key, None) != resource.intent
         if is_deletion:
             self._see_deleted(resource)
@@ -50,9 +57,7 @@ class Store(Generic[ResourceT]):
         is_stale = known and int(known.metadata.resource_version) > int(resource.metadata.resource_version)
         if is_stale or self.was_deleted(resource):
             return
-        resource.body["metadata"].pop("managedFields", None)
-        for notes in (resource.body["metadata"].get("annotations", {}), resource.metadata.annotations):
-            notes.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+        _trim(resource)
         if resource.is_final:
             self.held.pop(resource.key, None)
         else:

@@ -78,7 +78,7 @@ class Admission:
     async def _queue_or_say_why_not(self, job: Job, row: JobRecord) -> float | None:
         try:
             if row.reason is None:  # Once, and not at each look for what it waits for.
-                inputs.check_spec(job)
+                inputs.check_nesting(job)
             await self._queue(job, row)
         except NotUsableError as missing:
             await jobs.hold(self.db, row.id, missing.reason, str(missing))
@@ -118,6 +118,8 @@ class Admission:
         return None
 
     async def _gather(self, job: Job) -> Inputs:
+        if job.spec_error:
+            raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
         return await inputs.add_referenced(self.kube, job, await self.dependencies.inherited(job))
 
     async def _route(self, job: Job) -> Route:

@@ -12,9 +12,7 @@ from troupe_core.values.sizes import memory_text
 from troupe_operator.control.references import data_of, read_config_map, read_secret
 
 
-def check_spec(job: Job) -> None:
-    if job.spec_error:
-        raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
+def check_nesting(job: Job) -> None:
     if nesting.is_too_deep(job.spec.vars):
         raise HopelessError(Reason.INVALID_SPEC, f"spec.vars is {nesting.TOO_DEEP}")
     try:

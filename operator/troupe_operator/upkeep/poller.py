@@ -1,4 +1,4 @@
-"""Hears the ledger's notifications, and looks at it regularly: for what they missed, for leases and for backoffs."""
+"""The regular look at the ledger: leases, backoffs, the queue limit, and whatever a notification missed."""
 
 import asyncio
 from dataclasses import dataclass

@@ -103,7 +103,7 @@ export function showOverview(main, signal) {
 
   function choose(change) {
     Object.assign(filters, change);
-    refresh().catch(() => {}); // The regular refresh tells of problem.
+    refresh().catch(() => {}); // The regular refresh tells of a failure.
   }
 
   function pager({ total, page, first, rows }, name) {

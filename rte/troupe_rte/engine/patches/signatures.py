@@ -16,6 +16,7 @@ REQUIRED: Signatures = {
         "getattr": "self obj attribute",
         "getitem": "self obj argument",
     },
+    "ansible.cli:CLI": {"get_host_list": "inventory subset ..."},
     "ansible.cli.playbook:PlaybookCLI": {"run": "self"},
     "ansible.executor.play_iterator:PlayIterator": {
         "__init__": "self inventory play play_context variable_manager all_vars ...",

@@ -21,9 +21,8 @@ def _examine(*, wants_speedups: bool) -> tuple[list[str], dict[str, list[str]], 
     try:
         if wants_speedups:
             findings = rehearse(with_payloads=lambda: not changes(SPEEDUPS["payloads"].wraps))
-    except Exception:
-        if not changes(REQUIRED):
-            raise
+    except Exception as error:
+        print(f"going without speed-ups, since their rehearsal failed: {error!r}", file=sys.stderr)
     return changes(REQUIRED), {name: changes(one.wraps) for name, one in SPEEDUPS.items()}, findings
 
 

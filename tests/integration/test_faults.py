@@ -88,7 +88,9 @@ def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
     )
     ((ticket,),) = stack.sql("SELECT ticket FROM replica")
     until(lambda: stack.sql("SELECT 1 FROM replica WHERE ticket > %s", ticket + 20), "the RTE to keep asking")
-    assert stack.sql("SELECT phase FROM job WHERE name = %s", done) == [("Queued",)]
+    # The RTE remembers that it ran this one, and the operator's absence holds back every claim.
+    assert stack.sql("SELECT reason FROM job WHERE name = %s", done) == [("LedgerLost",)]
+    assert stack.sql("SELECT id FROM run WHERE state = 'running'") == []
     stack.operator.restart()
     stack.patch(paused, suspend=False)
     stack.succeeded(paused)

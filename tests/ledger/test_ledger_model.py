@@ -34,7 +34,7 @@ SPECS = st.fixed_dictionaries(
     },
 )
 PICK = st.integers(0, 99)
-TABLES = ("job", "feed", "run", "lock_request", "host_result", "learned", "replica")
+TABLES = ("job", "feed", "run", "lock_request", "host_result", "learned", "replica", "event")
 
 
 def check_holdings(replicas):
@@ -67,8 +67,9 @@ class Ledger(RuleBasedStateMachine):
         self.fenced = []  # Replaced under their id, but perhaps alive until their lease ends.
         self.dead = []
         self.lost = []  # Runs that the ledger has given up, whose results may still arrive.
-        for table in ("job", "replica"):
+        for table in ("job", "replica", "event"):
             run(books.db.rows(f"DELETE FROM {table}"))
+        self.verify()  # Or a history that failed within a restore would spoil its own replay.
         self.suspend_runner(False)
         self.replicas = [run(books.replica(f"rte{number}", memory=memory)) for number, memory in enumerate((1000, 700))]
 
@@ -126,12 +127,16 @@ class Ledger(RuleBasedStateMachine):
         for job in self.resources:
             self.admit(job)
         self.beat()
-        self.run(upkeep.verify(db, self.run(self.books.tick()).unverified_epoch))
+        self.verify()
         self.fenced.clear()
         self.run(self.books.declare(suspend=self.is_suspended))
         for old in self.dead:
             self.run(self.books.expire(old))
         self.lost.clear()
+
+    def verify(self):
+        if epoch := self.run(self.books.tick()).unverified_epoch:
+            self.run(upkeep.verify(self.books.db, epoch))
 
     @rule()
     def beat(self):

@@ -1,6 +1,7 @@
 """Each controller's pass, called by hand: no watch, no queue and no operator."""
 
 import asyncio
+import base64
 
 from tests.support.books import SEAL, TOKEN, URL, Books
 from troupe_core.api.cronjob import CronJob
@@ -8,11 +9,14 @@ from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube, path
 from troupe_core.ledger import runners
+from troupe_operator import bootstrap
 from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.standing import Standing
 from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
+from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.controller import RunnerController
 
 
@@ -55,3 +59,68 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
         await db.close()
 
     asyncio.run(passes())
+
+
+def deploy(stack, name, replicas):
+    """What tells its size."""
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "rte", "image": "none"}]}}
+    stack.create(
+        "Deployment",
+        name,
+        "apps/v1",
+        spec={"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+    )
+    return lambda: stack.get(name, "deployments")["spec"]["replicas"]
+
+
+def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(stack):
+    size = deploy(stack, "rte", 0)
+    stack.declare_runner(url=URL, token=TOKEN, autoscaling={"deploymentRef": {"name": "rte"}, "maxReplicas": 3})
+
+    async def passes():
+        books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
+        store, standing = Stores(kube)[Runner], Standing()
+        autoscaler = Autoscaler(books.db, kube, store, standing)
+        await runners.remove(books.db, books.runner)
+        await runners.declare(books.db, SEAL, await store.get(f"{stack.namespace}/declared"), token=TOKEN)
+        books.runner = (await runners.by_name(books.db, stack.namespace, "declared")).id
+
+        async def scaled(more_jobs=0):
+            for _ in range(more_jobs):
+                await books.submit(namespace=stack.namespace)
+            store.see(Runner(stack.get("declared", "runners")))
+            await autoscaler.scale_all(await runners.present(books.db))
+            return size()
+
+        assert await scaled(more_jobs=3) == 0
+        standing.leading = True
+        assert await scaled() == 1  # No replica has told its size yet.
+        replica = await books.replica("rte-pod-8080", slots=2)
+        assert [await scaled(), await scaled(more_jobs=4)] == [2, 3]
+        while run := await replica.claim():
+            await replica.finish(run)
+        assert await scaled() == 3
+        stack.patch("declared", "runners", autoscaling={"scaleDownSeconds": 0})
+        assert await scaled() == 0
+        await kube.close()
+        await books.db.close()
+
+    asyncio.run(passes())
+
+
+def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(stack, monkeypatch):
+    size = deploy(stack, "rte", 5)
+    stack.secret("kept", {"token": "the user's own"})
+    wanted = {"kept": {"keys": ["token", "key"]}, "tls": {"hosts": ["troupe.example"]}}
+    orders = bootstrap.Orders(secrets=wanted, replicas={"rte": 2, "absent": 1})
+    monkeypatch.setenv("KUBECONFIG", str(stack.kubeconfig))
+
+    def install():
+        asyncio.run(bootstrap.carry_out(orders))
+        return {name: stack.get(name, "secrets")["data"] for name in wanted}
+
+    first = install()
+    assert base64.b64decode(first["kept"]["token"]) == b"the user's own" and first["kept"]["key"]
+    assert first["tls"].keys() == {"tls.crt", "tls.key", "ca.crt"} and size() == 2
+    assert install() == first

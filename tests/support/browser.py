@@ -1,6 +1,7 @@
 """The status page in headless Chromium."""
 
 import contextlib
+import signal
 import subprocess
 
 from playwright.sync_api import sync_playwright
@@ -18,6 +19,8 @@ def served(stack):
     ) as ui:
         try:
             yield ui.stdout.readline().strip()
+            ui.send_signal(signal.SIGINT)
+            ui.wait(60)
         finally:
             ui.kill()
 

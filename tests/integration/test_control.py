@@ -64,6 +64,7 @@ def test_ten_jobs_with_one_lock_never_overlap_and_delay_no_other(stack, tmp_path
     assert notes(tmp_path) == [f"{way}{number}" for number in range(10) for way in ("in", "out")]
 
 
+@pytest.mark.long
 def test_a_frozen_rtes_holder_is_dead_before_the_next_starts(stack, tmp_path):
     stack.start(**QUICK_LEASE)
     held, ordinary = Gate(tmp_path, "held"), Gate(tmp_path, "ordinary")

@@ -34,6 +34,7 @@ def children(stack, name):
     return [job["metadata"]["name"] for job in stack.list() if job["metadata"]["name"].startswith(f"{name}-")]
 
 
+@pytest.mark.long
 def test_one_job_per_tick_with_two_operators_and_across_restarts(stack, tmp_path):
     second = stack.add_operator()
     stack.start()

@@ -76,6 +76,7 @@ def test_results_outlive_the_cut(stack, tmp_path, mode, cut):
     )
 
 
+@pytest.mark.long
 def test_a_retry_after_a_kill_leaves_finished_hosts_alone(stack, tmp_path):
     stack.start(**QUICK_LEASE)
     name, gate = upgrade(stack, tmp_path, retry={"maxRetries": 1, "backoffSeconds": 0})

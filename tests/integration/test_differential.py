@@ -53,6 +53,7 @@ def test_warm_and_cold_runs_agree_with_plain_ansible(pool, tmp_path):
     assert essence(pool.run(**SPEC)[1]) == expected  # With whatever the first runs have left in caches.
 
 
+@pytest.mark.long
 def test_a_run_without_speed_ups_agrees_too(stack, tmp_path):
     shutil.copytree(PROJECT, stack.start(RTE_SPEEDUPS=0).playbooks / "project")
     probe = "import gc\nclass FilterModule:\n    def filters(self):\n        return {'frozen': lambda _: gc.get_freeze_count()}\n"

@@ -44,6 +44,7 @@ def test_postgres_is_away_for_longer_than_a_lease(fragile, tmp_path):
     assert [stack.log(running).count(word) for word in ("before", "during", "RECAP")] == [1, 1, 1]
 
 
+@pytest.mark.long
 def test_a_standby_that_lags_is_promoted(fragile, tmp_path):
     stack = fragile.start(RTE_MAX_JOBS=2, RTE_HEARTBEAT_SECONDS=1)
     gates = {name: Gate(tmp_path, name) for name in ("survives", "blocks", "forgotten")}

@@ -4,6 +4,8 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from hack import tools
 from hack.kubernetes import RefusedError
 from hack.processes import fetch, until
@@ -90,6 +92,7 @@ def test_a_log_key_opens_one_job_and_no_other(pool):
     assert fetch(f"{pool.log_url}/metrics")[0] == 404
 
 
+@pytest.mark.long
 def test_two_operators_count_each_job_once_and_either_can_go(stack, tmp_path):
     operators = [stack.add_operator()]
     operators.append(stack.start().operator)

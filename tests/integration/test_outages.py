@@ -84,6 +84,7 @@ def test_a_rotated_api_token_is_picked_up(stack):
     assert stack.operator.alive
 
 
+@pytest.mark.long
 def test_rotating_the_token_and_the_key_loses_no_queued_job(stack, tmp_path):
     stack.declare_runner()
     stack.start(0, operator={"OFFER_SECONDS": 0.3})
@@ -145,6 +146,7 @@ def test_three_hundred_jobs_at_once_each_run_once_within_the_shipped_memory(stac
     assert stack.operator.alive and peak(stack.operator.pid) < memory_limit("operator")
 
 
+@pytest.mark.long
 def test_stalled_readers_and_a_noisy_playbook_hold_up_neither_heartbeats_nor_jobs(stack, tmp_path):
     stack.start(**QUICK_LEASE)
     gate = Gate(tmp_path)

@@ -86,6 +86,7 @@ def test_a_job_waits_for_a_slot_until_the_queue_limit(stack, tmp_path):
     stack.succeeded(paused)
 
 
+@pytest.mark.long
 def test_sigterm_lets_a_short_playbook_finish_and_cuts_a_long_one(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=5)
     short, long = Gate(tmp_path, "short"), Gate(tmp_path, "long")
@@ -107,6 +108,7 @@ def test_sigterm_lets_a_short_playbook_finish_and_cuts_a_long_one(stack, tmp_pat
     assert stack.rte.restart().stop(signal.SIGTERM) == 0  # An idle one does not wait.
 
 
+@pytest.mark.long
 def test_a_killed_rtes_job_is_abandoned_when_the_same_id_returns(stack, tmp_path):
     stack.start()
     gate = Gate(tmp_path)
@@ -142,6 +144,7 @@ def test_a_killed_rtes_job_is_abandoned_when_its_heartbeat_ages_and_runs_again_o
     assert (plain.entries, retried.entries) == (1, 2)
 
 
+@pytest.mark.long
 def test_a_killed_supervisor_or_warm_server_leaves_no_process_and_the_rte_goes_on(stack, tmp_path):
     stack.start()
     first, second = Gate(tmp_path, "first"), Gate(tmp_path, "second")

@@ -56,6 +56,7 @@ def test_a_dead_replica_does_not_fail_a_job_while_another_answers(stack):
         stack.output()
 
 
+@pytest.mark.long
 def test_a_registered_runner_passes_on_the_default_and_goes_when_its_rte_has_stopped(stack):
     stack.declare_runner("declared", url="http://127.0.0.1:1", default=False)
     stack.start(operator={"RUNNER_EXPIRY_SECONDS": 4}, RTE_REGISTER_SECONDS=0.3)
@@ -93,6 +94,7 @@ def test_a_copied_fingerprint_does_not_claim_a_pool(stack):
     assert "fingerprint" not in stack.status("copy", "runners")
 
 
+@pytest.mark.long
 def test_a_suspended_or_deleted_runner_lets_its_runs_finish_and_holds_the_rest(stack, tmp_path):
     stack.declare_runner(unavailablePolicy="Wait")
     stack.start(0).add_rte(RTE_REGISTER=0)

@@ -35,6 +35,7 @@ def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
     stack.output()
 
 
+@pytest.mark.long
 def test_the_newest_socket_takes_the_jobs_until_it_goes_and_heartbeats_are_written(stack):
     first = stack.start_in("outbound", RTE_HEARTBEAT_SECONDS=0.5).rte
     second = stack.add_outbound()

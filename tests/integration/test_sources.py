@@ -195,6 +195,7 @@ def test_requirements_install_with_the_git_credential_and_are_cached(pool, git, 
     )
 
 
+@pytest.mark.long
 def test_large_files_are_fetched_with_the_credential_and_within_the_limit(pool, git):
     site = playbook(say("size {{ lookup('file', 'app.bin') | length }} and {{ lookup('file', 'lib/part.bin') }}"))[
         "inline"

@@ -19,6 +19,10 @@ class Balancer:
         self._listener = socket.create_server(("127.0.0.1", self.port))
         threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
 
+    def take_in_turn(self, *backends: int) -> None:
+        """From the first, however many connections there have been."""
+        self.backends[:], self._turns = backends, itertools.count()
+
     def close(self) -> None:
         _hang_up(self._listener)
         self._listener.close()

@@ -41,11 +41,11 @@ def test_a_full_replica_answers_503_and_any_replica_answers_for_any_job(stack, t
     assert fetch(f"{full.url}/ready")[0] == 200
     assert full.metrics()["troupe_rte_running"] == full.metrics()["troupe_rte_max_jobs"] == 1
 
-    stack.service.backends[:] = [full.port, full.port, free.port]
-    for _ in range(2):
-        name = stack.job()
-        assert stack.succeeded(name)["replica"].endswith(str(free.port))
-        assert "Waiting" not in stack.log(name)
+    # One Job only: a replica that ends a run claims the next unasked, perhaps before any offer.
+    stack.service.take_in_turn(full.port, full.port, free.port)
+    name = stack.job()
+    assert stack.succeeded(name)["replica"].endswith(str(free.port))
+    assert "Waiting" not in stack.log(name)
     assert offers(stack, "full") >= 2
 
     job = f"/rte/v1/jobs/{stack.get(blocker)['metadata']['uid']}"

@@ -312,7 +312,7 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
         ]
         # An alert's comparison drops the healthy series, unless it is asked for a boolean.
         rules = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
-        queries += [re.sub(r" (==|>) (\d+)$", r" \1 bool \2", rule["expr"]) for rule in rules]
+        queries += [re.sub(r" (==|>) (\d+)", r" \1 bool \2", rule["expr"]) for rule in rules]
         for query in queries:
             until(lambda query=query: any(value == value for value in ask(query)), f"data for {query}", 20)
     finally:

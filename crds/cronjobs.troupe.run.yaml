@@ -47,7 +47,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: Creates a Job on a schedule.
+        description: Creates a Job, or a Launch, on a schedule.
         required:
         - spec
         properties:
@@ -275,6 +275,11 @@ spec:
                         default: false
                         description: Evaluate Jinja in `vars` and `varsYaml`.
                         type: boolean
+                      parameters:
+                        maxProperties: 64
+                        type: object
+                        description: Variables that are always literal, and win over all others. A Launch sets them.
+                        x-kubernetes-preserve-unknown-fields: true
                       env:
                         items:
                           properties:
@@ -327,7 +332,7 @@ spec:
                         maxItems: 16
                         type: array
                         description: Each key becomes a variable, always literal. Later entries win, and `vars` wins over
-                          all.
+                          them.
                       envFrom:
                         items:
                           properties:
@@ -481,6 +486,10 @@ spec:
                         default: false
                         description: Show the differences in changed files.
                         type: boolean
+                      listHosts:
+                        type: boolean
+                        description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`
+                          sets it.
                       verbosity:
                         default: 0
                         description: As many `-v` flags.
@@ -651,15 +660,41 @@ spec:
                       rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
                     - message: resumes needs hosts
                       rule: '!has(self.resumes) || has(self.hosts)'
+                    - message: listHosts takes no slices or resumes
+                      rule: '!has(self.listHosts) || !has(self.slices) && !has(self.resumes)'
                     description: The spec of each Job.
                 required:
                 - spec
                 type: object
                 description: The Job to create at each tick.
+              launch:
+                properties:
+                  templateRef:
+                    properties:
+                      name:
+                        description: Name of the Template, in the same namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: What to run.
+                  parameters:
+                    maxProperties: 64
+                    type: object
+                    description: Values for its parameters, none of them secret.
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - templateRef
+                type: object
+                description: The Template to launch instead. What the other fields say of Jobs then goes for Launches.
             required:
             - schedule
-            - jobTemplate
             type: object
+            x-kubernetes-validations:
+            - message: set exactly one of jobTemplate, launch
+              rule: '[has(self.jobTemplate), has(self.launch)].filter(given, given).size() == 1'
             description: When to create which Job.
           status:
             properties:

@@ -15,6 +15,12 @@ UID_ANNOTATION = f"{GROUP}/uid"
 PROJECT_PREFIX = "troupe-project-"
 LOG_KEY_HEADER = "X-Troupe-Log-Key"
 CRON_LABEL = f"{GROUP}/cronjob"
+LAUNCH_LABEL = f"{GROUP}/launch"
+TEMPLATE_LABEL = f"{GROUP}/template"
+# Annotations that name a user. The admission policy lets nobody write another's name.
+CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))
+# The kind of the events in which a Job with `listHosts` gives each host and its groups.
+LISTED_HOST = "listed_host"
 # The log port's refusals, by which `troupe doctor` tells the operator's own answer from a proxy's.
 WRONG_LOG_KEY = "the log key is wrong or missing, or this Job's output is no longer kept"
 NO_DATABASE = "the operator cannot reach the database"

@@ -220,6 +220,13 @@ spec:
                 default: false
                 description: Evaluate Jinja in `vars` and `varsYaml`.
                 type: boolean
+              parameters:
+                maxProperties: 64
+                type: object
+                description: Variables that are always literal, and win over all others. A Launch sets them.
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
               env:
                 items:
                   properties:
@@ -271,7 +278,7 @@ spec:
                     rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
                 maxItems: 16
                 type: array
-                description: Each key becomes a variable, always literal. Later entries win, and `vars` wins over all.
+                description: Each key becomes a variable, always literal. Later entries win, and `vars` wins over them.
               envFrom:
                 items:
                   properties:
@@ -424,6 +431,10 @@ spec:
                 default: false
                 description: Show the differences in changed files.
                 type: boolean
+              listHosts:
+                type: boolean
+                description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`
+                  sets it.
               verbosity:
                 default: 0
                 description: As many `-v` flags.
@@ -597,6 +608,8 @@ spec:
               rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
             - message: resumes needs hosts
               rule: '!has(self.resumes) || has(self.hosts)'
+            - message: listHosts takes no slices or resumes
+              rule: '!has(self.listHosts) || !has(self.slices) && !has(self.resumes)'
             - rule: 'self == oldSelf || (has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] ==
                 [dyn(oldSelf).runnerRef] : !has(dyn(oldSelf).runnerRef)) && (has(dyn(self).source) ? has(dyn(oldSelf).source)
                 && [dyn(self).source] == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) && (has(dyn(self).playbook) ?
@@ -605,34 +618,36 @@ spec:
                 : !has(dyn(oldSelf).inventory)) && (has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
                 : !has(dyn(oldSelf).vars)) && (has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
                 == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) && (has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars)
-                && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars)) && (has(dyn(self).env)
-                ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)) && (has(dyn(self).varsFrom)
-                ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom))
-                && (has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] :
-                !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom]
-                == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) && (has(dyn(self).credentials) ? has(dyn(oldSelf).credentials)
-                && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) && (has(dyn(self).limit)
-                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).hosts)
-                ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) && (has(dyn(self).startAtTask)
-                ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask] : !has(dyn(oldSelf).startAtTask))
-                && (has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags))
-                && (has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
-                : !has(dyn(oldSelf).skipTags)) && (has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check] ==
-                [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) && (has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff]
-                == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
-                && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks)
-                ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts)
-                ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
-                && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
-                : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory]
-                == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) &&
-                [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) && (has(dyn(self).slices) ? has(dyn(oldSelf).slices)
-                && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) && (has(dyn(self).retry) ? has(dyn(oldSelf).retry)
-                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
-                && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes)
-                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
-                && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom]
-                : !has(dyn(oldSelf).inheritsFrom))'
+                && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars)) && (has(dyn(self).parameters)
+                ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters))
+                && (has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env))
+                && (has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom]
+                : !has(dyn(oldSelf).varsFrom)) && (has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom]
+                == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom)
+                && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) && (has(dyn(self).credentials)
+                ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials))
+                && (has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit))
+                && (has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts))
+                && (has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
+                : !has(dyn(oldSelf).startAtTask)) && (has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] ==
+                [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) &&
+                [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) && (has(dyn(self).check) ?
+                has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) && (has(dyn(self).diff)
+                ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).listHosts)
+                ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts))
+                && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
+                : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] ==
+                [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
+                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) && (has(dyn(self).timeoutSeconds)
+                ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds))
+                && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory))
+                && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
+                && (has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
+                && (has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
+                && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
+                : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes]
+                == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
+                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
                 == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
@@ -642,22 +657,25 @@ spec:
                 : !has(dyn(oldSelf).vars)) ? ''vars'' : !(has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
                 == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) ? ''varsYaml'' : !(has(dyn(self).templateVars) ?
                 has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars))
-                ? ''templateVars'' : !(has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env]
-                : !has(dyn(oldSelf).env)) ? ''env'' : !(has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom]
-                == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom)
-                && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom)
-                ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom))
-                ? ''filesFrom'' : !(has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials]
-                == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) ? ''credentials'' : !(has(dyn(self).limit)
-                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) ? ''limit''
-                : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts))
-                ? ''hosts'' : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
-                : !has(dyn(oldSelf).startAtTask)) ? ''startAtTask'' : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags]
-                == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags)
-                && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check)
-                ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check''
-                : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
-                ? ''diff'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
+                ? ''templateVars'' : !(has(dyn(self).parameters) ? has(dyn(oldSelf).parameters) && [dyn(self).parameters]
+                == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters)) ? ''parameters'' : !(has(dyn(self).env) ? has(dyn(oldSelf).env)
+                && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)) ? ''env'' : !(has(dyn(self).varsFrom) ?
+                has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom))
+                ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom] == [dyn(oldSelf).envFrom]
+                : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom) &&
+                [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) ? ''filesFrom'' : !(has(dyn(self).credentials)
+                ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials))
+                ? ''credentials'' : !(has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit]
+                : !has(dyn(oldSelf).limit)) ? ''limit'' : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts]
+                == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) ? ''hosts'' : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask)
+                && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask] : !has(dyn(oldSelf).startAtTask)) ? ''startAtTask''
+                : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags))
+                ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
+                : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check]
+                == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check'' : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff)
+                && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) ? ''diff'' : !(has(dyn(self).listHosts)
+                ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts))
+                ? ''listHosts'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
                 : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks]
                 == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
                 && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''

@@ -5,6 +5,12 @@ cronjobs:
 jobs:
   editable: true
   operatorVerbs: [get, list, watch, create, patch, delete]
+launches:
+  editable: true
+  operatorVerbs: [get, list, watch, create, patch, delete, attest]
 runners:
   editable: false
   operatorVerbs: [get, list, watch, create, patch, delete]
+templates:
+  editable: true
+  operatorVerbs: [get, list, watch, launch]

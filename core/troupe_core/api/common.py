@@ -7,12 +7,15 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+# It becomes the value of a label.
+ShortName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 # Text that ends up in a command line or the environment, where NUL cannot go.
 Argument = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 # Kubernetes keeps whole seconds.
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC).replace(microsecond=0))]
 ANY_FIELDS = "x-kubernetes-preserve-unknown-fields"
+AnyValue = Annotated[Any, Field(json_schema_extra={ANY_FIELDS: True})]
 INT32 = 2**31 - 1
 
 
@@ -35,7 +38,7 @@ def rules(*checks: tuple[str, str]) -> ConfigDict:
     return ConfigDict(json_schema_extra=validations(*checks))
 
 
-def immutability(kind: str, names: list[str]) -> dict[str, str]:
+def _immutability(kind: str, names: list[str]) -> dict[str, str]:
     """A rule for the spec, because a rule on a field does not see that field's removal.
 
     The API server runs it at every write, status included, and copies the spec's schema for each field that it reads.
@@ -49,6 +52,17 @@ def immutability(kind: str, names: list[str]) -> dict[str, str]:
         "rule": f"self == oldSelf || {' && '.join(kept.values())}",
         "messageExpression": f"({first_changed}'spec') + ' cannot change; create a new {kind}'",
     }
+
+
+def freeze(spec: dict[str, Any], kind: str, *, mutable: tuple[str, ...]) -> None:
+    """Makes the schema of a spec refuse any change but to these fields, of which `abort` only turns true."""
+    fields = spec["properties"]
+    # As maps: of an object's unknown fields, the API server would take a renamed one for unchanged.
+    for field in (field for field in fields.values() if field.pop(ANY_FIELDS, False)):
+        field["additionalProperties"] = {ANY_FIELDS: True, "nullable": True}
+    spec["x-kubernetes-validations"].append(_immutability(kind, [name for name in fields if name not in mutable]))
+    # Removing `abort` gives it its default, so its own rule sees that too.
+    fields["abort"] |= validations(("self || !oldSelf", "an abort cannot be taken back"))
 
 
 def exactly_one(*fields: str) -> tuple[str, str]:

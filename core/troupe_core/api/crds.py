@@ -75,7 +75,7 @@ def _crd(kind: type[AnyResource]) -> Schema:
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": names | {"shortNames": [f"t{singular}", f"t{singular}s"]},
+            "names": names | {"shortNames": kind.short_names()},
             "versions": [version],
         },
     }

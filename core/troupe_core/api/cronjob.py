@@ -4,10 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from troupe_core import API_VERSION, CRON_LABEL
-from troupe_core.api.common import INT32, Model, Moment, Status
+from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING
+from troupe_core.api.common import INT32, Model, Moment, Status, exactly_one, rules
 from troupe_core.api.job import Job, JobSpec
+from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
+from troupe_core.api.template import TemplateRef, Values
 
 Labels = Annotated[dict[str, Annotated[str, Field(max_length=4096)]], Field(max_length=64)]
 
@@ -26,7 +28,16 @@ class JobTemplate(Model):
     """The spec of each Job."""
 
 
+class ScheduledLaunch(Model):
+    template_ref: TemplateRef
+    """What to run."""
+    parameters: Values | None = None
+    """Values for its parameters, none of them secret."""
+
+
 class CronJobSpec(Model):
+    model_config = rules(exactly_one("jobTemplate", "launch"))
+
     schedule: Annotated[str, Field(min_length=1, max_length=256)]
     """Five cron fields, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`."""
     time_zone: Annotated[str, Field(min_length=1, max_length=64)] = "UTC"
@@ -41,8 +52,10 @@ class CronJobSpec(Model):
     """Succeeded Jobs to keep."""
     failed_jobs_history_limit: Annotated[int, Field(ge=0, le=INT32)] = 30
     """Other finished Jobs to keep."""
-    job_template: JobTemplate
+    job_template: JobTemplate | None = None
     """The Job to create at each tick."""
+    launch: ScheduledLaunch | None = None
+    """The Template to launch instead. What the other fields say of Jobs then goes for Launches."""
 
 
 class CronJobStatus(Status):
@@ -57,7 +70,7 @@ class CronJobStatus(Status):
 
 
 class CronJob(Resource[CronJobSpec, CronJobStatus]):
-    """Creates a Job on a schedule."""
+    """Creates a Job, or a Launch, on a schedule."""
 
     spec_model, status_model = CronJobSpec, CronJobStatus
     spec_description = "When to create which Job."
@@ -71,12 +84,22 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         Column("Next", ".status.nextScheduleTime"),
     )
 
-    def new_job(self, naming: dict[str, str]) -> Body:
+    @property
+    def actor(self) -> str:
+        """Stands for a user's name in what it does."""
+        return f"cronjob:{self.name}"
+
+    def new_child(self, naming: dict[str, str], by: str | None) -> Body:
+        own: Body = {"namespace": self.namespace, "ownerReferences": [self.as_owner() | {"controller": True}]}
+        if launch := self.body["spec"].get("launch"):
+            metadata = naming | own | {"labels": {CRON_LABEL: self.name}}
+            return {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": launch | {"by": by}}
         template = self.body["spec"]["jobTemplate"]
         given = template.get("metadata", {})
-        own = {
-            "namespace": self.namespace,
+        # The operator may give any name, so it must not pass on one from the template.
+        notes = {key: value for key, value in given.get("annotations", {}).items() if key not in NAMING}
+        own |= {
             "labels": given.get("labels", {}) | {CRON_LABEL: self.name},
-            "ownerReferences": [self.as_owner() | {"controller": True}],
+            "annotations": notes | ({CREATED_BY: by} if by else {}),
         }
-        return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": given | naming | own, "spec": template["spec"]}
+        return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": naming | own, "spec": template["spec"]}

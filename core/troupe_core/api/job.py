@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from troupe_core import API_VERSION, MAX_HOSTS, MAX_NAME_CHARS, UID_ANNOTATION
+from troupe_core import CREATED_BY, MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.common import (
-    ANY_FIELDS,
     INT32,
     Argument,
     Model,
@@ -16,11 +15,11 @@ from troupe_core.api.common import (
     Ref,
     Status,
     exactly_one,
-    immutability,
+    freeze,
     rules,
     validations,
 )
-from troupe_core.api.resource import Body, Column, Resource
+from troupe_core.api.resource import Body, Column, Owner, Resource
 from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.values.sizes import MEMORY_PATTERN
 
@@ -154,6 +153,7 @@ class JobSpec(Model):
     model_config = rules(
         ("!has(self.inventory) || !has(self.inventory.paths) || has(self.source)", "inventory.paths needs a source"),
         ("!has(self.resumes) || has(self.hosts)", "resumes needs hosts"),
+        ("!has(self.listHosts) || !has(self.slices) && !has(self.resumes)", "listHosts takes no slices or resumes"),
     )
 
     runner_ref: RunnerRef | None = None
@@ -170,10 +170,12 @@ class JobSpec(Model):
     """More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`. They win."""
     template_vars: bool = False
     """Evaluate Jinja in `vars` and `varsYaml`."""
+    parameters: Annotated[dict[str, Any], Field(max_length=64)] | None = None
+    """Variables that are always literal, and win over all others. A Launch sets them."""
     env: Annotated[list[EnvVar], Field(max_length=100)] | None = None
     """Environment variables for Ansible. They win over `envFrom`."""
     vars_from: FromList | None = None
-    """Each key becomes a variable, always literal. Later entries win, and `vars` wins over all."""
+    """Each key becomes a variable, always literal. Later entries win, and `vars` wins over them."""
     env_from: FromList | None = None
     """Each key becomes an environment variable."""
     files_from: FromList | None = None
@@ -194,6 +196,8 @@ class JobSpec(Model):
     """Predict changes without making them."""
     diff: bool = False
     """Show the differences in changed files."""
+    list_hosts: bool | None = None
+    """Run no task, and print the hosts that the plays match, with their groups. `troupe inventory` sets it."""
     verbosity: Annotated[int, Field(ge=0, le=6)] = 0
     """As many `-v` flags."""
     forks: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -337,23 +341,11 @@ class Job(Resource[JobSpec, JobStatus]):
 
     @classmethod
     def refine_schema(cls, spec: Body) -> None:
-        fields = spec["properties"]
-        # As a map: of an object's unknown fields, the API server would take a renamed one for unchanged.
-        del fields["vars"][ANY_FIELDS]
-        fields["vars"]["additionalProperties"] = {ANY_FIELDS: True, "nullable": True}
-        fixed = [name for name in fields if name not in MUTABLE_FIELDS]
-        spec["x-kubernetes-validations"].append(immutability(cls.kind, fixed))
-        # Removing `abort` gives it its default, so its own rule sees that too.
-        fields["abort"] |= validations(("self || !oldSelf", "an abort cannot be taken back"))
+        freeze(spec, cls.kind, mutable=MUTABLE_FIELDS)
 
     @property
     def is_final(self) -> bool:
         return self.status.phase in FINAL_PHASES
-
-    @property
-    def is_copy(self) -> bool:
-        """Of another Job, as from a backup."""
-        return self.metadata.annotations.get(UID_ANNOTATION, self.uid) != self.uid
 
     @property
     def intent(self) -> object:
@@ -362,6 +354,17 @@ class Job(Resource[JobSpec, JobStatus]):
     @property
     def cron_job(self) -> str | None:
         """The name of the CronJob that owns it."""
-        owners = self.metadata.owner_references
-        names = (owner.name for owner in owners if (owner.api_version, owner.kind) == (API_VERSION, "CronJob"))
-        return next(filter(str.isprintable, names), None)  # The API server takes any text here, even a NUL.
+        return owner.name if (owner := self.owner("CronJob")) else None
+
+    @property
+    def launch(self) -> Owner | None:
+        return self.owner("Launch")
+
+    @property
+    def by(self) -> str | None:
+        name = self.metadata.annotations.get(CREATED_BY, "")
+        return name[:MAX_NAME_CHARS] if name and name.isprintable() else None
+
+    @property
+    def log(self) -> LogAccess | None:
+        return self.status.log

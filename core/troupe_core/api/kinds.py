@@ -2,8 +2,10 @@
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
 from troupe_core.api.resource import AnyResource
 from troupe_core.api.runner import Runner
+from troupe_core.api.template import Template
 
-KINDS: tuple[type[AnyResource], ...] = (Job, Runner, CronJob)
+KINDS: tuple[type[AnyResource], ...] = (Job, Runner, CronJob, Template, Launch)
 BY_PLURAL = {kind.plural: kind for kind in KINDS}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import ValidationError
 
-from troupe_core import API_VERSION
+from troupe_core import API_VERSION, UID_ANNOTATION
 from troupe_core.api.common import Model, Status
 
 Body = dict[str, Any]
@@ -51,6 +51,8 @@ class Resource(Generic[SpecT, StatusT]):
     kind: ClassVar[str]
     plural: ClassVar[str]
     """By default the name with an s."""
+    short_name: ClassVar[str]
+    """By default the name after a t."""
     spec_model: type[SpecT]
     status_model: type[StatusT]
     spec_description: ClassVar[str]
@@ -63,6 +65,11 @@ class Resource(Generic[SpecT, StatusT]):
 
     def __init_subclass__(cls) -> None:
         cls.kind, cls.plural = cls.__name__, vars(cls).get("plural", f"{cls.__name__.lower()}s")
+        cls.short_name = vars(cls).get("short_name", f"t{cls.__name__.lower()}")
+
+    @classmethod
+    def short_names(cls) -> list[str]:
+        return [cls.short_name, cls.short_name + cls.plural.removeprefix(cls.kind.lower())]
 
     @classmethod
     def refine_schema(cls, spec: Body) -> None:
@@ -111,6 +118,16 @@ class Resource(Generic[SpecT, StatusT]):
     def intent(self) -> object:
         """Differs when someone has asked for something new."""
         return self.uid, self.metadata.generation, self.metadata.annotations
+
+    @property
+    def is_copy(self) -> bool:
+        """Of another object, as from a backup."""
+        return self.metadata.annotations.get(UID_ANNOTATION, self.uid) != self.uid
+
+    def owner(self, kind: str) -> Owner | None:
+        owners = (one for one in self.metadata.owner_references if (one.api_version, one.kind) == (API_VERSION, kind))
+        # The API server takes any text here, even a NUL.
+        return next((one for one in owners if f"{one.name}{one.uid}".isprintable()), None)
 
     def as_owner(self) -> Body:
         return Owner(api_version=API_VERSION, kind=self.kind, name=self.name, uid=self.uid).wire()

@@ -62,6 +62,7 @@ class Reason(StrEnum):
     CONFIG_MAP_MISSING = "ConfigMapMissing", Phase.PENDING
     FORBIDDEN = "Forbidden", Phase.PENDING
     WAITING_FOR_JOB = "WaitingForJob", Phase.PENDING
+    WAITING_FOR_LAUNCH = "WaitingForLaunch", Phase.PENDING
     SUSPENDED = "Suspended", Phase.PENDING
     RESTORED = "Restored", Phase.PENDING
     LEDGER_FULL = "LedgerFull", Phase.PENDING
@@ -102,6 +103,8 @@ class Reason(StrEnum):
     TOO_MANY_HOSTS = "TooManyHosts", Phase.FAILED
     DEPENDENCY_FAILED = "DependencyFailed", Phase.FAILED
     DEPENDENCY_CYCLE = "DependencyCycle", Phase.FAILED
+    PREVIEW_OUTDATED = "PreviewOutdated", Phase.FAILED
+    NOT_A_STEP = "NotAStep", Phase.FAILED
     RUNNER_BUSY = "RunnerBusy", Phase.FAILED
     OPERATOR_ERROR = "OperatorError", Phase.FAILED
     RTE_ERROR = "RteError", Phase.FAILED, Phase.ABANDONED
@@ -127,3 +130,20 @@ class Reason(StrEnum):
     INVALID_SCHEDULE = "InvalidSchedule"
     INVALID_TIME_ZONE = "InvalidTimeZone"
     JOB_REFUSED = "JobRefused"
+
+    # Of a Template or a Launch.
+    TEMPLATE_MISSING = "TemplateMissing"
+    INVALID_TEMPLATE = "InvalidTemplate"
+    CHOICES_UNKNOWN = "ChoicesUnknown"
+    POLICY_MISSING = "PolicyMissing"
+    INVALID_PARAMETERS = "InvalidParameters"
+    NOT_RESUMABLE = "NotResumable"
+    WAITING_FOR_STEP = "WaitingForStep"
+    STARTING = "Starting"
+    PREVIEWING = "Previewing"
+    PREVIEW_FAILED = "PreviewFailed"
+    WAITING_FOR_APPROVAL = "WaitingForApproval"
+    APPROVED = "Approved"
+    REJECTED = "Rejected"
+    APPROVAL_TIMED_OUT = "ApprovalTimedOut"
+    SKIPPED = "Skipped"

@@ -60,8 +60,10 @@ class Kube:
         self._renewing = asyncio.Lock()
 
     @classmethod
-    async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> Self:
-        return cls(await Login.open(kubeconfig, context))
+    async def connect(
+        cls, kubeconfig: str | None = None, context: str | None = None, as_user: str | None = None
+    ) -> Self:
+        return cls(await Login.open(kubeconfig, context, as_user))
 
     async def _replace(self, refused: Credentials) -> bool:
         async with self._renewing:  # Calls that are refused together prompt the user once.

@@ -15,8 +15,8 @@ from troupe_core.kube.kubeconfig import Choice, NoClusterError, User, choose
 READ_BUFFER_BYTES = 2**21
 
 
-def _impersonation(user: User) -> list[tuple[str, str]]:
-    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+def _impersonation(user: User, as_user: str | None) -> list[tuple[str, str]]:
+    headers = [("Impersonate-User", as_user or user.as_user), ("Impersonate-Uid", user.as_uid)]
     headers += [("Impersonate-Group", group) for group in user.as_groups]
     for key, values in user.as_user_extra.items():
         headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
@@ -24,8 +24,8 @@ def _impersonation(user: User) -> list[tuple[str, str]]:
 
 
 class Login:
-    def __init__(self, kubeconfig: str | None, choice: Choice) -> None:
-        self._kubeconfig, self._choice = kubeconfig, choice
+    def __init__(self, kubeconfig: str | None, choice: Choice, as_user: str | None) -> None:
+        self._kubeconfig, self._choice, self._as_user = kubeconfig, choice, as_user
         server = choice.cluster.server.rstrip("/")
         self.server = server if "://" in server else f"https://{server}"
         self.namespace = choice.namespace
@@ -33,9 +33,9 @@ class Login:
         self.credentials = Credentials()
 
     @classmethod
-    async def open(cls, kubeconfig: str | None, context: str | None) -> Self:
+    async def open(cls, kubeconfig: str | None, context: str | None, as_user: str | None = None) -> Self:
         try:
-            login = cls(kubeconfig, choose(kubeconfig, context))
+            login = cls(kubeconfig, choose(kubeconfig, context), as_user)
             await login._take_credentials(login._choice)
         except (OSError, ValueError) as error:
             raise NoClusterError(f"cannot use the kubeconfig: {error}") from error
@@ -71,7 +71,7 @@ class Login:
     def session(self) -> aiohttp.ClientSession:
         """A new one, for the running loop. It follows a renewed token, but keeps its certificate."""
         # Audit logs and managedFields name the writer by its agent.
-        headers = [("User-Agent", f"troupe/{VERSION}"), *_impersonation(self._choice.user)]
+        headers = [("User-Agent", f"troupe/{VERSION}"), *_impersonation(self._choice.user, self._as_user)]
         return transport.open_session(
             self.tls, self._proxy, headers=headers, middlewares=[self._authorize], read_bufsize=READ_BUFFER_BYTES
         )

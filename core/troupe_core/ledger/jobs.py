@@ -6,6 +6,7 @@ from datetime import datetime
 
 from cryptography.exceptions import InvalidTag
 
+from troupe_core import LISTED_HOST
 from troupe_core.api.job import Job, JobSpec
 from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.ledger.database import Database
@@ -20,12 +21,13 @@ MAX_OUTPUTS_READ = 8 * 2**20
 MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
 JOB_VARIABLES = re.compile("troupe_(job|namespace|attempt|revision)", re.IGNORECASE)
+LAUNCH_VARIABLES = re.compile("troupe_(by|launch)", re.IGNORECASE)
 
 # One statement, so that a status never mixes two moments.
 VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
     j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.max_retries, j.queued_at,
-    j.started_at, j.finished_at, now() AS now, (SELECT full_until > now() FROM ledger) AS is_full,
+    j.started_at, j.finished_at, j.launch, now() AS now, (SELECT full_until > now() FROM ledger) AS is_full,
     f.version, f.reported, r.name AS runner, r.trouble AS connection_error,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
@@ -78,6 +80,8 @@ async def record(db: Database, job: Job) -> JobRecord:
         created_at=job.metadata.creation_timestamp,
         locks=sorted(set(job.spec.locks or [])),
         cron_job=job.cron_job or "",
+        created_by=job.by,
+        launch=job.launch and job.launch.uid[:64],
     )
     query = f"SELECT {', '.join(JobRecord.model_fields)} FROM job WHERE uid = :uid"
     if (row := await db.first(JobRecord, query, uid=job.uid)) is None:
@@ -95,10 +99,13 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
 
 def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
     """The oldest whose RTEs give this Job its true result."""
+    text = spec.model_dump_json()
+    if spec.parameters or spec.list_hosts or inputs.secret_parameters or LAUNCH_VARIABLES.search(text):
+        return 3
     newer = spec.hosts, spec.start_at_task, spec.slices, spec.retry and spec.retry.max_retries, inputs.inherited
     # Those of protocol 1 take the RTE itself for `all` if a source names no inventory.
     is_project_newer = spec.playbook.paths or (spec.source and (spec.source.directory or not spec.inventory))
-    return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(spec.model_dump_json()) else 1
+    return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(text) else 1
 
 
 async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int, inputs: Inputs) -> None:
@@ -112,6 +119,7 @@ async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int
         "protocol": protocol_for(spec, inputs),
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
         "inherited": f"\\x{seal.close(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
+        "config_digest": job.launch and inputs.config_digest(),
         "priority": spec.priority,
         "memory": memory_bytes(spec.memory) if spec.memory else 0,
         "slice_size": spec.slices.size if spec.slices else None,
@@ -244,6 +252,14 @@ async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) 
         " AND (name = :name OR starts_with(name, :name || '-')) AND coalesce(cron_job = :cron_job, name = :name)"
     )
     return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
+
+
+async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
+    """Of a job with `listHosts`."""
+    query = (
+        "SELECT host FROM event JOIN job ON id = job_id WHERE uid = :uid AND kind = :kind ORDER BY number LIMIT :most"
+    )
+    return [row.host for row in await db.rows(query, uid=uid, kind=LISTED_HOST, most=most)]
 
 
 async def count_by_phase(db: Database) -> list[PhaseCount]:

@@ -17,6 +17,7 @@ from troupe_core.security.sealing import Seal
 
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
+    created_by AS by, (SELECT name FROM launch WHERE launch.uid = job.launch) AS launch,
     succeeded_before || ARRAY(
         SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice AND result = 'ok'
     ) AS succeeded,

@@ -3,10 +3,12 @@
 from datetime import datetime
 from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, Json
 
+from troupe_core.api.launch import LaunchStatus
 from troupe_core.api.runner import Member, Mode
 from troupe_core.api.states import Phase
+from troupe_core.launching.plan import Plan
 
 
 class Row(BaseModel):
@@ -26,6 +28,8 @@ class JobRecord(Row):
     runs_started: int
     queued_at: datetime | None
     finished_at: datetime | None
+    launch: str | None
+    """The uid of the Launch whose step it is."""
 
 
 class RunRow(Row):
@@ -111,6 +115,21 @@ class JobBrief(Row):
     reason: str | None
     message: str | None
     replica: str | None
+
+
+class LaunchRow(Row):
+    now: datetime
+    is_verified: bool
+    """Otherwise the database has changed, and its jobs may be behind their resources."""
+    namespace: str
+    name: str
+    salt: str
+    version: int
+    plan: Json[Plan] | None
+    progress: Json[LaunchStatus] | None
+    finished_at: datetime | None
+    jobs: dict[str, str]
+    """The uid of the job that has each name."""
 
 
 class SlotWaiter(Row):

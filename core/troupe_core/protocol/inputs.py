@@ -1,5 +1,6 @@
 """What admission hands to an RTE besides the Job's spec: the contents of everything that the spec refers to."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -32,6 +33,10 @@ class Inputs(BaseModel):
     """The outputs of the Jobs that this one depends on, if JSON can hold them and nothing in them is masked."""
     inherited: ExactOutputs | None = None
     """The same, in any other case."""
+    secret_parameters: dict[str, str] = {}
+
+    def config_digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json(include={"config_maps"}).encode()).hexdigest()
 
     def inherited_values(self) -> dict[str, Any]:
         return self.inherited.values() if self.inherited else self.inherited_vars

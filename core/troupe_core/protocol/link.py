@@ -16,7 +16,7 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 
 # The newest kind of run that this release can carry out. A run states the least that it needs.
-PROTOCOL = 2
+PROTOCOL = 3
 MAX_BATCH_EVENTS = 1000
 RUNS_REMEMBERED = 200
 MAX_OUTPUTS_BYTES = 64 * 1024
@@ -133,6 +133,8 @@ class Assignment(BaseModel):
     job: UUID
     namespace: str
     name: str
+    by: str | None = None
+    launch: str | None = None
     spec: JobSpec
     inputs: Inputs
     slice: int

@@ -17,7 +17,7 @@ from troupe_core.protocol.link import Assignment, Batch, Claim, Count, Finish, H
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
 
-VERSION = 2
+VERSION = 3
 PATH = "/rte/v1/socket"
 RUNNER_HEADER, JOIN_HEADER, REASON_HEADER = "X-Troupe-Runner", "X-Troupe-Join-Token", "X-Troupe-Reason"
 OPERATOR_HEADER = "X-Troupe-Operator"
@@ -27,13 +27,13 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Message(BaseModel):
-    v: Literal[1, 2] = 1
+    v: Literal[1, 2, 3] = 1
     """The least version that understands it. Replies and hints only gain fields that an older RTE may ignore."""
 
 
 class RteMessage(Message):
     # An older operator must refuse these: it would drop a Job's newer fields from an assignment, `hosts` among them.
-    v: Literal[1, 2] = 2
+    v: Literal[1, 2, 3] = 3
 
 
 class HeartbeatCall(RteMessage):

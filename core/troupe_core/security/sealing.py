@@ -29,9 +29,13 @@ class Seal:
         self._key, self._cipher = key, AESGCM(key)
         self.key_id = hmac.new(key, b"key id", "sha256").hexdigest()[:16]
 
+    def derive(self, purpose: str) -> bytes:
+        """A key that tells nothing of this one, or of those for other purposes."""
+        return hmac.digest(self._key, purpose.encode(), "sha256")
+
     def key_for(self, namespace: str) -> str:
         """The key of a `RunSeal`. It opens nothing else, so an untrusted RTE may have it."""
-        return hmac.new(self._key, f"handover {namespace}".encode(), "sha256").hexdigest()
+        return self.derive(f"handover {namespace}").hex()
 
     def close(self, plain: bytes, owner: str) -> bytes:
         return _encrypt(self._cipher, plain, owner.encode())

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote
 
 from troupe_core import MASK
+from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 
-# Shorter values turn up everywhere by chance. Those below WHOLE_WORD_BELOW are masked only where they stand alone.
-SHORTEST = 4
+# Shorter values are masked only where they stand alone.
 WHOLE_WORD_BELOW = 8
-COMMON_WORDS = ("true", "false", "null", "none")
 # A longer value is masked in pieces, which bounds how much output must be held back.
 LONGEST = 4096
 # A value past this size is a data file. Every spelling of each of its lines would take seconds to prepare.

@@ -64,6 +64,9 @@ class PlaybookOptions(TypedDict):
     """Some of what earlier runs had learned is no longer kept."""
     slicing: Slicing | None
     lists_hosts: bool
+    """It is the first run of a sliced Job."""
+    plays_nothing: bool
+    """It only reports the inventory."""
 
 
 class Request(TypedDict):
@@ -111,6 +114,8 @@ class Report(TypedDict, total=False):
     """As YAML. None if they are too large, or may lack a part."""
     not_aggregated: list[str]
     no_log: list[str]
+    inventory: dict[str, list[str]]
+    """The groups of each host that a play matches."""
 
 
 class HostNote(TypedDict):

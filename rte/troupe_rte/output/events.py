@@ -8,6 +8,7 @@ from typing import Any
 
 from ansible_runner.utils import OutputEventFilter
 
+from troupe_core import LISTED_HOST
 from troupe_core.protocol.link import Event
 from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.masking import LONGEST, Masker
@@ -21,6 +22,11 @@ RESULTS = ("runner_on_ok", "runner_on_failed", "runner_on_skipped", "runner_on_u
 
 def own_line(text: str) -> Event:
     return Event(kind="troupe", at=datetime.now(UTC), stdout=text + "\n")
+
+
+def listed_host(host: str, groups: list[str], masker: Masker) -> Event:
+    line = f"{host}\t{masker.text(','.join(groups))}\n"
+    return Event(kind=LISTED_HOST, at=datetime.now(UTC), host=host, stdout=line)
 
 
 class EventStream(OutputEventFilter):  # type: ignore[misc]

@@ -32,10 +32,11 @@ async def build(
     requirements: Path | None,
     revision: str | None,
     handover: Handover,
+    env: dict[str, str],
 ) -> Request:
     spec = assignment.spec
     about = inputs.about_job(assignment, revision)
-    space.env |= {name.upper(): str(value) for name, value in about.items()} | inputs.job_env(space, assignment)
+    space.env |= {name.upper(): str(value) for name, value in about.items()} | env
     argv = [
         ansible_program("ansible-playbook"),
         *await _credentials(space, spec.credentials or Credentials(), assignment.inputs),
@@ -61,6 +62,7 @@ async def build(
         forgotten=handover.forgotten,
         slicing=Slicing(size=spec.slices.size, parallel=spec.slices.parallel) if spec.slices else None,
         lists_hosts=assignment.lists_hosts,
+        plays_nothing=bool(spec.list_hosts),
     )
     return request
 

@@ -26,7 +26,7 @@ def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
     references += [credentials.ssh_secret_ref, credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]
     names = given.secrets if with_git else {reference.name for reference in references if reference}
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
-    return values + encoded(given.inherited.masks if given.inherited else [])
+    return values + encoded([*given.secret_parameters.values(), *(given.inherited.masks if given.inherited else [])])
 
 
 def encoded(texts: Iterable[str]) -> list[bytes]:
@@ -74,7 +74,8 @@ def write_files(space: Workspace, assignment: Assignment) -> None:
 
 
 def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
-    return {
+    where_known = {"troupe_by": assignment.by, "troupe_launch": assignment.launch}
+    return {name: value for name, value in where_known.items() if value} | {
         "troupe_job": assignment.name,
         "troupe_namespace": assignment.namespace,
         "troupe_attempt": assignment.attempt,
@@ -88,6 +89,8 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     literal = about | assignment.inputs.inherited_values() | _texts(spec.vars_from, assignment.inputs)
     layers = [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
     layers += [(_checked(spec.vars_yaml or ""), spec.template_vars)]
+    parameters = (spec.parameters or {}) | assignment.inputs.secret_parameters
+    layers += [(vars_yaml.dump(parameters) if parameters else None, False)]
     return [
         space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{text}")
         for number, (text, templated) in enumerate(layers)

@@ -16,7 +16,6 @@ from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.wording import and_more
 from troupe_rte.prepare import git
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.inputs import job_env
 from troupe_rte.prepare.workspace import Workspace, in_thread, too_large, workspace
 
 # The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
@@ -40,14 +39,12 @@ def _is_within(path: Path | str, root: Path) -> bool:
 class Downloads:
     """A Job's right to download: its git credential and proxy settings."""
 
-    def __init__(self, run_space: Workspace, assignment: Assignment) -> None:
+    def __init__(self, run_space: Workspace, assignment: Assignment, env: dict[str, str]) -> None:
         self._run_space = run_space
         self._source = assignment.spec.source.git if assignment.spec.source else None
         reference = self._source.secret_ref if self._source else None
         self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
-        self._env = {
-            name: value for name, value in job_env(run_space, assignment).items() if DOWNLOAD_ENV.fullmatch(name)
-        }
+        self._env = {name: value for name, value in env.items() if DOWNLOAD_ENV.fullmatch(name)}
         origin = self._source and self._source.url
         self.key = (assignment.namespace, origin, sorted(self._secret.items()), sorted(self._env.items()))
 

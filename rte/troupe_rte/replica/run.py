@@ -15,7 +15,7 @@ from troupe_rte.engine.masking import Masker, TooManySecretsError
 from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.engine.secret_list import SecretList
 from troupe_rte.output import outcome, outputs
-from troupe_rte.output.events import EventStream, own_line
+from troupe_rte.output.events import EventStream, listed_host, own_line
 from troupe_rte.output.results import Results
 from troupe_rte.output.spool import RunSpool
 from troupe_rte.prepare import command, inputs, layout, requirements, sources
@@ -102,11 +102,12 @@ class Run:
         assignment, shared = self.assignment, self._facilities
         space = await stack.enter_async_context(workspace(shared.host, shared.engine))
         inputs.write_files(space, assignment)
-        downloads = sources.Downloads(space, assignment)
+        env = inputs.job_env(space, assignment)
+        downloads = sources.Downloads(space, assignment, env)
         revision = await sources.check_out(space, assignment, shared.cache, downloads, self._say)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
-        found = await layout.find(space, assignment.spec, space.env | inputs.job_env(space, assignment), self._say)
+        found = await layout.find(space, assignment.spec, space.env | env, self._say)
         installed = requirements.installed(space, found, revision, shared.cache, downloads, self._say)
         packages = await stack.enter_async_context(installed)
         handover = Handover(assignment)
@@ -115,7 +116,7 @@ class Run:
         self._share_secrets(
             stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encoded(handover.masks)
         )
-        return await command.build(space, assignment, found, packages, revision, handover), handover.aliases
+        return await command.build(space, assignment, found, packages, revision, handover, env), handover.aliases
 
     def _share_secrets(self, stack: contextlib.AsyncExitStack, space: Workspace, values: list[bytes]) -> None:
         secrets = stack.enter_context(contextlib.closing(SecretList(str(space.root))))
@@ -145,7 +146,8 @@ class Run:
             ]
         outputs.add_to(result, process.report, self._masker, RunSeal(self.assignment.key))
         results.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
-        await self._write([*stream.finish(), *results.events()])
+        listed = (listed_host(*entry, self._masker) for entry in process.report.get("inventory", {}).items())
+        await self._write([*stream.finish(), *listed, *results.events()])
         return result
 
     def _judge(self, ending: Exit, report: Report, results: Results, project: str) -> Outcome:

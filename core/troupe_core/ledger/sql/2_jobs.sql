@@ -1,15 +1,23 @@
 -- What the operator does to jobs.
 
+-- A second job for one step is recorded as no launch's, and admission refuses it.
 CREATE OR REPLACE FUNCTION troupe_record(
-    p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[], p_cron_job text DEFAULT NULL
+    p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[], p_cron_job text DEFAULT NULL,
+    p_created_by text DEFAULT NULL, p_launch text DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    recorded bigint;
 BEGIN
     WITH created AS (
-        INSERT INTO job (uid, namespace, name, created_at, locks, cron_job)
-        VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job)
-        ON CONFLICT (uid) DO NOTHING RETURNING id
+        INSERT INTO job (uid, namespace, name, created_at, locks, cron_job, created_by, launch)
+        VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, p_launch)
+        ON CONFLICT DO NOTHING RETURNING id
     ) INSERT INTO feed (job_id) SELECT id FROM created;
-    RETURN (SELECT id FROM job WHERE uid = p_uid);
+    SELECT id INTO recorded FROM job WHERE uid = p_uid;
+    IF NOT FOUND AND p_launch IS NOT NULL THEN
+        RETURN troupe_record(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL);
+    END IF;
+    RETURN recorded;
 END $$;
 
 -- Says what a job that is not yet queued waits for.
@@ -59,6 +67,7 @@ BEGIN
         generation = greatest(generation, t.generation),
         memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
         max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff, inherited = t.inherited,
+        config_digest = t.config_digest,
         reason = NULL, message = NULL, queued_at = now()
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
     IF FOUND THEN

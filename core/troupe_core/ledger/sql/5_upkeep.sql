@@ -67,6 +67,7 @@ BEGIN
     );
     FOR old IN
         SELECT id FROM job WHERE deleted_at < now() - p_keep AND finished_at IS NOT NULL AND wake_at IS NULL
+            AND NOT EXISTS (SELECT FROM launch WHERE launch.uid = job.launch)
         ORDER BY deleted_at LIMIT 200 FOR UPDATE SKIP LOCKED
     LOOP
         DELETE FROM event WHERE job_id = old AND number IN (SELECT number FROM event WHERE job_id = old LIMIT budget);

@@ -1,7 +1,7 @@
 """The course of one run: plays, batches and tasks, as they bear on each host."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
@@ -99,11 +99,7 @@ class Course:
             self.survey.may_gain_hosts(play, self.play.number) for play in later
         )
         new = (self._due | self._later) - self.roster.rows.keys()
-        if len(self.roster.rows) + len(new) > MAX_HOSTS:
-            raise HopelessError(Reason.TOO_MANY_HOSTS, f"a Job may have at most {MAX_HOSTS} hosts")
-        if odd := next((host for host in new if len(host) > MAX_NAME_CHARS or not _is_storable(host)), None):
-            limits = f"over {MAX_NAME_CHARS} characters, or has a NUL or a byte that is not UTF-8"
-            raise HopelessError(Reason.INVENTORY_ERROR, f"the name of the host {odd[:60]!a} is {limits}")
+        check_hosts(new, len(self.roster.rows) + len(new))
         for host in sorted(new):
             self.roster.edit(host)
         for host in self.roster.having(Result.PENDING, Result.OK):
@@ -254,6 +250,14 @@ class Course:
             elif succeeded or not (row.place or row.owed or row.missed_a_play or host in self._doubts):
                 row.result = Result.OK
         self.roster.drop(unmatched)
+
+
+def check_hosts(new: Iterable[str], total: int) -> None:
+    if total > MAX_HOSTS:
+        raise HopelessError(Reason.TOO_MANY_HOSTS, f"a Job may have at most {MAX_HOSTS} hosts")
+    if odd := next((host for host in new if len(host) > MAX_NAME_CHARS or not _is_storable(host)), None):
+        limits = f"over {MAX_NAME_CHARS} characters, or has a NUL or a byte that is not UTF-8"
+        raise HopelessError(Reason.INVENTORY_ERROR, f"the name of the host {odd[:60]!a} is {limits}")
 
 
 def _is_storable(name: str) -> bool:

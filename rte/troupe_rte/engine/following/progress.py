@@ -3,13 +3,13 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from troupe_core.api.states import Reason, Result
 from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import outputs
-from troupe_rte.engine.following.course import Course
+from troupe_rte.engine.following.course import Course, check_hosts
 from troupe_rte.engine.following.survey import Survey, action_of
 from troupe_rte.engine.following.tasks import Tasks
 from troupe_rte.engine.patches import problems
@@ -73,6 +73,8 @@ class Progress:
             if self._executor and not self._survey:
                 loaded.extend(load(one, **means) for one in (path, *self._executor._playbooks[1:]))
                 self._survey = Survey([play for playbook in loaded for play in playbook.get_plays()], self._executor)
+                if self._options["plays_nothing"]:
+                    self._report_inventory(self._survey)
             return loaded.pop(0) if loaded else load(path, **means)
 
         @around(PlaybookExecutor, "_get_serialized_batches")
@@ -99,6 +101,13 @@ class Progress:
                 batch.iterator = iterator
                 iterator.batch_size = len(batch.hosts)  # For max_fail_percentage.
                 self._course.changes.begin_play(iterator)
+
+    def _report_inventory(self, survey: Survey) -> NoReturn:
+        with self._refusals():
+            found = survey.groups_by_host()
+            check_hosts(found, len(found))
+        self._report["inventory"], self._report["matched"] = found, bool(found)
+        sys.exit(0)
 
     def _begin(self) -> None:
         from ansible.vars.manager import VariableManager

@@ -140,6 +140,18 @@ class Survey:
         finally:
             constants.HOST_PATTERN_MISMATCH = mismatch
 
+    def groups_by_host(self) -> dict[str, list[str]]:
+        """For the inventory's hosts that a play matches. One whose pattern is not yet known may match any."""
+        patterns = (self.pattern(play, now=True) for play in self.plays)
+        matched = {
+            host for pattern in patterns for host in self.matching(["all"] if pattern is None else pattern) or ()
+        }
+        return {
+            str(name): sorted(str(group.name) for group in host.get_groups() if group.name not in ("all", "ungrouped"))
+            for name, host in self.inventory.hosts.items()
+            if name in matched
+        }
+
     def batches(self, play: Play) -> list[list[str]]:
         """As `serial` cuts the play's hosts. Where that cannot be told, they are one batch."""
         from ansible.template import Templar

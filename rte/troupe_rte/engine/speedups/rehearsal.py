@@ -79,6 +79,7 @@ def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
         main = importlib.import_module("ansible.cli.playbook").main
         options = PlaybookOptions(
             fallback_inventory=None,
+            plays_nothing=False,
             requirements=None,
             strict_inventory=True,
             workspace=folder,

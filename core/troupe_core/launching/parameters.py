@@ -1,0 +1,153 @@
+"""Checks a parameter's value. No message quotes one: it may be a password in the wrong place."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import re2
+
+from troupe_core import MAX_NAME_CHARS
+from troupe_core.api.states import Reason
+from troupe_core.api.template import Parameter
+from troupe_core.runtime.errors import HopelessError
+from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
+from troupe_core.values.wording import some_of
+
+MAX_VALUES_BYTES = 128 * 1024
+MAX_LINE_CHARS = 4096
+# RE2 takes time in proportion to the text and to the pattern's program, so bounds on both bound it.
+MAX_PROGRAM = 5000
+CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+NUMBERS = ("integer", "number")
+KINDS = {
+    "string": "one line of text",
+    "text": "text",
+    "secret": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "list": "a list of single lines",
+}
+Values = dict[str, Any]
+
+
+def compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.max_mem = False, True, 2**20
+    try:
+        expression = re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+    if expression.programsize > MAX_PROGRAM:
+        raise ValueError("it is too large; bound the length with min and max")
+    return expression
+
+
+def _is_line(value: Any) -> bool:
+    return isinstance(value, str) and not CONTROL.search(value)
+
+
+def has_type(kind: str, value: Any) -> bool:
+    if kind in NUMBERS:
+        # The API server rounds a larger integer.
+        is_number = (type(value) is int and abs(value) < 2**63) or (type(value) is float and math.isfinite(value))
+        return is_number and (kind == "number" or type(value) is int)
+    if kind == "list":
+        return isinstance(value, list) and all(map(_is_line, value))
+    if kind == "boolean":
+        return isinstance(value, bool)
+    return _is_line(value) if kind == "string" else isinstance(value, str) and "\0" not in value
+
+
+def parsed(kind: str, text: str) -> Any:
+    """One value or item from its spelling. Text that spells none stays text, which the check then refuses."""
+    if kind == "boolean":
+        return {"true": True, "yes": True, "false": False, "no": False}.get(text.strip().lower(), text)
+    if kind in NUMBERS and re.fullmatch(r"[-+]?[0-9]{1,30}", text.strip()):
+        return int(text)
+    if kind == "number" and re.fullmatch(r"[-+]?[0-9]{0,30}\.?[0-9]{1,30}([eE][-+]?[0-9]{1,3})?", text.strip()):
+        return float(text)
+    return text
+
+
+def item_type(parameter: Parameter) -> str:
+    return "string" if parameter.type == "list" else parameter.type
+
+
+def bounds(parameter: Parameter) -> str | None:
+    least, most = (None if bound is None else f"{bound:.15g}" for bound in (parameter.min, parameter.max))
+    unit = "" if parameter.type in NUMBERS else " items" if parameter.type == "list" else " characters"
+    if least and most:
+        return f"{least} to {most}{unit}"
+    return f"at least {least}{unit}" if least else f"at most {most}{unit}" if most else None
+
+
+def _choice(choices: list[Any]) -> str:
+    return f"one of {some_of([str(choice) for choice in choices])}" if choices else "a choice, of which it has none now"
+
+
+def allowed(parameter: Parameter, choices: list[Any] | None) -> str:
+    each = "each " if parameter.type == "list" else ""
+    parts = [bounds(parameter), parameter.pattern and f"{each}matching {parameter.pattern}"]
+    if choices is not None and not each:
+        return _choice(choices)
+    return ", ".join(
+        filter(None, [KINDS[parameter.type], *parts, None if choices is None else each + _choice(choices)])
+    )
+
+
+def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | None:
+    """What is wrong with the value, to follow the parameter's name."""
+    wrong = f"must be {allowed(parameter, choices)}"
+    if not has_type(parameter.type, value):
+        return wrong + (
+            ", in quotes" if isinstance(value, int | float) and parameter.type in ("string", "text") else ""
+        )
+    size = value if parameter.type in (*NUMBERS, "boolean") else len(value)
+    if (parameter.min is not None and size < parameter.min) or (parameter.max is not None and size > parameter.max):
+        return wrong
+    items = value if parameter.type == "list" else [value]
+    longest = MAX_LINE_CHARS if parameter.use == "var" else MAX_NAME_CHARS
+    if (item_type(parameter) == "string" or parameter.pattern) and any(len(item) > longest for item in items):
+        return f"must not be longer than {longest} characters"
+    if choices is not None and not set(items) <= set(choices):
+        return wrong
+    if parameter.pattern and not all(map(compiled(parameter.pattern).fullmatch, items)):
+        return wrong
+    if parameter.use != "var" and not (items and all(item.strip() for item in items if isinstance(item, str))):
+        return "must not be empty"
+    if parameter.use == "tags" and any("," in item for item in items):
+        return "must have no comma in a tag"
+    if parameter.type == "secret" and (len(value.strip()) < SHORTEST or value.strip().lower() in COMMON_WORDS):
+        return f"must have {SHORTEST} characters or more, and be none of {', '.join(COMMON_WORDS)}, to be masked"
+    return None
+
+
+def refused(message: str) -> HopelessError:
+    return HopelessError(Reason.INVALID_PARAMETERS, message)
+
+
+def check_names(declared: Mapping[str, Parameter], given: Mapping[str, Any]) -> None:
+    if unknown := sorted(given.keys() - declared.keys()):
+        known = f"there are {some_of(list(declared))}" if declared else "it takes none"
+        raise refused(f"the Template has no parameter {unknown[0][:63]!r}; {known}")
+
+
+def checked(declared: Mapping[str, Parameter], given: Values, found_choices: Mapping[str, list[Any]]) -> Values:
+    """The given values and the defaults. Secrets are in clear here."""
+    check_names(declared, given)
+    if len(json.dumps(given)) > MAX_VALUES_BYTES:
+        raise refused(f"the parameters hold more than {MAX_VALUES_BYTES // 1024} KiB")
+    values = {}
+    for name, parameter in declared.items():
+        choices = found_choices[name] if parameter.choices_from else parameter.choices
+        if (value := parameter.default if given.get(name) is None else given[name]) is None:
+            if parameter.is_required:
+                raise refused(f"the parameter '{name}' is required: {allowed(parameter, choices)}")
+        elif problem := fault(parameter, value, choices):
+            raise refused(f"the parameter '{name}' {problem}")
+        else:
+            values[name] = value
+    return values

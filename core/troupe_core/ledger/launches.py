@@ -1,0 +1,109 @@
+"""The operator's transitions and queries on launches."""
+
+from datetime import timedelta
+
+from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.states import FINAL_PHASES
+from troupe_core.launching.plan import Plan
+from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import LaunchRow
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.security.sealing import Seal
+
+VIEW = """
+SELECT now() AS now, (SELECT verified_epoch FROM ledger) IS NOT DISTINCT FROM troupe_epoch() AS is_verified,
+    namespace, name, salt, version, plan, progress, finished_at, (
+        SELECT coalesce(json_object_agg(job.name, job.uid), '{}')
+        FROM job WHERE job.launch = l.uid AND job.namespace = l.namespace
+    ) AS jobs
+FROM launch l WHERE uid = :uid
+"""
+SET_BACK = "the database was set back meanwhile"
+
+
+async def view(db: Database, uid: str) -> LaunchRow | None:
+    return await db.first(LaunchRow, VIEW, uid=uid)
+
+
+async def record(db: Database, seal: Seal, launch: Launch) -> LaunchRow:
+    """Make sure that the Launch has a row."""
+    if launch.status.phase and (row := await view(db, launch.uid)):
+        return row
+    # The salt is the same if the row is ever lost, so that the Jobs which exist are found again.
+    await db.call(
+        "record_launch",
+        uid=launch.uid,
+        namespace=launch.namespace,
+        name=launch.name,
+        cron_job=launch.cron_job,
+        salt=seal.derive(f"launch {launch.uid}").hex(),
+    )
+    if (row := await view(db, launch.uid)) is None:
+        raise UnavailableError(SET_BACK)
+    return row
+
+
+async def move(
+    db: Database, uid: str, last: LaunchRow, progress: LaunchStatus, plan: Plan | None, specs: list[str] | None
+) -> bool:
+    """False if the row is no longer as `last` shows it."""
+    moved = await db.call(
+        "move_launch",
+        uid=uid,
+        version=last.version,
+        progress=progress.model_dump_json(exclude_none=True),
+        final=progress.phase in FINAL_PHASES,
+        plan=plan and plan.model_dump_json(),
+        specs=specs,
+    )
+    return bool(moved)
+
+
+async def job_spec(db: Database, uid: str, place: int) -> str:
+    """As JSON."""
+    if not (text := await db.value("SELECT specs[(:place + 1)] FROM launch WHERE uid = :uid", uid=uid, place=place)):
+        raise UnavailableError("the Launch has ended meanwhile")
+    return str(text)
+
+
+async def resume(db: Database, earlier: Launch, launch: Launch) -> str | None:
+    """Returns the name of another Launch that has resumed it first."""
+    if await db.call("resume_launch", earlier=earlier.uid, uid=launch.uid):
+        return None
+    query = "SELECT name FROM launch WHERE uid = (SELECT resumed_by FROM launch WHERE uid = :uid)"
+    return await db.value(query, uid=earlier.uid) or "one that has been deleted"
+
+
+async def retire(db: Database, uid: str) -> None:
+    await db.call("retire_launch", uid=uid)
+
+
+async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
+    """The uid of each launch whose resource is thought to exist, and whether the launch is unfinished."""
+    query = (
+        "SELECT uid, finished_at IS NULL FROM launch WHERE deleted_at IS NULL AND namespace = coalesce(:it, namespace)"
+    )
+    return {uid: unfinished for uid, unfinished in await db.rows(query, it=namespace)}  # noqa: C416
+
+
+async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) -> bool:
+    """Whether that CronJob has had a Launch of this name, with or without a number after it."""
+    query = (
+        "SELECT 1 FROM launch WHERE namespace = :namespace AND name BETWEEN :name AND :name || '-99999'"
+        " AND (name = :name OR starts_with(name, :name || '-')) AND cron_job = :cron_job"
+    )
+    return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
+
+
+async def hosts_of(db: Database, job_uid: str) -> list[str]:
+    query = "SELECT host FROM host_result JOIN job ON id = job_id WHERE uid = :uid ORDER BY host"
+    return [row.host for row in await db.rows(query, uid=job_uid)]
+
+
+async def config_digest_of(db: Database, job_uid: str) -> str | None:
+    digest: str | None = await db.value("SELECT config_digest FROM job WHERE uid = :uid", uid=job_uid)
+    return digest
+
+
+async def prune(db: Database, keep_seconds: float) -> None:
+    await db.call("prune_launches", keep=timedelta(seconds=keep_seconds))

@@ -7,7 +7,6 @@ from uuid import uuid4
 
 from aiohttp import web
 
-from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
@@ -28,6 +27,8 @@ from troupe_operator.http import probes
 from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
+from troupe_operator.launches.controller import LaunchController
+from troupe_operator.launches.handover import Handover
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.busy_pods import BusyPods
 from troupe_operator.runners.controller import RunnerController
@@ -36,6 +37,7 @@ from troupe_operator.settings import OperatorSettings
 from troupe_operator.sockets.dialler import Dialler
 from troupe_operator.sockets.enrollment import Enrollment
 from troupe_operator.sockets.hub import Hub
+from troupe_operator.templates.controller import TemplateController
 from troupe_operator.upkeep import pruning, shutdown, startup
 from troupe_operator.upkeep.poller import Poller
 from troupe_operator.upkeep.sweeper import Sweeper
@@ -53,9 +55,11 @@ async def work(
     hub = Hub(sockets_db, seal, metrics, settings.socket_lease_seconds, settings.socket_output_size)
     offers = Offers(db, seal, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
     log_service = LogService(settings.log_service, scope.home)
-    jobs = JobController(db, seal, kube, stores[Job], metrics, log_service, offers.offer_now)
+    jobs = JobController(db, seal, kube, stores[Job], metrics, log_service, offers.offer_now, Handover(db, seal).add_to)
+    launches = LaunchController(db, seal, kube, stores, metrics, log_service)
     pools = RunnerController(db, seal, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
-    controllers = jobs, pools, CronJobController(db, kube, stores[CronJob], stores[Job], jobs.dependencies.is_awaited)
+    cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
+    controllers = jobs, launches, pools, cron_jobs, TemplateController(db, seal, kube, stores, metrics)
 
     dialler = Dialler(db, seal, kube, stores[Runner], hub, pools.pools_changed.set)
     enrollment = Enrollment(readers_db, kube, stores[Runner], hub, scope, allow_joining=settings.allow_joining)
@@ -65,7 +69,7 @@ async def work(
     )
     logs, sweep_now = LogServer(readers_db, standing, poll), asyncio.Event()
     poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
-    sweeper = Sweeper(db, kube, stores, scope, standing, jobs, pools, offers.offer_now)
+    sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, offers.offer_now)
     stack.push_async_callback(offers.close)
     stack.push_async_callback(dialler.session.close)
 

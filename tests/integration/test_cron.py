@@ -61,7 +61,7 @@ def test_one_job_per_tick_with_two_operators_and_across_restarts(stack, tmp_path
 def test_a_tick_that_meets_an_unfinished_job(pool, tmp_path, policy):
     name, gate = policy.lower(), Gate(tmp_path)
     cron_job(pool, name, gate.task, **{"concurrencyPolicy": policy} if policy != "Forbid" else {})
-    earlier = CronJob(pool.get(name, "cronjobs")).new_job({"name": f"{name}-earlier"})
+    earlier = CronJob(pool.get(name, "cronjobs")).new_child({"name": f"{name}-earlier"}, None)
     pool.api.call("POST", path("jobs", pool.namespace), earlier)
     gate.reached()
     miss_a_tick(pool, name)

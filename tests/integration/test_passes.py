@@ -4,7 +4,6 @@ import asyncio
 import base64
 
 from tests.support.books import SEAL, TOKEN, URL, Books
-from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube, path
@@ -16,6 +15,7 @@ from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
+from troupe_operator.launches.handover import Handover
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.controller import RunnerController
 
@@ -31,7 +31,9 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
     async def passes():
         books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
         db, stores, metrics, offered = books.db, Stores(kube), Metrics(), []
-        jobs = JobController(db, SEAL, kube, stores[Job], metrics, LogService("logs", "a"), offered.append)
+        jobs = JobController(
+            db, SEAL, kube, stores[Job], metrics, LogService("logs", "a"), offered.append, Handover(db, SEAL).add_to
+        )
         pools = RunnerController(db, SEAL, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed)
 
         async def settle(name):
@@ -40,10 +42,7 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
                 pass
             return stack.status(name)
 
-        assert (
-            await CronJobController(db, kube, stores[CronJob], stores[Job], bool).schedule(f"{stack.namespace}/tick")
-            > 0
-        )
+        assert await CronJobController(db, kube, stores, bool).schedule(f"{stack.namespace}/tick") > 0
         (name,) = {job["metadata"]["name"] for job in stack.list()} - {odd}
         assert (await settle(name))["reason"] == "RunnerMissing" and offered == []
 

@@ -5,7 +5,15 @@ from datetime import UTC, datetime
 
 from troupe_core.api.common import Condition, Status
 from troupe_core.api.resource import AnyResource
+from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.kube.client import ApiError, Kube
+
+
+def holding_in(phase: Phase | None) -> dict[str, bool]:
+    """For a Job or a Launch."""
+    if phase not in FINAL_PHASES:
+        return {"Reconciling": True}
+    return {"Complete": True} if phase == Phase.SUCCEEDED else {"Failed": True, "Stalled": True}
 
 
 def conditions(old: Status, holding: dict[str, bool], reason: str, message: str, now: datetime) -> list[Condition]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import Metric
 
+from troupe_core.api.launch import Launch
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.ledger.rows import JobView
 
@@ -27,6 +28,12 @@ class Metrics:
         ProcessCollector(registry=registry)
         registry.register(self)
         self.finished = Counter("troupe_jobs_finished", "Jobs that have ended.", (*LABELS, "phase"), registry=registry)
+        self.launches = Counter(
+            "troupe_launches_finished",
+            "Launches that have ended.",
+            ("namespace", "template", "phase"),
+            registry=registry,
+        )
         self.offers = Counter("troupe_offers", "Offers to runners.", (*LABELS, "result"), registry=registry)
         self.queue_seconds = Histogram(
             "troupe_job_queue_seconds", "From queued to started.", LABELS, buckets=QUEUE_BUCKETS, registry=registry
@@ -38,6 +45,7 @@ class Metrics:
         self.database_writable = Gauge("troupe_database_writable", "1 if it also takes writes.", registry=registry)
         self.sockets = Gauge("troupe_sockets", "RTE sockets that this operator holds.", registry=registry)
         self._expected: set[tuple[str, str]] = set()
+        self._templates: set[tuple[str, str]] = set()
         self._last_seen: dict[str, float] = {}
 
     def collect(self) -> Iterable[Metric]:
@@ -60,6 +68,23 @@ class Metrics:
             self._expected = {pair for pair in self._expected if pair[1] != runner}
             for metric in (self.finished, self.offers, self.queue_seconds, self.duration_seconds):
                 metric.remove_by_labels({"runner": runner})
+
+    def expect_template(self, namespace: str, name: str) -> None:
+        self._templates.add((namespace, name))
+        for phase in FINAL_PHASES:
+            self.launches.labels(namespace, name, phase)
+
+    def forget_template(self, namespace: str, name: str) -> None:
+        self._templates.discard((namespace, name))
+        self.launches.remove_by_labels({"namespace": namespace, "template": name})
+
+    def template_label(self, launch: Launch) -> str:
+        """A launcher can name any Template, and must not be able to add series that way."""
+        name = launch.body["spec"]["templateRef"]["name"]
+        return str(name) if (launch.namespace, name) in self._templates else ""
+
+    def count_launch(self, launch: Launch, ending: str) -> None:
+        self.launches.labels(launch.namespace, self.template_label(launch), ending).inc()
 
     def count_ending(self, job: JobView) -> None:
         labels = job.namespace, job.runner or ""

@@ -1,19 +1,20 @@
-"""Creates a CronJob's Jobs. A Job's name comes from its tick, so no number of operators can create two."""
+"""Creates a CronJob's Jobs or Launches. Each is named after its tick, so no number of operators can create two."""
 
 import itertools
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from troupe_core import CRON_LABEL
+from troupe_core import ABORTED_BY, CRON_LABEL
 from troupe_core.api.cronjob import CronJob, CronJobStatus
 from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
-from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import jobs
+from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.ledger import jobs, launches
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.control.conditions import conditions
-from troupe_operator.control.store import Change, Store
+from troupe_operator.control.store import Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.cronjobs.ticks import ticks_around
 
@@ -21,29 +22,37 @@ MAX_ACTIVE_SHOWN = 100
 # Timers stand still while a machine is suspended, and know nothing of a clock that is set.
 MAX_SLEEP_SECONDS = 300
 AWAITED_SECONDS = 5
+# A Launch's name has 63 at most.
+LAUNCH_PREFIX_CHARS = 50
+Child = Job | Launch
 
 
 class CronJobController:
-    def __init__(
-        self, db: Database, kube: Kube, store: Store[CronJob], job_store: Store[Job], is_awaited: Callable[[Job], bool]
-    ) -> None:
-        self._db, self._kube, self._store, self._is_awaited = db, kube, store, is_awaited
+    def __init__(self, db: Database, kube: Kube, stores: Stores, is_awaited: Callable[[Job], bool]) -> None:
+        self._db, self._kube, self._store, self._is_awaited = db, kube, stores[CronJob], is_awaited
         self._queue = WorkQueue(self.schedule, workers=2)
-        store.listeners.append(lambda change: self._queue.add(change.resource.key))
-        job_store.listeners.append(self._on_job_change)
+        self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
+        stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
+        stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
 
     async def run(self) -> None:
         await self._queue.run()
 
-    def _on_job_change(self, change: Change[Job]) -> None:
-        if owner := change.resource.metadata.labels.get(CRON_LABEL):
-            self._queue.add_after(f"{change.resource.namespace}/{owner}", 0.2)
+    def _on_child_change(self, child: Child) -> None:
+        if owner := child.metadata.labels.get(CRON_LABEL):
+            self._queue.add_after(f"{child.namespace}/{owner}", 0.2)
+
+    async def _children(self, cron_job: CronJob) -> list[Child]:
+        """Of both kinds, since its spec may have changed from one to the other."""
+        selector = f"{CRON_LABEL}={cron_job.name}"
+        listed: list[Child] = [one async for one in self._kube.find_all(Job, cron_job.namespace, selector)]
+        listed += [one async for one in self._kube.find_all(Launch, cron_job.namespace, selector)]
+        return [child for child in listed if cron_job.uid in (one.uid for one in child.metadata.owner_references)]
 
     async def schedule(self, key: str) -> float | None:
         if (cron_job := await self._store.read(key)) is None:
             return None
-        listed = self._kube.find_all(Job, cron_job.namespace, f"{CRON_LABEL}={cron_job.name}")
-        children = [job async for job in listed if cron_job.uid in (one.uid for one in job.metadata.owner_references)]
+        children = await self._children(cron_job)
         active, old, now = [job for job in children if not job.is_final], cron_job.status, datetime.now(UTC)
         last_tick, next_tick = old.last_schedule_time, None
         try:
@@ -75,49 +84,56 @@ class CronJobController:
         return min((next_tick - datetime.now(UTC)).total_seconds(), longest) if next_tick else longest
 
     async def _start(
-        self, cron_job: CronJob, tick: datetime, now: datetime, active: list[Job]
+        self, cron_job: CronJob, tick: datetime, now: datetime, active: list[Child]
     ) -> tuple[Reason, str] | None:
         """Returns what is in the way, if the tick has no Job after this."""
-        spec, name = cron_job.spec, f"{cron_job.name}-{int(tick.timestamp()) // 60}"
+        spec, has_tick = cron_job.spec, launches.has_tick if cron_job.spec.launch else jobs.has_tick
+        prefix = cron_job.name[:LAUNCH_PREFIX_CHARS].rstrip(".-") if spec.launch else cron_job.name
+        name = f"{prefix}-{int(tick.timestamp()) // 60}"
         this_tick = f"the tick at {tick:%Y-%m-%dT%H:%M:%SZ}"
         if spec.starting_deadline_seconds and (now - tick).total_seconds() > spec.starting_deadline_seconds:
             return Reason.TICK_MISSED, f"{this_tick} passed its startingDeadlineSeconds"
         # The ledger remembers a Job that has run and been deleted before its tick reached the status.
         is_active = any(f"{job.name}-".startswith(f"{name}-") for job in active)
-        if is_active or await jobs.has_tick(self._db, cron_job.namespace, cron_job.name, name):
+        if is_active or await has_tick(self._db, cron_job.namespace, cron_job.name, name):
             return None
         if active and spec.concurrency_policy != "Allow":
             for job in active:
                 if spec.concurrency_policy == "Replace" and not job.spec.abort:
-                    await self._kube.patch(job.body, {"spec": {"abort": True}})
+                    await self._kube.patch(
+                        job.body, {"metadata": {"annotations": {ABORTED_BY: cron_job.actor}}, "spec": {"abort": True}}
+                    )
             return Reason.WAITING_FOR_JOB, f"{this_tick} waits for '{active[0].name}'"
         try:
             await self._create(cron_job, name)
         except ApiError as error:
             if error.status not in (400, 403, 422):
                 raise
-            raise NotUsableError(Reason.JOB_REFUSED, f"the API server refused the Job: {error}") from None
+            raise NotUsableError(
+                Reason.JOB_REFUSED, f"the API server refused the {'Launch' if spec.launch else 'Job'}: {error}"
+            ) from None
         return None
 
     async def _create(self, cron_job: CronJob, tick_name: str) -> None:
         """Someone else's Job may have the name. Every operator then tries the same others, in the same order."""
+        kind = Launch if cron_job.spec.launch else Job
         for number in itertools.count(1):
             name = tick_name if number == 1 else f"{tick_name}-{number}"
-            if await self._kube.create(cron_job.new_job({"name": name})):
+            if await self._kube.create(cron_job.new_child({"name": name}, cron_job.actor)):
                 return
-            if (holder := await self._kube.find(Job, cron_job.namespace, name)) is None:
-                raise ApiError(409, f"the Job '{name}' was in the way, and has gone")
-            if holder.cron_job == cron_job.name:
+            if (body := await self._kube.get(path(kind.plural, cron_job.namespace, name))) is None:
+                raise ApiError(409, f"the {kind.kind} '{name}' was in the way, and has gone")
+            if kind(body).cron_job == cron_job.name:
                 return
 
-    async def _trim_history(self, cron_job: CronJob, children: list[Job]) -> bool:
+    async def _trim_history(self, cron_job: CronJob, children: list[Child]) -> bool:
         """False if one has to stay for now."""
         finished = [job for job in children if job.is_final]
         finished.sort(key=lambda job: job.status.completion_time or job.metadata.creation_timestamp, reverse=True)
         succeeded = [job for job in finished if job.status.phase == Phase.SUCCEEDED]
         failed, spec = [job for job in finished if job.status.phase != Phase.SUCCEEDED], cron_job.spec
         surplus = succeeded[spec.successful_jobs_history_limit :] + failed[spec.failed_jobs_history_limit :]
-        free = [job for job in surplus if not self._is_awaited(job)]
+        free = [job for job in surplus if not (isinstance(job, Job) and self._is_awaited(job))]
         for job in free:
             await self._kube.delete(job.body)
         return len(free) == len(surplus)

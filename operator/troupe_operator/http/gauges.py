@@ -1,14 +1,17 @@
 """The metrics that are read from the ledger and the resources at each scrape."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
 
 from troupe_core.api.cronjob import CronJob
+from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Phase
+from troupe_core.api.template import Template
 from troupe_core.ledger.rows import PhaseCount, Pool
-from troupe_operator.control.metrics import LABELS
+from troupe_operator.control.metrics import LABELS, Metrics
 
 
 def _family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
@@ -52,3 +55,22 @@ def of_cron_jobs(cron_jobs: Iterable[CronJob]) -> Iterator[GaugeMetricFamily]:
         for gauge, moment in ((success, one.status.last_successful_time), (schedule, one.status.last_schedule_time)):
             gauge.add_metric((one.namespace, one.name), moment.timestamp() if moment else 0)
     yield from (success, schedule)
+
+
+def of_launches(
+    launches: Iterable[Launch], templates: Iterable[Template], metrics: Metrics, now: datetime
+) -> Iterator[GaugeMetricFamily]:
+    labels = "namespace", "template"
+    unfinished = _family("launches", "Launches that have not ended.", *labels, "phase")
+    waiting = _family("approvals_waiting", "Gates that wait for approval.", *labels)
+    longest = _family("approval_longest_wait_seconds", "How long the oldest of those has waited.", *labels)
+    grouped: dict[tuple[str, str], list[Launch]] = {(one.namespace, one.name): [] for one in templates}
+    for launch in launches:
+        grouped.setdefault((launch.namespace, metrics.template_label(launch)), []).append(launch)
+    for pair, group in grouped.items():
+        for phase in (Phase.PENDING, Phase.RUNNING):
+            unfinished.add_metric((*pair, phase), sum((one.status.phase or Phase.PENDING) == phase for one in group))
+        gates = [step.approval for one in group for step in one.steps if step.approval and step.awaits_approval]
+        waiting.add_metric(pair, len(gates))
+        longest.add_metric(pair, max(((now - gate.open_time).total_seconds() for gate in gates), default=0))
+    yield from (unfinished, waiting, longest)

@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+from datetime import UTC, datetime
 
 from aiohttp import web
 
 from troupe_core.api.cronjob import CronJob
+from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
+from troupe_core.api.template import Template
 from troupe_core.ledger import jobs, runners
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
@@ -34,6 +37,8 @@ def application(db: Database, stores: Stores, standing: Standing, metrics: Metri
                     counts, pools = await jobs.count_by_phase(db), await runners.present(db)
                 found += [*gauges.of_jobs(counts, pools), *gauges.of_runners(pools, stores[Runner].held)]
                 found += gauges.of_cron_jobs(stores[CronJob].held.values())
+                launches, templates = stores[Launch].held.values(), stores[Template].held.values()
+                found += gauges.of_launches(launches, templates, metrics, datetime.now(UTC))
         metrics.gauges = [*found]
         return metrics_response(metrics.registry)
 

@@ -1,11 +1,11 @@
 """Takes a Job into the ledger once all that it needs exists, and passes on later changes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from troupe_core import UID_ANNOTATION
-from troupe_core.api.job import Job
+from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import jobs, runners
@@ -25,10 +25,12 @@ from troupe_operator.jobs.recovery import reconcile_with_status
 ANY_RUNNER = "a runner"
 OfferWork = Callable[[int], None]
 """Tells a runner, by its id, that it has runs to claim."""
+AddStepInputs = Callable[[Inputs, Job, JobRecord], Awaitable[Inputs]]
+"""For the Job of a Launch's step. It raises for one that is not to run."""
 # No watch tells when these are mended: the operator may not watch Secrets and ConfigMaps.
 UNWATCHED = (
     *(Reason.SECRET_MISSING, Reason.SECRET_NOT_LABELLED, Reason.SECRET_INCOMPLETE),
-    *(Reason.CONFIG_MAP_MISSING, Reason.FORBIDDEN),
+    *(Reason.CONFIG_MAP_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LAUNCH),
 )
 # They follow from the Job's own content, and would come again at every try. Their text could hold a secret.
 LASTING_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
@@ -44,6 +46,7 @@ class Admission:
     waiters: Waiters
     metrics: Metrics
     offer_work: OfferWork
+    add_step_inputs: AddStepInputs
 
     async def admit(self, key: str) -> float | None:
         if (job := await self.store.get(key)) is None or job.is_final:
@@ -57,7 +60,7 @@ class Admission:
         except UnavailableError as error:
             # Only a first status: an operator that reaches the ledger and one that does not would take turns for ever.
             if not isinstance(error, ApiError) and job.status.phase is None:
-                await self.store.set_status(job, status.without_ledger(job, error))
+                await self.store.set_status(job, status.without_ledger(job, error, JobStatus))
             raise
         return None
 
@@ -99,7 +102,7 @@ class Admission:
             raise NotUsableError(Reason.RESTORED, message)
         if job.spec.suspend:
             raise NotUsableError(Reason.SUSPENDED, status.SUSPENDED)
-        given = await self._gather(job)
+        given = await self._gather(job, row)
         self.waiters.add(ANY_RUNNER, job.key)
         runner = await self._route(job)
         self.metrics.expect(job.namespace, runner.name)
@@ -110,17 +113,18 @@ class Admission:
     async def _seal_anew(self, job: Job, row: JobRecord) -> float | None:
         """After ENCRYPTION_SECRET has changed."""
         try:
-            await jobs.reseal(self.db, self.seal, job.uid, await self._gather(job))
+            await jobs.reseal(self.db, self.seal, job.uid, await self._gather(job, row))
         except (HopelessError, NotUsableError) as problem:
             for_good = isinstance(problem, HopelessError)
             await jobs.lack_inputs(self.db, self.seal, row.id, problem.reason, str(problem), for_good=for_good)
             return 2
         return None
 
-    async def _gather(self, job: Job) -> Inputs:
+    async def _gather(self, job: Job, row: JobRecord) -> Inputs:
         if job.spec_error:
             raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
-        return await inputs.add_referenced(self.kube, job, await self.dependencies.inherited(job))
+        given = await inputs.add_referenced(self.kube, job, await self.dependencies.inherited(job))
+        return await self.add_step_inputs(given, job, row)
 
     async def _route(self, job: Job) -> Route:
         wanted = job.spec.runner_ref

@@ -12,7 +12,7 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry
-from troupe_operator.jobs.admission import ANY_RUNNER, Admission, OfferWork
+from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reporting import LogService, Reporting
 
@@ -27,12 +27,15 @@ class JobController:
         metrics: Metrics,
         log_service: LogService,
         offer_work: OfferWork,
+        add_step_inputs: AddStepInputs,
     ) -> None:
         # Admission has a queue of its own, so that a backlog of status writes delays no start.
         self.to_admit = WorkQueue(self._admit, workers=4)
         self.waiters = Waiters(self.to_admit.add)
         self.dependencies = Dependencies(db, seal, store, self.waiters)
-        self.admission = Admission(db, seal, kube, store, self.dependencies, self.waiters, metrics, offer_work)
+        self.admission = Admission(
+            db, seal, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs
+        )
         self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
         self.to_report = WorkQueue(self.reporting.report, workers=6)
         self._to_retire = WorkQueue(partial(jobs.retire, db), workers=2)
@@ -61,9 +64,7 @@ class JobController:
             self._to_retire.add(job.uid)
         elif not job.is_final:
             (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
-        elif job.status.observed_generation < job.metadata.generation:
-            self.to_report.add(job.key)
-        elif (seconds := expiry.seconds_left(job)) is not None:
-            self.to_report.add_after(job.key, 0 if expiry.is_tracked(job) else seconds)
+        elif (seconds := expiry.seconds_until_tended(job)) is not None:
+            self.to_report.add_after(job.key, seconds)
         if change.is_deletion or job.is_final:
             self.waiters.wake(job.key)

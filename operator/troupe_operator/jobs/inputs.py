@@ -13,8 +13,9 @@ from troupe_operator.control.references import data_of, read_config_map, read_se
 
 
 def check_nesting(job: Job) -> None:
-    if nesting.is_too_deep(job.spec.vars):
-        raise HopelessError(Reason.INVALID_SPEC, f"spec.vars is {nesting.TOO_DEEP}")
+    for name, values in (("vars", job.spec.vars), ("parameters", job.spec.parameters)):
+        if nesting.is_too_deep(values):
+            raise HopelessError(Reason.INVALID_SPEC, f"spec.{name} is {nesting.TOO_DEEP}")
     try:
         nesting.check_yaml(job.spec.vars_yaml or "")
     except nesting.TooComplexError as error:

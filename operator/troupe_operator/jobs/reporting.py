@@ -62,7 +62,7 @@ class Reporting:
             return wait
         # Before the status: a Job in a backup may have run since, even one that waited, so it must show whose it is.
         if UID_ANNOTATION not in job.metadata.annotations:
-            with _unless_refused():
+            with unless_refused():
                 await self.store.patch(job, {"metadata": {"annotations": {UID_ANNOTATION: job.uid}}})
                 return AT_ONCE
 
@@ -81,7 +81,7 @@ class Reporting:
 
     async def _write_status(self, job: Job, whole: JobStatus) -> Job | None:
         for candidate in status.ever_smaller(whole):
-            with _unless_refused():
+            with unless_refused():
                 return await self.store.set_status(job, candidate)
         return await self.store.set_status(job, status.least(whole))
 
@@ -90,18 +90,7 @@ class Reporting:
             if row.hosts_lost:
                 await recover_results(self.db, job, row)
             await self.acknowledge(row)
-        if job.status.observed_generation < (generation := job.metadata.generation):
-            await self.kube.set_status(job.body, job.body["status"] | {"observedGeneration": generation})
-            return AT_ONCE
-        if (seconds := expiry.seconds_left(job)) is None:
-            return None
-        if expiry.is_tracked(job):
-            await post_event(self.kube, job, "TTLIgnored", expiry.TRACKED, warning=True, name="ttl")
-        elif seconds > 0 or self.dependencies.is_awaited(job):
-            return seconds if seconds > 0 else 5
-        else:
-            await self.store.delete(job)
-        return None
+        return await expiry.tend(self.kube, job, lambda: self.dependencies.is_awaited(job))
 
 
 def _is_behind(row: JobView | None, job: Job) -> bool:
@@ -112,7 +101,7 @@ def _is_behind(row: JobView | None, job: Job) -> bool:
 
 
 @contextlib.contextmanager
-def _unless_refused() -> Iterator[None]:
+def unless_refused() -> Iterator[None]:
     try:
         yield
     except ApiError as error:

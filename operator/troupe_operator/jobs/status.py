@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from troupe_core import LEDGER_FULL, NO_DATABASE
+from troupe_core.api.common import Status
 from troupe_core.api.job import HostCounts, Job, JobStatus, LogAccess, RunSummary, SliceCounts
+from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import UnwritableError
 from troupe_core.ledger.rows import JobView, RunRow
 from troupe_core.values.sizes import memory_text
-from troupe_operator.control.conditions import conditions
+from troupe_operator.control.conditions import conditions, holding_in
 from troupe_operator.jobs import outputs
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
@@ -17,11 +19,19 @@ REFUSED = "the API server refused the whole status"
 
 
 def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
+    status = of_row(row, log)
+    if job.spec.list_hosts and row.phase == Phase.SUCCEEDED:
+        status.message = "it listed its hosts, and ran nothing"
+    status.observed_generation = job.metadata.generation
+    status.conditions = conditions(
+        job.status, holding_in(row.phase), status.reason or "", status.message or "", row.now
+    )
+    return status
+
+
+def of_row(row: JobView, log: LogAccess) -> JobStatus:
+    """All that does not need the resource."""
     reason, message = _explain(row)
-    if row.finished_at is None:
-        holding = {"Reconciling": True}
-    else:
-        holding = {"Complete": True} if row.phase == Phase.SUCCEEDED else {"Failed": True, "Stalled": True}
     merged = outputs.merged(row.outputs)
     # Rows change all through a run, and status is not written for each change.
     has_results = row.hosts_seen > 0 and (row.runs_started > row.running or row.finished_at is not None)
@@ -32,8 +42,6 @@ def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     }
     slices = SliceCounts(total=row.slices_total or 0, running=row.running, succeeded=row.slices_succeeded)
     return JobStatus(
-        observed_generation=job.metadata.generation,
-        conditions=conditions(job.status, holding, reason, message, row.now),
         phase=row.phase,
         reason=reason,
         message=message,
@@ -55,12 +63,12 @@ def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     )
 
 
-def without_ledger(job: Job, error: Exception) -> JobStatus:
+def without_ledger(waiting: Job | Launch, error: Exception, shape: type[JobStatus | LaunchStatus]) -> Status:
     message = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
     reason = Reason.LEDGER_FULL if message == LEDGER_FULL else Reason.LEDGER_UNAVAILABLE
-    return JobStatus(
-        observed_generation=job.metadata.generation,
-        conditions=conditions(job.status, {"Reconciling": True}, reason, message, datetime.now(UTC)),
+    return shape(
+        observed_generation=waiting.metadata.generation,
+        conditions=conditions(waiting.status, holding_in(Phase.PENDING), reason, message, datetime.now(UTC)),
         phase=Phase.PENDING,
         reason=reason,
         message=message,

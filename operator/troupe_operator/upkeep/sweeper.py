@@ -1,4 +1,4 @@
-"""Compares the ledger with a full list of the Jobs.
+"""Compares the ledger with a full list of the Jobs and Launches.
 
 That finds deletions which no watch reported, since Troupe sets no finalizers, and rows that a restore or a failover
 has set back. Claims pause from a change of the database server until this has run.
@@ -8,9 +8,10 @@ import contextlib
 from dataclasses import dataclass
 
 from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import jobs, runners, upkeep
+from troupe_core.ledger import jobs, launches, runners, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.runtime.errors import RefusedError
@@ -20,6 +21,7 @@ from troupe_operator.control.store import Stores
 from troupe_operator.jobs.admission import OfferWork
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.recovery import reconcile_with_status
+from troupe_operator.launches.controller import LaunchController
 from troupe_operator.runners.controller import RunnerController
 
 UNREADABLE = "the database has changed, and the operator may not read this Job to learn whether it has run"
@@ -33,6 +35,7 @@ class Sweeper:
     scope: Scope
     standing: Standing
     job_controller: JobController
+    launch_controller: LaunchController
     runner_controller: RunnerController
     offer_work: OfferWork
 
@@ -42,6 +45,7 @@ class Sweeper:
         for namespace in self.scope.namespaces:
             try:
                 await self._compare_jobs(namespace, is_verifying=bool(epoch))
+                await self._compare_launches(namespace)
             except ApiError as error:
                 if error.status != 403 or namespace is None or namespace == self.scope.home:
                     raise
@@ -67,7 +71,8 @@ class Sweeper:
         async for job in self.kube.find_all(Job, namespace):
             held.discard(job.key)
             # A Job that the ledger has lost needs a row too, before the replicas say what they have run.
-            if unseen.pop(job.uid, is_verifying and not job.is_final):
+            # So does any Job of a Launch, which must learn that its step has run.
+            if unseen.pop(job.uid, is_verifying and (not job.is_final or job.launch is not None)):
                 with contextlib.suppress(RefusedError):
                     await reconcile_with_status(self.db, job)
             if not job.is_final:
@@ -75,6 +80,19 @@ class Sweeper:
                 self.job_controller.to_admit.add(job.key)
         for uid in unseen:
             await jobs.retire(self.db, uid)
+        for key in held:
+            await store.read(key)
+
+    async def _compare_launches(self, namespace: str | None) -> None:
+        store, unseen = self.stores[Launch], await launches.undeleted(self.db, namespace)
+        held = {key for key, launch in store.held.items() if namespace in (None, launch.namespace)}
+        async for launch in self.kube.find_all(Launch, namespace):
+            held.discard(launch.key)
+            if unseen.pop(launch.uid, False) or not launch.is_final:
+                store.see(launch)
+                self.launch_controller.to_conduct.add(launch.key)
+        for uid in unseen:
+            await launches.retire(self.db, uid)
         for key in held:
             await store.read(key)
 

@@ -1,0 +1,77 @@
+"""What wakes the conductor and reporting. A key goes from the first to the second, and never back."""
+
+import asyncio
+from functools import partial
+
+from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.template import Template
+from troupe_core.kube.client import ApiError, Kube
+from troupe_core.ledger import launches
+from troupe_core.ledger.database import Database
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.store import Change, Stores
+from troupe_operator.control.workqueue import WorkQueue
+from troupe_operator.jobs import expiry, status
+from troupe_operator.jobs.reporting import LogService
+from troupe_operator.launches.admission import Admission
+from troupe_operator.launches.conductor import Conductor
+from troupe_operator.launches.reporting import Reporting
+from troupe_operator.launches.step_jobs import StepJobs
+
+# A step changes several times as it starts, and a write for each would take the API server from its Job.
+GATHER_SECONDS = 0.3
+
+
+class LaunchController:
+    def __init__(
+        self, db: Database, seal: Seal, kube: Kube, stores: Stores, metrics: Metrics, log_service: LogService
+    ) -> None:
+        self._store = store = stores[Launch]
+        step_jobs = StepJobs(db, kube, stores[Job], log_service)
+        self.conductor = Conductor(db, seal, kube, store, Admission(db, seal, kube), step_jobs, metrics)
+        self.reporting = Reporting(db, kube, store)
+        self.to_conduct = WorkQueue(self._conduct, workers=4)
+        self._to_report = WorkQueue(self.reporting.report, workers=4)
+        self._to_retire = WorkQueue(partial(launches.retire, db), workers=2)
+        store.listeners.append(self._on_change)
+        stores[Job].listeners.append(self._on_job_change)
+        stores[Template].listeners.append(self._on_template_change)
+
+    async def run(self) -> None:
+        await asyncio.gather(self.to_conduct.run(), self._to_report.run(), self._to_retire.run())
+
+    async def _conduct(self, key: str) -> float | None:
+        try:
+            again = await self.conductor.conduct(key)
+        except UnavailableError as error:
+            if not isinstance(error, ApiError) and (launch := self._store.held.get(key)) and not launch.status.phase:
+                await self._store.set_status(launch, status.without_ledger(launch, error, LaunchStatus))
+            raise
+        finally:
+            self._to_report.add_after(key, GATHER_SECONDS)
+        if again is None:
+            self._to_report.add(key)
+        return again
+
+    def _on_change(self, change: Change[Launch]) -> None:
+        launch = change.resource
+        if change.is_deletion:
+            self._to_retire.add(launch.uid)
+        elif not launch.is_final and change.is_new_intent:
+            self.to_conduct.add(launch.key)
+        elif launch.is_final and (seconds := expiry.seconds_until_tended(launch)) is not None:
+            self._to_report.add_after(launch.key, seconds)
+
+    def _on_job_change(self, change: Change[Job]) -> None:
+        job = change.resource
+        is_news = change.is_deletion or job.status.phase
+        if is_news and job.launch and (key := f"{job.namespace}/{job.launch.name}") in self._store.held:
+            self.to_conduct.add(key)
+
+    def _on_template_change(self, change: Change[Template]) -> None:
+        for launch in self._store.held.values():
+            if launch.namespace == change.resource.namespace and not launch.steps:
+                self.to_conduct.add(launch.key)

@@ -1,0 +1,205 @@
+"""What comes next in a Launch. It only changes the steps that it is given, and the same facts give the same result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple, cast
+
+from troupe_core.api.job import JobStatus
+from troupe_core.api.launch import SKIPPED, Decision, Gate, StepJob, StepPhase, StepStatus
+from troupe_core.api.states import FINAL_PHASES, Phase, Reason
+from troupe_core.api.template import After, Approval
+from troupe_core.kube.policy import MISSING
+from troupe_core.launching.plan import COMMIT, Plan, PlannedStep
+
+MESSAGE_CHARS = 1000
+REFUSALS = (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT, Reason.POLICY_MISSING)
+# A step that ends so has changed nothing, so there is nothing to roll back.
+HELD_BACK = (*REFUSALS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED)
+PLAN_LOST = "the database has lost the plan of this Launch"
+
+
+class Part(NamedTuple):
+    """A step has up to two Jobs."""
+
+    step: str
+    is_preview: bool
+
+
+class Seen(NamedTuple):
+    status: JobStatus
+    job: str | None = None
+    uid: str | None = None
+
+
+def part_in_progress(step: StepStatus) -> Part | None:
+    if step.has_ended or not (step.start_time or (step.preview and not step.approval)):
+        return None
+    return Part(step.name, is_preview=not step.start_time)
+
+
+def _is_met(edge: After, earlier: StepStatus | None) -> bool:
+    if earlier is None:
+        return False
+    has_changed = earlier.has_succeeded and bool(earlier.hosts and earlier.hosts.changed)
+    return {"Succeeded": earlier.has_succeeded, "Failed": earlier.has_failed, "Changed": has_changed, "Always": True}[
+        edge.when
+    ]
+
+
+@dataclass
+class Flow:
+    plan: Plan | None
+    """None if the database has lost it. Jobs are then followed to their end, and nothing starts."""
+    steps: list[StepStatus]
+    seen: Mapping[Part, Seen]
+    decisions: list[Decision]
+    are_decisions_checked: bool
+    is_aborted: bool
+    now: datetime
+    _outcomes: dict[str, StepStatus | None] = field(default_factory=dict)
+    """What later steps go by. None for a step that counts as skipped."""
+
+    def advance(self) -> None:
+        planned = {one.name: one for one in self.plan.steps} if self.plan else {}
+        for step in self.steps:
+            self._take_in(step, planned.get(step.name))
+        if not self.plan:
+            self._stop(Reason.LEDGER_LOST, PLAN_LOST, at_gate="Abandoned")
+        elif self.is_aborted:
+            self._stop(Reason.ABORTED, "aborted by spec.abort", at_gate="Aborted")
+        else:
+            self._go_on(planned)
+
+    def _end(self, step: StepStatus, phase: StepPhase, reason: str, message: str | None) -> None:
+        step.phase, step.reason, step.message = phase, reason, message and message[:MESSAGE_CHARS]
+        step.completion_time = self.now
+
+    def _take_in(self, step: StepStatus, planned: PlannedStep | None) -> None:
+        if step.has_ended:
+            return
+        # Also for a step that has not started here: the database was set back, and it had.
+        if seen := self.seen.get(Part(step.name, is_preview=False)):
+            self._follow_job(step, seen)
+        elif (seen := self.seen.get(Part(step.name, is_preview=True))) and not step.approval:
+            self._follow_preview(step, seen, planned.approval if planned else None)
+        if step.approval and step.awaits_approval and not self.is_aborted:
+            self._decide(step, step.approval)
+
+    def _note(self, step: StepStatus, shown: StepJob, seen: Seen) -> None:
+        status = seen.status
+        shown.job, shown.uid, shown.log, shown.hosts = seen.job, seen.uid, status.log, status.hosts
+        step.message = status.message and status.message[:MESSAGE_CHARS]
+        # An RTE has named it, which may not be trusted, and other steps will check it out.
+        if not step.revision and COMMIT.fullmatch(status.revision or ""):
+            step.revision = status.revision
+
+    def _follow_job(self, step: StepStatus, seen: Seen) -> None:
+        status = seen.status
+        self._note(step, step, seen)
+        step.start_time = step.start_time or self.now
+        step.phase, step.reason = cast(StepPhase, str(status.phase or Phase.PENDING)), status.reason or Reason.STARTING
+        if step.has_ended:
+            step.completion_time = status.completion_time or self.now
+            step.has_outputs = bool(status.outputs or "outputs" in (status.truncated or [])) or None
+
+    def _follow_preview(self, step: StepStatus, seen: Seen, approval: Approval | None) -> None:
+        status, step.preview, step.reason = seen.status, StepJob(), Reason.PREVIEWING
+        self._note(step, step.preview, seen)
+        if status.phase not in FINAL_PHASES:
+            return
+        if self.is_aborted and status.phase == Phase.ABORTED:
+            self._end(step, "Aborted", Reason.ABORTED, status.message)
+        elif status.phase != Phase.SUCCEEDED:
+            self._end(step, "Failed", Reason.PREVIEW_FAILED, f"its preview ended {status.phase}: {status.message}")
+        elif step.repository and not step.revision:
+            self._end(step, "Failed", Reason.PREVIEW_FAILED, "its preview has named no commit")
+        elif not (status.hosts and status.hosts.total):
+            self._end(step, "Succeeded", Reason.SUCCEEDED, "its preview matched no host, so there is nothing to run")
+        elif approval:
+            self._open(step, approval)
+        else:
+            self._end(step, "Abandoned", Reason.LEDGER_LOST, PLAN_LOST)
+
+    def _open(self, step: StepStatus, approval: Approval) -> None:
+        deadline = self.now + timedelta(seconds=approval.timeout_seconds + 1)  # `now` is rounded down.
+        step.approval, step.reason = (
+            Gate(count=approval.count, open_time=self.now, deadline=deadline),
+            Reason.WAITING_FOR_APPROVAL,
+        )
+        self._decide(step, step.approval)
+
+    def _decide(self, step: StepStatus, gate: Gate) -> None:
+        """A decision has no time of its own, so one that is first seen after the deadline is too late."""
+        own = [one for one in self.decisions if one.step == step.name]
+        if own and not self.are_decisions_checked:
+            self._end(step, "Failed", Reason.POLICY_MISSING, f"a decision came, and {MISSING}")
+        elif against := next((one for one in own if not one.approve), None):
+            self._end(
+                step, "Failed", Reason.REJECTED, ": ".join(filter(None, (f"rejected by {against.by}", against.comment)))
+            )
+        elif self.now >= gate.deadline:
+            given = f"{len(gate.approved_by or [])} of {gate.count} approvals"
+            self._end(step, "Failed", Reason.APPROVAL_TIMED_OUT, f"it had {given} when its time was up")
+        else:
+            gate.approved_by = [one.by for one in own] or None
+            if (lacking := gate.count - len(own)) > 0:
+                step.message = f"waiting for {lacking}{' more' * bool(own)} approval{'s' * (lacking > 1)}"
+            else:
+                step.reason, step.message = Reason.APPROVED, f"approved by {', '.join(one.by for one in own)}"
+
+    def _stop(self, reason: Reason, message: str, at_gate: StepPhase) -> None:
+        for step in self.steps:
+            if not (step.has_ended or part_in_progress(step)):
+                self._end(step, at_gate if step.approval else SKIPPED, reason, message)
+
+    def _go_on(self, planned: Mapping[str, PlannedStep]) -> None:
+        refused = [
+            step for step in self.steps if step.reason in REFUSALS and not planned[step.name].continue_on_failure
+        ]
+        handlers: set[str] = set()
+        for step in self.steps:
+            edges = step.after or []
+            if any(edge.when in ("Failed", "Always") or edge.step in handlers for edge in edges):
+                handlers.add(step.name)
+            is_reached = all(edge.step in self._outcomes for edge in edges)
+            met = [_is_met(edge, self._outcomes.get(edge.step)) for edge in edges]
+            is_due = is_reached and (all(met) or (planned[step.name].join == "Any" and any(met)))
+            if step.resumed_from:  # It counts only once it is reached, so that no later step gets past a gate.
+                self._outcomes |= {step.name: step if is_due else None} if is_reached else {}
+                continue
+            if step.has_ended or part_in_progress(step):
+                pass
+            elif refused and step.name not in handlers:
+                self._end(step, SKIPPED, Reason.SKIPPED, f"the step '{refused[0].name}' was not approved")
+            elif is_due:
+                self._approach(step, planned[step.name])
+            elif is_reached:
+                self._end(step, SKIPPED, Reason.SKIPPED, None)
+            if step.has_ended:
+                counts = step.phase != SKIPPED and not (step.template and step.reason in HELD_BACK)
+                self._outcomes[step.name] = step if counts else None
+
+    def _approach(self, step: StepStatus, planned: PlannedStep) -> None:
+        """In turn, as far as it has them: its preview, its gate and its Job."""
+        approval, resolver = planned.approval, self._pin_commit(step)
+        if approval and not approval.preview and not step.approval:
+            self._open(step, approval)
+        if step.awaits_approval or step.has_ended:
+            return
+        if not step.template:
+            self._end(step, "Succeeded", Reason.APPROVED, step.message)
+        elif resolver:
+            step.reason, step.message = Reason.WAITING_FOR_STEP, f"waiting for the commit that '{resolver}' finds"
+        elif approval and not step.approval:
+            step.preview, step.reason, step.message = StepJob(), Reason.PREVIEWING, None
+        else:
+            step.start_time, step.reason, step.message = self.now, Reason.STARTING, None
+
+    def _pin_commit(self, step: StepStatus) -> str | None:
+        """Steps on one repository and ref run one commit. Returns the step that is still finding it, if any."""
+        if not step.repository or step.revision:
+            return None
+        others = [other for other in self.steps if other.repository == step.repository]
+        step.revision = next((other.revision for other in others if other.revision), None)
+        return None if step.revision else next((other.name for other in others if part_in_progress(other)), None)

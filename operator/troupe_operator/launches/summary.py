@@ -1,0 +1,50 @@
+"""A Launch's phase, reason and message, from those of its steps."""
+
+from troupe_core.api.launch import SKIPPED, Launch, StepStatus
+from troupe_core.api.states import Phase, Reason
+from troupe_core.launching.plan import Plan
+from troupe_operator.launches.flow import part_in_progress
+
+Summary = tuple[Phase, str, str]
+
+
+def summarize(launch: Launch, plan: Plan | None, steps: list[StepStatus]) -> Summary:
+    def of(step: StepStatus, phase: Phase, reason: str | None = None) -> Summary:
+        message = step.message or "starting"
+        return phase, reason or step.reason, f"step '{step.name}': {message}" if len(steps) > 1 else message
+
+    if all(step.has_ended for step in steps):
+        tolerated = {one.name for one in plan.steps if one.continue_on_failure} if plan else set()
+        if decisive := _decisive(steps, tolerated, is_aborted=launch.spec.abort):
+            return of(*decisive)
+        return of(steps[0], Phase.SUCCEEDED) if len(steps) == 1 else (Phase.SUCCEEDED, Reason.SUCCEEDED, _tally(steps))
+    phase = Phase.RUNNING if any(step.start_time and not step.resumed_from for step in steps) else Phase.PENDING
+    if launch.spec.abort:
+        return phase, Reason.ABORTING, "waiting for its Jobs to end"
+    if gate := next((step for step in steps if step.awaits_approval), None):
+        _, reason, message = of(gate, phase)
+        return phase, reason, f"{message}: troupe approve -n {launch.namespace} launch/{launch.name}"
+    at_work = next(filter(part_in_progress, steps))
+    return of(at_work, phase, Reason.RUNNING if at_work.reason == Reason.STARTING else None)
+
+
+def _decisive(steps: list[StepStatus], tolerated: set[str], *, is_aborted: bool) -> tuple[StepStatus, Phase] | None:
+    """The step that keeps the Launch from succeeding. One whose hosts may be half changed matters most."""
+    failed = [step for step in steps if step.has_failed and step.name not in tolerated]
+    never_run = [step for step in steps if step.phase == SKIPPED and step.reason == Reason.LEDGER_LOST]
+    candidates = (
+        *((step, Phase.ABANDONED) for step in (*failed, *never_run) if step.phase in (Phase.ABANDONED, SKIPPED)),
+        *((step, Phase.ABORTED) for step in steps if is_aborted and step.reason == Reason.ABORTED),
+        *((step, Phase.FAILED) for step in failed if step.phase == "Failed"),
+        *((step, Phase.ABORTED) for step in failed),
+    )
+    return candidates[0] if candidates else None
+
+
+def _tally(steps: list[StepStatus]) -> str:
+    counts = {
+        "succeeded": sum(step.has_succeeded for step in steps),
+        "skipped": sum(step.phase == SKIPPED for step in steps),
+        "failed, as continueOnFailure allows": sum(step.has_failed for step in steps),
+    }
+    return f"of {len(steps)} steps, " + ", ".join(f"{count} {how}" for how, count in counts.items() if count)

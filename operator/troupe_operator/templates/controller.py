@@ -1,0 +1,114 @@
+"""Writes each Template's status: whether it can be launched, its choices, and its key."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from troupe_core import CRON_LABEL, TEMPLATE_LABEL
+from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
+from troupe_core.api.states import Phase, Reason
+from troupe_core.api.template import FoundChoices, Template, TemplateStatus
+from troupe_core.kube.client import Kube
+from troupe_core.launching import soundness
+from troupe_core.ledger.database import Database
+from troupe_core.runtime.errors import NotUsableError, ReasonedError
+from troupe_core.security.sealing import Seal
+from troupe_core.security.secret_parameters import TemplateKey
+from troupe_operator.control.conditions import conditions
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.store import Change, Stores
+from troupe_operator.control.workqueue import Waiters, WorkQueue
+from troupe_operator.jobs.reporting import unless_refused
+from troupe_operator.templates.choices import Choices, NoNewsError
+
+# The operator may not watch ConfigMaps.
+CONFIG_MAP_SECONDS = 10
+USUAL_SECONDS = 120
+TOO_LARGE = "the API server refused its choices, which are too large beside its spec; use a pattern"
+
+
+class TemplateController:
+    def __init__(self, db: Database, seal: Seal, kube: Kube, stores: Stores, metrics: Metrics) -> None:
+        self._seal, self._store, self._metrics, self._choices = seal, stores[Template], metrics, Choices(db, kube)
+        self._queue = WorkQueue(self.review, workers=2)
+        self._waiters = Waiters(self._queue.add)
+        self._store.listeners.append(self._on_change)
+        stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
+        stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def _on_change(self, change: Change[Template]) -> None:
+        template = change.resource
+        if change.is_deletion:
+            self._metrics.forget_template(template.namespace, template.name)
+            self._waiters.keep_only(self._store.held.keys())
+        elif change.is_new_intent:
+            self._metrics.expect_template(template.namespace, template.name)
+            self._queue.add(template.key)
+        if change.is_deletion or change.is_new_intent:
+            self._waiters.wake(f"template {template.key}")
+
+    def _on_child_change(self, child: Job | Launch) -> None:
+        labels = child.metadata.labels
+        if (key := f"{child.namespace}/{labels.get(TEMPLATE_LABEL, '')}") in self._store.held:
+            self._queue.add_after(key, 0.1)
+        if CRON_LABEL in labels and child.status.phase == Phase.SUCCEEDED:
+            self._waiters.wake(f"cronjob {child.namespace}/{labels[CRON_LABEL]}")
+
+    async def review(self, key: str) -> float | None:
+        if (template := await self._store.get(key)) is None:
+            return None
+        found: list[FoundChoices] = []
+        try:
+            await self._check(template)
+            problem: ReasonedError | None = await self._find_choices(template, found)
+        except ReasonedError as unsound:
+            problem = unsound
+        if not await self._write(template, problem, found):
+            return 0
+        sources = (one.choices_from for one in template.spec.parameters or [] if one.choices_from)
+        return CONFIG_MAP_SECONDS if any(source.config_map_key_ref for source in sources) else USUAL_SECONDS
+
+    async def _check(self, template: Template) -> None:
+        others = {}
+        for name in template.step_templates:
+            self._waiters.add(f"template {template.namespace}/{name}", template.key)
+            others[name] = await self._store.get(f"{template.namespace}/{name}")
+        await asyncio.to_thread(soundness.check, template, others)
+
+    async def _find_choices(self, template: Template, found: list[FoundChoices]) -> ReasonedError | None:
+        """Returns the first problem, after which the other parameters still get theirs."""
+        problems = []
+        for name, parameter in template.parameters.items():
+            if not (source := parameter.choices_from):
+                continue
+            if source.outputs:
+                self._waiters.add(f"cronjob {template.namespace}/{source.outputs.cron_job_ref.name}", template.key)
+            try:
+                found.append(FoundChoices(parameter=name, values=await self._choices.find(template, parameter, source)))
+            except NotUsableError as error:
+                if isinstance(error, NoNewsError) and name in template.found_choices:
+                    found.append(FoundChoices(parameter=name, values=template.found_choices[name]))
+                else:
+                    problems.append(ReasonedError(error.reason, f"the choices of '{name}' are not known: {error}"))
+        return problems[0] if problems else None
+
+    async def _write(self, template: Template, problem: ReasonedError | None, found: list[FoundChoices]) -> bool:
+        holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
+        if problem:
+            how = "Reconciling" if problem.reason == Reason.WAITING_FOR_JOB else "Stalled"
+            holding, state = {"Ready": False, how: True}, (problem.reason, str(problem))
+        has_secret = any(one.type == "secret" for one in template.parameters.values())
+        status = TemplateStatus(
+            observed_generation=template.metadata.generation,
+            conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
+            choices=found or None,
+            key=TemplateKey(self._seal, template.namespace, template.name).public() if has_secret else None,
+        )
+        if not found:
+            return bool(await self._store.set_status(template, status))
+        with unless_refused():
+            return bool(await self._store.set_status(template, status))
+        return await self._write(template, ReasonedError(Reason.CHOICES_UNKNOWN, TOO_LARGE), [])

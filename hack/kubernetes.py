@@ -1,7 +1,9 @@
 """A real kube-apiserver and etcd on loopback, and a small client for any cluster."""
 
+import copy
 import http.client
 import json
+import re
 import secrets
 import ssl
 import threading
@@ -38,6 +40,12 @@ class Api:
             self._tls.load_cert_chain(access.cert_file, access.key_file)
         self.token = (access.get_api_key_with_prefix("BearerToken") or "").removeprefix("Bearer ")
         self._local = threading.local()
+        self._impersonation: dict[str, str] = {}
+
+    def as_user(self, name: str) -> "Api":
+        other = copy.copy(self)
+        other._impersonation = {"Impersonate-User": name}
+        return other
 
     def connect(self, timeout: float = 300) -> http.client.HTTPSConnection:
         return http.client.HTTPSConnection(self.address, context=self._tls, timeout=timeout)
@@ -45,7 +53,7 @@ class Api:
     def send(self, connection: http.client.HTTPSConnection, method: str, where: str, body: Any = None) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
-        connection.request(method, where, None if body is None else json.dumps(body), headers)
+        connection.request(method, where, None if body is None else json.dumps(body), headers | self._impersonation)
         return connection.getresponse()
 
     def call(self, method: str, where: str, body: Any = None) -> Any:
@@ -135,6 +143,10 @@ class ControlPlane:
             self.api.call(
                 "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(path.read_text())
             )
+        for name in ("policy", "roles"):
+            for item in yaml.safe_load_all((ROOT / f"charts/troupe/files/launch-{name}.yaml").read_text()):
+                plural = re.sub("ys$", "ies", f"{item['kind'].lower()}s")
+                self.api.call("POST", f"/apis/{item['apiVersion']}/{plural}", item)
         until(
             lambda: not crds.missing_from(self.api.get(f"/openapi/v3/apis/{API_VERSION}") or {}), "the CRDs", pause=0.3
         )

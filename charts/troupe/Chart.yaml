@@ -4,4 +4,4 @@ description: Run Ansible on Kubernetes, on pools of warm runtime environments
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
-kubeVersion: ">=1.29.0-0"
+kubeVersion: ">=1.30.0-0"

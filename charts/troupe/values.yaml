@@ -129,7 +129,8 @@ remote:
   joinTokenSecret: ""
 
 rbac:
-  # Add Troupe's resources to the cluster's view and edit roles. This needs cluster-wide rights to install.
+  # Add Troupe's resources to the cluster's view, edit and admin roles, and install the admission policy and the roles
+  # that Launches need. This needs cluster-wide rights.
   aggregate: true
 
 networkPolicy:

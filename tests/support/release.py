@@ -55,8 +55,21 @@ class Release(User):
         finally:
             for name in (release.namespace, *release.extra_namespaces):
                 output("kubectl", "delete", "namespace", name, "--wait=false", check=False)
-            roles = (f"{release.namespace}:troupe-{role}" for role in ("view", "edit"))
+            roles = (f"{release.namespace}:troupe-{role}" for role in ("view", "edit", "admin"))
+            policies = [f"troupe-{name}.troupe.{release.namespace}" for name in ("launches", "names")]
             output("kubectl", "delete", "clusterrole", *roles, check=False)
+            output(
+                "kubectl",
+                "delete",
+                "validatingadmissionpolicy,validatingadmissionpolicybinding",
+                *policies,
+                check=False,
+            )
+            for name in ("troupe-launcher", "troupe-approver"):
+                if release.namespace in str(
+                    api.get(where := f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}")
+                ):
+                    api.call("DELETE", where)
 
     def helm(self, verb="upgrade", namespace=None, values=None, **changes):
         """Changes add up over upgrades. In their names, __ stands for a dot."""

@@ -92,5 +92,15 @@ rules:
   - {apiGroups: [troupe.run], resources: [{{ $plural }}], verbs: [create, update, patch, delete, deletecollection]}
   {{- end }}
   {{- end }}
+  - {apiGroups: [troupe.run], resources: [templates], verbs: [launch]}
+---
+# Kubernetes lets a namespace's admin grant only what they hold.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $unique }}-admin
+  labels: {{ merge (dict "rbac.authorization.k8s.io/aggregate-to-admin" "true") $labels | toJson }}
+rules:
+  - {apiGroups: [troupe.run], resources: [templates], verbs: [approve]}
 {{- end }}
 {{- end }}

@@ -7,11 +7,14 @@ from uuid import UUID
 
 from troupe_cli import logs
 from troupe_cli.session import Session
-from troupe_core import API_VERSION, CANNOT_WRITE, GROUP, NO_DATABASE, WRONG_LOG_KEY
+from troupe_core import API_VERSION, CANNOT_WRITE, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
 from troupe_core.api.job import Job, LogAccess
+from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
+from troupe_core.api.template import Template
+from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
 
 Finding = tuple[str, str, str]
@@ -31,27 +34,23 @@ async def findings(session: Session) -> AsyncIterator[Finding]:
         else ("ok", "CRDs", "current")
     )
     yield await _rights(session)
+    if not missing and await session.may("create", Launch.plural):
+        yield await _policy(session)
     access = await _log_service(session)
     # Without the right to look everywhere, finding no operator proves nothing.
-    is_hidden = not access and not await _may(session, "list", "", "services", everywhere=True)
+    is_hidden = not access and not await session.may("list", "services", group="", everywhere=True)
     for finding in await _operator(session, access, is_hidden):
         yield finding
     for finding in await _runners(session, access, is_hidden):
         yield finding
 
 
-async def _may(
-    session: Session, verb: str, group: str = GROUP, resource: str = "jobs", *, everywhere: bool = False
-) -> bool:
-    asked = {"namespace": "" if everywhere else session.namespace, "verb": verb, "group": group, "resource": resource}
-    where = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    return bool((await session.kube.call("POST", where, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
-
-
 async def _rights(session: Session) -> Finding:
-    namespace = session.namespace
-    if not (lacking := [verb for verb in ("get", "list", "watch", "create", "patch") if not await _may(session, verb)]):
+    namespace, verbs = session.namespace, ("get", "list", "watch", "create", "patch")
+    if not (lacking := [verb for verb in verbs if not await session.may(verb, Job.plural)]):
         return "ok", "rights", f"you may read, run and abort Jobs in '{namespace}'"
+    if "get" in lacking and await session.may("get", Launch.plural):
+        return "ok", "rights", f"you may read Launches in '{namespace}', and no Jobs; troupe templates lists yours"
     grant = f"kubectl -n {namespace} create rolebinding NAME --clusterrole=edit --user=YOU"
     return (
         "FAIL" if "get" in lacking else "note",
@@ -60,12 +59,23 @@ async def _rights(session: Session) -> Finding:
     )
 
 
+async def _policy(session: Session) -> Finding:
+    if await policy.is_in_force(session.kube, session.namespace):
+        return "ok", "policy", "it checks who launches and approves"
+    is_needed = not await session.may("list", Template.plural) or await session.list(Template)
+    return "FAIL" if is_needed else "note", "policy", f"nothing launches, since {policy.MISSING}"
+
+
 async def _log_service(session: Session) -> LogAccess | None:
-    """From a Job's status, or failing that by the chart's labels."""
+    """From the status of a Job or a Launch, or failing that by the chart's labels."""
     with contextlib.suppress(ApiError):
         page = await session.kube.call("GET", path(Job.plural, session.namespace), query={"limit": 50})
         if seen := [job for job in map(Job, page["items"]) if job.status.log]:
             return max(seen, key=lambda job: job.metadata.creation_timestamp).status.log
+    with contextlib.suppress(ApiError):
+        page = await session.kube.call("GET", path(Launch.plural, session.namespace), query={"limit": 50})
+        if told := [step.log for launch in map(Launch, page["items"]) for step in launch.steps if step.log]:
+            return told[-1]
     for scope in (session.namespace, None):
         with contextlib.suppress(ApiError):
             async for service in session.kube.each(path("services", scope), "app.kubernetes.io/name=troupe"):

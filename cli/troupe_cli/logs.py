@@ -1,10 +1,9 @@
 """Reads a Job's output from the operator: through the API server's Service proxy, or at TROUPE_URL."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import aiohttp
 
@@ -19,13 +18,29 @@ from troupe_core.protocol.pages import EventPage, HostRow, LoggedEvent
 WAIT_SECONDS = 20
 
 
-async def _read(session: Session, job: Job, part: str, query: Body) -> Body:
-    if not job.status.log:
+class StepLog(NamedTuple):
+    """What a Launch tells of one of its Jobs, for those who may not read Jobs."""
+
+    name: str
+    uid: str
+    log: LogAccess
+    step: str
+    is_preview: bool
+    sliced: bool
+    label: str | None
+    """For each of its lines."""
+
+
+Source = Job | StepLog
+
+
+async def _read(session: Session, job: Source, part: str, query: Body) -> Body:
+    if not job.log:
         raise CommandError(f"no operator has seen the Job '{job.name}' yet; try troupe doctor")
-    return await ask(session, job.status.log, job.uid, part, query)
+    return await ask(session, job.log, job.uid, part, query)
 
 
-async def event_page(session: Session, job: Job, query: Body) -> EventPage:
+async def event_page(session: Session, job: Source, query: Body) -> EventPage:
     return cast(EventPage, await _read(session, job, "events", query))
 
 
@@ -52,7 +67,7 @@ async def ask(session: Session, access: LogAccess, uid: str, part: str, query: B
 
 
 async def events(
-    session: Session, job: Job, query: Body, *, follow: bool, on_outage: Callable[[str], None]
+    session: Session, job: Source, query: Body, *, follow: bool, on_outage: Callable[[str], None]
 ) -> AsyncIterator[list[LoggedEvent]]:
     """Pages of events. It resumes by event number, so an outage leaves neither a gap nor a repeat."""
     end = None
@@ -76,24 +91,14 @@ async def events(
             return
 
 
-async def hosts(session: Session, job: Job) -> list[HostRow]:
+async def hosts(session: Session, job: Source) -> list[HostRow]:
     found: list[HostRow] = []
     while page := (await _read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
         found += page
     return found
 
 
-async def once_seen(session: Session, job: Job, seconds: float | None) -> Job:
-    """The Job, when an operator has given it a log key or the time has passed."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            async for state in session.changes(job):
-                if state.status.log:
-                    return state
-    return job
-
-
-async def last_lines(session: Session, job: Job, query: Body) -> tuple[list[LoggedEvent], Body]:
+async def last_lines(session: Session, job: Source, query: Body) -> tuple[list[LoggedEvent], Body]:
     """Exactly the last `tail` lines, and the query that goes on after them."""
     page = await event_page(session, job, query)
     found, end = page["events"], page["last"]

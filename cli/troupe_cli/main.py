@@ -6,7 +6,7 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
-from troupe_cli.commands import control, doctor, get, logs, run, runners, ui, wait
+from troupe_cli.commands import approve, control, doctor, get, inventory, launch, logs, run, runners, ui, wait
 from troupe_cli.options import cluster_flags
 from troupe_core import VERSION
 
@@ -23,7 +23,7 @@ def troupe() -> None:
     """Run Ansible on Kubernetes, with your own kubeconfig and rights.
 
     \b
-    Exit codes: 0 success, 1 error, 2 wrong usage; of a Job, 3 Failed, 4 Aborted, 5 Abandoned;
+    Exit codes: 0 success, 1 error, 2 wrong usage; of a Job or a Launch, 3 Failed, 4 Aborted, 5 Abandoned;
     6 the wait timed out; 130 interrupted.
     """
 
@@ -40,7 +40,8 @@ def completion(shell: str) -> None:
 COMMANDS = (
     *(run.command, logs.command, wait.command, get.command),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
-    *(runners.command, runners.approve, runners.join_token, doctor.command, ui.command, completion),
+    *(launch.templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
+    *(runners.command, runners.join_token, doctor.command, ui.command, completion),
 )
 for command in COMMANDS:
     troupe.add_command(command)

@@ -12,14 +12,14 @@ import click
 from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
-    from troupe_core.api.job import Job
+    from troupe_cli.session import Execution, Session
     from troupe_core.api.resource import AnyResource
 
 CLUSTER_FLAGS = {
     "namespace": (("-n", "--namespace"), "The namespace; by default the context's."),
     "context": (("--context",), "The kubeconfig context."),
     "kubeconfig": (("--kubeconfig",), "The kubeconfig file."),
+    "as_user": (("--as", "as_user"), "The user to impersonate."),
 }
 UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 Command = Callable[..., Any]
@@ -83,15 +83,28 @@ class Duration(click.ParamType[float]):
         return sum(int(number) * UNIT_SECONDS[unit] for number, unit in re.findall(r"(\d+)([dhms]?)", str(value)))
 
 
-async def chosen_jobs(session: "Session", names: tuple[str, ...], selector: str | None) -> "list[Job]":
+async def named(session: "Session", given: str) -> "Execution":
+    """A Job's name, or launch/NAME."""
+    from troupe_core.api.job import Job
+    from troupe_core.api.launch import Launch
+
+    kind, name = split_name(given)
+    if kind is Launch:
+        return await session.get(Launch, name)
+    if kind not in (None, Job):
+        raise CommandError(f"this command takes a job or a launch, and '{given}' is neither")
+    return await session.get(Job, name)
+
+
+async def chosen(session: "Session", names: tuple[str, ...], selector: str | None) -> "list[Execution]":
     from troupe_core.api.job import Job
 
     if bool(names) == bool(selector):
         raise click.UsageError("give names or -l")
     if names:
-        return [await session.get(Job, name) for name in names]
+        return [await named(session, name) for name in names]
     if found := await session.list(Job, selector=selector):
-        return found
+        return [*found]
     raise CommandError(f"no Job in the namespace '{session.namespace}' matches '{selector}'")
 
 
@@ -115,25 +128,33 @@ def split_name(given: str) -> "tuple[type[AnyResource] | None, str]":
         return None, name
     from troupe_core.api.kinds import KINDS
 
-    kinds = {kind.kind.lower(): kind for kind in KINDS}
-    if not (found := re.fullmatch(rf"t?({'|'.join(kinds)})s?(\.troupe\.run)?", prefix.lower())):
-        *others, last = kinds
-        raise CommandError(f"'{prefix}' is not {', '.join(others)} or {last}")
-    return kinds[found[1]], name
+    spelled = prefix.lower().removesuffix(".troupe.run")
+    for kind in KINDS:
+        if spelled in (kind.kind.lower(), kind.plural, *kind.short_names()):
+            return kind, name
+    *others, last = (kind.kind.lower() for kind in KINDS)
+    raise CommandError(f"'{prefix}' is not {', '.join(others)} or {last}")
 
 
-def plain_name(_: click.Context, argument: click.Parameter, value: Any) -> Any:
+def plain_name(_: click.Context, argument: click.Parameter, given: str | None) -> str | None:
     """The argument is named after the kind that it takes."""
-    wanted = f"{argument.name}".removesuffix("s")
-
-    def name_in(given: str) -> str:
-        kind, name = split_name(given)
-        if kind and kind.kind.lower() != wanted:
-            raise CommandError(f"this command takes a {wanted}, and '{given}' is none")
-        return name
-
-    return tuple(map(name_in, value)) if isinstance(value, tuple) else value and name_in(value)
+    if given is None:
+        return None
+    kind, name = split_name(given)
+    if kind and kind.kind.lower() != argument.name:
+        raise CommandError(f"this command takes a {argument.name}, and '{given}' is none")
+    return name
 
 
-job_argument = click.argument("job", callback=plain_name, shell_complete=completing("jobs"))
-jobs_argument = click.argument("jobs", nargs=-1, callback=plain_name, shell_complete=completing("jobs"))
+def complete_target(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    prefix, slash, name = typed.rpartition("/")
+    names = completing("launches" if prefix == "launch" else "jobs")(context, argument, name)
+    return [prefix + slash + one for one in names]
+
+
+TARGET = "JOB|launch/NAME"
+target_argument = click.argument("target", metavar=TARGET, shell_complete=complete_target)
+targets_argument = click.argument("targets", nargs=-1, metavar=f"[{TARGET}]...", shell_complete=complete_target)
+from_file_option = click.option(
+    "--from-file", "files", multiple=True, metavar="KEY=PATH", help="A parameter from a file, or with - from stdin."
+)

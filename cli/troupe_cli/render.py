@@ -2,18 +2,21 @@
 
 import json
 import re
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from troupe_cli.terminal import COLOUR, paint, say, write
+from troupe_core import ABORTED_BY, CREATED_BY, RESUMED_BY
 from troupe_core.api.states import Phase
 
 if TYPE_CHECKING:
-    from troupe_core.api.job import Job
+    from troupe_cli.session import Execution
     from troupe_core.api.resource import Body
 
-PHASE_COLOURS = {
+PHASE_COLOURS: dict[str, str] = {
     Phase.SUCCEEDED: "green",
     Phase.FAILED: "red",
     Phase.ABANDONED: "red",
@@ -55,7 +58,7 @@ def span(start: datetime | None, end: datetime | None = None) -> str | None:
     return f"{seconds}s"
 
 
-def phase(name: Phase | None) -> str:
+def phase(name: str | None) -> str:
     return paint(name or Phase.PENDING, PHASE_COLOURS.get(name or Phase.PENDING))
 
 
@@ -64,9 +67,29 @@ def bar(done: int, total: int) -> str:
     return f"[{paint('#' * filled, 'green')}{'.' * (BAR_WIDTH - filled)}] {done}/{total}"
 
 
-def ending(job: "Job") -> str:
-    took = span(job.status.start_time, job.status.completion_time)
-    return f"{job.name}: {phase(job.status.phase)}{f' after {took}' if took else ''}: {job.status.message}"
+def fitted(message: str | None, beside: int) -> str:
+    """For a table's last column, when the others take so many characters."""
+    room, message = max(shutil.get_terminal_size().columns - beside, 30), message or ""
+    return f"{message[: room - 3]}..." if sys.stdout.isatty() and len(message) > room else message
+
+
+def facts(known: dict[str, object]) -> None:
+    table((), ((f"{name}:", value) for name, value in known.items() if value))
+
+
+def names_on(one: "Execution") -> dict[str, object]:
+    deeds = {"Created by": CREATED_BY, "Resumed by": RESUMED_BY, "Aborted by": ABORTED_BY}
+    return {deed: one.metadata.annotations.get(key) for deed, key in deeds.items()}
+
+
+def reference(one: "Execution") -> str:
+    """As commands take it."""
+    return one.name if one.kind == "Job" else f"launch/{one.name}"
+
+
+def ending(one: "Execution") -> str:
+    took = span(one.status.start_time, one.status.completion_time)
+    return f"{reference(one)}: {phase(one.status.phase)}{f' after {took}' if took else ''}: {one.status.message}"
 
 
 def resource(body: "Body", form: str) -> None:

@@ -11,24 +11,20 @@ from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Result
 from troupe_core.kube.client import ApiError
+from troupe_core.values.wording import some_of
 
 RERUN_ANNOTATION = f"{GROUP}/rerun-of"
 # Labels by which another program would take the copy for its own.
 OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
-NAMES_SHOWN = 20
 
 
 Unfinished = dict[str, str]
 """Each host's result."""
 
 
-def _named(hosts: list[str]) -> str:
-    return ", ".join(hosts[:NAMES_SHOWN]) + (f" and {len(hosts) - NAMES_SHOWN} more" if hosts[NAMES_SHOWN:] else "")
-
-
 def describe(hosts: Unfinished) -> str:
     results = dict.fromkeys(hosts.values())
-    kinds = (f"{_named([host for host in hosts if hosts[host] == result])} ({result})" for result in results)
+    kinds = (f"{some_of([host for host in hosts if hosts[host] == result])} ({result})" for result in results)
     return f"runs on {len(hosts)} host{'s' * (len(hosts) != 1)}: {'; '.join(kinds)}"
 
 
@@ -53,13 +49,15 @@ async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) ->
     unknown = [row["host"] for row in rows if row["lost"] or row["result"] in (Result.PENDING, Result.RUNNING)]
     if unknown and not with_unknown:
         flag = "check them, and add --unknown to run them too"
-        raise CommandError(f"it is not known how '{job.name}' ended on {_named(unknown)}, which may be done; {flag}")
+        raise CommandError(f"it is not known how '{job.name}' ended on {some_of(unknown)}, which may be done; {flag}")
     if not unfinished:
         raise CommandError(f"every host of '{job.name}' succeeded")
     return unfinished
 
 
-def check_ended(job: Job) -> None:
+def check_repeatable(job: Job) -> None:
+    if job.launch:  # A copy would lack its secret parameters and the outputs of earlier steps.
+        raise CommandError(f"the Job '{job.name}' is a step; use: troupe rerun --resume launch/{job.launch.name}")
     if not job.is_final:
         raise CommandError(f"the Job '{job.name}' has not ended; wait for it, or abort it")
 

@@ -1,8 +1,11 @@
 """Writes text that others have produced, letting nothing through to the terminal but colour."""
 
+import contextlib
 import os
 import re
+import signal
 import sys
+from collections.abc import Iterator
 from typing import TextIO
 
 from troupe_core.protocol.pages import LoggedEvent
@@ -45,18 +48,28 @@ def note(line: str) -> None:
     write(line + "\n", sys.stderr)
 
 
-class LogPrinter:
-    """Prints events. Slices that run side by side interleave, so their lines say whose they are."""
+@contextlib.contextmanager
+def prompting() -> Iterator[None]:
+    """asyncio keeps a first Ctrl-C for the next await, and a prompt has none."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
-    def __init__(self, stream: TextIO, *, sliced: bool) -> None:
-        self._stream, self._sliced = stream, sliced
-        self._mid_line: set[int] = set()
+
+class LogPrinter:
+    """Prints events. Steps and slices that run side by side interleave, so their lines say whose they are."""
+
+    def __init__(self, stream: TextIO, *, sliced: bool, label: str | None = None) -> None:
+        self._stream, self._sliced, self._label = stream, sliced, label
+        self._mid_line: set[int | None] = set()
 
     def text(self, event: LoggedEvent) -> str:
-        text, number = event["stdout"], event["slice"]
-        if not (self._sliced and number and text):
+        text, number = event["stdout"], event["slice"] if self._sliced else None
+        if not (text and (whose := " ".join(filter(None, (self._label, f"slice {number}" if number else None))))):
             return text
-        prefix = paint(f"[slice {event['slice']}] ", "dim")
+        prefix = paint(f"[{whose}] ", "dim")
         continued = number in self._mid_line
         (self._mid_line.discard if text.endswith("\n") else self._mid_line.add)(number)
         return ("" if continued else prefix) + re.sub(r"\n(?!\Z)", "\n" + prefix, text)

@@ -23,7 +23,7 @@ def later(job, version, status=None, **metadata):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_kind_is_known_to_the_client_and_the_command(kind):
     assert path(kind.plural, "a") == f"/apis/troupe.run/v1alpha1/namespaces/a/{kind.plural}"
-    assert split_name(f"t{kind.plural}/x") == split_name(f"{kind.kind}.troupe.run/x") == (kind, "x")
+    assert split_name(f"{kind.short_names()[1]}/x") == split_name(f"{kind.kind}.troupe.run/x") == (kind, "x")
     with pytest.raises(CommandError, match=kind.kind.lower()):
         split_name("pod/x")
 

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from troupe_cli.options import chosen_jobs, completing, jobs_argument, selector_option, split_name, with_session
+from troupe_cli import render
+from troupe_cli.errors import CommandError
+from troupe_cli.options import chosen, completing, selector_option, split_name, targets_argument, with_session
 from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -13,19 +15,19 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@jobs_argument
+@targets_argument
 @selector_option
 @with_session
-async def abort(session: "Session", jobs: tuple[str, ...], selector: str | None) -> None:
-    """End Jobs and their processes."""
-    from troupe_cli.actions import change_spec
+async def abort(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
+    """End Jobs or Launches, and their processes."""
+    from troupe_cli import actions
 
-    for job in await chosen_jobs(session, jobs, selector):
-        if job.is_final:
-            say(f"{job.name} has already ended {job.status.phase}")
+    for one in await chosen(session, targets, selector):
+        if one.is_final:
+            say(f"{render.reference(one)} has already ended {one.status.phase}")
         else:
-            await change_spec(session, job, {"abort": True})
-            say(f"{job.name} is being aborted")
+            await actions.abort(session, one)
+            say(f"{render.reference(one)} is being aborted")
 
 
 def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.Command:
@@ -34,16 +36,23 @@ def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.C
     @selector_option
     @with_session
     async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
-        from troupe_cli.actions import change_spec
+        from troupe_cli import actions
         from troupe_core.api.job import Job
 
-        found: list[AnyResource] = [*await chosen_jobs(session, targets, selector)] if selector or not targets else []
+        found: list[AnyResource] = [*await chosen(session, targets, selector)] if selector or not targets else []
         found += [await session.get(kind or Job, name) for kind, name in map(split_name, targets)]
         for item in found:
-            if item.is_final:
+            if item.is_final and isinstance(item, Job):
                 say(f"{item.name} has already ended {item.status.phase}")
                 continue
-            await change_spec(session, item, {"suspend": suspend})
+            if "suspend" not in item.spec_model.model_fields:
+                raise CommandError(
+                    f"a {item.kind} cannot be {done}" + ("" if suspend else "; see troupe rerun --resume")
+                )
+            if isinstance(item, Job) and not suspend:
+                await actions.resume(session, item)
+            else:
+                await actions.change_spec(session, item, {"suspend": suspend})
             say(f"{item.kind.lower()}/{item.name} {done}")
 
     return command

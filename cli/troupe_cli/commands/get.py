@@ -1,14 +1,20 @@
 """`troupe get`."""
 
 import json
-import shutil
-import sys
 from typing import TYPE_CHECKING, Final
 
 import click
 
 from troupe_cli import render
-from troupe_cli.options import completing, everywhere_option, output_option, plain_name, selector_option, with_session
+from troupe_cli.options import (
+    TARGET,
+    complete_target,
+    everywhere_option,
+    named,
+    output_option,
+    selector_option,
+    with_session,
+)
 from troupe_cli.terminal import note, paint, say
 from troupe_core.api.states import Result
 from troupe_core.protocol.pages import HostRow
@@ -30,21 +36,27 @@ COUNTS: Final = ("ok", "changed", "failed", "unreachable", "skipped", "rescued",
 
 
 @click.command("get")
-@click.argument("job", required=False, callback=plain_name, shell_complete=completing("jobs"))
+@click.argument("target", required=False, metavar=f"[{TARGET}]", shell_complete=complete_target)
 @click.option("--all-hosts", is_flag=True, help=f"List more than {HOSTS_SHOWN} hosts.")
 @everywhere_option
 @selector_option
 @output_option
 @with_session
 async def command(
-    session: "Session", job: str | None, all_hosts: bool, all_namespaces: bool, selector: str | None, output: str | None
+    session: "Session",
+    target: str | None,
+    all_hosts: bool,
+    all_namespaces: bool,
+    selector: str | None,
+    output: str | None,
 ) -> None:
-    """List Jobs, or show one with its hosts."""
+    """List Jobs, or show a Job with its hosts or a Launch with its steps."""
     from troupe_cli import logs
+    from troupe_cli.launches import showing
     from troupe_core.api.job import Job
     from troupe_core.kube.client import ApiError
 
-    if not job:
+    if not target:
         found = await session.list(Job, everywhere=all_namespaces, selector=selector)
         found.sort(key=lambda one: one.metadata.creation_timestamp)
         if output:
@@ -52,7 +64,9 @@ async def command(
         else:
             _list(found, session.namespace, everywhere=all_namespaces)
         return
-    one = await session.get(Job, job)
+    if not isinstance(one := await named(session, target), Job):
+        render.resource(one.body, output) if output else showing.describe(one)
+        return
     hosts = []
     if one.status.start_time or one.status.hosts:
         try:
@@ -71,16 +85,15 @@ def _list(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
     if not jobs:
         note("no Jobs" + ("" if everywhere else f" in the namespace '{namespace}'"))
         return
-    room = max(shutil.get_terminal_size().columns - 75, 30) if sys.stdout.isatty() else None
     rows = []
     for job in jobs:
-        status, message = job.status, job.status.message or ""
+        status = job.status
         row = (
             *(job.namespace, job.name, render.phase(status.phase), status.runner),
             status.hosts and f"{status.hosts.ok}/{status.hosts.total}",
             render.span(status.start_time, status.completion_time),
             render.span(job.metadata.creation_timestamp),
-            f"{message[: room - 3]}..." if room and len(message) > room else message,
+            render.fitted(status.message, beside=75),
         )
         rows.append(row[not everywhere :])
     header = "NAMESPACE", "NAME", "PHASE", "RUNNER", "HOSTS", "DURATION", "AGE", "MESSAGE"
@@ -94,6 +107,9 @@ def _describe(job: "Job") -> None:
         "Name": job.key,
         "Phase": render.phase(status.phase),
         "Message": "no operator has seen it yet" if status.message is None else status.message,
+        "Launch": job.launch and job.launch.name,
+        **render.names_on(job),
+        "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),
         "Playbook": playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])),
         "Source": git and f"{git.url} at {status.revision or git.ref or 'HEAD'}",
         "Runner": status.runner,
@@ -103,7 +119,7 @@ def _describe(job: "Job") -> None:
         "Hosts": hosts and ", ".join(f"{count} {name}" for name, count in hosts.wire().items()),
         "Outputs": status.outputs and json.dumps(status.outputs),
     }
-    render.table((), ((f"{name}:", value) for name, value in facts.items() if value))
+    render.facts(facts)
     if status.runs:
         say()
         whole = job.spec.slices is None

@@ -7,56 +7,100 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from troupe_cli.narration import Narrator, is_silent_failure
-from troupe_cli.options import job_argument, with_session
+from troupe_cli.options import named, target_argument, with_session
 from troupe_cli.terminal import LogPrinter, note, write
 from troupe_core.api.states import Phase
 from troupe_core.protocol.pages import LoggedEvent
 
 if TYPE_CHECKING:
+    from troupe_cli.logs import Source
     from troupe_cli.session import Session
 
 
 @click.command("logs")
-@job_argument
-@click.option("-f", "--follow", is_flag=True, help="Go on until the Job ends.")
+@target_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on until it ends.")
 @click.option("--tail", type=click.IntRange(min=0, max=10**9), metavar="N", help="Start with the last N lines.")
 @click.option("--host", help="Only results on this host.")
 @click.option("--failed", is_flag=True, help="Only failures.")
+@click.option("--step", help="Only this step of a Launch.")
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Only this attempt.")
 @click.option("--slice", type=click.IntRange(min=1), metavar="N", help="Only this slice.")
 @click.option("-o", "--output", type=click.Choice(["json"]), help="Print events, one JSON object a line.")
 @with_session
 async def command(
-    session: "Session", job: str, follow: bool, tail: int | None, output: str | None, **only: Any
+    session: "Session", target: str, follow: bool, tail: int | None, step: str | None, output: str | None, **only: Any
 ) -> None:
-    """Print a Job's output."""
-    from troupe_cli import logs
+    """Print the output of a Job, or of each step of a Launch."""
+    from troupe_cli.launches import steps
+    from troupe_cli.logs import StepLog
     from troupe_core.api.job import Job
 
-    found = await session.get(Job, job)
-    if not found.status.log:
-        found = await logs.once_seen(session, found, seconds=None if follow else 3)
-    if found.status.phase in (Phase.PENDING, Phase.QUEUED):
-        note(f"{job}: {found.status.message}")
-    printer = LogPrinter(sys.stdout, sliced=bool(found.spec.slices) and not only["slice"])
-    narrator = Narrator(one_host=bool(only["host"])) if (only["host"] or only["failed"]) and not output else None
     shown = 0
 
-    async def show(events: list[LoggedEvent]) -> None:
+    async def read(source: "Source") -> None:
         nonlocal shown
-        shown += len(events)
-        if narrator and any(map(is_silent_failure, events)):
-            narrator.rows = {row["host"]: row for row in await logs.hosts(session, found)}
-        if output:
-            write("".join(json.dumps(event) + "\n" for event in events))
-        else:
-            printer.print([*narrator.tell(events)] if narrator else events)
+        count = await _print(session, source, only, tail, follow=follow, as_json=bool(output), labelled=not step)
+        shown += count
 
-    query = only | {"tail": tail}
-    if tail is not None:
-        recent, query = await logs.last_lines(session, found, query)
-        await show(recent)
-    async for page in logs.events(session, found, query, follow=follow, on_outage=note):
-        await show(page)
+    found, patience = await named(session, target), None if follow else 3
+    if isinstance(found, Job):
+        if step:
+            raise click.UsageError("--step is for a Launch")
+        found = await session.once(found, lambda seen: seen.log, patience)
+        if found.status.phase in (Phase.PENDING, Phase.QUEUED):
+            note(f"{found.name}: {found.status.message}")
+        await read(found)
+    elif follow:
+        if step:
+            steps.step_named(found := await session.once(found, lambda seen: seen.steps, None), step)
+        await steps.follow(session, found, read, lambda one: step in (None, one.name))
+    else:
+        found = await session.once(found, lambda seen: seen.status.phase, patience)
+        wanted = [steps.step_named(found, step)] if step else found.steps
+        sources: list[StepLog] = [source for one in wanted for source in steps.logs_of(found, one)]
+        for source in sources:
+            await steps.if_kept(read, source)
+        if not sources:
+            note(f"launch/{found.name}: {found.status.message or 'no operator has seen it yet'}")
     if not shown and any(only.values()):
         note("no output matches")
+
+
+async def _print(
+    session: "Session",
+    source: "Source",
+    only: dict[str, Any],
+    tail: int | None,
+    *,
+    follow: bool,
+    as_json: bool,
+    labelled: bool,
+) -> int:
+    """Returns the number of events."""
+    from troupe_cli import logs
+
+    if isinstance(source, logs.StepLog):
+        sliced, whose = source.sliced, {"step": source.step, "preview": source.is_preview}
+        label = source.label if labelled else "preview" if source.is_preview else None
+    else:
+        sliced, whose, label = bool(source.spec.slices), {}, None
+    printer = LogPrinter(sys.stdout, sliced=sliced and not only["slice"], label=label)
+    narrator = Narrator(one_host=bool(only["host"])) if (only["host"] or only["failed"]) and not as_json else None
+
+    async def show(events: list[LoggedEvent]) -> int:
+        if narrator and any(map(is_silent_failure, events)):
+            narrator.rows = {row["host"]: row for row in await logs.hosts(session, source)}
+        if as_json:
+            write("".join(json.dumps({**event, **whose}) + "\n" for event in events))
+        else:
+            printer.print([*narrator.tell(events)] if narrator else events)
+        return len(events)
+
+    query, shown = only | {"tail": tail}, 0
+    if tail is not None:
+        recent, query = await logs.last_lines(session, source, query)
+        shown += await show(recent)
+    async for page in logs.events(session, source, query, follow=follow, on_outage=note):
+        shown += await show(page)
+    return shown

@@ -7,59 +7,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from troupe_cli import render
+from troupe_cli.commands.starting import print_manifests, start, start_flags
 from troupe_cli.errors import CommandError
 from troupe_cli.options import (
     Command,
     Duration,
     cluster_flags,
     completing,
+    from_file_option,
     in_session,
-    job_argument,
-    output_option,
+    named,
     plain_name,
+    target_argument,
     with_session,
 )
-from troupe_cli.terminal import note, say
+from troupe_cli.terminal import note
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
 
-Body = dict[str, Any]
 USE_A_SECRET = {
     ("--private-key", "--key-file", "-k", "--ask-pass"): "--ssh-secret",
     ("-K", "--ask-become-pass", "--become-password-file"): "--become-secret",
     ("-J", "--ask-vault-pass", "--vault-password-file", "--vault-id"): "--vault-secret",
 }
-
-
-def launch_flags(command: Command) -> Command:
-    dry_run = click.option("--dry-run", is_flag=True, help="Print the manifest and create nothing.")
-    detach = click.option("--detach", is_flag=True, help="Print the Job's name and do not wait.")
-    abort = click.option("--abort-on-exit", is_flag=True, help="Abort the Job if this command is stopped.")
-    return dry_run(detach(abort(output_option(command))))
-
-
-def _print_manifests(bodies: list[Body], output: str | None) -> None:
-    render.resource(bodies[0], output or "yaml") if len(bodies) == 1 else render.resources(bodies, output or "yaml")
-
-
-async def launch(
-    session: "Session", bodies: list[Body], dry_run: bool, detach: bool, abort_on_exit: bool, output: str | None
-) -> int:
-    from troupe_cli.actions import create_job
-    from troupe_cli.follow import create_and_follow
-
-    if detach and abort_on_exit:
-        raise click.UsageError("give --detach or --abort-on-exit, not both")
-    if dry_run:
-        _print_manifests(bodies, output)
-        return 0
-    if not detach:
-        return await create_and_follow(session, bodies, output, abort_on_exit=abort_on_exit)
-    job = await create_job(session, bodies)
-    render.resource(job.body, output) if output else say(job.name)
-    return 0
 
 
 def _credential_flags(command: Command) -> Command:
@@ -127,7 +98,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("--ttl", type=Duration(), help="Delete the Job and its output this long after it ends, as in 7d.")
 @click.option("--name", help="The Job's name; by default one after the playbook's.")
 @_credential_flags
-@launch_flags
+@start_flags
 @cluster_flags
 def command(
     playbooks: tuple[str, ...],
@@ -167,37 +138,48 @@ def command(
     if chosen and (named := bodies[0]["metadata"].setdefault("namespace", chosen)) != chosen:
         raise CommandError(f"the manifest is for the namespace '{named}', not '{chosen}'")
     if dry_run:  # This needs no cluster.
-        _print_manifests(bodies, output)
+        print_manifests(bodies, output)
     else:
-        in_session(lambda session: launch(session, bodies, dry_run, detach, abort_on_exit, output))
+        in_session(lambda session: start(session, bodies, dry_run, detach, abort_on_exit, output))
 
 
 @click.command()
-@job_argument
+@target_argument
 @click.option("--failed", is_flag=True, help="Only the hosts that have not succeeded.")
 @click.option("--unknown", is_flag=True, help="With --failed, also those whose result is lost.")
-@launch_flags
+@click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded.")
+@from_file_option
+@start_flags
 @with_session
-async def rerun(session: "Session", job: str, failed: bool, unknown: bool, **how: Any) -> int:
-    """Run a finished Job again, at the same commit."""
-    from troupe_cli.rerun import check_ended, copy_of, describe, unfinished_hosts
-    from troupe_core.api.job import Job
+async def rerun(
+    session: "Session", target: str, failed: bool, unknown: bool, resume: bool, files: tuple[str, ...], **how: Any
+) -> int:
+    """Run a finished Job again at the same commit, or a Launch with the same parameters."""
+    from troupe_cli.launches.building import again
+    from troupe_cli.rerun import check_repeatable, copy_of, describe, unfinished_hosts
+    from troupe_core.api.launch import Launch
 
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
-    check_ended(found := await session.get(Job, job))
+    if isinstance(found := await named(session, target), Launch):
+        if failed:
+            raise click.UsageError("--failed is for a Job; a Launch takes --resume")
+        return await start(session, [await again(session, found, files, resume=resume)], **how)
+    if resume or files:
+        raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
+    check_repeatable(found)
     if hosts := await unfinished_hosts(session, found, with_unknown=unknown) if failed else None:
         note(f"the rerun {describe(hosts)}")
     copy = await copy_of(session, found, hosts)
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
-        note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {job} got")
-    return await launch(session, [copy], **how)
+        note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
+    return await start(session, [copy], **how)
 
 
 @click.command()
 @click.argument("cronjob", callback=plain_name, shell_complete=completing("cronjobs"))
-@launch_flags
+@start_flags
 @with_session
 async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
     """Run a CronJob now."""
@@ -205,5 +187,6 @@ async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
 
     found = await session.get(CronJob, cronjob)
     if (active := found.status.active) and found.spec.concurrency_policy != "Allow" and not how["dry_run"]:
-        raise CommandError(f"its Job '{active[0]}' has not ended, and its concurrencyPolicy allows no second one")
-    return await launch(session, [found.new_job({"generateName": f"{cronjob[:50]}-now-"})], **how)
+        raise CommandError(f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one")
+    by = await session.me() if found.spec.launch else None  # A Job is signed as it is created.
+    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **how)

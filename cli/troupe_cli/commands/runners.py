@@ -1,6 +1,5 @@
-"""`troupe runners`, `approve` and `join-token`."""
+"""`troupe runners` and `join-token`."""
 
-import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -8,13 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli import render
-from troupe_cli.errors import CommandError
 from troupe_cli.options import (
     Duration,
-    completing,
     everywhere_option,
     output_option,
-    plain_name,
     selector_option,
     with_session,
 )
@@ -68,27 +64,6 @@ def _member(member: "Member | None") -> tuple[object, ...]:
     minutes = int((datetime.now(UTC) - member.heartbeat_time).total_seconds() // 60) + 1
     slots = f"{member.running}/{member.slots or 'any'}"
     return member.id, member.version, member.ansible, slots, f"<{max(minutes, 1)}m ago"
-
-
-@click.command()
-@click.argument("runner", callback=plain_name, shell_complete=completing("runners"))
-@click.option("--fingerprint", help="The fingerprint that the RTE printed at its start.")
-@with_session
-async def approve(session: "Session", runner: str, fingerprint: str | None) -> None:
-    """Let an RTE that asked to join take Jobs."""
-    from troupe_cli import actions
-    from troupe_core.api.runner import Runner
-
-    found = await session.get(Runner, runner)
-    shown = found.status.fingerprint
-    if not shown:
-        raise CommandError(f"the Runner '{runner}' has no fingerprint yet; try again in a moment")
-    if not fingerprint and not sys.stdin.isatty():
-        raise CommandError(f"give --fingerprint, as the RTE printed it; this Runner has {shown}")
-    if not fingerprint:
-        click.confirm(f"Did the RTE print the fingerprint {shown}?", abort=True, err=True)
-    await actions.approve(session, found, fingerprint or shown)
-    say(f"runner/{runner} approved, with the fingerprint {shown}")
 
 
 @click.command("join-token")

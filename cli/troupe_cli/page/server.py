@@ -92,11 +92,11 @@ class Page:
         return web.json_response(await logs.hosts(self._session, await self._find(request, Job)))
 
     async def _abort(self, request: web.Request) -> web.Response:
-        await actions.change_spec(self._session, await self._find(request, Job), {"abort": True})
+        await actions.abort(self._session, await self._find(request, Job))
         return web.json_response({})
 
     async def _rerun(self, request: web.Request) -> web.Response:
-        rerun.check_ended(job := await self._find(request, Job))
+        rerun.check_repeatable(job := await self._find(request, Job))
         failed_only = request.query.get("failed") == "true"
         hosts = await rerun.unfinished_hosts(self._session, job, with_unknown=False) if failed_only else None
         copy = await rerun.copy_of(self._session, job, hosts)

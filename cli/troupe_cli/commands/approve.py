@@ -1,0 +1,74 @@
+"""`troupe approve` and `reject`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from troupe_cli.errors import CommandError
+from troupe_cli.options import Command, complete_target, completing, plain_name, split_name, with_session
+from troupe_cli.terminal import prompting, say
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+
+def _decision_flags(command: Command) -> Command:
+    step = click.option("--step", help="Which step, if several wait.")
+    comment = click.option("-m", "--comment", help="Why; it stays on the Launch.")
+    return step(comment(click.option("-y", "--yes", is_flag=True, help="Do not ask on a terminal.")(command)))
+
+
+def _complete(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    return (complete_target if typed.startswith("launch/") else completing("runners"))(context, argument, typed)
+
+
+@click.command()
+@click.argument("target", metavar="launch/NAME|RUNNER", shell_complete=_complete)
+@_decision_flags
+@click.option("--fingerprint", help="The fingerprint that the RTE printed at its start.")
+@with_session
+async def approve(
+    session: "Session", target: str, step: str | None, comment: str | None, yes: bool, fingerprint: str | None
+) -> None:
+    """Show what a Launch will run and let it, or let an RTE that asked to join take Jobs."""
+    from troupe_cli.launches.deciding import decide
+    from troupe_core.api.launch import Launch
+    from troupe_core.api.runner import Runner
+
+    kind, name = split_name(target)
+    if kind is Launch and not fingerprint:
+        await decide(session, await session.get(Launch, name), step, comment, approve=True, ask=not yes)
+    elif kind in (None, Runner) and not (step or comment or yes):
+        await _approve_runner(session, name, fingerprint)
+    else:
+        raise CommandError("give launch/NAME, with --step, --comment or --yes; or a runner, with --fingerprint")
+
+
+async def _approve_runner(session: "Session", runner: str, fingerprint: str | None) -> None:
+    from troupe_cli import actions
+    from troupe_core.api.runner import Runner
+
+    found = await session.get(Runner, runner)
+    shown = found.status.fingerprint
+    if not shown:
+        raise CommandError(f"the Runner '{runner}' has no fingerprint yet; try again in a moment")
+    if not fingerprint and not sys.stdin.isatty():
+        raise CommandError(f"give --fingerprint, as the RTE printed it; this Runner has {shown}")
+    if not fingerprint:
+        with prompting():
+            click.confirm(f"Did the RTE print the fingerprint {shown}?", abort=True, err=True)
+    await actions.approve(session, found, fingerprint or shown)
+    say(f"runner/{runner} approved, with the fingerprint {shown}")
+
+
+@click.command()
+@click.argument("launch", metavar="launch/NAME", callback=plain_name, shell_complete=completing("launches"))
+@_decision_flags
+@with_session
+async def reject(session: "Session", launch: str, step: str | None, comment: str | None, yes: bool) -> None:
+    """Show what a Launch would run, and refuse it."""
+    from troupe_cli.launches.deciding import decide
+    from troupe_core.api.launch import Launch
+
+    await decide(session, await session.get(Launch, launch), step, comment, approve=False, ask=not yes)

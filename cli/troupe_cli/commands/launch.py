@@ -1,0 +1,91 @@
+"""`troupe templates`, `launch` and `launches`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from troupe_cli import render
+from troupe_cli.commands.starting import start, start_flags
+from troupe_cli.options import (
+    Duration,
+    completing,
+    everywhere_option,
+    from_file_option,
+    output_option,
+    plain_name,
+    selector_option,
+    with_session,
+)
+from troupe_cli.terminal import note
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+
+@click.command()
+@click.argument("template", required=False, callback=plain_name, shell_complete=completing("templates"))
+@output_option
+@with_session
+async def templates(session: "Session", template: str | None, output: str | None) -> None:
+    """List the Templates that you may launch, or show one with its parameters."""
+    from troupe_cli.launches import building, showing
+
+    if template:
+        one = await building.get_template(session, template)
+        render.resource(one.body, output) if output else showing.describe_template(one)
+    elif (found := await building.launchable(session)) or output:
+        render.resources([one.body for one in found], output) if output else showing.list_templates(found)
+    else:
+        note(f"no Templates that you may launch in the namespace '{session.namespace}'")
+
+
+@click.command("launch")
+@click.argument("template", callback=plain_name, shell_complete=completing("templates"))
+@click.option(
+    "-p", "--parameter", "arguments", multiple=True, metavar="KEY=VALUE", help="A list is a,b. Not for secrets."
+)
+@from_file_option
+@click.option("--ttl", type=Duration(), help="Delete the Launch and its output this long after it ends, as in 7d.")
+@click.option("--name", help="The Launch's name; by default one after the Template's.")
+@start_flags
+@with_session
+async def command(
+    session: "Session",
+    template: str,
+    arguments: tuple[str, ...],
+    files: tuple[str, ...],
+    ttl: int | None,
+    name: str | None,
+    **how: Any,
+) -> int:
+    """Launch a Template and stream the output of its steps.
+
+    On a terminal, it asks for the parameters that are missing. Exit codes, Ctrl-C and -o are those of run.
+    """
+    from troupe_cli.launches import building, values
+
+    found = await building.ready_template(session, template)
+    given = values.completed(found, values.from_flags(found, arguments, files))
+    return await start(
+        session, [await building.new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **how
+    )
+
+
+@click.command()
+@everywhere_option
+@selector_option
+@output_option
+@with_session
+async def launches(session: "Session", all_namespaces: bool, selector: str | None, output: str | None) -> None:
+    """List Launches."""
+    from troupe_cli.launches import showing
+    from troupe_core.api.launch import Launch
+
+    found = await session.list(Launch, everywhere=all_namespaces, selector=selector)
+    found.sort(key=lambda one: one.metadata.creation_timestamp)
+    if output:
+        render.resources([one.body for one in found], output)
+    elif found:
+        showing.list_launches(found, everywhere=all_namespaces)
+    else:
+        note("no Launches" + ("" if all_namespaces else f" in the namespace '{session.namespace}'"))

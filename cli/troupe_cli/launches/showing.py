@@ -1,0 +1,141 @@
+"""Templates and Launches as text."""
+
+import itertools
+import json
+from collections.abc import Iterator
+
+from troupe_cli import render
+from troupe_cli.launches.values import choices_of
+from troupe_cli.terminal import paint, say
+from troupe_core import MASK
+from troupe_core.api.launch import Launch, StepStatus
+from troupe_core.api.states import Reason
+from troupe_core.api.template import After, Template
+from troupe_core.launching import parameters
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _edges(after: list[After] | None) -> str:
+    return ", ".join(edge.step + ("" if edge.when == "Succeeded" else f" ({edge.when})") for edge in after or [])
+
+
+def list_templates(templates: list[Template]) -> None:
+    rows = (
+        (
+            *(one.name, paint(one.state[0], "green" if one.state[0] == Reason.READY else "yellow")),
+            ", ".join(name if parameter.is_required else f"[{name}]" for name, parameter in one.parameters.items()),
+            render.fitted(one.spec.description, beside=60),
+        )
+        for one in templates
+    )
+    render.table(("NAME", "STATE", "PARAMETERS", "DESCRIPTION"), rows)
+
+
+def describe_template(template: Template) -> None:
+    approval = template.spec.approval
+    render.facts(
+        {
+            "Name": template.key,
+            "Description": template.spec.description,
+            "State": ": ".join(template.state),
+            "Approvals": approval and f"{approval.count}{', after a preview' if approval.preview else ''}",
+        }
+    )
+    if template.parameters:
+        say()
+        rows = (
+            (
+                name,
+                "required" if one.is_required else None if one.default is None else _json(one.default),
+                ("secret " if one.type == "secret" else "") + parameters.allowed(one, choices_of(template, one)),
+                one.description or one.title,
+            )
+            for name, one in template.parameters.items()
+        )
+        render.table(("PARAMETER", "DEFAULT", "ALLOWED", "DESCRIPTION"), rows)
+    if steps := template.spec.steps:
+        say()
+        runs = (one.template_ref.name if one.template_ref else "approval" for one in steps)
+        render.table(
+            ("STEP", "RUNS", "AFTER"),
+            ((one.name, what, _edges(one.after)) for one, what in zip(steps, runs, strict=True)),
+        )
+
+
+def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
+    rows = (
+        (
+            *(one.namespace, one.name, render.phase(one.status.phase), one.spec.by),
+            render.span(one.status.start_time, one.status.completion_time),
+            *(render.span(one.metadata.creation_timestamp), render.fitted(one.status.message, beside=75)),
+        )[not everywhere :]
+        for one in launches
+    )
+    render.table(("NAMESPACE", "NAME", "PHASE", "BY", "DURATION", "AGE", "MESSAGE")[not everywhere :], rows)
+
+
+def _drawn(steps: list[StepStatus]) -> Iterator[str]:
+    """A bracket joins the steps that can run side by side."""
+    depths: dict[str, int] = {}
+    for step in steps:
+        depths[step.name] = 1 + max((depths[edge.step] for edge in step.after or []), default=0)
+    for _, level in itertools.groupby(depths, depths.get):
+        first, *others = level
+        yield f"{'┬' if others else '─'} {first}"
+        yield from (f"{'└' if name == others[-1] else '├'} {name}" for name in others)
+
+
+def _runs(step: StepStatus) -> str:
+    source = step.repository and step.revision and f"{step.repository.rpartition(' at ')[0]} at {step.revision}"
+    return f"{step.playbook} from {source or step.repository}" if step.repository else f"{step.playbook}"
+
+
+def describe(launch: Launch) -> None:
+    spec, status = launch.spec, launch.status
+    values = dict.fromkeys(spec.parameters or {}, MASK) | (status.parameters or {}) if launch.steps else {}
+    render.facts(
+        {
+            "Name": launch.key,
+            "Template": spec.template_ref.name,
+            "Launched by": spec.by,
+            "Aborted by": render.names_on(launch)["Aborted by"],
+            "Resumes": spec.resumes and spec.resumes.name,
+            "Phase": render.phase(status.phase),
+            "Message": status.message or "no operator has seen it yet",
+            "Started": render.moment(status.start_time),
+            "Duration": render.span(status.start_time, status.completion_time),
+            "Outputs": status.outputs and _json(status.outputs),
+        }
+    )
+    if values:
+        say("\nParameters:")
+        # As JSON in ASCII, and in no table: an approver must see each space and each character that does not print.
+        for name, value in values.items():
+            say(f"  {name} = {_json(value) if _json(value).isprintable() else json.dumps(value)}")
+    if launch.steps:
+        say()
+        rows = (
+            (
+                *(name, _edges(step.after), render.phase(step.phase)),
+                step.hosts and f"{step.hosts.ok}/{step.hosts.total}",
+                render.span(step.start_time, step.completion_time),
+                render.fitted(f"from {step.resumed_from}" if step.resumed_from else step.message, beside=70),
+            )
+            for name, step in zip(_drawn(launch.steps), launch.steps, strict=True)
+        )
+        render.table(("STEP", "AFTER", "PHASE", "HOSTS", "DURATION", "MESSAGE"), rows)
+    if running := [step for step in launch.steps if step.template]:
+        say()
+        render.table(
+            ("STEP", "TEMPLATE", "JOB", "PLAYBOOK"), ((one.name, one.template, one.job, _runs(one)) for one in running)
+        )
+    if spec.decisions:
+        say()
+        verdicts = {True: paint("approved", "green"), False: paint("rejected", "red")}
+        render.table(
+            ("STEP", "DECISION", "BY", "COMMENT"),
+            ((one.step, verdicts[one.approve], one.by, one.comment) for one in spec.decisions),
+        )

@@ -1,0 +1,95 @@
+"""Gathers a Template's parameters from flags, files and the terminal."""
+
+import json
+import sys
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from troupe_cli import local_files
+from troupe_cli.errors import CommandError
+from troupe_cli.terminal import harmless, note, prompting
+from troupe_core.api.template import Parameter, Template
+from troupe_core.launching import parameters
+from troupe_core.launching.parameters import Values
+
+
+def choices_of(template: Template, parameter: Parameter) -> list[Any] | None:
+    return template.found_choices.get(parameter.name, []) if parameter.choices_from else parameter.choices
+
+
+def _typed(parameter: Parameter, text: str) -> Any:
+    if parameter.type != "list":
+        return parameters.parsed(parameter.type, text)
+    if not text.lstrip().startswith("["):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise CommandError(f'the parameter \'{parameter.name}\' must be like a,b or like ["a", "b"]') from None
+
+
+def _in_file(parameter: Parameter, path: str) -> Any:
+    text = local_files.read_text(Path("/dev/stdin" if path == "-" else path))
+    if parameter.type == "list":
+        return [line.strip() for line in text.splitlines() if line.strip()]
+    # A password has no line end, and a key of several lines needs its last one.
+    line = text.rstrip("\n")
+    return text if parameter.type == "text" or "\n" in line else parameters.parsed(parameter.type, line)
+
+
+def _pairs(template: Template, arguments: Iterable[str], usage: str) -> Iterable[tuple[Parameter, str]]:
+    for argument in arguments:
+        name, is_given, text = argument.partition("=")
+        if not is_given:
+            raise CommandError(f"write {usage}")
+        parameters.check_names(template.parameters, {name: text})
+        yield template.parameters[name], text
+
+
+def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str]) -> Values:
+    found = []
+    for parameter, text in _pairs(template, arguments, "-p KEY=VALUE"):
+        if parameter.type == "secret":
+            instead = f"leave it out to be asked, or use --from-file {parameter.name}=PATH"
+            raise CommandError(f"the parameter '{parameter.name}' is a secret, and others can see arguments: {instead}")
+        found.append((parameter, _typed(parameter, text)))
+    found += [(one, _in_file(one, path)) for one, path in _pairs(template, files, "--from-file KEY=PATH")]
+    values: Values = {}
+    for parameter, value in found:
+        if parameter.name in values and parameter.type != "list":
+            raise CommandError(f"the parameter '{parameter.name}' is given twice")
+        values[parameter.name] = values[parameter.name] + value if parameter.name in values else value
+    return values
+
+
+def _ask(template: Template, parameter: Parameter) -> Any:
+    choices = choices_of(template, parameter)
+    note(" ".join(filter(None, (parameter.description, f"({parameters.allowed(parameter, choices)})"))))
+    label = harmless(parameter.title or parameter.name, colour=False)
+    while True:
+        with prompting():
+            value = _typed(parameter, click.prompt(label, hide_input=parameter.type == "secret", err=True))
+        if not (fault := parameters.fault(parameter, value, choices)):
+            return value
+        note(f"It {fault}.")
+
+
+def completed(template: Template, given: Values, also_required: Container[str] = ()) -> Values:
+    """Checks them, and on a terminal asks for those that are missing."""
+    declared, values = template.parameters, dict(given)
+    missing = [
+        one for name, one in declared.items() if name not in given and (one.is_required or name in also_required)
+    ]
+    parameters.checked(
+        {name: declared[name] for name in declared if declared[name] not in missing}, given, template.found_choices
+    )
+    for parameter in missing:
+        if not sys.stdin.isatty():
+            flag = f"--from-file {parameter.name}=PATH" if parameter.type == "secret" else f"-p {parameter.name}=VALUE"
+            allowed = parameters.allowed(parameter, choices_of(template, parameter))
+            raise CommandError(f"the parameter '{parameter.name}' is required: {allowed}; give {flag}")
+        values[parameter.name] = _ask(template, parameter)
+    return values

@@ -19,3 +19,5 @@ data:
     return {status = "Healthy", message = message}
   resource.customizations.health.troupe.run_Runner: *health
   resource.customizations.health.troupe.run_CronJob: *health
+  resource.customizations.health.troupe.run_Template: *health
+  resource.customizations.health.troupe.run_Launch: *health

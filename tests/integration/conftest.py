@@ -10,6 +10,7 @@ from hack.kubernetes import Api
 from hack.postgres import Postgres
 from hack.processes import until
 from tests.conftest import SERVERS
+from tests.support.launching import Team
 from tests.support.remotes import GitServer, Sshd
 from tests.support.stack import Servers, Stack, scratch
 from troupe_core import API_VERSION
@@ -68,3 +69,8 @@ def fragile(servers):
             stack.postgres, stack.address = postgres, stack.balancer(postgres.port)
             stack.database_url = stack.database_url.replace(f":{postgres.port}/", f":{stack.address.port}/")
             yield stack
+
+
+@pytest.fixture(scope="module")
+def team(pool):
+    return Team(pool, pool.user_env)

@@ -12,16 +12,6 @@ from tests.support.stack import QUICK_LEASE
 EXAMPLES = ROOT / "examples"
 
 
-def apply(stack, name, *replacements):
-    text = (EXAMPLES / name).read_text()
-    for old, new in replacements:
-        assert old in text
-        text = text.replace(old, new)
-    for manifest in yaml.safe_load_all(text):
-        kind, version, metadata = (manifest.pop(key) for key in ("kind", "apiVersion", "metadata"))
-        stack.create(kind, metadata["name"], version, metadata, **manifest)
-
-
 def test_every_example(pool, git, sshd):
     shutil.copytree(EXAMPLES / "project", pool.playbooks / "project")
     files = (path for path in (EXAMPLES / "project").rglob("*") if path.is_file())
@@ -34,7 +24,7 @@ def test_every_example(pool, git, sshd):
         "grid.yaml": [(":10000]", ":00003]")],
     }
     for name in (*(path.name for path in EXAMPLES.glob("*.yaml")), "gitops/argocd-sync-hook.yaml"):
-        apply(pool, name, *changes.get(name, []))
+        pool.apply(name, *changes.get(name, []))
     expected = {
         "hello": "Hello from Troupe",
         "from-folder": "Hello, web1",

@@ -16,17 +16,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+import yaml
+
 from hack import tools
 from hack.balancer import Balancer
 from hack.certificates import write_certificate
-from hack.kubernetes import Api, ControlPlane
+from hack.kubernetes import ROOT, Api, ControlPlane
 from hack.postgres import Postgres, create_database, query
 from hack.processes import fetch, free_port, until
 from hack.programs import Program
 from tests.support.plays import playbook, say
 from troupe_core import API_VERSION, LOG_KEY_HEADER, USE_LABEL
 from troupe_core.api.states import FINAL_PHASES
-from troupe_core.kube.client import path
+from troupe_core.kube.client import path, plural_of
 from troupe_rte.prepare.host import remove_tree
 
 TOKEN = "a-token-for-the-tests"
@@ -79,7 +81,18 @@ class User:
 
     def create(self, kind, name, version=API_VERSION, metadata=None, **body):
         manifest = {"apiVersion": version, "kind": kind, "metadata": {"name": name} | (metadata or {}), **body}
-        return self.api.call("POST", path(f"{kind.lower()}s", self.namespace) + "?fieldValidation=Strict", manifest)
+        prefix = "/api/v1" if version == "v1" else f"/apis/{version}"
+        where = f"{prefix}/namespaces/{self.namespace}/{plural_of(manifest)}"
+        return self.api.call("POST", f"{where}?fieldValidation=Strict", manifest)
+
+    def apply(self, example, *replacements):
+        text = (ROOT / "examples" / example).read_text()
+        for old, new in replacements:
+            assert old in text
+            text = text.replace(old, new)
+        for manifest in yaml.safe_load_all(text):
+            kind, version, metadata = (manifest.pop(key) for key in ("kind", "apiVersion", "metadata"))
+            self.create(kind, metadata["name"], version, metadata, **manifest)
 
     def job(self, *tasks, name=None, metadata=None, **spec):
         name = name or f"job-{next(self._numbers)}"

@@ -16,6 +16,7 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
 from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
+from troupe_core.runtime.errors import NotUsableError
 
 Finding = tuple[str, str, str]
 INSTALL = "helm install troupe charts/troupe"
@@ -60,8 +61,11 @@ async def _rights(session: Session) -> Finding:
 
 
 async def _policy(session: Session) -> Finding:
-    if await policy.is_in_force(session.kube, session.namespace):
-        return "ok", "policy", "it checks who launches and approves"
+    try:
+        if await policy.is_in_force(session.kube, session.namespace):
+            return "ok", "policy", "it checks who launches and approves"
+    except NotUsableError as unknown:
+        return "note", "policy", str(unknown)
     is_needed = not await session.may("list", Template.plural) or await session.list(Template)
     return "FAIL" if is_needed else "note", "policy", f"nothing launches, since {policy.MISSING}"
 

@@ -49,6 +49,8 @@ async def _list(session: Session, metadata: Body, spec: Body, output: str | None
         printer.print([event for event in events if event["kind"] != LISTED_HOST])
         for event in (event for event in events if event["kind"] == LISTED_HOST):
             hosts[event["host"] or ""] = [*filter(None, event["stdout"].rstrip("\n").rpartition("\t")[2].split(","))]
+    if job.status.hosts and not hosts:
+        raise CommandError("the operator is from an older release than this command; upgrade it first")
     _show(hosts, output) if job.status.phase == Phase.SUCCEEDED else note(render.ending(job))
     return ENDING_CODES[job.status.phase]
 

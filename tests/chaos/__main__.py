@@ -24,7 +24,12 @@ def main():
         )
         if found := violations(evidence) | too_few_landed([landed for _, landed in struck]):
             kept = tempfile.mkdtemp(prefix="troupe-chaos-")
-            for path in (*stack.folder.glob("*.log"), stack.folder / "marks/marks", servers.postgres.server.log):
+            for path in (
+                *stack.folder.glob("*.log"),
+                stack.folder / "marks/marks",
+                stack.folder / "marks/steps",
+                servers.postgres.server.log,
+            ):
                 shutil.copy(path, kept)
             print(f"logs and marks are in {kept}")
     endings = Counter(f"{status.get('phase')} ({status.get('reason')})" for status in evidence.statuses.values())
@@ -42,6 +47,8 @@ def main():
     print("runs abandoned:", len(cut_off))
     print("set back by a restore:", len(evidence.set_back))
     print("endings:", ", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
+    launches = Counter(f"{one.get('phase')} ({one.get('reason')})" for one in evidence.workflows.statuses.values())
+    print("launches:", ", ".join(f"{count} {ending}" for ending, count in launches.most_common()))
     print("runs:", sum(status.get("runsStarted", 0) for status in evidence.statuses.values()))
     print(
         *(line for lines in found.values() for line in lines), f"violations: {sum(map(len, found.values()))}", sep="\n"

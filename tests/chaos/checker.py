@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tests.chaos.launches import Workflows, wrong_steps
 from tests.chaos.workload import LINES, SECRET, Order
 from troupe_core.api.states import FINAL_PHASES
 
@@ -21,6 +22,7 @@ class Evidence:
     leftovers: dict[str, list] = field(default_factory=dict)
     set_back: set[str] = field(default_factory=set)
     """Jobs that were under way between a dump and its restore. Only they may lack output or results."""
+    workflows: Workflows = field(default_factory=lambda: Workflows(""))
 
 
 @dataclass
@@ -132,11 +134,15 @@ def broken_output(evidence):
                 yield f"the output of {order.name} has the lines {numbers} for {host}, and {log.count('PLAY RECAP')} recaps"
 
 
+def wrong_launch(evidence):
+    return wrong_steps(evidence.workflows)
+
+
 def left_behind(evidence):
     yield from (f"{kind} left: {found}" for kind, found in evidence.leftovers.items() if found)
 
 
-CHECKS = (started_twice, locks_overlapped, wrong_phase, wrong_host_result, broken_output, left_behind)
+CHECKS = (started_twice, locks_overlapped, wrong_phase, wrong_host_result, broken_output, wrong_launch, left_behind)
 
 
 def violations(evidence):

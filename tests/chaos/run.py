@@ -6,7 +6,7 @@ import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import psutil
@@ -17,6 +17,7 @@ from tests.chaos import workload
 from tests.chaos.aim import Aim, Wire
 from tests.chaos.checker import Evidence
 from tests.chaos.faults import Part, deck
+from tests.chaos.launches import JOBS_FOR_EACH, Attendant
 from tests.support.plays import processes_naming
 from tests.support.stack import COLOUR
 from troupe_core import LOG_KEY_HEADER
@@ -90,7 +91,7 @@ def unfinished(stack):
     return 0
 
 
-def feed(stack, orders, marks, faults_per_job, tally):
+def feed(stack, orders, marks, attendant, faults_per_job, tally):
     """Keeps pace with the faults, so that they are spread over all Jobs. The ledger is asked only for that pacing."""
     with ThreadPoolExecutor(4) as aborts:
         for number, order in enumerate(orders):
@@ -98,6 +99,8 @@ def feed(stack, orders, marks, faults_per_job, tally):
             if number % 5 == 0:
                 until(lambda: unfinished(stack) < IN_FLIGHT, "room for more Jobs", 600, pause=0.3)
             insist(lambda order=order: stack.job(name=order.name, **workload.spec(order, marks)))
+            if number % JOBS_FOR_EACH == 0:
+                insist(lambda number=number: attendant.launch(f"release-{number}"))
             tally.fed = number + 1
             if order.kind == "aborted":
                 aborts.submit(
@@ -202,8 +205,10 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     orders, tally, losses = list(workload.orders(random.Random(seed), jobs)), Tally(), []
     faults = deck(random.Random(seed), servers, stack, programs, api_proxy, losses)
     aim = Aim(stack, [part.wire for part in programs if part.wire], marks)
-    with ThreadPoolExecutor(1) as feeder:
-        feeding = feeder.submit(feed, stack, orders, marks, fault_count / jobs, tally)
+    attendant = Attendant(stack, folder / "steps")
+    with ThreadPoolExecutor(2) as feeder:
+        feeding = feeder.submit(feed, stack, orders, marks, attendant, fault_count / jobs, tally)
+        attending = feeder.submit(attendant.attend, feeding.done)
         try:
             inject(faults, aim, random.Random(seed), fault_count, jobs / fault_count, tally, say)
         except BaseException:
@@ -211,7 +216,8 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
             tally.begun = fault_count
             raise
         feeding.result()
+        attending.result()
     servers.postgres.await_ready()
     for program in stack.operators:
         program.ready()
-    return gather(stack, orders, marks, losses), tally.struck
+    return replace(gather(stack, orders, marks, losses), workflows=attendant.evidence()), tally.struck

@@ -14,8 +14,10 @@ import yaml
 from hack import tools
 from hack.kubernetes import ROOT, RefusedError
 from hack.processes import Process, fetch, free_port, until
+from tests.support import scenarios
+from tests.support.launching import Team
 from tests.support.plays import playbook, say, shell
-from tests.support.release import CHART, Witness, output
+from tests.support.release import CHART, GitPod, Witness, output
 from tests.support.stack import User
 from troupe_core.kube.client import path
 
@@ -110,6 +112,29 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
         release.team.succeeded(release.team.job(say("{{ pin }}"), varsFrom=[{"secretRef": pin}]))["runner"] == "default"
     )
     assert "********" in output("troupe", "logs", "-n", release.team.namespace, "job-1")
+
+
+@pytest.fixture(scope="module")
+def team(release):
+    return Team(release.team, os.environ)
+
+
+@pytest.mark.parametrize("scenario", [scenarios.help_desk, scenarios.workflow, scenarios.schedule])
+def test_people_launch_templates(team, scenario):
+    scenario(team)
+
+
+def test_what_was_previewed_is_what_runs(release, team):
+    git = GitPod(release)
+    scenarios.approval(team, git.source, git.commit)
+
+
+def test_a_password_is_nowhere_in_clear(release, team):
+    def kept():
+        dump = release.kubectl("exec", "troupe-postgresql-0", "--", "pg_dump", "-U", "troupe", "troupe")
+        return dump + release.kubectl("logs", "-l", "app.kubernetes.io/name=troupe", "--tail=-1")
+
+    scenarios.password(team, kept)
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])

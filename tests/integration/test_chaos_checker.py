@@ -7,6 +7,7 @@ import pytest
 from hack.processes import until
 from tests.chaos import run, workload
 from tests.chaos.checker import Evidence, too_few_landed, violations
+from tests.chaos.launches import Workflows, wrong_steps
 from tests.chaos.workload import Order
 from troupe_core.kube.client import path
 
@@ -63,3 +64,18 @@ def test_each_planted_fault_is_caught(stack):
         left = caught([])["left_behind"]
         stray.kill()
     assert {line.partition(" left")[0] for line in left} >= {"processes", "workspaces", "sealed secrets"}
+
+
+def test_each_wrong_step_is_caught():
+    def caught(*marks, phase="Failed", **steps):
+        status = {"phase": phase, "steps": [{"name": name, "phase": shown} for name, shown in steps.items()]}
+        return " ".join(wrong_steps(Workflows("".join(f"it {mark}\n" for mark in marks), {"it": status})))
+
+    built = "build start", "build end"
+    assert caught(*built, build="Succeeded", go="Failed") == ""
+    assert "started twice" in caught(*built, "build start")
+    assert "started before ['go']" in caught(*built, "eu end", "us end", "last start")
+    assert "build of it is Skipped" in caught(*built, build="Skipped")
+    assert "eu of it is Succeeded" in caught(*built, eu="Succeeded")
+    assert "it is Succeeded" in caught(*built, phase="Succeeded", build="Succeeded", eu="Skipped")
+    assert "it is Running" in caught(phase="Running")

@@ -184,3 +184,17 @@ def test_older_crds_are_told_from_the_servers_own_description(servers):
     assert "Job.spec.locks" in message and "helm show crds charts/troupe | kubectl apply --server-side" in message
     shown = [item for item in yaml.safe_load_all(output("helm", "show", "crds", CHART)) if item]
     assert sorted(shown, key=str) == sorted(crds.definitions(), key=str)
+
+
+def test_the_policy_holds_for_the_namespaces_that_the_release_serves():
+    def bindings(*values):
+        return [
+            item["spec"] for (kind, _, _), item in render(*values).items() if kind == "ValidatingAdmissionPolicyBinding"
+        ]
+
+    for binding in bindings("watchNamespaces={a}"):
+        (served,) = binding["matchResources"]["namespaceSelector"]["matchExpressions"]
+        assert sorted(served["values"]) == ["a", "ops"]
+        assert ("ValidatingAdmissionPolicy", binding["policyName"], None) in render()
+    assert ["matchResources" in binding for binding in bindings("watchNamespaces=*")] == [False, False]
+    assert bindings("rbac.aggregate=false") == []

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from hack.postgres import create_database
-from tests.support.books import SEAL, lines, output, phase, with_books
+from tests.support.books import SEAL, lines, new_job, output, phase, with_books
+from troupe_core.api.job import Job
 from troupe_core.ledger import jobs, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
@@ -193,3 +194,13 @@ async def test_connections_to_a_demoted_server_are_replaced(books):
     with pytest.raises(UnavailableError, match="read-only"):
         await books.tick()
     assert (await books.tick()).leading
+
+
+@with_books
+async def test_a_step_has_one_job_even_if_an_older_operator_records_it_first(books):
+    first, second = new_job(), new_job()
+    assert (await jobs.record(books.db, first)).launch is None
+    owner = {"apiVersion": "troupe.run/v1alpha1", "kind": "Launch", "name": "it", "uid": "its-uid"}
+    for job, launch in ((first, "its-uid"), (second, None), (second, None)):
+        job.body["metadata"]["ownerReferences"] = [owner]
+        assert (await jobs.record(books.db, Job(job.body))).launch == launch

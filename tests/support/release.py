@@ -155,3 +155,21 @@ class Witness:
     def words(self):
         log = self._release.api.call("GET", path("pods", self._release.namespace, "witness", "log"))
         return [line.split("HEAD /?")[1].split()[0] for line in log.splitlines() if "HEAD /?" in line]
+
+
+class GitPod:
+    """Serves one repository."""
+
+    def __init__(self, release):
+        self._release = release
+        serve = "git init -q -b main /tmp/project && exec git daemon --export-all --base-path=/tmp"
+        ready = {"tcpSocket": {"port": 9418}, "periodSeconds": 1}
+        release.create("Pod", "git", "v1", spec=release.pod_spec(command=["sh", "-c", serve], readinessProbe=ready))
+        status = release.wait("git", "pods", containerStatuses=lambda found: found and found[0]["ready"])
+        self.source = {"git": {"url": f"git://{status['podIP']}/project"}}
+
+    def commit(self, files):
+        writes = (f"printf %s {shlex.quote(text)} >{name}" for name, text in files.items())
+        commit = "git -c user.name=Tests -c user.email=tests@troupe.example commit -q -m Change"
+        script = " && ".join(["cd /tmp/project", *writes, "git add .", commit, "git rev-parse HEAD"])
+        return self._release.kubectl("exec", "git", "--", "sh", "-c", script).strip()

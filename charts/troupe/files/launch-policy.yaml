@@ -39,6 +39,13 @@ spec:
     - expression: oldObject != null || !has(object.spec.decisions) || 'troupe.run/uid' in variables.notes && variables.attests
       message: a new Launch has no decisions
       reason: Forbidden
+    # A copy is held for its annotation, so to take that away is to launch it.
+    - expression: >-
+        oldObject == null || !('troupe.run/uid' in variables.oldNotes)
+        || variables.notes[?'troupe.run/uid'].orValue('') == variables.oldNotes['troupe.run/uid']
+        || variables.templates.name(object.spec.templateRef.name).check('launch').allowed()
+      messageExpression: "'you may not launch the Template ' + object.spec.templateRef.name"
+      reason: Forbidden
     # A CronJob takes such a Launch for its own, and Templates may take choices from its outputs.
     - expression: >-
         !object.metadata.?labels['troupe.run/cronjob'].hasValue()

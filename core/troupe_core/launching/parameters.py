@@ -1,9 +1,12 @@
 """Checks a parameter's value. No message quotes one: it may be a password in the wrong place."""
 
+import contextlib
 import json
 import math
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import re2
@@ -19,6 +22,9 @@ MAX_VALUES_BYTES = 128 * 1024
 MAX_LINE_CHARS = 4096
 # RE2 takes time in proportion to the text and to the pattern's program, so bounds on both bound it.
 MAX_PROGRAM = 5000
+PATTERN_SECONDS = 0.5
+# As JSON. The library takes a ciphertext of 64 KiB, in base64.
+MAX_SECRET_BYTES = 32 * 1024
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 NUMBERS = ("integer", "number")
 KINDS = {
@@ -33,6 +39,34 @@ KINDS = {
 Values = dict[str, Any]
 
 
+_seconds_left: ContextVar[float] = ContextVar("seconds left for patterns", default=math.inf)
+
+
+@contextlib.contextmanager
+def pattern_budget() -> Iterator[None]:
+    """A workflow may have thousands of patterns, and as many values for each. This bounds their sum."""
+    token = _seconds_left.set(PATTERN_SECONDS)
+    try:
+        yield
+    finally:
+        _seconds_left.reset(token)
+
+
+@contextlib.contextmanager
+def _charged() -> Iterator[None]:
+    if _seconds_left.get() < 0:
+        raise HopelessError(Reason.INVALID_TEMPLATE, f"its patterns take over {PATTERN_SECONDS} seconds to check")
+    began = time.thread_time()
+    yield
+    _seconds_left.set(_seconds_left.get() - (time.thread_time() - began))
+
+
+@_charged()
+def _matches(expression: Any, text: str) -> bool:
+    return bool(expression.fullmatch(text))
+
+
+@_charged()
 def compiled(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors, options.never_capture, options.max_mem = False, True, 2**20
@@ -114,12 +148,15 @@ def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | 
         return f"must not be longer than {longest} characters"
     if choices is not None and not set(items) <= set(choices):
         return wrong
-    if parameter.pattern and not all(map(compiled(parameter.pattern).fullmatch, items)):
+    expression = compiled(parameter.pattern) if parameter.pattern else None
+    if expression and not all(_matches(expression, item) for item in items):
         return wrong
     if parameter.use != "var" and not (items and all(item.strip() for item in items if isinstance(item, str))):
         return "must not be empty"
     if parameter.use == "tags" and any("," in item for item in items):
         return "must have no comma in a tag"
+    if parameter.type == "secret" and len(json.dumps(value)) > MAX_SECRET_BYTES:
+        return f"must not be longer than {MAX_SECRET_BYTES // 1024} KiB"
     if parameter.type == "secret" and (len(value.strip()) < SHORTEST or value.strip().lower() in COMMON_WORDS):
         return f"must have {SHORTEST} characters or more, and be none of {', '.join(COMMON_WORDS)}, to be masked"
     return None

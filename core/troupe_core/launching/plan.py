@@ -25,6 +25,9 @@ class PlannedStep(BaseModel):
     approval: JobApproval | None
     secrets: list[str] = []
     """The secret parameters that its Job gets."""
+    chosen_hosts: int | None = None
+    """How many hosts a parameter names."""
+    allows_no_hosts: bool = False
 
 
 class Plan(BaseModel):
@@ -71,6 +74,7 @@ def _checked(template: Template, given: Values) -> Values:
     return parameters.checked(declared, given, found)
 
 
+@parameters.pattern_budget()
 def draft(template: Template, others: Others, given: Values) -> Draft:
     """For a Template that is sound."""
     result = Draft([], [], [], _checked(template, given))
@@ -90,6 +94,9 @@ def draft(template: Template, others: Others, given: Values) -> Draft:
             if step.name in gated:
                 _check_ref(runs, {name: value for name, value in values.items() if name not in (step.parameters or {})})
             planned.secrets = [name for name in values if runs.parameters[name].type == "secret"]
+            planned.allows_no_hosts = spec.get("allowNoHosts", False)
+            if not planned.allows_no_hosts and any(runs.parameters[name].use == "hosts" for name in values):
+                planned.chosen_hosts = len(spec["hosts"])
             _describe(shown, runs, spec)
         result.planned.append(planned)
         result.steps.append(shown)
@@ -107,7 +114,7 @@ def _handed_on(values: Values, step: Step, runs: Template) -> Values:
 
 def _check_ref(template: Template, chosen: Values) -> None:
     for name, one in template.parameters.items():
-        if one.use == "ref" and name in chosen and not COMMIT.fullmatch(chosen[name]):
+        if one.use == "ref" and chosen.get(name, one.default) != one.default and not COMMIT.fullmatch(chosen[name]):
             why = "since a branch or tag could move after its approval"
             raise parameters.refused(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
 
@@ -141,7 +148,9 @@ def job_spec(template: Template, values: Values) -> Body:
 def listing_spec(spec: Body) -> Body:
     """Of a Job that only lists the hosts which this one would run on."""
     needless = ("locks", "slices", "retry", "resumes", "suspend", "abort", "startAtTask", "ttlSecondsAfterFinished")
-    return {name: value for name, value in spec.items() if name not in needless} | {"listHosts": True}
+    # An operator of the last release ignores listHosts, and must then have no task to run.
+    listing = {"listHosts": True, "skipTags": ["all", "always"]}
+    return {name: value for name, value in spec.items() if name not in needless} | listing
 
 
 def default_listing_spec(template: Template) -> Body:

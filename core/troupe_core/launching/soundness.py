@@ -16,6 +16,7 @@ Others = Mapping[str, Template | None]
 """The Templates that steps name."""
 
 
+@parameters.pattern_budget()
 def check(template: Template, others: Others) -> None:
     if problem := next(_problems(template, others), None):
         raise HopelessError(Reason.INVALID_TEMPLATE, problem)

@@ -44,7 +44,8 @@ class Admission:
         _check_itself(launch)
         name = launch.spec.template_ref.name
         is_guarded, template = await asyncio.gather(
-            policy.is_in_force(self.kube, launch.namespace), self.kube.find(Template, launch.namespace, name)
+            policy.is_in_force(self.kube, launch.namespace, launch.metadata.labels),
+            self.kube.find(Template, launch.namespace, name),
         )
         if not is_guarded:
             raise NotUsableError(Reason.POLICY_MISSING, policy.MISSING)

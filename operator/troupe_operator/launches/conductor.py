@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
+from troupe_core.api.launch import Decision, Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube
@@ -16,7 +16,7 @@ from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import LaunchRow
 from troupe_core.protocol.link import MAX_OUTPUTS_BYTES
 from troupe_core.runtime.errors import HopelessError, NotUsableError
-from troupe_core.runtime.tasks import report_failure
+from troupe_core.runtime.tasks import log, report_failure
 from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
@@ -72,7 +72,9 @@ class Conductor:
         if progress.phase in FINAL_PHASES:
             return None
         if not progress.steps:
-            return UNWATCHED_SECONDS if progress.reason == Reason.POLICY_MISSING else WATCHED_SECONDS
+            return (
+                UNWATCHED_SECONDS if progress.reason in (Reason.POLICY_MISSING, Reason.FORBIDDEN) else WATCHED_SECONDS
+            )
         if (refused := await self._act(launch, row, progress.steps, seen, admitted)) and not refusals:
             return await self.conduct(key, refused)
         return self._seconds_to_wait(launch, progress.steps, seen, row)
@@ -103,10 +105,13 @@ class Conductor:
         self, launch: Launch, plan: Plan | None, progress: LaunchStatus, seen: dict[Part, Seen], row: LaunchRow
     ) -> None:
         steps, decisions, now = progress.steps or [], launch.spec.decisions or [], _whole(row.now)
-        counted = {(step.name, by) for step in steps if step.approval for by in step.approval.approved_by or []}
-        undecided = {step.name for step in steps if not (step.has_ended or step.start_time)}
-        has_news = any(one.step in undecided and (one.step, one.by) not in counted for one in decisions)
-        are_checked = not has_news or await policy.is_in_force(self.kube, launch.namespace)
+        are_checked = True
+        if (news := _new_decisions(launch, steps)) and not launch.spec.abort:
+            try:
+                are_checked = await policy.is_in_force(self.kube, launch.namespace, launch.metadata.labels)
+            except NotUsableError as unknown:  # They have to wait, and nothing else does.
+                log.warning("%s: %s", launch.key, unknown)
+                decisions = [one for one in decisions if one not in news]
         Flow(plan, steps, seen, decisions, are_checked, launch.spec.abort, now).advance()
         progress.phase, progress.reason, progress.message = summarize(launch, plan, steps)
         if progress.phase in FINAL_PHASES:
@@ -155,10 +160,18 @@ class Conductor:
         self, launch: Launch, steps: list[StepStatus], seen: dict[Part, Seen], row: LaunchRow
     ) -> float:
         parts = filter(None, map(part_in_progress, steps))
-        if not all(part in seen and self.step_jobs.is_watched(launch, seen[part]) for part in parts):
+        if _new_decisions(launch, steps) or not all(
+            part in seen and self.step_jobs.is_watched(launch, seen[part]) for part in parts
+        ):
             return UNWATCHED_SECONDS
         deadlines = (step.approval.deadline for step in steps if step.approval and step.awaits_approval)
         return min([WATCHED_SECONDS, *((deadline - row.now).total_seconds() for deadline in deadlines)])
+
+
+def _new_decisions(launch: Launch, steps: list[StepStatus]) -> list[Decision]:
+    counted = {(step.name, by) for step in steps if step.approval for by in step.approval.approved_by or []}
+    undecided = {step.name for step in steps if not (step.has_ended or step.start_time)}
+    return [one for one in launch.spec.decisions or [] if one.step in undecided and (one.step, one.by) not in counted]
 
 
 def _whole(moment: datetime) -> datetime:

@@ -47,6 +47,13 @@ def _is_met(edge: After, earlier: StepStatus | None) -> bool:
     ]
 
 
+def _missed_hosts(status: JobStatus, asked: int | None) -> str | None:
+    """Ansible passes over a name that is not in the inventory, the limit or a play, and succeeds."""
+    if not (asked and status.hosts and status.hosts.total < asked):
+        return None
+    return f"only {status.hosts.total} of the {asked} hosts were in its inventory, its limit and a play"
+
+
 @dataclass
 class Flow:
     plan: Plan | None
@@ -80,9 +87,9 @@ class Flow:
             return
         # Also for a step that has not started here: the database was set back, and it had.
         if seen := self.seen.get(Part(step.name, is_preview=False)):
-            self._follow_job(step, seen)
+            self._follow_job(step, seen, planned)
         elif (seen := self.seen.get(Part(step.name, is_preview=True))) and not step.approval:
-            self._follow_preview(step, seen, planned.approval if planned else None)
+            self._follow_preview(step, seen, planned)
         if step.approval and step.awaits_approval and not self.is_aborted:
             self._decide(step, step.approval)
 
@@ -94,7 +101,7 @@ class Flow:
         if not step.revision and COMMIT.fullmatch(status.revision or ""):
             step.revision = status.revision
 
-    def _follow_job(self, step: StepStatus, seen: Seen) -> None:
+    def _follow_job(self, step: StepStatus, seen: Seen, planned: PlannedStep | None) -> None:
         status = seen.status
         self._note(step, step, seen)
         step.start_time = step.start_time or self.now
@@ -102,8 +109,13 @@ class Flow:
         if step.has_ended:
             step.completion_time = status.completion_time or self.now
             step.has_outputs = bool(status.outputs or "outputs" in (status.truncated or [])) or None
+        previewed = step.preview and step.preview.hosts and step.preview.hosts.total
+        if step.has_succeeded and (
+            missed := _missed_hosts(status, previewed or (planned.chosen_hosts if planned else None))
+        ):
+            self._end(step, "Failed", Reason.INCOMPLETE, f"its Job succeeded, but {missed}")
 
-    def _follow_preview(self, step: StepStatus, seen: Seen, approval: Approval | None) -> None:
+    def _follow_preview(self, step: StepStatus, seen: Seen, planned: PlannedStep | None) -> None:
         status, step.preview, step.reason = seen.status, StepJob(), Reason.PREVIEWING
         self._note(step, step.preview, seen)
         if status.phase not in FINAL_PHASES:
@@ -114,12 +126,16 @@ class Flow:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, f"its preview ended {status.phase}: {status.message}")
         elif step.repository and not step.revision:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, "its preview has named no commit")
-        elif not (status.hosts and status.hosts.total):
-            self._end(step, "Succeeded", Reason.SUCCEEDED, "its preview matched no host, so there is nothing to run")
-        elif approval:
-            self._open(step, approval)
-        else:
+        elif not (planned and planned.approval):
             self._end(step, "Abandoned", Reason.LEDGER_LOST, PLAN_LOST)
+        elif missed := _missed_hosts(status, planned.chosen_hosts):
+            self._end(step, "Failed", Reason.PREVIEW_FAILED, f"in its preview, {missed}")
+        elif status.hosts and status.hosts.total:
+            self._open(step, planned.approval)
+        elif planned.allows_no_hosts and not status.truncated:
+            self._end(step, "Succeeded", Reason.SUCCEEDED, "its preview matched no host, so there is nothing to run")
+        else:
+            self._end(step, "Failed", Reason.PREVIEW_FAILED, "the hosts of its preview are not known")
 
     def _open(self, step: StepStatus, approval: Approval) -> None:
         deadline = self.now + timedelta(seconds=approval.timeout_seconds + 1)  # `now` is rounded down.
@@ -157,11 +173,12 @@ class Flow:
         refused = [
             step for step in self.steps if step.reason in REFUSALS and not planned[step.name].continue_on_failure
         ]
-        handlers: set[str] = set()
+        rescuers: set[str] = set()
         for step in self.steps:
             edges = step.after or []
-            if any(edge.when in ("Failed", "Always") or edge.step in handlers for edge in edges):
-                handlers.add(step.name)
+            if any(edge.step in rescuers or self._may_answer_failure(edge) for edge in edges):
+                rescuers.add(step.name)
+            tidies_up = step.name in rescuers or any(edge.when == "Always" for edge in edges)
             is_reached = all(edge.step in self._outcomes for edge in edges)
             met = [_is_met(edge, self._outcomes.get(edge.step)) for edge in edges]
             is_due = is_reached and (all(met) or (planned[step.name].join == "Any" and any(met)))
@@ -170,7 +187,7 @@ class Flow:
                 continue
             if step.has_ended or part_in_progress(step):
                 pass
-            elif refused and step.name not in handlers:
+            elif refused and not tidies_up:
                 self._end(step, SKIPPED, Reason.SKIPPED, f"the step '{refused[0].name}' was not approved")
             elif is_due:
                 self._approach(step, planned[step.name])
@@ -179,6 +196,9 @@ class Flow:
             if step.has_ended:
                 counts = step.phase != SKIPPED and not (step.template and step.reason in HELD_BACK)
                 self._outcomes[step.name] = step if counts else None
+
+    def _may_answer_failure(self, edge: After) -> bool:
+        return edge.when == "Failed" and (edge.step not in self._outcomes or _is_met(edge, self._outcomes[edge.step]))
 
     def _approach(self, step: StepStatus, planned: PlannedStep) -> None:
         """In turn, as far as it has them: its preview, its gate and its Job."""

@@ -82,7 +82,10 @@ class Handover:
                     Reason.DEPENDENCY_FAILED, f"the outputs of the step '{name}' are too large to pass on"
                 )
             if not (found := row and row.outputs and outputs.exact(row.outputs, RunSeal(self.seal.key_for(namespace)))):
-                raise HopelessError(Reason.DEPENDENCY_FAILED, f"the outputs of the step '{name}' are no longer kept")
+                raise HopelessError(
+                    Reason.DEPENDENCY_FAILED,
+                    f"the outputs of the step '{name}' are no longer kept; rerun the Launch without --resume",
+                )
             values, masks = values | found[0], masks + found[1]
         return outputs.as_inputs(values, masks).model_copy(
             update={"secrets": inputs.secrets, "config_maps": inputs.config_maps}

@@ -1,6 +1,6 @@
 """`spec.resumes`: what a Launch takes over from an earlier one."""
 
-from troupe_core.api.launch import Launch, StepStatus
+from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import Draft
@@ -31,22 +31,30 @@ def same_values(earlier: Launch, given: Values, secrets: Values) -> Values:
 
 
 def take_over(earlier: Launch, draft: Draft) -> None:
-    """Every step keeps its result, but for gates, failures, and what ran only because of a failure."""
+    """A step keeps its result, but for gates, failures, and what answers a step that is still to run."""
     before = {step.name: step for step in earlier.steps}
     commits = {step.repository: step.revision for step in earlier.steps if step.repository and step.revision}
-    tolerated = {one.name for one in draft.planned if one.continue_on_failure}
-    failed = {step.name for step in earlier.steps if step.has_failed and not (step.name in tolerated and step.uid)}
-    handlers: set[str] = set()
-    for place, step in enumerate(draft.steps):
-        old = before.get(step.name, StepStatus(name=step.name))
-        if old.phase != "Skipped" and any(
-            edge.step in handlers or (edge.step in failed and edge.when in ("Failed", "Always"))
-            for edge in step.after or []
-        ):
-            handlers.add(step.name)
-        is_done = old.has_succeeded or (old.has_failed and step.name not in failed)
-        if is_done and step.template and old.template == step.template and step.name not in handlers:
+    undecided: set[str] = set()
+    rescuers: set[str] = set()
+    for place, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
+        old = before.get(step.name) if step.name in before and before[step.name].template == step.template else None
+        conditions = {edge.when for edge in step.after or [] if edge.step in undecided}
+        if old and old.phase != SKIPPED and _answers_failure(step, before, undecided, rescuers):
+            rescuers.add(step.name)
+        if old and old.phase == SKIPPED:
+            stands = old.reason == Reason.SKIPPED and not old.message and not conditions
+        else:
+            is_done = old and (old.has_succeeded or (old.phase == "Failed" and old.uid and planned.continue_on_failure))
+            stands = bool(is_done) and step.name not in rescuers and not conditions & {"Changed", "Always"}
+        if not stands:
+            undecided.add(step.name)
+        if old and stands and step.template and old.phase != SKIPPED:
             update = {"after": step.after, "resumed_from": old.resumed_from or earlier.name}
             draft.steps[place], draft.specs[place] = old.model_copy(update=update), None
         elif step.repository:
             step.revision = step.revision or commits.get(step.repository)
+
+
+def _answers_failure(step: StepStatus, before: dict[str, StepStatus], undecided: set[str], rescuers: set[str]) -> bool:
+    failed = {name for name in undecided & before.keys() if before[name].has_failed}
+    return any(edge.step in rescuers or (edge.when == "Failed" and edge.step in failed) for edge in step.after or [])

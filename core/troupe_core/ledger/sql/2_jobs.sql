@@ -13,6 +13,10 @@ BEGIN
         VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, p_launch)
         ON CONFLICT DO NOTHING RETURNING id
     ) INSERT INTO feed (job_id) SELECT id FROM created;
+    IF p_launch IS NOT NULL THEN  -- During an upgrade, an operator that knows no launches may have recorded it first.
+        UPDATE job SET launch = p_launch, created_by = p_created_by
+        WHERE uid = p_uid AND launch IS NULL AND NOT EXISTS (SELECT FROM job WHERE launch = p_launch AND name = p_name);
+    END IF;
     SELECT id INTO recorded FROM job WHERE uid = p_uid;
     IF NOT FOUND AND p_launch IS NOT NULL THEN
         RETURN troupe_record(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL);

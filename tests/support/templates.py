@@ -1,0 +1,84 @@
+"""Templates and Launches without a server."""
+
+from datetime import UTC, datetime, timedelta
+
+from tests.support.books import resource
+from troupe_core.api.job import JobStatus
+from troupe_core.api.launch import Decision, Launch, LaunchStatus
+from troupe_core.api.template import Template
+from troupe_core.launching import soundness
+from troupe_core.launching.plan import Plan, draft
+from troupe_operator.launches import resuming
+from troupe_operator.launches.flow import Flow, Seen, part_in_progress
+from troupe_operator.launches.summary import summarize
+
+JOB = {"playbook": {"inline": "[]"}}
+FROM_GIT = JOB | {"source": {"git": {"url": "https://git.example/ops"}}}
+
+
+def template(name="it", **spec):
+    return resource(Template, name, **({} if "steps" in spec else {"job": JOB}) | spec)
+
+
+STEP_TEMPLATES = {
+    "plain": template("plain"),
+    "git": template("git", job=FROM_GIT),
+    "gated": template("gated", approval={}),
+    "previewed": template("previewed", job=FROM_GIT, approval={"preview": True}),
+}
+
+
+class Rehearsal:
+    """A Launch whose Jobs end, and whose gates are decided, as the test says."""
+
+    def __init__(self, *steps, resumes=None, **spec):
+        self.template = template(steps=list(steps), **spec)
+        soundness.check(self.template, STEP_TEMPLATES)
+        drafted = draft(self.template, STEP_TEMPLATES, {})
+        if resumes:
+            resuming.take_over(resumes.launch, drafted)
+        self.plan, self.steps = Plan(by="sam", template="it", steps=drafted.planned), drafted.steps
+        self.seen, self.decisions, self.started = {}, [], []
+        self.now, self.is_aborted, self.is_guarded = datetime(2026, 1, 1, tzinfo=UTC), False, True
+        self.advance()
+
+    def advance(self, seconds=0):
+        self.now += timedelta(seconds=seconds)
+        Flow(self.plan, self.steps, self.seen, self.decisions, self.is_guarded, self.is_aborted, self.now).advance()
+        self.started += [part for part in self.at_work if part not in self.started]
+        return self
+
+    @property
+    def at_work(self):
+        return [*filter(None, map(part_in_progress, self.steps))]
+
+    @property
+    def ran(self):
+        return [part.step for part in self.started if not part.is_preview]
+
+    def __getitem__(self, name):
+        return next(step for step in self.steps if step.name == name)
+
+    def end(self, name, phase="Succeeded", changed=0, revision="a" * 40, hosts=1):
+        part = part_in_progress(self[name])
+        hosts = {"total": hosts, "ok": hosts, "changed": changed, "failed": 0, "unreachable": 0}
+        status = JobStatus(
+            phase=phase, reason=phase, message=phase, hosts=hosts, revision=revision if self[name].repository else None
+        )
+        self.seen[part] = Seen(status, name, f"{name} {part.is_preview}")
+        return self.advance()
+
+    def decide(self, name, by="kim", approve=True, after_seconds=0):
+        self.decisions.append(Decision(step=name, by=by, approve=approve))
+        return self.advance(after_seconds)
+
+    @property
+    def launch(self):
+        launch = resource(Launch, "earlier", templateRef={"name": "it"}, by="sam", abort=self.is_aborted)
+        phase, reason, message = summarize(launch, self.plan, self.steps)
+        launch.body["status"] = LaunchStatus(phase=phase, reason=reason, message=message, steps=self.steps).wire()
+        return launch
+
+    @property
+    def verdict(self):
+        return self.launch.status.phase, self.launch.status.reason

@@ -1,0 +1,186 @@
+"""Which step of a Launch comes when."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.launching import step
+from tests.support.templates import STEP_TEMPLATES, Rehearsal
+from troupe_core.api.states import FINAL_PHASES
+from troupe_operator.launches.recovery import caught_up
+
+DAY = 86400
+CONDITIONS = ("Succeeded", "Failed", "Changed", "Always")
+
+
+@pytest.mark.parametrize(
+    ("phase", "changed", "then"),
+    [
+        ("Succeeded", 0, ["succeeded", "always"]),
+        ("Succeeded", 1, ["succeeded", "changed", "always"]),
+        ("Failed", 1, ["failed", "always"]),
+        ("Abandoned", 0, ["failed", "always"]),
+        ("Aborted", 0, ["failed", "always"]),
+    ],
+)
+def test_each_ending_starts_its_own_steps_and_a_handled_failure_still_counts(phase, changed, then):
+    flow = Rehearsal(step("a", "plain"), *(step(when.lower(), "plain", f"a {when}") for when in CONDITIONS))
+    assert flow.end("a", phase, changed).ran == ["a", *then]
+    for name in then:
+        flow.end(name)
+    assert flow.verdict[0] == phase
+
+
+def test_continue_on_failure_changes_only_the_verdict():
+    flow = Rehearsal(
+        step("a", "plain", continueOnFailure=True), step("b", "plain", "a"), step("c", "plain", "a Always")
+    )
+    assert flow.end("a", "Failed").end("c").ran == ["a", "c"] and flow.verdict[0] == "Succeeded"
+
+
+def test_a_rollback_waits_for_the_region_that_is_still_deploying():
+    flow = Rehearsal(
+        step("eu", "plain"), step("us", "plain"), step("back", "plain", "eu Failed", "us Failed", join="Any")
+    )
+    assert flow.end("eu", "Failed").ran == ["eu", "us"]
+    assert flow.end("us").ran == ["eu", "us", "back"]
+
+
+def test_a_gate_counts_approvals_until_its_deadline():
+    def gate():
+        return Rehearsal(step("go", None, approval={"count": 2}), step("b", "plain", "go")).decide("go")
+
+    assert gate().ran == [] and gate().verdict == ("Pending", "WaitingForApproval")
+    assert gate().decide("go", "lee", after_seconds=DAY).ran == ["b"]
+    assert gate().decide("go", "lee", after_seconds=DAY + 1).verdict == ("Failed", "ApprovalTimedOut")
+    assert gate().decide("go", "lee", approve=False).verdict == ("Failed", "Rejected")
+    (unguarded := gate()).is_guarded = False
+    assert unguarded.decide("go", "lee").verdict == ("Failed", "PolicyMissing")
+    (aborted := gate()).is_aborted = True
+    assert aborted.decide("go", "lee").verdict == ("Aborted", "Aborted") and aborted.ran == []
+
+
+def test_a_step_that_its_own_gate_held_back_is_not_rolled_back():
+    flow = Rehearsal(step("a", "gated"), step("back", "plain", "a Failed"))
+    assert flow.decide("a", approve=False).ran == [] and flow.verdict == ("Failed", "Rejected")
+    flow = Rehearsal(step("a", "previewed"), step("back", "plain", "a Failed"))
+    assert flow.end("a", "Failed").ran == [] and flow.verdict == ("Failed", "PreviewFailed")
+
+
+def test_steps_on_one_branch_run_the_commit_that_the_first_has_found():
+    flow = Rehearsal(step("a", "git"), step("b", "git"), step("c", "previewed", "a"))
+    assert flow.ran == ["a"]
+    flow.end("a", revision="b" * 40).end("c", revision="c" * 40)
+    assert flow.ran == ["a", "b"] and {one.revision for one in flow.steps} == {"b" * 40}
+
+
+def test_resuming_asks_a_gate_again_and_keeps_results_and_commits():
+    steps = (
+        step("a", "git"),
+        step("go", None, "a"),
+        step("b", "plain", "go"),
+        step("c", "git", "b"),
+        step("back", "plain", "c Failed"),
+    )
+    first = Rehearsal(*steps).end("a", revision="b" * 40).decide("go").end("b").end("c", "Failed").end("back")
+    second = Rehearsal(*steps, resumes=first)
+    assert second.ran == [] and second["go"].awaits_approval
+    assert second.decide("go").ran == ["c"] and second["c"].revision == "b" * 40
+    assert second.end("c", "Failed").ran == ["c", "back"]
+    third = Rehearsal(*steps, resumes=second.end("back"))
+    assert third.decide("go").end("c").ran == ["c"] and third.verdict[0] == "Succeeded"
+
+
+def test_a_rejection_stops_all_but_what_tidies_up():
+    line = step("build", "plain", "lint Always"), step("x", "plain", "build"), step("y", "plain", "x")
+    tidying = step("finally", "plain", "x Always"), step("back", "plain", "go Failed"), step("tell", "plain", "back")
+    flow = Rehearsal(step("lint", "plain"), *line, step("go", None, "build"), *tidying).end("lint").end("build")
+    flow.decide("go", approve=False).end("x").end("back")
+    assert flow.ran == ["lint", "build", "x", "back", "finally", "tell"]
+
+
+def test_resuming_repeats_only_what_answers_a_step_that_runs_again():
+    steps = step("lint", "plain"), step("finally", "plain", "lint Always"), step("deploy", "plain", "finally")
+    first = Rehearsal(*steps).end("lint", "Failed").end("finally").end("deploy")
+    second = Rehearsal(*steps, resumes=first).end("lint").end("finally")
+    assert (second.ran, second.verdict[0]) == (["lint", "finally"], "Succeeded")
+
+    steps = step("eu", "plain"), step("us", "plain"), step("reload", "plain", "eu Changed", "us Changed", join="Any")
+    first = Rehearsal(*steps).end("eu", changed=1).end("us", "Failed").end("reload")
+    assert Rehearsal(*steps, resumes=first).end("us", changed=1).ran == ["us", "reload"]
+
+
+@pytest.mark.parametrize(("phase", "again"), [("Failed", ["b"]), ("Aborted", ["a", "b"]), ("Abandoned", ["a", "b"])])
+def test_resuming_repeats_a_tolerated_step_that_was_cut_off(phase, again):
+    steps = step("a", "plain", continueOnFailure=True), step("b", "plain")
+    assert Rehearsal(*steps, resumes=Rehearsal(*steps).end("a", phase).end("b", "Failed")).ran == again
+
+
+def test_a_step_fails_if_it_misses_a_host_that_was_previewed_or_its_preview_names_none():
+    assert Rehearsal(step("a", "previewed")).end("a", hosts=2).decide("a").end("a").verdict == ("Failed", "Incomplete")
+    assert Rehearsal(step("a", "previewed")).end("a", hosts=0).verdict == ("Failed", "PreviewFailed")
+
+
+def test_status_that_is_further_on_than_a_restored_ledger_wins():
+    flow = Rehearsal(step("a", "plain"), step("b", "gated", "a"))
+    stored = flow.launch.status
+    shown = flow.end("a").decide("b").launch.status
+    assert caught_up(stored, shown).steps == caught_up(shown, stored).steps == shown.steps
+
+
+@st.composite
+def workflows(draw):
+    steps = []
+    for number in range(draw(st.integers(1, 7))):
+        parents = draw(st.lists(st.sampled_from(range(number)), unique=True, max_size=3)) if number else []
+        edges = (f"s{parent} {draw(st.sampled_from(('Succeeded', *CONDITIONS)))}" for parent in parents)
+        more = {"join": draw(st.sampled_from(["All", "Any"])), "continueOnFailure": draw(st.integers(0, 4)) == 4}
+        steps.append(step(f"s{number}", draw(st.sampled_from([*STEP_TEMPLATES, None])), *edges, **more))
+    return steps
+
+
+def play_out(flow, choose):
+    """Anything that can happen does, until the Launch ends. At each start, what it needed must have been there."""
+    approved = set()
+    while flow.verdict[0] not in FINAL_PHASES:
+        before, was_aborted = set(flow.ran), flow.is_aborted
+        gates = [one.name for one in flow.steps if one.awaits_approval]
+        name = choose([part.step for part in flow.at_work] + gates)
+        if choose(range(12)) == 11:
+            flow.is_aborted = was_aborted = True
+            flow.advance()
+        elif name not in gates:
+            flow.end(name, choose(["Succeeded", "Succeeded", "Failed", "Abandoned"]), choose([0, 1]))
+        elif (answer := choose(["yes", "yes", "no", "late"])) == "yes":
+            approved.add(name)
+            flow.decide(name)
+        else:
+            flow.decide(name, approve=answer == "late", after_seconds=2 * DAY * (answer == "late"))
+        for one in (flow[name] for name in set(flow.ran) - before):
+            assert not was_aborted and (one.template in ("plain", "git") or one.name in approved)
+            parents = [(edge.when, flow[edge.step]) for edge in one.after or []]
+            assert all(parent.has_ended for _, parent in parents)
+            met = [
+                {"Failed": parent.has_failed, "Always": parent.phase != "Skipped"}.get(when, parent.has_succeeded)
+                for when, parent in parents
+            ]
+            planned = next(planned for planned in flow.plan.steps if planned.name == one.name)
+            assert all(met) or (planned.join == "Any" and any(met))
+    assert all(one.has_ended for one in flow.steps) and len({one.revision for one in flow.steps} - {None}) < 2
+    assert all(one.phase != "Skipped" for one in flow.steps if one.name in flow.ran)
+    if flow.verdict[0] == "Succeeded":
+        assert all(planned.continue_on_failure for planned in flow.plan.steps if flow[planned.name].has_failed)
+
+
+@settings(max_examples=250)
+@given(workflows(), st.data())
+def test_any_workflow_ends_and_starts_no_step_before_its_gate_and_its_parents(steps, data):
+    def choose(among):
+        assert among, "it waits for nothing, and has not ended"
+        return data.draw(st.sampled_from(among))
+
+    play_out(first := Rehearsal(*steps), choose)
+    if first.verdict[0] != "Succeeded":
+        play_out(second := Rehearsal(*steps, resumes=first), choose)
+        always_due = [one for one in first.steps if one.has_succeeded and not one.after]
+        assert not {one.name for one in always_due} & set(second.ran)

@@ -1,0 +1,178 @@
+"""What a Template allows, and what is wrong with one."""
+
+import random
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.books import SEAL
+from tests.support.launching import step
+from tests.support.templates import FROM_GIT, JOB, template
+from troupe_core.launching import parameters, soundness
+from troupe_core.launching.plan import draft
+from troupe_core.runtime.errors import ReasonedError
+from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
+
+PLACE = Place("a", "launch", "sam", "password")
+
+
+def spec_for(declared, values, job=JOB, **more):
+    one = template(parameters=declared, job=job, **more)
+    soundness.check(one, {})
+    return draft(one, {}, values).specs[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "allowed"),
+    [
+        ({"choices": ["a", "b"]}, "c", "must be one of a, b"),
+        ({}, "two\nlines", "must be one line of text"),
+        ({}, 1.10, "in quotes"),
+        ({}, "x" * 4097, "longer than 4096"),
+        ({}, None, "is required"),
+        ({"pattern": "[a-z]+"}, "abc1", "matching [a-z]+"),
+        ({"type": "text", "pattern": "[a-z]+$"}, "abc\n", "matching"),
+        ({"type": "text"}, "a\0b", "must be text"),
+        ({"pattern": "(a+)+b"}, "a" * 4000, "matching"),
+        ({"type": "integer"}, True, "a whole number"),
+        ({"type": "integer"}, 2**63, "a whole number"),
+        ({"type": "integer", "choices": [1]}, 1.0, "one of 1"),
+        ({"type": "number", "min": 0.5, "max": 2}, 3, "0.5 to 2"),
+        ({"type": "boolean"}, "true", "true or false"),
+        ({"type": "list", "max": 1}, ["a", "b"], "at most 1 items"),
+        ({"type": "list", "choices": ["a"]}, [["a"]], "each one of a"),
+        ({"type": "list", "as": "hosts"}, [], "must not be empty"),
+        ({"as": "hosts"}, " ", "must not be empty"),
+        ({"as": "tags"}, "safe,all", "no comma"),
+        ({"type": "secret"}, "x" * 2**15, "longer than 32 KiB"),
+        ({"type": "secret"}, "abc", "4 characters or more"),
+    ],
+)
+def test_a_wrong_value_is_named_with_what_is_allowed(declared, value, allowed):
+    with pytest.raises(ReasonedError, match=f"the parameter 'it' .*{re.escape(allowed)}"):
+        spec_for([{"name": "it"} | declared], {"it": value})
+
+
+def test_values_reach_only_their_own_fields_and_a_secret_none():
+    declared = [
+        {"name": "count", "type": "integer", "default": 0},
+        {"name": "note", "optional": True},
+        {"name": "pin", "type": "secret"},
+        {"name": "where", "type": "list", "as": "hosts"},
+        {"name": "part", "as": "tags"},
+        {"name": "dry", "type": "boolean", "as": "check"},
+        {"name": "code", "as": "ref", "pattern": "v.*"},
+    ]
+    values = {"pin": "1234", "where": ["a", "a"], "part": "x", "dry": True, "code": "v2"}
+    source = {"git": FROM_GIT["source"]["git"] | {"ref": "v2"}}
+    changed = {"parameters": {"count": 0}, "hosts": ["a"], "tags": ["x"], "check": True, "source": source}
+    assert spec_for(declared, values, FROM_GIT | {"limit": "web"}) == JOB | changed | {"limit": "web"}
+    with pytest.raises(ReasonedError, match=r"'where' must be .*one of b"):
+        spec_for(declared, values, FROM_GIT | {"hosts": ["b"]})
+    with pytest.raises(ReasonedError, match="must be a full commit"):
+        spec_for(declared, values, FROM_GIT, approval={})
+    with pytest.raises(ReasonedError, match="more than 128 KiB"):
+        spec_for([{"name": "long", "type": "text"}], {"long": "x" * 2**17})
+
+
+@given(
+    st.sampled_from([*parameters.KINDS]),
+    st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st.text(), st.lists, max_leaves=4),
+)
+def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
+    declared = template(parameters=[{"name": "it", "type": kind}]).parameters
+    try:
+        assert parameters.checked(declared, {"it": value}, {}) == {"it": value}
+    except ReasonedError as refusal:
+        assert refusal.reason == "InvalidParameters"
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"steps": [step("a", "plain", "b"), step("b", "plain", "a")]}, "cycle: a -> b -> a"),
+        ({"steps": [step("a", "plain", "a")]}, "cycle: a -> a"),
+        ({"steps": [step("a", "plain", "z")]}, "after 'z', and there is no such step"),
+        ({"steps": [step("a", "plain")] * 2}, "two steps are named 'a'"),
+        ({"steps": [step("a", "absent")]}, "'absent', which does not exist"),
+        ({"steps": [step("a", "nested")]}, "has steps of its own"),
+        ({"steps": [step("a", "needy")]}, "'size' gets no value"),
+        ({"steps": [step("a", "needy", parameters={"size": "big"})]}, "'size' must be a whole number"),
+        ({"steps": [step("a", "plain", parameters={"size": 1})]}, "has no parameter 'size'"),
+        ({"steps": [step("a", "needy")], "parameters": [{"name": "size"}]}, "has the type integer"),
+        ({"steps": [step(f"g{n}", None, approval={"count": 10}) for n in range(7)]}, "more than 64 approvals"),
+        ({"steps": [step("a", "plain")], "approval": {"preview": True}}, "a preview needs a job"),
+        (
+            {"parameters": [{"name": "a", "choices": ["x"], "default": "y"}]},
+            "default that is not allowed: it must be one of x",
+        ),
+        ({"parameters": [{"name": "a", "choices": [True]}]}, "YAML may need quotes"),
+        ({"parameters": [{"name": "a"}] * 2}, "two parameters are named"),
+        ({"parameters": [{"name": "a", "type": "secret", "default": "word"}]}, "would stand in clear"),
+        ({"parameters": [{"name": "a", "pattern": "(?=x)"}]}, "RE2 does not take"),
+        ({"parameters": [{"name": "a", "pattern": r"\pL{1000}"}]}, "too large"),
+        ({"parameters": [{"name": "ansible_host"}]}, "needs choices or a pattern"),
+        ({"parameters": [{"name": "troupe_by"}]}, "Troupe's own"),
+        ({"parameters": [{"name": "a", "as": "ref"}], "job": FROM_GIT}, "needs choices or a pattern"),
+        (
+            {
+                "parameters": [{"name": "a", "as": "ref", "pattern": ".*"}],
+                "job": FROM_GIT,
+                "approval": {"preview": True},
+            },
+            "before anyone has approved",
+        ),
+        ({"job": JOB | {"source": {"local": {"path": "x"}}}, "approval": {"preview": True}}, "not source.local"),
+    ],
+)
+def test_a_template_says_what_is_wrong_with_it(spec, words):
+    others = {
+        "plain": template("plain"),
+        "needy": template("needy", parameters=[{"name": "size", "type": "integer"}]),
+        "nested": template("nested", steps=[step("a", "plain")]),
+        "absent": None,
+    }
+    with pytest.raises(ReasonedError, match=re.escape(words)):
+        soundness.check(template(**spec), others)
+
+
+def test_patterns_have_one_budget_for_a_whole_workflow():
+    dear = {"name": "words", "type": "list", "pattern": "[ab]*a[ab]{1000}[ab]{1000}[ab]{1000}[ab]*"}
+    flow = template(parameters=[{"name": "words", "type": "list"}], steps=[step(f"s{n}", "dear") for n in range(100)])
+    words = ["a" + "".join(random.Random(seed).choices("ab", k=4000)) for seed in range(31)]
+    with pytest.raises(ReasonedError, match="patterns take over"):
+        draft(flow, {"dear": template("dear", parameters=[dear])}, {"words": words})
+
+
+def test_a_branch_that_the_template_itself_names_may_be_approved():
+    declared = [{"name": "code", "as": "ref", "pattern": ".*", "default": "main"}]
+    assert spec_for(declared, {}, FROM_GIT, approval={})["source"]["git"]["ref"] == "main"
+
+
+def test_a_secret_opens_only_with_its_key_in_its_place():
+    key = TemplateKey(SEAL, "a", "reset")
+    token = encrypt(key.public(), PLACE, "pässword")
+    assert key.decrypt(token, PLACE) == "pässword" and "d" not in key.public()
+    for field in Place._fields:
+        assert key.decrypt(token, PLACE._replace(**{field: "other"})) is None
+    assert (
+        TemplateKey(SEAL, "a", "other").decrypt(token, PLACE)
+        is TemplateKey(SEAL, "b", "reset").decrypt(token, PLACE)
+        is None
+    )
+    longest = "x" * parameters.MAX_SECRET_BYTES
+    assert key.decrypt(encrypt(key.public(), PLACE, longest), PLACE) == longest
+    head, *rest = token.split(".")
+    for wrong in (
+        "pässword",
+        7,
+        {},
+        [token],
+        token[:-4],
+        ".".join(["e30", *rest]),
+        ".".join(["W10", *rest]),
+        head + "....",
+    ):
+        assert key.decrypt(wrong, PLACE) is None

@@ -93,7 +93,7 @@ async def named(session: "Session", given: str) -> "Execution":
         return await session.get(Launch, name)
     if kind not in (None, Job):
         raise CommandError(f"this command takes a job or a launch, and '{given}' is neither")
-    return await session.get(Job, name)
+    return await (session.get if kind else session.get_unless_launch)(Job, name)
 
 
 async def chosen(session: "Session", names: tuple[str, ...], selector: str | None) -> "list[Execution]":

@@ -7,6 +7,8 @@ import re
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
+import click
+
 from troupe_cli.errors import CommandError
 from troupe_core import GROUP
 from troupe_core.api.job import Job
@@ -49,12 +51,24 @@ class Session:
 
     async def get(self, kind: type[ResourceT], name: str, namespace: str | None = None) -> ResourceT:
         namespace = namespace or self.namespace
+        if not name:
+            raise click.UsageError(f"the name of the {kind.kind} is empty")
         try:
             return kind(await self.kube.call("GET", path(kind.plural, namespace, name)))
         except ApiError as error:
             if error.status != 404 or "page not found" in str(error):
                 raise
             raise CommandError(f"there is no {kind.kind} '{name}' in the namespace '{namespace}'") from None
+
+    async def get_unless_launch(self, kind: type[ResourceT], name: str) -> ResourceT:
+        """For a name without a kind, which may have been copied from a list of Launches."""
+        try:
+            return await self.get(kind, name)
+        except (ApiError, CommandError):
+            with contextlib.suppress(ApiError):
+                if await self.kube.find(Launch, self.namespace, name):
+                    raise CommandError(f"'{name}' is a Launch, so write launch/{name}") from None
+            raise
 
     async def list(
         self, kind: type[ResourceT], *, everywhere: bool = False, selector: str | None = None

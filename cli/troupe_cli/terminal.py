@@ -1,11 +1,8 @@
 """Writes text that others have produced, letting nothing through to the terminal but colour."""
 
-import contextlib
 import os
 import re
-import signal
 import sys
-from collections.abc import Iterator
 from typing import TextIO
 
 from troupe_core.protocol.pages import LoggedEvent
@@ -46,16 +43,6 @@ def say(line: str = "") -> None:
 def note(line: str) -> None:
     """For the person, not for a pipe."""
     write(line + "\n", sys.stderr)
-
-
-@contextlib.contextmanager
-def prompting() -> Iterator[None]:
-    """asyncio keeps a first Ctrl-C for the next await, and a prompt has none."""
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
 
 
 class LogPrinter:

@@ -118,6 +118,11 @@ def test_a_host_parameter_only_narrows_the_limit(team):
     assert "on web2" not in (said := team.troupe("launch", template, "-p", "where=web1")) and "on web1" in said
     for wider in ("db1", "all", "web*", "web1:db1", "@/etc/hostname", "localhost"):
         assert '"msg"' not in team.troupe("launch", template, "-p", f"where={wider}", code=3), wider
+    optional = team.template(job=job, parameters=[{"name": "where", "as": "hosts", "optional": True}])
+    flow = team.template(
+        steps=[step("a", team.template({"set_stats": {"data": {"where": "web1"}}})), step("b", optional, "a")]
+    )
+    assert "cannot set the parameter" in team.troupe("launch", flow, code=3)
     said = team.troupe("launch", template, "-p", "where=web1,db1", code=3)
     assert "only 1 of the 2 hosts" in said and "on db1" not in said
 
@@ -133,7 +138,9 @@ def test_abort_and_deletion_end_the_steps_and_the_names_are_kept(pool, team, tmp
     assert "is a step" in team.troupe("rerun", job, code=1)
     assert "only its launcher and its approvers" in team.launcher("other").troupe("abort", f"launch/{aborted}", code=1)
     kim.troupe("abort", f"launch/{aborted}")
-    desk.troupe("wait", f"launch/{aborted}", code=4)
+    assert "aborted by kim" in desk.troupe("wait", f"launch/{aborted}", code=4)
+    assert f"write launch/{aborted}" in desk.troupe("logs", aborted, code=1)
+    assert "is empty" in desk.troupe("wait", "launch/", code=2)
     assert phases(team.outcome(aborted)) == {"a": "Aborted", "b": "Skipped"} and not gate.waiting()
     for target in (f"launch/{aborted}", job):
         assert ["Aborted", "by:", "kim"] in map(str.split, team.troupe("get", target).splitlines())
@@ -222,10 +229,10 @@ def test_launch_asks_on_a_terminal_and_shows_no_secret(team):
         os.close(ours), os.close(theirs)
         return command.returncode, heard + printed
 
-    code, said = converse(("size: ", "ten"), ("size: ", 8), ("Your PIN: ", "135790"))
+    code, said = converse(("size: ", "ten"), ("size: ", 8), ("Your PIN: ", "135790"), ("confirmation: ", "135790"))
     assert code == 0 and "It must be a whole number" in said and "9 and 6" in said and "135790" not in said
     code, said = converse(("size: ", signal.SIGINT))
-    assert code == 1 and "created" not in said
+    assert code == 130 and "created" not in said
 
 
 @long
@@ -240,3 +247,24 @@ def test_inventory_lists_hosts_and_groups_and_touches_none(team, tmp_path):
         assert host in " ".join(team.troupe("inventory", "-f", ROOT / "examples" / example).split())
     assert "Failed" in team.troupe("inventory", team.template(job={"inventory": {"inline": "[web"}}), code=3)
     assert "offers no hosts" in team.launcher("desk").troupe("inventory", template, code=1)
+
+
+@long
+def test_a_cronjob_says_why_it_cannot_launch_and_copies_no_secret(team):
+    team.template(
+        name="asks",
+        parameters=[{"name": "size", "choices": ["s"]}, {"name": "pin", "type": "secret", "optional": True}],
+    )
+    for name, template, values, words in (
+        ("typo", "aks", {}, "the Template 'aks' does not exist"),
+        ("wrong", "asks", {"size": "xl"}, "must be one of s"),
+        ("secret", "asks", {"size": "s", "pin": "in clear"}, "which a CronJob cannot give"),
+    ):
+        team.create(
+            "CronJob",
+            name,
+            spec={"schedule": "* * * * *", "launch": {"templateRef": {"name": template}, "parameters": values}},
+        )
+        team.wait(name, "cronjobs", conditions=lambda found, words=words: found and words in found[0]["message"])
+        team.troupe("trigger", name, code=1)
+    assert "in clear" not in str(team.list("launches"))

@@ -109,7 +109,7 @@ def workflow(team):
     assert (resumed["phase"], resumed["outputs"]) == ("Succeeded", {"artifact": "app-1.4.2.tar"})
     assert sorted(job["spec"]["parameters"]["stage"] for job in team.jobs_of(name)) == ["production", "staging"]
     assert re.search(r"┬ eu +build +Succeeded .* from first\n└ us ", desk.troupe("get", f"launch/{name}"))
-    assert "has been resumed already" in desk.troupe("rerun", "--resume", "launch/first", code=3)
+    assert "has been resumed already" in desk.troupe("rerun", "--resume", "launch/first", code=1)
 
 
 def password(team, all_that_is_kept):

@@ -44,7 +44,15 @@ class Rehearsal:
 
     def advance(self, seconds=0):
         self.now += timedelta(seconds=seconds)
-        Flow(self.plan, self.steps, self.seen, self.decisions, self.is_guarded, self.is_aborted, self.now).advance()
+        Flow(
+            self.plan,
+            self.steps,
+            self.seen,
+            self.decisions,
+            self.is_guarded,
+            "aborted" if self.is_aborted else None,
+            self.now,
+        ).advance()
         self.started += [part for part in self.at_work if part not in self.started]
         return self
 

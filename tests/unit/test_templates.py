@@ -15,6 +15,7 @@ from troupe_core.launching.plan import draft
 from troupe_core.runtime.errors import ReasonedError
 from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
 
+DRY = {"name": "dry", "type": "boolean", "as": "check"}
 PLACE = Place("a", "launch", "sam", "password")
 
 
@@ -101,6 +102,14 @@ def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
         ({"steps": [step("a", "needy")]}, "'size' gets no value"),
         ({"steps": [step("a", "needy", parameters={"size": "big"})]}, "'size' must be a whole number"),
         ({"steps": [step("a", "plain", parameters={"size": 1})]}, "has no parameter 'size'"),
+        (
+            {"steps": [step("a", "plain")], "parameters": [{"name": "typo"}]},
+            "no step's Template has the parameter 'typo'",
+        ),
+        (
+            {"steps": [step("a", "dry"), step("b", "plain")], "parameters": [DRY | {"as": "var"}]},
+            "the step 'b' would ignore it",
+        ),
         ({"steps": [step("a", "needy")], "parameters": [{"name": "size"}]}, "has the type integer"),
         ({"steps": [step(f"g{n}", None, approval={"count": 10}) for n in range(7)]}, "more than 64 approvals"),
         ({"steps": [step("a", "plain")], "approval": {"preview": True}}, "a preview needs a job"),
@@ -132,6 +141,7 @@ def test_a_template_says_what_is_wrong_with_it(spec, words):
         "plain": template("plain"),
         "needy": template("needy", parameters=[{"name": "size", "type": "integer"}]),
         "nested": template("nested", steps=[step("a", "plain")]),
+        "dry": template("dry", parameters=[DRY]),
         "absent": None,
     }
     with pytest.raises(ReasonedError, match=re.escape(words)):

@@ -7,7 +7,8 @@ import click
 
 from troupe_cli.errors import CommandError
 from troupe_cli.options import Command, complete_target, completing, plain_name, split_name, with_session
-from troupe_cli.terminal import prompting, say
+from troupe_cli.prompts import confirm
+from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
     from troupe_cli.session import Session
@@ -39,6 +40,8 @@ async def approve(
     kind, name = split_name(target)
     if kind is Launch and not fingerprint:
         await decide(session, await session.get(Launch, name), step, comment, approve=True, ask=not yes)
+    elif kind is None and (step or comment or yes) and not fingerprint:
+        raise CommandError(f"for a Launch, write launch/{name}")
     elif kind in (None, Runner) and not (step or comment or yes):
         await _approve_runner(session, name, fingerprint)
     else:
@@ -49,15 +52,14 @@ async def _approve_runner(session: "Session", runner: str, fingerprint: str | No
     from troupe_cli import actions
     from troupe_core.api.runner import Runner
 
-    found = await session.get(Runner, runner)
+    found = await session.get_unless_launch(Runner, runner)
     shown = found.status.fingerprint
     if not shown:
         raise CommandError(f"the Runner '{runner}' has no fingerprint yet; try again in a moment")
     if not fingerprint and not sys.stdin.isatty():
         raise CommandError(f"give --fingerprint, as the RTE printed it; this Runner has {shown}")
     if not fingerprint:
-        with prompting():
-            click.confirm(f"Did the RTE print the fingerprint {shown}?", abort=True, err=True)
+        confirm(f"Did the RTE print the fingerprint {shown}?")
     await actions.approve(session, found, fingerprint or shown)
     say(f"runner/{runner} approved, with the fingerprint {shown}")
 

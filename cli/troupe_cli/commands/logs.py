@@ -61,7 +61,9 @@ async def command(
         sources: list[StepLog] = [source for one in wanted for source in steps.logs_of(found, one)]
         for source in sources:
             await steps.if_kept(read, source)
-        if not sources:
+        if not sources and step:
+            note(f"the step '{step}' has no output: it is {wanted[0].phase}")
+        elif not sources:
             note(f"launch/{found.name}: {found.status.message or 'no operator has seen it yet'}")
     if not shown and any(only.values()):
         note("no output matches")

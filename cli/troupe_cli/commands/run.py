@@ -183,10 +183,14 @@ async def rerun(
 @with_session
 async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
     """Run a CronJob now."""
+    from troupe_cli.launches.building import ready_template
     from troupe_core.api.cronjob import CronJob
+    from troupe_core.launching.parameters import check_scheduled
 
     found = await session.get(CronJob, cronjob)
     if (active := found.status.active) and found.spec.concurrency_policy != "Allow" and not how["dry_run"]:
         raise CommandError(f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one")
+    if launch := found.spec.launch:
+        check_scheduled(await ready_template(session, launch.template_ref.name), launch.parameters or {})
     by = await session.me() if found.spec.launch else None  # A Job is signed as it is created.
     return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **how)

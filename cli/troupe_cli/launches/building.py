@@ -96,6 +96,11 @@ async def again(session: Session, earlier: Launch, files: Iterable[str], *, resu
     if resume and (earlier.status.phase == Phase.SUCCEEDED or not earlier.steps):
         why = "has succeeded" if earlier.steps else "never began"
         raise CommandError(f"the Launch '{earlier.name}' {why}; without --resume, troupe rerun runs all of it")
+    if resume and await session.may("list", Launch.plural):
+        for other in await session.list(Launch):
+            is_later = other.metadata.creation_timestamp >= earlier.metadata.creation_timestamp
+            if is_later and other.steps and other.spec.resumes and other.spec.resumes.name == earlier.name:
+                raise CommandError(f"the Launch '{earlier.name}' has been resumed already, by launch/{other.name}")
     template, sent = await ready_template(session, earlier.spec.template_ref.name), earlier.spec.parameters or {}
     shown = earlier.status.parameters or {}
     secret_now = {name for name, one in template.parameters.items() if one.type == "secret"}

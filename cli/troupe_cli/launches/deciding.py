@@ -2,13 +2,12 @@
 
 import sys
 
-import click
-
 from troupe_cli import logs, render
 from troupe_cli.errors import CommandError
 from troupe_cli.launches import showing, steps
+from troupe_cli.prompts import confirm
 from troupe_cli.session import Session
-from troupe_cli.terminal import LogPrinter, note, prompting, say
+from troupe_cli.terminal import LogPrinter, note, say
 from troupe_core.api.launch import Decision, Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
@@ -88,8 +87,7 @@ async def decide(
     await _check_right(session, launch, gate, decision)
     await _show(session, launch, gate)
     if ask and sys.stdin.isatty():
-        with prompting():
-            click.confirm(f"{'Approve' if approve else 'Reject'} '{gate.name}'?", abort=True, err=True)
+        confirm(f"{'Approve' if approve else 'Reject'} '{gate.name}'?")
     generation = (launch := await _add(session, launch, decision)).metadata.generation
     launch = await session.once(launch, lambda seen: seen.status.observed_generation >= generation, OPERATOR_SECONDS)
     gate, name = steps.step_named(launch, gate.name), render.reference(launch)

@@ -6,11 +6,10 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
-import click
-
 from troupe_cli import local_files
 from troupe_cli.errors import CommandError
-from troupe_cli.terminal import harmless, note, prompting
+from troupe_cli.prompts import ask
+from troupe_cli.terminal import note
 from troupe_core.api.template import Parameter, Template
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
@@ -68,10 +67,8 @@ def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str
 def _ask(template: Template, parameter: Parameter) -> Any:
     choices = choices_of(template, parameter)
     note(" ".join(filter(None, (parameter.description, f"({parameters.allowed(parameter, choices)})"))))
-    label = harmless(parameter.title or parameter.name, colour=False)
     while True:
-        with prompting():
-            value = _typed(parameter, click.prompt(label, hide_input=parameter.type == "secret", err=True))
+        value = _typed(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
         if not (fault := parameters.fault(parameter, value, choices)):
             return value
         note(f"It {fault}.")
@@ -79,17 +76,20 @@ def _ask(template: Template, parameter: Parameter) -> Any:
 
 def completed(template: Template, given: Values, also_required: Container[str] = ()) -> Values:
     """Checks them, and on a terminal asks for those that are missing."""
-    declared, values = template.parameters, dict(given)
+    declared = template.parameters
     missing = [
         one for name, one in declared.items() if name not in given and (one.is_required or name in also_required)
     ]
     parameters.checked(
         {name: declared[name] for name in declared if declared[name] not in missing}, given, template.found_choices
     )
-    for parameter in missing:
-        if not sys.stdin.isatty():
-            flag = f"--from-file {parameter.name}=PATH" if parameter.type == "secret" else f"-p {parameter.name}=VALUE"
-            allowed = parameters.allowed(parameter, choices_of(template, parameter))
-            raise CommandError(f"the parameter '{parameter.name}' is required: {allowed}; give {flag}")
-        values[parameter.name] = _ask(template, parameter)
-    return values
+    if missing and not sys.stdin.isatty():
+        raise CommandError(". And ".join(_how_to_give(template, parameter) for parameter in missing))
+    return given | {parameter.name: _ask(template, parameter) for parameter in missing}
+
+
+def _how_to_give(template: Template, parameter: Parameter) -> str:
+    name, allowed = parameter.name, parameters.allowed(parameter, choices_of(template, parameter))
+    if parameter.type == "secret":
+        return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"
+    return f"the parameter '{name}' is required: {allowed}; give -p {name}=VALUE"

@@ -362,8 +362,7 @@ class Job(Resource[JobSpec, JobStatus]):
 
     @property
     def by(self) -> str | None:
-        name = self.metadata.annotations.get(CREATED_BY, "")
-        return name[:MAX_NAME_CHARS] if name and name.isprintable() else None
+        return self.signer(CREATED_BY)
 
     @property
     def log(self) -> LogAccess | None:

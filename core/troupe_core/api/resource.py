@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import ValidationError
 
-from troupe_core import API_VERSION, UID_ANNOTATION
+from troupe_core import ABORTED_BY, API_VERSION, MAX_NAME_CHARS, UID_ANNOTATION
 from troupe_core.api.common import Model, Status
 
 Body = dict[str, Any]
@@ -123,6 +123,14 @@ class Resource(Generic[SpecT, StatusT]):
     def is_copy(self) -> bool:
         """Of another object, as from a backup."""
         return self.metadata.annotations.get(UID_ANNOTATION, self.uid) != self.uid
+
+    def signer(self, annotation: str) -> str | None:
+        name = self.metadata.annotations.get(annotation, "")
+        return name[:MAX_NAME_CHARS] if name and name.isprintable() else None
+
+    @property
+    def abort_message(self) -> str:
+        return f"aborted by {self.signer(ABORTED_BY) or 'spec.abort'}"
 
     def owner(self, kind: str) -> Owner | None:
         owners = (one for one in self.metadata.owner_references if (one.api_version, one.kind) == (API_VERSION, kind))

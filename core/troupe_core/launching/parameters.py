@@ -13,7 +13,7 @@ import re2
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Reason
-from troupe_core.api.template import Parameter
+from troupe_core.api.template import Parameter, Template
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 from troupe_core.values.wording import some_of
@@ -188,3 +188,14 @@ def checked(declared: Mapping[str, Parameter], given: Values, found_choices: Map
         else:
             values[name] = value
     return values
+
+
+@pattern_budget()
+def check_scheduled(template: Template, given: Values) -> None:
+    """Before a CronJob's values are copied into a Launch, which more people may read."""
+    if secrets := [
+        name for name, one in template.parameters.items() if one.type == "secret" and (name in given or one.is_required)
+    ]:
+        raise refused(f"the parameter '{secrets[0]}' is a secret, which a CronJob cannot give")
+    if template.state[0] == Reason.READY:
+        checked(template.parameters, given, template.found_choices)

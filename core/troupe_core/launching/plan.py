@@ -28,6 +28,8 @@ class PlannedStep(BaseModel):
     chosen_hosts: int | None = None
     """How many hosts a parameter names."""
     allows_no_hosts: bool = False
+    unset_fields: list[str] = []
+    """The parameters without a value that would set a field of its Job, which an output cannot."""
 
 
 class Plan(BaseModel):
@@ -94,6 +96,9 @@ def draft(template: Template, others: Others, given: Values) -> Draft:
             if step.name in gated:
                 _check_ref(runs, {name: value for name, value in values.items() if name not in (step.parameters or {})})
             planned.secrets = [name for name in values if runs.parameters[name].type == "secret"]
+            planned.unset_fields = [
+                name for name, one in runs.parameters.items() if one.use != "var" and name not in values
+            ]
             planned.allows_no_hosts = spec.get("allowNoHosts", False)
             if not planned.allows_no_hosts and any(runs.parameters[name].use == "hosts" for name in values):
                 planned.chosen_hosts = len(spec["hosts"])

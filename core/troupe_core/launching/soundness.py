@@ -127,8 +127,26 @@ def _of_steps(template: Template, steps: list[Step], others: Others) -> Iterator
             sound.add(other.name)
         yield from (f"{runs}, {problem}" for problem in _of_handing_on(template, step, other))
         gates.append(other.spec.approval)
+    yield from _of_uptake(template, steps, others)
     if sum(gate.count for gate in gates if gate) > MAX_DECISIONS:
         yield f"its gates need more than {MAX_DECISIONS} approvals in all"
+
+
+def _of_uptake(template: Template, steps: list[Step], others: Others) -> Iterator[str]:
+    """A value that is dropped would let a step run on more hosts than were asked for, or for real."""
+    taking = {
+        one.name: other.parameters for one in steps if one.template_ref and (other := others[one.template_ref.name])
+    }
+    for name in template.parameters:
+        uses = {declared[name].use for declared in taking.values() if name in declared}
+        if not uses:
+            yield f"no step's Template has the parameter '{name}'"
+        if "check" in uses:
+            ignoring = (step for step, declared in taking.items() if name not in declared)
+            yield from (
+                f"the parameter '{name}' asks for check mode, and the step '{step}' would ignore it"
+                for step in ignoring
+            )
 
 
 def _of_handing_on(template: Template, step: Step, other: Template) -> Iterator[str]:
@@ -145,4 +163,4 @@ def _of_handing_on(template: Template, step: Step, other: Template) -> Iterator[
             if offered[name].type != one.type:
                 yield f"{whose} has the type {one.type}, and not {offered[name].type} as here"
         elif one.is_required:
-            yield f"{whose} gets no value; give one in the step, declare it here, or make it optional to use an output"
+            yield f"{whose} gets no value; give one in the step, or declare it here"

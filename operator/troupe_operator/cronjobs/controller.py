@@ -1,18 +1,21 @@
 """Creates a CronJob's Jobs or Launches. Each is named after its tick, so no number of operators can create two."""
 
+import asyncio
 import itertools
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 from troupe_core import ABORTED_BY, CRON_LABEL
-from troupe_core.api.cronjob import CronJob, CronJobStatus
+from troupe_core.api.cronjob import CronJob, CronJobStatus, ScheduledLaunch
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
+from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.launching.parameters import check_scheduled
 from troupe_core.ledger import jobs, launches
 from troupe_core.ledger.database import Database
-from troupe_core.runtime.errors import NotUsableError
+from troupe_core.runtime.errors import NotUsableError, ReasonedError
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.store import Stores
 from troupe_operator.control.workqueue import WorkQueue
@@ -34,6 +37,17 @@ class CronJobController:
         self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
         stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
         stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
+        self._templates = stores[Template]
+        self._templates.listeners.append(lambda change: self._on_template_change(change.resource))
+
+    def _on_template_change(self, template: Template) -> None:
+        for one in self._store.held.values():
+            if (
+                one.namespace == template.namespace
+                and one.spec.launch
+                and one.spec.launch.template_ref.name == template.name
+            ):
+                self._queue.add(one.key)
 
     async def run(self) -> None:
         await self._queue.run()
@@ -58,6 +72,8 @@ class CronJobController:
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
+            if cron_job.spec.launch:
+                await self._check_launch(cron_job, cron_job.spec.launch)
             due, next_tick = ticks_around(cron_job.spec, now)
             state = Reason.SCHEDULED, "waiting for the next tick"
             if cron_job.spec.suspend:
@@ -66,7 +82,7 @@ class CronJobController:
                 obstacle = await self._start(cron_job, due, now, active)
                 state, last_tick = obstacle or state, last_tick if obstacle else due
             holding = {"Ready": True}
-        except NotUsableError as problem:
+        except ReasonedError as problem:
             holding, state = {"Ready": False, "Stalled": True}, (problem.reason, str(problem))
 
         successes = [job.status.completion_time for job in children if job.status.phase == Phase.SUCCEEDED]
@@ -82,6 +98,12 @@ class CronJobController:
             return 0
         longest = MAX_SLEEP_SECONDS if await self._trim_history(cron_job, children) else AWAITED_SECONDS
         return min((next_tick - datetime.now(UTC)).total_seconds(), longest) if next_tick else longest
+
+    async def _check_launch(self, cron_job: CronJob, launch: ScheduledLaunch) -> None:
+        name = launch.template_ref.name
+        if (template := await self._templates.get(f"{cron_job.namespace}/{name}")) is None:
+            raise NotUsableError(Reason.TEMPLATE_MISSING, f"the Template '{name}' does not exist")
+        await asyncio.to_thread(check_scheduled, template, launch.parameters or {})
 
     async def _start(
         self, cron_job: CronJob, tick: datetime, now: datetime, active: list[Child]

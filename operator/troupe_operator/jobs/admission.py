@@ -66,7 +66,7 @@ class Admission:
 
     async def _follow(self, job: Job, row: JobRecord) -> float | None:
         if job.spec.abort and row.abort_message is None:
-            await jobs.abort(self.db, row.id, "aborted by spec.abort")
+            await jobs.abort(self.db, row.id, job.abort_message)
             return None
         again = None
         if row.queued_at is None:

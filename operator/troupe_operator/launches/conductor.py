@@ -82,7 +82,7 @@ class Conductor:
     async def _admit(self, launch: Launch, progress: LaunchStatus, row: LaunchRow) -> Admitted | None:
         # With Jobs, it had been admitted before the database was set back, and they must be seen to their end.
         if launch.spec.abort and not row.jobs:
-            state = Phase.ABORTED, Reason.ABORTED, "aborted by spec.abort"
+            state = Phase.ABORTED, Reason.ABORTED, launch.abort_message
         else:
             try:
                 admitted = await self.admission.admit(launch, progress)
@@ -112,7 +112,9 @@ class Conductor:
             except NotUsableError as unknown:  # They have to wait, and nothing else does.
                 log.warning("%s: %s", launch.key, unknown)
                 decisions = [one for one in decisions if one not in news]
-        Flow(plan, steps, seen, decisions, are_checked, launch.spec.abort, now).advance()
+        Flow(
+            plan, steps, seen, decisions, are_checked, launch.abort_message if launch.spec.abort else None, now
+        ).advance()
         progress.phase, progress.reason, progress.message = summarize(launch, plan, steps)
         if progress.phase in FINAL_PHASES:
             merged = await self._outputs(steps)

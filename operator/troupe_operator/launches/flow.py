@@ -62,7 +62,8 @@ class Flow:
     seen: Mapping[Part, Seen]
     decisions: list[Decision]
     are_decisions_checked: bool
-    is_aborted: bool
+    abort_message: str | None
+    """None unless it is aborted."""
     now: datetime
     _outcomes: dict[str, StepStatus | None] = field(default_factory=dict)
     """What later steps go by. None for a step that counts as skipped."""
@@ -73,8 +74,8 @@ class Flow:
             self._take_in(step, planned.get(step.name))
         if not self.plan:
             self._stop(Reason.LEDGER_LOST, PLAN_LOST, at_gate="Abandoned")
-        elif self.is_aborted:
-            self._stop(Reason.ABORTED, "aborted by spec.abort", at_gate="Aborted")
+        elif self.abort_message:
+            self._stop(Reason.ABORTED, self.abort_message, at_gate="Aborted")
         else:
             self._go_on(planned)
 
@@ -90,7 +91,7 @@ class Flow:
             self._follow_job(step, seen, planned)
         elif (seen := self.seen.get(Part(step.name, is_preview=True))) and not step.approval:
             self._follow_preview(step, seen, planned)
-        if step.approval and step.awaits_approval and not self.is_aborted:
+        if step.approval and step.awaits_approval and not self.abort_message:
             self._decide(step, step.approval)
 
     def _note(self, step: StepStatus, shown: StepJob, seen: Seen) -> None:
@@ -109,6 +110,8 @@ class Flow:
         if step.has_ended:
             step.completion_time = status.completion_time or self.now
             step.has_outputs = bool(status.outputs or "outputs" in (status.truncated or [])) or None
+        if status.reason == Reason.NO_HOSTS_MATCHED and planned and planned.chosen_hosts:
+            step.message = "none of the chosen hosts is in its inventory, its limit and a play"
         previewed = step.preview and step.preview.hosts and step.preview.hosts.total
         if step.has_succeeded and (
             missed := _missed_hosts(status, previewed or (planned.chosen_hosts if planned else None))
@@ -120,7 +123,7 @@ class Flow:
         self._note(step, step.preview, seen)
         if status.phase not in FINAL_PHASES:
             return
-        if self.is_aborted and status.phase == Phase.ABORTED:
+        if self.abort_message and status.phase == Phase.ABORTED:
             self._end(step, "Aborted", Reason.ABORTED, status.message)
         elif status.phase != Phase.SUCCEEDED:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, f"its preview ended {status.phase}: {status.message}")

@@ -53,6 +53,9 @@ class Handover:
                     await self._check_as_previewed(step, inputs)
                 secrets = {name: self._opened(row.plan, job.namespace, row.name, name) for name in planned.secrets}
                 handed = await self._with_outputs(inputs, job.namespace, _ancestors(step, steps))
+                if fields := sorted(handed.inherited_values().keys() & planned.unset_fields):
+                    message = f"the output '{fields[0]}' is only a variable, and cannot set the parameter of that name"
+                    raise HopelessError(Reason.INVALID_PARAMETERS, message)
                 return handed.model_copy(update={"secret_parameters": secrets})
         raise waiting
 

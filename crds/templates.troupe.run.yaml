@@ -541,6 +541,12 @@ spec:
                     default: false
                     description: Show the differences in changed files.
                     type: boolean
+                  factCache:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: Start with the facts that Jobs of this namespace have gathered under this name, and add to
+                      them.
                   listHosts:
                     type: boolean
                     description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`

@@ -34,6 +34,7 @@ PANELS = {
         "short",
         {"{{result}}": f"60 * sum by (result) (rate(troupe_offers_total{IN}[$__rate_interval]))"},
     ),
+    "Ledger": ("bytes", {"used": "max(troupe_ledger_bytes)", "limit": "max(troupe_ledger_limit_bytes)"}),
     "Output waiting in spools": ("bytes", {"spooled": "sum(troupe_rte_spool_bytes)"}),
 }
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}

@@ -18,6 +18,8 @@ operator:
   replicas: 1
   # Longest wait for a slot; 0 is forever.
   queueMinutes: 60
+  # The database's room, as in 50Gi. Empty: what the chart's own volume has, and no limit for an external database.
+  ledgerSize: ""
   # Keep node autoscalers from evicting pods that hold runs. The operator may then get and patch this namespace's pods.
   markBusyPods: true
   env: []

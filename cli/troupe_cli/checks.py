@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator
 from uuid import UUID
 
 from troupe_cli import logs
+from troupe_cli.archive import Archive
 from troupe_cli.session import Session
 from troupe_core import API_VERSION, CANNOT_WRITE, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
+from troupe_core.api.history import DROP_FROM, HOLD_FROM, MAKE_ROOM
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
@@ -17,6 +19,7 @@ from troupe_core.api.template import Template
 from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import NotUsableError
+from troupe_core.values.sizes import memory_text
 
 Finding = tuple[str, str, str]
 INSTALL = "helm install troupe charts/troupe"
@@ -42,6 +45,8 @@ async def findings(session: Session) -> AsyncIterator[Finding]:
     is_hidden = not access and not await session.may("list", "services", group="", everywhere=True)
     for finding in await _operator(session, access, is_hidden):
         yield finding
+    if space := await _space(session):
+        yield space
     for finding in await _runners(session, access, is_hidden):
         yield finding
 
@@ -100,7 +105,7 @@ async def _operator(session: Session, access: LogAccess | None, is_hidden: bool)
     try:
         # With a key that opens nothing: the refusal shows who answered, and that the ledger was asked.
         probe = (access or LogAccess(service="", namespace="", key="")).model_copy(update={"key": "-"})
-        await logs.ask(session, probe, str(UUID(int=0)), "events", {})
+        await logs.ask(session, probe, ("jobs", str(UUID(int=0)), "events"), {})
     except ApiError as error:
         answer = str(error)
     if WRONG_LOG_KEY in answer:
@@ -120,6 +125,23 @@ async def _operator(session: Session, access: LogAccess | None, is_hidden: bool)
         ("FAIL", "operator", f"{answer}; see: kubectl {where} describe pods {OPERATOR_PODS}"),
         ("note", "database", "unknown without the operator"),
     ]
+
+
+async def _space(session: Session) -> Finding | None:
+    """None if the user may not read the History, or the operator does not answer."""
+    with contextlib.suppress(ApiError):
+        if archive := await Archive.find(session):
+            space = await archive.ask("space", {})
+            used = f"the ledger holds {memory_text(space['used'])}"
+            if not space["limit"]:
+                return "ok", "space", f"{used}, and LEDGER_SIZE sets no limit"
+            share = space["used"] / space["limit"]
+            state = f"{used} of {memory_text(space['limit'])} ({share:.0%})"
+            if share <= DROP_FROM:
+                return "ok", "space", state
+            effect = "new Jobs wait" if share > HOLD_FROM else "archived output is dropped early"
+            return "FAIL" if share > HOLD_FROM else "note", "space", f"{state}, so {effect}; {MAKE_ROOM}"
+    return None
 
 
 async def _runners(session: Session, access: LogAccess | None, is_hidden: bool) -> list[Finding]:

@@ -37,15 +37,15 @@ Source = Job | StepLog
 async def _read(session: Session, job: Source, part: str, query: Body) -> Body:
     if not job.log:
         raise CommandError(f"no operator has seen the Job '{job.name}' yet; try troupe doctor")
-    return await ask(session, job.log, job.uid, part, query)
+    return await ask(session, job.log, ("jobs", job.uid, part), query)
 
 
 async def event_page(session: Session, job: Source, query: Body) -> EventPage:
     return cast(EventPage, await _read(session, job, "events", query))
 
 
-async def ask(session: Session, access: LogAccess, uid: str, part: str, query: Body) -> Body:
-    below, headers = ("jobs", uid, part), {LOG_KEY_HEADER: access.key}
+async def ask(session: Session, access: LogAccess, below: tuple[str, ...], query: Body) -> Body:
+    headers = {LOG_KEY_HEADER: access.key}
     query = {name: str(value) for name, value in query.items() if value is not None}
     timeout = WAIT_SECONDS + 15
     if not (url := os.environ.get("TROUPE_URL")):

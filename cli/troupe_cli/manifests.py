@@ -155,6 +155,7 @@ def with_flags(job: Body, flags: Body) -> Body:
         "templateVars": flags["template_vars"],
         "credentials": spec.get("credentials", {}) | _given(credentials),
         "limit": _limit(flags),
+        "factCache": flags["fact_cache"],
         "startAtTask": flags["start_at_task"],
         "tags": list(flags["tags"]),
         "skipTags": list(flags["skip_tags"]),

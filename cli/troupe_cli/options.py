@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError
+from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError, MissingError
+from troupe_cli.terminal import note, paint
 
 if TYPE_CHECKING:
     from troupe_cli.session import Execution, Session
@@ -94,6 +95,22 @@ async def named(session: "Session", given: str) -> "Execution":
     if kind not in (None, Job):
         raise CommandError(f"this command takes a job or a launch, and '{given}' is neither")
     return await (session.get if kind else session.get_unless_launch)(Job, name)
+
+
+async def named_or_archived(session: "Session", given: str) -> "Execution":
+    from troupe_cli import archive
+    from troupe_core.api.job import Job
+    from troupe_core.api.launch import Launch
+
+    try:
+        return await named(session, given)
+    except MissingError:
+        kind, name = split_name(given)
+        found = await (archive.recall(session, Launch, name) if kind is Launch else archive.recall(session, Job, name))
+        if found is None:
+            raise
+        note(paint(f"the {found.kind} '{found.name}' has been deleted; this is from the archive", "dim"))
+        return found
 
 
 async def chosen(session: "Session", names: tuple[str, ...], selector: str | None) -> "list[Execution]":

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_cli.terminal import harmless
+from troupe_cli.terminal import harmless, note
 
 
 @contextlib.contextmanager
@@ -17,6 +17,7 @@ def _interruptible() -> Iterator[None]:
     try:
         yield
     except click.Abort:
+        note("")
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGINT, usual)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import click
 
-from troupe_cli.errors import CommandError
+from troupe_cli.errors import CommandError, MissingError
 from troupe_core import GROUP
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
@@ -58,7 +58,7 @@ class Session:
         except ApiError as error:
             if error.status != 404 or "page not found" in str(error):
                 raise
-            raise CommandError(f"there is no {kind.kind} '{name}' in the namespace '{namespace}'") from None
+            raise MissingError(f"there is no {kind.kind} '{name}' in the namespace '{namespace}'") from None
 
     async def get_unless_launch(self, kind: type[ResourceT], name: str) -> ResourceT:
         """For a name without a kind, which may have been copied from a list of Launches."""

@@ -17,6 +17,8 @@ LOG_KEY_HEADER = "X-Troupe-Log-Key"
 CRON_LABEL = f"{GROUP}/cronjob"
 LAUNCH_LABEL = f"{GROUP}/launch"
 TEMPLATE_LABEL = f"{GROUP}/template"
+PREVIEW_LABEL = f"{GROUP}/preview"
+ARCHIVE_ANNOTATION = f"{GROUP}/archive"
 # Annotations that name a user. The admission policy lets nobody write another's name.
 CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))
 # The kind of the events in which a Job with `listHosts` gives each host and its groups.

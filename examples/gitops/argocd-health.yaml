@@ -21,3 +21,4 @@ data:
   resource.customizations.health.troupe.run_CronJob: *health
   resource.customizations.health.troupe.run_Template: *health
   resource.customizations.health.troupe.run_Launch: *health
+  resource.customizations.health.troupe.run_History: *health

@@ -7,11 +7,12 @@ from uuid import uuid4
 
 from aiohttp import web
 
+from troupe_core.api.history import History
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
 from troupe_core.kube.kubeconfig import NoClusterError
-from troupe_core.ledger import runners
+from troupe_core.ledger import archives, runners
 from troupe_core.ledger.database import Database
 from troupe_core.protocol import wire
 from troupe_core.runtime import program
@@ -23,7 +24,10 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.standing import Scope, Standing
 from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
+from troupe_operator.histories.controller import HistoryController
+from troupe_operator.histories.space import Space
 from troupe_operator.http import probes
+from troupe_operator.http.history import HistoryReader
 from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
@@ -48,18 +52,28 @@ async def work(
 ) -> None:
     """Runs until it is cancelled."""
     operator, poll = uuid4(), settings.poll_seconds
-    # Readers and socket RTEs get connections of their own, so that neither can hold up admission.
-    readers_db, sockets_db = (Database(settings.database_url, connections) for connections in (2, 6))
+    # Readers, socket RTEs and the archive get connections of their own, so that none can hold up admission.
+    readers_db, sockets_db, archive_db = (Database(settings.database_url, connections) for connections in (2, 6, 4))
     seal, stores, standing, metrics = Seal(settings.encryption_secret), Stores(kube), Standing(), Metrics()
 
     hub = Hub(sockets_db, seal, metrics, settings.socket_lease_seconds, settings.socket_output_size)
     offers = Offers(db, seal, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
     log_service = LogService(settings.log_service, scope.home)
-    jobs = JobController(db, seal, kube, stores[Job], metrics, log_service, offers.offer_now, Handover(db, seal).add_to)
+    histories = HistoryController(archive_db, seal, kube, stores, scope, log_service)
+    space = Space(archive_db, kube, stores[History], standing, metrics, settings.ledger_size)
+
+    async def check_ready(job: Job) -> None:
+        await space.check_room()
+        if job.spec.fact_cache:
+            await histories.ensure(job.namespace)
+
+    jobs = JobController(
+        db, seal, kube, stores[Job], metrics, log_service, offers.offer_now, Handover(db, seal).add_to, check_ready
+    )
     launches = LaunchController(db, seal, kube, stores, metrics, log_service)
     pools = RunnerController(db, seal, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
     cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
-    controllers = jobs, launches, pools, cron_jobs, TemplateController(db, seal, kube, stores, metrics)
+    controllers = jobs, launches, pools, cron_jobs, histories, TemplateController(db, seal, kube, stores, metrics)
 
     dialler = Dialler(db, seal, kube, stores[Runner], hub, pools.pools_changed.set)
     enrollment = Enrollment(readers_db, kube, stores[Runner], hub, scope, allow_joining=settings.allow_joining)
@@ -67,7 +81,8 @@ async def work(
         Autoscaler(db, kube, stores[Runner], standing),
         BusyPods(kube, stores[Runner], standing, poll),
     )
-    logs, sweep_now = LogServer(readers_db, standing, poll), asyncio.Event()
+    logs = LogServer(readers_db, standing, poll, HistoryReader(archive_db, seal, space, log_service).read)
+    sweep_now = asyncio.Event()
     poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
     sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, offers.offer_now)
     stack.push_async_callback(offers.close)
@@ -91,7 +106,17 @@ async def work(
         await all_of(pools.publish(present), autoscaler.scale_all(present), busy_pods.mark_all(present))
 
     async def prune() -> None:
-        await all_of(pruning.prune(db, settings), enrollment.expire_requests(settings.join_request_seconds))
+        await all_of(
+            pruning.prune(archive_db, space, settings), enrollment.expire_requests(settings.join_request_seconds)
+        )
+
+    async def sweep() -> None:
+        await sweeper.sweep()
+        await histories.review_all()
+
+    async def file_ended() -> None:
+        if standing.leading and not standing.unverified_epoch:
+            await archives.file_ended(archive_db)
 
     await _listen(settings, stack, probes.application(readers_db, stores, standing, metrics), logs, enrollment)
     await startup.prepare(db, kube, scope, standing)
@@ -102,8 +127,10 @@ async def work(
         db.listen({"troupe": on_notification, "troupe_stop": hub.check}),
         repeat(poller.poll, poll),
         repeat(tend_pools, 2 * poll, pools.pools_changed),
-        repeat(sweeper.sweep, settings.sweep_seconds, sweep_now),
+        repeat(sweep, settings.sweep_seconds, sweep_now),
         repeat(prune, 10 * poll),
+        repeat(file_ended, 2 * poll),
+        repeat(space.measure, 5 * poll),
     )
 
 

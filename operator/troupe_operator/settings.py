@@ -48,7 +48,9 @@ class OperatorSettings(Settings):
     runner_expiry_seconds: Period = 600
     """Silence after which a self-registered runner is removed."""
     keep_deleted_seconds: Annotated[float, Field(ge=0, le=1e9)] = 86400
-    """How long rows and output outlive their deleted Job."""
+    """The least time for which a record and output outlive their deleted Job, whatever its namespace's History says."""
+    ledger_size: Size | None = None
+    """The database's room. Past 80%, the oldest archived output goes; past 90%, new Jobs wait. Omitted: no limit."""
     keep_learned_seconds: Annotated[float, Field(ge=0, le=1e9)] = 7 * 86400
     """How long a Job that has not succeeded keeps, sealed, what its hosts had learned, for `rerun --failed`."""
 

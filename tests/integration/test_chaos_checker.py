@@ -50,7 +50,8 @@ def test_each_planted_fault_is_caught(stack):
 
     stack.api.call("PATCH", path("jobs", stack.namespace, "failing", "status"), {"status": {"phase": "Succeeded"}})
     assert "wrong_phase" in caught(sound[1:2])
-    stack.sql("DELETE FROM event WHERE stdout LIKE '%a line 1%' AND job_id = (SELECT id FROM job WHERE name = 'plain')")
+    plain = "job_id = (SELECT id FROM job WHERE name = 'plain')"
+    until(lambda: stack.sql(f"DELETE FROM packed_output WHERE {plain} RETURNING 1"), "its output to be packed")
     assert "broken_output" in caught(sound[:1])
     stack.sql("UPDATE host_result SET result = 'untouched' FROM job WHERE id = job_id AND name = 'locked-0'")
     assert caught(sound[2:3]).keys() == {"wrong_host_result"}

@@ -225,8 +225,9 @@ def test_launch_asks_on_a_terminal_and_shows_no_secret(team):
                 until(lambda: psutil.Process(command.pid).status() == "sleeping", "it to read")
                 command.send_signal(answer) if answer == signal.SIGINT else os.write(ours, f"{answer}\n".encode())
             printed = command.communicate(timeout=60)[0]
+        os.close(theirs)
         heard += os.read(ours, 65536).decode()
-        os.close(ours), os.close(theirs)
+        os.close(ours)
         return command.returncode, heard + printed
 
     code, said = converse(("size: ", "ten"), ("size: ", 8), ("Your PIN: ", "135790"), ("confirmation: ", "135790"))

@@ -116,6 +116,8 @@ def test_rotating_the_token_and_the_key_loses_no_queued_job(stack, tmp_path):
 @pytest.mark.long
 def test_rows_go_with_their_jobs_and_tables_level_off(stack, tmp_path):
     stack.start(operator={"KEEP_DELETED_SECONDS": 0, "POLL_SECONDS": 0.1})
+    stack.wait("default", "histories", log=bool)
+    stack.patch("default", "histories", recordDays=0)
     gate = Gate(tmp_path)
     steady = stack.job(gate.task, say("the end"))
     spec, sizes = printing(stack, 3000) | {"ttlSecondsAfterFinished": 0}, []

@@ -32,7 +32,15 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
         books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
         db, stores, metrics, offered = books.db, Stores(kube), Metrics(), []
         jobs = JobController(
-            db, SEAL, kube, stores[Job], metrics, LogService("logs", "a"), offered.append, Handover(db, SEAL).add_to
+            db,
+            SEAL,
+            kube,
+            stores[Job],
+            metrics,
+            LogService("logs", "a"),
+            offered.append,
+            Handover(db, SEAL).add_to,
+            lambda _: asyncio.sleep(0),
         )
         pools = RunnerController(db, SEAL, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed)
 

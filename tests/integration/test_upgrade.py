@@ -1,6 +1,7 @@
 """From the last release to this code, with Jobs in every state and on every link."""
 
 import asyncio
+import json
 import signal
 import subprocess
 
@@ -115,7 +116,10 @@ def test_a_rolling_upgrade_loses_nothing_and_runs_nothing_twice(stack, tmp_path)
     for name in unfinished:
         stack.succeeded(name)
     assert [rte.popen.wait(60) for rte in old_rtes] == [0, 0, 0]
+    until(lambda: "failed-inbound" in stack.troupe("history", "--failed").stdout, "the release's Jobs to be filed")
     assert {name: seen(name) for name in finished} == before
+    past = {entry["name"]: entry for entry in json.loads(stack.troupe("history", "--host", "a", "-o", "json").stdout)}
+    assert (past["done-localhost"]["mode"], past["done-localhost"]["tasks"][0]["result"]) == ("apply", "changed")
     for runner in RUNNERS:
         assert stack.troupe("rerun", f"failed-{runner}", "--failed").returncode == 0
         assert stack.log(f"running-{runner}").count("PLAY RECAP") == 1

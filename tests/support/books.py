@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from hack.postgres import create_database
+from troupe_core import ARCHIVE_ANNOTATION
+from troupe_core.api.history import History
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.runner import Runner
-from troupe_core.ledger import jobs, logs, runners, upkeep
+from troupe_core.ledger import archives, jobs, logs, runners, upkeep
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 from troupe_core.ledger.replicas import Bounds, LedgerLink
@@ -65,6 +67,11 @@ class Books:
         """Makes the runner an outbound one, and gives the link that an operator would hold for it."""
         await self.declare(mode="Outbound")
         return LedgerLink(self.db, SEAL, fingerprint(TOKEN), bounds=Bounds(self.runner, lease_seconds, output_bytes))
+
+    async def archive(self, token="token", namespace="a", since=datetime(2025, 1, 1, tzinfo=UTC), **spec):
+        history = resource(History, "default", namespace, {ARCHIVE_ANNOTATION: token}, **spec)
+        await archives.declare(self.db, history, since)
+        return history.archive
 
     async def tick(self):
         return await upkeep.tick(self.db, self.operator, "a", 3600)

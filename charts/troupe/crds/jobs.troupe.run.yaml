@@ -431,6 +431,11 @@ spec:
                 default: false
                 description: Show the differences in changed files.
                 type: boolean
+              factCache:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: Start with the facts that Jobs of this namespace have gathered under this name, and add to them.
               listHosts:
                 type: boolean
                 description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`
@@ -633,21 +638,23 @@ spec:
                 [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) &&
                 [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) && (has(dyn(self).check) ?
                 has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) && (has(dyn(self).diff)
-                ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).listHosts)
-                ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts))
-                && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
-                : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] ==
-                [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
-                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) && (has(dyn(self).timeoutSeconds)
-                ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds))
-                && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory))
-                && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
-                && (has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
-                && (has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
-                && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
-                : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes]
-                == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
-                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
+                ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).factCache)
+                ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache] : !has(dyn(oldSelf).factCache))
+                && (has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts]
+                : !has(dyn(oldSelf).listHosts)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity]
+                == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks)
+                && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts) ?
+                has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
+                && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
+                : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory]
+                == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) &&
+                [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) && (has(dyn(self).slices) ? has(dyn(oldSelf).slices)
+                && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) && (has(dyn(self).retry) ? has(dyn(oldSelf).retry)
+                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
+                && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes)
+                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
+                && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom]
+                : !has(dyn(oldSelf).inheritsFrom))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
                 == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
@@ -673,23 +680,25 @@ spec:
                 ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
                 : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check]
                 == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check'' : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff)
-                && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) ? ''diff'' : !(has(dyn(self).listHosts)
-                ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts))
-                ? ''listHosts'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity]
-                : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks]
-                == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
-                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
-                : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
-                : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory)
-                && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).locks)
-                ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) ? ''locks''
-                : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
-                ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry]
-                : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn]
-                == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes)
-                && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom)
-                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))
-                ? ''inheritsFrom'' : ''spec'') + '' cannot change; create a new Job'''
+                && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) ? ''diff'' : !(has(dyn(self).factCache)
+                ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache] : !has(dyn(oldSelf).factCache))
+                ? ''factCache'' : !(has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts]
+                : !has(dyn(oldSelf).listHosts)) ? ''listHosts'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
+                && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks)
+                ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks''
+                : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts]
+                : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts'' : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds)
+                && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds''
+                : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory))
+                ? ''memory'' : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks]
+                : !has(dyn(oldSelf).locks)) ? ''locks'' : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices]
+                == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry)
+                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn)
+                ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn))
+                ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes]
+                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
+                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom''
+                : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:

@@ -25,6 +25,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The ledger cannot be written: the database's disk is full, or it is read-only. Jobs wait."}
+      - alert: TroupeLedgerFilling
+        expr: max(troupe_ledger_bytes / troupe_ledger_limit_bytes) > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The ledger is past 85% of LEDGER_SIZE, and has no archived output left to drop. At 90%, new Jobs wait."}
       - alert: TroupeCronJobNotSucceeding
         expr: max by (namespace, cronjob) (troupe_cronjob_last_schedule_timestamp_seconds - troupe_cronjob_last_success_timestamp_seconds) > 0
         for: 3h

@@ -2,6 +2,9 @@
 cronjobs:
   editable: true
   operatorVerbs: [get, list, watch]
+histories:
+  editable: false
+  operatorVerbs: [get, list, watch, create, patch]
 jobs:
   editable: true
   operatorVerbs: [get, list, watch, create, patch, delete]

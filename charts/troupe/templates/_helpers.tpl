@@ -108,3 +108,16 @@ livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSe
 {{- if kindIs "string" $given }}{{ $given = $given | replace " " "" | splitList "," | compact }}{{ end }}
 {{- ternary (list "*") (prepend $given .Release.Namespace | uniq) (has "*" $given) | toJson }}
 {{- end }}
+
+{{/* The volume, less room for PostgreSQL's write-ahead log: 1Gi, or a quarter of a small one. */}}
+{{- define "troupe.ledgerSize" -}}
+{{- if .Values.operator.ledgerSize }}{{ .Values.operator.ledgerSize }}
+{{- else if not .Values.externalDatabase.secretName }}
+{{- $size := toString .Values.postgresql.storage.size }}
+{{- $mebis := dict "Mi" 1.0 "Gi" 1024.0 "Ti" 1048576.0 "M" 0.953 "G" 953.6 "T" 953674.0 }}
+{{- with get $mebis (regexFind "[A-Za-z]*$" $size) }}
+{{- $volume := mulf . (regexFind "^[0-9.]+" $size) }}
+{{- printf "%.3fGi" (divf (subf $volume (minf 1024 (divf $volume 4))) 1024) }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -23,6 +23,9 @@ spec:
             {{- include "troupe.ledgerEnv" . | nindent 12 }}
             - {name: RTE_QUEUE_MINUTES, value: {{ $values.queueMinutes | quote }}}
             - {name: WATCH_NAMESPACES, value: {{ include "troupe.namespaces" . | fromJsonArray | join "," | quote }}}
+            {{- with include "troupe.ledgerSize" . }}
+            - {name: LEDGER_SIZE, value: {{ quote . }}}
+            {{- end }}
             - {name: LOG_SERVICE, value: {{ $name }}-logs}
             {{- if $listens }}
             - {name: TLS_CERT_FILE, value: /tls/tls.crt}

@@ -21,6 +21,8 @@ rules:
   - {apiGroups: [troupe.run], resources: [{{ $plural }}/status], verbs: [update]}
   {{- end }}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
+  # Its time of creation tells it from an earlier namespace of that name, whose history it must not see.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -102,5 +104,6 @@ metadata:
   labels: {{ merge (dict "rbac.authorization.k8s.io/aggregate-to-admin" "true") $labels | toJson }}
 rules:
   - {apiGroups: [troupe.run], resources: [templates], verbs: [approve]}
+  - {apiGroups: [troupe.run], resources: [histories], verbs: [create, update, patch, delete]}
 {{- end }}
 {{- end }}

@@ -10,7 +10,7 @@ from troupe_cli.options import (
     TARGET,
     complete_target,
     everywhere_option,
-    named,
+    named_or_archived,
     output_option,
     selector_option,
     with_session,
@@ -64,7 +64,7 @@ async def command(
         else:
             _list(found, session.namespace, everywhere=all_namespaces)
         return
-    if not isinstance(one := await named(session, target), Job):
+    if not isinstance(one := await named_or_archived(session, target), Job):
         render.resource(one.body, output) if output else showing.describe(one)
         return
     hosts = []

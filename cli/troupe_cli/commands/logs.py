@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from troupe_cli.narration import Narrator, is_silent_failure
-from troupe_cli.options import named, target_argument, with_session
+from troupe_cli.options import named_or_archived, target_argument, with_session
 from troupe_cli.terminal import LogPrinter, note, write
 from troupe_core.api.states import Phase
 from troupe_core.protocol.pages import LoggedEvent
@@ -43,7 +43,7 @@ async def command(
         count = await _print(session, source, only, tail, follow=follow, as_json=bool(output), labelled=not step)
         shown += count
 
-    found, patience = await named(session, target), None if follow else 3
+    found, patience = await named_or_archived(session, target), None if follow else 3
     if isinstance(found, Job):
         if step:
             raise click.UsageError("--step is for a Launch")

@@ -91,6 +91,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("--env", metavar="NAME=VALUE", multiple=True, help="An environment variable. Not for secrets.")
 @click.option("--env-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked environment variable.")
 @click.option("--files-secret", metavar="SECRET", multiple=True, help="Each key becomes $TROUPE_FILES/SECRET/KEY.")
+@click.option("--fact-cache", metavar="NAME", help="Start with the facts gathered under this name, and add to them.")
 @click.option("--runner", metavar="[NAMESPACE/]NAME", shell_complete=completing("runners"), help="Where to run.")
 @click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock.")
 @click.option("--priority", type=int, help="Higher starts first.")

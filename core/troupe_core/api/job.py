@@ -13,6 +13,7 @@ from troupe_core.api.common import (
     NamespaceName,
     ObjectName,
     Ref,
+    ShortName,
     Status,
     exactly_one,
     freeze,
@@ -196,6 +197,8 @@ class JobSpec(Model):
     """Predict changes without making them."""
     diff: bool = False
     """Show the differences in changed files."""
+    fact_cache: ShortName | None = None
+    """Start with the facts that Jobs of this namespace have gathered under this name, and add to them."""
     list_hosts: bool | None = None
     """Run no task, and print the hosts that the plays match, with their groups. `troupe inventory` sets it."""
     verbosity: Annotated[int, Field(ge=0, le=6)] = 0

@@ -1,11 +1,12 @@
 """The one list of kinds. CRDs, API paths, watches, the chart's roles and the command's names all follow from it."""
 
 from troupe_core.api.cronjob import CronJob
+from troupe_core.api.history import History
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import AnyResource
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
 
-KINDS: tuple[type[AnyResource], ...] = (Job, Runner, CronJob, Template, Launch)
+KINDS: tuple[type[AnyResource], ...] = (Job, Runner, CronJob, Template, Launch, History)
 BY_PLURAL = {kind.plural: kind for kind in KINDS}

@@ -69,7 +69,8 @@ class Resource(Generic[SpecT, StatusT]):
 
     @classmethod
     def short_names(cls) -> list[str]:
-        return [cls.short_name, cls.short_name + cls.plural.removeprefix(cls.kind.lower())]
+        is_regular = cls.short_name == f"t{cls.kind.lower()}"
+        return [cls.short_name, f"t{cls.plural}" if is_regular else f"{cls.short_name}s"]
 
     @classmethod
     def refine_schema(cls, spec: Body) -> None:

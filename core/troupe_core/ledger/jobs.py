@@ -6,9 +6,10 @@ from datetime import datetime
 
 from cryptography.exceptions import InvalidTag
 
-from troupe_core import LISTED_HOST
+from troupe_core import LISTED_HOST, TEMPLATE_LABEL
 from troupe_core.api.job import Job, JobSpec
 from troupe_core.api.states import Phase, Reason, Result
+from troupe_core.ledger import logs, records
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
@@ -82,6 +83,10 @@ async def record(db: Database, job: Job) -> JobRecord:
         cron_job=job.cron_job or "",
         created_by=job.by,
         launch=job.launch and job.launch.uid[:64],
+        about=records.of_job(job),
+        labels=json.dumps(job.metadata.labels),
+        template=job.signer(TEMPLATE_LABEL),
+        mode=records.mode_of(job),
     )
     query = f"SELECT {', '.join(JobRecord.model_fields)} FROM job WHERE uid = :uid"
     if (row := await db.first(JobRecord, query, uid=job.uid)) is None:
@@ -100,7 +105,9 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
 def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
     """The oldest whose RTEs give this Job its true result."""
     text = spec.model_dump_json()
-    if spec.parameters or spec.list_hosts or inputs.secret_parameters or LAUNCH_VARIABLES.search(text):
+    if any(
+        (spec.parameters, spec.list_hosts, spec.fact_cache, inputs.secret_parameters, LAUNCH_VARIABLES.search(text))
+    ):
         return 3
     newer = spec.hosts, spec.start_at_task, spec.slices, spec.retry and spec.retry.max_retries, inputs.inherited
     # Those of protocol 1 take the RTE itself for `all` if a source names no inventory.
@@ -120,6 +127,7 @@ async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
         "inherited": f"\\x{seal.close(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
         "config_digest": job.launch and inputs.config_digest(),
+        "fact_cache": spec.fact_cache,
         "priority": spec.priority,
         "memory": memory_bytes(spec.memory) if spec.memory else 0,
         "slice_size": spec.slices.size if spec.slices else None,
@@ -256,10 +264,20 @@ async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) 
 
 async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
     """Of a job with `listHosts`."""
+    found: list[str] = []
+    after, job = 0, await logs.head(db, uid)
+    while job and len(found) < most and (page := await logs.page(db, job, after, logs.Filter())):
+        found += [event["host"] for event in page if event["kind"] == LISTED_HOST and event["host"]]
+        after = page[-1]["number"]
+    return found[:most]
+
+
+async def without_record(db: Database, namespace: str | None) -> set[str]:
+    """The uids of existing Jobs that an older release has recorded."""
     query = (
-        "SELECT host FROM event JOIN job ON id = job_id WHERE uid = :uid AND kind = :kind ORDER BY number LIMIT :most"
+        "SELECT uid::text FROM job WHERE deleted_at IS NULL AND about IS NULL AND namespace = coalesce(:it, namespace)"
     )
-    return [row.host for row in await db.rows(query, uid=uid, kind=LISTED_HOST, most=most)]
+    return {row.uid for row in await db.rows(query, it=namespace)}
 
 
 async def count_by_phase(db: Database) -> list[PhaseCount]:

@@ -1,10 +1,12 @@
 """The operator's transitions and queries on launches."""
 
+import json
 from datetime import timedelta
 
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.launching.plan import Plan
+from troupe_core.ledger import records
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import LaunchRow
 from troupe_core.runtime.errors import UnavailableError
@@ -36,6 +38,9 @@ async def record(db: Database, seal: Seal, launch: Launch) -> LaunchRow:
         namespace=launch.namespace,
         name=launch.name,
         cron_job=launch.cron_job,
+        created_at=launch.metadata.creation_timestamp,
+        template=launch.body["spec"]["templateRef"]["name"],
+        created_by=launch.spec.by,
         salt=seal.derive(f"launch {launch.uid}").hex(),
     )
     if (row := await view(db, launch.uid)) is None:
@@ -44,13 +49,16 @@ async def record(db: Database, seal: Seal, launch: Launch) -> LaunchRow:
 
 
 async def move(
-    db: Database, uid: str, last: LaunchRow, progress: LaunchStatus, plan: Plan | None, specs: list[str] | None
+    db: Database, launch: Launch, last: LaunchRow, progress: LaunchStatus, plan: Plan | None, specs: list[str] | None
 ) -> bool:
     """False if the row is no longer as `last` shows it."""
     moved = await db.call(
         "move_launch",
-        uid=uid,
+        uid=launch.uid,
         version=last.version,
+        phase=progress.phase,
+        about=records.of_launch(launch, progress.parameters),
+        labels=json.dumps(launch.metadata.labels),
         progress=progress.model_dump_json(exclude_none=True),
         final=progress.phase in FINAL_PHASES,
         plan=plan and plan.model_dump_json(),

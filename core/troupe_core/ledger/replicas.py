@@ -12,8 +12,20 @@ from troupe_core.api.job import JobSpec
 from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import Database, NotMigratedError
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.protocol.link import EVENTS, PROTOCOL, Assignment, Batch, Claim, Finish, Heartbeat, Orders, Outcome
+from troupe_core.protocol.link import (
+    EVENTS,
+    MAX_FACT_BYTES,
+    PROTOCOL,
+    Assignment,
+    Batch,
+    Claim,
+    Finish,
+    Heartbeat,
+    Orders,
+    Outcome,
+)
 from troupe_core.security.sealing import Seal
+from troupe_core.values.sizes import memory_text
 
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
@@ -27,6 +39,11 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
     )) AS standing,
     ARRAY(SELECT json_build_object('slice', slice, 'sealed', replace(encode(learned.sealed, 'base64'), chr(10), ''))
           FROM learned WHERE job_id = job.id AND slice IN (-1, 0, run.slice) ORDER BY number) AS learned,
+    CASE WHEN fact_cache IS NULL THEN '{}'
+        WHEN troupe_fact_bytes(troupe_archive_of(namespace, job.created_at), fact_cache) <= :most_facts
+        THEN ARRAY(SELECT replace(encode(fact.sealed, 'base64'), chr(10), '') FROM fact
+                   WHERE archive = (SELECT troupe_archive_of(job.namespace, job.created_at)) AND cache = fact_cache)
+    END AS facts,
     extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
     locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
 FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
@@ -85,9 +102,13 @@ class LedgerLink:
         run = await self._db.call(
             "claim", incarnation=claim.incarnation, ticket=claim.ticket, key_id=self._seal.key_id, runner=self._runner
         )
-        if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run)):
+        if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
             return None
-        row = rows[0]
+        if (row := rows[0]).facts is None:
+            advice = "use a new name for each part of the hosts, or gather less"
+            message = f"its factCache holds more than {memory_text(MAX_FACT_BYTES)}; {advice}"
+            await self.turn_down(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
+            return None
         try:
             inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
             spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)

@@ -1,6 +1,7 @@
 """What the ledger's queries return."""
 
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, Json
@@ -153,6 +154,21 @@ class LogHead(Row):
     log_key: str
     finished_at: datetime | None
     last_event: int
+
+
+class ArchivedOutput(Row):
+    id: int
+    namespace: str
+    output_bytes: int
+
+
+class ArchivedRecord(Row):
+    uid: str
+    namespace: str
+    name: str
+    created_at: datetime
+    about: Json[dict[str, Any]] | None
+    progress: Json[LaunchStatus] | None = None
 
 
 class RunnerRow(Row):

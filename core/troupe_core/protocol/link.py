@@ -25,6 +25,8 @@ OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
 MAX_MESSAGE_CHARS = 2000
 # What the hosts of one Job have learned, compressed. It travels in one message.
 MAX_LEARNED_BYTES = 8 * 2**20
+# The same for the facts in one cache, sealed.
+MAX_FACT_BYTES = 12 * 2**20
 
 NO_NUL = r"^[^\x00]*$"
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARS, pattern=NO_NUL)]
@@ -108,6 +110,8 @@ class HostResult(BaseModel):
     """The play that it has begun and not finished. Such a host starts over in a later run."""
     step: Name | None = None
     """Tells the task that failed from others of its name."""
+    system: Name | None = None
+    """If facts were gathered."""
 
 
 class Learned(BaseModel):
@@ -148,6 +152,8 @@ class Assignment(BaseModel):
     standing: list[HostResult] = []
     """How far earlier runs got with `hosts`."""
     learned: list[Learned] = []
+    facts: list[Base64] = []
+    """Those of each host in the Job's cache, sealed."""
     scope: Scope | None = None
     key: str = ""
     """Seals what a run hands on to later ones of its namespace."""
@@ -169,6 +175,16 @@ class Progress(BaseModel):
     """Every host that the run expects has now had a result."""
     learned: Base64 | None = None
     """Sealed. Empty if it was too large to keep."""
+    facts: Annotated[dict[Name, Base64 | None], Field(max_length=MAX_BATCH_EVENTS)] | None = None
+    """By host, sealed. None for facts that were cleared."""
+
+
+class Origin(BaseModel):
+    module: Name
+    file: Name | None = None
+    line: Tally | None = None
+    predicted: bool = False
+    """The task ran in check mode."""
 
 
 class Event(BaseModel):
@@ -185,6 +201,8 @@ class Event(BaseModel):
     rescued: bool = False
     ignored: bool = False
     seconds: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    origin: Origin | None = None
+    """Of a task that has changed or failed."""
     progress: Progress | None = None
     """Such an event is no output. It travels with the output to be stored once, and in order."""
 

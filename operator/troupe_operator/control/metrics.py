@@ -43,6 +43,8 @@ class Metrics:
         )
         self.database_up = Gauge("troupe_database_up", "1 if this operator reaches the ledger.", registry=registry)
         self.database_writable = Gauge("troupe_database_writable", "1 if it also takes writes.", registry=registry)
+        self.ledger_bytes = Gauge("troupe_ledger_bytes", "The size of the database.", registry=registry)
+        self.ledger_limit = Gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.", registry=registry)
         self.sockets = Gauge("troupe_sockets", "RTE sockets that this operator holds.", registry=registry)
         self._expected: set[tuple[str, str]] = set()
         self._templates: set[tuple[str, str]] = set()

@@ -74,3 +74,12 @@ def of_launches(
         waiting.add_metric(pair, len(gates))
         longest.add_metric(pair, max(((now - gate.open_time).total_seconds() for gate in gates), default=0))
     yield from (unfinished, waiting, longest)
+
+
+def of_drift(drifted: Mapping[tuple[str, str], int]) -> GaugeMetricFamily:
+    hosts = _family(
+        "cronjob_drifted_hosts", "Hosts that its latest run in check mode would change.", "namespace", "cronjob"
+    )
+    for pair, count in drifted.items():
+        hosts.add_metric(pair, count)
+    return hosts

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Annotated
 from uuid import UUID
 
@@ -22,6 +23,7 @@ from troupe_core.security.sealing import same_secret
 from troupe_operator.control.standing import Standing
 
 MAX_READERS = 200
+Reader = Callable[[web.Request], Awaitable[object]]
 
 
 class Query(BaseModel):
@@ -36,27 +38,33 @@ class Query(BaseModel):
 
 
 class LogServer:
-    def __init__(self, db: Database, standing: Standing, poll_seconds: float) -> None:
+    def __init__(self, db: Database, standing: Standing, poll_seconds: float, read_history: Reader) -> None:
         self._db, self._standing, self._poll_seconds = db, standing, poll_seconds
+        self._read_history = read_history
         self._readers = asyncio.Semaphore(MAX_READERS)
         self._followers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=0)
-        app.router.add_get("/jobs/{uid}/{part:events|hosts}", self._handle)
+        readers = {
+            "/jobs/{uid}/events": self._events,
+            "/jobs/{uid}/hosts": self._hosts,
+            "/histories/{archive}/{part:entries|hosts|jobs|launches|space}": self._read_history,
+        }
+        for where, read in readers.items():
+            app.router.add_get(where, partial(self._handle, read))
         return app
 
     def wake_followers(self, key: str) -> None:
         for news in self._followers.get(key, ()):
             news.set()
 
-    async def _handle(self, request: web.Request) -> web.StreamResponse:
+    async def _handle(self, read: Reader, request: web.Request) -> web.StreamResponse:
         if self._readers.locked():
             raise web.HTTPTooManyRequests(text=f"more than {MAX_READERS} readers", headers={"Retry-After": "1"})
         try:
             async with self._readers:
-                read = self._events if request.match_info["part"] == "events" else self._hosts
-                response = web.json_response(await read(request, Query.model_validate(dict(request.query))))
+                response = web.json_response(await read(request))
                 # Sent while it counts as a reader, so that slow ones cannot pile up pages in memory.
                 async with asyncio.timeout(60):
                     await response.prepare(request)
@@ -81,10 +89,12 @@ class LogServer:
             raise web.HTTPForbidden(text=WRONG_LOG_KEY)
         return job
 
-    async def _hosts(self, request: web.Request, query: Query) -> object:
+    async def _hosts(self, request: web.Request) -> object:
+        query = Query.model_validate(dict(request.query))
         return {"hosts": await logs.hosts(self._db, await self._head(request), query.after_host)}
 
-    async def _events(self, request: web.Request, query: Query) -> object:
+    async def _events(self, request: web.Request) -> object:
+        query = Query.model_validate(dict(request.query))
         only = logs.Filter(query.host, query.failed, query.attempt, query.slice)
         job = await self._head(request)
         after = query.after if query.tail is None else await logs.before_tail(self._db, job, query.tail, only)

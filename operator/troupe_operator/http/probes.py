@@ -10,7 +10,7 @@ from troupe_core.api.cronjob import CronJob
 from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
-from troupe_core.ledger import jobs, runners
+from troupe_core.ledger import history, jobs, runners
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
@@ -35,8 +35,12 @@ def application(db: Database, stores: Stores, standing: Standing, metrics: Metri
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(3):
                     counts, pools = await jobs.count_by_phase(db), await runners.present(db)
+                    held = stores[CronJob].held.values()
+                    drifted = await history.drifted_hosts(
+                        db, [(one.namespace, one.name, one.metadata.creation_timestamp) for one in held]
+                    )
                 found += [*gauges.of_jobs(counts, pools), *gauges.of_runners(pools, stores[Runner].held)]
-                found += gauges.of_cron_jobs(stores[CronJob].held.values())
+                found += [*gauges.of_cron_jobs(held), gauges.of_drift(drifted)]
                 launches, templates = stores[Launch].held.values(), stores[Template].held.values()
                 found += gauges.of_launches(launches, templates, metrics, datetime.now(UTC))
         metrics.gauges = [*found]

@@ -27,10 +27,12 @@ OfferWork = Callable[[int], None]
 """Tells a runner, by its id, that it has runs to claim."""
 AddStepInputs = Callable[[Inputs, Job, JobRecord], Awaitable[Inputs]]
 """For the Job of a Launch's step. It raises for one that is not to run."""
+CheckReady = Callable[[Job], Awaitable[None]]
+"""It raises if the ledger cannot take the Job yet."""
 # No watch tells when these are mended: the operator may not watch Secrets and ConfigMaps.
 UNWATCHED = (
     *(Reason.SECRET_MISSING, Reason.SECRET_NOT_LABELLED, Reason.SECRET_INCOMPLETE),
-    *(Reason.CONFIG_MAP_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LAUNCH),
+    *(Reason.CONFIG_MAP_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LAUNCH, Reason.LEDGER_FULL),
 )
 # They follow from the Job's own content, and would come again at every try. Their text could hold a secret.
 LASTING_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
@@ -47,6 +49,7 @@ class Admission:
     metrics: Metrics
     offer_work: OfferWork
     add_step_inputs: AddStepInputs
+    check_ready: CheckReady
 
     async def admit(self, key: str) -> float | None:
         if (job := await self.store.get(key)) is None or job.is_final:
@@ -102,6 +105,7 @@ class Admission:
             raise NotUsableError(Reason.RESTORED, message)
         if job.spec.suspend:
             raise NotUsableError(Reason.SUSPENDED, status.SUSPENDED)
+        await self.check_ready(job)
         given = await self._gather(job, row)
         self.waiters.add(ANY_RUNNER, job.key)
         runner = await self._route(job)

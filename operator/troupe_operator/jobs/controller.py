@@ -12,7 +12,7 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry
-from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, OfferWork
+from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, CheckReady, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reporting import LogService, Reporting
 
@@ -28,13 +28,14 @@ class JobController:
         log_service: LogService,
         offer_work: OfferWork,
         add_step_inputs: AddStepInputs,
+        check_ready: CheckReady,
     ) -> None:
         # Admission has a queue of its own, so that a backlog of status writes delays no start.
         self.to_admit = WorkQueue(self._admit, workers=4)
         self.waiters = Waiters(self.to_admit.add)
         self.dependencies = Dependencies(db, seal, store, self.waiters)
         self.admission = Admission(
-            db, seal, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs
+            db, seal, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
         )
         self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
         self.to_report = WorkQueue(self.reporting.report, workers=6)

@@ -135,7 +135,7 @@ class Conductor:
         if progress == row.progress:
             return True
         plan, specs = (admitted.plan, admitted.specs) if admitted else (None, None)
-        if not await launches.move(self.db, launch.uid, row, progress, plan, specs):
+        if not await launches.move(self.db, launch, row, progress, plan, specs):
             return False
         if progress.phase in FINAL_PHASES and not launch.is_final:
             self.metrics.count_launch(launch, progress.phase)

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from troupe_core import ABORTED_BY, API_VERSION, CREATED_BY, LAUNCH_LABEL
+from troupe_core import ABORTED_BY, API_VERSION, CREATED_BY, LAUNCH_LABEL, PREVIEW_LABEL, TEMPLATE_LABEL
 from troupe_core.api.job import Job, JobStatus, LogAccess
 from troupe_core.api.launch import Launch, StepJob, StepStatus
 from troupe_core.api.resource import Body
@@ -91,7 +91,7 @@ class StepJobs:
             if len(spec["hosts"]) != step.preview.hosts.total:
                 return _ending(Phase.FAILED, Reason.PREVIEW_OUTDATED, HOSTS_LOST)
         try:
-            return await self._send(launch, name, spec | ({"abort": True} if launch.spec.abort else {}))
+            return await self._send(launch, name, step, part, spec | ({"abort": True} if launch.spec.abort else {}))
         except ApiError as error:
             if not error.is_lasting and error.status != 403:
                 raise
@@ -99,12 +99,12 @@ class StepJobs:
             phase = Phase.FAILED if error.is_lasting else Phase.ABORTED if launch.spec.abort else Phase.PENDING
             return _ending(phase, Reason.JOB_REFUSED, f"the API server refused its Job: {error}")
 
-    async def _send(self, launch: Launch, name: str, spec: Body) -> JobStatus | None:
+    async def _send(self, launch: Launch, name: str, step: StepStatus, part: Part, spec: Body) -> JobStatus | None:
         metadata = {
             "namespace": launch.namespace,
             "name": name,
-            "labels": {LAUNCH_LABEL: launch.name},
-            "annotations": {CREATED_BY: launch.spec.by},
+            "labels": {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if part.is_preview else {}),
+            "annotations": {CREATED_BY: launch.spec.by, TEMPLATE_LABEL: step.template},
             "ownerReferences": [launch.as_owner() | {"controller": True}],
         }
         if body := await self.kube.create(

@@ -2,12 +2,15 @@
 
 from troupe_core.ledger import launches, runners, upkeep
 from troupe_core.ledger.database import Database
+from troupe_operator.histories.space import Space
 from troupe_operator.settings import OperatorSettings
 
 
-async def prune(db: Database, settings: OperatorSettings) -> None:
+async def prune(db: Database, space: Space, settings: OperatorSettings) -> None:
     await launches.prune(db, settings.keep_deleted_seconds)
     await upkeep.prune(db, settings.keep_deleted_seconds)
     await upkeep.expire_learned(db, settings.keep_learned_seconds)
     for runner in await runners.expired_registrations(db, settings.runner_expiry_seconds):
         await runners.remove(db, runner)
+    await space.expire(settings.keep_deleted_seconds)
+    await space.make_room()

@@ -67,6 +67,7 @@ class Sweeper:
         store = self.stores[Job]
         # Read before the list starts, so that a Job which is created meanwhile is not taken for deleted.
         unseen = await jobs.undeleted(self.db, namespace)
+        undescribed = await jobs.without_record(self.db, namespace)
         held = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
         async for job in self.kube.find_all(Job, namespace):
             held.discard(job.key)
@@ -75,6 +76,9 @@ class Sweeper:
             if unseen.pop(job.uid, is_verifying and (not job.is_final or job.launch is not None)):
                 with contextlib.suppress(RefusedError):
                     await reconcile_with_status(self.db, job)
+            elif job.uid in undescribed:
+                with contextlib.suppress(RefusedError):
+                    await jobs.record(self.db, job)
             if not job.is_final:
                 store.see(job)
                 self.job_controller.to_admit.add(job.key)

@@ -67,6 +67,8 @@ class PlaybookOptions(TypedDict):
     """It is the first run of a sliced Job."""
     plays_nothing: bool
     """It only reports the inventory."""
+    facts: str | None
+    """With a fact cache, the file that has a line of JSON for each host in it."""
 
 
 class Request(TypedDict):
@@ -131,6 +133,13 @@ class HostNote(TypedDict):
     place: Place | None
 
 
+class FactNote(TypedDict):
+    host: str
+    system: str | None
+    facts: NotRequired[str | None]
+    """With a fact cache: all of the host's, as JSON. None if they were cleared."""
+
+
 class Note(TypedDict, total=False):
     hosts: list[HostNote]
     unmatched: str
@@ -139,6 +148,7 @@ class Note(TypedDict, total=False):
     """A host's name that a task has made up, perhaps from a secret."""
     learned: str
     """In base64. Empty for what cannot be handed on."""
+    facts: FactNote
     settle: bool
     report: Report
 

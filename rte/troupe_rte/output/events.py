@@ -9,7 +9,7 @@ from typing import Any
 from ansible_runner.utils import OutputEventFilter
 
 from troupe_core import LISTED_HOST
-from troupe_core.protocol.link import Event
+from troupe_core.protocol.link import Event, Origin
 from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.masking import LONGEST, Masker
 
@@ -35,10 +35,10 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
     _buffer: StringIO
     _current_event_data: dict[str, Any] | None
 
-    def __init__(self, masker: Masker, limit: int, hosts: Container[str] = ()) -> None:
+    def __init__(self, masker: Masker, limit: int, hosts: Container[str] = (), project: str = "") -> None:
         """The names in `hosts` are no secret, even where a secret happens to equal one."""
         super().__init__(None, lambda _: None, suppress_ansible_output=True)
-        self._masker, self._hosts = masker, hosts
+        self._masker, self._hosts, self._project = masker, hosts, f"{project}/"
         self._limit = self._room = limit
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._found: list[Event] = []
@@ -75,6 +75,14 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
     def _name(self, value: object) -> str | None:
         return self._masker.text(str(value))[:NAME_CHARS] if value else None
 
+    def _origin(self, marked: object) -> Origin | None:
+        match marked:
+            case [str(module), str(path), bool(predicted)]:
+                file, _, line = path.removeprefix(self._project).rpartition(":")
+                number = int(line) if line.isdecimal() and len(line) < 10 else None
+                return Origin(module=self._name(module) or "", file=self._name(file), line=number, predicted=predicted)
+        return None
+
     def _add(self, text: str) -> None:
         mark = self._current_event_data or {}
         kind = self._name(mark.get("event")) or "verbose"
@@ -99,6 +107,7 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
                 changed=bool(mark.get("changed")),
                 rescued=bool(mark.get("rescued")),
                 ignored=bool(mark.get("ignored")),
+                origin=self._origin(mark.get("origin")),
                 seconds=seconds if isinstance(seconds, float) and 0 <= seconds < 1e9 else None,
             )
         )

@@ -14,11 +14,13 @@ from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, Host
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.sealing import RunSeal
 from troupe_rte.engine.masking import Masker, storable
-from troupe_rte.engine.protocol import HostNote, Note
+from troupe_rte.engine.protocol import FactNote, HostNote, Note
+from troupe_rte.output import facts
 from troupe_rte.prepare.handover import Aliases
 
 HOST_MESSAGE_CHARS = 1000
 ROWS_IN_AN_EVENT = 250
+FACTS_IN_AN_EVENT = 50
 GATHER_SECONDS = 0.05
 GATHERED_BYTES = 2**20
 STOPPED = (Result.FAILED, Result.UNREACHABLE, Result.INTERRUPTED)
@@ -41,6 +43,8 @@ class Results:
         self._unmatched: list[str] = []
         self._learned: list[bytes] = []
         self._learned_bytes = 0
+        self._systems: dict[str, str | None] = {}
+        self._facts: dict[str, str | None] = {}
         self._is_listed = self._listing_is_news = False
 
     @contextlib.asynccontextmanager
@@ -53,7 +57,11 @@ class Results:
         async def on_note(note: Note) -> None:
             self._take_in(note)
             news.set()
-            if note.get("settle") or sum(map(len, self._learned)) > GATHERED_BYTES:
+            if (
+                note.get("settle")
+                or sum(map(len, self._learned)) > GATHERED_BYTES
+                or len(self._facts) >= FACTS_IN_AN_EVENT
+            ):
                 await flush()
 
         async def flush() -> None:
@@ -81,6 +89,8 @@ class Results:
             self._aliases.add(added, self._masker)
         if "learned" in note:
             self._learned.append(base64.b64decode(note["learned"]))
+        if "facts" in note:
+            self._take_facts(note["facts"])
         if unmatched := note.get("unmatched"):
             self.rows.pop(name := self._aliases.shown(unmatched), None)
             self._changed.pop(name, None)
@@ -94,6 +104,13 @@ class Results:
             (self._busy.add if host["busy"] else self._busy.discard)(row.host)
             if row != self.rows.get(row.host):
                 self.rows[row.host], self._changed[row.host] = row, None
+
+    def _take_facts(self, note: FactNote) -> None:
+        name = storable(self._aliases.shown(note["host"]))[:MAX_NAME_CHARS]
+        if note["system"]:
+            self._systems[name] = self._shown(note["system"], MAX_NAME_CHARS)
+        if "facts" in note:
+            self._facts[name] = note["facts"] and facts.sealed(note["host"], note["facts"], self._masker, self._seal)
 
     def _shown(self, text: str | None, most: int) -> str | None:
         return shortened(self._masker.text(text).replace(self._project, ""), most) if text else None
@@ -112,6 +129,7 @@ class Results:
                 "line": int(line) if line else None,
                 "play": place and storable(place["play"]),
                 "step": place and place["step"],
+                "system": self._systems.get(name),
             }
         )
         if earlier := self._earlier.get(name):
@@ -133,6 +151,9 @@ class Results:
         learned, self._learned = self._learned, []
         if learned or self._aliases.news:
             yield _event(Progress(learned=self._sealed(learned)))
+        gathered, self._facts = self._facts, {}
+        if gathered:
+            yield _event(Progress(facts=gathered))
         changed, self._changed = [self.rows[host] for host in self._changed], {}
         rows = (row for row in changed if not self._is_as_before(row))
         while part := list(itertools.islice(rows, ROWS_IN_AN_EVENT)):

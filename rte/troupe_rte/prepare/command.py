@@ -62,6 +62,7 @@ async def build(
         forgotten=handover.forgotten,
         slicing=Slicing(size=spec.slices.size, parallel=spec.slices.parallel) if spec.slices else None,
         lists_hosts=assignment.lists_hosts,
+        facts=handover.facts,
         plays_nothing=bool(spec.list_hosts),
     )
     return request

@@ -5,8 +5,11 @@ import json
 from pathlib import Path
 
 from troupe_core import MAX_NAME_CHARS
+from troupe_core.api.states import Reason
 from troupe_core.protocol.link import Assignment
+from troupe_core.runtime.errors import HopelessError
 from troupe_core.security.sealing import RunSeal
+from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import HandedOn, Part, Place
 from troupe_rte.prepare.workspace import Workspace
@@ -47,6 +50,7 @@ class Handover:
         self.files: list[HandedOn] = []
         self.forgotten = False
         self.masks: set[str] = set()
+        self.facts: str | None = None
 
     def unpack(self, space: Workspace) -> None:
         assignment = self._assignment
@@ -66,6 +70,21 @@ class Handover:
                     file.write(records)
                 else:
                     self.files.append(HandedOn(path=str(path), with_outputs=owner == assignment.slice))
+        if assignment.spec.fact_cache:
+            self._unpack_facts(space, seal)
+
+    def _unpack_facts(self, space: Workspace, seal: RunSeal) -> None:
+        """Those that an earlier key has sealed count as not cached."""
+        self.facts, room = str(space.write("facts.jsonl", b"")), MAX_OPENED_BYTES
+        with open(self.facts, "wb") as file:
+            for opened in filter(None, (seal.open(sealed, MAX_OPENED_BYTES) for sealed in self._assignment.facts)):
+                if (room := room - len(opened)) < 0:
+                    raise HopelessError(
+                        Reason.INPUT_TOO_LARGE, f"its factCache holds more than {memory_text(MAX_OPENED_BYTES)} of JSON"
+                    )
+                masks, _, line = opened.partition(b"\n")
+                self.masks.update(json.loads(masks))
+                file.write(line + b"\n")
 
     def part(self) -> Part | None:
         assignment, true = self._assignment, self.aliases.true

@@ -111,7 +111,7 @@ class Run:
         installed = requirements.installed(space, found, revision, shared.cache, downloads, self._say)
         packages = await stack.enter_async_context(installed)
         handover = Handover(assignment)
-        if assignment.learned:
+        if assignment.learned or assignment.spec.fact_cache:
             await in_thread(lambda: handover.unpack(space))
         self._share_secrets(
             stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encoded(handover.masks)
@@ -130,7 +130,7 @@ class Run:
     async def _play(self, request: Request, aliases: Aliases) -> Outcome:
         project = os.path.join(request["playbook"]["workspace"], "project")
         results = Results(self.assignment, self._masker, aliases, project)
-        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size, results.rows)
+        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size, results.rows, project)
         request["deadline"] = self._deadline
         request["lease"] = self._lease if self.assignment.fenced else None
         self._process = process = await self._facilities.engine.start(request)

@@ -25,14 +25,14 @@ END $$;
 
 CREATE OR REPLACE FUNCTION troupe_changed(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE feed SET version = version + 1 WHERE job_id = p_job;
+    UPDATE feed SET version = version + 1, filed = false WHERE job_id = p_job;
     PERFORM pg_notify('troupe', concat('job ', namespace, '/', name)) FROM job WHERE id = p_job;
 END $$;
 
 -- Adds a line of Troupe's own to a job's output.
 CREATE OR REPLACE FUNCTION troupe_say(p_job bigint, p_line text, p_slice integer DEFAULT NULL, p_attempt integer DEFAULT NULL)
 RETURNS void LANGUAGE sql AS $$
-    WITH next AS (UPDATE feed SET last_event = last_event + 1 WHERE job_id = p_job RETURNING last_event)
+    WITH next AS (UPDATE feed SET last_event = last_event + 1, filed = false WHERE job_id = p_job RETURNING last_event)
     INSERT INTO event (job_id, number, at, slice, attempt, kind, stdout)
     SELECT p_job, last_event, now(), p_slice, p_attempt, 'troupe', p_line || E'\n' FROM next
 $$;

@@ -3,14 +3,15 @@
 -- A second job for one step is recorded as no launch's, and admission refuses it.
 CREATE OR REPLACE FUNCTION troupe_record(
     p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[], p_cron_job text DEFAULT NULL,
-    p_created_by text DEFAULT NULL, p_launch text DEFAULT NULL
+    p_created_by text DEFAULT NULL, p_launch text DEFAULT NULL, p_about text DEFAULT NULL, p_labels jsonb DEFAULT '{}',
+    p_template text DEFAULT NULL, p_mode text DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     recorded bigint;
 BEGIN
     WITH created AS (
-        INSERT INTO job (uid, namespace, name, created_at, locks, cron_job, created_by, launch)
-        VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, p_launch)
+        INSERT INTO job (uid, namespace, name, created_at, locks, cron_job, created_by, launch, about, labels, template, mode)
+        VALUES (p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, p_launch, p_about, p_labels, p_template, p_mode)
         ON CONFLICT DO NOTHING RETURNING id
     ) INSERT INTO feed (job_id) SELECT id FROM created;
     IF p_launch IS NOT NULL THEN  -- During an upgrade, an operator that knows no launches may have recorded it first.
@@ -19,7 +20,14 @@ BEGIN
     END IF;
     SELECT id INTO recorded FROM job WHERE uid = p_uid;
     IF NOT FOUND AND p_launch IS NOT NULL THEN
-        RETURN troupe_record(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL);
+        RETURN troupe_record(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL,
+                             p_about, p_labels, p_template, p_mode);
+    END IF;
+    -- It has new labels or names, or an older release has recorded it.
+    UPDATE job SET about = p_about, labels = p_labels, template = p_template, mode = p_mode
+    WHERE id = recorded AND p_about IS NOT NULL AND about IS DISTINCT FROM p_about AND mode IS DISTINCT FROM 'purged';
+    IF FOUND THEN
+        UPDATE feed SET filed = false WHERE job_id = recorded AND filed;
     END IF;
     RETURN recorded;
 END $$;
@@ -71,7 +79,7 @@ BEGIN
         generation = greatest(generation, t.generation),
         memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
         max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff, inherited = t.inherited,
-        config_digest = t.config_digest,
+        config_digest = t.config_digest, fact_cache = t.fact_cache,
         reason = NULL, message = NULL, queued_at = now()
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
     IF FOUND THEN

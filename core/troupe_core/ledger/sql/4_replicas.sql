@@ -243,16 +243,17 @@ BEGIN
         RETURN;
     END IF;
     last := (SELECT last_event FROM feed WHERE job_id = r.job_id);
-    INSERT INTO event (job_id, number, at, slice, attempt, seconds, failed, changed, rescued, ignored, kind, host, task, stdout)
+    INSERT INTO event (job_id, number, at, slice, attempt, seconds, failed, changed, rescued, ignored, kind, host, task, stdout, origin)
     SELECT r.job_id, last + row_number() OVER (), at, r.slice, r.attempt, seconds, failed IS TRUE, changed IS TRUE, rescued IS TRUE,
-        ignored IS TRUE, kind, host, task, stdout
+        ignored IS TRUE, kind, host, task, stdout, origin
     FROM ROWS FROM (jsonb_to_recordset(p_events) AS (
         at timestamptz, seconds real, failed boolean, changed boolean, rescued boolean, ignored boolean, kind text, host text,
-        task text, stdout text, progress jsonb
+        task text, stdout text, origin jsonb, progress jsonb
     )) WITH ORDINALITY AS e
     WHERE ordinality > known AND progress IS NULL AND NOT is_cut;
     GET DIAGNOSTICS added = ROW_COUNT;
-    UPDATE feed SET last_event = last + added, socket_bytes = socket_bytes + p_bytes WHERE job_id = r.job_id AND added + p_bytes > 0;
+    UPDATE feed SET last_event = last + added, socket_bytes = socket_bytes + p_bytes, filed = false
+    WHERE job_id = r.job_id AND added + p_bytes > 0;
     IF is_followed AND added > 0 THEN
         PERFORM pg_notify('troupe', concat('output ', namespace, '/', name)) FROM job WHERE id = r.job_id;
     END IF;

@@ -9,6 +9,7 @@ BEGIN
     UPDATE ledger SET home = p_home, ticked_at = now(),
         protocol = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN p_protocol ELSE protocol END,
         protocol_until = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN now() + '30 seconds' ELSE protocol_until END,
+        older_until = CASE WHEN p_protocol < 3 THEN now() + '15 seconds' ELSE older_until END,
         steady_since = CASE WHEN ticked_at < now() - p_lead OR verified_epoch IS DISTINCT FROM troupe_epoch() OR full_until > now()
                             THEN now() ELSE steady_since END,
         leader = CASE WHEN leader_until <= now() THEN p_operator ELSE leader END,
@@ -50,10 +51,6 @@ END $$;
 
 -- Deletes a bounded part of what has outlived its Job, and says whether there may be more.
 CREATE OR REPLACE FUNCTION troupe_prune(p_keep interval) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    old bigint;
-    budget bigint := 20000;
-    deleted bigint;
 BEGIN
     DELETE FROM replica WHERE incarnation IN (
         SELECT incarnation FROM replica WHERE state IN ('gone', 'superseded') AND (
@@ -65,19 +62,5 @@ BEGIN
             )
         ) FOR UPDATE SKIP LOCKED
     );
-    FOR old IN
-        SELECT id FROM job WHERE deleted_at < now() - p_keep AND finished_at IS NOT NULL AND wake_at IS NULL
-            AND NOT EXISTS (SELECT FROM launch WHERE launch.uid = job.launch)
-        ORDER BY deleted_at LIMIT 200 FOR UPDATE SKIP LOCKED
-    LOOP
-        DELETE FROM event WHERE job_id = old AND number IN (SELECT number FROM event WHERE job_id = old LIMIT budget);
-        GET DIAGNOSTICS deleted = ROW_COUNT;
-        IF deleted = budget THEN
-            RETURN true;
-        END IF;
-        budget := budget - deleted;
-        DELETE FROM learned WHERE job_id = old;
-        DELETE FROM job WHERE id = old;
-    END LOOP;
-    RETURN old IS NOT NULL;
+    RETURN troupe_prune_jobs(p_keep);
 END $$;

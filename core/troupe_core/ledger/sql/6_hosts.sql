@@ -32,15 +32,17 @@ BEGIN
         INSERT INTO learned (job_id, slice, sealed) VALUES (r.job_id, r.slice, news);
     END IF;
     INSERT INTO host_result (job_id, host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored,
-                             task, message, file, line, play, step)
+                             task, message, file, line, play, step, system)
     SELECT DISTINCT ON (host) r.job_id, host, r.slice, r.attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored,
-        task, message, file, line, play, step
+        task, message, file, line, play, step, system
     FROM jsonb_populate_recordset(NULL::host_result, p_progress -> 'hosts')
     ON CONFLICT (job_id, host) DO UPDATE SET
         slice = excluded.slice, attempt = excluded.attempt, result = excluded.result, ok = excluded.ok,
         changed = excluded.changed, failed = excluded.failed, unreachable = excluded.unreachable, skipped = excluded.skipped,
         rescued = excluded.rescued, ignored = excluded.ignored, task = excluded.task, message = excluded.message,
-        file = excluded.file, line = excluded.line, play = excluded.play, step = excluded.step, lost = false;
+        file = excluded.file, line = excluded.line, play = excluded.play, step = excluded.step, lost = false,
+        system = coalesce(excluded.system, host_result.system);
+    PERFORM troupe_store_facts(r.job_id, p_progress -> 'facts') WHERE p_progress ? 'facts';
     IF p_progress -> 'unmatched' <> '[]' THEN
         DELETE FROM host_result WHERE job_id = r.job_id AND host IN (SELECT jsonb_array_elements_text(p_progress -> 'unmatched'));
     END IF;
@@ -82,6 +84,7 @@ CREATE OR REPLACE FUNCTION troupe_recover_results(p_job bigint, p_failed text[],
 BEGIN
     PERFORM FROM feed WHERE job_id = p_job FOR UPDATE;
     IF EXISTS (SELECT FROM host_result WHERE job_id = p_job AND lost) THEN
+        UPDATE feed SET filed = false WHERE job_id = p_job;
         UPDATE host_result SET result = 'ok', lost = false, task = NULL, message = NULL, play = NULL, step = NULL
         WHERE job_id = p_job AND lost AND host <> ALL (p_failed);
         INSERT INTO host_result (job_id, host, slice, result, message, play)

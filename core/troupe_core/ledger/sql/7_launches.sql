@@ -1,19 +1,23 @@
 -- What the operator does to launches. It works out a launch's next state from the last, and that is stored only if the last
 -- is still the last. So of an approval, a rejection, a timeout and an abort, one decides.
 
-CREATE OR REPLACE FUNCTION troupe_record_launch(p_uid text, p_namespace text, p_name text, p_cron_job text, p_salt text)
-RETURNS void LANGUAGE sql AS $$
-    INSERT INTO launch (uid, namespace, name, cron_job, salt) VALUES (p_uid, p_namespace, p_name, p_cron_job, p_salt)
+CREATE OR REPLACE FUNCTION troupe_record_launch(
+    p_uid text, p_namespace text, p_name text, p_cron_job text, p_salt text, p_created_at timestamptz, p_template text, p_created_by text
+) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO launch (uid, namespace, name, cron_job, salt, created_at, template, created_by)
+    VALUES (p_uid, p_namespace, p_name, p_cron_job, p_salt, p_created_at, p_template, p_created_by)
     ON CONFLICT DO NOTHING
 $$;
 
 -- False if the launch has moved on, or if the database has changed and has not yet been compared with the resources.
 -- A plan admits it.
 CREATE OR REPLACE FUNCTION troupe_move_launch(
-    p_uid text, p_version bigint, p_progress text, p_final boolean, p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL
+    p_uid text, p_version bigint, p_progress text, p_final boolean, p_phase text, p_about text, p_labels jsonb,
+    p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE launch SET version = version + 1, progress = p_progress, finished_at = CASE WHEN p_final THEN now() END,
+    UPDATE launch SET version = version + 1, progress = p_progress, phase = p_phase, about = p_about, labels = p_labels,
+        finished_at = CASE WHEN p_final THEN now() END,
         plan = CASE WHEN NOT p_final THEN coalesce(plan, p_plan) END, specs = CASE WHEN NOT p_final THEN coalesce(specs, p_specs) END
     WHERE uid = p_uid AND version = p_version AND finished_at IS NULL AND (SELECT verified_epoch FROM ledger) = troupe_epoch();
     RETURN FOUND;
@@ -29,16 +33,19 @@ END $$;
 -- Its jobs stop at once, whenever Kubernetes gets round to deleting them.
 CREATE OR REPLACE FUNCTION troupe_retire_launch(p_uid text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE launch SET deleted_at = now(), finished_at = coalesce(finished_at, now()), plan = NULL, specs = NULL
+    UPDATE launch SET deleted_at = now(), finished_at = coalesce(finished_at, now()), plan = NULL, specs = NULL,
+        phase = CASE WHEN finished_at IS NULL THEN 'Aborted' ELSE phase END
     WHERE uid = p_uid AND deleted_at IS NULL;
     PERFORM troupe_take_scheduler();
     PERFORM troupe_abort(id, 'its Launch was deleted') FROM job WHERE launch = p_uid AND finished_at IS NULL;
 END $$;
 
 -- A launch stays while one that resumed it shows its steps.
-CREATE OR REPLACE FUNCTION troupe_prune_launches(p_keep interval) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION troupe_prune_launches(p_keep interval) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
     DELETE FROM launch WHERE uid IN (
-        SELECT uid FROM launch old WHERE deleted_at < now() - p_keep AND NOT EXISTS (SELECT FROM launch WHERE uid = old.resumed_by)
-        LIMIT 1000 FOR UPDATE SKIP LOCKED
-    )
-$$;
+        SELECT old.uid FROM archive a JOIN launch old ON old.namespace = a.namespace AND deleted_at < now() - greatest(p_keep, keep_records)
+        WHERE coalesce(troupe_archive_of(old.namespace, created_at) = a.id, true) AND NOT EXISTS (SELECT FROM launch WHERE uid = old.resumed_by)
+        LIMIT 1000 FOR UPDATE OF old SKIP LOCKED
+    );
+END $$;

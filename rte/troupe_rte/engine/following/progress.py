@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from troupe_core.api.states import Reason, Result
 from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.following import outputs
+from troupe_rte.engine.following import facts, outputs
 from troupe_rte.engine.following.course import Course, check_hosts
 from troupe_rte.engine.following.survey import Survey, action_of
 from troupe_rte.engine.following.tasks import Tasks
@@ -63,6 +63,7 @@ class Progress:
         def _(run: Wrapper, executor: Any) -> Any:
             self._executor = executor
             self._limit_hosts(executor._inventory)
+            facts.follow(executor._variable_manager, self._options["facts"], self._channel)
             return run(executor)
 
         loaded: list[Any] = []

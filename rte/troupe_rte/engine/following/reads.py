@@ -89,10 +89,15 @@ class Reads:
         is_learned = name in self._learned_names()
         is_lacking = is_missing and (name is None or is_learned or is_fact(name))
         may_be_learned = is_missing and self._outline["opaque"] and not str(name).startswith("ansible_")
-        if host in self.unknown and (is_learned or is_lacking or may_be_learned):
+        if host in self.unknown and (is_learned or is_lacking or may_be_learned or self._is_stale(host, name)):
             self._refuse(f"reads {f'{name!r}' if name else 'all variables'} of {host}, which this run does not have")
         if is_lacking:
             self._tell("without", self.reader)
+
+    def _is_stale(self, host: str, name: str | None) -> bool:
+        assert self._outline
+        cache = self._variables._fact_cache
+        return self._outline["gathers"] and cache.contains(host) and name in ("ansible_facts", *cache.get(host))
 
     def _learned_names(self) -> set[str]:
         """A worker lives for one task, so it works them out once."""

@@ -38,6 +38,8 @@ class Outline(TypedDict):
     """There may be further names."""
     regroups_in: int | None
     """The first play with a group_by."""
+    gathers: bool
+    """They would gather facts anew that they have from a cache."""
 
 
 def regroups_before(outline: Outline, play: Play) -> bool:
@@ -234,11 +236,18 @@ class Survey:
         return []
 
     def outline(self, first: int = 0, *, included: bool = False) -> Outline:
-        outline = Outline(names=set(), opaque=False, regroups_in=None)
+        from ansible import constants
+
+        outline = Outline(names=set(), opaque=False, regroups_in=None, gathers=False)
         for play in self.plays[first:]:
+            asked = play.source.gather_facts
+            outline["gathers"] |= {"smart": False, "explicit": bool(asked)}.get(
+                constants.DEFAULT_GATHERING, asked is not False
+            )
             for task in self.tasks(play, included=included):
                 action = action_of(task)
                 names = set(map(str, task.args)) - {"cacheable"} if action == "set_fact" else set()
+                outline["gathers"] |= action == "setup" or action.endswith("_facts")
                 outline["names"] |= names | registered_names(task)
                 is_closed = action.startswith("include_") and step_of(task) not in self._opened
                 outline["opaque"] |= is_closed or any("{" in name for name in names)

@@ -130,6 +130,8 @@ class Marks:
                 self._item_messages.setdefault(host, message)
                 is_rescued = self._iterator.is_any_block_rescuing(self._iterator.get_state_for_host(host))
                 mark["ignored" if task.ignore_errors is True else "rescued" if is_rescued else "failed"] = True
+        if kind in RESULTS and (changed or mark.get("failed")):
+            mark["origin"] = [str(task.action), task.get_path(), task.check_mode is True]
         if kind in RESULTS:
             mark["seconds"] = time.monotonic() - started if (started := self._started.pop(host, None)) else None
             self._listener(kind, host, task, message if mark.get("failed") else None)

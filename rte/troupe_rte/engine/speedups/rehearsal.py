@@ -80,6 +80,7 @@ def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
         options = PlaybookOptions(
             fallback_inventory=None,
             plays_nothing=False,
+            facts=None,
             requirements=None,
             strict_inventory=True,
             workspace=folder,

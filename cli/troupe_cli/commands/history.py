@@ -1,0 +1,122 @@
+"""`troupe history`, `history purge` and `hosts`."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from troupe_cli import render
+from troupe_cli.errors import CommandError
+from troupe_cli.options import (
+    Duration,
+    cluster_flags,
+    in_session,
+    named_or_archived,
+    selector_option,
+    target_argument,
+    with_session,
+)
+from troupe_cli.terminal import note, say
+
+if TYPE_CHECKING:
+    from troupe_cli.session import Session
+
+USUAL_ENTRIES = 100
+output_option = click.option("-o", "--output", type=click.Choice(["json", "csv"]), help="Print data, not text.")
+
+
+class Past(click.ParamType[datetime]):
+    name = "age|date"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            if re.match(r"\d{4}-", value):
+                moment = datetime.fromisoformat(value)
+                return moment.replace(tzinfo=moment.tzinfo or UTC)
+            if re.fullmatch(r"(\d+[dhms])+", value):
+                return datetime.now(UTC) - timedelta(seconds=Duration().convert(value, param, ctx))
+        except (ValueError, OverflowError):
+            pass
+        self.fail(f"'{value}' is not like 30d, 12h or 2026-01-31", param, ctx)
+
+
+@click.group("history", invoke_without_command=True)
+@click.option("--host", help="Only Jobs that had this host, with the tasks that changed or failed there.")
+@click.option("--since", type=Past(), help="Only those that have ended since then, as in 30d or 2026-01-31 (UTC).")
+@click.option("--changed", is_flag=True, help="Only those that changed a host, or this one. Check mode never does.")
+@click.option("--failed", is_flag=True, help="Only those that failed or were abandoned, or failed on this host.")
+@click.option("--by", metavar="USER", help="Only those that this user created or launched.")
+@click.option("--template", help="Only this Template's Launches and Jobs.")
+@selector_option
+@click.option(
+    "--limit", type=click.IntRange(0), metavar="N", help=f"The latest N; 0 is all. Without --since, {USUAL_ENTRIES}."
+)
+@output_option
+@cluster_flags
+def history(limit: int | None, output: str | None, **query: Any) -> None:
+    """List the Jobs and Launches that have ended, deleted ones too."""
+    if click.get_current_context().invoked_subcommand is None:
+        most = (None if query["since"] else USUAL_ENTRIES) if limit is None else limit or None
+        in_session(lambda session: _list(session, query, most, output))
+
+
+async def _list(session: "Session", query: dict[str, Any], most: int | None, output: str | None) -> None:
+    from troupe_cli import history_tables
+    from troupe_cli.archive import Archive
+    from troupe_core.protocol.history import requirements
+
+    try:
+        requirements(query["selector"] or "")
+    except ValueError as error:
+        raise click.UsageError(f"-l: {error}") from None
+    if empty := [name for name in ("host", "by", "template") if query[name] == ""]:
+        raise click.UsageError(f"--{empty[0]} is empty")
+    found = [entry async for entry in (await Archive.open(session)).entries(query, most and most + 1)]
+    if found or output:
+        history_tables.entries(found[:most][::-1], output, with_tasks=query["host"] is not None)
+    else:
+        note(f"nothing in the history of the namespace '{session.namespace}'" + " matches" * any(query.values()))
+    if most and found[most:]:
+        note(f"these are the latest {most}; --since or --limit 0 shows more")
+
+
+@history.command()
+@target_argument
+@click.option("-y", "--yes", is_flag=True, help="Do not ask on a terminal.")
+@with_session
+async def purge(session: "Session", target: str, yes: bool) -> None:
+    """Remove a finished Job or Launch, with its output and results, from the cluster and the archive for good."""
+    import sys
+
+    from troupe_cli.archive import Archive
+    from troupe_cli.prompts import confirm
+    from troupe_core.api.job import Job
+
+    found, archive = await named_or_archived(session, target), await Archive.open(session)
+    if not found.is_final:
+        raise CommandError(f"the {found.kind} '{found.name}' has not ended; wait for it, or abort it")
+    if isinstance(found, Job) and found.launch:
+        raise CommandError(f"its Launch has its message and outputs too; purge launch/{found.launch.name}")
+    if not yes and sys.stdin.isatty():
+        confirm(f"Remove the {found.kind} '{found.name}' that ended {render.moment(found.status.completion_time)}?")
+    await archive.purge(found)
+    say(f"{render.reference(found)} purged")
+
+
+@click.command()
+@click.option("--failing", is_flag=True, help="Only those that have failed twice or more in a row.")
+@click.option("--stale", type=Past(), help="Only those that no Job has reached for so long, as in 7d.")
+@click.option("--drifted", is_flag=True, help="Only those that their latest run in check mode would change.")
+@output_option
+@with_session
+async def hosts(session: "Session", failing: bool, stale: datetime | None, drifted: bool, output: str | None) -> None:
+    """List the hosts that Jobs have run on, with the latest of each."""
+    from troupe_cli import history_tables
+    from troupe_cli.archive import Archive
+
+    query = {"failing": failing, "unreached_since": stale, "drifted": drifted}
+    if (found := await (await Archive.open(session)).hosts(query)) or output:
+        history_tables.hosts(found, output)
+    else:
+        note(f"no {'such ' * any(query.values())}hosts in the history of the namespace '{session.namespace}'")

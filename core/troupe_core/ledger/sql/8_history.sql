@@ -1,0 +1,226 @@
+-- What becomes of a job that has ended. Each of these holds the archive's lock, and then one job at a time.
+-- None waits for the disk: what a crash takes back is done again.
+
+CREATE OR REPLACE FUNCTION troupe_take_archive() RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtext('troupe.archive'))
+$$;
+
+CREATE OR REPLACE FUNCTION troupe_archive_of(p_namespace text, p_created_at timestamptz) RETURNS uuid LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT archive FROM era WHERE namespace = p_namespace AND since <= p_created_at ORDER BY since DESC LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_declare_archive(
+    p_archive uuid, p_namespace text, p_token text, p_since timestamptz, p_keep_records interval, p_keep_output interval
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM archive JOIN era ON archive = id WHERE id = p_archive AND since = p_since
+               AND (keep_records, keep_output) = (p_keep_records, p_keep_output)) THEN
+        RETURN;
+    END IF;
+    PERFORM troupe_take_archive();
+    INSERT INTO archive VALUES (p_archive, p_namespace, p_token, p_keep_records, p_keep_output)
+    ON CONFLICT (id) DO UPDATE SET keep_records = p_keep_records, keep_output = p_keep_output;
+    INSERT INTO era VALUES (p_namespace, p_since, p_archive)
+    ON CONFLICT (namespace, since) DO UPDATE SET archive = p_archive WHERE era.archive <> p_archive;
+    IF FOUND THEN
+        PERFORM troupe_take_scheduler();
+        UPDATE feed SET filed = false FROM job WHERE job.id = job_id AND filed AND namespace = p_namespace AND created_at >= p_since;
+    END IF;
+END $$;
+
+-- Puts a pack in the place of its events, and keeps what history shows of them.
+CREATE OR REPLACE FUNCTION troupe_pack(p_job bigint, p_first bigint, p_last bigint, p_pack bytea)
+RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+BEGIN
+    PERFORM troupe_take_archive();
+    IF (SELECT count(*) FROM event WHERE job_id = p_job AND number IN (p_first, p_last)) < least(p_last - p_first + 1, 2) THEN
+        RETURN;  -- Another operator has done it, or the output has been dropped.
+    END IF;
+    UPDATE job SET output_bytes = output_bytes + length(p_pack) WHERE id = p_job;
+    INSERT INTO packed_output
+    SELECT p_job, p_last, piece, substring(p_pack FROM piece * 1980 + 1 FOR 1980) FROM generate_series(0, (length(p_pack) - 1) / 1980) AS piece;
+    WITH packed AS (DELETE FROM event WHERE job_id = p_job AND number BETWEEN p_first AND p_last RETURNING *), sorted AS (
+        SELECT number, host, task, origin - 'predicted' AS origin, CASE
+            WHEN kind = 'runner_on_file_diff' THEN 'diff'
+            WHEN kind = 'runner_on_unreachable' AND failed THEN 'unreachable'
+            WHEN kind = 'runner_on_failed' AND failed THEN 'failed'
+            WHEN kind NOT IN ('runner_on_ok', 'runner_on_failed') THEN NULL
+            WHEN changed AND (origin -> 'predicted')::boolean THEN 'predicted'
+            -- Protocol 1 does not mark a change.
+            WHEN changed OR stdout ~ '^(\x1b\[[0-9;]*m)?changed: \[' THEN 'changed'
+        END AS kind FROM packed WHERE host IS NOT NULL
+    )
+    INSERT INTO task_result
+    SELECT p_job, min(number), kind, task, origin, array_agg(host ORDER BY number), array_agg(number ORDER BY number)
+    FROM sorted WHERE kind IS NOT NULL GROUP BY kind, task, origin;
+END $$;
+
+-- Takes one job's results into `host`, or with p_hosts all of theirs. Order and repetition do not matter.
+CREATE OR REPLACE FUNCTION troupe_sum_up_hosts(p_archive uuid, p_job bigint, p_hosts text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO host AS old
+    SELECT p_archive, host, (array_agg(job_id ORDER BY at DESC))[1], (array_agg(result ORDER BY at DESC))[1], max(at),
+        max(at) FILTER (WHERE result <> 'unreachable'), max(at) FILTER (WHERE result = 'ok'), max(at) FILTER (WHERE effect = 'changed'),
+        max(at) FILTER (WHERE effect = 'drifted'), max(at) FILTER (WHERE effect = 'conforms'),
+        (array_agg(system ORDER BY at DESC) FILTER (WHERE system IS NOT NULL))[1], max(at) FILTER (WHERE system IS NOT NULL)
+    FROM (
+        SELECT * FROM host_result WHERE job_id = p_job
+        UNION ALL SELECT r.* FROM unnest(p_hosts) AS name JOIN host_result r ON archive = p_archive AND host = name
+    ) results WHERE result <> 'untouched' GROUP BY host
+    ON CONFLICT (archive, name) DO UPDATE SET
+        last_job = CASE WHEN excluded.last_at >= old.last_at THEN excluded.last_job ELSE old.last_job END,
+        last_result = CASE WHEN excluded.last_at >= old.last_at THEN excluded.last_result ELSE old.last_result END,
+        system = CASE WHEN excluded.system_at >= coalesce(old.system_at, '-infinity') THEN excluded.system ELSE old.system END,
+        last_at = greatest(old.last_at, excluded.last_at), reached_at = greatest(old.reached_at, excluded.reached_at),
+        succeeded_at = greatest(old.succeeded_at, excluded.succeeded_at), changed_at = greatest(old.changed_at, excluded.changed_at),
+        drifted_at = greatest(old.drifted_at, excluded.drifted_at), conformed_at = greatest(old.conformed_at, excluded.conformed_at),
+        system_at = greatest(old.system_at, excluded.system_at);
+END $$;
+
+-- Enters a job whose output is packed into its namespace's history. Whatever is stored of it later has it filed again.
+CREATE OR REPLACE FUNCTION troupe_file(p_job bigint) RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE
+    j job;
+    home uuid;
+BEGIN
+    PERFORM troupe_take_archive();
+    SELECT * INTO j FROM job WHERE id = p_job AND finished_at IS NOT NULL FOR NO KEY UPDATE;
+    PERFORM FROM feed WHERE job_id = j.id AND NOT filed FOR UPDATE;
+    IF NOT FOUND OR EXISTS (SELECT FROM event WHERE job_id = p_job) THEN
+        RETURN;
+    END IF;
+    home := CASE WHEN j.mode IS NULL OR j.mode NOT IN ('listing', 'purged') THEN troupe_archive_of(j.namespace, j.created_at) END;
+    UPDATE host_result SET archive = home, at = j.finished_at, effect = CASE
+        WHEN j.mode = 'apply' AND changed > 0 THEN 'changed'
+        WHEN j.mode = 'check' AND changed > 0 THEN 'drifted'
+        WHEN j.mode = 'check' AND result = 'ok' THEN 'conforms' END
+    WHERE job_id = p_job;
+    -- A play or a task may have check mode of its own.
+    UPDATE host_result r SET effect = NULL FROM (
+        SELECT name, count(*) FROM task_result, unnest(hosts) AS name WHERE job_id = p_job AND kind = 'predicted' GROUP BY name
+    ) predicted WHERE j.mode = 'apply' AND r.job_id = p_job AND r.host = name AND r.changed <= predicted.count;
+    UPDATE job SET archive = home, (hosts_seen, hosts_changed, hosts_drifted, hosts_failed) = (
+        SELECT count(*), count(*) FILTER (WHERE effect = 'changed'), count(*) FILTER (WHERE changed > 0 AND j.mode IN ('check', 'preview')),
+            count(*) FILTER (WHERE result IN ('failed', 'unreachable'))
+        FROM host_result WHERE job_id = p_job
+    ), drift_of = CASE WHEN j.mode = 'check' THEN coalesce(nullif(j.cron_job, ''), (SELECT cron_job FROM launch WHERE uid = j.launch)) END
+    WHERE id = p_job;
+    PERFORM troupe_sum_up_hosts(home, p_job, NULL) WHERE home IS NOT NULL;
+    UPDATE feed SET filed = true WHERE job_id = p_job;
+END $$;
+
+-- Deletes a bounded part of a deleted job's output. When none is left it says so in its place, and returns true.
+CREATE OR REPLACE FUNCTION troupe_drop_output(p_job bigint, p_why text) RETURNS boolean LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE
+    is_done boolean;
+BEGIN
+    PERFORM troupe_take_archive();
+    PERFORM FROM job WHERE id = p_job AND deleted_at IS NOT NULL AND finished_at IS NOT NULL AND NOT output_dropped FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN true;
+    END IF;
+    DELETE FROM packed_output WHERE job_id = p_job AND last IN (SELECT last FROM packed_output WHERE job_id = p_job ORDER BY last LIMIT 20000);
+    is_done := NOT EXISTS (SELECT FROM packed_output WHERE job_id = p_job);
+    IF is_done THEN
+        UPDATE job SET output_dropped = true, output_bytes = 0, inherited = NULL WHERE id = p_job;
+        DELETE FROM task_result WHERE job_id = p_job AND kind = 'diff';
+        PERFORM troupe_say(p_job, format('[the output was removed on %s: %s]', to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD'), p_why));
+    END IF;
+    RETURN is_done;
+END $$;
+
+-- Leaves only a bare row, which still keeps a tick or a step from getting a second job.
+CREATE OR REPLACE FUNCTION troupe_purge(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    j job;
+    names text[];
+BEGIN
+    PERFORM troupe_take_archive();
+    SELECT * INTO j FROM job WHERE id = p_job AND deleted_at IS NOT NULL AND finished_at IS NOT NULL FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    PERFORM FROM feed WHERE job_id = p_job FOR UPDATE;
+    DELETE FROM run WHERE job_id = p_job;
+    DELETE FROM event WHERE job_id = p_job;
+    DELETE FROM packed_output WHERE job_id = p_job;
+    DELETE FROM task_result WHERE job_id = p_job;
+    DELETE FROM learned WHERE job_id = p_job;
+    WITH gone AS (DELETE FROM host_result WHERE job_id = p_job RETURNING host) SELECT array_agg(host) INTO names FROM gone;
+    DELETE FROM host WHERE archive = j.archive AND name IN (SELECT unnest(names));
+    PERFORM troupe_sum_up_hosts(j.archive, NULL, names) WHERE j.archive IS NOT NULL;
+    UPDATE job SET mode = 'purged', archive = NULL, about = '{}', labels = '{}', message = 'it was purged', inherited = NULL, drift_of = NULL,
+        output_bytes = 0, output_dropped = true, log_key = DEFAULT, succeeded_before = '{}', dropped = '{}'
+    WHERE id = p_job;
+END $$;
+
+-- Deletes a bounded part of the records that have outlived their time, and says whether there may be more.
+CREATE OR REPLACE FUNCTION troupe_prune_jobs(p_keep interval) RETURNS boolean LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE
+    old job;
+    budget bigint := 20000;
+    deleted bigint;
+BEGIN
+    PERFORM troupe_take_archive();
+    FOR old IN
+        SELECT * FROM job WHERE id IN (
+            SELECT due.id FROM archive a, LATERAL (
+                SELECT id FROM job WHERE archive = a.id AND deleted_at < now() - greatest(p_keep, a.keep_records)
+                    AND wake_at IS NULL AND NOT EXISTS (SELECT FROM launch WHERE launch.uid = job.launch) LIMIT 200
+            ) due
+            UNION ALL SELECT id FROM job WHERE archive IS NULL AND deleted_at < now() - p_keep AND finished_at IS NOT NULL
+                AND wake_at IS NULL AND NOT EXISTS (SELECT FROM launch WHERE launch.uid = job.launch)
+                AND (mode IN ('listing', 'purged') OR troupe_archive_of(namespace, created_at) IS NULL)
+            LIMIT 200
+        ) FOR UPDATE SKIP LOCKED
+    LOOP
+        DELETE FROM event WHERE job_id = old.id AND number IN (SELECT number FROM event WHERE job_id = old.id LIMIT budget);
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+        IF deleted = budget THEN
+            RETURN true;
+        END IF;
+        DELETE FROM packed_output WHERE job_id = old.id;
+        DELETE FROM task_result WHERE job_id = old.id;
+        DELETE FROM learned WHERE job_id = old.id;
+        DELETE FROM host WHERE archive = old.archive AND name IN (SELECT host FROM host_result WHERE job_id = old.id)
+            AND NOT EXISTS (SELECT FROM host_result r WHERE r.archive = host.archive AND r.host = name AND job_id <> old.id);
+        DELETE FROM job WHERE id = old.id;
+        budget := budget - deleted - old.hosts_seen - old.output_bytes / 1980;
+        EXIT WHEN budget <= 0;
+    END LOOP;
+    DELETE FROM fact USING archive a WHERE archive = a.id AND at < now() - greatest(a.keep_records, '1 day');
+    RETURN old.id IS NOT NULL;
+END $$;
+
+-- Moves the pieces in these pages to wherever there is room. After a vacuum, that is at the front.
+CREATE OR REPLACE FUNCTION troupe_move_packs(p_from bigint, p_to bigint) RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+BEGIN
+    PERFORM troupe_take_archive();
+    EXECUTE format(
+        'WITH moved AS (DELETE FROM packed_output WHERE ctid >= %L::tid AND ctid < %L::tid RETURNING *) INSERT INTO packed_output TABLE moved',
+        format('(%s,0)', p_from), format('(%s,0)', p_to));
+END $$;
+
+CREATE OR REPLACE FUNCTION troupe_fact_bytes(p_archive uuid, p_cache text) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT coalesce(sum(greatest(octet_length(sealed), 100)), 0) FROM fact WHERE archive = p_archive AND cache = p_cache
+$$;
+
+-- By host; null for facts that were cleared. A cache that is past its limit takes no more, and fails the jobs that use it.
+CREATE OR REPLACE FUNCTION troupe_store_facts(p_job bigint, p_facts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    home uuid;
+    named text;
+BEGIN
+    SELECT troupe_archive_of(namespace, created_at), fact_cache INTO home, named FROM job WHERE id = p_job AND fact_cache IS NOT NULL;
+    IF home IS NULL THEN
+        RETURN;
+    END IF;
+    -- Jobs that share a cache may bring its hosts in any order.
+    PERFORM pg_advisory_xact_lock(hashtext('troupe.facts'), hashtext(home || named));
+    DELETE FROM fact USING jsonb_each_text(p_facts) WHERE archive = home AND cache = named AND host = key AND value IS NULL;
+    INSERT INTO fact (archive, cache, host, sealed)
+    SELECT home, named, key, decode(value, 'base64') FROM jsonb_each_text(p_facts)
+    WHERE value IS NOT NULL AND (SELECT troupe_fact_bytes(home, named)) <= 12 * 2 ^ 20
+    ON CONFLICT (archive, cache, host) DO UPDATE SET sealed = excluded.sealed, at = now();
+END $$;

@@ -1,0 +1,93 @@
+"""Serves a namespace's archive to whoever has the key from its History's status."""
+
+import contextlib
+from dataclasses import dataclass
+from uuid import UUID
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from troupe_core import API_VERSION, LOG_KEY_HEADER
+from troupe_core.api.job import Job, JobStatus, LogAccess
+from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.resource import Body
+from troupe_core.api.states import FINAL_PHASES, Phase, Reason
+from troupe_core.ledger import archives, history, jobs
+from troupe_core.ledger.database import Database, UnwritableError
+from troupe_core.protocol.history import EntryQuery, HostQuery, Text
+from troupe_core.security.sealing import Seal, same_secret
+from troupe_operator.histories.controller import key_of
+from troupe_operator.histories.space import Space
+from troupe_operator.jobs import status
+from troupe_operator.jobs.reporting import LogService
+
+FILING_SECONDS = 2
+
+
+class Named(BaseModel):
+    name: Text
+
+
+@dataclass(frozen=True)
+class HistoryReader:
+    db: Database
+    seal: Seal
+    space: Space
+    log_service: LogService
+
+    async def read(self, request: web.Request) -> object:
+        archive, part, query = self._authorized(request), request.match_info["part"], dict(request.query)
+        if part == "space":
+            return {"used": await self.space.measure(), "limit": self.space.limit}
+        await self._file_latest(archive)
+        if part == "entries":
+            return {"entries": await history.entries(self.db, archive, EntryQuery.model_validate(query))}
+        if part == "hosts":
+            return {"hosts": await history.hosts(self.db, archive, HostQuery.model_validate(query))}
+        return {
+            "found": await self._resource(archive, Named.model_validate(query).name, of_launch=part == Launch.plural)
+        }
+
+    def _authorized(self, request: web.Request) -> UUID:
+        with contextlib.suppress(ValueError):
+            archive = UUID(request.match_info["archive"])
+            if same_secret(request.headers.get(LOG_KEY_HEADER, ""), key_of(self.seal, archive)):
+                return archive
+        raise web.HTTPForbidden(text="the key to this history is wrong or missing")
+
+    async def _file_latest(self, archive: UUID) -> None:
+        """So that a Job which has just ended is there."""
+        if namespace := await history.namespace_of(self.db, archive):
+            with contextlib.suppress(UnwritableError):
+                await archives.file_ended(self.db, namespace, FILING_SECONDS)
+
+    async def _resource(self, archive: UUID, name: str, *, of_launch: bool) -> Body | None:
+        """As much of it as is kept, in the shape that the API server gave it."""
+        if (record := await history.record(self.db, archive, name, of_launch=of_launch)) is None:
+            return None
+        about = record.about or {"metadata": {}, "spec": {"playbook": {"path": "unknown"}}}
+        metadata = {
+            "namespace": record.namespace,
+            "name": record.name,
+            "uid": record.uid,
+            "generation": 1,
+            "resourceVersion": "0",
+        }
+        metadata["creationTimestamp"] = record.created_at.isoformat()
+        shown: LaunchStatus | JobStatus
+        if of_launch:
+            shown = record.progress or LaunchStatus()
+            if shown.phase not in FINAL_PHASES:
+                shown.phase, shown.reason, shown.message = Phase.ABORTED, Reason.ABORTED, "the Launch was deleted"
+        elif row := await jobs.view(self.db, record.uid):
+            service = self.log_service
+            shown = status.of_row(row, LogAccess(service=service.name, namespace=service.namespace, key=row.log_key))
+        else:
+            return None
+        kind = Launch.kind if of_launch else Job.kind
+        return about | {
+            "apiVersion": API_VERSION,
+            "kind": kind,
+            "metadata": about["metadata"] | metadata,
+            "status": shown.wire(),
+        }

@@ -1,0 +1,135 @@
+"""A host's month in a large archive, the size of packed output, and heartbeats while the archive is at work."""
+
+import asyncio
+import json
+import time
+from datetime import UTC, datetime, timedelta
+
+from tests.bench.report import Result, in_turns, seconds_of
+from tests.bench.start import ROUNDS, SHIPPED_POLL, troupe_first_task
+from tests.support.books import Books
+from tests.support.marked import play
+from tests.support.plays import say
+from tests.support.stack import Stack
+from tests.support.workshop import Workshop
+from troupe_core.ledger import archives, history, upkeep
+from troupe_core.protocol.history import EntryQuery
+
+JOBS, HOSTS_IN_A_JOB, HOSTS = 100_000, 50, 5000
+# 250 Jobs a day, so a tenth of them goes back 40 days and has the same last month.
+FILL = f"""
+WITH made AS (
+    INSERT INTO job (uid, namespace, name, created_at, finished_at, deleted_at, ending, mode, archive, hosts_seen, output_dropped, about)
+    SELECT gen_random_uuid(), :namespace, 'job-' || n, at, at, at, 'Succeeded', 'apply', :archive, {HOSTS_IN_A_JOB}, true,
+        '{{"spec": {{"playbook": {{"path": "site.yml"}}}}}}'
+    FROM generate_series(:count, 1, -1) n, LATERAL (SELECT now() - n * interval '1 day' / 251 AS at) moment RETURNING id, finished_at
+), placed AS (
+    SELECT *, ARRAY(SELECT 'host-' || (id * {HOSTS_IN_A_JOB} + n) % {HOSTS} FROM generate_series(1, {HOSTS_IN_A_JOB}) n) AS hosts FROM made
+), feeds AS (INSERT INTO feed (job_id, reported, counted, filed) SELECT id, 1, true, true FROM made
+), tasks AS (
+    INSERT INTO task_result SELECT id, n, 'changed', 'task ' || n, '{{"module": "copy"}}', hosts, array_fill(n, ARRAY[{HOSTS_IN_A_JOB}])
+    FROM placed, generate_series(1, 2) n
+)
+INSERT INTO host_result (job_id, host, slice, result, changed, archive, at, effect)
+SELECT id, unnest(hosts), 0, 'ok', 2, :archive, finished_at, 'changed' FROM placed
+"""
+SIZE = "SELECT sum(pg_total_relation_size(name))::bigint FROM unnest(CAST(:names AS regclass[])) name"
+
+
+async def filled(books, count, namespace="a", archive=None):
+    archive = archive or await books.archive()
+    await books.db.rows(FILL, count=count, archive=archive, namespace=namespace)
+    await books.db.rows("VACUUM ANALYZE")
+    return archive
+
+
+async def month(books, archive):
+    asked = EntryQuery(host="host-7", since=datetime.now(UTC) - timedelta(days=30))
+    assert len(await history.entries(books.db, archive, asked)) > 70
+
+
+def realistic_log(shop):
+    """A role's worth of tasks on 40 hosts: most ok, some skipped, and some changed with a diff."""
+    write = {
+        "copy": {
+            "content": "{% for n in range(12) %}option_{{ n }} = {{ 9999 | random }}\n{% endfor %}",
+            "dest": "{{ playbook_dir }}/{{ inventory_hostname }}",
+        }
+    }
+    tasks = [{"name": f"Check the setting number {n}", "assert": {"that": "true", "quiet": True}} for n in range(12)]
+    tasks += [say("no", name=f"Only on another system, {n}", when=False) for n in range(6)]
+    tasks += [
+        say("{{ item }} on {{ inventory_hostname }}", name="Report the packages", loop=["nginx", "redis", "curl"]),
+        write,
+    ]
+    hosts = 'web[01:40].example.com ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"'
+    job = shop.run(
+        shop.project("fleet", {"site.yml": json.dumps([play("all", *tasks)]), "hosts": hosts}) | {"diff": True}
+    )
+    assert job.phase == "Succeeded", job.message
+    # Enough copies for the tables' fixed overhead not to count.
+    shop.sql(
+        "INSERT INTO job (uid, namespace, name, created_at, finished_at, ending) SELECT gen_random_uuid(), 'a', 'copy', now(), now(), 'Succeeded' FROM generate_series(1, 199)"
+    )
+    shop.sql(
+        "INSERT INTO feed (job_id, last_event) SELECT id, (SELECT max(number) FROM event) FROM job WHERE name = 'copy'"
+    )
+    columns = "number, at, slice, attempt, seconds, failed, changed, kind, host, task, stdout, origin"
+    shop.sql(
+        f"INSERT INTO event (job_id, {columns}) SELECT id, {columns} FROM event, (SELECT id FROM job WHERE name = 'copy') copies"
+    )
+
+
+async def heartbeats_while(replica, work):
+    """The seconds that the slowest took."""
+    working, times = asyncio.ensure_future(work), []
+    while not working.done():
+        began = time.perf_counter()
+        await replica.beat()
+        times.append(time.perf_counter() - began)
+        await asyncio.sleep(0.02)
+    await working
+    return max(times)
+
+
+def measure(servers):
+    with Workshop.open(servers.postgres_url) as shop:
+        run, books = shop.loop.run, shop.books
+        run(books.archive())
+        realistic_log(shop)
+        rows = shop.sql(SIZE, names=["event"])[0][0]
+        packing = run(heartbeats_while(shop.replica, archives.file_ended(books.db)))
+        packed = shop.sql(SIZE, names=["packed_output", "task_result"])[0][0]
+        yield Result(
+            "Finished output of a Job on 40 hosts, with its changed tasks",
+            "kB",
+            packed / 200e3,
+            rows / 200e3,
+            "as rows",
+            at_most=0.25,
+        )
+
+    with asyncio.Runner() as loop, Stack.open(servers) as large, Stack.open(servers) as empty:
+        for stack in (large, empty):
+            stack.start(2, operator=SHIPPED_POLL).wait("default", "histories", log=bool)
+        whole, tenth = Books(None, url=large.database_url), loop.run(Books(servers.postgres_url).open())
+        archive = loop.run(filled(whole, JOBS, large.namespace, large.sql("SELECT id FROM archive")[0][0]))
+        pairs = (whole, archive), (tenth, loop.run(filled(tenth, JOBS // 10)))
+        ours, small = in_turns(9, *(lambda pair=pair: seconds_of(lambda: loop.run(month(*pair))) for pair in pairs))
+        yield Result("A host's month among 100,000 Jobs and 5 million results", "s", ours, at_most=0.3)
+        yield Result("The same", "s", ours, small, "among a tenth", at_most=2)
+        results = large.sql("SELECT pg_total_relation_size('host_result')")[0][0]
+        yield Result("A host's result in the archive", "bytes", results / JOBS / HOSTS_IN_A_JOB)
+        ours, bare = in_turns(ROUNDS, lambda: troupe_first_task(large), lambda: troupe_first_task(empty), warm_up=3)
+        yield Result("Create to first task, with that archive", "s", ours, bare, "with none", at_most=1.1)
+
+        loop.run(tenth.archive(recordDays=0))
+        pruning = loop.run(heartbeats_while(loop.run(tenth.replica()), upkeep.prune(tenth.db, 0)))
+        yield Result(
+            "The slowest heartbeat while 200 such Jobs are packed, or 10,000 pruned",
+            "s",
+            max(packing, pruning),
+            at_most=0.1,
+        )
+        for books in (whole, tenth):
+            loop.run(books.db.close())

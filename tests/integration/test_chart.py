@@ -198,3 +198,16 @@ def test_the_policy_holds_for_the_namespaces_that_the_release_serves():
         assert ("ValidatingAdmissionPolicy", binding["policyName"], None) in render()
     assert ["matchResources" in binding for binding in bindings("watchNamespaces=*")] == [False, False]
     assert bindings("rbac.aggregate=false") == []
+
+
+@pytest.mark.parametrize(
+    ("values", "size"),
+    [
+        ("postgresql.storage.size=8Gi", "7.000Gi"),
+        ("postgresql.storage.size=1024Mi", "0.750Gi"),
+        ("externalDatabase.secretName=db", None),
+        ("externalDatabase.secretName=db,operator.ledgerSize=50Gi", "50Gi"),
+    ],
+)
+def test_the_ledger_gets_the_volume_less_room_for_the_write_ahead_log(values, size):
+    assert env(render(values), "troupe-operator").get("LEDGER_SIZE") == size

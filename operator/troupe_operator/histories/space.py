@@ -52,12 +52,8 @@ class Space:
 
     async def make_room(self) -> None:
         began = time.monotonic()
-        if not (
-            self.limit
-            and self._standing.leading
-            and began >= self._rests_until
-            and await self.measure() > DROP_FROM * self.limit
-        ):
+        is_due = self._standing.leading and began >= self._rests_until
+        if not (self.limit and is_due and await self.measure() > DROP_FROM * self.limit):
             return
         # Space that is free, if not yet given back, is no reason to drop more.
         free = await archives.shrink(self._db)
@@ -80,7 +76,7 @@ class Space:
 
     async def _tell(self, dropped: Counter[str]) -> None:
         for namespace, count in dropped.items():
-            if history := self._store.held.get(f"{namespace}/{NAME}"):
+            if history := await self._store.get(f"{namespace}/{NAME}"):
                 loss = f"deleted Jobs that have lost their output early: {count}"
                 message = f"the ledger was past {DROP_FROM:.0%} of LEDGER_SIZE; {loss}"
                 await post_event(self._kube, history, "OutputDropped", message, warning=True)

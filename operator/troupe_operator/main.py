@@ -53,13 +53,13 @@ async def work(
     """Runs until it is cancelled."""
     operator, poll = uuid4(), settings.poll_seconds
     # Readers, socket RTEs and the archive get connections of their own, so that none can hold up admission.
-    readers_db, sockets_db, archive_db = (Database(settings.database_url, connections) for connections in (2, 6, 4))
+    readers_db, sockets_db, archive_db, history_db = (Database(settings.database_url, size) for size in (2, 6, 3, 2))
     seal, stores, standing, metrics = Seal(settings.encryption_secret), Stores(kube), Standing(), Metrics()
 
     hub = Hub(sockets_db, seal, metrics, settings.socket_lease_seconds, settings.socket_output_size)
     offers = Offers(db, seal, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
     log_service = LogService(settings.log_service, scope.home)
-    histories = HistoryController(archive_db, seal, kube, stores, scope, log_service)
+    histories = HistoryController(db, seal, kube, stores, scope, log_service)
     space = Space(archive_db, kube, stores[History], standing, metrics, settings.ledger_size)
 
     async def check_ready(job: Job) -> None:
@@ -81,7 +81,7 @@ async def work(
         Autoscaler(db, kube, stores[Runner], standing),
         BusyPods(kube, stores[Runner], standing, poll),
     )
-    logs = LogServer(readers_db, standing, poll, HistoryReader(archive_db, seal, space, log_service).read)
+    logs = LogServer(readers_db, standing, poll, HistoryReader(history_db, seal, space, log_service).read)
     sweep_now = asyncio.Event()
     poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
     sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, offers.offer_now)

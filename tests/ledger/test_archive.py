@@ -243,3 +243,32 @@ async def test_dropped_output_gives_its_space_back_to_the_disk(books):
         await archives.drop_output(books.db, job.id, "no room")
     await archives.shrink(books.db)
     assert await books.db.value(size) < 0.56 * full and [await output(books, uid) for uid in uids[::2]] == texts
+
+
+@with_books
+async def test_the_space_of_packed_events_is_given_back_while_another_job_runs(books):
+    chance = random.Random(1)
+    await ended(books, {}, *lines(*(chance.randbytes(500).hex() for _ in range(5000))))
+    _, uid = await books.submit()
+    await (replica := await books.replica("other")).append(await replica.claim(), 1, lines("at the end of the table\n"))
+    await archives.file_ended(books.db)
+    assert await archives.shrink(books.db) < 2**17 > await books.db.value("SELECT pg_total_relation_size('event')")
+    assert await output(books, uid) == "at the end of the table\n"
+
+
+@with_books
+async def test_output_that_cannot_be_read_holds_up_no_other_job(books):
+    archive, odd = await books.archive(), Event(kind="verbose", at="9999-12-31T23:59:59-12:00", stdout="late\n")
+    uids = [await ended(books, {}, odd) for _ in range(2)]
+    await books.db.rows("UPDATE event SET at = 'infinity' WHERE job_id = (SELECT max(id) FROM job)")
+    assert await listed(books, archive) == uids[::-1] and await output(books, uids[0]) == "late\n"
+
+
+@with_books
+async def test_a_loop_that_the_release_has_recorded_is_one_changed_task(books):
+    archive = await books.archive()
+    item = Event(kind="runner_item_on_ok", at=0, host="a", task="loop", stdout="\x1b[0;33mchanged: [a] => (item=1)\n")
+    await ended(books, {"a": "changed"}, item, item, Event(kind="runner_on_ok", at=0, host="a", task="loop"))
+    await archives.file_ended(books.db)
+    (entry,) = await history.entries(books.db, archive, EntryQuery(host="a"))
+    assert [(task["task"], task["result"]) for task in entry["tasks"]] == [("loop", "changed")]

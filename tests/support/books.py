@@ -71,6 +71,7 @@ class Books:
     async def archive(self, token="token", namespace="a", since=datetime(2025, 1, 1, tzinfo=UTC), **spec):
         history = resource(History, "default", namespace, {ARCHIVE_ANNOTATION: token}, **spec)
         await archives.declare(self.db, history, since)
+        await archives.refile(self.db, namespace)
         return history.archive
 
     async def tick(self):

@@ -102,6 +102,8 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
         confirm(f"Remove the {found.kind} '{found.name}' that ended {render.moment(found.status.completion_time)}?")
     await archive.purge(found)
     say(f"{render.reference(found)} purged")
+    if not isinstance(found, Job) and found.spec.resumes:
+        note(f"the steps that it took over are those of launch/{found.spec.resumes.name}, which is not purged")
 
 
 @click.command()

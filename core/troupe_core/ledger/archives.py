@@ -9,6 +9,8 @@ from troupe_core.api.history import History
 from troupe_core.ledger import logs, packs
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import ArchivedOutput, LogHead
+from troupe_core.runtime.errors import RefusedError
+from troupe_core.runtime.tasks import report_failure
 
 # Small enough that a reader of one diff, or the operator's loop, does not wait for much else.
 PACK_EVENTS = 500
@@ -18,6 +20,9 @@ PACKS_IN_A_TURN = 20
 JOBS_IN_A_TURN = 100
 PAGE_BYTES = 8192
 MOST_PAGES_MOVED = 512
+# The tables whose rows are short-lived, and their large column.
+PASSING = {"event": "stdout", "learned": "sealed"}
+REWRITTEN_BYTES = 128 * 2**20
 UNFILED = f"""
 SELECT id, namespace || '/' || name AS key, log_key, finished_at, last_event FROM feed JOIN job ON id = job_id
 WHERE NOT filed AND finished_at IS NOT NULL AND namespace = coalesce(:namespace, namespace)
@@ -45,6 +50,11 @@ async def declare(db: Database, history: History, since: datetime) -> None:
     )
 
 
+async def refile(db: Database, namespace: str) -> None:
+    while await db.call("refile", namespace=namespace):
+        pass
+
+
 async def namespaces_without_archive(db: Database) -> list[str]:
     query = "SELECT namespace FROM job WHERE archive IS NULL AND deleted_at IS NOT NULL"
     query += " EXCEPT SELECT namespace FROM era"
@@ -67,10 +77,14 @@ async def file_ended(db: Database, namespace: str | None = None, seconds: float 
         for job in unfiled:
             if time.monotonic() > deadline:
                 return
-            if await _pack_some(db, job):
-                await db.call("file", job=job.id)
-            else:
-                has_more = True
+            try:
+                if await _pack_some(db, job):
+                    await db.call("file", job=job.id)
+                else:
+                    has_more = True
+            except RefusedError as error:  # It would come again at every try, and hold up all older jobs.
+                report_failure(f"the output of {job.key} stays unpacked", error)
+                await db.call("file", job=job.id, unpacked=True)
 
 
 async def _pack_some(db: Database, job: LogHead) -> bool:
@@ -143,11 +157,22 @@ async def _pages_of_packs(db: Database) -> int:
 
 
 async def shrink(db: Database) -> int:
-    """Gives the space of deleted output back to the disk, without holding up a reader or a writer.
+    """Gives free space back to the disk. Returns the bytes that are free and could not be, as while a backup runs."""
+    await db.rows(f"VACUUM {', '.join(PASSING)}, packed_output")
+    return sum([await _shrink_passing(db, table) for table in PASSING]) + await _shrink_packs(db)
 
-    Returns the bytes that are free and could not be given back, as while a backup runs.
-    """
-    await db.rows("VACUUM event, learned, packed_output")
+
+async def _shrink_passing(db: Database, table: str) -> int:
+    """One row at its end keeps the whole file, and its index never shrinks."""
+    in_use = await db.value(f"SELECT coalesce(sum(pg_column_size({PASSING[table]}) + 250), 0) FROM {table}")
+    size = f"SELECT pg_total_relation_size('{table}')"
+    if in_use < REWRITTEN_BYTES and await db.value(size) > 2 * in_use + 2**20:
+        await db.call("rewrite", table=table)
+    return int(max(await db.value(size) - in_use, 0))
+
+
+async def _shrink_packs(db: Database) -> int:
+    """Without holding up a reader or a writer."""
     in_use = await db.value("SELECT count(DISTINCT (ctid::text::point)[0]) FROM packed_output")
     end = pages = await _pages_of_packs(db)
     needed, step = in_use + in_use // 100 + 1, 1

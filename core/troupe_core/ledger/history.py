@@ -145,7 +145,8 @@ async def _with_tasks(db: Database, rows: list[RawRow], host: str) -> list[Entry
 
 async def _tasks(db: Database, job: RawRow, results: list[RawRow]) -> list[TaskEntry]:
     """Ansible prints a task's diff just before its result."""
-    tasks, diffs, room = [], defaultdict[str | None, str](str), MAX_DIFF_CHARS
+    tasks: list[TaskEntry] = []
+    diffs, room = defaultdict[str | None, str](str), MAX_DIFF_CHARS
     printed: dict[int, str] = {}
     for result in results:
         if result.kind == "diff":
@@ -159,6 +160,8 @@ async def _tasks(db: Database, job: RawRow, results: list[RawRow]) -> list[TaskE
             room -= len(text)
             continue
         origin = result.origin or {}
+        if not origin and tasks and (tasks[-1]["task"], tasks[-1]["result"]) == (result.task, result.kind):
+            continue  # Another item of a loop, from protocol 1.
         # An older RTE says nothing of a task's own mode.
         is_predicted = result.kind == "predicted" or (result.kind == "changed" and not origin and job.mode == "check")
         tasks.append(

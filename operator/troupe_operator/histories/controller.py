@@ -104,6 +104,7 @@ class HistoryController:
             return None
         if (history := await self._declared(namespace)) is None:
             return USUAL_SECONDS if key in self._store.held else None
+        await archives.refile(self._db, namespace)
         if purging := history.spec.purge:
             left = [uid for uid in purging if not await self._purge(history, uid)]
             if left != purging:

@@ -94,7 +94,9 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
             self._room = -1 if kind != "playbook_on_stats" else self._room
             if had_room:
                 self._found.append(own_line(f"\n[output cut: it passed {memory_text(self._limit)} (RTE_OUTPUT_SIZE)]"))
-            return
+            if "origin" not in mark:
+                return
+            text = ""  # History still gets what has changed or failed.
         seconds = mark.get("seconds")
         self._found.append(
             Event(

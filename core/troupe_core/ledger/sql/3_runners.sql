@@ -45,7 +45,10 @@ BEGIN
         PERFORM troupe_reconsider(p_runner);
         -- Such as a request to join. Nothing refers to it, and strangers could make any number of them.
         DELETE FROM runner WHERE id = p_runner AND NOT registered
-            AND NOT EXISTS (SELECT FROM replica WHERE runner_id = p_runner) AND NOT EXISTS (SELECT FROM job WHERE runner_id = p_runner);
+            AND NOT EXISTS (SELECT FROM replica WHERE runner_id = p_runner)
+            -- In two parts, since each has its own index.
+            AND NOT EXISTS (SELECT FROM job WHERE runner_id = p_runner AND finished_at IS NULL)
+            AND NOT EXISTS (SELECT FROM job WHERE runner_id = p_runner AND finished_at IS NOT NULL);
     END IF;
 END $$;
 

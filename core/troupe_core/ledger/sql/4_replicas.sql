@@ -244,8 +244,8 @@ BEGIN
     END IF;
     last := (SELECT last_event FROM feed WHERE job_id = r.job_id);
     INSERT INTO event (job_id, number, at, slice, attempt, seconds, failed, changed, rescued, ignored, kind, host, task, stdout, origin)
-    SELECT r.job_id, last + row_number() OVER (), at, r.slice, r.attempt, seconds, failed IS TRUE, changed IS TRUE, rescued IS TRUE,
-        ignored IS TRUE, kind, host, task, stdout, origin
+    SELECT r.job_id, last + row_number() OVER (), least(greatest(at, 'epoch'), '9000-01-01'), r.slice, r.attempt, seconds,
+        failed IS TRUE, changed IS TRUE, rescued IS TRUE, ignored IS TRUE, kind, host, task, stdout, origin
     FROM ROWS FROM (jsonb_to_recordset(p_events) AS (
         at timestamptz, seconds real, failed boolean, changed boolean, rescued boolean, ignored boolean, kind text, host text,
         task text, stdout text, origin jsonb, progress jsonb

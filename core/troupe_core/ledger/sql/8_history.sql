@@ -21,12 +21,30 @@ BEGIN
     PERFORM troupe_take_archive();
     INSERT INTO archive VALUES (p_archive, p_namespace, p_token, p_keep_records, p_keep_output)
     ON CONFLICT (id) DO UPDATE SET keep_records = p_keep_records, keep_output = p_keep_output;
-    INSERT INTO era VALUES (p_namespace, p_since, p_archive)
+    INSERT INTO era (namespace, since, archive) VALUES (p_namespace, p_since, p_archive)
     ON CONFLICT (namespace, since) DO UPDATE SET archive = p_archive WHERE era.archive <> p_archive;
     IF FOUND THEN
-        PERFORM troupe_take_scheduler();
-        UPDATE feed SET filed = false FROM job WHERE job.id = job_id AND filed AND namespace = p_namespace AND created_at >= p_since;
+        UPDATE era SET refile_after = 0 WHERE namespace = p_namespace AND since = p_since;
+        DELETE FROM host WHERE archive IN (SELECT id FROM archive WHERE namespace = p_namespace);
     END IF;
+END $$;
+
+-- After a namespace has got another archive, this has some of its jobs filed again. False when none is left.
+CREATE OR REPLACE FUNCTION troupe_refile(p_namespace text) RETURNS boolean LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE
+    done bigint := (SELECT min(refile_after) FROM era WHERE namespace = p_namespace);
+    batch bigint[];
+BEGIN
+    IF done IS NULL THEN
+        RETURN false;
+    END IF;
+    PERFORM troupe_take_archive();
+    done := (SELECT min(refile_after) FROM era WHERE namespace = p_namespace);
+    batch := ARRAY(SELECT id FROM job WHERE namespace = p_namespace AND id > done ORDER BY id LIMIT 2000);
+    -- Whoever holds one is changing it, and so has it filed again anyway.
+    UPDATE feed SET filed = false WHERE job_id IN (SELECT job_id FROM feed WHERE job_id = ANY (batch) AND filed FOR UPDATE SKIP LOCKED);
+    UPDATE era SET refile_after = batch[2000] WHERE namespace = p_namespace;
+    RETURN batch[2000] IS NOT NULL;
 END $$;
 
 -- Puts a pack in the place of its events, and keeps what history shows of them.
@@ -45,10 +63,11 @@ BEGIN
             WHEN kind = 'runner_on_file_diff' THEN 'diff'
             WHEN kind = 'runner_on_unreachable' AND failed THEN 'unreachable'
             WHEN kind = 'runner_on_failed' AND failed THEN 'failed'
+            -- Protocol 1 does not mark a change, and for a loop prints it only with the items.
+            WHEN kind IN ('runner_on_ok', 'runner_item_on_ok') AND NOT changed AND stdout ~ '^(\x1b\[[0-9;]*m)?changed: \[' THEN 'changed'
             WHEN kind NOT IN ('runner_on_ok', 'runner_on_failed') THEN NULL
             WHEN changed AND (origin -> 'predicted')::boolean THEN 'predicted'
-            -- Protocol 1 does not mark a change.
-            WHEN changed OR stdout ~ '^(\x1b\[[0-9;]*m)?changed: \[' THEN 'changed'
+            WHEN changed THEN 'changed'
         END AS kind FROM packed WHERE host IS NOT NULL
     )
     INSERT INTO task_result
@@ -61,7 +80,8 @@ CREATE OR REPLACE FUNCTION troupe_sum_up_hosts(p_archive uuid, p_job bigint, p_h
 BEGIN
     INSERT INTO host AS old
     SELECT p_archive, host, (array_agg(job_id ORDER BY at DESC))[1], (array_agg(result ORDER BY at DESC))[1], max(at),
-        max(at) FILTER (WHERE result <> 'unreachable'), max(at) FILTER (WHERE result = 'ok'), max(at) FILTER (WHERE effect = 'changed'),
+        max(at) FILTER (WHERE result <> 'unreachable' AND (result <> 'interrupted' OR ok > 0)),
+        max(at) FILTER (WHERE result = 'ok'), max(at) FILTER (WHERE effect = 'changed'),
         max(at) FILTER (WHERE effect = 'drifted'), max(at) FILTER (WHERE effect = 'conforms'),
         (array_agg(system ORDER BY at DESC) FILTER (WHERE system IS NOT NULL))[1], max(at) FILTER (WHERE system IS NOT NULL)
     FROM (
@@ -79,7 +99,8 @@ BEGIN
 END $$;
 
 -- Enters a job whose output is packed into its namespace's history. Whatever is stored of it later has it filed again.
-CREATE OR REPLACE FUNCTION troupe_file(p_job bigint) RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+CREATE OR REPLACE FUNCTION troupe_file(p_job bigint, p_unpacked boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
 DECLARE
     j job;
     home uuid;
@@ -87,7 +108,7 @@ BEGIN
     PERFORM troupe_take_archive();
     SELECT * INTO j FROM job WHERE id = p_job AND finished_at IS NOT NULL FOR NO KEY UPDATE;
     PERFORM FROM feed WHERE job_id = j.id AND NOT filed FOR UPDATE;
-    IF NOT FOUND OR EXISTS (SELECT FROM event WHERE job_id = p_job) THEN
+    IF NOT FOUND OR (NOT p_unpacked AND EXISTS (SELECT FROM event WHERE job_id = p_job)) THEN
         RETURN;
     END IF;
     home := CASE WHEN j.mode IS NULL OR j.mode NOT IN ('listing', 'purged') THEN troupe_archive_of(j.namespace, j.created_at) END;
@@ -125,7 +146,7 @@ BEGIN
     IF is_done THEN
         UPDATE job SET output_dropped = true, output_bytes = 0, inherited = NULL WHERE id = p_job;
         DELETE FROM task_result WHERE job_id = p_job AND kind = 'diff';
-        PERFORM troupe_say(p_job, format('[the output was removed on %s: %s]', to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD'), p_why));
+        PERFORM troupe_say(p_job, format('[the output was removed on %s: %s]', to_char(now() AT TIME ZONE 'utc', 'YYYY-MM-DD'), p_why));
     END IF;
     RETURN is_done;
 END $$;
@@ -200,6 +221,15 @@ BEGIN
     EXECUTE format(
         'WITH moved AS (DELETE FROM packed_output WHERE ctid >= %L::tid AND ctid < %L::tid RETURNING *) INSERT INTO packed_output TABLE moved',
         format('(%s,0)', p_from), format('(%s,0)', p_to));
+END $$;
+
+-- For a table whose rows last only as long as a run. Writers wait meanwhile, so it reads only the rows that are left.
+CREATE OR REPLACE FUNCTION troupe_rewrite(p_table text) RETURNS void LANGUAGE plpgsql
+SET lock_timeout = '200ms' SET enable_seqscan = off SET enable_sort = off AS $$
+BEGIN
+    EXECUTE format('CLUSTER %I USING %I', p_table, p_table || '_pkey');
+EXCEPTION WHEN lock_not_available THEN
+    NULL;  -- Such as during a backup.
 END $$;
 
 CREATE OR REPLACE FUNCTION troupe_fact_bytes(p_archive uuid, p_cache text) RETURNS bigint LANGUAGE sql STABLE AS $$

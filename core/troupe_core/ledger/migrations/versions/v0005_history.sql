@@ -18,6 +18,7 @@ ALTER TABLE job
     ADD output_bytes bigint NOT NULL DEFAULT 0,       -- packed
     ADD output_dropped boolean NOT NULL DEFAULT false;
 CREATE INDEX job_existing ON job (namespace) WHERE deleted_at IS NULL;
+CREATE INDEX job_finished ON job (runner_id) WHERE finished_at IS NOT NULL;
 CREATE INDEX job_filed ON job (archive, finished_at, uid) WHERE archive IS NOT NULL;
 CREATE INDEX job_archived ON job (archive, deleted_at) WHERE deleted_at IS NOT NULL;
 CREATE INDEX job_archived_output ON job (archive, deleted_at) WHERE deleted_at IS NOT NULL AND NOT output_dropped;
@@ -46,6 +47,7 @@ ALTER TABLE launch
     ADD phase text;
 DROP INDEX launch_deleted;
 CREATE INDEX launch_deleted ON launch (namespace, deleted_at) WHERE deleted_at IS NOT NULL;
+CREATE INDEX launch_existing ON launch (namespace) WHERE deleted_at IS NULL;
 CREATE INDEX launch_finished ON launch (namespace, finished_at, uid) WHERE finished_at IS NOT NULL;
 
 -- Restoring an older dump leaves these tables behind.
@@ -64,6 +66,7 @@ CREATE TABLE era (
     namespace text NOT NULL,
     since timestamptz NOT NULL,
     archive uuid NOT NULL,
+    refile_after bigint,                              -- the namespace's later jobs are still to be filed again
     PRIMARY KEY (namespace, since)
 );
 

@@ -111,7 +111,7 @@ def _of_host(entry: Entry) -> None:
         if task["diff"]:
             say(textwrap.indent(task["diff"].strip("\n"), " " * 8))
     if entry["message"] and entry["result"] != "ok":
-        say(f"    {entry['message']}")
+        say(f"    message: {entry['message']}")
 
 
 def _task(task: TaskEntry) -> str:
@@ -129,7 +129,7 @@ def hosts(found: list[HostEntry], output: str | None) -> None:
         (
             one["host"],
             paint(one["last_result"], COLOURS.get(one["last_result"]))
-            + f" ({one['failures']} in a row)" * (one["failures"] > 1),
+            + f" ({one['failures']} failures in a row)" * (one["failures"] > 1),
             *(one["last_job"], _ago(one["last_run"]), _ago(one["last_success"]), _ago(one["last_change"])),
             *(_ago(one["drifted"]), one["system"]),
         )

@@ -61,7 +61,6 @@ def test_history_selects_jobs_and_launches_and_a_purge_needs_more_than_reading(p
     assert "forbidden" in desk.troupe("history", code=1)
 
     team.delete(launch, "launches")
-    team.delete(job)
     assert "leaked" in team.troupe("logs", f"launch/{launch}") and 'word = "leaked"' in team.troupe(
         "get", f"launch/{launch}"
     )

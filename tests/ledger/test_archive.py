@@ -120,7 +120,7 @@ async def test_hosts_that_fail_are_stale_or_have_drifted(books):
     await ended(
         books, {"broken": "failed", "gone": "unreachable", "once": "failed", "drifted": "unreachable"}, check=True
     )
-    await ended(books, {"mended": "ok", "steady": "ok"}, check=True)
+    await ended(books, {"mended": "ok", "steady": "ok", "broken": "ok"}, check=True)
     await ended(books, {"steady": "changed"}, check=True, metadata={"labels": {"troupe.run/preview": "true"}})
 
     every = await hosts(books, archive)

@@ -70,6 +70,8 @@ def test_check_mode_of_a_job_or_a_play_is_no_change(shop, bench, archive):
     for plays, more in ([play("all", change)], {"check": True}), ([play("all", change, check_mode=True)], {}):
         found = entry(shop, archive, bench.run(*plays, files={"hosts": HOSTS}, **more))
         assert (found["changed"], [task["result"] for task in found["tasks"]]) == (0, ["would change"])
+    probe = bench.run(play("all", change | {"check_mode": False}), files={"hosts": HOSTS}, check=True)
+    assert [entry(shop, archive, probe)[count] for count in ("changed", "would_change")] == [0, 0]
 
 
 @pytest.mark.long

@@ -42,7 +42,9 @@ class Past(click.ParamType[datetime]):
 
 
 @click.group("history", invoke_without_command=True)
-@click.option("--host", help="Only Jobs that had this host, with the tasks that changed or failed there.")
+@click.option(
+    "--host", help="Only Jobs that had the host of this very name, with the tasks that changed or failed there."
+)
 @click.option("--since", type=Past(), help="Only those that have ended since then, as in 30d or 2026-01-31 (UTC).")
 @click.option("--changed", is_flag=True, help="Only those that changed a host, or this one. Check mode never does.")
 @click.option("--failed", is_flag=True, help="Only those that failed or were abandoned, or failed on this host.")
@@ -101,7 +103,9 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     if not yes and sys.stdin.isatty():
         confirm(f"Remove the {found.kind} '{found.name}' that ended {render.moment(found.status.completion_time)}?")
     await archive.purge(found)
-    say(f"{render.reference(found)} purged")
+    say(f"{render.reference(found)} purged, with the uid {found.uid}")
+    if earlier := await archive.recall(type(found), found.name):
+        note(f"another of that name is still in the archive; it ended {render.moment(earlier.status.completion_time)}")
     if not isinstance(found, Job) and found.spec.resumes:
         note(f"the steps that it took over are those of launch/{found.spec.resumes.name}, which is not purged")
 

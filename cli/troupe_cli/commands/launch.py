@@ -45,7 +45,7 @@ async def templates(session: "Session", template: str | None, output: str | None
     "-p", "--parameter", "arguments", multiple=True, metavar="KEY=VALUE", help="A list is a,b. Not for secrets."
 )
 @from_file_option
-@click.option("--ttl", type=Duration(), help="Delete the Launch and its output this long after it ends, as in 7d.")
+@click.option("--ttl", type=Duration(), help="Delete it this long after it ends, as in 7d. History keeps it.")
 @click.option("--name", help="The Launch's name; by default one after the Template's.")
 @start_flags
 @with_session

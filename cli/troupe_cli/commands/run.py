@@ -96,7 +96,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock.")
 @click.option("--priority", type=int, help="Higher starts first.")
 @click.option("--job-timeout", type=click.IntRange(1), metavar="SECONDS", help="End the Job after this long.")
-@click.option("--ttl", type=Duration(), help="Delete the Job and its output this long after it ends, as in 7d.")
+@click.option("--ttl", type=Duration(), help="Delete the Job this long after it ends, as in 7d. History keeps it.")
 @click.option("--name", help="The Job's name; by default one after the playbook's.")
 @_credential_flags
 @start_flags

@@ -48,12 +48,15 @@ HOSTS = """
 SELECT * FROM (
     SELECT h.name AS host, last_result, (SELECT name FROM job WHERE id = last_job) AS last_job, last_at AS last_run,
         reached_at AS last_reached, succeeded_at AS last_success, changed_at AS last_change,
-        CASE WHEN last_result = 'ok' THEN 0 ELSE (
+        CASE WHEN last_result = 'ok' AND NOT still_fails THEN 0 ELSE (
             SELECT count(*) FROM host_result r WHERE r.archive = h.archive AND r.host = h.name
-                AND at > coalesce(succeeded_at, '-infinity') AND result IN ('failed', 'unreachable')
+                AND at > coalesce(CASE WHEN still_fails THEN succeeded_at ELSE passed_at END, '-infinity')
+                AND result IN ('failed', 'unreachable')
         ) END AS failures,
         CASE WHEN drifted_at > coalesce(conformed_at, '-infinity') THEN drifted_at END AS drifted, system
-    FROM host h WHERE archive = :archive AND name > :after
+    -- A check that passes says nothing of a real run that has failed.
+    FROM host h, LATERAL (SELECT (failed_at > coalesce(succeeded_at, '-infinity')) IS TRUE AS still_fails) since
+    WHERE archive = :archive AND name > :after
 ) hosts WHERE {} ORDER BY host LIMIT {}
 """
 DRIFT = """

@@ -64,6 +64,7 @@ class JobView(JobRecord):
     blocker: str | None
     obstacle: LockObstacle | None
     revision: str | None
+    mode: str | None
     started_at: datetime | None
     memory: int
     max_retries: int

@@ -4,7 +4,7 @@ import secrets
 from datetime import UTC, datetime
 from uuid import UUID
 
-from troupe_core import API_VERSION, ARCHIVE_ANNOTATION
+from troupe_core import API_VERSION, ARCHIVE_ANNOTATION, LAUNCH_LABEL
 from troupe_core.api.history import NAME, History, HistoryStatus
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.launch import Launch
@@ -135,9 +135,17 @@ class HistoryController:
                 )
                 return True
             await (jobs if plural == Job.plural else launches).retire(self._db, uid)
+            if plural == Launch.plural:
+                await self._delete_steps(history.namespace, name, uid)
             if not await archives.purge(self._db, history.namespace, uid):
                 return False
             await post_event(
                 self._kube, history, "Purged", f"{plural}/{name} was removed from the archive", warning=False
             )
         return True
+
+    async def _delete_steps(self, namespace: str, name: str, uid: str) -> None:
+        """Kubernetes may take its time, or have been told to leave them."""
+        async for job in self._kube.find_all(Job, namespace, f"{LAUNCH_LABEL}={name}"):
+            if (row := await jobs.view(self._db, job.uid)) and row.launch == uid:
+                await self._kube.delete(job.body)

@@ -136,7 +136,8 @@ def _explain(row: JobView) -> tuple[str, str]:
     stored = row.reason or "", row.message or ""
     if row.phase == Phase.SUCCEEDED:
         hosts = f"{row.hosts_ok} host{'' if row.hosts_ok == 1 else 's'}"
-        return Reason.SUCCEEDED, f"the playbook succeeded on {hosts}, and changed {row.hosts_changed}"
+        changed = "would change" if row.mode in ("check", "preview") else "changed"
+        return Reason.SUCCEEDED, f"the playbook succeeded on {hosts}, and {changed} {row.hosts_changed}"
     if row.finished_at:
         return stored
     if row.is_full:

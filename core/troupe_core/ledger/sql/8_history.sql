@@ -81,7 +81,8 @@ BEGIN
     INSERT INTO host AS old
     SELECT p_archive, host, (array_agg(job_id ORDER BY at DESC))[1], (array_agg(result ORDER BY at DESC))[1], max(at),
         max(at) FILTER (WHERE result <> 'unreachable' AND (result <> 'interrupted' OR ok > 0)),
-        max(at) FILTER (WHERE result = 'ok'), max(at) FILTER (WHERE effect = 'changed'),
+        max(at) FILTER (WHERE result = 'ok'), max(at) FILTER (WHERE result = 'ok' AND NOT is_check),
+        max(at) FILTER (WHERE result IN ('failed', 'unreachable') AND NOT is_check), max(at) FILTER (WHERE effect = 'changed'),
         max(at) FILTER (WHERE effect = 'drifted'), max(at) FILTER (WHERE effect = 'conforms'),
         (array_agg(system ORDER BY at DESC) FILTER (WHERE system IS NOT NULL))[1], max(at) FILTER (WHERE system IS NOT NULL)
     FROM (
@@ -93,6 +94,7 @@ BEGIN
         last_result = CASE WHEN excluded.last_at >= old.last_at THEN excluded.last_result ELSE old.last_result END,
         system = CASE WHEN excluded.system_at >= coalesce(old.system_at, '-infinity') THEN excluded.system ELSE old.system END,
         last_at = greatest(old.last_at, excluded.last_at), reached_at = greatest(old.reached_at, excluded.reached_at),
+        passed_at = greatest(old.passed_at, excluded.passed_at), failed_at = greatest(old.failed_at, excluded.failed_at),
         succeeded_at = greatest(old.succeeded_at, excluded.succeeded_at), changed_at = greatest(old.changed_at, excluded.changed_at),
         drifted_at = greatest(old.drifted_at, excluded.drifted_at), conformed_at = greatest(old.conformed_at, excluded.conformed_at),
         system_at = greatest(old.system_at, excluded.system_at);
@@ -112,17 +114,18 @@ BEGIN
         RETURN;
     END IF;
     home := CASE WHEN j.mode IS NULL OR j.mode NOT IN ('listing', 'purged') THEN troupe_archive_of(j.namespace, j.created_at) END;
-    UPDATE host_result SET archive = home, at = j.finished_at, effect = CASE
+    UPDATE host_result SET archive = home, at = j.finished_at, is_check = (j.mode IN ('check', 'preview')) IS TRUE, effect = CASE
         WHEN j.mode = 'apply' AND changed > 0 THEN 'changed'
-        WHEN j.mode = 'check' AND changed > 0 THEN 'drifted'
+        WHEN j.mode IN ('check', 'preview') AND changed > 0 THEN CASE j.mode WHEN 'check' THEN 'drifted' ELSE 'previewed' END
         WHEN j.mode = 'check' AND result = 'ok' THEN 'conforms' END
     WHERE job_id = p_job;
-    -- A play or a task may have check mode of its own.
-    UPDATE host_result r SET effect = NULL FROM (
-        SELECT name, count(*) FROM task_result, unnest(hosts) AS name WHERE job_id = p_job AND kind = 'predicted' GROUP BY name
-    ) predicted WHERE j.mode = 'apply' AND r.job_id = p_job AND r.host = name AND r.changed <= predicted.count;
+    -- A play or a task may have another mode than its job, and Ansible counts its changes with the rest.
+    UPDATE host_result r SET effect = CASE WHEN j.mode = 'check' AND result = 'ok' THEN 'conforms' END FROM (
+        SELECT name, count(*) FROM task_result, unnest(hosts) AS name
+        WHERE job_id = p_job AND origin IS NOT NULL AND kind = CASE j.mode WHEN 'apply' THEN 'predicted' ELSE 'changed' END GROUP BY name
+    ) others WHERE r.job_id = p_job AND r.host = name AND r.changed <= others.count;
     UPDATE job SET archive = home, (hosts_seen, hosts_changed, hosts_drifted, hosts_failed) = (
-        SELECT count(*), count(*) FILTER (WHERE effect = 'changed'), count(*) FILTER (WHERE changed > 0 AND j.mode IN ('check', 'preview')),
+        SELECT count(*), count(*) FILTER (WHERE effect = 'changed'), count(*) FILTER (WHERE effect IN ('drifted', 'previewed')),
             count(*) FILTER (WHERE result IN ('failed', 'unreachable'))
         FROM host_result WHERE job_id = p_job
     ), drift_of = CASE WHEN j.mode = 'check' THEN coalesce(nullif(j.cron_job, ''), (SELECT cron_job FROM launch WHERE uid = j.launch)) END

@@ -33,9 +33,10 @@ ALTER TABLE event
 
 ALTER TABLE host_result
     ADD system text,
-    ADD archive uuid,                                 -- these three once its job is filed
+    ADD archive uuid,                                 -- these four once its job is filed
     ADD at timestamptz,
-    ADD effect text CHECK (effect IN ('changed', 'drifted', 'conforms'));
+    ADD is_check boolean,
+    ADD effect text CHECK (effect IN ('changed', 'previewed', 'drifted', 'conforms'));
 CREATE INDEX host_result_filed ON host_result (archive, host, at) WHERE archive IS NOT NULL;
 
 ALTER TABLE launch
@@ -101,7 +102,9 @@ CREATE TABLE host (
     last_result text NOT NULL,
     last_at timestamptz NOT NULL,
     reached_at timestamptz,
-    succeeded_at timestamptz,
+    passed_at timestamptz,                            -- in any mode
+    succeeded_at timestamptz,                         -- these two not in check mode
+    failed_at timestamptz,
     changed_at timestamptz,
     drifted_at timestamptz,
     conformed_at timestamptz,

@@ -91,6 +91,8 @@ def wrong_phase(evidence):
             "Aborted": order.kind == "aborted",
             # It says "unknown", which any marks agree with; but a retry that was asked for must have been made.
             "Abandoned": status.get("attempts") == order.retries + 1
+            or [row["result"] for row in evidence.hosts[order.name]]
+            == ["ok"] * len(order.hosts)  # None is left to retry.
             or (order.name in evidence.set_back and status.get("reason") == "LedgerLost"),
         }
         if status.get("phase") not in FINAL_PHASES or not agrees[status["phase"]]:

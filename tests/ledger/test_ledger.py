@@ -204,3 +204,22 @@ async def test_a_step_has_one_job_even_if_an_older_operator_records_it_first(boo
     for job, launch in ((first, "its-uid"), (second, None), (second, None)):
         job.body["metadata"]["ownerReferences"] = [owner]
         assert (await jobs.record(books.db, Job(job.body))).launch == launch
+
+
+@with_books
+async def test_an_rte_that_leaves_before_a_restored_ledger_has_its_job_still_keeps_that_from_running_again(books):
+    job, replica = new_job(), await books.replica()
+    await jobs.submit(books.db, SEAL, await jobs.record(books.db, job), job, books.runner, Inputs())
+    await replica.finish(await replica.claim())
+    await books.db.rows("DELETE FROM job")
+    await books.db.rows("UPDATE ledger SET verified_epoch = 'an earlier one'")
+    await replica.beat(leaving=True)
+    await jobs.submit(books.db, SEAL, await jobs.record(books.db, job), job, books.runner, Inputs())
+    assert await phase(books, job.uid) == ("Abandoned", "LedgerLost")
+
+
+@with_books
+async def test_a_job_never_gets_the_spec_of_one_that_had_its_id_before_a_restore(books):
+    earlier, later = new_job(), new_job()
+    await jobs.submit(books.db, SEAL, await jobs.record(books.db, later), earlier, books.runner, Inputs())
+    assert await phase(books, later.uid) == ("Pending", None)

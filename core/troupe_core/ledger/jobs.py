@@ -121,6 +121,7 @@ async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int
     sealed = _sealed(inputs, seal, uid)
     inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
     terms = {
+        "uid": uid,
         "generation": job.metadata.generation,
         "key_id": seal.key_id if sealed else None,
         "operator": PROTOCOL,

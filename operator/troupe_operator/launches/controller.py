@@ -23,6 +23,8 @@ from troupe_operator.launches.step_jobs import StepJobs
 
 # A step changes several times as it starts, and a write for each would take the API server from its Job.
 GATHER_SECONDS = 0.3
+# Each write has all the steps, so a longer Launch gets fewer, or its cost would grow with the square of its length.
+GATHER_SECONDS_FOR_A_STEP = 0.05
 
 
 class LaunchController:
@@ -51,7 +53,8 @@ class LaunchController:
                 await self._store.set_status(launch, status.without_ledger(launch, error, LaunchStatus))
             raise
         finally:
-            self._to_report.add_after(key, GATHER_SECONDS)
+            steps = len(held.body.get("status", {}).get("steps", ())) if (held := self._store.held.get(key)) else 0
+            self._to_report.add_after(key, max(GATHER_SECONDS, steps * GATHER_SECONDS_FOR_A_STEP))
         if again is None:
             self._to_report.add(key)
         return again

@@ -61,6 +61,7 @@ CREATE OR REPLACE FUNCTION troupe_submit(p_job bigint, p_runner bigint, p_spec t
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t job := jsonb_populate_record(NULL::job, p_terms);
+    j job;
     resumed text[] := nullif(ARRAY(SELECT jsonb_array_elements_text(p_terms -> 'resumes' -> 'hosts')), '{}');
 BEGIN
     -- An older operator drops the fields of a spec that it does not know, and would run more than was asked.
@@ -72,7 +73,16 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    PERFORM troupe_take_job(p_job);
+    j := troupe_take_job(p_job);
+    IF j.uid <> t.uid THEN
+        RETURN;  -- The database was set back since its caller had that id, and has given it to another job.
+    END IF;
+    IF j.queued_at IS NULL AND EXISTS (
+        SELECT FROM unrecorded_run JOIN runner r ON r.id = runner_id WHERE job = j.uid AND troupe_admits(r, j.namespace)
+    ) THEN
+        PERFORM troupe_lose_claim(p_job);
+        RETURN;
+    END IF;
     UPDATE job SET runner_id = p_runner, spec = p_spec, sealed = p_sealed, key_id = t.key_id, protocol = t.protocol,
         priority = CASE WHEN generation <= t.generation THEN t.priority ELSE priority END,
         suspended = suspended AND generation > t.generation,

@@ -84,6 +84,11 @@ BEGIN
     LOOP
         PERFORM troupe_take_scheduler(), troupe_lose_claim(forgotten);
     END LOOP;
+    IF (SELECT verified_epoch FROM ledger) IS DISTINCT FROM troupe_epoch() THEN
+        INSERT INTO unrecorded_run (job, runner_id)
+        SELECT DISTINCT ran.job, me.runner_id FROM jsonb_to_recordset(p_beat -> 'ran') AS ran (job uuid)
+        WHERE NOT EXISTS (SELECT FROM job WHERE uid = ran.job) ORDER BY 1 ON CONFLICT DO NOTHING;
+    END IF;
 
     RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 3, 'superseded', me.state = 'superseded',
                               'lease_seconds', extract(epoch FROM me.lease), 'stop', ARRAY(

@@ -62,5 +62,6 @@ BEGIN
             )
         ) FOR UPDATE SKIP LOCKED
     );
+    DELETE FROM unrecorded_run WHERE at < now() - interval '30 days';
     RETURN troupe_prune_jobs(p_keep);
 END $$;

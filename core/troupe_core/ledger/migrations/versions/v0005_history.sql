@@ -52,7 +52,7 @@ CREATE INDEX launch_existing ON launch (namespace) WHERE deleted_at IS NULL;
 CREATE INDEX launch_finished ON launch (namespace, finished_at, uid) WHERE finished_at IS NOT NULL;
 
 -- Restoring an older dump leaves these tables behind.
-DROP TABLE IF EXISTS archive, era, packed_output, task_result, host, fact;
+DROP TABLE IF EXISTS archive, era, packed_output, task_result, host, fact, unrecorded_run;
 
 CREATE TABLE archive (
     id uuid PRIMARY KEY,
@@ -122,3 +122,11 @@ CREATE TABLE fact (
     PRIMARY KEY (archive, cache, host)
 );
 CREATE INDEX fact_age ON fact (archive, at);
+
+-- An RTE has run this Job, of which a restored ledger had no row yet. The RTE may be gone by the time that it has one.
+CREATE TABLE unrecorded_run (
+    job uuid NOT NULL,
+    runner_id bigint NOT NULL,
+    at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (job, runner_id)
+);

@@ -149,6 +149,7 @@ def test_run_says_what_it_waits_for_and_ctrl_c_detaches(pool, tmp_path):
     assert waited.returncode == 4 and "Aborted" in waited.stdout
 
 
+@pytest.mark.long
 def test_logs_filters_and_get(pool):
     name = pool.job(
         say("one"),

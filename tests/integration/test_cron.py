@@ -111,6 +111,7 @@ def test_a_bad_template_is_rejected(pool):
         cron_job(pool, "empty", jobTemplate={"spec": {"playbook": {}}})
 
 
+@pytest.mark.long
 def test_someone_elses_job_under_a_ticks_name_does_not_cancel_it(pool, tmp_path):
     spec = CronJobSpec(schedule="0 0 29 2 *", jobTemplate={"spec": {"playbook": {"inline": "[]"}}})
     taken = f"squatted-{int(ticks_around(spec, datetime.now(UTC))[0].timestamp()) // 60}"

@@ -126,6 +126,7 @@ def test_after_a_restore_results_come_from_status_or_are_refused(stack, tmp_path
     assert stack.troupe("rerun", aborted, "--failed", "--unknown").returncode == 0 and upgraded(other) == "abcd"
 
 
+@pytest.mark.long
 def test_a_restore_that_loses_a_slice_ends_the_job(stack, tmp_path):
     stack.start(RTE_HEARTBEAT_SECONDS=0.2)
     gates = {host: Gate(tmp_path, host) for host in "ab"}

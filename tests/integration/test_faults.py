@@ -69,6 +69,7 @@ def test_a_standby_that_lags_is_promoted(fragile, tmp_path):
     assert stack.status("blocks")["phase"] == "Succeeded" and [gate.entries for gate in gates.values()] == [1, 1, 1]
 
 
+@pytest.mark.long
 def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_HEARTBEAT_SECONDS=0.2)
     gate = Gate(tmp_path)
@@ -149,6 +150,7 @@ def test_a_full_spool_slows_the_playbook_and_stops_claims(fragile, tmp_path):
     assert stack.log(name).count("x" * 50000) == 40
 
 
+@pytest.mark.long
 def test_a_full_spool_disk_loses_no_output(stack):
     if subprocess.run(["unshare", "--mount", "--map-root-user", "true"], capture_output=True).returncode:
         pytest.skip("a small disk needs a mount namespace")

@@ -92,6 +92,7 @@ def test_live_output_stays_text_and_abort_is_a_button(pool, page, tmp_path):
     expect(page.locator("main .pill").first).to_have_text("Aborted")
 
 
+@pytest.mark.long
 def test_a_hundred_thousand_lines_with_search_first_failure_and_rerun(pool, page, tmp_path):
     fails = shell(f"! mkdir {tmp_path}/once", when="inventory_hostname == 'b'")
     spec = printing(pool, 100_000, fails, say("{{ item }}", loop=list(range(30))))

@@ -18,6 +18,7 @@ from troupe_core.protocol.link import Batch
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
+@pytest.mark.long
 def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
     first = stack.start_in(mode, RTE_MAX_JOBS=1, RTE_DRAIN_SECONDS=600).rte
     gate = Gate(tmp_path)
@@ -66,6 +67,7 @@ def test_a_job_waits_a_minute_longer_for_a_runner_that_is_down_which_is_never_re
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
+@pytest.mark.long
 def test_playbooks_outlive_their_operator_and_abort_arrives_through_another(stack, tmp_path, mode):
     stack.start_in(mode)
     gate, doomed = Gate(tmp_path), Gate(tmp_path, "doomed")

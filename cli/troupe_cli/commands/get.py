@@ -101,6 +101,8 @@ def _list(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
 
 
 def _describe(job: "Job") -> None:
+    from troupe_core.api.job import playbook_name
+
     status, git, playbook = job.status, job.spec.source and job.spec.source.git, job.body["spec"]["playbook"]
     slices, hosts = status.slices, status.hosts
     facts = {
@@ -110,7 +112,7 @@ def _describe(job: "Job") -> None:
         "Launch": job.launch and job.launch.name,
         **render.names_on(job),
         "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),
-        "Playbook": playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])),
+        "Playbook": playbook_name(playbook),
         "Source": git and f"{git.url} at {status.revision or git.ref or 'HEAD'}",
         "Runner": status.runner,
         "Started": render.moment(status.start_time),

@@ -8,6 +8,8 @@ from pydantic.alias_generators import to_camel
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 # It becomes the value of a label.
+UID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+Uid = Annotated[str, Field(max_length=36, pattern=f"^{UID}$")]
 ShortName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 # Text that ends up in a command line or the environment, where NUL cannot go.

@@ -6,7 +6,7 @@ from uuid import UUID, uuid5
 from pydantic import Field
 
 from troupe_core import ARCHIVE_ANNOTATION
-from troupe_core.api.common import Model, Moment, Status
+from troupe_core.api.common import Model, Moment, Status, Uid
 from troupe_core.api.job import LogAccess
 from troupe_core.api.resource import Column, Resource
 
@@ -15,7 +15,6 @@ NAME = "default"
 DROP_FROM, DROP_TO, HOLD_FROM = 0.8, 0.75, 0.9
 MAKE_ROOM = "delete finished Jobs, or give PostgreSQL more space"
 Days = Annotated[int, Field(ge=0, le=36500)]
-Uid = Annotated[str, Field(max_length=36, pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 
 
 class HistorySpec(Model):

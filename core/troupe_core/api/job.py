@@ -15,6 +15,7 @@ from troupe_core.api.common import (
     Ref,
     ShortName,
     Status,
+    Uid,
     exactly_one,
     freeze,
     rules,
@@ -141,7 +142,7 @@ class Retry(Model):
 class EarlierJob(Model):
     name: ObjectName
     """Name of the Job, in the same namespace. It may have been deleted."""
-    uid: Annotated[str, Field(max_length=36, pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
+    uid: Uid
     """Its `metadata.uid`."""
 
 
@@ -276,6 +277,11 @@ class RunSummary(Model):
     """When it started."""
     completion_time: Moment | None = None
     """When it ended."""
+
+
+def playbook_name(playbook: Body) -> str:
+    """For people, from the field as the API server has it."""
+    return str(playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])))
 
 
 class LogAccess(Model):

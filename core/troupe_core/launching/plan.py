@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from troupe_core.api.job import playbook_name
 from troupe_core.api.launch import StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
@@ -167,7 +168,7 @@ def default_listing_spec(template: Template) -> Body:
 def _describe(shown: StepStatus, template: Template, spec: Body) -> None:
     playbook, git = spec["playbook"], spec.get("source", {}).get("git")
     shown.template, shown.sliced = template.name, "slices" in spec or None
-    shown.playbook = (playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])))[:500]
+    shown.playbook = playbook_name(playbook)[:500]
     if git:
         shown.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
         shown.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None

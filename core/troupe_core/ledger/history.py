@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, cast
 from uuid import UUID
 
+from troupe_core.api.common import UID
+from troupe_core.api.job import playbook_name
 from troupe_core.ledger import packs
 from troupe_core.ledger.database import Database, RawRow
 from troupe_core.ledger.rows import ArchivedRecord
@@ -95,7 +97,7 @@ def _entry(row: RawRow) -> Entry:
     fields = _plain(row)
     fields.pop("id", None)
     playbook = json.loads(about)["spec"]["playbook"] if (about := fields.pop("about")) else None
-    fields["playbook"] = playbook and (playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])))
+    fields["playbook"] = playbook and playbook_name(playbook)
     return cast(Entry, fields)
 
 
@@ -198,7 +200,7 @@ async def record(db: Database, archive: UUID, name: str, *, of_launch: bool) -> 
     if of_launch:
         source = f"SELECT {columns}, progress FROM launch WHERE phase IS NOT NULL"
         source += " AND troupe_archive_of(namespace, created_at) = :archive"
-    is_uid = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", name)
+    is_uid = re.fullmatch(UID, name)
     test = (
         f"(name = CAST(:name AS text) OR uid = CAST(:name AS {'text' if of_launch else 'uuid'}))"
         if is_uid

@@ -5,6 +5,8 @@ from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 from pydantic import AwareDatetime, BaseModel, Field, field_validator
 
+from troupe_core.api.common import Uid
+
 MAX_ENTRIES = 500
 Text = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
 KEY, VALUE = r"[\w./-]+", r"[\w.-]*"
@@ -41,7 +43,7 @@ class EntryQuery(BaseModel):
     template: Text | None = None
     selector: Text = ""
     before: AwareDatetime | None = None
-    before_uid: Annotated[str, Field(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")] | None = None
+    before_uid: Uid | None = None
     """With `before`, the last entry of the page before."""
     most: Annotated[int, Field(ge=1, le=MAX_ENTRIES)] = MAX_ENTRIES
 

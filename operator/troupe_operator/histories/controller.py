@@ -6,7 +6,7 @@ from uuid import UUID
 
 from troupe_core import API_VERSION, ARCHIVE_ANNOTATION, LAUNCH_LABEL
 from troupe_core.api.history import NAME, History, HistoryStatus
-from troupe_core.api.job import Job, LogAccess
+from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError, Kube, path
@@ -111,12 +111,8 @@ class HistoryController:
                 await self._kube.patch(history.body, {"spec": {"purge": left or None}})
                 return AT_ONCE
         size, oldest = await archives.extent(self._db, history.archive)
-        service, key = self._log_service, key_of(self._seal, history.archive)
-        status = HistoryStatus(
-            log=LogAccess(service=service.name, namespace=service.namespace, key=key),
-            size=memory_text(size),
-            oldest=oldest,
-        )
+        access = self._log_service.access(key_of(self._seal, history.archive))
+        status = HistoryStatus(log=access, size=memory_text(size), oldest=oldest)
         if not await self._write(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
             return AT_ONCE
         return PURGING_SECONDS if purging else USUAL_SECONDS

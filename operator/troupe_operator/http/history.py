@@ -8,7 +8,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from troupe_core import API_VERSION, LOG_KEY_HEADER
-from troupe_core.api.job import Job, JobStatus, LogAccess
+from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
@@ -80,8 +80,7 @@ class HistoryReader:
             if shown.phase not in FINAL_PHASES:
                 shown.phase, shown.reason, shown.message = Phase.ABORTED, Reason.ABORTED, "the Launch was deleted"
         elif row := await jobs.view(self.db, record.uid):
-            service = self.log_service
-            shown = status.of_row(row, LogAccess(service=service.name, namespace=service.namespace, key=row.log_key))
+            shown = status.of_row(row, self.log_service.access(row.log_key))
         else:
             return None
         kind = Launch.kind if of_launch else Job.kind

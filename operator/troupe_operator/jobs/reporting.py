@@ -31,6 +31,9 @@ class LogService(NamedTuple):
     name: str
     namespace: str
 
+    def access(self, key: str) -> LogAccess:
+        return LogAccess(service=self.name, namespace=self.namespace, key=key)
+
 
 @dataclass(frozen=True)
 class Reporting:
@@ -66,8 +69,7 @@ class Reporting:
                 await self.store.patch(job, {"metadata": {"annotations": {UID_ANNOTATION: job.uid}}})
                 return AT_ONCE
 
-        access = LogAccess(service=self.log_service.name, namespace=self.log_service.namespace, key=row.log_key)
-        if not job.shows(new := status.derive(job, row, access)):
+        if not job.shows(new := status.derive(job, row, self.log_service.access(row.log_key))):
             if (wait := _seconds_to_gather(job.status, new, row)) > 0:
                 return wait
             if not await self._write_status(job, new):

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from troupe_core import ABORTED_BY, API_VERSION, CREATED_BY, LAUNCH_LABEL, PREVIEW_LABEL, TEMPLATE_LABEL
-from troupe_core.api.job import Job, JobStatus, LogAccess
+from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
@@ -57,8 +57,7 @@ class StepJobs:
         if (job := await self.store.get(key)) and job.uid == uid:
             return job.status
         if deleted := await jobs.view(self.db, uid):
-            access = LogAccess(service=self.log_service.name, namespace=self.log_service.namespace, key=deleted.log_key)
-            return status.of_row(deleted, access)
+            return status.of_row(deleted, self.log_service.access(deleted.log_key))
         return _ending(Phase.ABANDONED, Reason.LEDGER_LOST, JOB_LOST)
 
     def is_watched(self, launch: Launch, seen: Seen) -> bool:

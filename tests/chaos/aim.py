@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 
 import psycopg
 
@@ -9,6 +10,7 @@ from hack.balancer import Balancer
 from hack.processes import until
 
 PATIENCE_SECONDS = 15
+FIRST_CHOICE_SECONDS = 2
 RUNNING = """
 SELECT run.id, replica, mode <> 'Database' FROM run JOIN runner ON runner.id = runner_id WHERE state = 'running'
 """
@@ -71,35 +73,49 @@ class Aim:
         with contextlib.suppress(psycopg.Error):
             return len(self._stack.sql(HEARD)) == len(self._stack.rtes)
 
-    def strike(self, part, moment, begin):
-        """Calls `begin` once, at that moment if it comes. True if it did."""
-        if moment != "mid-run":
-            with self._trapping:
-                return self._spring(part, moment, begin)
-        landed = False
-        with contextlib.suppress(TimeoutError):
-            landed = until(lambda: self._is_playing(part), "work", PATIENCE_SECONDS, pause=0.1)
-        begin()
-        return bool(landed)
+    def strike(self, parts, moment, begin):
+        """Calls `begin` once, with the part that is at that moment, or in the end with the first. True if one was.
 
-    def _spring(self, part, moment, begin):
+        The first part has a head start, so that the busiest do not take every fault.
+        """
+        widens_at = time.monotonic() + FIRST_CHOICE_SECONDS
+
+        def candidates():
+            return parts if time.monotonic() > widens_at else parts[:1]
+
+        if moment == "mid-run":
+            playing = None
+            with contextlib.suppress(TimeoutError):
+                playing = until(
+                    lambda: next(filter(self._is_playing, candidates()), None), "work", PATIENCE_SECONDS, pause=0.1
+                )
+            begin(playing or parts[0])
+            return bool(playing)
+        with self._trapping:
+            if not (landed := self._spring(candidates, moment, begin)):
+                begin(parts[0])
+            return landed
+
+    def _speaks(self, part, wire, data):
+        if part.wire:
+            return wire is part.wire
+        return any(run.bytes in data or str(run).encode() in data for run in self._runs(part))
+
+    def _spring(self, candidates, moment, begin):
         once, sprung = threading.Lock(), threading.Event()
 
         def trap(wire, data, upstream):
-            if not is_at(moment, data, upstream) or (part.wire and wire is not part.wire):
+            if not is_at(moment, data, upstream):
                 return
-            is_its_own = part.wire or any(run.bytes in data or str(run).encode() in data for run in self._runs(part))
-            if is_its_own and once.acquire(blocking=False):
-                begin()
+            part = next((part for part in candidates() if self._speaks(part, wire, data)), None)
+            if part and once.acquire(blocking=False):
+                begin(part)
                 sprung.set()
 
         for wire in self._wires:
             wire.trap = trap
         try:
-            if sprung.wait(PATIENCE_SECONDS) or not once.acquire(blocking=False):
-                return sprung.wait()
-            begin()
-            return False
+            return (sprung.wait(PATIENCE_SECONDS) or not once.acquire(blocking=False)) and sprung.wait()
         finally:
             for wire in self._wires:
                 wire.trap = None

@@ -33,7 +33,10 @@ class Fault:
     verb: str
     part: Part
     context: Callable
+    """Takes the part that is hit."""
     moment: str = "mid-run"
+    stand_ins: tuple = ()
+    """Parts that may be hit in its place, if it has no work."""
 
 
 @contextlib.contextmanager
@@ -102,23 +105,23 @@ def deck(chance, servers, stack, programs, api_proxy, losses):
         Part("the API server", "server", servers.plane.server),
     )
     on_servers = [
-        Fault("kill", postgres, lambda: kill(postgres.process, signal.SIGQUIT)),
-        Fault("stop", postgres, lambda: kill(postgres.process, signal.SIGINT)),
-        Fault("freeze", postgres, lambda: freeze(postgres.process, with_children=True)),
-        Fault("kill", api, lambda: restart_api_server(servers.plane)),
-        Fault("freeze", api, lambda: freeze(api.process)),
-        Fault("cut off", api, lambda: cut(api_proxy)),
+        Fault("kill", postgres, lambda _: kill(postgres.process, signal.SIGQUIT)),
+        Fault("stop", postgres, lambda _: kill(postgres.process, signal.SIGINT)),
+        Fault("freeze", postgres, lambda _: freeze(postgres.process, with_children=True)),
+        Fault("kill", api, lambda _: restart_api_server(servers.plane)),
+        Fault("freeze", api, lambda _: freeze(api.process)),
+        Fault("cut off", api, lambda _: cut(api_proxy)),
     ]
 
     def on(role, moment):
-        part = chance.choice([part for part in programs if part.role == role])
+        part, *others = chance.sample(peers := [part for part in programs if part.role == role], len(peers))
         if (verb := chance.choice([kill, kill, drain, freeze, cut])) is cut:
-            return Fault("cut off", part, lambda: cut(*part.proxies), moment)
-        return Fault(verb.__name__, part, lambda: verb(part.process), moment)
+            return Fault("cut off", part, lambda hit: cut(*hit.proxies), moment, tuple(others))
+        return Fault(verb.__name__, part, lambda hit: verb(hit.process), moment, tuple(others))
 
     for number in itertools.count():
         hand = [on("RTE", MOMENTS[place % 4]) for place in range(number, number + 7)]
         hand += [on("operator", moment) for moment in MOMENTS[1:]]
         hand += chance.choices(on_servers, [3, 2, 3, 1, 2, 2], k=2 + number % 2)
-        hand += [] if number % 2 else [Fault("restore", postgres, lambda: restore(stack, losses))]
+        hand += [] if number % 2 else [Fault("restore", postgres, lambda _: restore(stack, losses))]
         yield from chance.sample(hand, len(hand))

@@ -113,23 +113,28 @@ def feed(stack, orders, marks, attendant, faults_per_job, tally):
 
 def inject(faults, aim, chance, count, jobs_per_fault, tally, say):
     """Up to two faults at a time, on different parts. A restore comes alone, as the promise for one demands."""
-    busy = set()
+    busy = {}
 
     def suffer(number, fault, seconds):
         try:
             with contextlib.ExitStack() as harm:
-                landed = aim.strike(fault.part, fault.moment, lambda: harm.enter_context(fault.context()))
-                tally.struck.append((fault, landed))
-                when = fault.moment if landed else "while idle"
-                say(
-                    f"fault {number + 1}, after {tally.fed} Jobs: {fault.verb} {fault.part.name} {when} for {seconds} s"
-                )
+
+                def begin(part):
+                    busy[number] = replace(fault, part=part)
+                    harm.enter_context(fault.context(part))
+
+                taken = [other.part for other in list(busy.values())]
+                parts = [fault.part, *(part for part in fault.stand_ins if part not in taken)]
+                landed = aim.strike(parts, fault.moment, begin)
+                tally.struck.append((hit := busy[number], landed))
+                when = hit.moment if landed else "while idle"
+                say(f"fault {number + 1}, after {tally.fed} Jobs: {hit.verb} {hit.part.name} {when} for {seconds} s")
                 time.sleep(seconds)
         finally:
-            busy.discard(fault)
+            del busy[number]
 
     def has_room(fault):
-        others = list(busy)
+        others = list(busy.values())
         is_alone = any(one.verb == "restore" for one in (fault, *others))
         # A fault on a server stops the work that another is waiting to meet.
         is_aiming = len(tally.struck) < tally.begun
@@ -141,7 +146,7 @@ def inject(faults, aim, chance, count, jobs_per_fault, tally, say):
             until(lambda n=number, f=fault: tally.fed >= int(n * jobs_per_fault) and has_room(f), "its turn", 600)
             if fault.verb == "restore":
                 aim.await_witnesses()
-            busy.add(fault)
+            busy[number] = fault
             tally.begun += 1
             underway.append(sufferers.submit(suffer, number, fault, chance.choice(FAULT_SECONDS)))
         for one in underway:

@@ -55,6 +55,7 @@ RULES: dict[str, Schema] = {
     "autoscaling": _closed(minReplicas=_count(), maxReplicas=_count(1), scaleDownSeconds=_count()),
     "type": {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
     "appUrl": {"type": "string", "pattern": "^(https://.+)?$"},
+    "url": {"type": "string", "pattern": "^(https?://[^\\s#?]+)?$"},
     "env": {"type": "array", "items": {"type": "object", "required": ["name"]}},
 }
 

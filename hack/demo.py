@@ -40,9 +40,10 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     plane.install_crds()
 
     print("starting the operator and two RTE replicas behind one address")
-    logs, address, token = free_port(), free_port(), secrets.token_hex(16)
+    logs, hooks, address, token = free_port(), free_port(), free_port(), secrets.token_hex(16)
     shared = {"DATABASE_URL": database, "ENCRYPTION_SECRET": secrets.token_hex(16)}
-    programs = [Program(folder, "operator", shared | {"KUBECONFIG": plane.api.kubeconfig, "LOG_PORT": logs})]
+    ports = {"LOG_PORT": logs, "WEBHOOK_PORT": hooks}
+    programs = [Program(folder, "operator", shared | ports | {"KUBECONFIG": plane.api.kubeconfig})]
     pool = {"RTE_URL": f"http://localhost:{address}", "RTE_TOKEN": token, "RTE_STATE_DIR": folder / "rte"}
     programs += [Program(folder, "rte", shared | pool | {"ANSIBLE_PATH": ROOT / "examples"}) for _ in range(2)]
     started += programs
@@ -55,6 +56,7 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     return {
         "KUBECONFIG": str(plane.api.kubeconfig),
         "TROUPE_URL": f"http://127.0.0.1:{logs}",
+        "TROUPE_HOOKS": f"http://127.0.0.1:{hooks}/hooks",
         "TROUPE_METRICS": f"{programs[0].url}/metrics",
     }
 

@@ -31,6 +31,7 @@ OTHERS = {
     "ssh": ("openssh", "openssh-client"),
     "sshd": ("openssh", "openssh-server"),
     "promtool": ("prometheus", "prometheus"),
+    "prometheus-alertmanager": (None, "prometheus-alertmanager"),
     "pgbouncer": (None, "pgbouncer"),
     "chromium": (None, "chromium"),
     "lua5.1": (None, "lua5.1"),

@@ -120,6 +120,17 @@ sockets:
   # Your own Secret with tls.crt, tls.key and ca.crt.
   tlsSecret: ""
 
+# The listener at which pushes, alerts and other systems launch Templates.
+webhooks:
+  enabled: false
+  service: {type: ClusterIP, annotations: {}}
+  # With a host, an Ingress leads /hooks there. The listener speaks plain HTTP, so end TLS in front of it.
+  ingress: {host: "", className: "", tlsSecret: "", annotations: {}}
+
+console:
+  # Where your team opens Troupe's page. Notifiers then give a link in place of a command.
+  url: ""
+
 # With operator.enabled false: the operator that outbound pools dial.
 remote:
   appUrl: ""

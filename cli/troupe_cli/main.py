@@ -6,7 +6,21 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
-from troupe_cli.commands import approve, control, doctor, get, history, inventory, launch, logs, run, runners, ui, wait
+from troupe_cli.commands import (
+    approve,
+    control,
+    doctor,
+    get,
+    history,
+    inventory,
+    launch,
+    logs,
+    notify,
+    run,
+    runners,
+    ui,
+    wait,
+)
 from troupe_cli.options import cluster_flags
 from troupe_core import VERSION
 
@@ -41,7 +55,7 @@ COMMANDS = (
     *(run.command, logs.command, wait.command, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
     *(launch.templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
-    *(runners.command, runners.join_token, doctor.command, ui.command, completion),
+    *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, completion),
 )
 for command in COMMANDS:
     troupe.add_command(command)

@@ -22,3 +22,4 @@ data:
   resource.customizations.health.troupe.run_Template: *health
   resource.customizations.health.troupe.run_Launch: *health
   resource.customizations.health.troupe.run_History: *health
+  resource.customizations.health.troupe.run_Notifier: *health

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 from aiohttp import web
+from yarl import URL
 
 from troupe_core.api.history import History
 from troupe_core.api.job import Job
+from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
+from troupe_core.api.template import Template
 from troupe_core.kube.client import Kube
 from troupe_core.kube.kubeconfig import NoClusterError
 from troupe_core.ledger import archives, runners
@@ -33,6 +37,9 @@ from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.launches.handover import Handover
+from troupe_operator.notifiers.addresses import Guard
+from troupe_operator.notifiers.controller import NotifierController
+from troupe_operator.runners import outages
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.busy_pods import BusyPods
 from troupe_operator.runners.controller import RunnerController
@@ -45,6 +52,8 @@ from troupe_operator.templates.controller import TemplateController
 from troupe_operator.upkeep import pruning, shutdown, startup
 from troupe_operator.upkeep.poller import Poller
 from troupe_operator.upkeep.sweeper import Sweeper
+from troupe_operator.webhooks.listener import Listener
+from troupe_operator.webhooks.tokens import Tokens
 
 
 async def work(
@@ -52,8 +61,9 @@ async def work(
 ) -> None:
     """Runs until it is cancelled."""
     operator, poll = uuid4(), settings.poll_seconds
-    # Readers, socket RTEs and the archive get connections of their own, so that none can hold up admission.
-    readers_db, sockets_db, archive_db, history_db = (Database(settings.database_url, size) for size in (2, 6, 3, 2))
+    # Each of these has connections of its own, so that none can hold up admission.
+    sizes = 2, 6, 3, 2, 2
+    readers_db, sockets_db, archive_db, history_db, messages_db = (Database(settings.database_url, n) for n in sizes)
     seal, stores, standing, metrics = Seal(settings.encryption_secret), Stores(kube), Standing(), Metrics()
 
     hub = Hub(sockets_db, seal, metrics, settings.socket_lease_seconds, settings.socket_output_size)
@@ -73,7 +83,14 @@ async def work(
     launches = LaunchController(db, seal, kube, stores, metrics, log_service)
     pools = RunnerController(db, seal, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
     cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
-    controllers = jobs, launches, pools, cron_jobs, histories, TemplateController(db, seal, kube, stores, metrics)
+    tokens = Tokens(kube, is_listening=bool(settings.webhook_port))
+    templates = TemplateController(db, seal, kube, stores, metrics, tokens.describe)
+    api = URL(kube.server)
+    guard = await Guard.around([(api.host or "", api.port or 443), *db.servers], settings.notify_allowed_networks)
+    notifiers = NotifierController(
+        messages_db, seal, kube, stores[Notifier], standing, metrics, guard, settings.console_url, poll
+    )
+    controllers = jobs, launches, pools, cron_jobs, histories, templates, notifiers
 
     dialler = Dialler(db, seal, kube, stores[Runner], hub, pools.pools_changed.set)
     enrollment = Enrollment(readers_db, kube, stores[Runner], hub, scope, allow_joining=settings.allow_joining)
@@ -84,7 +101,8 @@ async def work(
     logs = LogServer(readers_db, standing, poll, HistoryReader(history_db, seal, space, log_service).read)
     sweep_now = asyncio.Event()
     poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
-    sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, offers.offer_now)
+    sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, notifiers, offers.offer_now)
+    stack.push_async_callback(notifiers.close)
     stack.push_async_callback(offers.close)
     stack.push_async_callback(dialler.session.close)
 
@@ -94,6 +112,8 @@ async def work(
             offers.offer_now(int(subject))
         elif kind == "runner":
             pools.pools_changed.set()
+        elif kind == "notice":
+            notifiers.wake(subject)
         elif kind in ("admit", "job") and scope.serves(subject):
             (jobs.to_admit if kind == "admit" else jobs.to_report).add(subject)
         if kind in ("job", "output"):
@@ -103,11 +123,18 @@ async def work(
         present = await runners.present(db)
         hub.review(present)
         dialler.review(present)
-        await all_of(pools.publish(present), autoscaler.scale_all(present), busy_pods.mark_all(present))
+        await all_of(
+            pools.publish(present),
+            autoscaler.scale_all(present),
+            busy_pods.mark_all(present),
+            outages.note(db, stores[Runner], present if standing.leading else [], settings.runner_down_seconds),
+        )
 
     async def prune() -> None:
         await all_of(
-            pruning.prune(archive_db, space, settings), enrollment.expire_requests(settings.join_request_seconds)
+            pruning.prune(archive_db, space, settings),
+            enrollment.expire_requests(settings.join_request_seconds),
+            notifiers.expire(),
         )
 
     async def sweep() -> None:
@@ -118,7 +145,10 @@ async def work(
         if standing.leading and not standing.unverified_epoch:
             await archives.file_ended(archive_db)
 
-    await _listen(settings, stack, probes.application(readers_db, stores, standing, metrics), logs, enrollment)
+    webhooks = Listener(messages_db, seal, kube, stores[Template], tokens, scope, metrics)
+    await _listen(
+        settings, stack, probes.application(readers_db, stores, standing, metrics), logs, enrollment, webhooks
+    )
     await startup.prepare(db, kube, scope, standing)
     stack.push_async_callback(shutdown.resign, db, operator)
     watches.start(kube, stores, scope, settings.watch_timeout_seconds, on_gap=sweep_now.set)
@@ -140,10 +170,16 @@ async def _listen(
     probing: web.Application,
     logs: LogServer,
     enrollment: Enrollment,
+    webhooks: Listener,
 ) -> None:
     host = settings.listen_host
-    for app, port, name in ((probing, settings.port, "PORT"), (logs.application(), settings.log_port, "LOG_PORT")):
-        stack.push_async_callback((await program.listen(app, host, port, name)).cleanup)
+    for app, port, name in (
+        (probing, settings.port, "PORT"),
+        (logs.application(), settings.log_port, "LOG_PORT"),
+        (webhooks.application(), settings.webhook_port, "WEBHOOK_PORT"),
+    ):
+        if port:
+            stack.push_async_callback((await program.listen(app, host, port, name)).cleanup)
     if settings.tls_cert_file:
         tls, app = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file), enrollment.application()
         listener = await program.listen(app, host, settings.socket_port, "SOCKET_PORT", ssl_context=tls.context)
@@ -156,6 +192,8 @@ async def serve(settings: OperatorSettings) -> None:
         kube = await Kube.connect()
     except NoClusterError as error:
         raise SettingError(f"KUBECONFIG: {error}") from None
+    # Threads are made as needed. A Notifier's slow destination holds one, and nothing must wait for that.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(10_000))
     told_to_stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, FilePath, field_validator, model_validator
+from pydantic import BeforeValidator, Field, FilePath, IPvAnyNetwork, field_validator, model_validator
+from pydantic_settings import NoDecode
 
 from troupe_core.api.common import NamespaceName
-from troupe_core.runtime.settings import DatabaseUrl, Key, Period, Port, Settings, Size, Words
+from troupe_core.runtime.settings import DatabaseUrl, Key, Period, Port, Settings, Size, Words, words
 
 
 class OperatorSettings(Settings):
@@ -37,6 +38,14 @@ class OperatorSettings(Settings):
     """Let outbound RTEs that no Runner names ask to join."""
     join_request_seconds: Period = 3600
     """How long a request to join waits for approval."""
+    webhook_port: Port | None = None
+    """The port that serves the Templates' webhooks. Omitted: none."""
+    console_url: Annotated[str, Field(pattern=r"^https?://[^\s#?]+$")] | None = None
+    """Where the team's page is. Messages then have a link in place of a command."""
+    notify_allowed_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(words)] = []  # noqa: RUF012
+    """Loopback or link-local networks that Notifiers may send to, such as a sidecar's `127.0.0.1/32`."""
+    runner_down_seconds: Period = 60
+    """How long a runner must lack replicas before Notifiers tell of it."""
     offer_seconds: Period = 10
     """Time between offers to a runner that is full."""
     poll_seconds: Period = 1

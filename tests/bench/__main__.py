@@ -10,7 +10,7 @@ from tests.bench import cluster
 from tests.bench.report import HEADER
 from tests.support.stack import own_servers
 
-QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "launches"]
+QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "launches", "messages"]
 SLOW = ["history", "mitogen", "scale", "cluster"]
 
 

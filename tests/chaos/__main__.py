@@ -49,6 +49,7 @@ def main():
     print("endings:", ", ".join(f"{count} {ending}" for ending, count in endings.most_common()))
     launches = Counter(f"{one.get('phase')} ({one.get('reason')})" for one in evidence.workflows.statuses.values())
     print("launches:", ", ".join(f"{count} {ending}" for ending, count in launches.most_common()))
+    print("messages:", len(evidence.messages), "with", len({one["id"] for one in evidence.messages}), "ids")
     print("runs:", sum(status.get("runsStarted", 0) for status in evidence.statuses.values()))
     print(
         *(line for lines in found.values() for line in lines), f"violations: {sum(map(len, found.values()))}", sep="\n"

@@ -21,8 +21,10 @@ class Evidence:
     hosts: dict[str, list[dict]]
     leftovers: dict[str, list] = field(default_factory=dict)
     set_back: set[str] = field(default_factory=set)
-    """Jobs that were under way between a dump and its restore. Only they may lack output or results."""
+    """What was under way between a dump and its restore. Only that may lack output, results or a message."""
     workflows: Workflows = field(default_factory=lambda: Workflows(""))
+    messages: list[dict] | None = None
+    """What a Notifier's plain webhook has taken."""
 
 
 @dataclass
@@ -140,11 +142,34 @@ def wrong_launch(evidence):
     return wrong_steps(evidence.workflows)
 
 
+def wrong_message(evidence):
+    if evidence.messages is None:
+        return
+    told = defaultdict(lambda: defaultdict(set))
+    for message in evidence.messages:
+        told[message["name"]][message.get("phase")].add(message["id"])
+    statuses = {order.name: evidence.statuses[order.name] for order in evidence.orders} | evidence.workflows.statuses
+    for name, status in statuses.items():
+        endings = {phase: len(ids) for phase, ids in told.pop(name, {}).items()}
+        if endings != {status.get("phase"): 1} and (endings or name not in evidence.set_back):
+            yield f"{name} is {status.get('phase')}, and its messages have so many ids for each ending: {endings}"
+    yield from (f"the step {name} had a message of its own" for name in told)
+
+
 def left_behind(evidence):
     yield from (f"{kind} left: {found}" for kind, found in evidence.leftovers.items() if found)
 
 
-CHECKS = (started_twice, locks_overlapped, wrong_phase, wrong_host_result, broken_output, wrong_launch, left_behind)
+CHECKS = (
+    started_twice,
+    locks_overlapped,
+    wrong_phase,
+    wrong_host_result,
+    broken_output,
+    wrong_launch,
+    wrong_message,
+    left_behind,
+)
 
 
 def violations(evidence):

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import random
 import time
@@ -18,6 +19,7 @@ from tests.chaos.aim import Aim, Wire
 from tests.chaos.checker import Evidence
 from tests.chaos.faults import Part, deck
 from tests.chaos.launches import JOBS_FOR_EACH, Attendant
+from tests.support.inboxes import LOOPBACK, Inbox
 from tests.support.plays import processes_naming
 from tests.support.stack import COLOUR
 from troupe_core import LOG_KEY_HEADER
@@ -50,7 +52,7 @@ def set_up(servers, stack):
     )
     programs = []
     for name, add, settings in (
-        ("operator", stack.add_operator, {"KUBECONFIG": kubeconfig, "OFFER_SECONDS": 1, "POLL_SECONDS": 1}),
+        ("operator", stack.add_operator, LOOPBACK | {"KUBECONFIG": kubeconfig, "OFFER_SECONDS": 1, "POLL_SECONDS": 1}),
         ("database RTE", stack.add_rte, RTE),
     ):
         for number in (1, 2):
@@ -68,6 +70,14 @@ def set_up(servers, stack):
     for name, count in (("declared", 2), ("outbound", 1), ("inbound", 1)):
         stack.await_replicas(count, name)
     return programs, api_proxy
+
+
+def listen(stack):
+    """A plain webhook that turns away one request in twenty."""
+    inbox, turns = Inbox(stack.cleanup), itertools.cycle([200] * 19 + [503])
+    inbox.answers["/"] = lambda _: (next(turns), {})
+    stack.notifier("chaos", inbox.url, when=["Succeeded", "Failed", "Aborted"])
+    return inbox
 
 
 def insist(call):
@@ -198,7 +208,7 @@ def gather(stack, orders, marks, losses):
         first, last = (datetime.fromisoformat(moment).timestamp() for moment in (first, last))
         return any(first <= restored and dumped <= last + 1 for dumped, restored in losses)
 
-    set_back = {name for name, job in jobs.items() if was_set_back(job)}
+    set_back = {one["metadata"]["name"] for one in (*jobs.values(), *stack.list("launches")) if was_set_back(one)}
     return Evidence(orders, marks.read_text(), statuses, logs, hosts, leftovers(stack, marks), set_back)
 
 
@@ -207,6 +217,7 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     (folder := stack.folder / "marks").mkdir()
     (marks := folder / "marks").touch()
     programs, api_proxy = set_up(servers, stack)
+    inbox = listen(stack)
     orders, tally, losses = list(workload.orders(random.Random(seed), jobs)), Tally(), []
     faults = deck(random.Random(seed), servers, stack, programs, api_proxy, losses)
     aim = Aim(stack, [part.wire for part in programs if part.wire], marks)
@@ -225,4 +236,8 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     servers.postgres.await_ready()
     for program in stack.operators:
         program.ready()
-    return replace(gather(stack, orders, marks, losses), workflows=attendant.evidence()), tally.struck
+    evidence = replace(gather(stack, orders, marks, losses), workflows=attendant.evidence())
+    with contextlib.suppress(TimeoutError):
+        until(lambda: not stack.sql("SELECT 1 FROM notice WHERE NOT settled"), "the outbox", pause=0.5)
+    messages = [one.json["data"] | {"id": one.headers["webhook-id"]} for one in inbox.taken()]
+    return replace(evidence, messages=messages), tally.struck

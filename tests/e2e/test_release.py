@@ -99,6 +99,7 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
     release.helm(
         watchNamespaces=[release.team.namespace],
         operator__replicas=2,
+        webhooks__enabled=True,
         networkPolicy__metricsFrom=[{"ipBlock": {"cidr": "0.0.0.0/0"}}],
         runners__default={"allowedNamespaces": [release.team.namespace], "maxJobs": 2, "replicas": 3},
         runners__tiny=tiny,
@@ -112,6 +113,22 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
         release.team.succeeded(release.team.job(say("{{ pin }}"), varsFrom=[{"secretRef": pin}]))["runner"] == "default"
     )
     assert "********" in output("troupe", "logs", "-n", release.team.namespace, "job-1")
+
+
+def test_a_notifier_launches_a_template_through_the_webhooks_service(release):
+    user, token = release.team, "a-token-for-a-webhook"
+    hook = {"name": "it", "type": "Token", "secretRef": user.secret("hook", {"token": token}, use="webhook")}
+    spec = {"parameters": [{"name": "failed"}], "job": {"playbook": playbook(say("{{ failed }}"))}}
+    user.create("Template", "react", spec=spec | {"webhooks": [hook | {"parameters": {"failed": "/data/name"}}]})
+    user.wait("react", "templates", webhooks=lambda hooks: hooks and hooks[0]["reason"] == "Ready")
+    address = release.get("troupe-webhooks", "services")["spec"]["clusterIP"]
+    url = f"http://any:{token}@{address}/hooks/{user.namespace}/react/it"
+    user.notifier("react", url, selector={"matchLabels": {"react": "yes"}})
+    user.job(name="broken", playbook={"inline": "no playbook"}, metadata={"labels": {"react": "yes"}})
+    (launch,) = until(lambda: user.list("launches"), "its Launch")
+    assert user.wait(launch["metadata"]["name"], "launches", phase="Succeeded")["parameters"] == {"failed": "broken"}
+    user.delete(launch["metadata"]["name"], "launches")
+    user.delete("react", "templates")
 
 
 @pytest.fixture(scope="module")

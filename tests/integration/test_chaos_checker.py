@@ -6,7 +6,7 @@ import pytest
 
 from hack.processes import until
 from tests.chaos import run, workload
-from tests.chaos.checker import Evidence, too_few_landed, violations
+from tests.chaos.checker import Evidence, too_few_landed, violations, wrong_message
 from tests.chaos.launches import Workflows, wrong_steps
 from tests.chaos.workload import Order
 from troupe_core.kube.client import path
@@ -80,3 +80,13 @@ def test_each_wrong_step_is_caught():
     assert "eu of it is Succeeded" in caught(*built, eu="Succeeded")
     assert "it is Succeeded" in caught(*built, phase="Succeeded", build="Succeeded", eu="Skipped")
     assert "it is Running" in caught(phase="Running")
+
+
+def test_each_wrong_message_is_caught():
+    def caught(*told, name="it"):
+        messages = [{"name": name, "phase": phase, "id": number} for phase, number in told]
+        launches = Workflows("", {"it": {"phase": "Failed"}})
+        return len([*wrong_message(Evidence([], "", {}, {}, {}, workflows=launches, messages=messages))])
+
+    assert not caught(("Failed", 1), ("Failed", 1)) and caught(("Failed", 1), name="step") == 2
+    assert caught() and caught(("Failed", 1), ("Failed", 2)) and caught(("Failed", 1), ("Succeeded", 2))

@@ -211,3 +211,19 @@ def test_the_policy_holds_for_the_namespaces_that_the_release_serves():
 )
 def test_the_ledger_gets_the_volume_less_room_for_the_write_ahead_log(values, size):
     assert env(render(values), "troupe-operator").get("LEDGER_SIZE") == size
+
+
+def test_webhooks_add_a_service_and_with_a_host_an_ingress():
+    assert not [name for _, name, _ in render() if "webhooks" in name]
+    rendered = render("webhooks.enabled=true,webhooks.ingress.host=hooks.example,console.url=https://troupe.example")
+    assert rendered["Service", "troupe-webhooks", "ops"]["spec"]["ports"][0]["port"] == 80
+    (rule,) = rendered["Ingress", "troupe-webhooks", "ops"]["spec"]["rules"]
+    assert (rule["host"], rule["http"]["paths"][0]["backend"]["service"]["name"]) == (
+        "hooks.example",
+        "troupe-webhooks",
+    )
+    assert (
+        env(rendered, "troupe-operator").items()
+        >= {"WEBHOOK_PORT": "8002", "CONSOLE_URL": "https://troupe.example"}.items()
+    )
+    assert {"ports": [{"port": 8002}]} in rendered["NetworkPolicy", "troupe-operator", "ops"]["spec"]["ingress"]

@@ -34,7 +34,7 @@ async def test_abort_ends_a_waiting_run_and_frees_a_running_ones_lock_only_when_
     replica = await books.replica()
     run = await replica.claim()
     for job in (waiting, running):
-        await jobs.abort(books.db, job, "aborted")
+        await books.abort(job)
     assert [(await phase(books, uid))[0] for uid in (first, second)] == ["Running", "Aborted"]
     assert (await replica.beat()).stop == [run.run] and await replica.claim() is None
     await replica.finish(run, "Aborted")

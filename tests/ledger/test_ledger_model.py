@@ -161,7 +161,7 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(pick=PICK)
     def abort(self, pick):
-        self.run(jobs.abort(self.books.db, self.jobs[pick % len(self.jobs)], "aborted"))
+        self.run(self.books.abort(self.jobs[pick % len(self.jobs)]))
 
     @rule(pick=PICK, priority=st.integers(-2, 2), suspended=st.booleans())
     def change(self, pick, priority, suspended):
@@ -267,7 +267,7 @@ def test_clients_that_race(postgres_url):
             }
             job, _ = await books.submit(**spec)
             if chance.random() < 0.15:
-                await jobs.abort(books.db, max(job - chance.randrange(9), 1), "aborted")
+                await books.abort(max(job - chance.randrange(9), 1))
             await books.change(max(job - chance.randrange(9), 1), chance.randrange(3))
             if chance.random() < 0.03:
                 await books.declare()

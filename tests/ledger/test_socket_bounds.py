@@ -27,8 +27,8 @@ async def test_its_lease_is_cut_to_the_operators_and_it_is_told_so(books):
 @with_books
 async def test_its_lease_does_not_fence_another_namespaces_locks(books):
     await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
-    row = await jobs.record(books.db, new_job("elsewhere", locks=["db"]))
-    await jobs.force_ending(books.db, row.id, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
+    await jobs.record(books.db, job := new_job("elsewhere", locks=["db"]))
+    await jobs.force_ending(books.db, job.uid, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
     assert await books.db.value("SELECT fenced_until - finished_at FROM job") == timedelta(minutes=2)
 
 

@@ -86,7 +86,14 @@ class Books:
         return row.id, job.uid
 
     async def change(self, job, priority=0, suspended=False):
-        await jobs.set_priority_and_suspension(self.db, job, next(self._generations), priority, suspended=suspended)
+        uid, generation = await self._uid(job), next(self._generations)
+        await jobs.set_priority_and_suspension(self.db, uid, generation, priority, suspended=suspended)
+
+    async def abort(self, job):
+        await jobs.abort(self.db, await self._uid(job), "aborted")
+
+    async def _uid(self, job):
+        return await self.db.value("SELECT uid FROM job WHERE id = :job", job=job)
 
     async def replica(self, name="rte", slots=2, memory=1000, link=None, **facts):
         replica = Replica(link or self.link, name, slots, memory, facts)

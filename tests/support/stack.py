@@ -109,6 +109,10 @@ class User:
         )
         return {"name": name}
 
+    def notifier(self, name, url, **spec):
+        self.create("Notifier", name, spec={"secretRef": self.secret(name, {"url": url}, use="notify")} | spec)
+        self.wait(name, "notifiers", conditions=lambda found: found and found[0]["reason"] == "Ready")
+
     def config_map(self, name, data):
         self.create("ConfigMap", name, "v1", data=data)
         return {"name": name}

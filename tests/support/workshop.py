@@ -89,7 +89,7 @@ class Workshop:
         return self.loop.run(self.books.db.rows(statement, **values))
 
     async def _run(self, spec, inputs, abort_when, after_run):
-        db, (job, uid) = self.books.db, await self.books.submit(inputs, **spec)
+        db, (_, uid) = self.books.db, await self.books.submit(inputs, **spec)
         head = await logs.head(db, uid)
         while assignment := await self.replica.claim():
             spool = RunSpool(self.spool, assignment.run, self.replica.incarnation)
@@ -97,7 +97,7 @@ class Workshop:
             running = asyncio.create_task(run.complete())
             while abort_when and not running.done():
                 if abort_when():
-                    await jobs.abort(db, job, "aborted")
+                    await jobs.abort(db, uid, "aborted")
                     run.stop(outcome.ended("Aborted", "Aborted", "stopped"))
                     break
                 await asyncio.wait([running], timeout=0.02)

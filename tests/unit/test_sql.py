@@ -4,6 +4,8 @@ import hashlib
 import re
 
 from troupe_core import MAX_HOSTS
+from troupe_core.api.kinds import KINDS
+from troupe_core.api.notifier import Occasion
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason, Result
 from troupe_core.ledger.migrate import HERE
 
@@ -11,7 +13,7 @@ CODE = re.sub("--.*", "", "".join(path.read_text() for path in sorted(HERE.rglob
 WORDS = set(re.findall(r"'([A-Z][A-Za-z]+)'", CODE))
 MODES = {"Database", "Outbound"}
 # An operator leaves the functions alone only if it does not know the schema's version.
-FUNCTIONS_OF = {"0005": "7bb6361988a5"}
+FUNCTIONS_OF = {"0006": "c0b908cd96d8"}
 
 
 def test_functions_change_only_with_a_migration():
@@ -20,8 +22,10 @@ def test_functions_change_only_with_a_migration():
     assert FUNCTIONS_OF[newest] == hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def test_each_capitalised_word_is_a_phase_or_a_reason():
-    assert {*Phase, Reason.LEDGER_LOST} <= WORDS and WORDS - MODES - {*Phase, *Reason} == set()
+def test_each_capitalised_word_is_one_that_the_models_have():
+    assert {*Phase, Reason.LEDGER_LOST} <= WORDS and WORDS - MODES - {*Phase, *Reason, *Occasion} - {
+        kind.kind for kind in KINDS
+    } == set()
 
 
 def test_the_endings_are_the_final_phases():

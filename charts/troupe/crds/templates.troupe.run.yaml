@@ -831,6 +831,70 @@ spec:
                     type: boolean
                 type: object
                 description: Run nothing until this is given.
+              webhooks:
+                items:
+                  properties:
+                    name:
+                      description: It is served at `/hooks/NAMESPACE/TEMPLATE/NAME`.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    type:
+                      description: Who sends to it. `Token` is for any system that can send a POST.
+                      enum:
+                      - GitHub
+                      - GitLab
+                      - Gitea
+                      - Alertmanager
+                      - Token
+                      type: string
+                    secretRef:
+                      properties:
+                        name:
+                          description: Name of the object, in the same namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      description: 'A Secret labelled `troupe.run/use: webhook`, with a `token` of 16 characters or more.'
+                    match:
+                      additionalProperties:
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 10000
+                        type: array
+                      maxProperties: 32
+                      type: object
+                      description: For `event`, and for JSON Pointers into the body, the values that launch. All must hold.
+                    parameters:
+                      additionalProperties:
+                        maxLength: 512
+                        type: string
+                      maxProperties: 64
+                      type: object
+                      description: For each parameter, the JSON Pointer to its value in the body.
+                    launchesPerMinute:
+                      default: 60
+                      description: Past this, a delivery that would launch is answered with 429.
+                      maximum: 6000
+                      minimum: 1
+                      type: integer
+                    ttlSecondsAfterFinished:
+                      default: 604800
+                      description: For its Launches.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                  required:
+                  - name
+                  - type
+                  - secretRef
+                  type: object
+                maxItems: 16
+                type: array
+                description: Addresses at which a push, an alert or another system launches it.
             type: object
             x-kubernetes-validations:
             - message: set exactly one of job, steps
@@ -873,6 +937,28 @@ spec:
                   type: object
                 type: array
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
+              webhooks:
+                items:
+                  properties:
+                    name:
+                      description: The webhook's name.
+                      type: string
+                    path:
+                      description: Where it is served.
+                      type: string
+                    reason:
+                      description: '`Ready`, or what it lacks.'
+                      type: string
+                    message:
+                      type: string
+                      description: How to mend that.
+                  required:
+                  - name
+                  - path
+                  - reason
+                  type: object
+                type: array
+                description: Whether each webhook takes deliveries.
               choices:
                 items:
                   properties:

@@ -35,3 +35,8 @@ groups:
         for: 3h
         labels: {severity: warning}
         annotations: {summary: "The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has had no success for 3 hours after a tick."}
+      - alert: TroupeNotifierFailing
+        expr: max by (namespace, notifier) (troupe_notifier_up) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The Notifier {{ $labels.namespace }}/{{ $labels.notifier }} cannot deliver its messages."}

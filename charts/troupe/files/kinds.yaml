@@ -11,6 +11,9 @@ jobs:
 launches:
   editable: true
   operatorVerbs: [get, list, watch, create, patch, delete, attest]
+notifiers:
+  editable: true
+  operatorVerbs: [get, list, watch, patch]
 runners:
   editable: false
   operatorVerbs: [get, list, watch, create, patch, delete]

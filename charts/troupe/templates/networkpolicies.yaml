@@ -35,6 +35,9 @@ spec:
   ingress:
     # No selector can name the API server or RTEs in other zones. Both ports demand a credential.
     - ports: [{port: 8001}, {port: 8443}]
+    {{- if (.Values.webhooks).enabled }}
+    - ports: [{port: 8002}]
+    {{- end }}
     {{- with $scrapers }}
     - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
     {{- end }}

@@ -2,6 +2,7 @@
 {{- $name := include "troupe.name" . }}
 {{- $values := .Values.operator }}
 {{- $listens := include "troupe.hasListener" . }}
+{{- $hooks := (.Values.webhooks).enabled }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "troupe.metadata" (list (print $name "-operator") . "operator") }}
@@ -32,12 +33,21 @@ spec:
             - {name: TLS_KEY_FILE, value: /tls/tls.key}
             - {name: ALLOW_JOINING, value: {{ quote .Values.sockets.joining }}}
             {{- end }}
+            {{- if $hooks }}
+            - {name: WEBHOOK_PORT, value: "8002"}
+            {{- end }}
+            {{- with (.Values.console).url }}
+            - {name: CONSOLE_URL, value: {{ quote . }}}
+            {{- end }}
             {{- range $values.env }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8000}
             - {name: logs, containerPort: 8001}
+            {{- if $hooks }}
+            - {name: webhooks, containerPort: 8002}
+            {{- end }}
             {{- if $listens }}
             - {name: sockets, containerPort: 8443}
             {{- end }}

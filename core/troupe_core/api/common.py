@@ -7,15 +7,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
-# It becomes the value of a label.
 UID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 Uid = Annotated[str, Field(max_length=36, pattern=f"^{UID}$")]
+# It becomes the value of a label.
 ShortName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 # Text that ends up in a command line or the environment, where NUL cannot go.
 Argument = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 # Kubernetes keeps whole seconds.
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC).replace(microsecond=0))]
+Labels = Annotated[dict[str, Annotated[str, Field(max_length=4096)]], Field(max_length=64)]
 ANY_FIELDS = "x-kubernetes-preserve-unknown-fields"
 AnyValue = Annotated[Any, Field(json_schema_extra={ANY_FIELDS: True})]
 INT32 = 2**31 - 1

@@ -5,13 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING
-from troupe_core.api.common import INT32, Model, Moment, Status, exactly_one, rules
+from troupe_core.api.common import INT32, Labels, Model, Moment, Status, exactly_one, rules
 from troupe_core.api.job import Job, JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.template import TemplateRef, Values
-
-Labels = Annotated[dict[str, Annotated[str, Field(max_length=4096)]], Field(max_length=64)]
 
 
 class TemplateMetadata(Model):

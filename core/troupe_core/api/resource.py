@@ -111,6 +111,17 @@ class Resource(Generic[SpecT, StatusT]):
         return bool(status.wire() == self.body.get("status"))
 
     @property
+    def is_seen(self) -> bool:
+        return self.status.observed_generation == self.metadata.generation
+
+    @property
+    def state(self) -> tuple[str, str]:
+        """The reason and the message that all its conditions share."""
+        if not (self.is_seen and self.status.conditions):
+            return "Unknown", "no operator has seen it yet"
+        return self.status.conditions[0].reason, self.status.conditions[0].message
+
+    @property
     def is_final(self) -> bool:
         """It will never need work again, so the operator does not keep it in memory."""
         return False

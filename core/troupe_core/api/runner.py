@@ -120,10 +120,3 @@ class Runner(Resource[RunnerSpec, RunnerStatus]):
         """Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token."""
         is_dialled = self.spec.mode == "Outbound" and not self.spec.token_secret_ref
         return is_dialled and bool(self.metadata.annotations.get(FINGERPRINT_ANNOTATION))
-
-    @property
-    def state(self) -> tuple[str, str]:
-        """The reason and the message that all its conditions share."""
-        if not self.status.conditions:
-            return "Unknown", "no operator has seen it yet"
-        return self.status.conditions[0].reason, self.status.conditions[0].message

@@ -147,3 +147,9 @@ class Reason(StrEnum):
     REJECTED = "Rejected"
     APPROVAL_TIMED_OUT = "ApprovalTimedOut"
     SKIPPED = "Skipped"
+
+    # Of a Notifier, or a Template's webhook.
+    INVALID_DESTINATION = "InvalidDestination"
+    DELIVERY_FAILING = "DeliveryFailing"
+    DELIVERY_REFUSED = "DeliveryRefused"
+    WEBHOOKS_OFF = "WebhooksOff"

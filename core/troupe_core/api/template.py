@@ -15,6 +15,7 @@ ParameterName = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z_][A-Za-z0
 Values = Annotated[dict[str, Any], Field(max_length=MAX_PARAMETERS)]
 Description = Annotated[str, Field(max_length=2000)]
 Key = Annotated[str, Field(min_length=1, max_length=253)]
+Pointer = Annotated[str, Field(max_length=512)]
 Choices = Annotated[list[AnyValue], Field(max_length=MAX_CHOICES)]
 
 
@@ -119,6 +120,28 @@ class Step(Model):
     """Its failure does not fail the Launch."""
 
 
+class Webhook(Model):
+    name: ShortName
+    """It is served at `/hooks/NAMESPACE/TEMPLATE/NAME`."""
+    type: Literal["GitHub", "GitLab", "Gitea", "Alertmanager", "Token"]
+    """Who sends to it. `Token` is for any system that can send a POST."""
+    secret_ref: Ref
+    """A Secret labelled `troupe.run/use: webhook`, with a `token` of 16 characters or more."""
+    match: Annotated[dict[str, Choices], Field(max_length=32)] | None = None
+    """For `event`, and for JSON Pointers into the body, the values that launch. All must hold."""
+    parameters: Annotated[dict[str, Pointer], Field(max_length=MAX_PARAMETERS)] | None = None
+    """For each parameter, the JSON Pointer to its value in the body."""
+    launches_per_minute: Annotated[int, Field(ge=1, le=6000)] = 60
+    """Past this, a delivery that would launch is answered with 429."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] = 7 * 86400
+    """For its Launches."""
+
+    @property
+    def actor(self) -> str:
+        """Stands for a user's name in what it launches."""
+        return f"webhook:{self.name}"
+
+
 class TemplateSpec(Model):
     model_config = rules(exactly_one("job", "steps"))
 
@@ -132,6 +155,8 @@ class TemplateSpec(Model):
     """Other Templates to run, and gates between them."""
     approval: JobApproval | None = None
     """Run nothing until this is given."""
+    webhooks: Annotated[list[Webhook], Field(max_length=16)] | None = None
+    """Addresses at which a push, an alert or another system launches it."""
 
 
 class FoundChoices(Model):
@@ -141,7 +166,20 @@ class FoundChoices(Model):
     """Its choices."""
 
 
+class WebhookStatus(Model):
+    name: str
+    """The webhook's name."""
+    path: str
+    """Where it is served."""
+    reason: str
+    """`Ready`, or what it lacks."""
+    message: str | None = None
+    """How to mend that."""
+
+
 class TemplateStatus(Status):
+    webhooks: list[WebhookStatus] | None = None
+    """Whether each webhook takes deliveries."""
     choices: list[FoundChoices] | None = None
     """What each `choicesFrom` offers."""
     key: dict[str, Any] | None = None
@@ -166,9 +204,8 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     def parameters(self) -> dict[str, Parameter]:
         return {one.name: one for one in self.spec.parameters or []}
 
-    @property
-    def is_seen(self) -> bool:
-        return self.status.observed_generation == self.metadata.generation
+    def webhook(self, name: str) -> Webhook | None:
+        return next((one for one in self.spec.webhooks or [] if one.name == name), None)
 
     @property
     def found_choices(self) -> dict[str, list[Any]]:
@@ -178,10 +215,3 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     @property
     def step_templates(self) -> list[str]:
         return list(dict.fromkeys(step.template_ref.name for step in self.spec.steps or [] if step.template_ref))
-
-    @property
-    def state(self) -> tuple[str, str]:
-        """The reason and the message that all its conditions share."""
-        if not (self.is_seen and self.status.conditions):
-            return "Unknown", "no operator has seen it yet"
-        return self.status.conditions[0].reason, self.status.conditions[0].message

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from troupe_core.api.launch import MAX_DECISIONS
 from troupe_core.api.states import Reason
-from troupe_core.api.template import Parameter, Step, Template
+from troupe_core.api.template import Parameter, Step, Template, Webhook
 from troupe_core.launching import parameters
 from troupe_core.runtime.errors import HopelessError, NotUsableError
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
+from troupe_core.values.pointers import is_pointer
 
 TYPES_FOR = {"hosts": ("string", "list"), "tags": ("string", "list"), "check": ("boolean",), "ref": ("string",)}
 Others = Mapping[str, Template | None]
@@ -46,6 +47,26 @@ def _problems(template: Template, others: Others) -> Iterator[str]:
             yield "a preview needs a source that cannot change unseen, so not source.local"
     if spec.steps:
         yield from _of_steps(template, spec.steps, others)
+    hooks = spec.webhooks or []
+    yield from (f"two webhooks are named '{name}'" for name in _repeated(hook.name for hook in hooks))
+    for hook in hooks:
+        yield from (f"the webhook '{hook.name}' {problem}" for problem in _of_webhook(hook, template))
+
+
+def _of_webhook(hook: Webhook, template: Template) -> Iterator[str]:
+    match, taken = hook.match or {}, hook.parameters or {}
+    for text in (*(key for key in match if key != "event"), *taken.values()):
+        if not is_pointer(text):
+            yield f"has {text!r:.80}, which is no JSON Pointer, such as /repository/name"
+    if "event" in match and hook.type == "Token":
+        yield "matches an event, which a Token sender has none of; match a pointer into its body"
+    for key, values in match.items():
+        if not values or any(isinstance(value, dict | list) or value is None for value in values):
+            yield f"must list texts, numbers or booleans for {key!r:.80}"
+    yield from (f"sets '{name[:63]}', and there is no such parameter" for name in taken.keys() - template.parameters)
+    for name, one in template.parameters.items():
+        if one.is_required and name not in taken:
+            yield f"gives no value to the parameter '{name}', which has no default"
 
 
 def _of_parameter(one: Parameter) -> Iterator[str]:

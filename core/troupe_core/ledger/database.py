@@ -105,6 +105,12 @@ class Database:
             hide_parameters=True,
         )
 
+    @property
+    def servers(self) -> list[tuple[str, int]]:
+        given = psycopg.conninfo.conninfo_to_dict(self._conninfo)
+        hosts, ports = (str(given.get(name) or os.environ.get(f"PG{name.upper()}", "")) for name in ("host", "port"))
+        return [(host, int(port)) for host in hosts.split(",") for port in ports.split(",") if port.isdigit()]
+
     async def _connect(self) -> psycopg.AsyncConnection[Any]:
         # PgBouncer in transaction mode cannot follow prepared statements; the functions keep their plans anyway.
         return await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True, prepare_threshold=None)

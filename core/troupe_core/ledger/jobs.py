@@ -95,8 +95,14 @@ async def record(db: Database, job: Job) -> JobRecord:
     return row
 
 
-async def hold(db: Database, job: int, reason: Reason, message: str) -> None:
-    await db.call("hold", job=job, reason=reason, message=message)
+async def _change(db: Database, function: str, uid: str, **values: object) -> object:
+    """By its uid: a restore may have given a row's id to another job since it was read."""
+    arguments = ", ".join(f"p_{name} => :{name}" for name in values)
+    return await db.value(f"SELECT troupe_{function}(id, {arguments}) FROM job WHERE uid = :uid", uid=uid, **values)
+
+
+async def hold(db: Database, uid: str, reason: Reason, message: str) -> None:
+    await _change(db, "hold", uid, reason=reason, message=message)
 
 
 def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
@@ -155,8 +161,8 @@ async def reseal(db: Database, seal: Seal, uid: str, inputs: Inputs) -> None:
     )
 
 
-async def lack_inputs(db: Database, seal: Seal, job: int, reason: Reason, message: str, *, for_good: bool) -> None:
-    await db.call("lack_inputs", job=job, key_id=seal.key_id, reason=reason, message=message, for_good=for_good)
+async def lack_inputs(db: Database, seal: Seal, uid: str, reason: Reason, message: str, *, for_good: bool) -> None:
+    await _change(db, "lack_inputs", uid, key_id=seal.key_id, reason=reason, message=message, for_good=for_good)
 
 
 async def inherited_by(db: Database, seal: Seal, namespace: str, uid: str) -> Inputs | None:
@@ -168,37 +174,37 @@ async def inherited_by(db: Database, seal: Seal, namespace: str, uid: str) -> In
         return None
 
 
-async def recover_results(db: Database, job: int, failed: list[str], result: Result) -> None:
-    await db.call("recover_results", job=job, failed=failed, result=result)
+async def recover_results(db: Database, uid: str, failed: list[str], result: Result) -> None:
+    await _change(db, "recover_results", uid, failed=failed, result=result)
 
 
 async def set_priority_and_suspension(
-    db: Database, job: int, generation: int, priority: int, *, suspended: bool
+    db: Database, uid: str, generation: int, priority: int, *, suspended: bool
 ) -> None:
-    await db.call("steer", job=job, generation=generation, priority=priority, suspended=suspended)
+    await _change(db, "steer", uid, generation=generation, priority=priority, suspended=suspended)
 
 
-async def abort(db: Database, job: int, message: str) -> None:
-    await db.call("abort", job=job, message=message)
+async def abort(db: Database, uid: str, message: str) -> None:
+    await _change(db, "abort", uid, message=message)
 
 
-async def refuse(db: Database, job: int, reason: Reason, message: str, *, from_queue: bool) -> None:
-    await db.call("refuse", job=job, reason=reason, message=message, from_queue=from_queue)
+async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_queue: bool) -> None:
+    await _change(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
 
 
 async def force_ending(
-    db: Database, job: int, ending: Phase, reason: str, message: str, runs_started: int, started_at: datetime | None
+    db: Database, uid: str, ending: Phase, reason: str, message: str, runs_started: int, started_at: datetime | None
 ) -> None:
     """For a job of which more has happened than the ledger knows."""
-    await db.call(
-        "overrule", job=job, ending=ending, reason=reason, message=message, runs_started=runs_started,
+    await _change(
+        db, "overrule", uid, ending=ending, reason=reason, message=message, runs_started=runs_started,
         started_at=started_at,
     )  # fmt: skip
 
 
 async def give_up_namespace(db: Database, namespace: str, message: str) -> None:
-    for row in await db.rows("SELECT id FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
-        await force_ending(db, row.id, Phase.ABANDONED, Reason.LEDGER_LOST, message, runs_started=0, started_at=None)
+    for row in await db.rows("SELECT uid FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
+        await force_ending(db, row.uid, Phase.ABANDONED, Reason.LEDGER_LOST, message, runs_started=0, started_at=None)
 
 
 async def retire(db: Database, uid: str) -> None:
@@ -207,7 +213,7 @@ async def retire(db: Database, uid: str) -> None:
 
 async def reported(db: Database, row: JobView) -> bool:
     """Note that status shows this view. True once per job: the caller is to count its ending."""
-    return bool(await db.call("reported", job=row.id, version=row.version, final=row.finished_at is not None))
+    return bool(await _change(db, "reported", str(row.uid), version=row.version, final=row.finished_at is not None))
 
 
 async def uncounted_deleted(db: Database) -> list[str]:
@@ -231,7 +237,8 @@ async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
 async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
     return await db.all(
         SlotWaiter,
-        "SELECT id, memory, protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
+        "SELECT uid::text, memory,"
+        " protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
         " AS lacks_protocol FROM job WHERE runner_id = :runner AND slot_wait_since <= :since",
         runner=runner,
         since=since,

@@ -3,7 +3,7 @@
 import json
 from datetime import timedelta
 
-from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.launching.plan import Plan
 from troupe_core.ledger import records
@@ -48,10 +48,31 @@ async def record(db: Database, seal: Seal, launch: Launch) -> LaunchRow:
     return row
 
 
+def _news(launch: Launch, last: LaunchStatus, progress: LaunchStatus) -> dict[str, object]:
+    def own_steps(status: LaunchStatus) -> list[StepStatus]:
+        return [step for step in status.steps or [] if not step.resumed_from]
+
+    before, now = own_steps(last), own_steps(progress)
+    asking = {step.name for step in before if step.awaits_approval}
+    ended_at = launch.status.completion_time
+    return {
+        "started": not ended_at and any(one.start_time for one in now) and not any(one.start_time for one in before),
+        "gates": [step.name for step in now if step.awaits_approval and step.name not in asking],
+        "changed": any(step.hosts and step.hosts.changed for step in now),
+        "ended_at": ended_at and ended_at.isoformat(),
+    }
+
+
 async def move(
-    db: Database, launch: Launch, last: LaunchRow, progress: LaunchStatus, plan: Plan | None, specs: list[str] | None
+    db: Database,
+    launch: Launch,
+    last: LaunchRow,
+    progress: LaunchStatus,
+    labels: dict[str, str],
+    plan: Plan | None,
+    specs: list[str] | None,
 ) -> bool:
-    """False if the row is no longer as `last` shows it."""
+    """False if the row is no longer as `last` shows it. Notifiers select it by `labels`."""
     moved = await db.call(
         "move_launch",
         uid=launch.uid,
@@ -63,6 +84,7 @@ async def move(
         final=progress.phase in FINAL_PHASES,
         plan=plan and plan.model_dump_json(),
         specs=specs,
+        news=json.dumps(_news(launch, last.progress or LaunchStatus(), progress) | {"labels": labels}),
     )
     return bool(moved)
 

@@ -6,8 +6,9 @@ from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, Json
 
+from troupe_core.api.job import HostCounts
 from troupe_core.api.launch import LaunchStatus
-from troupe_core.api.runner import Member, Mode
+from troupe_core.api.runner import Member, Mode, Runner
 from troupe_core.api.states import Phase
 from troupe_core.launching.plan import Plan
 
@@ -134,8 +135,46 @@ class LaunchRow(Row):
     """The uid of the job that has each name."""
 
 
+class Notice(Row):
+    id: str
+    occasions: list[str]
+    at: datetime
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    detail: str | None = None
+    """A gate's step, or what went wrong with a schedule or a runner."""
+
+
+class Subject(Row):
+    """The Job or the Launch that a notice is about."""
+
+    phase: Phase | None
+    reason: str | None = None
+    message: str | None = None
+    created_by: str | None
+    cron_job: str | None
+    template: str | None = None
+    about: Json[dict[str, Any]] | None
+    revision: str | None = None
+    mode: str | None = None
+    hosts: HostCounts | None = None
+    progress: Json[LaunchStatus] | None = None
+
+
+class HostNews(Row):
+    job: str
+    is_check: bool | None
+    host: str
+    result: str | None
+    """None for a host that is listed because it has changed."""
+    task: str | None
+    message: str | None
+
+
 class SlotWaiter(Row):
-    id: int
+    uid: str
     memory: int
     lacks_protocol: bool | None
 
@@ -194,6 +233,7 @@ class RunnerRow(Row):
     """Why the latest offer or dial got no answer."""
     active_incarnation: UUID | None = Field(validation_alias="taker")
     """The socket RTE that takes new runs."""
+    down_since: datetime | None
 
     @property
     def key(self) -> str:
@@ -215,6 +255,15 @@ class Pool(RunnerRow):
     largest_replica: int | None
     running: int
     queued: int
+
+    @property
+    def taking_replicas(self) -> int:
+        return 0 if self.is_disconnected else self.ready_replicas
+
+    def is_down(self, runner: Runner | None) -> bool:
+        """It should have a replica, and has none."""
+        is_at_rest = runner and runner.spec.autoscaling and not self.queued
+        return self.approved and not (self.taking_replicas or is_at_rest)
 
     @property
     def has_room(self) -> bool:

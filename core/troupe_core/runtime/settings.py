@@ -14,7 +14,7 @@ def _postgres_url(url: str) -> str:
     return url
 
 
-def _words(value: Any) -> Any:
+def words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -27,7 +27,7 @@ DatabaseUrl = Annotated[str, AfterValidator(_postgres_url)]
 Key = Annotated[str, Field(min_length=16)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Period = Annotated[float, Field(gt=0, le=86400)]
-Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
+Words = Annotated[list[str], NoDecode, BeforeValidator(words)]
 
 
 class Settings(BaseSettings):

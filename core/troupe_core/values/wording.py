@@ -8,3 +8,13 @@ def and_more(first: str, count: int) -> str:
 
 def some_of(names: list[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def success(hosts: int, changed: int, *, is_check: bool) -> str:
+    return (
+        f"the playbook succeeded on {counted(hosts, 'host')}, and {'would change' if is_check else 'changed'} {changed}"
+    )

@@ -34,6 +34,12 @@ class Metrics:
             ("namespace", "template", "phase"),
             registry=registry,
         )
+        self.notifications = Counter(
+            "troupe_notifications", "Attempts to send.", ("namespace", "notifier", "result"), registry=registry
+        )
+        self.deliveries = Counter(
+            "troupe_webhook_deliveries", "Requests to webhooks.", ("namespace", "template", "result"), registry=registry
+        )
         self.offers = Counter("troupe_offers", "Offers to runners.", (*LABELS, "result"), registry=registry)
         self.queue_seconds = Histogram(
             "troupe_job_queue_seconds", "From queued to started.", LABELS, buckets=QUEUE_BUCKETS, registry=registry
@@ -78,7 +84,8 @@ class Metrics:
 
     def forget_template(self, namespace: str, name: str) -> None:
         self._templates.discard((namespace, name))
-        self.launches.remove_by_labels({"namespace": namespace, "template": name})
+        for metric in (self.launches, self.deliveries):
+            metric.remove_by_labels({"namespace": namespace, "template": name})
 
     def template_label(self, launch: Launch) -> str:
         """A launcher can name any Template, and must not be able to add series that way."""

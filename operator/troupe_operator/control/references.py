@@ -1,13 +1,17 @@
-"""Reads the Secrets and ConfigMaps that a resource names. The operator may not list or watch them."""
+"""Reads what a resource names. The operator may not list or watch Secrets and ConfigMaps."""
 
 import base64
 
-from troupe_core import PROJECT_PREFIX, USE_LABEL
+from troupe_core import PROJECT_PREFIX, TEMPLATE_LABEL, USE_LABEL
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
+from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import NotUsableError
+from troupe_operator.control.store import Store
+
+SHORTEST_TOKEN = 16
 
 
 async def _read(kube: Kube, plural: str, namespace: str, name: str) -> Body | None:
@@ -23,14 +27,26 @@ def data_of(secret: Body) -> Data:
     return {key: base64.b64decode(value or "") for key, value in secret.get("data", {}).items()}
 
 
-async def read_secret(kube: Kube, namespace: str, name: str, use: str) -> Body:
+def text_of(secret: Body, key: str) -> str:
+    """A Secret that is made from a file has that file's byte order mark and final newline."""
+    return data_of(secret).get(key, b"").decode("utf-8-sig", errors="replace").strip()
+
+
+async def read_secret(kube: Kube, namespace: str, name: str, use: str, key: str = "KEY") -> Body:
     label = f"kubectl -n {namespace} label --overwrite secret {name} {USE_LABEL}={use}"
     if (secret := await _read(kube, "secrets", namespace, name)) is None:
-        create = f"kubectl -n {namespace} create secret generic {name} --from-file=KEY=FILE"
+        create = f"kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
         raise NotUsableError(Reason.SECRET_MISSING, f"waiting for the Secret '{name}': {create} && {label}")
     if secret["metadata"].get("labels", {}).get(USE_LABEL) != use:
         raise NotUsableError(Reason.SECRET_NOT_LABELLED, f"the Secret '{name}' is not labelled for this use: {label}")
     return secret
+
+
+async def read_token(kube: Kube, namespace: str, name: str, use: str, key: str = "token") -> str:
+    if len(token := text_of(await read_secret(kube, namespace, name, use, key), key)) < SHORTEST_TOKEN:
+        message = f"the key '{key}' of the Secret '{name}' must hold {SHORTEST_TOKEN} characters or more"
+        raise NotUsableError(Reason.TOKEN_MISSING, message)
+    return token
 
 
 async def read_config_map(kube: Kube, namespace: str, name: str) -> Data:
@@ -40,3 +56,9 @@ async def read_config_map(kube: Kube, namespace: str, name: str) -> Data:
         raise NotUsableError(Reason.CONFIG_MAP_MISSING, f"waiting for the ConfigMap '{name}': {advice}")
     texts = {key: value.encode() for key, value in found.get("data", {}).items()}
     return texts | data_of({"data": found.get("binaryData", {})})
+
+
+def template_labels(templates: Store[Template], namespace: str, name: str) -> dict[str, str]:
+    """For a Notifier's selector. They are to win over a Launch's own, which its launcher chooses."""
+    template = templates.held.get(f"{namespace}/{name}")
+    return (template.metadata.labels if template else {}) | {TEMPLATE_LABEL: name}

@@ -13,13 +13,14 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.launching.parameters import check_scheduled
-from troupe_core.ledger import jobs, launches
+from troupe_core.ledger import jobs, launches, notices
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError, ReasonedError
 from troupe_operator.control.conditions import conditions
+from troupe_operator.control.references import template_labels
 from troupe_operator.control.store import Stores
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.cronjobs.ticks import ticks_around
+from troupe_operator.cronjobs.ticks import missed, named, ticks_around
 
 MAX_ACTIVE_SHOWN = 100
 # Timers stand still while a machine is suspended, and know nothing of a clock that is set.
@@ -68,13 +69,13 @@ class CronJobController:
             return None
         children = await self._children(cron_job)
         active, old, now = [job for job in children if not job.is_final], cron_job.status, datetime.now(UTC)
-        last_tick, next_tick = old.last_schedule_time, None
+        last_tick, due, next_tick = old.last_schedule_time, None, None
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
+            due, next_tick = ticks_around(cron_job.spec, now)
             if cron_job.spec.launch:
                 await self._check_launch(cron_job, cron_job.spec.launch)
-            due, next_tick = ticks_around(cron_job.spec, now)
             state = Reason.SCHEDULED, "waiting for the next tick"
             if cron_job.spec.suspend:
                 state = Reason.SUSPENDED, "it creates no Jobs"
@@ -85,6 +86,8 @@ class CronJobController:
         except ReasonedError as problem:
             holding, state = {"Ready": False, "Stalled": True}, (problem.reason, str(problem))
 
+        for tick, why in missed(cron_job, due, *state):
+            await notices.of_missed_tick(self._db, cron_job, self._labels(cron_job), tick, why)
         successes = [job.status.completion_time for job in children if job.status.phase == Phase.SUCCEEDED]
         status = CronJobStatus(
             observed_generation=cron_job.metadata.generation,
@@ -99,6 +102,12 @@ class CronJobController:
         longest = MAX_SLEEP_SECONDS if await self._trim_history(cron_job, children) else AWAITED_SECONDS
         return min((next_tick - datetime.now(UTC)).total_seconds(), longest) if next_tick else longest
 
+    def _labels(self, cron_job: CronJob) -> dict[str, str]:
+        """A Notifier that would have heard of the tick's Job hears that there is none."""
+        launch = cron_job.spec.launch
+        inherited = template_labels(self._templates, cron_job.namespace, launch.template_ref.name) if launch else {}
+        return {**cron_job.metadata.labels, **cron_job.new_child({}, None)["metadata"]["labels"], **inherited}
+
     async def _check_launch(self, cron_job: CronJob, launch: ScheduledLaunch) -> None:
         name = launch.template_ref.name
         if (template := await self._templates.get(f"{cron_job.namespace}/{name}")) is None:
@@ -112,7 +121,7 @@ class CronJobController:
         spec, has_tick = cron_job.spec, launches.has_tick if cron_job.spec.launch else jobs.has_tick
         prefix = cron_job.name[:LAUNCH_PREFIX_CHARS].rstrip(".-") if spec.launch else cron_job.name
         name = f"{prefix}-{int(tick.timestamp()) // 60}"
-        this_tick = f"the tick at {tick:%Y-%m-%dT%H:%M:%SZ}"
+        this_tick = named(tick)
         if spec.starting_deadline_seconds and (now - tick).total_seconds() > spec.starting_deadline_seconds:
             return Reason.TICK_MISSED, f"{this_tick} passed its startingDeadlineSeconds"
         # The ledger remembers a Job that has run and been deleted before its tick reached the status.

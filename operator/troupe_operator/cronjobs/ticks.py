@@ -1,11 +1,12 @@
 """When a schedule comes round."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-from troupe_core.api.cronjob import CronJobSpec
+from troupe_core.api.cronjob import CronJob, CronJobSpec
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import NotUsableError
 
@@ -43,3 +44,24 @@ def ticks_around(spec: CronJobSpec, now: datetime) -> tuple[datetime | None, dat
     except (CronSimError, StopIteration) as error:
         problem = str(error) or "it never comes round"
         raise NotUsableError(Reason.INVALID_SCHEDULE, f"'{spec.schedule}' is not a cron line: {problem}") from None
+
+
+def named(tick: datetime) -> str:
+    return f"the tick at {tick:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def missed(cron_job: CronJob, due: datetime | None, reason: Reason, message: str) -> Iterator[tuple[datetime, str]]:
+    """The ticks that have gone without a Job since status was written, and why. The state is what it is to show now."""
+    expected, earlier = cron_job.status.next_schedule_time, cron_job.state
+    if not (due and expected and cron_job.is_seen) or cron_job.spec.suspend:
+        return
+    if due >= expected and earlier[0] == Reason.WAITING_FOR_JOB:
+        yield expected - timedelta(seconds=1), f"{earlier[1]} no longer: the next has come, and takes its place"
+    if due > expected:
+        yield expected, f"{named(expected)} was skipped, since no operator was at work until after the next"
+    if reason == Reason.TICK_MISSED and (reason, message) != earlier:
+        yield due, message
+    elif reason not in (Reason.SCHEDULED, Reason.WAITING_FOR_JOB, Reason.TICK_MISSED) and (
+        due >= expected or earlier[0] == Reason.WAITING_FOR_JOB
+    ):
+        yield due, f"{named(due)} has started nothing: {message}"

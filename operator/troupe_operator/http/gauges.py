@@ -7,8 +7,9 @@ from prometheus_client.core import GaugeMetricFamily
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.launch import Launch
+from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
-from troupe_core.api.states import Phase
+from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.ledger.rows import PhaseCount, Pool
 from troupe_operator.control.metrics import LABELS, Metrics
@@ -36,12 +37,11 @@ def of_runners(pools: list[Pool], runners: Mapping[str, Runner]) -> Iterator[Gau
     up = _family("runner_up", "0 if the runner should have a replica and has none.", *LABELS)
     queued = _family("runner_queued", "Runs that lack only a slot.", *LABELS)
     for pool in pools:
-        pair, taking = (pool.namespace, pool.name), 0 if pool.is_disconnected else pool.ready_replicas
-        is_autoscaled = pool.key in runners and runners[pool.key].spec.autoscaling
+        pair = pool.namespace, pool.name
         slots.add_metric((*pair, "busy"), pool.running)
         slots.add_metric((*pair, "free"), float("inf") if pool.unlimited else pool.free_slots)
-        replicas.add_metric(pair, taking)
-        up.add_metric(pair, bool(taking or not pool.approved or (is_autoscaled and not pool.queued)))
+        replicas.add_metric(pair, pool.taking_replicas)
+        up.add_metric(pair, not pool.is_down(runners.get(pool.key)))
         queued.add_metric(pair, pool.queued)
     yield from (slots, replicas, up, queued)
 
@@ -83,3 +83,12 @@ def of_drift(drifted: Mapping[tuple[str, str], int]) -> GaugeMetricFamily:
     for pair, count in drifted.items():
         hosts.add_metric(pair, count)
     return hosts
+
+
+def of_notifiers(notifiers: Iterable[Notifier], pending: Mapping[str, int]) -> Iterator[GaugeMetricFamily]:
+    up = _family("notifier_up", "0 if a destination is unusable, down or refusing.", "namespace", "notifier")
+    waiting = _family("notifications_pending", "Messages that a destination has yet to take.", "namespace", "notifier")
+    for one in notifiers:
+        up.add_metric((one.namespace, one.name), not one.is_seen or one.state[0] == Reason.READY)
+        waiting.add_metric((one.namespace, one.name), pending.get(one.uid, 0))
+    yield from (up, waiting)

@@ -5,12 +5,14 @@ import contextlib
 from datetime import UTC, datetime
 
 from aiohttp import web
+from prometheus_client.core import Metric
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.launch import Launch
+from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
-from troupe_core.ledger import history, jobs, runners
+from troupe_core.ledger import history, jobs, notices, runners
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
@@ -30,7 +32,7 @@ def application(db: Database, stores: Stores, standing: Standing, metrics: Metri
         return web.Response(text="ok")
 
     async def scrape(_: web.Request) -> web.Response:
-        found = []
+        found: list[Metric] = []
         if standing.leading:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(3):
@@ -39,6 +41,8 @@ def application(db: Database, stores: Stores, standing: Standing, metrics: Metri
                     drifted = await history.drifted_hosts(
                         db, [(one.namespace, one.name, one.metadata.creation_timestamp) for one in held]
                     )
+                    pending = await notices.pending(db)
+                found += gauges.of_notifiers(stores[Notifier].held.values(), pending)
                 found += [*gauges.of_jobs(counts, pools), *gauges.of_runners(pools, stores[Runner].held)]
                 found += [*gauges.of_cron_jobs(held), gauges.of_drift(drifted)]
                 launches, templates = stores[Launch].held.values(), stores[Template].held.values()

@@ -69,7 +69,7 @@ class Admission:
 
     async def _follow(self, job: Job, row: JobRecord) -> float | None:
         if job.spec.abort and row.abort_message is None:
-            await jobs.abort(self.db, row.id, job.abort_message)
+            await jobs.abort(self.db, job.uid, job.abort_message)
             return None
         again = None
         if row.queued_at is None:
@@ -78,7 +78,7 @@ class Admission:
             again = await self._seal_anew(job, row)
         if (generation := job.metadata.generation) > max(row.generation, 1):
             spec = job.spec
-            await jobs.set_priority_and_suspension(self.db, row.id, generation, spec.priority, suspended=spec.suspend)
+            await jobs.set_priority_and_suspension(self.db, job.uid, generation, spec.priority, suspended=spec.suspend)
         return again
 
     async def _queue_or_say_why_not(self, job: Job, row: JobRecord) -> float | None:
@@ -87,15 +87,15 @@ class Admission:
                 inputs.check_nesting(job)
             await self._queue(job, row)
         except NotUsableError as missing:
-            await jobs.hold(self.db, row.id, missing.reason, str(missing))
+            await jobs.hold(self.db, job.uid, missing.reason, str(missing))
             age = time.time() - job.metadata.creation_timestamp.timestamp()
             return min(max(age / 20, 1), 10) if missing.reason in UNWATCHED else 60
         except HopelessError as hopeless:
-            await jobs.refuse(self.db, row.id, hopeless.reason, str(hopeless), from_queue=False)
+            await jobs.refuse(self.db, job.uid, hopeless.reason, str(hopeless), from_queue=False)
         except LASTING_ERRORS as error:
             report_failure(job.key, error)
             message = f"the operator cannot admit this Job: {type(error).__name__}; its log has more"
-            await jobs.refuse(self.db, row.id, Reason.OPERATOR_ERROR, message, from_queue=False)
+            await jobs.refuse(self.db, job.uid, Reason.OPERATOR_ERROR, message, from_queue=False)
         return None
 
     async def _queue(self, job: Job, row: JobRecord) -> None:
@@ -120,7 +120,7 @@ class Admission:
             await jobs.reseal(self.db, self.seal, job.uid, await self._gather(job, row))
         except (HopelessError, NotUsableError) as problem:
             for_good = isinstance(problem, HopelessError)
-            await jobs.lack_inputs(self.db, self.seal, row.id, problem.reason, str(problem), for_good=for_good)
+            await jobs.lack_inputs(self.db, self.seal, job.uid, problem.reason, str(problem), for_good=for_good)
             return 2
         return None
 

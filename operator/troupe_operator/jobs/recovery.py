@@ -22,13 +22,13 @@ async def reconcile_with_status(db: Database, job: Job) -> JobRecord | None:
         ending = Phase.ABANDONED, Reason.LEDGER_LOST, LEDGER_LOST
     else:
         return row
-    await jobs.force_ending(db, row.id, *ending, runs_started=started, started_at=status.start_time)
-    await recover_results(db, job, row)
+    await jobs.force_ending(db, job.uid, *ending, runs_started=started, started_at=status.start_time)
+    await recover_results(db, job)
     return None
 
 
-async def recover_results(db: Database, job: Job, row: JobRecord) -> None:
+async def recover_results(db: Database, job: Job) -> None:
     """A final status tells each host's result if it names all that are not `ok`, and they are of one kind."""
     hosts, failed = job.status.hosts, job.status.failed_hosts or []
     if job.is_final and hosts and hosts.total == hosts.ok + len(failed) and not (hosts.failed and hosts.unreachable):
-        await jobs.recover_results(db, row.id, failed, Result.UNREACHABLE if hosts.unreachable else Result.FAILED)
+        await jobs.recover_results(db, job.uid, failed, Result.UNREACHABLE if hosts.unreachable else Result.FAILED)

@@ -90,7 +90,7 @@ class Reporting:
     async def _tend_finished(self, job: Job, row: JobView | None) -> float | None:
         if row:
             if row.hosts_lost:
-                await recover_results(self.db, job, row)
+                await recover_results(self.db, job)
             await self.acknowledge(row)
         return await expiry.tend(self.kube, job, lambda: self.dependencies.is_awaited(job))
 

@@ -11,6 +11,7 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import UnwritableError
 from troupe_core.ledger.rows import JobView, RunRow
 from troupe_core.values.sizes import memory_text
+from troupe_core.values.wording import success
 from troupe_operator.control.conditions import conditions, holding_in
 from troupe_operator.jobs import outputs
 
@@ -135,9 +136,7 @@ def outdated(runner: str | None) -> str:
 def _explain(row: JobView) -> tuple[str, str]:
     stored = row.reason or "", row.message or ""
     if row.phase == Phase.SUCCEEDED:
-        hosts = f"{row.hosts_ok} host{'' if row.hosts_ok == 1 else 's'}"
-        changed = "would change" if row.mode in ("check", "preview") else "changed"
-        return Reason.SUCCEEDED, f"the playbook succeeded on {hosts}, and {changed} {row.hosts_changed}"
+        return Reason.SUCCEEDED, success(row.hosts_ok, row.hosts_changed, is_check=row.mode in ("check", "preview"))
     if row.finished_at:
         return stored
     if row.is_full:

@@ -8,6 +8,7 @@ from typing import Any
 
 from troupe_core.api.launch import Decision, Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
+from troupe_core.api.template import Template
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube
 from troupe_core.launching.plan import Plan
@@ -19,6 +20,7 @@ from troupe_core.runtime.errors import HopelessError, NotUsableError
 from troupe_core.runtime.tasks import log, report_failure
 from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.references import template_labels
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import outputs
 from troupe_operator.jobs.admission import LASTING_ERRORS
@@ -41,6 +43,7 @@ class Conductor:
     seal: Seal
     kube: Kube
     store: Store[Launch]
+    templates: Store[Template]
     admission: Admission
     step_jobs: StepJobs
     metrics: Metrics
@@ -135,7 +138,9 @@ class Conductor:
         if progress == row.progress:
             return True
         plan, specs = (admitted.plan, admitted.specs) if admitted else (None, None)
-        if not await launches.move(self.db, launch, row, progress, plan, specs):
+        name = launch.body["spec"]["templateRef"]["name"]
+        labels = launch.metadata.labels | template_labels(self.templates, launch.namespace, name)
+        if not await launches.move(self.db, launch, row, progress, labels, plan, specs):
             return False
         if progress.phase in FINAL_PHASES and not launch.is_final:
             self.metrics.count_launch(launch, progress.phase)

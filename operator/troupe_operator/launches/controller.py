@@ -33,7 +33,9 @@ class LaunchController:
     ) -> None:
         self._store = store = stores[Launch]
         step_jobs = StepJobs(db, kube, stores[Job], log_service)
-        self.conductor = Conductor(db, seal, kube, store, Admission(db, seal, kube), step_jobs, metrics)
+        self.conductor = Conductor(
+            db, seal, kube, store, stores[Template], Admission(db, seal, kube), step_jobs, metrics
+        )
         self.reporting = Reporting(db, kube, store)
         self.to_conduct = WorkQueue(self._conduct, workers=4)
         self._to_report = WorkQueue(self.reporting.report, workers=4)

@@ -16,7 +16,7 @@ from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import all_of
 from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.references import data_of, read_secret
+from troupe_operator.control.references import read_token
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.runners import status
@@ -100,12 +100,7 @@ class RunnerController:
     async def _token(self, runner: Runner) -> str:
         if not (reference := runner.spec.token_secret_ref):
             raise NotUsableError(Reason.TOKEN_MISSING, "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
-        secret = data_of(await read_secret(self._kube, runner.namespace, reference.name, "runner"))
-        token = secret.get(reference.key, b"").decode("utf-8-sig", errors="replace").strip()
-        if len(token) < 16:
-            message = f"the key '{reference.key}' of the Secret '{reference.name}' must hold 16 characters or more"
-            raise NotUsableError(Reason.TOKEN_MISSING, message)
-        return token
+        return await read_token(self._kube, runner.namespace, reference.name, "runner", reference.key)
 
     async def publish(self, pools: list[Pool]) -> None:
         """Bring every Runner's status up to date."""

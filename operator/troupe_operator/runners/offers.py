@@ -103,7 +103,7 @@ class Offers:
         # A replica that is slow to answer may be claiming, and a token or key that differs may be in mid-rotation.
         if error and not runner.waits and set(results) <= {"unreachable", "timeout"}:
             for job in await jobs.lacking_slot(self._db, runner.id, runner.now):
-                await jobs.refuse(self._db, job.id, Reason.RUNNER_UNAVAILABLE, error, from_queue=True)
+                await jobs.refuse(self._db, job.uid, Reason.RUNNER_UNAVAILABLE, error, from_queue=True)
             return self._poll_seconds
         if "full" in results:
             await runners.tell_to_wait(self._db, runner.id, runner.now)

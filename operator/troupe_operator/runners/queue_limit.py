@@ -18,7 +18,7 @@ async def enforce(db: Database, minutes: float) -> None:
         if pool := await runners.demand(db, runner):
             since = pool.now - limit - SOCKET_GRACE * _lacks_socket(pool)
             for job in await jobs.lacking_slot(db, pool.id, since):
-                await jobs.refuse(db, job.id, *_why_overdue(pool, job, minutes), from_queue=True)
+                await jobs.refuse(db, job.uid, *_why_overdue(pool, job, minutes), from_queue=True)
 
 
 def _lacks_socket(pool: Pool) -> bool:

@@ -1,13 +1,14 @@
 """Writes each Template's status: whether it can be launched, its choices, and its key."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from troupe_core import CRON_LABEL, TEMPLATE_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
-from troupe_core.api.template import FoundChoices, Template, TemplateStatus
+from troupe_core.api.template import FoundChoices, Template, TemplateStatus, WebhookStatus
 from troupe_core.kube.client import Kube
 from troupe_core.launching import soundness
 from troupe_core.ledger.database import Database
@@ -21,14 +22,24 @@ from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs.reporting import unless_refused
 from troupe_operator.templates.choices import Choices, NoNewsError
 
-# The operator may not watch ConfigMaps.
-CONFIG_MAP_SECONDS = 10
+# The operator may not watch ConfigMaps and Secrets.
+UNWATCHED_SECONDS = 10
 USUAL_SECONDS = 120
 TOO_LARGE = "the API server refused its choices, which are too large beside its spec; use a pattern"
+DescribeWebhooks = Callable[[Template], Awaitable[list[WebhookStatus]]]
 
 
 class TemplateController:
-    def __init__(self, db: Database, seal: Seal, kube: Kube, stores: Stores, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        db: Database,
+        seal: Seal,
+        kube: Kube,
+        stores: Stores,
+        metrics: Metrics,
+        describe_webhooks: DescribeWebhooks,
+    ) -> None:
+        self._describe_webhooks = describe_webhooks
         self._seal, self._store, self._metrics, self._choices = seal, stores[Template], metrics, Choices(db, kube)
         self._queue = WorkQueue(self.review, workers=2)
         self._waiters = Waiters(self._queue.add)
@@ -66,10 +77,12 @@ class TemplateController:
             problem: ReasonedError | None = await self._find_choices(template, found)
         except ReasonedError as unsound:
             problem = unsound
-        if not await self._write(template, problem, found):
+        if not (written := await self._write(template, problem, found)):
             return 0
+        if any(hook.reason not in (Reason.READY, Reason.WEBHOOKS_OFF) for hook in written.status.webhooks or []):
+            return UNWATCHED_SECONDS
         sources = (one.choices_from for one in template.spec.parameters or [] if one.choices_from)
-        return CONFIG_MAP_SECONDS if any(source.config_map_key_ref for source in sources) else USUAL_SECONDS
+        return UNWATCHED_SECONDS if any(source.config_map_key_ref for source in sources) else USUAL_SECONDS
 
     async def _check(self, template: Template) -> None:
         others = {}
@@ -95,7 +108,9 @@ class TemplateController:
                     problems.append(ReasonedError(error.reason, f"the choices of '{name}' are not known: {error}"))
         return problems[0] if problems else None
 
-    async def _write(self, template: Template, problem: ReasonedError | None, found: list[FoundChoices]) -> bool:
+    async def _write(
+        self, template: Template, problem: ReasonedError | None, found: list[FoundChoices]
+    ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
             how = "Reconciling" if problem.reason == Reason.WAITING_FOR_JOB else "Stalled"
@@ -104,11 +119,12 @@ class TemplateController:
         status = TemplateStatus(
             observed_generation=template.metadata.generation,
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
+            webhooks=await self._describe_webhooks(template) or None,
             choices=found or None,
             key=TemplateKey(self._seal, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:
-            return bool(await self._store.set_status(template, status))
+            return await self._store.set_status(template, status)
         with unless_refused():
-            return bool(await self._store.set_status(template, status))
+            return await self._store.set_status(template, status)
         return await self._write(template, ReasonedError(Reason.CHOICES_UNKNOWN, TOO_LARGE), [])

@@ -1,6 +1,6 @@
 """Removes from the ledger what has outlived its time."""
 
-from troupe_core.ledger import launches, runners, upkeep
+from troupe_core.ledger import deliveries, launches, runners, upkeep
 from troupe_core.ledger.database import Database
 from troupe_operator.histories.space import Space
 from troupe_operator.settings import OperatorSettings
@@ -8,6 +8,7 @@ from troupe_operator.settings import OperatorSettings
 
 async def prune(db: Database, space: Space, settings: OperatorSettings) -> None:
     await launches.prune(db, settings.keep_deleted_seconds)
+    await deliveries.prune(db)
     await upkeep.prune(db, settings.keep_deleted_seconds)
     await upkeep.expire_learned(db, settings.keep_learned_seconds)
     for runner in await runners.expired_registrations(db, settings.runner_expiry_seconds):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
+from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import jobs, launches, runners, upkeep
 from troupe_core.ledger.database import Database
@@ -22,6 +23,7 @@ from troupe_operator.jobs.admission import OfferWork
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.recovery import reconcile_with_status
 from troupe_operator.launches.controller import LaunchController
+from troupe_operator.notifiers.controller import NotifierController
 from troupe_operator.runners.controller import RunnerController
 
 UNREADABLE = "the database has changed, and the operator may not read this Job to learn whether it has run"
@@ -37,6 +39,7 @@ class Sweeper:
     job_controller: JobController
     launch_controller: LaunchController
     runner_controller: RunnerController
+    notifier_controller: NotifierController
     offer_work: OfferWork
 
     async def sweep(self) -> None:
@@ -44,6 +47,8 @@ class Sweeper:
             await migrate(self.db)  # A restored dump may be from an earlier release.
         for namespace in self.scope.namespaces:
             try:
+                await self.notifier_controller.declare_all(namespace)
+                await self._compare_templates(namespace)
                 await self._compare_jobs(namespace, is_verifying=bool(epoch))
                 await self._compare_launches(namespace)
             except ApiError as error:
@@ -53,7 +58,7 @@ class Sweeper:
                 log.warning("cannot list the Jobs in %s: %s", namespace, error)
                 if epoch:
                     await jobs.give_up_namespace(self.db, namespace, UNREADABLE)
-        self.stores[Job].is_listed = True
+        self.stores[Job].is_listed = self.stores[Template].is_listed = True
         self.job_controller.waiters.keep_only(self.stores[Job].held.keys())
         await self._compare_runners()
         if epoch:
@@ -62,6 +67,16 @@ class Sweeper:
             log.info("the ledger agrees with the Jobs; runs may start")
             for pool in await runners.present(self.db):
                 self.offer_work(pool.id)
+
+    async def _compare_templates(self, namespace: str | None) -> None:
+        """The webhooks go by those that are held."""
+        store = self.stores[Template]
+        held = {key for key, template in store.held.items() if namespace in (None, template.namespace)}
+        async for template in self.kube.find_all(Template, namespace):
+            held.discard(template.key)
+            store.see(template)
+        for key in held:
+            await store.read(key)
 
     async def _compare_jobs(self, namespace: str | None, *, is_verifying: bool) -> None:
         store = self.stores[Job]

@@ -52,7 +52,7 @@ class DatabaseMode:
             return web.json_response(job.model_dump(mode="json", exclude={"uid"}) | {"id": str(job.uid)})
 
         async def cancel(request: web.Request) -> web.Response:
-            await jobs.abort(self._db, (await self._job(request)).id, "cancelled through the RTE's API")
+            await jobs.abort(self._db, str((await self._job(request)).uid), "cancelled through the RTE's API")
             return web.Response(status=202)
 
         return [

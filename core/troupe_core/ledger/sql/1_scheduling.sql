@@ -137,6 +137,7 @@ BEGIN
     IF NOT p_running AND j.finished_at IS NULL THEN
         j.finished_at := now();
         PERFORM troupe_settle_job(j.id, j.ending);
+        PERFORM troupe_notice_job(j);
     END IF;
 END $$;
 

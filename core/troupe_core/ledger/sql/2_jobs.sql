@@ -154,7 +154,7 @@ BEGIN
         -- It has ended on less than status knows. Status is written only from a row that has caught up.
         UPDATE job SET runs_started = greatest(runs_started, p_runs_started), ending = p_ending, reason = p_reason, message = p_message
         WHERE id = p_job AND (runs_started < p_runs_started OR (reason = 'LedgerLost' AND p_reason <> 'LedgerLost'));
-        PERFORM troupe_changed(p_job) WHERE FOUND;
+        PERFORM troupe_changed(p_job), troupe_notice_job_anew(p_job) WHERE FOUND;
         RETURN;
     END IF;
     PERFORM pg_notify('troupe_stop', incarnation::text) FROM run WHERE job_id = p_job AND state = 'running';

@@ -134,6 +134,7 @@ DECLARE
     me replica;
     load record;
     next run;
+    claimed job;
     skipped bigint[] := '{}';
     patient boolean := false;
 BEGIN
@@ -188,7 +189,8 @@ BEGIN
                 RAISE no_data_found;
             END IF;
             UPDATE job SET started_at = coalesce(started_at, now()), runs_started = runs_started + 1, slot_wait_since = NULL
-            WHERE id = next.job_id;
+            WHERE id = next.job_id RETURNING * INTO claimed;
+            PERFORM troupe_notice_job(claimed) WHERE claimed.runs_started = 1;
             RETURN next.id;
         EXCEPTION WHEN no_data_found THEN
             NULL;  -- Another claim won. Rolling back lets go of this job, so that a claim never holds two.

@@ -13,14 +13,18 @@ $$;
 -- A plan admits it.
 CREATE OR REPLACE FUNCTION troupe_move_launch(
     p_uid text, p_version bigint, p_progress text, p_final boolean, p_phase text, p_about text, p_labels jsonb,
-    p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL
+    p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL, p_news jsonb DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE launch SET version = version + 1, progress = p_progress, phase = p_phase, about = p_about, labels = p_labels,
         finished_at = CASE WHEN p_final THEN now() END,
         plan = CASE WHEN NOT p_final THEN coalesce(plan, p_plan) END, specs = CASE WHEN NOT p_final THEN coalesce(specs, p_specs) END
     WHERE uid = p_uid AND version = p_version AND finished_at IS NULL AND (SELECT verified_epoch FROM ledger) = troupe_epoch();
-    RETURN FOUND;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM troupe_notice_launch(p_uid, coalesce(p_news, jsonb_build_object('labels', p_labels)));
+    RETURN true;
 END $$;
 
 -- True for the first launch that asks, however often it does.
@@ -48,4 +52,26 @@ BEGIN
         WHERE coalesce(troupe_archive_of(old.namespace, created_at) = a.id, true) AND NOT EXISTS (SELECT FROM launch WHERE uid = old.resumed_by)
         LIMIT 1000 FOR UPDATE OF old SKIP LOCKED
     );
+END $$;
+
+-- Gives p_launch the keys that are new to this hook. Returns each key's launch and whether that has been created; or, past
+-- the hook's rate, the seconds to wait.
+CREATE OR REPLACE FUNCTION troupe_take_delivery(p_hook text, p_keys text[], p_launch text, p_per_minute integer)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    full_since timestamptz;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('troupe.hook'), hashtext(p_hook));
+    IF EXISTS (SELECT unnest(p_keys) EXCEPT SELECT key FROM delivery WHERE hook = p_hook AND key = ANY (p_keys)) THEN
+        SELECT min(at) INTO full_since FROM delivery WHERE hook = p_hook AND at > now() - interval '1 minute'
+        HAVING count(DISTINCT launch) >= p_per_minute;
+        IF FOUND THEN
+            RETURN jsonb_build_object('wait', ceil(extract(epoch FROM full_since + '1 minute' - now())));
+        END IF;
+        INSERT INTO delivery (hook, key, launch) SELECT p_hook, unnest(p_keys), p_launch ON CONFLICT DO NOTHING;
+    END IF;
+    -- An operator may have died between creating a Launch and saying so.
+    RETURN jsonb_build_object('keys', jsonb_object_agg(key, jsonb_build_object('launch', launch, 'launched', launched OR EXISTS (
+        SELECT FROM launch l WHERE namespace = split_part(p_hook, '/', 1) AND name = d.launch
+    )))) FROM delivery d WHERE hook = p_hook AND key = ANY (p_keys);
 END $$;

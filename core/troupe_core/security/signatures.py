@@ -1,0 +1,22 @@
+"""Signatures as the Standard Webhooks specification has them. Notifiers make them, and GitLab sends them."""
+
+import base64
+import binascii
+import hmac
+
+SHORTEST_KEY = 16
+
+
+def signing_key(secret: str) -> bytes | None:
+    """None if it is not base64 of a key that is long enough."""
+    try:
+        key = base64.b64decode(secret.removeprefix("whsec_").rstrip("=").encode() + b"==")
+    except binascii.Error:
+        return None
+    is_exact = base64.b64encode(key).decode().rstrip("=") == secret.removeprefix("whsec_").rstrip("=")
+    return key if is_exact and len(key) >= SHORTEST_KEY else None
+
+
+def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
+    signed = f"{message_id}.{timestamp}.".encode(errors="replace") + body
+    return "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()

@@ -1,0 +1,87 @@
+"""Makes the Launches that a delivery asks for. The ledger names each first, so that a repeat adds none."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from troupe_core import API_VERSION
+from troupe_core.api.launch import Launch
+from troupe_core.api.states import Reason
+from troupe_core.api.template import Template, Webhook
+from troupe_core.kube.client import Kube
+from troupe_core.launching import parameters
+from troupe_core.launching.parameters import Values
+from troupe_core.ledger import deliveries
+from troupe_core.ledger.database import Database
+from troupe_core.runtime.errors import HopelessError
+from troupe_core.security.sealing import Seal
+from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
+from troupe_operator.webhooks import matching
+from troupe_operator.webhooks.senders import Occurrence
+
+
+@dataclass
+class Outcome:
+    created: list[str] = field(default_factory=list)
+    earlier: list[str] = field(default_factory=list)
+    refusal: str | None = None
+    """Of the first occurrence whose parameters are wrong. It keeps no other from launching."""
+    wait: int = 0
+    """Past the hook's rate, the seconds until it launches again."""
+
+
+@dataclass(frozen=True)
+class Launcher:
+    db: Database
+    seal: Seal
+    kube: Kube
+
+    async def launch(self, template: Template, hook: Webhook, wanted: list[Occurrence]) -> Outcome:
+        outcome, place = Outcome(), f"{template.key}/{hook.name}"
+        found = await asyncio.to_thread(_sound_values, template, hook, wanted, outcome)
+        for keys in matching.grouped(found):
+            # It is the same if the ledger is ever lost, so that a Launch which exists is in the way of a second.
+            suffix = self.seal.derive(f"delivery {place} {' '.join(sorted(keys))}").hex()[:10]
+            new_name = f"{template.name[:52].rstrip('.-')}-{suffix}"
+            try:
+                taken = await deliveries.take(self.db, place, keys, new_name, hook.launches_per_minute)
+            except deliveries.TooManyError as too_many:
+                outcome.wait = too_many.seconds
+                break
+            for name, launched in dict(taken.values()).items():
+                its_own = (found[key] for key in keys if taken[key].launch == name)
+                is_new = not launched and await self._create(template, hook, name, matching.merged(its_own))
+                (outcome.created if is_new else outcome.earlier).append(name)
+                if not launched:
+                    await deliveries.note_launched(self.db, place, name)
+        return outcome
+
+    async def _create(self, template: Template, hook: Webhook, name: str, values: Values) -> bool:
+        def sent(parameter: str) -> object:
+            if parameter not in template.parameters or template.parameters[parameter].type != "secret":
+                return values[parameter]
+            key = TemplateKey(self.seal, template.namespace, template.name).public()
+            return encrypt(key, Place(template.namespace, name, hook.actor, parameter), values[parameter])
+
+        spec = {
+            "templateRef": {"name": template.name},
+            "by": hook.actor,
+            "ttlSecondsAfterFinished": hook.ttl_seconds_after_finished,
+        } | ({"parameters": {parameter: sent(parameter) for parameter in values}} if values else {})
+        metadata = {"namespace": template.namespace, "name": name}
+        body = {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": spec}
+        return bool(await self.kube.create(body))
+
+
+@parameters.pattern_budget()
+def _sound_values(template: Template, hook: Webhook, wanted: list[Occurrence], outcome: Outcome) -> dict[str, Values]:
+    """If the Template is not ready, the Launch is made all the same: it waits or fails where people see it."""
+    found = {}
+    for occurrence in wanted:
+        try:
+            values = matching.values_of(template, hook, occurrence)
+            if template.state[0] == Reason.READY:
+                parameters.checked(template.parameters, values, template.found_choices)
+            found[occurrence.key] = values
+        except HopelessError as wrong:
+            outcome.refusal = outcome.refusal or str(wrong)
+    return found

@@ -1,0 +1,188 @@
+"""The webhooks' port. Until a sender has proved itself, it learns nothing, and costs a bounded read and one hash."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from troupe_core.api.states import FINAL_PHASES
+from troupe_core.api.template import Template, Webhook
+from troupe_core.kube.client import ApiError, Kube
+from troupe_core.ledger import deliveries
+from troupe_core.ledger.database import Database
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.runtime.tasks import report_failure
+from troupe_core.security.sealing import Seal
+from troupe_operator.control.conditions import post_event
+from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.standing import Scope
+from troupe_operator.control.store import Store
+from troupe_operator.webhooks import matching, senders
+from troupe_operator.webhooks.launcher import Launcher, Outcome
+from troupe_operator.webhooks.tokens import Tokens
+
+MAX_BODY_BYTES = 5 * 2**20
+MAX_BYTES_IN_HAND, SMALL_BYTES = 64 * 2**20, 64 * 1024
+READ_SECONDS = 10
+NAME = "[a-z0-9][-a-z0-9.]{0,62}"
+HOOK = f"/hooks/{{namespace:{NAME}}}/{{template:{NAME}}}/{{hook:{NAME}}}"
+UNKNOWN = "there is no such webhook, or its token or signature is wrong"
+TOLD = ("phase", "reason", "startTime", "completionTime", "outputs")
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class AnswerError(Exception):
+    def __init__(self, status: int, message: str, wait: int = 0) -> None:
+        self.response = _answer(status, message, wait)
+
+
+def _answer(status: int, message: str | None, wait: int = 0, **more: Any) -> web.Response:
+    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+    headers |= {"Retry-After": str(wait)} if wait else {}
+    headers |= {"WWW-Authenticate": 'Basic realm="troupe"'} if status == 401 else {}
+    fields = {name: value for name, value in (more | {"message": message}).items() if value is not None}
+    return web.json_response(text=json.dumps(fields) + "\n", status=status, headers=headers)
+
+
+@web.middleware
+async def _in_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except AnswerError as early:
+        return early.response
+    except web.HTTPException as no_route:
+        return _answer(no_route.status, "send a POST to /hooks/NAMESPACE/TEMPLATE/NAME")
+    except UnavailableError as error:
+        report_failure("a webhook", error)
+        return _answer(503, "the operator cannot reach the cluster or the database; send it again", wait=5)
+
+
+class Listener:
+    def __init__(
+        self,
+        db: Database,
+        seal: Seal,
+        kube: Kube,
+        templates: Store[Template],
+        tokens: Tokens,
+        scope: Scope,
+        metrics: Metrics,
+    ) -> None:
+        self._db, self._kube, self._templates, self._tokens = db, kube, templates, tokens
+        self._scope, self._metrics, self._launcher = scope, metrics, Launcher(db, seal, kube)
+        self._bytes_in_hand = 0
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[_in_json])
+        app.add_routes([web.post(HOOK + "{slash:/?}", self._deliver), web.get(f"{HOOK}/{{launch:{NAME}}}", self._tell)])
+        return app
+
+    @contextlib.asynccontextmanager
+    async def _body(self, request: web.Request) -> AsyncIterator[bytes]:
+        too_large, chunks, size = AnswerError(413, f"the body is over {MAX_BODY_BYTES // 2**20} MiB"), [], 0
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large
+        try:
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    async for chunk in request.content.iter_any():
+                        chunks.append(chunk)
+                        size, self._bytes_in_hand = size + len(chunk), self._bytes_in_hand + len(chunk)
+                        if size > MAX_BODY_BYTES:
+                            raise too_large
+                        # Small ones always get through, so that a flood of large ones shuts out no push.
+                        if self._bytes_in_hand > MAX_BYTES_IN_HAND and size > SMALL_BYTES:
+                            raise AnswerError(503, "too many large bodies at once; send it again", wait=5)
+            except TimeoutError:
+                raise AnswerError(408, f"the body did not arrive within {READ_SECONDS} seconds") from None
+            except (HttpProcessingError, web.RequestPayloadError):
+                raise AnswerError(400, "the body is not encoded as its headers say") from None
+            body, chunks = b"".join(chunks), []
+            yield body
+        finally:
+            self._bytes_in_hand -= size
+
+    async def _find(self, key: str) -> Template | None:
+        if self._templates.is_listed or not self._scope.serves(key):
+            return self._templates.held.get(key)
+        return await self._templates.get(key)  # Just after a start. Most senders would not try again after a 401.
+
+    async def _proven(self, request: web.Request, body: bytes) -> tuple[Template, Webhook]:
+        path = request.match_info
+        template = await self._find(f"{path['namespace']}/{path['template']}")
+        hook = template and template.webhook(path["hook"])
+        if isinstance(token := hook and await self._tokens.of(path["namespace"], hook), ApiError):
+            raise token
+        # One that does not exist takes as long to refuse.
+        kind, secret = (hook.type, token) if hook and isinstance(token, str) else ("GitHub", secrets.token_hex())
+        if senders.is_genuine(kind, secret, request.headers, body) and template and hook:
+            return template, hook
+        if template and hook:
+            self._count(template, "unauthorized")
+        raise AnswerError(401, UNKNOWN)
+
+    def _count(self, template: Template, result: str) -> None:
+        self._metrics.deliveries.labels(template.namespace, template.name, result).inc()
+
+    async def _deliver(self, request: web.Request) -> web.Response:
+        async with self._body(request) as body:
+            template, hook = await self._proven(request, body)
+            # A sender that hangs up must not stop this between the ledger and the API server.
+            result, response = await asyncio.shield(self._act(template, hook, request.headers, body))
+        self._count(template, result)
+        return response
+
+    async def _act(
+        self, template: Template, hook: Webhook, headers: senders.Headers, body: bytes
+    ) -> tuple[str, web.Response]:
+        try:
+            found = senders.occurrences(hook.type, headers, body)
+        except senders.BadDeliveryError as bad:
+            return "invalid", _answer(400, str(bad))
+        objections = [matching.objection(hook, one) for one in found]
+        if not (wanted := [one for one, objection in zip(found, objections, strict=True) if not objection]):
+            return "ignored", _answer(200, f"nothing ran: {next(iter(objections), 'it has no alert')}")
+        try:
+            outcome = await self._launcher.launch(template, hook, wanted)
+        except ApiError as error:
+            if not (error.is_lasting or error.status == 403):
+                raise
+            outcome = Outcome(refusal=f"the API server refused the Launch: {error}")
+        if outcome.refusal:
+            # Few people read a sender's log. One Event an hour, so that a sender cannot fill etcd.
+            message, hour = f"the webhook '{hook.name}' refused a delivery: {outcome.refusal}", int(time.time() // 3600)
+            await post_event(self._kube, template, "DeliveryRefused", message, warning=True, name=f"{hook.name}.{hour}")
+        return _reply(template, hook, outcome)
+
+    async def _tell(self, request: web.Request) -> web.Response:
+        template, hook = await self._proven(request, b"")
+        name = request.match_info["launch"]
+        place = f"{template.key}/{hook.name}"
+        if not (progress := hook.type == "Token" and await deliveries.progress_of(self._db, place, hook.actor, name)):
+            return _answer(404, "this webhook has made no such Launch, or is not of the type Token")
+        shown = {key: value for key, value in progress.wire().items() if key in TOLD}
+        return _answer(200, progress.message, launch=name, done=progress.phase in FINAL_PHASES, **shown)
+
+
+def _reply(template: Template, hook: Webhook, outcome: Outcome) -> tuple[str, web.Response]:
+    names = outcome.created or outcome.earlier
+    named: dict[str, Any] = {"launch": names[0], "launches": names if len(names) > 1 else None} if names else {}
+    if outcome.wait:
+        limit = f"the webhook has had its {hook.launches_per_minute} Launches for this minute (launchesPerMinute)"
+        return "limited", _answer(429, limit, outcome.wait, **named)
+    if outcome.created:
+        also = f"; not for all: {outcome.refusal}" if outcome.refusal else ""
+        result, response = "launched", _answer(201, f"launched the Template '{template.name}'{also}", **named)
+    elif outcome.earlier:
+        result, response = "repeated", _answer(200, "nothing ran: this has been delivered before", **named)
+    else:
+        return "invalid", _answer(422, outcome.refusal)
+    if hook.type == "Token":
+        response.headers["Location"] = f"/hooks/{template.key}/{hook.name}/{names[0]}"
+    return result, response

@@ -1,0 +1,114 @@
+"""Each type of sender: how it proves itself, and what one of its deliveries asks for."""
+
+import base64
+import contextlib
+import hashlib
+import hmac
+import secrets
+import time
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from pydantic_core import from_json
+
+from troupe_core.security.sealing import same_secret
+from troupe_core.security.signatures import signature, signing_key
+from troupe_core.values.pointers import resolve
+
+Headers = Mapping[str, str]
+CLOCK_SECONDS = 300
+MAX_ALERTS = 10_000
+FORM = "application/x-www-form-urlencoded"
+
+
+class BadDeliveryError(Exception):
+    """From a sender that has proved itself, so the message may say why."""
+
+
+class Occurrence(NamedTuple):
+    """One thing that has happened. It launches once, however often it is delivered."""
+
+    key: str
+    event: tuple[str, ...]
+    """Its names."""
+    body: Any
+
+
+def is_genuine(kind: str, token: str, headers: Headers, body: bytes) -> bool:
+    if kind in ("GitHub", "Gitea"):
+        digest = hmac.new(token.encode(), body, "sha256").hexdigest()
+        if kind == "GitHub":
+            return same_secret(headers.get("X-Hub-Signature-256", ""), f"sha256={digest}")
+        return same_secret(headers.get("X-Gitea-Signature", ""), digest)
+    if kind == "GitLab":
+        return _has_standard_signature(token, headers, body) or same_secret(headers.get("X-Gitlab-Token", ""), token)
+    scheme, _, given = headers.get("Authorization", "").partition(" ")
+    with contextlib.suppress(ValueError):
+        given = base64.b64decode(given).decode().partition(":")[2] if scheme.lower() == "basic" else given
+    return same_secret(given.strip(), token) and scheme.lower() in ("bearer", "basic")
+
+
+def _has_standard_signature(token: str, headers: Headers, body: bytes) -> bool:
+    key, sent_at = signing_key(token), headers.get("webhook-timestamp", "")
+    if not (key and sent_at.isascii() and sent_at.isdigit() and abs(int(sent_at[:12]) - time.time()) < CLOCK_SECONDS):
+        return False
+    expected = signature(key, headers.get("webhook-id", ""), sent_at, body)
+    return any(same_secret(given, expected) for given in headers.get("webhook-signature", "").split())
+
+
+def _json(text: bytes) -> Any:
+    try:
+        return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise BadDeliveryError(f"the body is not JSON in UTF-8: {error}") from None
+
+
+def _document(kind: str, headers: Headers, body: bytes) -> Any:
+    # `curl -d` calls any body a form.
+    if not headers.get("Content-Type", "").startswith(FORM) or body.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[":
+        return _json(body) if body.strip() else {}
+    try:
+        pairs = parse_qsl(body.decode().strip(), keep_blank_values=True, errors="strict", max_num_fields=10_000)
+    except ValueError:
+        raise BadDeliveryError("the body is not a form in UTF-8 of up to 10,000 fields") from None
+    fields: dict[str, list[str]] = {}
+    for name, value in pairs:
+        fields.setdefault(name, []).append(value)
+    if kind != "Token":
+        return _json(fields.get("payload", [""])[0].encode())
+    return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
+
+
+def _digest(text: str | bytes) -> str:
+    return hashlib.sha256(text.encode(errors="replace") if isinstance(text, str) else text).hexdigest()
+
+
+def occurrences(kind: str, headers: Headers, body: bytes) -> list[Occurrence]:
+    document = _document(kind, headers, body)
+    if kind == "Alertmanager":
+        return _alerts(document)
+    if kind == "Token":
+        return [Occurrence(_digest(headers.get("Idempotency-Key") or secrets.token_hex()), (), document)]
+    # GitLab says "Push Hook" in its header, and "push" in its body.
+    names = headers.get(f"X-{kind}-Event"), kind == "GitLab" and resolve(document, "/object_kind")
+    # Not the delivery's id, which is not signed.
+    return [Occurrence(_digest(body), tuple(name for name in names if name and isinstance(name, str)), document)]
+
+
+def _alerts(group: Any) -> list[Occurrence]:
+    """Each as if it had come alone. A group is sent again whenever one of its alerts changes, with all the others."""
+    alerts = resolve(group, "/alerts")
+    if not isinstance(alerts, list) or len(alerts) > MAX_ALERTS:
+        raise BadDeliveryError(f"the body must have a list of up to {MAX_ALERTS:,} alerts, as Alertmanager sends it")
+    found = []
+    for alert in alerts:
+        status, labels, since = (resolve(alert, f"/{name}") for name in ("status", "labels", "startsAt"))
+        if not (isinstance(status, str) and isinstance(labels, dict) and isinstance(since, str)):
+            raise BadDeliveryError("each alert must have status, labels and startsAt, as Alertmanager sends them")
+        alone = {"status": status, "alerts": [alert], "commonLabels": labels}
+        alone["commonAnnotations"] = alert.get("annotations")
+        key = _digest(repr((status, since, sorted(labels.items()))))
+        found.append(Occurrence(key, (status,), ChainMap(alone, group)))
+    return found

@@ -1,0 +1,251 @@
+"""What a Notifier sends, where it may send it, and how it takes an answer. No refused address is ever dialled."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from datetime import UTC, datetime
+from email.utils import formatdate
+from ipaddress import ip_network
+
+import pytest
+from apprise.plugins import pagerduty, slack
+from hypothesis import given
+from hypothesis import strategies as st
+from standardwebhooks import Webhook
+
+from hack.certificates import write_certificate
+from hack.processes import free_port
+from tests.support.books import resource
+from tests.support.inboxes import Inbox, Mailbox
+from troupe_core.api.cronjob import CronJob
+from troupe_core.api.job import HostCounts
+from troupe_core.runtime.errors import NotUsableError
+from troupe_operator.cronjobs.ticks import missed
+from troupe_operator.notifiers import destinations, failures, letters, plain
+from troupe_operator.notifiers.addresses import Guard
+from troupe_operator.notifiers.failures import Fault, NotSentError
+from troupe_operator.notifiers.news import FailedHost, News
+
+OPEN = Guard((ip_network("127.0.0.1"),))
+KEY = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
+HOSTILE = "@channel <!here> <at>all</at> [x](https://a.example) *b* _c_ `d` ~e~ #f &lt;\r\nBcc: a@b.example\n# g"
+FAILURE = News(
+    id="an-id", at=datetime.now(UTC), events=["Failed"], kind="Job", namespace="ops", name="nightly", uid="u", cron_job="patch",
+    by="alice", playbook="site.yml", phase="Failed", reason="TaskFailed", message="it failed on web_1", command="troupe logs -n ops nightly",
+    hosts=HostCounts(total=3, ok=2, changed=0, failed=1, unreachable=0),
+    failed_hosts=[FailedHost(host="web_1", result="failed", task="Restart", message=HOSTILE)],
+)  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def inbox(cleanup):
+    return Inbox(cleanup)
+
+
+def send(url, news=FAILURE, guard=OPEN, key=""):
+    """What went wrong, if anything."""
+
+    async def once():
+        async with plain.guarded_session(guard) as session:
+            sender = destinations.parse("s", url, key, guard, session)[0].sender
+            if isinstance(sender, plain.Plain):
+                return await sender.send(news)
+            await sender.send(letters.about_one(news, sender.kind.quote), news.id, news.origin)
+
+    try:
+        return asyncio.run(once())
+    except NotSentError as failure:
+        return failure
+
+
+@pytest.mark.parametrize(
+    "host",
+    "127.0.0.1 127.9.9.9 0.0.0.0 ::1 :: 169.254.169.254 fe80::1%eth0 ::ffff:127.0.0.1 ::ffff:a9fe:a9fe 64:ff9b::7f00:1 fd00:ec2::254 100.100.100.200 224.0.0.1".split(),  # noqa: SIM905
+)
+def test_an_address_of_the_machine_or_the_cloud_is_refused(host):
+    assert "NOTIFY_ALLOWED_NETWORKS" in Guard().objection(host, 443)
+
+
+def test_the_servers_ports_are_refused_even_in_an_allowed_network():
+    guard = asyncio.run(Guard.around([("10.96.0.1", 443), ("db", 6432)], [ip_network("0.0.0.0/0")]))
+    for place in (
+        ("10.96.0.1", 443),
+        ("::ffff:10.96.0.1", 443),
+        ("10.0.0.7", 6443),
+        ("10.0.0.8", 6432),
+        ("10.0.0.8", 5432),
+    ):
+        assert "API server or the database" in guard.objection(*place)
+    assert [Guard().objection(host, 443) for host in ("10.96.0.2", "192.0.2.1", "2001:db8::1")] == [None] * 3
+    assert guard.objection("127.0.0.1", 25) is None
+
+
+@pytest.mark.parametrize("url", ["http://{}/a", "mmost://{}/token", "mailto://{}?from=a@example.com&to=b@example.com"])
+def test_each_way_of_sending_judges_the_address_that_a_name_leads_to(inbox, url):
+    failure = send(url.format(inbox.address.replace("127.0.0.1", "localhost")), guard=Guard())
+    assert (failure.fault, inbox.requests) == (Fault.DESTINATION, []) and "loopback" in str(failure)
+
+
+def test_a_plain_url_gets_json_that_the_standards_own_library_verifies(inbox):
+    assert send(f"{inbox.url}/a%2Fb?sig=a%2Bb", key=KEY) is None
+    (got,) = inbox.requests
+    told = Webhook(KEY).verify(got.body, got.headers)
+    assert (got.path, got.headers["webhook-id"], told["type"]) == ("/a%2Fb?sig=a%2Bb", "an-id", "job.failed")
+    assert told["data"]["failedHosts"] == [{"host": "web_1", "result": "failed", "task": "Restart", "message": HOSTILE}]
+
+
+def strings(value):
+    if isinstance(value, dict | list):
+        return "\n".join(map(strings, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else ""
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://hooks.slack.com/services/T1/B2/C3",
+        "slack://T1/B2/C3",
+        "mmosts://{}/token?verify=no",
+        "workflows://{}/flow/signature?verify=no",
+        "rockets://aaa/bbb@{}?verify=no",
+    ],
+)
+def test_a_chat_gets_the_whole_story_and_no_markup(url, cleanup, tmp_path, monkeypatch):
+    inbox = Inbox(cleanup, None if "slack" in url else write_certificate(tmp_path, "tls"))
+    monkeypatch.setattr(slack.NotifySlack, "webhook_url", inbox.url)
+    assert send(url.format(inbox.address)) is None
+    text = strings(inbox.requests[0].json)
+    for words in (
+        "Job ops/nightly failed",
+        "site.yml",
+        "By: alice",
+        'web_1 failed at "Restart"',
+        "See: troupe logs -n ops nightly",
+    ):
+        assert words in text
+    assert not re.search(r"@\w|[<`*~\[]|\b_c|#f|&lt;|https://a|^(Bcc|# g)", text, re.MULTILINE)
+
+
+@given(st.text(st.sampled_from([*"@#<>*_`~[]()&;:/!\\ \n\r\u2028\u202e\u200b\x1bab"])))
+def test_no_text_becomes_markup_or_a_line_of_its_own(text):
+    line = letters.as_chat_line(text, 200)
+    assert not re.search(r"[@#](?!\u200b)|[<>*`~\[\]\\\u202e\x1b]|://|&\w+;|(?<![ab])_|_(?![ab])", line)
+    assert len(line.splitlines()) <= 1
+
+
+def test_a_success_resolves_the_incident_that_a_failure_has_raised(inbox, monkeypatch):
+    monkeypatch.setitem(pagerduty.PAGERDUTY_API_LOOKUP, pagerduty.PagerDutyRegion.US, inbox.url)
+    many = FAILURE.model_copy(update={"failed_hosts": FAILURE.failed_hosts * 20})
+    recovery = FAILURE.model_copy(update={"events": ["Recovered"], "phase": "Succeeded", "name": "next"})
+    assert [send("pagerduty://key@api", news) for news in (many, recovery)] == [None, None]
+    raised, resolved = (one.json for one in inbox.requests)
+    assert (raised["event_action"], resolved["event_action"]) == ("trigger", "resolve")
+    assert raised["dedup_key"] == resolved["dedup_key"] == "ops/cronjob/patch"
+    assert len(summary := raised["payload"]["summary"]) <= 1024 and summary.endswith(
+        "…\nSee: troupe logs -n ops nightly"
+    )
+
+
+def test_mail_is_plain_text_and_gains_no_header(cleanup):
+    mailbox = Mailbox(cleanup)
+    assert send(mailbox.url) is None
+    (mail,) = mailbox.mails
+    assert (mail["Subject"], mail["X-Troupe-Id"], mail["Bcc"]) == ("Job ops/nightly failed", "an-id", None)
+    assert mail.get_content_type() == "text/plain" and " ".join(HOSTILE.split()) in mail.get_content()
+    assert send(mailbox.url.replace("ops@example.com", "a@refused.example")).fault == Fault.DESTINATION
+    for more in (",a@refused.example", "&cc=a@refused.example"):
+        assert send(mailbox.url + more).fault == Fault.SOME_RECIPIENTS
+
+
+@pytest.mark.parametrize("url", ["http://{}/a/secret-word", "mmost://{}/a/secret-word"])
+def test_an_answer_says_whether_to_try_again_and_is_never_quoted(inbox, url, caplog):
+    caplog.set_level(logging.DEBUG)
+
+    def answered(status, **headers):
+        inbox.answers["/a"] = lambda _: (status, {name.replace("_", "-"): value for name, value in headers.items()})
+        return send(url.format(inbox.address))
+
+    assert (busy := answered(429, Retry_After=120)).fault == Fault.PASSING and busy.wait == 120
+    assert answered(503, Retry_After=formatdate(time.time() + 1000, usegmt=True)).wait == pytest.approx(1000, abs=60)
+    assert [answered(status).fault for status in (500, 404, 400)] == [Fault.PASSING, Fault.DESTINATION, Fault.MESSAGE]
+    assert "no redirect" in str(answered(307, Location="/elsewhere")) and not inbox.taken("/elsewhere")
+    assert answered(500, Content_Length=2**40).fault == Fault.PASSING
+    assert str(send(url.format(f"127.0.0.1:{free_port()}"))) == "nothing listens there"
+    assert "secret-word" not in caplog.text
+
+
+def test_an_untrusted_certificate_is_a_lasting_refusal(cleanup, tmp_path):
+    inbox = Inbox(cleanup, write_certificate(tmp_path, "tls"))
+    for url in (inbox.url, f"mmosts://{inbox.address}/token"):
+        assert "certificate is not trusted" in str(send(url))
+
+
+@pytest.mark.parametrize("header", ["", "soon", "-5", "nan", "1e999", "9" * 400, "Wed, 21 Oct 2015 07:28:00 GMT"])
+def test_no_retry_after_waits_longer_than_a_day(header):
+    assert 0 <= failures.seconds_to_wait(header) <= 86400
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("", "1 to 10 URLs"),
+        ("\n".join(f"https://a.example/{n}" for n in range(11)), "1 to 10 URLs"),
+        ("syslog://", "its scheme is none of"),
+        ("a.example/secret-word", "its scheme is none of"),
+        ("slack://T1/B2/secret-word?template=/etc/passwd", "the option 'template'"),
+        ("https://hooks.slack.com/services/T1/B2/C3?TEMPLATE=/etc/passwd", "the option 'template'"),
+        ("ntfy://a.example/topic?attach=/etc/passwd", "the option 'attach'"),
+        ("mailtos://u:p@a.example?pgpprv=/etc/passwd", "Troupe allows only"),
+        ("mailtos://u:p@a.example?+Bcc=a@b.example", "Troupe allows only"),
+        ("mailtos://u:p?secret-word=1@a.example", "URL 1"),
+        ("mmost://a.example/secret-word?redirect=yes", "the option 'redirect'"),
+        ("https://a.example\nmmost://a.example", "URL 2 cannot be used"),
+        ("http://[secret-word", "URL 1"),
+        ("https://a.example".encode("utf-16").decode(errors="replace"), "not UTF-8"),
+    ],
+)
+def test_a_wrong_url_is_named_by_its_place_and_never_quoted(url, words):
+    with pytest.raises(NotUsableError, match=words) as refused:
+        destinations.parse("s", url, "", OPEN, None)
+    assert "secret-word" not in str(refused.value)
+
+
+def test_urls_are_read_as_people_list_them():
+    text = "# the team\r\nslack://T1/B2/C3, mailto://a.example?to=a@b.example,c@b.example&from=t@b.example\r\n\r\n https://a.example/x"
+    found = destinations.parse("s", text, "", OPEN, None)
+    assert [one.label for one in found] == ["URL 1 (Slack)", "URL 2 (mail)", "URL 3 (webhook)"]
+    with pytest.raises(NotUsableError, match="signing-key must be"):
+        destinations.parse("s", text, "my own pass phrase, as it is", OPEN, None)
+
+
+def test_a_tick_that_gets_no_job_is_missed_once():
+    def at(hour):
+        return datetime(2026, 1, 1, hour, tzinfo=UTC)
+
+    def told(before, expected, due, now, **spec):
+        cron_job = resource(CronJob, "c", schedule="@hourly", launch={"templateRef": {"name": "t"}}, **spec)
+        condition = {
+            "type": "Ready",
+            "status": "True",
+            "reason": before,
+            "message": before,
+            "lastTransitionTime": at(0),
+        }
+        cron_job.body["status"] = {"observedGeneration": 1, "conditions": [condition], "nextScheduleTime": at(expected)}
+        return [why for _, why in missed(cron_job, at(due), now, now)]
+
+    assert told("Scheduled", 2, 2, "Scheduled") == told("Scheduled", 2, 2, "WaitingForJob") == []
+    assert told("WaitingForJob", 3, 2, "Scheduled") == told("Scheduled", 3, 2, "TemplateMissing") == []
+    assert told("Scheduled", 2, 2, "TickMissed") == ["TickMissed"] and told("TickMissed", 3, 2, "TickMissed") == []
+    assert "has started nothing" in told("TemplateMissing", 2, 2, "TemplateMissing")[0]
+    assert "the next has come" in told("WaitingForJob", 3, 3, "WaitingForJob")[0]
+    assert "no operator was at work" in told("Scheduled", 2, 4, "Scheduled")[0]
+    assert told("Scheduled", 2, 4, "Suspended", suspend=True) == []

@@ -20,6 +20,7 @@ NAMES = (
     "projects",
     "project_logins",
     "leaks",
+    "forkless",
 )
 FILES = [path for name in (*NAMES, "signatures") for path in ROOT.glob(f"tests/*/test_{name}.py")]
 

@@ -163,7 +163,7 @@ def with_flags(job: Body, flags: Body) -> Body:
         "timeoutSeconds": flags["job_timeout"],
         "ttlSecondsAfterFinished": flags["ttl"],
         **{name: spec.get(name, []) + items for name, items in added.items()},
-        **{name: flags[name] for name in ("check", "diff", "forks", "priority")},
+        **{name: flags[name] for name in ("check", "diff", "forks", "accelerate", "priority")},
     }
     variables = extra_vars.merged_into(spec, flags["extra_vars"])
     spec = {name: value for name, value in spec.items() if name not in variables} | _given(variables | options)

@@ -18,9 +18,9 @@ spec:
             - ansible.builtin.debug: {msg: "Deploying {{ version }}"}
   webhooks:
     - name: github
-      type: GitHub
+      type: GitHub  # GitLab and Gitea have the same fields
       secretRef: {name: hook}
-      match: {event: [push], /ref: [refs/heads/main], /deleted: [false]}
+      match: {event: [push], /ref: [refs/heads/main]}
       parameters: {version: /after}
 ---
 apiVersion: troupe.run/v1alpha1

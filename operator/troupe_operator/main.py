@@ -153,6 +153,7 @@ async def work(
     stack.push_async_callback(shutdown.resign, db, operator)
     watches.start(kube, stores, scope, settings.watch_timeout_seconds, on_gap=sweep_now.set)
     await asyncio.gather(
+        jobs.admit_before_listing(scope.namespaces),
         *(controller.run() for controller in controllers),
         db.listen({"troupe": on_notification, "troupe_stop": hub.check}),
         repeat(poller.poll, poll),

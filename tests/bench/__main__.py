@@ -11,7 +11,7 @@ from tests.bench.report import HEADER
 from tests.support.stack import own_servers
 
 QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "launches", "messages"]
-SLOW = ["history", "mitogen", "scale", "cluster"]
+SLOW = ["history", "fleet", "scale", "cluster"]
 
 
 def results(name):

@@ -3,12 +3,13 @@
 import base64
 import json
 import sys
+import time
 from uuid import uuid4
 
 from hack.processes import fetch, until
 from tests.bench.page import page_figures
-from tests.bench.report import Result, in_turns, seconds_of
-from tests.bench.start import SHIPPED_POLL, run_job, troupe_first_task
+from tests.bench.report import Result, in_turns
+from tests.bench.start import SHIPPED_POLL, first_task_time, run_job, troupe_first_task
 from tests.bench.usage import peak, percent_of_a_core, proportional, resident
 from tests.support.plays import Gate, local_hosts
 from tests.support.release import memory_limit
@@ -67,13 +68,22 @@ def idle_figures(stacks):
         yield Result(f"{title}: CPU", "% of a core", percent, at_most=1)
 
 
+def after_a_restart(stack):
+    """The worst case: the Job is made while no operator runs, and by its name it comes last in a list."""
+    stack.operator.stop()
+    began = time.time()
+    stack.operator.start()
+    *_, name = run_job(stack)
+    seconds = first_task_time(stack.events(name)) - began
+    settle(stack.operator)
+    return seconds
+
+
 def kept_figures(stack, empty, kept):
     before = until(lambda: len(found := versions(stack)) > kept and found, "the API server to see them", 300, 2)
-    # The worst case: by its name, the new Job comes last in a list.
-    restart = seconds_of(lambda: (stack.operator.restart(), run_job(stack)))
-    settle(stack.operator)
     title = f"{kept:,} kept Jobs"
-    yield Result(f"{title}: from a restart until a new Job is complete", "s", restart)
+    ours, none = in_turns(1, lambda: after_a_restart(stack), lambda: after_a_restart(empty), warm_up=0)
+    yield Result(f"{title}: from a restart to a new Job's first task", "s", ours, none, "with none", at_most=2)
     yield Result(f"{title}: the operator's peak memory", "MiB", peak(stack.operator.pid), at_most=400)
     rewritten = len(before.items() - versions(stack).items())
     yield Result(f"{title}: rewritten after a restart", "Jobs", rewritten, at_most=0)

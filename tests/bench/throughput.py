@@ -110,5 +110,9 @@ def cycles(runner, url, replicas):
 def measure(servers):
     with asyncio.Runner() as runner:
         yield events(runner, servers.postgres_url)
-        for replicas in (4, 50):
-            yield cycles(runner, servers.postgres_url, replicas)
+        few, many = (cycles(runner, servers.postgres_url, replicas) for replicas in (4, 50))
+        yield from (
+            few,
+            many,
+            Result("The same, beside fewer", "per s", many.troupe, few.troupe, "4 replicas", at_least=0.9),
+        )

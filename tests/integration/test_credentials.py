@@ -8,7 +8,7 @@ import pytest
 from hack import tools
 from hack.processes import until
 from tests.support.plays import Gate, playbook, processes_naming, say, shell
-from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, MITOGEN, write_files
+from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, write_files
 from troupe_core import USE_LABEL
 
 
@@ -229,12 +229,6 @@ def test_vars_are_nested_up_to_the_limit_and_deeper_ones_are_refused(pool):
     for levels in (101, 300):
         status = pool.wait(pool.job(vars=nested(levels)), phase="Failed")
         assert (status["reason"], status["message"]) == ("InvalidSpec", "spec.vars is nested more than 100 levels deep")
-
-
-def test_a_job_can_opt_in_to_mitogen(pool, connect):
-    ancestry = {"shell": "ps -o args= -p $PPID", "register": "parent"}
-    status, log = connect(ancestry, say("{{ parent.stdout }}"), spec={"env": MITOGEN})
-    assert status["phase"] == "Succeeded" and "(mitogen:" in log and pool.workspaces() == [], log
 
 
 def test_a_warning_does_not_quote_the_variables_around_its_cause(pool):

@@ -103,6 +103,9 @@ def test_a_launch_is_told_once_and_its_gate_says_how_to_decide(pool):
         failed = [(one["host"], one["step"], one["task"]) for one in told.get("failedHosts", [])]
         assert failed == [("localhost", "deploy", "Deploy")] * int(code)
     assert told["events"] == ["Changed", "Recovered", "Succeeded"]
+    team.at_gate(name := team.launch(flow, {"code": "0"}), "go")
+    team.delete(name, "launches")
+    assert pool.inbox.next(name, "launch.aborted", "/all")["message"] == "the Launch was deleted"
 
 
 def post(url, body, headers):
@@ -129,6 +132,13 @@ def test_a_machine_launches_with_a_token_and_asks_how_that_ended(pool):
     name = post(url, b"host=web2", bearer)[1]["launch"]
     ending = until(lambda: (told := json.loads(fetch(f"{url}/{name}", headers=bearer)[1]))["done"] and told, "its end")
     assert (ending["phase"], ending["outputs"]) == ("Succeeded", {"enrolled": "web2"})
+    # Another machine's success is no recovery.
+    assert pool.inbox.next(post(url, b"host=web9", bearer)[1]["launch"], "launch.failed", "/all")["parameters"] == {
+        "host": "web9"
+    }
+    assert pool.inbox.next(post(url, b"host=web1", bearer)[1]["launch"], "launch.succeeded", "/all")["events"] == [
+        "Succeeded"
+    ]
     assert [fetch(f"{url}/{name}")[0], fetch(f"{url}/another", headers=bearer)[0]] == [401, 404]
 
 

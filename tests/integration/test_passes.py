@@ -11,8 +11,9 @@ from troupe_core.ledger import runners
 from troupe_operator import bootstrap
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.standing import Standing
-from troupe_operator.control.store import Stores
+from troupe_operator.control.store import Store, Stores
 from troupe_operator.cronjobs.controller import CronJobController
+from troupe_operator.jobs import head_start
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
 from troupe_operator.launches.handover import Handover
@@ -131,3 +132,24 @@ def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(stack, monke
     assert base64.b64decode(first["kept"]["token"]) == b"the user's own" and first["kept"]["key"]
     assert first["tls"].keys() == {"tls.crt", "tls.key", "ca.crt"} and size() == 2
     assert install() == first
+
+
+def test_an_operator_that_starts_is_told_of_the_jobs_made_since_the_last_heard(stack):
+    stack.job(name="heard")
+    since = stack.get("heard")["metadata"]["resourceVersion"]
+    uid = stack.get(stack.job(name="deleted"))["metadata"]["uid"]
+    stack.delete("deleted")
+    stack.job(name="new")
+
+    async def first_news():
+        kube, news = await Kube.connect(str(stack.kubeconfig)), asyncio.Queue()
+        store = Store(kube, Job)
+        following = asyncio.create_task(
+            head_start.follow(kube, store, stack.namespace, since, news.put_nowait, news.put_nowait)
+        )
+        found = [await news.get() for _ in range(3)]
+        following.cancel()
+        await kube.close()
+        return found
+
+    assert asyncio.run(first_news()) == [f"{stack.namespace}/deleted", uid, f"{stack.namespace}/new"]

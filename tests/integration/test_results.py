@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from hack.processes import free_port
-from tests.support.plays import local_hosts, playbook, printing, say, shell
+from tests.support.plays import Gate, local_hosts, playbook, printing, say, shell
 
 
 def plays(*parts):
@@ -110,3 +110,19 @@ def test_output_past_the_limit_is_cut_with_a_marker_and_keeps_its_recap(stack):
     )
     numbers = re.findall(r"^line (\d+)", log, re.MULTILINE)
     assert numbers == [str(number) for number in range(len(numbers))] and len(numbers) > 8000
+
+
+def test_status_shows_how_far_a_job_is_and_the_profile_where_its_time_went(pool, tmp_path):
+    gate, pin = Gate(tmp_path), pool.secret("progress-pin", {"pin": "masked-word"})
+    waiting = gate.task | {"name": "Wait for {{ pin }}", "when": "inventory_hostname == 'c'"}
+    failing = {"fail": {}, "when": "inventory_hostname == 'a'"}
+    name = pool.job(
+        playbook=playbook(failing, waiting, name="Patch"), inventory=local_hosts(*"abcd"), varsFrom=[{"secretRef": pin}]
+    )
+    shown = pool.wait(name, progress=lambda now: now and now["done"] == 2 and "Wait" in now["task"])["progress"]
+    assert (shown["play"], shown["task"], shown["total"]) == ("Patch", "Wait for ********", 3)
+    assert "2/3 hosts through 'Wait for ********'" in pool.troupe("get").stdout
+    gate.open()
+    assert "progress" not in pool.ended(name)
+    slowest = pool.troupe("get", name, "--profile").stdout.splitlines()[1].split()
+    assert slowest[1:6] == ["Wait", "for", "********", "3", "c"]

@@ -96,6 +96,9 @@ async def test_an_ending_that_a_restored_ledger_has_guessed_is_taken_back(books)
     assert await told(books, listener) == [["Failed"]]
     await jobs.force_ending(books.db, uid, "Succeeded", "Succeeded", "", runs_started=1, started_at=None)
     assert await told(books, listener) == [["Succeeded"]]
+    long_ago = datetime.now(UTC) - timedelta(hours=1)
+    await jobs.force_ending(books.db, await submit(books), "Failed", "TaskFailed", "", 1, long_ago, long_ago)
+    assert await told(books, listener) == [["Succeeded"]]
     await books.db.rows("UPDATE ledger SET verified_epoch = 'another'")
     assert await told(books, listener) == []
 
@@ -166,7 +169,7 @@ async def test_a_thousand_failures_become_a_few_messages_in_chat_and_each_reache
         "Troupe in a: 500 Failed",
         "Troupe in a: 498 Failed",
     ]
-    assert "These are 10 of 500" in texts[2] and "• Job a/job-1 failed: wrong" in texts[2]
+    assert "These are 10 of 500" in texts[2] and "• Job a/job-500 failed: wrong" in texts[2]
     assert len({one.headers["webhook-id"] for one in inbox.taken("/plain")}) == 1000
 
 

@@ -1,13 +1,15 @@
-"""The SSH and become Secrets answer, whatever a project's settings ask."""
+"""The SSH and become Secrets answer, whatever a project's settings ask, and with `accelerate` too."""
 
+import re
 import shutil
 from importlib.metadata import version
 
 import pytest
 
-from tests.support.plays import playbook, shell
-from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, Sshd
+from tests.support.plays import Gate, playbook, processes_naming, say, shell
+from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, MITOGEN, Sshd
 from troupe_core.protocol.inputs import Inputs
+from troupe_rte.engine.acceleration import NEWEST_ANSIBLE
 
 
 @pytest.fixture(scope="module")
@@ -17,15 +19,17 @@ def sshd(shop):
 
 @pytest.fixture
 def run(shop, sshd, tmp_path):
-    def run(settings, *tasks, extra="", **login):
+    def run(settings, *tasks, extra="", spec=None, abort_when=None, **login):
         files = {"site.yml": playbook(*tasks or [shell("true")])["inline"], "ansible.cfg": settings}
-        spec = shop.project(tmp_path.name, files | {"hosts": sshd.inventory(extra)["inline"]})
+        spec = shop.project(tmp_path.name, files | {"hosts": sshd.inventory(extra)["inline"]}) | (spec or {})
         secrets = {"ssh": sshd.login(**login), "become": {"password": BECOME_PASSWORD}}
         inputs = Inputs(
             secrets={name: {key: text.encode() for key, text in data.items()} for name, data in secrets.items()}
         )
         return shop.run(
-            spec | {"credentials": {"sshSecretRef": {"name": "ssh"}, "becomeSecretRef": {"name": "become"}}}, inputs
+            spec | {"credentials": {"sshSecretRef": {"name": "ssh"}, "becomeSecretRef": {"name": "become"}}},
+            inputs,
+            abort_when,
         )
 
     return run
@@ -55,3 +59,69 @@ def test_a_projects_own_ssh_programs_get_the_secrets_host_keys(run, method):
 def test_paramiko_gets_the_secrets_host_keys(run):
     job = run("", extra="ansible_connection=paramiko_ssh")
     assert job.phase == "Succeeded", job.log
+
+
+FAST = {"accelerate": True}
+HOW = {"shell": "ps -o args= -p $PPID; id -un", "register": "how"}
+with_mitogen = pytest.mark.skipif(
+    tuple(map(int, version("ansible-core").split(".")[:2])) > NEWEST_ANSIBLE, reason="Mitogen does not support it"
+)
+
+
+def through_mitogen(user, **more):
+    return HOW | more, {"assert": {"that": ["'mitogen:' in how.stdout", f"how.stdout_lines[-1] == '{user}'"]}}
+
+
+@with_mitogen
+def test_accelerate_takes_passwords_and_become_and_masks_them(run, sshd):
+    if not sshd.has_accounts:
+        pytest.skip("accounts with passwords need root")
+    tasks = (
+        *through_mitogen("app", become=True, become_method="ansible.builtin.su", become_user="app"),
+        {"command": f"ls {BECOME_PASSWORD}", "name": "Last"},
+    )
+    job = run("", *tasks, spec=FAST, password=LOGIN_PASSWORD, **{"ssh-privatekey": None})
+    row = job.rows["target"]
+    assert (row["result"], row["task"], row["ok"], row["changed"]) == ("failed", "Last", 2, 1), job.log
+    assert "'********'" in row["message"] and BECOME_PASSWORD not in job.log
+
+
+@with_mitogen
+def test_accelerate_takes_a_jump_host_and_a_projects_ssh_and_checks_host_keys_as_ansible_does(run, sshd):
+    jump = f"ansible_connection=ansible.builtin.ssh ansible_ssh_common_args='-J {sshd.user}@localhost:{sshd.port}'"
+    job = run(
+        f"[ssh_connection]\nssh_executable = {shutil.which('ssh')}", *through_mitogen(sshd.user), extra=jump, spec=FAST
+    )
+    assert job.phase == "Succeeded" and not re.search("accelerate:|WARNING", job.log), job.log
+    job = run("", spec=FAST, known_hosts=None)
+    assert job.results == {"target": "unreachable"} and "host key" in job.message.lower()
+    trusting = "ansible_ssh_common_args='-o StrictHostKeyChecking=accept-new'"
+    assert run("", extra=trusting, spec=FAST, known_hosts=None).phase == "Succeeded"
+
+
+@with_mitogen
+def test_what_mitogen_does_not_support_runs_the_usual_way_and_says_so(run):
+    no_python = {"raw": "true", "vars": {"ansible_python_interpreter": "/none"}}
+    as_itself = say("hello", become=True, become_method="runas", become_user="app")
+    elsewhere = say("hello", vars={"ansible_connection": "winrm"})
+    job = run("", no_python, as_itself, elsewhere, elsewhere, spec=FAST)
+    assert (
+        job.phase == "Succeeded" and job.log.count("accelerate: Mitogen does not support the connection 'winrm'") == 1
+    ), job.log
+    assert "does not support the become method 'runas'" in job.log
+    job = run("[defaults]\nstrategy = debug", HOW, say("{{ how.stdout }}"), spec=FAST)
+    assert "the strategy 'debug', so this runs the usual way" in job.log and "mitogen:" not in job.log
+
+
+@with_mitogen
+def test_an_abort_ends_an_accelerated_run_and_its_connections(run, shop, tmp_path):
+    gate = Gate(tmp_path)
+    waiting = {"shell": gate.task["raw"], "delegate_to": "localhost", "name": "Wait"}
+    job = run("", HOW, waiting, spec=FAST, abort_when=lambda: any(tmp_path.iterdir()))
+    assert (job.phase, job.rows["target"]["result"], job.rows["target"]["task"]) == ("Aborted", "interrupted", "Wait")
+    assert not processes_naming(str(shop.folder / "rte")) and not processes_naming(str(tmp_path))
+
+
+@with_mitogen
+def test_a_job_that_sets_up_mitogen_itself_goes_on_working(run, sshd):
+    assert run("", *through_mitogen(sshd.user), spec={"env": MITOGEN}).phase == "Succeeded"

@@ -204,6 +204,20 @@ async def test_each_firing_of_an_alert_launches_once_however_it_is_grouped(books
 
 
 @with_books
+async def test_no_alert_is_lost_to_a_bound_or_to_a_delivery_that_failed(books):
+    declared = [{"name": "targets", "type": "list", "as": "hosts", "max": 2}]
+    async with listening(
+        books, template("Alertmanager", declared, parameters={"targets": "/commonLabels/host"})
+    ) as hook:
+        hook.is_away = True
+        assert (await hook.post(group("x1", "y1")))[0] == 503
+        hook.is_away = False
+        for delivery in (group("x1"), group("x1", "y1"), group("a1", "b1", "c1")):
+            assert (await hook.post(delivery))[0] == 201
+        assert [one["targets"] for one in hook.created] == [["x"], ["y"], ["a"], ["b", "c"]]
+
+
+@with_books
 async def test_a_token_takes_json_a_form_or_nothing_and_keeps_a_secret_sealed(books):
     declared = [{"name": "ticket", "default": "none"}, {"name": "pin", "type": "secret", "optional": True}]
     async with listening(books, template("Token", declared, parameters={"ticket": "/a~1b", "pin": "/pin"})) as hook:

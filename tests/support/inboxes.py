@@ -86,7 +86,7 @@ class Inbox:
 
 
 class Mailbox:
-    """A real SMTP server. It refuses whoever is at refused.example."""
+    """A real SMTP server. It refuses whoever is at refused.example, and for now those at full.example."""
 
     def __init__(self, cleanup):
         self.mails = []
@@ -97,6 +97,8 @@ class Mailbox:
     async def handle_RCPT(self, _server, _session, envelope, address, _options):
         if address.endswith("@refused.example"):
             return "550 no such user"
+        if address.endswith("@full.example"):
+            return "452 no room"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 

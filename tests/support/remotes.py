@@ -30,20 +30,24 @@ def new_key(path, passphrase=""):
 class Sshd:
     """Under root it gets a mount namespace with accounts of its own, which have passwords."""
 
-    def __init__(self, stack):
-        self.folder = folder = stack.folder / "sshd"
-        folder.mkdir()
+    def __init__(self, stack, more_ports=0):
+        """Each further port, up to 15, stands for another host."""
         self.port = free_port()
+        self.ports = [self.port, *(free_port() for _ in range(more_ports))]
+        self.folder = folder = stack.folder / f"sshd-{self.port}"
+        folder.mkdir()
         self.has_accounts = os.getuid() == 0 and subprocess.call(["unshare", "--mount", "true"]) == 0
         self.user = "deploy" if self.has_accounts else getpass.getuser()
         new_key(folder / "host")
         self.key, self.locked_key = new_key(folder / "key"), new_key(folder / "locked", "open sesame")
         self.stranger_key = new_key(folder / "stranger")
-        self.known_hosts = f"[127.0.0.1]:{self.port},[localhost]:{self.port} {(folder / 'host.pub').read_text()}"
+        names = ",".join(f"[127.0.0.1]:{port}" for port in self.ports)
+        self.known_hosts = f"{names},[localhost]:{self.port} {(folder / 'host.pub').read_text()}"
         (folder / "authorized").write_text((folder / "key.pub").read_text() + (folder / "locked.pub").read_text())
         (folder / "gitconfig").write_text("[safe]\ndirectory = *\n")
         (folder / "config").write_text(
-            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/authorized\n"
+            "".join(f"ListenAddress 127.0.0.1:{port}\n" for port in self.ports)
+            + f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/authorized\n"
             f"PidFile none\nStrictModes no\nUsePAM no\nMaxStartups 100\nPermitOpen 127.0.0.1:{self.port} localhost:{self.port}\n"
             f"Subsystem sftp internal-sftp\nSetEnv GIT_CONFIG_GLOBAL={folder}/gitconfig\n"
         )

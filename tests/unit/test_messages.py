@@ -21,6 +21,7 @@ from tests.support.books import resource
 from tests.support.inboxes import Inbox, Mailbox
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import HostCounts
+from troupe_core.api.notifier import Notifier
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.cronjobs.ticks import missed
 from troupe_operator.notifiers import destinations, failures, letters, plain
@@ -131,13 +132,13 @@ def test_a_chat_gets_the_whole_story_and_no_markup(url, cleanup, tmp_path, monke
         "See: troupe logs -n ops nightly",
     ):
         assert words in text
-    assert not re.search(r"@\w|[<`*~\[]|\b_c|#f|&lt;|https://a|^(Bcc|# g)", text, re.MULTILINE)
+    assert not re.search(r"@\w|[<`*~]|\]\(|\b_c|#f|&lt;|https://a|^(Bcc|# g)", text, re.MULTILINE)
 
 
 @given(st.text(st.sampled_from([*"@#<>*_`~[]()&;:/!\\ \n\r\u2028\u202e\u200b\x1bab"])))
 def test_no_text_becomes_markup_or_a_line_of_its_own(text):
     line = letters.as_chat_line(text, 200)
-    assert not re.search(r"[@#](?!\u200b)|[<>*`~\[\]\\\u202e\x1b]|://|&\w+;|(?<![ab])_|_(?![ab])", line)
+    assert not re.search(r"[@#](?!\u200b)|[<>*`~\\\u202e\x1b]|\][(\[]|://|&\w+;|(?<![ab])_|_(?![ab])", line)
     assert len(line.splitlines()) <= 1
 
 
@@ -163,6 +164,20 @@ def test_mail_is_plain_text_and_gains_no_header(cleanup):
     assert send(mailbox.url.replace("ops@example.com", "a@refused.example")).fault == Fault.DESTINATION
     for more in (",a@refused.example", "&cc=a@refused.example"):
         assert send(mailbox.url + more).fault == Fault.SOME_RECIPIENTS
+
+
+def test_a_full_mailbox_is_tried_again_alone(cleanup):
+    mailbox = Mailbox(cleanup)
+    sender = destinations.parse("s", f"{mailbox.url},a@full.example", "", OPEN, None)[0].sender
+    for _ in range(2):
+        with pytest.raises(NotSentError, match="452") as failure:
+            asyncio.run(sender.send(letters.about_one(FAILURE, sender.kind.quote), "an-id", "it"))
+        assert failure.value.fault == Fault.MESSAGE and len(mailbox.mails) == 1
+
+
+def test_a_selector_that_is_no_label_is_named():
+    notifier = resource(Notifier, "n", secretRef={"name": "s"}, selector={"matchLabels": {"a": "x\0"}})
+    assert "'a' with its value is no label" in notifier.spec_error
 
 
 @pytest.mark.parametrize("url", ["http://{}/a/secret-word", "mmost://{}/a/secret-word"])
@@ -196,7 +211,7 @@ def test_no_retry_after_waits_longer_than_a_day(header):
 @pytest.mark.parametrize(
     ("url", "words"),
     [
-        ("", "1 to 10 URLs"),
+        ("", "missing or empty"),
         ("\n".join(f"https://a.example/{n}" for n in range(11)), "1 to 10 URLs"),
         ("syslog://", "its scheme is none of"),
         ("a.example/secret-word", "its scheme is none of"),
@@ -207,15 +222,18 @@ def test_no_retry_after_waits_longer_than_a_day(header):
         ("mailtos://u:p@a.example?+Bcc=a@b.example", "Troupe allows only"),
         ("mailtos://u:p?secret-word=1@a.example", "URL 1"),
         ("mmost://a.example/secret-word?redirect=yes", "the option 'redirect'"),
-        ("https://a.example\nmmost://a.example", "URL 2 cannot be used"),
+        ("https://a.example\nmmost://a.example", "URL 2: it lacks a part of mmosts://HOST/TOKEN"),
         ("http://[secret-word", "URL 1"),
         ("https://a.example".encode("utf-16").decode(errors="replace"), "not UTF-8"),
     ],
 )
 def test_a_wrong_url_is_named_by_its_place_and_never_quoted(url, words):
-    with pytest.raises(NotUsableError, match=words) as refused:
-        destinations.parse("s", url, "", OPEN, None)
-    assert "secret-word" not in str(refused.value)
+    try:
+        wrong = destinations.parse("s", url, "", OPEN, None)[-1]
+        message = f"{wrong.label}: {wrong.problem}"
+    except NotUsableError as refusal:
+        message = str(refusal)
+    assert words in message and "secret-word" not in message
 
 
 def test_urls_are_read_as_people_list_them():
@@ -246,6 +264,6 @@ def test_a_tick_that_gets_no_job_is_missed_once():
     assert told("WaitingForJob", 3, 2, "Scheduled") == told("Scheduled", 3, 2, "TemplateMissing") == []
     assert told("Scheduled", 2, 2, "TickMissed") == ["TickMissed"] and told("TickMissed", 3, 2, "TickMissed") == []
     assert "has started nothing" in told("TemplateMissing", 2, 2, "TemplateMissing")[0]
-    assert "the next has come" in told("WaitingForJob", 3, 3, "WaitingForJob")[0]
+    assert "until the next came" in told("WaitingForJob", 3, 3, "WaitingForJob")[0]
     assert "no operator was at work" in told("Scheduled", 2, 4, "Scheduled")[0]
     assert told("Scheduled", 2, 4, "Suspended", suspend=True) == []

@@ -35,6 +35,10 @@ spec:
     - name: Hosts
       type: integer
       jsonPath: .status.hosts.total
+    - name: Task
+      type: string
+      jsonPath: .status.progress.task
+      priority: 1
     - name: Replica
       type: string
       jsonPath: .status.replica
@@ -451,6 +455,9 @@ spec:
                 minimum: 1
                 type: integer
                 description: Hosts that Ansible works on at once.
+              accelerate:
+                type: boolean
+                description: Run modules through Mitogen, which keeps one Python on each host for the whole run.
               allowNoHosts:
                 default: false
                 description: Succeed even if no play matches a host or an inventory does not parse.
@@ -643,8 +650,9 @@ spec:
                 && (has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts]
                 : !has(dyn(oldSelf).listHosts)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity]
                 == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks)
-                && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).allowNoHosts) ?
-                has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
+                && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).accelerate) ? has(dyn(oldSelf).accelerate)
+                && [dyn(self).accelerate] == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate)) && (has(dyn(self).allowNoHosts)
+                ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
                 && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
                 : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory]
                 == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) &&
@@ -686,19 +694,20 @@ spec:
                 : !has(dyn(oldSelf).listHosts)) ? ''listHosts'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
                 && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks)
                 ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks''
-                : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts]
-                : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts'' : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds)
-                && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds''
-                : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory))
-                ? ''memory'' : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks]
-                : !has(dyn(oldSelf).locks)) ? ''locks'' : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices]
-                == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry)
-                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn)
-                ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn))
-                ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes]
-                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
-                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom''
-                : ''spec'') + '' cannot change; create a new Job'''
+                : !(has(dyn(self).accelerate) ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate] == [dyn(oldSelf).accelerate]
+                : !has(dyn(oldSelf).accelerate)) ? ''accelerate'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
+                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
+                : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
+                : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory)
+                && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).locks)
+                ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) ? ''locks''
+                : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
+                ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry]
+                : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn]
+                == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes)
+                && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom)
+                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))
+                ? ''inheritsFrom'' : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -825,6 +834,32 @@ spec:
                 - succeeded
                 type: object
                 description: Progress of a sliced Job.
+              progress:
+                properties:
+                  play:
+                    description: The play's name.
+                    type: string
+                  task:
+                    description: The latest task that has begun; with slices, in the first that runs.
+                    type: string
+                  done:
+                    description: Hosts that are through with that task.
+                    type: integer
+                  total:
+                    description: 'Hosts that are to get it now: those of the `serial` batch that have not failed.'
+                    type: integer
+                  updateTime:
+                    description: When this was so.
+                    format: date-time
+                    type: string
+                required:
+                - play
+                - task
+                - done
+                - total
+                - updateTime
+                type: object
+                description: Where a running Job is. It is written every 5 seconds, and less often with over 50 runs at once.
               queueTime:
                 format: date-time
                 type: string

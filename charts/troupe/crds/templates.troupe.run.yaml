@@ -562,6 +562,9 @@ spec:
                     minimum: 1
                     type: integer
                     description: Hosts that Ansible works on at once.
+                  accelerate:
+                    type: boolean
+                    description: Run modules through Mitogen, which keeps one Python on each host for the whole run.
                   allowNoHosts:
                     default: false
                     description: Succeed even if no play matches a host or an inventory does not parse.

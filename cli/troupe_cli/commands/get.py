@@ -16,7 +16,7 @@ from troupe_cli.options import (
     with_session,
 )
 from troupe_cli.terminal import note, paint, say
-from troupe_core.api.states import Result
+from troupe_core.api.states import Reason, Result
 from troupe_core.protocol.pages import HostRow
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ COUNTS: Final = ("ok", "changed", "failed", "unreachable", "skipped", "rescued",
 @click.command("get")
 @click.argument("target", required=False, metavar=f"[{TARGET}]", shell_complete=complete_target)
 @click.option("--all-hosts", is_flag=True, help=f"List more than {HOSTS_SHOWN} hosts.")
+@click.option("--profile", is_flag=True, help="List the Job's slowest tasks and hosts.")
 @everywhere_option
 @selector_option
 @output_option
@@ -46,16 +47,19 @@ async def command(
     session: "Session",
     target: str | None,
     all_hosts: bool,
+    profile: bool,
     all_namespaces: bool,
     selector: str | None,
     output: str | None,
 ) -> None:
     """List Jobs, or show a Job with its hosts or a Launch with its steps."""
-    from troupe_cli import logs
+    from troupe_cli import logs, profiling
     from troupe_cli.launches import showing
     from troupe_core.api.job import Job
     from troupe_core.kube.client import ApiError
 
+    if profile and not target:
+        raise click.UsageError("--profile needs a Job")
     if not target:
         found = await session.list(Job, everywhere=all_namespaces, selector=selector)
         found.sort(key=lambda one: one.metadata.creation_timestamp)
@@ -65,7 +69,12 @@ async def command(
             _list(found, session.namespace, everywhere=all_namespaces)
         return
     if not isinstance(one := await named_or_archived(session, target), Job):
+        if profile:
+            raise click.UsageError(f"--profile is for a Job; troupe get {target} names those of its steps")
         render.resource(one.body, output) if output else showing.describe(one)
+        return
+    if profile:
+        await profiling.show(session, one, output)
         return
     hosts = []
     if one.status.start_time or one.status.hosts:
@@ -93,11 +102,16 @@ def _list(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
             status.hosts and f"{status.hosts.ok}/{status.hosts.total}",
             render.span(status.start_time, status.completion_time),
             render.span(job.metadata.creation_timestamp),
-            render.fitted(status.message, beside=75),
+            render.fitted(_position(job) or status.message, beside=75),
         )
         rows.append(row[not everywhere :])
     header = "NAMESPACE", "NAME", "PHASE", "RUNNER", "HOSTS", "DURATION", "AGE", "MESSAGE"
     render.table(header[not everywhere :], rows)
+
+
+def _position(job: "Job") -> str | None:
+    now = job.status.progress if job.status.reason == Reason.RUNNING else None
+    return f"{now.done}/{now.total} hosts through '{now.task}'" if now else None
 
 
 def _describe(job: "Job") -> None:
@@ -117,6 +131,9 @@ def _describe(job: "Job") -> None:
         "Runner": status.runner,
         "Started": render.moment(status.start_time),
         "Duration": render.span(status.start_time, status.completion_time),
+        "Play": (now := status.progress) and now.play,
+        "Task": now and now.task,
+        "Hosts done": now and render.bar(now.done, max(now.total, 1)),
         "Slices": slices and f"{render.bar(slices.succeeded, slices.total)}, {slices.running} running",
         "Hosts": hosts and ", ".join(f"{count} {name}" for name, count in hosts.wire().items()),
         "Outputs": status.outputs and json.dumps(status.outputs),

@@ -70,6 +70,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("-D", "--diff", is_flag=True, help="Show the differences in changed files.")
 @click.option("-v", "--verbose", count=True, help="More output; repeat for more.")
 @click.option("--forks", type=click.IntRange(1, 1000), help="Hosts at once.")
+@click.option("--accelerate", is_flag=True, help="Run modules through Mitogen.")
 @click.option("-u", "--user", help="Log in as this user, unless the SSH Secret names one.")
 @click.option("-c", "--connection", help="The connection plugin.")
 @click.option("-b", "--become", is_flag=True, help="Escalate privileges.")

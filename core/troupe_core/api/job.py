@@ -206,6 +206,8 @@ class JobSpec(Model):
     """As many `-v` flags."""
     forks: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Hosts that Ansible works on at once."""
+    accelerate: bool | None = None
+    """Run modules through Mitogen, which keeps one Python on each host for the whole run."""
     allow_no_hosts: bool = False
     """Succeed even if no play matches a host or an inventory does not parse."""
     timeout_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
@@ -262,6 +264,19 @@ class SliceCounts(Model):
     """Slices that are done."""
 
 
+class JobProgress(Model):
+    play: str
+    """The play's name."""
+    task: str
+    """The latest task that has begun; with slices, in the first that runs."""
+    done: int
+    """Hosts that are through with that task."""
+    total: int
+    """Hosts that are to get it now: those of the `serial` batch that have not failed."""
+    update_time: Moment
+    """When this was so."""
+
+
 class RunSummary(Model):
     slice: int | None = None
     """Number of the slice, from 1. The run that lists a sliced Job's hosts is slice 0."""
@@ -312,6 +327,8 @@ class JobStatus(Status):
     """The latest 20 runs."""
     slices: SliceCounts | None = None
     """Progress of a sliced Job."""
+    progress: JobProgress | None = None
+    """Where a running Job is. It is written every 5 seconds, and less often with over 50 runs at once."""
     queue_time: Moment | None = None
     """When the Job was queued."""
     start_time: Moment | None = None
@@ -343,6 +360,7 @@ class Job(Resource[JobSpec, JobStatus]):
         Column("Reason", ".status.reason"),
         Column("Runner", ".status.runner"),
         Column("Hosts", ".status.hosts.total", "integer"),
+        Column("Task", ".status.progress.task", wide=True),
         Column("Replica", ".status.replica", wide=True),
         Column("Attempts", ".status.attempts", "integer", wide=True),
         Column("Message", ".status.message", wide=True),

@@ -1,9 +1,10 @@
 """The Notifier resource."""
 
+import re
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from troupe_core import GROUP
 from troupe_core.api.common import Labels, Model, Moment, Ref, Status
@@ -30,6 +31,16 @@ class Occasion(StrEnum):
 class Selector(Model):
     match_labels: Labels | None = None
     """Labels that must all be there."""
+
+    @field_validator("match_labels")
+    @classmethod
+    def _could_match(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
+        for key, value in (labels or {}).items():
+            if not (
+                re.fullmatch(r"([-a-z0-9.]+/)?[-\w.]+", key, re.ASCII) and re.fullmatch(r"[-\w.]*", value, re.ASCII)
+            ):
+                raise ValueError(f"{key!a:.80} with its value is no label")
+        return labels
 
 
 class NotifierSpec(Model):

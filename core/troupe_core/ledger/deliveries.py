@@ -1,7 +1,5 @@
 """What each webhook has launched, so that no delivery launches twice. A hook is named `namespace/template/name`."""
 
-from typing import NamedTuple
-
 from troupe_core.api.launch import LaunchStatus
 from troupe_core.api.states import Phase
 from troupe_core.ledger.database import Database
@@ -10,26 +8,41 @@ from troupe_core.ledger.database import Database
 KEEP_DAYS = 400
 
 
-class Taken(NamedTuple):
-    launch: str
-    launched: bool
-
-
 class TooManyError(Exception):
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds
 
 
-async def take(db: Database, hook: str, keys: list[str], launch: str, per_minute: int) -> dict[str, Taken]:
-    """Each key's Launch: an earlier one, or else this."""
+async def launched(db: Database, hook: str, keys: list[str]) -> dict[str, str]:
+    """The Launch of each key that has had one. An operator may have died between creating it and saying so."""
+    rows = await db.rows(
+        "SELECT key, launch FROM delivery d WHERE hook = :hook AND key = ANY (:keys) AND (launched OR EXISTS ("
+        " SELECT FROM launch WHERE namespace = split_part(hook, '/', 1) AND name = d.launch))",
+        hook=hook,
+        keys=keys,
+    )
+    return {key: launch for key, launch in rows}  # noqa: C416
+
+
+async def take(db: Database, hook: str, keys: list[str], launch: str, per_minute: int) -> dict[str, str]:
+    """The name that each key's Launch is to have: one that it was given earlier, or else this."""
     answer = await db.call("take_delivery", hook=hook, keys=keys, launch=launch, per_minute=per_minute)
     if "wait" in answer:
         raise TooManyError(max(int(answer["wait"]), 1))
-    return {key: Taken(**taken) for key, taken in answer["keys"].items()}
+    return dict(answer["keys"])
 
 
-async def note_launched(db: Database, hook: str, launch: str) -> None:
-    await db.rows("UPDATE delivery SET launched = true WHERE hook = :hook AND launch = :it", hook=hook, it=launch)
+async def note_launched(db: Database, hook: str, launch: str, served: list[str] | None) -> None:
+    """With `served`, its other keys are set free: an earlier delivery had them, and this one did not."""
+    await db.rows(
+        "WITH freed AS (DELETE FROM delivery WHERE hook = :hook AND launch = :it"
+        " AND key <> ALL (CAST(:served AS text[])))"
+        " UPDATE delivery SET launched = true WHERE hook = :hook AND launch = :it"
+        " AND coalesce(key = ANY (CAST(:served AS text[])), true)",
+        hook=hook,
+        it=launch,
+        served=served,
+    )
 
 
 async def progress_of(db: Database, hook: str, by: str, launch: str) -> LaunchStatus | None:

@@ -43,6 +43,9 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
     (SELECT coalesce(json_agg(latest), '[]') FROM (
         SELECT slice, attempt, state, reason, replica, started_at, finished_at FROM run
         WHERE job_id = j.id AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT {MAX_RUNS_SHOWN}) latest) AS runs,
+    (SELECT json_agg(position ORDER BY slice) FROM run
+     WHERE job_id = j.id AND state = 'running' AND position IS NOT NULL) AS positions,
+    CASE WHEN runs.running > 0 THEN (SELECT count(*) FROM run WHERE state = 'running') END AS running_everywhere,
     runs.*, hosts.*,
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
@@ -193,12 +196,19 @@ async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_q
 
 
 async def force_ending(
-    db: Database, uid: str, ending: Phase, reason: str, message: str, runs_started: int, started_at: datetime | None
+    db: Database,
+    uid: str,
+    ending: Phase,
+    reason: str,
+    message: str,
+    runs_started: int,
+    started_at: datetime | None,
+    ended_at: datetime | None = None,
 ) -> None:
     """For a job of which more has happened than the ledger knows."""
     await _change(
         db, "overrule", uid, ending=ending, reason=reason, message=message, runs_started=runs_started,
-        started_at=started_at,
+        started_at=started_at, ended_at=ended_at,
     )  # fmt: skip
 
 

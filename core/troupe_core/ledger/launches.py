@@ -1,5 +1,6 @@
 """The operator's transitions and queries on launches."""
 
+import hashlib
 import json
 from datetime import timedelta
 
@@ -48,6 +49,12 @@ async def record(db: Database, seal: Seal, launch: Launch) -> LaunchRow:
     return row
 
 
+def _scope(specs: list[str]) -> str | None:
+    """A success on other hosts, or in check mode, is no recovery from a failure."""
+    parts = [[(json.loads(spec) or {}).get(name) or None for name in ("hosts", "tags", "check")] for spec in specs]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12] if any(map(any, parts)) else None
+
+
 def _news(launch: Launch, last: LaunchStatus, progress: LaunchStatus) -> dict[str, object]:
     def own_steps(status: LaunchStatus) -> list[StepStatus]:
         return [step for step in status.steps or [] if not step.resumed_from]
@@ -84,7 +91,9 @@ async def move(
         final=progress.phase in FINAL_PHASES,
         plan=plan and plan.model_dump_json(),
         specs=specs,
-        news=json.dumps(_news(launch, last.progress or LaunchStatus(), progress) | {"labels": labels}),
+        news=json.dumps(
+            _news(launch, last.progress or LaunchStatus(), progress) | {"labels": labels, "scope": _scope(specs or [])}
+        ),
     )
     return bool(moved)
 

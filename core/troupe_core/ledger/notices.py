@@ -30,7 +30,11 @@ SELECT ending AS phase, reason, message, created_by, nullif(cron_job, '') AS cro
     FROM host_result WHERE job_id = job.id
 ) AS hosts FROM job WHERE uid = CAST(:uid AS uuid) AND mode IS DISTINCT FROM 'purged'
 """,
-    "Launch": "SELECT phase, created_by, cron_job, template, about, progress FROM launch WHERE uid = :uid",
+    "Launch": """
+SELECT phase, created_by, cron_job, template, scope, about, progress,
+    (SELECT min(mode) FROM job WHERE launch = launch.uid AND mode <> 'preview') AS mode
+FROM launch WHERE uid = :uid
+""",
 }
 HOSTS = f"""
 SELECT job.uid::text AS job, job.mode IN ('check', 'preview') AS is_check, told.* FROM job, LATERAL (

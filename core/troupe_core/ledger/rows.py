@@ -11,6 +11,7 @@ from troupe_core.api.launch import LaunchStatus
 from troupe_core.api.runner import Member, Mode, Runner
 from troupe_core.api.states import Phase
 from troupe_core.launching.plan import Plan
+from troupe_core.protocol.link import Position
 
 
 class Row(BaseModel):
@@ -84,6 +85,9 @@ class JobView(JobRecord):
     """The latest first."""
     attempts: int | None
     running: int
+    positions: list[Position] | None
+    """Of the runs in progress, by slice."""
+    running_everywhere: int | None
     slice_size: int | None
     slices_total: int | None
     slices_succeeded: int
@@ -156,6 +160,7 @@ class Subject(Row):
     created_by: str | None
     cron_job: str | None
     template: str | None = None
+    scope: str | None = None
     about: Json[dict[str, Any]] | None
     revision: str | None = None
     mode: str | None = None

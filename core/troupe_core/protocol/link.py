@@ -167,7 +167,16 @@ class Assignment(BaseModel):
         return self.spec.slices is not None and self.slice == 0
 
 
+class Position(BaseModel):
+    play: Name
+    task: Name
+    done: Tally
+    total: Tally
+
+
 class Progress(BaseModel):
+    position: Position | None = None
+    """An older operator drops it, and status then shows no progress."""
     hosts: Annotated[list[HostResult], Field(max_length=MAX_BATCH_EVENTS)] = []
     unmatched: Annotated[list[Name], Field(max_length=MAX_BATCH_EVENTS)] = []
     """Hosts that were expected, and that no play matched after all."""

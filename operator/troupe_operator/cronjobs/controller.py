@@ -18,7 +18,7 @@ from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError, ReasonedError
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.references import template_labels
-from troupe_operator.control.store import Stores
+from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.cronjobs.ticks import missed, named, ticks_around
 
@@ -36,7 +36,7 @@ class CronJobController:
         self._db, self._kube, self._store, self._is_awaited = db, kube, stores[CronJob], is_awaited
         self._queue = WorkQueue(self.schedule, workers=2)
         self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
-        stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
+        stores[Job].listeners.append(self._on_job_change)
         stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
         self._templates = stores[Template]
         self._templates.listeners.append(lambda change: self._on_template_change(change.resource))
@@ -52,6 +52,10 @@ class CronJobController:
 
     async def run(self) -> None:
         await self._queue.run()
+
+    def _on_job_change(self, change: Change[Job]) -> None:
+        if change.is_deletion or not change.resource.status.progress:  # That changes every few seconds.
+            self._on_child_change(change.resource)
 
     def _on_child_change(self, child: Child) -> None:
         if owner := child.metadata.labels.get(CRON_LABEL):
@@ -100,6 +104,8 @@ class CronJobController:
         if not await self._store.set_status(cron_job, status):
             return 0
         longest = MAX_SLEEP_SECONDS if await self._trim_history(cron_job, children) else AWAITED_SECONDS
+        if due and state[0] == Reason.WAITING_FOR_JOB and (deadline := cron_job.spec.starting_deadline_seconds):
+            longest = min(longest, deadline - int((now - due).total_seconds()) + 1)
         return min((next_tick - datetime.now(UTC)).total_seconds(), longest) if next_tick else longest
 
     def _labels(self, cron_job: CronJob) -> dict[str, str]:

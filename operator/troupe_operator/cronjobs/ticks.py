@@ -56,7 +56,7 @@ def missed(cron_job: CronJob, due: datetime | None, reason: Reason, message: str
     if not (due and expected and cron_job.is_seen) or cron_job.spec.suspend:
         return
     if due >= expected and earlier[0] == Reason.WAITING_FOR_JOB:
-        yield expected - timedelta(seconds=1), f"{earlier[1]} no longer: the next has come, and takes its place"
+        yield expected - timedelta(seconds=1), f"{earlier[1].replace('waits', 'has waited', 1)} until the next came"
     if due > expected:
         yield expected, f"{named(expected)} was skipped, since no operator was at work until after the next"
     if reason == Reason.TICK_MISSED and (reason, message) != earlier:

@@ -1,17 +1,21 @@
 """What wakes admission and reporting. A key goes from the first to the second, and never back."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterable
 from functools import partial
 
 from troupe_core.api.job import Job
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import jobs
+from troupe_core.ledger import jobs, upkeep
 from troupe_core.ledger.database import Database
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.runtime.tasks import all_of
 from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import Waiters, WorkQueue
-from troupe_operator.jobs import expiry
+from troupe_operator.jobs import expiry, head_start
 from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, CheckReady, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reporting import LogService, Reporting
@@ -40,11 +44,25 @@ class JobController:
         self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
         self.to_report = WorkQueue(self.reporting.report, workers=6)
         self._to_retire = WorkQueue(partial(jobs.retire, db), workers=2)
-        self._store = store
+        self._db, self._kube, self._store = db, kube, store
         store.listeners.append(self._on_change)
 
     async def run(self) -> None:
         await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_retire.run())
+
+    @property
+    def heard_up_to(self) -> str | None:
+        return str(self._store.latest_version) if self._store.is_listed and self._store.latest_version else None
+
+    async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
+        with contextlib.suppress(UnavailableError):
+            since = await upkeep.jobs_version(self._db)
+            await all_of(
+                *(
+                    head_start.follow(self._kube, self._store, one, since, self.to_admit.add, self._to_retire.add)
+                    for one in namespaces
+                )
+            )
 
     def routes_changed(self) -> None:
         self.waiters.wake(ANY_RUNNER)

@@ -22,7 +22,9 @@ async def reconcile_with_status(db: Database, job: Job) -> JobRecord | None:
         ending = Phase.ABANDONED, Reason.LEDGER_LOST, LEDGER_LOST
     else:
         return row
-    await jobs.force_ending(db, job.uid, *ending, runs_started=started, started_at=status.start_time)
+    await jobs.force_ending(
+        db, job.uid, *ending, runs_started=started, started_at=status.start_time, ended_at=status.completion_time
+    )
     await recover_results(db, job)
     return None
 

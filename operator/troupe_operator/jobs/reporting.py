@@ -16,7 +16,7 @@ from troupe_core.runtime.tasks import log
 from troupe_operator.control.conditions import post_event
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
-from troupe_operator.jobs import expiry, status
+from troupe_operator.jobs import expiry, progress, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.recovery import reconcile_with_status, recover_results
 
@@ -79,7 +79,11 @@ class Reporting:
                 await post_event(self.kube, job, new.reason or "", new.message or "", warning=not is_normal)
         await self.acknowledge(row)
         # The ledger tells only the front of a lock's queue who holds it now.
-        return LOCK_REFRESH_SECONDS if row.blocker == Reason.WAITING_FOR_LOCK else None
+        return (
+            LOCK_REFRESH_SECONDS
+            if row.blocker == Reason.WAITING_FOR_LOCK
+            else progress.seconds_until_due(new.progress, row)
+        )
 
     async def _write_status(self, job: Job, whole: JobStatus) -> Job | None:
         for candidate in status.ever_smaller(whole):

@@ -13,7 +13,7 @@ from troupe_core.ledger.rows import JobView, RunRow
 from troupe_core.values.sizes import memory_text
 from troupe_core.values.wording import success
 from troupe_operator.control.conditions import conditions, holding_in
-from troupe_operator.jobs import outputs
+from troupe_operator.jobs import outputs, progress
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
 REFUSED = "the API server refused the whole status"
@@ -23,7 +23,7 @@ def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     status = of_row(row, log)
     if job.spec.list_hosts and row.phase == Phase.SUCCEEDED:
         status.message = "it listed its hosts, and ran nothing"
-    status.observed_generation = job.metadata.generation
+    status.observed_generation, status.progress = job.metadata.generation, progress.to_show(job.status.progress, row)
     status.conditions = conditions(
         job.status, holding_in(row.phase), status.reason or "", status.message or "", row.now
     )
@@ -85,9 +85,9 @@ def ever_smaller(whole: JobStatus) -> Iterator[JobStatus]:
         cut = sorted({*(whole.truncated or []), *(name for name in names if name in fields)})
         return JobStatus.model_validate(fields | dict.fromkeys(names) | {"truncated": cut or None})
 
-    yield without("failedHosts", "runs")
+    yield without("failedHosts", "runs", "progress")
     yield without("outputs")
-    brief = without("outputs", "failedHosts", "runs", "message")
+    brief = without("outputs", "failedHosts", "runs", "progress", "message")
     brief.message = REFUSED
     for condition in brief.conditions or []:
         condition.message = REFUSED
@@ -154,10 +154,10 @@ def _explain(row: JobView) -> tuple[str, str]:
     if row.lacks_protocol and not row.running:
         return Reason.RUNNER_OUTDATED, outdated(row.runner)
     if row.started_at:
-        progress = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
+        done = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:
-            return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}{progress}"
-        return Reason.RUNNING, f"running on {row.runs[0].replica if row.running == 1 else row.runner}{progress}"
+            return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}{done}"
+        return Reason.RUNNING, f"running on {row.runs[0].replica if row.running == 1 else row.runner}{done}"
     if row.largest_replica and row.memory > row.largest_replica:
         return Reason.TOO_LARGE, too_large(row.memory, row.largest_replica, row.runner)
     if row.connection_error:

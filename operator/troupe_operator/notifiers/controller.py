@@ -8,7 +8,7 @@ from functools import partial
 
 from troupe_core.api.notifier import TEST_ANNOTATION, Notifier, NotifierStatus, Test, TestResult
 from troupe_core.api.states import Reason
-from troupe_core.kube.client import Kube
+from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import notices
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
@@ -23,6 +23,7 @@ from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.notifiers import destinations, plain
 from troupe_operator.notifiers.addresses import Guard
+from troupe_operator.notifiers.destinations import Destination, WrongUrl
 from troupe_operator.notifiers.failures import Fault
 from troupe_operator.notifiers.outlet import Outlet, Post
 
@@ -41,6 +42,8 @@ class Line:
     secret: tuple[str, str] | None = None
     problem: NotUsableError | None = None
     outlets: dict[str, Outlet] = field(default_factory=dict)
+    wrong: list[WrongUrl] = field(default_factory=list)
+    """Their messages wait, and the other destinations get theirs."""
     test: Test | None = None
     testing: str | None = None
     written_at: float = 0
@@ -48,7 +51,7 @@ class Line:
     def close(self) -> None:
         for outlet in self.outlets.values():
             outlet.close()
-        self.secret, self.outlets = None, {}
+        self.secret, self.outlets, self.wrong = None, {}, []
 
 
 class NotifierController:
@@ -69,6 +72,7 @@ class NotifierController:
         self._post = Post(db, standing, metrics, console_url, self._on_outlet_change)
         self._session = plain.guarded_session(guard)
         self._lines: dict[str, Line] = {}
+        self._pending: dict[str, int] = {}
         self._to_set_up, self._to_report = WorkQueue(self.set_up, workers=2), WorkQueue(self.report, workers=2)
         self._to_remove = WorkQueue(partial(notices.remove, db), workers=1)
         store.listeners.append(self._on_change)
@@ -90,10 +94,15 @@ class NotifierController:
     async def declare_all(self, namespace: str | None) -> None:
         """Before the Jobs follow a restore, since that may end some. It also finds deletions that were missed."""
         unseen = await notices.declared(self._db, namespace)
-        async for notifier in self._kube.find_all(Notifier, namespace):
-            unseen.discard(notifier.uid)
-            if not notifier.spec_error:
-                await notices.declare(self._db, notifier)
+        try:
+            async for notifier in self._kube.find_all(Notifier, namespace):
+                unseen.discard(notifier.uid)
+                if not notifier.spec_error:
+                    await notices.declare(self._db, notifier)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return  # The Jobs must be compared all the same.
         for uid in unseen:
             await notices.remove(self._db, uid)
 
@@ -120,7 +129,7 @@ class NotifierController:
         """It makes up for lost notifications, and ends each outlet's backoff."""
         if not (self._lines and self._standing.leading):
             return
-        pending = await notices.pending(self._db)
+        self._pending = pending = await notices.pending(self._db)
         for key, line in self._lines.items():
             count, shown = pending.get(line.notifier.uid, 0), self._store.held.get(key, line.notifier)
             for outlet in line.outlets.values() if count else ():
@@ -144,7 +153,6 @@ class NotifierController:
                 raise NotUsableError(Reason.INVALID_SPEC, notifier.spec_error)
             await notices.declare(self._db, notifier)
             await self._open_outlets(line, notifier)
-            line.problem = None
         except NotUsableError as problem:
             line.close()
             line.problem = problem
@@ -153,7 +161,7 @@ class NotifierController:
             self._metrics.notifications.labels(notifier.namespace, notifier.name, result)
         self._to_report.add(key)
         self._test_if_asked(line)
-        is_troubled = line.problem or any(outlet.problem for outlet in line.outlets.values())
+        is_troubled = line.problem or line.wrong or any(outlet.problem for outlet in line.outlets.values())
         return RETRY_SECONDS if is_troubled else RECHECK_SECONDS
 
     async def _open_outlets(self, line: Line, notifier: Notifier) -> None:
@@ -166,8 +174,13 @@ class NotifierController:
         named = {self._seal.derive(f"destination {one.url}").hex()[:16]: one for one in found}
         await notices.settle(self._db, notifier.uid, [*named])
         line.close()
-        line.secret = texts
-        line.outlets = {name: Outlet(self._post, notifier, one, name, [*named]) for name, one in named.items()}
+        line.secret, line.wrong = texts, [one for one in found if isinstance(one, WrongUrl)]
+        line.problem = None
+        line.outlets = {
+            name: Outlet(self._post, notifier, one, name, [*named])
+            for name, one in named.items()
+            if isinstance(one, Destination)
+        }
 
     def _test_if_asked(self, line: Line) -> None:
         asked = line.notifier.signer(TEST_ANNOTATION)
@@ -182,6 +195,7 @@ class NotifierController:
             TestResult(destination=outlet.destination.label, problem=problem)
             for outlet, problem in zip(outlets, problems, strict=True)
         ]
+        results += [TestResult(destination=one.label, problem=one.problem) for one in line.wrong]
         line.test = Test(id=asked, results=results)
         self._to_report.add(line.notifier.key)
 
@@ -191,7 +205,7 @@ class NotifierController:
             return None
         if (notifier.uid, notifier.metadata.generation) != (line.notifier.uid, line.notifier.metadata.generation):
             return None
-        old, pending = notifier.status, (await notices.pending(self._db)).get(notifier.uid, 0)
+        old, pending = notifier.status, self._pending.get(notifier.uid, 0)
         deliveries = (old.last_delivery_time, *(outlet.delivered_at for outlet in line.outlets.values()))
         status = NotifierStatus(
             observed_generation=notifier.metadata.generation,
@@ -214,6 +228,9 @@ def _state(line: Line) -> tuple[dict[str, bool], str, str]:
     if problem := line.problem:
         how = "Reconciling" if problem.reason == Reason.SECRET_MISSING else "Stalled"
         return {"Ready": False, how: True}, problem.reason, str(problem)
+    if line.wrong:
+        message = "; ".join(f"{one.label} cannot be used: {one.problem}" for one in line.wrong)
+        return {"Ready": False, "Stalled": True}, Reason.INVALID_DESTINATION, message
     outlets = line.outlets.values()
     troubles = {outlet.destination.label: outlet.problem for outlet in outlets if outlet.problem}
     if not troubles:

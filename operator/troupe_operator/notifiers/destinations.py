@@ -31,19 +31,30 @@ class Destination:
     sender: "Plain | Service"
 
 
+@dataclass(frozen=True)
+class WrongUrl:
+    url: str
+    label: str
+    problem: str
+
+
 def _urls(text: str) -> list[str]:
     lines = (line.strip() for line in text.splitlines())
     # As in Apprise, a comma parts URLs too.
     parts = (re.split(r"(?<![\s,])[\s,]+(?=[A-Za-z]+://)", line) for line in lines if not line.startswith("#"))
-    return [*dict.fromkeys(url.rstrip(",") for urls in parts for url in urls if url)]
+    return [*dict.fromkeys(url.rstrip(",").strip("'\"") for urls in parts for url in urls if url)]
 
 
-def parse(secret: str, text: str, key_text: str, guard: Guard, session: aiohttp.ClientSession) -> list[Destination]:
+def parse(
+    secret: str, text: str, key_text: str, guard: Guard, session: aiohttp.ClientSession
+) -> list[Destination | WrongUrl]:
     """To be called on a thread. `secret` is the Secret's name."""
 
     def wrong(what: str) -> NotUsableError:
         return NotUsableError(Reason.INVALID_DESTINATION, f"in the Secret '{secret}', {what}")
 
+    if not text:
+        raise wrong("the key url is missing or empty")
     if "\0" in text:
         raise wrong("url is not UTF-8; save its file so")
     if len(text) > MAX_DESTINATIONS * MAX_URL_CHARS or not 1 <= len(urls := _urls(text)) <= MAX_DESTINATIONS:
@@ -53,17 +64,17 @@ def parse(secret: str, text: str, key_text: str, guard: Guard, session: aiohttp.
         raise wrong(f"signing-key must be 16 bytes or more in base64, such as {NEW_KEY}")
     from troupe_operator.notifiers import services
 
-    found = []
+    found: list[Destination | WrongUrl] = []
     for number, url in enumerate(urls, 1):
         try:
             if len(url) > MAX_URL_CHARS:
                 raise WrongUrlError(f"it is longer than {MAX_URL_CHARS} characters")
             sender = services.parse(url, guard) or Plain(session, _web_address(url), key)
+            found.append(Destination(url, f"URL {number} ({sender.name})", sender))
         except WrongUrlError as error:
-            raise wrong(f"URL {number} cannot be used: {error}") from None
+            found.append(WrongUrl(url, f"URL {number}", str(error)))
         except Exception:  # A parser's own message could quote the URL.
-            raise wrong(f"URL {number} cannot be read; percent-encode special characters") from None
-        found.append(Destination(url, f"URL {number} ({sender.name})", sender))
+            found.append(WrongUrl(url, f"URL {number}", "it cannot be read; percent-encode special characters"))
     return found
 
 

@@ -1,6 +1,7 @@
 """Why a message did not arrive, in words of Troupe's own, and whether that will pass."""
 
 import contextlib
+import smtplib
 import socket
 import ssl
 import time
@@ -67,6 +68,8 @@ def of_error(error: BaseException) -> NotSentError:
             return NotSentError(Fault.DESTINATION, str(cause))
         if isinstance(cause, ssl.SSLCertVerificationError):
             return NotSentError(Fault.DESTINATION, "its certificate is not trusted, or is for another name")
+        if isinstance(cause, smtplib.SMTPNotSupportedError):
+            return NotSentError(Fault.DESTINATION, "the mail server offers no STARTTLS; mailto:// does without")
         for kind, why in (
             (ssl.SSLError, "the TLS handshake failed"),
             (socket.gaierror, "its name is not found"),

@@ -34,9 +34,9 @@ MAX_LISTED = 10
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # The chat services have no escape in common, and Slack has none at all. So marks become look-alikes, or get a space of
 # no width that parts them from their name. An underscore within a word is no mark anywhere, and host names have those.
-LOOK_ALIKES = str.maketrans("<>`*~|[]\\", "\u2039\u203a\u02cb\u2217\u223c\u2223\u27e6\u27e7\u2216")
+LOOK_ALIKES = str.maketrans("<>`*~|\\", "\u2039\u203a\u02cb\u2217\u223c\u2223\u2216")
 LOOSE_UNDERSCORE = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
-NAMING_MARK = re.compile(r"[@#$]|&(?=#?\w+;)|:(?=//|[\w+-]+:)|\{(?=\{)|www(?=\.)", re.IGNORECASE)
+NAMING_MARK = re.compile(r"[@#$]|&(?=#?\w+;)|\](?=[(\[:])|:(?=//|[a-z][\w+-]*:)|\{(?=\{)", re.IGNORECASE)
 
 
 def as_line(text: str, most: int) -> str:
@@ -46,7 +46,7 @@ def as_line(text: str, most: int) -> str:
 
 
 def as_chat_line(text: str, most: int) -> str:
-    line = LOOSE_UNDERSCORE.sub("\u02cd", as_line(text, most).translate(LOOK_ALIKES))
+    line = LOOSE_UNDERSCORE.sub("\u02cd", as_line(text, most)).translate(LOOK_ALIKES)
     return NAMING_MARK.sub("\\g<0>\u200b", line)
 
 
@@ -77,9 +77,10 @@ def _title(news: News) -> str:
 
 def _what_ran(news: News, quote: Quote) -> Iterator[str]:
     parts = (
+        news.cron_job and news.kind != "CronJob" and f"the CronJob {quote(news.cron_job, 63)}",
         news.template and f"the Template {news.template}",
         news.playbook and ("an inline playbook" if news.playbook == "inline" else quote(news.playbook, 100)),
-        news.repository and f"from {quote(news.repository, 120)}",
+        news.repository and f"from {quote(re.sub('^(.*://|git@)', '', news.repository), 120)}",
         news.revision and f"at {quote(news.revision[:12], 12)}",
         news.check and "in check mode",
     )
@@ -96,7 +97,8 @@ def _shown(value: object) -> str:
 def _details(news: News, quote: Quote) -> Iterator[str]:
     if gate := news.approval:
         until = f"{gate.deadline:%Y-%m-%d %H:%M} UTC"
-        yield f"The step {news.step} needs {counted(gate.count, 'approval')} by {until}."
+        what = f"The step {news.step}" if news.has_steps else "It"
+        yield f"{what} needs {counted(gate.count, 'approval')} by {until}."
     elif news.message:
         yield f"{news.reason or 'Note'}: {quote(news.message, 300)}"
     if news.preview:
@@ -105,12 +107,14 @@ def _details(news: News, quote: Quote) -> Iterator[str]:
     if news.parameters:
         yield "With: " + quote(", ".join(f"{name}={_shown(value)}" for name, value in news.parameters.items()), 250)
     if hosts := news.hosts:
-        counts = {name: count for name, count in hosts.wire().items() if count and name != "total"}
-        if news.check and hosts.changed:
-            counts["would change"] = counts.pop("changed")
-        yield f"Hosts: {', '.join(f'{count:,} {name}' for name, count in counts.items())}"
-    if news.changed_hosts and Occasion.CHANGED in news.events:
-        yield f"{'Would change' if news.check else 'Changed'}: {quote(', '.join(news.changed_hosts), 250)}"
+        counts = (
+            f"{count:,} {name}" for name, count in hosts.wire().items() if count and name not in ("total", "changed")
+        )
+        changed = f"; {hosts.changed:,} of them {'would change' if news.check else 'changed'}" * bool(hosts.changed)
+        yield f"Hosts{', over all steps' if news.has_steps else ''}: {', '.join(counts)}{changed}"
+    if news.changed_hosts and (news.preview or Occasion.CHANGED in news.events):
+        would = news.check or news.preview
+        yield f"{'Would change' if would else 'Changed'}: {quote(', '.join(news.changed_hosts), 250)}"
     for one in (news.failed_hosts or [])[:MAX_LISTED]:
         where = (f" in the step {one.step}" if one.step else "") + (f' at "{quote(one.task, 80)}"' if one.task else "")
         yield f"• {quote(one.host, 80)} {one.result}{where}" + (f": {quote(one.message, 200)}" if one.message else "")
@@ -126,16 +130,21 @@ def _where_to_look(news: News) -> list[str]:
 
 def about_one(news: News, quote: Quote) -> Letter:
     _, mood = TOLD.get(news.events[0], ("", "info"))
-    is_bad = news.phase in (Phase.FAILED, Phase.ABANDONED)
-    return Letter(_title(news), "failure" if is_bad else mood, [*_details(news, quote)], _where_to_look(news))
+    if news.phase in (Phase.FAILED, Phase.ABANDONED):
+        mood = "failure"
+    elif Occasion.RECOVERED in news.events and not (news.check and Occasion.CHANGED in news.events):
+        mood = "success"  # For a pager, which then resolves its incident. Drift is no such thing.
+    return Letter(_title(news), mood, [*_details(news, quote)], _where_to_look(news))
 
 
 def most_urgent(batch: list[Notice]) -> list[Notice]:
-    """Those that a summary lists. An approval comes first, since something waits for the reader."""
-    order = [Occasion.APPROVAL_NEEDED, Occasion.RUNNER_DOWN, Occasion.SCHEDULE_MISSED, *Occasion]
-    return sorted(batch, key=lambda one: min(place for place, it in enumerate(order) if it in one.occasions))[
-        :MAX_LISTED
-    ]
+    """Those that a summary lists, in their order: approvals, which wait for the reader, and the latest of each sort."""
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for one in reversed(batch):
+        seen[sort := in_order(one.occasions)[0]] += 1
+        ranks[one.id] = 0 if sort == Occasion.APPROVAL_NEEDED else seen[sort]
+    return sorted(sorted(batch, key=lambda one: ranks[one.id])[:MAX_LISTED], key=lambda one: one.at)
 
 
 def about_many(batch: list[Notice], listed: list[News], namespace: str, quote: Quote) -> Letter:
@@ -145,12 +154,12 @@ def about_many(batch: list[Notice], listed: list[News], namespace: str, quote: Q
     lines = []
     for one in listed:
         is_gate = Occasion.APPROVAL_NEEDED in one.events
-        more = f": {one.url or one.command}" if is_gate else f": {quote(one.message, 120)}" if one.message else ""
+        more = f": {one.url or one.command}" if is_gate else f": {quote(one.message, 200)}" if one.message else ""
         lines.append(f"• {_title(one)}{more}")
     first, last = (f"{pick(one.at for one in batch).astimezone(UTC):%Y-%m-%d %H:%M:%S}" for pick in (min, max))
     closing = [f"These are {len(listed)} of {len(batch):,}, from {first} to {last} UTC."] * (len(listed) < len(batch))
     console = next((one.url.partition("#")[0] for one in listed if one.url), None)
-    look = console or f"troupe history -n {namespace}"
+    look = console or f"troupe history -n {namespace} --since {first.replace(' ', 'T')}"
     if counts[Occasion.APPROVAL_NEEDED] and not console:
         look += f", troupe launches -n {namespace}"
     mood: Mood = "failure" if "failure" in moods else "warning" if "warning" in moods else "info"

@@ -3,8 +3,10 @@
 import contextlib
 import re
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 from uuid import uuid4
+
+from pydantic import Field
 
 from troupe_core.api.common import Model
 from troupe_core.api.job import HostCounts, playbook_name
@@ -57,6 +59,8 @@ class News(Model):
     preview: HostCounts | None = None
     command: str = ""
     url: str | None = None
+    has_steps: Annotated[bool, Field(exclude=True)] = False
+    scope: Annotated[str | None, Field(exclude=True)] = None
 
     @property
     def type(self) -> str:
@@ -67,7 +71,9 @@ class News(Model):
     def origin(self) -> str:
         """The same for a failure and for the success that ends it."""
         recurring = f"cronjob/{self.cron_job}" if self.cron_job else self.template and f"template/{self.template}"
-        return f"{self.namespace}/{recurring or f'{self.kind.lower()}/{self.name}'}"
+        return f"{self.namespace}/{recurring or f'{self.kind.lower()}/{self.name}'}" + (
+            f"/{self.scope}" if self.scope else ""
+        )
 
 
 def in_order(occasions: list[str]) -> list[str]:
@@ -113,10 +119,13 @@ async def _add_subject(db: Database, news: News, subject: Subject, gate: str | N
     news.by, news.cron_job, news.template = subject.created_by, subject.cron_job, subject.template
     news.labels = (subject.about or {}).get("metadata", {}).get("labels") or None
     if news.kind == "Launch":
-        jobs = _add_launch(news, subject.progress or LaunchStatus(), gate, has_ended=has_ended)
+        news.scope, news.check, progress = subject.scope, subject.mode == "check", subject.progress or LaunchStatus()
+        if has_ended and progress.phase != subject.phase:
+            progress.phase, progress.reason, progress.message = subject.phase, subject.phase, "the Launch was deleted"
+        jobs = _add_launch(news, progress, gate, has_ended=has_ended)
     else:
         jobs = _add_job(news, subject, has_ended=has_ended)
-    if news.hosts and (news.hosts.changed or news.hosts.ok < news.hosts.total):
+    if (hosts := news.hosts or news.preview) and (hosts.changed or hosts.ok < hosts.total):
         await _add_hosts(db, news, jobs)
 
 
@@ -138,12 +147,13 @@ def _add_launch(news: News, launch: LaunchStatus, gate: str | None, *, has_ended
     """Returns the uids of its Jobs, each with its step if there are several."""
     steps = launch.steps or []
     asking = next((step for step in steps if step.name == gate), None)
-    news.parameters = launch.parameters
+    news.parameters, news.has_steps = launch.parameters, len(steps) > 1
     if shown := asking or (steps[0] if len(steps) == 1 else None):
         news.playbook, news.repository, news.revision = shown.playbook, shown.repository, shown.revision
     if asking:
         news.step, news.approval = asking.name, asking.approval
         news.preview = asking.preview.hosts if asking.preview else None
+        return {asking.preview.uid: None} if asking.preview and asking.preview.uid else {}
     ran = [step for step in steps if step.uid and step.hosts and not step.resumed_from]
     if has_ended:
         news.phase, news.reason, news.message, news.hosts = launch.phase, launch.reason, launch.message, _total(ran)
@@ -167,4 +177,4 @@ async def _add_hosts(db: Database, news: News, jobs: dict[str, str | None]) -> N
     changed = [row for row in rows if not row.result]
     news.failed_hosts = failed[: notices.MAX_HOSTS_TOLD] or None
     news.changed_hosts = [*dict.fromkeys(row.host for row in changed)][: notices.MAX_HOSTS_TOLD] or None
-    news.check = all(row.is_check for row in changed) if changed else news.check
+    news.check = all(row.is_check for row in changed) if changed and not news.preview else news.check

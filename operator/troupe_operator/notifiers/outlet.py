@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from troupe_core.api.notifier import Notifier
+from troupe_core.api.notifier import Notifier, Occasion
 from troupe_core.ledger import notices
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import Notice
@@ -25,7 +25,7 @@ from troupe_operator.notifiers.plain import Plain
 BURST, PAUSE_SECONDS = 3, 30
 MAX_SUMMED_UP, PAGE = 10_000, 50
 LONGEST_BACKOFF_SECONDS = 300
-SET_ASIDE_SECONDS = 600
+SET_ASIDE_SECONDS, REFUSALS_IN_A_ROW = 600, 5
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class Outlet:
     async def test(self, notifier: Notifier) -> str | None:
         """Why a sample did not arrive. If it did, what waits is tried at once."""
         try:
-            await self._send_one(news.sample(notifier))
+            await self._send_one(sample := news.sample(notifier))
+            if not isinstance(sender := self.destination.sender, Plain) and not sender.takes_summaries:
+                await self._send_one(sample.model_copy(update={"events": [Occasion.RECOVERED]}))  # A pager's incident.
         except NotSentError as failure:
             self._note(failure)
             return str(failure)
@@ -101,8 +103,9 @@ class Outlet:
         result = "delivered" if not failure else "failed" if failure.fault == Fault.PASSING else "refused"
         post.metrics.notifications.labels(self._notifier.namespace, self._notifier.name, result).inc()
         now = time.monotonic()
-        if failure and failure.fault in (Fault.PASSING, Fault.DESTINATION):
-            self._failures += 1
+        self._failures = self._failures + 1 if failure and failure.fault != Fault.SOME_RECIPIENTS else 0
+        # One that refuses message after message would refuse all.
+        if failure and self._failures > (REFUSALS_IN_A_ROW if failure.fault == Fault.MESSAGE else 0):
             self._not_before = now + max(failure.wait, min(2 ** min(self._failures - 1, 10), LONGEST_BACKOFF_SECONDS))
         elif self.destination.sender.takes_summaries:
             self._rested_at = max(self._rested_at, now) + PAUSE_SECONDS
@@ -110,7 +113,7 @@ class Outlet:
         if failure and failure.fault == Fault.MESSAGE:
             self._set_aside |= dict.fromkeys(ids, now + SET_ASIDE_SECONDS)
         elif not failure or failure.fault == Fault.SOME_RECIPIENTS:
-            self._failures, self.delivered_at = 0, datetime.now(UTC)
+            self.delivered_at = datetime.now(UTC)
             await self._note_served(ids)
         self._note(failure or (self.problem if self._set_aside else None))
         return time.monotonic() >= self._not_before

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from apprise import AppriseAsset, NotifyFormat, NotifyType
@@ -30,6 +30,7 @@ for library in ("apprise", "urllib3"):
     logging.getLogger(library).setLevel(logging.CRITICAL + 1)
 warnings.filterwarnings("ignore", module="urllib3")
 ASSET = AppriseAsset(app_id="Troupe", image_url_mask="", image_url_logo="", image_path_mask=False, http_redirects=False)
+MAX_HALF_SENT = 1000
 # Many others read local files, or change how text is taken.
 COMMON_OPTIONS = ("to", "user", "pass", "password", "port", "verify", "token", "mode", "image")
 
@@ -69,6 +70,13 @@ KINDS = (
     Kind("ntfy", ntfy.NotifyNtfy, "auth click priority xtags", as_line),
 )
 
+FORMS = {
+    "Slack": "slack://TOKEN/#CHANNEL",
+    "Mattermost": "mmosts://HOST/TOKEN",
+    "mail": "mailtos://USER:PASSWORD@HOST?from=SENDER&to=RECIPIENT",
+    PAGER_DUTY: "pagerduty://INTEGRATION_KEY@API_KEY",
+}
+
 
 def _schemes(kind: Kind) -> list[str]:
     given = kind.plugin.protocol, kind.plugin.secure_protocol
@@ -83,6 +91,8 @@ class Service:
     kind: Kind
     settings: dict[str, Any]
     guard: Guard
+    reached: dict[str, set[object]] = field(default_factory=dict)
+    """For each text that not all recipients have taken, those who have."""
 
     @property
     def name(self) -> str:
@@ -105,14 +115,14 @@ class Service:
             attempt.deadline = 0  # If this was cancelled, the thread ends at its next read.
 
     def _send(self, attempt: taps.Attempt, letter: Letter, message_id: str, origin: str) -> None:
-        plugin, reached = (
-            self.plugin(**{"action": "map", "dedup": origin[-255:]} if self.name == PAGER_DUTY else {}),
-            [],
-        )
-        plugin.mark_delivered = lambda target, **_: reached.append(target)
+        plugin = self.plugin(**{"action": "map", "dedup": origin[-255:]} if self.name == PAGER_DUTY else {})
         if isinstance(plugin, email.NotifyEmail):
             plugin.headers |= {"X-Troupe-Id": message_id, "Auto-Submitted": "auto-generated"}
         body = letter.body(plugin.body_maxlen - len(letter.title) - 20, self.kind.line_break)
+        earlier = self.reached.pop(text := f"{message_id} {body}", set())
+        reached = set(earlier)
+        plugin.mark_delivered = lambda target, **_: reached.add(target)
+        plugin.is_delivered = lambda target, **_: target in earlier
         try:
             with taps.watched(attempt):
                 if plugin.notify(
@@ -123,9 +133,14 @@ class Service:
             attempt.troubles.append(failures.of_error(error))
         unknown = NotSentError(Fault.DESTINATION, "it did not take the message; check the URL's token and recipients")
         trouble = next(iter(attempt.troubles), unknown)
-        if (reached or attempt.has_sent_mail) and trouble.fault != Fault.PASSING:
-            raise NotSentError(Fault.SOME_RECIPIENTS, f"for some of its recipients, {trouble}")
-        raise trouble
+        if not (reached or attempt.mails_sent):
+            raise trouble
+        # A mail with a copy that is refused cannot be sent again to that one alone.
+        is_retried = trouble.fault == Fault.PASSING and attempt.mails_sent <= len(reached - earlier)
+        if is_retried and len(self.reached) < MAX_HALF_SENT:
+            self.reached[text] = reached
+        fault = Fault.MESSAGE if text in self.reached else Fault.SOME_RECIPIENTS
+        raise NotSentError(fault, f"for some of its recipients, {trouble}")
 
 
 def parse(url: str, guard: Guard) -> Service | None:
@@ -150,5 +165,8 @@ def parse(url: str, guard: Guard) -> Service | None:
     try:
         service.plugin()
     except Exception:
-        raise WrongUrlError(f"it is not a complete URL for {kind.name}; percent-encode special characters") from None
+        form = FORMS.get(kind.name, f"a URL for {kind.name}")
+        raise WrongUrlError(
+            f"it lacks a part of {form}, or has a special character that is not percent-encoded"
+        ) from None
     return service

@@ -6,6 +6,7 @@ them are wrapped, which changes nothing outside `watched`.
 
 import contextlib
 import functools
+import itertools
 import smtplib
 import socket
 import time
@@ -33,8 +34,8 @@ class Attempt:
     mail_replies: list[int] = field(default_factory=list)
 
     @property
-    def has_sent_mail(self) -> bool:
-        return (START_MAIL, ACCEPTED) in zip(self.mail_replies, self.mail_replies[1:], strict=False)
+    def mails_sent(self) -> int:
+        return [*itertools.pairwise(self.mail_replies)].count((START_MAIL, ACCEPTED))
 
 
 _attempt: ContextVar[Attempt | None] = ContextVar("the attempt to send", default=None)

@@ -115,11 +115,16 @@ class TemplateController:
         if problem:
             how = "Reconciling" if problem.reason == Reason.WAITING_FOR_JOB else "Stalled"
             holding, state = {"Ready": False, how: True}, (problem.reason, str(problem))
+        hooks = await self._describe_webhooks(template)
+        if problem and problem.reason == Reason.INVALID_TEMPLATE:
+            hooks = [hook.model_copy(update={"reason": problem.reason, "message": None}) for hook in hooks]
+        elif not problem and (lacking := next((hook for hook in hooks if hook.message), None)):
+            state = Reason.READY, f"it can be launched, but not by the webhook '{lacking.name}': {lacking.message}"
         has_secret = any(one.type == "secret" for one in template.parameters.values())
         status = TemplateStatus(
             observed_generation=template.metadata.generation,
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
-            webhooks=await self._describe_webhooks(template) or None,
+            webhooks=hooks or None,
             choices=found or None,
             key=TemplateKey(self._seal, template.namespace, template.name).public() if has_secret else None,
         )

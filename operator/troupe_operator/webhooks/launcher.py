@@ -36,23 +36,24 @@ class Launcher:
     kube: Kube
 
     async def launch(self, template: Template, hook: Webhook, wanted: list[Occurrence]) -> Outcome:
-        outcome, place = Outcome(), f"{template.key}/{hook.name}"
-        found = await asyncio.to_thread(_sound_values, template, hook, wanted, outcome)
-        for keys in matching.grouped(found):
+        place = f"{template.key}/{hook.name}"
+        done = await deliveries.launched(self.db, place, [one.key for one in wanted])
+        outcome = Outcome(earlier=[*dict.fromkeys(done.values())])
+        new = [one for one in wanted if one.key not in done]
+        for found in await asyncio.to_thread(_sound_groups, template, hook, new, outcome):
             # It is the same if the ledger is ever lost, so that a Launch which exists is in the way of a second.
-            suffix = self.seal.derive(f"delivery {place} {' '.join(sorted(keys))}").hex()[:10]
+            suffix = self.seal.derive(f"delivery {place} {' '.join(sorted(found))}").hex()[:10]
             new_name = f"{template.name[:52].rstrip('.-')}-{suffix}"
             try:
-                taken = await deliveries.take(self.db, place, keys, new_name, hook.launches_per_minute)
+                names = await deliveries.take(self.db, place, [*found], new_name, hook.launches_per_minute)
             except deliveries.TooManyError as too_many:
                 outcome.wait = too_many.seconds
                 break
-            for name, launched in dict(taken.values()).items():
-                its_own = (found[key] for key in keys if taken[key].launch == name)
-                is_new = not launched and await self._create(template, hook, name, matching.merged(its_own))
+            for name in dict.fromkeys(names.values()):
+                its_own = {key: values for key, values in found.items() if names[key] == name}
+                is_new = await self._create(template, hook, name, matching.merged(its_own.values()))
                 (outcome.created if is_new else outcome.earlier).append(name)
-                if not launched:
-                    await deliveries.note_launched(self.db, place, name)
+                await deliveries.note_launched(self.db, place, name, [*its_own] if is_new else None)
         return outcome
 
     async def _create(self, template: Template, hook: Webhook, name: str, values: Values) -> bool:
@@ -73,15 +74,33 @@ class Launcher:
 
 
 @parameters.pattern_budget()
-def _sound_values(template: Template, hook: Webhook, wanted: list[Occurrence], outcome: Outcome) -> dict[str, Values]:
-    """If the Template is not ready, the Launch is made all the same: it waits or fails where people see it."""
-    found = {}
-    for occurrence in wanted:
+def _sound_groups(
+    template: Template, hook: Webhook, new: list[Occurrence], outcome: Outcome
+) -> list[dict[str, Values]]:
+    """For each Launch, the values of its occurrences by their keys."""
+
+    def fault(values: Values) -> str | None:
+        # If the Template is not ready, the Launch is made all the same: it waits or fails where people see it.
         try:
-            values = matching.values_of(template, hook, occurrence)
             if template.state[0] == Reason.READY:
                 parameters.checked(template.parameters, values, template.found_choices)
-            found[occurrence.key] = values
+        except HopelessError as wrong:
+            return str(wrong)
+        return None
+
+    found = {}
+    for occurrence in new:
+        try:
+            found[occurrence.key] = matching.values_of(template, hook, occurrence)
         except HopelessError as wrong:
             outcome.refusal = outcome.refusal or str(wrong)
-    return found
+    sound, groups = [], [*matching.grouped(found)][::-1]
+    while groups:
+        keys = groups.pop()
+        if not (problem := fault(matching.merged(found[key] for key in keys))):
+            sound.append({key: found[key] for key in keys})
+        elif len(keys) > 1:  # One of them is wrong, or together they pass a list's bound.
+            groups += keys[len(keys) // 2 :], keys[: len(keys) // 2]
+        else:
+            outcome.refusal = outcome.refusal or problem
+    return sound

@@ -77,6 +77,7 @@ class Listener:
         self._db, self._kube, self._templates, self._tokens = db, kube, templates, tokens
         self._scope, self._metrics, self._launcher = scope, metrics, Launcher(db, seal, kube)
         self._bytes_in_hand = 0
+        self._large = asyncio.Lock()
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_in_json])
@@ -133,8 +134,13 @@ class Listener:
     async def _deliver(self, request: web.Request) -> web.Response:
         async with self._body(request) as body:
             template, hook = await self._proven(request, body)
-            # A sender that hangs up must not stop this between the ledger and the API server.
-            result, response = await asyncio.shield(self._act(template, hook, request.headers, body))
+            # Parsed, a body may take thirty times its size.
+            async with self._large if len(body) > SMALL_BYTES else contextlib.nullcontext():
+                acting = asyncio.create_task(self._act(template, hook, request.headers, body))
+                try:
+                    result, response = await asyncio.shield(acting)
+                finally:
+                    await asyncio.wait([acting])  # A sender that hangs up stops nothing, and frees nothing early.
         self._count(template, result)
         return response
 
@@ -145,9 +151,9 @@ class Listener:
             found = senders.occurrences(hook.type, headers, body)
         except senders.BadDeliveryError as bad:
             return "invalid", _answer(400, str(bad))
-        objections = [matching.objection(hook, one) for one in found]
-        if not (wanted := [one for one, objection in zip(found, objections, strict=True) if not objection]):
-            return "ignored", _answer(200, f"nothing ran: {next(iter(objections), 'it has no alert')}")
+        wanted, why_not = await asyncio.to_thread(matching.sifted, hook, found)
+        if not wanted:
+            return "ignored", _answer(200, f"nothing ran: {why_not}")
         try:
             outcome = await self._launcher.launch(template, hook, wanted)
         except ApiError as error:
@@ -179,8 +185,15 @@ def _reply(template: Template, hook: Webhook, outcome: Outcome) -> tuple[str, we
     if outcome.created:
         also = f"; not for all: {outcome.refusal}" if outcome.refusal else ""
         result, response = "launched", _answer(201, f"launched the Template '{template.name}'{also}", **named)
-    elif outcome.earlier:
-        result, response = "repeated", _answer(200, "nothing ran: this has been delivered before", **named)
+    elif outcome.earlier and not outcome.refusal:
+        result, response = (
+            "repeated",
+            _answer(
+                200,
+                f"nothing ran: this {'Idempotency-Key' if hook.type == 'Token' else 'delivery'} has launched before",
+                **named,
+            ),
+        )
     else:
         return "invalid", _answer(422, outcome.refusal)
     if hook.type == "Token":

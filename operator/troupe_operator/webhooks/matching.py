@@ -17,17 +17,25 @@ def _spelled(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def objection(hook: Webhook, occurrence: Occurrence) -> str | None:
-    """Why nothing is to run."""
-    if "ping" in occurrence.event:
-        return "it is a ping; the webhook works"
+def sifted(hook: Webhook, found: list[Occurrence]) -> tuple[list[Occurrence], str]:
+    """Those that launch, and why the first of the others does not."""
     usual: dict[str, list[Any]] = {"event": ["firing"]} if hook.type == "Alertmanager" else {}
-    for key, allowed in (usual | (hook.match or {})).items():
-        found = occurrence.event if key == "event" else (resolve(occurrence.body, key),)
-        wanted = [*map(_spelled, allowed)]
-        if not any(_spelled(value) in wanted for value in found if isinstance(value, str | int | float)):
-            return f"{'the event' if key == 'event' else key} is not {some_of(wanted)}"
-    return None
+    match = {key: dict.fromkeys(map(_spelled, allowed)) for key, allowed in (usual | (hook.match or {})).items()}
+
+    def misses(one: Occurrence) -> list[str]:
+        seen = {key: one.event if key == "event" else (resolve(one.body, key),) for key in match}
+        plain = {key: [value for value in seen[key] if isinstance(value, str | int | float)] for key in match}
+        return [key for key in match if not any(_spelled(value) in match[key] for value in plain[key])]
+
+    if not found or "ping" in found[0].event:
+        return [], "it is a ping; the webhook works" if found else "it has no alert"
+    reasons = (
+        f"the body has no {key}"
+        if key != "event" and resolve(found[0].body, key) is None
+        else f"{'the event' if key == 'event' else key} is not {some_of([*match[key]])}"
+        for key in misses(found[0])
+    )
+    return [one for one in found if not misses(one)], "; ".join(reasons)
 
 
 def _fitted(parameter: Parameter, value: Any) -> Any:

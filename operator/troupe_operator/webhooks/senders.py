@@ -19,7 +19,7 @@ from troupe_core.values.pointers import resolve
 
 Headers = Mapping[str, str]
 CLOCK_SECONDS = 300
-MAX_ALERTS = 10_000
+MAX_ALERTS = 2000
 FORM = "application/x-www-form-urlencoded"
 
 
@@ -66,6 +66,8 @@ def _json(text: bytes) -> Any:
 
 
 def _document(kind: str, headers: Headers, body: bytes) -> Any:
+    if headers.get("Content-Type", "").startswith("multipart/"):
+        raise BadDeliveryError("a multipart body is not taken; send JSON, or a URL-encoded form as curl -d does")
     # `curl -d` calls any body a form.
     if not headers.get("Content-Type", "").startswith(FORM) or body.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[":
         return _json(body) if body.strip() else {}
@@ -93,8 +95,15 @@ def occurrences(kind: str, headers: Headers, body: bytes) -> list[Occurrence]:
         return [Occurrence(_digest(headers.get("Idempotency-Key") or secrets.token_hex()), (), document)]
     # GitLab says "Push Hook" in its header, and "push" in its body.
     names = headers.get(f"X-{kind}-Event"), kind == "GitLab" and resolve(document, "/object_kind")
-    # Not the delivery's id, which is not signed.
-    return [Occurrence(_digest(body), tuple(name for name in names if name and isinstance(name, str)), document)]
+    # GitHub and Gitea do not sign a delivery's id. GitLab does if it signs at all, and keeps it for a repeat.
+    mark = headers.get("webhook-id") or headers.get("Idempotency-Key", "") if kind == "GitLab" else ""
+    return [
+        Occurrence(
+            _digest(mark.encode(errors="replace") + body),
+            tuple(name for name in names if name and isinstance(name, str)),
+            document,
+        )
+    ]
 
 
 def _alerts(group: Any) -> list[Occurrence]:

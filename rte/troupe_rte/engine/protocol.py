@@ -69,6 +69,7 @@ class PlaybookOptions(TypedDict):
     """It only reports the inventory."""
     facts: str | None
     """With a fact cache, the file that has a line of JSON for each host in it."""
+    accelerate: bool
 
 
 class Request(TypedDict):
@@ -140,8 +141,16 @@ class FactNote(TypedDict):
     """With a fact cache: all of the host's, as JSON. None if they were cleared."""
 
 
+class Position(TypedDict):
+    play: str
+    task: str
+    done: int
+    total: int
+
+
 class Note(TypedDict, total=False):
     hosts: list[HostNote]
+    position: Position | None
     unmatched: str
     listed: bool
     added: str

@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Result
-from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Progress
+from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Position, Progress
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.sealing import RunSeal
+from troupe_rte.engine import protocol
 from troupe_rte.engine.masking import Masker, storable
 from troupe_rte.engine.protocol import FactNote, HostNote, Note
 from troupe_rte.output import facts
@@ -46,6 +47,7 @@ class Results:
         self._systems: dict[str, str | None] = {}
         self._facts: dict[str, str | None] = {}
         self._is_listed = self._listing_is_news = False
+        self._position: protocol.Position | None = None
 
     @contextlib.asynccontextmanager
     async def written_with(
@@ -95,6 +97,7 @@ class Results:
             self.rows.pop(name := self._aliases.shown(unmatched), None)
             self._changed.pop(name, None)
             self._unmatched.append(name)
+        self._position = note.get("position") or self._position
         if note.get("listed"):
             self._is_listed = self._listing_is_news = True
         for host in note.get("hosts", []):
@@ -139,6 +142,12 @@ class Results:
             row.task = row.task or earlier.task
         return row
 
+    def _shown_position(self) -> Position | None:
+        if not (at := self._position):
+            return None
+        play, task = (self._shown(name, MAX_NAME_CHARS) or "" for name in (at["play"], at["task"]))
+        return Position(play=play, task=task, done=at["done"], total=at["total"])
+
     def _is_as_before(self, row: HostResult) -> bool:
         """Until this run gets to a host, an earlier failure is the truth about it."""
         earlier = self._earlier.get(row.host)
@@ -157,7 +166,7 @@ class Results:
         changed, self._changed = [self.rows[host] for host in self._changed], {}
         rows = (row for row in changed if not self._is_as_before(row))
         while part := list(itertools.islice(rows, ROWS_IN_AN_EVENT)):
-            yield _event(Progress(hosts=part))
+            yield _event(Progress(hosts=part, position=self._shown_position()))
         while self._unmatched:
             yield _event(Progress(unmatched=self._unmatched[:ROWS_IN_AN_EVENT]))
             del self._unmatched[:ROWS_IN_AN_EVENT]

@@ -142,7 +142,8 @@ END $$;
 
 -- Ends a job whose status knows more than the ledger does. Whatever it started may be alive for another lease.
 CREATE OR REPLACE FUNCTION troupe_overrule(
-    p_job bigint, p_ending text, p_reason text, p_message text, p_runs_started integer, p_started_at timestamptz
+    p_job bigint, p_ending text, p_reason text, p_message text, p_runs_started integer, p_started_at timestamptz,
+    p_ended_at timestamptz DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job := troupe_take_job(p_job);
@@ -155,6 +156,7 @@ BEGIN
         UPDATE job SET runs_started = greatest(runs_started, p_runs_started), ending = p_ending, reason = p_reason, message = p_message
         WHERE id = p_job AND (runs_started < p_runs_started OR (reason = 'LedgerLost' AND p_reason <> 'LedgerLost'));
         PERFORM troupe_changed(p_job), troupe_notice_job_anew(p_job) WHERE FOUND;
+        PERFORM troupe_drop_old_news(j.uid, p_ended_at);
         RETURN;
     END IF;
     PERFORM pg_notify('troupe_stop', incarnation::text) FROM run WHERE job_id = p_job AND state = 'running';
@@ -170,6 +172,7 @@ BEGIN
         PERFORM troupe_reclaim_locks(j);
     END IF;
     PERFORM troupe_advance(p_job);
+    PERFORM troupe_drop_old_news(j.uid, p_ended_at);
 END $$;
 
 -- Gives a lost job its locks back until its fence ends. The ledger may have granted them to a job that has not started.

@@ -127,6 +127,20 @@ BEGIN
     RETURN best;
 END $$;
 
+-- The first run of this size and priority whose job nobody holds; it takes that job. Replicas that claim at once would
+-- otherwise each look for the best run anew, once for every replica before them.
+CREATE OR REPLACE FUNCTION troupe_take_next_free(me replica, p_key_id text, p_memory bigint, p_priority integer) RETURNS run
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    free run;
+BEGIN
+    SELECT run.* INTO free FROM run JOIN job ON job.id = job_id
+    WHERE state = 'ready' AND run.runner_id = me.runner_id AND run.memory = p_memory AND run.priority = p_priority
+        AND protocol <= me.protocol AND coalesce(key_id = p_key_id, true)
+    ORDER BY run.created_at, job_id, slice LIMIT 1 FOR NO KEY UPDATE OF job SKIP LOCKED;
+    RETURN free;
+END $$;
+
 -- Claims one run, and returns only its id: a large answer would keep the transaction open until the client had read it.
 CREATE OR REPLACE FUNCTION troupe_claim(p_incarnation uuid, p_ticket bigint, p_key_id text, p_runner bigint DEFAULT NULL)
 RETURNS uuid LANGUAGE plpgsql AS $$
@@ -180,7 +194,8 @@ BEGIN
             END IF;
             IF NOT FOUND THEN
                 skipped := skipped || next.job_id;
-                CONTINUE;
+                next := troupe_take_next_free(me, p_key_id, next.memory, next.priority);
+                CONTINUE WHEN next.id IS NULL;
             END IF;
             PERFORM troupe_changed(next.job_id);
             UPDATE run SET state = 'running', incarnation = p_incarnation, replica = me.id, ticket = p_ticket, started_at = now()

@@ -46,6 +46,7 @@ BEGIN
     IF p_progress -> 'unmatched' <> '[]' THEN
         DELETE FROM host_result WHERE job_id = r.job_id AND host IN (SELECT jsonb_array_elements_text(p_progress -> 'unmatched'));
     END IF;
+    UPDATE run SET position = p_progress -> 'position' WHERE id = p_run AND p_progress ? 'position';
     UPDATE run SET listed = true WHERE id = p_run AND NOT listed AND (p_progress -> 'listed')::boolean;
 END $$;
 

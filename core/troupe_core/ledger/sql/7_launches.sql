@@ -17,7 +17,7 @@ CREATE OR REPLACE FUNCTION troupe_move_launch(
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE launch SET version = version + 1, progress = p_progress, phase = p_phase, about = p_about, labels = p_labels,
-        finished_at = CASE WHEN p_final THEN now() END,
+        finished_at = CASE WHEN p_final THEN now() END, scope = coalesce(scope, p_news ->> 'scope'),
         plan = CASE WHEN NOT p_final THEN coalesce(plan, p_plan) END, specs = CASE WHEN NOT p_final THEN coalesce(specs, p_specs) END
     WHERE uid = p_uid AND version = p_version AND finished_at IS NULL AND (SELECT verified_epoch FROM ledger) = troupe_epoch();
     IF NOT FOUND THEN
@@ -40,6 +40,8 @@ BEGIN
     UPDATE launch SET deleted_at = now(), finished_at = coalesce(finished_at, now()), plan = NULL, specs = NULL,
         phase = CASE WHEN finished_at IS NULL THEN 'Aborted' ELSE phase END
     WHERE uid = p_uid AND deleted_at IS NULL;
+    PERFORM troupe_notice_launch(uid, jsonb_build_object('labels', labels || jsonb_build_object('troupe.run/template', template)))
+    FROM launch WHERE uid = p_uid AND finished_at = now();
     PERFORM troupe_take_scheduler();
     PERFORM troupe_abort(id, 'its Launch was deleted') FROM job WHERE launch = p_uid AND finished_at IS NULL;
 END $$;
@@ -54,8 +56,7 @@ BEGIN
     );
 END $$;
 
--- Gives p_launch the keys that are new to this hook. Returns each key's launch and whether that has been created; or, past
--- the hook's rate, the seconds to wait.
+-- Gives p_launch the keys that are new to this hook. Returns each key's launch; or, past the hook's rate, the seconds to wait.
 CREATE OR REPLACE FUNCTION troupe_take_delivery(p_hook text, p_keys text[], p_launch text, p_per_minute integer)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -64,14 +65,11 @@ BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('troupe.hook'), hashtext(p_hook));
     IF EXISTS (SELECT unnest(p_keys) EXCEPT SELECT key FROM delivery WHERE hook = p_hook AND key = ANY (p_keys)) THEN
         SELECT min(at) INTO full_since FROM delivery WHERE hook = p_hook AND at > now() - interval '1 minute'
-        HAVING count(DISTINCT launch) >= p_per_minute;
+        HAVING count(DISTINCT launch) >= p_per_minute OR count(*) >= 20 * p_per_minute;  -- One Launch may serve many alerts.
         IF FOUND THEN
             RETURN jsonb_build_object('wait', ceil(extract(epoch FROM full_since + '1 minute' - now())));
         END IF;
         INSERT INTO delivery (hook, key, launch) SELECT p_hook, unnest(p_keys), p_launch ON CONFLICT DO NOTHING;
     END IF;
-    -- An operator may have died between creating a Launch and saying so.
-    RETURN jsonb_build_object('keys', jsonb_object_agg(key, jsonb_build_object('launch', launch, 'launched', launched OR EXISTS (
-        SELECT FROM launch l WHERE namespace = split_part(p_hook, '/', 1) AND name = d.launch
-    )))) FROM delivery d WHERE hook = p_hook AND key = ANY (p_keys);
+    RETURN jsonb_build_object('keys', jsonb_object_agg(key, launch)) FROM delivery WHERE hook = p_hook AND key = ANY (p_keys);
 END $$;

@@ -60,6 +60,12 @@ BEGIN
     PERFORM troupe_notice_job(j);
 END $$;
 
+-- After a restore, a job gets the ending that its status has long shown.
+CREATE OR REPLACE FUNCTION troupe_drop_old_news(p_uid uuid, p_ended_at timestamptz) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM notice USING notifier n
+    WHERE notifier = n.uid AND notice.uid = p_uid::text AND NOT settled AND p_ended_at + '1 second' < greatest(since, now() - interval '1 day')
+$$;
+
 -- p_news has what the operator has just worked out: labels, started, gates, changed, and the time of an earlier ending.
 CREATE OR REPLACE FUNCTION troupe_notice_launch(p_uid text, p_news jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -76,7 +82,7 @@ BEGIN
     PERFORM troupe_notice(troupe_occasions(l.phase, (
         SELECT phase FROM launch
         WHERE namespace = l.namespace AND template = l.template AND finished_at <= l.finished_at AND uid <> l.uid
-            AND phase <> 'Aborted' AND (l.cron_job IS NULL OR cron_job = l.cron_job)
+            AND phase <> 'Aborted' AND (cron_job, scope) IS NOT DISTINCT FROM (l.cron_job, l.scope)
         ORDER BY finished_at DESC LIMIT 1
     ), (p_news -> 'changed')::boolean),
     'Launch', l.namespace, l.name, l.uid, labels, l.phase, p_at => coalesce((p_news ->> 'ended_at')::timestamptz, clock_timestamp()))

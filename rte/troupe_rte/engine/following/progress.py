@@ -1,6 +1,7 @@
 """Hooks the following of a run into Ansible."""
 
 import contextlib
+import copy
 import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -129,6 +130,9 @@ class Progress:
                 removed = set(play._removed_hosts)
                 variables["ansible_play_batch"] = [host for host in course.batch.hosts if host not in removed]
                 if "play_hosts" in variables:
+                    variables["play_hosts"] = copy.copy(
+                        variables["play_hosts"]
+                    )  # With its tag, and for this host alone.
                     variables["play_hosts"][:] = variables["ansible_play_batch"]
             return variables
 

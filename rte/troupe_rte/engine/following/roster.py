@@ -8,7 +8,7 @@ from typing import Any
 
 from troupe_core.api.states import Result
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.protocol import HostNote, Note, Place
+from troupe_rte.engine.protocol import HostNote, Note, Place, Position
 
 FAILED = (Result.FAILED, Result.UNREACHABLE)
 ROWS_IN_A_NOTE = 500
@@ -35,6 +35,8 @@ class Roster:
         self._channel, self._stats = channel, stats
         self._changed: dict[str, None] = {}
         self._is_listed = False
+        self.position: Position | None = None
+        """It goes along with the rows."""
 
     def edit(self, host: str) -> Row:
         self._changed[host] = None
@@ -67,7 +69,11 @@ class Roster:
         """With `durably`, it returns only when a kill of the RTE can no longer lose the news."""
         changed, self._changed = list(self._changed), {}
         for start in range(0, len(changed), ROWS_IN_A_NOTE):
-            self._channel.send(Note(hosts=[self._note(host) for host in changed[start : start + ROWS_IN_A_NOTE]]))
+            self._channel.send(
+                Note(
+                    hosts=[self._note(host) for host in changed[start : start + ROWS_IN_A_NOTE]], position=self.position
+                )
+            )
         if not self._is_listed:
             # Until this arrives no host counts as untouched, so there is no need to wait.
             self._channel.send(Note(listed=True))

@@ -10,7 +10,7 @@ from troupe_rte.engine.following.guard import HARMLESS
 from troupe_rte.engine.following.roster import FAILED
 from troupe_rte.engine.following.survey import action_of, includes_of, step_of
 from troupe_rte.engine.patches.patching import Wrapper
-from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Place
+from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Place, Position
 
 INCLUDES = ("include_tasks", "include_role")
 SOUND = ("runner_on_ok", "runner_on_skipped")
@@ -24,6 +24,8 @@ class Tasks:
         self._occurrences: dict[str, Occurrence] = {}
         """By host, for a task in flight that it runs for all."""
         self._last_events: dict[str, str] = {}
+        self._begun: set[str] = set()
+        self._latest: tuple[Batch | None, str] = None, ""
 
     @property
     def _batch(self) -> Batch:
@@ -82,6 +84,7 @@ class Tasks:
             return
         row, name = self._roster.edit(host), str(task.get_name())[:MAX_MESSAGE_CHARS]
         row.busy = kind == "runner_on_start"
+        self._note_position(task, name, has_ended=not row.busy)
         if row.result in FAILED:  # Its `always` goes on.
             return
         if failure is not None:
@@ -96,6 +99,23 @@ class Tasks:
             self._roster.send()
         if row.owed and kind not in ("runner_on_start", "runner_on_skipped"):
             row.owed = None if row.owed == Place(play=self._course.play.key, step=self._step(task)) else row.owed
+
+    def _note_position(self, task: Any, name: str, *, has_ended: bool) -> None:
+        """With the free strategy, it is that of the foremost hosts."""
+        batch, manager = self._batch, self._course.manager
+        if self._latest[0] is not batch:
+            self._begun.clear()
+        if task._uuid not in self._begun:
+            self._begun.add(task._uuid)
+            self._latest = batch, task._uuid
+            out = manager._failed_hosts.keys() | manager._unreachable_hosts.keys()
+            total = 1 if task.run_once is True else len(batch.own) - len(out.intersection(batch.own))
+            self._roster.position = Position(
+                play=str(self._course.play.source.get_name()), task=name, done=0, total=total
+            )
+        if has_ended and self._latest[1] == task._uuid and (position := self._roster.position):
+            position["done"] += 1
+            position["total"] = max(position["total"], position["done"])
 
     def processed(self, host: Any, task: Any) -> None:
         course, batch, name, action = self._course, self._batch, host.name, action_of(task)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from typing import NoReturn
 
+from troupe_rte.engine import acceleration
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.patches import surroundings
@@ -58,6 +59,8 @@ def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoRet
     surroundings.install(options)
     catalogue.install(speedups)
     progress.install()
+    if options["accelerate"]:
+        acceleration.install(options["workspace"])
     process = os.getpid()
     try:
         main(argv)

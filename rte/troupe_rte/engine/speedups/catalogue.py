@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from troupe_rte.engine.patches.signatures import Signatures
-from troupe_rte.engine.speedups import payloads, preload, waking
+from troupe_rte.engine.speedups import forkless, host_lists, payloads, preload, waking
 from troupe_rte.engine.speedups.rehearsal import Findings
 
 
@@ -44,6 +44,32 @@ SPEEDUPS = {
         payloads.install,
     ),
     "waking": Speedup({"ansible.executor.task_queue_manager:FinalQueue": {"get": "self"}}, install=waking.install),
+    "forkless": Speedup(
+        {
+            "ansible._internal._templating._jinja_bits:AnsibleEnvironment": {
+                "call": "self _AnsibleEnvironment__context _AnsibleEnvironment__obj args kwargs"
+            },
+            "ansible._internal._templating._jinja_plugins:JinjaPluginIntercept": {"__getitem__": "self key"},
+            "ansible.executor.process.worker:WorkerProcess": {"start": "self", "_run": "self"},
+            "ansible.executor.task_executor:TaskExecutor": {"_get_action_handler_with_module_context": "self templar"},
+            "ansible.plugins.loader:PluginLoader": {
+                "get_with_context": "self name args kwargs",
+                "_get_paths": "self ...",
+            },
+            "ansible.vars.hostvars:HostVars": {"__getitem__": "self key"},
+        },
+        lambda findings: forkless.keep_names(findings.jinja_names),
+        forkless.install,
+    ),
+    "host lists": Speedup(
+        {
+            "ansible.plugins.strategy:StrategyBase": {"add_tqm_variables": "self vars play"},
+            "ansible.vars.manager:VariableManager": {
+                "_get_magic_variables": "self play host task include_hostvars _hosts _hosts_all"
+            },
+        },
+        install=host_lists.install,
+    ),
     # `process` applies these two itself.
     "collector": Speedup(),
     "exit": Speedup({"threading": {"_shutdown": ""}}),

@@ -12,6 +12,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+import jinja2.filters
+import jinja2.tests
 import yaml
 
 from troupe_rte.engine.channel import Channel
@@ -42,6 +44,8 @@ class Findings:
     payload_base: dict[str, bytes]
     generated: list[str]
     """The source of the methods that `dataclasses` wrote."""
+    jinja_names: dict[str, list[str]]
+    """Of the filters and the tests that come with Ansible and Jinja."""
 
 
 def document_key(stream: Any, loader: Any) -> tuple[str, str] | None:
@@ -90,6 +94,7 @@ def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
             forgotten=False,
             slicing=None,
             lists_hosts=False,
+            accelerate=False,
         )
         ours, _unread = socket.socketpair()
         surroundings.install(options)
@@ -100,8 +105,10 @@ def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
         for kind, names in PLUGINS.items():
             for name in names:
                 getattr(loaders, f"{kind}_loader").get(name, class_only=True)
-        for kind in ("filter", "test"):
-            list(getattr(loaders, f"{kind}_loader").all())
+        jinja_names = {
+            kind: [*builtin, *(one.ansible_name.rpartition(".")[2] for one in getattr(loaders, f"{kind}_loader").all())]
+            for kind, builtin in (("filter", jinja2.filters.FILTERS), ("test", jinja2.tests.TESTS))
+        }
         loaders.shell_loader.get("sh")
         payload_base = payloads.find_base() if with_payloads() else {}
         os.chdir("..")
@@ -115,5 +122,6 @@ def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
         documents=documents,
         payload_base=payload_base,
         generated=generated,
+        jinja_names=jinja_names,
         patterns=[(text, flags) for kind, text, flags in compiled._cache if kind in (str, bytes)],
     )

@@ -1,5 +1,7 @@
-"""While a task runs, Ansible looks for its result a thousand times a second, which takes 2% of a core."""
+"""Ansible looks for a result a thousand times a second, and for a free worker ten thousand. This waits instead."""
 
+import select
+import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -8,6 +10,15 @@ from typing import Any
 from troupe_rte.engine.patches.patching import Wrapper, around
 
 DEAD_WORKER_POLL_SECONDS = 0.1
+
+
+def _await_a_worker(strategy: Any) -> None:
+    """With `throttle`, those that have ended may be of no use, so only the living count."""
+    ends = select.poll()
+    for worker in strategy._workers:
+        if worker and worker._popen and worker._popen.returncode is None:
+            ends.register(worker.sentinel, select.POLLIN)
+    ends.poll(1000 * DEAD_WORKER_POLL_SECONDS)
 
 
 def install() -> None:
@@ -23,9 +34,12 @@ def install() -> None:
         return get(queue)
 
     def sleep(seconds: float) -> None:
-        if seconds != constants.DEFAULT_INTERNAL_POLL_INTERVAL:
-            return time.sleep(seconds)
-        arrived.wait(max(seconds, DEAD_WORKER_POLL_SECONDS))
-        arrived.clear()
+        caller = sys._getframe(1)
+        if caller.f_code.co_name == "_queue_task":
+            _await_a_worker(caller.f_locals["self"])
+        elif seconds == constants.DEFAULT_INTERNAL_POLL_INTERVAL:
+            arrived.wait(max(seconds, DEAD_WORKER_POLL_SECONDS))
+            return arrived.clear()
+        time.sleep(seconds)
 
     strategy.time = SimpleNamespace(**vars(time) | {"sleep": sleep})

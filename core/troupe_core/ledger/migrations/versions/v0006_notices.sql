@@ -1,8 +1,17 @@
 -- In the order in which transitions lock these tables. No statement rewrites one.
+ALTER TABLE ledger
+    ADD jobs_version text;                            -- the latest resourceVersion that an operator has heard of a Job
+
 ALTER TABLE runner
     ADD down_since timestamptz;                       -- it should have a replica, and has none
 
 CREATE INDEX job_of_cron_job ON job (namespace, cron_job, finished_at) WHERE cron_job <> '' AND finished_at IS NOT NULL;
+
+ALTER TABLE run
+    ADD position jsonb;                               -- its play and task, and how many hosts are through with that
+
+ALTER TABLE launch
+    ADD scope text;                                   -- stands for its hosts, tags and check mode, if it has any
 CREATE INDEX launch_of_template ON launch (namespace, template, finished_at) WHERE finished_at IS NOT NULL;
 
 -- Restoring an older dump leaves these tables behind.

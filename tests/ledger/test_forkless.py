@@ -1,0 +1,86 @@
+"""Tasks that get no worker give what plain Ansible gives, and those that could tell the difference get one."""
+
+import re
+
+import yaml
+
+from tests.support.workshop import plain, recap_of
+
+SITE = """
+- hosts: all
+  gather_facts: false
+  vars:
+    shared: [1]
+    counted: "{{ lookup('pipe', 'echo ' ~ inventory_hostname ~ ' >>' ~ lookups) }}"
+  tasks:
+    - set_fact: {own: "{{ inventory_hostname | upper }}", no_value: "{{ omit }}"}
+      register: first
+    - debug: {msg: "SEEN {{ inventory_hostname }} {{ own }} {{ first.ansible_facts | list }} {{ ansible_play_hosts }}"}
+    - debug: {msg: "SEEN {{ inventory_hostname }} {% set _ = shared.append(own) %}{{ shared }}"}
+    - debug: {msg: "SEEN {{ inventory_hostname }} {% set _ = ansible_play_hosts.pop() %}{{ shared }} {{ ansible_play_batch }}"}
+    - debug: {msg: "{{ own }}{{ counted }}"}
+    - command: "true"
+      when: counted == "never"
+    - block:
+        - debug: {msg: "SEEN {{ inventory_hostname }} {{ inner }}"}
+        - include_tasks: {file: "{{ 'even' if own == 'B' else 'odd' }}.yml"}
+      vars: {inner: "{{ own }}!"}
+      ignore_errors: "{{ own == 'A' }}"
+      no_log: "{{ own == 'C' }}"
+    - debug: {msg: "SEEN {{ inventory_hostname }} {{ own | lower }}"}
+    - include_role: {name: later}
+    - assert: {that: own != 'A', fail_msg: "SEEN {{ inventory_hostname }} fails"}
+    - debug: {msg: "SEEN {{ inventory_hostname }} {{ ansible_play_hosts }} {{ ansible_failed_hosts }} {{ hostvars.a.own }}"}
+    - debug: {msg: "{{ undefined_here }}"}
+      when: own == 'B'
+    - debug: {msg: "SEEN {{ inventory_hostname }} {{ ansible_play_batch }} {{ ansible_current_hosts }}"}
+"""
+OWN_FILTERS = """
+calls = []
+class FilterModule:
+    def filters(self):
+        return {"lower": lambda text: calls.append(text) or f"own {calls}"}
+"""
+FORKS = """
+import os
+from ansible.plugins.callback import CallbackBase
+forks = []
+os.register_at_fork(before=lambda: forks.append(1))
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME = 2.0, "aggregate", "forks"
+    def v2_playbook_on_stats(self, stats):
+        self._display.display(f"{len(forks)} forks")
+"""
+FILES = {
+    "hosts": "a\nb\nc\n[all:vars]\nansible_connection=local",
+    "callback_plugins/forks.py": FORKS,
+    "odd.yml": "- fail: {msg: 'SEEN {{ inventory_hostname }} odd'}\n  when: own == 'A'",
+    "even.yml": "- debug: {msg: 'SEEN {{ inventory_hostname }} even'}",
+    "roles/later/filter_plugins/own.py": OWN_FILTERS,
+    "roles/later/tasks/main.yml": "- debug: {msg: 'SEEN {{ inventory_hostname }} {{ own | lower }}'}",
+}
+
+
+def seen(log):
+    return sorted(re.findall(r'"(SEEN [^{\n]*)"', log)), recap_of(log)
+
+
+def test_each_host_sees_what_it_would_in_a_worker(shop, tmp_path):
+    spec = shop.project("forkless", FILES | {"site.yml": SITE})
+    job = shop.run(spec | {"vars": {"lookups": f"{tmp_path}/ours"}})
+    _, log = plain(shop.projects / "forkless", "-i", "hosts", "-e", f"lookups={tmp_path}/theirs", "site.yml")
+    assert seen(job.log) == seen(log) and len(seen(log)[0]) > 20, log
+    ours, theirs = (sorted((tmp_path / name).read_text().split()) for name in ("ours", "theirs"))
+    assert ours == theirs == [*"aabbcc"]
+
+
+def test_tasks_that_only_compute_or_are_skipped_get_no_worker(shop):
+    tasks = [
+        {"set_fact": {"own": "{{ inventory_hostname.upper() | default('none') }}"}},
+        {"assert": {"that": "own is match('[A-C]')"}},
+        {"command": "false", "when": "own == 'never'"},
+        {"include_tasks": "even.yml"},
+    ]
+    site = yaml.dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}])
+    job = shop.run(shop.project("computing", FILES | {"site.yml": site}))
+    assert job.phase == "Succeeded" and "\n0 forks" in job.log, job.log

@@ -28,12 +28,18 @@ SITE = """
       ignore_errors: "{{ own == 'A' }}"
       no_log: "{{ own == 'C' }}"
     - debug: {msg: "SEEN {{ inventory_hostname }} {{ own | lower }}"}
+    - debug: {msg: "SEEN {{ inventory_hostname }} {{ '127.0.0.1' in hostvars }}"}
     - include_role: {name: later}
     - assert: {that: own != 'A', fail_msg: "SEEN {{ inventory_hostname }} fails"}
     - debug: {msg: "SEEN {{ inventory_hostname }} {{ ansible_play_hosts }} {{ ansible_failed_hosts }} {{ hostvars.a.own }}"}
     - debug: {msg: "{{ undefined_here }}"}
       when: own == 'B'
     - debug: {msg: "SEEN {{ inventory_hostname }} {{ ansible_play_batch }} {{ ansible_current_hosts }}"}
+- hosts: localhost
+  gather_facts: false
+  strategy: free
+  tasks:
+    - debug: {msg: "SEEN {{ inventory_hostname }}"}
 """
 OWN_FILTERS = """
 calls = []
@@ -84,3 +90,14 @@ def test_tasks_that_only_compute_or_are_skipped_get_no_worker(shop):
     site = yaml.dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}])
     job = shop.run(shop.project("computing", FILES | {"site.yml": site}))
     assert job.phase == "Succeeded" and "\n0 forks" in job.log, job.log
+
+
+def test_a_draw_gets_a_worker_and_no_host_sees_its_neighbours_result_of_the_same_task(shop):
+    tasks = [
+        {"set_fact": {"v": "old"}, "when": "100 | random < 100"},
+        {"set_fact": {"v": "{{ 'new' if inventory_hostname == 'a' else hostvars.a.v }}"}},
+        {"assert": {"that": "v == 'old' or inventory_hostname == 'a'"}},
+    ]
+    site = yaml.dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}])
+    job = shop.run(shop.project("neighbours", FILES | {"site.yml": site}))
+    assert job.phase == "Succeeded" and "\n5 forks" in job.log, job.log

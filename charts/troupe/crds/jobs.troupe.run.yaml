@@ -846,7 +846,7 @@ spec:
                     description: Hosts that are through with that task.
                     type: integer
                   total:
-                    description: 'Hosts that are to get it now: those of the `serial` batch that have not failed.'
+                    description: Hosts of the `serial` batch that have not failed, or for a handler those notified.
                     type: integer
                   updateTime:
                     description: When this was so.

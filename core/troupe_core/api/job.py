@@ -272,7 +272,7 @@ class JobProgress(Model):
     done: int
     """Hosts that are through with that task."""
     total: int
-    """Hosts that are to get it now: those of the `serial` batch that have not failed."""
+    """Hosts of the `serial` batch that have not failed, or for a handler those notified."""
     update_time: Moment
     """When this was so."""
 

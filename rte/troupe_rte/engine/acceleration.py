@@ -73,10 +73,14 @@ def _mixin(workspace: str) -> Any:
     import ansible_mitogen.affinity
     import mitogen.ssh
     from ansible.executor.task_executor import TaskExecutor
+    from ansible.template import Templar
     from ansible_mitogen.strategy import REDIRECTED_CONNECTION_PLUGINS, StrategyMixin
 
     # It would pin every run of a replica to the same processors.
     ansible_mitogen.affinity.policy = ansible_mitogen.affinity.Policy()
+
+    # Mitogen reads it for `reset_connection`, and Ansible would warn the user of that.
+    Templar._loader = property(lambda templar: templar._engine._loader)
 
     @around(mitogen.ssh.Connection, "get_boot_command")
     def _(build: Wrapper, connection: Any) -> list[str]:

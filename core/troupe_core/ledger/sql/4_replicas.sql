@@ -134,10 +134,11 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable
 DECLARE
     free run;
 BEGIN
-    SELECT run.* INTO free FROM run JOIN job ON job.id = job_id
-    WHERE state = 'ready' AND run.runner_id = me.runner_id AND run.memory = p_memory AND run.priority = p_priority
-        AND protocol <= me.protocol AND coalesce(key_id = p_key_id, true)
-    ORDER BY run.created_at, job_id, slice LIMIT 1 FOR NO KEY UPDATE OF job SKIP LOCKED;
+    SELECT * INTO free FROM run
+    WHERE state = 'ready' AND runner_id = me.runner_id AND memory = p_memory AND priority = p_priority AND EXISTS (
+        SELECT FROM job WHERE id = run.job_id AND protocol <= me.protocol AND coalesce(key_id = p_key_id, true)
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) ORDER BY created_at, job_id, slice LIMIT 1;
     RETURN free;
 END $$;
 

@@ -105,11 +105,13 @@ class Tasks:
         batch, manager = self._batch, self._course.manager
         if self._latest[0] is not batch:
             self._begun.clear()
-        if task._uuid not in self._begun:
+        notified, position = getattr(task, "notified_hosts", None), self._roster.position
+        is_over = self._latest[1] != task._uuid or not position or position["done"] >= position["total"]
+        if task._uuid not in self._begun or (notified and is_over and not has_ended):  # A handler may run again.
             self._begun.add(task._uuid)
             self._latest = batch, task._uuid
             out = manager._failed_hosts.keys() | manager._unreachable_hosts.keys()
-            total = 1 if task.run_once is True else len(batch.own) - len(out.intersection(batch.own))
+            total = 1 if task.run_once is True else len(notified or batch.own - out)
             self._roster.position = Position(
                 play=str(self._course.play.source.get_name()), task=name, done=0, total=total
             )

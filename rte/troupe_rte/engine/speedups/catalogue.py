@@ -56,7 +56,11 @@ SPEEDUPS = {
                 "get_with_context": "self name args kwargs",
                 "_get_paths": "self ...",
             },
-            "ansible.vars.hostvars:HostVars": {"__getitem__": "self key"},
+            "ansible.plugins.strategy:StrategyBase": {
+                "_queue_task": "self host task task_vars play_context",
+                "_wait_on_pending_results": "self iterator",
+            },
+            "ansible.vars.hostvars:HostVars": {"__contains__": "self item", "__getitem__": "self key"},
         },
         lambda findings: forkless.keep_names(findings.jinja_names),
         forkless.install,

@@ -10,8 +10,10 @@ import copy
 import glob
 import io
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +30,8 @@ INERT: dict[str, set[str]] = {
     "shell": {"sh"},
     "become": {"sudo", "su"},
 }
+# An attempt that is given up would draw twice.
+BY_CHANCE = {"random", "shuffle", "password_hash", "vault"}
 # Workers run side by side, so they win when a task has much to work out.
 SECONDS_FOR_EACH, SECONDS_TO_LOAD = 0.02, 0.2
 _trying: ContextVar[bool] = ContextVar("a task is being tried without a worker", default=False)
@@ -56,6 +60,23 @@ class Attempts:
         self._task: str | None = None
         self._seconds_left = 0.0
         self._admitted: set[tuple[str, str]] = set()
+        self._held: deque[Callable[[], None] | None] = deque()
+        """For each of the latest hosts, what sends its result; None if it has a worker."""
+        self.forks = 0
+        """0 with a strategy that does not go task by task."""
+
+    def release(self, keeping: int = 0) -> None:
+        """A host must not see what those beside it make of the same task, which in workers they would not yet have."""
+        while len(self._held) > keeping:
+            if send := self._held.popleft():
+                send()
+
+    def spares(self, worker: Any) -> bool:
+        """True if the task's result will come as from a worker."""
+        result = self._try(worker) if self.forks else None
+        self._held.append(partial(worker._final_q.send_task_result, *result) if result else None)
+        self.release(keeping=self.forks)
+        return bool(result)
 
     def admit(self, loader: Any, name: str) -> None:
         """Asked before the loader starts, since it must not be left half way."""
@@ -70,19 +91,18 @@ class Attempts:
             raise NeedsWorker
         self._admitted.add((kind, name))
 
-    def spares(self, worker: Any) -> bool:
-        """True if the task's result is on its way, as from a worker."""
+    def _try(self, worker: Any) -> tuple[Any, ...] | None:
         from ansible.playbook.task_include import TaskInclude
 
         task, is_first = worker._task, worker._task._uuid != self._task
         if is_first:  # A role may have brought plugins since the last task.
             self._task, self._admitted = task._uuid, set()
-            repeats = task.loop is not None or task.loop_with or task.until or task.retries
+            repeats = task.loop is not None or task.loop_with or task.until or task.retries or task.throttle
             self._seconds_left = 0 if repeats or task.delegate_to or task.timeout or task.async_val else SECONDS_TO_LOAD
         action = str(task._resolved_action)
         goes_on = action in ONLY_COMPUTING or isinstance(task, TaskInclude) or (is_first and action.startswith(OWN))
         if self._seconds_left <= 0 or not (goes_on or task.when):
-            return False
+            return None
         began, stand_in, sent = time.thread_time(), copy.copy(worker), list[tuple[Any, ...]]()
         stand_in._task, stand_in._host = task.copy(exclude_tasks=True), copy.copy(worker._host)
         stand_in._task_vars = worker._task_vars.copy()
@@ -92,11 +112,8 @@ class Attempts:
         with contextlib.suppress(NeedsWorker, Exception), _as_worker(stand_in):
             stand_in._run()
         self._seconds_left += SECONDS_FOR_EACH - (time.thread_time() - began)
-        # A failure takes its host out of the play, which the hosts beside it must not see so soon.
-        if len(sent) != 1 or _has_failed(sent[0][-1]):
-            return False
-        worker._final_q.send_task_result(*sent[0])
-        return True
+        # A worker words a failure exactly as Ansible would, traceback and all.
+        return sent[0] if len(sent) == 1 and not _has_failed(sent[0][-1]) else None
 
 
 def _is_installed_with_ansible(folder: str) -> bool:
@@ -141,9 +158,11 @@ def _install_guards(attempts: Attempts) -> None:
             raise NeedsWorker
         return call(environment, context, called, *args, **kwargs)
 
-    @around(HostVars, "__getitem__")
-    def _(get: Wrapper, *args: Any) -> Any:
-        return _give_up() if _trying.get() else get(*args)
+    for method in ("__getitem__", "__contains__"):  # Even asking may add the implicit localhost to the inventory.
+
+        @around(HostVars, method)
+        def _(get: Wrapper, *args: Any) -> Any:
+            return _give_up() if _trying.get() else get(*args)
 
     @around(JinjaPluginIntercept, "__getitem__")
     def _(get: Wrapper, plugins: Any, name: str) -> Any:
@@ -171,17 +190,28 @@ def _install_guards(attempts: Attempts) -> None:
 
 
 def keep_names(names: dict[str, list[str]]) -> None:
-    INERT.update({kind: set(found) for kind, found in names.items()})
+    INERT.update({kind: set(found) - BY_CHANCE for kind, found in names.items()})
 
 
 def install() -> None:
     from ansible import constants
     from ansible.executor.process.worker import WorkerProcess
+    from ansible.plugins.strategy import StrategyBase
     from ansible.utils.display import Display
 
     if constants.DEFAULT_DEBUG:
         return
     _install_guards(attempts := Attempts())
+
+    @around(StrategyBase, "_queue_task")
+    def _(queue: Wrapper, strategy: Any, *args: Any) -> None:
+        attempts.forks = len(strategy._workers) if hasattr(strategy, "_get_next_task_lockstep") else 0
+        queue(strategy, *args)
+
+    @around(StrategyBase, "_wait_on_pending_results")
+    def _(wait: Wrapper, strategy: Any, iterator: Any) -> Any:
+        attempts.release()
+        return wait(strategy, iterator)
 
     @around(WorkerProcess, "start")
     def _(start: Wrapper, worker: Any) -> None:

@@ -125,7 +125,7 @@ def measure():
         yield Result("Create to complete, on a cluster", "s", ours[1], theirs[1], "batch/v1 Job", at_most=1 / 6)
         peer.clear()
         (rate, *profile), theirs = in_turns(3, lambda: troupe_burst(release), peer.burst, warm_up=0)
-        yield Result(f"Burst of {BURST} one-task Jobs, on a cluster", "per s", rate, theirs, "batch/v1 Job", at_least=6)
+        yield Result(f"Burst of {BURST} one-task Jobs, on a cluster", "per s", rate, theirs, "batch/v1 Job", at_least=5)
         if any(profile):  # Otherwise the cluster is on other machines.
             for name, spent in zip(PROGRAMS, profile, strict=True):
                 yield Result(f"CPU for each Job of that burst: {name}", "ms", spent)

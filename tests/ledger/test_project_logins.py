@@ -89,9 +89,8 @@ def test_accelerate_takes_passwords_and_become_and_masks_them(run, sshd):
 @with_mitogen
 def test_accelerate_takes_a_jump_host_and_a_projects_ssh_and_checks_host_keys_as_ansible_does(run, sshd):
     jump = f"ansible_connection=ansible.builtin.ssh ansible_ssh_common_args='-J {sshd.user}@localhost:{sshd.port}'"
-    job = run(
-        f"[ssh_connection]\nssh_executable = {shutil.which('ssh')}", *through_mitogen(sshd.user), extra=jump, spec=FAST
-    )
+    tasks = {"meta": "reset_connection"}, *through_mitogen(sshd.user)
+    job = run(f"[ssh_connection]\nssh_executable = {shutil.which('ssh')}", *tasks, extra=jump, spec=FAST)
     assert job.phase == "Succeeded" and not re.search("accelerate:|WARNING", job.log), job.log
     job = run("", spec=FAST, known_hosts=None)
     assert job.results == {"target": "unreachable"} and "host key" in job.message.lower()

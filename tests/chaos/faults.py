@@ -83,7 +83,11 @@ def cut(*proxies):
 def restart_api_server(plane):
     with kill(plane.server):
         yield
-    plane.await_ready()
+    try:
+        plane.await_ready()
+    except RuntimeError:  # It ends itself if its start takes too long, as it may under qemu. A kubelet would try again.
+        plane.server.start()
+        plane.await_ready()
 
 
 @contextlib.contextmanager

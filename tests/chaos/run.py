@@ -76,7 +76,7 @@ def listen(stack):
     """A plain webhook that turns away one request in twenty."""
     inbox, turns = Inbox(stack.cleanup), itertools.cycle([200] * 19 + [503])
     inbox.answers["/"] = lambda _: (next(turns), {})
-    stack.notifier("chaos", inbox.url, when=["Succeeded", "Failed", "Aborted"])
+    stack.notifier("endings", inbox.url, when=["Succeeded", "Failed", "Aborted"])
     return inbox
 
 

@@ -128,15 +128,17 @@ BEGIN
 END $$;
 
 -- The first run of this size and priority whose job nobody holds; it takes that job. Replicas that claim at once would
--- otherwise each look for the best run anew, once for every replica before them.
-CREATE OR REPLACE FUNCTION troupe_take_next_free(me replica, p_key_id text, p_memory bigint, p_priority integer) RETURNS run
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+-- otherwise each look for the best run anew, once for every replica before them. No table's type is in its
+-- signature, or an older dump, which does not know this function, could not drop that table.
+CREATE OR REPLACE FUNCTION troupe_take_next_free(
+    p_runner bigint, p_protocol integer, p_key_id text, p_memory bigint, p_priority integer
+) RETURNS uuid LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
-    free run;
+    free uuid;
 BEGIN
-    SELECT * INTO free FROM run
-    WHERE state = 'ready' AND runner_id = me.runner_id AND memory = p_memory AND priority = p_priority AND EXISTS (
-        SELECT FROM job WHERE id = run.job_id AND protocol <= me.protocol AND coalesce(key_id = p_key_id, true)
+    SELECT id INTO free FROM run
+    WHERE state = 'ready' AND runner_id = p_runner AND memory = p_memory AND priority = p_priority AND EXISTS (
+        SELECT FROM job WHERE id = run.job_id AND protocol <= p_protocol AND coalesce(key_id = p_key_id, true)
         FOR NO KEY UPDATE SKIP LOCKED
     ) ORDER BY created_at, job_id, slice LIMIT 1;
     RETURN free;
@@ -149,6 +151,7 @@ DECLARE
     me replica;
     load record;
     next run;
+    free uuid;
     claimed job;
     skipped bigint[] := '{}';
     patient boolean := false;
@@ -195,8 +198,9 @@ BEGIN
             END IF;
             IF NOT FOUND THEN
                 skipped := skipped || next.job_id;
-                next := troupe_take_next_free(me, p_key_id, next.memory, next.priority);
-                CONTINUE WHEN next.id IS NULL;
+                free := troupe_take_next_free(me.runner_id, me.protocol, p_key_id, next.memory, next.priority);
+                CONTINUE WHEN free IS NULL;
+                SELECT * INTO next FROM run WHERE id = free;
             END IF;
             PERFORM troupe_changed(next.job_id);
             UPDATE run SET state = 'running', incarnation = p_incarnation, replica = me.id, ticket = p_ticket, started_at = now()

@@ -151,6 +151,9 @@ def wrong_message(evidence):
     statuses = {order.name: evidence.statuses[order.name] for order in evidence.orders} | evidence.workflows.statuses
     for name, status in statuses.items():
         endings = {phase: len(ids) for phase, ids in told.pop(name, {}).items()}
+        if name in evidence.set_back and status.get("reason") == "LedgerLost":
+            # Its own ending may have been told just before the restore took it.
+            endings = {phase: count for phase, count in endings.items() if phase == status["phase"]}
         if endings != {status.get("phase"): 1} and (endings or name not in evidence.set_back):
             yield f"{name} is {status.get('phase')}, and its messages have so many ids for each ending: {endings}"
     yield from (f"the step {name} had a message of its own" for name in told)

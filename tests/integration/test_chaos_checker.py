@@ -90,3 +90,10 @@ def test_each_wrong_message_is_caught():
 
     assert not caught(("Failed", 1), ("Failed", 1)) and caught(("Failed", 1), name="step") == 2
     assert caught() and caught(("Failed", 1), ("Failed", 2)) and caught(("Failed", 1), ("Succeeded", 2))
+
+
+def test_only_a_restore_excuses_an_earlier_ending():
+    messages = [{"name": "it", "phase": phase, "id": phase} for phase in ("Succeeded", "Abandoned")]
+    launches = Workflows("", {"it": {"phase": "Abandoned", "reason": "LedgerLost"}})
+    for set_back, found in ((set(), 1), ({"it"}, 0)):
+        assert len([*wrong_message(Evidence([], "", {}, {}, {}, {}, set_back, launches, messages))]) == found

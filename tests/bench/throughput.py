@@ -26,7 +26,7 @@ SELECT troupe_append((SELECT id FROM run WHERE incarnation = {INCARNATION} AND s
 CYCLE = f"""
 \\set ticket :ticket + 1
 SELECT troupe_claim({INCARNATION}, :ticket, '{SEAL.key_id}') AS run \\gset
-{ASSIGNMENT.replace(":run", "':run'")};
+{ASSIGNMENT.replace(":run", "':run'").replace(":most_facts", "0")};
 SELECT troupe_finish(':run', {INCARNATION}, 0, '{Outcome(ending="Succeeded", reason="", message="").model_dump_json()}', NULL, NULL);
 """
 

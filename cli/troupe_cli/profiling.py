@@ -80,22 +80,18 @@ async def show(session: Session, job: Job, output: str | None) -> None:
         render.resource(summary, output)
     elif not summary["tasks"]:
         note(f"no task of the Job '{job.name}' has ended")
-    for name, other in (("task", "host"), ("host", "task")) if summary["tasks"] and not output else ():
-        rows = summary[f"{name}s"]
-        header = "SECONDS", name.upper(), f"{other}s".upper(), f"SLOWEST {other.upper()}"
-        render.table(
-            header,
-            (
-                (
-                    f"{row['seconds']:.2f}",
-                    row[name],
-                    row[f"{other}s"],
-                    f"{row['slowest']} ({row['slowestSeconds']:.2f})",
-                )
-                for row in rows[:SHOWN]
-            ),
-        )
-        if len(rows) > SHOWN:
-            say(f"and {len(rows) - SHOWN} quicker; -o json lists all")
-        if name == "task":
-            say()
+    else:
+        _list(summary["tasks"], "task", "host")
+        say()
+        _list(summary["hosts"], "host", "task")
+
+
+def _list(rows: list[Body], name: str, other: str) -> None:
+    header = "SECONDS", name.upper(), f"{other}s".upper(), f"SLOWEST {other.upper()}"
+    cells = (
+        (f"{row['seconds']:.2f}", row[name], row[f"{other}s"], f"{row['slowest']} ({row['slowestSeconds']:.2f})")
+        for row in rows[:SHOWN]
+    )
+    render.table(header, cells)
+    if len(rows) > SHOWN:
+        say(f"and {len(rows) - SHOWN} quicker; -o json lists all")

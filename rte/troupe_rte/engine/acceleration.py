@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from troupe_rte.engine.patches.names import short_name
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.patches.signatures import Signatures, changes
 
@@ -17,10 +18,6 @@ BECOME_METHODS = ("sudo", "su", "doas")
 WITHOUT_PYTHON = ("raw", "script")
 STRICT = "StrictHostKeyChecking yes"
 NOTE = "accelerate: "
-
-
-def _short(name: object) -> str:
-    return str(name).removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
 
 
 def _obstacle() -> str | None:
@@ -46,9 +43,9 @@ def install(workspace: str) -> None:
 
     @around(strategy_loader, "get")
     def _(get: Wrapper, name: str, *args: Any, **kwargs: Any) -> Any:
-        if _short(name).startswith("mitogen") or kwargs.get("class_only"):  # Mitogen's own build on Ansible's.
+        if short_name(name).startswith("mitogen") or kwargs.get("class_only"):  # Mitogen's own build on Ansible's.
             return get(name, *args, **kwargs)
-        is_plain = _short(name) in STRATEGIES and strategy_loader.find_plugin(name).startswith(_ansible_folder())
+        is_plain = short_name(name) in STRATEGIES and strategy_loader.find_plugin(name).startswith(_ansible_folder())
         if obstacle := _obstacle() or (None if is_plain else f"Mitogen does not support the strategy '{name}'"):
             _say(f"{obstacle}, so this runs the usual way")
             return get(name, *args, **kwargs)
@@ -93,12 +90,12 @@ def _mixin(workspace: str) -> Any:
 
     @around(TaskExecutor, "_get_connection")
     def _(connect: Wrapper, executor: Any, cvars: Any, templar: Any, current_connection: str) -> Any:
-        task, name, unsupported = executor._task, _short(current_connection), None
+        task, name, unsupported = executor._task, short_name(current_connection), None
         if name not in REDIRECTED_CONNECTION_PLUGINS:
             unsupported = None if name.startswith("mitogen_") else f"the connection '{current_connection}'"
-        elif _short(templar.template(cvars.get("ansible_shell_type", "sh"))) in ("powershell", "cmd"):
+        elif short_name(templar.template(cvars.get("ansible_shell_type", "sh"))) in ("powershell", "cmd"):
             unsupported = "Windows"
-        elif _short(task.action) not in WITHOUT_PYTHON:
+        elif short_name(task.action) not in WITHOUT_PYTHON:
             connection = connect(executor, cvars, templar, name)
             if not connection.become or connection.become.name in BECOME_METHODS:
                 return connection

@@ -130,9 +130,8 @@ class Progress:
                 removed = set(play._removed_hosts)
                 variables["ansible_play_batch"] = [host for host in course.batch.hosts if host not in removed]
                 if "play_hosts" in variables:
-                    variables["play_hosts"] = copy.copy(
-                        variables["play_hosts"]
-                    )  # With its tag, and for this host alone.
+                    # With its tag, and for this host alone.
+                    variables["play_hosts"] = copy.copy(variables["play_hosts"])
                     variables["play_hosts"][:] = variables["ansible_play_batch"]
             return variables
 

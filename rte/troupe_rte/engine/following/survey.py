@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from troupe_core import MAX_NAME_CHARS
+from troupe_rte.engine.patches.names import short_name
 
 WORKSPACE = re.compile(r'[^" ]*/w/[0-9a-f]{4}/')
 GROWS_INVENTORY = ("add_host", "refresh_inventory")
@@ -47,7 +48,7 @@ def regroups_before(outline: Outline, play: Play) -> bool:
 
 
 def action_of(task: Any) -> str:
-    return str(task._get_meta() or task.action).removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
+    return short_name(task._get_meta() or task.action)
 
 
 def text_of(source: Any) -> str:

@@ -20,6 +20,7 @@ from typing import Any
 from jinja2.runtime import Macro
 from jinja2.utils import Namespace
 
+from troupe_rte.engine.patches.names import short_name
 from troupe_rte.engine.patches.patching import Wrapper, around
 
 OWN = "ansible.builtin."
@@ -39,10 +40,6 @@ _trying: ContextVar[bool] = ContextVar("a task is being tried without a worker",
 
 class NeedsWorker(BaseException):
     """Not an Exception, so that Ansible does not take it for the task's failure."""
-
-
-def _short(name: object) -> str:
-    return str(name).removeprefix(OWN).removeprefix("ansible.legacy.")
 
 
 def _give_up(*_: object, **__: object) -> None:
@@ -80,7 +77,7 @@ class Attempts:
 
     def admit(self, loader: Any, name: str) -> None:
         """Asked before the loader starts, since it must not be left half way."""
-        kind, name = loader.package.rpartition(".")[2], _short(name)
+        kind, name = loader.package.rpartition(".")[2], short_name(name)
         if (kind, name) in self._admitted:
             return
         # Any filter file may define any name, and looking for one loads them all.

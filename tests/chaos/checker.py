@@ -114,7 +114,10 @@ def wrong_host_result(evidence):
                 "untouched": word is None,
                 "incomplete": word == "end",
                 "interrupted": True,  # It says "unknown".
-                None: word is None or order.name in evidence.set_back,
+                # A run that is lost before its first report lists no host at all, which says "unknown" too.
+                None: word is None
+                or order.name in evidence.set_back
+                or (status.get("phase") == "Abandoned" and not rows),
             }
             if not agrees.get(result) or (status.get("phase") == "Succeeded" and result not in ("ok", None)):
                 yield f"{host} is {result} in {order.name}, which is {status.get('phase')}, and its marks end {word}"

@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import itertools
-import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,16 +12,15 @@ from datetime import datetime
 import psutil
 
 from hack.kubernetes import RefusedError
-from hack.processes import fetch, until
+from hack.processes import until
 from tests.chaos import workload
 from tests.chaos.aim import Aim, Wire
 from tests.chaos.checker import Evidence
 from tests.chaos.faults import Part, deck
+from tests.chaos.harvest import Harvest, read
 from tests.chaos.launches import JOBS_FOR_EACH, Attendant
 from tests.support.inboxes import LOOPBACK, Inbox
 from tests.support.plays import processes_naming
-from tests.support.stack import COLOUR
-from troupe_core import LOG_KEY_HEADER
 
 LEASE = 8
 RTE = {
@@ -176,17 +174,7 @@ def leftovers(stack, marks):
     }
 
 
-def read(stack, job, part):
-    """None if the ledger has no such Job, as after a restore."""
-    if "log" not in job["status"]:
-        return None
-    url = f"{stack.log_url}/jobs/{job['metadata']['uid']}/{part}"
-    headers = {LOG_KEY_HEADER: job["status"]["log"]["key"]}
-    code, text = until(lambda: (answer := fetch(url, headers=headers))[0] in (200, 403) and answer, "the log")
-    return json.loads(text)[part] if code == 200 else None
-
-
-def gather(stack, orders, marks, losses):
+def gather(stack, harvest, orders, marks, losses):
     jobs = {}
 
     def all_ended():
@@ -199,17 +187,23 @@ def gather(stack, orders, marks, losses):
     with contextlib.suppress(TimeoutError):
         until(all_ended, "every Job to end", 120, pause=3)
         until(lambda: not any(leftovers(stack, marks).values()), "the RTEs to tidy up", 30, pause=1)
-    statuses = {name: job["status"] for name, job in jobs.items()}
-    events, hosts = ({name: read(stack, job, part) or [] for name, job in jobs.items()} for part in ("events", "hosts"))
-    logs = {name: COLOUR.sub("", "".join(event["stdout"] for event in events[name])) for name in jobs}
+    found = {name: read(stack, job) for name, job in jobs.items()} | harvest.taken
 
     def was_set_back(job):
         first, last = job["metadata"]["creationTimestamp"], job["status"].get("completionTime", "9999-01-01T00:00Z")
         first, last = (datetime.fromisoformat(moment).timestamp() for moment in (first, last))
         return any(first <= restored and dumped <= last + 1 for dumped, restored in losses)
 
-    set_back = {one["metadata"]["name"] for one in (*jobs.values(), *stack.list("launches")) if was_set_back(one)}
-    return Evidence(orders, marks.read_text(), statuses, logs, hosts, leftovers(stack, marks), set_back)
+    everything = *(one.job for one in found.values()), *stack.list("launches")
+    return Evidence(
+        orders,
+        marks.read_text(),
+        statuses={name: one.job["status"] for name, one in found.items()},
+        logs={name: one.log for name, one in found.items()},
+        hosts={name: one.hosts for name, one in found.items()},
+        leftovers=leftovers(stack, marks),
+        set_back={one["metadata"]["name"] for one in everything if was_set_back(one)},
+    )
 
 
 def run(servers, stack, seed, jobs, fault_count, say=print):
@@ -222,9 +216,11 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     faults = deck(random.Random(seed), servers, stack, programs, api_proxy, losses)
     aim = Aim(stack, [part.wire for part in programs if part.wire], marks)
     attendant = Attendant(stack, folder / "steps")
-    with ThreadPoolExecutor(2) as feeder:
+    harvest = Harvest(stack)
+    with ThreadPoolExecutor(3) as feeder:
         feeding = feeder.submit(feed, stack, orders, marks, attendant, fault_count / jobs, tally)
         attending = feeder.submit(attendant.attend, feeding.done)
+        harvesting = feeder.submit(harvest.keep_up, feeding)
         try:
             inject(faults, aim, random.Random(seed), fault_count, jobs / fault_count, tally, say)
         except BaseException:
@@ -233,10 +229,11 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
             raise
         feeding.result()
         attending.result()
+        harvesting.result()
     servers.postgres.await_ready()
     for program in stack.operators:
         program.ready()
-    evidence = replace(gather(stack, orders, marks, losses), workflows=attendant.evidence())
+    evidence = replace(gather(stack, harvest, orders, marks, losses), workflows=attendant.evidence())
     with contextlib.suppress(TimeoutError):
         until(lambda: not stack.sql("SELECT 1 FROM notice WHERE NOT settled"), "the outbox", pause=0.5)
     messages = [one.json["data"] | {"id": one.headers["webhook-id"]} for one in inbox.taken()]

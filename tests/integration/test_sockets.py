@@ -22,8 +22,9 @@ from troupe_core.protocol.link import Batch
 def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
     first = stack.start_in(mode, RTE_MAX_JOBS=1, RTE_DRAIN_SECONDS=600).rte
     gate = Gate(tmp_path)
-    old, new = stack.job(gate.task, say("the end")), stack.job()
-    stack.wait(new, phase="Queued")
+    old = stack.job(gate.task, say("the end"))
+    gate.reached()
+    stack.wait(new := stack.job(), phase="Queued")
     until(lambda: stack.log(new) == f"Waiting for a free slot on RTE {mode}\n", "the waiting line")
     first.send(signal.SIGTERM)
     second = stack.add_outbound() if mode == "outbound" else stack.add_inbound()

@@ -1,8 +1,10 @@
 """Takes a Job into the ledger once all that it needs exists, and passes on later changes."""
 
+import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus
@@ -50,12 +52,15 @@ class Admission:
     offer_work: OfferWork
     add_step_inputs: AddStepInputs
     check_ready: CheckReady
+    arrivals: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Creation times are whole seconds, so the rows' order must be the order in which the Jobs were heard of."""
 
     async def admit(self, key: str) -> float | None:
         if (job := await self.store.get(key)) is None or job.is_final:
             return None
         try:
-            row = await reconcile_with_status(self.db, job)
+            async with self.arrivals if job.status.phase is None else contextlib.nullcontext():
+                row = await reconcile_with_status(self.db, job)
             if self.store.was_deleted(job):  # Its deletion may have been handled before there was a row to retire.
                 await jobs.retire(self.db, job.uid)
             elif row and row.finished_at is None:

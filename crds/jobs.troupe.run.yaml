@@ -944,3 +944,5 @@ spec:
             description: What the operator has observed.
             default:
               observedGeneration: -1
+    selectableFields:
+    - jsonPath: .status.phase

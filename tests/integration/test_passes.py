@@ -3,6 +3,7 @@
 import asyncio
 import base64
 
+from hack.processes import until
 from tests.support.books import SEAL, TOKEN, URL, Books
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
@@ -134,22 +135,25 @@ def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(stack, monke
     assert install() == first
 
 
-def test_an_operator_that_starts_is_told_of_the_jobs_made_since_the_last_heard(stack):
-    stack.job(name="heard")
-    since = stack.get("heard")["metadata"]["resourceVersion"]
-    uid = stack.get(stack.job(name="deleted"))["metadata"]["uid"]
-    stack.delete("deleted")
-    stack.job(name="new")
+def test_an_operator_that_starts_is_told_of_unfinished_jobs_and_of_their_deletion(stack):
+    def end(name):
+        stack.api.call("PATCH", path("jobs", stack.namespace, name, "status"), {"status": {"phase": "Succeeded"}})
 
-    async def first_news():
-        kube, news = await Kube.connect(str(stack.kubeconfig)), asyncio.Queue()
-        store = Store(kube, Job)
-        following = asyncio.create_task(
-            head_start.follow(kube, store, stack.namespace, since, news.put_nowait, news.put_nowait)
-        )
-        found = [await news.get() for _ in range(3)]
+    end(stack.job(name="kept"))
+    cached = f"{path('jobs', stack.namespace)}?resourceVersion=0&fieldSelector=status.phase=Succeeded"
+    until(lambda: stack.api.call("GET", cached)["items"], "the API server's cache")
+    uid = stack.get(stack.job(name="deleted"))["metadata"]["uid"]
+
+    async def news():
+        kube, told = await Kube.connect(str(stack.kubeconfig)), asyncio.Queue()
+        tell = told.put_nowait
+        following = asyncio.create_task(head_start.follow(kube, Store(kube, Job), stack.namespace, tell, tell))
+        found = [await told.get()]
+        end(stack.job(name="ends"))
+        stack.delete("deleted")
+        found += [await told.get(), await told.get()]
         following.cancel()
         await kube.close()
         return found
 
-    assert asyncio.run(first_news()) == [f"{stack.namespace}/deleted", uid, f"{stack.namespace}/new"]
+    assert asyncio.run(news()) == [f"{stack.namespace}/deleted", f"{stack.namespace}/ends", uid]

@@ -67,7 +67,7 @@ def _crd(kind: type[AnyResource]) -> Schema:
             *map(_column, (*kind.columns, Column("Age", ".metadata.creationTimestamp", "date")))
         ],
         "schema": {"openAPIV3Schema": schema},
-    }
+    } | ({"selectableFields": [{"jsonPath": path} for path in kind.selectable]} if kind.selectable else {})
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

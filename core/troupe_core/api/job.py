@@ -355,6 +355,7 @@ class Job(Resource[JobSpec, JobStatus]):
     spec_model, status_model = JobSpec, JobStatus
     spec_description = f"What to run. Only {', '.join(MUTABLE_FIELDS)} may change."
     operator_verbs = ("create", "patch", "delete")
+    selectable = (".status.phase",)
     columns = (
         Column("Phase", ".status.phase"),
         Column("Reason", ".status.reason"),

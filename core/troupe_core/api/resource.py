@@ -57,6 +57,8 @@ class Resource(Generic[SpecT, StatusT]):
     status_model: type[StatusT]
     spec_description: ClassVar[str]
     columns: ClassVar[tuple[Column, ...]] = ()
+    selectable: ClassVar[tuple[str, ...]] = ()
+    """Paths that a field selector may name."""
     name_limit: ClassVar[int] = 253
     operator_verbs: ClassVar[tuple[str, ...]] = ()
     """What the chart lets the operator do, besides reading it and writing its status."""

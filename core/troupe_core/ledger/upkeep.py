@@ -24,16 +24,9 @@ class Tick(BaseModel):
     uncounted: bool
 
 
-async def tick(db: Database, operator: UUID, home: str, lead_seconds: float, jobs_version: str | None = None) -> Tick:
+async def tick(db: Database, operator: UUID, home: str, lead_seconds: float) -> Tick:
     lead = timedelta(seconds=lead_seconds)
-    return Tick.model_validate(
-        await db.call("tick", operator=operator, home=home, lead=lead, protocol=PROTOCOL, jobs_version=jobs_version)
-    )
-
-
-async def jobs_version(db: Database) -> str | None:
-    version: str | None = await db.value("SELECT jobs_version FROM ledger")
-    return version
+    return Tick.model_validate(await db.call("tick", operator=operator, home=home, lead=lead, protocol=PROTOCOL))
 
 
 async def resign(db: Database, operator: UUID) -> None:

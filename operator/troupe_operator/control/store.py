@@ -35,7 +35,6 @@ class Store(Generic[ResourceT]):
         self.held: dict[str, ResourceT] = {}
         self.is_listed = False
         """Until then, `held` may lack some."""
-        self.latest_version = 0
         self.listeners: list[Callable[[Change[ResourceT]], None]] = []
         self._heard: dict[str, object] = {}
         self._deleted: dict[str, None] = {}
@@ -43,7 +42,6 @@ class Store(Generic[ResourceT]):
     def hear(self, body: Body, is_deletion: bool) -> None:
         """From the watch."""
         _trim(resource := self.kind(body))
-        self.latest_version = max(self.latest_version, int(resource.metadata.resource_version))
         is_new_intent = self._heard.pop(resource.key, None) != resource.intent
         if is_deletion:
             self._see_deleted(resource)

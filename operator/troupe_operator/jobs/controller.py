@@ -1,15 +1,13 @@
 """What wakes admission and reporting. A key goes from the first to the second, and never back."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable
 from functools import partial
 
 from troupe_core.api.job import Job
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import jobs, upkeep
+from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Database
-from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import all_of
 from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
@@ -50,19 +48,11 @@ class JobController:
     async def run(self) -> None:
         await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_retire.run())
 
-    @property
-    def heard_up_to(self) -> str | None:
-        return str(self._store.latest_version) if self._store.is_listed and self._store.latest_version else None
-
     async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
-        with contextlib.suppress(UnavailableError):
-            since = await upkeep.jobs_version(self._db)
-            await all_of(
-                *(
-                    head_start.follow(self._kube, self._store, one, since, self.to_admit.add, self._to_retire.add)
-                    for one in namespaces
-                )
-            )
+        follow = partial(
+            head_start.follow, self._kube, self._store, admit=self.to_admit.add, retire=self._to_retire.add
+        )
+        await all_of(*map(follow, namespaces))
 
     def routes_changed(self) -> None:
         self.waiters.wake(ANY_RUNNER)

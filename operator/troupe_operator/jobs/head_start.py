@@ -1,33 +1,29 @@
-"""An operator that starts must list every Job, finished ones too. Meanwhile, this tells it which are new."""
+"""An operator that starts must list every Job, finished ones too. Meanwhile, this tells it of the others."""
 
 import contextlib
 from collections.abc import Callable
 
 from troupe_core.api.job import Job
+from troupe_core.api.states import FINAL_PHASES
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_operator.control.store import Store
 
+# Version 0 is answered from the API server's memory. That may be behind, so only names are passed on.
+UNFINISHED = {"resourceVersion": 0, "fieldSelector": ",".join(f"status.phase!={one}" for one in sorted(FINAL_PHASES))}
+
 
 async def follow(
-    kube: Kube,
-    store: Store[Job],
-    namespace: str | None,
-    since: str | None,
-    admit: Callable[[str], None],
-    retire: Callable[[str], None],
+    kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[str], None], retire: Callable[[str], None]
 ) -> None:
-    """`since` is as far as the operators had heard. What follows it may be long past, so only names are passed on."""
-    where = path(Job.plural, namespace)
-    for _ in range(2):  # The API server remembers only so far back. If nothing works, the list finds them.
-        with contextlib.suppress(ApiError):
-            since = since or (await kube.call("GET", where, query={"limit": 1}))["metadata"]["resourceVersion"]
-            while not store.is_listed:
-                async for event in kube.watch(where, {"resourceVersion": since}):
-                    job = Job(event["object"])
-                    since = job.metadata.resource_version
-                    if event["type"] == "DELETED":
-                        retire(job.uid)
-                    elif not job.is_final and job.key not in store.held:
+    with contextlib.suppress(ApiError):  # Kubernetes 1.30 cannot select by status. The list finds them all the same.
+        while not store.is_listed:
+            async for event in kube.watch(path(Job.plural, namespace), UNFINISHED):
+                if store.is_listed:
+                    return
+                job = Job(event["object"])
+                if event["type"] != "DELETED":
+                    if job.key not in store.held:
                         admit(job.key)
-            return
-        since = None
+                # A Job that ends leaves the selection too.
+                elif (now := await store.read(job.key)) is None or now.uid != job.uid:
+                    retire(job.uid)

@@ -61,7 +61,7 @@ class Poller:
     async def _tick(self) -> upkeep.Tick:
         lead = max(LEAD_POLLS * self.poll_seconds, LEAST_LEAD_SECONDS)
         try:
-            seen = await upkeep.tick(self.db, self.operator, self.scope.home, lead, self.job_controller.heard_up_to)
+            seen = await upkeep.tick(self.db, self.operator, self.scope.home, lead)
         except NotMigratedError:
             await migrate(self.db)
             raise

@@ -2,12 +2,12 @@
 
 -- An operator's sign of life. After a gap or with a full disk, RTEs may have been cut off too, so every lease starts afresh.
 CREATE OR REPLACE FUNCTION troupe_tick(
-    p_operator uuid, p_home text, p_lead interval, p_protocol integer DEFAULT 1, p_jobs_version text DEFAULT NULL
+    p_operator uuid, p_home text, p_lead interval, p_protocol integer DEFAULT 1
 ) RETURNS jsonb LANGUAGE plpgsql SET synchronous_commit = off AS $$
 DECLARE
     l ledger;
 BEGIN
-    UPDATE ledger SET home = p_home, ticked_at = now(), jobs_version = coalesce(p_jobs_version, jobs_version),
+    UPDATE ledger SET home = p_home, ticked_at = now(),
         protocol = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN p_protocol ELSE protocol END,
         protocol_until = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN now() + '30 seconds' ELSE protocol_until END,
         older_until = CASE WHEN p_protocol < 3 THEN now() + '15 seconds' ELSE older_until END,

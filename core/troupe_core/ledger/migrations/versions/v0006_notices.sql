@@ -1,7 +1,4 @@
 -- In the order in which transitions lock these tables. No statement rewrites one.
-ALTER TABLE ledger
-    ADD jobs_version text;                            -- the latest resourceVersion that an operator has heard of a Job
-
 ALTER TABLE runner
     ADD down_since timestamptz;                       -- it should have a replica, and has none
 

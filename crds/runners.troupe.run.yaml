@@ -127,6 +127,27 @@ spec:
                 maxItems: 1000
                 type: array
                 description: Other namespaces that may use this Runner, or `*`. They then share its pods and trust each other.
+              pooled:
+                type: boolean
+                description: In the socket modes, all its RTEs take runs. Otherwise the newest does, and the others stand
+                  by.
+              sourcesFrom:
+                properties:
+                  name:
+                    description: Name of the Runner.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: Its namespace, if not this Runner's.
+                required:
+                - name
+                type: object
+                description: A Runner that fetches git and Galaxy for this one, and alone gets the git credential. It must
+                  admit the Job.
               autoscaling:
                 properties:
                   deploymentRef:
@@ -173,8 +194,8 @@ spec:
               rule: self.mode != 'Inbound' || has(self.tokenSecretRef)
             - message: an Inbound Runner's url must be https
               rule: self.mode != 'Inbound' || self.url.startsWith('https://')
-            - message: only a Database Runner can autoscale
-              rule: self.mode == 'Database' || !has(self.autoscaling)
+            - message: a socket Runner can autoscale only if it is pooled
+              rule: self.mode == 'Database' || !has(self.autoscaling) || has(self.pooled) && self.pooled
             description: How to reach the pool and who may use it.
           status:
             properties:
@@ -215,7 +236,7 @@ spec:
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
               readyReplicas:
                 type: integer
-                description: Replicas that are alive and not draining.
+                description: Replicas that take runs.
               slots:
                 type: integer
                 description: Slots on those replicas. Omitted when one has no limit.
@@ -252,6 +273,12 @@ spec:
                     draining:
                       description: Whether it is shutting down.
                       type: boolean
+                    standby:
+                      type: boolean
+                      description: It takes over if the newer RTE of a runner that is not `pooled` goes.
+                    disconnected:
+                      type: boolean
+                      description: Its socket has closed, and its lease has not yet ended.
                     heartbeatTime:
                       description: Its latest heartbeat, rounded down to the minute.
                       format: date-time

@@ -16,7 +16,7 @@ class Balancer:
         self.listen()
 
     def listen(self) -> None:
-        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._listener = self._bind()
         threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
 
     def take_in_turn(self, *backends: int) -> None:
@@ -34,6 +34,9 @@ class Balancer:
 
     def passes(self, data: bytes, *, upstream: bool) -> bool:
         return True
+
+    def _bind(self) -> socket.socket:
+        return socket.create_server(("127.0.0.1", self.port))
 
     def _accept(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):

@@ -20,6 +20,7 @@ from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.values.sizes import memory_text
+from troupe_core.values.wording import own_pool
 
 Finding = tuple[str, str, str]
 INSTALL = "helm install troupe charts/troupe"
@@ -161,7 +162,7 @@ async def _runners(session: Session, access: LogAccess | None, is_hidden: bool) 
         return found
     if closed:
         return [*found, ("note", "runner", f"not checked: you cannot see the Runners in {' or '.join(sorted(closed))}")]
-    advice = f"no default Runner serves '{session.namespace}': add it to one's allowedNamespaces"
+    advice = f"no default Runner serves '{session.namespace}': {own_pool(session.namespace)}"
     return [*found, ("note" if usable else "FAIL", "runner", advice)]
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from aiohttp import web
 
-from troupe_core.protocol.link import Link
+from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import log
@@ -24,7 +24,7 @@ from troupe_rte.settings import RteSettings
 
 class Mode(Protocol):
     @property
-    def link(self) -> Link: ...
+    def link(self) -> RelayLink: ...
 
     def routes(self, worker: Worker, /) -> list[web.RouteDef]: ...
 

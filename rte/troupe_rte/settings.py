@@ -46,6 +46,8 @@ class RteSettings(Settings):
     """Outbound mode, required: the operator's socket listener, as `https://HOST:PORT`."""
     rte_join_token: str | None = None
     """Outbound mode: lets a new runner skip approval."""
+    rte_pooled: bool = False
+    """Outbound mode: a runner that this RTE makes by joining is `pooled`."""
     tls_ca_file: FilePath | None = None
     """Outbound mode: the CA that signed the operator's certificate. Omitted: the system's."""
     tls_cert_file: FilePath | None = None
@@ -58,6 +60,8 @@ class RteSettings(Settings):
     """Runs side by side; 0 is no limit."""
     rte_memory: Size | None = None
     """Memory that Jobs may reserve, such as `4Gi`. Omitted: the cgroup's limit, else the machine's memory."""
+    rte_disk: Size | None = None
+    """The most that Jobs may reserve of what is free in `RTE_STATE_DIR`. Set it where a quota is less than that."""
     rte_drain_seconds: Annotated[float, Field(ge=0)] = 25
     """How long playbooks may go on after SIGTERM."""
     rte_pass_env: Words = PASS_ENV.split()

@@ -10,7 +10,7 @@ from tests.bench import cluster
 from tests.bench.report import HEADER
 from tests.support.stack import own_servers
 
-QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "launches", "messages"]
+QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "zones", "launches", "messages"]
 SLOW = ["history", "fleet", "scale", "cluster"]
 
 

@@ -59,13 +59,16 @@ def set_up(servers, stack):
             programs.append(
                 Part(f"{name} {number}", name.split()[-1], add(DATABASE_URL=url, **settings), (proxy,), proxy)
             )
-    programs.append(Part("outbound RTE", "RTE", stack.add_outbound(**RTE), (stack.socket_service,)))
+    for number in (1, 2):
+        proxy = stack.balancer(stack.socket_service.port)
+        rte = stack.add_outbound(APP_URL=f"https://127.0.0.1:{proxy.port}", **RTE)
+        programs.append(Part(f"outbound RTE {number}", "RTE", rte, (proxy,)))
     programs.append(Part("inbound RTE", "RTE", stack.add_inbound(**RTE), (stack.inbound_service,)))
     stack.secret("chaos", {"word": workload.SECRET})
     stack.declare_runner(unavailablePolicy="Wait")
-    for mode in ("outbound", "inbound"):
-        stack.declare_socket_runner(mode, default=False)
-    for name, count in (("declared", 2), ("outbound", 1), ("inbound", 1)):
+    stack.declare_socket_runner("outbound", default=False, pooled=True, sourcesFrom={"name": "declared"})
+    stack.declare_socket_runner("inbound", default=False)
+    for name, count in (("declared", 2), ("outbound", 2), ("inbound", 1)):
         stack.await_replicas(count, name)
     return programs, api_proxy
 
@@ -99,14 +102,15 @@ def unfinished(stack):
     return 0
 
 
-def feed(stack, orders, marks, attendant, faults_per_job, tally):
+def feed(stack, orders, project, marks, attendant, faults_per_job, tally):
     """Keeps pace with the faults, so that they are spread over all Jobs. The ledger is asked only for that pacing."""
     with ThreadPoolExecutor(4) as aborts:
         for number, order in enumerate(orders):
             until(lambda number=number: tally.begun + 1 > number * faults_per_job, "the next fault", 600)
             if number % 5 == 0:
                 until(lambda: unfinished(stack) < IN_FLIGHT, "room for more Jobs", 600, pause=0.3)
-            insist(lambda order=order: stack.job(name=order.name, **workload.spec(order, marks)))
+            spec = workload.spec(order, marks) | (project.next_source() if order.runner == "outbound" else {})
+            insist(lambda order=order, spec=spec: stack.job(name=order.name, **spec))
             if number % JOBS_FOR_EACH == 0:
                 insist(lambda number=number: attendant.launch(f"release-{number}"))
             tally.fed = number + 1
@@ -169,6 +173,7 @@ def leftovers(stack, marks):
         "processes": processes_naming(str(marks)) + [process for rte in stack.rtes for process in extra_processes(rte)],
         "workspaces": stack.workspaces(),
         "spooled output": list(stack.state.glob("*/spool-v1/*")),
+        "bundles": stack.sql("SELECT DISTINCT bundle FROM bundle_part"),
         "sealed secrets": stack.sql("SELECT name FROM job WHERE sealed IS NOT NULL"),
         "programs that died": [process.log.name for process in stack.operators + stack.rtes if not process.alive],
     }
@@ -218,7 +223,9 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     attendant = Attendant(stack, folder / "steps")
     harvest = Harvest(stack)
     with ThreadPoolExecutor(3) as feeder:
-        feeding = feeder.submit(feed, stack, orders, marks, attendant, fault_count / jobs, tally)
+        feeding = feeder.submit(
+            feed, stack, orders, workload.Project(stack), marks, attendant, fault_count / jobs, tally
+        )
         attending = feeder.submit(attendant.attend, feeding.done)
         harvesting = feeder.submit(harvest.keep_up, feeding)
         try:

@@ -1,8 +1,11 @@
 """The Jobs. Each run of a playbook writes to a file outside Troupe, which the checker believes over anything else."""
 
+import itertools
+import os
 from dataclasses import dataclass
 
 from tests.support.plays import playbook, say, shell
+from tests.support.remotes import GitServer
 
 RUNNERS = ("declared", "declared", "outbound", "inbound")
 KINDS = ("plain",) * 9 + ("failing", "locked", "locked", "locked", "sliced", "retried", "retried", "aborted")
@@ -20,6 +23,19 @@ class Order:
     retries: int
     beats: int
     """How long it runs, in tenths of a second."""
+
+
+class Project:
+    """It moves on for every other Job, so that bundles are on their way when faults strike."""
+
+    def __init__(self, stack):
+        self._git, self._turns = GitServer(stack), itertools.count()
+        stack.secret("git", self._git.login)
+
+    def next_source(self):
+        if next(self._turns) % 2 == 0:
+            self._git.commit("project", {"filler": os.urandom(300_000)})
+        return {"source": {"git": {"url": f"{self._git.url}/project", "secretRef": {"name": "git"}}}}
 
 
 def orders(chance, count):

@@ -80,7 +80,8 @@ def test_another_namespace_needs_the_runners_consent(servers, stack):
         guest = User(stack.api, other.namespace)
         stack.start(operator={"WATCH_NAMESPACES": guest.namespace})
         ignored, name = unwatched.job(), guest.job()
-        assert "spec.allowedNamespaces" in guest.wait(name, reason="RunnerNotAllowed")["message"]
+        advice = guest.wait(name, reason="RunnerNotAllowed")["message"]
+        assert f".namespace={guest.namespace}" in advice and "allowedNamespaces" not in advice
         stack.patch("localhost", "runners", allowedNamespaces=[guest.namespace])
         assert guest.succeeded(name)["runner"] == "localhost"
         assert unwatched.status(ignored) == {"observedGeneration": -1}

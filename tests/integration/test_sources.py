@@ -8,15 +8,25 @@ import yaml
 from tests.support.plays import Gate, playbook, say, shell
 from tests.support.remotes import GIT_PASSWORD, write_files
 from tests.support.stack import Stack
+from tests.support.zone import add_zone
 
 SITE = {"path": "site.yml"}
 SHOW_FILE = playbook(say("{{ lookup('file', 'word') }}"))["inline"]
 
 
-@pytest.fixture(scope="module")
-def pool(servers):
+@pytest.fixture(scope="module", params=["direct", pytest.param("relayed", marks=pytest.mark.long)])
+def pool(servers, request):
+    """Relayed, the Jobs run in a network that has no way to git, and must fare exactly the same."""
+    settings = {"RTE_MAX_JOBS": 0, "RTE_SOURCE_SIZE": "2Mi", "RTE_CACHE_SIZE": "3Mi"}
     with Stack.open(servers) as opened:
-        yield opened.start(RTE_MAX_JOBS=0, RTE_SOURCE_SIZE="2Mi", RTE_CACHE_SIZE="3Mi")
+        if request.param == "relayed":
+            add_zone(opened, **settings)
+            opened.start(0).await_replicas(1, "zone")
+            opened.add_rte(**settings)
+            opened.await_replicas(1)
+        else:
+            opened.start(**settings)
+        yield opened
 
 
 def test_a_branch_tag_or_commit_and_a_branch_that_has_moved(pool, git):

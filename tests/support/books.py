@@ -45,7 +45,7 @@ class Books:
         self.url = url or create_database(server_url, f"books_{secrets.token_hex(4)}")
         self.db = Database(self.url, connections)
         self.link = LedgerLink(self.db, SEAL, fingerprint(TOKEN), url=URL)
-        self.operator = uuid4()
+        self.operator, self._sources_from = uuid4(), None
         self._generations = itertools.count(2)
 
     async def open(self):
@@ -59,13 +59,13 @@ class Books:
 
     async def declare(self, **spec):
         self._runner["generation"] += 1
-        await runners.declare(
-            self.db, SEAL, Runner({"metadata": self._runner, "spec": {"url": URL, **spec}}), token=TOKEN
-        )
+        runner = Runner({"metadata": self._runner, "spec": {"url": URL, **spec}})
+        await runners.declare(self.db, SEAL, runner, token=TOKEN)
+        self._sources_from = runner.sources_from
 
-    async def socket(self, lease_seconds=600, output_bytes=2**30):
+    async def socket(self, lease_seconds=600, output_bytes=2**30, **spec):
         """Makes the runner an outbound one, and gives the link that an operator would hold for it."""
-        await self.declare(mode="Outbound")
+        await self.declare(mode="Outbound", **spec)
         return LedgerLink(self.db, SEAL, fingerprint(TOKEN), bounds=Bounds(self.runner, lease_seconds, output_bytes))
 
     async def archive(self, token="token", namespace="a", since=datetime(2025, 1, 1, tzinfo=UTC), **spec):
@@ -82,7 +82,7 @@ class Books:
         job = new_job(**fields)
         assert job.spec_error is None
         row = await jobs.record(self.db, job)
-        await jobs.submit(self.db, SEAL, row, job, self.runner, inputs or Inputs())
+        await jobs.submit(self.db, SEAL, row, job, self.runner, inputs or Inputs(), self._sources_from)
         return row.id, job.uid
 
     async def change(self, job, priority=0, suspended=False):
@@ -139,7 +139,9 @@ class Replica:
 
     async def claim(self):
         self.ticket += 1
-        if run := await self.link.claim(Claim(incarnation=self.incarnation, ticket=self.ticket)):
+        if run := await self.link.claim(
+            Claim(incarnation=self.incarnation, ticket=self.ticket, disk=self.identity.disk)
+        ):
             self.held[run.run] = run
             self.ran.append(Ran(job=run.job, slice=run.slice, attempt=run.attempt))
         return run

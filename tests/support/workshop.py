@@ -21,6 +21,7 @@ from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.host import Host
+from troupe_rte.prepare.relay import Courier
 from troupe_rte.replica.run import Facilities, Run
 from troupe_rte.settings import RteSettings
 
@@ -93,7 +94,9 @@ class Workshop:
         head = await logs.head(db, uid)
         while assignment := await self.replica.claim():
             spool = RunSpool(self.spool, assignment.run, self.replica.incarnation)
-            run = Run(assignment, self.facilities, spool, now() + 3600)
+            run = Run(
+                assignment, self.facilities, spool, now() + 3600, Courier(self.books.link, self.replica.incarnation)
+            )
             running = asyncio.create_task(run.complete())
             while abort_when and not running.done():
                 if abort_when():

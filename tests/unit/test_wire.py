@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support.books import Replica, lines
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Batch
+from troupe_core.protocol.relay import Put
 from troupe_core.runtime.errors import RefusedError
 
 VALUES = st.recursive(
@@ -19,6 +20,7 @@ VALUES = st.recursive(
 VALID = [
     wire.HeartbeatCall(id=1, body=Replica(None, "rte", 1, 1, {}).identity),
     wire.AppendCall(id=2, body=Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("é\n"))),
+    wire.RelayCall(id=4, body=Put(incarnation="0" * 32, errand="0" * 32, digest="0" * 64, number=0, content=b"\xff")),
     wire.FinishCall(
         id=3,
         body={

@@ -530,9 +530,18 @@ spec:
                         pattern: ^([0-9]{1,6}(?:\.[0-9]{1,3})?)(Ki|Mi|Gi|Ti|k|M|G|T)$
                         type: string
                         x-kubernetes-validations:
-                        - message: memory must be more than zero
+                        - message: it must be more than zero
                           rule: '!self.matches(''^[0.]+[A-Za-z]'')'
                         description: Memory to reserve on a replica for each run, such as `512Mi`.
+                      disk:
+                        maxLength: 16
+                        pattern: ^([0-9]{1,6}(?:\.[0-9]{1,3})?)(Ki|Mi|Gi|Ti|k|M|G|T)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: it must be more than zero
+                          rule: '!self.matches(''^[0.]+[A-Za-z]'')'
+                        description: Disk to reserve for each run. Only a replica that has so much free and unreserved takes
+                          it.
                       locks:
                         items:
                           maxLength: 253

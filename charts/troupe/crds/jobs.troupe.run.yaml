@@ -478,9 +478,17 @@ spec:
                 pattern: ^([0-9]{1,6}(?:\.[0-9]{1,3})?)(Ki|Mi|Gi|Ti|k|M|G|T)$
                 type: string
                 x-kubernetes-validations:
-                - message: memory must be more than zero
+                - message: it must be more than zero
                   rule: '!self.matches(''^[0.]+[A-Za-z]'')'
                 description: Memory to reserve on a replica for each run, such as `512Mi`.
+              disk:
+                maxLength: 16
+                pattern: ^([0-9]{1,6}(?:\.[0-9]{1,3})?)(Ki|Mi|Gi|Ti|k|M|G|T)$
+                type: string
+                x-kubernetes-validations:
+                - message: it must be more than zero
+                  rule: '!self.matches(''^[0.]+[A-Za-z]'')'
+                description: Disk to reserve for each run. Only a replica that has so much free and unreserved takes it.
               locks:
                 items:
                   maxLength: 253
@@ -655,8 +663,9 @@ spec:
                 ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
                 && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
                 : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory]
-                == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) &&
-                [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) && (has(dyn(self).slices) ? has(dyn(oldSelf).slices)
+                == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).disk) ? has(dyn(oldSelf).disk) &&
+                [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks)
+                && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) && (has(dyn(self).slices) ? has(dyn(oldSelf).slices)
                 && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) && (has(dyn(self).retry) ? has(dyn(oldSelf).retry)
                 && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
                 && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes)
@@ -699,15 +708,17 @@ spec:
                 && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
                 : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
                 : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory)
-                && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).locks)
-                ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) ? ''locks''
-                : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
-                ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry]
-                : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn]
-                == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes)
-                && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom)
-                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))
-                ? ''inheritsFrom'' : ''spec'') + '' cannot change; create a new Job'''
+                && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).disk)
+                ? has(dyn(oldSelf).disk) && [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk)) ? ''disk''
+                : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
+                ? ''locks'' : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices]
+                : !has(dyn(oldSelf).slices)) ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry]
+                == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
+                && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes)
+                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
+                ? ''resumes'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom]
+                == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot
+                change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:

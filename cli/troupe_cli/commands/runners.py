@@ -46,7 +46,7 @@ async def command(session: "Session", all_namespaces: bool, selector: str | None
         name = runner.name + (" (default)" if runner.spec.default else "")
         members: Sequence[Member | None] = runner.status.members or [None]
         for member in members:
-            shown = "Draining" if member and member.draining else state
+            shown = (member and member.aside) or state
             pool = (
                 runner.namespace,
                 name,

@@ -31,7 +31,8 @@ MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
 HostName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]*$")]
 HostNames = Annotated[list[HostName], Field(min_length=1, max_length=MAX_HOSTS)]
 
-NOT_ZERO = validations(("!self.matches('^[0.]+[A-Za-z]')", "memory must be more than zero"))
+NOT_ZERO = validations(("!self.matches('^[0.]+[A-Za-z]')", "it must be more than zero"))
+Reservation = Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN, json_schema_extra=NOT_ZERO)]
 
 
 class RunnerRef(Model):
@@ -214,8 +215,10 @@ class JobSpec(Model):
     """Longest time for the whole Job, from its first start. Omitted: none."""
     priority: Annotated[int, Field(ge=-INT32, le=INT32)] = 0
     """Higher starts first, then oldest first. May change."""
-    memory: Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN, json_schema_extra=NOT_ZERO)] | None = None
+    memory: Reservation | None = None
     """Memory to reserve on a replica for each run, such as `512Mi`."""
+    disk: Reservation | None = None
+    """Disk to reserve for each run. Only a replica that has so much free and unreserved takes it."""
     locks: Annotated[list[ObjectName], Field(max_length=16)] | None = None
     """Names, per namespace, that no other Job holds while this one runs."""
     slices: Slices | None = None
@@ -234,6 +237,28 @@ class JobSpec(Model):
     """End the Job and its processes. May change, to true only."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] | None = None
     """Delete the Job this long after it ends. Omitted: kept. May change."""
+
+    @property
+    def references(self) -> list[From]:
+        return [*(self.vars_from or []), *(self.env_from or []), *(self.files_from or [])]
+
+    @property
+    def passwords(self) -> list[Ref]:
+        credentials = self.credentials or Credentials()
+        return [*filter(None, (credentials.become_secret_ref, *(credentials.vault_secret_refs or [])))]
+
+    @property
+    def git_login(self) -> Ref | None:
+        return self.source.git.secret_ref if self.source and self.source.git else None
+
+    def secret_names(self, *, with_git: bool) -> set[str]:
+        logins = self.credentials.ssh_secret_ref if self.credentials else None, self.git_login if with_git else None
+        return {one.name for one in (*(one.secret_ref for one in self.references), *self.passwords, *logins) if one}
+
+    @property
+    def may_download(self) -> bool:
+        """Whether another runner could fetch for it. A ConfigMap may list requirements."""
+        return bool(self.source and not self.source.local)
 
 
 class HostCounts(Model):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from troupe_core import GROUP
-from troupe_core.api.common import Model, Moment, ObjectName, Ref, Status, rules
+from troupe_core.api.common import Model, Moment, NamespaceName, ObjectName, Ref, Status, rules
 from troupe_core.api.resource import Column, Resource
 
 Mode = Literal["Database", "Outbound", "Inbound"]
@@ -34,12 +34,22 @@ class Autoscaling(Model):
     """How long replicas must have been spare before they go."""
 
 
+class Fetcher(Model):
+    name: ObjectName
+    """Name of the Runner."""
+    namespace: NamespaceName | None = None
+    """Its namespace, if not this Runner's."""
+
+
 class RunnerSpec(Model):
     model_config = rules(
         ("self.mode == 'Outbound' || has(self.url)", "url is required unless mode is Outbound"),
         ("self.mode != 'Inbound' || has(self.tokenSecretRef)", "an Inbound Runner needs tokenSecretRef"),
         ("self.mode != 'Inbound' || self.url.startsWith('https://')", "an Inbound Runner's url must be https"),
-        ("self.mode == 'Database' || !has(self.autoscaling)", "only a Database Runner can autoscale"),
+        (
+            "self.mode == 'Database' || !has(self.autoscaling) || has(self.pooled) && self.pooled",
+            "a socket Runner can autoscale only if it is pooled",
+        ),
     )
 
     mode: Mode = "Database"
@@ -58,6 +68,10 @@ class RunnerSpec(Model):
     """False on a socket RTE that asked to join. It gets no work until this is true."""
     allowed_namespaces: Annotated[list[Annotated[str, Field(max_length=63)]], Field(max_length=1000)] | None = None
     """Other namespaces that may use this Runner, or `*`. They then share its pods and trust each other."""
+    pooled: bool | None = None
+    """In the socket modes, all its RTEs take runs. Otherwise the newest does, and the others stand by."""
+    sources_from: Fetcher | None = None
+    """A Runner that fetches git and Galaxy for this one, and alone gets the git credential. It must admit the Job."""
     autoscaling: Autoscaling | None = None
     """Scale a Deployment with the queue."""
 
@@ -77,13 +91,23 @@ class Member(Model):
     """Runs that it holds."""
     draining: bool
     """Whether it is shutting down."""
+    standby: bool | None = None
+    """It takes over if the newer RTE of a runner that is not `pooled` goes."""
+    disconnected: bool | None = None
+    """Its socket has closed, and its lease has not yet ended."""
     heartbeat_time: Moment
     """Its latest heartbeat, rounded down to the minute."""
+
+    @property
+    def aside(self) -> str | None:
+        """Why it takes no runs."""
+        causes = {"Disconnected": self.disconnected, "Draining": self.draining, "Standby": self.standby}
+        return next((word for word, holds in causes.items() if holds), None)
 
 
 class RunnerStatus(Status):
     ready_replicas: int | None = None
-    """Replicas that are alive and not draining."""
+    """Replicas that take runs."""
     slots: int | None = None
     """Slots on those replicas. Omitted when one has no limit."""
     running: int | None = None
@@ -120,3 +144,9 @@ class Runner(Resource[RunnerSpec, RunnerStatus]):
         """Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token."""
         is_dialled = self.spec.mode == "Outbound" and not self.spec.token_secret_ref
         return is_dialled and bool(self.metadata.annotations.get(FINGERPRINT_ANNOTATION))
+
+    @property
+    def sources_from(self) -> str | None:
+        """As `namespace/name`."""
+        fetcher = self.spec.sources_from
+        return f"{fetcher.namespace or self.namespace}/{fetcher.name}" if fetcher else None

@@ -27,12 +27,14 @@ LAUNCH_VARIABLES = re.compile("troupe_(by|launch)", re.IGNORECASE)
 # One statement, so that a status never mixes two moments.
 VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
-    j.abort_message, j.revision, j.runs_started, j.memory, j.slice_size, j.slices_total, j.max_retries, j.queued_at,
-    j.started_at, j.finished_at, j.launch, j.mode, now() AS now,
+    j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
+    j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now,
     (SELECT full_until > now() FROM ledger) AS is_full,
     f.version, f.reported, r.name AS runner, r.trouble AS connection_error,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
+    CASE WHEN j.slot_wait_since IS NOT NULL AND j.disk > 0 THEN (
+        SELECT max(disk) FROM replica WHERE runner_id = r.id AND state = 'live') END AS most_disk,
     CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
         SELECT bool_and(key_id <> j.key_id) FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_key,
     CASE WHEN j.protocol > 1 AND j.finished_at IS NULL THEN (
@@ -112,8 +114,10 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
     return seal.close(inputs.model_dump_json().encode(), uid) if inputs != Inputs() else None
 
 
-def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
+def protocol_for(spec: JobSpec, inputs: Inputs, sources_from: str | None = None) -> int:
     """The oldest whose RTEs give this Job its true result."""
+    if spec.disk or (sources_from and spec.may_download):
+        return 4
     text = spec.model_dump_json()
     if any(
         (spec.parameters, spec.list_hosts, spec.fact_cache, inputs.secret_parameters, LAUNCH_VARIABLES.search(text))
@@ -125,7 +129,9 @@ def protocol_for(spec: JobSpec, inputs: Inputs) -> int:
     return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(text) else 1
 
 
-async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int, inputs: Inputs) -> None:
+async def submit(
+    db: Database, seal: Seal, row: JobRecord, job: Job, runner: int, inputs: Inputs, sources_from: str | None = None
+) -> None:
     uid, spec = job.uid, job.spec
     sealed = _sealed(inputs, seal, uid)
     inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
@@ -134,13 +140,15 @@ async def submit(db: Database, seal: Seal, row: JobRecord, job: Job, runner: int
         "generation": job.metadata.generation,
         "key_id": seal.key_id if sealed else None,
         "operator": PROTOCOL,
-        "protocol": protocol_for(spec, inputs),
+        "protocol": protocol_for(spec, inputs, sources_from),
+        "sources_from": sources_from,
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
         "inherited": f"\\x{seal.close(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
         "config_digest": job.launch and inputs.config_digest(),
         "fact_cache": spec.fact_cache,
         "priority": spec.priority,
         "memory": memory_bytes(spec.memory) if spec.memory else 0,
+        "disk": memory_bytes(spec.disk) if spec.disk else 0,
         "slice_size": spec.slices.size if spec.slices else None,
         "parallel": spec.slices.parallel if spec.slices else 1,
         "timeout": spec.timeout_seconds and f"{spec.timeout_seconds} seconds",
@@ -247,7 +255,7 @@ async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
 async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
     return await db.all(
         SlotWaiter,
-        "SELECT uid::text, memory,"
+        "SELECT uid::text, memory, disk,"
         " protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
         " AS lacks_protocol FROM job WHERE runner_id = :runner AND slot_wait_since <= :since",
         runner=runner,

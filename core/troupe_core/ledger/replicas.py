@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from troupe_core.api.job import JobSpec
 from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import Database, NotMigratedError
-from troupe_core.protocol.inputs import Inputs
+from troupe_core.ledger.errands import UNREADABLE, Errands, open_inputs, without_git_login
 from troupe_core.protocol.link import (
     EVENTS,
     MAX_FACT_BYTES,
@@ -24,12 +24,13 @@ from troupe_core.protocol.link import (
     Orders,
     Outcome,
 )
+from troupe_core.protocol.relay import News, Step
 from troupe_core.security.sealing import Seal
 from troupe_core.values.sizes import memory_text
 
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
-    created_by AS by, (SELECT name FROM launch WHERE launch.uid = job.launch) AS launch,
+    sources_from, created_by AS by, (SELECT name FROM launch WHERE launch.uid = job.launch) AS launch,
     succeeded_before || ARRAY(
         SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice AND result = 'ok'
     ) AS succeeded,
@@ -82,6 +83,7 @@ class LedgerLink:
         self._url = url
         self._bounds = bounds
         self._runner = bounds.runner if bounds else None
+        self._errands = Errands(db, seal, self._runner)
 
     async def heartbeat(self, beat: Heartbeat) -> Orders:
         if self._bounds:
@@ -99,9 +101,7 @@ class LedgerLink:
         return answer
 
     async def claim(self, claim: Claim) -> Assignment | None:
-        run = await self._db.call(
-            "claim", incarnation=claim.incarnation, ticket=claim.ticket, key_id=self._seal.key_id, runner=self._runner
-        )
+        run = await self._db.call("claim", **claim.model_dump(), key_id=self._seal.key_id, runner=self._runner)
         if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
             return None
         if (row := rows[0]).facts is None:
@@ -110,14 +110,17 @@ class LedgerLink:
             await self.turn_down(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
             return None
         try:
-            inputs = Inputs.model_validate_json(self._seal.open(row.sealed, str(row.job))) if row.sealed else Inputs()
+            inputs = open_inputs(self._seal, row.sealed, row.job)
             spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)
-            return Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
+            assignment = Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
         except (ValidationError, InvalidTag):
-            await self.turn_down(
-                run, claim.incarnation, Reason.RTE_ERROR, "what the ledger holds of this Job cannot be read"
-            )
+            await self.turn_down(run, claim.incarnation, Reason.RTE_ERROR, UNREADABLE)
             return None
+        is_relayed = row.sources_from and spec.may_download
+        return without_git_login(assignment, row.sources_from, self._seal) if is_relayed else assignment
+
+    async def relay(self, step: Step) -> News:
+        return await self._errands.relay(step)
 
     async def turn_down(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
         """Fails a run that was claimed and cannot be handed over. Its RTE would ask for it again and again."""

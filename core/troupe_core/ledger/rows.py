@@ -69,6 +69,7 @@ class JobView(JobRecord):
     mode: str | None
     started_at: datetime | None
     memory: int
+    disk: int
     max_retries: int
     version: int
     reported: int
@@ -78,6 +79,7 @@ class JobView(JobRecord):
     runner: str | None
     connection_error: str | None
     largest_replica: int | None
+    most_disk: int | None
     lacks_key: bool | None
     lacks_protocol: bool | None
 
@@ -181,6 +183,7 @@ class HostNews(Row):
 class SlotWaiter(Row):
     uid: str
     memory: int
+    disk: int
     lacks_protocol: bool | None
 
 
@@ -233,6 +236,7 @@ class RunnerRow(Row):
     waits: bool
     suspended: bool
     approved: bool
+    pooled: bool
     gone: bool
     connection_error: str | None = Field(validation_alias="trouble")
     """Why the latest offer or dial got no answer."""
@@ -258,8 +262,10 @@ class Pool(RunnerRow):
     free_slots: int
     unlimited: bool
     largest_replica: int | None
+    most_disk: int | None
     running: int
     queued: int
+    has_errands: bool
 
     @property
     def taking_replicas(self) -> int:
@@ -267,7 +273,7 @@ class Pool(RunnerRow):
 
     def is_down(self, runner: Runner | None) -> bool:
         """It should have a replica, and has none."""
-        is_at_rest = runner and runner.spec.autoscaling and not self.queued
+        is_at_rest = runner and runner.spec.autoscaling and not (self.queued or self.has_errands)
         return self.approved and not (self.taking_replicas or is_at_rest)
 
     @property
@@ -280,6 +286,7 @@ class Route(Row):
     namespace: str
     name: str
     fingerprint: str | None
+    sources_from: str | None
     admits: bool
 
 
@@ -287,3 +294,5 @@ class ReplicaShape(Row):
     max_jobs: int
     memory: int
     memory_wanted: int
+    disk: int
+    disk_wanted: int

@@ -17,7 +17,8 @@ WAIVED = "waived"
 
 VIEW = """
 SELECT r.*, now() AS now, pool.*,
-    (SELECT count(*) FROM (SELECT FROM run WHERE runner_id = r.id AND state = 'ready' LIMIT :most) ready) AS queued
+    (SELECT count(*) FROM (SELECT FROM run WHERE runner_id = r.id AND state = 'ready' LIMIT :most) ready) AS queued,
+    EXISTS (SELECT FROM errand WHERE fetcher = r.id AND answer IS NULL) AS has_errands
 FROM runner r, LATERAL (
     SELECT coalesce(sum(running), 0)::integer AS running,
         count(*) FILTER (WHERE taking) AS ready_replicas,
@@ -25,15 +26,18 @@ FROM runner r, LATERAL (
         coalesce(sum(greatest(max_jobs - running, 0)) FILTER (WHERE taking), 0)::integer AS free_slots,
         coalesce(bool_or(max_jobs = 0) FILTER (WHERE taking), false) AS unlimited,
         max(memory) FILTER (WHERE taking) AS largest_replica,
+        max(disk) FILTER (WHERE taking) AS most_disk,
         coalesce(json_agg(json_build_object(
             'id', id, 'version', version, 'ansible', ansible, 'sandbox', sandbox, 'slots', max_jobs, 'running', running,
-            'draining', NOT taking, 'heartbeatTime', date_trunc('minute', heartbeat_at)
+            'draining', NOT staying, 'standby', nullif(staying AND NOT chosen, false),
+            'disconnected', nullif(NOT connected, false), 'heartbeatTime', date_trunc('minute', heartbeat_at)
         ) ORDER BY id), '[]') AS members
     FROM (
-        SELECT *, (troupe_load(replica)).running,
-            coalesce(state = 'live' AND fingerprint = r.fingerprint AND (r.mode = 'Database' OR incarnation = r.taker),
-                     false) AS taking
-        FROM replica WHERE runner_id = r.id AND troupe_is_alive(replica)
+        SELECT *, (troupe_load(replica)).running, staying AND chosen AND (connected OR NOT r.pooled) AS taking
+        FROM replica, LATERAL (
+            SELECT coalesce(state = 'live' AND fingerprint = r.fingerprint, false) AS staying,
+                coalesce(r.mode = 'Database' OR r.pooled OR incarnation = r.taker, false) AS chosen
+        ) standing WHERE runner_id = r.id AND troupe_is_alive(replica)
     ) member
 ) pool
 """
@@ -62,8 +66,9 @@ async def route(db: Database, job_namespace: str, wanted: RunnerRef | None) -> R
         where = "is_default AND namespace IN (:job_namespace, (SELECT home FROM ledger))"
     return await db.first(
         Route,
-        "SELECT id, namespace, name, fingerprint, troupe_admits(runner, :job_namespace) AS admits FROM runner"
-        f" WHERE NOT gone AND {where} ORDER BY namespace = :job_namespace DESC, created_at, id LIMIT 1",
+        "SELECT id, namespace, name, fingerprint, sources_from, troupe_admits(runner, :job_namespace) AS admits"
+        f" FROM runner WHERE NOT gone AND {where}"
+        " ORDER BY namespace = :job_namespace DESC, created_at, id LIMIT 1",
         job_namespace=job_namespace,
         namespace=wanted and wanted.namespace,
         name=wanted and wanted.name,
@@ -91,6 +96,8 @@ async def declare(
         "suspended": spec.suspend,
         "approved": spec.approved,
         "allowed_namespaces": spec.allowed_namespaces or [],
+        "pooled": bool(spec.pooled),
+        "sources_from": runner.sources_from,
     }
     sealed = seal.close(token.encode(), TOKEN_OWNER) if token else None
     twin: str | None = await db.call("declare_runner", runner=json.dumps(columns), sealed_token=sealed)
@@ -141,12 +148,15 @@ async def tell_to_wait(db: Database, runner: int, since: datetime) -> None:
 
 
 async def replica_shape(db: Database, runner: int) -> ReplicaShape | None:
-    """Slots and memory of the replica heard from last, even one that has gone, and the memory that runs ask for."""
+    """The size of the replica heard from last, even one that has gone, and what the runs that fit it ask for."""
     return await db.first(
         ReplicaShape,
-        "SELECT max_jobs, memory, (SELECT coalesce(sum(memory), 0)::bigint FROM run WHERE runner_id = :runner"
-        "  AND state IN ('ready', 'running') AND run.memory <= replica.memory) AS memory_wanted"
-        " FROM replica WHERE runner_id = :runner ORDER BY heartbeat_at DESC LIMIT 1",
+        "SELECT max_jobs, latest.memory, latest.disk, wanted.* FROM ("
+        "  SELECT * FROM replica WHERE runner_id = :runner ORDER BY heartbeat_at DESC LIMIT 1) latest, LATERAL ("
+        "  SELECT coalesce(sum(run.memory), 0)::bigint AS memory_wanted,"
+        "  coalesce(sum(run.disk), 0)::bigint AS disk_wanted"
+        "  FROM run WHERE runner_id = :runner AND state IN ('ready', 'running')"
+        "  AND run.memory <= latest.memory AND run.disk <= latest.disk) wanted",
         runner=runner,
     )
 
@@ -174,10 +184,4 @@ async def outbound(db: Database, namespace: str | None, name: str, token: str) -
 
 
 async def set_socket_error(db: Database, runner: int, incarnation: UUID, error: str | None) -> None:
-    """Only the socket that takes the runner's runs says whether it is connected."""
-    await db.rows(
-        "SELECT troupe_note_trouble(id, :error) FROM runner WHERE id = :runner AND taker = :incarnation",
-        runner=runner,
-        incarnation=incarnation,
-        error=error,
-    )
+    await db.call("note_socket", runner=runner, incarnation=incarnation, trouble=error)

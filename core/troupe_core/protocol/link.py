@@ -16,7 +16,7 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 
 # The newest kind of run that this release can carry out. A run states the least that it needs.
-PROTOCOL = 3
+PROTOCOL = 4
 MAX_BATCH_EVENTS = 1000
 RUNS_REMEMBERED = 200
 MAX_OUTPUTS_BYTES = 64 * 1024
@@ -61,6 +61,8 @@ class Heartbeat(BaseModel):
     draining: bool = False
     max_jobs: Tally
     memory: Count
+    disk: Count = 0
+    """Free for workspaces."""
     lease_seconds: Annotated[float, Field(gt=0, le=86400)]
     version: Name
     ansible: Name
@@ -82,12 +84,15 @@ class Orders(BaseModel):
     stop: list[UUID] = []
     lease_seconds: float | None = None
     """What the ledger grants, which may be less than was asked for."""
+    has_errands: bool = False
+    """Runs of other runners wait for this one to fetch something."""
 
 
 class Claim(BaseModel):
     incarnation: UUID
     ticket: Count
     """Counts up. A repeated ticket gets its first answer again and claims nothing new."""
+    disk: Count = 0
 
 
 class HostResult(BaseModel):
@@ -132,6 +137,13 @@ class Scope(BaseModel):
     """It starts only when all earlier slices are done."""
 
 
+class Relayed(BaseModel):
+    runner: str
+    """The one that fetches."""
+    login: str
+    """Differs for each git credential, and tells nothing of it. What was fetched with one is not for another."""
+
+
 class Assignment(BaseModel):
     run: UUID
     job: UUID
@@ -157,6 +169,7 @@ class Assignment(BaseModel):
     scope: Scope | None = None
     key: str = ""
     """Seals what a run hands on to later ones of its namespace."""
+    relayed: Relayed | None = None
     revision: str | None
     seconds_left: float | None
     fenced: bool

@@ -14,26 +14,27 @@ from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from troupe_core.protocol.link import Assignment, Batch, Claim, Count, Finish, Heartbeat, Orders
+from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
 
-VERSION = 3
+VERSION = 4
 PATH = "/rte/v1/socket"
 RUNNER_HEADER, JOIN_HEADER, REASON_HEADER = "X-Troupe-Runner", "X-Troupe-Join-Token", "X-Troupe-Reason"
-OPERATOR_HEADER = "X-Troupe-Operator"
+OPERATOR_HEADER, POOLED_HEADER = "X-Troupe-Operator", "X-Troupe-Pooled"
 MAX_MESSAGE_BYTES = 24 * 2**20
 PING_SECONDS = 20
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Message(BaseModel):
-    v: Literal[1, 2, 3] = 1
+    v: Literal[1, 2, 3, 4] = 1
     """The least version that understands it. Replies and hints only gain fields that an older RTE may ignore."""
 
 
 class RteMessage(Message):
     # An older operator must refuse these: it would drop a Job's newer fields from an assignment, `hosts` among them.
-    v: Literal[1, 2, 3] = 3
+    v: Literal[1, 2, 3, 4] = 4
 
 
 class HeartbeatCall(RteMessage):
@@ -62,6 +63,12 @@ class FinishCall(RteMessage):
     body: Finish
 
 
+class RelayCall(RteMessage):
+    type: Literal["relay"] = "relay"
+    id: Count
+    body: Step
+
+
 class Refused(RteMessage):
     """The answer to an offer from an RTE that is full or stopping."""
 
@@ -75,14 +82,15 @@ class Reply(Message):
     refused: str | None = None
     orders: Orders | None = None
     assignment: Assignment | None = None
+    news: News | None = None
 
 
 class Hint(Message):
     type: Literal["offer", "check"]
-    """`offer`: there is a run to claim. `check`: send a heartbeat now, since a run is to stop."""
+    """`offer`: there is a run to claim. `check`: send a heartbeat now, since a run is to stop or an errand has news."""
 
 
-Call = HeartbeatCall | ClaimCall | AppendCall | FinishCall
+Call = HeartbeatCall | ClaimCall | AppendCall | FinishCall | RelayCall
 FROM_RTE: TypeAdapter[Call | Refused] = TypeAdapter(Annotated[Call | Refused, Field(discriminator="type")])
 FROM_OPERATOR: TypeAdapter[Reply | Hint] = TypeAdapter(Annotated[Reply | Hint, Field(discriminator="type")])
 T = TypeVar("T")

@@ -18,3 +18,9 @@ def success(hosts: int, changed: int, *, is_check: bool) -> str:
     return (
         f"the playbook succeeded on {counted(hosts, 'host')}, and {'would change' if is_check else 'changed'} {changed}"
     )
+
+
+def own_pool(namespace: str) -> str:
+    """Never a share of another's pool: namespaces that share one can read each other's secrets."""
+    setting = f"runners.{namespace[:24].rstrip('-')}.namespace={namespace}"
+    return f"ask for a pool of the namespace's own, which is the chart's value {setting}"

@@ -10,9 +10,9 @@ from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import jobs, runners
+from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import JobRecord, Route
+from troupe_core.ledger.rows import JobRecord
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import HopelessError, NotUsableError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import report_failure
@@ -20,7 +20,7 @@ from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
 from troupe_operator.control.workqueue import Waiters
-from troupe_operator.jobs import inputs, status
+from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.recovery import reconcile_with_status
 
@@ -113,9 +113,9 @@ class Admission:
         await self.check_ready(job)
         given = await self._gather(job, row)
         self.waiters.add(ANY_RUNNER, job.key)
-        runner = await self._route(job)
+        runner = await routing.runner_for(self.db, job)
         self.metrics.expect(job.namespace, runner.name)
-        await jobs.submit(self.db, self.seal, row, job, runner.id, given)
+        await jobs.submit(self.db, self.seal, row, job, runner.id, given, runner.sources_from)
         self.waiters.discard(ANY_RUNNER, job.key)
         self.offer_work(runner.id)
 
@@ -134,21 +134,3 @@ class Admission:
             raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
         given = await inputs.add_referenced(self.kube, job, await self.dependencies.inherited(job))
         return await self.add_step_inputs(given, job, row)
-
-    async def _route(self, job: Job) -> Route:
-        wanted = job.spec.runner_ref
-        runner = await runners.route(self.db, job.namespace, wanted)
-        if runner is None and wanted:
-            message = f"waiting for the Runner '{wanted.name}' in the namespace '{wanted.namespace or job.namespace}'"
-            raise NotUsableError(Reason.RUNNER_MISSING, message)
-        if runner is None:
-            message = "waiting for a default Runner: mark one, or name one in spec.runnerRef"
-            raise NotUsableError(Reason.RUNNER_MISSING, message)
-        if not runner.admits:
-            edit = f"kubectl -n {runner.namespace} edit runner {runner.name}"
-            message = f"the Runner '{runner.name}' does not list '{job.namespace}' in spec.allowedNamespaces: {edit}"
-            raise NotUsableError(Reason.RUNNER_NOT_ALLOWED, message)
-        if runner.fingerprint is None:
-            describe = f"kubectl -n {runner.namespace} describe runner {runner.name}"
-            raise NotUsableError(Reason.RUNNER_NOT_READY, f"the Runner '{runner.name}' has no token yet: {describe}")
-        return runner

@@ -2,7 +2,7 @@
 
 import yaml
 
-from troupe_core.api.job import Credentials, Job
+from troupe_core.api.job import Job
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import Kube
 from troupe_core.protocol.inputs import MAX_INPUT_BYTES, Inputs
@@ -25,18 +25,13 @@ def check_nesting(job: Job) -> None:
 
 
 async def add_referenced(kube: Kube, job: Job, inputs: Inputs) -> Inputs:
-    spec, credentials = job.spec, job.spec.credentials or Credentials()
-    references = [*(spec.vars_from or []), *(spec.env_from or []), *(spec.files_from or [])]
-    passwords = [credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]
-    git_login = spec.source.git.secret_ref if spec.source and spec.source.git else None
-    secrets = [*(one.secret_ref for one in references), credentials.ssh_secret_ref, *passwords, git_login]
-    config_maps = [*(one.config_map_ref for one in references), spec.source.config_map_ref if spec.source else None]
-
-    for name in sorted({reference.name for reference in secrets if reference}):
+    spec = job.spec
+    config_maps = [one.config_map_ref for one in (*spec.references, spec.source) if one]
+    for name in sorted(spec.secret_names(with_git=True)):
         inputs.secrets[name] = data_of(await read_secret(kube, job.namespace, name, "job"))
     for name in sorted({reference.name for reference in config_maps if reference}):
         inputs.config_maps[name] = await read_config_map(kube, job.namespace, name)
-    for name in (reference.name for reference in passwords if reference):
+    for name in (reference.name for reference in spec.passwords):
         if "password" not in inputs.secrets[name]:
             edit = f"kubectl -n {job.namespace} edit secret {name}"
             raise NotUsableError(Reason.SECRET_INCOMPLETE, f"the Secret '{name}' has no key 'password': {edit}")

@@ -9,7 +9,7 @@ from troupe_core.api.job import HostCounts, Job, JobStatus, LogAccess, RunSummar
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import UnwritableError
-from troupe_core.ledger.rows import JobView, RunRow
+from troupe_core.ledger.rows import JobView, Pool, RunRow, SlotWaiter
 from troupe_core.values.sizes import memory_text
 from troupe_core.values.wording import success
 from troupe_operator.control.conditions import conditions, holding_in
@@ -124,9 +124,14 @@ def _run(run: RunRow, *, sliced: bool) -> RunSummary:
     )
 
 
-def too_large(memory: int, largest: int, runner: str | None) -> str:
-    needed, offered = memory_text(memory), memory_text(largest)
-    return f"needs {needed} of memory, and the largest replica of the RTE '{runner}' has {offered}"
+def too_large(job: JobView | SlotWaiter, pool: JobView | Pool, runner: str | None) -> str | None:
+    if pool.largest_replica and job.memory > pool.largest_replica:
+        needed, offered = memory_text(job.memory), memory_text(pool.largest_replica)
+        return f"needs {needed} of memory, and the largest replica of the RTE '{runner}' has {offered}"
+    if pool.most_disk is not None and job.disk > pool.most_disk:
+        needed, offered = memory_text(job.disk), memory_text(pool.most_disk)
+        return f"needs {needed} of disk, and no replica of the RTE '{runner}' has more than {offered} free"
+    return None
 
 
 def outdated(runner: str | None) -> str:
@@ -158,8 +163,8 @@ def _explain(row: JobView) -> tuple[str, str]:
         if not row.running:
             return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}{done}"
         return Reason.RUNNING, f"running on {row.runs[0].replica if row.running == 1 else row.runner}{done}"
-    if row.largest_replica and row.memory > row.largest_replica:
-        return Reason.TOO_LARGE, too_large(row.memory, row.largest_replica, row.runner)
+    if excess := too_large(row, row, row.runner):
+        return Reason.TOO_LARGE, excess
     if row.connection_error:
         return Reason.RUNNER_UNAVAILABLE, f"waiting, since {row.connection_error}"
     return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}"

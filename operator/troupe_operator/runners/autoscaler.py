@@ -42,8 +42,13 @@ class Autoscaler:
         runs = pool.queued + sum(member.running for member in pool.members if not member.draining)
         shape = await runners.replica_shape(self._db, pool.id) if runs else None
         if shape is None:
-            return min(runs, 1)
-        return int(max(math.ceil(runs / (shape.max_jobs or runs)), math.ceil(shape.memory_wanted / shape.memory)))
+            return int(bool(runs or pool.has_errands))
+        shares = (
+            runs / (shape.max_jobs or runs),
+            shape.memory_wanted / shape.memory,
+            shape.disk_wanted / (shape.disk or 1),
+        )
+        return math.ceil(max(shares))
 
     async def _scale(self, runner: Runner, pool: Pool, limits: Autoscaling) -> None:
         where = path("deployments", pool.namespace, limits.deployment_ref.name, "scale")

@@ -29,8 +29,8 @@ def _why_overdue(pool: Pool, job: SlotWaiter, minutes: float) -> tuple[Reason, s
     period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
     if job.lacks_protocol:
         return Reason.RUNNER_OUTDATED, status.outdated(pool.name)
-    if pool.largest_replica and job.memory > pool.largest_replica:
-        return Reason.TOO_LARGE, status.too_large(job.memory, pool.largest_replica, pool.name)
+    if excess := status.too_large(job, pool, pool.name):
+        return Reason.TOO_LARGE, excess
     if _lacks_socket(pool):
         message = f"no app node holds a socket to RTE '{pool.name}' and it took no job for {period}: is it connected?"
         return Reason.RUNNER_UNAVAILABLE, message

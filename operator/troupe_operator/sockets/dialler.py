@@ -23,6 +23,8 @@ from troupe_operator.sockets.hub import Hub
 
 ALREADY_CONNECTED = 409
 REDIAL_SECONDS = 1
+# Nothing tells of a pool's new replica but a dial that happens to reach it.
+SEEK_SECONDS = 5
 
 
 class Dialler:
@@ -39,17 +41,17 @@ class Dialler:
             # While one replica drains and its successor starts, both are behind the address.
             lacking = self._hub.count(pool.id) < max(len(pool.members), 1) or not pool.ready_replicas
             is_diallable = pool.mode == "Inbound" and pool.approved and pool.fingerprint
-            if is_diallable and lacking and pool.id not in self._dialling:
+            if is_diallable and (lacking or pool.pooled) and pool.id not in self._dialling:
                 self._dialling.add(pool.id)
-                in_background(self._connect(pool))
+                in_background(self._connect(pool, REDIAL_SECONDS if lacking else SEEK_SECONDS))
 
-    async def _connect(self, pool: Pool) -> None:
+    async def _connect(self, pool: Pool, pause: float) -> None:
         socket = None
         try:
             with contextlib.suppress(UnavailableError):
                 socket = await self._dial(pool)
             if socket is None:
-                await asyncio.sleep(REDIAL_SECONDS)
+                await asyncio.sleep(pause)
         finally:
             self._dialling.discard(pool.id)
         if socket is not None:
@@ -68,6 +70,9 @@ class Dialler:
                 "Authorization": f"Bearer {runners.token_of(pool, self._seal)}",
                 wire.OPERATOR_HEADER: self._caller,
             }
+            for _ in pool.members if pool.pooled else ():
+                with contextlib.suppress(wire.NotAcceptedError):
+                    return await wire.dial(self.session, pool.url, tls, headers)
             return await wire.dial(self.session, pool.url, tls, headers)
         except (OSError, ValueError, InvalidTag, NotUsableError) as error:
             is_duplicate = isinstance(error, wire.NotAcceptedError) and error.status == ALREADY_CONNECTED

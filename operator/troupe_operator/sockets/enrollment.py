@@ -29,7 +29,7 @@ REQUEST_LABEL = f"{GROUP}/join-request"
 NAME = re.compile(r"(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
 MAX_PENDING = 20
 MAX_HANDSHAKES = 50
-MAX_SOCKETS_PER_RUNNER = 8
+MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, 50
 UNKNOWN = "no Outbound Runner has this name and token"
 PENDING = "waiting for approval: troupe approve -n {} {}"
 
@@ -63,8 +63,8 @@ class Enrollment:
             raise wire.refusal(
                 web.HTTPServiceUnavailable, "the operator cannot reach the database or the cluster"
             ) from None
-        if self._hub.count(runner.id) >= MAX_SOCKETS_PER_RUNNER:
-            raise wire.refusal(web.HTTPTooManyRequests, f"this Runner has {MAX_SOCKETS_PER_RUNNER} sockets already")
+        if self._hub.count(runner.id) >= (most := MAX_POOLED_SOCKETS if runner.pooled else MAX_SOCKETS):
+            raise wire.refusal(web.HTTPTooManyRequests, f"this Runner has {most} sockets already")
         socket = await wire.accept(request)
         # aiohttp cancels a handler whose client has gone, and the ledger must still be told.
         await asyncio.shield(self._hub.serve(socket, runner))
@@ -86,13 +86,14 @@ class Enrollment:
         if row and row.approved:
             return row
         if self._allow_joining:
+            wishes = {"pooled": True} if wire.POOLED_HEADER in request.headers else {}
             async with self._joining:
-                await self._join(row.namespace if row else named[1], name, token, join_token)
+                await self._join(row.namespace if row else named[1], name, token, join_token, wishes)
         if row:
             raise wire.refusal(web.HTTPForbidden, PENDING.format(row.namespace, name))
         raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
 
-    async def _join(self, namespace: str | None, name: str, token: str, join_token: str | None) -> None:
+    async def _join(self, namespace: str | None, name: str, token: str, join_token: str | None, wishes: Body) -> None:
         """Returns if the name is taken, and raises the answer if it has made or approved a Runner."""
         secret = await self._join_secret(join_token) if join_token else None
         allowed = _terms(secret).get("namespace", self._scope.home) if secret else namespace or self._scope.home
@@ -117,15 +118,15 @@ class Enrollment:
                 await self._spend(secret)
             elif sum(map(_is_pending, self._store.held.values())) >= MAX_PENDING:
                 raise wire.refusal(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
-            await self._create(allowed, name, notes, approved=secret is not None)
+            await self._create(allowed, name, notes, wishes, approved=secret is not None)
             if not secret:
                 raise wire.refusal(web.HTTPForbidden, PENDING.format(allowed, name))
         raise wire.refusal(web.HTTPServiceUnavailable, "joined; the Runner is being recorded")
 
-    async def _create(self, namespace: str, name: str, notes: dict[str, str], *, approved: bool) -> None:
+    async def _create(self, namespace: str, name: str, notes: dict[str, str], wishes: Body, *, approved: bool) -> None:
         labels = {} if approved else {REQUEST_LABEL: "true"}
         metadata = {"namespace": namespace, "name": name, "labels": labels, "annotations": notes}
-        spec = {"mode": "Outbound", "approved": approved}
+        spec = {"mode": "Outbound", "approved": approved} | wishes
         created = await self._kube.create(
             {"apiVersion": API_VERSION, "kind": "Runner", "metadata": metadata, "spec": spec}
         )

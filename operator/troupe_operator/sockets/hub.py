@@ -90,7 +90,7 @@ class Connection:
     async def _refused(self) -> None:
         self._metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
         runner = await runners.demand(self._db, self.runner.id)
-        if runner and runner.active_incarnation == self.incarnation:
+        if runner and (not runner.has_room if runner.pooled else runner.active_incarnation == self.incarnation):
             await runners.tell_to_wait(self._db, runner.id, runner.now)
 
     async def _reply(self, call: wire.Call) -> wire.Reply:
@@ -111,6 +111,9 @@ class Connection:
                     await self._link.append(call.body)
                 case wire.FinishCall():
                     await self._link.finish(call.body)
+                case wire.RelayCall():
+                    self._identify(call.body.incarnation)
+                    reply.news = await self._link.relay(call.body)
         except UnavailableError as error:
             reply.unavailable = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
         except RefusedError as error:

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Assignment, Batch, Claim, Finish, Heartbeat, Orders
+from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
 from troupe_core.runtime.tasks import log
@@ -39,6 +40,9 @@ class SocketLink:
 
     async def finish(self, finish: Finish) -> None:
         await self._call(wire.FinishCall(id=next(self._numbers), body=finish))
+
+    async def relay(self, step: Step) -> News:
+        return (await self._call(wire.RelayCall(id=next(self._numbers), body=step))).news or News()
 
     async def _call(self, call: wire.Call) -> wire.Reply:
         if not self._sockets:
@@ -93,6 +97,7 @@ class OutboundMode:
         self._url = settings.app_url or ""
         self._headers = {"Authorization": f"Bearer {settings.rte_token}", wire.RUNNER_HEADER: settings.rte_name or ""}
         self._headers |= {wire.JOIN_HEADER: settings.rte_join_token} if settings.rte_join_token else {}
+        self._headers |= {wire.POOLED_HEADER: "1"} if settings.rte_pooled else {}
         try:
             self._tls = ssl.create_default_context(cafile=settings.tls_ca_file)
         except OSError as error:

@@ -44,6 +44,11 @@ class Host:
         except OSError as error:
             raise SettingError(f"RTE_STATE_DIR: cannot use {own}: {error.strerror}") from None
 
+    @property
+    def free_disk(self) -> int:
+        free = shutil.disk_usage(self.workspaces).free
+        return min(free, self.settings.rte_disk or free)
+
     def confinement(self, own: list[Path], shared: list[Path]) -> Confinement:
         settings = self.settings
         # A mounted Secret's files are links into a folder beside them, which moves when the Secret changes.

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from troupe_core.api.job import Credentials, From
+from troupe_core.api.job import From
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, Inputs
 from troupe_core.protocol.link import Assignment
@@ -21,10 +21,8 @@ PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
 
 def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
     """What to mask. The git credential is not for the playbook's own processes to know."""
-    spec, given, credentials = assignment.spec, assignment.inputs, assignment.spec.credentials or Credentials()
-    references = [one.secret_ref for one in (*(spec.vars_from or []), *(spec.env_from or []), *(spec.files_from or []))]
-    references += [credentials.ssh_secret_ref, credentials.become_secret_ref, *(credentials.vault_secret_refs or [])]
-    names = given.secrets if with_git else {reference.name for reference in references if reference}
+    given = assignment.inputs
+    names = given.secrets if with_git else assignment.spec.secret_names(with_git=False)
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
     return values + encoded([*given.secret_parameters.values(), *(given.inherited.masks if given.inherited else [])])
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from troupe_core.api.job import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import HopelessError
-from troupe_rte.prepare.sources import Say, inside
-from troupe_rte.prepare.workspace import Workspace
+from troupe_rte.prepare.sources import inside
+from troupe_rte.prepare.workspace import Say, Workspace
 
 INLINE_PLAYBOOK = "inline-playbook.yml"
 BOM = "\ufeff"

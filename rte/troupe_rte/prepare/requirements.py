@@ -16,8 +16,8 @@ from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.nesting import TooComplexError, load_yaml
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.layout import Layout
-from troupe_rte.prepare.sources import Downloads, Say, inside
-from troupe_rte.prepare.workspace import ToolError, Workspace, in_thread
+from troupe_rte.prepare.sources import Downloads, inside
+from troupe_rte.prepare.workspace import Say, ToolError, Workspace, in_thread
 
 FOLDERS = ("", "roles/", "collections/")
 # Anything else may be a branch.
@@ -98,7 +98,10 @@ async def installed(
         async def install() -> Path:
             note = "" if pinned else f"; not all versions are pinned, so they are refreshed every {period:g} seconds"
             await say(f"Installing {', '.join(file.name for file in files)}{note}")
-            return await _install(await stack.enter_async_context(downloads.workspace()), settings, layout, files)
+            fetching = await stack.enter_async_context(downloads.workspace())
+            if downloads.relay:
+                return await downloads.relay.folder("requirements", fetching)
+            return await _install(fetching, settings, layout, files)
 
         async with cache.use(key, install) as folder:
             await stack.aclose()

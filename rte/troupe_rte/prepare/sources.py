@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from troupe_core.api.job import GitSource
@@ -16,13 +17,13 @@ from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.wording import and_more
 from troupe_rte.prepare import git
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.workspace import Workspace, in_thread, too_large, workspace
+from troupe_rte.prepare.relay import Relay
+from troupe_rte.prepare.workspace import Say, Workspace, in_thread, too_large, workspace
 
 # The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
 DOWNLOAD_ENV = re.compile(
     r"(?i)GIT_(SSL|SSH|CONFIG|HTTP|PROXY).*|ANSIBLE_(GALAXY_.*|CONFIG|ROLES_PATH|COLLECTIONS_PATH)|.*_PROXY|SSL_CERT_.*"
 )
-Say = Callable[[str], Awaitable[None]]
 
 
 def inside(space: Workspace, path: Path, what: str) -> Path:
@@ -37,24 +38,37 @@ def _is_within(path: Path | str, root: Path) -> bool:
 
 
 class Downloads:
-    """A Job's right to download: its git credential and proxy settings."""
+    """A Job's right to download: its git credential and proxy settings, or another runner that has them."""
 
-    def __init__(self, run_space: Workspace, assignment: Assignment, env: dict[str, str]) -> None:
-        self._run_space = run_space
+    def __init__(self, run_space: Workspace, assignment: Assignment, env: dict[str, str], relay: Relay | None) -> None:
+        self._run_space, self.relay = run_space, relay
         self._source = assignment.spec.source.git if assignment.spec.source else None
-        reference = self._source.secret_ref if self._source else None
+        reference = None if relay else assignment.spec.git_login
         self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
         self._env = {name: value for name, value in env.items() if DOWNLOAD_ENV.fullmatch(name)}
-        origin = self._source and self._source.url
-        self.key = (assignment.namespace, origin, sorted(self._secret.items()), sorted(self._env.items()))
+        origin, login = self._source and self._source.url, relay.terms if relay else sorted(self._secret.items())
+        self.key = (assignment.namespace, origin, login, sorted(self._env.items()))
 
     @contextlib.asynccontextmanager
     async def workspace(self) -> AsyncIterator[Workspace]:
         async with workspace(self._run_space.host, self._run_space.engine) as space:
-            space.env |= self._env
-            space.shared.append(self._run_space.root)
-            await git.sign_in(space, self._source, self._secret)
+            if not self.relay:
+                space.env |= self._env
+                space.shared.append(self._run_space.root)
+                await git.sign_in(space, self._source, self._secret)
             yield space
+
+    async def commit(self, space: Workspace, source: GitSource, pinned: str | None) -> str:
+        git.check(source)
+        if pinned or git.COMMIT.fullmatch(source.ref or ""):
+            return pinned or source.ref or ""
+        return await (self.relay.commit() if self.relay else git.resolve(space, source))
+
+    def tree(self, space: Workspace, source: GitSource, commit: str, cache: Cache) -> AbstractAsyncContextManager[Path]:
+        def fetch() -> Awaitable[Path]:
+            return self.relay.folder("source", space) if self.relay else git.fetch(space, source.url, commit)
+
+        return cache.use((self.key, commit), fetch)
 
 
 async def check_out(
@@ -91,12 +105,9 @@ async def check_out(
 async def _from_git(
     space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads
 ) -> tuple[str, list[str]]:
-    git.check(source)
     async with downloads.workspace() as fetching:
-        commit = pinned or source.ref or ""
-        if not git.COMMIT.fullmatch(commit):
-            commit = await git.resolve(fetching, source)
-        async with cache.use((downloads.key, commit), lambda: git.fetch(fetching, source.url, commit)) as tree:
+        commit = await downloads.commit(fetching, source, pinned)
+        async with downloads.tree(fetching, source, commit, cache) as tree:
             links = await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
             return git.head_of(tree), links
 

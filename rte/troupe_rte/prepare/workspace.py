@@ -6,7 +6,7 @@ import contextlib
 import os
 import secrets
 import signal
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,8 @@ from troupe_rte.prepare.host import Host, remove_tree
 TOOL_SECONDS = 900
 MAX_TOOL_OUTPUT_BYTES = 2**20
 T = TypeVar("T")
+Say = Callable[[str], Awaitable[None]]
+"""Adds a line to the run's output."""
 
 
 class ToolError(Exception):

@@ -6,7 +6,8 @@ import os
 from dataclasses import dataclass
 
 from troupe_core.api.states import Phase, Reason
-from troupe_core.protocol.link import Assignment, Event, Link, Outcome, Scope, Slice
+from troupe_core.protocol.link import Assignment, Event, Outcome, Scope, Slice
+from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.sealing import RunSeal
@@ -22,6 +23,7 @@ from troupe_rte.prepare import command, inputs, layout, requirements, sources
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.handover import Aliases, Handover
 from troupe_rte.prepare.host import Host
+from troupe_rte.prepare.relay import Courier, Relay
 from troupe_rte.prepare.workspace import Workspace, in_thread, workspace
 
 
@@ -32,11 +34,13 @@ class Facilities:
     host: Host
     engine: Engine
     cache: Cache
-    link: Link
+    link: RelayLink
 
 
 class Run:
-    def __init__(self, assignment: Assignment, facilities: Facilities, spool: RunSpool, lease: float) -> None:
+    def __init__(
+        self, assignment: Assignment, facilities: Facilities, spool: RunSpool, lease: float, courier: Courier
+    ) -> None:
         self.assignment = assignment
         self._facilities = facilities
         self.ended = asyncio.Event()
@@ -48,6 +52,7 @@ class Run:
         self._stopped_as: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: Process | None = None
+        self.relay = Relay(courier, assignment.run, assignment.relayed, self._say) if assignment.relayed else None
 
     def stop(self, ending: Outcome) -> None:
         """A playbook that has already ended keeps its own result."""
@@ -103,7 +108,7 @@ class Run:
         space = await stack.enter_async_context(workspace(shared.host, shared.engine))
         inputs.write_files(space, assignment)
         env = inputs.job_env(space, assignment)
-        downloads = sources.Downloads(space, assignment, env)
+        downloads = sources.Downloads(space, assignment, env, self.relay)
         revision = await sources.check_out(space, assignment, shared.cache, downloads, self._say)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)

@@ -15,6 +15,8 @@ from troupe_rte.engine.process import sandbox
 from troupe_rte.engine.protocol import now
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
+from troupe_rte.prepare.relay import Courier
+from troupe_rte.replica.errands import Errands
 from troupe_rte.replica.run import Facilities, Run
 
 # A fenced run is ended when this share of the lease has passed; the rest is for the kill and for clock drift.
@@ -39,6 +41,8 @@ class Worker:
             ansible=version("ansible-core"),
             sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
         )
+        self._courier = Courier(self._link, self.identity.incarnation)
+        self._errands = Errands(facilities, self._courier)
         self.beat_now = asyncio.Event()
         self.stop_asked = asyncio.Event()
         self._reached_ledger = False
@@ -72,10 +76,12 @@ class Worker:
 
     async def serve(self) -> None:
         """Returns after a drain."""
-        beating = asyncio.create_task(self._keep_lease())
+        beating, fetching = asyncio.create_task(self._keep_lease()), asyncio.create_task(self._errands.serve())
         await self.stop_asked.wait()
         await self._drain()
         beating.cancel()
+        fetching.cancel()  # Another replica takes over what is left.
+        await asyncio.wait([fetching], timeout=FLUSH_SECONDS)
         if self._introduced and not self.runs:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(2):
@@ -113,14 +119,19 @@ class Worker:
         async with self._beating:
             sent = now()
             state = {"first": not self._introduced, "leaving": leaving, "draining": self.draining}
+            room = {"disk": self._facilities.host.free_disk}
             work = {"held": list(self.runs), "ticket": self._ticket, "ran": list(self._ran)}
-            orders = await self._link.heartbeat(beat := self.identity.model_copy(update=state | work))
+            orders = await self._link.heartbeat(beat := self.identity.model_copy(update=state | room | work))
             self._lease_seconds = orders.lease_seconds or self._lease_seconds
             if orders.accepted != self._accepted:
                 log.info("ready for runs" if orders.accepted else "waiting for a Runner with this URL and token")
             self._reached_ledger, self._accepted = True, orders.accepted
             self._introduced |= orders.accepted
+        if orders.has_errands or self._errands.held:
+            self._errands.look_now.set()
         for run in self.runs.keys() & beat.held:
+            if relay := self.runs[run].relay:
+                relay.look_again.set()
             if run in orders.stop:
                 # If the ledger has ended the run, this changes nothing; otherwise it has been aborted.
                 self.runs[run].stop(outcome.ended(Phase.ABORTED, Reason.ABORTED, "the run was stopped"))
@@ -144,7 +155,11 @@ class Worker:
                 self._claim_in_doubt = False
                 try:
                     assignment = await self._link.claim(
-                        Claim(incarnation=self.identity.incarnation, ticket=self._ticket + 1)
+                        Claim(
+                            incarnation=self.identity.incarnation,
+                            ticket=self._ticket + 1,
+                            disk=self._facilities.host.free_disk,
+                        )
                     )
                 except UnavailableError:
                     # It may have been committed. Asking again with the same ticket finds out.
@@ -171,7 +186,7 @@ class Worker:
 
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
-        self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease)
+        self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease, self._courier)
         self._ran.append(Ran(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
         self._idle.clear()
         in_background(self._see_through(run))

@@ -130,7 +130,7 @@ function runnerCard(runner, name) {
   const approval = !runner.approved &&
     h("div", { class: "buttons" }, button("Approve", approve, { class: "primary", "data-key": name }));
   const members = (runner.members ?? []).map((member) => [
-    [wide(member.id), member.draining && [" ", pill("draining")]],
+    [wide(member.id), ["draining", "standby", "disconnected"].map((word) => member[word] && [" ", pill(word)])],
     `${member.version} · Ansible ${member.ansible}`,
     member.slots ? progress(member.running, member.slots) : `${member.running} running`,
   ]);

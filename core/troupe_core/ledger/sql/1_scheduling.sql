@@ -104,7 +104,8 @@ BEGIN
         END IF;
         ready := true;
         IF next.state = 'blocked' OR next.priority <> j.priority THEN
-            UPDATE run SET state = 'ready', runner_id = j.runner_id, memory = j.memory, priority = j.priority, created_at = j.created_at
+            UPDATE run SET state = 'ready', runner_id = j.runner_id, memory = j.memory, disk = j.disk, priority = j.priority,
+                created_at = j.created_at
             WHERE id = next.id;
             PERFORM pg_notify('troupe', 'ready ' || j.runner_id);
         END IF;

@@ -62,6 +62,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     t job := jsonb_populate_record(NULL::job, p_terms);
     j job;
+    fetcher text;
     resumed text[] := nullif(ARRAY(SELECT jsonb_array_elements_text(p_terms -> 'resumes' -> 'hosts')), '{}');
 BEGIN
     -- An older operator drops the fields of a spec that it does not know, and would run more than was asked.
@@ -69,9 +70,11 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'a newer operator admits the Jobs';
     END IF;
     -- A change to the runner waits for this, and so finds the job.
-    PERFORM FROM runner WHERE id = p_runner AND NOT gone FOR KEY SHARE;
+    SELECT sources_from INTO fetcher FROM runner WHERE id = p_runner AND NOT gone FOR KEY SHARE;
     IF NOT FOUND THEN
         RETURN;
+    ELSIF fetcher IS DISTINCT FROM t.sources_from THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = 'the runner has changed meanwhile';
     END IF;
     j := troupe_take_job(p_job);
     IF j.uid <> t.uid THEN
@@ -89,7 +92,7 @@ BEGIN
         generation = greatest(generation, t.generation),
         memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
         max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff, inherited = t.inherited,
-        config_digest = t.config_digest, fact_cache = t.fact_cache,
+        config_digest = t.config_digest, fact_cache = t.fact_cache, disk = coalesce(t.disk, 0), sources_from = fetcher,
         reason = NULL, message = NULL, queued_at = now()
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
     IF FOUND THEN

@@ -28,7 +28,9 @@ BEGIN
         AND (r.gone OR r.suspended OR NOT r.approved OR NOT troupe_admits(r, job.namespace));
     FOR affected IN SELECT id FROM job WHERE runner_id = p_runner AND finished_at IS NULL ORDER BY priority DESC, id LOOP
         j := troupe_take_job(affected);
-        IF j.started_at IS NULL AND j.ending IS NULL AND (r.gone OR NOT troupe_admits(r, j.namespace)) THEN
+        IF j.started_at IS NULL AND j.ending IS NULL
+            AND (r.gone OR NOT troupe_admits(r, j.namespace) OR j.sources_from IS DISTINCT FROM r.sources_from)
+        THEN
             PERFORM troupe_unqueue(affected);
         END IF;
         PERFORM troupe_advance(affected);
@@ -83,9 +85,14 @@ BEGIN
         sealed_token = p_sealed_token, registered = new.registered, is_default = new.is_default, waits = new.waits,
         suspended = new.suspended, approved = new.approved, allowed_namespaces = new.allowed_namespaces,
         join_proof = coalesce(new.join_proof, CASE WHEN (uid, fingerprint) = (new.uid, new.fingerprint) THEN join_proof END),
+        -- An older operator knows neither, and must not turn them off.
+        pooled = coalesce(new.pooled, pooled),
+        sources_from = CASE WHEN p_runner ? 'sources_from' THEN new.sources_from ELSE sources_from END,
         created_at = new.created_at, declared_at = now(), gone = false
     WHERE namespace = new.namespace AND name = new.name RETURNING * INTO new;
-    IF (old.uid, old.generation, old.gone, old.fingerprint) IS DISTINCT FROM (new.uid, new.generation, false, new.fingerprint) THEN
+    IF (old.uid, old.generation, old.gone, old.fingerprint, old.sources_from)
+        IS DISTINCT FROM (new.uid, new.generation, false, new.fingerprint, new.sources_from)
+    THEN
         PERFORM troupe_reconsider(new.id);
     END IF;
     RETURN NULL;
@@ -117,7 +124,7 @@ BEGIN
         ORDER BY place LIMIT 1
         ON CONFLICT (namespace, name) DO UPDATE SET uid = NULL, generation = 0, mode = 'Database', url = p_url, fingerprint = NULL,
             registered = true, is_default = false, waits = false, suspended = false, approved = true, allowed_namespaces = '{}',
-            trouble = NULL, gone = false, created_at = now()
+            sources_from = NULL, trouble = NULL, gone = false, created_at = now()
         RETURNING * INTO own;
         is_new := FOUND;
     END IF;
@@ -151,4 +158,21 @@ BEGIN
         PERFORM troupe_changed(id) FROM job WHERE runner_id = p_runner AND slot_wait_since IS NOT NULL;
         PERFORM troupe_runner_changed(p_runner);
     END IF;
+END $$;
+
+-- A socket has closed, or with null has brought a heartbeat. A runner is cut off when all that take its runs are.
+CREATE OR REPLACE FUNCTION troupe_note_socket(p_runner bigint, p_incarnation uuid, p_trouble text) RETURNS void
+LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE
+    r runner;
+BEGIN
+    SELECT * INTO r FROM runner WHERE id = p_runner FOR NO KEY UPDATE;
+    UPDATE replica SET connected = p_trouble IS NULL
+    WHERE incarnation = p_incarnation AND runner_id = p_runner AND connected <> (p_trouble IS NULL);
+    PERFORM troupe_runner_changed(p_runner) WHERE FOUND;
+    PERFORM troupe_note_trouble(p_runner, p_trouble) WHERE CASE WHEN NOT r.pooled THEN r.taker = p_incarnation ELSE
+        EXISTS (SELECT FROM replica WHERE incarnation = p_incarnation AND state = 'live')
+        AND (p_trouble IS NULL OR NOT EXISTS (
+            SELECT FROM replica WHERE runner_id = p_runner AND state = 'live' AND troupe_answers(incarnation)))
+    END;
 END $$;

@@ -21,7 +21,7 @@ BEGIN
         SELECT count(*) >= 50 FROM replica JOIN runner r ON r.id = runner_id
         WHERE r.id = p_runner AND mode <> 'Database' AND troupe_is_alive(replica)
     ) THEN
-        RETURN jsonb_build_object('accepted', false, 'protocol', 3);
+        RETURN jsonb_build_object('accepted', false, 'protocol', 4);
     END IF;
     -- The newest socket RTE takes a runner's new runs. An older one takes them back when that one has gone.
     UPDATE runner SET taker = me.incarnation
@@ -35,14 +35,16 @@ BEGIN
         was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database')
         AND NOT EXISTS (SELECT FROM runner WHERE id = was.runner_id AND gone AND fingerprint = p_fingerprint)
     ) THEN
-        RETURN jsonb_build_object('accepted', false, 'protocol', 3, 'stop', held);
+        RETURN jsonb_build_object('accepted', false, 'protocol', 4, 'stop', held);
     END IF;
     me.state := CASE WHEN was.state = 'superseded' THEN 'superseded' WHEN (p_beat -> 'leaving')::boolean THEN 'gone'
                      WHEN (p_beat -> 'draining')::boolean THEN 'draining' ELSE 'live' END;
-    INSERT INTO replica (incarnation, runner_id, id, state, fingerprint, key_id, max_jobs, memory, lease, version, ansible, sandbox, protocol)
+    INSERT INTO replica (incarnation, runner_id, id, state, fingerprint, key_id, max_jobs, memory, lease, version, ansible, sandbox,
+                         protocol, disk)
     VALUES (me.incarnation, coalesce(p_runner, was.runner_id), me.id, me.state, p_fingerprint, p_key_id, me.max_jobs, me.memory,
-            make_interval(secs => (p_beat -> 'lease_seconds')::float), me.version, me.ansible, me.sandbox, me.protocol)
-    ON CONFLICT (incarnation) DO UPDATE SET runner_id = excluded.runner_id, state = excluded.state, key_id = p_key_id, heartbeat_at = now()
+            make_interval(secs => (p_beat -> 'lease_seconds')::float), me.version, me.ansible, me.sandbox, me.protocol, coalesce(me.disk, 0))
+    ON CONFLICT (incarnation) DO UPDATE SET runner_id = excluded.runner_id, state = excluded.state, key_id = p_key_id, disk = excluded.disk,
+        heartbeat_at = now()
     RETURNING * INTO me;
     IF (was.state, was.runner_id) IS DISTINCT FROM (me.state, me.runner_id) THEN
         PERFORM troupe_runner_changed(me.runner_id);
@@ -90,7 +92,8 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM job WHERE uid = ran.job) ORDER BY 1 ON CONFLICT DO NOTHING;
     END IF;
 
-    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 3, 'superseded', me.state = 'superseded',
+    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 4, 'superseded', me.state = 'superseded',
+                              'has_errands', EXISTS (SELECT FROM errand WHERE fetcher = me.runner_id AND answer IS NULL),
                               'lease_seconds', extract(epoch FROM me.lease), 'stop', ARRAY(
         SELECT unnest(held) EXCEPT
         SELECT run.id FROM run JOIN job ON job.id = run.job_id
@@ -104,8 +107,13 @@ BEGIN
     FROM run WHERE incarnation = r.incarnation AND state = 'running';
 END $$;
 
--- The best ready run that needs at most p_memory. It looks at the head of each distinct size, so its cost does not
--- grow with the queue. The settings pin that plan against stale statistics.
+CREATE OR REPLACE FUNCTION troupe_reserved_disk(p_incarnation uuid) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT coalesce(sum(disk), 0) FROM run WHERE incarnation = p_incarnation AND state = 'running');
+END $$;
+
+-- The best ready run that needs at most p_memory and me.disk. It looks at the head of each distinct memory, so its cost
+-- does not grow with the queue. The settings pin that plan against stale statistics.
 CREATE OR REPLACE FUNCTION troupe_best_run(me replica, p_key_id text, p_memory bigint, p_skipped bigint[]) RETURNS run
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
@@ -116,7 +124,7 @@ BEGIN
     LOOP
         SELECT * INTO head FROM run
         WHERE state = 'ready' AND runner_id = me.runner_id AND memory > size AND memory <= p_memory AND job_id <> ALL (p_skipped)
-            AND (SELECT protocol <= me.protocol AND coalesce(key_id = p_key_id, true) FROM job WHERE id = run.job_id)
+            AND disk <= me.disk AND (SELECT protocol <= me.protocol AND coalesce(key_id = p_key_id, true) FROM job WHERE id = run.job_id)
         ORDER BY runner_id, memory, priority DESC, created_at, job_id, slice LIMIT 1;
         EXIT WHEN NOT FOUND;
         IF best.id IS NULL OR (-head.priority, head.created_at, head.job_id) < (-best.priority, best.created_at, best.job_id) THEN
@@ -131,13 +139,13 @@ END $$;
 -- otherwise each look for the best run anew, once for every replica before them. No table's type is in its
 -- signature, or an older dump, which does not know this function, could not drop that table.
 CREATE OR REPLACE FUNCTION troupe_take_next_free(
-    p_runner bigint, p_protocol integer, p_key_id text, p_memory bigint, p_priority integer
+    p_runner bigint, p_protocol integer, p_key_id text, p_memory bigint, p_disk bigint, p_priority integer
 ) RETURNS uuid LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     free uuid;
 BEGIN
     SELECT id INTO free FROM run
-    WHERE state = 'ready' AND runner_id = p_runner AND memory = p_memory AND priority = p_priority AND EXISTS (
+    WHERE state = 'ready' AND runner_id = p_runner AND memory = p_memory AND disk <= p_disk AND priority = p_priority AND EXISTS (
         SELECT FROM job WHERE id = run.job_id AND protocol <= p_protocol AND coalesce(key_id = p_key_id, true)
         FOR NO KEY UPDATE SKIP LOCKED
     ) ORDER BY created_at, job_id, slice LIMIT 1;
@@ -145,11 +153,14 @@ BEGIN
 END $$;
 
 -- Claims one run, and returns only its id: a large answer would keep the transaction open until the client had read it.
-CREATE OR REPLACE FUNCTION troupe_claim(p_incarnation uuid, p_ticket bigint, p_key_id text, p_runner bigint DEFAULT NULL)
-RETURNS uuid LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_claim(
+    p_incarnation uuid, p_ticket bigint, p_key_id text, p_runner bigint DEFAULT NULL, p_disk bigint DEFAULT 0
+) RETURNS uuid LANGUAGE plpgsql AS $$
 DECLARE
     me replica;
+    rest replica;
     load record;
+    saves boolean;
     next run;
     free uuid;
     claimed job;
@@ -161,7 +172,7 @@ BEGIN
         RETURN NULL;
     END IF;
     -- A fenced run counts its lease from this call.
-    UPDATE replica SET ticket = greatest(ticket, p_ticket), heartbeat_at = now() WHERE incarnation = p_incarnation;
+    UPDATE replica SET ticket = greatest(ticket, p_ticket), disk = p_disk, heartbeat_at = now() WHERE incarnation = p_incarnation;
     IF p_ticket <= me.ticket THEN
         RETURN (SELECT id FROM run WHERE incarnation = p_incarnation AND state = 'running' AND ticket = p_ticket);
     END IF;
@@ -169,20 +180,27 @@ BEGIN
     IF me.state <> 'live' OR (me.max_jobs > 0 AND load.running >= me.max_jobs)
         OR (SELECT verified_epoch FROM ledger) IS DISTINCT FROM troupe_epoch()
         OR NOT EXISTS (SELECT FROM runner WHERE id = me.runner_id AND fingerprint = me.fingerprint
-                       AND (mode = 'Database' OR taker = p_incarnation))
+                       AND (mode = 'Database' OR pooled OR taker = p_incarnation))
     THEN
         RETURN NULL;
     END IF;
 
+    me.disk := p_disk;
+    rest := me;
     LOOP
         next := troupe_best_run(me, p_key_id, me.memory, skipped);
-        IF next.memory > load.unreserved THEN
-            -- So that small runs cannot starve this one, the roomiest replica saves its memory. The others carry on.
-            next := troupe_best_run(me, p_key_id, CASE WHEN me.incarnation = (
+        rest.disk := greatest(me.disk - troupe_reserved_disk(p_incarnation), 0);
+        IF next.memory > load.unreserved OR next.disk > rest.disk THEN
+            -- So that small runs cannot starve this one, the roomiest replica saves its room. The others carry on.
+            saves := me.incarnation = (
                 SELECT incarnation FROM replica r
-                WHERE runner_id = me.runner_id AND state = 'live' AND troupe_is_alive(r) AND memory >= next.memory
-                ORDER BY (troupe_load(r)).unreserved DESC, incarnation LIMIT 1
-            ) THEN 0 ELSE load.unreserved END, skipped);
+                WHERE runner_id = me.runner_id AND state = 'live' AND connected AND troupe_is_alive(r)
+                    AND memory >= next.memory AND disk >= next.disk
+                ORDER BY sign(next.memory) * (troupe_load(r)).unreserved DESC,
+                    sign(next.disk) * (disk - troupe_reserved_disk(incarnation)) DESC, incarnation LIMIT 1
+            );
+            rest.disk := CASE WHEN saves AND next.disk > 0 THEN 0 ELSE rest.disk END;
+            next := troupe_best_run(rest, p_key_id, CASE WHEN saves AND next.memory > 0 THEN 0 ELSE load.unreserved END, skipped);
         END IF;
         IF next.id IS NULL THEN
             EXIT WHEN skipped = '{}';
@@ -198,7 +216,7 @@ BEGIN
             END IF;
             IF NOT FOUND THEN
                 skipped := skipped || next.job_id;
-                free := troupe_take_next_free(me.runner_id, me.protocol, p_key_id, next.memory, next.priority);
+                free := troupe_take_next_free(me.runner_id, me.protocol, p_key_id, next.memory, next.disk, next.priority);
                 CONTINUE WHEN free IS NULL;
                 SELECT * INTO next FROM run WHERE id = free;
             END IF;

@@ -64,5 +64,6 @@ BEGIN
         ) FOR UPDATE SKIP LOCKED
     );
     DELETE FROM unrecorded_run WHERE at < now() - interval '30 days';
+    PERFORM troupe_prune_errands();
     RETURN troupe_prune_jobs(p_keep);
 END $$;

@@ -1,0 +1,50 @@
+"""An RTE in a network of its own, from which only the operator's socket can be reached."""
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hack.balancer import Balancer
+
+CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
+
+
+class Gateway(Balancer):
+    """It listens in the zone, dials from here, and counts what goes in."""
+
+    carried = 0
+
+    def __init__(self, port, listener):
+        self._bound = listener
+        super().__init__(port, [port])
+
+    def _bind(self):
+        return self._bound
+
+    def passes(self, data, *, upstream):
+        self.carried += 0 if upstream else len(data)
+        return True
+
+
+def _enter_new_network(port):
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
+        pytest.skip(f"no network namespace can be made: {os.strerror(ctypes.get_errno())}")
+    with socket.socket() as control:
+        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", IFF_UP))
+    return socket.create_server(("127.0.0.1", port))
+
+
+def add_zone(stack, fetcher="localhost", replicas=1, default=True, **settings):
+    """Declares the runner `zone`, and returns its gateway. The namespace is one thread's, and that of what it starts."""
+    inside, port = stack.cleanup.enter_context(ThreadPoolExecutor(1)), stack.socket_service.port
+    gateway = Gateway(port, inside.submit(_enter_new_network, port).result())
+    stack.cleanup.callback(gateway.close)
+    stack.declare_socket_runner("outbound", "zone", default=default, pooled=True, sourcesFrom={"name": fetcher})
+    for _ in range(replicas):
+        inside.submit(stack.add_outbound, "zone", RTE_STATE_DIR=stack.folder / "zone", **settings).result()
+    return gateway

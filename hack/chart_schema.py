@@ -75,10 +75,13 @@ def schema(values: dict[str, Any]) -> Schema:
     parts = root["properties"]
     parts["image"] = parts["postgresql"]["properties"]["image"] = IMAGE
     parts["runnerDefaults"]["properties"]["replicas"] = _count()
+    name = {"type": "string", "pattern": f"^{LABEL}$"}
+    fetcher = _closed(name={"type": "string"}, namespace=name) | {"type": ["object", "string"], "required": ["name"]}
+    pool = _closed(**parts["runnerDefaults"]["properties"], namespace=name, sourcesFrom=fetcher)
     parts["runners"] = {
         "type": "object",
         "propertyNames": {"pattern": f"^{LABEL}$", "maxLength": 24},
-        "additionalProperties": parts["runnerDefaults"] | {"type": ["object", "null"]},
+        "additionalProperties": pool | {"type": ["object", "null"]},
     }
     parts["global"] = {"type": "object"}  # Helm adds it when this is a subchart.
     root = json.loads(json.dumps(root))  # Some parts are shared, and are needed in only one place.

@@ -20,7 +20,7 @@ operator:
   queueMinutes: 60
   # The database's room, as in 50Gi. Empty: what the chart's own volume has, and no limit for an external database.
   ledgerSize: ""
-  # Keep node autoscalers from evicting pods that hold runs. The operator may then get and patch this namespace's pods.
+  # Keep node autoscalers from evicting pods that hold runs. The operator may then get and patch pods where pools run.
   markBusyPods: true
   env: []
   resources:
@@ -42,7 +42,9 @@ bootstrap:
   podAnnotations: {linkerd.io/inject: disabled}
   podLabels: {sidecar.istio.io/inject: "false"}
 
-# One pool for each entry, with its Deployment, Service and Runner. Each takes the keys of runnerDefaults.
+# One pool for each entry, with its Deployment, Service and Runner. Each takes the keys of runnerDefaults, and these:
+#   namespace: team-b      The pool runs there, is that namespace's default, and is closed to all others.
+#   sourcesFrom: default   That pool fetches git and Galaxy for this one. Or {name: ..., namespace: ...} of any Runner.
 runners:
   default:
     default: true
@@ -50,7 +52,7 @@ runners:
 runnerDefaults:
   # database, outbound or inbound.
   mode: database
-  # replicas: 2 in database mode. A socket pool has 1.
+  # replicas: 2 in database mode, else 1.
   # Runs side by side on each replica; 0 is no limit.
   maxJobs: 10
   # How long playbooks may go on when their pod is replaced. An idle pod exits at once.

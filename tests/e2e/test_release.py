@@ -92,7 +92,7 @@ def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(release):
 
 
 def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
-    release.team = release.other_namespace("team")
+    release.team, release.blue, release.green = map(release.other_namespace, ("team", "blue", "green"))
     tiny = {"replicas": 1, "resources": {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}}}
     tiny |= {"podSecurityContext": {"runAsUser": 1000150000}, "env": [{"name": "POOL_NOTE", "value": "from the pool"}]}
     elastic = {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}}
@@ -104,7 +104,9 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
         runners__default={"allowedNamespaces": [release.team.namespace], "maxJobs": 2, "replicas": 3},
         runners__tiny=tiny,
         runners__elastic=elastic,
-        runners__outbound={"mode": "outbound"},
+        runners__outbound={"mode": "outbound", "replicas": 2, "maxJobs": 1, "sourcesFrom": "default"},
+        runners__blue={"namespace": release.blue.namespace},
+        runners__green={"namespace": release.green.namespace, "autoscaling": {"maxReplicas": 2, "scaleDownSeconds": 0}},
         runners__inbound={"mode": "inbound"},
     )
     assert generated(release) == release.first_secrets
@@ -141,9 +143,33 @@ def test_people_launch_templates(team, scenario):
     scenario(team)
 
 
-def test_what_was_previewed_is_what_runs(release, team):
-    git = GitPod(release)
+@pytest.fixture(scope="module")
+def git(release):
+    return GitPod(release)
+
+
+def test_what_was_previewed_is_what_runs(team, git):
     scenarios.approval(team, git.source, git.commit)
+
+
+def test_both_replicas_of_a_socket_pool_run_a_source_that_another_pool_has_fetched(release, git):
+    commit, spec = git.commit({"word": "relayed"}), {"source": git.source, "runnerRef": {"name": "outbound"}}
+    busy = release.wait(blocker := release.job(shell("sleep 600"), **spec), phase="Running")["replica"]
+    status = release.succeeded(release.job({"assert": {"that": "lookup('file', 'word') == 'relayed'"}}, **spec))
+    assert status["revision"] == commit and status["replica"] != busy
+    release.delete(blocker)
+
+
+def test_two_teams_each_have_a_pool_that_is_closed_to_the_other(release):
+    for team, runner in ((release.blue, "blue"), (release.green, "green")):
+        name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("pin", {"pin": "team-secret"})}])
+        assert team.succeeded(name, seconds=200)["replica"].startswith(f"rte-troupe-rte-{runner}-")
+    assert "********" in output("troupe", "logs", "-n", release.green.namespace, name)
+    for other, runner in ((release.green, "green"), (release, "default")):
+        name = release.blue.job(runnerRef={"name": runner, "namespace": other.namespace})
+        assert release.blue.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
+        release.blue.delete(name)
+    until(lambda: not release.green.list("pods"), "the pool that autoscales to return to zero", 200, 1)
 
 
 def test_a_password_is_nowhere_in_clear(release, team):
@@ -156,7 +182,7 @@ def test_a_password_is_nowhere_in_clear(release, team):
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
 def test_a_socket_pool_works_with_no_further_values(release, mode):
-    (pod,) = release.pods(f"troupe.run/runner={mode}")
+    pod, *_ = pods = release.pods(f"troupe.run/runner={mode}")
     assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & {
         variable["name"] for variable in pod["spec"]["containers"][0]["env"]
     }
@@ -164,7 +190,7 @@ def test_a_socket_pool_works_with_no_further_values(release, mode):
     name = release.job(
         say("the pin is {{ pin }}"), shell("! cat /tls/tls.key /tls/*/tls.key 2>/dev/null | grep PRIVATE"), **spec
     )
-    assert release.succeeded(name)["replica"] == f"rte-{pod['metadata']['name']}-8000"
+    assert release.succeeded(name)["replica"] in {f"rte-{pod['metadata']['name']}-8000" for pod in pods}
     assert "the pin is ********" in release.troupe("logs", name)
 
 

@@ -1,6 +1,7 @@
 """What can be told of the chart without a cluster."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -82,6 +83,26 @@ def test_an_rte_alone_gets_no_database_and_no_cluster_rights():
     assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & env(rendered, "troupe-rte-dmz").keys()
 
 
+def test_a_teams_pool_is_in_its_namespace_and_holds_no_key_of_the_ledger():
+    rendered = render(
+        "runners.b.namespace=team-b,runnerDefaults.allowedNamespaces={ops},existingSecret=mine",
+        "runners.b-dmz.namespace=team-b,runners.b-dmz.default=false,runners.b-dmz.sourcesFrom=b",
+        "runners.b-dmz.autoscaling.maxReplicas=3",
+    )
+    assert rendered["Runner", "b", "team-b"]["spec"] == {
+        "mode": "Outbound",
+        "tokenSecretRef": {"name": "troupe-rte-b", "key": "token"},
+        "default": True,
+        "unavailablePolicy": "Wait",
+    }
+    zone = rendered["Runner", "b-dmz", "team-b"]["spec"]
+    assert (zone["default"], zone["pooled"], zone["sourcesFrom"]) == (False, True, {"name": "b", "namespace": "team-b"})
+    assert not re.search("ENCRYPTION|DATABASE|mine", str(rendered["Deployment", "troupe-rte-b", "team-b"]))
+    assert env(rendered, "troupe-operator")["WATCH_NAMESPACES"] == "ops,team-b"
+    assert rendered["Role", "troupe-autoscaler", "team-b"]["rules"][0]["resourceNames"] == ["troupe-rte-b-dmz"]
+    assert ("NetworkPolicy", "troupe-rte", "team-b") in rendered
+
+
 def test_null_empties_a_value_so_that_openshift_can_assign_the_ids():
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     emptied = [
@@ -138,7 +159,11 @@ def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
         ("runners.default.maxJob=3", "maxJob"),
         ("runners.default.mode=sideways", "runners/default/mode"),
         ("runners.Big_One.replicas=1", "Big_One"),
-        ("runners.dmz.mode=outbound,runners.dmz.replicas=2", "runners.dmz.replicas must be 0 or 1"),
+        ("runners.dmz.mode=outbound,runners.dmz.replicas=41", "runners.dmz may have 40 replicas"),
+        ("runners.b.namespace=b,runners.b.mode=database", "runners.b.namespace makes a private outbound pool"),
+        ("runners.b.namespace=b,runners.b.allowedNamespaces={ops}", "no allowedNamespaces"),
+        ("runners.b.namespace=b,runners.c.namespace=b", "runners.c.default are both true"),
+        ("operator.enabled=false,runners.dmz.mode=inbound,runners.dmz.sourcesFrom=x", "set sourcesFrom on the Runner"),
         ("runners.default.autoscaling.minReplicas=11", "runners.default.autoscaling.minReplicas"),
         ("runners.other.default=true", "runners.other.default are both true"),
         ("runners.default.allowedNamespaces={team}", "which watchNamespaces lacks"),

@@ -5,6 +5,7 @@ import base64
 
 from hack.processes import until
 from tests.support.books import SEAL, TOKEN, URL, Books
+from tests.support.stack import Stack
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube, path
@@ -118,11 +119,16 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
     asyncio.run(passes())
 
 
-def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(stack, monkeypatch):
+def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(servers, stack, monkeypatch):
     size = deploy(stack, "rte", 5)
     stack.secret("kept", {"token": "the user's own"})
     wanted = {"kept": {"keys": ["token", "key"]}, "tls": {"hosts": ["troupe.example"]}}
-    orders = bootstrap.Orders(secrets=wanted, replicas={"rte": 2, "absent": 1})
+    team = stack.cleanup.enter_context(Stack.open(servers))
+    team.secret("pool", {"ca.crt": "an earlier authority"})
+    orders = {
+        team.namespace: bootstrap.Orders(secrets={"pool": {"keys": ["token"], "trusts": "tls"}}, replicas={}),
+        stack.namespace: bootstrap.Orders(secrets=wanted, replicas={"rte": 2, "absent": 1}),
+    }
     monkeypatch.setenv("KUBECONFIG", str(stack.kubeconfig))
 
     def install():
@@ -132,6 +138,8 @@ def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(stack, monke
     first = install()
     assert base64.b64decode(first["kept"]["token"]) == b"the user's own" and first["kept"]["key"]
     assert first["tls"].keys() == {"tls.crt", "tls.key", "ca.crt"} and size() == 2
+    copy = team.get("pool", "secrets")["data"]
+    assert copy.keys() == {"token", "ca.crt"} and copy["ca.crt"] == first["tls"]["ca.crt"]
     assert install() == first
 
 

@@ -18,11 +18,11 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* Takes (list NAME $ COMPONENT [POOL]). */}}
+{{/* Takes (list NAME $ COMPONENT [POOL]). NAME may be NAMESPACE/NAME. */}}
 {{- define "troupe.metadata" -}}
 metadata:
-  name: {{ first . | quote }}
-  namespace: {{ (index . 1).Release.Namespace | quote }}
+  name: {{ first . | base | quote }}
+  namespace: {{ ternary (first . | dir) (index . 1).Release.Namespace (contains "/" (first .)) | quote }}
   labels: {{- include "troupe.labels" (rest .) | nindent 4 }}
 {{- end }}
 
@@ -106,6 +106,7 @@ livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSe
 {{- define "troupe.namespaces" -}}
 {{- $given := .Values.watchNamespaces | default list }}
 {{- if kindIs "string" $given }}{{ $given = $given | replace " " "" | splitList "," | compact }}{{ end }}
+{{- range .Values.runners }}{{ with (. | default dict).namespace }}{{ $given = append $given . }}{{ end }}{{ end }}
 {{- ternary (list "*") (prepend $given .Release.Namespace | uniq) (has "*" $given) | toJson }}
 {{- end }}
 
@@ -120,4 +121,11 @@ livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSe
 {{- printf "%.3fGi" (divf (subf $volume (minf 1024 (divf $volume 4))) 1024) }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The namespaces that have pods of this release, as JSON. */}}
+{{- define "troupe.places" -}}
+{{- $places := list .Release.Namespace }}
+{{- range include "troupe.pools" . | fromJson }}{{ $places = append $places .namespace }}{{ end }}
+{{- uniq $places | toJson }}
 {{- end }}

@@ -1,26 +1,45 @@
 {{/* The pools as JSON, each with its defaults filled in and checked. */}}
 {{- define "troupe.pools" -}}
 {{- $pools := dict }}
-{{- $default := "" }}
+{{- $defaults := dict }}
 {{- range $name, $given := .Values.runners }}
 {{- if kindIs "map" $given }}
 {{- $pool := mergeOverwrite (deepCopy $.Values.runnerDefaults) (deepCopy $given) }}
 {{- $_ := set $pool "mode" (lower $pool.mode) }}
 {{- range list "podLabels" "podAnnotations" }}{{ $_ = set $pool . (get $pool . | default dict) }}{{ end }}
+{{- if and (not $.Values.operator.enabled) (or $given.namespace $given.sourcesFrom $pool.autoscaling) (ne $name "default") }}
+{{- fail (printf "runners.%s: namespace, sourcesFrom and autoscaling need the operator in this release; set sourcesFrom on the Runner, beside the operator" $name) }}
+{{- end }}
+{{- if $given.namespace }}
+{{- if or (ne (lower ($given.mode | default "outbound")) "outbound") $given.allowedNamespaces }}
+{{- fail (printf "runners.%s.namespace makes a private outbound pool, so it takes no other mode and no allowedNamespaces" $name) }}
+{{- end }}
+{{- $_ = set $pool "mode" "outbound" }}
+{{- $_ = set $pool "allowedNamespaces" list }}
+{{- $_ = set $pool "default" (ne (toString $given.default) "false") }}
+{{- end }}
+{{- $_ = set $pool "namespace" ($given.namespace | default $.Release.Namespace) }}
+{{- with $given.sourcesFrom }}
+{{- $fetcher := ternary (dict "name" .) . (kindIs "string" .) }}
+{{- $sibling := get $.Values.runners $fetcher.name | default dict }}
+{{- $_ = set $pool "sourcesFrom" (dict "name" $fetcher.name "namespace" ($fetcher.namespace | default $sibling.namespace | default $.Release.Namespace)) }}
+{{- end }}
 {{- $socket := ne $pool.mode "database" }}
 {{- if not (hasKey $pool "replicas") }}{{ $_ = set $pool "replicas" (ternary 1 2 $socket) }}{{ end }}
-{{- if and $socket (gt (int $pool.replicas) 1) }}
-{{- fail (printf "runners.%s.replicas must be 0 or 1 in %s mode: one socket takes a runner's jobs" $name $pool.mode) }}
+{{- $most := int $pool.replicas }}
+{{- with $pool.autoscaling }}{{ $most = int (.maxReplicas | default 10) }}{{ end }}
+{{- $_ = set $pool "pooled" (and $socket (or (gt $most 1) (not (empty $pool.autoscaling)))) }}
+{{- if and $socket (gt $most 40) }}
+{{- fail (printf "runners.%s may have 40 replicas in %s mode: a Runner has 50 sockets, and a rollout needs some" $name $pool.mode) }}
 {{- end }}
 {{- if $pool.autoscaling }}
-{{- if $socket }}{{ fail (printf "runners.%s.autoscaling needs database mode" $name) }}{{ end }}
 {{- if gt (int $pool.autoscaling.minReplicas) (int ($pool.autoscaling.maxReplicas | default 10)) }}
 {{- fail (printf "runners.%s.autoscaling.minReplicas must not exceed maxReplicas" $name) }}
 {{- end }}
 {{- end }}
 {{- if $pool.default }}
-{{- with $default }}{{ fail (printf "runners.%s.default and runners.%s.default are both true; set one to false" . $name) }}{{ end }}
-{{- $default = $name }}
+{{- with get $defaults $pool.namespace }}{{ fail (printf "runners.%s.default and runners.%s.default are both true; set one to false" . $name) }}{{ end }}
+{{- $_ = set $defaults $pool.namespace $name }}
 {{- end }}
 {{- $watched := include "troupe.namespaces" $ | fromJsonArray }}
 {{- range $pool.allowedNamespaces }}
@@ -29,7 +48,7 @@
 {{- end }}
 {{- end }}
 {{- range $pool.env }}
-{{- if regexMatch "^(RTE_(MODE|MAX_JOBS|DRAIN_SECONDS|STATE_DIR|TOKEN|URL|REGISTER|NAME)|DATABASE_URL|ENCRYPTION_SECRET|APP_URL|PORT)$" .name }}
+{{- if regexMatch "^(RTE_(MODE|MAX_JOBS|DRAIN_SECONDS|STATE_DIR|TOKEN|URL|REGISTER|NAME|POOLED)|DATABASE_URL|ENCRYPTION_SECRET|APP_URL|PORT)$" .name }}
 {{- fail (printf "runners.%s.env must not set %s; the chart does" $name .name) }}
 {{- end }}
 {{- end }}

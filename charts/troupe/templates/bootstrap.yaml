@@ -3,51 +3,61 @@ Secrets are generated in the cluster, and only if they are missing. They are no 
 upgrades, renders by `helm template`, and an uninstall that keeps the database's volume.
 */}}
 {{- $name := print (include "troupe.name" .) "-bootstrap" }}
-{{- $secrets := dict }}
-{{- $replicas := dict }}
+{{- $home := .Release.Namespace }}
+{{- $orders := dict }}
+{{- range include "troupe.places" . | fromJsonArray }}{{ $_ := set $orders . (dict "secrets" dict "replicas" dict) }}{{ end }}
+{{- $here := get $orders $home }}
 {{- if .Values.operator.enabled }}
-{{- $_ := set $replicas (print (include "troupe.name" .) "-operator") .Values.operator.replicas }}
+{{- $_ := set $here.replicas (print (include "troupe.name" .) "-operator") .Values.operator.replicas }}
 {{- if not .Values.existingSecret }}
-{{- $_ = set $secrets (include "troupe.keys" .) (dict "keys" (list "ENCRYPTION_SECRET" "POSTGRES_PASSWORD")) }}
+{{- $_ = set $here.secrets (include "troupe.keys" .) (dict "keys" (list "ENCRYPTION_SECRET" "POSTGRES_PASSWORD")) }}
 {{- end }}
 {{- end }}
 {{- if and (include "troupe.hasListener" .) (not .Values.sockets.tlsSecret) }}
-{{- $host := printf "%s-sockets.%s.svc" (include "troupe.name" .) .Release.Namespace }}
-{{- $_ := set $secrets (include "troupe.listenerSecret" .) (dict "hosts" (prepend (.Values.sockets.service.hosts | default list) $host)) }}
+{{- $host := printf "%s-sockets.%s.svc" (include "troupe.name" .) $home }}
+{{- $_ := set $here.secrets (include "troupe.listenerSecret" .) (dict "hosts" (prepend (.Values.sockets.service.hosts | default list) $host)) }}
 {{- end }}
 {{- range include "troupe.pools" . | fromJson }}
-{{- if not .autoscaling }}{{ $_ := set $replicas .fullName .replicas }}{{ end }}
+{{- $there := get $orders .namespace }}
+{{- if not .autoscaling }}{{ $_ := set $there.replicas .fullName .replicas }}{{ end }}
 {{- if eq .token.name .fullName }}
-{{- $hosts := prepend (.service.hosts | default list) (printf "%s-tls.%s.svc" .fullName $.Release.Namespace) }}
-{{- $_ := set $secrets .fullName (dict "keys" (list "token") "use" "runner" "hosts" (ternary $hosts list (eq .mode "inbound"))) }}
+{{- $hosts := prepend (.service.hosts | default list) (printf "%s-tls.%s.svc" .fullName $home) }}
+{{- $wanted := dict "keys" (list "token") "use" "runner" "hosts" (ternary $hosts list (eq .mode "inbound")) }}
+{{- if ne .namespace $home }}{{ $_ := set $wanted "trusts" (include "troupe.listenerSecret" $) }}{{ end }}
+{{- $_ := set $there.secrets .fullName $wanted }}
 {{- end }}
 {{- end }}
-{{- $orders := dict "secrets" $secrets "replicas" $replicas | toJson }}
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade,pre-rollback" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "troupe.metadata" (list $name . "bootstrap") }}
   annotations: {{ toJson $hook }}
+{{- range $place, $wanted := $orders }}
+{{- $metadata := include "troupe.metadata" (list (print $place "/" $name) $ "bootstrap") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "troupe.metadata" (list $name . "bootstrap") }}
+{{ $metadata }}
   annotations: {{ toJson $hook }}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  {{- with $secrets }}
+  {{- with $wanted.secrets }}
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ keys . | sortAlpha | toJson }}, verbs: [get, patch]}
   {{- end }}
-  {{- with $replicas }}
+  {{- if and (eq $place $home) $.Values.sockets.tlsSecret (gt (len $orders) 1) }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote $.Values.sockets.tlsSecret }}], verbs: [get]}
+  {{- end }}
+  {{- with $wanted.replicas }}
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: {{ keys . | sortAlpha | toJson }}, verbs: [get, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "troupe.metadata" (list $name . "bootstrap") }}
+{{ $metadata }}
   annotations: {{ toJson $hook }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
-subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}]
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $home }}}]
+{{- end }}
 ---
 {{- /* A Job cannot change, so where nothing deletes hooks, as under `kubectl apply`, new values need a new name. */}}
 apiVersion: batch/v1
@@ -67,6 +77,6 @@ spec:
       containers:
         - name: bootstrap
           {{- include "troupe.image" .Values.image | nindent 10 }}
-          command: [python, -m, troupe_operator.bootstrap, {{ quote $orders }}]
+          command: [python, -m, troupe_operator.bootstrap, {{ toJson $orders | quote }}]
           {{- include "troupe.restricted" . | nindent 10 }}
           resources: {requests: {cpu: 50m, memory: 96Mi}, limits: {memory: 256Mi}}

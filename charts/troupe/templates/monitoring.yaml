@@ -8,6 +8,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata: {{ toJson $metadata }}
 spec:
+  namespaceSelector: {matchNames: {{ include "troupe.places" . }}}
   selector:
     matchLabels: {app.kubernetes.io/name: troupe, app.kubernetes.io/instance: {{ quote .Release.Name }}}
   # `namespace` is the Job's or the Runner's, not the pod's.

@@ -24,6 +24,23 @@ spec:
     {{- range $extra.rte }}
     - {{ toJson . }}
     {{- end }}
+{{- range rest (include "troupe.places" . | fromJsonArray) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "troupe.metadata" (list (print . "/" $name "-rte") $ "rte") }}
+spec:
+  podSelector: {matchLabels: {{ toJson $rtes }}}
+  policyTypes: [Ingress]
+  ingress:
+    {{- with $scrapers }}
+    - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
+    {{- end }}
+    - {{ $probes }}
+    {{- range $extra.rte }}
+    - {{ toJson . }}
+    {{- end }}
+{{- end }}
 {{- if .Values.operator.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -42,7 +59,10 @@ spec:
     - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
     {{- end }}
     {{- if include "troupe.hasListener" . }}
-    - {ports: [{{ $tunnels }}], from: [{podSelector: {matchLabels: {{ merge (dict "troupe.run/mode" "outbound") $rtes | toJson }}}}]}
+    - ports: [{{ $tunnels }}]
+      from:
+        - podSelector: {matchLabels: {{ merge (dict "troupe.run/mode" "outbound") $rtes | toJson }}}
+          namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ include "troupe.places" . }}}]}
     {{- end }}
     - {{ $probes }}
     {{- range $extra.operator }}

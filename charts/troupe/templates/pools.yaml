@@ -1,11 +1,13 @@
 {{- range $name, $pool := include "troupe.pools" . | fromJson }}
 {{- $labels := list $ "rte" $name }}
-{{- $metadata := include "troupe.metadata" (prepend $labels $pool.fullName) }}
+{{- $metadata := include "troupe.metadata" (prepend $labels (print $pool.namespace "/" $pool.fullName)) }}
 {{- $host := printf "%s.%s.svc" $pool.fullName $.Release.Namespace }}
 {{- $remote := $.Values.remote }}
 {{- $authority := "" }}
 {{- if eq $pool.mode "outbound" }}
 {{- $authority = ternary (include "troupe.listenerSecret" $) $remote.caSecret $.Values.operator.enabled }}
+{{- /* A pod can mount only its own namespace's Secrets, so the hook copies the CA. */}}
+{{- if ne $pool.namespace $.Release.Namespace }}{{ $authority = $pool.fullName }}{{ end }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -48,11 +50,14 @@ spec:
             - {name: TLS_CERT_FILE, value: /tls/tls.crt}
             - {name: TLS_KEY_FILE, value: /tls/tls.key}
             {{- else if $.Values.operator.enabled }}
-            - {name: RTE_NAME, value: "{{ $.Release.Namespace }}/{{ $name }}"}
+            - {name: RTE_NAME, value: "{{ $pool.namespace }}/{{ $name }}"}
             - {name: APP_URL, value: "https://{{ include "troupe.name" $ }}-sockets.{{ $.Release.Namespace }}.svc:8443"}
             {{- else }}
             - {name: RTE_NAME, value: {{ list $remote.namespace $name | compact | join "/" | quote }}}
             - {name: APP_URL, value: {{ required "remote.appUrl is required for an outbound pool when operator.enabled is false" $remote.appUrl | quote }}}
+            {{- if $pool.pooled }}
+            - {name: RTE_POOLED, value: "1"}
+            {{- end }}
             {{- with $remote.joinTokenSecret }}
             {{- include "troupe.fromSecret" (list "RTE_JOIN_TOKEN" . "token") | nindent 12 }}
             {{- end }}
@@ -141,7 +146,7 @@ spec:
 ---
 apiVersion: troupe.run/v1alpha1
 kind: Runner
-{{ include "troupe.metadata" (prepend $labels $name) }}
+{{ include "troupe.metadata" (prepend $labels (print $pool.namespace "/" $name)) }}
 spec:
   mode: {{ title $pool.mode }}
   {{- if eq $pool.mode "database" }}
@@ -152,6 +157,12 @@ spec:
   tokenSecretRef: {{ toJson $pool.token }}
   default: {{ $pool.default }}
   unavailablePolicy: Wait
+  {{- if $pool.pooled }}
+  pooled: true
+  {{- end }}
+  {{- with $pool.sourcesFrom }}
+  sourcesFrom: {{ toJson . }}
+  {{- end }}
   {{- with $pool.allowedNamespaces }}
   allowedNamespaces: {{ toJson . }}
   {{- end }}

@@ -32,22 +32,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote
 subjects: {{ $account }}
 {{- end }}
 
+{{- range $place := include "troupe.places" . | fromJsonArray }}
 {{- $pools := list }}
 {{- $autoscales := false }}
-{{- range include "troupe.pools" . | fromJson }}
-{{- if eq .mode "database" }}{{ $pools = append $pools .fullName }}{{ end }}
+{{- range include "troupe.pools" $ | fromJson }}
+{{- if and (eq .namespace $place) (or (eq .mode "database") .pooled) }}
+{{- $pools = append $pools .fullName }}
 {{- $autoscales = or $autoscales .autoscaling }}
 {{- end }}
-{{- if or $pools .Values.operator.markBusyPods }}
+{{- end }}
+{{- $metadata := include "troupe.metadata" (list (print $place "/" $name "-autoscaler") $ "operator") }}
+{{- if or $pools $.Values.operator.markBusyPods }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "troupe.metadata" (list (print $name "-autoscaler") . "operator") }}
+{{ $metadata }}
 rules:
   {{- with $pools }}
   - {apiGroups: [apps], resources: [deployments/scale], resourceNames: {{ toJson . }}, verbs: [get, patch]}
   {{- end }}
-  {{- if .Values.operator.markBusyPods }}
+  {{- if $.Values.operator.markBusyPods }}
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
   {{- else if $autoscales }}
   # To give busy pods a deletion cost, so that idle ones go first.
@@ -56,9 +60,10 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "troupe.metadata" (list (print $name "-autoscaler") . "operator") }}
+{{ $metadata }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-autoscaler}
 subjects: {{ $account }}
+{{- end }}
 {{- end }}
 ---
 # The port serves nothing without the key in a Job's status, so whoever may read a Job may read its output.

@@ -5,6 +5,8 @@ import signal
 import socket
 from types import SimpleNamespace as Object
 
+import pytest
+
 from hack.processes import until
 from tests.support.books import resource
 from tests.support.plays import Gate
@@ -16,6 +18,7 @@ from troupe_operator.control.store import Store
 from troupe_operator.runners.busy_pods import MARKS, RUNNER_LABEL, BusyPods
 
 
+@pytest.mark.long
 def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):
     pod, labels = socket.gethostname().lower(), {"labels": {RUNNER_LABEL: "pool"}}
     own = {"karpenter.sh/do-not-disrupt": "30m"}

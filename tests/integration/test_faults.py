@@ -100,6 +100,7 @@ def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
     assert {job["status"]["phase"] for job in stack.list()} == {"Succeeded"}
 
 
+@pytest.mark.long
 def test_the_ledger_is_lost_altogether(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_REGISTER_SECONDS=0.5, **QUICK_LEASE)
     gate = Gate(tmp_path)
@@ -116,6 +117,7 @@ def test_the_ledger_is_lost_altogether(stack, tmp_path):
     assert (gate.entries, gate.waiting(), ran(tmp_path)) == (1, [], ["queued"])
 
 
+@pytest.mark.long
 def test_a_frozen_rtes_job_is_aborted_and_the_thawed_rte_changes_nothing(stack, tmp_path):
     stack.start(**QUICK_LEASE)
     gate = Gate(tmp_path)
@@ -131,6 +133,7 @@ def test_a_frozen_rtes_job_is_aborted_and_the_thawed_rte_changes_nothing(stack, 
     assert stack.status(name) == status
 
 
+@pytest.mark.long
 def test_a_full_spool_slows_the_playbook_and_stops_claims(fragile, tmp_path):
     stack = fragile.start(RTE_SPOOL_SIZE="128Ki", RTE_MAX_JOBS=0)
     gate = Gate(tmp_path)
@@ -173,6 +176,7 @@ def test_a_full_spool_disk_loses_no_output(stack):
     assert rte.output().count("cannot write to the spool: No space left on device") == 1
 
 
+@pytest.mark.long
 def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
     server, port = urlsplit(stack.database_url), free_port()
     user = unprivileged(folder := stack.folder / "pgbouncer")

@@ -88,8 +88,9 @@ def test_a_join_token_skips_approval_within_its_terms(pool):
     made = pool.troupe("join-token", "--for-namespace", team.namespace, "--uses", 2)
     token = made.stdout.strip()
     assert "cannot join in that namespace" in knock(pool, f"{pool.namespace}/vm", join=token)
-    pool.add_outbound("vm", RTE_JOIN_TOKEN=token)
+    pool.add_outbound("vm", RTE_JOIN_TOKEN=token, RTE_POOLED=1)
     team.succeeded(team.job(runnerRef={"name": "vm"}))
+    assert team.get("vm", "runners")["spec"]["pooled"]
     assert knock(pool, "second", join=token) == "in"
     assert knock(pool, "third", join=token) == "the join token is used up"
 
@@ -105,6 +106,7 @@ def test_a_join_token_skips_approval_within_its_terms(pool):
     assert knock(pool, "patient", join=join_token(pool)) == "in"
 
 
+@pytest.mark.long
 def test_requests_are_capped_and_expire(stack):
     stack.start(0, operator={"ALLOW_JOINING": 1})
     answers = [knock(stack, f"asks-{number}") for number in range(21)]

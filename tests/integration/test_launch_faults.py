@@ -43,6 +43,7 @@ def dump(stack):
     return lambda: subprocess.run(command, input=saved, check=True)
 
 
+@pytest.mark.long
 def test_of_approval_rejection_timeout_and_abort_one_decides(stack, crew):
     stack.add_operator()
     stack.start()
@@ -73,6 +74,7 @@ def test_of_approval_rejection_timeout_and_abort_one_decides(stack, crew):
         assert crew.ran(name) in {"Succeeded": [["a"]], "Aborted": [[], ["a"]], "Failed": [[]]}[status["phase"]]
 
 
+@pytest.mark.long
 def test_a_step_whose_job_is_deleted_gets_no_other_and_no_copy_can_pose_as_it(stack, crew, tmp_path):
     stack.start()
     gate = Gate(tmp_path)
@@ -89,6 +91,7 @@ def test_a_step_whose_job_is_deleted_gets_no_other_and_no_copy_can_pose_as_it(st
     assert crew.ended(job_name)["reason"] == "NotAStep" and gate.entries == 1
 
 
+@pytest.mark.long
 def test_of_two_launches_that_resume_one_the_second_is_refused(stack, crew, tmp_path):
     stack.add_operator()
     stack.start()
@@ -101,6 +104,7 @@ def test_of_two_launches_that_resume_one_the_second_is_refused(stack, crew, tmp_
     assert sorted(map(crew.ran, [first, *rivals])) == [[], [], ["a"], ["c"]]
 
 
+@pytest.mark.long
 def test_an_older_dump_repeats_no_step_and_a_newer_launch_can_be_resumed(stack, crew):
     stack.start(**QUICK_LEASE)
     kim = crew.approver("kim")

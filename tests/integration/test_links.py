@@ -41,6 +41,7 @@ def test_lost_replies_neither_repeat_a_job_nor_harm_its_log(stack, tmp_path, mod
     assert (tmp_path / "ran").read_text() == "0\n1\n"
 
 
+@pytest.mark.long
 def test_a_kept_spool_delivers_a_result_after_the_rtes_own_restart(stack, tmp_path):
     stack.start_in("outbound")
     gate = Gate(tmp_path)

@@ -115,6 +115,7 @@ def test_two_operators_count_each_job_once_and_either_can_go(stack, tmp_path):
     until(lambda: total("troupe_jobs") == 7, "the other to lead")
 
 
+@pytest.mark.long
 def test_an_operator_aborts_the_jobs_of_its_namespace_only_when_that_is_deleted(stack, tmp_path):
     stack.start()
     gate = Gate(tmp_path)

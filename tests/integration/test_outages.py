@@ -51,6 +51,7 @@ def test_status_catches_up_after_the_api_server_was_away_for_two_minutes(stack, 
     assert gate.entries == 1 and "the end" in stack.log(name)
 
 
+@pytest.mark.long
 def test_a_watch_that_goes_silent_is_reopened(stack):
     proxy = start_behind_proxy(stack, WATCH_TIMEOUT_SECONDS=2)
     stack.output()
@@ -74,6 +75,7 @@ def log_in(stack, account):
     return stack.api.write_kubeconfig(stack.folder / "rotating", stack.namespace, token)
 
 
+@pytest.mark.long
 def test_a_rotated_api_token_is_picked_up(stack):
     stack.start(operator={"KUBECONFIG": log_in(stack, "first"), "WATCH_TIMEOUT_SECONDS": 2})
     old = type(stack.api)(stack.folder / "rotating")
@@ -198,6 +200,7 @@ def test_a_dump_of_each_schema_version_migrates_whole(stack, version):
     assert asyncio.run(what_readers_see(stack.database_url)) == json.loads((folder / f"{version}.json").read_text())
 
 
+@pytest.mark.long
 def test_a_namespace_that_may_no_longer_be_read_stops_no_other(stack):
     stack.start(operator={"KUBECONFIG": log_in(stack, "operator"), "WATCH_NAMESPACES": "gone"})
     assert "hello" in stack.output()

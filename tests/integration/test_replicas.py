@@ -125,6 +125,7 @@ def test_a_killed_rtes_job_is_abandoned_when_the_same_id_returns(stack, tmp_path
     assert gate.entries == 1 and not stack.workspaces()
 
 
+@pytest.mark.long
 def test_a_killed_rtes_job_is_abandoned_when_its_heartbeat_ages_and_runs_again_only_if_asked(stack, tmp_path):
     stack.start(**QUICK_LEASE)
     plain, retried = Gate(tmp_path, "plain"), Gate(tmp_path, "retried")

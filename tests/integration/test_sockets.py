@@ -85,6 +85,7 @@ def test_playbooks_outlive_their_operator_and_abort_arrives_through_another(stac
     assert stack.wait(aborted, seconds=15, phase="Aborted") and not doomed.waiting()
 
 
+@pytest.mark.long
 def test_certificates_are_verified_both_ways_and_a_proxy_is_honoured(stack):
     stranger, key = write_certificate(stack.folder, "stranger")
     stack.declare_socket_runner("outbound")
@@ -156,6 +157,7 @@ def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack
     assert "forged" not in stack.log(name) and "closed" not in stack.rte.output()
 
 
+@pytest.mark.long
 def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_path):
     stack.start_in("inbound")
     gate = Gate(tmp_path)

@@ -10,7 +10,7 @@ from troupe_core.api.runner import Runner
 from troupe_core.ledger import jobs, runners, upkeep
 from troupe_core.ledger.replicas import Bounds, LedgerLink
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.protocol.relay import Answer, Ask, Put, Read, Release, Take, Tell
+from troupe_core.protocol.relay import NO_ROOM, Answer, Ask, Put, Read, Release, Take, Tell
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.security.sealing import fingerprint
 from troupe_operator.jobs import status
@@ -112,7 +112,7 @@ async def take(fetcher, *held):
 async def deliver(fetcher, digest=DIGEST):
     errand = await take(fetcher)
     for number, content in enumerate((b"one", b"two")):
-        await step(fetcher, Put, errand=errand.id, digest=digest, number=number, content=content)
+        await step(fetcher, Put, errand=errand.id, digest=digest, parts=2, number=number, content=content)
     await step(fetcher, Tell, errand=errand.id, answer=Answer(commit=COMMIT, digest=digest, parts=2))
 
 
@@ -151,7 +151,9 @@ async def test_a_bundle_is_only_for_who_holds_its_run_and_only_from_the_named_ru
     assert not await take(stranger) and not await take(zone)
     errand = await take(fetcher)
     stranger.incarnation = fetcher.incarnation
-    assert (await step(stranger, Put, errand=errand.id, digest=DIGEST, number=0, content=b"")).next_part is None
+    assert (
+        await step(stranger, Put, errand=errand.id, digest=DIGEST, parts=2, number=0, content=b"")
+    ).next_part is None
     await step(stranger, Tell, errand=errand.id, answer=Answer())
     await deliver(fetcher)
 
@@ -174,7 +176,7 @@ async def test_runs_share_a_bundle_which_leaves_with_the_last_and_is_fetched_ane
     await deliver(fetcher)
     await step(zone, Ask, run=second.run, wanted="source")
     errand = await take(fetcher)
-    assert (await step(fetcher, Put, errand=errand.id, digest=DIGEST, number=0, content=b"one")).next_part == 2
+    assert (await step(fetcher, Put, errand=errand.id, digest=DIGEST, parts=2, number=0, content=b"one")).next_part == 2
     await step(zone, Release, run=first.run, wanted="source")
     assert await stored(books) == 2
 
@@ -183,12 +185,29 @@ async def test_runs_share_a_bundle_which_leaves_with_the_last_and_is_fetched_ane
     await books.db.rows("DELETE FROM bundle_part WHERE number = 0")
     assert (await step(zone, Ask, run=second.run, wanted="source")).answer is None
     errand = await take(successor)
-    await step(successor, Put, errand=errand.id, digest="0" * 64, number=0, content=b"other")
+    await step(successor, Put, errand=errand.id, digest="0" * 64, parts=2, number=0, content=b"other")
     assert await stored(books) == 1
     await zone.finish(second, "Aborted")
     assert (await step(successor, Take, held=[errand.id], has_room=True)).stop == [errand.id]
     await upkeep.prune(books.db, 3600)
     assert await stored(books) == await books.db.value("SELECT count(*) FROM errand") == 0
+
+
+@with_books
+async def test_a_bundle_waits_until_its_zone_has_room_for_all_its_parts(books):
+    zone, first, fetcher = await relayed(books)
+    errands = []
+    for run in (first, await another_run(books, zone)):
+        await step(zone, Ask, run=run.run, wanted="source")
+        errands.append((await take(fetcher, *errands)).id)
+
+    async def begin(number):
+        part = {"digest": str(number) * 64, "parts": 5000, "number": 0, "content": b"it"}
+        return (await step(fetcher, Put, errand=errands[number], **part)).next_part
+
+    assert [await begin(0), await begin(1)] == [1, NO_ROOM]
+    await step(zone, Release, run=first.run, wanted="source")
+    assert await begin(1) == 1
 
 
 def test_a_bundle_that_does_not_match_its_digest_is_not_unpacked(postgres_url, tmp_path):
@@ -199,7 +218,7 @@ def test_a_bundle_that_does_not_match_its_digest_is_not_unpacked(postgres_url, t
         await deliver(fetcher, "0" * 64)
         space = SimpleNamespace(root=tmp_path, host=SimpleNamespace(settings=SimpleNamespace(rte_source_size=MEBI)))
         with pytest.raises(HopelessError, match="does not match its digest"):
-            await Relay(Courier(zone.link, zone.incarnation), run.run, run.relayed, None).folder("source", space)
+            await Relay(Courier(zone.link, zone.incarnation), run.run, run.relayed, None, None).folder("source", space)
 
     run(postgres_url)
     assert not (tmp_path / "tree").exists()

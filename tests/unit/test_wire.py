@@ -20,7 +20,9 @@ VALUES = st.recursive(
 VALID = [
     wire.HeartbeatCall(id=1, body=Replica(None, "rte", 1, 1, {}).identity),
     wire.AppendCall(id=2, body=Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("é\n"))),
-    wire.RelayCall(id=4, body=Put(incarnation="0" * 32, errand="0" * 32, digest="0" * 64, number=0, content=b"\xff")),
+    wire.RelayCall(
+        id=4, body=Put(incarnation="0" * 32, errand="0" * 32, digest="0" * 64, parts=1, number=0, content=b"\xff")
+    ),
     wire.FinishCall(
         id=3,
         body={

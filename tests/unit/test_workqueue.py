@@ -5,7 +5,7 @@ import asyncio
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import all_of
 from troupe_operator.control.metrics import KEEP_SERIES_SECONDS, Metrics
-from troupe_operator.control.workqueue import WorkQueue
+from troupe_operator.control.workqueue import Turns, WorkQueue
 
 
 def passes_of(*answers):
@@ -69,3 +69,21 @@ def test_the_series_of_a_runner_go_some_time_after_it():
     assert runners() == {"a", "b"}
     metrics.forget_runners_but({"a"}, now=KEEP_SERIES_SECONDS + 1)
     assert runners() == {"a"}
+
+
+def test_turns_keep_the_order_of_coming_and_give_up_on_one_that_hangs():
+    async def passed():
+        turns, order = Turns(), []
+
+        async def work(number, steps):
+            async with turns.take():
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                order.append(number)
+
+        await asyncio.gather(*(work(number, 30 - 10 * number) for number in range(3)))
+        async with turns.take():
+            await work(3, 0)
+        return order
+
+    assert asyncio.run(passed()) == [0, 1, 2, 3]

@@ -7,7 +7,7 @@
 {{- $pool := mergeOverwrite (deepCopy $.Values.runnerDefaults) (deepCopy $given) }}
 {{- $_ := set $pool "mode" (lower $pool.mode) }}
 {{- range list "podLabels" "podAnnotations" }}{{ $_ = set $pool . (get $pool . | default dict) }}{{ end }}
-{{- if and (not $.Values.operator.enabled) (or $given.namespace $given.sourcesFrom $pool.autoscaling) (ne $name "default") }}
+{{- if and (not $.Values.operator.enabled) (or $given.namespace $given.sourcesFrom $pool.autoscaling) (ne $pool.mode "database") }}
 {{- fail (printf "runners.%s: namespace, sourcesFrom and autoscaling need the operator in this release; set sourcesFrom on the Runner, beside the operator" $name) }}
 {{- end }}
 {{- if $given.namespace }}
@@ -29,8 +29,8 @@
 {{- $most := int $pool.replicas }}
 {{- with $pool.autoscaling }}{{ $most = int (.maxReplicas | default 10) }}{{ end }}
 {{- $_ = set $pool "pooled" (and $socket (or (gt $most 1) (not (empty $pool.autoscaling)))) }}
-{{- if and $socket (gt $most 40) }}
-{{- fail (printf "runners.%s may have 40 replicas in %s mode: a Runner has 50 sockets, and a rollout needs some" $name $pool.mode) }}
+{{- if and $socket (gt $most 25) }}
+{{- fail (printf "runners.%s may have 25 replicas in %s mode: a Runner has 50 sockets, and a rollout may need two for each" $name $pool.mode) }}
 {{- end }}
 {{- if $pool.autoscaling }}
 {{- if gt (int $pool.autoscaling.minReplicas) (int ($pool.autoscaling.maxReplicas | default 10)) }}
@@ -62,6 +62,15 @@
 {{- $_ = set $pools $name $pool }}
 {{- else if ne $name "default" }}
 {{- fail (printf "runners.%s.mode must be outbound or inbound when operator.enabled is false" $name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $name, $pool := $pools }}
+{{- $fetcher := get $pools (dig "sourcesFrom" "name" "" $pool) }}
+{{- if and $fetcher (eq $fetcher.namespace $pool.sourcesFrom.namespace) }}
+{{- $admitted := append ($fetcher.allowedNamespaces | default list) $fetcher.namespace }}
+{{- if or $fetcher.sourcesFrom (not (or (has $pool.namespace $admitted) (has "*" $admitted))) }}
+{{- fail (printf "runners.%s.sourcesFrom must name a pool that takes the Jobs of %s, and has no sourcesFrom itself" $name $pool.namespace) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
 """The Launch resource."""
 
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field
 
@@ -157,6 +157,11 @@ class LaunchStatus(Status):
     """Those of its steps, later ones winning, up to 64 KiB."""
     truncated: list[str] | None = None
     """The fields of this status that were left out."""
+
+    def once_ended(self) -> Self:
+        """For the last status of a Launch that has ended. If it shows no ending, its deletion came first."""
+        deleted = {"phase": Phase.ABORTED, "reason": Reason.ABORTED, "message": "the Launch was deleted"}
+        return self if self.phase in FINAL_PHASES else self.model_copy(update=deleted)
 
 
 class Launch(Resource[LaunchSpec, LaunchStatus]):

@@ -149,7 +149,8 @@ async def purge(db: Database, namespace: str, uid: str) -> bool:
 
 
 async def ledger_bytes(db: Database) -> int:
-    return int(await db.value("SELECT pg_database_size(current_database())"))
+    """Without bundles: they pass, and no archived output is to go for them."""
+    return int(await db.value("SELECT pg_database_size(current_database()) - pg_total_relation_size('bundle_part')"))
 
 
 async def _pages_of_packs(db: Database) -> int:

@@ -60,9 +60,11 @@ async def progress_of(db: Database, hook: str, by: str, launch: str) -> LaunchSt
     if not rows:
         return None
     text, phase, finished_at = rows[0]
+    if finished_at and not phase:
+        return None  # It was purged.
     progress = LaunchStatus.model_validate_json(text) if text else LaunchStatus(phase=Phase.PENDING)
-    if finished_at and progress.phase != phase:
-        return LaunchStatus(phase=phase, reason=phase, message="the Launch was deleted", completion_time=finished_at)
+    if finished_at:
+        return progress.once_ended().model_copy(update={"completion_time": progress.completion_time or finished_at})
     return progress
 
 

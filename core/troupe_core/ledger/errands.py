@@ -6,9 +6,10 @@ from uuid import UUID
 from cryptography.exceptions import InvalidTag
 from pydantic import ValidationError
 
+from troupe_core import LEDGER_FULL
 from troupe_core.api.job import JobSpec
 from troupe_core.api.states import Reason
-from troupe_core.ledger.database import Database
+from troupe_core.ledger.database import Database, UnwritableError
 from troupe_core.protocol.inputs import Data, Inputs
 from troupe_core.protocol.link import Assignment, Relayed
 from troupe_core.protocol.relay import Answer, Ask, Errand, News, Problem, Put, Read, Release, Step, Take, Tell
@@ -27,6 +28,9 @@ PART = """
 SELECT sealed, answer FROM errand JOIN bundle_part USING (bundle)
 WHERE run_id = :run AND wanted = :wanted AND number = :number AND answer IS NOT NULL
     AND troupe_held_job(:run, :incarnation, :runner) IS NOT NULL
+"""
+GIVE_UP = """
+DELETE FROM bundle_part WHERE bundle = (SELECT bundle FROM errand WHERE id = :errand AND holder = :incarnation)
 """
 FOR_FETCHING = {"source", "playbook", "env", "env_from", "files_from"}
 UNREADABLE = "what the ledger holds of this Job cannot be read"
@@ -68,12 +72,23 @@ class Errands:
                 stop = await self.db.rows(UNWANTED, held=step.held, incarnation=step.incarnation) if step.held else []
                 return News(stop=[row[0] for row in stop], errand=await self._take(step) if step.has_room else None)
             case Put():
-                sealed = self.seal.close(step.content, f"{step.digest} {step.number}")
-                part = {"errand": step.errand, "digest": step.digest, "number": step.number, "sealed": sealed}
-                return News(next_part=await self.db.call("put_part", **part, **caller))
+                return News(next_part=await self._put(step))
             case Tell():
                 await self.db.call("answer", errand=step.errand, answer=step.answer.model_dump_json(), **caller)
         return News()
+
+    async def _put(self, step: Put) -> int | None:
+        sealed = self.seal.close(step.content, f"{step.digest} {step.number}")
+        part = step.model_dump(exclude={"step", "content"})
+        try:
+            next_part: int | None = await self.db.call("put_part", **part, sealed=sealed, runner=self.runner)
+        except UnwritableError as error:
+            if str(error) != LEDGER_FULL:
+                raise
+            # Waiting for room would keep the ledger full for everyone.
+            await self.db.rows(GIVE_UP, errand=step.errand, incarnation=step.incarnation)
+            raise RefusedError("it has no room for it") from None
+        return next_part
 
     async def _read(self, step: Read) -> News:
         if not (rows := await self.db.rows(PART, **step.model_dump(exclude={"step"}), runner=self.runner)):

@@ -16,6 +16,7 @@ PART_BYTES = 256 * 1024
 MAX_BUNDLE_BYTES = 2**31
 MAX_PARTS = MAX_BUNDLE_BYTES // PART_BYTES
 MAX_ERRANDS = 100
+NO_ROOM = -1
 
 Wanted = Literal["commit", "source", "requirements"]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -76,6 +77,7 @@ class Put(Binary):
     incarnation: UUID
     errand: UUID
     digest: Digest
+    parts: Annotated[int, Field(ge=1, le=MAX_PARTS)]
     number: PartNumber
     content: Annotated[bytes, Field(max_length=PART_BYTES)]
 
@@ -92,13 +94,14 @@ Step = Annotated[Ask | Read | Release | Take | Put | Tell, Field(discriminator="
 
 class News(Binary):
     answer: Answer | None = None
-    is_taken: bool = False
+    is_in_hand: bool = False
+    """A replica is on this errand, or busy with others."""
     content: bytes | None = None
     """None if the ledger has lost the part. The run then asks again."""
     errand: Errand | None = None
     stop: list[UUID] = []
     next_part: int | None = None
-    """None if the errand is wanted no more."""
+    """None if the errand is wanted no more, and `NO_ROOM` while the bundle must wait for others."""
 
 
 class RelayLink(Link, Protocol):

@@ -22,5 +22,4 @@ def success(hosts: int, changed: int, *, is_check: bool) -> str:
 
 def own_pool(namespace: str) -> str:
     """Never a share of another's pool: namespaces that share one can read each other's secrets."""
-    setting = f"runners.{namespace[:24].rstrip('-')}.namespace={namespace}"
-    return f"ask for a pool of the namespace's own, which is the chart's value {setting}"
+    return f"ask for a pool of its own, which is the chart's value runners.NEW_NAME.namespace={namespace}"

@@ -1,10 +1,11 @@
 """A set of dirty keys, each handled by one worker at a time and tried again after a failure."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Set
 
-from troupe_core.runtime.tasks import report_failure
+from troupe_core.runtime.tasks import report_failure, wait_for_event
 
 MAX_RETRY_SECONDS = 5
 Pass = Callable[[str], Awaitable[float | None]]
@@ -83,3 +84,21 @@ class Waiters:
     def keep_only(self, keys: Set[str]) -> None:
         for awaited in [awaited for awaited, waiting in self._waiting.items() if not waiting & keys]:
             del self._waiting[awaited]
+
+
+class Turns:
+    """Lets workers through in the order of their coming. One that hangs holds up the next for only a second."""
+
+    def __init__(self) -> None:
+        self._latest = asyncio.Event()
+        self._latest.set()
+
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        earlier, own = self._latest, asyncio.Event()
+        self._latest = own
+        try:
+            await wait_for_event(earlier, 1)
+            yield
+        finally:
+            own.set()

@@ -11,7 +11,6 @@ from troupe_core import API_VERSION, LOG_KEY_HEADER
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.resource import Body
-from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.ledger import archives, history, jobs
 from troupe_core.ledger.database import Database, UnwritableError
 from troupe_core.protocol.history import EntryQuery, HostQuery, Text
@@ -76,9 +75,7 @@ class HistoryReader:
         metadata["creationTimestamp"] = record.created_at.isoformat()
         shown: LaunchStatus | JobStatus
         if of_launch:
-            shown = record.progress or LaunchStatus()
-            if shown.phase not in FINAL_PHASES:
-                shown.phase, shown.reason, shown.message = Phase.ABORTED, Reason.ABORTED, "the Launch was deleted"
+            shown = (record.progress or LaunchStatus()).once_ended()
         elif row := await jobs.view(self.db, record.uid):
             shown = status.of_row(row, self.log_service.access(row.log_key))
         else:

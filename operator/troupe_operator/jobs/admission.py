@@ -1,6 +1,5 @@
 """Takes a Job into the ledger once all that it needs exists, and passes on later changes."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
@@ -19,7 +18,7 @@ from troupe_core.runtime.tasks import report_failure
 from troupe_core.security.sealing import Seal
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
-from troupe_operator.control.workqueue import Waiters
+from troupe_operator.control.workqueue import Turns, Waiters
 from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.recovery import reconcile_with_status
@@ -52,14 +51,14 @@ class Admission:
     offer_work: OfferWork
     add_step_inputs: AddStepInputs
     check_ready: CheckReady
-    arrivals: asyncio.Lock = field(default_factory=asyncio.Lock)
+    arrivals: Turns = field(default_factory=Turns)
     """Creation times are whole seconds, so the rows' order must be the order in which the Jobs were heard of."""
 
     async def admit(self, key: str) -> float | None:
         if (job := await self.store.get(key)) is None or job.is_final:
             return None
         try:
-            async with self.arrivals if job.status.phase is None else contextlib.nullcontext():
+            async with self.arrivals.take() if job.status.phase is None else contextlib.nullcontext():
                 row = await reconcile_with_status(self.db, job)
             if self.store.was_deleted(job):  # Its deletion may have been handled before there was a row to retire.
                 await jobs.retire(self.db, job.uid)

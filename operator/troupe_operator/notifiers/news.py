@@ -120,8 +120,7 @@ async def _add_subject(db: Database, news: News, subject: Subject, gate: str | N
     news.labels = (subject.about or {}).get("metadata", {}).get("labels") or None
     if news.kind == "Launch":
         news.scope, news.check, progress = subject.scope, subject.mode == "check", subject.progress or LaunchStatus()
-        if has_ended and progress.phase != subject.phase:
-            progress.phase, progress.reason, progress.message = subject.phase, subject.phase, "the Launch was deleted"
+        progress = progress.once_ended() if has_ended and subject.phase else progress
         jobs = _add_launch(news, progress, gate, has_ended=has_ended)
     else:
         jobs = _add_job(news, subject, has_ended=has_ended)

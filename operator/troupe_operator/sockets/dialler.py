@@ -40,7 +40,7 @@ class Dialler:
         for pool in pools:
             # While one replica drains and its successor starts, both are behind the address.
             lacking = self._hub.count(pool.id) < max(len(pool.members), 1) or not pool.ready_replicas
-            is_diallable = pool.mode == "Inbound" and pool.approved and pool.fingerprint
+            is_diallable = pool.mode == "Inbound" and pool.approved and pool.fingerprint and not self._hub.is_full(pool)
             if is_diallable and (lacking or pool.pooled) and pool.id not in self._dialling:
                 self._dialling.add(pool.id)
                 in_background(self._connect(pool, REDIAL_SECONDS if lacking else SEEK_SECONDS))

@@ -29,7 +29,6 @@ REQUEST_LABEL = f"{GROUP}/join-request"
 NAME = re.compile(r"(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
 MAX_PENDING = 20
 MAX_HANDSHAKES = 50
-MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, 50
 UNKNOWN = "no Outbound Runner has this name and token"
 PENDING = "waiting for approval: troupe approve -n {} {}"
 
@@ -63,8 +62,8 @@ class Enrollment:
             raise wire.refusal(
                 web.HTTPServiceUnavailable, "the operator cannot reach the database or the cluster"
             ) from None
-        if self._hub.count(runner.id) >= (most := MAX_POOLED_SOCKETS if runner.pooled else MAX_SOCKETS):
-            raise wire.refusal(web.HTTPTooManyRequests, f"this Runner has {most} sockets already")
+        if self._hub.is_full(runner):
+            raise wire.refusal(web.HTTPTooManyRequests, f"this Runner has {self._hub.count(runner.id)} sockets already")
         socket = await wire.accept(request)
         # aiohttp cancels a handler whose client has gone, and the ledger must still be told.
         await asyncio.shield(self._hub.serve(socket, runner))

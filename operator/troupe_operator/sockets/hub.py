@@ -19,6 +19,7 @@ from troupe_operator.control.metrics import Metrics
 
 # Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
 CALLS_AT_ONCE = 4
+MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, 50
 DISCONNECTED = "no operator holds a socket to the RTE"
 
 
@@ -140,6 +141,9 @@ class Hub:
 
     def count(self, runner: int) -> int:
         return len(self._connections.get(runner, ()))
+
+    def is_full(self, runner: RunnerRow) -> bool:
+        return self.count(runner.id) >= (MAX_POOLED_SOCKETS if runner.pooled else MAX_SOCKETS)
 
     async def serve(self, socket: wire.Socket, runner: RunnerRow) -> None:
         bounds = Bounds(runner.id, self._lease_seconds, self._output_bytes)

@@ -116,8 +116,10 @@ class Sweeper:
             await store.read(key)
 
     async def _compare_runners(self) -> None:
-        store, declared = self.stores[Runner], {pool.key for pool in await runners.present(self.db)}
-        for key in filter(self.scope.serves, declared | store.held.keys()):
+        store, declared = self.stores[Runner], {pool.key: pool.generation for pool in await runners.present(self.db)}
+        for key in filter(self.scope.serves, declared.keys() | store.held.keys()):
             with contextlib.suppress(ApiError):
-                await store.read(key)  # Its deletion may have been missed.
+                runner = await store.read(key)  # Its deletion may have been missed.
+                if runner and runner.metadata.generation > declared.get(key, runner.metadata.generation):
+                    await self.runner_controller.declare(key)  # No claim may go by what a restore has set back.
             self.runner_controller.to_declare.add(key)

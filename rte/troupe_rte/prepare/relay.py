@@ -41,10 +41,10 @@ class Courier:
 
 
 class Relay:
-    def __init__(self, courier: Courier, run: UUID, terms: Relayed, say: Say) -> None:
+    def __init__(self, courier: Courier, run: UUID, terms: Relayed, commit: str | None, say: Say) -> None:
         self._courier, self._run, self._say, self.terms = courier, run, say, terms
         self.look_again = asyncio.Event()
-        self._commit: str | None = None
+        self._commit = commit
 
     async def commit(self) -> str:
         self._commit = (await self._answer("commit")).commit
@@ -57,7 +57,8 @@ class Relay:
         await self._courier.send(Release(incarnation=self._courier.incarnation, run=self._run, wanted=wanted))
         if await in_thread(lambda: bundles.digest_of(bundle)) != answer.digest:
             raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' does not match its digest")
-        if self._commit not in (None, answer.commit):  # The ledger has lost the pin, and the branch has moved.
+        # As when a restore has taken the pin, and the branch has moved.
+        if not (answer.commit or "").startswith(self._commit or ""):
             raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' is of another commit")
         await in_thread(lambda: bundles.unpack(bundle, tree, limit))
         bundle.unlink()
@@ -86,7 +87,7 @@ class Relay:
                 raise HopelessError(problem.reason, problem.message)
             if news.answer:
                 return news.answer
-            if news.is_taken or now() - asked > QUIET_SECONDS:  # An outage is not that runner's fault.
+            if news.is_in_hand or now() - asked > QUIET_SECONDS:  # An outage is not that runner's fault.
                 untaken_since = now()
             if now() - untaken_since > 60 * PATIENCE_MINUTES:
                 silent = f"no replica of the Runner '{runner}' has fetched the source in {PATIENCE_MINUTES} minutes"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 
@@ -14,8 +15,8 @@ from troupe_core.runtime.errors import HopelessError
 from troupe_core.runtime.tasks import report_failure
 from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.masking import Masker
-from troupe_rte.prepare import bundles, inputs, layout, requirements, sources
-from troupe_rte.prepare.relay import Courier
+from troupe_rte.prepare import bundles, git, inputs, layout, requirements, sources
+from troupe_rte.prepare.relay import POLL_SECONDS, Courier
 from troupe_rte.prepare.workspace import in_thread, workspace
 from troupe_rte.replica.run import Facilities
 
@@ -77,7 +78,7 @@ class Errands:
             await self._courier.send(Tell(incarnation=self._courier.incarnation, errand=errand.id, answer=answer))
 
     async def _fetch(self, errand: Errand, stack: contextlib.AsyncExitStack) -> Answer:
-        run, cache, commit = errand.run, self._shared.cache, None
+        run, cache = errand.run, self._shared.cache
         space = await stack.enter_async_context(workspace(self._shared.host, self._shared.engine))
         inputs.write_files(space, run)
         downloads = sources.Downloads(space, run, env := inputs.job_env(space, run), relay=None)
@@ -88,13 +89,13 @@ class Errands:
                 return Answer(commit=commit)
             if errand.wanted == "source":
                 tree = await stack.enter_async_context(downloads.tree(fetching, source, commit, cache))
-                return await self._upload(errand, tree, commit)
+                return await self._upload(errand, tree, git.head_of(tree))
         if errand.wanted == "requirements" and run.spec.may_download:
             revision = await sources.check_out(space, run, cache, downloads, _say_nothing)
             found = await layout.find(space, run.spec, space.env | env, _say_nothing)
             installed = requirements.installed(space, found, revision, cache, downloads, _say_nothing)
             if packages := await stack.enter_async_context(installed):
-                return await self._upload(errand, packages, commit)
+                return await self._upload(errand, packages, revision)
         raise HopelessError(Reason.SOURCE_ERROR, f"the Job has no {errand.wanted} to fetch")
 
     async def _upload(self, errand: Errand, folder: Path, commit: str | None) -> Answer:
@@ -104,12 +105,14 @@ class Errands:
             if (parts := math.ceil(bundle.stat().st_size / relay.PART_BYTES)) > relay.MAX_PARTS:
                 limit = memory_text(relay.MAX_BUNDLE_BYTES)
                 raise HopelessError(Reason.SOURCE_TOO_LARGE, f"more than {limit} cannot pass between runners")
-            digest, me = await in_thread(lambda: bundles.digest_of(bundle)), self._courier.incarnation
-            number: int | None = 0
+            digest, number = await in_thread(lambda: bundles.digest_of(bundle)), 0
+            put = partial(Put, incarnation=self._courier.incarnation, errand=errand.id, digest=digest, parts=parts)
             with bundle.open("rb") as file:
-                while number is not None and number < parts:
+                while number < parts:
                     file.seek(number * relay.PART_BYTES)
-                    content = file.read(relay.PART_BYTES)
-                    part = Put(incarnation=me, errand=errand.id, digest=digest, number=number, content=content)
-                    number = (await self._courier.carry(part)).next_part
+                    news = await self._courier.carry(put(number=number, content=file.read(relay.PART_BYTES)))
+                    if news.next_part == relay.NO_ROOM:
+                        await asyncio.sleep(POLL_SECONDS)
+                    else:
+                        number = parts if news.next_part is None else news.next_part
         return Answer(commit=commit, digest=digest, parts=parts)

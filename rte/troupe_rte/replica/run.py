@@ -52,7 +52,8 @@ class Run:
         self._stopped_as: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: Process | None = None
-        self.relay = Relay(courier, assignment.run, assignment.relayed, self._say) if assignment.relayed else None
+        terms = assignment.relayed
+        self.relay = Relay(courier, assignment.run, terms, assignment.revision, self._say) if terms else None
 
     def stop(self, ending: Outcome) -> None:
         """A playbook that has already ended keeps its own result."""

@@ -170,6 +170,8 @@ BEGIN
     UPDATE replica SET connected = p_trouble IS NULL
     WHERE incarnation = p_incarnation AND runner_id = p_runner AND connected <> (p_trouble IS NULL);
     PERFORM troupe_runner_changed(p_runner) WHERE FOUND;
+    -- It may have another socket already, and will then say so at once.
+    PERFORM pg_notify('troupe_stop', p_incarnation::text) WHERE p_trouble IS NOT NULL;
     PERFORM troupe_note_trouble(p_runner, p_trouble) WHERE CASE WHEN NOT r.pooled THEN r.taker = p_incarnation ELSE
         EXISTS (SELECT FROM replica WHERE incarnation = p_incarnation AND state = 'live')
         AND (p_trouble IS NULL OR NOT EXISTS (

@@ -59,13 +59,15 @@ BEGIN
     UPDATE errand SET answer = NULL, holder = NULL WHERE run_id = p_run AND wanted = p_wanted AND NOT troupe_is_whole(bundle, answer);
     SELECT * INTO e FROM errand WHERE run_id = p_run AND wanted = p_wanted;
     IF e.answer IS NULL AND NOT troupe_answers(e.holder) THEN
-        -- Always the same replica first, since its cache is warm.
+        -- Always the same replica first, since its cache is warm. Later, those that no heartbeat has just told.
         PERFORM pg_notify('troupe_stop', incarnation::text) FROM (
             SELECT incarnation FROM replica WHERE runner_id = source.id AND state = 'live' AND troupe_answers(incarnation)
+                AND (e.asked_at = now() OR heartbeat_at < now() - interval '2 seconds')
             ORDER BY incarnation LIMIT CASE WHEN e.asked_at = now() THEN 1 END
         ) told;
     END IF;
-    RETURN jsonb_build_object('answer', e.answer, 'is_taken', troupe_answers(e.holder));
+    RETURN jsonb_build_object('answer', e.answer, 'is_in_hand', troupe_answers(e.holder) OR EXISTS (
+        SELECT FROM errand WHERE fetcher = source.id AND answer IS NULL AND troupe_answers(holder)));
 END $$;
 
 CREATE OR REPLACE FUNCTION troupe_release_errand(p_run uuid, p_incarnation uuid, p_wanted text, p_runner bigint) RETURNS void
@@ -89,22 +91,30 @@ LANGUAGE sql AS $$
     ) RETURNING id
 $$;
 
--- Stores a part, and says which is the first that the bundle lacks. Null if the errand is no longer this replica's.
+-- Stores a part, and says which is the first that the bundle lacks. Null if the errand is no longer this replica's, and -1
+-- while the other bundles for that zone leave no room: it gets 1 GiB, or one bundle. Room is granted for all parts at once.
 CREATE OR REPLACE FUNCTION troupe_put_part(
-    p_errand uuid, p_incarnation uuid, p_digest text, p_number integer, p_sealed bytea, p_runner bigint
+    p_errand uuid, p_incarnation uuid, p_digest text, p_parts integer, p_number integer, p_sealed bytea, p_runner bigint
 ) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    was text;
+    is_begun boolean;
     named text;
+    zone bigint;
 BEGIN
-    SELECT bundle, concat_ws(' ', fetcher, namespace, p_digest) INTO was, named
-    FROM errand JOIN run ON run.id = run_id JOIN job ON job.id = job_id
+    SELECT it, bundle IS NOT DISTINCT FROM it, run.runner_id INTO named, is_begun, zone
+    FROM errand JOIN run ON run.id = run_id JOIN job ON job.id = job_id, concat_ws(' ', fetcher, namespace, p_digest, p_parts) AS it
     WHERE errand.id = p_errand AND holder = p_incarnation AND fetcher = troupe_runner_of(p_incarnation, p_runner)
-        AND answer IS NULL AND state = 'running';
+        AND answer IS NULL AND state = 'running' AND wanted <> 'commit' AND p_number < p_parts;
     IF NOT FOUND THEN
         RETURN NULL;
-    ELSIF was IS DISTINCT FROM named THEN
-        UPDATE errand SET bundle = named WHERE id = p_errand;
+    ELSIF NOT is_begun THEN
+        IF p_parts + (SELECT sum(parts) FROM (
+            SELECT DISTINCT bundle, parts FROM errand JOIN run ON run.id = run_id
+            WHERE runner_id = zone AND state = 'running' AND errand.id <> p_errand AND bundle <> named
+        ) others) > 4096 THEN
+            RETURN -1;
+        END IF;
+        UPDATE errand SET bundle = named, parts = p_parts WHERE id = p_errand;
         PERFORM troupe_drop_bundles();  -- Or one errand could leave any number of them.
     END IF;
     INSERT INTO bundle_part VALUES (named, p_number, p_sealed) ON CONFLICT DO NOTHING;
@@ -119,7 +129,8 @@ DECLARE
     asker run;
 BEGIN
     SELECT run.* INTO asker FROM errand JOIN run ON run.id = run_id
-    WHERE errand.id = p_errand AND holder = p_incarnation AND fetcher = troupe_runner_of(p_incarnation, p_runner) AND answer IS NULL;
+    WHERE errand.id = p_errand AND holder = p_incarnation AND fetcher = troupe_runner_of(p_incarnation, p_runner)
+        AND answer IS NULL AND state = 'running';
     IF FOUND THEN
         UPDATE job SET fetched_commit = p_answer ->> 'commit'
         WHERE id = asker.job_id AND fetched_commit IS NULL AND p_answer ->> 'commit' IS NOT NULL;

@@ -25,7 +25,8 @@ CREATE UNLOGGED TABLE errand (
     wanted text NOT NULL,
     fetcher bigint NOT NULL,
     holder uuid,                                      -- the incarnation that fetches
-    bundle text,                                      -- fetcher, namespace and digest: runs that want the same share it
+    bundle text,                                      -- fetcher, namespace, digest and size: runs that want the same share it
+    parts integer,
     answer jsonb,
     asked_at timestamptz NOT NULL DEFAULT now(),
     UNIQUE (run_id, wanted)

@@ -1,6 +1,7 @@
 """Socket runners: who takes the jobs, what happens when one is away, and what a socket may do."""
 
 import asyncio
+import json
 import signal
 import ssl
 
@@ -145,9 +146,9 @@ def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack
 
     assert asyncio.run(closed_by(forged.model_dump_json(), "{")) == (1008, "malformed message: json_invalid at ''")
     assert asyncio.run(closed_by('{"type": "claim", "id": 1}')) == (1008, "malformed message: missing at 'claim.body'")
-    assert asyncio.run(closed_by('{"v": 4, "type": "refused"}')) == (
+    assert asyncio.run(closed_by(json.dumps({"v": wire.VERSION + 1, "type": "refused"}))) == (
         1008,
-        "wrong protocol version: this side speaks up to 3",
+        f"wrong protocol version: this side speaks up to {wire.VERSION}",
     )
     assert asyncio.run(closed_by(*beats)) == (1008, "one socket speaks for one process")
     asyncio.run(closed_by(" " * (wire.MAX_MESSAGE_BYTES + 1)))

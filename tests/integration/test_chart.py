@@ -160,6 +160,7 @@ def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
         ("runners.default.mode=sideways", "runners/default/mode"),
         ("runners.Big_One.replicas=1", "Big_One"),
         ("runners.dmz.mode=outbound,runners.dmz.replicas=26", "runners.dmz may have 25 replicas"),
+        ("runners.dmz.sourcesFrom=defualt", "this release has no pool defualt"),
         ("runners.b.namespace=b,runners.b.sourcesFrom=default", "must name a pool that takes the Jobs of b"),
         ("runners.b.namespace=b,runners.b.mode=database", "runners.b.namespace makes a private outbound pool"),
         ("runners.b.namespace=b,runners.b.allowedNamespaces={ops}", "no allowedNamespaces"),

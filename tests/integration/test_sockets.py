@@ -47,6 +47,7 @@ def test_the_newest_socket_takes_the_jobs_until_it_goes_and_heartbeats_are_writt
     beat = f"SELECT heartbeat_at FROM replica WHERE id LIKE '%{first.port}'"
     before = stack.sql(beat)
     until(lambda: stack.sql(beat) != before, "a heartbeat")
+    assert "Standby" in stack.troupe("runners").stdout
     second.stop(signal.SIGTERM)
     assert stack.succeeded(stack.job())["replica"].endswith(str(first.port))
 

@@ -197,12 +197,15 @@ def test_requirements_install_with_the_git_credential_and_are_cached(pool, git, 
     assert "Installing" not in second and git.fetches("role") == git.fetches("collection") == 1
     assert ".git-credentials" not in (tmp_path / "found").read_text()
 
-    git.commit("needy", {"requirements.yml": yaml.dump([{"src": f"git+{git.url}/absent"}])})
+    git.commit(
+        "needy", {"requirements.yml": yaml.dump([{"src": f"git+{git.url}/absent".replace("//", "//me:in-the-url@")}])}
+    )
     status, log = pool.run(source=git.source("needy"), playbook=SITE)
     assert (
         status["reason"] == "RequirementsError"
         and "absent" in status["message"]
         and GIT_PASSWORD not in status["message"] + log
+        and "in-the-url" not in status["message"] + log
     )
 
 

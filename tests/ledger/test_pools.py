@@ -128,11 +128,15 @@ async def test_each_side_gets_only_its_own_secrets_and_the_commit_is_pinned(book
     assert not (await fetcher.beat()).has_errands
     assert (await step(zone, Ask, run=run.run, wanted="commit")).answer is None
     assert (await fetcher.beat()).has_errands
+    await books.db.rows("UPDATE errand SET asked_at = now() - interval '1 minute'")
+    await step(zone, Ask, run=run.run, wanted="commit")
+    assert "'b/fetcher' to fetch" in status.of_row(await jobs.view(books.db, run.job), LOG).message
     errand = await take(fetcher)
     assert errand.run.inputs.secrets.keys() == {"git"} and errand.run.revision is None
     assert (await take(fetcher)).id == errand.id and not await take(fetcher, errand.id)
     await step(fetcher, Tell, errand=errand.id, answer=Answer(commit=COMMIT))
     assert (await step(zone, Ask, run=run.run, wanted="commit")).answer.commit == COMMIT
+    assert "running on" in status.of_row(await jobs.view(books.db, run.job), LOG).message
 
     await books.db.rows("UPDATE job SET revision = 'what the zone says'")
     await step(zone, Ask, run=run.run, wanted="source")

@@ -488,7 +488,7 @@ spec:
                 x-kubernetes-validations:
                 - message: it must be more than zero
                   rule: '!self.matches(''^[0.]+[A-Za-z]'')'
-                description: Disk to reserve for each run. Only a replica that has so much free and unreserved takes it.
+                description: Disk to reserve for each run, such as `10Gi`. A replica must have so much free and unreserved.
               locks:
                 items:
                   maxLength: 253

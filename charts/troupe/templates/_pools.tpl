@@ -22,6 +22,9 @@
 {{- with $given.sourcesFrom }}
 {{- $fetcher := ternary (dict "name" .) . (kindIs "string" .) }}
 {{- $sibling := get $.Values.runners $fetcher.name | default dict }}
+{{- if and (kindIs "string" .) (not (kindIs "map" (get $.Values.runners .))) }}
+{{- fail (printf "runners.%s.sourcesFrom: this release has no pool %s; for another Runner, set sourcesFrom.name" $name .) }}
+{{- end }}
 {{- $_ = set $pool "sourcesFrom" (dict "name" $fetcher.name "namespace" ($fetcher.namespace | default $sibling.namespace | default $.Release.Namespace)) }}
 {{- end }}
 {{- $socket := ne $pool.mode "database" }}
@@ -69,8 +72,10 @@
 {{- $fetcher := get $pools (dig "sourcesFrom" "name" "" $pool) }}
 {{- if and $fetcher (eq $fetcher.namespace $pool.sourcesFrom.namespace) }}
 {{- $admitted := append ($fetcher.allowedNamespaces | default list) $fetcher.namespace }}
-{{- if or $fetcher.sourcesFrom (not (or (has $pool.namespace $admitted) (has "*" $admitted))) }}
-{{- fail (printf "runners.%s.sourcesFrom must name a pool that takes the Jobs of %s, and has no sourcesFrom itself" $name $pool.namespace) }}
+{{- if $fetcher.sourcesFrom }}
+{{- fail (printf "runners.%s.sourcesFrom names a pool that has sourcesFrom itself" $name) }}
+{{- else if not (or (has $pool.namespace $admitted) (has "*" $admitted)) }}
+{{- fail (printf "runners.%s.sourcesFrom must name a pool that takes the Jobs of %s, such as another with that namespace" $name $pool.namespace) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -218,7 +218,7 @@ class JobSpec(Model):
     memory: Reservation | None = None
     """Memory to reserve on a replica for each run, such as `512Mi`."""
     disk: Reservation | None = None
-    """Disk to reserve for each run. Only a replica that has so much free and unreserved takes it."""
+    """Disk to reserve for each run, such as `10Gi`. A replica must have so much free and unreserved."""
     locks: Annotated[list[ObjectName], Field(max_length=16)] | None = None
     """Names, per namespace, that no other Job holds while this one runs."""
     slices: Slices | None = None

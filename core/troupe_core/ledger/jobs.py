@@ -48,6 +48,10 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
     (SELECT json_agg(position ORDER BY slice) FROM run
      WHERE job_id = j.id AND state = 'running' AND position IS NOT NULL) AS positions,
     CASE WHEN runs.running > 0 THEN (SELECT count(*) FROM run WHERE state = 'running') END AS running_everywhere,
+    CASE WHEN j.sources_from IS NOT NULL AND EXISTS (
+        SELECT FROM errand JOIN run ON run.id = run_id
+        WHERE job_id = j.id AND state = 'running' AND is_slow AND answer IS NULL
+    ) THEN j.sources_from END AS awaited_fetcher,
     runs.*, hosts.*,
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,

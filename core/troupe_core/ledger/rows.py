@@ -80,6 +80,7 @@ class JobView(JobRecord):
     connection_error: str | None
     largest_replica: int | None
     most_disk: int | None
+    awaited_fetcher: str | None
     lacks_key: bool | None
     lacks_protocol: bool | None
 

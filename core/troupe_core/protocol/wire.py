@@ -4,6 +4,7 @@ The RTE makes the calls of `Link`, each with a number, and the operator replies.
 """
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -188,7 +189,7 @@ async def dial(
         reason = (error.headers and error.headers.get(REASON_HEADER)) or f"it answered {error.status}"
         raise NotAcceptedError(error.status, reason[:300]) from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise ConnectionError(str(error) or "timed out") from None
+        raise ConnectionError(re.sub(r" ssl:<[^>]*>| \[None\]", "", str(error)) or "timed out") from None
 
 
 class ServerTls:

@@ -162,6 +162,8 @@ def _explain(row: JobView) -> tuple[str, str]:
         done = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:
             return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}{done}"
+        if row.awaited_fetcher:
+            return Reason.RUNNING, f"waiting for the Runner '{row.awaited_fetcher}' to fetch the source{done}"
         return Reason.RUNNING, f"running on {row.runs[0].replica if row.running == 1 else row.runner}{done}"
     if excess := too_large(row, row, row.runner):
         return Reason.TOO_LARGE, excess

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import contextlib
 import os
+import re
 import secrets
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -20,6 +21,8 @@ from troupe_rte.prepare.host import Host, remove_tree
 
 TOOL_SECONDS = 900
 MAX_TOOL_OUTPUT_BYTES = 2**20
+# A requirements file in a private repository may have one.
+URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}@")
 T = TypeVar("T")
 Say = Callable[[str], Awaitable[None]]
 """Adds a line to the run's output."""
@@ -100,7 +103,8 @@ class Workspace:
         if ending["code"] == -signal.SIGXFSZ:
             raise too_large(self.host.settings.rte_source_size)
         if ending != {"cause": "exited", "code": 0}:
-            raise ToolError(" ".join([line.strip() for line in text.splitlines() if line.strip()][-8:]) or "it died")
+            lines = [line.strip() for line in URL_PASSWORD.sub(r"\1********@", text).splitlines() if line.strip()]
+            raise ToolError(" ".join(lines[-8:]) or "it died")
         return text
 
 

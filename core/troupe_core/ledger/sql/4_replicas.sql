@@ -48,6 +48,9 @@ BEGIN
     RETURNING * INTO me;
     IF (was.state, was.runner_id) IS DISTINCT FROM (me.state, me.runner_id) THEN
         PERFORM troupe_runner_changed(me.runner_id);
+        -- A standby takes over with its next heartbeat, which is to be now.
+        PERFORM pg_notify('troupe_stop', standby.incarnation::text) FROM runner r JOIN replica standby ON standby.runner_id = r.id
+        WHERE r.id = me.runner_id AND taker = me.incarnation AND NOT pooled AND me.state <> 'live' AND standby.state = 'live';
     END IF;
 
     IF is_first AND me.state <> 'superseded' THEN

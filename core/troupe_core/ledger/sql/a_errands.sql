@@ -57,6 +57,9 @@ BEGIN
     END IF;
     INSERT INTO errand (run_id, wanted, fetcher) VALUES (p_run, p_wanted, source.id) ON CONFLICT DO NOTHING;
     UPDATE errand SET answer = NULL, holder = NULL WHERE run_id = p_run AND wanted = p_wanted AND NOT troupe_is_whole(bundle, answer);
+    UPDATE errand SET is_slow = true
+    WHERE run_id = p_run AND wanted = p_wanted AND answer IS NULL AND NOT is_slow AND asked_at < now() - interval '5 seconds';
+    PERFORM troupe_changed(j.id) WHERE FOUND;
     SELECT * INTO e FROM errand WHERE run_id = p_run AND wanted = p_wanted;
     IF e.answer IS NULL AND NOT troupe_answers(e.holder) THEN
         -- Always the same replica first, since its cache is warm. Later, those that no heartbeat has just told.
@@ -135,6 +138,7 @@ BEGIN
         UPDATE job SET fetched_commit = p_answer ->> 'commit'
         WHERE id = asker.job_id AND fetched_commit IS NULL AND p_answer ->> 'commit' IS NOT NULL;
         UPDATE errand SET answer = p_answer WHERE id = p_errand;
+        PERFORM troupe_changed(asker.job_id) FROM errand WHERE id = p_errand AND is_slow;
         PERFORM pg_notify('troupe_stop', asker.incarnation::text);
     END IF;
 END $$;

@@ -28,6 +28,7 @@ CREATE UNLOGGED TABLE errand (
     bundle text,                                      -- fetcher, namespace, digest and size: runs that want the same share it
     parts integer,
     answer jsonb,
+    is_slow boolean NOT NULL DEFAULT false,           -- status tells of it
     asked_at timestamptz NOT NULL DEFAULT now(),
     UNIQUE (run_id, wanted)
 );

@@ -175,6 +175,7 @@ def leftovers(stack, marks):
         "spooled output": list(stack.state.glob("*/spool-v1/*")),
         "bundles": stack.sql("SELECT DISTINCT bundle FROM bundle_part"),
         "sealed secrets": stack.sql("SELECT name FROM job WHERE sealed IS NOT NULL"),
+        "uncounted Jobs": stack.sql("SELECT name, phase FROM job JOIN feed ON job_id = id WHERE NOT counted"),
         "programs that died": [process.log.name for process in stack.operators + stack.rtes if not process.alive],
     }
 

@@ -9,6 +9,7 @@ from tests.chaos import run, workload
 from tests.chaos.checker import Evidence, too_few_landed, violations, wrong_message
 from tests.chaos.launches import Workflows, wrong_steps
 from tests.chaos.workload import Order
+from tests.support.plays import processes_naming
 from troupe_core.kube.client import path
 
 
@@ -62,6 +63,8 @@ def test_each_planted_fault_is_caught(stack):
         "INSERT INTO job (uid, namespace, name, created_at, sealed) VALUES (gen_random_uuid(), 'elsewhere', 'stray', now(), 'x')"
     )
     with subprocess.Popen(["tail", "-f", marks], stdout=subprocess.DEVNULL) as stray:
+        # Popen returns a moment before the kernel shows the new command line.
+        until(lambda: processes_naming(str(marks)), "the stray process")
         left = caught([])["left_behind"]
         stray.kill()
     assert {line.partition(" left")[0] for line in left} >= {"processes", "workspaces", "sealed secrets"}

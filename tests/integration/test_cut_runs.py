@@ -2,12 +2,11 @@
 
 import json
 import signal
-import subprocess
 
 import pytest
 
-from hack.postgres import tool
 from hack.processes import until
+from tests.support.dumps import dump_of, restore
 from tests.support.plays import Gate, local_hosts, playbook, say, shell
 from tests.support.stack import QUICK_LEASE
 
@@ -32,15 +31,6 @@ def rows(stack, name):
 
 def upgraded(folder):
     return "".join((folder / "upgraded").read_text().split())
-
-
-def restore(stack, dump):
-    arguments = "--clean", "--if-exists", "--single-transaction", f"--dbname={stack.database_url}"
-    subprocess.run([tool("pg_restore"), *arguments], input=dump, check=True)
-
-
-def dump_of(stack):
-    return subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from hack import tools
-from hack.postgres import Postgres, query, tool, unprivileged
+from hack.postgres import Postgres, query, unprivileged
 from hack.processes import Process, fetch, free_port, until
+from tests.support.dumps import dump_of, restore
 from tests.support.plays import Gate, printing, say, shell
 from tests.support.stack import QUICK_LEASE
 
@@ -77,17 +78,13 @@ def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
     gate.reached()
     done, paused = stack.job(counted(tmp_path, "done")), stack.job(counted(tmp_path, "paused"), suspend=True)
     stack.wait(done, phase="Queued")
-    dump = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
+    dump = dump_of(stack)
     gate.open()
     stack.succeeded(done)
     stack.output(counted(tmp_path, "newer"))
 
     stack.operator.stop()
-    subprocess.run(
-        [tool("pg_restore"), "--clean", "--single-transaction", f"--dbname={stack.database_url}"],
-        input=dump,
-        check=True,
-    )
+    restore(stack, dump)
     ((ticket,),) = stack.sql("SELECT ticket FROM replica")
     until(lambda: stack.sql("SELECT 1 FROM replica WHERE ticket > %s", ticket + 20), "the RTE to keep asking")
     # The RTE remembers that it ran this one, and the operator's absence holds back every claim.

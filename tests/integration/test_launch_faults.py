@@ -1,14 +1,14 @@
 """Launches under races, restores and a missing policy."""
 
 import contextlib
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from hack.kubernetes import RefusedError
-from hack.postgres import tool
 from hack.processes import until
+from tests.support.dumps import dump_of, restore
 from tests.support.launching import Team, phases, step
 from tests.support.plays import Gate, shell
 from tests.support.stack import QUICK_LEASE
@@ -38,9 +38,7 @@ def marking(name, *after):
 
 
 def dump(stack):
-    saved = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
-    command = [tool("pg_restore"), "--clean", "--single-transaction", f"--dbname={stack.database_url}"]
-    return lambda: subprocess.run(command, input=saved, check=True)
+    return partial(restore, stack, dump_of(stack))
 
 
 @pytest.mark.long

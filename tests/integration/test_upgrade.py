@@ -3,13 +3,13 @@
 import asyncio
 import json
 import signal
-import subprocess
 
 import pytest
 
-from hack.postgres import query, tool
+from hack.postgres import query
 from hack.processes import until
 from tests.support import released
+from tests.support.dumps import dump_of, restore
 from tests.support.plays import Gate, local_hosts, playbook, shell
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
@@ -21,7 +21,7 @@ FUNCTIONS = "SELECT proname, md5(prosrc) FROM pg_proc WHERE starts_with(proname,
 def test_a_dump_of_the_release_can_be_restored_over_the_new_schema(stack):
     old = released.install(stack.folder / "released")
     stack.add_operator(old("operator")).ready().stop()
-    dump = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
+    dump = dump_of(stack)
 
     async def upgrade():
         await migrate(db := Database(stack.database_url))
@@ -29,8 +29,7 @@ def test_a_dump_of_the_release_can_be_restored_over_the_new_schema(stack):
         return stack.sql(FUNCTIONS)
 
     functions = asyncio.run(upgrade())
-    restore = [tool("pg_restore"), "--clean", "--if-exists", "--single-transaction", f"--dbname={stack.database_url}"]
-    subprocess.run(restore, input=dump, check=True)
+    restore(stack, dump)
     assert asyncio.run(upgrade()) == functions and len(dict(functions)) == len(functions)
 
 

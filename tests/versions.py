@@ -50,7 +50,7 @@ def main():
             install = "pip", "install", "--compile-bytecode", f"--python={folder}/venv", "--group=dev"
             subprocess.run([*uv, *install, "--editable=.[rte]", f"ansible-core=={version}.*"], cwd=ROOT, check=True)
             print(f"ansible-core {version}", flush=True)
-            pytest = folder / "venv/bin/pytest", "-q", "--numprocesses=2", "-m", "not long"
+            pytest = folder / "venv/bin/pytest", "-q", "--numprocesses=2", "-m", "not (long or endurance)"
             failed += [version] * bool(subprocess.run([*pytest, *FILES], cwd=ROOT).returncode)
     sys.exit(f"failed with ansible-core {', '.join(failed)}" if failed else 0)
 

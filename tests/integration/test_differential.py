@@ -86,7 +86,7 @@ def compare_payloads(python, folder, project):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_wheel_with_the_newest_ansible_agrees_too(stack, tmp_path):
     if not (python := newer_python()):
         pytest.skip("the newest ansible-core needs Python 3.12 or newer")

@@ -70,7 +70,7 @@ def test_the_warm_server_holds_none_of_the_rtes_settings(pool):
     )
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 @pytest.mark.timeout(400)
 def test_a_hundred_jobs_with_ssh_and_async_tasks_leave_nothing(pool, sshd):
     rte = psutil.Process(pool.rte.pid)

@@ -32,7 +32,7 @@ def start_behind_proxy(stack, **settings):
     return proxy
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 @pytest.mark.timeout(300)
 def test_status_catches_up_after_the_api_server_was_away_for_two_minutes(stack, tmp_path):
     proxy, gate = start_behind_proxy(stack), Gate(tmp_path)
@@ -138,7 +138,7 @@ def test_rows_go_with_their_jobs_and_tables_level_off(stack, tmp_path):
     assert counts == [1, 1, 1, 1] and stack.succeeded(steady) and "the end" in stack.log(steady)
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 @pytest.mark.timeout(400)
 def test_three_hundred_jobs_at_once_each_run_once_within_the_shipped_memory(stack, tmp_path):
     stack.start(2)

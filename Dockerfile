@@ -12,6 +12,7 @@ COPY core /source/core
 COPY operator /source/operator
 COPY rte /source/rte
 COPY cli /source/cli
+COPY web /source/web
 RUN /tmp/uv/bin/uv pip install --quiet --no-deps --prefix /tmp/troupe /source
 
 FROM ${BASE} AS core

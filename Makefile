@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export UV_SYSTEM_CERTS = 1
 export DENO_NO_UPDATE_CHECK = 1
 
-.PHONY: help demo down unit ledger test coverage soak conformance versions lint generate verify lock bench chaos image e2e
+.PHONY: help demo down unit ledger test coverage soak endurance conformance versions lint generate verify vendor lock bench chaos image e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,22 +30,26 @@ unit: $(VENV)/.installed ## Run the tests that need no server; ARGS goes to pyte
 
 ledger: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, but no Kubernetes
 	$(BIN)/python -m hack.tools ledger
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not long" tests/ledger $(ARGS)
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/ledger $(ARGS)
 
 test: $(VENV)/.installed ## Run those, and the tests against a real API server
 	$(BIN)/python -m hack.tools test
-	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not long" $(ARGS)
+	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not (long or endurance)" $(ARGS)
 
 coverage: $(VENV)/.installed ## The same, with the branch coverage of every process that the tests start
 	$(BIN)/python -m hack.tools test
 	mkdir -p .coverage && $(BIN)/coverage erase --data-file .coverage/data
 	export COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*'; \
-	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not long" $(ARGS); result=$$?; \
+	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" $(ARGS); result=$$?; \
 	$(BIN)/coverage combine --quiet && $(BIN)/coverage report && exit $$result
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools test
 	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
+
+endurance: $(VENV)/.installed ## Run the tests of load and of long outages
+	$(BIN)/python -m hack.tools test
+	$(BIN)/pytest -q --numprocesses 3 -m endurance $(ARGS)
 
 conformance: $(VENV)/.installed ## Compare Troupe with plain Ansible on ansible-core's own integration tests
 	$(BIN)/python -m hack.tools test
@@ -55,7 +59,7 @@ versions: $(VENV)/.installed ## Run the tests that compare with plain Ansible on
 	$(BIN)/python -m hack.tools test
 	$(BIN)/python -m tests.versions $(ARGS)
 
-SCRIPTS := cli/troupe_cli/page/static/*.js
+SCRIPTS := web/troupe_web/static/app tests/unit/page
 lint: $(VENV)/.installed ## ruff, mypy, import-linter, and deno for the JavaScript
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --quiet .
@@ -69,6 +73,9 @@ generate: $(VENV)/.installed ## Write the CRDs and the reference pages from the 
 
 verify: $(VENV)/.installed ## Fail if a generated file is out of date
 	$(BIN)/python -m hack.generate --check
+
+vendor: $(VENV)/.installed ## Fetch the page's libraries at the versions in hack/vendor.py; it needs npm
+	$(BIN)/python -m hack.vendor
 
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --fork-strategy fewest --no-header --no-annotate --extra rte pyproject.toml
 lock: $(BIN)/uv ## Pin the dependencies; ARGS=--upgrade moves them

@@ -271,9 +271,15 @@ spec:
                         type: string
                         description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
                           They win.
+                      defaultsYaml:
+                        maxLength: 1048576
+                        minLength: 1
+                        type: string
+                        description: 'Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables
+                          win.'
                       templateVars:
                         default: false
-                        description: Evaluate Jinja in `vars` and `varsYaml`.
+                        description: Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`.
                         type: boolean
                       parameters:
                         maxProperties: 64

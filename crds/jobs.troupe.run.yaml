@@ -220,9 +220,14 @@ spec:
                 type: string
                 description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
                   They win.
+              defaultsYaml:
+                maxLength: 1048576
+                minLength: 1
+                type: string
+                description: 'Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables win.'
               templateVars:
                 default: false
-                description: Evaluate Jinja in `vars` and `varsYaml`.
+                description: Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`.
                 type: boolean
               parameters:
                 maxProperties: 64
@@ -637,41 +642,42 @@ spec:
                 && (has(dyn(self).inventory) ? has(dyn(oldSelf).inventory) && [dyn(self).inventory] == [dyn(oldSelf).inventory]
                 : !has(dyn(oldSelf).inventory)) && (has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
                 : !has(dyn(oldSelf).vars)) && (has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
-                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) && (has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars)
-                && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars)) && (has(dyn(self).parameters)
-                ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters))
-                && (has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env))
-                && (has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom]
-                : !has(dyn(oldSelf).varsFrom)) && (has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom]
-                == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom)
-                && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) && (has(dyn(self).credentials)
-                ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials))
-                && (has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit))
-                && (has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts))
-                && (has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
-                : !has(dyn(oldSelf).startAtTask)) && (has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] ==
-                [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) &&
-                [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) && (has(dyn(self).check) ?
-                has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) && (has(dyn(self).diff)
-                ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).factCache)
-                ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache] : !has(dyn(oldSelf).factCache))
-                && (has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts]
-                : !has(dyn(oldSelf).listHosts)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity]
-                == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks) ? has(dyn(oldSelf).forks)
-                && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).accelerate) ? has(dyn(oldSelf).accelerate)
-                && [dyn(self).accelerate] == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate)) && (has(dyn(self).allowNoHosts)
-                ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
-                && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
-                : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory]
-                == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) && (has(dyn(self).disk) ? has(dyn(oldSelf).disk) &&
-                [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk)) && (has(dyn(self).locks) ? has(dyn(oldSelf).locks)
-                && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) && (has(dyn(self).slices) ? has(dyn(oldSelf).slices)
-                && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) && (has(dyn(self).retry) ? has(dyn(oldSelf).retry)
-                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
-                && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes)
-                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
-                && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom]
-                : !has(dyn(oldSelf).inheritsFrom))'
+                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) && (has(dyn(self).defaultsYaml) ? has(dyn(oldSelf).defaultsYaml)
+                && [dyn(self).defaultsYaml] == [dyn(oldSelf).defaultsYaml] : !has(dyn(oldSelf).defaultsYaml)) && (has(dyn(self).templateVars)
+                ? has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars))
+                && (has(dyn(self).parameters) ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters]
+                : !has(dyn(oldSelf).parameters)) && (has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env]
+                : !has(dyn(oldSelf).env)) && (has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom]
+                == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) && (has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom)
+                && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom)
+                ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom))
+                && (has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials]
+                : !has(dyn(oldSelf).credentials)) && (has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit]
+                == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) &&
+                [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) && (has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask)
+                && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask] : !has(dyn(oldSelf).startAtTask)) && (has(dyn(self).tags)
+                ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags)
+                ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags))
+                && (has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check))
+                && (has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
+                && (has(dyn(self).factCache) ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache]
+                : !has(dyn(oldSelf).factCache)) && (has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts]
+                == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
+                && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks)
+                ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).accelerate)
+                ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate] == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate))
+                && (has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts]
+                : !has(dyn(oldSelf).allowNoHosts)) && (has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) &&
+                [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds)) && (has(dyn(self).memory)
+                ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) &&
+                (has(dyn(self).disk) ? has(dyn(oldSelf).disk) && [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk))
+                && (has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
+                && (has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices))
+                && (has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
+                && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
+                : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes]
+                == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
+                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
                 == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
@@ -679,46 +685,47 @@ spec:
                 ? has(dyn(oldSelf).inventory) && [dyn(self).inventory] == [dyn(oldSelf).inventory] : !has(dyn(oldSelf).inventory))
                 ? ''inventory'' : !(has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
                 : !has(dyn(oldSelf).vars)) ? ''vars'' : !(has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
-                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) ? ''varsYaml'' : !(has(dyn(self).templateVars) ?
-                has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars))
-                ? ''templateVars'' : !(has(dyn(self).parameters) ? has(dyn(oldSelf).parameters) && [dyn(self).parameters]
-                == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters)) ? ''parameters'' : !(has(dyn(self).env) ? has(dyn(oldSelf).env)
-                && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)) ? ''env'' : !(has(dyn(self).varsFrom) ?
-                has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom))
-                ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom] == [dyn(oldSelf).envFrom]
-                : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom) &&
-                [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) ? ''filesFrom'' : !(has(dyn(self).credentials)
-                ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials))
-                ? ''credentials'' : !(has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit]
-                : !has(dyn(oldSelf).limit)) ? ''limit'' : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts]
-                == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) ? ''hosts'' : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask)
-                && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask] : !has(dyn(oldSelf).startAtTask)) ? ''startAtTask''
-                : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags))
-                ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags]
-                : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check]
-                == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check'' : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff)
-                && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) ? ''diff'' : !(has(dyn(self).factCache)
-                ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache] : !has(dyn(oldSelf).factCache))
-                ? ''factCache'' : !(has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts]
-                : !has(dyn(oldSelf).listHosts)) ? ''listHosts'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
-                && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks)
-                ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks''
-                : !(has(dyn(self).accelerate) ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate] == [dyn(oldSelf).accelerate]
-                : !has(dyn(oldSelf).accelerate)) ? ''accelerate'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts)
-                && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts''
-                : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds]
-                : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory)
-                && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).disk)
-                ? has(dyn(oldSelf).disk) && [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk)) ? ''disk''
-                : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks))
-                ? ''locks'' : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices]
-                : !has(dyn(oldSelf).slices)) ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry]
-                == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn)
-                && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes)
-                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
-                ? ''resumes'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom]
-                == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot
-                change; create a new Job'''
+                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) ? ''varsYaml'' : !(has(dyn(self).defaultsYaml) ?
+                has(dyn(oldSelf).defaultsYaml) && [dyn(self).defaultsYaml] == [dyn(oldSelf).defaultsYaml] : !has(dyn(oldSelf).defaultsYaml))
+                ? ''defaultsYaml'' : !(has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars) && [dyn(self).templateVars]
+                == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars)) ? ''templateVars'' : !(has(dyn(self).parameters)
+                ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters))
+                ? ''parameters'' : !(has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] :
+                !has(dyn(oldSelf).env)) ? ''env'' : !(has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom]
+                == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom)
+                && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom)
+                ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom))
+                ? ''filesFrom'' : !(has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials]
+                == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) ? ''credentials'' : !(has(dyn(self).limit)
+                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) ? ''limit''
+                : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts))
+                ? ''hosts'' : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
+                : !has(dyn(oldSelf).startAtTask)) ? ''startAtTask'' : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags]
+                == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags)
+                && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check)
+                ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) ? ''check''
+                : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
+                ? ''diff'' : !(has(dyn(self).factCache) ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache]
+                : !has(dyn(oldSelf).factCache)) ? ''factCache'' : !(has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts)
+                && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts)) ? ''listHosts'' : !(has(dyn(self).verbosity)
+                ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity))
+                ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks]
+                : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).accelerate) ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate]
+                == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate)) ? ''accelerate'' : !(has(dyn(self).allowNoHosts)
+                ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
+                ? ''allowNoHosts'' : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds]
+                == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory)
+                ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory''
+                : !(has(dyn(self).disk) ? has(dyn(oldSelf).disk) && [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk))
+                ? ''disk'' : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks]
+                : !has(dyn(oldSelf).locks)) ? ''locks'' : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices]
+                == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry)
+                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn)
+                ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn))
+                ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes]
+                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
+                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom''
+                : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -871,6 +878,9 @@ spec:
                 - updateTime
                 type: object
                 description: Where a running Job is. It is written every 5 seconds, and less often with over 50 runs at once.
+              arrival:
+                type: integer
+                description: 'While it is queued: of Jobs with one priority and creation time, the lower starts first.'
               queueTime:
                 format: date-time
                 type: string

@@ -327,9 +327,14 @@ spec:
                     type: string
                     description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
                       They win.
+                  defaultsYaml:
+                    maxLength: 1048576
+                    minLength: 1
+                    type: string
+                    description: 'Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables win.'
                   templateVars:
                     default: false
-                    description: Evaluate Jinja in `vars` and `varsYaml`.
+                    description: Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`.
                     type: boolean
                   parameters:
                     maxProperties: 64
@@ -842,6 +847,9 @@ spec:
                     type: boolean
                 type: object
                 description: Run nothing until this is given.
+              exclusive:
+                type: boolean
+                description: Its Launches begin one at a time. One that waits for an approval keeps the next waiting.
               webhooks:
                 items:
                   properties:

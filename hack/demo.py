@@ -10,10 +10,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from hack import tools
+from hack import console, tools
 from hack.kubernetes import ROOT, ControlPlane
 from hack.postgres import Postgres, create_database
 from hack.processes import Process, fetch, free_port, until
@@ -21,6 +22,12 @@ from hack.programs import Program
 from troupe_rte.prepare.host import remove_tree
 
 LINK = ROOT / ".stack"
+PEOPLE: dict[str, Any] = {
+    "launcher@example.com": "troupe-launcher",
+    "approver@example.com": "troupe-approver",
+    "engineer@example.com": [console.VIEWING, console.EDITING],
+}
+TEMPLATES = [f"--filename=examples/launches/{name}.yaml" for name in ("help-desk", "approval", "workflow")]
 ADVICE = """
 The stack is up. To run a Job of your own:
 
@@ -28,9 +35,10 @@ The stack is up. To run a Job of your own:
   kubectl create -f my-job.yaml      # start from examples/
   troupe logs -f NAME
   troupe run site.yml                # or straight from a playbook
-  troupe ui
 
-Its logs are in .stack/. To stop it: make down"""
+The console is at {console}. Sign in as the launcher, launch `tune`, and approve that as the approver.
+
+docs/tutorial.md goes on from here. The logs are in .stack/. To stop it: make down"""
 
 
 def start(folder: Path, started: list[Process]) -> dict[str, str]:
@@ -39,16 +47,25 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     database = create_database(Postgres(folder / "postgres", started).url, "troupe")
     plane.install_crds()
 
-    print("starting the operator and two RTE replicas behind one address")
+    print("starting the operator, two RTE replicas behind one address, and the console")
     logs, hooks, address, token = free_port(), free_port(), free_port(), secrets.token_hex(16)
     shared = {"DATABASE_URL": database, "ENCRYPTION_SECRET": secrets.token_hex(16)}
-    ports = {"LOG_PORT": logs, "WEBHOOK_PORT": hooks}
+    page, provider, inbox = free_port(), free_port(), free_port()
+    url = f"http://localhost:{page}"
+    ports = {"LOG_PORT": logs, "WEBHOOK_PORT": hooks, "CONSOLE_URL": url}
     programs = [Program(folder, "operator", shared | ports | {"KUBECONFIG": plane.api.kubeconfig})]
     pool = {"RTE_URL": f"http://localhost:{address}", "RTE_TOKEN": token, "RTE_STATE_DIR": folder / "rte"}
     programs += [Program(folder, "rte", shared | pool | {"ANSIBLE_PATH": ROOT / "examples"}) for _ in range(2)]
     started += programs
     balance = [sys.executable, "-m", "hack.balancer", address, *(rte.port for rte in programs[1:])]
     started.append(Process(folder / "balancer.log", balance, cwd=ROOT))
+    settings = console.prepare(plane.api, "default", folder, url, f"http://127.0.0.1:{provider}")
+    programs.append(Program(folder, "console", settings | {"PORT": page, "TROUPE_URL": f"http://127.0.0.1:{logs}"}))
+    signing = [sys.executable, "-m", "hack.provider", provider, f"{url}/auth/callback", *PEOPLE]
+    started += [programs[-1], Process(folder / "provider.log", signing, cwd=ROOT)]
+    started.append(Process(folder / "inbox.log", [sys.executable, "-m", "hack.inbox", inbox], cwd=ROOT))
+    for name, role in PEOPLE.items():
+        console.bind(plane.api, "default", {"kind": "User", "name": name}, role)
     for program in programs:
         program.ready()
     runner = "/apis/troupe.run/v1alpha1/namespaces/default/runners/localhost"
@@ -57,6 +74,8 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
         "KUBECONFIG": str(plane.api.kubeconfig),
         "TROUPE_URL": f"http://127.0.0.1:{logs}",
         "TROUPE_HOOKS": f"http://127.0.0.1:{hooks}/hooks",
+        "TROUPE_CONSOLE": url,
+        "TROUPE_INBOX": f"http://127.0.0.1:{inbox}",
         "TROUPE_METRICS": f"{programs[0].url}/metrics",
     }
 
@@ -77,6 +96,8 @@ def up() -> None:
     exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
     (folder / "env").write_text("\n".join([*exports, f'export PATH={path}:"$PATH"\n']))
 
+    user_env = os.environ | env | {"PATH": tools.search_path()}
+    subprocess.run(["kubectl", "apply", *TEMPLATES], cwd=ROOT, env=user_env, check=True, stdout=subprocess.DEVNULL)
     for command in (
         "kubectl apply -f examples/hello.yaml",
         "troupe logs -f hello",
@@ -84,10 +105,11 @@ def up() -> None:
         "kubectl get tjobs,runners",
     ):
         print(f"\n$ {command}", flush=True)
-        subprocess.run(command.split(), cwd=ROOT, env=os.environ | env | {"PATH": tools.search_path()}, check=True)
+        subprocess.run(command.split(), cwd=ROOT, env=user_env, check=True)
     print("\n$ curl $TROUPE_METRICS")
     lines = fetch(env["TROUPE_METRICS"])[1].splitlines()
-    print(*(line for line in lines if line.startswith("troupe_") and "_bucket" not in line), ADVICE, sep="\n")
+    print(*(line for line in lines if line.startswith("troupe_") and "_bucket" not in line), sep="\n")
+    print(ADVICE.format(console=env["TROUPE_CONSOLE"]))
 
 
 def down() -> None:

@@ -11,12 +11,15 @@ import yaml
 from hack import chart_schema
 from hack.dashboard import dashboard
 from hack.plot import plot
+from troupe_core import GROUP
 from troupe_core.api import crds
 from troupe_core.api.kinds import KINDS
 from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.runtime.settings import Settings
 from troupe_operator.settings import OperatorSettings
 from troupe_rte.settings import RteSettings
+from troupe_web.console import guest
+from troupe_web.console.settings import ConsoleSettings
 
 ROOT = Path(__file__).parent.parent
 SHOWN_ELSEWHERE = ("metadata", "spec.jobTemplate.spec.", "spec.job.", "status.conditions[]")
@@ -59,10 +62,9 @@ def _default(name: str, value: Any) -> str:
 
 def settings_page() -> str:
     lines = [f"<!-- {NOTICE} -->", "# Settings", ""]
-    lines += [
-        "Both programs read environment variables alone. A wrong one stops the program with a line that names it."
-    ]
+    lines += ["The programs read environment variables alone. A wrong one stops the program with a line that names it."]
     programs: dict[str, type[Settings]] = {"troupe-operator": OperatorSettings, "troupe-rte": RteSettings}
+    programs["troupe-console"] = ConsoleSettings
     for program, settings in programs.items():
         lines += ["", f"## {program}", "", "| Variable | Default | Meaning |", "|---|---|---|"]
         for name, field in settings.model_fields.items():
@@ -97,9 +99,18 @@ def chart_kinds() -> str:
     return f"# {NOTICE}\n" + yaml.safe_dump(kinds, default_flow_style=None)
 
 
+def console_rules() -> str:
+    rules = [
+        {"apiGroups": [GROUP], "resources": [plural], "verbs": [*guest.READS, *guest.POWERS.get(plural, ())]}
+        for plural in guest.READABLE
+    ]
+    return f"# {NOTICE}\n" + yaml.safe_dump(rules, default_flow_style=None)
+
+
 def files() -> dict[str, str]:
     generated = {"docs/resources.md": resources_page(), "docs/settings.md": settings_page()}
     generated |= {"docs/jobs.md": jobs_page(), "charts/troupe/files/kinds.yaml": chart_kinds()}
+    generated["charts/troupe/files/console-rules.yaml"] = console_rules()
     generated["docs/performance.svg"] = plot((ROOT / "docs/performance.md").read_text())
     values = yaml.safe_load((ROOT / "charts/troupe/values.yaml").read_text())
     for name, content in (("values.schema.json", chart_schema.schema(values)), ("files/dashboard.json", dashboard())):

@@ -81,11 +81,13 @@ class Api:
             path, server or self.access.host, self.access.ssl_ca_cert, token or self.token, namespace
         )
 
-    def account(self, namespace: str, name: str) -> str:
+    def account(self, namespace: str, name: str, days: int = 1) -> str:
         """Creates a service account, which has no rights, and returns a token for it."""
         accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
         self.call("POST", accounts, {"metadata": {"name": name}})
-        return self.call("POST", f"{accounts}/{name}/token", {"spec": {}})["status"]["token"]
+        return self.call("POST", f"{accounts}/{name}/token", {"spec": {"expirationSeconds": days * 86400}})["status"][
+            "token"
+        ]
 
 
 def _write_kubeconfig(path: Path, server: str, authority: str, token: str, namespace: str) -> Path:

@@ -34,6 +34,8 @@ OTHERS = {
     "prometheus-alertmanager": (None, "prometheus-alertmanager"),
     "pgbouncer": (None, "pgbouncer"),
     "chromium": (None, "chromium"),
+    "firefox-esr": (None, "firefox-esr"),
+    "glewlwyd": (None, "glewlwyd"),
     "lua5.1": (None, "lua5.1"),
 }
 NEEDS = {

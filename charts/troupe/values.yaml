@@ -129,9 +129,43 @@ webhooks:
   # With a host, an Ingress leads /hooks there. The listener speaks plain HTTP, so end TLS in front of it.
   ingress: {host: "", className: "", tlsSecret: "", annotations: {}}
 
+# The page for a whole team, behind OpenID Connect. Turning it on takes cluster-wide rights.
 console:
-  # Where your team opens Troupe's page. Notifiers then give a link in place of a command.
+  enabled: false
+  # Where your team opens it. Notifiers then give a link in place of a command.
   url: ""
+  replicas: 2
+  oidc:
+    issuer: ""
+    # The provider must let this client redirect to URL/auth/callback.
+    clientId: ""
+    # A Secret with the client's secret. Empty: a public client.
+    secretName: ""
+    secretKey: client-secret
+    # A Secret with ca.crt, if the image's authorities do not vouch for the provider.
+    caSecret: ""
+    # Empty: openid, email, and those of profile, groups and offline_access that the provider lists.
+    scopes: []
+    # Match these four to the cluster's own, so that a person has one name. A prefix of "-" is none.
+    usernameClaim: email
+    # Empty, as in Kubernetes: none for email, else the issuer and #.
+    usernamePrefix: ""
+    groupsClaim: groups
+    groupsPrefix: "oidc:"
+  # It leads the host and path of `url` to the console.
+  ingress: {enabled: false, className: "", tlsSecret: "", annotations: {}}
+  env: []
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
 
 # With operator.enabled false: the operator that outbound pools dial.
 remote:

@@ -5,9 +5,6 @@ import os
 from collections.abc import AsyncIterator
 from uuid import UUID
 
-from troupe_cli import logs
-from troupe_cli.archive import Archive
-from troupe_cli.session import Session
 from troupe_core import API_VERSION, CANNOT_WRITE, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
 from troupe_core.api.history import DROP_FROM, HOLD_FROM, MAKE_ROOM
@@ -16,6 +13,9 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
+from troupe_core.client import logs
+from troupe_core.client.archive import Archive
+from troupe_core.client.session import Session
 from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import NotUsableError

@@ -14,7 +14,3 @@ BROKEN_PIPE = 141
 class CommandError(click.ClickException):
     def __init__(self, message: str) -> None:
         super().__init__(harmless(" ".join(message.split()), colour=False))
-
-
-class MissingError(CommandError):
-    """The cluster has no such resource."""

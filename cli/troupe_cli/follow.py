@@ -5,16 +5,17 @@ import signal
 import sys
 from typing import TextIO
 
-from troupe_cli import actions, logs, render
+from troupe_cli import render
 from troupe_cli.errors import ENDING_CODES
 from troupe_cli.launches import steps
-from troupe_cli.session import Execution, Session
 from troupe_cli.terminal import LogPrinter, note, paint
 from troupe_core import PROJECT_PREFIX
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
+from troupe_core.client import actions, logs
+from troupe_core.client.session import Execution, Session
 
 UNSEEN_SECONDS = 10
 QUIET_REASONS = (None, Reason.RUNNING, Reason.WAITING_FOR_SLOT)  # The output tells of these.

@@ -2,11 +2,10 @@
 
 import sys
 
-from troupe_cli import actions, local_files, logs, render
+from troupe_cli import local_files, render
 from troupe_cli.errors import ENDING_CODES, CommandError
 from troupe_cli.follow import QUIET_REASONS, warn_if_unseen
-from troupe_cli.manifests import ManifestLoader, prefix_for
-from troupe_cli.session import Session
+from troupe_cli.manifests import ManifestLoader
 from troupe_cli.terminal import LogPrinter, note, paint
 from troupe_core import API_VERSION, LISTED_HOST
 from troupe_core.api.cronjob import CronJob
@@ -14,9 +13,12 @@ from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase
 from troupe_core.api.template import Template
+from troupe_core.client import actions, logs
+from troupe_core.client.session import Session
 from troupe_core.kube.client import path, plural_of
 from troupe_core.launching import soundness
 from troupe_core.launching.plan import default_listing_spec, listing_spec
+from troupe_core.values.wording import prefix_for
 
 KEPT_SECONDS = 60
 

@@ -11,6 +11,7 @@ import yaml
 from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
 from troupe_core import API_VERSION, PROJECT_PREFIX
+from troupe_core.values.wording import prefix_for
 
 Body = dict[str, Any]
 FLAG_VARIABLES = {
@@ -35,10 +36,6 @@ def _given(fields: Body) -> Body:
 
 def _ref(name: str | None) -> Body | None:
     return {"name": name} if name else None
-
-
-def prefix_for(name: str) -> str:
-    return (re.sub(r"[^a-z0-9]+", "-", name.lower())[:50].strip("-") or "job") + "-"
 
 
 def _host_list(argument: str) -> str | None:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError, MissingError
+from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError
 from troupe_cli.terminal import note, paint
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Execution, Session
     from troupe_core.api.resource import AnyResource
+    from troupe_core.client.session import Execution, Session
 
 CLUSTER_FLAGS = {
     "namespace": (("-n", "--namespace"), "The namespace; by default the context's."),
@@ -45,7 +45,7 @@ def cluster_flags(command: Command) -> Command:
 def _in_session(context: click.Context, work: Callable[[Any], Awaitable[Any]]) -> Any:
     import asyncio
 
-    from troupe_cli.session import session
+    from troupe_cli.connection import session
 
     async def run() -> Any:
         async with session(**{name: context.meta.get(f"troupe.{name}") for name in CLUSTER_FLAGS}) as opened:
@@ -98,9 +98,10 @@ async def named(session: "Session", given: str) -> "Execution":
 
 
 async def named_or_archived(session: "Session", given: str) -> "Execution":
-    from troupe_cli import archive
     from troupe_core.api.job import Job
     from troupe_core.api.launch import Launch
+    from troupe_core.client import archive
+    from troupe_core.runtime.errors import MissingError
 
     try:
         return await named(session, given)

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
-from troupe_cli import logs, render
-from troupe_cli.session import Session
+from troupe_cli import render
 from troupe_cli.terminal import note, say
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
+from troupe_core.client import logs
+from troupe_core.client.session import Session
 from troupe_core.protocol.pages import LoggedEvent
 
 SHOWN = 10

@@ -13,8 +13,8 @@ from troupe_core import ABORTED_BY, CREATED_BY, RESUMED_BY
 from troupe_core.api.states import Phase
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Execution
     from troupe_core.api.resource import Body
+    from troupe_core.client.session import Execution
 
 PHASE_COLOURS: dict[str, str] = {
     Phase.SUCCEEDED: "green",

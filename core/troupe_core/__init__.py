@@ -3,13 +3,15 @@
 The names and limits that all know are here, so that the engine can have them without importing a library.
 """
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 GROUP = "troupe.run"
 API_VERSION = f"{GROUP}/v1alpha1"
 MAX_HOSTS = 100_000
 MAX_NAME_CHARS = 512
 MASK = "********"
 USE_LABEL = f"{GROUP}/use"
+# Marks what is still missing in a Secret that `troupe import` has written. The operator uses no such Secret.
+FILL_IN = "TROUPE_FILL_IN"
 UID_ANNOTATION = f"{GROUP}/uid"
 # Of the ConfigMap in which `troupe run` sends files, just after it has created their Job.
 PROJECT_PREFIX = "troupe-project-"
@@ -18,6 +20,8 @@ CRON_LABEL = f"{GROUP}/cronjob"
 LAUNCH_LABEL = f"{GROUP}/launch"
 TEMPLATE_LABEL = f"{GROUP}/template"
 PREVIEW_LABEL = f"{GROUP}/preview"
+# Asks the operator to run a CronJob now: its uid, the Unix time and the name of whoever asks.
+TRIGGER_ANNOTATION = f"{GROUP}/trigger"
 ARCHIVE_ANNOTATION = f"{GROUP}/archive"
 # Annotations that name a user. The admission policy lets nobody write another's name.
 CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))

@@ -11,6 +11,7 @@ from yarl import URL
 
 from troupe_core.api.history import History
 from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
@@ -18,11 +19,14 @@ from troupe_core.kube.client import Kube
 from troupe_core.kube.kubeconfig import NoClusterError
 from troupe_core.ledger import archives, runners
 from troupe_core.ledger.database import Database
+from troupe_core.ledger.rows import JobRecord
 from troupe_core.protocol import wire
+from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import all_of, in_background, repeat
 from troupe_core.security.sealing import Seal
+from troupe_core.values.wording import page_url
 from troupe_operator.control import watches
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.standing import Scope, Standing
@@ -77,9 +81,14 @@ async def work(
         if job.spec.fact_cache:
             await histories.ensure(job.namespace)
 
-    jobs = JobController(
-        db, seal, kube, stores[Job], metrics, log_service, offers.offer_now, Handover(db, seal).add_to, check_ready
-    )
+    async def add_inputs(given: Inputs, job: Job, row: JobRecord) -> Inputs:
+        if url := settings.console_url:
+            # Whoever has launched it may have no right on Jobs.
+            plural, shown = (Launch.plural, job.launch) if job.launch else (Job.plural, job)
+            given.url = page_url(url, plural, job.namespace, shown.name, shown.uid)
+        return await Handover(db, seal).add_to(given, job, row)
+
+    jobs = JobController(db, seal, kube, stores[Job], metrics, log_service, offers.offer_now, add_inputs, check_ready)
     launches = LaunchController(db, seal, kube, stores, metrics, log_service)
     pools = RunnerController(db, seal, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
     cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)

@@ -10,8 +10,8 @@ from tests.bench import cluster
 from tests.bench.report import HEADER
 from tests.support.stack import own_servers
 
-QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "zones", "launches", "messages"]
-SLOW = ["history", "fleet", "scale", "cluster"]
+QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "zones", "launches", "messages", "awx"]
+SLOW = ["history", "fleet", "scale", "console", "cluster"]
 
 
 def results(name):

@@ -7,7 +7,6 @@ import time
 from uuid import uuid4
 
 from hack.processes import fetch, until
-from tests.bench.page import page_figures
 from tests.bench.report import Result, in_turns
 from tests.bench.start import SHIPPED_POLL, first_task_time, run_job, troupe_first_task
 from tests.bench.usage import peak, percent_of_a_core, proportional, resident
@@ -121,4 +120,3 @@ def measure(servers):
             stack.add_rte().ready()
         stack.await_replicas(20)
         yield from idle_figures({"2 replicas": empty, "20 replicas and 10,000 Jobs": stack})
-        yield from page_figures(stack)

@@ -1,27 +1,34 @@
 """One release, taken through its life. The tests run in this order and build on each other."""
 
+import base64
 import contextlib
 import itertools
 import json
 import os
 import re
 import threading
+import time
 from urllib.parse import urlencode
 
 import pytest
 import yaml
+from aiohttp import web
 
 from hack import tools
 from hack.kubernetes import ROOT, RefusedError
 from hack.processes import Process, fetch, free_port, until
 from tests.support import scenarios
-from tests.support.launching import Team
+from tests.support.launching import Team, refusal
 from tests.support.plays import playbook, say, shell
 from tests.support.release import CHART, GitPod, Witness, output
 from tests.support.stack import User
 from troupe_core.kube.client import path
+from troupe_core.security.sealing import Seal
+from troupe_web.console.cookies import Cookie
+from troupe_web.console.door import SignIn
 
 RTES = "troupe.run/runner=default"
+NO_PROVIDER = {"issuer": "https://127.0.0.1:1", "clientId": "troupe"}
 OPERATORS = "app.kubernetes.io/component=operator"
 
 
@@ -100,6 +107,7 @@ def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
         watchNamespaces=[release.team.namespace],
         operator__replicas=2,
         webhooks__enabled=True,
+        console={"enabled": True, "url": "https://troupe.example", "replicas": 1, "oidc": NO_PROVIDER},
         networkPolicy__metricsFrom=[{"ipBlock": {"cidr": "0.0.0.0/0"}}],
         runners__default={"allowedNamespaces": [release.team.namespace], "maxJobs": 2, "replicas": 3},
         runners__tiny=tiny,
@@ -141,6 +149,44 @@ def team(release):
 @pytest.mark.parametrize("scenario", [scenarios.help_desk, scenarios.workflow, scenarios.schedule])
 def test_people_launch_templates(team, scenario):
     scenario(team)
+
+
+def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(release, team):
+    """The provider is left to the local tests, so this makes the cookie that a sign-in would."""
+    team.launcher(user := "ann@example.com")
+    team.state(template := team.template(say("{{ troupe_by }} {{ troupe_url }}")), "Ready")
+    key = base64.b64decode(release.get("troupe-console", "secrets")["data"]["COOKIE_SECRET"]).decode()
+    times = dict.fromkeys(("began", "active"), time.time()) | dict.fromkeys(("ends", "checked"), time.time() + 600)
+    signed_in = SignIn(who=(user, ()), subject="ann", refresh_token=None, **times)
+    Cookie("troupe", SignIn, Seal(key), "Strict", is_secure=True).write(answer := web.Response(), signed_in)
+    headers = {"Cookie": f"__Host-troupe={answer.cookies['__Host-troupe'].value}", "Origin": "https://troupe.example"}
+    headers |= {"Authorization": f"Bearer {release.api.token}"} if release.api.token else {}
+
+    def ask(where, body=None):
+        connection, proxy = release.api.connect(), path("services", release.namespace, "troupe-console:http", "proxy")
+        connection.request("GET" if body is None else "POST", f"{proxy}/{where}", body and json.dumps(body), headers)
+        return (response := connection.getresponse()).status, response.read().decode()
+
+    assert ask("static/vendor/preact.js")[0] == 200 and json.loads(ask("api/me")[1])["namespaces"] == [team.namespace]
+    made = json.loads(ask(f"api/templates/{team.namespace}/{template}/launch", {"values": {}, "suffix": "abcdef"})[1])[
+        "launch"
+    ]
+    (step,), link = team.outcome(made["name"])["steps"], f"launches/{team.namespace}/{made['name']}"
+    assert f"{user} https://troupe.example/#/{link}" in ask(f"api/{link}/events?uid={made['uid']}&job={step['uid']}")[1]
+    assert ask("auth/logout", {"": ""})[0] == 200 and ask("api/me")[0] == 401
+    team.delete(made["name"], "launches")
+
+    team.create(
+        "CronJob",
+        "yearly",
+        spec={"schedule": "@yearly", "jobTemplate": {"spec": {"playbook": playbook(), "vars": {"a": None}}}},
+    )
+    account = team.person(f"system:serviceaccount:{release.namespace}:troupe-console")
+    account.patch("yearly", "cronjobs", suspend=True)
+    for change in ({"jobTemplate": {"spec": {"vars": {"b": 1}}}}, {"startingDeadlineSeconds": 1}):
+        assert "may only suspend" in refusal(account.patch, "yearly", "cronjobs", **change)
+    assert "forbidden" in refusal(account.job) and "forbidden" in refusal(account.list, "secrets")
+    team.delete("yearly", "cronjobs")
 
 
 @pytest.fixture(scope="module")
@@ -246,7 +292,7 @@ def test_restarting_every_deployment_loses_and_repeats_nothing(release, witness)
             release.job(witness.task(name), shell("sleep 60"), say("the end"), name=name, runnerRef={"name": runner})
             release.wait(name, phase="Running")
             names.insert(0, name)
-        release.kubectl("rollout", "restart", "deployment")
+        release.kubectl("rollout", "restart", "deployment", "-l", everything.replace("+", " "))
         until(lambda: not before & release.pod_names(everything), "the old pods to go", 400, 1)
     for number in (0, 3, 4):
         assert "the end" in release.troupe("logs", f"restart-long-{number}")

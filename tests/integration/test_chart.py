@@ -11,6 +11,7 @@ from hack import tools
 from hack.kubernetes import ROOT
 from tests.support.release import CHART, output
 from troupe_core.api import crds
+from troupe_web.console.settings import ConsoleSettings
 
 
 def render(*values):
@@ -72,6 +73,28 @@ def test_pools_namespaces_an_external_database_and_monitoring():
     assert "replicas" not in rendered["Deployment", "troupe-rte-auto", "ops"]["spec"]
     assert json.loads(rendered["ConfigMap", "troupe-dashboard", "ops"]["data"]["troupe.json"])["panels"]
     assert ("ClusterRoleBinding", "ops:troupe-operator", None) in render("watchNamespaces=*")
+
+
+def test_the_console_has_an_account_of_its_own_and_no_key_of_the_ledger():
+    given = (
+        "console.enabled=true,console.oidc.issuer=https://id.example,console.oidc.clientId=troupe,watchNamespaces={a}"
+    )
+    rendered = render(
+        given, "console.url=https://ops.example:8443/troupe/,console.oidc.secretName=oidc,console.ingress.enabled=true"
+    )
+    settings = env(rendered, "troupe-console")
+    assert settings["OIDC_CLIENT_SECRET"] == {"name": "oidc", "key": "client-secret"} and "troupe-keys" not in str(
+        settings
+    )
+    assert {name.lower() for name in settings} - ConsoleSettings.model_fields.keys() == {"troupe_url"}
+    (rule,) = rendered["Ingress", "troupe-console", "ops"]["spec"]["rules"]
+    assert (rule["host"], rule["http"]["paths"][0]["path"]) == ("ops.example", "/troupe")
+    assert {place for kind, name, place in rendered if (kind, name) == ("RoleBinding", "ops:troupe-console")} == {
+        "a",
+        "ops",
+    }
+    with pytest.raises(AssertionError, match="must start with https"):
+        render(given, "console.url=http://ops.example")
 
 
 def test_an_rte_alone_gets_no_database_and_no_cluster_rights():

@@ -14,6 +14,7 @@ from hack.kubernetes import ROOT
 from hack.processes import free_port
 from tests.support.plays import Gate, local_hosts, playbook, say, shell
 from tests.support.remotes import write_files
+from troupe_core import VERSION
 
 
 def site(folder, *tasks, **play):
@@ -209,7 +210,7 @@ def test_suspend_resume_trigger_and_runners(pool):
         assert "which is suspended" in triggered.stderr.readline() + triggered.stderr.readline()
         _, row = pool.troupe("runners").stdout.splitlines()
         assert all(
-            word in row for word in ("localhost (default)", "Suspended", str(pool.rte.port), "0.1.0", "0/10", "m ago")
+            word in row for word in ("localhost (default)", "Suspended", str(pool.rte.port), VERSION, "0/10", "m ago")
         )
         pool.troupe("resume", "runner/localhost")
         assert "out of turn" in triggered.stdout.read() and triggered.wait() == 0

@@ -187,6 +187,7 @@ def test_a_missed_tick_a_runner_that_is_down_and_an_ending_without_an_operator_a
     stack.api.call("PATCH", path("cronjobs", stack.namespace, "tick", "status"), {"status": {"nextScheduleTime": past}})
     stack.rte.stop()
     stack.operator.start()
-    assert inbox.next(name, "job.failed")["url"] == f"https://troupe.example/#/jobs/{stack.namespace}/{name}"
+    link = f"https://troupe.example/#/jobs/{stack.namespace}/{name}?uid={stack.get(name)['metadata']['uid']}"
+    assert inbox.next(name, "job.failed")["url"] == link
     assert inbox.next("localhost", "runner.down")["message"] == "no replica is taking runs"
     until(lambda: "the Template 'none' does not exist" in str(inbox.about("tick")), "the tick")

@@ -56,8 +56,12 @@ class Release(User):
             for name in (release.namespace, *release.extra_namespaces):
                 output("kubectl", "delete", "namespace", name, "--wait=false", check=False)
             roles = (f"{release.namespace}:troupe-{role}" for role in ("view", "edit", "admin"))
-            policies = [f"troupe-{name}.troupe.{release.namespace}" for name in ("launches", "names")]
+            policies = [
+                f"troupe-{name}.troupe.{release.namespace}" for name in ("launches", "names", "triggers", "console")
+            ]
             output("kubectl", "delete", "clusterrole", *roles, check=False)
+            reviews = f"{release.namespace}:troupe-console-reviews"
+            output("kubectl", "delete", "clusterrole,clusterrolebinding", reviews, check=False)
             output(
                 "kubectl",
                 "delete",

@@ -178,12 +178,12 @@ class User:
 class Stack(User):
     @classmethod
     @contextlib.contextmanager
-    def open(cls, servers):
+    def open(cls, servers, namespace=None):
         with scratch() as (folder, started), contextlib.ExitStack() as cleanup:
-            yield cls(servers, folder, started, cleanup)
+            yield cls(servers, folder, started, cleanup, namespace)
 
-    def __init__(self, servers, folder, started, cleanup):
-        super().__init__(servers.api, f"test-{secrets.token_hex(4)}")
+    def __init__(self, servers, folder, started, cleanup, namespace):
+        super().__init__(servers.api, namespace or f"test-{secrets.token_hex(4)}")
         self.folder, self.started, self.cleanup = folder, started, cleanup
         self.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         self.kubeconfig = self.api.write_kubeconfig(folder / "kubeconfig", self.namespace)

@@ -124,3 +124,25 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: troupe-names}
 spec: {policyName: troupe-names, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: troupe-triggers}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [UPDATE], resources: [cronjobs]}]
+  variables:
+    - {name: asked, expression: "object.metadata.?annotations['troupe.run/trigger'].orValue('')"}
+  validations:
+    - expression: >-
+        variables.asked in ['', oldObject.metadata.?annotations['troupe.run/trigger'].orValue('')]
+        || variables.asked.split(' ', 3)[?2].orValue('') == request.userInfo.username
+        || authorizer.group('troupe.run').resource('launches').namespace(request.namespace).check('attest').allowed()
+      messageExpression: "'the annotation troupe.run/trigger must end in your own name, ' + request.userInfo.username"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: troupe-triggers}
+spec: {policyName: troupe-triggers, validationActions: [Deny]}

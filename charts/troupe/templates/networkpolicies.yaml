@@ -58,6 +58,9 @@ spec:
     {{- with $scrapers }}
     - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
     {{- end }}
+    {{- if (.Values.console).enabled }}
+    - {ports: [{{ $tunnels }}], from: [{podSelector: {matchLabels: {{ include "troupe.selector" (list . "console") | fromYaml | toJson }}}}]}
+    {{- end }}
     {{- if include "troupe.hasListener" . }}
     - ports: [{{ $tunnels }}]
       from:

@@ -11,7 +11,7 @@ from troupe_cli.prompts import confirm
 from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 
 def _decision_flags(command: Command) -> Command:
@@ -49,8 +49,8 @@ async def approve(
 
 
 async def _approve_runner(session: "Session", runner: str, fingerprint: str | None) -> None:
-    from troupe_cli import actions
     from troupe_core.api.runner import Runner
+    from troupe_core.client import actions
 
     found = await session.get_unless_launch(Runner, runner)
     shown = found.status.fingerprint

@@ -10,8 +10,8 @@ from troupe_cli.options import chosen, completing, selector_option, split_name, 
 from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
     from troupe_core.api.resource import AnyResource
+    from troupe_core.client.session import Session
 
 
 @click.command()
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @with_session
 async def abort(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
     """End Jobs or Launches, and their processes."""
-    from troupe_cli import actions
+    from troupe_core.client import actions
 
     for one in await chosen(session, targets, selector):
         if one.is_final:
@@ -36,8 +36,8 @@ def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.C
     @selector_option
     @with_session
     async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
-        from troupe_cli import actions
         from troupe_core.api.job import Job
+        from troupe_core.client import actions
 
         found: list[AnyResource] = [*await chosen(session, targets, selector)] if selector or not targets else []
         found += [await session.get(kind or Job, name) for kind, name in map(split_name, targets)]

@@ -8,7 +8,7 @@ from troupe_cli.options import with_session
 from troupe_cli.terminal import paint, say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 MARKS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 

@@ -20,8 +20,8 @@ from troupe_core.api.states import Reason, Result
 from troupe_core.protocol.pages import HostRow
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
     from troupe_core.api.job import Job
+    from troupe_core.client.session import Session
 
 HOSTS_SHOWN = 50
 RESULT_COLOURS: dict[str, str] = {
@@ -53,9 +53,10 @@ async def command(
     output: str | None,
 ) -> None:
     """List Jobs, or show a Job with its hosts or a Launch with its steps."""
-    from troupe_cli import logs, profiling
+    from troupe_cli import profiling
     from troupe_cli.launches import showing
     from troupe_core.api.job import Job
+    from troupe_core.client import logs
     from troupe_core.kube.client import ApiError
 
     if profile and not target:

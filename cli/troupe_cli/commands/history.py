@@ -20,7 +20,7 @@ from troupe_cli.options import (
 from troupe_cli.terminal import note, say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 USUAL_ENTRIES = 100
 output_option = click.option("-o", "--output", type=click.Choice(["json", "csv"]), help="Print data, not text.")
@@ -65,7 +65,7 @@ def history(limit: int | None, output: str | None, **query: Any) -> None:
 
 async def _list(session: "Session", query: dict[str, Any], most: int | None, output: str | None) -> None:
     from troupe_cli import history_tables
-    from troupe_cli.archive import Archive
+    from troupe_core.client.archive import Archive
     from troupe_core.protocol.history import requirements
 
     try:
@@ -91,9 +91,9 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     """Remove a finished Job or Launch, with its output and results, from the cluster and the archive for good."""
     import sys
 
-    from troupe_cli.archive import Archive
     from troupe_cli.prompts import confirm
     from troupe_core.api.job import Job
+    from troupe_core.client.archive import Archive
 
     found, archive = await named_or_archived(session, target), await Archive.open(session)
     if not found.is_final:
@@ -119,7 +119,7 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
 async def hosts(session: "Session", failing: bool, stale: datetime | None, drifted: bool, output: str | None) -> None:
     """List the hosts that Jobs have run on, with the latest of each."""
     from troupe_cli import history_tables
-    from troupe_cli.archive import Archive
+    from troupe_core.client.archive import Archive
 
     query = {"failing": failing, "unreached_since": stale, "drifted": drifted}
     if (found := await (await Archive.open(session)).hosts(query)) or output:

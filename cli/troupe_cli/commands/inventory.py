@@ -8,7 +8,7 @@ import click
 from troupe_cli.options import completing, output_option, plain_name, with_session
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 
 @click.command("inventory")

@@ -19,7 +19,7 @@ from troupe_cli.options import (
 from troupe_cli.terminal import note
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 
 @click.command()
@@ -63,12 +63,11 @@ async def command(
     On a terminal, it asks for the parameters that are missing. Exit codes, Ctrl-C and -o are those of run.
     """
     from troupe_cli.launches import building, values
+    from troupe_core.client.launching import new_launch
 
     found = await building.ready_template(session, template)
     given = values.completed(found, values.from_flags(found, arguments, files))
-    return await start(
-        session, [await building.new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **how
-    )
+    return await start(session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **how)
 
 
 @click.command()

@@ -13,8 +13,8 @@ from troupe_core.api.states import Phase
 from troupe_core.protocol.pages import LoggedEvent
 
 if TYPE_CHECKING:
-    from troupe_cli.logs import Source
-    from troupe_cli.session import Session
+    from troupe_core.client.logs import Source
+    from troupe_core.client.session import Session
 
 
 @click.command("logs")
@@ -33,8 +33,8 @@ async def command(
 ) -> None:
     """Print the output of a Job, or of each step of a Launch."""
     from troupe_cli.launches import steps
-    from troupe_cli.logs import StepLog
     from troupe_core.api.job import Job
+    from troupe_core.client.logs import StepLog, logs_of
 
     shown = 0
 
@@ -58,7 +58,7 @@ async def command(
     else:
         found = await session.once(found, lambda seen: seen.status.phase, patience)
         wanted = [steps.step_named(found, step)] if step else found.steps
-        sources: list[StepLog] = [source for one in wanted for source in steps.logs_of(found, one)]
+        sources: list[StepLog] = [source for one in wanted for source in logs_of(found, one)]
         for source in sources:
             await steps.if_kept(read, source)
         if not sources and step:
@@ -80,7 +80,7 @@ async def _print(
     labelled: bool,
 ) -> int:
     """Returns the number of events."""
-    from troupe_cli import logs
+    from troupe_core.client import logs
 
     if isinstance(source, logs.StepLog):
         sliced, whose = source.sliced, {"step": source.step, "preview": source.is_preview}

@@ -9,7 +9,7 @@ from troupe_cli.options import completing, plain_name, with_session
 from troupe_cli.terminal import harmless, paint, say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 # A destination has 30 to answer.
 PATIENCE_SECONDS = 45

@@ -24,7 +24,7 @@ from troupe_cli.options import (
 from troupe_cli.terminal import note
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 USE_A_SECRET = {
     ("--private-key", "--key-file", "-k", "--ask-pass"): "--ssh-secret",
@@ -158,8 +158,8 @@ async def rerun(
 ) -> int:
     """Run a finished Job again at the same commit, or a Launch with the same parameters."""
     from troupe_cli.launches.building import again
-    from troupe_cli.rerun import check_repeatable, copy_of, describe, unfinished_hosts
     from troupe_core.api.launch import Launch
+    from troupe_core.client.rerun import check_repeatable, copy_of, describe, unfinished_hosts
 
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
@@ -190,8 +190,8 @@ async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
     from troupe_core.launching.parameters import check_scheduled
 
     found = await session.get(CronJob, cronjob)
-    if (active := found.status.active) and found.spec.concurrency_policy != "Allow" and not how["dry_run"]:
-        raise CommandError(f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one")
+    if found.trigger_obstacle and not how["dry_run"]:
+        raise CommandError(found.trigger_obstacle)
     if launch := found.spec.launch:
         check_scheduled(await ready_template(session, launch.template_ref.name), launch.parameters or {})
     by = await session.me() if found.spec.launch else None  # A Job is signed as it is created.

@@ -18,8 +18,8 @@ from troupe_cli.terminal import note, paint, say
 from troupe_core.api.states import Reason
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
     from troupe_core.api.runner import Member
+    from troupe_core.client.session import Session
 
 HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "SLOTS", "HEARTBEAT")
 

@@ -9,7 +9,7 @@ from troupe_cli.options import Command, output_option
 from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 Body = dict[str, Any]
 

@@ -7,7 +7,7 @@ import click
 from troupe_cli.options import everywhere_option, selector_option, with_session
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 
 @click.command("ui")
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 @with_session
 async def command(session: "Session", all_namespaces: bool, selector: str | None, port: int, no_browser: bool) -> None:
-    """Serve the status page on this machine."""
-    from troupe_cli.page.server import serve
+    """Serve the console's page on this machine, with your own rights."""
+    from troupe_cli.page import serve
 
     await serve(session, None if all_namespaces else session.namespace, selector, port, open_browser=not no_browser)

@@ -10,7 +10,7 @@ from troupe_cli.options import Duration, chosen, output_option, selector_option,
 from troupe_cli.terminal import note, say
 
 if TYPE_CHECKING:
-    from troupe_cli.session import Session
+    from troupe_core.client.session import Session
 
 
 @click.command("wait")

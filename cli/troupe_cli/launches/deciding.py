@@ -2,15 +2,16 @@
 
 import sys
 
-from troupe_cli import logs, render
+from troupe_cli import render
 from troupe_cli.errors import CommandError
 from troupe_cli.launches import showing, steps
 from troupe_cli.prompts import confirm
-from troupe_cli.session import Session
 from troupe_cli.terminal import LogPrinter, note, say
 from troupe_core.api.launch import Decision, Launch, StepStatus
 from troupe_core.api.states import Reason
-from troupe_core.api.template import Template
+from troupe_core.client import logs
+from troupe_core.client.launching import add_decision, why_not_decide
+from troupe_core.client.session import Session
 from troupe_core.values.wording import some_of
 
 OPERATOR_SECONDS = 10
@@ -45,7 +46,7 @@ async def _open_gate(session: Session, launch: Launch, name: str | None) -> tupl
 
 async def _show(session: Session, launch: Launch, gate: StepStatus) -> None:
     showing.describe(launch)
-    for preview in steps.logs_of(launch, gate):
+    for preview in logs.logs_of(launch, gate):
         say(f"\nThe preview of '{gate.name}':")
         printer = LogPrinter(sys.stdout, sliced=preview.sliced)
         async for events in logs.events(session, preview, {}, follow=False, on_outage=note):
@@ -55,28 +56,6 @@ async def _show(session: Session, launch: Launch, gate: StepStatus) -> None:
     say()
 
 
-async def _check_right(session: Session, launch: Launch, gate: StepStatus, decision: Decision) -> None:
-    """The API server decides. This spares reading a preview in vain."""
-    if decision.approve and decision.by == launch.spec.by:
-        raise CommandError("nobody approves their own Launch")
-    if any((one.step, one.by) == (gate.name, decision.by) for one in launch.spec.decisions or []):
-        raise CommandError(f"you have already decided on '{gate.name}': {gate.message}")
-    for template in dict.fromkeys((launch.spec.template_ref.name, gate.template or launch.spec.template_ref.name)):
-        if not await session.may("approve", Template.plural, template):
-            instead = "; its launcher can use troupe abort" if not decision.approve else ""
-            raise CommandError(f"you may not approve or reject the Template {template}{instead}")
-
-
-async def _add(session: Session, launch: Launch, decision: Decision) -> Launch:
-    uid = launch.uid
-    while launch.uid == uid:
-        decisions = [*launch.body["spec"].get("decisions", []), decision.model_dump(exclude_none=True)]
-        if body := await session.kube.patch(launch.body, {"spec": {"decisions": decisions}}):
-            return Launch(body)
-        launch = await session.get(Launch, launch.name, launch.namespace)
-    raise CommandError(f"the Launch '{launch.name}' was deleted, and another has its name")
-
-
 async def decide(
     session: Session, launch: Launch, step: str | None, comment: str | None, *, approve: bool, ask: bool
 ) -> None:
@@ -84,11 +63,13 @@ async def decide(
         raise CommandError("a comment has at most 1000 characters")
     launch, gate = await _open_gate(session, launch, step)
     decision = Decision(step=gate.name, by=await session.me(), approve=approve, comment=comment)
-    await _check_right(session, launch, gate, decision)
+    # The API server decides. This spares reading a preview in vain.
+    if obstacle := await why_not_decide(session, launch, gate, approve=approve):
+        raise CommandError(obstacle)
     await _show(session, launch, gate)
     if ask and sys.stdin.isatty():
         confirm(f"{'Approve' if approve else 'Reject'} '{gate.name}'?")
-    generation = (launch := await _add(session, launch, decision)).metadata.generation
+    generation = (launch := await add_decision(session, launch, decision)).metadata.generation
     launch = await session.once(launch, lambda seen: seen.status.observed_generation >= generation, OPERATOR_SECONDS)
     gate, name = steps.step_named(launch, gate.name), render.reference(launch)
     has_counted = (

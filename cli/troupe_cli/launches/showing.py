@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator
 
 from troupe_cli import render
-from troupe_cli.launches.values import choices_of
 from troupe_cli.terminal import paint, say
 from troupe_core import MASK
 from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, Template
+from troupe_core.client.launching import choices_of
 from troupe_core.launching import parameters
 
 

@@ -6,12 +6,12 @@ from functools import partial
 
 from troupe_cli import render
 from troupe_cli.errors import CommandError
-from troupe_cli.logs import StepLog
-from troupe_cli.session import Session
 from troupe_cli.terminal import note, paint
 from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.states import Reason
+from troupe_core.client.logs import StepLog, logs_of
+from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
 from troupe_core.values.wording import some_of
 
@@ -25,16 +25,6 @@ def step_named(launch: Launch, name: str) -> StepStatus:
         return found
     known = f"it has {some_of([step.name for step in launch.steps])}" if launch.steps else launch.status.message
     raise CommandError(f"the Launch '{launch.name}' has no step '{name}'; {known or 'no operator has seen it yet'}")
-
-
-def logs_of(launch: Launch, step: StepStatus) -> list[StepLog]:
-    found = []
-    for shown in (step.preview, step):
-        if shown and shown.job and shown.uid and shown.log:
-            is_preview = shown is not step
-            label = " ".join([step.name] * (len(launch.steps) > 1) + ["preview"] * is_preview) or None
-            found.append(StepLog(shown.job, shown.uid, shown.log, step.name, is_preview, bool(step.sliced), label))
-    return found
 
 
 async def if_kept(read: Reader, source: StepLog) -> None:

@@ -11,12 +11,9 @@ from troupe_cli.errors import CommandError
 from troupe_cli.prompts import ask
 from troupe_cli.terminal import note
 from troupe_core.api.template import Parameter, Template
+from troupe_core.client.launching import choices_of
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
-
-
-def choices_of(template: Template, parameter: Parameter) -> list[Any] | None:
-    return template.found_choices.get(parameter.name, []) if parameter.choices_from else parameter.choices
 
 
 def _typed(parameter: Parameter, text: str) -> Any:

@@ -1,15 +1,24 @@
 """The CronJob resource."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING
+from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING, TRIGGER_ANNOTATION
 from troupe_core.api.common import INT32, Labels, Model, Moment, Status, exactly_one, rules
 from troupe_core.api.job import Job, JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.template import TemplateRef, Values
+
+# A request to run now lapses, so that nothing starts long after its sender has given up.
+TRIGGER_SECONDS = 60
+
+
+class Trigger(NamedTuple):
+    at: int
+    by: str
 
 
 class TemplateMetadata(Model):
@@ -86,6 +95,26 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
     def actor(self) -> str:
         """Stands for a user's name in what it does."""
         return f"cronjob:{self.name}"
+
+    @property
+    def trigger(self) -> Trigger | None:
+        """It names this very object, so it cannot come with a copy, where no policy has checked the name."""
+        found = re.fullmatch(rf"{self.uid} (\d{{1,12}}) (.+)", self.signer(TRIGGER_ANNOTATION) or "")
+        return Trigger(int(found[1]), found[2]) if found else None
+
+    def asking(self, trigger: Trigger) -> Body:
+        """The change that asks for it."""
+        return {"metadata": {"annotations": {TRIGGER_ANNOTATION: f"{self.uid} {trigger.at} {trigger.by}"}}}
+
+    def name_for(self, trigger: Trigger) -> str:
+        """CronJobs whose names begin alike differ by the uid."""
+        return f"{self.name[:42].rstrip('.-')}-now-{trigger.at}-{self.uid[:4]}"
+
+    @property
+    def trigger_obstacle(self) -> str | None:
+        if (active := self.status.active) and self.spec.concurrency_policy != "Allow":
+            return f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one"
+        return None
 
     def new_child(self, naming: dict[str, str], by: str | None) -> Body:
         own: Body = {"namespace": self.namespace, "ownerReferences": [self.as_owner() | {"controller": True}]}

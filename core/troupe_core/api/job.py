@@ -171,8 +171,10 @@ class JobSpec(Model):
     """Extra variables, up to 100 levels deep. They are data, never evaluated as Jinja unless `templateVars` is true."""
     vars_yaml: Inline | None = None
     """More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`. They win."""
+    defaults_yaml: Inline | None = None
+    """Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables win."""
     template_vars: bool = False
-    """Evaluate Jinja in `vars` and `varsYaml`."""
+    """Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`."""
     parameters: Annotated[dict[str, Any], Field(max_length=64)] | None = None
     """Variables that are always literal, and win over all others. A Launch sets them."""
     env: Annotated[list[EnvVar], Field(max_length=100)] | None = None
@@ -354,6 +356,8 @@ class JobStatus(Status):
     """Progress of a sliced Job."""
     progress: JobProgress | None = None
     """Where a running Job is. It is written every 5 seconds, and less often with over 50 runs at once."""
+    arrival: int | None = None
+    """While it is queued: of Jobs with one priority and creation time, the lower starts first."""
     queue_time: Moment | None = None
     """When the Job was queued."""
     start_time: Moment | None = None

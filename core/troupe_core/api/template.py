@@ -155,6 +155,8 @@ class TemplateSpec(Model):
     """Other Templates to run, and gates between them."""
     approval: JobApproval | None = None
     """Run nothing until this is given."""
+    exclusive: bool | None = None
+    """Its Launches begin one at a time. One that waits for an approval keeps the next waiting."""
     webhooks: Annotated[list[Webhook], Field(max_length=16)] | None = None
     """Addresses at which a push, an alert or another system launches it."""
 

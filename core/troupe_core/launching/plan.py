@@ -36,6 +36,7 @@ class PlannedStep(BaseModel):
 class Plan(BaseModel):
     by: str
     template: str
+    is_exclusive: bool = False
     steps: list[PlannedStep]
     """In the order of status, which has the rest."""
     secrets: dict[str, str] = {}

@@ -120,7 +120,7 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
 
 def protocol_for(spec: JobSpec, inputs: Inputs, sources_from: str | None = None) -> int:
     """The oldest whose RTEs give this Job its true result."""
-    if spec.disk or (sources_from and spec.may_download):
+    if spec.disk or spec.defaults_yaml or (sources_from and spec.may_download):
         return 4
     text = spec.model_dump_json()
     if any(

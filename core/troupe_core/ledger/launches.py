@@ -80,6 +80,8 @@ async def move(
     specs: list[str] | None,
 ) -> bool:
     """False if the row is no longer as `last` shows it. Notifiers select it by `labels`."""
+    news = _news(launch, last.progress or LaunchStatus(), progress)
+    news |= {"labels": labels, "scope": _scope(specs or []), "exclusive": bool(plan and plan.is_exclusive)}
     moved = await db.call(
         "move_launch",
         uid=launch.uid,
@@ -91,11 +93,14 @@ async def move(
         final=progress.phase in FINAL_PHASES,
         plan=plan and plan.model_dump_json(),
         specs=specs,
-        news=json.dumps(
-            _news(launch, last.progress or LaunchStatus(), progress) | {"labels": labels, "scope": _scope(specs or [])}
-        ),
+        news=json.dumps(news),
     )
     return bool(moved)
+
+
+async def ahead_of(db: Database, uid: str) -> str | None:
+    name: str | None = await db.call("launch_ahead", uid=uid)
+    return name
 
 
 async def job_spec(db: Database, uid: str, place: int) -> str:

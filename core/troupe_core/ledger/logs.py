@@ -115,11 +115,13 @@ async def before_tail(db: Database, job: LogHead, lines: int, only: Filter) -> i
     return 0
 
 
-async def hosts(db: Database, job: LogHead, after: str) -> list[HostRow]:
+async def hosts(db: Database, job: LogHead, after: str, only: str | None = None) -> list[HostRow]:
     rows = await db.rows(
         f"SELECT {', '.join(HostRow.__annotations__)}"
-        f" FROM host_result WHERE job_id = :job AND host > :after ORDER BY host LIMIT {PAGE_HOSTS}",
+        f" FROM host_result WHERE job_id = :job AND host > :after {'' if only is None else 'AND host = :only'}"
+        f" ORDER BY host LIMIT {PAGE_HOSTS}",
         job=job.id,
+        only=only,
         after=after,
     )
     return [cast(HostRow, row._asdict()) for row in rows]

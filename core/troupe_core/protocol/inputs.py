@@ -34,6 +34,8 @@ class Inputs(BaseModel):
     inherited: ExactOutputs | None = None
     """The same, in any other case."""
     secret_parameters: dict[str, str] = {}
+    url: str | None = None
+    """Of its page in the console."""
 
     def config_digest(self) -> str:
         return hashlib.sha256(self.model_dump_json(include={"config_maps"}).encode()).hexdigest()

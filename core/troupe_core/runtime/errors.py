@@ -29,3 +29,11 @@ class UnavailableError(Exception):
 
 class RefusedError(Exception):
     """The ledger will never take this call, so it is not to be repeated. The message quotes none of its values."""
+
+
+class DeclinedError(Exception):
+    """What a user has asked for cannot be done. The message is for them."""
+
+
+class MissingError(DeclinedError):
+    """The cluster has no such resource."""

@@ -35,6 +35,6 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_ignore_empty=True, str_strip_whitespace=True, use_attribute_docstrings=True)
 
     port: Port = 8000
-    """The port for probes and metrics, and on an RTE for offers."""
+    """The port for probes and metrics; on an RTE also for offers, and on the console for the page."""
     listen_host: str | None = None
     """The address to listen on. Omitted: all."""

@@ -1,5 +1,7 @@
 """Phrases that several messages share."""
 
+import re
+
 
 def and_more(first: str, count: int) -> str:
     """The first of so many."""
@@ -23,3 +25,13 @@ def success(hosts: int, changed: int, *, is_check: bool) -> str:
 def own_pool(namespace: str) -> str:
     """Never a share of another's pool: namespaces that share one can read each other's secrets."""
     return f"ask for a pool of its own, which is the chart's value runners.NEW_NAME.namespace={namespace}"
+
+
+def prefix_for(name: str) -> str:
+    """A `generateName` that recalls it."""
+    return (re.sub(r"[^a-z0-9]+", "-", name.lower())[:50].strip("-") or "job") + "-"
+
+
+def page_url(console_url: str, plural: str, namespace: str, name: str, uid: str | None) -> str:
+    """With the uid, it leads to this very one, also when that is deleted and another has its name."""
+    return f"{console_url.rstrip('/')}/#/{plural}/{namespace}/{name}" + (f"?uid={uid}" if uid else "")

@@ -2,13 +2,14 @@
 
 import base64
 
-from troupe_core import PROJECT_PREFIX, TEMPLATE_LABEL, USE_LABEL
+from troupe_core import FILL_IN, PROJECT_PREFIX, TEMPLATE_LABEL, USE_LABEL
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import NotUsableError
+from troupe_core.values.wording import some_of
 from troupe_operator.control.store import Store
 
 SHORTEST_TOKEN = 16
@@ -39,6 +40,9 @@ async def read_secret(kube: Kube, namespace: str, name: str, use: str, key: str 
         raise NotUsableError(Reason.SECRET_MISSING, f"waiting for the Secret '{name}': {create} && {label}")
     if secret["metadata"].get("labels", {}).get(USE_LABEL) != use:
         raise NotUsableError(Reason.SECRET_NOT_LABELLED, f"the Secret '{name}' is not labelled for this use: {label}")
+    if unfilled := sorted(one for one, value in data_of(secret).items() if FILL_IN.encode() in value):
+        message = f"the Secret '{name}' is not filled in: {FILL_IN} still stands in {some_of(unfilled)}"
+        raise NotUsableError(Reason.SECRET_INCOMPLETE, message)
     return secret
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from troupe_core import ABORTED_BY, CRON_LABEL
-from troupe_core.api.cronjob import CronJob, CronJobStatus, ScheduledLaunch
+from troupe_core.api.cronjob import TRIGGER_SECONDS, CronJob, CronJobStatus, ScheduledLaunch
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
@@ -80,6 +80,8 @@ class CronJobController:
             due, next_tick = ticks_around(cron_job.spec, now)
             if cron_job.spec.launch:
                 await self._check_launch(cron_job, cron_job.spec.launch)
+            if await self._run_if_asked(cron_job, now, active):
+                return 0
             state = Reason.SCHEDULED, "waiting for the next tick"
             if cron_job.spec.suspend:
                 state = Reason.SUSPENDED, "it creates no Jobs"
@@ -120,19 +122,42 @@ class CronJobController:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"the Template '{name}' does not exist")
         await asyncio.to_thread(check_scheduled, template, launch.parameters or {})
 
+    async def _run_if_asked(self, cron_job: CronJob, now: datetime, active: list[Child]) -> bool:
+        """Whether it has a new child."""
+        if not (trigger := cron_job.trigger) or abs(now.timestamp() - trigger.at) > TRIGGER_SECONDS:
+            return False
+        name = cron_job.name_for(trigger)
+        if (active and cron_job.spec.concurrency_policy != "Allow") or await self._has_had(cron_job, name):
+            return False
+        return await self._send(cron_job, name, trigger.by)
+
+    async def _has_had(self, cron_job: CronJob, name: str) -> bool:
+        """The ledger remembers a child that has run and been deleted before status told of it."""
+        has_tick = launches.has_tick if cron_job.spec.launch else jobs.has_tick
+        return await has_tick(self._db, cron_job.namespace, cron_job.name, name)
+
+    async def _send(self, cron_job: CronJob, name: str, by: str) -> bool:
+        """False if the name is taken."""
+        child = cron_job.new_child({"name": name}, by)
+        try:
+            return bool(await self._kube.create(child))
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            raise NotUsableError(Reason.JOB_REFUSED, f"the API server refused the {child['kind']}: {error}") from None
+
     async def _start(
         self, cron_job: CronJob, tick: datetime, now: datetime, active: list[Child]
     ) -> tuple[Reason, str] | None:
         """Returns what is in the way, if the tick has no Job after this."""
-        spec, has_tick = cron_job.spec, launches.has_tick if cron_job.spec.launch else jobs.has_tick
+        spec = cron_job.spec
         prefix = cron_job.name[:LAUNCH_PREFIX_CHARS].rstrip(".-") if spec.launch else cron_job.name
         name = f"{prefix}-{int(tick.timestamp()) // 60}"
         this_tick = named(tick)
         if spec.starting_deadline_seconds and (now - tick).total_seconds() > spec.starting_deadline_seconds:
             return Reason.TICK_MISSED, f"{this_tick} passed its startingDeadlineSeconds"
-        # The ledger remembers a Job that has run and been deleted before its tick reached the status.
         is_active = any(f"{job.name}-".startswith(f"{name}-") for job in active)
-        if is_active or await has_tick(self._db, cron_job.namespace, cron_job.name, name):
+        if is_active or await self._has_had(cron_job, name):
             return None
         if active and spec.concurrency_policy != "Allow":
             for job in active:
@@ -141,14 +166,7 @@ class CronJobController:
                         job.body, {"metadata": {"annotations": {ABORTED_BY: cron_job.actor}}, "spec": {"abort": True}}
                     )
             return Reason.WAITING_FOR_JOB, f"{this_tick} waits for '{active[0].name}'"
-        try:
-            await self._create(cron_job, name)
-        except ApiError as error:
-            if error.status not in (400, 403, 422):
-                raise
-            raise NotUsableError(
-                Reason.JOB_REFUSED, f"the API server refused the {'Launch' if spec.launch else 'Job'}: {error}"
-            ) from None
+        await self._create(cron_job, name)
         return None
 
     async def _create(self, cron_job: CronJob, tick_name: str) -> None:
@@ -156,7 +174,7 @@ class CronJobController:
         kind = Launch if cron_job.spec.launch else Job
         for number in itertools.count(1):
             name = tick_name if number == 1 else f"{tick_name}-{number}"
-            if await self._kube.create(cron_job.new_child({"name": name}, cron_job.actor)):
+            if await self._send(cron_job, name, cron_job.actor):
                 return
             if (body := await self._kube.get(path(kind.plural, cron_job.namespace, name))) is None:
                 raise ApiError(409, f"the {kind.kind} '{name}' was in the way, and has gone")

@@ -91,7 +91,7 @@ class LogServer:
 
     async def _hosts(self, request: web.Request) -> object:
         query = Query.model_validate(dict(request.query))
-        return {"hosts": await logs.hosts(self._db, await self._head(request), query.after_host)}
+        return {"hosts": await logs.hosts(self._db, await self._head(request), query.after_host, query.host)}
 
     async def _events(self, request: web.Request) -> object:
         query = Query.model_validate(dict(request.query))

@@ -16,12 +16,13 @@ def check_nesting(job: Job) -> None:
     for name, values in (("vars", job.spec.vars), ("parameters", job.spec.parameters)):
         if nesting.is_too_deep(values):
             raise HopelessError(Reason.INVALID_SPEC, f"spec.{name} is {nesting.TOO_DEEP}")
-    try:
-        nesting.check_yaml(job.spec.vars_yaml or "")
-    except nesting.TooComplexError as error:
-        raise HopelessError(Reason.INVALID_SPEC, f"spec.varsYaml is {error}") from None
-    except yaml.YAMLError:
-        pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
+    for name, text in (("varsYaml", job.spec.vars_yaml), ("defaultsYaml", job.spec.defaults_yaml)):
+        try:
+            nesting.check_yaml(text or "")
+        except nesting.TooComplexError as error:
+            raise HopelessError(Reason.INVALID_SPEC, f"spec.{name} is {error}") from None
+        except yaml.YAMLError:
+            pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
 
 
 async def add_referenced(kube: Kube, job: Job, inputs: Inputs) -> Inputs:

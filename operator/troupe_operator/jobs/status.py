@@ -52,6 +52,7 @@ def of_row(row: JobView, log: LogAccess) -> JobStatus:
         runs_started=row.runs_started or None,
         runs=[_run(run, sliced=row.slice_size is not None) for run in reversed(row.runs)] or None,
         slices=slices if slices.total else None,
+        arrival=row.id if row.phase == Phase.QUEUED else None,
         queue_time=row.queued_at,
         start_time=row.started_at,
         completion_time=row.finished_at,

@@ -42,6 +42,8 @@ class Admission:
     async def admit(self, launch: Launch, progress: LaunchStatus) -> Admitted:
         """Raises NotUsableError if it has to wait, and HopelessError if it can never run."""
         _check_itself(launch)
+        if progress.reason == Reason.WAITING_FOR_LOCK:  # This spares the API server, for as long as it waits.
+            await self._await_turn(launch)
         name = launch.spec.template_ref.name
         is_guarded, template = await asyncio.gather(
             policy.is_in_force(self.kube, launch.namespace, launch.metadata.labels),
@@ -62,11 +64,19 @@ class Admission:
         # Patterns may take a moment, during which RE2 lets other threads run.
         drafted = await asyncio.to_thread(self._draft, launch, template, dict(zip(names, found, strict=True)), earlier)
         admitted = _finished(launch, template, drafted)
+        if template.spec.exclusive:
+            await self._await_turn(launch)
         if earlier:
             await launches.record(self.db, self.seal, earlier)
             if rival := await launches.resume(self.db, earlier, launch):
                 raise resuming.refused(earlier.name, f"it has been resumed already, by {rival}")
         return admitted
+
+    async def _await_turn(self, launch: Launch) -> None:
+        if ahead := await launches.ahead_of(self.db, launch.uid):
+            raise NotUsableError(
+                Reason.WAITING_FOR_LOCK, f"its Template is exclusive, so it waits for the Launch '{ahead}'"
+            )
 
     async def _earlier(self, launch: Launch) -> Launch | None:
         if not launch.spec.resumes:
@@ -125,7 +135,13 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
             )
             raise HopelessError(Reason.INVALID_TEMPLATE, message)
     secrets = _secrets(launch, template)
-    plan = Plan(by=launch.spec.by, template=template.name, steps=drafted.planned, secrets=secrets)
+    plan = Plan(
+        by=launch.spec.by,
+        template=template.name,
+        is_exclusive=bool(template.spec.exclusive),
+        steps=drafted.planned,
+        secrets=secrets,
+    )
     return Admitted(
         plan, specs, drafted.steps, {name: drafted.values[name] for name in drafted.values if name not in secrets}
     )

@@ -33,6 +33,7 @@ from troupe_operator.launches.summary import summarize
 AT_ONCE = 0
 UNVERIFIED_SECONDS = 0.5
 UNWATCHED_SECONDS = 2
+UNWATCHED = (Reason.POLICY_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LOCK)
 # Events wake a Launch. This makes up for one that is missed.
 WATCHED_SECONDS = 60
 
@@ -75,9 +76,7 @@ class Conductor:
         if progress.phase in FINAL_PHASES:
             return None
         if not progress.steps:
-            return (
-                UNWATCHED_SECONDS if progress.reason in (Reason.POLICY_MISSING, Reason.FORBIDDEN) else WATCHED_SECONDS
-            )
+            return UNWATCHED_SECONDS if progress.reason in UNWATCHED else WATCHED_SECONDS
         if (refused := await self._act(launch, row, progress.steps, seen, admitted)) and not refusals:
             return await self.conduct(key, refused)
         return self._seconds_to_wait(launch, progress.steps, seen, row)

@@ -14,7 +14,7 @@ from troupe_operator.jobs import expiry
 from troupe_operator.jobs.reporting import AT_ONCE, unless_refused
 from troupe_operator.launches.recovery import caught_up
 
-USUAL = (Reason.SUCCEEDED, Reason.APPROVED, Reason.WAITING_FOR_APPROVAL, Reason.PREVIEWING)
+USUAL = (Reason.SUCCEEDED, Reason.APPROVED, Reason.WAITING_FOR_APPROVAL, Reason.PREVIEWING, Reason.WAITING_FOR_LOCK)
 
 
 @dataclass(frozen=True)

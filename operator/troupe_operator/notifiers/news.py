@@ -16,7 +16,7 @@ from troupe_core.api.states import Phase
 from troupe_core.ledger import notices
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import Notice, Subject
-from troupe_core.values.wording import success
+from troupe_core.values.wording import page_url, success
 
 TEST = "Test"
 ORDER = [*Occasion, TEST]
@@ -109,7 +109,8 @@ async def gather(db: Database, notice: Notice, console_url: str | None) -> News:
             news.command = news.command.replace("logs", "get", 1)  # It may have no output.
     if console_url:
         plural = "launches" if notice.kind == "Launch" else f"{notice.kind.lower()}s"
-        news.url = f"{console_url.rstrip('/')}/#/{plural}/{namespace}/{name}"
+        is_archived = notice.kind in ("Job", "Launch")
+        news.url = page_url(console_url, plural, namespace, name, news.uid if is_archived else None)
     return news
 
 

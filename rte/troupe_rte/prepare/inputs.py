@@ -72,7 +72,7 @@ def write_files(space: Workspace, assignment: Assignment) -> None:
 
 
 def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
-    where_known = {"troupe_by": assignment.by, "troupe_launch": assignment.launch}
+    where_known = {"troupe_by": assignment.by, "troupe_launch": assignment.launch, "troupe_url": assignment.inputs.url}
     return {name: value for name, value in where_known.items() if value} | {
         "troupe_job": assignment.name,
         "troupe_namespace": assignment.namespace,
@@ -85,8 +85,9 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     """Files for `--extra-vars`, the weakest first."""
     spec = assignment.spec
     literal = about | assignment.inputs.inherited_values() | _texts(spec.vars_from, assignment.inputs)
-    layers = [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
-    layers += [(_checked(spec.vars_yaml or ""), spec.template_vars)]
+    layers = [(_checked(spec.defaults_yaml, "defaultsYaml"), spec.template_vars)]
+    layers += [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
+    layers += [(_checked(spec.vars_yaml, "varsYaml"), spec.template_vars)]
     parameters = (spec.parameters or {}) | assignment.inputs.secret_parameters
     layers += [(vars_yaml.dump(parameters) if parameters else None, False)]
     return [
@@ -96,12 +97,12 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     ]
 
 
-def _checked(text: str) -> str | None:
+def _checked(text: str | None, field: str) -> str | None:
     """As the body of one document. Its tags are left for Ansible to read."""
     try:
-        values = load_yaml(text, vars_yaml.Loader) or {}
+        values = load_yaml(text or "", vars_yaml.Loader) or {}
     except (yaml.YAMLError, ValueError) as error:
-        raise HopelessError(Reason.INVALID_INPUT, f"varsYaml is not valid YAML: {error}") from None
+        raise HopelessError(Reason.INVALID_INPUT, f"{field} is not valid YAML: {error}") from None
     if not isinstance(values, dict):
-        raise HopelessError(Reason.INVALID_INPUT, "varsYaml must hold a mapping of variables")
+        raise HopelessError(Reason.INVALID_INPUT, f"{field} must hold a mapping of variables")
     return vars_yaml.dump(values) if values else None

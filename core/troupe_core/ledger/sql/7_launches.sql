@@ -9,13 +9,28 @@ CREATE OR REPLACE FUNCTION troupe_record_launch(
     ON CONFLICT DO NOTHING
 $$;
 
+-- The launch that keeps this one of an exclusive Template waiting: one that has begun, or else one that has waited longer.
+CREATE OR REPLACE FUNCTION troupe_launch_ahead(p_uid text) RETURNS text LANGUAGE sql AS $$
+    SELECT other.name FROM launch own JOIN launch other USING (namespace, template), CAST(other.progress AS json) AS shown
+    WHERE own.uid = p_uid AND other.uid <> p_uid AND other.deleted_at IS NULL AND other.finished_at IS NULL AND (
+        shown -> 'steps' IS NOT NULL
+        OR shown ->> 'reason' = 'WaitingForLock' AND (other.created_at, other.name) < (own.created_at, own.name)
+    ) ORDER BY shown -> 'steps' IS NULL, other.created_at, other.name LIMIT 1
+$$;
+
 -- False if the launch has moved on, or if the database has changed and has not yet been compared with the resources.
--- A plan admits it.
+-- A plan admits it, unless it is exclusive and another has just got ahead.
 CREATE OR REPLACE FUNCTION troupe_move_launch(
     p_uid text, p_version bigint, p_progress text, p_final boolean, p_phase text, p_about text, p_labels jsonb,
     p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL, p_news jsonb DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
+    IF (p_news -> 'exclusive')::boolean THEN
+        PERFORM pg_advisory_xact_lock(hashtext('troupe.template'), hashtext(namespace || '/' || template)) FROM launch WHERE uid = p_uid;
+        IF troupe_launch_ahead(p_uid) IS NOT NULL THEN
+            RETURN false;
+        END IF;
+    END IF;
     UPDATE launch SET version = version + 1, progress = p_progress, phase = p_phase, about = p_about, labels = p_labels,
         finished_at = CASE WHEN p_final THEN now() END, scope = coalesce(scope, p_news ->> 'scope'),
         plan = CASE WHEN NOT p_final THEN coalesce(plan, p_plan) END, specs = CASE WHEN NOT p_final THEN coalesce(specs, p_specs) END

@@ -1,0 +1,44 @@
+"""Opens the user's session, and words what goes wrong in it."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+
+import click
+
+from troupe_cli.errors import CommandError
+from troupe_core.client.session import EmptyNameError, Session, without_preamble
+from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.kubeconfig import NoClusterError
+from troupe_core.runtime.errors import DeclinedError, HopelessError
+
+
+def explain(error: ApiError) -> str:
+    if error.status == 401:
+        return "the cluster does not accept your credentials; log in again"
+    if error.status == 404 and "page not found" in str(error):
+        return "this cluster does not have Troupe's CRDs; install the chart, or choose another --context"
+    message = without_preamble(error)
+    lacks_right = error.status == 403 and "forbidden" in message
+    return f"{message}; troupe doctor says how to get the right" if lacks_right else message
+
+
+@contextlib.asynccontextmanager
+async def session(
+    namespace: str | None, context: str | None, kubeconfig: str | None, as_user: str | None
+) -> AsyncIterator[Session]:
+    logging.disable(logging.CRITICAL)  # What the libraries log, they also raise.
+    try:
+        kube = await Kube.connect(kubeconfig, context, as_user)
+    except NoClusterError as error:
+        raise CommandError(f"no cluster: {error}") from None
+    try:
+        yield Session(kube, namespace or kube.namespace)
+    except ApiError as error:
+        raise CommandError(explain(error)) from None
+    except EmptyNameError as error:
+        raise click.UsageError(str(error)) from None
+    except (DeclinedError, HopelessError) as error:
+        raise CommandError(str(error)) from None
+    finally:
+        await kube.close()

@@ -1,0 +1,1 @@
+"""What a user can do to a cluster, for the command and the page alike."""

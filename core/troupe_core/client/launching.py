@@ -1,0 +1,94 @@
+"""Builds a Launch, and decides on one."""
+
+import asyncio
+import secrets
+from typing import Any
+
+from troupe_core import API_VERSION, GROUP
+from troupe_core.api.launch import Decision, Launch, StepStatus
+from troupe_core.api.resource import Body
+from troupe_core.api.states import Phase
+from troupe_core.api.template import Parameter, Template
+from troupe_core.client.session import Session
+from troupe_core.launching.parameters import Values
+from troupe_core.runtime.errors import DeclinedError
+
+
+async def named_in_roles(session: Session) -> list[Template]:
+    """A Role with resourceNames allows no list, but the API server tells what it names."""
+    where = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
+    rules = (await session.kube.call("POST", where, {"spec": {"namespace": session.namespace}}))["status"]
+    names = {
+        name
+        for rule in rules["resourceRules"]
+        if {GROUP, "*"} & {*rule.get("apiGroups", [])} and {Template.plural, "*"} & {*rule.get("resources", [])}
+        if {"get", "*"} & {*rule["verbs"]}
+        for name in rule.get("resourceNames", [])
+    }
+    found = await asyncio.gather(*(session.kube.find(Template, session.namespace, name) for name in sorted(names)))
+    return [*filter(None, found)]
+
+
+def choices_of(template: Template, parameter: Parameter) -> list[Any] | None:
+    return template.found_choices.get(parameter.name, []) if parameter.choices_from else parameter.choices
+
+
+def launch_name(template: Template, suffix: str) -> str:
+    return f"{template.name[: Launch.name_limit - len(suffix) - 1].rstrip('.-')}-{suffix}"
+
+
+async def new_launch(session: Session, template: Template, given: Values, name: str | None, **spec: object) -> Body:
+    """The name is chosen here, since a secret is bound to it."""
+    name, by = name or launch_name(template, secrets.token_hex(3)), await session.me()
+    sent = dict(given)
+    for secret in (one for one in given if template.parameters[one].type == "secret"):
+        from troupe_core.security.secret_parameters import Place, encrypt  # It takes a moment to load.
+
+        sent[secret] = encrypt(template.status.key or {}, Place(template.namespace, name, by, secret), given[secret])
+    spec = {"templateRef": {"name": template.name}, "by": by, "parameters": sent or None} | spec
+    return {
+        "apiVersion": API_VERSION,
+        "kind": Launch.kind,
+        "metadata": {"name": name, "namespace": template.namespace},
+        "spec": {field: value for field, value in spec.items() if value is not None},
+    }
+
+
+def why_not_resumable(earlier: Launch) -> str | None:
+    if not earlier.is_final:
+        return "has not ended"
+    return "never began" if not earlier.steps else "has succeeded" if earlier.status.phase == Phase.SUCCEEDED else None
+
+
+def carried_over(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
+    """The values to launch it with again, and the secrets to ask for: those open for no other Launch."""
+    sent, shown = earlier.spec.parameters or {}, earlier.status.parameters or {}
+    secret_now = {name for name, one in template.parameters.items() if one.type == "secret"}
+    hidden = secret_now | (sent.keys() - shown.keys() if earlier.steps else set())
+    kept = {name: value for name, value in (shown if resume else sent).items() if name not in hidden}
+    return kept, hidden & sent.keys()
+
+
+async def why_not_decide(session: Session, launch: Launch, gate: StepStatus, *, approve: bool) -> str | None:
+    """As the admission policy has it."""
+    me = await session.me()
+    if approve and me == launch.spec.by:
+        return "nobody approves their own Launch"
+    if any((one.step, one.by) == (gate.name, me) for one in launch.spec.decisions or []):
+        return f"you have already decided on '{gate.name}': {gate.message}"
+    for template in dict.fromkeys((launch.spec.template_ref.name, gate.template or launch.spec.template_ref.name)):
+        if not await session.may("approve", Template.plural, template):
+            return f"you may not approve or reject the Template {template}" + "; its launcher can abort it" * (
+                not approve
+            )
+    return None
+
+
+async def add_decision(session: Session, launch: Launch, decision: Decision) -> Launch:
+    uid = launch.uid
+    while launch.uid == uid:
+        decisions = [*launch.body["spec"].get("decisions", []), decision.model_dump(exclude_none=True)]
+        if body := await session.kube.patch(launch.body, {"spec": {"decisions": decisions}}):
+            return Launch(body)
+        launch = await session.get(Launch, launch.name, launch.namespace)
+    raise DeclinedError(f"the Launch '{launch.name}' was deleted, and another has its name")

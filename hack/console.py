@@ -1,0 +1,50 @@
+"""Sets a console up on a local cluster, with the rights that the chart gives it."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hack.kubernetes import ROOT, Api
+from hack.provider import CLIENT, CLIENT_SECRET
+
+RBAC = "rbac.authorization.k8s.io"
+NAME = "troupe-console"
+# A cluster's `view` and `edit` get these from the chart, through a controller that a local one lacks.
+VIEWING = {"apiGroups": ["troupe.run"], "resources": ["*"], "verbs": ["get", "list", "watch"]}
+EDITING = {"apiGroups": ["troupe.run"], "resources": ["*"], "verbs": ["create", "patch", "launch"]}
+
+
+def bind(api: Api, namespace: str | None, subject: dict[str, str], role: str | list[Any]) -> str:
+    """A ClusterRole by its name, or these rules. Returns the binding's path."""
+    kind, name = "Role" if namespace else "ClusterRole", f"binding-{secrets.token_hex(4)}"
+    base = f"/apis/{RBAC}/v1" + (f"/namespaces/{namespace}" if namespace else "")
+    if not isinstance(role, str):
+        api.call("POST", f"{base}/{kind.lower()}s", {"metadata": {"name": name}, "rules": role})
+    reference = {"kind": "ClusterRole", "name": role} if isinstance(role, str) else {"kind": kind, "name": name}
+    binding = {"metadata": {"name": name}, "roleRef": reference | {"apiGroup": RBAC}, "subjects": [subject]}
+    api.call("POST", f"{base}/{kind.lower()}bindings", binding)
+    return f"{base}/{kind.lower()}bindings/{name}"
+
+
+def prepare(
+    api: Api, namespace: str, folder: Path, url: str, issuer: str, *, everywhere: bool = False
+) -> dict[str, Any]:
+    """Returns its settings."""
+    account, token = {"kind": "ServiceAccount", "name": NAME, "namespace": namespace}, api.account(namespace, NAME, 30)
+    rules = yaml.safe_load((ROOT / "charts/troupe/files/console-rules.yaml").read_text())
+    sign_outs = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get", "patch"]}
+    reviews = {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]}
+    for place, granted in ((None if everywhere else namespace, rules), (namespace, [sign_outs]), (None, [reviews])):
+        bind(api, place, account, granted)
+    api.call("POST", f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": NAME}})
+    return {
+        "KUBECONFIG": api.write_kubeconfig(folder / "console-kubeconfig", namespace, token),
+        "WATCH_NAMESPACES": "*" if everywhere else "",
+        "CONSOLE_URL": url,
+        "COOKIE_SECRET": secrets.token_hex(16),
+        "OIDC_ISSUER": issuer,
+        "OIDC_CLIENT_ID": CLIENT,
+        "OIDC_CLIENT_SECRET": CLIENT_SECRET,
+    }

@@ -1,0 +1,215 @@
+"""A team's ways through the console, in a browser."""
+
+import re
+import signal
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from hack.balancer import Balancer
+from hack.console import EDITING, VIEWING
+from tests.support import browser
+from tests.support.browser import confirm, rows, state, visit
+from tests.support.console import Console, grant
+from tests.support.launching import step
+from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.stack import QUICK_LEASE
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def browsers():
+    with browser.Browsers.started() as started:
+        yield started
+
+
+class Stalling(Balancer):
+    """A server that hangs takes connections, and answers nothing."""
+
+    def __init__(self, *arguments):
+        self.flowing = threading.Event()
+        self.flowing.set()
+        super().__init__(*arguments)
+
+    def passes(self, data, *, upstream):
+        return self.flowing.wait()
+
+
+def menu(page):
+    return page.get_by_role("navigation").get_by_role("link")
+
+
+@pytest.fixture(scope="module")
+def console(pool):
+    # Sign-ins are renewed many times in each test, with refresh tokens that work once.
+    return Console(pool, replicas=2, IDLE_SECONDS=60)
+
+
+@pytest.mark.parametrize("name", ["chromium", "firefox"])
+def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, console, browsers, name):
+    fields = [
+        {"name": "service", "title": "Service", "choices": ["nginx", "redis"]},
+        {"name": "targets", "type": "list", "as": "hosts", "max": 2, "choicesFrom": {"hosts": {}}},
+        {"name": "ticket", "pattern": r"T-\d+", "description": "<b>Why</b>"},
+        {"name": "pin", "type": "secret"},
+    ]
+    write = {"copy": {"content": "{{ service }} {{ pin }}\n", "dest": "{{ playbook_dir }}/{{ inventory_hostname }}"}}
+    hosts = {"inline": "web[1:9] ansible_connection=local ansible_python_interpreter={{ansible_playbook_python}}"}
+    spec = {"description": "Restart a service", "parameters": fields, "approval": {"preview": True}}
+    template = team.template(write, name=f"restart-{name}", job={"inventory": hosts}, **spec)
+    team.state(template, "Ready")
+    help_desk, lead = console.user("help", "troupe-launcher"), console.user("lead", "troupe-approver")
+
+    with console.page(browsers, help_desk, name=name) as page:
+        expect(menu(page)).to_have_text(["Templates", "Launches", "Approvals"])
+        page.get_by_label("Search the Templates").fill(f"service {name}")
+        page.get_by_role("link", name=template).click()
+        page.get_by_label("ticket").fill("none")
+        page.get_by_role("button", name="Request approval").click()
+        expect(page.get_by_text(r"It must be one line of text, matching T-\d+.")).to_be_visible()
+        expect(page.get_by_label("Service")).to_be_focused()
+        page.get_by_label("Service").select_option("redis")
+        page.get_by_label("Filter the choices").fill("7")
+        page.get_by_label("web7").check()
+        page.get_by_label("ticket").fill("T-42")
+        page.get_by_label("pin").fill("a-secret-pin")
+        page.get_by_label("pin").press("Enter")
+        expect(state(page)).to_have_text("Needs approval")
+        expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+        with console.page(browsers, lead, "approvals", name=name) as inbox:
+            card = inbox.get_by_role("region", name=f"Approval of {template}")
+            for text in (help_desk, "T-42", "+redis ********", "It will run on web7."):
+                expect(card).to_contain_text(text)
+            card.get_by_role("button", name="Approve").click()
+            inbox.get_by_label("Comment").fill("go ahead")
+            confirm(inbox, "Approve")
+            expect(inbox.get_by_text("Nothing waits for you.")).to_be_visible()
+
+        expect(state(page)).to_have_text("Succeeded")
+        expect(page.get_by_role("list", name="Decisions")).to_have_text(f"{lead} approved: go ahead")
+        expect(page.get_by_role("region", name="Output")).to_contain_text("changed: [web7]")
+        page.get_by_label("Search the output").fill("recap")
+        page.reload()
+        expect(page.locator(".line.current")).to_contain_text("PLAY RECAP")
+        page.get_by_role("link", name="Matrix").click()
+        expect(page.get_by_role("gridcell", name="changed")).to_have_count(1)
+        assert "a-secret-pin" not in page.content()
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_role("status")).to_have_text("You have signed out.")
+
+
+def test_a_workflow_is_rejected_and_resumed_on_a_phone(pool, team, console, browsers):
+    build, deploy = (team.template(say(word)) for word in ("built", "deployed"))
+    flow = team.template(steps=[step("build", build), step("go", None, "build"), step("deploy", deploy, "go")])
+    team.state(flow, "Ready")
+    lead = team.approver("boss")
+    user, where = console.user("help", "troupe-launcher"), f"templates/{pool.namespace}/{flow}"
+    with console.page(browsers, user, where, viewport=browser.PHONE) as page:
+        page.get_by_role("button", name="Launch").click()
+        steps, title = (
+            page.get_by_role("region", name="Steps").get_by_role("link"),
+            page.get_by_role("heading", level=1),
+        )
+        expect(steps).to_have_text([re.compile("build Succeeded"), "go Needs approval", "deploy Pending"])
+        assert browser.fits(page)
+        lead.decide(first := title.inner_text(), "go", approve=False)
+        page.get_by_role("link", name="Resume").click()
+        page.get_by_role("button", name="Resume").click()
+        expect(state(page)).to_have_text("Needs approval")
+        lead.decide(title.inner_text(), "go")
+        expect(page.get_by_role("region", name="Output")).to_contain_text("deployed")
+        steps.first.click()
+        expect(page.get_by_text(f"It ran in {first}.")).to_be_visible()
+
+
+def test_a_schedule_finds_drift_on_an_ssh_host_and_the_archive_keeps_it(pool, sshd, console, browsers):
+    pool.secret("ssh", sshd.login())
+    inventory = {"inline": sshd.inventory()["inline"] + "gone ansible_host=127.0.0.1 ansible_port=1"}
+    write = {"name": "Set the motd", "copy": {"content": "welcome\n", "dest": "~/motd"}}
+    spec = {"playbook": playbook(write), "inventory": inventory, "check": True, "diff": True}
+    spec["credentials"] = {"sshSecretRef": {"name": "ssh"}}
+    for name, zone in (("drift", "UTC"), ("broken", "Mars/Base")):
+        pool.create("CronJob", name, spec={"schedule": "@yearly", "timeZone": zone, "jobTemplate": {"spec": spec}})
+    with console.page(browsers, console.user("ed", [VIEWING, EDITING]), "cronjobs") as page:
+        broken, drift = rows(page, "Schedules").first, rows(page, "Schedules").last
+        expect(broken).to_contain_text("'Mars/Base' is not in the time zone database")
+        drift.get_by_role("button", name="Run now").click()
+        confirm(page, "Run now")
+        expect(state(page)).to_have_text("Failed")
+        name = page.get_by_role("heading", level=1).inner_text()
+        page.keyboard.press("2")
+        expect(rows(page, "Hosts").first).to_contain_text(re.compile("goneunreachable.*Set the motd.*refused"))
+        visit(page, "cronjobs")
+        drift.get_by_role("button", name="Suspend").click()
+        confirm(page, "Suspend")
+        expect(drift).to_contain_text(re.compile("Failed.*Suspended"))
+
+        pool.delete(name)
+        visit(page, "hosts?only=drifted")
+        rows(page, "Hosts").get_by_role("link", name="target").click()
+        expect(page.get_by_role("region", name=name)).to_contain_text(
+            re.compile(r"would change Set the motd.*\+welcome", re.S)
+        )
+        visit(page, "archive?failed=true")
+        page.get_by_role("link", name=name).click()
+        expect(page.get_by_role("region", name="Output")).to_contain_text("+welcome")
+
+
+def test_the_page_tells_of_each_loss_and_recovers(fragile, browsers, tmp_path):
+    stack, first, second = (
+        fragile.start(**QUICK_LEASE | {"RTE_LEASE_SECONDS": 8}),
+        Gate(tmp_path),
+        Gate(tmp_path, "second"),
+    )
+    api = stack.balancer(int(stack.api.address.rpartition(":")[2]), kind=Stalling)
+    console = Console(stack, IDLE_SECONDS=120, server=f"https://127.0.0.1:{api.port}")
+    name = stack.job(first.task, say("after the outages"), second.task, inventory=local_hosts("a"))
+    with console.page(browsers, user := console.user("ann", [VIEWING]), f"jobs/{stack.namespace}/{name}") as page:
+        output, alert = page.get_by_role("region", name="Output"), page.locator("#troubles")
+        expect(output).to_contain_text("TASK [raw]")
+
+        def tells(text, begin, end):
+            begin()
+            expect(alert).to_contain_text(text, timeout=20_000)
+            expect(alert).not_to_contain_text(re.compile("troupe ui|doctor|log in"))
+            end()
+            expect(alert).to_be_empty()
+
+        (server,) = console.replicas
+        tells("server does not answer", lambda: server.send(signal.SIGSTOP), lambda: server.send(signal.SIGCONT))
+        tells("no answer from the cluster", api.flowing.clear, api.flowing.set)
+        tells("annot reach the operator", stack.operator.stop, stack.operator.start)
+        tells("cannot reach the database", stack.address.close, stack.address.listen)
+        first.open()
+        expect(output).to_contain_text("after the outages")
+        assert output.inner_text().count("PLAY [all]") == 1
+        second.reached()
+        stack.rte.stop()
+        expect(state(page)).to_have_text("Abandoned")
+
+        del console.provider.users[user]
+        expect(page.get_by_role("status")).to_contain_text("Your sign-in has ended")
+        console.provider.add(user)
+        page.get_by_role("link", name="Sign in").click()
+        page.get_by_role("link", name=user).click()
+        expect(output).to_contain_text("after the outages")
+
+
+def test_troupe_ui_says_when_its_credentials_have_expired(stack, browsers):
+    token = stack.api.account(stack.namespace, "ann")
+    grant(stack.api, stack.namespace, f"system:serviceaccount:{stack.namespace}:ann", [VIEWING])
+    kubeconfig = stack.api.write_kubeconfig(stack.folder / "ann", stack.namespace, token)
+    name = stack.job(shell("true"))
+    with browser.served(stack, "--kubeconfig", kubeconfig) as ui, browsers.page(ui.link) as page:
+        page.get_by_role("link", name=name).click()
+        expect(state(page)).to_have_text("Pending")
+        expect(page.get_by_role("button", name="Abort")).to_have_count(0)
+        stack.delete("ann", "serviceaccounts")
+        expect(page.locator("#troubles")).to_contain_text("does not accept your credentials; log in again")
+        stack.api.write_kubeconfig(kubeconfig, stack.namespace, stack.api.account(stack.namespace, "ann"))
+        expect(page.locator("#troubles")).to_be_empty()
+        stack.delete(name)
+        expect(state(page)).to_have_text("Deleted")

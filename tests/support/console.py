@@ -1,0 +1,91 @@
+"""Consoles behind one address, their provider, and a client that signs in as a browser does."""
+
+import contextlib
+from urllib.parse import urlsplit
+
+import requests
+
+from hack import console
+from hack.kubernetes import Api
+from hack.processes import free_port, until
+from hack.programs import Program
+from hack.provider import Provider
+
+
+def grant(api, namespace, name, role, kind="User"):
+    """Returns the binding's path, once the API server goes by it."""
+    binding = console.bind(api, namespace, {"kind": kind, "name": name}, role)
+    rule = (api.get(f"/apis/{console.RBAC}/v1/clusterroles/{role}")["rules"] if isinstance(role, str) else role)[0]
+    asked = {"group": "troupe.run", "resource": rule["resources"][0], "verb": rule["verbs"][-1]}
+    asked |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
+    spec = {"resourceAttributes": asked} | ({"user": name} if kind == "User" else {"groups": [name]})
+    where = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    until(lambda: api.call("POST", where, {"spec": spec})["status"]["allowed"], f"the right of {name}")
+    return binding
+
+
+class Console:
+    def __init__(self, stack, replicas=1, issuer=None, prefix="", everywhere=False, server=None, **settings):
+        self.stack, self.service = stack, stack.balancer()
+        self.url = f"http://localhost:{self.service.port}{prefix}"
+        self.provider = Provider(free_port(), f"{self.url}/auth/callback")
+        stack.cleanup.callback(self.provider.close)
+        issuer = issuer or self.provider.issuer
+        self.settings = console.prepare(
+            stack.api, stack.namespace, stack.folder, self.url, issuer, everywhere=everywhere
+        )
+        if server:
+            stack.api.write_kubeconfig(path := self.settings["KUBECONFIG"], stack.namespace, Api(path).token, server)
+        self.settings |= {"TROUPE_URL": stack.log_url} | settings
+        self.replicas = [Program(stack.folder, "console", self.settings) for _ in range(replicas)]
+        stack.started += self.replicas
+        self.service.backends += [one.ready().port for one in self.replicas]
+
+    def grant(self, name, role, kind="User", namespace=None):
+        return grant(self.stack.api, namespace or self.stack.namespace, name, role, kind)
+
+    def user(self, name, *roles, groups=()):
+        self.provider.add(email := f"{name}@example.com", *groups)
+        for role in roles:
+            self.grant(email, role)
+        return email
+
+    def client(self, email, link="/"):
+        client = Client(self.url)
+        entrance = client.get(f"{self.url}/auth/login", params={"link": link}).url
+        client.arrival = client.get(entrance, params={"user": email})
+        return client
+
+    @contextlib.contextmanager
+    def page(self, browsers, email, where="", **options):
+        with browsers.page(f"{self.url}/#/{where}", **options) as page:
+            page.get_by_role("link", name=email).click()
+            page.get_by_role("button", name="Sign out").wait_for()
+            yield page
+
+
+class Client(requests.Session):
+    def __init__(self, url):
+        super().__init__()
+        self.url, self.trust_env = url, False
+        # A new connection each time goes to the next replica.
+        self.headers.update(Origin=f"http://{urlsplit(url).netloc}", Connection="close")
+
+    def renew(self, idle=0):
+        return self.post(f"{self.url}/auth/renew", json={"idle": idle})
+
+    def call(self, where, body=None, **query):
+        def send():
+            return self.request("GET" if body is None else "POST", f"{self.url}/api/{where}", params=query, json=body)
+
+        if (answer := send()).status_code == 401 and answer.json()["renew"]:
+            return send() if (renewal := self.renew()).ok else renewal
+        return answer
+
+    def ask(self, where, body=None, **query):
+        answer = self.call(where, body, **query)
+        assert answer.ok, answer.text
+        return answer.json()
+
+    def notice(self):
+        return self.get(f"{self.url}/auth/notice").json().get("text")

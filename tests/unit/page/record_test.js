@@ -1,0 +1,64 @@
+import { Record, tasksOf } from "../../../web/troupe_web/static/app/output/record.js";
+import { same } from "./assert.js";
+
+const event = (kind, stdout, more) => ({ kind, stdout, slice: 0, attempt: 1, seconds: null, ...more });
+const play = (more) => event("playbook_on_play_start", "\nPLAY [web] ***\n", more);
+const task = (name, more) => event("playbook_on_task_start", `\nTASK [${name}]\n`, { task: name, ...more });
+const ok = (name, host, more) => event("runner_on_ok", `ok: [${host}]\n`, { task: name, host, ...more });
+const failed = (name, host, more) => event("runner_on_failed", `fatal: [${host}]\n`, { task: name, host, ...more });
+
+function recorded(...events) {
+  const record = new Record();
+  record.add(events);
+  return record;
+}
+
+const table = (record, hosts = []) =>
+  tasksOf(record, hosts).map(({ title, results }) =>
+    `${title}: ${[...results].map(([host, { result }]) => `${host} ${result}`).join(", ")}`
+  );
+
+Deno.test("tasks of one name stay apart, also where only one host runs the first", () => {
+  const record = recorded(play(), task("debug"), ok("debug", "a"), task("debug"), ok("debug", "b"), ok("debug", "a"));
+  same(table(record), ["debug: a ok", "debug (2): b ok, a ok"]);
+});
+
+Deno.test("batches, slices and attempts share their tasks, and the latest attempt counts", () => {
+  const [other, again] = [{ slice: 2 }, { attempt: 2 }];
+  const record = recorded(
+    ...[play(), play(other), task("x"), task("x", other), ok("x", "a"), ok("x", "c", other)],
+    ...[play(), task("x"), failed("x", "b", { failed: true })],
+    ...[play(again), task("x", again), ok("x", "b", { ...again, changed: true })],
+  );
+  same(table(record), ["x: a ok, c ok, b changed"]);
+});
+
+Deno.test("without headings, and with a name for each host, results still find their task", () => {
+  same(table(recorded(play(), ok("x", "a"), ok("x", "a"), ok("x", "b"))), ["x: a ok, b ok", "x (2): a ok"]);
+  same(table(recorded(play(), task("on a"), ok("on a", "a"), ok("on b", "b"))), ["on a: a ok, b ok"]);
+});
+
+Deno.test("the task that hung is there, with the hosts that were in it", () => {
+  const row = (host, result) => ({ host, result, slice: 0, attempt: 1, task: "reboot" });
+  const record = recorded(play(), task("reboot"), ok("reboot", "a"));
+  same(table(record, [row("a", "incomplete"), row("b", "interrupted")]), ["reboot: a ok, b interrupted"]);
+  same(table(recorded(play()), [row("b", "running")]), ["reboot: b running"]);
+});
+
+Deno.test("only failures that counted are failures, and a loop's is at its first failed item", () => {
+  const item = (more) => event("runner_item_on_failed", "failed: item\n", { task: "x", host: "a", ...more });
+  const record = recorded(
+    ...[failed("x", "a", { rescued: true }), item({ failed: true }), failed("x", "a", { ignored: true })],
+    ...[item({ failed: true }), item({ failed: true }), failed("x", "a", { failed: true, stdout: "" })],
+  );
+  same(record.failures.map((one) => one.line), [4]);
+});
+
+Deno.test("a line that one slice has not ended takes in nothing of another", () => {
+  const record = recorded(
+    event("verbose", "one "),
+    event("verbose", "other\n", { slice: 2 }),
+    event("verbose", "line\n"),
+  );
+  same(record.lines.map((line) => line.text), ["one line", "other"]);
+});

@@ -1,0 +1,84 @@
+"""What the page and its server work out by themselves."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from pydantic import ValidationError
+
+from hack import tools
+from troupe_core.runtime.errors import DeclinedError
+from troupe_web.console.identity import SignInError, identity_of
+from troupe_web.console.settings import ConsoleSettings
+from troupe_web.rows import Row
+from troupe_web.screens.listing import Search
+
+VERIFIED = {"email": "ann@example.com", "email_verified": True}
+
+
+def settings(**changes):
+    usual = {"console_url": "https://troupe.example", "oidc_issuer": "https://id.example", "oidc_client_id": "troupe"}
+    return ConsoleSettings(**usual | {"cookie_secret": "x" * 16} | changes)
+
+
+def test_the_scripts_pass_their_own_tests():
+    argv = [tools.program("deno"), "test", "--quiet", "--no-check", Path(__file__).parent / "page"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 0 and " 0 failed" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("env=prod", "ac"),
+        ("env=prod,team=web", "a"),
+        ("env=prod team!=web", "c"),
+        ("FAILED", "bc"),
+        ("web9 env=prod", "a"),
+    ],
+)
+def test_a_label_matches_whole_and_a_word_anywhere(text, expected):
+    rows = [
+        Row({"uid": "a"}, "succeeded", {"env": "prod", "team": "web"}),
+        Row({"uid": "b"}, "failed", {"env": "production", "team": "web"}),
+        Row({"uid": "c"}, "failed", {"env": "prod"}),
+    ]
+    assert "".join(row.shown["uid"] for row in Search(text).among(rows, {"web9": {"a", "b"}})) == expected
+
+
+def test_a_wrong_selector_is_named():
+    with pytest.raises(DeclinedError, match="'a=b=c' is not like"):
+        Search("a=b=c")
+
+
+def test_names_and_groups_get_their_prefixes_and_never_the_clusters_own():
+    claims = VERIFIED | {"sub": "7", "groups": ["ops", "system:masters", ""]}
+    assert identity_of(claims, settings()) == ("ann@example.com", ("oidc:ops", "oidc:system:masters"))
+    assert identity_of(claims, settings(oidc_groups_prefix="-", oidc_username_prefix="a:")) == (
+        "a:ann@example.com",
+        ("ops",),
+    )
+    assert identity_of({"sub": "7", "groups": "ops"}, settings(oidc_username_claim="sub")) == (
+        "https://id.example#7",
+        ("oidc:ops",),
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"email": name} for name in ("", " ", None, 7, "system:admin", "cronjob:nightly", "a\nb", "x" * 600)),
+        *({"email_verified": value} for value in (False, None, "false", 1)),
+        {"groups": [{"name": "ops"}]},
+    ],
+)
+def test_an_identity_that_could_stand_for_another_is_refused(change):
+    with pytest.raises(SignInError):
+        identity_of(VERIFIED | change, settings())
+
+
+@pytest.mark.parametrize("name", ["console_url", "oidc_issuer"])
+def test_plain_http_is_for_loopback_alone(name):
+    assert settings(**{name: "http://localhost:8080"})
+    with pytest.raises(ValidationError, match="must start with https"):
+        settings(**{name: "http://localhost.example"})

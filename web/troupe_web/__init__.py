@@ -1,0 +1,1 @@
+"""The page and its server. `troupe ui` serves them to one user, and `troupe-console` to a team."""

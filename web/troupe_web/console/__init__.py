@@ -1,0 +1,1 @@
+"""`troupe-console`: the page for a whole team, behind OpenID Connect."""

@@ -1,0 +1,55 @@
+"""The console's settings, each read from the environment variable of its name."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, FilePath
+from yarl import URL
+
+from troupe_core.runtime.settings import Key, Period, Settings, Words
+
+
+def is_protected(url: str) -> bool:
+    address = URL(url)
+    return address.scheme == "https" or (address.scheme == "http" and address.host in ("localhost", "127.0.0.1", "::1"))
+
+
+def _protected(url: str) -> str:
+    if not is_protected(url):
+        raise ValueError("must start with https://, or others on the network could take over a sign-in")
+    return url
+
+
+Address = Annotated[str, Field(pattern=r"^https?://[^\s#?]+$"), AfterValidator(_protected)]
+
+
+class ConsoleSettings(Settings):
+    console_url: Address
+    """Required: where browsers reach it. The provider must allow the redirect to this and `/auth/callback`."""
+    cookie_secret: Key
+    """Required, at least 16 characters: seals the cookies. Replicas share it, and a new one signs everyone out."""
+    oidc_issuer: Address
+    """Required: the provider, exactly as its tokens name it."""
+    oidc_client_id: str
+    """Required."""
+    oidc_client_secret: str | None = None
+    """Omitted: a public client."""
+    oidc_ca_file: FilePath | None = None
+    """The provider's CA. Omitted: the system's."""
+    oidc_scopes: Words = []  # noqa: RUF012
+    """Omitted: `openid`, `email`, and those of `profile`, `groups` and `offline_access` that the provider lists."""
+    oidc_username_claim: str = "email"
+    """The claim with the user's name. `email` counts only with `email_verified`."""
+    oidc_username_prefix: str | None = None
+    """Goes before that name; `-` is none. Omitted, as in Kubernetes: none for `email`, else the issuer and `#`."""
+    oidc_groups_claim: str = "groups"
+    """The claim with the user's groups."""
+    oidc_groups_prefix: str = "oidc:"
+    """Goes before each group; `-` is none."""
+    session_seconds: Period = 8 * 3600
+    """The longest that a sign-in lasts."""
+    idle_seconds: Period = 1800
+    """A sign-in ends after so long without a key, a click or a scroll."""
+    watch_namespaces: Words = []  # noqa: RUF012
+    """Namespaces to show besides its own, or `*`."""
+    sign_outs: str = "troupe-console"
+    """The ConfigMap, in its own namespace, through which replicas tell each other of sign-outs."""

@@ -1,0 +1,118 @@
+"""What the lists show of each kind. Fields are picked by name, so that no key to a log gets to a browser."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from troupe_core import CRON_LABEL
+from troupe_core.api.cronjob import CronJob
+from troupe_core.api.job import Job, LogAccess, playbook_name
+from troupe_core.api.launch import Launch
+from troupe_core.api.resource import AnyResource, Body
+from troupe_core.api.runner import Runner
+from troupe_core.api.states import Phase
+from troupe_core.api.template import Template
+
+MESSAGE_CHARS = 300
+UNSEEN = "no operator has seen it yet"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    shown: Body
+    words: str = ""
+    """What a search looks in, in lower case."""
+    labels: dict[str, str] = field(default_factory=dict)
+    log: LogAccess | None = None
+    """Of a Job that runs."""
+    waiting: Launch | None = None
+    """The Launch itself, if it waits for an approval."""
+
+
+def picked(body: Body, *names: str) -> Body:
+    return {name: body[name] for name in names if name in body}
+
+
+def naming(one: AnyResource) -> Body:
+    created = one.body["metadata"]["creationTimestamp"]
+    return {"namespace": one.namespace, "name": one.name, "uid": one.uid, "created": created}
+
+
+def standing(one: Job | Launch) -> Body:
+    # The page has a button for what a Launch's message gives as a command.
+    message = (one.status.message or UNSEEN).partition(": troupe approve -n ")[0]
+    times = picked(one.body.get("status", {}), "reason", "startTime", "completionTime")
+    return times | {"phase": one.status.phase or Phase.PENDING, "message": message, "cronJob": one.cron_job}
+
+
+def _row(one: AnyResource, shown: Body, *words: object, **more: Any) -> Row:
+    shown = naming(one) | shown | {"message": shown["message"][:MESSAGE_CHARS]}
+    labels = one.metadata.labels
+    said = (shown.get(name) for name in ("namespace", "name", "phase", "reason", "message", "by"))
+    return Row(shown, " ".join(map(str, filter(None, (*said, *words, *labels.values())))).lower(), labels, **more)
+
+
+def _state(one: AnyResource) -> Body:
+    return dict(zip(("reason", "message"), one.state, strict=True))
+
+
+def _job(job: Job) -> Row:
+    spec, status = job.body["spec"], job.body.get("status", {})
+    shown = standing(job) | picked(status, "runner", "hosts", "slices", "progress", "arrival")
+    shown |= {"priority": spec["priority"], "by": job.by}
+    hosts = *spec.get("hosts", [])[:100], *status.get("failedHosts", [])
+    log = job.log if job.status.phase == Phase.RUNNING else None
+    return _row(job, shown, playbook_name(spec["playbook"]), status.get("runner"), *hosts, log=log)
+
+
+def _launch(launch: Launch) -> Row:
+    values, template = launch.status.parameters or {}, launch.spec.template_ref.name
+    summary = ", ".join(f"{name}: {', '.join(one) if isinstance(one, list) else one}" for name, one in values.items())
+    shown = standing(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
+    waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
+    return _row(launch, shown, template, shown["parameters"], waiting=launch if waits else None)
+
+
+def _template(template: Template) -> Row:
+    spec = template.body["spec"]
+    steps = spec.get("steps", [])
+    is_gated = any("approval" in one for one in (spec, *steps))
+    shown = _state(template) | picked(spec, "description") | {"steps": len(steps), "isGated": is_gated}
+    return _row(template, shown, spec.get("description"))
+
+
+def _cron_job(cron_job: CronJob) -> Row:
+    spec = cron_job.body["spec"]
+    shown = _state(cron_job) | picked(spec, "schedule", "timeZone", "suspend")
+    shown |= picked(cron_job.body.get("status", {}), "nextScheduleTime", "lastScheduleTime")
+    shown["isStalled"] = any(one.type == "Stalled" and one.status == "True" for one in cron_job.status.conditions or [])
+    if "launch" in spec:
+        shown["template"] = spec["launch"]["templateRef"]["name"]
+    else:
+        shown["playbook"] = playbook_name(spec["jobTemplate"]["spec"]["playbook"])
+    return _row(cron_job, shown, shown.get("template"), shown.get("playbook"))
+
+
+def _runner(runner: Runner) -> Row:
+    status = picked(runner.body.get("status", {}), "queued", "fingerprint", "members")
+    return _row(runner, _state(runner) | picked(runner.body["spec"], "mode", "default", "approved") | status)
+
+
+def row_of(one: AnyResource) -> Row:
+    match one:
+        case Job():
+            return _job(one)
+        case Launch() if not one.spec_error:
+            return _launch(one)
+        case Launch():
+            return _row(one, standing(one))
+        case Template():
+            return _template(one)
+        case CronJob():
+            return _cron_job(one)
+        case Runner():
+            return _runner(one)
+    return Row(naming(one))
+
+
+def schedule_of(row: Row) -> tuple[str, str | None]:
+    return row.shown["namespace"], row.labels.get(CRON_LABEL)

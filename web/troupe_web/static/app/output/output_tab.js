@@ -1,0 +1,118 @@
+// The output, with what narrows it, searches it and takes it away.
+
+import { count, counted } from "../format.js";
+import { html, useMemo, useState } from "../html.js";
+import { ask } from "../parts/dialog.js";
+import { useKeys } from "../parts/keys.js";
+import { Chip, Search, Select } from "../parts/widgets.js";
+import { choose, route } from "../route.js";
+import { Log, patternFor } from "./log.js";
+import { wholeText } from "./reading.js";
+
+function filterOf({ slice, attempt, host }) {
+  return (one) =>
+    (!slice || String(one.slice) === slice) && (!attempt || String(one.attempt) === attempt) &&
+    (!host || one.host === host || one.isHeading);
+}
+
+// The numbers of the lines that pass. As lines come, only those are looked at, and the list stays the same object.
+function useNumbers(record, passes, dependencies) {
+  const state = useMemo(() => ({ numbers: [], seen: 0 }), dependencies);
+  while (state.seen < record.lines.length) if (passes(record.lines[state.seen++])) state.numbers.push(state.seen);
+  return state.numbers;
+}
+
+function Narrowing({ record, name, label }) {
+  const values = [...new Set([...record.runs.values()].map((run) => run[name]))].filter(Boolean).sort((a, b) => a - b);
+  const options = [["", `All ${name}s`], ...values.map((value) => [value, `${label} ${value}`])];
+  return (values.length > 1 || route.get().query[name]) &&
+    html`<${Select} label=${label} name=${name} options=${options} />`;
+}
+
+function Taking({ source, name }) {
+  const [said, say] = useState({});
+  const trying = (deed, work, done) => async () => {
+    if (said[deed] === "Reading…") return;
+    say({ [deed]: "Reading…" });
+    try {
+      await work();
+      say({ [deed]: done });
+      setTimeout(() => say({}), 2000);
+    } catch (error) {
+      say({});
+      ask({ title: `Cannot ${deed} the output`, text: error.message });
+    }
+  };
+  // Given a promise, the clipboard still counts the click as its permission.
+  const copy = () => navigator.clipboard.write([new ClipboardItem({ "text/plain": wholeText(source) })]);
+  async function download() {
+    const href = URL.createObjectURL(await wholeText(source));
+    Object.assign(document.createElement("a"), { href, download: `${name}.log` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+  return html`
+    <button data-key="copy" onClick=${trying("copy", copy, "Copied")}>${said.copy ?? "Copy all"}</button>
+    <button data-key="download" onClick=${trying("download", download)}>${said.download ?? "Download"}</button>
+  `;
+}
+
+export function OutputTab({ record, isCaughtUp, source, name }) {
+  const { query } = route.get();
+  const [jump, setJump] = useState(0);
+  const [current, passes, filters] = [Number(query.line) || null, filterOf(query), [
+    query.slice,
+    query.attempt,
+    query.host,
+  ]];
+  const pattern = useMemo(() => patternFor(query.search), [query.search]);
+  const numbers = useNumbers(record, passes, filters);
+  const matching = (pattern) => (line) => pattern && passes(line) && line.text.search(pattern) >= 0;
+  const matches = useNumbers(record, matching(pattern), [pattern, ...filters]);
+  const failures = [...new Set(record.failures.filter(passes).map((one) => one.line))].sort((a, b) => a - b);
+
+  function go(line) {
+    if (!line) return;
+    choose({ line });
+    setJump(jump + 1);
+  }
+  const next = (among) => go(among.find((line) => line > current) ?? among[0]);
+  const previous = (among) => go(among.findLast((line) => line < current) ?? among.at(-1));
+  useKeys({
+    n: () => next(matches),
+    N: () => previous(matches),
+    f: () => next(failures),
+    F: () => previous(failures),
+    j: () => next(numbers),
+    k: () => previous(numbers),
+  });
+  function press(event) {
+    if (event.key === "Enter") (event.shiftKey ? previous : next)(matches);
+    if (event.key !== "Escape") return;
+    event.preventDefault();
+    document.querySelector(".log").focus();
+  }
+
+  const among = (some) => some.includes(current) && `${count(some.indexOf(current) + 1)} of ${count(some.length)}`;
+  const place = pattern ? among(matches) || `${count(matches.length)} found` : counted(numbers.length, "line");
+  return html`
+    <div class="bar">
+      <${Search} label="Search the output" onKeyDown=${press}
+        onInput=${(needle) => go(record.lines.findIndex(matching(patternFor(needle))) + 1)} />
+      <span class="muted" id="place-in-log">${place}${!isCaughtUp && "…"}</span>
+      <${Narrowing} record=${record} name="slice" label="Slice" />
+      <${Narrowing} record=${record} name="attempt" label="Attempt" />
+      <${Chip} name="host" label="Host" />
+      <div class="buttons">
+        ${failures.length > 0 && html`
+          <button data-key="failure" title="Keys: f and F" onClick=${() => next(failures)}>
+            ${current ? "Next" : "First"} failure <span class="muted">${among(failures) ||
+              count(failures.length)}</span>
+          </button>
+        `}
+        <${Taking} source=${source} name=${name} />
+      </div>
+    </div>
+    ${record.isFull && html`<p class="notice">The page shows no more than this. The download has all of it.</p>`}
+    <${Log} lines=${record.lines} numbers=${numbers} current=${current} jump=${jump} pattern=${pattern} />
+  `;
+}

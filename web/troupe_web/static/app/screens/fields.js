@@ -1,0 +1,135 @@
+// The control for each kind of parameter. A value is text, a list of texts, a boolean, or undefined for none.
+
+import { count, someOf } from "../format.js";
+import { html, useState } from "../html.js";
+
+const MOST_IN_A_MENU = 15;
+const MOST_IN_A_PICKER = 100;
+
+function Picker({ field: { name, type, choices, as, isRequired }, value, onChange, common }) {
+  const [needle, setNeedle] = useState("");
+  const [isMany, chosen] = [type === "list", [value ?? []].flat()];
+  const found = choices.filter((choice) => choice.toLowerCase().includes(needle.trim().toLowerCase()));
+  const isChosen = new Set(chosen);
+  const flip = (choice) =>
+    onChange(!isMany ? choice : isChosen.has(choice) ? chosen.filter((one) => one !== choice) : [...chosen, choice]);
+  const whenNone = as === "hosts" && !isRequired ? "None is chosen, so it runs on all its hosts." : "None is chosen.";
+  return html`
+    <div class="picker" role="group" aria-labelledby="${common
+      .id}-title" aria-describedby=${common["aria-describedby"]}>
+      ${choices.length > 6 && html`
+        <input type="search" aria-label="Filter the choices" placeholder="Filter ${count(
+          choices.length,
+        )} choices" value=${needle}
+          onInput=${({ target }) => setNeedle(target.value)} onKeyDown=${(event) =>
+            event.key === "Enter" && event.preventDefault()} />
+      `}
+      <div class="choices">
+        ${found.slice(0, MOST_IN_A_PICKER).map((choice) =>
+          html`
+            <label key=${choice}>
+              <input type=${isMany ? "checkbox" : "radio"} name=${name} checked=${isChosen.has(
+                choice,
+              )} disabled=${common.disabled}
+                aria-invalid=${common["aria-invalid"]} onChange=${() => flip(choice)} />${choice}
+            </label>
+          `
+        )}
+        ${found.length > MOST_IN_A_PICKER &&
+          html`<p class="muted">And ${count(found.length - MOST_IN_A_PICKER)} more; the filter finds them.</p>`}
+        ${!found.length &&
+          html`<p class="muted">${choices.length ? "No choice matches." : "There is nothing to choose."}</p>`}
+      </div>
+      <div class="bar muted">
+        <span>${chosen.length ? `Chosen: ${someOf(chosen, 8)}` : whenNone}</span>
+        ${!common.disabled && html`
+          <span class="buttons">
+            ${isMany && found.length > 1 && html`
+              <button type="button" onClick=${() => onChange([...new Set([...chosen, ...found])])}>Choose ${count(
+                found.length,
+              )}</button>
+            `}
+            ${chosen.length > 0 &&
+              html`<button type="button" onClick=${() => onChange(isMany ? [] : "")}>Clear</button>`}
+          </span>
+        `}
+      </div>
+    </div>
+  `;
+}
+
+function Secret({ value, onChange, common }) {
+  const [hasLines, setHasLines] = useState(false);
+  const own = { ...common, value: value ?? "", spellcheck: false, onInput: ({ target }) => onChange(target.value) };
+  // A password field would drop the line ends of a key that is pasted into it.
+  function paste(event) {
+    const text = event.clipboardData.getData("text");
+    if (!text.trim().includes("\n")) return;
+    event.preventDefault();
+    setHasLines(true);
+    onChange(text.replaceAll("\r\n", "\n"));
+  }
+  if (hasLines) return html`<textarea ...${own} class="secret" rows="4" autocomplete="off" />`;
+  return html`<input ...${own} type="password" autocomplete="new-password" onPaste=${paste} />`;
+}
+
+function Lines({ value, onChange, common }) {
+  const [text, setText] = useState((value ?? []).join("\n"));
+  function enter({ target }) {
+    setText(target.value);
+    onChange(target.value.split("\n").map((line) => line.trim()).filter(Boolean));
+  }
+  return html`<textarea ...${common} rows="3" placeholder="One on each line" value=${text} onInput=${enter} />`;
+}
+
+function Control(props) {
+  const { field, value, onChange, common } = props;
+  const typed = { ...common, value: value ?? "", onInput: ({ target }) => onChange(target.value) };
+  const menu = (options) =>
+    html`
+      <select ...${common} value=${String(value ?? "")} onChange=${({ target }) => onChange(target.value)}>
+        ${field.default === null && html`<option value="">${field.isRequired ? "Choose…" : "None"}</option>`}
+        ${options.map(([one, words]) => html`<option value=${one}>${words}</option>`)}
+      </select>
+    `;
+  if (field.type === "secret") return html`<${Secret} ...${props} />`;
+  if (field.type === "boolean" && field.default === null) return menu([["true", "Yes"], ["false", "No"]]);
+  if (field.type === "boolean") {
+    return html`<input ...${common} type="checkbox" checked=${value} onChange=${({ target }) =>
+      onChange(target.checked)} />`;
+  }
+  if (field.choices && (field.type === "list" || field.as === "hosts" || field.choices.length > MOST_IN_A_MENU)) {
+    return html`<${Picker} ...${props} />`;
+  }
+  if (field.choices) return menu(field.choices.map((choice) => [choice, choice]));
+  if (field.type === "list") return html`<${Lines} ...${props} />`;
+  if (field.type === "text") return html`<textarea ...${typed} rows="4" />`;
+  return html`<input ...${typed} class=${field.type} autocapitalize="off" spellcheck=${false} />`;
+}
+
+export function Field({ field, value, fault, isLocked, onChange, onLeave }) {
+  const id = `parameter-${field.name}`;
+  const kind =
+    { integer: "A whole number", number: "A number", secret: "Kept encrypted, and masked in the output" }[field.type];
+  const limits = [kind, field.bounds, field.pattern && `matching ${field.pattern}`].filter(Boolean).join(", ");
+  const common = {
+    id,
+    disabled: isLocked,
+    "aria-required": field.isRequired,
+    "aria-invalid": Boolean(fault),
+    "aria-describedby": `${id}-help`,
+  };
+  return html`
+    <div class="field" onFocusOut=${(event) => event.currentTarget.contains(event.relatedTarget) || onLeave()}>
+      <span>
+        <label for=${id} id="${id}-title">${field.title ?? field.name}</label>
+        ${!field.isRequired && field.default === null && html`
+          <span class="muted aside">optional</span>
+        `}
+      </span>
+      ${field.description && html`<p class="muted">${field.description}</p>`}
+      <${Control} ...${{ field, value, onChange, common }} />
+      <p id="${id}-help" class=${fault ? "help bad" : "help muted"} aria-live="polite">${fault ?? limits}</p>
+    </div>
+  `;
+}

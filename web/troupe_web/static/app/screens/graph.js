@@ -1,0 +1,61 @@
+// A workflow's steps and what leads to each.
+
+import { html, useLayoutEffect, useRef } from "../html.js";
+import { toneOf } from "../parts/widgets.js";
+import { HEIGHT, layout, WIDTH } from "./layout.js";
+
+const CONDITIONS = { Succeeded: "on success", Failed: "on failure", Changed: "on a change", Always: "always" };
+
+const curve = (points) =>
+  points.map(([x, y], place) => {
+    if (!place) return `M${x} ${y}`;
+    const [lastX, lastY] = points[place - 1];
+    return `C${(lastX + x) / 2} ${lastY} ${(lastX + x) / 2} ${y} ${x} ${y}`;
+  }).join(" ");
+
+// Each step has a `note`, and on a Launch a `state` and an `href`.
+export function Graph({ steps, chosen }) {
+  const { nodes, edges, width, height } = layout(steps);
+  const scroller = useRef();
+  useLayoutEffect(() => {
+    const { x } = nodes.find(({ step }) => step.name === chosen) ?? {};
+    const { scrollLeft, clientWidth } = scroller.current;
+    if (x < scrollLeft || x + WIDTH > scrollLeft + clientWidth) {
+      scroller.current.scrollLeft = x - (clientWidth - WIDTH) / 2;
+    }
+  }, [chosen]);
+
+  function node({ step, x, y }) {
+    const after = (step.after ?? []).map((edge) => `${edge.step} ${CONDITIONS[edge.when ?? "Succeeded"]}`).join(", ");
+    const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
+    return html`
+      <a key=${step.name} data-key="step ${step.name}" class="step ${toneOf(step.state)} ${step.state === "Skipped"
+        ? "skipped"
+        : ""}"
+        href=${step.href} style=${style} aria-current=${step.name === chosen} title="${step.name}${after &&
+          `, after ${after}`}">
+        <strong>${step.name}</strong> <span>${step.note}</span>
+      </a>
+    `;
+  }
+  const kinds = Object.keys(CONDITIONS).filter((when) => edges.some((edge) => edge.when === when));
+  return html`
+    <section class="card" aria-label="Steps">
+      <div ref=${scroller} class="graph">
+        <div style=${{ width: `${width}px`, height: `${height}px` }}>
+          <svg width=${width} height=${height} aria-hidden="true">
+            ${edges.map(({ when, points }) => html`<path class=${when} d=${curve(points)} />`)}
+          </svg>
+          ${nodes.map(node)}
+        </div>
+      </div>
+      ${kinds.some((when) => when !== "Succeeded") && html`
+        <p class="legend muted">
+          ${kinds.map((when) =>
+            html`<span><svg width="24" height="8"><path class=${when} d="M0 4H24" /></svg> ${CONDITIONS[when]}</span>`
+          )}
+        </p>
+      `}
+    </section>
+  `;
+}

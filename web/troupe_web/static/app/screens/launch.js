@@ -1,0 +1,131 @@
+// One Launch: its steps, its gates, and the output of the chosen step.
+
+import { act } from "../api.js";
+import { moment, sentence, took } from "../format.js";
+import { html } from "../html.js";
+import { Panel } from "../output/panel.js";
+import { ask } from "../parts/dialog.js";
+import * as ui from "../parts/widgets.js";
+import { link, linkTo } from "../route.js";
+import { Deletion, stateOrDeleted, useExecution } from "./execution.js";
+import { Gate, Parameters, sourceOf } from "./gate.js";
+import { Graph } from "./graph.js";
+
+function Actions({ launch }) {
+  const form = (how) => link(["templates", launch.namespace, launch.template], { earlier: launch.name, how });
+  const abort = () =>
+    ask({
+      title: `Abort ${launch.name}?`,
+      text: "Its steps stop at once, no rollback runs, and hosts may be left half changed.",
+      verb: "Abort",
+      isGrave: true,
+      run: () => act("launches", launch, "abort"),
+    });
+  return html`
+    ${launch.can.abort && html`<button data-key="abort" onClick=${abort}>Abort</button>`}
+    ${launch.can.again && html`<a class="button" href=${form("again")}>Launch again</a>`}
+    ${launch.can.resume && launch.steps.length > 1 && html`<a class="button primary" href=${form("resume")}>Resume</a>`}
+  `;
+}
+
+// What a reader would look at first.
+function notable(steps) {
+  const withOutput = steps.filter((step) => step.hasLog || step.preview?.hasLog);
+  const failed = withOutput.find((step) => ["Failed", "Abandoned"].includes(step.phase));
+  return failed ?? withOutput.find((step) => !step.completionTime) ?? withOutput.at(-1) ?? steps[0];
+}
+
+function Step({ launch, step, query }) {
+  const isPreview = Boolean(step.preview?.hasLog && (query.preview || !step.hasLog));
+  const job = isPreview ? step.preview : step;
+  const { namespace } = launch;
+  const other = linkTo("launches", launch, { step: step.name, preview: isPreview ? null : 1 });
+  return html`
+    <div class="bar">
+      ${(launch.steps.length > 1 || isPreview) && html`<h2>${step.name}${isPreview && ": preview"}</h2>`}
+      ${launch.steps.length > 1 && html`<${ui.Pill} state=${ui.stateOf(step)} /><span>${sentence(step.message)}</span>`}
+      <${ui.HostCounts} hosts=${job.hosts} />
+      ${step.revision && html`<${ui.Commit} id=${step.revision} />`}
+      ${step.resumedFrom && html`<span class="muted">It ran in ${step.resumedFrom}.</span>`}
+      <div class="buttons">
+        ${step.hasLog && step.preview?.hasLog &&
+          html`<a href=${other}>${isPreview ? "The real run" : "Its preview"}</a>`}
+        ${job.job && launch.can.openJobs &&
+          html`<a href=${linkTo("jobs", { namespace, name: job.job, uid: job.uid })}>Its Job</a>`}
+      </div>
+    </div>
+    ${job.hasLog && html`
+      <${Panel} key=${job.uid} source=${sourceOf(launch, job)} name=${job
+        .job} namespace=${namespace} completionTime=${step.completionTime}
+        pinned=${{ step: step.name, preview: isPreview ? 1 : null }} />
+    `}
+  `;
+}
+
+const Decisions = ({ launch: { decisions = [], steps } }) =>
+  decisions.length > 0 && html`
+    <ul class="decisions" aria-label="Decisions">
+      ${decisions.map(({ by, approve, step, comment }) =>
+        html`
+          <li>
+            ${by} <span class=${approve ? "good" : "bad"}>${approve ? "approved" : "rejected"}</span>
+            ${steps.length > 1 && ` ${step}`}${comment && html`: <q>${comment}</q>`}
+          </li>
+        `
+      )}
+    </ul>
+  `;
+
+export function Launch({ parts, query }) {
+  const { one: launch, error } = useExecution("launches", parts, query);
+  if (!launch) {
+    return html`
+      <${ui.Title} name=${parts[1]} />
+      <${ui.Waiting} error=${error} />
+    `;
+  }
+  const { namespace, steps } = launch;
+  const chosen = steps.find((step) => step.name === query.step) ?? notable(steps);
+  const related = (plural, name) => html`<a href=${link([plural, namespace, name])}>${name}</a>`;
+  const facts = {
+    Template: related("templates", launch.template),
+    By: launch.by,
+    "Aborted by": launch.abortedBy,
+    Resumes: launch.resumes && related("launches", launch.resumes.name),
+    Namespace: namespace,
+    Launched: moment(launch.created),
+    Took: (launch.completionTime || !launch.isDeleted) && took(launch.startTime, launch.completionTime),
+  };
+  const nodes = steps.map((step) => {
+    const [state, time] = [
+      ui.stateOf(step),
+      (step.completionTime || !launch.isDeleted) && took(step.startTime, step.completionTime),
+    ];
+    return {
+      ...step,
+      state,
+      note: time ? `${state} · ${time}` : state,
+      href: linkTo("launches", launch, { step: step.name }),
+    };
+  });
+  return html`
+    <${ui.Title} name=${launch.name} state=${stateOrDeleted(
+      launch,
+      ui.stateOf(launch),
+    )} buttons=${html`<${Actions} launch=${launch} />`} />
+    <${Deletion} one=${launch} kind="Launch" />
+    ${(launch.completionTime || !launch.isDeleted) && html`<p class="message">${sentence(launch.message)}</p>`}
+    <${ui.Facts} facts=${facts} />
+    <${Parameters} launch=${launch} />
+    <${Decisions} launch=${launch} />
+    ${launch.gates.map((gate) => html`<${Gate} key=${gate.step} launch=${launch} gate=${gate} />`)}
+    ${steps.length > 1 && html`<${Graph} steps=${nodes} chosen=${chosen.name} />`}
+    ${chosen && html`<${Step} launch=${launch} step=${chosen} query=${query} />`}
+    ${launch.outputs && html`
+      <details>
+        <summary>Outputs</summary>
+        <pre class="card">${JSON.stringify(launch.outputs, null, 2)}</pre>
+      </details>
+    `}
+  `;
+}

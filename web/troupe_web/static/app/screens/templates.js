@@ -1,0 +1,42 @@
+// The Templates that the user may launch.
+
+import { counted, sentence } from "../format.js";
+import { html } from "../html.js";
+import * as ui from "../parts/widgets.js";
+import { usePoll } from "../polling.js";
+import { link } from "../route.js";
+
+function Card({ template, showsNamespace }) {
+  const { namespace, name, description, steps, isGated, reason, message } = template;
+  return html`
+    <a class="card tile" href=${link(["templates", namespace, name])}>
+      <strong>${name}</strong>
+      <span class="description">${description}</span>
+      ${reason !== "Ready" && html`<span class="warn">${sentence(message)}</span>`}
+      <span class="bar muted">
+        ${showsNamespace && html`<span>${namespace}</span>`}
+        ${steps > 0 && html`<span class="pill idle">${counted(steps, "step")}</span>`}
+        ${isGated && html`<${ui.Pill} state="Needs approval" />`}
+      </span>
+    </a>
+  `;
+}
+
+export function Templates({ query }) {
+  const { data, error } = usePoll("templates", query, () => 4000);
+  const showsNamespace = ui.useMe().namespaces.length > 1 && !query.ns;
+  const openFirst = ({ key }) => key === "Enter" && document.querySelector(".tile")?.focus();
+  return html`
+    <${ui.Title} name="Templates" buttons=${data && html`<${ui.Pager} list=${data} />`}>
+      <${ui.Search} label="Search the Templates" hint="Name, description or label=value" onKeyDown=${openFirst} />
+    <//>
+    ${!data ? html`<${ui.Waiting} error=${error} />` : html`
+      <${ui.Notice} error=${error} />
+      <div class="tiles">${data.rows.map((one) =>
+        html`<${Card} key=${one.uid} template=${one} showsNamespace=${showsNamespace} />`
+      )}</div>
+      ${!data.total &&
+        html`<p class="card empty">${ui.emptiness(data, "Templates", "There is no Template that you may launch.")}</p>`}
+    `}
+  `;
+}

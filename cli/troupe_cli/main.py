@@ -12,6 +12,7 @@ from troupe_cli.commands import (
     doctor,
     get,
     history,
+    importing,
     inventory,
     launch,
     logs,
@@ -55,7 +56,7 @@ COMMANDS = (
     *(run.command, logs.command, wait.command, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
     *(launch.templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
-    *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, completion),
+    *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, importing.command, completion),
 )
 for command in COMMANDS:
     troupe.add_command(command)

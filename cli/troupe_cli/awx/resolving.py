@@ -1,0 +1,80 @@
+"""Config as code is a set of Ansible variables, so Jinja in it is evaluated before AWX gets it."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from jinja2 import StrictUndefined, Undefined, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from troupe_cli.awx.documents import JINJA, Unsafe, Vaulted, each_text
+
+# It reads no file and runs no lookup.
+SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
+ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
+
+
+class Unresolved(str):
+    """Text whose Jinja the files say too little for."""
+
+    lacks: tuple[str, ...] = ()
+    is_vaulted = False
+
+    @classmethod
+    def of(cls, text: str, lacks: set[str], *, is_vaulted: bool = False) -> "Unresolved":
+        made = cls(text)
+        made.lacks, made.is_vaulted = tuple(sorted(lacks)), is_vaulted
+        return made
+
+
+def unresolved_in(value: Any) -> list[Unresolved]:
+    found: list[Unresolved] = []
+    each_text(value, lambda text: found.append(text) if isinstance(text, Unresolved) else None)
+    return found
+
+
+@cache
+def names_in(template: str) -> set[str]:
+    return meta.find_undeclared_variables(SANDBOX.parse(template))
+
+
+class Resolver:
+    def __init__(self, variables: Mapping[Any, Any]) -> None:
+        self._given, self._resolved = variables, dict[str, Any]()
+
+    def resolve(self, value: Any) -> Any:
+        return each_text(value, self._text)
+
+    def _variable(self, name: str) -> Any:
+        if name not in self._resolved:
+            self._resolved[name] = Unresolved.of("", {name})  # For one that is not there, or refers to itself.
+            if name in self._given:
+                self._resolved[name] = self.resolve(self._given[name])
+        return self._resolved[name]
+
+    def _text(self, text: str) -> Any:
+        if isinstance(text, Vaulted):
+            return Unresolved.of("", set(), is_vaulted=True)
+        if isinstance(text, Unsafe) or not JINJA.search(text):
+            return str(text[:])
+        expression = ONE_EXPRESSION.fullmatch(text)
+        try:
+            # A `default` must not stand in for a variable of a file that was not given.
+            values = {name: self._variable(name) for name in names_in(text)}
+            gaps = {name: unresolved_in(value) for name, value in values.items()}
+            is_passed_on = expression and any(isinstance(value, list | dict) for value in values.values())
+            if any(gaps.values()) and not (
+                is_passed_on and re.fullmatch(r"[\w\s+]+", expression[1] if expression else "")
+            ):
+                lacks = {lack for name, some in gaps.items() for gap in some for lack in gap.lacks or (name,)}
+                return Unresolved.of(
+                    text, lacks, is_vaulted=any(gap.is_vaulted for some in gaps.values() for gap in some)
+                )
+            if not expression:
+                return SANDBOX.from_string(text).render(values)
+            result = SANDBOX.compile_expression(expression[1], undefined_to_none=False)(values)
+        except Exception:  # An expression can raise anything, and one of Ansible's own filters is unknown here.
+            return Unresolved.of(text, set())
+        is_data = result is None or isinstance(result, str | int | float | list | dict)
+        return result if is_data and not isinstance(result, Undefined) else Unresolved.of(text, set())

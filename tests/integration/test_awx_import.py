@@ -1,0 +1,130 @@
+"""What `troupe import awx` writes, on a cluster."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from hack.kubernetes import ROOT
+from tests.support import awx
+from tests.support.awx import ENCRYPTED, Import, node, question
+from tests.support.launching import phases
+from tests.support.plays import Gate, playbook, say
+from tests.support.release import output
+from troupe_core import FILL_IN
+
+pytestmark = pytest.mark.long
+
+
+def apply(pool, folder):
+    return output("kubectl", "apply", "--server-side", "--validate=strict", "-R", "-f", folder, env=pool.user_env)
+
+
+def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as_in_awx(
+    pool, team, git, sshd, tmp_path
+):
+    facts = (
+        "{{ version }} {{ artifact }} {{ stage }} {{ note }} {{ greeting }} {{ pin | length }} {{ inventory_hostname }}"
+    )
+    meta = (
+        "{{ awx_job_id is integer and awx_job_id == tower_job_id }} {{ tower_user_name }} {{ awx_workflow_job_name }}"
+    )
+    injected = "{{ lookup('env', 'WORD') | length }} {{ lookup('file', word_file) | length }} {{ api.user }}"
+    stats = {"set_stats": {"data": {"artifact": "built", "stage": "an output"}}, "run_once": True}
+    plays = {
+        "build.yml": playbook(stats, hosts="localhost"),
+        "smoke.yml": playbook({"fail": {}}, hosts="localhost"),
+        "site.yml": playbook({"raw": "true"}, say(f"{facts} {meta} {injected}"), hosts="web"),
+    }
+    git.commit("awx", {name: play["inline"] for name, play in plays.items()})
+    custom = awx.exported(
+        "credential_type",
+        "Word",
+        inputs={"fields": [{"id": "user"}, {"id": "word", "secret": True}]},
+        injectors={
+            "env": {"WORD": "{{ word }}"},
+            "file": {"template": "word={{ word }}"},
+            "extra_vars": {"word_file": "{{ tower.filename }}", "api": {"user": "{{ user }}"}},
+        },
+    )
+    ssh = awx.credential("SSH", "Machine", username=sshd.user, ssh_key_data=ENCRYPTED)
+    word = awx.credential("Word", "Word", user="me", word=ENCRYPTED)
+    login = awx.credential("Git", "Source Control", username=git.login["username"], password=ENCRYPTED)
+    address = json.dumps({"ansible_host": "127.0.0.1", "ansible_port": sshd.port})
+    hosts = [{"name": name, "variables": address} for name in ("web1", "web2")]
+    own = "artifact: none\nstage: own\nnote: own\ngreeting: 'hello-{{ version }}'"
+    objects = awx.export(
+        *(custom, ssh, word, login),
+        awx.project(scm_url=f"{git.url}/awx", credential=login["natural_key"]),
+        awx.inventory(
+            hosts=hosts, groups=[{"name": "web", "related": {"hosts": [{"name": "web1"}, {"name": "web2"}]}}]
+        ),
+        *(awx.template(name, playbook=f"{name}.yml") for name in ("build", "smoke")),
+        awx.template(credentials=[ssh, word], extra_vars=own, ask_variables_on_launch=True, ask_limit_on_launch=True),
+        awx.workflow(
+            "Release",
+            node("build", "build", success=["smoke"]),
+            node("smoke", "smoke", failure=["go"]),
+            node("go", approval=0, success=["deploy"]),
+            node("deploy", "Deploy", limit="web2", extra_data={"artifact": "the node's", "note": "{{ literal }}"}),
+            survey=[question("version"), question("pin", "password")],
+            extra_vars="stage: production",
+        ),
+    )
+    done = Import(tmp_path, objects, flags=["-n", pool.namespace])
+    apply(pool, done.folder)
+    launcher, approver = team.launcher("ann"), team.approver("bob")
+    launcher.troupe(
+        "launch", "release", "-p", "version=7", "--from-file", "pin=-", "--name", "first", "--detach", input="13572468"
+    )
+    assert "is not filled in" in launcher.step("first", "build", reason="SecretIncomplete")["message"]
+    launcher.troupe(
+        "launch", "release", "-p", "version=8", "--from-file", "pin=-", "--name", "second", "--detach", input="13572468"
+    )
+    assert "'first'" in launcher.wait("second", "launches", reason="WaitingForLock")["message"]
+
+    real = {"git": git.login, "ssh": sshd.login()}
+    for path in (done.folder / "secrets").rglob("*.yaml"):
+        secret = yaml.safe_load(path.read_text())
+        filled = {key: re.sub(rf"{FILL_IN}\(.*\)", "the-word", text) for key, text in secret["stringData"].items()}
+        path.write_text(json.dumps(secret | {"stringData": real.get(path.stem, filled)}))
+    apply(pool, done.folder / "secrets")
+    launcher.at_gate("first", "go")
+    assert launcher.status("second", "launches")["reason"] == "WaitingForLock"
+    approver.decide("first", "go")
+    status = launcher.outcome("first")
+    assert (status["phase"], phases(status)["smoke"]) == ("Succeeded", "Failed"), status
+    (said,) = re.findall('"msg": "(.*)"', pool.log(status["steps"][-1]["job"]))
+    assert said == "7 built production {{ literal }} hello-7 8 web2 True ann Release 8 13 me"
+    launcher.at_gate("second", "go")
+
+
+def test_every_manifest_of_config_as_code_passes_the_api_server_and_the_operator(pool, team, tmp_path):
+    done = Import(tmp_path, ROOT / "tests/fixtures/awx/config.yml", flags=["-n", pool.namespace])
+    assert len(apply(pool, done.folder).splitlines()) == len(done.each())
+    for name in done.named("Template"):
+        team.state(name, "Ready")
+    for plural, name, reason in (
+        ("cronjobs", "restart-web-weekly", "Suspended"),
+        ("notifiers", "mail-failed", "SecretIncomplete"),
+    ):
+        pool.wait(name, plural, conditions=lambda found, reason=reason: found and found[0]["reason"] == reason)
+    assert pool.wait("restart-web", "templates", webhooks=bool)["webhooks"][0]["reason"] != "Ready"
+
+
+def test_the_launches_of_an_exclusive_template_never_overlap_with_two_operators(stack, tmp_path):
+    stack.start().add_operator().ready()
+    gate = Gate(tmp_path)
+    stack.create("Template", "alone", spec={"exclusive": True, "job": {"playbook": playbook(gate.task)}})
+    names = [f"launch-{number}" for number in range(4)]
+    for name in names:
+        stack.create("Launch", name, spec={"templateRef": {"name": "alone"}, "by": "admin"})
+    gate.reached()
+    reasons = [stack.wait(name, "launches", reason=bool)["reason"] for name in names]
+    assert reasons.count("WaitingForLock") == 3 and gate.entries == 1
+    gate.open()
+    for name in names:
+        stack.wait(name, "launches", phase="Succeeded")
+    spans = stack.sql("SELECT started_at, finished_at FROM job ORDER BY 1")
+    assert len(spans) == 4 and all(spans[place][1] <= spans[place + 1][0] for place in range(3))

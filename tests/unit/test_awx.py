@@ -1,0 +1,307 @@
+"""`troupe import awx`: what becomes of each object."""
+
+import json
+import random
+import re
+
+import pytest
+import yaml
+
+from hack.kubernetes import ROOT
+from tests.support import awx
+from tests.support.awx import ENCRYPTED, Import, export, key, node, question, template, workflow
+from troupe_core import FILL_IN
+
+CONFIG = ROOT / "tests/fixtures/awx/config.yml"
+
+
+def env(job):
+    return {one["name"]: one["value"] for one in job["env"]}
+
+
+def test_config_as_code_comes_over_but_for_what_its_jinja_leaves_open(tmp_path):
+    done = Import(tmp_path / "a", CONFIG)
+    restart = done.named("Template")["restart-web"]
+    job = restart["spec"]["job"]
+    assert restart["metadata"]["namespace"] == "web-mail"
+    assert restart["metadata"]["annotations"]["awx.troupe.run/name"] == "Restart | Web"
+    assert job["source"]["git"] == {
+        "url": "git@git.example:ops.git",
+        "ref": "main",
+        "secretRef": {"name": "playbooks-git"},
+    }
+    assert (job["tags"], job["locks"], env(job)["ANSIBLE_BECOME"]) == (["restart", "check"], ["restart-web"], "true")
+    assert yaml.safe_load(job["varsYaml"]).items() >= {"greeting": "{{ inventory_hostname }}", "answer": "no"}.items()
+    assert [(one["name"], one.get("as")) for one in restart["spec"]["parameters"]] == [
+        ("service", None),
+        ("limit", "hosts"),
+        ("ref", "ref"),
+    ]
+    assert done.named("Secret")["tickets-env"]["stringData"] == {"TICKET_WORD": f"{FILL_IN}(word)"}
+    assert done.named("ConfigMap")["tickets-plain-env"]["data"] == {"TICKET_URL": "https://tickets.example"}
+    files = done.named("ConfigMap")["fleet-inventory"]["data"]
+    assert yaml.safe_load(files["ec2.aws_ec2.yml"]) == {"plugin": "amazon.aws.aws_ec2", "regions": ["eu-west-1"]}
+    assert yaml.safe_load(files["hosts.yml"])["all"] == {
+        "vars": {"since": "2020-01-31", "motd": "Grüße from {{ inventory_hostname }}"},
+        "hosts": {"web1": None},
+        "children": {"web": {"hosts": {"web1": None}}},
+    }
+    (notifier,) = done.each("Notifier")
+    assert notifier["spec"]["selector"]["matchLabels"].items() <= restart["metadata"]["labels"].items()
+    weekly = done.spec("restart-web-weekly", "CronJob")
+    assert (weekly["schedule"], weekly["suspend"], weekly["launch"]["parameters"]) == (
+        "0 5 * * 6",
+        True,
+        {"service": "redis"},
+    )
+    rules = [(rule["verbs"], rule.get("resourceNames")) for rule in done.each("Role")[0]["rules"]]
+    assert (["get", "launch"], ["restart-web"]) in rules and (["get", "approve"], ["release"]) in rules
+    assert done.each("RoleBinding")[0]["subjects"][0]["name"] == "oidc:Help Desk"
+
+    assert "report" not in done.named("Template") and "no value in clear for `deployment`" in done.entry("Report")
+    given = Import(tmp_path / "b", CONFIG, flags=["-e", "deployment=7", "-n", "ops"])
+    assert "reports-7" in given.spec("report")["job"]["varsYaml"] and not given.each("Namespace")
+    assert "4711" not in str(done.files) and "absent" in done.entry("Old")
+
+
+def test_no_secret_reaches_a_file_wherever_it_stands(tmp_path):
+    words = (f"S3cret-{number:02}-x" for number in range(99))
+    reused = next(words)
+    custom = awx.exported(
+        "credential_type",
+        "Mine",
+        inputs={"fields": [{"id": "word", "secret": True, "default": next(words)}, {"id": "more", "secret": True}]},
+        injectors={
+            "env": {"A": "{{ word }}", "B": "{{ more | b64encode }}", "API_TOKEN": next(words)},
+            "extra_vars": {"a": {"b": "{{ more }}"}},
+        },
+    )
+    credentials = [
+        awx.credential("Login", "Machine", username="me", password=reused, become_password=next(words)),
+        awx.credential("Own", "Mine", more=next(words)),
+    ]
+    variables = {"db": {"adminPassword": next(words), "url": f"postgres://me:{next(words)}@db/x"}, "pin": 47114711}
+    variables |= {"harmless": reused, "users": [{"name": "a", "password": next(words)}], "password_file": "/etc/x"}
+    variables |= {
+        "pem": f"-----BEGIN RSA PRIVATE KEY-----\n{next(words).replace('-', '')}\n-----END RSA PRIVATE KEY-----"
+    }
+    survey = [question("word", "password", default=next(words)), question("api_token", default=next(words))]
+    settings = {"url": f"https://hooks.example/{next(words)}", "headers": {"X-Key": next(words)}}
+    job = template(
+        survey=survey,
+        credentials=credentials,
+        extra_vars=yaml.safe_dump(variables),
+        host_config_key=next(words),
+        description=f"log in with {reused}",
+        related={"notification_templates_error": [key("notification_template", "Hook")]},
+        ask_variables_on_launch=True,
+    )
+    flow = workflow(
+        "Flow", node("a", "Deploy", extra_data={"word": next(words)}), extra_vars=json.dumps({"secret": next(words)})
+    )
+    objects = export(
+        *(
+            custom,
+            *credentials,
+            job,
+            flow,
+            template(f"Named {reused}", limit=reused),
+            template("Broken", extra_vars=f"a: [{next(words)}"),
+        ),
+        awx.project(scm_url=f"https://me:{next(words)}@git.example/ops.git"),
+        awx.inventory(hosts=[{"name": "a", "variables": f"ansible_ssh_pass: {next(words)}"}]),
+        awx.exported(
+            "inventory_source",
+            "VMs",
+            source="vmware",
+            inventory=key("inventory", "Fleet"),
+            source_vars=f"password: {next(words)}",
+        ),
+        awx.exported("notification_template", "Hook", notification_type="webhook", notification_configuration=settings),
+        awx.schedule("Nightly", job, extra_data={"word": next(words)}),
+    )
+    done = Import(tmp_path, objects)
+    assert re.findall("(?i).*(?:S3cret|47114711).*", "\n".join([*done.files, *done.files.values(), done.printed])) == []
+    assert done.named("Template").keys() == {"deploy", "deploy-nightly", "flow", "flow-a"}
+    spec = done.spec("deploy")
+    assert {"name": "password_file", "default": "/etc/x"} in spec["parameters"] and spec["job"]["source"]["git"][
+        "url"
+    ] == "https://git.example/ops.git"
+    assert [(one["type"], one["optional"]) for one in spec["parameters"][:2]] == [("secret", True)] * 2
+    assert all(FILL_IN in str(secret["stringData"]) for secret in done.each("Secret"))
+
+
+def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
+    survey = [
+        question("line", min=2, max=9, default="x"),
+        question("page", "textarea", required=False),
+        question("count", "integer", min=-1, max="5", default=3),
+        question("share", "float", min=None, max=1, default="", required=False),
+        question("one", "multiplechoice", choices="a\r\n\nb c\n", default="b c"),
+        question("some", "multiselect", choices=["a", "b", "c"], default="a\nc"),
+        question("word", "password", default=ENCRYPTED),
+    ]
+    done = Import(tmp_path, export(template(survey=survey, extra_vars="share: 0.5\ncount: 9")))
+    assert [{key: one[key] for key in one if key != "title"} for one in done.spec("deploy")["parameters"]] == [
+        {"name": "line", "min": 2, "max": 9},
+        {"name": "page", "type": "text", "max": 1024, "default": ""},
+        {"name": "count", "type": "integer", "min": -1, "max": 5, "default": 3},
+        {"name": "share", "type": "number", "max": 1, "optional": True},
+        {"name": "one", "choices": ["a", "b c"], "default": "b c"},
+        {"name": "some", "type": "list", "choices": ["a", "b", "c"], "default": ["a", "c"]},
+        {"name": "word", "type": "secret", "max": 1024, "optional": True},
+    ]
+    variables = yaml.safe_load(done.spec("deploy")["job"]["varsYaml"])
+    assert (variables["share"], variables["word"]) == (0.5, "{{ secret_deploy_word }}") and "count" not in variables
+    assert "its default is not one of its allowed values" in done.entry("Deploy")
+
+
+@pytest.mark.parametrize(
+    ("objects", "name", "why"),
+    [
+        ([workflow("Flow", node("gate", success=["a"]), node("a", "Fine"))], "Flow", "an approval that an old"),
+        ([workflow("Flow", node("a", key("workflow_job_template", "Flow")))], "Flow", "cannot have steps"),
+        ([workflow("Flow", node("a", "Fine", success=["a"]))], "Flow", "form a cycle"),
+        ([workflow("Flow", node("a", "Gone"))], "Flow", "`Gone` is not in the files"),
+        ([template(project=key("project", "Playbooks", "Others"))], "Deploy", "`Playbooks` is not in the files"),
+        ([template(inventory=None, ask_inventory_on_launch=True)], "Deploy", "a launcher cannot choose one"),
+        ([template(forks="many")], "Deploy", "`forks` is no whole number"),
+        ([template(survey=[question("no-name")])], "Deploy", "Troupe would refuse it"),
+        ([template(credentials=[awx.credential("Mine", "Unknown")])], "Deploy", "`Mine` has not come over"),
+        (
+            [template(project=key("project", "Disk")), awx.project(), awx.project("Disk", scm_type="")],
+            "Deploy",
+            "`Disk` has not",
+        ),
+        (
+            [template(inventory=key("inventory", "Smart")), awx.inventory(), awx.inventory("Smart", kind="smart")],
+            "Deploy",
+            "`Smart` has not",
+        ),
+        (
+            [awx.schedule("Once", template("Fine"), "DTSTART:20240101T000000Z RRULE:FREQ=DAILY;COUNT=1")],
+            "Once",
+            "number of runs",
+        ),
+    ],
+)
+def test_what_would_run_differently_is_only_a_draft_and_the_rest_comes_over(tmp_path, objects, name, why):
+    done = Import(tmp_path, export(template("Fine"), *objects))
+    assert re.search(f"Why not:.*{re.escape(why)}", done.entry(name))
+    assert [one["metadata"]["name"] for one in done.each() if one["kind"] in ("Template", "CronJob")] == ["fine"]
+    assert any(why in text for path, text in done.files.items() if path.endswith(".yaml.draft"))
+
+
+def test_what_is_missing_can_be_described_and_imported_along(tmp_path):
+    login = awx.credential("Login", "Machine")
+    first = Import(tmp_path / "a", lone := {"job_templates": [template(credentials=[login], novelty=1)]})
+    stubs = first.files["drafts/missing.yml.draft"]
+    assert not Import(tmp_path / "b", lone, stubs).each("Template")
+    filled = stubs.replace("scm_url: ''", "scm_url: https://git.example/x").replace("{{ a_host }}", "web1")
+    done = Import(tmp_path / "c", lone, filled)
+    assert done.spec("deploy")["job"]["credentials"] == {"sshSecretRef": {"name": "login"}}
+    assert "nothing stands for `novelty`" in done.entry("Deploy")
+
+
+def test_a_schedule_that_sets_more_than_parameters_gets_a_template_of_its_own(tmp_path):
+    job = template(survey=[question("word")], ask_limit_on_launch=True, limit="web")
+    schedules = [
+        awx.schedule("Plain", job, extra_data={"word": "a"}),
+        awx.schedule("Wide", job, extra_data={"word": "{{ b }}"}, limit="db*"),
+        awx.schedule("Mute", job),
+    ]
+    job["related"]["schedules"] = schedules
+    done = Import(tmp_path, export(job, *schedules))
+    launches = {name: one["spec"]["launch"] for name, one in done.named("CronJob").items()}
+    assert launches == {
+        "deploy-plain": {"templateRef": {"name": "deploy"}, "parameters": {"word": "a"}},
+        "deploy-wide": {"templateRef": {"name": "deploy-wide"}},
+    }
+    wide = done.spec("deploy-wide")["job"]
+    assert (wide["limit"], wide["locks"]) == ("db*", ["deploy"]) and "word: !unsafe '{{ b }}'" in wide["varsYaml"]
+    assert "no answer to the required question `word`" in done.entry("Mute")
+
+
+def test_names_are_valid_and_unique_and_do_not_depend_on_the_order(tmp_path):
+    names = [
+        "Deploy",
+        "deploy",
+        "DEPLOY!",
+        "デプロイ",
+        "バックアップ",
+        "-",
+        "x" * 200,
+        "x" * 200 + "y",
+        "Ärger 1.0",
+        "../../up",
+        "no",
+    ]
+    objects = [
+        *map(template, names),
+        workflow("Deploy", node("a", "Deploy")),
+        template("Deploy a"),
+        template("Other", organization="kube-system"),
+    ]
+    done = Import(tmp_path / "a", export(*objects))
+    made = done.each("Template")
+    assert len(made) == len(objects) + 1 and "awx-kube-system" in done.named("Namespace")
+    assert all(re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", one["metadata"]["name"]) for one in made)
+    assert {one["metadata"]["annotations"]["awx.troupe.run/name"] for one in made} >= {*names}
+    random.Random(1).shuffle(objects)
+    assert Import(tmp_path / "b", export(*objects)).files == done.files
+
+
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
+    objects = export(template("Größe 😀", extra_vars='{"a": 1e3}'))
+    as_json, as_yaml = json.dumps(objects, indent="\t"), yaml.safe_dump(objects, allow_unicode=True)
+    expected = Import(tmp_path / "clean", objects).files
+    for number, content in enumerate(
+        (
+            as_json.encode("utf-16"),
+            as_json.encode("utf-8-sig"),
+            as_yaml.replace("\n", "\r\n").encode("utf-8-sig"),
+            as_yaml.rstrip(),
+        )
+    ):
+        assert Import(tmp_path / str(number), content).files == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a: b: hunter2", "neither JSON nor YAML: line 1"),
+        ("name: Größe".encode("latin-1"), "not UTF-8"),
+        ("- hosts: all", "neither an export nor config as code"),
+        ({"count": 1, "results": []}, "no list of AWX's"),
+        ("$ANSIBLE_VAULT;1.1;AES256\n00", "it is encrypted"),
+        ("[" * 200 + "]" * 200, "nested more than"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_and_nothing_is_written(tmp_path, content, cause):
+    done = Import(tmp_path, content, code=1)
+    assert cause in done.printed and "hunter2" not in done.printed and not done.files
+
+
+def test_a_field_of_any_wrong_type_is_reported_and_stops_nothing_else(tmp_path):
+    def places(value):
+        for name in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+            yield value, name
+            yield from places(value[name])
+
+    chance, clean = random.Random(1), CONFIG.read_text().replace("!unsafe ", "")
+    for number in range(40):
+        config = yaml.safe_load(clean)
+        for holder, name in chance.sample([*places(config)], 12):
+            holder[name] = chance.choice([None, True, -7, 1.5, "", "{{ x", "a\nb", [], [[1]], {}, {"name": {"a": []}}])
+        assert Import(tmp_path / str(number), yaml.safe_dump(config)).report.startswith("# Import from AWX")
+
+
+def test_an_edited_file_is_not_overwritten_unasked_and_a_secret_never(tmp_path):
+    objects = export(template(credentials=[awx.credential("Login", "Machine")]))
+    first = Import(tmp_path, objects)
+    assert Import(tmp_path, objects).files == first.files
+    for name in ("secrets/ops/login.yaml", "manifests/ops/templates/deploy.yaml"):
+        (first.folder / name).write_text("edited")
+    assert "add --replace" in Import(tmp_path, objects, code=1).printed
+    again = Import(tmp_path, objects, flags=["--replace"])
+    assert again.files == first.files | {"secrets/ops/login.yaml": "edited"} and "left as they are" in again.printed

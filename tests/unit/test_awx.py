@@ -162,6 +162,7 @@ def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
         ([workflow("Flow", node("gate", success=["a"]), node("a", "Fine"))], "Flow", "an approval that an old"),
         ([workflow("Flow", node("a", key("workflow_job_template", "Flow")))], "Flow", "cannot have steps"),
         ([workflow("Flow", node("a", "Fine", success=["a"]))], "Flow", "form a cycle"),
+        ([workflow("Flow", node("a", "Fine"), node("a", "Fine"))], "Flow", "two of its nodes have the identifier"),
         ([workflow("Flow", node("a", "Gone"))], "Flow", "`Gone` is not in the files"),
         ([template(project=key("project", "Playbooks", "Others"))], "Deploy", "`Playbooks` is not in the files"),
         ([template(inventory=None, ask_inventory_on_launch=True)], "Deploy", "a launcher cannot choose one"),
@@ -194,13 +195,18 @@ def test_what_would_run_differently_is_only_a_draft_and_the_rest_comes_over(tmp_
 
 def test_what_is_missing_can_be_described_and_imported_along(tmp_path):
     login = awx.credential("Login", "Machine")
-    first = Import(tmp_path / "a", lone := {"job_templates": [template(credentials=[login], novelty=1)]})
+    first = Import(tmp_path / "a", lone := {"job_templates": [template(credentials=[login])]})
     stubs = first.files["drafts/missing.yml.draft"]
     assert not Import(tmp_path / "b", lone, stubs).each("Template")
     filled = stubs.replace("scm_url: ''", "scm_url: https://git.example/x").replace("{{ a_host }}", "web1")
     done = Import(tmp_path / "c", lone, filled)
     assert done.spec("deploy")["job"]["credentials"] == {"sshSecretRef": {"name": "login"}}
-    assert "nothing stands for `novelty`" in done.entry("Deploy")
+
+
+def test_a_field_that_nothing_stands_for_is_named(tmp_path):
+    done = Import(tmp_path, export(template(novelty=1), workflow("Flow", node("a", "Deploy", oddity=1))))
+    assert "nothing stands for `novelty`\n" in done.entry("Deploy")
+    assert "the node `a`: nothing stands for `oddity`\n" in done.entry("Flow")
 
 
 def test_a_schedule_that_sets_more_than_parameters_gets_a_template_of_its_own(tmp_path):

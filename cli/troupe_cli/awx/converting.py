@@ -2,13 +2,12 @@
 
 from troupe_cli.awx import schedules
 from troupe_cli.awx.catalog import Catalog, is_absent
-from troupe_cli.awx.items import Item, Notes, quoted
+from troupe_cli.awx.items import Item, Notes
 from troupe_cli.awx.outcome import Outcome
 from troupe_cli.awx.resolving import Unresolved
 from troupe_cli.awx.roles import Roles
 from troupe_cli.awx.templates import Templates
 from troupe_cli.awx.workflows import Workflow
-from troupe_core.values.wording import some_of
 
 WITHOUT_MANIFEST = {
     "execution_environment": "a pool has one image; derive yours from Troupe's, with these collections and libraries",
@@ -19,14 +18,6 @@ WITHOUT_MANIFEST = {
     "label": "Templates that have it get it as a label",
     "user": "it has no role to bring over; people sign in at your provider",
     "team": "it has no role to bring over",
-}
-# They name the object, steer the collection, or tune what Troupe does without.
-WITHOUT_EFFECT = {
-    *("name", "description", "organization", "natural_key", "related", "type", "id", "kind", "state", "wait"),
-    *("username", "email", "first_name", "last_name", "password", "update_secrets", "update_project", "interval"),
-    *("scm_clean", "scm_delete_on_update", "scm_update_cache_timeout", "allow_override", "local_path", "webhook_key"),
-    *("overwrite", "overwrite_vars", "update_on_launch", "update_cache_timeout", "validate_certs", "max_hosts"),
-    *("unified_job_template", "inventory", "credential_type", "prevent_instance_group_fallback"),
 }
 OF_SYNCS = {"timeout", "verbosity", "execution_environment", "default_environment"}
 
@@ -100,6 +91,4 @@ def _complete(item: Item) -> None:
     if notes == Notes() and item.kind in WITHOUT_MANIFEST:
         notes.differ(WITHOUT_MANIFEST[item.kind])
     elif item.kind not in ("list", "role") and not notes.obstacles:
-        passed_over = item.read | WITHOUT_EFFECT | (OF_SYNCS if item.kind in ("project", "inventory_source") else set())
-        if unread := sorted(quoted(name) for name, value in item.fields.items() if value and name not in passed_over):
-            notes.differ(f"nothing stands for {some_of(unread)}")
+        item.note_unread(OF_SYNCS if item.kind in ("project", "inventory_source") else set())

@@ -10,6 +10,14 @@ from troupe_core.values.wording import some_of
 
 Fields = dict[str, Any]
 WORDS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+# They name the object, steer the collection, or tune what Troupe does without.
+WITHOUT_EFFECT = {
+    *("name", "description", "organization", "natural_key", "related", "type", "id", "kind", "state", "wait"),
+    *("username", "email", "first_name", "last_name", "password", "update_secrets", "update_project", "interval"),
+    *("scm_clean", "scm_delete_on_update", "scm_update_cache_timeout", "allow_override", "local_path", "webhook_key"),
+    *("overwrite", "overwrite_vars", "update_on_launch", "update_cache_timeout", "validate_certs", "max_hosts"),
+    *("unified_job_template", "inventory", "credential_type", "prevent_instance_group_fallback"),
+}
 
 
 def quoted(name: object) -> str:
@@ -125,6 +133,11 @@ class Item:
             need = f"the files give no value in clear for {some_of(lacks)}" if lacks else "only Ansible can evaluate"
             self.fault(f"{quoted(where)} has Jinja, and {need}" if lacks else f"{quoted(where)} has what {need}")
         return bool(gaps)
+
+    def note_unread(self, without_effect: set[str]) -> None:
+        passed_over = self.read | WITHOUT_EFFECT | without_effect
+        if unread := sorted(quoted(name) for name, value in self.fields.items() if value and name not in passed_over):
+            self.notes.differ(f"nothing stands for {some_of(unread)}")
 
     def text(self, name: str) -> str:
         value = self.raw(name)

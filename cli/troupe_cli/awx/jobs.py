@@ -1,14 +1,13 @@
 """A job template, with what a workflow or a schedule sets on it, becomes a Job's spec."""
 
-from dataclasses import dataclass, field
-
 from troupe_cli.awx.credentials import MACHINE, VAULT, Credentials, type_of
 from troupe_cli.awx.documents import Unsafe, dump
 from troupe_cli.awx.inventories import Inventories
-from troupe_cli.awx.items import Fields, Item, Notes, Ref, quoted
+from troupe_cli.awx.items import Fields, Item, Ref, quoted
+from troupe_cli.awx.order import Order
 from troupe_cli.awx.outcome import Outcome, slug, to_fill
 from troupe_cli.awx.projects import Projects
-from troupe_cli.awx.surveys import PROMPTS, asked_fields
+from troupe_cli.awx.surveys import asked_fields
 from troupe_cli.awx.wiring import Wiring
 from troupe_core.api.resource import Body
 
@@ -32,47 +31,10 @@ def _awx_variables(template: Item, inventory: Ref | None, workflow: Item | None)
         "project_revision": "{{ troupe_revision }}",
     }
     known |= {"inventory_name": Unsafe(inventory.name)} if inventory else {}
-    known |= (
-        {"workflow_job_id": _number_for("troupe_launch"), "workflow_job_name": Unsafe(workflow.name)}
-        if workflow
-        else {}
-    )
-    return {f"awx_{name}": value for name, value in known.items()} | {
-        f"tower_{name}": f"{{{{ awx_{name} }}}}" for name in known
-    }
-
-
-@dataclass
-class Order:
-    """One use of a job template."""
-
-    template: Item
-    namespace: str
-    notes: Notes
-    layers: list[Item] = field(default_factory=list)
-    """A node, a workflow or a schedule, the weakest first. Each may set what the template prompts for."""
-    workflow: Item | None = None
-
-    def __post_init__(self) -> None:
-        self._asked = asked_fields(self.template)
-        for layer in self.layers:
-            ignored = [name for name in PROMPTS.values() if name not in (*self._asked, "labels") and layer.raw(name)]
-            # A workflow offers its settings to every node, and those that do not ask pass them over.
-            if ignored and layer.kind != "workflow_job_template" and not self.workflow_offers(layer):
-                self.notes.differ(
-                    f"as in AWX, {', '.join(map(quoted, ignored))} has no effect: the template has no such prompt"
-                )
-
-    def workflow_offers(self, layer: Item) -> bool:
-        return layer.kind == "schedule" and self.workflow is not None
-
-    def setter(self, name: str) -> Item:
-        """The one whose value counts."""
-        for item in (self.template, *self.layers):
-            item.read.add(name)
-        unset: tuple[object, ...] = (None, [], {}) if self.template.is_export else (None, [], {}, "")
-        setting = [layer for layer in self.layers if name in self._asked and layer.fields.get(name) not in unset]
-        return setting[-1] if setting else self.template
+    if workflow:
+        known |= {"workflow_job_id": _number_for("troupe_launch"), "workflow_job_name": Unsafe(workflow.name)}
+    older = {f"tower_{name}": f"{{{{ awx_{name} }}}}" for name in known}
+    return {f"awx_{name}": value for name, value in known.items()} | older
 
 
 class Jobs:
@@ -91,9 +53,8 @@ class Jobs:
         # In AWX, a play without hosts fails no workflow, and an inventory that does not parse does.
         wiring.env |= {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true"} if order.workflow else {}
         weak = {name: value for name, value in (defaults or {}).items() if name not in wiring.injected}
-        strong = (
-            wiring.variables | {name: value for name, value in (defaults or {}).items() if name not in weak} | variables
-        )
+        over_injected = {name: value for name, value in (defaults or {}).items() if name not in weak}
+        strong = wiring.variables | over_injected | variables
         if (mode := of("job_type").text("job_type") or "run") not in ("run", "check"):
             order.notes.block(f"its job type is {quoted(mode)}")
         if not (playbook := template.text("playbook")):
@@ -166,9 +127,8 @@ class Jobs:
             for ref in (*item.refs("credentials"), *item.refs("credential"), *item.refs("vault_credential")):
                 if found := self._needed(order, self.credentials.find(ref, item)):
                     # One of a type takes the place of an earlier one.
-                    chosen[type_of(found), type_of(found) == VAULT and str(found.mapping("inputs").get("vault_id"))] = (
-                        found
-                    )
+                    vault_id = type_of(found) == VAULT and str(found.mapping("inputs").get("vault_id"))
+                    chosen[type_of(found), vault_id] = found
         for credential in chosen.values():
             wiring.add(self.credentials.wiring(credential, order.namespace))
             self._check(order, credential)
@@ -179,9 +139,8 @@ class Jobs:
 
     def _add_inventory(self, order: Order, wiring: Wiring, project: Item | None, git: Body) -> Ref | None:
         ref = (setter := order.setter("inventory")).ref("inventory")
-        none = "it has no inventory" + ", and a launcher cannot choose one" * (
-            "inventory" in asked_fields(order.template)
-        )
+        is_asked = "inventory" in asked_fields(order.template)
+        none = "it has no inventory" + (", and a launcher cannot choose one" if is_asked else "")
         if not (item := self._needed(order, self._out.catalog.find("inventory", ref, setter) if ref else none)):
             wiring.env["ANSIBLE_INVENTORY"] = to_fill("a path in the project")
             return ref

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from troupe_cli.awx.items import Fields, Item, Notes, quoted
-from troupe_cli.awx.jobs import Jobs, Order
+from troupe_cli.awx.jobs import Jobs
 from troupe_cli.awx.notifications import Notifications
+from troupe_cli.awx.order import Order
 from troupe_cli.awx.outcome import AWX, Outcome, slug, to_fill
 from troupe_cli.awx.surveys import Survey, asked_fields
 from troupe_cli.awx.wiring import Mover, Wiring

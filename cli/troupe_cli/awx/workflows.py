@@ -4,12 +4,13 @@ Each node that runs a job template gets a Template of its own: AWX hands every v
 lets a node set fields that no parameter can.
 """
 
-import graphlib
 import re
+from dataclasses import replace
 
 from troupe_cli.awx.catalog import LAUNCHABLE, is_absent
+from troupe_cli.awx.edges import Edges, after
 from troupe_cli.awx.items import Item, Notes, quoted
-from troupe_cli.awx.jobs import Order
+from troupe_cli.awx.order import Order
 from troupe_cli.awx.outcome import to_fill
 from troupe_cli.awx.surveys import AS_PARAMETERS, Survey, asked_fields
 from troupe_cli.awx.templates import Templates, Variables
@@ -17,7 +18,7 @@ from troupe_cli.awx.wiring import Wiring
 from troupe_core.api.common import INT32, UID
 from troupe_core.api.resource import Body
 
-EDGES = {"success_nodes": "Succeeded", "failure_nodes": "Failed", "always_nodes": "Always"}
+OF_NODES = {"identifier", "workflow_job_template", "workflow", "labels"}
 LOST = "it names nothing to run: an approval that an old `awx export` has lost, or a template that was deleted"
 # What each does, for people, and its task.
 HELPERS = {
@@ -39,11 +40,7 @@ class Workflow:
 
     def convert(self) -> str:
         item, schedule, survey = self._item, self._schedule, self._survey
-        nodes = {
-            node.name: node
-            for node in item.parts("node", "workflow_nodes", "simplified_workflow_nodes", "schema")
-            if not is_absent(node)
-        }
+        nodes = self._nodes()
         targets = {name: self._target(node) for name, node in nodes.items()}
         jobs = [one for one in targets.values() if one and one.kind == "job_template"]
         own = self._templates.own_variables(item, self._namespace, survey)
@@ -65,7 +62,9 @@ class Workflow:
             key: {"name": names[key]} | self._runs(node, names[key], targets[key], own) for key, node in nodes.items()
         }
         listed = self._connected(nodes, steps)
-        for node in nodes.values():
+        for key, node in nodes.items():
+            if (target := targets[key]) and target.kind == "job_template":
+                node.note_unread(OF_NODES)
             self._notes.obstacles |= {f"{node.title}: {fault}": None for fault in node.faults}
             self._notes.take(node.notes, f"{node.title}: ")
         # A launcher's choice of hosts or tags is only handed on here.
@@ -77,6 +76,13 @@ class Workflow:
         return self._templates.finish(
             item, schedule, survey, runs, {name: spec for name, (_, spec) in self._specs.items()}
         )
+
+    def _nodes(self) -> dict[str, Item]:
+        nodes: dict[str, Item] = {}
+        for node in self._item.parts("node", "workflow_nodes", "simplified_workflow_nodes", "schema"):
+            if not is_absent(node) and nodes.setdefault(node.name, node) is not node:
+                self._notes.block(f"two of its nodes have the identifier {quoted(node.name)}")
+        return nodes
 
     def _add_steps(self, notes: Notes) -> None:
         for name, (origin, spec) in self._specs.items():
@@ -144,15 +150,7 @@ class Workflow:
         survey, notes, wiring = Survey.of(target, self._out.hider), Notes(), Wiring()
         theirs = self._templates.own_variables(target, self._namespace, survey)
         # The name makes the node's Secret its own, whatever other workflows call their nodes.
-        layer = Item(
-            "node",
-            f"{self._item.name} {step}",
-            self._item.organization,
-            node.fields,
-            node.is_export,
-            notes=node.notes,
-            faults=node.faults,
-        )
+        layer = replace(node, name=f"{self._item.name} {step}", organization=self._item.organization)
         answers = self._templates.answers(layer, target, self._namespace, survey, notes)
         for part in (theirs, answers, own):
             wiring.add(part.wiring)
@@ -166,10 +164,8 @@ class Workflow:
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in (*defaults, *variables, *declared):
                 notes.differ(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
-        if (
-            self._templates.notifications.labels(target, self._namespace, Notes()).keys()
-            - self._templates.notifications.labels(self._item, self._namespace, Notes()).keys()
-        ):
+        told = [self._templates.notifications.labels(one, self._namespace, Notes()) for one in (target, self._item)]
+        if told[0].keys() - told[1].keys():
             notes.differ("its job template's own notifications are not sent; the workflow's speak for it")
         if self._out.namespace_of(target) != self._namespace and job.get("locks"):
             notes.differ("its job template is in another namespace, so their lock does not keep the two apart")
@@ -189,50 +185,14 @@ class Workflow:
         return {"description": description} | ({"parameters": taken} if taken else {}) | {"job": job}
 
     def _connected(self, nodes: dict[str, Item], steps: dict[str, Body]) -> list[Body]:
-        parents: dict[str, dict[str, str]] = {key: {} for key in nodes}
-        for key, node in nodes.items():
-            for field, when in EDGES.items():
-                for child in node.refs(field):
-                    if child.name not in nodes:
-                        node.fault(f"it leads to {quoted(child.name)}, which is no node")
-                        continue
-                    parents[child.name][key] = when if parents[child.name].get(key, when) == when else "Always"
-                    # AWX takes a failure for handled as soon as an edge leaves it.
-                    steps[key] |= {"continueOnFailure": True} if when != "Succeeded" else {}
-        for key, step in steps.items():
-            step |= (
-                {"after": [_edge(steps[parent], when) for parent, when in parents[key].items()]} if parents[key] else {}
-            )
-            step |= (
-                {"join": "Any"} if not nodes[key].flag("all_parents_must_converge") and len(parents[key]) > 1 else {}
-            )
-        try:
-            order = [*graphlib.TopologicalSorter(parents).static_order()]
-        except graphlib.CycleError:
+        if (order := (edges := Edges(nodes, steps)).order()) is None:
             self._notes.block("its nodes form a cycle")
             return [*steps.values()]
         listed = [steps[key] for key in order]
-        for key in (key for key in order if "approval" in steps[key] and "continueOnFailure" not in steps[key]):
+        for key in order:
             # A refusal would skip the other branches too, which go on in AWX. So a step of its own fails the workflow.
-            if _may_outlast(key, order, parents, steps):
-                steps[key]["continueOnFailure"] = True
-                name = self._out.name(
-                    "step", f"{self._namespace}/{self._name}", (key,), f"{steps[key]['name']} refused"
-                )
-                listed.append({"name": name, **self._helper("refused"), "after": [_edge(steps[key], "Failed")]})
+            if "approval" in (gate := steps[key]) and "continueOnFailure" not in gate and edges.may_outlast(key, order):
+                gate["continueOnFailure"] = True
+                name = self._out.name("step", f"{self._namespace}/{self._name}", (key,), f"{gate['name']} refused")
+                listed.append({"name": name, **self._helper("refused"), "after": [after(gate, "Failed")]})
         return listed
-
-
-def _edge(parent: Body, when: str) -> Body:
-    return {"step": parent["name"]} | ({} if when == "Succeeded" else {"when": when})
-
-
-def _may_outlast(gate: str, order: list[str], parents: dict[str, dict[str, str]], steps: dict[str, Body]) -> bool:
-    """Whether some step can still start after the gate has been refused."""
-    before, doomed = {gate}, {gate}
-    for key in reversed(order):
-        before |= parents[key].keys() if key in before else set()
-    for key in order:
-        lost = [parent in doomed for parent in parents[key]]
-        doomed |= {key} if any(lost) and (all(lost) or "join" not in steps[key]) else set()
-    return any(key not in before and key not in doomed for key in order)

@@ -35,7 +35,7 @@ class Provider:
         self.users: dict[str, Claims] = {}
         self.key = ECKey.generate_key(auto_kid=True)
         self.sign: Callable[[Claims], Any] = self.signed
-        self.gives_refresh_tokens = True
+        self.gives_refresh_tokens = self.has_userinfo = True
         self.requests: list[dict[str, str]] = []
         """To the authorization endpoint."""
         self.refresh_tokens: dict[str, str] = {}
@@ -64,6 +64,8 @@ class Provider:
                 return 200, {"keys": [self.key.as_dict(private=False)]}
             case "/authorization":
                 return self._authorize(asked)
+            case "/userinfo" if not self.has_userinfo:
+                return 503, {}
             case "/userinfo" if user := self._access_tokens.get(authorization.removeprefix("Bearer ")):
                 return 200, self.users[user]
             case "/token" if dict(parse_qsl(base64.b64decode(authorization[6:]).decode().replace(":", "="))) == {

@@ -80,6 +80,10 @@ def test_no_bad_token_lets_anyone_in(console, monkeypatch):
     assert "another browser" in victim.notice() and victim.call("me").status_code == 401
     provider.key = ECKey.generate_key(auto_kid=True)
     assert console.client(eve).call("me").ok
+    # As with Okta, only userinfo says that the address is verified.
+    terse = ("iss", "aud", "sub", "exp", "nonce", "email", "groups")
+    monkeypatch.setattr(provider, "sign", lambda claims: provider.signed({name: claims[name] for name in terse}))
+    assert console.client(eve).call("me").ok
 
 
 def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(pool, team, console):
@@ -111,6 +115,8 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
     assert faults["pin"] == "It is required." and "a whole number" in faults["count"]
     made = launcher.ask(f"templates/{at}/{gated}/launch", sent)["launch"]
     assert launcher.ask(f"templates/{at}/{gated}/launch", sent)["launch"] == made
+    corrected = sent | {"values": sent["values"] | {"count": "1"}}
+    assert "sent already" in launcher.call(f"templates/{at}/{gated}/launch", corrected).json()["error"]
     step, one = team.at_gate(made["name"], gated), f"launches/{at}/{made['name']}"
 
     verdict = {"step": gated, "approve": True, "comment": "fine"}
@@ -245,6 +251,12 @@ def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_out
         lambda: staying.call("me").ok and leaving.call("me").status_code == brief.call("me").status_code == 401,
         "both to end",
     )
+    # It fails after it has replaced the refresh token.
+    provider.sign = lambda claims: provider.signed({name: claims[name] for name in claims if name != "groups"})
+    provider.has_userinfo = False
+    until(lambda: staying.call("me").status_code == 502, "the fault")
+    provider.has_userinfo = True
+    assert staying.call("me").ok
     provider.close()
     assert "cannot reach the provider" in until(lambda: staying.call("me").json().get("error"), "the outage")
     assert "troupe" in staying.cookies

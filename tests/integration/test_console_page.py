@@ -58,7 +58,9 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
     write = {"copy": {"content": "{{ service }} {{ pin }}\n", "dest": "{{ playbook_dir }}/{{ inventory_hostname }}"}}
     hosts = {"inline": "web[1:9] ansible_connection=local ansible_python_interpreter={{ansible_playbook_python}}"}
     spec = {"description": "Restart a service", "parameters": fields, "approval": {"preview": True}}
-    template = team.template(write, name=f"restart-{name}", job={"inventory": hosts}, **spec)
+    template = team.template(
+        write, {"name": "Reload", "command": "true"}, name=f"restart-{name}", job={"inventory": hosts}, **spec
+    )
     team.state(template, "Ready")
     help_desk, lead = console.user("help", "troupe-launcher"), console.user("lead", "troupe-approver")
 
@@ -81,7 +83,7 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
 
         with console.page(browsers, lead, "approvals", name=name) as inbox:
             card = inbox.get_by_role("region", name=f"Approval of {template}")
-            for text in (help_desk, "T-42", "+redis ********", "It will run on web7."):
+            for text in (help_desk, "T-42", "+redis ********", "may run: Reload.", "It will run on web7."):
                 expect(card).to_contain_text(text)
             card.get_by_role("button", name="Approve").click()
             inbox.get_by_label("Comment").fill("go ahead")
@@ -95,15 +97,16 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
         page.reload()
         expect(page.locator(".line.current")).to_contain_text("PLAY RECAP")
         page.get_by_role("link", name="Matrix").click()
-        expect(page.get_by_role("gridcell", name="changed")).to_have_count(1)
+        expect(page.get_by_role("gridcell", name="changed")).to_have_count(2)
         assert "a-secret-pin" not in page.content()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("status")).to_have_text("You have signed out.")
 
 
 def test_a_workflow_is_rejected_and_resumed_on_a_phone(pool, team, console, browsers):
-    build, deploy = (team.template(say(word)) for word in ("built", "deployed"))
-    flow = team.template(steps=[step("build", build), step("go", None, "build"), step("deploy", deploy, "go")])
+    build, deploy = team.template(say("built")), team.template(say("deployed"), parameters=[{"name": "env"}])
+    last = step("deploy", deploy, "go", parameters={"env": "prod"})
+    flow = team.template(steps=[step("build", build), step("go", None, "build"), last])
     team.state(flow, "Ready")
     lead = team.approver("boss")
     user, where = console.user("help", "troupe-launcher"), f"templates/{pool.namespace}/{flow}"
@@ -114,6 +117,7 @@ def test_a_workflow_is_rejected_and_resumed_on_a_phone(pool, team, console, brow
             page.get_by_role("heading", level=1),
         )
         expect(steps).to_have_text([re.compile("build Succeeded"), "go Needs approval", "deploy Pending"])
+        expect(page.get_by_role("region", name="Approval of")).to_contain_text("it has env: prod")
         assert browser.fits(page)
         lead.decide(first := title.inner_text(), "go", approve=False)
         page.get_by_role("link", name="Resume").click()

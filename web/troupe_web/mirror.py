@@ -3,6 +3,8 @@
 import asyncio
 from collections import defaultdict
 
+from pydantic import ValidationError
+
 from troupe_core.api.resource import AnyResource, Body
 from troupe_core.client.session import RETRY_SECONDS
 from troupe_core.kube.client import ApiError, Kube, path
@@ -11,6 +13,7 @@ from troupe_web.rows import Row, row_of
 
 Rows = defaultdict[str, dict[str, Row]]
 """By namespace and uid."""
+UNREADABLE = "its status is of a newer release than this page"
 
 
 class Mirror:
@@ -22,7 +25,7 @@ class Mirror:
         self._has_tried = asyncio.Event()
         self.error: ApiError | None = None
         """While it is set, the rows may be old."""
-        self.following = asyncio.create_task(repeat(self._follow, 0))
+        self.following = asyncio.create_task(repeat(self._follow, RETRY_SECONDS))
 
     async def rows(self) -> Rows:
         await self._has_tried.wait()
@@ -40,14 +43,13 @@ class Mirror:
         except ApiError as error:
             self._version = None
             self.error = None if error.status == 410 else error  # The server has only forgotten that version.
-            await asyncio.sleep(RETRY_SECONDS)
 
     async def _load(self) -> None:
         rows: Rows = defaultdict(dict)
         try:
             async for page in self._kube.pages(self._where, self._selector):
-                for one in map(self._kind, page["items"]):
-                    rows[one.namespace][one.uid] = row_of(one)
+                for body in page["items"]:
+                    self._put(rows, body)
             self._rows, self._version, self.error = rows, page["metadata"]["resourceVersion"], None
         finally:
             self._has_tried.set()
@@ -59,4 +61,11 @@ class Mirror:
         if change == "DELETED":
             self._rows[metadata["namespace"]].pop(metadata["uid"], None)
         elif change != "BOOKMARK":
-            self._rows[metadata["namespace"]][metadata["uid"]] = row_of(self._kind(body))
+            self._put(self._rows, body)
+
+    def _put(self, rows: Rows, body: Body) -> None:
+        try:
+            row = row_of(one := self._kind(body))
+        except ValidationError:
+            row = row_of(one := self._kind(body | {"status": {"message": UNREADABLE}}))
+        rows[one.namespace][one.uid] = row

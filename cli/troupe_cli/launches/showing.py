@@ -93,6 +93,14 @@ def _runs(step: StepStatus) -> str:
     return f"{step.playbook} from {source or step.repository}" if step.repository else f"{step.playbook}"
 
 
+def _list_values(title: str, values: dict[str, object]) -> None:
+    if values:
+        say(f"\n{title}:")
+    # As JSON in ASCII, and in no table: an approver must see each space and each character that does not print.
+    for name, value in values.items():
+        say(f"  {name} = {_json(value) if _json(value).isprintable() else json.dumps(value)}")
+
+
 def describe(launch: Launch) -> None:
     spec, status = launch.spec, launch.status
     values = dict.fromkeys(spec.parameters or {}, MASK) | (status.parameters or {}) if launch.steps else {}
@@ -110,11 +118,9 @@ def describe(launch: Launch) -> None:
             "Outputs": status.outputs and _json(status.outputs),
         }
     )
-    if values:
-        say("\nParameters:")
-        # As JSON in ASCII, and in no table: an approver must see each space and each character that does not print.
-        for name, value in values.items():
-            say(f"  {name} = {_json(value) if _json(value).isprintable() else json.dumps(value)}")
+    _list_values("Parameters", values)
+    for step in launch.steps:
+        _list_values(f"Set by the step '{step.name}', for itself", step.parameters or {})
     if launch.steps:
         say()
         rows = (

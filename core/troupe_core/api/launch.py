@@ -102,6 +102,8 @@ class StepStatus(StepJob):
     """The same, as a sentence."""
     playbook: str | None = None
     """What it runs."""
+    parameters: dict[str, Any] | None = None
+    """The values that the step itself sets, in place of the Launch's. Only for a step behind an approval."""
     sliced: bool | None = None
     """Its Job has `slices`."""
     repository: str | None = None

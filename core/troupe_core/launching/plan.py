@@ -96,7 +96,8 @@ def draft(template: Template, others: Others, given: Values) -> Draft:
             values = result.values if runs is template else _handed_on(result.values, step, runs)
             spec = job_spec(runs, values)
             if step.name in gated:
-                _check_ref(runs, {name: value for name, value in values.items() if name not in (step.parameters or {})})
+                shown.parameters = _fixed(step) or None
+                _check_ref(runs, {name: value for name, value in values.items() if name not in _fixed(step)})
             planned.secrets = [name for name in values if runs.parameters[name].type == "secret"]
             planned.unset_fields = [
                 name for name, one in runs.parameters.items() if one.use != "var" and name not in values
@@ -111,10 +112,13 @@ def draft(template: Template, others: Others, given: Values) -> Draft:
     return result
 
 
+def _fixed(step: Step) -> Values:
+    return {name: value for name, value in (step.parameters or {}).items() if value is not None}
+
+
 def _handed_on(values: Values, step: Step, runs: Template) -> Values:
-    fixed = {name: value for name, value in (step.parameters or {}).items() if value is not None}
     try:
-        return _checked(runs, {name: values[name] for name in values.keys() & runs.parameters.keys()} | fixed)
+        return _checked(runs, {name: values[name] for name in values.keys() & runs.parameters.keys()} | _fixed(step))
     except HopelessError as error:
         raise parameters.refused(f"for the step '{step.name}', {error}") from None
 

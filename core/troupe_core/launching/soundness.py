@@ -143,6 +143,8 @@ def _of_steps(template: Template, steps: list[Step], others: Others) -> Iterator
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"{runs}, which does not exist")
         if "steps" in other.body["spec"]:
             yield f"{runs}, which has steps of its own"
+        if not other.spec_error and other.spec.exclusive:
+            yield f"{runs}, which is exclusive, and a step would not wait its turn; give its job `locks` instead"
         if other.name not in sound:
             yield from (f"{runs}, in which {problem}" for problem in _problems(other, {}))
             sound.add(other.name)

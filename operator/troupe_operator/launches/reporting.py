@@ -15,6 +15,7 @@ from troupe_operator.jobs.reporting import AT_ONCE, unless_refused
 from troupe_operator.launches.recovery import caught_up
 
 USUAL = (Reason.SUCCEEDED, Reason.APPROVED, Reason.WAITING_FOR_APPROVAL, Reason.PREVIEWING, Reason.WAITING_FOR_LOCK)
+WORDY = ("message", "playbook", "parameters")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,6 @@ class Reporting:
     async def _write(self, launch: Launch, whole: LaunchStatus) -> Launch | None:
         with unless_refused():
             return await self.store.set_status(launch, whole)
-        steps = [step.model_copy(update={"message": None, "playbook": None}) for step in whole.steps or []]
+        steps = [step.model_copy(update=dict.fromkeys(WORDY)) for step in whole.steps or []]
         less = {"outputs": None, "steps": steps or None, "truncated": ["outputs"]}
         return await self.store.set_status(launch, whole.model_copy(update=less))

@@ -72,6 +72,7 @@ class Door:
     def __init__(self, settings: ConsoleSettings, provider: Provider, reviewer: Reviewer) -> None:
         self._settings, self._provider, self._reviewer = settings, provider, reviewer
         self._sign_outs = SignOuts(reviewer.kube, settings.sign_outs, settings.session_seconds)
+        self._fresh_seconds = min(FRESH_SECONDS, settings.idle_seconds / 4)
         self._url = URL(settings.console_url.rstrip("/") + "/")
         self.prefix = self._url.path.rstrip("/")
         seal, secure = Seal(settings.cookie_secret), self._url.scheme == "https"
@@ -108,17 +109,15 @@ class Door:
     async def _current(self, request: web.Request) -> SignIn:
         if (found := self._sign_in.read(request)) is None:
             raise _unauthorized("you are not signed in")
-        now, has_been_idle = time.time(), time.time() - found.checked > self._settings.idle_seconds
+        # The cookie learns of activity only with the next renewal.
+        has_been_idle = (now := time.time()) - found.active > self._settings.idle_seconds + 2 * self._fresh_seconds
         if now > found.ends or has_been_idle or found.began <= await self._sign_outs.latest(found.who.user):
             raise _unauthorized("your sign-in has ended")
         return found
 
-    def _is_stale(self, found: SignIn) -> bool:
-        return time.time() - found.checked > min(FRESH_SECONDS, self._settings.idle_seconds / 4)
-
     async def viewer_of(self, request: web.Request) -> Guest:
         # The page renews it, one tab at a time: a provider may take a refresh token that is used twice for stolen.
-        if self._is_stale(found := await self._current(request)):
+        if time.time() - (found := await self._current(request)).checked > self._fresh_seconds:
             raise _unauthorized("your sign-in needs renewing", renew=True)
         return Guest(self._reviewer, found.who)
 
@@ -181,7 +180,8 @@ class Door:
 
     async def _renew(self, request: web.Request) -> web.Response:
         found, response, now = await self._current(request), web.json_response({}), time.time()
-        if not self._is_stale(found):  # Another tab has done it.
+        # Another tab has done it. Half, since the replica that asked for this may have another clock.
+        if now - found.checked < self._fresh_seconds / 2:
             return response
         found.active = max(found.active, now - Renewal.model_validate_json(await request.read()).idle)
         try:
@@ -195,7 +195,8 @@ class Door:
             found.checked = now
             self._sign_in.write(response, found)
         except ProviderDownError as error:
-            return refusal(502, str(error))
+            found.refresh_token = error.refresh_token or found.refresh_token
+            self._sign_in.write(response := refusal(502, str(error)), found)
         except SignInError as error:
             self._sign_in.write(response := refusal(401, f"your sign-in has ended: {error}"), None)
         return response

@@ -28,6 +28,9 @@ Claims = dict[str, Any]
 class ProviderDownError(Exception):
     """It may answer later, so no sign-in ends for this."""
 
+    refresh_token: str | None = None
+    """If the provider had replaced it before it failed."""
+
 
 class Endpoints(BaseModel):
     issuer: str
@@ -118,19 +121,26 @@ class Provider:
     async def refresh(self, refresh_token: str, subject: str) -> Grant:
         where = (await self._endpoints()).token_endpoint
         tokens = await self._post(where, grant_type="refresh_token", refresh_token=refresh_token)
-        claims = await self._verified(tokens["id_token"]) if "id_token" in tokens else {"sub": subject}
-        if claims["sub"] != subject:
-            raise SignInError("the provider's token is for another user")
-        return Grant(await self._completed(claims, tokens), tokens.get("refresh_token", refresh_token))
+        refresh_token = tokens.get("refresh_token", refresh_token)
+        try:
+            claims = await self._verified(tokens["id_token"]) if "id_token" in tokens else {"sub": subject}
+            if claims["sub"] != subject:
+                raise SignInError("the provider's token is for another user")
+            return Grant(await self._completed(claims, tokens), refresh_token)
+        except ProviderDownError as error:
+            error.refresh_token = refresh_token
+            raise
 
     async def revoke(self, refresh_token: str) -> None:
         if where := (await self._endpoints()).revocation_endpoint:
             await self._post(where, token=refresh_token, token_type_hint="refresh_token")
 
     async def _completed(self, claims: Claims, tokens: Claims) -> Claims:
-        """Some providers give the name and the groups only at their userinfo endpoint."""
+        """Some providers give some claims only at their userinfo endpoint."""
         settings, where = self._settings, (await self._endpoints()).userinfo_endpoint
-        if not where or {settings.oidc_username_claim, settings.oidc_groups_claim} <= claims.keys():
+        wanted = {settings.oidc_username_claim, settings.oidc_groups_claim}
+        wanted |= {"email_verified"} if settings.oidc_username_claim == "email" else set()
+        if not where or wanted <= claims.keys():
             return claims
         more = await self._ask("GET", where, headers={"Authorization": f"Bearer {tokens.get('access_token')}"})
         if more.get("sub") != claims["sub"]:

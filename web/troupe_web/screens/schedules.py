@@ -71,4 +71,6 @@ async def trigger(visit: Visit) -> object:
             while not (child := await visit.cluster.find(kind, found.namespace, found.name_for(asked))):
                 await asyncio.sleep(LOOK_AGAIN_SECONDS)
             return naming(child) | {"plural": kind.plural}
+    if (state := (await visit.current(CronJob)).state)[0] == Reason.JOB_REFUSED:
+        raise DeclinedError(state[1])
     raise DeclinedError(f"no operator has started it yet; after {TRIGGER_SECONDS} seconds, none will")

@@ -20,9 +20,10 @@ async def pulse(visit: Visit) -> object:
     """Fails if what the page shows may be old. A watch alone would take a minute to tell."""
     cluster = visit.cluster
     await cluster.shared(1, "probe", lambda: cluster.kube.call("GET", "/version", timeout=PROBE_SECONDS))
-    # A viewer who has lost a right is not shown those rows.
-    if error := next((one.error for one in cluster.mirrors.values() if one.error and one.error.status != 403), None):
-        raise ApiError(error.status, str(error))
+    for error in filter(None, (one.error for one in cluster.mirrors.values())):
+        # Under `troupe ui` it is the viewer who has lost a right, and is then not shown those rows.
+        if error.status != 403 or visit.viewer.is_guest:
+            raise ApiError(502 if error.status == 403 else error.status, str(error))
     return {}
 
 

@@ -135,6 +135,11 @@ async def check(visit: Visit) -> object:
     return {"faults": (await asyncio.to_thread(_judged, await _launchable(visit), filled.values))[1]}
 
 
+def _in_clear(template: Template, launch: Body) -> parameters.Values:
+    secrets = {name for name, one in template.parameters.items() if one.type == "secret"}
+    return {name: value for name, value in launch["spec"].get("parameters", {}).items() if name not in secrets}
+
+
 async def launch(visit: Visit) -> object:
     viewer, sent, template = visit.viewer, await visit.body(Sent), await _launchable(visit)
     values, faults = await asyncio.to_thread(_judged, template, sent.values)
@@ -149,5 +154,7 @@ async def launch(visit: Visit) -> object:
     except ApiError as error:
         if error.status != 409 or (made := await viewer.get(Launch, name)).spec.by != await viewer.me():
             raise
+        if _in_clear(template, made.body) != _in_clear(template, body):
+            raise DeclinedError(f"this form was sent already, with other values, and made the Launch {name}") from None
     await visit.note("made", made)
     return {"launch": naming(made)}

@@ -11,7 +11,8 @@ $$;
 
 -- The launch that keeps this one of an exclusive Template waiting: one that has begun, or else one that has waited longer.
 CREATE OR REPLACE FUNCTION troupe_launch_ahead(p_uid text) RETURNS text LANGUAGE sql AS $$
-    SELECT other.name FROM launch own JOIN launch other USING (namespace, template), CAST(other.progress AS json) AS shown
+    SELECT other.name FROM launch own JOIN launch other USING (namespace, template),
+        CAST(replace(other.progress, 'u0000', 'u0001') AS json) AS shown  -- PostgreSQL reads no JSON that holds a NUL.
     WHERE own.uid = p_uid AND other.uid <> p_uid AND other.deleted_at IS NULL AND other.finished_at IS NULL AND (
         shown -> 'steps' IS NOT NULL
         OR shown ->> 'reason' = 'WaitingForLock' AND (other.created_at, other.name) < (own.created_at, own.name)

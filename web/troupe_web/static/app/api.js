@@ -50,7 +50,7 @@ export async function call(where, query = {}, { body, signal } = {}) {
   const address = `api/${where}?${new URLSearchParams(given(query))}`;
   let reply = await send(address, body, signal);
   if (reply.answer.renew && (reply = await renew()).status === 200) reply = await send(address, body, signal);
-  if (reply.status === 401) signedOut.set(reply.answer.error);
+  if (reply.status === 401 && !reply.answer.renew) signedOut.set(reply.answer.error);
   if (reply.status !== 200) throw new CallError(reply.status, reply.answer.error);
   return reply.answer;
 }

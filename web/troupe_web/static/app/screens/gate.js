@@ -34,24 +34,27 @@ export function Parameters({ launch: { parameters, secrets } }) {
 
 // Hosts that would get the same change are listed together.
 function changesFrom() {
-  const [changes, diffs] = [new Map(), new Map()];
+  const [changes, diffs, unseen] = [new Map(), new Map(), { skipped: new Set(), isCut: false }];
   function take({ kind, host, task, changed, stdout }) {
+    if (kind === "troupe" && stdout.includes("[output cut")) unseen.isCut = true;
     if (kind === "runner_on_file_diff") diffs.set(host, (diffs.get(host) ?? "") + stdout);
     if (!["runner_on_ok", "runner_on_failed", "runner_on_skipped"].includes(kind)) return;
     const diff = (diffs.get(host) ?? "").trimEnd();
     diffs.delete(host);
+    // Check mode skips a command, and a condition may turn out otherwise in the real run.
+    if (kind === "runner_on_skipped" && !diff) unseen.skipped.add(task);
     if (!changed && !diff) return;
     // A rendered template is named by a temporary path, which differs for each host.
     const key = `${task}\n${diff.replace(/^(\S*\+\+\+ after: ).*\/ansible-local-[^/]+\/[^/]+/gm, "$1")}`;
     if (!changes.has(key)) changes.set(key, { task, lines: diff.split("\n").filter(plain), hosts: new Set() });
     changes.get(key).hosts.add(host);
   }
-  return { changes, take: (events) => events.forEach(take) };
+  return { changes, unseen, take: (events) => events.forEach(take) };
 }
 
 function Preview({ launch, step }) {
   const source = sourceOf(launch, step.preview);
-  const { changes, take } = useMemo(changesFrom, []);
+  const { changes, unseen: { skipped, isCut }, take } = useMemo(changesFrom, []);
   const { isDone, error } = useEvents(source, take);
   const hosts = useHosts(source, { isWanted: true, hasEnded: true }).data?.hosts.map((row) => row.host);
   if (!isDone) return html`<${ui.Waiting} error=${error} />`;
@@ -69,7 +72,10 @@ function Preview({ launch, step }) {
   return html`
     <div class="preview">
       ${[...changes.values()].map(change)}
-      ${!changes.size && html`<p>The preview has found nothing to change.</p>`}
+      ${!changes.size && !skipped.size && !isCut && html`<p>The preview has found nothing to change.</p>`}
+      ${skipped.size > 0 &&
+        html`<p class="notice">Skipped in the preview, and may run: ${someOf([...skipped], 10)}.</p>`}
+      ${isCut && html`<p class="notice">The preview's output was cut, so changes are missing here.</p>`}
       ${room < 0 &&
         html`<p class="notice">There are more changes than fit here. <a href=${whole}>The preview's output</a> has all.</p>`}
       ${hosts &&
@@ -85,12 +91,14 @@ function stepsBehind({ steps }, gate) {
   return steps.filter((step) => names.has(step.name) && step.template && !step.resumedFrom);
 }
 
-function Runs({ step: { name, playbook, repository, revision } }) {
+function Runs({ step: { name, playbook, repository, revision, parameters = {} } }) {
+  const own = Object.entries(parameters).map(([name, value]) => `${name}: ${shown(value)}`).join(", ");
   return html`
     <li>
       <strong>${name}</strong> runs ${playbook === "inline" ? "its own playbook" : playbook}
       ${repository && ` from ${repository}`}
       ${revision ? html`, commit <${ui.Commit} id=${revision} />` : repository && ", which is read after the approval"}
+      ${own && html`<div>Whatever was entered, it has <strong>${own}</strong></div>`}
     </li>
   `;
 }

@@ -85,6 +85,9 @@ def test_no_secret_reaches_a_file_wherever_it_stands(tmp_path):
     variables |= {
         "pem": f"-----BEGIN RSA PRIVATE KEY-----\n{next(words).replace('-', '')}\n-----END RSA PRIVATE KEY-----"
     }
+    variables |= {name: next(words) for name in ("vault_secret_id", "ssh_key", "rootpw", "teams_webhook_url")}
+    variables |= {"passwords": {"ann": next(words)}, "env": [{"name": "DB_PASSWORD", "value": next(words)}]}
+    variables |= {"dsn": f"Server=a;Pwd={next(words)};", "a_token": f"{{{{ b | default('{next(words)}') }}}}"}
     survey = [question("word", "password", default=next(words)), question("api_token", default=next(words))]
     settings = {"url": f"https://hooks.example/{next(words)}", "headers": {"X-Key": next(words)}}
     job = template(
@@ -131,6 +134,59 @@ def test_no_secret_reaches_a_file_wherever_it_stands(tmp_path):
     assert all(FILL_IN in str(secret["stringData"]) for secret in done.each("Secret"))
 
 
+def config(lists="", **fields):
+    job = {"name": "Deploy", "organization": "A", "project": "p", "inventory": "i", "playbook": "site.yml"} | fields
+    return f"""
+controller_projects: [{{name: p, organization: A, scm_type: git, scm_url: "https://git.example/p"}}]
+controller_inventories: [{{name: i, organization: A, hosts: [{{name: postgres-01}}]}}]
+controller_templates: [{json.dumps(job)}]
+{lists}"""
+
+
+def test_no_secret_gets_out_through_jinja_and_what_only_looks_like_one_stays(tmp_path):
+    hidden = {"a": "mysql -p{{ db_password }}", "b": "{{ my_token | upper }}", "c": "it is {{ pin }}"}
+    plain = {"sshd_password_authentication": "no", "token_lifetime": 3600, "secret": {"namespace": "production"}}
+    path = "playbooks/services/restart_application_server.yml"
+    given = config("my_token: S3cret-1\npin: S3c", playbook=path, extra_vars=hidden | plain | {"db_pass": "postgres"})
+    done = Import(tmp_path, given, flags=["-e", "db_password=S3cret-2"])
+    assert re.findall("(?i).*S3c.*", "\n".join(done.files.values())) == []
+    assert (
+        yaml.load(done.spec("deploy")["job"]["varsYaml"].replace("!unsafe", ""), yaml.SafeLoader).items()
+        > plain.items()
+    )
+
+
+def test_no_role_gives_more_than_in_awx(tmp_path):
+    given = config("""
+controller_teams: [{name: ops, organization: A}, {name: ops, organization: B}, {name: desk, organization: A}]
+controller_workflows: [{name: Flow, organization: A, simplified_workflow_nodes: [{identifier: a, unified_job_template: Deploy}]}]
+controller_roles:
+  - {team: ops, lookup_organization: B, organization: B, role: admin}
+  - {team: ops, organization: A, role: admin}
+  - {team: desk, organization: A, role: execute}
+""")
+    done = Import(tmp_path / "apart", given)
+    bound = {(one["metadata"]["namespace"], one["subjects"][0]["name"]) for one in done.each("RoleBinding")}
+    assert bound == {("a", "oidc:desk"), ("b", "oidc:B/ops")} and "may be any of 2" in done.entry("controller_roles 2")
+    assert "flow-a" in done.named("Template")
+    assert done.named("Role")["awx-team-desk"]["rules"][-1]["resourceNames"] == ["deploy", "flow"]
+    assert Import(tmp_path / "together", given, flags=["-n", "all"]).named("Role").keys() == {"awx-team-desk"}
+
+
+def test_a_folder_may_have_other_files_and_an_object_that_it_has_twice_is_named(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    files = {
+        "a.yml": config(limit="prod"),
+        "b.yml": config(),
+        "site.yml": "- hosts: all",
+        "x.yml": "$ANSIBLE_VAULT;1.1",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    done = Import(tmp_path, folder)
+    assert "given twice, differently in `limit`" in done.entry("Deploy") and "encrypted" in done.entry("x.yml")
+
+
 def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
     survey = [
         question("line", min=2, max=9, default="x"),
@@ -163,6 +219,7 @@ def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
         ([workflow("Flow", node("a", key("workflow_job_template", "Flow")))], "Flow", "cannot have steps"),
         ([workflow("Flow", node("a", "Fine", success=["a"]))], "Flow", "form a cycle"),
         ([workflow("Flow", node("a", "Fine"), node("a", "Fine"))], "Flow", "two of its nodes have the identifier"),
+        ([workflow("Flow", node("a", "Fine", condition_nodes=["b"]))], "Flow", "its edges `condition_nodes`"),
         ([workflow("Flow", node("a", "Gone"))], "Flow", "`Gone` is not in the files"),
         ([template(project=key("project", "Playbooks", "Others"))], "Deploy", "`Playbooks` is not in the files"),
         ([template(inventory=None, ask_inventory_on_launch=True)], "Deploy", "a launcher cannot choose one"),
@@ -309,5 +366,8 @@ def test_an_edited_file_is_not_overwritten_unasked_and_a_secret_never(tmp_path):
     for name in ("secrets/ops/login.yaml", "manifests/ops/templates/deploy.yaml"):
         (first.folder / name).write_text("edited")
     assert "add --replace" in Import(tmp_path, objects, code=1).printed
+    (first.folder / "manifests/mine.yaml").write_text("mine")
+    (first.folder / "manifests/gone.yaml").write_text(first.files["manifests/ops/templates/deploy.yaml"])
     again = Import(tmp_path, objects, flags=["--replace"])
-    assert again.files == first.files | {"secrets/ops/login.yaml": "edited"} and "left as they are" in again.printed
+    assert again.files == first.files | {"secrets/ops/login.yaml": "edited", "manifests/mine.yaml": "mine"}
+    assert "left as they are" in again.printed

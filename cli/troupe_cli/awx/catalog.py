@@ -1,7 +1,7 @@
 """Reads the files into one set of objects, and follows their references."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from troupe_cli.awx.documents import Unsafe, each_text, parse
 from troupe_cli.awx.items import Fields, Item, Ref, quoted
 from troupe_cli.awx.resolving import Resolver
 from troupe_cli.errors import CommandError
+from troupe_core.values.wording import some_of
 
 MAX_FILE_BYTES = 128 * 2**20
 # An export's name for each list. Config as code has them after a prefix.
@@ -48,32 +49,50 @@ LAUNCHABLE = ("job_template", "workflow_job_template", "project", "inventory_sou
 SPELLINGS = {"inventory_update": "inventory_source", "project_update": "project", "job": "job_template"}
 
 
+class NoConfigError(ValueError):
+    """A folder may well have such a file."""
+
+
 def _documents(path: Path) -> list[Any]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB; export fewer kinds at a time")
-        if (content := path.read_bytes()).startswith(b"$ANSIBLE_VAULT"):
-            raise ValueError("it is encrypted; leave it out, since no secret is imported")
-        documents = parse(content)
-        if not all(isinstance(one, dict) for one in documents):
-            raise ValueError("it is neither an export nor config as code, which map names to lists")
-    except (OSError, ValueError) as error:
-        raise CommandError(f"cannot read {path}: {error.strerror if isinstance(error, OSError) else error}") from None
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB; export fewer kinds at a time")
+    if (content := path.read_bytes()).startswith(b"$ANSIBLE_VAULT"):
+        raise NoConfigError("it is encrypted, and no secret is imported")
+    documents = parse(content)
+    if not all(isinstance(one, dict) for one in documents):
+        raise NoConfigError("it is neither an export nor config as code, which map names to lists")
     return documents
+
+
+def _read(paths: Iterable[Path]) -> tuple[list[Any], list[Item]]:
+    """With the files of folders that were passed over."""
+    documents, others = [], []
+    for given in paths:
+        within = (one for one in given.rglob("*") if one.suffix in (".yml", ".yaml", ".json") and one.is_file())
+        for path in sorted(within) if given.is_dir() else [given]:
+            try:
+                documents += _documents(path)
+            except (OSError, ValueError) as error:
+                if path == given or not isinstance(error, NoConfigError):
+                    raise CommandError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+                others.append(Item("file", str(path.relative_to(given)), None, {}))
+                others[-1].notes.differ(str(error))
+    return documents, others
 
 
 class Catalog:
     def __init__(self, paths: Iterable[Path], extra_vars: Mapping[str, Any]) -> None:
-        self.documents = [document for path in paths for document in _documents(path)]
+        (self.documents, others), self.extra_vars = _read(paths), dict(extra_vars)
         self.missing: dict[tuple[str, Ref], None] = {}
+        self._counts: Counter[str] = Counter()
         self._items: dict[tuple[str, ...], Item] = {}
         self._named: defaultdict[tuple[str, str], list[Item]] = defaultdict(list)
-        resolver = Resolver({key: value for one in self.documents for key, value in one.items()} | dict(extra_vars))
+        resolver = Resolver({key: value for one in self.documents for key, value in one.items()} | self.extra_vars)
         for key, value in (pair for document in self.documents for pair in document.items()):
             self._add_list(str(key), value, resolver)
         if not self._items:
             raise CommandError("the files have no list of AWX's, such as job_templates or controller_templates")
-        self.items = sorted(self._items.values(), key=lambda item: item.key)
+        self.items = sorted([*self._items.values(), *others], key=lambda item: item.key)
         for item in self.items:
             self._named[item.kind, item.name].append(item)
         self.children = cache(self._children)
@@ -94,16 +113,16 @@ class Catalog:
                 rest.notes.differ("Troupe has nothing like it")
             elif not rest.note_unresolved(key, entries):
                 rest.fault("it is not a list of objects")
-        for number, fields in enumerate(objects if known else []):
+        for fields in objects if known else []:
             assert known
-            self._add_object(KINDS[known[1] or known[2]], fields, f"{key} {number + 1}", is_export=is_export)
+            self._counts[key] += 1
+            self._add_object(KINDS[known[1] or known[2]], fields, f"{key} {self._counts[key]}", is_export=is_export)
 
     def _add_object(self, kind: str, fields: Fields, place: str, *, is_export: bool) -> None:
         item = Item.of(kind, fields, is_export=is_export)
+        item.name = item.name or (item.prose("user") if kind == "user" else "")
         if kind in ("role", "bulk_hosts", "credential_input_source"):
-            item.name, item.organization = f"{place}", None
-            while item.key in self._items:
-                item.name += "'"
+            item.name, item.organization = place, None
         elif not item.name:
             item.kind, item.name = "list", place
             item.fault("it has no name")
@@ -131,6 +150,10 @@ class Catalog:
     def _add(self, item: Item) -> None:
         """As when AWX is given an object twice, the later fields win."""
         if earlier := self._items.get(item.key):
+            item.notes = earlier.notes
+            differing = sorted(quoted(name) for name, one in earlier.fields.items() if one != item.fields.get(name))
+            if differing and not item.is_export:
+                item.notes.differ(f"it is given twice, differently in {some_of(differing)}; the last to set one wins")
             item.fields, item.read = earlier.fields | item.fields, earlier.read | item.read
         self._items[item.key] = item
 
@@ -171,7 +194,10 @@ class Catalog:
         for item in self.each(kind):
             field, kinds = PARENT_FIELDS[kind], LAUNCHABLE if kind == "schedule" else "inventory"
             parent = self.find(kinds, item.parent, item) if item.parent else f"it has no {quoted(field)}"
-            if isinstance(parent, str):
+            if item.parent and item.parent.kind == "system_job_template":
+                item.read |= item.fields.keys()
+                item.notes.differ("it cleans up AWX; here that is `ttlSecondsAfterFinished`, and the History's days")
+            elif isinstance(parent, str):
                 item.fault(parent)
             else:
                 found[parent].append(item)

@@ -6,10 +6,11 @@ from typing import Any
 
 from troupe_cli.awx.credential_types import INJECTING, LOOKUPS, NOT_FOR_JOBS
 from troupe_cli.awx.documents import each_text
-from troupe_cli.awx.hiding import fields_of, names_secret
+from troupe_cli.awx.hiding import fields_of
 from troupe_cli.awx.items import WORDS, Fields, Item, Ref, quoted
 from troupe_cli.awx.outcome import Outcome, to_fill
 from troupe_cli.awx.resolving import SANDBOX, Unresolved, names_in
+from troupe_cli.awx.secret_names import names_secret
 from troupe_cli.awx.wiring import Mover, Wiring, files_path
 from troupe_core import FILL_IN
 
@@ -61,8 +62,8 @@ class Credentials:
             is_secret = name in (secret or ()) or names_secret(str(name))
             if value == "ASK":
                 credential.notes.differ(f"AWX asks for {quoted(name)} at each launch; here it is kept in the Secret")
-            # An old export has an empty text for a secret that is set.
-            if value in ("", None) and not (is_secret and credential.is_export):
+            # An old export, and the collection's own, have an empty text for a secret that is set.
+            if value in ("", None) and not is_secret:
                 continue
             is_hidden = is_secret or isinstance(value, Unresolved) or self._out.hider.is_secret("", value)
             found[str(name)] = to_fill(name) if is_hidden and not isinstance(value, bool) else value

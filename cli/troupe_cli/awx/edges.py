@@ -19,6 +19,9 @@ class Edges:
         self._steps = steps
         self._parents: dict[str, dict[str, str]] = {key: {} for key in nodes}
         for key, node in nodes.items():
+            for field in node.fields:
+                if field not in WHEN and str(field).endswith("_nodes") and node.raw(field):
+                    node.fault(f"nothing stands for its edges {quoted(field)}")
             for field, when in WHEN.items():
                 for child in node.refs(field):
                     if (known := self._parents.get(child.name)) is None:

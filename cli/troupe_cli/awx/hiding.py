@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import re2
@@ -12,56 +11,49 @@ from troupe_cli.awx.catalog import Catalog
 from troupe_cli.awx.documents import Vaulted, parse
 from troupe_cli.awx.items import Fields, Item
 from troupe_cli.awx.resolving import Unresolved
+from troupe_cli.awx.secret_names import SHORTEST_SOUGHT, holds_secret, names_secret
 from troupe_core import MASK
 
-SECRET_NAME = re.compile(
-    r"pass(word|wd|phrase)|secret|(^|_)(pass|pwd|pw|psk|pin|pat|community|authorization|unlock)(_|$)|token(?!iz)"
-    r"|(api|private|priv|license|licence|activation|auth|encryption|account|service|signing|master|config|webhook)_?key"
-    r"|key_data|^(configuration|gce_credentials)$"
-)
-# Such a name is about a secret, and holds none.
-HARMLESS_NAME = re.compile(
-    r"^(update|use|no|ask|is|has)_|_(file|path|dir|name|names|url|uri|id|length|size|user|username|type|method|ttl"
-    r"|prompt|policy|version|namespace|age|days|expiry|enabled|required|complexity|history|minlen|endpoint)$"
-)
 # The group is the secret.
 SECRET_TEXT = re.compile(
     r"://[^/\s:@]*:([^/\s{]+)@|https?://([^/\s:@{]{20,})@|(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)"
-    r"|(?i:(?:password|passwd|token|secret|api_?key|sig)=([^\s&{\"']{4,}))|(?i:bearer ([\w.~+/=-]{12,}))"
-    r"|(\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hvs\.)[\w-]{10,})|/(?:services|hooks)/([\w/-]{20,})"
+    r"|(?i:(?:password|passwd|pwd|token|secret|api_?key|sig)=([^\s&;{\"']{4,}))|(?i:bearer ([\w.~+/=-]{12,}))"
+    r"|(\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hvs\.)[\w-]{10,})|\bBasic ([A-Za-z0-9+/]{16,}=*)"
+    r"|(?:hooks\.slack\.com/services|/webhookb2)/([\w@/-]{20,})|/hooks/([A-Za-z0-9]{17}[\w/-]*)"
 )
 ENCRYPTED = "$encrypted$"
 # These stand in for a secret, and are words that other texts have too.
-STAND_INS = {"password", "changeme", "replaceme", "secret", "ansible", "redhat", "vagrant", "default", ENCRYPTED}
-SHORTEST_SOUGHT = 6
+STAND_INS = {"password", "changeme", "replaceme", "secret", "ansible", "redhat", "vagrant", "default", "postgres"}
+STAND_INS |= {ENCRYPTED}
 VARIABLES = ("extra_vars", "extra_data", "variables", "source_vars")
 
 
-@cache
-def names_secret(name: str) -> bool:
-    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    return bool(SECRET_NAME.search(words)) and not HARMLESS_NAME.search(words)
-
-
-def _secrets_in(value: Any, is_secret: bool = False) -> Iterator[str]:
+def _secrets_in(value: Any, is_secret: bool = False, *, in_variables: bool = False) -> Iterator[str]:
     if isinstance(value, dict):
         for key, one in value.items():
             if key in VARIABLES and isinstance(one, str):
                 with contextlib.suppress(ValueError):
                     one = parse(one)
-            is_answer = key == "default" and (value.get("type") == "password" or value.get("secret") is True)
-            is_answer |= (
-                key == "default" and value.get("type") != "multiplechoice" and names_secret(str(value.get("variable")))
-            )
-            yield from _secrets_in(one, is_answer or names_secret(str(key)))
+            is_named = holds_secret(value, key, is_within=is_secret and in_variables)
+            is_answer = key == "default" and _asks_secret(value)
+            yield from _secrets_in(one, is_named or is_answer, in_variables=in_variables or key in VARIABLES)
     elif isinstance(value, list):
         for one in value:
-            yield from _secrets_in(one, is_secret)
-    elif isinstance(value, str) and not isinstance(value, Vaulted | Unresolved):
-        yield from [value] if is_secret and not re.search(r"\{\s*\{.*\}\}", value) else ()
+            yield from _secrets_in(one, is_secret, in_variables=in_variables)
+    elif isinstance(value, str) and not isinstance(value, Vaulted):
+        if is_secret and (isinstance(value, Unresolved) or re.search(r"\{\s*\{.*\}\}", value)):
+            yield from re.findall(r"""\bd(?:efault)?\(\s*['"]([^'"]+)""", value)
+        elif is_secret:
+            yield value
         yield from (group for found in SECRET_TEXT.finditer(value) for group in found.groups() if group)
     elif is_secret and type(value) is int:
         yield str(value)
+
+
+def _asks_secret(question: Fields) -> bool:
+    if question.get("type") == "password" or question.get("secret") is True:
+        return True
+    return question.get("type") != "multiplechoice" and names_secret(str(question.get("variable")))
 
 
 def fields_of(credential_type: Item) -> dict[str, Fields]:
@@ -85,7 +77,7 @@ def _declared(catalog: Catalog) -> Iterator[Any]:
 
 class Hider:
     def __init__(self, catalog: Catalog) -> None:
-        found = {*_secrets_in([catalog.documents, [item.fields for item in catalog.items]])}
+        found = {*_secrets_in([catalog.documents, catalog.extra_vars, [item.fields for item in catalog.items]])}
         found |= {*_secrets_in([*_declared(catalog)], is_secret=True)}
         lines = {
             line.strip() for text in found for line in (text, *(one for one in text.splitlines() if len(one) > 30))
@@ -100,12 +92,13 @@ class Hider:
     def scrubbed(self, text: str) -> str:
         return str(self._known.sub(MASK, text)) if self._known and self._known.search(text) else text
 
-    def is_secret(self, name: str, value: Any, *, is_template: bool = True) -> bool:
-        """`is_template` says that Jinja in the value would be evaluated."""
+    def is_secret(self, name: str, value: Any, *, is_template: bool = True, is_named: bool = False) -> bool:
+        """`is_template` says that Jinja in the value would be evaluated, and `is_named` that what holds it tells."""
+        is_named = is_named or names_secret(name)
         if isinstance(value, Unresolved):
-            return value.is_vaulted or any(map(names_secret, (name, *value.lacks)))
+            return value.is_vaulted or is_named or any(map(names_secret, value.lacks)) or self.scrubbed(value) != value
         if isinstance(value, Vaulted) or value in ("", None) or not (isinstance(value, str) or type(value) is int):
             return False
         text = str(value)
-        is_reference = is_template and bool(re.search(r"\{\{.*\}\}", text))
-        return (names_secret(name) and not is_reference) or text.startswith(ENCRYPTED) or self.scrubbed(text) != text
+        is_harmless = text.lower() in ("yes", "no", "true", "false") or (is_template and re.search(r"\{\{.*\}\}", text))
+        return (is_named and not is_harmless) or text.startswith(ENCRYPTED) or self.scrubbed(text) != text

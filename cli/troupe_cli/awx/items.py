@@ -127,6 +127,10 @@ class Item:
         self.read.update(names)
         return next((self.fields[name] for name in names if self.fields.get(name) not in (None, "", [], {})), None)
 
+    def sets(self, name: str) -> bool:
+        """Over another's value. Only in an export does an empty text do that."""
+        return self.fields.get(name) not in (None, [], {}) and (self.is_export or self.fields[name] != "")
+
     def note_unresolved(self, where: str, value: Any) -> bool:
         if gaps := unresolved_in(value):
             lacks = sorted({quoted(name) for gap in gaps for name in gap.lacks})

@@ -30,6 +30,5 @@ class Order:
         """The one whose value counts."""
         for item in (self.template, *self.layers):
             item.read.add(name)
-        unset: tuple[object, ...] = (None, [], {}) if self.template.is_export else (None, [], {}, "")
-        setting = [layer for layer in self.layers if name in self._asked and layer.fields.get(name) not in unset]
+        setting = [layer for layer in self.layers if name in self._asked and layer.sets(name)]
         return setting[-1] if setting else self.template

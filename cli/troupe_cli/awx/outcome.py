@@ -42,6 +42,13 @@ def to_fill(hint: str) -> str:
     return f"{FILL_IN}({hint})"
 
 
+def _place(one: Any, other: Any) -> str:
+    """The path to the first field in which they differ."""
+    if not isinstance(one, dict) or not (keys := [key for key in one if key in other and one[key] != other[key]]):
+        return ""
+    return f"{keys[0]}.{_place(one[keys[0]], other[keys[0]])}".rstrip(".")
+
+
 @dataclass(frozen=True)
 class Manifest:
     body: Body
@@ -76,12 +83,17 @@ class Outcome:
         is_reserved = slug(organization).startswith(("kube-", "openshift"))
         return self.name("Namespace", "", organization, "awx " * is_reserved + organization)
 
-    def namespace_of(self, item: Item) -> str:
+    def organization_of(self, item: Item) -> str | None:
         if item.kind == "job_template" and not item.organization and (project := item.ref("project")):
-            return self.namespace_for(
-                next((one.organization for one in self.catalog.candidates(["project"], project, item)), None)
-            )
-        return self.namespace_for(item.organization)
+            return next((one.organization for one in self.catalog.candidates(["project"], project, item)), None)
+        return item.organization
+
+    def namespace_of(self, item: Item) -> str:
+        return self.namespace_for(self.organization_of(item))
+
+    def shares_namespace(self, organization: str) -> bool:
+        others = (one for one in self.catalog.items if one.organization not in (None, organization))
+        return bool(self._only_namespace) and any(others)
 
     def name(self, kind: str, namespace: str, owner: Hashable, wanted: str) -> str:
         """The same for one owner, and never another's."""
@@ -111,7 +123,9 @@ class Outcome:
         )
         metadata["annotations"] = each_text(origin, self.hider.scrubbed)
         if (clean := each_text(parts, self.hider.scrubbed)) != parts and kind != "Secret":
-            notes.block("a secret stands in one of its fields, where the draft has `********`")
+            notes.block(
+                f"a secret of the input stands in {quoted(_place(parts, clean))}, where the draft has `********`"
+            )
         if len(json.dumps(clean, ensure_ascii=False, default=str).encode(errors="replace")) > MAX_OBJECT_BYTES:
             notes.block(f"as a {kind} it would be larger than the 1 MiB that Kubernetes takes; keep its data in git")
         body = {"apiVersion": VERSIONS.get(kind, "v1"), "kind": kind, "metadata": metadata} | clean

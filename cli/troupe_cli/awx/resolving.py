@@ -9,6 +9,7 @@ from jinja2 import StrictUndefined, Undefined, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from troupe_cli.awx.documents import JINJA, Unsafe, Vaulted, each_text
+from troupe_cli.awx.secret_names import SHORTEST_SOUGHT, names_secret
 
 # It reads no file and runs no lookup.
 SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
@@ -71,10 +72,20 @@ class Resolver:
                 return Unresolved.of(
                     text, lacks, is_vaulted=any(gap.is_vaulted for some in gaps.values() for gap in some)
                 )
-            if not expression:
-                return SANDBOX.from_string(text).render(values)
-            result = SANDBOX.compile_expression(expression[1], undefined_to_none=False)(values)
+            if expression:
+                result = SANDBOX.compile_expression(expression[1], undefined_to_none=False)(values)
+            else:
+                result = SANDBOX.from_string(text).render(values)
         except Exception:  # An expression can raise anything, and one of Ansible's own filters is unknown here.
             return Unresolved.of(text, set())
         is_data = result is None or isinstance(result, str | int | float | list | dict)
-        return result if is_data and not isinstance(result, Undefined) else Unresolved.of(text, set())
+        if not is_data or isinstance(result, Undefined):
+            return Unresolved.of(text, set())
+        disguised = {name for name, value in values.items() if names_secret(name) and _is_disguised(value, result)}
+        return Unresolved.of(text, disguised) if disguised else result
+
+
+def _is_disguised(secret: Any, result: Any) -> bool:
+    """Whether a search for the secret would miss what the result has of it."""
+    is_text = isinstance(result, str) and type(secret) in (str, int) and secret != ""
+    return is_text and (len(str(secret)) < SHORTEST_SOUGHT or str(secret) not in result)

@@ -26,8 +26,6 @@ ON_A_TEMPLATE = {
 }
 ON_AN_ORGANIZATION: dict[str, Rights] = {
     "auditor": VIEWING,
-    "execute": LAUNCHING | {"templates": [*READ, "launch"]},
-    "approval": APPROVING | {"templates": [*READ, "approve"]},
     "admin": VIEWING | EDITING | {"templates": [*EDITING["templates"], "launch", "approve"]},
 }
 # The collection's fields for what a role is on.
@@ -61,6 +59,8 @@ class Roles:
 
     def _holder(self, kind: str, ref: Ref, near: Item) -> Item:
         if found := self._out.catalog.candidates([kind], ref, near):
+            if len(found) > 1:
+                near.fault(f"the {kind} {quoted(ref.name)} may be any of {len(found)}; give it a `lookup_organization`")
             return found[0]
         if (kind, ref.name) not in self._strangers:
             self._strangers[kind, ref.name] = Item(kind, ref.name, None, {})
@@ -77,7 +77,7 @@ class Roles:
         for entry in [*self._out.catalog.each("role")]:
             organization = (entry.ref("lookup_organization") or Ref("")).name or None
             holders = [
-                self._holder(kind, ref, entry)
+                self._holder(kind, ref._replace(organization=ref.organization or organization), entry)
                 for kind in ("team", "user")
                 for ref in (*entry.refs(kind), *entry.refs(f"{kind}s"))
             ]
@@ -101,24 +101,35 @@ class Roles:
         for plural, verbs in rights.items():
             self._rules[holder, namespace].setdefault((plural, tuple(verbs)), set()).add(name)
 
+    def _allow_on(self, holder: Item, template: Item, role: str) -> None:
+        (verbs, more), namespace = ON_A_TEMPLATE[role], self._out.namespace_of(template)
+        self._allow(holder, namespace, {"templates": verbs}, self._templates.name_for(template, None))
+        for name in self._templates.scheduled[template] if "approve" in verbs else ():
+            self._allow(holder, namespace, {"templates": ON_A_TEMPLATE["approval"][0]}, name)
+        self._allow(holder, namespace, more)
+        if more:
+            holder.notes.differ(f"it can read the Launches of all Templates in `{namespace}`, with their output")
+        if role == "admin":
+            holder.notes.differ("it cannot edit the Templates that it was admin of, since that would open all Secrets")
+
     def _take(self, grant: Grant) -> None:
         holder, kind, target = grant.holder, grant.kind, grant.target
         role = grant.role.lower().removesuffix("_role").replace("approve", "approval")
         what = f"{quoted(grant.role)} on the {kind.replace('_', ' ')} {quoted(target.name)}"
-        if kind == "organization" and role in ON_AN_ORGANIZATION:
+        if kind == "organization" and role in ("execute", "approval"):
+            # By name, or it could launch the Template of a step, and so get round an approval before it.
+            for one in self._out.catalog.each("job_template", "workflow_job_template"):
+                if self._out.organization_of(one) == target.name:
+                    self._allow_on(holder, one, role)
+            holder.notes.differ(f"{what} covers the Templates of this import, and no later ones")
+        elif kind == "organization" and role in ON_AN_ORGANIZATION:
+            if self._out.shares_namespace(target.name):
+                return holder.notes.differ(f"it has no {what}, since other organisations are in the same namespace")
             self._allow(holder, self._out.namespace_for(target.name), ON_AN_ORGANIZATION[role])
         elif kind in ("job_template", "workflow_job_template") and role in ON_A_TEMPLATE:
             if isinstance(found := self._out.catalog.find(kind, target, holder), str):
                 return holder.notes.differ(f"it has no {what}, since {found}")
-            (verbs, more), namespace = ON_A_TEMPLATE[role], self._out.namespace_of(found)
-            self._allow(holder, namespace, {"templates": verbs}, self._templates.name_for(found, None))
-            self._allow(holder, namespace, more)
-            if more:
-                holder.notes.differ(f"it can read the Launches of all Templates in `{namespace}`, with their output")
-            if role == "admin":
-                holder.notes.differ(
-                    "it cannot edit the Templates that it was admin of, since that would open all Secrets"
-                )
+            self._allow_on(holder, found, role)
         elif kind == "team":
             holder.notes.ask(f"its place in the group of the team {quoted(target.name)}, at your provider")
         else:

@@ -45,7 +45,7 @@ def _launch(templates: Templates, schedule: Item, target: Item) -> Body:
     namespace, name = out.namespace_of(target), templates.name_for(target, None)
     manifest = out.manifests["Template", namespace, name]
     declared = as_template(namespace, name, manifest.body["spec"]).parameters if not manifest.obstacles else {}
-    sets_fields = any(schedule.fields.get(field) not in (None, []) for field in PROMPTS.values() if field != "labels")
+    sets_fields = any(schedule.sets(field) for field in PROMPTS.values() if field != "labels")
     is_plain = all(
         key in declared
         and declared[key].use == "var"

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from troupe_cli.awx.documents import JINJA
-from troupe_cli.awx.hiding import Hider, names_secret
+from troupe_cli.awx.hiding import Hider
 from troupe_cli.awx.items import Fields, Item, Notes, quoted
+from troupe_cli.awx.secret_names import names_secret
 from troupe_core.api.resource import Body
 from troupe_core.api.template import MAX_PARAMETERS, Parameter
 from troupe_core.launching import parameters
@@ -87,7 +88,7 @@ class Survey:
             body["type"] = "secret"
             question.notes.differ("it seems to hold a secret, so it is one here")
         elif name.startswith("ansible_") and kind in ("text", "textarea"):
-            body["pattern"] = PLAIN_WORD
+            body["pattern"] = PLAIN_WORD + ("" if given is None else f"|{re.escape(str(given))}")
             question.notes.differ("it steers Ansible, so it takes only a plain word")
         is_required = question.flag("required")
         if body["type"] == "secret":

@@ -1,5 +1,6 @@
 """A job template becomes a Template. What it shares with a workflow is here too."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from troupe_cli.awx.items import Fields, Item, Notes, quoted
@@ -30,6 +31,8 @@ def as_template(namespace: str, name: str, spec: Body) -> Template:
 class Templates:
     def __init__(self, out: Outcome) -> None:
         self.out, self.jobs, self.notifications = out, Jobs(out), Notifications(out)
+        self.scheduled: defaultdict[Item, list[str]] = defaultdict(list)
+        """The Templates that its schedules have got."""
 
     def own_variables(self, item: Item, namespace: str, survey: Survey) -> Variables:
         """With its survey's defaults on top."""
@@ -113,6 +116,7 @@ class Templates:
         labels = {f"label.{AWX}/{slug(one.name)}": slug(one.name) for one in item.refs("labels")}
         labels |= self.notifications.labels(item, namespace, item.notes)
         self.out.add("Template", namespace, name, item, notes, labels=labels, spec=spec)
+        self.scheduled[item] += [name] if schedule else []
         return name
 
     def _webhooks(self, item: Item, namespace: str, survey: Survey) -> list[Body] | None:

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from troupe_cli.awx.documents import JINJA, Unsafe, Vaulted
 from troupe_cli.awx.items import Fields, Item
 from troupe_cli.awx.outcome import Outcome, slug, to_fill
+from troupe_cli.awx.secret_names import holds_secret
 from troupe_core.api.resource import Body
 
 
@@ -52,16 +54,20 @@ class Mover:
         self._moved[key] = to_fill(".".join(path)) if value is None else value
         return f"{{{{ {key} }}}}"
 
-    def moved(self, value: Any, path: tuple[str, ...] = (), *, is_template: bool = True) -> Any:
+    def moved(self, value: Any, path: tuple[str, ...] = (), *, is_template: bool = True, is_named: bool = False) -> Any:
         """AWX evaluates Jinja only in a job template's own variables and in an inventory's."""
+        inner = partial(self.moved, is_template=is_template)
         if isinstance(value, dict):
-            return {key: self.moved(one, (*path, str(key)), is_template=is_template) for key, one in value.items()}
+            return {
+                key: inner(one, (*path, str(key)), is_named=holds_secret(value, key, is_within=is_named))
+                for key, one in value.items()
+            }
         if isinstance(value, list):
             return [
-                self.moved(one, (*path[:-1], str(place), *path[-1:]), is_template=is_template)
-                for place, one in enumerate(value)
+                inner(one, (*path[:-1], str(place), *path[-1:]), is_named=is_named) for place, one in enumerate(value)
             ]
-        if self._out.hider.is_secret(path[-1], value, is_template=is_template and not isinstance(value, Unsafe)):
+        is_evaluated = is_template and not isinstance(value, Unsafe)
+        if self._out.hider.is_secret(path[-1], value, is_template=is_evaluated, is_named=is_named):
             return self.reference(path)
         self._owner.note_unresolved(re.sub(r"\s+", " ", ".".join(path)), value)
         is_literal = (

@@ -62,8 +62,8 @@ class Workflow:
             key: {"name": names[key]} | self._runs(node, names[key], targets[key], own) for key, node in nodes.items()
         }
         listed = self._connected(nodes, steps)
-        for key, node in nodes.items():
-            if (target := targets[key]) and target.kind == "job_template":
+        for node in nodes.values():
+            if not node.faults:
                 node.note_unread(OF_NODES)
             self._notes.obstacles |= {f"{node.title}: {fault}": None for fault in node.faults}
             self._notes.take(node.notes, f"{node.title}: ")
@@ -124,6 +124,8 @@ class Workflow:
             return {"templateRef": {"name": to_fill("a Template, or an approval in place of this")}}
         if target is None:
             given = node.mapping("create_approval_template", "approval_node") or node.mapping("unified_job_template")
+            if given.get("description"):
+                node.notes.differ("its approver does not see its description")
             seconds = Item("approval", "", None, given, faults=node.faults).number("timeout")
             return {"approval": {"timeoutSeconds": min(seconds, INT32) if seconds > 0 else INT32}}
         if target.kind != "job_template":

@@ -50,16 +50,7 @@ def awx(
         raise click.UsageError(f"'{namespace}' cannot be a namespace's name")
     if not all("=" in pair for pair in extra_vars):
         raise click.UsageError("write -e NAME=VALUE")
-    files = [
-        file
-        for path in paths
-        for file in (
-            sorted(one for one in path.rglob("*") if one.suffix in (".yml", ".yaml", ".json") and one.is_file())
-            if path.is_dir()
-            else [path]
-        )
-    ]
-    out = converting.convert(Catalog(files, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)
+    out = converting.convert(Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)
     if kept := writing.write(writing.files_of(out), directory, replace=replace):
         note(f"left as they are: {some_of(kept, 5)}")
     states = Counter(map(report.state_of, report.listed(out)))

@@ -249,7 +249,7 @@ def test_the_policy_holds_for_the_namespaces_that_the_release_serves():
         (served,) = binding["matchResources"]["namespaceSelector"]["matchExpressions"]
         assert sorted(served["values"]) == ["a", "ops"]
         assert ("ValidatingAdmissionPolicy", binding["policyName"], None) in render()
-    assert ["matchResources" in binding for binding in bindings("watchNamespaces=*")] == [False, False]
+    assert ["matchResources" in binding for binding in bindings("watchNamespaces=*")] == [False] * 3
     assert bindings("rbac.aggregate=false") == []
 
 

@@ -230,6 +230,7 @@ def test_a_real_provider_signs_in_and_a_group_that_it_takes_away_stops_counting(
     assert client.call("me").status_code == 401
 
 
+@pytest.mark.long
 def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_outage(stack):
     console = Console(stack, IDLE_SECONDS=6)
     provider, ann, bob = console.provider, console.user("ann"), console.user("bob")

@@ -58,6 +58,7 @@ def test_the_link_works_once_and_only_for_this_host_and_origin(pool):
         assert ask(abort, "POST", Cookie=cookie, Origin=f"http://{address.netloc}").status == 404
 
 
+@pytest.mark.long
 def test_the_queue_is_in_the_order_of_running_and_an_rte_is_approved(pool, page):
     pool.add_outbound("dmz", RTE_MAX_JOBS=1)
     pool.wait("dmz", "runners", fingerprint=bool)
@@ -111,6 +112,7 @@ def test_live_output_stays_text_and_the_task_that_hangs_is_shown(pool, page, tmp
     expect(rows(page, "Tasks").last).to_contain_text("1 interrupted")
 
 
+@pytest.mark.long
 def test_failures_slices_and_attempts_each_lead_to_their_lines(pool, page):
     on = "inventory_hostname == '{}'".format
     harmless = [{"fail": {}, "ignore_errors": True}, {"block": [{"fail": {}}], "rescue": [say("saved")]}]
@@ -159,6 +161,7 @@ def test_failures_slices_and_attempts_each_lead_to_their_lines(pool, page):
     assert pool.get(page.get_by_role("heading", level=1).inner_text())["spec"]["hosts"] == ["b", "c"]
 
 
+@pytest.mark.long
 def test_wide_text_fits_a_phone_and_a_wrapped_line_copies_whole(pool, page):
     text = "日本語のテキスト👨‍👩‍👧" * 30
     pool.succeeded(name := pool.job(say(text), name="long-" * 49 + "name"))
@@ -205,6 +208,7 @@ def test_a_hundred_thousand_lines_are_searched_selected_and_followed(pool, page,
     expect(output.get_by_text("PLAY RECAP")).to_be_in_viewport()
 
 
+@pytest.mark.long
 def test_a_list_keeps_its_filters_and_its_place_in_light_and_dark(pool, page):
     pool.succeeded(on_host := pool.job(inventory=local_hosts("only-here")))
     for number in range(PAGE_ROWS + 5):

@@ -329,6 +329,11 @@ spec:
                     playbook:
                       type: string
                       description: What it runs.
+                    parameters:
+                      type: object
+                      description: The values that the step itself sets, in place of the Launch's. Only for a step behind
+                        an approval.
+                      x-kubernetes-preserve-unknown-fields: true
                     sliced:
                       type: boolean
                       description: Its Job has `slices`.

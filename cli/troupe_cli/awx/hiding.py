@@ -16,7 +16,7 @@ from troupe_core import MASK
 
 # The group is the secret.
 SECRET_TEXT = re.compile(
-    r"://[^/\s:@]*:([^/\s{]+)@|https?://([^/\s:@{]{20,})@|(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)"
+    r"://[^/\s:@\[]*:(?!\d+/)([^\s{]+)@|https?://([^/\s:@{]{20,})@|(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)"
     r"|(?i:(?:password|passwd|pwd|token|secret|api_?key|sig)=([^\s&;{\"']{4,}))|(?i:bearer ([\w.~+/=-]{12,}))"
     r"|(\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hvs\.)[\w-]{10,})|\bBasic ([A-Za-z0-9+/]{16,}=*)"
     r"|(?:hooks\.slack\.com/services|/webhookb2)/([\w@/-]{20,})|/hooks/([A-Za-z0-9]{17}[\w/-]*)"

@@ -23,6 +23,8 @@ class OutputQuery(Model):
     after: Count = 0
     now: bool = False
     """Do not wait for more."""
+    ended: bool = False
+    """The page has seen the Job end, and will not ask for its hosts again."""
 
 
 async def _find(visit: Visit, job: str) -> logs.Source:
@@ -60,9 +62,9 @@ async def events(visit: Visit) -> bytes:
 
 
 async def hosts(visit: Visit) -> bytes:
-    source = await _source(visit, visit.query(OutputQuery))
+    source = await _source(visit, asked := visit.query(OutputQuery))
 
     async def read() -> bytes:
         return json.dumps({"hosts": await logs.hosts(visit.viewer, source)}, separators=(",", ":")).encode()
 
-    return await visit.cluster.shared(HOSTS_SECONDS, (*_sharing(source), "hosts"), read)
+    return await visit.cluster.shared(HOSTS_SECONDS, (*_sharing(source), "hosts", asked.ended), read)

@@ -106,9 +106,15 @@ def up() -> None:
     ):
         print(f"\n$ {command}", flush=True)
         subprocess.run(command.split(), cwd=ROOT, env=user_env, check=True)
-    print("\n$ curl $TROUPE_METRICS")
-    lines = fetch(env["TROUPE_METRICS"])[1].splitlines()
-    print(*(line for line in lines if line.startswith("troupe_") and "_bucket" not in line), sep="\n")
+    print("\n$ curl $TROUPE_METRICS | grep -e ^troupe_jobs -e ^troupe_database")
+    print(
+        *(
+            line
+            for line in fetch(env["TROUPE_METRICS"])[1].splitlines()
+            if line.startswith(("troupe_jobs", "troupe_database"))
+        ),
+        sep="\n",
+    )
     print(ADVICE.format(console=env["TROUPE_CONSOLE"]))
 
 

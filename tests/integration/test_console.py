@@ -139,6 +139,7 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
         == []
     )
     (gate,) = until(lambda: approver.ask("approvals")["rows"], "the inbox")
+    assert gate["launch"]["parameters"] == {"count": str(2**53 + 1)}
     assert gate["can"]["approve"] and launcher.ask(one)["gates"][0]["can"] == {"approve": False, "reject": False}
     assert approver.call(f"{one}/decide", verdict, uid="another").status_code == 404
     approver.ask(f"{one}/decide", verdict, uid=made["uid"])

@@ -1,5 +1,6 @@
 """What the lists show of each kind. Fields are picked by name, so that no key to a log gets to a browser."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,24 @@ class Row:
 
 def picked(body: Body, *names: str) -> Body:
     return {name: body[name] for name in names if name in body}
+
+
+def as_json(value: object) -> str:
+    """A browser would round a large number."""
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def legible(values: dict[str, Any]) -> dict[str, str]:
+    """As text in which no two values look alike."""
+
+    def text(value: Any, unclear: str = '"') -> str:
+        if isinstance(value, list) and value:
+            return ", ".join(text(one, '",') for one in value)
+        is_plain = isinstance(value, str) and value and value == value.strip() and not set(value) & set(unclear)
+        is_printable = str(value).replace("\n", "").isprintable()
+        return value if is_plain and is_printable else json.dumps(value, ensure_ascii=not is_printable)
+
+    return {name: text(value) for name, value in values.items()}
 
 
 def naming(one: AnyResource) -> Body:
@@ -66,7 +85,7 @@ def _job(job: Job) -> Row:
 
 def _launch(launch: Launch) -> Row:
     values, template = launch.status.parameters or {}, launch.spec.template_ref.name
-    summary = ", ".join(f"{name}: {', '.join(one) if isinstance(one, list) else one}" for name, one in values.items())
+    summary = ", ".join(f"{name}: {text}" for name, text in legible(values).items())
     shown = standing(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
     return _row(launch, shown, template, shown["parameters"], waiting=launch if waits else None)

@@ -14,7 +14,7 @@ from troupe_core.client import rerun as reruns
 from troupe_core.client.archive import Archive
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES
-from troupe_web.rows import Row, naming, picked, standing
+from troupe_web.rows import Row, as_json, naming, picked, standing
 from troupe_web.screens.listing import ListQuery, Search, page_of
 from troupe_web.viewer import Viewer
 from troupe_web.visit import Visit
@@ -24,7 +24,7 @@ HOST_SEARCH_SECONDS = 10
 HOST_SEARCH_PATIENCE = 2
 HOST_SEARCH_WORDS = 3
 RUNNING_JOBS_SEARCHED = 100
-SHOWN_OF_STATUS = ("runner", "hosts", "slices", "progress", "revision", "runs", "runsStarted", "outputs", "truncated")
+SHOWN_OF_STATUS = ("runner", "hosts", "slices", "progress", "revision", "runs", "runsStarted", "truncated")
 
 
 class JobQuery(ListQuery):
@@ -82,6 +82,13 @@ async def _with_host(visit: Visit, rows: list[Row], host: str) -> set[str]:
     return set()
 
 
+def _texts(found: Job) -> dict[str, str]:
+    playbook = dict(found.body["spec"]["playbook"])
+    inline, spec = playbook.pop("inline", None), found.body["spec"] | {"playbook": playbook}
+    parts = {"Outputs": found.status.outputs, "Labels": found.metadata.labels, "Spec": spec}
+    return ({"Playbook": inline} if inline else {}) | {title: as_json(part) for title, part in parts.items() if part}
+
+
 async def job(visit: Visit) -> object:
     found, is_deleted = await visit.current_or_archived(Job)
     viewer, spec = visit.viewer, found.body["spec"]
@@ -100,8 +107,8 @@ async def job(visit: Visit) -> object:
             "abortedBy": found.signer(ABORTED_BY),
             "template": found.signer(TEMPLATE_LABEL),
             "launch": found.launch and {"name": found.launch.name, "uid": found.launch.uid},
-            "labels": found.metadata.labels,
-            "spec": spec,
+            "check": spec.get("check"),
+            "texts": _texts(found),
             "can": {
                 "abort": may_patch and not found.spec.abort,
                 "resume": may_patch and found.spec.suspend and not found.spec.abort,

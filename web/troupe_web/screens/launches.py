@@ -11,7 +11,7 @@ from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
 from troupe_core.client import actions, launching
 from troupe_core.runtime.errors import DeclinedError
-from troupe_web.rows import naming, picked, standing
+from troupe_web.rows import as_json, legible, naming, picked, standing
 from troupe_web.screens.listing import ListQuery, Search, page_of
 from troupe_web.viewer import ForbiddenError, Viewer
 from troupe_web.visit import Visit
@@ -44,7 +44,7 @@ def _step(step: StepStatus) -> Body:
     shown = step.model_dump(mode="json", exclude_none=True, exclude={"log": True, "preview": {"log"}})
     if step.preview:
         shown["preview"]["hasLog"] = bool(step.preview.log)
-    return shown | {"hasLog": bool(step.log)}
+    return shown | {"hasLog": bool(step.log), "parameters": legible(step.parameters or {})}
 
 
 def _launch(launch: Launch) -> Body:
@@ -56,7 +56,7 @@ def _launch(launch: Launch) -> Body:
         | picked(spec, "by", "decisions", "resumes")
         | {
             "template": spec["templateRef"]["name"],
-            "parameters": values,
+            "parameters": legible(values),
             "secrets": sorted(spec.get("parameters", {}).keys() - values.keys()) if launch.steps else [],
             "steps": [_step(step) for step in launch.steps],
         }
@@ -108,7 +108,7 @@ async def launch(visit: Visit) -> object:
     return shown | {
         "isDeleted": is_deleted,
         "abortedBy": found.signer(ABORTED_BY),
-        "outputs": found.status.outputs,
+        "outputs": found.status.outputs and as_json(found.status.outputs),
         "gates": [] if is_deleted else await _gates(viewer, found),
         "can": can,
     }

@@ -3,7 +3,6 @@
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, thing) => `${count(number)} ${thing}${number === 1 ? "" : "s"}`;
 export const sentence = (text) => text && text[0].toUpperCase() + text.slice(1);
-export const shown = (value) => Array.isArray(value) ? value.join(", ") : String(value);
 
 export function duration(seconds) {
   const whole = Math.floor(Math.max(seconds, 0));

@@ -34,6 +34,7 @@ const SCREENS = new Map(Object.entries({
 }));
 
 const Unknown = () => html`<h1>There is no such page</h1>`;
+const Closed = () => html`<h1>You may not see this list</h1>`;
 
 function Console({ at: { path, parts: [first, ...parts], query } }) {
   const { data: me, error } = usePoll("me", {}, () => 3000);
@@ -55,7 +56,8 @@ function Console({ at: { path, parts: [first, ...parts], query } }) {
   const section = first || (me.sees.jobs ? "jobs" : "templates");
   const isList = parts.length < 2;
   const hasRights = me.namespaces.length || me.sees.jobs || !me.isGuest;
-  const Screen = hasRights ? SCREENS.get(section)?.[isList ? 0 : 1] ?? Unknown : NoRights;
+  const found = isList && me.sees[section] === false ? Closed : SCREENS.get(section)?.[isList ? 0 : 1];
+  const Screen = hasRights ? found ?? Unknown : NoRights;
   return html`
     <${Header} me=${me} section=${section} isList=${isList && !["hosts", "archive"].includes(section)} />
     <${Troubles} key="troubles" />

@@ -52,7 +52,7 @@ export function HostsTab({ record, hosts, namespace }) {
     Host: (row) => html`<a class="name" href=${inOutput({ host: row.host })} title="Its output">${row.host}</a>`,
     Result: (row) => html`<${Pill} state=${row.result} />`,
     Tasks: (row) => html`<${Tally} counts=${row} />`,
-    "Where it stopped": trouble,
+    "Where it is or stopped": trouble,
     "": (row) => hasArchive && html`<a href=${link(["hosts", namespace, row.host])}>History</a>`,
   };
   return html`
@@ -60,7 +60,8 @@ export function HostsTab({ record, hosts, namespace }) {
       <${Search} label="Search the hosts" hint="Host, result or error" />
       <${Pager} list=${list} />
     </div>
-    <${Table} label="Hosts" columns=${columns} rows=${list.rows} keyOf=${(row) => row.host} grow="Where it stopped"
+    <${Table} label="Hosts" columns=${columns} rows=${list.rows} keyOf=${(row) =>
+      row.host} grow="Where it is or stopped"
       empty=${emptiness({ unfiltered: hosts.length }, "hosts", "No host has a result.")} />
   `;
 }

@@ -32,7 +32,7 @@ export const Progress = ({ done, total }) =>
   html`<span class="nowrap"><progress value=${done} max=${total || 1} />${count(done)}/${count(total)}</span>`;
 
 export function HostCounts({ hosts }) {
-  const kinds = ["ok", "changed", "failed", "unreachable", "interrupted", "incomplete", "untouched"];
+  const kinds = ["ok", "failed", "unreachable", "interrupted", "incomplete", "untouched"];
   return hosts && html`
     <span class="tally">
       ${kinds.filter((kind) => hosts[kind]).map((kind) =>
@@ -40,6 +40,7 @@ export function HostCounts({ hosts }) {
           <span class=${toneOf(kind)}>${count(hosts[kind])} ${kind}</span>
         `
       )}
+      ${hosts.changed > 0 && html`<span class=${toneOf("changed")}>(${count(hosts.changed)} changed)</span>`}
     </span>
   `;
 }

@@ -6,6 +6,15 @@ import { html, useState } from "../html.js";
 const MOST_IN_A_MENU = 15;
 const MOST_IN_A_PICKER = 100;
 
+// As among radio buttons: one stop for Tab, and the arrows within.
+function moveFocus(event) {
+  const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
+  if (!step) return;
+  const boxes = [...event.currentTarget.querySelectorAll("input")];
+  boxes[boxes.indexOf(event.target) + step]?.focus();
+  event.preventDefault();
+}
+
 function Picker({ field: { name, type, choices, as, isRequired }, value, onChange, common }) {
   const [needle, setNeedle] = useState("");
   const [isMany, chosen] = [type === "list", [value ?? []].flat()];
@@ -24,14 +33,15 @@ function Picker({ field: { name, type, choices, as, isRequired }, value, onChang
           onInput=${({ target }) => setNeedle(target.value)} onKeyDown=${(event) =>
             event.key === "Enter" && event.preventDefault()} />
       `}
-      <div class="choices">
-        ${found.slice(0, MOST_IN_A_PICKER).map((choice) =>
+      <div class="choices" onKeyDown=${isMany ? moveFocus : null}>
+        ${found.slice(0, MOST_IN_A_PICKER).map((choice, place) =>
           html`
             <label key=${choice}>
               <input type=${isMany ? "checkbox" : "radio"} name=${name} checked=${isChosen.has(
                 choice,
               )} disabled=${common.disabled}
-                aria-invalid=${common["aria-invalid"]} onChange=${() => flip(choice)} />${choice}
+                tabindex=${isMany && place ? -1 : 0} aria-invalid=${common["aria-invalid"]} onChange=${() =>
+                  flip(choice)} />${choice}
             </label>
           `
         )}

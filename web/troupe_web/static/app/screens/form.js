@@ -2,7 +2,7 @@
 
 import { act, pathOf } from "../api.js";
 import { counted, sentence } from "../format.js";
-import { html, useMemo, useRef, useState } from "../html.js";
+import { html, useLayoutEffect, useMemo, useRef, useState } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 import { link, linkTo } from "../route.js";
@@ -17,11 +17,21 @@ function toSend(fields, values) {
   return Object.fromEntries(fields.filter(isGiven).map(({ name }) => [name, values[name]]));
 }
 
+// What was entered outlives a reload, in this tab and without its secrets.
+function useDraft({ uid, fields, earlierValues }, earlier) {
+  const key = JSON.stringify(["draft", ui.useMe().user, uid, earlier]);
+  const [entered, setEntered] = useState(() => JSON.parse(sessionStorage.getItem(key)) ?? earlierValues);
+  const kept = fields.filter(({ name, type }) => type !== "secret" && Object.hasOwn(entered, name));
+  const text = JSON.stringify(Object.fromEntries(kept.map(({ name }) => [name, entered[name]])));
+  useLayoutEffect(() => sessionStorage.setItem(key, text), [text]);
+  return [entered, setEntered, () => sessionStorage.removeItem(key)];
+}
+
 function Form({ template, query: { earlier, how } }) {
   const { fields, approval } = template;
   const form = useRef();
   const suffix = useMemo(() => crypto.randomUUID().slice(0, 6), []);
-  const [entered, setEntered] = useState(template.earlierValues);
+  const [entered, setEntered, discard] = useDraft(template, earlier);
   const [{ faults = {}, error, isBusy }, setState] = useState({});
   const isResuming = Boolean(earlier) && how === "resume";
   const usual = Object.fromEntries(fields.map((field) => [field.name, field.default ?? undefined]));
@@ -42,7 +52,7 @@ function Form({ template, query: { earlier, how } }) {
     setState({ faults, isBusy: true });
     try {
       const answer = await act("templates", template, "launch", { ...body, suffix });
-      if (answer.launch) return location.hash = linkTo("launches", answer.launch);
+      if (answer.launch) return discard(), location.hash = linkTo("launches", answer.launch);
       setState(answer);
       requestAnimationFrame(() => form.current.querySelector("[aria-invalid=true]")?.focus());
     } catch (error) {
@@ -58,10 +68,10 @@ function Form({ template, query: { earlier, how } }) {
         isLocked=${isResuming && one.type !== "secret"} onLeave=${() => check(one.name)}
         onChange=${(value) => (setEntered((last) => ({ ...last, [one.name]: value })), setFault(one.name))} />
     `;
-  const waits = approval &&
-    `${approval.preview ? "It first runs in check mode, and then" : "It"} waits for ${
-      counted(approval.count, "approval")
-    }.`;
+  const first = approval?.preview ? "It first runs in check mode, and then" : "It";
+  const waits = approval
+    ? `${first} waits for ${counted(approval.count, "approval")}.`
+    : template.isGated && "One of its steps waits for approval.";
   return html`
     <form ref=${form} class="card form" novalidate onSubmit=${submit}>
       ${isResuming && html`

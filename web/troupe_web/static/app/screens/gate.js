@@ -1,7 +1,7 @@
 // A step that waits for approval, with all that an approver must know.
 
 import { act, pathOf } from "../api.js";
-import { counted, sentence, shown, someOf } from "../format.js";
+import { counted, sentence, someOf } from "../format.js";
 import { html, useMemo, useState } from "../html.js";
 import { plain } from "../output/ansi.js";
 import { coloured } from "../output/log.js";
@@ -19,7 +19,7 @@ export const sourceOf = (launch, job) => ({
 
 export function Parameters({ launch: { parameters, secrets } }) {
   const rows = [
-    ...Object.entries(parameters).map(([name, value]) => [name, shown(value)]),
+    ...Object.entries(parameters),
     ...secrets.map((name) => [name, "********"]),
   ];
   return rows.length > 0 && html`
@@ -91,11 +91,11 @@ function stepsBehind({ steps }, gate) {
   return steps.filter((step) => names.has(step.name) && step.template && !step.resumedFrom);
 }
 
-function Runs({ step: { name, playbook, repository, revision, parameters = {} } }) {
-  const own = Object.entries(parameters).map(([name, value]) => `${name}: ${shown(value)}`).join(", ");
+function Runs({ step: { name, template, playbook, repository, revision, parameters } }) {
+  const own = Object.entries(parameters).map(([name, value]) => `${name}: ${value}`).join(", ");
   return html`
     <li>
-      <strong>${name}</strong> runs ${playbook === "inline" ? "its own playbook" : playbook}
+      <strong>${name}</strong> runs ${playbook === "inline" ? `the playbook in the Template ${template}` : playbook}
       ${repository && ` from ${repository}`}
       ${revision ? html`, commit <${ui.Commit} id=${revision} />` : repository && ", which is read after the approval"}
       ${own && html`<div>Whatever was entered, it has <strong>${own}</strong></div>`}

@@ -13,6 +13,9 @@ const State = ({ one }) =>
   html`
     <span class="nowrap"><${ui.Pill} state=${one.last_result} /> ${one.drifted &&
       html`<${ui.Pill} state="drifted" />`}</span>
+    ${one.drifted && new Date(one.last_change) > new Date(one.drifted) && html`
+      <span class="muted aside">not checked since its last change</span>
+    `}
     ${one.failures > 1 && html`
       <span class="bad nowrap aside">${count(one.failures)} failures in a row</span>
     `}

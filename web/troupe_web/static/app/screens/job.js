@@ -45,7 +45,7 @@ function Actions({ job }) {
     ${job.can.rerun && hasFailed && html`<button data-key="rerun-failed" onClick=${rerunFailed}>Rerun failed</button>`}
     ${job.can.rerun && html`<button data-key="rerun" onClick=${rerun}>Rerun</button>`}
     ${isGuest && job.isRepeatable && hasFailed &&
-      html`<code class="muted" title="The console creates no Jobs">${command}</code>`}
+      html`<span class="muted">To repeat it: <code>${command}</code></span>`}
   `;
 }
 
@@ -73,18 +73,11 @@ function Runs({ job: { runs = [], runsStarted } }) {
   `;
 }
 
-function Spec({ job: { spec, outputs, labels } }) {
-  const { inline, ...playbook } = spec.playbook;
-  const parts = {
-    Playbook: inline,
-    Outputs: outputs,
-    Labels: Object.keys(labels).length && labels,
-    Spec: { ...spec, playbook },
-  };
-  return Object.entries(parts).filter(([, content]) => content).map(([title, content]) =>
+function Spec({ job: { texts } }) {
+  return Object.entries(texts).map(([title, text]) =>
     html`
       <h2>${title}</h2>
-      <pre class="card">${typeof content === "string" ? content : JSON.stringify(content, null, 2)}</pre>
+      <pre class="card">${text}</pre>
     `
   );
 }
@@ -103,7 +96,7 @@ export function Job({ parts, query }) {
     Hosts: job.hosts && html`<${ui.HostCounts} hosts=${job.hosts} />`,
     Task: progress && !job.isDeleted && html`${progress.task} <${ui.Progress} ...${progress} />`,
     Slices: slices && html`<${ui.Progress} done=${slices.succeeded} total=${slices.total} />`,
-    Playbook: job.playbook + (job.spec.check ? ", in check mode" : ""),
+    Playbook: job.playbook + (job.check ? ", in check mode" : ""),
     Commit: job.revision && html`<${ui.Commit} id=${job.revision} />`,
     By: job.by,
     Launch: job.launch && related("launches", job.launch),

@@ -124,7 +124,7 @@ export function Launch({ parts, query }) {
     ${launch.outputs && html`
       <details>
         <summary>Outputs</summary>
-        <pre class="card">${JSON.stringify(launch.outputs, null, 2)}</pre>
+        <pre class="card">${launch.outputs}</pre>
       </details>
     `}
   `;

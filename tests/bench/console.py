@@ -34,9 +34,9 @@ MORE_TASKS = """
 WITH own AS (SELECT id, last_event FROM job JOIN feed ON job_id = id WHERE name = %s),
 added AS (
     INSERT INTO event (job_id, number, at, slice, attempt, kind, host, task, failed, changed, rescued, ignored, seconds, stdout)
-    SELECT id, last_event + row_number() OVER (ORDER BY step, host), now(), slice, attempt, 'runner_on_ok', host, 'task ' || step,
-        false, hashtext(host || step) %% 9 = 0, false, false, 0.1, 'ok: [' || host || E']\\n'
-    FROM own JOIN host_result ON job_id = id, generate_series(2, 100) AS step RETURNING job_id, number
+    SELECT id, last_event + row_number() OVER (ORDER BY turn, host), now(), slice, attempt, 'runner_on_ok', host, 'task ' || turn,
+        false, hashtext(host || turn) %% 9 = 0, false, false, 0.1, 'ok: [' || host || E']\\n'
+    FROM own JOIN host_result ON job_id = id, generate_series(2, 100) AS turn RETURNING job_id, number
 ) UPDATE feed SET last_event = (SELECT max(number) FROM added) FROM own WHERE job_id = own.id
 """
 

@@ -98,7 +98,7 @@ function Runs({ step: { name, template, playbook, repository, revision, paramete
       <strong>${name}</strong> runs ${playbook === "inline" ? `the playbook in the Template ${template}` : playbook}
       ${repository && ` from ${repository}`}
       ${revision ? html`, commit <${ui.Commit} id=${revision} />` : repository && ", which is read after the approval"}
-      ${own && html`<div>Whatever was entered, it has <strong>${own}</strong></div>`}
+      ${own && html`<div>The step itself sets <strong>${own}</strong></div>`}
     </li>
   `;
 }

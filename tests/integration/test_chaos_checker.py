@@ -13,7 +13,7 @@ from tests.support.plays import processes_naming
 from troupe_core.kube.client import path
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_each_planted_fault_is_caught(stack):
     (folder := stack.folder / "marks").mkdir()
     (marks := folder / "marks").touch()

@@ -283,6 +283,7 @@ def test_it_is_a_kubectl_plugin_with_completion_and_a_light_help(pool):
     ]
 
 
+@pytest.mark.long
 def test_doctor_finds_each_broken_part(stack, tmp_path):
     def findings():
         result = stack.troupe("doctor")
@@ -315,4 +316,4 @@ def test_an_install_from_a_git_url_runs_a_job(stack, tmp_path):
     stack.start_installed(programs)
     run = [programs / "kubectl-troupe", "run", site(tmp_path, say("installed"))]
     assert "installed" in subprocess.check_output(run, env=stack.user_env, cwd=tmp_path, text=True)
-    assert list(programs.parent.glob("lib/*/site-packages/troupe_cli/page/static/index.html"))
+    assert list(programs.parent.glob("lib/*/site-packages/troupe_web/static/index.html"))

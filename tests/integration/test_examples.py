@@ -46,7 +46,7 @@ def test_every_example(pool, git, sshd):
     assert pool.wait("nightly", "cronjobs", nextScheduleTime=bool)["nextScheduleTime"].endswith(":30:00Z")
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_the_grid_survives_a_replica_that_is_killed_half_way(stack, tmp_path):
     stack.start(2, RTE_MAX_JOBS=2, **QUICK_LEASE | {"RTE_LEASE_SECONDS": 8})
     gate = Gate(tmp_path)

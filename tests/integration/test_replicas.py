@@ -62,6 +62,7 @@ def test_a_full_replica_answers_503_and_any_replica_answers_for_any_job(stack, t
     assert stack.ended(blocker)["phase"] == "Aborted" and not gate.waiting()
 
 
+@pytest.mark.long
 def test_a_job_waits_for_a_slot_until_the_queue_limit(stack, tmp_path):
     stack.start(operator={"RTE_QUEUE_MINUTES": 0.1, "OFFER_SECONDS": 0.3}, RTE_MAX_JOBS=1)
     gate = Gate(tmp_path)

@@ -89,7 +89,7 @@ def test_a_hundred_thousand_lines_come_back_whole_and_in_order(pool):
     assert re.findall(r"^line (\d+) \.{110}$", log, re.MULTILINE) == [str(number) for number in range(100_000)]
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_fifty_megabytes_from_one_task_are_whole_and_cost_the_rte_little(pool):
     secret = [{"secretRef": pool.secret("repeated", {"word": "needle-in-the-hay"})}]
     before = psutil.Process(pool.rte.pid).memory_info().rss

@@ -86,7 +86,7 @@ def test_overlapping_jobs_each_see_their_own_commit(pool, git, tmp_path):
     assert '"False"' in pool.output(say("{{ 'other' is exists | string }}"), source=git.source("two", ref="left"))
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 @pytest.mark.parametrize("pool", ["direct"], indirect=True)
 def test_fifty_jobs_run_together_from_one_fetch(pool, git, tmp_path):
     # A slow poll, or fifty waiting shells would starve the rest.

@@ -219,16 +219,20 @@ def test_a_list_keeps_its_filters_and_its_place_in_light_and_dark(pool, page):
     expect(ended.locator(".name")).to_have_text([on_host])
     search.fill("bulk aborted")
     expect(page.get_by_text("1–50 of 55")).to_be_visible()  # noqa: RUF001
-    link = page.get_by_role("link", name=ended.last.locator(".name").inner_text(), exact=True)
-    link.click()
+    link = page.get_by_role("link", name=ended.nth(PAGE_ROWS - 10).locator(".name").inner_text(), exact=True)
+    # In one frame, as on a busy machine: the scroll event comes only after the page is left.
+    link.evaluate("link => { link.scrollIntoView({ block: 'end' }); link.focus(); link.click(); }")
     expect(state(page)).to_have_text("Aborted")
+    for number in range(3):
+        pool.ended(pool.job(name=f"bulk-pushing-down-{number}", abort=True))
     page.go_back()
     for _ in range(2):
+        expect(page.get_by_text("1–50 of 58")).to_be_visible()  # noqa: RUF001
         expect(link).to_be_focused()
         expect(link).to_be_in_viewport()
         page.reload()
     page.get_by_role("button", name="Next").click()
-    expect(ended).to_have_count(5)
+    expect(ended).to_have_count(8)
     search.fill("parity=11")
     expect(ended).to_have_count(27)
     page.get_by_role("button", name="Succeeded").click()

@@ -3,7 +3,7 @@
 import { route } from "./route.js";
 
 const RESTORING_MS = 15_000;
-let [path, restoring] = [null, null];
+let [path, entry, restoring] = [null, null, null];
 
 function slot(name) {
   if (!history.state?.entry) history.replaceState({ entry: Math.random() }, "");
@@ -18,27 +18,28 @@ function selectorOf(element) {
   return name && `${element.localName}[${name}="${CSS.escape(element.getAttribute(name))}"]`;
 }
 
-function arrive() {
-  restoring?.abort();
-  const isOtherScreen = path !== null && path !== route.get().path;
-  path = route.get().path;
-  let [top, focus] = [recall("top"), recall("focus")];
-  if (top === null && isOtherScreen) {
-    scrollTo(0, 0);
-    document.querySelector("main")?.focus({ preventScroll: true });
-  }
-  if (top === null) return remember("top", scrollY);
+function note() {
+  // The history moves on a moment before the screen does.
+  if (history.state?.entry !== entry || restoring?.signal.aborted === false) return;
+  const focused = document.activeElement?.closest("main, nav") && document.activeElement;
+  const top = focused?.getBoundingClientRect().top;
+  const isInSight = top >= 0 && top < innerHeight;
+  remember("place", { scroll: scrollY, focus: focused && selectorOf(focused), top: isInSight ? top : null });
+}
 
+function restore({ scroll, focus, top }) {
   const { signal } = restoring = new AbortController();
   const observer = new MutationObserver(attempt);
   const giveUp = () => restoring.signal === signal && restoring.abort();
+  let hasFocused = false;
   function attempt() {
-    scrollTo(0, top);
+    scrollTo(0, scroll);
     const element = focus && document.querySelector(focus);
-    if (element) {
-      element.focus({ preventScroll: true });
-      focus = null;
-    }
+    if (!element) return;
+    // Rows above it may have come or gone meanwhile.
+    if (top !== null) scrollBy(0, element.getBoundingClientRect().top - top);
+    if (!hasFocused) element.focus({ preventScroll: true });
+    hasFocused = true;
   }
   observer.observe(document.body, { childList: true, subtree: true });
   signal.onabort = () => observer.disconnect();
@@ -47,13 +48,24 @@ function arrive() {
   attempt();
 }
 
+function arrive() {
+  restoring?.abort();
+  const isOtherScreen = path !== null && path !== route.get().path;
+  const place = recall("place");
+  [path, entry] = [route.get().path, history.state.entry];
+  if (place) return restore(place);
+  if (isOtherScreen) {
+    scrollTo(0, 0);
+    document.querySelector("main")?.focus({ preventScroll: true });
+  }
+  note();
+}
+
 export function keepPlaces() {
-  const isFree = () => path === route.get().path && (!restoring || restoring.signal.aborted);
   history.scrollRestoration = "manual";
-  addEventListener("scroll", () => isFree() && remember("top", scrollY), { passive: true });
-  addEventListener("focusin", ({ target }) => {
-    if (isFree() && target.closest?.("main, nav")) remember("focus", selectorOf(target) ?? null);
-  });
+  addEventListener("scroll", note, { passive: true });
+  // A scroll is told with the next frame, and a click may leave the page before that.
+  for (const name of ["focusin", "click"]) addEventListener(name, note, { capture: true });
   addEventListener("hashchange", arrive);
   arrive();
 }

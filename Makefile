@@ -44,7 +44,7 @@ coverage: $(VENV)/.installed ## The same, with the branch coverage of every proc
 	$(BIN)/coverage combine --quiet && $(BIN)/coverage report && exit $$result
 
 soak: $(VENV)/.installed ## Run the slow tests
-	$(BIN)/python -m hack.tools test
+	$(BIN)/python -m hack.tools soak
 	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
 
 endurance: $(VENV)/.installed ## Run the tests of load and of long outages

@@ -8,15 +8,17 @@ import asyncio
 import fcntl
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 # Not in the checkout or the home folder: when root runs the stack, PostgreSQL runs as a user who cannot enter those.
 TOOLS = Path(os.environ.get("TROUPE_TOOLS", f"/var/tmp/troupe-tools-{os.getuid()}"))
-BIN = TOOLS / "bin"
+BIN, UNPACKED = TOOLS / "bin", TOOLS / "debian"
 KUBERNETES = {
     "kube-apiserver": "kubernetes-server=1.34",
     "kubectl": "kubernetes-client=1.34",
@@ -38,10 +40,15 @@ OTHERS = {
     "glewlwyd": (None, "glewlwyd"),
     "lua5.1": (None, "lua5.1"),
 }
+# Installing one of these would start a service on the machine, so only its libraries are installed.
+ONLY_UNPACKED = {"etcd-server", "prometheus", "prometheus-alertmanager", "pgbouncer", "glewlwyd"}
+ALERT_TEMPLATES = "usr/share/prometheus/alertmanager"
+SOAK_ONLY = {"pgbouncer", "firefox-esr", "glewlwyd"}
 NEEDS = {
     "demo": ["kube-apiserver", "kubectl", "etcd", "postgres"],
     "ledger": ["postgres", "git", "ssh", "sshd"],
-    "test": [*KUBERNETES, *OTHERS],
+    "test": [*KUBERNETES, *(name for name in OTHERS if name not in SOAK_ONLY)],
+    "soak": [*KUBERNETES, *OTHERS],
 }
 QEMU_PACKAGES = ["qemu-user-static", "libc6-amd64-cross"]
 QEMU = ["qemu-x86_64-static", "-L", "/usr/x86_64-linux-gnu"]
@@ -50,7 +57,7 @@ QEMU = ["qemu-x86_64-static", "-L", "/usr/x86_64-linux-gnu"]
 def search_path() -> str:
     debian_postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     folders = [Path(sys.executable).parent, BIN, os.environ["PATH"], *debian_postgres, "/usr/sbin"]
-    return os.pathsep.join(map(str, [*folders, *sorted(TOOLS.glob("conda-*/*bin"))]))
+    return os.pathsep.join(map(str, [*folders, *sorted(TOOLS.glob("conda-*/*bin")), *UNPACKED.glob("usr/*bin")]))
 
 
 def find(program: str) -> str | None:
@@ -83,12 +90,29 @@ async def _from_conda(package: str, subdir: str | None = None) -> Path | None:
     return prefix
 
 
+def _as_root(*command: str | Path) -> None:
+    subprocess.run([*(["sudo"] if os.getuid() else []), *command], check=True, stdout=subprocess.DEVNULL)
+
+
+def _unpack(package: str) -> list[str]:
+    """Returns the libraries that it needs."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["apt-get", "-qq", "-oAPT::Sandbox::User=root", "download", package], check=True, cwd=folder)
+        (archive,) = Path(folder).iterdir()
+        subprocess.run(["dpkg-deb", "--extract", archive, UNPACKED], check=True)
+        needs = subprocess.check_output(["dpkg-deb", "--field", archive, "Depends"], text=True)
+    if package == "prometheus-alertmanager":  # It looks for its templates nowhere else.
+        _as_root("install", "-D", "-m644", "-t", f"/{ALERT_TEMPLATES}", *(UNPACKED / ALERT_TEMPLATES).glob("*.tmpl"))
+    return re.findall(r"\blib(?!js-)[\w.+-]+", needs)
+
+
 def _from_debian(packages: list[str]) -> None:
     if not shutil.which("apt-get"):
         sys.exit(f"install these packages, or their like, and try again: {' '.join(packages)}")
-    apt = [*(["sudo"] if os.getuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-    for step in (["update"], ["install", "--yes", "--no-install-recommends", *packages]):
-        subprocess.run([*apt, *step], check=True, stdout=subprocess.DEVNULL)
+    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    _as_root(*apt, "update")
+    wanted = [one for package in packages for one in (_unpack(package) if package in ONLY_UNPACKED else [package])]
+    _as_root(*apt, "install", "--yes", "--no-install-recommends", "--no-upgrade", *wanted)
 
 
 def _install(name: str) -> list[str]:

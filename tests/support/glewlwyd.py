@@ -11,7 +11,7 @@ from joserfc.jwk import RSAKey
 from hack import tools
 from hack.processes import Process, fetch, free_port
 
-SCHEMA = Path("/usr/share/dbconfig-common/data/glewlwyd/install/sqlite3")
+SCHEMA = "share/dbconfig-common/data/glewlwyd/install/sqlite3"
 MODULES = {"user": "user", "client": "client", "user_auth_scheme": "scheme", "plugin": "plugin"}
 SECRET, PASSWORD = "a-secret-of-the-client", "a-password"
 
@@ -19,10 +19,11 @@ SECRET, PASSWORD = "a-secret-of-the-client", "a-password"
 class Glewlwyd:
     def __init__(self, stack):
         port, database = free_port(), stack.folder / "glewlwyd.db"
+        usr = (program := Path(tools.program("glewlwyd"))).resolve().parents[1]
         self.url = f"http://127.0.0.1:{port}"
         self.issuer = f"{self.url}/api/oidc"
         with contextlib.closing(sqlite3.connect(database)) as connection:
-            connection.executescript(f"PRAGMA synchronous = OFF; {SCHEMA.read_text()}")
+            connection.executescript(f"PRAGMA synchronous = OFF; {(usr / SCHEMA).read_text()}")
             # Lets a user have the property `groups`.
             connection.execute(
                 "UPDATE g_user_module_instance SET gumi_parameters = json_set(gumi_parameters, '$.data-format.groups', json(?))",
@@ -31,14 +32,12 @@ class Glewlwyd:
             connection.commit()
         settings = {"port": port, "bind_address": "127.0.0.1", "external_url": self.url, "login_url": "login.html"}
         settings |= {"api_prefix": "api", "log_mode": "console", "log_level": "INFO", "cookie_secure": 0}
-        settings |= {f"{name}_module_path": f"/usr/lib/glewlwyd/{folder}" for name, folder in MODULES.items()}
+        settings |= {f"{name}_module_path": f"{usr}/lib/glewlwyd/{folder}" for name, folder in MODULES.items()}
         lines = [f"{name}={json.dumps(value)}" for name, value in settings.items()]
         (config := stack.folder / "glewlwyd.conf").write_text(
             "\n".join([*lines, f'database={{type="sqlite3"; path="{database}";}};\n'])
         )
-        stack.started.append(
-            server := Process(stack.folder / "glewlwyd.log", [tools.program("glewlwyd"), "-c", config])
-        )
+        stack.started.append(server := Process(stack.folder / "glewlwyd.log", [program, "-c", config]))
         server.await_that(lambda: fetch(f"{self.url}/config")[0] == 200, "Glewlwyd")
         self._admin = requests.Session()
         self._admin.trust_env = False

@@ -47,7 +47,15 @@ class SocketTap:
         loop.run_until_complete(site.start())
         threading.Thread(target=loop.run_forever, daemon=True).start()
         stack.cleanup.callback(loop.call_soon_threadsafe, loop.stop)
-        stack.cleanup.callback(lambda: asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result())
+
+        async def close():
+            await runner.cleanup()
+            # The relay of a socket that was cut may still be closing its other side.
+            for task in (left := asyncio.all_tasks() - {asyncio.current_task()}):
+                task.cancel()
+            await asyncio.gather(*left, return_exceptions=True)
+
+        stack.cleanup.callback(lambda: asyncio.run_coroutine_threadsafe(close(), loop).result())
 
     async def _relay(self, request):
         kinds = {}

@@ -66,7 +66,7 @@ class Provider:
                 return self._authorize(asked)
             case "/userinfo" if not self.has_userinfo:
                 return 503, {}
-            case "/userinfo" if user := self._access_tokens.get(authorization.removeprefix("Bearer ")):
+            case "/userinfo" if (user := self._access_tokens.get(authorization[7:], "")) in self.users:
                 return 200, self.users[user]
             case "/token" if dict(parse_qsl(base64.b64decode(authorization[6:]).decode().replace(":", "="))) == {
                 CLIENT: CLIENT_SECRET

@@ -145,19 +145,38 @@ async def _space(session: Session) -> Finding | None:
     return None
 
 
+async def _admitting(session: Session, namespace: str) -> list[Runner] | None:
+    """The Runners there that take the session's Jobs. None if the user may not see them."""
+    try:
+        found = [runner async for runner in session.kube.find_all(Runner, namespace)]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    return [one for one in found if {session.namespace, "*"} & {namespace, *(one.spec.allowed_namespaces or [])}]
+
+
 async def _runners(session: Session, access: LogAccess | None, is_hidden: bool) -> list[Finding]:
-    usable: list[Runner] = []
-    closed = {"the operator's namespace"} if is_hidden else set()
-    for namespace in {session.namespace, access.namespace if access else session.namespace}:
-        try:
-            async for runner in session.kube.find_all(Runner, namespace):
-                if {session.namespace, "*"} & {namespace, *(runner.spec.allowed_namespaces or [])}:
-                    usable.append(runner)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            closed.add(f"'{namespace}'")
+    seen: dict[str, list[Runner] | None] = {}
+
+    async def usable_in(namespace: str) -> list[Runner]:
+        if namespace not in seen:
+            seen[namespace] = await _admitting(session, namespace)
+        return seen[namespace] or []
+
+    homes = sorted({session.namespace, access.namespace if access else session.namespace})
+    usable = [runner for namespace in homes for runner in await usable_in(namespace)]
+    closed = {f"'{namespace}'" for namespace in homes if seen[namespace] is None}
+    closed |= {"the operator's namespace"} if is_hidden else set()
     found = [*map(_runner, usable)]
+    for zone, key in ((runner.name, runner.sources_from) for runner in usable if runner.sources_from):
+        namespace = key.partition("/")[0]
+        fetcher = next((one for one in await usable_in(namespace) if one.key == key and not one.sources_from), None)
+        if fetcher and namespace not in homes:
+            found.append(_runner(fetcher))
+        elif not fetcher and seen[namespace] is not None:
+            needed = f"it must exist, admit '{session.namespace}' and have no sourcesFrom itself"
+            found.append(("FAIL", "sources", f"{zone}: the Runner '{key}' cannot fetch for it; {needed}"))
     if any(runner.spec.default for runner in usable):
         return found
     if closed:

@@ -245,8 +245,11 @@ def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_out
         False,
         lambda claims: provider.signed(claims | {"exp": claims["iat"] + 3}),
     )
-    brief = console.client(ann)
-    provider.gives_refresh_tokens, provider.sign = True, provider.signed
+    brief, provider.sign = console.client(ann), provider.signed
+    regrouped = console.client(console.user("cy", groups=["ops", "other"]))
+    console.user("cy", groups=["other"])
+    until(lambda: regrouped.ask("me")["groups"] == ["oidc:other"], "the group to go without a refresh token")
+    provider.gives_refresh_tokens = True
     staying, leaving = console.client(ann), console.client(bob)
     del provider.users[bob]
     until(
@@ -262,3 +265,12 @@ def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_out
     provider.close()
     assert "cannot reach the provider" in until(lambda: staying.call("me").json().get("error"), "the outage")
     assert "troupe" in staying.cookies
+
+
+@pytest.mark.long
+def test_run_now_tells_why_the_api_server_has_refused_the_job(pool, console):
+    template = {"metadata": {"labels": {"not a key": "x"}}, "spec": {"playbook": playbook()}}
+    pool.create("CronJob", "mislabelled", spec={"schedule": "@yearly", "jobTemplate": template})
+    pool.wait("mislabelled", "cronjobs", observedGeneration=1)
+    editor = console.client(console.user("eddie", [VIEWING, EDITING]))
+    assert "not a key" in editor.call(f"cronjobs/{pool.namespace}/mislabelled/trigger", {}).json()["error"]

@@ -89,7 +89,14 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
 
         with console.page(browsers, lead, "approvals", name=name) as inbox:
             card = inbox.get_by_role("region", name=f"Approval of {template}")
-            for text in (help_desk, "T-42", "+redis ********", "may run: Reload.", "It will run on web7."):
+            for text in (
+                "Restart a service",
+                help_desk,
+                "T-42",
+                "+redis ********",
+                "may run: Reload.",
+                "It will run on web7.",
+            ):
                 expect(card).to_contain_text(text)
             card.get_by_role("button", name="Approve").click()
             inbox.get_by_label("Comment").fill("go ahead")
@@ -161,6 +168,7 @@ def test_a_schedule_finds_drift_on_an_ssh_host_and_the_archive_keeps_it(pool, ss
 
         pool.delete(name)
         visit(page, "hosts?only=drifted")
+        expect(rows(page, "Hosts").get_by_role("link", name=name)).to_have_attribute("href", re.compile(r"\?uid="))
         rows(page, "Hosts").get_by_role("link", name="target").click()
         expect(page.get_by_role("region", name=name)).to_contain_text(
             re.compile(r"would change Set the motd.*\+welcome", re.S)

@@ -114,6 +114,19 @@ def test_the_cache_is_capped_and_opens_only_to_the_same_credential(pool, git):
     assert "not-the-password" not in status["message"] + log
 
 
+def test_settings_from_a_file_share_the_cache_while_the_file_is_the_same(pool, git):
+    commit = git.commit("configured", {"site.yml": SHOW_FILE, "word": "it"})
+    spec = {"source": git.source("configured", ref=commit), "playbook": SITE}
+    spec["env"] = [{"name": "GIT_CONFIG_SYSTEM", "value": "$(TROUPE_FILES)/settings/git"}]
+    spec["filesFrom"] = [{"configMapRef": {"name": "settings"}}]
+    pool.create("ConfigMap", "settings", "v1", data={"git": "[http]\nuserAgent = one"})
+    pool.output(**spec), pool.output(**spec)
+    assert git.fetches("configured") == 1
+    pool.delete("settings", "configmaps")
+    pool.create("ConfigMap", "settings", "v1", data={"git": "[http]\nproxy = http://127.0.0.1:1"})
+    assert pool.run(**spec)[0]["reason"] == "SourceError"
+
+
 @pytest.fixture(scope="module")
 def bad_sources(pool, git):
     git.commit("plain", {"site.yml": SHOW_FILE})

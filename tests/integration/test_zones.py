@@ -47,6 +47,7 @@ def test_a_zone_gets_one_commit_once_over_a_socket_that_is_cut(stack, tmp_path):
     spec = {"source": source, "playbook": {"path": "site.yml"}, "inventory": local_hosts(*"ab")}
     name = stack.job(**spec, slices={"size": 1}, retry={"maxRetries": 1, "backoffSeconds": 0})
     assert "which 'zone' names in sourcesFrom" in stack.wait(name, reason="RunnerMissing")["message"]
+    assert "/declared' cannot fetch for it" in stack.troupe("doctor").stdout
 
     stack.declare_runner(default=False)
     stack.add_rte(RTE_REGISTER=0)
@@ -57,7 +58,7 @@ def test_a_zone_gets_one_commit_once_over_a_socket_that_is_cut(stack, tmp_path):
     gate.open()
     assert stack.succeeded(name)["revision"] == commit
     assert stack.log(name).count('"first ') == 3 and git.fetches("it") == 1
-    assert not stack.sql("SELECT 1 FROM bundle_part")
+    assert not stack.sql("SELECT 1 FROM bundle_part") and "cannot fetch" not in stack.troupe("doctor").stdout
 
     carried = gateway.carried
     stack.output(source={"git": source["git"] | {"ref": commit}})

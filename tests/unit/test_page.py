@@ -1,15 +1,20 @@
 """What the page and its server work out by themselves."""
 
+import asyncio
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
 
 from hack import tools
+from troupe_core import API_VERSION
+from troupe_core.api.job import Job
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.console.identity import SignInError, identity_of
 from troupe_web.console.settings import ConsoleSettings
+from troupe_web.mirror import UNREADABLE, Mirror
 from troupe_web.rows import Row
 from troupe_web.screens.listing import Search
 
@@ -34,6 +39,8 @@ def test_the_scripts_pass_their_own_tests():
         ("env=prod,team=web", "a"),
         ("env=prod team!=web", "c"),
         ("FAILED", "bc"),
+        ("env in (prod, test) failed", "c"),
+        ("team=web,env notin (prod)", "b"),
         ("web9 env=prod", "a"),
     ],
 )
@@ -44,6 +51,35 @@ def test_a_label_matches_whole_and_a_word_anywhere(text, expected):
         Row({"uid": "c"}, "failed", {"env": "prod"}),
     ]
     assert "".join(row.shown["uid"] for row in Search(text).among(rows, {"web9": {"a", "b"}})) == expected
+
+
+def mirrored(status, **metadata):
+    """The row that the page gets of a Job that lists hosts."""
+    metadata |= {"namespace": "a", "name": "it", "uid": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    metadata |= {"generation": 1, "resourceVersion": "1"}
+    spec = {"playbook": {"path": "site.yml"}, "priority": 0, "listHosts": True}
+
+    async def pages(*_):
+        yield {"metadata": {"resourceVersion": "1"}, "items": [{"metadata": metadata, "spec": spec, "status": status}]}
+
+    async def watch(*_):
+        yield await asyncio.Future()
+
+    async def read():
+        return (await Mirror(SimpleNamespace(pages=pages, watch=watch), Job, None, None).rows())["a"]["1"]
+
+    return asyncio.run(read())
+
+
+def test_a_status_of_a_newer_release_hides_no_job():
+    assert mirrored({"phase": "Hibernating"}).shown["message"] == UNREADABLE
+
+
+def test_only_a_templates_own_listing_that_has_succeeded_is_routine():
+    owners = [{"apiVersion": API_VERSION, "kind": "Template", "name": "form", "uid": "2"}]
+    assert mirrored({"phase": "Succeeded"}, ownerReferences=owners).is_routine
+    assert not mirrored({"phase": "Failed"}, ownerReferences=owners).is_routine
+    assert not mirrored({"phase": "Succeeded"}).is_routine
 
 
 def test_a_wrong_selector_is_named():

@@ -27,6 +27,8 @@ class Row:
     """Of a Job that runs."""
     waiting: Launch | None = None
     """The Launch itself, if it waits for an approval."""
+    is_routine: bool = False
+    """A Job that has listed a form's hosts, as one does each hour."""
 
 
 def picked(body: Body, *names: str) -> Body:
@@ -80,7 +82,9 @@ def _job(job: Job) -> Row:
     shown |= {"priority": spec["priority"], "by": job.by}
     hosts = *spec.get("hosts", [])[:100], *status.get("failedHosts", [])
     log = job.log if job.status.phase == Phase.RUNNING else None
-    return _row(job, shown, playbook_name(spec["playbook"]), status.get("runner"), *hosts, log=log)
+    is_routine = bool(spec.get("listHosts") and job.owner(Template.kind)) and job.status.phase == Phase.SUCCEEDED
+    words = playbook_name(spec["playbook"]), status.get("runner"), *hosts
+    return _row(job, shown, *words, log=log, is_routine=is_routine)
 
 
 def _launch(launch: Launch) -> Row:

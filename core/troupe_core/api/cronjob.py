@@ -7,7 +7,8 @@ from pydantic import Field
 
 from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING, TRIGGER_ANNOTATION
 from troupe_core.api.common import INT32, Labels, Model, Moment, Status, exactly_one, rules
-from troupe_core.api.job import Job, JobSpec
+from troupe_core.api.job import Job
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.template import TemplateRef, Values
@@ -111,8 +112,12 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         return f"{self.name[:42].rstrip('.-')}-now-{trigger.at}-{self.uid[:4]}"
 
     @property
+    def allows_overlap(self) -> bool:
+        return self.spec.concurrency_policy == "Allow"
+
+    @property
     def trigger_obstacle(self) -> str | None:
-        if (active := self.status.active) and self.spec.concurrency_policy != "Allow":
+        if (active := self.status.active) and not self.allows_overlap:
             return f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one"
         return None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from troupe_core.api.common import INT32, AnyValue, Model, Ref, ShortName, Status, exactly_one, rules
-from troupe_core.api.job import JobSpec
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.resource import Column, Resource
 
 MAX_PARAMETERS = 64

@@ -7,7 +7,7 @@ from cryptography.exceptions import InvalidTag
 from pydantic import ValidationError
 
 from troupe_core import LEDGER_FULL
-from troupe_core.api.job import JobSpec
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.ledger.database import Database, UnwritableError
 from troupe_core.protocol.inputs import Data, Inputs

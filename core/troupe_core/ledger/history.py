@@ -48,7 +48,8 @@ WHERE job_id = ANY (:jobs) ORDER BY job_id, number
 """
 HOSTS = """
 SELECT * FROM (
-    SELECT h.name AS host, last_result, (SELECT name FROM job WHERE id = last_job) AS last_job, last_at AS last_run,
+    SELECT h.name AS host, last_result, (SELECT name FROM job WHERE id = last_job) AS last_job,
+        (SELECT uid::text FROM job WHERE id = last_job) AS last_job_uid, last_at AS last_run,
         reached_at AS last_reached, succeeded_at AS last_success, changed_at AS last_change,
         CASE WHEN last_result = 'ok' AND NOT still_fails THEN 0 ELSE (
             SELECT count(*) FROM host_result r WHERE r.archive = h.archive AND r.host = h.name

@@ -7,7 +7,8 @@ from datetime import datetime
 from cryptography.exceptions import InvalidTag
 
 from troupe_core import LISTED_HOST, TEMPLATE_LABEL
-from troupe_core.api.job import Job, JobSpec
+from troupe_core.api.job import Job
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.ledger import logs, records
 from troupe_core.ledger.database import Database

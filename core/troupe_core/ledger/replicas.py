@@ -8,7 +8,7 @@ from uuid import UUID
 from cryptography.exceptions import InvalidTag
 from pydantic import ValidationError
 
-from troupe_core.api.job import JobSpec
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import Database, NotMigratedError
 from troupe_core.ledger.errands import UNREADABLE, Errands, open_inputs, without_git_login

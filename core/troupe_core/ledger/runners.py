@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from troupe_core.api.job import RunnerRef
+from troupe_core.api.job_spec import RunnerRef
 from troupe_core.api.runner import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION, Runner
 from troupe_core.ledger.database import Database, NotMigratedError
 from troupe_core.ledger.rows import Pool, ReplicaShape, Route, RunnerRow

@@ -99,6 +99,7 @@ class HostEntry(TypedDict):
     host: str
     last_result: str
     last_job: str | None
+    last_job_uid: str | None
     last_run: str
     last_reached: str | None
     last_success: str | None

@@ -11,7 +11,7 @@ from uuid import UUID
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, field_validator
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
-from troupe_core.api.job import JobSpec
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 

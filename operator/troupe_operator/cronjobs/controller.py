@@ -127,7 +127,7 @@ class CronJobController:
         if not (trigger := cron_job.trigger) or abs(now.timestamp() - trigger.at) > TRIGGER_SECONDS:
             return False
         name = cron_job.name_for(trigger)
-        if (active and cron_job.spec.concurrency_policy != "Allow") or await self._has_had(cron_job, name):
+        if (active and not cron_job.allows_overlap) or await self._has_had(cron_job, name):
             return False
         return await self._send(cron_job, name, trigger.by)
 
@@ -159,7 +159,7 @@ class CronJobController:
         is_active = any(f"{job.name}-".startswith(f"{name}-") for job in active)
         if is_active or await self._has_had(cron_job, name):
             return None
-        if active and spec.concurrency_policy != "Allow":
+        if active and not cron_job.allows_overlap:
             for job in active:
                 if spec.concurrency_policy == "Replace" and not job.spec.abort:
                     await self._kube.patch(

@@ -1,6 +1,7 @@
 """Finds the runner that a Job goes to, or says what is to be done about it."""
 
-from troupe_core.api.job import Job, RunnerRef
+from troupe_core.api.job import Job
+from troupe_core.api.job_spec import RunnerRef
 from troupe_core.api.states import Reason
 from troupe_core.ledger import runners
 from troupe_core.ledger.database import Database

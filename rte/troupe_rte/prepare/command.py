@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from troupe_core.api.common import Ref
-from troupe_core.api.job import Credentials, JobSpec
+from troupe_core.api.job_spec import Credentials, JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Assignment

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from troupe_core.api.job import GitSource
+from troupe_core.api.job_spec import GitSource
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import HopelessError

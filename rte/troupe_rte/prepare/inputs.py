@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from troupe_core.api.job import From
+from troupe_core.api.job_spec import From
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, Inputs
 from troupe_core.protocol.link import Assignment
@@ -64,11 +64,16 @@ def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
     return env | {"TROUPE_FILES": files}
 
 
+def files_of(assignment: Assignment) -> Iterator[tuple[Path, bytes]]:
+    for name, data in _each(assignment.spec.files_from, assignment.inputs):
+        for key in sorted(data):
+            yield Path("files", name, key), data[key]
+
+
 def write_files(space: Workspace, assignment: Assignment) -> None:
     (space.root / "files").mkdir()
-    for name, data in _each(assignment.spec.files_from, assignment.inputs):
-        for key, content in data.items():
-            space.write(Path("files", name, key), content)
+    for path, content in files_of(assignment):
+        space.write(path, content)
 
 
 def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:

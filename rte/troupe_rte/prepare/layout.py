@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from troupe_core.api.job import JobSpec
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import HopelessError
 from troupe_rte.prepare.sources import inside

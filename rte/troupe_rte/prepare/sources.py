@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from troupe_core.api.job import GitSource
+from troupe_core.api.job_spec import GitSource
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, file_of_key
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.wording import and_more
-from troupe_rte.prepare import git
+from troupe_rte.prepare import git, inputs
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.relay import Relay
 from troupe_rte.prepare.workspace import Say, Workspace, in_thread, too_large, workspace
@@ -47,7 +47,10 @@ class Downloads:
         self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
         self._env = {name: value for name, value in env.items() if DOWNLOAD_ENV.fullmatch(name)}
         origin, login = self._source and self._source.url, relay.terms if relay else sorted(self._secret.items())
-        self.key = (assignment.namespace, origin, login, sorted(self._env.items()))
+        # Each run has its files in another folder. It is what they hold that may grant the download.
+        settings = sorted((name, value.split(env["TROUPE_FILES"])) for name, value in self._env.items())
+        files = list(inputs.files_of(assignment)) if any(len(parts) > 1 for _, parts in settings) else []
+        self.key = (assignment.namespace, origin, login, settings, files)
 
     @contextlib.asynccontextmanager
     async def workspace(self) -> AsyncIterator[Workspace]:

@@ -1,4 +1,4 @@
-import { Record, tasksOf } from "../../../web/troupe_web/static/app/output/record.js";
+import { filterOf, Record, tasksOf } from "../../../web/troupe_web/static/app/output/record.js";
 import { same } from "./assert.js";
 
 const event = (kind, stdout, more) => ({ kind, stdout, slice: 0, attempt: 1, seconds: null, ...more });
@@ -61,4 +61,16 @@ Deno.test("a line that one slice has not ended takes in nothing of another", () 
     event("verbose", "line\n"),
   );
   same(record.lines.map((line) => line.text), ["one line", "other"]);
+});
+
+Deno.test("one host's output has the headings of its own batches alone", () => {
+  const record = recorded(play(), task("x"), ok("x", "a"), play(), task("x"), ok("x", "b"), task("hangs"));
+  const shown = (host) => record.lines.filter(filterOf({ host })).map((line) => line.text).filter(Boolean);
+  same(shown("a"), ["PLAY [web] ***", "TASK [x]", "ok: [a]"]);
+  same(shown("b"), ["PLAY [web] ***", "TASK [x]", "ok: [b]", "TASK [hangs]"]);
+});
+
+Deno.test("a task's title has no colour codes", () => {
+  const name = "\x1b[31mred\x1b[0m";
+  same(table(recorded(play(), task(name), ok(name, "a"))), ["red: a ok"]);
 });

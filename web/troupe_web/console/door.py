@@ -17,7 +17,7 @@ from troupe_core.security.sealing import Seal, same_secret
 from troupe_web.app import refusal
 from troupe_web.console.cookies import Cookie
 from troupe_web.console.guest import Guest, Reviewer
-from troupe_web.console.identity import Identity, SignInError, identity_of
+from troupe_web.console.identity import Identity, SignInError, groups_of, identity_of
 from troupe_web.console.provider import Grant, Provider, ProviderDownError
 from troupe_web.console.settings import ConsoleSettings
 from troupe_web.console.sign_outs import SignOuts
@@ -38,6 +38,7 @@ class SignIn(BaseModel):
     """When the user last did something."""
     checked: float
     refresh_token: str | None
+    access_token: str | None
 
 
 class Attempt(BaseModel):
@@ -172,11 +173,11 @@ class Door:
 
     async def _admit(self, grant: Grant) -> SignIn:
         who, now = identity_of(grant.claims, self._settings), time.time()
-        # Without a refresh token, nothing says later that the user is still welcome.
+        # Without a refresh token, the provider vouches for the user only so long.
         ends = min(now + self._settings.session_seconds, float("inf") if grant.refresh_token else grant.claims["exp"])
         began = max(now, await self._sign_outs.latest(who.user) + 0.001)
-        subject, token = grant.claims["sub"], grant.refresh_token
-        return SignIn(who=who, subject=subject, began=began, ends=ends, active=now, checked=now, refresh_token=token)
+        tokens = {"refresh_token": grant.refresh_token, "access_token": grant.access_token}
+        return SignIn(who=who, subject=grant.claims["sub"], began=began, ends=ends, active=now, checked=now, **tokens)
 
     async def _renew(self, request: web.Request) -> web.Response:
         found, response, now = await self._current(request), web.json_response({}), time.time()
@@ -192,6 +193,9 @@ class Door:
                 if (who := identity_of(grant.claims, self._settings)).user != found.who.user:
                     raise SignInError("the provider now gives you another name")
                 found.who, found.refresh_token = who, grant.refresh_token
+            elif found.access_token:
+                claims = await self._provider.userinfo(found.access_token, found.subject)
+                found.who = found.who._replace(groups=groups_of(claims, self._settings))
             found.checked = now
             self._sign_in.write(response, found)
         except ProviderDownError as error:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from troupe_core import MAX_NAME_CHARS
 from troupe_web.console.settings import ConsoleSettings
 
-# Kubernetes' own identities, and the names under which schedules and webhooks launch.
-RESERVED = ("system:", "cronjob:", "webhook:")
+# Kubernetes' own identities, and the names under which schedules, webhooks and Templates act.
+RESERVED = ("system:", "cronjob:", "webhook:", "template:")
 
 
 class SignInError(Exception):
@@ -25,7 +25,7 @@ def _prefixed(prefix: str, name: str) -> str:
 
 def identity_of(claims: Mapping[str, Any], settings: ConsoleSettings) -> Identity:
     claim = settings.oidc_username_claim
-    name, groups = claims.get(claim), claims.get(settings.oidc_groups_claim) or []
+    name = claims.get(claim)
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise SignInError(f"the provider has given no name in the claim '{claim}'")
     if claim == "email" and not (claims.get("email_verified") is True or claims.get("email_verified") == "true"):
@@ -33,8 +33,13 @@ def identity_of(claims: Mapping[str, Any], settings: ConsoleSettings) -> Identit
     user = _prefixed(settings.oidc_username_prefix or ("-" if claim == "email" else f"{settings.oidc_issuer}#"), name)
     if user.startswith(RESERVED) or len(user) > MAX_NAME_CHARS:
         raise SignInError(f"the name '{user[:80]}' is reserved or too long")
+    return Identity(user, groups_of(claims, settings))
+
+
+def groups_of(claims: Mapping[str, Any], settings: ConsoleSettings) -> tuple[str, ...]:
+    groups = claims.get(settings.oidc_groups_claim) or []
     groups = [groups] if isinstance(groups, str) else groups
     if not (isinstance(groups, list) and all(isinstance(group, str) for group in groups)):
         raise SignInError(f"the claim '{settings.oidc_groups_claim}' is no list of names")
     named = {_prefixed(settings.oidc_groups_prefix, group) for group in groups if group.strip()}
-    return Identity(user, tuple(sorted(group for group in named if not group.startswith(RESERVED))))
+    return tuple(sorted(group for group in named if not group.startswith(RESERVED)))

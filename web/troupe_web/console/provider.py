@@ -1,6 +1,7 @@
 """Speaks OpenID Connect's code flow, with PKCE."""
 
 import base64
+import contextlib
 import hashlib
 import ssl
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ class Endpoints(BaseModel):
 class Grant(NamedTuple):
     claims: Claims
     refresh_token: str | None
+    access_token: str | None = None
+    """Without a refresh token, if it gets the user's present groups from userinfo."""
 
 
 class Provider:
@@ -116,7 +119,12 @@ class Provider:
         tokens = await self._post((await self._endpoints()).token_endpoint, grant_type="authorization_code", **form)
         if (claims := await self._verified(tokens.get("id_token"))).get("nonce") != nonce:
             raise SignInError("the provider's token is for another sign-in")
-        return Grant(await self._completed(claims, tokens), tokens.get("refresh_token"))
+        grant = Grant(await self._completed(claims, tokens), tokens.get("refresh_token"))
+        if not grant.refresh_token and (await self._endpoints()).userinfo_endpoint:
+            with contextlib.suppress(SignInError):  # Not every provider's access token is for its userinfo.
+                if self._settings.oidc_groups_claim in await self.userinfo(tokens.get("access_token"), claims["sub"]):
+                    return grant._replace(access_token=tokens["access_token"])
+        return grant
 
     async def refresh(self, refresh_token: str, subject: str) -> Grant:
         where = (await self._endpoints()).token_endpoint
@@ -135,6 +143,14 @@ class Provider:
         if where := (await self._endpoints()).revocation_endpoint:
             await self._post(where, token=refresh_token, token_type_hint="refresh_token")
 
+    async def userinfo(self, access_token: str | None, subject: str) -> Claims:
+        if not (where := (await self._endpoints()).userinfo_endpoint):
+            raise SignInError("the provider has no userinfo endpoint")
+        claims = await self._ask("GET", where, headers={"Authorization": f"Bearer {access_token}"})
+        if claims.get("sub") != subject:
+            raise SignInError("the provider's userinfo is for another user")
+        return claims
+
     async def _completed(self, claims: Claims, tokens: Claims) -> Claims:
         """Some providers give some claims only at their userinfo endpoint."""
         settings, where = self._settings, (await self._endpoints()).userinfo_endpoint
@@ -142,9 +158,7 @@ class Provider:
         wanted |= {"email_verified"} if settings.oidc_username_claim == "email" else set()
         if not where or wanted <= claims.keys():
             return claims
-        more = await self._ask("GET", where, headers={"Authorization": f"Bearer {tokens.get('access_token')}"})
-        if more.get("sub") != claims["sub"]:
-            raise SignInError("the provider's userinfo is for another user")
+        more = await self.userinfo(tokens.get("access_token"), claims["sub"])
         if "email" in claims and more.get("email") != claims["email"]:  # It would vouch for another address.
             more.pop("email_verified", None)
         return more | claims

@@ -38,7 +38,8 @@ class Rerun(Model):
 
 
 async def overview(visit: Visit) -> object:
-    asked, everything = visit.query(JobQuery), await visit.rows(Job)
+    asked = visit.query(JobQuery)
+    everything = [row for row in await visit.rows(Job) if asked.search or not row.is_routine]
     search = Search(asked.search)
     by_host = {word: await _with_host(visit, everything, word) for word in search.words[:HOST_SEARCH_WORDS]}
     found = [row.shown for row in search.among(everything, by_host) if asked.runner in ("", row.shown.get("runner"))]

@@ -1,5 +1,6 @@
 """Searches and pages a list."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from troupe_core.runtime.errors import DeclinedError
 from troupe_web.rows import Row
 
 PAGE_ROWS = 50
+SELECTOR = re.compile(r"(?<!\S)(?:\S+\s+(?:not)?in\s*\([^)]*\)\S*|\S*=\S*)")
 
 
 class ListQuery(Model):
@@ -20,12 +22,12 @@ class ListQuery(Model):
 
 
 class Search:
-    """All its terms must hold. One with `=` is a label selector, and any other is looked for in the text."""
+    """All its terms must hold. One with `=` or `in (…)` is a label selector. Any other is looked for in the text."""
 
     def __init__(self, text: str) -> None:
-        self.words = [term for term in text.split() if "=" not in term]
+        self.words = SELECTOR.sub(" ", text).split()
         try:
-            self._labels = requirements(",".join(term.strip(",") for term in text.split() if "=" in term))
+            self._labels = requirements(",".join(term.strip(",") for term in SELECTOR.findall(text)))
         except ValueError as error:
             raise DeclinedError(str(error)) from None
 

@@ -8,12 +8,7 @@ import { Chip, Search, Select } from "../parts/widgets.js";
 import { choose, route } from "../route.js";
 import { Log, patternFor } from "./log.js";
 import { wholeText } from "./reading.js";
-
-function filterOf({ slice, attempt, host }) {
-  return (one) =>
-    (!slice || String(one.slice) === slice) && (!attempt || String(one.attempt) === attempt) &&
-    (!host || one.host === host || one.isHeading);
-}
+import { filterOf } from "./record.js";
 
 // The numbers of the lines that pass. As lines come, only those are looked at, and the list stays the same object.
 function useNumbers(record, passes, dependencies) {
@@ -59,11 +54,8 @@ function Taking({ source, name }) {
 export function OutputTab({ record, isCaughtUp, source, name }) {
   const { query } = route.get();
   const [jump, setJump] = useState(0);
-  const [current, passes, filters] = [Number(query.line) || null, filterOf(query), [
-    query.slice,
-    query.attempt,
-    query.host,
-  ]];
+  const [current, passes] = [Number(query.line) || null, filterOf(query)];
+  const filters = [query.slice, query.attempt, query.host, record.batchCounts.get(query.host)];
   const pattern = useMemo(() => patternFor(query.search), [query.search]);
   const numbers = useNumbers(record, passes, filters);
   const matching = (pattern) => (line) => pattern && passes(line) && line.text.search(pattern) >= 0;

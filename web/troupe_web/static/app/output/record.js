@@ -15,6 +15,8 @@ export const MAX_LINES = 700_000;
 // One slice's attempt. Those of a Job print side by side.
 class Run {
   play = "";
+  // The hosts that have printed since the play began. With `serial`, it begins anew for each batch.
+  batch = new Set();
   unended = null;
   turns = new Map();
   begun = new Map();
@@ -31,10 +33,11 @@ function resultOf(event) {
 }
 
 export class Record {
-  lines = []; // {raw, text, slice, attempt, host, isHeading}. A line's number is its place plus one.
+  lines = []; // {raw, text, slice, attempt, host, heads: a heading's batch}. A line's number is its place plus one.
   failures = []; // {line, host, slice, attempt}, of those that counted.
   tasks = []; // {name, play, turn, line, at, results: Map of host to {result, line, seconds, attempt}}
   runs = new Map();
+  batchCounts = new Map(); // By host.
   version = 0;
   #tasksByKey = new Map();
 
@@ -48,7 +51,12 @@ export class Record {
       if (!this.runs.has(key)) {
         this.runs.set(key, Object.assign(new Run(), { slice: event.slice, attempt: event.attempt }));
       }
-      const run = this.runs.get(key);
+      const [run, { kind, host }] = [this.runs.get(key), event];
+      if (kind === "playbook_on_play_start") run.batch = new Set();
+      if (host && !run.batch.has(host)) {
+        run.batch.add(host);
+        this.batchCounts.set(host, (this.batchCounts.get(host) ?? 0) + 1);
+      }
       this.#follow(run, event, this.#print(run, event));
     }
     this.version++;
@@ -62,7 +70,7 @@ export class Record {
       const ends = place < parts.length - 1;
       if (!part && !ends) return;
       const number = run.unended ??
-        this.lines.push({ raw: "", slice, attempt, host, isHeading: HEADINGS.includes(kind) });
+        this.lines.push({ raw: "", slice, attempt, host, heads: HEADINGS.includes(kind) ? run.batch : null });
       const line = this.lines[number - 1];
       line.text = plain(line.raw += part);
       run.unended = ends ? null : number;
@@ -129,6 +137,13 @@ export class Record {
   }
 }
 
+// For lines and failures. What it says of a heading changes when the host's count of batches does.
+export function filterOf({ slice, attempt, host }) {
+  return (one) =>
+    (!slice || String(one.slice) === slice) && (!attempt || String(one.attempt) === attempt) &&
+    (!host || one.host === host || one.heads?.has(host));
+}
+
 // Each task with its hosts by result, counting those that are, or were, still in it.
 export function tasksOf(record, hosts) {
   const unfinished = new Map();
@@ -140,7 +155,7 @@ export function tasksOf(record, hosts) {
   }
   return record.tasks.map((task) => ({
     ...task,
-    title: task.turn > 1 ? `${task.name} (${task.turn})` : task.name,
+    title: plain(task.name) + (task.turn > 1 ? ` (${task.turn})` : ""),
     results: unfinished.has(task) ? new Map([...task.results, ...unfinished.get(task)]) : task.results,
   })).filter((task, place) => task.results.size || place === record.tasks.length - 1);
 }

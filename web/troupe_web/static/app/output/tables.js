@@ -4,6 +4,7 @@ import { count, precisely, took } from "../format.js";
 import { html, useMemo } from "../html.js";
 import { emptiness, pageOf, Pager, Pill, Search, Table, Toggle, toneOf, useMe } from "../parts/widgets.js";
 import { here, link, route } from "../route.js";
+import { plain } from "./ansi.js";
 import { tasksOf } from "./record.js";
 
 const WORST_FIRST = ["failed", "unreachable", "interrupted", "incomplete", "running", "untouched", "pending", "ok"];
@@ -41,7 +42,8 @@ export function HostsTab({ record, hosts, namespace }) {
     const line = record.unfinished(row)?.line ?? (row.message && failedAt.get(row.host));
     return html`
       <div>
-        <strong>${row.task}</strong> ${row.file && html`<span class="muted">${row.file}:${row.line}</span>`}
+        <strong>${plain(row.task ?? "")}</strong> ${row.file &&
+          html`<span class="muted">${row.file}:${row.line}</span>`}
         ${" "}${line && html`<a class="nowrap" href=${inOutput({ line })}>Output, line ${count(line)}</a>`}
       </div>
       ${row.message && html`<div class="error">${row.message}</div>`}

@@ -46,7 +46,9 @@ function changesFrom() {
     if (!changed && !diff) return;
     // A rendered template is named by a temporary path, which differs for each host.
     const key = `${task}\n${diff.replace(/^(\S*\+\+\+ after: ).*\/ansible-local-[^/]+\/[^/]+/gm, "$1")}`;
-    if (!changes.has(key)) changes.set(key, { task, lines: diff.split("\n").filter(plain), hosts: new Set() });
+    if (!changes.has(key)) {
+      changes.set(key, { task: plain(task ?? ""), lines: diff.split("\n").filter(plain), hosts: new Set() });
+    }
     changes.get(key).hosts.add(host);
   }
   return { changes, unseen, take: (events) => events.forEach(take) };
@@ -104,7 +106,7 @@ function Runs({ step: { name, template, playbook, repository, revision, paramete
 }
 
 // `isListed` is for the inbox, where nothing else tells of the Launch. There, `isOpen` says whether to read the preview.
-export function Gate({ launch, gate: { step: name, can, whyNot }, isListed, isOpen = true }) {
+export function Gate({ launch, gate: { step: name, can, whyNot, description }, isListed, isOpen = true }) {
   const step = launch.steps.find((one) => one.name === name);
   const { count, approvedBy = [], deadline } = step.approval;
   const [showsPreview, setShowsPreview] = useState(false);
@@ -141,6 +143,7 @@ export function Gate({ launch, gate: { step: name, can, whyNot }, isListed, isOp
           ${can.approve && html`<button class="primary" onClick=${decide(true)}>Approve</button>`}
         </div>
       </div>
+      ${description && html`<p class="prose">${description}</p>`}
       <${ui.Facts} facts=${facts} />
       ${isListed && html`<${Parameters} launch=${launch} />`}
       <ul>${(step.template ? [step] : stepsBehind(launch, step)).map((one) => html`<${Runs} step=${one} />`)}</ul>

@@ -2,9 +2,10 @@
 
 import { count, moment } from "../format.js";
 import { html } from "../html.js";
+import { plain } from "../output/ansi.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
-import { link } from "../route.js";
+import { link, linkTo } from "../route.js";
 import { EntryLink, Filters, noArchive, Older, useArchive, useEntries } from "./archive.js";
 
 const when = (time) => time && html`<${ui.When} time=${time} />`;
@@ -27,7 +28,8 @@ export function Hosts({ query }) {
   const columns = {
     Host: (one) => html`<a class="name" href=${link(["hosts", namespace, one.host])}>${one.host}</a>`,
     State: (one) => html`<${State} one=${one} />`,
-    "Latest Job": (one) => one.last_job && html`<a href=${link(["jobs", namespace, one.last_job])}>${one.last_job}</a>`,
+    "Latest Job": ({ last_job: name, last_job_uid: uid }) =>
+      name && html`<a href=${linkTo("jobs", { namespace, name, uid })}>${name}</a>`,
     System: (one) => one.system,
     Reached: (one) => when(one.last_reached),
     Succeeded: (one) => when(one.last_success),
@@ -55,7 +57,7 @@ function Task({ task: { task, result, module, file, line, diff } }) {
   return html`
     <p><span class=${ui.toneOf(
       result,
-    )}>${result}</span> <strong>${task}</strong> <span class="muted">${origin}</span></p>
+    )}>${result}</span> <strong>${plain(task ?? "")}</strong> <span class="muted">${origin}</span></p>
     ${diff &&
       html`<pre class="diff">${
         diff.trimEnd().split("\n").map((text) => html`<span class=${SIGNS[text[0]]}>${text}${"\n"}</span>`)

@@ -98,6 +98,16 @@ def export(*objects):
     return {"projects": [project()], "inventory": [inventory()]} | lists
 
 
+def config(lists="", **fields):
+    """Config as code with one job template."""
+    job = {"name": "Deploy", "organization": "A", "project": "p", "inventory": "i", "playbook": "site.yml"} | fields
+    return f"""
+controller_projects: [{{name: p, organization: A, scm_type: git, scm_url: "https://git.example/p"}}]
+controller_inventories: [{{name: i, organization: A, hosts: [{{name: postgres-01}}]}}]
+controller_templates: [{json.dumps(job)}]
+{lists}"""
+
+
 class Import:
     def __init__(self, folder, *inputs, flags=(), code=0):
         """An input is a path, or the content of a file."""

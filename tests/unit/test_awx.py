@@ -9,7 +9,7 @@ import yaml
 
 from hack.kubernetes import ROOT
 from tests.support import awx
-from tests.support.awx import ENCRYPTED, Import, export, key, node, question, template, workflow
+from tests.support.awx import ENCRYPTED, Import, config, export, key, node, question, template, workflow
 from troupe_core import FILL_IN
 
 CONFIG = ROOT / "tests/fixtures/awx/config.yml"
@@ -134,15 +134,6 @@ def test_no_secret_reaches_a_file_wherever_it_stands(tmp_path):
     assert all(FILL_IN in str(secret["stringData"]) for secret in done.each("Secret"))
 
 
-def config(lists="", **fields):
-    job = {"name": "Deploy", "organization": "A", "project": "p", "inventory": "i", "playbook": "site.yml"} | fields
-    return f"""
-controller_projects: [{{name: p, organization: A, scm_type: git, scm_url: "https://git.example/p"}}]
-controller_inventories: [{{name: i, organization: A, hosts: [{{name: postgres-01}}]}}]
-controller_templates: [{json.dumps(job)}]
-{lists}"""
-
-
 def test_no_secret_gets_out_through_jinja_and_what_only_looks_like_one_stays(tmp_path):
     hidden = {"a": "mysql -p{{ db_password }}", "b": "{{ my_token | upper }}", "c": "it is {{ pin }}"}
     plain = {"sshd_password_authentication": "no", "token_lifetime": 3600, "secret": {"namespace": "production"}}
@@ -171,6 +162,26 @@ controller_roles:
     assert "flow-a" in done.named("Template")
     assert done.named("Role")["awx-team-desk"]["rules"][-1]["resourceNames"] == ["deploy", "flow"]
     assert Import(tmp_path / "together", given, flags=["-n", "all"]).named("Role").keys() == {"awx-team-desk"}
+
+
+def test_the_admin_of_default_gets_nothing_that_has_no_organisation(tmp_path):
+    role = {"name": "Admin", "content_object": {"name": "Default", "type": "organization"}}
+    team = awx.exported("team", "Lab", {"roles": [role]}, organization="Default")
+    assert Import(tmp_path / "a", export(team, template())).each("RoleBinding")
+    loose = workflow("Loose", node("a", "Deploy"), organization=None)
+    done = Import(tmp_path / "b", export(team, template(), loose))
+    assert not done.each("RoleBinding") and "also has what is not that organisation's" in done.entry("Lab")
+
+
+def test_schedules_of_one_name_stay_apart_by_what_they_run(tmp_path):
+    job, project = template("Playbooks"), awx.project()
+    done = Import(tmp_path, export(job, awx.schedule("Nightly", job), awx.schedule("Nightly", project)))
+    assert done.named("CronJob").keys() == {"playbooks-nightly"}
+
+
+def test_an_optional_password_without_an_answer_is_empty_as_in_awx(tmp_path):
+    done = Import(tmp_path, export(template(survey=[question("word", "password", required=False, default="")])))
+    assert yaml.safe_load(done.spec("deploy")["job"]["varsYaml"])["word"] == "" and not done.each("Secret")
 
 
 def test_a_folder_may_have_other_files_and_an_object_that_it_has_twice_is_named(tmp_path):

@@ -46,6 +46,7 @@ PARENT_FIELDS = {"host": "inventory", "group": "inventory", "inventory_source": 
 PARENT_FIELDS |= {"schedule": "unified_job_template"}
 NESTED = {"hosts": "host", "groups": "group", "schedules": "schedule"}
 LAUNCHABLE = ("job_template", "workflow_job_template", "project", "inventory_source")
+SIGNS_OF_EXPORT = ("natural_key", "organization", "project", "inventory", "credential_type", "unified_job_template")
 SPELLINGS = {"inventory_update": "inventory_source", "project_update": "project", "job": "job_template"}
 
 
@@ -64,12 +65,23 @@ def _documents(path: Path) -> list[Any]:
     return documents
 
 
+def _has_variables(path: Path) -> bool:
+    is_bare = not path.suffix and not path.name.startswith(".") and {"group_vars", "host_vars"} & {*path.parts}
+    return bool(is_bare or path.suffix in (".yml", ".yaml", ".json")) and path.is_file()
+
+
+def _is_export(document: Fields) -> bool:
+    """The collection takes the lists under an export's names too, but has only names for references."""
+    lists = (value for key, value in document.items() if key in KINDS and isinstance(value, list))
+    entries = (one for value in lists for one in value if isinstance(one, dict))
+    return any(isinstance(one.get(name), dict) for one in entries for name in SIGNS_OF_EXPORT)
+
+
 def _read(paths: Iterable[Path]) -> tuple[list[Any], list[Item]]:
     """With the files of folders that were passed over."""
     documents, others = [], []
     for given in paths:
-        within = (one for one in given.rglob("*") if one.suffix in (".yml", ".yaml", ".json") and one.is_file())
-        for path in sorted(within) if given.is_dir() else [given]:
+        for path in sorted(filter(_has_variables, given.rglob("*"))) if given.is_dir() else [given]:
             try:
                 documents += _documents(path)
             except (OSError, ValueError) as error:
@@ -87,9 +99,18 @@ class Catalog:
         self._counts: Counter[str] = Counter()
         self._items: dict[tuple[str, ...], Item] = {}
         self._named: defaultdict[tuple[str, str], list[Item]] = defaultdict(list)
-        resolver = Resolver({key: value for one in self.documents for key, value in one.items()} | self.extra_vars)
-        for key, value in (pair for document in self.documents for pair in document.items()):
-            self._add_list(str(key), value, resolver)
+        given = {key: value for one in self.documents for key, value in one.items()}
+        # As in a folder with a file for each environment. Only Ansible's inventory says which would win.
+        disputed = {key for one in self.documents for key, value in one.items() if value != given[key]}
+        disputed -= self.extra_vars.keys()
+        resolver = Resolver({key: value for key, value in given.items() if key not in disputed} | self.extra_vars)
+        for document in self.documents:
+            is_export = _is_export(document)
+            for key, value in document.items():
+                self._add_list(str(key), value, resolver, in_export=is_export)
+        for name in disputed & resolver.asked:
+            others.append(Item("variable", name, None, {}))
+            others[-1].notes.differ("the files give it several values; choose one with `-e`, or import fewer files")
         if not self._items:
             raise CommandError("the files have no list of AWX's, such as job_templates or controller_templates")
         self.items = sorted([*self._items.values(), *others], key=lambda item: item.key)
@@ -97,15 +118,15 @@ class Catalog:
             self._named[item.kind, item.name].append(item)
         self.children = cache(self._children)
 
-    def _add_list(self, key: str, value: Any, resolver: Resolver) -> None:
+    def _add_list(self, key: str, value: Any, resolver: Resolver, *, in_export: bool) -> None:
         known = LIST_NAME.fullmatch(key)
         if not value or not (known or (OTHER_LIST.fullmatch(key) and isinstance(value, list | dict))):
             return
-        is_export = bool(known and known[2])
+        is_export = in_export and key in KINDS
         plain = each_text(value, lambda text: text[:] if isinstance(text, Unsafe) else text)
         entries = plain if is_export else resolver.resolve(value)
         objects = [one for one in entries if isinstance(one, dict)] if known and isinstance(entries, list) else []
-        if is_export and not objects:  # A variable that happens to have such a name.
+        if key in KINDS and not objects:  # A variable that happens to have such a name.
             return
         if not (known and isinstance(entries, list) and len(objects) == len(entries)):
             self._add(rest := Item("list", key, None, {}))
@@ -156,6 +177,12 @@ class Catalog:
                 item.notes.differ(f"it is given twice, differently in {some_of(differing)}; the last to set one wins")
             item.fields, item.read = earlier.fields | item.fields, earlier.read | item.read
         self._items[item.key] = item
+
+    @property
+    def variables(self) -> list[Fields]:
+        """What the files and the command line have besides AWX's lists."""
+        given = (*self.documents, self.extra_vars)
+        return [{key: value for key, value in one.items() if not LIST_NAME.fullmatch(str(key))} for one in given]
 
     def each(self, *kinds: str) -> Iterator[Item]:
         return (item for item in self.items if item.kind in kinds and not is_absent(item))

@@ -4,15 +4,18 @@ import re
 from functools import cache, cached_property
 from typing import Any
 
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
 from troupe_cli.awx.credential_types import INJECTING, LOOKUPS, NOT_FOR_JOBS
 from troupe_cli.awx.documents import each_text
 from troupe_cli.awx.hiding import fields_of
 from troupe_cli.awx.items import WORDS, Fields, Item, Ref, quoted
 from troupe_cli.awx.outcome import Outcome, to_fill
-from troupe_cli.awx.resolving import SANDBOX, Unresolved, names_in
+from troupe_cli.awx.resolving import Unresolved, names_in
 from troupe_cli.awx.secret_names import names_secret
 from troupe_cli.awx.wiring import Mover, Wiring, files_path
 from troupe_core import FILL_IN
+from troupe_core.values.wording import some_of
 
 MACHINE, SOURCE_CONTROL, VAULT = "Machine", "Source Control", "Vault"
 LOGIN_KEYS = {
@@ -22,6 +25,8 @@ LOGIN_KEYS = {
     "password": "password",
 }
 KNOWN_HOSTS = to_fill("what ssh-keyscan prints for the hosts")
+# With Jinja's own defaults, as in AWX, and not with Ansible's.
+SANDBOX = ImmutableSandboxedEnvironment()
 PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -127,6 +132,10 @@ class Credentials:
             if (usual := one.get("default")) not in (None, ""):
                 values[name] = to_fill(name) if name in secret or self._out.hider.is_secret(name, usual) else usual
         values |= self.inputs(credential, secret)
+        if not credential.is_export and (unset := [*map(quoted, sorted(secret - values.keys()))]):
+            credential.notes.differ(
+                f"{some_of(unset)} is empty; if it was typed into AWX, give it any value in the files"
+            )
         for name in (name for name, one in fields.items() if one.get("type") == "boolean"):
             values[name] = WORDS.get(str(values[name]).lower(), values[name])
         kind.note_unresolved("injectors", injectors := kind.mapping("injectors"))

@@ -17,14 +17,16 @@ from troupe_core import MASK
 # The group is the secret.
 SECRET_TEXT = re.compile(
     r"://[^/\s:@\[]*:(?!\d+/)([^\s{]+)@|https?://([^/\s:@{]{20,})@|(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)"
-    r"|(?i:(?:password|passwd|pwd|token|secret|api_?key|sig)=([^\s&;{\"']{4,}))|(?i:bearer ([\w.~+/=-]{12,}))"
+    r"|(?i:(?:password|passwd|pwd|token|secret|api_?key|sig)=[\"']?([^\s&;{\"']{4,}))|(?i:bearer ([\w.~+/=-]{12,}))"
     r"|(\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hvs\.)[\w-]{10,})|\bBasic ([A-Za-z0-9+/]{16,}=*)"
     r"|(?:hooks\.slack\.com/services|/webhookb2)/([\w@/-]{20,})|/hooks/([A-Za-z0-9]{17}[\w/-]*)"
 )
+# A line of a file that a variable holds.
+SETTING = re.compile(r"""^[ \t]*"?([\w.-]+)"?[ \t]*[:=][ \t]*["']?([^\s"'{!$][^\s"']*)["']?,?[ \t\r]*$""", re.MULTILINE)
 ENCRYPTED = "$encrypted$"
 # These stand in for a secret, and are words that other texts have too.
 STAND_INS = {"password", "changeme", "replaceme", "secret", "ansible", "redhat", "vagrant", "default", "postgres"}
-STAND_INS |= {ENCRYPTED}
+STAND_INS |= {"public", "private", ENCRYPTED}
 VARIABLES = ("extra_vars", "extra_data", "variables", "source_vars")
 
 
@@ -46,6 +48,7 @@ def _secrets_in(value: Any, is_secret: bool = False, *, in_variables: bool = Fal
         elif is_secret:
             yield value
         yield from (group for found in SECRET_TEXT.finditer(value) for group in found.groups() if group)
+        yield from (text for name, text in SETTING.findall(value) if "\n" in value and names_secret(name))
     elif is_secret and type(value) is int:
         yield str(value)
 
@@ -78,11 +81,15 @@ def _declared(catalog: Catalog) -> Iterator[Any]:
 class Hider:
     def __init__(self, catalog: Catalog) -> None:
         found = {*_secrets_in([catalog.documents, catalog.extra_vars, [item.fields for item in catalog.items]])}
+        found |= {*_secrets_in(catalog.variables, in_variables=True)}
         found |= {*_secrets_in([*_declared(catalog)], is_secret=True)}
         lines = {
             line.strip() for text in found for line in (text, *(one for one in text.splitlines() if len(one) > 30))
         }
-        sought = sorted(one for one in lines if len(one) >= SHORTEST_SOUGHT and one.lower() not in STAND_INS)
+        # Whoever can see a template sees these, so `ssh_key: deploy` does not make one of them a secret.
+        titles = " ".join(f"{item.name} {item.fields.get('playbook', '')}" for item in catalog.each("job_template"))
+        common = STAND_INS | {*re.findall(r"\b[a-z]+\b", titles.lower())}
+        sought = sorted(one for one in lines if len(one) >= SHORTEST_SOUGHT and one.lower() not in common)
         # A plain word counts only as a whole one. RE2 looks for any number of them in one pass.
         options = re2.Options()
         options.longest_match, options.max_mem = True, 2**30

@@ -107,7 +107,11 @@ class Item:
                 },
             }
         )
-        return cls(kind, own.name, own.organization, fields, is_export)
+        item = cls(kind, own.name, own.organization, fields, is_export)
+        item.note_unresolved("state", fields.get("state"))
+        if source := item.ref("copy_from"):
+            item.fault(f"it takes fields from {quoted(source.name)} by `copy_from`; write them out")
+        return item
 
     @property
     def title(self) -> str:
@@ -117,7 +121,9 @@ class Item:
     def key(self) -> tuple[str, ...]:
         within = Ref.of(self.fields["credential_type"]).name if self.fields.get("credential_type") else ""
         parent = self.parent or Ref("")
-        return self.kind, self.organization or "", self.name, within, parent.name, parent.organization or ""
+        key = self.kind, self.organization or "", self.name, within, parent.name, parent.organization or ""
+        # A project and a template may have one name, and so may their schedules.
+        return (*key, parent.kind or "job_template") if self.kind == "schedule" else key
 
     def fault(self, text: str) -> None:
         self.faults[text] = None

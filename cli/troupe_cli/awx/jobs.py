@@ -166,7 +166,7 @@ class Jobs:
         inventory = (setter := order.setter("inventory")).ref("inventory")
         above = [
             *(catalog.candidates(["inventory"], inventory, setter) if inventory else ()),
-            *catalog.candidates(["organization"], Ref(template.organization or ""), template),
+            *catalog.candidates(["organization"], Ref(self._out.organization_of(template) or ""), template),
         ]
         images = [order.setter("execution_environment").ref("execution_environment")]
         images += [one.ref("default_environment") for one in (project, *above) if one]

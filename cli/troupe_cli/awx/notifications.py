@@ -55,7 +55,7 @@ class Notifications:
         """By which its Notifiers select it. AWX also uses those of its project and its organisation."""
         catalog, project = self._out.catalog, item.ref("project")
         holders = [item, *(catalog.candidates(["project"], project, item) if project else ())]
-        holders += catalog.candidates(["organization"], Ref(item.organization or ""), item)
+        holders += catalog.candidates(["organization"], Ref(self._out.organization_of(item) or ""), item)
         occasions: defaultdict[Item, set[str]] = defaultdict(set)
         for field, when in OCCASIONS.items():
             for ref in (ref for holder in holders for ref in holder.refs(field)):

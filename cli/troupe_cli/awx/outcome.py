@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from troupe_cli.awx.catalog import Catalog
+from troupe_cli.awx.catalog import LAUNCHABLE, Catalog
 from troupe_cli.awx.documents import each_text
 from troupe_cli.awx.hiding import Hider
 from troupe_cli.awx.items import Item, Notes, quoted
@@ -92,8 +92,13 @@ class Outcome:
         return self.namespace_for(self.organization_of(item))
 
     def shares_namespace(self, organization: str) -> bool:
-        others = (one for one in self.catalog.items if one.organization not in (None, organization))
-        return bool(self._only_namespace) and any(others)
+        """What has no organisation goes to `default`, as does that of the organisation Default."""
+        namespace, owned = self.namespace_for(organization), (*LAUNCHABLE, "inventory", "credential")
+        return any(
+            self.organization_of(one) != organization and self.namespace_of(one) == namespace
+            for one in self.catalog.items
+            if one.organization or (one.kind in owned and not one.parent)
+        )
 
     def name(self, kind: str, namespace: str, owner: Hashable, wanted: str) -> str:
         """The same for one owner, and never another's."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from troupe_cli.awx.items import Item, Ref, quoted
@@ -48,6 +49,7 @@ class Roles:
     def __init__(self, templates: Templates, group_prefix: str) -> None:
         self._templates, self._out, self._group_prefix = templates, templates.out, group_prefix
         self._rules: defaultdict[tuple[Item, str], dict[tuple[str, tuple[str, ...]], set[str]]] = defaultdict(dict)
+        self._shares_namespace = cache(self._out.shares_namespace)
         self._strangers: dict[tuple[str, str], Item] = {}
 
     def convert(self) -> None:
@@ -123,8 +125,10 @@ class Roles:
                     self._allow_on(holder, one, role)
             holder.notes.differ(f"{what} covers the Templates of this import, and no later ones")
         elif kind == "organization" and role in ON_AN_ORGANIZATION:
-            if self._out.shares_namespace(target.name):
-                return holder.notes.differ(f"it has no {what}, since other organisations are in the same namespace")
+            if self._shares_namespace(target.name):
+                return holder.notes.differ(
+                    f"it has no {what}, since its namespace also has what is not that organisation's"
+                )
             self._allow(holder, self._out.namespace_for(target.name), ON_AN_ORGANIZATION[role])
         elif kind in ("job_template", "workflow_job_template") and role in ON_A_TEMPLATE:
             if isinstance(found := self._out.catalog.find(kind, target, holder), str):

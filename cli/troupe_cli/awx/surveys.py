@@ -92,7 +92,8 @@ class Survey:
             question.notes.differ("it steers Ansible, so it takes only a plain word")
         is_required = question.flag("required")
         if body["type"] == "secret":
-            self.defaults |= {name: "$encrypted$"} if given is not None else {}
+            is_empty = question.fields.get("default") == "" and not is_required and "min" not in body
+            self.defaults |= {name: "$encrypted$"} if given is not None else {name: ""} if is_empty else {}
         elif (default := _default(question, body, is_required=is_required)) is not None:
             body["default"] = self.defaults[name] = default
         if "default" not in body and (name in self.defaults or not is_required):

@@ -40,6 +40,7 @@ def test_the_scripts_pass_their_own_tests():
         ("env=prod team!=web", "c"),
         ("FAILED", "bc"),
         ("env in (prod, test) failed", "c"),
+        ("env in (prod),team in (web,db)", "a"),
         ("team=web,env notin (prod)", "b"),
         ("web9 env=prod", "a"),
     ],

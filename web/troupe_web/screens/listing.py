@@ -13,7 +13,7 @@ from troupe_core.runtime.errors import DeclinedError
 from troupe_web.rows import Row
 
 PAGE_ROWS = 50
-SELECTOR = re.compile(r"(?<!\S)(?:\S+\s+(?:not)?in\s*\([^)]*\)\S*|\S*=\S*)")
+TERM = re.compile(r"(?:[^\s,]+\s+(?:not)?in\s*\([^)]*\)|\S)+")
 
 
 class ListQuery(Model):
@@ -25,9 +25,10 @@ class Search:
     """All its terms must hold. One with `=` or `in (…)` is a label selector. Any other is looked for in the text."""
 
     def __init__(self, text: str) -> None:
-        self.words = SELECTOR.sub(" ", text).split()
+        terms = TERM.findall(text)
+        self.words = [term for term in terms if not re.search(r"[=\s]", term)]
         try:
-            self._labels = requirements(",".join(term.strip(",") for term in SELECTOR.findall(text)))
+            self._labels = requirements(",".join(term.strip(",") for term in terms if term not in self.words))
         except ValueError as error:
             raise DeclinedError(str(error)) from None
 

@@ -18,8 +18,8 @@ function toSend(fields, values) {
 }
 
 // What was entered outlives a reload, in this tab and without its secrets.
-function useDraft({ uid, fields, earlierValues }, earlier) {
-  const key = JSON.stringify(["draft", ui.useMe().user, uid, earlier]);
+function useDraft({ uid, fields, earlierValues }, earlier, how) {
+  const key = JSON.stringify(["draft", ui.useMe().user, uid, earlier, how]);
   const [entered, setEntered] = useState(() => JSON.parse(sessionStorage.getItem(key)) ?? earlierValues);
   const kept = fields.filter(({ name, type }) => type !== "secret" && Object.hasOwn(entered, name));
   const text = JSON.stringify(Object.fromEntries(kept.map(({ name }) => [name, entered[name]])));
@@ -31,7 +31,7 @@ function Form({ template, query: { earlier, how } }) {
   const { fields, approval } = template;
   const form = useRef();
   const suffix = useMemo(() => crypto.randomUUID().slice(0, 6), []);
-  const [entered, setEntered, discard] = useDraft(template, earlier);
+  const [entered, setEntered, discard] = useDraft(template, earlier, how);
   const [{ faults = {}, error, isBusy }, setState] = useState({});
   const isResuming = Boolean(earlier) && how === "resume";
   const usual = Object.fromEntries(fields.map((field) => [field.name, field.default ?? undefined]));

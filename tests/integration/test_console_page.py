@@ -105,7 +105,9 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
 
         expect(state(page)).to_have_text("Succeeded")
         expect(page.get_by_role("list", name="Decisions")).to_have_text(f"{lead} approved: go ahead")
-        expect(page.get_by_role("region", name="Output")).to_contain_text("changed: [web7]")
+        expect(page.get_by_role("region", name="Output")).to_contain_text(
+            re.compile(r"changed: \[web7].*PLAY RECAP", re.S)
+        )
         page.get_by_label("Search the output").fill("recap")
         page.reload()
         expect(page.locator(".line.current")).to_contain_text("PLAY RECAP")
@@ -116,6 +118,23 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
         expect(page.get_by_role("heading")).to_have_text("You may not see this list")
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("status")).to_have_text("You have signed out.")
+
+
+def test_a_reload_during_a_renewal_keeps_the_sign_in(stack, browsers):
+    console, has_spent_token, may_answer = Console(stack, IDLE_SECONDS=20), threading.Event(), threading.Event()
+
+    def sign_late(claims):
+        has_spent_token.set()
+        may_answer.wait()
+        return console.provider.signed(claims)
+
+    with console.page(browsers, console.user("reloader", [VIEWING])) as page:
+        console.provider.sign = sign_late
+        assert has_spent_token.wait(60)
+        with page.expect_response("**/api/me?"):
+            page.reload()
+        may_answer.set()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
 
 
 def test_a_workflow_is_rejected_and_resumed_on_a_phone(pool, team, console, browsers):

@@ -59,6 +59,8 @@ class Console:
     @contextlib.contextmanager
     def page(self, browsers, email, where="", **options):
         with browsers.page(f"{self.url}/#/{where}", **options) as page:
+            # A user who stays at the desk, however long a busy machine takes.
+            page.add_init_script("setInterval(() => dispatchEvent(new Event('wheel')), 1000)")
             page.get_by_role("link", name=email).click()
             page.get_by_role("button", name="Sign out").wait_for()
             yield page

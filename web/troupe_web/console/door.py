@@ -196,7 +196,7 @@ class Door:
             elif found.access_token:
                 claims = await self._provider.userinfo(found.access_token, found.subject)
                 found.who = found.who._replace(groups=groups_of(claims, self._settings))
-            found.checked = now
+            found.checked = time.time()
             self._sign_in.write(response, found)
         except ProviderDownError as error:
             found.refresh_token = error.refresh_token or found.refresh_token

@@ -4,6 +4,7 @@ import { given } from "./route.js";
 import { signal } from "./signal.js";
 
 const PATIENCE_MS = 90_000;
+const RENEWAL_MS = 5000;
 
 // Why the sign-in has ended, if it has.
 export const signedOut = signal(null);
@@ -20,8 +21,8 @@ export class CallError extends Error {
   }
 }
 
-export async function send(address, body, signal) {
-  const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
+export async function send(address, body, { signal, keepalive } = {}) {
+  const options = body ? { method: "POST", body: JSON.stringify(body), keepalive } : {};
   const limit = AbortSignal.timeout(PATIENCE_MS);
   try {
     const response = await fetch(address, { ...options, signal: signal ? AbortSignal.any([signal, limit]) : limit });
@@ -41,15 +42,24 @@ const noteActivity = () => localStorage.setItem("active", Date.now());
 for (const input of ["keydown", "pointerdown", "wheel"]) addEventListener(input, noteActivity, { passive: true });
 noteActivity();
 
-function renew() {
-  const idle = () => Math.max(Date.now() - localStorage.getItem("active"), 0) / 1000;
-  return navigator.locks.request("renewal", () => send("auth/renew", { idle: idle() }));
+// It spends a token that works once. So it outlives its page, and the next page lets it arrive before it tries another.
+async function renew() {
+  const unanswered = Math.min(Number(localStorage.getItem("renewing")) + RENEWAL_MS - Date.now(), RENEWAL_MS);
+  if (unanswered > 0) await new Promise((resolve) => setTimeout(resolve, unanswered));
+  localStorage.setItem("renewing", Date.now());
+  const idle = Math.max(Date.now() - localStorage.getItem("active"), 0) / 1000;
+  const reply = await send("auth/renew", { idle }, { keepalive: true });
+  localStorage.removeItem("renewing");
+  return reply;
 }
 
 export async function call(where, query = {}, { body, signal } = {}) {
   const address = `api/${where}?${new URLSearchParams(given(query))}`;
-  let reply = await send(address, body, signal);
-  if (reply.answer.renew && (reply = await renew()).status === 200) reply = await send(address, body, signal);
+  const ask = () => send(address, body, { signal });
+  let reply = await ask();
+  if (reply.answer.renew && (reply = await navigator.locks.request("renewal", renew)).status === 200) {
+    reply = await ask();
+  }
   if (reply.status === 401 && !reply.answer.renew) signedOut.set(reply.answer.error);
   if (reply.status !== 200) throw new CallError(reply.status, reply.answer.error);
   return reply.answer;

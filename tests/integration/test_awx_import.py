@@ -74,6 +74,7 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
     )
     done = Import(tmp_path, objects, flags=["-n", pool.namespace])
     apply(pool, done.folder)
+    team.state("release", "Ready")
     launcher, approver = team.launcher("ann"), team.approver("bob")
     launcher.troupe(
         "launch", "release", "-p", "version=7", "--from-file", "pin=-", "--name", "first", "--detach", input="13572468"

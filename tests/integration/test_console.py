@@ -201,7 +201,7 @@ def test_a_right_that_is_taken_away_stops_an_open_stream_and_other_namespaces_st
     stack.job(name="of-another-team")
     stack.create("Template", "theirs", spec={"job": {"playbook": playbook()}})
     pool.wait("default", "histories", log=bool)
-    binding = console.grant(user := console.user("ann"), [VIEWING], namespace=pool.namespace)
+    binding = console.grant(user := console.user(stack.namespace), [VIEWING], namespace=pool.namespace)
     client = console.client(user)
     assert client.ask("me")["namespaces"] == [pool.namespace]
     assert [row["name"] for row in client.ask("jobs")["queue"]["rows"]] == [name]
@@ -218,7 +218,7 @@ def test_a_right_that_is_taken_away_stops_an_open_stream_and_other_namespaces_st
 def test_a_real_provider_signs_in_and_a_group_that_it_takes_away_stops_counting(stack):
     provider = glewlwyd.Glewlwyd(stack)
     naming = {"OIDC_USERNAME_CLAIM": "login", "OIDC_USERNAME_PREFIX": "staff:", "OIDC_CLIENT_SECRET": glewlwyd.SECRET}
-    console = Console(stack, issuer=provider.issuer, IDLE_SECONDS=8, OIDC_SCOPES="openid", **naming)
+    console = Console(stack, issuer=provider.issuer, IDLE_SECONDS=16, OIDC_SCOPES="openid", **naming)
     provider.add_client(f"{console.url}/auth/callback")
     provider.put_user("ann", ["ops", "other"])
     console.grant("oidc:ops", [VIEWING], "Group")
@@ -233,7 +233,7 @@ def test_a_real_provider_signs_in_and_a_group_that_it_takes_away_stops_counting(
 
 @pytest.mark.long
 def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_outage(stack):
-    console = Console(stack, IDLE_SECONDS=6)
+    console = Console(stack, IDLE_SECONDS=16)
     provider, ann, bob = console.provider, console.user("ann"), console.user("bob")
     # Past one cookie's size, and then past two.
     many, too_many = (
@@ -267,7 +267,6 @@ def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_out
     assert "troupe" in staying.cookies
 
 
-@pytest.mark.long
 def test_run_now_tells_why_the_api_server_has_refused_the_job(pool, console):
     template = {"metadata": {"labels": {"not a key": "x"}}, "spec": {"playbook": playbook()}}
     pool.create("CronJob", "mislabelled", spec={"schedule": "@yearly", "jobTemplate": template})

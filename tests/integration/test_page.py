@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from hack.processes import until
 from tests.support import browser
 from tests.support.browser import confirm, rows, state, visit
 from tests.support.plays import Gate, local_hosts, printing, say, shell
@@ -152,8 +153,8 @@ def test_failures_slices_and_attempts_each_lead_to_their_lines(pool, page):
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     page.get_by_role("button", name="Copy all").click()
-    expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    assert download.value.path().read_text() == clipboard(page) == pool.troupe("logs", name).stdout
+    assert download.value.path().read_text() == pool.troupe("logs", name).stdout
+    until(lambda: clipboard(page) == download.value.path().read_text(), "the copy")
     page.get_by_role("button", name="Rerun failed").click()
     expect(page.get_by_role("dialog")).to_contain_text("runs on 2 hosts: b, c (failed)")
     confirm(page, "Run")

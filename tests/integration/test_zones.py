@@ -18,7 +18,7 @@ pytestmark = pytest.mark.long
 def test_a_pool_shares_the_jobs_and_outlives_a_drain_and_a_kill(stack, tmp_path, mode):
     add = stack.add_outbound if mode == "outbound" else stack.add_inbound
     stack.declare_socket_runner(mode, pooled=True)
-    settings = QUICK_LEASE | {"RTE_MAX_JOBS": 1, "RTE_DRAIN_SECONDS": 600}
+    settings = QUICK_LEASE | {"RTE_LEASE_SECONDS": 12, "RTE_MAX_JOBS": 1, "RTE_DRAIN_SECONDS": 600}
     add(**settings), add(**settings)
     stack.start(0).await_replicas(2, mode)
     gate = Gate(tmp_path)

@@ -14,7 +14,7 @@ from troupe_core.client.launching import add_decision, why_not_decide
 from troupe_core.client.session import Session
 from troupe_core.values.wording import some_of
 
-OPERATOR_SECONDS = 10
+OPERATOR_SECONDS = 30
 HOSTS_SHOWN = 200
 
 

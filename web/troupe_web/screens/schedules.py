@@ -16,7 +16,7 @@ from troupe_web.rows import naming, picked, row_of, schedule_of
 from troupe_web.screens.listing import ListQuery, Search, by_name, page_of
 from troupe_web.visit import Visit
 
-OPERATOR_SECONDS = 10
+OPERATOR_SECONDS = 30
 LOOK_AGAIN_SECONDS = 0.2
 
 
@@ -69,6 +69,9 @@ async def trigger(visit: Visit) -> object:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(OPERATOR_SECONDS):
             while not (child := await visit.cluster.find(kind, found.namespace, found.name_for(asked))):
+                latest = await visit.cluster.find(CronJob, found.namespace, found.name) or found
+                if latest.state[0] == Reason.JOB_REFUSED and latest.state != found.state:
+                    raise DeclinedError(latest.state[1])
                 await asyncio.sleep(LOOK_AGAIN_SECONDS)
             return naming(child) | {"plural": kind.plural}
     if (state := (await visit.current(CronJob)).state)[0] == Reason.JOB_REFUSED:

@@ -32,7 +32,7 @@ function Taking({ source, name }) {
     try {
       await work();
       say({ [deed]: done });
-      setTimeout(() => say({}), 2000);
+      setTimeout(() => say((last) => last[deed] === done ? { ...last, [deed]: undefined } : last), 2000);
     } catch (error) {
       say({});
       ask({ title: `Cannot ${deed} the output`, text: error.message });

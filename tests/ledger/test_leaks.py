@@ -11,6 +11,7 @@ from tests.support.marked import RETRY, mark, play
 from tests.support.plays import say, vaulted
 from troupe_core import MASK
 from troupe_core.protocol.inputs import Inputs
+from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
 
 # Every part of a secret starts with this, and nothing else holds it.
 TRACE = "zq~"
@@ -122,10 +123,23 @@ def test_whatever_comes_out_of_a_vault_is_masked_from_eight_characters(bench, tm
         {"set_stats": {"data": {"pin": "{{ pin }}"}}},
     )
     job = bench.run(play("localhost", *tasks), files=files, inputs=PASSWORD, diff=True, **VAULT)
-    assert job.phase == "Succeeded" and f"seven77 {MASK} {MASK} {MASK}" in job.log and f"+{MASK}" in job.log, job.log
+    log, short = job.log.replace("$REDACTED$", MASK), MASK if HAS_OWN_MASKS else "seven77"
+    assert job.phase == "Succeeded" and f"{short} {MASK} {MASK} {MASK}" in log and f"+{MASK}" in log, job.log
     assert TRACE not in everything_shown(job) and job.outputs == {"pin": MASK}
     assert (tmp_path / "key").read_text().startswith(TRACE)
     assert {event["host"] for event in job.events} == {None, "localhost"}
+
+
+@pytest.mark.skipif(not HAS_OWN_MASKS, reason="this Ansible has no masks of its own")
+def test_what_ansible_itself_masks_stays_out_of_task_names_and_outputs(bench):
+    tasks = (
+        {"set_fact": {"word": f"{{{{ ('{TRACE[0]}' ~ '{TRACE[1:]}word') | register_secret }}}}"}},
+        {"set_stats": {"data": {"word": "{{ word }}"}}},
+        {"name": "Use {{ word }}", "fail": {}},
+    )
+    job = bench.run(play("localhost", *tasks))
+    assert TRACE not in everything_shown(job) and job.outputs == {"word": MASK}
+    assert job.rows["localhost"]["task"] == f"Use {MASK}"
 
 
 def test_a_diff_shows_that_one_secret_has_replaced_another(bench, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 import troupe_rte.engine
 from troupe_rte.engine.following import changes as noted
-from troupe_rte.engine.patches.signatures import REQUIRED, changes
+from troupe_rte.engine.patches.signatures import OWN_MASKS, REQUIRED, changes
 from troupe_rte.engine.speedups.catalogue import SPEEDUPS
 
 # Changes a module of Ansible as it is imported, in every process of the warm server.
@@ -78,5 +78,5 @@ def test_each_wrapped_method_is_listed_where_it_belongs():
         return {name for table in tables for methods in table.values() for name in methods}
 
     by_name = {*noted.OF_HOST, *noted.OF_INVENTORY, *noted.OF_STATS, noted.NOTIFICATION}
-    assert {"send_callback"} < wrapped("patches", "following") | by_name <= listed(REQUIRED)
+    assert {"send_callback"} < wrapped("patches", "following") | by_name <= listed(REQUIRED, OWN_MASKS)
     assert {"get"} < wrapped("speedups") <= listed(*(one.wraps for one in SPEEDUPS.values()))

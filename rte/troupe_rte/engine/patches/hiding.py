@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -12,6 +12,7 @@ import yaml
 from troupe_core import MASK
 from troupe_rte.engine.masking import WHOLE_WORD_BELOW, Masker, masked
 from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
 from troupe_rte.engine.secret_list import SecretList
 
 # A larger file is data: Ansible shows no diff of it, and keeping it to compare with would cost the RTE its size.
@@ -40,6 +41,18 @@ class Hiding:
         @around(result, "func")
         def _(read: Wrapper, owner: Any) -> Any:
             return self._shown(read(owner)) if self._masker.has_secrets() else read(owner)
+
+        if HAS_OWN_MASKS:
+            self._follow_ansibles_masks()
+
+    def _follow_ansibles_masks(self) -> None:
+        """They do not reach a task's name or an output, which status shows."""
+        from ansible.module_utils._internal._secrets import SecretMasker
+
+        @around(SecretMasker, "register_secret_texts")
+        def _(register: Wrapper, masker: Any, secrets: Iterable[str]) -> None:
+            register(masker, texts := list(secrets))
+            self._list.add(text.strip().encode(errors="replace") for text in texts if len(text) <= MAX_VAULT_BYTES)
 
     def hide(self, value: Any) -> None:
         self._note(str(leaf).encode(errors="replace") for leaf in _leaves(value))

@@ -3,6 +3,7 @@
 A last `...` lets further optional ones pass, since the patch hands them on. `|` separates versions of Ansible.
 """
 
+import importlib.util
 import inspect
 import pkgutil
 
@@ -64,6 +65,12 @@ REQUIRED: Signatures = {
         "set_nonpersistent_facts": "self host facts",
     },
 }
+# From 2.22 on, Ansible keeps a list of secrets, and masks those in what it prints.
+HAS_OWN_MASKS = bool(importlib.util.find_spec("ansible.module_utils.secrets"))
+OWN_MASKS: Signatures = {
+    "ansible.module_utils._internal._secrets:SecretMasker": {"register_secret_texts": "self secrets"},
+}
+REQUIRED |= OWN_MASKS if HAS_OWN_MASKS else {}
 
 
 def changes(expected: Signatures) -> list[str]:

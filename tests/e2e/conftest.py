@@ -1,3 +1,5 @@
+"""One release, taken through its life. The tests run in the order of their files, and build on each other."""
+
 import pytest
 
 from tests.support.release import Release

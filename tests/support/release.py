@@ -19,6 +19,7 @@ from troupe_core.kube.client import path
 from troupe_core.values.sizes import memory_bytes
 
 CHART = ROOT / "charts" / "troupe"
+OPERATORS = "app.kubernetes.io/component=operator"
 
 
 def memory_limit(part):
@@ -177,3 +178,7 @@ class GitPod:
         commit = "git -c user.name=Tests -c user.email=tests@troupe.example commit -q -m Change"
         script = " && ".join(["cd /tmp/project", *writes, "git add .", commit, "git rev-parse HEAD"])
         return self._release.kubectl("exec", "git", "--", "sh", "-c", script).strip()
+
+
+def generated(release):
+    return {name: release.get(name, "secrets")["data"] for name in ("troupe-keys", "troupe-rte-default")}

@@ -38,7 +38,7 @@ class SignIn(BaseModel):
     """When the user last did something."""
     checked: float
     refresh_token: str | None
-    access_token: str | None
+    access_token: str | None = None
 
 
 class Attempt(BaseModel):

@@ -1,0 +1,134 @@
+"""What teams do on it: messages, Templates, the console, and pools of their own."""
+
+import base64
+import json
+import os
+import time
+
+import pytest
+from aiohttp import web
+
+from hack.processes import until
+from tests.support import scenarios
+from tests.support.launching import Team, refusal
+from tests.support.plays import playbook, say, shell
+from tests.support.release import GitPod, output
+from troupe_core.kube.client import path
+from troupe_core.security.sealing import Seal
+from troupe_web.console.cookies import Cookie
+from troupe_web.console.door import SignIn
+
+
+def test_a_notifier_launches_a_template_through_the_webhooks_service(release):
+    user, token = release.team, "a-token-for-a-webhook"
+    hook = {"name": "it", "type": "Token", "secretRef": user.secret("hook", {"token": token}, use="webhook")}
+    spec = {"parameters": [{"name": "failed"}], "job": {"playbook": playbook(say("{{ failed }}"))}}
+    user.create("Template", "react", spec=spec | {"webhooks": [hook | {"parameters": {"failed": "/data/name"}}]})
+    user.wait("react", "templates", webhooks=lambda hooks: hooks and hooks[0]["reason"] == "Ready")
+    address = release.get("troupe-webhooks", "services")["spec"]["clusterIP"]
+    url = f"http://any:{token}@{address}/hooks/{user.namespace}/react/it"
+    user.notifier("react", url, selector={"matchLabels": {"react": "yes"}})
+    user.job(name="broken", playbook={"inline": "no playbook"}, metadata={"labels": {"react": "yes"}})
+    (launch,) = until(lambda: user.list("launches"), "its Launch")
+    assert user.wait(launch["metadata"]["name"], "launches", phase="Succeeded")["parameters"] == {"failed": "broken"}
+    user.delete(launch["metadata"]["name"], "launches")
+    user.delete("react", "templates")
+
+
+@pytest.fixture(scope="module")
+def team(release):
+    return Team(release.team, os.environ)
+
+
+@pytest.mark.parametrize("scenario", [scenarios.help_desk, scenarios.workflow, scenarios.schedule])
+def test_people_launch_templates(team, scenario):
+    scenario(team)
+
+
+def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(release, team):
+    """The provider is left to the local tests, so this makes the cookie that a sign-in would."""
+    team.launcher(user := "ann@example.com")
+    team.state(template := team.template(say("{{ troupe_by }} {{ troupe_url }}")), "Ready")
+    key = base64.b64decode(release.get("troupe-console", "secrets")["data"]["COOKIE_SECRET"]).decode()
+    times = dict.fromkeys(("began", "active"), time.time()) | dict.fromkeys(("ends", "checked"), time.time() + 600)
+    signed_in = SignIn(who=(user, ()), subject="ann", refresh_token=None, **times)
+    Cookie("troupe", SignIn, Seal(key), "Strict", is_secure=True).write(answer := web.Response(), signed_in)
+    headers = {"Cookie": f"__Host-troupe={answer.cookies['__Host-troupe'].value}", "Origin": "https://troupe.example"}
+    headers |= {"Authorization": f"Bearer {release.api.token}"} if release.api.token else {}
+
+    def ask(where, body=None):
+        connection, proxy = release.api.connect(), path("services", release.namespace, "troupe-console:http", "proxy")
+        connection.request("GET" if body is None else "POST", f"{proxy}/{where}", body and json.dumps(body), headers)
+        return (response := connection.getresponse()).status, response.read().decode()
+
+    assert ask("static/vendor/preact.js")[0] == 200 and json.loads(ask("api/me")[1])["namespaces"] == [team.namespace]
+    made = json.loads(ask(f"api/templates/{team.namespace}/{template}/launch", {"values": {}, "suffix": "abcdef"})[1])[
+        "launch"
+    ]
+    (step,), link = team.outcome(made["name"])["steps"], f"launches/{team.namespace}/{made['name']}"
+    assert f"{user} https://troupe.example/#/{link}" in ask(f"api/{link}/events?uid={made['uid']}&job={step['uid']}")[1]
+    assert ask("auth/logout", {"": ""})[0] == 200 and ask("api/me")[0] == 401
+    team.delete(made["name"], "launches")
+
+    team.create(
+        "CronJob",
+        "yearly",
+        spec={"schedule": "@yearly", "jobTemplate": {"spec": {"playbook": playbook(), "vars": {"a": None}}}},
+    )
+    account = team.person(f"system:serviceaccount:{release.namespace}:troupe-console")
+    account.patch("yearly", "cronjobs", suspend=True)
+    for change in ({"jobTemplate": {"spec": {"vars": {"b": 1}}}}, {"startingDeadlineSeconds": 1}):
+        assert "may only suspend" in refusal(account.patch, "yearly", "cronjobs", **change)
+    assert "forbidden" in refusal(account.job) and "forbidden" in refusal(account.list, "secrets")
+    team.delete("yearly", "cronjobs")
+
+
+@pytest.fixture(scope="module")
+def git(release):
+    return GitPod(release)
+
+
+def test_what_was_previewed_is_what_runs(team, git):
+    scenarios.approval(team, git.source, git.commit)
+
+
+def test_both_replicas_of_a_socket_pool_run_a_source_that_another_pool_has_fetched(release, git):
+    commit, spec = git.commit({"word": "relayed"}), {"source": git.source, "runnerRef": {"name": "outbound"}}
+    busy = release.wait(blocker := release.job(shell("sleep 600"), **spec), phase="Running")["replica"]
+    status = release.succeeded(release.job({"assert": {"that": "lookup('file', 'word') == 'relayed'"}}, **spec))
+    assert status["revision"] == commit and status["replica"] != busy
+    release.delete(blocker)
+
+
+def test_two_teams_each_have_a_pool_that_is_closed_to_the_other(release):
+    for team, runner in ((release.blue, "blue"), (release.green, "green")):
+        name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("pin", {"pin": "team-secret"})}])
+        assert team.succeeded(name, seconds=200)["replica"].startswith(f"rte-troupe-rte-{runner}-")
+    assert "********" in output("troupe", "logs", "-n", release.green.namespace, name)
+    for other, runner in ((release.green, "green"), (release, "default")):
+        name = release.blue.job(runnerRef={"name": runner, "namespace": other.namespace})
+        assert release.blue.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
+        release.blue.delete(name)
+    until(lambda: not release.green.list("pods"), "the pool that autoscales to return to zero", 200, 1)
+
+
+def test_a_password_is_nowhere_in_clear(release, team):
+    def kept():
+        dump = release.kubectl("exec", "troupe-postgresql-0", "--", "pg_dump", "-U", "troupe", "troupe")
+        return dump + release.kubectl("logs", "-l", "app.kubernetes.io/name=troupe", "--tail=-1")
+
+    scenarios.password(team, kept)
+
+
+@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+def test_a_socket_pool_works_with_no_further_values(release, mode):
+    pod, *_ = pods = release.pods(f"troupe.run/runner={mode}")
+    assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & {
+        variable["name"] for variable in pod["spec"]["containers"][0]["env"]
+    }
+    spec = {"runnerRef": {"name": mode}, "varsFrom": [{"secretRef": {"name": "pin"}}]}
+    name = release.job(
+        say("the pin is {{ pin }}"), shell("! cat /tls/tls.key /tls/*/tls.key 2>/dev/null | grep PRIVATE"), **spec
+    )
+    assert release.succeeded(name)["replica"] in {f"rte-{pod['metadata']['name']}-8000" for pod in pods}
+    assert "the pin is ********" in release.troupe("logs", name)

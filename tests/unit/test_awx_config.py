@@ -18,7 +18,7 @@ def test_a_variable_that_files_disagree_on_is_not_guessed(tmp_path):
 
 def test_a_mappings_secret_stays_out_and_its_other_members_come_over(tmp_path):
     variables = {"login": "app/{{ passwords.db }}", "loud": "{{ app.token | upper }}", "port": "{{ app['port'] }}"}
-    variables |= {"options": 'user="app" password="S3cret-3"', "file": "host: db\npassword: S3cret-4\n"}
+    variables |= {"options": 'user="app" password="a S3cret 3"', "file": "host: db\npassword: S3cret-4\n"}
     mappings = "passwords: {db: S3cret-1}\napp: {group: web, port: 80, token: S3cret-2, password: '{{ vault_app }}'}"
     done = Import(tmp_path, config(mappings, limit="{{ app.group }}", extra_vars=variables | {"ssh_key": "deploy"}))
     assert re.findall("(?i).*S3c.*", "\n".join(done.files.values())) == []

@@ -17,7 +17,8 @@ from troupe_core import MASK
 # The group is the secret.
 SECRET_TEXT = re.compile(
     r"://[^/\s:@\[]*:(?!\d+/)([^\s{]+)@|https?://([^/\s:@{]{20,})@|(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)"
-    r"|(?i:(?:password|passwd|pwd|token|secret|api_?key|sig)=[\"']?([^\s&;{\"']{4,}))|(?i:bearer ([\w.~+/=-]{12,}))"
+    r"|(?i:(?:password|passwd|pwd|token|secret|api_?key|sig)=(?:([^\s&;{\"']{4,})|\"([^\"{$]{4,})\"|'([^'{$]{4,})'))"
+    r"|(?i:bearer ([\w.~+/=-]{12,}))"
     r"|(\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|hvs\.)[\w-]{10,})|\bBasic ([A-Za-z0-9+/]{16,}=*)"
     r"|(?:hooks\.slack\.com/services|/webhookb2)/([\w@/-]{20,})|/hooks/([A-Za-z0-9]{17}[\w/-]*)"
 )
@@ -36,7 +37,8 @@ def _secrets_in(value: Any, is_secret: bool = False, *, in_variables: bool = Fal
             if key in VARIABLES and isinstance(one, str):
                 with contextlib.suppress(ValueError):
                     one = parse(one)
-            is_named = holds_secret(value, key, is_within=is_secret and in_variables)
+            is_a_keys_name = str(key).endswith("ssh_key") and str(one).isalpha()
+            is_named = holds_secret(value, key, is_within=is_secret and in_variables) and not is_a_keys_name
             is_answer = key == "default" and _asks_secret(value)
             yield from _secrets_in(one, is_named or is_answer, in_variables=in_variables or key in VARIABLES)
     elif isinstance(value, list):
@@ -86,10 +88,7 @@ class Hider:
         lines = {
             line.strip() for text in found for line in (text, *(one for one in text.splitlines() if len(one) > 30))
         }
-        # Whoever can see a template sees these, so `ssh_key: deploy` does not make one of them a secret.
-        titles = " ".join(f"{item.name} {item.fields.get('playbook', '')}" for item in catalog.each("job_template"))
-        common = STAND_INS | {*re.findall(r"\b[a-z]+\b", titles.lower())}
-        sought = sorted(one for one in lines if len(one) >= SHORTEST_SOUGHT and one.lower() not in common)
+        sought = sorted(one for one in lines if len(one) >= SHORTEST_SOUGHT and one.lower() not in STAND_INS)
         # A plain word counts only as a whole one. RE2 looks for any number of them in one pass.
         options = re2.Options()
         options.longest_match, options.max_mem = True, 2**30

@@ -47,12 +47,15 @@ class Process:
             return ending.result()
         finally:
             self.stop()
-            try:
-                await asyncio.wait([ending, *parts])
-            finally:
-                self._control.close()
-                os.close(self._output)
-                os.close(self._report)
+            # Not before, even if this is cancelled again. The loop would never wake the next reader of such a number.
+            all_read = asyncio.gather(ending, *parts, return_exceptions=True)
+            all_read.add_done_callback(lambda _: self._close())
+            await asyncio.shield(all_read)
+
+    def _close(self) -> None:
+        self._control.close()
+        os.close(self._output)
+        os.close(self._report)
 
     async def _read_exit(self) -> Exit:
         line = await _read_all(self._control.fileno(), 4096)

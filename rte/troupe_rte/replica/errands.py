@@ -53,7 +53,8 @@ class Errands:
         take = Take(incarnation=self._courier.incarnation, held=[*self.held], has_room=len(self.held) < self._most)
         news = await self._courier.send(take)
         for unwanted in self.held.keys() & news.stop:
-            self.held[unwanted].cancel()
+            if not self.held[unwanted].cancelling():  # A second time would cut its tidying short.
+                self.held[unwanted].cancel()
         if errand := news.errand:
             self.held[errand.id] = task = asyncio.create_task(self._see_through(errand))
             task.add_done_callback(lambda _: self._let_go(errand.id))

@@ -1,0 +1,51 @@
+"""The RTE's side of a supervised process."""
+
+import asyncio
+import json
+import os
+import socket
+
+from troupe_rte.engine.client import Process
+
+EXIT = {"cause": "exited", "code": 0}
+
+
+def supervised():
+    """A process, and what ends it."""
+    (control, theirs), (output, writing), (report, reporting) = socket.socketpair(), os.pipe(), os.pipe()
+
+    def end():
+        theirs.sendall(json.dumps(EXIT).encode())
+        theirs.close(), os.close(writing), os.close(reporting)
+
+    return Process(control, output, report), end
+
+
+async def ignore(_):
+    pass
+
+
+async def settle():
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+def test_a_wait_that_is_cancelled_twice_leaves_no_later_one_hanging():
+    async def main():
+        first, end_first = supervised()
+        waiting = asyncio.create_task(first.wait(ignore))
+        for _ in range(3):
+            await settle()
+            waiting.cancel()
+        await settle()
+        # It gets the descriptors' numbers, if those are free.
+        second, end = supervised()
+        waiting = asyncio.create_task(second.wait(ignore))
+        await settle()
+        end()
+        done, _ = await asyncio.wait([waiting], timeout=10)
+        assert done and waiting.result() == EXIT
+        end_first()
+        await settle()
+
+    asyncio.run(main())

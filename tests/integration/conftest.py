@@ -42,7 +42,8 @@ def pool(servers):
 def pytest_runtest_makereport(item):
     report = yield
     for used in getattr(item, "funcargs", {}).values() if report.failed else ():
-        if isinstance(used, Stack):
+        # After a teardown the logs are gone, and an error here would end the worker and hide the failure.
+        if isinstance(used, Stack) and used.folder.exists():
             report.sections += [(process.log.name, process.output()[-3000:]) for process in used.started]
     return report
 

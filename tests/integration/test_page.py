@@ -210,6 +210,27 @@ def test_a_hundred_thousand_lines_are_searched_selected_and_followed(pool, page,
 
 
 @pytest.mark.long
+def test_a_tab_is_left_in_the_frame_of_a_scroll(pool, page):
+    pool.succeeded(name := pool.job(inventory=local_hosts(*(f"host-{number}" for number in range(60)))))
+    for tab, scroller in (("output", ".log"), ("matrix", ".matrix")):
+        with page.context.new_page() as other:
+            other.goto(page.url)
+            show(other, pool, name, f"tab={tab}")
+            expect(other.locator(scroller)).to_contain_text("host-1")
+            other.locator(scroller).evaluate(
+                """async (one) => {
+                    await new Promise(requestAnimationFrame);
+                    one.scrollTop = 100;
+                    history.replaceState(history.state, "", location.hash.replace(/tab=\\w+/, "tab=hosts"));
+                    dispatchEvent(new HashChangeEvent("hashchange"));
+                    await new Promise(requestAnimationFrame);
+                }"""
+            )
+            expect(rows(other, "Hosts")).to_have_count(60)
+            assert other.page_errors() == []
+
+
+@pytest.mark.long
 def test_a_list_keeps_its_filters_and_its_place_in_light_and_dark(pool, page):
     pool.succeeded(on_host := pool.job(inventory=local_hosts("only-here")))
     for number in range(PAGE_ROWS + 5):

@@ -57,7 +57,7 @@ class Browsers:
             page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
             page.goto(link)
             yield page
-            assert faults == []
+            assert not faults, "\n".join(faults)
 
 
 def visit(page, where=""):

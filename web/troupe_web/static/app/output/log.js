@@ -190,6 +190,8 @@ export function Log({ lines, numbers, current, jump, pattern }) {
   }
 
   function scrolled() {
+    // A scroll is told with the next frame, even if its element has left the page by then.
+    if (!scroller.current) return;
     const { scrollTop, scrollHeight, clientHeight } = scroller.current;
     const isAtEnd = scrollHeight - scrollTop - clientHeight < LINE_PIXELS / 2;
     if (isFollowing && !isAtEnd && scrollTop < state.lastTop) {

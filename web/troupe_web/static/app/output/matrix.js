@@ -91,6 +91,7 @@ export function MatrixTab({ record, hosts }) {
   useLayoutEffect(() => void (goal.current && scroller.current.scrollTo(...goal.current)), [rows.length, tasks.length]);
   const release = () => goal.current = null;
   function scrolled() {
+    if (!scroller.current) return;
     measure();
     if (!goal.current) remember("matrix", [scroller.current.scrollLeft, scroller.current.scrollTop]);
   }

@@ -54,7 +54,7 @@ function Form({ template, query: { earlier, how } }) {
       const answer = await act("templates", template, "launch", { ...body, suffix });
       if (answer.launch) return discard(), location.hash = linkTo("launches", answer.launch);
       setState(answer);
-      requestAnimationFrame(() => form.current.querySelector("[aria-invalid=true]")?.focus());
+      requestAnimationFrame(() => form.current?.querySelector("[aria-invalid=true]")?.focus());
     } catch (error) {
       setState({ error });
     }

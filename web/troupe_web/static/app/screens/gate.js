@@ -35,7 +35,8 @@ export function Parameters({ launch: { parameters, secrets } }) {
 // Hosts that would get the same change are listed together.
 function changesFrom() {
   const [changes, diffs, unseen] = [new Map(), new Map(), { skipped: new Set(), isCut: false }];
-  function take({ kind, host, task, changed, stdout }) {
+  function take({ kind, host, task: name, changed, stdout }) {
+    const task = plain(name ?? "");
     if (kind === "troupe" && stdout.includes("[output cut")) unseen.isCut = true;
     if (kind === "runner_on_file_diff") diffs.set(host, (diffs.get(host) ?? "") + stdout);
     if (!["runner_on_ok", "runner_on_failed", "runner_on_skipped"].includes(kind)) return;
@@ -47,7 +48,7 @@ function changesFrom() {
     // A rendered template is named by a temporary path, which differs for each host.
     const key = `${task}\n${diff.replace(/^(\S*\+\+\+ after: ).*\/ansible-local-[^/]+\/[^/]+/gm, "$1")}`;
     if (!changes.has(key)) {
-      changes.set(key, { task: plain(task ?? ""), lines: diff.split("\n").filter(plain), hosts: new Set() });
+      changes.set(key, { task, lines: diff.split("\n").filter(plain), hosts: new Set() });
     }
     changes.get(key).hosts.add(host);
   }

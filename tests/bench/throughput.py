@@ -51,7 +51,7 @@ def pgbench(books, script, clients, **variables):
         f"-c{clients}",
         f"-T{SECONDS}",
         *(f"-D{name}={value}" for name, value in variables.items()),
-        books.url,
+        books.database_url,
     ]
     return float(
         re.search(

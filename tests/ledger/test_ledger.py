@@ -6,6 +6,7 @@ import pytest
 
 from hack.postgres import create_database
 from tests.support.books import SEAL, lines, new_job, output, phase, with_books
+from tests.support.dumps import dump_of, restore
 from troupe_core.api.job import Job
 from troupe_core.ledger import jobs, upkeep
 from troupe_core.ledger.database import Database
@@ -216,6 +217,18 @@ async def test_an_rte_that_leaves_before_a_restored_ledger_has_its_job_still_kee
     await replica.beat(leaving=True)
     await jobs.submit(books.db, SEAL, await jobs.record(books.db, job), job, books.runner, Inputs())
     assert await phase(books, job.uid) == ("Abandoned", "LedgerLost")
+
+
+@with_books
+async def test_a_report_from_before_a_restore_hides_no_later_change(books):
+    (job, uid), dump = await books.submit(), dump_of(books)
+    for priority in (1, 2, 3):
+        await books.change(job, priority)
+    written = await jobs.view(books.db, uid)
+    restore(books, dump)
+    await jobs.reported(books.db, written)
+    await books.abort(job)
+    assert (await books.tick()).unreported == ["a/job"]
 
 
 @with_books

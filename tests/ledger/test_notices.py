@@ -8,6 +8,7 @@ from ipaddress import ip_network
 import pytest
 
 from tests.support.books import SEAL, new_job, resource, with_books
+from tests.support.dumps import dump_of, restore
 from tests.support.inboxes import Inbox
 from troupe_core import API_VERSION
 from troupe_core.api.job import Job
@@ -148,6 +149,31 @@ async def outlets(books, *urls):
             yield inbox
             for one in inbox.outlets:
                 one.close()
+
+
+@with_books
+async def test_a_restore_between_two_messages_puts_no_older_state_in_the_second(books):
+    async def end_both():
+        for uid in uids:
+            await jobs.refuse(books.db, uid, "InvalidSpec", "wrong", from_queue=False)
+
+    def restore_once(_):
+        if not inbox.requests:
+            restore(books, dump)
+        return 200, {}
+
+    async with outlets(books, "http://{}/") as inbox:
+        uids = [job.uid for job in (new_job(), new_job()) if await jobs.record(books.db, job)]
+        dump, inbox.answers["/"] = dump_of(books), restore_once
+        await books.db.rows("UPDATE ledger SET verified_epoch = NULL")  # So that both are taken out at once.
+        await end_both()
+        await books.verify()
+        await inbox.done(lambda: inbox.outlets[0].delivered_at)
+        await books.verify()
+        await end_both()
+        await inbox.done(inbox.is_empty)
+    told = {(one.json["data"]["uid"], one.json["data"].get("phase")) for one in inbox.taken()}
+    assert told == {(uid, "Failed") for uid in uids}
 
 
 @pytest.mark.long

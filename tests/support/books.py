@@ -42,16 +42,19 @@ def lines(*texts):
 
 class Books:
     def __init__(self, server_url, connections=4, url=None):
-        self.url = url or create_database(server_url, f"books_{secrets.token_hex(4)}")
-        self.db = Database(self.url, connections)
+        self.database_url = url or create_database(server_url, f"books_{secrets.token_hex(4)}")
+        self.db = Database(self.database_url, connections)
         self.link = LedgerLink(self.db, SEAL, fingerprint(TOKEN), url=URL)
         self.operator, self._sources_from = uuid4(), None
         self._generations = itertools.count(2)
 
-    async def open(self):
-        await migrate(self.db)
+    async def verify(self):
         if epoch := (await self.tick()).unverified_epoch:
             await upkeep.verify(self.db, epoch)
+
+    async def open(self):
+        await migrate(self.db)
+        await self.verify()
         self._runner = resource(Runner, "pool").body["metadata"]
         await self.declare()
         self.runner = (await runners.by_name(self.db, "a", "pool")).id

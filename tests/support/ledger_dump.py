@@ -54,7 +54,7 @@ async def fill(server_url):
         await books.submit(Inputs(secrets={"pin": {"pin": b"1234"}}), locks=["db"])
     await replica.claim()
     await books.db.close()
-    return books.url
+    return books.database_url
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ class Workshop:
         self.folder, self.started, self.loop, self.books = folder, started, loop, books
         (projects := folder / "projects").mkdir()
         self.projects = projects
-        given = {"database_url": books.url, "encryption_secret": TOKEN, "rte_token": TOKEN, "rte_url": URL}
+        given = {"database_url": books.database_url, "encryption_secret": TOKEN, "rte_token": TOKEN, "rte_url": URL}
         host = Host(RteSettings(**given, rte_state_dir=folder / "rte", ansible_path=projects))
         engine, cache = Engine(host.env, host.engine_home, host.lock), Cache(host.cache, 2**30, 2**30)
         self.facilities = Facilities(host, engine, cache, books.link)

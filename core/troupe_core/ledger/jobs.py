@@ -29,7 +29,7 @@ LAUNCH_VARIABLES = re.compile("troupe_(by|launch)", re.IGNORECASE)
 VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
     j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
-    j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now,
+    j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now, troupe_epoch() AS epoch,
     (SELECT full_until > now() FROM ledger) AS is_full,
     f.version, f.reported, r.name AS runner, r.trouble AS connection_error,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
@@ -236,7 +236,10 @@ async def retire(db: Database, uid: str) -> None:
 
 async def reported(db: Database, row: JobView) -> bool:
     """Note that status shows this view. True once per job: the caller is to count its ending."""
-    return bool(await _change(db, "reported", str(row.uid), version=row.version, final=row.finished_at is not None))
+    # After a restore, the job's versions are given out anew.
+    query = "SELECT troupe_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
+    is_final = row.finished_at is not None
+    return bool(await db.value(query, uid=row.uid, version=row.version, final=is_final, epoch=row.epoch))
 
 
 async def uncounted_deleted(db: Database) -> list[str]:

@@ -8,11 +8,12 @@ from troupe_core.api.cronjob import CronJob
 from troupe_core.api.notifier import Notifier, Occasion
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import HostNews, Notice, Subject
+from troupe_core.runtime.errors import UnavailableError
 
 MAX_HOSTS_TOLD = 20
 # After a restore, an ending may be one that the ledger has guessed, and that status will yet correct.
 WAITING = """
-SELECT id::text, occasions, at, kind, namespace, name, uid, detail FROM notice
+SELECT id::text, occasions, at, kind, namespace, name, uid, detail, troupe_epoch() AS epoch FROM notice
 WHERE notifier = :notifier AND NOT settled AND :destination <> ALL (served) AND id <> ALL (CAST(:left_out AS uuid[]))
     AND (SELECT verified_epoch FROM ledger) = troupe_epoch()
 ORDER BY at LIMIT :most
@@ -99,6 +100,12 @@ async def pending(db: Database) -> dict[str, int]:
 async def waiting(db: Database, notifier: str, destination: str, left_out: list[str], most: int) -> list[Notice]:
     """The oldest first."""
     return await db.all(Notice, WAITING, notifier=notifier, destination=destination, left_out=left_out, most=most)
+
+
+async def check_not_set_back(db: Database, notice: Notice) -> None:
+    """What is read after a restore may be older than a notice that was taken out before it."""
+    if await db.value("SELECT troupe_epoch()") != notice.epoch:
+        raise UnavailableError("the database was restarted or set back meanwhile")
 
 
 async def serve(db: Database, notifier: str, ids: list[str], destination: str, everyone: list[str]) -> None:

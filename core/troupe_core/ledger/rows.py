@@ -56,6 +56,7 @@ class JobView(JobRecord):
     """All that status shows of a job, at the moment `now`."""
 
     now: datetime
+    epoch: str
     uid: UUID
     namespace: str
     log_key: str
@@ -152,6 +153,7 @@ class Notice(Row):
     uid: str
     detail: str | None = None
     """A gate's step, or what went wrong with a schedule or a runner."""
+    epoch: str
 
 
 class Subject(Row):

@@ -95,7 +95,7 @@ def sample(notifier: Notifier) -> News:
 
 
 async def gather(db: Database, notice: Notice, console_url: str | None) -> News:
-    news = News(**notice.model_dump(exclude={"occasions", "detail"}), events=in_order(notice.occasions))
+    news = News(**notice.model_dump(exclude={"occasions", "detail", "epoch"}), events=in_order(notice.occasions))
     namespace, name = notice.namespace, notice.name
     if notice.kind in ("CronJob", "Runner"):
         news.message, news.cron_job = notice.detail, name if notice.kind == "CronJob" else None

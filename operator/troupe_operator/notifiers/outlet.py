@@ -134,6 +134,7 @@ class Outlet:
     async def _send(self, batch: list[Notice]) -> None:
         post, sender = self._post, self.destination.sender
         listed = [await news.gather(post.db, one, post.console_url) for one in letters.most_urgent(batch)]
+        await notices.check_not_set_back(post.db, batch[0])
         if len(batch) == 1 or isinstance(sender, Plain):
             await self._send_one(listed[0])
         else:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import psycopg
 import pytest
 
 from hack.postgres import create_database
@@ -235,4 +236,21 @@ async def test_a_report_from_before_a_restore_hides_no_later_change(books):
 async def test_a_job_never_gets_the_spec_of_one_that_had_its_id_before_a_restore(books):
     earlier, later = new_job(), new_job()
     await jobs.submit(books.db, SEAL, await jobs.record(books.db, later), earlier, books.runner, Inputs())
+    assert await phase(books, later.uid) == ("Pending", None)
+
+
+@with_books
+async def test_nor_does_a_job_that_gets_that_id_while_the_other_is_submitted(books):
+    earlier, later, dump = new_job(), new_job(), dump_of(books)
+    row = await jobs.record(books.db, earlier)
+    restore(books, dump)
+    # The lock holds the submission up between its look at the row and its write.
+    async with await psycopg.AsyncConnection.connect(books.database_url) as holder:
+        await holder.execute("LOCK unrecorded_run")
+        submitting = asyncio.create_task(jobs.submit(books.db, SEAL, row, earlier, books.runner, Inputs()))
+        is_held_up = "SELECT true FROM pg_locks WHERE relation = 'unrecorded_run'::regclass AND NOT granted"
+        while not (submitting.done() or await books.db.value(is_held_up)):
+            await asyncio.sleep(0.01)
+        assert (await jobs.record(books.db, later)).id == row.id
+    await submitting
     assert await phase(books, later.uid) == ("Pending", None)

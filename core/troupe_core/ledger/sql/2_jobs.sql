@@ -77,8 +77,8 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = 'the runner has changed meanwhile';
     END IF;
     j := troupe_take_job(p_job);
-    IF j.uid <> t.uid THEN
-        RETURN;  -- The database was set back since its caller had that id, and has given it to another job.
+    IF j.id IS NULL OR j.uid <> t.uid THEN
+        RETURN;  -- The database was set back since its caller had that id, which goes to another job.
     END IF;
     IF j.queued_at IS NULL AND EXISTS (
         SELECT FROM unrecorded_run JOIN runner r ON r.id = runner_id WHERE job = j.uid AND troupe_admits(r, j.namespace)

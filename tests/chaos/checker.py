@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tests.chaos.launches import Workflows, wrong_steps
 from tests.chaos.workload import LINES, SECRET, Order
 from troupe_core.api.states import FINAL_PHASES
+from troupe_rte.prepare.relay import OTHER_COMMIT
 
 LEAST_LANDED = 0.6
 
@@ -89,7 +90,8 @@ def wrong_phase(evidence):
         last_words = {run.host: run.word for run in seen[order.name]}
         agrees = {
             "Succeeded": last_words == dict.fromkeys(order.hosts, "end"),
-            "Failed": "failed" in last_words.values(),
+            "Failed": "failed" in last_words.values()
+            or (order.name in evidence.set_back and not last_words and OTHER_COMMIT in status.get("message", "")),
             "Aborted": order.kind == "aborted",
             # It says "unknown", which any marks agree with; but a retry that was asked for must have been made.
             "Abandoned": status.get("attempts") == order.retries + 1

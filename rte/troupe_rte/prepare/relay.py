@@ -17,6 +17,7 @@ POLL_SECONDS = 1
 QUIET_SECONDS = 5
 # Long enough for a pool to scale up from nothing, on a node that is yet to start.
 PATIENCE_MINUTES = 10
+OTHER_COMMIT = "is of another commit, as when the branch moves and the database is restored; run the Job again"
 
 
 class Courier:
@@ -57,9 +58,8 @@ class Relay:
         await self._courier.send(Release(incarnation=self._courier.incarnation, run=self._run, wanted=wanted))
         if await in_thread(lambda: bundles.digest_of(bundle)) != answer.digest:
             raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' does not match its digest")
-        # As when a restore has taken the pin, and the branch has moved.
         if not (answer.commit or "").startswith(self._commit or ""):
-            raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' is of another commit")
+            raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' {OTHER_COMMIT}")
         await in_thread(lambda: bundles.unpack(bundle, tree, limit))
         bundle.unlink()
         return tree

@@ -53,9 +53,11 @@ def test_view_gives_logs_edit_gives_jobs_and_no_role_gives_nothing(release):
 
 def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(release):
     pin = release.secret("pin", {"pin": "neighbours-secret"})
-    neighbours = [release.job(say("up"), shell("sleep 600"), filesFrom=[{"secretRef": pin}]) for _ in range(4)]
-    for name in neighbours:
-        release.wait(name, phase="Running")
+    neighbours = {}
+    # The Service picks a pod at random, and a full one passes the Job on.
+    while len({*neighbours.values()}) < 2:
+        name = release.job(say("up"), shell("sleep 600"), filesFrom=[{"secretRef": pin}])
+        neighbours[name] = release.wait(name, phase="Running")["replica"]
     search = "cat /proc/[0-9]*/environ /var/run/secrets/*/*/token /state/*/w/*/files/*/* 2>/dev/null | tr '\\0' '\\n'"
     count = shell(f"{search} | grep -c -e RTE_TOKEN -e PGPASS -e neighbours- -e eyJ; true", register="found")
     stats = {"set_stats": {"data": {"found": "{{ found.stdout | trim }}", "uid": "{{ ansible_facts.user_uid }}"}}}
@@ -63,7 +65,7 @@ def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(release):
         release.job({"setup": {"gather_subset": "min"}}, shell("ssh -G host && git --version"), count, stats)
     )
     assert status["outputs"] == {"found": "0", "uid": 65532}
-    assert status["replica"] in {release.status(name)["replica"] for name in neighbours}
+    assert status["replica"] in neighbours.values()
     for name in neighbours:
         release.delete(name)
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import signal
-import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from dataclasses import dataclass
 import psutil
 
 from hack.balancer import Balancer
-from hack.postgres import tool
 from hack.processes import Process, until
+from tests.support import dumps
 
 MOMENTS = ("mid-run", "mid-run", "mid-claim", "mid-finish")
 
@@ -94,11 +93,9 @@ def restart_api_server(plane):
 def restore(stack, losses):
     """Dumps at the start, and at the end restores that dump while everything runs."""
     began = time.time()
-    dump = subprocess.check_output([tool("pg_dump"), "--format=custom", stack.database_url])
+    dump = dumps.dump_of(stack)
     yield
-    command = [tool("pg_restore"), "--clean", "--if-exists", "--single-transaction", f"--dbname={stack.database_url}"]
-    # It may lose a deadlock, and then changes nothing.
-    until(lambda: subprocess.run(command, input=dump, capture_output=True).returncode == 0, "the restore", 300)
+    dumps.restore(stack, dump)
     losses.append((began, time.time()))
 
 

@@ -9,14 +9,20 @@ from hack.postgres import create_database
 from tests.support.books import SEAL, lines, new_job, output, phase, with_books
 from tests.support.dumps import dump_of, restore
 from troupe_core.api.job import Job
-from troupe_core.ledger import jobs, upkeep
-from troupe_core.ledger.database import Database
+from troupe_core.ledger import archives, jobs, upkeep
+from troupe_core.ledger.database import Database, SetBackError
 from troupe_core.ledger.migrate import migrate
 from troupe_core.ledger.replicas import Bounds, LedgerLink
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Claim
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.sealing import Seal
+
+
+async def held_up(books, task):
+    waits = "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
+    while not (task.done() or await books.db.value(waits)):
+        await asyncio.sleep(0.01)
 
 
 @with_books
@@ -248,9 +254,17 @@ async def test_nor_does_a_job_that_gets_that_id_while_the_other_is_submitted(boo
     async with await psycopg.AsyncConnection.connect(books.database_url) as holder:
         await holder.execute("LOCK unrecorded_run")
         submitting = asyncio.create_task(jobs.submit(books.db, SEAL, row, earlier, books.runner, Inputs()))
-        is_held_up = "SELECT true FROM pg_locks WHERE relation = 'unrecorded_run'::regclass AND NOT granted"
-        while not (submitting.done() or await books.db.value(is_held_up)):
-            await asyncio.sleep(0.01)
+        await held_up(books, submitting)
         assert (await jobs.record(books.db, later)).id == row.id
     await submitting
     assert await phase(books, later.uid) == ("Pending", None)
+
+
+@with_books
+async def test_a_ledger_has_no_size_if_a_restore_drops_a_table_that_is_being_measured(books):
+    async with await psycopg.AsyncConnection.connect(books.database_url) as restorer:
+        await restorer.execute("DROP TABLE bundle_part")
+        measuring = asyncio.create_task(archives.ledger_bytes(books.db))
+        await held_up(books, measuring)
+    with pytest.raises(SetBackError):
+        await measuring

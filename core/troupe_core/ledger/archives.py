@@ -7,9 +7,9 @@ from uuid import UUID
 
 from troupe_core.api.history import History
 from troupe_core.ledger import logs, packs
-from troupe_core.ledger.database import Database
+from troupe_core.ledger.database import Database, SetBackError
 from troupe_core.ledger.rows import ArchivedOutput, LogHead
-from troupe_core.runtime.errors import RefusedError, UnavailableError
+from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import report_failure
 
 # Small enough that a reader of one diff, or the operator's loop, does not wait for much else.
@@ -152,7 +152,7 @@ async def ledger_bytes(db: Database) -> int:
     """Without bundles: they pass, and no archived output is to go for them."""
     size = await db.value("SELECT pg_database_size(current_database()) - pg_total_relation_size('bundle_part')")
     if size is None:
-        raise UnavailableError("the database was set back meanwhile")
+        raise SetBackError
     return int(size)
 
 

@@ -47,6 +47,13 @@ class NotMigratedError(UnavailableError):
     """The database answers, but has no ledger."""
 
 
+class SetBackError(UnavailableError):
+    """What the caller has read before may no longer hold, so it starts again."""
+
+    def __init__(self) -> None:
+        super().__init__("the database was restarted or set back meanwhile")
+
+
 class UnwritableError(UnavailableError):
     """The database answers, and takes no writes."""
 

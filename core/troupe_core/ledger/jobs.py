@@ -11,11 +11,10 @@ from troupe_core.api.job import Job
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.ledger import logs, records
-from troupe_core.ledger.database import Database
+from troupe_core.ledger.database import Database, SetBackError
 from troupe_core.ledger.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import PROTOCOL
-from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.sealing import Seal
 from troupe_core.values.sizes import memory_bytes
 
@@ -101,7 +100,7 @@ async def record(db: Database, job: Job) -> JobRecord:
     )
     query = f"SELECT {', '.join(JobRecord.model_fields)} FROM job WHERE uid = :uid"
     if (row := await db.first(JobRecord, query, uid=job.uid)) is None:
-        raise UnavailableError("the database was set back meanwhile")
+        raise SetBackError
     return row
 
 

@@ -8,7 +8,7 @@ from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.launching.plan import Plan
 from troupe_core.ledger import records
-from troupe_core.ledger.database import Database
+from troupe_core.ledger.database import Database, SetBackError
 from troupe_core.ledger.rows import LaunchRow
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.sealing import Seal
@@ -21,7 +21,6 @@ SELECT now() AS now, (SELECT verified_epoch FROM ledger) IS NOT DISTINCT FROM tr
     ) AS jobs
 FROM launch l WHERE uid = :uid
 """
-SET_BACK = "the database was set back meanwhile"
 
 
 async def view(db: Database, uid: str) -> LaunchRow | None:
@@ -45,7 +44,7 @@ async def record(db: Database, seal: Seal, launch: Launch) -> LaunchRow:
         salt=seal.derive(f"launch {launch.uid}").hex(),
     )
     if (row := await view(db, launch.uid)) is None:
-        raise UnavailableError(SET_BACK)
+        raise SetBackError
     return row
 
 

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.notifier import Notifier, Occasion
-from troupe_core.ledger.database import Database
+from troupe_core.ledger.database import Database, SetBackError
 from troupe_core.ledger.rows import HostNews, Notice, Subject
-from troupe_core.runtime.errors import UnavailableError
 
 MAX_HOSTS_TOLD = 20
 # After a restore, an ending may be one that the ledger has guessed, and that status will yet correct.
@@ -105,7 +104,7 @@ async def waiting(db: Database, notifier: str, destination: str, left_out: list[
 async def check_not_set_back(db: Database, notice: Notice) -> None:
     """What is read after a restore may be older than a notice that was taken out before it."""
     if await db.value("SELECT troupe_epoch()") != notice.epoch:
-        raise UnavailableError("the database was restarted or set back meanwhile")
+        raise SetBackError
 
 
 async def serve(db: Database, notifier: str, ids: list[str], destination: str, everyone: list[str]) -> None:

@@ -129,6 +129,27 @@ def test_an_older_dump_repeats_no_step_and_a_newer_launch_can_be_resumed(stack, 
     assert crew.outcome(resumed)["phase"] == "Succeeded" and crew.ran(resumed) == ["b"]
 
 
+def test_a_step_that_waits_when_its_launch_is_lost_is_abandoned_and_can_be_resumed(stack, crew, tmp_path):
+    stack.start(**QUICK_LEASE)
+    gate = Gate(tmp_path)
+    locked = crew.template(gate.task, job={"locks": ["one"]})
+    holder = crew.launch(locked)
+    gate.reached()
+    restore = dump(stack)
+    (job,) = until(partial(crew.jobs_of, lost := crew.launch(locked)), "its Job")
+    crew.wait(job["metadata"]["name"], reason="WaitingForLock")
+    crew.wait(lost, "launches", reason="WaitingForLock")
+    stack.operator.stop()
+    restore()
+    stack.operator.restart()
+
+    for status in (crew.ended(job["metadata"]["name"]), crew.outcome(lost)):
+        assert (status["phase"], status["reason"]) == ("Abandoned", "LedgerLost"), status["message"]
+    gate.open()
+    assert crew.outcome(holder)["phase"] == "Succeeded" and gate.entries == 1
+    assert crew.outcome(crew.launch(locked, resumes={"name": lost}))["phase"] == "Succeeded" and gate.entries == 2
+
+
 def test_a_copy_from_a_cluster_backup_is_held(stack, crew):
     stack.start()
     crew.outcome(name := crew.launch("mark", {"word": "a"}))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus
-from troupe_core.api.states import Reason
+from troupe_core.api.states import Phase, Reason
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Database
@@ -95,12 +95,18 @@ class Admission:
             age = time.time() - job.metadata.creation_timestamp.timestamp()
             return min(max(age / 20, 1), 10) if missing.reason in UNWATCHED else 60
         except HopelessError as hopeless:
-            await jobs.refuse(self.db, job.uid, hopeless.reason, str(hopeless), from_queue=False)
+            await self._give_up(job, hopeless.reason, str(hopeless))
         except LASTING_ERRORS as error:
             report_failure(job.key, error)
             message = f"the operator cannot admit this Job: {type(error).__name__}; its log has more"
-            await jobs.refuse(self.db, job.uid, Reason.OPERATOR_ERROR, message, from_queue=False)
+            await self._give_up(job, Reason.OPERATOR_ERROR, message)
         return None
+
+    async def _give_up(self, job: Job, reason: Reason, message: str) -> None:
+        if reason == Reason.LEDGER_LOST:  # A claim may be lost too, so its locks must be fenced.
+            await jobs.force_ending(self.db, job.uid, Phase.ABANDONED, reason, message, runs_started=0, started_at=None)
+        else:
+            await jobs.refuse(self.db, job.uid, reason, message, from_queue=False)
 
     async def _queue(self, job: Job, row: JobRecord) -> None:
         if job.is_copy:

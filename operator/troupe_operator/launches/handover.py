@@ -42,7 +42,7 @@ class Handover:
         if not (row and row.namespace == job.namespace and row.progress and (steps := row.progress.steps)):
             raise waiting
         if not row.plan:
-            raise HopelessError(Reason.NOT_A_STEP, PLAN_LOST)
+            raise HopelessError(Reason.LEDGER_LOST, PLAN_LOST)
         for step, planned in zip(steps, row.plan.steps, strict=True):
             part = part_in_progress(step)
             if part and job.name == job_name(row.name, row.salt, part, is_only_step=len(steps) == 1):

@@ -121,6 +121,10 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  failedHostsOnly:
+                    type: boolean
+                    description: A step that failed runs again only on the hosts that it did not finish. `troupe rerun --failed`
+                      sets it.
                 required:
                 - name
                 type: object
@@ -217,6 +221,14 @@ spec:
                 type: object
                 description: The values that it runs with, defaults included and secrets left out.
                 x-kubernetes-preserve-unknown-fields: true
+              defaulted:
+                items:
+                  type: string
+                type: array
+                description: The parameters that have their default, which the output of a step may replace.
+              description:
+                type: string
+                description: The Template's description when the Launch began.
               steps:
                 items:
                   properties:
@@ -326,6 +338,10 @@ spec:
                     message:
                       type: string
                       description: The same, as a sentence.
+                    description:
+                      type: string
+                      description: Its Template's description when the Launch began. Only for a workflow's step behind an
+                        approval.
                     playbook:
                       type: string
                       description: What it runs.
@@ -343,6 +359,38 @@ spec:
                     revision:
                       type: string
                       description: The commit.
+                    refreshedBy:
+                      type: string
+                      description: 'The step with `refresh` that finds its commit: itself, or an earlier one on its repository.'
+                    inputs:
+                      properties:
+                        job:
+                          type: string
+                          description: The name of the Job that reads them. It runs no task.
+                        uid:
+                          type: string
+                          description: Its uid.
+                        phase:
+                          enum:
+                          - Pending
+                          - Queued
+                          - Running
+                          - Succeeded
+                          - Failed
+                          - Aborted
+                          - Abandoned
+                          type: string
+                          default: Pending
+                          description: Its phase.
+                        message:
+                          type: string
+                          description: What it waits for, or why it failed.
+                        partial:
+                          type: boolean
+                          description: Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts
+                            when it starts.
+                      type: object
+                      description: The record of its inputs, which is made before an approval is asked for.
                     preview:
                       properties:
                         job:
@@ -434,6 +482,32 @@ spec:
                     resumedFrom:
                       type: string
                       description: The Launch in which it ran, if that is an earlier one.
+                    continues:
+                      properties:
+                        name:
+                          description: Name of the Job, in the same namespace. It may have been deleted.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        uid:
+                          description: Its `metadata.uid`.
+                          maxLength: 36
+                          pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                          type: string
+                      required:
+                      - name
+                      - uid
+                      type: object
+                      description: The Job in which it failed, in a Launch that this one resumes.
+                    rerunHosts:
+                      type: integer
+                      description: With `failedHostsOnly`, the number of hosts on which it runs again.
+                    leftOutHosts:
+                      items:
+                        type: string
+                      type: array
+                      description: The first 100 hosts that did not run, because they were not among the targets when approval
+                        was asked for.
                     startTime:
                       format: date-time
                       type: string

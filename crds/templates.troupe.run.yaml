@@ -83,7 +83,7 @@ spec:
                       - secret
                       type: string
                     default:
-                      description: Its value when none is given.
+                      description: Its value when none is given, unless an earlier step has an output of its name.
                       x-kubernetes-preserve-unknown-fields: true
                     optional:
                       default: false
@@ -698,6 +698,27 @@ spec:
                     type: object
                     description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed`
                       sets it.
+                  changesFrom:
+                    properties:
+                      name:
+                        description: Name of the Job, in the same namespace. It may have been deleted.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      uid:
+                        description: Its `metadata.uid`.
+                        maxLength: 36
+                        pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                        type: string
+                    required:
+                    - name
+                    - uid
+                    type: object
+                    description: 'Count what this Job changed on the hosts that it did not finish as changed, so that their
+                      handlers run.
+
+
+                      `troupe rerun` sets it.'
                   inheritsFrom:
                     properties:
                       name:
@@ -816,6 +837,14 @@ spec:
                       default: false
                       description: Its failure does not fail the Launch.
                       type: boolean
+                    refresh:
+                      default: false
+                      description: 'Read its branch, requirements and inventory when it starts, so that it sees what earlier
+                        steps have made.
+
+
+                        Later steps on its repository run the commit that it finds.'
+                      type: boolean
                   required:
                   - name
                   type: object
@@ -842,8 +871,7 @@ spec:
                     type: integer
                   preview:
                     default: false
-                    description: First run the Job with `check` and `diff`. What is approved then runs at that commit, on
-                      those hosts.
+                    description: First run the Job with `check` and `diff`, and show the result to the approvers.
                     type: boolean
                 type: object
                 description: Run nothing until this is given.

@@ -644,6 +644,27 @@ spec:
                         type: object
                         description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun
                           --failed` sets it.
+                      changesFrom:
+                        properties:
+                          name:
+                            description: Name of the Job, in the same namespace. It may have been deleted.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          uid:
+                            description: Its `metadata.uid`.
+                            maxLength: 36
+                            pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                            type: string
+                        required:
+                        - name
+                        - uid
+                        type: object
+                        description: 'Count what this Job changed on the hosts that it did not finish as changed, so that
+                          their handlers run.
+
+
+                          `troupe rerun` sets it.'
                       inheritsFrom:
                         properties:
                           name:

@@ -591,6 +591,27 @@ spec:
                 type: object
                 description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed`
                   sets it.
+              changesFrom:
+                properties:
+                  name:
+                    description: Name of the Job, in the same namespace. It may have been deleted.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  uid:
+                    description: Its `metadata.uid`.
+                    maxLength: 36
+                    pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                    type: string
+                required:
+                - name
+                - uid
+                type: object
+                description: 'Count what this Job changed on the hosts that it did not finish as changed, so that their handlers
+                  run.
+
+
+                  `troupe rerun` sets it.'
               inheritsFrom:
                 properties:
                   name:
@@ -676,8 +697,9 @@ spec:
                 && (has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
                 && (has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
                 : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes]
-                == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) && (has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
-                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
+                == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) && (has(dyn(self).changesFrom) ? has(dyn(oldSelf).changesFrom)
+                && [dyn(self).changesFrom] == [dyn(oldSelf).changesFrom] : !has(dyn(oldSelf).changesFrom)) && (has(dyn(self).inheritsFrom)
+                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
                 == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
@@ -723,9 +745,10 @@ spec:
                 && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn)
                 ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn))
                 ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes]
-                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom)
-                && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom''
-                : ''spec'') + '' cannot change; create a new Job'''
+                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).changesFrom) ? has(dyn(oldSelf).changesFrom)
+                && [dyn(self).changesFrom] == [dyn(oldSelf).changesFrom] : !has(dyn(oldSelf).changesFrom)) ? ''changesFrom''
+                : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom]
+                : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -935,6 +958,12 @@ spec:
                   type: string
                 type: array
                 description: The first 100 hosts that failed or were unreachable.
+              leftOutHosts:
+                items:
+                  type: string
+                type: array
+                description: The first 100 hosts that did not run, because they were not among the targets when approval was
+                  asked for.
               outputs:
                 type: object
                 description: The playbook's `set_stats` data, up to 64 KiB.

@@ -116,6 +116,8 @@ class JobStatus(Status):
     """Hosts by result."""
     failed_hosts: list[str] | None = None
     """The first 100 hosts that failed or were unreachable."""
+    left_out_hosts: list[str] | None = None
+    """The first 100 hosts that did not run, because they were not among the targets when approval was asked for."""
     outputs: dict[str, Any] | None = None
     """The playbook's `set_stats` data, up to 64 KiB."""
     truncated: list[str] | None = None

@@ -226,6 +226,11 @@ class JobSpec(Model):
     """Jobs that must succeed first. Their `outputs` become literal variables."""
     resumes: Resumption | None = None
     """Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed` sets it."""
+    changes_from: EarlierJob | None = None
+    """Count what this Job changed on the hosts that it did not finish as changed, so that their handlers run.
+
+    `troupe rerun` sets it.
+    """
     inherits_from: EarlierJob | None = None
     """Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of those is gone."""
     suspend: bool = False

@@ -7,6 +7,7 @@ from pydantic import Field
 from troupe_core import CRON_LABEL
 from troupe_core.api.common import INT32, Model, Moment, ShortName, Status, freeze, rules
 from troupe_core.api.job import HostCounts, LogAccess
+from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After, TemplateRef, Values
@@ -33,6 +34,8 @@ class Decision(Model):
 class EarlierLaunch(Model):
     name: ShortName
     """Name of the Launch, in the same namespace."""
+    failed_hosts_only: bool | None = None
+    """A step that failed runs again only on the hosts that it did not finish. `troupe rerun --failed` sets it."""
 
 
 class LaunchSpec(Model):
@@ -76,6 +79,19 @@ class StepJob(Model):
     """Its hosts by result."""
 
 
+class RecordedInputs(Model):
+    job: str | None = None
+    """The name of the Job that reads them. It runs no task."""
+    uid: str | None = None
+    """Its uid."""
+    phase: Phase = Phase.PENDING
+    """Its phase."""
+    message: str | None = None
+    """What it waits for, or why it failed."""
+    partial: bool | None = None
+    """Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts when it starts."""
+
+
 class Gate(Model):
     count: int
     """How many approvals it needs."""
@@ -100,6 +116,8 @@ class StepStatus(StepJob):
     """What it waits for or why it ended, as one word."""
     message: str | None = None
     """The same, as a sentence."""
+    description: str | None = None
+    """Its Template's description when the Launch began. Only for a workflow's step behind an approval."""
     playbook: str | None = None
     """What it runs."""
     parameters: dict[str, Any] | None = None
@@ -110,6 +128,10 @@ class StepStatus(StepJob):
     """Its git repository and ref."""
     revision: str | None = None
     """The commit."""
+    refreshed_by: str | None = None
+    """The step with `refresh` that finds its commit: itself, or an earlier one on its repository."""
+    inputs: RecordedInputs | None = None
+    """The record of its inputs, which is made before an approval is asked for."""
     preview: StepJob | None = None
     """The Job that ran with `check` and `diff`."""
     approval: Gate | None = None
@@ -118,6 +140,12 @@ class StepStatus(StepJob):
     """Its Job has set outputs."""
     resumed_from: str | None = None
     """The Launch in which it ran, if that is an earlier one."""
+    continues: EarlierJob | None = None
+    """The Job in which it failed, in a Launch that this one resumes."""
+    rerun_hosts: int | None = None
+    """With `failedHostsOnly`, the number of hosts on which it runs again."""
+    left_out_hosts: list[str] | None = None
+    """The first 100 hosts that did not run, because they were not among the targets when approval was asked for."""
     start_time: Moment | None = None
     """When it got its Job."""
     completion_time: Moment | None = None
@@ -149,6 +177,10 @@ class LaunchStatus(Status):
     """The same, as a sentence."""
     parameters: dict[str, Any] | None = None
     """The values that it runs with, defaults included and secrets left out."""
+    defaulted: list[str] | None = None
+    """The parameters that have their default, which the output of a step may replace."""
+    description: str | None = None
+    """The Template's description when the Launch began."""
     steps: list[StepStatus] | None = None
     """Each step, after those that it waits for."""
     start_time: Moment | None = None

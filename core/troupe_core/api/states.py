@@ -90,6 +90,7 @@ class Reason(StrEnum):
     SYNTAX_ERROR = "SyntaxError", Phase.FAILED
     PLAYBOOK_ERROR = "PlaybookError", Phase.FAILED
     NO_HOSTS_MATCHED = "NoHostsMatched", Phase.FAILED
+    HOST_NOT_MATCHED = "HostNotMatched", Phase.FAILED
     INVENTORY_ERROR = "InventoryError", Phase.FAILED
     VAULT_ERROR = "VaultError", Phase.FAILED
     TIMED_OUT = "TimedOut", Phase.FAILED
@@ -140,6 +141,7 @@ class Reason(StrEnum):
     NOT_RESUMABLE = "NotResumable"
     WAITING_FOR_STEP = "WaitingForStep"
     STARTING = "Starting"
+    RECORDING_INPUTS = "RecordingInputs"
     PREVIEWING = "Previewing"
     PREVIEW_FAILED = "PreviewFailed"
     WAITING_FOR_APPROVAL = "WaitingForApproval"

@@ -61,7 +61,7 @@ class Parameter(Model):
     type: Literal["string", "text", "integer", "number", "boolean", "list", "secret"] = "string"
     """A `string` is one line, and `text` may have more. A `list` holds strings."""
     default: AnyValue = None
-    """Its value when none is given."""
+    """Its value when none is given, unless an earlier step has an output of its name."""
     optional: bool = False
     """It may stay without a value. Otherwise one without a default is required."""
     choices: Annotated[Choices, Field(min_length=1)] | None = None
@@ -91,7 +91,7 @@ class Approval(Model):
 
 class JobApproval(Approval):
     preview: bool = False
-    """First run the Job with `check` and `diff`. What is approved then runs at that commit, on those hosts."""
+    """First run the Job with `check` and `diff`, and show the result to the approvers."""
 
 
 class After(Model):
@@ -118,6 +118,11 @@ class Step(Model):
     """Once those have all ended, it runs if all, or any, ended as `when` says. Otherwise it is skipped."""
     continue_on_failure: bool = False
     """Its failure does not fail the Launch."""
+    refresh: bool = False
+    """Read its branch, requirements and inventory when it starts, so that it sees what earlier steps have made.
+
+    Later steps on its repository run the commit that it finds.
+    """
 
 
 class Webhook(Model):

@@ -120,14 +120,14 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
 
 def protocol_for(spec: JobSpec, inputs: Inputs, sources_from: str | None = None) -> int:
     """The oldest whose RTEs give this Job its true result."""
+    if inputs.step or spec.changes_from or spec.resumes or spec.fact_cache or (spec.retry and spec.retry.max_retries):
+        return 5
     if spec.disk or spec.defaults_yaml or (sources_from and spec.may_download):
         return 4
     text = spec.model_dump_json()
-    if any(
-        (spec.parameters, spec.list_hosts, spec.fact_cache, inputs.secret_parameters, LAUNCH_VARIABLES.search(text))
-    ):
+    if spec.parameters or spec.list_hosts or LAUNCH_VARIABLES.search(text):
         return 3
-    newer = spec.hosts, spec.start_at_task, spec.slices, spec.retry and spec.retry.max_retries, inputs.inherited
+    newer = spec.hosts, spec.start_at_task, spec.slices, inputs.inherited
     # Those of protocol 1 take the RTE itself for `all` if a source names no inventory.
     is_project_newer = spec.playbook.paths or (spec.source and (spec.source.directory or not spec.inventory))
     return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(text) else 1
@@ -147,6 +147,7 @@ async def submit(
         "protocol": protocol_for(spec, inputs, sources_from),
         "sources_from": sources_from,
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
+        "changes_from": spec.changes_from and spec.changes_from.uid,
         "inherited": f"\\x{seal.close(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
         "config_digest": job.launch and inputs.config_digest(),
         "fact_cache": spec.fact_cache,

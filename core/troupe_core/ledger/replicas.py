@@ -39,7 +39,7 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
         UNION SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice
     )) AS standing,
     ARRAY(SELECT json_build_object('slice', slice, 'sealed', replace(encode(learned.sealed, 'base64'), chr(10), ''))
-          FROM learned WHERE job_id = job.id AND slice IN (-1, 0, run.slice) ORDER BY number) AS learned,
+          FROM learned WHERE job_id = job.id AND slice IN (-2, -1, 0, run.slice) ORDER BY number) AS learned,
     CASE WHEN fact_cache IS NULL THEN '{}'
         WHEN troupe_fact_bytes(troupe_archive_of(namespace, job.created_at), fact_cache) <= :most_facts
         THEN ARRAY(SELECT replace(encode(fact.sealed, 'base64'), chr(10), '') FROM fact

@@ -24,6 +24,12 @@ class ExactOutputs(BaseModel):
         return dict(load_yaml(self.text))
 
 
+class StepTerms(BaseModel):
+    """What a Launch asks of the Job of one of its steps, beyond that Job's spec."""
+
+    is_preview: bool = False
+
+
 class Inputs(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)
 
@@ -34,6 +40,7 @@ class Inputs(BaseModel):
     inherited: ExactOutputs | None = None
     """The same, in any other case."""
     secret_parameters: dict[str, str] = {}
+    step: StepTerms | None = None
     url: str | None = None
     """Of its page in the console."""
 

@@ -16,8 +16,9 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 
 # The newest kind of run that this release can carry out. A run states the least that it needs.
-PROTOCOL = 4
+PROTOCOL = 5
 MAX_BATCH_EVENTS = 1000
+CHANGES_ONLY_SLICE = -2
 RUNS_REMEMBERED = 200
 MAX_OUTPUTS_BYTES = 64 * 1024
 # Stands for outputs that were past their limit.
@@ -121,7 +122,7 @@ class HostResult(BaseModel):
 
 class Learned(BaseModel):
     slice: int
-    """Whose it is. -1 for what a sliced Job has left to its rerun."""
+    """Whose it is. -1 for what a sliced Job has left to its rerun, and -2 for the Job that `changesFrom` names."""
     sealed: Base64 | None
     """None stands for what is no longer kept."""
 

@@ -19,7 +19,7 @@ from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
 
-VERSION = 4
+VERSION = 5
 PATH = "/rte/v1/socket"
 RUNNER_HEADER, JOIN_HEADER, REASON_HEADER = "X-Troupe-Runner", "X-Troupe-Join-Token", "X-Troupe-Reason"
 OPERATOR_HEADER, POOLED_HEADER = "X-Troupe-Operator", "X-Troupe-Pooled"
@@ -29,13 +29,13 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Message(BaseModel):
-    v: Literal[1, 2, 3, 4] = 1
+    v: Literal[1, 2, 3, 4, 5] = 1
     """The least version that understands it. Replies and hints only gain fields that an older RTE may ignore."""
 
 
 class RteMessage(Message):
     # An older operator must refuse these: it would drop a Job's newer fields from an assignment, `hosts` among them.
-    v: Literal[1, 2, 3, 4] = 4
+    v: Literal[1, 2, 3, 4, 5] = 5
 
 
 class HeartbeatCall(RteMessage):

@@ -9,7 +9,7 @@ from troupe_core.launching.plan import Plan
 from troupe_core.ledger import jobs, launches
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import JobRecord
-from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.inputs import Inputs, StepTerms
 from troupe_core.runtime.errors import HopelessError, NotUsableError
 from troupe_core.security.sealing import RunSeal, Seal
 from troupe_core.security.secret_parameters import Place, TemplateKey
@@ -56,7 +56,9 @@ class Handover:
                 if fields := sorted(handed.inherited_values().keys() & planned.unset_fields):
                     message = f"the output '{fields[0]}' is only a variable, and cannot set the parameter of that name"
                     raise HopelessError(Reason.INVALID_PARAMETERS, message)
-                return handed.model_copy(update={"secret_parameters": secrets})
+                return handed.model_copy(
+                    update={"secret_parameters": secrets, "step": StepTerms(is_preview=part.is_preview)}
+                )
         raise waiting
 
     async def _check_as_previewed(self, step: StepStatus, inputs: Inputs) -> None:

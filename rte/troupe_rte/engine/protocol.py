@@ -30,6 +30,8 @@ class HandedOn(TypedDict):
     path: str
     with_outputs: bool
     """Its set_stats data is this run's to report. Otherwise another run of the Job has done so."""
+    only_changes: bool
+    """It is from the Job that `changesFrom` names, so only its record of unfinished changes counts."""
 
 
 class Part(TypedDict):
@@ -69,6 +71,8 @@ class PlaybookOptions(TypedDict):
     """It only reports the inventory."""
     facts: str | None
     """With a fact cache, the file that has a line of JSON for each host in it."""
+    is_preview: bool
+    """It must store nothing that a later run reads."""
     accelerate: bool
 
 

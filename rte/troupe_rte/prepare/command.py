@@ -63,6 +63,7 @@ async def build(
         slicing=Slicing(size=spec.slices.size, parallel=spec.slices.parallel) if spec.slices else None,
         lists_hosts=assignment.lists_hosts,
         facts=handover.facts,
+        is_preview=bool(assignment.inputs.step and assignment.inputs.step.is_preview),
         accelerate=bool(spec.accelerate),
         plays_nothing=bool(spec.list_hosts),
     )

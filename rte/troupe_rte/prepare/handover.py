@@ -6,7 +6,7 @@ from pathlib import Path
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Reason
-from troupe_core.protocol.link import Assignment
+from troupe_core.protocol.link import CHANGES_ONLY_SLICE, Assignment
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.security.sealing import RunSeal
 from troupe_core.values.sizes import memory_text
@@ -57,11 +57,12 @@ class Handover:
         seal, room = RunSeal(assignment.key), MAX_OPENED_BYTES
         for number, owner in enumerate(sorted({part.slice for part in assignment.learned})):
             path = space.write(Path("learned", str(number)), b"")
+            only_changes = owner == CHANGES_ONLY_SLICE
             with path.open("wb") as file:
                 for part in (part for part in assignment.learned if part.slice == owner):
                     # With a part missing, the others could be out of date.
                     if not (opened := part.sealed and seal.open(part.sealed, max(room, 1))):
-                        self.forgotten = True
+                        self.forgotten |= not only_changes
                         break
                     room -= len(opened)
                     line, _, records = opened.partition(b"\n")
@@ -69,7 +70,9 @@ class Handover:
                     self.masks.update(heading["masks"])
                     file.write(records)
                 else:
-                    self.files.append(HandedOn(path=str(path), with_outputs=owner == assignment.slice))
+                    self.files.append(
+                        HandedOn(path=str(path), with_outputs=owner == assignment.slice, only_changes=only_changes)
+                    )
         if assignment.spec.fact_cache:
             self._unpack_facts(space, seal)
 

@@ -98,6 +98,7 @@ BEGIN
     IF FOUND THEN
         INSERT INTO run (job_id, hosts) VALUES (p_job, resumed);
         PERFORM troupe_resume(p_job, (p_terms -> 'resumes' ->> 'uid')::uuid, resumed) WHERE resumed IS NOT NULL;
+        PERFORM troupe_take_over_changes(p_job, (p_terms ->> 'changes_from')::uuid) WHERE p_terms ->> 'changes_from' IS NOT NULL;
         PERFORM troupe_advance(p_job);
     END IF;
 END $$;

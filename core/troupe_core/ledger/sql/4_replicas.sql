@@ -21,7 +21,7 @@ BEGIN
         SELECT count(*) >= 50 FROM replica JOIN runner r ON r.id = runner_id
         WHERE r.id = p_runner AND mode <> 'Database' AND troupe_is_alive(replica)
     ) THEN
-        RETURN jsonb_build_object('accepted', false, 'protocol', 4);
+        RETURN jsonb_build_object('accepted', false, 'protocol', 5);
     END IF;
     -- The newest socket RTE takes a runner's new runs. An older one takes them back when that one has gone.
     UPDATE runner SET taker = me.incarnation
@@ -35,7 +35,7 @@ BEGIN
         was.runner_id <> p_runner AND EXISTS (SELECT FROM runner WHERE id = p_runner AND mode <> 'Database')
         AND NOT EXISTS (SELECT FROM runner WHERE id = was.runner_id AND gone AND fingerprint = p_fingerprint)
     ) THEN
-        RETURN jsonb_build_object('accepted', false, 'protocol', 4, 'stop', held);
+        RETURN jsonb_build_object('accepted', false, 'protocol', 5, 'stop', held);
     END IF;
     me.state := CASE WHEN was.state = 'superseded' THEN 'superseded' WHEN (p_beat -> 'leaving')::boolean THEN 'gone'
                      WHEN (p_beat -> 'draining')::boolean THEN 'draining' ELSE 'live' END;
@@ -95,7 +95,7 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM job WHERE uid = ran.job) ORDER BY 1 ON CONFLICT DO NOTHING;
     END IF;
 
-    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 4, 'superseded', me.state = 'superseded',
+    RETURN jsonb_build_object('accepted', p_runner IS NOT NULL, 'protocol', 5, 'superseded', me.state = 'superseded',
                               'has_errands', EXISTS (SELECT FROM errand WHERE fetcher = me.runner_id AND answer IS NULL),
                               'lease_seconds', extract(epoch FROM me.lease), 'stop', ARRAY(
         SELECT unnest(held) EXCEPT

@@ -116,11 +116,20 @@ BEGIN
     DELETE FROM learned WHERE job_id = p_job;
     -- It is Python's pickle, which runs code as it is read, so it stays with the runner that wrote it.
     INSERT INTO learned (job_id, slice, sealed)
-    SELECT p_job, CASE WHEN j.slice_size IS NULL AND earlier.slice_size IS NULL THEN 0 ELSE -1 END,
+    SELECT p_job, CASE WHEN slice = -2 THEN -2 WHEN j.slice_size IS NULL AND earlier.slice_size IS NULL THEN 0 ELSE -1 END,
         CASE WHEN earlier.runner_id = j.runner_id THEN sealed END
     FROM learned WHERE job_id = earlier.id ORDER BY number;
     PERFORM troupe_forget(p_job, 0) WHERE earlier.id IS NULL;
 END $$;
+
+-- For `changesFrom`. Of the records in slice -2, a run reads only which tasks changed a host that was not finished.
+CREATE OR REPLACE FUNCTION troupe_take_over_changes(p_job bigint, p_earlier uuid) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM learned WHERE job_id = p_job AND slice = -2;
+    INSERT INTO learned (job_id, slice, sealed)
+    SELECT p_job, -2, CASE WHEN earlier.runner_id = j.runner_id THEN learned.sealed END
+    FROM job j JOIN job earlier USING (namespace) JOIN learned ON job_id = earlier.id
+    WHERE j.id = p_job AND earlier.uid = p_earlier AND earlier.finished_at IS NOT NULL ORDER BY number;
+$$;
 
 -- What has been learned may hold secrets, so a job that could be rerun keeps it only for so long.
 CREATE OR REPLACE FUNCTION troupe_expire_learned(p_keep interval) RETURNS void LANGUAGE sql AS $$

@@ -94,6 +94,7 @@ def rehearse(*, with_payloads: Callable[[], bool]) -> Findings:
             forgotten=False,
             slicing=None,
             lists_hosts=False,
+            is_preview=False,
             accelerate=False,
         )
         ours, _unread = socket.socketpair()

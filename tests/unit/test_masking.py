@@ -2,10 +2,17 @@
 
 import base64
 import functools
+import html
 import json
 import random
 import shlex
+import textwrap
+from urllib.parse import quote
+from xml.sax import saxutils
 
+import jinja2
+import markupsafe
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -56,6 +63,61 @@ def test_a_value_is_masked_inside_nested_quotings(middle, quotings):
     for quoting in quotings:
         printed = quoting(printed)
     assert f"--password {MASK} --now" in masker(value).text(printed)
+
+
+def wrapped(separator):
+    return lambda data: separator.join(textwrap.wrap(base64.b64encode(data).decode(), 7))
+
+
+BASE64_LAYOUTS = {
+    "standard": lambda data: base64.b64encode(data).decode(),
+    "url-safe": lambda data: base64.urlsafe_b64encode(data).decode().rstrip("="),
+    "in a url": lambda data: quote(base64.b64encode(data), safe=""),
+    "wrapped": wrapped("\r\n  "),
+    "wrapped in json": wrapped("\\n"),
+    "wrapped in a diff": wrapped("\x1b[0m\n\x1b[0;32m+"),
+}
+
+
+@pytest.mark.parametrize("layout", BASE64_LAYOUTS)
+@pytest.mark.parametrize("before", ["the user ", "the user a", "the user ab"])
+@pytest.mark.parametrize("pair", [("pa>>?~wörd??", "XYZABCDEFGHIJ"), ("s3cr3t>", "ZYXWVUT"), ("pin4", "ZQXW")])
+def test_base64_of_a_longer_text_shows_no_bit_of_the_secret(layout, before, pair):
+    first, second = (
+        masker(value).text(f"auth: {BASE64_LAYOUTS[layout](f'{before}{value} and more text'.encode())} end")
+        for value in pair
+    )
+    assert first == second and first.count(MASK) == 1 and first.startswith("auth: dGhlIHV") and first.endswith(" end")
+
+
+@pytest.mark.parametrize("before", ["", "a", "ab"])
+def test_a_secret_is_masked_in_base64_of_json_of_utf_16_and_of_base64(before):
+    value = 'made-up"Password-42'
+    login = f"{before}:{value}"
+    for data in (json.dumps(login).encode(), login.encode("utf-16-le"), b"auth=" + base64.b64encode(login.encode())):
+        assert len(masker(value).text(base64.b64encode(data).decode()).replace(MASK, "")) < 20
+
+
+ESCAPINGS = [
+    html.escape,
+    saxutils.escape,
+    lambda text: saxutils.escape(text, {"'": "&apos;", '"': "&quot;"}),
+    lambda text: str(markupsafe.escape(text)),
+    lambda text: html.escape(text).replace("&#x27;", "&#039;").replace("é", "&eacute;"),
+    lambda text: html.escape(text).encode("ascii", "xmlcharrefreplace").decode(),
+    lambda text: "".join(one if one.isalnum() else f"&#x{ord(one):X};" for one in text),
+    lambda text: html.escape(html.escape(text)),
+    lambda text: str(jinja2.utils.htmlsafe_json_dumps(text))[1:-1],
+]
+
+
+@pytest.mark.parametrize("escape", ESCAPINGS)
+@pytest.mark.parametrize("value", ["made-up&Password-42", "<a href='é'>\"x\" &amp; y&", "a&b<c"])
+def test_a_value_is_masked_when_it_is_escaped_for_xml_or_html(escape, value):
+    printed = f"<a>&lt;</a><password>{escape(value)}</password>&gt;"
+    expected = f"<a>&lt;</a><password>{MASK}</password>&gt;"
+    assert masker(value).text(printed) == expected
+    assert masker(value).text(json.dumps(printed)) == json.dumps(expected)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.text(st.sampled_from("ab é\n\r\u2028🙂")))), st.integers(1, 50))

@@ -1,15 +1,17 @@
-"""Finds secrets in text, however Ansible has quoted or wrapped them."""
+"""Finds secrets in text, however Ansible has quoted, escaped, encoded or wrapped them."""
 
 import base64
-import bisect
 import codecs
+import html
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import quote
 
 from troupe_core import MASK
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
+from troupe_rte.engine.rewriting import JSON_UNESCAPED, ONLY_ALPHANUMERIC, WITHOUT_FILLER, XML_UNESCAPED, Span
 
 # Shorter values are masked only where they stand alone.
 WHOLE_WORD_BELOW = 8
@@ -21,9 +23,12 @@ FILE_BYTES = 64 * 1024
 QUOTINGS = 4
 # What one run's spellings may take of the RTE's memory.
 MAX_NEEDLE_BYTES = 64 * 2**20
-# All that folding, indenting, colouring and quoting can put into a value, or change in it.
-FILLER = re.compile(r"""(?:\\[nrt]|\x1b\[[0-9;]{0,12}m|[\s'"\\])+""")
-Span = tuple[int, int]
+# A value may be escaped more than once, as when one XML document is embedded in another.
+ESCAPINGS = 3
+# Passwords and tokens are also searched for in UTF-16, which PowerShell encodes, and in base64 of base64.
+TOKEN_CHARS = 256
+# The search for base64 ignores these characters, so it does not find those that a value ends with.
+BASE64_SYMBOLS = re.compile("(?:[-+/_]|%2[BbFf]){1,4}")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -42,11 +47,39 @@ def _spellings(value: bytes, text: str) -> Iterator[str]:
     if len(value) > FILE_BYTES:
         yield from (text, json.dumps(text, ensure_ascii=False)[1:-1]) if "\ufffd" not in text else ()
         return
-    # Output is cut into events at line ends, so each line of a key must be caught by itself.
-    lines = (line.strip() for line in text.splitlines())
     yield from _quotings({text}, QUOTINGS if len(text) <= 64 else 2)
-    yield from _quotings({line for line in lines if len(line) >= WHOLE_WORD_BELOW}, 2)
+    yield from _quotings(_lines(text), 2)
     yield from (quote(text), quote(text, safe=""))
+
+
+def _lines(text: str) -> set[str]:
+    """Output is cut into events at line ends, so each line of a key must be caught by itself."""
+    return {line for line in map(str.strip, text.splitlines()) if len(line) >= WHOLE_WORD_BELOW}
+
+
+def _base64_parts(value: bytes) -> Iterator[tuple[str, Span]]:
+    """Yields the characters that `value` alone determines in the base64 of a longer text, for each alignment.
+
+    With each come its margins: 1 where the next character outwards also holds some bits of the value, or else 0.
+    """
+    for offset in range(3):
+        first_bit, end_bit = 8 * offset, 8 * (offset + len(value))
+        encoded = base64.b64encode(bytes(offset) + value).decode()
+        yield encoded[math.ceil(first_bit / 6) : end_bit // 6], (int(first_bit % 6 > 0), int(end_bit % 6 > 0))
+
+
+def _base64_spellings(value: bytes, text: str) -> Iterator[tuple[str, Span]]:
+    forms = {value.removeprefix(codecs.BOM_UTF8).strip()}
+    if len(value) <= FILE_BYTES:
+        forms |= {form.encode() for form in _quotings({text}, 1) | _lines(text)}
+    if len(text) <= TOKEN_CHARS:
+        forms |= {text.encode("utf-16-le"), html.escape(text).encode()}
+    if WHOLE_WORD_BELOW <= len(text) <= TOKEN_CHARS:
+        forms |= {part.encode() for part, _ in _base64_parts(text.encode())}
+    for form in forms:
+        for part, margins in _base64_parts(form):
+            if len(letters := part.replace("+", "").replace("/", "")) >= SHORTEST:
+                yield letters, margins
 
 
 def _quotings(forms: set[str], layers: int) -> set[str]:
@@ -65,20 +98,23 @@ def _quoted(text: str) -> Iterator[str]:
 
 
 class Needles:
-    def __init__(self) -> None:
+    def __init__(self, *, within_words: bool = False) -> None:
+        """With `within_words`, even a short needle counts where it is part of a longer word."""
         # Many pieces share few beginnings, and one search for a beginning rules them all out.
-        self._by_beginning: dict[str, set[str]] = {}
+        self._by_beginning: dict[str, dict[str, Span]] = {}
         self._room = MAX_NEEDLE_BYTES
+        self._within_words = within_words
 
     def __bool__(self) -> bool:
         return bool(self._by_beginning)
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, margins: Span = (0, 0)) -> None:
+        """`margins` says how many characters before and after a match are masked with it."""
         self._room -= len(text) + 100
         if self._room < 0:
             raise TooManySecretsError
         for start in (min(at, max(len(text) - LONGEST, 0)) for at in range(0, len(text), LONGEST)):
-            self._by_beginning.setdefault(text[start : start + SHORTEST], set()).add(text[start : start + LONGEST])
+            self._by_beginning.setdefault(text[start : start + SHORTEST], {})[text[start : start + LONGEST]] = margins
 
     def spans(self, text: str) -> list[Span]:
         beginnings = self._by_beginning.keys()
@@ -86,12 +122,17 @@ class Needles:
             present = beginnings & {text[at : at + SHORTEST] for at in range(len(text))}
         else:
             present = {beginning for beginning in beginnings if beginning in text}
-        return [span for start in present for piece in self._by_beginning[start] for span in _find(piece, text)]
+        return [
+            (max(start - before, 0), min(end + after, len(text)))
+            for beginning in present
+            for piece, (before, after) in self._by_beginning[beginning].items()
+            for start, end in _find(piece, text, within_words=self._within_words)
+        ]
 
 
 class Masker:
     def __init__(self, values: Iterable[bytes] = ()) -> None:
-        self._exact, self._without_filler = Needles(), Needles()
+        self._exact, self._without_filler, self._base64 = Needles(), Needles(), Needles(within_words=True)
         self._known: set[bytes] = set()
         self._news: Callable[[], Iterable[bytes]] = tuple
         self.add(values)
@@ -109,9 +150,11 @@ class Masker:
                 continue
             for spelling in _spellings(value, text):
                 self._exact.add(spelling)
-            if len(value) <= FILE_BYTES and len(FILLER.sub("", text)) >= WHOLE_WORD_BELOW:
+            if len(value) <= FILE_BYTES and len(WITHOUT_FILLER.apply(text)) >= WHOLE_WORD_BELOW:
                 for spelling in _quotings({text}, 1):
-                    self._without_filler.add(FILLER.sub("", spelling))
+                    self._without_filler.add(WITHOUT_FILLER.apply(spelling))
+            for spelling, margins in _base64_spellings(value, text):
+                self._base64.add(spelling, margins)
 
     def has_secrets(self) -> bool:
         self.add(self._news())
@@ -122,22 +165,22 @@ class Masker:
         if not self.has_secrets():
             return []
         joined: list[Span] = []
-        for start, end in sorted([*self._exact.spans(text), *self._spans_across_filler(text)]):
+        for start, end in sorted(self._search(text, ESCAPINGS)):
             if joined and start <= joined[-1][1]:
                 joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
             else:
                 joined.append((start, end))
         return joined
 
-    def _spans_across_filler(self, text: str) -> Iterator[Span]:
-        if not (self._without_filler and (found := self._without_filler.spans(FILLER.sub("", text)))):
-            return
-        places, removed = [0], [0]
-        for filler in FILLER.finditer(text):
-            places.append(filler.start() - removed[-1])
-            removed.append(removed[-1] + len(filler[0]))
-        for start, end in found:
-            yield start + removed[bisect.bisect(places, start) - 1], end + removed[bisect.bisect(places, end - 1) - 1]
+    def _search(self, text: str, escapings: int) -> Iterator[Span]:
+        yield from self._exact.spans(text)
+        if self._without_filler:
+            yield from WITHOUT_FILLER.original_spans(text, self._without_filler.spans(WITHOUT_FILLER.apply(text)))
+        for start, end in ONLY_ALPHANUMERIC.original_spans(text, self._base64.spans(ONLY_ALPHANUMERIC.apply(text))):
+            yield start, symbols.end() if (symbols := BASE64_SYMBOLS.match(text, end)) else end
+        for rewriting in (XML_UNESCAPED, JSON_UNESCAPED) if escapings else ():
+            if (unescaped := rewriting.apply(text)) != text:
+                yield from rewriting.original_spans(text, [*self._search(unescaped, escapings - 1)])
 
     def text(self, text: str) -> str:
         return storable(masked(text, self.spans(text)))
@@ -156,12 +199,12 @@ ENDS_IN_WORD = re.compile(r"(?<!\\)[^\W_]\Z")
 ENDS_IN_COLOUR = re.compile(r"\x1b\[[0-9;]*m\Z")
 
 
-def _find(piece: str, text: str) -> Iterator[Span]:
+def _find(piece: str, text: str, *, within_words: bool) -> Iterator[Span]:
     start = text.find(piece)
     while start >= 0:
         end = start + len(piece)
         before = text[max(start - 16, 0) : start]
         in_word = text[end : end + 1].isalnum() or (ENDS_IN_WORD.search(before) and not ENDS_IN_COLOUR.search(before))
-        if len(piece) >= WHOLE_WORD_BELOW or not in_word:
+        if within_words or len(piece) >= WHOLE_WORD_BELOW or not in_word:
             yield start, end
         start = text.find(piece, start + 1)

@@ -162,10 +162,11 @@ END $$;
 
 -- A socket has closed, or with null has brought a heartbeat. A runner is cut off when all that take its runs are.
 CREATE OR REPLACE FUNCTION troupe_note_socket(p_runner bigint, p_incarnation uuid, p_trouble text) RETURNS void
-LANGUAGE plpgsql SET synchronous_commit = off AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     r runner;
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     SELECT * INTO r FROM runner WHERE id = p_runner FOR NO KEY UPDATE;
     UPDATE replica SET connected = p_trouble IS NULL
     WHERE incarnation = p_incarnation AND runner_id = p_runner AND connected <> (p_trouble IS NULL);

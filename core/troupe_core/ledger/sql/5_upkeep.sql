@@ -1,12 +1,19 @@
 -- What time does.
 
+-- Lets the present transaction commit without waiting for the disk or for a standby. A function's SET clause cannot do
+-- that, because its effect ends when the function returns, which is before the commit.
+CREATE OR REPLACE FUNCTION troupe_commit_asynchronously() RETURNS void LANGUAGE sql AS $$
+    SELECT set_config('synchronous_commit', 'off', true)
+$$;
+
 -- An operator's sign of life. After a gap or with a full disk, RTEs may have been cut off too, so every lease starts afresh.
 CREATE OR REPLACE FUNCTION troupe_tick(
     p_operator uuid, p_home text, p_lead interval, p_protocol integer DEFAULT 1
-) RETURNS jsonb LANGUAGE plpgsql SET synchronous_commit = off AS $$
+) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     l ledger;
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     UPDATE ledger SET home = p_home, ticked_at = now(),
         protocol = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN p_protocol ELSE protocol END,
         protocol_until = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN now() + '30 seconds' ELSE protocol_until END,

@@ -1,5 +1,5 @@
 -- What becomes of a job that has ended. Each of these holds the archive's lock, and then one job at a time.
--- None waits for the disk: what a crash takes back is done again.
+-- Most do not wait for the disk, since what a crash takes back is done again. A purge does wait.
 
 CREATE OR REPLACE FUNCTION troupe_take_archive() RETURNS void LANGUAGE sql AS $$
     SELECT pg_advisory_xact_lock(hashtext('troupe.archive'))
@@ -30,11 +30,12 @@ BEGIN
 END $$;
 
 -- After a namespace has got another archive, this has some of its jobs filed again. False when none is left.
-CREATE OR REPLACE FUNCTION troupe_refile(p_namespace text) RETURNS boolean LANGUAGE plpgsql SET synchronous_commit = off AS $$
+CREATE OR REPLACE FUNCTION troupe_refile(p_namespace text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     done bigint := (SELECT min(refile_after) FROM era WHERE namespace = p_namespace);
     batch bigint[];
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     IF done IS NULL THEN
         RETURN false;
     END IF;
@@ -49,8 +50,9 @@ END $$;
 
 -- Puts a pack in the place of its events, and keeps what history shows of them.
 CREATE OR REPLACE FUNCTION troupe_pack(p_job bigint, p_first bigint, p_last bigint, p_pack bytea)
-RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     PERFORM troupe_take_archive();
     IF (SELECT count(*) FROM event WHERE job_id = p_job AND number IN (p_first, p_last)) < least(p_last - p_first + 1, 2) THEN
         RETURN;  -- Another operator has done it, or the output has been dropped.
@@ -102,11 +104,12 @@ END $$;
 
 -- Enters a job whose output is packed into its namespace's history. Whatever is stored of it later has it filed again.
 CREATE OR REPLACE FUNCTION troupe_file(p_job bigint, p_unpacked boolean DEFAULT false)
-RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job;
     home uuid;
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     PERFORM troupe_take_archive();
     SELECT * INTO j FROM job WHERE id = p_job AND finished_at IS NOT NULL FOR NO KEY UPDATE;
     PERFORM FROM feed WHERE job_id = j.id AND NOT filed FOR UPDATE;
@@ -135,10 +138,11 @@ BEGIN
 END $$;
 
 -- Deletes a bounded part of a deleted job's output. When none is left it says so in its place, and returns true.
-CREATE OR REPLACE FUNCTION troupe_drop_output(p_job bigint, p_why text) RETURNS boolean LANGUAGE plpgsql SET synchronous_commit = off AS $$
+CREATE OR REPLACE FUNCTION troupe_drop_output(p_job bigint, p_why text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     is_done boolean;
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     PERFORM troupe_take_archive();
     PERFORM FROM job WHERE id = p_job AND deleted_at IS NOT NULL AND finished_at IS NOT NULL AND NOT output_dropped FOR NO KEY UPDATE;
     IF NOT FOUND THEN
@@ -180,12 +184,13 @@ BEGIN
 END $$;
 
 -- Deletes a bounded part of the records that have outlived their time, and says whether there may be more.
-CREATE OR REPLACE FUNCTION troupe_prune_jobs(p_keep interval) RETURNS boolean LANGUAGE plpgsql SET synchronous_commit = off AS $$
+CREATE OR REPLACE FUNCTION troupe_prune_jobs(p_keep interval) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     old job;
     budget bigint := 20000;
     deleted bigint;
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     PERFORM troupe_take_archive();
     FOR old IN
         SELECT * FROM job WHERE id IN (
@@ -218,8 +223,9 @@ BEGIN
 END $$;
 
 -- Moves the pieces in these pages to wherever there is room. After a vacuum, that is at the front.
-CREATE OR REPLACE FUNCTION troupe_move_packs(p_from bigint, p_to bigint) RETURNS void LANGUAGE plpgsql SET synchronous_commit = off AS $$
+CREATE OR REPLACE FUNCTION troupe_move_packs(p_from bigint, p_to bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM troupe_commit_asynchronously();
     PERFORM troupe_take_archive();
     EXECUTE format(
         'WITH moved AS (DELETE FROM packed_output WHERE ctid >= %L::tid AND ctid < %L::tid RETURNING *) INSERT INTO packed_output TABLE moved',

@@ -1,0 +1,26 @@
+"""Which of the database's functions let their transaction commit without waiting for the disk."""
+
+from sqlalchemy import text
+
+from tests.support.books import with_books
+
+ASYNCHRONOUS = (
+    "tick(gen_random_uuid(), 'a', '1 second')",
+    "note_socket(0, gen_random_uuid(), NULL)",
+    "refile('a')",
+    "pack(0, 1, 2, '')",
+    "file(0)",
+    "drop_output(0, '')",
+    "prune_jobs('1 day')",
+    "move_packs(0, 1)",
+)
+
+
+@with_books
+async def test_upkeep_commits_asynchronously_and_the_next_transaction_does_not(books):
+    async with books.db.engine.connect() as connection:
+        await connection.execute(text("SET synchronous_commit = on"))
+        for call, expected in (dict.fromkeys(ASYNCHRONOUS, "off") | {"purge(0)": "on"}).items():
+            at_commit = f"SELECT current_setting('synchronous_commit') FROM troupe_{call}"
+            assert await connection.scalar(text(at_commit)) == expected, call
+            assert await connection.scalar(text("SHOW synchronous_commit")) == "on"

@@ -1,0 +1,57 @@
+"""Keeps a preview from writing to the cache plugins that a project configures, for facts or for its inventory."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.protocol import PlaybookOptions
+
+
+class ReadOnlyCache:
+    """Stands in for a cache plugin. It reads from the plugin, and keeps all changes in memory."""
+
+    def __init__(self, plugin: Any) -> None:
+        self._plugin = plugin
+        self._written: dict[str, Any] = {}
+        self._deleted: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        # `copy` and `pickle` look for attributes before `_plugin` is set.
+        return getattr(object.__getattribute__(self, "_plugin"), name)
+
+    def get(self, key: str) -> Any:
+        return self._written[key] if key in self._written or key in self._deleted else self._plugin.get(key)
+
+    def contains(self, key: str) -> bool:
+        return key in self._written or (key not in self._deleted and self._plugin.contains(key))
+
+    def keys(self) -> Iterable[str]:
+        return [*{*self._plugin.keys()} - self._deleted | self._written.keys()]
+
+    def delete(self, key: str) -> None:
+        self._written.pop(key, None)
+        self._deleted.add(key)
+
+    def flush(self) -> None:
+        for key in self.keys():
+            self.delete(key)
+
+    def set(self, key: str, value: Any) -> None:
+        self._written[key] = value
+
+
+def stores_nothing(options: PlaybookOptions) -> bool:
+    """Whether the run must leave every cache as it found it."""
+    return options["is_preview"] or options["plays_nothing"]
+
+
+def install(options: PlaybookOptions) -> None:
+    """Must be called before Ansible parses the inventory, which may write to a cache."""
+    if not stores_nothing(options):
+        return
+    from ansible.plugins.loader import cache_loader
+
+    @around(cache_loader, "get")
+    def _(get: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        plugin = get(*args, **kwargs)
+        return plugin if plugin is None or kwargs.get("class_only") else ReadOnlyCache(plugin)

@@ -1,0 +1,29 @@
+"""Makes a template's diff name the template. Plain Ansible names the temporary file that it was rendered to."""
+
+import os
+from typing import Any
+
+from troupe_rte.engine.patches.patching import Wrapper, around
+
+
+def install(workspace: str) -> None:
+    from ansible import constants
+    from ansible.plugins.action import ActionBase
+
+    # The template action finds its source, and then runs the copy action on a copy of its task, with the same uuid.
+    templates: dict[str, str] = {}
+
+    @around(ActionBase, "_find_needle")
+    def _(find: Wrapper, action: Any, dirname: str, needle: str) -> Any:
+        found = find(action, dirname, needle)
+        if dirname == "templates":
+            templates[action._task._uuid] = str(found)
+        return found
+
+    @around(ActionBase, "_get_diff_data")
+    def _(get_diff: Wrapper, action: Any, *args: Any, **kwargs: Any) -> Any:
+        diff = get_diff(action, *args, **kwargs)
+        template = templates.get(action._task._uuid)
+        if template and str(diff.get("after_header")).startswith(constants.DEFAULT_LOCAL_TMP):
+            diff["after_header"] = os.path.normpath(template).removeprefix(os.path.join(workspace, "project", ""))
+        return diff

@@ -1,5 +1,6 @@
 """Templates and Launches without a server."""
 
+import uuid
 from datetime import UTC, datetime, timedelta
 
 from tests.support.books import resource
@@ -31,13 +32,17 @@ STEP_TEMPLATES = {
 class Rehearsal:
     """A Launch whose Jobs end, and whose gates are decided, as the test says."""
 
-    def __init__(self, *steps, resumes=None, **spec):
+    commit = "a" * 40
+    """Where the branch is when inputs are recorded."""
+
+    def __init__(self, *steps, resumes=None, records_at_once=True, **spec):
         self.template = template(steps=list(steps), **spec)
         soundness.check(self.template, STEP_TEMPLATES)
         drafted = draft(self.template, STEP_TEMPLATES, {})
         if resumes:
             resuming.take_over(resumes.launch, drafted)
         self.plan, self.steps = Plan(by="sam", template="it", steps=drafted.planned), drafted.steps
+        self.records_at_once = records_at_once
         self.seen, self.decisions, self.started = {}, [], []
         self.now, self.is_aborted, self.is_guarded = datetime(2026, 1, 1, tzinfo=UTC), False, True
         self.advance()
@@ -54,6 +59,10 @@ class Rehearsal:
             self.now,
         ).advance()
         self.started += [part for part in self.at_work if part not in self.started]
+        if self.records_at_once and (
+            recording := next((one for one in self.steps if one.is_recording and not one.has_ended), None)
+        ):
+            return self.end(recording.name, revision=self.commit)
         return self
 
     @property
@@ -62,18 +71,19 @@ class Rehearsal:
 
     @property
     def ran(self):
-        return [part.step for part in self.started if not part.is_preview]
+        return [part.step for part in self.started if not (part.is_preview or part.is_recording)]
 
     def __getitem__(self, name):
         return next(step for step in self.steps if step.name == name)
 
-    def end(self, name, phase="Succeeded", changed=0, revision="a" * 40, hosts=1):
+    def end(self, name, phase="Succeeded", changed=0, revision="a" * 40, hosts=1, reason=None):
         part = part_in_progress(self[name])
         hosts = {"total": hosts, "ok": hosts, "changed": changed, "failed": 0, "unreachable": 0}
+        fetches = self[name].repository and not (part.is_recording and self[name].inputs.partial)
         status = JobStatus(
-            phase=phase, reason=phase, message=phase, hosts=hosts, revision=revision if self[name].repository else None
+            phase=phase, reason=reason or phase, message=phase, hosts=hosts, revision=revision if fetches else None
         )
-        self.seen[part] = Seen(status, name, f"{name} {part.is_preview}")
+        self.seen[part] = Seen(status, name, str(uuid.uuid5(uuid.NAMESPACE_OID, repr(part))))
         return self.advance()
 
     def decide(self, name, by="kim", approve=True, after_seconds=0):

@@ -134,7 +134,6 @@ def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
             },
             "before anyone has approved",
         ),
-        ({"job": JOB | {"source": {"local": {"path": "x"}}}, "approval": {"preview": True}}, "not source.local"),
     ],
 )
 def test_a_template_says_what_is_wrong_with_it(spec, words):

@@ -982,12 +982,11 @@ spec:
                     description: The namespace of that Service.
                     type: string
                   key:
-                    description: Opens this Job's output and no other.
                     type: string
+                    description: Opens this Job's output and no other. A Launch's status has none.
                 required:
                 - service
                 - namespace
-                - key
                 type: object
                 description: Where `troupe logs` finds the output.
             type: object

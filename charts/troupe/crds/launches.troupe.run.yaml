@@ -247,12 +247,11 @@ spec:
                           description: The namespace of that Service.
                           type: string
                         key:
-                          description: Opens this Job's output and no other.
                           type: string
+                          description: Opens this Job's output and no other. A Launch's status has none.
                       required:
                       - service
                       - namespace
-                      - key
                       type: object
                       description: Where `troupe logs` finds its output.
                     hosts:
@@ -347,8 +346,8 @@ spec:
                       description: What it runs.
                     parameters:
                       type: object
-                      description: The values that the step itself sets, in place of the Launch's. Only for a step behind
-                        an approval.
+                      description: The values that the step sets or that outputs have set, in place of the Launch's. Only
+                        behind an approval.
                       x-kubernetes-preserve-unknown-fields: true
                     sliced:
                       type: boolean
@@ -408,12 +407,11 @@ spec:
                               description: The namespace of that Service.
                               type: string
                             key:
-                              description: Opens this Job's output and no other.
                               type: string
+                              description: Opens this Job's output and no other. A Launch's status has none.
                           required:
                           - service
                           - namespace
-                          - key
                           type: object
                           description: Where `troupe logs` finds its output.
                         hosts:
@@ -499,6 +497,9 @@ spec:
                       - uid
                       type: object
                       description: The Job in which it failed, in a Launch that this one resumes.
+                    changedBefore:
+                      type: boolean
+                      description: It changed a host before it failed there, which counts for a `Changed` condition.
                     rerunHosts:
                       type: integer
                       description: With `failedHostsOnly`, the number of hosts on which it runs again.

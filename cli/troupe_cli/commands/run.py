@@ -149,7 +149,7 @@ def command(
 @target_argument
 @click.option("--failed", is_flag=True, help="Only the hosts that have not succeeded.")
 @click.option("--unknown", is_flag=True, help="With --failed, also those whose result is lost.")
-@click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded.")
+@click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded, on all their hosts.")
 @from_file_option
 @start_flags
 @with_session
@@ -164,9 +164,10 @@ async def rerun(
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
     if isinstance(found := await named(session, target), Launch):
-        if failed:
-            raise click.UsageError("--failed is for a Job; a Launch takes --resume")
-        return await start(session, [await again(session, found, files, resume=resume)], **how)
+        if unknown:
+            raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
+        launch = await again(session, found, files, resume=resume or failed, failed_hosts_only=failed)
+        return await start(session, [launch], **how)
     if resume or files:
         raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
     check_repeatable(found)

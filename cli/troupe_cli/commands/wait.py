@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli import render
-from troupe_cli.errors import ENDING_CODES, TIMED_OUT
+from troupe_cli.errors import TIMED_OUT, exit_code
 from troupe_cli.options import Duration, chosen, output_option, selector_option, targets_argument, with_session
 from troupe_cli.terminal import note, say
 
@@ -24,7 +24,8 @@ async def command(
 ) -> int:
     """Wait until Jobs or Launches have ended, in any way.
 
-    Exits with 0 if all succeeded; else with the highest of 3 (Failed), 4 (Aborted), 5 (Abandoned) and 6 (timeout).
+    Exits with 0 if all succeeded; else with the highest of 3 (Failed), 4 (Aborted), 5 (Abandoned) and
+    7 (not approved); or with 6 at the timeout.
     """
     import asyncio
 
@@ -43,4 +44,4 @@ async def command(
     if output:
         bodies = [one.body for one in ended]
         render.resource(bodies[0], output) if len(targets) == 1 else render.resources(bodies, output)
-    return max(ENDING_CODES[one.status.phase] for one in ended)
+    return max(exit_code(one.status.phase, one.status.reason) for one in ended)

@@ -55,17 +55,25 @@ async def ready_template(session: Session, name: str) -> Template:
     return template
 
 
-async def again(session: Session, earlier: Launch, files: Iterable[str], *, resume: bool) -> Body:
+async def again(
+    session: Session, earlier: Launch, files: Iterable[str], *, resume: bool, failed_hosts_only: bool
+) -> Body:
     """Its secrets open for no other Launch, so they are given anew."""
     if not earlier.is_final:
         raise CommandError(f"the Launch '{earlier.name}' has not ended; wait for it, or abort it")
     if resume and (why := why_not_resumable(earlier)):
-        raise CommandError(f"the Launch '{earlier.name}' {why}; without --resume, troupe rerun runs all of it")
+        raise CommandError(f"the Launch '{earlier.name}' {why}; without that flag, troupe rerun runs all of it")
     if resume and await session.may("list", Launch.plural):
         for other in await session.list(Launch):
             is_later = other.metadata.creation_timestamp >= earlier.metadata.creation_timestamp
             if is_later and other.steps and other.spec.resumes and other.spec.resumes.name == earlier.name:
                 raise CommandError(f"the Launch '{earlier.name}' has been resumed already, by launch/{other.name}")
+    if (
+        resume
+        and not failed_hosts_only
+        and any(step.has_failed and step.hosts and step.hosts.ok for step in earlier.steps)
+    ):
+        note("a step that failed runs again on all its hosts; with --failed, only on those that it did not finish")
     template = await ready_template(session, earlier.spec.template_ref.name)
     kept, to_ask = carried_over(template, earlier, resume=resume)
     given = values.completed(template, kept | values.from_flags(template, (), files), also_required=to_ask)
@@ -74,6 +82,6 @@ async def again(session: Session, earlier: Launch, files: Iterable[str], *, resu
         template,
         given,
         None,
-        resumes={"name": earlier.name} if resume else None,
+        resumes={"name": earlier.name} | ({"failedHostsOnly": True} if failed_hosts_only else {}) if resume else None,
         ttlSecondsAfterFinished=earlier.spec.ttl_seconds_after_finished,
     )

@@ -24,11 +24,14 @@ def _gates(launch: Launch, name: str | None, *reasons: str) -> list[StepStatus]:
 
 async def _open_gate(session: Session, launch: Launch, name: str | None) -> tuple[Launch, StepStatus]:
     def is_settled(seen: Launch) -> bool:
-        return bool(_gates(seen, name, Reason.WAITING_FOR_APPROVAL) or not _gates(seen, name, Reason.PREVIEWING))
+        return bool(
+            _gates(seen, name, Reason.WAITING_FOR_APPROVAL)
+            or not _gates(seen, name, Reason.RECORDING_INPUTS, Reason.PREVIEWING)
+        )
 
     launch = await session.once(launch, lambda seen: seen.status.phase, OPERATOR_SECONDS)
     if not is_settled(launch):
-        note("waiting for the preview")
+        note("waiting until its inputs are recorded and its preview, if it has one, has ended")
         launch = await session.once(launch, is_settled, None)
     gates = _gates(launch, name, Reason.WAITING_FOR_APPROVAL)
     if not gates:

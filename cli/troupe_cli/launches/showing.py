@@ -12,6 +12,7 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import After, Template
 from troupe_core.client.launching import choices_of
 from troupe_core.launching import parameters
+from troupe_core.values.wording import counted
 
 
 def _json(value: object) -> str:
@@ -93,6 +94,17 @@ def _runs(step: StepStatus) -> str:
     return f"{step.playbook} from {source or step.repository}" if step.repository else f"{step.playbook}"
 
 
+def _remarks(step: StepStatus) -> Iterator[str]:
+    """What an approver must know of a step besides its playbook."""
+    if step.description:
+        yield " ".join(step.description.split())
+    if step.rerun_hosts:
+        yield f"It runs again only on the {counted(step.rerun_hosts, 'host')} that it did not finish."
+    if step.inputs and step.inputs.partial and not (step.start_time or step.has_ended):
+        unknown = "commit, requirements" if step.repository and not step.revision else "requirements"
+        yield f"Its {unknown} and hosts are not known yet. They are read when it starts."
+
+
 def _list_values(title: str, values: dict[str, object]) -> None:
     if values:
         say(f"\n{title}:")
@@ -108,6 +120,7 @@ def describe(launch: Launch) -> None:
         {
             "Name": launch.key,
             "Template": spec.template_ref.name,
+            "Description": status.description,
             "Launched by": spec.by,
             "Aborted by": render.names_on(launch)["Aborted by"],
             "Resumes": spec.resumes and spec.resumes.name,
@@ -119,8 +132,10 @@ def describe(launch: Launch) -> None:
         }
     )
     _list_values("Parameters", values)
+    if status.defaulted and any(step.after and step.template and not step.start_time for step in launch.steps):
+        say(f"  An earlier step's output may replace these defaults: {', '.join(status.defaulted)}")
     for step in launch.steps:
-        _list_values(f"Set by the step '{step.name}', for itself", step.parameters or {})
+        _list_values(f"For the step '{step.name}' alone", step.parameters or {})
     if launch.steps:
         say()
         rows = (
@@ -138,6 +153,8 @@ def describe(launch: Launch) -> None:
         render.table(
             ("STEP", "TEMPLATE", "JOB", "PLAYBOOK"), ((one.name, one.template, one.job, _runs(one)) for one in running)
         )
+    if remarks := [f"{step.name}: {remark}" for step in running for remark in _remarks(step)]:
+        say("\n" + "\n".join(remarks))
     if spec.decisions:
         say()
         verdicts = {True: paint("approved", "green"), False: paint("rejected", "red")}

@@ -77,8 +77,8 @@ class LogAccess(Model):
     """The operator's log Service."""
     namespace: str
     """The namespace of that Service."""
-    key: str
-    """Opens this Job's output and no other."""
+    key: str | None = None
+    """Opens this Job's output and no other. A Launch's status has none."""
 
 
 class JobStatus(Status):

@@ -1,5 +1,6 @@
 """The Launch resource."""
 
+from datetime import datetime
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field
@@ -121,7 +122,7 @@ class StepStatus(StepJob):
     playbook: str | None = None
     """What it runs."""
     parameters: dict[str, Any] | None = None
-    """The values that the step itself sets, in place of the Launch's. Only for a step behind an approval."""
+    """The values that the step sets or that outputs have set, in place of the Launch's. Only behind an approval."""
     sliced: bool | None = None
     """Its Job has `slices`."""
     repository: str | None = None
@@ -142,6 +143,8 @@ class StepStatus(StepJob):
     """The Launch in which it ran, if that is an earlier one."""
     continues: EarlierJob | None = None
     """The Job in which it failed, in a Launch that this one resumes."""
+    changed_before: bool | None = None
+    """It changed a host before it failed there, which counts for a `Changed` condition."""
     rerun_hosts: int | None = None
     """With `failedHostsOnly`, the number of hosts on which it runs again."""
     left_out_hosts: list[str] | None = None
@@ -162,6 +165,10 @@ class StepStatus(StepJob):
     @property
     def has_failed(self) -> bool:
         return self.phase in FINAL_PHASES and not self.has_succeeded
+
+    @property
+    def is_recording(self) -> bool:
+        return bool(self.inputs and self.inputs.phase not in FINAL_PHASES)
 
     @property
     def awaits_approval(self) -> bool:
@@ -192,10 +199,18 @@ class LaunchStatus(Status):
     truncated: list[str] | None = None
     """The fields of this status that were left out."""
 
-    def once_ended(self) -> Self:
+    def once_ended(self, deleted_at: datetime | None = None) -> Self:
         """For the last status of a Launch that has ended. If it shows no ending, its deletion came first."""
-        deleted = {"phase": Phase.ABORTED, "reason": Reason.ABORTED, "message": "the Launch was deleted"}
-        return self if self.phase in FINAL_PHASES else self.model_copy(update=deleted)
+        if self.phase in FINAL_PHASES:
+            return self
+        deleted = {"reason": Reason.ABORTED, "message": "the Launch was deleted", "completion_time": deleted_at}
+        steps = [
+            step
+            if step.has_ended
+            else step.model_copy(update=deleted | {"phase": "Aborted" if step.start_time or step.approval else SKIPPED})
+            for step in self.steps or []
+        ]
+        return self.model_copy(update=deleted | {"phase": Phase.ABORTED, "steps": steps or None})
 
 
 class Launch(Resource[LaunchSpec, LaunchStatus]):

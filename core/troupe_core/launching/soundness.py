@@ -40,11 +40,8 @@ def _problems(template: Template, others: Others) -> Iterator[str]:
         yield from (f"the parameter '{one.name}' {problem}" for problem in _of_use(one, template))
     if spec.job and is_too_deep([spec.job.vars, spec.job.parameters]):
         yield f"its variables are {TOO_DEEP}"
-    if spec.approval and spec.approval.preview:
-        if not spec.job:
-            yield "a preview needs a job; give the Templates of the steps their own approval"
-        elif spec.job.source and spec.job.source.local:
-            yield "a preview needs a source that cannot change unseen, so not source.local"
+    if spec.approval and spec.approval.preview and not spec.job:
+        yield "a preview needs a job; give the Templates of the steps their own approval"
     if spec.steps:
         yield from _of_steps(template, spec.steps, others)
     hooks = spec.webhooks or []
@@ -137,6 +134,7 @@ def _of_steps(template: Template, steps: list[Step], others: Others) -> Iterator
     for step in steps:
         if not step.template_ref:
             yield from [f"the step '{step.name}' is a gate, which takes no parameters"] if step.parameters else []
+            yield from [f"the step '{step.name}' is an approval, which has nothing to refresh"] if step.refresh else []
             continue
         runs = f"the step '{step.name}' runs the Template '{step.template_ref.name}'"
         if (other := others[step.template_ref.name]) is None:

@@ -10,7 +10,7 @@ from troupe_core import LEDGER_FULL
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.ledger.database import Database, UnwritableError
-from troupe_core.protocol.inputs import Data, Inputs
+from troupe_core.protocol.inputs import Data, InputRecord, Inputs, StepTerms
 from troupe_core.protocol.link import Assignment, Relayed
 from troupe_core.protocol.relay import Answer, Ask, Errand, News, Problem, Put, Read, Release, Step, Take, Tell
 from troupe_core.runtime.errors import RefusedError
@@ -114,6 +114,8 @@ class Errands:
             await self.relay(Tell(incarnation=step.incarnation, errand=errand, answer=Answer(problem=problem)))
             return None
         needed = Inputs(secrets=_only(spec.secret_names(with_git=True), inputs), config_maps=inputs.config_maps)
+        if inputs.approved:
+            needed.step = StepTerms(approved=InputRecord(requirements=inputs.approved.requirements))
         run = Assignment(
             **row._asdict() | {"spec": spec}, inputs=needed, hosts=None, succeeded=[], seconds_left=None, fenced=False
         )

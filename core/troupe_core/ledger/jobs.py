@@ -56,12 +56,15 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
     CASE WHEN j.finished_at IS NULL THEN '{{}}' WHEN runs.outputs_bytes <= {MAX_OUTPUTS_READ} THEN
-        ARRAY(SELECT outputs FROM run WHERE job_id = j.id AND outputs IS NOT NULL ORDER BY slice, attempt)
-    END AS outputs
+        ARRAY(SELECT coalesce(outputs, '{{"retried":' || retried_outputs || '}}') FROM run
+              WHERE job_id = j.id AND coalesce(outputs, retried_outputs) IS NOT NULL ORDER BY slice, attempt)
+    END AS outputs,
+    coalesce(j.left_out[1:{MAX_FAILED_HOSTS_SHOWN}], '{{}}') AS left_out,
+    coalesce(cardinality(j.left_out), 0) AS hosts_left_out
 FROM job j JOIN feed f ON f.job_id = j.id LEFT JOIN runner r ON r.id = j.runner_id,
 LATERAL (
     SELECT max(attempt) FILTER (WHERE started_at IS NOT NULL) AS attempts,
-        coalesce(sum(octet_length(outputs)), 0) AS outputs_bytes,
+        coalesce(sum(octet_length(coalesce(outputs, retried_outputs))), 0) AS outputs_bytes,
         count(*) FILTER (WHERE state = 'running') AS running,
         count(*) FILTER (WHERE state = 'Succeeded' AND slice > 0) AS slices_succeeded
     FROM run WHERE job_id = j.id) runs,
@@ -149,7 +152,6 @@ async def submit(
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
         "changes_from": spec.changes_from and spec.changes_from.uid,
         "inherited": f"\\x{seal.close(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
-        "config_digest": job.launch and inputs.config_digest(),
         "fact_cache": spec.fact_cache,
         "priority": spec.priority,
         "memory": memory_bytes(spec.memory) if spec.memory else 0,

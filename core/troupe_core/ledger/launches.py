@@ -138,14 +138,18 @@ async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) 
     return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
 
 
-async def hosts_of(db: Database, job_uid: str) -> list[str]:
-    query = "SELECT host FROM host_result JOIN job ON id = job_id WHERE uid = :uid ORDER BY host"
-    return [row.host for row in await db.rows(query, uid=job_uid)]
+async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
+    """The result of each host of that job which is not `ok`. None stands for one that a restore has lost."""
+    query = (
+        "SELECT host, CASE WHEN NOT lost THEN result END FROM host_result JOIN job ON id = job_id"
+        " WHERE uid = :uid AND result <> 'ok' ORDER BY host"
+    )
+    return {host: result for host, result in await db.rows(query, uid=job_uid)}  # noqa: C416
 
 
-async def config_digest_of(db: Database, job_uid: str) -> str | None:
-    digest: str | None = await db.value("SELECT config_digest FROM job WHERE uid = :uid", uid=job_uid)
-    return digest
+async def recorded_inputs(db: Database, job_uid: str) -> str | None:
+    sealed: str | None = await db.value("SELECT recorded_inputs FROM job WHERE uid = :uid", uid=job_uid)
+    return sealed
 
 
 async def prune(db: Database, keep_seconds: float) -> None:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
 from uuid import UUID
 
 from cryptography.exceptions import InvalidTag
@@ -23,6 +22,7 @@ from troupe_core.protocol.link import (
     Heartbeat,
     Orders,
     Outcome,
+    RunOutputs,
 )
 from troupe_core.protocol.relay import News, Step
 from troupe_core.security.sealing import Seal
@@ -49,7 +49,7 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
     locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
 FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
 """
-OUTPUT_FIELDS = {"outputs", "exact_outputs", "outputs_if_retried", "not_aggregated"}
+OUTPUT_FIELDS = {*RunOutputs.model_fields, "outputs_if_retried"}
 HEARTBEAT = """
 SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
     SELECT id FROM runner WHERE url = :url AND fingerprint = :fingerprint AND mode = 'Database' AND NOT gone
@@ -57,9 +57,11 @@ SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
 """
 
 
-def _text(outputs: dict[str, Any], not_aggregated: list[str], **more: str | None) -> str | None:
-    stored = {"values": outputs, "not_aggregated": [name for name in outputs if name in not_aggregated], **more}
-    return json.dumps(stored) if outputs else None
+def _text(run: RunOutputs, *, has_exact: bool = True) -> str | None:
+    """The outputs as the `run` table holds them. Without the key `exact`, a masked value counts as lost."""
+    stored = {"values": run.outputs, "not_aggregated": [name for name in run.outputs if name in run.not_aggregated]}
+    more = ({"exact": run.exact_outputs} if has_exact else {}) | ({"cut": run.cut_outputs} if run.cut_outputs else {})
+    return json.dumps(stored | more) if run.outputs or run.cut_outputs else None
 
 
 @dataclass(frozen=True)
@@ -128,29 +130,32 @@ class LedgerLink:
         await self.finish(Finish(run=run, incarnation=incarnation, events=0, outcome=outcome))
 
     async def append(self, batch: Batch) -> None:
-        output = [event for event in batch.events if not event.progress] if self._bounds else []
+        outputs = [event.progress.outputs for event in batch.events if event.progress and event.progress.outputs]
+        # Outputs are stored as text, because jsonb would reorder their keys and round their numbers.
+        without_outputs = {"__all__": {"progress": {"outputs"}}} if outputs else None
         await self._db.call(
             "append",
             run=batch.run,
             incarnation=batch.incarnation,
             first=batch.first,
-            events=EVENTS.dump_json(batch.events, exclude_none=True).decode(),
+            events=EVENTS.dump_json(batch.events, exclude_none=True, exclude=without_outputs).decode(),
             revision=batch.revision,
             runner=self._runner,
-            bytes=len(EVENTS.dump_json(output, exclude_defaults=True)) if output else 0,
+            bytes=len(EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._bounds and batch.events else 0,
             most_bytes=self._bounds and self._bounds.output_bytes,
+            outputs=_text(outputs[-1]) if outputs else None,
         )
 
     async def finish(self, finish: Finish) -> None:
         outcome = finish.outcome
-        exact = {"exact": outcome.exact_outputs} if outcome.hosts_known else {}
+        if_retried = RunOutputs(outputs=outcome.outputs_if_retried, not_aggregated=outcome.not_aggregated)
         await self._db.call(
             "finish",
             run=finish.run,
             incarnation=finish.incarnation,
             events=finish.events,
             outcome=outcome.model_dump_json(exclude=OUTPUT_FIELDS),
-            outputs=_text(outcome.outputs, outcome.not_aggregated, **exact),
-            outputs_if_retried=_text(outcome.outputs_if_retried, outcome.not_aggregated),
+            outputs=_text(outcome, has_exact=outcome.hosts_known or bool(outcome.exact_outputs)),
+            outputs_if_retried=_text(if_retried, has_exact=False),
             runner=self._runner,
         )

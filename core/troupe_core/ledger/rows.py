@@ -108,6 +108,8 @@ class JobView(JobRecord):
     hosts_untouched: int
     hosts_lost: int
     failed_hosts: list[str]
+    hosts_left_out: int
+    left_out: list[str]
 
     @property
     def awaits_admission(self) -> bool:

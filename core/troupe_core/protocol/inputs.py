@@ -1,6 +1,5 @@
 """What admission hands to an RTE besides the Job's spec: the contents of everything that the spec refers to."""
 
-import hashlib
 import re
 from typing import Any
 
@@ -24,10 +23,44 @@ class ExactOutputs(BaseModel):
         return dict(load_yaml(self.text))
 
 
+class RequirementsLock(BaseModel):
+    """What a project's requirements files have installed."""
+
+    versions: dict[str, str] = {}
+    """The version or commit that each requirement was resolved to."""
+    digests: dict[str, str] = {}
+    """The digest of each role's and collection's files."""
+
+
+class InputRecord(BaseModel):
+    """A step's inputs as they were before its approval was requested. The commit is in the step's status."""
+
+    objects: dict[str, str] = {}
+    """Keyed digests of what the operator reads: ConfigMaps, Secrets and outputs."""
+    local_source: str | None = None
+    requirements: RequirementsLock = RequirementsLock()
+    hosts: dict[str, tuple[str, str]] = {}
+    """For each targeted host, the digests of its groups and of its connection variables."""
+    plays: list[str | None] = []
+    """For each play, the digest of its hosts. None if they are known only once earlier plays have run."""
+
+
 class StepTerms(BaseModel):
     """What a Launch asks of the Job of one of its steps, beyond that Job's spec."""
 
     is_preview: bool = False
+    record: InputRecord | None = None
+    """For the Job that records the inputs: the record so far, which the run completes and returns."""
+    is_record_partial: bool = False
+    """The run must return that record as it is, without fetching anything."""
+    approved: InputRecord | None = None
+    """The run must use the recorded requirements, and fail if anything else differs."""
+    needs_every_host: bool = False
+    """The run must fail before its first task if no play matches one of `spec.hosts`."""
+    output_parameters: list[str] = []
+    """The parameters that take their value from the inherited output of the same name."""
+    missing_outputs: dict[str, str] = {}
+    """The variables that must fail a task which reads them, each with the reason."""
 
 
 class Inputs(BaseModel):
@@ -44,8 +77,9 @@ class Inputs(BaseModel):
     url: str | None = None
     """Of its page in the console."""
 
-    def config_digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json(include={"config_maps"}).encode()).hexdigest()
+    @property
+    def approved(self) -> InputRecord | None:
+        return self.step.approved if self.step else None
 
     def inherited_values(self) -> dict[str, Any]:
         return self.inherited.values() if self.inherited else self.inherited_vars

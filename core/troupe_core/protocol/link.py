@@ -3,17 +3,17 @@
 Every call may be repeated after a lost reply without harm.
 """
 
-import json
 from datetime import datetime
 from typing import Annotated, Any, Protocol
 from uuid import UUID
 
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, field_validator
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
+from troupe_core.values.sizes import json_bytes
 
 # The newest kind of run that this release can carry out. A run states the least that it needs.
 PROTOCOL = 5
@@ -21,7 +21,8 @@ MAX_BATCH_EVENTS = 1000
 CHANGES_ONLY_SLICE = -2
 RUNS_REMEMBERED = 200
 MAX_OUTPUTS_BYTES = 64 * 1024
-# Stands for outputs that were past their limit.
+MAX_CUT_OUTPUTS = 1000
+# Stands for outputs that are all missing, so that not even their names are known.
 OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
 MAX_MESSAGE_CHARS = 2000
 # What the hosts of one Job have learned, compressed. It travels in one message.
@@ -188,6 +189,28 @@ class Position(BaseModel):
     total: Tally
 
 
+def _bounded(outputs: dict[str, Any]) -> dict[str, Any]:
+    if json_bytes(outputs) > MAX_OUTPUTS_BYTES:
+        raise ValueError("too large")
+    return outputs
+
+
+ShownOutputs = Annotated[dict[str, Any], AfterValidator(_bounded)]
+
+
+class RunOutputs(BaseModel):
+    """What a run has set with `set_stats`."""
+
+    outputs: ShownOutputs = {}
+    """As status shows them: masked, and in JSON's types."""
+    exact_outputs: Annotated[Base64, Field(max_length=8 * MAX_OUTPUTS_BYTES)] | None = None
+    """Sealed, if they differ from those."""
+    not_aggregated: Annotated[list[str], Field(max_length=MAX_OUTPUTS_BYTES)] = []
+    """The outputs that were set with `aggregate: false`."""
+    cut_outputs: Annotated[list[Name], Field(max_length=MAX_CUT_OUTPUTS)] = []
+    """The names of the outputs that were dropped for their size."""
+
+
 class Progress(BaseModel):
     position: Position | None = None
     """An older operator drops it, and status then shows no progress."""
@@ -200,6 +223,8 @@ class Progress(BaseModel):
     """Sealed. Empty if it was too large to keep."""
     facts: Annotated[dict[Name, Base64 | None], Field(max_length=MAX_BATCH_EVENTS)] | None = None
     """By host, sealed. None for facts that were cleared."""
+    outputs: RunOutputs | None = None
+    """All outputs so far. They count if the run is cut off."""
 
 
 class Origin(BaseModel):
@@ -247,7 +272,7 @@ class Slice(BaseModel):
     scope: Scope
 
 
-class Outcome(BaseModel):
+class Outcome(RunOutputs):
     ending: Ending
     reason: Name
     message: Message
@@ -255,26 +280,17 @@ class Outcome(BaseModel):
     """No progress is missing, so a host that waits has not been touched since."""
     slices: Annotated[list[Slice], Field(max_length=MAX_HOSTS)] | None = None
     """What a listing run has found."""
-    outputs: dict[str, Any] = {}
-    """As status shows them: masked, and in JSON's types."""
-    exact_outputs: Annotated[Base64, Field(max_length=8 * MAX_OUTPUTS_BYTES)] | None = None
-    """Sealed, if they differ from those."""
-    not_aggregated: Annotated[list[str], Field(max_length=MAX_OUTPUTS_BYTES)] = []
-    """The outputs that were set with `aggregate: false`."""
+    recorded_inputs: Annotated[Base64, Field(max_length=16 * 2**20)] | None = None
+    """The `InputRecord` that the run was asked for, sealed."""
+    left_out: Annotated[list[Name], Field(max_length=MAX_HOSTS)] = []
+    """Hosts that the plays match now, and that were not targeted when the approval was requested."""
 
     # Protocol 1 and spool 1 have these in place of progress.
     results: Annotated[list[HostResult], Field(max_length=MAX_HOSTS)] = []
     remaining: Annotated[list[Name], Field(max_length=MAX_HOSTS)] | None = None
     """The hosts that still need the playbook. None when that is not known."""
-    outputs_if_retried: dict[str, Any] = {}
+    outputs_if_retried: ShownOutputs = {}
     """The part that hosts which succeeded have set; the others will set theirs again."""
-
-    @field_validator("outputs", "outputs_if_retried")
-    @classmethod
-    def _bounded(cls, outputs: dict[str, Any]) -> dict[str, Any]:
-        if len(json.dumps(outputs, allow_nan=False)) > MAX_OUTPUTS_BYTES:
-            raise ValueError("too large")
-        return outputs
 
 
 class Finish(BaseModel):

@@ -1,7 +1,12 @@
-"""Sizes as Kubernetes writes them."""
+"""Sizes: as Kubernetes writes them, and of JSON values."""
 
+import json
 import re
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import TypeVar
+
+Key = TypeVar("Key")
 
 MEMORY_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 MEMORY_PATTERN = rf"^([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?)({'|'.join(MEMORY_UNITS)})$"
@@ -15,3 +20,19 @@ def memory_bytes(quantity: str) -> int:
 
 def memory_text(size: int) -> str:
     return f"{size / 2**20:.0f}Mi"
+
+
+def json_bytes(value: object) -> int:
+    """The size of a value as JSON in UTF-8."""
+    return len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace"))
+
+
+def too_large_to_keep(sizes: Mapping[Key, int], limit: int) -> list[Key]:
+    """The largest entries, as few as it takes for the others to fit within the limit."""
+    excess, dropped = sum(sizes.values()) - limit, []
+    for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess <= 0:
+            break
+        excess -= sizes[key]
+        dropped.append(key)
+    return dropped

@@ -22,6 +22,12 @@ def success(hosts: int, changed: int, *, is_check: bool) -> str:
     )
 
 
+def left_out_clause(hosts: list[str], total: int) -> str:
+    """To follow the result of an approved run. `hosts` are the first of `total`."""
+    more = f" and {total - 10} more" if total > 10 else ""
+    return f"; left out, because the approval does not cover them: {', '.join(hosts[:10])}{more}" if hosts else ""
+
+
 def own_pool(namespace: str) -> str:
     """Never a share of another's pool: namespaces that share one can read each other's secrets."""
     return f"ask for a pool of its own, which is the chart's value runners.NEW_NAME.namespace={namespace}"

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from typing import cast
 from uuid import UUID
 
 from aiohttp import web
@@ -9,9 +10,10 @@ from pydantic import BaseModel
 
 from troupe_core import API_VERSION, LOG_KEY_HEADER
 from troupe_core.api.job import Job, JobStatus
-from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.launch import Launch, LaunchStatus, StepPhase
 from troupe_core.api.resource import Body
-from troupe_core.ledger import archives, history, jobs
+from troupe_core.api.states import FINAL_PHASES
+from troupe_core.ledger import archives, history, jobs, launches
 from troupe_core.ledger.database import Database, UnwritableError
 from troupe_core.protocol.history import EntryQuery, HostQuery, Text
 from troupe_core.security.sealing import Seal, same_secret
@@ -75,7 +77,7 @@ class HistoryReader:
         metadata["creationTimestamp"] = record.created_at.isoformat()
         shown: LaunchStatus | JobStatus
         if of_launch:
-            shown = (record.progress or LaunchStatus()).once_ended()
+            shown = await self._last_status(record.uid, record.progress or LaunchStatus())
         elif row := await jobs.view(self.db, record.uid):
             shown = status.of_row(row, self.log_service.access(row.log_key))
         else:
@@ -87,3 +89,15 @@ class HistoryReader:
             "metadata": about["metadata"] | metadata,
             "status": shown.wire(),
         }
+
+    async def _last_status(self, uid: str, stored: LaunchStatus) -> LaunchStatus:
+        """Nothing updates a Launch after its deletion, so the steps that ran then are read from their Jobs."""
+        if stored.phase in FINAL_PHASES:
+            return stored
+        row = await launches.view(self.db, uid)
+        for step in stored.steps or []:
+            if step.uid and not step.has_ended and (job := await jobs.view(self.db, step.uid)) and job.finished_at:
+                ended = status.of_row(job, self.log_service.access(job.log_key))
+                step.phase, step.reason = cast(StepPhase, str(job.phase)), ended.reason or ""
+                step.message, step.hosts, step.completion_time = ended.message, ended.hosts, ended.completion_time
+        return stored.once_ended(row.finished_at if row else None)

@@ -137,5 +137,5 @@ class Admission:
     async def _gather(self, job: Job, row: JobRecord) -> Inputs:
         if job.spec_error:
             raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
-        given = await inputs.add_referenced(self.kube, job, await self.dependencies.inherited(job))
+        given = await inputs.add_referenced(self.kube, job.namespace, job.spec, await self.dependencies.inherited(job))
         return await self.add_step_inputs(given, job, row)

@@ -71,7 +71,7 @@ class Dependencies:
         row = await jobs.view(self.db, job.uid)
         if row and row.outputs and row.phase == Phase.SUCCEEDED:
             if found := outputs.exact(row.outputs, RunSeal(self.seal.key_for(job.namespace))):
-                return found
+                return found.values, found.masks
         elif not re.search(rf"{re.escape(MASK)}|\d", json.dumps(shown)):
             # The database has lost them. Status has masks, and has numbers, dates and keys as JSON has made them.
             return shown, []

@@ -3,6 +3,7 @@
 import yaml
 
 from troupe_core.api.job import Job
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import Kube
 from troupe_core.protocol.inputs import MAX_INPUT_BYTES, Inputs
@@ -25,16 +26,15 @@ def check_nesting(job: Job) -> None:
             pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
 
 
-async def add_referenced(kube: Kube, job: Job, inputs: Inputs) -> Inputs:
-    spec = job.spec
+async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inputs) -> Inputs:
     config_maps = [one.config_map_ref for one in (*spec.references, spec.source) if one]
     for name in sorted(spec.secret_names(with_git=True)):
-        inputs.secrets[name] = data_of(await read_secret(kube, job.namespace, name, "job"))
+        inputs.secrets[name] = data_of(await read_secret(kube, namespace, name, "job"))
     for name in sorted({reference.name for reference in config_maps if reference}):
-        inputs.config_maps[name] = await read_config_map(kube, job.namespace, name)
+        inputs.config_maps[name] = await read_config_map(kube, namespace, name)
     for name in (reference.name for reference in spec.passwords):
         if "password" not in inputs.secrets[name]:
-            edit = f"kubectl -n {job.namespace} edit secret {name}"
+            edit = f"kubectl -n {namespace} edit secret {name}"
             raise NotUsableError(Reason.SECRET_INCOMPLETE, f"the Secret '{name}' has no key 'password': {edit}")
     everything = (*inputs.secrets.values(), *inputs.config_maps.values())
     if sum(len(value) for data in everything for value in data.values()) > MAX_INPUT_BYTES:

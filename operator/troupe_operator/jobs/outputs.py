@@ -2,7 +2,7 @@
 
 import json
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -10,24 +10,69 @@ from troupe_core import MASK
 from troupe_core.protocol.inputs import ExactOutputs, Inputs
 from troupe_core.protocol.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT
 from troupe_core.security.sealing import RunSeal
+from troupe_core.values.sizes import json_bytes, too_large_to_keep
 
 MAX_OPENED_BYTES = 2 * 2**20
 INT64 = range(-(2**63), 2**63)
 
 
-def merged(runs: list[str] | None) -> dict[str, Any] | None:
-    """With masks. None if they are too large."""
+class StoredOutputs(NamedTuple):
+    """The outputs of one run."""
+
+    values: dict[str, Any]
+    not_aggregated: list[str]
+    cut: list[str]
+    is_retried: bool
+    """Its outputs only stand in for those that no later attempt got as far as setting."""
+
+
+class Exact(NamedTuple):
+    """A Job's true outputs."""
+
+    values: dict[str, Any]
+    masks: list[str]
+    """The parts of them that were masked where they were shown."""
+    cut: set[str]
+    """The names of those that were too large to keep."""
+    shown: dict[str, Any]
+
+
+def _stored(text: str) -> tuple[StoredOutputs, dict[str, Any]]:
+    whole = json.loads(text)
+    run = whole.get("retried", whole)
+    return StoredOutputs(run["values"], run["not_aggregated"], run.get("cut", []), "retried" in whole), run
+
+
+def _combined(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]]:
+    """The values and the names that are cut. It raises OverflowError if a sum is past what a float holds."""
     total: dict[str, Any] = {}
-    if runs is None:
+    of_retried: dict[str, Any] = {}
+    cut_in_retried: set[str] = set()
+    for run in runs:
+        if run.is_retried:
+            of_retried |= run.values
+            cut_in_retried = cut_in_retried - run.values.keys() | set(run.cut)
+        else:
+            total = _after(total, run.values, run.not_aggregated)
+    cut = cut_in_retried - total.keys() | {name for run in runs if not run.is_retried for name in run.cut}
+    return {name: value for name, value in (of_retried | total).items() if name not in cut}, cut
+
+
+def _shown(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]] | None:
+    """None if not even the names of all outputs are known."""
+    try:
+        values, cut = _combined(runs)
+        sizes = {name: json_bytes({name: value}) for name, value in values.items()}
+    except (OverflowError, ValueError):
         return None
-    for run in map(json.loads, runs):
-        try:
-            total = _after(total, run["values"], run["not_aggregated"])
-            if run["values"] == OUTPUTS_CUT or len(json.dumps(total, allow_nan=False)) > MAX_OUTPUTS_BYTES:
-                return None
-        except (OverflowError, ValueError):  # A sum is past what a float holds.
-            return None
-    return total
+    cut.update(too_large_to_keep(sizes, MAX_OUTPUTS_BYTES))
+    return None if OUTPUTS_CUT.keys() & values else ({name: values[name] for name in values if name not in cut}, cut)
+
+
+def merged(runs: list[str] | None) -> dict[str, Any] | None:
+    """With masks. None if any of them is too large."""
+    found = None if runs is None else _shown([_stored(text)[0] for text in runs])
+    return found[0] if found and not found[1] else None
 
 
 def for_status(value: Any) -> Any:
@@ -40,22 +85,25 @@ def for_status(value: Any) -> Any:
     return value if fits else str(value)
 
 
-def exact(runs: list[str], seal: RunSeal) -> tuple[dict[str, Any], list[str]] | None:
-    """The true values, and the parts of them that were masked. None if those are not to be had."""
-    total: dict[str, Any] = {}
+def exact(runs: list[str], seal: RunSeal) -> Exact | None:
+    """None if the true values are not to be had."""
+    stored = [_stored(text) for text in runs]
+    if (shown := _shown([run for run, _ in stored])) is None:
+        return None
+    true_runs: list[StoredOutputs] = []
     masks: list[str] = []
-    for run in map(json.loads, runs):
-        values = run["values"]
-        if run.get("exact"):
+    for run, fields in stored:
+        if fields.get("exact"):
             try:
-                opened = ExactOutputs.model_validate_json(seal.open(run["exact"], MAX_OPENED_BYTES) or b"")
-                values, masks = opened.values(), masks + opened.masks
+                opened = ExactOutputs.model_validate_json(seal.open(fields["exact"], MAX_OPENED_BYTES) or b"")
+                run, masks = run._replace(values=opened.values()), masks + opened.masks
             except (ValueError, TypeError, yaml.YAMLError):
                 return None
-        elif "exact" not in run and MASK in json.dumps(values):  # Protocol 1 kept only what it showed.
+        elif "exact" not in fields and MASK in json.dumps(run.values):  # Protocol 1 kept only what it showed.
             return None
-        total = _after(total, values, [name for name in run["not_aggregated"] if name in values])
-    return total, masks
+        true_runs.append(run)
+    values, cut = _combined(true_runs)[0], shown[1]
+    return Exact({name: value for name, value in values.items() if name not in cut}, masks, cut, shown[0])
 
 
 def as_inputs(values: dict[str, Any], masks: list[str]) -> Inputs:

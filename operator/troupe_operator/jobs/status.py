@@ -11,7 +11,7 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import UnwritableError
 from troupe_core.ledger.rows import JobView, Pool, RunRow, SlotWaiter
 from troupe_core.values.sizes import memory_text
-from troupe_core.values.wording import success
+from troupe_core.values.wording import left_out_clause, success
 from troupe_operator.control.conditions import conditions, holding_in
 from troupe_operator.jobs import outputs, progress
 
@@ -39,6 +39,7 @@ def of_row(row: JobView, log: LogAccess) -> JobStatus:
     cut = {
         "runs": row.runs_started > len(row.runs),
         "failedHosts": has_results and row.hosts_failed + row.hosts_unreachable > len(row.failed_hosts),
+        "leftOutHosts": row.hosts_left_out > len(row.left_out),
         "outputs": merged is None,
     }
     slices = SliceCounts(total=row.slices_total or 0, running=row.running, succeeded=row.slices_succeeded)
@@ -59,6 +60,7 @@ def of_row(row: JobView, log: LogAccess) -> JobStatus:
         revision=row.revision,
         hosts=_hosts(row) if has_results else None,
         failed_hosts=row.failed_hosts if has_results and row.failed_hosts else None,
+        left_out_hosts=row.left_out or None,
         outputs=outputs.for_status(merged) or None,
         truncated=[name for name in cut if cut[name]] or None,
         log=log,
@@ -86,9 +88,9 @@ def ever_smaller(whole: JobStatus) -> Iterator[JobStatus]:
         cut = sorted({*(whole.truncated or []), *(name for name in names if name in fields)})
         return JobStatus.model_validate(fields | dict.fromkeys(names) | {"truncated": cut or None})
 
-    yield without("failedHosts", "runs", "progress")
+    yield without("failedHosts", "leftOutHosts", "runs", "progress")
     yield without("outputs")
-    brief = without("outputs", "failedHosts", "runs", "progress", "message")
+    brief = without("outputs", "failedHosts", "leftOutHosts", "runs", "progress", "message")
     brief.message = REFUSED
     for condition in brief.conditions or []:
         condition.message = REFUSED
@@ -142,7 +144,8 @@ def outdated(runner: str | None) -> str:
 def _explain(row: JobView) -> tuple[str, str]:
     stored = row.reason or "", row.message or ""
     if row.phase == Phase.SUCCEEDED:
-        return Reason.SUCCEEDED, success(row.hosts_ok, row.hosts_changed, is_check=row.mode in ("check", "preview"))
+        message = success(row.hosts_ok, row.hosts_changed, is_check=row.mode in ("check", "preview"))
+        return Reason.SUCCEEDED, message + left_out_clause(row.left_out, row.hosts_left_out)
     if row.finished_at:
         return stored
     if row.is_full:

@@ -31,6 +31,8 @@ class Admitted(NamedTuple):
     specs: list[str]
     steps: list[StepStatus]
     shown_values: Values
+    defaulted: list[str]
+    description: str | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Admission:
         earlier = await self._earlier(launch)
         # Patterns may take a moment, during which RE2 lets other threads run.
         drafted = await asyncio.to_thread(self._draft, launch, template, dict(zip(names, found, strict=True)), earlier)
+        if earlier and launch.spec.resumes and launch.spec.resumes.failed_hosts_only:
+            await resuming.limit_to_failed_hosts(self.db, earlier, drafted)
         admitted = _finished(launch, template, drafted)
         if template.spec.exclusive:
             await self._await_turn(launch)
@@ -90,9 +94,10 @@ class Admission:
         soundness.check(template, others)
         given = launch.spec.parameters or {}
         secrets = {name: self._opened(launch, name, token) for name, token in _secrets(launch, template).items()}
-        drafted = draft(template, others, resuming.same_values(earlier, given, secrets) if earlier else given | secrets)
-        if earlier:
-            resuming.take_over(earlier, drafted)
+        if not earlier:
+            return draft(template, others, given | secrets)
+        drafted = draft(template, others, resuming.same_values(earlier, given, secrets), earlier.status.defaulted or ())
+        resuming.take_over(earlier, drafted)
         return drafted
 
     def _opened(self, launch: Launch, name: str, token: object) -> str:
@@ -142,6 +147,5 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
         steps=drafted.planned,
         secrets=secrets,
     )
-    return Admitted(
-        plan, specs, drafted.steps, {name: drafted.values[name] for name in drafted.values if name not in secrets}
-    )
+    shown = {name: value for name, value in drafted.values.items() if name not in secrets}
+    return Admitted(plan, specs, drafted.steps, shown, drafted.defaulted, template.spec.description)

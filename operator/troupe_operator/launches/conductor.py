@@ -1,5 +1,6 @@
 """Moves a Launch on. Each change is stored before it is acted on, so no crash and no second operator repeats a step."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from troupe_core.protocol.link import MAX_OUTPUTS_BYTES
 from troupe_core.runtime.errors import HopelessError, NotUsableError
 from troupe_core.runtime.tasks import log, report_failure
 from troupe_core.security.sealing import Seal
+from troupe_core.values.sizes import json_bytes
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.references import template_labels
 from troupe_operator.control.store import Store
@@ -89,6 +91,7 @@ class Conductor:
             try:
                 admitted = await self.admission.admit(launch, progress)
                 progress.steps, progress.parameters = admitted.steps, admitted.shown_values or None
+                progress.defaulted, progress.description = admitted.defaulted or None, admitted.description
                 progress.start_time = _whole(row.now)
                 return admitted
             except NotUsableError as missing:
@@ -117,11 +120,21 @@ class Conductor:
         Flow(
             plan, steps, seen, decisions, are_checked, launch.abort_message if launch.spec.abort else None, now
         ).advance()
+        if plan and any(step.awaits_approval for step in steps):
+            await self._show_replaced_defaults(launch, plan, steps)
         progress.phase, progress.reason, progress.message = summarize(launch, plan, steps)
         if progress.phase in FINAL_PHASES:
             merged = await self._outputs(steps)
             progress.completion_time, progress.outputs = now, outputs.for_status(merged) or None
             progress.truncated = ["outputs"] if merged is None else None
+
+    async def _show_replaced_defaults(self, launch: Launch, plan: Plan, steps: list[StepStatus]) -> None:
+        """An approver must see the value that a step will run with, and not the default that an output has replaced."""
+        for step, planned in zip(steps, plan.steps, strict=True):
+            if step.inputs and not (step.has_ended or step.start_time):
+                with contextlib.suppress(HopelessError):  # The step fails for that when its turn comes.
+                    replaced = await self.step_jobs.replaced_defaults(launch, step, planned, steps)
+                    step.parameters = (step.parameters or {}) | replaced or None
 
     async def _outputs(self, steps: list[StepStatus]) -> dict[str, Any] | None:
         """With masks. None if they are too large, or some are lost."""
@@ -131,7 +144,7 @@ class Conductor:
             if not (its_own := job and outputs.merged(job.outputs)):
                 return None
             total |= its_own
-        return total if len(json.dumps(total)) <= MAX_OUTPUTS_BYTES else None
+        return total if json_bytes(total) <= MAX_OUTPUTS_BYTES else None
 
     async def _store(self, launch: Launch, row: LaunchRow, progress: LaunchStatus, admitted: Admitted | None) -> bool:
         if progress == row.progress:
@@ -148,7 +161,7 @@ class Conductor:
     async def _act(
         self, launch: Launch, row: LaunchRow, steps: list[StepStatus], seen: dict[Part, Seen], admitted: Admitted | None
     ) -> dict[Part, Seen]:
-        refused = {}
+        refused, plan = {}, admitted.plan if admitted else row.plan
         for place, step in enumerate(steps):
             if (part := part_in_progress(step)) and part not in seen:
                 text = (
@@ -156,7 +169,8 @@ class Conductor:
                     if admitted
                     else row.plan and await launches.job_spec(self.db, launch.uid, place)
                 )
-                if refusal := await self.step_jobs.create(launch, row, steps, part, json.loads(text) if text else None):
+                spec = json.loads(text) if text else None
+                if refusal := await self.step_jobs.create(launch, row, plan, steps, part, spec):
                     refused[part] = Seen(refusal)
             elif part and launch.spec.abort:
                 await self.step_jobs.abort(launch, seen[part])

@@ -32,7 +32,7 @@ class LaunchController:
         self, db: Database, seal: Seal, kube: Kube, stores: Stores, metrics: Metrics, log_service: LogService
     ) -> None:
         self._store = store = stores[Launch]
-        step_jobs = StepJobs(db, kube, stores[Job], log_service)
+        step_jobs = StepJobs(db, seal, kube, stores[Job], log_service)
         self.conductor = Conductor(
             db, seal, kube, store, stores[Template], Admission(db, seal, kube), step_jobs, metrics
         )

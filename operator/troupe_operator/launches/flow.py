@@ -3,27 +3,37 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple, cast
 
 from troupe_core.api.job import JobStatus
-from troupe_core.api.launch import SKIPPED, Decision, Gate, StepJob, StepPhase, StepStatus
+from troupe_core.api.launch import SKIPPED, Decision, Gate, RecordedInputs, StepJob, StepPhase, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After, Approval
 from troupe_core.kube.policy import MISSING
 from troupe_core.launching.plan import COMMIT, Plan, PlannedStep
+from troupe_core.values.wording import some_of
+from troupe_operator.launches.coverage import Coverage, coverage_of
 
 MESSAGE_CHARS = 1000
 REFUSALS = (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT, Reason.POLICY_MISSING)
-# A step that ends so has changed nothing, so there is nothing to roll back.
-HELD_BACK = (*REFUSALS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED)
+# A step that ends so has changed nothing, unless an earlier slice or attempt of its Job had started.
+HELD_BACK = (*REFUSALS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED, Reason.HOST_NOT_MATCHED)
+# With these reasons, a Job's message may quote a task's result. Only approvers may read those of a preview.
+QUOTING_RESULTS = (Reason.TASK_FAILED, Reason.HOST_UNREACHABLE, Reason.STOPPING)
+NO_HOSTS_YET = "no play matches a host; if an earlier step creates its hosts, give this step refresh: true"
 PLAN_LOST = "the database has lost the plan of this Launch"
 
 
 class Part(NamedTuple):
-    """A step has up to two Jobs."""
+    """A step has up to three Jobs: one that records its inputs, its preview, and the real one."""
 
     step: str
-    is_preview: bool
+    is_preview: bool = False
+    is_recording: bool = False
+
+    def shown_in(self, step: StepStatus) -> StepJob | RecordedInputs | None:
+        return step.inputs if self.is_recording else step.preview if self.is_preview else step
 
 
 class Seen(NamedTuple):
@@ -33,15 +43,23 @@ class Seen(NamedTuple):
 
 
 def part_in_progress(step: StepStatus) -> Part | None:
-    if step.has_ended or not (step.start_time or (step.preview and not step.approval)):
+    if step.has_ended:
         return None
-    return Part(step.name, is_preview=not step.start_time)
+    if step.start_time or (step.preview and not step.approval):
+        return Part(step.name, is_preview=not step.start_time)
+    return Part(step.name, is_recording=True) if step.is_recording else None
+
+
+def _was_held_back(step: StepStatus) -> bool:
+    """Then there is nothing to roll back."""
+    has_touched_hosts = step.hosts and step.hosts.total > (step.hosts.untouched or 0)
+    return bool(step.template) and step.reason in HELD_BACK and not has_touched_hosts
 
 
 def _is_met(edge: After, earlier: StepStatus | None) -> bool:
     if earlier is None:
         return False
-    has_changed = earlier.has_succeeded and bool(earlier.hosts and earlier.hosts.changed)
+    has_changed = earlier.has_succeeded and bool(earlier.changed_before or (earlier.hosts and earlier.hosts.changed))
     return {"Succeeded": earlier.has_succeeded, "Failed": earlier.has_failed, "Changed": has_changed, "Always": True}[
         edge.when
     ]
@@ -68,6 +86,10 @@ class Flow:
     _outcomes: dict[str, StepStatus | None] = field(default_factory=dict)
     """What later steps go by. None for a step that counts as skipped."""
 
+    @cached_property
+    def _coverage(self) -> dict[str, Coverage]:
+        return coverage_of(self.plan, self.steps) if self.plan else {}
+
     def advance(self) -> None:
         planned = {one.name: one for one in self.plan.steps} if self.plan else {}
         for step in self.steps:
@@ -86,6 +108,8 @@ class Flow:
     def _take_in(self, step: StepStatus, planned: PlannedStep | None) -> None:
         if step.has_ended:
             return
+        if seen := self.seen.get(Part(step.name, is_recording=True)):
+            self._follow_recording(step, seen)
         # Also for a step that has not started here: the database was set back, and it had.
         if seen := self.seen.get(Part(step.name, is_preview=False)):
             self._follow_job(step, seen, planned)
@@ -98,9 +122,28 @@ class Flow:
         status = seen.status
         shown.job, shown.uid, shown.log, shown.hosts = seen.job, seen.uid, status.log, status.hosts
         step.message = status.message and status.message[:MESSAGE_CHARS]
+        if shown is not step and status.reason in QUOTING_RESULTS:
+            step.message = f"a task failed on {some_of(status.failed_hosts or ['a host'])}"[:MESSAGE_CHARS]
+        self._note_commit(step, status)
+
+    def _note_commit(self, step: StepStatus, status: JobStatus) -> None:
         # An RTE has named it, which may not be trusted, and other steps will check it out.
         if not step.revision and COMMIT.fullmatch(status.revision or ""):
             step.revision = status.revision
+
+    def _follow_recording(self, step: StepStatus, seen: Seen) -> None:
+        phase, covered = seen.status.phase or Phase.PENDING, self._coverage.get(step.name)
+        message = None if phase in (Phase.RUNNING, Phase.SUCCEEDED) else seen.status.message
+        step.inputs = RecordedInputs(
+            job=seen.job,
+            uid=seen.uid,
+            phase=phase,
+            message=message and message[:MESSAGE_CHARS],
+            partial=(covered and covered.is_partial) or None,
+        )
+        if seen.status.reason == Reason.NO_HOSTS_MATCHED:
+            step.inputs.message = NO_HOSTS_YET
+        self._note_commit(step, seen.status)
 
     def _follow_job(self, step: StepStatus, seen: Seen, planned: PlannedStep | None) -> None:
         status = seen.status
@@ -109,6 +152,7 @@ class Flow:
         step.phase, step.reason = cast(StepPhase, str(status.phase or Phase.PENDING)), status.reason or Reason.STARTING
         if step.has_ended:
             step.completion_time = status.completion_time or self.now
+            step.left_out_hosts = status.left_out_hosts
             step.has_outputs = bool(status.outputs or "outputs" in (status.truncated or [])) or None
         if status.reason == Reason.NO_HOSTS_MATCHED and planned and planned.chosen_hosts:
             step.message = "none of the chosen hosts is in its inventory, its limit and a play"
@@ -126,7 +170,7 @@ class Flow:
         if self.abort_message and status.phase == Phase.ABORTED:
             self._end(step, "Aborted", Reason.ABORTED, status.message)
         elif status.phase != Phase.SUCCEEDED:
-            self._end(step, "Failed", Reason.PREVIEW_FAILED, f"its preview ended {status.phase}: {status.message}")
+            self._end(step, "Failed", Reason.PREVIEW_FAILED, f"its preview ended {status.phase}: {step.message}")
         elif step.repository and not step.revision:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, "its preview has named no commit")
         elif not (planned and planned.approval):
@@ -188,7 +232,7 @@ class Flow:
             if step.resumed_from:  # It counts only once it is reached, so that no later step gets past a gate.
                 self._outcomes |= {step.name: step if is_due else None} if is_reached else {}
                 continue
-            if step.has_ended or part_in_progress(step):
+            if step.has_ended or (part_in_progress(step) and not step.is_recording):
                 pass
             elif refused and not tidies_up:
                 self._end(step, SKIPPED, Reason.SKIPPED, f"the step '{refused[0].name}' was not approved")
@@ -197,15 +241,20 @@ class Flow:
             elif is_reached:
                 self._end(step, SKIPPED, Reason.SKIPPED, None)
             if step.has_ended:
-                counts = step.phase != SKIPPED and not (step.template and step.reason in HELD_BACK)
+                counts = step.phase != SKIPPED and not _was_held_back(step)
                 self._outcomes[step.name] = step if counts else None
 
     def _may_answer_failure(self, edge: After) -> bool:
         return edge.when == "Failed" and (edge.step not in self._outcomes or _is_met(edge, self._outcomes[edge.step]))
 
     def _approach(self, step: StepStatus, planned: PlannedStep) -> None:
-        """In turn, as far as it has them: its preview, its gate and its Job."""
-        approval, resolver = planned.approval, self._pin_commit(step)
+        """In turn, as far as it has them: the records that its approval needs, its preview, its gate and its Job."""
+        approval = planned.approval
+        if approval and not (step.approval or step.preview or self._record_inputs(step)):
+            return
+        if step.is_recording:  # It is also behind another approval, which has just asked for the record.
+            return
+        resolver = self._pin_commit(step)
         if approval and not approval.preview and not step.approval:
             self._open(step, approval)
         if step.awaits_approval or step.has_ended:
@@ -219,10 +268,39 @@ class Flow:
         else:
             step.start_time, step.reason, step.message = self.now, Reason.STARTING, None
 
+    def _record_inputs(self, gate: StepStatus) -> bool:
+        """Starts recording the inputs of each step that this approval covers. True once all are recorded."""
+        covered = [
+            step
+            for step in self.steps
+            if step.name in self._coverage and gate.name in self._coverage[step.name].approvals
+            if not (step.has_ended or step.start_time)
+        ]
+        for step in covered:
+            if step.inputs and step.inputs.phase in FINAL_PHASES and step.inputs.phase != Phase.SUCCEEDED:
+                whose = "its inputs" if step is gate else f"the inputs of the step '{step.name}'"
+                self._end(gate, "Failed", Reason.PREVIEW_FAILED, f"{whose} could not be read: {step.inputs.message}")
+                return False
+        for step in (step for step in covered if not step.inputs):
+            is_partial = self._coverage[step.name].is_partial
+            if is_partial or not self._pin_commit(step):
+                step.inputs = RecordedInputs(partial=is_partial or None)
+        if not (unfinished := [step for step in covered if not step.inputs or step.is_recording]):
+            return True
+        obstacle = next((f": {step.inputs.message}" for step in unfinished if step.inputs and step.inputs.message), "")
+        gate.reason = Reason.RECORDING_INPUTS
+        gate.message = f"recording the inputs that the approval will cover{obstacle}"[:MESSAGE_CHARS]
+        return False
+
     def _pin_commit(self, step: StepStatus) -> str | None:
-        """Steps on one repository and ref run one commit. Returns the step that is still finding it, if any."""
+        """Steps on one repository and ref run one commit, until a step with `refresh` finds the next.
+
+        Returns the step that is still finding it, if any.
+        """
         if not step.repository or step.revision:
             return None
-        others = [other for other in self.steps if other.repository == step.repository]
+        others = [
+            one for one in self.steps if (one.repository, one.refreshed_by) == (step.repository, step.refreshed_by)
+        ]
         step.revision = next((other.revision for other in others if other.revision), None)
         return None if step.revision else next((other.name for other in others if part_in_progress(other)), None)

@@ -1,28 +1,34 @@
-"""Gives a step's Job, at its admission, what must not stand in its spec: exact outputs and secret parameters."""
+"""Gives a step's Job, at its admission, what must not stand in its spec.
+
+That is the exact outputs of earlier steps, the secret parameters, and the record of the inputs that were approved.
+"""
 
 from dataclasses import dataclass
 
 from troupe_core.api.job import Job
 from troupe_core.api.launch import StepStatus
 from troupe_core.api.states import Reason
-from troupe_core.launching.plan import Plan
-from troupe_core.ledger import jobs, launches
+from troupe_core.launching.approved import check_unchanged
+from troupe_core.launching.plan import Plan, PlannedStep
+from troupe_core.ledger import launches
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import JobRecord
-from troupe_core.protocol.inputs import Inputs, StepTerms
+from troupe_core.protocol.inputs import InputRecord, Inputs, StepTerms
 from troupe_core.runtime.errors import HopelessError, NotUsableError
 from troupe_core.security.sealing import RunSeal, Seal
 from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_operator.jobs import outputs
-from troupe_operator.launches.flow import PLAN_LOST, part_in_progress
+from troupe_operator.launches import input_record
+from troupe_operator.launches.coverage import coverage_of
+from troupe_operator.launches.flow import PLAN_LOST, Part, part_in_progress
 from troupe_operator.launches.step_jobs import job_name
+from troupe_operator.launches.step_outputs import inherited_by
 
 
-def _ancestors(step: StepStatus, steps: list[StepStatus]) -> list[StepStatus]:
-    names = {edge.step for edge in step.after or []}
-    for other in reversed(steps):
-        names |= {edge.step for edge in other.after or [] if other.name in names}
-    return [other for other in steps if other.name in names]
+def _is_approved(step: StepStatus, plan: Plan, steps: list[StepStatus]) -> bool:
+    """Whether an approval that covers it has been requested. With `join: Any`, a step may run without."""
+    covered = coverage_of(plan, steps).get(step.name)
+    return covered is not None and any(one.approval for one in steps if one.name in covered.approvals)
 
 
 @dataclass(frozen=True)
@@ -46,27 +52,43 @@ class Handover:
         for step, planned in zip(steps, row.plan.steps, strict=True):
             part = part_in_progress(step)
             if part and job.name == job_name(row.name, row.salt, part, is_only_step=len(steps) == 1):
-                shown = step.preview if part.is_preview and step.preview else step
-                if shown.uid not in (None, job.uid):
+                if (shown := part.shown_in(step)) and shown.uid not in (None, job.uid):
                     raise HopelessError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
-                if not part.is_preview:
-                    await self._check_as_previewed(step, inputs)
+                is_checked = part.is_preview or _is_approved(step, row.plan, steps)
+                completed = await self._completed(inputs, job, part, planned, steps, is_checked=is_checked)
                 secrets = {name: self._opened(row.plan, job.namespace, row.name, name) for name in planned.secrets}
-                handed = await self._with_outputs(inputs, job.namespace, _ancestors(step, steps))
-                if fields := sorted(handed.inherited_values().keys() & planned.unset_fields):
-                    message = f"the output '{fields[0]}' is only a variable, and cannot set the parameter of that name"
-                    raise HopelessError(Reason.INVALID_PARAMETERS, message)
-                return handed.model_copy(
-                    update={"secret_parameters": secrets, "step": StepTerms(is_preview=part.is_preview)}
-                )
+                return completed.model_copy(update={"secret_parameters": secrets})
         raise waiting
 
-    async def _check_as_previewed(self, step: StepStatus, inputs: Inputs) -> None:
-        if not (step.preview and step.preview.uid and inputs.config_maps):
-            return
-        if await launches.config_digest_of(self.db, step.preview.uid) != inputs.config_digest():
-            names = ", ".join(f"'{name}'" for name in inputs.config_maps)
-            raise HopelessError(Reason.PREVIEW_OUTDATED, f"a ConfigMap has changed since the preview: one of {names}")
+    async def _completed(
+        self, inputs: Inputs, job: Job, part: Part, planned: PlannedStep, steps: list[StepStatus], *, is_checked: bool
+    ) -> Inputs:
+        step, seal = next(one for one in steps if one.name == part.step), RunSeal(self.seal.key_for(job.namespace))
+        inherited = await inherited_by(self.db, seal, step, planned, steps)
+        replaced = inherited.parameters_for(planned)
+        uses = {one.declared.name: one.declared.use for one in planned.replaceable}
+        has_chosen_hosts = planned.chosen_hosts or any(uses[name] == "hosts" for name in replaced)
+        terms = StepTerms(
+            is_preview=part.is_preview,
+            needs_every_host=bool(has_chosen_hosts) and not planned.allows_no_hosts,
+            output_parameters=[
+                name for name in uses if uses[name] == "var" and (name in replaced or name in inherited.missing)
+            ],
+            missing_outputs=inherited.missing,
+        )
+        is_partial = bool(step.inputs and step.inputs.partial)
+        if part.is_recording:
+            terms.record = InputRecord(objects=input_record.digests_of(self.seal, job, inputs, planned, replaced))
+            terms.is_record_partial = is_partial
+        elif is_checked:
+            recorded = await input_record.recorded_for(self.db, seal, step)
+            check_unchanged(recorded.objects, input_record.digests_of(self.seal, job, inputs, planned, replaced))
+            terms.approved = None if is_partial else recorded
+        earlier = {name: value for name, value in inputs.inherited_values().items() if name not in inherited.missing}
+        masks = (inputs.inherited.masks if inputs.inherited else []) + inherited.masks
+        return outputs.as_inputs(earlier | inherited.values, masks).model_copy(
+            update={"secrets": inputs.secrets, "config_maps": inputs.config_maps, "step": terms}
+        )
 
     def _opened(self, plan: Plan, namespace: str, launch: str, name: str) -> str:
         key = TemplateKey(self.seal, namespace, plan.template)
@@ -74,24 +96,3 @@ class Handover:
             message = f"the parameter '{name}' was encrypted for an earlier ENCRYPTION_SECRET; resume the Launch"
             raise HopelessError(Reason.INVALID_INPUT, message)
         return value
-
-    async def _with_outputs(self, inputs: Inputs, namespace: str, ancestors: list[StepStatus]) -> Inputs:
-        """Later steps win."""
-        if not (givers := [(step.name, step.uid) for step in ancestors if step.uid and step.has_outputs]):
-            return inputs
-        values, masks = inputs.inherited_values(), inputs.inherited.masks if inputs.inherited else []
-        for name, uid in givers:
-            row = await jobs.view(self.db, uid)
-            if row and outputs.merged(row.outputs) is None:
-                raise HopelessError(
-                    Reason.DEPENDENCY_FAILED, f"the outputs of the step '{name}' are too large to pass on"
-                )
-            if not (found := row and row.outputs and outputs.exact(row.outputs, RunSeal(self.seal.key_for(namespace)))):
-                raise HopelessError(
-                    Reason.DEPENDENCY_FAILED,
-                    f"the outputs of the step '{name}' are no longer kept; rerun the Launch without --resume",
-                )
-            values, masks = values | found[0], masks + found[1]
-        return outputs.as_inputs(values, masks).model_copy(
-            update={"secrets": inputs.secrets, "config_maps": inputs.config_maps}
-        )

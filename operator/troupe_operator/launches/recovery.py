@@ -7,7 +7,8 @@ from troupe_core.api.states import FINAL_PHASES
 def _how_far(step: StepStatus) -> tuple[bool, ...]:
     """A step only ever moves up in this order."""
     stages = step.start_time, step.uid, step.approval, step.preview, step.preview and step.preview.uid
-    return (True,) if step.has_ended else (False, *map(bool, stages))
+    recording = step.inputs, step.inputs and not step.is_recording, step.inputs and step.inputs.uid
+    return (True,) if step.has_ended else (False, *map(bool, (*stages, *recording)))
 
 
 def caught_up(stored: LaunchStatus | None, shown: LaunchStatus) -> LaunchStatus:

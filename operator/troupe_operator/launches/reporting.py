@@ -14,8 +14,15 @@ from troupe_operator.jobs import expiry
 from troupe_operator.jobs.reporting import AT_ONCE, unless_refused
 from troupe_operator.launches.recovery import caught_up
 
-USUAL = (Reason.SUCCEEDED, Reason.APPROVED, Reason.WAITING_FOR_APPROVAL, Reason.PREVIEWING, Reason.WAITING_FOR_LOCK)
-WORDY = ("message", "playbook", "parameters")
+USUAL = (
+    Reason.SUCCEEDED,
+    Reason.APPROVED,
+    Reason.WAITING_FOR_APPROVAL,
+    Reason.RECORDING_INPUTS,
+    Reason.PREVIEWING,
+    Reason.WAITING_FOR_LOCK,
+)
+WORDY = ("message", "description", "playbook", "parameters", "left_out_hosts")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """`spec.resumes`: what a Launch takes over from an earlier one."""
 
+from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.plan import Draft
+from troupe_core.launching.plan import Draft, ancestors_of
+from troupe_core.ledger import launches
+from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import HopelessError
 
 
@@ -33,7 +36,7 @@ def same_values(earlier: Launch, given: Values, secrets: Values) -> Values:
 def take_over(earlier: Launch, draft: Draft) -> None:
     """A step keeps its result, but for gates, failures, and what answers a step that is still to run."""
     before = {step.name: step for step in earlier.steps}
-    commits = {step.repository: step.revision for step in earlier.steps if step.repository and step.revision}
+    commits = {(step.repository, step.refreshed_by): step.revision for step in earlier.steps if step.revision}
     undecided: set[str] = set()
     rescuers: set[str] = set()
     for place, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
@@ -51,8 +54,57 @@ def take_over(earlier: Launch, draft: Draft) -> None:
         if old and stands and step.template and old.phase != SKIPPED:
             update = {"after": step.after, "resumed_from": old.resumed_from or earlier.name}
             draft.steps[place], draft.specs[place] = old.model_copy(update=update), None
-        elif step.repository:
-            step.revision = step.revision or commits.get(step.repository)
+            continue
+        if old and step.name not in rescuers and (spec := draft.specs[place]):
+            _continue_from(old, step)
+            draft.specs[place] = spec | ({"changesFrom": step.continues.wire()} if step.continues else {})
+        # A step with `refresh` reads its branch anew if a step that leads to it runs again, which may push to it.
+        refreshing = next((one for one in draft.steps if one.name == step.refreshed_by), None)
+        if not (refreshing and _follows_new_work(refreshing, draft.steps)):
+            step.revision = step.revision or commits.get((step.repository, step.refreshed_by))
+
+
+def _continue_from(old: StepStatus, step: StepStatus) -> None:
+    """What a failed step has changed must still have its consequences. One that never got to run passes that on."""
+    if old.has_succeeded:
+        return
+    has_run = old.job and old.uid and old.hosts
+    step.continues = EarlierJob(name=old.job or "", uid=old.uid or "") if has_run else old.continues
+    step.changed_before = bool(old.changed_before or (old.hosts and old.hosts.changed)) or None
+
+
+def _follows_new_work(step: StepStatus, steps: list[StepStatus]) -> bool:
+    """Whether a step that leads to this one may run in the new Launch."""
+    return any(one.template and not one.resumed_from for one in ancestors_of(step, steps))
+
+
+async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> None:
+    """Makes each step that failed go on with the hosts that it did not finish, as a Job with `resumes` does."""
+    before = {step.name: step for step in earlier.steps}
+    for place, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
+        if not (step.continues and (spec := draft.specs[place])):
+            continue
+        if any(
+            one.template and not one.resumed_from and before.get(one.name, one).phase != SKIPPED
+            for one in ancestors_of(step, draft.steps)
+        ):
+            continue  # An earlier step runs again, and all of this one's hosts must answer its result.
+        whole = "without --failed, --resume runs all its hosts"
+        old, results = before[step.name], await launches.unfinished_hosts(db, step.continues.uid)
+        if not results or None in results.values():
+            raise refused(earlier.name, f"it is not known on which hosts the step '{step.name}' failed; {whole}")
+        is_needed = any(edge.step == step.name for later in draft.steps for edge in later.after or [])
+        if old.sliced and old.has_outputs and is_needed:
+            raise refused(
+                earlier.name, f"later steps would lack the outputs of the finished slices of '{step.name}'; {whole}"
+            )
+        # If an output chose the hosts, the first Job's own results are the only bound that is still known.
+        is_chosen_by_output = any(one.declared.use == "hosts" for one in planned.replaceable)
+        bound = {"hosts": spec["hosts"]} if "hosts" in spec and not is_chosen_by_output else {}
+        spec = {name: value for name, value in spec.items() if name != "changesFrom"}
+        draft.specs[place] = spec | {"hosts": list(results), "resumes": step.continues.wire() | bound}
+        planned.replaceable = [one for one in planned.replaceable if one.declared.use != "hosts"]
+        planned.chosen_hosts, step.rerun_hosts = None, len(results)
 
 
 def _answers_failure(step: StepStatus, before: dict[str, StepStatus], undecided: set[str], rescuers: set[str]) -> bool:

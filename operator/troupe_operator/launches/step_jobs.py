@@ -9,26 +9,36 @@ from troupe_core.api.launch import Launch, StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.launching.plan import with_ref
-from troupe_core.ledger import jobs, launches
+from troupe_core.launching.parameters import Values
+from troupe_core.launching.plan import Plan, PlannedStep, recording_spec, with_ref, with_values
+from troupe_core.ledger import jobs
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.rows import LaunchRow
+from troupe_core.runtime.errors import HopelessError
+from troupe_core.security.sealing import RunSeal, Seal
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import status
 from troupe_operator.jobs.recovery import reconcile_with_status
 from troupe_operator.jobs.reporting import LogService
 from troupe_operator.launches.flow import PLAN_LOST, Part, Seen
+from troupe_operator.launches.step_outputs import inherited_by
 
 JOB_LOST = "its Job is gone, and the database has lost how that ended; check the hosts before running it again"
-HOSTS_LOST = "the database has lost the hosts of its preview"
 
 
 def job_name(launch_name: str, salt: str, part: Part, *, is_only_step: bool) -> str:
     """The same for every operator, and known to nobody else before the Job exists. So no other Job can pose as it."""
-    tail = hashlib.sha256(f"{salt} {part.step} {part.is_preview}".encode()).hexdigest()[:8]
-    return "-".join(
-        [launch_name, *([] if is_only_step else [part.step]), *(["preview"] if part.is_preview else []), tail]
-    )
+    tail = hashlib.sha256(f"{salt} {part.step} {'inputs' if part.is_recording else part.is_preview}".encode())
+    kind = ["inputs"] if part.is_recording else ["preview"] if part.is_preview else []
+    return "-".join([launch_name, *([] if is_only_step else [part.step]), *kind, tail.hexdigest()[:8]])
+
+
+def _open_parts(step: StepStatus) -> list[Part]:
+    """The Jobs that a step may have although its status is not through with them, as after a restore."""
+    if step.approval or step.start_time:
+        return [Part(step.name)]
+    recording = [] if step.inputs and not step.is_recording else [Part(step.name, is_recording=True)]
+    return [*recording, Part(step.name), Part(step.name, is_preview=True)]
 
 
 def _ending(phase: Phase, reason: Reason, message: str) -> JobStatus:
@@ -38,6 +48,7 @@ def _ending(phase: Phase, reason: Reason, message: str) -> JobStatus:
 @dataclass(frozen=True)
 class StepJobs:
     db: Database
+    seal: Seal
     kube: Kube
     store: Store[Job]
     log_service: LogService
@@ -46,8 +57,8 @@ class StepJobs:
         """The Jobs that the ledger or status knows of, for the steps that have not ended."""
         seen = {}
         for step in (step for step in steps if step.template and not step.has_ended):
-            for is_preview in (False,) if step.approval or step.start_time else (False, True):
-                part, shown = Part(step.name, is_preview), (step.preview or StepJob()) if is_preview else step
+            for part in _open_parts(step):
+                shown = part.shown_in(step) or StepJob()
                 name = shown.job or job_name(launch.name, row.salt, part, is_only_step=len(steps) == 1)
                 if uid := shown.uid or row.jobs.get(name):
                     seen[part] = Seen(await self._status(f"{launch.namespace}/{name}", uid), name, uid)
@@ -72,23 +83,36 @@ class StepJobs:
             await self.store.patch(job, {"metadata": {"annotations": notes}, "spec": {"abort": True}})
             job = self.store.held.get(job.key)
 
+    async def replaced_defaults(
+        self, launch: Launch, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
+    ) -> Values:
+        """The step's parameters that the outputs of earlier steps set, as far as those have ended."""
+        if not planned.replaceable:
+            return {}
+        seal = RunSeal(self.seal.key_for(launch.namespace))
+        return (await inherited_by(self.db, seal, step, planned, steps)).parameters_for(planned)
+
     async def create(
-        self, launch: Launch, row: LaunchRow, steps: list[StepStatus], part: Part, spec: Body | None
+        self, launch: Launch, row: LaunchRow, plan: Plan | None, steps: list[StepStatus], part: Part, spec: Body | None
     ) -> JobStatus | None:
         """For a step that the ledger has started. Returns why there is no Job, if there is none."""
         name = job_name(launch.name, row.salt, part, is_only_step=len(steps) == 1)
         if f"{launch.namespace}/{name}" in self.store.held:
             return None
-        if spec is None:
+        if spec is None or plan is None:
             return _ending(Phase.ABANDONED, Reason.LEDGER_LOST, PLAN_LOST)
         step = next(step for step in steps if step.name == part.step)
+        planned = next(one for one in plan.steps if one.name == part.step)
+        try:
+            replaced = await self.replaced_defaults(launch, step, planned, steps)
+        except HopelessError as error:
+            return _ending(Phase.FAILED, error.reason, str(error))
+        spec = with_values(spec, {one.declared.name: one.declared for one in planned.replaceable}, replaced)
         spec = with_ref(spec, step.revision) if step.revision else spec
-        if part.is_preview:
+        if part.is_recording:
+            spec = recording_spec(spec)
+        elif part.is_preview:
             spec = spec | {"check": True, "diff": True}
-        elif step.preview and step.preview.uid and step.preview.hosts:
-            spec = spec | {"hosts": await launches.hosts_of(self.db, step.preview.uid)}
-            if len(spec["hosts"]) != step.preview.hosts.total:
-                return _ending(Phase.FAILED, Reason.PREVIEW_OUTDATED, HOSTS_LOST)
         try:
             return await self._send(launch, name, step, part, spec | ({"abort": True} if launch.spec.abort else {}))
         except ApiError as error:

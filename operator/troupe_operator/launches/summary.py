@@ -3,6 +3,7 @@
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.launching.plan import Plan
+from troupe_core.values.wording import left_out_clause
 from troupe_operator.launches.flow import part_in_progress
 
 Summary = tuple[Phase, str, str]
@@ -24,7 +25,8 @@ def summarize(launch: Launch, plan: Plan | None, steps: list[StepStatus]) -> Sum
     if gate := next((step for step in steps if step.awaits_approval), None):
         _, reason, message = of(gate, phase)
         return phase, reason, f"{message}: troupe approve -n {launch.namespace} launch/{launch.name}"
-    at_work = next(filter(part_in_progress, steps))
+    recording = (step for step in steps if step.reason == Reason.RECORDING_INPUTS)
+    at_work = next(recording, None) or next(filter(part_in_progress, steps))
     return of(at_work, phase, Reason.RUNNING if at_work.reason == Reason.STARTING else None)
 
 
@@ -42,9 +44,14 @@ def _decisive(steps: list[StepStatus], tolerated: set[str], *, is_aborted: bool)
 
 
 def _tally(steps: list[StepStatus]) -> str:
+    left_out = sorted({host for step in steps for host in step.left_out_hosts or []})
     counts = {
         "succeeded": sum(step.has_succeeded for step in steps),
         "skipped": sum(step.phase == SKIPPED for step in steps),
         "failed, as continueOnFailure allows": sum(step.has_failed for step in steps),
     }
-    return f"of {len(steps)} steps, " + ", ".join(f"{count} {how}" for how, count in counts.items() if count)
+    return (
+        f"of {len(steps)} steps, "
+        + ", ".join(f"{count} {how}" for how, count in counts.items() if count)
+        + left_out_clause(left_out, len(left_out))
+    )

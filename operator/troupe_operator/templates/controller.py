@@ -12,6 +12,7 @@ from troupe_core.api.template import FoundChoices, Template, TemplateStatus, Web
 from troupe_core.kube.client import Kube
 from troupe_core.launching import soundness
 from troupe_core.ledger.database import Database
+from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import NotUsableError, ReasonedError
 from troupe_core.security.sealing import Seal
 from troupe_core.security.secret_parameters import TemplateKey
@@ -19,11 +20,14 @@ from troupe_operator.control.conditions import conditions
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import Waiters, WorkQueue
+from troupe_operator.jobs.admission import UNWATCHED
+from troupe_operator.jobs.inputs import add_referenced
 from troupe_operator.jobs.reporting import unless_refused
 from troupe_operator.templates.choices import Choices, NoNewsError
 
 # The operator may not watch ConfigMaps and Secrets.
 UNWATCHED_SECONDS = 10
+MISSING_INPUT_SECONDS = 2
 USUAL_SECONDS = 120
 TOO_LARGE = "the API server refused its choices, which are too large beside its spec; use a pattern"
 DescribeWebhooks = Callable[[Template], Awaitable[list[WebhookStatus]]]
@@ -39,7 +43,7 @@ class TemplateController:
         metrics: Metrics,
         describe_webhooks: DescribeWebhooks,
     ) -> None:
-        self._describe_webhooks = describe_webhooks
+        self._kube, self._describe_webhooks = kube, describe_webhooks
         self._seal, self._store, self._metrics, self._choices = seal, stores[Template], metrics, Choices(db, kube)
         self._queue = WorkQueue(self.review, workers=2)
         self._waiters = Waiters(self._queue.add)
@@ -73,23 +77,40 @@ class TemplateController:
             return None
         found: list[FoundChoices] = []
         try:
-            await self._check(template)
-            problem: ReasonedError | None = await self._find_choices(template, found)
+            running = await self._check(template)
+            unknown_choices = await self._find_choices(template, found)
+            problem: ReasonedError | None = await self._find_missing_input(template, running) or unknown_choices
         except ReasonedError as unsound:
             problem = unsound
         if not (written := await self._write(template, problem, found)):
             return 0
+        if problem and problem.reason in UNWATCHED:
+            return MISSING_INPUT_SECONDS
         if any(hook.reason not in (Reason.READY, Reason.WEBHOOKS_OFF) for hook in written.status.webhooks or []):
             return UNWATCHED_SECONDS
         sources = (one.choices_from for one in template.spec.parameters or [] if one.choices_from)
         return UNWATCHED_SECONDS if any(source.config_map_key_ref for source in sources) else USUAL_SECONDS
 
-    async def _check(self, template: Template) -> None:
+    async def _check(self, template: Template) -> list[Template]:
+        """Returns the Templates of its steps."""
         others = {}
         for name in template.step_templates:
             self._waiters.add(f"template {template.namespace}/{name}", template.key)
             others[name] = await self._store.get(f"{template.namespace}/{name}")
         await asyncio.to_thread(soundness.check, template, others)
+        return [*filter(None, others.values())]
+
+    async def _find_missing_input(self, template: Template, of_steps: list[Template]) -> ReasonedError | None:
+        """A Launch would wait for ever for a Secret or a ConfigMap whose name is misspelt."""
+        for one in (template, *of_steps):
+            try:
+                if one.spec.job:
+                    await add_referenced(self._kube, one.namespace, one.spec.job, Inputs())
+            except ReasonedError as error:
+                return (
+                    error if one is template else ReasonedError(error.reason, f"in the Template '{one.name}', {error}")
+                )
+        return None
 
     async def _find_choices(self, template: Template, found: list[FoundChoices]) -> ReasonedError | None:
         """Returns the first problem, after which the other parameters still get theirs."""
@@ -113,7 +134,7 @@ class TemplateController:
     ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
-            how = "Reconciling" if problem.reason == Reason.WAITING_FOR_JOB else "Stalled"
+            how = "Reconciling" if problem.reason in (Reason.WAITING_FOR_JOB, *UNWATCHED) else "Stalled"
             holding, state = {"Ready": False, how: True}, (problem.reason, str(problem))
         hooks = await self._describe_webhooks(template)
         if problem and problem.reason == Reason.INVALID_TEMPLATE:

@@ -53,6 +53,24 @@ class Slicing(TypedDict):
     parallel: int
 
 
+class Targets(TypedDict):
+    """The hosts that a playbook's plays match, as in `InputRecord`."""
+
+    hosts: dict[str, tuple[str, str]]
+    plays: list[str | None]
+
+
+class TargetChecks(TypedDict):
+    """What a Launch's step needs to know of its hosts before the first task."""
+
+    records: bool
+    """Report the targets, and run nothing."""
+    approved: str | None
+    """The file that holds the recorded targets, as JSON."""
+    is_first_run: bool
+    needs_every_host: bool
+
+
 class PlaybookOptions(TypedDict):
     fallback_inventory: str | None
     """For when the configuration names none."""
@@ -74,6 +92,7 @@ class PlaybookOptions(TypedDict):
     is_preview: bool
     """It must store nothing that a later run reads."""
     accelerate: bool
+    target_checks: NotRequired[TargetChecks]
 
 
 class Request(TypedDict):
@@ -117,10 +136,8 @@ class Report(TypedDict, total=False):
     problem: Problem
     matched: bool
     slices: list[PlannedSlice]
-    outputs: str | None
-    """As YAML. None if they are too large, or may lack a part."""
-    not_aggregated: list[str]
-    no_log: list[str]
+    targets: Targets
+    left_out: list[str]
     inventory: dict[str, list[str]]
     """The groups of each host that a play matches."""
 
@@ -145,6 +162,17 @@ class FactNote(TypedDict):
     """With a fact cache: all of the host's, as JSON. None if they were cleared."""
 
 
+class OutputsNote(TypedDict):
+    """All that the run has set with `set_stats` so far."""
+
+    text: str | None
+    """As YAML. None if an unknown part of them is missing."""
+    cut: list[str]
+    """The names of those that are left out for their size."""
+    not_aggregated: list[str]
+    no_log: list[str]
+
+
 class Position(TypedDict):
     play: str
     task: str
@@ -162,6 +190,7 @@ class Note(TypedDict, total=False):
     learned: str
     """In base64. Empty for what cannot be handed on."""
     facts: FactNote
+    outputs: OutputsNote
     settle: bool
     report: Report
 

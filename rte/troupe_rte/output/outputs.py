@@ -2,15 +2,24 @@
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from troupe_core import MASK
+import yaml
+
+from troupe_core import MASK, MAX_NAME_CHARS
 from troupe_core.protocol.inputs import ExactOutputs
-from troupe_core.protocol.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT, Outcome
+from troupe_core.protocol.link import MAX_CUT_OUTPUTS, MAX_OUTPUTS_BYTES, OUTPUTS_CUT, RunOutputs
 from troupe_core.security.sealing import RunSeal
+from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 from troupe_core.values.nesting import load_yaml
+from troupe_core.values.sizes import json_bytes, too_large_to_keep
 from troupe_rte.engine.masking import Masker
-from troupe_rte.engine.protocol import Report
+from troupe_rte.engine.protocol import OutputsNote
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _shown(value: Any, masker: Masker, masks: set[str]) -> Any:
@@ -22,23 +31,43 @@ def _shown(value: Any, masker: Masker, masks: set[str]) -> Any:
         }
     if isinstance(value, list):
         return [_shown(item, masker, masks) for item in value]
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    text = _text(value)
     masks.update(found := [text[start:end] for start, end in masker.spans(text)])
     if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return MASK if found else value
     return masker.text(text)
 
 
-def add_to(outcome: Outcome, report: Report, masker: Masker, seal: RunSeal) -> None:
-    if "outputs" not in report:
-        return
-    outcome.outputs = OUTPUTS_CUT
-    if (text := report["outputs"]) is None:
-        return
-    values, masks = load_yaml(text), set[str]()
-    if len(json.dumps(shown := _shown(values, masker, masks))) <= MAX_OUTPUTS_BYTES:
-        hidden = _shown(dict.fromkeys(name for name in values if str(name) in report.get("no_log", [])), masker, masks)
-        outcome.outputs = shown = shown | dict.fromkeys(hidden, MASK)
-        outcome.not_aggregated = [masker.text(name) for name in report.get("not_aggregated", [])]
-        if shown != values:
-            outcome.exact_outputs = seal.close(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield _text(value)
+
+
+def prepared(note: OutputsNote, masker: Masker, seal: RunSeal) -> RunOutputs:
+    """Past the size limit, the largest outputs are dropped and only their names are kept."""
+    if note["text"] is None:
+        return RunOutputs(outputs=OUTPUTS_CUT)
+    values, masks = load_yaml(note["text"]), set[str]()
+    entries = {}
+    for name, value in values.items():
+        is_hidden = str(name) in note["no_log"]
+        entries[name] = _shown({name: value}, masker, masks)
+        if is_hidden:
+            entries[name] = dict.fromkeys(entries[name], MASK)
+            masks.update(text for text in _leaves(value) if len(text) >= SHORTEST and text.lower() not in COMMON_WORDS)
+    dropped = too_large_to_keep({name: json_bytes(entry) for name, entry in entries.items()}, MAX_OUTPUTS_BYTES)
+    cut = [masker.text(str(name)) for name in (*note["cut"], *dropped)]
+    if len(cut) > MAX_CUT_OUTPUTS or any(len(name) > MAX_NAME_CHARS for name in cut):
+        return RunOutputs(outputs=OUTPUTS_CUT)
+    for name in dropped:
+        del values[name], entries[name]
+    shown = {name: value for entry in entries.values() for name, value in entry.items()}
+    exact = None
+    if shown != values:
+        text = yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False) if dropped else note["text"]
+        exact = seal.close(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())
+    not_aggregated = [masker.text(name) for name in note["not_aggregated"]]
+    return RunOutputs(outputs=shown, exact_outputs=exact, not_aggregated=not_aggregated, cut_outputs=cut)

@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Result
-from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Position, Progress
+from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Position, Progress, RunOutputs
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.sealing import RunSeal
 from troupe_rte.engine import protocol
 from troupe_rte.engine.masking import Masker, storable
-from troupe_rte.engine.protocol import FactNote, HostNote, Note
-from troupe_rte.output import facts
+from troupe_rte.engine.protocol import FactNote, HostNote, Note, OutputsNote
+from troupe_rte.output import facts, outputs
 from troupe_rte.prepare.handover import Aliases
 
 HOST_MESSAGE_CHARS = 1000
@@ -47,6 +47,9 @@ class Results:
         self._systems: dict[str, str | None] = {}
         self._facts: dict[str, str | None] = {}
         self._is_listed = self._listing_is_news = False
+        self.outputs = RunOutputs()
+        """The latest that `events` has given."""
+        self._new_outputs: OutputsNote | None = None
         self._position: protocol.Position | None = None
 
     @contextlib.asynccontextmanager
@@ -97,6 +100,7 @@ class Results:
             self.rows.pop(name := self._aliases.shown(unmatched), None)
             self._changed.pop(name, None)
             self._unmatched.append(name)
+        self._new_outputs = note.get("outputs") or self._new_outputs
         self._position = note.get("position") or self._position
         if note.get("listed"):
             self._is_listed = self._listing_is_news = True
@@ -160,6 +164,9 @@ class Results:
         learned, self._learned = self._learned, []
         if learned or self._aliases.news:
             yield _event(Progress(learned=self._sealed(learned)))
+        if new_outputs := self._new_outputs:
+            self.outputs, self._new_outputs = outputs.prepared(new_outputs, self._masker, self._seal), None
+            yield _event(Progress(outputs=self.outputs))
         gathered, self._facts = self._facts, {}
         if gathered:
             yield _event(Progress(facts=gathered))

@@ -27,6 +27,10 @@ def tree_size(root: Path) -> int:
     return sum(os.lstat(os.path.join(folder, name)).st_size for folder, _, files in os.walk(root) for name in files)
 
 
+def _digest(key: object) -> bytes:
+    return hashlib.sha256(repr(key).encode()).digest()
+
+
 class Cache:
     def __init__(self, folder: Path, limit: int, entry_limit: int) -> None:
         self._folder, self._limit, self._entry_limit = folder, limit, entry_limit
@@ -36,10 +40,15 @@ class Cache:
     def size(self) -> int:
         return sum(entry.size or 0 for entry in self._entries.values())
 
+    def peek(self, key: object) -> Path | None:
+        """The folder, if it is filled. It may be dropped at the caller's next `await`."""
+        entry = self._entries.get(_digest(key))
+        return entry.path if entry and entry.size is not None else None
+
     @contextlib.asynccontextmanager
     async def use(self, key: object, fill: Callable[[], Awaitable[Path]]) -> AsyncIterator[Path]:
         """`key` must cover all that could change the content, and all that grants the right to see it."""
-        digest = hashlib.sha256(repr(key).encode()).digest()
+        digest = _digest(key)
         entry = self._entries.pop(digest, None) or Entry(self._folder / secrets.token_hex(8))
         self._entries[digest] = entry
         entry.users += 1

@@ -12,7 +12,7 @@ from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.client import ansible_program
 from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
-from troupe_rte.prepare import inputs, ssh
+from troupe_rte.prepare import approval, inputs, ssh
 from troupe_rte.prepare.handover import Handover
 from troupe_rte.prepare.layout import BOM, Layout
 from troupe_rte.prepare.sources import inside
@@ -67,6 +67,8 @@ async def build(
         accelerate=bool(spec.accelerate),
         plays_nothing=bool(spec.list_hosts),
     )
+    if checks := approval.target_checks(space, assignment):
+        request["playbook"]["target_checks"] = checks
     return request
 
 

@@ -1,6 +1,7 @@
 """Turns a Job's variables, files and environment into what Ansible reads."""
 
 import codecs
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import yaml
 
 from troupe_core.api.job_spec import From
 from troupe_core.api.states import Reason
-from troupe_core.protocol.inputs import Data, Inputs
+from troupe_core.protocol.inputs import Data, Inputs, StepTerms
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.values import vars_yaml
@@ -88,18 +89,30 @@ def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
 
 def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) -> list[Path]:
     """Files for `--extra-vars`, the weakest first."""
-    spec = assignment.spec
-    literal = about | assignment.inputs.inherited_values() | _texts(spec.vars_from, assignment.inputs)
+    spec, step = assignment.spec, assignment.inputs.step or StepTerms()
+    inherited = assignment.inputs.inherited_values()
+    literal = about | inherited | _texts(spec.vars_from, assignment.inputs)
     layers = [(_checked(spec.defaults_yaml, "defaultsYaml"), spec.template_vars)]
+    layers += [(_failing(step.missing_outputs, step.missing_outputs), True)]
     layers += [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
     layers += [(_checked(spec.vars_yaml, "varsYaml"), spec.template_vars)]
     parameters = (spec.parameters or {}) | assignment.inputs.secret_parameters
+    # The spec shows such a parameter as status shows the output, so it may be masked or rounded there.
+    parameters |= {name: inherited[name] for name in step.output_parameters if name in inherited}
     layers += [(vars_yaml.dump(parameters) if parameters else None, False)]
+    layers += [(_failing(step.missing_outputs.keys() & step.output_parameters, step.missing_outputs), True)]
     return [
         space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{text}")
         for number, (text, templated) in enumerate(layers)
         if text
     ]
+
+
+def _failing(names: Iterable[str], reasons: dict[str, str]) -> str | None:
+    """Variables that fail any task which reads them. An undefined one would let a default take their place."""
+    # The reasons are the operator's own text. The names are a playbook's, so they stay out of the templates.
+    templates = {name: f"{{{{ undef() | mandatory({json.dumps(reasons[name])}) }}}}" for name in names}
+    return vars_yaml.dump(templates) if templates else None
 
 
 def _checked(text: str | None, field: str) -> str | None:

@@ -1,6 +1,7 @@
 """Installs the roles and collections that a project lists."""
 
 import contextlib
+import json
 import os
 import re
 import sys
@@ -12,8 +13,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from troupe_core.api.states import Reason
+from troupe_core.protocol.inputs import RequirementsLock
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.nesting import TooComplexError, load_yaml
+from troupe_rte.engine.patches.galaxy_lock import LOCK_FILE
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.layout import Layout
 from troupe_rte.prepare.sources import Downloads, inside
@@ -65,6 +68,19 @@ def _committed(project: Path) -> list[tuple[str, bytes]]:
     return found
 
 
+def lock_of(folder: Path | None) -> RequirementsLock:
+    """What is installed in a folder that `installed` has given."""
+    if folder is None:
+        return RequirementsLock()
+    try:
+        # The folder may have come from another runner, and the RTE itself is not confined.
+        with open(os.open(folder / LOCK_FILE, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+            return RequirementsLock.model_validate_json(file.read())
+    except (OSError, ValueError):
+        message = "the installed requirements have no lock; upgrade the Runner that fetches them"
+        raise HopelessError(Reason.REQUIREMENTS_ERROR, message) from None
+
+
 @contextlib.asynccontextmanager
 async def installed(
     space: Workspace, layout: Layout, revision: str | None, cache: Cache, downloads: Downloads, say: Say
@@ -83,7 +99,7 @@ async def installed(
     period, settings = space.host.settings.rte_galaxy_refresh_seconds, space.directory / "ansible.cfg"
     pinned = all(PINNED.fullmatch(str(entry.get("version"))) for file in files for entry in file.entries)
     reads_project = any(_reads_project(entry, file.base) for file in files for entry in file.entries)
-    key = (
+    key: object = (
         downloads.key,
         [os.path.relpath(folder, space.project) for folder in (space.directory, *layout.playbook_folders)],
         [(file.name, file.path.read_bytes()) for file in files],
@@ -92,30 +108,37 @@ async def installed(
         None if pinned else time.time() // period,
         (revision or os.urandom(16)) if reads_project else None,
     )
+    approved = downloads.approved_requirements
+    if approved and not ((cached := cache.peek(key)) and lock_of(cached) == approved):
+        key = key, approved
 
     async with contextlib.AsyncExitStack() as stack:
 
         async def install() -> Path:
             note = "" if pinned else f"; not all versions are pinned, so they are refreshed every {period:g} seconds"
+            note = ", at the versions that were approved" if approved else note
             await say(f"Installing {', '.join(file.name for file in files)}{note}")
             fetching = await stack.enter_async_context(downloads.workspace())
             if downloads.relay:
                 return await downloads.relay.folder("requirements", fetching)
-            return await _install(fetching, settings, layout, files)
+            return await _install(fetching, settings, layout, files, approved.versions if approved else {})
 
         async with cache.use(key, install) as folder:
             await stack.aclose()
             yield folder
 
 
-async def _install(space: Workspace, settings: Path, layout: Layout, files: list[RequirementsFile]) -> Path:
+async def _install(
+    space: Workspace, settings: Path, layout: Layout, files: list[RequirementsFile], pins: dict[str, str]
+) -> Path:
     target = space.root / "tree"
     for kind in ("roles", "collections"):
         (target / kind).mkdir(parents=True)
     env = {"ANSIBLE_NOCOLOR": "1", "ANSIBLE_LOG_PATH": os.devnull, "ANSIBLE_LOCAL_TEMP": space.env["TMPDIR"]}
     env["ANSIBLE_CONFIG"] = str(settings.parent / space.env.get("ANSIBLE_CONFIG", settings.name))
+    pins_file = space.write("pins.json", json.dumps(pins))
     for file in files:
-        paths = target, file.path, *layout.playbook_folders
+        paths = target, pins_file, file.path, *layout.playbook_folders
         try:
             await space.tool(
                 sys.executable, "-P", "-m", "troupe_rte.engine.patches.galaxy", *paths, cwd=file.base, env=env

@@ -42,6 +42,7 @@ class Downloads:
 
     def __init__(self, run_space: Workspace, assignment: Assignment, env: dict[str, str], relay: Relay | None) -> None:
         self._run_space, self.relay = run_space, relay
+        self.approved_requirements = assignment.inputs.approved.requirements if assignment.inputs.approved else None
         self._source = assignment.spec.source.git if assignment.spec.source else None
         reference = None if relay else assignment.spec.git_login
         self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}

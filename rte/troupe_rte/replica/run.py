@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from troupe_core.api.states import Phase, Reason
+from troupe_core.protocol.inputs import InputRecord
 from troupe_core.protocol.link import Assignment, Event, Outcome, Scope, Slice
 from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime.errors import HopelessError
@@ -15,11 +16,11 @@ from troupe_rte.engine.client import Engine, Process
 from troupe_rte.engine.masking import Masker, TooManySecretsError
 from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.engine.secret_list import SecretList
-from troupe_rte.output import outcome, outputs
+from troupe_rte.output import outcome
 from troupe_rte.output.events import EventStream, listed_host, own_line
 from troupe_rte.output.results import Results
 from troupe_rte.output.spool import RunSpool
-from troupe_rte.prepare import command, inputs, layout, requirements, sources
+from troupe_rte.prepare import approval, command, inputs, layout, requirements, sources
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.handover import Aliases, Handover
 from troupe_rte.prepare.host import Host
@@ -89,7 +90,13 @@ class Run:
     async def _say(self, line: str) -> None:
         await self._write([own_line(self._masker.text(line))])
 
+    def _sealed(self, record: InputRecord) -> str:
+        return RunSeal(self.assignment.key).close(record.model_dump_json().encode())
+
     async def _execute(self) -> Outcome:
+        if (step := self.assignment.inputs.step) and step.record and step.is_record_partial:
+            result = outcome.ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
+            return result.model_copy(update={"recorded_inputs": self._sealed(step.record)})
         try:
             self._masker.add(inputs.secret_values(self.assignment, with_git=True))
         except TooManySecretsError as error:
@@ -111,11 +118,13 @@ class Run:
         env = inputs.job_env(space, assignment)
         downloads = sources.Downloads(space, assignment, env, self.relay)
         revision = await sources.check_out(space, assignment, shared.cache, downloads, self._say)
+        await approval.cover_source(space, assignment)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
         found = await layout.find(space, assignment.spec, space.env | env, self._say)
         installed = requirements.installed(space, found, revision, shared.cache, downloads, self._say)
         packages = await stack.enter_async_context(installed)
+        approval.cover_requirements(packages, assignment)
         handover = Handover(assignment)
         if assignment.learned or assignment.spec.fact_cache:
             await in_thread(lambda: handover.unpack(space))
@@ -150,11 +159,13 @@ class Run:
             result.slices = [
                 Slice(hosts=[*map(aliases.shown, one["hosts"])], scope=Scope(**one["scope"])) for one in planned
             ]
-        outputs.add_to(result, process.report, self._masker, RunSeal(self.assignment.key))
+        if (step := self.assignment.inputs.step) and step.record and (targets := process.report.get("targets")):
+            result.recorded_inputs = self._sealed(InputRecord.model_validate(dict(step.record) | dict(targets)))
+        result.left_out = process.report.get("left_out", [])
         results.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
         listed = (listed_host(*entry, self._masker) for entry in process.report.get("inventory", {}).items())
         await self._write([*stream.finish(), *listed, *results.events()])
-        return result
+        return result.model_copy(update=dict(results.outputs))
 
     def _judge(self, ending: Exit, report: Report, results: Results, project: str) -> Outcome:
         match ending["cause"]:

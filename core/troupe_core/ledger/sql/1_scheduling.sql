@@ -257,9 +257,12 @@ BEGIN
         SELECT 'Aborted', 'Aborted', j.abort_message INTO p_ending, p_reason, p_message;
     END IF;
     retried := j.ending IS NULL AND j.abort_message IS NULL AND p_ending = ANY (j.retry_on) AND r.attempt <= j.max_retries
-        AND p_reason NOT IN ('TimedOut', 'NotSliceable', 'Incomplete', 'LedgerLost') AND p_remaining IS DISTINCT FROM '{}';
+        AND p_reason NOT IN ('TimedOut', 'NotSliceable', 'Incomplete', 'LedgerLost', 'PreviewOutdated', 'HostNotMatched')
+        AND p_remaining IS DISTINCT FROM '{}';
+    -- A run that is cut off brings no outputs with its result, and keeps those that came with its progress.
     UPDATE run SET state = p_ending, reason = p_reason, finished_at = now(),
-        outputs = CASE WHEN retried THEN p_outputs_if_retried ELSE p_outputs END
+        outputs = CASE WHEN retried THEN p_outputs_if_retried ELSE coalesce(p_outputs, outputs) END,
+        retried_outputs = CASE WHEN retried THEN coalesce(p_outputs, outputs) END
     WHERE id = p_run;
 
     IF retried THEN
@@ -282,6 +285,9 @@ BEGIN
         )));
     ELSE
         DELETE FROM learned WHERE job_id = j.id AND slice = r.slice;
+    END IF;
+    IF p_ending = 'Succeeded' AND r.attempt > 1 THEN
+        UPDATE run SET retried_outputs = NULL WHERE job_id = j.id AND slice = r.slice;
     END IF;
     UPDATE job SET fenced_until = greatest(fenced_until, p_alive_until) WHERE id = j.id AND p_alive_until IS NOT NULL;
     PERFORM troupe_advance(j.id);

@@ -92,7 +92,7 @@ BEGIN
         generation = greatest(generation, t.generation),
         memory = t.memory, slice_size = t.slice_size, parallel = t.parallel, timeout = t.timeout,
         max_retries = t.max_retries, retry_on = t.retry_on, backoff = t.backoff, inherited = t.inherited,
-        config_digest = t.config_digest, fact_cache = t.fact_cache, disk = coalesce(t.disk, 0), sources_from = fetcher,
+        fact_cache = t.fact_cache, disk = coalesce(t.disk, 0), sources_from = fetcher,
         reason = NULL, message = NULL, queued_at = now()
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
     IF FOUND THEN

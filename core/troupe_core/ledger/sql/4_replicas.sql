@@ -256,10 +256,18 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- With p_runner, the events have come through a socket: p_bytes of them are output, of which a job may have p_most_bytes.
+-- A socket RTE is not trusted to keep its outputs small. Past this size, a job's outputs count as too large anyway.
+CREATE OR REPLACE FUNCTION troupe_has_room_for_outputs(p_job bigint, p_runner bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN p_runner IS NULL OR (
+        SELECT coalesce(sum(octet_length(coalesce(outputs, retried_outputs))), 0) <= 8 * 2 ^ 20 FROM run WHERE job_id = p_job);
+END $$;
+
+-- With p_runner, the events have come through a socket and hold p_bytes, of which a job may have p_most_bytes. Past that,
+-- only host results and outputs are stored, which have limits of their own.
 CREATE OR REPLACE FUNCTION troupe_append(
     p_run uuid, p_incarnation uuid, p_first bigint, p_events jsonb, p_revision text DEFAULT NULL, p_runner bigint DEFAULT NULL,
-    p_bytes bigint DEFAULT 0, p_most_bytes bigint DEFAULT NULL
+    p_bytes bigint DEFAULT 0, p_most_bytes bigint DEFAULT NULL, p_outputs text DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     r run;
@@ -314,6 +322,9 @@ BEGIN
         FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place) WHERE place > known AND event ? 'progress';
         PERFORM troupe_bound_hosts(r.job_id) WHERE p_runner IS NOT NULL;
     END IF;
+    IF p_outputs IS NOT NULL AND troupe_has_room_for_outputs(r.job_id, p_runner) THEN
+        UPDATE run SET outputs = p_outputs WHERE id = p_run AND state = 'running';
+    END IF;
     UPDATE run SET stored = p_first - 1 + jsonb_array_length(p_events) WHERE id = p_run;
 END $$;
 
@@ -350,9 +361,13 @@ BEGIN
         changed = host_result.changed + excluded.changed, failed = excluded.failed, unreachable = excluded.unreachable,
         skipped = excluded.skipped, rescued = excluded.rescued, ignored = excluded.ignored
     WHERE host_result.result <> 'ok';
-    -- Past this, the job's outputs count as too large whatever else is stored.
-    IF p_runner IS NOT NULL AND (SELECT sum(octet_length(outputs)) > 8 * 2 ^ 20 FROM run WHERE job_id = j.id) THEN
+    IF NOT troupe_has_room_for_outputs(j.id, p_runner) THEN
         SELECT NULL, NULL INTO p_outputs, p_outputs_if_retried;
+    END IF;
+    IF p_outcome ->> 'recorded_inputs' IS NOT NULL OR p_outcome -> 'left_out' <> '[]' THEN
+        UPDATE job SET recorded_inputs = CASE WHEN mode = 'listing' THEN p_outcome ->> 'recorded_inputs' END,
+            left_out = ARRAY(SELECT unnest(left_out) UNION SELECT jsonb_array_elements_text(p_outcome -> 'left_out') ORDER BY 1 LIMIT 100000)
+        WHERE id = j.id;
     END IF;
     IF jsonb_typeof(p_outcome -> 'remaining') = 'array' THEN
         remaining := ARRAY(SELECT jsonb_array_elements_text(p_outcome -> 'remaining'));

@@ -6,7 +6,7 @@ from typing import Any
 
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, FactNote, Note
+from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, FactNote, Note, PlaybookOptions
 
 
 def _shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,8 +20,8 @@ def _system(facts: Mapping[str, Any]) -> str | None:
     return next(filter(None, (" ".join(map(str, filter(None, some))) for some in (parts, network))), None)
 
 
-def follow(variables: Any, cached: str | None, channel: Channel) -> None:
-    if cached:
+def follow(variables: Any, options: PlaybookOptions, channel: Channel) -> None:
+    if cached := options["facts"]:
         with open(cached) as lines:
             for line in map(json.loads, lines):  # As plain data, which Ansible never takes for a template.
                 variables._fact_cache.set(line["host"], _shareable(line["facts"]))

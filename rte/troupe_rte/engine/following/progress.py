@@ -8,21 +8,26 @@ from typing import Any, NoReturn
 
 from troupe_core.api.states import Reason, Result
 from troupe_core.runtime.errors import HopelessError
+from troupe_core.values.wording import some_of
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.following import facts, outputs
+from troupe_rte.engine.following import facts
+from troupe_rte.engine.following.changes import added_host
 from troupe_rte.engine.following.course import Course, check_hosts
-from troupe_rte.engine.following.survey import Survey, action_of
+from troupe_rte.engine.following.outputs import OutputSender
+from troupe_rte.engine.following.survey import Survey
+from troupe_rte.engine.following.targets import TargetFinder
 from troupe_rte.engine.following.tasks import Tasks
 from troupe_rte.engine.patches import problems
 from troupe_rte.engine.patches.hiding import Hiding
 from troupe_rte.engine.patches.marks import Marks
 from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.protocol import Note, PlaybookOptions, Problem, Report
+from troupe_rte.engine.protocol import Note, PlaybookOptions, Problem, Report, TargetChecks
 
 
 class Progress:
     _course: Course
     _tasks: Tasks
+    _outputs: OutputSender
 
     def __init__(self, options: PlaybookOptions, channel: Channel) -> None:
         self._options, self._channel = options, channel
@@ -32,6 +37,7 @@ class Progress:
         self._survey: Survey | None = None
         self._has_begun = False
         self._result = 0
+        self._left_out: set[str] = set()
 
     def install(self) -> None:
         Marks(lambda *event: self._tasks.on_event(*event)).install()
@@ -64,7 +70,7 @@ class Progress:
         def _(run: Wrapper, executor: Any) -> Any:
             self._executor = executor
             self._limit_hosts(executor._inventory)
-            facts.follow(executor._variable_manager, self._options["facts"], self._channel)
+            facts.follow(executor._variable_manager, self._options, self._channel)
             return run(executor)
 
         loaded: list[Any] = []
@@ -75,6 +81,9 @@ class Progress:
             if self._executor and not self._survey:
                 loaded.extend(load(one, **means) for one in (path, *self._executor._playbooks[1:]))
                 self._survey = Survey([play for playbook in loaded for play in playbook.get_plays()], self._executor)
+                if checks := self._options.get("target_checks"):
+                    with self._refusals():
+                        self._check_targets(self._survey, checks)
                 if self._options["plays_nothing"]:
                     self._report_inventory(self._survey)
             return loaded.pop(0) if loaded else load(path, **means)
@@ -111,6 +120,24 @@ class Progress:
         self._report["inventory"], self._report["matched"] = found, bool(found)
         sys.exit(0)
 
+    def _check_targets(self, survey: Survey, checks: TargetChecks) -> None:
+        from ansible.utils.display import Display
+
+        finder = TargetFinder(survey, self._executor, self._options)
+        check_hosts(finder.hosts, len(finder.hosts))
+        if checks["approved"] and (
+            left_out := finder.check_as_recorded(checks["approved"], is_first_run=checks["is_first_run"])
+        ):
+            self._report["left_out"] = left_out
+            self._left_out.update(left_out)
+            survey.inventory_changed()
+            Display().display(f"Left out, because the approval does not cover them: {some_of(left_out)}", color="cyan")
+        if checks["needs_every_host"] and checks["is_first_run"]:
+            finder.check_all_matched(self._options["host_limit"] or [])
+        if checks["records"]:
+            self._report["targets"], self._report["matched"] = finder.record(), bool(finder.hosts)
+            sys.exit(0)
+
     def _begin(self) -> None:
         from ansible.vars.manager import VariableManager
 
@@ -118,7 +145,7 @@ class Progress:
         self._course = course = Course(
             self._options, self._channel, self._survey, self._executor._tqm, self._hiding.hide
         )
-        self._tasks = Tasks(course)
+        self._tasks, self._outputs = Tasks(course), OutputSender(course, self._channel)
         self._has_begun = True
         if course.share.is_whole:
             return
@@ -139,11 +166,23 @@ class Progress:
         """By name, since --limit would take a name for a pattern or a group."""
         from ansible.utils.display import Display
 
-        if self._options["host_limit"] is None and self._options["part"] is None:
+        if (
+            self._options["host_limit"] is None
+            and self._options["part"] is None
+            and "target_checks" not in self._options
+        ):
             return
         limit = set(self._options["host_limit"] or ())
         if unknown := sorted(limit - {"localhost", *inventory.hosts}) if not self._options["part"] else ():
             Display().warning(f"spec.hosts names hosts that are not in the inventory: {', '.join(unknown[:20])}")
+
+        # A host that the playbook itself adds is part of what was approved.
+        @around(type(inventory), "add_dynamic_host")
+        def _(add: Wrapper, asked: Any, described: Any, *args: Any, **more: Any) -> Any:
+            if (name := added_host(described)) in self._left_out:
+                self._left_out.remove(name)
+                self._report["left_out"].remove(name)
+            return add(asked, described, *args, **more)
 
         @around(type(inventory), "get_hosts")
         def _(
@@ -153,9 +192,10 @@ class Progress:
             if ignore_limits or asked._sources is not inventory._sources:
                 return hosts
             strangers = self._course.share.strangers if self._has_begun else ()
-            if not (limit or strangers):
+            if not (limit or strangers or self._left_out):
                 return hosts
-            return [host for host in hosts if (not limit or host.name in limit) and host.name not in strangers]
+            within = (host for host in hosts if not limit or host.name in limit)
+            return [host for host in within if host.name not in strangers and host.name not in self._left_out]
 
     def _list(self) -> None:
         from ansible.utils.display import Display
@@ -213,6 +253,7 @@ class Progress:
 
         @around(StrategyBase, "_queue_task")
         def _(queue: Wrapper, strategy: Any, host: Any, task: Any, task_vars: Any, play_context: Any) -> None:
+            self._outputs.before_task(task)
             self._tasks.queue(queue, strategy, host, task, task_vars, play_context)
 
         @around(StrategyBase, "_execute_meta")
@@ -229,6 +270,7 @@ class Progress:
                 results += next_
                 self._course.changes.hide_new_outputs(next_[0])
                 self._tasks.processed(next_[0].host, next_[0].task)
+            self._outputs.after_results()
             return results
 
     def finish(self, code: int) -> None:
@@ -256,13 +298,4 @@ class Progress:
                 row = course.roster.edit(host)
                 row.result, row.message = Result.INCOMPLETE, report["problem"]["message"]
         course.roster.send()
-
-        values = course.manager._stats.custom.get("_run", {})
-        may_lack_some = course.handover.forgotten and (
-            values
-            or any(action_of(task) == "set_stats" for play in course.survey.plays for task in course.survey.tasks(play))
-        )
-        if values or may_lack_some:
-            report["outputs"] = None if may_lack_some else outputs.as_yaml(values)
-            report["not_aggregated"] = [str(name) for name in values if name in course.changes.not_aggregated]
-            report["no_log"] = sorted(course.changes.no_log)
+        self._outputs.close()

@@ -1,13 +1,14 @@
-"""`python -m troupe_rte.engine.patches.galaxy TARGET FILE FOLDER...` installs what FILE lists into TARGET.
+"""`python -m troupe_rte.engine.patches.galaxy TARGET PINS FILE FOLDER...` installs what FILE lists into TARGET.
 
 What the project, the FOLDERs beside its playbooks or the image already have counts as installed. ansible-galaxy itself
-looks for a role only where it would put it.
+looks for a role only where it would put it. PINS is a JSON file with the versions to install, as in a lock.
 """
 
 import os
 import sys
 from typing import Any
 
+from troupe_rte.engine.patches.galaxy_lock import locking
 from troupe_rte.engine.patches.patching import Wrapper, around
 
 # So that a cluster with no way to Galaxy can bake its requirements in.
@@ -26,7 +27,7 @@ def extend_search_paths(installed: str | None, beside: list[str]) -> None:
             os.environ[f"ANSIBLE_{kind.upper()}_PATH"] = os.pathsep.join(paths)  # For nested calls.
 
 
-def main(target: str, file: str, *beside: str) -> None:
+def main(target: str, pins: str, file: str, *beside: str) -> None:
     import ansible.cli.galaxy
     from ansible.galaxy.role import GalaxyRole
 
@@ -45,7 +46,8 @@ def main(target: str, file: str, *beside: str) -> None:
         else:
             role._install_info = {"version": wanted}
 
-    ansible.cli.galaxy.main(["ansible-galaxy", "install", "-r", file])
+    with locking(target, pins):
+        ansible.cli.galaxy.main(["ansible-galaxy", "install", "-r", file])
 
 
 if __name__ == "__main__":

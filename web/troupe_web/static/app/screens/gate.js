@@ -87,21 +87,25 @@ function Preview({ launch, step }) {
   `;
 }
 
-// A gate of its own runs nothing, and lets the steps behind it go.
+// An approval covers its own step, if that runs anything, and all the steps behind it.
 function stepsBehind({ steps }, gate) {
   const names = new Set([gate.name]);
   for (const step of steps) if (step.after?.some((edge) => names.has(edge.step))) names.add(step.name);
   return steps.filter((step) => names.has(step.name) && step.template && !step.resumedFrom);
 }
 
-function Runs({ step: { name, template, playbook, repository, revision, parameters } }) {
+function Runs({ step }) {
+  const { name, template, description, playbook, repository, revision, parameters, inputs, rerunHosts } = step;
   const own = Object.entries(parameters).map(([name, value]) => `${name}: ${value}`).join(", ");
+  const unknown = repository && !revision ? "commit, requirements" : "requirements";
   return html`
     <li>
       <strong>${name}</strong> runs ${playbook === "inline" ? `the playbook in the Template ${template}` : playbook}
-      ${repository && ` from ${repository}`}
-      ${revision ? html`, commit <${ui.Commit} id=${revision} />` : repository && ", which is read after the approval"}
-      ${own && html`<div>The step itself sets <strong>${own}</strong></div>`}
+      ${repository && ` from ${repository}`} ${revision && html`at commit <${ui.Commit} id=${revision} />`}
+      ${description && html`<div class="prose">${description}</div>`}
+      ${own && html`<div>For this step alone: <strong>${own}</strong></div>`}
+      ${rerunHosts && html`<div>It runs again only on the ${counted(rerunHosts, "host")} that it did not finish.</div>`}
+      ${inputs?.partial && html`<div>Its ${unknown} and hosts are not known yet. They are read when it starts.</div>`}
     </li>
   `;
 }
@@ -147,7 +151,7 @@ export function Gate({ launch, gate: { step: name, can, whyNot, description }, i
       ${description && html`<p class="prose">${description}</p>`}
       <${ui.Facts} facts=${facts} />
       ${isListed && html`<${Parameters} launch=${launch} />`}
-      <ul>${(step.template ? [step] : stepsBehind(launch, step)).map((one) => html`<${Runs} step=${one} />`)}</ul>
+      <ul>${stepsBehind(launch, step).map((one) => html`<${Runs} step=${one} />`)}</ul>
       ${step.preview?.hasLog &&
         (isOpen || showsPreview
           ? html`<${Preview} key=${step.preview.uid} launch=${launch} step=${step} />`

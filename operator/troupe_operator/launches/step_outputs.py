@@ -1,0 +1,81 @@
+"""Collects the outputs that a step inherits from the steps that lead to it, and the parameters that those set."""
+
+from dataclasses import dataclass, field
+
+from troupe_core.api.launch import StepStatus
+from troupe_core.api.states import Reason
+from troupe_core.launching import parameters
+from troupe_core.launching.parameters import Values
+from troupe_core.launching.plan import PlannedStep, ancestors_of
+from troupe_core.ledger import jobs
+from troupe_core.ledger.database import Database
+from troupe_core.runtime.errors import HopelessError
+from troupe_core.security.sealing import RunSeal
+from troupe_operator.jobs import outputs
+
+
+@dataclass
+class InheritedOutputs:
+    """Later steps win."""
+
+    values: Values = field(default_factory=dict)
+    shown: Values = field(default_factory=dict)
+    """The same, as status shows them."""
+    masks: list[str] = field(default_factory=list)
+    origins: dict[str, str] = field(default_factory=dict)
+    """The step that has set each."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """Why each output is missing that was set, or may have been. An older value must not take its place."""
+
+    def add(self, step: str, found: outputs.Exact) -> None:
+        self.values |= found.values
+        self.shown |= found.shown
+        self.masks += found.masks
+        self.origins |= dict.fromkeys(found.values, step)
+        self.missing = {name: why for name, why in self.missing.items() if name not in found.values}
+        self.lose(found.cut, f"this output of the step '{step}' was too large to pass on")
+
+    def lose(self, names: set[str], why: str) -> None:
+        self.missing |= dict.fromkeys(names, why)
+        self.values = {name: value for name, value in self.values.items() if name not in names}
+
+    @parameters.pattern_budget()
+    def parameters_for(self, planned: PlannedStep) -> Values:
+        """The values that replace defaults, as status shows them. They pass the checks of a launcher's value."""
+        replaced = {}
+        for one in planned.replaceable:
+            name, use = one.declared.name, one.declared.use
+            if name in self.missing and use != "var":
+                raise parameters.refused(f"the parameter '{name}' has no value: {self.missing[name]}")
+            if self.values.get(name) is None:
+                continue
+            value, whose = self.values[name], f"the output '{name}' of the step '{self.origins[name]}'"
+            if use == "ref":
+                raise parameters.refused(f"{whose} cannot choose the git ref; push to a branch, and use refresh: true")
+            if use != "var" and self.shown.get(name) != value:
+                raise parameters.refused(f"{whose} holds a secret, so it cannot set the {use} of a Job")
+            if fault := parameters.fault(one.declared, value, one.choices):
+                raise parameters.refused(f"{whose} takes the place of that parameter's default, so it {fault}")
+            replaced[name] = self.shown.get(name)
+        return replaced
+
+
+async def inherited_by(
+    db: Database, seal: RunSeal, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
+) -> InheritedOutputs:
+    inherited, ancestors = InheritedOutputs(), ancestors_of(step, steps)
+    must_run = any(edge.when in ("Failed", "Always") for one in (step, *ancestors) for edge in one.after or [])
+    for earlier in ancestors:
+        is_lost = earlier.reason == Reason.LEDGER_LOST
+        if not (earlier.uid and (earlier.has_outputs or is_lost)):
+            continue
+        row = None if is_lost else await jobs.view(db, earlier.uid)
+        if found := row and row.outputs and outputs.exact(row.outputs, seal):
+            inherited.add(earlier.name, found)
+            continue
+        problem = f"the outputs of the step '{earlier.name}' are too large or no longer kept"
+        if not must_run:
+            raise HopelessError(Reason.DEPENDENCY_FAILED, f"{problem}; rerun the Launch without --resume")
+        # Not even their names are known, so they may have replaced any earlier output or default.
+        inherited.lose({*inherited.values, *(one.declared.name for one in planned.replaceable)}, problem)
+    return inherited

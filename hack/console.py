@@ -36,7 +36,9 @@ def prepare(
     rules = yaml.safe_load((ROOT / "charts/troupe/files/console-rules.yaml").read_text())
     sign_outs = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get", "patch"]}
     reviews = {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]}
-    for place, granted in ((None if everywhere else namespace, rules), (namespace, [sign_outs]), (None, [reviews])):
+    verbs = ["get", "list", "create", "patch", "delete"]
+    own = [sign_outs, {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs}]
+    for place, granted in ((None if everywhere else namespace, rules), (namespace, own), (None, [reviews])):
         bind(api, place, account, granted)
     api.call("POST", f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": NAME}})
     return {

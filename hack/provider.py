@@ -14,12 +14,14 @@ import time
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 from joserfc import jwt
 from joserfc.jwk import ECKey
 
 CLIENT, CLIENT_SECRET = "troupe", "the client's secret"
+BASIC = "client_secret_basic"
+ENDPOINTS = "authorization", "token", "userinfo", "revocation"
 Claims = dict[str, Any]
 Answer = tuple[int, Any]
 """A status, with JSON, a page, or for 303 the address."""
@@ -30,17 +32,22 @@ PAGE = """<!doctype html><meta name="viewport" content="width=device-width"><tit
 
 
 class Provider:
+    token_bytes = 32
+
     def __init__(self, port: int, redirect_uri: str) -> None:
         self.issuer, self._redirect_uri = f"http://127.0.0.1:{port}", redirect_uri
+        endpoints = {f"{name}_endpoint": f"{self.issuer}/{name}" for name in ENDPOINTS}
+        self.discovery: Claims = endpoints | {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys"}
         self.users: dict[str, Claims] = {}
         self.key = ECKey.generate_key(auto_kid=True)
         self.sign: Callable[[Claims], Any] = self.signed
         self.gives_refresh_tokens = self.has_userinfo = True
         self.requests: list[dict[str, str]] = []
         """To the authorization endpoint."""
-        self.refresh_tokens: dict[str, str] = {}
+        self.refresh_tokens: dict[str, dict[str, str]] = {}
+        """Like the codes and the access tokens, each maps to the request with which its user signed in."""
         self._codes: dict[str, dict[str, str]] = {}
-        self._access_tokens: dict[str, str] = {}
+        self.access_tokens: dict[str, dict[str, str]] = {}
         self.server = ThreadingHTTPServer(("127.0.0.1", port), self._handler())
         threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -54,28 +61,37 @@ class Provider:
     def signed(self, claims: Claims) -> str:
         return jwt.encode({"alg": "ES256", "kid": self.key.kid}, claims, self.key)
 
-    def _answer(self, where: str, asked: dict[str, str], authorization: str) -> Answer:
+    def id_claims(self, user: str) -> Claims:
+        return self.users[user]
+
+    def _is_client(self, asked: dict[str, str], authorization: str) -> bool:
+        """Like Okta, it refuses a request that names the client in both the header and the form."""
+        if BASIC not in self.discovery.get("token_endpoint_auth_methods_supported", [BASIC]):
+            return not authorization and (asked.get("client_id"), asked.get("client_secret")) == (CLIENT, CLIENT_SECRET)
+        given = [unquote_plus(part) for part in base64.b64decode(authorization[6:]).decode().split(":")]
+        return given == [CLIENT, CLIENT_SECRET] and "client_id" not in asked
+
+    def answer(self, where: str, asked: dict[str, str], authorization: str) -> Answer:
         match where:
             case "/.well-known/openid-configuration":
-                names = "authorization", "token", "userinfo", "revocation"
-                endpoints = {f"{name}_endpoint": f"{self.issuer}/{name}" for name in names}
-                return 200, endpoints | {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys"}
+                return 200, self.discovery
             case "/keys":
                 return 200, {"keys": [self.key.as_dict(private=False)]}
             case "/authorization":
                 return self._authorize(asked)
             case "/userinfo" if not self.has_userinfo:
                 return 503, {}
-            case "/userinfo" if (user := self._access_tokens.get(authorization[7:], "")) in self.users:
+            case "/userinfo" if (user := self.access_tokens.get(authorization[7:], {}).get("user")) in self.users:
                 return 200, self.users[user]
-            case "/token" if dict(parse_qsl(base64.b64decode(authorization[6:]).decode().replace(":", "="))) == {
-                CLIENT: CLIENT_SECRET
-            }:
-                return self._grant(asked)
-            case "/revocation":
+            case "/token" if self._is_client(asked, authorization):
+                return self.grant(asked)
+            case "/revocation" if self._is_client(asked, authorization):
                 self.refresh_tokens.pop(asked["token"], None)
                 return 200, {}
         return 401, {"error": "invalid_client"}
+
+    def back_to_client(self, asked: dict[str, str], **result: str) -> Answer:
+        return 303, f"{self._redirect_uri}?{urlencode(result | {'state': asked['state']})}"
 
     def _authorize(self, asked: dict[str, str]) -> Answer:
         if (asked.get("client_id"), asked.get("redirect_uri")) != (CLIENT, self._redirect_uri):
@@ -86,33 +102,34 @@ class Provider:
             links = (link.format(html.escape(urlencode(asked | {"user": one})), html.escape(one)) for one in self.users)
             return 200, PAGE.format("<br>".join(links))
         self._codes[code := secrets.token_hex()] = asked
-        return 303, f"{self._redirect_uri}?{urlencode({'code': code, 'state': asked['state']})}"
+        return self.back_to_client(asked, code=code)
 
-    def _grant(self, asked: dict[str, str]) -> Answer:
+    def grant(self, asked: dict[str, str]) -> Answer:
         """A code and a refresh token each work once."""
         if asked["grant_type"] == "refresh_token":
-            user, extra = self.refresh_tokens.pop(asked["refresh_token"], None), {}
+            first, extra = self.refresh_tokens.pop(asked["refresh_token"], {}), {}
         else:
             first = self._codes.pop(asked["code"], {})
             challenge = base64.urlsafe_b64encode(hashlib.sha256(asked["code_verifier"].encode()).digest()).decode()
-            user = first["user"] if first.get("code_challenge") == challenge.rstrip("=") else None
+            if first.get("code_challenge") != challenge.rstrip("="):
+                return REFUSED
             extra = {"nonce": first.get("nonce")}
-        if user is None or user not in self.users:
+        if (user := first.get("user")) not in self.users:
             return REFUSED
-        access, refresh, now = secrets.token_hex(), secrets.token_hex(), int(time.time())
-        self._access_tokens[access] = self.refresh_tokens[refresh] = user
-        claims = {"iss": self.issuer, "aud": CLIENT, "iat": now, "exp": now + 3600} | extra | self.users[user]
+        access, refresh, now = secrets.token_hex(), secrets.token_urlsafe(self.token_bytes), int(time.time())
+        self.access_tokens[access] = self.refresh_tokens[refresh] = first
+        claims = {"iss": self.issuer, "aud": CLIENT, "iat": now, "exp": now + 3600} | extra | self.id_claims(user)
         tokens = {"token_type": "Bearer", "access_token": access, "id_token": self.sign(claims)}
         return 200, tokens | ({"refresh_token": refresh} if self.gives_refresh_tokens else {})
 
     def _handler(self) -> type[BaseHTTPRequestHandler]:
-        answer = self._answer
+        provider = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
                 address, form = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 asked = dict(parse_qsl(form.decode() or address.query))
-                status, content = answer(address.path, asked, self.headers.get("Authorization", ""))
+                status, content = provider.answer(address.path, asked, self.headers.get("Authorization", ""))
                 self.send_response(status)
                 is_page = isinstance(content, str)
                 self.send_header(*("Location", content) if status == 303 else ("Cache-Control", "no-store"))

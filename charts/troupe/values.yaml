@@ -144,9 +144,10 @@ console:
     secretKey: client-secret
     # A Secret with ca.crt, if the image's authorities do not vouch for the provider.
     caSecret: ""
-    # Empty: openid, email, and those of profile, groups and offline_access that the provider lists.
+    # Empty: openid, email, and those of profile, groups and offline_access that the provider grants.
     scopes: []
     # Match these four to the cluster's own, so that a person has one name. A prefix of "-" is none.
+    # A user without a verified email address is named by the issuer, # and the claim sub.
     usernameClaim: email
     # Empty, as in Kubernetes: none for email, else the issuer and #.
     usernamePrefix: ""

@@ -1,6 +1,7 @@
 """Consoles behind one address, their provider, and a client that signs in as a browser does."""
 
 import contextlib
+import time
 from urllib.parse import urlsplit
 
 import requests
@@ -10,6 +11,23 @@ from hack.kubernetes import Api
 from hack.processes import free_port, until
 from hack.programs import Program
 from hack.provider import Provider
+from troupe_core.security.sealing import Seal
+from troupe_web.console.cookies import encrypt
+from troupe_web.console.door import SignIn
+from troupe_web.console.grants import Grant, new_lease
+
+
+def leases_in(namespace):
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def sign_in_cookie(api, namespace, secret, user, name="__Host-troupe"):
+    """Stores a sign-in without any provider, and returns the Cookie header for it. It is good for ten minutes."""
+    seal, now = Seal(secret), time.time()
+    lease = new_lease(console.NAME, seal, Grant(who=(user, ()), subject=user, began=now, checked=now), 600)
+    stored = api.call("POST", leases_in(namespace), lease)["metadata"]["name"]
+    signed_in = SignIn(user=user, grant=stored, began=now, active=now, ends=now + 600, checked=now + 600)
+    return f"{name}={encrypt(seal, name, signed_in)}"
 
 
 def grant(api, namespace, name, role, kind="User"):
@@ -25,10 +43,12 @@ def grant(api, namespace, name, role, kind="User"):
 
 
 class Console:
-    def __init__(self, stack, replicas=1, issuer=None, prefix="", everywhere=False, server=None, **settings):
+    def __init__(
+        self, stack, replicas=1, issuer=None, prefix="", everywhere=False, server=None, kind=Provider, **settings
+    ):
         self.stack, self.service = stack, stack.balancer()
         self.url = f"http://localhost:{self.service.port}{prefix}"
-        self.provider = Provider(free_port(), f"{self.url}/auth/callback")
+        self.provider = kind(free_port(), f"{self.url}/auth/callback")
         stack.cleanup.callback(self.provider.close)
         issuer = issuer or self.provider.issuer
         self.settings = console.prepare(
@@ -52,8 +72,10 @@ class Console:
 
     def client(self, email, link="/"):
         client = Client(self.url)
-        entrance = client.get(f"{self.url}/auth/login", params={"link": link}).url
-        client.arrival = client.get(entrance, params={"user": email})
+        client.arrival = client.get(f"{self.url}/auth/login", params={"link": link})
+        while client.arrival.url.startswith(self.provider.issuer):
+            client.arrival = client.get(client.arrival.url, params={"user": email})
+            client.arrival.raise_for_status()
         return client
 
     @contextlib.contextmanager
@@ -72,6 +94,12 @@ class Client(requests.Session):
         self.url, self.trust_env = url, False
         # A new connection each time goes to the next replica.
         self.headers.update(Origin=f"http://{urlsplit(url).netloc}", Connection="close")
+        self.hooks["response"].append(self._check_header_size)
+
+    def _check_header_size(self, response, **_):
+        """By default, nginx answers 502 in place of a response with more than 4 KiB of headers."""
+        if response.url.startswith(self.url):
+            assert sum(len(name) + len(value) + 4 for name, value in response.raw.headers.items()) < 4000
 
     def renew(self, idle=0):
         return self.post(f"{self.url}/auth/renew", json={"idle": idle})

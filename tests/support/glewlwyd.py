@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 from pathlib import Path
+from urllib.parse import quote
 
 import requests
 from joserfc.jwk import RSAKey
@@ -37,8 +38,9 @@ class Glewlwyd:
         (config := stack.folder / "glewlwyd.conf").write_text(
             "\n".join([*lines, f'database={{type="sqlite3"; path="{database}";}};\n'])
         )
-        stack.started.append(server := Process(stack.folder / "glewlwyd.log", [program, "-c", config]))
-        server.await_that(lambda: fetch(f"{self.url}/config")[0] == 200, "Glewlwyd")
+        self.server = Process(stack.folder / "glewlwyd.log", [program, "-c", config])
+        stack.started.append(self.server)
+        self.await_ready()
         self._admin = requests.Session()
         self._admin.trust_env = False
         self._call("POST", "auth", username="admin", password="password")
@@ -70,6 +72,9 @@ class Glewlwyd:
         }
         self._call("POST", "mod/plugin", module="oidc", name="oidc", display_name="OIDC", parameters=parameters)
 
+    def await_ready(self):
+        self.server.await_that(lambda: fetch(f"{self.url}/config")[0] == 200, "Glewlwyd")
+
     def _call(self, method, where, **body):
         answer = self._admin.request(method, f"{self.url}/api/{where}/", json=body)
         assert answer.ok, answer.text
@@ -83,6 +88,15 @@ class Glewlwyd:
         user = {"username": name, "email": f"{name}@example.com", "enabled": True, "scope": ["openid", "g_profile"]}
         method, where = ("POST", "user") if is_new else ("PUT", f"user/{name}")
         self._call(method, where, password=PASSWORD, groups=groups, **user)
+
+    def remove_user(self, name):
+        self._call("DELETE", f"user/{name}")
+
+    def revoke_token(self, client):
+        """Disables the refresh token that the client's user got last, as their profile page does."""
+        tokens = client.get(f"{self.issuer}/token").json()
+        latest = max((token for token in tokens if token["enabled"]), key=lambda token: token["issued_at"])
+        assert client.delete(f"{self.issuer}/token/{quote(latest['token_hash'], safe='')}").ok
 
     def sign_in(self, client, name):
         """What its own login page does. Returns where the browser ends up."""

@@ -1,8 +1,8 @@
 """Signs users in and out, and tells who has sent a request."""
 
+import asyncio
 import contextlib
 import json
-import secrets
 import time
 from typing import Annotated
 from urllib.parse import quote
@@ -12,39 +12,44 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel, Field
 from yarl import URL
 
-from troupe_core.runtime.tasks import log
+from troupe_core.kube.client import ApiError
+from troupe_core.runtime.tasks import all_of, log
 from troupe_core.security.sealing import Seal, same_secret
 from troupe_web.app import refusal
 from troupe_web.console.cookies import Cookie
+from troupe_web.console.grants import Grant, GrantStore
 from troupe_web.console.guest import Guest, Reviewer
-from troupe_web.console.identity import Identity, SignInError, groups_of, identity_of
-from troupe_web.console.provider import Grant, Provider, ProviderDownError
+from troupe_web.console.identity import SignInError
+from troupe_web.console.provider import AuthorizationRequest, Provider, ProviderDownError, RefusedError
+from troupe_web.console.renewal import renew_grant
 from troupe_web.console.settings import ConsoleSettings
 from troupe_web.console.sign_outs import SignOuts
+from troupe_web.memo import Memo
 
 # So often the provider is asked again, and a group that it has taken away stops counting.
 FRESH_SECONDS = 45
 ATTEMPT_SECONDS = 900
-ATTEMPTS_AT_ONCE = 3
+# These three keep the headers of every response within the 4 KiB that nginx passes by default.
 MAX_LINK_CHARS = 1000
+MAX_ATTEMPTS_CHARS = 1500
+MAX_NOTICE_BYTES = 400
 
 
 class SignIn(BaseModel):
-    who: Identity
-    subject: str
+    """What the browser's cookie holds. The groups and tokens are in the grant that it names."""
+
+    user: str
+    grant: str
     began: float
     ends: float
     active: float
     """When the user last did something."""
     checked: float
-    refresh_token: str | None
-    access_token: str | None = None
+    """When the provider last confirmed the grant."""
 
 
 class Attempt(BaseModel):
-    state: str
-    nonce: str
-    verifier: str
+    request: AuthorizationRequest
     link: str
     ends: float
 
@@ -69,6 +74,12 @@ def _unauthorized(message: str, *, renew: bool = False) -> web.HTTPUnauthorized:
     return web.HTTPUnauthorized(text=json.dumps({"error": message, "renew": renew}), content_type="application/json")
 
 
+def _fragment(link: str) -> str:
+    """A link that is too long loses its query."""
+    quoted = quote(link, safe="/?=&%+:,*@")
+    return quoted if len(quoted) <= MAX_LINK_CHARS else quoted.partition("?")[0][:MAX_LINK_CHARS]
+
+
 class Door:
     def __init__(self, settings: ConsoleSettings, provider: Provider, reviewer: Reviewer) -> None:
         self._settings, self._provider, self._reviewer = settings, provider, reviewer
@@ -77,6 +88,9 @@ class Door:
         self._url = URL(settings.console_url.rstrip("/") + "/")
         self.prefix = self._url.path.rstrip("/")
         seal, secure = Seal(settings.cookie_secret), self._url.scheme == "https"
+        kept_seconds = int(settings.idle_seconds) + 4 * FRESH_SECONDS  # A grant outlasts every cookie that names it.
+        self.grants = GrantStore(reviewer.kube, settings.sign_outs, seal, kept_seconds)
+        self._recent_grants: Memo[Grant] = Memo(self._fresh_seconds)
         # Strict will do: the page itself needs no cookie, and then asks for its data from the same site.
         self._sign_in = Cookie("troupe", SignIn, seal, "Strict", is_secure=secure)
         self._threshold = Cookie("troupe-entry", Threshold, seal, "Lax", is_secure=secure)
@@ -112,25 +126,30 @@ class Door:
             raise _unauthorized("you are not signed in")
         # The cookie learns of activity only with the next renewal.
         has_been_idle = (now := time.time()) - found.active > self._settings.idle_seconds + 2 * self._fresh_seconds
-        if now > found.ends or has_been_idle or found.began <= await self._sign_outs.latest(found.who.user):
+        if now > found.ends or has_been_idle or found.began <= await self._sign_outs.latest(found.user):
             raise _unauthorized("your sign-in has ended")
         return found
 
     async def viewer_of(self, request: web.Request) -> Guest:
-        # The page renews it, one tab at a time: a provider may take a refresh token that is used twice for stolen.
         if time.time() - (found := await self._current(request)).checked > self._fresh_seconds:
             raise _unauthorized("your sign-in needs renewing", renew=True)
-        return Guest(self._reviewer, found.who)
+        try:
+            # With `checked` in the key, each replica reads the grant again after a renewal.
+            grant = await self._recent_grants.get((found.grant, found.checked), lambda: self.grants.get(found.grant))
+        except SignInError as error:
+            raise _unauthorized(f"your sign-in has ended: {error}") from None
+        return Guest(self._reviewer, grant.who)
 
     def _to_page(self, link: str) -> web.Response:
         """Only a fragment comes from the request, so this leads nowhere else."""
-        return web.Response(status=303, headers={"Location": f"{self._url}#{quote(link, safe='/?=&%+:,*@')}"})
+        return web.Response(status=303, headers={"Location": f"{self._url}#{link}"})
 
     def _turn_away(self, error: Exception, link: str) -> web.Response:
         """The reason travels in a cookie, so that no link can put words on the page."""
         log.warning("a sign-in has failed: %a", str(error))
         response = self._to_page("/signed-out")
-        self._notice.write(response, Notice(text=str(error)[:500], link=link), 60)
+        text = str(error).encode(errors="replace")[:MAX_NOTICE_BYTES].decode(errors="ignore")
+        self._notice.write(response, Notice(text=text, link=link), 60)
         return response
 
     async def _tell_notice(self, request: web.Request) -> web.Response:
@@ -139,67 +158,68 @@ class Door:
         return response
 
     async def _login(self, request: web.Request) -> web.Response:
-        link, before = request.query.get("link", "/"), self._threshold.read(request) or Threshold()
-        link = link if len(link) <= MAX_LINK_CHARS else link.partition("?")[0][:MAX_LINK_CHARS]
-        state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))
+        link = _fragment(request.query.get("link", "/"))
         try:
-            entrance = await self._provider.entrance(state, nonce, verifier, ask_again=before.has_signed_out)
+            return await self._to_provider(link, self._threshold.read(request) or Threshold())
         except ProviderDownError as error:
             return self._turn_away(error, link)
-        attempt = Attempt(state=state, nonce=nonce, verifier=verifier, link=link, ends=time.time() + ATTEMPT_SECONDS)
-        before.attempts = [*before.attempts, attempt][-ATTEMPTS_AT_ONCE:]
-        response = web.Response(status=303, headers={"Location": str(entrance)})
-        self._threshold.write(response, before)
+
+    async def _to_provider(self, link: str, before: Threshold, scopes: list[str] | None = None) -> web.Response:
+        where, request = await self._provider.authorize(scopes, ask_again=before.has_signed_out)
+        before.attempts.append(Attempt(request=request, link=link, ends=time.time() + ATTEMPT_SECONDS))
+        while len(before.attempts) > 1 and len(self._threshold.encode(before)) > MAX_ATTEMPTS_CHARS:
+            del before.attempts[0]
+        self._threshold.write(response := web.Response(status=303, headers={"Location": where}), before)
         return response
 
     async def _callback(self, request: web.Request) -> web.Response:
-        asked, attempts = request.query, (self._threshold.read(request) or Threshold()).attempts
-        attempt = next((one for one in attempts if same_secret(asked.get("state", ""), one.state)), None)
+        state, before = request.query.get("state", ""), self._threshold.read(request) or Threshold()
+        attempt = next((one for one in before.attempts if same_secret(state, one.request.state)), None)
         if not attempt or attempt.ends < time.time():
             error = SignInError("this sign-in took too long, or began in another browser or at another address")
             return self._turn_away(error, attempt.link if attempt else "/")
+        before.attempts.remove(attempt)
         is_refused = False
         try:
-            if "code" not in asked or asked.get("iss", self._settings.oidc_issuer) != self._settings.oidc_issuer:
-                raise SignInError(f"the provider has refused: {asked.get('error_description') or asked.get('error')}")
-            found = await self._admit(await self._provider.redeem(asked["code"], attempt.nonce, attempt.verifier))
-            self._sign_in.write(response := self._to_page(attempt.link), found)
-            log.info("%s has signed in", found.who.user)
-        except (SignInError, ProviderDownError) as error:
+            try:
+                self._sign_in.write(response := self._to_page(attempt.link), await self._admit(request, attempt))
+            except SignInError as error:
+                if scopes := await self._provider.scopes_to_retry(attempt.request.scopes, error):
+                    log.info("a sign-in starts again with the scopes '%s': %a", " ".join(scopes), str(error))
+                    return await self._to_provider(attempt.link, before, scopes)
+                raise
+        except (SignInError, ProviderDownError, ApiError) as error:
             response, is_refused = self._turn_away(error, attempt.link), isinstance(error, SignInError)
-        others = [one for one in attempts if one is not attempt]
-        self._threshold.write(response, Threshold(attempts=others, has_signed_out=is_refused))
+        self._threshold.write(response, Threshold(attempts=before.attempts, has_signed_out=is_refused))
         return response
 
-    async def _admit(self, grant: Grant) -> SignIn:
-        who, now = identity_of(grant.claims, self._settings), time.time()
-        # Without a refresh token, the provider vouches for the user only so long.
-        ends = min(now + self._settings.session_seconds, float("inf") if grant.refresh_token else grant.claims["exp"])
-        began = max(now, await self._sign_outs.latest(who.user) + 0.001)
-        tokens = {"refresh_token": grant.refresh_token, "access_token": grant.access_token}
-        return SignIn(who=who, subject=grant.claims["sub"], began=began, ends=ends, active=now, checked=now, **tokens)
+    async def _admit(self, request: web.Request, attempt: Attempt) -> SignIn:
+        asked, issuer = request.query, self._settings.oidc_issuer
+        if asked.get("iss", issuer) != issuer:
+            raise SignInError("the answer is from another provider")
+        if "code" not in asked:
+            raise RefusedError(asked)
+        grant = await self._provider.redeem(asked["code"], attempt.request)
+        name, user, now = await self.grants.add(grant), grant.who.user, time.time()
+        ends = min(now + self._settings.session_seconds, grant.expires or float("inf"))
+        began = max(now, await self._sign_outs.latest(user) + 0.001)
+        log.info("%s has signed in", user)
+        return SignIn(user=user, grant=name, began=began, ends=ends, active=now, checked=grant.checked)
 
     async def _renew(self, request: web.Request) -> web.Response:
         found, response, now = await self._current(request), web.json_response({}), time.time()
         # Another tab has done it. Half, since the replica that asked for this may have another clock.
-        if now - found.checked < self._fresh_seconds / 2:
+        if now - found.checked < (max_age := self._fresh_seconds / 2):
             return response
         found.active = max(found.active, now - Renewal.model_validate_json(await request.read()).idle)
         try:
             if now - found.active > self._settings.idle_seconds:
                 raise SignInError("you were away for too long")
-            if found.refresh_token:
-                grant = await self._provider.refresh(found.refresh_token, found.subject)
-                if (who := identity_of(grant.claims, self._settings)).user != found.who.user:
-                    raise SignInError("the provider now gives you another name")
-                found.who, found.refresh_token = who, grant.refresh_token
-            elif found.access_token:
-                claims = await self._provider.userinfo(found.access_token, found.subject)
-                found.who = found.who._replace(groups=groups_of(claims, self._settings))
-            found.checked = time.time()
+            # The new refresh token must be stored even if the browser has gone.
+            renewal = asyncio.shield(renew_grant(self.grants, self._provider, found.grant, max_age))
+            found.grant, found.checked = await renewal
             self._sign_in.write(response, found)
         except ProviderDownError as error:
-            found.refresh_token = error.refresh_token or found.refresh_token
             self._sign_in.write(response := refusal(502, str(error)), found)
         except SignInError as error:
             self._sign_in.write(response := refusal(401, f"your sign-in has ended: {error}"), None)
@@ -208,12 +228,13 @@ class Door:
     async def _logout(self, request: web.Request) -> web.Response:
         if found := self._sign_in.read(request):
             # A copy that is already void must not end the user's later sign-ins.
-            if found.began > await self._sign_outs.latest(found.who.user) and time.time() < found.ends:
-                await self._sign_outs.add(found.who.user, found.began)
-            log.info("%s has signed out", found.who.user)
-            with contextlib.suppress(SignInError, ProviderDownError):
-                if found.refresh_token:
-                    await self._provider.revoke(found.refresh_token)
+            if found.began > await self._sign_outs.latest(found.user) and time.time() < found.ends:
+                grants = await self.grants.of_user(found.user)
+                await self._sign_outs.add(found.user, found.began)
+                with contextlib.suppress(SignInError, ProviderDownError, ApiError):  # The cookies are void already.
+                    tokens = filter(None, (grant.refresh_token for grant in grants.values()))
+                    await all_of(*map(self.grants.delete, grants), *map(self._provider.revoke, tokens))
+            log.info("%s has signed out", found.user)
         self._sign_in.write(response := web.json_response({}), None)
         self._threshold.write(response, Threshold(has_signed_out=True))
         return response

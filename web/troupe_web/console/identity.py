@@ -24,13 +24,16 @@ def _prefixed(prefix: str, name: str) -> str:
 
 
 def identity_of(claims: Mapping[str, Any], settings: ConsoleSettings) -> Identity:
-    claim = settings.oidc_username_claim
+    claim, prefix = settings.oidc_username_claim, settings.oidc_username_prefix
+    is_verified = claims.get("email_verified") is True or claims.get("email_verified") == "true"
+    if claim == "email" and not (is_verified and claims.get("email")):
+        # The address may be someone else's, and Authentik and Entra ID verify none. No user can choose a subject, and
+        # the issuer before it keeps it apart from every address, whatever prefix those have.
+        claim, prefix = "sub", None
     name = claims.get(claim)
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise SignInError(f"the provider has given no name in the claim '{claim}'")
-    if claim == "email" and not (claims.get("email_verified") is True or claims.get("email_verified") == "true"):
-        raise SignInError("the provider does not say that your email address is verified")
-    user = _prefixed(settings.oidc_username_prefix or ("-" if claim == "email" else f"{settings.oidc_issuer}#"), name)
+    user = _prefixed(prefix or ("-" if claim == "email" else f"{settings.oidc_issuer}#"), name)
     if user.startswith(RESERVED) or len(user) > MAX_NAME_CHARS:
         raise SignInError(f"the name '{user[:80]}' is reserved or too long")
     return Identity(user, groups_of(claims, settings))

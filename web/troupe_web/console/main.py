@@ -11,12 +11,15 @@ from troupe_core.kube.client import ApiError, Kube
 from troupe_core.kube.kubeconfig import NoClusterError
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
+from troupe_core.runtime.tasks import repeat
 from troupe_web.app import application
 from troupe_web.console.door import Door
 from troupe_web.console.guest import Reviewer
 from troupe_web.console.provider import Provider
 from troupe_web.console.settings import ConsoleSettings
 from troupe_web.visit import Cluster
+
+CLEANUP_SECONDS = 300
 
 
 def explain(error: ApiError) -> str:
@@ -50,9 +53,10 @@ async def serve(settings: ConsoleSettings) -> None:
     door.attach(app := application(cluster, door.prefix, door.viewer_of))
     app.add_routes(web.get(where, _is_up) for where in ("/live", "/ready"))
     async with contextlib.AsyncExitStack() as stack:
-        for close in (kube.close, provider.http.close, cluster.close):
+        for close in (kube.close, cluster.close):
             stack.push_async_callback(close)
         stack.push_async_callback((await program.listen(app, settings.listen_host, settings.port, "PORT")).cleanup)
+        stack.callback(asyncio.create_task(repeat(door.grants.delete_expired, CLEANUP_SECONDS)).cancel)
         await told_to_stop.wait()
 
 

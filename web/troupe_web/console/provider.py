@@ -1,190 +1,246 @@
-"""Speaks OpenID Connect's code flow, with PKCE."""
+"""Asks the OpenID Connect provider who a user is. Authlib runs the code flow and validates the tokens."""
 
-import base64
+import asyncio
 import contextlib
-import hashlib
 import ssl
-from typing import Any, NamedTuple
-from urllib.parse import quote_plus
+import time
+from collections.abc import AsyncIterator, Mapping
+from itertools import pairwise
+from json import JSONDecodeError
+from typing import Any
 
-import aiohttp
-from joserfc import jwt
-from joserfc.errors import InvalidKeyIdError, JoseError
-from joserfc.jwk import KeySet
+import httpx2
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.base_client import BaseApp, FrameworkIntegration, MismatchingIssuerError
+from authlib.integrations.base_client.async_app import AsyncOAuth2Mixin
+from authlib.integrations.base_client.async_openid import AsyncOpenIDMixin
+from authlib.integrations.httpx_client import AsyncOAuth2Client
+from authlib.oidc.core import CodeIDToken
+from joserfc.errors import JoseError
+from joserfc.jws import JWSRegistry
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
-from troupe_web.console.identity import SignInError
-from troupe_web.console.settings import Address, ConsoleSettings
+from troupe_web.console.discovery import GRAPH_SCOPE, Discovery
+from troupe_web.console.grants import Grant
+from troupe_web.console.identity import SignInError, groups_of, identity_of
+from troupe_web.console.settings import ConsoleSettings
 from troupe_web.memo import Memo
 
 # No HMAC, whose key would be one that is public here.
 ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)] + ["Ed25519", "EdDSA"]
-OPTIONAL_SCOPES = ("profile", "groups", "offline_access")
 CLOCK_LEEWAY_SECONDS = 60
 DOCUMENT_SECONDS = 300
+# It must stay below the time for which a grant is locked.
+DEADLINE_SECONDS = 20
+# The library's own limits refuse a header with a certificate chain, and a token with thousands of groups.
+JWSRegistry.max_header_length, JWSRegistry.max_payload_length = 2**15, 2**20
 Claims = dict[str, Any]
 
 
 class ProviderDownError(Exception):
     """It may answer later, so no sign-in ends for this."""
 
-    refresh_token: str | None = None
-    """If the provider had replaced it before it failed."""
+
+class RefusedError(SignInError):
+    """The provider has answered with an error of OAuth 2.0."""
+
+    def __init__(self, answer: Mapping[str, Any]) -> None:
+        said = (str(answer[name]) for name in ("error", "error_description") if answer.get(name))
+        super().__init__(f"the provider has refused: {': '.join(said) or 'it gives no reason'}")
+        self.code = str(answer.get("error") or "invalid_grant")
 
 
-class Endpoints(BaseModel):
-    issuer: str
-    authorization_endpoint: Address
-    token_endpoint: Address
-    jwks_uri: Address
-    userinfo_endpoint: Address | None = None
-    revocation_endpoint: Address | None = None
-    scopes_supported: list[str] = []
-    token_endpoint_auth_methods_supported: list[str] = ["client_secret_basic"]
+class ReplacedError(SignInError):
+    """The provider has refused a refresh token, perhaps only because the user has signed in again elsewhere."""
 
 
-class Grant(NamedTuple):
-    claims: Claims
-    refresh_token: str | None
-    access_token: str | None = None
-    """Without a refresh token, if it gets the user's present groups from userinfo."""
+class GraphRefusedError(SignInError):
+    """Entra ID has left the user's groups out of the token, and Microsoft Graph does not give them."""
+
+
+class AuthorizationRequest(BaseModel):
+    state: str
+    nonce: str
+    code_verifier: str
+    scopes: list[str]
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """Only a refusal of credentials may end a sign-in. A rate limit, for example, must not."""
+    request, status = response.request, response.status_code
+    has_body = bool(await response.aread())
+    if status in (400, 401, 403) and (request.method == "POST" or "Authorization" in request.headers):
+        answer = None
+        with contextlib.suppress(ValueError):
+            answer = response.json()
+        raise RefusedError(answer if isinstance(answer, dict) else {"error_description": response.reason_phrase})
+    if not response.is_success:
+        raise ProviderDownError(f"the provider answers {status} at {request.url}")
+    if has_body and not response.headers.get("Content-Type", "").startswith("application/"):
+        raise ProviderDownError(f"the answer at {request.url} is not JSON; it may be a proxy's page")
+
+
+class Client(AsyncOAuth2Mixin[httpx2.Response], AsyncOpenIDMixin, BaseApp[Any]):
+    """Authlib's client, composed as its own framework integrations do. It has none for aiohttp."""
+
+    client_cls = AsyncOAuth2Client
+    # Tokens come only from the provider itself, so nobody else can cause a fetch with an unknown key.
+    jwks_refresh_interval = 0
+    discovery: Discovery
 
 
 class Provider:
     def __init__(self, settings: ConsoleSettings) -> None:
         self._settings, self._callback = settings, f"{settings.console_url.rstrip('/')}/auth/callback"
-        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=settings.oidc_ca_file))
-        self.http = aiohttp.ClientSession(
-            connector=connector, timeout=aiohttp.ClientTimeout(10), cookie_jar=aiohttp.DummyCookieJar(), trust_env=True
-        )
-        self._documents: Memo[Claims] = Memo(DOCUMENT_SECONDS)
+        self._tls = ssl.create_default_context(cafile=settings.oidc_ca_file)
+        # A client keeps the discovery document and the keys for good, so it is replaced now and then.
+        self._clients: Memo[Client] = Memo(DOCUMENT_SECONDS)
 
-    async def _ask(self, method: str, url: str, **options: Any) -> Claims:
-        try:
-            async with self.http.request(method, url, allow_redirects=False, **options) as response:
-                is_json = "json" in response.content_type and await response.read()
-                answer = await response.json(content_type=None) if is_json else {}
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ProviderDownError(f"cannot reach the provider at {url}: {str(error) or 'timed out'}") from None
-        if response.status in (400, 401, 403) and options:
-            said = (answer.get(name) for name in ("error", "error_description")) if isinstance(answer, dict) else ()
-            raise SignInError(f"the provider has refused: {': '.join(map(str, filter(None, said))) or response.reason}")
-        if response.status != 200 or not isinstance(answer, dict):
-            raise ProviderDownError(f"the provider answers {response.status} at {url}")
-        return answer
-
-    async def _document(self, url: str) -> Claims:
-        return await self._documents.get(url, lambda: self._ask("GET", url))
-
-    async def _endpoints(self) -> Endpoints:
-        issuer = self._settings.oidc_issuer
+    async def _discover(self) -> Client:
+        settings, issuer = self._settings, self._settings.oidc_issuer
         where = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+        options = {"verify": self._tls, "timeout": 10, "event_hooks": {"response": [_check_status]}}
+        client = Client(
+            FrameworkIntegration("troupe"),
+            client_id=settings.oidc_client_id,
+            client_secret=settings.oidc_client_secret,
+            server_metadata_url=where,
+            issuer=issuer,
+            client_kwargs=options | {"code_challenge_method": "S256"},
+        )
         try:
-            found = Endpoints.model_validate(await self._document(where))
+            client.discovery = found = Discovery.model_validate(await client.load_server_metadata())
+        except MismatchingIssuerError as error:
+            problem = error.description.partition(". If")[0]
+            raise ProviderDownError(f"the console's issuer is not the provider's: {problem}") from None
         except ValidationError as invalid:
-            problem = invalid.errors()[0]
-            raise ProviderDownError(f"{where} is of no use: {problem['loc'][0]}: {problem['msg']}") from None
-        if found.issuer != issuer:
-            raise ProviderDownError(f"the provider calls itself '{found.issuer}', and the console expects '{issuer}'")
-        return found
+            first = invalid.errors()[0]
+            raise ProviderDownError(f"{where} is of no use: {first['loc'][0]}: {first['msg']}") from None
+        except (ValueError, AttributeError):
+            raise ProviderDownError(f"{where} is not a JSON object") from None
+        client.server_metadata["id_token_signing_alg_values_supported"] = ALGORITHMS
+        if settings.oidc_client_secret and "client_secret_basic" not in found.token_endpoint_auth_methods_supported:
+            for endpoint in ("token", "revocation"):
+                client.client_kwargs[f"{endpoint}_endpoint_auth_method"] = "client_secret_post"
+        return client
 
-    async def entrance(self, state: str, nonce: str, verifier: str, *, ask_again: bool) -> URL:
-        endpoints, settings = await self._endpoints(), self._settings
-        usual = ["email", *(scope for scope in OPTIONAL_SCOPES if scope in endpoints.scopes_supported)]
-        query = {
-            "response_type": "code",
-            "client_id": settings.oidc_client_id,
-            "redirect_uri": self._callback,
-            "scope": " ".join(dict.fromkeys(["openid", *(settings.oidc_scopes or usual)])),
-            "state": state,
-            "nonce": nonce,
-            "code_challenge": base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode().rstrip("="),
-            "code_challenge_method": "S256",
-        }
-        return URL(endpoints.authorization_endpoint).update_query(query | ({"prompt": "login"} if ask_again else {}))
-
-    async def _post(self, url: str, **form: str) -> Claims:
-        name, secret = self._settings.oidc_client_id, self._settings.oidc_client_secret
-        headers = {"Accept": "application/json"}
-        if secret and "client_secret_basic" in (await self._endpoints()).token_endpoint_auth_methods_supported:
-            pair = f"{quote_plus(name)}:{quote_plus(secret)}"
-            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        elif secret:
-            form["client_secret"] = secret
-        return await self._ask("POST", url, data=form | {"client_id": name}, headers=headers)
-
-    async def redeem(self, code: str, nonce: str, verifier: str) -> Grant:
-        form = {"code": code, "redirect_uri": self._callback, "code_verifier": verifier}
-        tokens = await self._post((await self._endpoints()).token_endpoint, grant_type="authorization_code", **form)
-        if (claims := await self._verified(tokens.get("id_token"))).get("nonce") != nonce:
-            raise SignInError("the provider's token is for another sign-in")
-        grant = Grant(await self._completed(claims, tokens), tokens.get("refresh_token"))
-        if not grant.refresh_token and (await self._endpoints()).userinfo_endpoint:
-            with contextlib.suppress(SignInError):  # Not every provider's access token is for its userinfo.
-                if self._settings.oidc_groups_claim in await self.userinfo(tokens.get("access_token"), claims["sub"]):
-                    return grant._replace(access_token=tokens["access_token"])
-        return grant
-
-    async def refresh(self, refresh_token: str, subject: str) -> Grant:
-        where = (await self._endpoints()).token_endpoint
-        tokens = await self._post(where, grant_type="refresh_token", refresh_token=refresh_token)
-        refresh_token = tokens.get("refresh_token", refresh_token)
+    @contextlib.asynccontextmanager
+    async def _client(self) -> AsyncIterator[Client]:
+        """Turns each failure into `ProviderDownError` or `SignInError`."""
         try:
-            claims = await self._verified(tokens["id_token"]) if "id_token" in tokens else {"sub": subject}
-            if claims["sub"] != subject:
-                raise SignInError("the provider's token is for another user")
-            return Grant(await self._completed(claims, tokens), refresh_token)
-        except ProviderDownError as error:
-            error.refresh_token = refresh_token
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                yield await self._clients.get(None, self._discover)
+        except (httpx2.HTTPError, OSError) as error:
+            where = error.request.url if isinstance(error, httpx2.RequestError) else self._settings.oidc_issuer
+            raise ProviderDownError(f"cannot reach the provider at {where}: {str(error) or 'timed out'}") from None
+        except JSONDecodeError:
+            raise ProviderDownError("the provider's answer is not JSON") from None
+        # The libraries trust the shape of an answer, and fail in many ways on a wrong one.
+        except (AuthlibBaseError, JoseError, ValueError, TypeError, LookupError, AttributeError) as error:
+            raise SignInError(f"the provider's token is not valid: {error}") from None
+
+    async def authorize(self, scopes: list[str] | None, *, ask_again: bool) -> tuple[str, AuthorizationRequest]:
+        """Returns where to send the browser, and what to keep until it comes back."""
+        async with self._client() as client:
+            chosen = scopes or self._settings.oidc_scopes or client.discovery.scope_choices()[0]
+            scopes = list(dict.fromkeys(["openid", *chosen]))
+            options = client.discovery.authorization_options(ask_again=ask_again)
+            made = await client.create_authorization_url(self._callback, scope=scopes, **options)
+            return made.pop("url"), AuthorizationRequest(scopes=scopes, **made)
+
+    async def scopes_to_retry(self, asked: list[str], error: SignInError) -> list[str] | None:
+        """Other scopes with which a failed sign-in may succeed."""
+        if isinstance(error, GraphRefusedError):
+            # This scope may need a consent, so only users who need it are asked for it.
+            return None if GRAPH_SCOPE in asked else [*asked, GRAPH_SCOPE]
+        is_about_scopes = isinstance(error, RefusedError) and error.code in ("invalid_scope", "not_allowed")
+        if self._settings.oidc_scopes or not is_about_scopes:
+            return None
+        async with self._client() as client:
+            return next((then for one, then in pairwise(client.discovery.scope_choices()) if one == asked), None)
+
+    async def redeem(self, code: str, request: AuthorizationRequest) -> Grant:
+        async with self._client() as client:
+            tokens = await client.fetch_access_token(self._callback, code=code, code_verifier=request.code_verifier)
+            now, id_claims = time.time(), await self._verify(client, tokens, request.nonce)
+            who = identity_of(await self._complete(client, id_claims, tokens), self._settings)
+            grant = Grant(who=who, subject=id_claims["sub"], began=now, checked=now)
+            grant.refresh_token = tokens.get("refresh_token")
+            if not grant.refresh_token:
+                grant.expires = id_claims["exp"]
+                with contextlib.suppress(SignInError):  # Not every provider's access token is for its userinfo.
+                    claims = await self._userinfo(client, tokens["access_token"], grant.subject)
+                    grant.access_token = tokens["access_token"]
+                    grant.userinfo_has_groups = self._settings.oidc_groups_claim in claims
+            return grant
+
+    async def confirm(self, grant: Grant) -> None:
+        """Brings the grant up to date. It changes in place, so that a new refresh token survives a later failure."""
+        asked_at = time.time()
+        async with self._client() as client:
+            if grant.refresh_token:
+                await self._refresh(client, grant)
+            elif grant.access_token:
+                claims = await self._userinfo(client, grant.access_token, grant.subject)
+                if grant.userinfo_has_groups:
+                    grant.who = grant.who._replace(groups=groups_of(claims, self._settings))
+        grant.checked = asked_at
+
+    async def _refresh(self, client: Client, grant: Grant) -> None:
+        try:
+            tokens = await client.fetch_access_token(grant_type="refresh_token", refresh_token=grant.refresh_token)
+        except RefusedError as error:
+            if client.discovery.may_have_replaced_token(error.code):
+                raise ReplacedError(str(error)) from None
             raise
+        grant.refresh_token = tokens.get("refresh_token") or grant.refresh_token
+        claims = await self._verify(client, tokens, None) if "id_token" in tokens else {"sub": grant.subject}
+        if claims["sub"] != grant.subject:
+            raise SignInError("the provider's token is for another user")
+        if (who := identity_of(await self._complete(client, claims, tokens), self._settings)).user != grant.who.user:
+            raise SignInError("the provider now gives you another name")
+        grant.who = who
 
     async def revoke(self, refresh_token: str) -> None:
-        if where := (await self._endpoints()).revocation_endpoint:
-            await self._post(where, token=refresh_token, token_type_hint="refresh_token")
+        async with self._client() as client:
+            if where := client.discovery.revocation_endpoint:
+                async with AsyncOAuth2Client(client.client_id, client.client_secret, **client.client_kwargs) as session:
+                    await session.revoke_token(where, refresh_token, "refresh_token")
 
-    async def userinfo(self, access_token: str | None, subject: str) -> Claims:
-        if not (where := (await self._endpoints()).userinfo_endpoint):
+    async def _verify(self, client: Client, tokens: Claims, nonce: str | None) -> Claims:
+        # Both tokens come in one answer over TLS, so the optional check of `at_hash` could only cause false refusals.
+        alone = {"id_token": tokens["id_token"]}
+        required: Any = {name: {"essential": True} for name in ("iss", "sub", "aud", "exp")}
+        return dict(await client.parse_id_token(alone, nonce, required, CodeIDToken, CLOCK_LEEWAY_SECONDS) or {})
+
+    async def _userinfo(self, client: Client, access_token: str, subject: str) -> Claims:
+        if not client.discovery.userinfo_endpoint:
             raise SignInError("the provider has no userinfo endpoint")
-        claims = await self._ask("GET", where, headers={"Authorization": f"Bearer {access_token}"})
-        if claims.get("sub") != subject:
-            raise SignInError("the provider's userinfo is for another user")
+        return await client.userinfo(token={"access_token": access_token, "userinfo": {"sub": subject}})
+
+    async def _complete(self, client: Client, claims: Claims, tokens: Claims) -> Claims:
+        """Adds the claims that the provider gives only outside the ID token."""
+        name, groups = self._settings.oidc_username_claim, self._settings.oidc_groups_claim
+        are_groups_elsewhere = groups in claims.get("_claim_names", {}) and groups not in claims
+        if are_groups_elsewhere and client.discovery.msgraph_host:
+            claims = claims | {groups: await self._graph_groups(client, tokens["access_token"])}
+        wanted = {name, groups, *(["email_verified"] if name == "email" else [])}
+        if client.discovery.userinfo_endpoint and not wanted <= claims.keys():
+            more = await self._userinfo(client, tokens["access_token"], claims["sub"])
+            if "email" in claims and more.get("email") != claims["email"]:  # It would vouch for another address.
+                more.pop("email_verified", None)
+            claims = more | claims
+        if groups in claims.get("_claim_names", {}) and groups not in claims:
+            raise SignInError("the provider has left your groups out of its token; have it send only those in use")
         return claims
 
-    async def _completed(self, claims: Claims, tokens: Claims) -> Claims:
-        """Some providers give some claims only at their userinfo endpoint."""
-        settings, where = self._settings, (await self._endpoints()).userinfo_endpoint
-        wanted = {settings.oidc_username_claim, settings.oidc_groups_claim}
-        wanted |= {"email_verified"} if settings.oidc_username_claim == "email" else set()
-        if not where or wanted <= claims.keys():
-            return claims
-        more = await self.userinfo(tokens.get("access_token"), claims["sub"])
-        if "email" in claims and more.get("email") != claims["email"]:  # It would vouch for another address.
-            more.pop("email_verified", None)
-        return more | claims
-
-    async def _verified(self, token: Any) -> Claims:
-        settings, where = self._settings, (await self._endpoints()).jwks_uri
-
-        async def decoded() -> Claims:
-            keys: Any = await self._document(where)
-            return jwt.decode(token, KeySet.import_key_set(keys), ALGORITHMS).claims
-
+    async def _graph_groups(self, client: Client, access_token: str) -> Any:
+        """The address in the token's `_claim_sources` may be of the retired Azure AD Graph, so it is not used."""
+        where = f"{URL(client.discovery.issuer).scheme}://{client.discovery.msgraph_host}/v1.0/me/getMemberObjects"
         try:
-            try:
-                claims = await decoded()
-            except InvalidKeyIdError:  # The provider may have a new key.
-                self._documents.forget(where)
-                claims = await decoded()
-            jwt.JWTClaimsRegistry(
-                leeway=CLOCK_LEEWAY_SECONDS,
-                iss={"essential": True, "value": settings.oidc_issuer},
-                aud={"essential": True, "value": settings.oidc_client_id},
-                azp={"value": settings.oidc_client_id},
-                sub={"essential": True},
-                exp={"essential": True},
-            ).validate(claims)
-        # The library trusts the shape of a token, and fails in many ways on a wrong one.
-        except (JoseError, ValueError, TypeError, LookupError, AttributeError) as error:
-            raise SignInError(f"the provider's token is not valid: {error}") from None
-        return claims
+            answer = await client.post(where, token={"access_token": access_token}, json={"securityEnabledOnly": False})
+        except RefusedError as error:
+            need = f"the console needs Microsoft Graph's permission {GRAPH_SCOPE} to read them"
+            raise GraphRefusedError(f"you are in more groups than a token holds, and {need}; {error}") from None
+        return answer.json()["value"]

@@ -13,20 +13,20 @@ def is_protected(url: str) -> bool:
     return address.scheme == "https" or (address.scheme == "http" and address.host in ("localhost", "127.0.0.1", "::1"))
 
 
-def _protected(url: str) -> str:
+def require_https(url: str) -> str:
     if not is_protected(url):
         raise ValueError("must start with https://, or others on the network could take over a sign-in")
     return url
 
 
-Address = Annotated[str, Field(pattern=r"^https?://[^\s#?]+$"), AfterValidator(_protected)]
+Address = Annotated[str, Field(pattern=r"^https?://[^\s#?]+$"), AfterValidator(require_https)]
 
 
 class ConsoleSettings(Settings):
     console_url: Address
     """Required: where browsers reach it. The provider must allow the redirect to this and `/auth/callback`."""
     cookie_secret: Key
-    """Required, at least 16 characters: seals the cookies. Replicas share it, and a new one signs everyone out."""
+    """Required, at least 16 characters: encrypts the sign-ins. Replicas share it, and a new one signs everyone out."""
     oidc_issuer: Address
     """Required: the provider, exactly as its tokens name it."""
     oidc_client_id: str
@@ -36,9 +36,9 @@ class ConsoleSettings(Settings):
     oidc_ca_file: FilePath | None = None
     """The provider's CA. Omitted: the system's."""
     oidc_scopes: Words = []  # noqa: RUF012
-    """Omitted: `openid`, `email`, and those of `profile`, `groups` and `offline_access` that the provider lists."""
+    """Omitted: `openid`, `email`, and those of `profile`, `groups` and `offline_access` that the provider grants."""
     oidc_username_claim: str = "email"
-    """The claim with the user's name. `email` counts only with `email_verified`."""
+    """The claim with the user's name. Without a verified `email`, the name is the issuer, `#` and `sub`."""
     oidc_username_prefix: str | None = None
     """Goes before that name; `-` is none. Omitted, as in Kubernetes: none for `email`, else the issuer and `#`."""
     oidc_groups_claim: str = "groups"
@@ -52,4 +52,4 @@ class ConsoleSettings(Settings):
     watch_namespaces: Words = []  # noqa: RUF012
     """Namespaces to show besides its own, or `*`."""
     sign_outs: str = "troupe-console"
-    """The ConfigMap, in its own namespace, through which replicas tell each other of sign-outs."""
+    """The ConfigMap, in its own namespace, that tells replicas of sign-outs and owns the Leases of sign-ins."""

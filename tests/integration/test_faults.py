@@ -3,14 +3,14 @@
 import os
 import signal
 import subprocess
-from urllib.parse import urlsplit
 
 import pytest
 
 from hack import tools
-from hack.postgres import Postgres, query, unprivileged
-from hack.processes import Process, fetch, free_port, until
+from hack.postgres import Postgres, query
+from hack.processes import fetch, free_port, until
 from tests.support.dumps import dump_of, restore
+from tests.support.pgbouncer import behind_pgbouncer
 from tests.support.plays import Gate, printing, say, shell
 from tests.support.stack import QUICK_LEASE
 
@@ -175,15 +175,7 @@ def test_a_full_spool_disk_loses_no_output(stack):
 
 @pytest.mark.long
 def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
-    server, port = urlsplit(stack.database_url), free_port()
-    user = unprivileged(folder := stack.folder / "pgbouncer")
-    (folder / "users").write_text(f'"{server.username}" "{server.password}"\n')
-    (folder / "ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n"
-        "unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\n"
-    )
-    stack.started.append(Process(folder / "pgbouncer.log", [tools.program("pgbouncer"), "ini"], **user))
-    stack.database_url = stack.database_url.replace(f":{server.port}/", f":{port}/")
+    stack.database_url = behind_pgbouncer(stack.database_url, stack.folder, stack.started)
     stack.start(RTE_HEARTBEAT_SECONDS=1)
     gate = Gate(tmp_path)
     first = stack.job(gate.task, locks=["db"])

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import secrets
 import ssl
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -41,6 +42,9 @@ NOT_MIGRATED = (
 LASTING_CLASSES = ("21", "22", "23", "54")
 # It changes a row in place, which needs no new space.
 NOTE_FULL = "UPDATE ledger SET full_until = now() + '8 seconds' WHERE full_until < now() + '7 seconds'"
+# The test of whether a connection pooler delivers notifications waits this often and this long for one.
+PROBES, PROBE_SECONDS = 50, 0.1
+PROBE_AGAIN_SECONDS = 600
 
 
 class NotMigratedError(UnavailableError):
@@ -103,7 +107,7 @@ class Database:
         self._conninfo = psycopg.conninfo.make_conninfo("", **(CONNECTION_DEFAULTS | given))
         self.engine = create_async_engine(
             "postgresql+psycopg://",
-            async_creator=self._connect,
+            async_creator=self._connect_for_queries,
             isolation_level="AUTOCOMMIT",
             skip_autocommit_rollback=True,
             pool_size=connections,
@@ -121,6 +125,12 @@ class Database:
     async def _connect(self) -> psycopg.AsyncConnection[Any]:
         # PgBouncer in transaction mode cannot follow prepared statements; the functions keep their plans anyway.
         return await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True, prepare_threshold=None)
+
+    async def _connect_for_queries(self) -> psycopg.AsyncConnection[Any]:
+        connection = await self._connect()
+        # Behind a pooler it may inherit another client's LISTEN. Without a handler, psycopg keeps every notification.
+        connection.add_notify_handler(lambda _: None)
+        return connection
 
     async def rows(self, sql: str, **values: Any) -> Sequence[RawRow]:
         try:
@@ -154,16 +164,37 @@ class Database:
         arguments = ", ".join(f"p_{name} => :{name}" for name in values)
         return await self.value(f"SELECT troupe_{function}({arguments})", **values)
 
+    async def _receives_notifications(self, connection: psycopg.AsyncConnection[Any], channel: str) -> bool:
+        """False behind a pooler in transaction mode, where LISTEN stays on a server connection that other clients get.
+
+        `channel` must be one that nobody else uses, since the test may not get that server connection back to UNLISTEN.
+        """
+        if await (await connection.execute("SELECT pg_backend_pid()")).fetchone() == (connection.info.backend_pid,):
+            return True  # A pooler gives its clients a process id of its own making.
+        listener = await (await connection.execute(f"SELECT pg_backend_pid(); LISTEN {channel}")).fetchone()
+        for _ in range(PROBES):
+            (sender,) = await self.rows(f"SELECT pg_backend_pid(); UNLISTEN {channel}; NOTIFY {channel}")
+            if tuple(sender) == listener:
+                return False
+            if channel in [one.channel async for one in connection.notifies(timeout=PROBE_SECONDS)]:
+                await connection.execute(f"UNLISTEN {channel}")
+                return True
+        return False
+
     async def listen(self, channels: dict[str, Callable[[str], None]]) -> NoReturn:
-        """Pass on notifications. They are only hints: some are lost, and behind PgBouncer all are."""
+        """Pass on notifications. They are only hints: some are lost, and with PgBouncer's transaction mode all are."""
+        probe = f"troupe_probe_{secrets.token_hex(8)}"
         while True:
             try:
                 async with await self._connect() as connection:
-                    for channel in channels:
-                        await connection.execute(f"LISTEN {channel}")
-                    async for notification in connection.notifies():
-                        channels[notification.channel](notification.payload)
-            except psycopg.Error:
+                    if await self._receives_notifications(connection, probe):
+                        for channel in channels:
+                            await connection.execute(f"LISTEN {channel}")
+                        async for notification in connection.notifies():
+                            if notification.channel in channels:
+                                channels[notification.channel](notification.payload)
+                await asyncio.sleep(PROBE_AGAIN_SECONDS)
+            except (psycopg.Error, exc.DBAPIError, UnavailableError):
                 await asyncio.sleep(1)
 
     async def close(self) -> None:

@@ -13,7 +13,7 @@ import yaml
 
 from hack.console import NAME, VIEWING
 from hack.kubernetes import RefusedError
-from hack.processes import until
+from hack.processes import free_port, until
 from tests.support import glewlwyd
 from tests.support.console import Client, Console, leases_in, sign_in_cookie
 from tests.support.launching import refusal
@@ -110,7 +110,7 @@ def test_a_real_provider_refreshes_removes_a_group_is_down_and_refuses(stack):
     provider = glewlwyd.Glewlwyd(stack)
     naming = {"OIDC_USERNAME_CLAIM": "login", "OIDC_USERNAME_PREFIX": "staff:", "OIDC_CLIENT_SECRET": glewlwyd.SECRET}
     console = Console(stack, replicas=2, issuer=provider.issuer, OIDC_SCOPES="openid", **BRISK, **naming)
-    provider.add_client(f"{console.url}/auth/callback")
+    provider.put_client(f"{console.url}/auth/callback")
     console.grant("oidc:ops", [VIEWING], "Group")
     for name in ("ann", "bob", "cy", "di"):
         provider.put_user(name, ["ops", "other"])
@@ -132,6 +132,8 @@ def test_a_real_provider_refreshes_removes_a_group_is_down_and_refuses(stack):
     # Each of its refresh tokens works once, so this needs the one from the first renewal.
     assert renewed(ann) == [200] and ann.ask("me")["groups"] == ["oidc:other"]
     assert di.renew(idle=0).ok and di.post(f"{console.url}/auth/logout").ok and di.call("me").status_code == 401
+    provider.put_client(f"{console.url}/auth/callback", "another-secret", is_new=False)
+    assert provider.sign_in(di, "di").endswith("#/signed-out") and "the provider has refused" in di.notice()
 
 
 @pytest.mark.long
@@ -145,7 +147,7 @@ def test_a_later_sign_in_does_not_save_one_that_the_provider_has_ended_and_idlen
     assert later.call("me").status_code == 401
 
 
-def test_the_store_locks_limits_and_expires_its_grants(stack, monkeypatch):
+def test_the_store_locks_limits_and_expires_grants_and_loses_no_token_in_a_brief_outage(stack, monkeypatch):
     stack.config_map(NAME, {})
     monkeypatch.setattr(grants, "MAX_PER_USER", 2)
 
@@ -170,7 +172,10 @@ def test_the_store_locks_limits_and_expires_its_grants(stack, monkeypatch):
 
             abandoned = {"holderIdentity": "a dead replica", "renewTime": "2020-01-01T00:00:00.000000Z"}
             stack.api.call("PATCH", f"{leases_in(stack.namespace)}/{first}", {"spec": abandoned})
-            await count(store, first)
+            async with store.locked(first) as held:
+                held.refresh_token, server, kube.server = "new", kube.server, f"https://127.0.0.1:{free_port()}"
+                asyncio.get_running_loop().call_later(0.1, setattr, kube, "server", server)
+            assert (await store.get(first)).refresh_token == "new"
             while await store.of_user("bob"):
                 await store.delete_expired()
             assert len(leases(stack)) == 2

@@ -79,10 +79,11 @@ class Glewlwyd:
         answer = self._admin.request(method, f"{self.url}/api/{where}/", json=body)
         assert answer.ok, answer.text
 
-    def add_client(self, redirect_uri):
+    def put_client(self, redirect_uri, secret=SECRET, *, is_new=True):
         flows = {"authorization_type": ["code", "refresh_token"], "token_endpoint_auth_method": ["client_secret_basic"]}
-        naming = {"client_id": "troupe", "name": "Troupe", "password": SECRET, "confidential": True, "enabled": True}
-        self._call("POST", "client", redirect_uri=[redirect_uri], scope=[], **naming, **flows)
+        naming = {"client_id": "troupe", "name": "Troupe", "password": secret, "confidential": True, "enabled": True}
+        method, where = ("POST", "client") if is_new else ("PUT", "client/troupe")
+        self._call(method, where, redirect_uri=[redirect_uri], scope=[], **naming, **flows)
 
     def put_user(self, name, groups, *, is_new=True):
         user = {"username": name, "email": f"{name}@example.com", "enabled": True, "scope": ["openid", "g_profile"]}

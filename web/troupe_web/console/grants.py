@@ -144,7 +144,18 @@ class GrantStore:
         try:
             yield grant
         finally:
-            await self._patch(held, {"holderIdentity": None}, annotations=_annotations(self._seal, name, grant))
+            await self._unlock(held, _annotations(self._seal, name, grant))
+
+    async def _unlock(self, held: Body, annotations: Body) -> None:
+        """Tries for as long as the lock lasts, because the sign-in would end if its new refresh token were lost."""
+        while True:
+            try:
+                await self._patch(held, {"holderIdentity": None}, annotations=annotations)
+                return
+            except ApiError as error:
+                if error.is_lasting or _seconds_since_write(held) > LOCK_SECONDS:
+                    raise
+            await asyncio.sleep(LOCK_POLL_SECONDS)
 
     async def _patch(self, seen: Body, spec: Body, **metadata: Body) -> Body | None:
         guard = {"resourceVersion": seen["metadata"]["resourceVersion"]}

@@ -39,14 +39,15 @@ OTHERS = {
     "firefox-esr": (None, "firefox-esr"),
     "glewlwyd": (None, "glewlwyd"),
     "lua5.1": (None, "lua5.1"),
+    "sudo": (None, "sudo"),
 }
-# Installing one of these would start a service on the machine, so only its libraries are installed.
-ONLY_UNPACKED = {"etcd-server", "prometheus", "prometheus-alertmanager", "pgbouncer", "glewlwyd"}
+# Installing one of these would start a service or give users new rights, so only its libraries are installed.
+ONLY_UNPACKED = {"etcd-server", "prometheus", "prometheus-alertmanager", "pgbouncer", "glewlwyd", "sudo"}
 ALERT_TEMPLATES = "usr/share/prometheus/alertmanager"
 SOAK_ONLY = {"pgbouncer", "firefox-esr", "glewlwyd"}
 NEEDS = {
     "demo": ["kube-apiserver", "kubectl", "etcd", "postgres"],
-    "ledger": ["postgres", "git", "ssh", "sshd"],
+    "ledger": ["postgres", "git", "ssh", "sshd", "sudo"],
     "test": [*KUBERNETES, *(name for name in OTHERS if name not in SOAK_ONLY)],
     "soak": [*KUBERNETES, *OTHERS],
 }

@@ -86,7 +86,9 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 {{ include "troupe.metadata" (list $name . "console") }}
-  annotations: {{ toJson ($ingress.annotations | default dict) }}
+  {{- with $ingress.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   {{- with $ingress.className }}
   ingressClassName: {{ quote . }}

@@ -22,7 +22,7 @@ def _typed(parameter: Parameter, text: str) -> Any:
     if not text.lstrip().startswith("["):
         return [item.strip() for item in text.split(",") if item.strip()]
     try:
-        return json.loads(text)
+        return parameters.fitted("list", json.loads(text, parse_int=str, parse_float=str))
     except (ValueError, RecursionError):
         raise CommandError(f'the parameter \'{parameter.name}\' must be like a,b or like ["a", "b"]') from None
 
@@ -30,7 +30,7 @@ def _typed(parameter: Parameter, text: str) -> Any:
 def _in_file(parameter: Parameter, path: str) -> Any:
     text = local_files.read_text(Path("/dev/stdin" if path == "-" else path))
     if parameter.type == "list":
-        return [line.strip() for line in text.splitlines() if line.strip()]
+        return [line.strip() for line in text.split("\n") if line.strip()]
     # A password has no line end, and a key of several lines needs its last one.
     line = text.rstrip("\n")
     return text if parameter.type == "text" or "\n" in line else parameters.parsed(parameter.type, line)

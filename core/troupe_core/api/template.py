@@ -7,10 +7,17 @@ from pydantic import Field
 from troupe_core.api.common import INT32, AnyValue, Model, Ref, ShortName, Status, exactly_one, rules
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.resource import Column, Resource
+from troupe_core.api.states import Reason
 
 MAX_PARAMETERS = 64
 MAX_STEPS = 100
 MAX_CHOICES = 10_000
+MISSING_INPUTS = (
+    Reason.SECRET_MISSING,
+    Reason.SECRET_NOT_LABELLED,
+    Reason.SECRET_INCOMPLETE,
+    Reason.CONFIG_MAP_MISSING,
+)
 ParameterName = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Values = Annotated[dict[str, Any], Field(max_length=MAX_PARAMETERS)]
 Description = Annotated[str, Field(max_length=2000)]
@@ -133,11 +140,11 @@ class Webhook(Model):
     secret_ref: Ref
     """A Secret labelled `troupe.run/use: webhook`, with a `token` of 16 characters or more."""
     match: Annotated[dict[str, Choices], Field(max_length=32)] | None = None
-    """For `event`, and for JSON Pointers into the body, the values that launch. All must hold."""
+    """For `event`, and for JSON Pointers into the body, the values or glob patterns that launch. All must hold."""
     parameters: Annotated[dict[str, Pointer], Field(max_length=MAX_PARAMETERS)] | None = None
     """For each parameter, the JSON Pointer to its value in the body."""
     launches_per_minute: Annotated[int, Field(ge=1, le=6000)] = 60
-    """Past this, a delivery that would launch is answered with 429."""
+    """Past this, a delivery that would launch is turned away."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] = 7 * 86400
     """For its Launches."""
 
@@ -214,10 +221,21 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     def webhook(self, name: str) -> Webhook | None:
         return next((one for one in self.spec.webhooks or [] if one.name == name), None)
 
+    def place_of(self, hook: Webhook) -> str:
+        """Names the webhook in its URL and in the database."""
+        return f"{self.key}/{hook.name}"
+
     @property
     def found_choices(self) -> dict[str, list[Any]]:
         """None that were found for an earlier spec."""
         return {found.parameter: found.values for found in self.status.choices or [] if self.is_seen}
+
+    @property
+    def is_launchable(self) -> bool:
+        """Whether a Launch would be admitted. Its Job can wait for a Secret, but the choices must be known."""
+        return self.state[0] in (Reason.READY, *MISSING_INPUTS) and all(
+            name in self.found_choices for name, one in self.parameters.items() if one.choices_from
+        )
 
     @property
     def step_templates(self) -> list[str]:

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import Any
 
 import re2
@@ -26,7 +27,12 @@ PATTERN_SECONDS = 0.5
 # As JSON. The library takes a ciphertext of 64 KiB, in base64.
 MAX_SECRET_BYTES = 32 * 1024
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+# Bytes that are not UTF-8 reach Python as surrogates, which the API server would replace.
+NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 NUMBERS = ("integer", "number")
+NUMERAL = re.compile(r"[-+]?([0-9]{1,400}|[0-9]{0,400}\.[0-9]{1,400})([eE][-+]?[0-9]{1,3})?")
+# The API server rounds an integer from INT64 on, and writes a whole float below EXPONENT_FROM as an integer.
+INT64, EXPONENT_FROM = 2**63, 1e21
 KINDS = {
     "string": "one line of text",
     "text": "text",
@@ -79,31 +85,48 @@ def compiled(pattern: str) -> Any:
     return expression
 
 
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and not NOT_TEXT.search(value)
+
+
 def _is_line(value: Any) -> bool:
-    return isinstance(value, str) and not CONTROL.search(value)
+    return _is_text(value) and not CONTROL.search(value)
 
 
 def has_type(kind: str, value: Any) -> bool:
+    if kind == "number" and type(value) is float:
+        return math.isfinite(value) and not INT64 <= abs(value) < EXPONENT_FROM
     if kind in NUMBERS:
-        # The API server rounds a larger integer.
-        is_number = (type(value) is int and abs(value) < 2**63) or (type(value) is float and math.isfinite(value))
-        return is_number and (kind == "number" or type(value) is int)
+        return type(value) is int and abs(value) < INT64
     if kind == "list":
         return isinstance(value, list) and all(map(_is_line, value))
     if kind == "boolean":
         return isinstance(value, bool)
-    return _is_line(value) if kind == "string" else isinstance(value, str) and "\0" not in value
+    return _is_line(value) if kind == "string" else _is_text(value)
 
 
 def parsed(kind: str, text: str) -> Any:
     """One value or item from its spelling. Text that spells none stays text, which the check then refuses."""
     if kind == "boolean":
         return {"true": True, "yes": True, "false": False, "no": False}.get(text.strip().lower(), text)
-    if kind in NUMBERS and re.fullmatch(r"[-+]?[0-9]{1,30}", text.strip()):
-        return int(text)
-    if kind == "number" and re.fullmatch(r"[-+]?[0-9]{0,30}\.?[0-9]{1,30}([eE][-+]?[0-9]{1,3})?", text.strip()):
-        return float(text)
+    if kind in NUMBERS and NUMERAL.fullmatch(text.strip()):
+        # The API server stores a manifest's 8.0 or 1e3 as an integer, so they are integers by every route.
+        if abs(number := Decimal(text)) < INT64 and number == int(number):
+            return int(number)
+        return float(number) if kind == "number" else text
     return text
+
+
+def fitted(kind: str, value: Any) -> Any:
+    """Gives a parameter's type to a value from a form or from JSON, in which numbers are still text as written.
+
+    What does not fit stays as it is, for the check to refuse.
+    """
+    if kind == "list":
+        return [fitted("string", item) for item in (value if isinstance(value, list) else [value])]
+    if isinstance(value, bool):
+        value = json.dumps(value)
+    return parsed(kind, str(value)) if isinstance(value, str) else value
 
 
 def item_type(parameter: Parameter) -> str:
@@ -197,5 +220,5 @@ def check_scheduled(template: Template, given: Values) -> None:
         name for name, one in template.parameters.items() if one.type == "secret" and (name in given or one.is_required)
     ]:
         raise refused(f"the parameter '{secrets[0]}' is a secret, which a CronJob cannot give")
-    if template.state[0] == Reason.READY:
+    if template.is_launchable:
         checked(template.parameters, given, template.found_choices)

@@ -9,7 +9,6 @@ from pydantic import Field
 from troupe_core.api.common import Model, ShortName
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
-from troupe_core.api.states import Reason
 from troupe_core.api.template import MAX_PARAMETERS, Parameter, Template
 from troupe_core.client import launching
 from troupe_core.kube.client import ApiError
@@ -65,10 +64,10 @@ def _as_entered(value: Any) -> Any:
     return json.dumps(value) if type(value) in (int, float) else value
 
 
-def _field(template: Template, parameter: Parameter) -> Body:
+def _field(template: Template, parameter: Parameter, default: Any) -> Body:
     choices = launching.choices_of(template, parameter)
     return picked(parameter.wire(), "name", "title", "description", "type", "as") | {
-        "default": _as_entered(parameter.default),
+        "default": _as_entered(default),
         "choices": choices and [*map(_as_entered, choices)],
         "isRequired": parameter.is_required,
         "bounds": parameters.bounds(parameter),
@@ -96,28 +95,33 @@ async def form(visit: Visit) -> object:
     to_ask: set[str] = set()
     if earlier := await _earlier(visit, template, asked):
         kept, to_ask = launching.carried_over(template, earlier, resume=asked.how == "resume")
-    fields = [_field(template, one) for one in template.parameters.values()]
+    # A resumed Launch runs with the earlier values, even where a default has changed since.
+    defaults = (earlier.status.parameters or {}) if earlier and asked.how == "resume" else {}
+    fields = [_field(template, one, defaults.get(name, one.default)) for name, one in template.parameters.items()]
     return shown | {
         "approval": template.body["spec"].get("approval"),
         "fields": [field | {"isRequired": field["isRequired"] or field["name"] in to_ask} for field in fields],
         "earlierValues": {name: _as_entered(value) for name, value in kept.items() if name in template.parameters},
+        "isLaunchable": template.is_launchable,
         "canLaunch": await may_launch(visit.viewer, template.name),
     }
 
 
 @parameters.pattern_budget()
 def _judged(template: Template, entered: dict[str, Entered]) -> tuple[parameters.Values, dict[str, str]]:
-    """The values in their types, and what is wrong with each."""
+    """The entered values in their types, and what is wrong with each.
+
+    Defaults are checked and not returned, because a step's output may replace a default but never a given value.
+    """
     parameters.check_names(template.parameters, entered)
-    values, faults = {}, {}
+    values = {name: parameters.fitted(template.parameters[name].type, value) for name, value in entered.items()}
+    faults = {}
     for name, parameter in template.parameters.items():
-        if name in entered:
-            value = entered[name]
-            values[name] = parameters.parsed(parameter.type, value) if isinstance(value, str) else value
-            if fault := parameters.fault(parameter, values[name], launching.choices_of(template, parameter)):
-                faults[name] = f"It {fault}."
-        elif parameter.is_required:
-            faults[name] = "It is required."
+        if (value := values.get(name, parameter.default)) is None:
+            if parameter.is_required:
+                faults[name] = "It is required."
+        elif fault := parameters.fault(parameter, value, launching.choices_of(template, parameter)):
+            faults[name] = f"It {fault}."
     return values, faults
 
 
@@ -125,7 +129,7 @@ async def _launchable(visit: Visit) -> Template:
     """The admission policy lets the console launch any."""
     if not await may_launch(visit.viewer, visit.name):
         raise ForbiddenError(f"you may not launch the Template {visit.name}")
-    if (template := await visit.current(Template)).state[0] != Reason.READY:
+    if not (template := await visit.current(Template)).is_launchable:
         raise DeclinedError(f"the Template '{template.name}' cannot be launched: {template.state[1]}")
     return template
 

@@ -10,11 +10,12 @@ import { Field } from "./fields.js";
 import { Graph } from "./graph.js";
 import { LaunchTable } from "./launches.js";
 
-// A field that was emptied is sent as empty, or its default would run unseen.
-function toSend(fields, values) {
+// An untouched default is not sent, so that a step's output can replace it. A field that was emptied is sent as
+// empty, or its default would run unseen.
+function toSend(fields, entered) {
   const isGiven = ({ name, default: usual }) =>
-    values[name] !== undefined && (usual !== null || values[name].length !== 0);
-  return Object.fromEntries(fields.filter(isGiven).map(({ name }) => [name, values[name]]));
+    Object.hasOwn(entered, name) && (usual !== null || entered[name].length !== 0);
+  return Object.fromEntries(fields.filter(isGiven).map(({ name }) => [name, entered[name]]));
 }
 
 // What was entered outlives a reload, in this tab and without its secrets.
@@ -36,7 +37,7 @@ function Form({ template, query: { earlier, how } }) {
   const isResuming = Boolean(earlier) && how === "resume";
   const usual = Object.fromEntries(fields.map((field) => [field.name, field.default ?? undefined]));
   const values = { ...usual, ...entered };
-  const body = { earlier, how, values: toSend(fields, isResuming ? entered : values) };
+  const body = { earlier, how, values: toSend(fields, entered) };
   const latest = useRef();
   latest.current = values;
   const setFault = (name, fault) => setState((last) => ({ ...last, faults: { ...last.faults, [name]: fault } }));
@@ -82,7 +83,7 @@ function Form({ template, query: { earlier, how } }) {
       ${!fields.length && html`<p class="muted">It has nothing to fill in.</p>`}
       <${ui.Notice} error=${error} />
       <div class="bar">
-        ${template.canLaunch && template.reason === "Ready" && html`
+        ${template.canLaunch && template.isLaunchable && html`
           <button class="primary" aria-disabled=${isBusy}>${isResuming
             ? "Resume"
             : approval
@@ -117,13 +118,14 @@ export function TemplateForm({ parts: [namespace, name], query }) {
     ...step,
     note: step.templateRef?.name ?? counted(step.approval.count, "approval"),
   }));
+  const obstacle = template.isLaunchable ? "A Launch may have to wait." : "It cannot be launched now.";
   return html`
     <${ui.Title} name=${name}><span class="muted">${namespace}</span><//>
     ${template.description && html`<p class="prose">${template.description}</p>`}
     ${template.reason !== "Ready" &&
-      html`<p class="notice" role="status">It cannot be launched now. ${sentence(template.message)}</p>`}
+      html`<p class="notice" role="status">${obstacle} ${sentence(template.message)}</p>`}
     <${Form} key=${template.uid} template=${template} query=${asked} />
-    ${steps.length > 0 && template.reason === "Ready" && html`
+    ${steps.length > 0 && template.isLaunchable && html`
       <h2>Steps</h2>
       <${Graph} steps=${steps} />
     `}

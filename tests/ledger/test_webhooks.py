@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import hmac
+import itertools
 import json
 import time
 from datetime import UTC, datetime
@@ -12,6 +13,8 @@ from urllib.parse import urlencode
 import aiohttp
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
+from hypothesis import given
+from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
 from tests.support.books import SEAL, resource, with_books
@@ -23,6 +26,7 @@ from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.standing import Scope
 from troupe_operator.control.store import Store
+from troupe_operator.webhooks import matching
 from troupe_operator.webhooks.listener import MAX_BODY_BYTES, Listener
 
 TOKEN = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
@@ -47,7 +51,7 @@ def template(kind, declared=({"name": "version"},), **hook):
 
 class Cluster:
     def __init__(self):
-        self.launches, self.created, self.is_away = {}, [], False
+        self.launches, self.created, self.events, self.is_away = {}, [], [], False
 
     async def of(self, *_):
         return TOKEN
@@ -56,7 +60,9 @@ class Cluster:
         await asyncio.sleep(0)
         if self.is_away:
             raise ApiError(0, "away")
-        if body["kind"] == "Launch" and (name := body["metadata"]["name"]) not in self.launches:
+        if body["kind"] == "Event":
+            self.events.append(body["message"])
+        elif (name := body["metadata"]["name"]) not in self.launches:
             self.launches[name] = body["spec"]
             self.created.append(body["spec"].get("parameters"))
             return body
@@ -254,6 +260,110 @@ async def test_past_its_rate_a_hook_answers_429_and_loses_no_delivery(books):
         assert 0 < int(hook.headers["Retry-After"]) <= 60
         await books.db.rows("UPDATE delivery SET at = at - interval '1 minute'")
         assert (await hook.post(pushes[4], signed("GitHub")))[0] == 201
+
+
+@given(st.lists(st.tuples(*[st.lists(st.sampled_from("abc"), min_size=1, max_size=2)] * 3), max_size=8))
+def test_joined_alerts_run_exactly_the_combinations_that_were_asked_for(alerts):
+    def combinations(launches):
+        return {one for values in launches for one in itertools.product(*values.values())}
+
+    found = {str(key): dict(zip("xyz", lists, strict=True)) for key, lists in enumerate(alerts)}
+    groups = matching.grouped(found)
+    assert sorted(itertools.chain(*groups)) == sorted(found)
+    assert combinations(matching.merged(found[key] for key in keys) for keys in groups) == combinations(found.values())
+
+
+@with_books
+async def test_alerts_are_joined_only_if_they_differ_in_one_parameter_and_are_retried_past_the_rate(books):
+    declared = [{"name": "hosts", "type": "list", "as": "hosts"}, {"name": "disks", "type": "list"}]
+    taken = {"hosts": "/commonLabels/host", "disks": "/commonLabels/disk"}
+    async with listening(books, template("Alertmanager", declared, parameters=taken, launchesPerMinute=3)) as hook:
+        assert (await hook.post(group("a1", "b2", "c1", "d3", "d4")))[0] == 201
+        assert [(one["hosts"], one["disks"]) for one in hook.created] == [
+            (["a", "c"], ["1"]),
+            (["b"], ["2"]),
+            (["d"], ["3", "4"]),
+        ]
+        assert (await hook.post(group("e5")))[0] == 503 and "Retry-After" in hook.headers
+
+
+@with_books
+async def test_a_push_that_deletes_launches_only_if_that_is_asked_for(books):
+    for kind, zeros in (("GitHub", "0" * 40), ("GitLab", "0" * 40), ("Gitea", "0" * 64)):
+        push = PUSH | {"after": zeros, "by": kind} | ({"deleted": True} if kind == "GitHub" else {})
+        for number, (match, launches) in enumerate(
+            (({}, False), ({"/after": ["*"]}, False), ({"/deleted": [True]}, True), ({"/after": [zeros]}, True))
+        ):
+            async with listening(books, template(kind, **ON_MAIN | {"match": match})) as hook:
+                _, answer = await hook.post(push | {"number": number}, signed(kind))
+                assert (bool(hook.created), "deletes a branch" in answer["message"]) == (launches, not launches)
+
+
+@with_books
+async def test_match_takes_patterns_and_numbers_as_they_are_written(books):
+    for allowed, taken, passed_over in (
+        (
+            "refs/tags/v*",
+            ['"refs/tags/v1.2"', '"refs/tags/v1/rc"'],
+            ['"refs/heads/refs/tags/v1"', '"refs/tags/V1"', "{}"],
+        ),
+        ("v[0-9].?", ['"v1.2"'], ['"va.2"', '"v1.23"']),
+        ("dependabot[bot]", ['"dependabot[bot]"'], ['"dependabotb"']),
+        ("1.10", ["1.10", '"1.10"'], ["1.1"]),
+        (0.5, ["0.5", "0.50", '"0.5"'], ["5"]),
+        (1, ["1", "1.0", '"1"'], ["true"]),
+    ):
+        async with listening(books, template("Token", [], match={"/it": [allowed]})) as hook:
+            statuses = [(await hook.post(b'{"it": %s}' % text.encode()))[0] for text in (*taken, *passed_over)]
+            assert statuses == [201] * len(taken) + [200] * len(passed_over), allowed
+
+
+@with_books
+async def test_an_idempotency_key_with_another_body_is_an_error(books):
+    async with listening(books, template("Token", match={"/go": [True]}, parameters={"version": "/v"})) as hook:
+        keyed = BEARER | {"Idempotency-Key": "one"}
+        assert (await hook.post(b'{"go": true, "v": 1.10}', keyed))[0] == 201
+        assert (await hook.post(b'{"v":1.10,"go":true}', keyed))[0] == 200
+        for other in ({"go": True, "v": 1.1}, {"go": True}, {"go": False}):
+            status, answer = await hook.post(other, keyed)
+            assert status == 422 and "used before with another body" in answer["message"]
+        assert hook.created == [{"version": "1.10"}]
+
+        keyed = BEARER | {"Idempotency-Key": "raced"}
+        statuses = [one[0] for one in await asyncio.gather(*(hook.post({"go": True, "v": n}, keyed) for n in range(4)))]
+        assert sorted(statuses) == [201, 422, 422, 422] and hook.created[1:] == [{"version": str(statuses.index(201))}]
+        await books.db.rows("UPDATE delivery SET body_digest = NULL")  # As the last release left it.
+        assert (await hook.post({"go": True, "v": statuses.index(201)}, keyed))[0] == 200
+
+
+@with_books
+async def test_gitea_signs_the_json_inside_its_form(books):
+    payload = json.dumps(PUSH | {"after": "a+b =é%41 "}, ensure_ascii=False, indent=2).encode()
+    headers, form = signed("Gitea")(payload), urlencode({"payload": payload}).encode()
+    async with listening(books, template("Gitea", **ON_MAIN)) as hook:
+        as_form = headers | {"Content-Type": "application/x-www-form-urlencoded"}
+        sent = ((form, as_form), (payload, headers), (form.replace(b"+", b"%20"), as_form), (form + b"&a=b", as_form))
+        assert [(await hook.post(*one))[0] for one in sent] == [201, 200, 200, 401]
+        assert hook.created == [{"version": "a+b =é%41 "}]
+
+
+@with_books
+async def test_gitlab_gets_200_for_a_refusal_which_becomes_an_event(books):
+    async with listening(books, template("GitLab", launchesPerMinute=1, **ON_MAIN)) as hook:
+        assert (await hook.post(PUSH, signed("GitLab")))[0] == 201
+        refused = {"not JSON": b"{", "nothing at /after": PUSH | {"after": None}, "this minute": PUSH | {"after": "b"}}
+        for words, body in refused.items():
+            status, answer = await hook.post(body, signed("GitLab"))
+            assert status == 200 and words in answer["message"] and words in hook.events[-1]
+        assert len(hook.created) == 1
+
+
+@with_books
+async def test_a_template_that_lacks_a_secret_is_launched_and_its_parameters_are_still_checked(books):
+    served = template("Token", [{"name": "version", "choices": ["a"]}], parameters={"version": "/v"})
+    served.body["status"]["conditions"][0] |= {"status": "False", "reason": "SecretMissing"}
+    async with listening(books, served) as hook:
+        assert [(await hook.post({"v": version}))[0] for version in "ab"] == [201, 422]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,22 @@ async def take(db: Database, hook: str, keys: list[str], launch: str, per_minute
     return dict(answer["keys"])
 
 
+async def had_other_body(db: Database, hook: str, key: str, key_id: str, digest: str) -> bool:
+    """Whether the key was taken with another body. The first call after `take` records the body's digest.
+
+    Digests that were made with different encryption keys cannot be compared, and count as the same body.
+    """
+    rows = await db.rows(
+        "UPDATE delivery SET body_digest = coalesce(body_digest, CASE WHEN NOT launched THEN :it END)"
+        " WHERE hook = :hook AND key = :key RETURNING starts_with(body_digest, :key_id) AND body_digest <> :it",
+        hook=hook,
+        key=key,
+        key_id=key_id,
+        it=f"{key_id} {digest}",
+    )
+    return bool(rows and rows[0][0])
+
+
 async def note_launched(db: Database, hook: str, launch: str, served: list[str] | None) -> None:
     """With `served`, its other keys are set free: an earlier delivery had them, and this one did not."""
     await db.rows(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.notifier import Notifier, Occasion
@@ -70,7 +70,8 @@ async def remove(db: Database, uid: str) -> None:
     await db.rows("DELETE FROM notifier WHERE uid = :uid", uid=uid)
 
 
-async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, str], tick: datetime, why: str) -> None:
+async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, str], what: str, why: str) -> None:
+    """A second notice with the same `what` is dropped, for a day."""
     await db.call(
         "notice",
         occasions=[str(Occasion.SCHEDULE_MISSED)],
@@ -79,7 +80,7 @@ async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, s
         name=cron_job.name,
         uid=cron_job.uid,
         labels=json.dumps(labels),
-        what=tick.isoformat(),
+        what=what,
         detail=why,
     )
 
@@ -137,6 +138,17 @@ async def expire(db: Database) -> dict[str, int]:
 async def subject(db: Database, notice: Notice) -> Subject | None:
     """None for a CronJob or a Runner, and for a record that has been purged."""
     return await db.first(Subject, SUBJECTS[notice.kind], uid=notice.uid) if notice.kind in SUBJECTS else None
+
+
+async def recovered_from(db: Database, notice: Notice) -> list[tuple[str | None, str | None]]:
+    """The CronJob and the scope of each failed Launch from which the notice's Launch has recovered."""
+    rows = await db.rows(
+        "SELECT DISTINCT failure.cron_job, failure.scope"
+        " FROM launch own JOIN launch failure USING (namespace, template)"
+        " WHERE own.uid = :uid AND failure.recovered_by = own.uid AND failure.phase IN ('Failed', 'Abandoned')",
+        uid=notice.uid,
+    )
+    return [(row.cron_job, row.scope) for row in rows]
 
 
 async def hosts(db: Database, jobs: list[str]) -> list[HostNews]:

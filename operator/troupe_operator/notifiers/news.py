@@ -61,6 +61,8 @@ class News(Model):
     url: str | None = None
     has_steps: Annotated[bool, Field(exclude=True)] = False
     scope: Annotated[str | None, Field(exclude=True)] = None
+    resolves: Annotated[list[str], Field(exclude=True)] = []  # noqa: RUF012
+    """The origins of the failures from which it recovers. A manual Launch may recover for a CronJob."""
 
     @property
     def type(self) -> str:
@@ -69,7 +71,7 @@ class News(Model):
 
     @property
     def origin(self) -> str:
-        """The same for a failure and for the success that ends it."""
+        """Names a pager's incident, so it is the same for each failure of one CronJob, or one Template and scope."""
         recurring = f"cronjob/{self.cron_job}" if self.cron_job else self.template and f"template/{self.template}"
         return f"{self.namespace}/{recurring or f'{self.kind.lower()}/{self.name}'}" + (
             f"/{self.scope}" if self.scope else ""
@@ -105,6 +107,11 @@ async def gather(db: Database, notice: Notice, console_url: str | None) -> News:
         news.command = f"troupe {verb} -n {namespace} {'launch/' if notice.kind == 'Launch' else ''}{name}"
         if subject := await notices.subject(db, notice):
             await _add_subject(db, news, subject, notice.detail)
+        if notice.kind == "Launch" and Occasion.RECOVERED in news.events:
+            news.resolves = [
+                news.model_copy(update={"cron_job": cron_job, "scope": scope}).origin
+                for cron_job, scope in await notices.recovered_from(db, notice)
+            ]
         if verb == "logs" and news.phase and not (news.hosts or news.events[0] in BEFORE_THE_END):
             news.command = news.command.replace("logs", "get", 1)  # It may have no output.
     if console_url:

@@ -145,4 +145,7 @@ class Outlet:
         if isinstance(sender := self.destination.sender, Plain):
             await sender.send(told)
         else:
-            await sender.send(letters.about_one(told, sender.kind.quote), told.id, told.origin)
+            letter = letters.about_one(told, sender.kind.quote)
+            is_resolving = letter.mood == "success" and not sender.takes_summaries
+            for origin in dict.fromkeys([told.origin, *(told.resolves if is_resolving else [])]):
+                await sender.send(letter, told.id, origin)

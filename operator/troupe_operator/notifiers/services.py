@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ ASSET = AppriseAsset(app_id="Troupe", image_url_mask="", image_url_logo="", imag
 MAX_HALF_SENT = 1000
 # Many others read local files, or change how text is taken.
 COMMON_OPTIONS = ("to", "user", "pass", "password", "port", "verify", "token", "mode", "image")
+# Apprise knows only the plainest of the addresses that Discord's clients and its API hand out.
+DISCORD_API = re.compile(r"^https://(ptb\.|canary\.)?discord(app)?\.com/api/(v\d+/)?", re.IGNORECASE)
 
 
 class Kind(NamedTuple):
@@ -51,7 +54,7 @@ KINDS = (
     Kind(
         "Teams",
         workflows.NotifyWorkflows,
-        "id pa powerautomate route routeid sig sp sv ver api-version wrap",
+        "id pa powerautomate route routeid sig sp sv ver api-version wrap tenantid environmentname environmentid",
         given_as=None,
         line_break="\n\n",
     ),
@@ -63,8 +66,10 @@ KINDS = (
         "apikey integrationkey source component group class click region severity action dedup",
         as_line,
     ),
-    Kind("Discord", discord.NotifyDiscord, "avatar avatar_url botname thread"),
-    Kind("Google Chat", google_chat.NotifyGoogleChat, "key workspace thread threadkey", given_as=None),
+    Kind("Discord", discord.NotifyDiscord, "avatar avatar_url botname thread thread_id wait"),
+    Kind(
+        "Google Chat", google_chat.NotifyGoogleChat, "key workspace thread threadkey messagereplyoption", given_as=None
+    ),
     Kind("Rocket.Chat", rocketchat.NotifyRocketChat, "avatar webhook", given_as=None),
     Kind("Telegram", telegram.NotifyTelegram, "silent thread topic"),
     Kind("ntfy", ntfy.NotifyNtfy, "auth click priority xtags", as_line),
@@ -146,7 +151,8 @@ class Service:
 def parse(url: str, guard: Guard) -> Service | None:
     """None for a plain webhook. A service's own address, as it hands that out, counts as its Apprise URL."""
     scheme = url.partition("://")[0].lower()
-    if scheme in ("http", "https"):
+    if is_native := scheme in ("http", "https"):
+        url = DISCORD_API.sub("https://discord.com/api/", url)
         native = ((kind, kind.plugin.parse_native_url(url)) for kind in KINDS)
         if not (found := next(((kind, settings) for kind, settings in native if settings), None)):
             return None
@@ -156,11 +162,14 @@ def parse(url: str, guard: Guard) -> Service | None:
     else:
         raise WrongUrlError(f"its scheme is none of http, https, {', '.join(sorted(BY_SCHEME))}")
     for option in (settings or {}).get("qsd", {}).keys() - {*COMMON_OPTIONS, *kind.options.split()}:
-        # An unknown one may be the rest of a password that has a question mark in it.
-        named = f"the option '{option}'" if option in kind.plugin.template_args else "an option"
+        # An unknown one may be the rest of a password that has a question mark in it. A native address has none.
+        is_named = option in kind.plugin.template_args or (is_native and re.fullmatch("[a-z_-]{1,20}", option))
+        named = f"the option '{option}'" if is_named else "an option"
         raise WrongUrlError(
             f"it has {named}, and Troupe allows only {', '.join([*kind.options.split(), *COMMON_OPTIONS])}"
         )
+    if settings and (thread := settings["qsd"].get("thread_id")):
+        settings["thread"] = thread
     service = Service(kind, settings, guard)
     try:
         service.plugin()

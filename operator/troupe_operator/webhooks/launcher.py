@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from troupe_core import API_VERSION
 from troupe_core.api.launch import Launch
-from troupe_core.api.states import Reason
 from troupe_core.api.template import Template, Webhook
 from troupe_core.kube.client import Kube
 from troupe_core.launching import parameters
@@ -17,6 +16,10 @@ from troupe_core.security.sealing import Seal
 from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
 from troupe_operator.webhooks import matching
 from troupe_operator.webhooks.senders import Occurrence
+
+
+class KeyReusedError(Exception):
+    """A sender has used one Idempotency-Key with two bodies."""
 
 
 @dataclass
@@ -35,10 +38,19 @@ class Launcher:
     seal: Seal
     kube: Kube
 
+    async def check_keys(self, template: Template, hook: Webhook, found: list[Occurrence]) -> None:
+        """Raises KeyReusedError if a key was taken with another body."""
+        for one in (one for one in found if one.keyed_body):
+            # The digest is keyed, because a body may hold a secret parameter that could be guessed from a plain hash.
+            digest = self.seal.derive(f"body {one.key} {one.keyed_body}").hex()
+            if await deliveries.had_other_body(self.db, template.place_of(hook), one.key, self.seal.key_id, digest):
+                raise KeyReusedError
+
     async def launch(self, template: Template, hook: Webhook, wanted: list[Occurrence]) -> Outcome:
-        place = f"{template.key}/{hook.name}"
+        place = template.place_of(hook)
         done = await deliveries.launched(self.db, place, [one.key for one in wanted])
         outcome = Outcome(earlier=[*dict.fromkeys(done.values())])
+        await self.check_keys(template, hook, [one for one in wanted if one.key in done])
         new = [one for one in wanted if one.key not in done]
         for found in await asyncio.to_thread(_sound_groups, template, hook, new, outcome):
             # It is the same if the ledger is ever lost, so that a Launch which exists is in the way of a second.
@@ -49,6 +61,7 @@ class Launcher:
             except deliveries.TooManyError as too_many:
                 outcome.wait = too_many.seconds
                 break
+            await self.check_keys(template, hook, new)  # Of two that took a key at once, only one body may run.
             for name in dict.fromkeys(names.values()):
                 its_own = {key: values for key, values in found.items() if names[key] == name}
                 is_new = await self._create(template, hook, name, matching.merged(its_own.values()))
@@ -80,9 +93,9 @@ def _sound_groups(
     """For each Launch, the values of its occurrences by their keys."""
 
     def fault(values: Values) -> str | None:
-        # If the Template is not ready, the Launch is made all the same: it waits or fails where people see it.
+        # If the Template cannot be launched, the Launch is made all the same: it waits or fails where people see it.
         try:
-            if template.state[0] == Reason.READY:
+            if template.is_launchable:
                 parameters.checked(template.parameters, values, template.found_choices)
         except HopelessError as wrong:
             return str(wrong)
@@ -94,7 +107,7 @@ def _sound_groups(
             found[occurrence.key] = matching.values_of(template, hook, occurrence)
         except HopelessError as wrong:
             outcome.refusal = outcome.refusal or str(wrong)
-    sound, groups = [], [*matching.grouped(found)][::-1]
+    sound, groups = [], matching.grouped(found)[::-1]
     while groups:
         keys = groups.pop()
         if not (problem := fault(matching.merged(found[key] for key in keys))):

@@ -24,7 +24,7 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.standing import Scope
 from troupe_operator.control.store import Store
 from troupe_operator.webhooks import matching, senders
-from troupe_operator.webhooks.launcher import Launcher, Outcome
+from troupe_operator.webhooks.launcher import KeyReusedError, Launcher, Outcome
 from troupe_operator.webhooks.tokens import Tokens
 
 MAX_BODY_BYTES = 5 * 2**20
@@ -33,6 +33,9 @@ READ_SECONDS = 10
 NAME = "[a-z0-9][-a-z0-9.]{0,62}"
 HOOK = f"/hooks/{{namespace:{NAME}}}/{{template:{NAME}}}/{{hook:{NAME}}}"
 UNKNOWN = "there is no such webhook, or its token or signature is wrong"
+KEY_REUSED = "this Idempotency-Key was used before with another body, so nothing ran; use a new key"
+# GitLab disables a webhook after four errors in a row, and Alertmanager sends again only after a 5xx.
+STATUS_INSTEAD = {"GitLab": {400: 200, 422: 200, 429: 200}, "Alertmanager": {429: 503}}
 TOLD = ("phase", "reason", "startTime", "completionTime", "outputs")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -148,54 +151,69 @@ class Listener:
         self, template: Template, hook: Webhook, headers: senders.Headers, body: bytes
     ) -> tuple[str, web.Response]:
         try:
-            found = senders.occurrences(hook.type, headers, body)
-        except senders.BadDeliveryError as bad:
-            return "invalid", _answer(400, str(bad))
-        wanted, why_not = await asyncio.to_thread(matching.sifted, hook, found)
-        if not wanted:
-            return "ignored", _answer(200, f"nothing ran: {why_not}")
-        try:
+            wanted, why_not = await self._wanted(template, hook, headers, body)
+            if not wanted:
+                return "ignored", _answer(200, f"nothing ran: {why_not}")
             outcome = await self._launcher.launch(template, hook, wanted)
+        except senders.BadDeliveryError as bad:
+            return "invalid", await self._refuse(template, hook, 400, str(bad))
+        except KeyReusedError:
+            return "invalid", await self._refuse(template, hook, 422, KEY_REUSED)
         except ApiError as error:
             if not (error.is_lasting or error.status == 403):
                 raise
             outcome = Outcome(refusal=f"the API server refused the Launch: {error}")
-        if outcome.refusal:
-            # Few people read a sender's log. One Event an hour, so that a sender cannot fill etcd.
-            message, hour = f"the webhook '{hook.name}' refused a delivery: {outcome.refusal}", int(time.time() // 3600)
-            await post_event(self._kube, template, "DeliveryRefused", message, warning=True, name=f"{hook.name}.{hour}")
-        return _reply(template, hook, outcome)
+        return await self._reply(template, hook, outcome)
+
+    async def _wanted(
+        self, template: Template, hook: Webhook, headers: senders.Headers, body: bytes
+    ) -> tuple[list[senders.Occurrence], str]:
+        found = senders.occurrences(hook.type, headers, body)
+        wanted, why_not = await asyncio.to_thread(matching.sifted, hook, found)
+        if not wanted:
+            await self._launcher.check_keys(template, hook, found)
+        return wanted, why_not
+
+    async def _reply(self, template: Template, hook: Webhook, outcome: Outcome) -> tuple[str, web.Response]:
+        names = outcome.created or outcome.earlier
+        named: dict[str, Any] = {"launch": names[0], "launches": names if len(names) > 1 else None} if names else {}
+        if outcome.refusal and (outcome.created or outcome.wait):
+            await self._post_refusal(template, hook, 422, outcome.refusal)
+        if outcome.wait:
+            limit = f"the webhook has had its {hook.launches_per_minute} Launches for this minute (launchesPerMinute)"
+            return "limited", await self._refuse(template, hook, 429, limit, outcome.wait, **named)
+        if outcome.created:
+            also = f"; not for all: {outcome.refusal}" if outcome.refusal else ""
+            result, response = "launched", _answer(201, f"launched the Template '{template.name}'{also}", **named)
+        elif outcome.refusal:
+            return "invalid", await self._refuse(template, hook, 422, outcome.refusal)
+        else:
+            what = "Idempotency-Key" if hook.type == "Token" else "delivery"
+            result, response = "repeated", _answer(200, f"nothing ran: this {what} has launched before", **named)
+        if hook.type == "Token":
+            response.headers["Location"] = f"/hooks/{template.place_of(hook)}/{names[0]}"
+        return result, response
+
+    async def _refuse(
+        self, template: Template, hook: Webhook, status: int, why: str, wait: int = 0, **more: Any
+    ) -> web.Response:
+        await self._post_refusal(template, hook, status, why)
+        sent = STATUS_INSTEAD.get(hook.type, {}).get(status, status)
+        return _answer(sent, f"nothing ran: {why}" if sent == 200 else why, wait, **more)
+
+    async def _post_refusal(self, template: Template, hook: Webhook, status: int, why: str) -> None:
+        """Few people read a sender's log. One Event an hour for each status, so that a sender cannot fill etcd."""
+        name, message = (
+            f"{hook.name}.{status}.{int(time.time() // 3600)}",
+            f"the webhook '{hook.name}' refused a delivery",
+        )
+        await post_event(self._kube, template, "DeliveryRefused", f"{message}: {why}", warning=True, name=name)
 
     async def _tell(self, request: web.Request) -> web.Response:
         template, hook = await self._proven(request, b"")
         name = request.match_info["launch"]
-        place = f"{template.key}/{hook.name}"
+        place = template.place_of(hook)
         if not (progress := hook.type == "Token" and await deliveries.progress_of(self._db, place, hook.actor, name)):
             return _answer(404, "this webhook has made no such Launch, or is not of the type Token")
         shown = {key: value for key, value in progress.wire().items() if key in TOLD}
         return _answer(200, progress.message, launch=name, done=progress.phase in FINAL_PHASES, **shown)
-
-
-def _reply(template: Template, hook: Webhook, outcome: Outcome) -> tuple[str, web.Response]:
-    names = outcome.created or outcome.earlier
-    named: dict[str, Any] = {"launch": names[0], "launches": names if len(names) > 1 else None} if names else {}
-    if outcome.wait:
-        limit = f"the webhook has had its {hook.launches_per_minute} Launches for this minute (launchesPerMinute)"
-        return "limited", _answer(429, limit, outcome.wait, **named)
-    if outcome.created:
-        also = f"; not for all: {outcome.refusal}" if outcome.refusal else ""
-        result, response = "launched", _answer(201, f"launched the Template '{template.name}'{also}", **named)
-    elif outcome.earlier and not outcome.refusal:
-        result, response = (
-            "repeated",
-            _answer(
-                200,
-                f"nothing ran: this {'Idempotency-Key' if hook.type == 'Token' else 'delivery'} has launched before",
-                **named,
-            ),
-        )
-    else:
-        return "invalid", _answer(422, outcome.refusal)
-    if hook.type == "Token":
-        response.headers["Location"] = f"/hooks/{template.key}/{hook.name}/{names[0]}"
-    return result, response

@@ -1,9 +1,12 @@
 """Each type of sender: how it proves itself, and what one of its deliveries asks for."""
 
 import base64
+import binascii
 import contextlib
 import hashlib
 import hmac
+import json
+import re
 import secrets
 import time
 from collections import ChainMap
@@ -21,10 +24,18 @@ Headers = Mapping[str, str]
 CLOCK_SECONDS = 300
 MAX_ALERTS = 2000
 FORM = "application/x-www-form-urlencoded"
+GITEA_FORM_START = b"payload="
+NO_COMMIT = re.compile("0{40}|0{64}")
 
 
 class BadDeliveryError(Exception):
     """From a sender that has proved itself, so the message may say why."""
+
+
+class FloatText(str):
+    """A JSON number with a fraction or an exponent, as it was written. As a float, the version 1.10 would be 1.1."""
+
+    __slots__ = ()
 
 
 class Occurrence(NamedTuple):
@@ -34,14 +45,26 @@ class Occurrence(NamedTuple):
     event: tuple[str, ...]
     """Its names."""
     body: Any
+    """Its numbers are text."""
+    is_deletion: bool = False
+    """It is a push that deletes a branch or a tag."""
+    keyed_body: str | None = None
+    """The body in a canonical form, if the sender chose the key and so could use it again with another."""
+
+
+def _signed_part(headers: Headers, body: bytes) -> bytes:
+    """Gitea signs its JSON before it puts that in a form."""
+    if "X-Gitea-Signature" not in headers or not body.startswith(GITEA_FORM_START):
+        return body
+    # The sender is not yet authenticated, and urllib would take most of a second to decode a large body.
+    return binascii.a2b_qp(body.removeprefix(GITEA_FORM_START).translate(bytes.maketrans(b"+%", b" =")))
 
 
 def is_genuine(kind: str, token: str, headers: Headers, body: bytes) -> bool:
     if kind in ("GitHub", "Gitea"):
-        digest = hmac.new(token.encode(), body, "sha256").hexdigest()
-        if kind == "GitHub":
-            return same_secret(headers.get("X-Hub-Signature-256", ""), f"sha256={digest}")
-        return same_secret(headers.get("X-Gitea-Signature", ""), digest)
+        header, prefix = ("X-Hub-Signature-256", "sha256=") if kind == "GitHub" else ("X-Gitea-Signature", "")
+        digests = [hmac.new(token.encode(), part, "sha256").hexdigest() for part in {body, _signed_part(headers, body)}]
+        return any(same_secret(headers.get(header, ""), prefix + digest) for digest in digests)
     if kind == "GitLab":
         return _has_standard_signature(token, headers, body) or same_secret(headers.get("X-Gitlab-Token", ""), token)
     scheme, _, given = headers.get("Authorization", "").partition(" ")
@@ -60,7 +83,9 @@ def _has_standard_signature(token: str, headers: Headers, body: bytes) -> bool:
 
 def _json(text: bytes) -> Any:
     try:
-        return from_json(text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        # Only the first parser refuses deep nesting and lone surrogates, and only the second keeps a number's text.
+        from_json(text := text.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        return json.loads(text, parse_int=str, parse_float=FloatText)
     except ValueError as error:
         raise BadDeliveryError(f"the body is not JSON in UTF-8: {error}") from None
 
@@ -88,22 +113,29 @@ def _digest(text: str | bytes) -> str:
 
 
 def occurrences(kind: str, headers: Headers, body: bytes) -> list[Occurrence]:
+    if kind in ("GitHub", "Gitea"):
+        body = _signed_part(headers, body)  # Otherwise a copy in another encoding would launch again.
     document = _document(kind, headers, body)
     if kind == "Alertmanager":
         return _alerts(document)
-    if kind == "Token":
-        return [Occurrence(_digest(headers.get("Idempotency-Key") or secrets.token_hex()), (), document)]
+    if kind != "Token":
+        return [_git_event(kind, headers, body, document)]
+    if key := headers.get("Idempotency-Key"):
+        return [Occurrence(_digest(key), (), document, keyed_body=json.dumps(document, sort_keys=True))]
+    return [Occurrence(_digest(secrets.token_hex()), (), document)]
+
+
+def _git_event(kind: str, headers: Headers, body: bytes, document: Any) -> Occurrence:
     # GitLab says "Push Hook" in its header, and "push" in its body.
     names = headers.get(f"X-{kind}-Event"), kind == "GitLab" and resolve(document, "/object_kind")
     # GitHub and Gitea do not sign a delivery's id. GitLab does if it signs at all, and keeps it for a repeat.
     mark = headers.get("webhook-id") or headers.get("Idempotency-Key", "") if kind == "GitLab" else ""
-    return [
-        Occurrence(
-            _digest(mark.encode(errors="replace") + body),
-            tuple(name for name in names if name and isinstance(name, str)),
-            document,
-        )
-    ]
+    is_deletion = False
+    if isinstance(after := resolve(document, "/after"), str):
+        # Only GitHub sends `deleted`. It is added for the others, so that one `match` works for all three.
+        is_deletion = document["deleted"] = document.get("deleted") is True or bool(NO_COMMIT.fullmatch(after))
+    event = tuple(name for name in names if name and isinstance(name, str))
+    return Occurrence(_digest(mark.encode(errors="replace") + body), event, document, is_deletion)
 
 
 def _alerts(group: Any) -> list[Occurrence]:

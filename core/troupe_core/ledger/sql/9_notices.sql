@@ -1,4 +1,4 @@
--- The Notifiers' outbox. A transition writes to it in its own transaction, and locks no row but those of its own subject.
+-- The Notifiers' outbox. A transition writes to it in its own transaction, and waits for no row but those of its own subject.
 
 -- One notice for each notifier of these namespaces that asks for any of these occasions. p_what tells a subject's apart.
 CREATE OR REPLACE FUNCTION troupe_notice(
@@ -23,7 +23,7 @@ BEGIN
     RETURN EXISTS (SELECT FROM notifier WHERE namespace = p_namespace);
 END $$;
 
--- p_before is the last ending of the same CronJob or Template, other than an abort.
+-- p_before is how what came before it ended. After a failure, a success is a recovery.
 CREATE OR REPLACE FUNCTION troupe_occasions(p_ending text, p_before text, p_changed boolean) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
     SELECT array_remove(ARRAY[
         CASE WHEN p_ending = 'Abandoned' THEN 'Failed' ELSE p_ending END,
@@ -66,25 +66,48 @@ CREATE OR REPLACE FUNCTION troupe_drop_old_news(p_uid uuid, p_ended_at timestamp
     WHERE notifier = n.uid AND notice.uid = p_uid::text AND NOT settled AND p_ended_at + '1 second' < greatest(since, now() - interval '1 day')
 $$;
 
+-- Marks the failures from which this launch, which has just ended, recovers. Returns whether there are any.
+-- A resume finishes the work of its first attempt, so it counts as that one's success, and not for what failed since.
+CREATE OR REPLACE FUNCTION troupe_record_recovery(p_uid text) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    attempts text[];
+    first launch;
+BEGIN
+    WITH RECURSIVE attempt (uid) AS (SELECT p_uid UNION SELECT earlier.uid FROM launch earlier JOIN attempt ON resumed_by = attempt.uid)
+    SELECT array_agg(uid) INTO attempts FROM attempt;
+    SELECT * INTO first FROM launch WHERE uid = attempts[cardinality(attempts)];
+    -- A resume runs fewer steps or hosts, and its own failure is still about all of them.
+    UPDATE launch SET scope = first.scope WHERE uid = p_uid AND uid <> first.uid;
+    UPDATE launch SET recovered_by = p_uid WHERE uid IN (
+        SELECT uid FROM launch
+        WHERE namespace = first.namespace AND template = first.template AND phase IN ('Failed', 'Abandoned') AND recovered_by IS NULL
+            AND (uid = ANY (attempts) OR finished_at <= first.finished_at
+                -- Two CronJobs may launch one Template for different ends, so neither recovers for the other.
+                AND coalesce(cron_job = first.cron_job, scope IS NOT DISTINCT FROM first.scope))
+            AND EXISTS (SELECT FROM launch WHERE uid = p_uid AND phase = 'Succeeded')
+        FOR UPDATE SKIP LOCKED
+    );
+    RETURN FOUND;
+END $$;
+
 -- p_news has what the operator has just worked out: labels, started, gates, changed, and the time of an earlier ending.
 CREATE OR REPLACE FUNCTION troupe_notice_launch(p_uid text, p_news jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     l launch;
     labels jsonb := p_news -> 'labels';
+    before text;
 BEGIN
-    SELECT * INTO l FROM launch WHERE uid = p_uid AND troupe_is_heard(namespace);
-    IF NOT FOUND THEN
+    SELECT * INTO l FROM launch WHERE uid = p_uid;
+    IF l.finished_at IS NOT NULL THEN
+        before := CASE WHEN troupe_record_recovery(p_uid) THEN 'Failed' END;
+    END IF;
+    IF NOT troupe_is_heard(l.namespace) THEN
         RETURN;
     END IF;
     PERFORM troupe_notice(ARRAY['Started'], 'Launch', l.namespace, l.name, l.uid, labels, 'start') WHERE (p_news -> 'started')::boolean;
     PERFORM troupe_notice(ARRAY['ApprovalNeeded'], 'Launch', l.namespace, l.name, l.uid, labels, 'gate ' || step, step)
     FROM jsonb_array_elements_text(p_news -> 'gates') AS step;
-    PERFORM troupe_notice(troupe_occasions(l.phase, (
-        SELECT phase FROM launch
-        WHERE namespace = l.namespace AND template = l.template AND finished_at <= l.finished_at AND uid <> l.uid
-            AND phase <> 'Aborted' AND (cron_job, scope) IS NOT DISTINCT FROM (l.cron_job, l.scope)
-        ORDER BY finished_at DESC LIMIT 1
-    ), (p_news -> 'changed')::boolean),
+    PERFORM troupe_notice(troupe_occasions(l.phase, before, (p_news -> 'changed')::boolean),
     'Launch', l.namespace, l.name, l.uid, labels, l.phase, p_at => coalesce((p_news ->> 'ended_at')::timestamptz, clock_timestamp()))
     WHERE l.finished_at IS NOT NULL;
 END $$;

@@ -914,7 +914,8 @@ spec:
                         type: array
                       maxProperties: 32
                       type: object
-                      description: For `event`, and for JSON Pointers into the body, the values that launch. All must hold.
+                      description: For `event`, and for JSON Pointers into the body, the values or glob patterns that launch.
+                        All must hold.
                     parameters:
                       additionalProperties:
                         maxLength: 512
@@ -924,7 +925,7 @@ spec:
                       description: For each parameter, the JSON Pointer to its value in the body.
                     launchesPerMinute:
                       default: 60
-                      description: Past this, a delivery that would launch is answered with 429.
+                      description: Past this, a delivery that would launch is turned away.
                       maximum: 6000
                       minimum: 1
                       type: integer

@@ -10,7 +10,7 @@ import pytest
 from hack.processes import fetch, free_port, until
 from tests.support.inboxes import LOOPBACK, Alertmanager, Inbox, Mailbox
 from tests.support.launching import Team, step
-from tests.support.plays import shell
+from tests.support.plays import playbook, say, shell
 from tests.support.stack import QUICK_LEASE, Stack
 from troupe_core.api.notifier import Occasion
 from troupe_core.kube.client import path
@@ -106,6 +106,35 @@ def test_a_launch_is_told_once_and_its_gate_says_how_to_decide(pool):
     team.at_gate(name := team.launch(flow, {"code": "0"}), "go")
     team.delete(name, "launches")
     assert pool.inbox.next(name, "launch.aborted", "/all")["message"] == "the Launch was deleted"
+
+
+@pytest.mark.long
+def test_a_schedule_that_cannot_run_is_reported_at_its_first_run_and_a_resume_recovers(pool):
+    team, flag = Team(pool, pool.user_env), pool.folder / "fixed"
+    template = team.template(shell(f"test -e {flag}"), job={"varsFrom": [{"secretRef": {"name": "late"}}]})
+    launch, job = {"templateRef": {"name": template}}, {"playbook": playbook(say("hi")), "runnerRef": {"name": "gone"}}
+    causes = {
+        "bad-zone": ({"launch": launch, "timeZone": "Europe/Berln"}, "InvalidTimeZone", "'Europe/Berln'"),
+        "no-secret": ({"launch": launch}, "SecretMissing", "cannot start: waiting for the Secret 'late'"),
+        "no-runner": ({"jobTemplate": {"spec": job}}, "RunnerMissing", "cannot start: waiting for the Runner 'gone'"),
+    }
+    for name, (spec, _, _) in causes.items():
+        pool.create("CronJob", name, spec={"schedule": "@yearly"} | spec)
+        pool.wait(name, "cronjobs", observedGeneration=1)
+        long_ago = {"status": {"lastScheduleTime": "2001-01-01T00:00:00Z"}}
+        pool.api.call("PATCH", path("cronjobs", pool.namespace, name, "status"), long_ago)
+    for name, (_, reason, words) in causes.items():
+        assert words in pool.inbox.next(name, "cronjob.schedule_missed", "/all")["message"]
+        pool.wait(name, "cronjobs", conditions=lambda found, reason=reason: found[0]["reason"] == reason)
+
+    (first,) = pool.status("no-secret", "cronjobs")["active"]
+    pool.secret("late", {"pin": "masked-word"})
+    pool.inbox.next(first, "launch.failed", "/all")
+    pool.wait("no-secret", "cronjobs", conditions=lambda found: found[0]["reason"] == "Scheduled")
+    flag.touch()
+    resumed = team.launch(template, resumes={"name": first})
+    assert "Recovered" in pool.inbox.next(resumed, "launch.changed", "/all")["events"]
+    assert [len(pool.inbox.about(name, "/all")) for name in causes] == [1, 1, 1]
 
 
 def post(url, body, headers):

@@ -10,7 +10,7 @@ from email.utils import formatdate
 from ipaddress import ip_network
 
 import pytest
-from apprise.plugins import pagerduty, slack
+from apprise.plugins import discord, pagerduty, slack
 from hypothesis import given
 from hypothesis import strategies as st
 from standardwebhooks import Webhook
@@ -217,6 +217,7 @@ def test_no_retry_after_waits_longer_than_a_day(header):
         ("a.example/secret-word", "its scheme is none of"),
         ("slack://T1/B2/secret-word?template=/etc/passwd", "the option 'template'"),
         ("https://hooks.slack.com/services/T1/B2/C3?TEMPLATE=/etc/passwd", "the option 'template'"),
+        ("https://discord.com/api/webhooks/1/secret-word?colour=red", "the option 'colour'"),
         ("ntfy://a.example/topic?attach=/etc/passwd", "the option 'attach'"),
         ("mailtos://u:p@a.example?pgpprv=/etc/passwd", "Troupe allows only"),
         ("mailtos://u:p@a.example?+Bcc=a@b.example", "Troupe allows only"),
@@ -234,6 +235,21 @@ def test_a_wrong_url_is_named_by_its_place_and_never_quoted(url, words):
     except NotUsableError as refusal:
         message = str(refusal)
     assert words in message and "secret-word" not in message
+
+
+@pytest.mark.parametrize("more", ["tenantId=t&environmentName=e", "tenantId=t&environmentId=e"])
+def test_a_power_automate_address_is_taken_as_it_is_handed_out(more):
+    flow = "https://a.environment.api.powerplatform.com:443/powerautomate/automations/direct/workflows/flow"
+    url = f"{flow}/triggers/manual/paths/invoke/?api-version=1&{more}&sp=%2Ftriggers%2Fmanual%2Frun&sv=1.0&sig=a-b_c"
+    (found,) = destinations.parse("s", url, "", OPEN, None)
+    assert (found.label, found.sender.plugin().signature) == ("URL 1 (Teams)", "a-b_c")
+
+
+@pytest.mark.parametrize("start", ["discord.com/api", "canary.discord.com/api", "discordapp.com/api/v10"])
+def test_a_discord_address_may_name_a_thread(inbox, monkeypatch, start):
+    monkeypatch.setattr(discord.NotifyDiscord, "notify_url", inbox.url)
+    assert send(f"https://{start}/webhooks/1/token?thread_id=42&wait=true") is None
+    assert inbox.requests[0].path == "/1/token?thread_id=42" and "web_1 failed" in inbox.requests[0].json["content"]
 
 
 def test_urls_are_read_as_people_list_them():
@@ -257,8 +273,12 @@ def test_a_tick_that_gets_no_job_is_missed_once():
             "message": before,
             "lastTransitionTime": at(0),
         }
-        cron_job.body["status"] = {"observedGeneration": 1, "conditions": [condition], "nextScheduleTime": at(expected)}
-        return [why for _, why in missed(cron_job, at(due), now, now)]
+        cron_job.body["status"] = {
+            "observedGeneration": 1,
+            "conditions": [condition],
+            "nextScheduleTime": expected and at(expected),
+        }
+        return [why for _, why in missed(cron_job, due and at(due), now, now)]
 
     assert told("Scheduled", 2, 2, "Scheduled") == told("Scheduled", 2, 2, "WaitingForJob") == []
     assert told("WaitingForJob", 3, 2, "Scheduled") == told("Scheduled", 3, 2, "TemplateMissing") == []
@@ -267,3 +287,6 @@ def test_a_tick_that_gets_no_job_is_missed_once():
     assert "until the next came" in told("WaitingForJob", 3, 3, "WaitingForJob")[0]
     assert "no operator was at work" in told("Scheduled", 2, 4, "Scheduled")[0]
     assert told("Scheduled", 2, 4, "Suspended", suspend=True) == []
+    assert "has started nothing" in told("Scheduled", None, 2, "TemplateMissing")[0]
+    assert told("Scheduled", None, None, "InvalidTimeZone") == ["it starts nothing: InvalidTimeZone"]
+    assert told("Scheduled", None, None, "InvalidSchedule", suspend=True) == []

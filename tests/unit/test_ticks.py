@@ -1,10 +1,11 @@
 """When a schedule comes round."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
 from troupe_core.api.cronjob import CronJobSpec
+from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.cronjobs.ticks import ticks_around
 
 
@@ -27,3 +28,33 @@ def test_daylight_saving(schedule, now, latest, following):
         datetime.fromisoformat(latest),
         datetime.fromisoformat(following),
     )
+
+
+def next_ticks(schedule):
+    spec, now = CronJobSpec(schedule=schedule, launch={"templateRef": {"name": "t"}}), datetime(2026, 1, 1, tzinfo=UTC)
+    return [now := ticks_around(spec, now)[1] for _ in range(14)]
+
+
+@pytest.mark.parametrize(
+    ("wrapping", "listed"),
+    [
+        ("0 0 * * FRI-SUN", "0 0 * * 5,6,0"),
+        ("0 0 * * 5-7", "0 0 * * 5,6,0"),
+        ("0 0 * * 5-0", "0 0 * * 5,6,0"),
+        ("0 0 * * 7-2", "0 0 * * 0,1,2"),
+        ("0 0 * * wed,sat-mon", "0 0 * * 3,6,0,1"),
+        ("0 0 * * MON-SUN", "0 0 * * *"),
+        ("0 0 * * FRI-TUE/2", "0 0 * * 5,0,2"),
+        ("0 0 1 NOV-FEB *", "0 0 1 11,12,1,2 *"),
+        ("0 0 30-2 * *", "0 0 30,31,1,2 * *"),
+        ("50-10/10 22-2/2 * * *", "50,0,10 22,0,2 * * *"),
+    ],
+)
+def test_a_range_may_wrap_around(wrapping, listed):
+    assert next_ticks(wrapping) == next_ticks(listed)
+
+
+@pytest.mark.parametrize("days", ["8-2", "FRI-JAN", "FRI-SUN/0", "FRI-"])
+def test_a_wrong_range_names_its_field(days):
+    with pytest.raises(NotUsableError, match="Bad day-of-week"):
+        next_ticks(f"0 0 * * {days}")

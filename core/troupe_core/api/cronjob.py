@@ -1,6 +1,7 @@
 """The CronJob resource."""
 
 import re
+from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
@@ -110,6 +111,10 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
     def name_for(self, trigger: Trigger) -> str:
         """CronJobs whose names begin alike differ by the uid."""
         return f"{self.name[:42].rstrip('.-')}-now-{trigger.at}-{self.uid[:4]}"
+
+    def is_unserved(self, tick: datetime) -> bool:
+        """Whether the tick came after the last that got a Job, and after the CronJob was created."""
+        return tick > (self.status.last_schedule_time or self.metadata.creation_timestamp)
 
     @property
     def allows_overlap(self) -> bool:

@@ -1,4 +1,4 @@
 """CronJobs.
 
-`ticks` says when, and `controller` creates and trims the Jobs.
+`ticks` says when, `stalls` finds the runs that cannot start, and `controller` creates and trims the Jobs.
 """

@@ -20,7 +20,8 @@ from troupe_operator.control.conditions import conditions
 from troupe_operator.control.references import template_labels
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.cronjobs.ticks import missed, named, ticks_around
+from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, Stall, Stalls, overtaken
+from troupe_operator.cronjobs.ticks import HEALTHY, missed, named, ticks_around
 
 MAX_ACTIVE_SHOWN = 100
 # Timers stand still while a machine is suspended, and know nothing of a clock that is set.
@@ -28,7 +29,6 @@ MAX_SLEEP_SECONDS = 300
 AWAITED_SECONDS = 5
 # A Launch's name has 63 at most.
 LAUNCH_PREFIX_CHARS = 50
-Child = Job | Launch
 
 
 class CronJobController:
@@ -38,7 +38,7 @@ class CronJobController:
         self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
         stores[Job].listeners.append(self._on_job_change)
         stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
-        self._templates = stores[Template]
+        self._stalls, self._templates = Stalls(stores[Job].held), stores[Template]
         self._templates.listeners.append(lambda change: self._on_template_change(change.resource))
 
     def _on_template_change(self, template: Template) -> None:
@@ -82,18 +82,22 @@ class CronJobController:
                 await self._check_launch(cron_job, cron_job.spec.launch)
             if await self._run_if_asked(cron_job, now, active):
                 return 0
-            state = Reason.SCHEDULED, "waiting for the next tick"
+            state: tuple[str, str] = Reason.SCHEDULED, "waiting for the next tick"
             if cron_job.spec.suspend:
                 state = Reason.SUSPENDED, "it creates no Jobs"
-            elif due and due > (last_tick or cron_job.metadata.creation_timestamp):
+            elif due and cron_job.is_unserved(due):
                 obstacle = await self._start(cron_job, due, now, active)
                 state, last_tick = obstacle or state, last_tick if obstacle else due
-            holding = {"Ready": True}
         except ReasonedError as problem:
-            holding, state = {"Ready": False, "Stalled": True}, (problem.reason, str(problem))
+            state = problem.reason, str(problem)
 
-        for tick, why in missed(cron_job, due, *state):
-            await notices.of_missed_tick(self._db, cron_job, self._labels(cron_job), tick, why)
+        stalls, next_look = self._stalls.of([] if cron_job.spec.suspend else active, now)
+        if stalls and state[0] == Reason.WAITING_FOR_JOB and cron_job.spec.concurrency_policy == "Forbid":
+            state = stalls[0].reason, stalls[0].message  # The tick waits for a Job that will not end.
+        await self._report_losses(cron_job, due, state, active, stalls)
+        if stalls and state[0] == Reason.SCHEDULED:
+            state = stalls[0].reason, stalls[0].message
+        holding = {"Ready": True} if state[0] in HEALTHY else {"Ready": False, "Stalled": True}
         successes = [job.status.completion_time for job in children if job.status.phase == Phase.SUCCEEDED]
         status = CronJobStatus(
             observed_generation=cron_job.metadata.generation,
@@ -105,10 +109,23 @@ class CronJobController:
         )
         if not await self._store.set_status(cron_job, status):
             return 0
-        longest = MAX_SLEEP_SECONDS if await self._trim_history(cron_job, children) else AWAITED_SECONDS
+        waits = [MAX_SLEEP_SECONDS if await self._trim_history(cron_job, children) else AWAITED_SECONDS, next_look]
+        if state[0] == Reason.JOB_REFUSED:
+            waits.append(GRACE_SECONDS)
         if due and state[0] == Reason.WAITING_FOR_JOB and (deadline := cron_job.spec.starting_deadline_seconds):
-            longest = min(longest, deadline - int((now - due).total_seconds()) + 1)
-        return min((next_tick - datetime.now(UTC)).total_seconds(), longest) if next_tick else longest
+            waits.append(deadline - int((now - due).total_seconds()) + 1)
+        if next_tick:
+            waits.append((next_tick - datetime.now(UTC)).total_seconds())
+        return min(wait for wait in waits if wait is not None)
+
+    async def _report_losses(
+        self, cron_job: CronJob, due: datetime | None, state: tuple[str, str], active: list[Child], stalls: list[Stall]
+    ) -> None:
+        """Each child is reported once, whether it is stalled or has been overtaken by the next tick."""
+        late = overtaken(active, due) if due and not cron_job.spec.suspend else ()
+        losses = {child.uid: why for child, why in late} | {one.child.uid: one.message for one in stalls}
+        for what, why in (*losses.items(), *missed(cron_job, due, *state)):
+            await notices.of_missed_tick(self._db, cron_job, self._labels(cron_job), what, why)
 
     def _labels(self, cron_job: CronJob) -> dict[str, str]:
         """A Notifier that would have heard of the tick's Job hears that there is none."""
@@ -142,7 +159,7 @@ class CronJobController:
         try:
             return bool(await self._kube.create(child))
         except ApiError as error:
-            if error.status not in (400, 403, 422):
+            if error.status not in (400, 403, 413, 422):
                 raise
             raise NotUsableError(Reason.JOB_REFUSED, f"the API server refused the {child['kind']}: {error}") from None
 
@@ -166,7 +183,13 @@ class CronJobController:
                         job.body, {"metadata": {"annotations": {ABORTED_BY: cron_job.actor}}, "spec": {"abort": True}}
                     )
             return Reason.WAITING_FOR_JOB, f"{this_tick} waits for '{active[0].name}'"
-        await self._create(cron_job, name)
+        try:
+            await self._create(cron_job, name)
+        except ApiError as error:
+            # An admission webhook that is down gives a 500 for as long as it stays down.
+            if error.status < 500 or (now - tick).total_seconds() < GRACE_SECONDS:
+                raise
+            raise NotUsableError(Reason.JOB_REFUSED, f"the API server cannot create '{name}': {error}") from None
         return None
 
     async def _create(self, cron_job: CronJob, tick_name: str) -> None:

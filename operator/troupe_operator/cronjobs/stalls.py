@@ -1,0 +1,76 @@
+"""Finds a CronJob's Jobs and Launches that exist but cannot run, and so would neither succeed nor fail."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from troupe_core.api.job import Job
+from troupe_core.api.launch import SKIPPED, Launch
+from troupe_core.api.states import Phase, Reason
+
+Child = Job | Launch
+# This allows for a Secret that is applied just after its CronJob, or a Runner that is registering.
+GRACE_SECONDS = 20
+# These waits end by themselves, or somebody has asked for them. An unavailable pool may be scaling up from
+# zero, and its Jobs fail after RTE_QUEUE_MINUTES if it is not.
+ORDINARY_WAITS = (
+    Reason.WAITING_FOR_SLOT,
+    Reason.WAITING_FOR_LOCK,
+    Reason.WAITING_FOR_LAUNCH,
+    Reason.RUNNER_UNAVAILABLE,
+    Reason.SUSPENDED,
+    Reason.ABORTING,
+)
+
+
+class Stall(NamedTuple):
+    child: Child
+    reason: str
+    message: str
+
+
+class Stalls:
+    def __init__(self, unfinished_jobs: Mapping[str, Job]) -> None:
+        self._jobs = unfinished_jobs
+
+    def of(self, active: list[Child], now: datetime) -> tuple[list[Stall], float | None]:
+        """The children that need somebody to act, and the seconds until another may join them."""
+        found, waits = [], []
+        for child in (one for one in active if not one.spec.abort):
+            for part in filter(self._is_blocked, self._parts(child)):
+                if (left := GRACE_SECONDS - (now - part.metadata.creation_timestamp).total_seconds()) > 0:
+                    waits.append(left)
+                else:
+                    message = f"the {part.kind} '{part.name}' cannot start: {part.status.message}"
+                    found.append(Stall(child, part.status.reason or "", message))
+                    break
+        return found, min(waits, default=None)
+
+    def _parts(self, child: Child) -> Iterator[Child]:
+        """The child itself, or once a Launch has been admitted, its unfinished Jobs."""
+        if isinstance(child, Job) or not child.steps:
+            yield child
+            return
+        for step in child.steps:
+            names = (part.job for part in (step.inputs, step.preview, step) if part)
+            yield from filter(None, (self._jobs.get(f"{child.namespace}/{name}") for name in names if name))
+
+    def _is_blocked(self, part: Child) -> bool:
+        if isinstance(part, Job) and part.status.reason == Reason.WAITING_FOR_JOB:
+            return not any(f"{part.namespace}/{one.name}" in self._jobs for one in part.spec.depends_on or [])
+        return part.status.phase in (Phase.PENDING, Phase.QUEUED) and part.status.reason not in ORDINARY_WAITS
+
+
+def overtaken(active: list[Child], tick: datetime) -> Iterator[tuple[Child, str]]:
+    """The children that were waiting when this tick came and still have not started, whatever they wait for."""
+    for child in active:
+        is_older = child.metadata.creation_timestamp + timedelta(seconds=GRACE_SECONDS) < tick
+        if is_older and not child.spec.abort and not _has_started(child):
+            why = child.status.message or "it has no status"
+            yield child, f"the {child.kind} '{child.name}' had not started when the next tick came: {why}"
+
+
+def _has_started(child: Child) -> bool:
+    if isinstance(child, Job):
+        return child.status.start_time is not None
+    return any(step.template and step.phase not in (Phase.PENDING, Phase.QUEUED, SKIPPED) for step in child.steps)

@@ -1,0 +1,59 @@
+"""Which of a CronJob's Jobs and Launches count as lost runs."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support.books import new_job, resource
+from troupe_core.api.launch import Launch
+from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Stalls, overtaken
+
+CREATED = datetime(2026, 1, 1, tzinfo=UTC)
+LATER = CREATED + timedelta(hours=1)
+
+
+def job(phase, reason, **spec):
+    made = new_job(**spec)
+    made.body["status"] = {"phase": phase, "reason": reason, "message": reason}
+    made.body["status"] |= {"startTime": CREATED} if phase == "Running" else {}
+    return made
+
+
+def launch(reason, *steps):
+    made = resource(Launch, "launch", templateRef={"name": "t"}, by="me")
+    made.body["status"] = {"phase": "Pending", "reason": reason, "message": reason}
+    made.body["status"]["steps"] = [{"name": "it", "template": "t"} | step for step in steps]
+    return made
+
+
+def reasons(child, *unfinished):
+    return [one.reason for one in Stalls({one.key: one for one in unfinished}).of([child], LATER)[0]]
+
+
+@pytest.mark.parametrize(
+    ("phase", "reason", "is_stalled"),
+    [
+        *(("Pending", one, True) for one in ("SecretMissing", "ConfigMapMissing", "RunnerMissing", "Forbidden")),
+        *(("Queued", one, True) for one in ("RunnerNotApproved", "RunnerSuspended", "KeyMismatch", "TooLarge")),
+        *(("Queued", one, False) for one in ("WaitingForSlot", "WaitingForLock", "RunnerUnavailable")),
+        ("Running", "RetryBackoff", False),
+    ],
+)
+def test_a_job_is_stalled_if_somebody_has_to_act_also_as_any_part_of_a_step(phase, reason, is_stalled):
+    waiting, named = job(phase, reason), {"job": "job"}
+    for child in (waiting, *(launch("Starting", step) for step in (named, {"preview": named}, {"inputs": named}))):
+        assert reasons(child, waiting) == [reason] * is_stalled
+
+
+def test_a_launch_that_is_not_admitted_and_a_missing_dependency_are_stalls_after_a_moment():
+    assert reasons(launch("PolicyMissing")) == ["PolicyMissing"] and not reasons(launch("WaitingForLock"))
+    dependent = job("Pending", "WaitingForJob", dependsOn=[{"name": "job"}])
+    assert reasons(dependent) == ["WaitingForJob"] and not reasons(dependent, job("Running", "Running"))
+    assert Stalls({}).of([dependent], CREATED) == ([], GRACE_SECONDS)
+
+
+def test_whatever_has_not_started_by_the_next_tick_is_lost():
+    waiting = [job("Queued", "WaitingForLock"), launch("WaitingForApproval", {})]
+    started = [job("Running", "Running"), launch("WaitingForApproval", {"phase": "Succeeded"}, {})]
+    assert [child for child, _ in overtaken([*waiting, *started], LATER)] == waiting
+    assert not list(overtaken(waiting, CREATED + timedelta(seconds=1)))

@@ -19,6 +19,9 @@ NAMES = (
     "outputs",
     "projects",
     "project_logins",
+    "accelerate",
+    "plugin_exit",
+    "vault_errors",
     "leaks",
     "forkless",
 )

@@ -27,8 +27,8 @@ def essence(log):
     )
 
 
-def plain(programs, folder):
-    shutil.copytree(PROJECT, folder / "project")
+def plain(programs, folder, *arguments, project=PROJECT):
+    shutil.copytree(project, folder / "project")
     env = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(folder), "LC_ALL": "C.UTF-8"}
     # Plain Ansible would take ~ from the password file, and so write to the real home folder.
     for path in (folder / "project/site_roles/web").glob("*/main.yml"):
@@ -36,7 +36,7 @@ def plain(programs, folder):
     env |= {"ANSIBLE_REMOTE_TMP": f"{folder}/tmp", "ANSIBLE_ASYNC_DIR": f"{folder}/async"}
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     result = subprocess.run(
-        [programs / "ansible-playbook", "site.yml"], cwd=folder / "project", env=env, text=True, **streams
+        [programs / "ansible-playbook", *arguments, "site.yml"], cwd=folder / "project", env=env, text=True, **streams
     )
     recap, seen, _ = found = essence(result.stdout)
     assert (result.returncode, len(recap), len(seen)) == (2, 4, 10), result.stdout
@@ -51,6 +51,40 @@ def test_warm_and_cold_runs_agree_with_plain_ansible(pool, tmp_path):
         assert pool.ended(name)["failedHosts"] == ["web2"]
         assert essence(pool.log(name)) == expected
     assert essence(pool.run(**SPEC)[1]) == expected  # With whatever the first runs have left in caches.
+
+
+@pytest.mark.long
+def test_accelerated_runs_agree_too_on_the_rte_and_over_ssh(pool, sshd, tmp_path):
+    shutil.copytree(PROJECT, pool.playbooks / "local")
+    name = pool.job(**SPEC | {"source": {"local": {"path": "local"}}}, accelerate=True)
+    expected = plain(Path(sys.executable).parent, tmp_path / "local")
+    assert pool.ended(name)["failedHosts"] == ["web2"] and essence(pool.log(name)) == expected
+
+    shutil.copytree(PROJECT, project := pool.playbooks / "remote")
+    for path in project.glob("site_roles/web/*/main.yml"):  # The hosts and the lookup must mean one folder.
+        path.write_text(path.read_text().replace("~/", f"{sshd.folder}/shared/"))
+    (site := project / "site.yml").write_text(
+        site.read_text().replace("register: inner", "register: inner, delegate_to: localhost")
+    )
+    host = sshd.inventory()["inline"].split()[1:]
+    write_files(project, {"inventory/static.ini": "\n".join(["[db]", "db1", "[all:vars]", *host])})
+    write_files(project, {"inventory/host_vars/localhost": "ansible_connection: local"})
+    write_files(tmp_path, {"known_hosts": sshd.known_hosts})
+    login = f"--user={sshd.user}", f"--private-key={sshd.folder}/key"
+    options = f"--ssh-common-args=-o UserKnownHostsFile={tmp_path}/known_hosts -o ControlPath=none"
+
+    def empty_shared_folder():
+        shutil.rmtree(shared := sshd.folder / "shared", ignore_errors=True)
+        shared.mkdir()
+        shared.chmod(0o777)
+
+    empty_shared_folder()
+    expected = plain(Path(sys.executable).parent, tmp_path / "remote", *login, options, project=project)
+    empty_shared_folder()
+    spec = {"source": {"local": {"path": "remote"}}, "credentials": {"sshSecretRef": pool.secret("ssh", sshd.login())}}
+    status, log = pool.run(**SPEC | spec, accelerate=True)
+    assert status["failedHosts"] == ["web2"] and essence(log) == expected
+    assert re.findall("accelerate: (.*), so", log) == ["async is not supported"]
 
 
 @pytest.mark.long

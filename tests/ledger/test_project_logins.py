@@ -6,10 +6,9 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support.plays import Gate, playbook, processes_naming, say, shell
+from tests.support.plays import Gate, playbook, processes_naming, shell
 from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, MITOGEN, Sshd
 from troupe_core.protocol.inputs import Inputs
-from troupe_rte.engine.acceleration import NEWEST_ANSIBLE
 
 
 @pytest.fixture(scope="module")
@@ -62,65 +61,43 @@ def test_paramiko_gets_the_secrets_host_keys(run):
 
 
 FAST = {"accelerate": True}
-HOW = {"shell": "ps -o args= -p $PPID; id -un", "register": "how"}
-with_mitogen = pytest.mark.skipif(
-    tuple(map(int, version("ansible-core").split(".")[:2])) > NEWEST_ANSIBLE, reason="Mitogen does not support it"
-)
+# Two modules are children of one process only if a fork server has run them.
+PARENT = "ps -o ppid= -p $PPID"
+ACCELERATED = {"shell": PARENT, "register": "first"}, {"shell": f"test $({PARENT}) = {{{{ first.stdout }}}}"}
 
 
-def through_mitogen(user, **more):
-    return HOW | more, {"assert": {"that": ["'mitogen:' in how.stdout", f"how.stdout_lines[-1] == '{user}'"]}}
-
-
-@with_mitogen
-def test_accelerate_takes_passwords_and_become_and_masks_them(run, sshd):
+def test_accelerate_logs_in_with_a_password_and_masks_secrets(run, sshd):
     if not sshd.has_accounts:
         pytest.skip("accounts with passwords need root")
-    tasks = (
-        *through_mitogen("app", become=True, become_method="ansible.builtin.su", become_user="app"),
-        {"command": f"ls {BECOME_PASSWORD}", "name": "Last"},
-    )
-    job = run("", *tasks, spec=FAST, password=LOGIN_PASSWORD, **{"ssh-privatekey": None})
-    row = job.rows["target"]
-    assert (row["result"], row["task"], row["ok"], row["changed"]) == ("failed", "Last", 2, 1), job.log
-    assert "'********'" in row["message"] and BECOME_PASSWORD not in job.log
+    tasks = *ACCELERATED, {"command": f"ls {BECOME_PASSWORD}", "name": "Last"}
+    for settings in ("", "[ssh_connection]\nssh_args = -C"):  # Without ControlPersist, Mitogen answers the prompt.
+        job = run(settings, *tasks, spec=FAST, password=LOGIN_PASSWORD, **{"ssh-privatekey": None})
+        row = job.rows["target"]
+        assert (row["result"], row["task"], row["ok"], row["changed"]) == ("failed", "Last", 2, 2), job.log
+        assert "'********'" in row["message"] and BECOME_PASSWORD not in job.log
 
 
-@with_mitogen
 def test_accelerate_takes_a_jump_host_and_a_projects_ssh_and_checks_host_keys_as_ansible_does(run, sshd):
     jump = f"ansible_connection=ansible.builtin.ssh ansible_ssh_common_args='-J {sshd.user}@localhost:{sshd.port}'"
-    tasks = {"meta": "reset_connection"}, *through_mitogen(sshd.user)
+    tasks = {"meta": "reset_connection"}, *ACCELERATED
     job = run(f"[ssh_connection]\nssh_executable = {shutil.which('ssh')}", *tasks, extra=jump, spec=FAST)
     assert job.phase == "Succeeded" and not re.search("accelerate:|WARNING", job.log), job.log
-    job = run("", spec=FAST, known_hosts=None)
-    assert job.results == {"target": "unreachable"} and "host key" in job.message.lower()
+    job = run("", *ACCELERATED, spec=FAST, known_hosts=None)
+    assert job.results == {"target": "unreachable"} and "Host key verification failed" in job.message
     trusting = "ansible_ssh_common_args='-o StrictHostKeyChecking=accept-new'"
-    assert run("", extra=trusting, spec=FAST, known_hosts=None).phase == "Succeeded"
+    assert run("", *ACCELERATED, extra=trusting, spec=FAST, known_hosts=None).phase == "Succeeded"
 
 
-@with_mitogen
-def test_what_mitogen_does_not_support_runs_the_usual_way_and_says_so(run):
-    no_python = {"raw": "true", "vars": {"ansible_python_interpreter": "/none"}}
-    as_itself = say("hello", become=True, become_method="runas", become_user="app")
-    elsewhere = say("hello", vars={"ansible_connection": "winrm"})
-    job = run("", no_python, as_itself, elsewhere, elsewhere, spec=FAST)
-    assert (
-        job.phase == "Succeeded" and job.log.count("accelerate: Mitogen does not support the connection 'winrm'") == 1
-    ), job.log
-    assert "does not support the become method 'runas'" in job.log
-    job = run("[defaults]\nstrategy = debug", HOW, say("{{ how.stdout }}"), spec=FAST)
-    assert "the strategy 'debug', so this runs the usual way" in job.log and "mitogen:" not in job.log
-
-
-@with_mitogen
 def test_an_abort_ends_an_accelerated_run_and_its_connections(run, shop, tmp_path):
     gate = Gate(tmp_path)
     waiting = {"shell": gate.task["raw"], "delegate_to": "localhost", "name": "Wait"}
-    job = run("", HOW, waiting, spec=FAST, abort_when=lambda: any(tmp_path.iterdir()))
+    job = run("", *ACCELERATED, waiting, spec=FAST, abort_when=lambda: any(tmp_path.iterdir()))
     assert (job.phase, job.rows["target"]["result"], job.rows["target"]["task"]) == ("Aborted", "interrupted", "Wait")
     assert not processes_naming(str(shop.folder / "rte")) and not processes_naming(str(tmp_path))
 
 
-@with_mitogen
-def test_a_job_that_sets_up_mitogen_itself_goes_on_working(run, sshd):
-    assert run("", *through_mitogen(sshd.user), spec={"env": MITOGEN}).phase == "Succeeded"
+@pytest.mark.skipif(version("ansible-core") >= "2.22", reason="Mitogen's own strategy does not support it")
+@pytest.mark.parametrize("spec", [{}, FAST])
+def test_a_job_that_sets_up_mitogen_itself_goes_on_working(run, spec):
+    through_mitogen = {"shell": "ps -o args= -p $PPID | grep mitogen:"}
+    assert run("", through_mitogen, spec=spec | {"env": MITOGEN}).phase == "Succeeded"

@@ -76,6 +76,6 @@ def _located(error: BaseException) -> str:
 
 def _chain(error: BaseException) -> list[BaseException]:
     chain = [error]
-    while len(chain) < 10 and (cause := chain[-1].__cause__):
+    while len(chain) < 10 and (cause := chain[-1].__cause__ or chain[-1].__context__):
         chain.append(cause)
     return chain

@@ -44,8 +44,13 @@ REQUIRED: Signatures = {
     },
     "ansible.parsing.vault:VaultLib": {"decrypt_and_get_vault_id": "self vaulttext ..."},
     "ansible.playbook:Playbook": {"load": "file_name ..."},
-    "ansible.plugins.action:ActionBase": {"_remote_expand_user": "self path ..."},
+    "ansible.plugins.action:ActionBase": {
+        "_find_needle": "self dirname needle",
+        "_get_diff_data": "self destination source task_vars ...",
+        "_remote_expand_user": "self path ...",
+    },
     "ansible.plugins.connection.ssh:Connection": {"_build_command": "self binary subsystem other_args"},
+    "ansible.plugins.loader:cache_loader": {"get": "name ..."},
     "ansible.plugins.strategy:StrategyBase": {
         "_execute_meta": "self task play_context iterator target_host",
         "_process_pending_results": "self iterator one_pass max_passes",

@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from troupe_rte.engine.patches import galaxy
+from troupe_rte.engine.patches import galaxy, read_only_caches, template_diffs, vault_errors
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
 
@@ -29,6 +29,9 @@ def install(options: PlaybookOptions) -> None:
     _refuse_prompts()
     _quote_no_inputs(options["workspace"])
     _keep_local_tasks_at_home()
+    read_only_caches.install(options)
+    template_diffs.install(options["workspace"])
+    vault_errors.install(options["workspace"])
 
 
 def _has_inventory(constants: Any) -> bool:

@@ -9,14 +9,14 @@ import tempfile
 import time
 from typing import NoReturn
 
-from troupe_rte.engine import acceleration
+from troupe_rte.engine.acceleration import hooks as acceleration
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following.progress import Progress
-from troupe_rte.engine.patches import surroundings
+from troupe_rte.engine.patches import patching, surroundings
 from troupe_rte.engine.process.supervisor import REPORT_FD, execute
 from troupe_rte.engine.protocol import PlaybookOptions, Request
 from troupe_rte.engine.speedups import catalogue
-from troupe_rte.engine.speedups.exiting import exit_without_teardown
+from troupe_rte.engine.speedups.exiting import exit_without_teardown, has_only_builtin_plugins
 
 # An interpreter and its libraries read these once, as they start.
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "OPENSSL_", "CRYPTOGRAPHY_", "KRB5", "_ANSIBLE")
@@ -60,7 +60,7 @@ def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoRet
     catalogue.install(speedups)
     progress.install()
     if options["accelerate"]:
-        acceleration.install(options["workspace"])
+        acceleration.install()
     process = os.getpid()
     try:
         main(argv)
@@ -68,10 +68,18 @@ def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoRet
         if os.getpid() != process or not isinstance(ending.code, int):
             raise
         progress.finish(ending.code)
-        if "exit" in speedups:
+        if "exit" in speedups and has_only_builtin_plugins():
             exit_without_teardown(ending.code)
+        _release_plugins()
         raise
     sys.exit("ansible-playbook returned without an exit code")
+
+
+def _release_plugins() -> None:
+    """Python must find the plugins unused as it exits, or it finalizes them late or never."""
+    gc.unfreeze()
+    gc.collect()  # This orders each object before those that it holds, so that an outer file is closed first.
+    patching.remove_all()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,188 @@
+"""A process beside Ansible's that keeps a Mitogen connection to each host, since a worker lasts only for one task."""
+
+import contextlib
+import hashlib
+import logging
+import resource
+import select
+import shlex
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import mitogen.core
+import mitogen.master
+import mitogen.parent
+import mitogen.ssh
+
+from troupe_rte.engine.acceleration import agent
+from troupe_rte.engine.acceleration.messages import (
+    Become,
+    ConnectionLostError,
+    Login,
+    NotConnectedError,
+    Request,
+    UnsupportedError,
+)
+
+# This is Ansible's default for ControlPersist. It also says how long a failure to connect is remembered.
+IDLE_SECONDS = 60
+FORK_SERVER = Path(__file__).with_name("fork_server.py").read_text()
+
+
+class AnsibleSsh(mitogen.ssh.Connection):  # type: ignore[misc]
+    """Logs in with Ansible's own ssh command, in the place of the one that Mitogen would build."""
+
+    def get_boot_command(self) -> list[str]:
+        return [*self.options.ssh_args, shlex.join(mitogen.parent.Connection.get_boot_command(self))]
+
+
+class Session:
+    """The agents on one host: the login user's, and root's for each way to become root."""
+
+    def __init__(self, router: Any, login: Login) -> None:
+        self._router, self._login = router, login
+        self._lock = threading.Lock()
+        self._contexts: dict[Become | None, Any] = {}
+        self._failures: dict[tuple[Become | None, str], tuple[float, str]] = {}
+        self._sent_archives: set[tuple[Become | None, str]] = set()
+        self.users = 0
+        self.last_used = time.monotonic()
+        self.is_outdated = False
+
+    def call(self, request: Request) -> Any:
+        arguments = dict(request.arguments)
+        with self._lock:  # The agent must get an archive before any call that only names it.
+            context = self._context(request.become, request)
+            if "archive" in arguments:
+                arguments["digest"] = digest = hashlib.sha256(arguments["archive"]).hexdigest()
+                if (request.become, digest) in self._sent_archives:
+                    del arguments["archive"]
+                self._sent_archives.add((request.become, digest))
+            receiver = mitogen.core.Receiver(self._router, respondent=context)
+            context.call_no_reply(agent.start, receiver.to_sender(), request.operation, arguments)
+        with receiver:
+            try:
+                return receiver.get().unpickle()
+            except mitogen.core.Error as error:
+                self.is_outdated = True
+                raise ConnectionLostError(str(error)) from None
+
+    def _context(self, become: Become | None, request: Request) -> Any:
+        if become in self._contexts:
+            return self._contexts[become]
+        via = self._context(None, request) if become else None
+        if request.python is None:
+            raise NotConnectedError
+        until, reason = self._failures.get((become, request.python), (0, ""))
+        if time.monotonic() < until:
+            raise UnsupportedError(reason)
+        if not (via or request.may_log_in):
+            raise NotConnectedError
+        try:
+            context = self._connect(request.python, become, via)
+            context.call(agent.prepare, FORK_SERVER)
+        except (mitogen.core.Error, OSError) as error:
+            reason = f"Mitogen could not {f'use {become.method}' if become else 'start'} on a host"
+            reason += f" ({str(error).splitlines()[0]})"
+            self._failures[become, request.python] = time.monotonic() + IDLE_SECONDS, reason
+            raise UnsupportedError(reason) from None
+        mitogen.core.listen(context, "disconnect", lambda: setattr(self, "is_outdated", True))
+        self._contexts[become] = context
+        return context
+
+    def _connect(self, python: str, become: Become | None, via: Any) -> Any:
+        options = {
+            # Python would otherwise set LC_CTYPE, which would win over a task's own LANG.
+            "python_path": ["env", f"{agent.LOCALE_COERCION}=0", *python.split()],
+            "connect_timeout": self._login.timeout,
+            "remote_name": "troupe",
+            "password": (become or self._login).password,
+            "unidirectional": True,
+        }
+        if become is None:
+            command = list(self._login.command)
+            return self._router._connect(AnsibleSsh, hostname=command[-1], ssh_args=command, **options)
+        if become.method == "sudo":
+            options["set_home"] = "-H" in become.flags
+        return self._router.connect(become.method, via=via, username="root", **options)
+
+    def close(self) -> None:
+        if context := self._contexts.get(None):  # Root's agents end with it.
+            context.shutdown()
+
+
+class Multiplexer:
+    def __init__(self) -> None:
+        logging.disable()  # Ansible's output and log belong to the main process.
+        self._router = mitogen.master.Router(mitogen.master.Broker(install_watcher=False), max_message_size=2**31 - 1)
+        self._router.responder.whitelist_prefix("troupe_rte")  # A host can ask for no other module's source.
+        self._lock = threading.Lock()
+        self._sessions: dict[Login, Session] = {}
+        # Each host takes several descriptors. Local modules get the original limit back.
+        self._open_files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        self._local = agent.ForkServers(FORK_SERVER)
+
+    def serve(self, workers: socket.socket) -> None:
+        while True:
+            if select.select([workers], [], [], IDLE_SECONDS / 10)[0]:
+                if not (descriptors := socket.recv_fds(workers, 1, 1)[1]):
+                    return
+                threading.Thread(target=self._answer, args=descriptors, daemon=True).start()
+            self._close_idle_sessions()
+
+    def _close_idle_sessions(self) -> None:
+        with self._lock:
+            since = time.monotonic() - IDLE_SECONDS
+            for login in [login for login, one in self._sessions.items() if not one.users and one.last_used < since]:
+                self._sessions.pop(login).close()
+
+    def _answer(self, descriptor: int) -> None:
+        # The worker is gone if the task has outlasted its `timeout`.
+        with Connection(descriptor) as worker, contextlib.suppress(EOFError, OSError):
+            request = worker.recv()
+            try:
+                reply = self._carry_out(request)
+            except (UnsupportedError, ConnectionLostError) as error:
+                reply = error
+            worker.send(reply)
+
+    def _carry_out(self, request: Request) -> Any:
+        if request.login is None:
+            request.arguments["command"] = f"ulimit -Sn {self._open_files}; {request.arguments['command']}"
+            return self._local.run(**request.arguments)
+        for _ in range(2):
+            with self._session(request.login) as session:
+                if request.operation == "reset":
+                    session.is_outdated = True
+                    return None
+                if (reply := session.call(request)) != agent.OUTDATED:
+                    return reply
+                session.is_outdated = True
+        raise UnsupportedError("a host's login settings keep changing")
+
+    @contextlib.contextmanager
+    def _session(self, login: Login) -> Iterator[Session]:
+        """An outdated session takes no further command, and closes once those in progress have ended."""
+        with self._lock:
+            session = self._sessions.get(login)
+            if session is None or session.is_outdated:
+                if session and not session.users:
+                    session.close()
+                session = self._sessions[login] = Session(self._router, login)
+            session.users += 1
+        try:
+            yield session
+        finally:
+            with self._lock:
+                session.users -= 1
+                session.last_used = time.monotonic()
+                if session.is_outdated and not session.users:
+                    session.close()
+                    if self._sessions.get(login) is session:
+                        del self._sessions[login]

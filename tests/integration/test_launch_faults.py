@@ -53,7 +53,7 @@ def test_of_approval_rejection_timeout_and_abort_one_decides(stack, crew):
 
     def race(number):
         name = crew.launch(flows[number % 2])
-        crew.wait(name, "launches", steps=bool)
+        crew.wait(name, "launches", steps=lambda steps: steps and "approval" in steps[0])
         deeds = [
             lambda: kim.decide(name, "go"),
             lambda: lee.decide(name, "go", approve=False),
@@ -68,7 +68,8 @@ def test_of_approval_rejection_timeout_and_abort_one_decides(stack, crew):
     for name in [race(number) for number in range(12)]:
         gate, work = (status := crew.outcome(name))["steps"]
         assert gate["reason"] in ("Approved", "Rejected", "ApprovalTimedOut", "Aborted")
-        assert len(crew.jobs_of(name)) == ("job" in work) <= (gate["reason"] == "Approved")
+        running = [job for job in crew.jobs_of(name) if not job["spec"].get("listHosts")]
+        assert len(running) == ("job" in work) <= (gate["reason"] == "Approved")
         assert crew.ran(name) in {"Succeeded": [["a"]], "Aborted": [[], ["a"]], "Failed": [[]]}[status["phase"]]
 
 

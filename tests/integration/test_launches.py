@@ -104,7 +104,7 @@ def test_a_preview_pins_its_hosts_for_slices_and_retries(team, tmp_path):
     team.at_gate(name := team.launch(template := team.template(work, job=job, approval={"preview": True})), template)
     listed.write_text("a b c d e")
     assert "It will run on a, b, c." in kim.troupe("approve", f"launch/{name}")
-    assert team.outcome(name)["phase"] == "Succeeded"
+    assert (status := team.outcome(name))["phase"] == "Succeeded" and status["steps"][0]["leftOutHosts"] == ["e"]
     assert sorted((tmp_path / "ran").read_text().split()) == [*"abbc"]
     assert "[preview slice 2] " in team.troupe("logs", f"launch/{name}")
 
@@ -122,9 +122,9 @@ def test_a_host_parameter_only_narrows_the_limit(team):
     flow = team.template(
         steps=[step("a", team.template({"set_stats": {"data": {"where": "web1"}}})), step("b", optional, "a")]
     )
-    assert "cannot set the parameter" in team.troupe("launch", flow, code=3)
+    assert "web2" not in (said := team.troupe("launch", flow)) and "ok: [web1]" in said
     said = team.troupe("launch", template, "-p", "where=web1,db1", code=3)
-    assert "only 1 of the 2 hosts" in said and "on db1" not in said
+    assert "no play matches db1" in said and '"msg"' not in said
 
 
 @long

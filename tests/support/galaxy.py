@@ -40,7 +40,7 @@ def collection_files(version, word):
 
 
 class GalaxyServer:
-    """It has the role team.greeter and the collection team.tools, each at 1.0.0."""
+    """It has the role team.greeter and the collection team.tools, each at 1.0.0 until more is published."""
 
     def __init__(self):
         self.downloads, answer = [], self._answer
@@ -55,11 +55,14 @@ class GalaxyServer:
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self.url, self.close = f"http://127.0.0.1:{self._server.server_port}", self._server.shutdown
-        role = archive({f"greeter/{name}": text for name, text in role_files("downloaded role").items()})
-        self._files = {
-            "/role.tar.gz": role,
-            "/team-tools-1.0.0.tar.gz": archive(collection_files("1.0.0", "downloaded filter")),
-        }
+        self._files, self._versions = {}, []
+        self.publish("1.0.0", "downloaded")
+
+    def publish(self, version, word):
+        role = archive({f"greeter/{name}": text for name, text in role_files(f"{word} role").items()})
+        self._files[f"/greeter-{version}.tar.gz"] = role
+        self._files[f"/team-tools-{version}.tar.gz"] = archive(collection_files(version, f"{word} filter"))
+        self._versions = sorted({*self._versions, version})
 
     def _answer(self, address):
         path = address.path.rstrip("/")
@@ -68,19 +71,23 @@ class GalaxyServer:
             return self._files[path]
         is_known = parse_qs(address.query).get("name") == ["greeter"]
         tools = "/api/v3/collections/team/tools"
-        return {
+        roles = [{"name": one, "download_url": f"{self.url}/greeter-{one}.tar.gz"} for one in self._versions]
+        answers = {
             "/api": {"available_versions": {"v1": "v1/", "v3": "v3/"}},
             "/api/v1/roles": {"results": [{"id": 1, "github_user": "team", "github_repo": "greeter"}] * is_known},
-            "/api/v1/roles/1/versions": {"results": [{"name": "1.0.0", "download_url": f"{self.url}/role.tar.gz"}]},
+            "/api/v1/roles/1/versions": {"results": roles},
             tools: {"created_at": "2026-01-01", "updated_at": "2026-01-01"},
-            f"{tools}/versions": {"data": [{"version": "1.0.0"}], "links": {"next": None}},
-            f"{tools}/versions/1.0.0": {
+            f"{tools}/versions": {"data": [{"version": one} for one in self._versions], "links": {"next": None}},
+        }
+        for version in self._versions:
+            file = f"/team-tools-{version}.tar.gz"
+            answers[f"{tools}/versions/{version}"] = {
                 "namespace": {"name": "team"},
                 "collection": {"name": "tools"},
-                "version": "1.0.0",
-                "href": f"{tools}/versions/1.0.0/",
-                "download_url": f"{self.url}/team-tools-1.0.0.tar.gz",
-                "artifact": {"sha256": hashlib.sha256(self._files["/team-tools-1.0.0.tar.gz"]).hexdigest()},
+                "version": version,
+                "href": f"{tools}/versions/{version}/",
+                "download_url": self.url + file,
+                "artifact": {"sha256": hashlib.sha256(self._files[file]).hexdigest()},
                 "metadata": {"dependencies": {}},
-            },
-        }.get(path)
+            }
+        return answers.get(path)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tests.support.launching import step
 from tests.support.templates import STEP_TEMPLATES, Rehearsal
 from troupe_core.api.states import FINAL_PHASES
+from troupe_operator.launches.coverage import coverage_of
 from troupe_operator.launches.recovery import caught_up
 
 DAY = 86400
@@ -74,6 +75,59 @@ def test_steps_on_one_branch_run_the_commit_that_the_first_has_found():
     assert flow.ran == ["a", "b"] and {one.revision for one in flow.steps} == {"b" * 40}
 
 
+def test_an_approval_is_requested_once_the_inputs_of_all_steps_behind_it_are_recorded():
+    steps = step("go", None), step("a", "git", "go"), step("b", "git", "a"), step("sorry", "plain", "go Failed")
+    flow = Rehearsal(*steps, records_at_once=False)
+    assert flow.verdict == ("Pending", "RecordingInputs") and [part.step for part in flow.at_work] == ["a"]
+    assert not flow.end("a", revision="b" * 40)["go"].awaits_approval
+    assert flow.end("b")["go"].awaits_approval and flow["b"].revision == "b" * 40 and not flow["sorry"].inputs
+
+    flow = Rehearsal(*steps[:3], records_at_once=False).end("a", "Failed", reason="NoHostsMatched")
+    assert flow.verdict == ("Failed", "PreviewFailed") and "refresh: true" in flow["go"].message and flow.ran == []
+    (flow := Rehearsal(*steps, records_at_once=False)).is_aborted = True
+    assert flow.advance().end("a", "Aborted").verdict == ("Aborted", "Aborted")
+
+
+def test_a_step_with_refresh_finds_a_new_commit_for_itself_and_the_steps_after_it():
+    steps = (
+        step("go", None),
+        step("push", "git", "go"),
+        step("sync", "git", "push", refresh=True),
+        step("use", "git", "sync"),
+    )
+    flow = Rehearsal(*steps)
+    assert [(one.inputs.partial, one.revision) for one in flow.steps[1:]] == [
+        (None, "a" * 40),
+        (True, None),
+        (True, None),
+    ]
+    flow.decide("go").end("push").end("sync", "Failed", revision="b" * 40)
+    assert Rehearsal(*steps, resumes=flow)["sync"].revision == "b" * 40
+    failed_early = Rehearsal(*steps).decide("go").end("push", "Failed")
+    resumed = Rehearsal(*steps, resumes=failed_early).decide("go").end("push").end("sync", revision="c" * 40)
+    assert [one.revision for one in resumed.steps[1:]] == ["a" * 40, "c" * 40, "c" * 40]
+
+
+def test_an_approval_after_a_refresh_covers_the_new_commit():
+    flow = Rehearsal(step("sync", "git", refresh=True), step("go", None, "sync"), step("use", "git", "go"))
+    flow.end("sync", revision="b" * 40)
+    assert (flow["use"].inputs.partial, flow["use"].revision) == (None, "b" * 40)
+
+
+@pytest.mark.parametrize(("hosts", "ran"), [(0, ["a"]), (1, ["a", "back"])])
+def test_an_outdated_step_is_rolled_back_only_if_it_has_touched_a_host(hosts, ran):
+    flow = Rehearsal(step("a", "gated"), step("back", "plain", "a Failed")).decide("a")
+    assert flow.end("a", "Failed", hosts=hosts, reason="PreviewOutdated").ran == ran
+
+
+def test_what_a_step_changed_before_it_failed_counts_after_a_resume():
+    steps = step("a", "plain"), step("reload", "plain", "a Changed")
+    first = Rehearsal(*steps).end("a", "Failed", changed=1)
+    second = Rehearsal(*steps, resumes=first)
+    assert second["a"].continues.uid == first["a"].uid
+    assert Rehearsal(*steps, resumes=second.end("a", "Failed")).end("a").ran == ["a", "reload"]
+
+
 def test_resuming_asks_a_gate_again_and_keeps_results_and_commits():
     steps = (
         step("a", "git"),
@@ -135,7 +189,8 @@ def workflows(draw):
         parents = draw(st.lists(st.sampled_from(range(number)), unique=True, max_size=3)) if number else []
         edges = (f"s{parent} {draw(st.sampled_from(('Succeeded', *CONDITIONS)))}" for parent in parents)
         more = {"join": draw(st.sampled_from(["All", "Any"])), "continueOnFailure": draw(st.integers(0, 4)) == 4}
-        steps.append(step(f"s{number}", draw(st.sampled_from([*STEP_TEMPLATES, None])), *edges, **more))
+        runs = draw(st.sampled_from([*STEP_TEMPLATES, None]))
+        steps.append(step(f"s{number}", runs, *edges, refresh=bool(runs) and draw(st.integers(0, 4)) == 4, **more))
     return steps
 
 
@@ -158,6 +213,9 @@ def play_out(flow, choose):
             flow.decide(name, approve=answer == "late", after_seconds=2 * DAY * (answer == "late"))
         for one in (flow[name] for name in set(flow.ran) - before):
             assert not was_aborted and (one.template in ("plain", "git") or one.name in approved)
+            covered = coverage_of(flow.plan, flow.steps).get(one.name)
+            if covered and any(flow[gate].approval for gate in covered.approvals):
+                assert one.inputs.phase == "Succeeded"
             parents = [(edge.when, flow[edge.step]) for edge in one.after or []]
             assert all(parent.has_ended for _, parent in parents)
             met = [
@@ -179,8 +237,8 @@ def test_any_workflow_ends_and_starts_no_step_before_its_gate_and_its_parents(st
         assert among, "it waits for nothing, and has not ended"
         return data.draw(st.sampled_from(among))
 
-    play_out(first := Rehearsal(*steps), choose)
+    play_out(first := Rehearsal(*steps, records_at_once=False), choose)
     if first.verdict[0] != "Succeeded":
-        play_out(second := Rehearsal(*steps, resumes=first), choose)
+        play_out(second := Rehearsal(*steps, resumes=first, records_at_once=False), choose)
         always_due = [one for one in first.steps if one.has_succeeded and not one.after]
         assert not {one.name for one in always_due} & set(second.ran)

@@ -40,7 +40,7 @@ def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResu
     if problem and problem["reason"] != Reason.NO_HOSTS_MATCHED:
         return ended(Phase.FAILED, Reason(problem["reason"]), problem["message"])
     failed, unreachable, incomplete = (
-        [row for row in rows if row.result == result and (code or assignment.hosts)]
+        [row for row in rows if row.result == result and (code or assignment.hosts or result == Result.INCOMPLETE)]
         for result in (Result.FAILED, Result.UNREACHABLE, Result.INCOMPLETE)
     )
     if failed or unreachable:

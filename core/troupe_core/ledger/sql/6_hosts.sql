@@ -126,9 +126,11 @@ END $$;
 CREATE OR REPLACE FUNCTION troupe_take_over_changes(p_job bigint, p_earlier uuid) RETURNS void LANGUAGE sql AS $$
     DELETE FROM learned WHERE job_id = p_job AND slice = -2;
     INSERT INTO learned (job_id, slice, sealed)
-    SELECT p_job, -2, CASE WHEN earlier.runner_id = j.runner_id THEN learned.sealed END
+    SELECT p_job, -2, learned.sealed
     FROM job j JOIN job earlier USING (namespace) JOIN learned ON job_id = earlier.id
-    WHERE j.id = p_job AND earlier.uid = p_earlier AND earlier.finished_at IS NOT NULL ORDER BY number;
+    WHERE j.id = p_job AND earlier.uid = p_earlier AND earlier.finished_at IS NOT NULL
+        AND earlier.runner_id = j.runner_id AND learned.sealed IS NOT NULL
+    ORDER BY number;
 $$;
 
 -- What has been learned may hold secrets, so a job that could be rerun keeps it only for so long.

@@ -215,7 +215,8 @@ def test_nothing_of_a_commit_that_the_launcher_chose_runs_before_the_approval(te
     job = {"source": git.source("chosen"), "inventory": {"paths": ["hosts.sh"]}}
     ref = {"name": "ref", "as": "ref", "pattern": ".*", "default": "main"}
     template = team.template(job=job, parameters=[ref], approval={})
-    assert team.at_gate(name := team.launch(template, {"ref": chosen}), template)["inputs"]["partial"]
+    name = team.launch(template, {"ref": chosen})
+    assert team.at_gate(name, template)["inputs"]["partial"]
     assert not (tmp_path / "ran").exists()
     team.approver("kim").decide(name, template)
     assert team.outcome(name)["phase"] == "Succeeded" and (tmp_path / "ran").exists()

@@ -177,13 +177,13 @@ def _handed_on(values: Values, step: Step, runs: Template) -> Values:
 
 
 def _has_chosen_ref(template: Template, chosen: Values) -> bool:
-    """For a step behind an approval. It refuses a choice that is no commit."""
+    """Whether the launcher has freely chosen the code of a step behind an approval. That must be a commit."""
     for name, one in template.parameters.items():
         if one.use == "ref" and chosen.get(name, one.default) != one.default:
             if not COMMIT.fullmatch(chosen[name]):
                 why = "since a branch or tag could move after its approval"
                 raise parameters.refused(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
-            return True
+            return not (one.choices or one.choices_from)  # Those are the Template's own code.
     return False
 
 

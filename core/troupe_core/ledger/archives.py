@@ -5,10 +5,13 @@ import time
 from datetime import datetime, timedelta
 from uuid import UUID
 
+from pydantic import Json
+
 from troupe_core.api.history import History
+from troupe_core.api.launch import LaunchStatus
 from troupe_core.ledger import logs, packs
 from troupe_core.ledger.database import Database, SetBackError
-from troupe_core.ledger.rows import ArchivedOutput, LogHead
+from troupe_core.ledger.rows import ArchivedOutput, LogHead, Row
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import report_failure
 
@@ -30,6 +33,16 @@ WHERE NOT filed AND finished_at IS NOT NULL AND namespace = coalesce(:namespace,
 ORDER BY job_id DESC LIMIT {JOBS_IN_A_TURN}
 """
 DROPPABLE = "deleted_at IS NOT NULL AND NOT output_dropped AND (SELECT filed FROM feed WHERE job_id = job.id)"
+
+
+class ResumingLaunch(Row):
+    """A Launch that may hold copies of an earlier Launch's steps."""
+
+    uid: str
+    name: str
+    version: int
+    progress: Json[LaunchStatus] | None
+    has_ended: bool
 
 
 async def token_of(db: Database, namespace: str, since: datetime) -> str | None:
@@ -146,6 +159,32 @@ async def purge(db: Database, namespace: str, uid: str) -> bool:
         namespace=namespace,
     )
     return all(row.is_gone for row in found)
+
+
+async def jobs_of_launch(db: Database, uid: str) -> set[str]:
+    return {row.uid for row in await db.rows("SELECT uid::text FROM job WHERE launch = :uid", uid=uid)}
+
+
+async def launches_resuming(db: Database, namespace: str, uid: str) -> list[ResumingLaunch]:
+    """The Launch that has resumed this one, and each later one that shows any of its Jobs."""
+    query = """
+        SELECT uid, name, version, progress, finished_at IS NOT NULL AS has_ended FROM launch
+        WHERE namespace = :namespace AND uid <> :uid AND (
+            uid = (SELECT resumed_by FROM launch WHERE uid = :uid)
+            OR progress LIKE ANY (ARRAY(SELECT '%' || job.uid || '%' FROM job WHERE job.launch = :uid)))
+    """
+    return await db.all(ResumingLaunch, query, uid=uid, namespace=namespace)
+
+
+async def replace_progress(db: Database, seen: ResumingLaunch, progress: LaunchStatus) -> None:
+    """Changes nothing if the row has changed since it was read."""
+    await db.rows(
+        "UPDATE launch SET progress = :progress, version = version + 1"
+        " WHERE uid = :uid AND version = :version AND progress IS NOT NULL",
+        uid=seen.uid,
+        version=seen.version,
+        progress=progress.model_dump_json(exclude_none=True),
+    )
 
 
 async def ledger_bytes(db: Database) -> int:

@@ -5,8 +5,15 @@ from datetime import UTC, datetime
 
 from troupe_core.api.common import Condition, Status
 from troupe_core.api.resource import AnyResource
-from troupe_core.api.states import FINAL_PHASES, Phase
+from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.kube.client import ApiError, Kube
+
+# The messages of these reasons quote neither a playbook's output nor a parameter's value.
+HARMLESS_REASONS = {
+    *(reason for reason in Reason if {Phase.PENDING, Phase.QUEUED, Phase.SUCCEEDED, Phase.ABORTED} & {*reason.phases}),
+    *(Reason.TIMED_OUT, Reason.APPROVAL_TIMED_OUT, Reason.WAITING_FOR_APPROVAL, Reason.APPROVED),
+    *(Reason.TEMPLATE_MISSING, Reason.POLICY_MISSING),
+}
 
 
 def holding_in(phase: Phase | None) -> dict[str, bool]:
@@ -30,6 +37,14 @@ def conditions(old: Status, holding: dict[str, bool], reason: str, message: str,
     ]
 
 
+def _event_message(about: AnyResource, reason: str, message: str) -> str:
+    """An Event outlives a purge of its Job or Launch, and is often copied to a log store, so it quotes no failure."""
+    if about.kind not in ("Job", "Launch") or reason not in {*Reason} - HARMLESS_REASONS:
+        return message[:1024]
+    target = f"launch/{about.name}" if about.kind == "Launch" else about.name
+    return f"for the cause, run: troupe get -n {about.namespace} {target}"
+
+
 async def post_event(
     kube: Kube, about: AnyResource, reason: str, message: str, *, warning: bool, name: str | None = None
 ) -> None:
@@ -43,7 +58,7 @@ async def post_event(
         "involvedObject": about.as_owner() | {"namespace": about.namespace},
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:1024],
+        "message": _event_message(about, reason, message),
         "source": {"component": "troupe-operator"},
         "firstTimestamp": now,
         "lastTimestamp": now,

@@ -10,6 +10,7 @@ from datetime import datetime
 from troupe_cli import render
 from troupe_cli.terminal import paint, say, write
 from troupe_core.protocol.history import Entry, HostEntry, TaskEntry
+from troupe_core.values.wording import and_more
 
 OF_HOST = ("result", "message", "tasks")
 TASK_COLUMNS = {
@@ -121,6 +122,11 @@ def _task(task: TaskEntry) -> str:
     )
 
 
+def _drift(host: HostEntry) -> str | None:
+    jobs = (host.get("drift_jobs") or "").split()
+    return f"{_ago(host['drifted'])}, in {and_more(jobs[0], len(jobs))}" if jobs else _ago(host["drifted"])
+
+
 def hosts(found: list[HostEntry], output: str | None) -> None:
     if output:
         say(json.dumps(found, indent=2)) if output == "json" else _csv([*HostEntry.__annotations__], found)
@@ -131,7 +137,7 @@ def hosts(found: list[HostEntry], output: str | None) -> None:
             paint(one["last_result"], COLOURS.get(one["last_result"]))
             + f" ({one['failures']} failures in a row)" * (one["failures"] > 1),
             *(one["last_job"], _ago(one["last_run"]), _ago(one["last_success"]), _ago(one["last_change"])),
-            *(_ago(one["drifted"]), one["system"]),
+            *(_drift(one), one["system"]),
         )
         for one in found
     )

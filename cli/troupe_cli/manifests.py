@@ -10,7 +10,7 @@ import yaml
 
 from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
-from troupe_core import API_VERSION, PROJECT_PREFIX
+from troupe_core import API_VERSION, PLAYBOOK_FILE_ANNOTATION, PROJECT_PREFIX
 from troupe_core.values.wording import prefix_for
 
 Body = dict[str, Any]
@@ -108,7 +108,10 @@ def from_flags(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
         name = PROJECT_PREFIX + secrets.token_hex(4)
         spec["source"] = _given({"configMapRef": {"name": name}, "directory": directory})
         companions.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
-    job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": {"generateName": prefix_for(Path(playbooks[0]).stem)}}
+    metadata: Body = {"generateName": prefix_for(Path(playbooks[0]).stem)}
+    if "inline" in spec["playbook"]:
+        metadata["annotations"] = {PLAYBOOK_FILE_ANNOTATION: os.path.relpath(playbooks[0])}
+    job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata}
     return [with_flags(job | {"spec": _given(spec)}, flags), *companions]
 
 

@@ -23,6 +23,8 @@ PREVIEW_LABEL = f"{GROUP}/preview"
 # Asks the operator to run a CronJob now: its uid, the Unix time and the name of whoever asks.
 TRIGGER_ANNOTATION = f"{GROUP}/trigger"
 ARCHIVE_ANNOTATION = f"{GROUP}/archive"
+# On a Job, the file that its inline playbook came from. With it, an edited playbook still ends its earlier drift.
+PLAYBOOK_FILE_ANNOTATION = f"{GROUP}/playbook-file"
 # Annotations that name a user. The admission policy lets nobody write another's name.
 CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))
 # The kind of the events in which a Job with `listHosts` gives each host and its groups.

@@ -77,6 +77,32 @@ def test_history_selects_jobs_and_launches_and_a_purge_needs_more_than_reading(p
 
 
 @long
+def test_purged_text_stays_in_no_event_and_in_no_launch_that_resumed_the_purged_one(pool, team, tmp_path):
+    leak, gate = "{{ 'LEAKED' | lower }}-77", Gate(tmp_path)
+    leaky = team.template({"set_stats": {"data": {"token": leak}}}, {"fail": {"msg": leak}})
+    last = team.template({"set_stats": {"data": {"own": "kept"}}}, shell(f"test -e {tmp_path}/fixed"), gate.task)
+    flow = team.template(steps=[step("a", leaky, continueOnFailure=True), step("b", last, "a Always")])
+    team.outcome(first := team.launch(flow))
+    team.outcome(archived := team.launch(flow, resumes={"name": first}))
+    ended = team.launch(flow, resumes={"name": archived})
+    assert "leaked-77" in str(team.outcome(ended))
+    (tmp_path / "fixed").touch()
+    running = team.launch(flow, resumes={"name": ended})
+    gate.reached()
+    team.delete(archived, "launches")
+
+    team.troupe("history", "purge", f"launch/{first}")
+    everything = [team.list(plural) for plural in ("events", "launches", "jobs")]
+    assert "leaked-77" not in str(everything) + team.troupe("get", f"launch/{archived}", "-o", "json")
+    assert "TaskFailed" in team.event_reasons(first)
+    assert team.get(ended, "launches")["status"]["outputs"] == {"own": "kept"}
+    assert "[b] PLAY RECAP" in team.troupe("logs", f"launch/{ended}")
+    gate.open()
+    assert team.outcome(running)["phase"] == "Succeeded"
+    assert "leaked-77" not in str([team.list("launches"), pool.sql("SELECT l::text FROM launch l")])
+
+
+@long
 def test_the_drift_example_and_its_gauge(pool, team):
     team.apply("drift.yaml")
     team.troupe("trigger", "drift")
@@ -104,6 +130,9 @@ def test_facts_and_history_stay_in_their_namespace_over_each_link(servers, stack
         recall = {"set_stats": {"data": {"racks": ["{{ rack | default('none') }}"]}}}
         assert stack.succeeded(stack.job(recall, **spec))["outputs"] == {"racks": ["rack-a", "rack-b"]}
         assert other.succeeded(other.job(recall, name="theirs", **spec))["outputs"] == {"racks": ["none", "none"]}
+
+        Team(stack, stack.user_env).troupe("history", "clear-facts", "fleet")
+        assert stack.succeeded(stack.job(recall, **spec))["outputs"] == {"racks": ["none", "none"]}
 
         ours = History(stack.get("default", "histories"))
         other.patch("default", "histories", {"annotations": ours.metadata.annotations})

@@ -2,6 +2,7 @@
 
 import json
 
+import psycopg
 import pytest
 
 from tests.support.marked import play
@@ -72,6 +73,42 @@ def test_check_mode_of_a_job_or_a_play_is_no_change(shop, bench, archive):
         assert (found["changed"], [task["result"] for task in found["tasks"]]) == (0, ["would change"])
     probe = bench.run(play("all", change | {"check_mode": False}), files={"hosts": HOSTS}, check=True)
     assert [entry(shop, archive, probe)[count] for count in ("changed", "would_change")] == [0, 0]
+
+
+def test_a_task_that_changes_something_and_then_fails_is_a_change(shop, bench, archive):
+    loop = {"name": "loop", "raw": "{{ item }}", "loop": ["true", "true", "false"]}
+    cases = {
+        "rescued": ({"block": [loop], "rescue": [say("never mind")]}, ["changed"]),
+        "ignored": (loop | {"ignore_errors": True}, ["changed"]),
+        "failed": (loop, ["changed", "failed"]),
+        "twice": ({"block": [loop | {"loop": ["true"]}] * 2}, ["changed", "changed"]),
+        "judged": (say("x", changed_when=True, failed_when=True), ["changed", "failed"]),
+        "unchanged": (loop | {"changed_when": False}, ["failed"]),
+        "command": (shell("false"), ["failed"]),
+    }
+    tasks = (task | {"when": f"inventory_hostname == '{host}'"} for host, (task, _) in cases.items())
+    inventory = "".join(f"{host} ansible_connection=local\n" for host in cases)
+    job = bench.run(play("all", *tasks), files={"hosts": inventory})
+    assert {host: [task["result"] for task in entry(shop, archive, job, host)["tasks"]] for host in cases} == {
+        host: results for host, (_, results) in cases.items()
+    }
+    listed = shop.loop.run(history.hosts(shop.books.db, archive, HostQuery()))
+    changed = {row["host"] for row in listed if row["last_change"]} & cases.keys()
+    assert changed == cases.keys() - {"unchanged", "command"} and entry(shop, archive, job, "failed")["changed"] == 5
+
+
+def test_a_loop_that_is_cut_off_is_a_change_and_one_that_fails_in_check_mode_is_drift(shop, bench, archive, tmp_path):
+    inventory = {"hosts": "cut ansible_connection=local\n"}
+    loop = shell("{{ item }}", loop=["true", "sleep 600"])
+    spec = bench.spec(play("all", loop), files=inventory)
+    stored = "SELECT 1 FROM event JOIN job ON id = job_id WHERE kind = 'runner_item_on_ok' AND finished_at IS NULL"
+    with psycopg.connect(shop.books.database_url, autocommit=True) as connection:
+        job = shop.run(spec, abort_when=lambda: connection.execute(stored).fetchone())
+    assert (job.phase, entry(shop, archive, job, "cut")["changed"]) == ("Aborted", 1)
+
+    loop = say("x", loop=[1, 2], changed_when="item == 1", failed_when="item == 2")
+    job = bench.run(play("all", {"block": [loop], "rescue": [say("never mind")]}), files=inventory, check=True)
+    assert [entry(shop, archive, job, "cut")[count] for count in ("changed", "would_change")] == [0, 1]
 
 
 @pytest.mark.long

@@ -75,6 +75,14 @@ spec:
                 type: array
                 description: The uids of deleted Jobs and Launches to remove at once. The operator takes each out when it
                   is done.
+              clearFacts:
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+                description: The names of fact caches to empty. The operator takes each out when it is done.
             type: object
             description: How long to keep what.
           status:

@@ -1,4 +1,4 @@
-"""`troupe history`, `history purge` and `hosts`."""
+"""`troupe history`, `history purge`, `history clear-facts` and `hosts`."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -110,10 +110,37 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
         note(f"the steps that it took over are those of launch/{found.spec.resumes.name}, which is not purged")
 
 
+@history.command("clear-facts")
+@click.argument("cache")
+@with_session
+async def clear_facts(session: "Session", cache: str) -> None:
+    """Remove the facts of all hosts from the fact cache of this name."""
+    import asyncio
+
+    from troupe_core.api.history import NAME, History
+    from troupe_core.client.archive import LOOK_AGAIN_SECONDS, PURGE_SECONDS, Archive
+
+    await Archive.open(session)
+    if not await session.may("patch", History.plural, NAME):
+        raise CommandError("this takes the right to patch the History; a playbook with `meta: clear_facts` does not")
+    is_stored = False
+    while not is_stored:
+        found = await session.get(History, NAME)
+        caches = sorted({*(found.spec.clear_facts or []), cache})
+        is_stored = bool(await session.kube.patch(found.body, {"spec": {"clearFacts": caches}}))
+    try:
+        async with asyncio.timeout(PURGE_SECONDS):
+            while cache in ((await session.get(History, NAME)).spec.clear_facts or []):
+                await asyncio.sleep(LOOK_AGAIN_SECONDS)
+    except TimeoutError:
+        raise CommandError("no operator has emptied the cache yet, though one will; try troupe doctor") from None
+    say(f"the fact cache '{cache}' is empty")
+
+
 @click.command()
 @click.option("--failing", is_flag=True, help="Only those that have failed twice or more in a row.")
 @click.option("--stale", type=Past(), help="Only those that no Job has reached for so long, as in 7d.")
-@click.option("--drifted", is_flag=True, help="Only those that their latest run in check mode would change.")
+@click.option("--drifted", is_flag=True, help="Only those on which a check has found drift that is still there.")
 @output_option
 @with_session
 async def hosts(session: "Session", failing: bool, stale: datetime | None, drifted: bool, output: str | None) -> None:

@@ -6,7 +6,7 @@ from uuid import UUID, uuid5
 from pydantic import Field
 
 from troupe_core import ARCHIVE_ANNOTATION
-from troupe_core.api.common import Model, Moment, Status, Uid
+from troupe_core.api.common import Model, Moment, ShortName, Status, Uid
 from troupe_core.api.job import LogAccess
 from troupe_core.api.resource import Column, Resource
 
@@ -24,6 +24,8 @@ class HistorySpec(Model):
     """The same for its output and diffs, which never outlive the record."""
     purge: Annotated[list[Uid], Field(max_length=100)] | None = None
     """The uids of deleted Jobs and Launches to remove at once. The operator takes each out when it is done."""
+    clear_facts: Annotated[list[ShortName], Field(max_length=100)] | None = None
+    """The names of fact caches to empty. The operator takes each out when it is done."""
 
 
 class HistoryStatus(Status):

@@ -44,7 +44,7 @@ LABELLED = """NOT EXISTS (
 TASKS = """
 SELECT job_id, number, kind, task, origin FROM task_result, unnest(array_positions(hosts, :host)) AS place,
     LATERAL (SELECT numbers[place] AS number) own
-WHERE job_id = ANY (:jobs) ORDER BY job_id, number
+WHERE job_id = ANY (:jobs) ORDER BY job_id, number, kind = 'failed'
 """
 HOSTS = """
 SELECT * FROM (
@@ -56,9 +56,14 @@ SELECT * FROM (
                 AND at > coalesce(CASE WHEN still_fails THEN succeeded_at ELSE passed_at END, '-infinity')
                 AND result IN ('failed', 'unreachable')
         ) END AS failures,
-        CASE WHEN drifted_at > coalesce(conformed_at, '-infinity') THEN drifted_at END AS drifted, system
+        drifted, system, drift_jobs
     -- A check that passes says nothing of a real run that has failed.
-    FROM host h, LATERAL (SELECT (failed_at > coalesce(succeeded_at, '-infinity')) IS TRUE AS still_fails) since
+    FROM host h, LATERAL (SELECT (failed_at > coalesce(succeeded_at, '-infinity')) IS TRUE AS still_fails) since,
+    LATERAL (
+        SELECT max(at) AS drifted,
+            string_agg((SELECT name FROM job WHERE id = job_id), ' ' ORDER BY at DESC) AS drift_jobs
+        FROM host_result r WHERE r.archive = h.archive AND r.host = h.name AND is_open_drift
+    ) drift
     WHERE archive = :archive AND name > :after
 ) hosts WHERE {} ORDER BY host LIMIT {}
 """
@@ -154,6 +159,8 @@ async def _tasks(db: Database, job: RawRow, results: list[RawRow]) -> list[TaskE
     tasks: list[TaskEntry] = []
     diffs, room = defaultdict[str | None, str](str), MAX_DIFF_CHARS
     printed: dict[int, str] = {}
+    # The entry of a loop's first changed item stands for the whole loop, until the loop's own result comes.
+    loop: TaskEntry | None = None
     for result in results:
         if result.kind == "diff":
             if room > 0 and result.number not in printed:
@@ -162,7 +169,11 @@ async def _tasks(db: Database, job: RawRow, results: list[RawRow]) -> list[TaskE
                 }
             text = COLOUR.sub("", printed.get(result.number, ""))
             cut = f"[diffs are cut here; see troupe logs {job.name}]\n"
+            if loop and loop["task"] == result.task:
+                diffs[result.task] = loop["diff"] or ""
             diffs[result.task] += text if 0 < room >= len(text) else cut * (cut not in diffs[result.task])
+            if loop and loop["task"] == result.task:
+                loop["diff"] = diffs.pop(result.task)
             room -= len(text)
             continue
         origin = result.origin or {}
@@ -170,17 +181,24 @@ async def _tasks(db: Database, job: RawRow, results: list[RawRow]) -> list[TaskE
             continue  # Another item of a loop, from protocol 1.
         # An older RTE says nothing of a task's own mode.
         is_predicted = result.kind == "predicted" or (result.kind == "changed" and not origin and job.mode == "check")
-        tasks.append(
-            TaskEntry(
-                task=result.task,
-                result="would change" if is_predicted else result.kind,
-                module=origin.get("module"),
-                file=origin.get("file"),
-                line=origin.get("line"),
-                diff=diffs.pop(result.task, None) or None,
-            )
+        entry = TaskEntry(
+            task=result.task,
+            result="would change" if is_predicted else result.kind,
+            module=origin.get("module"),
+            file=origin.get("file"),
+            line=origin.get("line"),
+            diff=diffs.pop(result.task, None) or None,
         )
+        if loop and "item" not in origin and _outcome(entry) == _outcome(loop):
+            loop["task"] = entry["task"]
+        else:
+            tasks.append(entry)
+        loop = entry if "item" in origin else None
     return tasks
+
+
+def _outcome(task: TaskEntry) -> tuple[object, ...]:
+    return task["result"], task["file"], task["line"]
 
 
 async def hosts(db: Database, archive: UUID, asked: HostQuery) -> list[HostEntry]:

@@ -1,24 +1,35 @@
 """The part of a Job or a Launch that outlives it: who ran what, and no variable, environment or inline text."""
 
+import hashlib
 import json
 import re
 
-from troupe_core import NAMING, PREVIEW_LABEL
+from troupe_core import GROUP, MAX_NAME_CHARS, NAMING, PLAYBOOK_FILE_ANNOTATION, PREVIEW_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import AnyResource, Body
 
 KEPT_FIELDS = ("parameters", "check", "diff", "limit", "tags", "skipTags", "startAtTask", "slices", "factCache")
 MAX_RECORD_CHARS = 256 * 1024
+PLAYBOOK_DIGEST_ANNOTATION = f"{GROUP}/playbook-digest"
 
 
-def _record(resource: AnyResource, spec: Body) -> str:
+def _record(resource: AnyResource, spec: Body, notes: Body | None = None) -> str:
     metadata = resource.metadata
-    names = {key: name for key in NAMING if (name := resource.signer(key))}
+    names = {key: name for key in NAMING if (name := resource.signer(key))} | (notes or {})
     owners = [owner.wire() for kind in ("CronJob", "Launch") if (owner := resource.owner(kind))]
     return json.dumps(
         {"metadata": {"labels": metadata.labels, "annotations": names, "ownerReferences": owners}, "spec": spec}
     )
+
+
+def _inline_identity(job: Job) -> Body:
+    """Drift is kept for each playbook, and an inline playbook has no path to tell it from another."""
+    if (text := job.body["spec"]["playbook"].get("inline")) is None:
+        return {}
+    notes = {PLAYBOOK_DIGEST_ANNOTATION: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]}
+    file = job.metadata.annotations.get(PLAYBOOK_FILE_ANNOTATION)
+    return notes | ({PLAYBOOK_FILE_ANNOTATION: file[:MAX_NAME_CHARS]} if file else {})
 
 
 def of_job(job: Job) -> str:
@@ -27,8 +38,9 @@ def of_job(job: Job) -> str:
     if source := given.get("source"):
         git = source.get("git")
         spec["source"] = source | ({"git": git | {"url": re.sub(r"(?<=://)[^/]*@", "", git["url"])}} if git else {})
-    whole = _record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given})
-    return whole if len(whole) <= MAX_RECORD_CHARS else _record(job, spec)
+    notes = _inline_identity(job)
+    whole = _record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given}, notes)
+    return whole if len(whole) <= MAX_RECORD_CHARS else _record(job, spec, notes)
 
 
 def of_launch(launch: Launch, shown: Body | None) -> str:

@@ -11,6 +11,7 @@ from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Phase, Reason
 from troupe_core.ledger.database import Database, NotMigratedError
 from troupe_core.ledger.errands import UNREADABLE, Errands, open_inputs, without_git_login
+from troupe_core.ledger.facts import HOW_TO_CLEAR, FactCaches
 from troupe_core.protocol.link import (
     EVENTS,
     MAX_FACT_BYTES,
@@ -18,6 +19,8 @@ from troupe_core.protocol.link import (
     Assignment,
     Batch,
     Claim,
+    FactChanges,
+    FactQuery,
     Finish,
     Heartbeat,
     Orders,
@@ -40,10 +43,11 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
     )) AS standing,
     ARRAY(SELECT json_build_object('slice', slice, 'sealed', replace(encode(learned.sealed, 'base64'), chr(10), ''))
           FROM learned WHERE job_id = job.id AND slice IN (-2, -1, 0, run.slice) ORDER BY number) AS learned,
-    CASE WHEN fact_cache IS NULL THEN '{}'
-        WHEN troupe_fact_bytes(troupe_archive_of(namespace, job.created_at), fact_cache) <= :most_facts
-        THEN ARRAY(SELECT replace(encode(fact.sealed, 'base64'), chr(10), '') FROM fact
-                   WHERE archive = (SELECT troupe_archive_of(job.namespace, job.created_at)) AND cache = fact_cache)
+    CASE WHEN fact_cache IS NULL THEN '[]'
+        WHEN troupe_fact_bytes(troupe_archive_of(namespace, job.created_at), fact_cache) <= :most_facts THEN (
+            SELECT coalesce(json_agg(json_build_array(
+                replace(encode(fact.sealed, 'base64'), chr(10), ''), extract(epoch FROM fact.at))), '[]')
+            FROM fact WHERE archive = (SELECT troupe_archive_of(job.namespace, job.created_at)) AND cache = fact_cache)
     END AS facts,
     extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
     locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
@@ -86,6 +90,7 @@ class LedgerLink:
         self._bounds = bounds
         self._runner = bounds.runner if bounds else None
         self._errands = Errands(db, seal, self._runner)
+        self._caches = FactCaches(db, seal, self._runner)
 
     async def heartbeat(self, beat: Heartbeat) -> Orders:
         if self._bounds:
@@ -106,15 +111,15 @@ class LedgerLink:
         run = await self._db.call("claim", **claim.model_dump(), key_id=self._seal.key_id, runner=self._runner)
         if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
             return None
-        if (row := rows[0]).facts is None:
-            advice = "use a new name for each part of the hosts, or gather less"
-            message = f"its factCache holds more than {memory_text(MAX_FACT_BYTES)}; {advice}"
+        if (row := rows[0]).facts is None:  # Only the last release let a cache grow so large.
+            message = f"its factCache holds more than {memory_text(MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
             await self.turn_down(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
             return None
         try:
             inputs = open_inputs(self._seal, row.sealed, row.job)
             spec, key = JobSpec.model_validate_json(row.spec), self._seal.key_for(row.namespace)
-            assignment = Assignment.model_validate(row._asdict() | {"spec": spec, "inputs": inputs, "key": key})
+            facts = {"facts": [sealed for sealed, _ in row.facts], "fact_times": [time for _, time in row.facts]}
+            assignment = Assignment.model_validate(row._asdict() | facts | {"spec": spec, "inputs": inputs, "key": key})
         except (ValidationError, InvalidTag):
             await self.turn_down(run, claim.incarnation, Reason.RTE_ERROR, UNREADABLE)
             return None
@@ -124,21 +129,26 @@ class LedgerLink:
     async def relay(self, step: Step) -> News:
         return await self._errands.relay(step)
 
+    async def facts(self, query: FactQuery) -> FactChanges:
+        return await self._caches.changes(query)
+
     async def turn_down(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
         """Fails a run that was claimed and cannot be handed over. Its RTE would ask for it again and again."""
         outcome = Outcome(ending=Phase.FAILED, reason=reason, message=message, hosts_known=True)
         await self.finish(Finish(run=run, incarnation=incarnation, events=0, outcome=outcome))
 
     async def append(self, batch: Batch) -> None:
+        if has_facts := any(event.progress and event.progress.facts for event in batch.events):
+            await self._caches.store(batch)
         outputs = [event.progress.outputs for event in batch.events if event.progress and event.progress.outputs]
         # Outputs are stored as text, because jsonb would reorder their keys and round their numbers.
-        without_outputs = {"__all__": {"progress": {"outputs"}}} if outputs else None
+        stored_apart = {"__all__": {"progress": {"outputs", "facts"}}} if outputs or has_facts else None
         await self._db.call(
             "append",
             run=batch.run,
             incarnation=batch.incarnation,
             first=batch.first,
-            events=EVENTS.dump_json(batch.events, exclude_none=True, exclude=without_outputs).decode(),
+            events=EVENTS.dump_json(batch.events, exclude_none=True, exclude=stored_apart).decode(),
             revision=batch.revision,
             runner=self._runner,
             bytes=len(EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._bounds and batch.events else 0,
@@ -147,7 +157,7 @@ class LedgerLink:
         )
 
     async def finish(self, finish: Finish) -> None:
-        outcome = finish.outcome
+        outcome = await self._caches.judged(finish.run, finish.outcome)
         if_retried = RunOutputs(outputs=outcome.outputs_if_retried, not_aggregated=outcome.not_aggregated)
         await self._db.call(
             "finish",

@@ -107,5 +107,7 @@ class HostEntry(TypedDict):
     failures: int
     """In a row."""
     drifted: str | None
-    """When its latest run in check mode ended, if that would change something."""
+    """When the latest check ended whose drift is still open."""
     system: str | None
+    drift_jobs: str | None
+    """The names of the checks whose drift is still open, the latest first, separated by spaces."""

@@ -168,6 +168,8 @@ class Assignment(BaseModel):
     learned: list[Learned] = []
     facts: list[Base64] = []
     """Those of each host in the Job's cache, sealed."""
+    fact_times: list[float] = []
+    """When each of those was stored, as Unix time."""
     scope: Scope | None = None
     key: str = ""
     """Seals what a run hands on to later ones of its namespace."""
@@ -222,7 +224,7 @@ class Progress(BaseModel):
     learned: Base64 | None = None
     """Sealed. Empty if it was too large to keep."""
     facts: Annotated[dict[Name, Base64 | None], Field(max_length=MAX_BATCH_EVENTS)] | None = None
-    """By host, sealed. None for facts that were cleared."""
+    """By host, the new facts as an encrypted `HostFacts`. None for facts that were cleared."""
     outputs: RunOutputs | None = None
     """All outputs so far. They count if the run is cut off."""
 
@@ -300,6 +302,21 @@ class Finish(BaseModel):
     outcome: Outcome
 
 
+class FactQuery(BaseModel):
+    """Asks what has changed in a run's fact cache."""
+
+    run: UUID
+    known: Annotated[list[Annotated[Base64, Field(max_length=16)]], Field(max_length=2 * MAX_HOSTS)]
+    """The versions of the entries that the run has."""
+
+
+class FactChanges(BaseModel):
+    new: list[tuple[Base64, float]] = []
+    """Encrypted entries, each with the Unix time at which it was stored."""
+    gone: list[str] = []
+    """The known versions that have been replaced or removed."""
+
+
 class Link(Protocol):
     async def heartbeat(self, beat: Heartbeat) -> Orders: ...
 
@@ -308,3 +325,5 @@ class Link(Protocol):
     async def append(self, batch: Batch) -> None: ...
 
     async def finish(self, finish: Finish) -> None: ...
+
+    async def facts(self, query: FactQuery) -> FactChanges: ...

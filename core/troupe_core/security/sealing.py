@@ -53,6 +53,14 @@ class RunSeal:
     def close(self, plain: bytes) -> str:
         return base64.b64encode(_encrypt(self._cipher, zlib.compress(plain), None)).decode()
 
+    def is_own(self, sealed: str) -> bool:
+        """Whether this key has encrypted it."""
+        try:
+            _decrypt(self._cipher, base64.b64decode(sealed), None)
+        except (InvalidTag, ValueError):
+            return False
+        return True
+
     def open(self, sealed: str, limit: int) -> bytes | None:
         """None if another key has sealed it, or if it holds more than `limit` bytes."""
         inflater = zlib.decompressobj()

@@ -1,4 +1,4 @@
-"""Makes each namespace's History, ties it to its archive, and purges what it asks for."""
+"""Makes each namespace's History, ties it to its archive, and purges or clears what it asks for."""
 
 import secrets
 from datetime import UTC, datetime
@@ -10,15 +10,17 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.ledger import archives, jobs, launches
+from troupe_core.ledger import archives, facts, jobs, launches
 from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.security.sealing import Seal
 from troupe_core.values.sizes import memory_text
+from troupe_core.values.wording import counted
 from troupe_operator.control.conditions import conditions, post_event
 from troupe_operator.control.standing import Scope
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
+from troupe_operator.histories import resumed
 from troupe_operator.jobs.reporting import AT_ONCE, LogService
 
 USUAL_SECONDS = 60
@@ -105,6 +107,9 @@ class HistoryController:
         if (history := await self._declared(namespace)) is None:
             return USUAL_SECONDS if key in self._store.held else None
         await archives.refile(self._db, namespace)
+        if history.spec.clear_facts:
+            await self._clear_facts(history, history.spec.clear_facts)
+            return AT_ONCE
         if purging := history.spec.purge:
             left = [uid for uid in purging if not await self._purge(history, uid)]
             if left != purging:
@@ -122,6 +127,13 @@ class HistoryController:
         status.conditions = conditions(history.status, holding, state[0], state[1], datetime.now(UTC))
         return bool(await self._store.set_status(history, status))
 
+    async def _clear_facts(self, history: History, caches: list[str]) -> None:
+        for cache in caches:
+            if hosts := await facts.clear(self._db, history.archive, cache):
+                message = f"the facts of {counted(hosts, 'host')} were removed from the factCache '{cache}'"
+                await post_event(self._kube, history, "FactsCleared", message, warning=False)
+        await self._kube.patch(history.body, {"spec": {"clearFacts": None}})
+
     async def _purge(self, history: History, uid: str) -> bool:
         """False if it has to be tried again."""
         for plural, name in await archives.names_to_purge(self._db, history, uid):
@@ -134,6 +146,8 @@ class HistoryController:
             if plural == Launch.plural:
                 await self._delete_steps(history.namespace, name, uid)
             if not await archives.purge(self._db, history.namespace, uid):
+                return False
+            if not await resumed.remove_copies(self._db, self._kube, history.namespace, uid):
                 return False
             await post_event(
                 self._kube, history, "Purged", f"{plural}/{name} was removed from the archive", warning=False

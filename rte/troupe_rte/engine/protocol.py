@@ -1,7 +1,7 @@
 """What the RTE and a supervisor say to each other, as lines of JSON. Times are on the boot clock, which both share."""
 
 import time
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from troupe_core.api.states import Reason, Result
 
@@ -159,7 +159,19 @@ class FactNote(TypedDict):
     host: str
     system: str | None
     facts: NotRequired[str | None]
-    """With a fact cache: all of the host's, as JSON. None if they were cleared."""
+    """With a fact cache: those that a task has set, as JSON. None if the host's facts were cleared."""
+    timeout: NotRequired[float]
+    """As in `HostFacts`."""
+
+
+class CachedFacts(TypedDict):
+    """A line of the file with the Job's fact cache. A line may instead list, under `gone`, versions to forget."""
+
+    host: str
+    facts: dict[str, Any]
+    time: float
+    """When they were stored, as Unix time."""
+    version: str
 
 
 class OutputsNote(TypedDict):
@@ -190,6 +202,8 @@ class Note(TypedDict, total=False):
     learned: str
     """In base64. Empty for what cannot be handed on."""
     facts: FactNote
+    refresh_facts: bool
+    """The playbook waits for the changes to its fact cache."""
     outputs: OutputsNote
     settle: bool
     report: Report

@@ -1,23 +1,38 @@
-"""Seals a host's facts for the Job's cache."""
+"""Collects the facts that a run sets, and encrypts them for the Job's cache."""
 
 import json
-from collections.abc import Iterator
+from dataclasses import replace
 
+from troupe_core.protocol.facts import HostFacts
 from troupe_core.security.sealing import RunSeal
 from troupe_rte.engine.masking import Masker
+from troupe_rte.engine.protocol import FactNote
 
 
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from _texts(item)
-    else:
-        yield str(value)
+class FactUpdates:
+    """The changes to each host's facts that have not been spooled yet."""
 
+    def __init__(self, masker: Masker, seal: RunSeal) -> None:
+        self._masker, self._seal = masker, seal
+        self._pending: dict[str, HostFacts | None] = {}
 
-def sealed(host: str, facts: str, masker: Masker, seal: RunSeal) -> str:
-    """What this Job masks in them goes along, since the next may not have its Secrets."""
-    values = json.loads(facts)
-    text = "\0".join(_texts(values))
-    masks = sorted({text[start:end] for start, end in masker.spans(text)})
-    return seal.close(f"{json.dumps(masks)}\n{json.dumps({'host': host, 'facts': values})}".encode())
+    def __len__(self) -> int:
+        return len(self._pending)
+
+    def add(self, shown_name: str, note: FactNote) -> None:
+        if (text := note["facts"]) is None:
+            self._pending[shown_name] = None
+            return
+        earlier = self._pending.get(shown_name)
+        was_cleared = earlier is None and shown_name in self._pending
+        update = HostFacts(note["host"], json.loads(text), timeout=note["timeout"], replaces=was_cleared)
+        self._pending[shown_name] = update.on_top_of(earlier)
+
+    def take(self) -> dict[str, str | None]:
+        pending, self._pending = self._pending, {}
+        return {name: update and self._sealed(update) for name, update in pending.items()}
+
+    def _sealed(self, update: HostFacts) -> str:
+        text = update.text()
+        masks = sorted({text[start:end] for start, end in self._masker.spans(text)})
+        return self._seal.close(replace(update, masks=masks).encode())

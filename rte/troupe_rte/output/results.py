@@ -16,7 +16,8 @@ from troupe_core.security.sealing import RunSeal
 from troupe_rte.engine import protocol
 from troupe_rte.engine.masking import Masker, storable
 from troupe_rte.engine.protocol import FactNote, HostNote, Note, OutputsNote
-from troupe_rte.output import facts, outputs
+from troupe_rte.output import outputs
+from troupe_rte.output.facts import FactUpdates
 from troupe_rte.prepare.handover import Aliases
 
 HOST_MESSAGE_CHARS = 1000
@@ -45,7 +46,7 @@ class Results:
         self._learned: list[bytes] = []
         self._learned_bytes = 0
         self._systems: dict[str, str | None] = {}
-        self._facts: dict[str, str | None] = {}
+        self._facts = FactUpdates(masker, self._seal)
         self._is_listed = self._listing_is_news = False
         self.outputs = RunOutputs()
         """The latest that `events` has given."""
@@ -117,7 +118,7 @@ class Results:
         if note["system"]:
             self._systems[name] = self._shown(note["system"], MAX_NAME_CHARS)
         if "facts" in note:
-            self._facts[name] = note["facts"] and facts.sealed(note["host"], note["facts"], self._masker, self._seal)
+            self._facts.add(name, note)
 
     def _shown(self, text: str | None, most: int) -> str | None:
         return shortened(self._masker.text(text).replace(self._project, ""), most) if text else None
@@ -167,8 +168,7 @@ class Results:
         if new_outputs := self._new_outputs:
             self.outputs, self._new_outputs = outputs.prepared(new_outputs, self._masker, self._seal), None
             yield _event(Progress(outputs=self.outputs))
-        gathered, self._facts = self._facts, {}
-        if gathered:
+        if gathered := self._facts.take():
             yield _event(Progress(facts=gathered))
         changed, self._changed = [self.rows[host] for host in self._changed], {}
         rows = (row for row in changed if not self._is_as_before(row))

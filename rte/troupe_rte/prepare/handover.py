@@ -5,16 +5,12 @@ import json
 from pathlib import Path
 
 from troupe_core import MAX_NAME_CHARS
-from troupe_core.api.states import Reason
 from troupe_core.protocol.link import CHANGES_ONLY_SLICE, Assignment
-from troupe_core.runtime.errors import HopelessError
 from troupe_core.security.sealing import RunSeal
-from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import HandedOn, Part, Place
+from troupe_rte.prepare.cached_facts import MAX_OPENED_BYTES, write_entries
 from troupe_rte.prepare.workspace import Workspace
-
-MAX_OPENED_BYTES = 256 * 2**20
 
 
 class Aliases:
@@ -77,17 +73,10 @@ class Handover:
             self._unpack_facts(space, seal)
 
     def _unpack_facts(self, space: Workspace, seal: RunSeal) -> None:
-        """Those that an earlier key has sealed count as not cached."""
-        self.facts, room = str(space.write("facts.jsonl", b"")), MAX_OPENED_BYTES
+        self.facts = str(space.write("facts.jsonl", b""))
+        entries = zip(self._assignment.facts, self._assignment.fact_times, strict=True)
         with open(self.facts, "wb") as file:
-            for opened in filter(None, (seal.open(sealed, MAX_OPENED_BYTES) for sealed in self._assignment.facts)):
-                if (room := room - len(opened)) < 0:
-                    raise HopelessError(
-                        Reason.INPUT_TOO_LARGE, f"its factCache holds more than {memory_text(MAX_OPENED_BYTES)} of JSON"
-                    )
-                masks, _, line = opened.partition(b"\n")
-                self.masks.update(json.loads(masks))
-                file.write(line + b"\n")
+            self.masks |= write_entries(file, seal, entries)
 
     def part(self) -> Part | None:
         assignment, true = self._assignment, self.aliases.true

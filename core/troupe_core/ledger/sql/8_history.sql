@@ -61,23 +61,31 @@ BEGIN
     INSERT INTO packed_output
     SELECT p_job, p_last, piece, substring(p_pack FROM piece * 1980 + 1 FOR 1980) FROM generate_series(0, (length(p_pack) - 1) / 1980) AS piece;
     WITH packed AS (DELETE FROM event WHERE job_id = p_job AND number BETWEEN p_first AND p_last RETURNING *), sorted AS (
-        SELECT number, host, task, origin - 'predicted' AS origin, CASE
+        SELECT number, host, task, origin - 'predicted' AS origin, kind AS event, changed, effect, CASE
             WHEN kind = 'runner_on_file_diff' THEN 'diff'
             WHEN kind = 'runner_on_unreachable' AND failed THEN 'unreachable'
             WHEN kind = 'runner_on_failed' AND failed THEN 'failed'
             -- Protocol 1 does not mark a change, and for a loop prints it only with the items.
             WHEN kind IN ('runner_on_ok', 'runner_item_on_ok') AND NOT changed AND stdout ~ '^(\x1b\[[0-9;]*m)?changed: \[' THEN 'changed'
-            WHEN kind NOT IN ('runner_on_ok', 'runner_on_failed') THEN NULL
-            WHEN changed AND (origin -> 'predicted')::boolean THEN 'predicted'
-            WHEN changed THEN 'changed'
-        END AS kind FROM packed WHERE host IS NOT NULL
+            WHEN changed AND (kind IN ('runner_on_ok', 'runner_on_failed') OR (kind = 'runner_item_on_ok' AND origin IS NOT NULL)) THEN effect
+        END AS kind
+        FROM packed, LATERAL (SELECT CASE WHEN (origin -> 'predicted')::boolean THEN 'predicted' ELSE 'changed' END AS effect) its
+        WHERE host IS NOT NULL
+    ), results AS (
+        -- A loop's first changed item has a row of its own, since the loop may yet fail or be cut off.
+        SELECT number AS key, number, host, task, kind, CASE WHEN event = 'runner_item_on_ok' THEN origin || '{"item": true}' ELSE origin END AS origin
+        FROM sorted WHERE kind IS NOT NULL
+        -- A task may both change and fail. A command reports a change whatever it did, so its failure proves none.
+        UNION ALL SELECT -number, number, host, task, effect, origin FROM sorted
+        WHERE kind = 'failed' AND changed AND origin ->> 'module' !~ '(^|[._])(command|shell|raw|script)$'
     )
     INSERT INTO task_result
-    SELECT p_job, min(number), kind, task, origin, array_agg(host ORDER BY number), array_agg(number ORDER BY number)
-    FROM sorted WHERE kind IS NOT NULL GROUP BY kind, task, origin;
+    SELECT p_job, min(key), kind, task, origin, array_agg(host ORDER BY number), array_agg(number ORDER BY number)
+    FROM results GROUP BY kind, task, origin;
 END $$;
 
 -- Takes one job's results into `host`, or with p_hosts all of theirs. Order and repetition do not matter.
+-- Only an operator of the last release reads `drifted_at` and `conformed_at`.
 CREATE OR REPLACE FUNCTION troupe_sum_up_hosts(p_archive uuid, p_job bigint, p_hosts text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO host AS old
@@ -127,6 +135,12 @@ BEGIN
         SELECT name, count(*) FROM task_result, unnest(hosts) AS name
         WHERE job_id = p_job AND origin IS NOT NULL AND kind = CASE j.mode WHEN 'apply' THEN 'predicted' ELSE 'changed' END GROUP BY name
     ) others WHERE r.job_id = p_job AND r.host = name AND r.changed <= others.count;
+    -- Ansible's recap leaves out the changes of a task that failed, whether or not a rescue followed.
+    UPDATE host_result SET effect = its.effect
+    FROM (VALUES ('apply', 'changed', 'changed'), ('check', 'predicted', 'drifted'), ('preview', 'predicted', 'previewed')) its (mode, kind, effect)
+    WHERE job_id = p_job AND its.mode = j.mode AND host_result.effect IS DISTINCT FROM its.effect AND (host, its.kind) IN (
+        SELECT unnest(hosts), kind FROM task_result WHERE job_id = p_job AND origin IS NOT NULL AND kind IN ('changed', 'predicted'));
+    PERFORM troupe_file_drift(p_job) WHERE home IS NOT NULL;
     UPDATE job SET archive = home, (hosts_seen, hosts_changed, hosts_drifted, hosts_failed) = (
         SELECT count(*), count(*) FILTER (WHERE effect = 'changed'), count(*) FILTER (WHERE effect IN ('drifted', 'previewed')),
             count(*) FILTER (WHERE result IN ('failed', 'unreachable'))
@@ -178,8 +192,16 @@ BEGIN
     WITH gone AS (DELETE FROM host_result WHERE job_id = p_job RETURNING host) SELECT array_agg(host) INTO names FROM gone;
     DELETE FROM host WHERE archive = j.archive AND name IN (SELECT unnest(names));
     PERFORM troupe_sum_up_hosts(j.archive, NULL, names) WHERE j.archive IS NOT NULL;
+    -- Drift that this job had ended is open again.
+    PERFORM troupe_review_drift(job_id, array_agg(host)) FROM (
+        SELECT DISTINCT ON (host, playbook_ids, task_selection) job_id, host FROM job earlier JOIN host_result ON job_id = id
+        WHERE earlier.archive = j.archive AND hosts_drifted > 0 AND finished_at < j.finished_at AND playbook_ids && j.checked_ids
+            AND host IN (SELECT unnest(names)) AND effect = 'drifted'
+        ORDER BY host, playbook_ids, task_selection, finished_at DESC
+    ) latest GROUP BY job_id;
     UPDATE job SET mode = 'purged', archive = NULL, about = '{}', labels = '{}', message = 'it was purged', inherited = NULL, drift_of = NULL,
-        output_bytes = 0, output_dropped = true, log_key = DEFAULT, succeeded_before = '{}', dropped = '{}'
+        output_bytes = 0, output_dropped = true, log_key = DEFAULT, succeeded_before = '{}', dropped = '{}',
+        playbook_ids = NULL, checked_ids = NULL, recorded_inputs = NULL, left_out = NULL
     WHERE id = p_job;
 END $$;
 
@@ -239,27 +261,4 @@ BEGIN
     EXECUTE format('CLUSTER %I USING %I', p_table, p_table || '_pkey');
 EXCEPTION WHEN lock_not_available THEN
     NULL;  -- Such as during a backup.
-END $$;
-
-CREATE OR REPLACE FUNCTION troupe_fact_bytes(p_archive uuid, p_cache text) RETURNS bigint LANGUAGE sql STABLE AS $$
-    SELECT coalesce(sum(greatest(octet_length(sealed), 100)), 0) FROM fact WHERE archive = p_archive AND cache = p_cache
-$$;
-
--- By host; null for facts that were cleared. A cache that is past its limit takes no more, and fails the jobs that use it.
-CREATE OR REPLACE FUNCTION troupe_store_facts(p_job bigint, p_facts jsonb) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    home uuid;
-    named text;
-BEGIN
-    SELECT troupe_archive_of(namespace, created_at), fact_cache INTO home, named FROM job WHERE id = p_job AND fact_cache IS NOT NULL;
-    IF home IS NULL THEN
-        RETURN;
-    END IF;
-    -- Jobs that share a cache may bring its hosts in any order.
-    PERFORM pg_advisory_xact_lock(hashtext('troupe.facts'), hashtext(home || named));
-    DELETE FROM fact USING jsonb_each_text(p_facts) WHERE archive = home AND cache = named AND host = key AND value IS NULL;
-    INSERT INTO fact (archive, cache, host, sealed)
-    SELECT home, named, key, decode(value, 'base64') FROM jsonb_each_text(p_facts)
-    WHERE value IS NOT NULL AND (SELECT troupe_fact_bytes(home, named)) <= 12 * 2 ^ 20
-    ON CONFLICT (archive, cache, host) DO UPDATE SET sealed = excluded.sealed, at = now();
 END $$;

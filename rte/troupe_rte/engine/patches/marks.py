@@ -44,6 +44,7 @@ class Marks:
         self._started: dict[str, float] = {}
         self._counted_as: dict[str, str] = {}
         self._item_messages: dict[str, str] = {}
+        self._with_changed_item: set[str] = set()
 
     def install(self) -> None:
         from ansible.executor.play_iterator import PlayIterator
@@ -101,6 +102,7 @@ class Marks:
             host, task = args[0].name, args[1]
             self._started[host] = time.monotonic()
             self._item_messages.pop(host, None)
+            self._with_changed_item.discard(host)
             self._listener(kind, host, task, None)
         elif kind == "playbook_on_task_start":
             host, task = None, args[0]
@@ -120,7 +122,7 @@ class Marks:
         message = None
         if kind in FAILURES:
             shown = as_shown(result)
-            parts = (shown.get(key) for key in ("msg", "stderr", "reason", "censored"))
+            parts = (shown.get(key) for key in ("msg", "message", "stderr", "reason", "censored"))
             message = ": ".join(str(part) for part in parts if part)[:MAX_MESSAGE_CHARS]
             if kind in RESULTS:
                 # A loop's items say more than its closing result does.
@@ -130,7 +132,11 @@ class Marks:
                 self._item_messages.setdefault(host, message)
                 is_rescued = self._iterator.is_any_block_rescuing(self._iterator.get_state_for_host(host))
                 mark["ignored" if task.ignore_errors is True else "rescued" if is_rescued else "failed"] = True
-        if kind in RESULTS and (changed or mark.get("failed")):
+        # History needs a loop's first change at once, since the loop may fail or be cut off before it has a result.
+        is_first_change = kind == "runner_item_on_ok" and changed and host not in self._with_changed_item
+        if is_first_change:
+            self._with_changed_item.add(host)
+        if is_first_change or (kind in RESULTS and (changed or mark.get("failed"))):
             mark["origin"] = [str(task.action), task.get_path(), task.check_mode is True]
         if kind in RESULTS:
             mark["seconds"] = time.monotonic() - started if (started := self._started.pop(host, None)) else None

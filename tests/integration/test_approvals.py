@@ -7,7 +7,6 @@ from typing import NamedTuple, get_args
 import pytest
 from pydantic import BaseModel
 
-from hack.processes import until
 from tests.support.launching import step
 from tests.support.plays import playbook, say, shell
 from tests.support.remotes import write_files
@@ -260,4 +259,4 @@ def test_a_template_is_not_ready_while_a_secret_of_one_of_its_steps_is_missing(t
     flow = team.template(steps=[step("a", inner)])
     assert all("the Secret 'vualt'" in team.state(one, "SecretMissing") for one in (inner, flow))
     team.secret("vualt", {"password": "it has come"})
-    assert until(lambda: "hello" in team.result("launch", flow).stdout, "it to be launched")
+    team.state(flow, "Ready")

@@ -23,9 +23,7 @@ INVENTORY = {
         "hostvars": {"h1": {"ip": "10.0.0.1", "uptime": 1, "ansible_password": "old"}, "h2": {"ansible_port": 22}}
     },
 }
-GROUP_VARS = (
-    "ansible_host: '{{ ip | default(inventory_hostname) }}'\nansible_ssh_common_args: '-F {{ inventory_dir }}/ssh -o SetEnv=JOB={{ troupe_job }}'"
-)
+GROUP_VARS = "ansible_host: '{{ ip | default(inventory_hostname) }}'\nansible_ssh_common_args: '-F {{ inventory_dir }}/ssh -o SetEnv=JOB={{ troupe_job }}'"
 
 
 def play(hosts, *tasks):

@@ -58,6 +58,17 @@ async def test_output_past_the_limit_is_cut_with_one_marker_and_the_result_is_ke
 
 
 @with_books
+async def test_progress_counts_as_output(books):
+    replica = await books.replica(link=await books.socket(output_bytes=MEBI))
+    _, uid = await books.submit()
+    run = await replica.claim()
+    rows = [HostResult(host=f"h{number}", result="ok", message="x" * 2000) for number in range(600)]
+    await replica.append(run, 1, [Event(kind="progress", at=0, progress=Progress(hosts=rows))])
+    await replica.append(run, 2, lines("too late"))
+    assert await output(books, uid) == "\n[output cut: it passed 1Mi (SOCKET_OUTPUT_SIZE)]\n"
+
+
+@with_books
 async def test_gaps_count_as_output(books):
     replica = await books.replica(link=await books.socket(output_bytes=1000))
     await books.submit()

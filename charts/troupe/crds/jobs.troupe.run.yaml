@@ -246,7 +246,10 @@ spec:
                       type: string
                     value:
                       default: ''
-                      description: Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
+                      description: 'Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
+
+
+                        `$(TROUPE_FILE:name/key)` stands for the content of one of those files.'
                       maxLength: 32768
                       pattern: ^[^\x00]*$
                       type: string
@@ -462,7 +465,7 @@ spec:
                 description: Hosts that Ansible works on at once.
               accelerate:
                 type: boolean
-                description: Run modules through Mitogen, which keeps one Python on each host for the whole run.
+                description: Keep a connection and a Python on each host, and run each module in a fork of that.
               allowNoHosts:
                 default: false
                 description: Succeed even if no play matches a host or an inventory does not parse.

@@ -44,7 +44,7 @@ async def get_template(session: Session, name: str) -> Template:
 async def ready_template(session: Session, name: str) -> Template:
     """One that has just been applied gets its choices and its key in a moment."""
     patience, told = time.monotonic() + UNSEEN_SECONDS, None
-    while (template := await get_template(session, name)).state[0] != Reason.READY:
+    while not (template := await get_template(session, name)).is_launchable:
         reason, message = template.state
         if reason != Reason.WAITING_FOR_JOB and (template.is_seen or time.monotonic() > patience):
             advice = "" if template.is_seen else "; try troupe doctor"
@@ -52,6 +52,8 @@ async def ready_template(session: Session, name: str) -> Template:
         if template.is_seen and message != told:
             note(paint(f"{name}: {(told := message)}", "dim"))
         await asyncio.sleep(LOOK_AGAIN_SECONDS)
+    if template.state[0] != Reason.READY:
+        note(paint(f"{name}: {template.state[1]}", "yellow"))
     return template
 
 

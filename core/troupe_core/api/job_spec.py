@@ -95,7 +95,10 @@ class EnvVar(Model):
     name: Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
     """Name of the variable."""
     value: Annotated[str, Field(max_length=32768, pattern=r"^[^\x00]*$")] = ""
-    """Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills."""
+    """Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
+
+    `$(TROUPE_FILE:name/key)` stands for the content of one of those files.
+    """
 
 
 class From(Model):
@@ -205,7 +208,7 @@ class JobSpec(Model):
     forks: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Hosts that Ansible works on at once."""
     accelerate: bool | None = None
-    """Run modules through Mitogen, which keeps one Python on each host for the whole run."""
+    """Keep a connection and a Python on each host, and run each module in a fork of that."""
     allow_no_hosts: bool = False
     """Succeed even if no play matches a host or an inventory does not parse."""
     timeout_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None

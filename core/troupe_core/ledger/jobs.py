@@ -16,6 +16,7 @@ from troupe_core.ledger.rows import JobBrief, JobRecord, JobView, PhaseCount, Sl
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import PROTOCOL
 from troupe_core.security.sealing import Seal
+from troupe_core.values.file_references import REFERENCE
 from troupe_core.values.sizes import memory_bytes
 
 MAX_OUTPUTS_READ = 8 * 2**20
@@ -124,6 +125,9 @@ def _sealed(inputs: Inputs, seal: Seal, uid: str) -> bytes | None:
 def protocol_for(spec: JobSpec, inputs: Inputs, sources_from: str | None = None) -> int:
     """The oldest whose RTEs give this Job its true result."""
     if inputs.step or spec.changes_from or spec.resumes or spec.fact_cache or (spec.retry and spec.retry.max_retries):
+        return 5
+    texts = [one.value.encode() for one in spec.env or []]
+    if any(map(REFERENCE.search, (*texts, *(one for data in inputs.config_maps.values() for one in data.values())))):
         return 5
     if spec.disk or spec.defaults_yaml or (sources_from and spec.may_download):
         return 4

@@ -13,7 +13,7 @@ from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, Inputs, StepTerms
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import HopelessError
-from troupe_core.values import vars_yaml
+from troupe_core.values import file_references, vars_yaml
 from troupe_core.values.nesting import load_yaml
 from troupe_rte.prepare.workspace import Workspace
 
@@ -53,22 +53,32 @@ def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
     return texts
 
 
+def _expanded(text: bytes, assignment: Assignment) -> bytes:
+    try:
+        return file_references.expand(text, dict(_each(assignment.spec.files_from, assignment.inputs)))
+    except ValueError as error:
+        raise HopelessError(Reason.INVALID_INPUT, str(error)) from None
+
+
 def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
     files = str(space.root / "files")
     env = _texts(assignment.spec.env_from, assignment.inputs)
+    for variable in assignment.spec.env or []:
+        text = variable.value.replace("$(TROUPE_FILES)", files).encode()
+        env[variable.name] = _expanded(text, assignment).decode(errors="surrogateescape")
     for name, value in env.items():
         if "\0" in value or len(value) > 100_000:
             raise HopelessError(
                 Reason.INVALID_INPUT, f"'{name}' has a NUL or is too long for the environment; use filesFrom"
             )
-    env |= {variable.name: variable.value.replace("$(TROUPE_FILES)", files) for variable in assignment.spec.env or []}
     return env | {"TROUPE_FILES": files}
 
 
 def files_of(assignment: Assignment) -> Iterator[tuple[Path, bytes]]:
-    for name, data in _each(assignment.spec.files_from, assignment.inputs):
-        for key in sorted(data):
-            yield Path("files", name, key), data[key]
+    for reference in assignment.spec.files_from or []:
+        for name, data in _each([reference], assignment.inputs):
+            for key in sorted(data):
+                yield Path("files", name, key), data[key] if reference.secret_ref else _expanded(data[key], assignment)
 
 
 def write_files(space: Workspace, assignment: Assignment) -> None:

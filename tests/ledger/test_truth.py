@@ -6,7 +6,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.generated import Generator, take_marks
+from tests.support.generated import Generator, reset_hosts, take_marks
+from tests.support.marked import RETRY
 from tests.support.workshop import plain, recap_of
 
 QUICK = (1, 5, 11)
@@ -36,13 +37,18 @@ class Trial:
         path.touch() if is_there else path.unlink(missing_ok=True)
 
     def plain(self):
+        reset_hosts(self.folder)
         project = self.shop.projects / self.spec["source"]["local"]["path"]
         code, output = plain(project, "-i", "hosts", "-e", f"marks={self.folder}", "site.yml")
         return code, recap_of(output), take_marks(self.folder)
 
+    def first_job(self, *, trouble, spec=None, **options):
+        self.trouble(trouble)
+        reset_hosts(self.folder)
+        return self.shop.run(self.spec | (spec or {}), **options)
+
     def whole(self):
-        self.trouble(True)
-        job = self.shop.run(self.spec)
+        job = self.first_job(trouble=True)
         assert work(take_marks(self.folder)) == work(self.marks), job.log
         assert (job.phase == "Succeeded") == (self.code == 0) or job.reason == "NoHostsMatched", job.log
         for host, counts in self.recap.items():
@@ -81,26 +87,39 @@ class Trial:
         else:
             assert self.mended_code or job.reason == "Incomplete", f"{job.message}\n{job.log}"
 
+    def check_restarts(self, job, marks):
+        """No handler runs a second time for one change."""
+        counts = Counter(mark.work for mark in marks if mark.task.startswith("restart"))
+        assert max(counts.values(), default=1) == 1, job.log
+
     def rerun(self, earlier):
         self.trouble(False)
         job = self.shop.rerun_failed(earlier)
-        self.check_finished(job, earlier.results, self.marks, take_marks(self.folder))
+        self.check_finished(job, earlier.results, self.marks, marks := take_marks(self.folder))
+        self.check_restarts(job, self.marks + marks)
+
+    def rerun_whole(self, earlier):
+        self.trouble(False)
+        job = self.shop.run(self.spec | {"changesFrom": {"name": "job", "uid": earlier.uid}})
+        marks = self.marks + take_marks(self.folder)
+        assert (job.phase == "Succeeded") == (self.mended_code == 0) or job.reason == "Incomplete", job.log
+        assert job.phase != "Succeeded" or {mark.work for mark in self.mended_marks} <= {mark.work for mark in marks}
+        self.check_restarts(job, marks)
 
     def retried(self):
-        self.trouble(True)
         first = []
 
         def after_run(results):
             first.append((results, take_marks(self.folder)))
             self.trouble(False)
 
-        job = self.shop.run(self.spec | {"retry": {"maxRetries": 1, "backoffSeconds": 0}}, after_run=after_run)
+        job = self.first_job(trouble=True, spec=RETRY, after_run=after_run)
         assert len(first) == 2, job.log
         self.check_finished(job, *first[0], first[1][1])
+        self.check_restarts(job, first[0][1] + first[1][1])
 
     def sliced(self, size):
-        self.trouble(False)
-        job = self.shop.run(self.spec | {"slices": {"size": size}})
+        job = self.first_job(trouble=False, spec={"slices": {"size": size}})
         marks = take_marks(self.folder)
         if job.reason not in ("NotSliceable", "NoHostsMatched"):
             assert (job.phase == "Succeeded") == (self.mended_code == 0), f"{job.message}\n{job.log}"
@@ -110,10 +129,9 @@ class Trial:
         self.check_untouched(job, marks)
 
     def aborted(self):
-        self.trouble(False)
         victim = self.mended_marks[self.seed * 7 % len(self.mended_marks)]
         (stop := self.folder / f"stop-{victim.host}-{victim.task}").touch()
-        job = self.shop.run(self.spec, abort_when=(self.folder / "stopped").exists)
+        job = self.first_job(trouble=False, abort_when=(self.folder / "stopped").exists)
         stop.unlink()
         marks = take_marks(self.folder)
         row = job.rows[victim.host]
@@ -133,7 +151,7 @@ def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(shop, tmp_pat
     trial = Trial(shop, tmp_path, seed)
     job = trial.whole()
     if trial.code:
-        trial.rerun(job)
+        trial.rerun(job) if seed % 3 else trial.rerun_whole(job)
         trial.retried()
     for size in (1, 2 + seed % 2):
         trial.sliced(size)

@@ -2,13 +2,14 @@
 
 import json
 import random
+import shutil
 from dataclasses import dataclass
 
 import yaml
 
 HOSTS = "abcd"
 INVENTORY = "[web]\na\nb\nc\n[db]\nc\nd\n[all:vars]\nansible_connection=local\n"
-# It runs in Ansible's own worker, at a tenth of a module's cost.
+# It runs in Ansible's own worker, at a tenth of a module's cost. With `ensures`, it changes a host only once.
 MARK = """
 import json, os, time
 from ansible.plugins.action import ActionBase
@@ -16,14 +17,19 @@ class ActionModule(ActionBase):
     def run(self, tmp=None, task_vars=None):
         args, host, folder = self._task.args, task_vars["inventory_hostname"], task_vars["marks"]
         fails = host in args.get("lasting", ()) or (host in args.get("passing", ()) and os.path.exists(folder + "/trouble"))
+        changed = True
+        if args.get("ensures"):
+            os.makedirs(folder + "/state", exist_ok=True)
+            changed = not os.path.exists(state := f"{folder}/state/{host}-{args['ensures']}")
+            open(state, "w").close()
         with open(folder + "/marks", "a") as file:
             file.write(json.dumps([host, self._task.name, args.get("value"), fails]) + "\\n")
-        if os.path.exists(f"{folder}/stop-{host}-{self._task.name}"):
+        if any(os.path.exists(f"{folder}/stop-{host}-{name}") for name in (self._task.name, args.get("ensures"))):
             open(folder + "/stopped", "w").close()
             time.sleep(600)
         if fails and args.get("unreachable"):
             return {"unreachable": True, "msg": "no route"}
-        return {"failed": fails, "changed": True, "msg": "broken" if fails else "", "token": self._task.name}
+        return {"failed": fails, "changed": changed, "msg": "broken" if fails else "", "token": self._task.name, "made": changed}
 """
 
 
@@ -51,9 +57,17 @@ def take_marks(folder):
     return [Mark(*json.loads(line)) for line in lines]
 
 
+def reset_hosts(folder):
+    """Undoes what tasks with `ensures` have changed."""
+    shutil.rmtree(folder / "state", ignore_errors=True)
+
+
 class Generator:
     def __init__(self, seed):
         self.chance = random.Random(seed)
+        # Changes have a generator of their own, so that they leave the rest of a seed's playbook as it is.
+        self.change_chance = random.Random(f"changes {seed}")
+        self.changes = []
         self.number = 0
         self.groups = []
         self.facts = []
@@ -125,6 +139,29 @@ class Generator:
                 return {"block": [self.task(play, depth + 1) for _ in range(2)], "always": [self.mark()]}
         return self.mark() | ({"when": self.on_some()} if self.sometimes(0.2) else {})
 
+    def add_change(self, play):
+        """An idempotent task, with handlers and tasks that must run if it has changed a host."""
+        chance, handlers = self.change_chance, play.setdefault("handlers", [])
+        task = {"name": (name := self.name("change")), "mark": {"ensures": name}, "register": name}
+        handler = {"name": self.name("restart"), "mark": {}}
+        task["notify"] = handler["name"]
+        handlers.append(handler)
+        match chance.choice(["plain", "loop", "listen", "chain", "force"]):
+            case "loop":
+                task |= {"mark": {"ensures": name + "-{{ item }}"}, "loop": [1, 2]}
+            case "listen":
+                task["notify"] = handler["listen"] = f"{name} is made"
+                handlers.append({"name": self.name("restart"), "mark": {}, "listen": handler["listen"]})
+            case "chain":
+                handlers.append({"name": self.name("restart"), "mark": {}})
+                handler["notify"] = handlers[-1]["name"]
+            case "force":
+                play["force_handlers"] = True
+        play.setdefault(chance.choice(["pre_tasks", "tasks", "tasks"]), []).insert(0, task)
+        self.changes.append(name)
+        condition = f"{chance.choice(self.changes)} | default({{}}) is changed"
+        play["tasks"].append({"name": self.name("follow"), "mark": {}, "when": condition})
+
     def play(self, number):
         patterns = ["all", "all", "web", "db", "web:!db", "web[0]", "{{ 'db' }}"]
         patterns += ["localhost"] * (5 if number == 0 else 2) + self.groups[-2:] * 4
@@ -137,6 +174,8 @@ class Generator:
         elif self.sometimes(0.25) and not self.is_tame:
             play |= self.chance.choice([{"any_errors_fatal": True}, {"max_fail_percentage": 30}])
         play["tasks"] = [self.task(play) for _ in range(self.chance.randint(1, 3))] + [self.mark()]
+        if self.change_chance.random() < 0.75:
+            self.add_change(play)
         return play
 
     def project(self):

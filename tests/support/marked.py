@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.generated import INVENTORY, MARK, take_marks
+from tests.support.generated import INVENTORY, MARK, reset_hosts, take_marks
 from tests.support.workshop import plain
 
 RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
@@ -10,6 +10,12 @@ RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
 
 def mark(name, value=None, *, passing=(), lasting=(), **task):
     return {"name": name, "mark": {"value": value, "passing": list(passing), "lasting": list(lasting)}, **task}
+
+
+def change(name, ensures=None, *, passing=(), lasting=(), **task):
+    """An idempotent task: it changes each host once."""
+    arguments = {"ensures": ensures or name, "passing": passing, "lasting": lasting}
+    return {"name": name, "mark": arguments, **task}
 
 
 def play(hosts, *tasks, **more):
@@ -51,5 +57,6 @@ class Bench:
         return [f"{one.host} {one.task}" + f" {one.value}" * bool(one.value) for one in take_marks(self.folder)]
 
     def plain(self, *arguments):
+        reset_hosts(self.folder)
         project = self.shop.projects / self.folder.name
         return plain(project, "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml")[0], self.marks()

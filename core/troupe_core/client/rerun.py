@@ -5,7 +5,7 @@ import re
 from troupe_core import API_VERSION, GROUP, WRONG_LOG_KEY
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
-from troupe_core.api.states import Result
+from troupe_core.api.states import Phase, Result
 from troupe_core.client import logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
@@ -56,20 +56,28 @@ async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) ->
 
 def check_repeatable(job: Job) -> None:
     if job.launch:  # A copy would lack its secret parameters and the outputs of earlier steps.
-        raise DeclinedError(f"the Job '{job.name}' is a step; use: troupe rerun --resume launch/{job.launch.name}")
+        launch = f"launch/{job.launch.name}"
+        raise DeclinedError(
+            f"the Job '{job.name}' is a step; use: troupe rerun --failed {launch} for its failed hosts,"
+            f" or troupe rerun --resume {launch} for the whole step"
+        )
     if not job.is_final:
         raise DeclinedError(f"the Job '{job.name}' has not ended; wait for it, or abort it")
 
 
 async def copy_of(session: Session, job: Job, hosts: Unfinished | None) -> Body:
     """At the same commit. Given hosts, it goes on with those from where the Job ended."""
-    spec = {name: value for name, value in job.body["spec"].items() if name not in ("abort", "suspend")}
+    spec = {name: value for name, value in job.body["spec"].items() if name not in ("abort", "suspend", "changesFrom")}
     itself = {"name": job.name, "uid": job.uid}
     if job.status.revision:
         spec["source"] = spec["source"] | {"git": spec["source"]["git"] | {"ref": job.status.revision}}
     if hosts:
         bound = (job.spec.resumes or job.spec).hosts
         spec |= {"hosts": [*hosts], "resumes": itself | ({"hosts": bound} if bound else {})}
+    elif job.status.phase != Phase.SUCCEEDED:
+        # A Job that was never queued has not taken over the changes of the one before it.
+        earlier = None if job.status.queue_time else job.body["spec"].get("changesFrom")
+        spec["changesFrom"] = earlier or itself
     if job.status.queue_time:  # Only then have its dependencies all succeeded.
         needs = spec.pop("dependsOn", [])
         if kept := [one for one in needs if await session.kube.find(Job, job.namespace, one["name"])]:

@@ -1,6 +1,7 @@
 """The RTE's side of the engine."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -11,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from troupe_core.runtime.tasks import log
+from troupe_rte.engine.channel import HeldRecord
 from troupe_rte.engine.protocol import READY, Exit, Note, Report, Request
 
 CHUNK_BYTES = 65536
@@ -27,6 +29,7 @@ class Process:
     def __init__(self, control: socket.socket, output: int, report: int) -> None:
         self._control, self._output, self._report = control, output, report
         self.report = Report()
+        self._held: dict[str, bytes] = {}
 
     def stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -73,8 +76,11 @@ class Process:
             while chunk := await _read(self._report):
                 *ends, rest = chunk.split(b"\n")
                 for end in ends if on_note else ():
-                    note: Note = json.loads(begun + end)
+                    note = json.loads(begun + end)
                     begun.clear()
+                    if "held" in note:
+                        self._hold(note)
+                        continue
                     self.report = note.get("report", self.report)
                     assert on_note
                     await on_note(note)
@@ -82,6 +88,13 @@ class Process:
                         with contextlib.suppress(OSError):
                             os.write(self._report, b".")
                 begun += rest if len(begun) < MAX_NOTE_BYTES else b""
+        if on_note and self._held:
+            await on_note(Note(learned=base64.b64encode(b"".join(self._held.values())).decode()))
+
+    def _hold(self, record: HeldRecord) -> None:
+        self._held.pop(record["held"], None)  # So that the records stay in the order in which they were last sent.
+        if record["content"] is not None:
+            self._held[record["held"]] = base64.b64decode(record["content"])
 
 
 async def _read(source: int) -> bytes:

@@ -93,6 +93,22 @@ class Changes:
             self._made.append(change)
             self.repeat(change)
 
+    def registered_on(self, host: str) -> dict[str, Any]:
+        """The host's registered variables, and those from `set_fact`."""
+        return dict(self._manager._variable_manager._nonpersistent_fact_cache.get(host, {}))
+
+    def without_gathered(self, change: Change) -> Change:
+        """An earlier run's facts must not replace those that this run has gathered."""
+        method, arguments, named = change
+        cache = self._manager._variable_manager._fact_cache
+        if method != "set_host_facts" or not cache.contains(host := arguments[0]):
+            return change
+        gathered = cache.get(host)
+        return method, (host, {name: value for name, value in arguments[1].items() if name not in gathered}), named
+
+    def peek(self) -> list[Change]:
+        return list(self._made)
+
     def take(self) -> list[Change]:
         made, self._made = self._made, []
         return made

@@ -10,8 +10,10 @@ from troupe_core.runtime.errors import HopelessError
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import lessons, listing
 from troupe_rte.engine.following.batch import Batch
+from troupe_rte.engine.following.change_log import ChangeLog
 from troupe_rte.engine.following.changes import Changes, added_host
 from troupe_rte.engine.following.files import LeftFiles
+from troupe_rte.engine.following.follow_ups import FollowUps
 from troupe_rte.engine.following.guard import TOO_LARGE, Guard
 from troupe_rte.engine.following.roster import FAILED, Roster
 from troupe_rte.engine.following.share import Share
@@ -31,6 +33,15 @@ class Course:
         self.guard = Guard(survey, self.share, self.handover, options["slicing"], manager._variable_manager)
         self.changes = Changes(manager, self._inventory_changed, hide)
         self.roster = Roster(channel, manager._stats)
+        self.follow_ups = FollowUps(
+            ChangeLog(channel, options),
+            self.handover,
+            self.share,
+            self.changes,
+            self.guard.reads,
+            survey,
+            lists_hosts=options["lists_hosts"],
+        )
         self.play = survey.plays[0]
         self.batch: Batch | None = None
         self.matched = False
@@ -108,13 +119,15 @@ class Course:
     def _settle(self, host: str) -> None:
         row = self.roster.rows[host]
         has_more = host in self._due or host in self._later or self._is_open_ended or not row.matched
-        result = (
-            Result.PENDING
-            if has_more or row.place or row.owed or row.missed_a_play or host in self._doubts
-            else Result.OK
-        )
+        result = Result.PENDING if has_more or self._is_unfinished(host) else Result.OK
         if row.result != result:
             self.roster.edit(host).result = result
+            if result == Result.OK:
+                self.follow_ups.finish_host(host)
+
+    def _is_unfinished(self, host: str) -> bool:
+        row = self.roster.rows[host]
+        return bool(row.place or row.owed or row.missed_a_play or host in self._doubts or self.follow_ups.lacks(host))
 
     def begin_play(self, source: Any, batches: list[list[str]]) -> None:
         self._forgive_regrouped()
@@ -151,6 +164,7 @@ class Course:
         self.batch = batch = Batch(self.play, hosts, own, left_out, self.changes)
         batch.is_only_one = self._has_one_batch
         self.guard.begin_batch(batch)
+        self.follow_ups.begin_batch(batch)
         for host in self.roster.rows.keys() & hosts:
             self.roster.rows[host].matched = True
             if host not in batch.own and self.roster.rows[host].result == Result.PENDING:
@@ -190,6 +204,8 @@ class Course:
         self.hand_on(lesson)
         self._due.discard(host)
         row = self.roster.edit(host)
+        if not self.follow_ups.finish_play(host):  # A later run must then give it this play again.
+            row.owed = row.owed or Place(play=self.play.key, step=None)
         if row.result in FAILED:  # clear_host_errors has let it go on.
             row.message = row.path = None
             self.guard.reads.failed.discard(host)
@@ -234,7 +250,10 @@ class Course:
             if host in (planned or ()) or not (succeeded or saw_every_play):
                 continue
             is_promised = host in self.share.own and (self.share.is_one_of_several or host not in self.share.expected)
-            if not saw_every_play:  # Ansible stops early and exits with 0 only if a whole run would too.
+            if succeeded and (row.matched or not row.owed) and (lacking := self.follow_ups.lacks(host)):
+                row.result, row.message = Result.INCOMPLETE, f"{lacking}; check the host"
+                self.follow_ups.finish_host(host, is_incomplete=True)
+            elif not saw_every_play:  # Ansible stops early and exits with 0 only if a whole run would too.
                 row.result = Result.OK
             elif not row.matched and (is_promised or row.owed):
                 is_present = host in self.survey.inventory.hosts
@@ -247,8 +266,9 @@ class Course:
             elif succeeded and row.owed:
                 what = "the task that had failed in" if row.owed["step"] and self.handover.forgotten else "the rest of"
                 row.result, row.message = Result.INCOMPLETE, f"it did not get {what} the play '{row.owed['play']}'"
-            elif succeeded or not (row.place or row.owed or row.missed_a_play or host in self._doubts):
+            elif succeeded or not self._is_unfinished(host):
                 row.result = Result.OK
+                self.follow_ups.finish_host(host)
         self.roster.drop(unmatched)
 
 

@@ -4,6 +4,7 @@ Records are plain dicts in Python's pickle, which alone keeps the tags that say 
 Only a playbook's own process ever unpickles them.
 """
 
+import contextlib
 import io
 import os
 import pickle
@@ -64,7 +65,17 @@ class Files(TypedDict):
     """One that was past the limit."""
 
 
-Record = Lesson | Once | Listing | Files
+class ChangeRecord(TypedDict):
+    """An entry of the change log. An RTE that does not know this kind reads it as `Files`, and finds none."""
+
+    kind: Literal["change"]
+    run: str
+    entry: Any
+    files: dict[str, tuple[int, bytes]]
+    lost: None
+
+
+Record = Lesson | Once | Listing | Files | ChangeRecord
 
 
 def _format() -> list[str]:
@@ -102,16 +113,17 @@ class _Relocated(pickle.Unpickler):
         return self.root.join(parts)
 
 
-def _unpacked(path: str, root: str) -> Iterable[Record]:
+def _unpacked(path: str, root: str, *, only_changes: bool) -> Iterable[Record]:
     with open(path, "rb") as file:
         os.unlink(path)
         while file.peek(1):
             unpickler = _Relocated(file)
             unpickler.root = root
             version, record = unpickler.load()
-            if version != _format():
+            if version == _format():
+                yield record
+            elif not only_changes:  # Of a chain of Jobs, the later ones may be from this version.
                 raise ValueError("it is from another version of Ansible")
-            yield record
 
 
 def _without_stats(changes: list[Change]) -> list[Change]:
@@ -128,10 +140,17 @@ class Handover:
         self._endings: dict[str, list[Once]] = {}
         self.listing: Listing | None = None
         self.files: list[Files] = []
+        self.changes: list[tuple[ChangeRecord, bool]] = []
+        """Each with whether it is from the Job that `changesFrom` names."""
         self.forgotten = forgotten
         for source in sources:
+            unpacked = _unpacked(source["path"], root, only_changes=source["only_changes"])
+            if source["only_changes"]:
+                with contextlib.suppress(Exception):
+                    self.changes.extend((record, True) for record in unpacked if record["kind"] == "change")
+                continue
             try:
-                records = list(_unpacked(source["path"], root))
+                records = list(unpacked)
             except Exception:
                 self.forgotten = True
                 continue
@@ -151,6 +170,8 @@ class Handover:
                 self._endings.setdefault(record["play"], []).append(record)
         elif record["kind"] == "listing":
             self.listing = record
+        elif record["kind"] == "change":
+            self.changes.append((record, False))
         else:
             self.files.append(record)
 

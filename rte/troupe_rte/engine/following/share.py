@@ -8,6 +8,9 @@ from troupe_rte.engine.following.lessons import Handover, Lesson
 from troupe_rte.engine.following.survey import Play, Survey
 from troupe_rte.engine.protocol import Part, Place
 
+# In a host's place, this stands before the step of a task that has started and has not failed.
+STARTED = ">"
+
 
 class Share:
     def __init__(self, part: Part | None, handover: Handover, survey: Survey) -> None:
@@ -15,7 +18,15 @@ class Share:
         self.is_one_of_several = bool(part and part["one_of_several"])
         self.first_play = part["first_play"] if part else 0
         self.own = set(part["hosts"] if part else ())
-        self.owed: dict[str, Place] = part["owed"] if part else {}
+        places = part["owed"] if part else {}
+        self.owed: dict[str, Place] = {
+            host: place | {"step": None} if (place["step"] or "").startswith(STARTED) else place
+            for host, place in places.items()
+        }
+        self.last_started: dict[str, Place] = {
+            host: place | {"step": place["step"] and place["step"].removeprefix(STARTED)}
+            for host, place in places.items()
+        }
         self.succeeded = set(part["succeeded"] if part else ())
         self._dropped = set(part["dropped"] if part else ())
         self._lessons = handover.lessons

@@ -16,6 +16,7 @@ from troupe_core import MAX_NAME_CHARS
 from troupe_rte.engine.patches.names import short_name
 
 WORKSPACE = re.compile(r'[^" ]*/w/[0-9a-f]{4}/')
+INCLUDES = ("include_tasks", "include_role")
 GROWS_INVENTORY = ("add_host", "refresh_inventory")
 # A pattern with one of these may have effects, or another value by the time that its play starts.
 UNSTEADY = re.compile(r"\b(hostvars|lookup|query|q|random|shuffle)\b")

@@ -4,15 +4,16 @@ from typing import Any
 
 from troupe_core.api.states import Result
 from troupe_rte.engine.following.batch import Batch, Occurrence
-from troupe_rte.engine.following.changes import added_host
+from troupe_rte.engine.following.changes import NOTIFICATION, added_host
 from troupe_rte.engine.following.course import Course
 from troupe_rte.engine.following.guard import HARMLESS
 from troupe_rte.engine.following.roster import FAILED
-from troupe_rte.engine.following.survey import action_of, includes_of, step_of
+from troupe_rte.engine.following.share import STARTED
+from troupe_rte.engine.following.survey import INCLUDES, action_of, includes_of, step_of
+from troupe_rte.engine.following.task_runs import is_handler
 from troupe_rte.engine.patches.patching import Wrapper
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Place, Position
 
-INCLUDES = ("include_tasks", "include_role")
 SOUND = ("runner_on_ok", "runner_on_skipped")
 LEARNING = ("set_fact", "add_host", "group_by")
 
@@ -36,11 +37,10 @@ class Tasks:
         return self._steps.get(task._uuid) or self._steps.setdefault(task._uuid, step_of(task))
 
     def _runs_for_all(self, strategy: Any, task: Any, variables: Any) -> bool:
-        from ansible.playbook.handler import Handler
         from ansible.template import Templar
 
         # Only the linear strategy honours run_once. A handler runs again, since it answers a new change.
-        if not hasattr(strategy, "_get_next_task_lockstep") or isinstance(task, Handler):
+        if not hasattr(strategy, "_get_next_task_lockstep") or is_handler(task):
             return False
         run_once = task.run_once and Templar(strategy._loader, variables).template(task.run_once)
         # The tasks of an include do not inherit its run_once, and yet only one host gets them.
@@ -60,6 +60,7 @@ class Tasks:
         batch.catch_up(step)
         for_all = self._runs_for_all(strategy, task, variables)
         batch.begin(name, step, for_all=for_all)
+        self._course.follow_ups.begin_task(strategy, name, step, task, variables, for_all=for_all)
         if action_of(task) == "add_host":
             batch.adding_hosts.add(name)
         if for_all:
@@ -67,6 +68,7 @@ class Tasks:
             if once := self._guard.earlier_result(batch, name, occurrence, task):
                 reached = [one for one in batch.trails if one not in self._course.manager._unreachable_hosts]
                 batch.hand_on(once, reached if task.run_once else [name])
+                self._course.follow_ups.end_task(host)
                 batch.learn(
                     once["host"] if once["host"] in batch.own else name, self._course.changes.take(), for_all=True
                 )
@@ -95,7 +97,8 @@ class Tasks:
             self._guard.reads.failed_in_play = True
             self._batch.is_doomed |= bool(task.any_errors_fatal or task.run_once)
         elif row.busy:
-            row.result, row.task, row.place = Result.RUNNING, name, Place(play=self._course.play.key, step=None)
+            row.result, row.task = Result.RUNNING, name
+            row.place = Place(play=self._course.play.key, step=STARTED + self._step(task))
             self._roster.send()
         if row.owed and kind not in ("runner_on_start", "runner_on_skipped"):
             row.owed = None if row.owed == Place(play=self._course.play.key, step=self._step(task)) else row.owed
@@ -121,7 +124,10 @@ class Tasks:
 
     def processed(self, host: Any, task: Any) -> None:
         course, batch, name, action = self._course, self._batch, host.name, action_of(task)
+        course.follow_ups.end_task(host)
         changes, event = course.changes.take(), self._last_events.pop(name, None)
+        if course.follow_ups.log.is_on:  # The change log knows whether their handlers have run since.
+            changes = [change for change in changes if change[0] != NOTIFICATION]
         occurrence = self._occurrences.pop(name, None)
         without = self._guard.take_missed_by(name) - {name}
         if without and action in LEARNING:
@@ -161,6 +167,7 @@ class Tasks:
             results = execute(strategy, task, context, iterator, target_host)
         finally:
             vars(task).pop("_resolve_conditional", None)
+        self._course.follow_ups.end_meta(strategy, target_host, task)
         without = self._guard.take_missed_by(name)
         if occurrence and not once:
             ends = None if self._last_events.get(name) == "runner_on_skipped" else action

@@ -103,6 +103,18 @@ def test_purged_text_stays_in_no_event_and_in_no_launch_that_resumed_the_purged_
 
 
 @long
+def test_drift_stays_until_its_own_playbook_is_applied_even_after_an_edit(team, tmp_path):
+    def run(name, task, *flags):
+        (tmp_path / name).write_text(playbook(task)["inline"])
+        team.troupe("run", tmp_path / name, "-i", "dweb1,", "-c", "local", *flags)
+        return team.troupe("hosts", "--drifted")
+
+    run("config.yml", say("first", changed_when=True), "--check", "--name", "found")
+    assert "in found" in run("other.yml", say("unrelated"), "--check")
+    assert "dweb1" not in run("config.yml", say("edited", changed_when=True))
+
+
+@long
 def test_the_drift_example_and_its_gauge(pool, team):
     team.apply("drift.yaml")
     team.troupe("trigger", "drift")

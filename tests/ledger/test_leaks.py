@@ -9,6 +9,7 @@ import yaml
 
 from tests.support.marked import RETRY, mark, play
 from tests.support.plays import say, vaulted
+from tests.support.workshop import plain
 from troupe_core import MASK
 from troupe_core.protocol.inputs import Inputs
 from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
@@ -148,6 +149,25 @@ def test_a_diff_shows_that_one_secret_has_replaced_another(bench, tmp_path):
     inputs = Inputs(secrets={"all": {"old": b"first-secret", "new": b"second-secret", "kept": b"third-secret"}})
     job = bench.run(play("localhost", copy), inputs=inputs, varsFrom=[{"secretRef": {"name": "all"}}], diff=True)
     assert f" kept={MASK}\n-password={MASK}*\n+password={MASK}\n" in job.log
+
+
+def test_a_templates_diff_names_the_template_and_masks_encoded_secrets(shop, bench, tmp_path):
+    text = "auth: {{ ('bot:' ~ password) | b64encode }}\n<password>{{ password | e }}</password>\n"
+    tasks = [{"template": {"src": "{{ item }}", "dest": f"{tmp_path}/file"}, "loop": ["a.j2", "b.j2"]}]
+    files = {"roles/web/tasks/main.yml": json.dumps(tasks), "roles/web/templates/a.j2": text, "templates/b.j2": "b\n"}
+    secret = {
+        "varsFrom": [{"secretRef": {"name": "it"}}],
+        "inputs": Inputs(secrets={"it": {"password": b"up&Pass-42"}}),
+    }
+    job = bench.run(play("localhost", roles=["web"]), files=files, check=True, diff=True, **secret)
+    printed = plain(shop.projects / tmp_path.name, "--check", "--diff", "-e", "password=up&Pass-42", "site.yml")[1]
+    ours, theirs = ([line for line in log.splitlines() if line[:1] in ("+", "@")] for log in (job.log, printed))
+    assert [(our, their.rpartition("/")[2]) for our, their in zip(ours, theirs, strict=True) if our != their] == [
+        ("+++ after: roles/web/templates/a.j2", "a.j2"),
+        (f"+auth: Ym90O{MASK}=", "+auth: Ym90OnVwJlBhc3MtNDI="),
+        (f"+<password>{MASK}</password>", "password>"),
+        ("+++ after: templates/b.j2", "b.j2"),
+    ]
 
 
 @pytest.mark.parametrize("more", [{}, RETRY, {"slices": {"size": 1}}], ids=["whole", "retried", "sliced"])

@@ -9,6 +9,7 @@ import ssl
 import threading
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import yaml
 from kubernetes.client import Configuration
@@ -21,12 +22,21 @@ from troupe_core import API_VERSION
 from troupe_core.api import crds
 
 ROOT = Path(__file__).parent.parent
+CHART_FILES = ROOT / "charts/troupe/files"
 
 
 class RefusedError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def collection_of(manifest: dict[str, Any]) -> str:
+    """The path to which the API server takes a new object like this."""
+    version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
+    plural = re.sub("ys$", "ies", re.sub("(s|ch)s$", r"\1es", f"{manifest['kind'].lower()}s"))
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"/{'api' if version == 'v1' else 'apis'}/{version}{scope}/{plural}"
 
 
 class Api:
@@ -51,7 +61,8 @@ class Api:
         return http.client.HTTPSConnection(self.address, context=self._tls, timeout=timeout)
 
     def send(self, connection: http.client.HTTPSConnection, method: str, where: str, body: Any = None) -> Any:
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "application/apply-patch+yaml" if "fieldManager=" in where else "application/merge-patch+json"
+        kind = patch if method == "PATCH" else "application/json"
         headers = {"Content-Type": kind} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
         connection.request(method, where, None if body is None else json.dumps(body), headers | self._impersonation)
         return connection.getresponse()
@@ -75,6 +86,11 @@ class Api:
             return self.call("GET", where)
         except (RefusedError, OSError, http.client.HTTPException):
             return None
+
+    def apply(self, manifest: dict[str, Any], manager: str, **options: str) -> Any:
+        """A server-side apply. The options are the API's, such as `dryRun` and `force`."""
+        query = urlencode({"fieldManager": manager} | options)
+        return self.call("PATCH", f"{collection_of(manifest)}/{manifest['metadata']['name']}?{query}", manifest)
 
     def write_kubeconfig(self, path: Path, namespace: str, token: str | None = None, server: str | None = None) -> Path:
         return _write_kubeconfig(
@@ -141,14 +157,10 @@ class ControlPlane:
 
     def install_crds(self) -> None:
         self.await_ready()
-        for path in sorted((ROOT / "crds").glob("*.yaml")):
-            self.api.call(
-                "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", yaml.safe_load(path.read_text())
-            )
-        for name in ("policy", "roles"):
-            for item in yaml.safe_load_all((ROOT / f"charts/troupe/files/launch-{name}.yaml").read_text()):
-                plural = re.sub("ys$", "ies", f"{item['kind'].lower()}s")
-                self.api.call("POST", f"/apis/{item['apiVersion']}/{plural}", item)
+        policies = sorted(CHART_FILES.glob("*-policy.yaml"))
+        for path in (*sorted((ROOT / "crds").glob("*.yaml")), *policies, CHART_FILES / "launch-roles.yaml"):
+            for item in yaml.safe_load_all(path.read_text()):
+                self.api.call("POST", collection_of(item), item)
         until(
             lambda: not crds.missing_from(self.api.get(f"/openapi/v3/apis/{API_VERSION}") or {}), "the CRDs", pause=0.3
         )

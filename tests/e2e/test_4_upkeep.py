@@ -11,7 +11,7 @@ import yaml
 from hack import tools
 from hack.processes import Process, fetch, free_port, until
 from tests.support.plays import playbook, say, shell
-from tests.support.release import CHART, OPERATORS, generated, output
+from tests.support.release import CHART, OPERATORS, SHARED_ROLES, generated, output
 from troupe_core.kube.client import path
 
 RTES = "troupe.run/runner=default"
@@ -105,6 +105,7 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
 
 def test_a_reinstall_over_the_kept_volume_has_the_old_output(release):
     output("helm", "uninstall", "troupe", "-n", release.namespace, "--wait")
+    assert all(map(release.cluster_role, SHARED_ROLES))
     release.values = {"watchNamespaces": [release.team.namespace]}
     release.helm("install")
     assert generated(release) == release.first_secrets

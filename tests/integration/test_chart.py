@@ -14,8 +14,8 @@ from troupe_core.api import crds
 from troupe_web.console.settings import ConsoleSettings
 
 
-def render(*values):
-    text = output("helm", "template", "troupe", CHART, "-n", "ops", *(f"--set={value}" for value in values))
+def render(*values, release="troupe", namespace="ops"):
+    text = output("helm", "template", release, CHART, "-n", namespace, *(f"--set={value}" for value in values))
     return {
         (item["kind"], item["metadata"]["name"], item["metadata"].get("namespace")): item
         for item in yaml.safe_load_all(text)
@@ -25,6 +25,10 @@ def render(*values):
 
 def pod(rendered, name):
     return rendered["Deployment", name, "ops"]["spec"]["template"]["spec"]
+
+
+def tcp(port):
+    return {"port": port, "protocol": "TCP"}
 
 
 def env(rendered, name):
@@ -149,7 +153,7 @@ def test_a_mesh_reaches_each_pod_from_its_peers_alone_and_leaves_the_hook_out():
 
     def admitted(part, port):
         rules = rendered["NetworkPolicy", f"troupe-{part}", "ops"]["spec"]["ingress"]
-        return [peer for rule in rules if {"port": port} in rule["ports"] for peer in rule.get("from", ["anyone"])]
+        return [peer for rule in rules if tcp(port) in rule["ports"] for peer in rule.get("from", ["anyone"])]
 
     probes = {"ipBlock": {"cidr": "169.254.7.127/32"}}
     for tunnel in (15008, 4143):
@@ -245,12 +249,30 @@ def test_the_policy_holds_for_the_namespaces_that_the_release_serves():
             item["spec"] for (kind, _, _), item in render(*values).items() if kind == "ValidatingAdmissionPolicyBinding"
         ]
 
+    usual = render()
     for binding in bindings("watchNamespaces={a}"):
         (served,) = binding["matchResources"]["namespaceSelector"]["matchExpressions"]
         assert sorted(served["values"]) == ["a", "ops"]
-        assert ("ValidatingAdmissionPolicy", binding["policyName"], None) in render()
-    assert ["matchResources" in binding for binding in bindings("watchNamespaces=*")] == [False] * 3
+        assert ("ValidatingAdmissionPolicy", binding["policyName"], None) in usual
+    everywhere = bindings("watchNamespaces=*")
+    written = [item for path in CHART.glob("files/*-policy.yaml") for item in yaml.safe_load_all(path.read_text())]
+    assert ["matchResources" in binding for binding in everywhere] == [False] * (len(written) // 2)
     assert bindings("rbac.aggregate=false") == []
+
+
+def test_releases_render_the_shared_roles_alike_and_none_owns_them():
+    ours, theirs = render(), render(release="other", namespace="elsewhere")
+    shared = ours.keys() & theirs.keys()
+    assert {name for _, name, _ in shared} >= {"troupe-launcher", "troupe-approver"}
+    for key in shared:
+        notes = ours[key]["metadata"]["annotations"]
+        assert ours[key] == theirs[key] and notes["helm.sh/hook"] == "pre-install,pre-upgrade"
+        assert (notes["helm.sh/hook-delete-policy"], notes["helm.sh/resource-policy"]) == (
+            "before-hook-creation",
+            "keep",
+        )
+    # Under `helm template` and Argo CD that function finds nothing, so they would render something else than Helm installs.
+    assert not [path.name for path in CHART.glob("templates/*") if re.search(r"{{[^}]*\blookup\b", path.read_text())]
 
 
 @pytest.mark.parametrize(
@@ -279,4 +301,4 @@ def test_webhooks_add_a_service_and_with_a_host_an_ingress():
         env(rendered, "troupe-operator").items()
         >= {"WEBHOOK_PORT": "8002", "CONSOLE_URL": "https://troupe.example"}.items()
     )
-    assert {"ports": [{"port": 8002}]} in rendered["NetworkPolicy", "troupe-operator", "ops"]["spec"]["ingress"]
+    assert {"ports": [tcp(8002)]} in rendered["NetworkPolicy", "troupe-operator", "ops"]["spec"]["ingress"]

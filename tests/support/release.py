@@ -20,6 +20,8 @@ from troupe_core.values.sizes import memory_bytes
 
 CHART = ROOT / "charts" / "troupe"
 OPERATORS = "app.kubernetes.io/component=operator"
+SHARED_ROLES = ("troupe-launcher", "troupe-approver")
+CLUSTER_WIDE = ("clusterrole", "clusterrolebinding", "validatingadmissionpolicybinding", "validatingadmissionpolicy")
 
 
 def memory_limit(part):
@@ -50,31 +52,19 @@ class Release(User):
         release = cls(api, f"troupe-e2e-{secrets.token_hex(2)}")
         release.folder, release.values, release.extra_namespaces = folder, {}, []
         restricted_namespace(api, release.namespace)
+        had_shared_roles = any(map(release.cluster_role, SHARED_ROLES))
         try:
             release.notes = release.helm("install")
             yield release
         finally:
             for name in (release.namespace, *release.extra_namespaces):
                 output("kubectl", "delete", "namespace", name, "--wait=false", check=False)
-            roles = (f"{release.namespace}:troupe-{role}" for role in ("view", "edit", "admin"))
-            policies = [
-                f"troupe-{name}.troupe.{release.namespace}" for name in ("launches", "names", "triggers", "console")
-            ]
-            output("kubectl", "delete", "clusterrole", *roles, check=False)
-            reviews = f"{release.namespace}:troupe-console-reviews"
-            output("kubectl", "delete", "clusterrole,clusterrolebinding", reviews, check=False)
-            output(
-                "kubectl",
-                "delete",
-                "validatingadmissionpolicy,validatingadmissionpolicybinding",
-                *policies,
-                check=False,
-            )
-            for name in ("troupe-launcher", "troupe-approver"):
-                if release.namespace in str(
-                    api.get(where := f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}")
-                ):
-                    api.call("DELETE", where)
+            for kind in CLUSTER_WIDE:
+                names = output("kubectl", "get", kind, "-l", "app.kubernetes.io/name=troupe", "-o", "name").split()
+                if own := [name for name in names if release.namespace in name]:
+                    output("kubectl", "delete", *own, check=False)
+            if not had_shared_roles:
+                output("kubectl", "delete", "clusterrole", *SHARED_ROLES, check=False)
 
     def helm(self, verb="upgrade", namespace=None, values=None, **changes):
         """Changes add up over upgrades. In their names, __ stands for a dot."""
@@ -88,6 +78,9 @@ class Release(User):
             *shlex.split(os.environ.get("HELM_ARGS", "")),
         ]
         return output("helm", verb, "troupe", CHART, *common, *given)
+
+    def cluster_role(self, name):
+        return self.api.get(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}")
 
     def kubectl(self, *arguments):
         return output("kubectl", "-n", self.namespace, *arguments)

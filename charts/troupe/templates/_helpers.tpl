@@ -129,3 +129,22 @@ livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSe
 {{- range include "troupe.pools" . | fromJson }}{{ $places = append $places .namespace }}{{ end }}
 {{- uniq $places | toJson }}
 {{- end }}
+
+{{/*
+Takes a policy's matchConstraints or a binding's matchResources, and gives it as JSON with the API server's defaults.
+Server-side apply compares these fields as a whole, so a default that is left out would be a difference for ever.
+*/}}
+{{- define "troupe.policyMatch" -}}
+{{- range concat (.resourceRules | default list) (.excludeResourceRules | default list) }}
+{{- $_ := set . "scope" (.scope | default "*") }}
+{{- end }}
+{{- merge . (dict "matchPolicy" "Equivalent" "namespaceSelector" dict "objectSelector" dict) | toJson }}
+{{- end }}
+
+{{/* Takes a NetworkPolicy's rules from the values, and lists them with the default protocol, for the same reason. */}}
+{{- define "troupe.extraIngress" -}}
+{{- range $rule := deepCopy (. | default list) }}
+{{- range $rule.ports }}{{ $_ := set . "protocol" (.protocol | default "TCP") }}{{ end }}
+- {{ toJson $rule }}
+{{- end }}
+{{- end }}

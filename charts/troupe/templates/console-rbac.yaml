@@ -38,8 +38,8 @@ kind: ValidatingAdmissionPolicy
 metadata: {name: {{ $policy }}, labels: {{ toJson $labels }}}
 spec:
   failurePolicy: Fail
-  matchConstraints:
-    resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [UPDATE], resources: [cronjobs]}]
+  {{- $updates := dict "apiGroups" (list "troupe.run") "apiVersions" (list "*") "operations" (list "UPDATE") "resources" (list "cronjobs") }}
+  matchConstraints: {{ include "troupe.policyMatch" (dict "resourceRules" (list $updates)) }}
   matchConditions:
     - {name: console, expression: "request.userInfo.username == 'system:serviceaccount:{{ $unique }}'"}
   validations:

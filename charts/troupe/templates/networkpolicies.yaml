@@ -5,9 +5,9 @@
 {{- $scrapers := .Values.networkPolicy.metricsFrom | default list }}
 {{- $extra := .Values.networkPolicy.extraIngress | default dict }}
 {{- /* Istio's ambient mode and Linkerd deliver a peer's traffic to these ports, whatever port it was for. */}}
-{{- $tunnels := "{port: 15008}, {port: 4143}" }}
+{{- $tunnels := "{port: 15008, protocol: TCP}, {port: 4143, protocol: TCP}" }}
 {{- /* In ambient mode, the kubelet's probes come from this address. */}}
-{{- $probes := "{ports: [{port: 8000}], from: [{ipBlock: {cidr: 169.254.7.127/32}}]}" }}
+{{- $probes := "{ports: [{port: 8000, protocol: TCP}], from: [{ipBlock: {cidr: 169.254.7.127/32}}]}" }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "troupe.metadata" (list (print $name "-rte") . "rte") }}
@@ -15,15 +15,13 @@ spec:
   podSelector: {matchLabels: {{ toJson $rtes }}}
   policyTypes: [Ingress]
   ingress:
-    - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ prepend $scrapers (dict "podSelector" $operator) | toJson }}}
-    - ports: [{port: 8443}]
+    - {ports: [{port: 8000, protocol: TCP}, {{ $tunnels }}], from: {{ prepend $scrapers (dict "podSelector" $operator) | toJson }}}
+    - ports: [{port: 8443, protocol: TCP}]
       {{- if .Values.operator.enabled }}
       from: [{podSelector: {{ toJson $operator }}}]
       {{- end }}
     - {{ $probes }}
-    {{- range $extra.rte }}
-    - {{ toJson . }}
-    {{- end }}
+    {{- include "troupe.extraIngress" $extra.rte | nindent 4 }}
 {{- range rest (include "troupe.places" . | fromJsonArray) }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -34,12 +32,10 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- with $scrapers }}
-    - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
+    - {ports: [{port: 8000, protocol: TCP}, {{ $tunnels }}], from: {{ toJson . }}}
     {{- end }}
     - {{ $probes }}
-    {{- range $extra.rte }}
-    - {{ toJson . }}
-    {{- end }}
+    {{- include "troupe.extraIngress" $extra.rte | nindent 4 }}
 {{- end }}
 {{- if .Values.operator.enabled }}
 ---
@@ -51,12 +47,12 @@ spec:
   policyTypes: [Ingress]
   ingress:
     # No selector can name the API server or RTEs in other zones. Both ports demand a credential.
-    - ports: [{port: 8001}, {port: 8443}]
+    - ports: [{port: 8001, protocol: TCP}, {port: 8443, protocol: TCP}]
     {{- if (.Values.webhooks).enabled }}
-    - ports: [{port: 8002}]
+    - ports: [{port: 8002, protocol: TCP}]
     {{- end }}
     {{- with $scrapers }}
-    - {ports: [{port: 8000}, {{ $tunnels }}], from: {{ toJson . }}}
+    - {ports: [{port: 8000, protocol: TCP}, {{ $tunnels }}], from: {{ toJson . }}}
     {{- end }}
     {{- if (.Values.console).enabled }}
     - {ports: [{{ $tunnels }}], from: [{podSelector: {matchLabels: {{ include "troupe.selector" (list . "console") | fromYaml | toJson }}}}]}
@@ -68,9 +64,7 @@ spec:
           namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ include "troupe.places" . }}}]}
     {{- end }}
     - {{ $probes }}
-    {{- range $extra.operator }}
-    - {{ toJson . }}
-    {{- end }}
+    {{- include "troupe.extraIngress" $extra.operator | nindent 4 }}
 {{- end }}
 {{- if include "troupe.hasPostgres" . }}
 ---
@@ -82,12 +76,10 @@ spec:
     matchLabels: {{- include "troupe.selector" (list . "postgresql") | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 5432}, {{ $tunnels }}]
+    - ports: [{port: 5432, protocol: TCP}, {{ $tunnels }}]
       from:
         - podSelector: {{ toJson $operator }}
         - podSelector: {matchLabels: {{ merge (dict "troupe.run/mode" "database") $rtes | toJson }}}
-    {{- range $extra.postgresql }}
-    - {{ toJson . }}
-    {{- end }}
+    {{- include "troupe.extraIngress" $extra.postgresql | nindent 4 }}
 {{- end }}
 {{- end }}

@@ -54,8 +54,12 @@ spec:
           {{- include "troupe.probes" . | nindent 10 }}
           {{- include "troupe.restricted" . | nindent 10 }}
           resources: {{ toJson $values.resources }}
-          volumeMounts: {{ concat ($values.volumeMounts | default list) (ternary (list (dict "name" "tls" "mountPath" "/tls" "readOnly" true)) list (eq $listens "true")) | toJson }}
-      volumes: {{ concat ($values.volumes | default list) (ternary (list (dict "name" "tls" "secret" (dict "secretName" (include "troupe.listenerSecret" .)))) list (eq $listens "true")) | toJson }}
+          {{- with concat ($values.volumeMounts | default list) (ternary (list (dict "name" "tls" "mountPath" "/tls" "readOnly" true)) list (eq $listens "true")) }}
+          volumeMounts: {{ toJson . }}
+          {{- end }}
+      {{- with concat ($values.volumes | default list) (ternary (list (dict "name" "tls" "secret" (dict "secretName" (include "troupe.listenerSecret" .)))) list (eq $listens "true")) }}
+      volumes: {{ toJson . }}
+      {{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -76,7 +80,9 @@ spec:
 apiVersion: v1
 kind: Service
 {{ include "troupe.metadata" (list (print $name "-sockets") . "operator") }}
-  annotations: {{ toJson .Values.sockets.service.annotations }}
+  {{- with .Values.sockets.service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   type: {{ .Values.sockets.service.type }}
   selector: {{- include "troupe.selector" (list . "operator") | nindent 4 }}

@@ -117,7 +117,9 @@ spec:
 apiVersion: v1
 kind: Service
 {{ include "troupe.metadata" (prepend $labels (print $pool.fullName "-tls")) }}
-  annotations: {{ toJson $pool.service.annotations }}
+  {{- with $pool.service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   type: {{ $pool.service.type }}
   # A pod that drains is not ready, and must still be dialled if its socket drops.
@@ -130,7 +132,9 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 {{ $metadata }}
-  annotations: {{ toJson $pool.serviceAccount.annotations }}
+  {{- with $pool.serviceAccount.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 automountServiceAccountToken: false
 {{- end }}
 ---

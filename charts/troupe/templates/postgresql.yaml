@@ -42,7 +42,10 @@ spec:
     - apiVersion: v1
       kind: PersistentVolumeClaim
       metadata: {name: data}
+      # The API server adds this status and the volumeMode, and server-side apply compares the templates as a whole.
+      status: {phase: Pending}
       spec:
+        volumeMode: Filesystem
         accessModes: [ReadWriteOnce]
         resources: {requests: {storage: {{ quote $values.storage.size }}}}
         {{- with $values.storage.className }}

@@ -5,7 +5,9 @@
 apiVersion: v1
 kind: Service
 {{ include "troupe.metadata" (list $name . "operator") }}
-  annotations: {{ toJson ($service.annotations | default dict) }}
+  {{- with $service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   type: {{ $service.type | default "ClusterIP" }}
   selector: {{- include "troupe.selector" (list . "operator") | nindent 4 }}
@@ -15,7 +17,9 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 {{ include "troupe.metadata" (list $name $ "operator") }}
-  annotations: {{ toJson ($ingress.annotations | default dict) }}
+  {{- with $ingress.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   {{- with $ingress.className }}
   ingressClassName: {{ quote . }}

@@ -24,6 +24,9 @@ def _structural(node: Schema, definitions: Schema) -> Schema:
     if "properties" in schema:
         schema["properties"] = {name: _structural(item, definitions) for name, item in schema["properties"].items()}
         schema.pop("default", None)
+        # The API server drops an empty map, and server-side apply would report that difference as a conflict.
+        if not schema["properties"]:
+            del schema["properties"]
     if "items" in schema:
         schema["items"] = _structural(schema["items"], definitions)
     if schema.get("additionalProperties") is True:

@@ -1,0 +1,96 @@
+# Guards the link from a Job to its CronJob, and keeps room in etcd for each object's status.
+# The chart installs it for the namespaces that it serves. Applied as it stands, it holds for all.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: troupe-cronjobs}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs]}]
+  variables:
+    # The names of the CronJobs that the Job refers to, by owner or by label, before and after the change.
+    - name: named
+      expression: >-
+        [oldObject, object].map(job, job == null ? [] :
+          job.metadata.?ownerReferences.orValue([])
+            .map(owner, owner.kind == 'CronJob' && owner.apiVersion.startsWith('troupe.run/'), [owner.name, owner.uid])
+          + job.metadata.?labels.orValue({}).map(key, key == 'troupe.run/cronjob', [job.metadata.labels[key]]))
+    - {name: added, expression: "variables.named[1].map(one, !(one in variables.named[0]), one[0])"}
+    - {name: rights, expression: "authorizer.group('troupe.run')"}
+  validations:
+    # Such a Job holds back the CronJob's ticks and counts as its success, and Templates may take choices from its outputs.
+    # An expression may ask for two rights at most, so all that is added must name one CronJob.
+    - expression: >-
+        size(variables.added) == 0
+        || variables.rights.resource('launches').namespace(request.namespace).check('attest').allowed()
+        || variables.added.all(name, name == variables.added[0])
+          && variables.rights.resource('cronjobs').namespace(request.namespace).name(variables.added[0]).check('patch').allowed()
+      message: a CronJob as owner, or the label troupe.run/cronjob, needs the right to patch that CronJob, and both must name the same one
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: troupe-cronjobs}
+spec: {policyName: troupe-cronjobs, validationActions: [Deny]}
+---
+# etcd takes 1.5 MiB of JSON for an object with its status. One that nearly fills that could never show a status.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: troupe-sizes}
+spec:
+  # If the size cannot be worked out, etcd's own limit still applies.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs, launches, cronjobs, templates]}
+  # CEL cannot write JSON, but `format` writes nearly the same, and these variables correct for the differences.
+  # Each is evaluated only if it is needed, and has a cost limit of its own that allows one pass over 3 million characters.
+  variables:
+    # 8 KiB stay free at first. Later changes may take half of that, so that a Job of the largest size can be aborted.
+    - {name: limit, expression: "1536 * 1024 - (oldObject == null ? 8 : 4) * 1024"}
+    # The API server drops managedFields from an object that would not fit with them.
+    - name: texts
+      expression: >-
+        [object, oldObject].map(one, one != null,
+          '"%s%s"'.format([one.spec, one.metadata.map(key, key != 'managedFields', {key: one.metadata[key]})]))
+    - {name: text, expression: "variables.texts[0]"}
+    # After these two, each backslash starts an escape and each quote starts or ends a string.
+    - {name: noBackslashes, expression: 'variables.text.replace(r"\\", "__")'}
+    - {name: plain, expression: 'variables.noBackslashes.replace(r''\"'', "__")'}
+    # The quotes around the whole text make this match what lies between the strings.
+    - {name: gaps, expression: 'variables.plain.findAll(''"[^"]*"'')'}
+    - {name: syntax, expression: variables.gaps.join()}
+    - {name: spaces, expression: 'size(variables.syntax.split(" ")) - 1'}
+    # `format` gives every fraction six decimals. One that does not end in 000 is counted with 17 in JSON.
+    - {name: fractions, expression: 'size(variables.syntax.split(".")) - 1'}
+    - {name: shortFractions, expression: 'size(variables.syntax.findAll(r"\.\d{3}000"))'}
+    # Kubernetes writes each of these in six bytes. One pattern for several would be far slower than a search for each.
+    - {name: less, expression: 'size(variables.plain.split("<")) - 1'}
+    - {name: greater, expression: 'size(variables.plain.split(">")) - 1'}
+    - {name: ampersands, expression: 'size(variables.plain.split("&")) - 1'}
+    - {name: bells, expression: 'size(variables.plain.findAll(r"\\[av]"))'}
+    - {name: controls, expression: 'size(variables.plain.findAll(r"\\x[01]"))'}
+    - {name: separators, expression: 'size(variables.plain.findAll(r"\\u202[89]"))'}
+    # Only `format` escapes these.
+    - {name: unprintable, expression: 'size(variables.plain.findAll(r"\\(x7|[uU])"))'}
+    - name: bytes
+      expression: >-
+        size(bytes(variables.text)) - variables.spaces + 11 * variables.fractions - 14 * variables.shortFractions
+        + 5 * (variables.less + variables.greater + variables.ampersands) + 4 * variables.bells + 2 * variables.controls
+        + 3 * variables.separators - 3 * variables.unprintable
+  validations:
+    # No character takes more than six bytes, so most objects pass at the first test.
+    # The second lets an object change that was too large before this policy came, as long as it does not grow.
+    - expression: >-
+        6 * size(variables.text) <= variables.limit
+        || oldObject != null && object.spec == oldObject.spec && size(variables.text) <= size(variables.texts[1])
+        || size(variables.text) <= 3000000 && variables.bytes <= variables.limit
+      messageExpression: >-
+        'this %s is too large: etcd must have room for its status, so it may take %d bytes as JSON, and it takes %s.'.format([
+          request.kind.kind, variables.limit, size(variables.text) <= 3000000 ? 'about ' + string(variables.bytes) : 'far more'])
+        + ' Move playbooks, inventories or variables to a git source or a ConfigMap'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: troupe-sizes}
+spec: {policyName: troupe-sizes, validationActions: [Deny]}

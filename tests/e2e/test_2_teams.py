@@ -3,20 +3,16 @@
 import base64
 import json
 import os
-import time
 
 import pytest
-from aiohttp import web
 
 from hack.processes import until
 from tests.support import scenarios
+from tests.support.console import sign_in_cookie
 from tests.support.launching import Team, refusal
 from tests.support.plays import playbook, say, shell
 from tests.support.release import GitPod, output
 from troupe_core.kube.client import path
-from troupe_core.security.sealing import Seal
-from troupe_web.console.cookies import Cookie
-from troupe_web.console.door import SignIn
 
 
 def test_a_notifier_launches_a_template_through_the_webhooks_service(release):
@@ -50,10 +46,8 @@ def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(
     team.launcher(user := "ann@example.com")
     team.state(template := team.template(say("{{ troupe_by }} {{ troupe_url }}")), "Ready")
     key = base64.b64decode(release.get("troupe-console", "secrets")["data"]["COOKIE_SECRET"]).decode()
-    times = dict.fromkeys(("began", "active"), time.time()) | dict.fromkeys(("ends", "checked"), time.time() + 600)
-    signed_in = SignIn(who=(user, ()), subject="ann", refresh_token=None, **times)
-    Cookie("troupe", SignIn, Seal(key), "Strict", is_secure=True).write(answer := web.Response(), signed_in)
-    headers = {"Cookie": f"__Host-troupe={answer.cookies['__Host-troupe'].value}", "Origin": "https://troupe.example"}
+    cookie = sign_in_cookie(release.api, release.namespace, key, user)
+    headers = {"Cookie": cookie, "Origin": "https://troupe.example"}
     headers |= {"Authorization": f"Bearer {release.api.token}"} if release.api.token else {}
 
     def ask(where, body=None):

@@ -139,7 +139,6 @@ spec:
                           type: object
                           description: What a CronJob has set with `set_stats`.
                         hosts:
-                          properties: {}
                           type: object
                           description: '`{}` for the hosts that the Template''s Job matches. They are listed when the Template
                             changes, and hourly.'

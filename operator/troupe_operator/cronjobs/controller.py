@@ -13,8 +13,9 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.launching.parameters import check_scheduled
-from troupe_core.ledger import jobs, launches, notices
+from troupe_core.ledger import notices
 from troupe_core.ledger.database import Database
+from troupe_core.ledger.ticks import was_created
 from troupe_core.runtime.errors import NotUsableError, ReasonedError
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.references import template_labels
@@ -24,11 +25,19 @@ from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, Stall, Stalls,
 from troupe_operator.cronjobs.ticks import HEALTHY, missed, named, ticks_around
 
 MAX_ACTIVE_SHOWN = 100
+# With `Allow`, stalled Jobs pile up. The older ones were reported while they were among the latest.
+MAX_WATCHED = 10
 # Timers stand still while a machine is suspended, and know nothing of a clock that is set.
 MAX_SLEEP_SECONDS = 300
 AWAITED_SECONDS = 5
 # A Launch's name has 63 at most.
 LAUNCH_PREFIX_CHARS = 50
+
+
+def _is_tick(child: Child, cron_job: CronJob) -> bool:
+    """Users may add to a CronJob's Jobs under any name, but the admission policy lets none sign as the CronJob."""
+    by = child.by if isinstance(child, Job) else child.spec.by
+    return child.cron_job == cron_job.name and by == cron_job.actor
 
 
 class CronJobController:
@@ -91,10 +100,12 @@ class CronJobController:
         except ReasonedError as problem:
             state = problem.reason, str(problem)
 
-        stalls, next_look = self._stalls.of([] if cron_job.spec.suspend else active, now)
+        watched = [] if cron_job.spec.suspend else sorted(active, key=lambda one: one.metadata.creation_timestamp)
+        watched = watched[-MAX_WATCHED:]
+        stalls, next_look = self._stalls.of(watched, now)
         if stalls and state[0] == Reason.WAITING_FOR_JOB and cron_job.spec.concurrency_policy == "Forbid":
             state = stalls[0].reason, stalls[0].message  # The tick waits for a Job that will not end.
-        await self._report_losses(cron_job, due, state, active, stalls)
+        await self._report_losses(cron_job, due, state, watched, stalls)
         if stalls and state[0] == Reason.SCHEDULED:
             state = stalls[0].reason, stalls[0].message
         holding = {"Ready": True} if state[0] in HEALTHY else {"Ready": False, "Stalled": True}
@@ -122,7 +133,7 @@ class CronJobController:
         self, cron_job: CronJob, due: datetime | None, state: tuple[str, str], active: list[Child], stalls: list[Stall]
     ) -> None:
         """Each child is reported once, whether it is stalled or has been overtaken by the next tick."""
-        late = overtaken(active, due) if due and not cron_job.spec.suspend else ()
+        late = overtaken(active, due) if due else ()
         losses = {child.uid: why for child, why in late} | {one.child.uid: one.message for one in stalls}
         for what, why in (*losses.items(), *missed(cron_job, due, *state)):
             await notices.of_missed_tick(self._db, cron_job, self._labels(cron_job), what, why)
@@ -144,14 +155,9 @@ class CronJobController:
         if not (trigger := cron_job.trigger) or abs(now.timestamp() - trigger.at) > TRIGGER_SECONDS:
             return False
         name = cron_job.name_for(trigger)
-        if (active and not cron_job.allows_overlap) or await self._has_had(cron_job, name):
+        if (active and not cron_job.allows_overlap) or await was_created(self._db, cron_job, name, trigger.by):
             return False
         return await self._send(cron_job, name, trigger.by)
-
-    async def _has_had(self, cron_job: CronJob, name: str) -> bool:
-        """The ledger remembers a child that has run and been deleted before status told of it."""
-        has_tick = launches.has_tick if cron_job.spec.launch else jobs.has_tick
-        return await has_tick(self._db, cron_job.namespace, cron_job.name, name)
 
     async def _send(self, cron_job: CronJob, name: str, by: str) -> bool:
         """False if the name is taken."""
@@ -173,8 +179,9 @@ class CronJobController:
         this_tick = named(tick)
         if spec.starting_deadline_seconds and (now - tick).total_seconds() > spec.starting_deadline_seconds:
             return Reason.TICK_MISSED, f"{this_tick} passed its startingDeadlineSeconds"
-        is_active = any(f"{job.name}-".startswith(f"{name}-") for job in active)
-        if is_active or await self._has_had(cron_job, name):
+        is_active = any(f"{job.name}-".startswith(f"{name}-") and _is_tick(job, cron_job) for job in active)
+        # The database remembers a tick that has run and been deleted before status showed it.
+        if is_active or await was_created(self._db, cron_job, name, cron_job.actor):
             return None
         if active and not cron_job.allows_overlap:
             for job in active:
@@ -201,7 +208,7 @@ class CronJobController:
                 return
             if (body := await self._kube.get(path(kind.plural, cron_job.namespace, name))) is None:
                 raise ApiError(409, f"the {kind.kind} '{name}' was in the way, and has gone")
-            if kind(body).cron_job == cron_job.name:
+            if _is_tick(kind(body), cron_job):
                 return
 
     async def _trim_history(self, cron_job: CronJob, children: list[Child]) -> bool:

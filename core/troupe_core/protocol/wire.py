@@ -14,7 +14,7 @@ import aiohttp
 from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from troupe_core.protocol.link import Assignment, Batch, Claim, Count, Finish, Heartbeat, Orders
+from troupe_core.protocol.link import Assignment, Batch, Claim, Count, FactChanges, FactQuery, Finish, Heartbeat, Orders
 from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
@@ -70,6 +70,12 @@ class RelayCall(RteMessage):
     body: Step
 
 
+class FactsCall(RteMessage):
+    type: Literal["facts"] = "facts"
+    id: Count
+    body: FactQuery
+
+
 class Refused(RteMessage):
     """The answer to an offer from an RTE that is full or stopping."""
 
@@ -84,6 +90,7 @@ class Reply(Message):
     orders: Orders | None = None
     assignment: Assignment | None = None
     news: News | None = None
+    facts: FactChanges | None = None
 
 
 class Hint(Message):
@@ -91,7 +98,7 @@ class Hint(Message):
     """`offer`: there is a run to claim. `check`: send a heartbeat now, since a run is to stop or an errand has news."""
 
 
-Call = HeartbeatCall | ClaimCall | AppendCall | FinishCall | RelayCall
+Call = HeartbeatCall | ClaimCall | AppendCall | FinishCall | RelayCall | FactsCall
 FROM_RTE: TypeAdapter[Call | Refused] = TypeAdapter(Annotated[Call | Refused, Field(discriminator="type")])
 FROM_OPERATOR: TypeAdapter[Reply | Hint] = TypeAdapter(Annotated[Reply | Hint, Field(discriminator="type")])
 T = TypeVar("T")

@@ -112,6 +112,8 @@ class Connection:
                     await self._link.append(call.body)
                 case wire.FinishCall():
                     await self._link.finish(call.body)
+                case wire.FactsCall():
+                    reply.facts = await self._link.facts(call.body)
                 case wire.RelayCall():
                     self._identify(call.body.incarnation)
                     reply.news = await self._link.relay(call.body)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from troupe_core.protocol import wire
-from troupe_core.protocol.link import Assignment, Batch, Claim, Finish, Heartbeat, Orders
+from troupe_core.protocol.link import Assignment, Batch, Claim, FactChanges, FactQuery, Finish, Heartbeat, Orders
 from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
@@ -43,6 +43,9 @@ class SocketLink:
 
     async def relay(self, step: Step) -> News:
         return (await self._call(wire.RelayCall(id=next(self._numbers), body=step))).news or News()
+
+    async def facts(self, query: FactQuery) -> FactChanges:
+        return (await self._call(wire.FactsCall(id=next(self._numbers), body=query))).facts or FactChanges()
 
     async def _call(self, call: wire.Call) -> wire.Reply:
         if not self._sockets:

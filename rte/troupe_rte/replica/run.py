@@ -20,7 +20,7 @@ from troupe_rte.output import outcome
 from troupe_rte.output.events import EventStream, listed_host, own_line
 from troupe_rte.output.results import Results
 from troupe_rte.output.spool import RunSpool
-from troupe_rte.prepare import approval, command, inputs, layout, requirements, sources
+from troupe_rte.prepare import approval, cached_facts, command, inputs, layout, requirements, sources
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.handover import Aliases, Handover
 from troupe_rte.prepare.host import Host
@@ -153,6 +153,7 @@ class Run:
         if self._stopped_as:
             process.stop()
         async with results.written_with(self._write) as on_note:
+            on_note = cached_facts.with_refresh(on_note, self.assignment, request["playbook"], self._facilities.link)
             ending = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
         result = self._judge(ending, process.report, results, project).model_copy()
         if result.ending == Phase.SUCCEEDED and (planned := process.report.get("slices")) is not None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from hack import console, tools
+from hack import console, log_requests, tools
 from hack.kubernetes import ROOT, ControlPlane
 from hack.postgres import Postgres, create_database
 from hack.processes import Process, fetch, free_port, until
@@ -46,6 +46,7 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     plane = ControlPlane(folder / "kubernetes", started)
     database = create_database(Postgres(folder / "postgres", started).url, "troupe")
     plane.install_crds()
+    log_requests.allow(plane.api, "default")
 
     print("starting the operator, two RTE replicas behind one address, and the console")
     logs, hooks, address, token = free_port(), free_port(), free_port(), secrets.token_hex(16)

@@ -10,6 +10,7 @@ from troupe_core.api import crds
 from troupe_core.api.history import DROP_FROM, HOLD_FROM, MAKE_ROOM
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.launch import Launch
+from troupe_core.api.log_request import LogRequest
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
@@ -46,6 +47,8 @@ async def findings(session: Session) -> AsyncIterator[Finding]:
     is_hidden = not access and not await session.may("list", "services", group="", everywhere=True)
     for finding in await _operator(session, access, is_hidden):
         yield finding
+    if output := await _launch_output(session, access):
+        yield output
     if space := await _space(session):
         yield space
     for finding in await _runners(session, access, is_hidden):
@@ -72,8 +75,12 @@ async def _policy(session: Session) -> Finding:
             return "ok", "policy", "it checks who launches and approves"
     except NotUsableError as unknown:
         return "note", "policy", str(unknown)
-    is_needed = not await session.may("list", Template.plural) or await session.list(Template)
-    return "FAIL" if is_needed else "note", "policy", f"nothing launches, since {policy.MISSING}"
+    return await _mark_for_policy(session), "policy", f"nothing launches, since {policy.MISSING}"
+
+
+async def _mark_for_policy(session: Session) -> str:
+    """A namespace without Templates needs nothing of what Launches need."""
+    return "FAIL" if not await session.may("list", Template.plural) or await session.list(Template) else "note"
 
 
 async def _log_service(session: Session) -> LogAccess | None:
@@ -126,6 +133,22 @@ async def _operator(session: Session, access: LogAccess | None, is_hidden: bool)
         ("FAIL", "operator", f"{answer}; see: kubectl {where} describe pods {OPERATOR_PODS}"),
         ("note", "database", "unknown without the operator"),
     ]
+
+
+async def _launch_output(session: Session, access: LogAccess | None) -> Finding | None:
+    """None unless something keeps everyone, or this user, from proving a right to read the output of a Launch."""
+    if not access or not await session.may("get", Launch.plural):
+        return None
+    try:
+        issued = await logs.ask(session, access, ("token",), {})
+    except ApiError as error:
+        if policy.MISSING_FOR_LOGS not in str(error):
+            return None
+        return await _mark_for_policy(session), "output", policy.MISSING_FOR_LOGS
+    if await session.within(issued["namespace"]).may("create", LogRequest.plural):
+        return None
+    lacking = f"you may not create LogRequests in '{issued['namespace']}', and so cannot read the output of Launches"
+    return await _mark_for_policy(session), "output", f"{lacking}; the chart's Role for the log port gives that right"
 
 
 async def _space(session: Session) -> Finding | None:

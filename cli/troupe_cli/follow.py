@@ -9,13 +9,14 @@ from troupe_cli import render
 from troupe_cli.errors import ENDING_CODES
 from troupe_cli.launches import steps
 from troupe_cli.terminal import LogPrinter, note, paint
-from troupe_core import PROJECT_PREFIX
+from troupe_core import PROJECT_PREFIX, WRONG_LOG_KEY
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.client import actions, logs
-from troupe_core.client.session import Execution, Session
+from troupe_core.client.session import Execution, Session, without_preamble
+from troupe_core.kube.client import ApiError
 
 UNSEEN_SECONDS = 10
 QUIET_REASONS = (None, Reason.RUNNING, Reason.WAITING_FOR_SLOT)  # The output tells of these.
@@ -93,7 +94,13 @@ async def _follow_job(session: Session, job: Job, stream: TextIO, *, sent_projec
 
 async def _follow_launch(session: Session, launch: Launch, stream: TextIO) -> Launch:
     async def read(source: logs.StepLog) -> None:
-        await _print_log(session, source, LogPrinter(stream, sliced=source.sliced, label=source.label))
+        try:
+            await _print_log(session, source, LogPrinter(stream, sliced=source.sliced, label=source.label))
+        except ApiError as error:
+            if error.status != 403 or WRONG_LOG_KEY in str(error):
+                raise
+            # The exit code must still tell how the Launch ends.
+            note(f"{source.step}: {without_preamble(error)}")
 
     warning = warn_if_unseen(launch)
     launch = await session.once(launch, lambda seen: seen.status.phase, None)

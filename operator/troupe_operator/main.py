@@ -12,6 +12,7 @@ from yarl import URL
 from troupe_core.api.history import History
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
+from troupe_core.api.log_request import LogRequest
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
@@ -36,6 +37,7 @@ from troupe_operator.histories.controller import HistoryController
 from troupe_operator.histories.space import Space
 from troupe_operator.http import probes
 from troupe_operator.http.history import HistoryReader
+from troupe_operator.http.log_requests import LogRequests
 from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
@@ -107,7 +109,8 @@ async def work(
         Autoscaler(db, kube, stores[Runner], standing),
         BusyPods(kube, stores[Runner], standing, poll),
     )
-    logs = LogServer(readers_db, standing, poll, HistoryReader(history_db, seal, space, log_service).read)
+    log_requests = LogRequests(kube, stores[LogRequest], seal, scope)
+    logs = LogServer(readers_db, standing, poll, HistoryReader(history_db, seal, space, log_service).read, log_requests)
     sweep_now = asyncio.Event()
     poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
     sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, notifiers, offers.offer_now)
@@ -144,6 +147,7 @@ async def work(
             pruning.prune(archive_db, space, settings),
             enrollment.expire_requests(settings.join_request_seconds),
             notifiers.expire(),
+            log_requests.expire(),
         )
 
     async def sweep() -> None:

@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 import yaml
 
-from hack import tools
+from hack import log_requests, tools
 from hack.balancer import Balancer
 from hack.certificates import write_certificate
 from hack.kubernetes import ROOT, Api, ControlPlane
@@ -186,6 +186,7 @@ class Stack(User):
         super().__init__(servers.api, namespace or f"test-{secrets.token_hex(4)}")
         self.folder, self.started, self.cleanup = folder, started, cleanup
         self.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+        log_requests.allow(self.api, self.namespace)
         self.kubeconfig = self.api.write_kubeconfig(folder / "kubeconfig", self.namespace)
         self.database_url = create_database(servers.postgres_url, self.namespace)
         self.encryption_secret = secrets.token_hex(16)

@@ -1,8 +1,6 @@
 """Whoever looks at the page, and what they may do."""
 
-import copy
 from collections.abc import Hashable
-from typing import Self
 
 from troupe_core import GROUP
 from troupe_core.client.session import Session
@@ -36,12 +34,6 @@ class Viewer(Session):
 
     async def me(self) -> str:
         return await self._name.get(None, super().me)
-
-    def within(self, namespace: str | None) -> Self:
-        """None is for rights that hold in all."""
-        other = copy.copy(self)
-        other.namespace = namespace or ""
-        return other
 
     async def may(
         self, verb: str, resource: str, name: str = "", *, group: str = GROUP, everywhere: bool = False

@@ -11,6 +11,9 @@ jobs:
 launches:
   editable: true
   operatorVerbs: [get, list, watch, create, patch, delete, attest]
+logrequests:
+  editable: false
+  operatorVerbs: [get, list, watch, create, delete]
 notifiers:
   editable: true
   operatorVerbs: [get, list, watch, patch]

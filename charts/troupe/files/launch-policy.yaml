@@ -1,4 +1,4 @@
-# Makes the names on Launches and Jobs true. Without it, the operator runs no Launch.
+# Makes the names on Launches and Jobs true, and the claims of LogRequests. Without it, the operator runs no Launch and serves no Launch's output.
 # The chart installs it for the namespaces that it serves. Applied as it stands, it holds for all.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -119,6 +119,13 @@ spec:
           || key == 'troupe.run/resumed-by' && oldObject.spec.?suspend.orValue(false) && !object.spec.suspend)
       message: the annotations created-by, aborted-by and resumed-by of troupe.run are set along with what they name
       reason: Forbidden
+    # The operator goes by these two to decide who may read a preview's diff.
+    - expression: >-
+        oldObject == null || request.resource.resource != 'jobs' || !oldObject.metadata.?labels['troupe.run/preview'].hasValue()
+        || object.metadata.?labels['troupe.run/preview'].hasValue()
+          && variables.notes[?'troupe.run/template'].orValue('') == variables.oldNotes[?'troupe.run/template'].orValue('')
+      message: a preview keeps its label troupe.run/preview and its annotation troupe.run/template
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -146,3 +153,37 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: troupe-triggers}
 spec: {policyName: troupe-triggers, validationActions: [Deny]}
+---
+# The operator takes a LogRequest as proof that its creator has the rights that it claims.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: troupe-logs}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE], resources: [logrequests]}]
+  variables:
+    - name: templates
+      expression: authorizer.group('troupe.run').resource('templates').namespace(object.spec.launchNamespace)
+    - {name: approves, expression: variables.templates.name(object.spec.template).check('approve').allowed()}
+  validations:
+    # The operator sends this name in a dry run, and looks for these words.
+    - expression: object.metadata.name != 'troupe-policy-probe'
+      message: the policy is in force, in version 1
+    - expression: variables.templates.name(object.spec.template).check('get').allowed() || variables.approves
+      messageExpression: "'you may not read the output of this Launch: it takes get or approve on the Template ' + object.spec.template"
+      reason: Forbidden
+    - expression: >-
+        !has(object.spec.previewsOf)
+        || variables.approves && variables.templates.name(object.spec.previewsOf).check('approve').allowed()
+      message: only those who may approve can read the whole of a preview
+      reason: Forbidden
+    # Everyone may create one, so nobody must be able to keep the operator from deleting it.
+    - expression: "!has(object.metadata.finalizers)"
+      message: a LogRequest has no finalizers
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: troupe-logs}
+spec: {policyName: troupe-logs, validationActions: [Deny]}

@@ -66,12 +66,13 @@ subjects: {{ $account }}
 {{- end }}
 {{- end }}
 ---
-# The port serves nothing without the key in a Job's status, so whoever may read a Job may read its output.
+# The port serves no output without the key in a Job's status, or a LogRequest whose claim the admission policy has checked.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "troupe.metadata" (list (print $name "-logs") . "operator") }}
 rules:
   - {apiGroups: [""], resources: [services/proxy], resourceNames: ["{{ $name }}-logs:logs"], verbs: [get]}
+  - {apiGroups: [troupe.run], resources: [logrequests], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,22 +1,20 @@
-"""Reads a Job's output from the operator: through the API server's Service proxy, or at TROUPE_URL."""
+"""Reads output from the operator: a Job's with the key in its status, and a Launch's by the user's rights."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple, cast
 
-import aiohttp
-
-from troupe_core import LOG_KEY_HEADER
+from troupe_core import LOG_KEY_HEADER, PREVIEW_LABEL
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.launch import Launch, StepStatus
+from troupe_core.api.log_request import LogRequestSpec
 from troupe_core.api.resource import Body
+from troupe_core.api.template import Template
+from troupe_core.client import log_port
 from troupe_core.client.session import RETRY_SECONDS, Session, is_passing
-from troupe_core.kube.client import ApiError, path
+from troupe_core.kube.client import ApiError
 from troupe_core.protocol.pages import EventPage, HostRow, LoggedEvent
 from troupe_core.runtime.errors import DeclinedError
-
-WAIT_SECONDS = 20
 
 
 class StepLog(NamedTuple):
@@ -30,6 +28,17 @@ class StepLog(NamedTuple):
     sliced: bool
     label: str | None
     """For each of its lines."""
+    claim: LogRequestSpec
+    """The rights that it takes to read all of it."""
+
+
+class Authorized(NamedTuple):
+    """A Job's output, and how one user can read as much of it as they may."""
+
+    uid: str
+    log: LogAccess
+    claim: LogRequestSpec | None
+    """None if they read it with the key."""
 
 
 Source = Job | StepLog
@@ -39,53 +48,80 @@ def logs_of(launch: Launch, step: StepStatus) -> list[StepLog]:
     found = []
     for shown in (step.preview, step):
         if shown and shown.job and shown.uid and shown.log:
-            is_preview = shown is not step
+            is_preview, sliced = shown is not step, bool(step.sliced)
             label = " ".join([step.name] * (len(launch.steps) > 1) + ["preview"] * is_preview) or None
-            found.append(StepLog(shown.job, shown.uid, shown.log, step.name, is_preview, bool(step.sliced), label))
+            claim = LogRequestSpec(
+                launch_namespace=launch.namespace,
+                template=launch.body["spec"]["templateRef"]["name"],
+                previews_of=step.template if is_preview else None,
+            )
+            found.append(StepLog(shown.job, shown.uid, shown.log, step.name, is_preview, sliced, label, claim))
     return found
 
 
-async def _read(session: Session, job: Source, part: str, query: Body) -> Body:
-    if not job.log:
-        raise DeclinedError(f"no operator has seen the Job '{job.name}' yet; try troupe doctor")
+async def authorize(session: Session, source: Source | Authorized) -> Authorized:
+    """Chooses the widest claim that the admission policy would allow the user.
+
+    The console makes its LogRequests with its own account, so for its users this is the check that counts.
+    """
+    if isinstance(source, Authorized):
+        return source
+    if not source.log:
+        raise DeclinedError(f"no operator has seen the Job '{source.name}' yet; try troupe doctor")
+    if isinstance(source, Job):
+        claim = await _claim_for_preview(session, source, source.log)
+        return Authorized(source.uid, source.log, claim if claim and await _may_approve(session, claim) else None)
+    if await _may_approve(session, source.claim):
+        return Authorized(source.uid, source.log, source.claim)
+    template = source.claim.template
+    for verb in ("get", "approve"):
+        if await session.within(source.claim.launch_namespace).may(verb, Template.plural, template):
+            return Authorized(source.uid, source.log, source.claim.model_copy(update={"previews_of": None}))
+    raise ApiError(
+        403, f"you may not read the output of this Launch: it takes get or approve on the Template {template}"
+    )
+
+
+async def _claim_for_preview(session: Session, job: Job, log: LogAccess) -> LogRequestSpec | None:
+    """A Job does not name its Launch's Template, and the Launch may have been deleted, so the operator is asked."""
+    if PREVIEW_LABEL not in job.metadata.labels:
+        return None
+    found = (await ask(session, log, ("jobs", job.uid, "claim"), {}))["claim"]
+    # The rights are checked in the Job's own namespace, whatever its status points to.
+    return LogRequestSpec.model_validate(found | {"launchNamespace": job.namespace}) if found else None
+
+
+async def _may_approve(session: Session, claim: LogRequestSpec) -> bool:
+    if not claim.previews_of:
+        return False
+    names, there = {claim.template, claim.previews_of}, session.within(claim.launch_namespace)
+    return all([await there.may("approve", Template.plural, name) for name in names])
+
+
+async def _read(session: Session, job: Authorized, part: str, query: Body) -> Body:
+    if job.claim:
+        return await session.log_tokens.read(job.log, job.claim, ("jobs", job.uid, part), query)
     return await ask(session, job.log, ("jobs", job.uid, part), query)
 
 
-async def event_page(session: Session, job: Source, query: Body) -> EventPage:
+async def event_page(session: Session, job: Authorized, query: Body) -> EventPage:
     return cast(EventPage, await _read(session, job, "events", query))
 
 
 async def ask(session: Session, access: LogAccess, below: tuple[str, ...], query: Body) -> Body:
-    headers = {LOG_KEY_HEADER: access.key}
-    query = {name: str(value) for name, value in query.items() if value is not None}
-    timeout = float(query.get("wait", WAIT_SECONDS)) + 15
-    if not (url := os.environ.get("TROUPE_URL")):
-        where = path("services", access.namespace, f"{access.service}:logs", "proxy", *below)
-        try:
-            return await session.kube.call("GET", where, query=query, headers=headers, timeout=timeout)
-        except ApiError as error:
-            raise ApiError(error.status, f"cannot read the output through the operator's Service: {error}") from None
-    try:
-        limit = aiohttp.ClientTimeout(total=timeout)
-        address = "/".join((url.rstrip("/"), *below))
-        async with aiohttp.request("GET", address, params=query, headers=headers, timeout=limit) as response:
-            if not response.ok:
-                raise ApiError(response.status, await response.text())
-            answer: Body = await response.json()
-            return answer
-    except (aiohttp.ClientError, OSError) as error:
-        raise ApiError(0, f"cannot reach the operator at {url} (TROUPE_URL): {str(error) or 'timed out'}") from None
+    return await log_port.call(session.kube, access, below, query, {LOG_KEY_HEADER: access.key or ""})
 
 
 async def events(
-    session: Session, job: Source, query: Body, *, follow: bool, on_outage: Callable[[str], None]
+    session: Session, job: Source | Authorized, query: Body, *, follow: bool, on_outage: Callable[[str], None]
 ) -> AsyncIterator[list[LoggedEvent]]:
     """Pages of events. It resumes by event number, so an outage leaves neither a gap nor a repeat."""
     end = None
     interrupted = False
     while True:
         try:
-            page = await event_page(session, job, query | {"wait": WAIT_SECONDS if follow else None})
+            job = await authorize(session, job)
+            page = await event_page(session, job, query | {"wait": log_port.WAIT_SECONDS if follow else None})
         except ApiError as error:
             if not follow or not is_passing(error):
                 raise
@@ -102,15 +138,17 @@ async def events(
             return
 
 
-async def hosts(session: Session, job: Source) -> list[HostRow]:
+async def hosts(session: Session, source: Source | Authorized) -> list[HostRow]:
+    job = await authorize(session, source)
     found: list[HostRow] = []
     while page := (await _read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
         found += page
     return found
 
 
-async def last_lines(session: Session, job: Source, query: Body) -> tuple[list[LoggedEvent], Body]:
+async def last_lines(session: Session, source: Source, query: Body) -> tuple[list[LoggedEvent], Body]:
     """Exactly the last `tail` lines, and the query that goes on after them."""
+    job = await authorize(session, source)
     page = await event_page(session, job, query)
     found, end = page["events"], page["last"]
     while page["next"] < end:

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import copy
 import re
 from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from troupe_core import GROUP
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, ResourceT
+from troupe_core.client.log_tokens import LogTokens
 from troupe_core.kube.client import ApiError, Kube, path, plural_of
 from troupe_core.runtime.errors import DeclinedError, MissingError
 
@@ -31,7 +33,14 @@ class Session:
     def __init__(self, kube: Kube, namespace: str) -> None:
         self.kube = kube
         self.namespace = namespace
+        self.log_tokens = LogTokens(kube)
         self._me = ""
+
+    def within(self, namespace: str | None) -> Self:
+        """The same user in another namespace. None is for rights that hold in all."""
+        other = copy.copy(self)
+        other.namespace = namespace or ""
+        return other
 
     async def me(self) -> str:
         """The name by which the cluster knows the user."""

@@ -1,17 +1,18 @@
-"""Asks whether the admission policy guards a namespace's Launches."""
+"""Asks whether the admission policy guards a namespace's Launches, or its LogRequests."""
 
 from troupe_core import API_VERSION
 from troupe_core.api.launch import Launch
+from troupe_core.api.log_request import LogRequest, LogRequestSpec, manifest
+from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.runtime.errors import NotUsableError
 
 # The policy refuses this name to everyone, with these words.
 PROBE, ANSWER = "troupe-policy-probe", "the policy is in force, in version 1"
-MISSING = (
-    "no admission policy checks who launches and approves in this namespace; an admin can add it:"
-    " kubectl apply -f charts/troupe/files/launch-policy.yaml"
-)
+INSTALL = "an admin can add it: kubectl apply -f charts/troupe/files/launch-policy.yaml"
+MISSING = f"no admission policy checks who launches and approves in this namespace; {INSTALL}"
+MISSING_FOR_LOGS = f"no admission policy checks who may read the output of Launches; {INSTALL}"
 
 
 async def is_in_force(kube: Kube, namespace: str, labels: dict[str, str] | None = None) -> bool:
@@ -21,8 +22,18 @@ async def is_in_force(kube: Kube, namespace: str, labels: dict[str, str] | None 
     """
     spec, metadata = {"templateRef": {"name": PROBE}, "by": PROBE}, {"name": PROBE, "labels": labels}
     probe = {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": spec}
+    return await _refuses(kube, path(Launch.plural, namespace), probe)
+
+
+async def checks_log_requests(kube: Kube, namespace: str) -> bool:
+    """The same, for the LogRequests in the operator's namespace."""
+    probe = manifest(PROBE, LogRequestSpec(launch_namespace=namespace, template=PROBE))
+    return await _refuses(kube, path(LogRequest.plural, namespace), probe)
+
+
+async def _refuses(kube: Kube, where: str, probe: Body) -> bool:
     try:
-        await kube.call("POST", path(Launch.plural, namespace), probe, query={"dryRun": "All"})
+        await kube.call("POST", where, probe, query={"dryRun": "All"})
     except ApiError as error:
         if ANSWER in str(error):
             return True

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import asdict, dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import cast
 
 from troupe_core.ledger import packs
@@ -34,6 +34,38 @@ class Filter:
 async def head(db: Database, uid: str) -> LogHead | None:
     columns = "id, namespace || '/' || name AS key, log_key, finished_at, last_event"
     return await db.first(LogHead, f"SELECT {columns} FROM job JOIN feed ON job_id = id WHERE uid = :uid", uid=uid)
+
+
+class JobWithOwner(LogHead):
+    """Adds what decides who may read a Job's output."""
+
+    namespace: str
+    created_at: datetime
+    launch_template: str | None
+    """The Template of the Launch through which its output can be read, if there is one."""
+    step_template: str | None
+    is_preview: bool
+
+
+async def head_with_owner(db: Database, uid: str) -> JobWithOwner | None:
+    query = """
+    SELECT id, j.namespace || '/' || j.name AS key, log_key, j.finished_at, last_event, j.namespace, j.created_at,
+        CASE WHEN mode IS NULL OR mode NOT IN ('listing', 'purged') THEN l.template END AS launch_template,
+        j.template AS step_template,
+        -- Rows from before schema 0005 have no mode.
+        j.launch IS NOT NULL AND coalesce(mode = 'preview', j.name ~ '-preview-[0-9a-f]{8}$') AS is_preview
+    FROM job j JOIN feed ON job_id = id LEFT JOIN launch l ON l.uid = j.launch AND l.namespace = j.namespace
+    WHERE j.uid = :uid
+    """
+    return await db.first(JobWithOwner, query, uid=uid)
+
+
+async def is_of_namespace(db: Database, job: JobWithOwner, created: datetime) -> bool:
+    """Whether the Job ran in the namespace that was created then, or in one whose History was restored into it."""
+    query = "SELECT 1 FROM era WHERE namespace = :name AND since = :created AND archive = troupe_archive_of(:name, :at)"
+    return job.created_at >= created or bool(
+        await db.rows(query, name=job.namespace, created=created, at=job.created_at)
+    )
 
 
 async def follow(db: Database, job: LogHead, seconds: float) -> None:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from troupe_core import API_VERSION, GROUP
 from troupe_core.api.kinds import BY_PLURAL
 from troupe_core.api.resource import Body
+from troupe_core.client.log_tokens import LogTokens
 from troupe_core.kube.client import Kube
 from troupe_web.console.identity import Identity
 from troupe_web.memo import Memo
@@ -22,7 +23,7 @@ POWERS = {
     "launches": ("create", "patch", "attest"),
     "templates": ("launch", "approve"),
 }
-READABLE = sorted(BY_PLURAL.keys() - {"notifiers"})
+READABLE = sorted(BY_PLURAL.keys() - {"notifiers", "logrequests"})
 RESOURCE = re.compile(rf"/apis/{API_VERSION}/namespaces/([^/]+)/(\w+)(?:/([^/]+))?")
 LOG_PORT = re.compile(r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/(jobs|histories)/[-0-9a-f]+/\w+")
 REVIEWS_AT_ONCE = 16
@@ -34,6 +35,7 @@ class Reviewer:
     def __init__(self, kube: Kube, scopes: list[str | None]) -> None:
         self.kube, self._scopes = kube, scopes
         self.answers: Memo[bool] = Memo(RIGHTS_SECONDS)
+        self.log_tokens = LogTokens(kube)
         self._turns = asyncio.Semaphore(REVIEWS_AT_ONCE)
 
     async def allows(self, who: Identity, asked: dict[str, str]) -> bool:
@@ -72,6 +74,8 @@ class Guest(Viewer):
         super().__init__(reviewer.kube, "", reviewer.answers)
         self._reviewer, self._who, self.groups = reviewer, who, who.groups
         self.kube = Deputy(reviewer.kube, self)
+        # These prove the console's own rights. `logs.authorize` checks the guest's before one is used.
+        self.log_tokens = reviewer.log_tokens
 
     @property
     def identity(self) -> Hashable:

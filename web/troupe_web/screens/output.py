@@ -1,4 +1,4 @@
-"""The output and host results of a Job, or of one of a Launch's. The key to them stays here."""
+"""The output and host results of a Job, or of one of a Launch's. Keys and tokens never reach the browser."""
 
 import json
 
@@ -39,15 +39,17 @@ async def _find(visit: Visit, job: str) -> logs.Source:
     raise MissingError("there is no such output")
 
 
-async def _source(visit: Visit, asked: OutputQuery) -> logs.Source:
+async def _source(visit: Visit, asked: OutputQuery) -> logs.Authorized:
+    async def authorize() -> logs.Authorized:
+        return await logs.authorize(visit.viewer, await _find(visit, asked.job))
+
     key = "source", visit.request.match_info["plural"], visit.name, asked.uid, asked.job
-    return await visit.remembered(SOURCE_SECONDS, key, lambda: _find(visit, asked.job))
+    return await visit.remembered(SOURCE_SECONDS, key, authorize)
 
 
-def _sharing(source: logs.Source) -> tuple[str, str]:
-    """With the key, or whoever can write a status could name another's uid in it."""
-    assert source.log
-    return source.uid, source.log.key
+def _sharing(source: logs.Authorized) -> tuple[str | None, ...]:
+    """Viewers share an answer only if they read with the same key or rights, since the operator answers by those."""
+    return source.uid, source.log.key, source.claim.model_dump_json() if source.claim else None
 
 
 async def events(visit: Visit) -> bytes:

@@ -1,0 +1,172 @@
+"""Who may read the output of a Launch, and the whole of a preview, by each route."""
+
+import asyncio
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from hack.console import VIEWING
+from hack.processes import fetch, until
+from tests.support.console import Console, grant
+from tests.support.launching import refusal, step
+from tests.support.plays import local_hosts, say
+from troupe_core import WRONG_LOG_KEY
+from troupe_core.api.job import LogAccess
+from troupe_core.api.log_request import TOKEN_EXPIRED, TOKEN_HEADER, LogRequestSpec, name_for
+from troupe_core.client.log_tokens import LogTokens
+from troupe_core.kube.client import ApiError, Kube
+from troupe_core.security.sealing import Seal
+from troupe_operator.http.log_requests import TOKEN_SECONDS
+
+pytestmark = pytest.mark.long
+SECRET = "the-old-password"
+SUMMARY = "TASK [write it]\nchanged: [h1]\n"
+
+
+def on_templates(verbs, *names):
+    return [
+        {"apiGroups": ["troupe.run"], "resources": ["launches"], "verbs": ["get", "list", "watch", "create", "patch"]},
+        {"apiGroups": ["troupe.run"], "resources": ["templates"], "resourceNames": [*names], "verbs": verbs},
+    ][::-1]
+
+
+def person(pool, team, name, rules):
+    grant(pool.api, pool.namespace, name, rules)
+    return team.person(name)
+
+
+@pytest.fixture(scope="module")
+def case(pool, team):
+    """A workflow that waits for approval after an ordinary step, with a preview that shows a file's old content."""
+    (file := pool.folder / "password").write_text(f"{SECRET}\n")
+    file.chmod(0o666)
+    tasks = (
+        {"name": "write it", "copy": {"content": "new\n", "dest": str(file)}},
+        say(f"{{{{ lookup('file', '{file}') }}}}"),
+        {"set_stats": {"data": {"old": f"{{{{ lookup('file', '{file}') }}}}"}}},
+    )
+    job = {"inventory": local_hosts("h1"), "verbosity": 1}
+    team.template(*tasks, name="rotate", job=job, approval={"preview": True})
+    team.template(say("ordinary output"), name="plain")
+    team.template(name="flow", steps=[step("first", "plain"), step("second", "rotate", "first")])
+    desk = person(pool, team, "desk", on_templates(["get", "launch"], "flow"))
+    preview = desk.at_gate(name := desk.launch("flow"), "second")["preview"]
+    first = desk.step(name, "first")
+    return SimpleNamespace(desk=desk, name=name, target=f"launch/{name}", preview=preview, first=first, file=file)
+
+
+def token_for(pool, user, template, **more):
+    token = json.loads(fetch(f"{pool.log_url}/token")[1])["token"]
+    user.create("LogRequest", name_for(token), spec={"launchNamespace": pool.namespace, "template": template} | more)
+    return token
+
+
+def read(pool, uid, token):
+    return fetch(f"{pool.log_url}/jobs/{uid}/events", headers={TOKEN_HEADER: token})
+
+
+def test_the_command_shows_a_diff_only_to_those_who_may_approve_the_step(pool, team, case):
+    said = case.desk.troupe("logs", case.target)
+    assert "ordinary output" in said and "This is a summary" in said and SECRET not in said
+    assert case.desk.troupe("logs", case.target, "--step=second", "--tail=2").split()[:4] == [
+        *("[preview]", "PLAY", "RECAP", "[preview]")
+    ]
+    kim = person(pool, team, "kim", on_templates(["approve"], "flow", "rotate"))
+    assert f"-{SECRET}" in kim.troupe("logs", case.target)
+    other = person(pool, team, "other", on_templates(["get", "launch", "approve"], "rotate"))
+    assert "it takes get or approve on the Template flow" in other.troupe("logs", case.target, code=1)
+    assert f"-{SECRET}" in team.troupe("logs", case.preview["job"])
+
+
+def test_the_operator_takes_only_a_claim_that_the_policy_has_checked(pool, team, case):
+    preview, first = case.preview["uid"], case.first["uid"]
+    outer = person(pool, team, "outer", on_templates(["approve"], "flow"))
+    inner = person(pool, team, "inner", on_templates(["approve"], "rotate"))
+    for user in (case.desk, outer):
+        assert "only those who may approve" in refusal(token_for, pool, user, "flow", previewsOf="rotate")
+    assert "it takes get or approve" in refusal(token_for, pool, inner, "flow")
+    assert "it takes get or approve" in refusal(token_for, pool, case.desk, "flow", launchNamespace="default")
+    for token in (token_for(pool, case.desk, "flow"), token_for(pool, outer, "flow", previewsOf="flow")):
+        status, text = read(pool, preview, token)
+        assert status == 200 and "write it" in text and SECRET not in text
+        assert "ordinary output" in read(pool, first, token)[1]
+    assert "cannot change" in refusal(team.patch, name_for(token), "logrequests", previewsOf="rotate")
+    assert read(pool, preview, token_for(pool, inner, "rotate", previewsOf="rotate")) == (403, WRONG_LOG_KEY)
+    spec = {"launchNamespace": pool.namespace, "template": "flow"}
+    case.desk.create("LogRequest", name_for(own := f"{int(time.time())}.mine.mine"), spec=spec)
+    for unproven in (own, "-", json.loads(fetch(f"{pool.log_url}/token")[1])["token"]):
+        assert read(pool, first, unproven) == (403, TOKEN_EXPIRED)
+    assert "finalizers" in refusal(case.desk.create, "LogRequest", "x", metadata={"finalizers": ["a.b/c"]}, spec=spec)
+
+    # As if the Job had run in an earlier namespace of this name.
+    token = token_for(pool, case.desk, "flow")
+    pool.sql("UPDATE job SET created_at = created_at - interval '1 year' WHERE uid = %s RETURNING id", first)
+    assert read(pool, first, token) == (403, WRONG_LOG_KEY)
+    pool.sql("UPDATE job SET created_at = created_at + interval '1 year' WHERE uid = %s RETURNING id", first)
+
+
+def test_an_expired_token_is_replaced_while_the_right_lasts(pool, team, case, monkeypatch):
+    binding = grant(pool.api, pool.namespace, "temp", on_templates(["get"], "flow"))
+    claim, user = LogRequestSpec(launch_namespace=pool.namespace, template="flow"), team.person("temp")
+    text = f"{int(time.time()) - TOKEN_SECONDS}.old"
+    expired = f"{text}.{Seal(pool.encryption_secret).derive(f'log token {text}').hex()}"
+    user.create("LogRequest", name_for(expired), spec=claim.wire())
+    monkeypatch.setenv("TROUPE_URL", pool.log_url)
+
+    async def read_with_expired_token():
+        kube, access = await Kube.connect(str(pool.kubeconfig), None, "temp"), LogAccess(**case.first["log"])
+        try:
+            await (tokens := LogTokens(kube))._token(access, claim, None)
+            tokens._tokens = dict.fromkeys(tokens._tokens, expired)
+            await asyncio.to_thread(meanwhile)
+            return await tokens.read(access, claim, ("jobs", case.first["uid"], "events"), {})
+        finally:
+            await kube.close()
+
+    def meanwhile():
+        assert read(pool, case.first["uid"], expired) == (403, TOKEN_EXPIRED)
+
+    assert "ordinary output" in str(asyncio.run(read_with_expired_token()))
+
+    def meanwhile():  # noqa: F811
+        pool.api.call("DELETE", binding)
+        until(lambda: not user.may("get", "templates", "flow"), "the right to end")
+
+    with pytest.raises(ApiError, match="it takes get or approve"):
+        asyncio.run(read_with_expired_token())
+
+
+def test_a_key_opens_ordinary_output_and_only_the_summary_of_a_preview(pool, team, case):
+    job = case.preview["job"]
+    assert "ordinary output" in pool.log(case.first["job"])
+    assert SUMMARY in pool.log(job) and SECRET not in str(pool.events(job))
+    viewer = person(pool, team, "viewer", [VIEWING])
+    assert SUMMARY in viewer.troupe("logs", job)
+    assert "write it" in viewer.troupe("get", job, "--profile")
+    for change in ({"labels": {"troupe.run/preview": None}}, {"annotations": {"troupe.run/template": "plain"}}):
+        assert "a preview keeps its label" in refusal(team.patch, job, metadata=change)
+
+
+def test_the_console_goes_by_the_rights_of_each_user(pool, case):
+    console, one = Console(pool), f"launches/{pool.namespace}/{case.name}"
+    approver, launcher, other, viewer = (
+        console.client(console.user(*user))
+        for user in (
+            ("approver", "troupe-approver"),
+            ("launcher", "troupe-launcher"),
+            ("other", on_templates(["get", "approve"], "rotate")),
+            ("viewer", [VIEWING]),
+        )
+    )
+    asked = {"uid": approver.ask(one)["uid"], "job": case.preview["uid"]}
+    assert SECRET in str(approver.ask(f"{one}/events", **asked))
+    summaries = (
+        launcher.ask(f"{one}/events", **asked),
+        viewer.ask(f"jobs/{pool.namespace}/{case.preview['job']}/events", uid=case.preview["uid"]),
+    )
+    for page in summaries:
+        assert SUMMARY in "".join(event["stdout"] for event in page["events"]) and SECRET not in str(page)
+    for part in ("events", "hosts"):
+        assert other.call(f"{one}/{part}", **asked | {"job": case.first["uid"]}).status_code == 403

@@ -6,7 +6,7 @@ import sys
 from typing import TextIO
 
 from troupe_cli import render
-from troupe_cli.errors import ENDING_CODES
+from troupe_cli.errors import exit_code
 from troupe_cli.launches import steps
 from troupe_cli.terminal import LogPrinter, note, paint
 from troupe_core import PROJECT_PREFIX, WRONG_LOG_KEY
@@ -51,7 +51,7 @@ async def create_and_follow(session: Session, bodies: list[Body], output: str | 
         note(render.ending(made))
         if output:
             render.resource(made.body, output)
-        return ENDING_CODES[made.status.phase]
+        return exit_code(made.status.phase, made.status.reason)
     except BaseException as error:
         made = await creating
         name, namespace = render.reference(made), made.namespace

@@ -1,6 +1,7 @@
 """Who may read the output of a Launch, and the whole of a preview, by each route."""
 
 import asyncio
+import contextlib
 import json
 import time
 from types import SimpleNamespace
@@ -27,9 +28,9 @@ SUMMARY = "TASK [write it]\nchanged: [h1]\n"
 
 def on_templates(verbs, *names):
     return [
-        {"apiGroups": ["troupe.run"], "resources": ["launches"], "verbs": ["get", "list", "watch", "create", "patch"]},
         {"apiGroups": ["troupe.run"], "resources": ["templates"], "resourceNames": [*names], "verbs": verbs},
-    ][::-1]
+        {"apiGroups": ["troupe.run"], "resources": ["launches"], "verbs": ["get", "list", "watch", "create", "patch"]},
+    ]
 
 
 def person(pool, team, name, rules):
@@ -38,10 +39,9 @@ def person(pool, team, name, rules):
 
 
 @pytest.fixture(scope="module")
-def case(pool, team):
+def case(pool, team, tmp_path_factory):
     """A workflow that waits for approval after an ordinary step, with a preview that shows a file's old content."""
-    (file := pool.folder / "password").write_text(f"{SECRET}\n")
-    file.chmod(0o666)
+    (file := tmp_path_factory.mktemp("host") / "password").write_text(f"{SECRET}\n")
     tasks = (
         {"name": "write it", "copy": {"content": "new\n", "dest": str(file)}},
         say(f"{{{{ lookup('file', '{file}') }}}}"),
@@ -54,7 +54,7 @@ def case(pool, team):
     desk = person(pool, team, "desk", on_templates(["get", "launch"], "flow"))
     preview = desk.at_gate(name := desk.launch("flow"), "second")["preview"]
     first = desk.step(name, "first")
-    return SimpleNamespace(desk=desk, name=name, target=f"launch/{name}", preview=preview, first=first, file=file)
+    return SimpleNamespace(desk=desk, name=name, target=f"launch/{name}", preview=preview, first=first)
 
 
 def token_for(pool, user, template, **more):
@@ -115,27 +115,28 @@ def test_an_expired_token_is_replaced_while_the_right_lasts(pool, team, case, mo
     user.create("LogRequest", name_for(expired), spec=claim.wire())
     monkeypatch.setenv("TROUPE_URL", pool.log_url)
 
-    async def read_with_expired_token():
-        kube, access = await Kube.connect(str(pool.kubeconfig), None, "temp"), LogAccess(**case.first["log"])
-        try:
-            await (tokens := LogTokens(kube))._token(access, claim, None)
-            tokens._tokens = dict.fromkeys(tokens._tokens, expired)
-            await asyncio.to_thread(meanwhile)
-            return await tokens.read(access, claim, ("jobs", case.first["uid"], "events"), {})
-        finally:
-            await kube.close()
+    assert read(pool, case.first["uid"], expired) == (403, TOKEN_EXPIRED)
 
-    def meanwhile():
-        assert read(pool, case.first["uid"], expired) == (403, TOKEN_EXPIRED)
-
-    assert "ordinary output" in str(asyncio.run(read_with_expired_token()))
-
-    def meanwhile():  # noqa: F811
+    def revoke():
         pool.api.call("DELETE", binding)
         until(lambda: not user.may("get", "templates", "flow"), "the right to end")
 
-    with pytest.raises(ApiError, match="it takes get or approve"):
-        asyncio.run(read_with_expired_token())
+    async def follow():
+        kube, access = await Kube.connect(str(pool.kubeconfig), None, "temp"), LogAccess(**case.first["log"])
+        tokens = LogTokens(kube)
+
+        async def read_after_expiry():
+            tokens._tokens = dict.fromkeys(tokens._tokens, expired)
+            return await tokens.read(access, claim, ("jobs", case.first["uid"], "events"), {})
+
+        async with contextlib.aclosing(SimpleNamespace(aclose=kube.close)):
+            for _ in range(2):
+                assert "ordinary output" in str(await read_after_expiry())
+            revoke()
+            with pytest.raises(ApiError, match="it takes get or approve"):
+                await read_after_expiry()
+
+    asyncio.run(follow())
 
 
 def test_a_key_opens_ordinary_output_and_only_the_summary_of_a_preview(pool, team, case):

@@ -70,7 +70,9 @@ async def _gates(viewer: Viewer, launch: Launch) -> list[Body]:
         may_patch = await viewer.may("patch", Launch.plural, launch.name)
         can = {"approve": may_patch and not why_not[0], "reject": may_patch and not why_not[1]}
         of = {"namespace": launch.namespace, "template": launch.spec.template_ref.name}
-        found.append(of | {"step": step.name, "can": can, "whyNot": why_not[0]})
+        found.append(
+            of | {"step": step.name, "can": can, "whyNot": why_not[0], "description": launch.status.description}
+        )
     return found
 
 
@@ -83,15 +85,8 @@ async def open_gates(visit: Visit) -> list[Body]:
     ]
 
 
-async def _described(visit: Visit, gates: list[Body]) -> list[Body]:
-    """With what each one's Template says that it does."""
-    templates = [row.shown for row in await visit.rows(Template)] if gates else []
-    texts = {(one["namespace"], one["name"]): one.get("description") for one in templates}
-    return [one | {"description": texts.get((one["namespace"], one["template"]))} for one in gates]
-
-
 async def approvals(visit: Visit) -> object:
-    gates = await _described(visit, await open_gates(visit))
+    gates = await open_gates(visit)
     gates.sort(key=lambda gate: (not gate["can"]["approve"], gate["launch"]["created"], gate["launch"]["name"]))
     return page_of(gates, visit.query(ListQuery).page, len(gates))
 
@@ -117,7 +112,7 @@ async def launch(visit: Visit) -> object:
         "isDeleted": is_deleted,
         "abortedBy": found.signer(ABORTED_BY),
         "outputs": found.status.outputs and as_json(found.status.outputs),
-        "gates": [] if is_deleted else await _described(visit, await _gates(viewer, found)),
+        "gates": [] if is_deleted else await _gates(viewer, found),
         "can": can,
     }
 

@@ -13,14 +13,14 @@ const TONES = {
   bad: "Failed failed unreachable Disconnected disconnected Rejected rejected Error",
   lost: "Abandoned",
   warn: "Aborted NotApproved Suspended TickMissed draining incomplete interrupted changed drifted approval change",
-  busy: "Running running Previewing",
+  busy: "Running running Previewing Preparing",
 };
 const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((state) => [state, tone])));
 export const toneOf = (state) => TONE_OF.get(state?.split(" ").at(-1)) ?? "idle";
 
 // For a Job, a Launch or a step. Its phase alone would hide that someone has to act.
 export function stateOf({ phase, reason }) {
-  const states = { WaitingForApproval: "Needs approval", Previewing: "Previewing", Rejected: "Rejected" };
+  const states = { WaitingForApproval: "Needs approval", RecordingInputs: "Preparing", Previewing: "Previewing", Rejected: "Rejected" };
   return states[reason] ?? phase;
 }
 

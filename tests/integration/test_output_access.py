@@ -12,7 +12,7 @@ from hack.console import VIEWING
 from hack.processes import fetch, until
 from tests.support.console import Console, grant
 from tests.support.launching import refusal, step
-from tests.support.plays import local_hosts, say
+from tests.support.plays import say
 from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.job import LogAccess
 from troupe_core.api.log_request import TOKEN_EXPIRED, TOKEN_HEADER, LogRequestSpec, name_for
@@ -23,6 +23,7 @@ from troupe_operator.http.log_requests import TOKEN_SECONDS
 
 pytestmark = pytest.mark.long
 SECRET = "the-old-password"
+H1 = {"inline": 'h1 ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"'}
 SUMMARY = "TASK [write it]\nchanged: [h1]\n"
 
 
@@ -47,7 +48,7 @@ def case(pool, team, tmp_path_factory):
         say(f"{{{{ lookup('file', '{file}') }}}}"),
         {"set_stats": {"data": {"old": f"{{{{ lookup('file', '{file}') }}}}"}}},
     )
-    job = {"inventory": local_hosts("h1"), "verbosity": 1}
+    job = {"inventory": H1, "verbosity": 1}
     team.template(*tasks, name="rotate", job=job, approval={"preview": True})
     team.template(say("ordinary output"), name="plain")
     team.template(name="flow", steps=[step("first", "plain"), step("second", "rotate", "first")])

@@ -985,11 +985,13 @@ spec:
                     description: The namespace of that Service.
                     type: string
                   key:
+                    description: Opens this Job's output and no other; of a preview, only a summary. It is empty in a Launch's
+                      status.
                     type: string
-                    description: Opens this Job's output and no other. A Launch's status has none.
                 required:
                 - service
                 - namespace
+                - key
                 type: object
                 description: Where `troupe logs` finds the output.
             type: object

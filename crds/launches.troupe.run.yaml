@@ -247,13 +247,16 @@ spec:
                           description: The namespace of that Service.
                           type: string
                         key:
+                          description: Opens this Job's output and no other; of a preview, only a summary. It is empty in
+                            a Launch's status.
                           type: string
-                          description: Opens this Job's output and no other. A Launch's status has none.
                       required:
                       - service
                       - namespace
+                      - key
                       type: object
-                      description: Where `troupe logs` finds its output.
+                      description: Where `troupe logs` finds its output. Reading it takes `get` or `approve` on the Launch's
+                        Template.
                     hosts:
                       properties:
                         total:
@@ -407,13 +410,16 @@ spec:
                               description: The namespace of that Service.
                               type: string
                             key:
+                              description: Opens this Job's output and no other; of a preview, only a summary. It is empty
+                                in a Launch's status.
                               type: string
-                              description: Opens this Job's output and no other. A Launch's status has none.
                           required:
                           - service
                           - namespace
+                          - key
                           type: object
-                          description: Where `troupe logs` finds its output.
+                          description: Where `troupe logs` finds its output. Reading it takes `get` or `approve` on the Launch's
+                            Template.
                         hosts:
                           properties:
                             total:

@@ -77,8 +77,12 @@ class LogAccess(Model):
     """The operator's log Service."""
     namespace: str
     """The namespace of that Service."""
-    key: str | None = None
-    """Opens this Job's output and no other. A Launch's status has none."""
+    key: str
+    """Opens this Job's output and no other; of a preview, only a summary. It is empty in a Launch's status."""
+
+    def without_key(self) -> "LogAccess":
+        """The key stays as an empty string, since an older operator cannot read a status that lacks it."""
+        return self.model_copy(update={"key": ""})
 
 
 class JobStatus(Status):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from troupe_core import CRON_LABEL
 from troupe_core.api.common import INT32, Model, Moment, ShortName, Status, freeze, rules
@@ -74,8 +74,8 @@ class StepJob(Model):
     """The name of the Job."""
     uid: str | None = None
     """Its uid."""
-    log: LogAccess | None = None
-    """Where `troupe logs` finds its output."""
+    log: Annotated[LogAccess, AfterValidator(LogAccess.without_key)] | None = None
+    """Where `troupe logs` finds its output. Reading it takes `get` or `approve` on the Launch's Template."""
     hosts: HostCounts | None = None
     """Its hosts by result."""
 
@@ -244,6 +244,12 @@ class Launch(Resource[LaunchSpec, LaunchStatus]):
     @property
     def steps(self) -> list[StepStatus]:
         return self.status.steps or []
+
+    @property
+    def shows_log_keys(self) -> bool:
+        """An older operator wrote them. They open the output to everyone who may read the Launch."""
+        steps = self.body.get("status", {}).get("steps", [])
+        return any(job.get("log", {}).get("key") for step in steps for job in (step, step.get("preview", {})))
 
     @property
     def cron_job(self) -> str | None:

@@ -19,6 +19,7 @@ from troupe_core.protocol.history import EntryQuery, HostQuery, Text
 from troupe_core.security.sealing import Seal, same_secret
 from troupe_operator.histories.controller import key_of
 from troupe_operator.histories.space import Space
+from troupe_operator.http import preview_output
 from troupe_operator.jobs import status
 from troupe_operator.jobs.reporting import LogService
 
@@ -42,7 +43,8 @@ class HistoryReader:
             return {"used": await self.space.measure(), "limit": self.space.limit}
         await self._file_latest(archive)
         if part == "entries":
-            return {"entries": await history.entries(self.db, archive, EntryQuery.model_validate(query))}
+            entries = await history.entries(self.db, archive, EntryQuery.model_validate(query))
+            return {"entries": [preview_output.entry(one) for one in entries]}
         if part == "hosts":
             return {"hosts": await history.hosts(self.db, archive, HostQuery.model_validate(query))}
         return {

@@ -13,7 +13,7 @@ from troupe_core.ledger.rows import JobView, Pool, RunRow, SlotWaiter
 from troupe_core.values.sizes import memory_text
 from troupe_core.values.wording import left_out_clause, success
 from troupe_operator.control.conditions import conditions, holding_in
-from troupe_operator.jobs import outputs, progress
+from troupe_operator.jobs import outputs, previews, progress
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
 REFUSED = "the API server refused the whole status"
@@ -32,6 +32,7 @@ def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
 
 def of_row(row: JobView, log: LogAccess) -> JobStatus:
     """All that does not need the resource."""
+    row = previews.without_host_data(row)
     reason, message = _explain(row)
     merged = outputs.merged(row.outputs)
     # Rows change all through a run, and status is not written for each change.

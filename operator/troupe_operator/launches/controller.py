@@ -67,6 +67,8 @@ class LaunchController:
             self._to_retire.add(launch.uid)
         elif not launch.is_final and change.is_new_intent:
             self.to_conduct.add(launch.key)
+        elif launch.is_final and launch.shows_log_keys:
+            self._to_report.add(launch.key)
         elif launch.is_final and (seconds := expiry.seconds_until_tended(launch)) is not None:
             self._to_report.add_after(launch.key, seconds)
 

@@ -12,15 +12,12 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After, Approval
 from troupe_core.kube.policy import MISSING
 from troupe_core.launching.plan import COMMIT, Plan, PlannedStep
-from troupe_core.values.wording import some_of
 from troupe_operator.launches.coverage import Coverage, coverage_of
 
 MESSAGE_CHARS = 1000
 REFUSALS = (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT, Reason.POLICY_MISSING)
 # A step that ends so has changed nothing, unless an earlier slice or attempt of its Job had started.
 HELD_BACK = (*REFUSALS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED, Reason.HOST_NOT_MATCHED)
-# With these reasons, a Job's message may quote a task's result. Only approvers may read those of a preview.
-QUOTING_RESULTS = (Reason.TASK_FAILED, Reason.HOST_UNREACHABLE, Reason.STOPPING)
 NO_HOSTS_YET = "no play matches a host; if an earlier step creates its hosts, give this step refresh: true"
 PLAN_LOST = "the database has lost the plan of this Launch"
 
@@ -120,10 +117,9 @@ class Flow:
 
     def _note(self, step: StepStatus, shown: StepJob, seen: Seen) -> None:
         status = seen.status
-        shown.job, shown.uid, shown.log, shown.hosts = seen.job, seen.uid, status.log, status.hosts
+        shown.job, shown.uid, shown.hosts = seen.job, seen.uid, status.hosts
+        shown.log = status.log and status.log.without_key()
         step.message = status.message and status.message[:MESSAGE_CHARS]
-        if shown is not step and status.reason in QUOTING_RESULTS:
-            step.message = f"a task failed on {some_of(status.failed_hosts or ['a host'])}"[:MESSAGE_CHARS]
         self._note_commit(step, status)
 
     def _note_commit(self, step: StepStatus, status: JobStatus) -> None:

@@ -34,6 +34,9 @@ class Reporting:
     async def report(self, key: str) -> float | None:
         if (launch := await self.store.get(key)) is None:
             return None
+        if launch.is_final and launch.shows_log_keys:
+            await self.store.set_status(launch, launch.status)
+            return AT_ONCE
         if launch.is_final:
             return await expiry.tend(self.kube, launch, is_needed=lambda: False)
         if (row := await launches.view(self.db, launch.uid)) is None or row.progress is None:

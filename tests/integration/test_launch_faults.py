@@ -68,8 +68,7 @@ def test_of_approval_rejection_timeout_and_abort_one_decides(stack, crew):
     for name in [race(number) for number in range(12)]:
         gate, work = (status := crew.outcome(name))["steps"]
         assert gate["reason"] in ("Approved", "Rejected", "ApprovalTimedOut", "Aborted")
-        running = [job for job in crew.jobs_of(name) if not job["spec"].get("listHosts")]
-        assert len(running) == ("job" in work) <= (gate["reason"] == "Approved")
+        assert len(crew.jobs_of(name)) == ("job" in work) <= (gate["reason"] == "Approved")
         assert crew.ran(name) in {"Succeeded": [["a"]], "Aborted": [[], ["a"]], "Failed": [[]]}[status["phase"]]
 
 

@@ -118,7 +118,9 @@ class Team(Person):
         return status["conditions"][0]["message"]
 
     def jobs_of(self, launch):
-        return [job for job in self.list() if job["metadata"].get("labels", {}).get("troupe.run/launch") == launch]
+        """Those that run tasks, and not those that record inputs."""
+        own = (job for job in self.list() if job["metadata"].get("labels", {}).get("troupe.run/launch") == launch)
+        return [job for job in own if not job["spec"].get("listHosts")]
 
 
 def step(name, template, *after, **more):

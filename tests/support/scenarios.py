@@ -72,7 +72,7 @@ def approval(team, source, commit):
     team.apply("launches/approval.yaml")
     rejected, late = desk.launch("tune", {"workers": 8}), desk.launch(team.template(approval={"timeoutSeconds": 1}))
     assert "+workers = 8" in oncall.troupe("reject", f"launch/{rejected}", "-m", "not today")
-    assert "rejected by oncall: not today" in desk.troupe("wait", f"launch/{rejected}", code=3)
+    assert "rejected by oncall: not today" in desk.troupe("wait", f"launch/{rejected}", code=7)
     assert [job["spec"]["check"] for job in team.jobs_of(rejected)] == [True]
     assert desk.outcome(late)["reason"] == "ApprovalTimedOut" and not team.jobs_of(late)
 

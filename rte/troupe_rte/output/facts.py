@@ -30,7 +30,7 @@ class FactUpdates:
 
     def take(self) -> dict[str, str | None]:
         pending, self._pending = self._pending, {}
-        return {name: update and self._sealed(update) for name, update in pending.items()}
+        return {name: self._sealed(update) if update else None for name, update in pending.items()}
 
     def _sealed(self, update: HostFacts) -> str:
         text = update.text()

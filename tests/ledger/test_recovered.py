@@ -1,13 +1,16 @@
 """Which successful Launches are reported as Recovered, and which of a pager's incidents they resolve."""
 
 import json
+from pathlib import Path
 from unittest import mock
 from uuid import uuid4
 
 from apprise.plugins import pagerduty
 
+from hack.postgres import query
 from tests.ledger.test_notices import notifier, outlets, told
 from tests.support.books import with_books
+from troupe_core.ledger import notices
 
 
 async def end(books, phase, cron_job=None, scope=None, resumes=None):
@@ -64,3 +67,16 @@ async def test_a_manual_success_resolves_the_incidents_of_the_cronjobs_that_had_
             await inbox.done(inbox.is_empty)
     last = {one.json["dedup_key"]: one.json["event_action"] for one in inbox.requests}
     assert last == dict.fromkeys(("a/cronjob/nightly/web", "a/cronjob/weekly/web", "a/template/t/web"), "resolve")
+
+
+@with_books
+async def test_an_upgrade_repeats_no_recovery_and_forgets_no_failure(books):
+    for phase, scope in (("Failed", None), ("Succeeded", None), ("Succeeded", "web"), ("Failed", "web")):
+        await end(books, phase, scope=scope)
+    undo = "ALTER TABLE launch DROP recovered_by; ALTER TABLE delivery DROP body_digest; DROP INDEX launch_resumed;"
+    migration = Path(notices.__file__).parent / "migrations/versions/v0008_hooks.sql"
+    query(books.database_url, undo + migration.read_text())
+    listener = await notifier(books, when=["Recovered"])
+    for scope, heard in ((None, []), ("web", [["Recovered"]])):
+        await end(books, "Succeeded", scope=scope)
+        assert await told(books, listener) == heard

@@ -127,12 +127,14 @@ def test_a_schedule_that_cannot_run_is_reported_at_its_first_run_and_a_resume_re
         assert words in pool.inbox.next(name, "cronjob.schedule_missed", "/all")["message"]
         pool.wait(name, "cronjobs", conditions=lambda found, reason=reason: found[0]["reason"] == reason)
 
+    team.state(template, "SecretMissing")
     (first,) = pool.status("no-secret", "cronjobs")["active"]
     pool.secret("late", {"pin": "masked-word"})
     pool.inbox.next(first, "launch.failed", "/all")
     pool.wait("no-secret", "cronjobs", conditions=lambda found: found[0]["reason"] == "Scheduled")
     flag.touch()
-    resumed = team.launch(template, resumes={"name": first})
+    team.troupe("rerun", "--failed", f"launch/{first}")
+    (resumed,) = (one["metadata"]["name"] for one in pool.list("launches") if "resumes" in one["spec"])
     assert "Recovered" in pool.inbox.next(resumed, "launch.changed", "/all")["events"]
     assert [len(pool.inbox.about(name, "/all")) for name in causes] == [1, 1, 1]
 

@@ -258,6 +258,17 @@ def test_a_handler_that_is_gone_makes_one_whole_rerun_incomplete(bench):
 
 
 @long
+@pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
+def test_a_host_that_no_play_matches_any_more_is_incomplete_unless_the_job_leaves_it_out(bench, more):
+    plays = play("web", CONFIG, FAIL, handlers=[RESTART])
+    first = bench.run(plays)
+    bench.spec(plays, files={"hosts": "a\n[web]\nb\n[all:vars]\nansible_connection=local"})
+    job = whole_rerun(bench, first, **more)
+    assert (job.reason, job.results["a"]) == ("Incomplete", "incomplete") and "notified 'restart'" in job.message
+    assert whole_rerun(bench, first, limit="b", **more).phase == "Succeeded"
+
+
+@long
 def test_a_host_that_leaves_the_play_before_the_task_that_changed_it_is_incomplete(bench):
     leave = {"meta": "end_host", "when": f"not ({NOT_DONE})"}
     job = bench.run(play("a", leave, CONFIG, FAIL, handlers=[RESTART]), **RETRY)

@@ -64,6 +64,10 @@ class Course:
         for host in options["part"]["hosts"] if options["part"] else ():
             owed = self.share.owed.get(host)
             self.roster.edit(host).owed = owed if owed and owed["play"] in keys else None
+        # No play may match such a host any more, and then it needs a row that says what it lacks.
+        if self.share.is_whole and (lacking := self.follow_ups.lacking_hosts()):
+            for host in lacking.intersection(survey.matching(["all"]) or ()):
+                self.roster.edit(host)
 
     def hand_on(self, record: lessons.Record) -> None:
         content = lessons.packed(record, self._options["workspace"])

@@ -244,6 +244,9 @@ class FollowUps:
         """Says what the host may still need. Check mode changes nothing, so it leaves that to the real run."""
         return (self._notifications.undelivered(host, play) or self._lost.cause(host)) if self.log.is_on else None
 
+    def lacking_hosts(self) -> set[str]:
+        return set(filter(self.lacks, self._earlier.notifications))
+
     def finish_host(self, host: str, *, is_incomplete: bool = False) -> None:
         if not is_incomplete:
             self.log.release(host)

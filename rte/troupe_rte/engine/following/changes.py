@@ -5,6 +5,7 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from troupe_rte.engine.following import facts
 from troupe_rte.engine.patches.marks import as_shown
 from troupe_rte.engine.patches.patching import Wrapper, around
 
@@ -83,7 +84,8 @@ class Changes:
     def unnoted(self) -> Iterator[None]:
         noting, self._noting = self._noting, False
         try:
-            yield
+            with facts.replaying():
+                yield
         finally:
             self._noting = noting
 
@@ -97,14 +99,15 @@ class Changes:
         """The host's registered variables, and those from `set_fact`."""
         return dict(self._manager._variable_manager._nonpersistent_fact_cache.get(host, {}))
 
-    def without_gathered(self, change: Change) -> Change:
-        """An earlier run's facts must not replace those that this run has gathered."""
+    def repeat_keeping_facts(self, change: Change) -> None:
+        """An earlier run's facts must not replace those that this run has gathered, or those in the fact cache."""
         method, arguments, named = change
         cache = self._manager._variable_manager._fact_cache
-        if method != "set_host_facts" or not cache.contains(host := arguments[0]):
-            return change
-        gathered = cache.get(host)
-        return method, (host, {name: value for name, value in arguments[1].items() if name not in gathered}), named
+        if method == "set_host_facts" and cache.contains(host := arguments[0]):
+            gathered = cache.get(host)
+            arguments = host, {name: value for name, value in arguments[1].items() if name not in gathered}
+        with facts.replaying():
+            self.repeat((method, arguments, named))
 
     def peek(self) -> list[Change]:
         return list(self._made)

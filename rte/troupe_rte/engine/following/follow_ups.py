@@ -231,7 +231,7 @@ class FollowUps:
         handlers = self._batch.iterator.handlers
         if not any(one.is_host_notified(host) and step_of(one) == entry["handler"] for one in handlers):
             for change in entry["changes"]:
-                self._changes.repeat(self._changes.without_gathered(change))
+                self._changes.repeat_keeping_facts(change)
 
     def finish_play(self, host: str) -> bool:
         """Returns whether the host has had all that follows from its changes in this play."""

@@ -86,6 +86,10 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
         page.get_by_label("pin").press("Enter")
         expect(state(page)).to_have_text("Needs approval")
         expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+        expect(page.locator(".preview")).to_contain_text(re.compile("would change web7.*Only those who may", re.S))
+        expect(page.get_by_role("region", name="Output")).to_contain_text("changed: [web7]")
+        assert "+redis" not in page.content()
+        team.patch(template, "templates", description="Do something else")
 
         with console.page(browsers, lead, "approvals", name=name) as inbox:
             card = inbox.get_by_role("region", name=f"Approval of {template}")

@@ -20,7 +20,12 @@ export const toneOf = (state) => TONE_OF.get(state?.split(" ").at(-1)) ?? "idle"
 
 // For a Job, a Launch or a step. Its phase alone would hide that someone has to act.
 export function stateOf({ phase, reason }) {
-  const states = { WaitingForApproval: "Needs approval", RecordingInputs: "Preparing", Previewing: "Previewing", Rejected: "Rejected" };
+  const states = {
+    WaitingForApproval: "Needs approval",
+    RecordingInputs: "Preparing",
+    Previewing: "Previewing",
+    Rejected: "Rejected",
+  };
   return states[reason] ?? phase;
 }
 

@@ -34,10 +34,11 @@ export function Parameters({ launch: { parameters, secrets } }) {
 
 // Hosts that would get the same change are listed together.
 function changesFrom() {
-  const [changes, diffs, unseen] = [new Map(), new Map(), { skipped: new Set(), isCut: false }];
+  const [changes, diffs, unseen] = [new Map(), new Map(), { skipped: new Set(), isCut: false, isSummary: false }];
   function take({ kind, host, task: name, changed, stdout }) {
     const task = plain(name ?? "");
     if (kind === "troupe" && stdout.includes("[output cut")) unseen.isCut = true;
+    if (stdout.startsWith("[This is a summary.")) unseen.isSummary = true;
     if (kind === "runner_on_file_diff") diffs.set(host, (diffs.get(host) ?? "") + stdout);
     if (!["runner_on_ok", "runner_on_failed", "runner_on_skipped"].includes(kind)) return;
     const diff = (diffs.get(host) ?? "").trimEnd();
@@ -57,7 +58,7 @@ function changesFrom() {
 
 function Preview({ launch, step }) {
   const source = sourceOf(launch, step.preview);
-  const { changes, unseen: { skipped, isCut }, take } = useMemo(changesFrom, []);
+  const { changes, unseen: { skipped, isCut, isSummary }, take } = useMemo(changesFrom, []);
   const { isDone, error } = useEvents(source, take);
   const hosts = useHosts(source, { isWanted: true, hasEnded: true }).data?.hosts.map((row) => row.host);
   if (!isDone) return html`<${ui.Waiting} error=${error} />`;
@@ -78,6 +79,7 @@ function Preview({ launch, step }) {
       ${!changes.size && !skipped.size && !isCut && html`<p>The preview has found nothing to change.</p>`}
       ${skipped.size > 0 &&
         html`<p class="notice">Skipped in the preview, and may run: ${someOf([...skipped], 10)}.</p>`}
+      ${isSummary && html`<p class="muted">Only those who may approve can see the diffs.</p>`}
       ${isCut && html`<p class="notice">The preview's output was cut, so changes are missing here.</p>`}
       ${room < 0 &&
         html`<p class="notice">There are more changes than fit here. <a href=${whole}>The preview's output</a> has all.</p>`}

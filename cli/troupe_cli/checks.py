@@ -25,6 +25,7 @@ from troupe_core.values.wording import own_pool
 
 Finding = tuple[str, str, str]
 INSTALL = "helm install troupe charts/troupe"
+AT_TROUPE_URL = LogAccess(service="", namespace="", key="")
 OPERATOR_PODS = "-l app.kubernetes.io/name=troupe,app.kubernetes.io/component=operator"
 
 
@@ -45,9 +46,9 @@ async def findings(session: Session) -> AsyncIterator[Finding]:
     access = await _log_service(session)
     # Without the right to look everywhere, finding no operator proves nothing.
     is_hidden = not access and not await session.may("list", "services", group="", everywhere=True)
-    for finding in await _operator(session, access, is_hidden):
+    for finding in (of_operator := await _operator(session, access, is_hidden)):
         yield finding
-    if output := await _launch_output(session, access):
+    if of_operator[0][0] == "ok" and (output := await _launch_output(session, access or AT_TROUPE_URL)):
         yield output
     if space := await _space(session):
         yield space
@@ -112,7 +113,7 @@ async def _operator(session: Session, access: LogAccess | None, is_hidden: bool)
     answer = ""
     try:
         # With a key that opens nothing: the refusal shows who answered, and that the ledger was asked.
-        probe = (access or LogAccess(service="", namespace="", key="")).model_copy(update={"key": "-"})
+        probe = (access or AT_TROUPE_URL).model_copy(update={"key": "-"})
         await logs.ask(session, probe, ("jobs", str(UUID(int=0)), "events"), {})
     except ApiError as error:
         answer = str(error)
@@ -135,9 +136,9 @@ async def _operator(session: Session, access: LogAccess | None, is_hidden: bool)
     ]
 
 
-async def _launch_output(session: Session, access: LogAccess | None) -> Finding | None:
+async def _launch_output(session: Session, access: LogAccess) -> Finding | None:
     """None unless something keeps everyone, or this user, from proving a right to read the output of a Launch."""
-    if not access or not await session.may("get", Launch.plural):
+    if not await session.may("get", Launch.plural):
         return None
     try:
         issued = await logs.ask(session, access, ("token",), {})

@@ -155,7 +155,7 @@ def test_a_workflow_is_rejected_and_resumed_on_a_phone(pool, team, console, brow
             page.get_by_role("heading", level=1),
         )
         expect(steps).to_have_text([re.compile("build Succeeded"), "go Needs approval", "deploy Pending"])
-        expect(page.get_by_role("region", name="Approval of")).to_contain_text("itself sets env: prod")
+        expect(page.get_by_role("region", name="Approval of")).to_contain_text("For this step alone: env: prod")
         assert browser.fits(page)
         lead.decide(first := title.inner_text(), "go", approve=False)
         page.get_by_role("link", name="Resume").click()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -15,11 +16,14 @@ from tests.support.launching import refusal, step
 from tests.support.plays import say
 from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.job import LogAccess
-from troupe_core.api.log_request import TOKEN_EXPIRED, TOKEN_HEADER, LogRequestSpec, name_for
+from troupe_core.api.log_request import TOKEN_EXPIRED, TOKEN_HEADER, LogRequest, LogRequestSpec, name_for
 from troupe_core.client.log_tokens import LogTokens
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.policy import MISSING_FOR_LOGS
 from troupe_core.security.sealing import Seal
-from troupe_operator.http.log_requests import TOKEN_SECONDS
+from troupe_operator.control.standing import Scope
+from troupe_operator.control.store import Store
+from troupe_operator.http.log_requests import KEEP, TOKEN_SECONDS, LogRequests
 
 pytestmark = pytest.mark.long
 SECRET = "the-old-password"
@@ -96,7 +100,7 @@ def test_the_operator_takes_only_a_claim_that_the_policy_has_checked(pool, team,
     assert "cannot change" in refusal(team.patch, name_for(token), "logrequests", previewsOf="rotate")
     assert read(pool, preview, token_for(pool, inner, "rotate", previewsOf="rotate")) == (403, WRONG_LOG_KEY)
     spec = {"launchNamespace": pool.namespace, "template": "flow"}
-    case.desk.create("LogRequest", name_for(own := f"{int(time.time())}.mine.mine"), spec=spec)
+    case.desk.create("LogRequest", name_for(own := f"{int(time.time()) * 1000}.mine.mine"), spec=spec)
     for unproven in (own, "-", json.loads(fetch(f"{pool.log_url}/token")[1])["token"]):
         assert read(pool, first, unproven) == (403, TOKEN_EXPIRED)
     assert "finalizers" in refusal(case.desk.create, "LogRequest", "x", metadata={"finalizers": ["a.b/c"]}, spec=spec)
@@ -111,7 +115,7 @@ def test_the_operator_takes_only_a_claim_that_the_policy_has_checked(pool, team,
 def test_an_expired_token_is_replaced_while_the_right_lasts(pool, team, case, monkeypatch):
     binding = grant(pool.api, pool.namespace, "temp", on_templates(["get"], "flow"))
     claim, user = LogRequestSpec(launch_namespace=pool.namespace, template="flow"), team.person("temp")
-    text = f"{int(time.time()) - TOKEN_SECONDS}.old"
+    text = f"{int(time.time() - TOKEN_SECONDS) * 1000}.old"
     expired = f"{text}.{Seal(pool.encryption_secret).derive(f'log token {text}').hex()}"
     user.create("LogRequest", name_for(expired), spec=claim.wire())
     monkeypatch.setenv("TROUPE_URL", pool.log_url)
@@ -172,3 +176,63 @@ def test_the_console_goes_by_the_rights_of_each_user(pool, case):
         assert SUMMARY in "".join(event["stdout"] for event in page["events"]) and SECRET not in str(page)
     for part in ("events", "hosts"):
         assert other.call(f"{one}/{part}", **asked | {"job": case.first["uid"]}).status_code == 403
+
+
+def test_no_status_and_no_history_shows_what_a_preview_has_read(pool, team, case):
+    failing = team.template(
+        {"name": "stop", "fail": {"msg": SECRET}}, job={"inventory": H1}, approval={"preview": True}
+    )
+    said = team.launcher("anna").troupe("launch", failing, "--name", "failing", code=3)
+    assert "TASK [stop]" in said and "failed: [h1]" in said and SECRET not in said
+    assert SECRET in team.troupe("logs", "launch/failing")
+    job = team.step("failing", failing)["preview"]["job"]
+    assert "a task failed (h1)" in team.status(job)["message"] and "outputs" not in team.status(case.preview["job"])
+    assert SECRET in team.troupe("get", job) and SECRET not in str(pool.read(job, "hosts"))
+    history = team.troupe("history", "--host", "h1", "-o", "json")
+    assert "write it" in history and "stop" in history and SECRET not in history
+    assert SECRET not in str([[one.get("status") for one in team.list(kind)] for kind in ("jobs", "launches")])
+    assert SECRET not in str(team.list("events"))
+    assert case.first["log"]["key"] == case.preview["log"]["key"] == ""
+
+
+def test_the_keys_that_an_older_operator_wrote_leave_the_status_and_the_output_stays_readable(pool, team):
+    status = team.outcome(name := team.launch(team.template(say("still here"))))
+    (ran,) = status["steps"]
+    ran["log"] = team.status(ran["job"])["log"]
+    pool.api.call("PATCH", path("launches", pool.namespace, name, "status"), {"status": status})
+    until(lambda: not team.status(name, "launches")["steps"][0]["log"]["key"], "the key to go")
+    assert "still here" in team.troupe("logs", f"launch/{name}")
+
+
+def test_without_the_policy_no_token_opens_anything_and_doctor_says_why(pool, team, case):
+    binding = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/troupe-logs"
+    exempt = [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [pool.namespace]}]
+    assert "output" not in case.desk.troupe("doctor")
+    token = json.loads(fetch(f"{pool.log_url}/token")[1])["token"]
+    pool.api.call("PATCH", binding, {"spec": {"matchResources": {"namespaceSelector": {"matchExpressions": exempt}}}})
+    try:
+        until(lambda: fetch(f"{pool.log_url}/token") == (403, MISSING_FOR_LOGS), "the operator to notice")
+        unchecked = {"launchNamespace": pool.namespace, "template": "flow", "previewsOf": "rotate"}
+        case.desk.create("LogRequest", name_for(token), spec=unchecked)
+        assert read(pool, case.preview["uid"], token)[0] == 403
+        assert MISSING_FOR_LOGS in case.desk.troupe("doctor", code=1)
+        assert MISSING_FOR_LOGS in team.troupe("launch", "plain")
+    finally:
+        pool.api.call("PATCH", binding, {"spec": {"matchResources": None}})
+        until(lambda: fetch(f"{pool.log_url}/token")[0] == 200, "the policy to be back")
+    assert read(pool, case.preview["uid"], token) == (403, TOKEN_EXPIRED)
+
+
+def test_the_operator_deletes_old_requests_only(pool, case):
+    old, new = (pool.get(name_for(token_for(pool, case.desk, "flow")), "logrequests") for _ in range(2))
+    old["metadata"]["creationTimestamp"] = (datetime.now(UTC) - KEEP).isoformat()
+
+    async def expire():
+        store = Store(kube := await Kube.connect(str(pool.kubeconfig)), LogRequest)
+        for body in (old, new):
+            store.hear(body, False)
+        await LogRequests(kube, store, Seal("unused"), Scope.of(pool.namespace, [])).expire()
+        await kube.close()
+
+    asyncio.run(expire())
+    assert [bool(pool.get(one["metadata"]["name"], "logrequests")) for one in (old, new)] == [False, True]

@@ -109,7 +109,7 @@ async def event_page(session: Session, job: Authorized, query: Body) -> EventPag
 
 
 async def ask(session: Session, access: LogAccess, below: tuple[str, ...], query: Body) -> Body:
-    return await log_port.call(session.kube, access, below, query, {LOG_KEY_HEADER: access.key or ""})
+    return await log_port.call(session.kube, access, below, query, {LOG_KEY_HEADER: access.key})
 
 
 async def events(

@@ -33,11 +33,15 @@ class LogRequests:
         self._kube, self._store, self._seal, self._scope = kube, store, seal, scope
         self._rights: dict[str, Rights] = {}
         self._check_policy_at = 0.0
+        self._policy_missed_at = 0.0
 
     async def issue_token(self, _: web.Request) -> object:
         """Tokens are issued only under the policy, so nobody can prepare a LogRequest before it is installed."""
         await self._require_policy()
-        return {"token": self._signed(f"{int(time.time())}.{secrets.token_hex(16)}"), "namespace": self._scope.home}
+        return {
+            "token": self._signed(f"{int(time.time() * 1000)}.{secrets.token_hex(16)}"),
+            "namespace": self._scope.home,
+        }
 
     async def rights_of(self, token: str) -> Rights:
         if not self._is_valid(token):
@@ -66,13 +70,15 @@ class LogRequests:
     def _is_valid(self, token: str) -> bool:
         if not (token.isascii() and same_secret(token, self._signed(token.rpartition(".")[0]))):
             return False
-        return time.time() - int(token.partition(".")[0]) < TOKEN_SECONDS
+        # A LogRequest for an earlier token may have been created while the policy was missing.
+        return int(token.partition(".")[0]) / 1000 > max(time.time() - TOKEN_SECONDS, self._policy_missed_at)
 
     async def _require_policy(self) -> None:
         if (now := time.monotonic()) < self._check_policy_at:
             return
         try:
             if not await policy.checks_log_requests(self._kube, self._scope.home):
+                self._policy_missed_at = time.time()
                 raise web.HTTPForbidden(text=policy.MISSING_FOR_LOGS)
         except NotUsableError as unknown:
             raise web.HTTPForbidden(text=str(unknown)) from None

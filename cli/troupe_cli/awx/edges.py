@@ -44,6 +44,12 @@ class Edges:
         except graphlib.CycleError:
             return None
 
+    def ancestors(self, order: list[str]) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for key in order:
+            found[key] = {one for parent in self._parents[key] for one in (parent, *found[parent])}
+        return found
+
     def may_outlast(self, gate: str, order: list[str]) -> bool:
         """Whether some step can still start after the gate has been refused."""
         before, doomed = {gate}, {gate}

@@ -140,7 +140,8 @@ class Inventories:
                     source.fault(f"its credential and {clash.pop().title} of another source set the same variables")
                 result.wiring.add(wiring)
                 source.notes.differ("its credential is in reach of the playbooks that use the inventory")
-        source.notes.differ("every Job reads it anew, so there is no sync")
+        how = "at the commit that the Job runs" if kind == "scm" else "itself"
+        source.notes.differ(f"each Job reads it {how}, and keeps nothing from an earlier sync")
         if kind == "scm":
             self._from_project(source, settings, result)
         elif kind not in PLUGINS:

@@ -50,6 +50,8 @@ class Jobs:
         inventory = self._add_inventory(order, wiring, project, git)
         flags = {"ANSIBLE_BECOME": "become_enabled", "ANSIBLE_FORCE_HANDLERS": "force_handlers"}
         wiring.env |= {key: "true" for key, name in flags.items() if template.flag(name)}
+        # AWX keeps facts for ever, and Ansible's default is a day.
+        wiring.env |= {"ANSIBLE_CACHE_PLUGIN_TIMEOUT": "0"} if template.flag("use_fact_cache") else {}
         # In AWX, a play without hosts fails no workflow, and an inventory that does not parse does.
         wiring.env |= {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true"} if order.workflow else {}
         weak = {name: value for name, value in (defaults or {}).items() if name not in wiring.injected}

@@ -138,11 +138,14 @@ class Outcome:
         if kind != "Secret":
             notes.say(f"{'a draft of the' if notes.obstacles else 'the'} {kind} in `{manifest.path}`")
 
+    def secret_name(self, namespace: str, item: Item, part: str) -> str:
+        return self.name("Secret", namespace, (item.key, part), f"{item.name} {part}")
+
     def add_secret(
         self, namespace: str, item: Item, part: str, data: dict[str, str], use: str = "job"
     ) -> dict[str, str]:
         """Returns the reference to it. What is secret in `data` must be marked as to be filled in."""
-        name = self.name("Secret", namespace, (item.key, part), f"{item.name} {part}")
+        name = self.secret_name(namespace, item, part)
         data = {key: value if self.hider.scrubbed(value) == value else to_fill(key) for key, value in data.items()}
         self.add("Secret", namespace, name, item, Notes(), labels={USE_LABEL: use}, stringData=data)
         where = f"`{self.manifests['Secret', namespace, name].path}`"

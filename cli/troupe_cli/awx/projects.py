@@ -29,7 +29,7 @@ class Projects:
         if project.text("scm_refspec"):
             project.notes.differ("`scm_refspec` is not used: a Job's `ref` names what to fetch")
         if not project.flag("scm_update_on_launch") and not re.fullmatch("[0-9a-f]{40}", project.text("scm_branch")):
-            project.notes.differ("each Job takes the latest commit, where AWX takes that of its last sync")
+            project.notes.differ("each Launch takes the latest commit, where AWX takes that of its last sync")
         is_ssh, login, owner, part = not re.match(r"(?i)(https?|git|file)://|/", url), {}, project, "git"
         if (found := LOGIN_IN_URL.search(url)) and (found["password"] or not is_ssh):
             url = LOGIN_IN_URL.sub(lambda _: f"{found['user']}@" if is_ssh else "", url, count=1)

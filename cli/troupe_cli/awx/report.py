@@ -31,7 +31,10 @@ INTRODUCTION = f"""\
 
 - Host keys are checked, so each SSH Secret has a `known_hosts`.
 - Nobody approves their own Launch. A secret answer needs 4 characters or more.
-- Outside a workflow, a playbook that matches no host fails.
+- Outside a workflow, a playbook that matches no host fails. In a workflow it succeeds, as in AWX, and also when the
+  limit has no host of the step's inventory, where AWX fails.
+- A workflow's steps run the commit that the first of them finds, until a step with `refresh` finds the next. An
+  approval holds the steps after it to their commit and inventory, except from a step with `refresh` on.
 - Playbooks get `awx_job_id`, `awx_job_launch_type`, `awx_job_template_name`, `awx_user_name`, `awx_user_email`,
   `awx_project_revision`, `awx_inventory_name`, in a workflow `awx_workflow_job_id` and `awx_workflow_job_name`, and
   their `tower_` twins. An id is unique, and does not count up. AWX's other variables, and its `JOB_ID`, are not set.

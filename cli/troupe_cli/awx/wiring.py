@@ -43,7 +43,7 @@ class Mover:
 
     def __init__(self, out: Outcome, owner: Item, namespace: str, part: str = "variables") -> None:
         self._out, self._owner, self._namespace, self._part = out, owner, namespace, part
-        name = out.name("Secret", namespace, (owner.key, part), f"{owner.name} {part}")
+        name = out.secret_name(namespace, owner, part)
         self._prefix = f"secret_{name.removesuffix('-variables').replace('-', '_')}_"
         self._moved: dict[str, str] = {}
 

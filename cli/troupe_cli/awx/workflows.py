@@ -13,6 +13,7 @@ from troupe_cli.awx.items import Item, Notes, quoted
 from troupe_cli.awx.order import Order
 from troupe_cli.awx.outcome import to_fill
 from troupe_cli.awx.surveys import AS_PARAMETERS, Survey, asked_fields
+from troupe_cli.awx.syncs import Reads, refreshing
 from troupe_cli.awx.templates import Templates, Variables
 from troupe_cli.awx.wiring import Wiring
 from troupe_core.api.common import INT32, UID
@@ -22,7 +23,7 @@ OF_NODES = {"identifier", "workflow_job_template", "workflow", "labels"}
 LOST = "it names nothing to run: an approval that an old `awx export` has lost, or a template that was deleted"
 # What each does, for people, and its task.
 HELPERS = {
-    "sync": ("Stands for a sync: every Job reads its project and its inventory anew", "debug: {msg: Nothing to sync}"),
+    "sync": ("Stands for a sync, which the steps after it do themselves", "debug: {msg: Nothing to sync}"),
     "refused": ("Fails a workflow whose approval was not given", "fail: {msg: An approval was not given}"),
 }
 
@@ -37,6 +38,8 @@ class Workflow:
         self._survey = Survey.of(item, self._out.hider)
         self._specs: dict[str, tuple[Item, Body]] = {}
         self._prompts: dict[str, Body] = {}
+        self._reads: dict[str, Reads] = {}
+        self._syncs: dict[str, Item] = {}
 
     def convert(self) -> str:
         item, schedule, survey = self._item, self._schedule, self._survey
@@ -129,8 +132,9 @@ class Workflow:
             seconds = Item("approval", "", None, given, faults=node.faults).number("timeout")
             return {"approval": {"timeoutSeconds": min(seconds, INT32) if seconds > 0 else INT32}}
         if target.kind != "job_template":
+            self._syncs[node.name] = target
             self._notes.differ(
-                f"{node.title} only succeeds, since {target.title} needs no sync; a Job that cannot read it fails"
+                f"{node.title} only succeeds: the steps that use {target.title} read it, and fail if they cannot"
             )
             return self._helper("sync")
         name = self._out.name("Template", self._namespace, (self._name, node.name), f"{self._name} {step}")
@@ -160,9 +164,9 @@ class Workflow:
         declared = self._survey.parameters
         variables = {name: value for name, value in own.values.items() if "default" not in declared.get(name, {})}
         defaults = theirs.values | answers.values
-        job = self._templates.jobs.spec(
-            Order(target, self._namespace, notes, layers, self._item), wiring, variables, defaults
-        )
+        order = Order(target, self._namespace, notes, layers, self._item)
+        job = self._templates.jobs.spec(order, wiring, variables, defaults)
+        self._reads[node.name] = Reads.of(order, job["source"]["git"], self._out.catalog)
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in (*defaults, *variables, *declared):
                 notes.differ(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
@@ -190,6 +194,9 @@ class Workflow:
         if (order := (edges := Edges(nodes, steps)).order()) is None:
             self._notes.block("its nodes form a cycle")
             return [*steps.values()]
+        for key, reason in refreshing(edges.ancestors(order), self._reads, self._syncs).items():
+            steps[key]["refresh"] = True
+            self._notes.say(f"`refresh` on the step {quoted(steps[key]['name'])}, since {reason}")
         listed = [steps[key] for key in order]
         for key in order:
             # A refusal would skip the other branches too, which go on in AWX. So a step of its own fails the workflow.

@@ -1,0 +1,81 @@
+"""What `troupe import awx` writes gives AWX's result in real Ansible."""
+
+import json
+import re
+
+import pytest
+
+from tests.support import awx
+from tests.support.marked import mark, play
+from tests.support.plays import playbook, say
+from troupe_core import FILL_IN
+from troupe_core.protocol.inputs import Inputs
+
+PASSWORD, ENCODED = "the-password", "YWRtaW5pc3RyYXRvcjp0aGUtcGFzc3dvcmQ="
+INJECTORS = {
+    "extra_vars": {
+        "provider": {
+            "ip": "{{ address }}",
+            "user": "{{ user | default(omit) }}",
+            "password": "{{ password | default(omit) }}",
+        },
+        "url": "https://{{ user }}:{{ password }}@{{ address }}/",
+        "literal": ["{{ '{{ kept }}' }}{{ password }}"],
+        "file": "{{ tower.filename }}",
+    },
+    "env": {"URL": "{{ user ~ ':' ~ password }}@{{ address }}"},
+    "file": {
+        "template": "{{ address }}\n{{ user }}\npassword = {{ password }}\nbasic = {{ (user ~ ':' ~ password) | b64encode }}"
+    },
+}
+
+
+def test_only_the_secret_fields_of_a_credential_are_masked_however_an_injector_mixes_them(shop, tmp_path):
+    fields = [{"id": "address"}, {"id": "user"}, {"id": "password", "secret": True}]
+    kind = awx.exported("credential_type", "Firewall", inputs={"fields": fields}, injectors=INJECTORS)
+    login = awx.credential("fw", "Firewall", address="fw1.example.com", user="administrator", password=awx.ENCRYPTED)
+    done = awx.Import(tmp_path, awx.export(kind, login, awx.template(credentials=[login])))
+    secrets = {name: body["stringData"] for name, body in done.named("Secret").items()}
+    marks = {text for data in secrets.values() for text in data.values()}
+    assert marks == {
+        f"{FILL_IN}(password)",
+        f"{FILL_IN}(what this gives: {{{{ (user ~ ':' ~ password) | b64encode }}}})",
+    }
+
+    inputs = Inputs(
+        secrets={
+            name: {key: (ENCODED if "b64encode" in text else PASSWORD).encode() for key, text in data.items()}
+            for name, data in secrets.items()
+        },
+        config_maps={
+            name: {key: text.encode() for key, text in body["data"].items()}
+            for name, body in done.named("ConfigMap").items()
+        },
+    )
+    shown = "{{ provider.values() | join(' ') }} {{ url }} {{ literal[0] }} {{ lookup('env', 'URL') }} {{ lookup('file', file) }}"
+    tasks = say(shown), say(shown.replace(" }}", " | string | length }}"))
+    spec = done.spec("deploy")["job"] | {"source": None, "playbook": playbook(*tasks)}
+    job = shop.run(spec, inputs)
+    masked, lengths = (json.loads(text) for text in re.findall('"msg": (".*")', job.log))
+    expected = [
+        "fw1.example.com administrator {password}",
+        "https://administrator:{password}@fw1.example.com/",
+        "{{{{ kept }}}}{password}",
+        "administrator:{password}@fw1.example.com",
+        "fw1.example.com\nadministrator\npassword = {password}\nbasic = {basic}",
+    ]
+    assert masked == " ".join(expected).format(password="********", basic="********")
+    assert lengths.split() == [str(len(one.format(password=PASSWORD, basic=ENCODED))) for one in expected]
+
+
+def test_a_reference_to_a_file_that_the_job_lacks_is_refused(shop):
+    job = shop.run({"playbook": playbook(say("hello")), "env": [{"name": "URL", "value": "$(TROUPE_FILE:login/word)"}]})
+    assert job.reason == "InvalidInput" and "$(TROUPE_FILE:login/word) names no key" in job.message
+
+
+@pytest.mark.parametrize("hosts", [["a"], pytest.param(["elsewhere"], marks=pytest.mark.long)])
+def test_a_step_whose_plays_have_none_of_the_hosts_of_the_limit_succeeds_and_does_nothing(bench, hosts):
+    plays = play("db", mark("migrate")), play("localhost", mark("announce"))
+    job = bench.run(*plays, hosts=hosts, allowNoHosts=True)
+    assert (job.phase, job.results, bench.marks()) == ("Succeeded", {}, []), job.message
+    assert bench.plain("--limit=a") == (0, [])

@@ -101,6 +101,59 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
     launcher.at_gate("second", "go")
 
 
+def test_a_step_after_a_sync_runs_the_new_commit_and_a_limit_at_launch_fails_no_step(pool, team, git, tmp_path):
+    gate = Gate(tmp_path)
+    plays = {
+        "commit": playbook(gate.task, hosts="web"),
+        "migrate": playbook({"fail": {}}, hosts="db"),
+        "deploy": playbook(say("{{ lookup('file', 'version') }} on {{ inventory_hostname }}"), hosts="web"),
+        "rollback": playbook(say("rolled back")),
+    }
+    git.commit("synced", {f"{name}.yml": play["inline"] for name, play in plays.items()} | {"version": "old"})
+    members = {"web": ["web1", "web2"], "db": ["db1"]}
+    groups = [{"name": name, "related": {"hosts": [{"name": one} for one in hosts]}} for name, hosts in members.items()]
+    login = awx.credential("Synced", "Source Control", username=git.login["username"], password=ENCRYPTED)
+    objects = awx.export(
+        login,
+        awx.project(scm_url=f"{git.url}/synced", credential=login["natural_key"], scm_update_on_launch=False),
+        awx.inventory("Local", ("web1", "web2", "db1"), groups, variables="ansible_connection: local"),
+        *(
+            awx.template(
+                f"synced {name}",
+                playbook=f"{name}.yml",
+                inventory=awx.key("inventory", "Local"),
+                ask_limit_on_launch=True,
+            )
+            for name in plays
+        ),
+        awx.workflow(
+            "Synced",
+            node("commit", "synced commit", success=["sync"]),
+            node("sync", awx.key("project", "Playbooks"), success=["migrate"]),
+            node("migrate", "synced migrate", success=["deploy"], failure=["rollback"]),
+            node("deploy", "synced deploy"),
+            node("rollback", "synced rollback"),
+            ask_limit_on_launch=True,
+        ),
+    )
+    done = Import(tmp_path, objects, flags=["-n", pool.namespace])
+    (name,) = done.named("Secret")
+    pool.secret(name, git.login)
+    apply(pool, done.folder / "manifests")
+    team.state("synced", "Ready")
+    launcher = team.launcher("cai")
+    launcher.troupe("launch", "synced", "-p", "limit=web1", "--name", "synced", "--detach")
+    gate.reached()
+    git.commit("synced", {"version": "new"})
+    gate.open()
+    status = launcher.outcome("synced")
+    assert phases(status) == dict.fromkeys(("commit", "sync", "migrate", "deploy"), "Succeeded") | {
+        "rollback": "Skipped"
+    }
+    deploy = next(step for step in status["steps"] if step["name"] == "deploy")
+    assert re.findall('"msg": "(.*)"', pool.log(deploy["job"])) == ["new on web1"]
+
+
 def test_every_manifest_of_config_as_code_passes_the_api_server_and_the_operator(pool, team, tmp_path):
     done = Import(tmp_path, ROOT / "tests/fixtures/awx/config.yml", flags=["-n", pool.namespace])
     assert len(apply(pool, done.folder).splitlines()) == len(done.each())

@@ -66,7 +66,9 @@ def test_accelerated_runs_agree_too_on_the_rte_and_over_ssh(pool, sshd, tmp_path
     (site := project / "site.yml").write_text(
         site.read_text().replace("register: inner", "register: inner, delegate_to: localhost")
     )
-    host = sshd.inventory()["inline"].split()[1:]
+    host = sshd.inventory(f"ansible_remote_tmp={sshd.folder}/shared ansible_async_dir={sshd.folder}/shared")[
+        "inline"
+    ].split()[1:]
     write_files(project, {"inventory/static.ini": "\n".join(["[db]", "db1", "[all:vars]", *host])})
     write_files(project, {"inventory/host_vars/localhost": "ansible_connection: local"})
     write_files(tmp_path, {"known_hosts": sshd.known_hosts})

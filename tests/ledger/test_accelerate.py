@@ -131,16 +131,37 @@ def test_a_module_leaves_nothing_behind_for_the_next(both, host):
     assert seen[0] == seen[1] and seen[2] == "0644" and notes == []
 
 
-def test_a_task_that_outlasts_its_timeout_holds_up_no_other_and_ends_with_the_run(shop, sshd, tmp_path):
-    endless = {"shell": f"while sleep 1; do : {tmp_path}; done", "timeout": 3, "ignore_errors": True}
-    spec = {"playbook": playbook({"ping": {}}, endless, {"ping": {}}), "inventory": sshd.inventory()}
+def accelerated(shop, sshd, *tasks, meanwhile=None):
+    spec = {"playbook": playbook(*tasks), "inventory": sshd.inventory(), "accelerate": True}
     inputs = Inputs(secrets={"ssh": {key: text.encode() for key, text in sshd.login().items()}})
-    job = shop.run(spec | {"accelerate": True, "credentials": {"sshSecretRef": {"name": "ssh"}}}, inputs)
-    assert (job.phase, job.rows["target"]["ok"]) == ("Succeeded", 3) and "Timed out after 3" in job.log, job.log
-    until(lambda: not processes_naming(str(tmp_path)), "the endless task to end")
+    return shop.run(spec | {"credentials": {"sshSecretRef": {"name": "ssh"}}}, inputs, abort_when=meanwhile)
 
 
 @pytest.mark.long
+def test_a_task_whose_connection_is_lost_is_not_repeated_and_the_next_logs_in_again(shop, sshd):
+    (starts := sshd.folder / "starts").touch()
+    starts.chmod(0o666)
+    cut = []
+
+    def cut_once():
+        if starts.read_text() and not cut:
+            cut.extend(one for one in processes_naming(str(shop.folder / "rte")) if "[mux]" in one.cmdline()[0])
+            cut[0].kill()
+
+    endless = {"shell": f"echo started >>{starts}; sleep 600", "ignore_unreachable": True}
+    job = accelerated(shop, sshd, endless, {"ping": {}}, meanwhile=cut_once)
+    assert job.phase == "Succeeded" and "UNREACHABLE" in job.log and "accelerate:" not in job.log, job.log
+    assert starts.read_text() == "started\n"
+
+
+def test_a_task_that_outlasts_its_timeout_holds_up_no_other_and_ends_with_the_run(shop, sshd, tmp_path):
+    endless = {"shell": f"while sleep 1; do : {tmp_path}; done", "timeout": 2, "ignore_errors": True}
+    job = accelerated(shop, sshd, {"ping": {}}, endless, {"ping": {}})
+    assert (job.phase, job.rows["target"]["ok"]) == ("Succeeded", 3) and "Timed out after 2" in job.log, job.log
+    until(lambda: not processes_naming(str(tmp_path)), "the endless task to end")
+
+
+@pytest.mark.endurance
 def test_a_module_starts_and_ends_as_in_an_interpreter_of_its_own(both):
     environment = {"TZ": "JST-9", "LANG": "C.UTF-8", "PYTHONPATH": "/extra", "NONE": None}
     home = {"environment": {"HOME": "{{ folder.path }}"}}
@@ -169,7 +190,7 @@ def test_a_module_starts_and_ends_as_in_an_interpreter_of_its_own(both):
     assert "JST" in seen[0] and seen[1:6] == ["True", "new", "3", "ended", "own"] and notes == []
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_files_travel_both_ways_and_a_reset_logs_in_again(both):
     def described(name):
         return show({"stat": {"path": f"{{{{ folder.path }}}}/{name}"}}, "[r.stat.mode, r.stat.checksum]")
@@ -196,7 +217,9 @@ WHO = {"shell": "echo $(id -un) $(id -gn) $HOME $PWD $KEPT"}
 
 
 @pytest.mark.usefixtures("as_root")
-@pytest.mark.parametrize("method", ["sudo", pytest.param("su", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "method", [pytest.param("sudo", marks=pytest.mark.long), pytest.param("su", marks=pytest.mark.endurance)]
+)
 def test_root_keeps_one_python_until_what_a_login_reads_has_changed(both, method):
     root = {"become": True, "become_method": method}
     seen, notes = both(

@@ -89,7 +89,7 @@ class Library:
 
 
 class CodeCache:
-    """Compiles a payload's other files once. `zipimport` would compile each of them twice for every task."""
+    """Compiles each file of a payload once. `zipimport` would compile each of them twice for every task."""
 
     def __init__(self) -> None:
         self._code: dict[bytes, CodeType] = {}
@@ -106,7 +106,7 @@ class CodeCache:
 
     def _compile(self, source: bytes, path: str, *args: Any, **kwargs: Any) -> Any:
         if source not in self._code:
-            return compile(source, path, *args, **kwargs)
+            self._code[source] = compile(source, path, *args, **kwargs)
         _imp._fix_co_filename(self._code[source], path)  # type: ignore[attr-defined]
         return self._code[source]
 

@@ -11,7 +11,7 @@ from tests.support.plays import playbook, say
 from troupe_core import FILL_IN
 from troupe_core.protocol.inputs import Inputs
 
-PASSWORD, ENCODED = "the-password", "YWRtaW5pc3RyYXRvcjp0aGUtcGFzc3dvcmQ="
+PASSWORD, ENCODED = "the-password", "administrator%3Athe-password"
 INJECTORS = {
     "extra_vars": {
         "provider": {
@@ -25,7 +25,7 @@ INJECTORS = {
     },
     "env": {"URL": "{{ user ~ ':' ~ password }}@{{ address }}"},
     "file": {
-        "template": "{{ address }}\n{{ user }}\npassword = {{ password }}\nbasic = {{ (user ~ ':' ~ password) | b64encode }}"
+        "template": "{{ address }}\n{{ user }}\npassword = {{ password }}\nbasic = {{ (user ~ ':' ~ password) | urlencode }}"
     },
 }
 
@@ -39,12 +39,12 @@ def test_only_the_secret_fields_of_a_credential_are_masked_however_an_injector_m
     marks = {text for data in secrets.values() for text in data.values()}
     assert marks == {
         f"{FILL_IN}(password)",
-        f"{FILL_IN}(what this gives: {{{{ (user ~ ':' ~ password) | b64encode }}}})",
+        f"{FILL_IN}(what this gives: {{{{ (user ~ ':' ~ password) | urlencode }}}})",
     }
 
     inputs = Inputs(
         secrets={
-            name: {key: (ENCODED if "b64encode" in text else PASSWORD).encode() for key, text in data.items()}
+            name: {key: (ENCODED if "urlencode" in text else PASSWORD).encode() for key, text in data.items()}
             for name, data in secrets.items()
         },
         config_maps={

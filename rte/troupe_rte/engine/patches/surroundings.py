@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from troupe_rte.engine.patches import galaxy, read_only_caches, template_diffs, vault_errors
+from troupe_rte.engine.patches import fact_cache, galaxy, read_only_caches, template_diffs, vault_errors
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
 
@@ -30,6 +30,7 @@ def install(options: PlaybookOptions) -> None:
     _quote_no_inputs(options["workspace"])
     _keep_local_tasks_at_home()
     read_only_caches.install(options)
+    fact_cache.install(options)
     template_diffs.install(options["workspace"])
     vault_errors.install(options["workspace"])
 

@@ -118,6 +118,7 @@ def test_metadata_counts_and_so_do_later_changes_and_other_kinds(admin):
 @pytest.mark.long
 def test_a_job_of_the_largest_size_shows_its_status_and_can_be_aborted(pool):
     """Its many variables make managedFields larger than the room that is left."""
+    assert "this Job is too large" in refusal(pool.job, **of_size(ETCD_BYTES - 8000, "x"))
     spec = of_size(ETCD_BYTES - 9500, "x", suspend=True, vars={f"variable_{number}": 1 for number in range(900)})
     pool.wait(name := pool.job(name="n" * 253, **spec), reason="Suspended")
     abort = {"metadata": {"annotations": {ABORTED_BY: "u" * 512}}, "spec": {"abort": True}}

@@ -51,6 +51,8 @@ def test_the_defaults_render_the_same_every_time_and_hold_no_secret():
         for rule in role["rules"]
     ]
     assert [rule["verbs"] for rule in rules if "secrets" in rule["resources"]] == [["get"]]
+    asking = {"apiGroups": ["troupe.run"], "resources": ["logrequests"], "verbs": ["create"]}
+    assert asking in rendered["Role", "troupe-logs", "ops"]["rules"]
 
 
 def test_pools_namespaces_an_external_database_and_monitoring():

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.books import SEAL
+from tests.support.books import SEAL, resource
 from tests.support.launching import step
 from tests.support.templates import FROM_GIT, JOB, template
+from troupe_core.api.launch import Launch
+from troupe_core.client.launching import carried_over
 from troupe_core.launching import parameters, soundness
 from troupe_core.launching.plan import draft
 from troupe_core.runtime.errors import ReasonedError
@@ -33,17 +35,17 @@ def spec_for(declared, values, job=JOB, **more):
         ({}, 1.10, "in quotes"),
         ({}, "x" * 4097, "longer than 4096"),
         ({}, None, "is required"),
-        ({"pattern": "[a-z]+"}, "abc1", "matching [a-z]+"),
-        ({"type": "text", "pattern": "[a-z]+$"}, "abc\n", "matching"),
+        ({"pattern": "[a-z]+"}, "abc1", "must match the pattern [a-z]+"),
+        ({"type": "text", "pattern": "[a-z]+$"}, "abc\n", "must not end with a line break"),
         ({"type": "text"}, "a\0b", "must be text"),
-        ({"pattern": "(a+)+b"}, "a" * 4000, "matching"),
+        ({"pattern": "(a+)+b"}, "a" * 4000, "must match"),
         ({"type": "integer"}, True, "a whole number"),
         ({"type": "integer"}, 2**63, "a whole number"),
         ({"type": "integer", "choices": [1]}, 1.0, "one of 1"),
-        ({"type": "number", "min": 0.5, "max": 2}, 3, "0.5 to 2"),
+        ({"type": "number", "min": 0.5, "max": 2}, 3, "must be at most 2"),
         ({"type": "boolean"}, "true", "true or false"),
-        ({"type": "list", "max": 1}, ["a", "b"], "at most 1 items"),
-        ({"type": "list", "choices": ["a"]}, [["a"]], "each one of a"),
+        ({"type": "list", "max": 1}, ["a", "b"], "must have at most 1 item"),
+        ({"type": "list", "choices": ["a"]}, [["a"]], "item 1, which must be one of a"),
         ({"type": "list", "as": "hosts"}, [], "must not be empty"),
         ({"as": "hosts"}, " ", "must not be empty"),
         ({"as": "tags"}, "safe,all", "no comma"),
@@ -54,6 +56,64 @@ def spec_for(declared, values, job=JOB, **more):
 def test_a_wrong_value_is_named_with_what_is_allowed(declared, value, allowed):
     with pytest.raises(ReasonedError, match=f"the parameter 'it' .*{re.escape(allowed)}"):
         spec_for([{"name": "it"} | declared], {"it": value})
+
+
+NAME = {"pattern": "[a-z][a-z0-9-]*", "max": 32}
+TICKET = {"pattern": r"T-\d+", "patternMessage": "Use a number like T-42."}
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "mistake"),
+    [
+        (NAME, "shop ", "must not end with a space"),
+        (NAME, "s" * 32 + "\xa0", "must not end with a space"),
+        (NAME, " shop", "must not begin with a space"),
+        (NAME, "Shop", "must be in lower case"),
+        (NAME, "my shop", "must not contain spaces"),
+        (NAME, "1shop", "must not begin with a digit"),
+        (NAME, "my-web_shop", "has a character that is not allowed, at position 7"),
+        (NAME, "s" * 33, "must have at most 32 characters"),
+        (NAME | {"type": "list"}, ["a", "B"], "has a mistake in item 2, which must be in lower case"),
+        (NAME | {"type": "secret"}, "my_pin", "is not in the right form: it must match the pattern [a-z][a-z0-9-]*"),
+        (TICKET, "none", "is not in the right form. Use a number like T-42."),
+        (TICKET, "t-1", "must be in capital letters. Use a number like T-42."),
+        (TICKET, "T-1 ", "must not end with a space. Use a number like T-42."),
+        ({"choices": ["a"]}, "a ", "must not end with a space"),
+        ({}, "a\tb", "must not contain tabs or other invisible characters"),
+        ({}, " \u200b", "must not be empty or only spaces"),
+        ({"type": "text"}, " \n", "must not be empty or only spaces"),
+        ({"type": "list"}, [" "], "must not be empty or only spaces"),
+        ({"type": "integer", "min": 1, "max": 9}, 0, "must be at least 1"),
+        ({"type": "integer"}, "7", "must be a whole number, without quotes"),
+        ({"type": "integer"}, "9" * 20, "must be a whole number with fewer digits"),
+        ({"type": "number"}, "1,5", "must be a number, such as 12 or 3.5"),
+    ],
+)
+def test_a_refusal_names_the_one_mistake(declared, value, mistake):
+    with pytest.raises(ReasonedError) as refusal:
+        spec_for([{"name": "it"} | declared], {"it": value})
+    assert str(refusal.value) == f"the parameter 'it' {mistake}"
+
+
+def test_a_text_that_is_not_required_may_be_blank():
+    declared = [{"name": "a", "optional": True}, {"name": "b", "default": ""}]
+    assert spec_for(declared, {"a": " "})["parameters"] == {"a": " ", "b": ""}
+
+
+def test_a_rerun_asks_for_the_values_that_are_no_longer_allowed():
+    now = template(parameters=[{"name": name, "choices": ["x"]} for name in ("kept", "outdated")])
+    earlier = resource(
+        Launch, "earlier", templateRef={"name": "it"}, by="sam", parameters={"kept": "x", "outdated": "y"}
+    )
+    assert carried_over(now, earlier, resume=False) == ({"kept": "x"}, {"outdated"})
+
+
+def test_a_workflow_knows_which_parameters_choose_hosts():
+    runs = template("runs", parameters=[{"name": "where", "as": "hosts", "optional": True}, {"name": "note"}])
+    declared = [{"name": "where", "optional": True}, {"name": "note"}]
+    for fixed, expected in (({}, ["where"]), ({"where": "web1"}, [])):
+        workflow = template(steps=[step("a", "runs", parameters=fixed)], parameters=declared)
+        assert soundness.host_parameters(workflow, [runs]) == expected
 
 
 def test_values_reach_only_their_own_fields_and_a_secret_none():
@@ -123,6 +183,7 @@ def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
         ({"parameters": [{"name": "a", "type": "secret", "default": "word"}]}, "would stand in clear"),
         ({"parameters": [{"name": "a", "pattern": "(?=x)"}]}, "RE2 does not take"),
         ({"parameters": [{"name": "a", "pattern": r"\pL{1000}"}]}, "too large"),
+        ({"parameters": [{"name": "a", "patternMessage": "Use digits."}]}, "a patternMessage but no pattern"),
         ({"parameters": [{"name": "ansible_host"}]}, "needs choices or a pattern"),
         ({"parameters": [{"name": "troupe_by"}]}, "Troupe's own"),
         ({"parameters": [{"name": "a", "as": "ref"}], "job": FROM_GIT}, "needs choices or a pattern"),

@@ -153,6 +153,12 @@ spec:
                       minLength: 1
                       type: string
                       description: A regular expression, in RE2's syntax, that the whole value or each item must match.
+                    patternMessage:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                      description: A sentence that launchers read in place of the pattern, such as `Use a ticket number like
+                        T-42.`
                     min:
                       type: number
                       description: The least value of a number, characters of a text, or items of a list.
@@ -1027,6 +1033,12 @@ spec:
                   type: object
                 type: array
                 description: What each `choicesFrom` offers.
+              hostParameters:
+                items:
+                  type: string
+                type: array
+                description: The parameters of a workflow that choose a step's hosts. Without a value, that step runs on all
+                  its hosts.
               key:
                 type: object
                 description: The public key, as a JWK, to which secret parameters are encrypted.

@@ -12,7 +12,7 @@ from troupe_cli.prompts import ask
 from troupe_cli.terminal import note
 from troupe_core.api.template import Parameter, Template
 from troupe_core.client.launching import choices_of
-from troupe_core.launching import parameters
+from troupe_core.launching import mistakes, parameters
 from troupe_core.launching.parameters import Values
 
 
@@ -63,30 +63,36 @@ def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str
 
 def _ask(template: Template, parameter: Parameter) -> Any:
     choices = choices_of(template, parameter)
-    note(" ".join(filter(None, (parameter.description, f"({parameters.allowed(parameter, choices)})"))))
+    rules = parameter.pattern_message or f"({parameters.allowed(parameter, choices)})"
+    note(" ".join(filter(None, (parameter.description, rules))))
     while True:
         value = _typed(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
         if not (fault := parameters.fault(parameter, value, choices)):
             return value
-        note(f"It {fault}.")
+        note(mistakes.as_sentence(fault))
 
 
-def completed(template: Template, given: Values, also_required: Container[str] = ()) -> Values:
-    """Checks them, and on a terminal asks for those that are missing."""
-    declared = template.parameters
+def completed(template: Template, given: Values, also_required: Container[str] | None = None) -> Values:
+    """Checks them, and on a terminal asks for those that are missing. Only a rerun gives `also_required`."""
+    declared, is_rerun = template.parameters, also_required is not None
     missing = [
-        one for name, one in declared.items() if name not in given and (one.is_required or name in also_required)
+        one
+        for name, one in declared.items()
+        if name not in given and (one.is_required or name in (also_required or ()))
     ]
     parameters.checked(
         {name: declared[name] for name in declared if declared[name] not in missing}, given, template.found_choices
     )
     if missing and not sys.stdin.isatty():
-        raise CommandError(". And ".join(_how_to_give(template, parameter) for parameter in missing))
+        raise CommandError(". And ".join(_how_to_give(template, one, is_rerun=is_rerun) for one in missing))
     return given | {parameter.name: _ask(template, parameter) for parameter in missing}
 
 
-def _how_to_give(template: Template, parameter: Parameter) -> str:
+def _how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) -> str:
     name, allowed = parameter.name, parameters.allowed(parameter, choices_of(template, parameter))
     if parameter.type == "secret":
         return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"
+    if is_rerun:
+        how = f"run this on a terminal to be asked, or give --from-file {name}=PATH"
+        return f"the Template has changed, and the parameter '{name}' needs a new value: {allowed}; {how}"
     return f"the parameter '{name}' is required: {allowed}; give -p {name}=VALUE"

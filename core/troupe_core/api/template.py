@@ -77,6 +77,8 @@ class Parameter(Model):
     """Where the operator finds the choices."""
     pattern: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """A regular expression, in RE2's syntax, that the whole value or each item must match."""
+    pattern_message: Annotated[str, Field(min_length=1, max_length=300)] | None = None
+    """A sentence that launchers read in place of the pattern, such as `Use a ticket number like T-42.`"""
     min: float | None = None
     """The least value of a number, characters of a text, or items of a list."""
     max: float | None = None
@@ -196,6 +198,8 @@ class TemplateStatus(Status):
     """Whether each webhook takes deliveries."""
     choices: list[FoundChoices] | None = None
     """What each `choicesFrom` offers."""
+    host_parameters: list[str] | None = None
+    """The parameters of a workflow that choose a step's hosts. Without a value, that step runs on all its hosts."""
     key: dict[str, Any] | None = None
     """The public key, as a JWK, to which secret parameters are encrypted."""
 
@@ -217,6 +221,11 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     @property
     def parameters(self) -> dict[str, Parameter]:
         return {one.name: one for one in self.spec.parameters or []}
+
+    @property
+    def host_parameters(self) -> set[str]:
+        own = {name for name, one in self.parameters.items() if one.use == "hosts"}
+        return own | {*(self.status.host_parameters or ())}
 
     def webhook(self, name: str) -> Webhook | None:
         return next((one for one in self.spec.webhooks or [] if one.name == name), None)

@@ -10,7 +10,7 @@ from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase
 from troupe_core.api.template import Parameter, Template
 from troupe_core.client.session import Session
-from troupe_core.launching.parameters import Values
+from troupe_core.launching.parameters import Values, still_allowed
 from troupe_core.runtime.errors import DeclinedError
 
 
@@ -60,13 +60,20 @@ def why_not_resumable(earlier: Launch) -> str | None:
     return "never began" if not earlier.steps else "has succeeded" if earlier.status.phase == Phase.SUCCEEDED else None
 
 
-def carried_over(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
-    """The values to launch it with again, and the secrets to ask for: those open for no other Launch."""
+def earlier_values(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
+    """The values that it had, and the names of its secrets, which can be decrypted for no other Launch."""
     sent, shown = earlier.spec.parameters or {}, earlier.status.parameters or {}
     secret_now = {name for name, one in template.parameters.items() if one.type == "secret"}
     hidden = secret_now | (sent.keys() - shown.keys() if earlier.steps else set())
-    kept = {name: value for name, value in (shown if resume else sent).items() if name not in hidden}
-    return kept, hidden & sent.keys()
+    values = {name: value for name, value in (shown if resume else sent).items() if name not in hidden}
+    return values, hidden & sent.keys()
+
+
+def carried_over(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
+    """The values to launch it with again, and what to ask for: secrets, and values that are no longer allowed."""
+    values, secret_names = earlier_values(template, earlier, resume=resume)
+    outdated = (values.keys() & template.parameters.keys()) - still_allowed(template, values).keys()
+    return {name: value for name, value in values.items() if name not in outdated}, secret_names | outdated
 
 
 async def why_not_decide(session: Session, launch: Launch, gate: StepStatus, *, approve: bool) -> str | None:

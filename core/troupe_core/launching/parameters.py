@@ -1,11 +1,12 @@
 """Checks a parameter's value. No message quotes one: it may be a password in the wrong place."""
 
 import contextlib
+import functools
 import json
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
@@ -15,6 +16,7 @@ import re2
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Parameter, Template
+from troupe_core.launching import mistakes
 from troupe_core.runtime.errors import HopelessError
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 from troupe_core.values.wording import some_of
@@ -72,6 +74,7 @@ def _matches(expression: Any, text: str) -> bool:
     return bool(expression.fullmatch(text))
 
 
+@functools.lru_cache(maxsize=8)  # Each item of a list asks for the same pattern.
 @_charged()
 def compiled(pattern: str) -> Any:
     options = re2.Options()
@@ -133,16 +136,21 @@ def item_type(parameter: Parameter) -> str:
     return "string" if parameter.type == "list" else parameter.type
 
 
+def _amount(parameter: Parameter, bound: float) -> str:
+    if parameter.type in NUMBERS:
+        return f"{bound:.15g}"
+    return f"{bound:.15g} {'item' if parameter.type == 'list' else 'character'}{'' if bound == 1 else 's'}"
+
+
 def bounds(parameter: Parameter) -> str | None:
-    least, most = (None if bound is None else f"{bound:.15g}" for bound in (parameter.min, parameter.max))
-    unit = "" if parameter.type in NUMBERS else " items" if parameter.type == "list" else " characters"
-    if least and most:
-        return f"{least} to {most}{unit}"
-    return f"at least {least}{unit}" if least else f"at most {most}{unit}" if most else None
+    least, most = parameter.min, parameter.max
+    if most is None:
+        return None if least is None else f"at least {_amount(parameter, least)}"
+    return f"{'at most' if least is None else f'{least:.15g} to'} {_amount(parameter, most)}"
 
 
 def _choice(choices: list[Any]) -> str:
-    return f"one of {some_of([str(choice) for choice in choices])}" if choices else "a choice, of which it has none now"
+    return f"one of {some_of([*map(str, choices)])}" if choices else "one of its choices, but there are none now"
 
 
 def allowed(parameter: Parameter, choices: list[Any] | None) -> str:
@@ -155,34 +163,111 @@ def allowed(parameter: Parameter, choices: list[Any] | None) -> str:
     )
 
 
-def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | None:
-    """What is wrong with the value, to follow the parameter's name."""
-    wrong = f"must be {allowed(parameter, choices)}"
-    if not has_type(parameter.type, value):
-        return wrong + (
-            ", in quotes" if isinstance(value, int | float) and parameter.type in ("string", "text") else ""
-        )
-    size = value if parameter.type in (*NUMBERS, "boolean") else len(value)
-    if (parameter.min is not None and size < parameter.min) or (parameter.max is not None and size > parameter.max):
-        return wrong
-    items = value if parameter.type == "list" else [value]
-    longest = MAX_LINE_CHARS if parameter.use == "var" else MAX_NAME_CHARS
-    if (item_type(parameter) == "string" or parameter.pattern) and any(len(item) > longest for item in items):
-        return f"must not be longer than {longest} characters"
-    if choices is not None and not set(items) <= set(choices):
-        return wrong
-    expression = compiled(parameter.pattern) if parameter.pattern else None
-    if expression and not all(_matches(expression, item) for item in items):
-        return wrong
-    if parameter.use != "var" and not (items and all(item.strip() for item in items if isinstance(item, str))):
-        return "must not be empty"
-    if parameter.use == "tags" and any("," in item for item in items):
-        return "must have no comma in a tag"
-    if parameter.type == "secret" and len(json.dumps(value)) > MAX_SECRET_BYTES:
-        return f"must not be longer than {MAX_SECRET_BYTES // 1024} KiB"
-    if parameter.type == "secret" and (len(value.strip()) < SHORTEST or value.strip().lower() in COMMON_WORDS):
-        return f"must have {SHORTEST} characters or more, and be none of {', '.join(COMMON_WORDS)}, to be masked"
+def _type_fault(kind: str, value: Any) -> str:
+    is_number = type(value) in (int, float)
+    if kind in NUMBERS:
+        if (is_number or isinstance(value, str)) and NUMERAL.fullmatch(spelt := str(value).strip()):
+            if abs(Decimal(spelt)) >= INT64:
+                return f"must be {KINDS[kind]} with fewer digits"
+            if isinstance(value, str) and has_type(kind, parsed(kind, value)):
+                return f"must be {KINDS[kind]}, without quotes"
+        return f"must be {KINDS[kind]}, such as {'12' if kind == 'integer' else '12 or 3.5'}"
+    if kind in ("boolean", "list"):
+        return f"must be {KINDS[kind]}"
+    if not isinstance(value, str):
+        return "must be text" + (", in quotes" if isinstance(value, int | float) else "")
+    if not _is_text(value):
+        return "must be text, without binary data"
+    return "must be one line of text" if "\n" in value else "must not contain tabs or other invisible characters"
+
+
+def _size_fault(parameter: Parameter, size: float) -> str | None:
+    verb = "be" if parameter.type in NUMBERS else "have"
+    if parameter.min is not None and size < parameter.min:
+        return f"must {verb} at least {_amount(parameter, parameter.min)}"
+    if parameter.max is not None and size > parameter.max:
+        return f"must {verb} at most {_amount(parameter, parameter.max)}"
     return None
+
+
+def _pattern_fault(parameter: Parameter, text: str) -> str | None:
+    if not parameter.pattern or _matches(expression := compiled(parameter.pattern), text):
+        return None
+    # A Launch's status shows the message to others, who must learn nothing of a secret from it.
+    mistake = parameter.type != "secret" and mistakes.against_pattern(text, lambda other: _matches(expression, other))
+    if parameter.pattern_message:
+        return f"{mistake or 'is not in the right form'}. {parameter.pattern_message}"
+    return mistake or f"is not in the right form: it must match the pattern {parameter.pattern}"
+
+
+def _secret_fault(value: str) -> str | None:
+    if len(json.dumps(value)) > MAX_SECRET_BYTES:
+        return f"must not be longer than {MAX_SECRET_BYTES // 1024} KiB"
+    if len(value.strip()) < SHORTEST:
+        return f"must have {SHORTEST} characters or more, so that it can be hidden in the output"
+    if value.strip().lower() in COMMON_WORDS:
+        return "must not be a very common word, which could not be hidden in the output"
+    return None
+
+
+def _broken_rule(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
+    """For a single value, or for one item of a list."""
+    kind, is_whole = item_type(parameter), parameter.type != "list"
+    if choices is not None and not (has_type(kind, item) and item in choices):
+        is_unquoted = kind in ("string", "text") and isinstance(item, int | float)
+        return f"must be {_choice(list(choices))}" + (", in quotes" if is_unquoted else "")
+    if not has_type(kind, item):
+        return _type_fault(kind, item)
+    if not isinstance(item, str):
+        return _size_fault(parameter, item)
+    if (
+        parameter.use != "var" or (is_whole and parameter.is_required and choices is None and item)
+    ) and mistakes.is_blank(item):
+        return "must not be empty" + (" or only spaces" if item else "")
+    if is_whole and (problem := _size_fault(parameter, len(item))):
+        return problem
+    longest = MAX_LINE_CHARS if parameter.use == "var" else MAX_NAME_CHARS
+    if (kind == "string" or parameter.pattern) and len(item) > longest:
+        return f"must not be longer than {longest} characters"
+    if parameter.use == "tags" and "," in item:
+        return "must have no comma in a tag"
+    return _pattern_fault(parameter, item) or (_secret_fault(item) if kind == "secret" else None)
+
+
+def _item_fault(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
+    if not ((problem := _broken_rule(parameter, item, choices)) and isinstance(item, str)):
+        return problem
+    # A space at either end cannot be seen, so it is named whichever rule it breaks.
+    space = mistakes.stray_space(item, lambda bare: not _broken_rule(parameter, bare, choices))
+    return ". ".join(filter(None, (space, parameter.pattern_message))) if space else problem
+
+
+def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | None:
+    """The one thing that is wrong with the value, to follow the parameter's name."""
+    if parameter.type != "list":
+        return _item_fault(parameter, value, choices)
+    if not isinstance(value, list):
+        return _type_fault("list", value)
+    offered = None if choices is None else dict.fromkeys(choices)  # A long list is checked in linear time.
+    for place, item in enumerate(value, 1):
+        if problem := _item_fault(parameter, item, offered):
+            return f"has a mistake in item {place}, which {problem}"
+    if not value and parameter.use != "var":
+        return "must not be empty"
+    if value and parameter.is_required and choices is None and all(map(mistakes.is_blank, value)):
+        return "must not be empty or only spaces"
+    return _size_fault(parameter, len(value))
+
+
+@pattern_budget()
+def still_allowed(template: Template, earlier: Values) -> Values:
+    """The values of an earlier Launch that the Template would accept today."""
+    declared, found = template.parameters, template.found_choices
+    return {
+        name: value
+        for name, value in earlier.items()
+        if name in declared and not fault(declared[name], value, found.get(name, declared[name].choices))
+    }
 
 
 def refused(message: str) -> HopelessError:

@@ -23,6 +23,19 @@ def check(template: Template, others: Others) -> None:
         raise HopelessError(Reason.INVALID_TEMPLATE, problem)
 
 
+def host_parameters(workflow: Template, of_steps: list[Template]) -> list[str]:
+    """A launcher may have no right to read the steps' Templates, so the workflow's status carries these names."""
+    declared = {one.name: one.parameters for one in of_steps}
+    found = {
+        name
+        for step in (workflow.spec.steps or [] if of_steps else [])
+        if step.template_ref
+        for name, one in declared[step.template_ref.name].items()
+        if one.use == "hosts" and one.default is None and (step.parameters or {}).get(name) is None
+    }
+    return sorted(name for name in found if name in workflow.parameters)
+
+
 def _repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
@@ -77,6 +90,8 @@ def _of_parameter(one: Parameter) -> Iterator[str]:
         yield "is a boolean, which takes no choices, min or max"
     if one.min is not None and one.max is not None and one.min > one.max:
         yield "has a min above its max"
+    if one.pattern_message and not one.pattern:
+        yield "has a patternMessage but no pattern"
     if one.pattern:
         if one.type in (*parameters.NUMBERS, "boolean"):
             yield "takes no pattern, since it is no text"

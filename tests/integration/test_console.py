@@ -152,7 +152,9 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
     viewer = console.client(console.user("viewer", [VIEWING]))
     everything = ("me", "jobs", "launches", one, of_job, f"archive/{at}/entries", f"archive/{at}/hosts")
     shown = json.dumps([viewer.ask(where) for where in everything])
-    keys = step["log"]["key"], step["preview"]["log"]["key"], pool.status("default", "histories")["log"]["key"]
+    keys = [
+        pool.status(*one)["log"]["key"] for one in ([step["job"]], [step["preview"]["job"]], ["default", "histories"])
+    ]
     assert not [key for key in (*keys, "a-secret-pin", "eyJ") if key in shown]
 
 

@@ -70,7 +70,7 @@ def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, c
         page.get_by_role("link", name=template).click()
         page.get_by_label("ticket").fill("none")
         page.get_by_role("button", name="Request approval").click()
-        expect(page.get_by_text(r"It must be one line of text, matching T-\d+.")).to_be_visible()
+        expect(page.get_by_text(r"It is not in the right form: it must match the pattern T-\d+")).to_be_visible()
         expect(page.get_by_label("Service")).to_be_focused()
         page.get_by_label("Service").select_option("redis")
         page.get_by_label("Filter the choices").fill("7")

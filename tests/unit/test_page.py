@@ -9,13 +9,14 @@ import pytest
 from pydantic import ValidationError
 
 from hack import tools
+from tests.support.books import resource
 from troupe_core import API_VERSION
 from troupe_core.api.job import Job
-from troupe_core.runtime.errors import DeclinedError
+from troupe_core.api.launch import Launch
 from troupe_web.console.identity import SignInError, identity_of
 from troupe_web.console.settings import ConsoleSettings
 from troupe_web.mirror import UNREADABLE, Mirror
-from troupe_web.rows import Row
+from troupe_web.rows import Row, row_of
 from troupe_web.screens.listing import Search
 
 VERIFIED = {"email": "ann@example.com", "email_verified": True}
@@ -76,16 +77,27 @@ def test_a_status_of_a_newer_release_hides_no_job():
     assert mirrored({"phase": "Hibernating"}).shown["message"] == UNREADABLE
 
 
-def test_only_a_templates_own_listing_that_has_succeeded_is_routine():
+def test_only_troupes_own_listing_that_has_not_failed_is_routine():
     owners = [{"apiVersion": API_VERSION, "kind": "Template", "name": "form", "uid": "2"}]
     assert mirrored({"phase": "Succeeded"}, ownerReferences=owners).is_routine
     assert not mirrored({"phase": "Failed"}, ownerReferences=owners).is_routine
     assert not mirrored({"phase": "Succeeded"}).is_routine
 
 
-def test_a_wrong_selector_is_named():
-    with pytest.raises(DeclinedError, match="'a=b=c' is not like"):
-        Search("a=b=c")
+@pytest.mark.parametrize(
+    "text", ["disk is full rc=28", "Needs approval", "version=1.2.3", "a=b=c", "in (a", "Release: 1.2.3"]
+)
+def test_a_search_finds_what_is_on_the_screen(text):
+    launch = resource(Launch, "it", templateRef={"name": "it"}, by="sam")
+    launch.body["status"] = {
+        "phase": "Pending",
+        "reason": "WaitingForApproval",
+        "message": "the disk is full rc=28 in (a=b=c)",
+        "parameters": {"version": "1.2.3"},
+        "titles": {"version": "Release"},
+    }
+    found, other = row_of(Launch(launch.body)), Row({"uid": "other"}, "other")
+    assert Search(text).among([found, other]) == [found]
 
 
 def test_names_and_groups_get_their_prefixes_and_never_the_clusters_own():

@@ -1,6 +1,7 @@
 """What the lists show of each kind. Fields are picked by name, so that no key to a log gets to a browser."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +11,19 @@ from troupe_core.api.job import Job, LogAccess, playbook_name
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.runner import Runner
-from troupe_core.api.states import Phase
+from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 
 MESSAGE_CHARS = 300
-UNSEEN = "no operator has seen it yet"
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
+UNSEEN = "waiting for Troupe to pick it up"
+# With these reasons, the phase alone would hide what happens, or that someone has to act.
+STATES: dict[str | None, str] = {
+    Reason.WAITING_FOR_APPROVAL: "Needs approval",
+    Reason.RECORDING_INPUTS: "Preparing",
+    Reason.PREVIEWING: "Previewing",
+    Reason.REJECTED: "Rejected",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +37,7 @@ class Row:
     waiting: Launch | None = None
     """The Launch itself, if it waits for an approval."""
     is_routine: bool = False
-    """A Job that has listed a form's hosts, as one does each hour."""
+    """A Job that lists a form's hosts or records a step's inputs, and has not failed."""
 
 
 def picked(body: Body, *names: str) -> Body:
@@ -62,14 +71,21 @@ def standing(one: Job | Launch) -> Body:
     # The page has a button for what a Launch's message gives as a command.
     message = (one.status.message or UNSEEN).partition(": troupe approve -n ")[0]
     times = picked(one.body.get("status", {}), "reason", "startTime", "completionTime")
-    return times | {"phase": one.status.phase or Phase.PENDING, "message": message, "cronJob": one.cron_job}
+    phase = one.status.phase or Phase.PENDING
+    state = STATES.get(one.status.reason, phase)
+    return times | {"phase": phase, "state": state, "message": message, "cronJob": one.cron_job}
 
 
 def _row(one: AnyResource, shown: Body, *words: object, **more: Any) -> Row:
-    shown = naming(one) | shown | {"message": shown["message"][:MESSAGE_CHARS]}
+    shown = naming(one) | shown | {"message": COLOUR_CODE.sub("", shown["message"])[:MESSAGE_CHARS]}
     labels = one.metadata.labels
-    said = (shown.get(name) for name in ("namespace", "name", "phase", "reason", "message", "by"))
+    said = (shown.get(name) for name in ("namespace", "name", "phase", "state", "reason", "message", "by"))
     return Row(shown, " ".join(map(str, filter(None, (*said, *words, *labels.values())))).lower(), labels, **more)
+
+
+def _assignments(values: dict[str, Any]) -> list[str]:
+    """So that a search finds a parameter as it is written on the command line."""
+    return [f"{name}={text[:MESSAGE_CHARS]}" for name, text in legible(values).items()]
 
 
 def _state(one: AnyResource) -> Body:
@@ -79,20 +95,30 @@ def _state(one: AnyResource) -> Body:
 def _job(job: Job) -> Row:
     spec, status = job.body["spec"], job.body.get("status", {})
     shown = standing(job) | picked(status, "runner", "hosts", "slices", "progress", "arrival")
-    shown |= {"priority": spec["priority"], "by": job.by}
+    shown |= {"priority": spec["priority"], "by": job.by, "check": spec.get("check")}
     hosts = *spec.get("hosts", [])[:100], *status.get("failedHosts", [])
     log = job.log if job.status.phase == Phase.RUNNING else None
-    is_routine = bool(spec.get("listHosts") and job.owner(Template.kind)) and job.status.phase == Phase.SUCCEEDED
-    words = playbook_name(spec["playbook"]), status.get("runner"), *hosts
+    is_troupes_own = bool(spec.get("listHosts") and (job.owner(Template.kind) or job.launch))
+    is_routine = is_troupes_own and job.status.phase in (None, Phase.RUNNING, Phase.SUCCEEDED)
+    task = status.get("progress", {}).get("task")
+    words = (
+        playbook_name(spec["playbook"]),
+        status.get("runner"),
+        task,
+        *hosts,
+        *_assignments(spec.get("parameters", {})),
+    )
     return _row(job, shown, *words, log=log, is_routine=is_routine)
 
 
 def _launch(launch: Launch) -> Row:
     values, template = launch.status.parameters or {}, launch.spec.template_ref.name
-    summary = ", ".join(f"{name}: {text}" for name, text in legible(values).items())
+    titles = launch.status.titles or {}
+    summary = ", ".join(f"{titles.get(name, name)}: {text}" for name, text in legible(values).items())
     shown = standing(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
+    shown["resumes"] = launch.spec.resumes.name if launch.spec.resumes and launch.steps else None
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
-    return _row(launch, shown, template, shown["parameters"], waiting=launch if waits else None)
+    return _row(launch, shown, template, shown["parameters"], *_assignments(values), waiting=launch if waits else None)
 
 
 def _template(template: Template) -> Row:

@@ -115,7 +115,7 @@ def _list_values(title: str, values: dict[str, object]) -> None:
 
 def describe(launch: Launch) -> None:
     spec, status = launch.spec, launch.status
-    values = dict.fromkeys(spec.parameters or {}, MASK) | (status.parameters or {}) if launch.steps else {}
+    values = dict.fromkeys(launch.secret_names, MASK) | (status.parameters or {})
     render.facts(
         {
             "Name": launch.key,

@@ -123,6 +123,8 @@ class StepStatus(StepJob):
     """What it runs."""
     parameters: dict[str, Any] | None = None
     """The values that the step sets or that outputs have set, in place of the Launch's. Only behind an approval."""
+    check: bool | None = None
+    """Its Job runs in check mode."""
     sliced: bool | None = None
     """Its Job has `slices`."""
     repository: str | None = None
@@ -188,6 +190,8 @@ class LaunchStatus(Status):
     """The parameters that have their default, which the output of a step may replace."""
     description: str | None = None
     """The Template's description when the Launch began."""
+    titles: dict[str, str] | None = None
+    """The titles that the parameters had then."""
     steps: list[StepStatus] | None = None
     """Each step, after those that it waits for."""
     start_time: Moment | None = None
@@ -244,6 +248,13 @@ class Launch(Resource[LaunchSpec, LaunchStatus]):
     @property
     def steps(self) -> list[StepStatus]:
         return self.status.steps or []
+
+    @property
+    def secret_names(self) -> list[str]:
+        """The parameters that were given and that status leaves out, once the operator has checked them."""
+        is_checked = self.steps or self.status.parameters or self.status.reason == Reason.WAITING_FOR_LOCK
+        given = self.body["spec"].get("parameters", {})
+        return sorted(given.keys() - (self.status.parameters or {}).keys()) if is_checked else []
 
     @property
     def shows_log_keys(self) -> bool:

@@ -149,6 +149,7 @@ class Reason(StrEnum):
     REJECTED = "Rejected"
     APPROVAL_TIMED_OUT = "ApprovalTimedOut"
     SKIPPED = "Skipped"
+    CONDITION_NOT_MET = "ConditionNotMet"
 
     # Of a Notifier, or a Template's webhook.
     INVALID_DESTINATION = "InvalidDestination"

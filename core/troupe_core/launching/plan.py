@@ -240,6 +240,7 @@ def default_listing_spec(template: Template) -> Body:
 def _describe(shown: StepStatus, template: Template, spec: Body) -> None:
     playbook, git = spec["playbook"], spec.get("source", {}).get("git")
     shown.template, shown.sliced = template.name, "slices" in spec or None
+    shown.check = spec.get("check") or None
     shown.playbook = playbook_name(playbook)[:500]
     if git:
         shown.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"

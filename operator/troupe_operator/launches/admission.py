@@ -30,9 +30,6 @@ class Admitted(NamedTuple):
     plan: Plan
     specs: list[str]
     steps: list[StepStatus]
-    shown_values: Values
-    defaulted: list[str]
-    description: str | None
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,10 @@ class Admission:
     kube: Kube
 
     async def admit(self, launch: Launch, progress: LaunchStatus) -> Admitted:
-        """Raises NotUsableError if it has to wait, and HopelessError if it can never run."""
+        """Raises NotUsableError if it has to wait, and HopelessError if it can never run.
+
+        It writes the parameters into `progress` once they are checked, so that they show while it waits its turn.
+        """
         _check_itself(launch)
         if progress.reason == Reason.WAITING_FOR_LOCK:  # This spares the API server, for as long as it waits.
             await self._await_turn(launch)
@@ -68,6 +68,7 @@ class Admission:
         if earlier and launch.spec.resumes and launch.spec.resumes.failed_hosts_only:
             await resuming.limit_to_failed_hosts(self.db, earlier, drafted)
         admitted = _finished(launch, template, drafted)
+        _show_parameters(progress, drafted, admitted.plan, [*filter(None, found), template])
         if template.spec.exclusive:
             await self._await_turn(launch)
         if earlier:
@@ -79,7 +80,7 @@ class Admission:
     async def _await_turn(self, launch: Launch) -> None:
         if ahead := await launches.ahead_of(self.db, launch.uid):
             raise NotUsableError(
-                Reason.WAITING_FOR_LOCK, f"its Template is exclusive, so it waits for the Launch '{ahead}'"
+                Reason.WAITING_FOR_LOCK, f"only one Launch of this Template runs at a time, so it waits for '{ahead}'"
             )
 
     async def _earlier(self, launch: Launch) -> Launch | None:
@@ -96,7 +97,9 @@ class Admission:
         secrets = {name: self._opened(launch, name, token) for name, token in _secrets(launch, template).items()}
         if not earlier:
             return draft(template, others, given | secrets)
-        drafted = draft(template, others, resuming.same_values(earlier, given, secrets), earlier.status.defaulted or ())
+        values, before = resuming.same_values(earlier, template, given, secrets), earlier.status.parameters or {}
+        defaulted = [name for name in earlier.status.defaulted or () if values.get(name) == before.get(name)]
+        drafted = draft(template, others, values, defaulted)
         resuming.take_over(earlier, drafted)
         return drafted
 
@@ -147,5 +150,12 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
         steps=drafted.planned,
         secrets=secrets,
     )
-    shown = {name: value for name, value in drafted.values.items() if name not in secrets}
-    return Admitted(plan, specs, drafted.steps, shown, drafted.defaulted, template.spec.description)
+    return Admitted(plan, specs, drafted.steps)
+
+
+def _show_parameters(progress: LaunchStatus, drafted: Draft, plan: Plan, templates: list[Template]) -> None:
+    """The Launch's own Template comes last in `templates`, so that its titles win over those of its steps."""
+    progress.parameters = {name: value for name, value in drafted.values.items() if name not in plan.secrets} or None
+    progress.defaulted, progress.description = drafted.defaulted or None, templates[-1].spec.description
+    declared = (one for template in templates for one in template.parameters.values())
+    progress.titles = {one.name: one.title for one in declared if one.title} or None

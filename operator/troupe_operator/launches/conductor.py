@@ -90,9 +90,7 @@ class Conductor:
         else:
             try:
                 admitted = await self.admission.admit(launch, progress)
-                progress.steps, progress.parameters = admitted.steps, admitted.shown_values or None
-                progress.defaulted, progress.description = admitted.defaulted or None, admitted.description
-                progress.start_time = _whole(row.now)
+                progress.steps, progress.start_time = admitted.steps, _whole(row.now)
                 return admitted
             except NotUsableError as missing:
                 state = Phase.PENDING, missing.reason, str(missing)

@@ -62,6 +62,13 @@ def _is_met(edge: After, earlier: StepStatus | None) -> bool:
     ]
 
 
+def _unmet(edges: list[After], met: list[bool], join: str) -> str:
+    """Why a step is skipped."""
+    verbs = {"Succeeded": "succeeds", "Failed": "fails", "Changed": "changes a host", "Always": "runs"}
+    conditions = [f"'{edge.step}' {verbs[edge.when]}" for edge, is_met in zip(edges, met, strict=True) if not is_met]
+    return f"it runs only if {(' or ' if join == 'Any' else ' and ').join(conditions)}"
+
+
 def _missed_hosts(status: JobStatus, asked: int | None) -> str | None:
     """Ansible passes over a name that is not in the inventory, the limit or a play, and succeeds."""
     if not (asked and status.hosts and status.hosts.total < asked):
@@ -235,7 +242,7 @@ class Flow:
             elif is_due:
                 self._approach(step, planned[step.name])
             elif is_reached:
-                self._end(step, SKIPPED, Reason.SKIPPED, None)
+                self._end(step, SKIPPED, Reason.CONDITION_NOT_MET, _unmet(edges, met, planned[step.name].join))
             if step.has_ended:
                 counts = step.phase != SKIPPED and not _was_held_back(step)
                 self._outcomes[step.name] = step if counts else None

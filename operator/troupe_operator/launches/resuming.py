@@ -3,7 +3,8 @@
 from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
-from troupe_core.launching.parameters import Values
+from troupe_core.api.template import Template
+from troupe_core.launching.parameters import Values, still_allowed
 from troupe_core.launching.plan import Draft, ancestors_of
 from troupe_core.ledger import launches
 from troupe_core.ledger.database import Database
@@ -25,12 +26,16 @@ def check(earlier: Launch, launch: Launch) -> None:
         raise refused(earlier.name, "it never began")
 
 
-def same_values(earlier: Launch, given: Values, secrets: Values) -> Values:
-    """The earlier values stand, even where a default has changed since. Secrets are given anew."""
+def same_values(earlier: Launch, template: Template, given: Values, secrets: Values) -> Values:
+    """The earlier values stand, even where a default has changed since.
+
+    Secrets are given anew. So is a parameter that had no value, or whose value the Template no longer allows.
+    """
     before = earlier.status.parameters or {}
-    if changed := [name for name in given if name not in secrets and given[name] != before.get(name)]:
+    fixed = still_allowed(template, before)
+    if changed := [name for name in given if name in fixed and name not in secrets and given[name] != fixed[name]]:
         raise refused(earlier.name, f"it had another value for the parameter {changed[0][:63]!r}")
-    return before | secrets
+    return before | {name: value for name, value in given.items() if value is not None} | secrets
 
 
 def take_over(earlier: Launch, draft: Draft) -> None:
@@ -45,7 +50,9 @@ def take_over(earlier: Launch, draft: Draft) -> None:
         if old and old.phase != SKIPPED and _answers_failure(step, before, undecided, rescuers):
             rescuers.add(step.name)
         if old and old.phase == SKIPPED:
-            stands = old.reason == Reason.SKIPPED and not old.message and not conditions
+            # Version 0.2 stored an unmet condition as the reason Skipped without a message.
+            is_unmet = old.reason == Reason.CONDITION_NOT_MET or (old.reason == Reason.SKIPPED and not old.message)
+            stands = is_unmet and not conditions
         else:
             is_done = old and (old.has_succeeded or (old.phase == "Failed" and old.uid and planned.continue_on_failure))
             stands = bool(is_done) and step.name not in rescuers and not conditions & {"Changed", "Always"}
@@ -101,10 +108,13 @@ async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> 
         # If an output chose the hosts, the first Job's own results are the only bound that is still known.
         is_chosen_by_output = any(one.declared.use == "hosts" for one in planned.replaceable)
         bound = {"hosts": spec["hosts"]} if "hosts" in spec and not is_chosen_by_output else {}
+        chosen = set(bound.get("hosts", results))
+        if not (hosts := [host for host in results if host in chosen]):
+            raise refused(earlier.name, f"none of the hosts on which the step '{step.name}' failed is chosen; {whole}")
         spec = {name: value for name, value in spec.items() if name != "changesFrom"}
-        draft.specs[place] = spec | {"hosts": list(results), "resumes": step.continues.wire() | bound}
+        draft.specs[place] = spec | {"hosts": hosts, "resumes": step.continues.wire() | bound}
         planned.replaceable = [one for one in planned.replaceable if one.declared.use != "hosts"]
-        planned.chosen_hosts, step.rerun_hosts = None, len(results)
+        planned.chosen_hosts, step.rerun_hosts = None, len(hosts)
 
 
 def _answers_failure(step: StepStatus, before: dict[str, StepStatus], undecided: set[str], rescuers: set[str]) -> bool:

@@ -11,7 +11,7 @@ from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
 from troupe_core.client import actions, launching
 from troupe_core.runtime.errors import DeclinedError
-from troupe_web.rows import as_json, legible, naming, picked, standing
+from troupe_web.rows import STATES, as_json, legible, naming, picked, standing
 from troupe_web.screens.listing import ListQuery, Search, page_of
 from troupe_web.viewer import ForbiddenError, Viewer
 from troupe_web.visit import Visit
@@ -44,6 +44,7 @@ def _step(step: StepStatus) -> Body:
     shown = step.model_dump(mode="json", exclude_none=True, exclude={"log": True, "preview": {"log"}})
     if step.preview:
         shown["preview"]["hasLog"] = bool(step.preview.log)
+    shown["state"] = STATES.get(step.reason, step.phase)
     return shown | {"hasLog": bool(step.log), "parameters": legible(step.parameters or {})}
 
 
@@ -57,7 +58,9 @@ def _launch(launch: Launch) -> Body:
         | {
             "template": spec["templateRef"]["name"],
             "parameters": legible(values),
-            "secrets": sorted(spec.get("parameters", {}).keys() - values.keys()) if launch.steps else [],
+            "secrets": launch.secret_names,
+            "titles": launch.status.titles or {},
+            "defaulted": launch.status.defaulted or [],
             "steps": [_step(step) for step in launch.steps],
         }
     )
@@ -98,18 +101,29 @@ async def _may_abort(viewer: Viewer, launch: Launch) -> bool:
     return is_concerned and await viewer.may("patch", Launch.plural, launch.name)
 
 
+async def _resumed_by(visit: Visit, found: Launch) -> str | None:
+    if launching.why_not_resumable(found) or not await visit.viewer.may("list", Launch.plural):
+        return None
+    # An older Launch of the same name may have been resumed too.
+    created = naming(found)["created"]
+    later = (row.shown for row in await visit.rows_in(Launch, found.namespace) if row.shown["created"] >= created)
+    return next((shown["name"] for shown in later if shown.get("resumes") == found.name), None)
+
+
 async def launch(visit: Visit) -> object:
     found, is_deleted = await visit.current_or_archived(Launch)
     viewer, shown = visit.viewer, _launch(found)
     may_repeat = found.is_final and not is_deleted and await may_launch(viewer, shown["template"])
+    resumed_by = await _resumed_by(visit, found)
     can = {
         "abort": not (found.is_final or is_deleted or found.spec.abort) and await _may_abort(viewer, found),
         "again": may_repeat,
-        "resume": may_repeat and not launching.why_not_resumable(found),
+        "resume": may_repeat and not (resumed_by or launching.why_not_resumable(found)),
         "openJobs": await viewer.may("get", "jobs"),
     }
     return shown | {
         "isDeleted": is_deleted,
+        "resumedBy": resumed_by,
         "abortedBy": found.signer(ABORTED_BY),
         "outputs": found.status.outputs and as_json(found.status.outputs),
         "gates": [] if is_deleted else await _gates(viewer, found),

@@ -9,7 +9,6 @@ from pydantic import Field
 from troupe_core.api.common import Model
 from troupe_core.api.resource import Body
 from troupe_core.protocol.history import Requirement, requirements
-from troupe_core.runtime.errors import DeclinedError
 from troupe_web.rows import Row
 
 PAGE_ROWS = 50
@@ -22,24 +21,33 @@ class ListQuery(Model):
 
 
 class Search:
-    """All its terms must hold. One with `=` or `in (…)` is a label selector. Any other is looked for in the text."""
+    """All its terms must hold. Each is looked for in a row's text, and a label selector also in its labels."""
 
     def __init__(self, text: str) -> None:
-        terms = TERM.findall(text)
-        self.words = [term for term in terms if not re.search(r"[=\s]", term)]
-        try:
-            self._labels = requirements(",".join(term.strip(",") for term in terms if term not in self.words))
-        except ValueError as error:
-            raise DeclinedError(str(error)) from None
+        self._terms = [(term.lower(), _selector(term)) for term in TERM.findall(text)]
+        self.words = [term for term in TERM.findall(text) if not re.search(r"[=\s]", term)]
+        """The terms that could be a host's name."""
 
     def among(self, rows: list[Row], also: Mapping[str, Container[str]] | None = None) -> list[Row]:
         """`also` has, for a word, the uids that it matches in another way."""
-        for word in self.words:
-            lower, uids = word.lower(), (also or {}).get(word, ())
-            rows = [row for row in rows if lower in row.words or row.shown["uid"] in uids]
-        for label in self._labels:
-            rows = [row for row in rows if _meets(row.labels, label)]
+        by_word = {word.lower(): uids for word, uids in (also or {}).items()}
+        for text, labels in self._terms:
+            rows = [
+                row
+                for row in rows
+                if text in row.words
+                or row.shown["uid"] in by_word.get(text, ())
+                or (labels and all(_meets(row.labels, label) for label in labels))
+            ]
         return rows
+
+
+def _selector(term: str) -> list[Requirement]:
+    """Empty for a term that is only text, as much of a task's message is."""
+    try:
+        return requirements(term.strip(",")) if re.search(r"[=\s]", term) else []
+    except ValueError:
+        return []
 
 
 def _meets(labels: dict[str, str], wanted: Requirement) -> bool:

@@ -50,5 +50,6 @@ async def me(visit: Visit) -> object:
         "namespaces": namespaces,
         "archives": [one.namespace for one in places if await one.may("get", History.plural, NAME)],
         "sees": dict(zip(plurals, seen, strict=True)),
+        "mayLaunch": any([await one.may("create", Launch.plural) for one in places]),
         "approvals": approvals,
     }

@@ -2,6 +2,7 @@
 
 import { signedOut, signInLink } from "./api.js";
 import { html, render, useEffect, useRef } from "./html.js";
+import { Confirmation } from "./parts/confirmation.js";
 import { Dialog } from "./parts/dialog.js";
 import { Me, Waiting } from "./parts/widgets.js";
 import { keepPlaces } from "./place.js";
@@ -36,6 +37,10 @@ const SCREENS = new Map(Object.entries({
 const Unknown = () => html`<h1>There is no such page</h1>`;
 const Closed = () => html`<h1>You may not see this list</h1>`;
 
+// It goes by rights alone, so that the screen does not change under the user.
+const firstScreenOf = ({ sees, mayLaunch }) =>
+  sees.jobs ? "jobs" : sees.launches && !mayLaunch ? "approvals" : "templates";
+
 function Console({ at: { path, parts: [first, ...parts], query } }) {
   const { data: me, error } = usePoll("me", {}, () => 3000);
   const reason = signedOut.use();
@@ -53,7 +58,7 @@ function Console({ at: { path, parts: [first, ...parts], query } }) {
     `;
   }
 
-  const section = first || (me.sees.jobs ? "jobs" : "templates");
+  const section = first || firstScreenOf(me);
   const isList = parts.length < 2;
   const hasRights = me.namespaces.length || me.sees.jobs || !me.isGuest;
   const found = isList && me.sees[section] === false ? Closed : SCREENS.get(section)?.[isList ? 0 : 1];
@@ -62,6 +67,7 @@ function Console({ at: { path, parts: [first, ...parts], query } }) {
     <${Header} me=${me} section=${section} isList=${isList && !["hosts", "archive"].includes(section)} />
     <${Troubles} key="troubles" />
     <main tabindex="-1">
+      <${Confirmation} />
       <${Me} value=${me}>
         <${Screen} key=${path} parts=${isList ? [] : parts} query=${query} me=${me} />
         <//>

@@ -2,6 +2,7 @@
 
 import { count, fromNow, moment, sentence } from "../format.js";
 import { createContext, html, useContext, useEffect, useRef } from "../html.js";
+import { plain } from "../output/ansi.js";
 import { choose, linkTo, route } from "../route.js";
 import { useKeys } from "./keys.js";
 
@@ -18,16 +19,8 @@ const TONES = {
 const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((state) => [state, tone])));
 export const toneOf = (state) => TONE_OF.get(state?.split(" ").at(-1)) ?? "idle";
 
-// For a Job, a Launch or a step. Its phase alone would hide that someone has to act.
-export function stateOf({ phase, reason }) {
-  const states = {
-    WaitingForApproval: "Needs approval",
-    RecordingInputs: "Preparing",
-    Previewing: "Previewing",
-    Rejected: "Rejected",
-  };
-  return states[reason] ?? phase;
-}
+// A Launch or a step may have a state that says more than its phase.
+export const stateOf = ({ state, phase }) => state ?? phase;
 
 export const Pill = ({ state }) => html`<span class="pill ${toneOf(state)}">${state}</span>`;
 export const When = ({ time }) => time && html`<time datetime=${time} title=${moment(time)}>${fromNow(time)}</time>`;
@@ -36,7 +29,7 @@ export const Commit = ({ id }) => html`<code title=${id}>${id.slice(0, 12)}</cod
 export const Progress = ({ done, total }) =>
   html`<span class="nowrap"><progress value=${done} max=${total || 1} />${count(done)}/${count(total)}</span>`;
 
-export function HostCounts({ hosts }) {
+export function HostCounts({ hosts, isCheck }) {
   const kinds = ["ok", "failed", "unreachable", "interrupted", "incomplete", "untouched"];
   return hosts && html`
     <span class="tally">
@@ -45,7 +38,8 @@ export function HostCounts({ hosts }) {
           <span class=${toneOf(kind)}>${count(hosts[kind])} ${kind}</span>
         `
       )}
-      ${hosts.changed > 0 && html`<span class=${toneOf("changed")}>(${count(hosts.changed)} changed)</span>`}
+      ${hosts.changed > 0 &&
+        html`<span class=${toneOf("changed")}>(${count(hosts.changed)} ${isCheck ? "would change" : "changed"})</span>`}
     </span>
   `;
 }
@@ -61,7 +55,7 @@ export function Name({ plural, one }) {
 }
 
 export function Title({ children, name, state, buttons }) {
-  useEffect(() => void (document.title = `${name} · Troupe`), [name]);
+  useEffect(() => void (document.title = plain(`${name} · Troupe`)), [name]);
   return html`
     <div class="bar title">
       <h1>${name}</h1>${state && html`<${Pill} state=${state} />`}${children}
@@ -114,7 +108,7 @@ export function Table({ label, columns, rows, grow, empty, keyOf = (row) => row.
 }
 
 export const emptiness = ({ unfiltered }, things, whenNone) =>
-  unfiltered ? `None of the ${count(unfiltered)} ${things} matches.` : whenNone;
+  unfiltered > 1 ? `None of the ${count(unfiltered)} ${things} matches.` : unfiltered ? "Nothing matches." : whenNone;
 
 export function pageOf(all, number, size = 100) {
   const page = Math.min(Math.max(Number(number) || 0, 0), Math.max(Math.ceil(all.length / size) - 1, 0));

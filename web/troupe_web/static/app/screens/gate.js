@@ -6,6 +6,7 @@ import { html, useMemo, useState } from "../html.js";
 import { plain } from "../output/ansi.js";
 import { coloured } from "../output/log.js";
 import { useEvents, useHosts } from "../output/reading.js";
+import { confirm } from "../parts/confirmation.js";
 import { ask } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { linkTo } from "../route.js";
@@ -17,7 +18,7 @@ export const sourceOf = (launch, job) => ({
   query: { uid: launch.uid, job: job.uid },
 });
 
-export function Parameters({ launch: { parameters, secrets } }) {
+export function Parameters({ launch: { parameters, secrets, titles } }) {
   const rows = [
     ...Object.entries(parameters),
     ...secrets.map((name) => [name, "********"]),
@@ -25,7 +26,7 @@ export function Parameters({ launch: { parameters, secrets } }) {
   return rows.length > 0 && html`
     <dl class="parameters" aria-label="Parameters">${rows.map(([name, value]) =>
       html`
-        <dt>${name}</dt>
+        <dt title=${name}>${titles[name] ?? name}</dt>
         <dd>${value}</dd>
       `
     )}</dl>
@@ -96,9 +97,9 @@ function stepsBehind({ steps }, gate) {
   return steps.filter((step) => names.has(step.name) && step.template && !step.resumedFrom);
 }
 
-function Runs({ step }) {
+function Runs({ step, titles }) {
   const { name, template, description, playbook, repository, revision, parameters, inputs, rerunHosts } = step;
-  const own = Object.entries(parameters).map(([name, value]) => `${name}: ${value}`).join(", ");
+  const own = Object.entries(parameters).map(([name, value]) => `${titles[name] ?? name}: ${value}`).join(", ");
   const unknown = repository && !revision ? "commit, requirements" : "requirements";
   return html`
     <li>
@@ -129,8 +130,14 @@ export function Gate({ launch, gate: { step: name, can, whyNot, description }, i
       verb: approve ? "Approve" : "Reject",
       isGrave: !approve,
       takesComment: true,
-      run: (comment) => act("launches", launch, "decide", { step: name, approve, comment }),
+      async run(comment) {
+        await act("launches", launch, "decide", { step: name, approve, comment });
+        confirm(`You have ${approve ? "approved" : "rejected"} ${what}.`);
+      },
     });
+  const replaceable = stepsBehind(launch, step).length > 1
+    ? launch.defaulted.map((one) => launch.titles[one] ?? one)
+    : [];
   const facts = {
     By: isListed && launch.by,
     Asked: html`<${ui.When} time=${step.approval.openTime} />`,
@@ -153,7 +160,9 @@ export function Gate({ launch, gate: { step: name, can, whyNot, description }, i
       ${description && html`<p class="prose">${description}</p>`}
       <${ui.Facts} facts=${facts} />
       ${isListed && html`<${Parameters} launch=${launch} />`}
-      <ul>${stepsBehind(launch, step).map((one) => html`<${Runs} step=${one} />`)}</ul>
+      <ul>${stepsBehind(launch, step).map((one) => html`<${Runs} step=${one} titles=${launch.titles} />`)}</ul>
+      ${replaceable.length > 0 &&
+        html`<p class="muted">A step that has yet to run may replace these defaults: ${replaceable.join(", ")}.</p>`}
       ${step.preview?.hasLog &&
         (isOpen || showsPreview
           ? html`<${Preview} key=${step.preview.uid} launch=${launch} step=${step} />`

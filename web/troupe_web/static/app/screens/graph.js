@@ -13,28 +13,39 @@ const curve = (points) =>
     return `C${(lastX + x) / 2} ${lastY} ${(lastX + x) / 2} ${y} ${x} ${y}`;
   }).join(" ");
 
+const PADDING = 30;
+const ruler = document.createElement("canvas").getContext("2d");
+
+// Names often differ only at their end, so every step is as wide as the longest name needs.
+function widthFor(steps) {
+  const { fontSize, fontFamily } = getComputedStyle(document.body);
+  ruler.font = `bold ${fontSize} ${fontFamily}`;
+  return Math.max(WIDTH, ...steps.map(({ name }) => Math.ceil(ruler.measureText(name).width) + PADDING));
+}
+
 // Each step has a `note`, and on a Launch a `state` and an `href`.
 export function Graph({ steps, chosen }) {
-  const { nodes, edges, width, height } = layout(steps);
+  const stepWidth = widthFor(steps);
+  const { nodes, edges, width, height } = layout(steps, stepWidth);
   const scroller = useRef();
   useLayoutEffect(() => {
     const { x } = nodes.find(({ step }) => step.name === chosen) ?? {};
     const { scrollLeft, clientWidth } = scroller.current;
-    if (x < scrollLeft || x + WIDTH > scrollLeft + clientWidth) {
-      scroller.current.scrollLeft = x - (clientWidth - WIDTH) / 2;
+    if (x < scrollLeft || x + stepWidth > scrollLeft + clientWidth) {
+      scroller.current.scrollLeft = x - (clientWidth - stepWidth) / 2;
     }
   }, [chosen]);
 
   function node({ step, x, y }) {
     const after = (step.after ?? []).map((edge) => `${edge.step} ${CONDITIONS[edge.when ?? "Succeeded"]}`).join(", ");
-    const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
+    const style = { left: `${x}px`, top: `${y}px`, width: `${stepWidth}px`, height: `${HEIGHT}px` };
     return html`
       <a key=${step.name} data-key="step ${step.name}" class="step ${toneOf(step.state)} ${step.state === "Skipped"
         ? "skipped"
         : ""}"
         href=${step.href} style=${style} aria-current=${step.name === chosen} title="${step.name}${after &&
           `, after ${after}`}">
-        <strong>${step.name}</strong> <span>${step.note}</span>
+        <strong>${step.name}</strong> <span title=${step.note}>${step.note}</span>
       </a>
     `;
   }

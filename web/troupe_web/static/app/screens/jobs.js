@@ -22,7 +22,7 @@ const ENDED = {
   Job: job,
   Phase: phase,
   Result: (row) => row.message,
-  Hosts: (row) => row.hosts && html`<${ui.HostCounts} hosts=${row.hosts} />`,
+  Hosts: (row) => row.hosts && html`<${ui.HostCounts} hosts=${row.hosts} isCheck=${row.check} />`,
   By: (row) => row.by,
   Took: (row) => took(row.startTime, row.completionTime),
   Ended: (row) => html`<${ui.When} time=${row.completionTime} />`,

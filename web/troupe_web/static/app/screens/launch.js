@@ -16,7 +16,9 @@ function Actions({ launch }) {
   const abort = () =>
     ask({
       title: `Abort ${launch.name}?`,
-      text: "Its steps stop at once, no rollback runs, and hosts may be left half changed.",
+      text: launch.steps.some((step) => step.startTime && !step.resumedFrom)
+        ? "Its steps stop at once, no rollback runs, and hosts may be left half changed."
+        : "Nothing has started yet, so no host is changed.",
       verb: "Abort",
       isGrave: true,
       run: () => act("launches", launch, "abort"),
@@ -24,7 +26,8 @@ function Actions({ launch }) {
   return html`
     ${launch.can.abort && html`<button data-key="abort" onClick=${abort}>Abort</button>`}
     ${launch.can.again && html`<a class="button" href=${form("again")}>Launch again</a>`}
-    ${launch.can.resume && launch.steps.length > 1 && html`<a class="button primary" href=${form("resume")}>Resume</a>`}
+    ${launch.can.resume && (launch.steps.length > 1 || launch.steps[0].hosts || launch.steps[0].continues) &&
+      html`<a class="button primary" href=${form("resume")}>Resume</a>`}
   `;
 }
 
@@ -44,7 +47,7 @@ function Step({ launch, step, query }) {
     <div class="bar">
       ${(launch.steps.length > 1 || isPreview) && html`<h2>${step.name}${isPreview && ": preview"}</h2>`}
       ${launch.steps.length > 1 && html`<${ui.Pill} state=${ui.stateOf(step)} /><span>${sentence(step.message)}</span>`}
-      <${ui.HostCounts} hosts=${job.hosts} />
+      <${ui.HostCounts} hosts=${job.hosts} isCheck=${isPreview || step.check} />
       ${step.revision && html`<${ui.Commit} id=${step.revision} />`}
       ${step.resumedFrom && html`<span class="muted">It ran in ${step.resumedFrom}.</span>`}
       <div class="buttons">
@@ -92,6 +95,7 @@ export function Launch({ parts, query }) {
     By: launch.by,
     "Aborted by": launch.abortedBy,
     Resumes: launch.resumes && related("launches", launch.resumes.name),
+    "Resumed as": launch.resumedBy && related("launches", launch.resumedBy),
     Namespace: namespace,
     Launched: moment(launch.created),
     Took: (launch.completionTime || !launch.isDeleted) && took(launch.startTime, launch.completionTime),
@@ -104,7 +108,7 @@ export function Launch({ parts, query }) {
     return {
       ...step,
       state,
-      note: time ? `${state} · ${time}` : state,
+      note: [state, step.phase === "Skipped" ? step.message : time].filter(Boolean).join(" · "),
       href: linkTo("launches", launch, { step: step.name }),
     };
   });

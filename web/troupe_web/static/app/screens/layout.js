@@ -4,7 +4,7 @@ export const [WIDTH, HEIGHT] = [156, 54];
 const [ACROSS, DOWN, LANE, MARGIN] = [64, 16, 2, 16];
 
 // Returns {nodes: [{step, x, y}], edges: [{from, to, when, points}], width, height}.
-export function layout(steps) {
+export function layout(steps, stepWidth = WIDTH) {
   const byName = new Map(steps.map((step) => [step.name, step]));
   const [slots, columns, edges] = [new Map(), [], []];
 
@@ -35,7 +35,7 @@ export function layout(steps) {
     const wanted = ({ parents }) => parents.reduce((sum, one) => sum + one.middle, 0) / (parents.length || 1);
     let free = MARGIN;
     for (const slot of column.toSorted((a, b) => wanted(a) - wanted(b))) {
-      slot.x = MARGIN + slot.column * (WIDTH + ACROSS);
+      slot.x = MARGIN + slot.column * (stepWidth + ACROSS);
       slot.y = Math.max(
         free,
         slot.step && column.filter((one) => one.step).length > 1 ? 0 : wanted(slot) - slot.size / 2,
@@ -49,14 +49,14 @@ export function layout(steps) {
   function pointsOf({ from, to, last }) {
     const points = [[to.x, to.middle]];
     for (let slot = last; slot !== from; slot = slot.parents[0]) {
-      points.unshift([slot.x, slot.middle], [slot.x + WIDTH, slot.middle]);
+      points.unshift([slot.x, slot.middle], [slot.x + stepWidth, slot.middle]);
     }
-    return [[from.x + WIDTH, from.middle], ...points];
+    return [[from.x + stepWidth, from.middle], ...points];
   }
   return {
     nodes: steps.map((step) => slots.get(step.name)),
     edges: edges.map((edge) => ({ from: edge.from.step, to: edge.to.step, when: edge.when, points: pointsOf(edge) })),
-    width: columns.length * (WIDTH + ACROSS) - ACROSS + 2 * MARGIN,
+    width: columns.length * (stepWidth + ACROSS) - ACROSS + 2 * MARGIN,
     height,
   };
 }

@@ -294,15 +294,6 @@ async def any_running(db: Database, namespace: str) -> bool:
     return bool(await db.rows("SELECT 1 FROM job WHERE namespace = :it AND phase = 'Running' LIMIT 1", it=namespace))
 
 
-async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) -> bool:
-    """Whether that CronJob has had a Job of this name, with or without a number after it."""
-    query = (
-        "SELECT 1 FROM job WHERE namespace = :namespace AND name BETWEEN :name AND :name || '-99999'"
-        " AND (name = :name OR starts_with(name, :name || '-')) AND coalesce(cron_job = :cron_job, name = :name)"
-    )
-    return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
-
-
 async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
     """Of a job with `listHosts`."""
     found: list[str] = []

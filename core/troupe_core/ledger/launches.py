@@ -129,15 +129,6 @@ async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
     return {uid: unfinished for uid, unfinished in await db.rows(query, it=namespace)}  # noqa: C416
 
 
-async def has_tick(db: Database, namespace: str, cron_job: str, tick_name: str) -> bool:
-    """Whether that CronJob has had a Launch of this name, with or without a number after it."""
-    query = (
-        "SELECT 1 FROM launch WHERE namespace = :namespace AND name BETWEEN :name AND :name || '-99999'"
-        " AND (name = :name OR starts_with(name, :name || '-')) AND cron_job = :cron_job"
-    )
-    return bool(await db.rows(query, namespace=namespace, cron_job=cron_job, name=tick_name))
-
-
 async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
     """The result of each host of that job which is not `ok`. None stands for one that a restore has lost."""
     query = (

@@ -229,6 +229,11 @@ spec:
               description:
                 type: string
                 description: The Template's description when the Launch began.
+              titles:
+                additionalProperties:
+                  type: string
+                type: object
+                description: The titles that the parameters had then.
               steps:
                 items:
                   properties:
@@ -352,6 +357,9 @@ spec:
                       description: The values that the step sets or that outputs have set, in place of the Launch's. Only
                         behind an approval.
                       x-kubernetes-preserve-unknown-fields: true
+                    check:
+                      type: boolean
+                      description: Its Job runs in check mode.
                     sliced:
                       type: boolean
                       description: Its Job has `slices`.

@@ -19,6 +19,7 @@ def test_a_whole_rerun_runs_the_handler_that_was_pending_when_the_rte_died(stack
     plays = playbook(install, gate.task | {"name": "wait"}, handlers=handlers)
     name = stack.job(playbook=plays, inventory=local_hosts("a"))
     gate.reached()
+    stack.wait(name, phase="Running")
     until(lambda: [row["task"] for row in stack.read(name, "hosts")["hosts"]] == ["wait"], "the change to be stored")
     stack.rte.stop()
     stack.add_rte()

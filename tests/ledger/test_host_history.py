@@ -136,7 +136,8 @@ def test_cached_facts_are_those_of_plain_ansibles_own_cache(shop, bench, archive
         assert (job.phase, ours) == ("Succeeded", theirs) and code == 0, job.message
     assert len(ours) == 2 and "distribution" not in str(shop.sql("SELECT encode(sealed, 'escape') FROM fact"))
     shop.loop.run(archives.file_ended(shop.books.db))
-    assert all(row["system"] for row in shop.loop.run(history.hosts(shop.books.db, archive, HostQuery())))
+    systems = {row["host"]: row["system"] for row in shop.loop.run(history.hosts(shop.books.db, archive, HostQuery()))}
+    assert systems["a"] and systems["b"]
     for other in ({"factCache": "other"}, {}):
         assert (
             '"msg": true'

@@ -151,6 +151,7 @@ def test_a_diff_shows_that_one_secret_has_replaced_another(bench, tmp_path):
     assert f" kept={MASK}\n-password={MASK}*\n+password={MASK}\n" in job.log
 
 
+@pytest.mark.long
 def test_a_templates_diff_names_the_template_and_masks_encoded_secrets(shop, bench, tmp_path):
     text = "auth: {{ ('bot:' ~ password) | b64encode }}\n<password>{{ password | e }}</password>\n"
     tasks = [{"template": {"src": "{{ item }}", "dest": f"{tmp_path}/file"}, "loop": ["a.j2", "b.j2"]}]

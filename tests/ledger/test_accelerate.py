@@ -102,14 +102,14 @@ LIBRARY = {
         "import colorsys, resource\n"
         "from ansible.module_utils import basic\n"
         "os.umask(0o77); os.chdir('/usr'); os.environ['LITTER'] = '1'; os.nice(3); basic.LITTER = True\n"
-        "locale.setlocale(locale.LC_ALL, 'C'); signal.signal(signal.SIGUSR1, signal.SIG_IGN)\n"
+        "locale.setlocale(locale.LC_ALL, 'C'); signal.signal(signal.SIGUSR2, signal.SIG_IGN)\n"
         "resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99)); module.exit_json()"
     ),
     "library/state.py": module(
         "import resource\n"
         "from ansible.module_utils import basic\n"
         "state = [os.umask(0), os.path.exists('site.yml') or os.getcwd(), os.getenv('LITTER'), os.nice(0), hasattr(basic, 'LITTER')]\n"
-        "state += [locale.setlocale(locale.LC_ALL), signal.getsignal(signal.SIGUSR1), 'colorsys' in sys.modules]\n"
+        "state += [locale.setlocale(locale.LC_ALL), signal.getsignal(signal.SIGUSR2), 'colorsys' in sys.modules]\n"
         "state += [resource.getrlimit(resource.RLIMIT_NOFILE), time.tzname, '/extra' in sys.path, os.getenv('NONE')]\n"
         "module.exit_json(stdout=str(state), parent=os.getppid())"
     ),

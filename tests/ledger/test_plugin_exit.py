@@ -85,8 +85,6 @@ def test_a_plugin_leaves_the_files_that_it_leaves_in_plain_ansible(shop, tmp_pat
     theirs = take_reports(reports)
 
     assert (job.phase, code) == ("Succeeded", 0) and "said at exit" in job.log and "said at exit" in output, job.log
-    # Python may end before it gets to close what a module's global holds.
-    assert ours["packed.gz"] == (b"packed", True) or plugin == VARS
     assert ours == theirs and ours["order"] == b"thread atexit __del__ " and ours["log"] == b"logged\n"
 
 

@@ -166,7 +166,7 @@ def _default(question: Item, body: Body, *, is_required: bool) -> Any:
     question.note_unresolved("default", given)
     value = [*map(str, _lines(given))] if kind == "list" else parameters.parsed(kind, str(given))
     try:
-        parameter = Parameter.model_validate(body)
+        parameter = Parameter.model_validate(body | {"default": value})
     except ValidationError:
         return None  # The check of the whole Template names the field.
     if not parameters.fault(parameter, value, parameter.choices):

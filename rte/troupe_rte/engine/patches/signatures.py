@@ -34,7 +34,11 @@ REQUIRED: Signatures = {
         "send_callback": "self method_name args kwargs",
     },
     "ansible.executor.task_result:CallbackTaskResult.result": {"func": "self"},
-    "ansible.galaxy.role:GalaxyRole": {"__init__": "self galaxy api name ..."},
+    "ansible.galaxy.collection.concrete_artifact_manager": {"_extract_collection_from_git": "repo_url coll_ver b_path"},
+    "ansible.galaxy.dependency_resolution.providers:CollectionDependencyProvider": {
+        "find_matches": "self identifier requirements incompatibilities"
+    },
+    "ansible.galaxy.role:GalaxyRole": {"__init__": "self galaxy api name ...", "install": "self"},
     "ansible.inventory.manager:InventoryManager": {
         "add_dynamic_group": "self host result_item | self host_name group_info already_in_cache",
         "add_dynamic_host": "self host_info result_item | self host_info already_in_cache",
@@ -44,6 +48,8 @@ REQUIRED: Signatures = {
     },
     "ansible.parsing.vault:VaultLib": {"decrypt_and_get_vault_id": "self vaulttext ..."},
     "ansible.playbook:Playbook": {"load": "file_name ..."},
+    "ansible.playbook.handler:Handler": {"is_host_notified": "self host", "notify_host": "self host"},
+    "ansible.playbook.role.requirement": {"scm_archive_resource": "src scm name version ..."},
     "ansible.plugins.action:ActionBase": {
         "_find_needle": "self dirname needle",
         "_get_diff_data": "self destination source task_vars ...",
@@ -55,6 +61,7 @@ REQUIRED: Signatures = {
         "_execute_meta": "self task play_context iterator target_host",
         "_process_pending_results": "self iterator one_pass max_passes",
         "_queue_task": "self host task task_vars play_context",
+        "search_handlers_by_notification": "self notification iterator",
     },
     "ansible.utils.display:Display": {
         "display": "self msg ...",

@@ -994,6 +994,27 @@ spec:
                 - key
                 type: object
                 description: Where `troupe logs` finds the output.
+              runRequest:
+                properties:
+                  name:
+                    description: The name of the Job or Launch that was asked for.
+                    type: string
+                  state:
+                    description: A request that is `Accepted` can no longer be withdrawn, and one that is `Refused` never
+                      runs.
+                    enum:
+                    - Accepted
+                    - Created
+                    - Refused
+                    type: string
+                  message:
+                    type: string
+                    description: Why it was refused.
+                required:
+                - name
+                - state
+                type: object
+                description: The answer to the latest "Rerun" from the console.
             type: object
             description: What the operator has observed.
             default:

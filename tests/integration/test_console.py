@@ -175,7 +175,7 @@ def test_an_editor_aborts_and_runs_a_schedule_now_by_name_but_the_console_makes_
     assert not viewer.ask(job)["can"]["abort"] and viewer.call(f"{job}/abort", {}).status_code == 403
     editor.ask(f"{job}/abort", {})
     assert pool.ended(name)["message"] == "aborted by ed@example.com" and editor.ask(job)["by"] == "ed@example.com"
-    assert editor.call(f"{job}/rerun", {}).status_code == 403 and not editor.ask(job)["can"]["rerun"]
+    assert viewer.call(f"{job}/rerun", {}).status_code == 403 and not viewer.ask(job)["can"]["rerun"]
 
     # The request is still on the CronJob, and must not run again when its Job has gone.
     pool.delete(name)

@@ -38,7 +38,7 @@ def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
     stack.patch("raised", priority=7)
     until(lambda: stack.sql("SELECT 1 FROM job WHERE priority = 7"), "the change")
     gate.open()
-    message = "needs 2048Mi of memory, and the largest replica of the RTE 'localhost' has 1024Mi"
+    message = "needs 2Gi of memory, and the largest replica of the RTE 'localhost' has 1Gi"
     stack.wait(too_large, phase="Queued", message=message)
     stack.succeeded("low")
     assert notes(tmp_path) == ["raised", "high", "old", "new", "low"]

@@ -76,7 +76,7 @@ async def test_disk_must_be_free_and_unreserved_and_a_big_run_is_not_starved(boo
     shown = status.of_row(await jobs.view(books.db, huge), LOG)
     assert (shown.reason, shown.message) == (
         "TooLarge",
-        "needs 2048Mi of disk, and no replica of the RTE 'pool' has more than 1000Mi free",
+        "needs 2Gi of disk, and no replica of the RTE 'pool' has more than 1000Mi free",
     )
     small.identity.disk = 3000 * MEBI
     assert str((await small.claim()).job) == huge

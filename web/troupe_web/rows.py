@@ -13,6 +13,7 @@ from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
+from troupe_web.pool_health import health_of
 
 MESSAGE_CHARS = 300
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
@@ -142,7 +143,7 @@ def _cron_job(cron_job: CronJob) -> Row:
 
 
 def _runner(runner: Runner) -> Row:
-    status = picked(runner.body.get("status", {}), "queued", "fingerprint", "members")
+    status = picked(runner.body.get("status", {}), "queued", "fingerprint", "members", "stopped") | health_of(runner)
     return _row(runner, _state(runner) | picked(runner.body["spec"], "mode", "default", "approved") | status)
 
 

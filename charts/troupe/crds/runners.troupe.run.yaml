@@ -279,10 +279,21 @@ spec:
                     disconnected:
                       type: boolean
                       description: Its socket has closed, and its lease has not yet ended.
+                    silent:
+                      type: boolean
+                      description: Its heartbeat is overdue, and its lease has not yet ended.
+                    silentAfterSeconds:
+                      type: integer
+                      description: 'The age at which its heartbeat is overdue: a third of its lease, and two seconds.'
                     heartbeatTime:
-                      description: Its latest heartbeat, rounded down to the minute.
+                      description: Its latest heartbeat. Unless it is `silent` or `disconnected`, this is rounded down to
+                        the minute.
                       format: date-time
                       type: string
+                    startTime:
+                      format: date-time
+                      type: string
+                      description: Its first heartbeat.
                   required:
                   - id
                   - version
@@ -295,6 +306,26 @@ spec:
                   type: object
                 type: array
                 description: The first 200 live replicas.
+              stopped:
+                items:
+                  properties:
+                    id:
+                      description: '`rte-<hostname>-<port>`.'
+                      type: string
+                    heartbeatTime:
+                      description: Its last heartbeat.
+                      format: date-time
+                      type: string
+                    lost:
+                      description: Its lease ran out. Otherwise it shut down in good order.
+                      type: boolean
+                  required:
+                  - id
+                  - heartbeatTime
+                  - lost
+                  type: object
+                type: array
+                description: The latest 20 replicas that have stopped within the last hour.
             type: object
             description: What the operator has observed.
             default:

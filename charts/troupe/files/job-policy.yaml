@@ -1,4 +1,4 @@
-# Guards the link from a Job to its CronJob, and keeps room in etcd for each object's status.
+# Guards the link from a Job to its CronJob and requests to rerun a Job, and keeps room in etcd for each object's status.
 # The chart installs it for the namespaces that it serves. Applied as it stands, it holds for all.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -32,6 +32,38 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: troupe-cronjobs}
 spec: {policyName: troupe-cronjobs, validationActions: [Deny]}
+---
+# The operator creates a copy of a Job that has one of these annotations, so the right to patch must not be enough to set one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: troupe-reruns}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [UPDATE], resources: [jobs]}]
+  variables:
+    - name: asked
+      expression: >-
+        ['troupe.run/rerun', 'troupe.run/rerun-failed'].map(key,
+          !(object.metadata.?annotations[?key].orValue('') in ['', oldObject.metadata.?annotations[?key].orValue('')]),
+          object.metadata.annotations[key])
+    - {name: rights, expression: "authorizer.group('troupe.run')"}
+  validations:
+    # The operator sends this value in a dry run, and looks for these words.
+    - expression: "!('troupe-policy-probe' in variables.asked)"
+      message: the policy is in force, in version 1
+    - expression: >-
+        size(variables.asked) == 0
+        || variables.rights.resource('launches').namespace(request.namespace).check('attest').allowed()
+        || variables.asked.all(value, value.split(' ', 3)[?2].orValue('') == request.userInfo.username)
+          && variables.rights.resource('jobs').namespace(request.namespace).check('create').allowed()
+      messageExpression: "'a request to rerun a Job needs the right to create Jobs, and must end in your own name, ' + request.userInfo.username"
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: troupe-reruns}
+spec: {policyName: troupe-reruns, validationActions: [Deny]}
 ---
 # etcd takes 1.5 MiB of JSON for an object with its status. One that nearly fills that could never show a status.
 apiVersion: admissionregistration.k8s.io/v1

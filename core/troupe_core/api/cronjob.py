@@ -1,8 +1,7 @@
 """The CronJob resource."""
 
-import re
 from datetime import datetime
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,15 +11,8 @@ from troupe_core.api.job import Job
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
+from troupe_core.api.run_request import RunAnswer, RunRequest, request_on
 from troupe_core.api.template import TemplateRef, Values
-
-# A request to run now lapses, so that nothing starts long after its sender has given up.
-TRIGGER_SECONDS = 60
-
-
-class Trigger(NamedTuple):
-    at: int
-    by: str
 
 
 class TemplateMetadata(Model):
@@ -76,6 +68,8 @@ class CronJobStatus(Status):
     """When one of its Jobs last succeeded."""
     next_schedule_time: Moment | None = None
     """The next tick."""
+    run_request: RunAnswer | None = None
+    """The answer to the latest "Run now" from the console."""
 
 
 class CronJob(Resource[CronJobSpec, CronJobStatus]):
@@ -99,18 +93,12 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         return f"cronjob:{self.name}"
 
     @property
-    def trigger(self) -> Trigger | None:
-        """It names this very object, so it cannot come with a copy, where no policy has checked the name."""
-        found = re.fullmatch(rf"{self.uid} (\d{{1,12}}) (.+)", self.signer(TRIGGER_ANNOTATION) or "")
-        return Trigger(int(found[1]), found[2]) if found else None
+    def run_request(self) -> RunRequest | None:
+        return request_on(self, TRIGGER_ANNOTATION)
 
-    def asking(self, trigger: Trigger) -> Body:
-        """The change that asks for it."""
-        return {"metadata": {"annotations": {TRIGGER_ANNOTATION: f"{self.uid} {trigger.at} {trigger.by}"}}}
-
-    def name_for(self, trigger: Trigger) -> str:
+    def name_for(self, request: RunRequest) -> str:
         """CronJobs whose names begin alike differ by the uid."""
-        return f"{self.name[:42].rstrip('.-')}-now-{trigger.at}-{self.uid[:4]}"
+        return f"{self.name[:42].rstrip('.-')}-now-{request.at}-{self.uid[:4]}"
 
     def is_unserved(self, tick: datetime) -> bool:
         """Whether the tick came after the last that got a Job, and after the CronJob was created."""
@@ -120,11 +108,15 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
     def allows_overlap(self) -> bool:
         return self.spec.concurrency_policy == "Allow"
 
-    @property
-    def trigger_obstacle(self) -> str | None:
-        if (active := self.status.active) and not self.allows_overlap:
+    def obstacle_among(self, active: list[str]) -> str | None:
+        """Why it cannot be run now, while these Jobs or Launches of it are unfinished."""
+        if active and not self.allows_overlap:
             return f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one"
         return None
+
+    @property
+    def trigger_obstacle(self) -> str | None:
+        return self.obstacle_among(self.status.active or [])
 
     def new_child(self, naming: dict[str, str], by: str | None) -> Body:
         own: Body = {"namespace": self.namespace, "ownerReferences": [self.as_owner() | {"controller": True}]}

@@ -2,11 +2,17 @@
 
 from typing import Any
 
-from troupe_core import CREATED_BY
+from troupe_core import CREATED_BY, GROUP
 from troupe_core.api.common import Model, Moment, Status, freeze
 from troupe_core.api.job_spec import MUTABLE_FIELDS, JobSpec
 from troupe_core.api.resource import Body, Column, Owner, Resource
+from troupe_core.api.run_request import RunAnswer, RunRequest, request_on
 from troupe_core.api.states import FINAL_PHASES, Phase
+from troupe_core.values.wording import prefix_for
+
+RERUN_OF = f"{GROUP}/rerun-of"
+# These ask the operator to run a finished Job again: on all its hosts, or on those that have not succeeded.
+RERUN_ALL, RERUN_FAILED = f"{GROUP}/rerun", f"{GROUP}/rerun-failed"
 
 
 class HostCounts(Model):
@@ -128,6 +134,8 @@ class JobStatus(Status):
     """The fields of this status that were cut to their limit."""
     log: LogAccess | None = None
     """Where `troupe logs` finds the output."""
+    run_request: RunAnswer | None = None
+    """The answer to the latest "Rerun" from the console."""
 
 
 class Job(Resource[JobSpec, JobStatus]):
@@ -172,6 +180,19 @@ class Job(Resource[JobSpec, JobStatus]):
     @property
     def by(self) -> str | None:
         return self.signer(CREATED_BY)
+
+    @property
+    def original_name(self) -> str:
+        """The name of the first Job in a series of reruns."""
+        return self.metadata.annotations.get(RERUN_OF, self.name)
+
+    @property
+    def run_request(self) -> RunRequest | None:
+        return request_on(self, RERUN_ALL, RERUN_FAILED)
+
+    def name_for(self, request: RunRequest) -> str:
+        """The name of the rerun. Every operator arrives at the same one, so that only one can create it."""
+        return f"{prefix_for(self.original_name[:42])}{request.at}-{self.uid[:8]}"
 
     @property
     def log(self) -> LogAccess | None:

@@ -120,7 +120,7 @@ class Resource(Generic[SpecT, StatusT]):
     def state(self) -> tuple[str, str]:
         """The reason and the message that all its conditions share."""
         if not (self.is_seen and self.status.conditions):
-            return "Unknown", "no operator has seen it yet"
+            return "Unknown", "waiting for Troupe to pick it up"
         return self.status.conditions[0].reason, self.status.conditions[0].message
 
     @property
@@ -144,7 +144,7 @@ class Resource(Generic[SpecT, StatusT]):
 
     @property
     def abort_message(self) -> str:
-        return f"aborted by {self.signer(ABORTED_BY) or 'spec.abort'}"
+        return f"aborted by {by}" if (by := self.signer(ABORTED_BY)) else "aborted on request"
 
     def owner(self, kind: str) -> Owner | None:
         owners = (one for one in self.metadata.owner_references if (one.api_version, one.kind) == (API_VERSION, kind))

@@ -95,14 +95,38 @@ class Member(Model):
     """It takes over if the newer RTE of a runner that is not `pooled` goes."""
     disconnected: bool | None = None
     """Its socket has closed, and its lease has not yet ended."""
+    silent: bool | None = None
+    """Its heartbeat is overdue, and its lease has not yet ended."""
+    silent_after_seconds: int | None = None
+    """The age at which its heartbeat is overdue: a third of its lease, and two seconds."""
     heartbeat_time: Moment
-    """Its latest heartbeat, rounded down to the minute."""
+    """Its latest heartbeat. Unless it is `silent` or `disconnected`, this is rounded down to the minute."""
+    start_time: Moment | None = None
+    """Its first heartbeat."""
+
+    @property
+    def is_responding(self) -> bool:
+        return not (self.silent or self.disconnected)
 
     @property
     def aside(self) -> str | None:
         """Why it takes no runs."""
-        causes = {"Disconnected": self.disconnected, "Draining": self.draining, "Standby": self.standby}
+        causes = {
+            "Disconnected": self.disconnected,
+            "Silent": self.silent,
+            "Draining": self.draining,
+            "Standby": self.standby,
+        }
         return next((word for word, holds in causes.items() if holds), None)
+
+
+class StoppedMember(Model):
+    id: str
+    """`rte-<hostname>-<port>`."""
+    heartbeat_time: Moment
+    """Its last heartbeat."""
+    lost: bool
+    """Its lease ran out. Otherwise it shut down in good order."""
 
 
 class RunnerStatus(Status):
@@ -118,6 +142,23 @@ class RunnerStatus(Status):
     """Identifies the token. An RTE prints the same at start."""
     members: list[Member] | None = None
     """The first 200 live replicas."""
+    stopped: list[StoppedMember] | None = None
+    """The latest 20 replicas that have stopped within the last hour."""
+
+    @property
+    def working(self) -> list[Member]:
+        return [one for one in self.members or [] if one.is_responding and not one.draining]
+
+    @property
+    def missing_replicas(self) -> int:
+        """The replicas that were lost or do not respond, less those that a later one has replaced."""
+        losses = [one.heartbeat_time for one in self.stopped or [] if one.lost]
+        losses += [one.heartbeat_time for one in self.members or [] if not (one.is_responding or one.draining)]
+        losses.sort()
+        for start in sorted(one.start_time for one in self.working if one.start_time):
+            if losses and losses[0] < start:
+                del losses[0]
+        return len(losses)
 
 
 class Runner(Resource[RunnerSpec, RunnerStatus]):

@@ -36,7 +36,7 @@ class Archive:
                 while not (archive := await cls.find(session)):
                     await asyncio.sleep(LOOK_AGAIN_SECONDS)
                 return archive
-        raise DeclinedError(f"the namespace '{session.namespace}' has no History: no operator has seen a Job in it")
+        raise DeclinedError(f"the namespace '{session.namespace}' has no History: Troupe has not run a Job in it yet")
 
     async def ask(self, part: str, query: Body) -> Body:
         return await logs.ask(self._session, self._access, ("histories", str(self._history.archive), part), query)
@@ -80,7 +80,7 @@ class Archive:
                     await asyncio.sleep(LOOK_AGAIN_SECONDS)
         except TimeoutError:
             raise DeclinedError(
-                "the request is stored, and no operator has carried it out yet; try troupe doctor"
+                "the request is stored, and Troupe has not carried it out yet; try troupe doctor"
             ) from None
         if await self.recall(type(one), one.uid):
             raise DeclinedError(f"the {one.kind} '{one.name}' was not purged, since its resource still exists")

@@ -67,7 +67,7 @@ async def authorize(session: Session, source: Source | Authorized) -> Authorized
     if isinstance(source, Authorized):
         return source
     if not source.log:
-        raise DeclinedError(f"no operator has seen the Job '{source.name}' yet; try troupe doctor")
+        raise DeclinedError(f"the Job '{source.name}' is waiting for Troupe to pick it up; try troupe doctor")
     if isinstance(source, Job):
         claim = await _claim_for_preview(session, source, source.log)
         return Authorized(source.uid, source.log, claim if claim and await _may_approve(session, claim) else None)

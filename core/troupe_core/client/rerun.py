@@ -2,17 +2,17 @@
 
 import re
 
-from troupe_core import API_VERSION, GROUP, WRONG_LOG_KEY
-from troupe_core.api.job import Job
+from troupe_core import API_VERSION, WRONG_LOG_KEY
+from troupe_core.api.job import RERUN_OF, Job
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Result
 from troupe_core.client import logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
+from troupe_core.protocol.pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
 from troupe_core.values.wording import prefix_for, some_of
 
-RERUN_ANNOTATION = f"{GROUP}/rerun-of"
 # Labels by which another program would take the copy for its own.
 OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
 
@@ -28,7 +28,6 @@ def describe(hosts: Unfinished) -> str:
 
 
 async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) -> Unfinished:
-    """The hosts that are not `ok`. It never takes a host's result for granted."""
     try:
         rows = await logs.hosts(session, job)
     except ApiError as error:
@@ -37,6 +36,11 @@ async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) ->
         rows = []
     if rows and "lost" not in rows[0]:  # It would not know `spec.hosts`, and so would run all hosts.
         raise DeclinedError("the operator is from an older release than this command; upgrade it first")
+    return unfinished_among(rows, job, with_unknown=with_unknown)
+
+
+def unfinished_among(rows: list[HostRow], job: Job, *, with_unknown: bool) -> Unfinished:
+    """The hosts that are not `ok`. It never takes a host's result for granted."""
     counts, named = job.status.hosts, job.status.failed_hosts or []
     unfinished = {row["host"]: row["result"] for row in rows if row["result"] != Result.OK}
     if len(rows) < (counts.total if counts else 1):
@@ -84,11 +88,10 @@ async def copy_of(session: Session, job: Job, hosts: Unfinished | None) -> Body:
             spec["dependsOn"] = kept
         if kept != needs or job.spec.inherits_from:
             spec["inheritsFrom"] = itself
-    original = job.metadata.annotations.get(RERUN_ANNOTATION, job.name)
     copied = {
-        "generateName": prefix_for(original),
+        "generateName": prefix_for(job.original_name),
         "namespace": job.namespace,
         "labels": {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)},
-        "annotations": {RERUN_ANNOTATION: original},
+        "annotations": {RERUN_OF: job.original_name},
     }
     return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": copied, "spec": spec}

@@ -12,12 +12,19 @@ from troupe_core.api.job import playbook_name
 from troupe_core.ledger import packs
 from troupe_core.ledger.database import Database, RawRow
 from troupe_core.ledger.rows import ArchivedRecord
-from troupe_core.protocol.history import Entry, EntryQuery, HostEntry, HostQuery, TaskEntry, requirements
+from troupe_core.protocol.history import (
+    FAILURES_IN_A_ROW,
+    Entry,
+    EntryQuery,
+    HostEntry,
+    HostQuery,
+    TaskEntry,
+    requirements,
+)
 
 PAGE_HOSTS = 2000
 PAGE_CHARS = 2**20
 MAX_DIFF_CHARS = 256 * 1024
-FAILURES_IN_A_ROW = 2
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 NAMESPACE = "(SELECT namespace FROM archive WHERE id = :archive)"
 JOB_COLUMNS = """
@@ -92,6 +99,7 @@ async def _newest(
 ) -> list[RawRow]:
     """`tests` has the SQL for those parts of the query that differ between the sources."""
     tests = {"since": f"{ended} >= :since", "by": "j.created_by = :by", "selector": LABELLED} | tests
+    tests |= {"name": "strpos(j.name, lower(btrim(:name))) > 0", "cron_job": "j.cron_job = :cron_job"}
     tests["before"] = f'{ended} <= :before AND ({ended} < :before OR j.uid::text COLLATE "C" < :before_uid)'
     clauses = "".join(f" AND {test}" for name, test in tests.items() if getattr(asked, name))
     labels = json.dumps([one._asdict() for one in requirements(asked.selector)])
@@ -227,6 +235,12 @@ async def record(db: Database, archive: UUID, name: str, *, of_launch: bool) -> 
     )
     query = f"{source} AND namespace = {NAMESPACE} AND {test} ORDER BY finished_at DESC LIMIT 1"
     return await db.first(ArchivedRecord, query, archive=archive, name=name)
+
+
+async def has_job(db: Database, namespace: str, name: str) -> bool:
+    """Whether a Job of this name exists, or has existed."""
+    query = "SELECT 1 FROM job WHERE namespace = :namespace AND name = :name LIMIT 1"
+    return bool(await db.rows(query, namespace=namespace, name=name))
 
 
 async def drifted_hosts(db: Database, cron_jobs: list[tuple[str, str, datetime]]) -> dict[tuple[str, str], int]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, Json
 
 from troupe_core.api.job import HostCounts
 from troupe_core.api.launch import LaunchStatus
-from troupe_core.api.runner import Member, Mode, Runner
+from troupe_core.api.runner import Member, Mode, Runner, StoppedMember
 from troupe_core.api.states import Phase
 from troupe_core.launching.plan import Plan
 from troupe_core.protocol.link import Position
@@ -262,6 +262,7 @@ class Pool(RunnerRow):
     """A runner with its replicas and its queue."""
 
     members: list[Member]
+    stopped: list[StoppedMember] = []
     ready_replicas: int
     slots: int
     free_slots: int

@@ -18,7 +18,13 @@ WAIVED = "waived"
 VIEW = """
 SELECT r.*, now() AS now, pool.*,
     (SELECT count(*) FROM (SELECT FROM run WHERE runner_id = r.id AND state = 'ready' LIMIT :most) ready) AS queued,
-    EXISTS (SELECT FROM errand WHERE fetcher = r.id AND answer IS NULL) AS has_errands
+    EXISTS (SELECT FROM errand WHERE fetcher = r.id AND answer IS NULL) AS has_errands,
+    (SELECT coalesce(json_agg(json_build_object(
+        'id', id, 'heartbeatTime', date_trunc('second', heartbeat_at), 'lost', heartbeat_at + lease <= now()
+    ) ORDER BY heartbeat_at DESC, id), '[]') FROM (
+        SELECT * FROM replica WHERE runner_id = r.id AND state <> 'superseded' AND NOT troupe_is_alive(replica)
+            AND heartbeat_at + lease > now() - interval '1 hour' ORDER BY heartbeat_at DESC, id LIMIT 20
+    ) lately) AS stopped
 FROM runner r, LATERAL (
     SELECT coalesce(sum(running), 0)::integer AS running,
         count(*) FILTER (WHERE taking) AS ready_replicas,
@@ -30,12 +36,18 @@ FROM runner r, LATERAL (
         coalesce(json_agg(json_build_object(
             'id', id, 'version', version, 'ansible', ansible, 'sandbox', sandbox, 'slots', max_jobs, 'running', running,
             'draining', NOT staying, 'standby', nullif(staying AND NOT chosen, false),
-            'disconnected', nullif(NOT connected, false), 'heartbeatTime', date_trunc('minute', heartbeat_at)
+            'disconnected', nullif(NOT connected, false), 'silent', nullif(silent, false),
+            'heartbeatTime', date_trunc(CASE WHEN connected AND NOT silent THEN 'minute' ELSE 'second' END,
+                                        heartbeat_at),
+            'silentAfterSeconds', ceil(extract(epoch FROM patience)), 'startTime', date_trunc('second', started_at)
         ) ORDER BY id), '[]') AS members
     FROM (
-        SELECT *, (troupe_load(replica)).running, staying AND chosen AND (connected OR NOT r.pooled) AS taking
+        SELECT *, (troupe_load(replica)).running, staying AND chosen AND (connected OR NOT r.pooled) AS taking,
+            heartbeat_at + patience < now() AS silent
         FROM replica, LATERAL (
-            SELECT coalesce(state = 'live' AND fingerprint = r.fingerprint, false) AS staying,
+            -- A lease lasts three heartbeats or more, so a replica that works is never this late.
+            SELECT lease / 3 + interval '2 seconds' AS patience,
+                coalesce(state = 'live' AND fingerprint = r.fingerprint, false) AS staying,
                 coalesce(r.mode = 'Database' OR r.pooled OR incarnation = r.taker, false) AS chosen
         ) standing WHERE runner_id = r.id AND troupe_is_alive(replica)
     ) member

@@ -8,6 +8,8 @@ from pydantic import AwareDatetime, BaseModel, Field, field_validator
 from troupe_core.api.common import Uid
 
 MAX_ENTRIES = 500
+# A host counts as failing from this many failures in a row.
+FAILURES_IN_A_ROW = 2
 Text = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
 KEY, VALUE = r"[\w./-]+", r"[\w.-]*"
 REQUIREMENT = re.compile(
@@ -41,6 +43,9 @@ class EntryQuery(BaseModel):
     failed: bool = False
     by: Text | None = None
     template: Text | None = None
+    name: Text | None = None
+    """Any part of the name of a Job or a Launch."""
+    cron_job: Text | None = None
     selector: Text = ""
     before: AwareDatetime | None = None
     before_uid: Uid | None = None

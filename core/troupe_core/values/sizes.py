@@ -19,6 +19,10 @@ def memory_bytes(quantity: str) -> int:
 
 
 def memory_text(size: int) -> str:
+    """In the unit that a person would write. Below 10Gi, Mi keeps two similar sizes apart."""
+    for unit in ("Ti", "Gi"):
+        if (amount := size / MEMORY_UNITS[unit]) >= 10 or (amount and amount.is_integer()):
+            return f"{round(amount, 2):g}{unit}"
     return f"{size / 2**20:.0f}Mi"
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from troupe_core import ABORTED_BY, CRON_LABEL
-from troupe_core.api.cronjob import TRIGGER_SECONDS, CronJob, CronJobStatus, ScheduledLaunch
+from troupe_core.api.cronjob import CronJob, CronJobStatus, ScheduledLaunch
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
+from troupe_core.api.run_request import is_open
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
@@ -19,6 +20,7 @@ from troupe_core.ledger.ticks import was_created
 from troupe_core.runtime.errors import NotUsableError, ReasonedError
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.references import template_labels
+from troupe_operator.control.run_requests import carry_out
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, Stall, Stalls, overtaken
@@ -83,14 +85,14 @@ class CronJobController:
         children = await self._children(cron_job)
         active, old, now = [job for job in children if not job.is_final], cron_job.status, datetime.now(UTC)
         last_tick, due, next_tick = old.last_schedule_time, None, None
+        if await self._run_if_asked(cron_job, active):
+            return 0
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
             due, next_tick = ticks_around(cron_job.spec, now)
             if cron_job.spec.launch:
                 await self._check_launch(cron_job, cron_job.spec.launch)
-            if await self._run_if_asked(cron_job, now, active):
-                return 0
             state: tuple[str, str] = Reason.SCHEDULED, "waiting for the next tick"
             if cron_job.spec.suspend:
                 state = Reason.SUSPENDED, "it creates no Jobs"
@@ -117,6 +119,7 @@ class CronJobController:
             last_schedule_time=last_tick,
             last_successful_time=max(filter(None, (*successes, old.last_successful_time)), default=None),
             next_schedule_time=None if cron_job.spec.suspend else next_tick,
+            run_request=old.run_request,
         )
         if not await self._store.set_status(cron_job, status):
             return 0
@@ -150,14 +153,20 @@ class CronJobController:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"the Template '{name}' does not exist")
         await asyncio.to_thread(check_scheduled, template, launch.parameters or {})
 
-    async def _run_if_asked(self, cron_job: CronJob, now: datetime, active: list[Child]) -> bool:
-        """Whether it has a new child."""
-        if not (trigger := cron_job.trigger) or abs(now.timestamp() - trigger.at) > TRIGGER_SECONDS:
+    async def _run_if_asked(self, cron_job: CronJob, active: list[Child]) -> bool:
+        """Whether there was a request to answer."""
+        if not ((request := cron_job.run_request) and is_open(cron_job, request, name := cron_job.name_for(request))):
             return False
-        name = cron_job.name_for(trigger)
-        if (active and not cron_job.allows_overlap) or await was_created(self._db, cron_job, name, trigger.by):
-            return False
-        return await self._send(cron_job, name, trigger.by)
+
+        async def create() -> None:
+            if not await was_created(self._db, cron_job, name, request.by):
+                if cron_job.spec.launch:
+                    await self._check_launch(cron_job, cron_job.spec.launch)
+                await self._send(cron_job, name, request.by)
+
+        obstacle = cron_job.spec_error or cron_job.obstacle_among([one.name for one in active])
+        await carry_out(self._kube, cron_job, name, obstacle, create)
+        return True
 
     async def _send(self, cron_job: CronJob, name: str, by: str) -> bool:
         """False if the name is taken."""

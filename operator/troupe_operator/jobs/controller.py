@@ -17,6 +17,7 @@ from troupe_operator.jobs import expiry, head_start
 from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, CheckReady, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reporting import LogService, Reporting
+from troupe_operator.jobs.reruns import Reruns
 
 
 class JobController:
@@ -42,11 +43,12 @@ class JobController:
         self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
         self.to_report = WorkQueue(self.reporting.report, workers=6)
         self._to_retire = WorkQueue(partial(jobs.retire, db), workers=2)
+        self._to_rerun = WorkQueue(Reruns(db, kube, store).rerun_if_asked, workers=2)
         self._db, self._kube, self._store = db, kube, store
         store.listeners.append(self._on_change)
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_retire.run())
+        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_retire.run(), self._to_rerun.run())
 
     async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
         follow = partial(
@@ -75,5 +77,7 @@ class JobController:
             (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
         elif (seconds := expiry.seconds_until_tended(job)) is not None:
             self.to_report.add_after(job.key, seconds)
+        if job.is_final and (request := job.run_request) and not request.has_lapsed:
+            self._to_rerun.add(job.key)
         if change.is_deletion or job.is_final:
             self.waiters.wake(job.key)

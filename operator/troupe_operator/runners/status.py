@@ -41,4 +41,7 @@ def derive(runner: Runner, pool: Pool | None, state: State) -> RunnerStatus:
         status.ready_replicas, status.slots = pool.ready_replicas, None if pool.unlimited else pool.slots
         status.running, status.queued = pool.running, pool.queued
         status.fingerprint, status.members = pool.fingerprint, pool.members[:MAX_MEMBERS_SHOWN]
+        # Every stopped replica's lease runs out in the end, so only the first look can tell whether it was lost.
+        known = {(one.id, one.heartbeat_time): one for one in runner.status.stopped or []}
+        status.stopped = [known.get((one.id, one.heartbeat_time), one) for one in pool.stopped] or None
     return status

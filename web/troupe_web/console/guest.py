@@ -23,6 +23,8 @@ POWERS = {
     "launches": ("create", "patch", "attest"),
     "templates": ("launch", "approve"),
 }
+# What the operator does at the console's request, for a user who has the right.
+DELEGATED = {"jobs": ("create",)}
 READABLE = sorted(BY_PLURAL.keys() - {"notifiers", "logrequests"})
 RESOURCE = re.compile(rf"/apis/{API_VERSION}/namespaces/([^/]+)/(\w+)(?:/([^/]+))?")
 LOG_PORT = re.compile(r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/(jobs|histories)/[-0-9a-f]+/\w+")
@@ -40,7 +42,8 @@ class Reviewer:
 
     async def allows(self, who: Identity, asked: dict[str, str]) -> bool:
         is_served = None in self._scopes or asked["namespace"] in self._scopes
-        verbs = (*READS, *POWERS.get(asked["resource"], ())) if asked["resource"] in READABLE else ()
+        plural = asked["resource"]
+        verbs = (*READS, *POWERS.get(plural, ()), *DELEGATED.get(plural, ())) if plural in READABLE else ()
         if not (is_served and asked["group"] == GROUP and asked["verb"] in verbs):
             return False
         # Not `system:authenticated`: a provider may let in anyone who has an account there.

@@ -1,7 +1,7 @@
 """A namespace's hosts, and all that has ended in it."""
 
 from troupe_core.client.archive import Archive
-from troupe_core.protocol.history import EntryQuery, HostEntry
+from troupe_core.protocol.history import FAILURES_IN_A_ROW, EntryQuery, HostEntry
 from troupe_web.screens.listing import PAGE_ROWS, ListQuery, page_of
 from troupe_web.visit import Visit
 
@@ -25,6 +25,7 @@ async def hosts(visit: Visit) -> object:
     everything = await visit.cluster.shared(HOSTS_SECONDS, archive.key, lambda: archive.hosts({})) if archive else []
     kinds: dict[str, list[HostEntry]] = {
         "failed": [one for one in everything if one["failures"]],
+        "failing": [one for one in everything if one["failures"] >= FAILURES_IN_A_ROW],
         "drifted": [one for one in everything if one["drifted"]],
     }
     words = asked.search.lower().split()

@@ -6,7 +6,7 @@ from collections import Counter
 
 from troupe_core import ABORTED_BY, TEMPLATE_LABEL
 from troupe_core.api.common import Model
-from troupe_core.api.job import Job, playbook_name
+from troupe_core.api.job import RERUN_ALL, RERUN_FAILED, Job, playbook_name
 from troupe_core.api.resource import Body
 from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.client import actions, logs
@@ -15,6 +15,7 @@ from troupe_core.client.archive import Archive
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES
 from troupe_web.rows import Row, as_json, naming, picked, standing
+from troupe_web.run_requests import ask_operator
 from troupe_web.screens.listing import ListQuery, Search, page_of
 from troupe_web.viewer import Viewer
 from troupe_web.visit import Visit
@@ -102,7 +103,6 @@ async def job(visit: Visit) -> object:
         | {
             "isDeleted": is_deleted,
             "hasLog": bool(found.log),
-            "isRepeatable": is_repeatable,
             "playbook": playbook_name(spec["playbook"]),
             "by": found.by,
             "abortedBy": found.signer(ABORTED_BY),
@@ -137,5 +137,9 @@ async def unfinished(visit: Visit) -> object:
 async def rerun(visit: Visit) -> object:
     viewer, asked = visit.viewer, await visit.body(Rerun)
     reruns.check_repeatable(found := await visit.current(Job))
+    if viewer.is_guest:
+        # The right to create Jobs is all that a rerun takes, so the console patches the Job with its own right.
+        await viewer.require("create", Job.plural)
+        return await ask_operator(visit, visit.cluster.kube, found, RERUN_FAILED if asked.failed else RERUN_ALL, Job)
     hosts = await reruns.unfinished_hosts(viewer, found, with_unknown=False) if asked.failed else None
     return naming(await actions.create_job(viewer, [await reruns.copy_of(viewer, found, hosts)]))

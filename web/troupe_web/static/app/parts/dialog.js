@@ -8,7 +8,8 @@ import { signal } from "../signal.js";
 const question = signal(null);
 addEventListener("hashchange", () => question.set(null));
 
-// {title, text, verb, isGrave, takesComment, run}. Without `run`, it only tells.
+// {title, text, verb, isGrave, takesComment, run, linkFor}. Without `run`, it only tells.
+// `linkFor` turns the result of `run` into the address to go to, if the user is still waiting by then.
 export const ask = (asked) => question.set({ ...asked, key: Math.random() });
 
 export function Dialog() {
@@ -16,7 +17,7 @@ export function Dialog() {
   return asked && html`<${Question} ...${asked} />`;
 }
 
-function Question({ title, text, verb, isGrave, takesComment, run }) {
+function Question({ title, text, verb, isGrave, takesComment, run, linkFor }) {
   const dialog = useRef();
   const [{ isBusy, error }, setState] = useState({});
   useLayoutEffect(() => dialog.current.showModal(), []);
@@ -26,10 +27,12 @@ function Question({ title, text, verb, isGrave, takesComment, run }) {
     if (isBusy) return;
     setState({ isBusy: true });
     try {
-      await run(event.target.elements.comment?.value.trim());
+      const result = await run(event.target.elements.comment?.value.trim());
+      if (dialog.current?.open && linkFor) location.hash = linkFor(result);
       dialog.current?.close();
     } catch (failure) {
-      setState({ error: failure.message });
+      if (dialog.current?.open) setState({ error: failure.message });
+      else if (!question.get()) ask({ title: `“${verb}” ran into a problem`, text: sentence(failure.message) });
     }
     refreshAll();
   }
@@ -44,9 +47,10 @@ function Question({ title, text, verb, isGrave, takesComment, run }) {
             <textarea name="comment" rows="2" maxlength="1000" autofocus /></label>
         `}
         ${error && html`<p class="notice bad" role="alert">${sentence(error)}</p>`}
+        ${isBusy && html`<p class="muted" role="status">The request has been sent. Closing this does not stop it.</p>`}
         <div class="buttons">
           <button type="button" autofocus=${!takesComment} onClick=${() => dialog.current.close()}>
-            ${run ? "Cancel" : "Close"}
+            ${run && !isBusy && !error ? "Cancel" : "Close"}
           </button>
           ${run && html`<button class=${isGrave ? "grave" : "primary"} aria-disabled=${isBusy}>${verb}</button>`}
         </div>

@@ -16,10 +16,13 @@ export function useArchive(query) {
   return { namespace, chooser, where: namespace && `archive/${encodeURIComponent(namespace)}` };
 }
 
-export const noArchive = { message: "you may read no namespace's History" };
+export const noArchive = {
+  message: "there is no history to show: either no Job has run yet, or you lack the right to read it",
+};
 
-export function useEntries(where, { changed, failed, by, template, selector, since, before, before_uid }, host) {
-  const query = { host, changed, failed, by, template, selector, before, before_uid };
+export function useEntries(where, chosen, host) {
+  const { search, cron_job, changed, failed, by, template, selector, since, before, before_uid } = chosen;
+  const query = { name: search, cron_job, host, changed, failed, by, template, selector, before, before_uid };
   return usePoll(
     where && `${where}/entries`,
     { ...query, since: since && new Date(`${since}T00:00`).toJSON() },
@@ -81,7 +84,10 @@ export function Archive({ query }) {
   };
   const isNarrowed = Object.keys(query).some((name) => name !== "ns");
   return html`
-    <${ui.Title} name="Archive">${chooser}<//>
+    <${ui.Title} name="Archive">
+      ${chooser}<${ui.Search} label="Search the archive" hint="Name of a Job or Launch" />
+      <${ui.Chip} name="cron_job" label="Schedule" />
+    <//>
     <div class="bar filters">
       <${ui.Search} name="template" label="Template" /><${ui.Search} name="by" label="User" />
       <${ui.Search} name="selector" label="Labels" hint="label=value" /><${Filters} query=${query} />
@@ -90,7 +96,7 @@ export function Archive({ query }) {
       <${ui.Notice} error=${error} />
       <${ui.Table} label="Archive" columns=${columns} rows=${data.rows} grow="What"
         empty=${isNarrowed
-          ? "Nothing matches. A Template's or a user's name must be whole."
+          ? `Nothing matches.${query.template || query.by ? " Give the full name of a Template or a user." : ""}`
           : "Nothing has ended in this namespace."} />
       <${Older} data=${data} query=${query} />
     `}

@@ -39,13 +39,16 @@ export function Hosts({ query }) {
     <${ui.Title} name="Hosts" buttons=${data && html`<${ui.Pager} list=${data} />`}>
       ${chooser}<${ui.Search} label="Search the hosts" hint="Name or system" />
       ${data && html`
-        <${ui.Toggle} name="only" value="failed">Failing ${count(data.counts.failed)}<//>
+        <${ui.Toggle} name="only" value="failed">Failed last time ${count(data.counts.failed)}<//>
+        <span title="Failed twice or more in a row">
+          <${ui.Toggle} name="only" value="failing">Failing ${count(data.counts.failing)}<//>
+        </span>
         <${ui.Toggle} name="only" value="drifted">Drifted ${count(data.counts.drifted)}<//>
       `}
     <//>
     ${!data ? html`<${ui.Waiting} error=${where ? error : noArchive} />` : html`
       <${ui.Table} label="Hosts" columns=${columns} rows=${data.rows} keyOf=${(one) => one.host} grow="Latest Job"
-        empty=${ui.emptiness(data, "hosts", "No Job has ended on a host of this namespace.")} />
+        empty=${ui.emptiness(data, "hosts", "No Job has run on a host of this namespace yet.")} />
     `}
   `;
 }
@@ -102,7 +105,7 @@ export function Host({ parts: [namespace, host], query }) {
     ${!data ? html`<${ui.Waiting} error=${error} />` : html`
       ${data.rows.map(card)}
       ${!data.rows.length &&
-        html`<p class="card empty">${one ? "No Job matches." : "No Job has ended on this host."}</p>`}
+        html`<p class="card empty">${one ? "No Job matches." : "No Job has run on this host yet."}</p>`}
       <${Older} data=${data} query=${query} />
     `}
   `;

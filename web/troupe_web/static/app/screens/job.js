@@ -10,42 +10,45 @@ import * as ui from "../parts/widgets.js";
 import { linkTo } from "../route.js";
 import { Deletion, stateOrDeleted, useExecution } from "./execution.js";
 
+function abortWarning({ startTime, check }) {
+  if (!startTime) return "It has not started, so no host has been touched.";
+  return check ? "Its check stops at once." : "Its playbook stops at once, and hosts may be left half changed.";
+}
+
 function Actions({ job }) {
-  const isGuest = ui.useMe().isGuest;
-  const again = (failed) => async () => location.hash = linkTo("jobs", await act("jobs", job, "rerun", { failed }));
+  const again = (failed) => ({
+    verb: "Run",
+    run: () => act("jobs", job, "rerun", { failed }),
+    linkFor: (made) => linkTo("jobs", made),
+  });
   const abort = () =>
     ask({
       title: `Abort ${job.name}?`,
-      text: "Its playbook stops at once, and hosts may be left half changed.",
+      text: abortWarning(job),
       verb: "Abort",
       isGrave: true,
       run: () => act("jobs", job, "abort"),
     });
-  const resume = () => ask({ title: `Let ${job.name} go on?`, verb: "Resume", run: () => act("jobs", job, "resume") });
-  const rerun = () =>
-    ask({ title: `Run ${job.name} again?`, text: "It runs on all its hosts.", verb: "Run", run: again(false) });
+  const resume = () => ask({ title: `Resume ${job.name}?`, verb: "Resume", run: () => act("jobs", job, "resume") });
+  const rerun = () => ask({ title: `Run ${job.name} again?`, text: "It runs on all its hosts.", ...again(false) });
   async function rerunFailed() {
     try {
       const { description } = await call(`${pathOf("jobs", job)}/unfinished`, { uid: job.uid });
       ask({
         title: `Run ${job.name} again where it has not succeeded?`,
         text: `It ${description}.`,
-        verb: "Run",
-        run: again(true),
+        ...again(true),
       });
     } catch (error) {
       ask({ title: "Its failed hosts cannot be rerun from here", text: sentence(error.message) });
     }
   }
   const hasFailed = job.phase !== "Succeeded";
-  const command = `troupe rerun -n ${job.namespace} ${job.name}${hasFailed ? " --failed" : ""}`;
   return html`
     ${job.can.resume && html`<button class="primary" onClick=${resume}>Resume</button>`}
     ${job.can.abort && html`<button data-key="abort" onClick=${abort}>Abort</button>`}
     ${job.can.rerun && hasFailed && html`<button data-key="rerun-failed" onClick=${rerunFailed}>Rerun failed</button>`}
     ${job.can.rerun && html`<button data-key="rerun" onClick=${rerun}>Rerun</button>`}
-    ${isGuest && job.isRepeatable && hasFailed &&
-      html`<span class="muted">To repeat it: <code>${command}</code></span>`}
   `;
 }
 
@@ -93,7 +96,7 @@ export function Job({ parts, query }) {
   const { namespace, progress, slices } = job;
   const related = (plural, one) => html`<a href=${linkTo(plural, { namespace, ...one })}>${one.name}</a>`;
   const facts = {
-    Hosts: job.hosts && html`<${ui.HostCounts} hosts=${job.hosts} />`,
+    Hosts: job.hosts && html`<${ui.HostCounts} hosts=${job.hosts} isCheck=${job.check} />`,
     Task: progress && !job.isDeleted && html`${progress.task} <${ui.Progress} ...${progress} />`,
     Slices: slices && html`<${ui.Progress} done=${slices.succeeded} total=${slices.total} />`,
     Playbook: job.playbook + (job.check ? ", in check mode" : ""),

@@ -1,7 +1,7 @@
 // CronJobs.
 
 import { act } from "../api.js";
-import { sentence } from "../format.js";
+import { count, counted, sentence } from "../format.js";
 import { html } from "../html.js";
 import { ask } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
@@ -9,19 +9,21 @@ import { usePoll } from "../polling.js";
 import { link, linkTo } from "../route.js";
 
 function Actions({ one }) {
-  async function trigger() {
-    const made = await act("cronjobs", one, "trigger");
-    location.hash = linkTo(made.plural, made);
-  }
   const runNow = () =>
-    ask({ title: `Run ${one.name} now?`, text: "Its next run stays as it is.", verb: "Run now", run: trigger });
+    ask({
+      title: `Run ${one.name} now?`,
+      text: "Its next scheduled run is not affected.",
+      verb: "Run now",
+      run: () => act("cronjobs", one, "trigger"),
+      linkFor: (made) => linkTo(made.plural, made),
+    });
   const verb = one.suspend ? "Resume" : "Suspend";
   const flip = () =>
     ask({
       title: `${verb} ${one.name}?`,
       text: one.suspend
         ? "If it has missed a run meanwhile, the latest one starts at once, unless its starting deadline has passed."
-        : "It starts nothing until it is resumed. What runs now goes on.",
+        : "It starts nothing until it is resumed. A run that has already started is not stopped.",
       verb,
       run: () => act("cronjobs", one, "suspend", { suspend: !one.suspend }),
     });
@@ -42,11 +44,11 @@ const COLUMNS = {
       ${!["Scheduled", "Suspended"].includes(reason) &&
         html`<div class=${isStalled ? "error" : "warn"}>${sentence(message)}</div>`}
     `,
-  Last: ({ namespace, last }) =>
-    last && html`
+  Last: ({ namespace, last, lastScheduleTime }) =>
+    !last ? html`<span class="muted"><${ui.When} time=${lastScheduleTime} /></span>` : html`
       <a class="nowrap" href=${linkTo(last.plural, { namespace, ...last })} title=${last.message}>
         <${ui.Pill} state=${last.phase} />
-        <${ui.When} time=${last.created} />
+        <${ui.When} time=${last.completionTime ?? last.created} />
       </a>
     `,
   Next: (one) =>
@@ -56,9 +58,27 @@ const COLUMNS = {
   "": (one) => one.canChange && html`<${Actions} one=${one} />`,
 };
 
+// The counts come from the archive, so they include runs that have been deleted.
+function Runs({ one: { namespace, name, template, counts } }) {
+  const total = Object.values(counts).reduce((sum, some) => sum + some, 0);
+  const existing = link([template ? "launches" : "jobs"], { ns: namespace, search: `troupe.run/cronjob=${name}` });
+  const phases = Object.entries({ Succeeded: 0, Failed: 0, ...counts });
+  return html`
+    ${total > 0 && html`
+      <p class="tally">
+        <span>Its latest ${counted(total, "run")}:</span>
+        ${phases.map(([phase, some]) =>
+          html`<span class=${some ? ui.toneOf(phase) : "muted"}>${phase} ${count(some)}</span>`
+        )}
+        <a href=${link(["archive"], { ns: namespace, cron_job: name })}>All its runs</a>
+      </p>
+    `}
+    <p><a href=${existing}>Its runs that have not been deleted</a></p>
+  `;
+}
+
 export function Schedules({ parts: [namespace, name], query }) {
   const { data, error } = usePoll("cronjobs", name ? { ns: namespace, name } : query);
-  const ofIt = (plural) => link([plural], { ns: namespace, search: `troupe.run/cronjob=${name}` });
   return html`
     <${ui.Title} name=${name ?? "Schedules"} buttons=${data && html`<${ui.Pager} list=${data} />`}>
       ${!name && html`<${ui.Search} label="Search the schedules" />`}
@@ -67,10 +87,9 @@ export function Schedules({ parts: [namespace, name], query }) {
       <${ui.Notice} error=${error} />
       <${ui.Table} label="Schedules" columns=${COLUMNS} rows=${data.rows} grow="Runs"
         empty=${name
-          ? "There is no such CronJob that you may see."
-          : ui.emptiness(data, "schedules", "There is no CronJob.")} />
-      ${name && data.total > 0 &&
-        html`<p><a href=${ofIt(data.rows[0].template ? "launches" : "jobs")}>All its runs</a></p>`}
+          ? "There is no such schedule that you may see."
+          : ui.emptiness(data, "schedules", "There are no schedules.")} />
+      ${name && data.total > 0 && html`<${Runs} one=${data.rows[0]} />`}
     `}
   `;
 }

@@ -1,0 +1,54 @@
+"""Creates the copy of a finished Job that a user of the console has asked for."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from troupe_core import CREATED_BY
+from troupe_core.api.job import RERUN_FAILED, Job
+from troupe_core.api.run_request import RunRequest, is_open
+from troupe_core.client import rerun
+from troupe_core.client.session import Session
+from troupe_core.kube import policy
+from troupe_core.kube.client import Kube
+from troupe_core.ledger import history, logs
+from troupe_core.ledger.database import Database
+from troupe_core.protocol.pages import HostRow
+from troupe_core.runtime.errors import DeclinedError
+from troupe_operator.control.run_requests import carry_out
+from troupe_operator.control.store import Store
+
+
+@dataclass(frozen=True)
+class Reruns:
+    db: Database
+    kube: Kube
+    store: Store[Job]
+
+    async def rerun_if_asked(self, key: str) -> float | None:
+        job = await self.store.read(key)
+        if not (job and (request := job.run_request) and is_open(job, request, name := job.name_for(request))):
+            return None
+        await carry_out(self.kube, job, name, job.spec_error, partial(self._create, job, request, name))
+        return 0
+
+    async def _create(self, job: Job, request: RunRequest, name: str) -> None:
+        if await history.has_job(self.db, job.namespace, name):  # The copy may have run and been deleted since.
+            return
+        if not await policy.checks_reruns(self.kube, job):
+            raise DeclinedError(policy.MISSING_FOR_RERUNS)
+        rerun.check_repeatable(job)
+        hosts = None
+        if request.annotation == RERUN_FAILED:
+            hosts = rerun.unfinished_among(await self._host_results(job), job, with_unknown=False)
+        copy = await rerun.copy_of(Session(self.kube, job.namespace), job, hosts)
+        del copy["metadata"]["generateName"]
+        copy["metadata"]["name"] = name
+        copy["metadata"]["annotations"][CREATED_BY] = request.by
+        await self.kube.create(copy)
+
+    async def _host_results(self, job: Job) -> list[HostRow]:
+        head = await logs.head(self.db, job.uid)
+        found: list[HostRow] = []
+        while head and (page := await logs.hosts(self.db, head, found[-1]["host"] if found else "")):
+            found += page
+        return found

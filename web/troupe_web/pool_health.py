@@ -1,0 +1,25 @@
+"""Sums up for people whether a Runner has the replicas that it should have."""
+
+from troupe_core.api.resource import Body
+from troupe_core.api.runner import Runner
+from troupe_core.api.states import Reason
+from troupe_core.values.wording import counted
+
+
+def health_of(runner: Runner) -> Body:
+    """The Runner's conditions count a replica until its lease has ended, and call an empty pool settled."""
+    status, scaling, (reason, message) = runner.status, runner.spec.autoscaling, runner.state
+    working = len(status.working)
+    expected = max(working + status.missing_replicas, scaling.min_replicas if scaling else 0)
+    state = "Not approved" if reason == Reason.NOT_APPROVED else reason
+    if not runner.is_seen:
+        state = "Pending"
+    elif reason in (Reason.READY, Reason.SUSPENDED, Reason.NO_REPLICAS):
+        is_idle = not (status.queued or status.running)
+        if not working and scaling and not scaling.min_replicas and is_idle:
+            state, message, expected = "Scaled to zero", "a replica starts when a Job needs one", 0
+        elif not working:
+            state, message = "Error", "no replica is running, so its Jobs cannot start"
+        elif working < expected:
+            state, message = "Degraded", f"it is short of {counted(expected - working, 'replica')}"
+    return {"state": state, "message": message, "working": working, "expected": expected}

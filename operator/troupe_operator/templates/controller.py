@@ -76,13 +76,14 @@ class TemplateController:
         if (template := await self._store.get(key)) is None:
             return None
         found: list[FoundChoices] = []
+        running: list[Template] = []
         try:
             running = await self._check(template)
             unknown_choices = await self._find_choices(template, found)
             problem: ReasonedError | None = await self._find_missing_input(template, running) or unknown_choices
         except ReasonedError as unsound:
             problem = unsound
-        if not (written := await self._write(template, problem, found)):
+        if not (written := await self._write(template, problem, found, running)):
             return 0
         if problem and problem.reason in UNWATCHED:
             return MISSING_INPUT_SECONDS
@@ -130,7 +131,7 @@ class TemplateController:
         return problems[0] if problems else None
 
     async def _write(
-        self, template: Template, problem: ReasonedError | None, found: list[FoundChoices]
+        self, template: Template, problem: ReasonedError | None, found: list[FoundChoices], of_steps: list[Template]
     ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
@@ -147,10 +148,11 @@ class TemplateController:
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
             webhooks=hooks or None,
             choices=found or None,
+            host_parameters=soundness.host_parameters(template, of_steps) or None,
             key=TemplateKey(self._seal, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:
             return await self._store.set_status(template, status)
         with unless_refused():
             return await self._store.set_status(template, status)
-        return await self._write(template, ReasonedError(Reason.CHOICES_UNKNOWN, TOO_LARGE), [])
+        return await self._write(template, ReasonedError(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], of_steps)

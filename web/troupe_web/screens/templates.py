@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from troupe_core.api.resource import Body
 from troupe_core.api.template import MAX_PARAMETERS, Parameter, Template
 from troupe_core.client import launching
 from troupe_core.kube.client import ApiError
-from troupe_core.launching import parameters
+from troupe_core.launching import mistakes, parameters
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.rows import Row, naming, picked, row_of
 from troupe_web.screens.launches import may_launch
@@ -22,6 +23,7 @@ from troupe_web.visit import Visit
 
 Entered = str | bool | list[str]
 """A number is text here, since a browser would round a large one."""
+Suffix = Annotated[str, Field(pattern="^[0-9a-f]{6}$")]
 NAMED_SECONDS = 5
 
 
@@ -30,13 +32,31 @@ class Earlier(Model):
     how: Literal["again", "resume"] = "again"
 
 
+class Opened(Earlier):
+    unanswered: Suffix | None = None
+    """The suffix with which the form was last sent, if no reply came."""
+
+
 class Filled(Earlier):
     values: Annotated[dict[str, Entered], Field(max_length=MAX_PARAMETERS)]
 
 
 class Sent(Filled):
-    suffix: Annotated[str, Field(pattern="^[0-9a-f]{6}$")]
-    """The form draws it once, so that sending it twice makes one Launch."""
+    suffix: Suffix
+    """The form keeps it until it gets a reply, so that sending it twice makes one Launch."""
+    failed_hosts_only: bool = False
+
+
+@dataclass(frozen=True)
+class Form:
+    """A Template's parameters, as they apply to a first Launch or to one that repeats or resumes an earlier one."""
+
+    declared: dict[str, Parameter]
+    earlier: Launch | None = None
+    values: parameters.Values = field(default_factory=dict)
+    """Those of the earlier Launch."""
+    locked: parameters.Values = field(default_factory=dict)
+    """Those that a resume cannot change."""
 
 
 async def _offered(visit: Visit, namespace: str) -> list[Row]:
@@ -64,65 +84,81 @@ def _as_entered(value: Any) -> Any:
     return json.dumps(value) if type(value) in (int, float) else value
 
 
-def _field(template: Template, parameter: Parameter, default: Any) -> Body:
+def _field(template: Template, parameter: Parameter, *, is_locked: bool) -> Body:
     choices = launching.choices_of(template, parameter)
-    return picked(parameter.wire(), "name", "title", "description", "type", "as") | {
-        "default": _as_entered(default),
+    return picked(parameter.wire(), "name", "title", "description", "type", "patternMessage") | {
+        "default": _as_entered(parameter.default),
         "choices": choices and [*map(_as_entered, choices)],
         "isRequired": parameter.is_required,
+        "isLocked": is_locked,
+        "choosesHosts": parameter.name in template.host_parameters,
         "bounds": parameters.bounds(parameter),
-        "pattern": parameter.pattern,
     }
 
 
-async def _earlier(visit: Visit, template: Template, asked: Earlier) -> Launch | None:
+async def _form_of(visit: Visit, template: Template, asked: Earlier) -> Form:
+    declared, resume = template.parameters, asked.how == "resume"
     if not asked.earlier:
-        return None
+        return Form(declared)
     earlier = await visit.viewer.get(Launch, asked.earlier)
     if earlier.spec.template_ref.name != template.name:
         raise DeclinedError(f"the Launch '{earlier.name}' is of another Template")
-    if asked.how == "resume" and (why := launching.why_not_resumable(earlier)):
+    if resume and (why := launching.why_not_resumable(earlier)):
         raise DeclinedError(f"the Launch '{earlier.name}' {why}")
-    return earlier
+    values, required = launching.earlier_values(template, earlier, resume=resume)
+    locked: parameters.Values = {}
+    if resume and (removed := sorted(values.keys() - declared.keys())):
+        why = f"the Template no longer has its parameter '{removed[0]}'; use Launch again"
+        raise DeclinedError(f"the Launch '{earlier.name}' cannot be resumed, because {why}")
+    if resume and template.is_launchable:  # Otherwise its choices may be unknown, or its patterns invalid.
+        locked, required = await asyncio.to_thread(launching.carried_over, template, earlier, resume=True)
+    # A resumed Launch runs with the earlier values, even where a default has changed since.
+    for name in declared.keys() & (locked.keys() | required):
+        declared[name] = declared[name].model_copy(update={"default": locked.get(name), "optional": False})
+    return Form(declared, earlier, values, locked)
+
+
+async def _sent_before(visit: Visit, template: Template, suffix: str) -> Launch | None:
+    found = await visit.viewer.kube.find(Launch, template.namespace, launching.launch_name(template, suffix))
+    return found if found and found.spec.by == await visit.viewer.me() else None
 
 
 async def form(visit: Visit) -> object:
-    template, asked = await visit.current(Template), visit.query(Earlier)
+    template, asked = await visit.current(Template), visit.query(Opened)
     shown = row_of(template).shown | {"message": template.state[1], "steps": template.body["spec"].get("steps", [])}
     if template.spec_error:
-        return shown | {"fields": [], "canLaunch": False}
-    kept: parameters.Values = {}
-    to_ask: set[str] = set()
-    if earlier := await _earlier(visit, template, asked):
-        kept, to_ask = launching.carried_over(template, earlier, resume=asked.how == "resume")
-    # A resumed Launch runs with the earlier values, even where a default has changed since.
-    defaults = (earlier.status.parameters or {}) if earlier and asked.how == "resume" else {}
-    fields = [_field(template, one, defaults.get(name, one.default)) for name, one in template.parameters.items()]
+        return shown | {"fields": [], "canLaunch": False, "earlierValues": {}, "removed": []}
+    found = await _form_of(visit, template, asked)
+    made = await _sent_before(visit, template, asked.unanswered) if asked.unanswered else None
+    resumed_steps = found.earlier.steps if found.earlier and asked.how == "resume" else []
     return shown | {
         "approval": template.body["spec"].get("approval"),
-        "fields": [field | {"isRequired": field["isRequired"] or field["name"] in to_ask} for field in fields],
-        "earlierValues": {name: _as_entered(value) for name, value in kept.items() if name in template.parameters},
+        "fields": [_field(template, one, is_locked=name in found.locked) for name, one in found.declared.items()],
+        "earlierValues": {name: _as_entered(value) for name, value in found.values.items() if name in found.declared},
+        "removed": sorted(found.values.keys() - found.declared.keys()),
+        "hasFailedHosts": any(step.has_failed and step.hosts for step in resumed_steps),
+        "alreadyMade": made and naming(made),
         "isLaunchable": template.is_launchable,
         "canLaunch": await may_launch(visit.viewer, template.name),
     }
 
 
-@parameters.pattern_budget()
-def _judged(template: Template, entered: dict[str, Entered]) -> tuple[parameters.Values, dict[str, str]]:
-    """The entered values in their types, and what is wrong with each.
-
-    Defaults are checked and not returned, because a step's output may replace a default but never a given value.
-    """
+def _typed(template: Template, entered: dict[str, Entered]) -> parameters.Values:
     parameters.check_names(template.parameters, entered)
-    values = {name: parameters.fitted(template.parameters[name].type, value) for name, value in entered.items()}
+    return {name: parameters.fitted(template.parameters[name].type, value) for name, value in entered.items()}
+
+
+@parameters.pattern_budget()
+def _faults(template: Template, found: Form, values: parameters.Values) -> dict[str, str]:
+    """Defaults are checked but never sent, because a step's output may replace a default and never a given value."""
     faults = {}
-    for name, parameter in template.parameters.items():
+    for name, parameter in found.declared.items():
         if (value := values.get(name, parameter.default)) is None:
             if parameter.is_required:
                 faults[name] = "It is required."
         elif fault := parameters.fault(parameter, value, launching.choices_of(template, parameter)):
-            faults[name] = f"It {fault}."
-    return values, faults
+            faults[name] = mistakes.as_sentence(fault)
+    return faults
 
 
 async def _launchable(visit: Visit) -> Template:
@@ -135,30 +171,41 @@ async def _launchable(visit: Visit) -> Template:
 
 
 async def check(visit: Visit) -> object:
-    filled = await visit.body(Filled)
-    return {"faults": (await asyncio.to_thread(_judged, await _launchable(visit), filled.values))[1]}
+    filled, template = await visit.body(Filled), await _launchable(visit)
+    found = await _form_of(visit, template, filled)
+    return {"faults": await asyncio.to_thread(_faults, template, found, _typed(template, filled.values))}
 
 
-def _in_clear(template: Template, launch: Body) -> parameters.Values:
+def _same_as_sent(made: Launch, template: Template, sent: Sent) -> Launch:
+    """Secrets are not compared: they are encrypted, and a reload empties their fields."""
     secrets = {name for name, one in template.parameters.items() if one.type == "secret"}
-    return {name: value for name, value in launch["spec"].get("parameters", {}).items() if name not in secrets}
+    before, now = made.spec.parameters or {}, _typed(template, sent.values)
+    is_limited = bool(made.spec.resumes and made.spec.resumes.failed_hosts_only)
+    if is_limited != sent.failed_hosts_only or any(
+        before.get(one) != now.get(one) for one in {*before, *now} - secrets
+    ):
+        raise DeclinedError(f"this form was sent already, with other values, and made the Launch {made.name}")
+    return made
 
 
 async def launch(visit: Visit) -> object:
     viewer, sent, template = visit.viewer, await visit.body(Sent), await _launchable(visit)
-    values, faults = await asyncio.to_thread(_judged, template, sent.values)
-    if faults:
+    if made := await _sent_before(visit, template, sent.suffix):
+        return {"launch": naming(_same_as_sent(made, template, sent))}
+    found, values = await _form_of(visit, template, sent), _typed(template, sent.values)
+    if faults := await asyncio.to_thread(_faults, template, found, values):
         return {"faults": faults}
-    earlier, name = await _earlier(visit, template, sent), launching.launch_name(template, sent.suffix)
-    spec: Body = {"ttlSecondsAfterFinished": earlier.spec.ttl_seconds_after_finished} if earlier else {}
-    spec |= {"resumes": {"name": earlier.name}} if earlier and sent.how == "resume" else {}
-    body = await launching.new_launch(viewer, template, values, name, **spec)
+    spec: Body = {}
+    if earlier := found.earlier:
+        spec["ttlSecondsAfterFinished"] = earlier.spec.ttl_seconds_after_finished
+        if sent.how == "resume":
+            spec["resumes"] = {"name": earlier.name} | ({"failedHostsOnly": True} if sent.failed_hosts_only else {})
+    body = await launching.new_launch(viewer, template, values, launching.launch_name(template, sent.suffix), **spec)
     try:
         made = Launch(await viewer.create(body))
     except ApiError as error:
-        if error.status != 409 or (made := await viewer.get(Launch, name)).spec.by != await viewer.me():
+        if error.status != 409 or not (made := await _sent_before(visit, template, sent.suffix)):
             raise
-        if _in_clear(template, made.body) != _in_clear(template, body):
-            raise DeclinedError(f"this form was sent already, with other values, and made the Launch {name}") from None
+        _same_as_sent(made, template, sent)
     await visit.note("made", made)
     return {"launch": naming(made)}

@@ -1,7 +1,7 @@
 // The control for each kind of parameter. A value is text, a list of texts, a boolean, or undefined for none.
 
-import { count, someOf } from "../format.js";
-import { html, useState } from "../html.js";
+import { count, sentence, someOf } from "../format.js";
+import { html, useRef, useState } from "../html.js";
 
 const MOST_IN_A_MENU = 15;
 const MOST_IN_A_PICKER = 100;
@@ -15,14 +15,31 @@ function moveFocus(event) {
   event.preventDefault();
 }
 
-function Picker({ field: { name, type, choices, as, isRequired }, value, onChange, common }) {
+// A value from an earlier Launch may no longer be a choice. It is listed first, so that it can be seen and removed,
+// and it stays listed after that, so that the keyboard focus is not lost.
+function useChoices(choices, value) {
+  const seen = useRef(new Set()).current, offered = new Set(choices);
+  for (const one of [value ?? []].flat()) if (one !== "") seen.add(one);
+  const gone = [...seen].filter((one) => !offered.has(one));
+  return {
+    all: [...gone, ...choices],
+    offered,
+    wordsOf: (one) => offered.has(one) ? one : `${one} (no longer available)`,
+  };
+}
+
+function Picker({ field: { name, type, choices, choosesHosts, isRequired, default: usual }, value, onChange, common }) {
   const [needle, setNeedle] = useState("");
-  const [isMany, chosen] = [type === "list", [value ?? []].flat()];
-  const found = choices.filter((choice) => choice.toLowerCase().includes(needle.trim().toLowerCase()));
+  const { all, offered, wordsOf } = useChoices(choices, value);
+  const [isMany, chosen] = [type === "list", [value ?? []].flat().filter((one) => one !== "")];
+  const found = all.filter((choice) => String(choice).toLowerCase().includes(needle.trim().toLowerCase()));
+  const selectable = found.filter((choice) => offered.has(choice));
   const isChosen = new Set(chosen);
   const flip = (choice) =>
     onChange(!isMany ? choice : isChosen.has(choice) ? chosen.filter((one) => one !== choice) : [...chosen, choice]);
-  const whenNone = as === "hosts" && !isRequired ? "None is chosen, so it runs on all its hosts." : "None is chosen.";
+  const meansAll = choosesHosts && !isRequired && usual === null;
+  const whenNone = meansAll ? "No host is selected, so it runs on all its hosts." : "Nothing is selected.";
+  const selectAll = `Select all ${count(selectable.length)}${needle.trim() ? " that match" : ""}`;
   return html`
     <div class="picker" role="group" aria-labelledby="${common
       .id}-title" aria-describedby=${common["aria-describedby"]}>
@@ -41,23 +58,24 @@ function Picker({ field: { name, type, choices, as, isRequired }, value, onChang
                 choice,
               )} disabled=${common.disabled}
                 tabindex=${isMany && place ? -1 : 0} aria-invalid=${common["aria-invalid"]} onChange=${() =>
-                  flip(choice)} />${choice}
+                  flip(choice)} />${wordsOf(choice)}
             </label>
           `
         )}
         ${found.length > MOST_IN_A_PICKER &&
-          html`<p class="muted">And ${count(found.length - MOST_IN_A_PICKER)} more; the filter finds them.</p>`}
+          html`<p class="muted">And ${
+            count(found.length - MOST_IN_A_PICKER)
+          } more. Type in the filter to find them.</p>`}
         ${!found.length &&
           html`<p class="muted">${choices.length ? "No choice matches." : "There is nothing to choose."}</p>`}
       </div>
       <div class="bar muted">
-        <span>${chosen.length ? `Chosen: ${someOf(chosen, 8)}` : whenNone}</span>
+        <span>${chosen.length ? `Selected: ${someOf(chosen, 8)}` : whenNone}</span>
         ${!common.disabled && html`
           <span class="buttons">
-            ${isMany && found.length > 1 && html`
-              <button type="button" onClick=${() => onChange([...new Set([...chosen, ...found])])}>Choose ${count(
-                found.length,
-              )}</button>
+            ${isMany && selectable.length > 1 && html`
+              <button type="button" onClick=${() =>
+                onChange([...new Set([...chosen, ...selectable])])}>${selectAll}</button>
             `}
             ${chosen.length > 0 &&
               html`<button type="button" onClick=${() => onChange(isMany ? [] : "")}>Clear</button>`}
@@ -66,6 +84,20 @@ function Picker({ field: { name, type, choices, as, isRequired }, value, onChang
       </div>
     </div>
   `;
+}
+
+function Menu({ field, value, onChange, common, options }) {
+  return html`
+    <select ...${common} value=${String(value ?? "")} onChange=${({ target }) => onChange(target.value)}>
+      ${field.default === null && html`<option value="">${field.isRequired ? "Choose…" : "None"}</option>`}
+      ${options.map(([one, words]) => html`<option value=${one}>${words}</option>`)}
+    </select>
+  `;
+}
+
+function ChoiceMenu(props) {
+  const { all, wordsOf } = useChoices(props.field.choices, props.value);
+  return html`<${Menu} ...${props} options=${all.map((one) => [one, wordsOf(one)])} />`;
 }
 
 function Secret({ value, onChange, common }) {
@@ -84,7 +116,7 @@ function Secret({ value, onChange, common }) {
 }
 
 function Lines({ value, onChange, common }) {
-  const [text, setText] = useState((value ?? []).join("\n"));
+  const [text, setText] = useState([value ?? []].flat().join("\n"));
   function enter({ target }) {
     setText(target.value);
     onChange(target.value.split("\n").map((line) => line.trim()).filter(Boolean));
@@ -95,36 +127,32 @@ function Lines({ value, onChange, common }) {
 function Control(props) {
   const { field, value, onChange, common } = props;
   const typed = { ...common, value: value ?? "", onInput: ({ target }) => onChange(target.value) };
-  const menu = (options) =>
-    html`
-      <select ...${common} value=${String(value ?? "")} onChange=${({ target }) => onChange(target.value)}>
-        ${field.default === null && html`<option value="">${field.isRequired ? "Choose…" : "None"}</option>`}
-        ${options.map(([one, words]) => html`<option value=${one}>${words}</option>`)}
-      </select>
-    `;
   if (field.type === "secret") return html`<${Secret} ...${props} />`;
-  if (field.type === "boolean" && field.default === null) return menu([["true", "Yes"], ["false", "No"]]);
+  if (field.type === "boolean" && field.default === null) {
+    return html`<${Menu} ...${props} options=${[["true", "Yes"], ["false", "No"]]} />`;
+  }
   if (field.type === "boolean") {
     return html`<input ...${common} type="checkbox" checked=${value} onChange=${({ target }) =>
       onChange(target.checked)} />`;
   }
-  if (field.choices && (field.type === "list" || field.as === "hosts" || field.choices.length > MOST_IN_A_MENU)) {
+  if (field.choices && (field.type === "list" || field.choosesHosts || field.choices.length > MOST_IN_A_MENU)) {
     return html`<${Picker} ...${props} />`;
   }
-  if (field.choices) return menu(field.choices.map((choice) => [choice, choice]));
+  if (field.choices) return html`<${ChoiceMenu} ...${props} />`;
   if (field.type === "list") return html`<${Lines} ...${props} />`;
   if (field.type === "text") return html`<textarea ...${typed} rows="4" />`;
   return html`<input ...${typed} class=${field.type} autocapitalize="off" spellcheck=${false} />`;
 }
 
-export function Field({ field, value, fault, isLocked, onChange, onLeave }) {
+export function Field({ field, value, fault, onChange, onLeave }) {
   const id = `parameter-${field.name}`;
   const kind =
-    { integer: "A whole number", number: "A number", secret: "Kept encrypted, and masked in the output" }[field.type];
-  const limits = [kind, field.bounds, field.pattern && `matching ${field.pattern}`].filter(Boolean).join(", ");
+    { integer: "A whole number", number: "A number", secret: "Kept encrypted, and hidden in the output" }[field.type];
+  const limits = sentence([kind, field.bounds].filter(Boolean).join(", "));
+  const hint = [limits, field.patternMessage].filter(Boolean).join(". ");
   const common = {
     id,
-    disabled: isLocked,
+    disabled: field.isLocked,
     "aria-required": field.isRequired,
     "aria-invalid": Boolean(fault),
     "aria-describedby": `${id}-help`,
@@ -139,7 +167,7 @@ export function Field({ field, value, fault, isLocked, onChange, onLeave }) {
       </span>
       ${field.description && html`<p class="muted">${field.description}</p>`}
       <${Control} ...${{ field, value, onChange, common }} />
-      <p id="${id}-help" class=${fault ? "help bad" : "help muted"} aria-live="polite">${fault ?? limits}</p>
+      <p id="${id}-help" class=${fault ? "help bad" : "help muted"} aria-live="polite">${fault ?? hint}</p>
     </div>
   `;
 }

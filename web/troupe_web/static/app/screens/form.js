@@ -2,10 +2,12 @@
 
 import { act, pathOf } from "../api.js";
 import { counted, sentence } from "../format.js";
-import { html, useLayoutEffect, useMemo, useRef, useState } from "../html.js";
+import { html, useRef, useState } from "../html.js";
+import { ask } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
-import { usePoll } from "../polling.js";
+import { refreshAll, usePoll } from "../polling.js";
 import { link, linkTo } from "../route.js";
+import { unansweredLaunch, useDraft } from "./draft.js";
 import { Field } from "./fields.js";
 import { Graph } from "./graph.js";
 import { LaunchTable } from "./launches.js";
@@ -18,26 +20,41 @@ function toSend(fields, entered) {
   return Object.fromEntries(fields.filter(isGiven).map(({ name }) => [name, entered[name]]));
 }
 
-// What was entered outlives a reload, in this tab and without its secrets.
-function useDraft({ uid, fields, earlierValues }, earlier, how) {
-  const key = JSON.stringify(["draft", ui.useMe().user, uid, earlier, how]);
-  const [entered, setEntered] = useState(() => JSON.parse(sessionStorage.getItem(key)) ?? earlierValues);
-  const kept = fields.filter(({ name, type }) => type !== "secret" && Object.hasOwn(entered, name));
-  const text = JSON.stringify(Object.fromEntries(kept.map(({ name }) => [name, entered[name]])));
-  useLayoutEffect(() => sessionStorage.setItem(key, text), [text]);
-  return [entered, setEntered, () => sessionStorage.removeItem(key)];
+// A browser sends the form when Enter is pressed on any of these, though the user is still choosing.
+function chooseOnEnter(event) {
+  if (event.key !== "Enter" || !event.target.matches("[type=checkbox], [type=radio], select")) return;
+  event.preventDefault();
+  if (!event.repeat) event.target.click();
 }
 
-function Form({ template, query: { earlier, how } }) {
-  const { fields, approval } = template;
+function approvalNote({ approval, isGated }) {
+  if (!approval) return isGated && "One of its steps waits for approval.";
+  const waits = `It waits for ${counted(approval.count, "approval")} before it changes anything.`;
+  return approval.preview ? `${waits} The approvers see a preview of the changes.` : waits;
+}
+
+const Note = ({ children, verb, onClick }) =>
+  html`
+    <div class="notice bar" role="status">
+      <span>${children}</span>${verb && html`<button type="button" onClick=${onClick}>${verb}</button>`}
+    </div>
+  `;
+
+function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onReset }) {
+  const { fields, approval, removed } = template;
   const form = useRef();
-  const suffix = useMemo(() => crypto.randomUUID().slice(0, 6), []);
-  const [entered, setEntered, discard] = useDraft(template, earlier, how);
+  const secrets = fields.filter(({ type }) => type === "secret").map(({ name }) => name);
+  const key = JSON.stringify(["draft", ui.useMe().user, template.uid, earlier, how]);
+  const draft = useDraft(key, { entered: template.earlierValues, failedHostsOnly: false }, secrets);
   const [{ faults = {}, error, isBusy }, setState] = useState({});
   const isResuming = Boolean(earlier) && how === "resume";
+  const made = unanswered.suffix() && template.alreadyMade;
+  const locked = fields.filter(({ isLocked }) => isLocked).map((field) => [field.name, field.default]);
+  const entered = { ...draft.entered, ...Object.fromEntries(locked) };
   const usual = Object.fromEntries(fields.map((field) => [field.name, field.default ?? undefined]));
   const values = { ...usual, ...entered };
   const body = { earlier, how, values: toSend(fields, entered) };
+  const verb = isResuming ? "Resume" : approval ? "Request approval" : "Launch";
   const latest = useRef();
   latest.current = values;
   const setFault = (name, fault) => setState((last) => ({ ...last, faults: { ...last.faults, [name]: fault } }));
@@ -47,50 +64,85 @@ function Form({ template, query: { earlier, how } }) {
     const answer = await act("templates", template, "check", body).catch(() => null); // Sending it tells of that.
     if (answer && latest.current[name] === values[name]) setFault(name, answer.faults[name]);
   }
-  async function submit(event) {
-    event.preventDefault();
-    if (isBusy) return;
+  // An answer that comes after the user has left the form neither moves them nor counts as seen.
+  async function post(deed, sent, onAccepted) {
     setState({ faults, isBusy: true });
     try {
-      const answer = await act("templates", template, "launch", { ...body, suffix });
-      if (answer.launch) return discard(), location.hash = linkTo("launches", answer.launch);
+      const answer = await act("templates", template, deed, sent);
+      if (!form.current) return;
+      if (!Object.keys(answer.faults ?? {}).length) return onAccepted(answer);
       setState(answer);
       requestAnimationFrame(() => form.current?.querySelector("[aria-invalid=true]")?.focus());
     } catch (error) {
       setState({ error });
+      onUnanswered();
     }
   }
+  const launch = () =>
+    post("launch", { ...body, suffix: unanswered.begin(), failedHostsOnly: draft.failedHostsOnly }, (answer) => {
+      unanswered.forget();
+      draft.discard();
+      location.hash = linkTo("launches", answer.launch);
+    });
+  function submit(event) {
+    event.preventDefault();
+    if (isBusy || !template.canLaunch) return;
+    const unchosen = fields.find(({ name, choosesHosts }) => choosesHosts && !values[name]?.length);
+    if (!unchosen || isResuming || made) return launch();
+    post("check", body, () => {
+      setState({});
+      ask({
+        title: "Run on all hosts?",
+        text: `You have left “${
+          unchosen.title ?? unchosen.name
+        }” empty, so ${template.name} is not limited to any hosts.`,
+        verb: `${verb} for all hosts`,
+        isGrave: true,
+        run: () => void launch(), // The form shows what comes of it.
+      });
+    });
+  }
 
+  function enter(name, value) {
+    draft.change((last) => ({ entered: { ...last.entered, [name]: value } }));
+    setFault(name);
+  }
   const field = (one) =>
     html`
-      <${Field} key=${one.name} field=${one} value=${values[one.name]} fault=${Object.hasOwn(faults, one.name)
-        ? faults[one.name]
-        : undefined}
-        isLocked=${isResuming && one.type !== "secret"} onLeave=${() => check(one.name)}
-        onChange=${(value) => (setEntered((last) => ({ ...last, [one.name]: value })), setFault(one.name))} />
+      <${Field} key=${one.name} field=${one} value=${values[one.name]}
+        fault=${Object.hasOwn(faults, one.name) ? faults[one.name] : undefined}
+        onLeave=${() => check(one.name)} onChange=${(value) => enter(one.name, value)} />
     `;
-  const first = approval?.preview ? "It first runs in check mode, and then" : "It";
-  const waits = approval
-    ? `${first} waits for ${counted(approval.count, "approval")}.`
-    : template.isGated && "One of its steps waits for approval.";
+  const origin = isResuming
+    ? `This continues ${earlier} from where it stopped, with the same values. Steps that succeeded do not run again.`
+    : `The form was filled in from ${earlier}.`;
+  const madeLink = made && html`<a href=${linkTo("launches", made)} onClick=${unanswered.forget}>${made.name}</a>`;
+  const left = removed.length ? ` The Template no longer has ${removed.join(", ")}, so that is left out.` : "";
   return html`
-    <form ref=${form} class="card form" novalidate onSubmit=${submit}>
-      ${isResuming && html`
-        <p
-          class="notice">This goes on where ${earlier} stopped, with its values. Steps that have succeeded do not run again.</p>
+    <form ref=${form} class="card form" novalidate onSubmit=${submit} onKeyDown=${chooseOnEnter}>
+      ${earlier && html`<${Note}>${origin}${left}<//>`}
+      ${draft.isRestored && !made && html`
+        <${Note} verb="Discard them" onClick=${() => (draft.discard(), onReset())}>Your unsent changes are shown.<//>
       `}
       ${fields.map(field)}
-      ${!fields.length && html`<p class="muted">It has nothing to fill in.</p>`}
+      ${template.hasFailedHosts && html`
+        <label class="bar">
+          <input type="checkbox" checked=${draft.failedHostsOnly}
+            onChange=${({ target }) => draft.change(() => ({ failedHostsOnly: target.checked }))} />
+          Run a failed step only on the hosts that failed or did not finish
+        </label>
+      `}
+      ${!fields.length && !isResuming && html`<p class="muted">There is nothing to fill in.</p>`}
+      ${made && html`
+        <${Note} verb="Start a separate Launch" onClick=${() => (unanswered.forget(), setState({}), onUnanswered())}>
+          You have already sent this form, as ${madeLink}. Sending it again only opens that Launch.
+        <//>
+      `}
       <${ui.Notice} error=${error} />
       <div class="bar">
-        ${template.canLaunch && template.isLaunchable && html`
-          <button class="primary" aria-disabled=${isBusy}>${isResuming
-            ? "Resume"
-            : approval
-            ? "Request approval"
-            : "Launch"}</button>
-        `}
-        <span class="muted">${template.canLaunch ? waits : "You may not launch this Template."}</span>
+        ${template.canLaunch && template.isLaunchable &&
+          html`<button class="primary" aria-disabled=${isBusy}>${verb}</button>`}
+        <span class="muted">${template.canLaunch ? approvalNote(template) : "You may not launch this Template."}</span>
       </div>
     </form>
   `;
@@ -100,14 +152,21 @@ function Latest({ template: { namespace, name } }) {
   const query = { ns: namespace, template: name };
   const { data } = usePoll("launches", query, () => 4000);
   return data?.total > 0 && html`
-    <div class="bar"><h2>Its latest Launches</h2><a href=${link(["launches"], query)}>All</a></div>
+    <div class="bar"><h2>Recent Launches</h2><a href=${link(["launches"], query)}>Show all</a></div>
     <${LaunchTable} rows=${data.rows.slice(0, 5)} />
   `;
 }
 
-export function TemplateForm({ parts: [namespace, name], query }) {
-  const asked = { earlier: query.earlier, how: query.how };
-  const { data: template, error } = usePoll(pathOf("templates", { namespace, name }), asked, () => 5000);
+// The key keeps the values of one earlier Launch out of the form for another.
+export const TemplateForm = ({ parts, query: { earlier, how } }) =>
+  html`<${Screen} key=${JSON.stringify([earlier, how])} parts=${parts} asked=${{ earlier, how }} />`;
+
+function Screen({ parts: [namespace, name], asked }) {
+  const unanswered = unansweredLaunch(JSON.stringify(["sent", ui.useMe().user, namespace, name, asked]));
+  const [suffix, setSuffix] = useState(unanswered.suffix);
+  const [resets, setResets] = useState(0);
+  const where = pathOf("templates", { namespace, name });
+  const { data: template, error } = usePoll(where, { ...asked, unanswered: suffix }, () => 5000);
   if (!template || error) {
     return html`
       <${ui.Title} name=${name} />
@@ -118,13 +177,14 @@ export function TemplateForm({ parts: [namespace, name], query }) {
     ...step,
     note: step.templateRef?.name ?? counted(step.approval.count, "approval"),
   }));
-  const obstacle = template.isLaunchable ? "A Launch may have to wait." : "It cannot be launched now.";
+  const obstacle = template.isLaunchable ? "You can launch it, but it may have to wait." : "It cannot be launched now.";
   return html`
     <${ui.Title} name=${name}><span class="muted">${namespace}</span><//>
     ${template.description && html`<p class="prose">${template.description}</p>`}
     ${template.reason !== "Ready" &&
       html`<p class="notice" role="status">${obstacle} ${sentence(template.message)}</p>`}
-    <${Form} key=${template.uid} template=${template} query=${asked} />
+    <${Form} key=${`${template.uid} ${resets}`} template=${template} query=${asked} unanswered=${unanswered}
+      onUnanswered=${() => (setSuffix(unanswered.suffix()), refreshAll())} onReset=${() => setResets(resets + 1)} />
     ${steps.length > 0 && template.isLaunchable && html`
       <h2>Steps</h2>
       <${Graph} steps=${steps} />

@@ -1,6 +1,6 @@
 // The Templates that the user may launch.
 
-import { counted, sentence } from "../format.js";
+import { counted } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
@@ -12,7 +12,7 @@ function Card({ template, showsNamespace }) {
     <a class="card tile" href=${link(["templates", namespace, name])}>
       <strong>${name}</strong>
       <span class="description">${description}</span>
-      ${reason !== "Ready" && html`<span class="warn">${sentence(message)}</span>`}
+      ${reason !== "Ready" && html`<span class="warn">Not ready: ${message}</span>`}
       <span class="bar muted">
         ${showsNamespace && html`<span>${namespace}</span>`}
         ${steps > 0 && html`<span class="pill idle">${counted(steps, "step")}</span>`}
@@ -36,7 +36,9 @@ export function Templates({ query }) {
         html`<${Card} key=${one.uid} template=${one} showsNamespace=${showsNamespace} />`
       )}</div>
       ${!data.total &&
-        html`<p class="card empty">${ui.emptiness(data, "Templates", "There is no Template that you may launch.")}</p>`}
+        html`<p class="card empty">${
+          ui.emptiness(data, "Templates", "You have no Templates to launch. Ask your administrator for access.")
+        }</p>`}
     `}
   `;
 }

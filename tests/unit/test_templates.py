@@ -80,6 +80,7 @@ TICKET = {"pattern": r"T-\d+", "patternMessage": "Use a number like T-42."}
         (TICKET, "T-1 ", "must not end with a space. Use a number like T-42."),
         ({"choices": ["a"]}, "a ", "must not end with a space"),
         ({}, "a\tb", "must not contain tabs or other invisible characters"),
+        ({}, "", "must not be empty"),
         ({}, " \u200b", "must not be empty or only spaces"),
         ({"type": "text"}, " \n", "must not be empty or only spaces"),
         ({"type": "list"}, [" "], "must not be empty or only spaces"),

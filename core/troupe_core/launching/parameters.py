@@ -220,9 +220,8 @@ def _broken_rule(parameter: Parameter, item: Any, choices: Collection[Any] | Non
         return _type_fault(kind, item)
     if not isinstance(item, str):
         return _size_fault(parameter, item)
-    if (
-        parameter.use != "var" or (is_whole and parameter.is_required and choices is None and item)
-    ) and mistakes.is_blank(item):
+    needs_content = parameter.use != "var" or (is_whole and parameter.is_required and choices is None)
+    if needs_content and mistakes.is_blank(item):
         return "must not be empty" + (" or only spaces" if item else "")
     if is_whole and (problem := _size_fault(parameter, len(item))):
         return problem

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from troupe_rte.engine.patches.failure_message import failure_message
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS
 
@@ -122,8 +123,7 @@ class Marks:
         message = None
         if kind in FAILURES:
             shown = as_shown(result)
-            parts = (shown.get(key) for key in ("msg", "message", "stderr", "reason", "censored"))
-            message = ": ".join(str(part) for part in parts if part)[:MAX_MESSAGE_CHARS]
+            message = failure_message(shown)[:MAX_MESSAGE_CHARS]
             if kind in RESULTS:
                 # A loop's items say more than its closing result does.
                 message = self._item_messages.get(host, message) if "results" in shown else message

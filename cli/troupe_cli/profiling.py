@@ -1,11 +1,14 @@
 """Where a Job's time went, from the seconds on each of its results."""
 
+import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from troupe_cli import render
-from troupe_cli.terminal import note, say
+from troupe_cli.narration import RESULTS
+from troupe_cli.terminal import harmless, note, say
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
 from troupe_core.client import logs
@@ -22,30 +25,87 @@ class Span(NamedTuple):
     seconds: float
 
 
+class Task(NamedTuple):
+    play: str
+    name: str
+    turn: int
+    """Tells tasks of one name in a play apart."""
+
+
+@dataclass
+class Heading:
+    task: Task
+    hosts: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Run:
+    """Finds the task of each result in one slice's attempt, by the same rules as the console's Tasks tab."""
+
+    play: str = ""
+    headings: dict[str, Heading] = field(default_factory=dict)
+    latest: Heading | None = None
+    concluded: set[tuple[Task, str]] = field(default_factory=set)
+
+    def begin_play(self, stdout: str) -> None:
+        banner = harmless(stdout, colour=False).strip("\n").partition("\n")[0]
+        self.play, self.headings, self.latest = re.sub(r"^PLAY \[(.*)\].*$", r"\1", banner), {}, None
+
+    def begin_task(self, name: str) -> Task:
+        turn = self.headings[name].task.turn + 1 if name in self.headings else 1
+        self.latest = self.headings[name] = Heading(Task(self.play, name, turn))
+        return self.latest.task
+
+    def conclude(self, name: str, host: str) -> Task:
+        # A name with a variable in it may differ from the heading's, and some callbacks print no headings.
+        heading = self.headings.get(name) or (self.latest if self.latest and host not in self.latest.hosts else None)
+        task = heading.task if heading else Task(self.play, name, 1)
+        while (task, host) in self.concluded:
+            task = task._replace(turn=task.turn + 1)
+        self.concluded.add((task, host))
+        if heading:
+            heading.hosts.add(host)
+        return task
+
+
 class Profile:
     def __init__(self) -> None:
-        self._tasks: defaultdict[tuple[str, int], list[Span]] = defaultdict(list)
+        self._tasks: defaultdict[str, list[Span]] = defaultdict(list)
         self._hosts: defaultdict[str, list[Span]] = defaultdict(list)
-        self._turns: Counter[tuple[object, ...]] = Counter()
+        self._runs: defaultdict[tuple[int | None, int | None], Run] = defaultdict(Run)
+        self._titles: dict[Task, str] = {}
+        self._namesakes: Counter[str] = Counter()
 
     def add(self, event: LoggedEvent) -> None:
-        if event["seconds"] is None or not (event["host"] and event["task"]):
-            return
-        span = Span(event["host"], event["task"], datetime.fromisoformat(event["at"]).timestamp(), event["seconds"])
-        # Tasks of one name are told apart by their turn on each host.
-        self._turns[turn := (span.host, span.task, event["attempt"])] += 1
-        self._tasks[span.task, self._turns[turn]].append(span)
-        self._hosts[span.host].append(span)
+        run, kind, name, host = (
+            self._runs[event["slice"], event["attempt"]],
+            event["kind"],
+            event["task"],
+            event["host"],
+        )
+        if kind == "playbook_on_play_start":
+            run.begin_play(event["stdout"])
+        elif kind == "playbook_on_task_start" and name:
+            self._title(run.begin_task(name))
+        elif kind in RESULTS and name and host:
+            title = self._title(run.conclude(name, host))
+            if event["seconds"] is not None:
+                span = Span(host, title, datetime.fromisoformat(event["at"]).timestamp(), event["seconds"])
+                self._tasks[title].append(span)
+                self._hosts[host].append(span)
+
+    def _title(self, task: Task) -> str:
+        if task not in self._titles:
+            self._namesakes[task.name] += 1
+            number = self._namesakes[task.name]
+            self._titles[task] = task.name + f" ({number})" * (number > 1)
+        return self._titles[task]
 
     def summary(self) -> dict[str, list[Body]]:
         tasks = [
-            {
-                "task": name + f" ({turn})" * (turn > 1),
-                "seconds": _elapsed(spans),
-                "hosts": len({one.host for one in spans}),
-            }
+            {"task": title, "seconds": _elapsed(spans), "hosts": len({one.host for one in spans})}
             | _slowest(spans, "host")
-            for (name, turn), spans in self._tasks.items()
+            for title, spans in self._tasks.items()
         ]
         hosts = [
             {"host": name, "seconds": _elapsed(spans), "tasks": len(spans)} | _slowest(spans, "task")

@@ -127,6 +127,7 @@ def test_failures_slices_and_attempts_each_lead_to_their_lines(pool, page):
     expect(current).to_contain_text("c is down")
     page.get_by_label("Attempt").select_option("2")
     expect(output).not_to_contain_text("[a]")
+    page.get_by_label("Attempt").select_option("")
 
     page.get_by_role("link", name="Hosts").last.click()
     expect(rows(page, "Hosts").first).to_contain_text(re.compile("^bfailed.*Check b.*b is down"))

@@ -3,6 +3,11 @@
 from troupe_cli.profiling import Profile
 
 
+def event(kind, task=None, host=None, end=0, seconds=None, attempt=1, stdout=""):
+    fields = {"kind": kind, "task": task, "host": host, "seconds": seconds, "attempt": attempt, "stdout": stdout}
+    return fields | {"at": f"2026-01-01T00:00:{end:02}Z", "slice": None}
+
+
 def test_a_task_takes_the_time_during_which_any_host_was_in_it():
     profile = Profile()
     for host, task, end, seconds in (
@@ -12,10 +17,19 @@ def test_a_task_takes_the_time_during_which_any_host_was_in_it():
         ("a", "x", 20, 5),
         ("a", "y", 21, None),
     ):
-        profile.add({"host": host, "task": task, "at": f"2026-01-01T00:00:{end:02}Z", "seconds": seconds, "attempt": 1})
+        profile.add(event("runner_on_ok", task, host, end, seconds))
     tasks, hosts = profile.summary().values()
     assert [(one["task"], one["seconds"], one["hosts"], one["slowest"]) for one in tasks] == [
         ("x (2)", 5, 1, "a"),
         ("x", 4, 3, "a"),
     ]
     assert [(one["host"], one["seconds"], one["tasks"]) for one in hosts] == [("a", 7, 2), ("b", 2, 1), ("c", 1, 1)]
+
+
+def test_a_retry_that_starts_in_a_later_play_adds_to_that_plays_task():
+    profile = Profile()
+    for attempt, play, end, seconds in ((1, "db", 1, 1), (1, "web", 7, 6), (2, "web", 20, 2)):
+        profile.add(event("playbook_on_play_start", attempt=attempt, stdout=f"\nPLAY [{play}] ***\n"))
+        profile.add(event("playbook_on_task_start", "x", attempt=attempt))
+        profile.add(event("runner_on_ok", "x", "a", end, seconds, attempt))
+    assert [(one["task"], one["seconds"]) for one in profile.summary()["tasks"]] == [("x (2)", 8), ("x", 1)]

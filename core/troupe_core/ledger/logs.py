@@ -45,13 +45,14 @@ class JobWithOwner(LogHead):
     """The Template of the Launch through which its output can be read, if there is one."""
     step_template: str | None
     is_preview: bool
+    is_check: bool
 
 
 async def head_with_owner(db: Database, uid: str) -> JobWithOwner | None:
     query = """
     SELECT id, j.namespace || '/' || j.name AS key, log_key, j.finished_at, last_event, j.namespace, j.created_at,
         CASE WHEN mode IS NULL OR mode NOT IN ('listing', 'purged') THEN l.template END AS launch_template,
-        j.template AS step_template,
+        j.template AS step_template, coalesce(mode = 'check', false) AS is_check,
         -- Rows from before schema 0005 have no mode.
         j.launch IS NOT NULL AND coalesce(mode = 'preview', j.name ~ '-preview-[0-9a-f]{8}$') AS is_preview
     FROM job j JOIN feed ON job_id = id LEFT JOIN launch l ON l.uid = j.launch AND l.namespace = j.namespace

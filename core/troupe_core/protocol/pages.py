@@ -25,6 +25,8 @@ class EventPage(TypedDict):
     """The event to ask for more after."""
     last: int
     final: bool
+    check: bool
+    """The Job runs in check mode, so a result that says `changed` is a prediction."""
 
 
 class HostRow(TypedDict):

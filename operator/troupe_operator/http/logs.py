@@ -141,7 +141,8 @@ class LogServer:
         page = await logs.page(self._db, job, after, only)
         following = page[-1]["number"] if page else max(job.last_event, after)
         shown = page if _is_whole(job, rights) else preview_output.events(page)
-        return EventPage(events=shown, next=following, last=job.last_event, final=job.finished_at is not None)
+        is_final, is_check = job.finished_at is not None, job.is_check or job.is_preview
+        return EventPage(events=shown, next=following, last=job.last_event, final=is_final, check=is_check)
 
     async def _await_news(
         self, read_head: Callable[[], Awaitable[logs.JobWithOwner]], job: logs.JobWithOwner, after: int, seconds: float

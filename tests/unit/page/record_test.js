@@ -1,4 +1,6 @@
-import { filterOf, Record, tasksOf } from "../../../web/troupe_web/static/app/output/record.js";
+import { filterOf, Record } from "../../../web/troupe_web/static/app/output/record.js";
+import { hostsOf, tasksOf, timeOf } from "../../../web/troupe_web/static/app/output/results.js";
+import { matcherFor } from "../../../web/troupe_web/static/app/output/search.js";
 import { same } from "./assert.js";
 
 const event = (kind, stdout, more) => ({ kind, stdout, slice: 0, attempt: 1, seconds: null, ...more });
@@ -13,8 +15,8 @@ function recorded(...events) {
   return record;
 }
 
-const table = (record, hosts = []) =>
-  tasksOf(record, hosts).map(({ title, results }) =>
+const table = (record, hosts = [], query) =>
+  tasksOf(record, hosts, query).map(({ title, results }) =>
     `${title}: ${[...results].map(([host, { result }]) => `${host} ${result}`).join(", ")}`
   );
 
@@ -31,6 +33,8 @@ Deno.test("batches, slices and attempts share their tasks, and the latest attemp
     ...[play(again), task("x", again), ok("x", "b", { ...again, changed: true })],
   );
   same(table(record), ["x: a ok, c ok, b changed"]);
+  same(table(record, [], { attempt: "1" }), ["x: a ok, c ok, b failed"]);
+  same(table(record, [], { slice: "2" }), ["x: c ok"]);
 });
 
 Deno.test("without headings, and with a name for each host, results still find their task", () => {
@@ -73,4 +77,41 @@ Deno.test("one host's output has the headings of its own batches alone", () => {
 Deno.test("a task's title has no colour codes", () => {
   const name = "\x1b[31mred\x1b[0m";
   same(table(recorded(play(), task(name), ok(name, "a"))), ["red: a ok"]);
+});
+
+Deno.test("a task takes the time during which any host was in it, in any attempt", () => {
+  const ending = (end, seconds, more) => ({ at: `2026-01-01T00:00:${end}Z`, seconds, ...more });
+  const record = recorded(
+    ...[play(), task("x"), ok("x", "a", ending(12, 2)), failed("x", "b", ending(16, 6))],
+    ...[play({ attempt: 2 }), task("x", { attempt: 2 }), ok("x", "b", ending(30, 1, { attempt: 2 }))],
+  );
+  const times = (query) => tasksOf(record, [], query).map(timeOf).map((one) => [one.seconds, one.slowest.seconds]);
+  same([times({}), times({ attempt: "2" })], [[[7, 6]], [[1, 1]]]);
+});
+
+Deno.test("a host's row leads to the failure that stopped it in the chosen attempt", () => {
+  const fails = (attempt) => ["x", "cleanup"].map((name) => failed(name, "a", { failed: true, attempt }));
+  const record = recorded(...fails(1), ok("x", "b"), ok("x", "c"), ...fails(2), ok("y", "c", { attempt: 2 }));
+  const hosts = [
+    { host: "a", slice: 0, attempt: 2, result: "failed", task: "role : x", message: "down" },
+    { host: "b", slice: 0, attempt: 1, result: "ok" },
+    { host: "c", slice: 0, attempt: 2, result: "ok" },
+  ];
+  const shown = (query) => hostsOf(record, hosts, query).map((row) => [row.host, row.result, row.failedAt].join());
+  same(shown({}), ["a,failed,5", "b,ok,", "c,ok,"]);
+  same(shown({ attempt: "1" }), ["a,failed,1", "b,ok,", "c,retried,"]);
+  same(shown({ attempt: "2" }), ["a,failed,5", "c,ok,"]);
+});
+
+Deno.test("a search finds a message however the output has quoted or broken it", () => {
+  const printed = [
+    "disk is full rc=28",
+    String.raw`"disk is \u001b[31mfull\u001b[0m\r\nrc=28"`,
+    "  Disk  is full\n  rc=28",
+    String.raw`disk is empty, said \"C:\\df\"`,
+  ];
+  const { lines } = recorded(...printed.map((text) => event("verbose", `${text}\n`, { slice: 2 })));
+  const found = (needle) => [...lines.keys()].filter(matcherFor(needle, lines));
+  same(found(" disk is full rc=28 "), [0, 1, 2]);
+  same([found("[slice 2] rc"), found(String.raw`said "C:\df"`), found(" ")], [[3], [4], []]);
 });

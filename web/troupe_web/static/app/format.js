@@ -1,8 +1,10 @@
 // Numbers, times and sentences for people.
 
+import { plain } from "./output/ansi.js";
+
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, thing) => `${count(number)} ${thing}${number === 1 ? "" : "s"}`;
-export const sentence = (text) => text && text[0].toUpperCase() + text.slice(1);
+export const sentence = (text) => text && plain(text).replace(/^./u, (first) => first.toUpperCase());
 
 export function duration(seconds) {
   const whole = Math.floor(Math.max(seconds, 0));

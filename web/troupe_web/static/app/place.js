@@ -13,6 +13,12 @@ function slot(name) {
 export const recall = (name) => JSON.parse(sessionStorage.getItem(slot(name)));
 export const remember = (name, value) => sessionStorage.setItem(slot(name), JSON.stringify(value));
 
+// Goes to the address, which starts with these remembered values.
+export function goWith(address, values) {
+  location.hash = address;
+  for (const [name, value] of Object.entries(values)) remember(name, value);
+}
+
 function selectorOf(element) {
   const name = ["id", "data-key", "href", "aria-label"].find((one) => element.hasAttribute(one));
   return name && `${element.localName}[${name}="${CSS.escape(element.getAttribute(name))}"]`;

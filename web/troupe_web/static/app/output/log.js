@@ -4,13 +4,13 @@ import { Component, html, useLayoutEffect, useMemo, useRef, useState } from "../
 import { recall, remember } from "../place.js";
 import { choose, here } from "../route.js";
 import { pieces } from "./ansi.js";
+import { cssColours } from "./colours.js";
+import { labelOf, shownText } from "./search.js";
 
 const BLOCK_LINES = 60;
 const LINE_PIXELS = 18;
 const CHARACTER_PIXELS = 7.5;
-
-export const labelOf = ({ slice }) => slice ? `[slice ${slice}] ` : "";
-export const patternFor = (needle) => needle && new RegExp(needle.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
+const FONTS = ["bold", "faint", "italic", "underline"];
 
 // A match may span pieces of several colours.
 function marked(text, offset, matches) {
@@ -28,13 +28,15 @@ function marked(text, offset, matches) {
   return [...parts, text.slice(done)];
 }
 
-export function coloured(raw, matches = []) {
-  let offset = 0;
-  return pieces(raw).map(({ text, color, background, ...flags }) => {
-    const content = matches.length ? marked(text, offset, matches) : text;
-    const [names, style] = [Object.keys(flags).join(" "), { color, background }];
-    offset += text.length;
-    return names || color || background ? html`<span class=${names} style=${style}>${content}</span>` : content;
+// `offset` is where `raw` begins in the text in which the matches were found.
+export function coloured(raw, matches = [], offset = 0) {
+  return pieces(raw).map((piece) => {
+    const content = matches.length ? marked(piece.text, offset, matches) : piece.text;
+    const style = cssColours(piece);
+    // Fading would take away the contrast that a background needs.
+    const names = FONTS.filter((name) => piece[name] && !(name === "faint" && style?.background)).join(" ");
+    offset += piece.text.length;
+    return names || style ? html`<span class=${names} style=${style}>${content}</span>` : content;
   });
 }
 
@@ -92,11 +94,12 @@ class Line extends Component {
   }
 
   render({ number, line, isCurrent, pattern, address }) {
-    const matches = pattern ? [...line.text.matchAll(pattern)] : [];
+    const [label, matches] = [labelOf(line), pattern ? [...shownText(line).matchAll(pattern)] : []];
     return html`
       <div class=${isCurrent ? "line current" : "line"} data-line=${number}>
         <a href="${address}&line=${number}" tabindex="-1" aria-hidden="true" draggable=${false} data-line=${number} />
-        ${line.slice ? html`<span class="muted">${labelOf(line)}</span>` : null}${coloured(line.raw, matches)}
+        ${label && html`<span class="muted">${marked(label, 0, matches)}</span>`}
+        ${coloured(line.raw, matches, label.length)}
       </div>
     `;
   }
@@ -131,7 +134,7 @@ function selectedText(scroller, lines, numbers) {
   const [first, from] = endOf(range.startContainer, range.startOffset, beside([0, 0]));
   const [last, to] = endOf(range.endContainer, range.endOffset, beside([Infinity, Infinity]));
   return numbers.filter((number) => number >= first && number <= last).map((number) => {
-    const text = labelOf(lines[number - 1]) + lines[number - 1].text;
+    const text = shownText(lines[number - 1]);
     return text.slice(number === first ? from : 0, number === last ? to : Infinity);
   }).join("\n");
 }
@@ -222,6 +225,11 @@ export function Log({ lines, numbers, current, jump, pattern }) {
     const leaving = new AbortController();
     document.addEventListener("copy", copy, leaving);
     document.addEventListener("keydown", press, leaving);
+    // Either may lead to another tab before the place of the last scroll has been noted.
+    const noteAtOnce = () => state.noting && notePlace();
+    for (const name of ["click", "keydown"]) {
+      addEventListener(name, noteAtOnce, { signal: leaving.signal, capture: true });
+    }
     return () => leaving.abort();
   });
 

@@ -5,7 +5,8 @@ import { Component, html, useLayoutEffect, useMemo, useRef, useState } from "../
 import { Search, Toggle, toneOf } from "../parts/widgets.js";
 import { recall, remember } from "../place.js";
 import { route } from "../route.js";
-import { tasksOf } from "./record.js";
+import { hostsOf, resultName, tasksOf } from "./results.js";
+import { RunChoice } from "./run_choice.js";
 import { inOutput, searched, worstFirst } from "./tables.js";
 
 // As in the stylesheet.
@@ -33,9 +34,13 @@ const MOVES = {
 };
 const within = (number, size) => Math.min(Math.max(number, 0), size - 1);
 
-function described(host, task) {
-  const { result = "not run", seconds } = task.results.get(host) ?? {};
-  return `${host} · ${task.title}: ${result}${seconds ? ` in ${precisely(seconds)}` : ""}`;
+// The latest result comes first, and those of earlier attempts after it.
+function described(host, task, isCheck) {
+  const own = task.history.filter((one) => one.host === host).reverse();
+  const words = ({ result, seconds, attempt }) =>
+    resultName(result, isCheck) + (seconds ? ` in ${precisely(seconds)}` : "") +
+    (own.length > 1 ? ` (attempt ${attempt})` : "");
+  return `${host} · ${task.title}: ${own.map(words).join(", ") || "not run"}`;
 }
 
 class HostRow extends Component {
@@ -43,13 +48,13 @@ class HostRow extends Component {
     return Object.keys(props).some((name) => props[name] !== this.props[name]);
   }
 
-  render({ host, result, row, tasks, from, to, cursor }) {
+  render({ host, result, row, tasks, from, to, cursor, isCheck }) {
     const cell = (task, column) => {
       const { result } = task.results.get(host) ?? {};
       const names = `${toneOf(result)} ${result ? "" : "none"} ${column === cursor ? "cursor" : ""}`;
-      return html`<div key=${column} role="gridcell" class=${names} data-column=${column} aria-label=${result}>${
-        SIGNS[result]
-      }</div>`;
+      return html`<div key=${column} role="gridcell" class=${names} data-column=${column} aria-label=${
+        resultName(result, isCheck)
+      }>${SIGNS[result]}</div>`;
     };
     return html`
       <div role="row" data-row=${row} aria-rowindex=${row + 2} style=${{ top: `${HEADING + row * CELL}px` }}>
@@ -62,17 +67,21 @@ class HostRow extends Component {
   }
 }
 
-export function MatrixTab({ record, hosts }) {
+export function MatrixTab({ record, hosts, isCheck }) {
   const { query } = route.get();
   const scroller = useRef();
   const [[top, left, height, width], setSight] = useState([0, 0, 0, 0]);
   const [cursor, setCursor] = useState(() => recall("cell"));
   const [pointed, point] = useState(null);
+  const inputs = [record.version, hosts, query.slice, query.attempt];
   const tasks = useMemo(() => {
     const isNotable = ({ result }) => !["ok", "skipped"].includes(result);
-    return tasksOf(record, hosts).filter((task) => !query.notable || [...task.results.values()].some(isNotable));
-  }, [record.version, hosts, query.notable]);
-  const rows = useMemo(() => worstFirst(searched(hosts, (row) => `${row.host} ${row.result}`)), [hosts, query.search]);
+    return tasksOf(record, hosts, query).filter((task) => !query.notable || task.history.some(isNotable));
+  }, [...inputs, query.notable]);
+  const rows = useMemo(
+    () => worstFirst(searched(hostsOf(record, hosts, query), (row) => [row.host, row.result])),
+    [...inputs, query.search],
+  );
 
   function measure() {
     const { scrollTop, scrollLeft, clientHeight, clientWidth } = scroller.current;
@@ -129,16 +138,17 @@ export function MatrixTab({ record, hosts }) {
   return html`
     <div class="bar">
       <${Search} label="Search the hosts" />
-      <${Toggle} name="notable">Only tasks that changed or failed<//>
+      <${RunChoice} record=${record} />
+      <${Toggle} name="notable">Only tasks that ${isCheck ? "failed or would change" : "changed or failed"}<//>
       <span class="tally">${Object.entries(SIGNS).map(([result, sign]) =>
         html`
-          <span class=${toneOf(result)}>${sign} ${result}</span>
+          <span class=${toneOf(result)}>${sign} ${resultName(result, isCheck)}</span>
         `
       )}</span>
     </div>
     <p class="muted caption" role="status">
       ${rows[row] && tasks[column]
-        ? described(rows[row].host, tasks[column])
+        ? described(rows[row].host, tasks[column], isCheck)
         : `${counted(rows.length, "host")} by ${counted(tasks.length, "task")}`}
     </p>
     <div class="viewport card">
@@ -154,7 +164,7 @@ export function MatrixTab({ record, hosts }) {
           </div>
           ${rows.slice(first, top + height + STEP).map(({ host, result }, place) =>
             html`
-              <${HostRow} key=${host} ...${{ host, result, tasks, from, to }} row=${first + place}
+              <${HostRow} key=${host} ...${{ host, result, tasks, from, to, isCheck }} row=${first + place}
                 cursor=${cursor?.[0] === first + place ? cursor[1] : null} />
             `
           )}

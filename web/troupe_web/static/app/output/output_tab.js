@@ -4,27 +4,26 @@ import { count, counted } from "../format.js";
 import { html, useMemo, useState } from "../html.js";
 import { ask } from "../parts/dialog.js";
 import { useKeys } from "../parts/keys.js";
-import { Chip, Search, Select } from "../parts/widgets.js";
+import { Chip, Search } from "../parts/widgets.js";
 import { choose, route } from "../route.js";
-import { Log, patternFor } from "./log.js";
+import { Log } from "./log.js";
 import { wholeText } from "./reading.js";
 import { filterOf } from "./record.js";
+import { RunChoice } from "./run_choice.js";
+import { matcherFor, patternFor } from "./search.js";
 
 // The numbers of the lines that pass. As lines come, only those are looked at, and the list stays the same object.
 function useNumbers(record, passes, dependencies) {
   const state = useMemo(() => ({ numbers: [], seen: 0 }), dependencies);
-  while (state.seen < record.lines.length) if (passes(record.lines[state.seen++])) state.numbers.push(state.seen);
+  while (state.seen < record.lines.length) {
+    if (passes(record.lines[state.seen], state.seen++)) state.numbers.push(state.seen);
+  }
   return state.numbers;
 }
 
-function Narrowing({ record, name, label }) {
-  const values = [...new Set([...record.runs.values()].map((run) => run[name]))].filter(Boolean).sort((a, b) => a - b);
-  const options = [["", `All ${name}s`], ...values.map((value) => [value, `${label} ${value}`])];
-  return (values.length > 1 || route.get().query[name]) &&
-    html`<${Select} label=${label} name=${name} options=${options} />`;
-}
-
 function Taking({ source, name }) {
+  const { query } = route.get();
+  const chosen = ["slice", "attempt", "host"].filter((one) => query[one]).map((one) => `-${one}-${query[one]}`);
   const [said, say] = useState({});
   const trying = (deed, work, done) => async () => {
     if (said[deed] === "Reading…") return;
@@ -39,10 +38,10 @@ function Taking({ source, name }) {
     }
   };
   // Given a promise, the clipboard still counts the click as its permission.
-  const copy = () => navigator.clipboard.write([new ClipboardItem({ "text/plain": wholeText(source) })]);
+  const copy = () => navigator.clipboard.write([new ClipboardItem({ "text/plain": wholeText(source, query) })]);
   async function download() {
-    const href = URL.createObjectURL(await wholeText(source));
-    Object.assign(document.createElement("a"), { href, download: `${name}.log` }).click();
+    const href = URL.createObjectURL(await wholeText(source, query));
+    Object.assign(document.createElement("a"), { href, download: `${name}${chosen.join("")}.log` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
   return html`
@@ -58,22 +57,29 @@ export function OutputTab({ record, isCaughtUp, source, name }) {
   const filters = [query.slice, query.attempt, query.host, record.batchCounts.get(query.host)];
   const pattern = useMemo(() => patternFor(query.search), [query.search]);
   const numbers = useNumbers(record, passes, filters);
-  const matching = (pattern) => (line) => pattern && passes(line) && line.text.search(pattern) >= 0;
-  const matches = useNumbers(record, matching(pattern), [pattern, ...filters]);
+  function matching(needle) {
+    const isMatch = matcherFor(needle, record.lines);
+    return (line, place) => passes(line) && isMatch(place);
+  }
+  const matches = useNumbers(record, matching(query.search), [pattern, ...filters]);
   const failures = [...new Set(record.failures.filter(passes).map((one) => one.line))].sort((a, b) => a - b);
+  // The current line may be a search's match, which does not mean that the failures before it have been seen.
+  const [visited, setVisited] = useState(query.search ? null : current);
+  const failure = visited === current && failures.includes(current) ? current : null;
 
-  function go(line) {
+  function go(line, among) {
     if (!line) return;
+    setVisited(among === failures ? line : null);
     choose({ line });
     setJump(jump + 1);
   }
-  const next = (among) => go(among.find((line) => line > current) ?? among[0]);
-  const previous = (among) => go(among.findLast((line) => line < current) ?? among.at(-1));
+  const next = (among, from = current) => go(among.find((line) => line > from) ?? among[0], among);
+  const previous = (among, from = current) => go(among.findLast((line) => line < from) ?? among.at(-1), among);
   useKeys({
     n: () => next(matches),
     N: () => previous(matches),
-    f: () => next(failures),
-    F: () => previous(failures),
+    f: () => next(failures, failure),
+    F: () => previous(failures, failure),
     j: () => next(numbers),
     k: () => previous(numbers),
   });
@@ -89,16 +95,16 @@ export function OutputTab({ record, isCaughtUp, source, name }) {
   return html`
     <div class="bar">
       <${Search} label="Search the output" onKeyDown=${press}
-        onInput=${(needle) => go(record.lines.findIndex(matching(patternFor(needle))) + 1)} />
+        onInput=${(needle) => go(record.lines.findIndex(matching(needle)) + 1)} />
       <span class="muted" id="place-in-log">${place}${!isCaughtUp && "…"}</span>
-      <${Narrowing} record=${record} name="slice" label="Slice" />
-      <${Narrowing} record=${record} name="attempt" label="Attempt" />
+      <${RunChoice} record=${record} />
       <${Chip} name="host" label="Host" />
       <div class="buttons">
         ${failures.length > 0 && html`
-          <button data-key="failure" title="Keys: f and F" onClick=${() => next(failures)}>
-            ${current ? "Next" : "First"} failure <span class="muted">${among(failures) ||
-              count(failures.length)}</span>
+          <button data-key="failure" title="Keys: f and F" onClick=${() => next(failures, failure)}>
+            ${failure ? "Next" : "First"} failure <span class="muted">${failure
+              ? among(failures)
+              : count(failures.length)}</span>
           </button>
         `}
         <${Taking} source=${source} name=${name} />

@@ -4,7 +4,8 @@ import { call } from "../api.js";
 import { useMemo, useState } from "../html.js";
 import { repeat, usePoll, useWork } from "../polling.js";
 import { plain } from "./ansi.js";
-import { Record } from "./record.js";
+import { filterOf, HEADINGS, Record } from "./record.js";
+import { labelOf } from "./search.js";
 
 const SLOW = { ms: 12_000, message: "the output is slow to come from the operator" };
 const isWhole = (page) => page.final && page.next >= page.last;
@@ -20,11 +21,14 @@ export function useEvents({ where, query }, take) {
       const page = await call(`${where}/events`, { ...query, after }, { signal });
       after = page.next;
       const isDone = take(page.events) || isWhole(page);
-      setState({ after, isDone, isCaughtUp: isDone || after >= page.last });
+      setState({ after, isDone, isCheck: page.check, isCaughtUp: isDone || after >= page.last });
       if (isDone) done.abort();
       return 0;
     }
-    await repeat(step, signal, { slow: SLOW, onRefusal: (error) => setState({ after, error }) });
+    await repeat(step, signal, {
+      slow: SLOW,
+      onRefusal: (error) => setState((last) => ({ isCheck: last.isCheck, after, error })),
+    });
   }, []);
   return state;
 }
@@ -39,15 +43,16 @@ export function useHosts(source, { isWanted, hasEnded }) {
   return usePoll(isWanted ? `${source.where}/hosts` : null, query, () => hasEnded ? Infinity : 2000);
 }
 
-// All of it, also past what the page shows, without colours.
-export async function wholeText({ where, query }) {
-  const [parts, unended] = [[], new Map()];
-  const printed = (slice, line) => `${slice ? `[slice ${slice}] ` : ""}${plain(line)}\n`;
+// All output of the chosen slice, attempt and host, also past what the page shows, without colours.
+export async function wholeText({ where, query }, { slice, attempt, host }) {
+  const [parts, unended, isOfRun] = [[], new Map(), filterOf({ slice, attempt })];
+  const isChosen = (event) => isOfRun(event) && (!host || event.host === host || HEADINGS.includes(event.kind));
+  const printed = (slice, line) => `${labelOf({ slice })}${plain(line)}\n`;
   for (let [after, end] = [0, Infinity]; after < end;) {
     const page = await call(`${where}/events`, { ...query, after, now: true });
     [after, end] = [page.next, Math.min(end, page.last)];
     parts.push(
-      page.events.map(({ stdout, slice }) => {
+      page.events.filter(isChosen).map(({ stdout, slice }) => {
         const lines = ((unended.get(slice) ?? "") + stdout).split("\n");
         unended.set(slice, lines.pop());
         return lines.map((line) => printed(slice, line)).join("");

@@ -8,7 +8,8 @@ const RESULTS = {
   runner_on_failed: "failed",
   runner_on_unreachable: "unreachable",
 };
-const HEADINGS = ["playbook_on_play_start", "playbook_on_task_start"];
+export const HEADINGS = ["playbook_on_play_start", "playbook_on_task_start"];
+const MESSAGE_CHARS = 1000;
 // Browsers cannot scroll an element that is much taller.
 export const MAX_LINES = 700_000;
 
@@ -24,6 +25,8 @@ class Run {
   // By host: the first line of its task in progress, and of the first item that failed in it.
   firstLines = new Map();
   failedItems = new Map();
+  // By task: the hosts that have a result in it.
+  concluded = new Map();
 }
 
 function resultOf(event) {
@@ -34,12 +37,13 @@ function resultOf(event) {
 
 export class Record {
   lines = []; // {raw, text, slice, attempt, host, heads: a heading's batch}. A line's number is its place plus one.
-  failures = []; // {line, host, slice, attempt}, of those that counted.
-  tasks = []; // {name, play, turn, line, at, results: Map of host to {result, line, seconds, attempt}}
+  failures = []; // {line, host, task, result, text, slice, attempt}, of those that counted.
+  tasks = []; // {name, title, play, turn, headings, history}. The last two hold lines and results of all runs.
   runs = new Map();
   batchCounts = new Map(); // By host.
   version = 0;
   #tasksByKey = new Map();
+  #namesakes = new Map();
 
   get isFull() {
     return this.lines.length >= MAX_LINES;
@@ -79,10 +83,14 @@ export class Record {
     return first;
   }
 
-  #task(run, name, turn, { at }, line) {
+  // `troupe get --profile` tells tasks apart and numbers them in the same way.
+  #task(run, name, turn) {
     const key = JSON.stringify([run.play, name, turn]);
     if (!this.#tasksByKey.has(key)) {
-      this.tasks.push({ name, play: run.play, turn, line, at, results: new Map() });
+      const number = (this.#namesakes.get(name) ?? 0) + 1;
+      const title = plain(name) + (number > 1 ? ` (${number})` : "");
+      this.#namesakes.set(name, number);
+      this.tasks.push({ name, title, play: run.play, turn, headings: [], history: [] });
       this.#tasksByKey.set(key, this.tasks.at(-1));
     }
     return this.#tasksByKey.get(key);
@@ -96,12 +104,9 @@ export class Record {
       [run.turns, run.begun, run.latest] = [new Map(), new Map(), null];
     } else if (kind === "playbook_on_task_start" && name) {
       run.turns.set(name, (run.turns.get(name) ?? 0) + 1);
-      run.latest = {
-        task: this.#task(run, name, run.turns.get(name), event, line),
-        line,
-        at: event.at,
-        hosts: new Set(),
-      };
+      const task = this.#task(run, name, run.turns.get(name));
+      task.headings.push({ line, slice: run.slice, attempt: run.attempt });
+      run.latest = { task, line, at: event.at, hosts: new Set() };
       run.begun.set(name, run.latest);
     } else if (host && name) {
       if (line && !run.firstLines.has(host)) run.firstLines.set(host, line);
@@ -111,15 +116,21 @@ export class Record {
   }
 
   #conclude(run, event) {
-    const { host, task: name, slice, attempt, seconds } = event;
+    const { host, task: name, slice, attempt, seconds, at } = event;
     // A name with a variable in it may differ from the heading's.
     const begun = run.begun.get(name) ?? (run.latest?.hosts.has(host) ? null : run.latest);
     const line = run.failedItems.get(host) ?? run.firstLines.get(host) ?? begun?.line ?? Math.max(this.lines.length, 1);
-    let task = begun?.task ?? this.#task(run, name, 1, event, line);
-    while (task.results.get(host)?.run === run) task = this.#task(run, task.name, task.turn + 1, event, line);
-    task.results.set(host, { result: resultOf(event), line, seconds, run });
+    const result = resultOf(event);
+    let task = begun?.task ?? this.#task(run, name, 1);
+    while (run.concluded.get(task)?.has(host)) task = this.#task(run, task.name, task.turn + 1);
+    run.concluded.set(task, (run.concluded.get(task) ?? new Set()).add(host));
+    task.history.push({ host, result, line, seconds, at, slice, attempt });
     begun?.hosts.add(host);
-    if (event.failed) this.failures.push({ line, host, slice, attempt });
+    if (event.failed) {
+      // Ansible prints the result after a general error line. A loop has only the lines of its items.
+      const text = plain(event.stdout).match(/^fatal: .*/ms)?.[0] ?? this.lines[line - 1]?.text;
+      this.failures.push({ line, host, task: name, result, text: text?.slice(0, MESSAGE_CHARS), slice, attempt });
+    }
     run.firstLines.delete(host);
     run.failedItems.delete(host);
   }
@@ -132,8 +143,8 @@ export class Record {
     if (begun && !begun.hosts.has(host)) return begun;
     // Some strategies and callbacks print a task's heading only with its first result.
     if (!run || !name || (begun && result === "running")) return null;
-    const task = this.#task(run, name, 1, {}, null);
-    return task.results.get(host)?.run === run ? null : { task, line: null };
+    const task = this.#task(run, name, 1);
+    return run.concluded.get(task)?.has(host) ? null : { task, line: null };
   }
 }
 
@@ -142,20 +153,4 @@ export function filterOf({ slice, attempt, host }) {
   return (one) =>
     (!slice || String(one.slice) === slice) && (!attempt || String(one.attempt) === attempt) &&
     (!host || one.host === host || one.heads?.has(host));
-}
-
-// Each task with its hosts by result, counting those that are, or were, still in it.
-export function tasksOf(record, hosts) {
-  const unfinished = new Map();
-  for (const row of hosts) {
-    const { task, line, at } = record.unfinished(row) ?? {};
-    if (!task) continue;
-    if (!unfinished.has(task)) unfinished.set(task, new Map());
-    unfinished.get(task).set(row.host, { result: row.result, line, at });
-  }
-  return record.tasks.map((task) => ({
-    ...task,
-    title: plain(task.name) + (task.turn > 1 ? ` (${task.turn})` : ""),
-    results: unfinished.has(task) ? new Map([...task.results, ...unfinished.get(task)]) : task.results,
-  })).filter((task, place) => task.results.size || place === record.tasks.length - 1);
 }

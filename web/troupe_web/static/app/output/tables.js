@@ -1,110 +1,123 @@
 // A Job's hosts and tasks, as lists.
 
-import { count, precisely, took } from "../format.js";
+import { count, precisely } from "../format.js";
 import { html, useMemo } from "../html.js";
 import { emptiness, pageOf, Pager, Pill, Search, Table, Toggle, toneOf, useMe } from "../parts/widgets.js";
 import { here, link, route } from "../route.js";
 import { plain } from "./ansi.js";
-import { tasksOf } from "./record.js";
+import { countsOf, hostsOf, resultName, tasksOf, timeOf } from "./results.js";
+import { RunChoice } from "./run_choice.js";
 
-const WORST_FIRST = ["failed", "unreachable", "interrupted", "incomplete", "running", "untouched", "pending", "ok"];
+const WORST_FIRST = [
+  "failed",
+  "unreachable",
+  "interrupted",
+  "incomplete",
+  "running",
+  "retried",
+  "untouched",
+  "pending",
+  "ok",
+];
 const COUNTS = ["ok", "changed", "failed", "unreachable", "interrupted", "running", "skipped", "rescued", "ignored"];
-const UNFILTERED = { tab: null, search: null, page: null, line: null, slice: null, attempt: null, host: null };
+const UNFILTERED = { tab: null, search: null, page: null, line: null, host: null };
 
 export const inOutput = (change) => here({ ...UNFILTERED, ...change });
 export const worstFirst = (hosts) =>
   hosts.toSorted((a, b) => WORST_FIRST.indexOf(a.result) - WORST_FIRST.indexOf(b.result));
 
-export function searched(all, textOf) {
-  const words = (route.get().query.search ?? "").toLowerCase().split(" ").filter(Boolean);
-  return all.filter((one) => words.every((word) => textOf(one).toLowerCase().includes(word)));
+// Those that have the phrase, or if none has, those that have all its words.
+export function searched(all, textsOf) {
+  const wordsIn = (text) => plain(text).toLowerCase().split(/\s+/).filter(Boolean);
+  const words = wordsIn(route.get().query.search ?? "");
+  if (!words.length) return all;
+  const texts = all.map((one) => wordsIn(textsOf(one).join(" ")).join(" "));
+  const having = (parts) => all.filter((_, place) => parts.every((part) => texts[place].includes(part)));
+  const exact = having([words.join(" ")]);
+  return exact.length ? exact : having(words);
 }
 
-const Tally = ({ counts }) =>
+const kindsIn = (counts) => COUNTS.filter((kind) => counts[kind]);
+const tallied = (counts, kind, isCheck) => `${count(counts[kind])} ${resultName(kind, isCheck)}`;
+const tallyText = (counts, isCheck) => kindsIn(counts).map((kind) => tallied(counts, kind, isCheck)).join(" ");
+const originOf = (row) => row.file && `${row.file}:${row.line}`;
+
+const Tally = ({ counts, isCheck, label }) =>
   html`
-    <span class="tally">
-      ${COUNTS.filter((kind) => counts[kind]).map((kind) =>
-        html`
-          <span class=${toneOf(kind)}>${count(counts[kind])} ${kind}</span>
-        `
-      )}
-    </span>
+    <div class="tally">
+      ${label && html`<span class="muted">${label}</span>`}
+      ${kindsIn(counts).map((kind) => html`<span class=${toneOf(kind)}>${tallied(counts, kind, isCheck)}</span>`)}
+    </div>
   `;
 
-export function HostsTab({ record, hosts, namespace }) {
+export function HostsTab({ record, hosts, namespace, isCheck }) {
+  const { query } = route.get();
   const hasArchive = useMe().archives.includes(namespace);
-  const failedAt = new Map(record.failures.map((one) => [one.host, one.line]));
-  const found = searched(hosts, (row) => [row.host, row.result, row.message].join(" "));
-  const list = pageOf(worstFirst(found), route.get().query.page);
+  const all = useMemo(() => hostsOf(record, hosts, query), [record.version, hosts, query.slice, query.attempt]);
+  const troubleTexts = (row) => row.result === "ok" ? [] : [row.task, originOf(row), row.message];
+  const found = searched(all, (row) => [row.host, row.result, tallyText(row, isCheck), ...troubleTexts(row)]);
+  const list = pageOf(worstFirst(found), query.page);
 
   function trouble(row) {
     if (row.result === "ok") return null;
-    const line = record.unfinished(row)?.line ?? (row.message && failedAt.get(row.host));
+    const line = record.unfinished(row)?.line ?? row.failedAt;
     return html`
       <div>
-        <strong>${plain(row.task ?? "")}</strong> ${row.file &&
-          html`<span class="muted">${row.file}:${row.line}</span>`}
+        <strong>${row.task}</strong> ${row.file && html`<span class="muted">${originOf(row)}</span>`}
         ${" "}${line && html`<a class="nowrap" href=${inOutput({ line })}>Output, line ${count(line)}</a>`}
       </div>
       ${row.message && html`<div class="error">${row.message}</div>`}
-      ${row.lost && html`<div class="muted">Its last results may be lost.</div>`}
+      ${row.lost && html`<div class="muted">It may have run more tasks than are shown here.</div>`}
     `;
   }
   const columns = {
     Host: (row) => html`<a class="name" href=${inOutput({ host: row.host })} title="Its output">${row.host}</a>`,
     Result: (row) => html`<${Pill} state=${row.result} />`,
-    Tasks: (row) => html`<${Tally} counts=${row} />`,
-    "Where it is or stopped": trouble,
+    Tasks: (row) => html`<${Tally} counts=${row} isCheck=${isCheck} />`,
+    "Current or failed task": trouble,
     "": (row) => hasArchive && html`<a href=${link(["hosts", namespace, row.host])}>History</a>`,
   };
   return html`
     <div class="bar">
-      <${Search} label="Search the hosts" hint="Host, result or error" />
+      <${Search} label="Search the hosts" hint="Host, result, task or error" />
+      <${RunChoice} record=${record} />
       <${Pager} list=${list} />
     </div>
-    <${Table} label="Hosts" columns=${columns} rows=${list.rows} keyOf=${(row) =>
-      row.host} grow="Where it is or stopped"
-      empty=${emptiness({ unfiltered: hosts.length }, "hosts", "No host has a result.")} />
+    <${Table} label="Hosts" columns=${columns} rows=${list.rows} keyOf=${(row) => row.host}
+      grow="Current or failed task" empty=${emptiness({ unfiltered: all.length }, "hosts", "No host has a result.")} />
   `;
 }
 
-function summary(task, place, end) {
-  const [counts, slowest] = [{}, { seconds: 0 }];
-  for (const [host, { result, seconds, at }] of task.results) {
-    counts[result] = (counts[result] ?? 0) + 1;
-    const spent = seconds ?? (at ? ((end ? new Date(end) : Date.now()) - new Date(at)) / 1000 : 0);
-    if (spent > slowest.seconds) Object.assign(slowest, { seconds: spent, host, since: at });
-  }
-  return { ...task, place, counts, slowest };
+// Attempts are counted apart, since a host may have a result in each.
+function summary(task, place, now, namesAttempts) {
+  const tallies = [...Map.groupBy(task.history, (one) => one.attempt)].sort(([a], [b]) => a - b)
+    .map(([attempt, results]) => ({ label: namesAttempts ? `Attempt ${attempt}:` : "", counts: countsOf(results) }));
+  return { ...task, place, tallies, ...timeOf(task, now) };
 }
 
-export function TasksTab({ record, hosts, completionTime }) {
+export function TasksTab({ record, hosts, completionTime, isCheck }) {
   const { query } = route.get();
-  const all = useMemo(
-    () => tasksOf(record, hosts).map((task, place) => summary(task, place, completionTime)),
-    [record.version, hosts, completionTime],
-  );
-  const found = searched(all, (task) => `${task.title} ${task.play}`);
-  const list = pageOf(
-    query.slowest ? found.toSorted((a, b) => b.slowest.seconds - a.slowest.seconds) : found,
-    query.page,
-  );
-  const longest = all.reduce((most, task) => Math.max(most, task.slowest.seconds), 0) || 1;
+  const all = useMemo(() => {
+    const now = (completionTime ? Date.parse(completionTime) : Date.now()) / 1000;
+    const namesAttempts = !query.attempt && [...record.runs.values()].some((run) => run.attempt > 1);
+    return tasksOf(record, hosts, query).map((task, place) => summary(task, place, now, namesAttempts));
+  }, [record.version, hosts, completionTime, query.slice, query.attempt]);
+  const tallyTexts = (task) => task.tallies.flatMap(({ label, counts }) => [label, tallyText(counts, isCheck)]);
+  const found = searched(all, (task) => [task.title, task.play, task.slowest?.host, ...tallyTexts(task)]);
+  const list = pageOf(query.slowest ? found.toSorted((a, b) => b.seconds - a.seconds) : found, query.page);
+  const longest = all.reduce((most, task) => Math.max(most, task.seconds), 0) || 1;
   const columns = {
     Task: ({ title, line }) => line ? html`<a href=${inOutput({ line })}>${title}</a>` : title,
     Play: (task) => html`<span class="muted">${task.play}</span>`,
-    Hosts: (task) => html`<${Tally} counts=${task.counts} />`,
-    Longest: ({ slowest: { host, seconds, since } }) =>
-      host && html`
-        <span class="nowrap"><progress value=${seconds} max=${longest} />${since
-          ? took(since, completionTime)
-          : precisely(seconds)}</span>
-      `,
-    On: (task) => task.slowest.host,
+    Hosts: (task) => task.tallies.map((tally) => html`<${Tally} ...${tally} isCheck=${isCheck} />`),
+    Took: ({ slowest, seconds }) => slowest && html`<progress value=${seconds} max=${longest} />${precisely(seconds)}`,
+    "Slowest host": ({ slowest }) =>
+      slowest && html`${slowest.host} <span class="muted nowrap">${precisely(slowest.seconds)}</span>`,
   };
   return html`
     <div class="bar">
       <${Search} label="Search the tasks" />
+      <${RunChoice} record=${record} />
       <${Toggle} name="slowest">Slowest first<//><${Pager} list=${list} />
     </div>
     <${Table} label="Tasks" columns=${columns} rows=${list.rows} keyOf=${(task) => task.place} grow="Task"

@@ -16,7 +16,9 @@ export function useExecution(plural, [namespace, name], { uid }) {
 }
 
 export function Deletion({ one, kind }) {
-  const rest = one.completionTime ? "This is its record." : "This is the last that is known of it.";
+  const rest = one.completionTime
+    ? "You are seeing its archived copy."
+    : "It had not finished, and this is its last known state.";
   return one.isDeleted && html`<p class="notice" role="status">This ${kind} has been deleted. ${rest}</p>`;
 }
 

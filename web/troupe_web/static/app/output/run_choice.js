@@ -1,0 +1,18 @@
+// The choice of a slice and an attempt, which all of a Job's tabs follow.
+
+import { html } from "../html.js";
+import { Select } from "../parts/widgets.js";
+import { route } from "../route.js";
+
+function Choice({ record, name, label }) {
+  const values = [...new Set([...record.runs.values()].map((run) => run[name]))].filter(Boolean).sort((a, b) => a - b);
+  const options = [["", `All ${name}s`], ...values.map((value) => [value, `${label} ${value}`])];
+  return (values.length > 1 || route.get().query[name]) &&
+    html`<${Select} label=${label} name=${name} options=${options} />`;
+}
+
+export const RunChoice = ({ record }) =>
+  html`
+    <${Choice} record=${record} name="slice" label="Slice" />
+    <${Choice} record=${record} name="attempt" label="Attempt" />
+  `;

@@ -21,5 +21,5 @@ def health_of(runner: Runner) -> Body:
         elif not working:
             state, message = "Error", "no replica is running, so its Jobs cannot start"
         elif working < expected:
-            state, message = "Degraded", f"it is short of {counted(expected - working, 'replica')}"
+            state, message = "Degraded", f"{counted(expected - working, 'replica')} missing; the rest still run Jobs"
     return {"state": state, "message": message, "working": working, "expected": expected}

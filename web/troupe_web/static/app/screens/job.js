@@ -32,16 +32,19 @@ function Actions({ job }) {
   const resume = () => ask({ title: `Resume ${job.name}?`, verb: "Resume", run: () => act("jobs", job, "resume") });
   const rerun = () => ask({ title: `Run ${job.name} again?`, text: "It runs on all its hosts.", ...again(false) });
   async function rerunFailed() {
-    try {
-      const { description } = await call(`${pathOf("jobs", job)}/unfinished`, { uid: job.uid });
-      ask({
+    const asked = location.hash;
+    const question = await call(`${pathOf("jobs", job)}/unfinished`, { uid: job.uid }).then(
+      ({ description }) => ({
         title: `Run ${job.name} again where it has not succeeded?`,
         text: `It ${description}.`,
         ...again(true),
-      });
-    } catch (error) {
-      ask({ title: "Its failed hosts cannot be rerun from here", text: sentence(error.message) });
-    }
+      }),
+      ({ message }) => ({
+        title: "Its failed hosts cannot be rerun from here",
+        text: `${sentence(message)}. The command is: troupe rerun -n ${job.namespace} ${job.name} --failed`,
+      }),
+    );
+    if (location.hash === asked) ask(question);
   }
   const hasFailed = job.phase !== "Succeeded";
   return html`

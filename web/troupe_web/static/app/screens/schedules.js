@@ -1,7 +1,7 @@
 // CronJobs.
 
 import { act } from "../api.js";
-import { count, counted, sentence } from "../format.js";
+import { count, sentence } from "../format.js";
 import { html } from "../html.js";
 import { ask } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
@@ -48,7 +48,7 @@ const COLUMNS = {
     !last ? html`<span class="muted"><${ui.When} time=${lastScheduleTime} /></span>` : html`
       <a class="nowrap" href=${linkTo(last.plural, { namespace, ...last })} title=${last.message}>
         <${ui.Pill} state=${last.phase} />
-        <${ui.When} time=${last.completionTime ?? last.created} />
+        <span class="aside"><${ui.When} time=${last.completionTime ?? last.created} /></span>
       </a>
     `,
   Next: (one) =>
@@ -66,14 +66,14 @@ function Runs({ one: { namespace, name, template, counts } }) {
   return html`
     ${total > 0 && html`
       <p class="tally">
-        <span>Its latest ${counted(total, "run")}:</span>
+        <span>${total > 1 ? `Its latest ${count(total)} runs` : "Its only run"}:</span>
         ${phases.map(([phase, some]) =>
           html`<span class=${some ? ui.toneOf(phase) : "muted"}>${phase} ${count(some)}</span>`
         )}
         <a href=${link(["archive"], { ns: namespace, cron_job: name })}>All its runs</a>
       </p>
     `}
-    <p><a href=${existing}>Its runs that have not been deleted</a></p>
+    <p><a href=${existing}>Runs that are in progress or have not been deleted</a></p>
   `;
 }
 

@@ -94,5 +94,5 @@ def _how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) ->
         return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"
     if is_rerun:
         how = f"run this on a terminal to be asked, or give --from-file {name}=PATH"
-        return f"the Template has changed, and the parameter '{name}' needs a new value: {allowed}; {how}"
+        return f"the parameter '{name}' needs a new value: {allowed}; {how}"
     return f"the parameter '{name}' is required: {allowed}; give -p {name}=VALUE"

@@ -93,9 +93,7 @@ function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onR
       setState({});
       ask({
         title: "Run on all hosts?",
-        text: `You have left “${
-          unchosen.title ?? unchosen.name
-        }” empty, so ${template.name} is not limited to any hosts.`,
+        text: `You have left “${unchosen.title ?? unchosen.name}” empty, so it will run on all of its hosts.`,
         verb: `${verb} for all hosts`,
         isGrave: true,
         run: () => void launch(), // The form shows what comes of it.
@@ -134,7 +132,9 @@ function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onR
       `}
       ${!fields.length && !isResuming && html`<p class="muted">There is nothing to fill in.</p>`}
       ${made && html`
-        <${Note} verb="Start a separate Launch" onClick=${() => (unanswered.forget(), setState({}), onUnanswered())}>
+        <${Note} verb="Use this form for a new Launch" onClick=${() => (unanswered.forget(),
+          setState({}),
+          onUnanswered())}>
           You have already sent this form, as ${madeLink}. Sending it again only opens that Launch.
         <//>
       `}

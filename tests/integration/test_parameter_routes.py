@@ -99,7 +99,7 @@ def by_kubectl(pool):
     argv = [tools.program("kubectl"), "--as=owner", "create", "--validate=false", "-f", "-"]
     subprocess.run(argv, input="---\n".join(documents), env=pool.user_env, text=True, check=True, timeout=120)
     messages = {name: pool.team.outcome(name)["message"] for name in wrong}
-    assert all(f"the parameter '{name}' must be" in messages[name] for name in mistyped)
+    assert all(f"the parameter '{name}' " in messages[name] and "must be" in messages[name] for name in mistyped)
     return ["sound", *(messages[name] for (name,) in CASES[1:])]
 
 

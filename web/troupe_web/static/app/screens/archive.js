@@ -1,6 +1,6 @@
 // All that has ended in a namespace, deleted or not.
 
-import { count, moment } from "../format.js";
+import { count, counted, moment } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
@@ -70,7 +70,7 @@ export function Archive({ query }) {
     Hosts: (entry) =>
       html`
         <span class="tally">
-          <span>${count(entry.hosts)}</span>
+          <span>${counted(entry.hosts, "host")}</span>
           ${effects(entry).filter(([, some]) => some).map(([word, some]) =>
             html`
               <span class=${ui.toneOf(word)}>${count(some)} ${word}</span>

@@ -74,7 +74,7 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
     )
     done = Import(tmp_path, objects, flags=["-n", pool.namespace])
     apply(pool, done.folder)
-    team.state("release", "Ready")
+    team.state("release", "SecretIncomplete")
     launcher, approver = team.launcher("ann"), team.approver("bob")
     launcher.troupe(
         "launch", "release", "-p", "version=7", "--from-file", "pin=-", "--name", "first", "--detach", input="13572468"
@@ -158,7 +158,9 @@ def test_every_manifest_of_config_as_code_passes_the_api_server_and_the_operator
     done = Import(tmp_path, ROOT / "tests/fixtures/awx/config.yml", flags=["-n", pool.namespace])
     assert len(apply(pool, done.folder).splitlines()) == len(done.each())
     for name in done.named("Template"):
-        team.state(name, "Ready")
+        pool.wait(
+            name, "templates", conditions=lambda found: found and found[0]["reason"] in ("Ready", "SecretIncomplete")
+        )
     for plural, name, reason in (
         ("cronjobs", "restart-web-weekly", "Suspended"),
         ("notifiers", "mail-failed", "SecretIncomplete"),

@@ -149,7 +149,10 @@ class Injection:
 
         def leaf(path: tuple[str, ...], template: str) -> str:
             pieces = self._pieces(self._rendered(path[0], template))
-            return "".join(piece_of((*path, *sorted(names_in(template))), one, len(pieces) > 1) for one in pieces)
+            return "".join(
+                piece_of((*path, *sorted(names_in(template) & self._values.keys())), one, len(pieces) > 1)
+                for one in pieces
+            )
 
         def piece_of(path: tuple[str, ...], text: str, is_among_others: bool) -> str:
             if self._is_secret(text):

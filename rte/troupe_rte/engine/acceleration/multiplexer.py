@@ -88,7 +88,7 @@ class Session:
             context.call(agent.prepare, FORK_SERVER)
         except (mitogen.core.Error, OSError) as error:
             reason = f"Mitogen could not {f'use {become.method}' if become else 'start'} on a host"
-            reason += f" ({str(error).splitlines()[0]})"
+            reason += f" ({str(error).splitlines()[0].partition(';')[0]})"
             self._failures[become, request.python] = time.monotonic() + IDLE_SECONDS, reason
             raise UnsupportedError(reason) from None
         mitogen.core.listen(context, "disconnect", lambda: setattr(self, "is_outdated", True))

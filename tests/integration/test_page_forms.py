@@ -86,6 +86,7 @@ def test_launch_again_starts_from_the_earlier_values_and_names_each_mistake(page
     for name, value in (("why", "  "), ("ticket", "T-1 "), ("pin", "a-secret-pin")):
         page.get_by_label(name).fill(value)
     button(page, "Request approval").click()
+    expect(page.get_by_label("why")).to_be_focused()  # Leaving a field shows its fault too, before the reply comes.
     expect(page.locator(".help.bad")).to_have_text(
         ["It must not be empty or only spaces.", "It must not end with a space. Use a number like T-42."]
     )
@@ -129,3 +130,5 @@ def test_a_resume_takes_a_new_parameter_and_drops_a_host_that_is_gone(page, team
     status = team.outcome(resumed := launched(page))
     assert status["phase"] == "Succeeded", status["message"]
     assert [job["spec"]["hosts"] for job in team.jobs_of(resumed)] == [["b"]]
+    page.go_back()
+    expect(page.get_by_role("alert").filter(has_text=f"resumed already, as {resumed}")).to_be_visible()

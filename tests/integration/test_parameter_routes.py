@@ -112,6 +112,7 @@ def by_console(pool):
             else:
                 page.get_by_label(name).fill(text.replace(",", "\n") if kind == "list" else text)
         page.get_by_role("button", name="Launch").click()
+        expect(page.get_by_label(CASES[1][0])).to_be_focused()
         expect(page.locator(".help.bad")).to_have_count(len(CASES) - 1)
         faults = [page.locator(f"#parameter-{name}-help").inner_text() for (name,) in CASES[1:]]
         for (name,) in CASES[1:]:

@@ -16,7 +16,7 @@ from troupe_core.kube.client import ApiError
 from troupe_core.launching import mistakes, parameters
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.rows import Row, naming, picked, row_of
-from troupe_web.screens.launches import may_launch
+from troupe_web.screens.launches import _resumed_by, may_launch
 from troupe_web.screens.listing import ListQuery, Search, by_name, page_of
 from troupe_web.viewer import ForbiddenError
 from troupe_web.visit import Visit
@@ -130,13 +130,15 @@ async def form(visit: Visit) -> object:
         return shown | {"fields": [], "canLaunch": False, "earlierValues": {}, "removed": []}
     found = await _form_of(visit, template, asked)
     made = await _sent_before(visit, template, asked.unanswered) if asked.unanswered else None
-    resumed_steps = found.earlier.steps if found.earlier and asked.how == "resume" else []
+    resumed = found.earlier if asked.how == "resume" else None
+    if resumed and not made and (newer := await _resumed_by(visit, resumed)):
+        raise DeclinedError(f"the Launch '{resumed.name}' has been resumed already, as {newer}")
     return shown | {
         "approval": template.body["spec"].get("approval"),
         "fields": [_field(template, one, is_locked=name in found.locked) for name, one in found.declared.items()],
         "earlierValues": {name: _as_entered(value) for name, value in found.values.items() if name in found.declared},
         "removed": sorted(found.values.keys() - found.declared.keys()),
-        "hasFailedHosts": any(step.has_failed and step.hosts for step in resumed_steps),
+        "hasFailedHosts": bool(resumed and any(step.has_failed and step.hosts for step in resumed.steps)),
         "alreadyMade": made and naming(made),
         "isLaunchable": template.is_launchable,
         "canLaunch": await may_launch(visit.viewer, template.name),

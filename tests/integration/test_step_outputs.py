@@ -6,7 +6,7 @@ import pytest
 
 from hack.processes import until
 from tests.support.launching import phases, step
-from tests.support.plays import Gate, local_hosts, say
+from tests.support.plays import Gate, local_hosts, playbook, say, shell
 
 pytestmark = pytest.mark.long
 
@@ -48,6 +48,23 @@ def test_an_output_replaces_a_default_after_the_same_checks_and_never_a_given_va
     assert "1.10 on b with ********, 12" in pool.log(replaced["job"]) and "latest on b" in pool.log(kept["job"])
     assert "under-no-log" not in json.dumps(team.get(replaced["job"]))
     assert refused["reason"] == "InvalidParameters" and "the output 'version' of the step 'build'" in refused["message"]
+
+
+def test_what_a_step_changed_before_it_failed_has_its_consequences_after_a_resume(pool, team, tmp_path):
+    change = shell(
+        f"mkdir {tmp_path}/done || true", register="made", changed_when="'exists' not in made.stdout + made.stderr"
+    )
+    site = playbook(
+        change | {"notify": "bounce"},
+        shell(f"! mkdir {tmp_path}/once", changed_when=False),
+        handlers=[say("bounced", name="bounce")],
+    )
+    flow = team.template(
+        steps=[step("a", team.template(job={"playbook": site})), step("b", team.template(), "a Changed")]
+    )
+    assert team.outcome(first := team.launch(flow))["phase"] == "Failed"
+    status = team.outcome(team.launch(flow, resumes={"name": first}))
+    assert phases(status) == {"a": "Succeeded", "b": "Succeeded"} and "bounced" in pool.log(status["steps"][0]["job"])
 
 
 def test_the_steps_of_a_deleted_launch_have_ended_in_the_archive(team, tmp_path):

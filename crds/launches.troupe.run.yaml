@@ -395,6 +395,10 @@ spec:
                         message:
                           type: string
                           description: What it waits for, or why it failed.
+                        startTime:
+                          format: date-time
+                          type: string
+                          description: When the record was asked for.
                         partial:
                           type: boolean
                           description: Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts

@@ -62,7 +62,8 @@ def test_what_a_step_changed_before_it_failed_has_its_consequences_after_a_resum
     flow = team.template(
         steps=[step("a", team.template(job={"playbook": site})), step("b", team.template(), "a Changed")]
     )
-    assert team.outcome(first := team.launch(flow))["phase"] == "Failed"
+    first = team.launch(flow)
+    assert team.outcome(first)["phase"] == "Failed"
     status = team.outcome(team.launch(flow, resumes={"name": first}))
     assert phases(status) == {"a": "Succeeded", "b": "Succeeded"} and "bounced" in pool.log(status["steps"][0]["job"])
 

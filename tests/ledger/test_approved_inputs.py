@@ -84,14 +84,40 @@ def test_other_values_are_read_anew_and_further_hosts_are_left_out(shop, tmp_pat
         assert step.left_out(job) == ["h3", "h4"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["{{ hostvars[inventory_hostname].ip }}", "-o ProxyCommand='ssh -W %h:%p -q {{ ip }}'"],
+)
+def test_a_template_in_a_connection_variable_is_evaluated(shop, tmp_path, text):
+    files = {"group_vars/staging.yml": json.dumps({"ansible_ssh_extra_args": text})}
+    step = Step(shop, tmp_path, play("staging"), files=files)
+    step.set_inventory({"h1": {"ip": "10.0.0.9"}})
+    assert "the connection variables of the host 'h1'" in step.run().message
+
+
+def test_lookups_and_outputs_in_connection_variables_are_read_anew(shop, tmp_path):
+    variables = {
+        "ansible_host": "{{ vm_ip }}",
+        "ansible_user": "{{ login }}",
+        "login": "{{ lookup('pipe', 'date +%N') }}",
+    }
+    site = play("staging", say("{{ ansible_host }} {{ ansible_user | length }}"))
+    step = Step(shop, tmp_path, site, files={"group_vars/staging.yml": json.dumps(variables)})
+    job = shop.run(step.spec, Inputs(step=StepTerms(approved=step.record), inherited_vars={"vm_ip": "10.0.0.7"}))
+    assert job.phase == "Succeeded" and "10.0.0.7 9" in job.log, job.message
+
+
 def test_hosts_that_the_playbook_adds_run(shop, tmp_path):
     create = {"raw": f"cp {tmp_path}/later.json {tmp_path}/inventory.json", "register": "made"}
+    fails_once = {"assert": {"that": "inventory_hostname != 'vm2' or troupe_attempt > 1"}}
     add = {"add_host": {"name": "{{ item }}", "groups": "new"}, "loop": ["vm1", "h4"], "when": "made is changed"}
-    step = Step(shop, tmp_path, play("localhost", create, {"meta": "refresh_inventory"}, add), play("new:staging"))
+    step = Step(
+        shop, tmp_path, play("localhost", create, {"meta": "refresh_inventory"}, add), play("new:staging", fails_once)
+    )
     step.set_inventory(staging="h1 h4 h5 vm2")
     step.outside.rename(tmp_path / "later.json")
     step.set_inventory(staging="h1 h4 h5")
-    job = step.run()
+    job = step.run(retry={"maxRetries": 1, "backoffSeconds": 0})
     assert job.results == dict.fromkeys(["localhost", "h1", "h4", "vm1", "vm2"], "ok"), job.log
     assert step.left_out(job) == ["h5"]
 

@@ -41,7 +41,7 @@ class Rehearsal:
         drafted = draft(self.template, STEP_TEMPLATES, {})
         if resumes:
             resuming.take_over(resumes.launch, drafted)
-        self.plan, self.steps = Plan(by="sam", template="it", steps=drafted.planned), drafted.steps
+        self.plan, self.steps = Plan(by="sam", template="it", records_inputs=True, steps=drafted.planned), drafted.steps
         self.records_at_once = records_at_once
         self.seen, self.decisions, self.started = {}, [], []
         self.now, self.is_aborted, self.is_guarded = datetime(2026, 1, 1, tzinfo=UTC), False, True

@@ -108,6 +108,26 @@ def test_a_step_with_refresh_finds_a_new_commit_for_itself_and_the_steps_after_i
     assert [one.revision for one in resumed.steps[1:]] == ["a" * 40, "c" * 40, "c" * 40]
 
 
+def test_recording_ends_when_the_approvals_time_is_up():
+    flow = Rehearsal(step("a", "gated"), records_at_once=False)
+    assert flow.advance(DAY).verdict == ("Pending", "RecordingInputs")
+    assert flow.advance(1).verdict == ("Failed", "PreviewFailed")
+
+
+def test_a_resume_asks_again_for_the_steps_behind_an_approved_step_that_it_takes_over():
+    steps = step("a", "gated"), step("b", "plain", "a"), step("c", "plain", "b"), step("back", "plain", "c Failed")
+    first = Rehearsal(*steps).decide("a").end("a").end("b", "Failed", hosts=0, reason="PreviewOutdated")
+    second = Rehearsal(*steps, resumes=first)
+    assert second.ran == [] and second["b"].awaits_approval and second["c"].inputs
+    assert second.decide("b").end("b").end("c", "Failed").ran == ["b", "c", "back"]
+
+
+def test_a_rollback_that_can_run_before_the_second_approval_is_recorded_before_the_first():
+    line = step("first", None), step("sync", "git", "first", refresh=True), step("second", None, "sync")
+    flow = Rehearsal(*line, step("use", "git", "second"), step("back", "git", "sync Failed", "use Failed", join="Any"))
+    assert flow["back"].inputs.partial and not flow["use"].inputs
+
+
 def test_an_approval_after_a_refresh_covers_the_new_commit():
     flow = Rehearsal(step("sync", "git", refresh=True), step("go", None, "sync"), step("use", "git", "go"))
     flow.end("sync", revision="b" * 40)

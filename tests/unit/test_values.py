@@ -31,7 +31,12 @@ def test_ordinary_aliases_pass():
 
 
 def merged(*runs, not_aggregated=()):
-    return outputs.merged([json.dumps({"values": values, "not_aggregated": not_aggregated}) for values in runs])
+    return outputs.merged(
+        [
+            json.dumps([number, False, {"values": one, "not_aggregated": not_aggregated}])
+            for number, one in enumerate(runs)
+        ]
+    )
 
 
 def test_outputs_of_another_type_are_left_out_as_ansible_does_unless_they_replace():
@@ -52,3 +57,11 @@ def test_each_smaller_status_keeps_the_ending_and_says_what_it_lacks():
     assert all(ending.items() <= one.items() for one in tried)
     lacking = [None, ["failedHosts"], ["outputs"], ["failedHosts", "message", "outputs"], ["outputs"]]
     assert [one.get("truncated") for one in tried] == lacking and len(json.dumps(tried[3])) < 500
+
+
+def test_a_retried_attempts_outputs_stand_in_within_their_own_slice():
+    runs = (1, False, {"n": 1}), (2, True, {"n": 10, "backup": 41}), (2, True, {"n": 100}), (3, True, {"n": 1000})
+    texts = [
+        json.dumps([number, is_retried, {"values": one, "not_aggregated": []}]) for number, is_retried, one in runs
+    ]
+    assert outputs.merged(texts) == {"n": 1101, "backup": 41}

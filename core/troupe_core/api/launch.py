@@ -89,6 +89,8 @@ class RecordedInputs(Model):
     """Its phase."""
     message: str | None = None
     """What it waits for, or why it failed."""
+    start_time: Moment | None = None
+    """When the record was asked for."""
     partial: bool | None = None
     """Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts when it starts."""
 

@@ -50,6 +50,8 @@ class Plan(BaseModel):
     by: str
     template: str
     is_exclusive: bool = False
+    records_inputs: bool = False
+    """False in a plan that version 0.2 stored. Its approvals may have been given without a record."""
     steps: list[PlannedStep]
     """In the order of status, which has the rest."""
     secrets: dict[str, str] = {}

@@ -57,7 +57,8 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
     CASE WHEN j.finished_at IS NULL THEN '{{}}' WHEN runs.outputs_bytes <= {MAX_OUTPUTS_READ} THEN
-        ARRAY(SELECT coalesce(outputs, '{{"retried":' || retried_outputs || '}}') FROM run
+        ARRAY(SELECT concat('[', slice, ',', (outputs IS NULL)::text, ',', coalesce(outputs, retried_outputs), ']')
+              FROM run
               WHERE job_id = j.id AND coalesce(outputs, retried_outputs) IS NOT NULL ORDER BY slice, attempt)
     END AS outputs,
     coalesce(j.left_out[1:{MAX_FAILED_HOSTS_SHOWN}], '{{}}') AS left_out,

@@ -96,7 +96,7 @@ class JobView(JobRecord):
     slices_total: int | None
     slices_succeeded: int
     outputs: list[str] | None
-    """Each run's, as JSON. None if together they are too large to read."""
+    """For each run, a JSON list: its slice, whether it was retried, and its outputs. None if they are too large."""
 
     hosts_seen: int
     hosts_ok: int

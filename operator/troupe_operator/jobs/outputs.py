@@ -1,5 +1,6 @@
 """A Job's outputs, from those of its runs: as status shows them, and exactly."""
 
+import itertools
 import json
 import sys
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ INT64 = range(-(2**63), 2**63)
 class StoredOutputs(NamedTuple):
     """The outputs of one run."""
 
+    slice: int
     values: dict[str, Any]
     not_aggregated: list[str]
     cut: list[str]
@@ -38,24 +40,22 @@ class Exact(NamedTuple):
 
 
 def _stored(text: str) -> tuple[StoredOutputs, dict[str, Any]]:
-    whole = json.loads(text)
-    run = whole.get("retried", whole)
-    return StoredOutputs(run["values"], run["not_aggregated"], run.get("cut", []), "retried" in whole), run
+    number, is_retried, run = json.loads(text)
+    return StoredOutputs(number, run["values"], run["not_aggregated"], run.get("cut", []), is_retried), run
 
 
 def _combined(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]]:
     """The values and the names that are cut. It raises OverflowError if a sum is past what a float holds."""
     total: dict[str, Any] = {}
-    of_retried: dict[str, Any] = {}
-    cut_in_retried: set[str] = set()
-    for run in runs:
-        if run.is_retried:
-            of_retried |= run.values
-            cut_in_retried = cut_in_retried - run.values.keys() | set(run.cut)
-        else:
-            total = _after(total, run.values, run.not_aggregated)
-    cut = cut_in_retried - total.keys() | {name for run in runs if not run.is_retried for name in run.cut}
-    return {name: value for name, value in (of_retried | total).items() if name not in cut}, cut
+    cut: set[str] = set()
+    for _, of_slice in itertools.groupby(runs, lambda run: run.slice):
+        attempts = list(of_slice)
+        for place, run in enumerate(attempts):
+            later = attempts[place + 1 :] if run.is_retried else []
+            set_again = {name for one in later for name in (*one.values, *one.cut)}
+            own = {name: value for name, value in run.values.items() if name not in set_again}
+            total, cut = _after(total, own, run.not_aggregated), cut | set(run.cut) - set_again
+    return {name: value for name, value in total.items() if name not in cut}, cut
 
 
 def _shown(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]] | None:

@@ -147,6 +147,7 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
         by=launch.spec.by,
         template=template.name,
         is_exclusive=bool(template.spec.exclusive),
+        records_inputs=True,
         steps=drafted.planned,
         secrets=secrets,
     )

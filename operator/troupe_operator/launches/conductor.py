@@ -75,6 +75,10 @@ class Conductor:
             await self._advance(launch, admitted.plan if admitted else row.plan, progress, seen, row)
         if not await self._store(launch, row, progress, admitted):
             return AT_ONCE
+        # A step that is skipped while its inputs are recorded would leave that Job waiting.
+        for step in (step for step in progress.steps or [] if step.has_ended and step.is_recording):
+            if recording := seen.get(Part(step.name, is_recording=True)):
+                await self.step_jobs.abort(launch, recording)
         if progress.phase in FINAL_PHASES:
             return None
         if not progress.steps:

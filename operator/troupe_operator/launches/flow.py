@@ -15,8 +15,10 @@ from troupe_core.launching.plan import COMMIT, Plan, PlannedStep
 from troupe_operator.launches.coverage import Coverage, coverage_of
 
 MESSAGE_CHARS = 1000
+# Recording has as long as the approval itself, but at least long enough for a pool to scale up from nothing.
+LEAST_RECORDING_SECONDS = 600
 REFUSALS = (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT, Reason.POLICY_MISSING)
-# A step that ends so has changed nothing, unless an earlier slice or attempt of its Job had started.
+# These reasons stop a step before its first task, or at the start of a later slice or attempt.
 HELD_BACK = (*REFUSALS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED, Reason.HOST_NOT_MATCHED)
 NO_HOSTS_YET = "no play matches a host; if an earlier step creates its hosts, give this step refresh: true"
 PLAN_LOST = "the database has lost the plan of this Launch"
@@ -48,7 +50,7 @@ def part_in_progress(step: StepStatus) -> Part | None:
 
 
 def _was_held_back(step: StepStatus) -> bool:
-    """Then there is nothing to roll back."""
+    """Whether an approval or a check stopped the step before it touched a host, which leaves nothing to roll back."""
     has_touched_hosts = step.hosts and step.hosts.total > (step.hosts.untouched or 0)
     return bool(step.template) and step.reason in HELD_BACK and not has_touched_hosts
 
@@ -142,6 +144,7 @@ class Flow:
             uid=seen.uid,
             phase=phase,
             message=message and message[:MESSAGE_CHARS],
+            start_time=step.inputs.start_time if step.inputs else self.now,
             partial=(covered and covered.is_partial) or None,
         )
         if seen.status.reason == Reason.NO_HOSTS_MATCHED:
@@ -253,7 +256,7 @@ class Flow:
     def _approach(self, step: StepStatus, planned: PlannedStep) -> None:
         """In turn, as far as it has them: the records that its approval needs, its preview, its gate and its Job."""
         approval = planned.approval
-        if approval and not (step.approval or step.preview or self._record_inputs(step)):
+        if approval and not (step.approval or step.preview or self._record_inputs(step, approval)):
             return
         if step.is_recording:  # It is also behind another approval, which has just asked for the record.
             return
@@ -271,7 +274,7 @@ class Flow:
         else:
             step.start_time, step.reason, step.message = self.now, Reason.STARTING, None
 
-    def _record_inputs(self, gate: StepStatus) -> bool:
+    def _record_inputs(self, gate: StepStatus, approval: Approval) -> bool:
         """Starts recording the inputs of each step that this approval covers. True once all are recorded."""
         covered = [
             step
@@ -287,10 +290,14 @@ class Flow:
         for step in (step for step in covered if not step.inputs):
             is_partial = self._coverage[step.name].is_partial
             if is_partial or not self._pin_commit(step):
-                step.inputs = RecordedInputs(partial=is_partial or None)
+                step.inputs = RecordedInputs(start_time=self.now, partial=is_partial or None)
         if not (unfinished := [step for step in covered if not step.inputs or step.is_recording]):
             return True
         obstacle = next((f": {step.inputs.message}" for step in unfinished if step.inputs and step.inputs.message), "")
+        began = min((step.inputs.start_time or self.now for step in unfinished if step.inputs), default=self.now)
+        if (self.now - began).total_seconds() > max(approval.timeout_seconds, LEAST_RECORDING_SECONDS):
+            self._end(gate, "Failed", Reason.PREVIEW_FAILED, f"the inputs were not recorded in time{obstacle}")
+            return False
         gate.reason = Reason.RECORDING_INPUTS
         gate.message = f"recording the inputs that the approval will cover{obstacle}"[:MESSAGE_CHARS]
         return False

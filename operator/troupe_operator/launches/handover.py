@@ -25,10 +25,12 @@ from troupe_operator.launches.step_jobs import job_name
 from troupe_operator.launches.step_outputs import inherited_by
 
 
-def _is_approved(step: StepStatus, plan: Plan, steps: list[StepStatus]) -> bool:
-    """Whether an approval that covers it has been requested. With `join: Any`, a step may run without."""
+def _is_checked(step: StepStatus, part: Part, plan: Plan, steps: list[StepStatus]) -> bool:
+    """Whether this Job's inputs must match a record. With `join: Any`, a step may run before any approval."""
+    if not plan.records_inputs:  # There is no record, so what a preview showed can no longer be promised.
+        return bool(step.preview) and not part.is_preview
     covered = coverage_of(plan, steps).get(step.name)
-    return covered is not None and any(one.approval for one in steps if one.name in covered.approvals)
+    return part.is_preview or bool(covered and any(one.approval for one in steps if one.name in covered.approvals))
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Handover:
             if part and job.name == job_name(row.name, row.salt, part, is_only_step=len(steps) == 1):
                 if (shown := part.shown_in(step)) and shown.uid not in (None, job.uid):
                     raise HopelessError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
-                is_checked = part.is_preview or _is_approved(step, row.plan, steps)
+                is_checked = _is_checked(step, part, row.plan, steps)
                 completed = await self._completed(inputs, job, part, planned, steps, is_checked=is_checked)
                 secrets = {name: self._opened(row.plan, job.namespace, row.name, name) for name in planned.secrets}
                 return completed.model_copy(update={"secret_parameters": secrets})

@@ -1,7 +1,6 @@
 """The operator's part in recording a step's inputs before its approval, and in checking them afterwards."""
 
 import hmac
-import json
 
 from troupe_core.api.job import Job
 from troupe_core.api.launch import StepStatus
@@ -34,10 +33,7 @@ def digests_of(
     fields = (one.declared.name for one in planned.replaceable if one.declared.use != "var")
     contents |= {f"the parameter '{name}'": replaced.get(name) for name in fields}
     key = seal.derive(f"input digests {job.namespace}")
-    return {
-        name: hmac.digest(key, json.dumps(content, default=repr).encode(), "sha256").hex()
-        for name, content in contents.items()
-    }
+    return {name: hmac.digest(key, repr(content).encode(), "sha256").hex() for name, content in contents.items()}
 
 
 async def recorded_for(db: Database, seal: RunSeal, step: StepStatus) -> InputRecord:

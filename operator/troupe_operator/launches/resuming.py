@@ -3,7 +3,7 @@
 from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
-from troupe_core.api.template import Template
+from troupe_core.api.template import JobApproval, Template
 from troupe_core.launching.parameters import Values, still_allowed
 from troupe_core.launching.plan import Draft, ancestors_of
 from troupe_core.ledger import launches
@@ -69,6 +69,24 @@ def take_over(earlier: Launch, draft: Draft) -> None:
         refreshing = next((one for one in draft.steps if one.name == step.refreshed_by), None)
         if not (refreshing and _follows_new_work(refreshing, draft.steps)):
             step.revision = step.revision or commits.get((step.repository, step.refreshed_by))
+    _ask_again(draft)
+
+
+def _ask_again(draft: Draft) -> None:
+    """A step that is taken over is not approved again, so the next step that runs gets its approval instead."""
+    owed: dict[str, JobApproval | None] = {}
+    asking: set[str] = set()
+    for step, planned in zip(draft.steps, draft.planned, strict=True):
+        # A step that is taken over has not failed, so no rollback follows from it.
+        inherited = next(filter(None, (owed[edge.step] for edge in step.after or [] if edge.when != "Failed")), None)
+        if step.resumed_from:
+            owed[step.name] = planned.approval or inherited
+            continue
+        owed[step.name] = None
+        if inherited and not (planned.approval or asking & {one.name for one in ancestors_of(step, draft.steps)}):
+            planned.approval = inherited.model_copy(update={"preview": False})
+        if planned.approval:
+            asking.add(step.name)
 
 
 def _continue_from(old: StepStatus, step: StepStatus) -> None:
@@ -95,7 +113,7 @@ async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> 
             one.template and not one.resumed_from and before.get(one.name, one).phase != SKIPPED
             for one in ancestors_of(step, draft.steps)
         ):
-            continue  # An earlier step runs again, and all of this one's hosts must answer its result.
+            continue  # An earlier step runs again and may change what this one needs, so it runs on all its hosts.
         whole = "without --failed, --resume runs all its hosts"
         old, results = before[step.name], await launches.unfinished_hosts(db, step.continues.uid)
         if not results or None in results.values():

@@ -67,6 +67,8 @@ class TargetChecks(TypedDict):
     """Report the targets, and run nothing."""
     approved: str | None
     """The file that holds the recorded targets, as JSON."""
+    inherited: list[str]
+    """The names of the extra variables that are outputs of earlier Jobs."""
     is_first_run: bool
     needs_every_host: bool
 

@@ -39,6 +39,7 @@ def target_checks(space: Workspace, assignment: Assignment) -> TargetChecks | No
     return TargetChecks(
         records=step.record is not None,
         approved=_written(space, step.approved) if step.approved else None,
+        inherited=[*map(str, assignment.inputs.inherited_values()), *step.missing_outputs],
         is_first_run=(assignment.slice, assignment.attempt) == (0, 1),
         needs_every_host=step.needs_every_host,
     )

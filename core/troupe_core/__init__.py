@@ -3,7 +3,7 @@
 The names and limits that all know are here, so that the engine can have them without importing a library.
 """
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 GROUP = "troupe.run"
 API_VERSION = f"{GROUP}/v1alpha1"
 MAX_HOSTS = 100_000

@@ -1,4 +1,4 @@
-"""From the last release to this code, with Jobs in every state and on every link."""
+"""From earlier releases to this code, with Jobs in every state and on every link."""
 
 import asyncio
 import json
@@ -10,7 +10,8 @@ from hack.postgres import query
 from hack.processes import until
 from tests.support import released
 from tests.support.dumps import dump_of, restore
-from tests.support.plays import Gate, local_hosts, playbook, shell
+from tests.support.launching import Team, phases, step
+from tests.support.plays import Gate, local_hosts, playbook, say, shell
 from troupe_core.ledger.database import Database
 from troupe_core.ledger.migrate import migrate
 
@@ -142,3 +143,41 @@ def test_an_rte_of_the_release_gets_only_the_jobs_that_it_can_run(stack):
     stack.wait(newer, phase="Queued", reason="RunnerOutdated")
     stack.add_rte()
     stack.succeeded(newer)
+
+
+@pytest.mark.long
+def test_the_last_releases_launches_facts_and_runs_go_on_after_the_upgrade(stack, tmp_path):
+    old = released.install(stack.folder / "released", released.LAST_RELEASE)
+    old_operator, old_rte = stack.add_operator(old("operator")), stack.add_rte(old("rte"))
+    stack.await_replicas(1)
+    team, gate = Team(stack, stack.user_env), Gate(tmp_path)
+    kim, previewing = team.approver("kim"), team.template(approval={"preview": True})
+    deploy = team.template({"set_stats": {"data": {"backup": 41}}}, gate.task, {"fail": {}})
+    rollback = team.template(say("restore {{ backup }}"))
+    flow = team.template(
+        steps=[step("go", None), step("deploy", deploy, "go"), step("back", rollback, "deploy Failed")]
+    )
+    finished, running, previewed = team.launch(team.template()), team.launch(flow), team.launch(previewing)
+    stack.output({"set_fact": {"word": "cached", "cacheable": True}}, factCache="facts")
+    team.at_gate(running, "go")
+    kim.decide(running, "go")
+    team.at_gate(previewed, previewing)
+    team.outcome(finished)
+    gate.reached()
+
+    stack.add_operator().ready()
+    old_operator.stop(signal.SIGTERM)
+    assert "hello" in stack.output()  # Only the old RTE is there to run it.
+    old_rte.send(signal.SIGTERM)
+    stack.add_rte()
+    gate.open()
+    assert phases(team.outcome(running)) == {"go": "Succeeded", "deploy": "Failed", "back": "Succeeded"}
+    assert "restore 41" in team.troupe("logs", f"launch/{running}") and gate.entries == 1
+    assert "hello" in team.troupe("logs", f"launch/{finished}")
+    assert "cached" in stack.output(say("{{ word }}"), factCache="facts")
+
+    kim.decide(previewed, previewing)
+    assert team.outcome(previewed)["reason"] == "PreviewOutdated"
+    team.at_gate(resumed := team.launch(previewing, resumes={"name": previewed}), previewing)
+    kim.decide(resumed, previewing)
+    assert team.outcome(resumed)["phase"] == "Succeeded"

@@ -1,4 +1,4 @@
-"""The programs of the last release, from this repository's history."""
+"""The programs of an earlier release, from this repository's history."""
 
 import io
 import subprocess
@@ -9,13 +9,13 @@ from pathlib import Path
 
 from hack.kubernetes import ROOT
 
-RELEASE = "a971eb1"
+FIRST_RELEASE, LAST_RELEASE = "a971eb1", "868c0fa"
 PARTS = ("core", "operator", "rte", "cli")
 
 
-def install(folder):
+def install(folder, release=FIRST_RELEASE):
     """Its code beside today's libraries. Gives the options that start one of its programs."""
-    archive = subprocess.check_output(["git", "archive", RELEASE, *PARTS], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", release, *PARTS], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)

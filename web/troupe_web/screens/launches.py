@@ -101,7 +101,7 @@ async def _may_abort(viewer: Viewer, launch: Launch) -> bool:
     return is_concerned and await viewer.may("patch", Launch.plural, launch.name)
 
 
-async def _resumed_by(visit: Visit, found: Launch) -> str | None:
+async def resuming_launch(visit: Visit, found: Launch) -> str | None:
     if launching.why_not_resumable(found) or not await visit.viewer.may("list", Launch.plural):
         return None
     # An older Launch of the same name may have been resumed too.
@@ -114,7 +114,7 @@ async def launch(visit: Visit) -> object:
     found, is_deleted = await visit.current_or_archived(Launch)
     viewer, shown = visit.viewer, _launch(found)
     may_repeat = found.is_final and not is_deleted and await may_launch(viewer, shown["template"])
-    resumed_by = await _resumed_by(visit, found)
+    resumed_by = await resuming_launch(visit, found)
     can = {
         "abort": not (found.is_final or is_deleted or found.spec.abort) and await _may_abort(viewer, found),
         "again": may_repeat,

@@ -16,7 +16,7 @@ from troupe_core.kube.client import ApiError
 from troupe_core.launching import mistakes, parameters
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.rows import Row, naming, picked, row_of
-from troupe_web.screens.launches import _resumed_by, may_launch
+from troupe_web.screens.launches import may_launch, resuming_launch
 from troupe_web.screens.listing import ListQuery, Search, by_name, page_of
 from troupe_web.viewer import ForbiddenError
 from troupe_web.visit import Visit
@@ -131,7 +131,7 @@ async def form(visit: Visit) -> object:
     found = await _form_of(visit, template, asked)
     made = await _sent_before(visit, template, asked.unanswered) if asked.unanswered else None
     resumed = found.earlier if asked.how == "resume" else None
-    if resumed and not made and (newer := await _resumed_by(visit, resumed)):
+    if resumed and not made and (newer := await resuming_launch(visit, resumed)):
         raise DeclinedError(f"the Launch '{resumed.name}' has been resumed already, as {newer}")
     return shown | {
         "approval": template.body["spec"].get("approval"),

@@ -1,4 +1,4 @@
-"""Record the inputs that an approval covers, and keep the outputs of a run that is cut off."""
+"""Record the inputs that an approval covers, the outputs of retried runs, drift by playbook, and recoveries."""
 
 from pathlib import Path
 
@@ -11,5 +11,4 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
-    for script in sorted(Path(__file__).parent.glob("v0008_*.sql")):
-        run_script(op.get_bind(), script)
+    run_script(op.get_bind(), Path(__file__).with_suffix(".sql"))

@@ -1,2 +1,0 @@
--- A replica that starts after another was lost counts as its replacement.
-ALTER TABLE replica ADD started_at timestamptz NOT NULL DEFAULT now();

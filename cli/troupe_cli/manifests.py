@@ -109,8 +109,11 @@ def from_flags(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
         spec["source"] = _given({"configMapRef": {"name": name}, "directory": directory})
         companions.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
     metadata: Body = {"generateName": prefix_for(Path(playbooks[0]).stem)}
-    if "inline" in spec["playbook"]:
-        metadata["annotations"] = {PLAYBOOK_FILE_ANNOTATION: os.path.relpath(playbooks[0])}
+    if not flags["git"]:  # Drift is kept for each playbook, and many projects have a site.yml.
+        paths = (Path(one).absolute() for one in playbooks)
+        metadata["annotations"] = {
+            PLAYBOOK_FILE_ANNOTATION: ", ".join(f"{one.resolve().parent.name}/{one.name}" for one in paths)
+        }
     job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata}
     return [with_flags(job | {"spec": _given(spec)}, flags), *companions]
 

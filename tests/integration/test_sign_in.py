@@ -70,7 +70,7 @@ def test_keycloak_is_asked_for_no_offline_token_and_for_groups_only_if_the_clien
 
 
 def test_an_entra_user_keeps_any_number_of_groups_and_no_response_has_large_headers(stack):
-    console = Console(stack, replicas=2, kind=Entra)
+    console = Console(stack, replicas=2, kind=Entra, OIDC_USERNAME_CLAIM="sub")
     for count in (200, 3000):
         groups = group_ids(count)
         console.grant(f"oidc:{groups[-1]}", [VIEWING], "Group")

@@ -270,6 +270,7 @@ def test_other_kinds_of_task_run_the_usual_way_and_say_so(both):
     seen, notes = both(
         *show({"raw": "echo raw"}, "r.stdout | to_json"),
         *show({"command": "echo later"}, poll=1, **{"async": 60}),
+        {"gather_facts": {"parallel": True}, "vars": {"ansible_facts_modules": ["ping", "ansible.builtin.ping"]}},
         *show({"in_shell": {}}),
         *show({"command": "echo terminal"}, vars={"ansible_ssh_extra_args": "-tt"}),
         *show({"command": "echo own"}, vars={"ansible_connection": "own"}),

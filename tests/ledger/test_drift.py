@@ -16,8 +16,9 @@ def git(path="site.yml", url=URL, directory=None, **more):
     return {"source": source, "playbook": {"path": path} if isinstance(path, str) else {"paths": path}}
 
 
-def sent(path, suffix):
-    return {"source": {"configMapRef": {"name": f"troupe-project-{suffix}"}}, "playbook": {"path": path}}
+def sent(path, suffix, file=None):
+    notes = {"metadata": {"annotations": {PLAYBOOK_FILE_ANNOTATION: file}}} if file else {}
+    return {"source": {"configMapRef": {"name": f"troupe-project-{suffix}"}}, "playbook": {"path": path}} | notes
 
 
 def inline(text, file=None, **metadata):
@@ -47,7 +48,10 @@ PAIRS = [
     (git() | {"tags": ["web"], "parameters": {"odd": "\0"}}, git(), True),
     (sent("site.yml", "1"), sent("site.yml", "2"), True),
     (sent("site.yml", "1"), sent("other.yml", "2"), False),
-    (inline("[1]", "site.yml"), sent("site.yml", "2"), True),
+    (sent("site.yml", "1", "web/site.yml"), sent("site.yml", "2", "db/site.yml"), False),
+    (sent("site.yml", "1", "web/site.yml"), sent("site.yml", "2", "web/base.yml, web/site.yml"), True),
+    (sent("site.yml", "1"), sent("site.yml", "2", "web/site.yml"), True),
+    (inline("[1]", "web/site.yml"), sent("site.yml", "2", "web/site.yml"), True),
     (inline("[1]", "site.yml"), inline("[2]", "site.yml"), True),
     (inline("[1]", "web/site.yml"), inline("[2]", "db/site.yml"), False),
     (inline("[1]", name="check"), inline("[1]", name="apply"), True),

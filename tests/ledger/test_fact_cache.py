@@ -81,6 +81,9 @@ def test_facts_expire_as_in_jsonfile(both):
     both.age(2 * 86400)
     assert both.run(play("all", SHOW), config="fact_caching_timeout = 0") == ["a old yes", "b - new"]
     assert both.run(play("all", SHOW)) == ["a - -", "b - -"]
+    # A module's first result may hold nothing but the interpreter, which Troupe does not store.
+    both.run(play("a", keep(discovered_interpreter_python="python3"), keep(audited="again")))
+    assert both.run(play("a", SHOW)) == ["a - again"]
 
 
 @pytest.mark.long

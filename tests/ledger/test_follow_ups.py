@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.marked import RETRY, change, mark, play
 from troupe_rte.engine.following import change_log
+from troupe_rte.engine.following.registered import Likeness, merged
 from troupe_rte.output.results import Results
 
 long = pytest.mark.long
@@ -333,3 +334,17 @@ def test_check_mode_shows_pending_handlers_and_records_nothing(bench, monkeypatc
     bench.spec(play("a", CONFIG, change("more", notify="restart"), FLUSH, FAIL, handlers=[RESTART]))
     checked = whole_rerun(bench, first, check=True)
     assert checked.phase == "Failed" and "notified in an earlier run: [a] => restart" in checked.log and not stored
+
+
+def test_a_whole_rerun_does_not_repeat_the_follow_ups_of_a_play_that_the_host_had_finished(bench):
+    first = play("a", change("config", register="r"), follow("follow in the first"), name="first")
+    second = play("a", follow("follow in the second"), name="second")
+    third = play("a", FAIL, follow("follow in the third"), name="third")
+    check_beside_plain(bench, finish(bench, "whole", first, second, third))
+
+
+def test_another_jobs_result_does_not_replace_what_the_task_returns_now():
+    old, new = {"changed": True, "path": "/rel/2", "backup_file": "b"}, {"changed": False, "path": "/rel/1"}
+    assert merged(old, new, None, Likeness(True, is_same_job=True)) == old
+    assert merged(old, new, None, Likeness(True, is_same_job=False)) == old | {"path": "/rel/1"}
+    assert merged(old, {"changed": False, "skipped": True}, None, Likeness(True, is_same_job=False)) == old

@@ -136,3 +136,8 @@ def test_a_secret_is_masked_across_the_pieces_of_a_huge_event(seed, length):
     data = mark({"event": "runner_on_ok"}) + secret.join(gaps) + mark({})
     events = replay(EventStream(masker(secret), 2**30), data.encode(), iter(lambda: chance.randrange(1, 65536), 0))
     assert len(events) > 1 and "".join(event.stdout for event in events) == MASK.join(gaps)
+
+
+def test_a_secret_in_a_form_body_is_masked():
+    (masker := Masker()).add([b"p@ss w0rd/&x"])
+    assert masker.text("p=p%40ss+w0rd%2F%26x") == "p=********"

@@ -118,6 +118,7 @@ def test_names_and_groups_get_their_prefixes_and_never_the_clusters_own():
     [
         *({"email": name} for name in ("", " ", None, 7, "system:admin", "cronjob:nightly", "a\nb", "x" * 600)),
         *({"email_verified": value} for value in (False, None, "false", 1)),
+        {"email_verified": None, "sub": "7"},
         {"groups": [{"name": "ops"}]},
     ],
 )

@@ -95,7 +95,7 @@ def test_google_is_asked_for_a_refresh_token_in_its_own_way():
 
 
 @pytest.mark.parametrize("prefix", [None, "-", "oidc:"])
-@pytest.mark.parametrize("doubt", [{"email_verified": False}, {}, {"email": "", "email_verified": True}])
+@pytest.mark.parametrize("doubt", [{"email_verified": False}, {"email": "", "email_verified": True}])
 def test_a_user_without_a_verified_address_gets_in_but_never_under_an_address(doubt, prefix):
     claims = {"sub": ANN, "email": ANN, "preferred_username": ANN, "groups": ["ops"]} | doubt
     assert identity_of(claims, settings(oidc_username_prefix=prefix)) == (f"https://id.example#{ANN}", ("oidc:ops",))

@@ -13,7 +13,7 @@ CODE = re.sub("--.*", "", "".join(path.read_text() for path in sorted(HERE.rglob
 WORDS = set(re.findall(r"'([A-Z][A-Za-z]+)'", CODE))
 MODES = {"Database", "Outbound"}
 # An operator leaves the functions alone only if it does not know the schema's version.
-FUNCTIONS_OF = {"0008": "2948ff988fc5"}
+FUNCTIONS_OF = {"0008": "9f414fa76d94"}
 
 
 def test_functions_change_only_with_a_migration():

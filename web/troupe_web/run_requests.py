@@ -34,11 +34,11 @@ async def ask_operator(
     while True:
         latest = await kube.find(type(found), found.namespace, found.name)
         answer = latest and answer_to(latest, name)
-        if answer and answer.state == "Refused":
-            raise DeclinedError(f"nothing was started: {answer.message}")
         child = await visit.cluster.kube.find(kind, found.namespace, name)
         if child or (answer and answer.state == "Created"):
             return {"plural": kind.plural, "namespace": found.namespace, "name": name, "uid": child and child.uid}
+        if answer and answer.state == "Refused":
+            raise DeclinedError(f"nothing was started: {answer.message}")
         if time.monotonic() > deadline:
             if answer or not latest or latest.run_request != request:
                 raise DeclinedError(f"it has not started yet, but may within {LAPSE_SECONDS} seconds, as '{name}'")

@@ -191,8 +191,11 @@ class Job(Resource[JobSpec, JobStatus]):
         return request_on(self, RERUN_ALL, RERUN_FAILED)
 
     def name_for(self, request: RunRequest) -> str:
-        """The name of the rerun. Every operator arrives at the same one, so that only one can create it."""
-        return f"{prefix_for(self.original_name[:42])}{request.at}-{self.uid[:8]}"
+        """The name of the rerun. Every operator arrives at the same one, so that only one can create it.
+
+        It is made of nothing that a patch could change, or one request could create several Jobs.
+        """
+        return f"{prefix_for(self.name[:42])}{request.at}-{self.uid[:8]}"
 
     @property
     def log(self) -> LogAccess | None:

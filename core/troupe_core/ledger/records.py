@@ -23,12 +23,10 @@ def _record(resource: AnyResource, spec: Body, notes: Body | None = None) -> str
     )
 
 
-def _inline_identity(job: Job) -> Body:
-    """Drift is kept for each playbook, and an inline playbook has no path to tell it from another."""
-    if (text := job.body["spec"]["playbook"].get("inline")) is None:
-        return {}
-    notes = {PLAYBOOK_DIGEST_ANNOTATION: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]}
-    file = job.metadata.annotations.get(PLAYBOOK_FILE_ANNOTATION)
+def _playbook_identity(job: Job) -> Body:
+    """Drift is kept for each playbook. One that is inline or uploaded has no repository to tell it from another."""
+    text, file = job.body["spec"]["playbook"].get("inline"), job.metadata.annotations.get(PLAYBOOK_FILE_ANNOTATION)
+    notes = {PLAYBOOK_DIGEST_ANNOTATION: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]} if text else {}
     return notes | ({PLAYBOOK_FILE_ANNOTATION: file[:MAX_NAME_CHARS]} if file else {})
 
 
@@ -38,7 +36,7 @@ def of_job(job: Job) -> str:
     if source := given.get("source"):
         git = source.get("git")
         spec["source"] = source | ({"git": git | {"url": re.sub(r"(?<=://)[^/]*@", "", git["url"])}} if git else {})
-    notes = _inline_identity(job)
+    notes = _playbook_identity(job)
     whole = _record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given}, notes)
     return whole if len(whole) <= MAX_RECORD_CHARS else _record(job, spec, notes)
 

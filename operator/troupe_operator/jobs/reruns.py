@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import partial
 
-from troupe_core import CREATED_BY
+from troupe_core import CREATED_BY, PROJECT_PREFIX
 from troupe_core.api.job import RERUN_FAILED, Job
 from troupe_core.api.run_request import RunRequest, is_open
 from troupe_core.client import rerun
 from troupe_core.client.session import Session
 from troupe_core.kube import policy
-from troupe_core.kube.client import Kube
+from troupe_core.kube.client import Kube, path
 from troupe_core.ledger import history, logs
 from troupe_core.ledger.database import Database
 from troupe_core.protocol.pages import HostRow
@@ -37,6 +37,10 @@ class Reruns:
         if not await policy.checks_reruns(self.kube, job):
             raise DeclinedError(policy.MISSING_FOR_RERUNS)
         rerun.check_repeatable(job)
+        project = job.spec.source and job.spec.source.config_map_ref
+        is_uploaded = project and project.name.startswith(PROJECT_PREFIX)
+        if project and is_uploaded and not await self.kube.get(path("configmaps", job.namespace, project.name)):
+            raise DeclinedError("the files that troupe run sent for it are gone; run that command again")
         hosts = None
         if request.annotation == RERUN_FAILED:
             hosts = rerun.unfinished_among(await self._host_results(job), job, with_unknown=False)

@@ -13,8 +13,8 @@ from troupe_core.values.pointers import resolve
 from troupe_core.values.wording import some_of
 from troupe_operator.webhooks.senders import NO_COMMIT, FloatText, Occurrence
 
-# Brackets alone make a pattern only around a range, so that `dependabot[bot]` stays a name.
-WILDCARD = re.compile(r"[*?]|\[!?(\w-\w)+\]")
+# Brackets alone make a pattern only around ranges and digits, so that `dependabot[bot]` stays a name.
+WILDCARD = re.compile(r"[*?]|\[!?(\w-\w|\d)+\]")
 DELETION = "the push deletes a branch or a tag; to launch for that, match /deleted: [true]"
 
 

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from troupe_core import MASK
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
@@ -94,7 +94,7 @@ def _spellings(value: bytes, text: str) -> Iterator[str]:
         return
     yield from _quotings({text}, QUOTINGS if len(text) <= 64 else 2)
     yield from _quotings(_lines(text), 2)
-    yield from (quote(text), quote(text, safe=""))
+    yield from (quote(text), quote(text, safe=""), quote_plus(text))
 
 
 def _lines(text: str) -> set[str]:

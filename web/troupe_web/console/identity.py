@@ -26,9 +26,13 @@ def _prefixed(prefix: str, name: str) -> str:
 def identity_of(claims: Mapping[str, Any], settings: ConsoleSettings) -> Identity:
     claim, prefix = settings.oidc_username_claim, settings.oidc_username_prefix
     is_verified = claims.get("email_verified") is True or claims.get("email_verified") == "true"
+    if claim == "email" and claims.get("email") and claims.get("email_verified") is None:
+        # Kubernetes would take this address for the name. With two names, one person could approve their own Launch.
+        advice = "an admin can set console.oidc.usernameClaim to the claim that the cluster uses, or to sub"
+        raise SignInError(f"the provider does not say whether your email address is verified; {advice}")
     if claim == "email" and not (is_verified and claims.get("email")):
-        # The address may be someone else's, and Authentik and Entra ID verify none. No user can choose a subject, and
-        # the issuer before it keeps it apart from every address, whatever prefix those have.
+        # The address may be someone else's, and Authentik verifies none. No user can choose a subject, and the
+        # issuer before it keeps it apart from every address, whatever prefix those have.
         claim, prefix = "sub", None
     name = claims.get(claim)
     if not (isinstance(name, str) and name.strip() and name.isprintable()):

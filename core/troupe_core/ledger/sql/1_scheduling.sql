@@ -283,7 +283,8 @@ BEGIN
                 FROM unnest(p_remaining) WITH ORDINALITY AS listed (host, place) GROUP BY 1
             ) cut
         )));
-    ELSE
+    ELSIF NOT EXISTS (SELECT FROM learned WHERE job_id = j.id AND slice = -2) THEN
+        -- With `changesFrom` they stay, or a later rerun would not know that this slice has run the pending handlers.
         DELETE FROM learned WHERE job_id = j.id AND slice = r.slice;
     END IF;
     IF p_ending = 'Succeeded' AND r.attempt > 1 THEN

@@ -131,6 +131,10 @@ CREATE OR REPLACE FUNCTION troupe_take_over_changes(p_job bigint, p_earlier uuid
     WHERE j.id = p_job AND earlier.uid = p_earlier AND earlier.finished_at IS NOT NULL
         AND earlier.runner_id = j.runner_id AND learned.sealed IS NOT NULL
     ORDER BY number;
+    SELECT troupe_say(p_job, format('What the Job %s changed is no longer known, so handlers that it left pending do not run', earlier.name))
+    FROM job j JOIN job earlier USING (namespace)
+    WHERE j.id = p_job AND earlier.uid = p_earlier
+        AND EXISTS (SELECT FROM learned WHERE job_id = earlier.id AND (sealed IS NULL OR earlier.runner_id <> j.runner_id));
 $$;
 
 -- What has been learned may hold secrets, so a job that could be rerun keeps it only for so long.

@@ -9,6 +9,7 @@ DECLARE
     stored jsonb;
     source jsonb;
     place text;
+    uploaded text;
     paths text[];
     ids text[];
 BEGIN
@@ -28,14 +29,18 @@ BEGIN
         SELECT place || ' ' || regexp_replace(concat_ws('/', source ->> 'directory', path), '(?<![^/])(\./|/)+', '', 'g')
         FROM jsonb_array_elements_text(coalesce(stored #> '{spec,playbook,paths}', jsonb_build_array(stored #> '{spec,playbook,path}'))) AS path
         WHERE path IS NOT NULL);
-    ids := CASE WHEN paths <> '{}' THEN ARRAY[array_to_string(paths, ', ')] ELSE array_remove(ARRAY[
+    -- `troupe run` names an uploaded file with its folder.
+    uploaded := 'file ' || (stored #>> '{metadata,annotations,troupe.run/playbook-file}');
+    ids := CASE WHEN paths <> '{}' AND place = 'file' AND uploaded IS NOT NULL THEN ARRAY[uploaded]
+                WHEN paths <> '{}' THEN ARRAY[array_to_string(paths, ', ')] ELSE array_remove(ARRAY[
         'text ' || (stored #>> '{metadata,annotations,troupe.run/playbook-digest}'),
-        'file ' || (stored #>> '{metadata,annotations,troupe.run/playbook-file}'),
+        uploaded,
         'template ' || j.template,
         'cronjob ' || nullif(j.cron_job, '')
     ], NULL) END;
     UPDATE job SET playbook_ids = coalesce(nullif(ids, '{}'), ARRAY[by_name]),
-        checked_ids = ARRAY(SELECT DISTINCT unnest(ids || paths || CASE WHEN paths = '{}' OR place = 'file' THEN ARRAY[by_name] END)),
+        checked_ids = ARRAY(SELECT DISTINCT unnest(ids || paths || coalesce(string_to_array(replace(uploaded, ', ', ', file '), ', '), '{}')
+            || CASE WHEN paths = '{}' OR place = 'file' THEN ARRAY[by_name] END)),
         task_selection = (
             SELECT md5(jsonb_object_agg(key, value)::text) FROM jsonb_each(stored -> 'spec')
             WHERE key IN ('tags', 'skipTags', 'startAtTask') AND value <> '[]' AND (key, value) <> ('tags', '["all"]'))

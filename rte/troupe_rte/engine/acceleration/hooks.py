@@ -138,6 +138,8 @@ class ModuleCall:
         return bool(self._action._make_tmp_path())
 
     def _require_pipelining(self, module_style: str, wrap_async: bool = False) -> bool:
+        if wrap_async:  # Ansible also gathers facts in parallel that way.
+            raise UnsupportedError("async is not supported")
         if module_style != "new":
             raise UnsupportedError("a module that does not use Ansible's Python library is not supported")
         return True

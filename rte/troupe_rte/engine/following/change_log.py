@@ -53,6 +53,7 @@ class Registered(TypedDict):
     host: str
     play: str
     origin: Origin
+    job: str
     values: dict[str, Any]
     state: Literal["whole", "failed", "too_large"]
     cut_at: int | None
@@ -87,7 +88,13 @@ class Finished(TypedDict):
     """The Job has reported what the host lacks, so a whole rerun need not fail for that again."""
 
 
-Entry = Start | Marker | Notification | Registered | Item | HandlerEffects | Finished
+class FinishedPlay(TypedDict):
+    what: Literal["finished_play"]
+    host: str
+    play: str
+
+
+Entry = Start | Marker | Notification | Registered | Item | HandlerEffects | Finished | FinishedPlay
 
 
 def key_of(notification: Notification) -> Hashable:
@@ -155,6 +162,8 @@ class EarlierChanges:
         self.effects: dict[str, list[HandlerEffects]] = defaultdict(list)
         self.finished_at: dict[str, int] = {}
         """When each host last got through the whole playbook."""
+        self.finished_plays: dict[tuple[str, str], int] = {}
+        """By host and play, when the host last got through that play."""
         self.starts: dict[str, Start] = {}
         """By run. The losses of a `changesFrom` Job do not count, so its runs are not here."""
         self.ended: set[str] = set()
@@ -191,6 +200,8 @@ class EarlierChanges:
                 value["results"].append(entry["changed"])
         elif entry["what"] == "effects":
             self.effects[entry["host"]].append(entry)
+        elif entry["what"] == "finished_play":
+            self.finished_plays[entry["host"], entry["play"]] = time
         elif entry["what"] == "finished" and (only_changes or not entry["is_incomplete"]):
             self.finished_at[entry["host"]] = time
             self.notifications.pop(entry["host"], None)
@@ -198,3 +209,6 @@ class EarlierChanges:
 
     def has_finished_since(self, host: str, time: int) -> bool:
         return self.finished_at.get(host, -1) > time
+
+    def has_finished_play_since(self, host: str, play: str, time: int) -> bool:
+        return self.finished_plays.get((host, play), -1) > time

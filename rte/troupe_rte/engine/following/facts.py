@@ -51,12 +51,15 @@ def _install_cache(variables: Any, path: str, channel: Channel) -> FactCache:
 def follow(variables: Any, options: PlaybookOptions, channel: Channel) -> None:
     cache = _install_cache(variables, options["facts"], channel) if options["facts"] else None
 
+    # Hosts whose entry was begun in this run with nothing to store. An expired one may still be in the database.
+    unsent: set[str] = set()
+
     def is_stored(manager: Any) -> bool:
         return manager is variables and not stores_nothing(options) and not _is_replaying.get()
 
     @around(type(variables), "set_host_facts")
     def _(set_facts: Wrapper, manager: Any, host: str, facts: Mapping[str, Any]) -> None:
-        had_entry = cache and cache.has_entry(host)
+        had_entry = cache and cache.has_entry(host) and host not in unsent
         set_facts(manager, host, facts)
         system = _system(facts)
         note = FactNote(host=str(host), system=system and system[:MAX_MESSAGE_CHARS])
@@ -64,6 +67,9 @@ def follow(variables: Any, options: PlaybookOptions, channel: Channel) -> None:
             # Only the new facts are sent, so that those which another Job has set meanwhile stay.
             note["facts"] = json.dumps(shareable(facts if had_entry else cache.get(host)), default=str, skipkeys=True)
             note["timeout"] = 0 if had_entry else cache.timeout
+            unsent.discard(host)
+        elif not had_entry:
+            unsent.add(host)
         if manager is variables and (system or "facts" in note):
             channel.send(Note(facts=note))
 

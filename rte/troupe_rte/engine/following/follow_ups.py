@@ -11,6 +11,7 @@ from troupe_rte.engine.following.change_log import (
     ChangeLog,
     EarlierChanges,
     Finished,
+    FinishedPlay,
     HandlerEffects,
     Marker,
     Notification,
@@ -35,6 +36,11 @@ def _say(line: str) -> None:
     from ansible.utils.display import Display
 
     Display().display(line, color="cyan")
+
+
+def _say_changed(host: str, names: set[str]) -> None:
+    if names:
+        _say(f"changed in an earlier run: [{host}] => {', '.join(sorted(names))}")
 
 
 def _outermost(handler: Any) -> Any:
@@ -76,6 +82,8 @@ class FollowUps:
 
     def begin_batch(self, batch: Batch) -> None:
         self._batch, self._play, self._origins = batch, batch.play.key, Origins()
+        for host in batch.trails:
+            _say_changed(host, self._registered.begin_play(host, self._play))
 
     def _keep_flush(self, host: str) -> None:
         has_effects = any(entry["play"] == self._play for entry in self._earlier.effects.get(host, ()))
@@ -153,8 +161,7 @@ class FollowUps:
                 self._restore_variables(host, entries, origin, changed=not result or result.changed)
 
     def _restore_variables(self, host: str, entries: list[Any], now: Origin | None, *, changed: bool) -> None:
-        if names := self._registered.restore(host, entries, now, changed=changed):
-            _say(f"changed in an earlier run: [{host}] => {', '.join(sorted(names))}")
+        _say_changed(host, self._registered.restore(host, entries, now, changed=changed))
 
     def _skip_include(self, running: RunningTask) -> None:
         step = step_of(running.task)
@@ -238,7 +245,11 @@ class FollowUps:
         self._running.finish_play(host)
         self._notifications.finish_play(host, self._play)
         self._lost.finish_play(host)
-        return not self.lacks(host, self._play)
+        if self.lacks(host, self._play):
+            return False
+        if self._registered.are_any:
+            self.log.store(FinishedPlay(what="finished_play", host=host, play=self._play), host)
+        return True
 
     def lacks(self, host: str, play: str | None = None) -> str | None:
         """Says what the host may still need. Check mode changes nothing, so it leaves that to the real run."""

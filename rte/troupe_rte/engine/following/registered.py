@@ -1,8 +1,9 @@
 """Gives a registered variable the change that its task made in an earlier run, so that `is changed` still holds."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from troupe_rte.engine.following.change_log import ChangeLog, EarlierChanges, Registered
 from troupe_rte.engine.following.changes import Changes
@@ -14,6 +15,8 @@ from troupe_rte.engine.patches.patching import Wrapper, around
 LOOP_VAR = "ansible_loop_var"
 OF_SKIPPING = ("skipped", "skip_reason", "skipped_reason", "false_condition")
 OF_FAILURE = ("failed", "failed_when_result", "unreachable", "exception")
+# What `command` and `shell` say when `creates` or `removes` holds them back.
+NOT_RUN = "Did not run command since"
 Timed = tuple[int, Registered]
 
 
@@ -42,17 +45,32 @@ def _flagged(result: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in result.items() if key not in OF_SKIPPING} | {"changed": True}
 
 
-def _merged_one(old: dict[str, Any], new: dict[str, Any], *, is_same_task: bool) -> dict[str, Any]:
+class Likeness(NamedTuple):
+    """How closely the task that gave the earlier result resembles the one that has run now."""
+
+    is_same_task: bool
+    is_same_job: bool
+    """Another Job may have other variables, and so give the same task other arguments."""
+
+
+def _this_job() -> str:
+    return os.environ.get("TROUPE_JOB", "")
+
+
+def _merged_one(old: dict[str, Any], new: dict[str, Any], likeness: Likeness) -> dict[str, Any]:
     """The whole earlier result is best: after `creates`, the new `stdout` only says that the command was skipped."""
     if new.get("changed"):
         return new
-    return old if is_same_task and not (_has_failed(old) or _has_failed(new)) else _flagged(new)
+    if not likeness.is_same_task or _has_failed(old) or _has_failed(new):
+        return _flagged(new)
+    has_run = not (new.get("skipped") or str(new.get("msg")).startswith(NOT_RUN))
+    return _flagged(old | new) if has_run and not likeness.is_same_job else old
 
 
-def merged(old: dict[str, Any], new: dict[str, Any], cut_at: int | None, *, is_same_task: bool) -> dict[str, Any]:
+def merged(old: dict[str, Any], new: dict[str, Any], cut_at: int | None, likeness: Likeness) -> dict[str, Any]:
     items = _items(new)
     if not (_items(old) or (items and cut_at is not None)):
-        return _merged_one(old, new, is_same_task=is_same_task)
+        return _merged_one(old, new, likeness)
     places = defaultdict(list)
     for place, item in enumerate(items):
         places[_identity(item)].append(place)
@@ -61,7 +79,7 @@ def merged(old: dict[str, Any], new: dict[str, Any], cut_at: int | None, *, is_s
     for item in _items(old):
         found = places[_identity(item)].pop(0) if places[_identity(item)] else None
         if item.get("changed") and found is not None:
-            items[found] = _merged_one(item, items[found], is_same_task=is_same_task)
+            items[found] = _merged_one(item, items[found], likeness)
         elif item.get("changed"):  # The loop may leave out what is already done.
             items.append({key: value for key, value in item.items() if key not in OF_FAILURE})
     return _flagged(new) | {"results": items}
@@ -82,10 +100,12 @@ class RegisteredChanges:
         self._log, self._earlier, self._changes, self._reads = log, earlier, changes, reads
         self._for_others: dict[tuple[str, str], tuple[int, Any]] = {}
         """By host and name: a change that the host has finished with, but that other hosts may not have seen yet."""
+        self._for_later_plays: dict[str, dict[str, tuple[int, Any]]] = defaultdict(dict)
+        """By host and name: a change from a play that the host had finished, whose tasks have followed it already."""
         self.are_any = bool(earlier.registered)
         self.too_large: dict[str, set[str]] = defaultdict(set)
         """By host, the variables that have got their `changed` back, but not their data."""
-        if earlier.registered and earlier.finished_at:
+        if earlier.registered and (earlier.finished_at or earlier.finished_plays):
             self._show_to_others()
 
     def _show_to_others(self) -> None:
@@ -104,7 +124,14 @@ class RegisteredChanges:
         values = {name: value for name, value in self._changes.registered_on(host).items() if name in names}
         state: Literal["failed", "whole"] = "failed" if failed else "whole"
         entry = Registered(
-            what="registered", host=host, play=play, origin=origin, values=values, state=state, cut_at=None
+            what="registered",
+            host=host,
+            play=play,
+            origin=origin,
+            job=_this_job(),
+            values=values,
+            state=state,
+            cut_at=None,
         )
         if not self._log.has_room_for(entry):
             entry |= {"values": {name: only_flags(value) for name, value in values.items()}, "state": "too_large"}
@@ -125,6 +152,17 @@ class RegisteredChanges:
             self.too_large.get(host, set()).difference_update(names)
             for name in names if self._for_others else ():
                 self._for_others.pop((host, name), None)
+                self._for_later_plays[host].pop(name, None)
+
+    def begin_play(self, host: str, play: str) -> set[str]:
+        """Restores the changes of finished plays once the host is in a play that had yet to follow them."""
+        waiting = self._for_later_plays.get(host, {})
+        due = [
+            name for name, (time, _) in waiting.items() if not self._earlier.has_finished_play_since(host, play, time)
+        ]
+        if due:
+            self._changes.repeat(("set_nonpersistent_facts", (host, {name: waiting.pop(name)[1] for name in due}), {}))
+        return set(due)
 
     def restore(self, host: str, entries: list[Timed], now: Origin | None, *, changed: bool) -> set[str]:
         """Returns the names that it has set. `now` is None if the task did not come up, as in a skipped include."""
@@ -134,6 +172,9 @@ class RegisteredChanges:
             new = self._changes.registered_on(host).get(name) if now else {"changed": False}
             if not needed:
                 self._for_others[host, name] = entries[0][0], _folded(entries, name, new, now, changed=changed)
+            elif self._earlier.has_finished_play_since(host, needed[0][1]["play"], needed[0][0]):
+                later = needed[0][0], _folded(needed, name, new, now, changed=changed)
+                self._for_others[host, name] = self._for_later_plays[host][name] = later
             elif (value := _folded(needed, name, new, now, changed=changed)) is not new:
                 restored[name] = value
                 if any(entry["state"] == "too_large" for _, entry in needed):
@@ -150,7 +191,7 @@ def _folded(entries: list[Timed], name: str, value: Any, now: Origin | None, *, 
         old, origin = entry["values"][name], entry["origin"]
         is_same_task = now is None or (origin["step"], origin["variables"]) == (now["step"], now["variables"])
         if _is_result(old) and _is_result(value):
-            value = merged(old, value, entry["cut_at"], is_same_task=is_same_task)
+            value = merged(old, value, entry["cut_at"], Likeness(is_same_task, entry["job"] == _this_job()))
         elif entry["state"] == "whole" and not changed:
             value, changed = old, True
     return value

@@ -31,5 +31,5 @@ def failure_message(result: Mapping[str, Any]) -> str:
     for key in (*ERRORS, *OUTPUTS):
         text = _text(result.get(key))
         if text and not any(text in part for part in parts):
-            parts.append(_last_lines(text) if key in OUTPUTS else text)
+            parts.append(_last_lines(text) if key.endswith(("stdout", "stderr")) else text)
     return ": ".join(parts)

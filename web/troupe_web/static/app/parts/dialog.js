@@ -19,19 +19,19 @@ export function Dialog() {
 
 function Question({ title, text, verb, isGrave, takesComment, run, linkFor }) {
   const dialog = useRef();
-  const [{ isBusy, error }, setState] = useState({});
+  const [{ isBusy, error, isInDoubt }, setState] = useState({});
   useLayoutEffect(() => dialog.current.showModal(), []);
 
   async function submit(event) {
     event.preventDefault();
-    if (isBusy) return;
+    if (isBusy || isInDoubt) return;
     setState({ isBusy: true });
     try {
       const result = await run(event.target.elements.comment?.value.trim());
       if (dialog.current?.open && linkFor) location.hash = linkFor(result);
       dialog.current?.close();
     } catch (failure) {
-      if (dialog.current?.open) setState({ error: failure.message });
+      if (dialog.current?.open) setState({ error: failure.message, isInDoubt: Boolean(linkFor && failure.isOutage) });
       else if (!question.get()) ask({ title: `“${verb}” ran into a problem`, text: sentence(failure.message) });
     }
     refreshAll();
@@ -47,12 +47,14 @@ function Question({ title, text, verb, isGrave, takesComment, run, linkFor }) {
             <textarea name="comment" rows="2" maxlength="1000" autofocus /></label>
         `}
         ${error && html`<p class="notice bad" role="alert">${sentence(error)}</p>`}
+        ${isInDoubt && html`<p>It may have started all the same. Look for it in the list before you ask again.</p>`}
         ${isBusy && html`<p class="muted" role="status">The request has been sent. Closing this does not stop it.</p>`}
         <div class="buttons">
           <button type="button" autofocus=${!takesComment} onClick=${() => dialog.current.close()}>
             ${run && !isBusy && !error ? "Cancel" : "Close"}
           </button>
-          ${run && html`<button class=${isGrave ? "grave" : "primary"} aria-disabled=${isBusy}>${verb}</button>`}
+          ${run && !isInDoubt &&
+            html`<button class=${isGrave ? "grave" : "primary"} aria-disabled=${isBusy}>${verb}</button>`}
         </div>
       </form>
     </dialog>

@@ -110,9 +110,9 @@ def from_flags(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
         companions.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
     metadata: Body = {"generateName": prefix_for(Path(playbooks[0]).stem)}
     if not flags["git"]:  # Drift is kept for each playbook, and many projects have a site.yml.
-        paths = (Path(one).absolute() for one in playbooks)
+        absolute = (Path(one).absolute() for one in playbooks)
         metadata["annotations"] = {
-            PLAYBOOK_FILE_ANNOTATION: ", ".join(f"{one.resolve().parent.name}/{one.name}" for one in paths)
+            PLAYBOOK_FILE_ANNOTATION: ", ".join(f"{one.resolve().parent.name}/{one.name}" for one in absolute)
         }
     job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata}
     return [with_flags(job | {"spec": _given(spec)}, flags), *companions]

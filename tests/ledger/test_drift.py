@@ -4,9 +4,9 @@ import itertools
 
 from tests.ledger.test_archive import delete, ended, hosts
 from tests.support.books import with_books
+from tests.support.migrations import migrate_from_0007
 from troupe_core import PLAYBOOK_FILE_ANNOTATION
 from troupe_core.ledger import archives
-from troupe_core.ledger.migrate import HERE
 
 URL = "https://git.example/site"
 
@@ -102,10 +102,7 @@ async def test_drift_that_the_last_release_had_erased_returns_after_the_migratio
     await ended(books, {"b": "ok"}, check=True, **inline("[1]", name="config-m2v5w"))
     await archives.file_ended(books.db)
     await books.db.rows("UPDATE job SET about = jsonb_set(about::jsonb, '{metadata,annotations}', '{}')")
-    await books.db.rows("ALTER TABLE job DROP playbook_ids, DROP checked_ids, DROP task_selection")
-    await books.db.rows("ALTER TABLE run DROP facts_refused")
-    await books.db.rows("ALTER TABLE host_result DROP is_open_drift")
-    await books.db.rows((HERE / "migrations/versions/v0008_history.sql").read_text())
+    migrate_from_0007(books.database_url)
 
     await archives.refile(books.db, "a")
     assert (await hosts(books, archive, drifted=True)).keys() == {"a"}

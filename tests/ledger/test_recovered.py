@@ -1,16 +1,14 @@
 """Which successful Launches are reported as Recovered, and which of a pager's incidents they resolve."""
 
 import json
-from pathlib import Path
 from unittest import mock
 from uuid import uuid4
 
 from apprise.plugins import pagerduty
 
-from hack.postgres import query
 from tests.ledger.test_notices import notifier, outlets, told
 from tests.support.books import with_books
-from troupe_core.ledger import notices
+from tests.support.migrations import migrate_from_0007
 
 
 async def end(books, phase, cron_job=None, scope=None, resumes=None):
@@ -73,9 +71,7 @@ async def test_a_manual_success_resolves_the_incidents_of_the_cronjobs_that_had_
 async def test_an_upgrade_repeats_no_recovery_and_forgets_no_failure(books):
     for phase, scope in (("Failed", None), ("Succeeded", None), ("Succeeded", "web"), ("Failed", "web")):
         await end(books, phase, scope=scope)
-    undo = "ALTER TABLE launch DROP recovered_by; ALTER TABLE delivery DROP body_digest; DROP INDEX launch_resumed;"
-    migration = Path(notices.__file__).parent / "migrations/versions/v0008_hooks.sql"
-    query(books.database_url, undo + migration.read_text())
+    migrate_from_0007(books.database_url)
     listener = await notifier(books, when=["Recovered"])
     for scope, heard in ((None, []), ("web", [["Recovered"]])):
         await end(books, "Succeeded", scope=scope)

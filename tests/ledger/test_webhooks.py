@@ -144,7 +144,7 @@ async def test_githubs_ping_its_forms_and_bodies_that_are_wrong(books):
         assert "the event is not push" in (await hook.post(PUSH, signed("GitHub", "issues")))[1]["message"]
         for wrong in (b"{not json", b"[" * 100_000, b'{"after": "\\ud800"}'):
             assert (await hook.post(wrong, signed("GitHub")))[0] == 400
-        for after, words in ((None, "nothing at /after"), ({"a": 1}, "one line of text"), ("a\0b", "one line of text")):
+        for after, words in ((None, "nothing at /after"), ({"a": 1}, "must be text"), ("a\0b", "binary data")):
             status, answer = await hook.post(PUSH | {"after": after}, signed("GitHub"))
             assert status == 422 and words in answer["message"]
 
@@ -309,6 +309,7 @@ async def test_match_takes_patterns_and_numbers_as_they_are_written(books):
         ),
         ("v[0-9].?", ['"v1.2"'], ['"va.2"', '"v1.23"']),
         ("dependabot[bot]", ['"dependabot[bot]"'], ['"dependabotb"']),
+        ("v[12]", ['"v1"'], ['"v3"']),
         ("1.10", ["1.10", '"1.10"'], ["1.1"]),
         (0.5, ["0.5", "0.50", '"0.5"'], ["5"]),
         (1, ["1", "1.0", '"1"'], ["true"]),

@@ -53,7 +53,7 @@ class Likeness(NamedTuple):
     """Another Job may have other variables, and so give the same task other arguments."""
 
 
-def _this_job() -> str:
+def this_job() -> str:
     return os.environ.get("TROUPE_JOB", "")
 
 
@@ -128,7 +128,7 @@ class RegisteredChanges:
             host=host,
             play=play,
             origin=origin,
-            job=_this_job(),
+            job=this_job(),
             values=values,
             state=state,
             cut_at=None,
@@ -191,7 +191,7 @@ def _folded(entries: list[Timed], name: str, value: Any, now: Origin | None, *, 
         old, origin = entry["values"][name], entry["origin"]
         is_same_task = now is None or (origin["step"], origin["variables"]) == (now["step"], now["variables"])
         if _is_result(old) and _is_result(value):
-            value = merged(old, value, entry["cut_at"], Likeness(is_same_task, entry["job"] == _this_job()))
+            value = merged(old, value, entry["cut_at"], Likeness(is_same_task, entry["job"] == this_job()))
         elif entry["state"] == "whole" and not changed:
             value, changed = old, True
     return value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from troupe_rte.engine.following.change_log import ChangeLog, Item, Notification, Registered
-from troupe_rte.engine.following.registered import only_flags
+from troupe_rte.engine.following.registered import only_flags, this_job
 from troupe_rte.engine.following.survey import INCLUDES, action_of, registered_names
 from troupe_rte.engine.following.task_runs import Origin, TaskResult, as_list
 from troupe_rte.engine.patches.patching import Wrapper, around
@@ -87,9 +87,15 @@ class RunningTasks:
         for name in as_list(running.task.notify):
             self._log.hold(running.notification(str(name), is_sure=False), running)
         if values := {name: only_flags(None) for name in registered_names(running.task)}:
-            host, play, origin = running.host, running.play, running.origin
             entry = Registered(
-                what="registered", host=host, play=play, origin=origin, values=values, state="failed", cut_at=0
+                what="registered",
+                host=running.host,
+                play=running.play,
+                origin=running.origin,
+                job=this_job(),
+                values=values,
+                state="failed",
+                cut_at=0,
             )
             self._log.hold(entry, running)
 

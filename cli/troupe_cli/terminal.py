@@ -9,6 +9,8 @@ from troupe_core.protocol.pages import LoggedEvent
 
 COLOUR = r"\x1b\[[0-9;]*m"
 CONTROLS = re.compile(rf"({COLOUR})|\r(?=\n)|([\x00-\x08\x0b-\x1f\x7f-\x9f])")
+# These reorder what follows them, so that a diff could show an approver another command than the one that runs.
+REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 CODES = {"red": 31, "green": 32, "yellow": 33, "blue": 36, "dim": 2, "bold": 1}
 CONTROL_PICTURES = 0x2400
 
@@ -32,6 +34,8 @@ def paint(text: str, colour: str | None) -> str:
 
 def write(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
+    if stream.isatty():
+        text = REORDERING.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
     stream.buffer.write(harmless(text, colour=has_colour(stream)).encode(stream.encoding, errors="replace"))
     stream.buffer.flush()
 

@@ -108,7 +108,7 @@ def _unpack(package: str) -> list[str]:
 
 
 def _from_debian(packages: list[str]) -> None:
-    if not shutil.which("apt-get"):
+    if not shutil.which("apt-get") or (os.getuid() and not shutil.which("sudo")):
         sys.exit(f"install these packages, or their like, and try again: {' '.join(packages)}")
     apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     _as_root(*apt, "update")

@@ -71,7 +71,7 @@ def delete_namespace(user):
     until(lambda: not user.api.get(where), "the namespace to go")
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_the_guide_restores_the_archive_and_the_settings_into_a_new_cluster_and_repeats_nothing(
     stack, postgres_url, tmp_path
 ):

@@ -245,6 +245,7 @@ def test_older_crds_are_told_from_the_servers_own_description(servers):
     assert sorted(shown, key=str) == sorted(crds.definitions(), key=str)
 
 
+@pytest.mark.long
 def test_the_policy_holds_for_the_namespaces_that_the_release_serves():
     def bindings(*values):
         return [

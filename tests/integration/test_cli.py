@@ -176,6 +176,7 @@ def test_logs_filters_and_get(pool):
     assert pool.namespace in pool.troupe("get", "-A", "-l", "team=x").stdout
 
 
+@pytest.mark.long
 def test_rerun_failed_keeps_the_commit_and_covers_slices_that_never_started(pool, git, tmp_path):
     tasks = (
         shell(f"echo {{{{ inventory_hostname }}}} >>{tmp_path}/ran"),
@@ -195,6 +196,7 @@ def test_rerun_failed_keeps_the_commit_and_covers_slices_that_never_started(pool
     assert "limit" not in yaml.safe_load(pool.troupe("rerun", name, "--dry-run").stdout)["spec"]
 
 
+@pytest.mark.long
 def test_suspend_resume_trigger_and_runners(pool):
     pool.create(
         "CronJob",
@@ -238,6 +240,7 @@ def test_only_colour_reaches_a_terminal(pool):
     assert "\x1b" not in on_terminal(NO_COLOR="1")
 
 
+@pytest.mark.long
 def test_each_trouble_gets_one_helpful_line(pool, tmp_path):
     def kubeconfig(name, **access):
         return pool.api.write_kubeconfig(tmp_path / name, pool.namespace, **access)
@@ -272,6 +275,7 @@ def test_each_trouble_gets_one_helpful_line(pool, tmp_path):
     assert rights.returncode == 1 and "create rolebinding" in rights.stdout
 
 
+@pytest.mark.long
 def test_it_is_a_kubectl_plugin_with_completion_and_a_light_help(pool):
     name = pool.job(name="completes")
     assert name in subprocess.check_output(["kubectl", "troupe", "get"], env=pool.user_env, text=True)

@@ -158,6 +158,7 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
     assert not [key for key in (*keys, "a-secret-pin", "eyJ") if key in shown]
 
 
+@pytest.mark.long
 def test_an_editor_aborts_and_runs_a_schedule_now_by_name_but_the_console_makes_no_job(pool, team, console, tmp_path):
     at, gate = pool.namespace, Gate(tmp_path)
     editor, viewer = (console.client(console.user(*one)) for one in (("ed", [VIEWING, EDITING]), ("vic", [VIEWING])))

@@ -24,6 +24,7 @@ def fails_once(folder, host):
     return shell(f"! mkdir {folder}/failed-{host}", when=f"inventory_hostname == '{host}'")
 
 
+@pytest.mark.long
 def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_MEMORY="1Gi")
     gate = Gate(tmp_path)
@@ -47,7 +48,7 @@ def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
     assert stack.wait(too_large, phase="Failed")["message"] == message
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_ten_jobs_with_one_lock_never_overlap_and_delay_no_other(stack, tmp_path):
     stack.start(3)
     gate = Gate(tmp_path)

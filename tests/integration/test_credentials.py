@@ -211,7 +211,7 @@ def test_a_missing_or_unlabelled_secret_holds_the_job_until_it_is_mended(pool):
     pool.succeeded(name)
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_inputs_up_to_the_limit_work_and_more_are_refused(pool):
     files = [
         {"secretRef": pool.secret(f"large-{number}", {"data": bytes([65 + number]) * 2**20})} for number in range(5)

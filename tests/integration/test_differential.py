@@ -154,6 +154,7 @@ def test_a_wheel_with_the_newest_ansible_agrees_too(stack, tmp_path):
     assert "line 2" in stack.run(playbook={"inline": "- hosts: all\n  task: []\n"})[0]["message"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("project", ["plain", "own.py", "errors.py"])
 def test_the_payload_cache_packs_the_very_files_that_ansible_would(tmp_path, project):
     compare_payloads(sys.executable, tmp_path, project)

@@ -2,12 +2,14 @@
 
 import re
 
+import pytest
 import yaml
 
 from hack.kubernetes import ROOT
 from tests.support.plays import say
 
 
+@pytest.mark.long
 def test_the_manuals_role_runs_jobs_and_doctor_finds_no_fault(stack, tmp_path):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)
     for body in yaml.safe_load_all(next(block for block in blocks if "kind: Role\n" in block)):

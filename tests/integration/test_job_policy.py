@@ -115,7 +115,7 @@ def test_metadata_counts_and_so_do_later_changes_and_other_kinds(admin):
     assert "this Template is too large" in refusal(admin.template, job=of_size(ETCD_BYTES - 1000))
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_job_of_the_largest_size_shows_its_status_and_can_be_aborted(pool):
     """Its many variables make managedFields larger than the room that is left."""
     assert "this Job is too large" in refusal(pool.job, **of_size(ETCD_BYTES - 8000, "x"))

@@ -55,6 +55,7 @@ def test_joining_is_off_by_default(stack):
     assert stack.list("runners") == []
 
 
+@pytest.mark.long
 def test_a_stranger_gets_nothing_until_approved_and_nothing_after_that_is_withdrawn(pool):
     rte = pool.add_outbound("dmz")
     status = pool.wait("dmz", "runners", fingerprint=bool)
@@ -83,6 +84,7 @@ def test_a_stranger_gets_nothing_until_approved_and_nothing_after_that_is_withdr
     until(lambda: "the Runner was deleted" in rte.output(), "the socket to close")
 
 
+@pytest.mark.long
 def test_a_join_token_skips_approval_within_its_terms(pool):
     team = pool.team
     made = pool.troupe("join-token", "--for-namespace", team.namespace, "--uses", 2)

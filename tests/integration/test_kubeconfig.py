@@ -283,6 +283,7 @@ def test_a_plugins_refused_certificate_is_replaced(witness, tmp_path):
     assert [seen["certificate"] for seen in witness.seen] == ["expired", "alice"]
 
 
+@pytest.mark.long
 def test_in_a_pod_the_home_folders_kubeconfig_comes_before_the_pods_account(witness, tmp_path, monkeypatch):
     (account := tmp_path / "account").mkdir()
     for name, text in {"token": "of-the-pod", "namespace": "ci", "ca.crt": (tmp_path / "ca.crt").read_text()}.items():

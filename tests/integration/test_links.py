@@ -27,6 +27,7 @@ def start_tapped(stack, mode):
     return tap
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", ["database", "outbound", "inbound"])
 def test_lost_replies_neither_repeat_a_job_nor_harm_its_log(stack, tmp_path, mode):
     tap, chance = start_tapped(stack, mode), random.Random(mode)

@@ -82,6 +82,7 @@ def test_a_check_mode_cronjob_is_a_drift_alarm(pool):
     assert "found drift on 1 host" in text and "Would change: web1" in text
 
 
+@pytest.mark.long
 def test_a_launch_is_told_once_and_its_gate_says_how_to_decide(pool):
     team = Team(pool, pool.user_env)
     work = team.template(shell("exit {{ code }}", name="Deploy"), parameters=[{"name": "code"}])

@@ -58,7 +58,7 @@ def test_a_status_that_is_refused_gives_way_to_a_smaller_one(pool):
     assert status["truncated"] == ["outputs"] and status["hosts"]["ok"] == 1 and "PLAY RECAP" in pool.log("vetoed")
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_job_with_no_room_for_its_outputs_ends(pool):
     padding = {"vars": {"padding": "x" * (3 * 2**19 - 40_000)}}
     status = pool.succeeded(pool.job({"set_stats": {"data": {"large": "{{ 'y' * 60000 }}"}}}, **padding))
@@ -75,6 +75,7 @@ def test_one_runner_whose_status_is_refused_holds_up_no_other(stack):
         assert stack.runner_state("a") is None
 
 
+@pytest.mark.long
 def test_yaml_that_is_too_deep_or_too_large_is_refused(pool):
     bomb = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60))
     for text, words in (
@@ -87,7 +88,7 @@ def test_yaml_that_is_too_deep_or_too_large_is_refused(pool):
     assert pool.run(source=source)[0]["message"] == "requirements.yml is nested more than 100 levels deep"
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_the_deepest_job_that_kubernetes_takes_stops_no_other(stack):
     limit, value = sys.getrecursionlimit(), 1
     for _ in range(9900):
@@ -109,7 +110,7 @@ def test_after_a_rotation_a_job_whose_secret_has_gone_says_so_and_frees_its_lock
     holder = stack.job(gate.task, locks=["k"])
     gate.reached()
     retry = {"maxRetries": 1, "backoffSeconds": 0}
-    started = stack.job(gate.task, {"fail": {}, "when": "troupe_attempt == 1"}, varsFrom=secret, retry=retry)
+    started = stack.job(gate.task, {"assert": {"that": "troupe_attempt == 2"}}, varsFrom=secret, retry=retry)
     gate.reached(2)
     lacking, behind = stack.job(say("{{ word | length }}"), varsFrom=secret, locks=["k"]), stack.job(locks=["k"])
     for name in (lacking, behind):

@@ -136,6 +136,7 @@ def refusal(stack):
     return ""
 
 
+@pytest.mark.long
 def test_a_follower_is_woken_by_output_and_by_the_end(stack, tmp_path):
     stack.start(operator={"POLL_SECONDS": 3600, "SWEEP_SECONDS": 1})
     first, second = Gate(tmp_path, "first"), Gate(tmp_path, "second")

@@ -115,7 +115,7 @@ def test_rotating_the_token_and_the_key_loses_no_queued_job(stack, tmp_path):
     assert (tmp_path / "pin").read_text() == "correct-horse\n"
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_rows_go_with_their_jobs_and_tables_level_off(stack, tmp_path):
     stack.start(operator={"KEEP_DELETED_SECONDS": 0, "POLL_SECONDS": 0.1})
     stack.wait("default", "histories", log=bool)

@@ -56,7 +56,7 @@ def test_a_crd_is_stored_as_it_is_written(servers, definition):
     "values",
     [
         pytest.param({"watchNamespaces": "*"}, id="all namespaces", marks=pytest.mark.long),
-        pytest.param(EVERYTHING, id="every part"),
+        pytest.param(EVERYTHING, id="every part", marks=pytest.mark.long),
     ],
 )
 def test_each_object_of_the_chart_is_stored_as_it_is_written(stack, values):

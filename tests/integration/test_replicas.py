@@ -18,7 +18,7 @@ def offers(stack, result):
     return stack.operator.metrics().get(f"troupe_offers_total{{{labels}}}", 0)
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_three_one_slot_replicas_run_thirty_jobs_each_once(stack, tmp_path):
     stack.start(3, RTE_MAX_JOBS=1)
     names = [stack.job(shell(f"echo {number} >>{tmp_path}/ran")) for number in range(30)]

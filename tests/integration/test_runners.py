@@ -9,6 +9,7 @@ from tests.support.plays import Gate
 from tests.support.stack import TOKEN, Stack, User
 
 
+@pytest.mark.long
 def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
     stack.start(0)
     named, unnamed = stack.job(runnerRef={"name": "other"}), stack.job()
@@ -35,6 +36,7 @@ def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
     until(lambda: stack.runner_state("twin") == "Duplicate", "the twin to be refused")
 
 
+@pytest.mark.long
 def test_a_runner_that_is_down_fails_new_jobs_at_once_or_with_wait_at_the_queue_limit(stack):
     stack.service.close()
     stack.declare_runner()
@@ -75,6 +77,7 @@ def test_a_registered_runner_passes_on_the_default_and_goes_when_its_rte_has_sto
     assert stack.get("declared", "runners") and stack.get("127.0.0.1", "runners")
 
 
+@pytest.mark.long
 def test_another_namespace_needs_the_runners_consent(servers, stack):
     with Stack.open(servers) as unwatched, Stack.open(servers) as other:
         guest = User(stack.api, other.namespace)

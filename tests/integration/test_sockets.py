@@ -52,6 +52,7 @@ def test_the_newest_socket_takes_the_jobs_until_it_goes_and_heartbeats_are_writt
     assert stack.succeeded(stack.job())["replica"].endswith(str(first.port))
 
 
+@pytest.mark.long
 def test_a_job_waits_a_minute_longer_for_a_runner_that_is_down_which_is_never_removed(stack):
     stack.start_in("outbound", operator={"RTE_QUEUE_MINUTES": 0.01, "RUNNER_EXPIRY_SECONDS": 0.1})
     stack.rte.stop()

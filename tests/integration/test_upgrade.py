@@ -168,10 +168,12 @@ def test_the_last_releases_launches_facts_and_runs_go_on_after_the_upgrade(stack
     stack.add_operator().ready()
     old_operator.stop(signal.SIGTERM)
     assert "hello" in stack.output()  # Only the old RTE is there to run it.
-    old_rte.send(signal.SIGTERM)
     stack.add_rte()
+    stack.await_replicas(2)
+    old_rte.send(signal.SIGTERM)
     gate.open()
-    assert phases(team.outcome(running)) == {"go": "Succeeded", "deploy": "Failed", "back": "Succeeded"}
+    ended = team.outcome(running)
+    assert phases(ended) == {"go": "Succeeded", "deploy": "Failed", "back": "Succeeded"}, ended["steps"]
     assert "restore 41" in team.troupe("logs", f"launch/{running}") and gate.entries == 1
     assert "hello" in team.troupe("logs", f"launch/{finished}")
     assert "cached" in stack.output(say("{{ word }}"), factCache="facts")

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -252,6 +253,7 @@ def test_random_histories(postgres_url):
         runner.run(books.db.close())
 
 
+@pytest.mark.long
 def test_clients_that_race(postgres_url):
     chance, claimed = random.Random(5), []
 

@@ -12,9 +12,13 @@ from tests.support.workshop import plain, recap_of
 
 QUICK = (1, 5, 11)
 # Few playbooks have both a failed and an unreachable host, as that of 498 does.
-LONG = [seed for seed in (*range(40), 498) if seed not in QUICK]
+SLOW = {
+    seed: pytest.mark.long if seed < 10 or seed == 498 else pytest.mark.endurance
+    for seed in (*range(40), 498)
+    if seed not in QUICK
+}
 if chosen := os.environ.get("SEEDS"):
-    QUICK, LONG = range(*map(int, chosen.split("-"))), ()
+    QUICK, SLOW = range(*map(int, chosen.split("-"))), {}
 
 
 class Trial:
@@ -146,7 +150,7 @@ def work(marks, values=False):
     return Counter((mark.host, mark.task, mark.failed, values and mark.value) for mark in marks)
 
 
-@pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(seed, marks=pytest.mark.long) for seed in LONG)])
+@pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(seed, marks=tier) for seed, tier in SLOW.items())])
 def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(shop, tmp_path, seed):
     trial = Trial(shop, tmp_path, seed)
     job = trial.whole()

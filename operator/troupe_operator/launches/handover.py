@@ -88,8 +88,9 @@ class Handover:
             terms.approved = None if is_partial else recorded
         earlier = {name: value for name, value in inputs.inherited_values().items() if name not in inherited.missing}
         masks = (inputs.inherited.masks if inputs.inherited else []) + inherited.masks
-        return outputs.as_inputs(earlier | inherited.values, masks).model_copy(
-            update={"secrets": inputs.secrets, "config_maps": inputs.config_maps, "step": terms}
+        merged = outputs.as_inputs(earlier | inherited.values, masks)
+        return inputs.model_copy(
+            update={"inherited_vars": merged.inherited_vars, "inherited": merged.inherited, "step": terms}
         )
 
     def _opened(self, plan: Plan, namespace: str, launch: str, name: str) -> str:

@@ -1,10 +1,12 @@
 """Projects from git, a ConfigMap or a folder, and their Galaxy requirements."""
 
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
+from hack.processes import until
 from tests.support.plays import Gate, playbook, say, shell
 from tests.support.remotes import GIT_PASSWORD, write_files
 from tests.support.stack import Stack
@@ -204,6 +206,8 @@ def test_requirements_install_with_the_git_credential_and_are_cached(pool, git, 
         "collections/requirements.yml": yaml.dump({"collections": [{"name": f"{git.url}/collection", "type": "git"}]}),
     }
     git.commit("needy", files)
+    # Requirements that are not pinned are refreshed at each full hour, so both Jobs must start within one hour.
+    until(lambda: time.time() % 3600 < 3540, "the next hour", 90)
     first, second = (pool.output(source=git.source("needy"), playbook=SITE) for _ in range(2))
     assert "from a role" in first and "QUIET" in first and "QUIET" in second
     assert "not all versions are pinned, so they are refreshed every 3600 seconds" in first

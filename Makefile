@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export UV_SYSTEM_CERTS = 1
 export DENO_NO_UPDATE_CHECK = 1
 
-.PHONY: help demo down unit ledger test coverage soak endurance conformance versions lint generate verify vendor lock bench chaos image e2e
+.PHONY: help demo down unit database test coverage soak endurance conformance versions lint generate verify vendor lock bench chaos image e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,9 +28,9 @@ down: $(VENV)/.installed ## Stop that stack and delete its data
 unit: $(VENV)/.installed ## Run the tests that need no server; ARGS goes to pytest
 	$(BIN)/pytest -q tests/unit $(ARGS)
 
-ledger: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, but no Kubernetes
-	$(BIN)/python -m hack.tools ledger
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/ledger $(ARGS)
+database: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, but no Kubernetes
+	$(BIN)/python -m hack.tools database
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/database $(ARGS)
 
 test: $(VENV)/.installed ## Run those, and the tests against a real API server
 	$(BIN)/python -m hack.tools test

@@ -47,7 +47,7 @@ ALERT_TEMPLATES = "usr/share/prometheus/alertmanager"
 SOAK_ONLY = {"pgbouncer", "firefox-esr", "glewlwyd"}
 NEEDS = {
     "demo": ["kube-apiserver", "kubectl", "etcd", "postgres"],
-    "ledger": ["postgres", "git", "ssh", "sshd", "sudo"],
+    "database": ["postgres", "git", "ssh", "sshd", "sudo"],
     "test": [*KUBERNETES, *(name for name in OTHERS if name not in SOAK_ONLY)],
     "soak": [*KUBERNETES, *OTHERS],
 }

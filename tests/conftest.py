@@ -39,7 +39,7 @@ def pytest_configure(config):
     folder, started = manager.__enter__()
     config.add_cleanup(lambda: manager.__exit__(None, None, None))
     kubeconfig = None
-    if not is_within(config, "unit", "ledger"):
+    if not is_within(config, "unit", "database"):
         plane = ControlPlane(folder / "kubernetes", started)
         threading.Thread(target=plane.install_crds, daemon=True).start()
         kubeconfig = str(plane.api.kubeconfig)

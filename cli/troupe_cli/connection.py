@@ -10,7 +10,7 @@ from troupe_cli.errors import CommandError
 from troupe_core.client.session import EmptyNameError, Session, without_preamble
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.kube.kubeconfig import NoClusterError
-from troupe_core.runtime.errors import DeclinedError, HopelessError
+from troupe_core.runtime.errors import DeclinedError, PermanentError
 
 
 def explain(error: ApiError) -> str:
@@ -38,7 +38,7 @@ async def session(
         raise CommandError(explain(error)) from None
     except EmptyNameError as error:
         raise click.UsageError(str(error)) from None
-    except (DeclinedError, HopelessError) as error:
+    except (DeclinedError, PermanentError) as error:
         raise CommandError(str(error)) from None
     finally:
         await kube.close()

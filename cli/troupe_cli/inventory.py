@@ -16,7 +16,7 @@ from troupe_core.api.template import Template
 from troupe_core.client import actions, logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import path, plural_of
-from troupe_core.launching import soundness
+from troupe_core.launching import validation
 from troupe_core.launching.plan import default_listing_spec, listing_spec
 from troupe_core.values.wording import prefix_for
 
@@ -62,7 +62,7 @@ def _spec_of(template: Template) -> Body:
         raise CommandError(
             f"the Template '{template.name}' has steps; ask for one of {', '.join(template.step_templates)}"
         )
-    soundness.check(template, {})
+    validation.check(template, {})
     return default_listing_spec(template)
 
 

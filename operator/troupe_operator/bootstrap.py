@@ -21,7 +21,7 @@ class WantedSecret(BaseModel):
     """A Secret of the release's namespace, whose `ca.crt` it gets at every upgrade."""
 
 
-class Orders(BaseModel):
+class HeartbeatReply(BaseModel):
     secrets: dict[str, WantedSecret]
     replicas: dict[str, int]
 
@@ -57,7 +57,7 @@ async def _scale(kube: Kube, namespace: str, name: str, replicas: int) -> None:
         await kube.call("PATCH", where, {"spec": {"replicas": replicas}})
 
 
-async def carry_out(orders: dict[str, Orders]) -> None:
+async def carry_out(orders: dict[str, HeartbeatReply]) -> None:
     kube = await Kube.connect()
     try:
         # The release's own comes first: the others copy from it.
@@ -73,4 +73,4 @@ async def carry_out(orders: dict[str, Orders]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(carry_out(TypeAdapter(dict[str, Orders]).validate_json(sys.argv[1])))
+    asyncio.run(carry_out(TypeAdapter(dict[str, HeartbeatReply]).validate_json(sys.argv[1])))

@@ -16,21 +16,21 @@ from troupe_core.api.log_request import LogRequest
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
+from troupe_core.database import archives, runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import JobRecord
 from troupe_core.kube.client import Kube
 from troupe_core.kube.kubeconfig import NoClusterError
-from troupe_core.ledger import archives, runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import JobRecord
 from troupe_core.protocol import wire
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import all_of, in_background, repeat
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_core.values.wording import page_url
 from troupe_operator.control import watches
+from troupe_operator.control.health import OperatorHealth, Scope
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.standing import Scope, Standing
 from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.histories.controller import HistoryController
@@ -42,7 +42,10 @@ from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
 from troupe_operator.launches.controller import LaunchController
-from troupe_operator.launches.handover import Handover
+from troupe_operator.launches.step_inputs import StepInputs
+from troupe_operator.maintenance import pruning, shutdown, startup
+from troupe_operator.maintenance.poller import Poller
+from troupe_operator.maintenance.sweeper import Sweeper
 from troupe_operator.notifiers.addresses import Guard
 from troupe_operator.notifiers.controller import NotifierController
 from troupe_operator.runners import outages
@@ -51,13 +54,10 @@ from troupe_operator.runners.busy_pods import BusyPods
 from troupe_operator.runners.controller import RunnerController
 from troupe_operator.runners.offers import Offers
 from troupe_operator.settings import OperatorSettings
-from troupe_operator.sockets.dialler import Dialler
+from troupe_operator.sockets.dialler import InboundDialler
 from troupe_operator.sockets.enrollment import Enrollment
-from troupe_operator.sockets.hub import Hub
+from troupe_operator.sockets.hub import SocketHub
 from troupe_operator.templates.controller import TemplateController
-from troupe_operator.upkeep import pruning, shutdown, startup
-from troupe_operator.upkeep.poller import Poller
-from troupe_operator.upkeep.sweeper import Sweeper
 from troupe_operator.webhooks.listener import Listener
 from troupe_operator.webhooks.tokens import Tokens
 
@@ -70,13 +70,13 @@ async def work(
     # Each of these has connections of its own, so that none can hold up admission.
     sizes = 2, 6, 3, 2, 2
     readers_db, sockets_db, archive_db, history_db, messages_db = (Database(settings.database_url, n) for n in sizes)
-    seal, stores, standing, metrics = Seal(settings.encryption_secret), Stores(kube), Standing(), Metrics()
+    cipher, stores, health, metrics = Cipher(settings.encryption_secret), Stores(kube), OperatorHealth(), Metrics()
 
-    hub = Hub(sockets_db, seal, metrics, settings.socket_lease_seconds, settings.socket_output_size)
-    offers = Offers(db, seal, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
+    hub = SocketHub(sockets_db, cipher, metrics, settings.socket_lease_seconds, settings.socket_output_size)
+    offers = Offers(db, cipher, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
     log_service = LogService(settings.log_service, scope.home)
-    histories = HistoryController(db, seal, kube, stores, scope, log_service)
-    space = Space(archive_db, kube, stores[History], standing, metrics, settings.ledger_size)
+    histories = HistoryController(db, cipher, kube, stores, scope, log_service)
+    space = Space(archive_db, kube, stores[History], health, metrics, settings.ledger_size)
 
     async def check_ready(job: Job) -> None:
         await space.check_room()
@@ -88,32 +88,32 @@ async def work(
             # Whoever has launched it may have no right on Jobs.
             plural, shown = (Launch.plural, job.launch) if job.launch else (Job.plural, job)
             given.url = page_url(url, plural, job.namespace, shown.name, shown.uid)
-        return await Handover(db, seal).add_to(given, job, row)
+        return await StepInputs(db, cipher).add_to(given, job, row)
 
-    jobs = JobController(db, seal, kube, stores[Job], metrics, log_service, offers.offer_now, add_inputs, check_ready)
-    launches = LaunchController(db, seal, kube, stores, metrics, log_service)
-    pools = RunnerController(db, seal, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
+    jobs = JobController(db, cipher, kube, stores[Job], metrics, log_service, offers.offer_now, add_inputs, check_ready)
+    launches = LaunchController(db, cipher, kube, stores, metrics, log_service)
+    pools = RunnerController(db, cipher, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
     cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
     tokens = Tokens(kube, is_listening=bool(settings.webhook_port))
-    templates = TemplateController(db, seal, kube, stores, metrics, tokens.describe)
+    templates = TemplateController(db, cipher, kube, stores, metrics, tokens.describe)
     api = URL(kube.server)
     guard = await Guard.around([(api.host or "", api.port or 443), *db.servers], settings.notify_allowed_networks)
     notifiers = NotifierController(
-        messages_db, seal, kube, stores[Notifier], standing, metrics, guard, settings.console_url, poll
+        messages_db, cipher, kube, stores[Notifier], health, metrics, guard, settings.console_url, poll
     )
     controllers = jobs, launches, pools, cron_jobs, histories, templates, notifiers
 
-    dialler = Dialler(db, seal, kube, stores[Runner], hub, pools.pools_changed.set)
+    dialler = InboundDialler(db, cipher, kube, stores[Runner], hub, pools.pools_changed.set)
     enrollment = Enrollment(readers_db, kube, stores[Runner], hub, scope, allow_joining=settings.allow_joining)
     autoscaler, busy_pods = (
-        Autoscaler(db, kube, stores[Runner], standing),
-        BusyPods(kube, stores[Runner], standing, poll),
+        Autoscaler(db, kube, stores[Runner], health),
+        BusyPods(kube, stores[Runner], health, poll),
     )
-    log_requests = LogRequests(kube, stores[LogRequest], seal, scope)
-    logs = LogServer(readers_db, standing, poll, HistoryReader(history_db, seal, space, log_service).read, log_requests)
+    log_requests = LogRequests(kube, stores[LogRequest], cipher, scope)
+    logs = LogServer(readers_db, health, poll, HistoryReader(history_db, cipher, space, log_service).read, log_requests)
     sweep_now = asyncio.Event()
-    poller = Poller(db, operator, scope, standing, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
-    sweeper = Sweeper(db, kube, stores, scope, standing, jobs, launches, pools, notifiers, offers.offer_now)
+    poller = Poller(db, operator, scope, health, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
+    sweeper = Sweeper(db, kube, stores, scope, health, jobs, launches, pools, notifiers, offers.offer_now)
     stack.push_async_callback(notifiers.close)
     stack.push_async_callback(offers.close)
     stack.push_async_callback(dialler.session.close)
@@ -139,7 +139,7 @@ async def work(
             pools.publish(present),
             autoscaler.scale_all(present),
             busy_pods.mark_all(present),
-            outages.note(db, stores[Runner], present if standing.leading else [], settings.runner_down_seconds),
+            outages.note(db, stores[Runner], present if health.leading else [], settings.runner_down_seconds),
         )
 
     async def prune() -> None:
@@ -155,14 +155,12 @@ async def work(
         await histories.review_all()
 
     async def file_ended() -> None:
-        if standing.leading and not standing.unverified_epoch:
+        if health.leading and not health.unverified_epoch:
             await archives.file_ended(archive_db)
 
-    webhooks = Listener(messages_db, seal, kube, stores[Template], tokens, scope, metrics)
-    await _listen(
-        settings, stack, probes.application(readers_db, stores, standing, metrics), logs, enrollment, webhooks
-    )
-    await startup.prepare(db, kube, scope, standing)
+    webhooks = Listener(messages_db, cipher, kube, stores[Template], tokens, scope, metrics)
+    await _listen(settings, stack, probes.application(readers_db, stores, health, metrics), logs, enrollment, webhooks)
+    await startup.prepare(db, kube, scope, health)
     stack.push_async_callback(shutdown.resign, db, operator)
     watches.start(kube, stores, scope, settings.watch_timeout_seconds, on_gap=sweep_now.set)
     await asyncio.gather(

@@ -10,7 +10,7 @@ from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import log
-from troupe_core.security.sealing import fingerprint
+from troupe_core.security.encryption import fingerprint
 from troupe_rte.engine.client import Engine, EngineError
 from troupe_rte.engine.process import linux
 from troupe_rte.link.sockets import InboundMode, OutboundMode

@@ -12,7 +12,7 @@ from tests.support.marked import play
 from tests.support.plays import say
 from tests.support.stack import Stack
 from tests.support.workshop import Workshop
-from troupe_core.ledger import archives, history, upkeep
+from troupe_core.database import archives, history, maintenance
 from troupe_core.protocol.history import EntryQuery
 
 JOBS, HOSTS_IN_A_JOB, HOSTS = 100_000, 50, 5000
@@ -124,7 +124,7 @@ def measure(servers):
         yield Result("Create to first task, with that archive", "s", ours, bare, "with none", at_most=1.1)
 
         loop.run(tenth.archive(recordDays=0))
-        pruning = loop.run(heartbeats_while(loop.run(tenth.replica()), upkeep.prune(tenth.db, 0)))
+        pruning = loop.run(heartbeats_while(loop.run(tenth.replica()), maintenance.prune(tenth.db, 0)))
         yield Result(
             "The slowest heartbeat while 200 such Jobs are packed, or 10,000 pruned",
             "s",

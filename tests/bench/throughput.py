@@ -10,8 +10,8 @@ from uuid import UUID
 from hack.postgres import tool
 from tests.bench.claim import COPY
 from tests.bench.report import Result, in_turns
-from tests.support.books import SEAL, Books, lines
-from troupe_core.ledger.replicas import ASSIGNMENT
+from tests.support.books import CIPHER, Books, lines
+from troupe_core.database.replicas import ASSIGNMENT
 from troupe_core.protocol.link import EVENTS, Outcome
 
 SECONDS = 4
@@ -25,7 +25,7 @@ SELECT troupe_append((SELECT id FROM run WHERE incarnation = {INCARNATION} AND s
 """
 CYCLE = f"""
 \\set ticket :ticket + 1
-SELECT troupe_claim({INCARNATION}, :ticket, '{SEAL.key_id}') AS run \\gset
+SELECT troupe_claim({INCARNATION}, :ticket, '{CIPHER.key_id}') AS run \\gset
 {ASSIGNMENT.replace(":run", "':run'").replace(":most_facts", "0")};
 SELECT troupe_finish(':run', {INCARNATION}, 0, '{Outcome(ending="Succeeded", reason="", message="").model_dump_json()}', NULL, NULL);
 """

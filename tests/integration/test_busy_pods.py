@@ -13,7 +13,7 @@ from tests.support.plays import Gate
 from tests.support.stack import TOKEN
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
-from troupe_operator.control.standing import Standing
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.store import Store
 from troupe_operator.runners.busy_pods import MARKS, RUNNER_LABEL, BusyPods
 
@@ -66,7 +66,7 @@ def test_short_runs_and_pods_of_others_cost_no_write(stack):
         kube = await Kube.connect(str(stack.kubeconfig))
         (store := Store(kube, Runner)).held["pool"] = resource(Runner, "pool")
         store.held["pool"].metadata.labels = labels["labels"]
-        busy_pods = BusyPods(kube, store, Standing(leading=True), poll_seconds)
+        busy_pods = BusyPods(kube, store, OperatorHealth(leading=True), poll_seconds)
         for running in runs:
             members = [Object(id=f"rte-{pod}-8000", running=running)]
             await busy_pods.mark_all([Object(key="pool", namespace=stack.namespace, name="pool", members=members)])

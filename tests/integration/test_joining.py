@@ -11,7 +11,7 @@ from hack.processes import until
 from tests.support.stack import TOKEN, Stack
 from troupe_core.kube.client import path
 from troupe_core.protocol import wire
-from troupe_core.security import joining
+from troupe_core.security import join_tokens
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def knock(stack, name, token=TOKEN, join=None):
 
 
 def join_token(stack, namespace=None, expiration=None, uses=None):
-    token, secret = joining.new_token(namespace or stack.namespace, expiration, uses)
+    token, secret = join_tokens.new_token(namespace or stack.namespace, expiration, uses)
     stack.api.call("POST", path("secrets", stack.namespace), secret)
     return token
 
@@ -98,7 +98,7 @@ def test_a_join_token_skips_approval_within_its_terms(pool):
 
     revoked = join_token(pool)
     assert knock(pool, "early", join=revoked) == "in"
-    pool.delete(joining.secret_name(revoked.partition(".")[0]), "secrets")
+    pool.delete(join_tokens.secret_name(revoked.partition(".")[0]), "secrets")
     expired, guessed = join_token(pool, expiration="2001-01-01T00:00:00Z"), join_token(pool)[:7] + "0" * 32
     for join in (revoked, expired, guessed, "nonsense"):
         assert knock(pool, "late", join=join) == "the join token is wrong, revoked or expired"

@@ -13,13 +13,13 @@ from hack.kubernetes import ROOT
 from hack.postgres import tool
 from hack.processes import fetch, until
 from tests.bench.usage import peak
-from tests.support.ledger_dump import what_readers_see
+from tests.support.database_dump import what_readers_see
 from tests.support.plays import Gate, printing, say, shell
 from tests.support.release import memory_limit
 from tests.support.stack import QUICK_LEASE, TOKEN
 from tests.support.taps import Blackhole
 from troupe_core import LOG_KEY_HEADER
-from troupe_core.ledger.migrate import HERE
+from troupe_core.database.migrate import HERE
 from troupe_operator.http.logs import MAX_READERS
 
 
@@ -193,7 +193,7 @@ def test_requests_past_a_limit_are_refused(pool):
 
 @pytest.mark.parametrize("version", [path.name[1:5] for path in (HERE / "migrations/versions").glob("v*.py")])
 def test_a_dump_of_each_schema_version_migrates_whole(stack, version):
-    folder = ROOT / "tests/fixtures/ledgers"
+    folder = ROOT / "tests/fixtures/databases"
     load = [tool("psql"), "--quiet", "--set=ON_ERROR_STOP=1", f"--file={folder}/{version}.sql", stack.database_url]
     subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
     stack.start(0)

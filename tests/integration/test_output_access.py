@@ -20,8 +20,8 @@ from troupe_core.api.log_request import TOKEN_EXPIRED, TOKEN_HEADER, LogRequest,
 from troupe_core.client.log_tokens import LogTokens
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.kube.policy import MISSING_FOR_LOGS
-from troupe_core.security.sealing import Seal
-from troupe_operator.control.standing import Scope
+from troupe_core.security.encryption import Cipher
+from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Store
 from troupe_operator.http.log_requests import KEEP, TOKEN_SECONDS, LogRequests
 
@@ -116,7 +116,7 @@ def test_an_expired_token_is_replaced_while_the_right_lasts(pool, team, case, mo
     binding = grant(pool.api, pool.namespace, "temp", on_templates(["get"], "flow"))
     claim, user = LogRequestSpec(launch_namespace=pool.namespace, template="flow"), team.person("temp")
     text = f"{int(time.time() - TOKEN_SECONDS) * 1000}.old"
-    expired = f"{text}.{Seal(pool.encryption_secret).derive(f'log token {text}').hex()}"
+    expired = f"{text}.{Cipher(pool.encryption_secret).derive(f'log token {text}').hex()}"
     user.create("LogRequest", name_for(expired), spec=claim.wire())
     monkeypatch.setenv("TROUPE_URL", pool.log_url)
 
@@ -231,7 +231,7 @@ def test_the_operator_deletes_old_requests_only(pool, case):
         store = Store(kube := await Kube.connect(str(pool.kubeconfig)), LogRequest)
         for body in (old, new):
             store.hear(body, False)
-        await LogRequests(kube, store, Seal("unused"), Scope.of(pool.namespace, [])).expire()
+        await LogRequests(kube, store, Cipher("unused"), Scope.of(pool.namespace, [])).expire()
         await kube.close()
 
     asyncio.run(expire())

@@ -4,21 +4,21 @@ import asyncio
 import base64
 
 from hack.processes import until
-from tests.support.books import SEAL, TOKEN, URL, Books
+from tests.support.books import CIPHER, TOKEN, URL, Books
 from tests.support.stack import Stack
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
+from troupe_core.database import runners
 from troupe_core.kube.client import Kube, path
-from troupe_core.ledger import runners
 from troupe_operator import bootstrap
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.standing import Standing
 from troupe_operator.control.store import Store, Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.jobs import head_start
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.jobs.reporting import LogService
-from troupe_operator.launches.handover import Handover
+from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.controller import RunnerController
 
@@ -36,16 +36,16 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
         db, stores, metrics, offered = books.db, Stores(kube), Metrics(), []
         jobs = JobController(
             db,
-            SEAL,
+            CIPHER,
             kube,
             stores[Job],
             metrics,
             LogService("logs", "a"),
             offered.append,
-            Handover(db, SEAL).add_to,
+            StepInputs(db, CIPHER).add_to,
             lambda _: asyncio.sleep(0),
         )
-        pools = RunnerController(db, SEAL, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed)
+        pools = RunnerController(db, CIPHER, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed)
 
         async def settle(name):
             await jobs.admission.admit(key := f"{stack.namespace}/{name}")
@@ -90,10 +90,10 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
 
     async def passes():
         books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
-        store, standing = Stores(kube)[Runner], Standing()
-        autoscaler = Autoscaler(books.db, kube, store, standing)
+        store, health = Stores(kube)[Runner], OperatorHealth()
+        autoscaler = Autoscaler(books.db, kube, store, health)
         await runners.remove(books.db, books.runner)
-        await runners.declare(books.db, SEAL, await store.get(f"{stack.namespace}/declared"), token=TOKEN)
+        await runners.declare(books.db, CIPHER, await store.get(f"{stack.namespace}/declared"), token=TOKEN)
         books.runner = (await runners.by_name(books.db, stack.namespace, "declared")).id
 
         async def scaled(more_jobs=0):
@@ -104,7 +104,7 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
             return size()
 
         assert await scaled(more_jobs=3) == 0
-        standing.leading = True
+        health.leading = True
         assert await scaled() == 1  # No replica has told its size yet.
         replica = await books.replica("rte-pod-8080", slots=2)
         assert [await scaled(), await scaled(more_jobs=4)] == [2, 3]
@@ -126,8 +126,8 @@ def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(servers, sta
     team = stack.cleanup.enter_context(Stack.open(servers))
     team.secret("pool", {"ca.crt": "an earlier authority"})
     orders = {
-        team.namespace: bootstrap.Orders(secrets={"pool": {"keys": ["token"], "trusts": "tls"}}, replicas={}),
-        stack.namespace: bootstrap.Orders(secrets=wanted, replicas={"rte": 2, "absent": 1}),
+        team.namespace: bootstrap.HeartbeatReply(secrets={"pool": {"keys": ["token"], "trusts": "tls"}}, replicas={}),
+        stack.namespace: bootstrap.HeartbeatReply(secrets=wanted, replicas={"rte": 2, "absent": 1}),
     }
     monkeypatch.setenv("KUBECONFIG", str(stack.kubeconfig))
 

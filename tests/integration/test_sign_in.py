@@ -20,7 +20,7 @@ from tests.support.launching import refusal
 from tests.support.providers import Dex, Entra, Keycloak
 from tests.support.release import CHART, output
 from troupe_core.kube.client import Kube
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_web.console import grants
 from troupe_web.console.grants import Grant, GrantStore
 from troupe_web.console.identity import SignInError
@@ -162,7 +162,7 @@ def test_the_store_locks_limits_and_expires_grants_and_loses_no_token_in_a_brief
     async def run():
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.push_async_callback((kube := await Kube.connect(str(stack.kubeconfig))).close)
-            store, brief = (GrantStore(kube, NAME, Seal("x" * 16), seconds) for seconds in (600, 1))
+            store, brief = (GrantStore(kube, NAME, Cipher("x" * 16), seconds) for seconds in (600, 1))
             await brief.add(grant("bob"))
             first, _ = await store.add(grant("ann")), await store.add(grant("ann"))
             await asyncio.gather(*(count(store, first) for _ in range(3)))
@@ -208,7 +208,7 @@ def test_the_chart_lets_the_console_write_no_lease_but_those_of_its_sign_ins(sta
     until(is_refused_by_policy, "the policy")
     stack.api.call("POST", where, {"metadata": {"name": "leader"}})
     change = {"spec": {"holderIdentity": "console"}}
-    own = grants.new_lease(NAME, Seal("x" * 16), Grant(who=("ann", ()), subject="ann", began=0, checked=0), 60)
+    own = grants.new_lease(NAME, Cipher("x" * 16), Grant(who=("ann", ()), subject="ann", began=0, checked=0), 60)
     name = account.call("POST", where, own)["metadata"]["name"]
     for method, body in (("PATCH", change), ("DELETE", None)):
         assert "only the Leases" in refusal(account.call, method, f"{where}/leader", body)

@@ -12,8 +12,8 @@ from tests.support import released
 from tests.support.dumps import dump_of, restore
 from tests.support.launching import Team, phases, step
 from tests.support.plays import Gate, local_hosts, playbook, say, shell
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.migrate import migrate
+from troupe_core.database.connection import Database
+from troupe_core.database.migrate import migrate
 
 RUNNERS = ("localhost", "outbound", "inbound")
 FUNCTIONS = "SELECT proname, md5(prosrc) FROM pg_proc WHERE starts_with(proname, 'troupe_') ORDER BY 1, 2"

@@ -11,15 +11,15 @@ from troupe_core import ARCHIVE_ANNOTATION
 from troupe_core.api.history import History
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.runner import Runner
-from troupe_core.ledger import archives, jobs, logs, runners, upkeep
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.migrate import migrate
-from troupe_core.ledger.replicas import Bounds, LedgerLink
+from troupe_core.database import archives, jobs, logs, maintenance, runners
+from troupe_core.database.connection import Database
+from troupe_core.database.migrate import migrate
+from troupe_core.database.replicas import Bounds, DatabaseLink
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.protocol.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome, Ran
-from troupe_core.security.sealing import Seal, fingerprint
+from troupe_core.protocol.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome, StartedRun
+from troupe_core.security.encryption import Cipher, fingerprint
 
-SEAL = Seal("a-key-for-the-tests")
+CIPHER = Cipher("a-key-for-the-tests")
 URL, TOKEN = "http://pool", "a-token-for-the-tests"
 LOG = LogAccess(service="logs", namespace="a", key="key")
 MEBI = 2**20
@@ -44,13 +44,13 @@ class Books:
     def __init__(self, server_url, connections=4, url=None):
         self.database_url = url or create_database(server_url, f"books_{secrets.token_hex(4)}")
         self.db = Database(self.database_url, connections)
-        self.link = LedgerLink(self.db, SEAL, fingerprint(TOKEN), url=URL)
+        self.link = DatabaseLink(self.db, CIPHER, fingerprint(TOKEN), url=URL)
         self.operator, self._sources_from = uuid4(), None
         self._generations = itertools.count(2)
 
     async def verify(self):
         if epoch := (await self.tick()).unverified_epoch:
-            await upkeep.verify(self.db, epoch)
+            await maintenance.verify(self.db, epoch)
 
     async def open(self):
         await migrate(self.db)
@@ -63,13 +63,15 @@ class Books:
     async def declare(self, **spec):
         self._runner["generation"] += 1
         runner = Runner({"metadata": self._runner, "spec": {"url": URL, **spec}})
-        await runners.declare(self.db, SEAL, runner, token=TOKEN)
+        await runners.declare(self.db, CIPHER, runner, token=TOKEN)
         self._sources_from = runner.sources_from
 
     async def socket(self, lease_seconds=600, output_bytes=2**30, **spec):
         """Makes the runner an outbound one, and gives the link that an operator would hold for it."""
         await self.declare(mode="Outbound", **spec)
-        return LedgerLink(self.db, SEAL, fingerprint(TOKEN), bounds=Bounds(self.runner, lease_seconds, output_bytes))
+        return DatabaseLink(
+            self.db, CIPHER, fingerprint(TOKEN), bounds=Bounds(self.runner, lease_seconds, output_bytes)
+        )
 
     async def archive(self, token="token", namespace="a", since=datetime(2025, 1, 1, tzinfo=UTC), **spec):
         history = resource(History, "default", namespace, {ARCHIVE_ANNOTATION: token}, **spec)
@@ -78,14 +80,14 @@ class Books:
         return history.archive
 
     async def tick(self):
-        return await upkeep.tick(self.db, self.operator, "a", 3600)
+        return await maintenance.tick(self.db, self.operator, "a", 3600)
 
     async def submit(self, inputs=None, **fields):
         """The job's id and uid."""
         job = new_job(**fields)
         assert job.spec_error is None
         row = await jobs.record(self.db, job)
-        await jobs.submit(self.db, SEAL, row, job, self.runner, inputs or Inputs(), self._sources_from)
+        await jobs.submit(self.db, CIPHER, row, job, self.runner, inputs or Inputs(), self._sources_from)
         return row.id, job.uid
 
     async def change(self, job, priority=0, suspended=False):
@@ -109,14 +111,14 @@ class Books:
             "UPDATE replica SET heartbeat_at = now() - 2 * lease WHERE incarnation = :it", it=replica.incarnation
         )
         for incarnation in (await self.tick()).expired:
-            await upkeep.reap(self.db, incarnation)
+            await maintenance.reap(self.db, incarnation)
 
     async def pass_time(self):
         """Ends every backoff and fence."""
         await self.db.rows("UPDATE run SET not_before = now() WHERE not_before > now()")
         await self.db.rows("UPDATE job SET wake_at = CASE WHEN wake_at IS NOT NULL THEN now() END, fenced_until = NULL")
         for job in (await self.tick()).due:
-            await upkeep.wake(self.db, job)
+            await maintenance.wake(self.db, job)
 
 
 class Replica:
@@ -146,7 +148,7 @@ class Replica:
             Claim(incarnation=self.incarnation, ticket=self.ticket, disk=self.identity.disk)
         ):
             self.held[run.run] = run
-            self.ran.append(Ran(job=run.job, slice=run.slice, attempt=run.attempt))
+            self.ran.append(StartedRun(job=run.job, slice=run.slice, attempt=run.attempt))
         return run
 
     async def append(self, run, first, events):

@@ -11,7 +11,7 @@ from hack.kubernetes import Api
 from hack.processes import free_port, until
 from hack.programs import Program
 from hack.provider import Provider
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_web.console.cookies import encrypt
 from troupe_web.console.door import SignIn
 from troupe_web.console.grants import Grant, new_lease
@@ -23,11 +23,11 @@ def leases_in(namespace):
 
 def sign_in_cookie(api, namespace, secret, user, name="__Host-troupe"):
     """Stores a sign-in without any provider, and returns the Cookie header for it. It is good for ten minutes."""
-    seal, now = Seal(secret), time.time()
-    lease = new_lease(console.NAME, seal, Grant(who=(user, ()), subject=user, began=now, checked=now), 600)
+    cipher, now = Cipher(secret), time.time()
+    lease = new_lease(console.NAME, cipher, Grant(who=(user, ()), subject=user, began=now, checked=now), 600)
     stored = api.call("POST", leases_in(namespace), lease)["metadata"]["name"]
     signed_in = SignIn(user=user, grant=stored, began=now, active=now, ends=now + 600, checked=now + 600)
-    return f"{name}={encrypt(seal, name, signed_in)}"
+    return f"{name}={encrypt(cipher, name, signed_in)}"
 
 
 def grant(api, namespace, name, role, kind="User"):

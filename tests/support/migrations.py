@@ -1,7 +1,7 @@
 """Runs a migration over rows that a test has made with today's code."""
 
 from hack.postgres import query
-from troupe_core.ledger.migrate import HERE
+from troupe_core.database.migrate import HERE
 
 UNDO_0008 = """
 ALTER TABLE replica DROP started_at;

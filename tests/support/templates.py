@@ -7,7 +7,7 @@ from tests.support.books import resource
 from troupe_core.api.job import JobStatus
 from troupe_core.api.launch import Decision, Launch, LaunchStatus
 from troupe_core.api.template import Template
-from troupe_core.launching import soundness
+from troupe_core.launching import validation
 from troupe_core.launching.plan import Plan, draft
 from troupe_operator.launches import resuming
 from troupe_operator.launches.flow import Flow, Seen, part_in_progress
@@ -37,7 +37,7 @@ class Rehearsal:
 
     def __init__(self, *steps, resumes=None, records_at_once=True, **spec):
         self.template = template(steps=list(steps), **spec)
-        soundness.check(self.template, STEP_TEMPLATES)
+        validation.check(self.template, STEP_TEMPLATES)
         drafted = draft(self.template, STEP_TEMPLATES, {})
         if resumes:
             resuming.take_over(resumes.launch, drafted)

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.support.books import TOKEN, URL, Books
 from tests.support.remotes import write_files
 from tests.support.stack import COLOUR, scratch
-from troupe_core.ledger import jobs, logs
+from troupe_core.database import jobs, logs
 from troupe_core.protocol.inputs import Inputs
 from troupe_operator.jobs import outputs
 from troupe_rte.engine.client import Engine

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.remotes import write_files
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare import bundles
 
 
@@ -62,6 +62,6 @@ def test_a_hostile_bundle_is_refused(tmp_path, entries, words):
             entry = tarfile.TarInfo(name)
             entry.type, entry.linkname, entry.size = kind, "".join(target), 1000 * (kind == FILE)
             archive.addfile(entry, io.BytesIO(bytes(1000)))
-    with pytest.raises(HopelessError, match=words):
+    with pytest.raises(PermanentError, match=words):
         bundles.unpack(tmp_path / "bundle", tmp_path / "tree", 5000)
     assert sorted(os.listdir(tmp_path)) == ["bundle", "tree"]

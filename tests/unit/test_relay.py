@@ -9,7 +9,7 @@ import pytest
 
 from troupe_core.protocol.link import Relayed
 from troupe_core.protocol.relay import Answer, News
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.relay import Courier, Relay
 
 
@@ -22,6 +22,6 @@ def test_a_bundle_of_another_commit_is_not_unpacked(tmp_path):
     asking = Relay(
         Courier(SimpleNamespace(relay=relay), uuid4()), uuid4(), Relayed(runner="a/b", login=""), "a" * 40, None
     )
-    with pytest.raises(HopelessError, match="the bundle from 'a/b' is of another commit, as when the branch moves"):
+    with pytest.raises(PermanentError, match="the bundle from 'a/b' is of another commit, as when the branch moves"):
         asyncio.run(asking.folder("source", space))
     assert not (tmp_path / "tree").exists()

@@ -7,7 +7,7 @@ from troupe_core import MAX_HOSTS
 from troupe_core.api.kinds import KINDS
 from troupe_core.api.notifier import Occasion
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason, Result
-from troupe_core.ledger.migrate import HERE
+from troupe_core.database.migrate import HERE
 
 CODE = re.sub("--.*", "", "".join(path.read_text() for path in sorted(HERE.rglob("*.sql")) + sorted(HERE.glob("*.py"))))
 WORDS = set(re.findall(r"'([A-Z][A-Za-z]+)'", CODE))

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.books import SEAL, resource
+from tests.support.books import CIPHER, resource
 from tests.support.launching import step
 from tests.support.templates import FROM_GIT, JOB, template
 from troupe_core.api.launch import Launch
 from troupe_core.client.launching import carried_over
-from troupe_core.launching import parameters, soundness
+from troupe_core.launching import parameters, validation
 from troupe_core.launching.plan import draft
-from troupe_core.runtime.errors import ReasonedError
+from troupe_core.runtime.errors import ErrorWithReason
 from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
 
 DRY = {"name": "dry", "type": "boolean", "as": "check"}
@@ -23,7 +23,7 @@ PLACE = Place("a", "launch", "sam", "password")
 
 def spec_for(declared, values, job=JOB, **more):
     one = template(parameters=declared, job=job, **more)
-    soundness.check(one, {})
+    validation.check(one, {})
     return draft(one, {}, values).specs[0]
 
 
@@ -54,7 +54,7 @@ def spec_for(declared, values, job=JOB, **more):
     ],
 )
 def test_a_wrong_value_is_named_with_what_is_allowed(declared, value, allowed):
-    with pytest.raises(ReasonedError, match=f"the parameter 'it' .*{re.escape(allowed)}"):
+    with pytest.raises(ErrorWithReason, match=f"the parameter 'it' .*{re.escape(allowed)}"):
         spec_for([{"name": "it"} | declared], {"it": value})
 
 
@@ -91,7 +91,7 @@ TICKET = {"pattern": r"T-\d+", "patternMessage": "Use a number like T-42."}
     ],
 )
 def test_a_refusal_names_the_one_mistake(declared, value, mistake):
-    with pytest.raises(ReasonedError) as refusal:
+    with pytest.raises(ErrorWithReason) as refusal:
         spec_for([{"name": "it"} | declared], {"it": value})
     assert str(refusal.value) == f"the parameter 'it' {mistake}"
 
@@ -114,7 +114,7 @@ def test_a_workflow_knows_which_parameters_choose_hosts():
     declared = [{"name": "where", "optional": True}, {"name": "note"}]
     for fixed, expected in (({}, ["where"]), ({"where": "web1"}, [])):
         workflow = template(steps=[step("a", "runs", parameters=fixed)], parameters=declared)
-        assert soundness.host_parameters(workflow, [runs]) == expected
+        assert validation.host_parameters(workflow, [runs]) == expected
 
 
 def test_values_reach_only_their_own_fields_and_a_secret_none():
@@ -131,11 +131,11 @@ def test_values_reach_only_their_own_fields_and_a_secret_none():
     source = {"git": FROM_GIT["source"]["git"] | {"ref": "v2"}}
     changed = {"parameters": {"count": 0}, "hosts": ["a"], "tags": ["x"], "check": True, "source": source}
     assert spec_for(declared, values, FROM_GIT | {"limit": "web"}) == JOB | changed | {"limit": "web"}
-    with pytest.raises(ReasonedError, match=r"'where' must be .*one of b"):
+    with pytest.raises(ErrorWithReason, match=r"'where' must be .*one of b"):
         spec_for(declared, values, FROM_GIT | {"hosts": ["b"]})
-    with pytest.raises(ReasonedError, match="must be a full commit"):
+    with pytest.raises(ErrorWithReason, match="must be a full commit"):
         spec_for(declared, values, FROM_GIT, approval={})
-    with pytest.raises(ReasonedError, match="more than 128 KiB"):
+    with pytest.raises(ErrorWithReason, match="more than 128 KiB"):
         spec_for([{"name": "long", "type": "text"}], {"long": "x" * 2**17})
 
 
@@ -147,7 +147,7 @@ def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
     declared = template(parameters=[{"name": "it", "type": kind}]).parameters
     try:
         assert parameters.checked(declared, {"it": value}, {}) == {"it": value}
-    except ReasonedError as refusal:
+    except ErrorWithReason as refusal:
         assert refusal.reason == "InvalidParameters"
 
 
@@ -207,15 +207,15 @@ def test_a_template_says_what_is_wrong_with_it(spec, words):
         "alone": template("alone", exclusive=True),
         "absent": None,
     }
-    with pytest.raises(ReasonedError, match=re.escape(words)):
-        soundness.check(template(**spec), others)
+    with pytest.raises(ErrorWithReason, match=re.escape(words)):
+        validation.check(template(**spec), others)
 
 
 def test_patterns_have_one_budget_for_a_whole_workflow():
     dear = {"name": "words", "type": "list", "pattern": "[ab]*a[ab]{1000}[ab]{1000}[ab]{1000}[ab]*"}
     flow = template(parameters=[{"name": "words", "type": "list"}], steps=[step(f"s{n}", "dear") for n in range(100)])
     words = ["a" + "".join(random.Random(seed).choices("ab", k=4000)) for seed in range(31)]
-    with pytest.raises(ReasonedError, match="patterns take over"):
+    with pytest.raises(ErrorWithReason, match="patterns take over"):
         draft(flow, {"dear": template("dear", parameters=[dear])}, {"words": words})
 
 
@@ -225,14 +225,14 @@ def test_a_branch_that_the_template_itself_names_may_be_approved():
 
 
 def test_a_secret_opens_only_with_its_key_in_its_place():
-    key = TemplateKey(SEAL, "a", "reset")
+    key = TemplateKey(CIPHER, "a", "reset")
     token = encrypt(key.public(), PLACE, "pässword")
     assert key.decrypt(token, PLACE) == "pässword" and "d" not in key.public()
     for field in Place._fields:
         assert key.decrypt(token, PLACE._replace(**{field: "other"})) is None
     assert (
-        TemplateKey(SEAL, "a", "other").decrypt(token, PLACE)
-        is TemplateKey(SEAL, "b", "reset").decrypt(token, PLACE)
+        TemplateKey(CIPHER, "a", "other").decrypt(token, PLACE)
+        is TemplateKey(CIPHER, "b", "reset").decrypt(token, PLACE)
         is None
     )
     longest = "x" * parameters.MAX_SECRET_BYTES

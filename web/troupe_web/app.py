@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from troupe_core.client.session import without_preamble
 from troupe_core.kube.client import ApiError
-from troupe_core.runtime.errors import DeclinedError, HopelessError, MissingError, NotUsableError
+from troupe_core.runtime.errors import DeclinedError, MissingError, NotUsableError, PermanentError
 from troupe_web.screens import archive, jobs, launches, output, runners, schedules, shell, templates
 from troupe_web.viewer import ForbiddenError, Viewer
 from troupe_web.visit import Cluster, Visit
@@ -85,7 +85,7 @@ def _errors_as_json(cluster: Cluster) -> Middleware:
             return refusal(403 if error.status == 403 else 502, cluster.explain(error))
         except MissingError as error:
             return refusal(404, str(error))
-        except (DeclinedError, HopelessError, NotUsableError) as error:
+        except (DeclinedError, PermanentError, NotUsableError) as error:
             return refusal(400, str(error))
         except ValidationError as invalid:
             problem = invalid.errors()[0]

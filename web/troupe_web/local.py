@@ -5,7 +5,7 @@ import secrets
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from troupe_core.security.sealing import same_secret
+from troupe_core.security.encryption import same_secret
 from troupe_web.viewer import Viewer
 
 COOKIE = "troupe"

@@ -7,7 +7,7 @@ from troupe_cli.awx.templates import Templates, as_template
 from troupe_cli.awx.workflows import Workflow
 from troupe_core.api.resource import Body
 from troupe_core.launching import parameters
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 
 # Without it, resuming the CronJob would repeat the last run that AWX has made.
 DEADLINE_SECONDS = 300
@@ -57,7 +57,7 @@ def _launch(templates: Templates, schedule: Item, target: Item) -> Body:
         try:
             parameters.checked(declared, answers, {})
             return {"templateRef": {"name": name}} | ({"parameters": answers} if answers else {})
-        except HopelessError:
+        except PermanentError:
             pass
     if manifest.obstacles and not (sets_fields or answers):
         schedule.notes.block(f"{target.title} has not come over")

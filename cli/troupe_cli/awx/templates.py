@@ -12,8 +12,8 @@ from troupe_cli.awx.surveys import Survey, asked_fields
 from troupe_cli.awx.wiring import Mover, Wiring
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
-from troupe_core.launching import soundness
-from troupe_core.runtime.errors import ReasonedError
+from troupe_core.launching import validation
+from troupe_core.runtime.errors import ErrorWithReason
 
 WEBHOOKS = {"github": "GitHub", "gitlab": "GitLab"}
 
@@ -110,8 +110,8 @@ class Templates:
         try:
             others = {other: as_template(namespace, other, its_spec) for other, its_spec in (steps or {}).items()}
             if not notes.obstacles:
-                soundness.check(as_template(namespace, name, spec), others)
-        except ReasonedError as error:
+                validation.check(as_template(namespace, name, spec), others)
+        except ErrorWithReason as error:
             notes.block(f"Troupe would refuse it: {error}")
         labels = {f"label.{AWX}/{slug(one.name)}": slug(one.name) for one in item.refs("labels")}
         labels |= self.notifications.labels(item, namespace, item.notes)

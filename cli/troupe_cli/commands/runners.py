@@ -75,7 +75,7 @@ def _member(member: "Member | None") -> tuple[object, ...]:
 @with_session
 async def join_token(session: "Session", for_namespace: str | None, ttl: float, uses: int) -> None:
     """Print a token that lets RTEs join without approval. -n must be the operator's namespace."""
-    from troupe_core.security.joining import new_token
+    from troupe_core.security.join_tokens import new_token
 
     expiration = (datetime.now(UTC) + timedelta(seconds=ttl)).isoformat(timespec="seconds") if ttl else None
     token, secret = new_token(for_namespace or session.namespace, expiration, uses)

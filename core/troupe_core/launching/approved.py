@@ -7,7 +7,7 @@ function, so it needs only the standard library.
 from collections.abc import Mapping
 
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.wording import some_of
 
 MOST_NAMED = 5
@@ -22,4 +22,4 @@ def check_unchanged(recorded: Mapping[str, str], present: Mapping[str, str]) -> 
     ]
     if changed:
         message = f"these inputs have changed since the approval was requested: {some_of(changed, MOST_NAMED)}"
-        raise HopelessError(Reason.PREVIEW_OUTDATED, message)
+        raise PermanentError(Reason.PREVIEW_OUTDATED, message)

@@ -17,7 +17,7 @@ from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Parameter, Template
 from troupe_core.launching import mistakes
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 from troupe_core.values.wording import some_of
 
@@ -63,7 +63,7 @@ def pattern_budget() -> Iterator[None]:
 @contextlib.contextmanager
 def _charged() -> Iterator[None]:
     if _seconds_left.get() < 0:
-        raise HopelessError(Reason.INVALID_TEMPLATE, f"its patterns take over {PATTERN_SECONDS} seconds to check")
+        raise PermanentError(Reason.INVALID_TEMPLATE, f"its patterns take over {PATTERN_SECONDS} seconds to check")
     began = time.thread_time()
     yield
     _seconds_left.set(_seconds_left.get() - (time.thread_time() - began))
@@ -269,8 +269,8 @@ def still_allowed(template: Template, earlier: Values) -> Values:
     }
 
 
-def refused(message: str) -> HopelessError:
-    return HopelessError(Reason.INVALID_PARAMETERS, message)
+def refused(message: str) -> PermanentError:
+    return PermanentError(Reason.INVALID_PARAMETERS, message)
 
 
 def check_names(declared: Mapping[str, Parameter], given: Mapping[str, Any]) -> None:

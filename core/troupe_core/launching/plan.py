@@ -14,8 +14,8 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.soundness import Others
-from troupe_core.runtime.errors import HopelessError, NotUsableError
+from troupe_core.launching.validation import Others
+from troupe_core.runtime.errors import NotUsableError, PermanentError
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -174,7 +174,7 @@ def _fixed(step: Step) -> Values:
 def _handed_on(values: Values, step: Step, runs: Template) -> Values:
     try:
         return _checked(runs, {name: values[name] for name in values.keys() & runs.parameters.keys()} | _fixed(step))
-    except HopelessError as error:
+    except PermanentError as error:
         raise parameters.refused(f"for the step '{step.name}', {error}") from None
 
 

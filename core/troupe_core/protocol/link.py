@@ -26,7 +26,7 @@ MAX_CUT_OUTPUTS = 1000
 OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
 MAX_MESSAGE_CHARS = 2000
 # What the hosts of one Job have learned, compressed. It travels in one message.
-MAX_LEARNED_BYTES = 8 * 2**20
+MAX_CHECKPOINT_BYTES = 8 * 2**20
 # The same for the facts in one cache, sealed.
 MAX_FACT_BYTES = 12 * 2**20
 
@@ -47,7 +47,7 @@ def _final(phase: Phase) -> Phase:
 Ending = Annotated[Phase, AfterValidator(_final)]
 
 
-class Ran(BaseModel):
+class StartedRun(BaseModel):
     job: UUID
     slice: Tally
     attempt: Tally
@@ -73,11 +73,11 @@ class Heartbeat(BaseModel):
     held: Annotated[list[UUID], Field(max_length=10_000)] = []
     ticket: Count = 0
     """The latest claim whose answer `held` takes into account."""
-    ran: Annotated[list[Ran], Field(max_length=RUNS_REMEMBERED)] = []
+    ran: Annotated[list[StartedRun], Field(max_length=RUNS_REMEMBERED)] = []
     """The latest runs that it has started. After a restore, nobody else may know of them."""
 
 
-class Orders(BaseModel):
+class HeartbeatReply(BaseModel):
     accepted: bool
     """Whether a runner counts this replica as its own."""
     protocol: int = 1
@@ -121,7 +121,7 @@ class HostResult(BaseModel):
     """If facts were gathered."""
 
 
-class Learned(BaseModel):
+class EncryptedCheckpoint(BaseModel):
     slice: int
     """Whose it is. -1 for what a sliced Job has left to its rerun, and -2 for the Job that `changesFrom` names."""
     sealed: Base64 | None
@@ -165,7 +165,7 @@ class Assignment(BaseModel):
     """Hosts that they are not through with, and that a rerun leaves out all the same."""
     standing: list[HostResult] = []
     """How far earlier runs got with `hosts`."""
-    learned: list[Learned] = []
+    learned: list[EncryptedCheckpoint] = []
     facts: list[Base64] = []
     """Those of each host in the Job's cache, sealed."""
     fact_times: list[float] = []
@@ -318,7 +318,7 @@ class FactChanges(BaseModel):
 
 
 class Link(Protocol):
-    async def heartbeat(self, beat: Heartbeat) -> Orders: ...
+    async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply: ...
 
     async def claim(self, claim: Claim) -> Assignment | None: ...
 

@@ -39,7 +39,7 @@ class Answer(BaseModel):
     parts: Annotated[int, Field(ge=0, le=MAX_PARTS)] = 0
 
 
-class Errand(BaseModel):
+class FetchRequest(BaseModel):
     id: UUID
     wanted: Wanted
     run: Assignment
@@ -98,7 +98,7 @@ class News(Binary):
     """A replica is on this errand, or busy with others."""
     content: bytes | None = None
     """None if the ledger has lost the part. The run then asks again."""
-    errand: Errand | None = None
+    errand: FetchRequest | None = None
     stop: list[UUID] = []
     next_part: int | None = None
     """None if the errand is wanted no more, and `NO_ROOM` while the bundle must wait for others."""

@@ -14,7 +14,17 @@ import aiohttp
 from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from troupe_core.protocol.link import Assignment, Batch, Claim, Count, FactChanges, FactQuery, Finish, Heartbeat, Orders
+from troupe_core.protocol.link import (
+    Assignment,
+    Batch,
+    Claim,
+    Count,
+    FactChanges,
+    FactQuery,
+    Finish,
+    Heartbeat,
+    HeartbeatReply,
+)
 from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
@@ -87,7 +97,7 @@ class Reply(Message):
     id: Count
     unavailable: str | None = None
     refused: str | None = None
-    orders: Orders | None = None
+    orders: HeartbeatReply | None = None
     assignment: Assignment | None = None
     news: News | None = None
     facts: FactChanges | None = None

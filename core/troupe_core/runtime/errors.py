@@ -3,7 +3,7 @@
 from troupe_core.api.states import Reason
 
 
-class ReasonedError(Exception):
+class ErrorWithReason(Exception):
     """For a status: `reason` is one word, and the message a sentence."""
 
     def __init__(self, reason: Reason, message: str) -> None:
@@ -11,11 +11,11 @@ class ReasonedError(Exception):
         self.reason = reason
 
 
-class NotUsableError(ReasonedError):
+class NotUsableError(ErrorWithReason):
     """A resource cannot be acted on for now. The message says how to mend that."""
 
 
-class HopelessError(ReasonedError):
+class PermanentError(ErrorWithReason):
     """A Job can never run, or never end well."""
 
 

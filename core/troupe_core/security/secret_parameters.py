@@ -8,7 +8,7 @@ from joserfc import jwe
 from joserfc.errors import JoseError
 from joserfc.jwk import OKPKey
 
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 
 HEADER = {"alg": "ECDH-ES", "enc": "A256GCM"}
 
@@ -28,8 +28,8 @@ def encrypt(public_key: dict[str, Any], place: Place, value: str) -> str:
 class TemplateKey:
     """It follows from the operator's key, so it is stored nowhere."""
 
-    def __init__(self, seal: Seal, namespace: str, template: str) -> None:
-        private = X25519PrivateKey.from_private_bytes(seal.derive(f"parameters {namespace} {template}"))
+    def __init__(self, cipher: Cipher, namespace: str, template: str) -> None:
+        private = X25519PrivateKey.from_private_bytes(cipher.derive(f"parameters {namespace} {template}"))
         self._key = OKPKey.import_key(private)
 
     def public(self) -> dict[str, Any]:

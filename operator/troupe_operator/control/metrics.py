@@ -11,7 +11,7 @@ from prometheus_client.core import Metric
 
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import FINAL_PHASES
-from troupe_core.ledger.rows import JobView
+from troupe_core.database.rows import JobView
 
 LABELS = ("namespace", "runner")
 # Of a runner that has gone. The alert on abandoned Jobs looks back this far.

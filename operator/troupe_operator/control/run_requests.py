@@ -7,7 +7,7 @@ from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
 from troupe_core.api.run_request import RunAnswer, answer_to
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.runtime.errors import DeclinedError, ReasonedError
+from troupe_core.runtime.errors import DeclinedError, ErrorWithReason
 
 
 async def carry_out(
@@ -34,7 +34,7 @@ async def carry_out(
     refusal = None
     try:
         await create()
-    except (DeclinedError, ReasonedError) as error:
+    except (DeclinedError, ErrorWithReason) as error:
         refusal = str(error)
     except ApiError as error:
         if not (error.is_lasting or error.status == 403):

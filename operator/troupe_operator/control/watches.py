@@ -18,7 +18,7 @@ from troupe_core import API_VERSION
 from troupe_core.api.resource import Body
 from troupe_core.kube.client import Kube
 from troupe_core.runtime.tasks import log
-from troupe_operator.control.standing import Scope
+from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Store, Stores
 
 RESTART_SECONDS = 1

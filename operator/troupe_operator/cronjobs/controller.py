@@ -12,12 +12,12 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.run_request import is_open
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
+from troupe_core.database import notices
+from troupe_core.database.connection import Database
+from troupe_core.database.ticks import was_created
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.launching.parameters import check_scheduled
-from troupe_core.ledger import notices
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.ticks import was_created
-from troupe_core.runtime.errors import NotUsableError, ReasonedError
+from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.references import template_labels
 from troupe_operator.control.run_requests import carry_out
@@ -99,7 +99,7 @@ class CronJobController:
             elif due and cron_job.is_unserved(due):
                 obstacle = await self._start(cron_job, due, now, active)
                 state, last_tick = obstacle or state, last_tick if obstacle else due
-        except ReasonedError as problem:
+        except ErrorWithReason as problem:
             state = problem.reason, str(problem)
 
         watched = [] if cron_job.spec.suspend else sorted(active, key=lambda one: one.metadata.creation_timestamp)

@@ -9,15 +9,15 @@ from troupe_core.api.history import NAME, History, HistoryStatus
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Reason
+from troupe_core.database import archives, facts, jobs, launches
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.ledger import archives, facts, jobs, launches
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_core.values.sizes import memory_text
 from troupe_core.values.wording import counted
 from troupe_operator.control.conditions import conditions, post_event
-from troupe_operator.control.standing import Scope
+from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.histories import resumed
@@ -27,15 +27,15 @@ USUAL_SECONDS = 60
 PURGING_SECONDS = 0.5
 
 
-def key_of(seal: Seal, archive: UUID) -> str:
-    return seal.derive(f"archive {archive}").hex()[:32]
+def key_of(cipher: Cipher, archive: UUID) -> str:
+    return cipher.derive(f"archive {archive}").hex()[:32]
 
 
 class HistoryController:
     def __init__(
-        self, db: Database, seal: Seal, kube: Kube, stores: Stores, scope: Scope, log_service: LogService
+        self, db: Database, cipher: Cipher, kube: Kube, stores: Stores, scope: Scope, log_service: LogService
     ) -> None:
-        self._db, self._seal, self._kube, self._scope, self._log_service = db, seal, kube, scope, log_service
+        self._db, self._cipher, self._kube, self._scope, self._log_service = db, cipher, kube, scope, log_service
         self._store = stores[History]
         self._queue = WorkQueue(self.review, workers=2)
         self._store.listeners.append(self._on_change)
@@ -116,7 +116,7 @@ class HistoryController:
                 await self._kube.patch(history.body, {"spec": {"purge": left or None}})
                 return AT_ONCE
         size, oldest = await archives.extent(self._db, history.archive)
-        access = self._log_service.access(key_of(self._seal, history.archive))
+        access = self._log_service.access(key_of(self._cipher, history.archive))
         status = HistoryStatus(log=access, size=memory_text(size), oldest=oldest)
         if not await self._write(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
             return AT_ONCE

@@ -5,10 +5,10 @@ from typing import Any
 
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import FINAL_PHASES
+from troupe_core.database import archives, jobs
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
 from troupe_core.launching.plan import ancestors_of
-from troupe_core.ledger import archives, jobs
-from troupe_core.ledger.database import Database
 from troupe_operator.jobs import outputs
 
 PURGED = "its Job was purged"

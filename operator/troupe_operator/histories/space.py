@@ -5,14 +5,14 @@ from collections import Counter
 
 from troupe_core.api.history import DROP_FROM, DROP_TO, HOLD_FROM, MAKE_ROOM, NAME, History
 from troupe_core.api.states import Reason
+from troupe_core.database import archives
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import archives
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.values.sizes import memory_text
 from troupe_operator.control.conditions import post_event
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.standing import Standing
 from troupe_operator.control.store import Store
 
 # A vacuum reads much, so it gets no more than this share of the time.
@@ -21,13 +21,19 @@ BUSY_SHARE = 0.1
 
 class Space:
     def __init__(
-        self, db: Database, kube: Kube, store: Store[History], standing: Standing, metrics: Metrics, limit: int | None
+        self,
+        db: Database,
+        kube: Kube,
+        store: Store[History],
+        health: OperatorHealth,
+        metrics: Metrics,
+        limit: int | None,
     ) -> None:
-        self._db, self._kube, self._store, self._standing, self._metrics, self.limit = (
+        self._db, self._kube, self._store, self._health, self._metrics, self.limit = (
             db,
             kube,
             store,
-            standing,
+            health,
             metrics,
             limit,
         )
@@ -52,7 +58,7 @@ class Space:
 
     async def make_room(self) -> None:
         began = time.monotonic()
-        is_due = self._standing.leading and began >= self._rests_until
+        is_due = self._health.leading and began >= self._rests_until
         if not (self.limit and is_due and await self.measure() > DROP_FROM * self.limit):
             return
         # Space that is free, if not yet given back, is no reason to drop more.

@@ -11,7 +11,7 @@ from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
-from troupe_core.ledger.rows import PhaseCount, Pool
+from troupe_core.database.rows import PhaseCount, Pool
 from troupe_operator.control.metrics import LABELS, Metrics
 
 

@@ -13,10 +13,10 @@ from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, LaunchStatus, StepPhase
 from troupe_core.api.resource import Body
 from troupe_core.api.states import FINAL_PHASES
-from troupe_core.ledger import archives, history, jobs, launches
-from troupe_core.ledger.database import Database, UnwritableError
+from troupe_core.database import archives, history, jobs, launches
+from troupe_core.database.connection import Database, UnwritableError
 from troupe_core.protocol.history import EntryQuery, HostQuery, Text
-from troupe_core.security.sealing import Seal, same_secret
+from troupe_core.security.encryption import Cipher, same_secret
 from troupe_operator.histories.controller import key_of
 from troupe_operator.histories.space import Space
 from troupe_operator.http import preview_output
@@ -33,7 +33,7 @@ class Named(BaseModel):
 @dataclass(frozen=True)
 class HistoryReader:
     db: Database
-    seal: Seal
+    cipher: Cipher
     space: Space
     log_service: LogService
 
@@ -54,7 +54,7 @@ class HistoryReader:
     def _authorized(self, request: web.Request) -> UUID:
         with contextlib.suppress(ValueError):
             archive = UUID(request.match_info["archive"])
-            if same_secret(request.headers.get(LOG_KEY_HEADER, ""), key_of(self.seal, archive)):
+            if same_secret(request.headers.get(LOG_KEY_HEADER, ""), key_of(self.cipher, archive)):
                 return archive
         raise web.HTTPForbidden(text="the key to this history is wrong or missing")
 

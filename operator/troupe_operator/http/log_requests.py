@@ -11,8 +11,8 @@ from troupe_core.api.log_request import TOKEN_EXPIRED, LogRequest, LogRequestSpe
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube, path
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.security.sealing import Seal, same_secret
-from troupe_operator.control.standing import Scope
+from troupe_core.security.encryption import Cipher, same_secret
+from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Store
 
 # With the 20 seconds for which a client waits for more output, a revoked right ends within a minute.
@@ -29,8 +29,8 @@ class Rights(NamedTuple):
 
 
 class LogRequests:
-    def __init__(self, kube: Kube, store: Store[LogRequest], seal: Seal, scope: Scope) -> None:
-        self._kube, self._store, self._seal, self._scope = kube, store, seal, scope
+    def __init__(self, kube: Kube, store: Store[LogRequest], cipher: Cipher, scope: Scope) -> None:
+        self._kube, self._store, self._cipher, self._scope = kube, store, cipher, scope
         self._rights: dict[str, Rights] = {}
         self._check_policy_at = 0.0
         self._policy_missed_at = 0.0
@@ -65,7 +65,7 @@ class LogRequests:
             await self._store.delete(request)
 
     def _signed(self, text: str) -> str:
-        return f"{text}.{self._seal.derive(f'log token {text}').hex()}"
+        return f"{text}.{self._cipher.derive(f'log token {text}').hex()}"
 
     def _is_valid(self, token: str) -> bool:
         if not (token.isascii() and same_secret(token, self._signed(token.rpartition(".")[0]))):

@@ -16,16 +16,16 @@ from pydantic import BaseModel, Field, ValidationError
 
 from troupe_core import LOG_KEY_HEADER, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api.log_request import TOKEN_HEADER, LogRequestSpec
+from troupe_core.database import logs
+from troupe_core.database.connection import Database, UnwritableError
+from troupe_core.database.rows import LogHead
 from troupe_core.kube.client import ApiError
-from troupe_core.ledger import logs
-from troupe_core.ledger.database import Database, UnwritableError
-from troupe_core.ledger.rows import LogHead
 from troupe_core.protocol.link import Count, Name, Tally
 from troupe_core.protocol.pages import EventPage
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
-from troupe_core.security.sealing import same_secret
-from troupe_operator.control.standing import Standing
+from troupe_core.security.encryption import same_secret
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.http import preview_output
 from troupe_operator.http.log_requests import LogRequests, Rights
 
@@ -46,9 +46,9 @@ class Query(BaseModel):
 
 class LogServer:
     def __init__(
-        self, db: Database, standing: Standing, poll_seconds: float, read_history: Reader, requests: LogRequests
+        self, db: Database, health: OperatorHealth, poll_seconds: float, read_history: Reader, requests: LogRequests
     ) -> None:
-        self._db, self._standing, self._poll_seconds = db, standing, poll_seconds
+        self._db, self._health, self._poll_seconds = db, health, poll_seconds
         self._read_history, self._requests = read_history, requests
         self._readers = asyncio.Semaphore(MAX_READERS)
         self._followers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -95,8 +95,8 @@ class LogServer:
 
     async def _head(self, request: web.Request, rights: Rights | None) -> logs.JobWithOwner:
         # `troupe doctor` asks for this Job. Real ones stay readable.
-        if request.match_info["uid"] == str(UUID(int=0)) and self._standing.unwritable:
-            raise web.HTTPServiceUnavailable(text=self._standing.unwritable)
+        if request.match_info["uid"] == str(UUID(int=0)) and self._health.unwritable:
+            raise web.HTTPServiceUnavailable(text=self._health.unwritable)
         try:
             job = await logs.head_with_owner(self._db, str(UUID(request.match_info["uid"])))
         except ValueError:

@@ -12,28 +12,28 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
-from troupe_core.ledger import history, jobs, notices, runners
-from troupe_core.ledger.database import Database
+from troupe_core.database import history, jobs, notices, runners
+from troupe_core.database.connection import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.standing import Standing
 from troupe_operator.control.store import Stores
 from troupe_operator.http import gauges
 
 
-def application(db: Database, stores: Stores, standing: Standing, metrics: Metrics) -> web.Application:
+def application(db: Database, stores: Stores, health: OperatorHealth, metrics: Metrics) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:
-        if standing.not_ready:
-            raise web.HTTPServiceUnavailable(text=standing.not_ready)
+        if health.not_ready:
+            raise web.HTTPServiceUnavailable(text=health.not_ready)
         return web.Response(text="ok")
 
     async def scrape(_: web.Request) -> web.Response:
         found: list[Metric] = []
-        if standing.leading:
+        if health.leading:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(3):
                     counts, pools = await jobs.count_by_phase(db), await runners.present(db)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Phase, Reason
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import JobRecord
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import JobRecord
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.runtime.errors import HopelessError, NotUsableError, RefusedError, UnavailableError
+from troupe_core.runtime.errors import NotUsableError, PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import report_failure
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
 from troupe_operator.control.workqueue import Turns, Waiters
@@ -42,7 +42,7 @@ LASTING_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticEr
 @dataclass(frozen=True)
 class Admission:
     db: Database
-    seal: Seal
+    cipher: Cipher
     kube: Kube
     store: Store[Job]
     dependencies: Dependencies
@@ -78,7 +78,7 @@ class Admission:
         again = None
         if row.queued_at is None:
             again = await self._queue_or_say_why_not(job, row)
-        elif row.key_id not in (None, self.seal.key_id):
+        elif row.key_id not in (None, self.cipher.key_id):
             again = await self._seal_anew(job, row)
         if (generation := job.metadata.generation) > max(row.generation, 1):
             spec = job.spec
@@ -94,7 +94,7 @@ class Admission:
             await jobs.hold(self.db, job.uid, missing.reason, str(missing))
             age = time.time() - job.metadata.creation_timestamp.timestamp()
             return min(max(age / 20, 1), 10) if missing.reason in UNWATCHED else 60
-        except HopelessError as hopeless:
+        except PermanentError as hopeless:
             await self._give_up(job, hopeless.reason, str(hopeless))
         except LASTING_ERRORS as error:
             report_failure(job.key, error)
@@ -120,22 +120,22 @@ class Admission:
         self.waiters.add(ANY_RUNNER, job.key)
         runner = await routing.runner_for(self.db, job)
         self.metrics.expect(job.namespace, runner.name)
-        await jobs.submit(self.db, self.seal, row, job, runner.id, given, runner.sources_from)
+        await jobs.submit(self.db, self.cipher, row, job, runner.id, given, runner.sources_from)
         self.waiters.discard(ANY_RUNNER, job.key)
         self.offer_work(runner.id)
 
     async def _seal_anew(self, job: Job, row: JobRecord) -> float | None:
         """After ENCRYPTION_SECRET has changed."""
         try:
-            await jobs.reseal(self.db, self.seal, job.uid, await self._gather(job, row))
-        except (HopelessError, NotUsableError) as problem:
-            for_good = isinstance(problem, HopelessError)
-            await jobs.lack_inputs(self.db, self.seal, job.uid, problem.reason, str(problem), for_good=for_good)
+            await jobs.reseal(self.db, self.cipher, job.uid, await self._gather(job, row))
+        except (PermanentError, NotUsableError) as problem:
+            for_good = isinstance(problem, PermanentError)
+            await jobs.lack_inputs(self.db, self.cipher, job.uid, problem.reason, str(problem), for_good=for_good)
             return 2
         return None
 
     async def _gather(self, job: Job, row: JobRecord) -> Inputs:
         if job.spec_error:
-            raise HopelessError(Reason.INVALID_SPEC, job.spec_error)
+            raise PermanentError(Reason.INVALID_SPEC, job.spec_error)
         given = await inputs.add_referenced(self.kube, job.namespace, job.spec, await self.dependencies.inherited(job))
         return await self.add_step_inputs(given, job, row)

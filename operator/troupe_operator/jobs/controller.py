@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import partial
 
 from troupe_core.api.job import Job
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.tasks import all_of
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import Waiters, WorkQueue
@@ -24,7 +24,7 @@ class JobController:
     def __init__(
         self,
         db: Database,
-        seal: Seal,
+        cipher: Cipher,
         kube: Kube,
         store: Store[Job],
         metrics: Metrics,
@@ -36,9 +36,9 @@ class JobController:
         # Admission has a queue of its own, so that a backlog of status writes delays no start.
         self.to_admit = WorkQueue(self._admit, workers=4)
         self.waiters = Waiters(self.to_admit.add)
-        self.dependencies = Dependencies(db, seal, store, self.waiters)
+        self.dependencies = Dependencies(db, cipher, store, self.waiters)
         self.admission = Admission(
-            db, seal, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
+            db, cipher, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
         )
         self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
         self.to_report = WorkQueue(self.reporting.report, workers=6)

@@ -8,11 +8,11 @@ from typing import Any
 from troupe_core import MASK
 from troupe_core.api.job import Job
 from troupe_core.api.states import Phase, Reason
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.runtime.errors import HopelessError, NotUsableError
-from troupe_core.security.sealing import RunSeal, Seal
+from troupe_core.runtime.errors import NotUsableError, PermanentError
+from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_operator.control.store import Store
 from troupe_operator.control.workqueue import Waiters
 from troupe_operator.jobs import outputs
@@ -22,14 +22,14 @@ def _keys(job: Job) -> list[str]:
     return [f"{job.namespace}/{other.name}" for other in job.spec.depends_on or []]
 
 
-def _failed(message: str) -> HopelessError:
-    return HopelessError(Reason.DEPENDENCY_FAILED, message)
+def _failed(message: str) -> PermanentError:
+    return PermanentError(Reason.DEPENDENCY_FAILED, message)
 
 
 @dataclass(frozen=True)
 class Dependencies:
     db: Database
-    seal: Seal
+    cipher: Cipher
     store: Store[Job]
     waiters: Waiters
 
@@ -52,11 +52,11 @@ class Dependencies:
             its_values, its_masks = await self._outputs_of(other)
             values, masks = values | its_values, masks + its_masks
         if awaited and (cycle := self._cycle(job)):
-            raise HopelessError(Reason.DEPENDENCY_CYCLE, f"dependsOn forms a cycle: {' -> '.join(cycle)}")
+            raise PermanentError(Reason.DEPENDENCY_CYCLE, f"dependsOn forms a cycle: {' -> '.join(cycle)}")
         if awaited:
             raise NotUsableError(Reason.WAITING_FOR_JOB, f"waiting for the Job {', '.join(awaited)} to succeed")
         if earlier := job.spec.inherits_from:
-            if (kept := await jobs.inherited_by(self.db, self.seal, job.namespace, earlier.uid)) is None:
+            if (kept := await jobs.inherited_by(self.db, self.cipher, job.namespace, earlier.uid)) is None:
                 raise _failed(f"the outputs that the Job '{earlier.name}' got are not kept")
             values, masks = values | kept.inherited_values(), masks + (kept.inherited.masks if kept.inherited else [])
         return outputs.as_inputs(values, masks)
@@ -70,7 +70,7 @@ class Dependencies:
             return {}, []
         row = await jobs.view(self.db, job.uid)
         if row and row.outputs and row.phase == Phase.SUCCEEDED:
-            if found := outputs.exact(row.outputs, RunSeal(self.seal.key_for(job.namespace))):
+            if found := outputs.exact(row.outputs, RunCipher(self.cipher.key_for(job.namespace))):
                 return found.values, found.masks
         elif not re.search(rf"{re.escape(MASK)}|\d", json.dumps(shown)):
             # The database has lost them. Status has masks, and has numbers, dates and keys as JSON has made them.

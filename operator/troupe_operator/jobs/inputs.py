@@ -7,7 +7,7 @@ from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.kube.client import Kube
 from troupe_core.protocol.inputs import MAX_INPUT_BYTES, Inputs
-from troupe_core.runtime.errors import HopelessError, NotUsableError
+from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values import nesting
 from troupe_core.values.sizes import memory_text
 from troupe_operator.control.references import data_of, read_config_map, read_secret
@@ -16,12 +16,12 @@ from troupe_operator.control.references import data_of, read_config_map, read_se
 def check_nesting(job: Job) -> None:
     for name, values in (("vars", job.spec.vars), ("parameters", job.spec.parameters)):
         if nesting.is_too_deep(values):
-            raise HopelessError(Reason.INVALID_SPEC, f"spec.{name} is {nesting.TOO_DEEP}")
+            raise PermanentError(Reason.INVALID_SPEC, f"spec.{name} is {nesting.TOO_DEEP}")
     for name, text in (("varsYaml", job.spec.vars_yaml), ("defaultsYaml", job.spec.defaults_yaml)):
         try:
             nesting.check_yaml(text or "")
         except nesting.TooComplexError as error:
-            raise HopelessError(Reason.INVALID_SPEC, f"spec.{name} is {error}") from None
+            raise PermanentError(Reason.INVALID_SPEC, f"spec.{name} is {error}") from None
         except yaml.YAMLError:
             pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
 
@@ -39,5 +39,5 @@ async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inpu
     everything = (*inputs.secrets.values(), *inputs.config_maps.values())
     if sum(len(value) for data in everything for value in data.values()) > MAX_INPUT_BYTES:
         limit = memory_text(MAX_INPUT_BYTES)
-        raise HopelessError(Reason.INPUT_TOO_LARGE, f"its Secrets and ConfigMaps hold more than {limit}")
+        raise PermanentError(Reason.INPUT_TOO_LARGE, f"its Secrets and ConfigMaps hold more than {limit}")
     return inputs

@@ -10,7 +10,7 @@ import yaml
 from troupe_core import MASK
 from troupe_core.protocol.inputs import ExactOutputs, Inputs
 from troupe_core.protocol.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_core.values.sizes import json_bytes, too_large_to_keep
 
 MAX_OPENED_BYTES = 2 * 2**20
@@ -85,7 +85,7 @@ def for_status(value: Any) -> Any:
     return value if fits else str(value)
 
 
-def exact(runs: list[str], seal: RunSeal) -> Exact | None:
+def exact(runs: list[str], cipher: RunCipher) -> Exact | None:
     """None if the true values are not to be had."""
     stored = [_stored(text) for text in runs]
     if (shown := _shown([run for run, _ in stored])) is None:
@@ -95,7 +95,7 @@ def exact(runs: list[str], seal: RunSeal) -> Exact | None:
     for run, fields in stored:
         if fields.get("exact"):
             try:
-                opened = ExactOutputs.model_validate_json(seal.open(fields["exact"], MAX_OPENED_BYTES) or b"")
+                opened = ExactOutputs.model_validate_json(cipher.decrypt(fields["exact"], MAX_OPENED_BYTES) or b"")
                 run, masks = run._replace(values=opened.values()), masks + opened.masks
             except (ValueError, TypeError, yaml.YAMLError):
                 return None

@@ -1,7 +1,7 @@
 """Keeps what is on the hosts out of a preview's status, which people who may not approve can read."""
 
 from troupe_core.api.states import Reason
-from troupe_core.ledger.rows import JobView
+from troupe_core.database.rows import JobView
 from troupe_core.values.wording import and_more
 
 # The messages for these reasons quote a task's result, or an error that may contain one.

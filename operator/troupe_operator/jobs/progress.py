@@ -1,7 +1,7 @@
 """Where a running Job is. Each change is a write to the API server, so it shows late and moves in steps."""
 
 from troupe_core.api.job import JobProgress
-from troupe_core.ledger.rows import JobView
+from troupe_core.database.rows import JobView
 
 # A shorter Job gets no write for it.
 LEAST_SECONDS = 5

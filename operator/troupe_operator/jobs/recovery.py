@@ -2,9 +2,9 @@
 
 from troupe_core.api.job import Job
 from troupe_core.api.states import Phase, Reason, Result
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import JobRecord
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import JobRecord
 
 LEDGER_LOST = "the database has lost its record of this Job, which had started; check the hosts before running it again"
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus, LogAccess
 from troupe_core.api.states import Phase, Reason
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import JobView
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import JobView
 from troupe_core.runtime.tasks import log
 from troupe_operator.control.conditions import post_event
 from troupe_operator.control.metrics import Metrics

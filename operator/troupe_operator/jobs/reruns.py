@@ -8,10 +8,10 @@ from troupe_core.api.job import RERUN_FAILED, Job
 from troupe_core.api.run_request import RunRequest, is_open
 from troupe_core.client import rerun
 from troupe_core.client.session import Session
+from troupe_core.database import history, logs
+from troupe_core.database.connection import Database
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube, path
-from troupe_core.ledger import history, logs
-from troupe_core.ledger.database import Database
 from troupe_core.protocol.pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
 from troupe_operator.control.run_requests import carry_out

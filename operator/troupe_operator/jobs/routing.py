@@ -3,9 +3,9 @@
 from troupe_core.api.job import Job
 from troupe_core.api.job_spec import RunnerRef
 from troupe_core.api.states import Reason
-from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Route
+from troupe_core.database import runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Route
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.values.wording import own_pool
 

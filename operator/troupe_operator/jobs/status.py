@@ -8,8 +8,8 @@ from troupe_core.api.common import Status
 from troupe_core.api.job import HostCounts, Job, JobStatus, LogAccess, RunSummary, SliceCounts
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import Phase, Reason
-from troupe_core.ledger.database import UnwritableError
-from troupe_core.ledger.rows import JobView, Pool, RunRow, SlotWaiter
+from troupe_core.database.connection import UnwritableError
+from troupe_core.database.rows import JobView, Pool, RunRow, SlotWaiter
 from troupe_core.values.sizes import memory_text
 from troupe_core.values.wording import left_out_clause, success
 from troupe_operator.control.conditions import conditions, holding_in

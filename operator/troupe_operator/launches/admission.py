@@ -9,15 +9,15 @@ from troupe_core import UID_ANNOTATION
 from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
+from troupe_core.database import launches
+from troupe_core.database.connection import Database
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube
-from troupe_core.launching import parameters, soundness
+from troupe_core.launching import parameters, validation
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import Draft, Plan, draft
-from troupe_core.ledger import launches
-from troupe_core.ledger.database import Database
-from troupe_core.runtime.errors import HopelessError, NotUsableError
-from troupe_core.security.sealing import Seal
+from troupe_core.runtime.errors import NotUsableError, PermanentError
+from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.sizes import memory_text
@@ -35,7 +35,7 @@ class Admitted(NamedTuple):
 @dataclass(frozen=True)
 class Admission:
     db: Database
-    seal: Seal
+    cipher: Cipher
     kube: Kube
 
     async def admit(self, launch: Launch, progress: LaunchStatus) -> Admitted:
@@ -55,7 +55,7 @@ class Admission:
             raise NotUsableError(Reason.POLICY_MISSING, policy.MISSING)
         if progress.reason == Reason.POLICY_MISSING:
             again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
-            raise HopelessError(
+            raise PermanentError(
                 Reason.POLICY_MISSING, f"it was created before the policy, so nobody has checked it: {again}"
             )
         if template is None:
@@ -72,7 +72,7 @@ class Admission:
         if template.spec.exclusive:
             await self._await_turn(launch)
         if earlier:
-            await launches.record(self.db, self.seal, earlier)
+            await launches.record(self.db, self.cipher, earlier)
             if rival := await launches.resume(self.db, earlier, launch):
                 raise resuming.refused(earlier.name, f"it has been resumed already, by {rival}")
         return admitted
@@ -91,8 +91,8 @@ class Admission:
         resuming.check(earlier, launch)
         return earlier
 
-    def _draft(self, launch: Launch, template: Template, others: soundness.Others, earlier: Launch | None) -> Draft:
-        soundness.check(template, others)
+    def _draft(self, launch: Launch, template: Template, others: validation.Others, earlier: Launch | None) -> Draft:
+        validation.check(template, others)
         given = launch.spec.parameters or {}
         secrets = {name: self._opened(launch, name, token) for name, token in _secrets(launch, template).items()}
         if not earlier:
@@ -104,7 +104,7 @@ class Admission:
         return drafted
 
     def _opened(self, launch: Launch, name: str, token: object) -> str:
-        key = TemplateKey(self.seal, launch.namespace, launch.spec.template_ref.name)
+        key = TemplateKey(self.cipher, launch.namespace, launch.spec.template_ref.name)
         if (value := key.decrypt(token, Place(launch.namespace, launch.name, launch.spec.by, name))) is None:
             how = "must be encrypted to the Template's key for this very Launch, as troupe launch does it"
             raise parameters.refused(f"the parameter '{name}' is a secret, and {how}")
@@ -118,10 +118,10 @@ def _check_itself(launch: Launch) -> None:
             Reason.RESTORED, f"this is a copy of a Launch that may have run already; to run it: {release}"
         )
     if launch.spec_error:
-        raise HopelessError(Reason.INVALID_SPEC, launch.spec_error)
+        raise PermanentError(Reason.INVALID_SPEC, launch.spec_error)
     if launch.spec.decisions:
         again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
-        raise HopelessError(Reason.INVALID_SPEC, f"it has decisions that were not made for it: {again}")
+        raise PermanentError(Reason.INVALID_SPEC, f"it has decisions that were not made for it: {again}")
     if is_too_deep(launch.spec.parameters):
         raise parameters.refused(f"the parameters are {TOO_DEEP}")
 
@@ -141,7 +141,7 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
             message = (
                 f"the Jobs of its steps hold more than {memory_text(MAX_SPECS_BYTES)}; move playbooks into a source"
             )
-            raise HopelessError(Reason.INVALID_TEMPLATE, message)
+            raise PermanentError(Reason.INVALID_TEMPLATE, message)
     secrets = _secrets(launch, template)
     plan = Plan(
         by=launch.spec.by,

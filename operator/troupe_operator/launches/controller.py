@@ -6,18 +6,18 @@ from functools import partial
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.template import Template
+from troupe_core.database import launches
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import launches
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.jobs import expiry, status
 from troupe_operator.jobs.reporting import LogService
 from troupe_operator.launches.admission import Admission
-from troupe_operator.launches.conductor import Conductor
+from troupe_operator.launches.reconciler import LaunchReconciler
 from troupe_operator.launches.reporting import Reporting
 from troupe_operator.launches.step_jobs import StepJobs
 
@@ -29,12 +29,12 @@ GATHER_SECONDS_FOR_A_STEP = 0.05
 
 class LaunchController:
     def __init__(
-        self, db: Database, seal: Seal, kube: Kube, stores: Stores, metrics: Metrics, log_service: LogService
+        self, db: Database, cipher: Cipher, kube: Kube, stores: Stores, metrics: Metrics, log_service: LogService
     ) -> None:
         self._store = store = stores[Launch]
-        step_jobs = StepJobs(db, seal, kube, stores[Job], log_service)
-        self.conductor = Conductor(
-            db, seal, kube, store, stores[Template], Admission(db, seal, kube), step_jobs, metrics
+        step_jobs = StepJobs(db, cipher, kube, stores[Job], log_service)
+        self.reconciler = LaunchReconciler(
+            db, cipher, kube, store, stores[Template], Admission(db, cipher, kube), step_jobs, metrics
         )
         self.reporting = Reporting(db, kube, store)
         self.to_conduct = WorkQueue(self._conduct, workers=4)
@@ -49,7 +49,7 @@ class LaunchController:
 
     async def _conduct(self, key: str) -> float | None:
         try:
-            again = await self.conductor.conduct(key)
+            again = await self.reconciler.conduct(key)
         except UnavailableError as error:
             if not isinstance(error, ApiError) and (launch := self._store.held.get(key)) and not launch.status.phase:
                 await self._store.set_status(launch, status.without_ledger(launch, error, LaunchStatus))

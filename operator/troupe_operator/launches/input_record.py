@@ -5,18 +5,18 @@ import hmac
 from troupe_core.api.job import Job
 from troupe_core.api.launch import StepStatus
 from troupe_core.api.states import Reason
+from troupe_core.database import launches
+from troupe_core.database.connection import Database
 from troupe_core.launching.plan import PlannedStep
-from troupe_core.ledger import launches
-from troupe_core.ledger.database import Database
 from troupe_core.protocol.inputs import InputRecord, Inputs
-from troupe_core.runtime.errors import HopelessError
-from troupe_core.security.sealing import RunSeal, Seal
+from troupe_core.runtime.errors import PermanentError
+from troupe_core.security.encryption import Cipher, RunCipher
 
 MAX_RECORD_BYTES = 64 * 2**20
 
 
 def digests_of(
-    seal: Seal, job: Job, inputs: Inputs, planned: PlannedStep, replaced: dict[str, object]
+    cipher: Cipher, job: Job, inputs: Inputs, planned: PlannedStep, replaced: dict[str, object]
 ) -> dict[str, str]:
     """Of all that the operator reads for a step. `inputs` must not yet hold the outputs of earlier steps.
 
@@ -32,14 +32,14 @@ def digests_of(
     # An output may set a variable after the approval, but not the hosts, tags or check mode that the approver saw.
     fields = (one.declared.name for one in planned.replaceable if one.declared.use != "var")
     contents |= {f"the parameter '{name}'": replaced.get(name) for name in fields}
-    key = seal.derive(f"input digests {job.namespace}")
+    key = cipher.derive(f"input digests {job.namespace}")
     return {name: hmac.digest(key, repr(content).encode(), "sha256").hex() for name, content in contents.items()}
 
 
-async def recorded_for(db: Database, seal: RunSeal, step: StepStatus) -> InputRecord:
+async def recorded_for(db: Database, cipher: RunCipher, step: StepStatus) -> InputRecord:
     sealed = step.inputs and step.inputs.uid and await launches.recorded_inputs(db, step.inputs.uid)
-    if not (opened := sealed and seal.open(sealed, MAX_RECORD_BYTES)):
+    if not (opened := sealed and cipher.decrypt(sealed, MAX_RECORD_BYTES)):
         cause = "an upgrade, a restore of the database or a new ENCRYPTION_SECRET"
         message = f"there is no record of the inputs that were approved, as after {cause}; resume the Launch"
-        raise HopelessError(Reason.PREVIEW_OUTDATED, message)
+        raise PermanentError(Reason.PREVIEW_OUTDATED, message)
     return InputRecord.model_validate_json(opened)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from troupe_core import UID_ANNOTATION
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import FINAL_PHASES, Reason
+from troupe_core.database import launches
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import launches
-from troupe_core.ledger.database import Database
 from troupe_operator.control.conditions import conditions, holding_in, post_event
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import expiry

@@ -4,15 +4,15 @@ from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import JobApproval, Template
+from troupe_core.database import launches
+from troupe_core.database.connection import Database
 from troupe_core.launching.parameters import Values, still_allowed
 from troupe_core.launching.plan import Draft, ancestors_of
-from troupe_core.ledger import launches
-from troupe_core.ledger.database import Database
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 
 
-def refused(name: str, why: str) -> HopelessError:
-    return HopelessError(Reason.NOT_RESUMABLE, f"cannot resume the Launch '{name}': {why}")
+def refused(name: str, why: str) -> PermanentError:
+    return PermanentError(Reason.NOT_RESUMABLE, f"cannot resume the Launch '{name}': {why}")
 
 
 def check(earlier: Launch, launch: Launch) -> None:

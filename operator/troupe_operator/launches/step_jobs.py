@@ -8,14 +8,14 @@ from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import LaunchRow
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import Plan, PlannedStep, recording_spec, with_ref, with_values
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import LaunchRow
-from troupe_core.runtime.errors import HopelessError
-from troupe_core.security.sealing import RunSeal, Seal
+from troupe_core.runtime.errors import PermanentError
+from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import status
 from troupe_operator.jobs.recovery import reconcile_with_status
@@ -48,7 +48,7 @@ def _ending(phase: Phase, reason: Reason, message: str) -> JobStatus:
 @dataclass(frozen=True)
 class StepJobs:
     db: Database
-    seal: Seal
+    cipher: Cipher
     kube: Kube
     store: Store[Job]
     log_service: LogService
@@ -89,8 +89,8 @@ class StepJobs:
         """The step's parameters that the outputs of earlier steps set, as far as those have ended."""
         if not planned.replaceable:
             return {}
-        seal = RunSeal(self.seal.key_for(launch.namespace))
-        return (await inherited_by(self.db, seal, step, planned, steps)).parameters_for(planned)
+        cipher = RunCipher(self.cipher.key_for(launch.namespace))
+        return (await inherited_by(self.db, cipher, step, planned, steps)).parameters_for(planned)
 
     async def create(
         self, launch: Launch, row: LaunchRow, plan: Plan | None, steps: list[StepStatus], part: Part, spec: Body | None
@@ -105,7 +105,7 @@ class StepJobs:
         planned = next(one for one in plan.steps if one.name == part.step)
         try:
             replaced = await self.replaced_defaults(launch, step, planned, steps)
-        except HopelessError as error:
+        except PermanentError as error:
             return _ending(Phase.FAILED, error.reason, str(error))
         spec = with_values(spec, {one.declared.name: one.declared for one in planned.replaceable}, replaced)
         spec = with_ref(spec, step.revision) if step.revision else spec

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from troupe_core.api.launch import StepStatus
 from troupe_core.api.states import Reason
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import PlannedStep, ancestors_of
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
-from troupe_core.runtime.errors import HopelessError
-from troupe_core.security.sealing import RunSeal
+from troupe_core.runtime.errors import PermanentError
+from troupe_core.security.encryption import RunCipher
 from troupe_operator.jobs import outputs
 
 
@@ -61,7 +61,7 @@ class InheritedOutputs:
 
 
 async def inherited_by(
-    db: Database, seal: RunSeal, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
+    db: Database, cipher: RunCipher, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
 ) -> InheritedOutputs:
     inherited, ancestors = InheritedOutputs(), ancestors_of(step, steps)
     must_run = any(edge.when in ("Failed", "Always") for one in (step, *ancestors) for edge in one.after or [])
@@ -70,12 +70,12 @@ async def inherited_by(
         if not (earlier.uid and (earlier.has_outputs or is_lost)):
             continue
         row = None if is_lost else await jobs.view(db, earlier.uid)
-        if found := row and row.outputs and outputs.exact(row.outputs, seal):
+        if found := row and row.outputs and outputs.exact(row.outputs, cipher):
             inherited.add(earlier.name, found)
             continue
         problem = f"the outputs of the step '{earlier.name}' are too large or no longer kept"
         if not must_run:
-            raise HopelessError(Reason.DEPENDENCY_FAILED, f"{problem}; rerun the Launch without --resume")
+            raise PermanentError(Reason.DEPENDENCY_FAILED, f"{problem}; rerun the Launch without --resume")
         # Not even their names are known, so they may have replaced any earlier output or default.
         inherited.lose({*inherited.values, *(one.declared.name for one in planned.replaceable)}, problem)
     return inherited

@@ -8,17 +8,17 @@ from functools import partial
 
 from troupe_core.api.notifier import TEST_ANNOTATION, Notifier, NotifierStatus, Test, TestResult
 from troupe_core.api.states import Reason
+from troupe_core.database import notices
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import notices
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import in_background, repeat
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_core.values.wording import counted
 from troupe_operator.control.conditions import conditions, post_event
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.references import read_secret, text_of
-from troupe_operator.control.standing import Standing
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.notifiers import destinations, plain
@@ -58,18 +58,18 @@ class NotifierController:
     def __init__(
         self,
         db: Database,
-        seal: Seal,
+        cipher: Cipher,
         kube: Kube,
         store: Store[Notifier],
-        standing: Standing,
+        health: OperatorHealth,
         metrics: Metrics,
         guard: Guard,
         console_url: str | None,
         poll_seconds: float,
     ) -> None:
-        self._db, self._seal, self._kube, self._store, self._guard = db, seal, kube, store, guard
-        self._standing, self._metrics, self._poll_seconds = standing, metrics, poll_seconds
-        self._post = Post(db, standing, metrics, console_url, self._on_outlet_change)
+        self._db, self._cipher, self._kube, self._store, self._guard = db, cipher, kube, store, guard
+        self._health, self._metrics, self._poll_seconds = health, metrics, poll_seconds
+        self._post = Post(db, health, metrics, console_url, self._on_outlet_change)
         self._session = plain.guarded_session(guard)
         self._lines: dict[str, Line] = {}
         self._pending: dict[str, int] = {}
@@ -107,7 +107,7 @@ class NotifierController:
             await notices.remove(self._db, uid)
 
     async def expire(self) -> None:
-        if not self._standing.leading:
+        if not self._health.leading:
             return
         expired = await notices.expire(self._db)
         for notifier in [line.notifier for line in self._lines.values() if line.notifier.uid in expired]:
@@ -127,7 +127,7 @@ class NotifierController:
 
     async def _look(self) -> None:
         """It makes up for lost notifications, and ends each outlet's backoff."""
-        if not (self._lines and self._standing.leading):
+        if not (self._lines and self._health.leading):
             return
         self._pending = pending = await notices.pending(self._db)
         for key, line in self._lines.items():
@@ -171,7 +171,7 @@ class NotifierController:
             return
         found = await asyncio.to_thread(destinations.parse, name, *texts, self._guard, self._session)
         # The ledger must tell nothing of a URL, not even to someone who can guess it.
-        named = {self._seal.derive(f"destination {one.url}").hex()[:16]: one for one in found}
+        named = {self._cipher.derive(f"destination {one.url}").hex()[:16]: one for one in found}
         await notices.settle(self._db, notifier.uid, [*named])
         line.close()
         line.secret, line.wrong = texts, [one for one in found if isinstance(one, WrongUrl)]
@@ -184,7 +184,7 @@ class NotifierController:
 
     def _test_if_asked(self, line: Line) -> None:
         asked = line.notifier.signer(TEST_ANNOTATION)
-        if asked and asked != line.testing and self._standing.leading:
+        if asked and asked != line.testing and self._health.leading:
             line.testing = asked
             in_background(self._test(line, asked))
 
@@ -201,7 +201,7 @@ class NotifierController:
 
     async def report(self, key: str) -> float | None:
         line, notifier = self._lines.get(key), self._store.held.get(key)
-        if not (line and notifier and self._standing.leading):
+        if not (line and notifier and self._health.leading):
             return None
         if (notifier.uid, notifier.metadata.generation) != (line.notifier.uid, line.notifier.metadata.generation):
             return None

@@ -11,7 +11,7 @@ from typing import Literal
 
 from troupe_core.api.notifier import Occasion
 from troupe_core.api.states import Phase
-from troupe_core.ledger.rows import Notice
+from troupe_core.database.rows import Notice
 from troupe_core.values.wording import counted
 from troupe_operator.notifiers.news import TEST, News, in_order
 

@@ -13,9 +13,9 @@ from troupe_core.api.job import HostCounts, playbook_name
 from troupe_core.api.launch import Gate, LaunchStatus, StepStatus
 from troupe_core.api.notifier import Notifier, Occasion
 from troupe_core.api.states import Phase
-from troupe_core.ledger import notices
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Notice, Subject
+from troupe_core.database import notices
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Notice, Subject
 from troupe_core.values.wording import page_url, success
 
 TEST = "Test"

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from troupe_core.api.notifier import Notifier, Occasion
-from troupe_core.ledger import notices
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Notice
+from troupe_core.database import notices
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Notice
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import repeat
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.standing import Standing
 from troupe_operator.notifiers import letters, news
 from troupe_operator.notifiers.destinations import Destination
 from troupe_operator.notifiers.failures import Fault, NotSentError
@@ -33,7 +33,7 @@ class Post:
     """What all outlets share."""
 
     db: Database
-    standing: Standing
+    health: OperatorHealth
     metrics: Metrics
     console_url: str | None
     on_change: Callable[[str, bool], None]
@@ -81,14 +81,14 @@ class Outlet:
 
     async def _deliver(self) -> None:
         now, sums_up = time.monotonic(), self.destination.sender.takes_summaries
-        if not self._post.standing.leading or now < self._not_before:
+        if not self._post.health.leading or now < self._not_before:
             return
         self._set_aside = {one: until for one, until in self._set_aside.items() if until > now}
         most = MAX_SUMMED_UP if sums_up else PAGE
         found = await notices.waiting(self._post.db, self._notifier.uid, self._name, [*self._set_aside], most)
         allowed = max(BURST - (self._rested_at - now) / PAUSE_SECONDS, 1) if self._rested_at > now else BURST
         for batch in [found] if sums_up and len(found) > allowed else [[one] for one in found]:
-            if not self._post.standing.leading or not await self._attempt(batch):
+            if not self._post.health.leading or not await self._attempt(batch):
                 return
         if len(found) == most:
             self.wake()

@@ -4,13 +4,13 @@ import math
 import time
 
 from troupe_core.api.runner import Autoscaling, Runner
+from troupe_core.database import runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Pool
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Pool
 from troupe_core.runtime.tasks import all_of
 from troupe_operator.control.conditions import post_event
-from troupe_operator.control.standing import Standing
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.store import Store
 from troupe_operator.runners.busy_pods import pod_of
 
@@ -18,13 +18,13 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 class Autoscaler:
-    def __init__(self, db: Database, kube: Kube, store: Store[Runner], standing: Standing) -> None:
-        self._db, self._kube, self._store, self._standing = db, kube, store, standing
+    def __init__(self, db: Database, kube: Kube, store: Store[Runner], health: OperatorHealth) -> None:
+        self._db, self._kube, self._store, self._health = db, kube, store, health
         self._last_needed: dict[int, dict[int, float]] = {}
         """For each runner, when each number of replicas was last needed."""
 
     async def scale_all(self, pools: list[Pool]) -> None:
-        if not self._standing.leading:
+        if not self._health.leading:
             self._last_needed.clear()
             return
         await all_of(*map(self._scale_if_asked, pools))

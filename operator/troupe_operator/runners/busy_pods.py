@@ -8,10 +8,10 @@ import time
 from troupe_core import GROUP
 from troupe_core.api.resource import Body
 from troupe_core.api.runner import Member, Runner
+from troupe_core.database.rows import Pool
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.ledger.rows import Pool
 from troupe_core.runtime.tasks import all_of
-from troupe_operator.control.standing import Standing
+from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.store import Store
 
 MARKS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
@@ -36,8 +36,8 @@ def _change(annotations: Body, busy: bool) -> Body:
 
 
 class BusyPods:
-    def __init__(self, kube: Kube, store: Store[Runner], standing: Standing, poll_seconds: float) -> None:
-        self._kube, self._store, self._standing = kube, store, standing
+    def __init__(self, kube: Kube, store: Store[Runner], health: OperatorHealth, poll_seconds: float) -> None:
+        self._kube, self._store, self._health = kube, store, health
         self._delay = POLLS_BEFORE_MARKING * poll_seconds
         self._busy_since: dict[Pod, float] = {}
         self._marked: dict[Pod, bool] = {}
@@ -54,7 +54,7 @@ class BusyPods:
         return runs
 
     async def mark_all(self, pools: list[Pool]) -> None:
-        if not self._standing.leading:
+        if not self._health.leading:
             self._busy_since, self._marked = {}, {}
             return
         runs, now = self._runs_by_pod(pools), time.monotonic()

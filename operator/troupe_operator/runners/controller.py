@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from troupe_core import API_VERSION, GROUP
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
+from troupe_core.database import runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Pool
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Pool
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import all_of
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.references import read_token
 from troupe_operator.control.store import Change, Store
@@ -39,14 +39,14 @@ class RunnerController:
     def __init__(
         self,
         db: Database,
-        seal: Seal,
+        cipher: Cipher,
         kube: Kube,
         store: Store[Runner],
         metrics: Metrics,
         home: str,
         on_routes_changed: Callable[[], None],
     ) -> None:
-        self._db, self._seal, self._kube, self._store, self._metrics = db, seal, kube, store, metrics
+        self._db, self._cipher, self._kube, self._store, self._metrics = db, cipher, kube, store, metrics
         self._home, self._on_routes_changed = home, on_routes_changed
         self._declared: dict[str, Declared] = {}
         self._routes: object = None
@@ -94,7 +94,7 @@ class RunnerController:
                 token = await self._token(runner)
             except NotUsableError as missing:
                 problem = missing.reason, str(missing)
-        twin = await runners.declare(self._db, self._seal, runner, token=token, registered=registered)
+        twin = await runners.declare(self._db, self._cipher, runner, token=token, registered=registered)
         return (Reason.DUPLICATE, f"the Runner {twin} has the same URL and token") if twin else problem
 
     async def _token(self, runner: Runner) -> str:

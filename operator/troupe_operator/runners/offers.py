@@ -7,11 +7,11 @@ import aiohttp
 from cryptography.exceptions import InvalidTag
 
 from troupe_core.api.states import Reason
-from troupe_core.ledger import jobs, runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Pool
+from troupe_core.database import jobs, runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Pool
 from troupe_core.runtime.tasks import in_background, report_failure, wait_for_event
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 
 RESULTS = {202: "claimed", 204: "empty", 503: "full", 401: "unauthorized"}
@@ -26,14 +26,14 @@ class Offers:
     def __init__(
         self,
         db: Database,
-        seal: Seal,
+        cipher: Cipher,
         metrics: Metrics,
         offer_over_socket: Callable[[int], None],
         *,
         poll_seconds: float,
         offer_seconds: float,
     ) -> None:
-        self._db, self._seal, self._metrics, self._hint = db, seal, metrics, offer_over_socket
+        self._db, self._cipher, self._metrics, self._hint = db, cipher, metrics, offer_over_socket
         self._poll_seconds, self._offer_seconds = poll_seconds, offer_seconds
         # A Service balances connections, not requests, so each offer takes a new one.
         self._session = aiohttp.ClientSession(
@@ -112,7 +112,7 @@ class Offers:
 
     async def _post(self, runner: Pool) -> str:
         try:
-            token = runners.token_of(runner, self._seal)
+            token = runners.token_of(runner, self._cipher)
         except InvalidTag:
             return "sealed"
         try:

@@ -1,9 +1,9 @@
 """Has Notifiers told of a runner that stays down."""
 
 from troupe_core.api.runner import Runner
-from troupe_core.ledger import notices
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Pool
+from troupe_core.database import notices
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Pool
 from troupe_operator.control.store import Store
 from troupe_operator.runners import status
 

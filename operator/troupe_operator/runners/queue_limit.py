@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from troupe_core.api.states import Reason
-from troupe_core.ledger import jobs, runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Pool, SlotWaiter
+from troupe_core.database import jobs, runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Pool, SlotWaiter
 from troupe_operator.jobs import status
 
 # A socket RTE may be waiting to redial.

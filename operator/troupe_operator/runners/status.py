@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from troupe_core.api.runner import Runner, RunnerStatus
 from troupe_core.api.states import Reason
-from troupe_core.ledger.rows import Pool
+from troupe_core.database.rows import Pool
 from troupe_operator.control.conditions import conditions
 
 MAX_MEMBERS_SHOWN = 200

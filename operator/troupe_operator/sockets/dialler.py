@@ -9,17 +9,17 @@ from uuid import uuid4
 from cryptography.exceptions import InvalidTag
 
 from troupe_core.api.runner import Runner
+from troupe_core.database import runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import Pool
 from troupe_core.kube.client import Kube
-from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import Pool
 from troupe_core.protocol import wire
 from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.runtime.tasks import in_background
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.references import data_of, read_secret
 from troupe_operator.control.store import Store
-from troupe_operator.sockets.hub import Hub
+from troupe_operator.sockets.hub import SocketHub
 
 ALREADY_CONNECTED = 409
 REDIAL_SECONDS = 1
@@ -27,11 +27,17 @@ REDIAL_SECONDS = 1
 SEEK_SECONDS = 5
 
 
-class Dialler:
+class InboundDialler:
     def __init__(
-        self, db: Database, seal: Seal, kube: Kube, store: Store[Runner], hub: Hub, on_closed: Callable[[], None]
+        self,
+        db: Database,
+        cipher: Cipher,
+        kube: Kube,
+        store: Store[Runner],
+        hub: SocketHub,
+        on_closed: Callable[[], None],
     ) -> None:
-        self._db, self._seal, self._kube, self._store, self._hub = db, seal, kube, store, hub
+        self._db, self._cipher, self._kube, self._store, self._hub = db, cipher, kube, store, hub
         self._on_closed, self._caller = on_closed, str(uuid4())
         self.session = wire.dialler()
         self._dialling: set[int] = set()
@@ -67,7 +73,7 @@ class Dialler:
             authority = data_of(secret).get("ca.crt")
             tls = ssl.create_default_context(cadata=authority.decode("utf-8-sig") if authority else None)
             headers = {
-                "Authorization": f"Bearer {runners.token_of(pool, self._seal)}",
+                "Authorization": f"Bearer {runners.token_of(pool, self._cipher)}",
                 wire.OPERATOR_HEADER: self._caller,
             }
             for _ in pool.members if pool.pooled else ():

@@ -11,19 +11,19 @@ from aiohttp import web
 from troupe_core import API_VERSION, GROUP
 from troupe_core.api.resource import Body
 from troupe_core.api.runner import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION, Runner
+from troupe_core.database import runners
+from troupe_core.database.connection import Database
+from troupe_core.database.rows import RunnerRow
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.rows import RunnerRow
 from troupe_core.protocol import wire
 from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.runtime.tasks import all_of
-from troupe_core.security import joining
-from troupe_core.security.sealing import fingerprint, join_proof, same_secret
+from troupe_core.security import join_tokens
+from troupe_core.security.encryption import fingerprint, join_proof, same_secret
+from troupe_operator.control.health import Scope
 from troupe_operator.control.references import data_of, read_secret
-from troupe_operator.control.standing import Scope
 from troupe_operator.control.store import Store
-from troupe_operator.sockets.hub import Hub
+from troupe_operator.sockets.hub import SocketHub
 
 REQUEST_LABEL = f"{GROUP}/join-request"
 NAME = re.compile(r"(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
@@ -40,7 +40,7 @@ def _is_pending(runner: Runner) -> bool:
 
 class Enrollment:
     def __init__(
-        self, db: Database, kube: Kube, store: Store[Runner], hub: Hub, scope: Scope, *, allow_joining: bool
+        self, db: Database, kube: Kube, store: Store[Runner], hub: SocketHub, scope: Scope, *, allow_joining: bool
     ) -> None:
         self._db, self._kube, self._store, self._hub, self._scope = db, kube, store, hub, scope
         self._allow_joining = allow_joining
@@ -134,10 +134,10 @@ class Enrollment:
 
     async def _join_secret(self, join_token: str) -> Body:
         invalid = wire.refusal(web.HTTPUnauthorized, "the join token is wrong, revoked or expired")
-        if not (parts := joining.TOKEN.fullmatch(join_token)):
+        if not (parts := join_tokens.TOKEN.fullmatch(join_token)):
             raise invalid
         try:
-            secret = await read_secret(self._kube, self._scope.home, joining.secret_name(parts[1]), "join")
+            secret = await read_secret(self._kube, self._scope.home, join_tokens.secret_name(parts[1]), "join")
             terms = _terms(secret)
             expiration = datetime.fromisoformat(terms.get("expiration", "9999-01-01T00:00Z"))
             is_current = expiration > datetime.now(UTC) and int(terms.get("uses", 1)) > 0

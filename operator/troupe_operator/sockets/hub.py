@@ -6,15 +6,15 @@ from uuid import UUID
 
 from troupe_core import NO_DATABASE
 from troupe_core.api.states import Reason
-from troupe_core.ledger import runners
-from troupe_core.ledger.database import Database, UnwritableError
-from troupe_core.ledger.replicas import Bounds, LedgerLink
-from troupe_core.ledger.rows import Pool, RunnerRow
+from troupe_core.database import runners
+from troupe_core.database.connection import Database, UnwritableError
+from troupe_core.database.replicas import Bounds, DatabaseLink
+from troupe_core.database.rows import Pool, RunnerRow
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Heartbeat
 from troupe_core.runtime.errors import RefusedError, UnavailableError
 from troupe_core.runtime.tasks import in_background, log
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 
 # Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
@@ -25,12 +25,12 @@ DISCONNECTED = "no operator holds a socket to the RTE"
 
 class Connection:
     def __init__(
-        self, db: Database, seal: Seal, metrics: Metrics, socket: wire.Socket, runner: RunnerRow, bounds: Bounds
+        self, db: Database, cipher: Cipher, metrics: Metrics, socket: wire.Socket, runner: RunnerRow, bounds: Bounds
     ) -> None:
         self.socket, self.runner = socket, runner
         self.incarnation: UUID | None = None
         self._db, self._metrics, self._bounds = db, metrics, bounds
-        self._link = LedgerLink(db, seal, runner.fingerprint or "", bounds=bounds)
+        self._link = DatabaseLink(db, cipher, runner.fingerprint or "", bounds=bounds)
         self._room = asyncio.Semaphore(CALLS_AT_ONCE)
         self._hints: set[str] = set()
 
@@ -134,9 +134,9 @@ class Connection:
             raise wire.ProtocolError("one socket speaks for one process")
 
 
-class Hub:
-    def __init__(self, db: Database, seal: Seal, metrics: Metrics, lease_seconds: float, output_bytes: int) -> None:
-        self._db, self._seal, self._metrics = db, seal, metrics
+class SocketHub:
+    def __init__(self, db: Database, cipher: Cipher, metrics: Metrics, lease_seconds: float, output_bytes: int) -> None:
+        self._db, self._cipher, self._metrics = db, cipher, metrics
         self._lease_seconds, self._output_bytes = lease_seconds, output_bytes
         self._connections: dict[int, set[Connection]] = {}
         self._metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
@@ -149,7 +149,7 @@ class Hub:
 
     async def serve(self, socket: wire.Socket, runner: RunnerRow) -> None:
         bounds = Bounds(runner.id, self._lease_seconds, self._output_bytes)
-        connection = Connection(self._db, self._seal, self._metrics, socket, runner, bounds)
+        connection = Connection(self._db, self._cipher, self._metrics, socket, runner, bounds)
         self._connections.setdefault(runner.id, set()).add(connection)
         try:
             await connection.converse()

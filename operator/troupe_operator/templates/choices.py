@@ -10,11 +10,11 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import MAX_CHOICES, ChoicesFrom, ConfigMapKey, CronJobOutput, Parameter, Template
+from troupe_core.database import jobs
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.launching import parameters
 from troupe_core.launching.plan import default_listing_spec
-from troupe_core.ledger import jobs
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.control.references import read_config_map
 

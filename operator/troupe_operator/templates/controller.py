@@ -9,12 +9,12 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import FoundChoices, Template, TemplateStatus, WebhookStatus
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
-from troupe_core.launching import soundness
-from troupe_core.ledger.database import Database
+from troupe_core.launching import validation
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.runtime.errors import NotUsableError, ReasonedError
-from troupe_core.security.sealing import Seal
+from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
+from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import TemplateKey
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.metrics import Metrics
@@ -37,14 +37,14 @@ class TemplateController:
     def __init__(
         self,
         db: Database,
-        seal: Seal,
+        cipher: Cipher,
         kube: Kube,
         stores: Stores,
         metrics: Metrics,
         describe_webhooks: DescribeWebhooks,
     ) -> None:
         self._kube, self._describe_webhooks = kube, describe_webhooks
-        self._seal, self._store, self._metrics, self._choices = seal, stores[Template], metrics, Choices(db, kube)
+        self._cipher, self._store, self._metrics, self._choices = cipher, stores[Template], metrics, Choices(db, kube)
         self._queue = WorkQueue(self.review, workers=2)
         self._waiters = Waiters(self._queue.add)
         self._store.listeners.append(self._on_change)
@@ -80,8 +80,8 @@ class TemplateController:
         try:
             running = await self._check(template)
             unknown_choices = await self._find_choices(template, found)
-            problem: ReasonedError | None = await self._find_missing_input(template, running) or unknown_choices
-        except ReasonedError as unsound:
+            problem: ErrorWithReason | None = await self._find_missing_input(template, running) or unknown_choices
+        except ErrorWithReason as unsound:
             problem = unsound
         if not (written := await self._write(template, problem, found, running)):
             return 0
@@ -98,22 +98,24 @@ class TemplateController:
         for name in template.step_templates:
             self._waiters.add(f"template {template.namespace}/{name}", template.key)
             others[name] = await self._store.get(f"{template.namespace}/{name}")
-        await asyncio.to_thread(soundness.check, template, others)
+        await asyncio.to_thread(validation.check, template, others)
         return [*filter(None, others.values())]
 
-    async def _find_missing_input(self, template: Template, of_steps: list[Template]) -> ReasonedError | None:
+    async def _find_missing_input(self, template: Template, of_steps: list[Template]) -> ErrorWithReason | None:
         """A Launch would wait for ever for a Secret or a ConfigMap whose name is misspelt."""
         for one in (template, *of_steps):
             try:
                 if one.spec.job:
                     await add_referenced(self._kube, one.namespace, one.spec.job, Inputs())
-            except ReasonedError as error:
+            except ErrorWithReason as error:
                 return (
-                    error if one is template else ReasonedError(error.reason, f"in the Template '{one.name}', {error}")
+                    error
+                    if one is template
+                    else ErrorWithReason(error.reason, f"in the Template '{one.name}', {error}")
                 )
         return None
 
-    async def _find_choices(self, template: Template, found: list[FoundChoices]) -> ReasonedError | None:
+    async def _find_choices(self, template: Template, found: list[FoundChoices]) -> ErrorWithReason | None:
         """Returns the first problem, after which the other parameters still get theirs."""
         problems = []
         for name, parameter in template.parameters.items():
@@ -127,11 +129,11 @@ class TemplateController:
                 if isinstance(error, NoNewsError) and name in template.found_choices:
                     found.append(FoundChoices(parameter=name, values=template.found_choices[name]))
                 else:
-                    problems.append(ReasonedError(error.reason, f"the choices of '{name}' are not known: {error}"))
+                    problems.append(ErrorWithReason(error.reason, f"the choices of '{name}' are not known: {error}"))
         return problems[0] if problems else None
 
     async def _write(
-        self, template: Template, problem: ReasonedError | None, found: list[FoundChoices], of_steps: list[Template]
+        self, template: Template, problem: ErrorWithReason | None, found: list[FoundChoices], of_steps: list[Template]
     ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
@@ -148,11 +150,11 @@ class TemplateController:
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
             webhooks=hooks or None,
             choices=found or None,
-            host_parameters=soundness.host_parameters(template, of_steps) or None,
-            key=TemplateKey(self._seal, template.namespace, template.name).public() if has_secret else None,
+            host_parameters=validation.host_parameters(template, of_steps) or None,
+            key=TemplateKey(self._cipher, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:
             return await self._store.set_status(template, status)
         with unless_refused():
             return await self._store.set_status(template, status)
-        return await self._write(template, ReasonedError(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], of_steps)
+        return await self._write(template, ErrorWithReason(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], of_steps)

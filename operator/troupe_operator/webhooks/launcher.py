@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from troupe_core import API_VERSION
 from troupe_core.api.launch import Launch
 from troupe_core.api.template import Template, Webhook
+from troupe_core.database import deliveries
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
-from troupe_core.ledger import deliveries
-from troupe_core.ledger.database import Database
-from troupe_core.runtime.errors import HopelessError
-from troupe_core.security.sealing import Seal
+from troupe_core.runtime.errors import PermanentError
+from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
 from troupe_operator.webhooks import matching
 from troupe_operator.webhooks.senders import Occurrence
@@ -35,15 +35,15 @@ class Outcome:
 @dataclass(frozen=True)
 class Launcher:
     db: Database
-    seal: Seal
+    cipher: Cipher
     kube: Kube
 
     async def check_keys(self, template: Template, hook: Webhook, found: list[Occurrence]) -> None:
         """Raises KeyReusedError if a key was taken with another body."""
         for one in (one for one in found if one.keyed_body):
             # The digest is keyed, because a body may hold a secret parameter that could be guessed from a plain hash.
-            digest = self.seal.derive(f"body {one.key} {one.keyed_body}").hex()
-            if await deliveries.had_other_body(self.db, template.place_of(hook), one.key, self.seal.key_id, digest):
+            digest = self.cipher.derive(f"body {one.key} {one.keyed_body}").hex()
+            if await deliveries.had_other_body(self.db, template.place_of(hook), one.key, self.cipher.key_id, digest):
                 raise KeyReusedError
 
     async def launch(self, template: Template, hook: Webhook, wanted: list[Occurrence]) -> Outcome:
@@ -54,7 +54,7 @@ class Launcher:
         new = [one for one in wanted if one.key not in done]
         for found in await asyncio.to_thread(_sound_groups, template, hook, new, outcome):
             # It is the same if the ledger is ever lost, so that a Launch which exists is in the way of a second.
-            suffix = self.seal.derive(f"delivery {place} {' '.join(sorted(found))}").hex()[:10]
+            suffix = self.cipher.derive(f"delivery {place} {' '.join(sorted(found))}").hex()[:10]
             new_name = f"{template.name[:52].rstrip('.-')}-{suffix}"
             try:
                 names = await deliveries.take(self.db, place, [*found], new_name, hook.launches_per_minute)
@@ -73,7 +73,7 @@ class Launcher:
         def sent(parameter: str) -> object:
             if parameter not in template.parameters or template.parameters[parameter].type != "secret":
                 return values[parameter]
-            key = TemplateKey(self.seal, template.namespace, template.name).public()
+            key = TemplateKey(self.cipher, template.namespace, template.name).public()
             return encrypt(key, Place(template.namespace, name, hook.actor, parameter), values[parameter])
 
         spec = {
@@ -97,7 +97,7 @@ def _sound_groups(
         try:
             if template.is_launchable:
                 parameters.checked(template.parameters, values, template.found_choices)
-        except HopelessError as wrong:
+        except PermanentError as wrong:
             return str(wrong)
         return None
 
@@ -105,7 +105,7 @@ def _sound_groups(
     for occurrence in new:
         try:
             found[occurrence.key] = matching.values_of(template, hook, occurrence)
-        except HopelessError as wrong:
+        except PermanentError as wrong:
             outcome.refusal = outcome.refusal or str(wrong)
     sound, groups = [], matching.grouped(found)[::-1]
     while groups:

@@ -13,15 +13,15 @@ from aiohttp.http import HttpProcessingError
 
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.api.template import Template, Webhook
+from troupe_core.database import deliveries
+from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube
-from troupe_core.ledger import deliveries
-from troupe_core.ledger.database import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import report_failure
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_operator.control.conditions import post_event
+from troupe_operator.control.health import Scope
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.standing import Scope
 from troupe_operator.control.store import Store
 from troupe_operator.webhooks import matching, senders
 from troupe_operator.webhooks.launcher import KeyReusedError, Launcher, Outcome
@@ -70,7 +70,7 @@ class Listener:
     def __init__(
         self,
         db: Database,
-        seal: Seal,
+        cipher: Cipher,
         kube: Kube,
         templates: Store[Template],
         tokens: Tokens,
@@ -78,7 +78,7 @@ class Listener:
         metrics: Metrics,
     ) -> None:
         self._db, self._kube, self._templates, self._tokens = db, kube, templates, tokens
-        self._scope, self._metrics, self._launcher = scope, metrics, Launcher(db, seal, kube)
+        self._scope, self._metrics, self._launcher = scope, metrics, Launcher(db, cipher, kube)
         self._bytes_in_hand = 0
         self._large = asyncio.Lock()
 

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 
 from pydantic_core import from_json
 
-from troupe_core.security.sealing import same_secret
+from troupe_core.security.encryption import same_secret
 from troupe_core.security.signatures import signature, signing_key
 from troupe_core.values.pointers import resolve
 

@@ -7,12 +7,12 @@ from uuid import UUID
 
 from aiohttp import web
 
-from troupe_core.ledger import jobs, runners
-from troupe_core.ledger.database import Database
-from troupe_core.ledger.replicas import LedgerLink
-from troupe_core.ledger.rows import JobBrief
+from troupe_core.database import jobs, runners
+from troupe_core.database.connection import Database
+from troupe_core.database.replicas import DatabaseLink
+from troupe_core.database.rows import JobBrief
 from troupe_core.runtime.tasks import repeat
-from troupe_core.security.sealing import Seal, fingerprint
+from troupe_core.security.encryption import Cipher, fingerprint
 from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
 
@@ -22,9 +22,9 @@ class DatabaseMode:
         assert settings.database_url and settings.encryption_secret
         self._settings = settings
         self._db = Database(settings.database_url, connections=3)
-        self._seal = Seal(settings.encryption_secret)
+        self._cipher = Cipher(settings.encryption_secret)
         self._fingerprint = fingerprint(settings.rte_token)
-        self.link = LedgerLink(self._db, self._seal, self._fingerprint, url=settings.url)
+        self.link = DatabaseLink(self._db, self._cipher, self._fingerprint, url=settings.url)
 
     async def serve(self, worker: Worker) -> None:
         def heard(incarnation: str) -> None:
@@ -33,7 +33,7 @@ class DatabaseMode:
 
         async def register() -> None:
             if not worker.draining:
-                await runners.register(self._db, self._seal, settings.url, _names(settings.url), settings.rte_token)
+                await runners.register(self._db, self._cipher, settings.url, _names(settings.url), settings.rte_token)
                 worker.beat_now.set()
 
         settings = self._settings

@@ -11,7 +11,16 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from troupe_core.protocol import wire
-from troupe_core.protocol.link import Assignment, Batch, Claim, FactChanges, FactQuery, Finish, Heartbeat, Orders
+from troupe_core.protocol.link import (
+    Assignment,
+    Batch,
+    Claim,
+    FactChanges,
+    FactQuery,
+    Finish,
+    Heartbeat,
+    HeartbeatReply,
+)
 from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
@@ -28,9 +37,9 @@ class SocketLink:
         self._sockets: dict[wire.Socket, dict[int, asyncio.Future[wire.Reply]]] = {}
         self._numbers = itertools.count()
 
-    async def heartbeat(self, beat: Heartbeat) -> Orders:
+    async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
         reply = await self._call(wire.HeartbeatCall(id=next(self._numbers), body=beat))
-        return reply.orders or Orders(accepted=False)
+        return reply.orders or HeartbeatReply(accepted=False)
 
     async def claim(self, claim: Claim) -> Assignment | None:
         return (await self._call(wire.ClaimCall(id=next(self._numbers), body=claim))).assignment

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from troupe_core.protocol.facts import HostFacts
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import FactNote
 
@@ -12,8 +12,8 @@ from troupe_rte.engine.protocol import FactNote
 class FactUpdates:
     """The changes to each host's facts that have not been spooled yet."""
 
-    def __init__(self, masker: Masker, seal: RunSeal) -> None:
-        self._masker, self._seal = masker, seal
+    def __init__(self, masker: Masker, cipher: RunCipher) -> None:
+        self._masker, self._cipher = masker, cipher
         self._pending: dict[str, HostFacts | None] = {}
 
     def __len__(self) -> int:
@@ -35,4 +35,4 @@ class FactUpdates:
     def _sealed(self, update: HostFacts) -> str:
         text = update.text()
         masks = sorted({text[start:end] for start, end in self._masker.spans(text)})
-        return self._seal.close(replace(update, masks=masks).encode())
+        return self._cipher.encrypt(replace(update, masks=masks).encode())

@@ -10,7 +10,7 @@ import yaml
 from troupe_core import MASK, MAX_NAME_CHARS
 from troupe_core.protocol.inputs import ExactOutputs
 from troupe_core.protocol.link import MAX_CUT_OUTPUTS, MAX_OUTPUTS_BYTES, OUTPUTS_CUT, RunOutputs
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 from troupe_core.values.nesting import load_yaml
 from troupe_core.values.sizes import json_bytes, too_large_to_keep
@@ -46,7 +46,7 @@ def _leaves(value: Any) -> Iterator[str]:
         yield _text(value)
 
 
-def prepared(note: OutputsNote, masker: Masker, seal: RunSeal) -> RunOutputs:
+def prepared(note: OutputsNote, masker: Masker, cipher: RunCipher) -> RunOutputs:
     """Past the size limit, the largest outputs are dropped and only their names are kept."""
     if note["text"] is None:
         return RunOutputs(outputs=OUTPUTS_CUT)
@@ -68,6 +68,6 @@ def prepared(note: OutputsNote, masker: Masker, seal: RunSeal) -> RunOutputs:
     exact = None
     if shown != values:
         text = yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False) if dropped else note["text"]
-        exact = seal.close(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())
+        exact = cipher.encrypt(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())
     not_aggregated = [masker.text(name) for name in note["not_aggregated"]]
     return RunOutputs(outputs=shown, exact_outputs=exact, not_aggregated=not_aggregated, cut_outputs=cut)

@@ -10,9 +10,17 @@ from datetime import UTC, datetime
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Result
-from troupe_core.protocol.link import MAX_LEARNED_BYTES, Assignment, Event, HostResult, Position, Progress, RunOutputs
+from troupe_core.protocol.link import (
+    MAX_CHECKPOINT_BYTES,
+    Assignment,
+    Event,
+    HostResult,
+    Position,
+    Progress,
+    RunOutputs,
+)
 from troupe_core.runtime.tasks import wait_for_event
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine import protocol
 from troupe_rte.engine.masking import Masker, storable
 from troupe_rte.engine.protocol import FactNote, HostNote, Note, OutputsNote
@@ -38,7 +46,7 @@ class Results:
         self.rows: dict[str, HostResult] = {}
         self._earlier = {row.host: row for row in assignment.standing}
         self._masker, self._aliases, self._project = masker, aliases, f"{project}/"
-        self._seal = RunSeal(assignment.key)
+        self._cipher = RunCipher(assignment.key)
         self._busy: set[str] = set()
         self._touched: set[str] = set()
         self._changed: dict[str, None] = {}
@@ -46,7 +54,7 @@ class Results:
         self._learned: list[bytes] = []
         self._learned_bytes = 0
         self._systems: dict[str, str | None] = {}
-        self._facts = FactUpdates(masker, self._seal)
+        self._facts = FactUpdates(masker, self._cipher)
         self._is_listed = self._listing_is_news = False
         self.outputs = RunOutputs()
         """The latest that `events` has given."""
@@ -166,7 +174,7 @@ class Results:
         if learned or self._aliases.news:
             yield _event(Progress(learned=self._sealed(learned)))
         if new_outputs := self._new_outputs:
-            self.outputs, self._new_outputs = outputs.prepared(new_outputs, self._masker, self._seal), None
+            self.outputs, self._new_outputs = outputs.prepared(new_outputs, self._masker, self._cipher), None
             yield _event(Progress(outputs=self.outputs))
         if gathered := self._facts.take():
             yield _event(Progress(facts=gathered))
@@ -183,13 +191,13 @@ class Results:
 
     def _sealed(self, records: list[bytes]) -> str:
         aliases, self._aliases.news = self._aliases.news, {}
-        if all(records) and self._learned_bytes <= MAX_LEARNED_BYTES:
+        if all(records) and self._learned_bytes <= MAX_CHECKPOINT_BYTES:
             # A Secret may have changed by the time of a rerun, and its old value must stay masked.
             text = (content := b"".join(records)).decode(errors="replace")
             heading = {"aliases": aliases, "masks": [*{text[start:end] for start, end in self._masker.spans(text)}]}
-            sealed = self._seal.close(json.dumps(heading).encode() + b"\n" + content)
+            sealed = self._cipher.encrypt(json.dumps(heading).encode() + b"\n" + content)
             self._learned_bytes += len(sealed) * 3 // 4
-            if self._learned_bytes <= MAX_LEARNED_BYTES:
+            if self._learned_bytes <= MAX_CHECKPOINT_BYTES:
                 return sealed
         return ""
 

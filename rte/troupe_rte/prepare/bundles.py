@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.workspace import too_large
 
 
@@ -48,7 +48,7 @@ def unpack(bundle: Path, folder: Path, limit: int) -> None:
                 made |= {entry.name} if entry.isdir() else set()
     except (tarfile.TarError, FileExistsError, EOFError, ValueError, zlib.error) as error:
         problem = "it has one name twice" if isinstance(error, FileExistsError) else error
-        raise HopelessError(Reason.SOURCE_ERROR, f"the bundle is refused: {problem}") from None
+        raise PermanentError(Reason.SOURCE_ERROR, f"the bundle is refused: {problem}") from None
 
 
 def _write(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.host import remove_tree
 from troupe_rte.prepare.workspace import in_thread, too_large
 
@@ -67,7 +67,7 @@ class Cache:
         await in_thread(lambda: remove_tree(entry.path))
         draft.rename(entry.path)
         if entry.path.is_symlink():
-            raise HopelessError(Reason.SOURCE_ERROR, "the download was replaced by a symlink")
+            raise PermanentError(Reason.SOURCE_ERROR, "the download was replaced by a symlink")
         if (size := await in_thread(lambda: tree_size(entry.path))) > self._entry_limit:
             raise too_large(self._entry_limit)
         entry.size = size

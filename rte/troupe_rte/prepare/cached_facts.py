@@ -10,9 +10,9 @@ from typing import BinaryIO
 from troupe_core.api.states import Reason
 from troupe_core.protocol.facts import HostFacts, version_of
 from troupe_core.protocol.link import Assignment, FactChanges, FactQuery, Link
-from troupe_core.runtime.errors import HopelessError, RefusedError, UnavailableError
+from troupe_core.runtime.errors import PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import log
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.protocol import CachedFacts, Note, PlaybookOptions
 from troupe_rte.engine.secret_list import SecretList
@@ -25,15 +25,15 @@ REFRESH_SECONDS = 3
 OnNote = Callable[[Note], Awaitable[None]]
 
 
-def write_entries(file: BinaryIO, seal: RunSeal, entries: Iterable[tuple[str, float]]) -> set[str]:
+def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str, float]]) -> set[str]:
     """Returns the secrets in them. An entry that an earlier key has encrypted counts as not cached."""
     masks, room = set[str](), MAX_OPENED_BYTES
     for sealed, time in entries:
-        if not (plain := seal.open(sealed, MAX_OPENED_BYTES)):
+        if not (plain := cipher.decrypt(sealed, MAX_OPENED_BYTES)):
             continue
         if (room := room - len(plain)) < 0:
             excess = f"its factCache holds more than {memory_text(MAX_OPENED_BYTES)} of JSON"
-            raise HopelessError(Reason.INPUT_TOO_LARGE, f"{excess}; run troupe history clear-facts")
+            raise PermanentError(Reason.INPUT_TOO_LARGE, f"{excess}; run troupe history clear-facts")
         entry = HostFacts.decode(plain)
         masks.update(entry.masks)
         line = CachedFacts(host=entry.host, facts=entry.facts, time=time, version=version_of(sealed))
@@ -50,7 +50,7 @@ def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptio
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)
         with open(descriptor, "ab") as file, contextlib.closing(SecretList(options["workspace"])) as secrets:
             file.write(json.dumps({"gone": changes.gone}).encode() + b"\n")
-            secrets.add(encoded(write_entries(file, RunSeal(assignment.key), changes.new)))
+            secrets.add(encoded(write_entries(file, RunCipher(assignment.key), changes.new)))
 
     async def refresh(path: str) -> None:
         try:

@@ -9,7 +9,7 @@ from troupe_core.api.job_spec import Credentials, JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Assignment
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.engine.client import ansible_program
 from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
 from troupe_rte.prepare import approval, inputs, ssh
@@ -91,7 +91,7 @@ def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
     for relative in spec.inventory.paths or []:
         paths.append(inside(space, space.directory / relative, "the inventory"))
         if not paths[-1].exists() and not spec.allow_no_hosts:
-            raise HopelessError(Reason.INVENTORY_ERROR, f"the source has no inventory '{relative}'")
+            raise PermanentError(Reason.INVENTORY_ERROR, f"the source has no inventory '{relative}'")
     if spec.inventory.inline is not None:
         paths.append(space.write(space.directory / INLINE_INVENTORY, spec.inventory.inline.removeprefix(BOM)))
     return paths
@@ -100,7 +100,7 @@ def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
 async def _credentials(space: Workspace, credentials: Credentials, given: Inputs) -> list[str]:
     def password_file(reference: Ref) -> Path:
         if not (password := password_in(given.secrets[reference.name], "password")):
-            raise HopelessError(Reason.INVALID_CREDENTIALS, f"the password in the Secret '{reference.name}' is empty")
+            raise PermanentError(Reason.INVALID_CREDENTIALS, f"the password in the Secret '{reference.name}' is empty")
         return space.write(Path("passwords", reference.name), password)
 
     arguments = []

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from troupe_core.api.job_spec import GitSource
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare import ssh
 from troupe_rte.prepare.cache import tree_size
 from troupe_rte.prepare.workspace import ToolError, Workspace, in_thread, password_in, text_of, too_large
@@ -37,9 +37,9 @@ CONFIG = """
 
 def check(source: GitSource) -> None:
     if source.url.startswith("-") or re.search(r"\s", source.url):
-        raise HopelessError(Reason.SOURCE_ERROR, f"'{source.url}' is not a git URL")
+        raise PermanentError(Reason.SOURCE_ERROR, f"'{source.url}' is not a git URL")
     if source.ref and not REF.fullmatch(source.ref):
-        raise HopelessError(Reason.SOURCE_ERROR, f"'{source.ref}' is not a branch, tag or commit")
+        raise PermanentError(Reason.SOURCE_ERROR, f"'{source.ref}' is not a branch, tag or commit")
 
 
 async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> None:
@@ -61,7 +61,7 @@ async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> N
             try:  # The Job may have named the file, so it is read with the Job's rights.
                 await space.tool("sh", "-c", 'cat -- "$0" >>"$1"', others, bundle)
             except ToolError as error:
-                raise HopelessError(Reason.SOURCE_ERROR, f"cannot read the CA bundle: {error}") from None
+                raise PermanentError(Reason.SOURCE_ERROR, f"cannot read the CA bundle: {error}") from None
         space.env |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(bundle))
 
 
@@ -72,13 +72,13 @@ async def resolve(space: Workspace, source: GitSource) -> str:
     try:
         listing = await space.tool("git", "ls-remote", "--", source.url, *candidates)
     except ToolError as error:
-        raise HopelessError(Reason.SOURCE_ERROR, f"cannot read {source.url}: {error}") from None
+        raise PermanentError(Reason.SOURCE_ERROR, f"cannot read {source.url}: {error}") from None
     commits = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", listing, re.MULTILINE)}
     if found := next((commits[name] for name in candidates if name in commits), None):
         return str(found)
     if SHORT_COMMIT.fullmatch(ref):
         return ref
-    raise HopelessError(Reason.SOURCE_ERROR, f"{source.url} has no branch or tag '{ref}'")
+    raise PermanentError(Reason.SOURCE_ERROR, f"{source.url} has no branch or tag '{ref}'")
 
 
 async def fetch(space: Workspace, url: str, commit: str) -> Path:
@@ -103,11 +103,11 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
         # git does not say why a helper of its own died.
         if await in_thread(lambda: tree_size(tree)) >= (limit := space.host.settings.rte_source_size):
             raise too_large(limit) from None
-        raise HopelessError(Reason.SOURCE_ERROR, f"cannot fetch commit {commit} of {url}: {error}") from None
+        raise PermanentError(Reason.SOURCE_ERROR, f"cannot fetch commit {commit} of {url}: {error}") from None
     try:
         await _fetch_large_files(git, tree, space)
     except ToolError as error:
-        raise HopelessError(Reason.SOURCE_ERROR, f"cannot fetch the Git LFS files of {url}: {error}") from None
+        raise PermanentError(Reason.SOURCE_ERROR, f"cannot fetch the Git LFS files of {url}: {error}") from None
     return tree
 
 
@@ -143,5 +143,5 @@ def _using_lfs(tree: Path) -> list[Path]:
 def head_of(tree: Path) -> str:
     head = tree.resolve() / ".git" / "HEAD"
     if head.resolve() != head or not head.is_file() or not COMMIT.fullmatch(commit := head.read_text().strip()):
-        raise HopelessError(Reason.SOURCE_ERROR, "the download is not at a commit")
+        raise PermanentError(Reason.SOURCE_ERROR, "the download is not at a commit")
     return commit

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.protocol.link import CHANGES_ONLY_SLICE, Assignment
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import HandedOn, Part, Place
 from troupe_rte.prepare.cached_facts import MAX_OPENED_BYTES, write_entries
@@ -50,14 +50,14 @@ class Handover:
 
     def unpack(self, space: Workspace) -> None:
         assignment = self._assignment
-        seal, room = RunSeal(assignment.key), MAX_OPENED_BYTES
+        cipher, room = RunCipher(assignment.key), MAX_OPENED_BYTES
         for number, owner in enumerate(sorted({part.slice for part in assignment.learned})):
             path = space.write(Path("learned", str(number)), b"")
             only_changes = owner == CHANGES_ONLY_SLICE
             with path.open("wb") as file:
                 for part in (part for part in assignment.learned if part.slice == owner):
                     # With a part missing, the others could be out of date.
-                    if not (opened := part.sealed and seal.open(part.sealed, max(room, 1))):
+                    if not (opened := part.sealed and cipher.decrypt(part.sealed, max(room, 1))):
                         self.forgotten |= not only_changes
                         break
                     room -= len(opened)
@@ -70,13 +70,13 @@ class Handover:
                         HandedOn(path=str(path), with_outputs=owner == assignment.slice, only_changes=only_changes)
                     )
         if assignment.spec.fact_cache:
-            self._unpack_facts(space, seal)
+            self._unpack_facts(space, cipher)
 
-    def _unpack_facts(self, space: Workspace, seal: RunSeal) -> None:
+    def _unpack_facts(self, space: Workspace, cipher: RunCipher) -> None:
         self.facts = str(space.write("facts.jsonl", b""))
         entries = zip(self._assignment.facts, self._assignment.fact_times, strict=True)
         with open(self.facts, "wb") as file:
-            self.masks |= write_entries(file, seal, entries)
+            self.masks |= write_entries(file, cipher, entries)
 
     def part(self) -> Part | None:
         assignment, true = self._assignment, self.aliases.true

@@ -12,7 +12,7 @@ from troupe_core.api.job_spec import From
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, Inputs, StepTerms
 from troupe_core.protocol.link import Assignment
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values import file_references, vars_yaml
 from troupe_core.values.nesting import load_yaml
 from troupe_rte.prepare.workspace import Workspace
@@ -47,7 +47,7 @@ def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
             try:
                 texts[key] = value.removeprefix(codecs.BOM_UTF8).decode()
             except UnicodeDecodeError:
-                raise HopelessError(
+                raise PermanentError(
                     Reason.INVALID_INPUT, f"'{key}' in '{name}' is not UTF-8 text; use filesFrom"
                 ) from None
     return texts
@@ -57,7 +57,7 @@ def _expanded(text: bytes, assignment: Assignment) -> bytes:
     try:
         return file_references.expand(text, dict(_each(assignment.spec.files_from, assignment.inputs)))
     except ValueError as error:
-        raise HopelessError(Reason.INVALID_INPUT, str(error)) from None
+        raise PermanentError(Reason.INVALID_INPUT, str(error)) from None
 
 
 def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
@@ -68,7 +68,7 @@ def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
         env[variable.name] = _expanded(text, assignment).decode(errors="surrogateescape")
     for name, value in env.items():
         if "\0" in value or len(value) > 100_000:
-            raise HopelessError(
+            raise PermanentError(
                 Reason.INVALID_INPUT, f"'{name}' has a NUL or is too long for the environment; use filesFrom"
             )
     return env | {"TROUPE_FILES": files}
@@ -130,7 +130,7 @@ def _checked(text: str | None, field: str) -> str | None:
     try:
         values = load_yaml(text or "", vars_yaml.Loader) or {}
     except (yaml.YAMLError, ValueError) as error:
-        raise HopelessError(Reason.INVALID_INPUT, f"{field} is not valid YAML: {error}") from None
+        raise PermanentError(Reason.INVALID_INPUT, f"{field} is not valid YAML: {error}") from None
     if not isinstance(values, dict):
-        raise HopelessError(Reason.INVALID_INPUT, f"{field} must hold a mapping of variables")
+        raise PermanentError(Reason.INVALID_INPUT, f"{field} must hold a mapping of variables")
     return vars_yaml.dump(values) if values else None

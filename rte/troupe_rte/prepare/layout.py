@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.sources import inside
 from troupe_rte.prepare.workspace import Say, Workspace
 
@@ -32,7 +32,7 @@ async def find(space: Workspace, spec: JobSpec, env: dict[str, str], say: Say) -
             folders.append(Path(os.path.normpath(path.parent)))
         elif spec.playbook.paths or not COLLECTION_PLAYBOOK.fullmatch(name):
             within = f" in the directory '{spec.source.directory}'" if spec.source and spec.source.directory else ""
-            raise HopelessError(Reason.SOURCE_ERROR, f"the source has no playbook '{name}'{within}")
+            raise PermanentError(Reason.SOURCE_ERROR, f"the source has no playbook '{name}'{within}")
     folders = list(dict.fromkeys(folders))
     if spec.source and spec.source.directory:
         return Layout(playbooks, folders, [space.directory])
@@ -44,6 +44,6 @@ async def find(space: Workspace, spec: JobSpec, env: dict[str, str], say: Say) -
         name = os.path.relpath(folder, space.project)
         choice = f"set source.directory (--directory) to '{name}' to run there, or to '.' to run without it"
         if not (space.project / "ansible.cfg").exists():
-            raise HopelessError(Reason.SOURCE_ERROR, f"{name}/ansible.cfg would not be read: {choice}")
+            raise PermanentError(Reason.SOURCE_ERROR, f"{name}/ansible.cfg would not be read: {choice}")
         await say(f"The root's ansible.cfg is read, and not {name}/ansible.cfg: {choice}")
     return Layout(playbooks, folders, [space.project, *between])

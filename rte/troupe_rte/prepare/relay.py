@@ -7,7 +7,7 @@ from uuid import UUID
 from troupe_core.api.states import Reason
 from troupe_core.protocol.link import Relayed
 from troupe_core.protocol.relay import PART_BYTES, Answer, Ask, News, Read, RelayLink, Release, Step, Wanted
-from troupe_core.runtime.errors import HopelessError, RefusedError, UnavailableError
+from troupe_core.runtime.errors import PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_rte.engine.protocol import now
 from troupe_rte.prepare import bundles
@@ -34,7 +34,7 @@ class Courier:
             except UnavailableError:
                 await asyncio.sleep(POLL_SECONDS / 2)
             except RefusedError as error:
-                raise HopelessError(Reason.SOURCE_ERROR, f"the ledger cannot pass the source on: {error}") from None
+                raise PermanentError(Reason.SOURCE_ERROR, f"the ledger cannot pass the source on: {error}") from None
 
     async def carry(self, step: Step) -> News:
         async with self._carrying:
@@ -57,9 +57,11 @@ class Relay:
             await asyncio.sleep(POLL_SECONDS)
         await self._courier.send(Release(incarnation=self._courier.incarnation, run=self._run, wanted=wanted))
         if await in_thread(lambda: bundles.digest_of(bundle)) != answer.digest:
-            raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' does not match its digest")
+            raise PermanentError(
+                Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' does not match its digest"
+            )
         if not (answer.commit or "").startswith(self._commit or ""):
-            raise HopelessError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' {OTHER_COMMIT}")
+            raise PermanentError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' {OTHER_COMMIT}")
         await in_thread(lambda: bundles.unpack(bundle, tree, limit))
         bundle.unlink()
         return tree
@@ -84,14 +86,14 @@ class Relay:
             asked = now()
             news = await self._courier.send(Ask(incarnation=self._courier.incarnation, run=self._run, wanted=wanted))
             if news.answer and (problem := news.answer.problem):
-                raise HopelessError(problem.reason, problem.message)
+                raise PermanentError(problem.reason, problem.message)
             if news.answer:
                 return news.answer
             if news.is_in_hand or now() - asked > QUIET_SECONDS:  # An outage is not that runner's fault.
                 untaken_since = now()
             if now() - untaken_since > 60 * PATIENCE_MINUTES:
                 silent = f"no replica of the Runner '{runner}' has fetched the source in {PATIENCE_MINUTES} minutes"
-                raise HopelessError(Reason.SOURCE_ERROR, f"{silent}: is it running, and upgraded?")
+                raise PermanentError(Reason.SOURCE_ERROR, f"{silent}: is it running, and upgraded?")
             if now() - untaken_since > QUIET_SECONDS and not has_said:
                 has_said = True
                 await self._say(f"Waiting for a replica of the Runner '{runner}' to fetch the source")

@@ -14,7 +14,7 @@ import yaml
 
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import RequirementsLock
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.nesting import TooComplexError, load_yaml
 from troupe_rte.engine.patches.galaxy_lock import LOCK_FILE
 from troupe_rte.prepare.cache import Cache
@@ -38,13 +38,13 @@ class RequirementsFile(NamedTuple):
 
 def _entries(path: Path, name: str) -> list[dict[str, Any]]:
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise HopelessError(Reason.REQUIREMENTS_ERROR, f"{name} is larger than {MAX_FILE_BYTES // 1024} KiB")
+        raise PermanentError(Reason.REQUIREMENTS_ERROR, f"{name} is larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
         listed = load_yaml(path.read_bytes(), yaml.CBaseLoader) or []
     except TooComplexError as error:
-        raise HopelessError(Reason.REQUIREMENTS_ERROR, f"{name} is {error}") from None
+        raise PermanentError(Reason.REQUIREMENTS_ERROR, f"{name} is {error}") from None
     except yaml.YAMLError as error:
-        raise HopelessError(Reason.REQUIREMENTS_ERROR, f"{name} is not YAML: {' '.join(str(error).split())}") from None
+        raise PermanentError(Reason.REQUIREMENTS_ERROR, f"{name} is not YAML: {' '.join(str(error).split())}") from None
     groups = listed.values() if isinstance(listed, dict) else [listed]
     entries = [entry for group in groups for entry in (group if isinstance(group, list) else [group]) if entry]
     return [entry if isinstance(entry, dict) else {"name": entry} for entry in entries]
@@ -78,7 +78,7 @@ def lock_of(folder: Path | None) -> RequirementsLock:
             return RequirementsLock.model_validate_json(file.read())
     except (OSError, ValueError):
         message = "the installed requirements have no lock; upgrade the Runner that fetches them"
-        raise HopelessError(Reason.REQUIREMENTS_ERROR, message) from None
+        raise PermanentError(Reason.REQUIREMENTS_ERROR, message) from None
 
 
 @contextlib.asynccontextmanager
@@ -144,5 +144,5 @@ async def _install(
                 sys.executable, "-P", "-m", "troupe_rte.engine.patches.galaxy", *paths, cwd=file.base, env=env
             )
         except ToolError as error:
-            raise HopelessError(Reason.REQUIREMENTS_ERROR, f"cannot install {file.name}: {error}") from None
+            raise PermanentError(Reason.REQUIREMENTS_ERROR, f"cannot install {file.name}: {error}") from None
     return target

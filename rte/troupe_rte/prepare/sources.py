@@ -13,7 +13,7 @@ from troupe_core.api.job_spec import GitSource
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, file_of_key
 from troupe_core.protocol.link import Assignment
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.wording import and_more
 from troupe_rte.prepare import git, inputs
 from troupe_rte.prepare.cache import Cache
@@ -29,7 +29,9 @@ DOWNLOAD_ENV = re.compile(
 def inside(space: Workspace, path: Path, what: str) -> Path:
     """The RTE itself is not confined, so it follows no path of a project without this."""
     if not _is_within(path, space.project):
-        raise HopelessError(Reason.SOURCE_ERROR, f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
+        raise PermanentError(
+            Reason.SOURCE_ERROR, f"{what} '{os.path.relpath(path, space.directory)}' leaves the source"
+        )
     return path
 
 
@@ -90,18 +92,18 @@ async def check_out(
             space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     elif source and source.local:
         if not settings.ansible_path:
-            raise HopelessError(Reason.SOURCE_ERROR, "source.local needs ANSIBLE_PATH, which this RTE does not have")
+            raise PermanentError(Reason.SOURCE_ERROR, "source.local needs ANSIBLE_PATH, which this RTE does not have")
         if not _is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
-            raise HopelessError(Reason.SOURCE_ERROR, f"the path '{source.local.path}' leaves the source")
+            raise PermanentError(Reason.SOURCE_ERROR, f"the path '{source.local.path}' leaves the source")
         if not folder.is_dir():
-            raise HopelessError(Reason.SOURCE_ERROR, f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
+            raise PermanentError(Reason.SOURCE_ERROR, f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
         links = await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
     if links:
         named = and_more(f"'{links[0]}'", len(links))
         await say(f"The symlink {named} leaves the source, and leads nowhere here")
     if source and source.directory:
         if not inside(space, folder := space.project / source.directory, "the directory").is_dir():
-            raise HopelessError(Reason.SOURCE_ERROR, f"the source has no directory '{source.directory}'")
+            raise PermanentError(Reason.SOURCE_ERROR, f"the source has no directory '{source.directory}'")
         space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
     return revision
 

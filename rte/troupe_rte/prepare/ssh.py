@@ -11,7 +11,7 @@ import shutil
 
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.workspace import ToolError, Workspace, password_in, text_of
 
 # The first value that ssh meets for an option wins. So `head` binds, the user's own -F file comes next, and `tail`
@@ -47,7 +47,7 @@ async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "
     dot_ssh.mkdir(mode=0o700)
     space.write(dot_ssh / "known_hosts", known_hosts.read_bytes())  # For paramiko, which reads no configuration.
     if re.search(r'["\\%\x00-\x1f]', user):
-        raise HopelessError(
+        raise PermanentError(
             Reason.INVALID_CREDENTIALS, f"the username in the Secret '{name}' is not one that ssh takes"
         )
     tail = f'\nMatch all\nUserKnownHostsFile "{dot_ssh}/known_hosts"\nInclude /etc/ssh/ssh_config\n'
@@ -87,7 +87,7 @@ async def _unlock(space: Workspace, name: str | None, secret: Data) -> str:
             problem = f"is not a whole private key ({str(error).rpartition(': ')[2]})"
         else:
             problem = "does not open with its passphrase" if passphrase else "is locked, and there is no passphrase"
-        raise HopelessError(Reason.INVALID_CREDENTIALS, f"ssh-privatekey in the Secret '{name}' {problem}") from None
+        raise PermanentError(Reason.INVALID_CREDENTIALS, f"ssh-privatekey in the Secret '{name}' {problem}") from None
     finally:
         answer.unlink()
     return str(key)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.sizes import memory_text
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import Request, now
@@ -32,8 +32,8 @@ class ToolError(Exception):
     """A program that prepares the run has failed. The message is the end of what it said."""
 
 
-def too_large(limit: int) -> HopelessError:
-    return HopelessError(
+def too_large(limit: int) -> PermanentError:
+    return PermanentError(
         Reason.SOURCE_TOO_LARGE, f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)"
     )
 

@@ -9,9 +9,9 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.inputs import InputRecord
 from troupe_core.protocol.link import Assignment, Event, Outcome, Scope, Slice
 from troupe_core.protocol.relay import RelayLink
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import log
-from troupe_core.security.sealing import RunSeal
+from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.client import Engine, Process
 from troupe_rte.engine.masking import Masker, TooManySecretsError
 from troupe_rte.engine.protocol import Exit, Report, Request, now
@@ -73,7 +73,7 @@ class Run:
         shipping = asyncio.create_task(self._spool.ship(self._facilities.link))
         try:
             result = await self._execute()
-        except HopelessError as error:
+        except PermanentError as error:
             result = outcome.ended(Phase.FAILED, error.reason, self._masker.text(str(error)))
         except Exception as error:
             # Only the masked text is logged: a traceback could show a secret.
@@ -91,7 +91,7 @@ class Run:
         await self._write([own_line(self._masker.text(line))])
 
     def _sealed(self, record: InputRecord) -> str:
-        return RunSeal(self.assignment.key).close(record.model_dump_json().encode())
+        return RunCipher(self.assignment.key).encrypt(record.model_dump_json().encode())
 
     async def _execute(self) -> Outcome:
         if (step := self.assignment.inputs.step) and step.record and step.is_record_partial:
@@ -100,7 +100,7 @@ class Run:
         try:
             self._masker.add(inputs.secret_values(self.assignment, with_git=True))
         except TooManySecretsError as error:
-            raise HopelessError(Reason.INPUT_TOO_LARGE, str(error)) from None
+            raise PermanentError(Reason.INPUT_TOO_LARGE, str(error)) from None
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(0 if self._stopped_as else self.assignment.seconds_left) as self._preparing:

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry
 
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
-from troupe_core.security.sealing import same_secret
+from troupe_core.security.encryption import same_secret
 from troupe_rte.replica.worker import Worker
 
 OPEN_PATHS = ("/live", "/ready", "/metrics")

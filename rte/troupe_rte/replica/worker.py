@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 
 from troupe_core import VERSION
 from troupe_core.api.states import Phase, Reason
-from troupe_core.protocol.link import RUNS_REMEMBERED, Assignment, Claim, Heartbeat, Ran
+from troupe_core.protocol.link import RUNS_REMEMBERED, Assignment, Claim, Heartbeat, StartedRun
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import in_background, log, repeat, report_failure, wait_for_event
 from troupe_rte.engine.process import sandbox
@@ -16,7 +16,7 @@ from troupe_rte.engine.protocol import now
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
 from troupe_rte.prepare.relay import Courier
-from troupe_rte.replica.errands import Errands
+from troupe_rte.replica.fetch_requests import FetchRequests
 from troupe_rte.replica.run import Facilities, Run
 
 # A fenced run is ended when this share of the lease has passed; the rest is for the kill and for clock drift.
@@ -42,7 +42,7 @@ class Worker:
             sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
         )
         self._courier = Courier(self._link, self.identity.incarnation)
-        self._errands = Errands(facilities, self._courier)
+        self._errands = FetchRequests(facilities, self._courier)
         self.beat_now = asyncio.Event()
         self.stop_asked = asyncio.Event()
         self._reached_ledger = False
@@ -51,7 +51,7 @@ class Worker:
         self._introduced = False
         self._ticket = 0
         self._lease_seconds = settings.rte_lease_seconds
-        self._ran: deque[Ran] = deque(maxlen=RUNS_REMEMBERED)
+        self._ran: deque[StartedRun] = deque(maxlen=RUNS_REMEMBERED)
         self._early_beat: asyncio.TimerHandle | None = None
         self._claims_asked = 0
         self._claim_in_doubt = False
@@ -187,7 +187,7 @@ class Worker:
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
         self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease, self._courier)
-        self._ran.append(Ran(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
+        self._ran.append(StartedRun(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
         self._idle.clear()
         in_background(self._see_through(run))
 

@@ -8,35 +8,35 @@ from aiohttp import web
 from cryptography.exceptions import InvalidTag
 from pydantic import BaseModel
 
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 
 ContentT = TypeVar("ContentT", bound=BaseModel)
 
 
-def encrypt(seal: Seal, name: str, content: BaseModel) -> str:
+def encrypt(cipher: Cipher, name: str, content: BaseModel) -> str:
     """The text can be decrypted only under the same name."""
-    encrypted = seal.close(zlib.compress(content.model_dump_json().encode()), name)
+    encrypted = cipher.encrypt(zlib.compress(content.model_dump_json().encode()), name)
     return base64.urlsafe_b64encode(encrypted).decode().rstrip("=")
 
 
-def decrypt(seal: Seal, name: str, model: type[ContentT], text: str) -> ContentT | None:
+def decrypt(cipher: Cipher, name: str, model: type[ContentT], text: str) -> ContentT | None:
     try:
-        return model.model_validate_json(zlib.decompress(seal.open(base64.urlsafe_b64decode(text + "=="), name)))
+        return model.model_validate_json(zlib.decompress(cipher.decrypt(base64.urlsafe_b64decode(text + "=="), name)))
     except (InvalidTag, ValueError):
         return None
 
 
 class Cookie(Generic[ContentT]):
-    def __init__(self, name: str, model: type[ContentT], seal: Seal, same_site: str, *, is_secure: bool) -> None:
+    def __init__(self, name: str, model: type[ContentT], cipher: Cipher, same_site: str, *, is_secure: bool) -> None:
         # With this prefix, no other host of the domain can set it.
         self._name = "__Host-" * is_secure + name
-        self._model, self._seal, self._same_site, self._is_secure = model, seal, same_site, is_secure
+        self._model, self._cipher, self._same_site, self._is_secure = model, cipher, same_site, is_secure
 
     def read(self, request: web.Request) -> ContentT | None:
-        return decrypt(self._seal, self._name, self._model, request.cookies.get(self._name, ""))
+        return decrypt(self._cipher, self._name, self._model, request.cookies.get(self._name, ""))
 
     def encode(self, content: ContentT) -> str:
-        return encrypt(self._seal, self._name, content)
+        return encrypt(self._cipher, self._name, content)
 
     def write(self, response: web.StreamResponse, content: ContentT | None, seconds: int | None = None) -> None:
         """Without seconds, it ends with the browser."""

@@ -14,7 +14,7 @@ from yarl import URL
 
 from troupe_core.kube.client import ApiError
 from troupe_core.runtime.tasks import all_of, log
-from troupe_core.security.sealing import Seal, same_secret
+from troupe_core.security.encryption import Cipher, same_secret
 from troupe_web.app import refusal
 from troupe_web.console.cookies import Cookie
 from troupe_web.console.grants import Grant, GrantStore
@@ -87,14 +87,14 @@ class Door:
         self._fresh_seconds = min(FRESH_SECONDS, settings.idle_seconds / 4)
         self._url = URL(settings.console_url.rstrip("/") + "/")
         self.prefix = self._url.path.rstrip("/")
-        seal, secure = Seal(settings.cookie_secret), self._url.scheme == "https"
+        cipher, secure = Cipher(settings.cookie_secret), self._url.scheme == "https"
         kept_seconds = int(settings.idle_seconds) + 4 * FRESH_SECONDS  # A grant outlasts every cookie that names it.
-        self.grants = GrantStore(reviewer.kube, settings.sign_outs, seal, kept_seconds)
+        self.grants = GrantStore(reviewer.kube, settings.sign_outs, cipher, kept_seconds)
         self._recent_grants: Memo[Grant] = Memo(self._fresh_seconds)
         # Strict will do: the page itself needs no cookie, and then asks for its data from the same site.
-        self._sign_in = Cookie("troupe", SignIn, seal, "Strict", is_secure=secure)
-        self._threshold = Cookie("troupe-entry", Threshold, seal, "Lax", is_secure=secure)
-        self._notice = Cookie("troupe-notice", Notice, seal, "Strict", is_secure=secure)
+        self._sign_in = Cookie("troupe", SignIn, cipher, "Strict", is_secure=secure)
+        self._threshold = Cookie("troupe-entry", Threshold, cipher, "Lax", is_secure=secure)
+        self._notice = Cookie("troupe-notice", Notice, cipher, "Strict", is_secure=secure)
 
     def attach(self, app: web.Application) -> None:
         app.middlewares.append(self._check_origin)

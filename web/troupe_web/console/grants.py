@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from troupe_core import GROUP
 from troupe_core.api.resource import Body
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.security.sealing import Seal
+from troupe_core.security.encryption import Cipher
 from troupe_web.console.cookies import decrypt, encrypt
 from troupe_web.console.identity import Identity, SignInError
 
@@ -54,29 +54,29 @@ def _seconds_since_write(lease: Body) -> float:
     return time.time() - datetime.fromisoformat(written).timestamp()
 
 
-def _user_label(seal: Seal, user: str) -> str:
-    return seal.derive(f"console user {user}").hex()[:32]
+def _user_label(cipher: Cipher, user: str) -> str:
+    return cipher.derive(f"console user {user}").hex()[:32]
 
 
-def _annotations(seal: Seal, name: str, grant: Grant) -> Body:
-    if len(text := encrypt(seal, name, grant)) > MAX_GRANT_CHARS:
+def _annotations(cipher: Cipher, name: str, grant: Grant) -> Body:
+    if len(text := encrypt(cipher, name, grant)) > MAX_GRANT_CHARS:
         count = len(grant.who.groups)
         raise SignInError(f"your {count} groups are too many to store; the provider must send only those in use")
     return {GRANT_ANNOTATION: text}
 
 
-def new_lease(console: str, seal: Seal, grant: Grant, seconds: int) -> Body:
+def new_lease(console: str, cipher: Cipher, grant: Grant, seconds: int) -> Body:
     """The chart's admission policy lets the console write only Leases whose names begin like this one's."""
     name = f"{console}-sign-in-{secrets.token_hex(12)}"
-    labels = {CONSOLE_LABEL: console, USER_LABEL: _user_label(seal, grant.who.user)}
-    metadata = {"name": name, "labels": labels, "annotations": _annotations(seal, name, grant)}
+    labels = {CONSOLE_LABEL: console, USER_LABEL: _user_label(cipher, grant.who.user)}
+    metadata = {"name": name, "labels": labels, "annotations": _annotations(cipher, name, grant)}
     return {"metadata": metadata, "spec": {"renewTime": _timestamp(), "leaseDurationSeconds": seconds}}
 
 
 class GrantStore:
-    def __init__(self, kube: Kube, console: str, seal: Seal, seconds: int) -> None:
+    def __init__(self, kube: Kube, console: str, cipher: Cipher, seconds: int) -> None:
         """`console` is the name of the console's ConfigMap. A grant is kept for `seconds` after its last renewal."""
-        self._kube, self._console, self._seal, self._seconds = kube, console, seal, seconds
+        self._kube, self._console, self._cipher, self._seconds = kube, console, cipher, seconds
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{kube.namespace}/leases"
 
     async def _call(self, method: str, name: str, body: Body | None = None) -> Body | None:
@@ -90,11 +90,11 @@ class GrantStore:
 
     def _open(self, lease: Body) -> Grant | None:
         metadata = lease["metadata"]
-        return decrypt(self._seal, metadata["name"], Grant, metadata.get("annotations", {}).get(GRANT_ANNOTATION, ""))
+        return decrypt(self._cipher, metadata["name"], Grant, metadata.get("annotations", {}).get(GRANT_ANNOTATION, ""))
 
     async def _list(self, user: str | None = None) -> list[Body]:
         selector = f"{CONSOLE_LABEL}={self._console}"
-        selector += f",{USER_LABEL}={_user_label(self._seal, user)}" if user else ""
+        selector += f",{USER_LABEL}={_user_label(self._cipher, user)}" if user else ""
         return [lease async for lease in self._kube.each(self._leases, selector)]
 
     async def _read(self, name: str) -> tuple[Body, Grant]:
@@ -110,7 +110,7 @@ class GrantStore:
 
     async def add(self, grant: Grant) -> str:
         """Returns its name. Past the limit, the user's least recently renewed sign-ins end."""
-        lease = new_lease(self._console, self._seal, grant, self._seconds)
+        lease = new_lease(self._console, self._cipher, grant, self._seconds)
         # With this owner, Kubernetes deletes the Leases when the console is uninstalled.
         owner = await self._kube.call("GET", path("configmaps", self._kube.namespace, self._console))
         reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": self._console, "uid": owner["metadata"]["uid"]}
@@ -144,7 +144,7 @@ class GrantStore:
         try:
             yield grant
         finally:
-            await self._unlock(held, _annotations(self._seal, name, grant))
+            await self._unlock(held, _annotations(self._cipher, name, grant))
 
     async def _unlock(self, held: Body, annotations: Body) -> None:
         """Tries for as long as the lock lasts, because the sign-in would end if its new refresh token were lost."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.states import Reason, Result
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import lessons, listing
 from troupe_rte.engine.following.batch import Batch
@@ -278,10 +278,10 @@ class Course:
 
 def check_hosts(new: Iterable[str], total: int) -> None:
     if total > MAX_HOSTS:
-        raise HopelessError(Reason.TOO_MANY_HOSTS, f"a Job may have at most {MAX_HOSTS} hosts")
+        raise PermanentError(Reason.TOO_MANY_HOSTS, f"a Job may have at most {MAX_HOSTS} hosts")
     if odd := next((host for host in new if len(host) > MAX_NAME_CHARS or not _is_storable(host)), None):
         limits = f"over {MAX_NAME_CHARS} characters, or has a NUL or a byte that is not UTF-8"
-        raise HopelessError(Reason.INVENTORY_ERROR, f"the name of the host {odd[:60]!a} is {limits}")
+        raise PermanentError(Reason.INVENTORY_ERROR, f"the name of the host {odd[:60]!a} is {limits}")
 
 
 def _is_storable(name: str) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.wording import and_more
 from troupe_rte.engine.following.batch import Batch, Occurrence
 from troupe_rte.engine.following.lessons import Handover, Once
@@ -18,7 +18,7 @@ TOO_LARGE = "only 4 MiB of files are handed on"
 HARMLESS = ("add_host", "assert", "debug", "fail", "set_fact", "end_play", "end_batch")
 
 
-class IncompleteError(HopelessError):
+class IncompleteError(PermanentError):
     def __init__(self, cause: str) -> None:
         message = f"these hosts cannot be finished without the others: {cause}; run the whole Job again"
         super().__init__(Reason.INCOMPLETE, message)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from troupe_core.api.states import Reason, Result
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.wording import some_of
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.following import facts
@@ -56,7 +56,7 @@ class Progress:
 
         try:
             yield
-        except HopelessError as refusal:
+        except PermanentError as refusal:
             self._note_problem(Problem(reason=refusal.reason, message=str(refusal)))
             raise AnsibleError(str(refusal)) from None
 

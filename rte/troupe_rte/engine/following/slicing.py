@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_rte.engine.following.reads import is_fact
 from troupe_rte.engine.following.survey import (
     GROWS_INVENTORY,
@@ -29,7 +29,7 @@ OTHER_HOSTS_VARIABLE = re.compile(
 ONE_OF_A_GROUP = re.compile(r"[^~].*\[-?\d[\d:-]*\]")
 
 
-class NotSliceableError(HopelessError):
+class NotSliceableError(PermanentError):
     def __init__(self, play: Play, cause: str) -> None:
         super().__init__(Reason.NOT_SLICEABLE, f"the play '{play.key}' cannot run in slices: {cause}")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from troupe_core.api.states import Reason
 from troupe_core.launching.approved import check_unchanged
-from troupe_core.runtime.errors import HopelessError
+from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.digests import digest_of_value
 from troupe_core.values.wording import some_of
 from troupe_rte.engine.following.survey import GROWS_INVENTORY, Survey, action_of, text_of
@@ -47,7 +47,7 @@ class TargetFinder:
             message = (
                 f"nothing was run, because no play matches {some_of(unmatched)} within the inventory and the limit"
             )
-            raise HopelessError(Reason.HOST_NOT_MATCHED, message)
+            raise PermanentError(Reason.HOST_NOT_MATCHED, message)
 
     def record(self) -> Targets:
         return Targets(hosts=self._digests(self.hosts), plays=self._play_digests(set(self.hosts)))

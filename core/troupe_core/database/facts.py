@@ -1,0 +1,121 @@
+"""Reads and writes fact caches. Entries are encrypted, so updates are merged here and not in SQL."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from uuid import UUID
+
+from troupe_core.api.states import Phase, Reason
+from troupe_core.database.connection import Database, RawRow
+from troupe_core.protocol.facts import MAX_HOST_FACT_BYTES, HostFacts, version_of
+from troupe_core.protocol.link import MAX_FACT_BYTES, Batch, FactChanges, FactQuery, Outcome
+from troupe_core.security.encryption import Cipher, RunCipher
+from troupe_core.values.sizes import memory_text
+
+# This bounds the work that one message from an untrusted RTE can cause.
+MAX_MERGED_BYTES = 256 * 2**20
+HOW_TO_CLEAR = "gather less, use a name for each part of the hosts, or run troupe history clear-facts"
+CACHE_OF_RUN = "troupe_cache_of_run(:run, :runner)"
+ENTRIES = f"""
+SELECT host, replace(encode(sealed, 'base64'), chr(10), '') AS sealed, extract(epoch FROM at)::float AS time,
+    extract(epoch FROM now() - at)::float AS age
+FROM {CACHE_OF_RUN} its JOIN fact USING (archive, cache) WHERE
+"""
+GONE = f"""
+SELECT unnest(CAST(:known AS text[])) AS version FROM {CACHE_OF_RUN}
+EXCEPT SELECT troupe_fact_version(sealed) FROM {CACHE_OF_RUN} its JOIN fact USING (archive, cache)
+"""
+WAS_REFUSED = """
+SELECT 1 FROM run own JOIN run attempt USING (job_id, slice) WHERE own.id = :run AND attempt.facts_refused
+"""
+Update = tuple[str, str | None]
+
+
+class _Merger:
+    """Applies a run's updates to the stored entries."""
+
+    def __init__(self, cipher: RunCipher, stored: Sequence[RawRow]) -> None:
+        self._cipher, self._room = cipher, MAX_MERGED_BYTES
+        self._stored = {row.host: row for row in stored}
+        self.entries: dict[str, str | None] = {}
+        self.too_large: set[str] = set()
+
+    def _open(self, sealed: str) -> HostFacts | None:
+        plain = self._room > 0 and self._cipher.decrypt(sealed, MAX_HOST_FACT_BYTES)
+        self._room -= len(plain or b"")
+        try:
+            return HostFacts.decode(plain) if plain else None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return None
+
+    def apply(self, updates: list[Update]) -> None:
+        for host, sealed in updates:
+            if sealed is None:
+                self.entries[host] = None
+            elif merged := self._merged(host, sealed):
+                self.entries[host] = merged
+            elif self._cipher.is_own(sealed):  # Otherwise the key has changed, which empties every cache anyway.
+                self.too_large.add(host)
+
+    def _merged(self, host: str, sealed: str) -> str | None:
+        row = None if host in self.entries else self._stored.get(host)
+        # An entry that an earlier key has encrypted counts as not cached.
+        earlier = self._open(text) if (text := row.sealed if row else self.entries.get(host)) else None
+        if (update := self._open(sealed)) is None:
+            self._room -= MAX_HOST_FACT_BYTES
+            return None
+        plain = update.on_top_of(earlier, row.age if row else 0).encode()
+        return self._cipher.encrypt(plain) if len(plain) <= MAX_HOST_FACT_BYTES else None
+
+
+@dataclass(frozen=True)
+class FactCaches:
+    """The fact caches, as the runs of one runner may use them. A `runner` of None stands for any."""
+
+    db: Database
+    cipher: Cipher
+    runner: int | None
+
+    async def changes(self, query: FactQuery) -> FactChanges:
+        values = {"run": query.run, "runner": self.runner, "known": query.known}
+        gone = await self.db.rows(GONE, **values)
+        unknown = "troupe_fact_version(sealed) NOT IN (SELECT unnest(CAST(:known AS text[])))"
+        new = await self.db.rows(ENTRIES + unknown, **values)
+        return FactChanges(new=[(row.sealed, row.time) for row in new], gone=[row.version for row in gone])
+
+    async def store(self, batch: Batch) -> None:
+        """Merges the batch's facts into its Job's cache, and starts again if another Job has written meanwhile."""
+        values = {"run": batch.run, "runner": self.runner}
+        while caches := await self.db.rows(f"SELECT namespace, stored FROM {CACHE_OF_RUN}", **values):
+            updates = [
+                update
+                for number, event in enumerate(batch.events, batch.first)
+                if number > caches[0].stored and event.progress and event.progress.facts
+                for update in event.progress.facts.items()
+            ]
+            stored = await self.db.rows(ENTRIES + "host = ANY (:hosts)", hosts=[*dict(updates)], **values)
+            merger = _Merger(RunCipher(self.cipher.key_for(caches[0].namespace)), stored)
+            await asyncio.to_thread(merger.apply, updates)
+            if await self.db.call(
+                "update_facts",
+                facts=json.dumps(merger.entries),
+                versions=json.dumps({row.host: version_of(row.sealed) for row in stored}),
+                too_large=len(merger.too_large),
+                **values,
+            ):
+                return
+
+    async def judged(self, run: UUID, outcome: Outcome) -> Outcome:
+        """A run does not succeed if its cache has refused facts, since later Jobs would go by older ones."""
+        if outcome.ending != Phase.SUCCEEDED or not await self.db.rows(WAS_REFUSED, run=run):
+            return outcome
+        limits = f"{memory_text(MAX_FACT_BYTES)} compressed, and {memory_text(MAX_HOST_FACT_BYTES)} for one host"
+        message = f"no task failed, but some facts did not fit into its factCache ({limits}); {HOW_TO_CLEAR}"
+        failure = {"ending": Phase.FAILED, "reason": Reason.INPUT_TOO_LARGE, "message": message, "slices": None}
+        return outcome.model_copy(update=failure)
+
+
+async def clear(db: Database, archive: UUID, cache: str) -> int:
+    """Returns the number of hosts that the cache held."""
+    return int(await db.call("clear_facts", archive=archive, cache=cache))

@@ -1,0 +1,322 @@
+"""The operator's transitions and queries on jobs."""
+
+import json
+import re
+from datetime import datetime
+
+from cryptography.exceptions import InvalidTag
+
+from troupe_core import LISTED_HOST, TEMPLATE_LABEL
+from troupe_core.api.job import Job
+from troupe_core.api.job_spec import JobSpec
+from troupe_core.api.states import Phase, Reason, Result
+from troupe_core.database import logs, records
+from troupe_core.database.connection import Database, DatabaseRestoredError
+from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.protocol.link import PROTOCOL
+from troupe_core.security.encryption import Cipher
+from troupe_core.values.file_references import REFERENCE
+from troupe_core.values.sizes import memory_bytes
+
+MAX_OUTPUTS_READ = 8 * 2**20
+MAX_RUNS_SHOWN = 20
+MAX_FAILED_HOSTS_SHOWN = 100
+JOB_VARIABLES = re.compile("troupe_(job|namespace|attempt|revision)", re.IGNORECASE)
+LAUNCH_VARIABLES = re.compile("troupe_(by|launch)", re.IGNORECASE)
+
+# One statement, so that a status never mixes two moments.
+VIEW = f"""
+SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
+    j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
+    j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now, troupe_epoch() AS epoch,
+    (SELECT full_until > now() FROM ledger) AS is_full,
+    f.version, f.reported, r.name AS runner, r.trouble AS connection_error,
+    CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
+        SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
+    CASE WHEN j.slot_wait_since IS NOT NULL AND j.disk > 0 THEN (
+        SELECT max(disk) FROM replica WHERE runner_id = r.id AND state = 'live') END AS most_disk,
+    CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
+        SELECT bool_and(key_id <> j.key_id) FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_key,
+    CASE WHEN j.protocol > 1 AND j.finished_at IS NULL THEN (
+        SELECT max(protocol) < j.protocol FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_protocol,
+    CASE WHEN j.blocker = 'WaitingForLock' THEN (
+        SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
+        FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
+    (SELECT coalesce(json_agg(latest), '[]') FROM (
+        SELECT slice, attempt, state, reason, replica, started_at, finished_at FROM run
+        WHERE job_id = j.id AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT {MAX_RUNS_SHOWN}) latest) AS runs,
+    (SELECT json_agg(position ORDER BY slice) FROM run
+     WHERE job_id = j.id AND state = 'running' AND position IS NOT NULL) AS positions,
+    CASE WHEN runs.running > 0 THEN (SELECT count(*) FROM run WHERE state = 'running') END AS running_everywhere,
+    CASE WHEN j.sources_from IS NOT NULL AND EXISTS (
+        SELECT FROM errand JOIN run ON run.id = run_id
+        WHERE job_id = j.id AND state = 'running' AND is_slow AND answer IS NULL
+    ) THEN j.sources_from END AS awaited_fetcher,
+    runs.*, hosts.*,
+    ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
+          ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
+    CASE WHEN j.finished_at IS NULL THEN '{{}}' WHEN runs.outputs_bytes <= {MAX_OUTPUTS_READ} THEN
+        ARRAY(SELECT concat('[', slice, ',', (outputs IS NULL)::text, ',', coalesce(outputs, retried_outputs), ']')
+              FROM run
+              WHERE job_id = j.id AND coalesce(outputs, retried_outputs) IS NOT NULL ORDER BY slice, attempt)
+    END AS outputs,
+    coalesce(j.left_out[1:{MAX_FAILED_HOSTS_SHOWN}], '{{}}') AS left_out,
+    coalesce(cardinality(j.left_out), 0) AS hosts_left_out
+FROM job j JOIN feed f ON f.job_id = j.id LEFT JOIN runner r ON r.id = j.runner_id,
+LATERAL (
+    SELECT max(attempt) FILTER (WHERE started_at IS NOT NULL) AS attempts,
+        coalesce(sum(octet_length(coalesce(outputs, retried_outputs))), 0) AS outputs_bytes,
+        count(*) FILTER (WHERE state = 'running') AS running,
+        count(*) FILTER (WHERE state = 'Succeeded' AND slice > 0) AS slices_succeeded
+    FROM run WHERE job_id = j.id) runs,
+LATERAL (
+    SELECT count(*) AS hosts_seen, count(*) FILTER (WHERE result = 'ok') AS hosts_ok,
+        count(*) FILTER (WHERE changed > 0) AS hosts_changed, count(*) FILTER (WHERE result = 'failed') AS hosts_failed,
+        count(*) FILTER (WHERE result = 'unreachable') AS hosts_unreachable,
+        count(*) FILTER (WHERE result = 'interrupted') AS hosts_interrupted,
+        count(*) FILTER (WHERE result = 'incomplete') AS hosts_incomplete,
+        count(*) FILTER (WHERE result = 'untouched') AS hosts_untouched, count(*) FILTER (WHERE lost) AS hosts_lost
+    FROM host_result WHERE job_id = j.id) hosts
+WHERE j.uid = :uid
+"""
+
+
+async def view(db: Database, uid: str) -> JobView | None:
+    return await db.first(JobView, VIEW, uid=uid)
+
+
+async def record(db: Database, job: Job) -> JobRecord:
+    """Make sure that the Job has a row."""
+    await db.call(
+        "record",
+        uid=job.uid,
+        namespace=job.namespace,
+        name=job.name,
+        created_at=job.metadata.creation_timestamp,
+        locks=sorted(set(job.spec.locks or [])),
+        cron_job=job.cron_job or "",
+        created_by=job.by,
+        launch=job.launch and job.launch.uid[:64],
+        about=records.of_job(job),
+        labels=json.dumps(job.metadata.labels),
+        template=job.signer(TEMPLATE_LABEL),
+        mode=records.mode_of(job),
+    )
+    query = f"SELECT {', '.join(JobRecord.model_fields)} FROM job WHERE uid = :uid"
+    if (row := await db.first(JobRecord, query, uid=job.uid)) is None:
+        raise DatabaseRestoredError
+    return row
+
+
+async def _change(db: Database, function: str, uid: str, **values: object) -> object:
+    """By its uid: a restore may have given a row's id to another job since it was read."""
+    arguments = ", ".join(f"p_{name} => :{name}" for name in values)
+    return await db.value(f"SELECT troupe_{function}(id, {arguments}) FROM job WHERE uid = :uid", uid=uid, **values)
+
+
+async def hold(db: Database, uid: str, reason: Reason, message: str) -> None:
+    await _change(db, "hold", uid, reason=reason, message=message)
+
+
+def _sealed(inputs: Inputs, cipher: Cipher, uid: str) -> bytes | None:
+    return cipher.encrypt(inputs.model_dump_json().encode(), uid) if inputs != Inputs() else None
+
+
+def protocol_for(spec: JobSpec, inputs: Inputs, sources_from: str | None = None) -> int:
+    """The oldest whose RTEs give this Job its true result."""
+    if inputs.step or spec.changes_from or spec.resumes or spec.fact_cache or (spec.retry and spec.retry.max_retries):
+        return 5
+    texts = [one.value.encode() for one in spec.env or []]
+    if any(map(REFERENCE.search, (*texts, *(one for data in inputs.config_maps.values() for one in data.values())))):
+        return 5
+    if spec.disk or spec.defaults_yaml or (sources_from and spec.may_download):
+        return 4
+    text = spec.model_dump_json()
+    if spec.parameters or spec.list_hosts or LAUNCH_VARIABLES.search(text):
+        return 3
+    newer = spec.hosts, spec.start_at_task, spec.slices, inputs.inherited
+    # Those of protocol 1 take the RTE itself for `all` if a source names no inventory.
+    is_project_newer = spec.playbook.paths or (spec.source and (spec.source.directory or not spec.inventory))
+    return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(text) else 1
+
+
+async def submit(
+    db: Database, cipher: Cipher, row: JobRecord, job: Job, runner: int, inputs: Inputs, sources_from: str | None = None
+) -> None:
+    uid, spec = job.uid, job.spec
+    sealed = _sealed(inputs, cipher, uid)
+    inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
+    terms = {
+        "uid": uid,
+        "generation": job.metadata.generation,
+        "key_id": cipher.key_id if sealed else None,
+        "operator": PROTOCOL,
+        "protocol": protocol_for(spec, inputs, sources_from),
+        "sources_from": sources_from,
+        "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
+        "changes_from": spec.changes_from and spec.changes_from.uid,
+        "inherited": f"\\x{cipher.encrypt(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
+        "fact_cache": spec.fact_cache,
+        "priority": spec.priority,
+        "memory": memory_bytes(spec.memory) if spec.memory else 0,
+        "disk": memory_bytes(spec.disk) if spec.disk else 0,
+        "slice_size": spec.slices.size if spec.slices else None,
+        "parallel": spec.slices.parallel if spec.slices else 1,
+        "timeout": spec.timeout_seconds and f"{spec.timeout_seconds} seconds",
+        "max_retries": spec.retry.max_retries if spec.retry else 0,
+        "retry_on": spec.retry.when if spec.retry else [],
+        "backoff": f"{spec.retry.backoff_seconds if spec.retry else 0} seconds",
+    }
+    await db.call(
+        "submit", job=row.id, runner=runner, spec=spec.model_dump_json(), sealed=sealed, terms=json.dumps(terms)
+    )
+
+
+async def reseal(db: Database, cipher: Cipher, uid: str, inputs: Inputs) -> None:
+    await db.rows(
+        "WITH resealed AS (UPDATE job SET sealed = :sealed, key_id = :key_id, reason = NULL, message = NULL"
+        " WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id)"
+        " SELECT troupe_changed(id) FROM resealed",
+        uid=uid,
+        sealed=_sealed(inputs, cipher, uid),
+        key_id=cipher.key_id,
+    )
+
+
+async def lack_inputs(db: Database, cipher: Cipher, uid: str, reason: Reason, message: str, *, for_good: bool) -> None:
+    await _change(db, "lack_inputs", uid, key_id=cipher.key_id, reason=reason, message=message, for_good=for_good)
+
+
+async def inherited_by(db: Database, cipher: Cipher, namespace: str, uid: str) -> Inputs | None:
+    """The outputs that a job got from its dependencies, if they are still kept."""
+    sealed = await db.value("SELECT inherited FROM job WHERE uid = :uid AND namespace = :it", uid=uid, it=namespace)
+    try:
+        return Inputs.model_validate_json(cipher.decrypt(sealed, uid)) if sealed else None
+    except InvalidTag:
+        return None
+
+
+async def recover_results(db: Database, uid: str, failed: list[str], result: Result) -> None:
+    await _change(db, "recover_results", uid, failed=failed, result=result)
+
+
+async def set_priority_and_suspension(
+    db: Database, uid: str, generation: int, priority: int, *, suspended: bool
+) -> None:
+    await _change(db, "steer", uid, generation=generation, priority=priority, suspended=suspended)
+
+
+async def abort(db: Database, uid: str, message: str) -> None:
+    await _change(db, "abort", uid, message=message)
+
+
+async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_queue: bool) -> None:
+    await _change(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
+
+
+async def force_ending(
+    db: Database,
+    uid: str,
+    ending: Phase,
+    reason: str,
+    message: str,
+    runs_started: int,
+    started_at: datetime | None,
+    ended_at: datetime | None = None,
+) -> None:
+    """For a job of which more has happened than the ledger knows."""
+    await _change(
+        db, "overrule", uid, ending=ending, reason=reason, message=message, runs_started=runs_started,
+        started_at=started_at, ended_at=ended_at,
+    )  # fmt: skip
+
+
+async def give_up_namespace(db: Database, namespace: str, message: str) -> None:
+    for row in await db.rows("SELECT uid FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
+        await force_ending(db, row.uid, Phase.ABANDONED, Reason.LEDGER_LOST, message, runs_started=0, started_at=None)
+
+
+async def retire(db: Database, uid: str) -> None:
+    await db.rows("SELECT troupe_retire(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
+
+
+async def reported(db: Database, row: JobView) -> bool:
+    """Note that status shows this view. True once per job: the caller is to count its ending."""
+    # After a restore, the job's versions are given out anew.
+    query = "SELECT troupe_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
+    is_final = row.finished_at is not None
+    return bool(await db.value(query, uid=row.uid, version=row.version, final=is_final, epoch=row.epoch))
+
+
+async def uncounted_deleted(db: Database) -> list[str]:
+    rows = await db.rows(
+        "SELECT uid FROM feed JOIN job ON job.id = job_id"
+        " WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL LIMIT 500"
+    )
+    return [str(row.uid) for row in rows]
+
+
+async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
+    """The uid of each job whose resource is thought to exist, and whether the job is unfinished."""
+    rows = await db.rows(
+        "SELECT uid::text, finished_at IS NULL FROM job"
+        " WHERE deleted_at IS NULL AND namespace = coalesce(:namespace, namespace)",
+        namespace=namespace,
+    )
+    return {uid: unfinished for uid, unfinished in rows}  # noqa: C416
+
+
+async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
+    return await db.all(
+        SlotWaiter,
+        "SELECT uid::text, memory, disk,"
+        " protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
+        " AS lacks_protocol FROM job WHERE runner_id = :runner AND slot_wait_since <= :since",
+        runner=runner,
+        since=since,
+    )
+
+
+async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
+    return await db.first(
+        JobBrief,
+        "SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,"
+        " (SELECT replica FROM run WHERE job_id = job.id ORDER BY started_at DESC NULLS LAST LIMIT 1) AS replica"
+        " FROM job JOIN runner ON runner.id = runner_id"
+        " WHERE job.uid = :uid AND url = :url AND fingerprint = :fingerprint",
+        uid=uid,
+        url=runner_url,
+        fingerprint=fingerprint,
+    )
+
+
+async def any_running(db: Database, namespace: str) -> bool:
+    return bool(await db.rows("SELECT 1 FROM job WHERE namespace = :it AND phase = 'Running' LIMIT 1", it=namespace))
+
+
+async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
+    """Of a job with `listHosts`."""
+    found: list[str] = []
+    after, job = 0, await logs.head(db, uid)
+    while job and len(found) < most and (page := await logs.page(db, job, after, logs.Filter())):
+        found += [event["host"] for event in page if event["kind"] == LISTED_HOST and event["host"]]
+        after = page[-1]["number"]
+    return found[:most]
+
+
+async def without_record(db: Database, namespace: str | None) -> set[str]:
+    """The uids of existing Jobs that an older release has recorded."""
+    query = (
+        "SELECT uid::text FROM job WHERE deleted_at IS NULL AND about IS NULL AND namespace = coalesce(:it, namespace)"
+    )
+    return {row.uid for row in await db.rows(query, it=namespace)}
+
+
+async def count_by_phase(db: Database) -> list[PhaseCount]:
+    return await db.all(
+        PhaseCount,
+        "SELECT job.namespace, coalesce(runner.name, '') AS runner, phase, count(*) AS jobs,"
+        " extract(epoch FROM now() - min(slot_wait_since))::float AS longest_wait"
+        " FROM job LEFT JOIN runner ON runner.id = runner_id WHERE deleted_at IS NULL GROUP BY 1, 2, 3",
+    )

@@ -1,0 +1,147 @@
+"""The operator's transitions and queries on launches."""
+
+import hashlib
+import json
+from datetime import timedelta
+
+from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
+from troupe_core.api.states import FINAL_PHASES
+from troupe_core.database import records
+from troupe_core.database.connection import Database, DatabaseRestoredError
+from troupe_core.database.rows import LaunchRow
+from troupe_core.launching.plan import Plan
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.security.encryption import Cipher
+
+VIEW = """
+SELECT now() AS now, (SELECT verified_epoch FROM ledger) IS NOT DISTINCT FROM troupe_epoch() AS is_verified,
+    namespace, name, salt, version, plan, progress, finished_at, (
+        SELECT coalesce(json_object_agg(job.name, job.uid), '{}')
+        FROM job WHERE job.launch = l.uid AND job.namespace = l.namespace
+    ) AS jobs
+FROM launch l WHERE uid = :uid
+"""
+
+
+async def view(db: Database, uid: str) -> LaunchRow | None:
+    return await db.first(LaunchRow, VIEW, uid=uid)
+
+
+async def record(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
+    """Make sure that the Launch has a row."""
+    if launch.status.phase and (row := await view(db, launch.uid)):
+        return row
+    # The salt is the same if the row is ever lost, so that the Jobs which exist are found again.
+    await db.call(
+        "record_launch",
+        uid=launch.uid,
+        namespace=launch.namespace,
+        name=launch.name,
+        cron_job=launch.cron_job,
+        created_at=launch.metadata.creation_timestamp,
+        template=launch.body["spec"]["templateRef"]["name"],
+        created_by=launch.spec.by,
+        salt=cipher.derive(f"launch {launch.uid}").hex(),
+    )
+    if (row := await view(db, launch.uid)) is None:
+        raise DatabaseRestoredError
+    return row
+
+
+def _scope(specs: list[str]) -> str | None:
+    """A success on other hosts, or in check mode, is no recovery from a failure."""
+    parts = [[(json.loads(spec) or {}).get(name) or None for name in ("hosts", "tags", "check")] for spec in specs]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12] if any(map(any, parts)) else None
+
+
+def _news(launch: Launch, last: LaunchStatus, progress: LaunchStatus) -> dict[str, object]:
+    def own_steps(status: LaunchStatus) -> list[StepStatus]:
+        return [step for step in status.steps or [] if not step.resumed_from]
+
+    before, now = own_steps(last), own_steps(progress)
+    asking = {step.name for step in before if step.awaits_approval}
+    ended_at = launch.status.completion_time
+    return {
+        "started": not ended_at and any(one.start_time for one in now) and not any(one.start_time for one in before),
+        "gates": [step.name for step in now if step.awaits_approval and step.name not in asking],
+        "changed": any(step.hosts and step.hosts.changed for step in now),
+        "ended_at": ended_at and ended_at.isoformat(),
+    }
+
+
+async def move(
+    db: Database,
+    launch: Launch,
+    last: LaunchRow,
+    progress: LaunchStatus,
+    labels: dict[str, str],
+    plan: Plan | None,
+    specs: list[str] | None,
+) -> bool:
+    """False if the row is no longer as `last` shows it. Notifiers select it by `labels`."""
+    news = _news(launch, last.progress or LaunchStatus(), progress)
+    news |= {"labels": labels, "scope": _scope(specs or []), "exclusive": bool(plan and plan.is_exclusive)}
+    moved = await db.call(
+        "move_launch",
+        uid=launch.uid,
+        version=last.version,
+        phase=progress.phase,
+        about=records.of_launch(launch, progress.parameters),
+        labels=json.dumps(launch.metadata.labels),
+        progress=progress.model_dump_json(exclude_none=True),
+        final=progress.phase in FINAL_PHASES,
+        plan=plan and plan.model_dump_json(),
+        specs=specs,
+        news=json.dumps(news),
+    )
+    return bool(moved)
+
+
+async def ahead_of(db: Database, uid: str) -> str | None:
+    name: str | None = await db.call("launch_ahead", uid=uid)
+    return name
+
+
+async def job_spec(db: Database, uid: str, place: int) -> str:
+    """As JSON."""
+    if not (text := await db.value("SELECT specs[(:place + 1)] FROM launch WHERE uid = :uid", uid=uid, place=place)):
+        raise UnavailableError("the Launch has ended meanwhile")
+    return str(text)
+
+
+async def resume(db: Database, earlier: Launch, launch: Launch) -> str | None:
+    """Returns the name of another Launch that has resumed it first."""
+    if await db.call("resume_launch", earlier=earlier.uid, uid=launch.uid):
+        return None
+    query = "SELECT name FROM launch WHERE uid = (SELECT resumed_by FROM launch WHERE uid = :uid)"
+    return await db.value(query, uid=earlier.uid) or "one that has been deleted"
+
+
+async def retire(db: Database, uid: str) -> None:
+    await db.call("retire_launch", uid=uid)
+
+
+async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
+    """The uid of each launch whose resource is thought to exist, and whether the launch is unfinished."""
+    query = (
+        "SELECT uid, finished_at IS NULL FROM launch WHERE deleted_at IS NULL AND namespace = coalesce(:it, namespace)"
+    )
+    return {uid: unfinished for uid, unfinished in await db.rows(query, it=namespace)}  # noqa: C416
+
+
+async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
+    """The result of each host of that job which is not `ok`. None stands for one that a restore has lost."""
+    query = (
+        "SELECT host, CASE WHEN NOT lost THEN result END FROM host_result JOIN job ON id = job_id"
+        " WHERE uid = :uid AND result <> 'ok' ORDER BY host"
+    )
+    return {host: result for host, result in await db.rows(query, uid=job_uid)}  # noqa: C416
+
+
+async def recorded_inputs(db: Database, job_uid: str) -> str | None:
+    sealed: str | None = await db.value("SELECT recorded_inputs FROM job WHERE uid = :uid", uid=job_uid)
+    return sealed
+
+
+async def prune(db: Database, keep_seconds: float) -> None:
+    await db.call("prune_launches", keep=timedelta(seconds=keep_seconds))

@@ -1,0 +1,14 @@
+"""Record the inputs that an approval covers, the outputs of retried runs, drift by playbook, and recoveries."""
+
+from pathlib import Path
+
+from alembic import op
+
+from troupe_core.database.migrate import run_script
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    run_script(op.get_bind(), Path(__file__).with_suffix(".sql"))

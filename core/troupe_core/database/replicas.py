@@ -1,0 +1,171 @@
+"""The link between one RTE and the ledger. A database RTE holds it itself; for a socket RTE an operator does."""
+
+import json
+from dataclasses import dataclass
+from uuid import UUID
+
+from cryptography.exceptions import InvalidTag
+from pydantic import ValidationError
+
+from troupe_core.api.job_spec import JobSpec
+from troupe_core.api.states import Phase, Reason
+from troupe_core.database.connection import Database, NotMigratedError
+from troupe_core.database.facts import HOW_TO_CLEAR, FactCaches
+from troupe_core.database.fetch_requests import UNREADABLE, FetchRequests, open_inputs, without_git_login
+from troupe_core.protocol.link import (
+    EVENTS,
+    MAX_FACT_BYTES,
+    PROTOCOL,
+    Assignment,
+    Batch,
+    Claim,
+    FactChanges,
+    FactQuery,
+    Finish,
+    Heartbeat,
+    HeartbeatReply,
+    Outcome,
+    RunOutputs,
+)
+from troupe_core.protocol.relay import News, Step
+from troupe_core.security.encryption import Cipher
+from troupe_core.values.sizes import memory_text
+
+ASSIGNMENT = """
+SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
+    sources_from, created_by AS by, (SELECT name FROM launch WHERE launch.uid = job.launch) AS launch,
+    succeeded_before || ARRAY(
+        SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice AND result = 'ok'
+    ) AS succeeded,
+    (SELECT coalesce(json_agg(host_result), '[]') FROM host_result WHERE job_id = job.id AND host IN (
+        SELECT unnest(run.hosts)
+        UNION SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice
+    )) AS standing,
+    ARRAY(SELECT json_build_object('slice', slice, 'sealed', replace(encode(learned.sealed, 'base64'), chr(10), ''))
+          FROM learned WHERE job_id = job.id AND slice IN (-2, -1, 0, run.slice) ORDER BY number) AS learned,
+    CASE WHEN fact_cache IS NULL THEN '[]'
+        WHEN troupe_fact_bytes(troupe_archive_of(namespace, job.created_at), fact_cache) <= :most_facts THEN (
+            SELECT coalesce(json_agg(json_build_array(
+                replace(encode(fact.sealed, 'base64'), chr(10), ''), extract(epoch FROM fact.at))), '[]')
+            FROM fact WHERE archive = (SELECT troupe_archive_of(job.namespace, job.created_at)) AND cache = fact_cache)
+    END AS facts,
+    extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
+    locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
+FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
+"""
+OUTPUT_FIELDS = {*RunOutputs.model_fields, "outputs_if_retried"}
+HEARTBEAT = """
+SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
+    SELECT id FROM runner WHERE url = :url AND fingerprint = :fingerprint AND mode = 'Database' AND NOT gone
+)), :fingerprint, :beat, :key_id)
+"""
+
+
+def _text(run: RunOutputs, *, has_exact: bool = True) -> str | None:
+    """The outputs as the `run` table holds them. Without the key `exact`, a masked value counts as lost."""
+    stored = {"values": run.outputs, "not_aggregated": [name for name in run.outputs if name in run.not_aggregated]}
+    more = ({"exact": run.exact_outputs} if has_exact else {}) | ({"cut": run.cut_outputs} if run.cut_outputs else {})
+    return json.dumps(stored | more) if run.outputs or run.cut_outputs else None
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """On an RTE that is not trusted."""
+
+    runner: int
+    lease_seconds: float
+    output_bytes: int
+
+
+class DatabaseLink:
+    """Speaks for the runner with this URL and token, or, given `bounds`, is confined to them."""
+
+    def __init__(
+        self, db: Database, cipher: Cipher, fingerprint: str, *, url: str | None = None, bounds: Bounds | None = None
+    ) -> None:
+        self._db = db
+        self._cipher = cipher
+        self._fingerprint = fingerprint
+        self._url = url
+        self._bounds = bounds
+        self._runner = bounds.runner if bounds else None
+        self._errands = FetchRequests(db, cipher, self._runner)
+        self._caches = FactCaches(db, cipher, self._runner)
+
+    async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
+        if self._bounds:
+            beat = beat.model_copy(update={"lease_seconds": min(beat.lease_seconds, self._bounds.lease_seconds)})
+        orders = await self._db.value(
+            HEARTBEAT,
+            runner=self._runner,
+            url=self._url,
+            fingerprint=self._fingerprint,
+            beat=beat.model_dump_json(),
+            key_id=self._cipher.key_id,
+        )
+        if (answer := HeartbeatReply.model_validate(orders)).protocol < PROTOCOL:
+            raise NotMigratedError("the operator has not yet migrated the ledger")
+        return answer
+
+    async def claim(self, claim: Claim) -> Assignment | None:
+        run = await self._db.call("claim", **claim.model_dump(), key_id=self._cipher.key_id, runner=self._runner)
+        if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
+            return None
+        if (row := rows[0]).facts is None:  # Only the last release let a cache grow so large.
+            message = f"its factCache holds more than {memory_text(MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
+            await self.turn_down(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
+            return None
+        try:
+            inputs = open_inputs(self._cipher, row.sealed, row.job)
+            spec, key = JobSpec.model_validate_json(row.spec), self._cipher.key_for(row.namespace)
+            facts = {"facts": [sealed for sealed, _ in row.facts], "fact_times": [time for _, time in row.facts]}
+            assignment = Assignment.model_validate(row._asdict() | facts | {"spec": spec, "inputs": inputs, "key": key})
+        except (ValidationError, InvalidTag):
+            await self.turn_down(run, claim.incarnation, Reason.RTE_ERROR, UNREADABLE)
+            return None
+        is_relayed = row.sources_from and spec.may_download
+        return without_git_login(assignment, row.sources_from, self._cipher) if is_relayed else assignment
+
+    async def relay(self, step: Step) -> News:
+        return await self._errands.relay(step)
+
+    async def facts(self, query: FactQuery) -> FactChanges:
+        return await self._caches.changes(query)
+
+    async def turn_down(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
+        """Fails a run that was claimed and cannot be handed over. Its RTE would ask for it again and again."""
+        outcome = Outcome(ending=Phase.FAILED, reason=reason, message=message, hosts_known=True)
+        await self.finish(Finish(run=run, incarnation=incarnation, events=0, outcome=outcome))
+
+    async def append(self, batch: Batch) -> None:
+        if has_facts := any(event.progress and event.progress.facts for event in batch.events):
+            await self._caches.store(batch)
+        outputs = [event.progress.outputs for event in batch.events if event.progress and event.progress.outputs]
+        # Outputs are stored as text, because jsonb would reorder their keys and round their numbers.
+        stored_apart = {"__all__": {"progress": {"outputs", "facts"}}} if outputs or has_facts else None
+        await self._db.call(
+            "append",
+            run=batch.run,
+            incarnation=batch.incarnation,
+            first=batch.first,
+            events=EVENTS.dump_json(batch.events, exclude_none=True, exclude=stored_apart).decode(),
+            revision=batch.revision,
+            runner=self._runner,
+            bytes=len(EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._bounds and batch.events else 0,
+            most_bytes=self._bounds and self._bounds.output_bytes,
+            outputs=_text(outputs[-1]) if outputs else None,
+        )
+
+    async def finish(self, finish: Finish) -> None:
+        outcome = await self._caches.judged(finish.run, finish.outcome)
+        if_retried = RunOutputs(outputs=outcome.outputs_if_retried, not_aggregated=outcome.not_aggregated)
+        await self._db.call(
+            "finish",
+            run=finish.run,
+            incarnation=finish.incarnation,
+            events=finish.events,
+            outcome=outcome.model_dump_json(exclude=OUTPUT_FIELDS),
+            outputs=_text(outcome, has_exact=outcome.hosts_known or bool(outcome.exact_outputs)),
+            outputs_if_retried=_text(if_retried, has_exact=False),
+            runner=self._runner,
+        )

@@ -1,0 +1,38 @@
+"""What must hold before the operator starts work. Until then it says what it waits for, and is not ready."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from troupe_core import API_VERSION
+from troupe_core.api import crds
+from troupe_core.database.connection import Database
+from troupe_core.database.migrate import migrate
+from troupe_core.kube.client import Kube
+from troupe_core.runtime.errors import UnavailableError
+from troupe_core.runtime.tasks import log
+from troupe_operator.control.health import OperatorHealth, Scope
+
+
+async def _check_crds(kube: Kube) -> None:
+    """Through OpenAPI, which every account may read; the CRDs themselves need cluster-wide rights."""
+    if missing := crds.missing_from(await kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
+        raise UnavailableError(crds.outdated(missing))
+
+
+async def _until_done(health: OperatorHealth, step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await step()
+        except UnavailableError as error:
+            if str(error) != health.not_ready:
+                log.warning("waiting: %s", error)
+            health.not_ready = str(error)
+        await asyncio.sleep(1)
+
+
+async def prepare(db: Database, kube: Kube, scope: Scope, health: OperatorHealth) -> None:
+    # The CRDs come first: the old operators go on working, on the old schema, while this one waits.
+    await _until_done(health, lambda: _check_crds(kube))
+    await _until_done(health, lambda: migrate(db))
+    health.not_ready = None
+    log.info("serving %s", ", ".join(name or "all namespaces" for name in scope.namespaces))

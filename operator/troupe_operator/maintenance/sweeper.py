@@ -1,0 +1,125 @@
+"""Compares the ledger with a full list of the Jobs and Launches.
+
+That finds deletions which no watch reported, since Troupe sets no finalizers, and rows that a restore or a failover
+has set back. Claims pause from a change of the database server until this has run.
+"""
+
+import contextlib
+from dataclasses import dataclass
+
+from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
+from troupe_core.api.runner import Runner
+from troupe_core.api.template import Template
+from troupe_core.database import jobs, launches, maintenance, runners
+from troupe_core.database.connection import Database
+from troupe_core.database.migrate import migrate
+from troupe_core.kube.client import ApiError, Kube
+from troupe_core.runtime.errors import RefusedError
+from troupe_core.runtime.tasks import log
+from troupe_operator.control.health import OperatorHealth, Scope
+from troupe_operator.control.store import Stores
+from troupe_operator.jobs.admission import OfferWork
+from troupe_operator.jobs.controller import JobController
+from troupe_operator.jobs.recovery import reconcile_with_status
+from troupe_operator.launches.controller import LaunchController
+from troupe_operator.notifiers.controller import NotifierController
+from troupe_operator.runners.controller import RunnerController
+
+UNREADABLE = "the database has changed, and the operator may not read this Job to learn whether it has run"
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    db: Database
+    kube: Kube
+    stores: Stores
+    scope: Scope
+    health: OperatorHealth
+    job_controller: JobController
+    launch_controller: LaunchController
+    runner_controller: RunnerController
+    notifier_controller: NotifierController
+    offer_work: OfferWork
+
+    async def sweep(self) -> None:
+        if epoch := self.health.unverified_epoch:
+            await migrate(self.db)  # A restored dump may be from an earlier release.
+        for namespace in self.scope.namespaces:
+            try:
+                await self.notifier_controller.declare_all(namespace)
+                await self._compare_templates(namespace)
+                await self._compare_jobs(namespace, is_verifying=bool(epoch))
+                await self._compare_launches(namespace)
+            except ApiError as error:
+                if error.status != 403 or namespace is None or namespace == self.scope.home:
+                    raise
+                # The operator's Role goes when a namespace is deleted, and that must not stop all the others.
+                log.warning("cannot list the Jobs in %s: %s", namespace, error)
+                if epoch:
+                    await jobs.give_up_namespace(self.db, namespace, UNREADABLE)
+        self.stores[Job].is_listed = self.stores[Template].is_listed = True
+        self.job_controller.waiters.keep_only(self.stores[Job].held.keys())
+        await self._compare_runners()
+        if epoch:
+            await maintenance.hear_from_replicas(self.db)
+            await maintenance.verify(self.db, epoch)
+            log.info("the ledger agrees with the Jobs; runs may start")
+            for pool in await runners.present(self.db):
+                self.offer_work(pool.id)
+
+    async def _compare_templates(self, namespace: str | None) -> None:
+        """The webhooks go by those that are held."""
+        store = self.stores[Template]
+        held = {key for key, template in store.held.items() if namespace in (None, template.namespace)}
+        async for template in self.kube.find_all(Template, namespace):
+            held.discard(template.key)
+            store.see(template)
+        for key in held:
+            await store.read(key)
+
+    async def _compare_jobs(self, namespace: str | None, *, is_verifying: bool) -> None:
+        store = self.stores[Job]
+        # Read before the list starts, so that a Job which is created meanwhile is not taken for deleted.
+        unseen = await jobs.undeleted(self.db, namespace)
+        undescribed = await jobs.without_record(self.db, namespace)
+        held = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
+        async for job in self.kube.find_all(Job, namespace):
+            held.discard(job.key)
+            # A Job that the ledger has lost needs a row too, before the replicas say what they have run.
+            # So does any Job of a Launch, which must learn that its step has run.
+            if unseen.pop(job.uid, is_verifying and (not job.is_final or job.launch is not None)):
+                with contextlib.suppress(RefusedError):
+                    await reconcile_with_status(self.db, job)
+            elif job.uid in undescribed:
+                with contextlib.suppress(RefusedError):
+                    await jobs.record(self.db, job)
+            if not job.is_final:
+                store.see(job)
+                self.job_controller.to_admit.add(job.key)
+        for uid in unseen:
+            await jobs.retire(self.db, uid)
+        for key in held:
+            await store.read(key)
+
+    async def _compare_launches(self, namespace: str | None) -> None:
+        store, unseen = self.stores[Launch], await launches.undeleted(self.db, namespace)
+        held = {key for key, launch in store.held.items() if namespace in (None, launch.namespace)}
+        async for launch in self.kube.find_all(Launch, namespace):
+            held.discard(launch.key)
+            if unseen.pop(launch.uid, False) or not launch.is_final:
+                store.see(launch)
+                self.launch_controller.to_conduct.add(launch.key)
+        for uid in unseen:
+            await launches.retire(self.db, uid)
+        for key in held:
+            await store.read(key)
+
+    async def _compare_runners(self) -> None:
+        store, declared = self.stores[Runner], {pool.key: pool.generation for pool in await runners.present(self.db)}
+        for key in filter(self.scope.serves, declared.keys() | store.held.keys()):
+            with contextlib.suppress(ApiError):
+                runner = await store.read(key)  # Its deletion may have been missed.
+                if runner and runner.metadata.generation > declared.get(key, runner.metadata.generation):
+                    await self.runner_controller.declare(key)  # No claim may go by what a restore has set back.
+            self.runner_controller.to_declare.add(key)

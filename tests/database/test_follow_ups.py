@@ -1,0 +1,350 @@
+"""What follows from a change still follows when a later run finishes the host, as in one plain ansible-playbook."""
+
+import base64
+import json
+import sys
+
+import pytest
+
+from tests.support.marked import RETRY, change, mark, play
+from troupe_rte.engine.following import change_log
+from troupe_rte.engine.following.registered import Likeness, merged
+from troupe_rte.output.results import Results
+
+long = pytest.mark.long
+FLUSH = {"meta": "flush_handlers"}
+FAIL = mark("check", passing="a")
+NOT_DONE = "(marks ~ '/state/a-config') is not exists"
+CONFIG = change("config", notify="restart")
+RESTART = mark("restart")
+
+
+def follow(name="follow", when="r is changed", **task):
+    return mark(name, when=when, **task)
+
+
+def follow_items():
+    return mark("follow", "{{ item.item }}", loop="{{ r.results }}", when="item is changed")
+
+
+def tasks_file(*tasks):
+    return json.dumps(tasks)
+
+
+def follow_ups(marks):
+    return [one for one in marks if one.split()[1].startswith(("restart", "follow"))]
+
+
+def whole_rerun(bench, job, **more):
+    return bench.shop.run(job.spec | {"changesFrom": {"name": "job", "uid": job.uid}} | more)
+
+
+def finish(bench, how, *plays, **more):
+    if how == "retry":
+        return bench.run(*plays, **RETRY | more)
+    first = bench.run(*plays, **more)
+    assert first.phase != "Succeeded"
+    return bench.shop.rerun_failed(first) if how == "failed" else whole_rerun(bench, first)
+
+
+def check_beside_plain(bench, job, *, again=()):
+    """`again` are the follow-ups that failed or were cut off, and so run twice."""
+    assert job.phase == "Succeeded", f"{job.message}\n{job.log}"
+    marks = follow_ups(bench.marks())
+    code, expected = bench.plain()
+    assert code == 0 and follow_ups(expected)
+    assert sorted(marks) == sorted([*follow_ups(expected), *again]), job.log
+    return marks
+
+
+@pytest.mark.parametrize("how", ["retry", "failed", pytest.param("whole", marks=long)])
+def test_handlers_and_conditions_follow_on_hosts_that_the_play_was_ended_for(bench, how):
+    plays = play("web", CONFIG | {"register": "r"}, FAIL, follow(), handlers=[RESTART], max_fail_percentage=30)
+    job = finish(bench, how, plays)
+    check_beside_plain(bench, job)
+    assert "notified in an earlier run: [b] => restart" in job.log and "changed in an earlier run: [b] => r" in job.log
+
+
+def test_real_modules_that_are_skipped_in_the_retry_keep_their_handlers_and_results(bench):
+    make = {"shell": "echo key; touch {{ marks }}/made", "args": {"creates": "{{ marks }}/made"}}
+    copy = {"copy": {"content": "new", "dest": "{{ marks }}/conf"}, "notify": "restart 2"}
+    tasks = make | {"register": "r", "notify": "restart"}, copy, FAIL, follow(value="{{ r.stdout }}")
+    python = {"ansible_python_interpreter": sys.executable}
+    job = bench.run(play("a", *tasks, handlers=[RESTART, mark("restart 2")], vars=python), **RETRY)
+    assert job.phase == "Succeeded", job.log
+    assert follow_ups(bench.marks()) == ["a follow key", "a restart", "a restart 2"]
+
+
+def test_each_handler_runs_once_and_at_its_own_flush(bench):
+    handlers = [
+        mark("restart early", notify="restart chained"),
+        mark("restart chained"),
+        mark("restart one", listen="topic"),
+        mark("restart two", listen="topic", passing="a", notify="restart last"),
+        mark("restart three", listen="topic"),
+        mark("restart last"),
+    ]
+    tasks = mark("first"), FLUSH, change("config", notify="topic"), mark("before"), FLUSH, mark("after")
+    plays = play("a", *tasks, pre_tasks=[change("early", notify="restart early")], handlers=handlers)
+    assert bench.run(plays, **RETRY).phase == "Succeeded"
+    marks = [one.removeprefix("a ") for one in bench.marks()]
+    assert marks[:8] == ["early", "restart early", "restart chained", "first", "config", "before", "restart one", "restart two"]  # fmt: skip
+    assert marks[8:] == ["early", "first", "config", "before", "restart two", "restart three", "restart last", "after"]
+
+
+ROLE = {
+    "roles/app/tasks/main.yml": tasks_file(change("config", notify="app : restart", register="r")),
+    "roles/app/handlers/main.yml": tasks_file(RESTART),
+}
+INCLUDED = {"inner.yml": tasks_file(CONFIG | {"register": "r"})}
+ITEMS = {"loop": ["x", "y", "z"], "register": "r"}
+# By name: the plays, further files, and the follow-ups that run a second time.
+CASES = {
+    "skipped": ([play("a", CONFIG | {"when": NOT_DONE, "register": "r"}, FAIL, follow(), handlers=[RESTART])], {}, []),
+    "skipped-include": (
+        [play("a", {"include_tasks": "inner.yml", "when": NOT_DONE}, FAIL, follow(), handlers=[RESTART])],
+        INCLUDED,
+        [],
+    ),
+    "role": ([play("a", {"include_role": {"name": "app"}}, FAIL, follow())], ROLE, []),
+    "free": ([play("web", CONFIG, FAIL, handlers=[RESTART], strategy="free")], {}, []),
+    "fatal": ([play("web", CONFIG, FAIL, handlers=[RESTART], any_errors_fatal=True, serial=2)], {}, []),
+    "forced": ([play("web", CONFIG, FAIL, handlers=[RESTART], force_handlers=True)], {}, []),
+    "forced-and-ended": (
+        [play("web", CONFIG, FAIL, mark("follow"), handlers=[RESTART], force_handlers=True, max_fail_percentage=0)],
+        {},
+        [],
+    ),
+    "ended-in-a-block": (
+        [play("web", CONFIG, {"block": [FAIL], "always": [mark("tidy")]}, {"block": [mark("last")], "always": [mark("tidy")]}, handlers=[RESTART], max_fail_percentage=0)],
+        {},
+        [],
+    ),
+    "unreachable": (
+        [play("a", mark("hello"), CONFIG | {"mark": CONFIG["mark"] | {"passing": "a", "unreachable": True}}, handlers=[RESTART])],
+        {},
+        [],
+    ),
+    "later-play": ([play("a", change("config", register="r")), play("a", FAIL, follow())], {}, []),
+    "items": (
+        [play("a", change("had", "y"), change("config", "{{ item }}", **ITEMS), FAIL, follow_items())],
+        {},
+        [],
+    ),
+    "failed-item": (
+        [
+            play(
+                "a",
+                change("had", "y"),
+                change("config", "{{ item }}", passing="{{ 'a' * (item == 'y') }}", notify="restart", **ITEMS),
+                follow_items(),
+                handlers=[RESTART],
+            )
+        ],
+        {},
+        [],
+    ),
+    "include-loop": (
+        [play("a", change("had", "x"), {"include_tasks": "each.yml", "loop": ["x", "y", "z"]})],
+        {
+            "each.yml": tasks_file(
+                change("config", "{{ item }}", register="r"),
+                mark("check", when="item == 'y'", passing="a"),
+                follow(value="{{ item }}"),
+            )
+        },
+        [],
+    ),
+    "including-handler": (
+        [play("a", CONFIG, handlers=[{"name": "restart", "include_tasks": "steps.yml"}])],
+        {"steps.yml": tasks_file(mark("restart 1"), mark("restart 2", passing="a"))},
+        ["a restart 1", "a restart 2"],
+    ),
+    "handler-variables": (
+        [
+            play(
+                "a",
+                change("config", notify=["restart", "note"]),
+                handlers=[mark("restart", register="r"), {"name": "note", "set_fact": {"noted": True}}],
+                post_tasks=[FAIL, follow(when="r is changed and noted")],
+            )
+        ],
+        {},
+        [],
+    ),
+    "once": (
+        [play("web", CONFIG | {"run_once": True, "register": "r"}, FAIL, follow(), handlers=[RESTART])],
+        {},
+        [],
+    ),
+    "once-and-flushed": ([play("web", CONFIG | {"run_once": True}, FLUSH, FAIL, handlers=[RESTART])], {}, []),
+    "once-handler": (
+        [play("web", CONFIG, FLUSH, mark("check", passing="b"), handlers=[RESTART | {"run_once": True}])],
+        {},
+        [],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [name if "item" in name else pytest.param(name, marks=long) for name in CASES])
+def test_a_retry_has_the_follow_ups_of_one_plain_run(bench, name):
+    plays, files, again = CASES[name]
+    check_beside_plain(bench, bench.run(*plays, files=files, **RETRY), again=again)
+
+
+@long
+def test_a_whole_rerun_shows_a_finished_hosts_change_only_to_the_hosts_that_missed_it(bench):
+    build = play("localhost", change("build", register="r"), follow("follow build"))
+    tasks = change("config", run_once=True, register="r"), mark("check", passing="b"), follow()
+    deploy = play("web", *tasks, follow("follow deploy", "hostvars.localhost.r is changed"))
+    check_beside_plain(bench, finish(bench, "whole", build, deploy))
+
+
+@long
+def test_a_handler_from_a_rescue_runs_although_the_retry_needs_no_rescue(bench):
+    block = {"block": [FAIL], "rescue": [CONFIG, {"fail": {}}]}
+    assert bench.run(play("a", block, handlers=[RESTART], post_tasks=[mark("last")]), **RETRY).phase == "Succeeded"
+    assert bench.marks() == ["a check", "a config", "a check", "a restart", "a last"]
+
+
+@long
+def test_nothing_follows_from_what_was_no_change(bench):
+    unreachable = CONFIG | {"mark": CONFIG["mark"] | {"passing": "b", "unreachable": True}, "register": "r"}
+    rescued = {"block": [change("other", lasting="ab", notify="restart")], "rescue": [mark("mend")]}
+    bench.run(play("a,b", CONFIG, handlers=[RESTART]))
+    bench.marks()
+    job = bench.run(play("a,b", unreachable, rescued, FAIL, follow(), handlers=[RESTART]), **RETRY)
+    assert job.phase == "Succeeded" and not follow_ups(bench.marks()), job.log
+
+
+def test_a_task_that_an_abort_cuts_off_counts_as_a_change_as_far_as_its_loop_got(bench):
+    config = change("config", "{{ item }}", notify="restart {{ 'app' }}", loop=[*"wxyz"], register="r")
+    plays = play("a", change("had", "x"), change("had", "z"), config, follow_items(), handlers=[mark("restart app")])
+    check_beside_plain(bench, bench.shop.rerun_failed(bench.run(plays, abort_at="a-y")))
+
+
+@long
+@pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
+def test_changes_last_through_a_chain_of_jobs_that_fail_early(bench, more):
+    early = mark("early", lasting="a", when="fails_early is defined")
+    plays = play("a,b", early, CONFIG | {"register": "r"}, FAIL, follow(), handlers=[RESTART])
+    first = bench.run(plays, **more)
+    second = whole_rerun(bench, first, vars=first.spec["vars"] | {"fails_early": True})
+    assert second.phase == "Failed"
+    check_beside_plain(bench, whole_rerun(bench, second, vars=first.spec["vars"]))
+
+
+@long
+def test_a_whole_rerun_of_a_partial_rerun_repeats_no_handler(bench):
+    first = bench.run(play("a", CONFIG, FAIL, FLUSH, mark("last", lasting="a"), handlers=[RESTART]))
+    whole_rerun(bench, bench.shop.rerun_failed(first))
+    assert follow_ups(bench.marks()) == ["a restart"]
+
+
+@long
+def test_changes_past_the_budget_are_kept_for_the_hosts_that_need_them(bench):
+    size = change_log.MAX_STORED_BYTES
+    large = {"debug": {"msg": f"{{{{ 'x' * {size} }}}}"}, "changed_when": True, "register": "large", "no_log": True}
+    plays = play("a,b", large | {"run_once": True}, CONFIG | {"register": "r"}, FAIL, follow(), handlers=[RESTART])
+    check_beside_plain(bench, finish(bench, "whole", plays))
+
+
+def test_a_handler_that_is_gone_makes_one_whole_rerun_incomplete(bench):
+    first = bench.run(play("a", CONFIG, FAIL, handlers=[RESTART]))
+    bench.spec(play("a", change("config"), FAIL))
+    job = whole_rerun(bench, first)
+    assert (job.reason, job.results) == ("Incomplete", {"a": "incomplete"})
+    assert "an earlier run notified 'restart', and the play 'a' no longer has that handler" in job.message
+    assert whole_rerun(bench, job).phase == "Succeeded"
+
+
+@long
+@pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
+def test_a_host_that_no_play_matches_any_more_is_incomplete_unless_the_job_leaves_it_out(bench, more):
+    plays = play("web", CONFIG, FAIL, handlers=[RESTART])
+    first = bench.run(plays)
+    bench.spec(plays, files={"hosts": "a\n[web]\nb\n[all:vars]\nansible_connection=local"})
+    job = whole_rerun(bench, first, **more)
+    assert (job.reason, job.results["a"]) == ("Incomplete", "incomplete") and "notified 'restart'" in job.message
+    assert whole_rerun(bench, first, limit="b", **more).phase == "Succeeded"
+
+
+@long
+def test_a_host_that_leaves_the_play_before_the_task_that_changed_it_is_incomplete(bench):
+    leave = {"meta": "end_host", "when": f"not ({NOT_DONE})"}
+    job = bench.run(play("a", leave, CONFIG, FAIL, handlers=[RESTART]), **RETRY)
+    assert job.reason == "Incomplete" and "notified 'restart', and the play 'a' did not get as far" in job.message
+
+
+@long
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        (CONFIG, "the handler 'restart' may still have to run"),
+        (change("config", register="r"), "the task 'follow' asks whether 'r' is changed"),
+        (change("config", register="other"), None),
+        (mark("config", notify="restart"), None),
+    ],
+    ids=["handler", "condition", "unread", "notified anyway"],
+)
+def test_a_rerun_without_the_record_is_incomplete_if_that_may_matter(bench, task, cause):
+    plays = play("a", task, FAIL, follow(when="is_new"), handlers=[RESTART], vars={"is_new": "{{ r | default({}) is changed }}"})  # fmt: skip
+    first = bench.run(plays)
+    bench.shop.sql("SELECT troupe_expire_learned('0')")
+    job = bench.shop.rerun_failed(first)
+    assert job.reason == (cause and "Incomplete") and (cause or "") in (job.message or "")
+    assert whole_rerun(bench, first).phase == "Succeeded"
+
+
+@long
+@pytest.mark.parametrize("is_after", [False, True], ids=["before the last known task", "after it"])
+def test_a_run_whose_last_records_are_lost_leaves_doubt_only_about_later_tasks(bench, monkeypatch, is_after):
+    unchanged = change("same", "config", notify="restart 2")
+    tasks = [CONFIG, mark("wait"), unchanged] if is_after else [CONFIG, unchanged, mark("wait")]
+    with monkeypatch.context() as patch:
+        patch.setattr("troupe_rte.engine.client.Process._hold", lambda *_: None)  # As when the RTE itself dies.
+        first = bench.run(play("a", *tasks, handlers=[RESTART, mark("restart 2")]), abort_at="a-wait")
+    job = bench.shop.rerun_failed(first)
+    assert job.reason == ("Incomplete" if is_after else None), job.message
+    assert follow_ups(bench.marks()) == ["a restart"]
+
+
+@long
+def test_a_rerun_of_a_job_from_before_changes_were_recorded_keeps_its_doubt_through_a_chain(bench, monkeypatch):
+    take_in = Results._take_in
+
+    def without_changes(results, note):
+        if b"entry" not in base64.b64decode(note.get("learned", "")):
+            take_in(results, note)
+
+    early = mark("early", lasting="a", when="fails_early is defined")
+    with monkeypatch.context() as patch:
+        patch.setattr(Results, "_take_in", without_changes)
+        first = bench.run(play("a", early, CONFIG, FAIL, handlers=[RESTART]))
+    second = bench.shop.rerun_failed(first, vars=first.spec["vars"] | {"fails_early": True})
+    job = bench.shop.rerun_failed(second, vars=first.spec["vars"])
+    assert job.reason == "Incomplete" and "the handler 'restart' may still have to run" in job.message
+
+
+def test_check_mode_shows_pending_handlers_and_records_nothing(bench, monkeypatch):
+    first = bench.run(play("a", CONFIG, FAIL, handlers=[RESTART]))
+    (bench.folder / "trouble").touch()
+    stored, cipher = [], Results._sealed
+    monkeypatch.setattr(Results, "_sealed", lambda self, records: stored.extend(records) or cipher(self, records))
+    bench.spec(play("a", CONFIG, change("more", notify="restart"), FLUSH, FAIL, handlers=[RESTART]))
+    checked = whole_rerun(bench, first, check=True)
+    assert checked.phase == "Failed" and "notified in an earlier run: [a] => restart" in checked.log and not stored
+
+
+def test_a_whole_rerun_does_not_repeat_the_follow_ups_of_a_play_that_the_host_had_finished(bench):
+    first = play("a", change("config", register="r"), follow("follow in the first"), name="first")
+    second = play("a", follow("follow in the second"), name="second")
+    third = play("a", FAIL, follow("follow in the third"), name="third")
+    check_beside_plain(bench, finish(bench, "whole", first, second, third))
+
+
+def test_another_jobs_result_does_not_replace_what_the_task_returns_now():
+    old, new = {"changed": True, "path": "/rel/2", "backup_file": "b"}, {"changed": False, "path": "/rel/1"}
+    assert merged(old, new, None, Likeness(True, is_same_job=True)) == old
+    assert merged(old, new, None, Likeness(True, is_same_job=False)) == old | {"path": "/rel/1"}
+    assert merged(old, {"changed": False, "skipped": True}, None, Likeness(True, is_same_job=False)) == old

@@ -1,0 +1,59 @@
+"""What the ledger can never take gives way to what it can, so that the run ends and its slot is freed."""
+
+import tempfile
+from pathlib import Path
+
+from tests.support.books import lines, output, phase, with_books
+from troupe_core.database import jobs
+from troupe_core.protocol.link import HostResult
+from troupe_rte.output.outcome import ended
+from troupe_rte.output.spool import RunSpool, Spool
+
+
+async def shipped(books, events, outcome, meanwhile=None):
+    (_, uid), replica = await books.submit(), await books.replica()
+    run = await replica.claim()
+    with tempfile.TemporaryDirectory() as folder:
+        spool = RunSpool(room := Spool(Path(folder), 2**20), run.run, replica.incarnation)
+        await spool.write(events, books.link)
+        spool.close(outcome)
+        if meanwhile:
+            meanwhile(Path(folder))
+        await spool.ship(books.link)
+        assert room.used == 0 and not [*Path(folder).iterdir()]
+    return uid
+
+
+@with_books
+async def test_a_refused_event_is_marked_and_the_others_are_kept(books):
+    events = lines(*"abcde")
+    events[3].seconds = 1e-300
+    uid = await shipped(books, events, ended("Succeeded", "Succeeded", ""))
+    assert await output(books, uid) == "abc[an event is missing: the ledger refused it: numeric value out of range]\ne"
+    assert await phase(books, uid) == ("Succeeded", None)
+
+
+@with_books
+async def test_a_refused_result_fails_the_job_and_says_how_it_had_ended(books):
+    twice = ended("Succeeded", "Succeeded", "").model_copy(update={"results": [HostResult(host="a", result="ok")] * 2})
+    row = await jobs.view(books.db, await shipped(books, [], twice))
+    assert (row.phase, row.reason) == ("Failed", "RteError")
+    assert row.message == "the run ended Succeeded, and the ledger refused its result: cardinality violation"
+
+
+@with_books
+async def test_a_spool_file_that_has_gone_is_a_marked_gap(books):
+    def remove(folder):
+        next(folder.glob("*/*.events")).unlink()
+
+    uid = await shipped(books, lines("a", "b"), ended("Failed", "TaskFailed", ""), remove)
+    assert "[2 events are missing here" in await output(books, uid) and (await phase(books, uid))[0] == "Failed"
+
+
+@with_books
+async def test_a_run_that_cannot_be_read_fails_and_is_not_offered_again(books):
+    (_, broken), (_, sound) = await books.submit(), await books.submit()
+    await books.db.rows("UPDATE job SET spec = '{}' WHERE uid = :uid", uid=broken)
+    replica = await books.replica()
+    assert await replica.claim() is None and await phase(books, broken) == ("Failed", "RteError")
+    assert str((await replica.claim()).job) == sound

@@ -1,0 +1,198 @@
+"""What an RTE that is not trusted can make the ledger hold, or wait for."""
+
+import asyncio
+import contextlib
+import json
+from datetime import timedelta
+
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from tests.support.books import CIPHER, LOG, MEBI, Books, lines, new_job, output, phase, resource, with_books
+from troupe_core.api.runner import FINGERPRINT_ANNOTATION, Runner
+from troupe_core.database import jobs, maintenance, runners
+from troupe_core.protocol import wire
+from troupe_core.protocol.link import Batch, Event, Finish, HostResult, Progress, StartedRun
+from troupe_core.runtime.errors import RefusedError
+from troupe_operator.jobs import status
+
+
+@with_books
+async def test_its_lease_is_cut_to_the_operators_and_it_is_told_so(books):
+    replica = await books.replica(link=await books.socket(lease_seconds=300), lease_seconds=86400)
+    assert (await replica.beat()).lease_seconds == 300
+    assert await books.db.value("SELECT lease FROM replica") == timedelta(seconds=300)
+
+
+@with_books
+async def test_its_lease_does_not_fence_another_namespaces_locks(books):
+    await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
+    await jobs.record(books.db, job := new_job("elsewhere", locks=["db"]))
+    await jobs.force_ending(books.db, job.uid, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
+    assert await books.db.value("SELECT fenced_until - finished_at FROM job") == timedelta(minutes=2)
+
+
+@with_books
+async def test_its_silence_after_a_restart_is_waited_for_as_under_the_default_lease(books):
+    await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
+    assert await maintenance.ask_silent_replicas(books.db, await books.db.value("SELECT now() + '1 second'"))
+    await books.db.rows("UPDATE replica SET heartbeat_at = now() - interval '1 minute'")
+    assert not await maintenance.ask_silent_replicas(
+        books.db, await books.db.value("SELECT now() - interval '20 seconds'")
+    )
+
+
+@with_books
+async def test_output_past_the_limit_is_cut_with_one_marker_and_the_result_is_kept(books):
+    replica = await books.replica(link=await books.socket(output_bytes=MEBI))
+    _, uid = await books.submit()
+    run = await replica.claim()
+    for first in range(1, 6):
+        await replica.append(run, first, lines("x" * 400_000))
+    await replica.append(
+        run, 1000, [Event(kind="p", at=0, progress=Progress(hosts=[HostResult(host="a", result="ok")]))]
+    )
+    await replica.finish(run, events=1000)
+    page = await books.db.rows("SELECT length(stdout), stdout FROM event ORDER BY number")
+    assert [row.length for row in page[:-1]] == [400_000] * 3
+    assert page[-1].stdout == "\n[output cut: it passed 1Mi (SOCKET_OUTPUT_SIZE)]\n"
+    assert await phase(books, uid) == ("Succeeded", None) and (await jobs.view(books.db, uid)).hosts_ok == 1
+
+
+@with_books
+async def test_progress_counts_as_output(books):
+    replica = await books.replica(link=await books.socket(output_bytes=MEBI))
+    _, uid = await books.submit()
+    run = await replica.claim()
+    rows = [HostResult(host=f"h{number}", result="ok", message="x" * 2000) for number in range(600)]
+    await replica.append(run, 1, [Event(kind="progress", at=0, progress=Progress(hosts=rows))])
+    await replica.append(run, 2, lines("too late"))
+    assert await output(books, uid) == "\n[output cut: it passed 1Mi (SOCKET_OUTPUT_SIZE)]\n"
+
+
+@with_books
+async def test_gaps_count_as_output(books):
+    replica = await books.replica(link=await books.socket(output_bytes=1000))
+    await books.submit()
+    run = await replica.claim()
+    for first in range(10, 500, 10):
+        await replica.append(run, first, [])
+    assert await books.db.value("SELECT count(*) FROM event") == 7
+
+
+@with_books
+async def test_a_run_takes_output_until_its_rte_has_reported_it(books):
+    replica = await books.replica(link=await books.socket())
+    (_, finished), (_, lost) = await books.submit(), await books.submit()
+    first, second = await replica.claim(), await replica.claim()
+    await replica.finish(first)
+    await books.expire(replica)
+    for run in (first, second):
+        await replica.append(run, 1, lines("late"))
+    await replica.finish(second, events=1)
+    await replica.append(second, 2, lines(" and later"))
+    assert (await output(books, finished), await output(books, lost)) == ("", "late")
+
+
+@with_books
+async def test_a_job_takes_no_more_hosts_than_it_may_have(books):
+    replica = await books.replica(link=await books.socket())
+    job, _ = await books.submit()
+    run = await replica.claim()
+    await books.db.rows(f"INSERT INTO host_result (job_id, host, slice) SELECT {job}, generate_series(0, 100000), 0")
+    with contextlib.suppress(RefusedError):
+        await replica.append(
+            run, 1, [Event(kind="p", at=0, progress=Progress(hosts=[HostResult(host="a", result="ok")]))]
+        )
+    assert await books.db.value("SELECT count(*) FROM host_result") == 100_001
+
+
+@with_books
+async def test_replicas_and_requests_to_join_leave_few_rows(books):
+    link = await books.socket()
+    for _ in range(120):
+        await (await books.replica(link=link)).beat(leaving=True)
+    await maintenance.prune(books.db, 86400)
+    assert await books.db.value("SELECT count(*) FROM replica") == 100
+    crowd = [await books.replica(f"rte{number}", link=link) for number in range(52)]
+    assert [(await replica.beat()).accepted for replica in crowd] == [True] * 50 + [False] * 2
+
+    stranger = resource(
+        Runner, "stranger", annotations={FINGERPRINT_ANNOTATION: "0" * 32}, mode="Outbound", approved=False
+    )
+    await runners.declare(books.db, CIPHER, stranger)
+    await runners.remove(books.db, (await runners.by_name(books.db, "a", "stranger")).id)
+    assert await books.db.rows("SELECT name FROM runner") == [("pool",)]
+
+
+ODD = st.sampled_from(
+    ["", "\0", "\ud800", "é" * 512, "=", "0001-01-01T00:00+23:59", -1, 0, 2**31 - 1, 2**62 - 1, 1e-300, 1e308, 10**400]
+)
+VALUES = st.recursive(
+    ODD | st.none() | st.booleans() | st.integers() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    max_leaves=3,
+)
+
+
+def places(node, way=()):
+    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key, (*way, key)
+        yield from places(node[key], (*way, key))
+
+
+def calls_of(replica, run):
+    host, ids = {"host": "a", "result": "ok", "task": "t"}, {"run": run.run, "incarnation": replica.incarnation}
+    progress = Progress(hosts=[host], unmatched=["b"], listed=True, learned="AAAA")
+    events = [Event(kind="k", at=0, stdout="é", seconds=1), Event(kind="p", at=0, progress=progress)]
+    outcome = {"ending": "Succeeded", "reason": "", "message": "", "outputs": {"n": 1}, "results": [host]}
+    outcome |= {"slices": [{"hosts": ["a"], "scope": {}}], "remaining": ["a"], "exact_outputs": "AAAA"}
+    return [
+        wire.HeartbeatCall(id=1, body=replica.identity.model_copy(update={"held": [run.run], "ran": replica.ran})),
+        wire.AppendCall(id=2, body=Batch(**ids, first=1, events=events, revision="r")),
+        wire.FinishCall(id=3, body=Finish(**ids, events=2, outcome=outcome)),
+    ]
+
+
+def test_whatever_decodes_is_stored_or_refused_and_leaves_a_job_whose_status_can_be_written(postgres_url):
+    async def converse(books, link, changes):
+        await books.db.rows("TRUNCATE replica")
+        await books.db.rows("DELETE FROM job")
+        replica = await books.replica(link=link)
+        _, uid = await books.submit(slices={"size": 1} if len(changes) % 2 else None)
+        calls = [call.model_dump(mode="json") for call in calls_of(replica, await replica.claim())]
+        for pick, value in changes:
+            node, key, _ = (found := [place for place in places(calls) if len(place[2]) > 2])[pick % len(found)]
+            node[key] = value
+        for call in calls:
+            with contextlib.suppress(wire.ProtocolError, RefusedError):
+                message = wire.decode(wire.FROM_RTE, json.dumps(call))
+                await getattr(link, message.type)(message.body)
+        shown = status.derive(new_job(), await jobs.view(books.db, uid), LOG).wire()
+        assert json.dumps(shown, allow_nan=False) and shown["phase"] != "Pending"
+
+    with asyncio.Runner() as loop:
+        books = loop.run(Books(postgres_url).open())
+        link = loop.run(books.socket())
+
+        @settings(max_examples=150)
+        @example([])
+        @given(st.lists(st.tuples(st.integers(0, 999), ODD | VALUES), min_size=1, max_size=2))
+        def check(changes):
+            loop.run(converse(books, link, changes))
+
+        check()
+        loop.run(books.db.close())
+
+
+@with_books
+async def test_its_word_that_it_has_run_a_job_ends_none_that_was_never_its_own(books):
+    replica = await books.replica(link=await books.socket())
+    waiting = [new_job(namespace) for namespace in ("a", "elsewhere")]
+    for job in waiting:
+        await jobs.record(books.db, job)
+    ran = [StartedRun(job=job.uid, slice=0, attempt=1) for job in waiting]
+    for restored, expected in ((False, "Pending"), (True, "Abandoned")):
+        await books.db.rows("UPDATE ledger SET verified_epoch = NULL WHERE :restored", restored=restored)
+        await replica.beat(ran=ran)
+        assert [(await phase(books, job.uid))[0] for job in waiting] == [expected, "Pending"]

@@ -1,0 +1,296 @@
+"""The ledger's invariants under random histories, and under clients that race."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.support.books import CIPHER, LOG, MEBI, Books, new_job
+from troupe_core.api.job import Job
+from troupe_core.database import jobs, maintenance
+from troupe_core.protocol.inputs import Inputs
+from troupe_core.values.sizes import memory_bytes
+from troupe_operator.jobs import status
+from troupe_operator.jobs.recovery import reconcile_with_status
+
+SPECS = st.fixed_dictionaries(
+    {},
+    optional={
+        "priority": st.integers(-1, 1),
+        "memory": st.sampled_from(["300Mi", "600Mi", "1000Mi"]),
+        "locks": st.lists(st.sampled_from("xyz"), max_size=2),
+        "slices": st.just({"size": 2, "parallel": 2}),
+        "retry": st.sampled_from([{"maxRetries": 1}, {"maxRetries": 2, "backoffSeconds": 0}]),
+    },
+)
+PICK = st.integers(0, 99)
+TABLES = ("job", "feed", "run", "lock_request", "host_result", "learned", "replica", "event")
+
+
+def check_holdings(replicas):
+    """Of what the replicas believe that they run, whatever the ledger says."""
+    holders, slices = {}, Counter()
+    for replica in replicas:
+        runs = list(replica.held.values())
+        assert len(runs) <= replica.identity.max_jobs
+        assert sum(memory_bytes(run.spec.memory) for run in runs if run.spec.memory) <= replica.identity.memory
+        for run in runs:
+            slices[run.job, run.slice] += 1
+            for lock in run.spec.locks or []:
+                assert holders.setdefault(lock, run.job) == run.job
+    assert set(slices.values()) <= {1}
+    assert max(Counter(job for job, _ in slices).values(), default=0) <= 2
+
+
+async def check_all_done(books):
+    assert await books.db.rows("SELECT id, blocker FROM job WHERE finished_at IS NULL") == []
+    assert await books.db.rows("SELECT * FROM lock_request") == []
+    incomplete = "SELECT id FROM job WHERE phase = 'Succeeded' AND hosts_total <> (SELECT count(*) FROM host_result WHERE job_id = id AND result = 'ok')"
+    assert await books.db.rows(incomplete) == []
+
+
+class Ledger(RuleBasedStateMachine):
+    def __init__(self, run, books):
+        super().__init__()
+        self.run, self.books = run, books
+        self.resources, self.claimed, self.finals, self.has_dump = [], set(), {}, False
+        self.fenced = []  # Replaced under their id, but perhaps alive until their lease ends.
+        self.dead = []
+        self.lost = []  # Runs that the ledger has given up, whose results may still arrive.
+        for table in ("job", "replica", "event"):
+            run(books.db.rows(f"DELETE FROM {table}"))
+        self.verify()  # Or a history that failed within a restore would spoil its own replay.
+        self.suspend_runner(False)
+        self.replicas = [run(books.replica(f"rte{number}", memory=memory)) for number, memory in enumerate((1000, 700))]
+
+    @initialize(specs=st.lists(SPECS, min_size=2, max_size=5))
+    def begin(self, specs):
+        for spec in specs:
+            self.submit(spec)
+
+    @rule(spec=SPECS)
+    def submit(self, spec):
+        self.resources.append(new_job(**spec))
+        self.admit(self.resources[-1])
+
+    def admit(self, job):
+        if row := self.run(reconcile_with_status(self.books.db, job)):
+            self.run(jobs.submit(self.books.db, CIPHER, row, job, self.books.runner, Inputs()))
+
+    @property
+    def jobs(self):
+        return [row.id for row in self.run(self.books.db.rows("SELECT id FROM job ORDER BY id"))]
+
+    @rule(pick=PICK)
+    def report(self, pick):
+        """Status lags: it knows only what the ledger held at these moments."""
+        job = self.resources[place := pick % len(self.resources)]
+        if not job.is_final:
+            shown = status.derive(job, self.run(jobs.view(self.books.db, job.uid)), LOG)
+            self.resources[place] = Job(job.body | {"status": shown.wire()})
+
+    @precondition(lambda self: not self.has_dump)
+    @rule()
+    def dump(self):
+        self.has_dump = True
+        for table in TABLES:
+            self.run(self.books.db.rows(f"DROP TABLE IF EXISTS dumped_{table}"))
+            self.run(self.books.db.rows(f"CREATE UNLOGGED TABLE dumped_{table} AS TABLE {table}"))
+        self.run(self.books.db.rows("ALTER TABLE dumped_job DROP phase"))
+
+    @precondition(lambda self: self.has_dump)
+    @rule(replicas_first=st.booleans())
+    def restore(self, replicas_first):
+        """Then what the operator's sweep does. A replica may be heard from before it, and always is after."""
+        db, self.has_dump, self.finals = self.books.db, False, {}
+        self.run(db.rows(f"TRUNCATE {', '.join(TABLES)}"))
+        for table in TABLES:
+            names = f"SELECT string_agg(attname, ',') FROM pg_attribute WHERE attrelid = 'dumped_{table}'::regclass"
+            columns = self.run(db.value(f"{names} AND attnum > 0 AND NOT attisdropped"))
+            self.run(
+                db.rows(f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM dumped_{table}")
+            )
+        for replica in self.replicas:
+            assert self.run(replica.claim()) is None
+        if replicas_first:
+            self.beat()
+        for job in self.resources:
+            self.admit(job)
+        self.beat()
+        self.verify()
+        self.fenced.clear()
+        self.run(self.books.declare(suspend=self.is_suspended))
+        for old in self.dead:
+            self.run(self.books.expire(old))
+        self.lost.clear()
+
+    def verify(self):
+        if epoch := self.run(self.books.tick()).unverified_epoch:
+            self.run(maintenance.verify(self.books.db, epoch))
+
+    @rule()
+    def beat(self):
+        for replica in self.replicas:
+            for run in self.run(replica.beat()).stop:
+                self.run(replica.finish(replica.held[run], "Aborted"))
+
+    @rule(pick=PICK)
+    def claim(self, pick):
+        while run := self.run(self.replicas[pick % 2].claim()):
+            assert (run.job, run.slice, run.attempt) not in self.claimed
+            self.claimed.add((run.job, run.slice, run.attempt))
+
+    def holdings(self):
+        return [(replica, run) for replica in self.replicas for run in replica.held.values()]
+
+    @precondition(holdings)
+    @rule(pick=PICK, ending=st.sampled_from(["Succeeded", "Succeeded", "Failed", "Abandoned"]))
+    def finish(self, pick, ending):
+        replica, run = self.holdings()[pick % len(self.holdings())]
+        self.run(replica.finish(run, ending))
+
+    @rule(pick=PICK)
+    def abort(self, pick):
+        self.run(self.books.abort(self.jobs[pick % len(self.jobs)]))
+
+    @rule(pick=PICK, priority=st.integers(-2, 2), suspended=st.booleans())
+    def change(self, pick, priority, suspended):
+        self.run(self.books.change(self.jobs[pick % len(self.jobs)], priority, suspended))
+
+    @rule(suspend=st.booleans())
+    def suspend_runner(self, suspend):
+        self.is_suspended = suspend
+        self.run(self.books.declare(suspend=suspend))
+
+    @precondition(holdings)
+    @rule(pick=PICK, expired=st.booleans())
+    def lose_replica(self, pick, expired):
+        old = self.replicas[pick % 2]
+        for place in range(len(self.resources)):  # What only a replica knows of a start goes with that replica.
+            self.report(place)
+        self.lost += [(old, run) for run in old.held.values()]
+        self.dead.append(old)
+        if expired:
+            self.run(self.books.expire(old))
+        else:
+            self.fenced.append(old)
+        self.replicas[pick % 2] = self.run(self.books.replica(old.identity.id, memory=old.identity.memory // MEBI))
+
+    @precondition(lambda self: self.lost)
+    @rule()
+    def deliver_a_late_result(self):
+        replica, run = self.lost.pop()
+        before = self.everything()
+        self.run(replica.finish(run))
+        assert self.everything() == before
+
+    @rule()
+    def pass_time(self):
+        self.fenced.clear()
+        self.run(self.books.pass_time())
+
+    def everything(self):
+        return [
+            self.run(self.books.db.rows(f"SELECT t::text FROM {table} t ORDER BY 1"))
+            for table in ("job", "run", "host_result")
+        ]
+
+    @invariant()
+    def one_holder_and_no_overcommitment(self):
+        check_holdings(self.replicas + self.fenced)
+
+    @invariant()
+    def final_states_stay(self):
+        finals = "SELECT id::text, concat(phase, reason, finished_at) FROM job WHERE finished_at IS NOT NULL"
+        finals += " UNION ALL SELECT id::text, concat(state, finished_at) FROM run WHERE finished_at IS NOT NULL"
+        now = dict(map(tuple, self.run(self.books.db.rows(finals))))
+        assert self.finals.items() <= now.items()
+        self.finals = now
+
+    @invariant()
+    def nothing_is_blocked_without_cause(self):
+        stuck = """
+            SELECT id FROM job WHERE finished_at IS NULL AND CASE
+                WHEN blocker = 'WaitingForLock' THEN (troupe_lock_obstacle(id)).job_id IS NULL
+                WHEN blocker IS NULL THEN NOT EXISTS (SELECT FROM run WHERE job_id = job.id AND state IN ('ready', 'running'))
+                ELSE blocker = 'RetryBackoff' AND wake_at IS NULL END
+        """
+        assert self.run(self.books.db.rows(stuck)) == []
+
+    def teardown(self):
+        """Left alone, everything runs to its end."""
+        self.suspend_runner(False)
+        for job in self.jobs:
+            self.run(self.books.change(job))
+        while True:
+            self.pass_time()
+            self.claim(0)
+            self.claim(1)
+            self.one_holder_and_no_overcommitment()
+            if not self.holdings():
+                break
+            self.finish(0, "Succeeded")
+        self.run(check_all_done(self.books))
+
+
+def test_random_histories(postgres_url):
+    with asyncio.Runner() as runner:
+        books = runner.run(Books(postgres_url).open())
+        run_state_machine_as_test(
+            lambda: Ledger(runner.run, books), settings=settings(max_examples=40, stateful_step_count=40)
+        )
+        runner.run(books.db.close())
+
+
+@pytest.mark.long
+def test_clients_that_race(postgres_url):
+    chance, claimed = random.Random(5), []
+
+    async def submit(books):
+        for _ in range(100):
+            spec = {
+                "locks": chance.sample("wxyz", chance.choice([0, 0, 1, 2])),
+                "memory": chance.choice(["1Mi", "400Mi", "900Mi"]),
+            }
+            spec |= {
+                "retry": {"maxRetries": 1, "backoffSeconds": 0},
+                "slices": chance.choice([None, {"size": 2, "parallel": 2}]),
+            }
+            job, _ = await books.submit(**spec)
+            if chance.random() < 0.15:
+                await books.abort(max(job - chance.randrange(9), 1))
+            await books.change(max(job - chance.randrange(9), 1), chance.randrange(3))
+            if chance.random() < 0.03:
+                await books.declare()
+
+    async def work(books, replica, replicas, submitting):
+        while not submitting.done() or await books.db.value("SELECT count(*) FROM job WHERE finished_at IS NULL"):
+            while run := await replica.claim():
+                claimed.append(run.run)
+                check_holdings(replicas)
+            await replica.beat()
+            for run in list(replica.held.values()):
+                del replica.held[run.run]  # Its processes are dead before the ledger hears of it.
+                await replica.finish(run, chance.choice(["Succeeded"] * 4 + ["Failed"]))
+
+    async def race():
+        books = await Books(postgres_url, connections=12).open()
+        replicas = [await books.replica(f"rte{number}", slots=3) for number in range(8)]
+        submitting = asyncio.gather(*(submit(books) for _ in range(3)))
+        await asyncio.gather(submitting, *(work(books, replica, replicas, submitting) for replica in replicas))
+        await check_all_done(books)
+        await books.db.close()
+
+    asyncio.run(race())
+    assert len(claimed) == len(set(claimed)) > 300

@@ -1,10 +1,12 @@
 """Bounds on nesting, outputs over slices, and what gives way in a status that is refused."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from troupe_core.api.job import JobStatus
+from troupe_core.values.durations import format_duration
 from troupe_core.values.nesting import TooComplexError, check_yaml, is_too_deep, load_yaml
 from troupe_operator.jobs import outputs, status
 
@@ -65,3 +67,8 @@ def test_a_retried_attempts_outputs_stand_in_within_their_own_slice():
         json.dumps([number, is_retried, {"values": one, "not_aggregated": []}]) for number, is_retried, one in runs
     ]
     assert outputs.merged(texts) == {"n": 1101, "backup": 41}
+
+
+def test_durations_match_the_cases_that_also_test_the_page():
+    cases = json.loads((Path(__file__).parent / "page/durations.json").read_text())
+    assert [[seconds, format_duration(seconds)] for seconds, _ in cases] == cases

@@ -92,15 +92,11 @@ async def test_output_reads_the_same_before_while_and_after_it_is_packed(books):
 
 
 @with_books
-async def test_output_that_comes_after_filing_is_kept_and_nothing_is_packed_beside_an_older_operator(books):
+async def test_output_that_comes_after_filing_is_kept(books):
     _, uid = await books.submit()
     run = await (replica := await books.replica()).claim()
     await replica.append(run, 1, lines("early\n"))
     await books.expire(replica)
-    await books.db.rows("SELECT troupe_tick(gen_random_uuid(), 'a', '1 second')")
-    await archives.file_ended(books.db)
-    assert not await books.db.rows("SELECT 1 FROM packed_output")
-    await books.db.rows("UPDATE ledger SET older_until = now()")
     await archives.file_ended(books.db)
     await replica.append(run, 2, lines("late\n"))
     assert await output(books, uid) == "early\nlate\n"

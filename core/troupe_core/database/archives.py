@@ -29,7 +29,6 @@ REWRITTEN_BYTES = 128 * 2**20
 UNFILED = f"""
 SELECT id, namespace || '/' || name AS key, log_key, finished_at, last_event FROM feed JOIN job ON id = job_id
 WHERE NOT filed AND finished_at IS NOT NULL AND namespace = coalesce(:namespace, namespace)
-    AND (SELECT older_until <= now() FROM ledger)
 ORDER BY job_id DESC LIMIT {JOBS_IN_A_TURN}
 """
 DROPPABLE = "deleted_at IS NOT NULL AND NOT output_dropped AND (SELECT filed FROM feed WHERE job_id = job.id)"

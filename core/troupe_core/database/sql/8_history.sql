@@ -85,15 +85,14 @@ BEGIN
 END $$;
 
 -- Takes one job's results into `host`, or with p_hosts all of theirs. Order and repetition do not matter.
--- Only an operator of the last release reads `drifted_at` and `conformed_at`.
 CREATE OR REPLACE FUNCTION troupe_sum_up_hosts(p_archive uuid, p_job bigint, p_hosts text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO host AS old
+    INSERT INTO host AS old (
+        archive, name, last_job, last_result, last_at, reached_at, passed_at, succeeded_at, failed_at, changed_at, system, system_at)
     SELECT p_archive, host, (array_agg(job_id ORDER BY at DESC))[1], (array_agg(result ORDER BY at DESC))[1], max(at),
         max(at) FILTER (WHERE result <> 'unreachable' AND (result <> 'interrupted' OR ok > 0)),
         max(at) FILTER (WHERE result = 'ok'), max(at) FILTER (WHERE result = 'ok' AND NOT is_check),
         max(at) FILTER (WHERE result IN ('failed', 'unreachable') AND NOT is_check), max(at) FILTER (WHERE effect = 'changed'),
-        max(at) FILTER (WHERE effect = 'drifted'), max(at) FILTER (WHERE effect = 'conforms'),
         (array_agg(system ORDER BY at DESC) FILTER (WHERE system IS NOT NULL))[1], max(at) FILTER (WHERE system IS NOT NULL)
     FROM (
         SELECT * FROM host_result WHERE job_id = p_job
@@ -106,7 +105,6 @@ BEGIN
         last_at = greatest(old.last_at, excluded.last_at), reached_at = greatest(old.reached_at, excluded.reached_at),
         passed_at = greatest(old.passed_at, excluded.passed_at), failed_at = greatest(old.failed_at, excluded.failed_at),
         succeeded_at = greatest(old.succeeded_at, excluded.succeeded_at), changed_at = greatest(old.changed_at, excluded.changed_at),
-        drifted_at = greatest(old.drifted_at, excluded.drifted_at), conformed_at = greatest(old.conformed_at, excluded.conformed_at),
         system_at = greatest(old.system_at, excluded.system_at);
 END $$;
 

@@ -217,6 +217,9 @@ spec:
               message:
                 type: string
                 description: The same, as a sentence.
+              approvalMessage:
+                type: string
+                description: While a step waits for approval, `message` without the `troupe approve` command at its end.
               parameters:
                 type: object
                 description: The values that it runs with, defaults included and secrets left out.
@@ -366,6 +369,9 @@ spec:
                     repository:
                       type: string
                       description: Its git repository and ref.
+                    repositoryUrl:
+                      type: string
+                      description: The address of that repository, without the ref.
                     revision:
                       type: string
                       description: The commit.
@@ -466,6 +472,9 @@ spec:
                           - unreachable
                           type: object
                           description: Its hosts by result.
+                        reason:
+                          type: string
+                          description: What the preview's Job waits for or why it ended, as one word.
                       type: object
                       description: The Job that ran with `check` and `diff`.
                     approval:

@@ -13,14 +13,23 @@ from hack.kubernetes import ROOT
 from hack.processes import until
 from tests.support.launching import phases, refusal, step
 from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.stack import Stack
 
 long = pytest.mark.long
+CONSOLE_URL = "https://console.example"
+
+
+@pytest.fixture(scope="module")
+def pool(servers):
+    """One operator and one RTE. The operator knows the console's address, which it needs for `troupe_url`."""
+    with Stack.open(servers) as opened:
+        yield opened.start(operator={"CONSOLE_URL": CONSOLE_URL})
 
 
 def test_parameters_stay_literal_and_win_and_steps_get_exact_outputs(pool, team):
     declared = [{"name": "word"}, {"name": "pin", "type": "secret"}]
     stats = {"set_stats": {"data": {"word": "an output", "ratio": 2.0, "login": "me:{{ pin }}"}}}
-    first = team.template(stats, parameters=declared[1:])
+    first = team.template(stats, say("see {{ troupe_url }}"), parameters=declared[1:])
     shown = say("{{ wrapped }} {{ ratio }} {{ login }} {{ login | length }} {{ pin is defined }} {{ troupe_launch }}")
     job = {"templateVars": True, "vars": {"word": "a var", "wrapped": "<{{ word }}>"}}
     steps = [step("a", first), step("b", team.template(shown, parameters=declared[:1], job=job), "a")]
@@ -39,7 +48,10 @@ def test_parameters_stay_literal_and_win_and_steps_get_exact_outputs(pool, team)
         input="13572468",
     )
     assert '[b]     "msg": "<{{ 6 * 7 }}> 2.0 me:******** 11 False both"' in done.stderr, done.stderr
-    assert json.loads(done.stdout)["status"]["outputs"]["login"] == "me:********"
+    launch = json.loads(done.stdout)
+    assert launch["status"]["outputs"]["login"] == "me:********"
+    # A step's `troupe_url` leads to the Launch, because the launcher may have no right to see Jobs.
+    assert f"see {CONSOLE_URL}/#/launches/{pool.namespace}/both?uid={launch['metadata']['uid']}" in done.stderr
     assert pool.sql("SELECT plan, specs FROM launch WHERE name = 'both'") == [(None, None)]
     assert (
         pool.operator.metrics()[

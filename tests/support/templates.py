@@ -93,8 +93,8 @@ class Rehearsal:
     @property
     def launch(self):
         launch = resource(Launch, "earlier", templateRef={"name": "it"}, by="sam", abort=self.is_aborted)
-        phase, reason, message = summarize(launch, self.plan, self.steps)
-        launch.body["status"] = LaunchStatus(phase=phase, reason=reason, message=message, steps=self.steps).wire()
+        summary = summarize(launch, self.plan, self.steps)
+        launch.body["status"] = LaunchStatus(**summary._asdict(), steps=self.steps).wire()
         return launch
 
     @property

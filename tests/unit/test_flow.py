@@ -6,9 +6,12 @@ from hypothesis import strategies as st
 
 from tests.support.launching import step
 from tests.support.templates import STEP_TEMPLATES, Rehearsal
+from troupe_cli.launches import showing
+from troupe_cli.launches import steps as cli_steps
 from troupe_core.api.states import FINAL_PHASES
 from troupe_operator.launches.coverage import coverage_of
 from troupe_operator.launches.recovery import caught_up
+from troupe_web.rows import standing
 
 DAY = 86400
 CONDITIONS = ("Succeeded", "Failed", "Changed", "Always")
@@ -59,6 +62,27 @@ def test_a_gate_counts_approvals_until_its_deadline():
     assert unguarded.decide("go", "lee").verdict == ("Failed", "PolicyMissing")
     (aborted := gate()).is_aborted = True
     assert aborted.decide("go", "lee").verdict == ("Aborted", "Aborted") and aborted.ran == []
+
+
+def test_the_page_leaves_out_the_approve_command_unless_an_earlier_release_wrote_the_status():
+    flow = Rehearsal(step("go", None), step("b", "plain", "go"))
+    assert standing(flow.launch)["message"] == "step 'go': waiting for 1 approval"
+    del (earlier := flow.launch).body["status"]["approvalMessage"]
+    assert standing(earlier)["message"].startswith("step 'go': waiting for 1 approval: troupe approve -n ")
+    assert standing(flow.decide("go", approve=False).launch)["message"] == "step 'go': rejected by kim"
+
+
+@pytest.mark.parametrize(("reason", "shown"), [("SecretMissing", "Pending"), ("WaitingForSlot", None)])
+def test_the_command_reports_a_preview_that_is_held_up(reason, shown):
+    flow = Rehearsal(step("a", "previewed")).end("a", "Pending", reason=reason)
+    assert cli_steps._news(flow.launch, flow["a"]) == shown
+
+
+def test_the_command_shows_a_steps_commit_also_if_an_earlier_release_wrote_the_status():
+    shown = Rehearsal(step("a", "git")).end("a")["a"]
+    assert showing._runs(shown) == f"inline from https://git.example/ops at {'a' * 40}"
+    shown.repository_url = None
+    assert showing._runs(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
 
 
 def test_a_step_that_its_own_gate_held_back_is_not_rolled_back():

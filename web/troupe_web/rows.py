@@ -69,8 +69,8 @@ def naming(one: AnyResource) -> Body:
 
 
 def standing(one: Job | Launch) -> Body:
-    # The page has a button for what a Launch's message gives as a command.
-    message = (one.status.message or UNSEEN).partition(": troupe approve -n ")[0]
+    # The page has an Approve button, so it shows the message that lacks the `troupe approve` command.
+    message = (isinstance(one, Launch) and one.status.approval_message) or one.status.message or UNSEEN
     times = picked(one.body.get("status", {}), "reason", "startTime", "completionTime")
     phase = one.status.phase or Phase.PENDING
     state = STATES.get(one.status.reason, phase)

@@ -90,8 +90,11 @@ def _drawn(steps: list[StepStatus]) -> Iterator[str]:
 
 
 def _runs(step: StepStatus) -> str:
-    source = step.repository and step.revision and f"{step.repository.rpartition(' at ')[0]} at {step.revision}"
-    return f"{step.playbook} from {source or step.repository}" if step.repository else f"{step.playbook}"
+    if not (step.repository and step.revision):
+        return f"{step.playbook} from {step.repository}" if step.repository else f"{step.playbook}"
+    if step.repository_url:
+        return f"{step.playbook} from {step.repository_url} at {step.revision}"
+    return f"{step.playbook} from {step.repository}, commit {step.revision}"  # Earlier releases wrote no URL field.
 
 
 def _remarks(step: StepStatus) -> Iterator[str]:

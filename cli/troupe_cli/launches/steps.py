@@ -46,8 +46,8 @@ def _news(launch: Launch, step: StepStatus) -> str | None:
     if step.awaits_approval:
         which = f" --step {step.name}" if len(launch.steps) > 1 else ""
         return f"{step.message}: troupe approve -n {launch.namespace} launch/{launch.name}{which}"
-    is_held_up = step.reason == Reason.PREVIEWING and (step.message or "").startswith("waiting")
-    return step.message if is_held_up or step.reason not in QUIET_REASONS else None
+    reason = step.preview.reason if step.preview and step.reason == Reason.PREVIEWING else step.reason
+    return step.message if reason and reason not in QUIET_REASONS else None
 
 
 async def follow(session: Session, launch: Launch, read: Reader, is_wanted: Callable[[StepStatus], bool]) -> Launch:

@@ -80,6 +80,11 @@ class StepJob(Model):
     """Its hosts by result."""
 
 
+class PreviewJob(StepJob):
+    reason: str | None = None
+    """What the preview's Job waits for or why it ended, as one word."""
+
+
 class RecordedInputs(Model):
     job: str | None = None
     """The name of the Job that reads them. It runs no task."""
@@ -131,13 +136,15 @@ class StepStatus(StepJob):
     """Its Job has `slices`."""
     repository: str | None = None
     """Its git repository and ref."""
+    repository_url: str | None = None
+    """The address of that repository, without the ref."""
     revision: str | None = None
     """The commit."""
     refreshed_by: str | None = None
     """The step with `refresh` that finds its commit: itself, or an earlier one on its repository."""
     inputs: RecordedInputs | None = None
     """The record of its inputs, which is made before an approval is asked for."""
-    preview: StepJob | None = None
+    preview: PreviewJob | None = None
     """The Job that ran with `check` and `diff`."""
     approval: Gate | None = None
     """Its gate, once that has opened."""
@@ -186,6 +193,8 @@ class LaunchStatus(Status):
     """What the Launch waits for or why it ended, as one word."""
     message: str | None = None
     """The same, as a sentence."""
+    approval_message: str | None = None
+    """While a step waits for approval, `message` without the `troupe approve` command at its end."""
     parameters: dict[str, Any] | None = None
     """The values that it runs with, defaults included and secrets left out."""
     defaulted: list[str] | None = None
@@ -216,7 +225,9 @@ class LaunchStatus(Status):
             else step.model_copy(update=deleted | {"phase": "Aborted" if step.start_time or step.approval else SKIPPED})
             for step in self.steps or []
         ]
-        return self.model_copy(update=deleted | {"phase": Phase.ABORTED, "steps": steps or None})
+        return self.model_copy(
+            update=deleted | {"phase": Phase.ABORTED, "steps": steps or None, "approval_message": None}
+        )
 
 
 class Launch(Resource[LaunchSpec, LaunchStatus]):

@@ -246,4 +246,5 @@ def _describe(shown: StepStatus, template: Template, spec: Body) -> None:
     shown.playbook = playbook_name(playbook)[:500]
     if git:
         shown.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
+        shown.repository_url = git["url"]
         shown.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None

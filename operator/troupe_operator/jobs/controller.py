@@ -16,7 +16,7 @@ from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry, head_start
 from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, CheckReady, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
-from troupe_operator.jobs.reporting import LogService, Reporting
+from troupe_operator.jobs.reporting import JobStatusWriter, LogService
 from troupe_operator.jobs.reruns import Reruns
 
 
@@ -40,7 +40,7 @@ class JobController:
         self.admission = Admission(
             db, cipher, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
         )
-        self.reporting = Reporting(db, kube, store, self.dependencies, metrics, log_service)
+        self.reporting = JobStatusWriter(db, kube, store, self.dependencies, metrics, log_service)
         self.to_report = WorkQueue(self.reporting.report, workers=6)
         self._to_retire = WorkQueue(partial(jobs.retire, db), workers=2)
         self._to_rerun = WorkQueue(Reruns(db, kube, store).rerun_if_asked, workers=2)

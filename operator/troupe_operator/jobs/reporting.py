@@ -1,24 +1,21 @@
 """Writes to Jobs: their status and Events, and their deletion when the TTL has passed."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus, LogAccess
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobView
-from troupe_core.kube.client import ApiError, Kube
-from troupe_core.runtime.tasks import log
+from troupe_core.kube.client import Kube
 from troupe_operator.control.conditions import post_event
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import expiry, progress, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.recovery import reconcile_with_status, recover_results
+from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
 
 # Most Jobs are claimed within this time, and `Queued` would be a write that nobody sees.
 QUEUED_GRACE_SECONDS = 0.3
@@ -36,7 +33,7 @@ class LogService(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reporting:
+class JobStatusWriter:
     db: Database
     kube: Kube
     store: Store[Job]
@@ -63,16 +60,13 @@ class Reporting:
         age = (row.now - (row.queued_at or row.now)).total_seconds()
         if row.phase == Phase.QUEUED and (wait := QUEUED_GRACE_SECONDS - age) > 0:
             return wait
-        # Before the status: a Job in a backup may have run since, even one that waited, so it must show whose it is.
-        if UID_ANNOTATION not in job.metadata.annotations:
-            with unless_refused():
-                await self.store.patch(job, {"metadata": {"annotations": {UID_ANNOTATION: job.uid}}})
-                return AT_ONCE
+        if await annotate_with_uid(self.store, job):
+            return AT_ONCE
 
         if not job.shows(new := status.derive(job, row, self.log_service.access(row.log_key))):
             if (wait := _seconds_to_gather(job.status, new, row)) > 0:
                 return wait
-            if not await self._write_status(job, new):
+            if not await write_first_accepted_status(self.store, job, status.ever_smaller(new), status.least(new)):
                 return AT_ONCE
             if new.reason != job.status.reason and (row.finished_at or row.phase == Phase.PENDING):
                 is_normal = new.reason in (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB)
@@ -84,12 +78,6 @@ class Reporting:
             if row.blocker == Reason.WAITING_FOR_LOCK
             else progress.seconds_until_due(new.progress, row)
         )
-
-    async def _write_status(self, job: Job, whole: JobStatus) -> Job | None:
-        for candidate in status.ever_smaller(whole):
-            with unless_refused():
-                return await self.store.set_status(job, candidate)
-        return await self.store.set_status(job, status.least(whole))
 
     async def _tend_finished(self, job: Job, row: JobView | None) -> float | None:
         if row:
@@ -104,16 +92,6 @@ def _is_behind(row: JobView | None, job: Job) -> bool:
     if not job.is_final:
         return (row.runs_started if row else 0) < (job.status.runs_started or 0)
     return row is not None and (row.finished_at is None or row.reason == Reason.LEDGER_LOST != job.status.reason)
-
-
-@contextlib.contextmanager
-def unless_refused() -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if not error.is_lasting:
-            raise
-        log.warning("the API server refuses a write, so a smaller one is tried: %s", error)
 
 
 def _seconds_to_gather(old: JobStatus, new: JobStatus, row: JobView) -> float:

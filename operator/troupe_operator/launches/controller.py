@@ -18,7 +18,7 @@ from troupe_operator.jobs import expiry, status
 from troupe_operator.jobs.reporting import LogService
 from troupe_operator.launches.admission import Admission
 from troupe_operator.launches.reconciler import LaunchReconciler
-from troupe_operator.launches.reporting import Reporting
+from troupe_operator.launches.reporting import LaunchStatusWriter
 from troupe_operator.launches.step_jobs import StepJobs
 
 # A step changes several times as it starts, and a write for each would take the API server from its Job.
@@ -36,7 +36,7 @@ class LaunchController:
         self.reconciler = LaunchReconciler(
             db, cipher, kube, store, stores[Template], Admission(db, cipher, kube), step_jobs, metrics
         )
-        self.reporting = Reporting(db, kube, store)
+        self.reporting = LaunchStatusWriter(db, kube, store)
         self.to_conduct = WorkQueue(self._conduct, workers=4)
         self._to_report = WorkQueue(self.reporting.report, workers=4)
         self._to_retire = WorkQueue(partial(launches.retire, db), workers=2)

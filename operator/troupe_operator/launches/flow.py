@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from troupe_core.api.job import JobStatus
-from troupe_core.api.launch import SKIPPED, Decision, Gate, RecordedInputs, StepJob, StepPhase, StepStatus
+from troupe_core.api.launch import SKIPPED, Decision, Gate, PreviewJob, RecordedInputs, StepJob, StepPhase, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After, Approval
 from troupe_core.kube.policy import MISSING
@@ -169,7 +169,7 @@ class Flow:
             self._end(step, "Failed", Reason.INCOMPLETE, f"its Job succeeded, but {missed}")
 
     def _follow_preview(self, step: StepStatus, seen: Seen, planned: PlannedStep | None) -> None:
-        status, step.preview, step.reason = seen.status, StepJob(), Reason.PREVIEWING
+        status, step.preview, step.reason = seen.status, PreviewJob(reason=seen.status.reason), Reason.PREVIEWING
         self._note(step, step.preview, seen)
         if status.phase not in FINAL_PHASES:
             return
@@ -270,7 +270,7 @@ class Flow:
         elif resolver:
             step.reason, step.message = Reason.WAITING_FOR_STEP, f"waiting for the commit that '{resolver}' finds"
         elif approval and not step.approval:
-            step.preview, step.reason, step.message = StepJob(), Reason.PREVIEWING, None
+            step.preview, step.reason, step.message = PreviewJob(), Reason.PREVIEWING, None
         else:
             step.start_time, step.reason, step.message = self.now, Reason.STARTING, None
 

@@ -124,7 +124,7 @@ class LaunchReconciler:
         ).advance()
         if plan and any(step.awaits_approval for step in steps):
             await self._show_replaced_defaults(launch, plan, steps)
-        progress.phase, progress.reason, progress.message = summarize(launch, plan, steps)
+        progress.phase, progress.reason, progress.message, progress.approval_message = summarize(launch, plan, steps)
         if progress.phase in FINAL_PHASES:
             merged = await self._outputs(steps)
             progress.completion_time, progress.outputs = now, outputs.for_status(merged) or None

@@ -57,18 +57,23 @@ class StepInputs:
                 if (shown := part.shown_in(step)) and shown.uid not in (None, job.uid):
                     raise PermanentError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
                 is_checked = _is_checked(step, part, row.plan, steps)
-                completed = await self._completed(inputs, job, part, planned, steps, is_checked=is_checked)
+                completed = await self._completed(inputs, job, part, step, planned, steps, is_checked=is_checked)
                 secrets = {name: self._opened(row.plan, job.namespace, row.name, name) for name in planned.secrets}
                 return completed.model_copy(update={"secret_parameters": secrets})
         raise waiting
 
     async def _completed(
-        self, inputs: Inputs, job: Job, part: Part, planned: PlannedStep, steps: list[StepStatus], *, is_checked: bool
+        self,
+        inputs: Inputs,
+        job: Job,
+        part: Part,
+        step: StepStatus,
+        planned: PlannedStep,
+        steps: list[StepStatus],
+        *,
+        is_checked: bool,
     ) -> Inputs:
-        step, cipher = (
-            next(one for one in steps if one.name == part.step),
-            RunCipher(self.cipher.key_for(job.namespace)),
-        )
+        cipher = RunCipher(self.cipher.key_for(job.namespace))
         inherited = await inherited_by(self.db, cipher, step, planned, steps)
         replaced = inherited.parameters_for(planned)
         uses = {one.declared.name: one.declared.use for one in planned.replaceable}

@@ -1,30 +1,41 @@
 """A Launch's phase, reason and message, from those of its steps."""
 
+from typing import NamedTuple
+
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.launching.plan import Plan
 from troupe_core.values.wording import left_out_clause
 from troupe_operator.launches.flow import part_in_progress
 
-Summary = tuple[Phase, str, str]
+
+class Summary(NamedTuple):
+    """The fields of a Launch's status that sum up its steps."""
+
+    phase: Phase
+    reason: str
+    message: str
+    approval_message: str | None = None
 
 
 def summarize(launch: Launch, plan: Plan | None, steps: list[StepStatus]) -> Summary:
     def of(step: StepStatus, phase: Phase, reason: str | None = None) -> Summary:
         message = step.message or "starting"
-        return phase, reason or step.reason, f"step '{step.name}': {message}" if len(steps) > 1 else message
+        return Summary(phase, reason or step.reason, f"step '{step.name}': {message}" if len(steps) > 1 else message)
 
     if all(step.has_ended for step in steps):
         tolerated = {one.name for one in plan.steps if one.continue_on_failure} if plan else set()
         if decisive := _decisive(steps, tolerated, is_aborted=launch.spec.abort):
             return of(*decisive)
-        return of(steps[0], Phase.SUCCEEDED) if len(steps) == 1 else (Phase.SUCCEEDED, Reason.SUCCEEDED, _tally(steps))
+        if len(steps) == 1:
+            return of(steps[0], Phase.SUCCEEDED)
+        return Summary(Phase.SUCCEEDED, Reason.SUCCEEDED, _tally(steps))
     phase = Phase.RUNNING if any(step.start_time and not step.resumed_from for step in steps) else Phase.PENDING
     if launch.spec.abort:
-        return phase, Reason.ABORTING, "waiting for its Jobs to end"
+        return Summary(phase, Reason.ABORTING, "waiting for its Jobs to end")
     if gate := next((step for step in steps if step.awaits_approval), None):
-        _, reason, message = of(gate, phase)
-        return phase, reason, f"{message}: troupe approve -n {launch.namespace} launch/{launch.name}"
+        message, command = of(gate, phase).message, f"troupe approve -n {launch.namespace} launch/{launch.name}"
+        return Summary(phase, gate.reason, f"{message}: {command}", approval_message=message)
     recording = (step for step in steps if step.reason == Reason.RECORDING_INPUTS)
     at_work = next(recording, None) or next(filter(part_in_progress, steps))
     return of(at_work, phase, Reason.RUNNING if at_work.reason == Reason.STARTING else None)

@@ -22,7 +22,7 @@ from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs.admission import UNWATCHED
 from troupe_operator.jobs.inputs import add_referenced
-from troupe_operator.jobs.reporting import unless_refused
+from troupe_operator.jobs.resource_writes import suppress_refusal
 from troupe_operator.templates.choices import Choices, NoNewsError
 
 # The operator may not watch ConfigMaps and Secrets.
@@ -155,6 +155,6 @@ class TemplateController:
         )
         if not found:
             return await self._store.set_status(template, status)
-        with unless_refused():
+        with suppress_refusal():
             return await self._store.set_status(template, status)
         return await self._write(template, ErrorWithReason(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], of_steps)

@@ -41,7 +41,7 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: A namespace's archive. The operator makes it, with the name `default`.
+        description: A namespace's archive of Jobs and Launches. The operator creates it, with the name `default`.
         required:
         - spec
         properties:
@@ -55,14 +55,14 @@ spec:
             properties:
               recordDays:
                 default: 400
-                description: 'How long a deleted Job''s record is kept: who ran what, and each host''s result and changed
-                  tasks. 0 is one day.'
+                description: 'Days to keep a deleted Job''s record: who ran what, and each host''s result and changed tasks.
+                  0 means one day.'
                 maximum: 36500
                 minimum: 0
                 type: integer
               outputDays:
                 default: 90
-                description: The same for its output and diffs, which never outlive the record.
+                description: Days to keep a deleted Job's output and diffs. They are never kept longer than its record.
                 maximum: 36500
                 minimum: 0
                 type: integer
@@ -73,7 +73,7 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
-                description: The uids of deleted Jobs and Launches to remove at once. The operator takes each out when it
+                description: The uids of deleted Jobs and Launches to remove at once. The operator removes each uid when it
                   is done.
               clearFacts:
                 items:
@@ -82,9 +82,9 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
-                description: The names of fact caches to empty. The operator takes each out when it is done.
+                description: The names of fact caches to empty. The operator removes each name when it is done.
             type: object
-            description: How long to keep what.
+            description: How long records and output are kept.
           status:
             properties:
               observedGeneration:
@@ -98,7 +98,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -123,6 +123,7 @@ spec:
                 type: array
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
               log:
+                description: Where `troupe history` finds the archive.
                 properties:
                   service:
                     description: The operator's log Service.
@@ -131,7 +132,7 @@ spec:
                     description: The namespace of that Service.
                     type: string
                   key:
-                    description: Opens this Job's output and no other; of a preview, only a summary. It is empty in a Launch's
+                    description: Gives access to this Job's output only; for a preview, to a summary. It is empty in a Launch's
                       status.
                     type: string
                 required:
@@ -139,10 +140,9 @@ spec:
                 - namespace
                 - key
                 type: object
-                description: Where `troupe history` finds the archive.
               size:
                 type: string
-                description: The namespace's finished output, packed.
+                description: The compressed size of the output of the namespace's finished Jobs.
               oldest:
                 format: date-time
                 type: string

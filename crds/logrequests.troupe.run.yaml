@@ -56,7 +56,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               template:
-                description: Read the output of this Template's Launches. It takes `get` or `approve` on the Template.
+                description: Read the output of this Template's Launches. This needs `get` or `approve` on the Template.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
@@ -64,7 +64,7 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
-                description: Also read the whole previews of the steps that run this Template. It takes `approve` on both
+                description: Also read the full previews of the steps that run this Template. This needs `approve` on both
                   Templates.
             required:
             - launchNamespace
@@ -73,8 +73,10 @@ spec:
             x-kubernetes-validations:
             - message: a LogRequest cannot change
               rule: self == oldSelf
-            description: The rights that its creator claims. It counts for under a minute, and the operator then deletes it.
+            description: The rights that the creator claims. The claim is valid for under a minute, and the operator then
+              deletes it.
           status:
+            description: What the operator has observed.
             properties:
               observedGeneration:
                 default: -1
@@ -87,7 +89,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -112,6 +114,5 @@ spec:
                 type: array
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
             type: object
-            description: What the operator has observed.
             default:
               observedGeneration: -1

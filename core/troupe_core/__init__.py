@@ -1,6 +1,7 @@
-"""What the operator, the RTE and the CLI share.
+"""The code that the operator, the RTE (the program that runs Ansible), the command and the console share.
 
-The names and limits that all know are here, so that the engine can have them without importing a library.
+This file holds the names and limits that all of them use. It imports nothing, so the engine, which runs inside
+Ansible's own process, can import it cheaply.
 """
 
 VERSION = "0.3.0"
@@ -8,28 +9,34 @@ GROUP = "troupe.run"
 API_VERSION = f"{GROUP}/v1alpha1"
 MAX_HOSTS = 100_000
 MAX_NAME_CHARS = 512
+# What stands in the place of a secret in output and in status.
 MASK = "********"
+# The operator reads a Secret only if this label names the purpose, such as `job`, `runner` or `notify`.
 USE_LABEL = f"{GROUP}/use"
-# Marks what is still missing in a Secret that `troupe import` has written. The operator uses no such Secret.
+# `troupe import` writes this placeholder for each value that it cannot get. The operator refuses a Secret that has it.
 FILL_IN = "TROUPE_FILL_IN"
+# The operator copies an object's uid here. An object whose own uid differs is a copy, such as one from a backup.
 UID_ANNOTATION = f"{GROUP}/uid"
-# Of the ConfigMap in which `troupe run` sends files, just after it has created their Job.
+# The name prefix of the ConfigMap in which `troupe run` uploads local files, just after it has created their Job.
 PROJECT_PREFIX = "troupe-project-"
 LOG_KEY_HEADER = "X-Troupe-Log-Key"
 CRON_LABEL = f"{GROUP}/cronjob"
 LAUNCH_LABEL = f"{GROUP}/launch"
 TEMPLATE_LABEL = f"{GROUP}/template"
 PREVIEW_LABEL = f"{GROUP}/preview"
-# Asks the operator to run a CronJob now: its uid, the Unix time and the name of whoever asks.
+# This annotation asks the operator to run a CronJob now. It holds the CronJob's uid, the Unix time and the user's name.
 TRIGGER_ANNOTATION = f"{GROUP}/trigger"
+# On a History, this annotation holds the random token that identifies the namespace's archive in the database.
 ARCHIVE_ANNOTATION = f"{GROUP}/archive"
-# On a Job, the file that its inline playbook came from. With it, an edited playbook still ends its earlier drift.
+# On a Job, this annotation names the file that the inline playbook came from. Drift is tracked per playbook, and the
+# file name lets an edited playbook count as the same one.
 PLAYBOOK_FILE_ANNOTATION = f"{GROUP}/playbook-file"
-# Annotations that name a user. The admission policy lets nobody write another's name.
+# These annotations name a user. The admission policy lets users write only their own name.
 CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))
-# The kind of the events in which a Job with `listHosts` gives each host and its groups.
+# A Job with `listHosts` reports each host and its groups in an output event of this kind.
 LISTED_HOST = "listed_host"
-# The log port's refusals, by which `troupe doctor` tells the operator's own answer from a proxy's.
+# These are error messages of the operator's log port. `troupe doctor` looks for them, to tell an answer of the operator
+# from one of a proxy in between.
 WRONG_LOG_KEY = "the log key is wrong or missing, or this Job's output is no longer kept"
 NO_DATABASE = "the operator cannot reach the database"
 CANNOT_WRITE = "the ledger cannot be written"

@@ -1,4 +1,4 @@
-"""What was approved is what runs, whatever changes between the request and the approval."""
+"""Tests that what was approved is what runs, whatever changes between the request for approval and the start."""
 
 import json
 from collections.abc import Callable
@@ -12,26 +12,28 @@ from tests.support.plays import playbook, say, shell
 from tests.support.remotes import write_files
 from troupe_core.api.job_spec import JobSpec
 
-# These hold their own value, or name something within the source. A Launch copies them when it begins.
+# These fields hold their own value, or name something inside the source. A Launch copies them when it begins.
 SELF_CONTAINED = """
 source.directory playbook.inline playbook.path playbook.paths inventory.inline vars varsYaml defaultsYaml templateVars
 parameters env.name env.value startAtTask tags skipTags check diff listHosts verbosity forks accelerate allowNoHosts
 timeoutSeconds priority memory disk locks slices.size slices.parallel retry.maxRetries retry.when retry.backoffSeconds
 suspend abort ttlSecondsAfterFinished
 """
-# These name a Job that has ended by its uid, so nothing can take its place.
+# These fields name a finished Job by its uid, so nothing can take its place.
 FIXED_BY_UID = (
     "resumes.name resumes.uid resumes.hosts changesFrom.name changesFrom.uid inheritsFrom.name inheritsFrom.uid"
 )
 
 
 class Case(NamedTuple):
+    """A Job's spec, a change to something that it refers to, and the result that this change must have."""
+
     job: dict
     change: Callable[[], object]
     outdated: str | None = None
-    """The input that PreviewOutdated must name. Otherwise the Launch succeeds."""
+    """The input that PreviewOutdated must name. If this is None, the Launch must succeed."""
     word: str = "before"
-    """What it prints then."""
+    """What the output or the message of a successful Launch must contain."""
 
 
 def fields_of(model, prefix=""):
@@ -46,8 +48,8 @@ def fields_of(model, prefix=""):
             yield prefix + field.alias
 
 
-class World:
-    """All that a Job's spec can refer to. Each method sets up one case."""
+class Changes:
+    """Each public method creates one kind of thing that a Job's spec can refer to, and returns the case for it."""
 
     def __init__(self, pool, team, git, folder):
         self.pool, self.team, self.git, self.folder = pool, team, git, folder
@@ -130,8 +132,8 @@ class World:
         )
 
 
-# For each field that refers to something outside the spec: a method of World, and its arguments.
-REFERRING = {
+# For each field that refers to something outside the spec, this names the method of `Changes` and its arguments.
+EXTERNAL_REFERENCES = {
     "source.git.url source.git.ref": ["branch"],
     "source.git.secretRef.name": ["git_login"],
     "source.configMapRef.name": ["config_map_source"],
@@ -153,26 +155,28 @@ REFERRING = {
 }
 
 
-def test_every_field_of_a_job_is_known_to_be_covered_or_to_need_no_cover():
-    assert sorted(" ".join([SELF_CONTAINED, FIXED_BY_UID, *REFERRING]).split()) == sorted(fields_of(JobSpec))
+def test_every_field_of_a_job_is_listed_as_self_contained_or_has_a_case():
+    assert sorted(" ".join([SELF_CONTAINED, FIXED_BY_UID, *EXTERNAL_REFERENCES]).split()) == sorted(fields_of(JobSpec))
 
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_each_thing_that_a_job_refers_to_may_change_while_its_approval_waits(pool, team, git, tmp_path):
-    world, kim, launches = World(pool, team, git, tmp_path), team.approver("kim"), {}
-    cases = {fields: getattr(world, method)(*arguments) for fields, (method, *arguments) in REFERRING.items()}
-    # One check serves all three kinds of approval, so they take turns.
+def test_a_change_during_the_approval_either_fails_the_step_or_is_harmless(pool, team, git, tmp_path):
+    changes, kim, launches = Changes(pool, team, git, tmp_path), team.approver("kim"), {}
+    cases = {
+        fields: getattr(changes, method)(*arguments) for fields, (method, *arguments) in EXTERNAL_REFERENCES.items()
+    }
+    # All three kinds of approval use the same check, so each case needs only one of them.
     for number, (fields, case) in enumerate(cases.items()):
         approval = [{"approval": {}}, {"approval": {"preview": True}}, {}][number % 3]
-        gate = template = team.template(say("before"), job=case.job, **approval)
+        asking = template = team.template(say("before"), job=case.job, **approval)
         if not approval:
-            gate, template = "go", team.template(steps=[step("go", None), step("work", template, "go")])
-        launches[fields] = team.launch(template), gate
-    for fields, (name, gate) in launches.items():
-        team.at_gate(name, gate)
+            asking, template = "go", team.template(steps=[step("go", None), step("work", template, "go")])
+        launches[fields] = team.launch(template), asking
+    for fields, (name, asking) in launches.items():
+        team.at_gate(name, asking)
         cases[fields].change()
-        kim.decide(name, gate)
+        kim.decide(name, asking)
     for fields, (name, _) in launches.items():
         case, status = cases[fields], team.outcome(name)
         log = pool.log(status["steps"][-1]["job"])

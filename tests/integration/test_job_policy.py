@@ -1,4 +1,4 @@
-"""What job-policy.yaml refuses: a false link to a CronJob, and an object that leaves no room for its status."""
+"""Tests what job-policy.yaml refuses: a forged link to a CronJob, and an object with no room left for its status."""
 
 import json
 import re
@@ -53,7 +53,7 @@ def test_only_someone_who_may_patch_a_cronjob_adds_to_its_jobs(admin):
 
 @pytest.mark.long
 @pytest.mark.parametrize("plural", ["jobs", "launches"])
-def test_what_a_user_adds_under_a_ticks_name_does_not_stand_in_for_the_tick(team, plural):
+def test_a_users_object_with_the_name_of_a_scheduled_run_does_not_replace_that_run(team, plural):
     runs = (
         {"jobTemplate": {"spec": HELLO}} if plural == "jobs" else {"launch": {"templateRef": {"name": team.template()}}}
     )
@@ -62,7 +62,7 @@ def test_what_a_user_adds_under_a_ticks_name_does_not_stand_in_for_the_tick(team
     name = f"{plural}-{int(ticks_around(cron_job.spec, datetime.now(UTC))[0].timestamp()) // 60}"
     team.api.call("POST", path(plural, team.namespace), cron_job.new_child({"name": name}, team.name))
     team.wait(name, plural, phase="Succeeded")
-    if plural == "jobs":  # An unfinished one is found in another way than one that has ended.
+    if plural == "jobs":  # The operator looks up unfinished Jobs in another way than finished ones.
         waiting = cron_job.new_child({"name": f"{name}-9"}, None)
         team.api.call("POST", path(plural, team.namespace), waiting | {"spec": HELLO | {"suspend": True}})
 
@@ -73,14 +73,17 @@ def test_what_a_user_adds_under_a_ticks_name_does_not_stand_in_for_the_tick(team
 
 
 def stored_bytes(value):
-    """As Go writes JSON."""
+    """Returns the size of a value as Go writes JSON, which escapes a few more characters than Python does."""
     return len(
         re.sub("[<>&\u2028\u2029]", "escape", json.dumps(value, separators=(",", ":"), ensure_ascii=False)).encode()
     )
 
 
 def of_size(size, filler="<", **spec):
-    """A Job's spec that `vars.padding` brings to this many bytes. A filler of six bytes keeps the request small."""
+    """Returns a Job's spec, padded to this many bytes in etcd.
+
+    A `<` is stored as six bytes, so the request is small.
+    """
     spec = HELLO | spec | {"vars": spec.get("vars", {}) | {"padding": ""}}
     spec["vars"]["padding"] = filler * ((size - stored_bytes(spec)) // (stored_bytes(filler) - 2))
     return spec
@@ -109,15 +112,15 @@ def test_the_size_is_that_of_the_json_in_etcd(admin, spec):
 
 @pytest.mark.long
 def test_metadata_counts_and_so_do_later_changes_and_other_kinds(admin):
-    spec, notes = of_size(ETCD_BYTES - 200_000), {"annotations": {"note": "&" * 33_000}}
-    assert "this Job is too large" in refusal(admin.job, metadata=notes, **spec)
-    assert "this Job is too large" in refusal(admin.patch, admin.job(**spec), metadata=notes)
+    spec, annotations = of_size(ETCD_BYTES - 200_000), {"annotations": {"note": "&" * 33_000}}
+    assert "this Job is too large" in refusal(admin.job, metadata=annotations, **spec)
+    assert "this Job is too large" in refusal(admin.patch, admin.job(**spec), metadata=annotations)
     assert "this Template is too large" in refusal(admin.template, job=of_size(ETCD_BYTES - 1000))
 
 
 @pytest.mark.endurance
 def test_a_job_of_the_largest_size_shows_its_status_and_can_be_aborted(pool):
-    """Its many variables make managedFields larger than the room that is left."""
+    """The Job has many variables, so that its managedFields are larger than the room that is left."""
     assert "this Job is too large" in refusal(pool.job, **of_size(ETCD_BYTES - 8000, "x"))
     spec = of_size(ETCD_BYTES - 9500, "x", suspend=True, vars={f"variable_{number}": 1 for number in range(900)})
     pool.wait(name := pool.job(name="n" * 253, **spec), reason="Suspended")

@@ -1,4 +1,4 @@
-"""The examples of Templates, as their comments say to use them."""
+"""Runs the examples in examples/launches on a local stack, in the way that their comments describe."""
 
 import subprocess
 
@@ -22,12 +22,12 @@ def test_a_workflow_rolls_back_and_is_resumed_at_the_step_that_failed(team):
     scenarios.workflow(team)
 
 
-def test_a_password_is_nowhere_in_clear_and_its_copy_is_refused(pool, team):
-    def kept():
+def test_a_password_is_nowhere_in_plain_text_and_its_copy_is_refused(pool, team):
+    def read_stored_text():
         dump = subprocess.check_output([tool("pg_dump"), pool.database_url], text=True)
         return dump + "".join(program.output() for program in pool.started)
 
-    scenarios.password(team, kept)
+    scenarios.password(team, read_stored_text)
 
 
 def test_a_cronjob_launches_a_template_whose_choices_come_from_another(team):

@@ -1,4 +1,4 @@
-"""Launches, together with what Jobs can do."""
+"""Tests Launches with a real operator and RTE: parameters, previews, aborts, the admission policy and the command."""
 
 import json
 import os
@@ -13,56 +13,11 @@ from hack.kubernetes import ROOT
 from hack.processes import until
 from tests.support.launching import phases, refusal, step
 from tests.support.plays import Gate, local_hosts, playbook, say, shell
-from tests.support.stack import Stack
 
-long = pytest.mark.long
-CONSOLE_URL = "https://console.example"
+pytestmark = pytest.mark.long
 
 
-@pytest.fixture(scope="module")
-def pool(servers):
-    """One operator and one RTE. The operator knows the console's address, which it needs for `troupe_url`."""
-    with Stack.open(servers) as opened:
-        yield opened.start(operator={"CONSOLE_URL": CONSOLE_URL})
-
-
-def test_parameters_stay_literal_and_win_and_steps_get_exact_outputs(pool, team):
-    declared = [{"name": "word"}, {"name": "pin", "type": "secret"}]
-    stats = {"set_stats": {"data": {"word": "an output", "ratio": 2.0, "login": "me:{{ pin }}"}}}
-    first = team.template(stats, say("see {{ troupe_url }}"), parameters=declared[1:])
-    shown = say("{{ wrapped }} {{ ratio }} {{ login }} {{ login | length }} {{ pin is defined }} {{ troupe_launch }}")
-    job = {"templateVars": True, "vars": {"word": "a var", "wrapped": "<{{ word }}>"}}
-    steps = [step("a", first), step("b", team.template(shown, parameters=declared[:1], job=job), "a")]
-    flow = team.template(parameters=declared, steps=steps)
-    done = team.result(
-        "launch",
-        flow,
-        "-p",
-        "word={{ 6 * 7 }}",
-        "--from-file",
-        "pin=-",
-        "--name",
-        "both",
-        "-o",
-        "json",
-        input="13572468",
-    )
-    assert '[b]     "msg": "<{{ 6 * 7 }}> 2.0 me:******** 11 False both"' in done.stderr, done.stderr
-    launch = json.loads(done.stdout)
-    assert launch["status"]["outputs"]["login"] == "me:********"
-    # A step's `troupe_url` leads to the Launch, because the launcher may have no right to see Jobs.
-    assert f"see {CONSOLE_URL}/#/launches/{pool.namespace}/both?uid={launch['metadata']['uid']}" in done.stderr
-    assert pool.sql("SELECT plan, specs FROM launch WHERE name = 'both'") == [(None, None)]
-    assert (
-        pool.operator.metrics()[
-            f'troupe_launches_finished_total{{namespace="{pool.namespace}",phase="Succeeded",template="{flow}"}}'
-        ]
-        == 1
-    )
-
-
-@long
-def test_a_template_is_sound_or_says_why_not_and_a_launch_waits_for_it(team):
+def test_a_template_is_ready_or_says_why_not_and_a_launch_waits_for_it(team):
     flow = team.template(steps=[step("a", "to-come")])
     assert "'to-come', which does not exist" in team.state(flow, "TemplateMissing")
     assert "cannot be launched" in team.troupe("launch", flow, code=1)
@@ -77,7 +32,6 @@ def test_a_template_is_sound_or_says_why_not_and_a_launch_waits_for_it(team):
     assert team.wait(team.template(parameters=[sized]), "templates", choices=bool)["choices"][0]["values"] == [1, 2]
 
 
-@long
 def test_edits_change_no_launch_that_has_begun_and_a_changed_config_map_fails_its_preview(pool, team):
     kim, settings = team.approver("kim"), team.config_map("settings", {"word": "previewed"})
     template = team.template(
@@ -98,7 +52,6 @@ def test_edits_change_no_launch_that_has_begun_and_a_changed_config_map_fails_it
     assert team.outcome(outdated)["reason"] == "PreviewOutdated"
 
 
-@long
 def test_a_preview_pins_its_hosts_for_slices_and_retries(team, tmp_path):
     kim, listed = team.approver("kim"), tmp_path / "listed"
     listed.write_text("a b c d")
@@ -121,26 +74,24 @@ def test_a_preview_pins_its_hosts_for_slices_and_retries(team, tmp_path):
     assert "[preview slice 2] " in team.troupe("logs", f"launch/{name}")
 
 
-@long
 def test_a_host_parameter_only_narrows_the_limit(team):
     job = {"inventory": local_hosts("web1", "web2", "db1"), "limit": "web*"}
     template = team.template(
         say("on {{ inventory_hostname }}"), job=job, parameters=[{"name": "where", "type": "list", "as": "hosts"}]
     )
-    assert "on web2" not in (said := team.troupe("launch", template, "-p", "where=web1")) and "on web1" in said
+    assert "on web2" not in (output := team.troupe("launch", template, "-p", "where=web1")) and "on web1" in output
     for wider in ("db1", "all", "web*", "web1:db1", "@/etc/hostname", "localhost"):
         assert '"msg"' not in team.troupe("launch", template, "-p", f"where={wider}", code=3), wider
     optional = team.template(job=job, parameters=[{"name": "where", "as": "hosts", "optional": True}])
     flow = team.template(
         steps=[step("a", team.template({"set_stats": {"data": {"where": "web1"}}})), step("b", optional, "a")]
     )
-    assert "web2" not in (said := team.troupe("launch", flow)) and "ok: [web1]" in said
-    said = team.troupe("launch", template, "-p", "where=web1,db1", code=3)
-    assert "no play matches db1" in said and '"msg"' not in said
+    assert "web2" not in (output := team.troupe("launch", flow)) and "ok: [web1]" in output
+    output = team.troupe("launch", template, "-p", "where=web1,db1", code=3)
+    assert "no play matches db1" in output and '"msg"' not in output
 
 
-@long
-def test_abort_and_deletion_end_the_steps_and_the_names_are_kept(pool, team, tmp_path):
+def test_abort_and_deletion_end_the_steps_and_record_who_aborted(pool, team, tmp_path):
     desk, kim = team.launcher("desk"), team.approver("kim")
     gate = Gate(tmp_path)
     flow = team.template(steps=[step("a", team.template(gate.task)), step("b", team.template(), "a Always")])
@@ -166,8 +117,7 @@ def test_abort_and_deletion_end_the_steps_and_the_names_are_kept(pool, team, tmp
     assert len(team.jobs_of(deleted)) == 1
 
 
-@long
-def test_the_policy_takes_no_forged_name_and_no_early_decision(team):
+def test_the_policy_refuses_forged_names_and_early_decisions(team):
     desk, kim, lee = team.launcher("desk"), team.approver("kim"), team.person("lee")
     inner = team.template(approval={})
     flow = team.template(steps=[step("go", None), step("run", inner, "go")])
@@ -217,7 +167,6 @@ def test_the_policy_takes_no_forged_name_and_no_early_decision(team):
     assert ["Created", "by:", "pipeline"] in facts and ["Resumed", "by:", "owner"] in facts
 
 
-@long
 def test_launch_asks_on_a_terminal_and_shows_no_secret(team):
     declared = [{"name": "size", "type": "integer", "max": 9}, {"name": "pin", "type": "secret", "title": "Your PIN"}]
     template = team.template(say("{{ size + 1 }} and {{ pin | length }}"), parameters=declared)
@@ -227,28 +176,27 @@ def test_launch_asks_on_a_terminal_and_shows_no_secret(team):
 
     def converse(*turns):
         ours, theirs = pty.openpty()
-        heard = ""
+        received = ""
         with team.start("launch", template, stdin=theirs, stderr=theirs, start_new_session=True) as command:
             for prompt, answer in turns:
-                known = len(heard)
-                while prompt not in heard[known:]:
-                    heard += os.read(ours, 4096).decode()
-                # Python sees a signal that comes just before a read only after it.
+                known = len(received)
+                while prompt not in received[known:]:
+                    received += os.read(ours, 4096).decode()
+                # Python would handle a signal that arrives just before a read only after that read.
                 until(lambda: psutil.Process(command.pid).status() == "sleeping", "it to read")
                 command.send_signal(answer) if answer == signal.SIGINT else os.write(ours, f"{answer}\n".encode())
             printed = command.communicate(timeout=60)[0]
         os.close(theirs)
-        heard += os.read(ours, 65536).decode()
+        received += os.read(ours, 65536).decode()
         os.close(ours)
-        return command.returncode, heard + printed
+        return command.returncode, received + printed
 
-    code, said = converse(("size: ", "ten"), ("size: ", 8), ("Your PIN: ", "135790"), ("confirmation: ", "135790"))
-    assert code == 0 and "It must be a whole number" in said and "9 and 6" in said and "135790" not in said
-    code, said = converse(("size: ", signal.SIGINT))
-    assert code == 130 and "created" not in said
+    code, output = converse(("size: ", "ten"), ("size: ", 8), ("Your PIN: ", "135790"), ("confirmation: ", "135790"))
+    assert code == 0 and "It must be a whole number" in output and "9 and 6" in output and "135790" not in output
+    code, output = converse(("size: ", signal.SIGINT))
+    assert code == 130 and "created" not in output
 
 
-@long
 def test_inventory_lists_hosts_and_groups_and_touches_none(team, tmp_path):
     inventory = {"inline": "[web]\nweb[1:2]\n[db]\ndb1\n[site:children]\nweb\n[all:vars]\nansible_connection=local"}
     job = {"inventory": inventory, "limit": "web", "slices": {"size": 1}, "locks": ["held"]}
@@ -262,7 +210,6 @@ def test_inventory_lists_hosts_and_groups_and_touches_none(team, tmp_path):
     assert "offers no hosts" in team.launcher("desk").troupe("inventory", template, code=1)
 
 
-@long
 def test_a_cronjob_says_why_it_cannot_launch_and_copies_no_secret(team):
     team.template(
         name="asks",

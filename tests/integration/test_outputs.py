@@ -1,10 +1,15 @@
-"""Masks and JSON shape what status shows of outputs, and never what a dependent Job computes with."""
+"""Tests that later Jobs and steps get exact outputs and parameters, although status shows them masked and as JSON."""
 
 import json
 
-from hack.processes import until
-from tests.support.plays import local_hosts, shell, vaulted
+import pytest
 
+from hack.processes import until
+from tests.support.launching import step
+from tests.support.plays import local_hosts, say, shell, vaulted
+from tests.support.stack import Stack
+
+CONSOLE_URL = "https://console.example"
 EXACT = """
 - hosts: all
   gather_facts: false
@@ -16,6 +21,13 @@ EXACT = """
 """
 WRITTEN = "{{ dbhost }} {{ ratio }} {{ serial + 1 }} {{ huge // 10 ** 399 }} {{ ports[443] }} {{ ports | list | first }} {{ day.year }}"
 EXPECTED = "db.production.example 2.0 123456789012345678901234567892 10 tls 443 2026\n"
+
+
+@pytest.fixture(scope="module")
+def pool(servers):
+    """One operator and one RTE. The operator knows the console's address, which it needs for `troupe_url`."""
+    with Stack.open(servers) as opened:
+        yield opened.start(operator={"CONSOLE_URL": CONSOLE_URL})
 
 
 def test_a_dependent_job_and_its_rerun_get_the_true_outputs_and_mask_them(pool, tmp_path):
@@ -45,7 +57,7 @@ def test_a_dependent_job_and_its_rerun_get_the_true_outputs_and_mask_them(pool, 
     assert (tmp_path / "got").read_text() == EXPECTED * 3
 
 
-def test_a_vaulted_value_and_one_under_no_log_are_handed_on_as_they_are(pool, tmp_path):
+def test_a_vaulted_value_and_one_under_no_log_are_passed_on_as_they_are(pool, tmp_path):
     secret = "".join(f"  {line}\n" for line in vaulted(tmp_path, "from-the-vault").splitlines())
     credentials = {"vaultSecretRefs": [pool.secret("vault", {"password": "vault-password"})]}
     stats = {"set_stats": {"data": {"url": "pg://{{ word }}"}}}
@@ -57,10 +69,45 @@ def test_a_vaulted_value_and_one_under_no_log_are_handed_on_as_they_are(pool, tm
     assert pool.status(first)["outputs"] == {"url": "pg://********", "token": "********"}
 
 
-def test_outputs_that_only_status_still_has_are_handed_on_only_if_they_are_sure_to_be_exact(pool):
+def test_outputs_that_only_status_still_has_are_passed_on_only_if_they_are_sure_to_be_exact(pool):
     plain, number = (pool.job({"set_stats": {"data": {"value": value}}}) for value in ("text", 2.0))
     for name in (plain, number):
         pool.succeeded(name)
     pool.sql("DELETE FROM job WHERE name IN (%s, %s)", plain, number)
     pool.output({"assert": {"that": "value == 'text'"}}, dependsOn=[{"name": plain}])
     assert "may show them masked or rounded" in pool.run(dependsOn=[{"name": number}])[0]["message"]
+
+
+def test_parameters_stay_literal_and_win_and_steps_get_exact_outputs_and_troupe_url(pool, team):
+    declared = [{"name": "word"}, {"name": "pin", "type": "secret"}]
+    stats = {"set_stats": {"data": {"word": "an output", "ratio": 2.0, "login": "me:{{ pin }}"}}}
+    first = team.template(stats, say("see {{ troupe_url }}"), parameters=declared[1:])
+    shown = say("{{ wrapped }} {{ ratio }} {{ login }} {{ login | length }} {{ pin is defined }} {{ troupe_launch }}")
+    job = {"templateVars": True, "vars": {"word": "a var", "wrapped": "<{{ word }}>"}}
+    steps = [step("a", first), step("b", team.template(shown, parameters=declared[:1], job=job), "a")]
+    flow = team.template(parameters=declared, steps=steps)
+    done = team.result(
+        "launch",
+        flow,
+        "-p",
+        "word={{ 6 * 7 }}",
+        "--from-file",
+        "pin=-",
+        "--name",
+        "both",
+        "-o",
+        "json",
+        input="13572468",
+    )
+    assert '[b]     "msg": "<{{ 6 * 7 }}> 2.0 me:******** 11 False both"' in done.stderr, done.stderr
+    launch = json.loads(done.stdout)
+    assert launch["status"]["outputs"]["login"] == "me:********"
+    # A step's `troupe_url` leads to the Launch, because the launcher may have no right to see Jobs.
+    assert f"see {CONSOLE_URL}/#/launches/{pool.namespace}/both?uid={launch['metadata']['uid']}" in done.stderr
+    assert pool.sql("SELECT plan, specs FROM launch WHERE name = 'both'") == [(None, None)]
+    assert (
+        pool.operator.metrics()[
+            f'troupe_launches_finished_total{{namespace="{pool.namespace}",phase="Succeeded",template="{flow}"}}'
+        ]
+        == 1
+    )

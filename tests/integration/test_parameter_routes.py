@@ -1,4 +1,4 @@
-"""One table of values goes through the console, the command, kubectl and a webhook, and means the same by each."""
+"""Tests that a parameter's value means the same whether it comes by console, command, kubectl or webhook."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ from troupe_core import API_VERSION
 pytestmark = pytest.mark.long
 TOKEN = "a-token-for-a-webhook"
 REFUSED = object()
-# The type, what a person types, what stands in JSON or YAML, and what the playbook gets.
+# Each row has the parameter's type, what a person types, the value in JSON or YAML, and what the playbook must get.
 VALUES = [
     ("string", "1.10", "1.10", "1.10"),
     ("string", "1e3", "1e3", "1e3"),
@@ -44,7 +44,7 @@ VALUES = [
 ROWS = {f"p{number:02}": row for number, row in enumerate(VALUES)}
 EXPECTED = {name: row[3] for name, row in ROWS.items() if row[3] is not REFUSED}
 CASES = [[*EXPECTED], *([name] for name in ROWS if name not in EXPECTED)]
-"""The names that are sent together: all sound values, and then each wrong one."""
+"""The groups of parameters that are sent together: all valid values at once, and then each invalid one alone."""
 
 
 @pytest.fixture(scope="module")
@@ -84,23 +84,23 @@ def by_command(pool):
 
 
 def by_kubectl(pool):
-    """YAML loses a value's spelling, so one of another type is refused, and has to be written in its own."""
+    """YAML loses how a value was spelt, so a value of another type is refused and must be written in the right one."""
 
     def manifest(name, values):
         spec = f"{{templateRef: {{name: echo}}, by: owner, parameters: {values}}}"
         return f"apiVersion: {API_VERSION}\nkind: Launch\nmetadata: {{name: {name}}}\nspec: {spec}\n"
 
     mistyped = [name for name in EXPECTED if json.loads(ROWS[name][2]) != EXPECTED[name]]
-    sound = ", ".join(
+    valid = ", ".join(
         f"{name}: {json.dumps(EXPECTED[name]) if name in mistyped else ROWS[name][2]}" for name in EXPECTED
     )
     wrong = [*mistyped, *(name for (name,) in CASES[1:])]
-    documents = [manifest("sound", f"{{{sound}}}"), *(manifest(name, literals([name])) for name in wrong)]
+    documents = [manifest("valid", f"{{{valid}}}"), *(manifest(name, literals([name])) for name in wrong)]
     argv = [tools.program("kubectl"), "--as=owner", "create", "--validate=false", "-f", "-"]
     subprocess.run(argv, input="---\n".join(documents), env=pool.user_env, text=True, check=True, timeout=120)
     messages = {name: pool.team.outcome(name)["message"] for name in wrong}
     assert all(f"the parameter '{name}' " in messages[name] and "must be" in messages[name] for name in mistyped)
-    return ["sound", *(messages[name] for (name,) in CASES[1:])]
+    return ["valid", *(messages[name] for (name,) in CASES[1:])]
 
 
 def by_console(pool):
@@ -114,12 +114,12 @@ def by_console(pool):
         page.get_by_role("button", name="Launch").click()
         expect(page.get_by_label(CASES[1][0])).to_be_focused()
         expect(page.locator(".help.bad")).to_have_count(len(CASES) - 1)
-        faults = [page.locator(f"#parameter-{name}-help").inner_text() for (name,) in CASES[1:]]
+        problems = [page.locator(f"#parameter-{name}-help").inner_text() for (name,) in CASES[1:]]
         for (name,) in CASES[1:]:
             page.get_by_label(name).fill("")
         page.get_by_label("usual").press("Enter")
         expect(browser.state(page)).to_have_text("Succeeded")
-        return [page.get_by_role("heading", level=1).inner_text(), *faults]
+        return [page.get_by_role("heading", level=1).inner_text(), *problems]
 
 
 @pytest.mark.parametrize("route", [by_webhook, by_command, by_kubectl, by_console])

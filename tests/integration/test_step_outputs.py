@@ -1,4 +1,4 @@
-"""What a step gets from the steps before it, above all a rollback."""
+"""Tests what a workflow's step gets from the steps before it: their outputs, and the handlers that they notified."""
 
 import json
 
@@ -50,7 +50,7 @@ def test_an_output_replaces_a_default_after_the_same_checks_and_never_a_given_va
     assert refused["reason"] == "InvalidParameters" and "the output 'version' of the step 'build'" in refused["message"]
 
 
-def test_what_a_step_changed_before_it_failed_has_its_consequences_after_a_resume(pool, team, tmp_path):
+def test_what_a_step_changed_before_it_failed_still_triggers_handlers_and_steps_after_a_resume(pool, team, tmp_path):
     change = shell(
         f"mkdir {tmp_path}/done || true", register="made", changed_when="'exists' not in made.stdout + made.stderr"
     )

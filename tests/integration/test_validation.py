@@ -1,4 +1,4 @@
-"""What the API server and the programs refuse."""
+"""Tests that the API server refuses malformed or changed specs, and that the programs refuse wrong settings."""
 
 import subprocess
 
@@ -14,6 +14,11 @@ from tests.support.stack import TOKEN, Stack
 def user(servers):
     with Stack.open(servers) as opened:
         yield opened
+
+
+@pytest.fixture(scope="module")
+def unchangeable(user):
+    return user.job(limit="a", vars={"deep": {"a": 1}})
 
 
 @pytest.mark.parametrize(
@@ -61,14 +66,13 @@ def test_a_malformed_spec_is_rejected(user, spec, words):
     ],
     ids=str,
 )
-def test_a_spec_cannot_change(user, change):
-    name = user.job(limit="a", vars={"deep": {"a": 1}})
-    for steering in ({}, {"priority": 1}):
+def test_a_spec_cannot_change(user, unchangeable, change):
+    for mutable in ({}, {"priority": 1}):
         with pytest.raises(RefusedError, match=f"{next(iter(change))} cannot change"):
-            user.patch(name, **change, **steering)
+            user.patch(unchangeable, **change, **mutable)
 
 
-def test_the_steering_fields_may_change_and_abort_only_one_way(user):
+def test_the_mutable_fields_may_change_and_abort_only_one_way(user):
     name = user.job(vars=(given := {"deep": [1, {"a": None}], "none": None, "odd-name.1": {"b": 1.5}}))
     assert user.get(name)["spec"]["vars"] == given
     assert user.status(name) == {"observedGeneration": -1}
@@ -84,18 +88,15 @@ GOOD = {"DATABASE_URL": "postgresql://127.0.0.1:1/none", "ENCRYPTION_SECRET": "x
 @pytest.mark.parametrize(
     ("program", "name", "value"),
     [
-        ("rte", "RTE_TOKEN", "too-short"),
-        ("rte", "RTE_MAX_JOBS", "many"),
-        ("rte", "DATABASE_URL", ""),
         ("rte", "DATABASE_URL", "postgresql://user:pass%zzword@127.0.0.1/x"),
         ("rte", "RTE_STATE_DIR", "/proc/troupe"),
-        ("operator", "RTE_QUEUE_MINUTES", "-1"),
         ("operator", "KUBECONFIG", "/no/such/file"),
     ],
 )
-def test_a_wrong_setting_stops_the_program_with_one_line(program, name, value):
+def test_a_setting_that_fails_at_start_stops_the_program_with_one_line(program, name, value):
+    """Values that are invalid in themselves are tested in tests/unit/test_wrong_settings.py."""
     env = GOOD | {"PORT": str(free_port()), "LISTEN_HOST": "127.0.0.1", name: value}
     result = subprocess.run([tools.program(f"troupe-{program}")], env=env, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1 and name in result.stderr, result.stderr
-    assert "too-short" not in result.stderr and "zzword" not in result.stderr
+    assert "zzword" not in result.stderr

@@ -1,4 +1,4 @@
-"""People who launch and approve, in a namespace of a local stack or of a real cluster."""
+"""Test users who launch and approve, in a namespace of a local stack or of a real cluster."""
 
 import itertools
 import subprocess
@@ -17,6 +17,8 @@ NUMBERS = itertools.count(1)
 
 
 class Person(User):
+    """A Kubernetes user with rights of their own, who acts through the API or through the `troupe` command."""
+
     def __init__(self, api, namespace, env, name):
         super().__init__(api.as_user(name), namespace)
         self.name, self._env = name, env
@@ -25,7 +27,7 @@ class Person(User):
         return [tools.program("troupe"), "--as", self.name, "-n", self.namespace, *map(str, arguments)]
 
     def troupe(self, *arguments, code=0, input=""):
-        """What it printed, on both streams."""
+        """Runs the command, asserts its exit code, and returns what it printed on stdout and stderr."""
         done = self.result(*arguments, input=input)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout + done.stderr
@@ -60,10 +62,11 @@ class Person(User):
         self.patch(name, "launches", decisions=[*before, {"step": step, "by": self.name, "approve": approve} | more])
 
     def outcome(self, name, seconds=150):
+        """Waits until the Launch has ended, and returns its status."""
         return self.wait(name, "launches", seconds, phase=lambda phase: phase in FINAL_PHASES)
 
     def step(self, name, step, **expected):
-        """Its status, once it has these values."""
+        """Waits until the step's status has the expected values, and returns that status."""
 
         def find(steps):
             return next((one for one in steps or [] if one["name"] == step and one.items() >= expected.items()), None)
@@ -71,11 +74,12 @@ class Person(User):
         return find(self.wait(name, "launches", 150, steps=find)["steps"])
 
     def at_gate(self, name, step):
+        """Waits until the step waits for approval, and returns its status."""
         return self.step(name, step, reason="WaitingForApproval")
 
 
 class Team(Person):
-    """Its admin."""
+    """The admin of a namespace, who creates its Templates and gives roles to the other people."""
 
     def __init__(self, user, env):
         self._admin_api = user.api
@@ -113,18 +117,18 @@ class Team(Person):
         return name
 
     def state(self, template, reason):
-        """The message of its conditions, once they have that reason."""
+        """Waits until the Template's conditions have this reason, and returns their message."""
         status = self.wait(template, "templates", conditions=lambda found: found and found[0]["reason"] == reason)
         return status["conditions"][0]["message"]
 
     def jobs_of(self, launch):
-        """Those that run tasks, and not those that record inputs."""
+        """Returns the Launch's Jobs that run tasks, without those that only record inputs."""
         own = (job for job in self.list() if job["metadata"].get("labels", {}).get("troupe.run/launch") == launch)
         return [job for job in own if not job["spec"].get("listHosts")]
 
 
 def step(name, template, *after, **more):
-    """An edge is a name, or a name and its condition."""
+    """Builds a workflow step, or an approval step if `template` is None. Each `after` is `name` or `name Condition`."""
     edges = [dict(zip(("step", "when"), edge.split(), strict=False)) for edge in after]
     runs = {"templateRef": {"name": template}} if template else {"approval": {}}
     return {"name": name} | runs | ({"after": edges} if edges else {}) | more
@@ -135,6 +139,7 @@ def phases(status):
 
 
 def refusal(action, *arguments, **options):
+    """Calls the action, which the API server must refuse, and returns the server's message."""
     with pytest.raises(RefusedError) as refused:
         action(*arguments, **options)
     return str(refused.value)

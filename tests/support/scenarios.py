@@ -1,4 +1,4 @@
-"""What a team does with the examples in examples/launches. Each runs on a local stack and on a real cluster."""
+"""Walks through the examples in examples/launches as a team would. Integration and end-to-end tests share these."""
 
 import json
 import re
@@ -13,14 +13,15 @@ PASSWORD = "correct horse 'battery' {{ 6 * 7 }}"
 
 
 def help_desk(team):
+    """A help desk restarts one service on one host, and can do nothing else."""
     team.apply("launches/help-desk.yaml")
     other, key = team.template(), team.secret("ssh-key", {"password": "not for the help desk"})
     desk = team.person("helpdesk").await_right("launch", "templates", "restart")
 
-    said = desk.troupe(
+    output = desk.troupe(
         "launch", "restart", "-p", "service=nginx", "-p", "host=web2", "-p", "ticket={{ 6 * 7 }}", "--name", "asked"
     )
-    assert "helpdesk restarts nginx on web2: {{ 6 * 7 }}" in said and "web1" not in said
+    assert "helpdesk restarts nginx on web2: {{ 6 * 7 }}" in output and "web1" not in output
     assert "restarts nginx on web2" in desk.troupe("logs", "launch/asked")
     assert re.search(r"Launched by: +helpdesk", desk.troupe("get", "launch/asked"))
     assert [line.split()[0] for line in desk.troupe("templates").splitlines()] == ["NAME", "restart"]
@@ -31,7 +32,7 @@ def help_desk(team):
     assert f"you may not launch the Template {other}" in refusal(desk.launch, other)
     assert "must be your own name" in refusal(desk.launch, "restart", by="owner")
     assert "unknown field" in refusal(desk.launch, "restart", job={"limit": "all"})
-    # Past the command's own check.
+    # These Launches go straight to the API server, so the operator must refuse them without the command's help.
     for wrong, words in (
         ({"ansible_connection": "ssh"}, "no parameter 'ansible_connection'"),
         ({"service": "sshd"}, "'service' must be one of nginx, redis"),
@@ -43,7 +44,7 @@ def help_desk(team):
 
 
 def approval(team, source, commit):
-    """`commit` puts files on the branch of `source`, and returns the commit."""
+    """What was previewed is what runs. `commit` puts files on the branch of `source`, and returns the commit."""
 
     def project(word, *hosts):
         write = {"copy": {"content": f"{word}\n", "dest": "{{ playbook_dir }}/{{ inventory_hostname }}.conf"}}
@@ -78,6 +79,7 @@ def approval(team, source, commit):
 
 
 def workflow(team):
+    """A release fails in staging and is rolled back. It is then resumed, approved by two people, and finishes."""
     team.apply("launches/workflow.yaml")
     desk, approvers = team.launcher("desk"), [team.approver(name) for name in ("oncall", "lead")]
 
@@ -85,13 +87,13 @@ def workflow(team):
         team.api.call("PATCH", path("configmaps", team.namespace, "outage"), {"data": {"broken": stage}})
 
     outage("staging")
-    said = desk.troupe("launch", "release", "-p", "version=1.4.2", "--name", "first", code=3)
+    output = desk.troupe("launch", "release", "-p", "version=1.4.2", "--name", "first", code=3)
     for step, words in (
         ("eu", "app-1.4.2.tar is on eu"),
         ("us", "is on us"),
         ("rollback", "app-1.4.2.tar is taken back"),
     ):
-        assert re.search(rf"(?m)^\[{step}\] .*{words}", said)
+        assert re.search(rf"(?m)^\[{step}\] .*{words}", output)
     first = desk.outcome("first")
     assert [*phases(first).values()] == ["Succeeded"] * 3 + ["Failed", "Succeeded", "Skipped", "Skipped"]
     assert first["message"].startswith("step 'staging': ")
@@ -112,17 +114,20 @@ def workflow(team):
     assert "has been resumed already" in desk.troupe("rerun", "--resume", "launch/first", code=1)
 
 
-def password(team, all_that_is_kept):
-    """`all_that_is_kept` gives the ledger and the programs' logs as text."""
+def password(team, read_stored_text):
+    """A secret parameter appears nowhere as plain text.
+
+    `read_stored_text` returns the database's content and the logs.
+    """
     team.apply("launches/password.yaml")
     desk, other = team.launcher("desk"), team.launcher("other")
     launch = "launch", "set-password", "-p", "account=sam"
     assert "others can see arguments" in desk.troupe(*launch, "-p", "password=in an argument", code=1)
-    said = desk.troupe(*launch, "--from-file", "password=-", "--name", "reset", "-o", "json", input=f"{PASSWORD}\r\n")
-    assert f"sam gets ********, of {len(PASSWORD)} characters" in said
+    output = desk.troupe(*launch, "--from-file", "password=-", "--name", "reset", "-o", "json", input=f"{PASSWORD}\r\n")
+    assert f"sam gets ********, of {len(PASSWORD)} characters" in output
 
     resources = yaml.dump([team.list(plural) for plural in ("launches", "jobs", "templates", "events")])
-    for text in (said, resources, desk.troupe("get", "launch/reset"), all_that_is_kept()):
+    for text in (output, resources, desk.troupe("get", "launch/reset"), read_stored_text()):
         assert "reset" in text
         assert "correct horse" not in text and b"correct horse".hex() not in text
 
@@ -134,6 +139,7 @@ def password(team, all_that_is_kept):
 
 
 def schedule(team):
+    """A CronJob launches a Template whose choices are the outputs of another CronJob."""
     team.apply("launches/scheduled.yaml")
     assert "has no success yet" in team.state("back-up", "ChoicesUnknown")
     team.troupe("trigger", "find-databases")
@@ -144,7 +150,7 @@ def schedule(team):
     missed = {"status": {"lastScheduleTime": "2001-01-01T00:00:00Z"}}
     team.api.call("PATCH", path("cronjobs", team.namespace, "nightly-backup", "status"), missed)
     team.wait("nightly-backup", "cronjobs", lastScheduleTime=lambda moment: moment > "2002")
-    (tick,) = (
+    (scheduled,) = (
         one["metadata"]["name"] for one in team.list("launches") if one["spec"]["by"] == "cronjob:nightly-backup"
     )
-    assert "orders is backed up for cronjob:nightly-backup" in team.troupe("logs", "-f", f"launch/{tick}")
+    assert "orders is backed up for cronjob:nightly-backup" in team.troupe("logs", "-f", f"launch/{scheduled}")

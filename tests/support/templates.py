@@ -1,4 +1,4 @@
-"""Templates and Launches without a server."""
+"""Builds Templates and simulates Launches in memory, for unit tests that need no server."""
 
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -9,8 +9,8 @@ from troupe_core.api.launch import Decision, Launch, LaunchStatus
 from troupe_core.api.template import Template
 from troupe_core.launching import validation
 from troupe_core.launching.plan import Plan, draft
-from troupe_operator.launches import resuming
-from troupe_operator.launches.flow import Flow, Seen, part_in_progress
+from troupe_operator.launches import resume
+from troupe_operator.launches.flow import Flow, ObservedJob, job_in_progress
 from troupe_operator.launches.summary import summarize
 
 JOB = {"playbook": {"inline": "[]"}}
@@ -30,21 +30,21 @@ STEP_TEMPLATES = {
 
 
 class Rehearsal:
-    """A Launch whose Jobs end, and whose gates are decided, as the test says."""
+    """Drives the real state machine of a Launch, while the test says how each Job ends and what approvers decide."""
 
     commit = "a" * 40
-    """Where the branch is when inputs are recorded."""
+    """The commit that the branch points to when inputs are recorded."""
 
     def __init__(self, *steps, resumes=None, records_at_once=True, **spec):
         self.template = template(steps=list(steps), **spec)
         validation.check(self.template, STEP_TEMPLATES)
         drafted = draft(self.template, STEP_TEMPLATES, {})
         if resumes:
-            resuming.take_over(resumes.launch, drafted)
+            resume.reuse_results(resumes.launch, drafted)
         self.plan, self.steps = Plan(by="sam", template="it", records_inputs=True, steps=drafted.planned), drafted.steps
         self.records_at_once = records_at_once
-        self.seen, self.decisions, self.started = {}, [], []
-        self.now, self.is_aborted, self.is_guarded = datetime(2026, 1, 1, tzinfo=UTC), False, True
+        self.observed, self.decisions, self.started = {}, [], []
+        self.now, self.is_aborted, self.has_policy = datetime(2026, 1, 1, tzinfo=UTC), False, True
         self.advance()
 
     def advance(self, seconds=0):
@@ -52,13 +52,13 @@ class Rehearsal:
         Flow(
             self.plan,
             self.steps,
-            self.seen,
+            self.observed,
             self.decisions,
-            self.is_guarded,
+            self.has_policy,
             "aborted" if self.is_aborted else None,
             self.now,
         ).advance()
-        self.started += [part for part in self.at_work if part not in self.started]
+        self.started += [job_key for job_key in self.at_work if job_key not in self.started]
         if self.records_at_once and (
             recording := next((one for one in self.steps if one.is_recording and not one.has_ended), None)
         ):
@@ -67,23 +67,25 @@ class Rehearsal:
 
     @property
     def at_work(self):
-        return [*filter(None, map(part_in_progress, self.steps))]
+        return [*filter(None, map(job_in_progress, self.steps))]
 
     @property
     def ran(self):
-        return [part.step for part in self.started if not (part.is_preview or part.is_recording)]
+        """The steps whose real Job has started, in order."""
+        return [job_key.step for job_key in self.started if not (job_key.is_preview or job_key.is_recording)]
 
     def __getitem__(self, name):
         return next(step for step in self.steps if step.name == name)
 
     def end(self, name, phase="Succeeded", changed=0, revision="a" * 40, hosts=1, reason=None):
-        part = part_in_progress(self[name])
+        """Gives the step's current Job this status, and advances the Launch."""
+        job_key = job_in_progress(self[name])
         hosts = {"total": hosts, "ok": hosts, "changed": changed, "failed": 0, "unreachable": 0}
-        fetches = self[name].repository and not (part.is_recording and self[name].inputs.partial)
+        fetches = self[name].repository and not (job_key.is_recording and self[name].inputs.partial)
         status = JobStatus(
             phase=phase, reason=reason or phase, message=phase, hosts=hosts, revision=revision if fetches else None
         )
-        self.seen[part] = Seen(status, name, str(uuid.uuid5(uuid.NAMESPACE_OID, repr(part))))
+        self.observed[job_key] = ObservedJob(status, name, str(uuid.uuid5(uuid.NAMESPACE_OID, repr(job_key))))
         return self.advance()
 
     def decide(self, name, by="kim", approve=True, after_seconds=0):
@@ -99,4 +101,6 @@ class Rehearsal:
 
     @property
     def verdict(self):
-        return self.launch.status.phase, self.launch.status.reason
+        launch = resource(Launch, "earlier", templateRef={"name": "it"}, by="sam", abort=self.is_aborted)
+        summary = summarize(launch, self.plan, self.steps)
+        return summary.phase, summary.reason

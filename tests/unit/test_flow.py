@@ -1,4 +1,4 @@
-"""Which step of a Launch comes when."""
+"""Tests the state machine of a Launch: which steps start, wait for approval, are skipped, or repeat after a resume."""
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +9,7 @@ from tests.support.templates import STEP_TEMPLATES, Rehearsal
 from troupe_cli.launches import showing
 from troupe_cli.launches import steps as cli_steps
 from troupe_core.api.states import FINAL_PHASES
-from troupe_operator.launches.coverage import coverage_of
+from troupe_operator.launches.coverage import compute_coverage
 from troupe_operator.launches.recovery import caught_up
 from troupe_web.rows import standing
 
@@ -27,7 +27,7 @@ CONDITIONS = ("Succeeded", "Failed", "Changed", "Always")
         ("Aborted", 0, ["failed", "always"]),
     ],
 )
-def test_each_ending_starts_its_own_steps_and_a_handled_failure_still_counts(phase, changed, then):
+def test_each_final_phase_starts_the_matching_steps_and_a_handled_failure_still_fails_the_launch(phase, changed, then):
     flow = Rehearsal(step("a", "plain"), *(step(when.lower(), "plain", f"a {when}") for when in CONDITIONS))
     assert flow.end("a", phase, changed).ran == ["a", *then]
     for name in then:
@@ -35,7 +35,7 @@ def test_each_ending_starts_its_own_steps_and_a_handled_failure_still_counts(pha
     assert flow.verdict[0] == phase
 
 
-def test_continue_on_failure_changes_only_the_verdict():
+def test_continue_on_failure_changes_only_the_launchs_final_phase():
     flow = Rehearsal(
         step("a", "plain", continueOnFailure=True), step("b", "plain", "a"), step("c", "plain", "a Always")
     )
@@ -50,17 +50,17 @@ def test_a_rollback_waits_for_the_region_that_is_still_deploying():
     assert flow.end("us").ran == ["eu", "us", "back"]
 
 
-def test_a_gate_counts_approvals_until_its_deadline():
-    def gate():
+def test_an_approval_step_counts_approvals_until_its_deadline():
+    def approved_once():
         return Rehearsal(step("go", None, approval={"count": 2}), step("b", "plain", "go")).decide("go")
 
-    assert gate().ran == [] and gate().verdict == ("Pending", "WaitingForApproval")
-    assert gate().decide("go", "lee", after_seconds=DAY).ran == ["b"]
-    assert gate().decide("go", "lee", after_seconds=DAY + 1).verdict == ("Failed", "ApprovalTimedOut")
-    assert gate().decide("go", "lee", approve=False).verdict == ("Failed", "Rejected")
-    (unguarded := gate()).is_guarded = False
-    assert unguarded.decide("go", "lee").verdict == ("Failed", "PolicyMissing")
-    (aborted := gate()).is_aborted = True
+    assert approved_once().ran == [] and approved_once().verdict == ("Pending", "WaitingForApproval")
+    assert approved_once().decide("go", "lee", after_seconds=DAY).ran == ["b"]
+    assert approved_once().decide("go", "lee", after_seconds=DAY + 1).verdict == ("Failed", "ApprovalTimedOut")
+    assert approved_once().decide("go", "lee", approve=False).verdict == ("Failed", "Rejected")
+    (without_policy := approved_once()).has_policy = False
+    assert without_policy.decide("go", "lee").verdict == ("Failed", "PolicyMissing")
+    (aborted := approved_once()).is_aborted = True
     assert aborted.decide("go", "lee").verdict == ("Aborted", "Aborted") and aborted.ran == []
 
 
@@ -75,17 +75,17 @@ def test_the_page_leaves_out_the_approve_command_unless_an_earlier_release_wrote
 @pytest.mark.parametrize(("reason", "shown"), [("SecretMissing", "Pending"), ("WaitingForSlot", None)])
 def test_the_command_reports_a_preview_that_is_held_up(reason, shown):
     flow = Rehearsal(step("a", "previewed")).end("a", "Pending", reason=reason)
-    assert cli_steps._news(flow.launch, flow["a"]) == shown
+    assert cli_steps._describe_progress(flow.launch, flow["a"]) == shown
 
 
 def test_the_command_shows_a_steps_commit_also_if_an_earlier_release_wrote_the_status():
     shown = Rehearsal(step("a", "git")).end("a")["a"]
-    assert showing._runs(shown) == f"inline from https://git.example/ops at {'a' * 40}"
+    assert showing._describe_playbook(shown) == f"inline from https://git.example/ops at {'a' * 40}"
     shown.repository_url = None
-    assert showing._runs(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
+    assert showing._describe_playbook(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
 
 
-def test_a_step_that_its_own_gate_held_back_is_not_rolled_back():
+def test_a_step_that_its_own_approval_held_back_is_not_rolled_back():
     flow = Rehearsal(step("a", "gated"), step("back", "plain", "a Failed"))
     assert flow.decide("a", approve=False).ran == [] and flow.verdict == ("Failed", "Rejected")
     flow = Rehearsal(step("a", "previewed"), step("back", "plain", "a Failed"))
@@ -102,7 +102,7 @@ def test_steps_on_one_branch_run_the_commit_that_the_first_has_found():
 def test_an_approval_is_requested_once_the_inputs_of_all_steps_behind_it_are_recorded():
     steps = step("go", None), step("a", "git", "go"), step("b", "git", "a"), step("sorry", "plain", "go Failed")
     flow = Rehearsal(*steps, records_at_once=False)
-    assert flow.verdict == ("Pending", "RecordingInputs") and [part.step for part in flow.at_work] == ["a"]
+    assert flow.verdict == ("Pending", "RecordingInputs") and [job_key.step for job_key in flow.at_work] == ["a"]
     assert not flow.end("a", revision="b" * 40)["go"].awaits_approval
     assert flow.end("b")["go"].awaits_approval and flow["b"].revision == "b" * 40 and not flow["sorry"].inputs
 
@@ -138,7 +138,7 @@ def test_recording_ends_when_the_approvals_time_is_up():
     assert flow.advance(1).verdict == ("Failed", "PreviewFailed")
 
 
-def test_a_resume_asks_again_for_the_steps_behind_an_approved_step_that_it_takes_over():
+def test_a_resume_asks_again_for_the_steps_after_an_approved_step_whose_result_it_keeps():
     steps = step("a", "gated"), step("b", "plain", "a"), step("c", "plain", "b"), step("back", "plain", "c Failed")
     first = Rehearsal(*steps).decide("a").end("a").end("b", "Failed", hosts=0, reason="PreviewOutdated")
     second = Rehearsal(*steps, resumes=first)
@@ -172,7 +172,7 @@ def test_what_a_step_changed_before_it_failed_counts_after_a_resume():
     assert Rehearsal(*steps, resumes=second.end("a", "Failed")).end("a").ran == ["a", "reload"]
 
 
-def test_resuming_asks_a_gate_again_and_keeps_results_and_commits():
+def test_resuming_asks_for_approval_again_and_keeps_results_and_commits():
     steps = (
         step("a", "git"),
         step("go", None, "a"),
@@ -189,15 +189,15 @@ def test_resuming_asks_a_gate_again_and_keeps_results_and_commits():
     assert third.decide("go").end("c").ran == ["c"] and third.verdict[0] == "Succeeded"
 
 
-def test_a_rejection_stops_all_but_what_tidies_up():
+def test_a_rejection_skips_all_steps_but_cleanup_steps():
     line = step("build", "plain", "lint Always"), step("x", "plain", "build"), step("y", "plain", "x")
-    tidying = step("finally", "plain", "x Always"), step("back", "plain", "go Failed"), step("tell", "plain", "back")
-    flow = Rehearsal(step("lint", "plain"), *line, step("go", None, "build"), *tidying).end("lint").end("build")
+    cleanup = step("finally", "plain", "x Always"), step("back", "plain", "go Failed"), step("tell", "plain", "back")
+    flow = Rehearsal(step("lint", "plain"), *line, step("go", None, "build"), *cleanup).end("lint").end("build")
     flow.decide("go", approve=False).end("x").end("back")
     assert flow.ran == ["lint", "build", "x", "back", "finally", "tell"]
 
 
-def test_resuming_repeats_only_what_answers_a_step_that_runs_again():
+def test_resuming_repeats_a_finished_step_only_if_it_reacts_to_a_step_that_runs_again():
     steps = step("lint", "plain"), step("finally", "plain", "lint Always"), step("deploy", "plain", "finally")
     first = Rehearsal(*steps).end("lint", "Failed").end("finally").end("deploy")
     second = Rehearsal(*steps, resumes=first).end("lint").end("finally")
@@ -219,7 +219,7 @@ def test_a_step_fails_if_it_misses_a_host_that_was_previewed_or_its_preview_name
     assert Rehearsal(step("a", "previewed")).end("a", hosts=0).verdict == ("Failed", "PreviewFailed")
 
 
-def test_status_that_is_further_on_than_a_restored_ledger_wins():
+def test_status_that_is_further_on_than_a_restored_database_wins():
     flow = Rehearsal(step("a", "plain"), step("b", "gated", "a"))
     stored = flow.launch.status
     shown = flow.end("a").decide("b").launch.status
@@ -238,17 +238,17 @@ def workflows(draw):
     return steps
 
 
-def play_out(flow, choose):
-    """Anything that can happen does, until the Launch ends. At each start, what it needed must have been there."""
+def run_randomly(flow, choose):
+    """Applies random events until the Launch ends, and checks at each step's start that its conditions were met."""
     approved = set()
     while flow.verdict[0] not in FINAL_PHASES:
         before, was_aborted = set(flow.ran), flow.is_aborted
-        gates = [one.name for one in flow.steps if one.awaits_approval]
-        name = choose([part.step for part in flow.at_work] + gates)
+        waiting = [one.name for one in flow.steps if one.awaits_approval]
+        name = choose([job_key.step for job_key in flow.at_work] + waiting)
         if choose(range(12)) == 11:
             flow.is_aborted = was_aborted = True
             flow.advance()
-        elif name not in gates:
+        elif name not in waiting:
             flow.end(name, choose(["Succeeded", "Succeeded", "Failed", "Abandoned"]), choose([0, 1]))
         elif (answer := choose(["yes", "yes", "no", "late"])) == "yes":
             approved.add(name)
@@ -257,8 +257,8 @@ def play_out(flow, choose):
             flow.decide(name, approve=answer == "late", after_seconds=2 * DAY * (answer == "late"))
         for one in (flow[name] for name in set(flow.ran) - before):
             assert not was_aborted and (one.template in ("plain", "git") or one.name in approved)
-            covered = coverage_of(flow.plan, flow.steps).get(one.name)
-            if covered and any(flow[gate].approval for gate in covered.approvals):
+            covered = compute_coverage(flow.plan, flow.steps).get(one.name)
+            if covered and any(flow[asking].approval for asking in covered.approvals):
                 assert one.inputs.phase == "Succeeded"
             parents = [(edge.when, flow[edge.step]) for edge in one.after or []]
             assert all(parent.has_ended for _, parent in parents)
@@ -276,13 +276,13 @@ def play_out(flow, choose):
 
 @settings(max_examples=250)
 @given(workflows(), st.data())
-def test_any_workflow_ends_and_starts_no_step_before_its_gate_and_its_parents(steps, data):
+def test_any_workflow_ends_and_starts_no_step_before_its_approval_and_its_parents(steps, data):
     def choose(among):
         assert among, "it waits for nothing, and has not ended"
         return data.draw(st.sampled_from(among))
 
-    play_out(first := Rehearsal(*steps, records_at_once=False), choose)
+    run_randomly(first := Rehearsal(*steps, records_at_once=False), choose)
     if first.verdict[0] != "Succeeded":
-        play_out(second := Rehearsal(*steps, resumes=first, records_at_once=False), choose)
+        run_randomly(second := Rehearsal(*steps, resumes=first, records_at_once=False), choose)
         always_due = [one for one in first.steps if one.has_succeeded and not one.after]
         assert not {one.name for one in always_due} & set(second.ran)

@@ -1,4 +1,8 @@
-"""What the engine does about an Ansible that differs from the one it knows."""
+"""Tests how the engine reacts when an Ansible method that it wraps is missing or has other parameters.
+
+The engine is the warm server that forks Ansible for each run. It must stop if results depend on that method, and
+otherwise only drop the speed-up that uses it.
+"""
 
 import re
 import socket
@@ -13,7 +17,7 @@ from troupe_rte.engine.following import changes as noted
 from troupe_rte.engine.patches.signatures import OWN_MASKS, REQUIRED, changes
 from troupe_rte.engine.speedups.catalogue import SPEEDUPS
 
-# Changes a module of Ansible as it is imported, in every process of the warm server.
+# As sitecustomize.py, this alters one module of Ansible when it is imported, in every process of the engine.
 CHANGER = """
 import sys
 from importlib.machinery import SourceFileLoader
@@ -27,7 +31,7 @@ SourceFileLoader.exec_module = exec_module
 
 
 def start_server(folder, module, change):
-    """What it says first, and what it logs."""
+    """Starts the engine with that change to Ansible, and returns its first message and its log."""
     (folder / "sitecustomize.py").write_text(CHANGER.format(module=module, change=change))
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     argv = [sys.executable, "-m", "troupe_rte.engine.process.server", str(theirs.fileno())]
@@ -35,29 +39,31 @@ def start_server(folder, module, change):
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "pass_fds": [theirs.fileno()], "text": True}
     with subprocess.Popen(argv, env=env, cwd=folder, **options) as server, ours:
         theirs.close()
-        said = ours.recv(65536).decode()
+        greeting = ours.recv(65536).decode()
         ours.close()
-        return said, server.stderr.read()
+        return greeting, server.stderr.read()
 
 
-def test_a_change_to_what_results_depend_on_stops_the_start(tmp_path):
+def test_the_engine_does_not_start_if_a_method_that_results_depend_on_has_changed(tmp_path):
     change = "StrategyBase._queue_task = lambda self, host, task, task_vars: None"
-    said, _ = start_server(tmp_path, "ansible.plugins.strategy", change)
-    assert said.endswith("_queue_task takes (self host task task_vars), not (self host task task_vars play_context)")
+    greeting, _ = start_server(tmp_path, "ansible.plugins.strategy", change)
+    assert greeting.endswith(
+        "_queue_task takes (self host task task_vars), not (self host task task_vars play_context)"
+    )
 
 
-def test_a_change_to_what_a_speed_up_wraps_drops_that_one_alone(tmp_path):
-    said, logged = start_server(tmp_path, "ansible.executor.module_common", "del _compile_module_ast")
+def test_a_change_to_a_method_that_one_speed_up_wraps_drops_only_that_speed_up(tmp_path):
+    greeting, logged = start_server(tmp_path, "ansible.executor.module_common", "del _compile_module_ast")
     assert (
-        said == "ready"
+        greeting == "ready"
         and re.findall(r"speed-up '(.*)': .* is gone", logged) == ["payloads"]
         and logged.count("\n") == 1
     )
 
 
-def test_a_rehearsal_that_fails_drops_all_speed_ups(tmp_path):
-    said, logged = start_server(tmp_path, "ansible.plugins.loader", "del shell_loader.__class__.all")
-    assert said == "ready" and "going without speed-ups" in logged
+def test_a_failed_warm_up_drops_all_speed_ups(tmp_path):
+    greeting, logged = start_server(tmp_path, "ansible.plugins.loader", "del shell_loader.__class__.all")
+    assert greeting == "ready" and "going without speed-ups" in logged
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What a Template allows, and what is wrong with one."""
+"""Tests which parameter values a Template accepts, how an invalid Template is reported, and secret parameters."""
 
 import random
 import re
@@ -140,7 +140,7 @@ def test_values_reach_only_their_own_fields_and_a_secret_none():
 
 
 @given(
-    st.sampled_from([*parameters.KINDS]),
+    st.sampled_from([*parameters.TYPE_DESCRIPTIONS]),
     st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st.text(), st.lists, max_leaves=4),
 )
 def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
@@ -181,7 +181,7 @@ def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
         ),
         ({"parameters": [{"name": "a", "choices": [True]}]}, "YAML may need quotes"),
         ({"parameters": [{"name": "a"}] * 2}, "two parameters are named"),
-        ({"parameters": [{"name": "a", "type": "secret", "default": "word"}]}, "would stand in clear"),
+        ({"parameters": [{"name": "a", "type": "secret", "default": "word"}]}, "would be stored unencrypted"),
         ({"parameters": [{"name": "a", "pattern": "(?=x)"}]}, "RE2 does not take"),
         ({"parameters": [{"name": "a", "pattern": r"\pL{1000}"}]}, "too large"),
         ({"parameters": [{"name": "a", "patternMessage": "Use digits."}]}, "a patternMessage but no pattern"),
@@ -212,11 +212,11 @@ def test_a_template_says_what_is_wrong_with_it(spec, words):
 
 
 def test_patterns_have_one_budget_for_a_whole_workflow():
-    dear = {"name": "words", "type": "list", "pattern": "[ab]*a[ab]{1000}[ab]{1000}[ab]{1000}[ab]*"}
-    flow = template(parameters=[{"name": "words", "type": "list"}], steps=[step(f"s{n}", "dear") for n in range(100)])
+    costly = {"name": "words", "type": "list", "pattern": "[ab]*a[ab]{1000}[ab]{1000}[ab]{1000}[ab]*"}
+    flow = template(parameters=[{"name": "words", "type": "list"}], steps=[step(f"s{n}", "costly") for n in range(100)])
     words = ["a" + "".join(random.Random(seed).choices("ab", k=4000)) for seed in range(31)]
     with pytest.raises(ErrorWithReason, match="patterns take over"):
-        draft(flow, {"dear": template("dear", parameters=[dear])}, {"words": words})
+        draft(flow, {"costly": template("costly", parameters=[costly])}, {"words": words})
 
 
 def test_a_branch_that_the_template_itself_names_may_be_approved():
@@ -224,7 +224,7 @@ def test_a_branch_that_the_template_itself_names_may_be_approved():
     assert spec_for(declared, {}, FROM_GIT, approval={})["source"]["git"]["ref"] == "main"
 
 
-def test_a_secret_opens_only_with_its_key_in_its_place():
+def test_a_secret_decrypts_only_with_its_templates_key_and_for_its_own_launch():
     key = TemplateKey(CIPHER, "a", "reset")
     token = encrypt(key.public(), PLACE, "pässword")
     assert key.decrypt(token, PLACE) == "pässword" and "d" not in key.public()

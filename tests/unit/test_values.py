@@ -1,4 +1,4 @@
-"""Bounds on nesting, outputs over slices, and what gives way in a status that is refused."""
+"""Tests the limits on nesting, the merging of outputs over slices, the shrinking of a refused status, and durations."""
 
 import json
 from pathlib import Path
@@ -50,18 +50,20 @@ def test_a_sum_that_json_cannot_hold_counts_as_too_large():
     assert merged({"a": 1e308}, {"a": 1e308}) is None
 
 
-def test_each_smaller_status_keeps_the_ending_and_says_what_it_lacks():
-    ending = {"phase": "Failed", "reason": "TaskFailed", "runsStarted": 1, "completionTime": "2026-01-01T00:00:00Z"}
+def test_each_smaller_status_keeps_the_final_phase_and_says_what_it_lacks():
+    essentials = {"phase": "Failed", "reason": "TaskFailed", "runsStarted": 1, "completionTime": "2026-01-01T00:00:00Z"}
     condition = {"type": "Failed", "status": "True", "reason": "TaskFailed", "message": "m" * 2000}
     details = {"message": "m" * 2000, "outputs": {"a": "x" * 500}, "failedHosts": ["web1"]}
-    whole = JobStatus(**ending, **details, conditions=[condition | {"lastTransitionTime": ending["completionTime"]}])
-    tried = [one.wire() for one in (*status.ever_smaller(whole), status.least(whole))]
-    assert all(ending.items() <= one.items() for one in tried)
+    whole = JobStatus(
+        **essentials, **details, conditions=[condition | {"lastTransitionTime": essentials["completionTime"]}]
+    )
+    tried = [one.wire() for one in (*status.shrinking_candidates(whole), status.minimal_status(whole))]
+    assert all(essentials.items() <= one.items() for one in tried)
     lacking = [None, ["failedHosts"], ["outputs"], ["failedHosts", "message", "outputs"], ["outputs"]]
     assert [one.get("truncated") for one in tried] == lacking and len(json.dumps(tried[3])) < 500
 
 
-def test_a_retried_attempts_outputs_stand_in_within_their_own_slice():
+def test_a_retried_attempts_outputs_count_only_where_no_later_attempt_of_its_slice_set_them():
     runs = (1, False, {"n": 1}), (2, True, {"n": 10, "backup": 41}), (2, True, {"n": 100}), (3, True, {"n": 1000})
     texts = [
         json.dumps([number, is_retried, {"values": one, "not_aggregated": []}]) for number, is_retried, one in runs

@@ -1,4 +1,8 @@
-"""What the lists show of each kind. Fields are picked by name, so that no key to a log gets to a browser."""
+"""Turns each resource into the row that the console's lists show and search.
+
+Fields are copied by name and never wholesale, because a Job's status holds the key to its output, which must not reach
+a browser.
+"""
 
 import json
 import re
@@ -17,8 +21,8 @@ from troupe_web.pool_health import health_of
 
 MESSAGE_CHARS = 300
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
-UNSEEN = "waiting for Troupe to pick it up"
-# With these reasons, the phase alone would hide what happens, or that someone has to act.
+NO_STATUS_MESSAGE = "waiting for Troupe to pick it up"
+# The page shows these labels instead of the phase, which would hide what is going on or that someone has to act.
 STATES: dict[str | None, str] = {
     Reason.WAITING_FOR_APPROVAL: "Needs approval",
     Reason.RECORDING_INPUTS: "Preparing",
@@ -29,29 +33,36 @@ STATES: dict[str | None, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One resource in a list. Only `shown` is sent to the browser."""
+
     shown: Body
     words: str = ""
-    """What a search looks in, in lower case."""
+    """The text that a search looks in, in lower case."""
     labels: dict[str, str] = field(default_factory=dict)
     log: LogAccess | None = None
-    """Of a Job that runs."""
+    """Where to read the output, if this is a running Job."""
     waiting: Launch | None = None
     """The Launch itself, if it waits for an approval."""
     is_routine: bool = False
-    """A Job that lists a form's hosts or records a step's inputs, and has not failed."""
+    """Whether this is an internal Job, which lists a form's hosts or records a step's inputs, and has not failed."""
 
 
 def picked(body: Body, *names: str) -> Body:
+    """Returns the named fields that the JSON object has."""
     return {name: body[name] for name in names if name in body}
 
 
 def as_json(value: object) -> str:
-    """A browser would round a large number."""
+    """Formats a value as JSON text on the server, because a browser would round large numbers."""
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def legible(values: dict[str, Any]) -> dict[str, str]:
-    """As text in which no two values look alike."""
+    """Formats parameter values so that an approver sees exactly what they hold.
+
+    Plain text is shown as it is. Text that is empty, or has quotes, outer spaces or invisible characters, is shown as
+    JSON.
+    """
 
     def text(value: Any, unclear: str = '"') -> str:
         if isinstance(value, list) and value:
@@ -64,105 +75,114 @@ def legible(values: dict[str, Any]) -> dict[str, str]:
 
 
 def naming(one: AnyResource) -> Body:
+    """Returns the fields that identify a resource."""
     created = one.body["metadata"]["creationTimestamp"]
     return {"namespace": one.namespace, "name": one.name, "uid": one.uid, "created": created}
 
 
 def standing(one: Job | Launch) -> Body:
+    """Returns the fields that say how far a Job or a Launch has got."""
     # The page has an Approve button, so it shows the message that lacks the `troupe approve` command.
-    message = (isinstance(one, Launch) and one.status.approval_message) or one.status.message or UNSEEN
+    message = (isinstance(one, Launch) and one.status.approval_message) or one.status.message or NO_STATUS_MESSAGE
     times = picked(one.body.get("status", {}), "reason", "startTime", "completionTime")
     phase = one.status.phase or Phase.PENDING
     state = STATES.get(one.status.reason, phase)
     return times | {"phase": phase, "state": state, "message": message, "cronJob": one.cron_job}
 
 
-def _row(one: AnyResource, shown: Body, *words: object, **more: Any) -> Row:
+def _build_row(one: AnyResource, shown: Body, *words: object, **more: Any) -> Row:
     shown = naming(one) | shown | {"message": COLOUR_CODE.sub("", shown["message"])[:MESSAGE_CHARS]}
     labels = one.metadata.labels
-    said = (shown.get(name) for name in ("namespace", "name", "phase", "state", "reason", "message", "by"))
-    return Row(shown, " ".join(map(str, filter(None, (*said, *words, *labels.values())))).lower(), labels, **more)
+    texts = (shown.get(name) for name in ("namespace", "name", "phase", "state", "reason", "message", "by"))
+    return Row(shown, " ".join(map(str, filter(None, (*texts, *words, *labels.values())))).lower(), labels, **more)
 
 
-def _assignments(values: dict[str, Any]) -> list[str]:
-    """So that a search finds a parameter as it is written on the command line."""
+def _format_assignments(values: dict[str, Any]) -> list[str]:
+    """Returns `name=value` for each parameter, so that a search finds it as it is written on the command line."""
     return [f"{name}={text[:MESSAGE_CHARS]}" for name, text in legible(values).items()]
 
 
-def _state(one: AnyResource) -> Body:
+def _state_fields(one: AnyResource) -> Body:
     return dict(zip(("reason", "message"), one.state, strict=True))
 
 
-def _job(job: Job) -> Row:
+def _job_row(job: Job) -> Row:
     spec, status = job.body["spec"], job.body.get("status", {})
     shown = standing(job) | picked(status, "runner", "hosts", "slices", "progress", "arrival")
     shown |= {"priority": spec["priority"], "by": job.by, "check": spec.get("check")}
     hosts = *spec.get("hosts", [])[:100], *status.get("failedHosts", [])
     log = job.log if job.status.phase == Phase.RUNNING else None
-    is_troupes_own = bool(spec.get("listHosts") and (job.owner(Template.kind) or job.launch))
-    is_routine = is_troupes_own and job.status.phase in (None, Phase.RUNNING, Phase.SUCCEEDED)
+    is_internal = bool(spec.get("listHosts") and (job.owner(Template.kind) or job.launch))
+    is_routine = is_internal and job.status.phase in (None, Phase.RUNNING, Phase.SUCCEEDED)
     task = status.get("progress", {}).get("task")
     words = (
         playbook_name(spec["playbook"]),
         status.get("runner"),
         task,
         *hosts,
-        *_assignments(spec.get("parameters", {})),
+        *_format_assignments(spec.get("parameters", {})),
     )
-    return _row(job, shown, *words, log=log, is_routine=is_routine)
+    return _build_row(job, shown, *words, log=log, is_routine=is_routine)
 
 
-def _launch(launch: Launch) -> Row:
+def _launch_row(launch: Launch) -> Row:
     values, template = launch.status.parameters or {}, launch.spec.template_ref.name
     titles = launch.status.titles or {}
     summary = ", ".join(f"{titles.get(name, name)}: {text}" for name, text in legible(values).items())
     shown = standing(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
     shown["resumes"] = launch.spec.resumes.name if launch.spec.resumes and launch.steps else None
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
-    return _row(launch, shown, template, shown["parameters"], *_assignments(values), waiting=launch if waits else None)
+    return _build_row(
+        launch, shown, template, shown["parameters"], *_format_assignments(values), waiting=launch if waits else None
+    )
 
 
-def _template(template: Template) -> Row:
+def _template_row(template: Template) -> Row:
     spec = template.body["spec"]
     steps = spec.get("steps", [])
-    is_gated = any("approval" in one for one in (spec, *steps))
-    shown = _state(template) | picked(spec, "description") | {"steps": len(steps), "isGated": is_gated}
-    return _row(template, shown, spec.get("description"))
+    needs_approval = any("approval" in one for one in (spec, *steps))
+    shown = (
+        _state_fields(template) | picked(spec, "description") | {"steps": len(steps), "needsApproval": needs_approval}
+    )
+    return _build_row(template, shown, spec.get("description"))
 
 
-def _cron_job(cron_job: CronJob) -> Row:
+def _cron_job_row(cron_job: CronJob) -> Row:
     spec = cron_job.body["spec"]
-    shown = _state(cron_job) | picked(spec, "schedule", "timeZone", "suspend")
+    shown = _state_fields(cron_job) | picked(spec, "schedule", "timeZone", "suspend")
     shown |= picked(cron_job.body.get("status", {}), "nextScheduleTime", "lastScheduleTime")
     shown["isStalled"] = any(one.type == "Stalled" and one.status == "True" for one in cron_job.status.conditions or [])
     if "launch" in spec:
         shown["template"] = spec["launch"]["templateRef"]["name"]
     else:
         shown["playbook"] = playbook_name(spec["jobTemplate"]["spec"]["playbook"])
-    return _row(cron_job, shown, shown.get("template"), shown.get("playbook"))
+    return _build_row(cron_job, shown, shown.get("template"), shown.get("playbook"))
 
 
-def _runner(runner: Runner) -> Row:
+def _runner_row(runner: Runner) -> Row:
     status = picked(runner.body.get("status", {}), "queued", "fingerprint", "members", "stopped") | health_of(runner)
-    return _row(runner, _state(runner) | picked(runner.body["spec"], "mode", "default", "approved") | status)
+    return _build_row(
+        runner, _state_fields(runner) | picked(runner.body["spec"], "mode", "default", "approved") | status
+    )
 
 
 def row_of(one: AnyResource) -> Row:
     match one:
         case Job():
-            return _job(one)
+            return _job_row(one)
         case Launch() if not one.spec_error:
-            return _launch(one)
+            return _launch_row(one)
         case Launch():
-            return _row(one, standing(one))
+            return _build_row(one, standing(one))
         case Template():
-            return _template(one)
+            return _template_row(one)
         case CronJob():
-            return _cron_job(one)
+            return _cron_job_row(one)
         case Runner():
-            return _runner(one)
+            return _runner_row(one)
     return Row(naming(one))
 
 
 def schedule_of(row: Row) -> tuple[str, str | None]:
+    """Returns the namespace and name of the CronJob that created the row's Job or Launch."""
     return row.shown["namespace"], row.labels.get(CRON_LABEL)

@@ -76,8 +76,8 @@ spec:
                 type: boolean
               concurrencyPolicy:
                 default: Forbid
-                description: While an earlier Job is unfinished, `Forbid` holds the next tick back and `Replace` aborts that
-                  Job first.
+                description: While an earlier Job is unfinished, `Forbid` delays the next one, and `Replace` aborts the earlier
+                  one first.
                 enum:
                 - Allow
                 - Forbid
@@ -87,16 +87,17 @@ spec:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
-                description: 'Skip a tick that is later than this. Omitted: the latest missed tick runs, however late.'
+                description: 'Skip a scheduled time that was missed by more than this. Omitted: the latest missed one runs,
+                  however late.'
               successfulJobsHistoryLimit:
                 default: 30
-                description: Succeeded Jobs to keep.
+                description: How many succeeded Jobs to keep.
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               failedJobsHistoryLimit:
                 default: 30
-                description: Other finished Jobs to keep.
+                description: How many failed, aborted and abandoned Jobs to keep.
                 maximum: 2147483647
                 minimum: 0
                 type: integer
@@ -133,7 +134,8 @@ spec:
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
-                            description: Its namespace, if not the Job's. That Runner must list the Job's namespace in `allowedNamespaces`.
+                            description: The Runner's namespace, if not the Job's. The Runner must list the Job's namespace
+                              in `allowedNamespaces`.
                         required:
                         - name
                         type: object
@@ -155,6 +157,8 @@ spec:
                                 type: string
                                 description: 'A branch, tag or commit. Omitted: the remote''s HEAD.'
                               secretRef:
+                                description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password`
+                                  or `ca.crt`.
                                 properties:
                                   name:
                                     description: Name of the object, in the same namespace.
@@ -164,8 +168,6 @@ spec:
                                 required:
                                 - name
                                 type: object
-                                description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password`
-                                  or `ca.crt`.
                             required:
                             - url
                             type: object
@@ -174,6 +176,7 @@ spec:
                               rule: '!self.url.matches(''^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)'')'
                             description: A git repository, with its submodules.
                           configMapRef:
+                            description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
                             properties:
                               name:
                                 description: Name of the object, in the same namespace.
@@ -183,7 +186,6 @@ spec:
                             required:
                             - name
                             type: object
-                            description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
                           local:
                             properties:
                               path:
@@ -201,8 +203,8 @@ spec:
                             minLength: 1
                             pattern: ^[^\x00]*$
                             type: string
-                            description: The folder in it that Ansible runs in. `ansible.cfg`, requirements and the spec's
-                              paths start there.
+                            description: The folder of the source that Ansible runs in. `ansible.cfg`, requirements and all
+                              paths are relative to it.
                         type: object
                         x-kubernetes-validations:
                         - message: set exactly one of git, configMapRef, local
@@ -230,7 +232,7 @@ spec:
                             maxItems: 32
                             minItems: 1
                             type: array
-                            description: Files in the source, played in turn until one ends with a failure.
+                            description: Playbook files in the source. They run in order, until one fails.
                         type: object
                         x-kubernetes-validations:
                         - message: set exactly one of inline, path, paths
@@ -269,14 +271,16 @@ spec:
                         maxLength: 1048576
                         minLength: 1
                         type: string
-                        description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
-                          They win.
+                        description: 'More extra variables, as YAML text, which keeps key order, `2.0`, `!unsafe` and `!vault`.
+
+
+                          They override `vars`.'
                       defaultsYaml:
                         maxLength: 1048576
                         minLength: 1
                         type: string
-                        description: 'Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables
-                          win.'
+                        description: Like `varsYaml`, but the outputs of earlier Jobs and all the Job's other variables override
+                          these.
                       templateVars:
                         default: false
                         description: Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`.
@@ -284,7 +288,7 @@ spec:
                       parameters:
                         maxProperties: 64
                         type: object
-                        description: Variables that are always literal, and win over all others. A Launch sets them.
+                        description: Variables that are never evaluated as Jinja, and override all others. A Launch sets them.
                         x-kubernetes-preserve-unknown-fields: true
                       env:
                         items:
@@ -296,10 +300,8 @@ spec:
                               type: string
                             value:
                               default: ''
-                              description: 'Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
-
-
-                                `$(TROUPE_FILE:name/key)` stands for the content of one of those files.'
+                              description: The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)`
+                                to a file's content.
                               maxLength: 32768
                               pattern: ^[^\x00]*$
                               type: string
@@ -308,22 +310,13 @@ spec:
                           type: object
                         maxItems: 100
                         type: array
-                        description: Environment variables for Ansible. They win over `envFrom`.
+                        description: Environment variables for Ansible. They override `envFrom`.
                       varsFrom:
                         items:
+                          description: A Secret or a ConfigMap.
                           properties:
                             secretRef:
-                              properties:
-                                name:
-                                  description: Name of the object, in the same namespace.
-                                  maxLength: 253
-                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                                  type: string
-                              required:
-                              - name
-                              type: object
                               description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                            configMapRef:
                               properties:
                                 name:
                                   description: Name of the object, in the same namespace.
@@ -333,30 +326,31 @@ spec:
                               required:
                               - name
                               type: object
+                            configMapRef:
                               description: A ConfigMap.
+                              properties:
+                                name:
+                                  description: Name of the object, in the same namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
                           type: object
                           x-kubernetes-validations:
                           - message: set exactly one of secretRef, configMapRef
                             rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
                         maxItems: 16
                         type: array
-                        description: Each key becomes a variable, always literal. Later entries win, and `vars` wins over
-                          them.
+                        description: Each key becomes a variable, never evaluated as Jinja. Later entries override earlier
+                          ones, and `vars` all.
                       envFrom:
                         items:
+                          description: A Secret or a ConfigMap.
                           properties:
                             secretRef:
-                              properties:
-                                name:
-                                  description: Name of the object, in the same namespace.
-                                  maxLength: 253
-                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                                  type: string
-                              required:
-                              - name
-                              type: object
                               description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                            configMapRef:
                               properties:
                                 name:
                                   description: Name of the object, in the same namespace.
@@ -366,7 +360,17 @@ spec:
                               required:
                               - name
                               type: object
+                            configMapRef:
                               description: A ConfigMap.
+                              properties:
+                                name:
+                                  description: Name of the object, in the same namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
                           type: object
                           x-kubernetes-validations:
                           - message: set exactly one of secretRef, configMapRef
@@ -376,19 +380,10 @@ spec:
                         description: Each key becomes an environment variable.
                       filesFrom:
                         items:
+                          description: A Secret or a ConfigMap.
                           properties:
                             secretRef:
-                              properties:
-                                name:
-                                  description: Name of the object, in the same namespace.
-                                  maxLength: 253
-                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                                  type: string
-                              required:
-                              - name
-                              type: object
                               description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                            configMapRef:
                               properties:
                                 name:
                                   description: Name of the object, in the same namespace.
@@ -398,7 +393,17 @@ spec:
                               required:
                               - name
                               type: object
+                            configMapRef:
                               description: A ConfigMap.
+                              properties:
+                                name:
+                                  description: Name of the object, in the same namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
                           type: object
                           x-kubernetes-validations:
                           - message: set exactly one of secretRef, configMapRef
@@ -409,17 +414,7 @@ spec:
                       credentials:
                         properties:
                           sshSecretRef:
-                            properties:
-                              name:
-                                description: Name of the object, in the same namespace.
-                                maxLength: 253
-                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                                type: string
-                            required:
-                            - name
-                            type: object
                             description: A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`.
-                          becomeSecretRef:
                             properties:
                               name:
                                 description: Name of the object, in the same namespace.
@@ -429,9 +424,20 @@ spec:
                             required:
                             - name
                             type: object
+                          becomeSecretRef:
                             description: A Secret with the `password` for privilege escalation.
+                            properties:
+                              name:
+                                description: Name of the object, in the same namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
                           vaultSecretRefs:
                             items:
+                              description: A reference to another object in the same namespace.
                               properties:
                                 name:
                                   description: Name of the object, in the same namespace.
@@ -507,7 +513,7 @@ spec:
                           sets it.
                       verbosity:
                         default: 0
-                        description: As many `-v` flags.
+                        description: The number of `-v` flags.
                         maximum: 6
                         minimum: 0
                         type: integer
@@ -518,7 +524,8 @@ spec:
                         description: Hosts that Ansible works on at once.
                       accelerate:
                         type: boolean
-                        description: Keep a connection and a Python on each host, and run each module in a fork of that.
+                        description: Keep one connection and one Python process on each host, and run each module in a fork
+                          of that process.
                       allowNoHosts:
                         default: false
                         description: Succeed even if no play matches a host or an inventory does not parse.
@@ -530,7 +537,7 @@ spec:
                         description: 'Longest time for the whole Job, from its first start. Omitted: none.'
                       priority:
                         default: 0
-                        description: Higher starts first, then oldest first. May change.
+                        description: Jobs with a higher priority start first, and among equals the oldest. May change.
                         maximum: 2147483647
                         minimum: -2147483647
                         type: integer
@@ -549,7 +556,8 @@ spec:
                         x-kubernetes-validations:
                         - message: it must be more than zero
                           rule: '!self.matches(''^[0.]+[A-Za-z]'')'
-                        description: Disk to reserve for each run, such as `10Gi`. A replica must have so much free and unreserved.
+                        description: Disk space to reserve for each run, such as `10Gi`. The run waits for a replica with
+                          that much to spare.
                       locks:
                         items:
                           maxLength: 253
@@ -557,7 +565,7 @@ spec:
                           type: string
                         maxItems: 16
                         type: array
-                        description: Names, per namespace, that no other Job holds while this one runs.
+                        description: Names of locks. Jobs of one namespace that name the same lock run one at a time.
                       slices:
                         properties:
                           size:
@@ -567,7 +575,7 @@ spec:
                             type: integer
                           parallel:
                             default: 1
-                            description: Runs at once.
+                            description: How many slices may run at once.
                             maximum: 1000
                             minimum: 1
                             type: integer
@@ -586,7 +594,7 @@ spec:
                             default:
                             - Abandoned
                             - Failed
-                            description: The endings that are retried.
+                            description: The final phases after which a run is retried.
                             items:
                               enum:
                               - Abandoned
@@ -597,7 +605,7 @@ spec:
                             type: array
                           backoffSeconds:
                             default: 10
-                            description: Wait before the first retry. It doubles each time, up to an hour.
+                            description: The wait before the first retry. It doubles with each retry, up to an hour.
                             maximum: 3600
                             minimum: 0
                             type: integer
@@ -607,6 +615,7 @@ spec:
                         description: 'Run again on the hosts that are not known to have succeeded. Omitted: never run again.'
                       dependsOn:
                         items:
+                          description: A reference to another object in the same namespace.
                           properties:
                             name:
                               description: Name of the object, in the same namespace.
@@ -618,7 +627,7 @@ spec:
                           type: object
                         maxItems: 64
                         type: array
-                        description: Jobs that must succeed first. Their `outputs` become literal variables.
+                        description: Jobs that must succeed first. Their `outputs` become variables, never evaluated as Jinja.
                       resumes:
                         properties:
                           name:
@@ -627,7 +636,7 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
                           uid:
-                            description: Its `metadata.uid`.
+                            description: That Job's `metadata.uid`.
                             maxLength: 36
                             pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                             type: string
@@ -640,14 +649,17 @@ spec:
                             maxItems: 100000
                             minItems: 1
                             type: array
-                            description: The `hosts` that it was limited to, which bound the hosts that plays may yet add.
+                            description: That Job's own `hosts`, if it had any. Hosts that a play adds later run only if they
+                              are among these.
                         required:
                         - name
                         - uid
                         type: object
-                        description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun
+                        description: Continue an earlier Job on `hosts`, with the variables that it had saved. `troupe rerun
                           --failed` sets it.
                       changesFrom:
+                        description: An earlier Job whose changes on unfinished hosts still notify handlers in this one. `troupe
+                          rerun` sets it.
                         properties:
                           name:
                             description: Name of the Job, in the same namespace. It may have been deleted.
@@ -655,7 +667,7 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
                           uid:
-                            description: Its `metadata.uid`.
+                            description: That Job's `metadata.uid`.
                             maxLength: 36
                             pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                             type: string
@@ -663,12 +675,9 @@ spec:
                         - name
                         - uid
                         type: object
-                        description: 'Count what this Job changed on the hosts that it did not finish as changed, so that
-                          their handlers run.
-
-
-                          `troupe rerun` sets it.'
                       inheritsFrom:
+                        description: Use the outputs that an earlier Job got from its `dependsOn`. `troupe rerun` sets it
+                          if a dependency is gone.
                         properties:
                           name:
                             description: Name of the Job, in the same namespace. It may have been deleted.
@@ -676,7 +685,7 @@ spec:
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
                           uid:
-                            description: Its `metadata.uid`.
+                            description: That Job's `metadata.uid`.
                             maxLength: 36
                             pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                             type: string
@@ -684,8 +693,6 @@ spec:
                         - name
                         - uid
                         type: object
-                        description: Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of
-                          those is gone.
                       suspend:
                         default: false
                         description: Start no further run. May change.
@@ -713,7 +720,7 @@ spec:
                 required:
                 - spec
                 type: object
-                description: The Job to create at each tick.
+                description: The Job to create at each scheduled time.
               launch:
                 properties:
                   templateRef:
@@ -726,16 +733,16 @@ spec:
                     required:
                     - name
                     type: object
-                    description: What to run.
+                    description: The Template to launch.
                   parameters:
                     maxProperties: 64
                     type: object
-                    description: Values for its parameters, none of them secret.
+                    description: Values for the Template's parameters. A CronJob cannot give a secret parameter.
                     x-kubernetes-preserve-unknown-fields: true
                 required:
                 - templateRef
                 type: object
-                description: The Template to launch instead. What the other fields say of Jobs then goes for Launches.
+                description: A Template to launch instead of a Job. The other fields then apply to its Launches.
             required:
             - schedule
             type: object
@@ -756,7 +763,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -784,19 +791,19 @@ spec:
                 items:
                   type: string
                 type: array
-                description: The first 100 of its unfinished Jobs.
+                description: The names of the CronJob's unfinished Jobs, up to 100.
               lastScheduleTime:
                 format: date-time
                 type: string
-                description: The latest tick that got a Job.
+                description: The latest scheduled time for which a Job was created.
               lastSuccessfulTime:
                 format: date-time
                 type: string
-                description: When one of its Jobs last succeeded.
+                description: When one of the CronJob's Jobs last succeeded.
               nextScheduleTime:
                 format: date-time
                 type: string
-                description: The next tick.
+                description: The next scheduled time.
               runRequest:
                 properties:
                   name:
@@ -812,7 +819,7 @@ spec:
                     type: string
                   message:
                     type: string
-                    description: Why it was refused.
+                    description: Why the request was refused.
                 required:
                 - name
                 - state

@@ -80,7 +80,7 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
-                    description: Its namespace, if not the Job's. That Runner must list the Job's namespace in `allowedNamespaces`.
+                    description: The Runner's namespace, if not the Job's. The Runner must list the Job's namespace in `allowedNamespaces`.
                 required:
                 - name
                 type: object
@@ -102,6 +102,8 @@ spec:
                         type: string
                         description: 'A branch, tag or commit. Omitted: the remote''s HEAD.'
                       secretRef:
+                        description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password` or
+                          `ca.crt`.
                         properties:
                           name:
                             description: Name of the object, in the same namespace.
@@ -111,8 +113,6 @@ spec:
                         required:
                         - name
                         type: object
-                        description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password` or
-                          `ca.crt`.
                     required:
                     - url
                     type: object
@@ -121,6 +121,7 @@ spec:
                       rule: '!self.url.matches(''^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)'')'
                     description: A git repository, with its submodules.
                   configMapRef:
+                    description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
                     properties:
                       name:
                         description: Name of the object, in the same namespace.
@@ -130,7 +131,6 @@ spec:
                     required:
                     - name
                     type: object
-                    description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
                   local:
                     properties:
                       path:
@@ -148,8 +148,8 @@ spec:
                     minLength: 1
                     pattern: ^[^\x00]*$
                     type: string
-                    description: The folder in it that Ansible runs in. `ansible.cfg`, requirements and the spec's paths start
-                      there.
+                    description: The folder of the source that Ansible runs in. `ansible.cfg`, requirements and all paths
+                      are relative to it.
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of git, configMapRef, local
@@ -177,7 +177,7 @@ spec:
                     maxItems: 32
                     minItems: 1
                     type: array
-                    description: Files in the source, played in turn until one ends with a failure.
+                    description: Playbook files in the source. They run in order, until one fails.
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of inline, path, paths
@@ -218,13 +218,15 @@ spec:
                 maxLength: 1048576
                 minLength: 1
                 type: string
-                description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
-                  They win.
+                description: 'More extra variables, as YAML text, which keeps key order, `2.0`, `!unsafe` and `!vault`.
+
+
+                  They override `vars`.'
               defaultsYaml:
                 maxLength: 1048576
                 minLength: 1
                 type: string
-                description: 'Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables win.'
+                description: Like `varsYaml`, but the outputs of earlier Jobs and all the Job's other variables override these.
               templateVars:
                 default: false
                 description: Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`.
@@ -232,7 +234,7 @@ spec:
               parameters:
                 maxProperties: 64
                 type: object
-                description: Variables that are always literal, and win over all others. A Launch sets them.
+                description: Variables that are never evaluated as Jinja, and override all others. A Launch sets them.
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
                   nullable: true
@@ -246,10 +248,8 @@ spec:
                       type: string
                     value:
                       default: ''
-                      description: 'Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
-
-
-                        `$(TROUPE_FILE:name/key)` stands for the content of one of those files.'
+                      description: The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)`
+                        to a file's content.
                       maxLength: 32768
                       pattern: ^[^\x00]*$
                       type: string
@@ -258,22 +258,13 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
-                description: Environment variables for Ansible. They win over `envFrom`.
+                description: Environment variables for Ansible. They override `envFrom`.
               varsFrom:
                 items:
+                  description: A Secret or a ConfigMap.
                   properties:
                     secretRef:
-                      properties:
-                        name:
-                          description: Name of the object, in the same namespace.
-                          maxLength: 253
-                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                          type: string
-                      required:
-                      - name
-                      type: object
                       description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                    configMapRef:
                       properties:
                         name:
                           description: Name of the object, in the same namespace.
@@ -283,29 +274,31 @@ spec:
                       required:
                       - name
                       type: object
+                    configMapRef:
                       description: A ConfigMap.
+                      properties:
+                        name:
+                          description: Name of the object, in the same namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
                   type: object
                   x-kubernetes-validations:
                   - message: set exactly one of secretRef, configMapRef
                     rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
                 maxItems: 16
                 type: array
-                description: Each key becomes a variable, always literal. Later entries win, and `vars` wins over them.
+                description: Each key becomes a variable, never evaluated as Jinja. Later entries override earlier ones, and
+                  `vars` all.
               envFrom:
                 items:
+                  description: A Secret or a ConfigMap.
                   properties:
                     secretRef:
-                      properties:
-                        name:
-                          description: Name of the object, in the same namespace.
-                          maxLength: 253
-                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                          type: string
-                      required:
-                      - name
-                      type: object
                       description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                    configMapRef:
                       properties:
                         name:
                           description: Name of the object, in the same namespace.
@@ -315,7 +308,17 @@ spec:
                       required:
                       - name
                       type: object
+                    configMapRef:
                       description: A ConfigMap.
+                      properties:
+                        name:
+                          description: Name of the object, in the same namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
                   type: object
                   x-kubernetes-validations:
                   - message: set exactly one of secretRef, configMapRef
@@ -325,19 +328,10 @@ spec:
                 description: Each key becomes an environment variable.
               filesFrom:
                 items:
+                  description: A Secret or a ConfigMap.
                   properties:
                     secretRef:
-                      properties:
-                        name:
-                          description: Name of the object, in the same namespace.
-                          maxLength: 253
-                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                          type: string
-                      required:
-                      - name
-                      type: object
                       description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                    configMapRef:
                       properties:
                         name:
                           description: Name of the object, in the same namespace.
@@ -347,7 +341,17 @@ spec:
                       required:
                       - name
                       type: object
+                    configMapRef:
                       description: A ConfigMap.
+                      properties:
+                        name:
+                          description: Name of the object, in the same namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
                   type: object
                   x-kubernetes-validations:
                   - message: set exactly one of secretRef, configMapRef
@@ -358,17 +362,7 @@ spec:
               credentials:
                 properties:
                   sshSecretRef:
-                    properties:
-                      name:
-                        description: Name of the object, in the same namespace.
-                        maxLength: 253
-                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                        type: string
-                    required:
-                    - name
-                    type: object
                     description: A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`.
-                  becomeSecretRef:
                     properties:
                       name:
                         description: Name of the object, in the same namespace.
@@ -378,9 +372,20 @@ spec:
                     required:
                     - name
                     type: object
+                  becomeSecretRef:
                     description: A Secret with the `password` for privilege escalation.
+                    properties:
+                      name:
+                        description: Name of the object, in the same namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
                   vaultSecretRefs:
                     items:
+                      description: A reference to another object in the same namespace.
                       properties:
                         name:
                           description: Name of the object, in the same namespace.
@@ -454,7 +459,7 @@ spec:
                   sets it.
               verbosity:
                 default: 0
-                description: As many `-v` flags.
+                description: The number of `-v` flags.
                 maximum: 6
                 minimum: 0
                 type: integer
@@ -465,7 +470,8 @@ spec:
                 description: Hosts that Ansible works on at once.
               accelerate:
                 type: boolean
-                description: Keep a connection and a Python on each host, and run each module in a fork of that.
+                description: Keep one connection and one Python process on each host, and run each module in a fork of that
+                  process.
               allowNoHosts:
                 default: false
                 description: Succeed even if no play matches a host or an inventory does not parse.
@@ -477,7 +483,7 @@ spec:
                 description: 'Longest time for the whole Job, from its first start. Omitted: none.'
               priority:
                 default: 0
-                description: Higher starts first, then oldest first. May change.
+                description: Jobs with a higher priority start first, and among equals the oldest. May change.
                 maximum: 2147483647
                 minimum: -2147483647
                 type: integer
@@ -496,7 +502,8 @@ spec:
                 x-kubernetes-validations:
                 - message: it must be more than zero
                   rule: '!self.matches(''^[0.]+[A-Za-z]'')'
-                description: Disk to reserve for each run, such as `10Gi`. A replica must have so much free and unreserved.
+                description: Disk space to reserve for each run, such as `10Gi`. The run waits for a replica with that much
+                  to spare.
               locks:
                 items:
                   maxLength: 253
@@ -504,7 +511,7 @@ spec:
                   type: string
                 maxItems: 16
                 type: array
-                description: Names, per namespace, that no other Job holds while this one runs.
+                description: Names of locks. Jobs of one namespace that name the same lock run one at a time.
               slices:
                 properties:
                   size:
@@ -514,7 +521,7 @@ spec:
                     type: integer
                   parallel:
                     default: 1
-                    description: Runs at once.
+                    description: How many slices may run at once.
                     maximum: 1000
                     minimum: 1
                     type: integer
@@ -533,7 +540,7 @@ spec:
                     default:
                     - Abandoned
                     - Failed
-                    description: The endings that are retried.
+                    description: The final phases after which a run is retried.
                     items:
                       enum:
                       - Abandoned
@@ -544,7 +551,7 @@ spec:
                     type: array
                   backoffSeconds:
                     default: 10
-                    description: Wait before the first retry. It doubles each time, up to an hour.
+                    description: The wait before the first retry. It doubles with each retry, up to an hour.
                     maximum: 3600
                     minimum: 0
                     type: integer
@@ -554,6 +561,7 @@ spec:
                 description: 'Run again on the hosts that are not known to have succeeded. Omitted: never run again.'
               dependsOn:
                 items:
+                  description: A reference to another object in the same namespace.
                   properties:
                     name:
                       description: Name of the object, in the same namespace.
@@ -565,7 +573,7 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
-                description: Jobs that must succeed first. Their `outputs` become literal variables.
+                description: Jobs that must succeed first. Their `outputs` become variables, never evaluated as Jinja.
               resumes:
                 properties:
                   name:
@@ -574,7 +582,7 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   uid:
-                    description: Its `metadata.uid`.
+                    description: That Job's `metadata.uid`.
                     maxLength: 36
                     pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                     type: string
@@ -587,14 +595,17 @@ spec:
                     maxItems: 100000
                     minItems: 1
                     type: array
-                    description: The `hosts` that it was limited to, which bound the hosts that plays may yet add.
+                    description: That Job's own `hosts`, if it had any. Hosts that a play adds later run only if they are
+                      among these.
                 required:
                 - name
                 - uid
                 type: object
-                description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed`
+                description: Continue an earlier Job on `hosts`, with the variables that it had saved. `troupe rerun --failed`
                   sets it.
               changesFrom:
+                description: An earlier Job whose changes on unfinished hosts still notify handlers in this one. `troupe rerun`
+                  sets it.
                 properties:
                   name:
                     description: Name of the Job, in the same namespace. It may have been deleted.
@@ -602,7 +613,7 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   uid:
-                    description: Its `metadata.uid`.
+                    description: That Job's `metadata.uid`.
                     maxLength: 36
                     pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                     type: string
@@ -610,12 +621,9 @@ spec:
                 - name
                 - uid
                 type: object
-                description: 'Count what this Job changed on the hosts that it did not finish as changed, so that their handlers
-                  run.
-
-
-                  `troupe rerun` sets it.'
               inheritsFrom:
+                description: Use the outputs that an earlier Job got from its `dependsOn`. `troupe rerun` sets it if a dependency
+                  is gone.
                 properties:
                   name:
                     description: Name of the Job, in the same namespace. It may have been deleted.
@@ -623,7 +631,7 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   uid:
-                    description: Its `metadata.uid`.
+                    description: That Job's `metadata.uid`.
                     maxLength: 36
                     pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                     type: string
@@ -631,8 +639,6 @@ spec:
                 - name
                 - uid
                 type: object
-                description: Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of those is
-                  gone.
               suspend:
                 default: false
                 description: Start no further run. May change.
@@ -766,7 +772,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -791,6 +797,7 @@ spec:
                 type: array
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
               phase:
+                description: '`Pending`, `Queued`, `Running`, then one of the final `Succeeded`, `Failed`, `Aborted` and `Abandoned`.'
                 enum:
                 - Pending
                 - Queued
@@ -800,19 +807,18 @@ spec:
                 - Aborted
                 - Abandoned
                 type: string
-                description: '`Pending`, `Queued`, `Running`, then one of the final `Succeeded`, `Failed`, `Aborted` and `Abandoned`.'
               reason:
                 type: string
                 description: What the Job waits for or why it ended, as one word.
               message:
                 type: string
-                description: The same, as a sentence.
+                description: What the Job waits for or why it ended, as a sentence.
               runner:
                 type: string
                 description: The Runner that the Job was routed to.
               replica:
                 type: string
-                description: The replica that took the latest run.
+                description: The RTE replica that claimed the latest run.
               attempts:
                 type: integer
                 description: The highest attempt that any run has reached.
@@ -821,6 +827,7 @@ spec:
                 description: Runs started, over all slices and attempts.
               runs:
                 items:
+                  description: 'One run: a single attempt at the Job, or at one slice of its hosts.'
                   properties:
                     slice:
                       type: integer
@@ -829,6 +836,7 @@ spec:
                       description: Number of the attempt, from 1.
                       type: integer
                     phase:
+                      description: '`Running`, or the phase in which the run ended.'
                       enum:
                       - Pending
                       - Queued
@@ -838,21 +846,20 @@ spec:
                       - Aborted
                       - Abandoned
                       type: string
-                      description: How far the run is, or how it ended.
                     reason:
                       type: string
-                      description: Why it ended so.
+                      description: Why the run ended, as one word.
                     replica:
-                      description: The RTE replica that took it.
+                      description: The RTE replica that claimed the run.
                       type: string
                     startTime:
-                      description: When it started.
+                      description: When the run started.
                       format: date-time
                       type: string
                     completionTime:
                       format: date-time
                       type: string
-                      description: When it ended.
+                      description: When the run ended.
                   required:
                   - attempt
                   - phase
@@ -860,17 +867,17 @@ spec:
                   - startTime
                   type: object
                 type: array
-                description: The latest 20 runs.
+                description: The latest 20 runs. A run is one attempt at the Job, or at one slice of it.
               slices:
                 properties:
                   total:
                     description: Slices in the Job.
                     type: integer
                   running:
-                    description: Slices that run now.
+                    description: Slices that are running now.
                     type: integer
                   succeeded:
-                    description: Slices that are done.
+                    description: Slices that have succeeded.
                     type: integer
                 required:
                 - total
@@ -884,16 +891,17 @@ spec:
                     description: The play's name.
                     type: string
                   task:
-                    description: The latest task that has begun; with slices, in the first that runs.
+                    description: The latest task that has begun. In a sliced Job, that of the first running slice.
                     type: string
                   done:
-                    description: Hosts that are through with that task.
+                    description: Hosts that have finished that task.
                     type: integer
                   total:
-                    description: Hosts of the `serial` batch that have not failed, or for a handler those notified.
+                    description: Hosts of the current `serial` batch that have not failed. For a handler, the hosts that were
+                      notified.
                     type: integer
                   updateTime:
-                    description: When this was so.
+                    description: When this progress was recorded.
                     format: date-time
                     type: string
                 required:
@@ -903,10 +911,12 @@ spec:
                 - total
                 - updateTime
                 type: object
-                description: Where a running Job is. It is written every 5 seconds, and less often with over 50 runs at once.
+                description: The current play and task. It is updated every 5 seconds, and less often when over 50 runs are
+                  running.
               arrival:
                 type: integer
-                description: 'While it is queued: of Jobs with one priority and creation time, the lower starts first.'
+                description: Set while the Job is queued. Among Jobs of equal priority and creation time, the lower number
+                  starts first.
               queueTime:
                 format: date-time
                 type: string
@@ -914,11 +924,11 @@ spec:
               startTime:
                 format: date-time
                 type: string
-                description: When its first run started.
+                description: When the Job's first run started.
               completionTime:
                 format: date-time
                 type: string
-                description: When it ended.
+                description: When the Job ended.
               revision:
                 type: string
                 description: The git commit that ran.
@@ -941,10 +951,10 @@ spec:
                     type: integer
                   interrupted:
                     type: integer
-                    description: Hosts on which a task was cut off, if any.
+                    description: Hosts on which a task was running when the run was cut off, if any.
                   incomplete:
                     type: integer
-                    description: Hosts on which nothing failed, but that the playbook is not through with, if any.
+                    description: Hosts on which nothing failed, but the playbook did not get to its end, if any.
                   untouched:
                     type: integer
                     description: Hosts on which no task began, if any.
@@ -955,7 +965,7 @@ spec:
                 - failed
                 - unreachable
                 type: object
-                description: Hosts by result.
+                description: The number of hosts with each result.
               failedHosts:
                 items:
                   type: string
@@ -975,8 +985,9 @@ spec:
                 items:
                   type: string
                 type: array
-                description: The fields of this status that were cut to their limit.
+                description: The fields of this status that were shortened or left out because of their size.
               log:
+                description: Where `troupe logs` finds the output.
                 properties:
                   service:
                     description: The operator's log Service.
@@ -985,7 +996,7 @@ spec:
                     description: The namespace of that Service.
                     type: string
                   key:
-                    description: Opens this Job's output and no other; of a preview, only a summary. It is empty in a Launch's
+                    description: Gives access to this Job's output only; for a preview, to a summary. It is empty in a Launch's
                       status.
                     type: string
                 required:
@@ -993,7 +1004,6 @@ spec:
                 - namespace
                 - key
                 type: object
-                description: Where `troupe logs` finds the output.
               runRequest:
                 properties:
                   name:
@@ -1009,7 +1019,7 @@ spec:
                     type: string
                   message:
                     type: string
-                    description: Why it was refused.
+                    description: Why the request was refused.
                 required:
                 - name
                 - state

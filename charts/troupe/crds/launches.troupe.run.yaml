@@ -67,7 +67,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: What to run.
+                description: The Template to run.
               by:
                 description: The Kubernetes user name of whoever launches it.
                 maxLength: 512
@@ -77,12 +77,14 @@ spec:
               parameters:
                 maxProperties: 64
                 type: object
-                description: Values for the Template's parameters. A secret one is a JWE.
+                description: Values for the Template's parameters. A secret value must be encrypted, as a JWE; `troupe launch`
+                  does that.
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
                   nullable: true
               decisions:
                 items:
+                  description: One person's approval or rejection of a step.
                   properties:
                     step:
                       description: The step that waits for approval.
@@ -96,12 +98,12 @@ spec:
                       pattern: ^[^\x00-\x1f\x7f]*$
                       type: string
                     approve:
-                      description: False rejects.
+                      description: True approves the step, and false rejects it.
                       type: boolean
                     comment:
                       maxLength: 1000
                       type: string
-                      description: Why.
+                      description: The reason for the decision.
                   required:
                   - step
                   - by
@@ -123,13 +125,13 @@ spec:
                     type: string
                   failedHostsOnly:
                     type: boolean
-                    description: A step that failed runs again only on the hosts that it did not finish. `troupe rerun --failed`
+                    description: Run a failed step again only on the hosts that it did not finish. `troupe rerun --failed`
                       sets it.
                 required:
                 - name
                 type: object
-                description: Take over the succeeded steps, outputs and commits of this Launch, which has the same Template
-                  and parameters.
+                description: An earlier Launch, of the same Template and parameters, whose succeeded steps, outputs and commits
+                  are kept.
               abort:
                 default: false
                 description: End the Launch and its Jobs. May change, to true only.
@@ -176,7 +178,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -201,6 +203,7 @@ spec:
                 type: array
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
               phase:
+                description: '`Pending`, `Running`, then one of the final `Succeeded`, `Failed`, `Aborted` and `Abandoned`.'
                 enum:
                 - Pending
                 - Queued
@@ -210,25 +213,24 @@ spec:
                 - Aborted
                 - Abandoned
                 type: string
-                description: '`Pending`, `Running`, then one of the final `Succeeded`, `Failed`, `Aborted` and `Abandoned`.'
               reason:
                 type: string
                 description: What the Launch waits for or why it ended, as one word.
               message:
                 type: string
-                description: The same, as a sentence.
+                description: What the Launch waits for or why it ended, as a sentence.
               approvalMessage:
                 type: string
                 description: While a step waits for approval, `message` without the `troupe approve` command at its end.
               parameters:
                 type: object
-                description: The values that it runs with, defaults included and secrets left out.
+                description: The values that the Launch runs with, defaults included and secrets left out.
                 x-kubernetes-preserve-unknown-fields: true
               defaulted:
                 items:
                   type: string
                 type: array
-                description: The parameters that have their default, which the output of a step may replace.
+                description: The parameters that were left at their default. The output of a step may replace those.
               description:
                 type: string
                 description: The Template's description when the Launch began.
@@ -236,7 +238,7 @@ spec:
                 additionalProperties:
                   type: string
                 type: object
-                description: The titles that the parameters had then.
+                description: The title of each parameter when the Launch began.
               steps:
                 items:
                   properties:
@@ -245,8 +247,10 @@ spec:
                       description: The name of the Job.
                     uid:
                       type: string
-                      description: Its uid.
+                      description: The uid of the Job.
                     log:
+                      description: Where `troupe logs` finds the Job's output. Reading it needs `get` or `approve` on the
+                        Launch's Template.
                       properties:
                         service:
                           description: The operator's log Service.
@@ -255,7 +259,7 @@ spec:
                           description: The namespace of that Service.
                           type: string
                         key:
-                          description: Opens this Job's output and no other; of a preview, only a summary. It is empty in
+                          description: Gives access to this Job's output only; for a preview, to a summary. It is empty in
                             a Launch's status.
                           type: string
                       required:
@@ -263,8 +267,6 @@ spec:
                       - namespace
                       - key
                       type: object
-                      description: Where `troupe logs` finds its output. Reading it takes `get` or `approve` on the Launch's
-                        Template.
                     hosts:
                       properties:
                         total:
@@ -284,10 +286,10 @@ spec:
                           type: integer
                         interrupted:
                           type: integer
-                          description: Hosts on which a task was cut off, if any.
+                          description: Hosts on which a task was running when the run was cut off, if any.
                         incomplete:
                           type: integer
-                          description: Hosts on which nothing failed, but that the playbook is not through with, if any.
+                          description: Hosts on which nothing failed, but the playbook did not get to its end, if any.
                         untouched:
                           type: integer
                           description: Hosts on which no task began, if any.
@@ -298,15 +300,16 @@ spec:
                       - failed
                       - unreachable
                       type: object
-                      description: Its hosts by result.
+                      description: The number of the Job's hosts with each result.
                     name:
                       description: Name of the step.
                       type: string
                     template:
                       type: string
-                      description: The Template that it runs. A gate has none.
+                      description: The Template that the step runs. An approval step has none.
                     after:
                       items:
+                        description: A dependency on an earlier step.
                         properties:
                           step:
                             description: Name of the earlier step.
@@ -315,8 +318,8 @@ spec:
                             type: string
                           when:
                             default: Succeeded
-                            description: How it must have ended. `Changed` is a success that changed a host, and `Always`
-                              any ending but a skip.
+                            description: How that step must end. `Changed` is a success that changed a host. `Always` is anything
+                              but a skip.
                             enum:
                             - Succeeded
                             - Failed
@@ -327,10 +330,11 @@ spec:
                         - step
                         type: object
                       type: array
-                      description: The steps that it waits for.
+                      description: The steps that this step waits for.
                     phase:
                       default: Pending
-                      description: Its Job's phase; or `Pending` before it has one, and `Skipped` if it never will.
+                      description: The phase of the step's Job. It is `Pending` before there is a Job, and `Skipped` if there
+                        never will be.
                       enum:
                       - Pending
                       - Queued
@@ -343,50 +347,53 @@ spec:
                       type: string
                     reason:
                       default: WaitingForStep
-                      description: What it waits for or why it ended, as one word.
+                      description: What the step waits for or why it ended, as one word.
                       type: string
                     message:
                       type: string
-                      description: The same, as a sentence.
+                      description: What the step waits for or why it ended, as a sentence.
                     description:
                       type: string
-                      description: Its Template's description when the Launch began. Only for a workflow's step behind an
-                        approval.
+                      description: The description of the step's Template when the Launch began. Set only for workflow steps
+                        that need approval.
                     playbook:
                       type: string
-                      description: What it runs.
+                      description: The playbook that the step runs.
                     parameters:
                       type: object
-                      description: The values that the step sets or that outputs have set, in place of the Launch's. Only
-                        behind an approval.
+                      description: Values from the step or from earlier outputs that override the Launch's. Set only if the
+                        step needs approval.
                       x-kubernetes-preserve-unknown-fields: true
                     check:
                       type: boolean
-                      description: Its Job runs in check mode.
+                      description: Whether the step's Job runs in check mode.
                     sliced:
                       type: boolean
-                      description: Its Job has `slices`.
+                      description: Whether the step's Job has `slices`.
                     repository:
                       type: string
-                      description: Its git repository and ref.
+                      description: The step's git repository and ref, as `URL at REF`.
                     repositoryUrl:
                       type: string
                       description: The address of that repository, without the ref.
                     revision:
                       type: string
-                      description: The commit.
+                      description: The commit that the step runs.
                     refreshedBy:
                       type: string
-                      description: 'The step with `refresh` that finds its commit: itself, or an earlier one on its repository.'
+                      description: 'The step with `refresh` that looks up this step''s commit: itself, or an earlier step
+                        on the same repository.'
                     inputs:
+                      description: The recording of the step's inputs, which happens before approval is requested.
                       properties:
                         job:
                           type: string
-                          description: The name of the Job that reads them. It runs no task.
+                          description: The name of the Job that records the inputs. It runs no task.
                         uid:
                           type: string
-                          description: Its uid.
+                          description: The uid of that Job.
                         phase:
+                          description: The phase of that Job.
                           enum:
                           - Pending
                           - Queued
@@ -397,20 +404,18 @@ spec:
                           - Abandoned
                           type: string
                           default: Pending
-                          description: Its phase.
                         message:
                           type: string
-                          description: What it waits for, or why it failed.
+                          description: What that Job waits for, or why it failed.
                         startTime:
                           format: date-time
                           type: string
-                          description: When the record was asked for.
+                          description: When the recording began.
                         partial:
                           type: boolean
                           description: Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts
                             when it starts.
                       type: object
-                      description: The record of its inputs, which is made before an approval is asked for.
                     preview:
                       properties:
                         job:
@@ -418,8 +423,10 @@ spec:
                           description: The name of the Job.
                         uid:
                           type: string
-                          description: Its uid.
+                          description: The uid of the Job.
                         log:
+                          description: Where `troupe logs` finds the Job's output. Reading it needs `get` or `approve` on
+                            the Launch's Template.
                           properties:
                             service:
                               description: The operator's log Service.
@@ -428,7 +435,7 @@ spec:
                               description: The namespace of that Service.
                               type: string
                             key:
-                              description: Opens this Job's output and no other; of a preview, only a summary. It is empty
+                              description: Gives access to this Job's output only; for a preview, to a summary. It is empty
                                 in a Launch's status.
                               type: string
                           required:
@@ -436,8 +443,6 @@ spec:
                           - namespace
                           - key
                           type: object
-                          description: Where `troupe logs` finds its output. Reading it takes `get` or `approve` on the Launch's
-                            Template.
                         hosts:
                           properties:
                             total:
@@ -457,10 +462,10 @@ spec:
                               type: integer
                             interrupted:
                               type: integer
-                              description: Hosts on which a task was cut off, if any.
+                              description: Hosts on which a task was running when the run was cut off, if any.
                             incomplete:
                               type: integer
-                              description: Hosts on which nothing failed, but that the playbook is not through with, if any.
+                              description: Hosts on which nothing failed, but the playbook did not get to its end, if any.
                             untouched:
                               type: integer
                               description: Hosts on which no task began, if any.
@@ -471,43 +476,44 @@ spec:
                           - failed
                           - unreachable
                           type: object
-                          description: Its hosts by result.
+                          description: The number of the Job's hosts with each result.
                         reason:
                           type: string
                           description: What the preview's Job waits for or why it ended, as one word.
                       type: object
-                      description: The Job that ran with `check` and `diff`.
+                      description: The Job that previews the step with `check` and `diff`.
                     approval:
+                      description: The step's request for approval, once it has been made.
                       properties:
                         count:
-                          description: How many approvals it needs.
+                          description: How many approvals the step needs.
                           type: integer
                         openTime:
-                          description: Since when it has asked.
+                          description: When approval was requested.
                           format: date-time
                           type: string
                         deadline:
-                          description: When it stops asking.
+                          description: When the request times out.
                           format: date-time
                           type: string
                         approvedBy:
                           items:
                             type: string
                           type: array
-                          description: The approvals that have counted.
+                          description: The users whose approvals have been counted.
                       required:
                       - count
                       - openTime
                       - deadline
                       type: object
-                      description: Its gate, once that has opened.
                     hasOutputs:
                       type: boolean
-                      description: Its Job has set outputs.
+                      description: Whether the step's Job has set outputs.
                     resumedFrom:
                       type: string
-                      description: The Launch in which it ran, if that is an earlier one.
+                      description: The earlier Launch in which the step ran, if this Launch keeps that result.
                     continues:
+                      description: The Job in which the step failed, in a Launch that this one resumes.
                       properties:
                         name:
                           description: Name of the Job, in the same namespace. It may have been deleted.
@@ -515,7 +521,7 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
                         uid:
-                          description: Its `metadata.uid`.
+                          description: That Job's `metadata.uid`.
                           maxLength: 36
                           pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                           type: string
@@ -523,13 +529,13 @@ spec:
                       - name
                       - uid
                       type: object
-                      description: The Job in which it failed, in a Launch that this one resumes.
                     changedBefore:
                       type: boolean
-                      description: It changed a host before it failed there, which counts for a `Changed` condition.
+                      description: Whether the step changed a host before it failed in that Launch. This counts for a `Changed`
+                        condition.
                     rerunHosts:
                       type: integer
-                      description: With `failedHostsOnly`, the number of hosts on which it runs again.
+                      description: With `failedHostsOnly`, the number of hosts on which the step runs again.
                     leftOutHosts:
                       items:
                         type: string
@@ -539,33 +545,34 @@ spec:
                     startTime:
                       format: date-time
                       type: string
-                      description: When it got its Job.
+                      description: When the step was started.
                     completionTime:
                       format: date-time
                       type: string
-                      description: When it ended.
+                      description: When the step ended.
                   required:
                   - name
                   type: object
                 type: array
-                description: Each step, after those that it waits for.
+                description: The steps. Each is listed after the steps that it waits for.
               startTime:
                 format: date-time
                 type: string
-                description: When it was admitted.
+                description: When the operator accepted the Launch and planned its steps.
               completionTime:
                 format: date-time
                 type: string
-                description: When it ended.
+                description: When the Launch ended.
               outputs:
                 type: object
-                description: Those of its steps, later ones winning, up to 64 KiB.
+                description: The `set_stats` data of all steps, up to 64 KiB. Later steps override earlier ones.
                 x-kubernetes-preserve-unknown-fields: true
               truncated:
                 items:
                   type: string
                 type: array
-                description: The fields of this status that were left out.
+                description: The fields of this status that were left out because of their size, or because they are no longer
+                  kept.
             type: object
             description: What the operator has observed.
             default:

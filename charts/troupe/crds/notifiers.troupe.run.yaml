@@ -61,9 +61,10 @@ spec:
                 default:
                 - Failed
                 - Recovered
-                description: What to tell of. `Failed` covers `Abandoned`.
+                description: The events to send a message for. `Failed` includes `Abandoned`.
                 items:
-                  description: One ending may be several of these. Its message is named after the first.
+                  description: An event type. One result may be of several types, and its message is named after the first
+                    in this list.
                   enum:
                   - Failed
                   - Aborted
@@ -86,11 +87,15 @@ spec:
                       type: string
                     maxProperties: 64
                     type: object
-                    description: Labels that must all be there.
+                    description: Labels that an object must all have.
                 type: object
-                description: 'Which Jobs, Launches, CronJobs and Runners. A Launch also has its Template''s labels. Omitted:
-                  all.'
+                description: 'Which Jobs, Launches, CronJobs and Runners to report on.
+
+
+                  A Launch also has its Template''s labels. Omitted: all.'
               secretRef:
+                description: 'A Secret labelled `troupe.run/use: notify`, with the destinations in `url`, and optionally a
+                  `signing-key`.'
                 properties:
                   name:
                     description: Name of the object, in the same namespace.
@@ -100,12 +105,10 @@ spec:
                 required:
                 - name
                 type: object
-                description: 'A Secret labelled `troupe.run/use: notify`, with the destinations in `url`, and optionally a
-                  `signing-key`.'
             required:
             - secretRef
             type: object
-            description: What to tell, and where.
+            description: Which events to report, and where to send the messages.
           status:
             properties:
               observedGeneration:
@@ -119,7 +122,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -146,25 +149,25 @@ spec:
               lastDeliveryTime:
                 format: date-time
                 type: string
-                description: When a destination last took a message.
+                description: When a destination last accepted a message.
               pending:
                 type: integer
-                description: Messages that some destination has yet to take.
+                description: The number of messages that at least one destination has yet to accept.
               test:
                 properties:
                   id:
-                    description: The word that asked for it.
+                    description: The random id with which `troupe notify test` asked for this test.
                     type: string
                   results:
-                    description: One for each destination.
+                    description: One result for each destination.
                     items:
                       properties:
                         destination:
-                          description: Its place in `url`, and its service.
+                          description: The destination's position in `url`, and its service.
                           type: string
                         problem:
                           type: string
-                          description: Why the sample did not arrive.
+                          description: Why the test message did not arrive.
                       required:
                       - destination
                       type: object
@@ -173,7 +176,7 @@ spec:
                 - id
                 - results
                 type: object
-                description: The latest `troupe notify test`.
+                description: The result of the latest `troupe notify test`.
             type: object
             description: What the operator has observed.
             default:

@@ -72,8 +72,8 @@ spec:
             properties:
               mode:
                 default: Database
-                description: '`Database`: RTEs use the ledger. `Outbound`: the RTE dials the operator. `Inbound`: the operator
-                  dials it.'
+                description: '`Database`: RTEs connect to PostgreSQL. `Outbound`: RTEs connect to the operator. `Inbound`:
+                  the reverse.'
                 enum:
                 - Database
                 - Outbound
@@ -100,25 +100,25 @@ spec:
                 required:
                 - name
                 type: object
-                description: Their `RTE_TOKEN`; for `Inbound`, the Secret's `ca.crt` is the CA to trust.
+                description: The Secret with the RTEs' `RTE_TOKEN`. For `Inbound`, its `ca.crt` is the CA to trust.
               default:
                 type: boolean
                 default: false
-                description: Take the Jobs that name no Runner. Of several defaults in a namespace, the oldest does.
+                description: Run the Jobs that name no Runner. If a namespace has several defaults, the oldest is used.
               unavailablePolicy:
                 default: Fail
-                description: When nothing answers at `url`, `Fail` ends new Jobs at once and `Wait` after `RTE_QUEUE_MINUTES`.
+                description: When nothing answers at `url`, `Fail` fails new Jobs at once, and `Wait` only after `RTE_QUEUE_MINUTES`.
                 enum:
                 - Fail
                 - Wait
                 type: string
               suspend:
                 default: false
-                description: Take no new runs.
+                description: Start no new runs.
                 type: boolean
               approved:
                 default: true
-                description: False on a socket RTE that asked to join. It gets no work until this is true.
+                description: False on the Runner of an RTE that has asked to join. That RTE gets no work until this is true.
                 type: boolean
               allowedNamespaces:
                 items:
@@ -129,8 +129,8 @@ spec:
                 description: Other namespaces that may use this Runner, or `*`. They then share its pods and trust each other.
               pooled:
                 type: boolean
-                description: In the socket modes, all its RTEs take runs. Otherwise the newest does, and the others stand
-                  by.
+                description: With `Outbound` or `Inbound`, let all RTEs run Jobs. Otherwise only the newest does, and the
+                  others stand by.
               sourcesFrom:
                 properties:
                   name:
@@ -142,15 +142,16 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
-                    description: Its namespace, if not this Runner's.
+                    description: That Runner's namespace, if it differs from this Runner's.
                 required:
                 - name
                 type: object
                 description: A Runner that fetches git and Galaxy for this one, and alone gets the git credential. It must
-                  admit the Job.
+                  allow the Job.
               autoscaling:
                 properties:
                   deploymentRef:
+                    description: The Deployment of RTE replicas.
                     properties:
                       name:
                         description: Name of the object, in the same namespace.
@@ -160,22 +161,21 @@ spec:
                     required:
                     - name
                     type: object
-                    description: The Deployment of RTE replicas.
                   minReplicas:
                     default: 0
-                    description: Fewest replicas.
+                    description: The minimum number of replicas.
                     maximum: 1000
                     minimum: 0
                     type: integer
                   maxReplicas:
                     default: 10
-                    description: Most replicas.
+                    description: The maximum number of replicas.
                     maximum: 1000
                     minimum: 1
                     type: integer
                   scaleDownSeconds:
                     default: 300
-                    description: How long replicas must have been spare before they go.
+                    description: How long replicas must have been unneeded before the Deployment is scaled down.
                     maximum: 86400
                     minimum: 0
                     type: integer
@@ -185,7 +185,7 @@ spec:
                 x-kubernetes-validations:
                 - message: minReplicas must not exceed maxReplicas
                   rule: self.minReplicas <= self.maxReplicas
-                description: Scale a Deployment with the queue.
+                description: Scale a Deployment of RTEs with the length of the queue.
             type: object
             x-kubernetes-validations:
             - message: url is required unless mode is Outbound
@@ -210,7 +210,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -236,64 +236,66 @@ spec:
                 description: Conditions in the form that `kubectl wait`, Helm and Flux read.
               readyReplicas:
                 type: integer
-                description: Replicas that take runs.
+                description: The number of replicas that accept runs.
               slots:
                 type: integer
-                description: Slots on those replicas. Omitted when one has no limit.
+                description: How many runs those replicas take at once. Omitted when one of them has no limit.
               running:
                 type: integer
                 description: Runs in progress.
               queued:
                 type: integer
-                description: Runs that lack only a slot.
+                description: Runs that wait only for a free slot.
               fingerprint:
                 type: string
-                description: Identifies the token. An RTE prints the same at start.
+                description: A hash of the Runner's token. An RTE logs the hash of its own token at start, so you can compare
+                  them.
               members:
                 items:
+                  description: One live replica of the pool.
                   properties:
                     id:
-                      description: '`rte-<hostname>-<port>`.'
+                      description: The replica's name, `rte-<hostname>-<port>`.
                       type: string
                     version:
-                      description: Its version of Troupe.
+                      description: The replica's version of Troupe.
                       type: string
                     ansible:
-                      description: Its version of ansible-core.
+                      description: The replica's version of ansible-core.
                       type: string
                     sandbox:
                       description: '`landlock-<ABI>`, or `none` where the kernel lacks Landlock.'
                       type: string
                     slots:
-                      description: Its `RTE_MAX_JOBS`; 0 is no limit.
+                      description: How many runs the replica takes at once (`RTE_MAX_JOBS`). 0 means no limit.
                       type: integer
                     running:
-                      description: Runs that it holds.
+                      description: The number of runs in progress on the replica.
                       type: integer
                     draining:
-                      description: Whether it is shutting down.
+                      description: Whether the replica is shutting down.
                       type: boolean
                     standby:
                       type: boolean
-                      description: It takes over if the newer RTE of a runner that is not `pooled` goes.
+                      description: Whether the replica waits to take over from a newer one, in a Runner that is not `pooled`.
                     disconnected:
                       type: boolean
-                      description: Its socket has closed, and its lease has not yet ended.
+                      description: Whether the replica's socket has closed, although its lease has not yet expired.
                     silent:
                       type: boolean
-                      description: Its heartbeat is overdue, and its lease has not yet ended.
+                      description: Whether the replica's heartbeat is overdue, although its lease has not yet expired.
                     silentAfterSeconds:
                       type: integer
-                      description: 'The age at which its heartbeat is overdue: a third of its lease, and two seconds.'
+                      description: 'The age at which a heartbeat is overdue: a third of the replica''s lease, plus two seconds.'
                     heartbeatTime:
-                      description: Its latest heartbeat. Unless it is `silent` or `disconnected`, this is rounded down to
-                        the minute.
+                      description: The latest heartbeat. It is rounded down to the minute, unless the replica is `silent`
+                        or `disconnected`.
                       format: date-time
                       type: string
                     startTime:
                       format: date-time
                       type: string
-                      description: Its first heartbeat.
+                      description: The replica's first heartbeat.
                   required:
                   - id
                   - version
@@ -310,14 +312,14 @@ spec:
                 items:
                   properties:
                     id:
-                      description: '`rte-<hostname>-<port>`.'
+                      description: The replica's name, `rte-<hostname>-<port>`.
                       type: string
                     heartbeatTime:
-                      description: Its last heartbeat.
+                      description: The replica's last heartbeat.
                       format: date-time
                       type: string
                     lost:
-                      description: Its lease ran out. Otherwise it shut down in good order.
+                      description: True if the replica's lease expired, and false if it shut down cleanly.
                       type: boolean
                   required:
                   - id

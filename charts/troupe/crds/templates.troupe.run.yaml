@@ -53,7 +53,7 @@ spec:
               description:
                 maxLength: 2000
                 type: string
-                description: What it does, for those who launch it.
+                description: What the Template does, for those who launch it.
               parameters:
                 items:
                   properties:
@@ -65,11 +65,11 @@ spec:
                     title:
                       maxLength: 200
                       type: string
-                      description: A name for people.
+                      description: The label that forms and prompts show.
                     description:
                       maxLength: 2000
                       type: string
-                      description: What it is for.
+                      description: What the parameter is for.
                     type:
                       default: string
                       description: A `string` is one line, and `text` may have more. A `list` holds strings.
@@ -83,11 +83,11 @@ spec:
                       - secret
                       type: string
                     default:
-                      description: Its value when none is given, unless an earlier step has an output of its name.
+                      description: The value when none is given. An earlier step's output of the same name replaces it.
                       x-kubernetes-preserve-unknown-fields: true
                     optional:
                       default: false
-                      description: It may stay without a value. Otherwise one without a default is required.
+                      description: Allow the parameter to have no value. Otherwise a parameter without a default is required.
                       type: boolean
                     choices:
                       items:
@@ -118,6 +118,7 @@ spec:
                         outputs:
                           properties:
                             cronJobRef:
+                              description: The CronJob.
                               properties:
                                 name:
                                   description: Name of the object, in the same namespace.
@@ -127,9 +128,9 @@ spec:
                               required:
                               - name
                               type: object
-                              description: The CronJob.
                             key:
-                              description: The output, of its latest success, that holds the list.
+                              description: The `set_stats` output that holds the list, in the CronJob's latest successful
+                                Job.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -137,11 +138,11 @@ spec:
                           - cronJobRef
                           - key
                           type: object
-                          description: What a CronJob has set with `set_stats`.
+                          description: A list that a CronJob's playbook has set with `set_stats`.
                         hosts:
-                          type: object
                           description: '`{}` for the hosts that the Template''s Job matches. They are listed when the Template
                             changes, and hourly.'
+                          type: object
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of configMapKeyRef, outputs, hosts
@@ -161,13 +162,13 @@ spec:
                         T-42.`
                     min:
                       type: number
-                      description: The least value of a number, characters of a text, or items of a list.
+                      description: 'The minimum: of a number''s value, of a text''s characters, or of a list''s items.'
                     max:
                       type: number
-                      description: The most.
+                      description: The maximum, counted as for `min`.
                     as:
                       default: var
-                      description: 'What it sets: a variable, or the Job''s `hosts`, `tags`, `check` or git `ref`.'
+                      description: 'What the value sets: a variable, or the Job''s `hosts`, `tags`, `check` or git `ref`.'
                       enum:
                       - var
                       - hosts
@@ -180,7 +181,7 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
-                description: All that a launcher may choose.
+                description: The values that a launcher may choose. A launcher can change nothing else.
               job:
                 properties:
                   runnerRef:
@@ -194,7 +195,8 @@ spec:
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                         type: string
-                        description: Its namespace, if not the Job's. That Runner must list the Job's namespace in `allowedNamespaces`.
+                        description: The Runner's namespace, if not the Job's. The Runner must list the Job's namespace in
+                          `allowedNamespaces`.
                     required:
                     - name
                     type: object
@@ -216,6 +218,8 @@ spec:
                             type: string
                             description: 'A branch, tag or commit. Omitted: the remote''s HEAD.'
                           secretRef:
+                            description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password`
+                              or `ca.crt`.
                             properties:
                               name:
                                 description: Name of the object, in the same namespace.
@@ -225,8 +229,6 @@ spec:
                             required:
                             - name
                             type: object
-                            description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password`
-                              or `ca.crt`.
                         required:
                         - url
                         type: object
@@ -235,6 +237,7 @@ spec:
                           rule: '!self.url.matches(''^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)'')'
                         description: A git repository, with its submodules.
                       configMapRef:
+                        description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
                         properties:
                           name:
                             description: Name of the object, in the same namespace.
@@ -244,7 +247,6 @@ spec:
                         required:
                         - name
                         type: object
-                        description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
                       local:
                         properties:
                           path:
@@ -262,8 +264,8 @@ spec:
                         minLength: 1
                         pattern: ^[^\x00]*$
                         type: string
-                        description: The folder in it that Ansible runs in. `ansible.cfg`, requirements and the spec's paths
-                          start there.
+                        description: The folder of the source that Ansible runs in. `ansible.cfg`, requirements and all paths
+                          are relative to it.
                     type: object
                     x-kubernetes-validations:
                     - message: set exactly one of git, configMapRef, local
@@ -291,7 +293,7 @@ spec:
                         maxItems: 32
                         minItems: 1
                         type: array
-                        description: Files in the source, played in turn until one ends with a failure.
+                        description: Playbook files in the source. They run in order, until one fails.
                     type: object
                     x-kubernetes-validations:
                     - message: set exactly one of inline, path, paths
@@ -330,13 +332,16 @@ spec:
                     maxLength: 1048576
                     minLength: 1
                     type: string
-                    description: More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`.
-                      They win.
+                    description: 'More extra variables, as YAML text, which keeps key order, `2.0`, `!unsafe` and `!vault`.
+
+
+                      They override `vars`.'
                   defaultsYaml:
                     maxLength: 1048576
                     minLength: 1
                     type: string
-                    description: 'Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables win.'
+                    description: Like `varsYaml`, but the outputs of earlier Jobs and all the Job's other variables override
+                      these.
                   templateVars:
                     default: false
                     description: Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`.
@@ -344,7 +349,7 @@ spec:
                   parameters:
                     maxProperties: 64
                     type: object
-                    description: Variables that are always literal, and win over all others. A Launch sets them.
+                    description: Variables that are never evaluated as Jinja, and override all others. A Launch sets them.
                     x-kubernetes-preserve-unknown-fields: true
                   env:
                     items:
@@ -356,10 +361,8 @@ spec:
                           type: string
                         value:
                           default: ''
-                          description: 'Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
-
-
-                            `$(TROUPE_FILE:name/key)` stands for the content of one of those files.'
+                          description: The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)`
+                            to a file's content.
                           maxLength: 32768
                           pattern: ^[^\x00]*$
                           type: string
@@ -368,22 +371,13 @@ spec:
                       type: object
                     maxItems: 100
                     type: array
-                    description: Environment variables for Ansible. They win over `envFrom`.
+                    description: Environment variables for Ansible. They override `envFrom`.
                   varsFrom:
                     items:
+                      description: A Secret or a ConfigMap.
                       properties:
                         secretRef:
-                          properties:
-                            name:
-                              description: Name of the object, in the same namespace.
-                              maxLength: 253
-                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                              type: string
-                          required:
-                          - name
-                          type: object
                           description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                        configMapRef:
                           properties:
                             name:
                               description: Name of the object, in the same namespace.
@@ -393,29 +387,31 @@ spec:
                           required:
                           - name
                           type: object
+                        configMapRef:
                           description: A ConfigMap.
+                          properties:
+                            name:
+                              description: Name of the object, in the same namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of secretRef, configMapRef
                         rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
                     maxItems: 16
                     type: array
-                    description: Each key becomes a variable, always literal. Later entries win, and `vars` wins over them.
+                    description: Each key becomes a variable, never evaluated as Jinja. Later entries override earlier ones,
+                      and `vars` all.
                   envFrom:
                     items:
+                      description: A Secret or a ConfigMap.
                       properties:
                         secretRef:
-                          properties:
-                            name:
-                              description: Name of the object, in the same namespace.
-                              maxLength: 253
-                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                              type: string
-                          required:
-                          - name
-                          type: object
                           description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                        configMapRef:
                           properties:
                             name:
                               description: Name of the object, in the same namespace.
@@ -425,7 +421,17 @@ spec:
                           required:
                           - name
                           type: object
+                        configMapRef:
                           description: A ConfigMap.
+                          properties:
+                            name:
+                              description: Name of the object, in the same namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of secretRef, configMapRef
@@ -435,19 +441,10 @@ spec:
                     description: Each key becomes an environment variable.
                   filesFrom:
                     items:
+                      description: A Secret or a ConfigMap.
                       properties:
                         secretRef:
-                          properties:
-                            name:
-                              description: Name of the object, in the same namespace.
-                              maxLength: 253
-                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                              type: string
-                          required:
-                          - name
-                          type: object
                           description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
-                        configMapRef:
                           properties:
                             name:
                               description: Name of the object, in the same namespace.
@@ -457,7 +454,17 @@ spec:
                           required:
                           - name
                           type: object
+                        configMapRef:
                           description: A ConfigMap.
+                          properties:
+                            name:
+                              description: Name of the object, in the same namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
                       type: object
                       x-kubernetes-validations:
                       - message: set exactly one of secretRef, configMapRef
@@ -468,17 +475,7 @@ spec:
                   credentials:
                     properties:
                       sshSecretRef:
-                        properties:
-                          name:
-                            description: Name of the object, in the same namespace.
-                            maxLength: 253
-                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
-                            type: string
-                        required:
-                        - name
-                        type: object
                         description: A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`.
-                      becomeSecretRef:
                         properties:
                           name:
                             description: Name of the object, in the same namespace.
@@ -488,9 +485,20 @@ spec:
                         required:
                         - name
                         type: object
+                      becomeSecretRef:
                         description: A Secret with the `password` for privilege escalation.
+                        properties:
+                          name:
+                            description: Name of the object, in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
                       vaultSecretRefs:
                         items:
+                          description: A reference to another object in the same namespace.
                           properties:
                             name:
                               description: Name of the object, in the same namespace.
@@ -566,7 +574,7 @@ spec:
                       sets it.
                   verbosity:
                     default: 0
-                    description: As many `-v` flags.
+                    description: The number of `-v` flags.
                     maximum: 6
                     minimum: 0
                     type: integer
@@ -577,7 +585,8 @@ spec:
                     description: Hosts that Ansible works on at once.
                   accelerate:
                     type: boolean
-                    description: Keep a connection and a Python on each host, and run each module in a fork of that.
+                    description: Keep one connection and one Python process on each host, and run each module in a fork of
+                      that process.
                   allowNoHosts:
                     default: false
                     description: Succeed even if no play matches a host or an inventory does not parse.
@@ -589,7 +598,7 @@ spec:
                     description: 'Longest time for the whole Job, from its first start. Omitted: none.'
                   priority:
                     default: 0
-                    description: Higher starts first, then oldest first. May change.
+                    description: Jobs with a higher priority start first, and among equals the oldest. May change.
                     maximum: 2147483647
                     minimum: -2147483647
                     type: integer
@@ -608,7 +617,8 @@ spec:
                     x-kubernetes-validations:
                     - message: it must be more than zero
                       rule: '!self.matches(''^[0.]+[A-Za-z]'')'
-                    description: Disk to reserve for each run, such as `10Gi`. A replica must have so much free and unreserved.
+                    description: Disk space to reserve for each run, such as `10Gi`. The run waits for a replica with that
+                      much to spare.
                   locks:
                     items:
                       maxLength: 253
@@ -616,7 +626,7 @@ spec:
                       type: string
                     maxItems: 16
                     type: array
-                    description: Names, per namespace, that no other Job holds while this one runs.
+                    description: Names of locks. Jobs of one namespace that name the same lock run one at a time.
                   slices:
                     properties:
                       size:
@@ -626,7 +636,7 @@ spec:
                         type: integer
                       parallel:
                         default: 1
-                        description: Runs at once.
+                        description: How many slices may run at once.
                         maximum: 1000
                         minimum: 1
                         type: integer
@@ -645,7 +655,7 @@ spec:
                         default:
                         - Abandoned
                         - Failed
-                        description: The endings that are retried.
+                        description: The final phases after which a run is retried.
                         items:
                           enum:
                           - Abandoned
@@ -656,7 +666,7 @@ spec:
                         type: array
                       backoffSeconds:
                         default: 10
-                        description: Wait before the first retry. It doubles each time, up to an hour.
+                        description: The wait before the first retry. It doubles with each retry, up to an hour.
                         maximum: 3600
                         minimum: 0
                         type: integer
@@ -666,6 +676,7 @@ spec:
                     description: 'Run again on the hosts that are not known to have succeeded. Omitted: never run again.'
                   dependsOn:
                     items:
+                      description: A reference to another object in the same namespace.
                       properties:
                         name:
                           description: Name of the object, in the same namespace.
@@ -677,7 +688,7 @@ spec:
                       type: object
                     maxItems: 64
                     type: array
-                    description: Jobs that must succeed first. Their `outputs` become literal variables.
+                    description: Jobs that must succeed first. Their `outputs` become variables, never evaluated as Jinja.
                   resumes:
                     properties:
                       name:
@@ -686,7 +697,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       uid:
-                        description: Its `metadata.uid`.
+                        description: That Job's `metadata.uid`.
                         maxLength: 36
                         pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                         type: string
@@ -699,14 +710,17 @@ spec:
                         maxItems: 100000
                         minItems: 1
                         type: array
-                        description: The `hosts` that it was limited to, which bound the hosts that plays may yet add.
+                        description: That Job's own `hosts`, if it had any. Hosts that a play adds later run only if they
+                          are among these.
                     required:
                     - name
                     - uid
                     type: object
-                    description: Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed`
+                    description: Continue an earlier Job on `hosts`, with the variables that it had saved. `troupe rerun --failed`
                       sets it.
                   changesFrom:
+                    description: An earlier Job whose changes on unfinished hosts still notify handlers in this one. `troupe
+                      rerun` sets it.
                     properties:
                       name:
                         description: Name of the Job, in the same namespace. It may have been deleted.
@@ -714,7 +728,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       uid:
-                        description: Its `metadata.uid`.
+                        description: That Job's `metadata.uid`.
                         maxLength: 36
                         pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                         type: string
@@ -722,12 +736,9 @@ spec:
                     - name
                     - uid
                     type: object
-                    description: 'Count what this Job changed on the hosts that it did not finish as changed, so that their
-                      handlers run.
-
-
-                      `troupe rerun` sets it.'
                   inheritsFrom:
+                    description: Use the outputs that an earlier Job got from its `dependsOn`. `troupe rerun` sets it if a
+                      dependency is gone.
                     properties:
                       name:
                         description: Name of the Job, in the same namespace. It may have been deleted.
@@ -735,7 +746,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       uid:
-                        description: Its `metadata.uid`.
+                        description: That Job's `metadata.uid`.
                         maxLength: 36
                         pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                         type: string
@@ -743,8 +754,6 @@ spec:
                     - name
                     - uid
                     type: object
-                    description: Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of those
-                      is gone.
                   suspend:
                     default: false
                     description: Start no further run. May change.
@@ -787,11 +796,11 @@ spec:
                       required:
                       - name
                       type: object
-                      description: The Template to run. It keeps its own approval, and has no steps.
+                      description: The Template to run. Its own `approval` still applies, and it must have no steps itself.
                     parameters:
                       maxProperties: 64
                       type: object
-                      description: Values for that Template. They win over the Launch's.
+                      description: Values for that Template's parameters. They override the Launch's.
                       x-kubernetes-preserve-unknown-fields: true
                     approval:
                       properties:
@@ -803,14 +812,15 @@ spec:
                           type: integer
                         timeoutSeconds:
                           default: 86400
-                          description: How long they have.
+                          description: How long to wait for the approvals. The step fails after that.
                           maximum: 2147483647
                           minimum: 1
                           type: integer
                       type: object
-                      description: Makes the step a gate.
+                      description: Makes this an approval step, which runs nothing and waits for people to approve.
                     after:
                       items:
+                        description: A dependency on an earlier step.
                         properties:
                           step:
                             description: Name of the earlier step.
@@ -819,8 +829,8 @@ spec:
                             type: string
                           when:
                             default: Succeeded
-                            description: How it must have ended. `Changed` is a success that changed a host, and `Always`
-                              any ending but a skip.
+                            description: How that step must end. `Changed` is a success that changed a host. `Always` is anything
+                              but a skip.
                             enum:
                             - Succeeded
                             - Failed
@@ -832,26 +842,23 @@ spec:
                         type: object
                       maxItems: 100
                       type: array
-                      description: The steps that it waits for.
+                      description: The steps that this step waits for.
                     join:
                       default: All
-                      description: Once those have all ended, it runs if all, or any, ended as `when` says. Otherwise it is
-                        skipped.
+                      description: Whether all steps in `after`, or any one, must end as its `when` says. If not, this step
+                        is skipped.
                       enum:
                       - All
                       - Any
                       type: string
                     continueOnFailure:
                       default: false
-                      description: Its failure does not fail the Launch.
+                      description: Let the Launch succeed even if this step fails.
                       type: boolean
                     refresh:
                       default: false
-                      description: 'Read its branch, requirements and inventory when it starts, so that it sees what earlier
-                        steps have made.
-
-
-                        Later steps on its repository run the commit that it finds.'
+                      description: Read the branch, requirements and inventory when the step starts. Later steps on the branch
+                        run that commit.
                       type: boolean
                   required:
                   - name
@@ -862,7 +869,7 @@ spec:
                 maxItems: 100
                 minItems: 1
                 type: array
-                description: Other Templates to run, and gates between them.
+                description: 'A workflow: other Templates to run, and approval steps between them.'
               approval:
                 properties:
                   count:
@@ -873,7 +880,7 @@ spec:
                     type: integer
                   timeoutSeconds:
                     default: 86400
-                    description: How long they have.
+                    description: How long to wait for the approvals. The step fails after that.
                     maximum: 2147483647
                     minimum: 1
                     type: integer
@@ -882,20 +889,20 @@ spec:
                     description: First run the Job with `check` and `diff`, and show the result to the approvers.
                     type: boolean
                 type: object
-                description: Run nothing until this is given.
+                description: Require approval before the Template runs.
               exclusive:
                 type: boolean
-                description: Its Launches begin one at a time. One that waits for an approval keeps the next waiting.
+                description: Run one Launch at a time. A Launch that waits for approval also keeps the next one waiting.
               webhooks:
                 items:
                   properties:
                     name:
-                      description: It is served at `/hooks/NAMESPACE/TEMPLATE/NAME`.
+                      description: The webhook is served at `/hooks/NAMESPACE/TEMPLATE/NAME`.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                       type: string
                     type:
-                      description: Who sends to it. `Token` is for any system that can send a POST.
+                      description: The system that sends the requests. `Token` is for any system that can send a POST.
                       enum:
                       - GitHub
                       - GitLab
@@ -904,6 +911,7 @@ spec:
                       - Token
                       type: string
                     secretRef:
+                      description: 'A Secret labelled `troupe.run/use: webhook`, with a `token` of 16 characters or more.'
                       properties:
                         name:
                           description: Name of the object, in the same namespace.
@@ -913,7 +921,6 @@ spec:
                       required:
                       - name
                       type: object
-                      description: 'A Secret labelled `troupe.run/use: webhook`, with a `token` of 16 characters or more.'
                     match:
                       additionalProperties:
                         items:
@@ -922,8 +929,8 @@ spec:
                         type: array
                       maxProperties: 32
                       type: object
-                      description: For `event`, and for JSON Pointers into the body, the values or glob patterns that launch.
-                        All must hold.
+                      description: Conditions that must all hold. Each key is `event` or a JSON Pointer, and lists the allowed
+                        values or globs.
                     parameters:
                       additionalProperties:
                         maxLength: 512
@@ -933,13 +940,13 @@ spec:
                       description: For each parameter, the JSON Pointer to its value in the body.
                     launchesPerMinute:
                       default: 60
-                      description: Past this, a delivery that would launch is turned away.
+                      description: The rate limit. Above it, a delivery that would start a Launch is refused.
                       maximum: 6000
                       minimum: 1
                       type: integer
                     ttlSecondsAfterFinished:
                       default: 604800
-                      description: For its Launches.
+                      description: Delete each Launch of this webhook this long after it ends.
                       maximum: 2147483647
                       minimum: 0
                       type: integer
@@ -950,7 +957,7 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
-                description: Addresses at which a push, an alert or another system launches it.
+                description: URLs at which a git push, an alert or another system can launch the Template.
             type: object
             x-kubernetes-validations:
             - message: set exactly one of job, steps
@@ -969,7 +976,7 @@ spec:
                       description: What the condition is about.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -1000,21 +1007,21 @@ spec:
                       description: The webhook's name.
                       type: string
                     path:
-                      description: Where it is served.
+                      description: The URL path at which the webhook is served.
                       type: string
                     reason:
-                      description: '`Ready`, or what it lacks.'
+                      description: '`Ready`, or what keeps the webhook from working, as one word.'
                       type: string
                     message:
                       type: string
-                      description: How to mend that.
+                      description: How to fix the problem.
                   required:
                   - name
                   - path
                   - reason
                   type: object
                 type: array
-                description: Whether each webhook takes deliveries.
+                description: Whether each webhook accepts deliveries.
               choices:
                 items:
                   properties:
@@ -1022,7 +1029,7 @@ spec:
                       description: The parameter's name.
                       type: string
                     values:
-                      description: Its choices.
+                      description: The values that the parameter offers now.
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       maxItems: 10000

@@ -1,5 +1,9 @@
-# Guards the link from a Job to its CronJob and requests to rerun a Job, and keeps room in etcd for each object's status.
-# The chart installs it for the namespaces that it serves. Applied as it stands, it holds for all.
+# These admission policies check who may attach a Job to a CronJob and who may ask for a rerun, and they refuse an
+# object so large that etcd would have no room for its status.
+#
+# `attest` on Launches is Troupe's own RBAC verb. It lets the operator and the console act in another user's name.
+#
+# The chart limits the policies to the namespaces that it serves. Applied directly, this file covers all namespaces.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: troupe-cronjobs}
@@ -8,7 +12,7 @@ spec:
   matchConstraints:
     resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs]}]
   variables:
-    # The names of the CronJobs that the Job refers to, by owner or by label, before and after the change.
+    # These are the CronJobs that the Job refers to, by owner or by label, before and after the change.
     - name: named
       expression: >-
         [oldObject, object].map(job, job == null ? [] :
@@ -18,8 +22,10 @@ spec:
     - {name: added, expression: "variables.named[1].map(one, !(one in variables.named[0]), one[0])"}
     - {name: rights, expression: "authorizer.group('troupe.run')"}
   validations:
-    # Such a Job holds back the CronJob's ticks and counts as its success, and Templates may take choices from its outputs.
-    # An expression may ask for two rights at most, so all that is added must name one CronJob.
+    # A CronJob counts such a Job as its own: the Job delays its next run, and Templates may take choices from its
+    # outputs.
+    # The cost limit allows two authorization checks in one expression, so all new references must name the same
+    # CronJob.
     - expression: >-
         size(variables.added) == 0
         || variables.rights.resource('launches').namespace(request.namespace).check('attest').allowed()
@@ -49,7 +55,7 @@ spec:
           object.metadata.annotations[key])
     - {name: rights, expression: "authorizer.group('troupe.run')"}
   validations:
-    # The operator sends this value in a dry run, and looks for these words.
+    # To find out whether this policy is in force, the operator sends this value in a dry run.
     - expression: "!('troupe-policy-probe' in variables.asked)"
       message: the policy is in force, in version 1
     - expression: >-
@@ -65,7 +71,8 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: troupe-reruns}
 spec: {policyName: troupe-reruns, validationActions: [Deny]}
 ---
-# etcd takes 1.5 MiB of JSON for an object with its status. One that nearly fills that could never show a status.
+# etcd stores at most 1.5 MiB of JSON for an object and its status. An object that nearly fills that could never get a
+# status.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: troupe-sizes}
@@ -86,7 +93,8 @@ spec:
         [object, oldObject].map(one, one != null,
           '"%s%s"'.format([one.spec, one.metadata.map(key, key != 'managedFields', {key: one.metadata[key]})]))
     - {name: text, expression: "variables.texts[0]"}
-    # After these two, each backslash starts an escape and each quote starts or ends a string.
+    # These two remove escaped backslashes and quotes. After them, each backslash starts an escape and each quote starts
+    # or ends a string.
     - {name: noBackslashes, expression: 'variables.text.replace(r"\\", "__")'}
     - {name: plain, expression: 'variables.noBackslashes.replace(r''\"'', "__")'}
     # The quotes around the whole text make this match what lies between the strings.
@@ -96,14 +104,15 @@ spec:
     # `format` gives every fraction six decimals. One that does not end in 000 is counted with 17 in JSON.
     - {name: fractions, expression: 'size(variables.syntax.split(".")) - 1'}
     - {name: shortFractions, expression: 'size(variables.syntax.findAll(r"\.\d{3}000"))'}
-    # Kubernetes writes each of these in six bytes. One pattern for several would be far slower than a search for each.
+    # Kubernetes escapes each of these characters as six bytes. One pattern for them all would be far slower than a
+    # search for each.
     - {name: less, expression: 'size(variables.plain.split("<")) - 1'}
     - {name: greater, expression: 'size(variables.plain.split(">")) - 1'}
     - {name: ampersands, expression: 'size(variables.plain.split("&")) - 1'}
     - {name: bells, expression: 'size(variables.plain.findAll(r"\\[av]"))'}
     - {name: controls, expression: 'size(variables.plain.findAll(r"\\x[01]"))'}
     - {name: separators, expression: 'size(variables.plain.findAll(r"\\u202[89]"))'}
-    # Only `format` escapes these.
+    # `format` escapes these characters, and JSON does not.
     - {name: unprintable, expression: 'size(variables.plain.findAll(r"\\(x7|[uU])"))'}
     - name: bytes
       expression: >-

@@ -1,4 +1,5 @@
-"""Templates and Launches: `values` gathers parameters, and `building` makes the Launch.
+"""The command's support for Templates and Launches.
 
-`steps` follows it, `showing` draws it, and `deciding` approves or rejects.
+These modules find Templates, gather parameters from flags and prompts, follow the output of a Launch's steps, print
+Templates and Launches, and approve or reject steps.
 """

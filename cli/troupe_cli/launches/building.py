@@ -1,4 +1,4 @@
-"""Finds Templates, and builds the Launch that repeats an earlier one."""
+"""Finds the Templates that the user may launch, and builds the Launch for `troupe rerun launch/NAME`."""
 
 import asyncio
 import time
@@ -15,11 +15,12 @@ from troupe_core.client.launching import carried_over, named_in_roles, new_launc
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
 
-UNSEEN_SECONDS = 10
-LOOK_AGAIN_SECONDS = 0.2
+STATUS_WAIT_SECONDS = 10
+POLL_SECONDS = 0.2
 
 
 async def launchable(session: Session) -> list[Template]:
+    """Returns the Templates that the user may launch, also if their Role names Templates and so allows no list."""
     try:
         found = await session.list(Template)
     except ApiError as error:
@@ -42,16 +43,16 @@ async def get_template(session: Session, name: str) -> Template:
 
 
 async def ready_template(session: Session, name: str) -> Template:
-    """One that has just been applied gets its choices and its key in a moment."""
-    patience, told = time.monotonic() + UNSEEN_SECONDS, None
+    """Returns the Template once it can be launched. One that was just applied may still lack its choices and key."""
+    deadline, printed = time.monotonic() + STATUS_WAIT_SECONDS, None
     while not (template := await get_template(session, name)).is_launchable:
         reason, message = template.state
-        if reason != Reason.WAITING_FOR_JOB and (template.is_seen or time.monotonic() > patience):
+        if reason != Reason.WAITING_FOR_JOB and (template.is_seen or time.monotonic() > deadline):
             advice = "" if template.is_seen else "; try troupe doctor"
             raise CommandError(f"the Template '{name}' cannot be launched: {message}{advice}")
-        if template.is_seen and message != told:
-            note(paint(f"{name}: {(told := message)}", "dim"))
-        await asyncio.sleep(LOOK_AGAIN_SECONDS)
+        if template.is_seen and message != printed:
+            note(paint(f"{name}: {(printed := message)}", "dim"))
+        await asyncio.sleep(POLL_SECONDS)
     if template.state[0] != Reason.READY:
         note(paint(f"{name}: {template.state[1]}", "yellow"))
     return template
@@ -60,7 +61,10 @@ async def ready_template(session: Session, name: str) -> Template:
 async def again(
     session: Session, earlier: Launch, files: Iterable[str], *, resume: bool, failed_hosts_only: bool
 ) -> Body:
-    """Its secrets open for no other Launch, so they are given anew."""
+    """Builds a Launch that repeats or resumes an earlier one.
+
+    Secrets are encrypted per Launch, so they are asked for.
+    """
     if not earlier.is_final:
         raise CommandError(f"the Launch '{earlier.name}' has not ended; wait for it, or abort it")
     if resume and (why := why_not_resumable(earlier)):

@@ -1,4 +1,4 @@
-"""Approves or rejects a step."""
+"""Implements `troupe approve` and `troupe reject`: shows a Launch's step and its preview, and adds the decision."""
 
 import sys
 
@@ -14,78 +14,83 @@ from troupe_core.client.launching import add_decision, why_not_decide
 from troupe_core.client.session import Session
 from troupe_core.values.wording import some_of
 
-OPERATOR_SECONDS = 30
+OPERATOR_WAIT_SECONDS = 30
 HOSTS_SHOWN = 200
 
 
-def _gates(launch: Launch, name: str | None, *reasons: str) -> list[StepStatus]:
+def _find_steps(launch: Launch, name: str | None, *reasons: str) -> list[StepStatus]:
     return [step for step in launch.steps if name in (None, step.name) and step.reason in reasons]
 
 
-async def _open_gate(session: Session, launch: Launch, name: str | None) -> tuple[Launch, StepStatus]:
+async def _wait_for_approval_request(session: Session, launch: Launch, name: str | None) -> tuple[Launch, StepStatus]:
+    """Returns the one step to decide on. If its inputs are being recorded or its preview runs, this waits for that."""
+
     def is_settled(seen: Launch) -> bool:
         return bool(
-            _gates(seen, name, Reason.WAITING_FOR_APPROVAL)
-            or not _gates(seen, name, Reason.RECORDING_INPUTS, Reason.PREVIEWING)
+            _find_steps(seen, name, Reason.WAITING_FOR_APPROVAL)
+            or not _find_steps(seen, name, Reason.RECORDING_INPUTS, Reason.PREVIEWING)
         )
 
-    launch = await session.once(launch, lambda seen: seen.status.phase, OPERATOR_SECONDS)
+    launch = await session.once(launch, lambda seen: seen.status.phase, OPERATOR_WAIT_SECONDS)
     if not is_settled(launch):
         note("waiting until its inputs are recorded and its preview, if it has one, has ended")
         launch = await session.once(launch, is_settled, None)
-    gates = _gates(launch, name, Reason.WAITING_FOR_APPROVAL)
-    if not gates:
+    waiting = _find_steps(launch, name, Reason.WAITING_FOR_APPROVAL)
+    if not waiting:
         state = steps.step_named(launch, name) if name else launch.status
         what = f"the step '{name}'" if name else f"launch/{launch.name}"
         raise CommandError(
             f"{what} does not wait for approval: it is {state.phase or 'new'}: {state.message or 'not reached'}"
         )
-    if gates[1:]:
+    if waiting[1:]:
         raise CommandError(
-            f"several steps wait for approval; choose with --step: {some_of([one.name for one in gates])}"
+            f"several steps wait for approval; choose with --step: {some_of([one.name for one in waiting])}"
         )
-    return launch, gates[0]
+    return launch, waiting[0]
 
 
-async def _show(session: Session, launch: Launch, gate: StepStatus) -> None:
+async def _print_for_approver(session: Session, launch: Launch, step: StepStatus) -> None:
     showing.describe(launch)
-    for preview in logs.logs_of(launch, gate):
-        say(f"\nThe preview of '{gate.name}':")
+    for preview in logs.logs_of(launch, step):
+        say(f"\nThe preview of '{step.name}':")
         printer = LogPrinter(sys.stdout, sliced=preview.sliced)
         async for events in logs.events(session, preview, {}, follow=False, on_outage=note):
             printer.print(events)
         hosts = [row["host"] for row in await logs.hosts(session, preview)]
-        say(f"It will run{f' at {gate.revision}' if gate.revision else ''} on {some_of(hosts, HOSTS_SHOWN)}.")
+        say(f"It will run{f' at {step.revision}' if step.revision else ''} on {some_of(hosts, HOSTS_SHOWN)}.")
     say()
 
 
 async def decide(
-    session: Session, launch: Launch, step: str | None, comment: str | None, *, approve: bool, ask: bool
+    session: Session, launch: Launch, step_name: str | None, comment: str | None, *, approve: bool, ask: bool
 ) -> None:
+    """Adds the user's decision, and then waits for the operator, to report whether the decision has counted."""
     if len(comment or "") > 1000:
         raise CommandError("a comment has at most 1000 characters")
-    launch, gate = await _open_gate(session, launch, step)
-    decision = Decision(step=gate.name, by=await session.me(), approve=approve, comment=comment)
-    # The API server decides. This spares reading a preview in vain.
-    if obstacle := await why_not_decide(session, launch, gate, approve=approve):
+    launch, step = await _wait_for_approval_request(session, launch, step_name)
+    decision = Decision(step=step.name, by=await session.me(), approve=approve, comment=comment)
+    # The admission policy enforces the rights. Checking first saves the user from reading a preview in vain.
+    if obstacle := await why_not_decide(session, launch, step, approve=approve):
         raise CommandError(obstacle)
-    await _show(session, launch, gate)
+    await _print_for_approver(session, launch, step)
     if ask and sys.stdin.isatty():
-        confirm(f"{'Approve' if approve else 'Reject'} '{gate.name}'?")
+        confirm(f"{'Approve' if approve else 'Reject'} '{step.name}'?")
     generation = (launch := await add_decision(session, launch, decision)).metadata.generation
-    launch = await session.once(launch, lambda seen: seen.status.observed_generation >= generation, OPERATOR_SECONDS)
-    gate, name = steps.step_named(launch, gate.name), render.reference(launch)
+    launch = await session.once(
+        launch, lambda seen: seen.status.observed_generation >= generation, OPERATOR_WAIT_SECONDS
+    )
+    step, name = steps.step_named(launch, step.name), render.reference(launch)
     has_counted = (
-        gate.approval and decision.by in (gate.approval.approved_by or [])
+        step.approval and decision.by in (step.approval.approved_by or [])
         if approve
-        else gate.reason == Reason.REJECTED
+        else step.reason == Reason.REJECTED
     )
     if has_counted:
         say(
-            f"{name}: '{gate.name}' {'approved' if approve else 'rejected'}"
-            + (f"; {gate.message}" if gate.awaits_approval else "")
+            f"{name}: '{step.name}' {'approved' if approve else 'rejected'}"
+            + (f"; {step.message}" if step.awaits_approval else "")
         )
-    elif gate.awaits_approval:
+    elif step.awaits_approval:
         note(f"{name}: your decision is stored, and no operator has seen it yet; try troupe doctor")
     else:
-        raise CommandError(f"your decision came too late for '{gate.name}': {gate.message}")
+        raise CommandError(f"your decision came too late for '{step.name}': {step.message}")

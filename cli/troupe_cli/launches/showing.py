@@ -1,4 +1,4 @@
-"""Templates and Launches as text."""
+"""Prints Templates and Launches, as tables and in detail, for `troupe templates`, `troupe get` and `troupe approve`."""
 
 import itertools
 import json
@@ -15,11 +15,11 @@ from troupe_core.launching import parameters
 from troupe_core.values.wording import counted
 
 
-def _json(value: object) -> str:
+def _to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _edges(after: list[After] | None) -> str:
+def _format_dependencies(after: list[After] | None) -> str:
     return ", ".join(edge.step + ("" if edge.when == "Succeeded" else f" ({edge.when})") for edge in after or [])
 
 
@@ -50,7 +50,7 @@ def describe_template(template: Template) -> None:
         rows = (
             (
                 name,
-                "required" if one.is_required else None if one.default is None else _json(one.default),
+                "required" if one.is_required else None if one.default is None else _to_json(one.default),
                 ("secret " if one.type == "secret" else "") + parameters.allowed(one, choices_of(template, one)),
                 one.description or one.title,
             )
@@ -62,7 +62,7 @@ def describe_template(template: Template) -> None:
         runs = (one.template_ref.name if one.template_ref else "approval" for one in steps)
         render.table(
             ("STEP", "RUNS", "AFTER"),
-            ((one.name, what, _edges(one.after)) for one, what in zip(steps, runs, strict=True)),
+            ((one.name, what, _format_dependencies(one.after)) for one, what in zip(steps, runs, strict=True)),
         )
 
 
@@ -78,8 +78,8 @@ def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
     render.table(("NAMESPACE", "NAME", "PHASE", "BY", "DURATION", "AGE", "MESSAGE")[not everywhere :], rows)
 
 
-def _drawn(steps: list[StepStatus]) -> Iterator[str]:
-    """A bracket joins the steps that can run side by side."""
+def _draw_step_names(steps: list[StepStatus]) -> Iterator[str]:
+    """Yields the steps' names, with a bracket that joins the steps which can run in parallel."""
     depths: dict[str, int] = {}
     for step in steps:
         depths[step.name] = 1 + max((depths[edge.step] for edge in step.after or []), default=0)
@@ -89,7 +89,7 @@ def _drawn(steps: list[StepStatus]) -> Iterator[str]:
         yield from (f"{'└' if name == others[-1] else '├'} {name}" for name in others)
 
 
-def _runs(step: StepStatus) -> str:
+def _describe_playbook(step: StepStatus) -> str:
     if not (step.repository and step.revision):
         return f"{step.playbook} from {step.repository}" if step.repository else f"{step.playbook}"
     if step.repository_url:
@@ -97,8 +97,8 @@ def _runs(step: StepStatus) -> str:
     return f"{step.playbook} from {step.repository}, commit {step.revision}"  # Earlier releases wrote no URL field.
 
 
-def _remarks(step: StepStatus) -> Iterator[str]:
-    """What an approver must know of a step besides its playbook."""
+def _list_remarks(step: StepStatus) -> Iterator[str]:
+    """Yields what an approver must know about a step besides its playbook."""
     if step.description:
         yield " ".join(step.description.split())
     if step.rerun_hosts:
@@ -108,12 +108,12 @@ def _remarks(step: StepStatus) -> Iterator[str]:
         yield f"Its {unknown} and hosts are not known yet. They are read when it starts."
 
 
-def _list_values(title: str, values: dict[str, object]) -> None:
+def _print_values(title: str, values: dict[str, object]) -> None:
     if values:
         say(f"\n{title}:")
-    # As JSON in ASCII, and in no table: an approver must see each space and each character that does not print.
+    # Values are printed as JSON and outside a table, so that an approver sees every space and invisible character.
     for name, value in values.items():
-        say(f"  {name} = {_json(value) if _json(value).isprintable() else json.dumps(value)}")
+        say(f"  {name} = {_to_json(value) if _to_json(value).isprintable() else json.dumps(value)}")
 
 
 def describe(launch: Launch) -> None:
@@ -131,33 +131,15 @@ def describe(launch: Launch) -> None:
             "Message": status.message or "no operator has seen it yet",
             "Started": render.moment(status.start_time),
             "Duration": render.span(status.start_time, status.completion_time),
-            "Outputs": status.outputs and _json(status.outputs),
+            "Outputs": status.outputs and _to_json(status.outputs),
         }
     )
-    _list_values("Parameters", values)
+    _print_values("Parameters", values)
     if status.defaulted and any(step.after and step.template and not step.start_time for step in launch.steps):
         say(f"  An earlier step's output may replace these defaults: {', '.join(status.defaulted)}")
     for step in launch.steps:
-        _list_values(f"For the step '{step.name}' alone", step.parameters or {})
-    if launch.steps:
-        say()
-        rows = (
-            (
-                *(name, _edges(step.after), render.phase(step.phase)),
-                step.hosts and f"{step.hosts.ok}/{step.hosts.total}",
-                render.span(step.start_time, step.completion_time),
-                render.fitted(f"from {step.resumed_from}" if step.resumed_from else step.message, beside=70),
-            )
-            for name, step in zip(_drawn(launch.steps), launch.steps, strict=True)
-        )
-        render.table(("STEP", "AFTER", "PHASE", "HOSTS", "DURATION", "MESSAGE"), rows)
-    if running := [step for step in launch.steps if step.template]:
-        say()
-        render.table(
-            ("STEP", "TEMPLATE", "JOB", "PLAYBOOK"), ((one.name, one.template, one.job, _runs(one)) for one in running)
-        )
-    if remarks := [f"{step.name}: {remark}" for step in running for remark in _remarks(step)]:
-        say("\n" + "\n".join(remarks))
+        _print_values(f"For the step '{step.name}' alone", step.parameters or {})
+    _print_steps(launch)
     if spec.decisions:
         say()
         verdicts = {True: paint("approved", "green"), False: paint("rejected", "red")}
@@ -165,3 +147,26 @@ def describe(launch: Launch) -> None:
             ("STEP", "DECISION", "BY", "COMMENT"),
             ((one.step, verdicts[one.approve], one.by, one.comment) for one in spec.decisions),
         )
+
+
+def _print_steps(launch: Launch) -> None:
+    if launch.steps:
+        say()
+        rows = (
+            (
+                *(name, _format_dependencies(step.after), render.phase(step.phase)),
+                step.hosts and f"{step.hosts.ok}/{step.hosts.total}",
+                render.span(step.start_time, step.completion_time),
+                render.fitted(f"from {step.resumed_from}" if step.resumed_from else step.message, beside=70),
+            )
+            for name, step in zip(_draw_step_names(launch.steps), launch.steps, strict=True)
+        )
+        render.table(("STEP", "AFTER", "PHASE", "HOSTS", "DURATION", "MESSAGE"), rows)
+    if running := [step for step in launch.steps if step.template]:
+        say()
+        render.table(
+            ("STEP", "TEMPLATE", "JOB", "PLAYBOOK"),
+            ((one.name, one.template, one.job, _describe_playbook(one)) for one in running),
+        )
+    if remarks := [f"{step.name}: {remark}" for step in running for remark in _list_remarks(step)]:
+        say("\n" + "\n".join(remarks))

@@ -1,4 +1,4 @@
-"""The output of a Launch's steps."""
+"""Follows a running Launch in the terminal: prints each step's output, and a line when a step waits or ends."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ from troupe_core.kube.client import ApiError
 from troupe_core.values.wording import some_of
 
 Reader = Callable[[StepLog], Awaitable[None]]
-# The output tells of these, or they pass in a moment.
+# Steps with these reasons get no line of their own: either the output shows them, or they last only a moment.
 QUIET_REASONS = (Reason.RUNNING, Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_STEP, Reason.STARTING, Reason.PREVIEWING)
 
 
@@ -28,7 +28,7 @@ def step_named(launch: Launch, name: str) -> StepStatus:
 
 
 async def if_kept(read: Reader, source: StepLog) -> None:
-    """One Job may have been deleted, and the others' output is still of use."""
+    """Reads one Job's output, or notes that it is gone. The output of the Launch's other Jobs is still useful."""
     try:
         await read(source)
     except ApiError as error:
@@ -37,12 +37,13 @@ async def if_kept(read: Reader, source: StepLog) -> None:
         note(f"the output of the Job '{source.name}' is no longer kept")
 
 
-def _news(launch: Launch, step: StepStatus) -> str | None:
+def _describe_progress(launch: Launch, step: StepStatus) -> str | None:
+    """Returns the line to print about the step's present state, if that state deserves one."""
     if step.resumed_from:
         return f"keeps its result from {step.resumed_from}"
     if step.has_ended:
-        said = ": ".join(filter(None, (render.phase(step.phase), step.message)))
-        return said if len(launch.steps) > 1 else None
+        result = ": ".join(filter(None, (render.phase(step.phase), step.message)))
+        return result if len(launch.steps) > 1 else None
     if step.awaits_approval:
         which = f" --step {step.name}" if len(launch.steps) > 1 else ""
         return f"{step.message}: troupe approve -n {launch.namespace} launch/{launch.name}{which}"
@@ -51,41 +52,46 @@ def _news(launch: Launch, step: StepStatus) -> str | None:
 
 
 async def follow(session: Session, launch: Launch, read: Reader, is_wanted: Callable[[StepStatus], bool]) -> Launch:
-    """Steps that run side by side are read side by side. Nothing of a step comes before what led to it."""
-    latest: dict[str, asyncio.Future[object]] = {}
-    begun: set[object] = set()
+    """Calls `read` for each Job of the wanted steps until the Launch ends, and returns the finished Launch.
 
-    def line_up(step: StepStatus, work: Callable[[], Awaitable[None]]) -> None:
+    Steps that run in parallel are read in parallel. Nothing of a step is printed before the output of the steps that it
+    waits for.
+    """
+    latest: dict[str, asyncio.Future[object]] = {}
+    handled: set[object] = set()
+
+    def enqueue(step: StepStatus, work: Callable[[], Awaitable[None]]) -> None:
         before = [latest[name] for name in (step.name, *(edge.step for edge in step.after or [])) if name in latest]
 
-        async def in_turn() -> None:
+        async def run_in_order() -> None:
             await asyncio.gather(*before)
             await work()
 
-        latest[step.name] = tasks.create_task(in_turn())
+        latest[step.name] = tasks.create_task(run_in_order())
 
-    async def tell(line: str) -> None:
+    async def print_note(line: str) -> None:
         note(paint(line, "dim"))
 
     try:
         async with asyncio.TaskGroup() as tasks:
             async for launch in session.changes(launch):  # noqa: B020
-                if not (launch.steps or launch.is_final or launch.status.message in (None, *begun)):
-                    begun.add(launch.status.message)
-                    await tell(f"launch/{launch.name}: {launch.status.message}")
+                if not (launch.steps or launch.is_final or launch.status.message in (None, *handled)):
+                    handled.add(launch.status.message)
+                    await print_note(f"launch/{launch.name}: {launch.status.message}")
                 for step in launch.steps:
-                    news = _news(launch, step)
-                    # What a step waits for must not itself wait for the end of its output.
-                    if news and not step.has_ended and not step.awaits_approval and (step.name, news) not in begun:
-                        begun.add((step.name, news))
-                        await tell(f"{step.name}: {news}")
+                    line = _describe_progress(launch, step)
+                    # What a step is waiting for is printed at once. In the queue it would come only after the step's
+                    # output.
+                    if line and not step.has_ended and not step.awaits_approval and (step.name, line) not in handled:
+                        handled.add((step.name, line))
+                        await print_note(f"{step.name}: {line}")
                     for source in logs_of(launch, step) if is_wanted(step) else ():
-                        if source.uid not in begun:
-                            begun.add(source.uid)
-                            line_up(step, partial(if_kept, read, source))
-                    if news and (step.name, news) not in begun:
-                        begun.add((step.name, news))
-                        line_up(step, partial(tell, f"{step.name}: {news}"))
+                        if source.uid not in handled:
+                            handled.add(source.uid)
+                            enqueue(step, partial(if_kept, read, source))
+                    if line and (step.name, line) not in handled:
+                        handled.add((step.name, line))
+                        enqueue(step, partial(print_note, f"{step.name}: {line}"))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return launch

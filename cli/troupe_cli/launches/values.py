@@ -1,4 +1,4 @@
-"""Gathers a Template's parameters from flags, files and the terminal."""
+"""Gathers the values for a Template's parameters from `-p` flags, from files and by asking on the terminal."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ from troupe_core.launching import mistakes, parameters
 from troupe_core.launching.parameters import Values
 
 
-def _typed(parameter: Parameter, text: str) -> Any:
+def _parse_text(parameter: Parameter, text: str) -> Any:
     if parameter.type != "list":
         return parameters.parsed(parameter.type, text)
     if not text.lstrip().startswith("["):
@@ -27,16 +27,16 @@ def _typed(parameter: Parameter, text: str) -> Any:
         raise CommandError(f'the parameter \'{parameter.name}\' must be like a,b or like ["a", "b"]') from None
 
 
-def _in_file(parameter: Parameter, path: str) -> Any:
+def _read_from_file(parameter: Parameter, path: str) -> Any:
     text = local_files.read_text(Path("/dev/stdin" if path == "-" else path))
     if parameter.type == "list":
         return [line.strip() for line in text.split("\n") if line.strip()]
-    # A password has no line end, and a key of several lines needs its last one.
+    # A one-line value, such as a password, loses its newline. A value of several lines, such as a key, needs its last.
     line = text.rstrip("\n")
     return text if parameter.type == "text" or "\n" in line else parameters.parsed(parameter.type, line)
 
 
-def _pairs(template: Template, arguments: Iterable[str], usage: str) -> Iterable[tuple[Parameter, str]]:
+def _split_arguments(template: Template, arguments: Iterable[str], usage: str) -> Iterable[tuple[Parameter, str]]:
     for argument in arguments:
         name, is_given, text = argument.partition("=")
         if not is_given:
@@ -47,12 +47,14 @@ def _pairs(template: Template, arguments: Iterable[str], usage: str) -> Iterable
 
 def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str]) -> Values:
     found = []
-    for parameter, text in _pairs(template, arguments, "-p KEY=VALUE"):
+    for parameter, text in _split_arguments(template, arguments, "-p KEY=VALUE"):
         if parameter.type == "secret":
             instead = f"leave it out to be asked, or use --from-file {parameter.name}=PATH"
             raise CommandError(f"the parameter '{parameter.name}' is a secret, and others can see arguments: {instead}")
-        found.append((parameter, _typed(parameter, text)))
-    found += [(one, _in_file(one, path)) for one, path in _pairs(template, files, "--from-file KEY=PATH")]
+        found.append((parameter, _parse_text(parameter, text)))
+    found += [
+        (one, _read_from_file(one, path)) for one, path in _split_arguments(template, files, "--from-file KEY=PATH")
+    ]
     values: Values = {}
     for parameter, value in found:
         if parameter.name in values and parameter.type != "list":
@@ -61,19 +63,22 @@ def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str
     return values
 
 
-def _ask(template: Template, parameter: Parameter) -> Any:
+def _prompt_for(template: Template, parameter: Parameter) -> Any:
     choices = choices_of(template, parameter)
     rules = parameter.pattern_message or f"({parameters.allowed(parameter, choices)})"
     note(" ".join(filter(None, (parameter.description, rules))))
     while True:
-        value = _typed(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
-        if not (fault := parameters.fault(parameter, value, choices)):
+        value = _parse_text(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
+        if not (problem := parameters.fault(parameter, value, choices)):
             return value
-        note(mistakes.as_sentence(fault))
+        note(mistakes.as_sentence(problem))
 
 
 def completed(template: Template, given: Values, also_required: Container[str] | None = None) -> Values:
-    """Checks them, and on a terminal asks for those that are missing. Only a rerun gives `also_required`."""
+    """Checks the given values, and asks for missing ones if there is a terminal.
+
+    A rerun passes `also_required`: the parameters that need a new value although the earlier Launch had one.
+    """
     declared, is_rerun = template.parameters, also_required is not None
     missing = [
         one
@@ -84,11 +89,11 @@ def completed(template: Template, given: Values, also_required: Container[str] |
         {name: declared[name] for name in declared if declared[name] not in missing}, given, template.found_choices
     )
     if missing and not sys.stdin.isatty():
-        raise CommandError(". And ".join(_how_to_give(template, one, is_rerun=is_rerun) for one in missing))
-    return given | {parameter.name: _ask(template, parameter) for parameter in missing}
+        raise CommandError(". And ".join(_explain_how_to_give(template, one, is_rerun=is_rerun) for one in missing))
+    return given | {parameter.name: _prompt_for(template, parameter) for parameter in missing}
 
 
-def _how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) -> str:
+def _explain_how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) -> str:
     name, allowed = parameter.name, parameters.allowed(parameter, choices_of(template, parameter))
     if parameter.type == "secret":
         return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"

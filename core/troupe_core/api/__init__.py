@@ -1,4 +1,5 @@
-"""The resources that users write, their states, and the registry of kinds.
+"""The Pydantic models of Troupe's Kubernetes resources, with their phases and reasons.
 
-The CRDs and their reference are generated from these models.
+The CRDs and docs/resources.md are generated from these models. The docstring of a field becomes its description in
+`kubectl explain`, so it is written for users.
 """

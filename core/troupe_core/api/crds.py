@@ -1,4 +1,4 @@
-"""Turns the resource models into CustomResourceDefinitions."""
+"""Generates the CustomResourceDefinitions from the resource models, and checks whether a cluster's are up to date."""
 
 from typing import Any
 
@@ -12,45 +12,48 @@ from troupe_core.api.resource import AnyResource, Column
 Schema = dict[str, Any]
 
 
-def _structural(node: Schema, definitions: Schema) -> Schema:
-    """Kubernetes takes neither references nor null alternatives."""
+def _to_structural_schema(node: Schema, definitions: Schema) -> Schema:
+    """Converts Pydantic's JSON Schema to a Kubernetes structural schema, which allows no `$ref` and no null."""
     if "anyOf" in node:
         (alternative,) = (option for option in node["anyOf"] if option.get("type") != "null")
-        return _structural(alternative | {key: node[key] for key in node if key != "anyOf"}, definitions)
+        return _to_structural_schema(alternative | {key: node[key] for key in node if key != "anyOf"}, definitions)
     if "$ref" in node:
         target = definitions[node["$ref"].rpartition("/")[2]]
-        return _structural(target | {key: node[key] for key in node if key != "$ref"}, definitions)
+        return _to_structural_schema(target | {key: node[key] for key in node if key != "$ref"}, definitions)
     schema = {key: value for key, value in node.items() if key not in ("title", "$defs") and value is not None}
     if "properties" in schema:
-        schema["properties"] = {name: _structural(item, definitions) for name, item in schema["properties"].items()}
+        schema["properties"] = {
+            name: _to_structural_schema(item, definitions) for name, item in schema["properties"].items()
+        }
         schema.pop("default", None)
         # The API server drops an empty map, and server-side apply would report that difference as a conflict.
         if not schema["properties"]:
             del schema["properties"]
     if "items" in schema:
-        schema["items"] = _structural(schema["items"], definitions)
+        schema["items"] = _to_structural_schema(schema["items"], definitions)
     if schema.get("additionalProperties") is True:
         del schema["additionalProperties"]
         schema[ANY_FIELDS] = True
     return schema
 
 
-def _schema(model: type[BaseModel], description: str) -> Schema:
+def _build_schema(model: type[BaseModel], description: str) -> Schema:
     schema = model.model_json_schema()
-    return _structural(schema, schema.get("$defs", {})) | {"description": description}
+    return _to_structural_schema(schema, schema.get("$defs", {})) | {"description": description}
 
 
-def _column(column: Column) -> Schema:
+def _build_column(column: Column) -> Schema:
     return {"name": column.name, "type": column.type, "jsonPath": column.path} | (
         {"priority": 1} if column.wide else {}
     )
 
 
-def _crd(kind: type[AnyResource]) -> Schema:
+def _build_crd(kind: type[AnyResource]) -> Schema:
     singular = kind.kind.lower()
-    kind.refine_schema(spec := _schema(kind.spec_model, kind.spec_description))
-    # Without this default, kstatus takes an object that no operator has seen for finished.
-    status_schema = _schema(kind.status_model, "What the operator has observed.") | {
+    kind.refine_schema(spec := _build_schema(kind.spec_model, kind.spec_description))
+    # Without this default, Helm and Flux (through kstatus) would count an object as ready before the operator has seen
+    # it.
+    status_schema = _build_schema(kind.status_model, "What the operator has observed.") | {
         "default": {"observedGeneration": -1}
     }
     metadata = {"type": "object", "properties": {"name": {"type": "string", "maxLength": kind.name_limit}}}
@@ -67,7 +70,7 @@ def _crd(kind: type[AnyResource]) -> Schema:
         "storage": True,
         "subresources": {"status": {}},
         "additionalPrinterColumns": [
-            *map(_column, (*kind.columns, Column("Age", ".metadata.creationTimestamp", "date")))
+            *map(_build_column, (*kind.columns, Column("Age", ".metadata.creationTimestamp", "date")))
         ],
         "schema": {"openAPIV3Schema": schema},
     } | ({"selectableFields": [{"jsonPath": path} for path in kind.selectable]} if kind.selectable else {})
@@ -85,7 +88,7 @@ def _crd(kind: type[AnyResource]) -> Schema:
 
 
 def definitions() -> list[Schema]:
-    return [*map(_crd, KINDS)]
+    return [*map(_build_crd, KINDS)]
 
 
 def schema_of(definition: Schema) -> Schema:
@@ -94,7 +97,7 @@ def schema_of(definition: Schema) -> Schema:
 
 
 def fields(schema: Schema, prefix: str = "") -> dict[str, Schema]:
-    """Every field of a schema, by its dotted path."""
+    """Returns every field of a schema, nested ones included, by its dotted path."""
     found = {}
     for name, field in schema.get("properties", {}).items():
         path = prefix + name
@@ -104,7 +107,7 @@ def fields(schema: Schema, prefix: str = "") -> dict[str, Schema]:
 
 
 def missing_from(openapi: Schema) -> list[str]:
-    """The kinds and fields of this release that a cluster's OpenAPI document for the group lacks."""
+    """Lists the kinds and fields of this release that the cluster's OpenAPI document for troupe.run lacks."""
     missing = []
     for definition in definitions():
         kind = definition["spec"]["names"]["kind"]
@@ -118,6 +121,7 @@ def missing_from(openapi: Schema) -> list[str]:
 
 
 def outdated(missing: list[str]) -> str:
+    """Returns the message that tells the user which fields the cluster's CRDs lack, and how to upgrade them."""
     listed = ", ".join(missing[:3]) + (" and more" if len(missing) > 3 else "")
     command = "helm show crds charts/troupe | kubectl apply --server-side --force-conflicts -f -"
     return f"the cluster's CRDs lack {listed}; upgrade them with: {command}"

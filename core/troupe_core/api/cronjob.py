@@ -1,4 +1,4 @@
-"""The CronJob resource."""
+"""The CronJob resource, which creates a Job or launches a Template on a schedule."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -31,9 +31,9 @@ class JobTemplate(Model):
 
 class ScheduledLaunch(Model):
     template_ref: TemplateRef
-    """What to run."""
+    """The Template to launch."""
     parameters: Values | None = None
-    """Values for its parameters, none of them secret."""
+    """Values for the Template's parameters. A CronJob cannot give a secret parameter."""
 
 
 class CronJobSpec(Model):
@@ -46,28 +46,28 @@ class CronJobSpec(Model):
     suspend: bool = False
     """Create no further Jobs."""
     concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Forbid"
-    """While an earlier Job is unfinished, `Forbid` holds the next tick back and `Replace` aborts that Job first."""
+    """While an earlier Job is unfinished, `Forbid` delays the next one, and `Replace` aborts the earlier one first."""
     starting_deadline_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
-    """Skip a tick that is later than this. Omitted: the latest missed tick runs, however late."""
+    """Skip a scheduled time that was missed by more than this. Omitted: the latest missed one runs, however late."""
     successful_jobs_history_limit: Annotated[int, Field(ge=0, le=INT32)] = 30
-    """Succeeded Jobs to keep."""
+    """How many succeeded Jobs to keep."""
     failed_jobs_history_limit: Annotated[int, Field(ge=0, le=INT32)] = 30
-    """Other finished Jobs to keep."""
+    """How many failed, aborted and abandoned Jobs to keep."""
     job_template: JobTemplate | None = None
-    """The Job to create at each tick."""
+    """The Job to create at each scheduled time."""
     launch: ScheduledLaunch | None = None
-    """The Template to launch instead. What the other fields say of Jobs then goes for Launches."""
+    """A Template to launch instead of a Job. The other fields then apply to its Launches."""
 
 
 class CronJobStatus(Status):
     active: list[str] | None = None
-    """The first 100 of its unfinished Jobs."""
+    """The names of the CronJob's unfinished Jobs, up to 100."""
     last_schedule_time: Moment | None = None
-    """The latest tick that got a Job."""
+    """The latest scheduled time for which a Job was created."""
     last_successful_time: Moment | None = None
-    """When one of its Jobs last succeeded."""
+    """When one of the CronJob's Jobs last succeeded."""
     next_schedule_time: Moment | None = None
-    """The next tick."""
+    """The next scheduled time."""
     run_request: RunAnswer | None = None
     """The answer to the latest "Run now" from the console."""
 
@@ -77,7 +77,7 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
 
     spec_model, status_model = CronJobSpec, CronJobStatus
     spec_description = "When to create which Job."
-    name_limit = 63  # The name is a label's value on each Job.
+    name_limit = 63  # The name is the value of a label on each Job.
     columns = (
         Column("Schedule", ".spec.schedule"),
         Column("Timezone", ".spec.timeZone"),
@@ -89,7 +89,7 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
 
     @property
     def actor(self) -> str:
-        """Stands for a user's name in what it does."""
+        """The name that is recorded in place of a user's on what this CronJob starts."""
         return f"cronjob:{self.name}"
 
     @property
@@ -97,11 +97,11 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         return request_on(self, TRIGGER_ANNOTATION)
 
     def name_for(self, request: RunRequest) -> str:
-        """CronJobs whose names begin alike differ by the uid."""
+        """Returns the name of the Job or Launch for a "Run now". The uid keeps long, similar names apart."""
         return f"{self.name[:42].rstrip('.-')}-now-{request.at}-{self.uid[:4]}"
 
     def is_unserved(self, tick: datetime) -> bool:
-        """Whether the tick came after the last that got a Job, and after the CronJob was created."""
+        """Whether this scheduled time is later than the last one that got a Job, or else the CronJob's creation."""
         return tick > (self.status.last_schedule_time or self.metadata.creation_timestamp)
 
     @property
@@ -109,7 +109,7 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         return self.spec.concurrency_policy == "Allow"
 
     def obstacle_among(self, active: list[str]) -> str | None:
-        """Why it cannot be run now, while these Jobs or Launches of it are unfinished."""
+        """Returns why the CronJob cannot run now, given its unfinished Jobs or Launches, or None if it can."""
         if active and not self.allows_overlap:
             return f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one"
         return None
@@ -119,16 +119,18 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         return self.obstacle_among(self.status.active or [])
 
     def new_child(self, naming: dict[str, str], by: str | None) -> Body:
+        """Builds the manifest of the next Job or Launch. `naming` holds its `name` or `generateName`."""
         own: Body = {"namespace": self.namespace, "ownerReferences": [self.as_owner() | {"controller": True}]}
         if launch := self.body["spec"].get("launch"):
             metadata = naming | own | {"labels": {CRON_LABEL: self.name}}
             return {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": launch | {"by": by}}
         template = self.body["spec"]["jobTemplate"]
         given = template.get("metadata", {})
-        # The operator may give any name, so it must not pass on one from the template.
-        notes = {key: value for key, value in given.get("annotations", {}).items() if key not in NAMING}
+        # The admission policy lets the operator write any user's name, so the template's annotations must not supply
+        # one.
+        annotations = {key: value for key, value in given.get("annotations", {}).items() if key not in NAMING}
         own |= {
             "labels": given.get("labels", {}) | {CRON_LABEL: self.name},
-            "annotations": notes | ({CREATED_BY: by} if by else {}),
+            "annotations": annotations | ({CREATED_BY: by} if by else {}),
         }
         return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": naming | own, "spec": template["spec"]}

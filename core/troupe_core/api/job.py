@@ -1,4 +1,4 @@
-"""The Job resource."""
+"""The Job resource and its status. The spec is in `job_spec.py`."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from troupe_core.api.run_request import RunAnswer, RunRequest, request_on
 from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.values.wording import prefix_for
 
+# On a rerun, this annotation names the first Job of the series.
 RERUN_OF = f"{GROUP}/rerun-of"
-# These ask the operator to run a finished Job again: on all its hosts, or on those that have not succeeded.
+# These annotations ask the operator to run a finished Job again: on all its hosts, or on those that have not succeeded.
 RERUN_ALL, RERUN_FAILED = f"{GROUP}/rerun", f"{GROUP}/rerun-failed"
 
 
@@ -27,9 +28,9 @@ class HostCounts(Model):
     unreachable: int
     """Hosts that could not be reached."""
     interrupted: int | None = None
-    """Hosts on which a task was cut off, if any."""
+    """Hosts on which a task was running when the run was cut off, if any."""
     incomplete: int | None = None
-    """Hosts on which nothing failed, but that the playbook is not through with, if any."""
+    """Hosts on which nothing failed, but the playbook did not get to its end, if any."""
     untouched: int | None = None
     """Hosts on which no task began, if any."""
 
@@ -38,56 +39,60 @@ class SliceCounts(Model):
     total: int
     """Slices in the Job."""
     running: int
-    """Slices that run now."""
+    """Slices that are running now."""
     succeeded: int
-    """Slices that are done."""
+    """Slices that have succeeded."""
 
 
 class JobProgress(Model):
     play: str
     """The play's name."""
     task: str
-    """The latest task that has begun; with slices, in the first that runs."""
+    """The latest task that has begun. In a sliced Job, that of the first running slice."""
     done: int
-    """Hosts that are through with that task."""
+    """Hosts that have finished that task."""
     total: int
-    """Hosts of the `serial` batch that have not failed, or for a handler those notified."""
+    """Hosts of the current `serial` batch that have not failed. For a handler, the hosts that were notified."""
     update_time: Moment
-    """When this was so."""
+    """When this progress was recorded."""
 
 
 class RunSummary(Model):
+    """One run: a single attempt at the Job, or at one slice of its hosts."""
+
     slice: int | None = None
     """Number of the slice, from 1. The run that lists a sliced Job's hosts is slice 0."""
     attempt: int
     """Number of the attempt, from 1."""
     phase: Phase
-    """How far the run is, or how it ended."""
+    """`Running`, or the phase in which the run ended."""
     reason: str | None = None
-    """Why it ended so."""
+    """Why the run ended, as one word."""
     replica: str
-    """The RTE replica that took it."""
+    """The RTE replica that claimed the run."""
     start_time: Moment
-    """When it started."""
+    """When the run started."""
     completion_time: Moment | None = None
-    """When it ended."""
+    """When the run ended."""
 
 
 def playbook_name(playbook: Body) -> str:
-    """For people, from the field as the API server has it."""
+    """Returns a name to display for `spec.playbook`, given as JSON."""
     return str(playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])))
 
 
 class LogAccess(Model):
+    """Where a client reads output, and the key that lets it."""
+
     service: str
     """The operator's log Service."""
     namespace: str
     """The namespace of that Service."""
     key: str
-    """Opens this Job's output and no other; of a preview, only a summary. It is empty in a Launch's status."""
+    """Gives access to this Job's output only; for a preview, to a summary. It is empty in a Launch's status."""
 
     def without_key(self) -> "LogAccess":
-        """The key stays as an empty string, since an older operator cannot read a status that lacks it."""
+        """Returns a copy whose key is empty. The field itself must stay, because the CRD requires it."""
         return self.model_copy(update={"key": ""})
 
 
@@ -97,33 +102,33 @@ class JobStatus(Status):
     reason: str | None = None
     """What the Job waits for or why it ended, as one word."""
     message: str | None = None
-    """The same, as a sentence."""
+    """What the Job waits for or why it ended, as a sentence."""
     runner: str | None = None
     """The Runner that the Job was routed to."""
     replica: str | None = None
-    """The replica that took the latest run."""
+    """The RTE replica that claimed the latest run."""
     attempts: int | None = None
     """The highest attempt that any run has reached."""
     runs_started: int | None = None
     """Runs started, over all slices and attempts."""
     runs: list[RunSummary] | None = None
-    """The latest 20 runs."""
+    """The latest 20 runs. A run is one attempt at the Job, or at one slice of it."""
     slices: SliceCounts | None = None
     """Progress of a sliced Job."""
     progress: JobProgress | None = None
-    """Where a running Job is. It is written every 5 seconds, and less often with over 50 runs at once."""
+    """The current play and task. It is updated every 5 seconds, and less often when over 50 runs are running."""
     arrival: int | None = None
-    """While it is queued: of Jobs with one priority and creation time, the lower starts first."""
+    """Set while the Job is queued. Among Jobs of equal priority and creation time, the lower number starts first."""
     queue_time: Moment | None = None
     """When the Job was queued."""
     start_time: Moment | None = None
-    """When its first run started."""
+    """When the Job's first run started."""
     completion_time: Moment | None = None
-    """When it ended."""
+    """When the Job ended."""
     revision: str | None = None
     """The git commit that ran."""
     hosts: HostCounts | None = None
-    """Hosts by result."""
+    """The number of hosts with each result."""
     failed_hosts: list[str] | None = None
     """The first 100 hosts that failed or were unreachable."""
     left_out_hosts: list[str] | None = None
@@ -131,7 +136,7 @@ class JobStatus(Status):
     outputs: dict[str, Any] | None = None
     """The playbook's `set_stats` data, up to 64 KiB."""
     truncated: list[str] | None = None
-    """The fields of this status that were cut to their limit."""
+    """The fields of this status that were shortened or left out because of their size."""
     log: LogAccess | None = None
     """Where `troupe logs` finds the output."""
     run_request: RunAnswer | None = None
@@ -170,15 +175,17 @@ class Job(Resource[JobSpec, JobStatus]):
 
     @property
     def cron_job(self) -> str | None:
-        """The name of the CronJob that owns it."""
+        """The name of the CronJob that owns this Job, if any."""
         return owner.name if (owner := self.owner("CronJob")) else None
 
     @property
     def launch(self) -> Owner | None:
+        """The Launch of which this Job is a step, if any."""
         return self.owner("Launch")
 
     @property
     def by(self) -> str | None:
+        """The name of the user who created this Job, if it is recorded."""
         return self.signer(CREATED_BY)
 
     @property
@@ -191,9 +198,10 @@ class Job(Resource[JobSpec, JobStatus]):
         return request_on(self, RERUN_ALL, RERUN_FAILED)
 
     def name_for(self, request: RunRequest) -> str:
-        """The name of the rerun. Every operator arrives at the same one, so that only one can create it.
+        """Returns the name of the Job that this rerun request creates.
 
-        It is made of nothing that a patch could change, or one request could create several Jobs.
+        Every operator replica arrives at the same name, so only one can create the Job. The name uses nothing that a
+        patch could change, or one request could create several Jobs.
         """
         return f"{prefix_for(self.name[:42])}{request.at}-{self.uid[:8]}"
 

@@ -1,4 +1,4 @@
-"""What a Job is to run."""
+"""The spec of a Job: what to run, on which hosts and with which inputs. CronJobs and Templates embed it too."""
 
 from typing import Annotated, Any, Literal
 
@@ -34,7 +34,7 @@ class RunnerRef(Model):
     name: ObjectName
     """Name of the Runner."""
     namespace: NamespaceName | None = None
-    """Its namespace, if not the Job's. That Runner must list the Job's namespace in `allowedNamespaces`."""
+    """The Runner's namespace, if not the Job's. The Runner must list the Job's namespace in `allowedNamespaces`."""
 
 
 class GitSource(Model):
@@ -68,7 +68,7 @@ class Source(Model):
     local: LocalSource | None = None
     """A folder mounted into the RTE."""
     directory: Argument | None = None
-    """The folder in it that Ansible runs in. `ansible.cfg`, requirements and the spec's paths start there."""
+    """The folder of the source that Ansible runs in. `ansible.cfg`, requirements and all paths are relative to it."""
 
 
 class Playbook(Model):
@@ -79,7 +79,7 @@ class Playbook(Model):
     path: Argument | None = None
     """A file in the source, or the full name of a playbook in a collection."""
     paths: Annotated[list[Argument], Field(min_length=1, max_length=32)] | None = None
-    """Files in the source, played in turn until one ends with a failure."""
+    """Playbook files in the source. They run in order, until one fails."""
 
 
 class Inventory(Model):
@@ -95,13 +95,12 @@ class EnvVar(Model):
     name: Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
     """Name of the variable."""
     value: Annotated[str, Field(max_length=32768, pattern=r"^[^\x00]*$")] = ""
-    """Its value. `$(TROUPE_FILES)` stands for the folder that `filesFrom` fills.
-
-    `$(TROUPE_FILE:name/key)` stands for the content of one of those files.
-    """
+    """The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)` to a file's content."""
 
 
 class From(Model):
+    """A Secret or a ConfigMap."""
+
     model_config = rules(exactly_one("secretRef", "configMapRef"))
 
     secret_ref: Ref | None = None
@@ -126,28 +125,30 @@ class Slices(Model):
     size: Annotated[int, Field(ge=1, le=INT32)]
     """Hosts per run."""
     parallel: Annotated[int, Field(ge=1, le=1000)] = 1
-    """Runs at once."""
+    """How many slices may run at once."""
 
 
 class Retry(Model):
     max_retries: Annotated[int, Field(ge=0, le=100)]
     """Further attempts after the first, for each slice."""
     when: Annotated[list[Literal["Abandoned", "Failed"]], Field(min_length=1, max_length=2)] = ["Abandoned", "Failed"]  # noqa: RUF012
-    """The endings that are retried."""
+    """The final phases after which a run is retried."""
     backoff_seconds: Annotated[int, Field(ge=0, le=3600)] = 10
-    """Wait before the first retry. It doubles each time, up to an hour."""
+    """The wait before the first retry. It doubles with each retry, up to an hour."""
 
 
 class EarlierJob(Model):
+    """A reference to a Job that has ended. The uid keeps a later Job of the same name from taking its place."""
+
     name: ObjectName
     """Name of the Job, in the same namespace. It may have been deleted."""
     uid: Uid
-    """Its `metadata.uid`."""
+    """That Job's `metadata.uid`."""
 
 
 class Resumption(EarlierJob):
     hosts: HostNames | None = None
-    """The `hosts` that it was limited to, which bound the hosts that plays may yet add."""
+    """That Job's own `hosts`, if it had any. Hosts that a play adds later run only if they are among these."""
 
 
 class JobSpec(Model):
@@ -168,17 +169,20 @@ class JobSpec(Model):
     vars: Annotated[dict[str, Any], Field(max_length=1000)] | None = None
     """Extra variables, up to 100 levels deep. They are data, never evaluated as Jinja unless `templateVars` is true."""
     vars_yaml: Inline | None = None
-    """More, as YAML, which keeps key order, keys that are not text, `2.0`, `!unsafe` and `!vault`. They win."""
+    """More extra variables, as YAML text, which keeps key order, `2.0`, `!unsafe` and `!vault`.
+
+    They override `vars`.
+    """
     defaults_yaml: Inline | None = None
-    """Like `varsYaml`, but the weakest: the outputs of earlier Jobs and all other variables win."""
+    """Like `varsYaml`, but the outputs of earlier Jobs and all the Job's other variables override these."""
     template_vars: bool = False
     """Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`."""
     parameters: Annotated[dict[str, Any], Field(max_length=64)] | None = None
-    """Variables that are always literal, and win over all others. A Launch sets them."""
+    """Variables that are never evaluated as Jinja, and override all others. A Launch sets them."""
     env: Annotated[list[EnvVar], Field(max_length=100)] | None = None
-    """Environment variables for Ansible. They win over `envFrom`."""
+    """Environment variables for Ansible. They override `envFrom`."""
     vars_from: FromList | None = None
-    """Each key becomes a variable, always literal. Later entries win, and `vars` wins over them."""
+    """Each key becomes a variable, never evaluated as Jinja. Later entries override earlier ones, and `vars` all."""
     env_from: FromList | None = None
     """Each key becomes an environment variable."""
     files_from: FromList | None = None
@@ -204,38 +208,35 @@ class JobSpec(Model):
     list_hosts: bool | None = None
     """Run no task, and print the hosts that the plays match, with their groups. `troupe inventory` sets it."""
     verbosity: Annotated[int, Field(ge=0, le=6)] = 0
-    """As many `-v` flags."""
+    """The number of `-v` flags."""
     forks: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Hosts that Ansible works on at once."""
     accelerate: bool | None = None
-    """Keep a connection and a Python on each host, and run each module in a fork of that."""
+    """Keep one connection and one Python process on each host, and run each module in a fork of that process."""
     allow_no_hosts: bool = False
     """Succeed even if no play matches a host or an inventory does not parse."""
     timeout_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
     """Longest time for the whole Job, from its first start. Omitted: none."""
     priority: Annotated[int, Field(ge=-INT32, le=INT32)] = 0
-    """Higher starts first, then oldest first. May change."""
+    """Jobs with a higher priority start first, and among equals the oldest. May change."""
     memory: Reservation | None = None
     """Memory to reserve on a replica for each run, such as `512Mi`."""
     disk: Reservation | None = None
-    """Disk to reserve for each run, such as `10Gi`. A replica must have so much free and unreserved."""
+    """Disk space to reserve for each run, such as `10Gi`. The run waits for a replica with that much to spare."""
     locks: Annotated[list[ObjectName], Field(max_length=16)] | None = None
-    """Names, per namespace, that no other Job holds while this one runs."""
+    """Names of locks. Jobs of one namespace that name the same lock run one at a time."""
     slices: Slices | None = None
     """Split the hosts into runs that spread over the replicas."""
     retry: Retry | None = None
     """Run again on the hosts that are not known to have succeeded. Omitted: never run again."""
     depends_on: Annotated[list[Ref], Field(max_length=64)] | None = None
-    """Jobs that must succeed first. Their `outputs` become literal variables."""
+    """Jobs that must succeed first. Their `outputs` become variables, never evaluated as Jinja."""
     resumes: Resumption | None = None
-    """Go on with `hosts` from where this Job ended, with what its hosts had learned. `rerun --failed` sets it."""
+    """Continue an earlier Job on `hosts`, with the variables that it had saved. `troupe rerun --failed` sets it."""
     changes_from: EarlierJob | None = None
-    """Count what this Job changed on the hosts that it did not finish as changed, so that their handlers run.
-
-    `troupe rerun` sets it.
-    """
+    """An earlier Job whose changes on unfinished hosts still notify handlers in this one. `troupe rerun` sets it."""
     inherits_from: EarlierJob | None = None
-    """Take the outputs that this Job got from its `dependsOn`. `rerun` sets it when one of those is gone."""
+    """Use the outputs that an earlier Job got from its `dependsOn`. `troupe rerun` sets it if a dependency is gone."""
     suspend: bool = False
     """Start no further run. May change."""
     abort: bool = False
@@ -245,10 +246,12 @@ class JobSpec(Model):
 
     @property
     def references(self) -> list[From]:
+        """The Secrets and ConfigMaps that supply variables, environment variables and files."""
         return [*(self.vars_from or []), *(self.env_from or []), *(self.files_from or [])]
 
     @property
     def passwords(self) -> list[Ref]:
+        """The Secrets that must have a `password` key: those for privilege escalation and vault."""
         credentials = self.credentials or Credentials()
         return [*filter(None, (credentials.become_secret_ref, *(credentials.vault_secret_refs or [])))]
 
@@ -262,5 +265,5 @@ class JobSpec(Model):
 
     @property
     def may_download(self) -> bool:
-        """Whether another runner could fetch for it. A ConfigMap may list requirements."""
+        """Whether the Job may need git or Galaxy. A ConfigMap source counts, since it may list requirements."""
         return bool(self.source and not self.source.local)

@@ -1,4 +1,4 @@
-"""The one list of kinds. CRDs, API paths, watches, the chart's roles and the command's names all follow from it."""
+"""The list of Troupe's kinds. The CRDs, API paths, watches, the chart's roles and the command all derive from it."""
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.history import History

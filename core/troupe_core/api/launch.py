@@ -1,4 +1,4 @@
-"""The Launch resource."""
+"""The Launch resource: one execution of a Template, with its parameters, its approvals and the status of each step."""
 
 from datetime import datetime
 from typing import Annotated, Any, Final, Literal, Self
@@ -22,21 +22,23 @@ BY_STEP_AND_NAME: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernet
 
 
 class Decision(Model):
+    """One person's approval or rejection of a step."""
+
     step: ShortName
     """The step that waits for approval."""
     by: UserName
     """The Kubernetes user name of whoever decides."""
     approve: bool
-    """False rejects."""
+    """True approves the step, and false rejects it."""
     comment: Annotated[str, Field(max_length=1000)] | None = None
-    """Why."""
+    """The reason for the decision."""
 
 
 class EarlierLaunch(Model):
     name: ShortName
     """Name of the Launch, in the same namespace."""
     failed_hosts_only: bool | None = None
-    """A step that failed runs again only on the hosts that it did not finish. `troupe rerun --failed` sets it."""
+    """Run a failed step again only on the hosts that it did not finish. `troupe rerun --failed` sets it."""
 
 
 class LaunchSpec(Model):
@@ -52,17 +54,17 @@ class LaunchSpec(Model):
     )
 
     template_ref: TemplateRef
-    """What to run."""
+    """The Template to run."""
     by: UserName
     """The Kubernetes user name of whoever launches it."""
     parameters: Values | None = None
-    """Values for the Template's parameters. A secret one is a JWE."""
+    """Values for the Template's parameters. A secret value must be encrypted, as a JWE; `troupe launch` does that."""
     decisions: Annotated[list[Decision], Field(max_length=MAX_DECISIONS, json_schema_extra=BY_STEP_AND_NAME)] | None = (
         None
     )
     """Approvals and rejections. One may be added at a time."""
     resumes: EarlierLaunch | None = None
-    """Take over the succeeded steps, outputs and commits of this Launch, which has the same Template and parameters."""
+    """An earlier Launch, of the same Template and parameters, whose succeeded steps, outputs and commits are kept."""
     abort: bool = False
     """End the Launch and its Jobs. May change, to true only."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] | None = None
@@ -70,14 +72,16 @@ class LaunchSpec(Model):
 
 
 class StepJob(Model):
+    """What a Launch's status shows of one of its Jobs."""
+
     job: str | None = None
     """The name of the Job."""
     uid: str | None = None
-    """Its uid."""
+    """The uid of the Job."""
     log: Annotated[LogAccess, AfterValidator(LogAccess.without_key)] | None = None
-    """Where `troupe logs` finds its output. Reading it takes `get` or `approve` on the Launch's Template."""
+    """Where `troupe logs` finds the Job's output. Reading it needs `get` or `approve` on the Launch's Template."""
     hosts: HostCounts | None = None
-    """Its hosts by result."""
+    """The number of the Job's hosts with each result."""
 
 
 class PreviewJob(StepJob):
@@ -86,84 +90,88 @@ class PreviewJob(StepJob):
 
 
 class RecordedInputs(Model):
+    """The progress of the Job that records a step's inputs, so that a change after the approval is detected."""
+
     job: str | None = None
-    """The name of the Job that reads them. It runs no task."""
+    """The name of the Job that records the inputs. It runs no task."""
     uid: str | None = None
-    """Its uid."""
+    """The uid of that Job."""
     phase: Phase = Phase.PENDING
-    """Its phase."""
+    """The phase of that Job."""
     message: str | None = None
-    """What it waits for, or why it failed."""
+    """What that Job waits for, or why it failed."""
     start_time: Moment | None = None
-    """When the record was asked for."""
+    """When the recording began."""
     partial: bool | None = None
     """Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts when it starts."""
 
 
 class Gate(Model):
+    """The state of a step's request for approval."""
+
     count: int
-    """How many approvals it needs."""
+    """How many approvals the step needs."""
     open_time: Moment
-    """Since when it has asked."""
+    """When approval was requested."""
     deadline: Moment
-    """When it stops asking."""
+    """When the request times out."""
     approved_by: list[str] | None = None
-    """The approvals that have counted."""
+    """The users whose approvals have been counted."""
 
 
 class StepStatus(StepJob):
     name: str
     """Name of the step."""
     template: str | None = None
-    """The Template that it runs. A gate has none."""
+    """The Template that the step runs. An approval step has none."""
     after: list[After] | None = None
-    """The steps that it waits for."""
+    """The steps that this step waits for."""
     phase: StepPhase = "Pending"
-    """Its Job's phase; or `Pending` before it has one, and `Skipped` if it never will."""
+    """The phase of the step's Job. It is `Pending` before there is a Job, and `Skipped` if there never will be."""
     reason: str = Reason.WAITING_FOR_STEP
-    """What it waits for or why it ended, as one word."""
+    """What the step waits for or why it ended, as one word."""
     message: str | None = None
-    """The same, as a sentence."""
+    """What the step waits for or why it ended, as a sentence."""
     description: str | None = None
-    """Its Template's description when the Launch began. Only for a workflow's step behind an approval."""
+    """The description of the step's Template when the Launch began. Set only for workflow steps that need approval."""
     playbook: str | None = None
-    """What it runs."""
+    """The playbook that the step runs."""
     parameters: dict[str, Any] | None = None
-    """The values that the step sets or that outputs have set, in place of the Launch's. Only behind an approval."""
+    """Values from the step or from earlier outputs that override the Launch's. Set only if the step needs approval."""
     check: bool | None = None
-    """Its Job runs in check mode."""
+    """Whether the step's Job runs in check mode."""
     sliced: bool | None = None
-    """Its Job has `slices`."""
+    """Whether the step's Job has `slices`."""
     repository: str | None = None
-    """Its git repository and ref."""
+    """The step's git repository and ref, as `URL at REF`."""
     repository_url: str | None = None
     """The address of that repository, without the ref."""
     revision: str | None = None
-    """The commit."""
+    """The commit that the step runs."""
     refreshed_by: str | None = None
-    """The step with `refresh` that finds its commit: itself, or an earlier one on its repository."""
+    """The step with `refresh` that looks up this step's commit: itself, or an earlier step on the same repository."""
     inputs: RecordedInputs | None = None
-    """The record of its inputs, which is made before an approval is asked for."""
+    """The recording of the step's inputs, which happens before approval is requested."""
     preview: PreviewJob | None = None
-    """The Job that ran with `check` and `diff`."""
+    """The Job that previews the step with `check` and `diff`."""
     approval: Gate | None = None
-    """Its gate, once that has opened."""
+    """The step's request for approval, once it has been made."""
     has_outputs: bool | None = None
-    """Its Job has set outputs."""
+    """Whether the step's Job has set outputs."""
     resumed_from: str | None = None
-    """The Launch in which it ran, if that is an earlier one."""
+    """The earlier Launch in which the step ran, if this Launch keeps that result."""
     continues: EarlierJob | None = None
-    """The Job in which it failed, in a Launch that this one resumes."""
+    """The Job in which the step failed, in a Launch that this one resumes."""
     changed_before: bool | None = None
-    """It changed a host before it failed there, which counts for a `Changed` condition."""
+    """Whether the step changed a host before it failed in that Launch. This counts for a `Changed` condition."""
     rerun_hosts: int | None = None
-    """With `failedHostsOnly`, the number of hosts on which it runs again."""
+    """With `failedHostsOnly`, the number of hosts on which the step runs again."""
     left_out_hosts: list[str] | None = None
     """The first 100 hosts that did not run, because they were not among the targets when approval was asked for."""
     start_time: Moment | None = None
-    """When it got its Job."""
+    """When the step was started."""
     completion_time: Moment | None = None
-    """When it ended."""
+    """When the step ended."""
 
     @property
     def has_ended(self) -> bool:
@@ -192,30 +200,34 @@ class LaunchStatus(Status):
     reason: str | None = None
     """What the Launch waits for or why it ended, as one word."""
     message: str | None = None
-    """The same, as a sentence."""
+    """What the Launch waits for or why it ended, as a sentence."""
     approval_message: str | None = None
     """While a step waits for approval, `message` without the `troupe approve` command at its end."""
     parameters: dict[str, Any] | None = None
-    """The values that it runs with, defaults included and secrets left out."""
+    """The values that the Launch runs with, defaults included and secrets left out."""
     defaulted: list[str] | None = None
-    """The parameters that have their default, which the output of a step may replace."""
+    """The parameters that were left at their default. The output of a step may replace those."""
     description: str | None = None
     """The Template's description when the Launch began."""
     titles: dict[str, str] | None = None
-    """The titles that the parameters had then."""
+    """The title of each parameter when the Launch began."""
     steps: list[StepStatus] | None = None
-    """Each step, after those that it waits for."""
+    """The steps. Each is listed after the steps that it waits for."""
     start_time: Moment | None = None
-    """When it was admitted."""
+    """When the operator accepted the Launch and planned its steps."""
     completion_time: Moment | None = None
-    """When it ended."""
+    """When the Launch ended."""
     outputs: dict[str, Any] | None = None
-    """Those of its steps, later ones winning, up to 64 KiB."""
+    """The `set_stats` data of all steps, up to 64 KiB. Later steps override earlier ones."""
     truncated: list[str] | None = None
-    """The fields of this status that were left out."""
+    """The fields of this status that were left out because of their size, or because they are no longer kept."""
 
     def once_ended(self, deleted_at: datetime | None = None) -> Self:
-        """For the last status of a Launch that has ended. If it shows no ending, its deletion came first."""
+        """Returns the status to show for a Launch in the archive.
+
+        A Launch that was deleted while it ran never got a final status. It is shown as aborted, and so are the steps
+        that had begun.
+        """
         if self.phase in FINAL_PHASES:
             return self
         deleted = {"reason": Reason.ABORTED, "message": "the Launch was deleted", "completion_time": deleted_at}
@@ -236,7 +248,7 @@ class Launch(Resource[LaunchSpec, LaunchStatus]):
     spec_model, status_model = LaunchSpec, LaunchStatus
     spec_description = f"What to run, and for whom. Only {', '.join(MUTABLE_FIELDS)} may change."
     plural = "launches"
-    name_limit = 63  # The name is a label's value on each Job.
+    name_limit = 63  # The name is the value of a label on each Job.
     operator_verbs = ("create", "patch", "delete", "attest")
     columns = (
         Column("Template", ".spec.templateRef.name"),
@@ -264,18 +276,21 @@ class Launch(Resource[LaunchSpec, LaunchStatus]):
 
     @property
     def secret_names(self) -> list[str]:
-        """The parameters that were given and that status leaves out, once the operator has checked them."""
+        """The names of the secret parameters: those in the spec that the operator has left out of status."""
         is_checked = self.steps or self.status.parameters or self.status.reason == Reason.WAITING_FOR_LOCK
         given = self.body["spec"].get("parameters", {})
         return sorted(given.keys() - (self.status.parameters or {}).keys()) if is_checked else []
 
     @property
     def shows_log_keys(self) -> bool:
-        """An older operator wrote them. They open the output to everyone who may read the Launch."""
+        """Whether status still has the log keys that an early release wrote, which let any reader see the output."""
         steps = self.body.get("status", {}).get("steps", [])
         return any(job.get("log", {}).get("key") for step in steps for job in (step, step.get("preview", {})))
 
     @property
     def cron_job(self) -> str | None:
-        """By the label, which the policy guards. Any launcher could write an owner."""
+        """The CronJob that created this Launch.
+
+        The policy guards the label, while any launcher could forge an owner.
+        """
         return self.metadata.labels.get(CRON_LABEL)

@@ -12,7 +12,7 @@ from troupe_core.api.common import Model, NamespaceName, ObjectName, Status, rul
 from troupe_core.api.resource import Body, Column, Resource
 
 TOKEN_HEADER = "X-Troupe-Log-Token"
-# The log port's answer after which a client makes a new LogRequest.
+# When the log port answers with this message, the client gets a new token and creates a new LogRequest.
 TOKEN_EXPIRED = "the token for reading output has expired, or has no LogRequest"
 
 
@@ -22,9 +22,9 @@ class LogRequestSpec(Model):
     launch_namespace: NamespaceName
     """The namespace of the Launches."""
     template: ObjectName
-    """Read the output of this Template's Launches. It takes `get` or `approve` on the Template."""
+    """Read the output of this Template's Launches. This needs `get` or `approve` on the Template."""
     previews_of: ObjectName | None = None
-    """Also read the whole previews of the steps that run this Template. It takes `approve` on both Templates."""
+    """Also read the full previews of the steps that run this Template. This needs `approve` on both Templates."""
 
 
 class LogRequest(Resource[LogRequestSpec, Status]):
@@ -32,7 +32,7 @@ class LogRequest(Resource[LogRequestSpec, Status]):
 
     spec_model, status_model = LogRequestSpec, Status
     spec_description = (
-        "The rights that its creator claims. It counts for under a minute, and the operator then deletes it."
+        "The rights that the creator claims. The claim is valid for under a minute, and the operator then deletes it."
     )
     operator_verbs = ("create", "delete")
     is_editable = False
@@ -44,7 +44,7 @@ class LogRequest(Resource[LogRequestSpec, Status]):
 
 
 def name_for(token: str) -> str:
-    """Others may be able to list LogRequests, so the name must not give the token away."""
+    """Returns the LogRequest's name for a token. It is a hash, because others may be able to list LogRequests."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 

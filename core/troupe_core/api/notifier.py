@@ -1,4 +1,4 @@
-"""The Notifier resource."""
+"""The Notifier resource, which sends messages to chat, mail or a webhook when Jobs and Launches fail, end or wait."""
 
 import re
 from enum import StrEnum
@@ -10,12 +10,13 @@ from troupe_core import GROUP
 from troupe_core.api.common import Labels, Model, Moment, Ref, Status
 from troupe_core.api.resource import Column, Resource
 
-# `troupe notify test` sets it to a random word, and the operator takes it away with its answer.
+# `troupe notify test` sets this annotation to a random id. The operator sends a test message, writes the result into
+# status and removes the annotation.
 TEST_ANNOTATION = f"{GROUP}/test"
 
 
 class Occasion(StrEnum):
-    """One ending may be several of these. Its message is named after the first."""
+    """An event type. One result may be of several types, and its message is named after the first in this list."""
 
     FAILED = "Failed"
     ABORTED = "Aborted"
@@ -30,11 +31,11 @@ class Occasion(StrEnum):
 
 class Selector(Model):
     match_labels: Labels | None = None
-    """Labels that must all be there."""
+    """Labels that an object must all have."""
 
     @field_validator("match_labels")
     @classmethod
-    def _could_match(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
+    def _check_label_syntax(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
         for key, value in (labels or {}).items():
             if not (
                 re.fullmatch(r"([-a-z0-9.]+/)?[-\w.]+", key, re.ASCII) and re.fullmatch(r"[-\w.]*", value, re.ASCII)
@@ -45,41 +46,44 @@ class Selector(Model):
 
 class NotifierSpec(Model):
     when: Annotated[list[Occasion], Field(min_length=1, max_length=16)] = [Occasion.FAILED, Occasion.RECOVERED]  # noqa: RUF012
-    """What to tell of. `Failed` covers `Abandoned`."""
+    """The events to send a message for. `Failed` includes `Abandoned`."""
     selector: Selector | None = None
-    """Which Jobs, Launches, CronJobs and Runners. A Launch also has its Template's labels. Omitted: all."""
+    """Which Jobs, Launches, CronJobs and Runners to report on.
+
+    A Launch also has its Template's labels. Omitted: all.
+    """
     secret_ref: Ref
     """A Secret labelled `troupe.run/use: notify`, with the destinations in `url`, and optionally a `signing-key`."""
 
 
 class TestResult(Model):
     destination: str
-    """Its place in `url`, and its service."""
+    """The destination's position in `url`, and its service."""
     problem: str | None = None
-    """Why the sample did not arrive."""
+    """Why the test message did not arrive."""
 
 
 class Test(Model):
     id: str
-    """The word that asked for it."""
+    """The random id with which `troupe notify test` asked for this test."""
     results: list[TestResult]
-    """One for each destination."""
+    """One result for each destination."""
 
 
 class NotifierStatus(Status):
     last_delivery_time: Moment | None = None
-    """When a destination last took a message."""
+    """When a destination last accepted a message."""
     pending: int | None = None
-    """Messages that some destination has yet to take."""
+    """The number of messages that at least one destination has yet to accept."""
     test: Test | None = None
-    """The latest `troupe notify test`."""
+    """The result of the latest `troupe notify test`."""
 
 
 class Notifier(Resource[NotifierSpec, NotifierStatus]):
     """Sends messages about its namespace's Jobs and Launches."""
 
     spec_model, status_model = NotifierSpec, NotifierStatus
-    spec_description = "What to tell, and where."
+    spec_description = "Which events to report, and where to send the messages."
     operator_verbs = ("patch",)
     columns = (
         Column("State", '.status.conditions[?(@.type=="Ready")].reason'),

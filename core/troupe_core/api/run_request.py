@@ -1,4 +1,8 @@
-"""A request, in an annotation, that the operator create a Job or a Launch in a user's name; and its answer."""
+"""The console's "Run now" and "Rerun": a request in an annotation, and the operator's answer in status.
+
+The console's account may not create Jobs. So it annotates the CronJob or the finished Job, and the operator creates the
+new Job or Launch in the user's name.
+"""
 
 import re
 import time
@@ -7,11 +11,13 @@ from typing import Literal, NamedTuple
 from troupe_core.api.common import Model
 from troupe_core.api.resource import AnyResource
 
-# A request lapses, so that nothing starts long after its sender has given up.
+# A request expires, so that nothing starts long after the user has stopped waiting for it.
 LAPSE_SECONDS = 60
 
 
 class RunRequest(NamedTuple):
+    """A parsed request. `at` is the Unix time at which the user `by` made it."""
+
     annotation: str
     at: int
     by: str
@@ -21,11 +27,16 @@ class RunRequest(NamedTuple):
         return abs(time.time() - self.at) > LAPSE_SECONDS
 
     def value_for(self, one: AnyResource) -> str:
+        """Returns the annotation's value for this request on that object."""
         return f"{one.uid} {self.at} {self.by}"
 
 
 def request_on(one: AnyResource, *annotations: str) -> RunRequest | None:
-    """The latest request. It names this very object, so it cannot come with a copy, which no policy has checked."""
+    """Returns the latest request in these annotations, if any.
+
+    A request counts only if it holds the object's own uid. The admission policy checks requests only on updates, so one
+    that arrives on a newly created copy has not been checked.
+    """
     found = (
         RunRequest(annotation, int(match[1]), match[2])
         for annotation in annotations
@@ -40,10 +51,11 @@ class RunAnswer(Model):
     state: Literal["Accepted", "Created", "Refused"]
     """A request that is `Accepted` can no longer be withdrawn, and one that is `Refused` never runs."""
     message: str | None = None
-    """Why it was refused."""
+    """Why the request was refused."""
 
 
 def answer_to(one: AnyResource, name: str) -> RunAnswer | None:
+    """Returns the operator's answer to the request that would create the Job or Launch of this name."""
     answer: RunAnswer | None = one.status.run_request
     return answer if answer and answer.name == name else None
 

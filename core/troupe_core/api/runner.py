@@ -1,4 +1,4 @@
-"""The Runner resource."""
+"""The Runner resource, which describes a pool: the replicas of one RTE, the program that runs Ansible."""
 
 from typing import Annotated, Literal
 
@@ -9,7 +9,7 @@ from troupe_core.api.common import Model, Moment, NamespaceName, ObjectName, Ref
 from troupe_core.api.resource import Column, Resource
 
 Mode = Literal["Database", "Outbound", "Inbound"]
-# The operator puts both on a Runner whose RTE has joined.
+# When an RTE joins by itself, the operator creates its Runner with these two hashes of the RTE's token.
 FINGERPRINT_ANNOTATION = f"{GROUP}/fingerprint"
 PROOF_ANNOTATION = f"{GROUP}/join-proof"
 
@@ -27,18 +27,18 @@ class Autoscaling(Model):
     deployment_ref: Ref
     """The Deployment of RTE replicas."""
     min_replicas: Annotated[int, Field(ge=0, le=1000)] = 0
-    """Fewest replicas."""
+    """The minimum number of replicas."""
     max_replicas: Annotated[int, Field(ge=1, le=1000)] = 10
-    """Most replicas."""
+    """The maximum number of replicas."""
     scale_down_seconds: Annotated[int, Field(ge=0, le=86400)] = 300
-    """How long replicas must have been spare before they go."""
+    """How long replicas must have been unneeded before the Deployment is scaled down."""
 
 
 class Fetcher(Model):
     name: ObjectName
     """Name of the Runner."""
     namespace: NamespaceName | None = None
-    """Its namespace, if not this Runner's."""
+    """That Runner's namespace, if it differs from this Runner's."""
 
 
 class RunnerSpec(Model):
@@ -53,56 +53,58 @@ class RunnerSpec(Model):
     )
 
     mode: Mode = "Database"
-    """`Database`: RTEs use the ledger. `Outbound`: the RTE dials the operator. `Inbound`: the operator dials it."""
+    """`Database`: RTEs connect to PostgreSQL. `Outbound`: RTEs connect to the operator. `Inbound`: the reverse."""
     url: Annotated[str, Field(max_length=512, pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$")] | None = None
     """The address that reaches the RTEs. In database mode it equals their `RTE_URL`."""
     token_secret_ref: TokenRef | None = None
-    """Their `RTE_TOKEN`; for `Inbound`, the Secret's `ca.crt` is the CA to trust."""
+    """The Secret with the RTEs' `RTE_TOKEN`. For `Inbound`, its `ca.crt` is the CA to trust."""
     default: bool = False
-    """Take the Jobs that name no Runner. Of several defaults in a namespace, the oldest does."""
+    """Run the Jobs that name no Runner. If a namespace has several defaults, the oldest is used."""
     unavailable_policy: Literal["Fail", "Wait"] = "Fail"
-    """When nothing answers at `url`, `Fail` ends new Jobs at once and `Wait` after `RTE_QUEUE_MINUTES`."""
+    """When nothing answers at `url`, `Fail` fails new Jobs at once, and `Wait` only after `RTE_QUEUE_MINUTES`."""
     suspend: bool = False
-    """Take no new runs."""
+    """Start no new runs."""
     approved: bool = True
-    """False on a socket RTE that asked to join. It gets no work until this is true."""
+    """False on the Runner of an RTE that has asked to join. That RTE gets no work until this is true."""
     allowed_namespaces: Annotated[list[Annotated[str, Field(max_length=63)]], Field(max_length=1000)] | None = None
     """Other namespaces that may use this Runner, or `*`. They then share its pods and trust each other."""
     pooled: bool | None = None
-    """In the socket modes, all its RTEs take runs. Otherwise the newest does, and the others stand by."""
+    """With `Outbound` or `Inbound`, let all RTEs run Jobs. Otherwise only the newest does, and the others stand by."""
     sources_from: Fetcher | None = None
-    """A Runner that fetches git and Galaxy for this one, and alone gets the git credential. It must admit the Job."""
+    """A Runner that fetches git and Galaxy for this one, and alone gets the git credential. It must allow the Job."""
     autoscaling: Autoscaling | None = None
-    """Scale a Deployment with the queue."""
+    """Scale a Deployment of RTEs with the length of the queue."""
 
 
 class Member(Model):
+    """One live replica of the pool."""
+
     id: str
-    """`rte-<hostname>-<port>`."""
+    """The replica's name, `rte-<hostname>-<port>`."""
     version: str
-    """Its version of Troupe."""
+    """The replica's version of Troupe."""
     ansible: str
-    """Its version of ansible-core."""
+    """The replica's version of ansible-core."""
     sandbox: str
     """`landlock-<ABI>`, or `none` where the kernel lacks Landlock."""
     slots: int
-    """Its `RTE_MAX_JOBS`; 0 is no limit."""
+    """How many runs the replica takes at once (`RTE_MAX_JOBS`). 0 means no limit."""
     running: int
-    """Runs that it holds."""
+    """The number of runs in progress on the replica."""
     draining: bool
-    """Whether it is shutting down."""
+    """Whether the replica is shutting down."""
     standby: bool | None = None
-    """It takes over if the newer RTE of a runner that is not `pooled` goes."""
+    """Whether the replica waits to take over from a newer one, in a Runner that is not `pooled`."""
     disconnected: bool | None = None
-    """Its socket has closed, and its lease has not yet ended."""
+    """Whether the replica's socket has closed, although its lease has not yet expired."""
     silent: bool | None = None
-    """Its heartbeat is overdue, and its lease has not yet ended."""
+    """Whether the replica's heartbeat is overdue, although its lease has not yet expired."""
     silent_after_seconds: int | None = None
-    """The age at which its heartbeat is overdue: a third of its lease, and two seconds."""
+    """The age at which a heartbeat is overdue: a third of the replica's lease, plus two seconds."""
     heartbeat_time: Moment
-    """Its latest heartbeat. Unless it is `silent` or `disconnected`, this is rounded down to the minute."""
+    """The latest heartbeat. It is rounded down to the minute, unless the replica is `silent` or `disconnected`."""
     start_time: Moment | None = None
-    """Its first heartbeat."""
+    """The replica's first heartbeat."""
 
     @property
     def is_responding(self) -> bool:
@@ -110,7 +112,7 @@ class Member(Model):
 
     @property
     def aside(self) -> str | None:
-        """Why it takes no runs."""
+        """Why the replica gets no new runs, as one word, or None if it gets them."""
         causes = {
             "Disconnected": self.disconnected,
             "Silent": self.silent,
@@ -122,24 +124,24 @@ class Member(Model):
 
 class StoppedMember(Model):
     id: str
-    """`rte-<hostname>-<port>`."""
+    """The replica's name, `rte-<hostname>-<port>`."""
     heartbeat_time: Moment
-    """Its last heartbeat."""
+    """The replica's last heartbeat."""
     lost: bool
-    """Its lease ran out. Otherwise it shut down in good order."""
+    """True if the replica's lease expired, and false if it shut down cleanly."""
 
 
 class RunnerStatus(Status):
     ready_replicas: int | None = None
-    """Replicas that take runs."""
+    """The number of replicas that accept runs."""
     slots: int | None = None
-    """Slots on those replicas. Omitted when one has no limit."""
+    """How many runs those replicas take at once. Omitted when one of them has no limit."""
     running: int | None = None
     """Runs in progress."""
     queued: int | None = None
-    """Runs that lack only a slot."""
+    """Runs that wait only for a free slot."""
     fingerprint: str | None = None
-    """Identifies the token. An RTE prints the same at start."""
+    """A hash of the Runner's token. An RTE logs the hash of its own token at start, so you can compare them."""
     members: list[Member] | None = None
     """The first 200 live replicas."""
     stopped: list[StoppedMember] | None = None
@@ -151,7 +153,7 @@ class RunnerStatus(Status):
 
     @property
     def missing_replicas(self) -> int:
-        """The replicas that were lost or do not respond, less those that a later one has replaced."""
+        """The number of replicas that were lost or do not respond, and that no newer replica has replaced."""
         losses = [one.heartbeat_time for one in self.stopped or [] if one.lost]
         losses += [one.heartbeat_time for one in self.members or [] if not (one.is_responding or one.draining)]
         losses.sort()
@@ -182,12 +184,16 @@ class Runner(Resource[RunnerSpec, RunnerStatus]):
 
     @property
     def has_joined(self) -> bool:
-        """Anyone can copy a fingerprint, so it stands for the token only where an RTE must then show that token."""
-        is_dialled = self.spec.mode == "Outbound" and not self.spec.token_secret_ref
-        return is_dialled and bool(self.metadata.annotations.get(FINGERPRINT_ANNOTATION))
+        """Whether an RTE created this Runner by joining, so that the fingerprint annotation stands for its token.
+
+        Anyone can copy a fingerprint. It therefore counts only in `Outbound` mode, where the RTE must present the token
+        itself.
+        """
+        is_outbound_without_secret = self.spec.mode == "Outbound" and not self.spec.token_secret_ref
+        return is_outbound_without_secret and bool(self.metadata.annotations.get(FINGERPRINT_ANNOTATION))
 
     @property
     def sources_from(self) -> str | None:
-        """As `namespace/name`."""
+        """The Runner that fetches sources for this one, as `namespace/name`."""
         fetcher = self.spec.sources_from
         return f"{fetcher.namespace or self.namespace}/{fetcher.name}" if fetcher else None

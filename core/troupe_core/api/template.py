@@ -1,4 +1,4 @@
-"""The Template resource."""
+"""The Template resource: a Job or a workflow, with the parameters that people may choose when they launch it."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,7 @@ from troupe_core.api.states import Reason
 MAX_PARAMETERS = 64
 MAX_STEPS = 100
 MAX_CHOICES = 10_000
+# A Template with one of these reasons can still be launched. Its Job then waits for the Secret or ConfigMap.
 MISSING_INPUTS = (
     Reason.SECRET_MISSING,
     Reason.SECRET_NOT_LABELLED,
@@ -40,11 +41,11 @@ class CronJobOutput(Model):
     cron_job_ref: Ref
     """The CronJob."""
     key: Key
-    """The output, of its latest success, that holds the list."""
+    """The `set_stats` output that holds the list, in the CronJob's latest successful Job."""
 
 
 class MatchedHosts(Model):
-    pass
+    """An empty object, written `hosts: {}`."""
 
 
 class ChoicesFrom(Model):
@@ -53,7 +54,7 @@ class ChoicesFrom(Model):
     config_map_key_ref: ConfigMapKey | None = None
     """A ConfigMap, which is read every ten seconds."""
     outputs: CronJobOutput | None = None
-    """What a CronJob has set with `set_stats`."""
+    """A list that a CronJob's playbook has set with `set_stats`."""
     hosts: MatchedHosts | None = None
     """`{}` for the hosts that the Template's Job matches. They are listed when the Template changes, and hourly."""
 
@@ -62,15 +63,15 @@ class Parameter(Model):
     name: ParameterName
     """The name of the parameter, and of its variable."""
     title: Annotated[str, Field(max_length=200)] | None = None
-    """A name for people."""
+    """The label that forms and prompts show."""
     description: Description | None = None
-    """What it is for."""
+    """What the parameter is for."""
     type: Literal["string", "text", "integer", "number", "boolean", "list", "secret"] = "string"
     """A `string` is one line, and `text` may have more. A `list` holds strings."""
     default: AnyValue = None
-    """Its value when none is given, unless an earlier step has an output of its name."""
+    """The value when none is given. An earlier step's output of the same name replaces it."""
     optional: bool = False
-    """It may stay without a value. Otherwise one without a default is required."""
+    """Allow the parameter to have no value. Otherwise a parameter without a default is required."""
     choices: Annotated[Choices, Field(min_length=1)] | None = None
     """The allowed values, or for a list the allowed items."""
     choices_from: ChoicesFrom | None = None
@@ -80,11 +81,11 @@ class Parameter(Model):
     pattern_message: Annotated[str, Field(min_length=1, max_length=300)] | None = None
     """A sentence that launchers read in place of the pattern, such as `Use a ticket number like T-42.`"""
     min: float | None = None
-    """The least value of a number, characters of a text, or items of a list."""
+    """The minimum: of a number's value, of a text's characters, or of a list's items."""
     max: float | None = None
-    """The most."""
+    """The maximum, counted as for `min`."""
     use: Annotated[Literal["var", "hosts", "tags", "check", "ref"], Field(alias="as")] = "var"
-    """What it sets: a variable, or the Job's `hosts`, `tags`, `check` or git `ref`."""
+    """What the value sets: a variable, or the Job's `hosts`, `tags`, `check` or git `ref`."""
 
     @property
     def is_required(self) -> bool:
@@ -95,7 +96,7 @@ class Approval(Model):
     count: Annotated[int, Field(ge=1, le=10)] = 1
     """How many people must approve. The launcher is never one of them."""
     timeout_seconds: Annotated[int, Field(ge=1, le=INT32)] = 86400
-    """How long they have."""
+    """How long to wait for the approvals. The step fails after that."""
 
 
 class JobApproval(Approval):
@@ -104,10 +105,12 @@ class JobApproval(Approval):
 
 
 class After(Model):
+    """A dependency on an earlier step."""
+
     step: ShortName
     """Name of the earlier step."""
     when: Literal["Succeeded", "Failed", "Changed", "Always"] = "Succeeded"
-    """How it must have ended. `Changed` is a success that changed a host, and `Always` any ending but a skip."""
+    """How that step must end. `Changed` is a success that changed a host. `Always` is anything but a skip."""
 
 
 class Step(Model):
@@ -116,43 +119,40 @@ class Step(Model):
     name: ShortName
     """Name of the step."""
     template_ref: TemplateRef | None = None
-    """The Template to run. It keeps its own approval, and has no steps."""
+    """The Template to run. Its own `approval` still applies, and it must have no steps itself."""
     parameters: Values | None = None
-    """Values for that Template. They win over the Launch's."""
+    """Values for that Template's parameters. They override the Launch's."""
     approval: Approval | None = None
-    """Makes the step a gate."""
+    """Makes this an approval step, which runs nothing and waits for people to approve."""
     after: Annotated[list[After], Field(max_length=MAX_STEPS)] | None = None
-    """The steps that it waits for."""
+    """The steps that this step waits for."""
     join: Literal["All", "Any"] = "All"
-    """Once those have all ended, it runs if all, or any, ended as `when` says. Otherwise it is skipped."""
+    """Whether all steps in `after`, or any one, must end as its `when` says. If not, this step is skipped."""
     continue_on_failure: bool = False
-    """Its failure does not fail the Launch."""
+    """Let the Launch succeed even if this step fails."""
     refresh: bool = False
-    """Read its branch, requirements and inventory when it starts, so that it sees what earlier steps have made.
-
-    Later steps on its repository run the commit that it finds.
-    """
+    """Read the branch, requirements and inventory when the step starts. Later steps on the branch run that commit."""
 
 
 class Webhook(Model):
     name: ShortName
-    """It is served at `/hooks/NAMESPACE/TEMPLATE/NAME`."""
+    """The webhook is served at `/hooks/NAMESPACE/TEMPLATE/NAME`."""
     type: Literal["GitHub", "GitLab", "Gitea", "Alertmanager", "Token"]
-    """Who sends to it. `Token` is for any system that can send a POST."""
+    """The system that sends the requests. `Token` is for any system that can send a POST."""
     secret_ref: Ref
     """A Secret labelled `troupe.run/use: webhook`, with a `token` of 16 characters or more."""
     match: Annotated[dict[str, Choices], Field(max_length=32)] | None = None
-    """For `event`, and for JSON Pointers into the body, the values or glob patterns that launch. All must hold."""
+    """Conditions that must all hold. Each key is `event` or a JSON Pointer, and lists the allowed values or globs."""
     parameters: Annotated[dict[str, Pointer], Field(max_length=MAX_PARAMETERS)] | None = None
     """For each parameter, the JSON Pointer to its value in the body."""
     launches_per_minute: Annotated[int, Field(ge=1, le=6000)] = 60
-    """Past this, a delivery that would launch is turned away."""
+    """The rate limit. Above it, a delivery that would start a Launch is refused."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] = 7 * 86400
-    """For its Launches."""
+    """Delete each Launch of this webhook this long after it ends."""
 
     @property
     def actor(self) -> str:
-        """Stands for a user's name in what it launches."""
+        """The name that is recorded in place of a user's on this webhook's Launches."""
         return f"webhook:{self.name}"
 
 
@@ -160,42 +160,42 @@ class TemplateSpec(Model):
     model_config = rules(exactly_one("job", "steps"))
 
     description: Description | None = None
-    """What it does, for those who launch it."""
+    """What the Template does, for those who launch it."""
     parameters: Annotated[list[Parameter], Field(max_length=MAX_PARAMETERS)] | None = None
-    """All that a launcher may choose."""
+    """The values that a launcher may choose. A launcher can change nothing else."""
     job: JobSpec | None = None
     """The spec of the Job to run."""
     steps: Annotated[list[Step], Field(min_length=1, max_length=MAX_STEPS)] | None = None
-    """Other Templates to run, and gates between them."""
+    """A workflow: other Templates to run, and approval steps between them."""
     approval: JobApproval | None = None
-    """Run nothing until this is given."""
+    """Require approval before the Template runs."""
     exclusive: bool | None = None
-    """Its Launches begin one at a time. One that waits for an approval keeps the next waiting."""
+    """Run one Launch at a time. A Launch that waits for approval also keeps the next one waiting."""
     webhooks: Annotated[list[Webhook], Field(max_length=16)] | None = None
-    """Addresses at which a push, an alert or another system launches it."""
+    """URLs at which a git push, an alert or another system can launch the Template."""
 
 
 class FoundChoices(Model):
     parameter: str
     """The parameter's name."""
     values: Choices
-    """Its choices."""
+    """The values that the parameter offers now."""
 
 
 class WebhookStatus(Model):
     name: str
     """The webhook's name."""
     path: str
-    """Where it is served."""
+    """The URL path at which the webhook is served."""
     reason: str
-    """`Ready`, or what it lacks."""
+    """`Ready`, or what keeps the webhook from working, as one word."""
     message: str | None = None
-    """How to mend that."""
+    """How to fix the problem."""
 
 
 class TemplateStatus(Status):
     webhooks: list[WebhookStatus] | None = None
-    """Whether each webhook takes deliveries."""
+    """Whether each webhook accepts deliveries."""
     choices: list[FoundChoices] | None = None
     """What each `choicesFrom` offers."""
     host_parameters: list[str] | None = None
@@ -231,17 +231,17 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
         return next((one for one in self.spec.webhooks or [] if one.name == name), None)
 
     def place_of(self, hook: Webhook) -> str:
-        """Names the webhook in its URL and in the database."""
+        """Returns `namespace/template/webhook`, which identifies the webhook in its URL and in the database."""
         return f"{self.key}/{hook.name}"
 
     @property
     def found_choices(self) -> dict[str, list[Any]]:
-        """None that were found for an earlier spec."""
+        """The choices that the operator has found, by parameter. Empty while status describes an older spec."""
         return {found.parameter: found.values for found in self.status.choices or [] if self.is_seen}
 
     @property
     def is_launchable(self) -> bool:
-        """Whether a Launch would be admitted. Its Job can wait for a Secret, but the choices must be known."""
+        """Whether the operator would accept a Launch. Its Job can wait for a Secret, but the choices must be known."""
         return self.state[0] in (Reason.READY, *MISSING_INPUTS) and all(
             name in self.found_choices for name, one in self.parameters.items() if one.choices_from
         )

@@ -1,4 +1,4 @@
-"""What a Template allows, and what a Launch of it is to do.
+"""The rules of Templates: whether one is valid, which parameter values it allows, and which Jobs a Launch of it runs.
 
-The operator decides by it, and the command checks by it before it sends.
+The operator enforces these rules. The command and the console apply them first, to report a mistake at once.
 """

@@ -1,4 +1,7 @@
-"""Checks a parameter's value. No message quotes one: it may be a password in the wrong place."""
+"""Parses the values of a Template's parameters, and checks them against their type, limits, pattern and choices.
+
+No error message quotes a value, because it may be a password that was typed into the wrong field.
+"""
 
 import contextlib
 import functools
@@ -23,19 +26,20 @@ from troupe_core.values.wording import some_of
 
 MAX_VALUES_BYTES = 128 * 1024
 MAX_LINE_CHARS = 4096
-# RE2 takes time in proportion to the text and to the pattern's program, so bounds on both bound it.
-MAX_PROGRAM = 5000
+# RE2's time is proportional to the text's length times the compiled pattern's size, so both are limited.
+MAX_RE2_PROGRAM_SIZE = 5000
 PATTERN_SECONDS = 0.5
-# As JSON. The library takes a ciphertext of 64 KiB, in base64.
+# A secret is measured as JSON. The limit keeps its encrypted form under the 64 KiB of base64 that joserfc accepts.
 MAX_SECRET_BYTES = 32 * 1024
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # Bytes that are not UTF-8 reach Python as surrogates, which the API server would replace.
 NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 NUMBERS = ("integer", "number")
 NUMERAL = re.compile(r"[-+]?([0-9]{1,400}|[0-9]{0,400}\.[0-9]{1,400})([eE][-+]?[0-9]{1,3})?")
-# The API server rounds an integer from INT64 on, and writes a whole float below EXPONENT_FROM as an integer.
+# The API server rounds integers from INT64 up, and it writes a whole float below EXPONENT_FROM as an integer. So a
+# number between the two would not arrive unchanged.
 INT64, EXPONENT_FROM = 2**63, 1e21
-KINDS = {
+TYPE_DESCRIPTIONS = {
     "string": "one line of text",
     "text": "text",
     "secret": "text",
@@ -52,7 +56,11 @@ _seconds_left: ContextVar[float] = ContextVar("seconds left for patterns", defau
 
 @contextlib.contextmanager
 def pattern_budget() -> Iterator[None]:
-    """A workflow may have thousands of patterns, and as many values for each. This bounds their sum."""
+    """Limits the total CPU time that patterns may take within the block or the decorated function.
+
+    A workflow may have thousands of patterns, and thousands of values for each, so a limit for each match is not
+    enough.
+    """
     token = _seconds_left.set(PATTERN_SECONDS)
     try:
         yield
@@ -61,7 +69,8 @@ def pattern_budget() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _charged() -> Iterator[None]:
+def _charge_pattern_budget() -> Iterator[None]:
+    """Subtracts the CPU time of the block from the budget, and raises if the budget was used up before."""
     if _seconds_left.get() < 0:
         raise PermanentError(Reason.INVALID_TEMPLATE, f"its patterns take over {PATTERN_SECONDS} seconds to check")
     began = time.thread_time()
@@ -69,21 +78,22 @@ def _charged() -> Iterator[None]:
     _seconds_left.set(_seconds_left.get() - (time.thread_time() - began))
 
 
-@_charged()
+@_charge_pattern_budget()
 def _matches(expression: Any, text: str) -> bool:
     return bool(expression.fullmatch(text))
 
 
 @functools.lru_cache(maxsize=8)  # Each item of a list asks for the same pattern.
-@_charged()
-def compiled(pattern: str) -> Any:
+@_charge_pattern_budget()
+def compile_pattern(pattern: str) -> Any:
+    """Compiles a pattern with RE2, which cannot backtrack. Raises ValueError if it is invalid or too large."""
     options = re2.Options()
     options.log_errors, options.never_capture, options.max_mem = False, True, 2**20
     try:
         expression = re2.compile(pattern, options)
     except re2.error as error:
         raise ValueError(error.args[0].decode(errors="replace")) from None
-    if expression.programsize > MAX_PROGRAM:
+    if expression.programsize > MAX_RE2_PROGRAM_SIZE:
         raise ValueError("it is too large; bound the length with min and max")
     return expression
 
@@ -109,11 +119,14 @@ def has_type(kind: str, value: Any) -> bool:
 
 
 def parsed(kind: str, text: str) -> Any:
-    """One value or item from its spelling. Text that spells none stays text, which the check then refuses."""
+    """Converts typed text to a value of this type.
+
+    Text that is not such a value stays text, for the check to refuse.
+    """
     if kind == "boolean":
         return {"true": True, "yes": True, "false": False, "no": False}.get(text.strip().lower(), text)
     if kind in NUMBERS and NUMERAL.fullmatch(text.strip()):
-        # The API server stores a manifest's 8.0 or 1e3 as an integer, so they are integers by every route.
+        # The API server stores a manifest's 8.0 or 1e3 as an integer. Every other way to launch must agree with that.
         if abs(number := Decimal(text)) < INT64 and number == int(number):
             return int(number)
         return float(number) if kind == "number" else text
@@ -121,9 +134,9 @@ def parsed(kind: str, text: str) -> Any:
 
 
 def fitted(kind: str, value: Any) -> Any:
-    """Gives a parameter's type to a value from a form or from JSON, in which numbers are still text as written.
+    """Converts a value from a form or from JSON, whose numbers are still text, to a parameter's type.
 
-    What does not fit stays as it is, for the check to refuse.
+    A value that cannot be converted is returned unchanged, for the check to refuse.
     """
     if kind == "list":
         return [fitted("string", item) for item in (value if isinstance(value, list) else [value])]
@@ -136,44 +149,49 @@ def item_type(parameter: Parameter) -> str:
     return "string" if parameter.type == "list" else parameter.type
 
 
-def _amount(parameter: Parameter, bound: float) -> str:
+def _describe_bound(parameter: Parameter, bound: float) -> str:
     if parameter.type in NUMBERS:
         return f"{bound:.15g}"
     return f"{bound:.15g} {'item' if parameter.type == 'list' else 'character'}{'' if bound == 1 else 's'}"
 
 
 def bounds(parameter: Parameter) -> str | None:
+    """Describes the parameter's `min` and `max`, as in `1 to 9 characters`, or returns None if it has neither."""
     least, most = parameter.min, parameter.max
     if most is None:
-        return None if least is None else f"at least {_amount(parameter, least)}"
-    return f"{'at most' if least is None else f'{least:.15g} to'} {_amount(parameter, most)}"
+        return None if least is None else f"at least {_describe_bound(parameter, least)}"
+    return f"{'at most' if least is None else f'{least:.15g} to'} {_describe_bound(parameter, most)}"
 
 
-def _choice(choices: list[Any]) -> str:
+def _describe_choices(choices: list[Any]) -> str:
     return f"one of {some_of([*map(str, choices)])}" if choices else "one of its choices, but there are none now"
 
 
 def allowed(parameter: Parameter, choices: list[Any] | None) -> str:
+    """Describes the values that the parameter allows, for prompts and error messages."""
     each = "each " if parameter.type == "list" else ""
     parts = [bounds(parameter), parameter.pattern and f"{each}matching {parameter.pattern}"]
     if choices is not None and not each:
-        return _choice(choices)
+        return _describe_choices(choices)
     return ", ".join(
-        filter(None, [KINDS[parameter.type], *parts, None if choices is None else each + _choice(choices)])
+        filter(
+            None,
+            [TYPE_DESCRIPTIONS[parameter.type], *parts, None if choices is None else each + _describe_choices(choices)],
+        )
     )
 
 
-def _type_fault(kind: str, value: Any) -> str:
+def _explain_wrong_type(kind: str, value: Any) -> str:
     is_number = type(value) in (int, float)
     if kind in NUMBERS:
-        if (is_number or isinstance(value, str)) and NUMERAL.fullmatch(spelt := str(value).strip()):
-            if abs(Decimal(spelt)) >= INT64:
-                return f"must be {KINDS[kind]} with fewer digits"
+        if (is_number or isinstance(value, str)) and NUMERAL.fullmatch(numeral := str(value).strip()):
+            if abs(Decimal(numeral)) >= INT64:
+                return f"must be {TYPE_DESCRIPTIONS[kind]} with fewer digits"
             if isinstance(value, str) and has_type(kind, parsed(kind, value)):
-                return f"must be {KINDS[kind]}, without quotes"
-        return f"must be {KINDS[kind]}, such as {'12' if kind == 'integer' else '12 or 3.5'}"
+                return f"must be {TYPE_DESCRIPTIONS[kind]}, without quotes"
+        return f"must be {TYPE_DESCRIPTIONS[kind]}, such as {'12' if kind == 'integer' else '12 or 3.5'}"
     if kind in ("boolean", "list"):
-        return f"must be {KINDS[kind]}"
+        return f"must be {TYPE_DESCRIPTIONS[kind]}"
     if not isinstance(value, str):
         return "must be text" + (", in quotes" if isinstance(value, int | float) else "")
     if not _is_text(value):
@@ -181,26 +199,28 @@ def _type_fault(kind: str, value: Any) -> str:
     return "must be one line of text" if "\n" in value else "must not contain tabs or other invisible characters"
 
 
-def _size_fault(parameter: Parameter, size: float) -> str | None:
+def _find_size_problem(parameter: Parameter, size: float) -> str | None:
     verb = "be" if parameter.type in NUMBERS else "have"
     if parameter.min is not None and size < parameter.min:
-        return f"must {verb} at least {_amount(parameter, parameter.min)}"
+        return f"must {verb} at least {_describe_bound(parameter, parameter.min)}"
     if parameter.max is not None and size > parameter.max:
-        return f"must {verb} at most {_amount(parameter, parameter.max)}"
+        return f"must {verb} at most {_describe_bound(parameter, parameter.max)}"
     return None
 
 
-def _pattern_fault(parameter: Parameter, text: str) -> str | None:
-    if not parameter.pattern or _matches(expression := compiled(parameter.pattern), text):
+def _find_pattern_problem(parameter: Parameter, text: str) -> str | None:
+    if not parameter.pattern or _matches(expression := compile_pattern(parameter.pattern), text):
         return None
-    # A Launch's status shows the message to others, who must learn nothing of a secret from it.
-    mistake = parameter.type != "secret" and mistakes.against_pattern(text, lambda other: _matches(expression, other))
+    # Others can read this message in the Launch's status, so it must give no hint about a secret's content.
+    mistake = parameter.type != "secret" and mistakes.explain_pattern_mismatch(
+        text, lambda other: _matches(expression, other)
+    )
     if parameter.pattern_message:
         return f"{mistake or 'is not in the right form'}. {parameter.pattern_message}"
     return mistake or f"is not in the right form: it must match the pattern {parameter.pattern}"
 
 
-def _secret_fault(value: str) -> str | None:
+def _find_secret_problem(value: str) -> str | None:
     if len(json.dumps(value)) > MAX_SECRET_BYTES:
         return f"must not be longer than {MAX_SECRET_BYTES // 1024} KiB"
     if len(value.strip()) < SHORTEST:
@@ -210,57 +230,57 @@ def _secret_fault(value: str) -> str | None:
     return None
 
 
-def _broken_rule(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
-    """For a single value, or for one item of a list."""
-    kind, is_whole = item_type(parameter), parameter.type != "list"
+def _find_broken_rule(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
+    """Returns the first rule that a single value, or one item of a list, breaks."""
+    kind, is_single_value = item_type(parameter), parameter.type != "list"
     if choices is not None and not (has_type(kind, item) and item in choices):
         is_unquoted = kind in ("string", "text") and isinstance(item, int | float)
-        return f"must be {_choice(list(choices))}" + (", in quotes" if is_unquoted else "")
+        return f"must be {_describe_choices(list(choices))}" + (", in quotes" if is_unquoted else "")
     if not has_type(kind, item):
-        return _type_fault(kind, item)
+        return _explain_wrong_type(kind, item)
     if not isinstance(item, str):
-        return _size_fault(parameter, item)
-    needs_content = parameter.use != "var" or (is_whole and parameter.is_required and choices is None)
+        return _find_size_problem(parameter, item)
+    needs_content = parameter.use != "var" or (is_single_value and parameter.is_required and choices is None)
     if needs_content and mistakes.is_blank(item):
         return "must not be empty" + (" or only spaces" if item else "")
-    if is_whole and (problem := _size_fault(parameter, len(item))):
+    if is_single_value and (problem := _find_size_problem(parameter, len(item))):
         return problem
     longest = MAX_LINE_CHARS if parameter.use == "var" else MAX_NAME_CHARS
     if (kind == "string" or parameter.pattern) and len(item) > longest:
         return f"must not be longer than {longest} characters"
     if parameter.use == "tags" and "," in item:
         return "must have no comma in a tag"
-    return _pattern_fault(parameter, item) or (_secret_fault(item) if kind == "secret" else None)
+    return _find_pattern_problem(parameter, item) or (_find_secret_problem(item) if kind == "secret" else None)
 
 
-def _item_fault(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
-    if not ((problem := _broken_rule(parameter, item, choices)) and isinstance(item, str)):
+def _find_item_problem(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
+    if not ((problem := _find_broken_rule(parameter, item, choices)) and isinstance(item, str)):
         return problem
-    # A space at either end cannot be seen, so it is named whichever rule it breaks.
-    space = mistakes.stray_space(item, lambda bare: not _broken_rule(parameter, bare, choices))
+    # The user cannot see a space at either end, so the message names that space instead of the rule that it breaks.
+    space = mistakes.explain_stray_space(item, lambda stripped: not _find_broken_rule(parameter, stripped, choices))
     return ". ".join(filter(None, (space, parameter.pattern_message))) if space else problem
 
 
 def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | None:
-    """The one thing that is wrong with the value, to follow the parameter's name."""
+    """Returns what is wrong with the value, as a phrase to follow the parameter's name, or None if it is valid."""
     if parameter.type != "list":
-        return _item_fault(parameter, value, choices)
+        return _find_item_problem(parameter, value, choices)
     if not isinstance(value, list):
-        return _type_fault("list", value)
-    offered = None if choices is None else dict.fromkeys(choices)  # A long list is checked in linear time.
-    for place, item in enumerate(value, 1):
-        if problem := _item_fault(parameter, item, offered):
-            return f"has a mistake in item {place}, which {problem}"
+        return _explain_wrong_type("list", value)
+    offered = None if choices is None else dict.fromkeys(choices)  # A dict makes each lookup constant time.
+    for position, item in enumerate(value, 1):
+        if problem := _find_item_problem(parameter, item, offered):
+            return f"has a mistake in item {position}, which {problem}"
     if not value and parameter.use != "var":
         return "must not be empty"
     if value and parameter.is_required and choices is None and all(map(mistakes.is_blank, value)):
         return "must not be empty or only spaces"
-    return _size_fault(parameter, len(value))
+    return _find_size_problem(parameter, len(value))
 
 
 @pattern_budget()
 def still_allowed(template: Template, earlier: Values) -> Values:
-    """The values of an earlier Launch that the Template would accept today."""
+    """Returns those values of an earlier Launch that the Template still accepts."""
     declared, found = template.parameters, template.found_choices
     return {
         name: value
@@ -280,7 +300,7 @@ def check_names(declared: Mapping[str, Parameter], given: Mapping[str, Any]) -> 
 
 
 def checked(declared: Mapping[str, Parameter], given: Values, found_choices: Mapping[str, list[Any]]) -> Values:
-    """The given values and the defaults. Secrets are in clear here."""
+    """Returns the given values together with the defaults, or raises PermanentError. Secrets must be decrypted."""
     check_names(declared, given)
     if len(json.dumps(given)) > MAX_VALUES_BYTES:
         raise refused(f"the parameters hold more than {MAX_VALUES_BYTES // 1024} KiB")
@@ -299,7 +319,7 @@ def checked(declared: Mapping[str, Parameter], given: Values, found_choices: Map
 
 @pattern_budget()
 def check_scheduled(template: Template, given: Values) -> None:
-    """Before a CronJob's values are copied into a Launch, which more people may read."""
+    """Checks a CronJob's values before they are copied into a Launch, where more people could read a secret."""
     if secrets := [
         name for name, one in template.parameters.items() if one.type == "secret" and (name in given or one.is_required)
     ]:

@@ -1,4 +1,8 @@
-"""What a Launch is to do. It is worked out once, at admission, so that later edits of its Templates change nothing."""
+"""Plans a Launch: orders the Template's steps, and builds the spec of each step's Job from the parameters.
+
+The operator makes the plan once, when it accepts the Launch, and stores it in the database. Later edits of the
+Templates therefore do not affect that Launch.
+"""
 
 import graphlib
 import re
@@ -14,7 +18,7 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.validation import Others
+from troupe_core.launching.validation import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -28,48 +32,58 @@ class ReplaceableParameter(BaseModel):
 
 
 class PlannedStep(BaseModel):
+    """What the operator must remember of a step besides its status. This is stored as JSON in the database."""
+
     name: str
     join: Literal["All", "Any"]
     continue_on_failure: bool
     approval: JobApproval | None
     secrets: list[str] = []
-    """The secret parameters that its Job gets."""
+    """The names of the secret parameters that the step's Job gets."""
     chosen_hosts: int | None = None
-    """How many hosts a parameter names."""
+    """How many hosts the launcher named in a parameter. The step fails if it runs on fewer."""
     allows_no_hosts: bool = False
     replaceable: list[ReplaceableParameter] = []
-    """The parameters that have no value but a default, so that an earlier step's output sets them.
+    """The parameters that were given no value, so that an earlier step's output of the same name sets them.
 
-    One that the workflow declares too is listed twice, since a value must pass both declarations.
+    A parameter that the workflow declares too is listed twice, since a value must pass both declarations.
     """
     runs_chosen_code: bool = False
-    """The launcher has chosen its commit, so nothing of that may run before an approval."""
+    """Whether the launcher chose the commit. Nothing from it, not even an inventory script, may run before approval."""
 
 
 class Plan(BaseModel):
+    """What the operator must remember of a Launch besides its status. This is stored as JSON in the database."""
+
     by: str
     template: str
     is_exclusive: bool = False
     records_inputs: bool = False
-    """False in a plan that version 0.2 stored. Its approvals may have been given without a record."""
+    """False in a plan that version 0.2 stored, which did not record inputs before it asked for approval."""
     steps: list[PlannedStep]
-    """In the order of status, which has the rest."""
+    """The steps, in the same order as in the Launch's status."""
     secrets: dict[str, str] = {}
-    """Encrypted, as the Launch has them."""
+    """The secret parameters, still encrypted as in the Launch's spec."""
 
 
 class Draft(NamedTuple):
+    """A plan that is not stored yet. `planned`, `steps` and `specs` have one entry for each step, in the same order."""
+
     planned: list[PlannedStep]
     steps: list[StepStatus]
     specs: list[Body | None]
-    """Of each step's Job."""
+    """The spec of each step's Job, or None for a step that runs no Job."""
     values: Values
     defaulted: list[str]
-    """The parameters among those that have their default."""
+    """The names in `values` that have their default."""
 
 
-def _in_order(template: Template) -> list[Step]:
-    """Each step comes after those that it waits for."""
+def _order_steps(template: Template) -> list[Step]:
+    """Returns the steps so that each comes after those that it waits for.
+
+    A Template with a single Job becomes one step. A workflow's own `approval` becomes a first step that all others
+    follow.
+    """
     spec, itself = template.spec, template.name
     if not spec.steps:
         return [Step(name=itself, template_ref=TemplateRef(name=itself))]
@@ -83,11 +97,11 @@ def _in_order(template: Template) -> list[Step]:
         sorter.done(*level)
     if not spec.approval:
         return order
-    gated = [step if step.after else step.model_copy(update={"after": [After(step=itself)]}) for step in order]
-    return [Step(name=itself, approval=spec.approval), *gated]
+    steps_after = [step if step.after else step.model_copy(update={"after": [After(step=itself)]}) for step in order]
+    return [Step(name=itself, approval=spec.approval), *steps_after]
 
 
-def _checked(template: Template, given: Values) -> Values:
+def _check_values(template: Template, given: Values) -> Values:
     declared, found = template.parameters, template.found_choices
     if unknown := [name for name, one in declared.items() if one.choices_from and name not in found]:
         message = f"the Template '{template.name}' has no choices for '{unknown[0]}' yet: {template.state[1]}"
@@ -96,53 +110,56 @@ def _checked(template: Template, given: Values) -> Values:
 
 
 @parameters.pattern_budget()
-def draft(template: Template, others: Others, given: Values, defaulted: Collection[str] = ()) -> Draft:
-    """For a Template that is sound. `defaulted` names the given values that were defaults in a resumed Launch."""
-    values = _checked(template, given)
+def draft(template: Template, step_templates: StepTemplates, given: Values, defaulted: Collection[str] = ()) -> Draft:
+    """Checks the given values and plans each step. The Template must have passed `validation.check`.
+
+    When a Launch is resumed, `defaulted` names the given values that were only defaults in the earlier Launch.
+    """
+    values = _check_values(template, given)
     result = Draft([], [], [], values, [name for name in values if given.get(name) is None or name in defaulted])
-    gated: set[str] = set()
-    for step in _in_order(template):
-        runs = others.get(step.template_ref.name, template) if step.template_ref else None
+    needs_approval: set[str] = set()
+    for step in _order_steps(template):
+        runs = step_templates.get(step.template_ref.name, template) if step.template_ref else None
         approval = runs.spec.approval if runs else step.approval and JobApproval(**step.approval.model_dump())
-        if approval or any(edge.step in gated for edge in step.after or []):
-            gated.add(step.name)
+        if approval or any(edge.step in needs_approval for edge in step.after or []):
+            needs_approval.add(step.name)
         planned = PlannedStep(
             name=step.name, join=step.join, continue_on_failure=step.continue_on_failure, approval=approval
         )
-        shown, spec = StepStatus(name=step.name, after=step.after), None
+        status, spec = StepStatus(name=step.name, after=step.after), None
         if runs:
-            values = result.values if runs is template else _handed_on(result.values, step, runs)
-            spec = job_spec(runs, values)
-            if step.name in gated:
-                shown.parameters = _fixed(step) or None
-                shown.description = None if runs is template else runs.spec.description
-                chosen = {name: value for name, value in values.items() if name not in _fixed(step)}
+            values = result.values if runs is template else _resolve_step_values(result.values, step, runs)
+            spec, step_values = job_spec(runs, values), _get_step_values(step)
+            if step.name in needs_approval:  # Only approvers need these details, and status has limited room.
+                status.parameters = step_values or None
+                status.description = None if runs is template else runs.spec.description
+                chosen = {name: value for name, value in values.items() if name not in step_values}
                 planned.runs_chosen_code = _has_chosen_ref(runs, chosen)
             planned.secrets = [name for name in values if runs.parameters[name].type == "secret"]
             if step.after:
-                planned.replaceable = _replaceable(
-                    template, runs, result.values.keys() - result.defaulted | {*_fixed(step)}
-                )
+                with_value = result.values.keys() - result.defaulted | {*step_values}
+                planned.replaceable = _list_replaceable_parameters(template, runs, with_value)
             planned.allows_no_hosts = spec.get("allowNoHosts", False)
             if not planned.allows_no_hosts and any(runs.parameters[name].use == "hosts" for name in values):
                 planned.chosen_hosts = len(spec["hosts"])
-            _describe(shown, runs, spec)
-            shown.refreshed_by = step.name if step.refresh else _refreshed_by(shown, result.steps)
+            _describe_job(status, runs, spec)
+            status.refreshed_by = step.name if step.refresh else _find_refreshing_step(status, result.steps)
         result.planned.append(planned)
-        result.steps.append(shown)
+        result.steps.append(status)
         result.specs.append(spec)
     return result
 
 
 def ancestors_of(step: StepStatus, steps: list[StepStatus]) -> list[StepStatus]:
-    """All steps that lead to this one, in the order of `steps`."""
+    """Returns all steps that this one waits for, directly or not, in the order of `steps`."""
     names = {edge.step for edge in step.after or []}
     for other in reversed(steps):
         names |= {edge.step for edge in other.after or [] if other.name in names}
     return [other for other in steps if other.name in names]
 
 
-def _refreshed_by(step: StepStatus, earlier: list[StepStatus]) -> str | None:
+def _find_refreshing_step(step: StepStatus, earlier: list[StepStatus]) -> str | None:
+    """Returns the last earlier step on the same repository that has `refresh`. This step runs its commit."""
     refreshing = [
         one.name
         for one in ancestors_of(step, earlier)
@@ -151,13 +168,15 @@ def _refreshed_by(step: StepStatus, earlier: list[StepStatus]) -> str | None:
     return refreshing[-1] if refreshing else None
 
 
-def _replaceable(workflow: Template, runs: Template, with_value: set[str]) -> list[ReplaceableParameter]:
-    """With the choices as they are now, since a Launch reads its Templates only once."""
-    found, job = [], runs.spec.job
-    for name, own in runs.parameters.items():
+def _list_replaceable_parameters(
+    workflow: Template, step_template: Template, with_value: set[str]
+) -> list[ReplaceableParameter]:
+    """Lists the step's parameters that an output may set. Choices are copied, since Templates are read only once."""
+    found, job = [], step_template.spec.job
+    for name, own in step_template.parameters.items():
         if name in with_value or own.type == "secret":
             continue
-        for template in (one for one in (runs, workflow) if name in one.parameters):
+        for template in (one for one in (step_template, workflow) if name in one.parameters):
             declared = template.parameters[name]
             choices = template.found_choices[name] if declared.choices_from else declared.choices
             rules = declared.model_copy(update={"choices": None, "choices_from": None, "use": own.use})
@@ -167,25 +186,30 @@ def _replaceable(workflow: Template, runs: Template, with_value: set[str]) -> li
     return found
 
 
-def _fixed(step: Step) -> Values:
+def _get_step_values(step: Step) -> Values:
+    """Returns the values that the workflow's author has set in the step."""
     return {name: value for name, value in (step.parameters or {}).items() if value is not None}
 
 
-def _handed_on(values: Values, step: Step, runs: Template) -> Values:
+def _resolve_step_values(values: Values, step: Step, step_template: Template) -> Values:
+    """Returns the checked values for a step's Template: the Launch's, overridden by the step's own."""
     try:
-        return _checked(runs, {name: values[name] for name in values.keys() & runs.parameters.keys()} | _fixed(step))
+        return _check_values(
+            step_template,
+            {name: values[name] for name in values.keys() & step_template.parameters.keys()} | _get_step_values(step),
+        )
     except PermanentError as error:
         raise parameters.refused(f"for the step '{step.name}', {error}") from None
 
 
 def _has_chosen_ref(template: Template, chosen: Values) -> bool:
-    """Whether the launcher has freely chosen the code of a step behind an approval. That must be a commit."""
+    """Whether the launcher freely chose the git ref of a step that needs approval. Raises unless it is a commit."""
     for name, one in template.parameters.items():
         if one.use == "ref" and chosen.get(name, one.default) != one.default:
             if not COMMIT.fullmatch(chosen[name]):
                 why = "since a branch or tag could move after its approval"
                 raise parameters.refused(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
-            return not (one.choices or one.choices_from)  # Those are the Template's own code.
+            return not (one.choices or one.choices_from)  # Choices come from the Template's author.
     return False
 
 
@@ -194,6 +218,7 @@ def with_ref(spec: Body, ref: str) -> Body:
 
 
 def job_spec(template: Template, values: Values) -> Body:
+    """Returns the spec of the Template's Job with these values. A parameter may narrow `hosts`, but not widen it."""
     spec: Body = template.body["spec"]["job"]
     for name, value in values.items():
         one, items = template.parameters[name], value if isinstance(value, list) else [value]
@@ -203,7 +228,7 @@ def job_spec(template: Template, values: Values) -> Body:
 
 
 def with_values(spec: Body, declared: Mapping[str, Parameter], values: Values) -> Body:
-    """A launcher's values reach only the fields named here, and no secret reaches any."""
+    """Returns a copy of a Job's spec with the values applied. They reach only these fields, and secrets none."""
     spec = dict(spec)
     for name, value in values.items():
         use = declared[name].use
@@ -219,32 +244,33 @@ def with_values(spec: Body, declared: Mapping[str, Parameter], values: Values) -
 
 
 def listing_spec(spec: Body) -> Body:
-    """Of a Job that only lists the hosts which this one would run on."""
-    needless = {"locks", "slices", "retry", "resumes", "changesFrom", "suspend", "abort", "startAtTask"}
-    needless.add("ttlSecondsAfterFinished")
-    return {name: value for name, value in spec.items() if name not in needless} | {"listHosts": True}
+    """Returns the spec of a Job that runs no task, and only lists the hosts on which the given Job would run."""
+    dropped = {"locks", "slices", "retry", "resumes", "changesFrom", "suspend", "abort", "startAtTask"}
+    dropped.add("ttlSecondsAfterFinished")
+    return {name: value for name, value in spec.items() if name not in dropped} | {"listHosts": True}
 
 
 def recording_spec(spec: Body) -> Body:
-    """Of the Job that records this one's inputs. It changes nothing, so it may start again if its pod is lost."""
-    if "resumes" in spec:  # A rerun of failed hosts keeps the other hosts in its plays' host lists.
+    """Returns the spec of the Job that records the given Job's inputs. It changes nothing, so it may be retried."""
+    if "resumes" in spec:  # A rerun of failed hosts still has the other hosts in its plays, so record them all.
         bound = {"hosts": spec["resumes"]["hosts"]} if "hosts" in spec["resumes"] else {}
         spec = {name: value for name, value in spec.items() if name != "hosts"} | bound
     return listing_spec(spec) | {"retry": {"maxRetries": 3, "when": ["Abandoned"], "backoffSeconds": 0}}
 
 
 def default_listing_spec(template: Template) -> Body:
-    """A launcher may choose other hosts than the default, so that one does not count."""
-    usual = (one for one in template.parameters.values() if one.default is not None and one.use != "hosts")
-    return listing_spec(job_spec(template, {one.name: one.default for one in usual}))
+    """Returns the spec of a Job that lists the hosts a launcher may choose from, so default hosts are ignored."""
+    with_default = (one for one in template.parameters.values() if one.default is not None and one.use != "hosts")
+    return listing_spec(job_spec(template, {one.name: one.default for one in with_default}))
 
 
-def _describe(shown: StepStatus, template: Template, spec: Body) -> None:
+def _describe_job(status: StepStatus, template: Template, spec: Body) -> None:
+    """Copies into the step's status what approvers see of its Job."""
     playbook, git = spec["playbook"], spec.get("source", {}).get("git")
-    shown.template, shown.sliced = template.name, "slices" in spec or None
-    shown.check = spec.get("check") or None
-    shown.playbook = playbook_name(playbook)[:500]
+    status.template, status.sliced = template.name, "slices" in spec or None
+    status.check = spec.get("check") or None
+    status.playbook = playbook_name(playbook)[:500]
     if git:
-        shown.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
-        shown.repository_url = git["url"]
-        shown.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None
+        status.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
+        status.repository_url = git["url"]
+        status.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None

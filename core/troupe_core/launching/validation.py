@@ -1,4 +1,4 @@
-"""Finds what is wrong with a Template, before anyone launches it."""
+"""Checks a Template's parameters, steps and webhooks, so that its author learns of a mistake before any launch."""
 
 import graphlib
 from collections import Counter
@@ -12,23 +12,27 @@ from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.pointers import is_pointer
 
-TYPES_FOR = {"hosts": ("string", "list"), "tags": ("string", "list"), "check": ("boolean",), "ref": ("string",)}
-Others = Mapping[str, Template | None]
-"""The Templates that steps name."""
+TYPES_BY_USE = {"hosts": ("string", "list"), "tags": ("string", "list"), "check": ("boolean",), "ref": ("string",)}
+StepTemplates = Mapping[str, Template | None]
+"""The Templates that a workflow's steps run, by name. The value is None for one that does not exist."""
 
 
 @parameters.pattern_budget()
-def check(template: Template, others: Others) -> None:
-    if problem := next(_problems(template, others), None):
+def check(template: Template, step_templates: StepTemplates) -> None:
+    """Raises PermanentError for the Template's first problem, or NotUsableError if a step's Template is missing."""
+    if problem := next(_find_problems(template, step_templates), None):
         raise PermanentError(Reason.INVALID_TEMPLATE, problem)
 
 
-def host_parameters(workflow: Template, of_steps: list[Template]) -> list[str]:
-    """A launcher may have no right to read the steps' Templates, so the workflow's status carries these names."""
-    declared = {one.name: one.parameters for one in of_steps}
+def host_parameters(workflow: Template, step_templates: list[Template]) -> list[str]:
+    """Returns the workflow's parameters that choose a step's hosts, and without which it runs on all of them.
+
+    A launcher may have no right to read the steps' Templates, so the workflow's status carries these names.
+    """
+    declared = {one.name: one.parameters for one in step_templates}
     found = {
         name
-        for step in (workflow.spec.steps or [] if of_steps else [])
+        for step in (workflow.spec.steps or [] if step_templates else [])
         if step.template_ref
         for name, one in declared[step.template_ref.name].items()
         if one.use == "hosts" and one.default is None and (step.parameters or {}).get(name) is None
@@ -36,56 +40,61 @@ def host_parameters(workflow: Template, of_steps: list[Template]) -> list[str]:
     return sorted(name for name in found if name in workflow.parameters)
 
 
-def _repeated(names: Iterable[str]) -> list[str]:
+def _find_duplicates(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _problems(template: Template, others: Others) -> Iterator[str]:
-    """Only the first counts, so each check may rely on those before it."""
+def _find_problems(template: Template, step_templates: StepTemplates) -> Iterator[str]:
+    """Yields the Template's problems.
+
+    The caller stops at the first, so each check may assume the earlier ones passed.
+    """
     if template.spec_error:
         yield template.spec_error
     spec = template.spec
     declared = spec.parameters or []
-    yield from (f"two parameters are named '{name}'" for name in _repeated(one.name for one in declared))
-    yield from (f"two parameters have as: {use}" for use in _repeated(one.use for one in declared if one.use != "var"))
+    yield from (f"two parameters are named '{name}'" for name in _find_duplicates(one.name for one in declared))
+    yield from (
+        f"two parameters have as: {use}" for use in _find_duplicates(one.use for one in declared if one.use != "var")
+    )
     for one in declared:
-        yield from (f"the parameter '{one.name}' {problem}" for problem in _of_parameter(one))
-        yield from (f"the parameter '{one.name}' {problem}" for problem in _of_use(one, template))
+        yield from (f"the parameter '{one.name}' {problem}" for problem in _find_parameter_problems(one))
+        yield from (f"the parameter '{one.name}' {problem}" for problem in _find_use_problems(one, template))
     if spec.job and is_too_deep([spec.job.vars, spec.job.parameters]):
         yield f"its variables are {TOO_DEEP}"
     if spec.approval and spec.approval.preview and not spec.job:
         yield "a preview needs a job; give the Templates of the steps their own approval"
     if spec.steps:
-        yield from _of_steps(template, spec.steps, others)
+        yield from _find_workflow_problems(template, spec.steps, step_templates)
     hooks = spec.webhooks or []
-    yield from (f"two webhooks are named '{name}'" for name in _repeated(hook.name for hook in hooks))
+    yield from (f"two webhooks are named '{name}'" for name in _find_duplicates(hook.name for hook in hooks))
     for hook in hooks:
-        yield from (f"the webhook '{hook.name}' {problem}" for problem in _of_webhook(hook, template))
+        yield from (f"the webhook '{hook.name}' {problem}" for problem in _find_webhook_problems(hook, template))
 
 
-def _of_webhook(hook: Webhook, template: Template) -> Iterator[str]:
-    match, taken = hook.match or {}, hook.parameters or {}
-    for text in (*(key for key in match if key != "event"), *taken.values()):
+def _find_webhook_problems(hook: Webhook, template: Template) -> Iterator[str]:
+    match, pointers = hook.match or {}, hook.parameters or {}
+    for text in (*(key for key in match if key != "event"), *pointers.values()):
         if not is_pointer(text):
             yield f"has {text!r:.80}, which is no JSON Pointer, such as /repository/name"
     if "event" in match and hook.type == "Token":
-        yield "matches an event, which a Token sender has none of; match a pointer into its body"
+        yield "matches `event`, but a Token sender has no event types; match a JSON Pointer into the body"
     for key, values in match.items():
         if not values or any(isinstance(value, dict | list) or value is None for value in values):
             yield f"must list texts, numbers or booleans for {key!r:.80}"
-    yield from (f"sets '{name[:63]}', and there is no such parameter" for name in taken.keys() - template.parameters)
+    yield from (f"sets '{name[:63]}', and there is no such parameter" for name in pointers.keys() - template.parameters)
     for name, one in template.parameters.items():
-        if one.is_required and name not in taken:
+        if one.is_required and name not in pointers:
             yield f"gives no value to the parameter '{name}', which has no default"
 
 
-def _of_parameter(one: Parameter) -> Iterator[str]:
+def _find_parameter_problems(one: Parameter) -> Iterator[str]:
     if one.name.lower().startswith("troupe_"):
-        yield "has a name that is kept for Troupe's own variables"
+        yield "has a name that is reserved for Troupe's own variables"
     if one.choices and one.choices_from:
         yield "has both choices and choicesFrom"
     if one.type == "secret" and (one.default is not None or one.choices or one.choices_from):
-        yield "is a secret, so it takes no default and no choices, which would stand in clear"
+        yield "is a secret, so it takes no default and no choices, which would be stored unencrypted"
     if one.type == "boolean" and (one.choices or one.choices_from or parameters.bounds(one)):
         yield "is a boolean, which takes no choices, min or max"
     if one.min is not None and one.max is not None and one.min > one.max:
@@ -94,22 +103,24 @@ def _of_parameter(one: Parameter) -> Iterator[str]:
         yield "has a patternMessage but no pattern"
     if one.pattern:
         if one.type in (*parameters.NUMBERS, "boolean"):
-            yield "takes no pattern, since it is no text"
+            yield "takes no pattern, since it is not text"
         try:
-            parameters.compiled(one.pattern)
+            parameters.compile_pattern(one.pattern)
         except ValueError as error:
             yield f"has a pattern that RE2 does not take: {error}"
     kind = parameters.item_type(one)
     if wrong := [choice for choice in one.choices or [] if not parameters.has_type(kind, choice)]:
-        yield f"has the choice {wrong[0]!r:.80}, which is not {parameters.KINDS[kind]}; YAML may need quotes round it"
+        expected = parameters.TYPE_DESCRIPTIONS[kind]
+        yield f"has the choice {wrong[0]!r:.80}, which is not {expected}; YAML may need quotes round it"
     if one.default is not None and (fault := parameters.fault(one, one.default, one.choices)):
         yield f"has a default that is not allowed: it {fault}"
 
 
-def _of_use(one: Parameter, template: Template) -> Iterator[str]:
+def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
+    """Checks what a parameter sets (its `as`), and that it gives the launcher no way to run code of their own."""
     job, approval = template.spec.job, template.spec.approval
     is_bounded = one.choices or one.choices_from or one.pattern
-    if one.choices_from and one.choices_from.hosts and not (job and one.type in TYPES_FOR["hosts"]):
+    if one.choices_from and one.choices_from.hosts and not (job and one.type in TYPES_BY_USE["hosts"]):
         yield "offers hosts, which needs a Template with a job, and the type string or list"
     if (
         one.name.startswith("ansible_")
@@ -117,13 +128,13 @@ def _of_use(one: Parameter, template: Template) -> Iterator[str]:
         and one.type in ("string", "text", "list")
         and not is_bounded
     ):
-        yield "steers Ansible itself, which can run any command, so it needs choices or a pattern"
+        yield "configures Ansible itself and could make it run any command, so it needs choices or a pattern"
     if one.use == "var":
         return
     if not job:
-        yield f"has as: {one.use}, which belongs in the Template of a step; here it is only handed on"
-    elif one.type not in TYPES_FOR[one.use]:
-        yield f"has as: {one.use}, which needs the type {' or '.join(TYPES_FOR[one.use])}"
+        yield f"has as: {one.use}, which belongs in the Template of a step; a workflow only passes values on"
+    elif one.type not in TYPES_BY_USE[one.use]:
+        yield f"has as: {one.use}, which needs the type {' or '.join(TYPES_BY_USE[one.use])}"
     elif one.use == "ref" and not (job.source and job.source.git):
         yield "has as: ref, which needs a git source"
     elif one.use == "ref" and not is_bounded:
@@ -132,9 +143,9 @@ def _of_use(one: Parameter, template: Template) -> Iterator[str]:
         yield "lets the launcher choose the code, which a preview would run before anyone has approved it"
 
 
-def _of_steps(template: Template, steps: list[Step], others: Others) -> Iterator[str]:
+def _find_workflow_problems(template: Template, steps: list[Step], step_templates: StepTemplates) -> Iterator[str]:
     names = [step.name for step in steps]
-    yield from (f"two steps are named '{name}'" for name in _repeated(names))
+    yield from (f"two steps are named '{name}'" for name in _find_duplicates(names))
     if template.spec.approval and template.name in names:
         yield f"a step is named '{template.name}', which is the name of the Template's own approval"
     for step in steps:
@@ -144,55 +155,60 @@ def _of_steps(template: Template, steps: list[Step], others: Others) -> Iterator
         graphlib.TopologicalSorter({step.name: [edge.step for edge in step.after or []] for step in steps}).prepare()
     except graphlib.CycleError as cycle:
         yield f"the steps form a cycle: {' -> '.join(cycle.args[1])}"
-    gates = [template.spec.approval, *(step.approval for step in steps)]
-    sound: set[str] = set()
+    approvals = [template.spec.approval, *(step.approval for step in steps)]
+    checked: set[str] = set()
     for step in steps:
         if not step.template_ref:
-            yield from [f"the step '{step.name}' is a gate, which takes no parameters"] if step.parameters else []
-            yield from [f"the step '{step.name}' is an approval, which has nothing to refresh"] if step.refresh else []
+            if step.parameters:
+                yield f"the step '{step.name}' is an approval, which takes no parameters"
+            if step.refresh:
+                yield f"the step '{step.name}' is an approval, which has nothing to refresh"
             continue
         runs = f"the step '{step.name}' runs the Template '{step.template_ref.name}'"
-        if (other := others[step.template_ref.name]) is None:
+        if (other := step_templates[step.template_ref.name]) is None:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"{runs}, which does not exist")
         if "steps" in other.body["spec"]:
             yield f"{runs}, which has steps of its own"
         if not other.spec_error and other.spec.exclusive:
             yield f"{runs}, which is exclusive, and a step would not wait its turn; give its job `locks` instead"
-        if other.name not in sound:
-            yield from (f"{runs}, in which {problem}" for problem in _problems(other, {}))
-            sound.add(other.name)
-        yield from (f"{runs}, {problem}" for problem in _of_handing_on(template, step, other))
-        gates.append(other.spec.approval)
-    yield from _of_uptake(template, steps, others)
-    if sum(gate.count for gate in gates if gate) > MAX_DECISIONS:
-        yield f"its gates need more than {MAX_DECISIONS} approvals in all"
+        if other.name not in checked:
+            yield from (f"{runs}, in which {problem}" for problem in _find_problems(other, {}))
+            checked.add(other.name)
+        yield from (f"{runs}, {problem}" for problem in _find_step_parameter_problems(template, step, other))
+        approvals.append(other.spec.approval)
+    yield from _find_ignored_parameters(template, steps, step_templates)
+    if sum(approval.count for approval in approvals if approval) > MAX_DECISIONS:
+        yield f"its steps need more than {MAX_DECISIONS} approvals in all"
 
 
-def _of_uptake(template: Template, steps: list[Step], others: Others) -> Iterator[str]:
-    """A value that is dropped would let a step run on more hosts than were asked for, or for real."""
-    taking = {
-        one.name: other.parameters for one in steps if one.template_ref and (other := others[one.template_ref.name])
+def _find_ignored_parameters(template: Template, steps: list[Step], step_templates: StepTemplates) -> Iterator[str]:
+    """Finds parameters that steps would ignore. A step could then run on too many hosts, or outside check mode."""
+    declared_by_step = {
+        one.name: other.parameters
+        for one in steps
+        if one.template_ref and (other := step_templates[one.template_ref.name])
     }
     for name in template.parameters:
-        uses = {declared[name].use for declared in taking.values() if name in declared}
+        uses = {declared[name].use for declared in declared_by_step.values() if name in declared}
         if not uses:
             yield f"no step's Template has the parameter '{name}'"
         if "check" in uses:
-            ignoring = (step for step, declared in taking.items() if name not in declared)
+            ignoring = (step for step, declared in declared_by_step.items() if name not in declared)
             yield from (
                 f"the parameter '{name}' asks for check mode, and the step '{step}' would ignore it"
                 for step in ignoring
             )
 
 
-def _of_handing_on(template: Template, step: Step, other: Template) -> Iterator[str]:
+def _find_step_parameter_problems(template: Template, step: Step, other: Template) -> Iterator[str]:
+    """Checks that each parameter of a step's Template gets a valid value, from the step or from the workflow."""
     fixed, offered, wanted = step.parameters or {}, template.parameters, other.parameters
     yield from (f"which has no parameter '{name[:63]}'" for name in fixed if name not in wanted)
     for name, one in wanted.items():
         whose = f"whose parameter '{name}'"
         if fixed.get(name) is not None:
             if one.type == "secret":
-                yield f"{whose} is a secret, and cannot stand in a step"
+                yield f"{whose} is a secret, so a step cannot set it"
             if fault := parameters.fault(one, fixed[name], one.choices):
                 yield f"{whose} {fault}"
         elif name in offered:

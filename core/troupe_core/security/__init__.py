@@ -1,4 +1,1 @@
-"""Keys, tokens and certificates.
-
-It seals what the ledger stores, and proves who an RTE is.
-"""
+"""Cryptography: the encryption of stored secrets and secret parameters, and tokens, signatures and certificates."""

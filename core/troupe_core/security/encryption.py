@@ -1,4 +1,7 @@
-"""Keeps secrets unreadable in the ledger and in its backups."""
+"""Encrypts secrets, so that neither the database nor its backups reveal them, and hashes and compares tokens.
+
+The salt and the purpose strings here are part of the stored format. Changing one makes existing data unreadable.
+"""
 
 import base64
 import hashlib
@@ -22,7 +25,11 @@ def _decrypt(cipher: AESGCM, encrypted: bytes, owner: bytes | None) -> bytes:
 
 
 class Cipher:
-    """AES-256-GCM. `owner` binds a value to its row, so that it cannot be opened as another row's."""
+    """Encrypts with AES-256-GCM, under a key that is derived from ENCRYPTION_SECRET.
+
+    `owner` names the row that a value belongs to. It is authenticated, so a value that is copied to another row does
+    not decrypt.
+    """
 
     def __init__(self, secret: str) -> None:
         key = hashlib.scrypt(secret.encode(), salt=b"troupe.run/seal", n=2**13, r=8, p=1, dklen=32)
@@ -30,11 +37,11 @@ class Cipher:
         self.key_id = hmac.new(key, b"key id", "sha256").hexdigest()[:16]
 
     def derive(self, purpose: str) -> bytes:
-        """A key that tells nothing of this one, or of those for other purposes."""
+        """Returns a separate key for one purpose. It reveals neither the main key nor the keys for other purposes."""
         return hmac.digest(self._key, purpose.encode(), "sha256")
 
     def key_for(self, namespace: str) -> str:
-        """The key of a `RunCipher`. It opens nothing else, so an untrusted RTE may have it."""
+        """Returns the key of a namespace's `RunCipher`. It decrypts nothing else, so an untrusted RTE may have it."""
         return self.derive(f"handover {namespace}").hex()
 
     def encrypt(self, plain: bytes, owner: str) -> bytes:
@@ -45,7 +52,10 @@ class Cipher:
 
 
 class RunCipher:
-    """For what a run hands on. The RTE seals it, so it is in clear neither in the spool nor in the ledger."""
+    """Compresses and encrypts what a run saves for later runs, such as its outputs and its hosts' variables.
+
+    The RTE encrypts that data itself, so it is plain text neither on the RTE's disk nor in the database.
+    """
 
     def __init__(self, key: str) -> None:
         self._cipher = AESGCM(bytes.fromhex(key))
@@ -54,7 +64,7 @@ class RunCipher:
         return base64.b64encode(_encrypt(self._cipher, zlib.compress(plain), None)).decode()
 
     def is_own(self, encrypted: str) -> bool:
-        """Whether this key has encrypted it."""
+        """Whether the value was encrypted with this key."""
         try:
             _decrypt(self._cipher, base64.b64decode(encrypted), None)
         except (InvalidTag, ValueError):
@@ -62,7 +72,7 @@ class RunCipher:
         return True
 
     def decrypt(self, encrypted: str, limit: int) -> bytes | None:
-        """None if another key has sealed it, or if it holds more than `limit` bytes."""
+        """Returns None if the value was encrypted with another key, or expands to more than `limit` bytes."""
         inflater = zlib.decompressobj()
         try:
             plain = inflater.decompress(_decrypt(self._cipher, base64.b64decode(encrypted), None), limit)
@@ -72,14 +82,15 @@ class RunCipher:
 
 
 def fingerprint(token: str) -> str:
-    """Names a token without giving it away."""
+    """Returns a hash that identifies a token without revealing it."""
     return hashlib.sha256(b"troupe.run/token:" + token.encode()).hexdigest()[:32]
 
 
 def join_proof(token: str, namespace: str) -> str:
-    """Unlike a fingerprint, it is of no use when copied into another namespace."""
+    """Returns a hash that ties a token to one namespace. Unlike a fingerprint, it is useless in any other."""
     return hmac.new(token.encode(), f"troupe.run/joined:{namespace}".encode(), "sha256").hexdigest()[:32]
 
 
 def same_secret(given: str, expected: str) -> bool:
+    """Compares in constant time, so that timing reveals nothing of the expected value."""
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())

@@ -1,4 +1,8 @@
-"""Join tokens: `<id>.<secret>`, where the id names a Secret in the operator's namespace."""
+"""Creates join tokens, with which a remote RTE (the program that runs Ansible) registers itself as a Runner.
+
+A token is `<id>.<secret>`. The id names a Secret in the operator's namespace, which holds the secret and the token's
+limits.
+"""
 
 import re
 import secrets
@@ -14,7 +18,7 @@ def secret_name(token_id: str) -> str:
 
 
 def new_token(namespace: str, expiration: str | None, uses: int | None) -> tuple[str, dict[str, Any]]:
-    """A token for runners in that namespace, and the Secret that makes it valid."""
+    """Returns a token that lets runners join that namespace, and the manifest of the Secret that makes it valid."""
     token_id, secret = secrets.token_hex(3), secrets.token_hex(16)
     terms = {"token-secret": secret, "namespace": namespace, "expiration": expiration, "uses": uses}
     return f"{token_id}.{secret}", {

@@ -1,4 +1,8 @@
-"""A secret parameter is a JWE. It names the one place where it may stand, so a copy opens nowhere else."""
+"""Encrypts and decrypts the secret parameters of a Launch, whose spec many people may read.
+
+The client encrypts each value as a JWE, to the public key in the Template's status, and only the operator can decrypt
+it. The JWE also names the Launch, its launcher and the parameter, so a copy is useless anywhere else.
+"""
 
 import json
 from typing import Any, NamedTuple
@@ -14,6 +18,8 @@ HEADER = {"alg": "ECDH-ES", "enc": "A256GCM"}
 
 
 class Place(NamedTuple):
+    """The one parameter of the one Launch for which an encrypted value is valid. The field names are in the JWE."""
+
     namespace: str
     launch: str
     by: str
@@ -26,7 +32,7 @@ def encrypt(public_key: dict[str, Any], place: Place, value: str) -> str:
 
 
 class TemplateKey:
-    """It follows from the operator's key, so it is stored nowhere."""
+    """A Template's key pair for secret parameters. It is derived from the operator's key, so it is never stored."""
 
     def __init__(self, cipher: Cipher, namespace: str, template: str) -> None:
         private = X25519PrivateKey.from_private_bytes(cipher.derive(f"parameters {namespace} {template}"))
@@ -36,12 +42,12 @@ class TemplateKey:
         return dict(self._key.as_dict(private=False))
 
     def decrypt(self, token: Any, place: Place) -> str | None:
-        """None if it is no JWE, or one for another key or place."""
+        """Returns the value, or None if the token is not a JWE, or was made for another key or another place."""
         try:
             content = json.loads(jwe.decrypt_compact(token, self._key, list(HEADER.values())).plaintext or "")
             value = content.pop("value")
-            value.encode()  # Only text has this, and half a surrogate pair fails it.
-        # The library trusts the shape of a header, and fails in many ways on a wrong one.
+            value.encode()  # This raises unless the value is valid Unicode text.
+        # joserfc does not validate the structure of a header, so a malformed one can raise any of these.
         except (JoseError, ValueError, TypeError, LookupError, AttributeError, AssertionError, RecursionError):
             return None
         return str(value) if content == place._asdict() else None

@@ -1,4 +1,4 @@
-"""Signatures as the Standard Webhooks specification has them. Notifiers make them, and GitLab sends them."""
+"""Computes Standard Webhooks signatures. Notifiers sign their messages so, and GitLab signs its webhooks so."""
 
 import base64
 import binascii
@@ -8,7 +8,7 @@ SHORTEST_KEY = 16
 
 
 def signing_key(secret: str) -> bytes | None:
-    """None if it is not base64 of a key that is long enough."""
+    """Decodes a `whsec_...` secret. Returns None unless it is valid base64 of a key that is long enough."""
     try:
         key = base64.b64decode(secret.removeprefix("whsec_").rstrip("=").encode() + b"==")
     except binascii.Error:

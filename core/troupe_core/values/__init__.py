@@ -1,4 +1,4 @@
-"""Users' values as text.
+"""Small helpers for users' values and for text. They depend on nothing else in Troupe.
 
-Sizes, YAML with Ansible's tags, the bounds on nesting, and shared phrases.
+They parse sizes, YAML and JSON Pointers, limit nesting, compute digests, and format durations and shared phrases.
 """

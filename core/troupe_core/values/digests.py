@@ -1,4 +1,4 @@
-"""Digests that tell whether a value or a folder has changed."""
+"""Computes short hashes of values and folders, to detect whether an input has changed since it was recorded."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ def digest_of_value(value: object) -> str:
 
 
 def digest_of_folder(root: str, ignored: Container[str] = ()) -> str:
-    """Covers names, contents, executable bits and the targets of symlinks, which it does not follow."""
+    """Hashes the names, contents, executable bits and symlink targets in a folder. It follows no symlink."""
     entries = []
     for folder, folders, files in os.walk(root):
         folders[:] = [name for name in folders if name != ".git"]

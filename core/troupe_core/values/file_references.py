@@ -1,6 +1,7 @@
-"""`$(TROUPE_FILE:name/key)` stands for the content of one of a Job's `filesFrom` files.
+"""Builds and expands `$(TROUPE_FILE:name/key)`, which stands for the content of one of a Job's `filesFrom` files.
 
-It lets a ConfigMap's file or a value of `env` hold a secret while the text around that stays unmasked.
+With such a reference, a ConfigMap's file or an `env` value can include a secret. Only the secret is then masked in the
+output, and not the text around it.
 """
 
 import re
@@ -14,7 +15,10 @@ def reference_to(name: str, key: str) -> str:
 
 
 def expand(text: bytes, files: Mapping[str, Mapping[str, bytes]]) -> bytes:
-    """`files` has the keys of each Secret and ConfigMap in `filesFrom`. A ValueError names a key that is missing."""
+    """Replaces each reference in the text, and raises ValueError for one that names no file.
+
+    `files` maps the name of each Secret and ConfigMap in `filesFrom` to its data.
+    """
 
     def content(found: re.Match[bytes]) -> bytes:
         name, key = found[1].decode(), found[2].decode()

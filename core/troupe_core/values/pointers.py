@@ -1,4 +1,4 @@
-"""JSON Pointers, as RFC 6901 has them."""
+"""Checks and resolves JSON Pointers (RFC 6901), with which a webhook picks values out of a request's body."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ def is_pointer(text: str) -> bool:
 
 
 def resolve(document: Any, pointer: str) -> Any:
-    """None if nothing is there."""
+    """Returns the value at the pointer, or None if there is none."""
     for step in pointer.split("/")[1:]:
         if isinstance(document, Mapping):
             document = document.get(step.replace("~1", "/").replace("~0", "~"))

@@ -1,4 +1,4 @@
-"""Sizes: as Kubernetes writes them, and of JSON values."""
+"""Parses and formats Kubernetes quantities such as `512Mi`, and measures JSON values against size limits."""
 
 import json
 import re
@@ -19,7 +19,7 @@ def memory_bytes(quantity: str) -> int:
 
 
 def memory_text(size: int) -> str:
-    """In the unit that a person would write. Below 10Gi, Mi keeps two similar sizes apart."""
+    """Formats bytes as a quantity. Below 10Gi an uneven size is given in Mi, so that similar sizes look different."""
     for unit in ("Ti", "Gi"):
         if (amount := size / MEMORY_UNITS[unit]) >= 10 or (amount and amount.is_integer()):
             return f"{round(amount, 2):g}{unit}"
@@ -27,12 +27,12 @@ def memory_text(size: int) -> str:
 
 
 def json_bytes(value: object) -> int:
-    """The size of a value as JSON in UTF-8."""
+    """Returns the size of a value as JSON in UTF-8."""
     return len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace"))
 
 
 def too_large_to_keep(sizes: Mapping[Key, int], limit: int) -> list[Key]:
-    """The largest entries, as few as it takes for the others to fit within the limit."""
+    """Returns the keys to drop so that the rest fit the limit: the largest entries, and as few as possible."""
     excess, dropped = sum(sizes.values()) - limit, []
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
         if excess <= 0:

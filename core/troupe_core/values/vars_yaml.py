@@ -1,4 +1,4 @@
-"""Reads and writes variables with Ansible's own YAML tags, and leaves the meaning of those to Ansible."""
+"""Loads and dumps YAML variables while preserving Ansible's `!unsafe` and `!vault` tags, without interpreting them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +10,17 @@ TAGS = ("!unsafe", "!vault", "!vault-encrypted")
 
 @dataclass(frozen=True)
 class Tagged:
+    """A value with one of Ansible's tags. It stays a YAML node, so that it is dumped exactly as it was loaded."""
+
     node: yaml.Node
 
 
 class Loader(yaml.CSafeLoader):
-    pass
+    """A safe loader that accepts Ansible's tags. It is a subclass so that PyYAML's own loader stays unchanged."""
 
 
 class Dumper(yaml.CSafeDumper):
-    pass
+    """A safe dumper that writes `Tagged` values back with their tags."""
 
 
 for tag in TAGS:

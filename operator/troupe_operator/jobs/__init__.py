@@ -1,4 +1,6 @@
-"""Jobs, in one direction: admission takes a resource into the ledger, and reporting takes the ledger into status.
+"""The operator's handling of Jobs.
 
-`controller` says what wakes each.
+`admission` checks a new Job, reads its inputs and queues it in the database, where an RTE (the program that runs
+Ansible) claims it. The status writer then copies the Job's progress from the database into its status. `controller`
+decides when each of the two runs.
 """

@@ -1,4 +1,8 @@
-"""Takes a Job into the ledger once all that it needs exists, and passes on later changes."""
+"""Queues a new Job in the database once its Secrets, ConfigMaps, dependencies and Runner exist.
+
+It also passes later changes of the spec (abort, suspend and priority) on to the database. It writes no status, except
+when the database cannot be reached.
+"""
 
 import contextlib
 import time
@@ -23,24 +27,28 @@ from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.recovery import reconcile_with_status
 
+# Jobs that have no usable Runner wait under this name, and are woken when any Runner changes.
 ANY_RUNNER = "a runner"
 OfferWork = Callable[[int], None]
-"""Tells a runner, by its id, that it has runs to claim."""
+"""Tells the runner with this id that it has runs to claim."""
 AddStepInputs = Callable[[Inputs, Job, JobRecord], Awaitable[Inputs]]
-"""For the Job of a Launch's step. It raises for one that is not to run."""
+"""Adds what a Launch gives to the Job of one of its steps. It raises if that Job must not run."""
 CheckReady = Callable[[Job], Awaitable[None]]
-"""It raises if the ledger cannot take the Job yet."""
-# No watch tells when these are mended: the operator may not watch Secrets and ConfigMaps.
-UNWATCHED = (
+"""Raises NotUsableError if the database cannot take the Job yet, as when it is nearly full."""
+# No watch reports when these problems are fixed (the operator may not watch Secrets and ConfigMaps), so it polls.
+POLLED_REASONS = (
     *(Reason.SECRET_MISSING, Reason.SECRET_NOT_LABELLED, Reason.SECRET_INCOMPLETE),
     *(Reason.CONFIG_MAP_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LAUNCH, Reason.LEDGER_FULL),
 )
-# They follow from the Job's own content, and would come again at every try. Their text could hold a secret.
-LASTING_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
+# These errors come from the Job's own content, so a retry would raise them again. Their text could quote a secret, so
+# status shows only their type.
+PERMANENT_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
-class Admission:
+class JobAdmission:
+    """Brings a Job's row in the database up to date with the Job's spec."""
+
     db: Database
     cipher: Cipher
     kube: Kube
@@ -51,59 +59,63 @@ class Admission:
     offer_work: OfferWork
     add_step_inputs: AddStepInputs
     check_ready: CheckReady
-    arrivals: Turns = field(default_factory=Turns)
-    """Creation times are whole seconds, so the rows' order must be the order in which the Jobs were heard of."""
+    arrival_order: Turns = field(default_factory=Turns)
+    """Makes new Jobs get their rows in the order in which they arrived. Creation times are too coarse to sort by."""
 
     async def admit(self, key: str) -> float | None:
+        """Reconciles one Job. Returns the seconds after which to do that again, or None if there is no need."""
         if (job := await self.store.get(key)) is None or job.is_final:
             return None
         try:
-            async with self.arrivals.take() if job.status.phase is None else contextlib.nullcontext():
+            async with self.arrival_order.take() if job.status.phase is None else contextlib.nullcontext():
                 row = await reconcile_with_status(self.db, job)
-            if self.store.was_deleted(job):  # Its deletion may have been handled before there was a row to retire.
+            if self.store.was_deleted(job):  # The deletion may have been handled before the row existed.
                 await jobs.retire(self.db, job.uid)
             elif row and row.finished_at is None:
-                return await self._follow(job, row)
+                return await self._apply_spec(job, row)
         except UnavailableError as error:
-            # Only a first status: an operator that reaches the ledger and one that does not would take turns for ever.
+            # Only a first status is written. Otherwise an operator replica that reaches the database and one that does
+            # not would overwrite each other's status for ever.
             if not isinstance(error, ApiError) and job.status.phase is None:
-                await self.store.set_status(job, status.without_ledger(job, error, JobStatus))
+                await self.store.set_status(job, status.status_without_database(job, error, JobStatus))
             raise
         return None
 
-    async def _follow(self, job: Job, row: JobRecord) -> float | None:
+    async def _apply_spec(self, job: Job, row: JobRecord) -> float | None:
         if job.spec.abort and row.abort_message is None:
             await jobs.abort(self.db, job.uid, job.abort_message)
             return None
-        again = None
+        retry_seconds = None
         if row.queued_at is None:
-            again = await self._queue_or_say_why_not(job, row)
+            retry_seconds = await self._queue_or_record_reason(job, row)
         elif row.key_id not in (None, self.cipher.key_id):
-            again = await self._seal_anew(job, row)
+            retry_seconds = await self._encrypt_again(job, row)
         if (generation := job.metadata.generation) > max(row.generation, 1):
             spec = job.spec
             await jobs.set_priority_and_suspension(self.db, job.uid, generation, spec.priority, suspended=spec.suspend)
-        return again
+        return retry_seconds
 
-    async def _queue_or_say_why_not(self, job: Job, row: JobRecord) -> float | None:
+    async def _queue_or_record_reason(self, job: Job, row: JobRecord) -> float | None:
         try:
-            if row.reason is None:  # Once, and not at each look for what it waits for.
+            if row.reason is None:  # A Job with a reason has been here before, and this check is too slow to repeat.
                 inputs.check_nesting(job)
             await self._queue(job, row)
         except NotUsableError as missing:
             await jobs.hold(self.db, job.uid, missing.reason, str(missing))
             age = time.time() - job.metadata.creation_timestamp.timestamp()
-            return min(max(age / 20, 1), 10) if missing.reason in UNWATCHED else 60
-        except PermanentError as hopeless:
-            await self._give_up(job, hopeless.reason, str(hopeless))
-        except LASTING_ERRORS as error:
+            # The longer a Job has waited, the less often it is polled.
+            return min(max(age / 20, 1), 10) if missing.reason in POLLED_REASONS else 60
+        except PermanentError as error:
+            await self._fail(job, error.reason, str(error))
+        except PERMANENT_ERRORS as error:
             report_failure(job.key, error)
             message = f"the operator cannot admit this Job: {type(error).__name__}; its log has more"
-            await self._give_up(job, Reason.OPERATOR_ERROR, message)
+            await self._fail(job, Reason.OPERATOR_ERROR, message)
         return None
 
-    async def _give_up(self, job: Job, reason: Reason, message: str) -> None:
-        if reason == Reason.LEDGER_LOST:  # A claim may be lost too, so its locks must be fenced.
+    async def _fail(self, job: Job, reason: Reason, message: str) -> None:
+        # The Job may be running although the database does not know it, so its locks must stay held for a while.
+        if reason == Reason.LEDGER_LOST:
             await jobs.force_ending(self.db, job.uid, Phase.ABANDONED, reason, message, runs_started=0, started_at=None)
         else:
             await jobs.refuse(self.db, job.uid, reason, message, from_queue=False)
@@ -116,26 +128,28 @@ class Admission:
         if job.spec.suspend:
             raise NotUsableError(Reason.SUSPENDED, status.SUSPENDED)
         await self.check_ready(job)
-        given = await self._gather(job, row)
+        given = await self._read_inputs(job, row)
         self.waiters.add(ANY_RUNNER, job.key)
-        runner = await routing.runner_for(self.db, job)
+        runner = await routing.find_runner(self.db, job)
         self.metrics.expect(job.namespace, runner.name)
         await jobs.submit(self.db, self.cipher, row, job, runner.id, given, runner.sources_from)
         self.waiters.discard(ANY_RUNNER, job.key)
         self.offer_work(runner.id)
 
-    async def _seal_anew(self, job: Job, row: JobRecord) -> float | None:
-        """After ENCRYPTION_SECRET has changed."""
+    async def _encrypt_again(self, job: Job, row: JobRecord) -> float | None:
+        """Reads and encrypts the Job's inputs again, because ENCRYPTION_SECRET has changed since it was queued."""
         try:
-            await jobs.reseal(self.db, self.cipher, job.uid, await self._gather(job, row))
+            await jobs.reseal(self.db, self.cipher, job.uid, await self._read_inputs(job, row))
         except (PermanentError, NotUsableError) as problem:
             for_good = isinstance(problem, PermanentError)
             await jobs.lack_inputs(self.db, self.cipher, job.uid, problem.reason, str(problem), for_good=for_good)
             return 2
         return None
 
-    async def _gather(self, job: Job, row: JobRecord) -> Inputs:
+    async def _read_inputs(self, job: Job, row: JobRecord) -> Inputs:
         if job.spec_error:
             raise PermanentError(Reason.INVALID_SPEC, job.spec_error)
-        given = await inputs.add_referenced(self.kube, job.namespace, job.spec, await self.dependencies.inherited(job))
+        given = await inputs.add_referenced(
+            self.kube, job.namespace, job.spec, await self.dependencies.collect_outputs(job)
+        )
         return await self.add_step_inputs(given, job, row)

@@ -1,4 +1,4 @@
-"""What wakes admission and reporting. A key goes from the first to the second, and never back."""
+"""Connects changes of Jobs to the work queues that admit them, write their status, rerun them and handle deletion."""
 
 import asyncio
 from collections.abc import Iterable
@@ -14,13 +14,15 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry, head_start
-from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, Admission, CheckReady, OfferWork
+from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, CheckReady, JobAdmission, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reporting import JobStatusWriter, LogService
 from troupe_operator.jobs.reruns import Reruns
 
 
 class JobController:
+    """Owns the work queues for Jobs. Admission passes each Job on to the status writer, and never the reverse."""
+
     def __init__(
         self,
         db: Database,
@@ -37,7 +39,7 @@ class JobController:
         self.to_admit = WorkQueue(self._admit, workers=4)
         self.waiters = Waiters(self.to_admit.add)
         self.dependencies = Dependencies(db, cipher, store, self.waiters)
-        self.admission = Admission(
+        self.admission = JobAdmission(
             db, cipher, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
         )
         self.reporting = JobStatusWriter(db, kube, store, self.dependencies, metrics, log_service)
@@ -57,6 +59,7 @@ class JobController:
         await all_of(*map(follow, namespaces))
 
     def routes_changed(self) -> None:
+        """Wakes the Jobs that wait for a usable Runner."""
         self.waiters.wake(ANY_RUNNER)
 
     def report_all(self) -> None:
@@ -64,10 +67,10 @@ class JobController:
             self.to_report.add(key)
 
     async def _admit(self, key: str) -> float | None:
-        again = await self.admission.admit(key)
+        retry_seconds = await self.admission.admit(key)
         if key in self._store.held:
             self.to_report.add(key)
-        return again
+        return retry_seconds
 
     def _on_change(self, change: Change[Job]) -> None:
         job = change.resource
@@ -75,9 +78,10 @@ class JobController:
             self._to_retire.add(job.uid)
         elif not job.is_final:
             (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
-        elif (seconds := expiry.seconds_until_tended(job)) is not None:
+        elif (seconds := expiry.seconds_until_due(job)) is not None:
             self.to_report.add_after(job.key, seconds)
         if job.is_final and (request := job.run_request) and not request.has_lapsed:
             self._to_rerun.add(job.key)
+        # Other Jobs may name this one in `dependsOn`.
         if change.is_deletion or job.is_final:
             self.waiters.wake(job.key)

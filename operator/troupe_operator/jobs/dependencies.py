@@ -1,4 +1,4 @@
-"""`spec.dependsOn`."""
+"""Implements `spec.dependsOn`: makes a Job wait for other Jobs, and passes their outputs to it as variables."""
 
 import json
 import re
@@ -18,16 +18,18 @@ from troupe_operator.control.workqueue import Waiters
 from troupe_operator.jobs import outputs
 
 
-def _keys(job: Job) -> list[str]:
+def _dependency_keys(job: Job) -> list[str]:
     return [f"{job.namespace}/{other.name}" for other in job.spec.depends_on or []]
 
 
-def _failed(message: str) -> PermanentError:
+def _dependency_error(message: str) -> PermanentError:
     return PermanentError(Reason.DEPENDENCY_FAILED, message)
 
 
 @dataclass(frozen=True)
 class Dependencies:
+    """Looks up the Jobs that a Job depends on, and registers it to be woken when they end."""
+
     db: Database
     cipher: Cipher
     store: Store[Job]
@@ -35,61 +37,66 @@ class Dependencies:
 
     def is_awaited(self, job: Job) -> bool:
         """Whether an unfinished Job may still need this one's result."""
-        return not self.store.is_listed or any(job.key in _keys(other) for other in self.store.held.values())
+        return not self.store.is_listed or any(job.key in _dependency_keys(other) for other in self.store.held.values())
 
-    async def inherited(self, job: Job) -> Inputs:
-        """The outputs of all its dependencies, later ones winning, once they have all succeeded."""
+    async def collect_outputs(self, job: Job) -> Inputs:
+        """Returns the outputs of all the Job's dependencies, of which later ones override earlier ones.
+
+        Raises NotUsableError while one is unfinished, and PermanentError if one did not succeed or they form a cycle.
+        """
         values: dict[str, Any] = {}
         masks: list[str] = []
         awaited = []
-        for key in _keys(job):
+        for key in _dependency_keys(job):
             self.waiters.add(key, job.key)
             other = await self.store.get(key)
             if other is None or not other.is_final:
                 awaited.append(f"'{key.partition('/')[2]}'" + ("" if other else " (which does not exist)"))
                 continue
             self.waiters.discard(key, job.key)
-            its_values, its_masks = await self._outputs_of(other)
-            values, masks = values | its_values, masks + its_masks
-        if awaited and (cycle := self._cycle(job)):
+            other_values, other_masks = await self._read_outputs(other)
+            values, masks = values | other_values, masks + other_masks
+        if awaited and (cycle := self._find_cycle(job)):
             raise PermanentError(Reason.DEPENDENCY_CYCLE, f"dependsOn forms a cycle: {' -> '.join(cycle)}")
         if awaited:
             raise NotUsableError(Reason.WAITING_FOR_JOB, f"waiting for the Job {', '.join(awaited)} to succeed")
         if earlier := job.spec.inherits_from:
             if (kept := await jobs.inherited_by(self.db, self.cipher, job.namespace, earlier.uid)) is None:
-                raise _failed(f"the outputs that the Job '{earlier.name}' got are not kept")
+                raise _dependency_error(f"the outputs that the Job '{earlier.name}' got are not kept")
             values, masks = values | kept.inherited_values(), masks + (kept.inherited.masks if kept.inherited else [])
         return outputs.as_inputs(values, masks)
 
-    async def _outputs_of(self, job: Job) -> tuple[dict[str, Any], list[str]]:
+    async def _read_outputs(self, job: Job) -> tuple[dict[str, Any], list[str]]:
+        """Returns a finished Job's exact outputs, and the strings in them that must be masked."""
         if job.status.phase != Phase.SUCCEEDED:
-            raise _failed(f"it depends on the Job '{job.name}', which ended {job.status.phase}")
+            raise _dependency_error(f"it depends on the Job '{job.name}', which ended {job.status.phase}")
         if "outputs" in (job.status.truncated or []):
-            raise _failed(f"the outputs of the Job '{job.name}' are too large to pass on")
-        if (shown := job.status.outputs) is None:
+            raise _dependency_error(f"the outputs of the Job '{job.name}' are too large to pass on")
+        if (in_status := job.status.outputs) is None:
             return {}, []
         row = await jobs.view(self.db, job.uid)
         if row and row.outputs and row.phase == Phase.SUCCEEDED:
             if found := outputs.exact(row.outputs, RunCipher(self.cipher.key_for(job.namespace))):
                 return found.values, found.masks
-        elif not re.search(rf"{re.escape(MASK)}|\d", json.dumps(shown)):
-            # The database has lost them. Status has masks, and has numbers, dates and keys as JSON has made them.
-            return shown, []
+        elif not re.search(rf"{re.escape(MASK)}|\d", json.dumps(in_status)):
+            # The database has lost the outputs, so only the copy in status is left. That copy is exact only if it has
+            # no mask and no digit, because JSON may have changed numbers, dates and numeric keys.
+            return in_status, []
         cause = "are no longer kept as they were, and its status may show them masked or rounded; run it again"
-        raise _failed(f"the outputs of the Job '{job.name}' {cause}")
+        raise _dependency_error(f"the outputs of the Job '{job.name}' {cause}")
 
-    def _cycle(self, job: Job) -> list[str]:
-        """The shortest way from the Job back to itself. The last Job of a cycle to be seen finds it."""
+    def _find_cycle(self, job: Job) -> list[str]:
+        """Returns the names on the shortest chain of `dependsOn` from the Job back to itself, or an empty list."""
         reached_from: dict[str, str] = {}
         frontier = [job.key]
         for key in frontier:
-            for following in _keys(self.store.held[key]) if key in self.store.held else []:
-                if following not in reached_from:
-                    reached_from[following] = key
-                    frontier.append(following)
+            for dependency in _dependency_keys(self.store.held[key]) if key in self.store.held else []:
+                if dependency not in reached_from:
+                    reached_from[dependency] = key
+                    frontier.append(dependency)
         if job.key not in reached_from:
             return []
-        way = [job.key, reached_from[job.key]]
-        while way[-1] != job.key:
-            way.append(reached_from[way[-1]])
-        return [key.partition("/")[2] for key in reversed(way)]
+        chain = [job.key, reached_from[job.key]]
+        while chain[-1] != job.key:
+            chain.append(reached_from[chain[-1]])
+        return [key.partition("/")[2] for key in reversed(chain)]

@@ -1,4 +1,4 @@
-"""What a Job or a Launch still needs when it has ended: `spec.ttlSecondsAfterFinished`, and word of a later change."""
+"""Looks after a finished Job or Launch: deletes it after `ttlSecondsAfterFinished`, and acknowledges spec changes."""
 
 import time
 from collections.abc import Callable
@@ -8,45 +8,51 @@ from troupe_core.api.launch import Launch
 from troupe_core.kube.client import Kube
 from troupe_operator.control.conditions import post_event
 
-GITOPS_MARKS = (
+# Argo CD and Flux put these labels or annotations on their objects. They would recreate a deleted Job, and so run it
+# again.
+GITOPS_KEYS = (
     "argocd.argoproj.io/tracking-id",
     "argocd.argoproj.io/instance",
     "kustomize.toolkit.fluxcd.io/name",
     "helm.toolkit.fluxcd.io/name",
 )
-NEEDED_SECONDS = 5
+RECHECK_SECONDS = 5
 
 
-def _is_tracked(ended: Job | Launch) -> bool:
-    return any(mark in ended.metadata.labels or mark in ended.metadata.annotations for mark in GITOPS_MARKS)
+def _is_managed_by_gitops(finished: Job | Launch) -> bool:
+    return any(key in finished.metadata.labels or key in finished.metadata.annotations for key in GITOPS_KEYS)
 
 
-def _seconds_left(ended: Job | Launch) -> float | None:
-    """None for one that is kept."""
-    if (ttl := ended.spec.ttl_seconds_after_finished) is None or ended.status.completion_time is None:
+def _seconds_left(finished: Job | Launch) -> float | None:
+    """Returns the seconds until the TTL has passed, or None if there is no TTL."""
+    if (ttl := finished.spec.ttl_seconds_after_finished) is None or finished.status.completion_time is None:
         return None
-    return ended.status.completion_time.timestamp() + ttl + 1 - time.time()  # completionTime is rounded down.
+    return finished.status.completion_time.timestamp() + ttl + 1 - time.time()  # completionTime is rounded down.
 
 
-def seconds_until_tended(ended: Job | Launch) -> float | None:
-    if ended.status.observed_generation < ended.metadata.generation:
+def seconds_until_due(finished: Job | Launch) -> float | None:
+    """Returns the seconds until `reconcile_finished` has something to do, or None if it never will."""
+    if finished.status.observed_generation < finished.metadata.generation:
         return 0
-    seconds = _seconds_left(ended)
-    return 0 if seconds is not None and _is_tracked(ended) else seconds
+    seconds = _seconds_left(finished)
+    return 0 if seconds is not None and _is_managed_by_gitops(finished) else seconds
 
 
-async def tend(kube: Kube, ended: Job | Launch, is_needed: Callable[[], bool]) -> float | None:
-    """Returns the seconds until it needs this again."""
-    if ended.status.observed_generation < (generation := ended.metadata.generation):
-        await kube.set_status(ended.body, ended.body["status"] | {"observedGeneration": generation})
+async def reconcile_finished(kube: Kube, finished: Job | Launch, is_needed: Callable[[], bool]) -> float | None:
+    """Updates `observedGeneration`, and deletes the object once its TTL has passed and `is_needed` is false.
+
+    Returns the seconds after which to call this again, or None.
+    """
+    if finished.status.observed_generation < (generation := finished.metadata.generation):
+        await kube.set_status(finished.body, finished.body["status"] | {"observedGeneration": generation})
         return 0
-    if (seconds := _seconds_left(ended)) is None:
+    if (seconds := _seconds_left(finished)) is None:
         return None
-    if _is_tracked(ended):
-        message = f"Argo CD or Flux tracks this {ended.kind} and would create it again, so its TTL is ignored"
-        await post_event(kube, ended, "TTLIgnored", message, warning=True, name="ttl")
+    if _is_managed_by_gitops(finished):
+        message = f"Argo CD or Flux tracks this {finished.kind} and would create it again, so its TTL is ignored"
+        await post_event(kube, finished, "TTLIgnored", message, warning=True, name="ttl")
     elif seconds > 0 or is_needed():
-        return seconds if seconds > 0 else NEEDED_SECONDS
+        return seconds if seconds > 0 else RECHECK_SECONDS
     else:
-        await kube.delete(ended.body)
+        await kube.delete(finished.body)
     return None

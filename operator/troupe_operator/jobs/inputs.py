@@ -1,4 +1,4 @@
-"""Checks what a Job brings along, and reads the Secrets and ConfigMaps that it names."""
+"""Checks that a Job's variables are not nested too deeply, and reads the Secrets and ConfigMaps that it names."""
 
 import yaml
 
@@ -23,10 +23,14 @@ def check_nesting(job: Job) -> None:
         except nesting.TooComplexError as error:
             raise PermanentError(Reason.INVALID_SPEC, f"spec.{name} is {error}") from None
         except yaml.YAMLError:
-            pass  # The RTE says what is wrong with it, along with the faults that only loading finds.
+            pass  # The RTE reports invalid YAML when it loads the variables, which finds more errors than this.
 
 
 async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inputs) -> Inputs:
+    """Adds the data of the spec's Secrets and ConfigMaps to `inputs`.
+
+    Raises NotUsableError if one is not usable yet.
+    """
     config_maps = [one.config_map_ref for one in (*spec.references, spec.source) if one]
     for name in sorted(spec.secret_names(with_git=True)):
         inputs.secrets[name] = data_of(await read_secret(kube, namespace, name, "job"))

@@ -1,4 +1,8 @@
-"""A Job's outputs, from those of its runs: as status shows them, and exactly."""
+"""Merges the `set_stats` outputs of a Job's runs (its slices and their attempts) into the outputs of the Job.
+
+Each run stores its outputs twice. The displayed form is JSON with secrets masked, and goes into status. The exact form
+is encrypted and keeps secrets and YAML types, and is passed to later Jobs and steps.
+"""
 
 import itertools
 import json
@@ -13,55 +17,58 @@ from troupe_core.protocol.link import MAX_OUTPUTS_BYTES, OUTPUTS_CUT
 from troupe_core.security.encryption import RunCipher
 from troupe_core.values.sizes import json_bytes, too_large_to_keep
 
-MAX_OPENED_BYTES = 2 * 2**20
+MAX_DECRYPTED_BYTES = 2 * 2**20
 INT64 = range(-(2**63), 2**63)
 
 
 class StoredOutputs(NamedTuple):
-    """The outputs of one run."""
+    """The outputs of one run, as the database stores them."""
 
     slice: int
     values: dict[str, Any]
     not_aggregated: list[str]
+    """The names that were set with `aggregate: false`. They replace an earlier value instead of adding to it."""
     cut: list[str]
+    """The names of the outputs that were too large to store."""
     is_retried: bool
-    """Its outputs only stand in for those that no later attempt got as far as setting."""
+    """Whether a later attempt followed. This run's outputs then count only where no later attempt set them."""
 
 
-class Exact(NamedTuple):
-    """A Job's true outputs."""
+class JobOutputs(NamedTuple):
+    """A Job's exact outputs."""
 
     values: dict[str, Any]
     masks: list[str]
-    """The parts of them that were masked where they were shown."""
+    """The secret strings within the values. A Job that gets the values must mask these in its own output."""
     cut: set[str]
-    """The names of those that were too large to keep."""
+    """The names of the outputs that were too large to keep."""
     shown: dict[str, Any]
+    """The same outputs in their displayed form."""
 
 
-def _stored(text: str) -> tuple[StoredOutputs, dict[str, Any]]:
+def _parse_run(text: str) -> tuple[StoredOutputs, dict[str, Any]]:
     number, is_retried, run = json.loads(text)
     return StoredOutputs(number, run["values"], run["not_aggregated"], run.get("cut", []), is_retried), run
 
 
-def _combined(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]]:
-    """The values and the names that are cut. It raises OverflowError if a sum is past what a float holds."""
+def _combine_runs(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]]:
+    """Returns the merged values, and the names that were too large. Raises OverflowError if a sum overflows a float."""
     total: dict[str, Any] = {}
     cut: set[str] = set()
     for _, of_slice in itertools.groupby(runs, lambda run: run.slice):
         attempts = list(of_slice)
-        for place, run in enumerate(attempts):
-            later = attempts[place + 1 :] if run.is_retried else []
+        for index, run in enumerate(attempts):
+            later = attempts[index + 1 :] if run.is_retried else []
             set_again = {name for one in later for name in (*one.values, *one.cut)}
             own = {name: value for name, value in run.values.items() if name not in set_again}
-            total, cut = _after(total, own, run.not_aggregated), cut | set(run.cut) - set_again
+            total, cut = _merge(total, own, run.not_aggregated), cut | set(run.cut) - set_again
     return {name: value for name, value in total.items() if name not in cut}, cut
 
 
-def _shown(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]] | None:
-    """None if not even the names of all outputs are known."""
+def _combine_for_display(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]] | None:
+    """Like `_combine_runs`, but within the size limit. Returns None if not even the names of all outputs are known."""
     try:
-        values, cut = _combined(runs)
+        values, cut = _combine_runs(runs)
         sizes = {name: json_bytes({name: value}) for name, value in values.items()}
     except (OverflowError, ValueError):
         return None
@@ -70,13 +77,13 @@ def _shown(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set[str]] | None:
 
 
 def merged(runs: list[str] | None) -> dict[str, Any] | None:
-    """With masks. None if any of them is too large."""
-    found = None if runs is None else _shown([_stored(text)[0] for text in runs])
+    """Returns the Job's outputs in their displayed form, or None if any of them is too large."""
+    found = None if runs is None else _combine_for_display([_parse_run(text)[0] for text in runs])
     return found[0] if found and not found[1] else None
 
 
 def for_status(value: Any) -> Any:
-    """An integer that the API server would round, or refuse, is shown as text."""
+    """Returns the value with each integer that the API server would round or refuse turned into text."""
     if isinstance(value, dict):
         return {key: for_status(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -85,28 +92,31 @@ def for_status(value: Any) -> Any:
     return value if fits else str(value)
 
 
-def exact(runs: list[str], cipher: RunCipher) -> Exact | None:
-    """None if the true values are not to be had."""
-    stored = [_stored(text) for text in runs]
-    if (shown := _shown([run for run, _ in stored])) is None:
+def exact(runs: list[str], cipher: RunCipher) -> JobOutputs | None:
+    """Decrypts and merges the Job's exact outputs. Returns None if they cannot be recovered."""
+    stored = [_parse_run(text) for text in runs]
+    if (shown := _combine_for_display([run for run, _ in stored])) is None:
         return None
-    true_runs: list[StoredOutputs] = []
+    exact_runs: list[StoredOutputs] = []
     masks: list[str] = []
     for run, fields in stored:
         if fields.get("exact"):
             try:
-                opened = ExactOutputs.model_validate_json(cipher.decrypt(fields["exact"], MAX_OPENED_BYTES) or b"")
-                run, masks = run._replace(values=opened.values()), masks + opened.masks
+                decrypted = ExactOutputs.model_validate_json(
+                    cipher.decrypt(fields["exact"], MAX_DECRYPTED_BYTES) or b""
+                )
+                run, masks = run._replace(values=decrypted.values()), masks + decrypted.masks
             except (ValueError, TypeError, yaml.YAMLError):
                 return None
-        elif "exact" not in fields and MASK in json.dumps(run.values):  # Protocol 1 kept only what it showed.
+        elif "exact" not in fields and MASK in json.dumps(run.values):  # Early releases stored only the displayed form.
             return None
-        true_runs.append(run)
-    values, cut = _combined(true_runs)[0], shown[1]
-    return Exact({name: value for name, value in values.items() if name not in cut}, masks, cut, shown[0])
+        exact_runs.append(run)
+    values, cut = _combine_runs(exact_runs)[0], shown[1]
+    return JobOutputs({name: value for name, value in values.items() if name not in cut}, masks, cut, shown[0])
 
 
 def as_inputs(values: dict[str, Any], masks: list[str]) -> Inputs:
+    """Wraps outputs as the inputs of a later Job: as plain JSON if that loses nothing, and otherwise as YAML."""
     try:
         if not masks and json.loads(json.dumps(values, allow_nan=False)) == values:
             return Inputs(inherited_vars=values)
@@ -116,19 +126,21 @@ def as_inputs(values: dict[str, Any], masks: list[str]) -> Inputs:
     return Inputs(inherited=ExactOutputs(text=text, masks=sorted(set(masks))))
 
 
-def _after(earlier: dict[str, Any], later: dict[str, Any], not_aggregated: list[str]) -> dict[str, Any]:
-    added = {name: _added(earlier[name], later[name]) for name in later.keys() & earlier.keys() - {*not_aggregated}}
+def _merge(earlier: dict[str, Any], later: dict[str, Any], not_aggregated: list[str]) -> dict[str, Any]:
+    added = {name: _aggregate(earlier[name], later[name]) for name in later.keys() & earlier.keys() - {*not_aggregated}}
     return earlier | later | added
 
 
-def _added(earlier: Any, later: Any) -> Any:
-    """Over slices, as set_stats does over hosts."""
+def _aggregate(earlier: Any, later: Any) -> Any:
+    """Combines the values of two slices in the way that `set_stats` aggregates those of two hosts."""
     if not isinstance(later, type(earlier)):
         return earlier
-    return earlier + later if isinstance(later, int | float | str | bytes | list) else _overlaid(earlier, later)
+    return (
+        earlier + later if isinstance(later, int | float | str | bytes | list) else _merge_recursively(earlier, later)
+    )
 
 
-def _overlaid(earlier: Any, later: Any) -> Any:
+def _merge_recursively(earlier: Any, later: Any) -> Any:
     if isinstance(earlier, dict) and isinstance(later, dict):
-        return earlier | {key: _overlaid(earlier.get(key), value) for key, value in later.items()}
+        return earlier | {key: _merge_recursively(earlier.get(key), value) for key, value in later.items()}
     return later

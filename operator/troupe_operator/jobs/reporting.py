@@ -1,4 +1,4 @@
-"""Writes to Jobs: their status and Events, and their deletion when the TTL has passed."""
+"""Copies a Job's state from the database into its status, posts its Events, and deletes it after its TTL."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,14 +17,17 @@ from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.recovery import reconcile_with_status, recover_results
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
 
-# Most Jobs are claimed within this time, and `Queued` would be a write that nobody sees.
+# Most Jobs are claimed within this time, so waiting saves the write of a `Queued` that nobody would see.
 QUEUED_GRACE_SECONDS = 0.3
-GATHER_SECONDS = 1
+DETAIL_DELAY_SECONDS = 1
 LOCK_REFRESH_SECONDS = 15
+# A reconcile function returns this to be called again without delay.
 AT_ONCE = 0
 
 
 class LogService(NamedTuple):
+    """The Kubernetes Service of the operator's log port, from which clients read output."""
+
     name: str
     namespace: str
 
@@ -34,6 +37,8 @@ class LogService(NamedTuple):
 
 @dataclass(frozen=True)
 class JobStatusWriter:
+    """Keeps the status of each Job equal to what its row in the database says."""
+
     db: Database
     kube: Kube
     store: Store[Job]
@@ -42,21 +47,24 @@ class JobStatusWriter:
     log_service: LogService
 
     async def report(self, key: str) -> float | None:
+        """Updates one Job's status. Returns the seconds after which to do that again, or None if there is no need."""
         if (job := await self.store.get(key)) is None:
             return None
         row = await jobs.view(self.db, job.uid)
         if _is_behind(row, job):
-            await reconcile_with_status(self.db, job)  # That changes the row, which brings the key back.
+            # This changes the row, and the database's NOTIFY then queues the Job again.
+            await reconcile_with_status(self.db, job)
             return None
         if job.is_final:
-            return await self._tend_finished(job, row)
-        return await self._report_progress(job, row) if row and not row.awaits_admission else None
+            return await self._reconcile_finished(job, row)
+        return await self._write_status(job, row) if row and not row.awaits_admission else None
 
     async def acknowledge(self, row: JobView) -> None:
+        """Records in the database that status shows this version of the row, and counts a finished Job in metrics."""
         if row.reported < row.version and await jobs.reported(self.db, row):
             self.metrics.count_ending(row)
 
-    async def _report_progress(self, job: Job, row: JobView) -> float | None:
+    async def _write_status(self, job: Job, row: JobView) -> float | None:
         age = (row.now - (row.queued_at or row.now)).total_seconds()
         if row.phase == Phase.QUEUED and (wait := QUEUED_GRACE_SECONDS - age) > 0:
             return wait
@@ -64,27 +72,29 @@ class JobStatusWriter:
             return AT_ONCE
 
         if not job.shows(new := status.derive(job, row, self.log_service.access(row.log_key))):
-            if (wait := _seconds_to_gather(job.status, new, row)) > 0:
+            if (wait := _seconds_to_delay(job.status, new, row)) > 0:
                 return wait
-            if not await write_first_accepted_status(self.store, job, status.ever_smaller(new), status.least(new)):
+            if not await write_first_accepted_status(
+                self.store, job, status.shrinking_candidates(new), status.minimal_status(new)
+            ):
                 return AT_ONCE
             if new.reason != job.status.reason and (row.finished_at or row.phase == Phase.PENDING):
                 is_normal = new.reason in (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB)
                 await post_event(self.kube, job, new.reason or "", new.message or "", warning=not is_normal)
         await self.acknowledge(row)
-        # The ledger tells only the front of a lock's queue who holds it now.
+        # When a lock changes hands, the database notifies only the first Job in its queue. The others poll.
         return (
             LOCK_REFRESH_SECONDS
             if row.blocker == Reason.WAITING_FOR_LOCK
             else progress.seconds_until_due(new.progress, row)
         )
 
-    async def _tend_finished(self, job: Job, row: JobView | None) -> float | None:
+    async def _reconcile_finished(self, job: Job, row: JobView | None) -> float | None:
         if row:
             if row.hosts_lost:
                 await recover_results(self.db, job)
             await self.acknowledge(row)
-        return await expiry.tend(self.kube, job, lambda: self.dependencies.is_awaited(job))
+        return await expiry.reconcile_finished(self.kube, job, lambda: self.dependencies.is_awaited(job))
 
 
 def _is_behind(row: JobView | None, job: Job) -> bool:
@@ -94,9 +104,12 @@ def _is_behind(row: JobView | None, job: Job) -> bool:
     return row is not None and (row.finished_at is None or row.reason == Reason.LEDGER_LOST != job.status.reason)
 
 
-def _seconds_to_gather(old: JobStatus, new: JobStatus, row: JobView) -> float:
-    """Details such as the commit wait while the latest run is young, so that a short one's go with its ending."""
-    # `runsStarted` never waits: it is what tells of a start if the database is lost.
+def _seconds_to_delay(old: JobStatus, new: JobStatus, row: JobView) -> float:
+    """Returns how long to hold back a status that only adds details, such as the commit, to a run that just started.
+
+    If the run is short, the details are then written together with its final phase, which saves a write.
+    """
+    # `runsStarted` is never held back: if the database is lost, it is the only evidence that a run started.
     if not row.runs or (old.phase, old.reason, old.runs_started) != (new.phase, new.reason, new.runs_started):
         return 0
-    return GATHER_SECONDS - (row.now - row.runs[0].started_at).total_seconds()
+    return DETAIL_DELAY_SECONDS - (row.now - row.runs[0].started_at).total_seconds()

@@ -1,4 +1,7 @@
-"""Creates the copy of a finished Job that a user of the console has asked for."""
+"""Carries out the console's "Rerun": creates a copy of a finished Job, as an annotation on that Job requests.
+
+The console's own account may not create Jobs, so the operator does it in the name of the user who asked.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +23,8 @@ from troupe_operator.control.store import Store
 
 @dataclass(frozen=True)
 class Reruns:
+    """Creates the rerun that a Job's annotation asks for, at most once for each request."""
+
     db: Database
     kube: Kube
     store: Store[Job]
@@ -43,14 +48,14 @@ class Reruns:
             raise DeclinedError("the files that troupe run sent for it are gone; run that command again")
         hosts = None
         if request.annotation == RERUN_FAILED:
-            hosts = rerun.unfinished_among(await self._host_results(job), job, with_unknown=False)
+            hosts = rerun.unfinished_among(await self._read_host_results(job), job, with_unknown=False)
         copy = await rerun.copy_of(Session(self.kube, job.namespace), job, hosts)
         del copy["metadata"]["generateName"]
         copy["metadata"]["name"] = name
         copy["metadata"]["annotations"][CREATED_BY] = request.by
         await self.kube.create(copy)
 
-    async def _host_results(self, job: Job) -> list[HostRow]:
+    async def _read_host_results(self, job: Job) -> list[HostRow]:
         head = await logs.head(self.db, job.uid)
         found: list[HostRow] = []
         while head and (page := await logs.hosts(self.db, head, found[-1]["host"] if found else "")):

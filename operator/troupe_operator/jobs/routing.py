@@ -1,4 +1,4 @@
-"""Finds the runner that a Job goes to, or says what is to be done about it."""
+"""Finds the Runner that a Job goes to. If none is usable, the error tells the user what to do about it."""
 
 from troupe_core.api.job import Job
 from troupe_core.api.job_spec import RunnerRef
@@ -10,7 +10,7 @@ from troupe_core.runtime.errors import NotUsableError
 from troupe_core.values.wording import own_pool
 
 
-async def runner_for(db: Database, job: Job) -> Route:
+async def find_runner(db: Database, job: Job) -> Route:
     wanted = job.spec.runner_ref
     runner = await runners.route(db, job.namespace, wanted)
     if runner is None and wanted:
@@ -20,10 +20,10 @@ async def runner_for(db: Database, job: Job) -> Route:
         message = f"waiting for a default Runner: name one in spec.runnerRef, or {own_pool(job.namespace)}"
         raise NotUsableError(Reason.RUNNER_MISSING, message)
     if not runner.admits:
-        closed = f"the Runner '{runner.namespace}/{runner.name}' takes no Jobs from '{job.namespace}'"
+        problem = f"the Runner '{runner.namespace}/{runner.name}' takes no Jobs from '{job.namespace}'"
         has_default = wanted and (default := await runners.route(db, job.namespace, None)) and default.admits
         advice = "leave out spec.runnerRef" if has_default else own_pool(job.namespace)
-        raise NotUsableError(Reason.RUNNER_NOT_ALLOWED, f"{closed}; {advice}")
+        raise NotUsableError(Reason.RUNNER_NOT_ALLOWED, f"{problem}; {advice}")
     if runner.fingerprint is None:
         describe = f"kubectl -n {runner.namespace} describe runner {runner.name}"
         raise NotUsableError(Reason.RUNNER_NOT_READY, f"the Runner '{runner.name}' has no token yet: {describe}")
@@ -32,10 +32,11 @@ async def runner_for(db: Database, job: Job) -> Route:
     return runner
 
 
-async def _check_fetcher(db: Database, job: Job, zone: str, key: str) -> None:
+async def _check_fetcher(db: Database, job: Job, runner_name: str, key: str) -> None:
+    """Checks the Runner that fetches git and Galaxy content for the Job's own Runner, through `sourcesFrom`."""
     namespace, name = key.split("/")
     fetcher = await runners.route(db, job.namespace, RunnerRef(namespace=namespace, name=name))
-    which = f"the Runner '{key}', which '{zone}' names in sourcesFrom"
+    which = f"the Runner '{key}', which '{runner_name}' names in sourcesFrom"
     if fetcher is None:
         raise NotUsableError(Reason.RUNNER_MISSING, f"waiting for {which}")
     if not fetcher.admits:

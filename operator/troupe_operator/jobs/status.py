@@ -1,4 +1,4 @@
-"""Derives a Job's status from its row in the ledger."""
+"""Builds a Job's status, with its reason and message, from the Job's row in the database. It does no I/O."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -20,10 +20,14 @@ REFUSED = "the API server refused the whole status"
 
 
 def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
+    """Returns the Job's whole status."""
     status = of_row(row, log)
     if job.spec.list_hosts and row.phase == Phase.SUCCEEDED:
         status.message = "it listed its hosts, and ran nothing"
-    status.observed_generation, status.progress = job.metadata.generation, progress.to_show(job.status.progress, row)
+    status.observed_generation, status.progress = (
+        job.metadata.generation,
+        progress.next_progress(job.status.progress, row),
+    )
     status.conditions = conditions(
         job.status, holding_in(row.phase), status.reason or "", status.message or "", row.now
     )
@@ -31,11 +35,11 @@ def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
 
 
 def of_row(row: JobView, log: LogAccess) -> JobStatus:
-    """All that does not need the resource."""
+    """Returns the part of the status that needs only the row, so it also works for a Job that has been deleted."""
     row = previews.without_host_data(row)
     reason, message = _explain(row)
     merged = outputs.merged(row.outputs)
-    # Rows change all through a run, and status is not written for each change.
+    # Host counts are shown only once a run has ended. During a run they change too often to write each time.
     has_results = row.hosts_seen > 0 and (row.runs_started > row.running or row.finished_at is not None)
     cut = {
         "runs": row.runs_started > len(row.runs),
@@ -52,14 +56,14 @@ def of_row(row: JobView, log: LogAccess) -> JobStatus:
         replica=row.runs[0].replica if row.runs else None,
         attempts=row.attempts,
         runs_started=row.runs_started or None,
-        runs=[_run(run, sliced=row.slice_size is not None) for run in reversed(row.runs)] or None,
+        runs=[_summarize_run(run, sliced=row.slice_size is not None) for run in reversed(row.runs)] or None,
         slices=slices if slices.total else None,
         arrival=row.id if row.phase == Phase.QUEUED else None,
         queue_time=row.queued_at,
         start_time=row.started_at,
         completion_time=row.finished_at,
         revision=row.revision,
-        hosts=_hosts(row) if has_results else None,
+        hosts=_count_hosts(row) if has_results else None,
         failed_hosts=row.failed_hosts if has_results and row.failed_hosts else None,
         left_out_hosts=row.left_out or None,
         outputs=outputs.for_status(merged) or None,
@@ -68,10 +72,13 @@ def of_row(row: JobView, log: LogAccess) -> JobStatus:
     )
 
 
-def without_ledger(waiting: Job | Launch, error: Exception, shape: type[JobStatus | LaunchStatus]) -> Status:
+def status_without_database(
+    waiting: Job | Launch, error: Exception, status_class: type[JobStatus | LaunchStatus]
+) -> Status:
+    """Returns the `Pending` status of a new Job or Launch that the operator cannot store in the database."""
     message = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
     reason = Reason.LEDGER_FULL if message == LEDGER_FULL else Reason.LEDGER_UNAVAILABLE
-    return shape(
+    return status_class(
         observed_generation=waiting.metadata.generation,
         conditions=conditions(waiting.status, holding_in(Phase.PENDING), reason, message, datetime.now(UTC)),
         phase=Phase.PENDING,
@@ -80,8 +87,8 @@ def without_ledger(waiting: Job | Launch, error: Exception, shape: type[JobStatu
     )
 
 
-def ever_smaller(whole: JobStatus) -> Iterator[JobStatus]:
-    """What to write in turn, if the API server refuses a status for its content or the Job's size."""
+def shrinking_candidates(whole: JobStatus) -> Iterator[JobStatus]:
+    """Yields the status, and then versions that leave more out, to try in turn if the API server refuses one."""
     yield whole
     fields = whole.wire()
 
@@ -91,19 +98,20 @@ def ever_smaller(whole: JobStatus) -> Iterator[JobStatus]:
 
     yield without("failedHosts", "leftOutHosts", "runs", "progress")
     yield without("outputs")
-    brief = without("outputs", "failedHosts", "leftOutHosts", "runs", "progress", "message")
-    brief.message = REFUSED
-    for condition in brief.conditions or []:
+    shortest = without("outputs", "failedHosts", "leftOutHosts", "runs", "progress", "message")
+    shortest.message = REFUSED
+    for condition in shortest.conditions or []:
         condition.message = REFUSED
-    yield brief
+    yield shortest
 
 
-def least(whole: JobStatus) -> JobStatus:
+def minimal_status(whole: JobStatus) -> JobStatus:
+    """Returns the smallest useful status, for when the API server has refused every other."""
     essentials = whole.model_dump(include={"observed_generation", "phase", "reason", "runs_started", "completion_time"})
     return JobStatus(**essentials, message="", truncated=["outputs"])
 
 
-def _hosts(row: JobView) -> HostCounts:
+def _count_hosts(row: JobView) -> HostCounts:
     return HostCounts(
         total=row.hosts_seen,
         ok=row.hosts_ok,
@@ -116,7 +124,7 @@ def _hosts(row: JobView) -> HostCounts:
     )
 
 
-def _run(run: RunRow, *, sliced: bool) -> RunSummary:
+def _summarize_run(run: RunRow, *, sliced: bool) -> RunSummary:
     return RunSummary(
         slice=run.slice if sliced else None,
         attempt=run.attempt,
@@ -129,6 +137,7 @@ def _run(run: RunRow, *, sliced: bool) -> RunSummary:
 
 
 def too_large(job: JobView | SlotWaiter, pool: JobView | Pool, runner: str | None) -> str | None:
+    """Returns a message if no replica of the pool could ever meet the Job's `memory` or `disk`."""
     if pool.largest_replica and job.memory > pool.largest_replica:
         needed, offered = memory_text(job.memory), memory_text(pool.largest_replica)
         return f"needs {needed} of memory, and the largest replica of the RTE '{runner}' has {offered}"
@@ -139,10 +148,11 @@ def too_large(job: JobView | SlotWaiter, pool: JobView | Pool, runner: str | Non
 
 
 def outdated(runner: str | None) -> str:
-    return f"every replica of the RTE '{runner}' is from a release that cannot run this Job; upgrade them"
+    return f"every replica of the RTE '{runner}' is from an earlier release and takes no new Jobs; upgrade them"
 
 
 def _explain(row: JobView) -> tuple[str, str]:
+    """Returns the Job's reason and message. Where several apply, the first test that holds decides."""
     stored = row.reason or "", row.message or ""
     if row.phase == Phase.SUCCEEDED:
         message = success(row.hosts_ok, row.hosts_changed, is_check=row.mode in ("check", "preview"))
@@ -155,10 +165,10 @@ def _explain(row: JobView) -> tuple[str, str]:
         return Reason.ABORTING, "waiting for its processes to end"
     if row.ending:
         return Reason.STOPPING, f"waiting for the other slices, after {row.message}"
-    if row.reason and not row.running:  # It lacks something to be queued, or to be sealed anew.
+    if row.reason and not row.running:  # An input is missing, which is needed to queue the Job or to encrypt it again.
         return stored
     if row.blocker:
-        return row.blocker, _blocked(row, row.blocker)
+        return row.blocker, _explain_blocker(row, row.blocker)
     if row.lacks_key and not row.running:
         return Reason.KEY_MISMATCH, f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
     if row.lacks_protocol and not row.running:
@@ -177,7 +187,7 @@ def _explain(row: JobView) -> tuple[str, str]:
     return Reason.WAITING_FOR_SLOT, f"Waiting for a free slot on RTE {row.runner}"
 
 
-def _blocked(row: JobView, blocker: str) -> str:
+def _explain_blocker(row: JobView, blocker: str) -> str:
     if lock := row.obstacle:
         return f"waiting for the lock '{lock.lock}', {'held by' if lock.held else 'behind'} the Job '{lock.job}'"
     runner = f"waiting for the Runner '{row.runner}'"

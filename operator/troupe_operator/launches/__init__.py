@@ -1,4 +1,6 @@
-"""Launches: admission makes a plan, `flow` says what comes next, and the conductor stores that and makes the Jobs.
+"""The operator's handling of Launches. A Launch is one execution of a Template, and runs each step as a Job.
 
-Reporting copies the ledger into status, and `controller` says what wakes each.
+`admission` checks a new Launch and plans its steps. `flow` decides what happens next, and `reconciler` stores that
+decision in the database before it creates the Jobs. The status writer copies the stored progress into the Launch's
+status. `controller` decides when each of these runs.
 """

@@ -1,4 +1,4 @@
-"""Checks a Launch, and makes its plan from the Templates as they are now."""
+"""Checks a new Launch and plans its steps, from the Templates as they are at that moment."""
 
 import asyncio
 import json
@@ -21,37 +21,43 @@ from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.sizes import memory_text
-from troupe_operator.launches import resuming
+from troupe_operator.launches import resume
 
 MAX_SPECS_BYTES = 8 * 2**20
 
 
-class Admitted(NamedTuple):
+class AdmittedLaunch(NamedTuple):
+    """The result of admission. `specs` holds the spec of each step's Job as JSON, in the order of `steps`."""
+
     plan: Plan
     specs: list[str]
     steps: list[StepStatus]
 
 
 @dataclass(frozen=True)
-class Admission:
+class LaunchAdmission:
+    """Decides whether a Launch may begin, and makes its plan."""
+
     db: Database
     cipher: Cipher
     kube: Kube
 
-    async def admit(self, launch: Launch, progress: LaunchStatus) -> Admitted:
-        """Raises NotUsableError if it has to wait, and HopelessError if it can never run.
+    async def admit(self, launch: Launch, progress: LaunchStatus) -> AdmittedLaunch:
+        """Returns the plan. Raises NotUsableError if the Launch must wait, and PermanentError if it can never run.
 
-        It writes the parameters into `progress` once they are checked, so that they show while it waits its turn.
+        The parameters are written into `progress` as soon as they are checked, so that status shows them while the
+        Launch waits for another one of an `exclusive` Template.
         """
-        _check_itself(launch)
-        if progress.reason == Reason.WAITING_FOR_LOCK:  # This spares the API server, for as long as it waits.
-            await self._await_turn(launch)
+        _check_spec(launch)
+        # Checking this first saves the API calls below while the Launch waits.
+        if progress.reason == Reason.WAITING_FOR_LOCK:
+            await self._check_turn(launch)
         name = launch.spec.template_ref.name
-        is_guarded, template = await asyncio.gather(
+        has_policy, template = await asyncio.gather(
             policy.is_in_force(self.kube, launch.namespace, launch.metadata.labels),
             self.kube.find(Template, launch.namespace, name),
         )
-        if not is_guarded:
+        if not has_policy:
             raise NotUsableError(Reason.POLICY_MISSING, policy.MISSING)
         if progress.reason == Reason.POLICY_MISSING:
             again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
@@ -62,48 +68,54 @@ class Admission:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"waiting for the Template '{name}'")
         names = [] if template.spec_error else template.step_templates
         found = await asyncio.gather(*(self.kube.find(Template, launch.namespace, other) for other in names))
-        earlier = await self._earlier(launch)
-        # Patterns may take a moment, during which RE2 lets other threads run.
+        earlier = await self._find_resumed_launch(launch)
+        # Checking patterns can take half a second. RE2 releases the GIL, so a thread keeps the event loop free.
         drafted = await asyncio.to_thread(self._draft, launch, template, dict(zip(names, found, strict=True)), earlier)
         if earlier and launch.spec.resumes and launch.spec.resumes.failed_hosts_only:
-            await resuming.limit_to_failed_hosts(self.db, earlier, drafted)
-        admitted = _finished(launch, template, drafted)
-        _show_parameters(progress, drafted, admitted.plan, [*filter(None, found), template])
+            await resume.limit_to_failed_hosts(self.db, earlier, drafted)
+        admitted = _build_plan(launch, template, drafted)
+        _copy_parameters_to_status(progress, drafted, admitted.plan, [*filter(None, found), template])
         if template.spec.exclusive:
-            await self._await_turn(launch)
+            await self._check_turn(launch)
         if earlier:
             await launches.record(self.db, self.cipher, earlier)
-            if rival := await launches.resume(self.db, earlier, launch):
-                raise resuming.refused(earlier.name, f"it has been resumed already, by {rival}")
+            if other_launch := await launches.resume(self.db, earlier, launch):
+                raise resume.not_resumable(earlier.name, f"it has been resumed already, by {other_launch}")
         return admitted
 
-    async def _await_turn(self, launch: Launch) -> None:
+    async def _check_turn(self, launch: Launch) -> None:
+        """Raises NotUsableError while another Launch of the same `exclusive` Template is ahead of this one."""
         if ahead := await launches.ahead_of(self.db, launch.uid):
             raise NotUsableError(
                 Reason.WAITING_FOR_LOCK, f"only one Launch of this Template runs at a time, so it waits for '{ahead}'"
             )
 
-    async def _earlier(self, launch: Launch) -> Launch | None:
+    async def _find_resumed_launch(self, launch: Launch) -> Launch | None:
         if not launch.spec.resumes:
             return None
         if (earlier := await self.kube.find(Launch, launch.namespace, launch.spec.resumes.name)) is None:
-            raise resuming.refused(launch.spec.resumes.name, "it does not exist")
-        resuming.check(earlier, launch)
+            raise resume.not_resumable(launch.spec.resumes.name, "it does not exist")
+        resume.check_resumable(earlier, launch)
         return earlier
 
-    def _draft(self, launch: Launch, template: Template, others: validation.Others, earlier: Launch | None) -> Draft:
-        validation.check(template, others)
+    def _draft(
+        self, launch: Launch, template: Template, step_templates: validation.StepTemplates, earlier: Launch | None
+    ) -> Draft:
+        validation.check(template, step_templates)
         given = launch.spec.parameters or {}
-        secrets = {name: self._opened(launch, name, token) for name, token in _secrets(launch, template).items()}
+        secrets = {
+            name: self._decrypt_secret(launch, name, token)
+            for name, token in _get_encrypted_secrets(launch, template).items()
+        }
         if not earlier:
-            return draft(template, others, given | secrets)
-        values, before = resuming.same_values(earlier, template, given, secrets), earlier.status.parameters or {}
+            return draft(template, step_templates, given | secrets)
+        values, before = resume.merge_values(earlier, template, given, secrets), earlier.status.parameters or {}
         defaulted = [name for name in earlier.status.defaulted or () if values.get(name) == before.get(name)]
-        drafted = draft(template, others, values, defaulted)
-        resuming.take_over(earlier, drafted)
+        drafted = draft(template, step_templates, values, defaulted)
+        resume.reuse_results(earlier, drafted)
         return drafted
 
-    def _opened(self, launch: Launch, name: str, token: object) -> str:
+    def _decrypt_secret(self, launch: Launch, name: str, token: object) -> str:
         key = TemplateKey(self.cipher, launch.namespace, launch.spec.template_ref.name)
         if (value := key.decrypt(token, Place(launch.namespace, launch.name, launch.spec.by, name))) is None:
             how = "must be encrypted to the Template's key for this very Launch, as troupe launch does it"
@@ -111,7 +123,7 @@ class Admission:
         return value
 
 
-def _check_itself(launch: Launch) -> None:
+def _check_spec(launch: Launch) -> None:
     if launch.is_copy:
         release = f"kubectl -n {launch.namespace} annotate tlaunch {launch.name} {UID_ANNOTATION}-"
         raise NotUsableError(
@@ -126,14 +138,14 @@ def _check_itself(launch: Launch) -> None:
         raise parameters.refused(f"the parameters are {TOO_DEEP}")
 
 
-def _secrets(launch: Launch, template: Template) -> Values:
+def _get_encrypted_secrets(launch: Launch, template: Template) -> Values:
     names = {name for name, one in template.parameters.items() if one.type == "secret"}
     return {
         name: token for name, token in (launch.spec.parameters or {}).items() if name in names and token is not None
     }
 
 
-def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
+def _build_plan(launch: Launch, template: Template, drafted: Draft) -> AdmittedLaunch:
     specs, room = [], MAX_SPECS_BYTES
     for spec in drafted.specs:
         specs.append(json.dumps(spec))
@@ -142,7 +154,7 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
                 f"the Jobs of its steps hold more than {memory_text(MAX_SPECS_BYTES)}; move playbooks into a source"
             )
             raise PermanentError(Reason.INVALID_TEMPLATE, message)
-    secrets = _secrets(launch, template)
+    secrets = _get_encrypted_secrets(launch, template)
     plan = Plan(
         by=launch.spec.by,
         template=template.name,
@@ -151,11 +163,11 @@ def _finished(launch: Launch, template: Template, drafted: Draft) -> Admitted:
         steps=drafted.planned,
         secrets=secrets,
     )
-    return Admitted(plan, specs, drafted.steps)
+    return AdmittedLaunch(plan, specs, drafted.steps)
 
 
-def _show_parameters(progress: LaunchStatus, drafted: Draft, plan: Plan, templates: list[Template]) -> None:
-    """The Launch's own Template comes last in `templates`, so that its titles win over those of its steps."""
+def _copy_parameters_to_status(progress: LaunchStatus, drafted: Draft, plan: Plan, templates: list[Template]) -> None:
+    """Fills in what status shows of the parameters. The Launch's own Template must be last, so that its titles win."""
     progress.parameters = {name: value for name, value in drafted.values.items() if name not in plan.secrets} or None
     progress.defaulted, progress.description = drafted.defaulted or None, templates[-1].spec.description
     declared = (one for template in templates for one in template.parameters.values())

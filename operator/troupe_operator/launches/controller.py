@@ -1,4 +1,4 @@
-"""What wakes the conductor and reporting. A key goes from the first to the second, and never back."""
+"""Connects changes of Launches, their Jobs and their Templates to the work queues that reconcile Launches."""
 
 import asyncio
 from functools import partial
@@ -16,29 +16,36 @@ from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.jobs import expiry, status
 from troupe_operator.jobs.reporting import LogService
-from troupe_operator.launches.admission import Admission
+from troupe_operator.launches.admission import LaunchAdmission
 from troupe_operator.launches.reconciler import LaunchReconciler
-from troupe_operator.launches.reporting import LaunchStatusWriter
+from troupe_operator.launches.status_writer import LaunchStatusWriter
 from troupe_operator.launches.step_jobs import StepJobs
 
-# A step changes several times as it starts, and a write for each would take the API server from its Job.
-GATHER_SECONDS = 0.3
-# Each write has all the steps, so a longer Launch gets fewer, or its cost would grow with the square of its length.
-GATHER_SECONDS_FOR_A_STEP = 0.05
+# A step changes several times as it starts. Delaying the status merges those changes into one write, which leaves the
+# API server free for the step's Job.
+STATUS_DELAY_SECONDS = 0.3
+# Each write holds all the steps, so a longer workflow is written less often. Otherwise the total cost would grow with
+# the square of its length.
+STATUS_DELAY_SECONDS_PER_STEP = 0.05
 
 
 class LaunchController:
+    """Owns the work queues for Launches.
+
+    The reconciler passes each Launch on to the status writer, never the reverse.
+    """
+
     def __init__(
         self, db: Database, cipher: Cipher, kube: Kube, stores: Stores, metrics: Metrics, log_service: LogService
     ) -> None:
         self._store = store = stores[Launch]
         step_jobs = StepJobs(db, cipher, kube, stores[Job], log_service)
         self.reconciler = LaunchReconciler(
-            db, cipher, kube, store, stores[Template], Admission(db, cipher, kube), step_jobs, metrics
+            db, cipher, kube, store, stores[Template], LaunchAdmission(db, cipher, kube), step_jobs, metrics
         )
-        self.reporting = LaunchStatusWriter(db, kube, store)
-        self.to_conduct = WorkQueue(self._conduct, workers=4)
-        self._to_report = WorkQueue(self.reporting.report, workers=4)
+        self.status_writer = LaunchStatusWriter(db, kube, store)
+        self.to_conduct = WorkQueue(self._reconcile, workers=4)
+        self._to_report = WorkQueue(self.status_writer.report, workers=4)
         self._to_retire = WorkQueue(partial(launches.retire, db), workers=2)
         store.listeners.append(self._on_change)
         stores[Job].listeners.append(self._on_job_change)
@@ -47,19 +54,19 @@ class LaunchController:
     async def run(self) -> None:
         await asyncio.gather(self.to_conduct.run(), self._to_report.run(), self._to_retire.run())
 
-    async def _conduct(self, key: str) -> float | None:
+    async def _reconcile(self, key: str) -> float | None:
         try:
-            again = await self.reconciler.conduct(key)
+            retry_seconds = await self.reconciler.reconcile(key)
         except UnavailableError as error:
             if not isinstance(error, ApiError) and (launch := self._store.held.get(key)) and not launch.status.phase:
-                await self._store.set_status(launch, status.without_ledger(launch, error, LaunchStatus))
+                await self._store.set_status(launch, status.status_without_database(launch, error, LaunchStatus))
             raise
         finally:
             steps = len(held.body.get("status", {}).get("steps", ())) if (held := self._store.held.get(key)) else 0
-            self._to_report.add_after(key, max(GATHER_SECONDS, steps * GATHER_SECONDS_FOR_A_STEP))
-        if again is None:
+            self._to_report.add_after(key, max(STATUS_DELAY_SECONDS, steps * STATUS_DELAY_SECONDS_PER_STEP))
+        if retry_seconds is None:
             self._to_report.add(key)
-        return again
+        return retry_seconds
 
     def _on_change(self, change: Change[Launch]) -> None:
         launch = change.resource
@@ -69,13 +76,13 @@ class LaunchController:
             self.to_conduct.add(launch.key)
         elif launch.is_final and launch.shows_log_keys:
             self._to_report.add(launch.key)
-        elif launch.is_final and (seconds := expiry.seconds_until_tended(launch)) is not None:
+        elif launch.is_final and (seconds := expiry.seconds_until_due(launch)) is not None:
             self._to_report.add_after(launch.key, seconds)
 
     def _on_job_change(self, change: Change[Job]) -> None:
         job = change.resource
-        is_news = change.is_deletion or job.status.phase
-        if is_news and job.launch and (key := f"{job.namespace}/{job.launch.name}") in self._store.held:
+        is_relevant = change.is_deletion or job.status.phase
+        if is_relevant and job.launch and (key := f"{job.namespace}/{job.launch.name}") in self._store.held:
             self.to_conduct.add(key)
 
     def _on_template_change(self, change: Change[Template]) -> None:

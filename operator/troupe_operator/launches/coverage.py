@@ -15,41 +15,45 @@ from troupe_core.launching.plan import Plan, ancestors_of
 
 
 class Coverage(NamedTuple):
+    """How one step is covered by approvals."""
+
     approvals: frozenset[str]
-    """The steps whose approval needs this step's inputs to be recorded first."""
+    """The steps that may request their approval only after this step's inputs are recorded."""
     is_partial: bool
-    """Its source may not be read that early, so only its ConfigMaps and Secrets are recorded."""
+    """Whether only ConfigMaps and Secrets are recorded, because the step's commit is unknown or must not run yet."""
 
 
-def coverage_of(plan: Plan, steps: list[StepStatus]) -> dict[str, Coverage]:
-    """By step, for those that run a Job behind an approval."""
-    gates = {step.name for step in steps if not step.template}
-    # For each step, the approvals that lie on some way to it, and those that lie on every way.
-    on_some_way: dict[str, set[str]] = {}
-    on_every_way: dict[str, set[str]] = {}
+def compute_coverage(plan: Plan, steps: list[StepStatus]) -> dict[str, Coverage]:
+    """Returns the coverage of each step that runs a Job and needs an approval, by the step's name."""
+    approval_steps = {step.name for step in steps if not step.template}
+    # For each step, these hold the approvals on at least one path that leads to it, and those on every path.
+    on_some_path: dict[str, set[str]] = {}
+    on_every_path: dict[str, set[str]] = {}
     covered = {}
     for step, planned in zip(steps, plan.steps if plan.records_inputs else (), strict=False):
-        # The approval of a step that a resumed Launch takes over is not requested again.
+        # A step whose result is kept from a resumed Launch is not approved again.
         own = {step.name} if planned.approval and not step.resumed_from else set()
         edges = step.after or []
-        rejected = {edge.step for edge in edges if edge.when == "Failed"} & gates
-        certain = [on_every_way[edge.step] - rejected for edge in edges] or [set()]
-        approvals = on_some_way[step.name] = own.union(*(on_some_way[edge.step] - rejected for edge in edges))
-        on_every_way[step.name] = own | (set.intersection(*certain) if planned.join == "Any" else set.union(*certain))
+        # A step that follows an approval step's failure runs because that approval was refused, so it is not covered by
+        # it.
+        rejected = {edge.step for edge in edges if edge.when == "Failed"} & approval_steps
+        certain = [on_every_path[edge.step] - rejected for edge in edges] or [set()]
+        approvals = on_some_path[step.name] = own.union(*(on_some_path[edge.step] - rejected for edge in edges))
+        on_every_path[step.name] = own | (set.intersection(*certain) if planned.join == "Any" else set.union(*certain))
         if not (step.template and approvals):
             continue
-        informed = {name for name in approvals if _knows_commit_of(step, name, steps)}
-        is_known = informed == approvals or bool(informed & on_every_way[step.name])
+        after_refresh = {name for name in approvals if _knows_commit_of(step, name, steps)}
+        is_known = after_refresh == approvals or bool(after_refresh & on_every_path[step.name])
         covered[step.name] = Coverage(
-            frozenset(informed if is_known else approvals), is_partial=planned.runs_chosen_code or not is_known
+            frozenset(after_refresh if is_known else approvals), is_partial=planned.runs_chosen_code or not is_known
         )
     return covered
 
 
 def _knows_commit_of(step: StepStatus, approval: str, steps: list[StepStatus]) -> bool:
-    """Whether the step with `refresh` that finds its commit, if there is one, comes before that approval."""
+    """Whether the step's commit is known when that approval is requested: no `refresh` that finds it comes later."""
     if step.refreshed_by in (None, approval):
         return True
-    asking = next(one for one in steps if one.name == approval)
-    earlier = (*ancestors_of(asking, steps), *(one for one in steps if one.resumed_from))
+    approval_step = next(one for one in steps if one.name == approval)
+    earlier = (*ancestors_of(approval_step, steps), *(one for one in steps if one.resumed_from))
     return any(one.name == step.refreshed_by for one in earlier)

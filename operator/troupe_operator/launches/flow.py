@@ -1,4 +1,11 @@
-"""What comes next in a Launch. It only changes the steps that it is given, and the same facts give the same result."""
+"""The state machine of a Launch: decides which steps start, wait for approval, end or are skipped.
+
+It does no I/O. It reads the plan, the status of the steps' Jobs, the decisions and the time, and changes only the step
+statuses that it is given. The same inputs always give the same result, so any operator replica can repeat it.
+
+A step goes through these stages, as far as it has them: its inputs are recorded, its preview runs in check mode, it
+waits for approval, and its real Job runs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,67 +19,74 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After, Approval
 from troupe_core.kube.policy import MISSING
 from troupe_core.launching.plan import COMMIT, Plan, PlannedStep
-from troupe_operator.launches.coverage import Coverage, coverage_of
+from troupe_operator.launches.coverage import Coverage, compute_coverage
 
 MESSAGE_CHARS = 1000
-# Recording has as long as the approval itself, but at least long enough for a pool to scale up from nothing.
-LEAST_RECORDING_SECONDS = 600
-REFUSALS = (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT, Reason.POLICY_MISSING)
+# Recording may take as long as the approval's timeout, but always long enough for a pool to scale up from zero.
+MIN_RECORDING_SECONDS = 600
+NOT_APPROVED_REASONS = (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT, Reason.POLICY_MISSING)
 # These reasons stop a step before its first task, or at the start of a later slice or attempt.
-HELD_BACK = (*REFUSALS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED, Reason.HOST_NOT_MATCHED)
+HELD_BACK_REASONS = (*NOT_APPROVED_REASONS, Reason.PREVIEW_FAILED, Reason.PREVIEW_OUTDATED, Reason.HOST_NOT_MATCHED)
 NO_HOSTS_YET = "no play matches a host; if an earlier step creates its hosts, give this step refresh: true"
 PLAN_LOST = "the database has lost the plan of this Launch"
 
 
-class Part(NamedTuple):
-    """A step has up to three Jobs: one that records its inputs, its preview, and the real one."""
+class JobKey(NamedTuple):
+    """Identifies one of a step's up to three Jobs: the one that records its inputs, its preview, or the real one."""
 
     step: str
     is_preview: bool = False
     is_recording: bool = False
 
-    def shown_in(self, step: StepStatus) -> StepJob | RecordedInputs | None:
+    def status_in(self, step: StepStatus) -> StepJob | RecordedInputs | None:
+        """Returns the part of the step's status that describes this Job."""
         return step.inputs if self.is_recording else step.preview if self.is_preview else step
 
 
-class Seen(NamedTuple):
+class ObservedJob(NamedTuple):
+    """A Job's status, name and uid. A Job that could not be created has only a status, which says why."""
+
     status: JobStatus
     job: str | None = None
     uid: str | None = None
 
 
-def part_in_progress(step: StepStatus) -> Part | None:
+def job_in_progress(step: StepStatus) -> JobKey | None:
+    """Returns the Job that the step is waiting for, if any. That Job may not have been created yet."""
     if step.has_ended:
         return None
     if step.start_time or (step.preview and not step.approval):
-        return Part(step.name, is_preview=not step.start_time)
-    return Part(step.name, is_recording=True) if step.is_recording else None
+        return JobKey(step.name, is_preview=not step.start_time)
+    return JobKey(step.name, is_recording=True) if step.is_recording else None
 
 
 def _was_held_back(step: StepStatus) -> bool:
     """Whether an approval or a check stopped the step before it touched a host, which leaves nothing to roll back."""
     has_touched_hosts = step.hosts and step.hosts.total > (step.hosts.untouched or 0)
-    return bool(step.template) and step.reason in HELD_BACK and not has_touched_hosts
+    return bool(step.template) and step.reason in HELD_BACK_REASONS and not has_touched_hosts
 
 
-def _is_met(edge: After, earlier: StepStatus | None) -> bool:
+def _meets_condition(edge: After, earlier: StepStatus | None) -> bool:
+    """Whether the earlier step ended as `edge.when` requires.
+
+    A step that counts as skipped (None) meets no condition.
+    """
     if earlier is None:
         return False
     has_changed = earlier.has_succeeded and bool(earlier.changed_before or (earlier.hosts and earlier.hosts.changed))
-    return {"Succeeded": earlier.has_succeeded, "Failed": earlier.has_failed, "Changed": has_changed, "Always": True}[
-        edge.when
-    ]
+    is_met = {"Succeeded": earlier.has_succeeded, "Failed": earlier.has_failed, "Changed": has_changed, "Always": True}
+    return is_met[edge.when]
 
 
-def _unmet(edges: list[After], met: list[bool], join: str) -> str:
-    """Why a step is skipped."""
+def _explain_skip(edges: list[After], met: list[bool], join: str) -> str:
+    """Returns the message for a step that is skipped because of its conditions."""
     verbs = {"Succeeded": "succeeds", "Failed": "fails", "Changed": "changes a host", "Always": "runs"}
     conditions = [f"'{edge.step}' {verbs[edge.when]}" for edge, is_met in zip(edges, met, strict=True) if not is_met]
     return f"it runs only if {(' or ' if join == 'Any' else ' and ').join(conditions)}"
 
 
-def _missed_hosts(status: JobStatus, asked: int | None) -> str | None:
-    """Ansible passes over a name that is not in the inventory, the limit or a play, and succeeds."""
+def _explain_missed_hosts(status: JobStatus, asked: int | None) -> str | None:
+    """Returns a message if the Job ran on fewer hosts than were asked for. Ansible skips unknown names and succeeds."""
     if not (asked and status.hosts and status.hosts.total < asked):
         return None
     return f"only {status.hosts.total} of the {asked} hosts were in its inventory, its limit and a play"
@@ -80,80 +94,83 @@ def _missed_hosts(status: JobStatus, asked: int | None) -> str | None:
 
 @dataclass
 class Flow:
+    """One reconcile of a Launch. Create it, and call `advance` once to update `steps` in place."""
+
     plan: Plan | None
-    """None if the database has lost it. Jobs are then followed to their end, and nothing starts."""
+    """None if the database has lost the plan. Running Jobs are then followed to their end, and nothing new starts."""
     steps: list[StepStatus]
-    seen: Mapping[Part, Seen]
+    observed: Mapping[JobKey, ObservedJob]
     decisions: list[Decision]
     are_decisions_checked: bool
+    """Whether the admission policy, which checks the approvers' rights, is in force. If not, no decision is trusted."""
     abort_message: str | None
-    """None unless it is aborted."""
+    """None unless the Launch is aborted."""
     now: datetime
     _outcomes: dict[str, StepStatus | None] = field(default_factory=dict)
-    """What later steps go by. None for a step that counts as skipped."""
+    """The finished steps, as the conditions of later steps see them. None stands for a step that counts as skipped."""
 
     @cached_property
     def _coverage(self) -> dict[str, Coverage]:
-        return coverage_of(self.plan, self.steps) if self.plan else {}
+        return compute_coverage(self.plan, self.steps) if self.plan else {}
 
     def advance(self) -> None:
         planned = {one.name: one for one in self.plan.steps} if self.plan else {}
         for step in self.steps:
-            self._take_in(step, planned.get(step.name))
+            self._update_from_jobs(step, planned.get(step.name))
         if not self.plan:
-            self._stop(Reason.LEDGER_LOST, PLAN_LOST, at_gate="Abandoned")
+            self._end_idle_steps(Reason.LEDGER_LOST, PLAN_LOST, phase_if_asked="Abandoned")
         elif self.abort_message:
-            self._stop(Reason.ABORTED, self.abort_message, at_gate="Aborted")
+            self._end_idle_steps(Reason.ABORTED, self.abort_message, phase_if_asked="Aborted")
         else:
-            self._go_on(planned)
+            self._advance_steps(planned)
 
     def _end(self, step: StepStatus, phase: StepPhase, reason: str, message: str | None) -> None:
         step.phase, step.reason, step.message = phase, reason, message and message[:MESSAGE_CHARS]
         step.completion_time = self.now
 
-    def _take_in(self, step: StepStatus, planned: PlannedStep | None) -> None:
+    def _update_from_jobs(self, step: StepStatus, planned: PlannedStep | None) -> None:
         if step.has_ended:
             return
-        if seen := self.seen.get(Part(step.name, is_recording=True)):
-            self._follow_recording(step, seen)
-        # Also for a step that has not started here: the database was set back, and it had.
-        if seen := self.seen.get(Part(step.name, is_preview=False)):
-            self._follow_job(step, seen, planned)
-        elif (seen := self.seen.get(Part(step.name, is_preview=True))) and not step.approval:
-            self._follow_preview(step, seen, planned)
+        if observed := self.observed.get(JobKey(step.name, is_recording=True)):
+            self._update_from_recording(step, observed)
+        # The Job counts even if the step has not started according to `steps`, as after a restore of the database.
+        if observed := self.observed.get(JobKey(step.name, is_preview=False)):
+            self._update_from_job(step, observed, planned)
+        elif (observed := self.observed.get(JobKey(step.name, is_preview=True))) and not step.approval:
+            self._update_from_preview(step, observed, planned)
         if step.approval and step.awaits_approval and not self.abort_message:
-            self._decide(step, step.approval)
+            self._apply_decisions(step, step.approval)
 
-    def _note(self, step: StepStatus, shown: StepJob, seen: Seen) -> None:
-        status = seen.status
-        shown.job, shown.uid, shown.hosts = seen.job, seen.uid, status.hosts
-        shown.log = status.log and status.log.without_key()
+    def _copy_job_status(self, step: StepStatus, target: StepJob, observed: ObservedJob) -> None:
+        status = observed.status
+        target.job, target.uid, target.hosts = observed.job, observed.uid, status.hosts
+        target.log = status.log and status.log.without_key()
         step.message = status.message and status.message[:MESSAGE_CHARS]
-        self._note_commit(step, status)
+        self._copy_commit(step, status)
 
-    def _note_commit(self, step: StepStatus, status: JobStatus) -> None:
-        # An RTE has named it, which may not be trusted, and other steps will check it out.
+    def _copy_commit(self, step: StepStatus, status: JobStatus) -> None:
+        # The revision must be a commit, because it comes from an untrusted RTE and other steps will check it out.
         if not step.revision and COMMIT.fullmatch(status.revision or ""):
             step.revision = status.revision
 
-    def _follow_recording(self, step: StepStatus, seen: Seen) -> None:
-        phase, covered = seen.status.phase or Phase.PENDING, self._coverage.get(step.name)
-        message = None if phase in (Phase.RUNNING, Phase.SUCCEEDED) else seen.status.message
+    def _update_from_recording(self, step: StepStatus, observed: ObservedJob) -> None:
+        phase, covered = observed.status.phase or Phase.PENDING, self._coverage.get(step.name)
+        message = None if phase in (Phase.RUNNING, Phase.SUCCEEDED) else observed.status.message
         step.inputs = RecordedInputs(
-            job=seen.job,
-            uid=seen.uid,
+            job=observed.job,
+            uid=observed.uid,
             phase=phase,
             message=message and message[:MESSAGE_CHARS],
             start_time=step.inputs.start_time if step.inputs else self.now,
             partial=(covered and covered.is_partial) or None,
         )
-        if seen.status.reason == Reason.NO_HOSTS_MATCHED:
+        if observed.status.reason == Reason.NO_HOSTS_MATCHED:
             step.inputs.message = NO_HOSTS_YET
-        self._note_commit(step, seen.status)
+        self._copy_commit(step, observed.status)
 
-    def _follow_job(self, step: StepStatus, seen: Seen, planned: PlannedStep | None) -> None:
-        status = seen.status
-        self._note(step, step, seen)
+    def _update_from_job(self, step: StepStatus, observed: ObservedJob, planned: PlannedStep | None) -> None:
+        status = observed.status
+        self._copy_job_status(step, step, observed)
         step.start_time = step.start_time or self.now
         step.phase, step.reason = cast(StepPhase, str(status.phase or Phase.PENDING)), status.reason or Reason.STARTING
         if step.has_ended:
@@ -164,13 +181,14 @@ class Flow:
             step.message = "none of the chosen hosts is in its inventory, its limit and a play"
         previewed = step.preview and step.preview.hosts and step.preview.hosts.total
         if step.has_succeeded and (
-            missed := _missed_hosts(status, previewed or (planned.chosen_hosts if planned else None))
+            missed := _explain_missed_hosts(status, previewed or (planned.chosen_hosts if planned else None))
         ):
             self._end(step, "Failed", Reason.INCOMPLETE, f"its Job succeeded, but {missed}")
 
-    def _follow_preview(self, step: StepStatus, seen: Seen, planned: PlannedStep | None) -> None:
-        status, step.preview, step.reason = seen.status, PreviewJob(reason=seen.status.reason), Reason.PREVIEWING
-        self._note(step, step.preview, seen)
+    def _update_from_preview(self, step: StepStatus, observed: ObservedJob, planned: PlannedStep | None) -> None:
+        status = observed.status
+        step.preview, step.reason = PreviewJob(reason=status.reason), Reason.PREVIEWING
+        self._copy_job_status(step, step.preview, observed)
         if status.phase not in FINAL_PHASES:
             return
         if self.abort_message and status.phase == Phase.ABORTED:
@@ -181,88 +199,101 @@ class Flow:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, "its preview has named no commit")
         elif not (planned and planned.approval):
             self._end(step, "Abandoned", Reason.LEDGER_LOST, PLAN_LOST)
-        elif missed := _missed_hosts(status, planned.chosen_hosts):
+        elif missed := _explain_missed_hosts(status, planned.chosen_hosts):
             self._end(step, "Failed", Reason.PREVIEW_FAILED, f"in its preview, {missed}")
         elif status.hosts and status.hosts.total:
-            self._open(step, planned.approval)
+            self._request_approval(step, planned.approval)
         elif planned.allows_no_hosts and not status.truncated:
             self._end(step, "Succeeded", Reason.SUCCEEDED, "its preview matched no host, so there is nothing to run")
         else:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, "the hosts of its preview are not known")
 
-    def _open(self, step: StepStatus, approval: Approval) -> None:
+    def _request_approval(self, step: StepStatus, approval: Approval) -> None:
         deadline = self.now + timedelta(seconds=approval.timeout_seconds + 1)  # `now` is rounded down.
-        step.approval, step.reason = (
-            Gate(count=approval.count, open_time=self.now, deadline=deadline),
-            Reason.WAITING_FOR_APPROVAL,
-        )
-        self._decide(step, step.approval)
+        step.approval = Gate(count=approval.count, open_time=self.now, deadline=deadline)
+        step.reason = Reason.WAITING_FOR_APPROVAL
+        self._apply_decisions(step, step.approval)
 
-    def _decide(self, step: StepStatus, gate: Gate) -> None:
-        """A decision has no time of its own, so one that is first seen after the deadline is too late."""
+    def _apply_decisions(self, step: StepStatus, request: Gate) -> None:
+        """Counts the step's decisions. They carry no time, so an approval first seen after the deadline is too late."""
         own = [one for one in self.decisions if one.step == step.name]
         if own and not self.are_decisions_checked:
             self._end(step, "Failed", Reason.POLICY_MISSING, f"a decision came, and {MISSING}")
-        elif against := next((one for one in own if not one.approve), None):
+        elif rejection := next((one for one in own if not one.approve), None):
             self._end(
-                step, "Failed", Reason.REJECTED, ": ".join(filter(None, (f"rejected by {against.by}", against.comment)))
+                step,
+                "Failed",
+                Reason.REJECTED,
+                ": ".join(filter(None, (f"rejected by {rejection.by}", rejection.comment))),
             )
-        elif self.now >= gate.deadline:
-            given = f"{len(gate.approved_by or [])} of {gate.count} approvals"
+        elif self.now >= request.deadline:
+            given = f"{len(request.approved_by or [])} of {request.count} approvals"
             self._end(step, "Failed", Reason.APPROVAL_TIMED_OUT, f"it had {given} when its time was up")
         else:
-            gate.approved_by = [one.by for one in own] or None
-            if (lacking := gate.count - len(own)) > 0:
-                step.message = f"waiting for {lacking}{' more' * bool(own)} approval{'s' * (lacking > 1)}"
+            request.approved_by = [one.by for one in own] or None
+            if (missing := request.count - len(own)) > 0:
+                step.message = f"waiting for {missing}{' more' * bool(own)} approval{'s' * (missing > 1)}"
             else:
                 step.reason, step.message = Reason.APPROVED, f"approved by {', '.join(one.by for one in own)}"
 
-    def _stop(self, reason: Reason, message: str, at_gate: StepPhase) -> None:
+    def _end_idle_steps(self, reason: Reason, message: str, phase_if_asked: StepPhase) -> None:
+        """Ends each step without a Job in progress: as skipped, or as `phase_if_asked` if it asked for approval."""
         for step in self.steps:
-            if not (step.has_ended or part_in_progress(step)):
-                self._end(step, at_gate if step.approval else SKIPPED, reason, message)
+            if not (step.has_ended or job_in_progress(step)):
+                self._end(step, phase_if_asked if step.approval else SKIPPED, reason, message)
 
-    def _go_on(self, planned: Mapping[str, PlannedStep]) -> None:
+    def _advance_steps(self, planned: Mapping[str, PlannedStep]) -> None:
+        """Starts or skips each step whose earlier steps have ended.
+
+        Once an approval is refused, only cleanup steps still start: those that handle a failure, or run `Always`.
+        """
         refused = [
-            step for step in self.steps if step.reason in REFUSALS and not planned[step.name].continue_on_failure
+            step
+            for step in self.steps
+            if step.reason in NOT_APPROVED_REASONS and not planned[step.name].continue_on_failure
         ]
-        rescuers: set[str] = set()
+        failure_handlers: set[str] = set()
         for step in self.steps:
             edges = step.after or []
-            if any(edge.step in rescuers or self._may_answer_failure(edge) for edge in edges):
-                rescuers.add(step.name)
-            tidies_up = step.name in rescuers or any(edge.when == "Always" for edge in edges)
+            if any(edge.step in failure_handlers or self._may_handle_failure(edge) for edge in edges):
+                failure_handlers.add(step.name)
+            is_cleanup = step.name in failure_handlers or any(edge.when == "Always" for edge in edges)
             is_reached = all(edge.step in self._outcomes for edge in edges)
-            met = [_is_met(edge, self._outcomes.get(edge.step)) for edge in edges]
+            met = [_meets_condition(edge, self._outcomes.get(edge.step)) for edge in edges]
             is_due = is_reached and (all(met) or (planned[step.name].join == "Any" and any(met)))
-            if step.resumed_from:  # It counts only once it is reached, so that no later step gets past a gate.
+            # A result that is kept from a resumed Launch counts only once the steps before it have ended. Otherwise
+            # later steps could bypass an approval step that has to be repeated.
+            if step.resumed_from:
                 self._outcomes |= {step.name: step if is_due else None} if is_reached else {}
                 continue
-            if step.has_ended or (part_in_progress(step) and not step.is_recording):
+            if step.has_ended or (job_in_progress(step) and not step.is_recording):
                 pass
-            elif refused and not tidies_up:
+            elif refused and not is_cleanup:
                 self._end(step, SKIPPED, Reason.SKIPPED, f"the step '{refused[0].name}' was not approved")
             elif is_due:
-                self._approach(step, planned[step.name])
+                self._advance_due_step(step, planned[step.name])
             elif is_reached:
-                self._end(step, SKIPPED, Reason.CONDITION_NOT_MET, _unmet(edges, met, planned[step.name].join))
+                self._end(step, SKIPPED, Reason.CONDITION_NOT_MET, _explain_skip(edges, met, planned[step.name].join))
             if step.has_ended:
                 counts = step.phase != SKIPPED and not _was_held_back(step)
                 self._outcomes[step.name] = step if counts else None
 
-    def _may_answer_failure(self, edge: After) -> bool:
-        return edge.when == "Failed" and (edge.step not in self._outcomes or _is_met(edge, self._outcomes[edge.step]))
+    def _may_handle_failure(self, edge: After) -> bool:
+        """Whether this is a `Failed` condition on a step that has failed, or that still may."""
+        return edge.when == "Failed" and (
+            edge.step not in self._outcomes or _meets_condition(edge, self._outcomes[edge.step])
+        )
 
-    def _approach(self, step: StepStatus, planned: PlannedStep) -> None:
-        """In turn, as far as it has them: the records that its approval needs, its preview, its gate and its Job."""
+    def _advance_due_step(self, step: StepStatus, planned: PlannedStep) -> None:
+        """Moves a step whose conditions are met to its next stage: recording, preview, approval or its real Job."""
         approval = planned.approval
         if approval and not (step.approval or step.preview or self._record_inputs(step, approval)):
             return
-        if step.is_recording:  # It is also behind another approval, which has just asked for the record.
+        if step.is_recording:  # Another approval also covers this step, and has just started the recording.
             return
         resolver = self._pin_commit(step)
         if approval and not approval.preview and not step.approval:
-            self._open(step, approval)
+            self._request_approval(step, approval)
         if step.awaits_approval or step.has_ended:
             return
         if not step.template:
@@ -274,18 +305,21 @@ class Flow:
         else:
             step.start_time, step.reason, step.message = self.now, Reason.STARTING, None
 
-    def _record_inputs(self, gate: StepStatus, approval: Approval) -> bool:
-        """Starts recording the inputs of each step that this approval covers. True once all are recorded."""
+    def _record_inputs(self, asking: StepStatus, approval: Approval) -> bool:
+        """Starts recording the inputs of each step that the approval of `asking` covers.
+
+        Returns True once all are done.
+        """
         covered = [
             step
             for step in self.steps
-            if step.name in self._coverage and gate.name in self._coverage[step.name].approvals
+            if step.name in self._coverage and asking.name in self._coverage[step.name].approvals
             if not (step.has_ended or step.start_time)
         ]
         for step in covered:
             if step.inputs and step.inputs.phase in FINAL_PHASES and step.inputs.phase != Phase.SUCCEEDED:
-                whose = "its inputs" if step is gate else f"the inputs of the step '{step.name}'"
-                self._end(gate, "Failed", Reason.PREVIEW_FAILED, f"{whose} could not be read: {step.inputs.message}")
+                whose = "its inputs" if step is asking else f"the inputs of the step '{step.name}'"
+                self._end(asking, "Failed", Reason.PREVIEW_FAILED, f"{whose} could not be read: {step.inputs.message}")
                 return False
         for step in (step for step in covered if not step.inputs):
             is_partial = self._coverage[step.name].is_partial
@@ -295,17 +329,18 @@ class Flow:
             return True
         obstacle = next((f": {step.inputs.message}" for step in unfinished if step.inputs and step.inputs.message), "")
         began = min((step.inputs.start_time or self.now for step in unfinished if step.inputs), default=self.now)
-        if (self.now - began).total_seconds() > max(approval.timeout_seconds, LEAST_RECORDING_SECONDS):
-            self._end(gate, "Failed", Reason.PREVIEW_FAILED, f"the inputs were not recorded in time{obstacle}")
+        if (self.now - began).total_seconds() > max(approval.timeout_seconds, MIN_RECORDING_SECONDS):
+            self._end(asking, "Failed", Reason.PREVIEW_FAILED, f"the inputs were not recorded in time{obstacle}")
             return False
-        gate.reason = Reason.RECORDING_INPUTS
-        gate.message = f"recording the inputs that the approval will cover{obstacle}"[:MESSAGE_CHARS]
+        asking.reason = Reason.RECORDING_INPUTS
+        asking.message = f"recording the inputs that the approval will cover{obstacle}"[:MESSAGE_CHARS]
         return False
 
     def _pin_commit(self, step: StepStatus) -> str | None:
-        """Steps on one repository and ref run one commit, until a step with `refresh` finds the next.
+        """Copies the commit from another step on the same repository and ref, so that all run the same code.
 
-        Returns the step that is still finding it, if any.
+        A step with `refresh` starts a new group. If the commit is not known yet, this returns the name of the step
+        whose Job is looking it up.
         """
         if not step.repository or step.revision:
             return None
@@ -313,4 +348,4 @@ class Flow:
             one for one in self.steps if (one.repository, one.refreshed_by) == (step.repository, step.refreshed_by)
         ]
         step.revision = next((other.revision for other in others if other.revision), None)
-        return None if step.revision else next((other.name for other in others if part_in_progress(other)), None)
+        return None if step.revision else next((other.name for other in others if job_in_progress(other)), None)

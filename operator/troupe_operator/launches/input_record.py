@@ -1,4 +1,8 @@
-"""The operator's part in recording a step's inputs before its approval, and in checking them afterwards."""
+"""Computes and loads the record of a step's inputs, with which a change after the approval is detected.
+
+The record is made before approval is requested, and compared when the step starts. The operator covers ConfigMaps,
+Secrets and outputs. The RTE that runs the step adds files and hosts.
+"""
 
 import hmac
 
@@ -15,12 +19,13 @@ from troupe_core.security.encryption import Cipher, RunCipher
 MAX_RECORD_BYTES = 64 * 2**20
 
 
-def digests_of(
+def compute_digests(
     cipher: Cipher, job: Job, inputs: Inputs, planned: PlannedStep, replaced: dict[str, object]
 ) -> dict[str, str]:
-    """Of all that the operator reads for a step. `inputs` must not yet hold the outputs of earlier steps.
+    """Returns a keyed hash of each input that the operator reads for a step, by the name that messages give it.
 
-    Secrets that only sign in are left out, so that rotating a key breaks no Launch that waits.
+    `inputs` must not hold the outputs of earlier steps yet. Secrets that are only credentials are left out, so that
+    rotating a key does not fail a Launch that is waiting.
     """
     secrets = {one.secret_ref.name for one in job.spec.references if one.secret_ref}
     contents: dict[str, object] = {
@@ -36,10 +41,11 @@ def digests_of(
     return {name: hmac.digest(key, repr(content).encode(), "sha256").hex() for name, content in contents.items()}
 
 
-async def recorded_for(db: Database, cipher: RunCipher, step: StepStatus) -> InputRecord:
-    sealed = step.inputs and step.inputs.uid and await launches.recorded_inputs(db, step.inputs.uid)
-    if not (opened := sealed and cipher.decrypt(sealed, MAX_RECORD_BYTES)):
+async def load_record(db: Database, cipher: RunCipher, step: StepStatus) -> InputRecord:
+    """Returns the record that the step's recording Job has stored, or raises PermanentError if it is gone."""
+    encrypted = step.inputs and step.inputs.uid and await launches.recorded_inputs(db, step.inputs.uid)
+    if not (decrypted := encrypted and cipher.decrypt(encrypted, MAX_RECORD_BYTES)):
         cause = "an upgrade, a restore of the database or a new ENCRYPTION_SECRET"
         message = f"there is no record of the inputs that were approved, as after {cause}; resume the Launch"
         raise PermanentError(Reason.PREVIEW_OUTDATED, message)
-    return InputRecord.model_validate_json(opened)
+    return InputRecord.model_validate_json(decrypted)

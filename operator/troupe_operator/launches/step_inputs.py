@@ -1,6 +1,8 @@
-"""Gives a step's Job, at its admission, what must not stand in its spec.
+"""Gives the Job of a Launch's step the inputs that cannot be in its spec, at the moment when that Job is queued.
 
-That is the exact outputs of earlier steps, the secret parameters, and the record of the inputs that were approved.
+Those are the exact outputs of earlier steps, the secret parameters, and the record of the inputs that were approved.
+Anyone could create a Job that names a Launch as its owner, so this first checks that the Launch has started this very
+Job.
 """
 
 from dataclasses import dataclass
@@ -19,26 +21,33 @@ from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_operator.jobs import outputs
 from troupe_operator.launches import input_record
-from troupe_operator.launches.coverage import coverage_of
-from troupe_operator.launches.flow import PLAN_LOST, Part, part_in_progress
+from troupe_operator.launches.coverage import compute_coverage
+from troupe_operator.launches.flow import PLAN_LOST, JobKey, job_in_progress
 from troupe_operator.launches.step_jobs import job_name
-from troupe_operator.launches.step_outputs import inherited_by
+from troupe_operator.launches.step_outputs import collect_outputs
 
 
-def _is_checked(step: StepStatus, part: Part, plan: Plan, steps: list[StepStatus]) -> bool:
-    """Whether this Job's inputs must match a record. With `join: Any`, a step may run before any approval."""
-    if not plan.records_inputs:  # There is no record, so what a preview showed can no longer be promised.
-        return bool(step.preview) and not part.is_preview
-    covered = coverage_of(plan, steps).get(step.name)
-    return part.is_preview or bool(covered and any(one.approval for one in steps if one.name in covered.approvals))
+def _must_match_record(step: StepStatus, job_key: JobKey, plan: Plan, steps: list[StepStatus]) -> bool:
+    """Whether this Job's inputs must match a record.
+
+    With `join: Any`, a step may run before any approval is requested.
+    """
+    # Version 0.2 made no record. A previewed step must then fail, since nothing shows that it is unchanged.
+    if not plan.records_inputs:
+        return bool(step.preview) and not job_key.is_preview
+    covered = compute_coverage(plan, steps).get(step.name)
+    return job_key.is_preview or bool(covered and any(one.approval for one in steps if one.name in covered.approvals))
 
 
 @dataclass(frozen=True)
 class StepInputs:
+    """Completes the inputs of the Jobs that belong to a Launch."""
+
     db: Database
     cipher: Cipher
 
     async def add_to(self, inputs: Inputs, job: Job, record: JobRecord) -> Inputs:
+        """Returns the completed inputs. Those of a Job that belongs to no Launch are returned unchanged."""
         if not (owner := job.launch):
             return inputs
         if record.launch is None:
@@ -52,34 +61,39 @@ class StepInputs:
         if not row.plan:
             raise PermanentError(Reason.LEDGER_LOST, PLAN_LOST)
         for step, planned in zip(steps, row.plan.steps, strict=True):
-            part = part_in_progress(step)
-            if part and job.name == job_name(row.name, row.salt, part, is_only_step=len(steps) == 1):
-                if (shown := part.shown_in(step)) and shown.uid not in (None, job.uid):
+            job_key = job_in_progress(step)
+            if job_key and job.name == job_name(row.name, row.salt, job_key, is_only_step=len(steps) == 1):
+                if (job_status := job_key.status_in(step)) and job_status.uid not in (None, job.uid):
                     raise PermanentError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
-                is_checked = _is_checked(step, part, row.plan, steps)
-                completed = await self._completed(inputs, job, part, step, planned, steps, is_checked=is_checked)
-                secrets = {name: self._opened(row.plan, job.namespace, row.name, name) for name in planned.secrets}
+                must_match_record = _must_match_record(step, job_key, row.plan, steps)
+                completed = await self._add_outputs_and_record(
+                    inputs, job, job_key, step, planned, steps, must_match_record=must_match_record
+                )
+                secrets = {
+                    name: self._decrypt_secret(row.plan, job.namespace, row.name, name) for name in planned.secrets
+                }
                 return completed.model_copy(update={"secret_parameters": secrets})
         raise waiting
 
-    async def _completed(
+    async def _add_outputs_and_record(
         self,
         inputs: Inputs,
         job: Job,
-        part: Part,
+        job_key: JobKey,
         step: StepStatus,
         planned: PlannedStep,
         steps: list[StepStatus],
         *,
-        is_checked: bool,
+        must_match_record: bool,
     ) -> Inputs:
+        """Adds the earlier steps' outputs, and either starts the record of the inputs or compares them with it."""
         cipher = RunCipher(self.cipher.key_for(job.namespace))
-        inherited = await inherited_by(self.db, cipher, step, planned, steps)
+        inherited = await collect_outputs(self.db, cipher, step, planned, steps)
         replaced = inherited.parameters_for(planned)
         uses = {one.declared.name: one.declared.use for one in planned.replaceable}
         has_chosen_hosts = planned.chosen_hosts or any(uses[name] == "hosts" for name in replaced)
         terms = StepTerms(
-            is_preview=part.is_preview,
+            is_preview=job_key.is_preview,
             needs_every_host=bool(has_chosen_hosts) and not planned.allows_no_hosts,
             output_parameters=[
                 name for name in uses if uses[name] == "var" and (name in replaced or name in inherited.missing)
@@ -87,12 +101,14 @@ class StepInputs:
             missing_outputs=inherited.missing,
         )
         is_partial = bool(step.inputs and step.inputs.partial)
-        if part.is_recording:
-            terms.record = InputRecord(objects=input_record.digests_of(self.cipher, job, inputs, planned, replaced))
+        if job_key.is_recording:
+            terms.record = InputRecord(
+                objects=input_record.compute_digests(self.cipher, job, inputs, planned, replaced)
+            )
             terms.is_record_partial = is_partial
-        elif is_checked:
-            recorded = await input_record.recorded_for(self.db, cipher, step)
-            check_unchanged(recorded.objects, input_record.digests_of(self.cipher, job, inputs, planned, replaced))
+        elif must_match_record:
+            recorded = await input_record.load_record(self.db, cipher, step)
+            check_unchanged(recorded.objects, input_record.compute_digests(self.cipher, job, inputs, planned, replaced))
             terms.approved = None if is_partial else recorded
         earlier = {name: value for name, value in inputs.inherited_values().items() if name not in inherited.missing}
         masks = (inputs.inherited.masks if inputs.inherited else []) + inherited.masks
@@ -101,7 +117,7 @@ class StepInputs:
             update={"inherited_vars": merged.inherited_vars, "inherited": merged.inherited, "step": terms}
         )
 
-    def _opened(self, plan: Plan, namespace: str, launch: str, name: str) -> str:
+    def _decrypt_secret(self, plan: Plan, namespace: str, launch: str, name: str) -> str:
         key = TemplateKey(self.cipher, namespace, plan.template)
         if (value := key.decrypt(plan.secrets[name], Place(namespace, launch, plan.by, name))) is None:
             message = f"the parameter '{name}' was encrypted for an earlier ENCRYPTION_SECRET; resume the Launch"

@@ -20,122 +20,146 @@ from troupe_operator.control.store import Store
 from troupe_operator.jobs import status
 from troupe_operator.jobs.recovery import reconcile_with_status
 from troupe_operator.jobs.reporting import LogService
-from troupe_operator.launches.flow import PLAN_LOST, Part, Seen
-from troupe_operator.launches.step_outputs import inherited_by
+from troupe_operator.launches.flow import PLAN_LOST, JobKey, ObservedJob
+from troupe_operator.launches.step_outputs import collect_outputs
 
 JOB_LOST = "its Job is gone, and the database has lost how that ended; check the hosts before running it again"
 
 
-def job_name(launch_name: str, salt: str, part: Part, *, is_only_step: bool) -> str:
-    """The same for every operator, and known to nobody else before the Job exists. So no other Job can pose as it."""
-    tail = hashlib.sha256(f"{salt} {part.step} {'inputs' if part.is_recording else part.is_preview}".encode())
-    kind = ["inputs"] if part.is_recording else ["preview"] if part.is_preview else []
-    return "-".join([launch_name, *([] if is_only_step else [part.step]), *kind, tail.hexdigest()[:8]])
+def job_name(launch_name: str, salt: str, job_key: JobKey, *, is_only_step: bool) -> str:
+    """Returns the name of a step's Job.
+
+    Every operator replica computes the same name, so the Job can be created only once. The Launch's secret salt keeps
+    others from guessing the name and creating a Job of their own under it first.
+    """
+    digest = hashlib.sha256(
+        f"{salt} {job_key.step} {'inputs' if job_key.is_recording else job_key.is_preview}".encode()
+    )
+    kind = ["inputs"] if job_key.is_recording else ["preview"] if job_key.is_preview else []
+    return "-".join([launch_name, *([] if is_only_step else [job_key.step]), *kind, digest.hexdigest()[:8]])
 
 
-def _open_parts(step: StepStatus) -> list[Part]:
-    """The Jobs that a step may have although its status is not through with them, as after a restore."""
+def _list_possible_jobs(step: StepStatus) -> list[JobKey]:
+    """Returns the Jobs to look for. After a restore of the database, a step may have one that its status lacks."""
     if step.approval or step.start_time:
-        return [Part(step.name)]
-    recording = [] if step.inputs and not step.is_recording else [Part(step.name, is_recording=True)]
-    return [*recording, Part(step.name), Part(step.name, is_preview=True)]
+        return [JobKey(step.name)]
+    recording = [] if step.inputs and not step.is_recording else [JobKey(step.name, is_recording=True)]
+    return [*recording, JobKey(step.name), JobKey(step.name, is_preview=True)]
 
 
-def _ending(phase: Phase, reason: Reason, message: str) -> JobStatus:
+def _status_without_job(phase: Phase, reason: Reason, message: str) -> JobStatus:
     return JobStatus(phase=phase, reason=reason, message=message)
 
 
 @dataclass(frozen=True)
 class StepJobs:
+    """Manages the Job resources of Launches. What should run is decided in `flow`."""
+
     db: Database
     cipher: Cipher
     kube: Kube
     store: Store[Job]
     log_service: LogService
 
-    async def observe(self, launch: Launch, row: LaunchRow, steps: list[StepStatus]) -> dict[Part, Seen]:
-        """The Jobs that the ledger or status knows of, for the steps that have not ended."""
-        seen = {}
+    async def observe(self, launch: Launch, row: LaunchRow, steps: list[StepStatus]) -> dict[JobKey, ObservedJob]:
+        """Returns the Jobs of the unfinished steps that the database or the Launch's status knows of."""
+        observed = {}
         for step in (step for step in steps if step.template and not step.has_ended):
-            for part in _open_parts(step):
-                shown = part.shown_in(step) or StepJob()
-                name = shown.job or job_name(launch.name, row.salt, part, is_only_step=len(steps) == 1)
-                if uid := shown.uid or row.jobs.get(name):
-                    seen[part] = Seen(await self._status(f"{launch.namespace}/{name}", uid), name, uid)
-        return seen
+            for job_key in _list_possible_jobs(step):
+                job_status = job_key.status_in(step) or StepJob()
+                name = job_status.job or job_name(launch.name, row.salt, job_key, is_only_step=len(steps) == 1)
+                if uid := job_status.uid or row.jobs.get(name):
+                    observed[job_key] = ObservedJob(
+                        await self._read_status(f"{launch.namespace}/{name}", uid), name, uid
+                    )
+        return observed
 
-    async def _status(self, key: str, uid: str) -> JobStatus:
+    async def _read_status(self, key: str, uid: str) -> JobStatus:
+        """Returns the Job's status: from the resource, or from the database if the resource has been deleted."""
         if (job := await self.store.get(key)) and job.uid == uid:
             return job.status
         if deleted := await jobs.view(self.db, uid):
             return status.of_row(deleted, self.log_service.access(deleted.log_key))
-        return _ending(Phase.ABANDONED, Reason.LEDGER_LOST, JOB_LOST)
+        return _status_without_job(Phase.ABANDONED, Reason.LEDGER_LOST, JOB_LOST)
 
-    def is_watched(self, launch: Launch, seen: Seen) -> bool:
-        """Whether the Job's next change will come as an event."""
-        job = self.store.held.get(f"{launch.namespace}/{seen.job}")
-        return bool(job and job.uid == seen.uid)
+    def is_watched(self, launch: Launch, observed: ObservedJob) -> bool:
+        """Whether a watch event will report the Job's next change. If not, the Launch must poll."""
+        job = self.store.held.get(f"{launch.namespace}/{observed.job}")
+        return bool(job and job.uid == observed.uid)
 
-    async def abort(self, launch: Launch, seen: Seen) -> None:
-        job = self.store.held.get(f"{launch.namespace}/{seen.job}")
-        while job and job.uid == seen.uid and not job.spec.abort:
-            notes = {key: name for key, name in launch.metadata.annotations.items() if key == ABORTED_BY}
-            await self.store.patch(job, {"metadata": {"annotations": notes}, "spec": {"abort": True}})
+    async def abort(self, launch: Launch, observed: ObservedJob) -> None:
+        job = self.store.held.get(f"{launch.namespace}/{observed.job}")
+        while job and job.uid == observed.uid and not job.spec.abort:
+            annotations = {key: name for key, name in launch.metadata.annotations.items() if key == ABORTED_BY}
+            await self.store.patch(job, {"metadata": {"annotations": annotations}, "spec": {"abort": True}})
             job = self.store.held.get(job.key)
 
-    async def replaced_defaults(
+    async def find_replaced_defaults(
         self, launch: Launch, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
     ) -> Values:
-        """The step's parameters that the outputs of earlier steps set, as far as those have ended."""
+        """Returns the step's parameters that are set by the outputs of the earlier steps that have ended."""
         if not planned.replaceable:
             return {}
         cipher = RunCipher(self.cipher.key_for(launch.namespace))
-        return (await inherited_by(self.db, cipher, step, planned, steps)).parameters_for(planned)
+        return (await collect_outputs(self.db, cipher, step, planned, steps)).parameters_for(planned)
 
     async def create(
-        self, launch: Launch, row: LaunchRow, plan: Plan | None, steps: list[StepStatus], part: Part, spec: Body | None
+        self,
+        launch: Launch,
+        row: LaunchRow,
+        plan: Plan | None,
+        steps: list[StepStatus],
+        job_key: JobKey,
+        spec: Body | None,
     ) -> JobStatus | None:
-        """For a step that the ledger has started. Returns why there is no Job, if there is none."""
-        name = job_name(launch.name, row.salt, part, is_only_step=len(steps) == 1)
+        """Creates a Job whose start is already stored in the database.
+
+        If that fails, returns a status that says why.
+        """
+        name = job_name(launch.name, row.salt, job_key, is_only_step=len(steps) == 1)
         if f"{launch.namespace}/{name}" in self.store.held:
             return None
         if spec is None or plan is None:
-            return _ending(Phase.ABANDONED, Reason.LEDGER_LOST, PLAN_LOST)
-        step = next(step for step in steps if step.name == part.step)
-        planned = next(one for one in plan.steps if one.name == part.step)
+            return _status_without_job(Phase.ABANDONED, Reason.LEDGER_LOST, PLAN_LOST)
+        step = next(step for step in steps if step.name == job_key.step)
+        planned = next(one for one in plan.steps if one.name == job_key.step)
         try:
-            replaced = await self.replaced_defaults(launch, step, planned, steps)
+            replaced = await self.find_replaced_defaults(launch, step, planned, steps)
         except PermanentError as error:
-            return _ending(Phase.FAILED, error.reason, str(error))
+            return _status_without_job(Phase.FAILED, error.reason, str(error))
         spec = with_values(spec, {one.declared.name: one.declared for one in planned.replaceable}, replaced)
         spec = with_ref(spec, step.revision) if step.revision else spec
-        if part.is_recording:
+        if job_key.is_recording:
             spec = recording_spec(spec)
-        elif part.is_preview:
+        elif job_key.is_preview:
             spec = spec | {"check": True, "diff": True}
         try:
-            return await self._send(launch, name, step, part, spec | ({"abort": True} if launch.spec.abort else {}))
+            return await self._create_resource(
+                launch, name, step, job_key, spec | ({"abort": True} if launch.spec.abort else {})
+            )
         except ApiError as error:
             if not error.is_lasting and error.status != 403:
                 raise
-            # A quota may have room later, and an API server that has just started refuses everything.
+            # A 403 may be transient: a quota may have room later, and an API server that has just started refuses all.
             phase = Phase.FAILED if error.is_lasting else Phase.ABORTED if launch.spec.abort else Phase.PENDING
-            return _ending(phase, Reason.JOB_REFUSED, f"the API server refused its Job: {error}")
+            return _status_without_job(phase, Reason.JOB_REFUSED, f"the API server refused its Job: {error}")
 
-    async def _send(self, launch: Launch, name: str, step: StepStatus, part: Part, spec: Body) -> JobStatus | None:
+    async def _create_resource(
+        self, launch: Launch, name: str, step: StepStatus, job_key: JobKey, spec: Body
+    ) -> JobStatus | None:
         metadata = {
             "namespace": launch.namespace,
             "name": name,
-            "labels": {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if part.is_preview else {}),
+            "labels": {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if job_key.is_preview else {}),
             "annotations": {CREATED_BY: launch.spec.by, TEMPLATE_LABEL: step.template},
             "ownerReferences": [launch.as_owner() | {"controller": True}],
         }
         if body := await self.kube.create(
             {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": metadata, "spec": spec}
         ):
-            self.store.hear(body, False)  # Sooner than the watch would tell.
-        elif holder := await self.kube.find(Job, launch.namespace, name):
-            if not (holder.launch and holder.launch.uid == launch.uid):
-                return _ending(Phase.FAILED, Reason.JOB_REFUSED, f"another Job has the name '{name}'")
-            await reconcile_with_status(self.db, holder)
+            self.store.hear(body, False)  # This makes the Job known before the watch reports it.
+        elif existing := await self.kube.find(Job, launch.namespace, name):
+            if not (existing.launch and existing.launch.uid == launch.uid):
+                return _status_without_job(Phase.FAILED, Reason.JOB_REFUSED, f"another Job has the name '{name}'")
+            await reconcile_with_status(self.db, existing)
         return None

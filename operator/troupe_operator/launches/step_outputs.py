@@ -1,4 +1,4 @@
-"""Collects the outputs that a step inherits from the steps that lead to it, and the parameters that those set."""
+"""Collects the `set_stats` outputs that a step gets from earlier steps, and the parameters that those outputs set."""
 
 from dataclasses import dataclass, field
 
@@ -16,32 +16,39 @@ from troupe_operator.jobs import outputs
 
 @dataclass
 class InheritedOutputs:
-    """Later steps win."""
+    """The merged outputs of the steps before one step. Later steps override earlier ones."""
 
     values: Values = field(default_factory=dict)
     shown: Values = field(default_factory=dict)
-    """The same, as status shows them."""
+    """The same values as status shows them, with secrets masked."""
     masks: list[str] = field(default_factory=list)
+    """The secret strings within the values, which the step must mask in its own output."""
     origins: dict[str, str] = field(default_factory=dict)
-    """The step that has set each."""
+    """The step that set each output."""
     missing: dict[str, str] = field(default_factory=dict)
-    """Why each output is missing that was set, or may have been. An older value must not take its place."""
+    """The outputs that were set but are not available, each with the cause.
 
-    def add(self, step: str, found: outputs.Exact) -> None:
+    An older value must not stand in for one.
+    """
+
+    def add(self, step: str, found: outputs.JobOutputs) -> None:
         self.values |= found.values
         self.shown |= found.shown
         self.masks += found.masks
         self.origins |= dict.fromkeys(found.values, step)
         self.missing = {name: why for name, why in self.missing.items() if name not in found.values}
-        self.lose(found.cut, f"this output of the step '{step}' was too large to pass on")
+        self.mark_missing(found.cut, f"this output of the step '{step}' was too large to pass on")
 
-    def lose(self, names: set[str], why: str) -> None:
+    def mark_missing(self, names: set[str], why: str) -> None:
         self.missing |= dict.fromkeys(names, why)
         self.values = {name: value for name, value in self.values.items() if name not in names}
 
     @parameters.pattern_budget()
     def parameters_for(self, planned: PlannedStep) -> Values:
-        """The values that replace defaults, as status shows them. They pass the checks of a launcher's value."""
+        """Returns the outputs that replace defaults, as status shows them.
+
+        They are checked like a launcher's values.
+        """
         replaced = {}
         for one in planned.replaceable:
             name, use = one.declared.name, one.declared.use
@@ -54,15 +61,19 @@ class InheritedOutputs:
                 raise parameters.refused(f"{whose} cannot choose the git ref; push to a branch, and use refresh: true")
             if use != "var" and self.shown.get(name) != value:
                 raise parameters.refused(f"{whose} holds a secret, so it cannot set the {use} of a Job")
-            if fault := parameters.fault(one.declared, value, one.choices):
-                raise parameters.refused(f"{whose} takes the place of that parameter's default, so it {fault}")
+            if problem := parameters.fault(one.declared, value, one.choices):
+                raise parameters.refused(f"{whose} takes the place of that parameter's default, so it {problem}")
             replaced[name] = self.shown.get(name)
         return replaced
 
 
-async def inherited_by(
+async def collect_outputs(
     db: Database, cipher: RunCipher, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
 ) -> InheritedOutputs:
+    """Merges the outputs of all steps that lead to this one.
+
+    If some are lost, this raises, except for a rollback or cleanup step, which must run with whatever is left.
+    """
     inherited, ancestors = InheritedOutputs(), ancestors_of(step, steps)
     must_run = any(edge.when in ("Failed", "Always") for one in (step, *ancestors) for edge in one.after or [])
     for earlier in ancestors:
@@ -76,6 +87,6 @@ async def inherited_by(
         problem = f"the outputs of the step '{earlier.name}' are too large or no longer kept"
         if not must_run:
             raise PermanentError(Reason.DEPENDENCY_FAILED, f"{problem}; rerun the Launch without --resume")
-        # Not even their names are known, so they may have replaced any earlier output or default.
-        inherited.lose({*inherited.values, *(one.declared.name for one in planned.replaceable)}, problem)
+        # Not even the names of the lost outputs are known, so they may have replaced any earlier output or default.
+        inherited.mark_missing({*inherited.values, *(one.declared.name for one in planned.replaceable)}, problem)
     return inherited

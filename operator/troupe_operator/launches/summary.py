@@ -1,4 +1,4 @@
-"""A Launch's phase, reason and message, from those of its steps."""
+"""Sums up the steps of a Launch in the Launch's own phase, reason and message."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.launching.plan import Plan
 from troupe_core.values.wording import left_out_clause
-from troupe_operator.launches.flow import part_in_progress
+from troupe_operator.launches.flow import job_in_progress
 
 
 class Summary(NamedTuple):
@@ -19,30 +19,38 @@ class Summary(NamedTuple):
 
 
 def summarize(launch: Launch, plan: Plan | None, steps: list[StepStatus]) -> Summary:
-    def of(step: StepStatus, phase: Phase, reason: str | None = None) -> Summary:
+    def from_step(step: StepStatus, phase: Phase, reason: str | None = None) -> Summary:
         message = step.message or "starting"
         return Summary(phase, reason or step.reason, f"step '{step.name}': {message}" if len(steps) > 1 else message)
 
     if all(step.has_ended for step in steps):
         tolerated = {one.name for one in plan.steps if one.continue_on_failure} if plan else set()
-        if decisive := _decisive(steps, tolerated, is_aborted=launch.spec.abort):
-            return of(*decisive)
+        if decisive := _find_decisive_step(steps, tolerated, is_aborted=launch.spec.abort):
+            return from_step(*decisive)
         if len(steps) == 1:
-            return of(steps[0], Phase.SUCCEEDED)
-        return Summary(Phase.SUCCEEDED, Reason.SUCCEEDED, _tally(steps))
+            return from_step(steps[0], Phase.SUCCEEDED)
+        return Summary(Phase.SUCCEEDED, Reason.SUCCEEDED, _count_results(steps))
     phase = Phase.RUNNING if any(step.start_time and not step.resumed_from for step in steps) else Phase.PENDING
     if launch.spec.abort:
         return Summary(phase, Reason.ABORTING, "waiting for its Jobs to end")
-    if gate := next((step for step in steps if step.awaits_approval), None):
-        message, command = of(gate, phase).message, f"troupe approve -n {launch.namespace} launch/{launch.name}"
-        return Summary(phase, gate.reason, f"{message}: {command}", approval_message=message)
+    if waiting := next((step for step in steps if step.awaits_approval), None):
+        message, command = (
+            from_step(waiting, phase).message,
+            f"troupe approve -n {launch.namespace} launch/{launch.name}",
+        )
+        return Summary(phase, waiting.reason, f"{message}: {command}", approval_message=message)
     recording = (step for step in steps if step.reason == Reason.RECORDING_INPUTS)
-    at_work = next(recording, None) or next(filter(part_in_progress, steps))
-    return of(at_work, phase, Reason.RUNNING if at_work.reason == Reason.STARTING else None)
+    running = next(recording, None) or next(filter(job_in_progress, steps))
+    return from_step(running, phase, Reason.RUNNING if running.reason == Reason.STARTING else None)
 
 
-def _decisive(steps: list[StepStatus], tolerated: set[str], *, is_aborted: bool) -> tuple[StepStatus, Phase] | None:
-    """The step that keeps the Launch from succeeding. One whose hosts may be half changed matters most."""
+def _find_decisive_step(
+    steps: list[StepStatus], tolerated: set[str], *, is_aborted: bool
+) -> tuple[StepStatus, Phase] | None:
+    """Returns the step that keeps the Launch from succeeding, if any, and the phase that this gives the Launch.
+
+    An abandoned step comes first, because its hosts may be half changed.
+    """
     failed = [step for step in steps if step.has_failed and step.name not in tolerated]
     never_run = [step for step in steps if step.phase == SKIPPED and step.reason == Reason.LEDGER_LOST]
     candidates = (
@@ -54,7 +62,7 @@ def _decisive(steps: list[StepStatus], tolerated: set[str], *, is_aborted: bool)
     return candidates[0] if candidates else None
 
 
-def _tally(steps: list[StepStatus]) -> str:
+def _count_results(steps: list[StepStatus]) -> str:
     left_out = sorted({host for step in steps for host in step.left_out_hosts or []})
     counts = {
         "succeeded": sum(step.has_succeeded for step in steps),

@@ -1,4 +1,5 @@
-"""Templates.
+"""The operator's handling of Templates.
 
-`controller` says in each one's status whether it is sound, and `choices` finds what its parameters offer.
+`controller` checks each Template and writes its status. `choices` looks up the values that a parameter with
+`choicesFrom` offers.
 """

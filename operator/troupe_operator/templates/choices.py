@@ -1,4 +1,4 @@
-"""`choicesFrom`."""
+"""Implements `choicesFrom`: looks up a parameter's choices in a ConfigMap, a CronJob's outputs or an inventory."""
 
 import json
 import time
@@ -18,63 +18,78 @@ from troupe_core.launching.plan import default_listing_spec
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.control.references import read_config_map
 
-LISTING_SECONDS = 3600
-# A listing that has failed is deleted after so long, and so made anew.
-FAILED_LISTING_SECONDS = 120
+LISTING_INTERVAL_SECONDS = 3600
+# A failed Job that lists hosts is deleted after this time, which makes the operator create it again.
+FAILED_LISTING_TTL_SECONDS = 120
 MAX_CHOICES_BYTES = 512 * 1024
 
 
-class NoNewsError(NotUsableError):
-    """The choices that were last found still stand."""
+class NoNewChoicesError(NotUsableError):
+    """The source has no result at the moment. The choices that were found last time remain valid."""
 
 
-def _unknown(message: str) -> NotUsableError:
+def _choices_unknown(message: str) -> NotUsableError:
     return NotUsableError(Reason.CHOICES_UNKNOWN, message)
 
 
 @dataclass(frozen=True)
-class Choices:
+class ChoicesFinder:
+    """Looks up the current choices of a parameter."""
+
     db: Database
     kube: Kube
 
     async def find(self, template: Template, parameter: Parameter, source: ChoicesFrom) -> list[Any]:
+        """Returns the choices in the parameter's type, or raises NotUsableError to say why they are unknown."""
         if source.config_map_key_ref:
-            texts = await self._lines(template.namespace, source.config_map_key_ref)
+            texts = await self._read_config_map_lines(template.namespace, source.config_map_key_ref)
         elif source.outputs:
-            texts = await self._output(template.namespace, source.outputs)
+            texts = await self._read_cron_job_output(template.namespace, source.outputs)
         else:
-            texts = await self._hosts(template)
+            texts = await self._list_hosts(template)
         if len(texts) > MAX_CHOICES or len(json.dumps(texts)) > MAX_CHOICES_BYTES:
-            raise _unknown(f"there are more than {MAX_CHOICES:,}, or {MAX_CHOICES_BYTES // 1024} KiB; use a pattern")
+            raise _choices_unknown(
+                f"there are more than {MAX_CHOICES:,}, or {MAX_CHOICES_BYTES // 1024} KiB; use a pattern"
+            )
         kind = parameters.item_type(parameter)
         values = [parameters.parsed(kind, text) for text in dict.fromkeys(texts)]
         if wrong := [value for value in values if not parameters.has_type(kind, value)]:
-            raise _unknown(f"{wrong[0]!r:.80} is not {parameters.KINDS[kind]}")
+            raise _choices_unknown(f"{wrong[0]!r:.80} is not {parameters.TYPE_DESCRIPTIONS[kind]}")
         return values
 
-    async def _lines(self, namespace: str, source: ConfigMapKey) -> list[str]:
+    async def _read_config_map_lines(self, namespace: str, source: ConfigMapKey) -> list[str]:
         if (content := (await read_config_map(self.kube, namespace, source.name)).get(source.key)) is None:
-            raise _unknown(f"the ConfigMap '{source.name}' has no key '{source.key}'")
+            raise _choices_unknown(f"the ConfigMap '{source.name}' has no key '{source.key}'")
         return [*filter(None, map(str.strip, content.decode("utf-8-sig", errors="replace").splitlines()))]
 
-    async def _output(self, namespace: str, source: CronJobOutput) -> list[str]:
+    async def _read_cron_job_output(self, namespace: str, source: CronJobOutput) -> list[str]:
         name, selector = source.cron_job_ref.name, f"{CRON_LABEL}={source.cron_job_ref.name[:63].rstrip('.-')}"
         children: list[Job | Launch] = [one async for one in self.kube.find_all(Job, namespace, selector)]
         children += [one async for one in self.kube.find_all(Launch, namespace, selector)]
         successes = [one for one in children if one.status.phase == Phase.SUCCEEDED and one.cron_job == name]
         if not successes:
-            raise NoNewsError(Reason.CHOICES_UNKNOWN, f"the CronJob '{name}' has no success yet: troupe trigger {name}")
+            raise NoNewChoicesError(
+                Reason.CHOICES_UNKNOWN, f"the CronJob '{name}' has no success yet: troupe trigger {name}"
+            )
         latest = max(successes, key=lambda one: (one.status.completion_time, one.metadata.creation_timestamp))
         found = (latest.status.outputs or {}).get(source.key)
         if not isinstance(found, list) or any(isinstance(item, dict | list | None) for item in found):
-            raise _unknown(f"the {latest.kind} '{latest.name}' has no output '{source.key}' that is a list of values")
+            raise _choices_unknown(
+                f"the {latest.kind} '{latest.name}' has no output '{source.key}' that is a list of values"
+            )
         if any(MASK in str(item) for item in found):
-            raise _unknown(f"the output '{source.key}' of the {latest.kind} '{latest.name}' has a masked value")
+            raise _choices_unknown(f"the output '{source.key}' of the {latest.kind} '{latest.name}' has a masked value")
         return [*map(str, found)]
 
-    async def _hosts(self, template: Template) -> list[str]:
+    async def _list_hosts(self, template: Template) -> list[str]:
+        """Returns the hosts that the Template's Job matches. Only an RTE can read an inventory, so a Job lists them.
+
+        That Job's name holds the Template's generation and its age in hours. So a new Job is created after each edit
+        and each hour, and all operator replicas agree on its name.
+        """
         age = max(time.time() - template.metadata.creation_timestamp.timestamp(), 0)
-        name = f"{template.name}-hosts-{template.uid[:5]}-{template.metadata.generation}-{int(age // LISTING_SECONDS)}"
+        hours = int(age // LISTING_INTERVAL_SECONDS)
+        name = f"{template.name}-hosts-{template.uid[:5]}-{template.metadata.generation}-{hours}"
         listing = None
         async for job in self.kube.find_all(Job, template.namespace, f"{TEMPLATE_LABEL}={template.name}"):
             if job.name == name:
@@ -88,13 +103,15 @@ class Choices:
                 return hosts
             if listing.spec.allow_no_hosts:
                 return []
-            await self.kube.delete(listing.body)  # The database has lost its output.
+            await self.kube.delete(listing.body)  # The database has lost the Job's output, so list the hosts again.
         elif listing.is_final:
             if listing.spec.ttl_seconds_after_finished is None:
-                await self.kube.patch(listing.body, {"spec": {"ttlSecondsAfterFinished": FAILED_LISTING_SECONDS}})
-            raise NoNewsError(Reason.CHOICES_UNKNOWN, f"the Job '{name}' could not list them: {listing.status.message}")
+                await self.kube.patch(listing.body, {"spec": {"ttlSecondsAfterFinished": FAILED_LISTING_TTL_SECONDS}})
+            raise NoNewChoicesError(
+                Reason.CHOICES_UNKNOWN, f"the Job '{name}' could not list them: {listing.status.message}"
+            )
         state = f": {listing.status.message}" if listing and listing.status.phase == Phase.PENDING else ""
-        raise NoNewsError(Reason.WAITING_FOR_JOB, f"the Job '{name}' is listing them{state}")
+        raise NoNewChoicesError(Reason.WAITING_FOR_JOB, f"the Job '{name}' is listing them{state}")
 
     async def _start_listing(self, template: Template, name: str) -> None:
         metadata = {
@@ -110,10 +127,10 @@ class Choices:
         except ApiError as error:
             if not error.is_lasting:
                 raise
-            raise _unknown(f"the API server refused the Job that lists them: {error}") from None
+            raise _choices_unknown(f"the API server refused the Job that lists them: {error}") from None
 
 
 def _is_older(name: str, current: str) -> bool:
-    """An operator that lags behind, or whose clock does, must not delete what another has just made."""
+    """Compares the names of two Jobs that list hosts, so that an operator that lags never deletes the newer one."""
     (uid, *numbers), (current_uid, *current_numbers) = (one.rsplit("-", 3)[1:] for one in (name, current))
     return uid != current_uid or [one.zfill(20) for one in numbers] < [one.zfill(20) for one in current_numbers]

@@ -1,4 +1,4 @@
-"""Writes each Template's status: whether it can be launched, its choices, and its key."""
+"""Writes each Template's status: whether it can be launched, its parameters' choices and its public key."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,20 +20,22 @@ from troupe_operator.control.conditions import conditions
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import Waiters, WorkQueue
-from troupe_operator.jobs.admission import UNWATCHED
+from troupe_operator.jobs.admission import POLLED_REASONS
 from troupe_operator.jobs.inputs import add_referenced
 from troupe_operator.jobs.resource_writes import suppress_refusal
-from troupe_operator.templates.choices import Choices, NoNewsError
+from troupe_operator.templates.choices import ChoicesFinder, NoNewChoicesError
 
-# The operator may not watch ConfigMaps and Secrets.
-UNWATCHED_SECONDS = 10
+# The operator has no right to watch ConfigMaps and Secrets, so a Template that depends on them is polled.
+POLL_SECONDS = 10
 MISSING_INPUT_SECONDS = 2
-USUAL_SECONDS = 120
+RESYNC_SECONDS = 120
 TOO_LARGE = "the API server refused its choices, which are too large beside its spec; use a pattern"
 DescribeWebhooks = Callable[[Template], Awaitable[list[WebhookStatus]]]
 
 
 class TemplateController:
+    """Checks a Template again when it, a step's Template, or a Job that supplies its choices changes."""
+
     def __init__(
         self,
         db: Database,
@@ -44,8 +46,13 @@ class TemplateController:
         describe_webhooks: DescribeWebhooks,
     ) -> None:
         self._kube, self._describe_webhooks = kube, describe_webhooks
-        self._cipher, self._store, self._metrics, self._choices = cipher, stores[Template], metrics, Choices(db, kube)
-        self._queue = WorkQueue(self.review, workers=2)
+        self._cipher, self._store, self._metrics, self._choices = (
+            cipher,
+            stores[Template],
+            metrics,
+            ChoicesFinder(db, kube),
+        )
+        self._queue = WorkQueue(self.reconcile, workers=2)
         self._waiters = Waiters(self._queue.add)
         self._store.listeners.append(self._on_change)
         stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
@@ -72,28 +79,31 @@ class TemplateController:
         if CRON_LABEL in labels and child.status.phase == Phase.SUCCEEDED:
             self._waiters.wake(f"cronjob {child.namespace}/{labels[CRON_LABEL]}")
 
-    async def review(self, key: str) -> float | None:
+    async def reconcile(self, key: str) -> float | None:
+        """Updates one Template's status. Returns the seconds after which to do that again."""
         if (template := await self._store.get(key)) is None:
             return None
         found: list[FoundChoices] = []
-        running: list[Template] = []
+        step_templates: list[Template] = []
         try:
-            running = await self._check(template)
+            step_templates = await self._check(template)
             unknown_choices = await self._find_choices(template, found)
-            problem: ErrorWithReason | None = await self._find_missing_input(template, running) or unknown_choices
-        except ErrorWithReason as unsound:
-            problem = unsound
-        if not (written := await self._write(template, problem, found, running)):
+            problem: ErrorWithReason | None = (
+                await self._find_missing_input(template, step_templates) or unknown_choices
+            )
+        except ErrorWithReason as error:
+            problem = error
+        if not (written := await self._write_status(template, problem, found, step_templates)):
             return 0
-        if problem and problem.reason in UNWATCHED:
+        if problem and problem.reason in POLLED_REASONS:
             return MISSING_INPUT_SECONDS
         if any(hook.reason not in (Reason.READY, Reason.WEBHOOKS_OFF) for hook in written.status.webhooks or []):
-            return UNWATCHED_SECONDS
+            return POLL_SECONDS
         sources = (one.choices_from for one in template.spec.parameters or [] if one.choices_from)
-        return UNWATCHED_SECONDS if any(source.config_map_key_ref for source in sources) else USUAL_SECONDS
+        return POLL_SECONDS if any(source.config_map_key_ref for source in sources) else RESYNC_SECONDS
 
     async def _check(self, template: Template) -> list[Template]:
-        """Returns the Templates of its steps."""
+        """Validates the Template, and returns the Templates of its steps."""
         others = {}
         for name in template.step_templates:
             self._waiters.add(f"template {template.namespace}/{name}", template.key)
@@ -101,22 +111,19 @@ class TemplateController:
         await asyncio.to_thread(validation.check, template, others)
         return [*filter(None, others.values())]
 
-    async def _find_missing_input(self, template: Template, of_steps: list[Template]) -> ErrorWithReason | None:
-        """A Launch would wait for ever for a Secret or a ConfigMap whose name is misspelt."""
-        for one in (template, *of_steps):
+    async def _find_missing_input(self, template: Template, step_templates: list[Template]) -> ErrorWithReason | None:
+        """Finds a missing Secret or ConfigMap now, since a Launch would wait for ever for a misspelt name."""
+        for one in (template, *step_templates):
             try:
                 if one.spec.job:
                     await add_referenced(self._kube, one.namespace, one.spec.job, Inputs())
             except ErrorWithReason as error:
-                return (
-                    error
-                    if one is template
-                    else ErrorWithReason(error.reason, f"in the Template '{one.name}', {error}")
-                )
+                where = "" if one is template else f"in the Template '{one.name}', "
+                return ErrorWithReason(error.reason, f"{where}{error}")
         return None
 
     async def _find_choices(self, template: Template, found: list[FoundChoices]) -> ErrorWithReason | None:
-        """Returns the first problem, after which the other parameters still get theirs."""
+        """Appends each parameter's choices to `found`, and returns the first problem, if any parameter had one."""
         problems = []
         for name, parameter in template.parameters.items():
             if not (source := parameter.choices_from):
@@ -126,35 +133,42 @@ class TemplateController:
             try:
                 found.append(FoundChoices(parameter=name, values=await self._choices.find(template, parameter, source)))
             except NotUsableError as error:
-                if isinstance(error, NoNewsError) and name in template.found_choices:
+                if isinstance(error, NoNewChoicesError) and name in template.found_choices:
                     found.append(FoundChoices(parameter=name, values=template.found_choices[name]))
                 else:
                     problems.append(ErrorWithReason(error.reason, f"the choices of '{name}' are not known: {error}"))
         return problems[0] if problems else None
 
-    async def _write(
-        self, template: Template, problem: ErrorWithReason | None, found: list[FoundChoices], of_steps: list[Template]
+    async def _write_status(
+        self,
+        template: Template,
+        problem: ErrorWithReason | None,
+        found: list[FoundChoices],
+        step_templates: list[Template],
     ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
-            how = "Reconciling" if problem.reason in (Reason.WAITING_FOR_JOB, *UNWATCHED) else "Stalled"
-            holding, state = {"Ready": False, how: True}, (problem.reason, str(problem))
+            condition = "Reconciling" if problem.reason in (Reason.WAITING_FOR_JOB, *POLLED_REASONS) else "Stalled"
+            holding, state = {"Ready": False, condition: True}, (problem.reason, str(problem))
         hooks = await self._describe_webhooks(template)
         if problem and problem.reason == Reason.INVALID_TEMPLATE:
             hooks = [hook.model_copy(update={"reason": problem.reason, "message": None}) for hook in hooks]
-        elif not problem and (lacking := next((hook for hook in hooks if hook.message), None)):
-            state = Reason.READY, f"it can be launched, but not by the webhook '{lacking.name}': {lacking.message}"
+        elif not problem and (broken := next((hook for hook in hooks if hook.message), None)):
+            state = Reason.READY, f"it can be launched, but not by the webhook '{broken.name}': {broken.message}"
         has_secret = any(one.type == "secret" for one in template.parameters.values())
         status = TemplateStatus(
             observed_generation=template.metadata.generation,
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
             webhooks=hooks or None,
             choices=found or None,
-            host_parameters=validation.host_parameters(template, of_steps) or None,
+            host_parameters=validation.host_parameters(template, step_templates) or None,
             key=TemplateKey(self._cipher, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:
             return await self._store.set_status(template, status)
         with suppress_refusal():
             return await self._store.set_status(template, status)
-        return await self._write(template, ErrorWithReason(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], of_steps)
+        # The API server refused the status, so write one without the choices.
+        return await self._write_status(
+            template, ErrorWithReason(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], step_templates
+        )

@@ -1,4 +1,4 @@
-"""Writes to Launches: their status and Events, and their deletion when the TTL has passed."""
+"""Copies a Launch's progress from the database into its status, posts its Events, and deletes it after its TTL."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from troupe_operator.jobs.reporting import AT_ONCE
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
 from troupe_operator.launches.recovery import caught_up
 
-USUAL = (
+NORMAL_EVENT_REASONS = (
     Reason.SUCCEEDED,
     Reason.APPROVED,
     Reason.WAITING_FOR_APPROVAL,
@@ -22,38 +22,49 @@ USUAL = (
     Reason.PREVIEWING,
     Reason.WAITING_FOR_LOCK,
 )
-WORDY = ("message", "description", "playbook", "repository_url", "parameters", "left_out_hosts")
+LONG_STEP_FIELDS = ("message", "description", "playbook", "repository_url", "parameters", "left_out_hosts")
 
 
 @dataclass(frozen=True)
 class LaunchStatusWriter:
+    """Keeps the status of each Launch equal to the progress that the reconciler has stored."""
+
     db: Database
     kube: Kube
     store: Store[Launch]
 
     async def report(self, key: str) -> float | None:
+        """Updates one Launch's status.
+
+        Returns the seconds after which to do that again, or None if there is no need.
+        """
         if (launch := await self.store.get(key)) is None:
             return None
         if launch.is_final and launch.shows_log_keys:
+            # Parsing the status has removed the keys that an early release wrote, so writing it back is enough.
             await self.store.set_status(launch, launch.status)
             return AT_ONCE
         if launch.is_final:
-            return await expiry.tend(self.kube, launch, is_needed=lambda: False)
+            return await expiry.reconcile_finished(self.kube, launch, is_needed=lambda: False)
         if (row := await launches.view(self.db, launch.uid)) is None or row.progress is None:
             return None
         if await annotate_with_uid(self.store, launch):
             return AT_ONCE
-        # A ledger that was set back must not take from status what it is the only witness of.
+        # After a restore the row may be older than the status. Keep whichever is further on, or finished steps would
+        # run again. The status of a copy is ignored, because it belongs to the original.
         new = row.progress if launch.is_copy and not row.plan else caught_up(row.progress, launch.status)
         new.conditions = conditions(launch.status, holding_in(new.phase), new.reason or "", new.message or "", row.now)
         if not await write_first_accepted_status(self.store, launch, [new], _without_long_fields(new)):
             return AT_ONCE
-        is_news = new.phase in FINAL_PHASES or new.reason == Reason.WAITING_FOR_APPROVAL or not new.steps
-        if is_news and new.message != launch.status.message:
-            await post_event(self.kube, launch, new.reason or "", new.message or "", warning=new.reason not in USUAL)
+        deserves_event = new.phase in FINAL_PHASES or new.reason == Reason.WAITING_FOR_APPROVAL or not new.steps
+        if deserves_event and new.message != launch.status.message:
+            await post_event(
+                self.kube, launch, new.reason or "", new.message or "", warning=new.reason not in NORMAL_EVENT_REASONS
+            )
         return None
 
 
 def _without_long_fields(status: LaunchStatus) -> LaunchStatus:
-    steps = [step.model_copy(update=dict.fromkeys(WORDY)) for step in status.steps or []]
+    """Returns the status to write if the API server refuses the whole one as too large."""
+    steps = [step.model_copy(update=dict.fromkeys(LONG_STEP_FIELDS)) for step in status.steps or []]
     return status.model_copy(update={"outputs": None, "steps": steps or None, "truncated": ["outputs"]})

@@ -1,0 +1,150 @@
+"""Implements `spec.resumes`: decides which results and commits a Launch keeps from the one that it resumes."""
+
+from troupe_core.api.job_spec import EarlierJob
+from troupe_core.api.launch import SKIPPED, Launch, StepStatus
+from troupe_core.api.states import Reason
+from troupe_core.api.template import JobApproval, Template
+from troupe_core.client.launching import why_not_resumable
+from troupe_core.database import launches
+from troupe_core.database.connection import Database
+from troupe_core.launching.parameters import Values, still_allowed
+from troupe_core.launching.plan import Draft, ancestors_of
+from troupe_core.runtime.errors import PermanentError
+
+
+def not_resumable(name: str, why: str) -> PermanentError:
+    return PermanentError(Reason.NOT_RESUMABLE, f"cannot resume the Launch '{name}': {why}")
+
+
+def check_resumable(earlier: Launch, launch: Launch) -> None:
+    if earlier.spec.template_ref != launch.spec.template_ref:
+        raise not_resumable(earlier.name, f"it ran the Template '{earlier.spec.template_ref.name}'")
+    if why := why_not_resumable(earlier):
+        raise not_resumable(earlier.name, f"it {why}")
+
+
+def merge_values(earlier: Launch, template: Template, given: Values, secrets: Values) -> Values:
+    """Returns the values for the new Launch: the earlier ones, even where a default has changed since.
+
+    The launcher gives secrets again, and may give a parameter that had no value or whose value is no longer allowed.
+    Any other difference raises.
+    """
+    before = earlier.status.parameters or {}
+    fixed = still_allowed(template, before)
+    if changed := [name for name in given if name in fixed and name not in secrets and given[name] != fixed[name]]:
+        raise not_resumable(earlier.name, f"it had another value for the parameter {changed[0][:63]!r}")
+    return before | {name: value for name, value in given.items() if value is not None} | secrets
+
+
+def reuse_results(earlier: Launch, draft: Draft) -> None:
+    """Changes the draft so that finished steps keep their result, and the others run the earlier Launch's commits.
+
+    These are repeated: approval steps, steps that failed, and steps that react to a repeated step through a `Failed`,
+    `Changed` or `Always` condition.
+    """
+    before = {step.name: step for step in earlier.steps}
+    commits = {(step.repository, step.refreshed_by): step.revision for step in earlier.steps if step.revision}
+    to_run: set[str] = set()
+    rollbacks: set[str] = set()
+    for index, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
+        old = before.get(step.name) if step.name in before and before[step.name].template == step.template else None
+        conditions = {edge.when for edge in step.after or [] if edge.step in to_run}
+        if old and old.phase != SKIPPED and _handles_failure(step, before, to_run, rollbacks):
+            rollbacks.add(step.name)
+        if old and old.phase == SKIPPED:
+            # Version 0.2 stored an unmet condition as the reason Skipped without a message.
+            is_unmet = old.reason == Reason.CONDITION_NOT_MET or (old.reason == Reason.SKIPPED and not old.message)
+            keeps_result = is_unmet and not conditions
+        else:
+            is_done = old and (old.has_succeeded or (old.phase == "Failed" and old.uid and planned.continue_on_failure))
+            keeps_result = bool(is_done) and step.name not in rollbacks and not conditions & {"Changed", "Always"}
+        if not keeps_result:
+            to_run.add(step.name)
+        if old and keeps_result and step.template and old.phase != SKIPPED:
+            update = {"after": step.after, "resumed_from": old.resumed_from or earlier.name}
+            draft.steps[index], draft.specs[index] = old.model_copy(update=update), None
+            continue
+        if old and step.name not in rollbacks and (spec := draft.specs[index]):
+            _continue_from(old, step)
+            draft.specs[index] = spec | ({"changesFrom": step.continues.wire()} if step.continues else {})
+        # A step with `refresh` looks up its branch again if an earlier step runs again, since that may push to it.
+        refreshing = next((one for one in draft.steps if one.name == step.refreshed_by), None)
+        if not (refreshing and _follows_new_work(refreshing, draft.steps)):
+            step.revision = step.revision or commits.get((step.repository, step.refreshed_by))
+    _move_approvals(draft)
+
+
+def _move_approvals(draft: Draft) -> None:
+    """Moves the approval of each step whose result is kept to the next step that runs, so nothing runs unapproved."""
+    remaining: dict[str, JobApproval | None] = {}
+    asking: set[str] = set()
+    for step, planned in zip(draft.steps, draft.planned, strict=True):
+        # A kept result is not a failure, so the approval is not passed along a `Failed` condition.
+        inherited = next(
+            filter(None, (remaining[edge.step] for edge in step.after or [] if edge.when != "Failed")), None
+        )
+        if step.resumed_from:
+            remaining[step.name] = planned.approval or inherited
+            continue
+        remaining[step.name] = None
+        if inherited and not (planned.approval or asking & {one.name for one in ancestors_of(step, draft.steps)}):
+            planned.approval = inherited.model_copy(update={"preview": False})
+        if planned.approval:
+            asking.add(step.name)
+
+
+def _continue_from(old: StepStatus, step: StepStatus) -> None:
+    """Links the step to its failed Job, so that what that Job changed still triggers handlers and `Changed` steps.
+
+    If the step did not get to run in the earlier Launch, the link that it had there is passed on.
+    """
+    if old.has_succeeded:
+        return
+    has_run = old.job and old.uid and old.hosts
+    step.continues = EarlierJob(name=old.job or "", uid=old.uid or "") if has_run else old.continues
+    step.changed_before = bool(old.changed_before or (old.hosts and old.hosts.changed)) or None
+
+
+def _follows_new_work(step: StepStatus, steps: list[StepStatus]) -> bool:
+    """Whether a step that leads to this one may run in the new Launch."""
+    return any(one.template and not one.resumed_from for one in ancestors_of(step, steps))
+
+
+async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> None:
+    """Makes each failed step run only on the hosts that it did not finish, as a Job with `resumes` does."""
+    before = {step.name: step for step in earlier.steps}
+    for index, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
+        if not (step.continues and (spec := draft.specs[index])):
+            continue
+        if any(
+            one.template and not one.resumed_from and before.get(one.name, one).phase != SKIPPED
+            for one in ancestors_of(step, draft.steps)
+        ):
+            continue  # An earlier step runs again and may change what this one needs, so it runs on all its hosts.
+        advice = "without --failed, --resume runs all its hosts"
+        old, results = before[step.name], await launches.unfinished_hosts(db, step.continues.uid)
+        if not results or None in results.values():
+            raise not_resumable(earlier.name, f"it is not known on which hosts the step '{step.name}' failed; {advice}")
+        is_needed = any(edge.step == step.name for later in draft.steps for edge in later.after or [])
+        if old.sliced and old.has_outputs and is_needed:
+            raise not_resumable(
+                earlier.name, f"later steps would lack the outputs of the finished slices of '{step.name}'; {advice}"
+            )
+        # If an output chose the hosts, the spec does not have them. The failed Job's results are then the only limit.
+        is_chosen_by_output = any(one.declared.use == "hosts" for one in planned.replaceable)
+        bound = {"hosts": spec["hosts"]} if "hosts" in spec and not is_chosen_by_output else {}
+        chosen = set(bound.get("hosts", results))
+        if not (hosts := [host for host in results if host in chosen]):
+            raise not_resumable(
+                earlier.name, f"none of the hosts on which the step '{step.name}' failed is chosen; {advice}"
+            )
+        spec = {name: value for name, value in spec.items() if name != "changesFrom"}
+        draft.specs[index] = spec | {"hosts": hosts, "resumes": step.continues.wire() | bound}
+        planned.replaceable = [one for one in planned.replaceable if one.declared.use != "hosts"]
+        planned.chosen_hosts, step.rerun_hosts = None, len(hosts)
+
+
+def _handles_failure(step: StepStatus, before: dict[str, StepStatus], to_run: set[str], rollbacks: set[str]) -> bool:
+    """Whether the step is a rollback, or follows one, for a failed step that will run again."""
+    failed = {name for name in to_run & before.keys() if before[name].has_failed}
+    return any(edge.step in rollbacks or (edge.when == "Failed" and edge.step in failed) for edge in step.after or [])

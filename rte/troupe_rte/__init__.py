@@ -1,4 +1,6 @@
-"""The runtime environment: a warm process that claims runs and executes them.
+"""The RTE (runtime environment): the long-lived program that claims queued runs and executes them with Ansible.
 
-`main` joins a `link` to the ledger with a `replica`, whose runs go through `prepare`, `engine` and `output`.
+A run is one attempt at a Job, or at one slice of its hosts. `main` connects a `replica` (this copy of the RTE) to the
+database through a `link`. For each run, `prepare` sets up the files, `engine` runs Ansible, and `output` delivers what
+Ansible printed.
 """

@@ -1,4 +1,7 @@
-"""The `troupe-rte` command."""
+"""The `troupe-rte` command, which starts one replica of the RTE (the program that runs Ansible for Troupe's Jobs).
+
+This module builds the parts, connects them, and runs until the worker has drained after a signal.
+"""
 
 import asyncio
 import signal
@@ -22,7 +25,9 @@ from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
 
 
-class Mode(Protocol):
+class LinkMode(Protocol):
+    """How this replica reaches the database, as RTE_MODE selects: directly, or over a WebSocket to the operator."""
+
     @property
     def link(self) -> RelayLink: ...
 
@@ -31,18 +36,19 @@ class Mode(Protocol):
     async def serve(self, worker: Worker) -> None: ...
 
 
-def _mode(settings: RteSettings) -> Mode:
+def _create_mode(settings: RteSettings) -> LinkMode:
     if settings.rte_mode != "database":
         return OutboundMode(settings) if settings.rte_mode == "outbound" else InboundMode(settings)
-    from troupe_rte.link.database import DatabaseMode  # A socket RTE has no use for 30 MiB of SQL libraries.
+    # The import is late because the WebSocket modes have no use for 30 MiB of SQL libraries.
+    from troupe_rte.link.database import DatabaseMode
 
     return DatabaseMode(settings)
 
 
 async def serve(settings: RteSettings) -> None:
-    # Keeps this process's memory and environment from playbooks, which share its uid.
+    # Playbooks run under this process's uid. Without this call, they could read its memory and environment in /proc.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
-    mode = _mode(settings)
+    mode = _create_mode(settings)
     host = Host(settings)
     engine = Engine(host.env, host.engine_home, host.lock, speedups=settings.rte_speedups)
     cache = Cache(host.cache, settings.rte_cache_size, settings.rte_source_size)
@@ -50,11 +56,13 @@ async def serve(settings: RteSettings) -> None:
 
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, worker.stop_asked.set)
+    # The first Ctrl-C starts a drain, like SIGTERM. The second one stops the running playbooks.
     loop.add_signal_handler(signal.SIGINT, lambda: worker.cut_short() if worker.draining else worker.stop_asked.set())
-    # In a container this is process 1, and inherits orphans. An init program would hold the RTE's settings in the open.
+    # In a container the RTE is process 1, so it must reap orphans. A separate init program is not used, because
+    # playbooks could read the RTE's secret settings from that program's environment.
     loop.add_signal_handler(signal.SIGCHLD, linux.reap)
 
-    app = server.application(worker, settings.rte_token, metrics.registry(worker, cache))
+    app = server.create_application(worker, settings.rte_token, metrics.create_registry(worker, cache))
     app.add_routes(mode.routes(worker))
     listener = await program.listen(app, settings.listen_host, settings.port, "PORT")
     try:
@@ -70,8 +78,8 @@ async def serve(settings: RteSettings) -> None:
         fingerprint(settings.rte_token),
     )
 
-    working, linking = asyncio.create_task(worker.serve()), asyncio.create_task(mode.serve(worker))
-    for ended in (await asyncio.wait([working, linking], return_when=asyncio.FIRST_COMPLETED))[0]:
+    worker_task, link_task = asyncio.create_task(worker.serve()), asyncio.create_task(mode.serve(worker))
+    for ended in (await asyncio.wait([worker_task, link_task], return_when=asyncio.FIRST_COMPLETED))[0]:
         ended.result()
     await listener.cleanup()
     if worker.superseded:

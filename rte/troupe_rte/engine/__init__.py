@@ -1,4 +1,6 @@
-"""Starts and ends processes. The RTE talks through `client` to a warm server, which has none of its settings.
+"""The engine starts and ends every process of a run: ansible-playbook, and helpers such as git.
 
-Only the folders within run on the server's side, and only they import Ansible.
+The RTE's main process uses `client` to talk to the warm server in `process`. That server is a separate program that has
+loaded Ansible in advance and holds none of the RTE's secret settings. The subpackages run in the server and its forks,
+and only they import Ansible.
 """

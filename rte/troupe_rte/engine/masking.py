@@ -1,4 +1,9 @@
-"""Finds secrets in text, however Ansible has quoted, escaped, encoded or wrapped them."""
+"""Replaces secrets in text with a mask, however Ansible has quoted, escaped, encoded or wrapped them.
+
+Two methods are combined. Each secret is expanded in advance into the spellings in which it may be printed, such as
+JSON, shell-quoted or base64. And the text is also searched in normalized copies, for example without whitespace or with
+XML entities decoded. Matches in a copy are mapped back to the original text.
+"""
 
 import base64
 import bisect
@@ -14,28 +19,29 @@ from urllib.parse import quote, quote_plus
 from troupe_core import MASK
 from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 
-# Shorter values are masked only where they stand alone.
+# A secret shorter than this is masked only as a whole word, or it would garble ordinary words that contain it.
 WHOLE_WORD_BELOW = 8
-# A longer value is masked in pieces, which bounds how much output must be held back.
-LONGEST = 4096
-# A value past this size is a data file. Every spelling of each of its lines would take seconds to prepare.
-FILE_BYTES = 64 * 1024
-# Quotings nest: a filter quotes a value for a command, become quotes that twice, and the callback prints it as JSON.
-QUOTINGS = 4
-# What one run's spellings may take of the RTE's memory.
-MAX_NEEDLE_BYTES = 64 * 2**20
+# A secret longer than this is searched for in pieces, which limits how much streamed output must be held back.
+MAX_PIECE_CHARS = 4096
+# A secret larger than this is a data file and gets few spellings. Preparing all of them would take seconds.
+DATA_FILE_BYTES = 64 * 1024
+# Quoting can nest this deep: a filter quotes a value for a command, become quotes that twice, and the callback prints
+# the result as JSON.
+MAX_QUOTING_DEPTH = 4
+# This limits the memory that each set of spellings may take.
+MAX_SEARCH_SET_BYTES = 64 * 2**20
 # A value may be escaped more than once, as when one XML document is embedded in another.
-ESCAPINGS = 3
-# Passwords and tokens are also searched for in UTF-16, which PowerShell encodes, and in base64 of base64.
+MAX_ESCAPING_DEPTH = 3
+# Secrets up to this length are also searched for in base64 of UTF-16, which PowerShell uses, and in base64 of base64.
 TOKEN_CHARS = 256
-# The search for base64 ignores these characters, so it does not find those that a value ends with.
+# The search for base64 ignores these characters. Any that follow a match may belong to the secret, and are masked too.
 BASE64_SYMBOLS = re.compile("(?:[-+/_]|%2[BbFf]){1,4}")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Rewriting:
+class Normalization:
     """Lets the masker search a decoded copy of a text, and maps what it finds back to the original.
 
     Each match of `pattern` is replaced with what `decode` returns for it, or removed if there is no `decode`.
@@ -65,47 +71,49 @@ class Rewriting:
 
 
 _LAYOUT = r"\\[nrt]|\x1b\[[0-9;]{0,12}m"
-# Removes all that folding, indenting, colouring and quoting can put into a value, or change in it.
-WITHOUT_FILLER = Rewriting(re.compile(rf"""(?:{_LAYOUT}|[\s'"\\])+"""))
-# The standard and URL-safe alphabets of base64 differ only in punctuation, and wrapping adds nothing else.
-ONLY_ALPHANUMERIC = Rewriting(re.compile(rf"(?:{_LAYOUT}|%2[BbFf]|%0[AaDd]|[^A-Za-z0-9])+"))
-XML_UNESCAPED = Rewriting(
+# This removes everything that line folding, indenting, colouring and quoting can insert into a value.
+WITHOUT_FILLER = Normalization(re.compile(rf"""(?:{_LAYOUT}|[\s'"\\])+"""))
+# This is for base64, whose standard, URL-safe and line-wrapped forms all have the same letters and digits.
+ONLY_ALPHANUMERIC = Normalization(re.compile(rf"(?:{_LAYOUT}|%2[BbFf]|%0[AaDd]|[^A-Za-z0-9])+"))
+XML_UNESCAPED = Normalization(
     re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"),
     lambda match: html.unescape(match[0]),
 )
-# Jinja's `tojson` and Go write the characters that are special in HTML like this. Each later quoting adds backslashes.
-JSON_UNESCAPED = Rewriting(re.compile(r"\\{1,16}u(00[23][0-9a-fA-F])"), lambda match: chr(int(match[1], 16)))
+# Jinja's `tojson` and Go write HTML's special characters as \u003c and so on. Further quoting adds backslashes.
+JSON_UNESCAPED = Normalization(re.compile(r"\\{1,16}u(00[23][0-9a-fA-F])"), lambda match: chr(int(match[1], 16)))
 
 
 class TooManySecretsError(Exception):
     def __init__(self) -> None:
-        super().__init__("its Secrets and vaults hold more than can be masked")
+        super().__init__("the Job's Secrets and vaults hold more than can be masked")
 
 
 def storable(text: str) -> str:
-    """PostgreSQL takes neither NUL nor half a surrogate pair."""
+    """Replaces the characters that PostgreSQL cannot store: NUL and unpaired surrogates."""
     return UNSTORABLE.sub(lambda found: "␀" if found[0] == "\0" else "\ufffd", text)
 
 
 def _spellings(value: bytes, text: str) -> Iterator[str]:
+    """Yields the forms in which a secret may be printed. `text` is `value` decoded and stripped."""
     yield from (base64.b64encode(form).decode() for form in (value, text.encode()))
-    if len(value) > FILE_BYTES:
+    if len(value) > DATA_FILE_BYTES:
         yield from (text, json.dumps(text, ensure_ascii=False)[1:-1]) if "\ufffd" not in text else ()
         return
-    yield from _quotings({text}, QUOTINGS if len(text) <= 64 else 2)
+    yield from _quotings({text}, MAX_QUOTING_DEPTH if len(text) <= 64 else 2)
     yield from _quotings(_lines(text), 2)
     yield from (quote(text), quote(text, safe=""), quote_plus(text))
 
 
 def _lines(text: str) -> set[str]:
-    """Output is cut into events at line ends, so each line of a key must be caught by itself."""
+    """Returns the lines of a multi-line secret. Each is masked by itself, since output may be split at line ends."""
     return {line for line in map(str.strip, text.splitlines()) if len(line) >= WHOLE_WORD_BELOW}
 
 
 def _base64_parts(value: bytes) -> Iterator[tuple[str, Span]]:
-    """Yields the characters that `value` alone determines in the base64 of a longer text, for each alignment.
+    """Yields how `value` looks inside the base64 of a longer text, for each of the three possible alignments.
 
-    With each come its margins: 1 where the next character outwards also holds some bits of the value, or else 0.
+    Each result is the characters that depend on `value` alone, and two margins. A margin is 1 if the neighbouring
+    character on that side also holds some bits of the value, and 0 otherwise.
     """
     for offset in range(3):
         first_bit, end_bit = 8 * offset, 8 * (offset + len(value))
@@ -114,8 +122,9 @@ def _base64_parts(value: bytes) -> Iterator[tuple[str, Span]]:
 
 
 def _base64_spellings(value: bytes, text: str) -> Iterator[tuple[str, Span]]:
+    """Yields the letters and digits to search for in base64, each with its margins as in `_base64_parts`."""
     forms = {value.removeprefix(codecs.BOM_UTF8).strip()}
-    if len(value) <= FILE_BYTES:
+    if len(value) <= DATA_FILE_BYTES:
         forms |= {form.encode() for form in _quotings({text}, 1) | _lines(text)}
     if len(text) <= TOKEN_CHARS:
         forms |= {text.encode("utf-16-le"), html.escape(text).encode()}
@@ -128,6 +137,7 @@ def _base64_spellings(value: bytes, text: str) -> Iterator[tuple[str, Span]]:
 
 
 def _quotings(forms: set[str], layers: int) -> set[str]:
+    """Returns the forms, together with each combination of up to `layers` quotings of them."""
     fresh = forms
     for _ in range(layers):
         fresh = {quoted for form in fresh for quoted in _quoted(form)} - forms
@@ -136,55 +146,64 @@ def _quotings(forms: set[str], layers: int) -> set[str]:
 
 
 def _quoted(text: str) -> Iterator[str]:
-    """As it stands inside a longer string of JSON, Python, YAML or the shell."""
+    """Yields `text` as it looks inside a longer JSON, Python, YAML or shell string."""
     yield from (json.dumps(text, ensure_ascii=False)[1:-1], json.dumps(text)[1:-1])
     yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2], repr(text.encode())[2:-1])
     yield from (text.replace("'", "''"), text.replace("'", "'\"'\"'"))
 
 
-class Needles:
+class SearchSet:
+    """A set of strings to search for, indexed so that a search stays fast with thousands of them."""
+
     def __init__(self, *, within_words: bool = False) -> None:
-        """With `within_words`, even a short needle counts where it is part of a longer word."""
-        # Many pieces share few beginnings, and one search for a beginning rules them all out.
-        self._by_beginning: dict[str, dict[str, Span]] = {}
-        self._room = MAX_NEEDLE_BYTES
+        """With `within_words`, even a short string matches inside a longer word."""
+        # Many strings share a prefix, and one failed search for the prefix rules them all out.
+        self._by_prefix: dict[str, dict[str, Span]] = {}
+        self._bytes_left = MAX_SEARCH_SET_BYTES
         self._within_words = within_words
 
     def __bool__(self) -> bool:
-        return bool(self._by_beginning)
+        return bool(self._by_prefix)
 
     def add(self, text: str, margins: Span = (0, 0)) -> None:
         """`margins` says how many characters before and after a match are masked with it."""
-        self._room -= len(text) + 100
-        if self._room < 0:
+        self._bytes_left -= len(text) + 100
+        if self._bytes_left < 0:
             raise TooManySecretsError
-        for start in (min(at, max(len(text) - LONGEST, 0)) for at in range(0, len(text), LONGEST)):
-            self._by_beginning.setdefault(text[start : start + SHORTEST], {})[text[start : start + LONGEST]] = margins
+        for start in (min(at, max(len(text) - MAX_PIECE_CHARS, 0)) for at in range(0, len(text), MAX_PIECE_CHARS)):
+            piece = text[start : start + MAX_PIECE_CHARS]
+            self._by_prefix.setdefault(piece[:SHORTEST], {})[piece] = margins
 
     def spans(self, text: str) -> list[Span]:
-        beginnings = self._by_beginning.keys()
-        if len(beginnings) > 200:
-            present = beginnings & {text[at : at + SHORTEST] for at in range(len(text))}
+        prefixes = self._by_prefix.keys()
+        # With many prefixes, one pass over the text is cheaper than one search for each prefix.
+        if len(prefixes) > 200:
+            present = prefixes & {text[at : at + SHORTEST] for at in range(len(text))}
         else:
-            present = {beginning for beginning in beginnings if beginning in text}
+            present = {prefix for prefix in prefixes if prefix in text}
         return [
             (max(start - before, 0), min(end + after, len(text)))
-            for beginning in present
-            for piece, (before, after) in self._by_beginning[beginning].items()
+            for prefix in present
+            for piece, (before, after) in self._by_prefix[prefix].items()
             for start, end in _find(piece, text, within_words=self._within_words)
         ]
 
 
 class Masker:
+    """Knows a run's secrets, and finds or masks them in text. Very short values and common words are ignored."""
+
     def __init__(self, values: Iterable[bytes] = ()) -> None:
-        self._exact, self._without_filler, self._base64 = Needles(), Needles(), Needles(within_words=True)
+        self._exact, self._without_filler, self._base64 = SearchSet(), SearchSet(), SearchSet(within_words=True)
         self._known: set[bytes] = set()
-        self._news: Callable[[], Iterable[bytes]] = tuple
+        self._read_new_secrets: Callable[[], Iterable[bytes]] = tuple
         self.add(values)
 
-    def follow(self, news: Callable[[], Iterable[bytes]]) -> None:
-        """`news` gives the values that have become secrets since it was last asked."""
-        last, self._news = self._news, news
+    def follow(self, read_new_secrets: Callable[[], Iterable[bytes]]) -> None:
+        """Sets a function that returns newly discovered secrets, and is called before each search.
+
+        The previous function is called one last time, so that none of its secrets is lost.
+        """
+        last, self._read_new_secrets = self._read_new_secrets, read_new_secrets
         self.add(last())
 
     def add(self, values: Iterable[bytes]) -> None:
@@ -195,22 +214,22 @@ class Masker:
                 continue
             for spelling in _spellings(value, text):
                 self._exact.add(spelling)
-            if len(value) <= FILE_BYTES and len(WITHOUT_FILLER.apply(text)) >= WHOLE_WORD_BELOW:
+            if len(value) <= DATA_FILE_BYTES and len(WITHOUT_FILLER.apply(text)) >= WHOLE_WORD_BELOW:
                 for spelling in _quotings({text}, 1):
                     self._without_filler.add(WITHOUT_FILLER.apply(spelling))
             for spelling, margins in _base64_spellings(value, text):
                 self._base64.add(spelling, margins)
 
     def has_secrets(self) -> bool:
-        self.add(self._news())
+        self.add(self._read_new_secrets())
         return bool(self._exact)
 
     def spans(self, text: str) -> list[Span]:
-        """Where secrets stand in the text, in order, with overlapping ones joined."""
+        """Returns the start and end of each secret in the text, in order. Overlapping ones are merged."""
         if not self.has_secrets():
             return []
         joined: list[Span] = []
-        for start, end in sorted(self._search(text, ESCAPINGS)):
+        for start, end in sorted(self._search(text, MAX_ESCAPING_DEPTH)):
             if joined and start <= joined[-1][1]:
                 joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
             else:
@@ -223,15 +242,17 @@ class Masker:
             yield from WITHOUT_FILLER.original_spans(text, self._without_filler.spans(WITHOUT_FILLER.apply(text)))
         for start, end in ONLY_ALPHANUMERIC.original_spans(text, self._base64.spans(ONLY_ALPHANUMERIC.apply(text))):
             yield start, symbols.end() if (symbols := BASE64_SYMBOLS.match(text, end)) else end
-        for rewriting in (XML_UNESCAPED, JSON_UNESCAPED) if escapings else ():
-            if (unescaped := rewriting.apply(text)) != text:
-                yield from rewriting.original_spans(text, [*self._search(unescaped, escapings - 1)])
+        for normalization in (XML_UNESCAPED, JSON_UNESCAPED) if escapings else ():
+            if (unescaped := normalization.apply(text)) != text:
+                yield from normalization.original_spans(text, [*self._search(unescaped, escapings - 1)])
 
     def text(self, text: str) -> str:
-        return storable(masked(text, self.spans(text)))
+        """Returns the text with its secrets masked, in a form that PostgreSQL can store."""
+        return storable(mask_spans(text, self.spans(text)))
 
 
-def masked(text: str, spans: Iterable[Span]) -> str:
+def mask_spans(text: str, spans: Iterable[Span]) -> str:
+    """Replaces each of the spans, which must be in order, with the mask."""
     kept, position = [], 0
     for start, end in spans:
         kept.append(text[position:start])
@@ -239,7 +260,7 @@ def masked(text: str, spans: Iterable[Span]) -> str:
     return MASK.join([*kept, text[position:]])
 
 
-# A colour code or an escaped line break ends in a letter, yet what follows it stands alone.
+# A colour code or an escaped line break (\n) ends in a letter, but what follows it still starts a new word.
 ENDS_IN_WORD = re.compile(r"(?<!\\)[^\W_]\Z")
 ENDS_IN_COLOUR = re.compile(r"\x1b\[[0-9;]*m\Z")
 

@@ -1,4 +1,5 @@
-"""All that a run leaves.
+"""Turns what a run of Ansible produces into records, and delivers them to the database.
 
-Masked events, host results, outputs and the verdict, and the spool that delivers them.
+`events` masks the printed output. `results`, `facts` and `outputs` collect per-host results, cached facts and
+`set_stats` data. `outcome` decides the final phase. `spool` keeps all of it on disk until the database has it.
 """

@@ -1,4 +1,4 @@
-"""Collects the facts that a run sets, and encrypts them for the Job's cache."""
+"""Collects the facts that a playbook sets, and encrypts them for the Job's fact cache (`spec.factCache`)."""
 
 import json
 from dataclasses import replace
@@ -10,7 +10,10 @@ from troupe_rte.engine.protocol import FactNote
 
 
 class FactUpdates:
-    """The changes to each host's facts that have not been spooled yet."""
+    """The changes to each host's facts that are waiting to be written to the spool, the on-disk queue to the database.
+
+    Several changes to one host are merged into one. None means that the host's facts were cleared.
+    """
 
     def __init__(self, masker: Masker, cipher: RunCipher) -> None:
         self._masker, self._cipher = masker, cipher
@@ -20,6 +23,7 @@ class FactUpdates:
         return len(self._pending)
 
     def add(self, shown_name: str, note: FactNote) -> None:
+        """`shown_name` is the host's name as users see it, which differs from the real one if that holds a secret."""
         if (text := note["facts"]) is None:
             self._pending[shown_name] = None
             return
@@ -29,10 +33,12 @@ class FactUpdates:
         self._pending[shown_name] = update.on_top_of(earlier)
 
     def take(self) -> dict[str, str | None]:
+        """Returns the encrypted changes by host, and forgets them."""
         pending, self._pending = self._pending, {}
-        return {name: self._sealed(update) if update else None for name, update in pending.items()}
+        return {name: self._encrypt(update) if update else None for name, update in pending.items()}
 
-    def _sealed(self, update: HostFacts) -> str:
+    def _encrypt(self, update: HostFacts) -> str:
+        """The secrets that occur in the facts are stored with them, so that a later Job can mask them too."""
         text = update.text()
         masks = sorted({text[start:end] for start, end in self._masker.spans(text)})
         return self._cipher.encrypt(replace(update, masks=masks).encode())

@@ -1,4 +1,5 @@
-"""All that a run needs before Ansible starts.
+"""Prepares everything that a run needs before Ansible starts.
 
-Its workspace, source, requirements, credentials, variables and command line.
+That is its private folder (`workspace`), the project (`sources`), Galaxy content (`requirements`), SSH credentials
+(`ssh`), variables and files (`inputs`), and the ansible-playbook command line (`command`).
 """

@@ -1,4 +1,8 @@
-"""Folders that runs share: filled once, never changed, and dropped when room is short and nobody uses them."""
+"""An on-disk cache of downloaded sources and Galaxy requirements, which all runs on this machine share.
+
+Each entry is a folder that is filled once and never changed. When the cache is over its limit, the least recently used
+entries that no run is using are removed.
+"""
 
 import asyncio
 import contextlib
@@ -16,7 +20,9 @@ from troupe_rte.prepare.workspace import in_thread, too_large
 
 
 @dataclass
-class Entry:
+class CacheEntry:
+    """One cached folder. `size` is None until it has been filled, and `users` counts the runs that are using it."""
+
     path: Path
     size: int | None = None
     users: int = 0
@@ -34,22 +40,27 @@ def _digest(key: object) -> bytes:
 class Cache:
     def __init__(self, folder: Path, limit: int, entry_limit: int) -> None:
         self._folder, self._limit, self._entry_limit = folder, limit, entry_limit
-        self._entries: dict[bytes, Entry] = {}
+        self._entries: dict[bytes, CacheEntry] = {}
 
     @property
     def size(self) -> int:
         return sum(entry.size or 0 for entry in self._entries.values())
 
     def peek(self, key: object) -> Path | None:
-        """The folder, if it is filled. It may be dropped at the caller's next `await`."""
+        """Returns the folder for `key` if it is filled. The folder may be removed at the caller's next `await`."""
         entry = self._entries.get(_digest(key))
         return entry.path if entry and entry.size is not None else None
 
     @contextlib.asynccontextmanager
     async def use(self, key: object, fill: Callable[[], Awaitable[Path]]) -> AsyncIterator[Path]:
-        """`key` must cover all that could change the content, and all that grants the right to see it."""
+        """Yields the folder for `key`, and protects it from removal meanwhile.
+
+        If the folder is missing, `fill` downloads it to a temporary place, once for all who are waiting. `key` must
+        include everything that affects the content, and every credential that grants access to it.
+        """
         digest = _digest(key)
-        entry = self._entries.pop(digest, None) or Entry(self._folder / secrets.token_hex(8))
+        # Inserting the entry again moves it to the end, which keeps the dict in order of last use.
+        entry = self._entries.pop(digest, None) or CacheEntry(self._folder / secrets.token_hex(8))
         self._entries[digest] = entry
         entry.users += 1
         try:
@@ -62,10 +73,11 @@ class Cache:
             entry.users -= 1
             await self._evict()
 
-    async def _fill(self, entry: Entry, draft: Path) -> None:
-        # A Job's git settings can run code that swaps the draft. Once it is here, it is out of that code's reach.
+    async def _fill(self, entry: CacheEntry, download: Path) -> None:
+        # A Job's git settings can run code that replaces the download with a symlink. So move the download out of that
+        # code's reach first, and check it afterwards.
         await in_thread(lambda: remove_tree(entry.path))
-        draft.rename(entry.path)
+        download.rename(entry.path)
         if entry.path.is_symlink():
             raise PermanentError(Reason.SOURCE_ERROR, "the download was replaced by a symlink")
         if (size := await in_thread(lambda: tree_size(entry.path))) > self._entry_limit:
@@ -74,10 +86,10 @@ class Cache:
 
     async def _evict(self) -> None:
         excess = self.size - self._limit
-        doomed = []
+        evicted = []
         for digest, entry in list(self._entries.items()):
             if not entry.users and (excess > 0 or entry.size is None):
                 excess -= entry.size or 0
-                doomed.append(self._entries.pop(digest).path)
-        if doomed:
-            await in_thread(lambda: [remove_tree(path) for path in doomed])  # type: ignore[func-returns-value]
+                evicted.append(self._entries.pop(digest).path)
+        if evicted:
+            await in_thread(lambda: [remove_tree(path) for path in evicted])  # type: ignore[func-returns-value]

@@ -1,4 +1,8 @@
-"""Writes a Job's cached facts to the file that its playbook reads them from, and keeps that file up to date."""
+"""Writes a Job's fact cache (`spec.factCache`) to the file that its playbook reads, and keeps that file up to date.
+
+The facts come from the database, encrypted. The file has one line of JSON for each host, and is only appended to.
+`engine.patches.fact_cache` reads it inside Ansible.
+"""
 
 import asyncio
 import contextlib
@@ -20,33 +24,39 @@ from troupe_rte.prepare.inputs import encoded
 from troupe_rte.prepare.workspace import in_thread
 
 MAX_OPENED_BYTES = 256 * 2**20
-# A playbook does not wait for the database. It goes on with the facts that it has.
+# If the database does not answer within this time, the playbook continues with the facts that it has.
 REFRESH_SECONDS = 3
 OnNote = Callable[[Note], Awaitable[None]]
 
 
 def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str, float]]) -> set[str]:
-    """Returns the secrets in them. An entry that an earlier key has encrypted counts as not cached."""
-    masks, room = set[str](), MAX_OPENED_BYTES
-    for sealed, time in entries:
-        if not (plain := cipher.decrypt(sealed, MAX_OPENED_BYTES)):
+    """Decrypts `entries`, each with the time it was stored, into `file`. Returns the secrets to mask in them.
+
+    An entry that was encrypted with an earlier key cannot be read, and counts as not cached.
+    """
+    masks, bytes_left = set[str](), MAX_OPENED_BYTES
+    for encrypted, time in entries:
+        if not (plain := cipher.decrypt(encrypted, MAX_OPENED_BYTES)):
             continue
-        if (room := room - len(plain)) < 0:
-            excess = f"its factCache holds more than {memory_text(MAX_OPENED_BYTES)} of JSON"
+        if (bytes_left := bytes_left - len(plain)) < 0:
+            excess = f"the Job's factCache holds more than {memory_text(MAX_OPENED_BYTES)} of JSON"
             raise PermanentError(Reason.INPUT_TOO_LARGE, f"{excess}; run troupe history clear-facts")
         entry = HostFacts.decode(plain)
         masks.update(entry.masks)
-        line = CachedFacts(host=entry.host, facts=entry.facts, time=time, version=version_of(sealed))
+        line = CachedFacts(host=entry.host, facts=entry.facts, time=time, version=version_of(encrypted))
         file.write(json.dumps(line).encode() + b"\n")
     return masks
 
 
 def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptions, link: Link) -> OnNote:
-    """Adds to `on_note` that it fetches what other Jobs have changed in the cache, when the playbook asks for that."""
+    """Wraps `on_note`, the handler of messages from the Ansible process, so that it also answers `refresh_facts`.
+
+    That message asks for the changes that other Jobs have made to the cache since this run last looked.
+    """
     known = {*map(version_of, assignment.facts)}
 
     def append(path: str, changes: FactChanges) -> None:
-        # The playbook may have put a link or a pipe in the file's place.
+        # The playbook may have replaced the file with a symlink or a pipe, and this process is not sandboxed.
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)
         with open(descriptor, "ab") as file, contextlib.closing(SecretList(options["workspace"])) as secrets:
             file.write(json.dumps({"gone": changes.gone}).encode() + b"\n")
@@ -62,11 +72,11 @@ def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptio
         if changes.new or changes.gone:
             await in_thread(lambda: append(path, changes))
             known.difference_update(changes.gone)
-            known.update(version_of(sealed) for sealed, _ in changes.new)
+            known.update(version_of(encrypted) for encrypted, _ in changes.new)
 
-    async def refreshing(note: Note) -> None:
+    async def handle_note(note: Note) -> None:
         if note.get("refresh_facts") and (path := options["facts"]):
             await refresh(path)
         await on_note(note)
 
-    return refreshing
+    return handle_note

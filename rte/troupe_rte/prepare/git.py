@@ -1,4 +1,8 @@
-"""Fetches a commit, in a workspace of its own so that the playbook never sees the credential."""
+"""Resolves and fetches a Job's git source, including submodules and Git LFS files.
+
+git runs in a workspace (a private, sandboxed folder) separate from the playbook's, so that the playbook never sees the
+git credential.
+"""
 
 import os
 import re
@@ -19,6 +23,7 @@ from troupe_rte.prepare.workspace import ToolError, Workspace, in_thread, passwo
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
 REF = re.compile(r"[^-+\s:*?\[\\^~][^\s:*?\[\\^~]*")
+# The credential helper only answers `get`, so git can neither store nor erase a password.
 CONFIG = """
 [credential]
     helper = "!answer() { test $1 != get || git credential-store get; }; answer"
@@ -35,14 +40,16 @@ CONFIG = """
 """
 
 
-def check(source: GitSource) -> None:
+def validate_source(source: GitSource) -> None:
+    """Rejects a URL or ref that git could mistake for an option, a pattern or a refspec."""
     if source.url.startswith("-") or re.search(r"\s", source.url):
         raise PermanentError(Reason.SOURCE_ERROR, f"'{source.url}' is not a git URL")
     if source.ref and not REF.fullmatch(source.ref):
         raise PermanentError(Reason.SOURCE_ERROR, f"'{source.ref}' is not a branch, tag or commit")
 
 
-async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> None:
+async def configure_credentials(space: Workspace, source: GitSource | None, secret: Data) -> None:
+    """Configures git in the workspace with the Secret's SSH key, password and CA certificate."""
     user = text_of(secret.get("username", b"")).strip()
     name = source.secret_ref.name if source and source.secret_ref else None
     await ssh.set_up(space, name, secret, user=user if "ssh-privatekey" in secret else "")
@@ -50,7 +57,7 @@ async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> N
     space.env["GIT_TERMINAL_PROMPT"] = "0"
     space.env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ConnectTimeout=20")
     if source and (password := password_in(secret, "password")):
-        # Stored for this host alone: submodules and requirements may be anywhere.
+        # The password is stored for this host only, because submodules and requirements may be on other hosts.
         address = urlsplit(source.url)
         login = quote(password_in(secret, "username") or b"git", safe="")
         line = f"{address.scheme}://{login}:{quote(password, safe='')}@{address.netloc}\n"
@@ -58,19 +65,19 @@ async def sign_in(space: Workspace, source: GitSource | None, secret: Data) -> N
     if "ca.crt" in secret:
         bundle = space.write("ca.crt", f"{text_of(secret['ca.crt'])}\n")
         if others := space.env.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile:
-            try:  # The Job may have named the file, so it is read with the Job's rights.
-                await space.tool("sh", "-c", 'cat -- "$0" >>"$1"', others, bundle)
+            try:  # The Job's environment may have named this file, so it is read inside the sandbox.
+                await space.run_tool("sh", "-c", 'cat -- "$0" >>"$1"', others, bundle)
             except ToolError as error:
                 raise PermanentError(Reason.SOURCE_ERROR, f"cannot read the CA bundle: {error}") from None
         space.env |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(bundle))
 
 
 async def resolve(space: Workspace, source: GitSource) -> str:
-    """The commit that the ref names now, or the abbreviated commit that it is."""
+    """Returns the commit that the source's ref points to now. An abbreviated commit is returned as it is."""
     ref = source.ref or "HEAD"
     candidates = [f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref]
     try:
-        listing = await space.tool("git", "ls-remote", "--", source.url, *candidates)
+        listing = await space.run_tool("git", "ls-remote", "--", source.url, *candidates)
     except ToolError as error:
         raise PermanentError(Reason.SOURCE_ERROR, f"cannot read {source.url}: {error}") from None
     commits = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", listing, re.MULTILINE)}
@@ -82,25 +89,26 @@ async def resolve(space: Workspace, source: GitSource) -> str:
 
 
 async def fetch(space: Workspace, url: str, commit: str) -> Path:
+    """Checks the commit out into a new folder in the workspace, and returns that folder."""
     tree = space.root / "tree"
     tree.mkdir()
 
     async def git(*arguments: str, cwd: Path = tree) -> str:
-        # Large files come afterwards, once their size is known.
-        return await space.tool("git", *arguments, cwd=cwd, env={"GIT_LFS_SKIP_SMUDGE": "1"})
+        # LFS files are fetched later, once their size has been checked.
+        return await space.run_tool("git", *arguments, cwd=cwd, env={"GIT_LFS_SKIP_SMUDGE": "1"})
 
     try:
         await git("init", "--quiet")
         await git("remote", "add", "--", "origin", url)
         try:
             await git("fetch", "--quiet", "--no-auto-gc", "--depth=1", "origin", commit)
-        except ToolError:  # Not every server hands out a single commit.
+        except ToolError:  # Not every server allows fetching a single commit.
             await git("fetch", "--quiet", "--no-auto-gc", "--tags", "origin")
         await git("checkout", "--quiet", "--detach", f"{commit}^{{commit}}", "--")
         if (tree / ".gitmodules").exists():
             await git("submodule", "--quiet", "update", "--init", "--recursive")
     except ToolError as error:
-        # git does not say why a helper of its own died.
+        # The file size limit may have killed one of git's subprocesses, and git's message would not say so.
         if await in_thread(lambda: tree_size(tree)) >= (limit := space.host.settings.rte_source_size):
             raise too_large(limit) from None
         raise PermanentError(Reason.SOURCE_ERROR, f"cannot fetch commit {commit} of {url}: {error}") from None
@@ -112,23 +120,23 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
 
 
 async def _fetch_large_files(git: Callable[..., Awaitable[str]], tree: Path, space: Workspace) -> None:
-    if not (repositories := await in_thread(lambda: _using_lfs(tree))):
+    if not (repositories := await in_thread(lambda: _find_lfs_repositories(tree))):
         return
     if not shutil.which("git-lfs", path=space.env["PATH"]):
         raise ToolError("the RTE has no git-lfs")
-    room = (limit := space.host.settings.rte_source_size) - await in_thread(lambda: tree_size(tree))
+    bytes_left = (limit := space.host.settings.rte_source_size) - await in_thread(lambda: tree_size(tree))
     for repository in repositories:
         listing = await git("lfs", "ls-files", "--debug", cwd=repository)
-        if (room := room - sum(map(int, re.findall(r"^ *size: (\d+)$", listing, re.MULTILINE)))) < 0:
+        if (bytes_left := bytes_left - sum(map(int, re.findall(r"^ *size: (\d+)$", listing, re.MULTILINE)))) < 0:
             raise too_large(limit)
-        # The store is a second copy of each file, so it stays out of the tree.
+        # LFS keeps a second copy of each file in its storage, so the storage must be outside the checkout.
         settings = [f"lfs.storage={space.root}/lfs", "filter.lfs.process=git-lfs filter-process"]
         settings += ["filter.lfs.clean=git-lfs clean -- %f"]
         await git(*(part for setting in settings for part in ("-c", setting)), "lfs", "pull", cwd=repository)
 
 
-def _using_lfs(tree: Path) -> list[Path]:
-    """Of the repository and its submodules."""
+def _find_lfs_repositories(tree: Path) -> list[Path]:
+    """Returns the root folder of each repository in the checkout, submodules included, that uses Git LFS."""
     owners, found = {tree.parent: tree}, []
     for name, folders, files in os.walk(tree):
         folder = Path(name)
@@ -141,6 +149,7 @@ def _using_lfs(tree: Path) -> list[Path]:
 
 
 def head_of(tree: Path) -> str:
+    """Returns the checked-out commit. Symlinks are refused, because this process is not sandboxed."""
     head = tree.resolve() / ".git" / "HEAD"
     if head.resolve() != head or not head.is_file() or not COMMIT.fullmatch(commit := head.read_text().strip()):
         raise PermanentError(Reason.SOURCE_ERROR, "the download is not at a commit")

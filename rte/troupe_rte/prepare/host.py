@@ -1,4 +1,4 @@
-"""What an RTE has of the machine: its folder, its memory and its environment."""
+"""What the RTE (the program that runs Ansible) uses of its own machine: state directory, memory and environment."""
 
 import contextlib
 import fcntl
@@ -19,13 +19,20 @@ LOCK_WAIT_SECONDS = 10
 
 
 class Host:
+    """The machine or pod that this RTE runs on, as opposed to the hosts that Ansible manages.
+
+    Creating it locks the RTE's part of the state directory and empties it. Only the spool is kept, because it holds
+    output that has not reached the database yet.
+    """
+
     def __init__(self, settings: RteSettings) -> None:
         self.settings = settings
-        self.env = _passed_env(settings)
-        # ssh refuses to run for a uid without an account, as a pod's usually is. nss_wrapper lends each run one.
+        self.env = _playbook_env(settings)
+        # ssh refuses to run under a uid that has no entry in /etc/passwd, which is usual in a pod. In that case
+        # nss_wrapper is preloaded, and each workspace supplies a passwd file with such an entry.
         account = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == os.getuid()), None)
         library = None if account else next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
-        self.user, self.lends_account = account or "troupe", library is not None
+        self.user, self.uses_nss_wrapper = account or "troupe", library is not None
         self.env |= {"LD_PRELOAD": str(library)} if library else {}
         self.memory = settings.rte_memory or _memory_limit()
         own = settings.rte_state_dir / str(settings.port)
@@ -33,7 +40,7 @@ class Host:
         self.spool = own / "spool-v1"
         try:
             own.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # The default is a guessable name in a folder that anyone can write.
+            # The default directory has a predictable name under /var/tmp, so another user could have created it first.
             if any(folder.lstat().st_uid not in (0, os.getuid()) for folder in (own, own.parent)):
                 raise SettingError(f"RTE_STATE_DIR: {own} belongs to another user")
             self.lock = _lock(own / "lock")
@@ -50,8 +57,13 @@ class Host:
         return min(free, self.settings.rte_disk or free)
 
     def confinement(self, own: list[Path], shared: list[Path]) -> Confinement:
+        """Returns the sandbox rules for a process that may write to the folders `own` and read the folders `shared`.
+
+        The rest of the state directory and the RTE's TLS key are hidden from that process.
+        """
         settings = self.settings
-        # A mounted Secret's files are links into a folder beside them, which moves when the Secret changes.
+        # A mounted Secret's files are symlinks into a sibling folder that is replaced when the Secret changes, so hide
+        # the whole mount.
         keys = [settings.tls_key_file.absolute()] if settings.tls_key_file else []
         hidden = [settings.rte_state_dir, *(key.parent if key.is_symlink() else key for key in keys)]
         return Confinement(
@@ -63,17 +75,19 @@ class Host:
 
 
 def _lock(path: Path) -> int:
+    """Locks the file for the life of this process, and returns its descriptor."""
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return descriptor
-        time.sleep(0.05)  # The supervisors of an RTE that has just died may still be ending their trees.
+        time.sleep(0.05)  # An RTE that has just died holds the lock until its playbooks have been killed.
     raise SettingError(f"PORT, RTE_STATE_DIR: another RTE is using {path.parent}")
 
 
-def _passed_env(settings: RteSettings) -> dict[str, str]:
+def _playbook_env(settings: RteSettings) -> dict[str, str]:
+    """Returns the environment that playbooks start from: the allowed variables, and never the RTE's own settings."""
     own = {name.upper() for name in RteSettings.model_fields} | {"PGPASSWORD"}
     passed = settings.rte_pass_env + settings.rte_pass_also
     env = {
@@ -81,13 +95,14 @@ def _passed_env(settings: RteSettings) -> dict[str, str]:
         for name, value in os.environ.items()
         if name.upper() not in own and any(fnmatch.fnmatchcase(name, wanted) for wanted in passed)
     }
-    # Nested calls get this Ansible, and Ansible insists on UTF-8.
+    # A playbook that calls `ansible` must find this installation first. Ansible also requires a UTF-8 locale.
     path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
     utf8 = any("utf" in env.get(name, "").lower() for name in ("LC_ALL", "LANG"))
     return env | {"PATH": path} | ({} if utf8 else {"LC_ALL": "C.UTF-8"})
 
 
 def _memory_limit() -> int:
+    """Returns the machine's memory, or the cgroup's limit if that is lower."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     group = Path("/proc/self/cgroup").read_text().splitlines()[-1].rpartition(":")[2]
     for name in (f"{group}/memory.max", "memory.max", "memory/memory.limit_in_bytes"):
@@ -97,7 +112,7 @@ def _memory_limit() -> int:
 
 
 def remove_tree(root: Path) -> None:
-    """Also removes folders that a playbook has made read-only, or deeper than Python can follow."""
+    """Removes a folder, even if a playbook has made parts of it read-only or nested it too deeply for Python."""
     with contextlib.suppress(RecursionError):
         shutil.rmtree(root, ignore_errors=True)
     if root.is_symlink():

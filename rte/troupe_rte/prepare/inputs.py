@@ -1,4 +1,8 @@
-"""Turns a Job's variables, files and environment into what Ansible reads."""
+"""Turns a Job's variables, files and environment into the files and environment variables that Ansible reads.
+
+The assignment, which describes a claimed run, already holds the content of every Secret and ConfigMap that the Job
+names. Everything is written to the run's workspace, its private folder.
+"""
 
 import codecs
 import json
@@ -17,11 +21,16 @@ from troupe_core.values import file_references, vars_yaml
 from troupe_core.values.nesting import load_yaml
 from troupe_rte.prepare.workspace import Workspace
 
+# These keys of a Secret are not secret, and masking them would make the output hard to read.
 PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
 
 
 def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
-    """What to mask. The git credential is not for the playbook's own processes to know."""
+    """Returns the values to mask in the run's output.
+
+    The list that goes to the playbook's own processes is built without `with_git`, since they must not learn the git
+    credential.
+    """
     given = assignment.inputs
     names = given.secrets if with_git else assignment.spec.secret_names(with_git=False)
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
@@ -32,7 +41,8 @@ def encoded(texts: Iterable[str]) -> list[bytes]:
     return [text.encode(errors="replace") for text in texts]
 
 
-def _each(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:
+def _referenced_data(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:
+    """Yields the name and data of each referenced Secret or ConfigMap."""
     for reference in references or []:
         if reference.secret_ref:
             yield reference.secret_ref.name, inputs.secrets[reference.secret_ref.name]
@@ -40,9 +50,10 @@ def _each(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, 
             yield reference.config_map_ref.name, inputs.config_maps[reference.config_map_ref.name]
 
 
-def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
+def _referenced_texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
+    """Merges the keys of the referenced Secrets and ConfigMaps, as text. A later reference wins."""
     texts = {}
-    for name, data in _each(references, inputs):
+    for name, data in _referenced_data(references, inputs):
         for key, value in data.items():
             try:
                 texts[key] = value.removeprefix(codecs.BOM_UTF8).decode()
@@ -53,19 +64,21 @@ def _texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
     return texts
 
 
-def _expanded(text: bytes, assignment: Assignment) -> bytes:
+def _expand_files(text: bytes, assignment: Assignment) -> bytes:
+    """Replaces references in `text` to the files of `filesFrom` with the content of those files."""
     try:
-        return file_references.expand(text, dict(_each(assignment.spec.files_from, assignment.inputs)))
+        return file_references.expand(text, dict(_referenced_data(assignment.spec.files_from, assignment.inputs)))
     except ValueError as error:
         raise PermanentError(Reason.INVALID_INPUT, str(error)) from None
 
 
 def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
+    """Returns the environment variables from `envFrom` and `env`."""
     files = str(space.root / "files")
-    env = _texts(assignment.spec.env_from, assignment.inputs)
+    env = _referenced_texts(assignment.spec.env_from, assignment.inputs)
     for variable in assignment.spec.env or []:
         text = variable.value.replace("$(TROUPE_FILES)", files).encode()
-        env[variable.name] = _expanded(text, assignment).decode(errors="surrogateescape")
+        env[variable.name] = _expand_files(text, assignment).decode(errors="surrogateescape")
     for name, value in env.items():
         if "\0" in value or len(value) > 100_000:
             raise PermanentError(
@@ -74,20 +87,25 @@ def job_env(space: Workspace, assignment: Assignment) -> dict[str, str]:
     return env | {"TROUPE_FILES": files}
 
 
-def files_of(assignment: Assignment) -> Iterator[tuple[Path, bytes]]:
+def list_files(assignment: Assignment) -> Iterator[tuple[Path, bytes]]:
+    """Yields each file of `filesFrom`, as its path within the workspace and its content."""
     for reference in assignment.spec.files_from or []:
-        for name, data in _each([reference], assignment.inputs):
+        for name, data in _referenced_data([reference], assignment.inputs):
             for key in sorted(data):
-                yield Path("files", name, key), data[key] if reference.secret_ref else _expanded(data[key], assignment)
+                yield (
+                    Path("files", name, key),
+                    data[key] if reference.secret_ref else _expand_files(data[key], assignment),
+                )
 
 
 def write_files(space: Workspace, assignment: Assignment) -> None:
     (space.root / "files").mkdir()
-    for path, content in files_of(assignment):
+    for path, content in list_files(assignment):
         space.write(path, content)
 
 
 def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
+    """Returns the `troupe_*` variables, which tell a playbook about the Job that runs it."""
     where_known = {"troupe_by": assignment.by, "troupe_launch": assignment.launch, "troupe_url": assignment.inputs.url}
     return {name: value for name, value in where_known.items() if value} | {
         "troupe_job": assignment.name,
@@ -98,19 +116,24 @@ def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
 
 
 def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) -> list[Path]:
-    """Files for `--extra-vars`, the weakest first."""
+    """Writes the files for `--extra-vars`, and returns them in order of rising precedence.
+
+    `about` holds the `troupe_*` variables. A file is tagged `!unsafe`, so that Ansible does not evaluate Jinja in it,
+    unless the Job's author wrote it and set `templateVars`.
+    """
     spec, step = assignment.spec, assignment.inputs.step or StepTerms()
     inherited = assignment.inputs.inherited_values()
-    literal = about | inherited | _texts(spec.vars_from, assignment.inputs)
-    layers = [(_checked(spec.defaults_yaml, "defaultsYaml"), spec.template_vars)]
-    layers += [(_failing(step.missing_outputs, step.missing_outputs), True)]
+    literal = about | inherited | _referenced_texts(spec.vars_from, assignment.inputs)
+    # Each layer is a file's YAML, and whether Ansible may evaluate templates in it.
+    layers = [(_normalize_yaml(spec.defaults_yaml, "defaultsYaml"), spec.template_vars)]
+    layers += [(_failing_variables(step.missing_outputs, step.missing_outputs), True)]
     layers += [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
-    layers += [(_checked(spec.vars_yaml, "varsYaml"), spec.template_vars)]
+    layers += [(_normalize_yaml(spec.vars_yaml, "varsYaml"), spec.template_vars)]
     parameters = (spec.parameters or {}) | assignment.inputs.secret_parameters
-    # The spec shows such a parameter as status shows the output, so it may be masked or rounded there.
+    # A parameter that comes from an earlier Job's output may be masked or rounded in the spec, so use the true value.
     parameters |= {name: inherited[name] for name in step.output_parameters if name in inherited}
     layers += [(vars_yaml.dump(parameters) if parameters else None, False)]
-    layers += [(_failing(step.missing_outputs.keys() & step.output_parameters, step.missing_outputs), True)]
+    layers += [(_failing_variables(step.missing_outputs.keys() & step.output_parameters, step.missing_outputs), True)]
     return [
         space.write(f"vars-{number}.yml", f"--- {'' if templated else '!unsafe'}\n{text}")
         for number, (text, templated) in enumerate(layers)
@@ -118,15 +141,19 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     ]
 
 
-def _failing(names: Iterable[str], reasons: dict[str, str]) -> str | None:
-    """Variables that fail any task which reads them. An undefined one would let a default take their place."""
-    # The reasons are the operator's own text. The names are a playbook's, so they stay out of the templates.
+def _failing_variables(names: Iterable[str], reasons: dict[str, str]) -> str | None:
+    """Returns YAML for variables that fail any task which reads them, with the given reason.
+
+    They stand for outputs of earlier Jobs that are missing. Leaving them undefined would let a default take their place
+    unnoticed.
+    """
+    # The reasons are Troupe's own text. The names come from a playbook, so they must not become part of a template.
     templates = {name: f"{{{{ undef() | mandatory({json.dumps(reasons[name])}) }}}}" for name in names}
     return vars_yaml.dump(templates) if templates else None
 
 
-def _checked(text: str | None, field: str) -> str | None:
-    """As the body of one document. Its tags are left for Ansible to read."""
+def _normalize_yaml(text: str | None, field: str) -> str | None:
+    """Validates a field that holds YAML variables, and returns it as one document's body. Tags like `!vault` stay."""
     try:
         values = load_yaml(text or "", vars_yaml.Loader) or {}
     except (yaml.YAMLError, ValueError) as error:

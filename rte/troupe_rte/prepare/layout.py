@@ -1,4 +1,4 @@
-"""Finds a Job's playbooks in its source, and what lies beside them."""
+"""Finds a Job's playbooks in its checked-out source, and the folders in which to look for Galaxy requirements files."""
 
 import os
 import re
@@ -13,16 +13,24 @@ from troupe_rte.prepare.workspace import Say, Workspace
 
 INLINE_PLAYBOOK = "inline-playbook.yml"
 BOM = "\ufeff"
+# A name like `namespace.collection.playbook` is no file of the project. Ansible finds it in a collection.
 COLLECTION_PLAYBOOK = re.compile(r"\w+\.\w+\.[\w.]+")
 
 
 class Layout(NamedTuple):
+    """Where things are in a project: the playbooks as the Job names them, their folders, and the folders to search."""
+
     playbooks: list[str]
     playbook_folders: list[Path]
     requirement_folders: list[Path]
 
 
-async def find(space: Workspace, spec: JobSpec, env: dict[str, str], say: Say) -> Layout:
+async def find(space: Workspace, spec: JobSpec, env: dict[str, str], write_line: Say) -> Layout:
+    """Writes an inline playbook to disk, and checks that each named playbook exists.
+
+    Ansible reads ansible.cfg only from its working directory. If it would miss one near the playbook, the run fails, or
+    gets a warning if the repository's root has an ansible.cfg too.
+    """
     if spec.playbook.inline is not None:
         space.write(space.directory / INLINE_PLAYBOOK, spec.playbook.inline.removeprefix(BOM))
     playbooks = spec.playbook.paths or [spec.playbook.path or INLINE_PLAYBOOK]
@@ -37,7 +45,7 @@ async def find(space: Workspace, spec: JobSpec, env: dict[str, str], say: Say) -
     if spec.source and spec.source.directory:
         return Layout(playbooks, folders, [space.directory])
 
-    # Nobody has said where the project starts, so it may be anywhere between the root and a playbook.
+    # Without `source.directory`, the Ansible project may start in any folder between the root and a playbook.
     above = (one for folder in folders for one in (folder, *folder.parents))
     between = sorted({one for one in above if one.is_relative_to(space.project)} - {space.project})
     for folder in (one for one in between if (one / "ansible.cfg").exists() and "ANSIBLE_CONFIG" not in env):
@@ -45,5 +53,5 @@ async def find(space: Workspace, spec: JobSpec, env: dict[str, str], say: Say) -
         choice = f"set source.directory (--directory) to '{name}' to run there, or to '.' to run without it"
         if not (space.project / "ansible.cfg").exists():
             raise PermanentError(Reason.SOURCE_ERROR, f"{name}/ansible.cfg would not be read: {choice}")
-        await say(f"The root's ansible.cfg is read, and not {name}/ansible.cfg: {choice}")
+        await write_line(f"The root's ansible.cfg is read, and not {name}/ansible.cfg: {choice}")
     return Layout(playbooks, folders, [space.project, *between])

@@ -1,4 +1,8 @@
-"""Gives a run its private copy of the project."""
+"""Copies a Job's project from git, a ConfigMap or a local folder into the run's workspace, its private folder.
+
+Each run gets its own copy, because a playbook may change its files. This code runs outside the sandbox, so it takes
+care never to follow a project's symlink out of the project.
+"""
 
 import contextlib
 import os
@@ -20,14 +24,18 @@ from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.relay import Relay
 from troupe_rte.prepare.workspace import Say, Workspace, in_thread, too_large, workspace
 
-# The Job's variables that git and Galaxy get. They are part of the cache's key, so the rest must stay out.
+# git and ansible-galaxy get only these of the Job's environment variables. Whatever they get must be part of the cache
+# key, so passing more would keep Jobs from sharing downloads.
 DOWNLOAD_ENV = re.compile(
     r"(?i)GIT_(SSL|SSH|CONFIG|HTTP|PROXY).*|ANSIBLE_(GALAXY_.*|CONFIG|ROLES_PATH|COLLECTIONS_PATH)|.*_PROXY|SSL_CERT_.*"
 )
 
 
 def inside(space: Workspace, path: Path, what: str) -> Path:
-    """The RTE itself is not confined, so it follows no path of a project without this."""
+    """Returns `path`, or fails the run if `..` or a symlink leads it out of the project. `what` is for the message.
+
+    Call this before opening any path that a Job names, because this process is not sandboxed.
+    """
     if not _is_within(path, space.project):
         raise PermanentError(
             Reason.SOURCE_ERROR, f"{what} '{os.path.relpath(path, space.directory)}' leaves the source"
@@ -40,7 +48,11 @@ def _is_within(path: Path | str, root: Path) -> bool:
 
 
 class Downloads:
-    """A Job's right to download: its git credential and proxy settings, or another runner that has them."""
+    """How one Job downloads from git and Galaxy: with its own credential and proxy settings, or through `relay`.
+
+    A relay asks another runner to download, for networks that cannot reach the servers. `key` identifies the Job's
+    access rights. It is part of every cache key, so that no Job gets a download that it could not have made itself.
+    """
 
     def __init__(self, run_space: Workspace, assignment: Assignment, env: dict[str, str], relay: Relay | None) -> None:
         self._run_space, self.relay = run_space, relay
@@ -50,27 +62,32 @@ class Downloads:
         self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
         self._env = {name: value for name, value in env.items() if DOWNLOAD_ENV.fullmatch(name)}
         origin, login = self._source and self._source.url, relay.terms if relay else sorted(self._secret.items())
-        # Each run has its files in another folder. It is what they hold that may grant the download.
+        # A setting may name a file under TROUPE_FILES. That folder's path differs in each run, so the key leaves the
+        # path out and includes the files' content instead.
         settings = sorted((name, value.split(env["TROUPE_FILES"])) for name, value in self._env.items())
-        files = list(inputs.files_of(assignment)) if any(len(parts) > 1 for _, parts in settings) else []
+        files = list(inputs.list_files(assignment)) if any(len(parts) > 1 for _, parts in settings) else []
         self.key = (assignment.namespace, origin, login, settings, files)
 
     @contextlib.asynccontextmanager
     async def workspace(self) -> AsyncIterator[Workspace]:
+        """Yields a separate workspace for downloading, so that the playbook never sees the git credential."""
         async with workspace(self._run_space.host, self._run_space.engine) as space:
             if not self.relay:
                 space.env |= self._env
                 space.shared.append(self._run_space.root)
-                await git.sign_in(space, self._source, self._secret)
+                await git.configure_credentials(space, self._source, self._secret)
             yield space
 
     async def commit(self, space: Workspace, source: GitSource, pinned: str | None) -> str:
-        git.check(source)
+        """Returns the commit to run. `pinned` is one that was already chosen, as by an earlier attempt, and wins."""
+        git.validate_source(source)
         if pinned or git.COMMIT.fullmatch(source.ref or ""):
             return pinned or source.ref or ""
         return await (self.relay.commit() if self.relay else git.resolve(space, source))
 
     def tree(self, space: Workspace, source: GitSource, commit: str, cache: Cache) -> AbstractAsyncContextManager[Path]:
+        """Returns a context manager for the cached checkout of the commit, which is fetched if necessary."""
+
         def fetch() -> Awaitable[Path]:
             return self.relay.folder("source", space) if self.relay else git.fetch(space, source.url, commit)
 
@@ -78,14 +95,14 @@ class Downloads:
 
 
 async def check_out(
-    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, say: Say
+    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, write_line: Say
 ) -> str | None:
     """Fills the workspace's project folder, and returns the commit if there is one."""
     source, settings = assignment.spec.source, space.host.settings
     revision, links = None, list[str]()
     space.project.mkdir()
     if source and source.git:
-        revision, links = await _from_git(space, source.git, assignment.revision, cache, downloads)
+        revision, links = await _copy_from_git(space, source.git, assignment.revision, cache, downloads)
     elif source and source.config_map_ref:
         for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
             path = inside(space, space.project / file_of_key(key), "the key")
@@ -100,7 +117,7 @@ async def check_out(
         links = await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
     if links:
         named = and_more(f"'{links[0]}'", len(links))
-        await say(f"The symlink {named} leaves the source, and leads nowhere here")
+        await write_line(f"The symlink {named} leaves the source, so it is a broken link in this run")
     if source and source.directory:
         if not inside(space, folder := space.project / source.directory, "the directory").is_dir():
             raise PermanentError(Reason.SOURCE_ERROR, f"the source has no directory '{source.directory}'")
@@ -108,36 +125,40 @@ async def check_out(
     return revision
 
 
-async def _from_git(
+async def _copy_from_git(
     space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads
 ) -> tuple[str, list[str]]:
-    async with downloads.workspace() as fetching:
-        commit = await downloads.commit(fetching, source, pinned)
-        async with downloads.tree(fetching, source, commit, cache) as tree:
+    """Returns the full commit, and the symlinks that point outside the project."""
+    async with downloads.workspace() as download_space:
+        commit = await downloads.commit(download_space, source, pinned)
+        async with downloads.tree(download_space, source, commit, cache) as tree:
             links = await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
             return git.head_of(tree), links
 
 
 def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
-    """Returns the symlinks that leave the tree. On plain strings: pathlib would add half to every run's wait."""
-    room, links = limit, []
+    """Copies at most `limit` bytes, and returns the symlinks that point outside the tree. Those are left broken.
+
+    Paths are plain strings here, because pathlib would make the copy half as slow again, and every run waits for it.
+    """
+    bytes_left, links = limit, []
     for folder, folders, files in os.walk(source):
         parent = os.path.relpath(folder, source)
         for name in folders + files:
             original, copy = f"{folder}/{name}", f"{target}/{parent}/{name}"
-            facts = os.lstat(original)
-            if stat.S_ISLNK(facts.st_mode):
+            status = os.lstat(original)
+            if stat.S_ISLNK(status.st_mode):
                 os.symlink(os.readlink(original), copy)
                 links.append(copy)
-            elif stat.S_ISDIR(facts.st_mode):
+            elif stat.S_ISDIR(status.st_mode):
                 os.mkdir(copy)
-            elif stat.S_ISREG(facts.st_mode):
-                if (room := room - facts.st_size) < 0:
+            elif stat.S_ISREG(status.st_mode):
+                if (bytes_left := bytes_left - status.st_size) < 0:
                     raise too_large(limit)
                 shutil.copyfile(original, copy)
-                os.chmod(copy, facts.st_mode & 0o755 | stat.S_IWUSR)
+                os.chmod(copy, status.st_mode & 0o755 | stat.S_IWUSR)
     leaving = [link for link in links if not _is_within(link, target)]
-    # What its author meant was a file of another machine, and not the one that the RTE has there.
+    # The link's author meant a file on another machine. It must not expose this machine's file of the same name.
     for link in [link for link in leaving if os.path.exists(link)]:
         os.unlink(link)
         os.symlink("/nonexistent/it-leaves-the-source", link)

@@ -1,7 +1,8 @@
-"""Gives every ssh that a workspace starts, those for jump hosts included, its own key, host keys and control sockets.
+"""Gives every ssh process of a run, including those for jump hosts, the run's own key, host keys and control sockets.
 
-ssh looks for its files by the account's home, not by HOME, so small wrappers on PATH hand it a configuration.
-The key is a file and not an agent, since an agent's socket could be reached by other runs.
+ssh finds its configuration through the account's home folder and ignores HOME, and all runs share one account. So
+wrapper scripts named ssh, scp and sftp are put first on PATH, and they pass a configuration file from the run's
+workspace (its private folder). The key is a file, because other runs could reach an ssh-agent's socket.
 """
 
 import os
@@ -14,8 +15,9 @@ from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.workspace import ToolError, Workspace, password_in, text_of
 
-# The first value that ssh meets for an option wins. So `head` binds, the user's own -F file comes next, and `tail`
-# holds defaults. A control path shared between runs would let one use another's login.
+# ssh uses the first value that it finds for an option. So the wrapper puts the enforced options (`head`) before a
+# user's own -F file, and the defaults (`tail`) after it. It also forces ControlPath, because a control socket shared
+# between runs would let one Job use another's login.
 WRAPPER = """#!/bin/sh
 folder={folder}
 program={program}
@@ -34,10 +36,14 @@ exec "$program" -F "$folder/config" -o {control_path} "$@"
 
 
 async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "") -> str | None:
-    """Returns the path of the private key, if the Secret has one. `user` is for an address that names none."""
+    """Writes the configuration and the wrappers for the Secret `name`, and returns its private key's path, if any.
+
+    `user` is the login name for addresses that do not include one.
+    """
+    # The folder's name is short because the path of a control socket is limited in length.
     folder = space.root / "s"
-    key = await _unlock(space, name, secret) if "ssh-privatekey" in secret else None
-    known_hosts = space.write(folder / "known_hosts", _lines(secret.get("known_hosts", b"")))
+    key = await _write_unlocked_key(space, name, secret) if "ssh-privatekey" in secret else None
+    known_hosts = space.write(folder / "known_hosts", _normalize_lines(secret.get("known_hosts", b"")))
     head = (
         f'ControlPath "{folder}/%C"\n'
         f'IdentityFile "{key or "none"}"\n'
@@ -45,10 +51,11 @@ async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "
     )
     dot_ssh = space.home / ".ssh"
     dot_ssh.mkdir(mode=0o700)
-    space.write(dot_ssh / "known_hosts", known_hosts.read_bytes())  # For paramiko, which reads no configuration.
+    # paramiko reads no ssh configuration, and looks for host keys under HOME.
+    space.write(dot_ssh / "known_hosts", known_hosts.read_bytes())
     if re.search(r'["\\%\x00-\x1f]', user):
         raise PermanentError(
-            Reason.INVALID_CREDENTIALS, f"the username in the Secret '{name}' is not one that ssh takes"
+            Reason.INVALID_CREDENTIALS, f"the username in the Secret '{name}' has a character that ssh does not accept"
         )
     tail = f'\nMatch all\nUserKnownHostsFile "{dot_ssh}/known_hosts"\nInclude /etc/ssh/ssh_config\n'
     tail += f'Match all\nUser "{user}"\n' if user else ""
@@ -57,7 +64,7 @@ async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "
     space.write(folder / "config", f'{head}Include "{dot_ssh}/config"\n{tail}')
 
     values = {"folder": shlex.quote(str(folder)), "control_path": shlex.quote(f'ControlPath="{folder}/%C"')}
-    # For a project that names its own ssh_executable, which is then the first argument.
+    # This wrapper is for a project that sets its own ssh_executable, which it takes as its first argument.
     space.write(folder / "through", WRAPPER.format(program="$1; shift", **values), 0o700)
     if ssh := shutil.which("ssh", path=space.env["PATH"]):
         wrapper = space.write("bin/ssh", WRAPPER.format(program=shlex.quote(ssh), **values), 0o700)
@@ -68,17 +75,19 @@ async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "
     return key
 
 
-def _lines(content: bytes) -> str:
+def _normalize_lines(content: bytes) -> str:
+    """Removes a byte order mark and Windows line ends, and adds the final newline, all of which ssh is strict about."""
     return "".join(f"{line}\n" for line in text_of(content).strip().splitlines())
 
 
-async def _unlock(space: Workspace, name: str | None, secret: Data) -> str:
-    key = space.write("s/key", _lines(secret["ssh-privatekey"]))
+async def _write_unlocked_key(space: Workspace, name: str | None, secret: Data) -> str:
+    """Writes the private key without its passphrase, and returns its path. ssh-keygen also validates the key."""
+    key = space.write("s/key", _normalize_lines(secret["ssh-privatekey"]))
     passphrase = password_in(secret, "passphrase")
     answer = space.write("s/passphrase", passphrase or b"")
     askpass = space.write("s/askpass", f"#!/bin/sh\nexec cat {shlex.quote(str(answer))}\n", 0o700)
     try:
-        await space.tool(
+        await space.run_tool(
             *("ssh-keygen", "-p", "-N", "", "-f", key),
             env={"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force"},
         )

@@ -1,4 +1,8 @@
-"""A private folder for one run, or for one download, and the processes that work in it."""
+"""A workspace is a private, temporary folder for one run of a playbook, or for one download from git or Galaxy.
+
+A process that is started for a workspace has its HOME and TMPDIR there, and is sandboxed so that it cannot see other
+workspaces.
+"""
 
 import asyncio
 import codecs
@@ -21,15 +25,15 @@ from troupe_rte.prepare.host import Host, remove_tree
 
 TOOL_SECONDS = 900
 MAX_TOOL_OUTPUT_BYTES = 2**20
-# A requirements file in a private repository may have one.
+# A URL in a requirements file may contain a password, which must not appear in an error message.
 URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}@")
 T = TypeVar("T")
 Say = Callable[[str], Awaitable[None]]
-"""Adds a line to the run's output."""
+"""A function that adds a line to the run's output."""
 
 
 class ToolError(Exception):
-    """A program that prepares the run has failed. The message is the end of what it said."""
+    """A helper program such as git has failed. The message holds the last lines that it printed."""
 
 
 def too_large(limit: int) -> PermanentError:
@@ -43,12 +47,16 @@ def text_of(content: bytes) -> str:
 
 
 def password_in(secret: Data, key: str) -> bytes | None:
-    """As Ansible reads a password file: without the line end that an editor adds."""
+    """Reads a password from a Secret as Ansible reads a password file: without the line end that editors add."""
     return secret[key].removeprefix(codecs.BOM_UTF8).strip(b"\r\n") if key in secret else None
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """A thread cannot be cancelled, so this waits for it before its folder is removed."""
+    """Runs blocking file work in a thread.
+
+    A thread cannot be cancelled, so a cancelled caller still waits for it. Otherwise the caller might remove the folder
+    that the thread is working in.
+    """
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(running)
@@ -57,17 +65,21 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 class Workspace:
+    """The folder `root`, and the environment for processes that work in it."""
+
     def __init__(self, host: Host, engine: Engine, root: Path) -> None:
         self.host, self.engine, self.root = host, engine, root
         self.home, self.project = root / "home", root / "project"
         self.directory = self.project
-        """Where Ansible runs."""
+        """Ansible's working directory: the project, or its subfolder `source.directory`."""
+        # Processes may also read these folders, which the sandbox would otherwise hide.
         self.shared: list[Path] = []
         for folder in (self.home, root / "tmp"):
             folder.mkdir()
         self.env = host.env | {"HOME": str(self.home), "TMPDIR": str(root / "tmp")}
         self.env |= dict.fromkeys(("USER", "LOGNAME"), host.user)
-        if host.lends_account:
+        # The uid has no entry in /etc/passwd, and ssh needs one.
+        if host.uses_nss_wrapper:
             account = f"{host.user}:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh\n"
             self.env["NSS_WRAPPER_PASSWD"] = str(self.write("passwd", account + Path("/etc/passwd").read_text()))
             self.env["NSS_WRAPPER_GROUP"] = "/etc/group"
@@ -80,6 +92,7 @@ class Workspace:
         return path
 
     def request(self, argv: Sequence[str | Path], cwd: Path, env: dict[str, str] | None = None) -> Request:
+        """Returns a request for the engine (which starts all processes) to run a program in this sandbox."""
         return Request(
             argv=[str(argument) for argument in argv],
             env=self.env | (env or {}),
@@ -87,30 +100,32 @@ class Workspace:
             confinement=self.host.confinement([self.root], self.shared),
         )
 
-    async def tool(self, *argv: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
-        said = bytearray()
+    async def run_tool(self, *argv: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
+        """Runs a helper program such as git in the sandbox, and returns its output. Raises ToolError if it fails."""
+        output = bytearray()
 
         async def collect(chunk: bytes) -> None:
-            said.extend(chunk)
-            del said[:-MAX_TOOL_OUTPUT_BYTES]
+            output.extend(chunk)
+            del output[:-MAX_TOOL_OUTPUT_BYTES]
 
         request = self.request(argv, cwd or self.root, env)
         request.update({"deadline": now() + TOOL_SECONDS, "max_file_bytes": self.host.settings.rte_source_size})
-        ending = await (await self.engine.start(request)).wait(collect)
-        text = text_of(bytes(said))
-        if ending["cause"] == "deadline":
-            raise ToolError(f"it took more than {TOOL_SECONDS} seconds")
-        if ending["code"] == -signal.SIGXFSZ:
+        exit_status = await (await self.engine.start(request)).wait(collect)
+        text = text_of(bytes(output))
+        if exit_status["cause"] == "deadline":
+            raise ToolError(f"the program took more than {TOOL_SECONDS} seconds")
+        if exit_status["code"] == -signal.SIGXFSZ:
             raise too_large(self.host.settings.rte_source_size)
-        if ending != {"cause": "exited", "code": 0}:
+        if exit_status != {"cause": "exited", "code": 0}:
             lines = [line.strip() for line in URL_PASSWORD.sub(r"\1********@", text).splitlines() if line.strip()]
-            raise ToolError(" ".join(lines[-8:]) or "it died")
+            raise ToolError(" ".join(lines[-8:]) or "the program failed without any output")
         return text
 
 
 @contextlib.asynccontextmanager
 async def workspace(host: Host, engine: Engine) -> AsyncIterator[Workspace]:
-    # The name is short because SSH control sockets live inside.
+    """Yields a new workspace, and removes it afterwards."""
+    # The name is short because SSH control sockets live inside, and a socket's path is limited in length.
     while (root := host.workspaces / secrets.token_hex(2)).exists():
         pass
     root.mkdir(mode=0o700)

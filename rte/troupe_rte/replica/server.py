@@ -1,4 +1,4 @@
-"""The RTE's HTTP endpoints that every mode has."""
+"""The HTTP endpoints that the RTE (the program that runs Ansible) serves in every mode: probes, metrics and health."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -9,14 +9,19 @@ from troupe_core.runtime.program import metrics_response
 from troupe_core.security.encryption import same_secret
 from troupe_rte.replica.worker import Worker
 
-OPEN_PATHS = ("/live", "/ready", "/metrics")
+PUBLIC_PATHS = ("/live", "/ready", "/metrics")
 MAX_BODY_BYTES = 4096
 
 
 def guarded_application(token: str) -> web.Application:
+    """Returns an application without routes that limits request bodies and requires the bearer token.
+
+    Kubernetes' probes and Prometheus have no token, so `PUBLIC_PATHS` are exempt.
+    """
+
     @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in OPEN_PATHS and not same_secret(
+    async def check_request(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path not in PUBLIC_PATHS and not same_secret(
             request.headers.get("Authorization", ""), f"Bearer {token}"
         ):
             raise web.HTTPUnauthorized(text="a wrong or missing bearer token", headers={"WWW-Authenticate": "Bearer"})
@@ -27,15 +32,15 @@ def guarded_application(token: str) -> web.Application:
         except UnavailableError as error:
             raise web.HTTPServiceUnavailable(text=str(error)) from None
 
-    return web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
+    return web.Application(middlewares=[check_request], client_max_size=MAX_BODY_BYTES)
 
 
-def application(worker: Worker, token: str, metrics: CollectorRegistry) -> web.Application:
+def create_application(worker: Worker, token: str, metrics: CollectorRegistry) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:
-        # A full replica stays ready: it must still answer for its runner's jobs.
+        # A replica without a free slot stays ready, because it must still answer status and cancel requests for Jobs.
         if worker.refusal in ("draining", "starting"):
             raise web.HTTPServiceUnavailable(text=worker.refusal)
         return web.Response(text="ok")
@@ -44,8 +49,8 @@ def application(worker: Worker, token: str, metrics: CollectorRegistry) -> web.A
         return metrics_response(metrics)
 
     async def health(_: web.Request) -> web.Response:
-        facts = worker.identity.model_dump(include={"id", "version", "ansible", "sandbox", "max_jobs"})
-        return web.json_response(facts | {"running": len(worker.runs), "draining": worker.draining})
+        identity = worker.identity.model_dump(include={"id", "version", "ansible", "sandbox", "max_jobs"})
+        return web.json_response(identity | {"running": len(worker.runs), "draining": worker.draining})
 
     app = guarded_application(token)
     routes = {"/live": live, "/ready": ready, "/metrics": scrape, "/rte/v1/health": health}

@@ -1,5 +1,6 @@
-"""`accelerate`: runs Ansible's own module payloads in forks of a Python that stays on the host.
+"""Implements a Job's `accelerate` option, which saves starting ssh and Python anew for each task.
 
-`hooks` diverts a worker's commands if `allow_list` permits it. `multiplexer` holds the Mitogen connections.
-`agent` and `fork_server` run on the hosts.
+Ansible's own module payloads run in forks of a Python process that stays on the managed host. `hooks` redirects the
+commands of Ansible's workers, if `allow_list` permits their settings. `multiplexer` holds the connections, which are
+made with the Mitogen library. `agent` and `fork_server` run on the managed hosts.
 """

@@ -1,6 +1,10 @@
-"""Runs on a host under Mitogen, and carries out each command in a thread of its own. No module runs in this process.
+"""The agent is a Python process that stays on a managed host during a Job with `accelerate`, and executes requests.
 
-A host may have Python 3.8 and nothing but the standard library.
+Mitogen starts it over ssh, sudo or su, and `multiplexer` calls `prepare` and `start` through that connection. The agent
+runs shell commands, writes files, and passes Ansible's module payloads to a `fork_server`. No Ansible module runs in
+the agent itself.
+
+This file is sent to the host as source. It must work on Python 3.8 with only the standard library.
 """
 
 from __future__ import annotations
@@ -18,10 +22,11 @@ import traceback
 from collections.abc import Iterable
 from typing import Any
 
+# The agent gives this reply in place of running a module if a new login would differ from its own.
 OUTDATED = "outdated"
 LOCALE_COERCION = "PYTHONCOERCECLOCALE"
 MAX_IDLE_SERVERS = 5
-# A login, sudo or su reads these, so an agent that is older than one of them may have the wrong environment or rights.
+# A login, sudo or su reads these files. If a task changes one, the agent's environment or rights may be out of date.
 READ_AT_LOGIN = (
     "/etc/environment",
     "/etc/default/locale",
@@ -42,19 +47,22 @@ READ_AT_LOGIN = (
     "~/.ssh/environment",
 )
 
-# The working directory leaves the path first, so that no file in it replaces a standard module.
+# This script is fed to the host's Python in place of a module. It first removes the working directory from sys.path, so
+# that no file there can replace a standard module.
 BOOTSTRAP = """
 import sys
 sys.path[:] = filter(None, sys.path)
 exec({source!r} + "serve({descriptor})", dict(__name__="fork_server"))
 """
 
+# Payload archives are kept by digest, so that each crosses the network only once.
 _archives: dict[str, bytes] = {}
-_servers: ForkServers
+_servers: ForkServerPool
 _state_at_login: object
 
 
-def _versions(paths: Iterable[str]) -> list[object]:
+def _file_versions(paths: Iterable[str]) -> list[object]:
+    """Returns a value that changes whenever one of the files is changed, created or removed."""
     found: list[object] = []
     for path in paths:
         with contextlib.suppress(OSError):
@@ -64,8 +72,9 @@ def _versions(paths: Iterable[str]) -> list[object]:
 
 
 def _login_state() -> list[object]:
-    state = _versions(path for pattern in READ_AT_LOGIN for path in sorted(glob.glob(os.path.expanduser(pattern))))
-    # Only the accounts in use count, so that adding other users does not cost a new login each.
+    """Returns a value that changes whenever a new login could get another environment or other groups."""
+    state = _file_versions(path for pattern in READ_AT_LOGIN for path in sorted(glob.glob(os.path.expanduser(pattern))))
+    # Only the accounts in use count, so that a playbook which adds other users does not force a new login for each.
     for uid in (os.getuid(), int(os.environ.get("SUDO_UID", os.getuid()))):
         with contextlib.suppress(KeyError, OSError):
             user = pwd.getpwuid(uid)
@@ -78,18 +87,21 @@ def _login_state() -> list[object]:
 def prepare(fork_server_source: str) -> None:
     global _servers, _state_at_login
     os.environ.pop(LOCALE_COERCION, None)
-    _servers, _state_at_login = ForkServers(fork_server_source), _login_state()
+    _servers, _state_at_login = ForkServerPool(fork_server_source), _login_state()
 
 
 def start(sender: Any, operation: str, arguments: dict[str, Any]) -> None:
-    """Returns at once, because Mitogen makes one call at a time and a slow task must not hold up the next."""
+    """Runs the operation in a thread, which sends its result to `sender`.
+
+    Mitogen makes one call at a time, so without the thread a slow task would block the next one.
+    """
     if "digest" in arguments:
         digest = arguments.pop("digest")
         arguments["archive"] = _archives.setdefault(digest, arguments.get("archive", b""))
-    threading.Thread(target=lambda: sender.send(_carry_out(operation, arguments)), daemon=True).start()
+    threading.Thread(target=lambda: sender.send(_run_operation(operation, arguments)), daemon=True).start()
 
 
-def _carry_out(operation: str, arguments: dict[str, Any]) -> object:
+def _run_operation(operation: str, arguments: dict[str, Any]) -> object:
     if operation == "write_file":
         return _write_file(**arguments)
     try:
@@ -115,7 +127,12 @@ def _run_command(command: str, stdin: bytes = b"", **options: Any) -> tuple[int,
 
 
 class ForkServer:
-    """A handle on one `fork_server`, which Ansible's own command line for a module has started."""
+    """Starts one `fork_server` process, and sends it payloads.
+
+    The process is started with the command line that Ansible built for the module, so it has the right interpreter and
+    environment. A payload comes in three parts: its base64 zip `archive`, and the script text before (`head`) and after
+    (`tail`) it.
+    """
 
     def __init__(self, source: str, command: str, options: dict[str, Any]) -> None:
         self.started_with = command, options
@@ -134,17 +151,18 @@ class ForkServer:
                 **options,
             )
         shell.communicate(script)
+        # The server first reports the paths that its Python read at startup, such as the folders on sys.path.
         self._read_at_start: list[str] = []
         with contextlib.suppress(EOFError, OSError):
             self._read_at_start = pickle.load(self._channel)
-        self._versions = _versions(self._read_at_start)
+        self._file_versions = _file_versions(self._read_at_start)
 
     def is_usable(self) -> bool:
-        """A task may have installed a Python package, which only a new interpreter is sure to see."""
+        """Whether the process is alive and up to date. After a task installs a Python package, it is not."""
         with selectors.DefaultSelector() as selector:
             selector.register(self._socket, selectors.EVENT_READ)
             has_ended = bool(selector.select(0))
-        return not has_ended and _versions(self._read_at_start) == self._versions
+        return not has_ended and _file_versions(self._read_at_start) == self._file_versions
 
     def run(self, head: bytes, archive: bytes, tail: bytes) -> tuple[int, bytes, bytes]:
         try:
@@ -160,8 +178,8 @@ class ForkServer:
             self._channel.close()
 
 
-class ForkServers:
-    """Keeps idle servers by their command line, which holds the interpreter and the task's `environment`."""
+class ForkServerPool:
+    """A pool of fork servers. One is reused only for the same command line, which includes the task's `environment`."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -178,7 +196,8 @@ class ForkServers:
             server = None
         if not server:
             server = ForkServer(self._source, command, options)
-            if not server.is_usable():  # Running the payload directly gives Ansible's own error, or its result.
+            # The server did not start. Run the payload the usual way, to get Ansible's own result or error.
+            if not server.is_usable():
                 server.close()
                 return _run_command(command, head + archive + tail, **options)
         result = server.run(head, archive, tail)

@@ -1,25 +1,29 @@
-"""The connection and become settings with which `accelerate` is known to give plain Ansible's result."""
+"""Decides whether a task's connection and become settings can be used with a Job's `accelerate` option.
+
+`accelerate` runs modules over a persistent Mitogen connection. Only settings that are known to give the same result as
+plain Ansible are allowed. Any other raises UnsupportedError, and the task then runs the usual way.
+"""
 
 import os
 import shlex
 from typing import Any
 
-from troupe_rte.engine.acceleration.messages import Become, Login, UnsupportedError
+from troupe_rte.engine.acceleration.messages import BecomeSettings, SshLogin, UnsupportedError
 
 BECOME_FLAGS = {"sudo": {"-H", "-S", "-n"}, "su": set()}
-# The options of the become plugins that are either checked below or have no effect on a module.
+# These options of the become plugins are either checked below or have no effect on a module.
 BECOME_OPTIONS = {"become_user", "become_exe", "become_flags", "become_pass", "prompt_l10n"}
 
 
 def _is_builtin(plugin: Any, kind: str, name: str) -> bool:
-    """Compares files, because a project's plugin can take the name of one of Ansible's."""
+    """Whether the plugin is Ansible's own. Its file is compared, because a project's plugin can take the same name."""
     import ansible
 
     return bool(plugin._original_path == f"{ansible.__path__[0]}/plugins/{kind}/{name}.py")
 
 
-def login_of(connection: Any) -> Login | None:
-    """Returns None for the local connection."""
+def read_login(connection: Any) -> SshLogin | None:
+    """Returns how to log in as Ansible's connection plugin would, or None for the local connection."""
     from ansible import constants
 
     is_local = _is_builtin(connection, "connection", "local")
@@ -46,17 +50,18 @@ def login_of(connection: Any) -> Login | None:
     connection.host = option("host") or connection._play_context.remote_addr
     # Mitogen would take a login banner that mentions a password for a prompt, and this log level hides banners.
     command = connection._build_command(option("ssh_executable"), "ssh", "-o", "LogLevel=ERROR", "-T", connection.host)
-    return Login(tuple(map(os.fsdecode, command)), str(password) if password else None, int(option("timeout")))
+    return SshLogin(tuple(map(os.fsdecode, command)), str(password) if password else None, int(option("timeout")))
 
 
-def become_of(plugin: Any, login: Login | None) -> Become:
+def read_become(plugin: Any, login: SshLogin | None) -> BecomeSettings:
+    """Returns how to become root as Ansible's become plugin would."""
     method = str(plugin.name)
     if method not in BECOME_FLAGS or not _is_builtin(plugin, "become", method):
         raise UnsupportedError(f"the become method '{method}' is not supported")
     if login is None:
         raise UnsupportedError("become on the local connection is not supported")
     options = plugin.get_options()
-    # A process that stays would make `userdel` and `usermod` fail for that user.
+    # A process that keeps running as another user would make `userdel` and `usermod` fail for that user.
     if options["become_user"] != "root":
         raise UnsupportedError("a become_user other than root is not supported")
     if (options["become_exe"] or method) != method:
@@ -67,4 +72,4 @@ def become_of(plugin: Any, login: Login | None) -> Become:
     if others := sorted(name for name, value in options.items() if value and name not in BECOME_OPTIONS):
         raise UnsupportedError(f"the become option '{others[0]}' is not supported")
     password = options["become_pass"]
-    return Become(method, tuple(flags), str(password) if password else None)
+    return BecomeSettings(method, tuple(flags), str(password) if password else None)

@@ -1,7 +1,10 @@
-"""Runs on a host: imports Ansible's module library once, and then runs each payload in a fork.
+"""Runs on a managed host for a Job with `accelerate`: imports Ansible's module_utils once, and forks for each task.
 
-Whatever a module changes in its process, such as the umask, the environment or an import, ends with that fork.
-`agent` sends this file as text to the host's Python, which may be 3.8.
+A payload is the script that Ansible builds for a task, with the module and its imports embedded as a zip archive. Each
+payload runs unchanged in a fork. So whatever a module changes in its process, such as the umask or the environment,
+ends with the task.
+
+`agent` sends this file as source to the host's Python, which may be 3.8 with only the standard library.
 """
 
 from __future__ import annotations
@@ -27,13 +30,18 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
-# Every payload imports this first, and it imports `basic`.
+# Every payload imports this module first, and it imports `module_utils.basic`.
 LOADER = "ansible.module_utils._internal._ansiballz._loader"
+# A process reads these only once, so the agent replaces this server when a task changes one of them.
 READ_AT_START = ("/etc/ld.so.cache", "/etc/localtime", "/etc/nsswitch.conf", "/usr/lib/locale")
 
 
-class Library:
-    """The modules that every payload has, imported from the first one. In a fork, this is an import hook."""
+class PreloadedLibrary:
+    """The Python modules that every payload contains, imported once from the first payload's archive.
+
+    They are kept out of sys.modules. In a fork, this object is an import hook that puts them all back when the payload
+    first imports `ansible`.
+    """
 
     def __init__(self, archive: bytes) -> None:
         with tempfile.NamedTemporaryFile(prefix="ansible_payload_", suffix=".zip") as file:
@@ -43,14 +51,14 @@ class Library:
             sys.path.insert(0, file.name)
             try:
                 importlib.import_module(LOADER)
-                is_whole = True
-            except Exception:  # The payload then fails in the same way, and reports it.
-                is_whole = False
+                is_imported = True
+            except Exception:  # The payload will fail in the same way, and report the error itself.
+                is_imported = False
             sys.path.remove(file.name)
-        tempfile.tempdir = None  # Each module finds its own, since this one may be gone by then.
+        tempfile.tempdir = None  # Forget the cached temporary folder, since a later task may have removed it.
         names = [name for name in sys.modules if name.partition(".")[0] in ("ansible", "ansible_collections")]
         imported = {name: sys.modules.pop(name) for name in names}
-        self._modules = imported if is_whole else {}
+        self._modules = imported if is_imported else {}
         files = (getattr(module, "__file__", None) or "" for module in self._modules.values())
         self.files = {path[len(self._path) + 1 :] for path in files if path.startswith(self._path)}
         self._checksums = self._checksums_in(archive)
@@ -61,7 +69,7 @@ class Library:
         return {entry.filename: entry.CRC for entry in entries if entry.filename in self.files}
 
     def matches(self, archive: bytes) -> bool:
-        """A project's `module_utils` can replace any of these files."""
+        """Whether the archive has the same preloaded files. A project's `module_utils` can replace any of them."""
         return bool(self._modules) and self._checksums_in(archive) == self._checksums
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -72,7 +80,10 @@ class Library:
         return self._modules[spec.name]
 
     def exec_module(self, package: ModuleType) -> None:
-        """Points the modules at the archive that the payload has just written, where all further imports are."""
+        """Restores the modules, and points them at the archive that the payload has just put first on sys.path.
+
+        Further imports must come from that archive, because the one they were loaded from is gone.
+        """
         sys.meta_path.remove(self)
         package.__spec__ = self._spec
         loaders: dict[str, Any] = {}
@@ -93,9 +104,13 @@ class CodeCache:
 
     def __init__(self) -> None:
         self._code: dict[bytes, CodeType] = {}
-        vars(zipimport)["compile"] = self._compile
+        # zipimport has no public hook for this. Its private function has existed since Python 3.8.
+        internals: Any = zipimport
+        self._compile_source = internals._compile_source
+        internals._compile_source = self._compile
 
     def add(self, archive: bytes, skipped: set[str]) -> None:
+        """Compiles the archive's files in the server, so that all later forks inherit the code."""
         entries = zipfile.ZipFile(io.BytesIO(archive))
         for name in set(entries.namelist()) - skipped:
             # A file with a warning or an error is left to the fork, which reports it as plain Ansible does.
@@ -104,21 +119,24 @@ class CodeCache:
                 if (source := entries.read(name)) not in self._code:
                     self._code[source] = compile(source, name, "exec", dont_inherit=True)
 
-    def _compile(self, source: bytes, path: str, *args: Any, **kwargs: Any) -> Any:
+    def _compile(self, path: str, source: bytes, *args: Any) -> CodeType:
         if source not in self._code:
-            self._code[source] = compile(source, path, *args, **kwargs)
+            self._code[source] = self._compile_source(path, source, *args)
+        # Each task unpacks its archive to another path, which tracebacks must show.
         _imp._fix_co_filename(self._code[source], path)  # type: ignore[attr-defined]
         return self._code[source]
 
 
-def _collect(child: int, pipes: list[int], channel: int) -> tuple[int, bytes, bytes]:
+def _collect_result(child: int, pipes: list[int], channel: int) -> tuple[int, bytes, bytes]:
+    """Waits for a fork, and returns its exit code, stdout and stderr."""
     output = {pipe: bytearray() for pipe in pipes}
     with selectors.DefaultSelector() as selector:
         for descriptor in (*pipes, channel):
             selector.register(descriptor, selectors.EVENT_READ)
         while len(selector.get_map()) > 1:
             for key, _ in selector.select():
-                if key.fd == channel:  # The connection is gone, and its terminal would have sent this signal.
+                # The agent has gone. End the module with the signal that a closed ssh terminal would have sent.
+                if key.fd == channel:
                     os.killpg(child, signal.SIGHUP)
                     os._exit(0)
                 if data := os.read(key.fd, 2**16):
@@ -132,10 +150,11 @@ def _collect(child: int, pipes: list[int], channel: int) -> tuple[int, bytes, by
 
 
 def _fork_for_each_payload(connection: socket.socket) -> bytes:
-    """Returns only in a fork, with the payload that it is to run."""
+    """Serves the agent's requests. Returns only in a fork, with the payload that the fork is to run."""
     channel = connection.makefile("rwb")
     library, cache = None, CodeCache()
     uses_library: dict[bytes, bool] = {}
+    # The first message tells the agent which paths to watch for changes.
     reply: object = [*sys.path, site.getusersitepackages(), sys.executable, *READ_AT_START]
     while True:
         pickle.dump(reply, channel, protocol=4)
@@ -146,10 +165,10 @@ def _fork_for_each_payload(connection: socket.socket) -> bytes:
             os._exit(0)
         if encoded not in uses_library:
             archive = base64.b64decode(encoded)
-            library = library or Library(archive)
+            library = library or PreloadedLibrary(archive)
             uses_library[encoded] = library.matches(archive)
             cache.add(archive, library.files if uses_library[encoded] else set())
-            gc.freeze()  # A fork then has less to collect when it ends.
+            gc.freeze()  # A fork's garbage collector skips frozen objects, so the fork exits sooner.
         pipes = os.pipe(), os.pipe()
         if not (child := os.fork()):
             os.setsid()
@@ -164,11 +183,13 @@ def _fork_for_each_payload(connection: socket.socket) -> bytes:
             return bytes(head + encoded + tail)
         for _, writing in pipes:
             os.close(writing)
-        reply = _collect(child, [reading for reading, _ in pipes], connection.fileno())
+        reply = _collect_result(child, [reading for reading, _ in pipes], connection.fileno())
 
 
 def serve(descriptor: int) -> None:
-    if os.fork():  # The shell must end, because `ps` shows its arguments and those hold the task's `environment`.
+    """The entry point, which the agent's bootstrap script calls with the file descriptor of a socket."""
+    # Detach so that the parent shell can exit. Its arguments hold the task's `environment`, and `ps` shows them.
+    if os.fork():
         os._exit(0)
     payload = _fork_for_each_payload(socket.socket(fileno=descriptor))
     exec(compile(payload, "<stdin>", "exec", dont_inherit=True), vars(sys.modules["__main__"]))

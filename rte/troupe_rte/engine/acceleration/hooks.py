@@ -1,6 +1,8 @@
-"""Diverts Ansible's commands to the multiplexer, or lets them run the usual way and says so.
+"""Patches Ansible for a Job's `accelerate` option, so that modules run over persistent connections.
 
-Ansible still builds each payload and command line and reads each result, so only the transport differs.
+Ansible's workers send their commands to the multiplexer, a process that holds a Mitogen connection to each host.
+Ansible still builds each payload and command line and parses each result, so only the transport differs. A task that
+cannot be accelerated runs the usual way, and a note in the output says why.
 """
 
 import contextlib
@@ -15,11 +17,11 @@ from typing import Any
 
 from troupe_rte.engine.acceleration import allow_list
 from troupe_rte.engine.acceleration.messages import (
-    Become,
+    BecomeSettings,
     ConnectionLostError,
-    Login,
+    MultiplexerRequest,
     NotConnectedError,
-    Request,
+    SshLogin,
     UnsupportedError,
     send,
 )
@@ -27,7 +29,8 @@ from troupe_rte.engine.patches.names import short_name
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.patches.signatures import Signatures, changes
 
-WRAPS: Signatures = {
+# These are the parameters that the patches expect. If the installed Ansible differs, nothing is accelerated.
+WRAPPED_METHODS: Signatures = {
     "ansible.plugins.action:ActionBase": {
         "_execute_module": "self ...",
         "_is_pipelining_enabled": "self module_style wrap_async",
@@ -42,8 +45,8 @@ WRAPS: Signatures = {
         "reset": "self",
     },
 }
-NOTE = "accelerate: "
-# A file goes through memory, so sftp carries the larger ones.
+NOTE_PREFIX = "accelerate: "
+# An accelerated upload is held in memory, so larger files are left to sftp.
 MAX_FILE_BYTES = 2**20
 PAYLOAD_ARCHIVE = re.compile(rb"(?<=zip_data=')([A-Za-z0-9+/=]+)")
 
@@ -51,35 +54,37 @@ PAYLOAD_ARCHIVE = re.compile(rb"(?<=zip_data=')([A-Za-z0-9+/=]+)")
 def install() -> None:
     _show_each_note_once()
     if not importlib.util.find_spec("mitogen"):
-        _say("this RTE lacks Mitogen")
-    elif differences := changes(WRAPS):
-        _say(f"this ansible-core is not supported ({differences[0]})")
+        _show_note("this RTE lacks Mitogen")
+    elif differences := changes(WRAPPED_METHODS):
+        _show_note(f"this ansible-core is not supported ({differences[0]})")
     else:
         multiplexer = _start_multiplexer()
-        _divert_modules(multiplexer)
-        _divert_ssh(multiplexer)
+        _redirect_modules(multiplexer)
+        _redirect_ssh(multiplexer)
 
 
 def _show_each_note_once() -> None:
     from ansible.utils.display import Display
 
-    said: set[str] = set()
+    shown: set[str] = set()
 
     @around(Display, "display")
-    def _(display: Wrapper, own: Any, msg: str, *args: Any, **kwargs: Any) -> None:
-        is_note = str(msg).startswith(NOTE)
-        if not (is_note and msg in said):  # Each host's worker says the same.
-            said.update([msg] if is_note else [])
-            display(own, msg, *args, **kwargs)
+    def _(display: Wrapper, instance: Any, msg: str, *args: Any, **kwargs: Any) -> None:
+        is_note = str(msg).startswith(NOTE_PREFIX)
+        if not (is_note and msg in shown):  # The worker of each host would print the same note.
+            shown.update([msg] if is_note else [])
+            display(instance, msg, *args, **kwargs)
 
 
-def _say(obstacle: object) -> None:
+def _show_note(obstacle: object) -> None:
+    """Prints a note that says why some tasks are not accelerated."""
     from ansible.utils.display import Display
 
-    Display().display(f"{NOTE}{obstacle}, so such tasks run the usual way", color="cyan")
+    Display().display(f"{NOTE_PREFIX}{obstacle}, so such tasks run the usual way", color="cyan")
 
 
 def _start_multiplexer() -> socket.socket:
+    """Forks the multiplexer, and returns the socket to it, which Ansible's workers will inherit."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not os.fork():
         try:
@@ -93,7 +98,7 @@ def _start_multiplexer() -> socket.socket:
     return ours
 
 
-def _send(multiplexer: socket.socket, request: Request) -> Any:
+def _send(multiplexer: socket.socket, request: MultiplexerRequest) -> Any:
     from ansible.errors import AnsibleConnectionFailure
 
     try:
@@ -103,7 +108,8 @@ def _send(multiplexer: socket.socket, request: Request) -> Any:
 
 
 @contextlib.contextmanager
-def _overridden(instance: Any, name: str, method: Wrapper) -> Iterator[None]:
+def _override_method(instance: Any, name: str, method: Wrapper) -> Iterator[None]:
+    """Replaces a method on one object, and not on its class, for the length of a `with` block."""
     vars(instance)[name] = method
     try:
         yield
@@ -112,23 +118,29 @@ def _overridden(instance: Any, name: str, method: Wrapper) -> Iterator[None]:
 
 
 class ModuleCall:
-    """Stands in for three methods of Ansible's plugins while an action runs one module."""
+    """Runs one module through the multiplexer.
+
+    While Ansible's `_execute_module` runs, three methods of its plugins are replaced. Pipelining is forced on, so that
+    the payload arrives as stdin. The become command is left out, because the multiplexer becomes root itself. And
+    `exec_command` sends the payload to the multiplexer.
+    """
 
     def __init__(self, multiplexer: socket.socket, action: Any) -> None:
         self._multiplexer, self._action, self._connection = multiplexer, action, action._connection
         self._exec_command = self._connection.exec_command
-        self._login: Login | None = allow_list.login_of(self._connection)
-        self._become: Become | None = None
+        self._login: SshLogin | None = allow_list.read_login(self._connection)
+        self._become: BecomeSettings | None = None
 
     def run(self, execute: Wrapper) -> Any:
         if self._action._task.async_val:
             raise UnsupportedError("async is not supported")
         with contextlib.ExitStack() as stack:
             if become := self._connection.become:
-                self._make_tmp_path()  # Otherwise the module would make one in root's home, and warn of that.
-                stack.enter_context(_overridden(become, "build_become_command", self._note_become))
-            stack.enter_context(_overridden(self._action, "_is_pipelining_enabled", self._require_pipelining))
-            stack.enter_context(_overridden(self._connection, "exec_command", self._run_payload))
+                # Otherwise the module would create its temporary folder in root's home, and warn about that.
+                self._make_tmp_path()
+                stack.enter_context(_override_method(become, "build_become_command", self._record_become))
+            stack.enter_context(_override_method(self._action, "_is_pipelining_enabled", self._require_pipelining))
+            stack.enter_context(_override_method(self._connection, "exec_command", self._run_payload))
             return execute()
 
     def _make_tmp_path(self) -> bool:
@@ -138,19 +150,20 @@ class ModuleCall:
         return bool(self._action._make_tmp_path())
 
     def _require_pipelining(self, module_style: str, wrap_async: bool = False) -> bool:
-        if wrap_async:  # Ansible also gathers facts in parallel that way.
+        if wrap_async:  # Parallel fact gathering uses async too, without the task asking for it.
             raise UnsupportedError("async is not supported")
         if module_style != "new":
             raise UnsupportedError("a module that does not use Ansible's Python library is not supported")
         return True
 
-    def _note_become(self, cmd: str, shell: Any) -> str:
-        """Ansible calls this only if it would really change the user."""
-        self._become = allow_list.become_of(self._connection.become, self._login)
+    def _record_become(self, cmd: str, shell: Any) -> str:
+        """Records the become settings and leaves the command alone. Ansible calls this only if the user changes."""
+        self._become = allow_list.read_become(self._connection.become, self._login)
         return cmd
 
     def _run_payload(self, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> Any:
         if not sudoable:
+            # This is one of Ansible's helper commands, such as mkdir, and not the module.
             return self._exec_command(cmd, in_data=in_data, sudoable=False)
         parts = PAYLOAD_ARCHIVE.split(in_data or b"", maxsplit=1)
         if len(parts) != 3:
@@ -159,16 +172,18 @@ class ModuleCall:
         if self._login is None:
             arguments |= {"cwd": os.fsdecode(self._connection.cwd), "env": dict(os.environ)}
         python = str(self._action._used_interpreter).removeprefix("#!")
-        request = Request(self._login, "run_module", arguments, self._become, python)
+        request = MultiplexerRequest(self._login, "run_module", arguments, self._become, python)
         with contextlib.suppress(NotConnectedError):
             return _send(self._multiplexer, request)
-        # Ansible logs in first, so a host that is down or refuses the login is tried once and gets Ansible's error.
+        # There is no connection yet. Let Ansible log in first, so that a host which is down or refuses the login is
+        # tried only once and gets Ansible's usual error.
         if not self._make_tmp_path():
             self._exec_command("true", sudoable=False)
         return _send(self._multiplexer, dataclasses.replace(request, may_log_in=True))
 
 
-def _divert_modules(multiplexer: socket.socket) -> None:
+def _redirect_modules(multiplexer: socket.socket) -> None:
+    """Sends each module through `ModuleCall`, and prints a note for actions such as `raw` that run no module."""
     from ansible.plugins.action import ActionBase
 
     in_module: set[int] = set()
@@ -180,7 +195,7 @@ def _divert_modules(multiplexer: socket.socket) -> None:
             try:
                 return ModuleCall(multiplexer, action).run(lambda: execute(action, *args, **kwargs))
             except UnsupportedError as obstacle:
-                _say(obstacle)
+                _show_note(obstacle)
             return execute(action, *args, **kwargs)
         finally:
             in_module.discard(id(action))
@@ -188,19 +203,19 @@ def _divert_modules(multiplexer: socket.socket) -> None:
     @around(ActionBase, "_low_level_execute_command")
     def _(execute: Wrapper, action: Any, cmd: str, sudoable: bool = True, *args: Any, **kwargs: Any) -> Any:
         if sudoable and id(action) not in in_module:
-            _say(f"'{short_name(action._task.action)}' runs commands outside a module")
+            _show_note(f"'{short_name(action._task.action)}' runs commands outside a module")
         return execute(action, cmd, sudoable, *args, **kwargs)
 
 
-def _divert_ssh(multiplexer: socket.socket) -> None:
-    """Ansible's own small commands and uploads use a connection that is open, and otherwise ssh."""
+def _redirect_ssh(multiplexer: socket.socket) -> None:
+    """Sends Ansible's helper commands and small uploads over the multiplexer's connection, if one is open."""
     from ansible.plugins.connection.ssh import Connection
 
     @around(Connection, "exec_command")
     def _(run: Wrapper, connection: Any, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> Any:
-        if not sudoable and not in_data:  # Any other may need a terminal or a become password.
+        if not sudoable and not in_data:  # Any other command may need a terminal or a become password.
             with contextlib.suppress(UnsupportedError):
-                request = Request(allow_list.login_of(connection), "run_command", {"command": str(cmd)})
+                request = MultiplexerRequest(allow_list.read_login(connection), "run_command", {"command": str(cmd)})
                 return _send(multiplexer, request)
         return run(connection, cmd, in_data=in_data, sudoable=sudoable)
 
@@ -210,12 +225,12 @@ def _divert_ssh(multiplexer: socket.socket) -> None:
         with contextlib.suppress(UnsupportedError, OSError):
             if source.is_file() and (status := source.stat()).st_size <= MAX_FILE_BYTES:
                 arguments = {"path": os.fsencode(out_path), "data": source.read_bytes(), "mode": status.st_mode & 0o777}
-                if _send(multiplexer, Request(allow_list.login_of(connection), "write_file", arguments)):
+                if _send(multiplexer, MultiplexerRequest(allow_list.read_login(connection), "write_file", arguments)):
                     return 0, b"", b""
         return put(connection, in_path, out_path)
 
     @around(Connection, "reset")
     def _(reset: Wrapper, connection: Any) -> None:
         with contextlib.suppress(UnsupportedError):
-            _send(multiplexer, Request(allow_list.login_of(connection), "reset"))
+            _send(multiplexer, MultiplexerRequest(allow_list.read_login(connection), "reset"))
         reset(connection)

@@ -1,4 +1,7 @@
-"""What a worker asks of the multiplexer, and how it sends that."""
+"""The requests that an Ansible worker sends to the multiplexer, and the errors that it can get back.
+
+The multiplexer is the process that keeps a connection to each host open for a Job with `accelerate`.
+"""
 
 import socket
 from dataclasses import dataclass, field
@@ -7,7 +10,7 @@ from typing import Any, Literal
 
 
 class UnsupportedError(Exception):
-    """Nothing has run on the host, so the task can still run the usual way. The text names the obstacle."""
+    """The task cannot be accelerated, for the reason in the message. Nothing has run, so it can run the usual way."""
 
 
 class NotConnectedError(UnsupportedError):
@@ -15,11 +18,13 @@ class NotConnectedError(UnsupportedError):
 
 
 class ConnectionLostError(Exception):
-    """The command may have run, so it must not be repeated."""
+    """The connection broke during a command. The command may have run, so it must not be repeated."""
 
 
 @dataclass(frozen=True)
-class Login:
+class SshLogin:
+    """How to log in to a host. Requests with equal values share one connection."""
+
     command: tuple[str, ...]
     """The ssh command that Ansible would run, up to and including the host."""
     password: str | None = field(repr=False)
@@ -27,26 +32,33 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Become:
+class BecomeSettings:
+    """How to become root on a host, with sudo or su."""
+
     method: str
     flags: tuple[str, ...]
     password: str | None = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Request:
-    login: Login | None
+class MultiplexerRequest:
+    """One operation to perform on a host."""
+
+    login: SshLogin | None
     """None stands for the local connection."""
     operation: Literal["run_module", "run_command", "write_file", "reset"]
     arguments: dict[str, Any] = field(default_factory=dict)
-    become: Become | None = None
+    become: BecomeSettings | None = None
     python: str | None = None
-    """The interpreter for a connection that has yet to be opened."""
-    may_log_in: bool = False
+    """The host's Python, in case a connection must be opened. Without it, only an open connection is used."""
+    may_log_in: bool = False  # A new login is allowed only after Ansible's own ssh has reached the host.
 
 
-def send(multiplexer: socket.socket, request: Request) -> Any:
-    """Each request has a socket of its own, so one that a `timeout` has cut off holds up no other."""
+def send(multiplexer: socket.socket, request: MultiplexerRequest) -> Any:
+    """Sends the request and returns the reply. A reply that is an exception is raised.
+
+    Each request gets a socket of its own, so a task that is killed by its `timeout` cannot block other requests.
+    """
     ours, theirs = socket.socketpair()
     with Connection(ours.detach()) as channel:
         try:

@@ -1,4 +1,8 @@
-"""A process beside Ansible's that keeps a Mitogen connection to each host, since a worker lasts only for one task."""
+"""The multiplexer is a process that keeps a Mitogen connection to each host open, for a Job with `accelerate`.
+
+Ansible forks a new worker for each task, so a worker cannot hold a connection itself. Workers send their requests here,
+and the multiplexer forwards each to the `agent`, a Python process that Mitogen has started on the host.
+"""
 
 import contextlib
 import hashlib
@@ -21,17 +25,18 @@ import mitogen.ssh
 
 from troupe_rte.engine.acceleration import agent
 from troupe_rte.engine.acceleration.messages import (
-    Become,
+    BecomeSettings,
     ConnectionLostError,
-    Login,
+    MultiplexerRequest,
     NotConnectedError,
-    Request,
+    SshLogin,
     UnsupportedError,
 )
 
-# This is Ansible's default for ControlPersist. It also says how long a failure to connect is remembered.
+# An idle connection is closed after this time, which is Ansible's default for ControlPersist. A failure to connect is
+# remembered for just as long.
 IDLE_SECONDS = 60
-FORK_SERVER = Path(__file__).with_name("fork_server.py").read_text()
+FORK_SERVER_SOURCE = Path(__file__).with_name("fork_server.py").read_text()
 
 
 class AnsibleSsh(mitogen.ssh.Connection):  # type: ignore[misc]
@@ -41,23 +46,27 @@ class AnsibleSsh(mitogen.ssh.Connection):  # type: ignore[misc]
         return [*self.options.ssh_args, shlex.join(mitogen.parent.Connection.get_boot_command(self))]
 
 
-class Session:
-    """The agents on one host: the login user's, and root's for each way to become root."""
+class HostSession:
+    """The connections to one host: an agent as the login user, and one as root for each set of become settings.
 
-    def __init__(self, router: Any, login: Login) -> None:
+    Mitogen calls such a connection a context. A session is outdated once it has broken or a new login is needed.
+    """
+
+    def __init__(self, router: Any, login: SshLogin) -> None:
         self._router, self._login = router, login
         self._lock = threading.Lock()
-        self._contexts: dict[Become | None, Any] = {}
-        self._failures: dict[tuple[Become | None, str], tuple[float, str]] = {}
-        self._sent_archives: set[tuple[Become | None, str]] = set()
+        self._contexts: dict[BecomeSettings | None, Any] = {}
+        self._failures: dict[tuple[BecomeSettings | None, str], tuple[float, str]] = {}
+        self._sent_archives: set[tuple[BecomeSettings | None, str]] = set()
         self.users = 0
         self.last_used = time.monotonic()
         self.is_outdated = False
 
-    def call(self, request: Request) -> Any:
+    def call(self, request: MultiplexerRequest) -> Any:
         arguments = dict(request.arguments)
-        with self._lock:  # The agent must get an archive before any call that only names it.
-            context = self._context(request.become, request)
+        # The lock keeps calls in order: the agent must receive an archive before a call that only names its digest.
+        with self._lock:
+            context = self._get_context(request.become, request)
             if "archive" in arguments:
                 arguments["digest"] = digest = hashlib.sha256(arguments["archive"]).hexdigest()
                 if (request.become, digest) in self._sent_archives:
@@ -72,10 +81,11 @@ class Session:
                 self.is_outdated = True
                 raise ConnectionLostError(str(error)) from None
 
-    def _context(self, become: Become | None, request: Request) -> Any:
+    def _get_context(self, become: BecomeSettings | None, request: MultiplexerRequest) -> Any:
+        """Returns the open connection for these become settings, or opens it if the request allows that."""
         if become in self._contexts:
             return self._contexts[become]
-        via = self._context(None, request) if become else None
+        via = self._get_context(None, request) if become else None
         if request.python is None:
             raise NotConnectedError
         until, reason = self._failures.get((become, request.python), (0, ""))
@@ -85,7 +95,7 @@ class Session:
             raise NotConnectedError
         try:
             context = self._connect(request.python, become, via)
-            context.call(agent.prepare, FORK_SERVER)
+            context.call(agent.prepare, FORK_SERVER_SOURCE)
         except (mitogen.core.Error, OSError) as error:
             reason = f"Mitogen could not {f'use {become.method}' if become else 'start'} on a host"
             reason += f" ({str(error).splitlines()[0].partition(';')[0]})"
@@ -95,7 +105,7 @@ class Session:
         self._contexts[become] = context
         return context
 
-    def _connect(self, python: str, become: Become | None, via: Any) -> Any:
+    def _connect(self, python: str, become: BecomeSettings | None, via: Any) -> Any:
         options = {
             # Python would otherwise set LC_CTYPE, which would win over a task's own LANG.
             "python_path": ["env", f"{agent.LOCALE_COERCION}=0", *python.split()],
@@ -112,21 +122,23 @@ class Session:
         return self._router.connect(become.method, via=via, username="root", **options)
 
     def close(self) -> None:
-        if context := self._contexts.get(None):  # Root's agents end with it.
+        if context := self._contexts.get(None):  # The root agents were started through this one, and end with it.
             context.shutdown()
 
 
 class Multiplexer:
+    """Answers the workers' requests, each in a thread, and keeps a session for each login."""
+
     def __init__(self) -> None:
-        logging.disable()  # Ansible's output and log belong to the main process.
+        logging.disable()  # Only Ansible's main process may write to the output and the log.
         self._router = mitogen.master.Router(mitogen.master.Broker(install_watcher=False), max_message_size=2**31 - 1)
-        self._router.responder.whitelist_prefix("troupe_rte")  # A host can ask for no other module's source.
+        self._router.responder.whitelist_prefix("troupe_rte")  # Hosts may request the source of Troupe's modules only.
         self._lock = threading.Lock()
-        self._sessions: dict[Login, Session] = {}
-        # Each host takes several descriptors. Local modules get the original limit back.
-        self._open_files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._local = agent.ForkServers(FORK_SERVER)
+        self._sessions: dict[SshLogin, HostSession] = {}
+        # Each host needs several file descriptors, so raise the limit. Local modules are run with the original one.
+        self._open_files, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+        self._local = agent.ForkServerPool(FORK_SERVER_SOURCE)
 
     def serve(self, workers: socket.socket) -> None:
         while True:
@@ -143,21 +155,22 @@ class Multiplexer:
                 self._sessions.pop(login).close()
 
     def _answer(self, descriptor: int) -> None:
-        # The worker is gone if the task has outlasted its `timeout`.
+        # The worker may be gone, if its task has exceeded its `timeout`.
         with Connection(descriptor) as worker, contextlib.suppress(EOFError, OSError):
             request = worker.recv()
             try:
-                reply = self._carry_out(request)
+                reply = self._execute(request)
             except (UnsupportedError, ConnectionLostError) as error:
                 reply = error
             worker.send(reply)
 
-    def _carry_out(self, request: Request) -> Any:
+    def _execute(self, request: MultiplexerRequest) -> Any:
         if request.login is None:
             request.arguments["command"] = f"ulimit -Sn {self._open_files}; {request.arguments['command']}"
             return self._local.run(**request.arguments)
+        # If the agent reports that its login is outdated, log in again and retry once.
         for _ in range(2):
-            with self._session(request.login) as session:
+            with self._use_session(request.login) as session:
                 if request.operation == "reset":
                     session.is_outdated = True
                     return None
@@ -167,14 +180,14 @@ class Multiplexer:
         raise UnsupportedError("a host's login settings keep changing")
 
     @contextlib.contextmanager
-    def _session(self, login: Login) -> Iterator[Session]:
-        """An outdated session takes no further command, and closes once those in progress have ended."""
+    def _use_session(self, login: SshLogin) -> Iterator[HostSession]:
+        """Yields the login's session. An outdated one is replaced, and closed once its running commands have ended."""
         with self._lock:
             session = self._sessions.get(login)
             if session is None or session.is_outdated:
                 if session and not session.users:
                     session.close()
-                session = self._sessions[login] = Session(self._router, login)
+                session = self._sessions[login] = HostSession(self._router, login)
             session.users += 1
         try:
             yield session

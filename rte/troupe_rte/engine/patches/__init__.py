@@ -1,4 +1,4 @@
-"""The changes to Ansible that results depend on.
+"""The patches to Ansible's internals that a run's correctness depends on, unlike the optional ones in `speedups`.
 
-The engine does not start if a method that they wrap differs from `signatures`.
+`signatures` lists every method that they wrap. The RTE refuses to start if the installed Ansible differs from it.
 """

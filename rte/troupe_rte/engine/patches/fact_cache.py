@@ -1,4 +1,8 @@
-"""Puts the Job's fact cache in the place of Ansible's fact cache plugin."""
+"""Makes Ansible read facts from the Job's fact cache (`spec.factCache`), which Troupe keeps in its database.
+
+The Ansible process has no access to the database. The RTE, which started it, writes the cached facts to a file as lines
+of JSON, and appends to that file when other Jobs change the cache. This module only reads.
+"""
 
 import json
 import time
@@ -10,15 +14,18 @@ from troupe_rte.engine.protocol import CachedFacts, PlaybookOptions
 
 
 def shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """Another runner may have stored them, and Ansible runs a discovered interpreter as a command."""
+    """Removes the discovered interpreter from facts that are shared between Jobs.
+
+    Ansible runs that value as a command, and the facts may have been stored by another, less trusted runner.
+    """
     return {name: value for name, value in facts.items() if "discovered_interpreter" not in name}
 
 
 class FactCache:
-    """The Job's cache, in front of the project's own cache plugin.
+    """Wraps the project's own cache plugin, and answers from the Job's cache where that has an entry.
 
-    As with `jsonfile`, a host's entry is read when it is first needed, unless it has expired by then. From that moment
-    the run keeps its own copy.
+    As with Ansible's `jsonfile` plugin, a host's entry is loaded when it is first needed, unless it has expired by
+    then. From then on the run keeps its own copy.
     """
 
     def __init__(self, plugin: Any, path: str) -> None:
@@ -36,9 +43,11 @@ class FactCache:
         return getattr(object.__getattribute__(self, "_plugin"), name)
 
     def read_new_lines(self) -> None:
+        """Reads what has been appended to the file. A line is a host's entry, or lists versions that are `gone`."""
         with open(self._path, "rb") as file:
             file.seek(self._position)
-            for line in map(json.loads, file):  # As plain data, which Ansible never takes for a template.
+            # Facts are loaded as plain data, so Ansible never evaluates them as templates.
+            for line in map(json.loads, file):
                 if "gone" in line:
                     gone = set(line["gone"])
                     self._stored = {host: one for host, one in self._stored.items() if one["version"] not in gone}
@@ -60,7 +69,7 @@ class FactCache:
         return self._in_use[host] if self.has_entry(host) else self._plugin.get(host)
 
     def delete(self, host: str) -> None:
-        # The database may not have the deletion yet, and must not bring the entry back.
+        # The deletion may not have reached the database yet, so ignore the host in later lines of the file.
         self._cleared.add(host)
         self._in_use.pop(host, None)
         self._stored.pop(host, None)
@@ -72,7 +81,7 @@ class FactCache:
 
 
 def install(options: PlaybookOptions) -> None:
-    """Must be called before Ansible parses the inventory, since the `constructed` plugin reads cached facts."""
+    """Call this before Ansible parses the inventory, because the `constructed` plugin reads cached facts."""
     if not (path := options["facts"]):
         return
     from ansible import constants
@@ -82,6 +91,6 @@ def install(options: PlaybookOptions) -> None:
 
     @around(cache_loader, "get")
     def _(get: Wrapper, name: str, *args: Any, **kwargs: Any) -> Any:
-        if name != constants.CACHE_PLUGIN or args or kwargs:  # An inventory's cache is loaded with options.
+        if name != constants.CACHE_PLUGIN or args or kwargs:  # Only inventory caches are loaded with options.
             return get(name, *args, **kwargs)
         return caches.get(name) or caches.setdefault(name, FactCache(get(name), path))

@@ -1,21 +1,25 @@
-"""`python -m troupe_rte.engine.patches.galaxy TARGET PINS FILE FOLDER...` installs what FILE lists into TARGET.
+"""Runs `ansible-galaxy install` for a project's requirements, without downloading what is already there.
 
-What the project, the FOLDERs beside its playbooks or the image already have counts as installed. ansible-galaxy itself
-looks for a role only where it would put it. PINS is a JSON file with the versions to install, as in a lock.
+Usage: `python -m troupe_rte.engine.patches.galaxy TARGET PINS FILE FOLDER...`
+
+This installs what the requirements FILE lists into TARGET. A role or collection counts as installed if the project, one
+of the playbook FOLDERs or the container image has it. Plain ansible-galaxy looks for a role only where it would install
+it. PINS is a JSON file of exact versions to install; see `galaxy_lock`.
 """
 
 import os
 import sys
 from typing import Any
 
-from troupe_rte.engine.patches.galaxy_lock import locking
+from troupe_rte.engine.patches.galaxy_lock import record_lock
 from troupe_rte.engine.patches.patching import Wrapper, around
 
-# So that a cluster with no way to Galaxy can bake its requirements in.
+# A cluster that cannot reach Galaxy can put its requirements into the container image, at these paths.
 IMAGE_PATHS = {"roles": "/usr/share/ansible/roles", "collections": "/usr/share/ansible/collections"}
 
 
 def extend_search_paths(installed: str | None, beside: list[str]) -> None:
+    """Makes Ansible search `installed` first, then its configured paths, then the folders `beside` and the image."""
     from ansible import constants
 
     for kind, paths in (("roles", constants.DEFAULT_ROLES_PATH), ("collections", constants.COLLECTIONS_PATHS)):
@@ -24,7 +28,8 @@ def extend_search_paths(installed: str | None, beside: list[str]) -> None:
         wanted += [*paths, *(path for path in further if path not in paths and os.path.isdir(path))]
         if wanted != paths:
             paths[:] = wanted
-            os.environ[f"ANSIBLE_{kind.upper()}_PATH"] = os.pathsep.join(paths)  # For nested calls.
+            # Nested calls of Ansible need the same paths.
+            os.environ[f"ANSIBLE_{kind.upper()}_PATH"] = os.pathsep.join(paths)
 
 
 def main(target: str, pins: str, file: str, *beside: str) -> None:
@@ -36,17 +41,19 @@ def main(target: str, pins: str, file: str, *beside: str) -> None:
     @around(GalaxyRole, "__init__")
     def _(create: Wrapper, role: Any, *args: Any, **kwargs: Any) -> None:
         create(role, *args, **kwargs)
+        # The first of the role's paths is in TARGET, and the others are places where it may already exist.
         if not (present := next(filter(os.path.isdir, role.paths[1:]), None)):
             return
         role.path, wanted = present, role.version
-        has = (role.install_info or {}).get("version")
-        # The project's own copy wins whatever its version. The image's is not what was asked for if that differs.
-        if present.startswith(IMAGE_PATHS["roles"]) and wanted and has and str(has) != str(wanted):
+        found = (role.install_info or {}).get("version")
+        # The image's copy is ignored if it has another version. The project's copy is always used: claiming that it has
+        # the wanted version makes ansible-galaxy skip it.
+        if present.startswith(IMAGE_PATHS["roles"]) and wanted and found and str(found) != str(wanted):
             role.path, role._install_info = role.paths[0], None
         else:
             role._install_info = {"version": wanted}
 
-    with locking(target, pins):
+    with record_lock(target, pins):
         ansible.cli.galaxy.main(["ansible-galaxy", "install", "-r", file])
 
 

@@ -1,7 +1,8 @@
-"""Makes ansible-galaxy write down the versions and commits that it installs, and install the same ones again.
+"""Gives ansible-galaxy a lock file: it records the versions and commits that it installs, and can be pinned to them.
 
-The lock also has a digest of each role's and collection's files. It shows a change that no version can prevent, such as
-another archive at the same URL.
+Troupe uses this so that an approved Job runs with the requirements that it had at approval. The lock also holds a
+digest of each role's and collection's files. That reveals changes which pinning cannot prevent, such as a different
+archive at the same URL.
 """
 
 import contextlib
@@ -16,17 +17,20 @@ from troupe_core.values.digests import digest_of_folder
 from troupe_rte.engine.patches.patching import Wrapper, around
 
 LOCK_FILE = "lock.json"
-# ansible-galaxy writes these anew at each installation, with its time or in the order of the file system.
+# The digests leave out these files, which differ at each installation because they hold its time or a directory order.
 WRITTEN_BY_GALAXY = ("meta/.galaxy_install_info", "MANIFEST.json", "FILES.json")
 
 
 @contextlib.contextmanager
-def locking(target: str, pins_file: str) -> Iterator[None]:
-    """Adds to the lock in `target`, which an earlier requirements file may have begun."""
+def record_lock(target: str, pins_file: str) -> Iterator[None]:
+    """Applies the pins to the installation inside the `with` block, and then writes the lock file in `target`.
+
+    An existing lock is extended, because a project may have several requirements files.
+    """
     path, pins = Path(target, LOCK_FILE), json.loads(Path(pins_file).read_text())
     lock = json.loads(path.read_text()) if path.exists() else {"versions": {}, "digests": {}}
-    _follow_roles(pins, lock["versions"])
-    _follow_collections(pins, lock["versions"])
+    _pin_roles(pins, lock["versions"])
+    _pin_collections(pins, lock["versions"])
     try:
         yield
     finally:  # ansible-galaxy ends with sys.exit, also when it succeeds.
@@ -39,7 +43,8 @@ def locking(target: str, pins_file: str) -> Iterator[None]:
         path.write_text(json.dumps(lock))
 
 
-def _follow_roles(pins: dict[str, str], found: dict[str, str]) -> None:
+def _pin_roles(pins: dict[str, str], found: dict[str, str]) -> None:
+    """Patches role installation to use the versions in `pins`, and to add the versions it installs to `found`."""
     from ansible.galaxy.role import GalaxyRole
     from ansible.playbook.role import requirement
 
@@ -48,7 +53,7 @@ def _follow_roles(pins: dict[str, str], found: dict[str, str]) -> None:
         key = f"repository {src} {version}"
         archived: str = archive(src, version=pins.get(key, version), **more)
         with tarfile.open(archived) as files:
-            if commit := files.pax_headers.get("comment"):  # That is where git archive notes it.
+            if commit := files.pax_headers.get("comment"):  # git archive stores the commit in this header.
                 found[key] = commit
         return archived
 
@@ -63,7 +68,8 @@ def _follow_roles(pins: dict[str, str], found: dict[str, str]) -> None:
         return result
 
 
-def _follow_collections(pins: dict[str, str], found: dict[str, str]) -> None:
+def _pin_collections(pins: dict[str, str], found: dict[str, str]) -> None:
+    """Patches collection installation to use the versions in `pins`, and to add git commits to `found`."""
     from ansible.galaxy.collection import concrete_artifact_manager
     from ansible.galaxy.dependency_resolution.providers import CollectionDependencyProvider
 

@@ -1,4 +1,8 @@
-"""Learns the secrets that turn up during a run, and masks results before a callback can fold, split or escape them."""
+"""Collects the secrets that turn up during a run, such as decrypted vault values, and masks them in task results.
+
+Results are masked inside Ansible, before any callback plugin sees them. The printed output is masked again later, but
+by then a callback may have folded, split or escaped a secret beyond recognition.
+"""
 
 import bisect
 import contextlib
@@ -10,21 +14,25 @@ from typing import Any
 import yaml
 
 from troupe_core import MASK
-from troupe_rte.engine.masking import WHOLE_WORD_BELOW, Masker, masked
+from troupe_rte.engine.masking import WHOLE_WORD_BELOW, Masker, mask_spans
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
 from troupe_rte.engine.secret_list import SecretList
 
-# A larger file is data: Ansible shows no diff of it, and keeping it to compare with would cost the RTE its size.
+# A decrypted file larger than this is not masked as a whole. Ansible shows no diff of such a file, and masking it would
+# take that much memory.
 MAX_VAULT_BYTES = 4 * 2**20
+# These two patterns find the values in `key=value` and `key: value` lines of a file that is not YAML.
 ASSIGNED = re.compile(rb"""=[ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|(\S+))""")
 REST_OF_LINE = re.compile(rb"(?m)^[^=:\n]*[=:][ \t]*(.*)")
 
 
 class Hiding:
+    """Patches Ansible to add new secrets to the run's shared list, and to mask task results for callback plugins."""
+
     def __init__(self, workspace: str) -> None:
-        self._list, self._masker = SecretList(workspace), Masker()
-        self._masker.follow(self._list.news)
+        self._secrets, self._masker = SecretList(workspace), Masker()
+        self._masker.follow(self._secrets.news)
 
     def install(self) -> None:
         from ansible.executor.task_result import CallbackTaskResult
@@ -33,35 +41,45 @@ class Hiding:
         @around(VaultLib, "decrypt_and_get_vault_id")
         def _(decrypt: Wrapper, *args: Any, **kwargs: Any) -> Any:
             answer = decrypt(*args, **kwargs)
-            self._note(_values_in_vault(bytes(answer[0])))
+            self._add_secrets(_values_in_vault(bytes(answer[0])))
             return answer
 
+        # Callback plugins read a task's result through this property.
         result: functools.cached_property[Any] = vars(CallbackTaskResult)["result"]
 
         @around(result, "func")
         def _(read: Wrapper, owner: Any) -> Any:
-            return self._shown(read(owner)) if self._masker.has_secrets() else read(owner)
+            return self._mask_result(read(owner)) if self._masker.has_secrets() else read(owner)
 
         if HAS_OWN_MASKS:
-            self._follow_ansibles_masks()
+            self._copy_ansibles_secrets()
 
-    def _follow_ansibles_masks(self) -> None:
-        """They do not reach a task's name or an output, which status shows."""
+    def _copy_ansibles_secrets(self) -> None:
+        """Copies the secrets that ansible-core 2.22 and later registers for its own masking.
+
+        Ansible masks them only in what it prints. The Job's status also shows task names and `set_stats` data.
+        """
         from ansible.module_utils._internal._secrets import SecretMasker
 
         @around(SecretMasker, "register_secret_texts")
         def _(register: Wrapper, masker: Any, secrets: Iterable[str]) -> None:
             register(masker, texts := list(secrets))
-            self._list.add(text.strip().encode(errors="replace") for text in texts if len(text) <= MAX_VAULT_BYTES)
+            self._secrets.add(text.strip().encode(errors="replace") for text in texts if len(text) <= MAX_VAULT_BYTES)
 
     def hide(self, value: Any) -> None:
-        self._note(str(leaf).encode(errors="replace") for leaf in _leaves(value))
+        """Treats every value within a nested structure as a secret from now on."""
+        self._add_secrets(str(leaf).encode(errors="replace") for leaf in _leaves(value))
 
-    def _note(self, values: Iterator[bytes]) -> None:
-        self._list.add(value for value in values if len(value.strip()) >= WHOLE_WORD_BELOW)
+    def _add_secrets(self, values: Iterator[bytes]) -> None:
+        """Adds values to the shared list. Short ones are skipped, since they are likely to be ordinary words."""
+        self._secrets.add(value for value in values if len(value.strip()) >= WHOLE_WORD_BELOW)
 
-    def _shown(self, result: Any) -> Any:
-        """As one text, since Ansible splits a value into lines, and a command into words."""
+    def _mask_result(self, result: Any) -> Any:
+        """Returns the result with its secrets masked.
+
+        All its strings are searched as one text, because Ansible may have split a secret over several of them, as in
+        `stdout_lines` or the words of `cmd`.
+        """
         texts = [leaf for leaf in _leaves(result) if isinstance(leaf, str)]
         if not (spans := self._masker.spans("\n".join(texts))):
             return result
@@ -70,24 +88,29 @@ class Hiding:
             first = last = bisect.bisect(ends, offset)
             while text and last < len(spans) and spans[last][0] < offset + len(text):
                 last += 1
-            shown.append(masked(text, ((max(start - offset, 0), end - offset) for start, end in spans[first:last])))
+            shown.append(mask_spans(text, ((max(start - offset, 0), end - offset) for start, end in spans[first:last])))
             offset += len(text) + 1
-        hidden = _with_texts(result, iter(shown))
-        self._keep_differences(result.get("diff"), hidden.get("diff"))
-        return hidden
+        masked_result = _replace_strings(result, iter(shown))
+        self._mark_changed_secrets(result.get("diff"), masked_result.get("diff"))
+        return masked_result
 
-    def _keep_differences(self, true: Any, shown: Any) -> None:
-        """One secret in the place of another must not look like no change, so the old one's mask is a star longer."""
-        for was, diff in zip(true, shown, strict=True) if isinstance(true, list) else [(true, shown)]:
-            if isinstance(was, dict) and isinstance(was.get("before"), str) and isinstance(was.get("after"), str):
-                before, parts, position = was["before"], list[str](), 0
+    def _mark_changed_secrets(self, originals: Any, diffs: Any) -> None:
+        """Adds a star to the mask of each secret that a diff removes.
+
+        Otherwise a changed secret would look unchanged.
+        """
+        pairs = zip(originals, diffs, strict=True) if isinstance(originals, list) else [(originals, diffs)]
+        for original, diff in pairs:
+            if isinstance(original, dict) and all(isinstance(original.get(side), str) for side in ("before", "after")):
+                before, parts, position = original["before"], list[str](), 0
                 for start, end in self._masker.spans(before):
-                    parts += before[position:start], MASK + "*" * (before[start:end] not in was["after"])
+                    parts += before[position:start], MASK + "*" * (before[start:end] not in original["after"])
                     position = end
                 diff["before"] = "".join(parts) + before[position:]
 
 
 def _leaves(value: Any) -> Iterator[Any]:
+    """Yields the scalar values in nested dicts and lists."""
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _leaves(item)
@@ -95,16 +118,17 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _with_texts(value: Any, texts: Iterator[str]) -> Any:
+def _replace_strings(value: Any, texts: Iterator[str]) -> Any:
+    """Copies nested dicts and lists, and replaces each string in turn with the next of `texts`."""
     if isinstance(value, Mapping):
-        return {key: _with_texts(item, texts) for key, item in value.items()}
+        return {key: _replace_strings(item, texts) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_texts(item, texts) for item in value]
+        return [_replace_strings(item, texts) for item in value]
     return next(texts) if isinstance(value, str) else value
 
 
 def _values_in_vault(plain: bytes) -> Iterator[bytes]:
-    """A vault may hold one value, a file of any kind, or variables as YAML, JSON or INI."""
+    """Yields what to mask of a decrypted vault, which may be one value, any file, or YAML, JSON or INI variables."""
     if len(plain) <= MAX_VAULT_BYTES:
         yield plain
     nodes, seen = [], set()

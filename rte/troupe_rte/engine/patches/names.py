@@ -1,4 +1,4 @@
-"""Ansible's own plugins answer to three names."""
+"""Normalizes plugin names. Ansible accepts `copy`, `ansible.builtin.copy` and `ansible.legacy.copy` for one plugin."""
 
 
 def short_name(name: object) -> str:

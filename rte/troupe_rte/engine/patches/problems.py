@@ -1,4 +1,8 @@
-"""Says why Ansible gave up on a whole playbook."""
+"""Finds out why ansible-playbook stopped with an error, such as a syntax, inventory or vault error.
+
+Ansible only prints such an error and exits. The Job's status needs a reason and a one-line message, so this module
+catches the exception and classifies it.
+"""
 
 import traceback
 from collections.abc import Callable
@@ -10,6 +14,7 @@ from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Problem
 
 
 def catch(on_problem: Callable[[Problem], None]) -> None:
+    """Patches Ansible to call `on_problem` when an exception ends the playbook."""
     from ansible.cli.playbook import PlaybookCLI
     from ansible.errors import AnsibleError
     from ansible.inventory.manager import InventoryManager
@@ -24,7 +29,8 @@ def catch(on_problem: Callable[[Problem], None]) -> None:
             warned.append(exception)
         warn(display, msg, exception, **more)
 
-    # Ansible only warns of each plugin's failure, and then raises an error that names none.
+    # Ansible turns each inventory plugin's error into a warning, and then raises an error that mentions none of them.
+    # Remember those warnings, by the id of that final error.
     @around(InventoryManager, "parse_source")
     def _(parse: Wrapper, *args: Any, **kwargs: Any) -> Any:
         warned.clear()
@@ -39,42 +45,46 @@ def catch(on_problem: Callable[[Problem], None]) -> None:
         try:
             return run(cli)
         except Exception as error:
-            on_problem(_describe(error, unparsed.get(id(error))))
+            on_problem(_classify_error(error, unparsed.get(id(error))))
             raise
 
 
-def _describe(error: BaseException, inventory_errors: list[BaseException] | None) -> Problem:
+def _classify_error(error: BaseException, inventory_errors: list[BaseException] | None) -> Problem:
+    """`inventory_errors` holds the inventory plugins' errors, or is None if the error is not about the inventory."""
     from ansible._internal._templating._jinja_common import UndecryptableVaultError
     from ansible.errors import AnsibleParserError
     from ansible.parsing.vault import AnsibleVaultError
 
-    message = _located(error)
+    message = _format_error(error)
     if inventory_errors is not None:
         reason = Reason.INVENTORY_ERROR
-        # Every plugin has a go at a file, and most of them fail only because it is not of their kind.
-        causes = [_located(cause) for cause in inventory_errors]
+        # Every plugin tries the file, and most fail only because it is not in their format. Prefer the other errors.
+        causes = [_format_error(cause) for cause in inventory_errors]
         causes = [cause for cause in causes if "it should be a dictionary" not in cause] or causes
         message += ": " + "; ".join([cause for cause in causes if "nventory script" in cause] or causes)
-    elif traceback.extract_tb(error.__traceback__)[-1].name == "get_host_list":  # It raises no type of its own.
+    # Ansible has no exception class for an empty host list, so go by the function that raised the error.
+    elif traceback.extract_tb(error.__traceback__)[-1].name == "get_host_list":
         reason = Reason.NO_HOSTS_MATCHED
-    elif any(isinstance(cause, AnsibleVaultError | UndecryptableVaultError) for cause in _chain(error)):
+    elif any(isinstance(cause, AnsibleVaultError | UndecryptableVaultError) for cause in _error_chain(error)):
         reason = Reason.VAULT_ERROR
     else:
         reason = Reason.SYNTAX_ERROR if isinstance(error, AnsibleParserError) else Reason.PLAYBOOK_ERROR
     return Problem(reason=reason, message=message.removesuffix(": ")[:MAX_MESSAGE_CHARS])
 
 
-def _located(error: BaseException) -> str:
+def _format_error(error: BaseException) -> str:
+    """Returns the error's message, with its file and line, and with an inventory script's stderr if there is any."""
     from ansible._internal._datatag._tags import Origin
 
     source = getattr(error, "obj", None)
     origin = source if isinstance(source, Origin) else Origin.get_tag(source)
     place = f"{origin.path}, line {origin.line_num}: " if origin and origin.path and origin.line_num else ""
-    helps = {getattr(cause, "_help_text", None) or "" for cause in _chain(error)}
+    helps = {getattr(cause, "_help_text", None) or "" for cause in _error_chain(error)}
     return " ".join([f"{place}{error}", *(text for text in helps if text.startswith("Standard error"))])
 
 
-def _chain(error: BaseException) -> list[BaseException]:
+def _error_chain(error: BaseException) -> list[BaseException]:
+    """Returns the error and its causes."""
     chain = [error]
     while len(chain) < 10 and (cause := chain[-1].__cause__ or chain[-1].__context__):
         chain.append(cause)

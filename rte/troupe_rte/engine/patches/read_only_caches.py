@@ -1,4 +1,8 @@
-"""Keeps a preview from writing to the cache plugins that a project configures, for facts or for its inventory."""
+"""Keeps a run that must change nothing from writing to the project's fact and inventory cache plugins.
+
+Such a run is a preview (the check-mode run that is shown to an approver) or one that only lists hosts. Ansible would
+write to its caches even then, and later runs would read what it wrote.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -46,7 +50,7 @@ def stores_nothing(options: PlaybookOptions) -> bool:
 
 
 def install(options: PlaybookOptions) -> None:
-    """Must be called before Ansible parses the inventory, which may write to a cache."""
+    """Call this before Ansible parses the inventory, because parsing may write to a cache."""
     if not stores_nothing(options):
         return
     from ansible.plugins.loader import cache_loader

@@ -1,6 +1,10 @@
-"""The parameters of each method that results depend on, as the patches know them.
+"""Lists the internal methods of Ansible that Troupe must patch, with the parameters that the patches expect.
 
-A last `...` lets further optional ones pass, since the patch hands them on. `|` separates versions of Ansible.
+Ansible's internals can change in any release. The RTE (the program that runs Ansible) compares this list with the
+installed ansible-core when it starts, and refuses to run rather than report wrong results.
+
+Parameters are separated by spaces. A final `...` allows further optional parameters, which the patch passes on. `|`
+separates the alternatives of different ansible-core versions.
 """
 
 import importlib.util
@@ -8,7 +12,7 @@ import inspect
 import pkgutil
 
 Signatures = dict[str, dict[str, str]]
-"""By the class or module, and then by the name within it."""
+"""Maps a `module:Class` or a module to its method names, and each of those to the expected parameters."""
 
 REQUIRED: Signatures = {
     "ansible._internal._errors._error_utils:SourceContext": {"from_origin": "origin"},
@@ -86,7 +90,11 @@ REQUIRED |= OWN_MASKS if HAS_OWN_MASKS else {}
 
 
 def changes(expected: Signatures) -> list[str]:
-    """A phrase for each that differs. This imports Ansible, and so reads its configuration."""
+    """Describes each method that is missing or has other parameters than expected.
+
+    This imports Ansible and thereby reads its configuration, so the warm server, which runs are forked from, may call
+    it only in a child process.
+    """
     found = []
     for owner, methods in expected.items():
         for name, known in methods.items():
@@ -95,12 +103,12 @@ def changes(expected: Signatures) -> list[str]:
             except (ImportError, AttributeError, TypeError):
                 found.append(f"{owner}.{name} is gone")
                 continue
-            if not any(_fits(actual, version.split()) for version in known.split("|")):
+            if not any(_matches(actual, version.split()) for version in known.split("|")):
                 found.append(f"{owner}.{name} takes ({' '.join(actual.parameters)}), not ({known})")
     return found
 
 
-def _fits(actual: inspect.Signature, names: list[str]) -> bool:
+def _matches(actual: inspect.Signature, names: list[str]) -> bool:
     parameters = list(actual.parameters.values())
     if names[-1:] == ["..."]:
         names, further = names[:-1], parameters[len(names) - 1 :]

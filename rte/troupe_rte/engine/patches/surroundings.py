@@ -1,7 +1,8 @@
-"""The few ways in which a run's surroundings differ from those of plain ansible-playbook.
+"""Adapts Ansible to running unattended in a workspace, the private folder of one run.
 
-They are made inside the process, because environment variables would override the user's ansible.cfg and reach
-nested calls of Ansible too.
+These are the few ways in which a run is set up differently from plain ansible-playbook. They are applied inside the
+process, because environment variables would override the project's ansible.cfg and would also affect nested calls of
+Ansible.
 """
 
 import inspect
@@ -18,17 +19,18 @@ def install(options: PlaybookOptions) -> None:
     from ansible import constants
     from ansible.utils import color
 
+    # Ansible would turn colour off, because its output is a pipe.
     color.ANSIBLE_COLOR = not constants.ANSIBLE_NOCOLOR
     if options["strict_inventory"]:
         constants.INVENTORY_ANY_UNPARSED_IS_FAILED = True
     if (fallback := options["fallback_inventory"]) and not _has_inventory(constants):
         constants.DEFAULT_HOST_LIST = [fallback]
     galaxy.extend_search_paths(options["requirements"], [])
-    _leave_passwords_to_secrets(constants)
-    _wrap_any_ssh(options["workspace"])
-    _refuse_prompts()
-    _quote_no_inputs(options["workspace"])
-    _keep_local_tasks_at_home()
+    _disable_password_prompts(constants)
+    _wrap_custom_ssh_executables(options["workspace"])
+    _refuse_vars_prompts()
+    _hide_input_file_excerpts(options["workspace"])
+    _use_run_home_for_local_tasks()
     read_only_caches.install(options)
     fact_cache.install(options)
     template_diffs.install(options["workspace"])
@@ -39,39 +41,46 @@ def _has_inventory(constants: Any) -> bool:
     return bool(constants.config.get_config_value_and_origin("DEFAULT_HOST_LIST")[1] != "default")
 
 
-def _leave_passwords_to_secrets(constants: Any) -> None:
-    """A setting that asks for a password would win over the file with the Secret's, and nobody could answer."""
+def _disable_password_prompts(constants: Any) -> None:
+    """Turns off settings that prompt for a password, or that name a vault password file which does not exist here.
+
+    Nobody could answer a prompt, and such settings would take precedence over the passwords from the Job's Secrets.
+    """
     constants.DEFAULT_ASK_PASS = constants.DEFAULT_BECOME_ASK_PASS = constants.DEFAULT_ASK_VAULT_PASS = False
     sources = {identity: identity.rpartition("@")[2] for identity in constants.DEFAULT_VAULT_IDENTITY_LIST}
     has_secrets = any(argument.startswith("--vault-id=") for argument in sys.argv)
 
-    def answers(source: str) -> bool:
+    def is_usable(source: str) -> bool:
         return not source.startswith("prompt") and (os.path.exists(os.path.expanduser(source)) or not has_secrets)
 
-    constants.DEFAULT_VAULT_IDENTITY_LIST = [identity for identity, source in sources.items() if answers(source)]
+    constants.DEFAULT_VAULT_IDENTITY_LIST = [identity for identity, source in sources.items() if is_usable(source)]
     if has_secrets:
-        constants.DEFAULT_VAULT_ID_MATCH = False  # A Secret's name need not be the label in the vault's header.
-        if constants.DEFAULT_VAULT_PASSWORD_FILE and not answers(constants.DEFAULT_VAULT_PASSWORD_FILE):
+        # A Secret's name is its vault ID, and need not match the label in the vault's header.
+        constants.DEFAULT_VAULT_ID_MATCH = False
+        if constants.DEFAULT_VAULT_PASSWORD_FILE and not is_usable(constants.DEFAULT_VAULT_PASSWORD_FILE):
             constants.DEFAULT_VAULT_PASSWORD_FILE = None
 
 
-def _wrap_any_ssh(workspace: str) -> None:
-    """The wrappers on PATH give ssh the Secret's keys, and `ssh_executable` and its like go around PATH."""
+def _wrap_custom_ssh_executables(workspace: str) -> None:
+    """Makes a project's own `ssh_executable`, `scp_executable` or `sftp_executable` use the run's SSH credentials.
+
+    `prepare.ssh` supplies the credentials through wrapper scripts on PATH, which such a setting would bypass.
+    """
     from ansible.plugins.connection.ssh import Connection
 
     @around(Connection, "_build_command")
     def _(build: Wrapper, connection: Any, binary: str, subsystem: str, *args: Any) -> list[bytes]:
         command: list[bytes] = build(connection, binary, subsystem, *args)
-        place = command.index(os.fsencode(binary))
+        index = command.index(os.fsencode(binary))
         if binary != subsystem == "ssh":
-            command.insert(place, os.fsencode(f"{workspace}/s/through"))
+            command.insert(index, os.fsencode(f"{workspace}/s/through"))
         elif binary != subsystem:
-            command[place + 1 : place + 1] = b"-S", os.fsencode(f"{workspace}/bin/ssh")
+            command[index + 1 : index + 1] = b"-S", os.fsencode(f"{workspace}/bin/ssh")
         return command
 
 
-def _refuse_prompts() -> None:
-    """Without a terminal, Ansible would give the variable the text "None"."""
+def _refuse_vars_prompts() -> None:
+    """Fails a `vars_prompt` that has no default. Without a terminal, Ansible would set the variable to "None"."""
     from ansible.errors import AnsibleError
     from ansible.utils.display import Display
 
@@ -84,8 +93,11 @@ def _refuse_prompts() -> None:
         return prompt(*args, **kwargs)
 
 
-def _quote_no_inputs(workspace: str) -> None:
-    """A warning quotes the lines around its cause, cut short, and half a secret is past masking."""
+def _hide_input_file_excerpts(workspace: str) -> None:
+    """Keeps Ansible's warnings and errors from quoting lines of the files that Troupe wrote, such as variables.
+
+    Ansible truncates the lines that it quotes, and a truncated secret would not be masked.
+    """
     from ansible._internal._errors._error_utils import SourceContext
 
     project = os.path.join(workspace, "project")
@@ -97,8 +109,8 @@ def _quote_no_inputs(workspace: str) -> None:
         return SourceContext.error("it may hold secrets", origin) if is_input else quote(origin)
 
 
-def _keep_local_tasks_at_home() -> None:
-    """For a local task Ansible takes ~ from the password file, which would be one folder for all runs."""
+def _use_run_home_for_local_tasks() -> None:
+    """Expands `~` in local tasks to the run's own HOME. Ansible would use /etc/passwd, which all runs share."""
     from ansible.plugins.action import ActionBase
 
     @around(ActionBase, "_remote_expand_user")

@@ -1,4 +1,7 @@
-"""Makes a template's diff name the template. Plain Ansible names the temporary file that it was rendered to."""
+"""Makes the `--diff` header of a `template` task name the template file.
+
+Plain Ansible names the temporary file that it rendered the template to, which tells the reader nothing.
+"""
 
 import os
 from typing import Any
@@ -10,7 +13,8 @@ def install(workspace: str) -> None:
     from ansible import constants
     from ansible.plugins.action import ActionBase
 
-    # The template action finds its source, and then runs the copy action on a copy of its task, with the same uuid.
+    # This maps a task's uuid to its template. The template action looks the file up, and then runs the copy action,
+    # which makes the diff, on a copy of the task with the same uuid.
     templates: dict[str, str] = {}
 
     @around(ActionBase, "_find_needle")

@@ -1,4 +1,4 @@
-"""Makes a failure to decrypt name the file or variable, and the Secrets that were tried."""
+"""Improves Ansible's vault error, so that it names the file or variable and the password Secrets that were tried."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from typing import Any
 
 from troupe_rte.engine.patches.patching import Wrapper, around
 
+# This matches the YAML key at the end of the text that precedes a `!vault` tag.
 VARIABLE = re.compile(r"""([\w.-]+)["']?\s*:\s*$""")
 
 
@@ -21,22 +22,24 @@ def install(workspace: str) -> None:
             return decrypt(vault, vaulttext, *args, **kwargs)
         except AnsibleVaultError as error:
             files = [getattr(secret, "filename", None) for _, secret in vault.secrets or ()]
-            if not (is_encrypted(vaulttext) and all(files)):  # The `unvault` filter brings its own password.
+            # Keep Ansible's error for malformed vaults, and for the `unvault` filter, which is given its own password.
+            if not (is_encrypted(vaulttext) and all(files)):
                 raise
-            subject = _subject(Origin.get_tag(vaulttext), workspace)
-            message = f"Decryption failed for {subject}: {_tried([*map(str, files)], workspace)}."
+            subject = _describe_value(Origin.get_tag(vaulttext), workspace)
+            message = f"Decryption failed for {subject}: {_describe_passwords([*map(str, files)], workspace)}."
             raise AnsibleVaultError(message, obj=error.obj) from None
 
 
-def _shown(path: str, workspace: str) -> str:
+def _relative_path(path: str, workspace: str) -> str:
     return path.removeprefix(f"{workspace}/").removeprefix("project/")
 
 
-def _subject(origin: Any, workspace: str) -> str:
+def _describe_value(origin: Any, workspace: str) -> str:
+    """Describes what could not be decrypted, from Ansible's record of the file and line that the value came from."""
     if not (origin and origin.path):
         return "a value"
     is_input = os.path.dirname(origin.path) == workspace
-    place = "the Job's variables" if is_input else f"'{_shown(origin.path, workspace)}'"
+    place = "the Job's variables" if is_input else f"'{_relative_path(origin.path, workspace)}'"
     if not origin.line_num:
         return f"the file {place}"
     name = None
@@ -46,13 +49,14 @@ def _subject(origin: Any, workspace: str) -> str:
     return (f"the variable '{name[1]}'" if name else "a value") + f" in {place}"
 
 
-def _tried(files: list[str], workspace: str) -> str:
+def _describe_passwords(files: list[str], workspace: str) -> str:
+    """Describes the password files that were tried. Those in the workspace's `passwords` folder come from Secrets."""
     if not files:
         return "the Job has no vault password; name a Secret in credentials.vaultSecretRefs"
     sources = (
         f"the Secret '{os.path.basename(path)}'"
         if os.path.dirname(path) == f"{workspace}/passwords"
-        else f"the password file '{_shown(path, workspace)}'"
+        else f"the password file '{_relative_path(path, workspace)}'"
         for path in files
     )
     return f"no vault password fits; tried {', '.join(dict.fromkeys(sources))}"

@@ -1,4 +1,5 @@
-"""The processes under an RTE: the warm server, a supervisor for each run, and Ansible in its sandbox.
+"""The processes that run Ansible: the warm server, a supervisor for each run, and ansible-playbook in its sandbox.
 
-`server` is the program, and `launch` its way into ansible-playbook.
+`server` loads Ansible once (see `startup`) and forks a `supervisor` for each request. The supervisor's child enters the
+`sandbox`, and there `launch` calls ansible-playbook.
 """

@@ -1,4 +1,4 @@
-"""Process controls that Python's standard library lacks."""
+"""Linux process controls for supervising playbooks, which Python's standard library lacks."""
 
 import contextlib
 import ctypes
@@ -13,18 +13,19 @@ PR_SET_NO_NEW_PRIVS = 38
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def checked(result: int) -> int:
+def check_errno(result: int) -> int:
+    """Returns the result of a libc call, or raises OSError if the call failed."""
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
 def prctl(option: int, value: int) -> None:
-    checked(libc.prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0))))
+    check_errno(libc.prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0))))
 
 
 def reap() -> dict[int, int]:
-    """The exit code of each child that has ended since the last call."""
+    """Collects the children that have ended, without waiting, and returns their exit codes by pid."""
     codes = {}
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -33,21 +34,25 @@ def reap() -> dict[int, int]:
 
 
 def kill_descendants(spare: Collection[int] = ()) -> bool:
-    """One sweep, parents first, so that none starts another task when its child dies. False if there were none."""
+    """Kills this process's descendants, except the children in `spare` and theirs. Returns whether it found any.
+
+    Parents are killed first, so that none starts another task when its child dies. A process that is forked during the
+    scan can be missed, so a caller that must be sure repeats the call.
+    """
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:
             children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
-    doomed = [pid for pid in children.get(os.getpid(), []) if pid not in spare]
-    for pid in doomed:
-        doomed.extend(children.get(pid, []))
+    descendants = [pid for pid in children.get(os.getpid(), []) if pid not in spare]
+    for pid in descendants:
+        descendants.extend(children.get(pid, []))
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal.SIGKILL)
-    return bool(doomed)
+    return bool(descendants)
 
 
 class ChildSignal:
-    """A descriptor that is readable after a child has ended."""
+    """Turns SIGCHLD into a readable file descriptor, so that `select` can wait for sockets and children at once."""
 
     def __init__(self) -> None:
         self._read, self._write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -1,4 +1,8 @@
-"""Each speed-up: what it wraps, what it keeps in the warm server, and what it does in a run."""
+"""The list of speed-ups, which are optional patches that make Ansible faster without changing its results.
+
+A speed-up can act at two times: once in the warm server, the process from which every run is forked, and again in each
+run.
+"""
 
 import importlib
 import sys
@@ -6,44 +10,56 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from troupe_rte.engine.patches.signatures import Signatures
-from troupe_rte.engine.speedups import forkless, host_lists, payloads, preload, waking
-from troupe_rte.engine.speedups.rehearsal import Findings
+from troupe_rte.engine.speedups import blocking_waits, forkless, host_lists, payloads, preload
+from troupe_rte.engine.speedups.trial_run import TrialFindings
 
 
 @dataclass(frozen=True)
 class Speedup:
+    """One optional patch."""
+
     wraps: Signatures = field(default_factory=dict)
-    warm: Callable[[Findings], None] = lambda _: None
+    """The methods that it relies on. The speed-up is left out if one of them has other parameters."""
+    warm: Callable[[TrialFindings], None] = lambda _: None
+    """Called once in the warm server, with what a trial run of Ansible has loaded."""
     install: Callable[[], None] = lambda: None
+    """Called in each run, after Ansible has read its configuration."""
 
 
 SPEEDUPS = {
-    "modules": Speedup({"importlib.machinery:SourceFileLoader": {"get_code": "self fullname"}}, preload.keep_modules),
+    "modules": Speedup(
+        {"importlib.machinery:SourceFileLoader": {"get_code": "self fullname"}}, preload.preload_modules
+    ),
     "definitions": Speedup(
         {
             "ansible.config.manager:ConfigManager": {"_read_config_yaml_file": "self yml_file"},
             "ansible.utils.collection_loader._collection_finder": {"_meta_yml_to_dict": "yaml_string_data content_id"},
         },
-        lambda _: preload.keep_definitions(),
+        lambda _: preload.cache_definitions(),
     ),
     "default templates": Speedup(
         {"ansible.config.manager:NativeEnvironment": {"from_string": "self source ..."}},
-        lambda _: preload.keep_default_templates(),
+        lambda _: preload.cache_default_templates(),
     ),
-    "documents": Speedup({"yaml": {"load": "stream Loader"}}, preload.keep_documents),
+    "documents": Speedup({"yaml": {"load": "stream Loader"}}, preload.cache_plugin_docs),
     "payloads": Speedup(
         {
             "ansible.executor.module_common": {
                 "_compile_module_ast": "module_name source_code",
                 "recursive_finder": "name module_fqn module_data zf date_time extension_manager",
             },
-            "zipfile": {"_get_compressor": "compress_type compresslevel"},
             "zipfile:ZipFile": {"writestr": "self zinfo_or_arcname data ..."},
         },
         lambda findings: payloads.keep_base(findings.payload_base),
         payloads.install,
     ),
-    "waking": Speedup({"ansible.executor.task_queue_manager:FinalQueue": {"get": "self"}}, install=waking.install),
+    "blocking waits": Speedup(
+        {
+            "ansible.executor.task_queue_manager:FinalQueue": {"get": "self"},
+            "ansible.plugins.strategy:StrategyBase": {"_queue_task": "self host task task_vars play_context"},
+        },
+        install=blocking_waits.install,
+    ),
     "forkless": Speedup(
         {
             "ansible._internal._templating._jinja_bits:AnsibleEnvironment": {
@@ -74,14 +90,15 @@ SPEEDUPS = {
         },
         install=host_lists.install,
     ),
-    # `process` applies these two itself.
+    # `engine.process` applies these two itself: "collector" hides long-lived objects from the garbage collector, and
+    # "exit" is `fast_exit`.
     "collector": Speedup(),
     "exit": Speedup({"threading": {"_shutdown": ""}}),
 }
 
 
-def warm_up(names: list[str], findings: Findings) -> None:
-    # Modules that Ansible imports later ask whether they run on a controller, which this import settles.
+def warm_up(names: list[str], findings: TrialFindings) -> None:
+    # This import tells Ansible's other modules that they are on a controller, so it must come first.
     importlib.import_module("ansible._internal")
     for name in names:
         SPEEDUPS[name].warm(findings)

@@ -1,4 +1,4 @@
-"""Ends a run without freeing every object, which would add a fifth to a short one."""
+"""Ends ansible-playbook's process without Python's teardown of every object, which adds a fifth to a short run."""
 
 import atexit
 import contextlib
@@ -14,7 +14,7 @@ BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def has_only_builtin_plugins() -> bool:
-    """Ansible's own plugins leave nothing to `__del__`, whereas a project's or a collection's may."""
+    """Whether skipping the teardown is safe. Ansible's own plugins do no work in `__del__`, but other plugins may."""
     import ansible
 
     loaded = (module for name, module in sys.modules.copy().items() if name.startswith(PLUGIN_PACKAGES))
@@ -23,7 +23,7 @@ def has_only_builtin_plugins() -> bool:
 
 
 def exit_without_teardown(code: int) -> NoReturn:
-    """Does what Ansible and its own plugins count on at exit."""
+    """Does the parts of a normal exit that Ansible relies on: joins threads, runs atexit hooks and flushes files."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     for stream in (*(found for found in gc.get_objects() if type(found) in BUFFERED), sys.stdout, sys.stderr):

@@ -1,6 +1,7 @@
-"""For each task of each host, Ansible lists all the play's hosts six times. This keeps the lists while they hold.
+"""Caches variables such as `ansible_play_hosts`, which Ansible otherwise rebuilds for each task on each host.
 
-Hosts can share them, since a worker is a fork and a template gets a copy.
+Ansible builds six such lists each time, so a task's cost grows with the square of the number of hosts. Sharing the
+lists between hosts is safe, because a worker is a fork and a template gets a copy.
 """
 
 import copy
@@ -9,35 +10,38 @@ from typing import Any
 
 from troupe_rte.engine.patches.patching import Wrapper, around
 
-LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch", "play_hosts")
+HOST_LIST_VARIABLES = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch", "play_hosts")
 
 
-class Latest:
+class LastValueCache:
+    """A cache of one value, which is recomputed when the lists that it was computed from have changed."""
+
     def __init__(self) -> None:
         self._sources: list[Any] | None = None
-        self._made: Any = None
+        self._value: Any = None
 
-    def of(self, make: Callable[[], Any], *sources: Any) -> Any:
-        """Comparing lists of the very same objects is a hundred times quicker than going through them in Python."""
+    def get(self, make: Callable[[], Any], *sources: Any) -> Any:
+        """Comparing `sources` is a hundred times faster than `make`, because equal lists hold identical objects."""
         if [*sources] != self._sources:
-            self._made, self._sources = make(), [*map(copy.copy, sources)]
-        return self._made
+            self._value, self._sources = make(), [*map(copy.copy, sources)]
+        return self._value
 
 
 def install() -> None:
     from ansible.plugins.strategy import StrategyBase
     from ansible.vars.manager import VariableManager
 
-    of_play, of_strategy = Latest(), Latest()
+    play_lists, strategy_lists = LastValueCache(), LastValueCache()
 
     @around(VariableManager, "_get_magic_variables")
-    def _(get: Wrapper, manager: Any, play: Any, *args: Any, **given: Any) -> Any:
-        hosts, everyone = given.get("_hosts"), given.get("_hosts_all")
-        if not (play and hosts and everyone):
-            return get(manager, play, *args, **given)
-        whole = of_play.of(lambda: get(manager, play, *args, **given), hosts, everyone, play._removed_hosts)
-        variables = get(manager, play, *args, **given | {"_hosts": hosts[:1], "_hosts_all": everyone[:1]})
-        return variables | {name: whole[name] for name in LISTS if name in whole}
+    def _(get: Wrapper, manager: Any, play: Any, *args: Any, **kwargs: Any) -> Any:
+        hosts, all_hosts = kwargs.get("_hosts"), kwargs.get("_hosts_all")
+        if not (play and hosts and all_hosts):
+            return get(manager, play, *args, **kwargs)
+        cached = play_lists.get(lambda: get(manager, play, *args, **kwargs), hosts, all_hosts, play._removed_hosts)
+        # The other magic variables differ by host. Get them cheaply, by passing lists of just one host.
+        variables = get(manager, play, *args, **kwargs | {"_hosts": hosts[:1], "_hosts_all": all_hosts[:1]})
+        return variables | {name: cached[name] for name in HOST_LIST_VARIABLES if name in cached}
 
     @around(StrategyBase, "add_tqm_variables")
     def _(add: Wrapper, strategy: Any, variables: Any, play: Any) -> None:
@@ -47,4 +51,4 @@ def install() -> None:
             return made
 
         manager = strategy._tqm
-        variables |= of_strategy.of(make, strategy._hosts_cache, manager._failed_hosts, manager._unreachable_hosts)
+        variables |= strategy_lists.get(make, strategy._hosts_cache, manager._failed_hosts, manager._unreachable_hosts)

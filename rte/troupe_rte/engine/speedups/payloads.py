@@ -1,7 +1,11 @@
-"""Spares each run the scanning and compressing of Ansible's own modules, which costs it 0.1 s for each that it uses.
+"""Speeds up the building of module payloads, the zip archives that Ansible sends to a host to run a module.
 
-What is kept follows from the content of Ansible's own files and is looked up by it. It lives in the warm server's
-memory, so a run can read its own copy and can change nobody else's.
+For each module that a run uses, Ansible parses the module and every `module_utils` file that it reaches, only to find
+their imports. That takes about 0.1 s. Two caches avoid most of it. The "base" holds the files that every payload
+contains, which need no scan at all. For Ansible's other files, the parser is given just the import statements.
+
+Both caches are filled in the warm server, from which every run is forked, so no run can change another's copy. They
+apply only to files whose content is identical to Ansible's own.
 """
 
 import ast
@@ -12,7 +16,6 @@ import io
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -22,16 +25,13 @@ from troupe_rte.engine.patches.patching import Wrapper, around
 
 METADATA = re.compile(rb"\bMETADATA\b")
 _base: dict[str, bytes] = {}
+"""The content of each file that every payload contains, by its path in the archive."""
 _imports: dict[bytes, bytes] = {}
-_deflated: dict[bytes, bytes] = {}
+"""The import statements of each of Ansible's files, by the digest of the file's content."""
 
 
-def _key(source: bytes | str) -> bytes:
+def _digest(source: bytes | str) -> bytes:
     return hashlib.sha256(source.encode() if isinstance(source, str) else source).digest()
-
-
-def _deflate(data: bytes) -> bytes:
-    return zlib.compress(data, wbits=-15)
 
 
 def _nested_imports(node: ast.AST) -> Iterator[ast.stmt]:
@@ -41,7 +41,10 @@ def _nested_imports(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def imports_only(source: bytes) -> bytes | None:
-    """A file with the same imports, those at the top level still there. None if Ansible reads more than imports."""
+    """Reduces a file to its imports, or returns None if Ansible reads more from it (METADATA or embedded files).
+
+    A nested import stays nested, because Ansible treats those as optional.
+    """
     tree = ast.parse(source)
     lines = []
     for node in _nested_imports(tree):
@@ -51,32 +54,19 @@ def imports_only(source: bytes) -> bytes | None:
 
 
 def learn() -> Iterator[None]:
-    """One file for each step, so that the server can do this between requests."""
+    """Fills the cache of imports. It yields after each file, so that the warm server can start runs in between."""
     import ansible
 
     root = Path(ansible.__path__[0])
     for path in (*(root / "module_utils").rglob("*.py"), *(root / "modules").glob("*.py")):
         source = path.read_bytes()
-        _deflated[_key(source)] = _deflate(source)
         if (reduced := imports_only(source)) is not None:
-            _imports[_key(source)] = reduced
+            _imports[_digest(source)] = reduced
         yield
 
 
-class Compressor:
-    def __init__(self) -> None:
-        self._data = b""
-
-    def compress(self, data: bytes) -> bytes:
-        self._data += data
-        return b""
-
-    def flush(self) -> bytes:
-        return _deflated.get(_key(self._data)) or _deflate(self._data)
-
-
 def find_base() -> dict[str, bytes]:
-    """The support files that every module gets. This reads Ansible's configuration."""
+    """Returns the files that every payload contains, by building an empty module's. This reads Ansible's config."""
     from ansible.executor import module_common
 
     extensions = module_common._builder.ExtensionManager()
@@ -88,19 +78,19 @@ def find_base() -> dict[str, bytes]:
 
 def keep_base(files: dict[str, bytes]) -> None:
     _base.update(files)
-    _deflated.update({_key(source): _deflate(source) for source in files.values()})
 
 
 def _may_be_replaced(finder: Any, base: dict[str, bytes]) -> bool:
-    """Whether the module_utils of a project, a role or the machine use a name that the base does."""
+    """Whether a `module_utils` folder of a project, a role or this machine could override one of the base files."""
     folders = set(finder.module_utils_loader._get_paths(subdirs=False)) - {os.path.normpath(finder._MODULE_UTILS_PATH)}
-    theirs = {name.partition(".")[0] for folder in filter(os.path.isdir, folders) for name in os.listdir(folder)}
-    ours = {re.split("[/.]", name.removeprefix("ansible/module_utils/"))[0] for name in base}
-    return bool(theirs & ours - {"__init__"})
+    custom_names = {name.partition(".")[0] for folder in filter(os.path.isdir, folders) for name in os.listdir(folder)}
+    base_names = {re.split("[/.]", name.removeprefix("ansible/module_utils/"))[0] for name in base}
+    return bool(custom_names & base_names - {"__init__"})
 
 
-def _has_usual_base(finder: Any, given: dict[str, Any]) -> bool:
-    asks_for_others = METADATA.search(given["module_data"]) or given["extension_manager"].module_names
+def _has_usual_base(finder: Any, arguments: dict[str, Any]) -> bool:
+    """Whether the cached base fits this module, and -vvvvv does not expect a line for each scanned file."""
+    asks_for_others = METADATA.search(arguments["module_data"]) or arguments["extension_manager"].module_names
     names_each_file = finder.display.verbosity >= 5
     return not (asks_for_others or names_each_file or _may_be_replaced(finder, _base))
 
@@ -109,38 +99,32 @@ def install() -> None:
     from ansible.executor import module_common
 
     signature = inspect.signature(module_common.recursive_finder)
-    settled: dict[str, bytes] = {}
+    base_in_use: dict[str, bytes] = {}
 
     @around(module_common, "_compile_module_ast")
     def _(parse: Wrapper, name: str, source: bytes | str) -> Any:
-        # All that a file of the base imports is in the base, so the search need not go through it.
+        # Everything that a base file imports is in the base too, so Ansible can scan such a file as if it were empty.
         path = name.replace(".", "/")
-        is_settled = source in (settled.get(f"{path}.py"), settled.get(f"{path}/__init__.py"))
-        return parse(name, b"" if is_settled else _imports.get(_key(source), source))
+        is_base_file = source in (base_in_use.get(f"{path}.py"), base_in_use.get(f"{path}/__init__.py"))
+        return parse(name, b"" if is_base_file else _imports.get(_digest(source), source))
 
     @around(module_common, "recursive_finder")
     def _(find: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        archive: zipfile.ZipFile = given["zf"]
-        settled.clear()
-        settled.update(_base if _has_usual_base(module_common, given) else {})
+        arguments = signature.bind(*args, **kwargs).arguments
+        archive: zipfile.ZipFile = arguments["zf"]
+        base_in_use.clear()
+        base_in_use.update(_base if _has_usual_base(module_common, arguments) else {})
 
-        # For a file that a module embeds, Ansible writes an empty stand-in for each package that it has not met.
+        # For a file that a module embeds, Ansible writes an empty `__init__.py` for each package that the scan has not
+        # reached. If that is a base file, write its real content instead.
         @around(archive, "writestr")
         def _(write: Wrapper, entry: zipfile.ZipInfo, data: bytes) -> None:
-            write(entry, settled.get(entry.filename, data))
+            write(entry, base_in_use.get(entry.filename, data))
 
-        internals: Any = zipfile
-        usual = internals._get_compressor
-        internals._get_compressor = lambda kind, level: (
-            Compressor() if (kind, level) == (zipfile.ZIP_DEFLATED, None) else usual(kind, level)
-        )
-        try:
-            metadata = find(*args, **kwargs)
-            for name in sorted(settled.keys() - set(archive.namelist())):
-                entry = copy.copy(archive.filelist[0])
-                entry.filename = name
-                archive.writestr(entry, settled[name])
-            return metadata
-        finally:
-            internals._get_compressor = usual
+        metadata = find(*args, **kwargs)
+        # The scan has not gone through the base files, so add those that it did not reach.
+        for name in sorted(base_in_use.keys() - set(archive.namelist())):
+            entry = copy.copy(archive.filelist[0])
+            entry.filename = name
+            archive.writestr(entry, base_in_use[name])
+        return metadata

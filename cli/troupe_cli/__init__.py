@@ -1,4 +1,5 @@
-"""The `troupe` command. It acts with the user's own kubeconfig and rights.
+"""The `troupe` command, which talks to the cluster with the user's own kubeconfig and rights.
 
-`commands` reads the arguments, `awx` is the importer, and the modules here do what commands share.
+`commands` defines each command's arguments, `launches` shows and approves Launches, and `awx` is the importer for AWX.
+The modules in this folder hold the work that commands share, or that is too slow to import for `--help`.
 """

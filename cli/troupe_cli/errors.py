@@ -1,22 +1,28 @@
-"""Exit codes, and the error that ends a command with one line."""
+"""The exit codes of the `troupe` command, and the error that ends a command with a one-line message."""
 
 import click
 
 from troupe_cli.terminal import harmless
 from troupe_core.api.states import Phase, Reason
 
-ENDING_CODES: dict[Phase | None, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: 3, Phase.ABORTED: 4, Phase.ABANDONED: 5}
+PHASE_EXIT_CODES: dict[Phase | None, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: 3, Phase.ABORTED: 4, Phase.ABANDONED: 5}
 TIMED_OUT = 6
 NOT_APPROVED = 7
+# A shell reports a process that a signal ended as 128 plus the signal's number. These are SIGINT and SIGPIPE.
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 
 def exit_code(phase: Phase | None, reason: str | None) -> int:
-    """A pipeline must be able to tell a Launch that was not approved from a playbook that failed."""
-    return NOT_APPROVED if reason in (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT) else ENDING_CODES[phase]
+    """Return the exit code for a finished Job or Launch.
+
+    A Launch that was not approved has its own code, so that a pipeline can tell it from a playbook that failed.
+    """
+    return NOT_APPROVED if reason in (Reason.REJECTED, Reason.APPROVAL_TIMED_OUT) else PHASE_EXIT_CODES[phase]
 
 
 class CommandError(click.ClickException):
+    """Ends the command with exit code 1. The message may quote others' text, so control characters are escaped."""
+
     def __init__(self, message: str) -> None:
         super().__init__(harmless(" ".join(message.split()), colour=False))

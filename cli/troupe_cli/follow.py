@@ -1,4 +1,4 @@
-"""Sees a Job or a Launch through: what it waits for, its output, and how it ends."""
+"""Creates a Job or a Launch and follows it: prints what it waits for, streams its output, and reports its result."""
 
 import asyncio
 import signal
@@ -9,7 +9,7 @@ from troupe_cli import render
 from troupe_cli.errors import exit_code
 from troupe_cli.launches import steps
 from troupe_cli.terminal import LogPrinter, note, paint
-from troupe_core import PROJECT_PREFIX, WRONG_LOG_KEY
+from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
@@ -18,57 +18,67 @@ from troupe_core.client import actions, logs
 from troupe_core.client.session import Execution, Session, without_preamble
 from troupe_core.kube.client import ApiError
 
-UNSEEN_SECONDS = 10
-QUIET_REASONS = (None, Reason.RUNNING, Reason.WAITING_FOR_SLOT)  # The output tells of these.
+NO_STATUS_SECONDS = 10
+# These reasons are the normal course of a Job, so their status messages are not printed.
+QUIET_REASONS = (None, Reason.RUNNING, Reason.WAITING_FOR_SLOT)
 
 
 async def create(session: Session, bodies: list[Body]) -> Execution:
+    """Create a Launch, or a Job. A Job may be followed in `bodies` by the ConfigMap that holds its project."""
     if bodies[0]["kind"] == Launch.kind:
         return Launch(await session.create(bodies[0]))
     return await actions.create_job(session, bodies)
 
 
 async def create_and_follow(session: Session, bodies: list[Body], output: str | None, *, abort_on_exit: bool) -> int:
-    creating, waiting = asyncio.create_task(create(session, bodies)), asyncio.current_task()
+    """Create the Job or Launch, follow it until it ends, and return the exit code.
+
+    If this command is interrupted or fails, the Job or Launch keeps running, unless `abort_on_exit` is set. With an
+    `output` format, stdout is reserved for the finished resource, and Ansible's output goes to stderr.
+    """
+    creating, main_task = asyncio.create_task(create(session, bodies)), asyncio.current_task()
     stopped_by: list[signal.Signals] = []
 
     def stop(number: signal.Signals) -> None:
-        if waiting and not stopped_by:
+        if main_task and not stopped_by:
             stopped_by.append(number)
-            waiting.cancel()
+            main_task.cancel()
 
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+        # A signal that is being ignored, as under nohup, must stay ignored.
+        if signal.getsignal(number) is not signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
     try:
-        made = await asyncio.shield(creating)  # Or a signal could leave a Job that nobody has heard of.
-        note(f"created the {made.kind} {made.name}")
+        # Without the shield, a signal could leave a Job running whose name the user was never told.
+        created = await asyncio.shield(creating)
+        note(f"created the {created.kind} {created.name}")
         stream = sys.stderr if output else sys.stdout
-        if isinstance(made, Launch):
-            made = await _follow_launch(session, made, stream)
+        if isinstance(created, Launch):
+            created = await _follow_launch(session, created, stream)
         else:
-            made = await _follow_job(session, made, stream, sent_project=len(bodies) > 1)
-        note(render.ending(made))
+            created = await _follow_job(session, created, stream, sent_project=len(bodies) > 1)
+        note(render.format_result(created))
         if output:
-            render.resource(made.body, output)
-        return exit_code(made.status.phase, made.status.reason)
+            render.resource(created.body, output)
+        return exit_code(created.status.phase, created.status.reason)
     except BaseException as error:
-        made = await creating
-        name, namespace = render.reference(made), made.namespace
+        created = await creating
+        name, namespace = render.reference(created), created.namespace
         if abort_on_exit:
-            await actions.abort(session, made)
+            await actions.abort(session, created)
             note(f"\n{name} is being aborted")
         elif isinstance(error, asyncio.CancelledError):
-            note(f"\nDetached; the {made.kind} goes on.\n  follow it: troupe logs -f -n {namespace} {name}")
+            note(f"\nDetached; the {created.kind} goes on.\n  follow it: troupe logs -f -n {namespace} {name}")
             note(f"  abort it:  troupe abort -n {namespace} {name}")
         if stopped_by:
             return 128 + stopped_by[0]
         raise
 
 
-def warn_if_unseen(made: Execution) -> asyncio.TimerHandle:
-    unseen = f"{render.reference(made)}: no operator has seen it yet; try troupe doctor"
-    return asyncio.get_running_loop().call_later(UNSEEN_SECONDS, note, unseen)
+def schedule_no_status_warning(created: Execution) -> asyncio.TimerHandle:
+    """Warn that the operator seems to be down, unless the caller cancels the timer because a status has arrived."""
+    warning = f"{render.reference(created)}: {render.NO_STATUS_YET}; try troupe doctor"
+    return asyncio.get_running_loop().call_later(NO_STATUS_SECONDS, note, warning)
 
 
 async def _print_log(session: Session, source: logs.Source, printer: LogPrinter) -> None:
@@ -77,16 +87,17 @@ async def _print_log(session: Session, source: logs.Source, printer: LogPrinter)
 
 
 async def _follow_job(session: Session, job: Job, stream: TextIO, *, sent_project: bool) -> Job:
-    printer, warning = LogPrinter(stream, sliced=bool(job.spec.slices)), warn_if_unseen(job)
-    printing = told = None
+    printer, warning = LogPrinter(stream, sliced=bool(job.spec.slices)), schedule_no_status_warning(job)
+    printing = last_message = None
     async for job in session.changes(job):  # noqa: B020
         status = job.status
         if status.log and not printing:
             warning.cancel()
             printing = asyncio.create_task(_print_log(session, job, printer))
-        is_on_its_way = sent_project and PROJECT_PREFIX in (status.message or "")
-        if not (status.reason in QUIET_REASONS or job.is_final or is_on_its_way or status.message == told):
-            note(paint(f"{job.name}: {(told := status.message)}", "dim"))
+        # The project's ConfigMap is created just after the Job, so a short wait for it is not worth a message.
+        is_uploading = sent_project and status.reason == Reason.CONFIG_MAP_MISSING
+        if not (status.reason in QUIET_REASONS or job.is_final or is_uploading or status.message == last_message):
+            note(paint(f"{job.name}: {(last_message := status.message)}", "dim"))
     if printing:
         await printing
     return job
@@ -99,10 +110,11 @@ async def _follow_launch(session: Session, launch: Launch, stream: TextIO) -> La
         except ApiError as error:
             if error.status != 403 or WRONG_LOG_KEY in str(error):
                 raise
-            # The exit code must still tell how the Launch ends.
+            # The user may not read this step's output. Keep following, since the exit code must still give the result.
             note(f"{source.step}: {without_preamble(error)}")
 
-    warning = warn_if_unseen(launch)
+    warning = schedule_no_status_warning(launch)
     launch = await session.once(launch, lambda seen: seen.status.phase, None)
     warning.cancel()
+    # A step that was resumed from an earlier Launch does not run again, so its old output is not printed.
     return await steps.follow(session, launch, read, lambda step: not step.resumed_from)

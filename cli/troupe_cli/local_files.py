@@ -1,4 +1,8 @@
-"""Reads the files that `troupe run` sends, and finds those that a playbook would miss."""
+"""Reads files on the user's machine, mostly those that `troupe run` sends to the cluster.
+
+A playbook is sent alone, inside the Job, or with its whole folder in a ConfigMap (`--project`). For the first case this
+module also finds the local files that the playbook would miss, so that the command can refuse to run it.
+"""
 
 import base64
 import os
@@ -13,15 +17,19 @@ from troupe_cli.errors import CommandError
 from troupe_cli.terminal import note
 from troupe_core.protocol.inputs import file_of_key
 
-MAX_BYTES = 2**20  # Of an inline playbook, and of a ConfigMap.
-# Ansible reads these without being told, so leaving them behind would change the result in silence.
-IMPLICIT = ("group_vars", "host_vars", "library", "module_utils", "collections", "*_plugins")
-NAMING_FILES = {
+# This is the size limit of an inline playbook, and of a ConfigMap.
+MAX_BYTES = 2**20
+# Ansible reads these folders beside a playbook on its own, so leaving them behind would silently change the result.
+IMPLICIT_FOLDERS = ("group_vars", "host_vars", "library", "module_utils", "collections", "*_plugins")
+# The arguments of these keywords and modules name local files.
+FILE_KEYWORDS = {
     *("roles", "role", "include_role", "import_role", "include_tasks", "import_tasks", "import_playbook"),
     *("vars_files", "include_vars", "script", "template", "copy", "unarchive", "assemble", "synchronize"),
     *("with_file", "with_fileglob", "with_first_found"),
 }
-SEARCHED = ("", "roles", "files", "templates", "vars", "tasks")
+# Ansible looks for a relative file name in these folders beside the playbook.
+SEARCH_FOLDERS = ("", "roles", "files", "templates", "vars", "tasks")
+# This matches settings of ansible.cfg such as `vault_password_file`.
 PASSWORD_FILE = re.compile(r"(?m)^\w+_password_file *[=:] *(.*\S)")
 USE_SECRETS = "move it out of the folder, and use --ssh-secret, --become-secret or --vault-secret"
 LOOKUP = re.compile(r"""\(\s*['"](?:ansible\.builtin\.)?(?:file|template|csvfile|fileglob)['"]\s*,\s*['"]([^'"]+)""")
@@ -39,6 +47,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_yaml(text: str, name: object, loader: Any = yaml.SafeLoader) -> list[Any]:
+    """Return the documents in `text` that are not empty. `name` says in errors where the text came from."""
     try:
         return [document for document in yaml.load_all(text, loader) if document]
     except yaml.MarkedYAMLError as error:
@@ -48,60 +57,73 @@ def parse_yaml(text: str, name: object, loader: Any = yaml.SafeLoader) -> list[A
         raise CommandError(f"{name}: {error}") from None
 
 
-def _mentions(node: Any, naming: bool = False) -> Iterator[str]:
+def _find_file_names(node: Any, names_files: bool = False) -> Iterator[str]:
+    """Yield the file names that a parsed playbook seems to use. `names_files` says that `node` is such an argument."""
     if isinstance(node, dict):
         for key, value in node.items():
-            names_file = str(key).rpartition(".")[2] in NAMING_FILES or (
-                naming and key in ("src", "file", "name", "dir", "cmd")
+            is_file_argument = str(key).rpartition(".")[2] in FILE_KEYWORDS or (
+                names_files and key in ("src", "file", "name", "dir", "cmd")
             )
-            yield from _mentions(value, names_file)
+            yield from _find_file_names(value, is_file_argument)
     elif isinstance(node, list):
         for item in node:
-            yield from _mentions(item, naming)
+            yield from _find_file_names(item, names_files)
     elif isinstance(node, str):
         yield from LOOKUP.findall(node)
-        if naming and (words := node.replace("{{ playbook_dir }}/", "").split()):
+        if names_files and (words := node.replace("{{ playbook_dir }}/", "").split()):
             yield next(
                 (word.partition("=")[2] for word in words if word.startswith(("src=", "name=", "file="))), words[0]
             )
 
 
-def unsent(playbook: Path, text: str, inventories: list[Path]) -> list[Path]:
-    """The files here that plain ansible-playbook would use."""
+def find_unsent_files(playbook: Path, text: str, inventories: list[Path]) -> list[Path]:
+    """Return the local files that ansible-playbook would use, but that are not sent with a single playbook.
+
+    This is a heuristic. Of a name with Jinja or a wildcard in it, only the fixed folder in front is looked for.
+    """
     folder = playbook.parent
-    found = [path for pattern in IMPLICIT for path in folder.glob(pattern) if path.is_dir()]
-    found += [folder / below / "requirements.yml" for below in ("", "roles")]
-    found += [Path("ansible.cfg"), *(path.parent / name for path in inventories for name in IMPLICIT[:2])]
-    for mention in _mentions(parse_yaml(text, playbook, yaml.BaseLoader)):
-        if "*" in mention and "{" not in mention and "**" not in mention and not os.path.isabs(mention):
-            found += [path for below in SEARCHED[:1] + SEARCHED[2:] for path in (folder / below).glob(mention)]
-        fixed = re.split(r"[{*]", mention)[0]
-        name = fixed if fixed == mention else os.path.dirname(fixed)
-        found += [folder / below / name for below in SEARCHED if name and not os.path.isabs(name)]
+    found = [path for pattern in IMPLICIT_FOLDERS for path in folder.glob(pattern) if path.is_dir()]
+    found += [folder / subfolder / "requirements.yml" for subfolder in ("", "roles")]
+    found += [Path("ansible.cfg"), *(path.parent / name for path in inventories for name in IMPLICIT_FOLDERS[:2])]
+    for file_name in _find_file_names(parse_yaml(text, playbook, yaml.BaseLoader)):
+        if "*" in file_name and "{" not in file_name and "**" not in file_name and not os.path.isabs(file_name):
+            found += [
+                path
+                for subfolder in SEARCH_FOLDERS[:1] + SEARCH_FOLDERS[2:]
+                for path in (folder / subfolder).glob(file_name)
+            ]
+        fixed = re.split(r"[{*]", file_name)[0]
+        name = fixed if fixed == file_name else os.path.dirname(fixed)
+        found += [folder / subfolder / name for subfolder in SEARCH_FOLDERS if name and not os.path.isabs(name)]
     return sorted({path for path in found if os.path.exists(path)})
 
 
-def config_map_of(project: Path) -> dict[str, dict[str, str]]:
-    """All files under the folder but hidden ones, which is where secrets tend to lie."""
+def read_project(project: Path) -> dict[str, dict[str, str]]:
+    """Return the `data` and `binaryData` of a ConfigMap that holds the project folder.
+
+    Hidden files are left out, because they often hold secrets. Private keys and password files are refused, because
+    others may read the ConfigMap. A ConfigMap key cannot contain "/", so "__" stands for it.
+    """
     content: dict[str, dict[str, str]] = {"data": {}, "binaryData": {}}
-    room = MAX_BYTES
+    bytes_left = MAX_BYTES
     settings = read_text(project / "ansible.cfg") if (project / "ansible.cfg").is_file() else ""
     passwords = {(project / name).resolve() for name in PASSWORD_FILE.findall(settings)}
-    for folder, inside, files in os.walk(project):
-        for hidden in (Path(folder, name) for name in (*inside, *files) if name.startswith(".")):
+    for folder, subfolders, files in os.walk(project):
+        for hidden in (Path(folder, name) for name in (*subfolders, *files) if name.startswith(".")):
             if not hidden.name.startswith(".git"):
                 note(f"not sent, since it is hidden: {hidden}")
-        inside[:] = [name for name in inside if not name.startswith((".", "__pycache__"))]
-        for path in (Path(folder, name) for name in (*inside, *files) if not name.startswith(".")):
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
+        for path in (Path(folder, name) for name in (*subfolders, *files) if not name.startswith(".")):
             relative = str(path.relative_to(project))
             key = relative.replace("/", "__")
             if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(project.resolve())):
                 raise CommandError(f"{path} is a symlink that cannot be sent; put the project in git and use --git")
+            # An empty `__init__.py` is skipped rather than refused: its name would be read back as a path.
             if not path.is_file() or (path.name == "__init__.py" and not path.stat().st_size):
                 continue
             if not re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", key) or file_of_key(key) != relative:
                 raise CommandError(f"a ConfigMap cannot hold the name {path}; put the project in git and use --git")
-            if (room := room - path.stat().st_size - len(key)) < 0:
+            if (bytes_left := bytes_left - path.stat().st_size - len(key)) < 0:
                 raise CommandError(f"{project} holds more than 1 MiB; put it in git and use --git")
             try:
                 if b"PRIVATE KEY-----" in path.read_bytes() or path.resolve() in passwords:

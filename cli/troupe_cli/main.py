@@ -1,4 +1,4 @@
-"""The `troupe` and `kubectl troupe` commands."""
+"""The entry point of the `troupe` command, which is also installed as the kubectl plugin `kubectl troupe`."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from troupe_cli.commands import (
     doctor,
     get,
     history,
-    importing,
+    import_awx,
     inventory,
     launch,
     logs,
@@ -26,20 +26,22 @@ from troupe_cli.options import cluster_flags
 from troupe_core import VERSION
 
 
-class InOrder(click.Group):
+class OrderedGroup(click.Group):
+    """Lists the commands in `--help` in the order in which they were added, so that related ones stay together."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}, cls=InOrder)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}, cls=OrderedGroup)
 @cluster_flags
 @click.version_option(VERSION, message="troupe %(version)s")
 def troupe() -> None:
     """Run Ansible on Kubernetes, with your own kubeconfig and rights.
 
     \b
-    Exit codes: 0 success, 1 error, 2 wrong usage; of a Job or a Launch, 3 Failed, 4 Aborted, 5 Abandoned;
-    6 the wait timed out; 130 interrupted.
+    Exit codes: 0 success, 1 error, 2 wrong usage, 6 the wait timed out, 130 interrupted.
+    If the Job or Launch did not succeed: 3 Failed, 4 Aborted, 5 Abandoned, 7 not approved.
     """
 
 
@@ -56,7 +58,7 @@ COMMANDS = (
     *(run.command, logs.command, wait.command, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
     *(launch.templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
-    *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, importing.command, completion),
+    *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, import_awx.command, completion),
 )
 for command in COMMANDS:
     troupe.add_command(command)

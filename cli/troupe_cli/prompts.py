@@ -1,4 +1,4 @@
-"""Asks on the terminal."""
+"""Asks the user questions on the terminal. The prompts go to stderr, so that they stay out of piped output."""
 
 import contextlib
 import signal
@@ -12,25 +12,30 @@ from troupe_cli.terminal import harmless, note
 
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
-    """asyncio keeps a first Ctrl-C for the next await, and a prompt has none."""
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Let Ctrl-C interrupt a prompt at once.
+
+    asyncio's handler only acts on the first Ctrl-C at the next `await`, which a blocking prompt never reaches.
+    """
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield
     except click.Abort:
         note("")
         raise KeyboardInterrupt from None
     finally:
-        signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGINT, previous_handler)
 
 
 @_interruptible()
 def confirm(question: str) -> None:
+    """Ask a yes-or-no question, and end the command unless the answer is yes."""
     if not click.confirm(question, err=True):
         raise CommandError("nothing was changed")
 
 
 @_interruptible()
 def ask(label: str, *, is_secret: bool) -> str:
+    """Ask for a value. A secret is not echoed, and must be typed twice."""
     return str(
         click.prompt(harmless(label, colour=False), hide_input=is_secret, confirmation_prompt=is_secret, err=True)
     )

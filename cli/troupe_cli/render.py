@@ -1,4 +1,4 @@
-"""Tables, ages and resources as text."""
+"""Formats and prints what the commands show: tables, times, phases, and resources as JSON or YAML."""
 
 import json
 import re
@@ -24,9 +24,13 @@ PHASE_COLOURS: dict[str, str] = {
     Phase.RUNNING: "blue",
 }
 BAR_WIDTH = 30
+# This is shown in place of the status message until the operator has written one.
+NO_STATUS_YET = "no status yet; the operator may not be running"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """Print aligned columns, with "-" for an empty cell. Colour codes do not count towards a cell's width."""
+
     def width(cell: str) -> int:
         return len(re.sub(COLOUR, "", cell))
 
@@ -37,7 +41,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
     ]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
     lines = (
-        "   ".join(cell + " " * (room - width(cell)) for cell, room in zip(row, widths, strict=True)) for row in cells
+        "   ".join(cell + " " * (column_width - width(cell)) for cell, column_width in zip(row, widths, strict=True))
+        for row in cells
     )
     write("".join(f"{indent}{line.rstrip()}\n" for line in lines))
 
@@ -47,7 +52,7 @@ def moment(when: datetime | None) -> str | None:
 
 
 def span(start: datetime | None, end: datetime | None = None) -> str | None:
-    """From start to end, or to now, in its two largest units."""
+    """Format the time from `start` until `end`, or until now, in at most two units."""
     if not start:
         return None
     seconds = max(int(((end or datetime.now(UTC)) - start).total_seconds()), 0)
@@ -59,49 +64,58 @@ def span(start: datetime | None, end: datetime | None = None) -> str | None:
 
 
 def phase(name: str | None) -> str:
+    """Format a phase in its colour. A resource that has no phase yet counts as Pending."""
     return paint(name or Phase.PENDING, PHASE_COLOURS.get(name or Phase.PENDING))
 
 
-def bar(done: int, total: int) -> str:
+def format_progress_bar(done: int, total: int) -> str:
     filled = BAR_WIDTH * done // total
     return f"[{paint('#' * filled, 'green')}{'.' * (BAR_WIDTH - filled)}] {done}/{total}"
 
 
 def fitted(message: str | None, beside: int) -> str:
-    """For a table's last column, when the others take so many characters."""
-    room, message = max(shutil.get_terminal_size().columns - beside, 30), message or ""
-    return f"{message[: room - 3]}..." if sys.stdout.isatty() and len(message) > room else message
+    """Shorten a message to fit a table's last column, when the other columns take `beside` characters.
+
+    Output to a pipe is never shortened.
+    """
+    column_width, message = max(shutil.get_terminal_size().columns - beside, 30), message or ""
+    return f"{message[: column_width - 3]}..." if sys.stdout.isatty() and len(message) > column_width else message
 
 
-def facts(known: dict[str, object]) -> None:
-    table((), ((f"{name}:", value) for name, value in known.items() if value))
+def facts(fields: dict[str, object]) -> None:
+    """Print a `Name: value` line for each field that has a value."""
+    table((), ((f"{name}:", value) for name, value in fields.items() if value))
 
 
 def names_on(one: "Execution") -> dict[str, object]:
-    deeds = {"Created by": CREATED_BY, "Resumed by": RESUMED_BY, "Aborted by": ABORTED_BY}
-    return {deed: one.metadata.annotations.get(key) for deed, key in deeds.items()}
+    """Return who created, resumed and aborted a Job or a Launch, as labelled fields to print."""
+    annotations = {"Created by": CREATED_BY, "Resumed by": RESUMED_BY, "Aborted by": ABORTED_BY}
+    return {label: one.metadata.annotations.get(key) for label, key in annotations.items()}
 
 
 def reference(one: "Execution") -> str:
-    """As commands take it."""
+    """Return the name as the commands take it: `NAME` for a Job, and `launch/NAME` for a Launch."""
     return one.name if one.kind == "Job" else f"launch/{one.name}"
 
 
-def ending(one: "Execution") -> str:
+def format_result(one: "Execution") -> str:
+    """Format the line that reports how a Job or a Launch has ended."""
     took = span(one.status.start_time, one.status.completion_time)
     return f"{reference(one)}: {phase(one.status.phase)}{f' after {took}' if took else ''}: {one.status.message}"
 
 
 def resource(body: "Body", form: str) -> None:
+    """Print a resource as "json" or "yaml". As kubectl does, leave out `managedFields`."""
     for item in body.get("items", [body]):
         item.get("metadata", {}).pop("managedFields", None)
     if form == "json":
         say(json.dumps(body, indent=2))
         return
+    # PyYAML is slow to import, and `--help` does not need it.
     import yaml
 
     class Dumper(yaml.SafeDumper):
-        pass
+        """A subclass of its own, so that the representer for multi-line strings changes no other dumper."""
 
     def text(dumper: Dumper, value: str) -> Any:
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, style="|" if "\n" in value else None)
@@ -110,5 +124,6 @@ def resource(body: "Body", form: str) -> None:
     write(yaml.dump(body, Dumper=Dumper, sort_keys=False, width=1000))
 
 
-def resources(items: "list[Body]", form: str) -> None:
+def print_resources(items: "list[Body]", form: str) -> None:
+    """Print several resources as a Kubernetes `List`."""
     resource({"apiVersion": "v1", "kind": "List", "items": items}, form)

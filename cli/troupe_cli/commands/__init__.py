@@ -1,4 +1,5 @@
-"""One module for each command or family.
+"""The click definitions of the commands: one module for each command, or for a few related ones.
 
-Each imports slow libraries only when it runs, so that --help is quick.
+All these modules are imported at start-up. Each imports slow libraries inside its functions, so that `--help` is quick.
+A command's docstring is its help text.
 """

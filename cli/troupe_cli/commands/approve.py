@@ -1,4 +1,7 @@
-"""`troupe approve` and `reject`."""
+"""`troupe approve` and `troupe reject`, which decide an approval step of a Launch.
+
+`approve` also admits a remote RTE (the program that runs Ansible) that has connected without a join token.
+"""
 
 import sys
 from typing import TYPE_CHECKING
@@ -6,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_cli.options import Command, complete_target, completing, plain_name, split_name, with_session
+from troupe_cli.options import Command, complete_names, complete_target, split_name, strip_kind, with_session
 from troupe_cli.prompts import confirm
 from troupe_cli.terminal import say
 
@@ -15,24 +18,24 @@ if TYPE_CHECKING:
 
 
 def _decision_flags(command: Command) -> Command:
-    step = click.option("--step", help="Which step, if several wait.")
-    comment = click.option("-m", "--comment", help="Why; it stays on the Launch.")
-    return step(comment(click.option("-y", "--yes", is_flag=True, help="Do not ask on a terminal.")(command)))
+    step = click.option("--step", help="The step to decide, if several wait for approval.")
+    comment = click.option("-m", "--comment", help="A comment, which is stored on the Launch.")
+    return step(comment(click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")(command)))
 
 
-def _complete(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
-    return (complete_target if typed.startswith("launch/") else completing("runners"))(context, argument, typed)
+def _complete_launch_or_runner(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    return (complete_target if typed.startswith("launch/") else complete_names("runners"))(context, argument, typed)
 
 
 @click.command()
-@click.argument("target", metavar="launch/NAME|RUNNER", shell_complete=_complete)
+@click.argument("target", metavar="launch/NAME|RUNNER", shell_complete=_complete_launch_or_runner)
 @_decision_flags
 @click.option("--fingerprint", help="The fingerprint that the RTE printed at its start.")
 @with_session
 async def approve(
     session: "Session", target: str, step: str | None, comment: str | None, yes: bool, fingerprint: str | None
 ) -> None:
-    """Show what a Launch will run and let it, or let an RTE that asked to join take Jobs."""
+    """Review and approve a step of a Launch, or let a Runner's remote RTE take Jobs."""
     from troupe_cli.launches.deciding import decide
     from troupe_core.api.launch import Launch
     from troupe_core.api.runner import Runner
@@ -49,6 +52,7 @@ async def approve(
 
 
 async def _approve_runner(session: "Session", runner: str, fingerprint: str | None) -> None:
+    """Approve a remote RTE once the user has confirmed its key's fingerprint, which rules out an impostor."""
     from troupe_core.api.runner import Runner
     from troupe_core.client import actions
 
@@ -65,11 +69,11 @@ async def _approve_runner(session: "Session", runner: str, fingerprint: str | No
 
 
 @click.command()
-@click.argument("launch", metavar="launch/NAME", callback=plain_name, shell_complete=completing("launches"))
+@click.argument("launch", metavar="launch/NAME", callback=strip_kind, shell_complete=complete_names("launches"))
 @_decision_flags
 @with_session
 async def reject(session: "Session", launch: str, step: str | None, comment: str | None, yes: bool) -> None:
-    """Show what a Launch would run, and refuse it."""
+    """Review and reject a step of a Launch."""
     from troupe_cli.launches.deciding import decide
     from troupe_core.api.launch import Launch
 

@@ -1,4 +1,4 @@
-"""`troupe abort`, `suspend` and `resume`."""
+"""`troupe abort`, `suspend` and `resume`. Each only sets a field of the spec, and the operator does the rest."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ import click
 
 from troupe_cli import render
 from troupe_cli.errors import CommandError
-from troupe_cli.options import chosen, completing, selector_option, split_name, targets_argument, with_session
+from troupe_cli.options import complete_names, get_targets, selector_option, split_name, targets_argument, with_session
 from troupe_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 @selector_option
 @with_session
 async def abort(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
-    """End Jobs or Launches, and their processes."""
+    """Abort Jobs or Launches, and kill their processes."""
     from troupe_core.client import actions
 
-    for one in await chosen(session, targets, selector):
+    for one in await get_targets(session, targets, selector):
         if one.is_final:
             say(f"{render.reference(one)} has already ended {one.status.phase}")
         else:
@@ -30,16 +30,18 @@ async def abort(session: "Session", targets: tuple[str, ...], selector: str | No
             say(f"{render.reference(one)} is being aborted")
 
 
-def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.Command:
-    @click.command(name, help=f"{meaning}\n\nA TARGET is a Job's name, or runner/NAME or cronjob/NAME.")
-    @click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=completing("jobs"))
+def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -> click.Command:
+    """Build `suspend` or `resume`, which differ only in their words and in the value that they set."""
+
+    @click.command(name, help=f"{summary}\n\nA TARGET is a Job's name, or runner/NAME or cronjob/NAME.")
+    @click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=complete_names("jobs"))
     @selector_option
     @with_session
     async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
         from troupe_core.api.job import Job
         from troupe_core.client import actions
 
-        found: list[AnyResource] = [*await chosen(session, targets, selector)] if selector or not targets else []
+        found: list[AnyResource] = [*await get_targets(session, targets, selector)] if selector or not targets else []
         found += [await session.get(kind or Job, name) for kind, name in map(split_name, targets)]
         for item in found:
             if item.is_final and isinstance(item, Job):
@@ -47,16 +49,17 @@ def _suspension(name: str, meaning: str, done: str, *, suspend: bool) -> click.C
                 continue
             if "suspend" not in item.spec_model.model_fields:
                 raise CommandError(
-                    f"a {item.kind} cannot be {done}" + ("" if suspend else "; see troupe rerun --resume")
+                    f"a {item.kind} cannot be {past_tense}" + ("" if suspend else "; see troupe rerun --resume")
                 )
             if isinstance(item, Job) and not suspend:
+                # Resuming a Job also records who did it.
                 await actions.resume(session, item)
             else:
                 await actions.change_spec(session, item, {"suspend": suspend})
-            say(f"{item.kind.lower()}/{item.name} {done}")
+            say(f"{item.kind.lower()}/{item.name} {past_tense}")
 
     return command
 
 
-suspend = _suspension("suspend", "Start no further run of a Job, Runner or CronJob.", "suspended", suspend=True)
-resume = _suspension("resume", "Undo suspend.", "resumed", suspend=False)
+suspend = _build_command("suspend", "Keep a Job, Runner or CronJob from starting new runs.", "suspended", suspend=True)
+resume = _build_command("resume", "Let a suspended Job, Runner or CronJob start runs again.", "resumed", suspend=False)

@@ -1,4 +1,4 @@
-"""`troupe doctor`."""
+"""`troupe doctor`, which prints a line for each check of the installation, and exits with 1 if any check fails."""
 
 from typing import TYPE_CHECKING
 
@@ -10,17 +10,17 @@ from troupe_cli.terminal import paint, say
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
 
-MARKS = {"ok": "green", "note": "yellow", "FAIL": "red"}
+LEVEL_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 
 @click.command("doctor")
 @with_session
 async def command(session: "Session") -> int:
     """Check the CRDs, operator, database, runners and your rights."""
-    from troupe_cli.checks import findings
+    from troupe_cli.doctor_checks import run_checks
 
     failed = False
-    async for mark, subject, text in findings(session):
-        say(f"{paint(mark.ljust(4), MARKS[mark])}  {subject:<8}  {text}")
-        failed |= mark == "FAIL"
+    async for level, subject, text in run_checks(session):
+        say(f"{paint(level.ljust(4), LEVEL_COLOURS[level])}  {subject:<8}  {text}")
+        failed |= level == "FAIL"
     return int(failed)

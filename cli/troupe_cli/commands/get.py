@@ -1,4 +1,7 @@
-"""`troupe get`."""
+"""`troupe get`, which lists Jobs, or describes one Job or Launch.
+
+A Job's status has only counts of hosts, so the result of each host is fetched from the operator's log port.
+"""
 
 import json
 from typing import TYPE_CHECKING, Final
@@ -8,8 +11,8 @@ import click
 from troupe_cli import render
 from troupe_cli.options import (
     TARGET,
+    all_namespaces_option,
     complete_target,
-    everywhere_option,
     named_or_archived,
     output_option,
     selector_option,
@@ -31,15 +34,16 @@ RESULT_COLOURS: dict[str, str] = {
     Result.RUNNING: "blue",
     Result.OK: "green",
 }
-STOPPED_HOW: dict[str, str] = {Result.INCOMPLETE: "stopped after", Result.PENDING: "waits after"}
+# These hosts stopped after their last task. For any other result, the text is as in "failed at".
+LAST_TASK_PHRASES: dict[str, str] = {Result.INCOMPLETE: "stopped after", Result.PENDING: "waits after"}
 COUNTS: Final = ("ok", "changed", "failed", "unreachable", "skipped", "rescued", "ignored")
 
 
 @click.command("get")
 @click.argument("target", required=False, metavar=f"[{TARGET}]", shell_complete=complete_target)
-@click.option("--all-hosts", is_flag=True, help=f"List more than {HOSTS_SHOWN} hosts.")
+@click.option("--all-hosts", is_flag=True, help=f"List all hosts, not only the first {HOSTS_SHOWN}.")
 @click.option("--profile", is_flag=True, help="List the Job's slowest tasks and hosts.")
-@everywhere_option
+@all_namespaces_option
 @selector_option
 @output_option
 @with_session
@@ -65,13 +69,13 @@ async def command(
         found = await session.list(Job, everywhere=all_namespaces, selector=selector)
         found.sort(key=lambda one: one.metadata.creation_timestamp)
         if output:
-            render.resources([one.body for one in found], output)
+            render.print_resources([one.body for one in found], output)
         else:
-            _list(found, session.namespace, everywhere=all_namespaces)
+            _print_jobs(found, session.namespace, everywhere=all_namespaces)
         return
     if not isinstance(one := await named_or_archived(session, target), Job):
         if profile:
-            raise click.UsageError(f"--profile is for a Job; troupe get {target} names those of its steps")
+            raise click.UsageError(f"--profile is for a Job; troupe get {target} lists the Jobs of its steps")
         render.resource(one.body, output) if output else showing.describe(one)
         return
     if profile:
@@ -86,12 +90,12 @@ async def command(
     if output:
         render.resource(one.body | ({"hosts": hosts} if hosts else {}), output)
         return
-    _describe(one)
+    _describe_job(one)
     if hosts:
-        _hosts(hosts, None if all_hosts else HOSTS_SHOWN)
+        _print_hosts(hosts, None if all_hosts else HOSTS_SHOWN)
 
 
-def _list(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
+def _print_jobs(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
     if not jobs:
         note("no Jobs" + ("" if everywhere else f" in the namespace '{namespace}'"))
         return
@@ -103,19 +107,20 @@ def _list(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
             status.hosts and f"{status.hosts.ok}/{status.hosts.total}",
             render.span(status.start_time, status.completion_time),
             render.span(job.metadata.creation_timestamp),
-            render.fitted(_position(job) or status.message, beside=75),
+            render.fitted(_format_progress(job) or status.message, beside=75),
         )
+        # The NAMESPACE column is only shown with --all-namespaces.
         rows.append(row[not everywhere :])
     header = "NAMESPACE", "NAME", "PHASE", "RUNNER", "HOSTS", "DURATION", "AGE", "MESSAGE"
     render.table(header[not everywhere :], rows)
 
 
-def _position(job: "Job") -> str | None:
-    now = job.status.progress if job.status.reason == Reason.RUNNING else None
-    return f"{now.done}/{now.total} hosts through '{now.task}'" if now else None
+def _format_progress(job: "Job") -> str | None:
+    progress = job.status.progress if job.status.reason == Reason.RUNNING else None
+    return f"{progress.done}/{progress.total} hosts have finished '{progress.task}'" if progress else None
 
 
-def _describe(job: "Job") -> None:
+def _describe_job(job: "Job") -> None:
     from troupe_core.api.job import playbook_name
 
     status, git, playbook = job.status, job.spec.source and job.spec.source.git, job.body["spec"]["playbook"]
@@ -123,7 +128,7 @@ def _describe(job: "Job") -> None:
     facts = {
         "Name": job.key,
         "Phase": render.phase(status.phase),
-        "Message": "no operator has seen it yet" if status.message is None else status.message,
+        "Message": render.NO_STATUS_YET if status.message is None else status.message,
         "Launch": job.launch and job.launch.name,
         **render.names_on(job),
         "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),
@@ -132,17 +137,18 @@ def _describe(job: "Job") -> None:
         "Runner": status.runner,
         "Started": render.moment(status.start_time),
         "Duration": render.span(status.start_time, status.completion_time),
-        "Play": (now := status.progress) and now.play,
-        "Task": now and now.task,
-        "Hosts done": now and render.bar(now.done, max(now.total, 1)),
-        "Slices": slices and f"{render.bar(slices.succeeded, slices.total)}, {slices.running} running",
+        "Play": (progress := status.progress) and progress.play,
+        "Task": progress and progress.task,
+        "Hosts done": progress and render.format_progress_bar(progress.done, max(progress.total, 1)),
+        "Slices": slices and f"{render.format_progress_bar(slices.succeeded, slices.total)}, {slices.running} running",
         "Hosts": hosts and ", ".join(f"{count} {name}" for name, count in hosts.wire().items()),
         "Outputs": status.outputs and json.dumps(status.outputs),
     }
     render.facts(facts)
     if status.runs:
         say()
-        whole = job.spec.slices is None
+        # The SLICE column is only shown for a Job whose hosts are split into slices.
+        is_unsliced = job.spec.slices is None
         rows = (
             (
                 *(run.slice or "hosts", run.attempt, render.phase(run.phase), run.replica),
@@ -151,27 +157,28 @@ def _describe(job: "Job") -> None:
             for run in status.runs
         )
         header = "SLICE", "ATTEMPT", "PHASE", "REPLICA", "STARTED", "DURATION"
-        render.table(header[whole:], (row[whole:] for row in rows))
+        render.table(header[is_unsliced:], (row[is_unsliced:] for row in rows))
 
 
-def _hosts(hosts: list[HostRow], most: int | None) -> None:
+def _print_hosts(hosts: list[HostRow], limit: int | None) -> None:
+    """Print a table of host results, worst first, and then where each unsuccessful host stopped."""
     hosts.sort(key=lambda host: list(Result).index(Result(host["result"])))
     say()
     rows = (
         (host["host"], paint(host["result"], RESULT_COLOURS[host["result"]]), *(host[name] for name in COUNTS))
-        for host in hosts[:most]
+        for host in hosts[:limit]
     )
     render.table(("HOST", "RESULT", *map(str.upper, COUNTS)), rows)
-    if most and len(hosts) > most:
-        say(f"and {len(hosts) - most} more; --all-hosts lists them")
-    not_ok = (host for host in hosts[:most] if host["result"] != Result.OK)
+    if limit and len(hosts) > limit:
+        say(f"and {len(hosts) - limit} more; --all-hosts lists them")
+    not_ok = (host for host in hosts[:limit] if host["result"] != Result.OK)
     if stopped := [host for host in not_ok if host.get("task") or host.get("message")]:
         say()
     for host in stopped:
-        say(f"{host['host']}: {_where(host)}")
+        say(f"{host['host']}: {_format_last_task(host)}")
 
 
-def _where(host: HostRow) -> str:
+def _format_last_task(host: HostRow) -> str:
     place = f" ({host['file']}:{host['line']})" if host["file"] else ""
-    how = STOPPED_HOW.get(host["result"], f"{host['result']} at")
-    return ": ".join(filter(None, (host["task"] and f"{how} '{host['task']}'{place}", host["message"])))
+    phrase = LAST_TASK_PHRASES.get(host["result"], f"{host['result']} at")
+    return ": ".join(filter(None, (host["task"] and f"{phrase} '{host['task']}'{place}", host["message"])))

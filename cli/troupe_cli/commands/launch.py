@@ -1,19 +1,22 @@
-"""`troupe templates`, `launch` and `launches`."""
+"""`troupe templates`, `launch` and `launches`.
+
+A Template is a Job or a workflow that someone has prepared, with parameters. A Launch is one execution of it.
+"""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from troupe_cli import render
-from troupe_cli.commands.starting import start, start_flags
+from troupe_cli.commands.start import start, start_flags
 from troupe_cli.options import (
     Duration,
-    completing,
-    everywhere_option,
+    all_namespaces_option,
+    complete_names,
     from_file_option,
     output_option,
-    plain_name,
     selector_option,
+    strip_kind,
     with_session,
 )
 from troupe_cli.terminal import note
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("template", required=False, callback=plain_name, shell_complete=completing("templates"))
+@click.argument("template", required=False, callback=strip_kind, shell_complete=complete_names("templates"))
 @output_option
 @with_session
 async def templates(session: "Session", template: str | None, output: str | None) -> None:
@@ -34,19 +37,19 @@ async def templates(session: "Session", template: str | None, output: str | None
         one = await building.get_template(session, template)
         render.resource(one.body, output) if output else showing.describe_template(one)
     elif (found := await building.launchable(session)) or output:
-        render.resources([one.body for one in found], output) if output else showing.list_templates(found)
+        render.print_resources([one.body for one in found], output) if output else showing.list_templates(found)
     else:
         note(f"no Templates that you may launch in the namespace '{session.namespace}'")
 
 
 @click.command("launch")
-@click.argument("template", callback=plain_name, shell_complete=completing("templates"))
+@click.argument("template", callback=strip_kind, shell_complete=complete_names("templates"))
 @click.option(
-    "-p", "--parameter", "arguments", multiple=True, metavar="KEY=VALUE", help="A list is a,b. Not for secrets."
+    "-p", "--parameter", "arguments", multiple=True, metavar="KEY=VALUE", help="Write a list as a,b. Not for secrets."
 )
 @from_file_option
-@click.option("--ttl", type=Duration(), help="Delete it this long after it ends, as in 7d. History keeps it.")
-@click.option("--name", help="The Launch's name; by default one after the Template's.")
+@click.option("--ttl", type=Duration(), help="Delete the Launch this long after it ends, as in 7d. History keeps it.")
+@click.option("--name", help="The Launch's name. By default it is derived from the Template's.")
 @start_flags
 @with_session
 async def command(
@@ -56,22 +59,24 @@ async def command(
     files: tuple[str, ...],
     ttl: int | None,
     name: str | None,
-    **how: Any,
+    **start_options: Any,
 ) -> int:
     """Launch a Template and stream the output of its steps.
 
-    On a terminal, it asks for the parameters that are missing. Exit codes, Ctrl-C and -o are those of run.
+    On a terminal, it asks for the parameters that are missing. Exit codes, Ctrl-C and -o work as for troupe run.
     """
     from troupe_cli.launches import building, values
     from troupe_core.client.launching import new_launch
 
     found = await building.ready_template(session, template)
     given = values.completed(found, values.from_flags(found, arguments, files))
-    return await start(session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **how)
+    return await start(
+        session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **start_options
+    )
 
 
 @click.command()
-@everywhere_option
+@all_namespaces_option
 @selector_option
 @output_option
 @with_session
@@ -83,7 +88,7 @@ async def launches(session: "Session", all_namespaces: bool, selector: str | Non
     found = await session.list(Launch, everywhere=all_namespaces, selector=selector)
     found.sort(key=lambda one: one.metadata.creation_timestamp)
     if output:
-        render.resources([one.body for one in found], output)
+        render.print_resources([one.body for one in found], output)
     elif found:
         showing.list_launches(found, everywhere=all_namespaces)
     else:

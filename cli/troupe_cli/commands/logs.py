@@ -1,4 +1,4 @@
-"""`troupe logs`."""
+"""`troupe logs`, which reads the output of a Job or a Launch from the operator's log port, and can filter it."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from troupe_cli import render
 from troupe_cli.narration import Narrator, is_silent_failure
 from troupe_cli.options import named_or_archived, target_argument, with_session
 from troupe_cli.terminal import LogPrinter, note, write
@@ -19,17 +20,23 @@ if TYPE_CHECKING:
 
 @click.command("logs")
 @target_argument
-@click.option("-f", "--follow", is_flag=True, help="Go on until it ends.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the Job or Launch ends.")
 @click.option("--tail", type=click.IntRange(min=0, max=10**9), metavar="N", help="Start with the last N lines.")
 @click.option("--host", help="Only results on this host.")
 @click.option("--failed", is_flag=True, help="Only failures.")
 @click.option("--step", help="Only this step of a Launch.")
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Only this attempt.")
 @click.option("--slice", type=click.IntRange(min=1), metavar="N", help="Only this slice.")
-@click.option("-o", "--output", type=click.Choice(["json"]), help="Print events, one JSON object a line.")
+@click.option("-o", "--output", type=click.Choice(["json"]), help="Print events, one JSON object per line.")
 @with_session
 async def command(
-    session: "Session", target: str, follow: bool, tail: int | None, step: str | None, output: str | None, **only: Any
+    session: "Session",
+    target: str,
+    follow: bool,
+    tail: int | None,
+    step: str | None,
+    output: str | None,
+    **filters: Any,
 ) -> None:
     """Print the output of a Job, or of each step of a Launch."""
     from troupe_cli.launches import steps
@@ -40,14 +47,17 @@ async def command(
 
     async def read(source: "Source") -> None:
         nonlocal shown
-        count = await _print(session, source, only, tail, follow=follow, as_json=bool(output), labelled=not step)
+        count = await _print_output(
+            session, source, filters, tail, follow=follow, as_json=bool(output), labelled=not step
+        )
         shown += count
 
-    found, patience = await named_or_archived(session, target), None if follow else 3
+    # A new Job or Launch has no status yet. Without --follow, wait for one only briefly.
+    found, timeout = await named_or_archived(session, target), None if follow else 3
     if isinstance(found, Job):
         if step:
             raise click.UsageError("--step is for a Launch")
-        found = await session.once(found, lambda seen: seen.log, patience)
+        found = await session.once(found, lambda seen: seen.log, timeout)
         if found.status.phase in (Phase.PENDING, Phase.QUEUED):
             note(f"{found.name}: {found.status.message}")
         await read(found)
@@ -56,7 +66,7 @@ async def command(
             steps.step_named(found := await session.once(found, lambda seen: seen.steps, None), step)
         await steps.follow(session, found, read, lambda one: step in (None, one.name))
     else:
-        found = await session.once(found, lambda seen: seen.status.phase, patience)
+        found = await session.once(found, lambda seen: seen.status.phase, timeout)
         wanted = [steps.step_named(found, step)] if step else found.steps
         sources: list[StepLog] = [source for one in wanted for source in logs_of(found, one)]
         for source in sources:
@@ -64,42 +74,45 @@ async def command(
         if not sources and step:
             note(f"the step '{step}' has no output: it is {wanted[0].phase}")
         elif not sources:
-            note(f"launch/{found.name}: {found.status.message or 'no operator has seen it yet'}")
-    if not shown and any(only.values()):
+            note(f"launch/{found.name}: {found.status.message or render.NO_STATUS_YET}")
+    if not shown and any(filters.values()):
         note("no output matches")
 
 
-async def _print(
+async def _print_output(
     session: "Session",
     source: "Source",
-    only: dict[str, Any],
+    filters: dict[str, Any],
     tail: int | None,
     *,
     follow: bool,
     as_json: bool,
     labelled: bool,
 ) -> int:
-    """Returns the number of events."""
+    """Print the output of one Job, or of one step's Job or preview. Return the number of events printed."""
     from troupe_core.client import logs
 
     if isinstance(source, logs.StepLog):
-        sliced, whose = source.sliced, {"step": source.step, "preview": source.is_preview}
+        sliced, step_fields = source.sliced, {"step": source.step, "preview": source.is_preview}
         label = source.label if labelled else "preview" if source.is_preview else None
     else:
-        sliced, whose, label = bool(source.spec.slices), {}, None
-    printer = LogPrinter(sys.stdout, sliced=sliced and not only["slice"], label=label)
-    narrator = Narrator(one_host=bool(only["host"])) if (only["host"] or only["failed"]) and not as_json else None
+        sliced, step_fields, label = bool(source.spec.slices), {}, None
+    printer = LogPrinter(sys.stdout, sliced=sliced and not filters["slice"], label=label)
+    # Filtering by host or by failure drops the task banners, so they are put back.
+    narrator = (
+        Narrator(one_host=bool(filters["host"])) if (filters["host"] or filters["failed"]) and not as_json else None
+    )
 
     async def show(events: list[LoggedEvent]) -> int:
         if narrator and any(map(is_silent_failure, events)):
             narrator.rows = {row["host"]: row for row in await logs.hosts(session, source)}
         if as_json:
-            write("".join(json.dumps({**event, **whose}) + "\n" for event in events))
+            write("".join(json.dumps({**event, **step_fields}) + "\n" for event in events))
         else:
             printer.print([*narrator.tell(events)] if narrator else events)
         return len(events)
 
-    query, shown = only | {"tail": tail}, 0
+    query, shown = filters | {"tail": tail}, 0
     if tail is not None:
         recent, query = await logs.last_lines(session, source, query)
         shown += await show(recent)

@@ -1,31 +1,35 @@
-"""`troupe notify`."""
+"""`troupe notify test`, which has the operator send a test notification.
+
+Only the operator can read a Notifier's Secret. So the command puts a random id in an annotation of the Notifier, and
+waits until the status has the results for that id.
+"""
 
 from typing import TYPE_CHECKING
 
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_cli.options import completing, plain_name, with_session
+from troupe_cli.options import complete_names, strip_kind, with_session
 from troupe_cli.terminal import harmless, paint, say
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
 
-# A destination has 30 to answer.
-PATIENCE_SECONDS = 45
-LOOK_AGAIN_SECONDS = 0.2
+# This is longer than the 30 seconds that the operator gives a destination to answer.
+TIMEOUT_SECONDS = 45
+POLL_SECONDS = 0.2
 
 
 @click.group("notify")
 def command() -> None:
-    """Try a Notifier."""
+    """Test a Notifier."""
 
 
 @command.command()
-@click.argument("notifier", callback=plain_name, shell_complete=completing("notifiers"))
+@click.argument("notifier", callback=strip_kind, shell_complete=complete_names("notifiers"))
 @with_session
 async def test(session: "Session", notifier: str) -> int:
-    """Have the operator send a sample to each of a Notifier's destinations, and say how that went."""
+    """Send a test notification to each of a Notifier's destinations, and print the results."""
     import asyncio
     import secrets
     import time
@@ -33,13 +37,13 @@ async def test(session: "Session", notifier: str) -> int:
     from troupe_core.api.notifier import TEST_ANNOTATION, Notifier
     from troupe_core.kube.client import path_of
 
-    found, word = await session.get(Notifier, notifier), secrets.token_hex(8)
-    await session.kube.call("PATCH", path_of(found.body), {"metadata": {"annotations": {TEST_ANNOTATION: word}}})
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not ((answer := found.status.test) and answer.id == word):
+    found, test_id = await session.get(Notifier, notifier), secrets.token_hex(8)
+    await session.kube.call("PATCH", path_of(found.body), {"metadata": {"annotations": {TEST_ANNOTATION: test_id}}})
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not ((answer := found.status.test) and answer.id == test_id):
         if time.monotonic() > deadline:
-            raise CommandError("no operator has answered, or someone else's test took its place; try troupe doctor")
-        await asyncio.sleep(LOOK_AGAIN_SECONDS)
+            raise CommandError("the operator did not answer, or another test replaced this one; try troupe doctor")
+        await asyncio.sleep(POLL_SECONDS)
         found = await session.get(Notifier, notifier)
     if not answer.results:
         raise CommandError(f"the Notifier '{notifier}' cannot send: {found.state[1]}")

@@ -1,4 +1,4 @@
-"""`troupe run`, `rerun` and `trigger`: the commands that create a Job and see it through."""
+"""`troupe run`, `rerun` and `trigger`: the commands that create a Job, or a Launch, and follow it to its end."""
 
 import sys
 from collections.abc import Callable
@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from troupe_cli.commands.starting import print_manifests, start, start_flags
+from troupe_cli.commands.start import print_manifests, start, start_flags
 from troupe_cli.errors import CommandError
 from troupe_cli.options import (
     Command,
     Duration,
     cluster_flags,
-    completing,
+    complete_names,
     from_file_option,
+    get_target,
     in_session,
-    named,
-    plain_name,
+    strip_kind,
     target_argument,
     with_session,
 )
@@ -26,15 +26,19 @@ from troupe_cli.terminal import note
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
 
-USE_A_SECRET = {
+# ansible-playbook's flags for credentials, each with the flag to use instead. A Job takes credentials only from
+# Secrets.
+CREDENTIAL_FLAGS = {
     ("--private-key", "--key-file", "-k", "--ask-pass"): "--ssh-secret",
     ("-K", "--ask-become-pass", "--become-password-file"): "--become-secret",
     ("-J", "--ask-vault-pass", "--vault-password-file", "--vault-id"): "--vault-secret",
 }
 
 
-def _credential_flags(command: Command) -> Command:
-    def refusing(instead: str) -> Callable[[click.Context, click.Parameter, Any], None]:
+def _refuse_credential_flags(command: Command) -> Command:
+    """Add ansible-playbook's credential flags as hidden options, so that their error can say what to use instead."""
+
+    def make_callback(instead: str) -> Callable[[click.Context, click.Parameter, Any], None]:
         def refuse(_: click.Context, __: click.Parameter, given: Any) -> None:
             if given:
                 raise click.UsageError(
@@ -43,7 +47,7 @@ def _credential_flags(command: Command) -> Command:
 
         return refuse
 
-    for names, instead in USE_A_SECRET.items():
+    for names, instead in CREDENTIAL_FLAGS.items():
         command = click.option(
             *names,
             is_flag=False,
@@ -51,7 +55,7 @@ def _credential_flags(command: Command) -> Command:
             hidden=True,
             expose_value=False,
             is_eager=True,
-            callback=refusing(instead),
+            callback=make_callback(instead),
         )(command)
     return command
 
@@ -59,9 +63,9 @@ def _credential_flags(command: Command) -> Command:
 @click.command("run")
 @click.argument("playbooks", nargs=-1, metavar="[PLAYBOOK]...", type=click.Path())
 @click.option("-f", "--filename", type=click.Path(allow_dash=True), help="A Job's manifest, in place of a playbook.")
-@click.option("-i", "--inventory", multiple=True, type=click.Path(), help="An inventory, or hosts with commas.")
+@click.option("-i", "--inventory", multiple=True, type=click.Path(), help="An inventory, or hosts as in a,b.")
 @click.option("-e", "--extra-vars", multiple=True, metavar="VARS", help="KEY=VALUE, JSON or @FILE. Not for secrets.")
-@click.option("--template-vars", is_flag=True, help="Evaluate Jinja in those; by default they are data.")
+@click.option("--template-vars", is_flag=True, help="Evaluate Jinja in the extra vars; by default it is literal.")
 @click.option("-l", "--limit", metavar="PATTERN", help="Only these hosts.")
 @click.option("-t", "--tags", multiple=True, help="Only tasks with these tags.")
 @click.option("--skip-tags", multiple=True, help="Skip tasks with these tags.")
@@ -69,7 +73,7 @@ def _credential_flags(command: Command) -> Command:
 @click.option("-C", "--check", is_flag=True, help="Predict changes without making them.")
 @click.option("-D", "--diff", is_flag=True, help="Show the differences in changed files.")
 @click.option("-v", "--verbose", count=True, help="More output; repeat for more.")
-@click.option("--forks", type=click.IntRange(1, 1000), help="Hosts at once.")
+@click.option("--forks", type=click.IntRange(1, 1000), help="The number of hosts to work on in parallel.")
 @click.option("--accelerate", is_flag=True, help="Run modules through Mitogen.")
 @click.option("-u", "--user", help="Log in as this user, unless the SSH Secret names one.")
 @click.option("-c", "--connection", help="The connection plugin.")
@@ -82,24 +86,26 @@ def _credential_flags(command: Command) -> Command:
     help="Send this folder, up to 1 MiB, without hidden files.",
 )
 @click.option("--git", metavar="URL", help="Take the playbook and inventories from this repository.")
-@click.option("--ref", help="Its branch, tag or commit.")
+@click.option("--ref", help="The repository's branch, tag or commit.")
 @click.option("--directory", metavar="FOLDER", help="Run in this folder of the repository or project.")
-@click.option("--git-secret", metavar="SECRET", help="The login for it.")
+@click.option("--git-secret", metavar="SECRET", help="The login for the repository.")
 @click.option("--ssh-secret", metavar="SECRET", help="The login for the hosts.")
-@click.option("--become-secret", metavar="SECRET", help="The password to escalate with.")
+@click.option("--become-secret", metavar="SECRET", help="The password for privilege escalation.")
 @click.option("--vault-secret", metavar="SECRET", multiple=True, help="A vault password.")
 @click.option("--vars-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked variable.")
 @click.option("--env", metavar="NAME=VALUE", multiple=True, help="An environment variable. Not for secrets.")
 @click.option("--env-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked environment variable.")
 @click.option("--files-secret", metavar="SECRET", multiple=True, help="Each key becomes $TROUPE_FILES/SECRET/KEY.")
 @click.option("--fact-cache", metavar="NAME", help="Start with the facts gathered under this name, and add to them.")
-@click.option("--runner", metavar="[NAMESPACE/]NAME", shell_complete=completing("runners"), help="Where to run.")
-@click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock.")
-@click.option("--priority", type=int, help="Higher starts first.")
+@click.option(
+    "--runner", metavar="[NAMESPACE/]NAME", shell_complete=complete_names("runners"), help="The Runner to use."
+)
+@click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock, so that no other Job with it runs.")
+@click.option("--priority", type=int, help="Jobs with a higher priority start first.")
 @click.option("--job-timeout", type=click.IntRange(1), metavar="SECONDS", help="End the Job after this long.")
 @click.option("--ttl", type=Duration(), help="Delete the Job this long after it ends, as in 7d. History keeps it.")
-@click.option("--name", help="The Job's name; by default one after the playbook's.")
-@_credential_flags
+@click.option("--name", help="The Job's name. By default it is derived from the playbook's.")
+@_refuse_credential_flags
 @start_flags
 @cluster_flags
 def command(
@@ -119,7 +125,8 @@ def command(
     """
     from troupe_cli import local_files, manifests
 
-    if playbooks and filename and filename.isdigit():  # ansible-playbook's own -f.
+    # In ansible-playbook, `-f 5` sets the forks, so accept that too.
+    if playbooks and filename and filename.isdigit():
         flags["forks"], filename = int(filename), None
     if bool(playbooks) == bool(filename):
         raise click.UsageError("give a playbook, or -f and a manifest")
@@ -132,14 +139,15 @@ def command(
     if flags["directory"] and not (flags["git"] or flags["project"]):
         raise click.UsageError("--directory needs --git or --project")
     if playbooks:
-        bodies = manifests.from_flags(playbooks, flags)
+        bodies = manifests.build_job(playbooks, flags)
     else:
         text = sys.stdin.read() if filename == "-" else local_files.read_text(Path(str(filename)))
-        bodies = [manifests.with_flags(manifests.from_manifest(text, str(filename)), flags)]
-    chosen = click.get_current_context().meta.get("troupe.namespace")
-    if chosen and (named := bodies[0]["metadata"].setdefault("namespace", chosen)) != chosen:
-        raise CommandError(f"the manifest is for the namespace '{named}', not '{chosen}'")
-    if dry_run:  # This needs no cluster.
+        bodies = [manifests.apply_flags(manifests.parse_job(text, str(filename)), flags)]
+    namespace = click.get_current_context().meta.get("troupe.namespace")
+    if namespace and (declared := bodies[0]["metadata"].setdefault("namespace", namespace)) != namespace:
+        raise CommandError(f"the manifest is for the namespace '{declared}', not '{namespace}'")
+    # A dry run does not connect, so it works without a cluster.
+    if dry_run:
         print_manifests(bodies, output)
     else:
         in_session(lambda session: start(session, bodies, dry_run, detach, abort_on_exit, output))
@@ -148,13 +156,19 @@ def command(
 @click.command()
 @target_argument
 @click.option("--failed", is_flag=True, help="Only the hosts that have not succeeded.")
-@click.option("--unknown", is_flag=True, help="With --failed, also those whose result is lost.")
+@click.option("--unknown", is_flag=True, help="With --failed, also the hosts whose result was lost.")
 @click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded, on all their hosts.")
 @from_file_option
 @start_flags
 @with_session
 async def rerun(
-    session: "Session", target: str, failed: bool, unknown: bool, resume: bool, files: tuple[str, ...], **how: Any
+    session: "Session",
+    target: str,
+    failed: bool,
+    unknown: bool,
+    resume: bool,
+    files: tuple[str, ...],
+    **start_options: Any,
 ) -> int:
     """Run a finished Job again at the same commit, or a Launch with the same parameters."""
     from troupe_cli.launches.building import again
@@ -163,11 +177,11 @@ async def rerun(
 
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
-    if isinstance(found := await named(session, target), Launch):
+    if isinstance(found := await get_target(session, target), Launch):
         if unknown:
             raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
         launch = await again(session, found, files, resume=resume or failed, failed_hosts_only=failed)
-        return await start(session, [launch], **how)
+        return await start(session, [launch], **start_options)
     if resume or files:
         raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
     check_repeatable(found)
@@ -177,23 +191,24 @@ async def rerun(
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
         note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
-    return await start(session, [copy], **how)
+    return await start(session, [copy], **start_options)
 
 
 @click.command()
-@click.argument("cronjob", callback=plain_name, shell_complete=completing("cronjobs"))
+@click.argument("cronjob", callback=strip_kind, shell_complete=complete_names("cronjobs"))
 @start_flags
 @with_session
-async def trigger(session: "Session", cronjob: str, **how: Any) -> int:
+async def trigger(session: "Session", cronjob: str, **start_options: Any) -> int:
     """Run a CronJob now."""
     from troupe_cli.launches.building import ready_template
     from troupe_core.api.cronjob import CronJob
     from troupe_core.launching.parameters import check_scheduled
 
     found = await session.get(CronJob, cronjob)
-    if found.trigger_obstacle and not how["dry_run"]:
+    if found.trigger_obstacle and not start_options["dry_run"]:
         raise CommandError(found.trigger_obstacle)
     if launch := found.spec.launch:
         check_scheduled(await ready_template(session, launch.template_ref.name), launch.parameters or {})
-    by = await session.me() if found.spec.launch else None  # A Job is signed as it is created.
-    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **how)
+    # A Launch must name its user in the spec. A Job gets the user's name later, as it is created.
+    by = await session.me() if found.spec.launch else None
+    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **start_options)

@@ -1,4 +1,8 @@
-"""`troupe runners` and `join-token`."""
+"""`troupe runners` and `troupe join-token`.
+
+An RTE is the program that runs Ansible, and a Runner describes a pool of RTE replicas. A join token lets a remote RTE
+connect to the operator without someone approving it.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -9,7 +13,7 @@ import click
 from troupe_cli import render
 from troupe_cli.options import (
     Duration,
-    everywhere_option,
+    all_namespaces_option,
     output_option,
     selector_option,
     with_session,
@@ -25,7 +29,7 @@ HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "A
 
 
 @click.command("runners")
-@everywhere_option
+@all_namespaces_option
 @selector_option
 @output_option
 @with_session
@@ -35,7 +39,7 @@ async def command(session: "Session", all_namespaces: bool, selector: str | None
 
     found = await session.list(Runner, everywhere=all_namespaces, selector=selector)
     if output:
-        render.resources([runner.body for runner in found], output)
+        render.print_resources([runner.body for runner in found], output)
         return
     if not found:
         note("no Runners" + ("" if all_namespaces else f" in the namespace '{session.namespace}'; try -A"))
@@ -46,6 +50,7 @@ async def command(session: "Session", all_namespaces: bool, selector: str | None
         name = runner.name + (" (default)" if runner.spec.default else "")
         members: Sequence[Member | None] = runner.status.members or [None]
         for member in members:
+            # A replica that takes no runs shows its own reason in place of the Runner's state.
             shown = (member and member.aside) or state
             pool = (
                 runner.namespace,
@@ -53,24 +58,25 @@ async def command(session: "Session", all_namespaces: bool, selector: str | None
                 runner.spec.mode,
                 paint(shown, "green" if shown == Reason.READY else "yellow"),
             )
-            rows.append((*pool, runner.status.queued, *_member(member))[not all_namespaces :])
+            rows.append((*pool, runner.status.queued, *_replica_columns(member))[not all_namespaces :])
     render.table(HEADER[not all_namespaces :], rows)
 
 
-def _member(member: "Member | None") -> tuple[object, ...]:
+def _replica_columns(member: "Member | None") -> tuple[object, ...]:
+    """Return the columns from RTE to HEARTBEAT for one replica. They are empty for a Runner that has none."""
     if not member:
         return (None,) * 5
-    # Status rounds a heartbeat down to the minute.
+    # The status rounds a heartbeat down to the minute, so only an upper bound can be shown.
     minutes = int((datetime.now(UTC) - member.heartbeat_time).total_seconds() // 60) + 1
     slots = f"{member.running}/{member.slots or 'any'}"
     return member.id, member.version, member.ansible, slots, f"<{max(minutes, 1)}m ago"
 
 
 @click.command("join-token")
-@click.option("--for-namespace", metavar="NAMESPACE", help="Where the Runners are to be; by default the operator's.")
+@click.option("--for-namespace", metavar="NAMESPACE", help="The namespace of the Runners; by default the operator's.")
 @click.option("--ttl", type=Duration(), default="24h", show_default=True, help="How long it is valid; 0 is forever.")
 @click.option(
-    "--uses", type=click.IntRange(0), default=1, show_default=True, help="RTEs that may join; 0 is any number."
+    "--uses", type=click.IntRange(0), default=1, show_default=True, help="How many RTEs may join; 0 is no limit."
 )
 @with_session
 async def join_token(session: "Session", for_namespace: str | None, ttl: float, uses: int) -> None:

@@ -1,4 +1,4 @@
-"""`troupe wait`."""
+"""`troupe wait`, which lets a script wait for Jobs or Launches and get their result as an exit code."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ import click
 
 from troupe_cli import render
 from troupe_cli.errors import TIMED_OUT, exit_code
-from troupe_cli.options import Duration, chosen, output_option, selector_option, targets_argument, with_session
+from troupe_cli.options import Duration, get_targets, output_option, selector_option, targets_argument, with_session
 from troupe_cli.terminal import note, say
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 async def command(
     session: "Session", targets: tuple[str, ...], selector: str | None, timeout: float | None, output: str | None
 ) -> int:
-    """Wait until Jobs or Launches have ended, in any way.
+    """Wait until Jobs or Launches have ended, successfully or not.
 
     Exits with 0 if all succeeded; else with the highest of 3 (Failed), 4 (Aborted), 5 (Abandoned) and
     7 (not approved); or with 6 at the timeout.
@@ -30,18 +30,18 @@ async def command(
     import asyncio
 
     ended = []
-    found = await chosen(session, targets, selector)
+    found = await get_targets(session, targets, selector)
     try:
         async with asyncio.timeout(timeout):
-            for first in found:
-                async for state in session.changes(first):
-                    one = state
-                ended.append(one)
-                (note if output else say)(render.ending(one))
+            for initial in found:
+                async for state in session.changes(initial):
+                    latest = state
+                ended.append(latest)
+                (note if output else say)(render.format_result(latest))
     except TimeoutError:
-        note(f"{render.reference(one)} has not ended: {one.status.message or 'no operator has seen it'}")
+        note(f"{render.reference(latest)} has not ended: {latest.status.message or render.NO_STATUS_YET}")
         return TIMED_OUT
     if output:
-        bodies = [one.body for one in ended]
-        render.resource(bodies[0], output) if len(targets) == 1 else render.resources(bodies, output)
-    return max(exit_code(one.status.phase, one.status.reason) for one in ended)
+        bodies = [latest.body for latest in ended]
+        render.resource(bodies[0], output) if len(targets) == 1 else render.print_resources(bodies, output)
+    return max(exit_code(latest.status.phase, latest.status.reason) for latest in ended)

@@ -1,4 +1,4 @@
-"""`troupe import awx`."""
+"""`troupe import awx`, which checks its arguments, calls the importer in `troupe_cli.awx` and prints a summary."""
 
 import re
 from collections import Counter
@@ -8,25 +8,20 @@ import click
 
 from troupe_cli.terminal import note, say
 
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
 
 @click.group("import")
 def command() -> None:
-    """Turn what another system has into manifests."""
+    """Convert another system's configuration into manifests."""
 
 
 @command.command()
 @click.argument("paths", nargs=-1, required=True, metavar="FILE...", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "-d",
-    "--directory",
-    required=True,
-    metavar="FOLDER",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where to write.",
-)
-@click.option("-n", "--namespace", help="One namespace for all; by default, one for each organisation.")
+@click.option("-d", "--directory", required=True, metavar="FOLDER", type=FOLDER, help="The folder to write to.")
+@click.option("-n", "--namespace", help="Put everything in this namespace, not in one for each organisation.")
 @click.option("-e", "--extra-vars", multiple=True, metavar="NAME=VALUE", help="A variable for Jinja in config as code.")
-@click.option("--group-prefix", default="oidc:", show_default=True, help="Goes before a team's name to make a group's.")
+@click.option("--group-prefix", default="oidc:", show_default=True, help="The prefix of a team's RBAC group.")
 @click.option("--replace", is_flag=True, help="Replace an earlier import in that folder, except its Secrets.")
 def awx(
     paths: tuple[Path, ...],
@@ -38,8 +33,8 @@ def awx(
 ) -> None:
     """Convert `awx export` files, as JSON or YAML, and those of the infra.aap_configuration collection.
 
-    A folder stands for the YAML and JSON files in it. It needs no cluster, and copies no secret.
-    FOLDER/report.md says what has come over, what to fill in, and what has not and why.
+    A FILE may be a folder of YAML and JSON files. The import needs no cluster, and copies no secret.
+    FOLDER/report.md says what was imported, what you must fill in, and what was not imported and why.
     """
     from troupe_cli.awx import converting, report, writing
     from troupe_cli.awx.catalog import Catalog
@@ -47,7 +42,7 @@ def awx(
 
     namespace = namespace or click.get_current_context().meta.get("troupe.namespace")
     if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
-        raise click.UsageError(f"'{namespace}' cannot be a namespace's name")
+        raise click.UsageError(f"'{namespace}' is not a valid name for a namespace")
     if not all("=" in pair for pair in extra_vars):
         raise click.UsageError("write -e NAME=VALUE")
     out = converting.convert(Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)

@@ -1,4 +1,4 @@
-"""What the commands that create a Job or a Launch share."""
+"""The flags and the last step that `run`, `rerun`, `trigger` and `launch` share: create the resource and follow it."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,18 +16,21 @@ Body = dict[str, Any]
 
 def start_flags(command: Command) -> Command:
     dry_run = click.option("--dry-run", is_flag=True, help="Print the manifest and create nothing.")
-    detach = click.option("--detach", is_flag=True, help="Print its name and do not wait.")
-    abort = click.option("--abort-on-exit", is_flag=True, help="Abort it if this command is stopped.")
+    detach = click.option("--detach", is_flag=True, help="Print the name and exit without waiting.")
+    abort = click.option("--abort-on-exit", is_flag=True, help="Abort the Job or Launch if this command is stopped.")
     return dry_run(detach(abort(output_option(command))))
 
 
 def print_manifests(bodies: list[Body], output: str | None) -> None:
-    render.resource(bodies[0], output or "yaml") if len(bodies) == 1 else render.resources(bodies, output or "yaml")
+    render.resource(bodies[0], output or "yaml") if len(bodies) == 1 else render.print_resources(
+        bodies, output or "yaml"
+    )
 
 
 async def start(
     session: "Session", bodies: list[Body], dry_run: bool, detach: bool, abort_on_exit: bool, output: str | None
 ) -> int:
+    """Act on the start flags, and return the exit code. `bodies` is a Launch, or a Job and perhaps its ConfigMap."""
     from troupe_cli.follow import create, create_and_follow
 
     if detach and abort_on_exit:
@@ -37,6 +40,6 @@ async def start(
         return 0
     if not detach:
         return await create_and_follow(session, bodies, output, abort_on_exit=abort_on_exit)
-    made = await create(session, bodies)
-    render.resource(made.body, output) if output else say(render.reference(made))
+    created = await create(session, bodies)
+    render.resource(created.body, output) if output else say(render.reference(created))
     return 0

@@ -1,4 +1,4 @@
-"""Serves the page on loopback."""
+"""Serves the web console on the loopback address for `troupe ui`. The console then acts with the user's own rights."""
 
 import asyncio
 import os
@@ -21,7 +21,8 @@ from troupe_web.visit import Cluster
 
 
 async def serve(session: Session, scope: str | None, selector: str | None, port: int, *, open_browser: bool) -> None:
-    # What would leave the page empty is better said here.
+    """Serve until interrupted. `scope` is the namespace to show, or None for all namespaces."""
+    # Try one list first, so that a missing right or a bad selector is an error here, and not an empty page.
     kind = Job if await session.may("list", Job.plural, everywhere=scope is None) else Launch
     await session.kube.call("GET", path(kind.plural, scope), query={"limit": 1, "labelSelector": selector})
     try:
@@ -37,8 +38,8 @@ async def serve(session: Session, scope: str | None, selector: str | None, port:
         await web.SockSite(runner, listener).start()
         link = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={guard.token}"
         say(link)
-        note("The link works once. Ctrl-C stops the page.")
-        # Without a display, the library would start a text browser on this terminal.
+        note("The link works once. Ctrl-C stops the console.")
+        # Without a display, `webbrowser` would start a text browser on this terminal.
         if open_browser and (
             os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
         ):

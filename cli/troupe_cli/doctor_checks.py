@@ -96,7 +96,7 @@ async def _launch_problem_level(session: Session) -> str:
 
 
 async def _find_log_service(session: Session) -> LogAccess | None:
-    """Find the Service of the operator's log port: in the status of a Job or a Launch, or else by the chart's labels."""
+    """Find the Service of the operator's log port in the status of a Job or a Launch, or else by its labels."""
     with contextlib.suppress(ApiError):
         page = await session.kube.call("GET", path(Job.plural, session.namespace), query={"limit": 50})
         if seen := [job for job in map(Job, page["items"]) if job.status.log]:

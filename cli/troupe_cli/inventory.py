@@ -65,9 +65,8 @@ async def _run_listing_job(session: Session, metadata: Body, spec: Body, output:
 def _listing_spec_of(template: Template) -> Body:
     """Return the spec of a Job that lists the Template's hosts, with its parameters at their defaults."""
     if template.spec.steps:
-        raise CommandError(
-            f"the Template '{template.name}' has steps; give the Template of one step: {', '.join(template.step_templates)}"
-        )
+        names = ", ".join(template.step_templates)
+        raise CommandError(f"the Template '{template.name}' has steps; give the Template of one step: {names}")
     validation.check(template, {})
     return default_listing_spec(template)
 

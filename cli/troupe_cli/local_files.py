@@ -118,7 +118,7 @@ def read_project(project: Path) -> dict[str, dict[str, str]]:
             key = relative.replace("/", "__")
             if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(project.resolve())):
                 raise CommandError(f"{path} is a symlink that cannot be sent; put the project in git and use --git")
-            # An empty `__init__.py` is skipped rather than refused: its name would be read back as a path.
+            # A key cannot encode `folder/__init__.py`. An empty one is not needed, so it is skipped and not refused.
             if not path.is_file() or (path.name == "__init__.py" and not path.stat().st_size):
                 continue
             if not re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", key) or file_of_key(key) != relative:

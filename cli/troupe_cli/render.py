@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from troupe_cli.terminal import COLOUR, paint, say, write
 from troupe_core import ABORTED_BY, CREATED_BY, RESUMED_BY
 from troupe_core.api.states import Phase
+from troupe_core.values.durations import format_duration
 
 if TYPE_CHECKING:
     from troupe_core.api.resource import Body
@@ -52,15 +53,8 @@ def moment(when: datetime | None) -> str | None:
 
 
 def span(start: datetime | None, end: datetime | None = None) -> str | None:
-    """Format the time from `start` until `end`, or until now, in at most two units."""
-    if not start:
-        return None
-    seconds = max(int(((end or datetime.now(UTC)) - start).total_seconds()), 0)
-    for unit, size, smaller, smaller_size in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
-        if seconds >= size:
-            rest = seconds % size // smaller_size
-            return f"{seconds // size}{unit}" + (f"{rest}{smaller}" if rest and seconds < 10 * size else "")
-    return f"{seconds}s"
+    """Format the time from `start` until `end`, or until now."""
+    return format_duration(((end or datetime.now(UTC)) - start).total_seconds()) if start else None
 
 
 def phase(name: str | None) -> str:

@@ -59,7 +59,7 @@ async def command(
     files: tuple[str, ...],
     ttl: int | None,
     name: str | None,
-    **start_options: Any,
+    **options: Any,
 ) -> int:
     """Launch a Template and stream the output of its steps.
 
@@ -70,9 +70,7 @@ async def command(
 
     found = await building.ready_template(session, template)
     given = values.completed(found, values.from_flags(found, arguments, files))
-    return await start(
-        session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **start_options
-    )
+    return await start(session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **options)
 
 
 @click.command()

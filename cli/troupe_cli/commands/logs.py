@@ -47,10 +47,10 @@ async def command(
 
     async def read(source: "Source") -> None:
         nonlocal shown
-        count = await _print_output(
+        printed = await _print_output(
             session, source, filters, tail, follow=follow, as_json=bool(output), labelled=not step
         )
-        shown += count
+        shown += printed
 
     # A new Job or Launch has no status yet. Without --follow, wait for one only briefly.
     found, timeout = await named_or_archived(session, target), None if follow else 3

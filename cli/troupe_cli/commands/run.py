@@ -97,9 +97,7 @@ def _refuse_credential_flags(command: Command) -> Command:
 @click.option("--env-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked environment variable.")
 @click.option("--files-secret", metavar="SECRET", multiple=True, help="Each key becomes $TROUPE_FILES/SECRET/KEY.")
 @click.option("--fact-cache", metavar="NAME", help="Start with the facts gathered under this name, and add to them.")
-@click.option(
-    "--runner", metavar="[NAMESPACE/]NAME", shell_complete=complete_names("runners"), help="The Runner to use."
-)
+@click.option("--runner", metavar="[NAMESPACE/]NAME", shell_complete=complete_names("runners"), help="Where to run.")
 @click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock, so that no other Job with it runs.")
 @click.option("--priority", type=int, help="Jobs with a higher priority start first.")
 @click.option("--job-timeout", type=click.IntRange(1), metavar="SECONDS", help="End the Job after this long.")
@@ -168,7 +166,7 @@ async def rerun(
     unknown: bool,
     resume: bool,
     files: tuple[str, ...],
-    **start_options: Any,
+    **options: Any,
 ) -> int:
     """Run a finished Job again at the same commit, or a Launch with the same parameters."""
     from troupe_cli.launches.building import again
@@ -181,7 +179,7 @@ async def rerun(
         if unknown:
             raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
         launch = await again(session, found, files, resume=resume or failed, failed_hosts_only=failed)
-        return await start(session, [launch], **start_options)
+        return await start(session, [launch], **options)
     if resume or files:
         raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
     check_repeatable(found)
@@ -191,24 +189,24 @@ async def rerun(
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
         note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
-    return await start(session, [copy], **start_options)
+    return await start(session, [copy], **options)
 
 
 @click.command()
 @click.argument("cronjob", callback=strip_kind, shell_complete=complete_names("cronjobs"))
 @start_flags
 @with_session
-async def trigger(session: "Session", cronjob: str, **start_options: Any) -> int:
+async def trigger(session: "Session", cronjob: str, **options: Any) -> int:
     """Run a CronJob now."""
     from troupe_cli.launches.building import ready_template
     from troupe_core.api.cronjob import CronJob
     from troupe_core.launching.parameters import check_scheduled
 
     found = await session.get(CronJob, cronjob)
-    if found.trigger_obstacle and not start_options["dry_run"]:
+    if found.trigger_obstacle and not options["dry_run"]:
         raise CommandError(found.trigger_obstacle)
     if launch := found.spec.launch:
         check_scheduled(await ready_template(session, launch.template_ref.name), launch.parameters or {})
     # A Launch must name its user in the spec. A Job gets the user's name later, as it is created.
     by = await session.me() if found.spec.launch else None
-    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **start_options)
+    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **options)

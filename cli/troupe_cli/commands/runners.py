@@ -11,15 +11,10 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli import render
-from troupe_cli.options import (
-    Duration,
-    all_namespaces_option,
-    output_option,
-    selector_option,
-    with_session,
-)
+from troupe_cli.options import Duration, all_namespaces_option, output_option, selector_option, with_session
 from troupe_cli.terminal import note, paint, say
 from troupe_core.api.states import Reason
+from troupe_core.values.durations import format_duration
 
 if TYPE_CHECKING:
     from troupe_core.api.runner import Member
@@ -52,12 +47,8 @@ async def command(session: "Session", all_namespaces: bool, selector: str | None
         for member in members:
             # A replica that takes no runs shows its own reason in place of the Runner's state.
             shown = (member and member.aside) or state
-            pool = (
-                runner.namespace,
-                name,
-                runner.spec.mode,
-                paint(shown, "green" if shown == Reason.READY else "yellow"),
-            )
+            colour = "green" if shown == Reason.READY else "yellow"
+            pool = runner.namespace, name, runner.spec.mode, paint(shown, colour)
             rows.append((*pool, runner.status.queued, *_replica_columns(member))[not all_namespaces :])
     render.table(HEADER[not all_namespaces :], rows)
 
@@ -69,7 +60,7 @@ def _replica_columns(member: "Member | None") -> tuple[object, ...]:
     # The status rounds a heartbeat down to the minute, so only an upper bound can be shown.
     minutes = int((datetime.now(UTC) - member.heartbeat_time).total_seconds() // 60) + 1
     slots = f"{member.running}/{member.slots or 'any'}"
-    return member.id, member.version, member.ansible, slots, f"<{max(minutes, 1)}m ago"
+    return member.id, member.version, member.ansible, slots, f"<{format_duration(60 * max(minutes, 1))} ago"
 
 
 @click.command("join-token")

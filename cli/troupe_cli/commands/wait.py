@@ -42,6 +42,6 @@ async def command(
         note(f"{render.reference(latest)} has not ended: {latest.status.message or render.NO_STATUS_YET}")
         return TIMED_OUT
     if output:
-        bodies = [latest.body for latest in ended]
+        bodies = [one.body for one in ended]
         render.resource(bodies[0], output) if len(targets) == 1 else render.print_resources(bodies, output)
-    return max(exit_code(latest.status.phase, latest.status.reason) for latest in ended)
+    return max(exit_code(one.status.phase, one.status.reason) for one in ended)

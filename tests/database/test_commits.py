@@ -5,7 +5,7 @@ from sqlalchemy import text
 from tests.support.books import with_books
 
 ASYNCHRONOUS = (
-    "tick(gen_random_uuid(), 'a', '1 second')",
+    "tick(gen_random_uuid(), 'a', '1 second', troupe_protocol())",
     "note_socket(0, gen_random_uuid(), NULL)",
     "refile('a')",
     "pack(0, 1, 2, '')",

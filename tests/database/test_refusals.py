@@ -1,11 +1,11 @@
 """What the ledger can never take gives way to what it can, so that the run ends and its slot is freed."""
 
+import re
 import tempfile
 from pathlib import Path
 
 from tests.support.books import lines, output, phase, with_books
 from troupe_core.database import jobs
-from troupe_core.protocol.link import HostResult
 from troupe_rte.output.outcome import ended
 from troupe_rte.output.spool import RunSpool, Spool
 
@@ -35,10 +35,12 @@ async def test_a_refused_event_is_marked_and_the_others_are_kept(books):
 
 @with_books
 async def test_a_refused_result_fails_the_job_and_says_how_it_had_ended(books):
-    twice = ended("Succeeded", "Succeeded", "").model_copy(update={"results": [HostResult(host="a", result="ok")] * 2})
-    row = await jobs.view(books.db, await shipped(books, [], twice))
+    with_nul = ended("Succeeded", "Succeeded", "").model_copy(update={"left_out": ["\0"]})
+    row = await jobs.view(books.db, await shipped(books, [], with_nul))
     assert (row.phase, row.reason) == ("Failed", "RteError")
-    assert row.message == "the run ended Succeeded, and the ledger refused its result: cardinality violation"
+    assert re.fullmatch(
+        r"the run ended Succeeded, and the \w+ refused its result: untranslatable character", row.message
+    )
 
 
 @with_books

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.books import CIPHER, LOG, MEBI, Books, lines, new_job, output, phase, resource, with_books
 from troupe_core.api.runner import FINGERPRINT_ANNOTATION, Runner
-from troupe_core.database import jobs, maintenance, runners
+from troupe_core.database import jobs, maintenance, recovery, runners
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Batch, Event, Finish, HostResult, Progress, StartedRun
 from troupe_core.runtime.errors import RefusedError
@@ -28,18 +28,16 @@ async def test_its_lease_is_cut_to_the_operators_and_it_is_told_so(books):
 async def test_its_lease_does_not_fence_another_namespaces_locks(books):
     await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
     await jobs.record(books.db, job := new_job("elsewhere", locks=["db"]))
-    await jobs.force_ending(books.db, job.uid, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
+    await recovery.force_final_phase(books.db, job.uid, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
     assert await books.db.value("SELECT fenced_until - finished_at FROM job") == timedelta(minutes=2)
 
 
 @with_books
 async def test_its_silence_after_a_restart_is_waited_for_as_under_the_default_lease(books):
     await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
-    assert await maintenance.ask_silent_replicas(books.db, await books.db.value("SELECT now() + '1 second'"))
+    assert await books.db.value("SELECT troupe_ask_silent_replicas(now() + '1 second')")
     await books.db.rows("UPDATE replica SET heartbeat_at = now() - interval '1 minute'")
-    assert not await maintenance.ask_silent_replicas(
-        books.db, await books.db.value("SELECT now() - interval '20 seconds'")
-    )
+    assert not await books.db.value("SELECT troupe_ask_silent_replicas(now() - interval '20 seconds')")
 
 
 @with_books
@@ -145,8 +143,8 @@ def calls_of(replica, run):
     host, ids = {"host": "a", "result": "ok", "task": "t"}, {"run": run.run, "incarnation": replica.incarnation}
     progress = Progress(hosts=[host], unmatched=["b"], listed=True, learned="AAAA")
     events = [Event(kind="k", at=0, stdout="é", seconds=1), Event(kind="p", at=0, progress=progress)]
-    outcome = {"ending": "Succeeded", "reason": "", "message": "", "outputs": {"n": 1}, "results": [host]}
-    outcome |= {"slices": [{"hosts": ["a"], "scope": {}}], "remaining": ["a"], "exact_outputs": "AAAA"}
+    outcome = {"ending": "Succeeded", "reason": "", "message": "", "outputs": {"n": 1}}
+    outcome |= {"slices": [{"hosts": ["a"], "scope": {}}], "exact_outputs": "AAAA"}
     return [
         wire.HeartbeatCall(id=1, body=replica.identity.model_copy(update={"held": [run.run], "ran": replica.ran})),
         wire.AppendCall(id=2, body=Batch(**ids, first=1, events=events, revision="r")),

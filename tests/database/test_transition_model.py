@@ -18,11 +18,10 @@ from hypothesis.stateful import (
 
 from tests.support.books import CIPHER, LOG, MEBI, Books, new_job
 from troupe_core.api.job import Job
-from troupe_core.database import jobs, maintenance
+from troupe_core.database import jobs, recovery
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.values.sizes import memory_bytes
 from troupe_operator.jobs import status
-from troupe_operator.jobs.recovery import reconcile_with_status
 
 SPECS = st.fixed_dictionaries(
     {},
@@ -85,7 +84,7 @@ class Ledger(RuleBasedStateMachine):
         self.admit(self.resources[-1])
 
     def admit(self, job):
-        if row := self.run(reconcile_with_status(self.books.db, job)):
+        if row := self.run(recovery.reconcile_with_status(self.books.db, job)):
             self.run(jobs.submit(self.books.db, CIPHER, row, job, self.books.runner, Inputs()))
 
     @property
@@ -137,7 +136,7 @@ class Ledger(RuleBasedStateMachine):
 
     def verify(self):
         if epoch := self.run(self.books.tick()).unverified_epoch:
-            self.run(maintenance.verify(self.books.db, epoch))
+            self.run(recovery.mark_verified(self.books.db, epoch))
 
     @rule()
     def beat(self):
@@ -201,8 +200,9 @@ class Ledger(RuleBasedStateMachine):
         self.run(self.books.pass_time())
 
     def everything(self):
+        """Return all rows, without each run's count of events, which late output may still raise."""
         return [
-            self.run(self.books.db.rows(f"SELECT t::text FROM {table} t ORDER BY 1"))
+            self.run(self.books.db.rows(f"SELECT (to_jsonb(t) - 'stored')::text FROM {table} t ORDER BY 1"))
             for table in ("job", "run", "host_result")
         ]
 

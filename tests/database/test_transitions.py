@@ -1,6 +1,8 @@
 """The ledger's answer to each race, one at a time."""
 
 import asyncio
+from datetime import timedelta
+from uuid import uuid4
 
 import psycopg
 import pytest
@@ -9,12 +11,12 @@ from hack.postgres import create_database
 from tests.support.books import CIPHER, lines, new_job, output, phase, with_books
 from tests.support.dumps import dump_of, restore
 from troupe_core.api.job import Job
-from troupe_core.database import archives, jobs, maintenance
+from troupe_core.database import archives, jobs, recovery
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.migrate import migrate
 from troupe_core.database.replicas import Bounds, DatabaseLink
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.protocol.link import Claim
+from troupe_core.protocol.link import PROTOCOL, Claim
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.encryption import Cipher
 
@@ -92,7 +94,7 @@ async def test_claims_pause_when_the_tables_change_until_they_are_verified(books
     await books.submit()
     replica = await books.replica()
     assert await replica.claim() is None
-    await maintenance.verify(books.db, (await books.tick()).unverified_epoch)
+    await recovery.mark_verified(books.db, (await books.tick()).unverified_epoch)
     assert await replica.claim()
 
 
@@ -108,15 +110,39 @@ async def test_a_heartbeat_reveals_a_claim_or_a_result_that_the_ledger_has_lost(
 
 
 @with_books
-async def test_an_rte_claims_only_what_its_protocol_and_key_can_serve(books):
-    newer, _ = await books.submit()
-    await books.db.rows("UPDATE job SET protocol = 99 WHERE id = :job", job=newer)
+async def test_a_replica_claims_only_jobs_whose_inputs_it_can_decrypt(books):
     await books.submit(Inputs(secrets={"pin": {"pin": b"1234"}}))
     other_key = DatabaseLink(books.db, Cipher("another-key-altogether"), books.link._fingerprint, url=books.link._url)
     assert await (await books.replica("stale", link=other_key)).claim() is None
-    old = await books.replica("old", protocol=1)
-    assert (await old.claim()).inputs.secrets == {"pin": {"pin": b"1234"}} and await old.claim() is None
-    assert await (await books.replica("new", protocol=99)).claim()
+    assert (await (await books.replica()).claim()).inputs.secrets == {"pin": {"pin": b"1234"}}
+
+
+@with_books
+async def test_a_replica_of_the_last_release_finishes_its_run_and_claims_no_more(books):
+    link = await books.socket()
+    (_, held), (_, queued) = await books.submit(), await books.submit()
+    old = await books.replica("old", link=link)
+    run = await old.claim()
+    await books.db.rows("UPDATE replica SET protocol = protocol - 1")
+    old.identity.protocol = PROTOCOL - 1
+    assert await old.claim() is None and (await old.beat()).stop == []
+    assert (await jobs.view(books.db, queued)).lacks_protocol
+    await old.finish(run)
+    assert await phase(books, held) == ("Succeeded", None)
+
+    new = await books.replica("new", link=link)
+    await books.replica("old", link=link, protocol=PROTOCOL - 1)  # A restart must not make it the active replica.
+    assert not (await jobs.view(books.db, queued)).lacks_protocol and await new.claim()
+
+
+@with_books
+async def test_an_operator_of_the_last_release_stops_leading(books):
+    old = {"operator": books.operator, "home": "a", "lead": timedelta(hours=1), "protocol": PROTOCOL - 1}
+    assert (await books.tick()).leading and not (await books.db.call("tick", **old))["leading"]
+    await books.db.rows("UPDATE ledger SET leader_until = now()")
+    await books.db.call("tick", **old)
+    books.operator = uuid4()
+    assert (await books.tick()).leading
 
 
 @with_books
@@ -205,9 +231,8 @@ async def test_connections_to_a_demoted_server_are_replaced(books):
 
 
 @with_books
-async def test_a_step_has_one_job_even_if_an_older_operator_records_it_first(books):
+async def test_a_second_job_for_the_same_step_is_recorded_without_its_launch(books):
     first, second = new_job(), new_job()
-    assert (await jobs.record(books.db, first)).launch is None
     owner = {"apiVersion": "troupe.run/v1alpha1", "kind": "Launch", "name": "it", "uid": "its-uid"}
     for job, launch in ((first, "its-uid"), (second, None), (second, None)):
         job.body["metadata"]["ownerReferences"] = [owner]

@@ -11,12 +11,24 @@ from troupe_core import ARCHIVE_ANNOTATION
 from troupe_core.api.history import History
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.runner import Runner
-from troupe_core.database import archives, jobs, logs, maintenance, runners
+from troupe_core.database import archives, jobs, logs, maintenance, recovery, runners
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
 from troupe_core.database.replicas import Bounds, DatabaseLink
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.protocol.link import Batch, Claim, Event, Finish, Heartbeat, HostResult, Outcome, StartedRun
+from troupe_core.protocol.link import (
+    Batch,
+    Claim,
+    Event,
+    Finish,
+    Heartbeat,
+    HostResult,
+    Outcome,
+    Progress,
+    Scope,
+    Slice,
+    StartedRun,
+)
 from troupe_core.security.encryption import Cipher, fingerprint
 
 CIPHER = Cipher("a-key-for-the-tests")
@@ -50,7 +62,7 @@ class Books:
 
     async def verify(self):
         if epoch := (await self.tick()).unverified_epoch:
-            await maintenance.verify(self.db, epoch)
+            await recovery.mark_verified(self.db, epoch)
 
     async def open(self):
         await migrate(self.db)
@@ -111,14 +123,14 @@ class Books:
             "UPDATE replica SET heartbeat_at = now() - 2 * lease WHERE incarnation = :it", it=replica.incarnation
         )
         for incarnation in (await self.tick()).expired:
-            await maintenance.reap(self.db, incarnation)
+            await maintenance.expire_replica(self.db, incarnation)
 
     async def pass_time(self):
         """Ends every backoff and fence."""
         await self.db.rows("UPDATE run SET not_before = now() WHERE not_before > now()")
         await self.db.rows("UPDATE job SET wake_at = CASE WHEN wake_at IS NOT NULL THEN now() END, fenced_until = NULL")
         for job in (await self.tick()).due:
-            await maintenance.wake(self.db, job)
+            await maintenance.advance_job(self.db, job)
 
 
 class Replica:
@@ -155,15 +167,18 @@ class Replica:
         await self.link.append(Batch(run=run.run, incarnation=self.incarnation, first=first, events=events))
 
     async def finish(self, run, ending="Succeeded", events=0):
-        outcome = Outcome(ending=ending, reason=ending, message="")
-        if run.lists_hosts:
-            outcome.remaining = [*"abcde"] if ending == "Succeeded" else None
-        elif run.hosts:
-            results = ["ok" if ending == "Succeeded" or host != run.hosts[-1] else "failed" for host in run.hosts]
-            outcome.results = [
-                HostResult(host=host, result=result) for host, result in zip(run.hosts, results, strict=True)
+        """End a run. A sliced job has the hosts a to e, and in a slice that does not succeed, the last host fails."""
+        outcome = Outcome(ending=ending, reason=ending, message="", hosts_known=ending == "Failed")
+        if run.lists_hosts and ending == "Succeeded":
+            size = run.spec.slices.size
+            outcome.slices = [
+                Slice(hosts=[*"abcde"[first : first + size]], scope=Scope()) for first in range(0, 5, size)
             ]
-            outcome.remaining = [] if ending == "Succeeded" else run.hosts[-1:]
+        elif run.hosts and not run.lists_hosts:
+            failed = None if ending == "Succeeded" else run.hosts[-1]
+            hosts = [HostResult(host=host, result="failed" if host == failed else "ok") for host in run.hosts]
+            events += 1
+            await self.append(run, events, [Event(kind="progress", at=0, progress=Progress(hosts=hosts, listed=True))])
         await self.link.finish(Finish(run=run.run, incarnation=self.incarnation, events=events, outcome=outcome))
         self.held.pop(run.run, None)
 

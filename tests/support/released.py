@@ -13,7 +13,7 @@ FIRST_RELEASE, LAST_RELEASE = "a971eb1", "868c0fa"
 PARTS = ("core", "operator", "rte", "cli")
 
 
-def install(folder, release=FIRST_RELEASE):
+def install(folder, release=LAST_RELEASE):
     """Its code beside today's libraries. Gives the options that start one of its programs."""
     archive = subprocess.check_output(["git", "archive", release, *PARTS], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:

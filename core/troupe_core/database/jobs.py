@@ -1,29 +1,27 @@
 """The operator's transitions and queries on jobs."""
 
 import json
-import re
 from datetime import datetime
 
 from cryptography.exceptions import InvalidTag
 
 from troupe_core import LISTED_HOST, TEMPLATE_LABEL
 from troupe_core.api.job import Job
-from troupe_core.api.job_spec import JobSpec
-from troupe_core.api.states import Phase, Reason, Result
+from troupe_core.api.states import Phase, Reason
 from troupe_core.database import logs, records
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
-from troupe_core.protocol.link import PROTOCOL
+from troupe_core.protocol.link import MAX_JOB_OUTPUTS_BYTES
 from troupe_core.security.encryption import Cipher
-from troupe_core.values.file_references import REFERENCE
 from troupe_core.values.sizes import memory_bytes
 
-MAX_OUTPUTS_READ = 8 * 2**20
 MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
-JOB_VARIABLES = re.compile("troupe_(job|namespace|attempt|revision)", re.IGNORECASE)
-LAUNCH_VARIABLES = re.compile("troupe_(by|launch)", re.IGNORECASE)
+# True if a runner has replicas, and all of them are from the last release and so claim nothing.
+LACKS_PROTOCOL = """
+SELECT bool_and(protocol < troupe_protocol()) FROM replica WHERE runner_id = j.runner_id AND troupe_is_alive(replica)
+"""
 
 # One statement, so that a status never mixes two moments.
 VIEW = f"""
@@ -38,8 +36,7 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
         SELECT max(disk) FROM replica WHERE runner_id = r.id AND state = 'live') END AS most_disk,
     CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
         SELECT bool_and(key_id <> j.key_id) FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_key,
-    CASE WHEN j.protocol > 1 AND j.finished_at IS NULL THEN (
-        SELECT max(protocol) < j.protocol FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_protocol,
+    CASE WHEN j.finished_at IS NULL THEN ({LACKS_PROTOCOL}) END AS lacks_protocol,
     CASE WHEN j.blocker = 'WaitingForLock' THEN (
         SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
         FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
@@ -56,7 +53,7 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
     runs.*, hosts.*,
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
-    CASE WHEN j.finished_at IS NULL THEN '{{}}' WHEN runs.outputs_bytes <= {MAX_OUTPUTS_READ} THEN
+    CASE WHEN j.finished_at IS NULL THEN '{{}}' WHEN runs.outputs_bytes <= {MAX_JOB_OUTPUTS_BYTES} THEN
         ARRAY(SELECT concat('[', slice, ',', (outputs IS NULL)::text, ',', coalesce(outputs, retried_outputs), ']')
               FROM run
               WHERE job_id = j.id AND coalesce(outputs, retried_outputs) IS NOT NULL ORDER BY slice, attempt)
@@ -109,50 +106,30 @@ async def record(db: Database, job: Job) -> JobRecord:
     return row
 
 
-async def _change(db: Database, function: str, uid: str, **values: object) -> object:
+async def call_by_uid(db: Database, function: str, uid: str, **values: object) -> object:
     """By its uid: a restore may have given a row's id to another job since it was read."""
     arguments = ", ".join(f"p_{name} => :{name}" for name in values)
     return await db.value(f"SELECT troupe_{function}(id, {arguments}) FROM job WHERE uid = :uid", uid=uid, **values)
 
 
 async def hold(db: Database, uid: str, reason: Reason, message: str) -> None:
-    await _change(db, "hold", uid, reason=reason, message=message)
+    await call_by_uid(db, "set_pending_reason", uid, reason=reason, message=message)
 
 
-def _sealed(inputs: Inputs, cipher: Cipher, uid: str) -> bytes | None:
+def _encrypt_inputs(inputs: Inputs, cipher: Cipher, uid: str) -> bytes | None:
     return cipher.encrypt(inputs.model_dump_json().encode(), uid) if inputs != Inputs() else None
-
-
-def protocol_for(spec: JobSpec, inputs: Inputs, sources_from: str | None = None) -> int:
-    """The oldest whose RTEs give this Job its true result."""
-    if inputs.step or spec.changes_from or spec.resumes or spec.fact_cache or (spec.retry and spec.retry.max_retries):
-        return 5
-    texts = [one.value.encode() for one in spec.env or []]
-    if any(map(REFERENCE.search, (*texts, *(one for data in inputs.config_maps.values() for one in data.values())))):
-        return 5
-    if spec.disk or spec.defaults_yaml or (sources_from and spec.may_download):
-        return 4
-    text = spec.model_dump_json()
-    if spec.parameters or spec.list_hosts or LAUNCH_VARIABLES.search(text):
-        return 3
-    newer = spec.hosts, spec.start_at_task, spec.slices, inputs.inherited
-    # Those of protocol 1 take the RTE itself for `all` if a source names no inventory.
-    is_project_newer = spec.playbook.paths or (spec.source and (spec.source.directory or not spec.inventory))
-    return 2 if any(newer) or is_project_newer or JOB_VARIABLES.search(text) else 1
 
 
 async def submit(
     db: Database, cipher: Cipher, row: JobRecord, job: Job, runner: int, inputs: Inputs, sources_from: str | None = None
 ) -> None:
     uid, spec = job.uid, job.spec
-    sealed = _sealed(inputs, cipher, uid)
+    sealed = _encrypt_inputs(inputs, cipher, uid)
     inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
-    terms = {
+    columns = {
         "uid": uid,
         "generation": job.metadata.generation,
         "key_id": cipher.key_id if sealed else None,
-        "operator": PROTOCOL,
-        "protocol": protocol_for(spec, inputs, sources_from),
         "sources_from": sources_from,
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
         "changes_from": spec.changes_from and spec.changes_from.uid,
@@ -169,7 +146,12 @@ async def submit(
         "backoff": f"{spec.retry.backoff_seconds if spec.retry else 0} seconds",
     }
     await db.call(
-        "submit", job=row.id, runner=runner, spec=spec.model_dump_json(), sealed=sealed, terms=json.dumps(terms)
+        "submit_job",
+        job=row.id,
+        runner=runner,
+        spec=spec.model_dump_json(),
+        encrypted_inputs=sealed,
+        columns=json.dumps(columns),
     )
 
 
@@ -179,13 +161,15 @@ async def reseal(db: Database, cipher: Cipher, uid: str, inputs: Inputs) -> None
         " WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id)"
         " SELECT troupe_changed(id) FROM resealed",
         uid=uid,
-        sealed=_sealed(inputs, cipher, uid),
+        sealed=_encrypt_inputs(inputs, cipher, uid),
         key_id=cipher.key_id,
     )
 
 
 async def lack_inputs(db: Database, cipher: Cipher, uid: str, reason: Reason, message: str, *, for_good: bool) -> None:
-    await _change(db, "lack_inputs", uid, key_id=cipher.key_id, reason=reason, message=message, for_good=for_good)
+    await call_by_uid(
+        db, "mark_inputs_missing", uid, key_id=cipher.key_id, reason=reason, message=message, permanent=for_good
+    )
 
 
 async def inherited_by(db: Database, cipher: Cipher, namespace: str, uid: str) -> Inputs | None:
@@ -197,22 +181,20 @@ async def inherited_by(db: Database, cipher: Cipher, namespace: str, uid: str) -
         return None
 
 
-async def recover_results(db: Database, uid: str, failed: list[str], result: Result) -> None:
-    await _change(db, "recover_results", uid, failed=failed, result=result)
-
-
 async def set_priority_and_suspension(
     db: Database, uid: str, generation: int, priority: int, *, suspended: bool
 ) -> None:
-    await _change(db, "steer", uid, generation=generation, priority=priority, suspended=suspended)
+    await call_by_uid(
+        db, "set_priority_and_suspension", uid, generation=generation, priority=priority, suspended=suspended
+    )
 
 
 async def abort(db: Database, uid: str, message: str) -> None:
-    await _change(db, "abort", uid, message=message)
+    await call_by_uid(db, "abort", uid, message=message)
 
 
 async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_queue: bool) -> None:
-    await _change(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
+    await call_by_uid(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
 
 
 async def force_ending(
@@ -226,30 +208,25 @@ async def force_ending(
     ended_at: datetime | None = None,
 ) -> None:
     """For a job of which more has happened than the ledger knows."""
-    await _change(
-        db, "overrule", uid, ending=ending, reason=reason, message=message, runs_started=runs_started,
+    await call_by_uid(
+        db, "force_final_phase", uid, ending=ending, reason=reason, message=message, runs_started=runs_started,
         started_at=started_at, ended_at=ended_at,
     )  # fmt: skip
 
 
-async def give_up_namespace(db: Database, namespace: str, message: str) -> None:
-    for row in await db.rows("SELECT uid FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
-        await force_ending(db, row.uid, Phase.ABANDONED, Reason.LEDGER_LOST, message, runs_started=0, started_at=None)
-
-
 async def retire(db: Database, uid: str) -> None:
-    await db.rows("SELECT troupe_retire(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
+    await db.rows("SELECT troupe_mark_job_deleted(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
 
 
 async def reported(db: Database, row: JobView) -> bool:
     """Note that status shows this view. True once per job: the caller is to count its ending."""
     # After a restore, the job's versions are given out anew.
-    query = "SELECT troupe_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
+    query = "SELECT troupe_mark_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
     is_final = row.finished_at is not None
     return bool(await db.value(query, uid=row.uid, version=row.version, final=is_final, epoch=row.epoch))
 
 
-async def uncounted_deleted(db: Database) -> list[str]:
+async def list_uncounted_deleted(db: Database) -> list[str]:
     rows = await db.rows(
         "SELECT uid FROM feed JOIN job ON job.id = job_id"
         " WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL LIMIT 500"
@@ -257,7 +234,7 @@ async def uncounted_deleted(db: Database) -> list[str]:
     return [str(row.uid) for row in rows]
 
 
-async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
+async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
     """The uid of each job whose resource is thought to exist, and whether the job is unfinished."""
     rows = await db.rows(
         "SELECT uid::text, finished_at IS NULL FROM job"
@@ -270,15 +247,14 @@ async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
 async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
     return await db.all(
         SlotWaiter,
-        "SELECT uid::text, memory, disk,"
-        " protocol > (SELECT max(protocol) FROM replica WHERE runner_id = :runner AND state = 'live')"
-        " AS lacks_protocol FROM job WHERE runner_id = :runner AND slot_wait_since <= :since",
+        f"SELECT uid::text, memory, disk, ({LACKS_PROTOCOL}) AS lacks_protocol FROM job j"
+        " WHERE runner_id = :runner AND slot_wait_since <= :since",
         runner=runner,
         since=since,
     )
 
 
-async def of_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
+async def find_on_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
     return await db.first(
         JobBrief,
         "SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,"
@@ -305,7 +281,7 @@ async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
     return found[:most]
 
 
-async def without_record(db: Database, namespace: str | None) -> set[str]:
+async def list_without_record(db: Database, namespace: str | None) -> set[str]:
     """The uids of existing Jobs that an older release has recorded."""
     query = (
         "SELECT uid::text FROM job WHERE deleted_at IS NULL AND about IS NULL AND namespace = coalesce(:it, namespace)"

@@ -14,7 +14,7 @@ from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.encryption import Cipher
 
 VIEW = """
-SELECT now() AS now, (SELECT verified_epoch FROM ledger) IS NOT DISTINCT FROM troupe_epoch() AS is_verified,
+SELECT now() AS now, troupe_is_verified() AS is_verified,
     namespace, name, salt, version, plan, progress, finished_at, (
         SELECT coalesce(json_object_agg(job.name, job.uid), '{}')
         FROM job WHERE job.launch = l.uid AND job.namespace = l.namespace
@@ -118,10 +118,10 @@ async def resume(db: Database, earlier: Launch, launch: Launch) -> str | None:
 
 
 async def retire(db: Database, uid: str) -> None:
-    await db.call("retire_launch", uid=uid)
+    await db.call("mark_launch_deleted", uid=uid)
 
 
-async def undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
+async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
     """The uid of each launch whose resource is thought to exist, and whether the launch is unfinished."""
     query = (
         "SELECT uid, finished_at IS NULL FROM launch WHERE deleted_at IS NULL AND namespace = coalesce(:it, namespace)"

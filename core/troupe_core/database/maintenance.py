@@ -1,7 +1,6 @@
 """The transitions that time brings about."""
 
-import asyncio
-from datetime import datetime, timedelta
+from datetime import timedelta
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -33,36 +32,11 @@ async def resign(db: Database, operator: UUID) -> None:
     await db.rows("UPDATE ledger SET leader_until = now() WHERE leader = :operator", operator=operator)
 
 
-async def verify(db: Database, epoch: str) -> None:
-    await db.rows(
-        "UPDATE ledger SET verified_epoch = :epoch, verified_at = now() WHERE troupe_epoch() = :epoch", epoch=epoch
-    )
+async def expire_replica(db: Database, incarnation: UUID) -> None:
+    await db.call("expire_replica", incarnation=incarnation)
 
 
-async def hear_from_replicas(db: Database) -> None:
-    """Have each replica list its runs, which reveals claims that the ledger has lost.
-
-    One that stays silent is waited for as long as two of its heartbeats usually take. Every runner's claims pause
-    meanwhile, so a socket RTE, which is not trusted, gets no more than the default lease would give it.
-    """
-    asked = await db.value("SELECT now()")
-    while await ask_silent_replicas(db, asked):
-        await asyncio.sleep(0.2)
-
-
-async def ask_silent_replicas(db: Database, asked: datetime) -> bool:
-    """False when none is left to wait for."""
-    silent = "SELECT pg_notify('troupe_stop', CAST(incarnation AS text)) FROM replica"
-    silent += " JOIN runner ON runner.id = runner_id WHERE state IN ('live', 'draining') AND heartbeat_at < :asked"
-    silent += " AND now() < :asked + least(lease, CASE WHEN mode <> 'Database' THEN interval '2 minutes' END) / 6"
-    return bool(await db.rows(silent, asked=asked))
-
-
-async def reap(db: Database, incarnation: UUID) -> None:
-    await db.call("reap", incarnation=incarnation)
-
-
-async def wake(db: Database, job: int) -> None:
+async def advance_job(db: Database, job: int) -> None:
     await db.call("advance", job=job)
 
 
@@ -71,5 +45,5 @@ async def prune(db: Database, keep_seconds: float) -> None:
         pass
 
 
-async def expire_learned(db: Database, keep_seconds: float) -> None:
+async def expire_checkpoints(db: Database, keep_seconds: float) -> None:
     await db.call("expire_learned", keep=timedelta(seconds=keep_seconds))

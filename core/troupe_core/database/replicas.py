@@ -104,7 +104,7 @@ class DatabaseLink:
             key_id=self._cipher.key_id,
         )
         if (answer := HeartbeatReply.model_validate(orders)).protocol < PROTOCOL:
-            raise NotMigratedError("the operator has not yet migrated the ledger")
+            raise NotMigratedError("the operator has not yet migrated the database")
         return answer
 
     async def claim(self, claim: Claim) -> Assignment | None:

@@ -42,7 +42,7 @@ FROM runner r, LATERAL (
             'silentAfterSeconds', ceil(extract(epoch FROM patience)), 'startTime', date_trunc('second', started_at)
         ) ORDER BY id), '[]') AS members
     FROM (
-        SELECT *, (troupe_load(replica)).running, staying AND chosen AND (connected OR NOT r.pooled) AS taking,
+        SELECT *, (troupe_replica_load(replica)).running, staying AND chosen AND (connected OR NOT r.pooled) AS taking,
             heartbeat_at + patience < now() AS silent
         FROM replica, LATERAL (
             -- A lease lasts three heartbeats or more, so a replica that works is never this late.
@@ -112,7 +112,7 @@ async def declare(
         "sources_from": runner.sources_from,
     }
     sealed = cipher.encrypt(token.encode(), TOKEN_OWNER) if token else None
-    twin: str | None = await db.call("declare_runner", runner=json.dumps(columns), sealed_token=sealed)
+    twin: str | None = await db.call("declare_runner", runner=json.dumps(columns), encrypted_token=sealed)
     return twin
 
 
@@ -152,11 +152,11 @@ async def with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
 
 
 async def set_connection_error(db: Database, runner: int, error: str | None) -> None:
-    await db.call("note_trouble", runner=runner, trouble=error)
+    await db.call("set_connection_error", runner=runner, error=error)
 
 
 async def tell_to_wait(db: Database, runner: int, since: datetime) -> None:
-    await db.call("tell_to_wait", runner=runner, since=since)
+    await db.call("add_waiting_lines", runner=runner, since=since)
 
 
 async def replica_shape(db: Database, runner: int) -> ReplicaShape | None:

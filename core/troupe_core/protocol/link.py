@@ -15,19 +15,22 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.values.sizes import json_bytes
 
-# The newest kind of run that this release can carry out. A run states the least that it needs.
+# The version of these calls, in the database and on a socket. `database/migrate.py` says what it means for an upgrade.
 PROTOCOL = 5
 MAX_BATCH_EVENTS = 1000
+MAX_SOCKET_REPLICAS = 50
+# The slice number under which a Job keeps the checkpoints of the Job that its `changesFrom` names.
 CHANGES_ONLY_SLICE = -2
 RUNS_REMEMBERED = 200
+# Outputs are the values that a playbook sets with `set_stats`. These limit them for one run, and for all runs of a Job.
 MAX_OUTPUTS_BYTES = 64 * 1024
+MAX_JOB_OUTPUTS_BYTES = 8 * 2**20
 MAX_CUT_OUTPUTS = 1000
-# Stands for outputs that are all missing, so that not even their names are known.
+# This marker replaces a run's outputs if all of them were dropped, so that not even their names are known.
 OUTPUTS_CUT: dict[str, Any] = {"troupe.run/cut": True}
 MAX_MESSAGE_CHARS = 2000
-# What the hosts of one Job have learned, compressed. It travels in one message.
+# An assignment must fit into one message. These limit its Job's compressed checkpoints, and its encrypted fact cache.
 MAX_CHECKPOINT_BYTES = 8 * 2**20
-# The same for the facts in one cache, sealed.
 MAX_FACT_BYTES = 12 * 2**20
 
 NO_NUL = r"^[^\x00]*$"
@@ -286,13 +289,8 @@ class Outcome(RunOutputs):
     """The `InputRecord` that the run was asked for, sealed."""
     left_out: Annotated[list[Name], Field(max_length=MAX_HOSTS)] = []
     """Hosts that the plays match now, and that were not targeted when the approval was requested."""
-
-    # Protocol 1 and spool 1 have these in place of progress.
-    results: Annotated[list[HostResult], Field(max_length=MAX_HOSTS)] = []
-    remaining: Annotated[list[Name], Field(max_length=MAX_HOSTS)] | None = None
-    """The hosts that still need the playbook. None when that is not known."""
     outputs_if_retried: ShownOutputs = {}
-    """The part that hosts which succeeded have set; the others will set theirs again."""
+    """The outputs to keep if the run is retried. Only a spool folder that the first release left on disk has these."""
 
 
 class Finish(BaseModel):

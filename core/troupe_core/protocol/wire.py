@@ -15,6 +15,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from troupe_core.protocol.link import (
+    PROTOCOL,
     Assignment,
     Batch,
     Claim,
@@ -29,7 +30,7 @@ from troupe_core.protocol.relay import News, Step
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
 
-VERSION = 5
+VERSION = PROTOCOL
 PATH = "/rte/v1/socket"
 RUNNER_HEADER, JOIN_HEADER, REASON_HEADER = "X-Troupe-Runner", "X-Troupe-Join-Token", "X-Troupe-Reason"
 OPERATOR_HEADER, POOLED_HEADER = "X-Troupe-Operator", "X-Troupe-Pooled"
@@ -38,14 +39,12 @@ PING_SECONDS = 20
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
-class Message(BaseModel):
-    v: Literal[1, 2, 3, 4, 5] = 1
-    """The least version that understands it. Replies and hints only gain fields that an older RTE may ignore."""
+class RteMessage(BaseModel):
+    """A message from an RTE. The operator's messages have no version, because they only ever gain optional fields."""
 
-
-class RteMessage(Message):
-    # An older operator must refuse these: it would drop a Job's newer fields from an assignment, `hosts` among them.
-    v: Literal[1, 2, 3, 4, 5] = 5
+    v: Annotated[int, Field(ge=PROTOCOL - 1, le=PROTOCOL)] = PROTOCOL
+    """The RTE's protocol. An operator accepts the last release's, so that its runs can finish. It refuses a newer one,
+    because it would drop the fields of a Job that it does not know from an assignment."""
 
 
 class HeartbeatCall(RteMessage):
@@ -92,7 +91,7 @@ class Refused(RteMessage):
     type: Literal["refused"] = "refused"
 
 
-class Reply(Message):
+class Reply(BaseModel):
     type: Literal["reply"] = "reply"
     id: Count
     unavailable: str | None = None
@@ -103,7 +102,7 @@ class Reply(Message):
     facts: FactChanges | None = None
 
 
-class Hint(Message):
+class Hint(BaseModel):
     type: Literal["offer", "check"]
     """`offer`: there is a run to claim. `check`: send a heartbeat now, since a run is to stop or an errand has news."""
 
@@ -124,12 +123,12 @@ def decode(kinds: TypeAdapter[T], data: str | bytes) -> T:
     except ValidationError as invalid:
         errors = invalid.errors(include_input=False, include_url=False, include_context=False)
         if any(error["loc"][1:] == ("v",) for error in errors):
-            raise ProtocolError(f"wrong protocol version: this side speaks up to {VERSION}") from None
+            raise ProtocolError(f"wrong protocol version: this side speaks up to {PROTOCOL}") from None
         where = ".".join(map(str, errors[0]["loc"][:3]))
         raise ProtocolError(f"malformed message: {errors[0]['type']} at '{where}'") from None
 
 
-def encode(message: Message) -> bytes:
+def encode(message: BaseModel) -> bytes:
     """What the peer would close the socket on must not be sent, since it would be sent again on the next one."""
     if len(data := message.model_dump_json().encode()) >= MAX_MESSAGE_BYTES:
         raise RefusedError(f"it is larger than the {MAX_MESSAGE_BYTES // 2**20}Mi that a socket carries")
@@ -153,7 +152,7 @@ async def messages(socket: Socket, kinds: TypeAdapter[T]) -> AsyncIterator[T]:
     raise ConnectionError(repr(str(reason)) if reason else "the connection was lost")
 
 
-async def send(socket: Socket, message: Message) -> None:
+async def send(socket: Socket, message: BaseModel) -> None:
     await socket.send_frame(encode(message), aiohttp.WSMsgType.TEXT)
 
 

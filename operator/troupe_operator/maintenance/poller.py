@@ -47,14 +47,14 @@ class Poller:
         if seen.unverified_epoch:
             return
         for incarnation in seen.expired:
-            await maintenance.reap(self.db, incarnation)
+            await maintenance.expire_replica(self.db, incarnation)
         for job in seen.due:
-            await maintenance.wake(self.db, job)
+            await maintenance.advance_job(self.db, job)
         for runner in seen.wanted:
             self.offers.keep_offering(runner)
         if self.queue_minutes and seen.wanted and not seen.is_full:
             await queue_limit.enforce(self.db, self.queue_minutes)
-        for uid in await jobs.uncounted_deleted(self.db) if seen.uncounted else ():
+        for uid in await jobs.list_uncounted_deleted(self.db) if seen.uncounted else ():
             if row := await jobs.view(self.db, uid):
                 await self.job_controller.reporting.acknowledge(row)
 

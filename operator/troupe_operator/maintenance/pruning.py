@@ -10,7 +10,7 @@ async def prune(db: Database, space: Space, settings: OperatorSettings) -> None:
     await launches.prune(db, settings.keep_deleted_seconds)
     await deliveries.prune(db)
     await maintenance.prune(db, settings.keep_deleted_seconds)
-    await maintenance.expire_learned(db, settings.keep_learned_seconds)
+    await maintenance.expire_checkpoints(db, settings.keep_learned_seconds)
     for runner in await runners.expired_registrations(db, settings.runner_expiry_seconds):
         await runners.remove(db, runner)
     await space.expire(settings.keep_deleted_seconds)

@@ -29,7 +29,7 @@ async def abort_jobs_if_namespace_is_going(db: Database, kube: Kube, home: str) 
         return
     with contextlib.suppress(UnavailableError, TimeoutError):
         async with asyncio.timeout(ABORT_SECONDS):
-            while unfinished := [uid for uid, is_open in (await jobs.undeleted(db, home)).items() if is_open]:
+            while unfinished := [uid for uid, is_open in (await jobs.list_undeleted(db, home)).items() if is_open]:
                 for uid in unfinished:
                     await jobs.retire(db, uid)
             while await jobs.any_running(db, home):

@@ -11,7 +11,7 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
-from troupe_core.database import jobs, launches, maintenance, runners
+from troupe_core.database import jobs, launches, recovery, runners
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
 from troupe_core.kube.client import ApiError, Kube
@@ -21,12 +21,9 @@ from troupe_operator.control.health import OperatorHealth, Scope
 from troupe_operator.control.store import Stores
 from troupe_operator.jobs.admission import OfferWork
 from troupe_operator.jobs.controller import JobController
-from troupe_operator.jobs.recovery import reconcile_with_status
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.notifiers.controller import NotifierController
 from troupe_operator.runners.controller import RunnerController
-
-UNREADABLE = "the database has changed, and the operator may not read this Job to learn whether it has run"
 
 
 @dataclass(frozen=True)
@@ -57,13 +54,12 @@ class Sweeper:
                 # The operator's Role goes when a namespace is deleted, and that must not stop all the others.
                 log.warning("cannot list the Jobs in %s: %s", namespace, error)
                 if epoch:
-                    await jobs.give_up_namespace(self.db, namespace, UNREADABLE)
+                    await recovery.abandon_namespace(self.db, namespace)
         self.stores[Job].is_listed = self.stores[Template].is_listed = True
         self.job_controller.waiters.keep_only(self.stores[Job].held.keys())
         await self._compare_runners()
         if epoch:
-            await maintenance.hear_from_replicas(self.db)
-            await maintenance.verify(self.db, epoch)
+            await recovery.finish_verification(self.db, epoch)
             log.info("the ledger agrees with the Jobs; runs may start")
             for pool in await runners.present(self.db):
                 self.offer_work(pool.id)
@@ -81,16 +77,15 @@ class Sweeper:
     async def _compare_jobs(self, namespace: str | None, *, is_verifying: bool) -> None:
         store = self.stores[Job]
         # Read before the list starts, so that a Job which is created meanwhile is not taken for deleted.
-        unseen = await jobs.undeleted(self.db, namespace)
-        undescribed = await jobs.without_record(self.db, namespace)
+        unseen = await jobs.list_undeleted(self.db, namespace)
+        undescribed = await jobs.list_without_record(self.db, namespace)
         held = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
         async for job in self.kube.find_all(Job, namespace):
             held.discard(job.key)
-            # A Job that the ledger has lost needs a row too, before the replicas say what they have run.
-            # So does any Job of a Launch, which must learn that its step has run.
-            if unseen.pop(job.uid, is_verifying and (not job.is_final or job.launch is not None)):
+            # This holds for a Job whose row is unfinished, and after a restore for one whose row is missing.
+            if unseen.pop(job.uid, is_verifying and recovery.needs_row(job)):
                 with contextlib.suppress(RefusedError):
-                    await reconcile_with_status(self.db, job)
+                    await recovery.reconcile_with_status(self.db, job)
             elif job.uid in undescribed:
                 with contextlib.suppress(RefusedError):
                     await jobs.record(self.db, job)
@@ -103,7 +98,7 @@ class Sweeper:
             await store.read(key)
 
     async def _compare_launches(self, namespace: str | None) -> None:
-        store, unseen = self.stores[Launch], await launches.undeleted(self.db, namespace)
+        store, unseen = self.stores[Launch], await launches.list_undeleted(self.db, namespace)
         held = {key for key, launch in store.held.items() if namespace in (None, launch.namespace)}
         async for launch in self.kube.find_all(Launch, namespace):
             held.discard(launch.key)

@@ -11,7 +11,7 @@ from troupe_core.database.connection import Database, UnwritableError
 from troupe_core.database.replicas import Bounds, DatabaseLink
 from troupe_core.database.rows import Pool, RunnerRow
 from troupe_core.protocol import wire
-from troupe_core.protocol.link import Heartbeat
+from troupe_core.protocol.link import MAX_SOCKET_REPLICAS
 from troupe_core.runtime.errors import RefusedError, UnavailableError
 from troupe_core.runtime.tasks import in_background, log
 from troupe_core.security.encryption import Cipher
@@ -19,7 +19,7 @@ from troupe_operator.control.metrics import Metrics
 
 # Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
 CALLS_AT_ONCE = 4
-MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, 50
+MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, MAX_SOCKET_REPLICAS
 DISCONNECTED = "no operator holds a socket to the RTE"
 
 
@@ -100,7 +100,6 @@ class Connection:
             match call:
                 case wire.HeartbeatCall():
                     self._identify(call.body.incarnation)
-                    self._check_lease(call.body)
                     reply.orders = await self._link.heartbeat(call.body)
                     await runners.set_socket_error(self._db, self.runner.id, call.body.incarnation, None)
                 case wire.ClaimCall():
@@ -122,11 +121,6 @@ class Connection:
         except RefusedError as error:
             reply.refused = str(error)
         return reply
-
-    def _check_lease(self, beat: Heartbeat) -> None:
-        """An RTE of protocol 1 cannot be told of a shorter lease, and its runs would outlast their locks."""
-        if beat.first and beat.protocol == 1 and beat.lease_seconds > (most := self._bounds.lease_seconds):
-            raise wire.ProtocolError(f"RTE_LEASE_SECONDS is above the operator's SOCKET_LEASE_SECONDS, {most:g}")
 
     def _identify(self, incarnation: UUID) -> None:
         self.incarnation = self.incarnation or incarnation

@@ -66,7 +66,7 @@ class DatabaseMode:
             uid = str(UUID(request.match_info["uid"]))
         except ValueError:
             raise web.HTTPNotFound(text="a job's id is its metadata.uid") from None
-        if job := await jobs.of_runner(self._db, uid, self._settings.url, self._fingerprint):
+        if job := await jobs.find_on_runner(self._db, uid, self._settings.url, self._fingerprint):
             return job
         raise web.HTTPNotFound(text="this runner has no such job")
 

@@ -17,6 +17,7 @@ from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
 from troupe_rte.prepare.relay import Courier
 from troupe_rte.replica.fetch_requests import FetchRequests
+from troupe_rte.replica.old_spool import convert_old_folders
 from troupe_rte.replica.run import Facilities, Run
 
 # A fenced run is ended when this share of the lease has passed; the rest is for the kill and for clock drift.
@@ -88,7 +89,8 @@ class Worker:
                     await self._heartbeat(leaving=True)
 
     async def _keep_lease(self) -> None:
-        # Before the first heartbeat, which gives up whatever the last process left unfinished.
+        # What the previous process left in the spool is delivered first, because the first heartbeat abandons its runs.
+        convert_old_folders(self.spool.folder)
         for leftover in self.spool.leftovers():
             cause = f"the RTE replica {self.identity.id} restarted during the run"
             ending = outcome.abandoned(Reason.REPLICA_RESTARTED, cause)

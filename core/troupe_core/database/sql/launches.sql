@@ -1,5 +1,7 @@
--- What the operator does to launches. It works out a launch's next state from the last, and that is stored only if the last
--- is still the last. So of an approval, a rejection, a timeout and an abort, one decides.
+-- The changes that the operator makes to launches. A Launch is one execution of a Template, with a Job for each step.
+--
+-- The operator computes a launch's next state from its row, and the result is stored only if the row's version is unchanged.
+-- So if an approval, a rejection, a timeout and an abort race each other, exactly one of them takes effect.
 
 CREATE OR REPLACE FUNCTION troupe_record_launch(
     p_uid text, p_namespace text, p_name text, p_cron_job text, p_salt text, p_created_at timestamptz, p_template text, p_created_by text
@@ -9,18 +11,20 @@ CREATE OR REPLACE FUNCTION troupe_record_launch(
     ON CONFLICT DO NOTHING
 $$;
 
--- The launch that keeps this one of an exclusive Template waiting: one that has begun, or else one that has waited longer.
+-- An exclusive Template runs one launch at a time. Returns the name of the launch that this one must wait for: one that has
+-- started, or else one that has waited longer.
 CREATE OR REPLACE FUNCTION troupe_launch_ahead(p_uid text) RETURNS text LANGUAGE sql AS $$
     SELECT other.name FROM launch own JOIN launch other USING (namespace, template),
-        CAST(replace(other.progress, 'u0000', 'u0001') AS json) AS shown  -- PostgreSQL reads no JSON that holds a NUL.
+        CAST(replace(other.progress, 'u0000', 'u0001') AS json) AS status  -- PostgreSQL's JSON operators reject a NUL.
     WHERE own.uid = p_uid AND other.uid <> p_uid AND other.deleted_at IS NULL AND other.finished_at IS NULL AND (
-        shown -> 'steps' IS NOT NULL
-        OR shown ->> 'reason' = 'WaitingForLock' AND (other.created_at, other.name) < (own.created_at, own.name)
-    ) ORDER BY shown -> 'steps' IS NULL, other.created_at, other.name LIMIT 1
+        status -> 'steps' IS NOT NULL
+        OR status ->> 'reason' = 'WaitingForLock' AND (other.created_at, other.name) < (own.created_at, own.name)
+    ) ORDER BY status -> 'steps' IS NULL, other.created_at, other.name LIMIT 1
 $$;
 
--- False if the launch has moved on, or if the database has changed and has not yet been compared with the resources.
--- A plan admits it, unless it is exclusive and another has just got ahead.
+-- Stores a launch's next state and queues its notifications. The call that brings p_plan admits the launch.
+-- Returns false, and stores nothing, if the row is no longer at p_version, if the rows are not verified (recovery.sql), or if
+-- the Template is exclusive and another launch is now ahead. p_news lists what has changed, as ../launches.py builds it.
 CREATE OR REPLACE FUNCTION troupe_move_launch(
     p_uid text, p_version bigint, p_progress text, p_final boolean, p_phase text, p_about text, p_labels jsonb,
     p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL, p_news jsonb DEFAULT NULL
@@ -35,7 +39,7 @@ BEGIN
     UPDATE launch SET version = version + 1, progress = p_progress, phase = p_phase, about = p_about, labels = p_labels,
         finished_at = CASE WHEN p_final THEN now() END, scope = coalesce(scope, p_news ->> 'scope'),
         plan = CASE WHEN NOT p_final THEN coalesce(plan, p_plan) END, specs = CASE WHEN NOT p_final THEN coalesce(specs, p_specs) END
-    WHERE uid = p_uid AND version = p_version AND finished_at IS NULL AND (SELECT verified_epoch FROM ledger) = troupe_epoch();
+    WHERE uid = p_uid AND version = p_version AND finished_at IS NULL AND troupe_is_verified();
     IF NOT FOUND THEN
         RETURN false;
     END IF;
@@ -43,26 +47,27 @@ BEGIN
     RETURN true;
 END $$;
 
--- True for the first launch that asks, however often it does.
+-- Records that p_uid resumes p_earlier. A launch can be resumed once, so this returns false if another was first.
 CREATE OR REPLACE FUNCTION troupe_resume_launch(p_earlier text, p_uid text) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE launch SET resumed_by = p_uid WHERE uid = p_earlier AND coalesce(resumed_by = p_uid, true);
     RETURN FOUND;
 END $$;
 
--- Its jobs stop at once, whenever Kubernetes gets round to deleting them.
-CREATE OR REPLACE FUNCTION troupe_retire_launch(p_uid text) RETURNS void LANGUAGE plpgsql AS $$
+-- Ends a launch whose resource has been deleted. Its jobs are aborted here, because Kubernetes may take a while to delete them.
+CREATE OR REPLACE FUNCTION troupe_mark_launch_deleted(p_uid text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE launch SET deleted_at = now(), finished_at = coalesce(finished_at, now()), plan = NULL, specs = NULL,
         phase = CASE WHEN finished_at IS NULL THEN 'Aborted' ELSE phase END
     WHERE uid = p_uid AND deleted_at IS NULL;
     PERFORM troupe_notice_launch(uid, jsonb_build_object('labels', labels || jsonb_build_object('troupe.run/template', template)))
     FROM launch WHERE uid = p_uid AND finished_at = now();
-    PERFORM troupe_take_scheduler();
+    PERFORM troupe_lock_scheduler();
     PERFORM troupe_abort(id, 'its Launch was deleted') FROM job WHERE launch = p_uid AND finished_at IS NULL;
 END $$;
 
--- A launch stays while one that resumed it shows its steps.
+-- Deletes one batch of the launches whose time in the archive is over. A launch stays as long as the launch that resumed it,
+-- because that one shows its steps.
 CREATE OR REPLACE FUNCTION troupe_prune_launches(p_keep interval) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM launch WHERE uid IN (

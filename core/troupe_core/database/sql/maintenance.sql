@@ -1,30 +1,32 @@
--- What time does.
+-- The work that the operator does on a timer: leader election, finding what is overdue, expiring replicas, and pruning.
 
--- Lets the present transaction commit without waiting for the disk or for a standby. A function's SET clause cannot do
--- that, because its effect ends when the function returns, which is before the commit.
+-- Lets the current transaction commit without waiting for the disk or for a standby, for changes that can safely be lost.
+-- A function's SET clause cannot do that, because its effect ends when the function returns, which is before the commit.
 CREATE OR REPLACE FUNCTION troupe_commit_asynchronously() RETURNS void LANGUAGE sql AS $$
     SELECT set_config('synchronous_commit', 'off', true)
 $$;
 
--- An operator's sign of life. After a gap or with a full disk, RTEs may have been cut off too, so every lease starts afresh.
+-- Each operator calls this about once a second. It elects the leader for the time p_lead, and returns the work that is due
+-- as a `Tick` (../maintenance.py). An operator of the last release never leads, because it can no longer do a leader's work.
+--
+-- After an outage or with a full disk, replicas may have been unable to send heartbeats. `steady_since` then restarts every
+-- lease, so that their runs are not abandoned for a problem of the database.
 CREATE OR REPLACE FUNCTION troupe_tick(
-    p_operator uuid, p_home text, p_lead interval, p_protocol integer DEFAULT 1
+    p_operator uuid, p_home text, p_lead interval, p_protocol integer
 ) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
+    may_lead boolean := p_protocol >= troupe_protocol();
     l ledger;
 BEGIN
     PERFORM troupe_commit_asynchronously();
     UPDATE ledger SET home = p_home, ticked_at = now(),
-        protocol = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN p_protocol ELSE protocol END,
-        protocol_until = CASE WHEN p_protocol >= protocol OR protocol_until <= now() THEN now() + '30 seconds' ELSE protocol_until END,
-        older_until = CASE WHEN p_protocol < 3 THEN now() + '15 seconds' ELSE older_until END,
-        steady_since = CASE WHEN ticked_at < now() - p_lead OR verified_epoch IS DISTINCT FROM troupe_epoch() OR full_until > now()
+        steady_since = CASE WHEN ticked_at < now() - p_lead OR NOT troupe_is_verified() OR full_until > now()
                             THEN now() ELSE steady_since END,
-        leader = CASE WHEN leader_until <= now() THEN p_operator ELSE leader END,
-        leader_until = CASE WHEN leader_until <= now() OR leader = p_operator THEN now() + p_lead ELSE leader_until END
+        leader = CASE WHEN may_lead AND leader_until <= now() THEN p_operator ELSE leader END,
+        leader_until = CASE WHEN may_lead AND (leader_until <= now() OR leader = p_operator) THEN now() + p_lead ELSE leader_until END
     RETURNING * INTO l;
     RETURN jsonb_build_object(
-        'leading', l.leader = p_operator,
+        'leading', may_lead AND l.leader = p_operator,
         'is_full', l.full_until > now(),
         'unverified_epoch', nullif(troupe_epoch(), l.verified_epoch),
         'expired', ARRAY(SELECT incarnation FROM replica
@@ -42,7 +44,8 @@ BEGIN
     );
 END $$;
 
-CREATE OR REPLACE FUNCTION troupe_reap(p_incarnation uuid) RETURNS void LANGUAGE plpgsql AS $$
+-- Marks a replica as gone and abandons its runs. The lease is checked again, because a heartbeat may have just arrived.
+CREATE OR REPLACE FUNCTION troupe_expire_replica(p_incarnation uuid) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     dead replica;
 BEGIN
@@ -50,14 +53,15 @@ BEGIN
         AND (state = 'gone' OR (state <> 'superseded' AND greatest(heartbeat_at, (SELECT steady_since FROM ledger)) + lease < now()))
     RETURNING * INTO dead;
     IF FOUND THEN
-        PERFORM troupe_take_scheduler(), troupe_runner_changed(dead.runner_id);
+        PERFORM troupe_lock_scheduler(), troupe_notify_runner_changed(dead.runner_id);
         PERFORM troupe_abandon(id, 'ReplicaLost', format('the RTE replica %s stopped sending heartbeats', dead.id),
                                dead.heartbeat_at + dead.lease)
         FROM run WHERE incarnation = p_incarnation AND state = 'running';
     END IF;
 END $$;
 
--- Deletes a bounded part of what has outlived its Job, and says whether there may be more.
+-- Deletes one batch of rows that are no longer needed, and returns whether there may be more. Of a socket runner's stopped
+-- replicas only the latest 100 are kept, because an untrusted RTE could create any number of them.
 CREATE OR REPLACE FUNCTION troupe_prune(p_keep interval) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM replica WHERE incarnation IN (
@@ -70,7 +74,6 @@ BEGIN
             )
         ) FOR UPDATE SKIP LOCKED
     );
-    DELETE FROM unrecorded_run WHERE at < now() - interval '30 days';
-    PERFORM troupe_prune_errands();
+    PERFORM troupe_prune_unrecorded_runs(), troupe_prune_errands();
     RETURN troupe_prune_jobs(p_keep);
 END $$;

@@ -1,36 +1,49 @@
--- Each host's result, and what runs hand on. The caller holds the job's feed.
+-- Stores each host's result and its checkpoints. The caller must have locked the job's `feed` row.
 --
--- No signature here names a table's row type: a dump of 0001 could then not be restored over this schema.
+-- A checkpoint is the encrypted state (facts, registered variables, groups) that a run saves, so that a later slice, retry or
+-- rerun can continue where the host stopped. Checkpoints are in the table `learned`. A row whose `sealed` is null means that
+-- some checkpoints of that slice are missing, so a later run must not rely on the rest.
 
-CREATE OR REPLACE FUNCTION troupe_forget(p_job bigint, p_slice integer) RETURNS void LANGUAGE sql AS $$
+-- Replaces a slice's checkpoints with the row that marks them as missing.
+CREATE OR REPLACE FUNCTION troupe_discard_checkpoints(p_job bigint, p_slice integer) RETURNS void LANGUAGE sql AS $$
     DELETE FROM learned WHERE job_id = p_job AND slice = p_slice;
     INSERT INTO learned (job_id, slice) VALUES (p_job, p_slice);
 $$;
 
--- 100,000 and the implicit localhost.
-CREATE OR REPLACE FUNCTION troupe_bound_hosts(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Rejects the call of an untrusted replica if it gives the job too many hosts. The extra one is the implicit localhost.
+CREATE OR REPLACE FUNCTION troupe_check_host_limit(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF (SELECT count(*) > 100001 FROM host_result WHERE job_id = p_job) THEN
+    IF (SELECT count(*) > troupe_max_hosts() + 1 FROM host_result WHERE job_id = p_job) THEN
         RAISE program_limit_exceeded;
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION troupe_note_progress(p_run uuid, p_progress jsonb) RETURNS void LANGUAGE plpgsql AS $$
+-- Adds a checkpoint, unless some are already missing. An empty one means that the replica found it too large to send.
+-- Each counts as at least 100 bytes, so that the size limit also bounds the number of rows.
+CREATE OR REPLACE FUNCTION troupe_save_checkpoint(p_job bigint, p_slice integer, p_checkpoint bytea) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM learned WHERE job_id = p_job AND slice = p_slice AND sealed IS NULL) THEN
+        RETURN;
+    ELSIF p_checkpoint = '' OR octet_length(p_checkpoint) + (
+        SELECT coalesce(sum(greatest(octet_length(sealed), 100)), 0) FROM learned WHERE job_id = p_job
+    ) > troupe_max_checkpoint_bytes() THEN
+        PERFORM troupe_discard_checkpoints(p_job, p_slice);
+    ELSE
+        INSERT INTO learned (job_id, slice, sealed) VALUES (p_job, p_slice, p_checkpoint);
+    END IF;
+END $$;
+
+-- Stores one `Progress` (protocol/link.py) of a running run: host results, a checkpoint, facts and the current task.
+CREATE OR REPLACE FUNCTION troupe_store_progress(p_run uuid, p_progress jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     r run;
-    news bytea := decode(p_progress ->> 'learned', 'base64');
+    checkpoint bytea := decode(p_progress ->> 'learned', 'base64');
 BEGIN
     SELECT * INTO r FROM run WHERE id = p_run AND state = 'running';
     IF NOT FOUND THEN
-        RETURN;  -- Status may already show the job's results.
+        RETURN;  -- The run has ended, and status may already show its results, so they must not change.
     END IF;
-    IF news IS NULL OR EXISTS (SELECT FROM learned WHERE job_id = r.job_id AND slice = r.slice AND sealed IS NULL) THEN
-        NULL;
-    ELSIF news = '' OR octet_length(news) + (SELECT coalesce(sum(greatest(octet_length(sealed), 100)), 0) FROM learned WHERE job_id = r.job_id) > 8 * 2 ^ 20 THEN
-        PERFORM troupe_forget(r.job_id, r.slice);
-    ELSE
-        INSERT INTO learned (job_id, slice, sealed) VALUES (r.job_id, r.slice, news);
-    END IF;
+    PERFORM troupe_save_checkpoint(r.job_id, r.slice, checkpoint) WHERE checkpoint IS NOT NULL;
     INSERT INTO host_result (job_id, host, slice, attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored,
                              task, message, file, line, play, step, system)
     SELECT DISTINCT ON (host) r.job_id, host, r.slice, r.attempt, result, ok, changed, failed, unreachable, skipped, rescued, ignored,
@@ -50,8 +63,9 @@ BEGIN
     UPDATE run SET listed = true WHERE id = p_run AND NOT listed AND (p_progress -> 'listed')::boolean;
 END $$;
 
--- For a run that has ended. Unless all its progress has arrived, it may have got to any host that it had not finished.
-CREATE OR REPLACE FUNCTION troupe_settle_run(p_run uuid, p_hosts_known boolean) RETURNS void LANGUAGE plpgsql AS $$
+-- Marks the hosts that a run was working on when it ended without success. Unless p_hosts_known, some of its progress is
+-- missing, so it may have reached any host that it had not finished, and all of those are marked.
+CREATE OR REPLACE FUNCTION troupe_mark_hosts_interrupted(p_run uuid, p_hosts_known boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     r run;
 BEGIN
@@ -62,40 +76,17 @@ BEGIN
         AND (result = 'running' OR (NOT p_hosts_known AND (result = 'pending' OR (result <> 'ok' AND attempt < r.attempt))));
 END $$;
 
-CREATE OR REPLACE FUNCTION troupe_settle_job(p_job bigint, p_ending text) RETURNS void LANGUAGE plpgsql AS $$
+-- Gives a final result to the hosts that are still pending when their job ends. A job that succeeded needs no checkpoints.
+CREATE OR REPLACE FUNCTION troupe_finalize_host_results(p_job bigint, p_ending text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE host_result SET result = CASE WHEN task IS NULL THEN 'untouched' ELSE 'incomplete' END
     WHERE job_id = p_job AND result = 'pending';
     DELETE FROM learned WHERE job_id = p_job AND p_ending = 'Succeeded';
 END $$;
 
--- The database was set back, and the job went on meanwhile. With a slice, only that one is in doubt.
-CREATE OR REPLACE FUNCTION troupe_lose_results(p_job bigint, p_slice integer DEFAULT NULL, p_attempt integer DEFAULT NULL)
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE host_result SET result = 'interrupted', lost = true, message = 'the database has lost what happened after this',
-        file = NULL, line = NULL
-    WHERE job_id = p_job AND slice = coalesce(p_slice, slice) AND result <> 'ok';
-    PERFORM troupe_forget(p_job, coalesce(p_slice, 0));
-    PERFORM troupe_say(p_job, '[the rest of the output is missing: the database lost it]', p_slice, p_attempt);
-END $$;
-
--- Takes lost results from a final status, which accounts for every host as failed, unreachable or ok.
-CREATE OR REPLACE FUNCTION troupe_recover_results(p_job bigint, p_failed text[], p_result text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM FROM feed WHERE job_id = p_job FOR UPDATE;
-    IF EXISTS (SELECT FROM host_result WHERE job_id = p_job AND lost) THEN
-        UPDATE feed SET filed = false WHERE job_id = p_job;
-        UPDATE host_result SET result = 'ok', lost = false, task = NULL, message = NULL, play = NULL, step = NULL
-        WHERE job_id = p_job AND lost AND host <> ALL (p_failed);
-        INSERT INTO host_result (job_id, host, slice, result, message, play)
-        SELECT DISTINCT p_job, unnest(p_failed), 0, p_result, 'the database has lost the details', ''
-        ON CONFLICT (job_id, host) DO UPDATE SET result = p_result, message = excluded.message, task = NULL, lost = false;
-    END IF;
-END $$;
-
--- Gives a job the hosts that it is to finish for an earlier one, and what that one's hosts had learned.
-CREATE OR REPLACE FUNCTION troupe_resume(p_job bigint, p_earlier uuid, p_hosts text[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Prepares a rerun that finishes p_hosts for an earlier job. It copies how far each host got, the checkpoints, and the names
+-- of the other hosts: those that succeeded (`succeeded_before`) and those that did not but are not rerun (`dropped`).
+CREATE OR REPLACE FUNCTION troupe_resume_hosts(p_job bigint, p_earlier uuid, p_hosts text[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job;
     earlier job;
@@ -114,19 +105,22 @@ BEGIN
             UNION SELECT host FROM host_result WHERE job_id = earlier.id AND result <> 'ok' EXCEPT SELECT unnest(p_hosts))
     WHERE id = p_job;
     DELETE FROM learned WHERE job_id = p_job;
-    -- It is Python's pickle, which runs code as it is read, so it stays with the runner that wrote it.
+    -- A checkpoint is a Python pickle, which runs code when it is read, so it is copied only within the runner that wrote it.
+    -- Slice -1 holds the copies if either job is sliced, because the two jobs' slice numbers are unrelated.
     INSERT INTO learned (job_id, slice, sealed)
-    SELECT p_job, CASE WHEN slice = -2 THEN -2 WHEN j.slice_size IS NULL AND earlier.slice_size IS NULL THEN 0 ELSE -1 END,
+    SELECT p_job, CASE WHEN slice = troupe_changes_only_slice() THEN slice
+                       WHEN j.slice_size IS NULL AND earlier.slice_size IS NULL THEN 0 ELSE -1 END,
         CASE WHEN earlier.runner_id = j.runner_id THEN sealed END
     FROM learned WHERE job_id = earlier.id ORDER BY number;
-    PERFORM troupe_forget(p_job, 0) WHERE earlier.id IS NULL;
+    PERFORM troupe_discard_checkpoints(p_job, 0) WHERE earlier.id IS NULL;
 END $$;
 
--- For `changesFrom`. Of the records in slice -2, a run reads only which tasks changed a host that was not finished.
-CREATE OR REPLACE FUNCTION troupe_take_over_changes(p_job bigint, p_earlier uuid) RETURNS void LANGUAGE sql AS $$
-    DELETE FROM learned WHERE job_id = p_job AND slice = -2;
+-- Copies the checkpoints of the job that `changesFrom` names into a slice of their own. A run reads from them only which tasks
+-- changed a host that was not finished, so that it can run the handlers that those tasks notified.
+CREATE OR REPLACE FUNCTION troupe_copy_changes(p_job bigint, p_earlier uuid) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM learned WHERE job_id = p_job AND slice = troupe_changes_only_slice();
     INSERT INTO learned (job_id, slice, sealed)
-    SELECT p_job, -2, learned.sealed
+    SELECT p_job, troupe_changes_only_slice(), learned.sealed
     FROM job j JOIN job earlier USING (namespace) JOIN learned ON job_id = earlier.id
     WHERE j.id = p_job AND earlier.uid = p_earlier AND earlier.finished_at IS NOT NULL
         AND earlier.runner_id = j.runner_id AND learned.sealed IS NOT NULL
@@ -137,7 +131,7 @@ CREATE OR REPLACE FUNCTION troupe_take_over_changes(p_job bigint, p_earlier uuid
         AND EXISTS (SELECT FROM learned WHERE job_id = earlier.id AND (sealed IS NULL OR earlier.runner_id <> j.runner_id));
 $$;
 
--- What has been learned may hold secrets, so a job that could be rerun keeps it only for so long.
+-- Deletes the checkpoints of jobs that finished more than p_keep ago, because checkpoints may hold secrets.
 CREATE OR REPLACE FUNCTION troupe_expire_learned(p_keep interval) RETURNS void LANGUAGE sql AS $$
     WITH wiped AS (
         DELETE FROM learned WHERE sealed IS NOT NULL AND (SELECT finished_at FROM job WHERE id = job_id) <= now() - p_keep

@@ -39,7 +39,7 @@ def test_only_the_secret_fields_of_a_credential_are_masked_however_an_injector_m
     marks = {text for data in secrets.values() for text in data.values()}
     assert marks == {
         f"{FILL_IN}(password)",
-        f"{FILL_IN}(what this gives: {{{{ (user ~ ':' ~ password) | urlencode }}}})",
+        f"{FILL_IN}(the result of {{{{ (user ~ ':' ~ password) | urlencode }}}})",
     }
 
     inputs = Inputs(

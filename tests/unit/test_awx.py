@@ -58,7 +58,7 @@ def test_config_as_code_comes_over_but_for_what_its_jinja_leaves_open(tmp_path):
     assert (["get", "launch"], ["restart-web"]) in rules and (["get", "approve"], ["release"]) in rules
     assert done.each("RoleBinding")[0]["subjects"][0]["name"] == "oidc:Help Desk"
 
-    assert "report" not in done.named("Template") and "no value in clear for `deployment`" in done.entry("Report")
+    assert "report" not in done.named("Template") and "no plain-text value for `deployment`" in done.entry("Report")
     given = Import(tmp_path / "b", CONFIG, flags=["-e", "deployment=7", "-n", "ops"])
     assert "reports-7" in given.spec("report")["job"]["varsYaml"] and not given.each("Namespace")
     assert "4711" not in str(done.files) and "absent" in done.entry("Old")
@@ -158,7 +158,7 @@ controller_roles:
 """)
     done = Import(tmp_path / "apart", given)
     bound = {(one["metadata"]["namespace"], one["subjects"][0]["name"]) for one in done.each("RoleBinding")}
-    assert bound == {("a", "oidc:desk"), ("b", "oidc:B/ops")} and "may be any of 2" in done.entry("controller_roles 2")
+    assert bound == {("a", "oidc:desk"), ("b", "oidc:B/ops")} and "is ambiguous" in done.entry("controller_roles 2")
     assert "flow-a" in done.named("Template")
     assert done.named("Role")["awx-team-desk"]["rules"][-1]["resourceNames"] == ["deploy", "flow"]
     assert Import(tmp_path / "together", given, flags=["-n", "all"]).named("Role").keys() == {"awx-team-desk"}
@@ -170,7 +170,7 @@ def test_the_admin_of_default_gets_nothing_that_has_no_organisation(tmp_path):
     assert Import(tmp_path / "a", export(team, template())).each("RoleBinding")
     loose = workflow("Loose", node("a", "Deploy"), organization=None)
     done = Import(tmp_path / "b", export(team, template(), loose))
-    assert not done.each("RoleBinding") and "also has what is not that organisation's" in done.entry("Lab")
+    assert not done.each("RoleBinding") and "also holds others' objects" in done.entry("Lab")
 
 
 def test_schedules_of_one_name_stay_apart_by_what_they_run(tmp_path):
@@ -195,7 +195,7 @@ def test_a_folder_may_have_other_files_and_an_object_that_it_has_twice_is_named(
     for name, text in files.items():
         (folder / name).write_text(text)
     done = Import(tmp_path, folder)
-    assert "given twice, differently in `limit`" in done.entry("Deploy") and "encrypted" in done.entry("x.yml")
+    assert "defined twice, with different `limit`" in done.entry("Deploy") and "encrypted" in done.entry("x.yml")
 
 
 def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
@@ -233,19 +233,19 @@ def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
         ([workflow("Flow", node("a", "Fine", condition_nodes=["b"]))], "Flow", "its edges `condition_nodes`"),
         ([workflow("Flow", node("a", "Gone"))], "Flow", "`Gone` is not in the files"),
         ([template(project=key("project", "Playbooks", "Others"))], "Deploy", "`Playbooks` is not in the files"),
-        ([template(inventory=None, ask_inventory_on_launch=True)], "Deploy", "a launcher cannot choose one"),
-        ([template(forks="many")], "Deploy", "`forks` is no whole number"),
+        ([template(inventory=None, ask_inventory_on_launch=True)], "Deploy", "one cannot be chosen at launch"),
+        ([template(forks="many")], "Deploy", "`forks` is not a whole number"),
         ([template(survey=[question("no-name")])], "Deploy", "Troupe would refuse it"),
-        ([template(credentials=[awx.credential("Mine", "Unknown")])], "Deploy", "`Mine` has not come over"),
+        ([template(credentials=[awx.credential("Mine", "Unknown")])], "Deploy", "`Mine` was not imported"),
         (
             [template(project=key("project", "Disk")), awx.project(), awx.project("Disk", scm_type="")],
             "Deploy",
-            "`Disk` has not",
+            "`Disk` was not",
         ),
         (
             [template(inventory=key("inventory", "Smart")), awx.inventory(), awx.inventory("Smart", kind="smart")],
             "Deploy",
-            "`Smart` has not",
+            "`Smart` was not",
         ),
         (
             [awx.schedule("Once", template("Fine"), "DTSTART:20240101T000000Z RRULE:FREQ=DAILY;COUNT=1")],
@@ -273,8 +273,8 @@ def test_what_is_missing_can_be_described_and_imported_along(tmp_path):
 
 def test_a_field_that_nothing_stands_for_is_named(tmp_path):
     done = Import(tmp_path, export(template(novelty=1), workflow("Flow", node("a", "Deploy", oddity=1))))
-    assert "nothing stands for `novelty`\n" in done.entry("Deploy")
-    assert "the node `a`: nothing stands for `oddity`\n" in done.entry("Flow")
+    assert "Troupe has no equivalent of `novelty`\n" in done.entry("Deploy")
+    assert "the node `a`: Troupe has no equivalent of `oddity`\n" in done.entry("Flow")
 
 
 def test_a_schedule_that_sets_more_than_parameters_gets_a_template_of_its_own(tmp_path):
@@ -346,7 +346,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
         ("a: b: hunter2", "neither JSON nor YAML: line 1"),
         ("name: Größe".encode("latin-1"), "not UTF-8"),
         ("- hosts: all", "neither an export nor config as code"),
-        ({"count": 1, "results": []}, "no list of AWX's"),
+        ({"count": 1, "results": []}, "no list of AWX objects"),
         ("$ANSIBLE_VAULT;1.1;AES256\n00", "it is encrypted"),
         ("[" * 200 + "]" * 200, "nested more than"),
     ],
@@ -381,4 +381,4 @@ def test_an_edited_file_is_not_overwritten_unasked_and_a_secret_never(tmp_path):
     (first.folder / "manifests/gone.yaml").write_text(first.files["manifests/ops/templates/deploy.yaml"])
     again = Import(tmp_path, objects, flags=["--replace"])
     assert again.files == first.files | {"secrets/ops/login.yaml": "edited", "manifests/mine.yaml": "mine"}
-    assert "left as they are" in again.printed
+    assert "kept these existing Secrets" in again.printed

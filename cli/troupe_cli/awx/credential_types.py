@@ -1,11 +1,16 @@
-"""AWX's own credential types, which no export holds, in the form of custom ones."""
+"""AWX's built-in credential types, written as custom types are, so that one piece of code can convert both.
+
+An export does not include the built-in types. A type's "injectors" are the Jinja templates by which AWX turns a
+credential's fields into environment variables, files and extra vars.
+"""
 
 from typing import Any
 
-LOGIN = "username password"
+LOGIN_FIELDS = "username password"
 
 
 def _env(prefix: str, **fields: str) -> dict[str, str]:
+    """Build injectors: `_env("A_", USER="username")` gives `{"A_USER": "{{ username }}"}`."""
     return {prefix + name: f"{{{{ {field} }}}}" for name, field in fields.items()}
 
 
@@ -31,10 +36,11 @@ clouds:
 """
 _GOOGLE_FILES = ("GCE_CREDENTIALS_FILE_PATH", "GCP_SERVICE_ACCOUNT_FILE", "GOOGLE_APPLICATION_CREDENTIALS")
 
-# For each name: the fields that it cannot do without, and its injectors. One that gives no text sets nothing.
-INJECTING: dict[str, tuple[str, dict[str, Any]]] = {
+# For each type: its required fields, separated by spaces, and its injectors. An injector that renders as empty text
+# sets nothing.
+BUILT_IN_TYPES: dict[str, tuple[str, dict[str, Any]]] = {
     "Amazon Web Services": (
-        LOGIN,
+        LOGIN_FIELDS,
         {
             "env": _env("AWS_", ACCESS_KEY_ID="username", SECRET_ACCESS_KEY="password")
             | _env("AWS_", SECURITY_TOKEN="security_token", SESSION_TOKEN="security_token")
@@ -57,22 +63,22 @@ INJECTING: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "VMware vCenter": (
-        f"host {LOGIN}",
+        f"host {LOGIN_FIELDS}",
         {
             "env": _env("VMWARE_", HOST="host", USER="username", PASSWORD="password")
             | {"VMWARE_VALIDATE_CERTS": "False"}
         },
     ),
     "OpenStack": (
-        f"host project {LOGIN}",
+        f"host project {LOGIN_FIELDS}",
         {"file": {"template": _OPENSTACK}, "env": {"OS_CLIENT_CONFIG_FILE": "{{ tower.filename }}"}},
     ),
     "Red Hat Satellite 6": (
-        f"host {LOGIN}",
+        f"host {LOGIN_FIELDS}",
         {"env": _env("FOREMAN_", SERVER="host", USER="username", PASSWORD="password")},
     ),
     "Red Hat Virtualization": (
-        f"host {LOGIN}",
+        f"host {LOGIN_FIELDS}",
         {
             "file": {
                 "template": "[ovirt]\novirt_url={{ host }}\novirt_username={{ username }}\n"
@@ -82,7 +88,7 @@ INJECTING: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "Insights": (
-        LOGIN,
+        LOGIN_FIELDS,
         {
             "env": _env("INSIGHTS_", USER="username", PASSWORD="password"),
             "extra_vars": _env("scm_", username="username", password="password"),
@@ -123,9 +129,9 @@ INJECTING: dict[str, tuple[str, dict[str, Any]]] = {
 }
 for _name in ("Red Hat Ansible Automation Platform", "Ansible Tower"):
     _fields = _CONTROLLER | {"VERIFY_SSL": "verify_ssl"}
-    INJECTING[_name] = "host", {"env": _env("TOWER_", **_fields) | _env("CONTROLLER_", **_fields)}
+    BUILT_IN_TYPES[_name] = "host", {"env": _env("TOWER_", **_fields) | _env("CONTROLLER_", **_fields)}
 
-# These serve AWX itself, and no playbook.
+# AWX uses these types itself and does not give them to playbooks. The text tells the user what applies in Troupe.
 NOT_FOR_JOBS = {
     "Ansible Galaxy/Automation Hub API Token": (
         "requirements come from the servers that the project's `ansible.cfg` or a Job's `ANSIBLE_GALAXY_*` names,"
@@ -137,4 +143,13 @@ NOT_FOR_JOBS = {
     "Bitbucket Data Center HTTP Access Token": "Troupe posts no status on commits",
     "GPG Public Key": "Troupe checks no signature of a project",
 }
-LOOKUPS = ("CyberArk", "HashiCorp Vault", "Azure Key Vault", "Thycotic", "Centrify", "Secrets Manager", "GitHub App")
+# A type whose name contains one of these fetches other credentials' fields from an external secret store.
+SECRET_STORES = (
+    "CyberArk",
+    "HashiCorp Vault",
+    "Azure Key Vault",
+    "Thycotic",
+    "Centrify",
+    "Secrets Manager",
+    "GitHub App",
+)

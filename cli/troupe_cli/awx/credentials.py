@@ -1,137 +1,165 @@
-"""Credentials become Secrets to fill in, wired as AWX injects them."""
+"""Converts AWX credentials into Secrets with placeholders, and into the Job fields that refer to those Secrets.
+
+Machine, Vault and Source Control credentials have Secret formats of their own in Troupe. Every other type is converted
+by following its injectors, so that a playbook finds the same variables and files as in AWX.
+"""
 
 from functools import cache, cached_property
 
-from troupe_cli.awx.credential_types import INJECTING, LOOKUPS, NOT_FOR_JOBS
-from troupe_cli.awx.hiding import fields_of
-from troupe_cli.awx.injection import Injection
-from troupe_cli.awx.items import WORDS, Fields, Item, Ref, quoted
-from troupe_cli.awx.outcome import Outcome, to_fill
-from troupe_cli.awx.resolving import Unresolved
-from troupe_cli.awx.secret_names import names_secret
-from troupe_cli.awx.wiring import Wiring
+from troupe_cli.awx.credential_types import BUILT_IN_TYPES, NOT_FOR_JOBS, SECRET_STORES
+from troupe_cli.awx.injectors import CredentialInjector
+from troupe_cli.awx.jinja import Unresolved
+from troupe_cli.awx.job_inputs import JobInputs
+from troupe_cli.awx.objects import BOOLEANS, AwxObject, Fields, Ref, quoted
+from troupe_cli.awx.output import ImportOutput, placeholder
+from troupe_cli.awx.secret_detector import fields_of
+from troupe_cli.awx.secret_names import is_secret_name
 from troupe_core.values.wording import some_of
 
 MACHINE, SOURCE_CONTROL, VAULT = "Machine", "Source Control", "Vault"
+# This maps AWX's field names to the keys of Troupe's SSH and git Secrets.
 LOGIN_KEYS = {
     "username": "username",
     "ssh_key_data": "ssh-privatekey",
     "ssh_key_unlock": "passphrase",
     "password": "password",
 }
-KNOWN_HOSTS = to_fill("what ssh-keyscan prints for the hosts")
+KNOWN_HOSTS = placeholder("what ssh-keyscan prints for the hosts")
 
 
-def type_of(credential: Item) -> str:
+def type_of(credential: AwxObject) -> str:
+    """Return the name of a credential's type, such as "Machine"."""
     return (credential.ref("credential_type") or Ref("")).name
 
 
-class Credentials:
-    def __init__(self, out: Outcome) -> None:
-        self._out = out
-        self.wiring = cache(self._wiring)
-        self.stand_in = cache(self._stand_in)
+class CredentialConverter:
+    """Converts each credential once for every namespace that uses it."""
 
-    def _stand_in(self, ref: Ref) -> Item:
-        """For one of which an export has only the name and the type."""
-        item = Item("credential", ref.name, ref.organization, {"credential_type": ref.within})
+    def __init__(self, out: ImportOutput) -> None:
+        self._out = out
+        self.convert = cache(self._convert)
+        self._stub = cache(self._make_stub)
+
+    def _make_stub(self, ref: Ref) -> AwxObject:
+        """Make up a credential that the files refer to but do not contain. An export's reference gives its type."""
+        item = AwxObject("credential", ref.name, ref.organization, {"credential_type": ref.within})
         needed = {MACHINE: "username ssh_key_data", SOURCE_CONTROL: "username password"}.get(ref.within or "", "")
-        item.fields["inputs"] = {name: to_fill(name) for name in needed.split()}
-        item.notes.differ("it is not in the files, so only its type is known; add the keys that it lacks")
+        item.fields["inputs"] = {name: placeholder(name) for name in needed.split()}
+        item.notes.add_difference("it is not in the files, so only its type is known; add the keys that it lacks")
         self._out.catalog.items.append(item)
         return item
 
-    def find(self, ref: Ref, near: Item) -> Item | str:
-        if ref.within and not self._out.catalog.candidates(["credential"], ref, near):
-            return self.stand_in(ref)
-        return self._out.catalog.find("credential", ref, near)
+    def find(self, ref: Ref, referrer: AwxObject) -> AwxObject | str:
+        """Return the credential that `ref` means, a stub if only its type is known, or else a message that says why
+        not.
+        """
+        if ref.within and not self._out.catalog.candidates(["credential"], ref, referrer):
+            return self._stub(ref)
+        return self._out.catalog.find("credential", ref, referrer)
 
     @cached_property
-    def _looked_up(self) -> set[tuple[str, str]]:
-        """The fields that AWX fetches from a store of secrets, with their credentials' names."""
+    def _external_fields(self) -> set[tuple[str, str]]:
+        """The (credential name, field name) pairs whose values AWX fetches from an external secret store."""
         sources = self._out.catalog.each("credential_input_source")
         return {((one.ref("target_credential") or Ref("")).name, one.text("input_field_name")) for one in sources}
 
-    def inputs(self, credential: Item, secret: set[str] | None = None) -> Fields:
-        """With a mark in place of all that is secret or not known."""
-        found: Fields = {name: to_fill(name) for owner, name in sorted(self._looked_up) if owner == credential.name}
+    def field_values(self, credential: AwxObject, secret_fields: set[str] | None = None) -> Fields:
+        """Return a credential's field values, with a placeholder for each one that is secret or unknown.
+
+        `secret_fields` names the fields that are secret although their names do not say so.
+        """
+        found: Fields = {
+            name: placeholder(name) for owner, name in sorted(self._external_fields) if owner == credential.name
+        }
         for name, value in credential.mapping("inputs").items():
-            is_secret = name in (secret or ()) or names_secret(str(name))
+            is_secret = name in (secret_fields or ()) or is_secret_name(str(name))
             if value == "ASK":
-                credential.notes.differ(f"AWX asks for {quoted(name)} at each launch; here it is kept in the Secret")
-            # An old export, and the collection's own, have an empty text for a secret that is set.
+                credential.notes.add_difference(
+                    f"AWX asks for {quoted(name)} at each launch; here it is kept in the Secret"
+                )
+            # An empty secret is kept, since old exports and the collection's exports write a secret that is set as "".
             if value in ("", None) and not is_secret:
                 continue
-            is_hidden = is_secret or isinstance(value, Unresolved) or self._out.hider.is_secret("", value)
-            found[str(name)] = to_fill(name) if is_hidden and not isinstance(value, bool) else value
+            is_hidden = is_secret or isinstance(value, Unresolved) or self._out.detector.is_secret("", value)
+            found[str(name)] = placeholder(name) if is_hidden and not isinstance(value, bool) else value
         return found
 
-    def login(self, credential: Item) -> dict[str, str]:
-        given = self.inputs(credential)
+    def login(self, credential: AwxObject) -> dict[str, str]:
+        """Return the credential's login under the keys of Troupe's SSH and git Secrets."""
+        given = self.field_values(credential)
         return {key: str(given[name]) for name, key in LOGIN_KEYS.items() if name in given}
 
-    def _wiring(self, credential: Item, namespace: str) -> Wiring:
+    def _convert(self, credential: AwxObject, namespace: str) -> JobInputs:
+        """Add the credential's Secrets to the namespace, and return what a Job needs in order to use them."""
         kind = type_of(credential)
         custom = self._out.catalog.candidates(["credential_type"], Ref(kind), credential)
         if kind == MACHINE:
-            return self._machine(credential, namespace)
+            return self._convert_machine(credential, namespace)
         if kind == VAULT:
-            self.inputs(credential)  # For its notes.
-            secret = self._out.add_secret(namespace, credential, "", {"password": to_fill("vault_password")})
-            return Wiring(credentials={"vaultSecretRefs": [secret]})
+            # This is called only for the notes that it adds.
+            self.field_values(credential)
+            secret = self._out.add_secret(namespace, credential, "", {"password": placeholder("vault_password")})
+            return JobInputs(credentials={"vaultSecretRefs": [secret]})
         if custom:
-            return self._custom(credential, custom[0], namespace)
-        if kind in INJECTING:
-            required, injectors = INJECTING[kind]
-            values = {name: to_fill(name) for name in required.split()} | self.inputs(credential, {"ssl_ca_cert"})
-            return Injection(self._out, credential, namespace, values, keeps_empty=False).wire(injectors)
-        if kind in NOT_FOR_JOBS or any(name in kind for name in LOOKUPS):
-            credential.read.add("inputs")
-            instead = "fill the Secrets from that store, as with the External Secrets Operator"
-            credential.notes.differ(f"it has no Secret: {NOT_FOR_JOBS.get(kind, instead)}")
+            return self._convert_custom(credential, custom[0], namespace)
+        if kind in BUILT_IN_TYPES:
+            required, injectors = BUILT_IN_TYPES[kind]
+            values = {name: placeholder(name) for name in required.split()} | self.field_values(
+                credential, {"ssl_ca_cert"}
+            )
+            return CredentialInjector(self._out, credential, namespace, values, keeps_empty=False).apply(injectors)
+        if kind in NOT_FOR_JOBS or any(name in kind for name in SECRET_STORES):
+            credential.used_fields.add("inputs")
+            instead = "fill the Secrets from that store, for example with the External Secrets Operator"
+            credential.notes.add_difference(f"it has no Secret: {NOT_FOR_JOBS.get(kind, instead)}")
         elif kind == SOURCE_CONTROL:
             self._out.add_secret(namespace, credential, "", self.login(credential))
         else:
-            credential.read.add("inputs")
-            credential.fault(str(self._out.catalog.find("credential_type", Ref(kind), credential)))
-        return Wiring()
+            credential.used_fields.add("inputs")
+            credential.add_error(str(self._out.catalog.find("credential_type", Ref(kind), credential)))
+        return JobInputs()
 
-    def _machine(self, credential: Item, namespace: str) -> Wiring:
-        given, login, wiring = self.inputs(credential), self.login(credential), Wiring()
+    def _convert_machine(self, credential: AwxObject, namespace: str) -> JobInputs:
+        """Convert a Machine credential into an SSH Secret, and a become Secret if it has a become password."""
+        given, login, inputs = self.field_values(credential), self.login(credential), JobInputs()
         if not login.keys() & {"ssh-privatekey", "password"}:
-            credential.notes.differ("it has neither a key nor a password; if AWX looks one up, add it to the Secret")
+            credential.notes.add_difference(
+                "it has neither a key nor a password; if AWX looks one up, add it to the Secret"
+            )
         else:
             login["known_hosts"] = KNOWN_HOSTS
         if "ssh_public_key_data" in given:
-            credential.fault("it has a signed SSH certificate, which Troupe's SSH Secret does not take")
-        wiring.credentials["sshSecretRef"] = self._out.add_secret(
-            namespace, credential, "", {"username": "root"} | login
-        )
+            credential.add_error("it has a signed SSH certificate, which Troupe's SSH Secret does not take")
+        # AWX logs in as root if the credential names no user.
+        login = {"username": "root"} | login
+        inputs.credentials["sshSecretRef"] = self._out.add_secret(namespace, credential, "", login)
         if "become_password" in given:
             become = {"password": given["become_password"]}
-            wiring.credentials["becomeSecretRef"] = self._out.add_secret(namespace, credential, "become", become)
+            inputs.credentials["becomeSecretRef"] = self._out.add_secret(namespace, credential, "become", become)
         settings = {"ANSIBLE_BECOME_METHOD": "become_method", "ANSIBLE_BECOME_USER": "become_username"}
         env = {key: f"{{{{ {name} }}}}" for key, name in settings.items()}
-        wiring.add(Injection(self._out, credential, namespace, given, keeps_empty=False).wire({"env": env}))
-        return wiring
+        inputs.add(CredentialInjector(self._out, credential, namespace, given, keeps_empty=False).apply({"env": env}))
+        return inputs
 
-    def _custom(self, credential: Item, kind: Item, namespace: str) -> Wiring:
+    def _convert_custom(self, credential: AwxObject, kind: AwxObject, namespace: str) -> JobInputs:
+        """Convert a credential of the custom type `kind`, with that type's defaults and injectors."""
         fields, required = fields_of(kind), kind.mapping("inputs").get("required")
-        secret = {name for name, one in fields.items() if one.get("secret")}
+        secret_fields = {name for name, one in fields.items() if one.get("secret")}
         values: Fields = {name: False for name, one in fields.items() if one.get("type") == "boolean"}
-        values |= {name: to_fill(name) for name in fields if isinstance(required, list) and name in required}
+        values |= {name: placeholder(name) for name in fields if isinstance(required, list) and name in required}
         for name, one in fields.items():
-            if (usual := one.get("default")) not in (None, ""):
-                values[name] = to_fill(name) if name in secret or self._out.hider.is_secret(name, usual) else usual
-        values |= self.inputs(credential, secret)
-        if not credential.is_export and (unset := [*map(quoted, sorted(secret - values.keys()))]):
-            credential.notes.differ(
+            if (default := one.get("default")) not in (None, ""):
+                is_secret = name in secret_fields or self._out.detector.is_secret(name, default)
+                values[name] = placeholder(name) if is_secret else default
+        values |= self.field_values(credential, secret_fields)
+        if not credential.is_export and (unset := [*map(quoted, sorted(secret_fields - values.keys()))]):
+            credential.notes.add_difference(
                 f"{some_of(unset)} is empty; if it was typed into AWX, give it any value in the files"
             )
         for name in (name for name, one in fields.items() if one.get("type") == "boolean"):
-            values[name] = WORDS.get(str(values[name]).lower(), values[name])
-        kind.note_unresolved("injectors", injectors := kind.mapping("injectors"))
-        kind.notes.say("the wiring of its credentials")
-        if kind.faults:
-            credential.fault(f"{kind.title} has not come over")
-        return Injection(self._out, credential, namespace, values, keeps_empty=True).wire(injectors)
+            values[name] = BOOLEANS.get(str(values[name]).lower(), values[name])
+        kind.report_unresolved("injectors", injectors := kind.mapping("injectors"))
+        kind.notes.add_result("the variables and files that its credentials give to Jobs")
+        if kind.errors:
+            credential.add_error(f"{kind.title} was not imported")
+        return CredentialInjector(self._out, credential, namespace, values, keeps_empty=True).apply(injectors)

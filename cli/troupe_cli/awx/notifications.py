@@ -1,16 +1,20 @@
-"""A notification template becomes a Notifier for each set of occasions that it is attached to."""
+"""Converts AWX notification templates into Notifiers.
+
+AWX attaches a notification to a template once for each event type. A Notifier has one list of event types and selects
+Templates by a label. So a notification becomes one Notifier for each combination of event types in use.
+"""
 
 from collections import defaultdict
 from functools import cache
 from urllib.parse import quote, urlencode
 
-from troupe_cli.awx.items import Fields, Item, Notes, Ref, quoted
-from troupe_cli.awx.outcome import Outcome, to_fill
-from troupe_cli.awx.resolving import unresolved_in
+from troupe_cli.awx.jinja import find_unresolved
+from troupe_cli.awx.objects import AwxObject, Fields, Ref, ReportNotes, quoted
+from troupe_cli.awx.output import ImportOutput, placeholder
 from troupe_core import GROUP
 
-# AWX tells of a cancelled job as of one that has failed.
-OCCASIONS = {
+# These are Troupe's event types for each of AWX's fields. AWX reports a cancelled job as an error.
+EVENT_TYPES = {
     "notification_templates_started": ("Started",),
     "notification_templates_success": ("Succeeded",),
     "notification_templates_error": ("Failed", "Aborted"),
@@ -18,78 +22,84 @@ OCCASIONS = {
 }
 
 
-def _listed(value: object) -> list[str]:
+def _as_list(value: object) -> list[str]:
+    """Return a setting that is a list, or a string of words, as a list."""
     return [*map(str, value)] if isinstance(value, list) else str(value or "").split()
 
 
-def _mail(settings: Fields) -> str:
+def _mail_url(settings: Fields) -> str:
     user, port = settings.get("username"), settings.get("port")
-    login = f"{quote(str(user), safe='')}:{to_fill('password')}@" if user else ""
+    login = f"{quote(str(user), safe='')}:{placeholder('password')}@" if user else ""
     mode = "ssl" if settings.get("use_ssl") else "starttls" if settings.get("use_tls") else None
-    query = {"from": settings.get("sender"), "to": ",".join(_listed(settings.get("recipients"))), "mode": mode}
-    address = f"{settings.get('host') or to_fill('host')}{f':{port}' if port else ''}"
+    query = {"from": settings.get("sender"), "to": ",".join(_as_list(settings.get("recipients"))), "mode": mode}
+    address = f"{settings.get('host') or placeholder('host')}{f':{port}' if port else ''}"
     options = urlencode({key: one for key, one in query.items() if one}, safe="@,")
     return f"mailto{'s' * bool(mode)}://{login}{address}?{options}"
 
 
-def _url(kind: str, settings: Fields) -> str | None:
-    channels = "/".join(quote(name, safe="#@") for name in _listed(settings.get("channels")))
+def _destination_url(kind: str, settings: Fields) -> str | None:
+    """Return the Notifier's destination, an Apprise URL with placeholders, or None for a service that has none."""
+    channels = "/".join(quote(name, safe="#@") for name in _as_list(settings.get("channels")))
     channel = f"?{urlencode({'channel': name})}" if (name := settings.get("mattermost_channel")) else ""
     return {
-        "email": _mail(settings),
-        "slack": f"slack://{to_fill('token')}/{channels}",
-        "mattermost": f"mmosts://{to_fill('host')}/{to_fill('what follows /hooks/')}{channel}",
-        "pagerduty": f"pagerduty://{to_fill('integration key')}@{to_fill('API token')}",
-        "rocketchat": f"rockets://{to_fill('what follows /hooks/')}@{to_fill('host')}",
-        "webhook": to_fill("URL"),
+        "email": _mail_url(settings),
+        "slack": f"slack://{placeholder('token')}/{channels}",
+        "mattermost": f"mmosts://{placeholder('host')}/{placeholder('what follows /hooks/')}{channel}",
+        "pagerduty": f"pagerduty://{placeholder('integration key')}@{placeholder('API token')}",
+        "rocketchat": f"rockets://{placeholder('what follows /hooks/')}@{placeholder('host')}",
+        "webhook": placeholder("URL"),
     }.get(kind)
 
 
-class Notifications:
-    def __init__(self, out: Outcome) -> None:
+class NotificationConverter:
+    """Converts each notification template once for every namespace and combination of event types."""
+
+    def __init__(self, out: ImportOutput) -> None:
         self._out = out
-        self.notifier = cache(self._notifier)
+        self.convert = cache(self._convert)
         self._secret = cache(self._add_secret)
 
-    def labels(self, item: Item, namespace: str, notes: Notes) -> dict[str, str]:
-        """By which its Notifiers select it. AWX also uses those of its project and its organisation."""
+    def labels(self, item: AwxObject, namespace: str, notes: ReportNotes) -> dict[str, str]:
+        """Add the Notifiers for a template or a workflow, and return the labels by which they select it.
+
+        As in AWX, it also gets the notifications of its project and of its organisation.
+        """
         catalog, project = self._out.catalog, item.ref("project")
         holders = [item, *(catalog.candidates(["project"], project, item) if project else ())]
         holders += catalog.candidates(["organization"], Ref(self._out.organization_of(item) or ""), item)
-        occasions: defaultdict[Item, set[str]] = defaultdict(set)
-        for field, when in OCCASIONS.items():
+        event_types: defaultdict[AwxObject, set[str]] = defaultdict(set)
+        for field, when in EVENT_TYPES.items():
             for ref in (ref for holder in holders for ref in holder.refs(field)):
                 if isinstance(found := catalog.find("notification_template", ref, item), str):
-                    notes.differ(f"no message is sent, since {found}")
+                    notes.add_difference(f"no message is sent, since {found}")
                 else:
-                    occasions[found] |= {*when}
+                    event_types[found] |= {*when}
         labels = {}
-        for notification, some in occasions.items():
-            ordered = tuple(one for each in OCCASIONS.values() for one in each if one in some)
-            if label := self.notifier(notification, namespace, ordered):
+        for notification, wanted in event_types.items():
+            ordered = tuple(one for each in EVENT_TYPES.values() for one in each if one in wanted)
+            if label := self.convert(notification, namespace, ordered):
                 labels[label] = "true"
             else:
-                notes.differ(f"no message is sent, since {notification.title} has not come over")
+                notes.add_difference(f"no message is sent, since {notification.title} was not imported")
         return labels
 
-    def _add_secret(self, item: Item, namespace: str) -> dict[str, str] | None:
+    def _add_secret(self, item: AwxObject, namespace: str) -> dict[str, str] | None:
+        """Add the Secret with the destination's URL and return a reference to it, or None for an unknown service."""
         kind, settings = item.text("notification_type"), item.mapping("notification_configuration")
-        known = {name: to_fill(name) if unresolved_in(value) else value for name, value in settings.items()}
-        if not (url := _url(kind, known)):
-            item.fault(f"a Notifier cannot send to {quoted(kind)}; a plain webhook can reach a relay")
+        known = {name: placeholder(name) if find_unresolved(value) else value for name, value in settings.items()}
+        if not (url := _destination_url(kind, known)):
+            item.add_error(f"a Notifier cannot send to {quoted(kind)}; a plain webhook can reach a relay")
             return None
         if kind == "webhook":
-            item.notes.differ(
-                "it gets Troupe's JSON by POST, with no headers of its own; a user and password go in the URL"
-            )
+            item.notes.add_difference("it gets Troupe's JSON by POST, without custom headers; put a login in the URL")
         if any(isinstance(one, dict) and any(one.values()) for one in item.mapping("messages").values()):
-            item.notes.differ("its own messages are not used")
-        return self._out.add_secret(
-            namespace, item, "notify", {"url": url.replace("%28", "(").replace("%29", ")")}, "notify"
-        )
+            item.notes.add_difference("its custom messages are not used")
+        # URL quoting has escaped the parentheses of some placeholders.
+        url = url.replace("%28", "(").replace("%29", ")")
+        return self._out.add_secret(namespace, item, "notify", {"url": url}, "notify")
 
-    def _notifier(self, item: Item, namespace: str, when: tuple[str, ...]) -> str | None:
-        """Returns the label that it selects by."""
+    def _convert(self, item: AwxObject, namespace: str, when: tuple[str, ...]) -> str | None:
+        """Add a Notifier for the event types `when`. Return the label that it selects, or None if it cannot be made."""
         if not (secret := self._secret(item, namespace)):
             return None
         words = " ".join(one.removesuffix("Needed") for one in when if one != "Aborted")

@@ -1,16 +1,23 @@
-"""Roles become RBAC: one Role and one binding for each team or user in each namespace."""
+"""Converts AWX roles into Kubernetes RBAC: a Role and a RoleBinding for each team or user in each namespace.
+
+Nobody may get more rights than they had in AWX. A role that RBAC cannot express that narrowly is left out, and the
+report says so. `launch` and `approve` are Troupe's own verbs on a Template, which its admission policy checks.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from troupe_cli.awx.items import Item, Ref, quoted
-from troupe_cli.awx.templates import Templates
+from troupe_cli.awx.objects import AwxObject, Ref, quoted
+from troupe_cli.awx.templates import TemplateConverter
 from troupe_core import GROUP
 from troupe_core.api.resource import Body
 
+# The verbs that are allowed on each resource, by its plural.
 Rights = Mapping[str, Sequence[str]]
+# For each (plural, verbs), the names of the resources that the rule covers. The name "" stands for all.
+Rules = dict[tuple[str, tuple[str, ...]], set[str]]
 RBAC = "rbac.authorization.k8s.io"
 READ = ("get", "list", "watch")
 LAUNCHING = {"launches": [*READ, "create", "patch"]}
@@ -18,24 +25,26 @@ APPROVING = {"launches": [*READ, "patch"]}
 EDITABLE = ("templates", "launches", "jobs", "cronjobs", "notifiers")
 VIEWING = dict.fromkeys((*EDITABLE, "histories"), READ)
 EDITING = {plural: [*READ, "create", "update", "patch", "delete"] for plural in EDITABLE}
-# For each role on a template: the verbs on it, and the rights on the namespace's Launches.
-ON_A_TEMPLATE = {
+# For each AWX role on a template: the verbs on that Template, and the rights on all of the namespace's Launches.
+TEMPLATE_ROLES = {
     "read": (["get"], {}),
     "execute": (["get", "launch"], LAUNCHING),
     "approval": (["get", "approve"], APPROVING),
     "admin": (["get", "launch", "approve"], LAUNCHING),
 }
-ON_AN_ORGANIZATION: dict[str, Rights] = {
+ORGANIZATION_ROLES: dict[str, Rights] = {
     "auditor": VIEWING,
     "admin": VIEWING | EDITING | {"templates": [*EDITING["templates"], "launch", "approve"]},
 }
-# The collection's fields for what a role is on.
+# These fields of a role in config as code name the role's target, an object of this kind.
 TARGETS = {"job_template": "job_template", "workflow": "workflow_job_template", "organization": "organization"}
 TARGETS |= {name: name for name in ("project", "inventory", "credential", "instance_group")} | {"target_team": "team"}
 
 
 class Grant(NamedTuple):
-    holder: Item
+    """One AWX role: the team or user `holder` has `role` on `target`, which is an object of this `kind`."""
+
+    holder: AwxObject
     role: str
     kind: str
     target: Ref
@@ -45,41 +54,48 @@ def _plural(field: str) -> str:
     return "inventories" if field == "inventory" else f"{field}s"
 
 
-class Roles:
-    def __init__(self, templates: Templates, group_prefix: str) -> None:
+class RoleConverter:
+    """Collects the rules of every team and user, and then adds their Roles and RoleBindings."""
+
+    def __init__(self, templates: TemplateConverter, group_prefix: str) -> None:
         self._templates, self._out, self._group_prefix = templates, templates.out, group_prefix
-        self._rules: defaultdict[tuple[Item, str], dict[tuple[str, tuple[str, ...]], set[str]]] = defaultdict(dict)
+        self._rules: defaultdict[tuple[AwxObject, str], Rules] = defaultdict(dict)
         self._shares_namespace = cache(self._out.shares_namespace)
-        self._strangers: dict[tuple[str, str], Item] = {}
+        self._made_up_holders: dict[tuple[str, str], AwxObject] = {}
 
     def convert(self) -> None:
-        for grant in [*self._grants()]:
-            self._take(grant)
+        for grant in [*self._find_grants()]:
+            self._add_grant(grant)
         for (holder, namespace), rules in self._rules.items():
             if subject := self._subject(holder):
-                self._write(holder, namespace, subject, rules)
+                self._add_manifests(holder, namespace, subject, rules)
 
-    def _holder(self, kind: str, ref: Ref, near: Item) -> Item:
-        if found := self._out.catalog.candidates([kind], ref, near):
+    def _find_holder(self, kind: str, ref: Ref, referrer: AwxObject) -> AwxObject:
+        """Return the team or user that a role names.
+
+        One that is not in the files is made up, since its name is enough.
+        """
+        if found := self._out.catalog.candidates([kind], ref, referrer):
             if len(found) > 1:
-                near.fault(f"the {kind} {quoted(ref.name)} may be any of {len(found)}; give it a `lookup_organization`")
+                referrer.add_error(f"the {kind} {quoted(ref.name)} is ambiguous; give the role a `lookup_organization`")
             return found[0]
-        if (kind, ref.name) not in self._strangers:
-            self._strangers[kind, ref.name] = Item(kind, ref.name, None, {})
-            self._out.catalog.items.append(self._strangers[kind, ref.name])
-        return self._strangers[kind, ref.name]
+        if (kind, ref.name) not in self._made_up_holders:
+            self._made_up_holders[kind, ref.name] = AwxObject(kind, ref.name, None, {})
+            self._out.catalog.items.append(self._made_up_holders[kind, ref.name])
+        return self._made_up_holders[kind, ref.name]
 
-    def _grants(self) -> Iterator[Grant]:
+    def _find_grants(self) -> Iterator[Grant]:
+        """Yield all roles. An export lists them under each team and user, and config as code in a list of their own."""
         for holder in self._out.catalog.each("team", "user"):
             if holder.flag("is_superuser") or holder.flag("is_system_auditor"):
-                holder.notes.differ("its rights over all of AWX are not given; that is for the cluster's admin")
-            for role in holder.parts("role", "roles"):
+                holder.notes.add_difference("its system-wide rights are not imported; a cluster admin must grant those")
+            for role in holder.nested_objects("role", "roles"):
                 target = role.ref("content_object") or Ref("AWX")
                 yield Grant(holder, role.name, target.kind or "system", target)
         for entry in [*self._out.catalog.each("role")]:
             organization = (entry.ref("lookup_organization") or Ref("")).name or None
             holders = [
-                self._holder(kind, ref._replace(organization=ref.organization or organization), entry)
+                self._find_holder(kind, ref._replace(organization=ref.organization or organization), entry)
                 for kind in ("team", "user")
                 for ref in (*entry.refs(kind), *entry.refs(f"{kind}s"))
             ]
@@ -90,57 +106,67 @@ class Roles:
             ]
             roles = [*entry.words("role"), *entry.words("roles")]
             if not (holders and targets and roles):
-                entry.fault("it lacks a role, who has it, or what it is on")
-            entry.is_listed = bool(entry.faults)
-            for holder in holders if not entry.faults else ():
+                entry.add_error("it must name a role, a team or user, and a target")
+            entry.has_report_entry = bool(entry.errors)
+            for holder in holders if not entry.errors else ():
                 yield from (
                     Grant(holder, role, kind, ref._replace(organization=ref.organization or organization))
                     for role in roles
                     for kind, ref in targets
                 )
 
-    def _allow(self, holder: Item, namespace: str, rights: Rights, name: str = "") -> None:
+    def _allow(self, holder: AwxObject, namespace: str, rights: Rights, name: str = "") -> None:
+        """Add rules for the resource `name`, or without a name for all in the namespace."""
         for plural, verbs in rights.items():
             self._rules[holder, namespace].setdefault((plural, tuple(verbs)), set()).add(name)
 
-    def _allow_on(self, holder: Item, template: Item, role: str) -> None:
-        (verbs, more), namespace = ON_A_TEMPLATE[role], self._out.namespace_of(template)
+    def _allow_template(self, holder: AwxObject, template: AwxObject, role: str) -> None:
+        """Add the rules for a role on one template. An approver may also approve the copies made for its schedules."""
+        (verbs, launch_rights), namespace = TEMPLATE_ROLES[role], self._out.namespace_of(template)
         self._allow(holder, namespace, {"templates": verbs}, self._templates.name_for(template, None))
         for name in self._templates.scheduled[template] if "approve" in verbs else ():
-            self._allow(holder, namespace, {"templates": ON_A_TEMPLATE["approval"][0]}, name)
-        self._allow(holder, namespace, more)
-        if more:
-            holder.notes.differ(f"it can read the Launches of all Templates in `{namespace}`, with their output")
+            self._allow(holder, namespace, {"templates": TEMPLATE_ROLES["approval"][0]}, name)
+        self._allow(holder, namespace, launch_rights)
+        if launch_rights:
+            holder.notes.add_difference(
+                f"it can read the Launches of all Templates in `{namespace}`, with their output"
+            )
         if role == "admin":
-            holder.notes.differ("it cannot edit the Templates that it was admin of, since that would open all Secrets")
+            holder.notes.add_difference(
+                "it cannot edit the Templates that it was admin of: an editor can use any Secret"
+            )
 
-    def _take(self, grant: Grant) -> None:
+    def _add_grant(self, grant: Grant) -> None:
+        """Add the rules for one role, or note why it has none."""
         holder, kind, target = grant.holder, grant.kind, grant.target
         role = grant.role.lower().removesuffix("_role").replace("approve", "approval")
         what = f"{quoted(grant.role)} on the {kind.replace('_', ' ')} {quoted(target.name)}"
         if kind == "organization" and role in ("execute", "approval"):
-            # By name, or it could launch the Template of a step, and so get round an approval before it.
+            # Name each Template. With a right on all of them, the holder could launch a workflow step's own Template,
+            # and so skip the approval before that step.
             for one in self._out.catalog.each("job_template", "workflow_job_template"):
                 if self._out.organization_of(one) == target.name:
-                    self._allow_on(holder, one, role)
-            holder.notes.differ(f"{what} covers the Templates of this import, and no later ones")
-        elif kind == "organization" and role in ON_AN_ORGANIZATION:
+                    self._allow_template(holder, one, role)
+            holder.notes.add_difference(f"{what} covers the Templates of this import, and no later ones")
+        elif kind == "organization" and role in ORGANIZATION_ROLES:
             if self._shares_namespace(target.name):
-                return holder.notes.differ(
-                    f"it has no {what}, since its namespace also has what is not that organisation's"
-                )
-            self._allow(holder, self._out.namespace_for(target.name), ON_AN_ORGANIZATION[role])
-        elif kind in ("job_template", "workflow_job_template") and role in ON_A_TEMPLATE:
+                return holder.notes.add_difference(f"it has no {what}, since that namespace also holds others' objects")
+            self._allow(holder, self._out.namespace_for(target.name), ORGANIZATION_ROLES[role])
+        elif kind in ("job_template", "workflow_job_template") and role in TEMPLATE_ROLES:
             if isinstance(found := self._out.catalog.find(kind, target, holder), str):
-                return holder.notes.differ(f"it has no {what}, since {found}")
-            self._allow_on(holder, found, role)
+                return holder.notes.add_difference(f"it has no {what}, since {found}")
+            self._allow_template(holder, found, role)
         elif kind == "team":
-            holder.notes.ask(f"its place in the group of the team {quoted(target.name)}, at your provider")
+            holder.notes.add_todo(f"its membership in the team {quoted(target.name)}, at your identity provider")
         else:
-            holder.notes.differ(f"{what} has no counterpart")
+            holder.notes.add_difference(f"{what} has no counterpart")
         return None
 
-    def _subject(self, holder: Item) -> Body | None:
+    def _subject(self, holder: AwxObject) -> Body | None:
+        """Return the RBAC subject: a Group for a team, and a User named by email address for a user.
+
+        A name that starts with `system:` is refused, since Kubernetes gives those to its own groups and accounts.
+        """
         if holder.kind == "team":
             kind, name = "Group", self._group_prefix + holder.name
             if len(self._out.catalog.candidates(["team"], Ref(holder.name, kind="team"), holder)) > 1:
@@ -148,16 +174,14 @@ class Roles:
         else:
             kind, name = "User", holder.text("email")
         if not name or name.startswith("system:") or "{{" in name:
-            holder.notes.block("it has no name that the cluster could know it by, such as an email address")
+            holder.notes.add_blocker("it has no name that the cluster could know it by, such as an email address")
             return None
-        holder.notes.ask(
+        holder.notes.add_todo(
             f"the {kind.lower()}'s name in the bindings, if the cluster does not know it as {quoted(name)}"
         )
         return {"apiGroup": RBAC, "kind": kind, "name": name}
 
-    def _write(
-        self, holder: Item, namespace: str, subject: Body, rules: dict[tuple[str, tuple[str, ...]], set[str]]
-    ) -> None:
+    def _add_manifests(self, holder: AwxObject, namespace: str, subject: Body, rules: Rules) -> None:
         name = self._out.name("Role", namespace, holder.key, f"awx {holder.kind} {holder.name}")
         listed = [
             {"apiGroups": [GROUP], "resources": [plural], "verbs": [*verbs]}

@@ -1,72 +1,81 @@
-"""A schedule becomes a suspended CronJob."""
+"""Converts an AWX schedule into a CronJob that launches a Template.
+
+The CronJob is created suspended, so that AWX and Troupe do not both run the schedule while a team is moving.
+"""
 
 from troupe_cli.awx.cron import NoCronError, to_cron
-from troupe_cli.awx.items import Item
+from troupe_cli.awx.objects import AwxObject
 from troupe_cli.awx.surveys import PROMPTS
-from troupe_cli.awx.templates import Templates, as_template
-from troupe_cli.awx.workflows import Workflow
+from troupe_cli.awx.templates import TemplateConverter, as_template
+from troupe_cli.awx.workflows import WorkflowConverter
 from troupe_core.api.resource import Body
 from troupe_core.launching import parameters
 from troupe_core.runtime.errors import PermanentError
 
-# Without it, resuming the CronJob would repeat the last run that AWX has made.
+# Without a deadline, resuming the CronJob would catch up on its last scheduled time, which AWX has already run.
 DEADLINE_SECONDS = 300
 
 
-def convert(templates: Templates, schedule: Item, target: Item) -> None:
+def convert(templates: TemplateConverter, schedule: AwxObject, target: AwxObject) -> None:
+    """Add the CronJob for a schedule of `target`, or note why there is none."""
     out, notes, rule = templates.out, schedule.notes, schedule.text("rrule")
     if target.kind not in ("job_template", "workflow_job_template"):
-        notes.differ(f"it is not needed: every Job reads {target.title} anew")
+        notes.add_difference(f"it is not needed: every Job reads {target.title} anew")
         return
     try:
         cron = to_cron(rule)
     except NoCronError as error:
-        schedule.read |= schedule.fields.keys()
-        notes.block(f"no CronJob can stand for it: {error}")
+        schedule.used_fields |= schedule.fields.keys()
+        notes.add_blocker(f"a CronJob cannot express it: {error}")
         return
-    launch = _launch(templates, schedule, target)
-    notes.obstacles |= schedule.faults | dict.fromkeys(cron.misses)
-    if cron.meets_gap:
-        notes.differ("on the day when the clock skips its time, it runs right after the jump, and AWX not at all")
+    launch = _build_launch(templates, schedule, target)
+    notes.blockers |= schedule.errors | dict.fromkeys(cron.omissions)
+    if cron.hits_clock_gap:
+        notes.add_difference("when daylight saving skips its time, it runs right after the jump; AWX skips that run")
     if schedule.flag("enabled", True):
-        notes.ask(f"`suspend: false`, once it is off in AWX, and not before its start on {cron.start:%Y-%m-%d}")
+        notes.add_todo(f"`suspend: false`, once it is off in AWX, and not before its start on {cron.start:%Y-%m-%d}")
     else:
-        notes.differ("it is turned off in AWX too")
+        notes.add_difference("it is turned off in AWX too")
     namespace = out.namespace_of(target)
     name = out.name("CronJob", namespace, schedule.key, f"{target.name} {schedule.name}")
     spec = {"schedule": cron.line, "timeZone": cron.zone, "suspend": True, "startingDeadlineSeconds": DEADLINE_SECONDS}
-    # As in AWX, a run that is due waits for the last one, if the Template says so.
+    # "Allow" leaves overlapping runs to the Template's own lock, which makes the later one wait, as in AWX.
     out.add("CronJob", namespace, name, schedule, notes, spec=spec | {"concurrencyPolicy": "Allow", "launch": launch})
 
 
-def _launch(templates: Templates, schedule: Item, target: Item) -> Body:
-    """Of the Template itself, if its parameters can say all that the schedule sets."""
+def _build_launch(templates: TemplateConverter, schedule: AwxObject, target: AwxObject) -> Body:
+    """Return the CronJob's `launch`.
+
+    It launches the target's own Template if that one's parameters can express everything that the schedule sets.
+    Otherwise the schedule gets a copy of the Template with its settings built in.
+    """
     out, answers = templates.out, schedule.mapping("extra_data")
     namespace, name = out.namespace_of(target), templates.name_for(target, None)
     manifest = out.manifests["Template", namespace, name]
-    declared = as_template(namespace, name, manifest.body["spec"]).parameters if not manifest.obstacles else {}
-    sets_fields = any(schedule.sets(field) for field in PROMPTS.values() if field != "labels")
-    is_plain = all(
+    declared = as_template(namespace, name, manifest.body["spec"]).parameters if not manifest.blockers else {}
+    sets_fields = any(schedule.overrides_field(field) for field in PROMPTS.values() if field != "labels")
+    fits_parameters = all(
         key in declared
         and declared[key].use == "var"
         and declared[key].type != "secret"
-        and not out.hider.is_secret(str(key), value)
+        and not out.detector.is_secret(str(key), value)
         for key, value in answers.items()
     )
-    if is_plain and not (sets_fields or manifest.obstacles or schedule.note_unresolved("extra_data", answers)):
+    if fits_parameters and not (sets_fields or manifest.blockers or schedule.report_unresolved("extra_data", answers)):
         try:
             parameters.checked(declared, answers, {})
             return {"templateRef": {"name": name}} | ({"parameters": answers} if answers else {})
         except PermanentError:
             pass
-    if manifest.obstacles and not (sets_fields or answers):
-        schedule.notes.block(f"{target.title} has not come over")
+    if manifest.blockers and not (sets_fields or answers):
+        schedule.notes.add_blocker(f"{target.title} was not imported")
         return {"templateRef": {"name": name}}
+    # Converting the copy repeats the target's differences. Only the new ones are kept in the schedule's entry.
     before = dict(schedule.notes.differences)
     if target.kind == "job_template":
         name = templates.convert(target, schedule)
     else:
-        name = Workflow(templates, target, schedule).convert()
+        name = WorkflowConverter(templates, target, schedule).convert()
         if not target.flag("allow_simultaneous"):
             before["it has a Template of its own, so it does not wait for other Launches of the workflow"] = None
     own = (text for text in schedule.notes.differences if text not in target.notes.differences)

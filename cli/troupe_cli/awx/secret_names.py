@@ -1,4 +1,4 @@
-"""Tells from a name whether its value is a secret."""
+"""Guesses from the name of a variable or field whether its value is a secret, so that the AWX import leaves it out."""
 
 import re
 from collections.abc import Mapping
@@ -10,29 +10,35 @@ SECRET_NAME = re.compile(
     r"|(^|_)((db|root|admin|user|bind)?(pass|pwd|pw)|psk|pin|pat|community|authorization|unlock)(_|$)"
     r"|(api|private|priv|license|licence|activation|auth|encryption|account|service|signing|master|config|webhook|ssh)_?key"
 )
-# Such a name is about a secret, and holds none.
+# A name such as `password_file` or `use_token` is about a secret, but its value is not one.
 HARMLESS_NAME = re.compile(
     r"^(update|use|no|ask|is|has)_|(^|_)(file|path|dir|name|names|url|uri|id|length|len|size|user|username|type|method"
     r"|ttl|prompt|policy|version|namespace|age|days|expiry|enabled|required|complexity|history|minlen|endpoint|state"
     r"|lifetime|timeout|authentication|engine|edition|checking)$"
 )
-SECRET_ALL_THE_SAME = re.compile(r"(secret_id|webhook_url)$")
-# Below this, a secret is too much like other text to be looked for in it.
-SHORTEST_SOUGHT = 6
+# These names end like harmless ones, but their values are secrets.
+ALWAYS_SECRET = re.compile(r"(secret_id|webhook_url)$")
+# A shorter secret is not searched for in other text, where it would match by chance.
+MIN_SEARCH_LENGTH = 6
 
 
-def _words(name: str) -> str:
+def _to_snake_case(name: str) -> str:
+    """Normalise a name: `adminPassword` and `admin-password` both give `admin_password`."""
     return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 
 
 @cache
-def names_secret(name: str) -> bool:
-    words = _words(name)
-    return bool(SECRET_ALL_THE_SAME.search(words) or (SECRET_NAME.search(words) and not HARMLESS_NAME.search(words)))
+def is_secret_name(name: str) -> bool:
+    words = _to_snake_case(name)
+    return bool(ALWAYS_SECRET.search(words) or (SECRET_NAME.search(words) and not HARMLESS_NAME.search(words)))
 
 
-def holds_secret(mapping: Mapping[Any, Any], key: object, *, is_within: bool) -> bool:
-    """`is_within` says that the mapping's own name is that of a secret."""
-    if key == "value" and names_secret(str(mapping.get("name") or mapping.get("key"))):
+def holds_secret(mapping: Mapping[Any, Any], key: object, *, in_secret: bool) -> bool:
+    """Return whether `mapping[key]` is a secret, judging by the key and by its surroundings.
+
+    `in_secret` says that the mapping itself has a secret's name, as in `passwords: {ann: ...}`.
+    """
+    # In `{name: DB_PASSWORD, value: ...}`, the name that counts is in a neighbouring key.
+    if key == "value" and is_secret_name(str(mapping.get("name") or mapping.get("key"))):
         return True
-    return names_secret(str(key)) or (is_within and not HARMLESS_NAME.search(_words(str(key))))
+    return is_secret_name(str(key)) or (in_secret and not HARMLESS_NAME.search(_to_snake_case(str(key))))

@@ -1,4 +1,8 @@
-"""A survey and the prompts on launch become parameters."""
+"""Converts what AWX asks at launch into a Template's parameters.
+
+AWX has two ways to ask: a survey, whose questions set variables, and "prompt on launch" flags, which let the user
+override fields of the template, such as its limit.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -6,19 +10,20 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from troupe_cli.awx.documents import JINJA
-from troupe_cli.awx.hiding import Hider
-from troupe_cli.awx.items import Fields, Item, Notes, quoted
-from troupe_cli.awx.secret_names import names_secret
+from troupe_cli.awx.objects import AwxObject, Fields, ReportNotes, quoted
+from troupe_cli.awx.secret_detector import SecretDetector
+from troupe_cli.awx.secret_names import is_secret_name
+from troupe_cli.awx.yaml_io import JINJA
 from troupe_core.api.resource import Body
 from troupe_core.api.template import MAX_PARAMETERS, Parameter
 from troupe_core.launching import parameters
 from troupe_core.values.wording import some_of
 
-TYPES = {"text": "string", "textarea": "text", "password": "secret", "integer": "integer", "float": "number"}
-TYPES |= {"multiplechoice": "string", "multiselect": "list"}
+# This is the parameter type for each type of survey question.
+PARAMETER_TYPES = {"text": "string", "textarea": "text", "password": "secret", "integer": "integer", "float": "number"}
+PARAMETER_TYPES |= {"multiplechoice": "string", "multiselect": "list"}
 PLAIN_WORD = r"[\w.@\\][\w.@\\-]*"
-# The field that each prompt sets.
+# This is the template's field that each prompt lets the user override.
 PROMPTS = {
     "ask_limit_on_launch": "limit",
     "ask_tags_on_launch": "job_tags",
@@ -36,7 +41,8 @@ PROMPTS = {
     "ask_timeout_on_launch": "timeout",
     "ask_instance_groups_on_launch": "instance_groups",
 }
-AS_PARAMETERS: dict[str, Body] = {
+# Only these fields have an equivalent parameter. Its `as` makes the value set a field of the Job, not a variable.
+PROMPT_PARAMETERS: dict[str, Body] = {
     "limit": {"name": "limit", "title": "Only these hosts", "type": "list", "as": "hosts"},
     "job_tags": {"name": "tags", "title": "Only these tags", "type": "list", "as": "tags"},
     "job_type": {"name": "check", "title": "Check mode", "type": "boolean", "as": "check"},
@@ -44,113 +50,127 @@ AS_PARAMETERS: dict[str, Body] = {
 }
 
 
-def asked_fields(item: Item) -> list[str]:
+def prompted_fields(item: AwxObject) -> list[str]:
+    """Return the fields that a template prompts for. Config as code may leave `_on_launch` off a flag's name."""
     return [name for flag, name in PROMPTS.items() if item.flag(flag) or item.flag(flag.removesuffix("_on_launch"))]
 
 
 @dataclass
 class Survey:
+    """The parameters of one Template by name: those of its survey, and then those that are added for its prompts."""
+
     parameters: dict[str, Body] = field(default_factory=dict)
     defaults: Fields = field(default_factory=dict)
-    """As variables. A secret's is only a sign that it has one."""
+    """The questions' defaults, as variables. A secret's default is `$encrypted$`, which later becomes a placeholder."""
 
     @classmethod
-    def of(cls, item: Item, hider: Hider) -> "Survey":
+    def of(cls, item: AwxObject, detector: SecretDetector) -> "Survey":
+        """Convert the survey of a job template or a workflow. The questions' notes and errors are added to `item`."""
         survey, spec = cls(), item.mapping("survey_spec", "survey")
-        questions = Item("survey", "", None, spec, faults=item.faults).parts("question", "spec")
+        questions = AwxObject("survey", "", None, spec, errors=item.errors).nested_objects("question", "spec")
         if questions and not item.flag("survey_enabled"):
-            item.notes.differ("its survey is turned off, and is left out")
+            item.notes.add_difference("its survey is turned off, and is left out")
             return survey
-        item.read.add("survey_enabled")
+        item.used_fields.add("survey_enabled")
         for question in questions:
             question.name = question.text("variable").strip()
-            survey._add(question, hider)
-            item.notes.take(question.notes, prefix := f"{question.title}: ")
-            item.faults |= {prefix + fault: None for fault in question.faults}
+            survey._add_question(question, detector)
+            item.notes.merge(question.notes, prefix := f"{question.title}: ")
+            item.errors |= {prefix + error: None for error in question.errors}
         return survey
 
-    def _add(self, question: Item, hider: Hider) -> None:
+    def _add_question(self, question: AwxObject, detector: SecretDetector) -> None:
+        """Convert one question into a parameter."""
         name, kind, given = question.name, question.text("type"), question.raw("default")
-        if kind not in TYPES:
-            return question.fault(f"its type {quoted(kind)} is none of AWX's")
-        shown = {
-            "title": question.prose("question_name")[:200],
-            "description": question.prose("question_description")[:2000],
-        }
-        body: Body = (
-            {"name": name} | {key: hider.scrubbed(text) for key, text in shown.items() if text} | {"type": TYPES[kind]}
+        if kind not in PARAMETER_TYPES:
+            return question.add_error(f"its type {quoted(kind)} is not one of AWX's")
+        title, description = (
+            question.free_text("question_name")[:200],
+            question.free_text("question_description")[:2000],
         )
+        texts = {key: detector.mask(text) for key, text in (("title", title), ("description", description)) if text}
+        body: Body = {"name": name, **texts, "type": PARAMETER_TYPES[kind]}
         if kind.startswith("multi"):
-            body |= _choices(question, kind)
+            body |= _convert_choices(question, kind)
         else:
-            body |= _bounds(question, is_text=kind not in ("integer", "float"))
-        if kind in ("text", "textarea") and (names_secret(name) or hider.is_secret("", given, is_template=False)):
+            body |= _convert_bounds(question, is_text=kind not in ("integer", "float"))
+        if kind in ("text", "textarea") and (is_secret_name(name) or detector.is_secret("", given, is_template=False)):
             body["type"] = "secret"
-            question.notes.differ("it seems to hold a secret, so it is one here")
+            question.notes.add_difference("it seems to ask for a secret, so its parameter has the type `secret`")
         elif name.startswith("ansible_") and kind in ("text", "textarea"):
+            # Free text in a variable such as `ansible_ssh_common_args` would let whoever launches run commands.
             body["pattern"] = PLAIN_WORD + ("" if given is None else f"|{re.escape(str(given))}")
-            question.notes.differ("it steers Ansible, so it takes only a plain word")
+            question.notes.add_difference("it sets one of Ansible's own variables, so it accepts only a plain word")
         is_required = question.flag("required")
         if body["type"] == "secret":
             is_empty = question.fields.get("default") == "" and not is_required and "min" not in body
             self.defaults |= {name: "$encrypted$"} if given is not None else {name: ""} if is_empty else {}
-        elif (default := _default(question, body, is_required=is_required)) is not None:
+        elif (default := _convert_default(question, body, is_required=is_required)) is not None:
             body["default"] = self.defaults[name] = default
         if "default" not in body and (name in self.defaults or not is_required):
             body["optional"] = True
+        # "string" is the default type, so it is left out.
         self.parameters[name] = {key: value for key, value in body.items() if (key, value) != ("type", "string")}
 
-    def add_prompts(self, fields: list[str], notes: Notes) -> dict[str, Body]:
-        """Returns the parameter of each field that has got one."""
+    def add_prompts(self, fields: list[str], notes: ReportNotes) -> dict[str, Body]:
+        """Add a parameter for each prompted field that has an equivalent, and return those parameters by field."""
         added = {}
-        for name in (name for name in fields if name in AS_PARAMETERS):
-            body: Body = AS_PARAMETERS[name] | {"optional": True}
+        for name in (name for name in fields if name in PROMPT_PARAMETERS):
+            body: Body = PROMPT_PARAMETERS[name] | {"optional": True}
             while body["name"] in self.parameters:
                 body["name"] += "_"
             self.parameters[body["name"]] = added[name] = body
         if "limit" in added:
-            notes.differ("at launch, `limit` takes names of hosts within the Template's own limit, and no patterns")
-        if fixed := [quoted(name) for name in fields if name not in AS_PARAMETERS]:
-            notes.differ(f"a launcher cannot choose {some_of(fixed)}")
+            notes.add_difference(
+                "at launch, `limit` takes names of hosts within the Template's own limit, and no patterns"
+            )
+        if fixed := [quoted(name) for name in fields if name not in PROMPT_PARAMETERS]:
+            notes.add_difference(f"{some_of(fixed)} cannot be chosen at launch")
         return added
 
-    def add_variables(self, variables: Fields, hider: Hider, notes: Notes) -> None:
-        """AWX lets a launcher set any variable. These are the ones that are known to matter."""
+    def add_variables(self, variables: Fields, detector: SecretDetector, notes: ReportNotes) -> None:
+        """Add a parameter for each of the template's simple variables, in place of AWX's prompt for variables.
+
+        That prompt lets a user set any variable, while a Template accepts only its declared parameters.
+        """
         for name, value in variables.items():
             kind = {bool: "boolean", int: "integer", str: "string"}.get(type(value))
             is_plain = re.fullmatch(r"(?!ansible_|troupe_)[A-Za-z_]\w{0,62}", str(name), re.ASCII | re.IGNORECASE)
-            if not (kind and is_plain and parameters.has_type(kind, value)) or hider.is_secret(name, value):
+            if not (kind and is_plain and parameters.has_type(kind, value)) or detector.is_secret(name, value):
                 continue
-            has_room = len(self.parameters) < MAX_PARAMETERS - len(AS_PARAMETERS)
+            has_room = len(self.parameters) < MAX_PARAMETERS - len(PROMPT_PARAMETERS)
             if has_room and name not in self.parameters and not JINJA.search(str(value)) and len(str(value)) <= 1000:
-                self.parameters[name] = (
-                    {"name": name} | ({} if kind == "string" else {"type": kind}) | {"default": value}
-                )
-        notes.differ("a launcher can set only its parameters, and not any variable; declare more if you need them")
+                self.parameters[name] = {"name": name, **({} if kind == "string" else {"type": kind}), "default": value}
+        notes.add_difference(
+            "only its parameters can be set at launch, not any variable; declare more if you need them"
+        )
 
 
-def _lines(value: Any) -> list[Any]:
+def _as_lines(value: Any) -> list[Any]:
+    """Return a list of choices, which AWX stores as a list or as one choice per line."""
     return value if isinstance(value, list) else [line for line in str(value or "").splitlines() if line.strip()]
 
 
-def _choices(question: Item, kind: str) -> Body:
-    question.note_unresolved("choices", given := question.raw("choices"))
-    if not (choices := _lines(given)):
-        question.fault("it has no choices")
+def _convert_choices(question: AwxObject, kind: str) -> Body:
+    """Return the parameter's `choices`, and its `type` if the choices are numbers or booleans."""
+    question.report_unresolved("choices", given := question.raw("choices"))
+    if not (choices := _as_lines(given)):
+        question.add_error("it has no choices")
     types = {*map(type, choices)}
     if kind == "multiplechoice" and types == {bool}:
         return {"type": "boolean"}
     if kind == "multiplechoice" and types and types <= {int, float}:
         return {"type": "integer" if types == {int} else "number", "choices": choices}
     if types - {str}:
-        question.notes.differ("its choices that are no text reach the playbook as text")
+        question.notes.add_difference("the playbook gets all its choices as strings")
     return {"choices": list(dict.fromkeys(map(str, choices)))}
 
 
-def _bounds(question: Item, *, is_text: bool) -> Body:
+def _convert_bounds(question: AwxObject, *, is_text: bool) -> Body:
+    """Return the parameter's `min` and `max`. For text they limit the length, so a minimum of 0 is left out."""
     found = {name: parameters.parsed("number", question.text(name)) for name in ("min", "max")}
     if any(value and isinstance(value, str) for value in found.values()):
-        question.fault("its `min` or `max` is no number")
+        question.add_error("its `min` or `max` is not a number")
     return {
         name: value
         for name, value in found.items()
@@ -158,19 +178,19 @@ def _bounds(question: Item, *, is_text: bool) -> Body:
     }
 
 
-def _default(question: Item, body: Body, *, is_required: bool) -> Any:
-    """AWX passes over a default that the question does not allow."""
+def _convert_default(question: AwxObject, body: Body, *, is_required: bool) -> Any:
+    """Return the question's default, or None. As in AWX, a default that the question does not allow is ignored."""
     given, kind = question.fields.get("default"), body["type"]
     if given is None or (given == "" and (is_required or kind not in ("string", "text"))):
         return None
-    question.note_unresolved("default", given)
-    value = [*map(str, _lines(given))] if kind == "list" else parameters.parsed(kind, str(given))
+    question.report_unresolved("default", given)
+    value = [*map(str, _as_lines(given))] if kind == "list" else parameters.parsed(kind, str(given))
     try:
         parameter = Parameter.model_validate(body | {"default": value})
     except ValidationError:
-        return None  # The check of the whole Template names the field.
+        return None  # The validation of the whole Template will report the invalid field.
     if not parameters.fault(parameter, value, parameter.choices):
         return value
     if given != "":
-        question.notes.differ("its default is not one of its allowed values, and is left out")
+        question.notes.add_difference("its default is not one of its allowed values, and is left out")
     return None

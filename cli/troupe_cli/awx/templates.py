@@ -1,15 +1,18 @@
-"""A job template becomes a Template. What it shares with a workflow is here too."""
+"""Converts an AWX job template into a Template: Troupe's resource for a Job that users launch with parameters.
+
+The parts that a workflow needs too are also here: variables, webhooks, labels and the final validation.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
 
-from troupe_cli.awx.items import Fields, Item, Notes, quoted
-from troupe_cli.awx.jobs import Jobs
-from troupe_cli.awx.notifications import Notifications
-from troupe_cli.awx.order import Order
-from troupe_cli.awx.outcome import AWX, Outcome, slug, to_fill
-from troupe_cli.awx.surveys import Survey, asked_fields
-from troupe_cli.awx.wiring import Mover, Wiring
+from troupe_cli.awx.job_inputs import JobInputs, SecretExtractor
+from troupe_cli.awx.jobs import JobSpecBuilder
+from troupe_cli.awx.notifications import NotificationConverter
+from troupe_cli.awx.objects import AwxObject, Fields, ReportNotes, quoted
+from troupe_cli.awx.output import AWX, ImportOutput, placeholder, slug
+from troupe_cli.awx.surveys import Survey, prompted_fields
+from troupe_cli.awx.template_use import TemplateUse
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
 from troupe_core.launching import validation
@@ -18,125 +21,150 @@ from troupe_core.runtime.errors import ErrorWithReason
 WEBHOOKS = {"github": "GitHub", "gitlab": "GitLab"}
 
 
-class Variables(NamedTuple):
+class JobVariables(NamedTuple):
+    """Variables whose secrets have been moved to a Secret, and the Job inputs that load that Secret."""
+
     values: Fields
-    wiring: Wiring
+    inputs: JobInputs
 
 
 def as_template(namespace: str, name: str, spec: Body) -> Template:
+    """Wrap a spec in a Template with dummy metadata, so that Troupe's own validation can check it."""
     metadata = {"namespace": namespace, "name": name, "uid": "", "generation": 1, "resourceVersion": "0"}
     return Template({"metadata": metadata | {"creationTimestamp": 0}, "spec": spec})
 
 
-class Templates:
-    def __init__(self, out: Outcome) -> None:
-        self.out, self.jobs, self.notifications = out, Jobs(out), Notifications(out)
-        self.scheduled: defaultdict[Item, list[str]] = defaultdict(list)
-        """The Templates that its schedules have got."""
+class TemplateConverter:
+    """Converts job templates, and finishes the Templates of workflows and schedules."""
 
-    def own_variables(self, item: Item, namespace: str, survey: Survey) -> Variables:
-        """With its survey's defaults on top."""
-        mover, is_template = Mover(self.out, item, namespace), item.kind == "job_template"
+    def __init__(self, out: ImportOutput) -> None:
+        self.out, self.jobs, self.notifications = out, JobSpecBuilder(out), NotificationConverter(out)
+        self.scheduled: defaultdict[AwxObject, list[str]] = defaultdict(list)
+        """For each job template or workflow, the names of the copies of its Template that were made for schedules."""
+
+    def own_variables(self, item: AwxObject, namespace: str, survey: Survey) -> JobVariables:
+        """Return a template's `extra_vars`, overridden by its survey's defaults."""
+        extractor, is_template = SecretExtractor(self.out, item, namespace), item.kind == "job_template"
         given = {name: value for name, value in item.mapping("extra_vars").items() if name not in survey.defaults}
-        values = mover.moved(given, is_template=is_template) | mover.moved(survey.defaults, is_template=False)
-        return Variables(values, mover.wiring())
+        values = extractor.extract(given, is_template=is_template) | extractor.extract(
+            survey.defaults, is_template=False
+        )
+        return JobVariables(values, extractor.finish())
 
-    def answers(self, layer: Item, target: Item, namespace: str, survey: Survey, notes: Notes) -> Variables:
-        """Those of a node's or a schedule's variables that AWX accepts for the target."""
-        given, takes_any = layer.mapping("extra_data"), target.flag("ask_variables_on_launch")
-        if refused := [quoted(name) for name in given if not takes_any and name not in survey.parameters]:
-            notes.differ(f"as in AWX, {', '.join(refused)} has no effect, since {target.title} does not ask for it")
-        taken = {name: value for name, value in given.items() if takes_any or name in survey.parameters}
-        for name in taken.keys() & {name for name, one in survey.parameters.items() if one.get("type") == "secret"}:
-            taken[name] = "$encrypted$"
-        mover = Mover(self.out, layer, namespace)
-        return Variables(mover.moved(taken, is_template=False), mover.wiring())
+    def accepted_answers(
+        self, override: AwxObject, target: AwxObject, namespace: str, survey: Survey, notes: ReportNotes
+    ) -> JobVariables:
+        """Return the variables of a workflow node or a schedule that AWX would accept for `target`.
 
-    def fix_answers(self, schedule: Item, item: Item, namespace: str, survey: Survey, own: Variables) -> None:
-        """For the Template of a schedule, which nobody is asked anything by."""
-        given = self.answers(schedule, item, namespace, survey, schedule.notes)
+        AWX accepts answers to the target's survey, and other variables only if the target prompts for variables.
+        """
+        given, accepts_any = override.mapping("extra_data"), target.flag("ask_variables_on_launch")
+        if refused := [quoted(name) for name in given if not accepts_any and name not in survey.parameters]:
+            notes.add_difference(
+                f"as in AWX, {', '.join(refused)} has no effect, since {target.title} does not ask for it"
+            )
+        accepted = {name: value for name, value in given.items() if accepts_any or name in survey.parameters}
+        for name in accepted.keys() & {name for name, one in survey.parameters.items() if one.get("type") == "secret"}:
+            accepted[name] = "$encrypted$"
+        extractor = SecretExtractor(self.out, override, namespace)
+        return JobVariables(extractor.extract(accepted, is_template=False), extractor.finish())
+
+    def embed_answers(
+        self, schedule: AwxObject, item: AwxObject, namespace: str, survey: Survey, own: JobVariables
+    ) -> None:
+        """Build a schedule's answers into the variables, and drop the parameters, since nobody is there to be asked."""
+        given = self.accepted_answers(schedule, item, namespace, survey, schedule.notes)
         own.values.update(given.values)
-        own.wiring.add(given.wiring)
+        own.inputs.add(given.inputs)
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in own.values:
-                schedule.notes.block(f"it has no answer to the required question {quoted(name)}")
+                schedule.notes.add_blocker(f"it has no answer to the required question {quoted(name)}")
         survey.parameters.clear()
 
-    def convert(self, item: Item, schedule: Item | None = None) -> str:
-        """Returns the Template's name."""
+    def convert(self, item: AwxObject, schedule: AwxObject | None = None) -> str:
+        """Add the Template for a job template, or the copy for one of its schedules, and return its name."""
         namespace, notes = self.out.namespace_of(item), (schedule or item).notes
-        survey = Survey.of(item, self.out.hider)
+        survey = Survey.of(item, self.out.detector)
         own = self.own_variables(item, namespace, survey)
         if schedule:
-            self.fix_answers(schedule, item, namespace, survey, own)
+            self.embed_answers(schedule, item, namespace, survey, own)
         else:
             if item.flag("ask_variables_on_launch"):
-                survey.add_variables(item.mapping("extra_vars"), self.out.hider, notes)
+                survey.add_variables(item.mapping("extra_vars"), self.out.detector, notes)
             survey.add_prompts(self.prompts_of(item), notes)
+        # A variable that became a parameter's default is not repeated in the Job.
         variables = {name: one for name, one in own.values.items() if "default" not in survey.parameters.get(name, {})}
-        job = self.jobs.spec(Order(item, namespace, notes, [schedule] if schedule else []), own.wiring, variables)
+        job = self.jobs.build(
+            TemplateUse(item, namespace, notes, [schedule] if schedule else []), own.inputs, variables
+        )
         return self.finish(item, schedule, survey, {"job": job})
 
-    def prompts_of(self, item: Item) -> list[str]:
+    def prompts_of(self, item: AwxObject) -> list[str]:
+        """Return the fields that a template prompts for. The branch counts only if its project allows an override."""
         ref = item.ref("project")
-        is_fixed = any(
-            not one.flag("allow_override")
-            for one in (self.out.catalog.candidates(["project"], ref, item) if ref else ())
-        )
-        return [name for name in asked_fields(item) if not (name == "scm_branch" and is_fixed)]
+        projects = self.out.catalog.candidates(["project"], ref, item) if ref else []
+        is_fixed = any(not one.flag("allow_override") for one in projects)
+        return [name for name in prompted_fields(item) if not (name == "scm_branch" and is_fixed)]
 
-    def name_for(self, item: Item, schedule: Item | None) -> str:
+    def name_for(self, item: AwxObject, schedule: AwxObject | None) -> str:
+        """Return the name of the Template for `item`, or of its copy for a schedule."""
         if not schedule:
-            return self.jobs.name_of(item)
+            return self.jobs.template_name(item)
         return self.out.name("Template", self.out.namespace_of(item), schedule.key, f"{item.name} {schedule.name}")
 
     def finish(
-        self, item: Item, schedule: Item | None, survey: Survey, runs: Body, steps: dict[str, Body] | None = None
+        self,
+        item: AwxObject,
+        schedule: AwxObject | None,
+        survey: Survey,
+        body: Body,
+        steps: dict[str, Body] | None = None,
     ) -> str:
-        """`steps` has the specs of the Templates that its steps run."""
+        """Complete a Template's spec, validate it, add its manifest, and return its name.
+
+        `body` has the spec's `job` or `steps`. For a workflow, `steps` has the specs of its steps' Templates, by name.
+        """
         namespace, name, notes = self.out.namespace_of(item), self.name_for(item, schedule), (schedule or item).notes
-        described = (
-            f"{item.name}, as the schedule {schedule.name} runs it"
-            if schedule
-            else item.prose("description") or item.name
-        )
-        spec: Body = {
-            "description": self.out.hider.scrubbed(described)[:2000],
-            "parameters": [*survey.parameters.values()],
-        } | runs
-        spec["webhooks"] = None if schedule else self._webhooks(item, namespace, survey)
+        text = f"{item.name}, as the schedule {schedule.name} runs it" if schedule else item.free_text("description")
+        description = self.out.detector.mask(text or item.name)[:2000]
+        spec: Body = {"description": description, "parameters": [*survey.parameters.values()]} | body
+        spec["webhooks"] = None if schedule else self._convert_webhooks(item, namespace, survey)
         spec = {key: value for key, value in spec.items() if value}
-        notes.obstacles |= item.faults
+        notes.blockers |= item.errors
         try:
             others = {other: as_template(namespace, other, its_spec) for other, its_spec in (steps or {}).items()}
-            if not notes.obstacles:
+            if not notes.blockers:
                 validation.check(as_template(namespace, name, spec), others)
         except ErrorWithReason as error:
-            notes.block(f"Troupe would refuse it: {error}")
+            notes.add_blocker(f"Troupe would refuse it: {error}")
         labels = {f"label.{AWX}/{slug(one.name)}": slug(one.name) for one in item.refs("labels")}
         labels |= self.notifications.labels(item, namespace, item.notes)
         self.out.add("Template", namespace, name, item, notes, labels=labels, spec=spec)
         self.scheduled[item] += [name] if schedule else []
         return name
 
-    def _webhooks(self, item: Item, namespace: str, survey: Survey) -> list[Body] | None:
+    def _convert_webhooks(self, item: AwxObject, namespace: str, survey: Survey) -> list[Body] | None:
+        """Return the Template's `webhooks` for AWX's GitHub or GitLab webhook, or note why it gets none."""
         if item.raw("host_config_key"):
-            item.notes.differ("it has no provisioning callback; a `Token` webhook can be one, if the host names itself")
+            item.notes.add_difference(
+                "it has no provisioning callback; use a `Token` webhook to which the host sends its name"
+            )
         if not (service := item.text("webhook_service")):
             return None
         if item.raw("webhook_credential"):
-            item.notes.differ("its webhook posts no status on commits")
+            item.notes.add_difference("its webhook posts no status on commits")
         if service not in WEBHOOKS:
-            item.notes.differ(f"it has no webhook, since Troupe has none for {quoted(service)}")
+            item.notes.add_difference(f"it has no webhook, since Troupe has none for {quoted(service)}")
         elif any(not one.get("optional") and "default" not in one for one in survey.parameters.values()):
-            item.notes.differ("it has no webhook, which would have no answer to a required question")
+            item.notes.add_difference("it has no webhook, since a webhook cannot answer its required survey question")
         else:
-            secret = self.out.add_secret(
-                namespace, item, "webhook", {"token": to_fill("16 characters or more")}, "webhook"
+            token = {"token": placeholder("16 characters or more")}
+            secret = self.out.add_secret(namespace, item, "webhook", token, "webhook")
+            item.notes.add_todo(
+                f"the new address `/hooks/{namespace}/{self.jobs.template_name(item)}/{service}`, at the sender"
             )
-            item.notes.ask(f"the new address `/hooks/{namespace}/{self.jobs.name_of(item)}/{service}`, at the sender")
-            item.notes.differ(
-                "the playbook gets no `awx_webhook_payload`; the webhook's `parameters` can hand it parts of that"
+            item.notes.add_difference(
+                "the playbook gets no `awx_webhook_payload`; pass parts with the webhook's `parameters`"
             )
             return [{"name": service, "type": WEBHOOKS[service], "secretRef": secret}]
         return None

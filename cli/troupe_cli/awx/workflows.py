@@ -1,207 +1,235 @@
-"""A workflow becomes a Template whose steps behave as its nodes do in AWX.
+"""Converts an AWX workflow into a Template whose steps behave as the workflow's nodes do.
 
-Each node that runs a job template gets a Template of its own: AWX hands every variable of a workflow to every node, and
-lets a node set fields that no parameter can.
+Each node that runs a job template gets a Template of its own, and does not use that job template's. AWX passes every
+variable of a workflow to every node, and lets a node override fields, and parameters can express neither.
 """
 
 import re
 from dataclasses import replace
 
 from troupe_cli.awx.catalog import LAUNCHABLE, is_absent
-from troupe_cli.awx.edges import Edges, after
-from troupe_cli.awx.items import Item, Notes, quoted
-from troupe_cli.awx.order import Order
-from troupe_cli.awx.outcome import to_fill
-from troupe_cli.awx.surveys import AS_PARAMETERS, Survey, asked_fields
-from troupe_cli.awx.syncs import Reads, refreshing
-from troupe_cli.awx.templates import Templates, Variables
-from troupe_cli.awx.wiring import Wiring
+from troupe_cli.awx.job_inputs import JobInputs
+from troupe_cli.awx.objects import AwxObject, ReportNotes, quoted
+from troupe_cli.awx.output import placeholder
+from troupe_cli.awx.surveys import PROMPT_PARAMETERS, Survey, prompted_fields
+from troupe_cli.awx.template_use import TemplateUse
+from troupe_cli.awx.templates import JobVariables, TemplateConverter
+from troupe_cli.awx.workflow_graph import WorkflowGraph, after
+from troupe_cli.awx.workflow_refresh import NodeSources, find_refresh_nodes
 from troupe_core.api.common import INT32, UID
 from troupe_core.api.resource import Body
 
-OF_NODES = {"identifier", "workflow_job_template", "workflow", "labels"}
-LOST = "it names nothing to run: an approval that an old `awx export` has lost, or a template that was deleted"
-# What each does, for people, and its task.
+# The report does not list these fields of a node as unused.
+IGNORED_NODE_FIELDS = {"identifier", "workflow_job_template", "workflow", "labels"}
+NO_TARGET = "it names nothing to run: an approval that an old `awx export` has lost, or a template that was deleted"
+# These small Templates stand in for behaviour of AWX's that has no step of its own. Each has a description and a task.
 HELPERS = {
-    "sync": ("Stands for a sync, which the steps after it do themselves", "debug: {msg: Nothing to sync}"),
+    "sync": ("Replaces a sync in AWX; the steps after it fetch for themselves", "debug: {msg: Nothing to sync}"),
     "refused": ("Fails a workflow whose approval was not given", "fail: {msg: An approval was not given}"),
 }
 
 
-class Workflow:
-    """One conversion: of the workflow itself, or as a schedule runs it."""
+class WorkflowConverter:
+    """Converts one workflow, either for itself or as the copy for one of its schedules."""
 
-    def __init__(self, templates: Templates, item: Item, schedule: Item | None = None) -> None:
+    def __init__(self, templates: TemplateConverter, item: AwxObject, schedule: AwxObject | None = None) -> None:
         self._templates, self._out, self._item, self._schedule = templates, templates.out, item, schedule
         self._namespace, self._notes = self._out.namespace_of(item), (schedule or item).notes
         self._name = templates.name_for(item, schedule)
-        self._survey = Survey.of(item, self._out.hider)
-        self._specs: dict[str, tuple[Item, Body]] = {}
+        self._survey = Survey.of(item, self._out.detector)
+        self._specs: dict[str, tuple[AwxObject, Body]] = {}
+        """The Templates that the steps run, by name: the object that each comes from, and its spec."""
         self._prompts: dict[str, Body] = {}
-        self._reads: dict[str, Reads] = {}
-        self._syncs: dict[str, Item] = {}
+        """The parameters that stand for the workflow's prompts, by AWX's field."""
+        self._sources: dict[str, NodeSources] = {}
+        self._syncs: dict[str, AwxObject] = {}
+        """The project or inventory source that each sync node updates."""
 
     def convert(self) -> str:
-        item, schedule, survey = self._item, self._schedule, self._survey
-        nodes = self._nodes()
-        targets = {name: self._target(node) for name, node in nodes.items()}
-        jobs = [one for one in targets.values() if one and one.kind == "job_template"]
+        """Add the workflow's Template and those of its steps, and return the name of the workflow's."""
+        item, survey, nodes = self._item, self._survey, self._read_nodes()
+        targets = {name: self._find_target(node) for name, node in nodes.items()}
         own = self._templates.own_variables(item, self._namespace, survey)
-        if schedule:
-            self._templates.fix_answers(schedule, item, self._namespace, survey, own)
-        else:
-            if item.flag("ask_variables_on_launch"):
-                survey.add_variables(item.mapping("extra_vars"), self._out.hider, self._notes)
-            taken = {name for job in jobs for name in self._templates.prompts_of(job)}
-            self._prompts = survey.add_prompts(
-                [one for one in asked_fields(item) if one in taken or one not in AS_PARAMETERS], self._notes
-            )
-        if not jobs:
-            survey.parameters.clear()
+        self._set_parameters([one for one in targets.values() if one and one.kind == "job_template"], own)
         if not nodes:
-            self._notes.block("it has no nodes")
+            self._notes.add_blocker("it has no nodes")
         names = {key: self._step_name(node, targets[key]) for key, node in nodes.items()}
         steps = {
-            key: {"name": names[key]} | self._runs(node, names[key], targets[key], own) for key, node in nodes.items()
+            key: {"name": names[key]} | self._step_action(node, names[key], targets[key], own)
+            for key, node in nodes.items()
         }
-        listed = self._connected(nodes, steps)
+        ordered = self._connect_steps(nodes, steps)
         for node in nodes.values():
-            if not node.faults:
-                node.note_unread(OF_NODES)
-            self._notes.obstacles |= {f"{node.title}: {fault}": None for fault in node.faults}
-            self._notes.take(node.notes, f"{node.title}: ")
-        # A launcher's choice of hosts or tags is only handed on here.
+            if not node.errors:
+                node.report_unused(IGNORED_NODE_FIELDS)
+            self._notes.blockers |= {f"{node.title}: {error}": None for error in node.errors}
+            self._notes.merge(node.notes, f"{node.title}: ")
+        # The workflow only passes a choice of hosts or tags on. `as` belongs on the steps' Templates, which apply it.
         survey.parameters = {
             name: {key: one[key] for key in one if key != "as"} for name, one in survey.parameters.items()
         }
-        runs = {"exclusive": not item.flag("allow_simultaneous"), "steps": listed}
-        self._add_steps(Notes(obstacles=dict(self._notes.obstacles)))
-        return self._templates.finish(
-            item, schedule, survey, runs, {name: spec for name, (_, spec) in self._specs.items()}
-        )
+        body = {"exclusive": not item.flag("allow_simultaneous"), "steps": ordered}
+        self._add_step_templates(ReportNotes(blockers=dict(self._notes.blockers)))
+        specs = {name: spec for name, (_, spec) in self._specs.items()}
+        return self._templates.finish(item, self._schedule, survey, body, specs)
 
-    def _nodes(self) -> dict[str, Item]:
-        nodes: dict[str, Item] = {}
-        for node in self._item.parts("node", "workflow_nodes", "simplified_workflow_nodes", "schema"):
+    def _set_parameters(self, jobs: list[AwxObject], own: JobVariables) -> None:
+        """Complete the workflow's parameters. A prompt becomes one only if one of the job templates has it too."""
+        item, survey = self._item, self._survey
+        if self._schedule:
+            self._templates.embed_answers(self._schedule, item, self._namespace, survey, own)
+        else:
+            if item.flag("ask_variables_on_launch"):
+                survey.add_variables(item.mapping("extra_vars"), self._out.detector, self._notes)
+            accepted = {name for job in jobs for name in self._templates.prompts_of(job)}
+            fields = [one for one in prompted_fields(item) if one in accepted or one not in PROMPT_PARAMETERS]
+            self._prompts = survey.add_prompts(fields, self._notes)
+        if not jobs:
+            survey.parameters.clear()
+
+    def _read_nodes(self) -> dict[str, AwxObject]:
+        nodes: dict[str, AwxObject] = {}
+        for node in self._item.nested_objects("node", "workflow_nodes", "simplified_workflow_nodes", "schema"):
             if not is_absent(node) and nodes.setdefault(node.name, node) is not node:
-                self._notes.block(f"two of its nodes have the identifier {quoted(node.name)}")
+                self._notes.add_blocker(f"two of its nodes have the identifier {quoted(node.name)}")
         return nodes
 
-    def _add_steps(self, notes: Notes) -> None:
+    def _add_step_templates(self, notes: ReportNotes) -> None:
+        """Add the manifests of the steps' Templates. They are drafts if the workflow is, except the shared helpers."""
         for name, (origin, spec) in self._specs.items():
-            self._out.add("Template", self._namespace, name, origin, notes if origin.fields else Notes(), spec=spec)
-        self._notes.obstacles |= notes.obstacles
+            self._out.add(
+                "Template", self._namespace, name, origin, notes if origin.fields else ReportNotes(), spec=spec
+            )
+        self._notes.blockers |= notes.blockers
         if self._specs:
-            self._notes.say(f"the Templates of its steps: {', '.join(map(quoted, self._specs))}")
+            self._notes.add_result(f"the Templates of its steps: {', '.join(map(quoted, self._specs))}")
 
-    def _target(self, node: Item) -> Item | None:
-        """None for an approval, and for a node with a fault."""
+    def _find_target(self, node: AwxObject) -> AwxObject | None:
+        """Return what a node runs or syncs. Return None for an approval, and for a node that gets an error here."""
         ref = node.ref("unified_job_template")
         if node.raw("create_approval_template", "approval_node") or (ref and ref.kind == "workflow_approval"):
             return None
         if not ref or ref.kind == "workflow_approval_template":
-            node.fault(LOST)
+            node.add_error(NO_TARGET)
             return None
         organization = node.ref("lookup_organization")
-        found = self._out.catalog.find(
-            LAUNCHABLE, ref._replace(organization=ref.organization or (organization and organization.name)), self._item
-        )
+        ref = ref._replace(organization=ref.organization or (organization and organization.name))
+        found = self._out.catalog.find(LAUNCHABLE, ref, self._item)
         if isinstance(found, str) and ref.kind in ("project", "inventory_source"):
-            return Item(ref.kind, ref.name, None, {})  # It is enough to know that it is a sync.
+            # A sync's step does nothing, so its object need not be in the files.
+            return AwxObject(ref.kind, ref.name, None, {})
         if isinstance(found, str) or found.kind == "workflow_job_template":
-            node.fault(
-                found if isinstance(found, str) else f"it runs {found.title}, and a step cannot have steps of its own"
-            )
+            node.add_error(found if isinstance(found, str) else f"it runs {found.title}, but a step cannot have steps")
             return None
         return found
 
-    def _step_name(self, node: Item, target: Item | None) -> str:
+    def _step_name(self, node: AwxObject, target: AwxObject | None) -> str:
+        """Name a step after its node's identifier.
+
+        If that is just a UUID, AWX's default, name it after what it runs.
+        """
         approval = node.mapping("create_approval_template", "approval_node")
         wanted = node.name
         if re.fullmatch(UID, node.name) or not node.name:
             wanted = target.name if target else str(approval.get("name") or "approval")
         return self._out.name("step", f"{self._namespace}/{self._name}", node.name, wanted)
 
-    def _runs(self, node: Item, step: str, target: Item | None, own: Variables) -> Body:
-        if node.faults:
-            return {"templateRef": {"name": to_fill("a Template, or an approval in place of this")}}
+    def _step_action(self, node: AwxObject, step: str, target: AwxObject | None, own: JobVariables) -> Body:
+        """Return the step's `templateRef` or `approval`."""
+        if node.errors:
+            return {"templateRef": {"name": placeholder("a Template, or an approval in place of this")}}
         if target is None:
             given = node.mapping("create_approval_template", "approval_node") or node.mapping("unified_job_template")
             if given.get("description"):
-                node.notes.differ("its approver does not see its description")
-            seconds = Item("approval", "", None, given, faults=node.faults).number("timeout")
+                node.notes.add_difference("its approver does not see its description")
+            seconds = AwxObject("approval", "", None, given, errors=node.errors).number("timeout")
+            # In AWX, a timeout of 0 means no limit.
             return {"approval": {"timeoutSeconds": min(seconds, INT32) if seconds > 0 else INT32}}
         if target.kind != "job_template":
             self._syncs[node.name] = target
-            self._notes.differ(
-                f"{node.title} only succeeds: the steps that use {target.title} read it, and fail if they cannot"
+            self._notes.add_difference(
+                f"{node.title} always succeeds: the steps that use {target.title} fetch it themselves"
             )
-            return self._helper("sync")
+            return self._use_helper("sync")
         name = self._out.name("Template", self._namespace, (self._name, node.name), f"{self._name} {step}")
         self._specs[name] = target, self._step_spec(node, step, target, own)
         return {"templateRef": {"name": name}}
 
-    def _helper(self, purpose: str) -> Body:
+    def _use_helper(self, purpose: str) -> Body:
+        """Return the `templateRef` of one of the HELPERS, and see that its Template is added."""
         description, task = HELPERS[purpose]
         name = self._out.name("Template", self._namespace, purpose, f"awx {purpose}")
         playbook = f"- hosts: localhost\n  gather_facts: false\n  tasks:\n    - ansible.builtin.{task}\n"
-        self._specs[name] = (
-            Item("helper", purpose, None, {}),
-            {"description": description, "job": {"playbook": {"inline": playbook}}},
-        )
+        spec = {"description": description, "job": {"playbook": {"inline": playbook}}}
+        self._specs[name] = AwxObject("helper", purpose, None, {}), spec
         return {"templateRef": {"name": name}}
 
-    def _step_spec(self, node: Item, step: str, target: Item, own: Variables) -> Body:
-        """From the weakest: the job template's variables, the node's, the outputs of earlier steps, the workflow's."""
-        survey, notes, wiring = Survey.of(target, self._out.hider), Notes(), Wiring()
-        theirs = self._templates.own_variables(target, self._namespace, survey)
-        # The name makes the node's Secret its own, whatever other workflows call their nodes.
-        layer = replace(node, name=f"{self._item.name} {step}", organization=self._item.organization)
-        answers = self._templates.answers(layer, target, self._namespace, survey, notes)
-        for part in (theirs, answers, own):
-            wiring.add(part.wiring)
-        layers = [layer, self._item, *([self._schedule] if self._schedule else [])]
+    def _step_spec(self, node: AwxObject, step: str, target: AwxObject, own: JobVariables) -> Body:
+        """Return the spec of the Template for a node that runs the job template `target`. `own` are the workflow's
+        variables.
+
+        As in AWX, variables rank from weakest to strongest: the job template's, the node's, the outputs of earlier
+        steps, and the workflow's.
+        """
+        survey, notes, inputs = Survey.of(target, self._out.detector), ReportNotes(), JobInputs()
+        of_target = self._templates.own_variables(target, self._namespace, survey)
+        # The node's Secret is named after the node. Add the workflow's name, since others may have a node of this name.
+        override = replace(node, name=f"{self._item.name} {step}", organization=self._item.organization)
+        answers = self._templates.accepted_answers(override, target, self._namespace, survey, notes)
+        for part in (of_target, answers, own):
+            inputs.add(part.inputs)
+        overrides = [override, self._item, *([self._schedule] if self._schedule else [])]
         declared = self._survey.parameters
         variables = {name: value for name, value in own.values.items() if "default" not in declared.get(name, {})}
-        defaults = theirs.values | answers.values
-        order = Order(target, self._namespace, notes, layers, self._item)
-        job = self._templates.jobs.spec(order, wiring, variables, defaults)
-        self._reads[node.name] = Reads.of(order, job["source"]["git"], self._out.catalog)
+        defaults = of_target.values | answers.values
+        use = TemplateUse(target, self._namespace, notes, overrides, self._item)
+        job = self._templates.jobs.build(use, inputs, variables, defaults)
+        self._sources[node.name] = NodeSources.of(use, job["source"]["git"], self._out.catalog)
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in (*defaults, *variables, *declared):
-                notes.differ(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
-        told = [self._templates.notifications.labels(one, self._namespace, Notes()) for one in (target, self._item)]
-        if told[0].keys() - told[1].keys():
-            notes.differ("its job template's own notifications are not sent; the workflow's speak for it")
+                notes.add_difference(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
+        labels = [
+            self._templates.notifications.labels(one, self._namespace, ReportNotes()) for one in (target, self._item)
+        ]
+        if labels[0].keys() - labels[1].keys():
+            notes.add_difference("only the workflow's notifications are sent, not those of its job template")
         if self._out.namespace_of(target) != self._namespace and job.get("locks"):
-            notes.differ("its job template is in another namespace, so their lock does not keep the two apart")
-        notes.obstacles = {
-            text: None for text in notes.obstacles if not text.startswith((layer.title, self._item.title))
+            notes.add_difference("its job template is in another namespace, so this step does not share its lock")
+        # The errors of the node and of the workflow are reported elsewhere, so they are not repeated here.
+        notes.blockers = {
+            text: None for text in notes.blockers if not text.startswith((override.title, self._item.title))
         }
-        self._notes.take(notes, f"{node.title}: ", target.notes)
-        asked = self._templates.prompts_of(target)
-        unasked = {one["name"] for field, one in self._prompts.items() if field not in asked}
-        taken = [
+        self._notes.merge(notes, f"{node.title}: ", target.notes)
+        # The step accepts all the workflow's parameters, except prompts that its job template does not have.
+        prompted = self._templates.prompts_of(target)
+        unprompted = {one["name"] for field, one in self._prompts.items() if field not in prompted}
+        parameters = [
             {key: value for key, value in one.items() if key in ("name", "type", "as", "pattern", "choices")}
             | {"optional": True}
             for name, one in declared.items()
-            if name not in unasked
+            if name not in unprompted
         ]
-        description = self._out.hider.scrubbed(f"The step {step} of {self._item.name}")[:2000]
-        return {"description": description} | ({"parameters": taken} if taken else {}) | {"job": job}
+        description = self._out.detector.mask(f"The step {step} of {self._item.name}")[:2000]
+        return {"description": description} | ({"parameters": parameters} if parameters else {}) | {"job": job}
 
-    def _connected(self, nodes: dict[str, Item], steps: dict[str, Body]) -> list[Body]:
-        if (order := (edges := Edges(nodes, steps)).order()) is None:
-            self._notes.block("its nodes form a cycle")
+    def _connect_steps(self, nodes: dict[str, AwxObject], steps: dict[str, Body]) -> list[Body]:
+        """Add the edges and `refresh` to the steps, and return the steps with each one after its parents."""
+        if (order := (graph := WorkflowGraph(nodes, steps)).sort_nodes()) is None:
+            self._notes.add_blocker("its nodes form a cycle")
             return [*steps.values()]
-        for key, reason in refreshing(edges.ancestors(order), self._reads, self._syncs).items():
+        for key, reason in find_refresh_nodes(graph.ancestors(order), self._sources, self._syncs).items():
             steps[key]["refresh"] = True
-            self._notes.say(f"`refresh` on the step {quoted(steps[key]['name'])}, since {reason}")
+            self._notes.add_result(f"`refresh` on the step {quoted(steps[key]['name'])}, since {reason}")
         listed = [steps[key] for key in order]
         for key in order:
-            # A refusal would skip the other branches too, which go on in AWX. So a step of its own fails the workflow.
-            if "approval" in (gate := steps[key]) and "continueOnFailure" not in gate and edges.may_outlast(key, order):
-                gate["continueOnFailure"] = True
-                name = self._out.name("step", f"{self._namespace}/{self._name}", (key,), f"{gate['name']} refused")
-                listed.append({"name": name, **self._helper("refused"), "after": [after(gate, "Failed")]})
+            # In Troupe a rejection skips all remaining steps, while in AWX the other branches go on. So let the
+            # approval fail without ending the workflow, and add a step that then fails it.
+            if (
+                "approval" in (step := steps[key])
+                and "continueOnFailure" not in step
+                and graph.has_independent_steps(key, order)
+            ):
+                step["continueOnFailure"] = True
+                name = self._out.name("step", f"{self._namespace}/{self._name}", (key,), f"{step['name']} refused")
+                listed.append({"name": name, **self._use_helper("refused"), "after": [after(step, "Failed")]})
         return listed

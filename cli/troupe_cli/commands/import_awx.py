@@ -36,7 +36,7 @@ def awx(
     A FILE may be a folder of YAML and JSON files. The import needs no cluster, and copies no secret.
     FOLDER/report.md says what was imported, what you must fill in, and what was not imported and why.
     """
-    from troupe_cli.awx import converting, report, writing
+    from troupe_cli.awx import convert, files, report
     from troupe_cli.awx.catalog import Catalog
     from troupe_core.values.wording import counted, some_of
 
@@ -45,12 +45,14 @@ def awx(
         raise click.UsageError(f"'{namespace}' is not a valid name for a namespace")
     if not all("=" in pair for pair in extra_vars):
         raise click.UsageError("write -e NAME=VALUE")
-    out = converting.convert(Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)
-    if kept := writing.write(writing.files_of(out), directory, replace=replace):
-        note(f"left as they are: {some_of(kept, 5)}")
-    states = Counter(map(report.state_of, report.listed(out)))
+    out = convert.convert(Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)
+    if kept := files.write_files(files.render_files(out), directory, replace=replace):
+        note(f"kept these existing Secrets unchanged: {some_of(kept, 5)}")
+    states = Counter(map(report.state_of, report.listed_objects(out)))
     folders = Counter(manifest.path.partition("/")[0] for manifest in out.manifests.values())
-    came, left, held = (states[state] for state in report.STATES)
+    imported, left_out, failed = (states[state] for state in report.STATES)
     written = (counted(folders[f"{thing.lower()}s"], thing) for thing in ("manifest", "Secret", "draft"))
-    say(f"Of {counted(states.total(), 'object')}, {came} came over, {held} did not, and {left} are left out.")
+    say(
+        f"Of {counted(states.total(), 'object')}, {imported} were imported, {failed} were not, and {left_out} left out."
+    )
     say(f"Wrote {', '.join(written)}. Read {directory / 'report.md'} next.")

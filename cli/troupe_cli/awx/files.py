@@ -1,38 +1,45 @@
-"""Puts an import's files in a folder, and overwrites nothing that someone may have edited."""
+"""Writes the files of an AWX import into a folder, without overwriting anything that the user may have edited."""
 
 from pathlib import Path
 
 from troupe_cli.awx import report
-from troupe_cli.awx.documents import dump
-from troupe_cli.awx.outcome import AWX, Outcome
+from troupe_cli.awx.output import AWX, ImportOutput
+from troupe_cli.awx.yaml_io import dump
 from troupe_cli.errors import CommandError
 
+# `--replace` applies only to these. `secrets/` is never overwritten, since the user fills it in.
 REPLACEABLE = ("manifests", "drafts", "report.md")
 
 
-def files_of(out: Outcome) -> dict[str, str]:
-    files = {"report.md": report.report(out)}
+def render_files(out: ImportOutput) -> dict[str, str]:
+    """Return the text of every output file, by its path within the folder. A draft starts with why it is not ready."""
+    files = {"report.md": report.build_report(out)}
     for manifest in out.manifests.values():
-        heading = "".join(f"# Not ready: {' '.join(out.hider.scrubbed(text).split())}\n" for text in manifest.obstacles)
+        heading = "".join(f"# Not ready: {' '.join(out.detector.mask(text).split())}\n" for text in manifest.blockers)
         files[manifest.path] = f"{heading}---\n{dump(manifest.body)}"
     if any(name.startswith("secrets/") for name in files):
         files["secrets/.gitignore"] = "*\n"
-    return files | ({report.MISSING_FILE: text} if (text := report.missing(out)) else {})
+    return files | ({report.MISSING_FILE: text} if (text := report.build_stubs(out)) else {})
 
 
 def _is_imported(path: Path, folder: Path) -> bool:
+    """Return whether an earlier import wrote this file. Its manifests carry an annotation with their AWX name."""
     return path == folder / report.MISSING_FILE or f"{AWX}/name:".encode() in path.read_bytes()
 
 
-def write(files: dict[str, str], folder: Path, *, replace: bool) -> list[str]:
-    """Returns the Secrets that are there already, and differ."""
+def write_files(files: dict[str, str], folder: Path, *, replace: bool) -> list[str]:
+    """Write the files. Return the paths in `secrets/` that were kept although they differ from this import's."""
     contents = {folder / name: text.encode(errors="replace") for name, text in files.items()}
     try:
         found = (path for name in REPLACEABLE for path in (folder / name, *(folder / name).rglob("*")))
-        # Others' files may stand beside them.
+        # The user's own files may be in the same folders, and are left alone.
         earlier = [path for path in found if path.is_file() and (path in contents or _is_imported(path, folder))]
-        if not replace and (other := next((path for path in earlier if path.read_bytes() != contents.get(path)), None)):
-            raise CommandError(f"{other} is not what this import gives; choose another folder, or add --replace")
+        if not replace and (
+            changed := next((path for path in earlier if path.read_bytes() != contents.get(path)), None)
+        ):
+            raise CommandError(
+                f"{changed} differs from what this import would write; choose another folder, or add --replace"
+            )
         for path in earlier:
             path.unlink()
         kept = {path for path in contents if path.is_relative_to(folder / "secrets") and path.exists()}

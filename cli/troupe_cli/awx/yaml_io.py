@@ -1,4 +1,7 @@
-"""YAML as AWX and Ansible write it, and as Troupe's manifests have it."""
+"""Reads the JSON and YAML that AWX and Ansible write, and writes the YAML of the importer's manifests.
+
+Strings with Ansible's `!unsafe` or `!vault` tag become subclasses of `str`, so that the tag survives the import.
+"""
 
 import json
 import re
@@ -13,44 +16,51 @@ JINJA = re.compile(r"\{[{%#]")
 
 
 class Unsafe(str):
-    """Jinja in it is not to be evaluated."""
+    """A string tagged `!unsafe`: Jinja in it must not be evaluated."""
 
 
 class Vaulted(str):
-    """Ansible's ciphertext."""
+    """A string tagged `!vault`: the ciphertext of an Ansible Vault."""
 
 
-def each_text(value: Any, change: Callable[[str], Any]) -> Any:
-    """A copy, with every text but the keys changed."""
+def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    """Return a copy of nested lists and dicts with `change` applied to every string, except to keys."""
     if isinstance(value, dict):
-        return {key: each_text(item, change) for key, item in value.items()}
+        return {key: map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [each_text(item, change) for item in value]
+        return [map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
 class _Loader(yaml.CSafeLoader):
-    def unsafe(self, node: yaml.Node) -> Any:
+    """A safe loader that knows Ansible's tags."""
+
+    def construct_unsafe(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return Unsafe(node.value)
         build: Any = self.construct_mapping if isinstance(node, yaml.MappingNode) else self.construct_sequence
-        return each_text(build(node, deep=True), Unsafe)
+        return map_strings(build(node, deep=True), Unsafe)
 
 
-_Loader.add_constructor("!unsafe", _Loader.unsafe)
+_Loader.add_constructor("!unsafe", _Loader.construct_unsafe)
 for tag in ("!vault", "!vault-encrypted"):
     _Loader.add_constructor(tag, lambda _, node: Vaulted(node.value))
-# AWX keeps variables as JSON, so a date is text there.
+# AWX stores variables as JSON, where a date is a string. The tag `value` is YAML's for a lone `=`.
 for tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{tag}", lambda _, node: node.value)
 
 
 def parse(content: str | bytes) -> list[Any]:
-    """Its documents. An error quotes nothing of the content, which may be a secret."""
-    content = content[:]  # libyaml takes no subclass of str.
+    """Return the documents in JSON or YAML content, or raise ValueError with a message for the user.
+
+    The message never quotes the content, which may be a secret.
+    """
+    # The slice makes a plain `str`, since libyaml accepts no subclass.
+    content = content[:]
     try:
         try:
-            documents = [json.loads(content)]  # YAML would misread `1e3`, a tab and an escaped emoji.
+            # JSON is tried first, since a YAML parser would misread `1e3`, a tab and an escaped emoji.
+            documents = [json.loads(content)]
         except (ValueError, RecursionError):
             check_yaml(content)
             documents = [one for one in yaml.load_all(content, _Loader) if one is not None]
@@ -67,27 +77,29 @@ def parse(content: str | bytes) -> list[Any]:
     if is_too_deep(documents):
         raise ValueError(f"it is {TOO_DEEP}")
     try:
-        each_text(documents, str.encode)
+        map_strings(documents, str.encode)
     except UnicodeEncodeError:
-        raise ValueError("it has half a surrogate pair, which is no text") from None
+        raise ValueError("it has half a surrogate pair, which is not valid Unicode") from None
     return documents
 
 
 class _Dumper(yaml.CSafeDumper):
+    """A dumper that writes Ansible's tags, multi-line strings as blocks, and no anchors."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
-    def text(self, value: str) -> yaml.Node:
+    def represent_text(self, value: str) -> yaml.Node:
         is_tagged = isinstance(value, Unsafe) and JINJA.search(value)
         tag = "!vault" if isinstance(value, Vaulted) else "!unsafe" if is_tagged else "tag:yaml.org,2002:str"
-        # Kubernetes' parser takes more plain words for booleans and numbers than Python's does.
-        is_doubtful = re.fullmatch(r"[yYnN]|[-+.]?[0-9][\w.+-]*", value)
-        style = "|" if "\n" in value else "'" if is_doubtful else None
+        # Kubernetes' YAML parser reads more unquoted words as booleans or numbers than PyYAML does.
+        needs_quotes = re.fullmatch(r"[yYnN]|[-+.]?[0-9][\w.+-]*", value)
+        style = "|" if "\n" in value else "'" if needs_quotes else None
         return self.represent_scalar(tag, value[:], style)
 
 
-_Dumper.add_multi_representer(str, _Dumper.text)
-_Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_multi_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def dump(value: Any) -> str:

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from tests.support.marked import RETRY, change, mark, play
-from troupe_rte.engine.following import change_log
-from troupe_rte.engine.following.registered import Likeness, merged
-from troupe_rte.output.results import Results
+from troupe_rte.engine.checkpoints import change_log
+from troupe_rte.engine.partial_runs.registered_results import Similarity, merge_results
+from troupe_rte.output.results import ProgressEvents
 
 long = pytest.mark.long
 FLUSH = {"meta": "flush_handlers"}
@@ -311,15 +311,15 @@ def test_a_run_whose_last_records_are_lost_leaves_doubt_only_about_later_tasks(b
 
 @long
 def test_a_rerun_of_a_job_from_before_changes_were_recorded_keeps_its_doubt_through_a_chain(bench, monkeypatch):
-    take_in = Results._take_in
+    take_in = ProgressEvents._add_update
 
     def without_changes(results, note):
-        if b"entry" not in base64.b64decode(note.get("learned", "")):
+        if b"entry" not in base64.b64decode(note.get("checkpoint", "")):
             take_in(results, note)
 
     early = mark("early", lasting="a", when="fails_early is defined")
     with monkeypatch.context() as patch:
-        patch.setattr(Results, "_take_in", without_changes)
+        patch.setattr(ProgressEvents, "_add_update", without_changes)
         first = bench.run(play("a", early, CONFIG, FAIL, handlers=[RESTART]))
     second = bench.shop.rerun_failed(first, vars=first.spec["vars"] | {"fails_early": True})
     job = bench.shop.rerun_failed(second, vars=first.spec["vars"])
@@ -329,8 +329,10 @@ def test_a_rerun_of_a_job_from_before_changes_were_recorded_keeps_its_doubt_thro
 def test_check_mode_shows_pending_handlers_and_records_nothing(bench, monkeypatch):
     first = bench.run(play("a", CONFIG, FAIL, handlers=[RESTART]))
     (bench.folder / "trouble").touch()
-    stored, cipher = [], Results._sealed
-    monkeypatch.setattr(Results, "_sealed", lambda self, records: stored.extend(records) or cipher(self, records))
+    stored, cipher = [], ProgressEvents._encrypt_checkpoints
+    monkeypatch.setattr(
+        ProgressEvents, "_encrypt_checkpoints", lambda self, records: stored.extend(records) or cipher(self, records)
+    )
     bench.spec(play("a", CONFIG, change("more", notify="restart"), FLUSH, FAIL, handlers=[RESTART]))
     checked = whole_rerun(bench, first, check=True)
     assert checked.phase == "Failed" and "notified in an earlier run: [a] => restart" in checked.log and not stored
@@ -345,6 +347,6 @@ def test_a_whole_rerun_does_not_repeat_the_follow_ups_of_a_play_that_the_host_ha
 
 def test_another_jobs_result_does_not_replace_what_the_task_returns_now():
     old, new = {"changed": True, "path": "/rel/2", "backup_file": "b"}, {"changed": False, "path": "/rel/1"}
-    assert merged(old, new, None, Likeness(True, is_same_job=True)) == old
-    assert merged(old, new, None, Likeness(True, is_same_job=False)) == old | {"path": "/rel/1"}
-    assert merged(old, {"changed": False, "skipped": True}, None, Likeness(True, is_same_job=False)) == old
+    assert merge_results(old, new, None, Similarity(True, is_same_job=True)) == old
+    assert merge_results(old, new, None, Similarity(True, is_same_job=False)) == old | {"path": "/rel/1"}
+    assert merge_results(old, {"changed": False, "skipped": True}, None, Similarity(True, is_same_job=False)) == old

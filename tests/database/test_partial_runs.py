@@ -64,7 +64,7 @@ def test_a_run_once_task_hands_its_result_on(bench, how, broken):
     assert (
         job.phase == "Succeeded" and marks[:2] == ["a migrate", "a seed"] and marks[5:] == [f"{broken} deploy migrate"]
     )
-    assert "not run again: its result on a is handed on" in job.log
+    assert "not run again: its earlier result on a is used" in job.log
 
 
 def test_a_run_once_task_runs_for_each_batch_that_has_not_had_it(bench):
@@ -118,7 +118,8 @@ def test_a_run_once_task_that_went_by_the_hosts_left_refuses_a_retry(bench):
         play("web", mark("up", passing="b"), mark("enlist", "{{ ansible_play_hosts }}", run_once=True)), **RETRY
     )
     assert (
-        job.reason == "Incomplete" and "the run_once task 'enlist' has run, and went by b having failed" in job.message
+        job.reason == "Incomplete"
+        and "the run_once task 'enlist' has run, and what it did depended on the failure of b" in job.message
     )
 
 
@@ -160,7 +161,7 @@ def test_files_of_an_earlier_play_are_handed_on(bench, how):
 def test_files_past_the_limit_refuse_a_later_run(bench, more, reason):
     build = {"command": "truncate -s 5M {{ playbook_dir }}/x.pkg"}
     job = bench.run(play("localhost", build), play("web", mark("check", passing="b"), INSTALL), **more)
-    assert job.reason == reason and "wrote x.pkg, and only 4 MiB of files are handed on" in job.message
+    assert job.reason == reason and "wrote x.pkg, and only 4 MiB of files are kept for later runs" in job.message
 
 
 def test_files_that_slices_write_for_a_later_play_on_localhost_are_refused(bench):

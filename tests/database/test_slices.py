@@ -59,7 +59,7 @@ def test_slices_follow_group_by_and_the_order_of_plays(bench):
         ([play("web", mark("x"), {"meta": "refresh_inventory"})], "may add hosts"),
         ([play("web", mark("x", register="r"), mark("y", "{{ hostvars[groups['web'][0]]['r'] }}"))], "reads 'r' from hostvars"),
         ([play("web", mark("y", "{{ groups.web | map('extract', hostvars, 'ansible_fqdn') }}"))], "reads 'ansible_fqdn'"),
-        ([play("web", {"set_fact": {"next": "db"}}), play("{{ hostvars.a.next | default('web') }}", mark("y"))], "depend on what other hosts learn"),
+        ([play("web", {"set_fact": {"next": "db"}}), play("{{ hostvars.a.next | default('web') }}", mark("y"))], "depend on what other hosts set"),
         ([play("web", mark("x")), play("{{ chosen }}", mark("y"))], "its hosts are not known"),
         ([play("web", {"group_by": {"key": "odd"}}), play("odd[0]", mark("y"))], "a part of a group"),
         ([play("web", mark("drain")), play("d", mark("migrate")), play("web", mark("fill"))], "before the play 'd' has finished"),

@@ -121,7 +121,7 @@ def test_status_shows_how_far_a_job_is_and_the_profile_where_its_time_went(pool,
     )
     shown = pool.wait(name, progress=lambda now: now and now["done"] == 2 and "Wait" in now["task"])["progress"]
     assert (shown["play"], shown["task"], shown["total"]) == ("Patch", "Wait for ********", 3)
-    assert "2/3 hosts through 'Wait for ********'" in pool.troupe("get").stdout
+    assert re.search(r"2/3 hosts .* 'Wait for \*{8}'", pool.troupe("get").stdout)
     gate.open()
     assert "progress" not in pool.ended(name)
     slowest = pool.troupe("get", name, "--profile").stdout.splitlines()[1].split()

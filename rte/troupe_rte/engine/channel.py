@@ -1,4 +1,4 @@
-"""A playbook's process tells the RTE how it goes, as lines of JSON."""
+"""The socket over which a playbook's process sends lines of JSON to the RTE, the service that started it."""
 
 import json
 import socket
@@ -9,12 +9,12 @@ from troupe_rte.engine.protocol import Note
 
 
 class HeldRecord(TypedDict):
-    """A record that the RTE keeps in memory, and stores only if it still has it when the playbook's process ends."""
+    """A checkpoint that the RTE keeps in memory, and stores only if it still has it when the playbook ends."""
 
     held: str
-    """Its key. A later record with the same key replaces it."""
+    """The record's key. A later record with the same key replaces it."""
     content: str | None
-    """In base64. None drops the record."""
+    """The record in base64, or None to drop the record with this key."""
 
 
 class Channel:
@@ -27,7 +27,7 @@ class Channel:
         with self._sending:
             self._connection.sendall(json.dumps(note).encode() + b"\n")
 
-    def settle(self) -> None:
-        """Returns when the RTE has spooled all that was sent."""
-        self.send(Note(settle=True))
+    def wait_until_spooled(self) -> None:
+        """Returns when the RTE has handled all that was sent, and written it to its spool on disk."""
+        self.send(Note(wants_ack=True))
         self._connection.recv(1)

@@ -1,4 +1,9 @@
-"""The RTE's side of the engine."""
+"""Starts and watches Ansible's processes on behalf of the RTE, the service that runs Jobs.
+
+`Engine` keeps a "warm server" running: a process that has already imported Ansible. For each request that server forks
+a supervisor, which starts the program and in the end kills all its descendants. `Process` is the handle on one of
+those.
+"""
 
 import asyncio
 import base64
@@ -24,7 +29,10 @@ class EngineError(Exception):
 
 
 class Process:
-    """One supervised process tree."""
+    """A supervised program and its descendants, reached through three descriptors.
+
+    `control` leads to the supervisor, `output` carries stdout and stderr, and `report` carries a playbook's updates.
+    """
 
     def __init__(self, control: socket.socket, output: int, report: int) -> None:
         self._control, self._output, self._report = control, output, report
@@ -32,6 +40,7 @@ class Process:
         self._held: dict[str, bytes] = {}
 
     def stop(self) -> None:
+        """The supervisor kills the tree when the control socket closes, which also happens if the RTE dies."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
 
@@ -42,16 +51,17 @@ class Process:
     async def wait(
         self, on_output: Callable[[bytes], Awaitable[None]], on_note: Callable[[Note], Awaitable[None]] | None = None
     ) -> Exit:
-        """Pass on all output. Even when cancelled, this returns only once the tree is dead."""
+        """Passes on all output and updates. Even when cancelled, this returns only once the whole tree is dead."""
         parts = [*map(asyncio.create_task, (self._read_output(on_output), self._read_notes(on_note)))]
-        ending = asyncio.create_task(self._read_exit())
+        exiting = asyncio.create_task(self._read_exit())
         try:
-            await asyncio.shield(asyncio.gather(ending, *parts))
-            return ending.result()
+            await asyncio.shield(asyncio.gather(exiting, *parts))
+            return exiting.result()
         finally:
             self.stop()
-            # Not before, even if this is cancelled again. The loop would never wake the next reader of such a number.
-            all_read = asyncio.gather(ending, *parts, return_exceptions=True)
+            # The descriptors are closed only after their readers have ended, even if this is cancelled again. Otherwise
+            # a new descriptor could get the same number, and an old reader would unregister it from the event loop.
+            all_read = asyncio.gather(exiting, *parts, return_exceptions=True)
             all_read.add_done_callback(lambda _: self._close())
             await asyncio.shield(all_read)
 
@@ -62,37 +72,37 @@ class Process:
 
     async def _read_exit(self) -> Exit:
         line = await _read_all(self._control.fileno(), 4096)
-        ending: Exit = json.loads(line) if line else Exit(cause="lost", code=0)
-        return ending
+        result: Exit = json.loads(line) if line else Exit(cause="lost", code=0)
+        return result
 
     async def _read_output(self, on_output: Callable[[bytes], Awaitable[None]]) -> None:
         while chunk := await _read(self._output):
             await on_output(chunk)
 
     async def _read_notes(self, on_note: Callable[[Note], Awaitable[None]] | None) -> None:
-        """A process that is killed may leave half a line."""
-        begun = bytearray()
+        """Ignores an unfinished last line, which a process leaves if it is killed while it writes."""
+        partial_line = bytearray()
         with contextlib.suppress(ConnectionError):
             while chunk := await _read(self._report):
                 *ends, rest = chunk.split(b"\n")
                 for end in ends if on_note else ():
-                    note = json.loads(begun + end)
-                    begun.clear()
+                    note = json.loads(partial_line + end)
+                    partial_line.clear()
                     if "held" in note:
                         self._hold(note)
                         continue
                     self.report = note.get("report", self.report)
                     assert on_note
                     await on_note(note)
-                    if note.get("settle"):
+                    if note.get("wants_ack"):
                         with contextlib.suppress(OSError):
                             os.write(self._report, b".")
-                begun += rest if len(begun) < MAX_NOTE_BYTES else b""
+                partial_line += rest if len(partial_line) < MAX_NOTE_BYTES else b""
         if on_note and self._held:
-            await on_note(Note(learned=base64.b64encode(b"".join(self._held.values())).decode()))
+            await on_note(Note(checkpoint=base64.b64encode(b"".join(self._held.values())).decode()))
 
     def _hold(self, record: HeldRecord) -> None:
-        self._held.pop(record["held"], None)  # So that the records stay in the order in which they were last sent.
+        self._held.pop(record["held"], None)  # This keeps the records in the order in which they were last sent.
         if record["content"] is not None:
             self._held[record["held"]] = base64.b64decode(record["content"])
 
@@ -120,7 +130,7 @@ async def _read_all(source: int, limit: int) -> bytearray:
 
 class Engine:
     def __init__(self, env: dict[str, str], home: Path, lock: int, *, speedups: bool = True) -> None:
-        """Every supervisor inherits `lock`, so whoever takes it next knows that their trees are dead."""
+        """Every supervisor inherits the file lock `lock`, so the next RTE to get it knows that their trees are dead."""
         self._env = env | {"HOME": str(home)}
         self._home = home
         self._lock = lock
@@ -129,12 +139,12 @@ class Engine:
         self._starting = asyncio.Lock()
 
     async def warm_up(self) -> socket.socket:
-        """Start the warm server, unless it is running."""
+        """Starts the warm server unless it is running, and returns the socket that takes its requests."""
         async with self._starting:
             if self._channel:
                 try:
                     with contextlib.suppress(ConnectionError):
-                        self._channel.recv(1)  # It says nothing after "ready", so only its end makes this return.
+                        self._channel.recv(1)  # After "ready", this returns only if the server has died.
                 except BlockingIOError:
                     return self._channel
                 log.warning("the warm server has died; starting another")
@@ -158,8 +168,8 @@ class Engine:
                     start_new_session=True,
                 )
             ours.setblocking(False)
-            if (said := await asyncio.get_running_loop().sock_recv(ours, CHUNK_BYTES)) != READY:
-                raise EngineError(said.decode() or "the warm server did not start; its error is above")
+            if (greeting := await asyncio.get_running_loop().sock_recv(ours, CHUNK_BYTES)) != READY:
+                raise EngineError(greeting.decode() or "the warm server did not start; its error is above")
             self._channel = ours
             return ours
 
@@ -185,4 +195,5 @@ class Engine:
 
 
 def ansible_program(name: str) -> str:
+    """Returns the path of a command such as ansible-galaxy, from the same installation as this interpreter."""
     return os.path.join(os.path.dirname(sys.executable), name)

@@ -1,4 +1,4 @@
-"""Judges how a run ended, and says so in one sentence."""
+"""Decides the final phase, the reason and the message of a run, from Ansible's exit code and the hosts' results."""
 
 import signal
 
@@ -6,18 +6,19 @@ from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.protocol.link import MAX_MESSAGE_CHARS, Assignment, HostResult, Outcome
 from troupe_core.values.wording import and_more
 from troupe_rte.engine.protocol import Report
-from troupe_rte.output.results import shortened
+from troupe_rte.output.results import shorten
 
 CHECK_HOSTS = "check the hosts before running it again"
 NO_HOSTS = "no play matched a host; set allowNoHosts if that is intended"
 NO_INVENTORY = "no play matched a host; name an inventory in the Job or its ansible.cfg, or write hosts: localhost"
 
 
-def ended(ending: Phase, reason: Reason, message: str) -> Outcome:
-    return Outcome(ending=ending, reason=reason, message=shortened(message, MAX_MESSAGE_CHARS), hosts_known=True)
+def ended(phase: Phase, reason: Reason, message: str) -> Outcome:
+    return Outcome(ending=phase, reason=reason, message=shorten(message, MAX_MESSAGE_CHARS), hosts_known=True)
 
 
 def abandoned(reason: Reason, cause: str) -> Outcome:
+    """Is for a run that was cut off, so that its playbook may be half applied."""
     return ended(Phase.ABANDONED, reason, f"{cause}; {CHECK_HOSTS}")
 
 
@@ -29,8 +30,8 @@ def timed_out(assignment: Assignment) -> Outcome:
     )
 
 
-def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResult]) -> Outcome:
-    """Ansible's exit code is the verdict. Only a run without hosts, or a partial one, can fail in spite of it."""
+def from_exit_code(assignment: Assignment, code: int, report: Report, rows: list[HostResult]) -> Outcome:
+    """Exit code 0 means success, unless no host matched, or a slice, retry or rerun left a host unfinished."""
     if code < 0:
         cause = f"Ansible was killed by {signal.Signals(-code).name}"
         return abandoned(
@@ -45,11 +46,13 @@ def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResu
     )
     if failed or unreachable:
         return ended(
-            Phase.FAILED, Reason.TASK_FAILED if failed else Reason.HOST_UNREACHABLE, _failures(failed, unreachable)
+            Phase.FAILED,
+            Reason.TASK_FAILED if failed else Reason.HOST_UNREACHABLE,
+            _describe_failures(failed, unreachable),
         )
     if incomplete:
         return ended(
-            Phase.FAILED, Reason.INCOMPLETE, f"host {_some(incomplete)} is incomplete: {incomplete[0].message}"
+            Phase.FAILED, Reason.INCOMPLETE, f"host {_name_some(incomplete)} is incomplete: {incomplete[0].message}"
         )
     if (code and not problem) or "matched" not in report:
         return ended(Phase.FAILED, Reason.PLAYBOOK_ERROR, f"ansible-playbook exited with code {code}; see its output")
@@ -59,19 +62,19 @@ def judge(assignment: Assignment, code: int, report: Report, rows: list[HostResu
     return ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
 
 
-def _some(rows: list[HostResult]) -> str:
+def _name_some(rows: list[HostResult]) -> str:
     return and_more(rows[0].host, len(rows))
 
 
-def _failures(failed: list[HostResult], unreachable: list[HostResult]) -> str:
+def _describe_failures(failed: list[HostResult], unreachable: list[HostResult]) -> str:
     parts = []
     if failed:
-        parts.append((f"task '{failed[0].task}' failed on {_some(failed)}", failed[0].message))
+        parts.append((f"task '{failed[0].task}' failed on {_name_some(failed)}", failed[0].message))
     if unreachable:
-        parts.append((f"host {_some(unreachable)} is unreachable", unreachable[0].message))
-    said = [f"{what}: {message}" if message else what for what, message in parts]
-    if len(said) == 1:
-        return said[0]
+        parts.append((f"host {_name_some(unreachable)} is unreachable", unreachable[0].message))
+    sentences = [f"{what}: {message}" if message else what for what, message in parts]
+    if len(sentences) == 1:
+        return sentences[0]
     counts = f"{len(failed)} host{'s' * (len(failed) > 1)} failed and {len(unreachable)}"
-    details = "; ".join(shortened(part, MAX_MESSAGE_CHARS // 2 - 50) for part in said)
+    details = "; ".join(shorten(part, MAX_MESSAGE_CHARS // 2 - 50) for part in sentences)
     return f"{counts} {'is' if len(unreachable) == 1 else 'are'} unreachable: {details}"

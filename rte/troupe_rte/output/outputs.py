@@ -1,4 +1,8 @@
-"""A run's set_stats data: masked and in JSON's types to be shown, and exact for the Jobs that depend on it."""
+"""Prepares a run's outputs, its `set_stats` data, for storing in two forms.
+
+The form for the Job's status has secrets masked and only JSON's types. If that differs from the real values, an
+encrypted exact copy is kept as well, for the Jobs that depend on this one.
+"""
 
 import json
 import math
@@ -18,20 +22,21 @@ from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import OutputsNote
 
 
-def _text(value: Any) -> str:
+def _to_text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _shown(value: Any, masker: Masker, masks: set[str]) -> Any:
+def _to_masked_json(value: Any, masker: Masker, masks: set[str]) -> Any:
+    """Returns the value as status shows it, and adds the secrets that it contains to `masks`."""
     if isinstance(value, dict):
         keys = (key if isinstance(key, str) else json.dumps(key, default=str).strip('"') for key in value)
         return {
-            _shown(key, masker, masks): _shown(item, masker, masks)
+            _to_masked_json(key, masker, masks): _to_masked_json(item, masker, masks)
             for key, item in zip(keys, value.values(), strict=True)
         }
     if isinstance(value, list):
-        return [_shown(item, masker, masks) for item in value]
-    text = _text(value)
+        return [_to_masked_json(item, masker, masks) for item in value]
+    text = _to_text(value)
     masks.update(found := [text[start:end] for start, end in masker.spans(text)])
     if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return MASK if found else value
@@ -43,10 +48,10 @@ def _leaves(value: Any) -> Iterator[str]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _leaves(item)
     else:
-        yield _text(value)
+        yield _to_text(value)
 
 
-def prepared(note: OutputsNote, masker: Masker, cipher: RunCipher) -> RunOutputs:
+def prepare_outputs(note: OutputsNote, masker: Masker, cipher: RunCipher) -> RunOutputs:
     """Past the size limit, the largest outputs are dropped and only their names are kept."""
     if note["text"] is None:
         return RunOutputs(outputs=OUTPUTS_CUT)
@@ -54,8 +59,8 @@ def prepared(note: OutputsNote, masker: Masker, cipher: RunCipher) -> RunOutputs
     entries = {}
     for name, value in values.items():
         is_hidden = str(name) in note["no_log"]
-        entries[name] = _shown({name: value}, masker, masks)
-        if is_hidden:
+        entries[name] = _to_masked_json({name: value}, masker, masks)
+        if is_hidden:  # The task had `no_log`, so a Job that gets these values must mask them too.
             entries[name] = dict.fromkeys(entries[name], MASK)
             masks.update(text for text in _leaves(value) if len(text) >= SHORTEST and text.lower() not in COMMON_WORDS)
     dropped = too_large_to_keep({name: json_bytes(entry) for name, entry in entries.items()}, MAX_OUTPUTS_BYTES)

@@ -1,4 +1,8 @@
-"""Turns what a playbook's process says of its hosts into progress for the ledger: masked, sealed and gathered."""
+"""Turns the updates from a playbook's process into progress events for the database.
+
+The updates carry host results, checkpoints, facts and outputs. Here secrets are masked in whatever users will see, the
+rest is encrypted, and updates that arrive close together are merged into few events.
+"""
 
 import asyncio
 import base64
@@ -21,60 +25,61 @@ from troupe_core.protocol.link import (
 )
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine import protocol
 from troupe_rte.engine.masking import Masker, storable
-from troupe_rte.engine.protocol import FactNote, HostNote, Note, OutputsNote
+from troupe_rte.engine.protocol import FactNote, HostNote, Note, OutputsNote, TaskProgress
 from troupe_rte.output import outputs
 from troupe_rte.output.facts import FactUpdates
-from troupe_rte.prepare.handover import Aliases
+from troupe_rte.prepare.stored_state import HostAliases
 
 HOST_MESSAGE_CHARS = 1000
-ROWS_IN_AN_EVENT = 250
-FACTS_IN_AN_EVENT = 50
-GATHER_SECONDS = 0.05
-GATHERED_BYTES = 2**20
+ROWS_PER_EVENT = 250
+FACTS_PER_EVENT = 50
+# Updates are collected for this long, or until this many bytes of checkpoints wait.
+FLUSH_SECONDS, FLUSH_BYTES = 0.05, 2**20
 STOPPED = (Result.FAILED, Result.UNREACHABLE, Result.INTERRUPTED)
 
 
-def shortened(text: str, most: int) -> str:
+def shorten(text: str, limit: int) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= most else text[: most - 6] + " [cut]"
+    return text if len(text) <= limit else text[: limit - 6] + " [cut]"
 
 
-class Results:
-    def __init__(self, assignment: Assignment, masker: Masker, aliases: Aliases, project: str) -> None:
+class ProgressEvents:
+    """Holds the latest row of each host in one run, and whatever has not yet been written as an event."""
+
+    def __init__(self, assignment: Assignment, masker: Masker, aliases: HostAliases, project: str) -> None:
         self.rows: dict[str, HostResult] = {}
         self._earlier = {row.host: row for row in assignment.standing}
         self._masker, self._aliases, self._project = masker, aliases, f"{project}/"
         self._cipher = RunCipher(assignment.key)
-        self._busy: set[str] = set()
+        self._in_task: set[str] = set()
         self._touched: set[str] = set()
         self._changed: dict[str, None] = {}
         self._unmatched: list[str] = []
-        self._learned: list[bytes] = []
-        self._learned_bytes = 0
+        self._checkpoints: list[bytes] = []
+        self._checkpoint_bytes = 0
         self._systems: dict[str, str | None] = {}
         self._facts = FactUpdates(masker, self._cipher)
-        self._is_listed = self._listing_is_news = False
+        self._is_listed = self._must_send_listed = False
         self.outputs = RunOutputs()
-        """The latest that `events` has given."""
+        """The outputs in the latest event that had any."""
         self._new_outputs: OutputsNote | None = None
-        self._position: protocol.Position | None = None
+        self._position: TaskProgress | None = None
 
     @contextlib.asynccontextmanager
-    async def written_with(
+    async def writing_to(
         self, write: Callable[[list[Event]], Awaitable[None]]
     ) -> AsyncIterator[Callable[[Note], Awaitable[None]]]:
-        """Gives what takes the notes. Each task changes its host's row twice, so they are gathered for a moment."""
-        news, over = asyncio.Event(), asyncio.Event()
+        """Yields the callback for updates. It writes after a short delay, as each task changes a row twice."""
+        has_updates, is_over = asyncio.Event(), asyncio.Event()
 
         async def on_note(note: Note) -> None:
-            self._take_in(note)
-            news.set()
+            self._add_update(note)
+            has_updates.set()
             if (
-                note.get("settle")
-                or sum(map(len, self._learned)) > GATHERED_BYTES
-                or len(self._facts) >= FACTS_IN_AN_EVENT
+                note.get("wants_ack")
+                or sum(map(len, self._checkpoints)) > FLUSH_BYTES
+                or len(self._facts) >= FACTS_PER_EVENT
             ):
                 await flush()
 
@@ -82,69 +87,69 @@ class Results:
             async with flushing:
                 await write(list(self.events()))
 
-        async def gather() -> None:
-            while await news.wait():
-                await wait_for_event(over, GATHER_SECONDS)
-                if over.is_set():
+        async def flush_periodically() -> None:
+            while await has_updates.wait():
+                await wait_for_event(is_over, FLUSH_SECONDS)
+                if is_over.is_set():
                     return
-                news.clear()
+                has_updates.clear()
                 await flush()
 
-        flushing, gathering = asyncio.Lock(), asyncio.create_task(gather())
+        flushing, flusher = asyncio.Lock(), asyncio.create_task(flush_periodically())
         try:
             yield on_note
         finally:
-            over.set()
-            news.set()
-            await gathering
+            is_over.set()
+            has_updates.set()
+            await flusher
 
-    def _take_in(self, note: Note) -> None:
+    def _add_update(self, note: Note) -> None:
         if added := note.get("added"):
-            self._aliases.add(added, self._masker)
-        if "learned" in note:
-            self._learned.append(base64.b64decode(note["learned"]))
+            self._aliases.add_if_secret(added, self._masker)
+        if "checkpoint" in note:
+            self._checkpoints.append(base64.b64decode(note["checkpoint"]))
         if "facts" in note:
-            self._take_facts(note["facts"])
+            self._add_facts(note["facts"])
         if unmatched := note.get("unmatched"):
-            self.rows.pop(name := self._aliases.shown(unmatched), None)
+            self.rows.pop(name := self._aliases.masked(unmatched), None)
             self._changed.pop(name, None)
             self._unmatched.append(name)
         self._new_outputs = note.get("outputs") or self._new_outputs
-        self._position = note.get("position") or self._position
+        self._position = note.get("progress") or self._position
         if note.get("listed"):
-            self._is_listed = self._listing_is_news = True
+            self._is_listed = self._must_send_listed = True
         for host in note.get("hosts", []):
-            row = self._row(host)
+            row = self._to_row(host)
             if host["task"] or row.result == Result.RUNNING:
                 self._touched.add(row.host)
-            (self._busy.add if host["busy"] else self._busy.discard)(row.host)
+            (self._in_task.add if host["is_in_task"] else self._in_task.discard)(row.host)
             if row != self.rows.get(row.host):
                 self.rows[row.host], self._changed[row.host] = row, None
 
-    def _take_facts(self, note: FactNote) -> None:
-        name = storable(self._aliases.shown(note["host"]))[:MAX_NAME_CHARS]
+    def _add_facts(self, note: FactNote) -> None:
+        name = storable(self._aliases.masked(note["host"]))[:MAX_NAME_CHARS]
         if note["system"]:
-            self._systems[name] = self._shown(note["system"], MAX_NAME_CHARS)
+            self._systems[name] = self._mask_and_shorten(note["system"], MAX_NAME_CHARS)
         if "facts" in note:
             self._facts.add(name, note)
 
-    def _shown(self, text: str | None, most: int) -> str | None:
-        return shortened(self._masker.text(text).replace(self._project, ""), most) if text else None
+    def _mask_and_shorten(self, text: str | None, limit: int) -> str | None:
+        return shorten(self._masker.text(text).replace(self._project, ""), limit) if text else None
 
-    def _row(self, note: HostNote) -> HostResult:
-        name, place = self._aliases.shown(note["host"]), note["place"]
+    def _to_row(self, note: HostNote) -> HostResult:
+        name, point = self._aliases.masked(note["host"]), note["resume_point"]
         file, _, line = (note["path"] or "").rpartition(":")
         row = HostResult.model_validate(
             note["counts"]
             | {
                 "host": name,
                 "result": note["result"],
-                "task": self._shown(note["task"], MAX_NAME_CHARS),
-                "message": self._shown(note["message"], HOST_MESSAGE_CHARS),
-                "file": self._shown(file, MAX_NAME_CHARS),
+                "task": self._mask_and_shorten(note["task"], MAX_NAME_CHARS),
+                "message": self._mask_and_shorten(note["message"], HOST_MESSAGE_CHARS),
+                "file": self._mask_and_shorten(file, MAX_NAME_CHARS),
                 "line": int(line) if line else None,
-                "play": place and storable(place["play"]),
-                "step": place and place["step"],
+                "play": point and storable(point["play"]),
+                "step": point and point["step"],
                 "system": self._systems.get(name),
             }
         )
@@ -155,61 +160,62 @@ class Results:
             row.task = row.task or earlier.task
         return row
 
-    def _shown_position(self) -> Position | None:
+    def _masked_position(self) -> Position | None:
         if not (at := self._position):
             return None
-        play, task = (self._shown(name, MAX_NAME_CHARS) or "" for name in (at["play"], at["task"]))
+        play, task = (self._mask_and_shorten(name, MAX_NAME_CHARS) or "" for name in (at["play"], at["task"]))
         return Position(play=play, task=task, done=at["done"], total=at["total"])
 
-    def _is_as_before(self, row: HostResult) -> bool:
-        """Until this run gets to a host, an earlier failure is the truth about it."""
+    def _keeps_earlier_failure(self, row: HostResult) -> bool:
+        """A host keeps its failure from an earlier attempt until this run gets to it, and is not shown as pending."""
         earlier = self._earlier.get(row.host)
         return bool(
             earlier and earlier.result in STOPPED and row.result == Result.PENDING and row.host not in self._touched
         )
 
     def events(self) -> Iterator[Event]:
-        """What is new. What a host has learned is never stored later than its result."""
-        learned, self._learned = self._learned, []
-        if learned or self._aliases.news:
-            yield _event(Progress(learned=self._sealed(learned)))
+        """Yields all that is new. Checkpoints come first, so that no host is stored as `ok` without its checkpoint."""
+        records, self._checkpoints = self._checkpoints, []
+        if records or self._aliases.unsaved:
+            yield _event(Progress(learned=self._encrypt_checkpoints(records)))
         if new_outputs := self._new_outputs:
-            self.outputs, self._new_outputs = outputs.prepared(new_outputs, self._masker, self._cipher), None
+            self.outputs, self._new_outputs = outputs.prepare_outputs(new_outputs, self._masker, self._cipher), None
             yield _event(Progress(outputs=self.outputs))
-        if gathered := self._facts.take():
-            yield _event(Progress(facts=gathered))
+        if facts := self._facts.take():
+            yield _event(Progress(facts=facts))
         changed, self._changed = [self.rows[host] for host in self._changed], {}
-        rows = (row for row in changed if not self._is_as_before(row))
-        while part := list(itertools.islice(rows, ROWS_IN_AN_EVENT)):
-            yield _event(Progress(hosts=part, position=self._shown_position()))
+        rows = (row for row in changed if not self._keeps_earlier_failure(row))
+        while part := list(itertools.islice(rows, ROWS_PER_EVENT)):
+            yield _event(Progress(hosts=part, position=self._masked_position()))
         while self._unmatched:
-            yield _event(Progress(unmatched=self._unmatched[:ROWS_IN_AN_EVENT]))
-            del self._unmatched[:ROWS_IN_AN_EVENT]
-        if self._listing_is_news:
-            self._listing_is_news = False
+            yield _event(Progress(unmatched=self._unmatched[:ROWS_PER_EVENT]))
+            del self._unmatched[:ROWS_PER_EVENT]
+        if self._must_send_listed:
+            self._must_send_listed = False
             yield _event(Progress(listed=True))
 
-    def _sealed(self, records: list[bytes]) -> str:
-        aliases, self._aliases.news = self._aliases.news, {}
-        if all(records) and self._learned_bytes <= MAX_CHECKPOINT_BYTES:
+    def _encrypt_checkpoints(self, records: list[bytes]) -> str:
+        """Returns an empty string if a record is missing or the Job's limit is passed. That marks them all as lost."""
+        aliases, self._aliases.unsaved = self._aliases.unsaved, {}
+        if all(records) and self._checkpoint_bytes <= MAX_CHECKPOINT_BYTES:
             # A Secret may have changed by the time of a rerun, and its old value must stay masked.
             text = (content := b"".join(records)).decode(errors="replace")
-            heading = {"aliases": aliases, "masks": [*{text[start:end] for start, end in self._masker.spans(text)}]}
-            sealed = self._cipher.encrypt(json.dumps(heading).encode() + b"\n" + content)
-            self._learned_bytes += len(sealed) * 3 // 4
-            if self._learned_bytes <= MAX_CHECKPOINT_BYTES:
-                return sealed
+            header = {"aliases": aliases, "masks": [*{text[start:end] for start, end in self._masker.spans(text)}]}
+            encrypted = self._cipher.encrypt(json.dumps(header).encode() + b"\n" + content)
+            self._checkpoint_bytes += len(encrypted) * 3 // 4
+            if self._checkpoint_bytes <= MAX_CHECKPOINT_BYTES:
+                return encrypted
         return ""
 
     def close(self, *, is_last_run: bool) -> None:
-        """The playbook's processes are dead. Every row goes once more, in case a restore has lost some."""
+        """Is called when Ansible has exited. Every row is sent again, in case a database restore has lost some."""
         for row in self.rows.values():
             if row.result == Result.RUNNING:
-                row.result = Result.INTERRUPTED if row.host in self._busy else Result.PENDING
+                row.result = Result.INTERRUPTED if row.host in self._in_task else Result.PENDING
         self._changed = dict.fromkeys(self.rows)
-        self._listing_is_news = self._is_listed
-        if is_last_run:
-            self._learned, self._aliases.news = [], {}
+        self._must_send_listed = self._is_listed
+        if is_last_run:  # No later run will need the remaining checkpoints.
+            self._checkpoints, self._aliases.unsaved = [], {}
 
 
 def _event(progress: Progress) -> Event:

@@ -1,4 +1,7 @@
-"""Builds the request that runs ansible-playbook. No secret goes into its arguments."""
+"""Turns a Job's spec into the command line and the options with which ansible-playbook is run.
+
+Passwords and variables go into files in the run's workspace, because other processes can read a command's arguments.
+"""
 
 import json
 import sys
@@ -11,38 +14,39 @@ from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import PermanentError
 from troupe_rte.engine.client import ansible_program
-from troupe_rte.engine.protocol import PlaybookOptions, Request, Slicing
+from troupe_rte.engine.protocol import PlaybookOptions, Request
 from troupe_rte.prepare import approval, inputs, ssh
-from troupe_rte.prepare.handover import Handover
 from troupe_rte.prepare.layout import BOM, Layout
 from troupe_rte.prepare.sources import inside
+from troupe_rte.prepare.stored_state import StoredState
 from troupe_rte.prepare.workspace import Workspace, password_in, text_of
 
-# Without an ending, Ansible tries both its YAML and its INI reader.
+# The name has no extension, so that Ansible tries both its YAML and its INI reader.
 INLINE_INVENTORY = "inline-inventory"
-LOCALHOST = {
+# This is the inventory of a Job that has neither an inventory nor a source.
+LOCALHOST_INVENTORY = {
     "all": {"hosts": {"localhost": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}}}
 }
 
 
-async def build(
+async def build_request(
     space: Workspace,
     assignment: Assignment,
     layout: Layout,
     requirements: Path | None,
     revision: str | None,
-    handover: Handover,
+    stored: StoredState,
     env: dict[str, str],
 ) -> Request:
     spec = assignment.spec
-    about = inputs.about_job(assignment, revision)
-    space.env |= {name.upper(): str(value) for name, value in about.items()} | env
+    job_variables = inputs.about_job(assignment, revision)
+    space.env |= {name.upper(): str(value) for name, value in job_variables.items()} | env
     argv = [
         ansible_program("ansible-playbook"),
-        *await _credentials(space, spec.credentials or Credentials(), assignment.inputs),
-        *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment, about)),
-        *(f"--inventory={path}" for path in _inventories(space, spec)),
-        *_options(spec),
+        *await _credential_arguments(space, spec.credentials or Credentials(), assignment.inputs),
+        *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment, job_variables)),
+        *(f"--inventory={path}" for path in _inventory_paths(space, spec)),
+        *_spec_arguments(spec),
         "--",
         *layout.playbooks,
     ]
@@ -52,27 +56,24 @@ async def build(
     request["playbook"] = PlaybookOptions(
         fallback_inventory=None
         if spec.inventory or spec.source
-        else str(space.write("localhost.json", json.dumps(LOCALHOST))),
+        else str(space.write("localhost.json", json.dumps(LOCALHOST_INVENTORY))),
         requirements=str(requirements) if requirements else None,
         strict_inventory=not spec.allow_no_hosts,
         workspace=str(space.root),
         host_limit=spec.resumes.hosts if spec.resumes else spec.hosts,
-        part=handover.part(),
-        handed_on=handover.files,
-        forgotten=handover.forgotten,
-        slicing=Slicing(size=spec.slices.size, parallel=spec.slices.parallel) if spec.slices else None,
-        lists_hosts=assignment.lists_hosts,
-        facts=handover.facts,
+        facts=stored.facts_path,
         is_preview=bool(assignment.inputs.step and assignment.inputs.step.is_preview),
         accelerate=bool(spec.accelerate),
         plays_nothing=bool(spec.list_hosts),
     )
+    if partial_run := stored.partial_run_options():
+        request["playbook"]["partial_run"] = partial_run
     if checks := approval.target_checks(space, assignment):
         request["playbook"]["target_checks"] = checks
     return request
 
 
-def _options(spec: JobSpec) -> list[str]:
+def _spec_arguments(spec: JobSpec) -> list[str]:
     valued = {
         "limit": spec.limit,
         "forks": spec.forks,
@@ -84,7 +85,7 @@ def _options(spec: JobSpec) -> list[str]:
     return [f"--{name}={value}" for name, value in valued.items() if value] + [flag for flag in flags if flags[flag]]
 
 
-def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
+def _inventory_paths(space: Workspace, spec: JobSpec) -> list[Path]:
     if not spec.inventory:
         return []
     paths = []
@@ -97,7 +98,9 @@ def _inventories(space: Workspace, spec: JobSpec) -> list[Path]:
     return paths
 
 
-async def _credentials(space: Workspace, credentials: Credentials, given: Inputs) -> list[str]:
+async def _credential_arguments(space: Workspace, credentials: Credentials, given: Inputs) -> list[str]:
+    """Writes the SSH key and the passwords from the Job's Secrets to files, and returns arguments for them."""
+
     def password_file(reference: Ref) -> Path:
         if not (password := password_in(given.secrets[reference.name], "password")):
             raise PermanentError(Reason.INVALID_CREDENTIALS, f"the password in the Secret '{reference.name}' is empty")

@@ -1,4 +1,8 @@
-"""One run, from its assignment to its acknowledged result."""
+"""Carries out one run, which is one attempt at a Job or at a slice of its hosts.
+
+It prepares a workspace, starts ansible-playbook, and writes the output and the result to a spool on disk, from where
+they are sent to the database. The run is over when the database has acknowledged the result.
+"""
 
 import asyncio
 import contextlib
@@ -18,19 +22,19 @@ from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.engine.secret_list import SecretList
 from troupe_rte.output import outcome
 from troupe_rte.output.events import EventStream, listed_host, own_line
-from troupe_rte.output.results import Results
+from troupe_rte.output.results import ProgressEvents
 from troupe_rte.output.spool import RunSpool
 from troupe_rte.prepare import approval, cached_facts, command, inputs, layout, requirements, sources
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.handover import Aliases, Handover
 from troupe_rte.prepare.host import Host
 from troupe_rte.prepare.relay import Courier, Relay
+from troupe_rte.prepare.stored_state import HostAliases, StoredState
 from troupe_rte.prepare.workspace import Workspace, in_thread, workspace
 
 
 @dataclass(frozen=True)
 class Facilities:
-    """What all runs of an RTE share."""
+    """What all runs in one process of the RTE, the service that runs Ansible, share."""
 
     host: Host
     engine: Engine
@@ -39,38 +43,41 @@ class Facilities:
 
 
 class Run:
+    """Call `complete` once. `stop` and `extend_lease` may be called at any time while it is in progress."""
+
     def __init__(
         self, assignment: Assignment, facilities: Facilities, spool: RunSpool, lease: float, courier: Courier
     ) -> None:
         self.assignment = assignment
         self._facilities = facilities
         self.ended = asyncio.Event()
-        """Its processes are dead and its result is spooled, though perhaps not delivered."""
+        """Is set when the run's processes are dead and its result is in the spool, though perhaps not yet delivered."""
         self._spool = spool
         self._lease = lease
         self._deadline = None if assignment.seconds_left is None else now() + assignment.seconds_left
         self._masker = Masker()
-        self._stopped_as: Outcome | None = None
+        self._stop_result: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: Process | None = None
         terms = assignment.relayed
-        self.relay = Relay(courier, assignment.run, terms, assignment.revision, self._say) if terms else None
+        self.relay = Relay(courier, assignment.run, terms, assignment.revision, self._log_line) if terms else None
 
-    def stop(self, ending: Outcome) -> None:
-        """A playbook that has already ended keeps its own result."""
-        self._stopped_as = self._stopped_as or ending
+    def stop(self, result: Outcome) -> None:
+        """Ends the run with this result. A playbook that has already ended keeps its own."""
+        self._stop_result = self._stop_result or result
         if self._process:
             self._process.stop()
         elif self._preparing and not self._preparing.expired():
             self._preparing.reschedule(0)
 
     def extend_lease(self, until: float) -> None:
+        """If a lock or a retry waits for this run, it is killed when the lease ends, so that two never overlap."""
         self._lease = max(self._lease, until)
         if self._process and self.assignment.fenced:
             self._process.extend_lease(self._lease)
 
     async def complete(self) -> Outcome:
-        shipping = asyncio.create_task(self._spool.ship(self._facilities.link))
+        sending = asyncio.create_task(self._spool.ship(self._facilities.link))
         try:
             result = await self._execute()
         except PermanentError as error:
@@ -84,56 +91,58 @@ class Run:
                 result = outcome.abandoned(Reason.RTE_ERROR, problem).model_copy(update={"hosts_known": False})
         self._spool.close(result)
         self.ended.set()
-        await shipping
+        await sending
         return result
 
-    async def _say(self, line: str) -> None:
+    async def _log_line(self, line: str) -> None:
         await self._write([own_line(self._masker.text(line))])
 
-    def _sealed(self, record: InputRecord) -> str:
+    def _encrypt_record(self, record: InputRecord) -> str:
         return RunCipher(self.assignment.key).encrypt(record.model_dump_json().encode())
 
     async def _execute(self) -> Outcome:
+        # This Job only records a step's inputs for an approval, and the operator's record is to be returned as it is.
         if (step := self.assignment.inputs.step) and step.record and step.is_record_partial:
             result = outcome.ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
-            return result.model_copy(update={"recorded_inputs": self._sealed(step.record)})
+            return result.model_copy(update={"recorded_inputs": self._encrypt_record(step.record)})
         try:
             self._masker.add(inputs.secret_values(self.assignment, with_git=True))
         except TooManySecretsError as error:
             raise PermanentError(Reason.INPUT_TOO_LARGE, str(error)) from None
         async with contextlib.AsyncExitStack() as stack:
             try:
-                async with asyncio.timeout(0 if self._stopped_as else self.assignment.seconds_left) as self._preparing:
+                async with asyncio.timeout(0 if self._stop_result else self.assignment.seconds_left) as self._preparing:
                     request, aliases = await self._prepare(stack)
             except TimeoutError:
-                return self._stopped_as or outcome.timed_out(self.assignment)
+                return self._stop_result or outcome.timed_out(self.assignment)
             finally:
                 self._preparing = None
-            return self._stopped_as or await self._play(request, aliases)
+            return self._stop_result or await self._run_playbook(request, aliases)
 
-    async def _prepare(self, stack: contextlib.AsyncExitStack) -> tuple[Request, Aliases]:
+    async def _prepare(self, stack: contextlib.AsyncExitStack) -> tuple[Request, HostAliases]:
         assignment, shared = self.assignment, self._facilities
         space = await stack.enter_async_context(workspace(shared.host, shared.engine))
         inputs.write_files(space, assignment)
         env = inputs.job_env(space, assignment)
         downloads = sources.Downloads(space, assignment, env, self.relay)
-        revision = await sources.check_out(space, assignment, shared.cache, downloads, self._say)
+        revision = await sources.check_out(space, assignment, shared.cache, downloads, self._log_line)
         await approval.cover_source(space, assignment)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
-        found = await layout.find(space, assignment.spec, space.env | env, self._say)
-        installed = requirements.installed(space, found, revision, shared.cache, downloads, self._say)
+        found = await layout.find(space, assignment.spec, space.env | env, self._log_line)
+        installed = requirements.installed(space, found, revision, shared.cache, downloads, self._log_line)
         packages = await stack.enter_async_context(installed)
         approval.cover_requirements(packages, assignment)
-        handover = Handover(assignment)
+        stored = StoredState(assignment)
         if assignment.learned or assignment.spec.fact_cache:
-            await in_thread(lambda: handover.unpack(space))
+            await in_thread(lambda: stored.decrypt_into(space))
         self._share_secrets(
-            stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encoded(handover.masks)
+            stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encoded(stored.secrets)
         )
-        return await command.build(space, assignment, found, packages, revision, handover, env), handover.aliases
+        return await command.build_request(space, assignment, found, packages, revision, stored, env), stored.aliases
 
     def _share_secrets(self, stack: contextlib.AsyncExitStack, space: Workspace, values: list[bytes]) -> None:
+        """Gives Ansible's process the secrets to mask, and masks here those that it finds, such as vault values."""
         secrets = stack.enter_context(contextlib.closing(SecretList(str(space.root))))
         secrets.add(values)
         self._masker.follow(secrets.news)
@@ -142,42 +151,44 @@ class Run:
     async def _write(self, events: list[Event]) -> None:
         await self._spool.write(events, self._facilities.link)
 
-    async def _play(self, request: Request, aliases: Aliases) -> Outcome:
+    async def _run_playbook(self, request: Request, aliases: HostAliases) -> Outcome:
         project = os.path.join(request["playbook"]["workspace"], "project")
-        results = Results(self.assignment, self._masker, aliases, project)
-        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size, results.rows, project)
+        progress = ProgressEvents(self.assignment, self._masker, aliases, project)
+        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size, progress.rows, project)
         request["deadline"] = self._deadline
         request["lease"] = self._lease if self.assignment.fenced else None
         self._process = process = await self._facilities.engine.start(request)
         self.extend_lease(self._lease)
-        if self._stopped_as:
+        if self._stop_result:
             process.stop()
-        async with results.written_with(self._write) as on_note:
+        async with progress.writing_to(self._write) as on_note:
             on_note = cached_facts.with_refresh(on_note, self.assignment, request["playbook"], self._facilities.link)
-            ending = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
-        result = self._judge(ending, process.report, results, project).model_copy()
+            process_exit = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
+        result = self._decide_outcome(process_exit, process.report, progress, project).model_copy()
         if result.ending == Phase.SUCCEEDED and (planned := process.report.get("slices")) is not None:
             result.slices = [
-                Slice(hosts=[*map(aliases.shown, one["hosts"])], scope=Scope(**one["scope"])) for one in planned
+                Slice(hosts=[*map(aliases.masked, one["hosts"])], scope=Scope(**one["scope"])) for one in planned
             ]
         if (step := self.assignment.inputs.step) and step.record and (targets := process.report.get("targets")):
-            result.recorded_inputs = self._sealed(InputRecord.model_validate(dict(step.record) | dict(targets)))
+            result.recorded_inputs = self._encrypt_record(InputRecord.model_validate(dict(step.record) | dict(targets)))
         result.left_out = process.report.get("left_out", [])
-        results.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
+        progress.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
         listed = (listed_host(*entry, self._masker) for entry in process.report.get("inventory", {}).items())
-        await self._write([*stream.finish(), *listed, *results.events()])
-        return result.model_copy(update=dict(results.outputs))
+        await self._write([*stream.finish(), *listed, *progress.events()])
+        return result.model_copy(update=dict(progress.outputs))
 
-    def _judge(self, ending: Exit, report: Report, results: Results, project: str) -> Outcome:
-        match ending["cause"]:
+    def _decide_outcome(self, process_exit: Exit, report: Report, progress: ProgressEvents, project: str) -> Outcome:
+        match process_exit["cause"]:
             case "exited":
                 if problem := report.get("problem"):
                     problem["message"] = self._masker.text(problem["message"]).replace(f"{project}/", "")
-                rows = sorted(results.rows.values(), key=lambda row: row.host)
-                return outcome.judge(self.assignment, ending["code"], report, rows)
+                rows = sorted(progress.rows.values(), key=lambda row: row.host)
+                return outcome.from_exit_code(self.assignment, process_exit["code"], report, rows)
             case "deadline":
                 return outcome.timed_out(self.assignment)
             case "lease":
-                return outcome.abandoned(Reason.LEASE_EXPIRED, "the RTE lost touch with the ledger and stopped the run")
+                return outcome.abandoned(
+                    Reason.LEASE_EXPIRED, "the RTE lost touch with the database and stopped the run"
+                )
             case _:
-                return self._stopped_as or outcome.abandoned(Reason.PROCESS_KILLED, "the run's supervisor was killed")
+                return self._stop_result or outcome.abandoned(Reason.PROCESS_KILLED, "the run's supervisor was killed")

@@ -1,4 +1,9 @@
-"""Runs ansible-playbook in this process, warm if that gives the same result as a fresh interpreter."""
+"""Runs ansible-playbook in this process, with Troupe's hooks installed.
+
+This process is a fork of a server that has already imported Ansible, which saves the time of starting Python. If the
+Job's environment sets something that Python reads only at startup, the process first replaces itself with a fresh
+interpreter.
+"""
 
 import gc
 import json
@@ -11,28 +16,29 @@ from typing import NoReturn
 
 from troupe_rte.engine.acceleration import hooks as acceleration
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.following.progress import Progress
+from troupe_rte.engine.partial_runs.hooks import PartialRunHooks
 from troupe_rte.engine.patches import patching, surroundings
 from troupe_rte.engine.process.supervisor import REPORT_FD, execute
 from troupe_rte.engine.protocol import PlaybookOptions, Request
+from troupe_rte.engine.results.hooks import PlaybookHooks
 from troupe_rte.engine.speedups import catalogue
 from troupe_rte.engine.speedups.exiting import exit_without_teardown, has_only_builtin_plugins
 
-# An interpreter and its libraries read these once, as they start.
+# An interpreter and its libraries read the environment variables with these prefixes only once, as they start.
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "OPENSSL_", "CRYPTOGRAPHY_", "KRB5", "_ANSIBLE")
 
 
-def _at_start(env: dict[str, str]) -> dict[str, str]:
+def _startup_variables(env: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name.startswith(READ_AT_START)}
 
 
 def start(request: Request, speedups: list[str]) -> NoReturn:
-    if _at_start(request["env"]) != _at_start(dict(os.environ)):
-        handover = os.memfd_create("request", 0)
-        os.write(handover, json.dumps([request["argv"], request["playbook"], speedups]).encode())
-        os.lseek(handover, 0, os.SEEK_SET)
+    if _startup_variables(request["env"]) != _startup_variables(dict(os.environ)):
+        arguments_fd = os.memfd_create("request", 0)
+        os.write(arguments_fd, json.dumps([request["argv"], request["playbook"], speedups]).encode())
+        os.lseek(arguments_fd, 0, os.SEEK_SET)
         os.set_inheritable(REPORT_FD, True)
-        execute([sys.executable, "-P", "-m", __name__, str(handover)], request["env"])
+        execute([sys.executable, "-P", "-m", __name__, str(arguments_fd)], request["env"])
     os.environ.clear()
     os.environ.update(request["env"])
     time.tzset()
@@ -43,46 +49,48 @@ def start(request: Request, speedups: list[str]) -> NoReturn:
 def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoReturn:
     sys.argv = argv
     os.set_inheritable(REPORT_FD, False)
-    # The inherited objects describe the warm server's own streams. By line, so that no warning overtakes output.
+    # The inherited objects describe the server's own streams. Line buffering keeps warnings and output in order.
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         stream = open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
     if "collector" in speedups:
         gc.disable()  # Importing makes many objects and no garbage.
-    from ansible.cli.playbook import main  # This reads the configuration.
+    from ansible.cli.playbook import main  # This import reads ansible.cfg.
 
     if "collector" in speedups:
         gc.freeze()
         gc.enable()
-    progress = Progress(options, Channel(socket.socket(fileno=REPORT_FD)))
+    hooks_class = PartialRunHooks if "partial_run" in options else PlaybookHooks
+    hooks = hooks_class(options, Channel(socket.socket(fileno=REPORT_FD)))
     surroundings.install(options)
     catalogue.install(speedups)
-    progress.install()
+    hooks.install()
     if options["accelerate"]:
         acceleration.install()
-    process = os.getpid()
+    main_pid = os.getpid()
     try:
         main(argv)
-    except SystemExit as ending:
-        if os.getpid() != process or not isinstance(ending.code, int):
+    except SystemExit as system_exit:
+        # Ansible's forked workers exit through here too.
+        if os.getpid() != main_pid or not isinstance(system_exit.code, int):
             raise
-        progress.finish(ending.code)
+        hooks.finish(system_exit.code)
         if "exit" in speedups and has_only_builtin_plugins():
-            exit_without_teardown(ending.code)
+            exit_without_teardown(system_exit.code)
         _release_plugins()
         raise
     sys.exit("ansible-playbook returned without an exit code")
 
 
 def _release_plugins() -> None:
-    """Python must find the plugins unused as it exits, or it finalizes them late or never."""
+    """Drops all references to Ansible's plugins. Otherwise Python would close a plugin's open files late or never."""
     gc.unfreeze()
     gc.collect()  # This orders each object before those that it holds, so that an outer file is closed first.
     patching.remove_all()
 
 
 if __name__ == "__main__":
-    with open(int(sys.argv[1])) as handed_over:
-        arguments = json.load(handed_over)
+    with open(int(sys.argv[1])) as arguments_file:
+        arguments = json.load(arguments_file)
     run(*arguments)

@@ -1,0 +1,1 @@
+"""Answers questions about Ansible's plays, tasks and inventory, without running a task."""

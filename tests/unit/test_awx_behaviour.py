@@ -60,7 +60,7 @@ def agrees(rule):
         one.utcoffset() > (one.astimezone(UTC) - timedelta(minutes=1)).astimezone(one.tzinfo).utcoffset()
         for one in extra
     )
-    return not cron.misses and theirs and theirs <= ours and (not extra or (cron.meets_gap and at_jumps))
+    return not cron.omissions and theirs and theirs <= ours and (not extra or (cron.hits_clock_gap and at_jumps))
 
 
 @pytest.mark.parametrize("zone", ZONES[:3])
@@ -101,7 +101,7 @@ def test_a_rule_that_cron_cannot_say_gets_no_exact_line():
         with pytest.raises(NoCronError):
             to_cron(f"DTSTART:20270101T000000Z RRULE:FREQ={rule}")
     for rule in ("000030Z RRULE:FREQ=DAILY", "000000Z RRULE:FREQ=DAILY;UNTIL=20300101T000000Z"):
-        assert to_cron(f"DTSTART:20270101T{rule}").misses
+        assert to_cron(f"DTSTART:20270101T{rule}").omissions
 
 
 def as_in_awx(nodes, edges, succeeds):

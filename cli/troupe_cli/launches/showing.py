@@ -128,7 +128,7 @@ def describe(launch: Launch) -> None:
             "Aborted by": render.names_on(launch)["Aborted by"],
             "Resumes": spec.resumes and spec.resumes.name,
             "Phase": render.phase(status.phase),
-            "Message": status.message or "no operator has seen it yet",
+            "Message": status.message or render.NO_STATUS_YET,
             "Started": render.moment(status.start_time),
             "Duration": render.span(status.start_time, status.completion_time),
             "Outputs": status.outputs and _to_json(status.outputs),

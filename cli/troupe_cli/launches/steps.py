@@ -24,7 +24,7 @@ def step_named(launch: Launch, name: str) -> StepStatus:
     if found := next((step for step in launch.steps if step.name == name), None):
         return found
     known = f"it has {some_of([step.name for step in launch.steps])}" if launch.steps else launch.status.message
-    raise CommandError(f"the Launch '{launch.name}' has no step '{name}'; {known or 'no operator has seen it yet'}")
+    raise CommandError(f"the Launch '{launch.name}' has no step '{name}'; {known or render.NO_STATUS_YET}")
 
 
 async def if_kept(read: Reader, source: StepLog) -> None:

@@ -14,12 +14,18 @@ ShortName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9.]*[
 NamespaceName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 # Text that ends up in a command line or the environment, where NUL cannot go.
 Argument = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-# Kubernetes stores times in whole seconds. Rounding the same way lets a new status compare equal to the stored one.
-Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC).replace(microsecond=0))]
 Labels = Annotated[dict[str, Annotated[str, Field(max_length=4096)]], Field(max_length=64)]
 ANY_FIELDS = "x-kubernetes-preserve-unknown-fields"
 AnyValue = Annotated[Any, Field(json_schema_extra={ANY_FIELDS: True})]
 INT32 = 2**31 - 1
+
+
+def round_to_second(moment: datetime) -> datetime:
+    """Rounds down as Kubernetes does, so that a new status compares equal to the stored one."""
+    return moment.astimezone(UTC).replace(microsecond=0)
+
+
+Moment = Annotated[datetime, AfterValidator(round_to_second)]
 
 
 class Model(BaseModel):

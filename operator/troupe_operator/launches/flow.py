@@ -51,6 +51,9 @@ class ObservedJob(NamedTuple):
     uid: str | None = None
 
 
+ObservedJobs = dict[JobKey, ObservedJob]
+
+
 def job_in_progress(step: StepStatus) -> JobKey | None:
     """Returns the Job that the step is waiting for, if any. That Job may not have been created yet."""
     if step.has_ended:
@@ -99,7 +102,7 @@ class Flow:
     plan: Plan | None
     """None if the database has lost the plan. Running Jobs are then followed to their end, and nothing new starts."""
     steps: list[StepStatus]
-    observed: Mapping[JobKey, ObservedJob]
+    observed: ObservedJobs
     decisions: list[Decision]
     are_decisions_checked: bool
     """Whether the admission policy, which checks the approvers' rights, is in force. If not, no decision is trusted."""

@@ -6,11 +6,10 @@ a crash nor a second operator replica can start a step twice.
 
 import contextlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
+from troupe_core.api.common import round_to_second
 from troupe_core.api.launch import Decision, Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import Template
@@ -32,7 +31,7 @@ from troupe_operator.jobs import outputs
 from troupe_operator.jobs.admission import PERMANENT_ERRORS
 from troupe_operator.jobs.reporting import AT_ONCE
 from troupe_operator.launches.admission import AdmittedLaunch, LaunchAdmission
-from troupe_operator.launches.flow import Flow, JobKey, ObservedJob, job_in_progress
+from troupe_operator.launches.flow import Flow, JobKey, ObservedJob, ObservedJobs, job_in_progress
 from troupe_operator.launches.recovery import caught_up
 from troupe_operator.launches.step_jobs import StepJobs
 from troupe_operator.launches.summary import summarize
@@ -58,7 +57,7 @@ class LaunchReconciler:
     step_jobs: StepJobs
     metrics: Metrics
 
-    async def reconcile(self, key: str, refusals: Mapping[JobKey, ObservedJob] | None = None) -> float | None:
+    async def reconcile(self, key: str, refusals: ObservedJobs | None = None) -> float | None:
         """Reconciles one Launch. Returns the seconds after which to do that again, or None once it has ended.
 
         If a Job cannot be created, this calls itself once with that result in `refusals`, so the step shows it at once.
@@ -80,7 +79,7 @@ class LaunchReconciler:
         progress.observed_generation = max(progress.observed_generation, launch.metadata.generation)
         if not progress.steps and not launch.is_final:
             admitted = await self._admit(launch, progress, row)
-        observed: dict[JobKey, ObservedJob] = {}
+        observed: ObservedJobs = {}
         if progress.steps and not launch.is_final:
             observed = {**(refusals or {}), **await self.step_jobs.observe(launch, row, progress.steps)}
             await self._advance(launch, admitted.plan if admitted else row.plan, progress, observed, row)
@@ -94,9 +93,8 @@ class LaunchReconciler:
             return None
         if not progress.steps:
             return POLL_SECONDS if progress.reason in POLLED_REASONS else RESYNC_SECONDS
-        if (
-            refused := await self._create_or_abort_jobs(launch, row, progress.steps, observed, admitted)
-        ) and not refusals:
+        refused = await self._create_or_abort_jobs(launch, row, progress.steps, observed, admitted)
+        if refused and not refusals:
             return await self.reconcile(key, refused)
         return self._seconds_to_wait(launch, progress.steps, observed, row)
 
@@ -109,7 +107,7 @@ class LaunchReconciler:
         else:
             try:
                 admitted = await self.admission.admit(launch, progress)
-                progress.steps, progress.start_time = admitted.steps, _round_down(row.now)
+                progress.steps, progress.start_time = admitted.steps, round_to_second(row.now)
                 return admitted
             except NotUsableError as missing:
                 state = Phase.PENDING, missing.reason, str(missing)
@@ -120,19 +118,14 @@ class LaunchReconciler:
                 message = f"the operator cannot admit this Launch: {type(error).__name__}; its log has more"
                 state = Phase.FAILED, Reason.OPERATOR_ERROR, message
         progress.phase, progress.reason, progress.message = state
-        progress.completion_time = None if progress.phase == Phase.PENDING else _round_down(row.now)
+        progress.completion_time = None if progress.phase == Phase.PENDING else round_to_second(row.now)
         return None
 
     async def _advance(
-        self,
-        launch: Launch,
-        plan: Plan | None,
-        progress: LaunchStatus,
-        observed: dict[JobKey, ObservedJob],
-        row: LaunchRow,
+        self, launch: Launch, plan: Plan | None, progress: LaunchStatus, observed: ObservedJobs, row: LaunchRow
     ) -> None:
         """Runs the state machine, and sums up the steps in the Launch's phase, message and outputs."""
-        steps, decisions, now = progress.steps or [], launch.spec.decisions or [], _round_down(row.now)
+        steps, decisions, now = progress.steps or [], launch.spec.decisions or [], round_to_second(row.now)
         are_checked = True
         if (new_decisions := _find_new_decisions(launch, steps)) and not launch.spec.abort:
             try:
@@ -140,9 +133,8 @@ class LaunchReconciler:
             except NotUsableError as unknown:  # Only the new decisions wait until the policy can be checked.
                 log.warning("%s: %s", launch.key, unknown)
                 decisions = [one for one in decisions if one not in new_decisions]
-        Flow(
-            plan, steps, observed, decisions, are_checked, launch.abort_message if launch.spec.abort else None, now
-        ).advance()
+        abort_message = launch.abort_message if launch.spec.abort else None
+        Flow(plan, steps, observed, decisions, are_checked, abort_message, now).advance()
         if plan and any(step.awaits_approval for step in steps):
             await self._show_replaced_defaults(launch, plan, steps)
         progress.phase, progress.reason, progress.message, progress.approval_message = summarize(launch, plan, steps)
@@ -189,9 +181,9 @@ class LaunchReconciler:
         launch: Launch,
         row: LaunchRow,
         steps: list[StepStatus],
-        observed: dict[JobKey, ObservedJob],
+        observed: ObservedJobs,
         admitted: AdmittedLaunch | None,
-    ) -> dict[JobKey, ObservedJob]:
+    ) -> ObservedJobs:
         """Creates the Jobs that steps wait for, or aborts them.
 
         Returns the status of each that could not be created.
@@ -199,12 +191,8 @@ class LaunchReconciler:
         refused, plan = {}, admitted.plan if admitted else row.plan
         for index, step in enumerate(steps):
             if (job_key := job_in_progress(step)) and job_key not in observed:
-                text = (
-                    admitted.specs[index]
-                    if admitted
-                    else row.plan and await launches.job_spec(self.db, launch.uid, index)
-                )
-                spec = json.loads(text) if text else None
+                stored = row.plan and not admitted and await launches.job_spec(self.db, launch.uid, index)
+                spec = json.loads(text) if (text := admitted.specs[index] if admitted else stored) else None
                 if refusal := await self.step_jobs.create(launch, row, plan, steps, job_key, spec):
                     refused[job_key] = ObservedJob(refusal)
             elif job_key and launch.spec.abort:
@@ -212,7 +200,7 @@ class LaunchReconciler:
         return refused
 
     def _seconds_to_wait(
-        self, launch: Launch, steps: list[StepStatus], observed: dict[JobKey, ObservedJob], row: LaunchRow
+        self, launch: Launch, steps: list[StepStatus], observed: ObservedJobs, row: LaunchRow
     ) -> float:
         job_keys = filter(None, map(job_in_progress, steps))
         if _find_new_decisions(launch, steps) or not all(
@@ -228,8 +216,3 @@ def _find_new_decisions(launch: Launch, steps: list[StepStatus]) -> list[Decisio
     counted = {(step.name, by) for step in steps if step.approval for by in step.approval.approved_by or []}
     undecided = {step.name for step in steps if not (step.has_ended or step.start_time)}
     return [one for one in launch.spec.decisions or [] if one.step in undecided and (one.step, one.by) not in counted]
-
-
-def _round_down(moment: datetime) -> datetime:
-    """Rounds down to whole seconds, as Kubernetes stores times."""
-    return moment.astimezone(UTC).replace(microsecond=0)

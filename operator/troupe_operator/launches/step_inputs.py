@@ -20,9 +20,9 @@ from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_operator.jobs import outputs
-from troupe_operator.launches import input_record
 from troupe_operator.launches.coverage import compute_coverage
 from troupe_operator.launches.flow import PLAN_LOST, JobKey, job_in_progress
+from troupe_operator.launches.input_record import compute_digests, load_record
 from troupe_operator.launches.step_jobs import job_name
 from troupe_operator.launches.step_outputs import collect_outputs
 
@@ -69,9 +69,7 @@ class StepInputs:
                 completed = await self._add_outputs_and_record(
                     inputs, job, job_key, step, planned, steps, must_match_record=must_match_record
                 )
-                secrets = {
-                    name: self._decrypt_secret(row.plan, job.namespace, row.name, name) for name in planned.secrets
-                }
+                secrets = {one: self._decrypt_secret(row.plan, job.namespace, row.name, one) for one in planned.secrets}
                 return completed.model_copy(update={"secret_parameters": secrets})
         raise waiting
 
@@ -102,13 +100,11 @@ class StepInputs:
         )
         is_partial = bool(step.inputs and step.inputs.partial)
         if job_key.is_recording:
-            terms.record = InputRecord(
-                objects=input_record.compute_digests(self.cipher, job, inputs, planned, replaced)
-            )
+            terms.record = InputRecord(objects=compute_digests(self.cipher, job, inputs, planned, replaced))
             terms.is_record_partial = is_partial
         elif must_match_record:
-            recorded = await input_record.load_record(self.db, cipher, step)
-            check_unchanged(recorded.objects, input_record.compute_digests(self.cipher, job, inputs, planned, replaced))
+            recorded = await load_record(self.db, cipher, step)
+            check_unchanged(recorded.objects, compute_digests(self.cipher, job, inputs, planned, replaced))
             terms.approved = None if is_partial else recorded
         earlier = {name: value for name, value in inputs.inherited_values().items() if name not in inherited.missing}
         masks = (inputs.inherited.masks if inputs.inherited else []) + inherited.masks

@@ -34,10 +34,8 @@ def summarize(launch: Launch, plan: Plan | None, steps: list[StepStatus]) -> Sum
     if launch.spec.abort:
         return Summary(phase, Reason.ABORTING, "waiting for its Jobs to end")
     if waiting := next((step for step in steps if step.awaits_approval), None):
-        message, command = (
-            from_step(waiting, phase).message,
-            f"troupe approve -n {launch.namespace} launch/{launch.name}",
-        )
+        message = from_step(waiting, phase).message
+        command = f"troupe approve -n {launch.namespace} launch/{launch.name}"
         return Summary(phase, waiting.reason, f"{message}: {command}", approval_message=message)
     recording = (step for step in steps if step.reason == Reason.RECORDING_INPUTS)
     running = next(recording, None) or next(filter(job_in_progress, steps))
@@ -69,8 +67,5 @@ def _count_results(steps: list[StepStatus]) -> str:
         "skipped": sum(step.phase == SKIPPED for step in steps),
         "failed, as continueOnFailure allows": sum(step.has_failed for step in steps),
     }
-    return (
-        f"of {len(steps)} steps, "
-        + ", ".join(f"{count} {how}" for how, count in counts.items() if count)
-        + left_out_clause(left_out, len(left_out))
-    )
+    results = ", ".join(f"{count} {how}" for how, count in counts.items() if count)
+    return f"of {len(steps)} steps, {results}{left_out_clause(left_out, len(left_out))}"

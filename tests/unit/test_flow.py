@@ -9,8 +9,8 @@ from tests.support.templates import STEP_TEMPLATES, Rehearsal
 from troupe_cli.launches import showing
 from troupe_cli.launches import steps as cli_steps
 from troupe_core.api.states import FINAL_PHASES
+from troupe_core.database.recovery import merge_launch_progress
 from troupe_operator.launches.coverage import compute_coverage
-from troupe_operator.launches.recovery import caught_up
 from troupe_web.rows import standing
 
 DAY = 86400
@@ -223,7 +223,7 @@ def test_status_that_is_further_on_than_a_restored_database_wins():
     flow = Rehearsal(step("a", "plain"), step("b", "gated", "a"))
     stored = flow.launch.status
     shown = flow.end("a").decide("b").launch.status
-    assert caught_up(stored, shown).steps == caught_up(shown, stored).steps == shown.steps
+    assert merge_launch_progress(stored, shown).steps == merge_launch_progress(shown, stored).steps == shown.steps
 
 
 @st.composite

@@ -115,13 +115,8 @@ def _job_row(job: Job) -> Row:
     is_internal = bool(spec.get("listHosts") and (job.owner(Template.kind) or job.launch))
     is_routine = is_internal and job.status.phase in (None, Phase.RUNNING, Phase.SUCCEEDED)
     task = status.get("progress", {}).get("task")
-    words = (
-        playbook_name(spec["playbook"]),
-        status.get("runner"),
-        task,
-        *hosts,
-        *_format_assignments(spec.get("parameters", {})),
-    )
+    parameters = _format_assignments(spec.get("parameters", {}))
+    words = playbook_name(spec["playbook"]), status.get("runner"), task, *hosts, *parameters
     return _build_row(job, shown, *words, log=log, is_routine=is_routine)
 
 

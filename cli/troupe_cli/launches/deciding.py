@@ -14,7 +14,8 @@ from troupe_core.client.launching import add_decision, why_not_decide
 from troupe_core.client.session import Session
 from troupe_core.values.wording import some_of
 
-OPERATOR_WAIT_SECONDS = 30
+# The command waits this long for the operator to update the Launch's status.
+TIMEOUT_SECONDS = 30
 HOSTS_SHOWN = 200
 
 
@@ -31,7 +32,7 @@ async def _wait_for_approval_request(session: Session, launch: Launch, name: str
             or not _find_steps(seen, name, Reason.RECORDING_INPUTS, Reason.PREVIEWING)
         )
 
-    launch = await session.once(launch, lambda seen: seen.status.phase, OPERATOR_WAIT_SECONDS)
+    launch = await session.once(launch, lambda seen: seen.status.phase, TIMEOUT_SECONDS)
     if not is_settled(launch):
         note("waiting until its inputs are recorded and its preview, if it has one, has ended")
         launch = await session.once(launch, is_settled, None)
@@ -76,9 +77,7 @@ async def decide(
     if ask and sys.stdin.isatty():
         confirm(f"{'Approve' if approve else 'Reject'} '{step.name}'?")
     generation = (launch := await add_decision(session, launch, decision)).metadata.generation
-    launch = await session.once(
-        launch, lambda seen: seen.status.observed_generation >= generation, OPERATOR_WAIT_SECONDS
-    )
+    launch = await session.once(launch, lambda seen: seen.status.observed_generation >= generation, TIMEOUT_SECONDS)
     step, name = steps.step_named(launch, step.name), render.reference(launch)
     has_counted = (
         step.approval and decision.by in (step.approval.approved_by or [])

@@ -10,7 +10,7 @@ from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.wording import some_of
 
-MAX_NAMES_IN_MESSAGE = 5
+MAX_NAMES = 5
 
 
 def check_unchanged(recorded: Mapping[str, str], present: Mapping[str, str]) -> None:
@@ -21,7 +21,5 @@ def check_unchanged(recorded: Mapping[str, str], present: Mapping[str, str]) -> 
         if recorded.get(name) != present.get(name)
     ]
     if changed:
-        message = (
-            f"these inputs have changed since the approval was requested: {some_of(changed, MAX_NAMES_IN_MESSAGE)}"
-        )
+        message = f"these inputs have changed since the approval was requested: {some_of(changed, MAX_NAMES)}"
         raise PermanentError(Reason.PREVIEW_OUTDATED, message)

@@ -173,12 +173,8 @@ def allowed(parameter: Parameter, choices: list[Any] | None) -> str:
     parts = [bounds(parameter), parameter.pattern and f"{each}matching {parameter.pattern}"]
     if choices is not None and not each:
         return _describe_choices(choices)
-    return ", ".join(
-        filter(
-            None,
-            [TYPE_DESCRIPTIONS[parameter.type], *parts, None if choices is None else each + _describe_choices(choices)],
-        )
-    )
+    parts.append(None if choices is None else each + _describe_choices(choices))
+    return ", ".join(filter(None, [TYPE_DESCRIPTIONS[parameter.type], *parts]))
 
 
 def _explain_wrong_type(kind: str, value: Any) -> str:

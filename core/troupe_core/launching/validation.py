@@ -112,8 +112,8 @@ def _find_parameter_problems(one: Parameter) -> Iterator[str]:
     if wrong := [choice for choice in one.choices or [] if not parameters.has_type(kind, choice)]:
         expected = parameters.TYPE_DESCRIPTIONS[kind]
         yield f"has the choice {wrong[0]!r:.80}, which is not {expected}; YAML may need quotes round it"
-    if one.default is not None and (fault := parameters.fault(one, one.default, one.choices)):
-        yield f"has a default that is not allowed: it {fault}"
+    if one.default is not None and (problem := parameters.fault(one, one.default, one.choices)):
+        yield f"has a default that is not allowed: it {problem}"
 
 
 def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
@@ -209,8 +209,8 @@ def _find_step_parameter_problems(template: Template, step: Step, other: Templat
         if fixed.get(name) is not None:
             if one.type == "secret":
                 yield f"{whose} is a secret, so a step cannot set it"
-            if fault := parameters.fault(one, fixed[name], one.choices):
-                yield f"{whose} {fault}"
+            if problem := parameters.fault(one, fixed[name], one.choices):
+                yield f"{whose} {problem}"
         elif name in offered:
             if offered[name].type != one.type:
                 yield f"{whose} has the type {one.type}, and not {offered[name].type} as here"

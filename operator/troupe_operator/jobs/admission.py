@@ -9,10 +9,9 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from troupe_core import UID_ANNOTATION
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Phase, Reason
-from troupe_core.database import jobs
+from troupe_core.database import jobs, recovery
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobRecord
 from troupe_core.kube.client import ApiError, Kube
@@ -25,7 +24,7 @@ from troupe_operator.control.store import Store
 from troupe_operator.control.workqueue import Turns, Waiters
 from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
-from troupe_operator.jobs.recovery import reconcile_with_status
+from troupe_operator.jobs.resource_writes import check_not_copy
 
 # Jobs that have no usable Runner wait under this name, and are woken when any Runner changes.
 ANY_RUNNER = "a runner"
@@ -68,7 +67,7 @@ class JobAdmission:
             return None
         try:
             async with self.arrival_order.take() if job.status.phase is None else contextlib.nullcontext():
-                row = await reconcile_with_status(self.db, job)
+                row = await recovery.reconcile_with_status(self.db, job)
             if self.store.was_deleted(job):  # The deletion may have been handled before the row existed.
                 await jobs.retire(self.db, job.uid)
             elif row and row.finished_at is None:
@@ -116,15 +115,14 @@ class JobAdmission:
     async def _fail(self, job: Job, reason: Reason, message: str) -> None:
         # The Job may be running although the database does not know it, so its locks must stay held for a while.
         if reason == Reason.LEDGER_LOST:
-            await jobs.force_ending(self.db, job.uid, Phase.ABANDONED, reason, message, runs_started=0, started_at=None)
+            await recovery.force_final_phase(
+                self.db, job.uid, Phase.ABANDONED, reason, message, runs_started=0, started_at=None
+            )
         else:
             await jobs.refuse(self.db, job.uid, reason, message, from_queue=False)
 
     async def _queue(self, job: Job, row: JobRecord) -> None:
-        if job.is_copy:
-            release = f"kubectl -n {job.namespace} annotate tjob {job.name} {UID_ANNOTATION}-"
-            message = f"this is a copy of a Job that may have run already; to run it: {release}"
-            raise NotUsableError(Reason.RESTORED, message)
+        check_not_copy(job)
         if job.spec.suspend:
             raise NotUsableError(Reason.SUSPENDED, status.SUSPENDED)
         await self.check_ready(job)
@@ -149,7 +147,6 @@ class JobAdmission:
     async def _read_inputs(self, job: Job, row: JobRecord) -> Inputs:
         if job.spec_error:
             raise PermanentError(Reason.INVALID_SPEC, job.spec_error)
-        given = await inputs.add_referenced(
-            self.kube, job.namespace, job.spec, await self.dependencies.collect_outputs(job)
-        )
+        inherited = await self.dependencies.collect_outputs(job)
+        given = await inputs.add_referenced(self.kube, job.namespace, job.spec, inherited)
         return await self.add_step_inputs(given, job, row)

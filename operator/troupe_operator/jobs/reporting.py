@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from troupe_core.api.job import Job, JobStatus, LogAccess
 from troupe_core.api.states import Phase, Reason
-from troupe_core.database import jobs
+from troupe_core.database import jobs, recovery
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobView
 from troupe_core.kube.client import Kube
@@ -14,7 +14,6 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import expiry, progress, status
 from troupe_operator.jobs.dependencies import Dependencies
-from troupe_operator.jobs.recovery import reconcile_with_status, recover_results
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
 
 # Most Jobs are claimed within this time, so waiting saves the write of a `Queued` that nobody would see.
@@ -51,9 +50,9 @@ class JobStatusWriter:
         if (job := await self.store.get(key)) is None:
             return None
         row = await jobs.view(self.db, job.uid)
-        if _is_behind(row, job):
+        if recovery.is_behind_status(row, job):
             # This changes the row, and the database's NOTIFY then queues the Job again.
-            await reconcile_with_status(self.db, job)
+            await recovery.reconcile_with_status(self.db, job)
             return None
         if job.is_final:
             return await self._reconcile_finished(job, row)
@@ -74,34 +73,24 @@ class JobStatusWriter:
         if not job.shows(new := status.derive(job, row, self.log_service.access(row.log_key))):
             if (wait := _seconds_to_delay(job.status, new, row)) > 0:
                 return wait
-            if not await write_first_accepted_status(
-                self.store, job, status.shrinking_candidates(new), status.minimal_status(new)
-            ):
+            candidates, last_resort = status.shrinking_candidates(new), status.minimal_status(new)
+            if not await write_first_accepted_status(self.store, job, candidates, last_resort):
                 return AT_ONCE
             if new.reason != job.status.reason and (row.finished_at or row.phase == Phase.PENDING):
                 is_normal = new.reason in (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB)
                 await post_event(self.kube, job, new.reason or "", new.message or "", warning=not is_normal)
         await self.acknowledge(row)
         # When a lock changes hands, the database notifies only the first Job in its queue. The others poll.
-        return (
-            LOCK_REFRESH_SECONDS
-            if row.blocker == Reason.WAITING_FOR_LOCK
-            else progress.seconds_until_due(new.progress, row)
-        )
+        if row.blocker == Reason.WAITING_FOR_LOCK:
+            return LOCK_REFRESH_SECONDS
+        return progress.seconds_until_due(new.progress, row)
 
     async def _reconcile_finished(self, job: Job, row: JobView | None) -> float | None:
         if row:
             if row.hosts_lost:
-                await recover_results(self.db, job)
+                await recovery.recover_host_results(self.db, job)
             await self.acknowledge(row)
         return await expiry.reconcile_finished(self.kube, job, lambda: self.dependencies.is_awaited(job))
-
-
-def _is_behind(row: JobView | None, job: Job) -> bool:
-    """Whether status knows more than the ledger, as after a restore."""
-    if not job.is_final:
-        return (row.runs_started if row else 0) < (job.status.runs_started or 0)
-    return row is not None and (row.finished_at is None or row.reason == Reason.LEDGER_LOST != job.status.reason)
 
 
 def _seconds_to_delay(old: JobStatus, new: JobStatus, row: JobView) -> float:

@@ -1,12 +1,14 @@
-"""The writes to the API server that the status writers of Jobs, Launches and Templates have in common."""
+"""The writes to the API server that the controllers of Jobs, Launches and Templates have in common."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from troupe_core import UID_ANNOTATION
+from troupe_core import API_VERSION, UID_ANNOTATION
 from troupe_core.api.common import Status
-from troupe_core.api.resource import ResourceT
+from troupe_core.api.resource import AnyResource, Body, ResourceT
+from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError
+from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import log
 from troupe_operator.control.store import Store
 
@@ -20,6 +22,21 @@ def suppress_refusal() -> Iterator[None]:
         if not error.is_lasting:
             raise
         log.warning("the API server refuses a write, so a smaller one is tried: %s", error)
+
+
+def build_owned_job(owner: AnyResource, name: str, labels: Body, annotations: Body, spec: Body) -> Body:
+    """Returns the manifest of a Job that Kubernetes deletes together with its owner."""
+    metadata = {"namespace": owner.namespace, "name": name, "labels": labels, "annotations": annotations}
+    owners = {"ownerReferences": [owner.as_owner() | {"controller": True}]}
+    return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata | owners, "spec": spec}
+
+
+def check_not_copy(resource: AnyResource) -> None:
+    """Holds back a Job or Launch that has another object's uid in the annotation that `annotate_with_uid` writes."""
+    if resource.is_copy:
+        release = f"kubectl -n {resource.namespace} annotate {resource.short_name} {resource.name} {UID_ANNOTATION}-"
+        message = f"this is a copy of a {resource.kind} that may have run already; to run it: {release}"
+        raise NotUsableError(Reason.RESTORED, message)
 
 
 async def annotate_with_uid(store: Store[ResourceT], resource: ResourceT) -> bool:

@@ -24,10 +24,8 @@ def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     status = of_row(row, log)
     if job.spec.list_hosts and row.phase == Phase.SUCCEEDED:
         status.message = "it listed its hosts, and ran nothing"
-    status.observed_generation, status.progress = (
-        job.metadata.generation,
-        progress.next_progress(job.status.progress, row),
-    )
+    status.observed_generation = job.metadata.generation
+    status.progress = progress.next_progress(job.status.progress, row)
     status.conditions = conditions(
         job.status, holding_in(row.phase), status.reason or "", status.message or "", row.now
     )

@@ -5,7 +5,6 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from troupe_core import UID_ANNOTATION
 from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
@@ -21,6 +20,7 @@ from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import Place, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.sizes import memory_text
+from troupe_operator.jobs.resource_writes import check_not_copy
 from troupe_operator.launches import resume
 
 MAX_SPECS_BYTES = 8 * 2**20
@@ -61,9 +61,8 @@ class LaunchAdmission:
             raise NotUsableError(Reason.POLICY_MISSING, policy.MISSING)
         if progress.reason == Reason.POLICY_MISSING:
             again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
-            raise PermanentError(
-                Reason.POLICY_MISSING, f"it was created before the policy, so nobody has checked it: {again}"
-            )
+            message = f"it was created before the admission policy was installed, so nobody has checked it: {again}"
+            raise PermanentError(Reason.POLICY_MISSING, message)
         if template is None:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"waiting for the Template '{name}'")
         names = [] if template.spec_error else template.step_templates
@@ -86,9 +85,8 @@ class LaunchAdmission:
     async def _check_turn(self, launch: Launch) -> None:
         """Raises NotUsableError while another Launch of the same `exclusive` Template is ahead of this one."""
         if ahead := await launches.ahead_of(self.db, launch.uid):
-            raise NotUsableError(
-                Reason.WAITING_FOR_LOCK, f"only one Launch of this Template runs at a time, so it waits for '{ahead}'"
-            )
+            message = f"only one Launch of this Template runs at a time, so it waits for '{ahead}'"
+            raise NotUsableError(Reason.WAITING_FOR_LOCK, message)
 
     async def _find_resumed_launch(self, launch: Launch) -> Launch | None:
         if not launch.spec.resumes:
@@ -103,10 +101,8 @@ class LaunchAdmission:
     ) -> Draft:
         validation.check(template, step_templates)
         given = launch.spec.parameters or {}
-        secrets = {
-            name: self._decrypt_secret(launch, name, token)
-            for name, token in _get_encrypted_secrets(launch, template).items()
-        }
+        encrypted = _get_encrypted_secrets(launch, template)
+        secrets = {name: self._decrypt_secret(launch, name, token) for name, token in encrypted.items()}
         if not earlier:
             return draft(template, step_templates, given | secrets)
         values, before = resume.merge_values(earlier, template, given, secrets), earlier.status.parameters or {}
@@ -124,11 +120,7 @@ class LaunchAdmission:
 
 
 def _check_spec(launch: Launch) -> None:
-    if launch.is_copy:
-        release = f"kubectl -n {launch.namespace} annotate tlaunch {launch.name} {UID_ANNOTATION}-"
-        raise NotUsableError(
-            Reason.RESTORED, f"this is a copy of a Launch that may have run already; to run it: {release}"
-        )
+    check_not_copy(launch)
     if launch.spec_error:
         raise PermanentError(Reason.INVALID_SPEC, launch.spec_error)
     if launch.spec.decisions:
@@ -140,9 +132,8 @@ def _check_spec(launch: Launch) -> None:
 
 def _get_encrypted_secrets(launch: Launch, template: Template) -> Values:
     names = {name for name, one in template.parameters.items() if one.type == "secret"}
-    return {
-        name: token for name, token in (launch.spec.parameters or {}).items() if name in names and token is not None
-    }
+    given = launch.spec.parameters or {}
+    return {name: token for name, token in given.items() if name in names and token is not None}
 
 
 def _build_plan(launch: Launch, template: Template, drafted: Draft) -> AdmittedLaunch:
@@ -150,9 +141,8 @@ def _build_plan(launch: Launch, template: Template, drafted: Draft) -> AdmittedL
     for spec in drafted.specs:
         specs.append(json.dumps(spec))
         if (room := room - len(specs[-1])) < 0:
-            message = (
-                f"the Jobs of its steps hold more than {memory_text(MAX_SPECS_BYTES)}; move playbooks into a source"
-            )
+            limit = memory_text(MAX_SPECS_BYTES)
+            message = f"the Jobs of its steps hold more than {limit}; move playbooks into a source"
             raise PermanentError(Reason.INVALID_TEMPLATE, message)
     secrets = _get_encrypted_secrets(launch, template)
     plan = Plan(

@@ -15,6 +15,7 @@ from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.database import jobs, launches
 from troupe_core.database.connection import Database
+from troupe_core.database.recovery import merge_launch_progress
 from troupe_core.database.rows import LaunchRow
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube
@@ -32,7 +33,6 @@ from troupe_operator.jobs.admission import PERMANENT_ERRORS
 from troupe_operator.jobs.reporting import AT_ONCE
 from troupe_operator.launches.admission import AdmittedLaunch, LaunchAdmission
 from troupe_operator.launches.flow import Flow, JobKey, ObservedJob, ObservedJobs, job_in_progress
-from troupe_operator.launches.recovery import caught_up
 from troupe_operator.launches.step_jobs import StepJobs
 from troupe_operator.launches.summary import summarize
 
@@ -72,7 +72,7 @@ class LaunchReconciler:
             return None
         if not row.is_verified:  # The database has restarted or was restored, and is still being checked.
             return UNVERIFIED_SECONDS
-        progress, admitted = caught_up(row.progress, launch.status), None
+        progress, admitted = merge_launch_progress(row.progress, launch.status), None
         # The steps in a copy's status belong to the original.
         if launch.is_copy and not row.plan and not launch.is_final:
             progress = LaunchStatus()

@@ -6,13 +6,13 @@ from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import FINAL_PHASES, Reason
 from troupe_core.database import launches
 from troupe_core.database.connection import Database
+from troupe_core.database.recovery import merge_launch_progress
 from troupe_core.kube.client import Kube
 from troupe_operator.control.conditions import conditions, holding_in, post_event
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import expiry
 from troupe_operator.jobs.reporting import AT_ONCE
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
-from troupe_operator.launches.recovery import caught_up
 
 NORMAL_EVENT_REASONS = (
     Reason.SUCCEEDED,
@@ -52,7 +52,7 @@ class LaunchStatusWriter:
             return AT_ONCE
         # After a restore the row may be older than the status. Keep whichever is further on, or finished steps would
         # run again. The status of a copy is ignored, because it belongs to the original.
-        new = row.progress if launch.is_copy and not row.plan else caught_up(row.progress, launch.status)
+        new = row.progress if launch.is_copy and not row.plan else merge_launch_progress(row.progress, launch.status)
         new.conditions = conditions(launch.status, holding_in(new.phase), new.reason or "", new.message or "", row.now)
         if not await write_first_accepted_status(self.store, launch, [new], _without_long_fields(new)):
             return AT_ONCE

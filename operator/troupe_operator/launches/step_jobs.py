@@ -3,12 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 
-from troupe_core import ABORTED_BY, API_VERSION, CREATED_BY, LAUNCH_LABEL, PREVIEW_LABEL, TEMPLATE_LABEL
+from troupe_core import ABORTED_BY, CREATED_BY, LAUNCH_LABEL, PREVIEW_LABEL, TEMPLATE_LABEL
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
-from troupe_core.database import jobs
+from troupe_core.database import jobs, recovery
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import LaunchRow
 from troupe_core.kube.client import ApiError, Kube
@@ -18,25 +18,23 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import status
-from troupe_operator.jobs.recovery import reconcile_with_status
 from troupe_operator.jobs.reporting import LogService
-from troupe_operator.launches.flow import PLAN_LOST, JobKey, ObservedJob
+from troupe_operator.jobs.resource_writes import build_owned_job
+from troupe_operator.launches.flow import PLAN_LOST, JobKey, ObservedJob, ObservedJobs
 from troupe_operator.launches.step_outputs import collect_outputs
 
 JOB_LOST = "its Job is gone, and the database has lost how that ended; check the hosts before running it again"
 
 
-def job_name(launch_name: str, salt: str, job_key: JobKey, *, is_only_step: bool) -> str:
+def job_name(launch_name: str, salt: str, key: JobKey, *, is_only_step: bool) -> str:
     """Returns the name of a step's Job.
 
     Every operator replica computes the same name, so the Job can be created only once. The Launch's secret salt keeps
     others from guessing the name and creating a Job of their own under it first.
     """
-    digest = hashlib.sha256(
-        f"{salt} {job_key.step} {'inputs' if job_key.is_recording else job_key.is_preview}".encode()
-    )
-    kind = ["inputs"] if job_key.is_recording else ["preview"] if job_key.is_preview else []
-    return "-".join([launch_name, *([] if is_only_step else [job_key.step]), *kind, digest.hexdigest()[:8]])
+    digest = hashlib.sha256(f"{salt} {key.step} {'inputs' if key.is_recording else key.is_preview}".encode())
+    kind = ["inputs"] if key.is_recording else ["preview"] if key.is_preview else []
+    return "-".join([launch_name, *([] if is_only_step else [key.step]), *kind, digest.hexdigest()[:8]])
 
 
 def _list_possible_jobs(step: StepStatus) -> list[JobKey]:
@@ -61,22 +59,21 @@ class StepJobs:
     store: Store[Job]
     log_service: LogService
 
-    async def observe(self, launch: Launch, row: LaunchRow, steps: list[StepStatus]) -> dict[JobKey, ObservedJob]:
+    async def observe(self, launch: Launch, row: LaunchRow, steps: list[StepStatus]) -> ObservedJobs:
         """Returns the Jobs of the unfinished steps that the database or the Launch's status knows of."""
         observed = {}
         for step in (step for step in steps if step.template and not step.has_ended):
-            for job_key in _list_possible_jobs(step):
-                job_status = job_key.status_in(step) or StepJob()
-                name = job_status.job or job_name(launch.name, row.salt, job_key, is_only_step=len(steps) == 1)
+            for key in _list_possible_jobs(step):
+                job_status = key.status_in(step) or StepJob()
+                name = job_status.job or job_name(launch.name, row.salt, key, is_only_step=len(steps) == 1)
                 if uid := job_status.uid or row.jobs.get(name):
-                    observed[job_key] = ObservedJob(
-                        await self._read_status(f"{launch.namespace}/{name}", uid), name, uid
-                    )
+                    found = await self._read_status(f"{launch.namespace}/{name}", uid)
+                    observed[key] = ObservedJob(found, name, uid)
         return observed
 
-    async def _read_status(self, key: str, uid: str) -> JobStatus:
+    async def _read_status(self, resource_key: str, uid: str) -> JobStatus:
         """Returns the Job's status: from the resource, or from the database if the resource has been deleted."""
-        if (job := await self.store.get(key)) and job.uid == uid:
+        if (job := await self.store.get(resource_key)) and job.uid == uid:
             return job.status
         if deleted := await jobs.view(self.db, uid):
             return status.of_row(deleted, self.log_service.access(deleted.log_key))
@@ -90,7 +87,9 @@ class StepJobs:
     async def abort(self, launch: Launch, observed: ObservedJob) -> None:
         job = self.store.held.get(f"{launch.namespace}/{observed.job}")
         while job and job.uid == observed.uid and not job.spec.abort:
-            annotations = {key: name for key, name in launch.metadata.annotations.items() if key == ABORTED_BY}
+            annotations = {
+                annotation: name for annotation, name in launch.metadata.annotations.items() if annotation == ABORTED_BY
+            }
             await self.store.patch(job, {"metadata": {"annotations": annotations}, "spec": {"abort": True}})
             job = self.store.held.get(job.key)
 
@@ -104,39 +103,33 @@ class StepJobs:
         return (await collect_outputs(self.db, cipher, step, planned, steps)).parameters_for(planned)
 
     async def create(
-        self,
-        launch: Launch,
-        row: LaunchRow,
-        plan: Plan | None,
-        steps: list[StepStatus],
-        job_key: JobKey,
-        spec: Body | None,
+        self, launch: Launch, row: LaunchRow, plan: Plan | None, steps: list[StepStatus], key: JobKey, spec: Body | None
     ) -> JobStatus | None:
         """Creates a Job whose start is already stored in the database.
 
         If that fails, returns a status that says why.
         """
-        name = job_name(launch.name, row.salt, job_key, is_only_step=len(steps) == 1)
+        name = job_name(launch.name, row.salt, key, is_only_step=len(steps) == 1)
         if f"{launch.namespace}/{name}" in self.store.held:
             return None
         if spec is None or plan is None:
             return _status_without_job(Phase.ABANDONED, Reason.LEDGER_LOST, PLAN_LOST)
-        step = next(step for step in steps if step.name == job_key.step)
-        planned = next(one for one in plan.steps if one.name == job_key.step)
+        step = next(step for step in steps if step.name == key.step)
+        planned = next(one for one in plan.steps if one.name == key.step)
         try:
             replaced = await self.find_replaced_defaults(launch, step, planned, steps)
         except PermanentError as error:
             return _status_without_job(Phase.FAILED, error.reason, str(error))
         spec = with_values(spec, {one.declared.name: one.declared for one in planned.replaceable}, replaced)
         spec = with_ref(spec, step.revision) if step.revision else spec
-        if job_key.is_recording:
+        if key.is_recording:
             spec = recording_spec(spec)
-        elif job_key.is_preview:
+        elif key.is_preview:
             spec = spec | {"check": True, "diff": True}
+        if launch.spec.abort:
+            spec = spec | {"abort": True}
         try:
-            return await self._create_resource(
-                launch, name, step, job_key, spec | ({"abort": True} if launch.spec.abort else {})
-            )
+            return await self._create_resource(launch, name, step, key, spec)
         except ApiError as error:
             if not error.is_lasting and error.status != 403:
                 raise
@@ -145,21 +138,14 @@ class StepJobs:
             return _status_without_job(phase, Reason.JOB_REFUSED, f"the API server refused its Job: {error}")
 
     async def _create_resource(
-        self, launch: Launch, name: str, step: StepStatus, job_key: JobKey, spec: Body
+        self, launch: Launch, name: str, step: StepStatus, key: JobKey, spec: Body
     ) -> JobStatus | None:
-        metadata = {
-            "namespace": launch.namespace,
-            "name": name,
-            "labels": {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if job_key.is_preview else {}),
-            "annotations": {CREATED_BY: launch.spec.by, TEMPLATE_LABEL: step.template},
-            "ownerReferences": [launch.as_owner() | {"controller": True}],
-        }
-        if body := await self.kube.create(
-            {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": metadata, "spec": spec}
-        ):
+        labels = {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if key.is_preview else {})
+        annotations = {CREATED_BY: launch.spec.by, TEMPLATE_LABEL: step.template}
+        if body := await self.kube.create(build_owned_job(launch, name, labels, annotations, spec)):
             self.store.hear(body, False)  # This makes the Job known before the watch reports it.
         elif existing := await self.kube.find(Job, launch.namespace, name):
             if not (existing.launch and existing.launch.uid == launch.uid):
                 return _status_without_job(Phase.FAILED, Reason.JOB_REFUSED, f"another Job has the name '{name}'")
-            await reconcile_with_status(self.db, existing)
+            await recovery.reconcile_with_status(self.db, existing)
         return None

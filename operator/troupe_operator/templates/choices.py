@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, MASK, TEMPLATE_LABEL
+from troupe_core import CREATED_BY, CRON_LABEL, MASK, TEMPLATE_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
@@ -17,6 +17,7 @@ from troupe_core.launching import parameters
 from troupe_core.launching.plan import default_listing_spec
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.control.references import read_config_map
+from troupe_operator.jobs.resource_writes import build_owned_job
 
 LISTING_INTERVAL_SECONDS = 3600
 # A failed Job that lists hosts is deleted after this time, which makes the operator create it again.
@@ -28,7 +29,7 @@ class NoNewChoicesError(NotUsableError):
     """The source has no result at the moment. The choices that were found last time remain valid."""
 
 
-def _choices_unknown(message: str) -> NotUsableError:
+def _not_known(message: str) -> NotUsableError:
     return NotUsableError(Reason.CHOICES_UNKNOWN, message)
 
 
@@ -48,18 +49,16 @@ class ChoicesFinder:
         else:
             texts = await self._list_hosts(template)
         if len(texts) > MAX_CHOICES or len(json.dumps(texts)) > MAX_CHOICES_BYTES:
-            raise _choices_unknown(
-                f"there are more than {MAX_CHOICES:,}, or {MAX_CHOICES_BYTES // 1024} KiB; use a pattern"
-            )
+            raise _not_known(f"there are more than {MAX_CHOICES:,}, or {MAX_CHOICES_BYTES // 1024} KiB; use a pattern")
         kind = parameters.item_type(parameter)
         values = [parameters.parsed(kind, text) for text in dict.fromkeys(texts)]
         if wrong := [value for value in values if not parameters.has_type(kind, value)]:
-            raise _choices_unknown(f"{wrong[0]!r:.80} is not {parameters.TYPE_DESCRIPTIONS[kind]}")
+            raise _not_known(f"{wrong[0]!r:.80} is not {parameters.TYPE_DESCRIPTIONS[kind]}")
         return values
 
     async def _read_config_map_lines(self, namespace: str, source: ConfigMapKey) -> list[str]:
         if (content := (await read_config_map(self.kube, namespace, source.name)).get(source.key)) is None:
-            raise _choices_unknown(f"the ConfigMap '{source.name}' has no key '{source.key}'")
+            raise _not_known(f"the ConfigMap '{source.name}' has no key '{source.key}'")
         return [*filter(None, map(str.strip, content.decode("utf-8-sig", errors="replace").splitlines()))]
 
     async def _read_cron_job_output(self, namespace: str, source: CronJobOutput) -> list[str]:
@@ -74,11 +73,9 @@ class ChoicesFinder:
         latest = max(successes, key=lambda one: (one.status.completion_time, one.metadata.creation_timestamp))
         found = (latest.status.outputs or {}).get(source.key)
         if not isinstance(found, list) or any(isinstance(item, dict | list | None) for item in found):
-            raise _choices_unknown(
-                f"the {latest.kind} '{latest.name}' has no output '{source.key}' that is a list of values"
-            )
+            raise _not_known(f"the {latest.kind} '{latest.name}' has no output '{source.key}' that is a list of values")
         if any(MASK in str(item) for item in found):
-            raise _choices_unknown(f"the output '{source.key}' of the {latest.kind} '{latest.name}' has a masked value")
+            raise _not_known(f"the output '{source.key}' of the {latest.kind} '{latest.name}' has a masked value")
         return [*map(str, found)]
 
     async def _list_hosts(self, template: Template) -> list[str]:
@@ -114,20 +111,14 @@ class ChoicesFinder:
         raise NoNewChoicesError(Reason.WAITING_FOR_JOB, f"the Job '{name}' is listing them{state}")
 
     async def _start_listing(self, template: Template, name: str) -> None:
-        metadata = {
-            "namespace": template.namespace,
-            "name": name,
-            "labels": {TEMPLATE_LABEL: template.name},
-            "annotations": {CREATED_BY: f"template:{template.name}"},
-            "ownerReferences": [template.as_owner() | {"controller": True}],
-        }
-        spec = default_listing_spec(template)
+        labels, annotations = {TEMPLATE_LABEL: template.name}, {CREATED_BY: f"template:{template.name}"}
+        manifest = build_owned_job(template, name, labels, annotations, default_listing_spec(template))
         try:
-            await self.kube.create({"apiVersion": API_VERSION, "kind": Job.kind, "metadata": metadata, "spec": spec})
+            await self.kube.create(manifest)
         except ApiError as error:
             if not error.is_lasting:
                 raise
-            raise _choices_unknown(f"the API server refused the Job that lists them: {error}") from None
+            raise _not_known(f"the API server refused the Job that lists them: {error}") from None
 
 
 def _is_older(name: str, current: str) -> bool:

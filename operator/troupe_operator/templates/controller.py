@@ -45,13 +45,8 @@ class TemplateController:
         metrics: Metrics,
         describe_webhooks: DescribeWebhooks,
     ) -> None:
-        self._kube, self._describe_webhooks = kube, describe_webhooks
-        self._cipher, self._store, self._metrics, self._choices = (
-            cipher,
-            stores[Template],
-            metrics,
-            ChoicesFinder(db, kube),
-        )
+        self._cipher, self._kube, self._store, self._metrics = cipher, kube, stores[Template], metrics
+        self._choices, self._describe_webhooks = ChoicesFinder(db, kube), describe_webhooks
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._waiters = Waiters(self._queue.add)
         self._store.listeners.append(self._on_change)
@@ -140,11 +135,7 @@ class TemplateController:
         return problems[0] if problems else None
 
     async def _write_status(
-        self,
-        template: Template,
-        problem: ErrorWithReason | None,
-        found: list[FoundChoices],
-        step_templates: list[Template],
+        self, template: Template, problem: ErrorWithReason | None, found: list[FoundChoices], steps: list[Template]
     ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
@@ -161,7 +152,7 @@ class TemplateController:
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
             webhooks=hooks or None,
             choices=found or None,
-            host_parameters=validation.host_parameters(template, step_templates) or None,
+            host_parameters=validation.host_parameters(template, steps) or None,
             key=TemplateKey(self._cipher, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:
@@ -169,6 +160,4 @@ class TemplateController:
         with suppress_refusal():
             return await self._store.set_status(template, status)
         # The API server refused the status, so write one without the choices.
-        return await self._write_status(
-            template, ErrorWithReason(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], step_templates
-        )
+        return await self._write_status(template, ErrorWithReason(Reason.CHOICES_UNKNOWN, TOO_LARGE), [], steps)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import troupe_rte.engine
-from troupe_rte.engine.following import changes as noted
+from troupe_rte.engine.checkpoints import state_changes
 from troupe_rte.engine.patches.signatures import OWN_MASKS, REQUIRED, changes
 from troupe_rte.engine.speedups.catalogue import SPEEDUPS
 
@@ -83,6 +83,7 @@ def test_each_wrapped_method_is_listed_where_it_belongs():
     def listed(*tables):
         return {name for table in tables for methods in table.values() for name in methods}
 
-    by_name = {*noted.OF_HOST, *noted.OF_INVENTORY, *noted.OF_STATS, noted.NOTIFICATION}
-    assert {"send_callback"} < wrapped("patches", "following") | by_name <= listed(REQUIRED, OWN_MASKS)
+    by_name = {*state_changes.VARIABLE_METHODS, *state_changes.INVENTORY_METHODS, *state_changes.STATS_METHODS}
+    required = wrapped("patches", "checkpoints", "results", "partial_runs") | by_name | {state_changes.NOTIFY_METHOD}
+    assert {"send_callback"} < required <= listed(REQUIRED, OWN_MASKS)
     assert {"get"} < wrapped("speedups") <= listed(*(one.wraps for one in SPEEDUPS.values()))

@@ -21,10 +21,10 @@ import jinja2.tests
 import yaml
 
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.following.progress import Progress
 from troupe_rte.engine.patches import surroundings
 from troupe_rte.engine.patches.patching import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
+from troupe_rte.engine.results.hooks import PlaybookHooks
 from troupe_rte.engine.speedups import payloads
 
 PLAYBOOK = "[{hosts: all, gather_facts: false, tasks: [{debug: {msg: '{{ 1 | string }}'}, when: 1 is number}]}]"
@@ -78,17 +78,12 @@ def _run_playbook(folder: str) -> None:
         strict_inventory=True,
         workspace=folder,
         host_limit=None,
-        part=None,
-        handed_on=[],
-        forgotten=False,
-        slicing=None,
-        lists_hosts=False,
         is_preview=False,
         accelerate=False,
     )
     ours, _unread = socket.socketpair()
     surroundings.install(options)
-    Progress(options, Channel(ours)).install()
+    PlaybookHooks(options, Channel(ours)).install()
     with contextlib.suppress(SystemExit):
         main(["ansible-playbook", "--inventory=trial,", "--connection=local", "site.yml"])
 

@@ -1,4 +1,4 @@
-"""Which of the database's functions let their transaction commit without waiting for the disk."""
+"""The SQL functions whose changes can safely be lost commit without waiting for the disk, and affect no later transaction."""
 
 from sqlalchemy import text
 
@@ -17,7 +17,7 @@ ASYNCHRONOUS = (
 
 
 @with_books
-async def test_upkeep_commits_asynchronously_and_the_next_transaction_does_not(books):
+async def test_maintenance_commits_asynchronously_and_the_next_transaction_does_not(books):
     async with books.db.engine.connect() as connection:
         await connection.execute(text("SET synchronous_commit = on"))
         for call, expected in (dict.fromkeys(ASYNCHRONOUS, "off") | {"purge(0)": "on"}).items():

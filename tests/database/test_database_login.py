@@ -1,4 +1,4 @@
-"""What users put in DATABASE_URL and PGPASSWORD."""
+"""Connecting works with what users commonly put in DATABASE_URL and PGPASSWORD, and an error never shows the password."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from troupe_core.database.connection import Database
 from troupe_core.runtime.errors import SettingError, UnavailableError
 
 
-def ask(url, sql):
+def select_value(url, sql):
     async def call():
         database = Database(url)
         try:
@@ -26,14 +26,14 @@ def ask(url, sql):
     return asyncio.run(call())
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_a_passwords_final_newline_is_dropped(postgres_url, monkeypatch, ending):
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_passwords_final_newline_is_dropped(postgres_url, monkeypatch, newline):
     password = urlsplit(postgres_url).password
-    monkeypatch.setenv("PGPASSWORD", password + ending)
-    assert ask(f"{postgres_url.replace(f':{password}', '')}/postgres", "SELECT current_user") == "troupe"
+    monkeypatch.setenv("PGPASSWORD", password + newline)
+    assert select_value(f"{postgres_url.replace(f':{password}', '')}/postgres", "SELECT current_user") == "troupe"
 
 
-def test_sslrootcert_system_trusts_the_systems_authorities_and_no_others(monkeypatch):
+def test_sslrootcert_system_trusts_only_the_systems_ca_certificates(monkeypatch):
     with scratch() as (folder, started):
         postgres = Postgres(folder / "postgres", started, "fsync=off")
         data, url = folder / "postgres/data", f"{postgres.url}/postgres"
@@ -46,11 +46,11 @@ def test_sslrootcert_system_trusts_the_systems_authorities_and_no_others(monkeyp
 
         def is_encrypted(bundle):
             for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
-                monkeypatch.setenv(name, "")  # So that it is put back even if it was not set.
+                monkeypatch.setenv(name, "")  # This makes monkeypatch undo the variable even if it was not set before.
                 monkeypatch.delenv(name)
             paths = ssl.get_default_verify_paths()._replace(cafile=str(bundle))
             monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
-            return ask(f"{url}?sslrootcert=system", "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
+            return select_value(f"{url}?sslrootcert=system", "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
 
         assert is_encrypted(certificate)
         with pytest.raises(UnavailableError, match="certificate verify failed"):

@@ -1,4 +1,4 @@
-"""LISTEN and NOTIFY behind PgBouncer."""
+"""Behind PgBouncer, NOTIFY arrives in session mode. In transaction mode it cannot, and listening must then do no harm."""
 
 import asyncio
 import contextlib
@@ -24,17 +24,17 @@ def url(postgres_url, mode):
 
 @contextlib.asynccontextmanager
 async def listening(url):
-    database, heard = Database(url, connections=1), []
-    task = asyncio.create_task(database.listen({"troupe": heard.append}))
+    database, received = Database(url, connections=1), []
+    task = asyncio.create_task(database.listen({"troupe": received.append}))
     try:
-        yield heard
+        yield received
     finally:
         task.cancel()
         await database.close()
 
 
-def channels_of_the_pool(url):
-    """Three open transactions hold all three server connections."""
+def listening_channels(url):
+    """Return the channels that PgBouncer's server connections listen on. Three open transactions reach all three."""
     with contextlib.ExitStack() as held:
         connections = [held.enter_context(psycopg.connect(url)) for _ in range(3)]
         return [name for one in connections for (name,) in one.execute("SELECT pg_listening_channels()")]
@@ -44,16 +44,16 @@ def channels_of_the_pool(url):
 def test_in_transaction_mode_no_server_connection_is_left_listening(url, monkeypatch):
     opened, connect = [], Database._connect
 
-    async def noted(database):
+    async def record_connection(database):
         opened.append(connection := await connect(database))
         return connection
 
     async def check():
         async with listening(url):
             await asyncio.to_thread(until, lambda: opened and opened[0].closed, "the listener to give up")
-            assert channels_of_the_pool(url) == []
+            assert listening_channels(url) == []
 
-    monkeypatch.setattr(Database, "_connect", noted)
+    monkeypatch.setattr(Database, "_connect", record_connection)
     asyncio.run(check())
 
 
@@ -75,8 +75,8 @@ def test_a_connection_keeps_no_notification_that_another_client_has_asked_for(ur
 @pytest.mark.parametrize("mode", ["session"])
 def test_in_session_mode_notifications_arrive(url):
     async def check():
-        async with listening(url) as heard:
-            await asyncio.to_thread(until, lambda: query(url, "NOTIFY troupe, 'news'") or heard, "a notification")
-        assert heard[0] == "news"
+        async with listening(url) as received:
+            await asyncio.to_thread(until, lambda: query(url, "NOTIFY troupe, 'news'") or received, "a notification")
+        assert received[0] == "news"
 
     asyncio.run(check())

@@ -1,4 +1,7 @@
-"""What the ledger can never take gives way to what it can, so that the run ends and its slot is freed."""
+"""If the database permanently refuses an event or a result, the RTE sends a substitute that says so.
+
+Otherwise the RTE, which runs Ansible and keeps its output in a spool on disk, would retry for ever and never free the slot.
+"""
 
 import re
 import tempfile
@@ -10,15 +13,16 @@ from troupe_rte.output.outcome import ended
 from troupe_rte.output.spool import RunSpool, Spool
 
 
-async def shipped(books, events, outcome, meanwhile=None):
+async def deliver_through_spool(books, events, outcome, before_delivery=None):
+    """Claim a run, write its events and result to a spool, deliver them, and return the job's uid."""
     (_, uid), replica = await books.submit(), await books.replica()
     run = await replica.claim()
     with tempfile.TemporaryDirectory() as folder:
         spool = RunSpool(room := Spool(Path(folder), 2**20), run.run, replica.incarnation)
         await spool.write(events, books.link)
         spool.close(outcome)
-        if meanwhile:
-            meanwhile(Path(folder))
+        if before_delivery:
+            before_delivery(Path(folder))
         await spool.ship(books.link)
         assert room.used == 0 and not [*Path(folder).iterdir()]
     return uid
@@ -28,7 +32,7 @@ async def shipped(books, events, outcome, meanwhile=None):
 async def test_a_refused_event_is_marked_and_the_others_are_kept(books):
     events = lines(*"abcde")
     events[3].seconds = 1e-300
-    uid = await shipped(books, events, ended("Succeeded", "Succeeded", ""))
+    uid = await deliver_through_spool(books, events, ended("Succeeded", "Succeeded", ""))
     assert await output(books, uid) == "abc[an event is missing: the ledger refused it: numeric value out of range]\ne"
     assert await phase(books, uid) == ("Succeeded", None)
 
@@ -36,7 +40,7 @@ async def test_a_refused_event_is_marked_and_the_others_are_kept(books):
 @with_books
 async def test_a_refused_result_fails_the_job_and_says_how_it_had_ended(books):
     with_nul = ended("Succeeded", "Succeeded", "").model_copy(update={"left_out": ["\0"]})
-    row = await jobs.view(books.db, await shipped(books, [], with_nul))
+    row = await jobs.view(books.db, await deliver_through_spool(books, [], with_nul))
     assert (row.phase, row.reason) == ("Failed", "RteError")
     assert re.fullmatch(
         r"the run ended Succeeded, and the \w+ refused its result: untranslatable character", row.message
@@ -44,18 +48,18 @@ async def test_a_refused_result_fails_the_job_and_says_how_it_had_ended(books):
 
 
 @with_books
-async def test_a_spool_file_that_has_gone_is_a_marked_gap(books):
+async def test_a_deleted_spool_file_is_marked_as_a_gap_in_the_output(books):
     def remove(folder):
         next(folder.glob("*/*.events")).unlink()
 
-    uid = await shipped(books, lines("a", "b"), ended("Failed", "TaskFailed", ""), remove)
+    uid = await deliver_through_spool(books, lines("a", "b"), ended("Failed", "TaskFailed", ""), remove)
     assert "[2 events are missing here" in await output(books, uid) and (await phase(books, uid))[0] == "Failed"
 
 
 @with_books
 async def test_a_run_that_cannot_be_read_fails_and_is_not_offered_again(books):
-    (_, broken), (_, sound) = await books.submit(), await books.submit()
+    (_, broken), (_, intact) = await books.submit(), await books.submit()
     await books.db.rows("UPDATE job SET spec = '{}' WHERE uid = :uid", uid=broken)
     replica = await books.replica()
     assert await replica.claim() is None and await phase(books, broken) == ("Failed", "RteError")
-    assert str((await replica.claim()).job) == sound
+    assert str((await replica.claim()).job) == intact

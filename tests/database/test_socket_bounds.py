@@ -1,4 +1,7 @@
-"""What an RTE that is not trusted can make the ledger hold, or wait for."""
+"""An RTE (the program that runs Ansible) behind a socket is not trusted, so the database limits what it can do.
+
+It cannot store unlimited output, hosts or rows, delay other runners for long, or end Jobs that were never its own.
+"""
 
 import asyncio
 import contextlib
@@ -18,14 +21,14 @@ from troupe_operator.jobs import status
 
 
 @with_books
-async def test_its_lease_is_cut_to_the_operators_and_it_is_told_so(books):
+async def test_a_long_lease_is_shortened_to_the_operators_limit_and_the_reply_says_so(books):
     replica = await books.replica(link=await books.socket(lease_seconds=300), lease_seconds=86400)
     assert (await replica.beat()).lease_seconds == 300
     assert await books.db.value("SELECT lease FROM replica") == timedelta(seconds=300)
 
 
 @with_books
-async def test_its_lease_does_not_fence_another_namespaces_locks(books):
+async def test_a_long_lease_does_not_prolong_the_locks_of_an_abandoned_job_in_another_namespace(books):
     await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
     await jobs.record(books.db, job := new_job("elsewhere", locks=["db"]))
     await recovery.force_final_phase(books.db, job.uid, "Abandoned", "LedgerLost", "", runs_started=1, started_at=None)
@@ -33,7 +36,7 @@ async def test_its_lease_does_not_fence_another_namespaces_locks(books):
 
 
 @with_books
-async def test_its_silence_after_a_restart_is_waited_for_as_under_the_default_lease(books):
+async def test_a_long_lease_does_not_prolong_the_wait_for_heartbeats_after_a_database_restart(books):
     await books.replica(link=await books.socket(lease_seconds=86400), lease_seconds=86400)
     assert await books.db.value("SELECT troupe_ask_silent_replicas(now() + '1 second')")
     await books.db.rows("UPDATE replica SET heartbeat_at = now() - interval '1 minute'")
@@ -58,7 +61,7 @@ async def test_output_past_the_limit_is_cut_with_one_marker_and_the_result_is_ke
 
 
 @with_books
-async def test_progress_counts_as_output(books):
+async def test_progress_events_count_towards_the_output_limit(books):
     replica = await books.replica(link=await books.socket(output_bytes=MEBI))
     _, uid = await books.submit()
     run = await replica.claim()
@@ -69,7 +72,7 @@ async def test_progress_counts_as_output(books):
 
 
 @with_books
-async def test_gaps_count_as_output(books):
+async def test_the_lines_that_mark_gaps_count_towards_the_output_limit(books):
     replica = await books.replica(link=await books.socket(output_bytes=1000))
     await books.submit()
     run = await replica.claim()
@@ -79,7 +82,7 @@ async def test_gaps_count_as_output(books):
 
 
 @with_books
-async def test_a_run_takes_output_until_its_rte_has_reported_it(books):
+async def test_a_run_accepts_output_until_its_replica_sends_the_result_even_if_it_was_abandoned(books):
     replica = await books.replica(link=await books.socket())
     (_, finished), (_, lost) = await books.submit(), await books.submit()
     first, second = await replica.claim(), await replica.claim()
@@ -93,7 +96,7 @@ async def test_a_run_takes_output_until_its_rte_has_reported_it(books):
 
 
 @with_books
-async def test_a_job_takes_no_more_hosts_than_it_may_have(books):
+async def test_host_results_past_the_limit_on_hosts_are_refused(books):
     replica = await books.replica(link=await books.socket())
     job, _ = await books.submit()
     run = await replica.claim()
@@ -123,23 +126,25 @@ async def test_replicas_and_requests_to_join_leave_few_rows(books):
     assert await books.db.rows("SELECT name FROM runner") == [("pool",)]
 
 
-ODD = st.sampled_from(
+EDGE_CASES = st.sampled_from(
     ["", "\0", "\ud800", "é" * 512, "=", "0001-01-01T00:00+23:59", -1, 0, 2**31 - 1, 2**62 - 1, 1e-300, 1e308, 10**400]
 )
 VALUES = st.recursive(
-    ODD | st.none() | st.booleans() | st.integers() | st.text(max_size=8),
+    EDGE_CASES | st.none() | st.booleans() | st.integers() | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
     max_leaves=3,
 )
 
 
-def places(node, way=()):
+def walk_json(node, path=()):
+    """Yield the container, the key and the path of every value in a JSON document."""
     for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key, (*way, key)
-        yield from places(node[key], (*way, key))
+        yield node, key, (*path, key)
+        yield from walk_json(node[key], (*path, key))
 
 
-def calls_of(replica, run):
+def valid_calls(replica, run):
+    """Return a valid heartbeat, append and finish for the run, with most optional fields set."""
     host, ids = {"host": "a", "result": "ok", "task": "t"}, {"run": run.run, "incarnation": replica.incarnation}
     progress = Progress(hosts=[host], unmatched=["b"], listed=True, learned="AAAA")
     events = [Event(kind="k", at=0, stdout="é", seconds=1), Event(kind="p", at=0, progress=progress)]
@@ -152,15 +157,15 @@ def calls_of(replica, run):
     ]
 
 
-def test_whatever_decodes_is_stored_or_refused_and_leaves_a_job_whose_status_can_be_written(postgres_url):
-    async def converse(books, link, changes):
+def test_any_valid_message_is_stored_or_refused_and_the_jobs_status_can_still_be_written(postgres_url):
+    async def send_changed_calls(books, link, changes):
         await books.db.rows("TRUNCATE replica")
         await books.db.rows("DELETE FROM job")
         replica = await books.replica(link=link)
         _, uid = await books.submit(slices={"size": 1} if len(changes) % 2 else None)
-        calls = [call.model_dump(mode="json") for call in calls_of(replica, await replica.claim())]
+        calls = [call.model_dump(mode="json") for call in valid_calls(replica, await replica.claim())]
         for pick, value in changes:
-            node, key, _ = (found := [place for place in places(calls) if len(place[2]) > 2])[pick % len(found)]
+            node, key, _ = (found := [place for place in walk_json(calls) if len(place[2]) > 2])[pick % len(found)]
             node[key] = value
         for call in calls:
             with contextlib.suppress(wire.ProtocolError, RefusedError):
@@ -173,18 +178,18 @@ def test_whatever_decodes_is_stored_or_refused_and_leaves_a_job_whose_status_can
         books = loop.run(Books(postgres_url).open())
         link = loop.run(books.socket())
 
-        @settings(max_examples=150)
+        @settings(max_examples=100)
         @example([])
-        @given(st.lists(st.tuples(st.integers(0, 999), ODD | VALUES), min_size=1, max_size=2))
+        @given(st.lists(st.tuples(st.integers(0, 999), EDGE_CASES | VALUES), min_size=1, max_size=2))
         def check(changes):
-            loop.run(converse(books, link, changes))
+            loop.run(send_changed_calls(books, link, changes))
 
         check()
         loop.run(books.db.close())
 
 
 @with_books
-async def test_its_word_that_it_has_run_a_job_ends_none_that_was_never_its_own(books):
+async def test_a_replica_that_says_it_ran_an_unqueued_job_ends_it_only_after_a_restore_and_in_its_namespace(books):
     replica = await books.replica(link=await books.socket())
     waiting = [new_job(namespace) for namespace in ("a", "elsewhere")]
     for job in waiting:

@@ -1,4 +1,8 @@
-"""The ledger's invariants under random histories, and under clients that race."""
+"""The database's guarantees hold under random sequences of calls, and under clients that race each other.
+
+No run is claimed twice, even across a restore. A named lock has one holder, no replica is given more than it has room
+for, a final state never changes, and every job ends. The replicas, which normally run Ansible, are simulated.
+"""
 
 import asyncio
 import random
@@ -37,8 +41,8 @@ PICK = st.integers(0, 99)
 TABLES = ("job", "feed", "run", "lock_request", "host_result", "learned", "replica", "event")
 
 
-def check_holdings(replicas):
-    """Of what the replicas believe that they run, whatever the ledger says."""
+def check_held_runs(replicas):
+    """Check slots, memory, locks and `parallel` against what the replicas hold, whatever the database says."""
     holders, slices = {}, Counter()
     for replica in replicas:
         runs = list(replica.held.values())
@@ -59,17 +63,19 @@ async def check_all_done(books):
     assert await books.db.rows(incomplete) == []
 
 
-class Ledger(RuleBasedStateMachine):
+class DatabaseModel(RuleBasedStateMachine):
+    """Each rule is something that a user, the operator or a replica does. The invariants are checked after each."""
+
     def __init__(self, run, books):
         super().__init__()
         self.run, self.books = run, books
         self.resources, self.claimed, self.finals, self.has_dump = [], set(), {}, False
-        self.fenced = []  # Replaced under their id, but perhaps alive until their lease ends.
+        self.fenced = []  # These replicas have been replaced, but may be alive until their lease expires.
         self.dead = []
-        self.lost = []  # Runs that the ledger has given up, whose results may still arrive.
+        self.lost = []  # The database has abandoned these runs, but their results may still arrive.
         for table in ("job", "replica", "event"):
             run(books.db.rows(f"DELETE FROM {table}"))
-        self.verify()  # Or a history that failed within a restore would spoil its own replay.
+        self.verify()  # The previous example may have failed in the middle of a restore, with claims paused.
         self.suspend_runner(False)
         self.replicas = [run(books.replica(f"rte{number}", memory=memory)) for number, memory in enumerate((1000, 700))]
 
@@ -93,7 +99,7 @@ class Ledger(RuleBasedStateMachine):
 
     @rule(pick=PICK)
     def report(self, pick):
-        """Status lags: it knows only what the ledger held at these moments."""
+        """Write one Job's status. It is written only here, so it lags behind the database, as a real one does."""
         job = self.resources[place := pick % len(self.resources)]
         if not job.is_final:
             shown = status.derive(job, self.run(jobs.view(self.books.db, job.uid)), LOG)
@@ -111,7 +117,7 @@ class Ledger(RuleBasedStateMachine):
     @precondition(lambda self: self.has_dump)
     @rule(replicas_first=st.booleans())
     def restore(self, replicas_first):
-        """Then what the operator's sweep does. A replica may be heard from before it, and always is after."""
+        """Restore the dump, and do what the operator's sweep does. Heartbeats may precede that, and always follow it."""
         db, self.has_dump, self.finals = self.books.db, False, {}
         self.run(db.rows(f"TRUNCATE {', '.join(TABLES)}"))
         for table in TABLES:
@@ -150,13 +156,13 @@ class Ledger(RuleBasedStateMachine):
             assert (run.job, run.slice, run.attempt) not in self.claimed
             self.claimed.add((run.job, run.slice, run.attempt))
 
-    def holdings(self):
+    def held_runs(self):
         return [(replica, run) for replica in self.replicas for run in replica.held.values()]
 
-    @precondition(holdings)
+    @precondition(held_runs)
     @rule(pick=PICK, ending=st.sampled_from(["Succeeded", "Succeeded", "Failed", "Abandoned"]))
     def finish(self, pick, ending):
-        replica, run = self.holdings()[pick % len(self.holdings())]
+        replica, run = self.held_runs()[pick % len(self.held_runs())]
         self.run(replica.finish(run, ending))
 
     @rule(pick=PICK)
@@ -172,11 +178,12 @@ class Ledger(RuleBasedStateMachine):
         self.is_suspended = suspend
         self.run(self.books.declare(suspend=suspend))
 
-    @precondition(holdings)
+    @precondition(held_runs)
     @rule(pick=PICK, expired=st.booleans())
     def lose_replica(self, pick, expired):
         old = self.replicas[pick % 2]
-        for place in range(len(self.resources)):  # What only a replica knows of a start goes with that replica.
+        # A start that only a dead replica knew of cannot be detected after a restore, so status is written first.
+        for place in range(len(self.resources)):
             self.report(place)
         self.lost += [(old, run) for run in old.held.values()]
         self.dead.append(old)
@@ -190,16 +197,16 @@ class Ledger(RuleBasedStateMachine):
     @rule()
     def deliver_a_late_result(self):
         replica, run = self.lost.pop()
-        before = self.everything()
+        before = self.all_rows()
         self.run(replica.finish(run))
-        assert self.everything() == before
+        assert self.all_rows() == before
 
     @rule()
     def pass_time(self):
         self.fenced.clear()
         self.run(self.books.pass_time())
 
-    def everything(self):
+    def all_rows(self):
         """Return all rows, without each run's count of events, which late output may still raise."""
         return [
             self.run(self.books.db.rows(f"SELECT (to_jsonb(t) - 'stored')::text FROM {table} t ORDER BY 1"))
@@ -208,7 +215,7 @@ class Ledger(RuleBasedStateMachine):
 
     @invariant()
     def one_holder_and_no_overcommitment(self):
-        check_holdings(self.replicas + self.fenced)
+        check_held_runs(self.replicas + self.fenced)
 
     @invariant()
     def final_states_stay(self):
@@ -229,7 +236,7 @@ class Ledger(RuleBasedStateMachine):
         assert self.run(self.books.db.rows(stuck)) == []
 
     def teardown(self):
-        """Left alone, everything runs to its end."""
+        """Check that every job finishes once nothing holds it back any more."""
         self.suspend_runner(False)
         for job in self.jobs:
             self.run(self.books.change(job))
@@ -238,51 +245,52 @@ class Ledger(RuleBasedStateMachine):
             self.claim(0)
             self.claim(1)
             self.one_holder_and_no_overcommitment()
-            if not self.holdings():
+            if not self.held_runs():
                 break
             self.finish(0, "Succeeded")
         self.run(check_all_done(self.books))
 
 
-def test_random_histories(postgres_url):
+@pytest.mark.parametrize("examples", [20, pytest.param(200, marks=pytest.mark.endurance)])
+def test_the_guarantees_hold_after_every_call_of_a_random_sequence(postgres_url, examples):
     with asyncio.Runner() as runner:
         books = runner.run(Books(postgres_url).open())
         run_state_machine_as_test(
-            lambda: Ledger(runner.run, books), settings=settings(max_examples=40, stateful_step_count=40)
+            lambda: DatabaseModel(runner.run, books), settings=settings(max_examples=examples, stateful_step_count=40)
         )
         runner.run(books.db.close())
 
 
 @pytest.mark.long
-def test_clients_that_race(postgres_url):
-    chance, claimed = random.Random(5), []
+def test_no_run_is_claimed_twice_when_replicas_and_operators_race(postgres_url):
+    rng, claimed = random.Random(5), []
 
     async def submit(books):
         for _ in range(100):
             spec = {
-                "locks": chance.sample("wxyz", chance.choice([0, 0, 1, 2])),
-                "memory": chance.choice(["1Mi", "400Mi", "900Mi"]),
+                "locks": rng.sample("wxyz", rng.choice([0, 0, 1, 2])),
+                "memory": rng.choice(["1Mi", "400Mi", "900Mi"]),
             }
             spec |= {
                 "retry": {"maxRetries": 1, "backoffSeconds": 0},
-                "slices": chance.choice([None, {"size": 2, "parallel": 2}]),
+                "slices": rng.choice([None, {"size": 2, "parallel": 2}]),
             }
             job, _ = await books.submit(**spec)
-            if chance.random() < 0.15:
-                await books.abort(max(job - chance.randrange(9), 1))
-            await books.change(max(job - chance.randrange(9), 1), chance.randrange(3))
-            if chance.random() < 0.03:
+            if rng.random() < 0.15:
+                await books.abort(max(job - rng.randrange(9), 1))
+            await books.change(max(job - rng.randrange(9), 1), rng.randrange(3))
+            if rng.random() < 0.03:
                 await books.declare()
 
     async def work(books, replica, replicas, submitting):
         while not submitting.done() or await books.db.value("SELECT count(*) FROM job WHERE finished_at IS NULL"):
             while run := await replica.claim():
                 claimed.append(run.run)
-                check_holdings(replicas)
+                check_held_runs(replicas)
             await replica.beat()
             for run in list(replica.held.values()):
-                del replica.held[run.run]  # Its processes are dead before the ledger hears of it.
-                await replica.finish(run, chance.choice(["Succeeded"] * 4 + ["Failed"]))
+                del replica.held[run.run]  # A run's processes are dead before its result is sent.
+                await replica.finish(run, rng.choice(["Succeeded"] * 4 + ["Failed"]))
 
     async def race():
         books = await Books(postgres_url, connections=12).open()

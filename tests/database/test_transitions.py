@@ -1,4 +1,7 @@
-"""The ledger's answer to each race, one at a time."""
+"""How the database's functions handle each race, lost reply, upgrade and restore, one case at a time.
+
+The replicas, which normally run Ansible, are simulated. `test_transition_model.py` tests random sequences of the same calls.
+"""
 
 import asyncio
 from datetime import timedelta
@@ -14,32 +17,33 @@ from troupe_core.api.job import Job
 from troupe_core.database import archives, jobs, recovery
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.migrate import migrate
-from troupe_core.database.replicas import Bounds, DatabaseLink
+from troupe_core.database.replicas import DatabaseLink, SocketLimits
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import PROTOCOL, Claim
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.security.encryption import Cipher
 
 
-async def held_up(books, task):
+async def wait_until_blocked(books, task):
+    """Return once the task has finished or is waiting for a table lock."""
     waits = "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
     while not (task.done() or await books.db.value(waits)):
         await asyncio.sleep(0.01)
 
 
 @with_books
-async def test_a_claim_whose_reply_is_lost_is_answered_again_and_claims_nothing_more(books):
+async def test_a_claim_repeated_after_a_lost_reply_returns_the_same_run(books):
     _, uid = await books.submit()
     await books.submit()
     replica = await books.replica()
     lost = await books.link.claim(Claim(incarnation=replica.incarnation, ticket=1))
-    await replica.beat()  # It does not list the run, but neither does it vouch for that ticket.
+    await replica.beat()  # This heartbeat omits the run, but its ticket shows that the reply has not arrived.
     assert (await replica.claim()).run == lost.run and await phase(books, uid) == ("Running", None)
     assert await books.db.value("SELECT count(*) FROM run WHERE state = 'running'") == 1
 
 
 @with_books
-async def test_abort_ends_a_waiting_run_and_frees_a_running_ones_lock_only_when_it_is_dead(books):
+async def test_abort_ends_a_waiting_job_at_once_and_frees_a_running_jobs_lock_only_after_it_stops(books):
     (running, first), (waiting, second), (_, third) = [await books.submit(locks=["db"]) for _ in range(3)]
     replica = await books.replica()
     run = await replica.claim()
@@ -58,12 +62,12 @@ async def test_a_replaced_process_is_told_to_stop_and_its_late_output_changes_no
     old = await books.replica()
     run = await old.claim()
     new = await books.replica()
-    orders = await old.beat()
-    assert orders.superseded and orders.stop == [run.run] and await old.claim() is None
+    reply = await old.beat()
+    assert reply.superseded and reply.stop == [run.run] and await old.claim() is None
     await old.append(run, 1, lines("late\n"))
     await old.finish(run, events=1)
     assert await phase(books, uid) == ("Abandoned", "ReplicaRestarted") and await output(books, uid) == "late\n"
-    assert await new.claim() is None  # The lock waits for the old lease.
+    assert await new.claim() is None  # The lock is held until the old process's lease has expired.
     await books.pass_time()
     assert await new.claim()
 
@@ -79,7 +83,7 @@ async def test_output_stored_twice_appears_once_and_a_gap_is_marked(books):
 
 
 @with_books
-async def test_every_lease_starts_afresh_after_an_outage(books):
+async def test_every_lease_restarts_after_a_database_outage(books):
     await books.replica()
     for table, column in (("replica", "heartbeat_at"), ("ledger", "steady_since"), ("ledger", "ticked_at")):
         await books.db.rows(f"UPDATE {table} SET {column} = now() - interval '1 day'")
@@ -99,7 +103,7 @@ async def test_claims_pause_when_the_tables_change_until_they_are_verified(books
 
 
 @with_books
-async def test_a_heartbeat_reveals_a_claim_or_a_result_that_the_ledger_has_lost(books):
+async def test_a_heartbeat_abandons_a_job_whose_claim_or_result_the_database_has_lost(books):
     uids = [(await books.submit())[1] for _ in range(2)]
     replica = await books.replica()
     unclaimed, finished = await replica.claim(), await replica.claim()
@@ -146,7 +150,7 @@ async def test_an_operator_of_the_last_release_stops_leading(books):
 
 
 @with_books
-async def test_a_link_confined_to_another_runner_can_touch_nothing(books):
+async def test_the_socket_of_another_runner_can_neither_claim_nor_change_a_run(books):
     _, uid = await books.submit()
     await books.submit()
     replica = await books.replica()
@@ -154,7 +158,7 @@ async def test_a_link_confined_to_another_runner_can_touch_nothing(books):
     other = await books.db.value(
         "INSERT INTO runner (namespace, name, mode) VALUES ('a', 'dmz', 'Outbound') RETURNING id"
     )
-    replica.link = DatabaseLink(books.db, CIPHER, "theirs", bounds=Bounds(other, 600, 2**30))
+    replica.link = DatabaseLink(books.db, CIPHER, "theirs", limits=SocketLimits(other, 600, 2**30))
     assert not (await replica.beat(held=[])).accepted and await replica.claim() is None
     await replica.append(run, 1, lines("forged"))
     await replica.finish(run)
@@ -177,7 +181,7 @@ async def test_small_jobs_cannot_starve_a_big_one_and_only_one_replica_waits_for
 
 
 @with_books
-async def test_a_job_with_two_locks_is_not_overtaken_for_ever(books):
+async def test_a_job_that_waits_for_two_locks_is_not_overtaken_by_a_later_job(books):
     replica = await books.replica(slots=9)
     await books.submit(locks=["a"])
     holder = await replica.claim()
@@ -202,13 +206,13 @@ def test_operators_may_migrate_at_once_and_leave_a_newer_schema_alone(postgres_u
 
 
 @with_books
-async def test_output_or_a_result_reveals_a_claim_that_the_ledger_has_lost(books):
+async def test_output_or_a_result_abandons_a_job_whose_claim_the_database_has_lost(books):
     uids = [(await books.submit())[1] for _ in range(2)]
     replica = await books.replica()
-    talks, ends = await replica.claim(), await replica.claim()
+    with_output, with_result = await replica.claim(), await replica.claim()
     await books.db.rows("UPDATE run SET state = 'ready', incarnation = NULL")
-    await replica.append(talks, 1, lines("x"))
-    await replica.finish(ends)
+    await replica.append(with_output, 1, lines("x"))
+    await replica.finish(with_result)
     assert [await phase(books, uid) for uid in uids] == [("Abandoned", "LedgerLost")] * 2
 
 
@@ -240,7 +244,7 @@ async def test_a_second_job_for_the_same_step_is_recorded_without_its_launch(boo
 
 
 @with_books
-async def test_an_rte_that_leaves_before_a_restored_ledger_has_its_job_still_keeps_that_from_running_again(books):
+async def test_a_job_that_a_restore_lost_does_not_run_again_even_if_its_replica_leaves_before_it_is_recorded(books):
     job, replica = new_job(), await books.replica()
     await jobs.submit(books.db, CIPHER, await jobs.record(books.db, job), job, books.runner, Inputs())
     await replica.finish(await replica.claim())
@@ -252,7 +256,7 @@ async def test_an_rte_that_leaves_before_a_restored_ledger_has_its_job_still_kee
 
 
 @with_books
-async def test_a_report_from_before_a_restore_hides_no_later_change(books):
+async def test_a_change_after_a_restore_is_reported_even_if_a_higher_version_was_reported_before(books):
     (job, uid), dump = await books.submit(), dump_of(books)
     for priority in (1, 2, 3):
         await books.change(job, priority)
@@ -271,25 +275,25 @@ async def test_a_job_never_gets_the_spec_of_one_that_had_its_id_before_a_restore
 
 
 @with_books
-async def test_nor_does_a_job_that_gets_that_id_while_the_other_is_submitted(books):
+async def test_a_job_never_gets_the_spec_of_one_whose_id_it_reuses_during_the_submission(books):
     earlier, later, dump = new_job(), new_job(), dump_of(books)
     row = await jobs.record(books.db, earlier)
     restore(books, dump)
-    # The lock holds the submission up between its look at the row and its write.
+    # The table lock pauses the submission between its check of the row and its write.
     async with await psycopg.AsyncConnection.connect(books.database_url) as holder:
         await holder.execute("LOCK unrecorded_run")
         submitting = asyncio.create_task(jobs.submit(books.db, CIPHER, row, earlier, books.runner, Inputs()))
-        await held_up(books, submitting)
+        await wait_until_blocked(books, submitting)
         assert (await jobs.record(books.db, later)).id == row.id
     await submitting
     assert await phase(books, later.uid) == ("Pending", None)
 
 
 @with_books
-async def test_a_ledger_has_no_size_if_a_restore_drops_a_table_that_is_being_measured(books):
+async def test_measuring_the_database_raises_if_a_restore_drops_a_table_meanwhile(books):
     async with await psycopg.AsyncConnection.connect(books.database_url) as restorer:
         await restorer.execute("DROP TABLE bundle_part")
         measuring = asyncio.create_task(archives.ledger_bytes(books.db))
-        await held_up(books, measuring)
+        await wait_until_blocked(books, measuring)
     with pytest.raises(DatabaseRestoredError):
         await measuring

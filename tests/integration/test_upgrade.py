@@ -17,6 +17,7 @@ from tests.support.launching import Team, phases, step
 from tests.support.plays import Gate, local_hosts, playbook, say, shell
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
+from troupe_core.protocol.link import PROTOCOL
 
 # One runner for each way in which an RTE reaches the database: directly, and through a socket dialled from either side.
 RUNNERS = ("localhost", "outbound", "inbound")
@@ -127,6 +128,8 @@ def test_in_a_rolling_upgrade_the_old_rtes_finish_their_runs_and_claim_no_more(s
     early = stack.add_rte()
     until(lambda: "has not yet migrated" in early.output(), "the new RTE to wait for its operator")
     early.stop(signal.SIGTERM)
+    # Its refused heartbeat has left a row, which would count as a new replica until the lease expires.
+    stack.sql("UPDATE replica SET state = 'gone' WHERE protocol = %s", PROTOCOL)
 
     started = "SELECT id FROM run WHERE started_at IS NOT NULL ORDER BY id"
     runs_before = stack.sql(started)

@@ -1,12 +1,17 @@
-"""The real ledger, driven directly: no operator, no RTE, no Ansible."""
+"""A real, migrated database with one runner, for tests that need no operator, RTE or Ansible.
+
+The tests make the operator's calls directly, and play the part of the RTE with `Replica`.
+"""
 
 import asyncio
+import functools
 import itertools
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from uuid import uuid4
 
-from hack.postgres import create_database
+from hack.postgres import create_database, query
 from troupe_core import ARCHIVE_ANNOTATION
 from troupe_core.api.history import History
 from troupe_core.api.job import Job, LogAccess
@@ -14,7 +19,7 @@ from troupe_core.api.runner import Runner
 from troupe_core.database import archives, jobs, logs, maintenance, recovery, runners
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
-from troupe_core.database.replicas import Bounds, DatabaseLink
+from troupe_core.database.replicas import DatabaseLink, SocketLimits
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import (
     Batch,
@@ -38,7 +43,7 @@ MEBI = 2**20
 
 
 def resource(kind, name, namespace="a", annotations=None, **spec):
-    """As the API server would give it."""
+    """Return a resource with the metadata that the API server would have added."""
     metadata = {"uid": str(uuid4()), "namespace": namespace, "name": name, "annotations": annotations or {}}
     metadata |= {"generation": 1, "resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
     return kind({"metadata": metadata, "spec": spec, "status": {}})
@@ -49,23 +54,48 @@ def new_job(namespace="a", **spec):
 
 
 def lines(*texts):
+    """Return one output event for each text."""
     return [Event(kind="verbose", at=datetime.now(UTC), stdout=text) for text in texts]
 
 
+@functools.cache
+def _template_database(server_url):
+    """Return the name of a migrated database. Copying it takes a fraction of the time that a migration takes."""
+
+    async def prepare(url):
+        await migrate(db := Database(url))
+        await db.close()
+
+    name = f"template_{secrets.token_hex(4)}"
+    with ThreadPoolExecutor(1) as thread:  # The caller's thread may already be running an event loop.
+        thread.submit(asyncio.run, prepare(create_database(server_url, name))).result()
+    return name
+
+
+def _new_database(server_url):
+    name = f"test_{secrets.token_hex(6)}"
+    query(f"{server_url}/postgres", f"CREATE DATABASE {name} TEMPLATE {_template_database(server_url)}")
+    return f"{server_url}/{name}"
+
+
 class Books:
+    """A new database on the server, or the existing one at `url`. `open` gives it the runner `a/pool`."""
+
     def __init__(self, server_url, connections=4, url=None):
-        self.database_url = url or create_database(server_url, f"books_{secrets.token_hex(4)}")
+        self.database_url, self._needs_migration = url or _new_database(server_url), bool(url)
         self.db = Database(self.database_url, connections)
         self.link = DatabaseLink(self.db, CIPHER, fingerprint(TOKEN), url=URL)
         self.operator, self._sources_from = uuid4(), None
         self._generations = itertools.count(2)
 
     async def verify(self):
+        """Let claims start, as the operator's sweep does after a restore."""
         if epoch := (await self.tick()).unverified_epoch:
             await recovery.mark_verified(self.db, epoch)
 
     async def open(self):
-        await migrate(self.db)
+        if self._needs_migration:
+            await migrate(self.db)
         await self.verify()
         self._runner = resource(Runner, "pool").body["metadata"]
         await self.declare()
@@ -73,19 +103,21 @@ class Books:
         return self
 
     async def declare(self, **spec):
+        """Store a new generation of the runner, with this spec."""
         self._runner["generation"] += 1
         runner = Runner({"metadata": self._runner, "spec": {"url": URL, **spec}})
         await runners.declare(self.db, CIPHER, runner, token=TOKEN)
         self._sources_from = runner.sources_from
 
     async def socket(self, lease_seconds=600, output_bytes=2**30, **spec):
-        """Makes the runner an outbound one, and gives the link that an operator would hold for it."""
+        """Switch the runner to outbound mode, and return the link that an operator would use for its socket."""
         await self.declare(mode="Outbound", **spec)
         return DatabaseLink(
-            self.db, CIPHER, fingerprint(TOKEN), bounds=Bounds(self.runner, lease_seconds, output_bytes)
+            self.db, CIPHER, fingerprint(TOKEN), limits=SocketLimits(self.runner, lease_seconds, output_bytes)
         )
 
     async def archive(self, token="token", namespace="a", since=datetime(2025, 1, 1, tzinfo=UTC), **spec):
+        """Give the namespace a History with this spec, and return the id of its archive."""
         history = resource(History, "default", namespace, {ARCHIVE_ANNOTATION: token}, **spec)
         await archives.declare(self.db, history, since)
         await archives.refile(self.db, namespace)
@@ -95,7 +127,7 @@ class Books:
         return await maintenance.tick(self.db, self.operator, "a", 3600)
 
     async def submit(self, inputs=None, **fields):
-        """The job's id and uid."""
+        """Queue a Job with these fields in its spec, and return its row's id and its uid."""
         job = new_job(**fields)
         assert job.spec_error is None
         row = await jobs.record(self.db, job)
@@ -103,6 +135,7 @@ class Books:
         return row.id, job.uid
 
     async def change(self, job, priority=0, suspended=False):
+        """Edit a job's priority and suspension."""
         uid, generation = await self._uid(job), next(self._generations)
         await jobs.set_priority_and_suspension(self.db, uid, generation, priority, suspended=suspended)
 
@@ -113,11 +146,13 @@ class Books:
         return await self.db.value("SELECT uid FROM job WHERE id = :job", job=job)
 
     async def replica(self, name="rte", slots=2, memory=1000, link=None, **facts):
+        """Start a simulated replica. `facts` are further fields of its heartbeat."""
         replica = Replica(link or self.link, name, slots, memory, facts)
         await replica.beat(first=True)
         return replica
 
     async def expire(self, replica):
+        """Let a replica's lease expire, so that its runs are abandoned."""
         await self.db.rows("UPDATE ledger SET steady_since = now() - interval '1 day'")
         await self.db.rows(
             "UPDATE replica SET heartbeat_at = now() - 2 * lease WHERE incarnation = :it", it=replica.incarnation
@@ -126,7 +161,7 @@ class Books:
             await maintenance.expire_replica(self.db, incarnation)
 
     async def pass_time(self):
-        """Ends every backoff and fence."""
+        """End every retry's backoff, and every wait for an abandoned run to die."""
         await self.db.rows("UPDATE run SET not_before = now() WHERE not_before > now()")
         await self.db.rows("UPDATE job SET wake_at = CASE WHEN wake_at IS NOT NULL THEN now() END, fenced_until = NULL")
         for job in (await self.tick()).due:
@@ -134,6 +169,8 @@ class Books:
 
 
 class Replica:
+    """A simulated RTE replica, which tracks its runs and tickets as a real one does, but runs nothing."""
+
     def __init__(self, link, name, slots, memory, facts):
         self.link, self.incarnation, self.held, self.ticket = link, facts.pop("incarnation", uuid4()), {}, 0
         self.ran = []
@@ -184,6 +221,8 @@ class Replica:
 
 
 def with_books(test):
+    """Turn an async test, whose argument is a new test database, into a function that pytest can run."""
+
     def run(postgres_url):
         async def opened():
             books = await Books(postgres_url).open()
@@ -199,6 +238,7 @@ def with_books(test):
 
 
 async def phase(books, uid):
+    """Return the job's phase and reason."""
     row = await jobs.view(books.db, uid)
     return row.phase, row.reason
 

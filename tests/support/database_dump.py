@@ -1,4 +1,8 @@
-"""`python -m tests.support.database_dump` writes the fixture for a new schema version: a dump, and what it must show."""
+"""Writes the fixture for a new schema version. Run it as `python -m tests.support.database_dump`.
+
+The fixture is an SQL dump and a JSON file of what readers see in it. A test migrates the dump of every version to the
+newest schema, and checks that readers still see the same.
+"""
 
 import asyncio
 import json
@@ -27,6 +31,7 @@ SHOWN = (
 
 
 async def what_readers_see(url):
+    """Return each job's status fields, output, host results, decrypted inputs and playbook, by its uid."""
     db, seen = Database(url), {}
     for row in await db.rows("SELECT uid::text, sealed, spec FROM job ORDER BY id"):
         view, head = await jobs.view(db, row.uid), await logs.head(db, row.uid)
@@ -41,7 +46,9 @@ async def what_readers_see(url):
 
 
 async def fill(server_url):
-    """A job that succeeded after a retry, one that failed, one that runs, and one that waits for its lock."""
+    """Create a database with a job that succeeded after a retry, one that failed, one running, and one waiting for a
+    lock.
+    """
     books = await Books(server_url).open()
     replica = await books.replica()
     await books.submit(slices={"size": 3}, retry={"maxRetries": 1, "backoffSeconds": 0})

@@ -1,4 +1,4 @@
-"""Backup and restore, as the manual has them."""
+"""Backs up and restores a test's database with the commands that docs/operations.md gives."""
 
 import subprocess
 
@@ -11,7 +11,7 @@ def dump_of(stack):
 
 
 def restore(stack, dump):
-    """Beside running programs it may lose a deadlock, and then has changed nothing."""
+    """Restore the dump. This may deadlock with running programs, which changes nothing, so it is then tried again."""
     command = [tool("pg_restore"), "--clean", "--if-exists", "--single-transaction", f"--dbname={stack.database_url}"]
 
     def attempt():

@@ -1,4 +1,7 @@
-"""Runs a migration over rows that a test has made with today's code."""
+"""Tests what migration 0008 does to existing rows, by removing its columns from a current database and running it again.
+
+That lets a test create its rows with today's code.
+"""
 
 from hack.postgres import query
 from troupe_core.database.migrate import HERE

@@ -1,4 +1,4 @@
-"""A real PgBouncer in front of a test's database."""
+"""Puts a real PgBouncer in front of a test's database."""
 
 from urllib.parse import urlsplit
 
@@ -8,7 +8,7 @@ from hack.processes import Process, free_port
 
 
 def behind_pgbouncer(url, folder, started, mode="transaction"):
-    """Starts one with three server connections for each database, and returns the URL that leads through it."""
+    """Start PgBouncer with three server connections for each database, and return the URL that goes through it."""
     server, port = urlsplit(url), free_port()
     user = unprivileged(folder := folder / "pgbouncer")
     (folder / "users").write_text(f'"{server.username}" "{server.password}"\n')

@@ -1,4 +1,4 @@
-"""The programs of an earlier release, from this repository's history."""
+"""Installs an earlier release from this repository's git history, so that upgrade tests can run its programs."""
 
 import io
 import subprocess
@@ -14,7 +14,10 @@ PARTS = ("core", "operator", "rte", "cli")
 
 
 def install(folder, release=LAST_RELEASE):
-    """Its code beside today's libraries. Gives the options that start one of its programs."""
+    """Unpack the release into a virtual environment that uses today's libraries.
+
+    Return a function that maps "operator" or "rte" to the options with which a test stack starts that program.
+    """
     archive = subprocess.check_output(["git", "archive", release, *PARTS], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")

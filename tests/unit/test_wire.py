@@ -1,4 +1,4 @@
-"""The socket's messages, whatever arrives."""
+"""Decoding a message from an RTE's socket gives a valid message or a `ProtocolError`, whatever bytes arrive."""
 
 import json
 
@@ -35,7 +35,7 @@ VALID = [
 ]
 
 
-def decodes_or_refuses(data):
+def check_decoded_or_refused(data):
     try:
         message = wire.decode(wire.FROM_RTE, data)
     except wire.ProtocolError as error:
@@ -45,31 +45,31 @@ def decodes_or_refuses(data):
 
 
 @given(st.binary() | VALUES.map(json.dumps))
-def test_the_decoder_takes_any_input(data):
-    decodes_or_refuses(data)
+def test_arbitrary_input_is_decoded_or_refused(data):
+    check_decoded_or_refused(data)
 
 
 @given(st.sampled_from(VALID), st.lists(st.integers(0, 99), min_size=1, max_size=4), VALUES)
-def test_the_decoder_takes_any_change_to_a_valid_message(message, way, value):
+def test_a_valid_message_with_one_value_replaced_is_decoded_or_refused(message, path, value):
     assert wire.decode(wire.FROM_RTE, message.model_dump_json()) == message
     node = root = message.model_dump(mode="json")
-    for step in way:
+    for step in path:
         if isinstance(node, dict | list) and node:
             parent, key = node, list(node)[step % len(node)] if isinstance(node, dict) else 0
             node = parent[key]
     parent[key] = value
-    decodes_or_refuses(json.dumps(root))
+    check_decoded_or_refused(json.dumps(root))
 
 
 @given(st.sampled_from(VALID), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), st.binary(max_size=3))))
-def test_the_decoder_takes_any_damage_to_the_bytes(message, edits):
+def test_a_valid_message_with_damaged_bytes_is_decoded_or_refused(message, edits):
     data = bytearray(wire.encode(message))
     for place, length, other in edits:
         data[place % len(data) : place % len(data) + length] = other
-    decodes_or_refuses(bytes(data))
+    check_decoded_or_refused(bytes(data))
 
 
-def test_a_message_that_would_close_the_socket_is_not_sent():
+def test_a_message_that_is_too_large_for_the_peer_is_not_sent():
     batch = Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("x" * 2**20) * 24)
     with pytest.raises(RefusedError, match="larger than the 24Mi"):
         wire.encode(wire.AppendCall(id=1, body=batch))

@@ -1,4 +1,5 @@
-"""The ledger: all of Troupe's SQL. It is the truth about execution, as the resources are about intent.
+"""All of Troupe's access to PostgreSQL, which holds the queue, the output and the results of Jobs.
 
-Every transition is one call of a function in `sql/`, and every query returns one of `rows`.
+Kubernetes resources say what should run, and the database says what has run. Each change of state is one call of a
+function in `sql/`, so it is one transaction. The Python modules wrap those calls, and return the models in `rows.py`.
 """

@@ -1,4 +1,8 @@
-"""The operator's transitions and queries on jobs."""
+"""The operator's changes to the `job` table and its queries on it. Most changes call a function in `sql/jobs.sql`.
+
+A Job is first recorded, which gives it a row. Once its inputs have been read it is submitted to a runner's queue, where
+a replica claims its runs. A run is one attempt at the Job, or at one slice of its hosts.
+"""
 
 import json
 from datetime import datetime
@@ -23,7 +27,7 @@ LACKS_PROTOCOL = """
 SELECT bool_and(protocol < troupe_protocol()) FROM replica WHERE runner_id = j.runner_id AND troupe_is_alive(replica)
 """
 
-# One statement, so that a status never mixes two moments.
+# Selects a `JobView`. It is one statement, so that all parts of a status come from the same snapshot.
 VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
     j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
@@ -80,11 +84,12 @@ WHERE j.uid = :uid
 
 
 async def view(db: Database, uid: str) -> JobView | None:
+    """Return everything that the Job's status shows, or None if the Job has no row."""
     return await db.first(JobView, VIEW, uid=uid)
 
 
 async def record(db: Database, job: Job) -> JobRecord:
-    """Make sure that the Job has a row."""
+    """Make sure that the Job has a row, and return it."""
     await db.call(
         "record",
         uid=job.uid,
@@ -107,12 +112,16 @@ async def record(db: Database, job: Job) -> JobRecord:
 
 
 async def call_by_uid(db: Database, function: str, uid: str, **values: object) -> object:
-    """By its uid: a restore may have given a row's id to another job since it was read."""
+    """Call an SQL function whose first argument is a job's id, which is looked up in the same statement.
+
+    An id that was read earlier is not safe, because a restored database may have given it to another job.
+    """
     arguments = ", ".join(f"p_{name} => :{name}" for name in values)
     return await db.value(f"SELECT troupe_{function}(id, {arguments}) FROM job WHERE uid = :uid", uid=uid, **values)
 
 
 async def hold(db: Database, uid: str, reason: Reason, message: str) -> None:
+    """Store what a Job that is not yet queued is waiting for."""
     await call_by_uid(db, "set_pending_reason", uid, reason=reason, message=message)
 
 
@@ -123,13 +132,14 @@ def _encrypt_inputs(inputs: Inputs, cipher: Cipher, uid: str) -> bytes | None:
 async def submit(
     db: Database, cipher: Cipher, row: JobRecord, job: Job, runner: int, inputs: Inputs, sources_from: str | None = None
 ) -> None:
+    """Queue the Job on a runner, with its spec and its encrypted inputs. Repeating the call changes nothing."""
     uid, spec = job.uid, job.spec
-    sealed = _encrypt_inputs(inputs, cipher, uid)
+    encrypted = _encrypt_inputs(inputs, cipher, uid)
     inherited = Inputs(inherited_vars=inputs.inherited_vars, inherited=inputs.inherited).model_dump_json().encode()
     columns = {
         "uid": uid,
         "generation": job.metadata.generation,
-        "key_id": cipher.key_id if sealed else None,
+        "key_id": cipher.key_id if encrypted else None,
         "sources_from": sources_from,
         "resumes": spec.resumes and {"uid": spec.resumes.uid, "hosts": spec.hosts},
         "changes_from": spec.changes_from and spec.changes_from.uid,
@@ -150,33 +160,35 @@ async def submit(
         job=row.id,
         runner=runner,
         spec=spec.model_dump_json(),
-        encrypted_inputs=sealed,
+        encrypted_inputs=encrypted,
         columns=json.dumps(columns),
     )
 
 
 async def reseal(db: Database, cipher: Cipher, uid: str, inputs: Inputs) -> None:
+    """Replace an unfinished job's inputs with ones encrypted under the current key, after a key rotation."""
     await db.rows(
-        "WITH resealed AS (UPDATE job SET sealed = :sealed, key_id = :key_id, reason = NULL, message = NULL"
+        "WITH resealed AS (UPDATE job SET sealed = :encrypted, key_id = :key_id, reason = NULL, message = NULL"
         " WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id)"
         " SELECT troupe_changed(id) FROM resealed",
         uid=uid,
-        sealed=_encrypt_inputs(inputs, cipher, uid),
+        encrypted=_encrypt_inputs(inputs, cipher, uid),
         key_id=cipher.key_id,
     )
 
 
 async def lack_inputs(db: Database, cipher: Cipher, uid: str, reason: Reason, message: str, *, for_good: bool) -> None:
+    """Record that a job's inputs are encrypted with an old key, and cannot be read from the cluster again."""
     await call_by_uid(
         db, "mark_inputs_missing", uid, key_id=cipher.key_id, reason=reason, message=message, permanent=for_good
     )
 
 
 async def inherited_by(db: Database, cipher: Cipher, namespace: str, uid: str) -> Inputs | None:
-    """The outputs that a job got from its dependencies, if they are still kept."""
-    sealed = await db.value("SELECT inherited FROM job WHERE uid = :uid AND namespace = :it", uid=uid, it=namespace)
+    """Return the outputs that a job got from its dependencies, or None if they are gone or the key has changed."""
+    encrypted = await db.value("SELECT inherited FROM job WHERE uid = :uid AND namespace = :it", uid=uid, it=namespace)
     try:
-        return Inputs.model_validate_json(cipher.decrypt(sealed, uid)) if sealed else None
+        return Inputs.model_validate_json(cipher.decrypt(encrypted, uid)) if encrypted else None
     except InvalidTag:
         return None
 
@@ -194,6 +206,7 @@ async def abort(db: Database, uid: str, message: str) -> None:
 
 
 async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_queue: bool) -> None:
+    """Fail a Job that has not started. It must be waiting for a slot if `from_queue`, and otherwise not be queued."""
     await call_by_uid(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
 
 
@@ -215,18 +228,20 @@ async def force_ending(
 
 
 async def retire(db: Database, uid: str) -> None:
+    """Record that the Job's resource has been deleted, which aborts it if it is unfinished."""
     await db.rows("SELECT troupe_mark_job_deleted(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
 
 
 async def reported(db: Database, row: JobView) -> bool:
-    """Note that status shows this view. True once per job: the caller is to count its ending."""
-    # After a restore, the job's versions are given out anew.
+    """Record that status shows this view. Return True once per finished job, so that metrics count it once."""
+    # The epoch is compared because a restored database counts the row's versions again (see `recovery.py`).
     query = "SELECT troupe_mark_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
     is_final = row.finished_at is not None
     return bool(await db.value(query, uid=row.uid, version=row.version, final=is_final, epoch=row.epoch))
 
 
 async def list_uncounted_deleted(db: Database) -> list[str]:
+    """Return the uids of finished jobs that were deleted before their result reached status and the metrics."""
     rows = await db.rows(
         "SELECT uid FROM feed JOIN job ON job.id = job_id"
         " WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL LIMIT 500"
@@ -235,7 +250,7 @@ async def list_uncounted_deleted(db: Database) -> list[str]:
 
 
 async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
-    """The uid of each job whose resource is thought to exist, and whether the job is unfinished."""
+    """Map the uid of each job that is not marked as deleted to whether it is unfinished."""
     rows = await db.rows(
         "SELECT uid::text, finished_at IS NULL FROM job"
         " WHERE deleted_at IS NULL AND namespace = coalesce(:namespace, namespace)",
@@ -245,6 +260,7 @@ async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]
 
 
 async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
+    """Return the runner's jobs that have lacked nothing but a free slot since `since` or earlier."""
     return await db.all(
         SlotWaiter,
         f"SELECT uid::text, memory, disk, ({LACKS_PROTOCOL}) AS lacks_protocol FROM job j"
@@ -255,6 +271,7 @@ async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotW
 
 
 async def find_on_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
+    """Return a job only if it belongs to the runner with this URL and token fingerprint."""
     return await db.first(
         JobBrief,
         "SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,"
@@ -272,7 +289,7 @@ async def any_running(db: Database, namespace: str) -> bool:
 
 
 async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
-    """Of a job with `listHosts`."""
+    """Return the hosts that a Job with `listHosts` has found. They are stored as events in its output."""
     found: list[str] = []
     after, job = 0, await logs.head(db, uid)
     while job and len(found) < most and (page := await logs.page(db, job, after, logs.Filter())):
@@ -282,7 +299,7 @@ async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
 
 
 async def list_without_record(db: Database, namespace: str | None) -> set[str]:
-    """The uids of existing Jobs that an older release has recorded."""
+    """Return the uids of existing Jobs that an earlier release stored without the record that the archive needs."""
     query = (
         "SELECT uid::text FROM job WHERE deleted_at IS NULL AND about IS NULL AND namespace = coalesce(:it, namespace)"
     )

@@ -1,4 +1,8 @@
-"""The operator's transitions and queries on launches."""
+"""The operator's changes to the `launch` table and its queries on it. The changes are in `sql/launches.sql`.
+
+A Launch is one execution of a Template, with a Job for each step. Its row holds the plan, each step's Job spec, and the
+progress that its status shows.
+"""
 
 import hashlib
 import json
@@ -28,10 +32,11 @@ async def view(db: Database, uid: str) -> LaunchRow | None:
 
 
 async def record(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
-    """Make sure that the Launch has a row."""
+    """Make sure that the Launch has a row, and return it."""
     if launch.status.phase and (row := await view(db, launch.uid)):
         return row
-    # The salt is the same if the row is ever lost, so that the Jobs which exist are found again.
+    # The names of the steps' Jobs depend on the salt. It is derived rather than random, so that a row which is lost and
+    # recorded again still finds the Jobs that exist.
     await db.call(
         "record_launch",
         uid=launch.uid,
@@ -48,22 +53,27 @@ async def record(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
     return row
 
 
-def _scope(specs: list[str]) -> str | None:
-    """A success on other hosts, or in check mode, is no recovery from a failure."""
+def _digest_scope(specs: list[str]) -> str | None:
+    """Return a digest of the steps' hosts, tags and check mode, or None if no step sets any.
+
+    A success counts as the recovery from an earlier failure only if both launches have the same digest.
+    """
     parts = [[(json.loads(spec) or {}).get(name) or None for name in ("hosts", "tags", "check")] for spec in specs]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12] if any(map(any, parts)) else None
 
 
-def _news(launch: Launch, last: LaunchStatus, progress: LaunchStatus) -> dict[str, object]:
+def _list_changes(launch: Launch, last: LaunchStatus, progress: LaunchStatus) -> dict[str, object]:
+    """Return what has happened between two states of a Launch, from which the database queues notifications."""
+
     def own_steps(status: LaunchStatus) -> list[StepStatus]:
         return [step for step in status.steps or [] if not step.resumed_from]
 
     before, now = own_steps(last), own_steps(progress)
-    asking = {step.name for step in before if step.awaits_approval}
+    already_waiting = {step.name for step in before if step.awaits_approval}
     ended_at = launch.status.completion_time
     return {
         "started": not ended_at and any(one.start_time for one in now) and not any(one.start_time for one in before),
-        "gates": [step.name for step in now if step.awaits_approval and step.name not in asking],
+        "gates": [step.name for step in now if step.awaits_approval and step.name not in already_waiting],
         "changed": any(step.hosts and step.hosts.changed for step in now),
         "ended_at": ended_at and ended_at.isoformat(),
     }
@@ -78,10 +88,14 @@ async def move(
     plan: Plan | None,
     specs: list[str] | None,
 ) -> bool:
-    """False if the row is no longer as `last` shows it. Notifiers select it by `labels`."""
-    news = _news(launch, last.progress or LaunchStatus(), progress)
-    news |= {"labels": labels, "scope": _scope(specs or []), "exclusive": bool(plan and plan.is_exclusive)}
-    moved = await db.call(
+    """Store the Launch's new progress. The call that admits the Launch also brings `plan` and `specs`.
+
+    Return False, having stored nothing, if the row has changed since `last` was read or the Launch must wait. Notifiers
+    select the Launch by `labels`.
+    """
+    changes = _list_changes(launch, last.progress or LaunchStatus(), progress)
+    changes |= {"labels": labels, "scope": _digest_scope(specs or []), "exclusive": bool(plan and plan.is_exclusive)}
+    is_stored = await db.call(
         "move_launch",
         uid=launch.uid,
         version=last.version,
@@ -92,25 +106,26 @@ async def move(
         final=progress.phase in FINAL_PHASES,
         plan=plan and plan.model_dump_json(),
         specs=specs,
-        news=json.dumps(news),
+        news=json.dumps(changes),
     )
-    return bool(moved)
+    return bool(is_stored)
 
 
 async def ahead_of(db: Database, uid: str) -> str | None:
+    """Return the name of the Launch that this one must wait for, because their Template runs one at a time."""
     name: str | None = await db.call("launch_ahead", uid=uid)
     return name
 
 
-async def job_spec(db: Database, uid: str, place: int) -> str:
-    """As JSON."""
-    if not (text := await db.value("SELECT specs[(:place + 1)] FROM launch WHERE uid = :uid", uid=uid, place=place)):
+async def job_spec(db: Database, uid: str, index: int) -> str:
+    """Return the JSON spec for the Job of the step at this index, counted from 0."""
+    if not (text := await db.value("SELECT specs[(:index + 1)] FROM launch WHERE uid = :uid", uid=uid, index=index)):
         raise UnavailableError("the Launch has ended meanwhile")
     return str(text)
 
 
 async def resume(db: Database, earlier: Launch, launch: Launch) -> str | None:
-    """Returns the name of another Launch that has resumed it first."""
+    """Record that `launch` resumes `earlier`. If another Launch has done so first, return that one's name."""
     if await db.call("resume_launch", earlier=earlier.uid, uid=launch.uid):
         return None
     query = "SELECT name FROM launch WHERE uid = (SELECT resumed_by FROM launch WHERE uid = :uid)"
@@ -118,11 +133,12 @@ async def resume(db: Database, earlier: Launch, launch: Launch) -> str | None:
 
 
 async def retire(db: Database, uid: str) -> None:
+    """Record that the Launch's resource has been deleted, and abort its Jobs."""
     await db.call("mark_launch_deleted", uid=uid)
 
 
 async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
-    """The uid of each launch whose resource is thought to exist, and whether the launch is unfinished."""
+    """Map the uid of each launch that is not marked as deleted to whether it is unfinished."""
     query = (
         "SELECT uid, finished_at IS NULL FROM launch WHERE deleted_at IS NULL AND namespace = coalesce(:it, namespace)"
     )
@@ -130,7 +146,7 @@ async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]
 
 
 async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
-    """The result of each host of that job which is not `ok`. None stands for one that a restore has lost."""
+    """Map each host of the job that is not `ok` to its result, or to None if the database has lost the result."""
     query = (
         "SELECT host, CASE WHEN NOT lost THEN result END FROM host_result JOIN job ON id = job_id"
         " WHERE uid = :uid AND result <> 'ok' ORDER BY host"
@@ -139,8 +155,9 @@ async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
 
 
 async def recorded_inputs(db: Database, job_uid: str) -> str | None:
-    sealed: str | None = await db.value("SELECT recorded_inputs FROM job WHERE uid = :uid", uid=job_uid)
-    return sealed
+    """Return the encrypted `InputRecord` that a job has made of a step's inputs before the step's approval."""
+    encrypted: str | None = await db.value("SELECT recorded_inputs FROM job WHERE uid = :uid", uid=job_uid)
+    return encrypted
 
 
 async def prune(db: Database, keep_seconds: float) -> None:

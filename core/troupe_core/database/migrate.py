@@ -38,6 +38,7 @@ SQL_CONSTANTS = {
     "troupe_changes_only_slice": link.CHANGES_ONLY_SLICE,
     "troupe_max_hosts": MAX_HOSTS,
     "troupe_max_checkpoint_bytes": link.MAX_CHECKPOINT_BYTES,
+    "troupe_max_fact_bytes": link.MAX_FACT_BYTES,
     "troupe_max_job_outputs_bytes": link.MAX_JOB_OUTPUTS_BYTES,
     "troupe_max_socket_replicas": link.MAX_SOCKET_REPLICAS,
 }

@@ -1,4 +1,8 @@
-"""The link between one RTE and the ledger. A database RTE holds it itself; for a socket RTE an operator does."""
+"""Implements `Link`, the calls of an RTE replica (a process that runs Ansible), on the database.
+
+An RTE in database mode uses this class itself. An RTE in a socket mode has no database credentials, so the operator
+makes the same calls for it. Most calls are functions in `sql/replicas.sql`.
+"""
 
 import json
 from dataclasses import dataclass
@@ -31,6 +35,7 @@ from troupe_core.protocol.relay import News, Step
 from troupe_core.security.encryption import Cipher
 from troupe_core.values.sizes import memory_text
 
+# Selects an `Assignment`. It gets the checkpoints of its own slice and of slice 0, and those copied from other jobs.
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
     sources_from, created_by AS by, (SELECT name FROM launch WHERE launch.uid = job.launch) AS launch,
@@ -42,7 +47,8 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
         UNION SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice
     )) AS standing,
     ARRAY(SELECT json_build_object('slice', slice, 'sealed', replace(encode(learned.sealed, 'base64'), chr(10), ''))
-          FROM learned WHERE job_id = job.id AND slice IN (-2, -1, 0, run.slice) ORDER BY number) AS learned,
+          FROM learned WHERE job_id = job.id AND slice IN (troupe_changes_only_slice(), -1, 0, run.slice)
+          ORDER BY number) AS learned,
     CASE WHEN fact_cache IS NULL THEN '[]'
         WHEN troupe_fact_bytes(troupe_archive_of(namespace, job.created_at), fact_cache) <= :most_facts THEN (
             SELECT coalesce(json_agg(json_build_array(
@@ -61,16 +67,19 @@ SELECT troupe_heartbeat(coalesce(CAST(:runner AS bigint), (
 """
 
 
-def _text(run: RunOutputs, *, has_exact: bool = True) -> str | None:
-    """The outputs as the `run` table holds them. Without the key `exact`, a masked value counts as lost."""
+def _serialize_outputs(run: RunOutputs, *, has_exact: bool = True) -> str | None:
+    """Return a run's outputs (`set_stats`) as the JSON text that the `run` table holds, or None if it has none.
+
+    The key `exact` holds the unmasked values, or null if nothing was masked. Without that key, masked values are lost.
+    """
     stored = {"values": run.outputs, "not_aggregated": [name for name in run.outputs if name in run.not_aggregated]}
     more = ({"exact": run.exact_outputs} if has_exact else {}) | ({"cut": run.cut_outputs} if run.cut_outputs else {})
     return json.dumps(stored | more) if run.outputs or run.cut_outputs else None
 
 
 @dataclass(frozen=True)
-class Bounds:
-    """On an RTE that is not trusted."""
+class SocketLimits:
+    """The limits on an RTE behind a socket, which is not trusted: its runner, its lease and its output per Job."""
 
     runner: int
     lease_seconds: float
@@ -78,24 +87,30 @@ class Bounds:
 
 
 class DatabaseLink:
-    """Speaks for the runner with this URL and token, or, given `bounds`, is confined to them."""
+    """Makes the calls of one replica. An RTE passes its own `url`, and the operator passes the socket's `limits`."""
 
     def __init__(
-        self, db: Database, cipher: Cipher, fingerprint: str, *, url: str | None = None, bounds: Bounds | None = None
+        self,
+        db: Database,
+        cipher: Cipher,
+        fingerprint: str,
+        *,
+        url: str | None = None,
+        limits: SocketLimits | None = None,
     ) -> None:
         self._db = db
         self._cipher = cipher
         self._fingerprint = fingerprint
         self._url = url
-        self._bounds = bounds
-        self._runner = bounds.runner if bounds else None
-        self._errands = FetchRequests(db, cipher, self._runner)
+        self._limits = limits
+        self._runner = limits.runner if limits else None
+        self._fetch_requests = FetchRequests(db, cipher, self._runner)
         self._caches = FactCaches(db, cipher, self._runner)
 
     async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
-        if self._bounds:
-            beat = beat.model_copy(update={"lease_seconds": min(beat.lease_seconds, self._bounds.lease_seconds)})
-        orders = await self._db.value(
+        if self._limits:
+            beat = beat.model_copy(update={"lease_seconds": min(beat.lease_seconds, self._limits.lease_seconds)})
+        stored_reply = await self._db.value(
             HEARTBEAT,
             runner=self._runner,
             url=self._url,
@@ -103,37 +118,38 @@ class DatabaseLink:
             beat=beat.model_dump_json(),
             key_id=self._cipher.key_id,
         )
-        if (answer := HeartbeatReply.model_validate(orders)).protocol < PROTOCOL:
+        if (reply := HeartbeatReply.model_validate(stored_reply)).protocol < PROTOCOL:
             raise NotMigratedError("the operator has not yet migrated the database")
-        return answer
+        return reply
 
     async def claim(self, claim: Claim) -> Assignment | None:
         run = await self._db.call("claim", **claim.model_dump(), key_id=self._cipher.key_id, runner=self._runner)
         if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
             return None
-        if (row := rows[0]).facts is None:  # Only the last release let a cache grow so large.
+        if (row := rows[0]).facts is None:  # An earlier release has let the cache grow past the limit.
             message = f"its factCache holds more than {memory_text(MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
-            await self.turn_down(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
+            await self.fail_run(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
             return None
         try:
             inputs = open_inputs(self._cipher, row.sealed, row.job)
             spec, key = JobSpec.model_validate_json(row.spec), self._cipher.key_for(row.namespace)
-            facts = {"facts": [sealed for sealed, _ in row.facts], "fact_times": [time for _, time in row.facts]}
+            facts = {"facts": [encrypted for encrypted, _ in row.facts], "fact_times": [time for _, time in row.facts]}
             assignment = Assignment.model_validate(row._asdict() | facts | {"spec": spec, "inputs": inputs, "key": key})
         except (ValidationError, InvalidTag):
-            await self.turn_down(run, claim.incarnation, Reason.RTE_ERROR, UNREADABLE)
+            await self.fail_run(run, claim.incarnation, Reason.RTE_ERROR, UNREADABLE)
             return None
         is_relayed = row.sources_from and spec.may_download
         return without_git_login(assignment, row.sources_from, self._cipher) if is_relayed else assignment
 
     async def relay(self, step: Step) -> News:
-        return await self._errands.relay(step)
+        """Make one step in having a source fetched by another runner (`sourcesFrom`), or in fetching one for it."""
+        return await self._fetch_requests.relay(step)
 
     async def facts(self, query: FactQuery) -> FactChanges:
         return await self._caches.changes(query)
 
-    async def turn_down(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
-        """Fails a run that was claimed and cannot be handed over. Its RTE would ask for it again and again."""
+    async def fail_run(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
+        """Fail a claimed run that cannot be handed to its RTE, which would otherwise ask for it again and again."""
         outcome = Outcome(ending=Phase.FAILED, reason=reason, message=message, hosts_known=True)
         await self.finish(Finish(run=run, incarnation=incarnation, events=0, outcome=outcome))
 
@@ -151,9 +167,9 @@ class DatabaseLink:
             events=EVENTS.dump_json(batch.events, exclude_none=True, exclude=stored_apart).decode(),
             revision=batch.revision,
             runner=self._runner,
-            bytes=len(EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._bounds and batch.events else 0,
-            most_bytes=self._bounds and self._bounds.output_bytes,
-            outputs=_text(outputs[-1]) if outputs else None,
+            bytes=len(EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._limits and batch.events else 0,
+            most_bytes=self._limits and self._limits.output_bytes,
+            outputs=_serialize_outputs(outputs[-1]) if outputs else None,
         )
 
     async def finish(self, finish: Finish) -> None:
@@ -165,7 +181,7 @@ class DatabaseLink:
             incarnation=finish.incarnation,
             events=finish.events,
             outcome=outcome.model_dump_json(exclude=OUTPUT_FIELDS),
-            outputs=_text(outcome, has_exact=outcome.hosts_known or bool(outcome.exact_outputs)),
-            outputs_if_retried=_text(if_retried, has_exact=False),
+            outputs=_serialize_outputs(outcome, has_exact=outcome.hosts_known or bool(outcome.exact_outputs)),
+            outputs_if_retried=_serialize_outputs(if_retried, has_exact=False),
             runner=self._runner,
         )

@@ -1,4 +1,8 @@
-"""What the ledger's queries return."""
+"""The models that the database's queries return. Each field is named after the column that the query selects.
+
+A run is one attempt at a Job, or at one slice of its hosts. A runner is a queue of Jobs, and its replicas are the
+processes that run Ansible for it.
+"""
 
 from datetime import datetime
 from typing import Any
@@ -15,27 +19,30 @@ from troupe_core.protocol.link import Position
 
 
 class Row(BaseModel):
-    """It ignores further columns, which a newer release may have added."""
+    """The base of all rows. It ignores columns that it has no field for, so a query may select `*`."""
 
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, populate_by_name=True)
 
 
 class JobRecord(Row):
-    """What admission needs to know of a job."""
+    """The columns of a job that the operator needs in order to admit it."""
 
     id: int
     generation: int
     key_id: str | None
+    """Identifies the key with which the job's inputs are encrypted."""
     reason: str | None
     abort_message: str | None
     runs_started: int
     queued_at: datetime | None
     finished_at: datetime | None
     launch: str | None
-    """The uid of the Launch whose step it is."""
+    """The uid of the Launch, if the job runs one of its steps."""
 
 
 class RunRow(Row):
+    """One run that has started, as a Job's status lists it."""
+
     slice: int
     attempt: int
     state: str
@@ -46,25 +53,29 @@ class RunRow(Row):
 
 
 class LockObstacle(Row):
+    """The job that keeps another from getting a named lock."""
+
     lock: str
     job: str
     held: bool
-    """Otherwise that job only stands before this one in the lock's queue."""
+    """Whether that job holds the lock. If not, it is only ahead in the lock's queue."""
 
 
 class JobView(JobRecord):
-    """All that status shows of a job, at the moment `now`."""
+    """Everything that a Job's status shows, as of the database's time `now`."""
 
     now: datetime
     epoch: str
+    """Changes when the database restarts or is restored. See `recovery.py`."""
     uid: UUID
     namespace: str
     log_key: str
     phase: Phase
     ending: Phase | None
-    """Decided, though runs may still be stopping."""
+    """The final phase, once it has been decided. Runs may still be stopping."""
     message: str | None
     blocker: str | None
+    """What holds back the job's waiting runs, other than the lack of a free slot."""
     obstacle: LockObstacle | None
     revision: str | None
     mode: str | None
@@ -73,30 +84,37 @@ class JobView(JobRecord):
     disk: int
     max_retries: int
     version: int
+    """Counts the changes to the job that status may show."""
     reported: int
-    """The version that status shows."""
+    """The `version` that status shows."""
 
     is_full: bool
+    """Whether the database's disk is full."""
     runner: str | None
     connection_error: str | None
     largest_replica: int | None
+    """The most memory that any replica of the runner has, in bytes."""
     most_disk: int | None
     awaited_fetcher: str | None
+    """The runner that is slow to fetch this job's source, if there is one."""
     lacks_key: bool | None
+    """Whether every replica has another key than the one that encrypted the job's inputs."""
     lacks_protocol: bool | None
+    """Whether every replica is from the last release, and so claims nothing."""
 
     runs: list[RunRow]
-    """The latest first."""
+    """The latest runs, newest first."""
     attempts: int | None
     running: int
     positions: list[Position] | None
-    """Of the runs in progress, by slice."""
+    """The current play and task of each run in progress, in the order of their slices."""
     running_everywhere: int | None
+    """The number of runs in progress, counting those of all jobs."""
     slice_size: int | None
     slices_total: int | None
     slices_succeeded: int
     outputs: list[str] | None
-    """For each run, a JSON list: its slice, whether it was retried, and its outputs. None if they are too large."""
+    """For each run, a JSON list of its slice, whether it was retried, and its outputs. None if they are too large."""
 
     hosts_seen: int
     hosts_ok: int
@@ -110,15 +128,16 @@ class JobView(JobRecord):
     failed_hosts: list[str]
     hosts_left_out: int
     left_out: list[str]
+    """The first of the hosts that did not run because the step's approval did not cover them."""
 
     @property
     def awaits_admission(self) -> bool:
-        """It is new, or its runner has gone."""
+        """Whether the operator has yet to admit the job, because it is new or its runner has gone."""
         return not (self.queued_at or self.reason or self.ending)
 
 
 class JobBrief(Row):
-    """For an RTE's own API."""
+    """What an RTE's own HTTP API shows of a job."""
 
     id: int
     uid: UUID
@@ -131,21 +150,26 @@ class JobBrief(Row):
 
 
 class LaunchRow(Row):
+    """A Launch's stored plan and progress, as of the database's time `now`."""
+
     now: datetime
     is_verified: bool
-    """Otherwise the database has changed, and its jobs may be behind their resources."""
+    """False while a possible restore has not been checked, and the Launch must not advance. See `recovery.py`."""
     namespace: str
     name: str
     salt: str
+    """Makes the names of the steps' Jobs unpredictable, so that nobody can create one of them first."""
     version: int
     plan: Json[Plan] | None
     progress: Json[LaunchStatus] | None
     finished_at: datetime | None
     jobs: dict[str, str]
-    """The uid of the job that has each name."""
+    """Maps the name of each of the Launch's jobs to its uid."""
 
 
 class Notice(Row):
+    """A notification that is queued for a Notifier. `kind`, `namespace`, `name` and `uid` identify its subject."""
+
     id: str
     occasions: list[str]
     at: datetime
@@ -154,12 +178,12 @@ class Notice(Row):
     name: str
     uid: str
     detail: str | None = None
-    """A gate's step, or what went wrong with a schedule or a runner."""
+    """The step that needs approval, or what went wrong with a schedule or a runner."""
     epoch: str
 
 
 class Subject(Row):
-    """The Job or the Launch that a notice is about."""
+    """The Job or Launch that a notification is about."""
 
     phase: Phase | None
     reason: str | None = None
@@ -176,16 +200,20 @@ class Subject(Row):
 
 
 class HostNews(Row):
+    """A host that a notification lists, with the task that failed on it."""
+
     job: str
     is_check: bool | None
     host: str
     result: str | None
-    """None for a host that is listed because it has changed."""
+    """None for a host that is listed only because it has changed."""
     task: str | None
     message: str | None
 
 
 class SlotWaiter(Row):
+    """A job that lacks nothing but a free slot on a replica."""
+
     uid: str
     memory: int
     disk: int
@@ -193,6 +221,8 @@ class SlotWaiter(Row):
 
 
 class PhaseCount(Row):
+    """The number of a namespace's jobs in one phase on one runner, for the metrics."""
+
     namespace: str
     runner: str
     phase: Phase
@@ -201,21 +231,28 @@ class PhaseCount(Row):
 
 
 class LogHead(Row):
+    """What a reader needs to know before it reads a job's output."""
+
     id: int
     key: str
-    """`namespace/name`."""
+    """The Job's `namespace/name`."""
     log_key: str
+    """The secret that a reader must present."""
     finished_at: datetime | None
     last_event: int
 
 
 class ArchivedOutput(Row):
+    """The stored output of a deleted Job, which may be dropped to free space."""
+
     id: int
     namespace: str
     output_bytes: int
 
 
 class ArchivedRecord(Row):
+    """What the archive keeps of a Job's or Launch's resource."""
+
     uid: str
     namespace: str
     name: str
@@ -225,6 +262,8 @@ class ArchivedRecord(Row):
 
 
 class RunnerRow(Row):
+    """A row of the `runner` table, as of the database's time `now`."""
+
     now: datetime
     id: int
     namespace: str
@@ -234,19 +273,23 @@ class RunnerRow(Row):
     mode: Mode
     url: str | None
     fingerprint: str | None
-    sealed_token: bytes | None
+    """The hash of the runner's token, by which its replicas find it."""
+    encrypted_token: bytes | None = Field(validation_alias="sealed_token")
     join_proof: str | None
     registered: bool
+    """Whether an RTE created the runner, rather than a user."""
     is_default: bool
     waits: bool
+    """Whether Jobs wait, rather than fail, while the runner is unreachable."""
     suspended: bool
     approved: bool
     pooled: bool
     gone: bool
+    """Whether the Runner has been deleted. The row stays for the jobs that refer to it."""
     connection_error: str | None = Field(validation_alias="trouble")
-    """Why the latest offer or dial got no answer."""
+    """Why the operator's latest attempt to reach the runner failed."""
     active_incarnation: UUID | None = Field(validation_alias="taker")
-    """The socket RTE that takes new runs."""
+    """The one process that claims new runs, if the runner uses sockets and is not pooled."""
     down_since: datetime | None
 
     @property
@@ -259,7 +302,7 @@ class RunnerRow(Row):
 
 
 class Pool(RunnerRow):
-    """A runner with its replicas and its queue."""
+    """A runner together with its replicas and the size of its queue."""
 
     members: list[Member]
     stopped: list[StoppedMember] = []
@@ -272,15 +315,16 @@ class Pool(RunnerRow):
     running: int
     queued: int
     has_errands: bool
+    """Whether another runner is waiting for this one to fetch a source."""
 
     @property
     def taking_replicas(self) -> int:
         return 0 if self.is_disconnected else self.ready_replicas
 
     def is_down(self, runner: Runner | None) -> bool:
-        """It should have a replica, and has none."""
-        is_at_rest = runner and runner.spec.autoscaling and not (self.queued or self.has_errands)
-        return self.approved and not (self.taking_replicas or is_at_rest)
+        """Whether no replica takes runs, other than because autoscaling has scaled an idle pool to zero."""
+        is_idle = runner and runner.spec.autoscaling and not (self.queued or self.has_errands)
+        return self.approved and not (self.taking_replicas or is_idle)
 
     @property
     def has_room(self) -> bool:
@@ -288,15 +332,20 @@ class Pool(RunnerRow):
 
 
 class Route(Row):
+    """The runner that a Job would be sent to."""
+
     id: int
     namespace: str
     name: str
     fingerprint: str | None
     sources_from: str | None
     admits: bool
+    """Whether the runner accepts Jobs from that Job's namespace."""
 
 
-class ReplicaShape(Row):
+class ReplicaCapacity(Row):
+    """For autoscaling: the size of one replica, and the memory and disk that the ready and running runs request."""
+
     max_jobs: int
     memory: int
     memory_wanted: int

@@ -1,4 +1,7 @@
-"""Transitions and queries on runners."""
+"""The changes to the `runner` table and the queries on it. Most changes call a function in `sql/runners.sql`.
+
+A runner is a queue of Jobs. The replicas that serve it, which are the processes that run Ansible, are its pool.
+"""
 
 import json
 from datetime import datetime, timedelta
@@ -7,14 +10,15 @@ from uuid import UUID
 from troupe_core.api.job_spec import RunnerRef
 from troupe_core.api.runner import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION, Runner
 from troupe_core.database.connection import Database, NotMigratedError
-from troupe_core.database.rows import Pool, ReplicaShape, Route, RunnerRow
+from troupe_core.database.rows import Pool, ReplicaCapacity, Route, RunnerRow
 from troupe_core.security.encryption import Cipher, fingerprint, join_proof
 
-TOKEN_OWNER = "runner token"
-# The proof of a runner that had joined before the ledger kept proofs. Only the migration can write it.
+# This is the context under which tokens are encrypted. Changing it would make the stored ones unreadable.
+TOKEN_CONTEXT = "runner token"
+# A migration stored this as the join proof of the runners that had joined before proofs existed. Users cannot set it.
 WAIVED = "waived"
 
-
+# Selects a `Pool`. A replica is `taking` new runs if it is not draining, has the current token and is not on standby.
 VIEW = """
 SELECT r.*, now() AS now, pool.*,
     (SELECT count(*) FROM (SELECT FROM run WHERE runner_id = r.id AND state = 'ready' LIMIT :most) ready) AS queued,
@@ -24,7 +28,7 @@ SELECT r.*, now() AS now, pool.*,
     ) ORDER BY heartbeat_at DESC, id), '[]') FROM (
         SELECT * FROM replica WHERE runner_id = r.id AND state <> 'superseded' AND NOT troupe_is_alive(replica)
             AND heartbeat_at + lease > now() - interval '1 hour' ORDER BY heartbeat_at DESC, id LIMIT 20
-    ) lately) AS stopped
+    ) recent) AS stopped
 FROM runner r, LATERAL (
     SELECT coalesce(sum(running), 0)::integer AS running,
         count(*) FILTER (WHERE taking) AS ready_replicas,
@@ -35,43 +39,48 @@ FROM runner r, LATERAL (
         max(disk) FILTER (WHERE taking) AS most_disk,
         coalesce(json_agg(json_build_object(
             'id', id, 'version', version, 'ansible', ansible, 'sandbox', sandbox, 'slots', max_jobs, 'running', running,
-            'draining', NOT staying, 'standby', nullif(staying AND NOT chosen, false),
+            'draining', NOT is_current, 'standby', nullif(is_current AND NOT is_active, false),
             'disconnected', nullif(NOT connected, false), 'silent', nullif(silent, false),
             'heartbeatTime', date_trunc(CASE WHEN connected AND NOT silent THEN 'minute' ELSE 'second' END,
                                         heartbeat_at),
-            'silentAfterSeconds', ceil(extract(epoch FROM patience)), 'startTime', date_trunc('second', started_at)
+            'silentAfterSeconds', ceil(extract(epoch FROM silent_after)),
+            'startTime', date_trunc('second', started_at)
         ) ORDER BY id), '[]') AS members
     FROM (
-        SELECT *, (troupe_replica_load(replica)).running, staying AND chosen AND (connected OR NOT r.pooled) AS taking,
-            heartbeat_at + patience < now() AS silent
+        SELECT *, (troupe_replica_load(replica)).running,
+            is_current AND is_active AND (connected OR NOT r.pooled) AS taking,
+            heartbeat_at + silent_after < now() AS silent
         FROM replica, LATERAL (
-            -- A lease lasts three heartbeats or more, so a replica that works is never this late.
-            SELECT lease / 3 + interval '2 seconds' AS patience,
-                coalesce(state = 'live' AND fingerprint = r.fingerprint, false) AS staying,
-                coalesce(r.mode = 'Database' OR r.pooled OR incarnation = r.taker, false) AS chosen
-        ) standing WHERE runner_id = r.id AND troupe_is_alive(replica)
+            -- A lease lasts at least three heartbeats, so a healthy replica's heartbeat is never this late.
+            SELECT lease / 3 + interval '2 seconds' AS silent_after,
+                coalesce(state = 'live' AND fingerprint = r.fingerprint, false) AS is_current,
+                coalesce(r.mode = 'Database' OR r.pooled OR incarnation = r.taker, false) AS is_active
+        ) health WHERE runner_id = r.id AND troupe_is_alive(replica)
     ) member
 ) pool
 """
-ALL = 2**31 - 1
+NO_LIMIT = 2**31 - 1
 
 
 async def by_name(db: Database, namespace: str, name: str) -> Pool | None:
     where = "WHERE r.namespace = :namespace AND r.name = :name"
-    return await db.first(Pool, VIEW + where, namespace=namespace, name=name, most=ALL)
+    return await db.first(Pool, VIEW + where, namespace=namespace, name=name, most=NO_LIMIT)
 
 
 async def demand(db: Database, runner: int) -> Pool | None:
-    """The runner, with `queued` counted only as far as 1."""
+    """Return the runner with `queued` counted only up to 1, which is cheap even if the queue is long."""
     return await db.first(Pool, VIEW + "WHERE r.id = :runner AND NOT gone", runner=runner, most=1)
 
 
 async def present(db: Database) -> list[Pool]:
-    return await db.all(Pool, VIEW + "WHERE NOT gone", most=ALL)
+    """Return all runners that have not been removed."""
+    return await db.all(Pool, VIEW + "WHERE NOT gone", most=NO_LIMIT)
 
 
 async def route(db: Database, job_namespace: str, wanted: RunnerRef | None) -> Route | None:
-    """The runner of that name, or without one the default runner of the Job's namespace, else of the operator's."""
+    """Return the runner that a Job names. If it names none, return the default runner of the Job's namespace, or
+    failing that, of the operator's namespace.
+    """
     if wanted:
         where = "namespace = coalesce(:namespace, :job_namespace) AND name = :name"
     else:
@@ -90,8 +99,8 @@ async def route(db: Database, job_namespace: str, wanted: RunnerRef | None) -> R
 async def declare(
     db: Database, cipher: Cipher, runner: Runner, *, token: str | None = None, registered: bool = False
 ) -> str | None:
-    """Record a Runner, unless another has its URL and token; then return that one's name."""
-    spec, notes = runner.spec, runner.metadata.annotations if runner.has_joined else {}
+    """Copy a Runner resource into its row. If another Runner has the same URL and token, return its name instead."""
+    spec, annotations = runner.spec, runner.metadata.annotations if runner.has_joined else {}
     columns = {
         "namespace": runner.namespace,
         "name": runner.name,
@@ -100,8 +109,8 @@ async def declare(
         "created_at": runner.metadata.creation_timestamp.isoformat(),
         "mode": spec.mode,
         "url": spec.url and spec.url.rstrip("/"),
-        "fingerprint": fingerprint(token) if token else notes.get(FINGERPRINT_ANNOTATION),
-        "join_proof": None if (proof := notes.get(PROOF_ANNOTATION)) == WAIVED else proof,
+        "fingerprint": fingerprint(token) if token else annotations.get(FINGERPRINT_ANNOTATION),
+        "join_proof": None if (proof := annotations.get(PROOF_ANNOTATION)) == WAIVED else proof,
         "registered": registered,
         "is_default": spec.default,
         "waits": spec.unavailable_policy == "Wait",
@@ -111,28 +120,29 @@ async def declare(
         "pooled": bool(spec.pooled),
         "sources_from": runner.sources_from,
     }
-    sealed = cipher.encrypt(token.encode(), TOKEN_OWNER) if token else None
-    twin: str | None = await db.call("declare_runner", runner=json.dumps(columns), encrypted_token=sealed)
-    return twin
+    encrypted = cipher.encrypt(token.encode(), TOKEN_CONTEXT) if token else None
+    duplicate: str | None = await db.call("declare_runner", runner=json.dumps(columns), encrypted_token=encrypted)
+    return duplicate
 
 
 async def register(db: Database, cipher: Cipher, url: str, names: list[str], token: str) -> None:
-    sealed = cipher.encrypt(token.encode(), TOKEN_OWNER)
+    """Make sure that a runner exists for an RTE in database mode. A new one gets the first of `names` that is free."""
+    encrypted = cipher.encrypt(token.encode(), TOKEN_CONTEXT)
     if await db.value("SELECT home FROM ledger") is None:
         raise NotMigratedError("no operator has yet said which namespace runners register in")
-    await db.call("register", url=url, names=names, fingerprint=fingerprint(token), sealed_token=sealed)
+    await db.call("register", url=url, names=names, fingerprint=fingerprint(token), sealed_token=encrypted)
 
 
 def token_of(runner: RunnerRow, cipher: Cipher) -> str:
-    return cipher.decrypt(runner.sealed_token, TOKEN_OWNER).decode() if runner.sealed_token else ""
+    return cipher.decrypt(runner.encrypted_token, TOKEN_CONTEXT).decode() if runner.encrypted_token else ""
 
 
 async def remove(db: Database, runner: int) -> None:
     await db.call("remove_runner", runner=runner)
 
 
-async def expired_registrations(db: Database, seconds: float) -> list[int]:
-    """Self-registered runners that no RTE has checked for that long while an operator was watching."""
+async def list_expired_registrations(db: Database, seconds: float) -> list[int]:
+    """Return the self-registered runners without any sign of an RTE for that long, not counting database outages."""
     rows = await db.rows(
         "SELECT id FROM runner WHERE registered AND NOT gone AND greatest(seen_at, (SELECT steady_since FROM ledger),"
         " (SELECT max(heartbeat_at) FROM replica WHERE runner_id = runner.id))"
@@ -143,6 +153,11 @@ async def expired_registrations(db: Database, seconds: float) -> list[int]:
 
 
 async def with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
+    """Return the runners with a Job that has waited longer than `limit` for a slot.
+
+    None is returned until `limit` has passed since claims last resumed (see `recovery.py`), because an outage of the
+    database must not fail the queued Jobs.
+    """
     rows = await db.rows(
         "SELECT id FROM runner WHERE (SELECT verified_at FROM ledger) <= now() - :limit AND EXISTS"
         " (SELECT FROM job WHERE runner_id = runner.id AND slot_wait_since <= now() - :limit)",
@@ -156,13 +171,14 @@ async def set_connection_error(db: Database, runner: int, error: str | None) -> 
 
 
 async def tell_to_wait(db: Database, runner: int, since: datetime) -> None:
+    """Add a line about the wait to the output of each Job that has waited for a slot since `since` or earlier."""
     await db.call("add_waiting_lines", runner=runner, since=since)
 
 
-async def replica_shape(db: Database, runner: int) -> ReplicaShape | None:
-    """The size of the replica heard from last, even one that has gone, and what the runs that fit it ask for."""
+async def replica_shape(db: Database, runner: int) -> ReplicaCapacity | None:
+    """Return the size of the latest replica, even a stopped one, and what the runs that would fit on it request."""
     return await db.first(
-        ReplicaShape,
+        ReplicaCapacity,
         "SELECT max_jobs, latest.memory, latest.disk, wanted.* FROM ("
         "  SELECT * FROM replica WHERE runner_id = :runner ORDER BY heartbeat_at DESC LIMIT 1) latest, LATERAL ("
         "  SELECT coalesce(sum(run.memory), 0)::bigint AS memory_wanted,"
@@ -174,12 +190,18 @@ async def replica_shape(db: Database, runner: int) -> ReplicaShape | None:
 
 
 async def use_join_token(db: Database, secret_uid: str, limit: int) -> bool:
+    """Count one use of a join token. Return False if it has already been used `limit` times."""
     spend = "INSERT INTO join_use VALUES (:uid, 1) ON CONFLICT (secret_uid) DO UPDATE SET uses = join_use.uses + 1"
     return bool(await db.rows(f"{spend} WHERE join_use.uses < :limit RETURNING uses", uid=secret_uid, limit=limit))
 
 
 async def outbound(db: Database, namespace: str | None, name: str, token: str) -> RunnerRow | None:
-    """A fingerprint alone counts only in the namespace that the RTE names, or else in the operator's."""
+    """Return the runner that an RTE in outbound mode may connect as, given its name and token.
+
+    Any tenant could copy a token's fingerprint into a Runner and so capture the RTE. A matching fingerprint is
+    therefore enough only in the namespace that the RTE names, or in the operator's if it names none. Elsewhere the
+    Runner must hold the token itself, or the proof that the RTE joined there.
+    """
     rows = await db.all(
         RunnerRow,
         "SELECT *, now() AS now FROM runner WHERE namespace = coalesce(:namespace, namespace) AND name = :name"
@@ -188,12 +210,17 @@ async def outbound(db: Database, namespace: str | None, name: str, token: str) -
         name=name,
         fingerprint=fingerprint(token),
     )
-    meant = namespace or (rows and await db.value("SELECT home FROM ledger"))
+    trusted_namespace = namespace or (rows and await db.value("SELECT home FROM ledger"))
     for row in rows:
-        if row.namespace == meant or row.sealed_token or row.join_proof in (WAIVED, join_proof(token, row.namespace)):
+        if (
+            row.namespace == trusted_namespace
+            or row.encrypted_token
+            or row.join_proof in (WAIVED, join_proof(token, row.namespace))
+        ):
             return row
     return None
 
 
 async def set_socket_error(db: Database, runner: int, incarnation: UUID, error: str | None) -> None:
+    """Record why a replica's socket has closed, or, with None, that a heartbeat has arrived on it."""
     await db.call("note_socket", runner=runner, incarnation=incarnation, trouble=error)

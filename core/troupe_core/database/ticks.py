@@ -7,7 +7,8 @@ from troupe_core.database.connection import Database
 async def was_created(db: Database, cron_job: CronJob, name: str, by: str) -> bool:
     """Whether `by` has created a Job or Launch for the CronJob under this name, with or without a number after it.
 
-    The creator matters because users may add to a CronJob's Jobs under any name, and those must not cancel a tick.
+    The creator matters because users may add to a CronJob's Jobs under any name, and such a Job must not make
+    the operator skip a scheduled time.
     """
     query = (
         f"SELECT 1 FROM {'launch' if cron_job.spec.launch else 'job'}"

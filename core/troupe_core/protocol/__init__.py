@@ -1,4 +1,5 @@
-"""What the programs say to each other.
+"""The data that Troupe's programs exchange.
 
-An RTE's calls to the ledger, their form on a socket, a Job's inputs, and the pages of output that readers get.
+This covers an RTE's calls to the database (`link`), their form on a WebSocket (`wire`), a Job's inputs, and the pages
+of output and history that clients read. An RTE is the program that runs Ansible.
 """

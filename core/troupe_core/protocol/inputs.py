@@ -1,4 +1,8 @@
-"""What admission hands to an RTE besides the Job's spec: the contents of everything that the spec refers to."""
+"""A Job's inputs: the contents of the Secrets, ConfigMaps and earlier outputs that its spec refers to.
+
+The operator reads them when it admits the Job, and stores them encrypted. The RTE, which runs Ansible, gets them with
+each run that it claims, and so needs no access to Kubernetes.
+"""
 
 import re
 from typing import Any
@@ -12,19 +16,21 @@ MAX_INPUT_BYTES = 4 * 2**20
 
 
 class ExactOutputs(BaseModel):
+    """Outputs (`set_stats`) that hold secrets, or types that JSON lacks, and so differ from what status shows."""
+
     model_config = ConfigDict(hide_input_in_errors=True)
 
     text: str
-    """YAML."""
+    """The outputs as YAML."""
     masks: list[str] = []
-    """The parts that were masked where they were shown."""
+    """The secret strings in them, which the Job that receives them must mask too."""
 
     def values(self) -> dict[str, Any]:
         return dict(load_yaml(self.text))
 
 
 class RequirementsLock(BaseModel):
-    """What a project's requirements files have installed."""
+    """The roles and collections that a project's requirements files have installed."""
 
     versions: dict[str, str] = {}
     """The version or commit that each requirement was resolved to."""
@@ -33,11 +39,15 @@ class RequirementsLock(BaseModel):
 
 
 class InputRecord(BaseModel):
-    """A step's inputs as they were before its approval was requested. The commit is in the step's status."""
+    """A step's inputs as they were when its approval was requested, so that a later change can be detected.
+
+    The git commit is not here, but in the step's status.
+    """
 
     objects: dict[str, str] = {}
-    """Keyed digests of what the operator reads: ConfigMaps, Secrets and outputs."""
+    """The keyed digests of what the operator reads: ConfigMaps, Secrets and outputs."""
     local_source: str | None = None
+    """The digest of a source that is a folder on the RTE."""
     requirements: RequirementsLock = RequirementsLock()
     hosts: dict[str, tuple[str, str]] = {}
     """For each targeted host, the digests of its groups and of its connection variables."""
@@ -46,17 +56,17 @@ class InputRecord(BaseModel):
 
 
 class StepTerms(BaseModel):
-    """What a Launch asks of the Job of one of its steps, beyond that Job's spec."""
+    """What a Launch requires of the Job of one of its steps, in addition to that Job's spec."""
 
     is_preview: bool = False
     record: InputRecord | None = None
-    """For the Job that records the inputs: the record so far, which the run completes and returns."""
+    """Set for the Job that records the inputs. It is the record so far, which the run completes and returns."""
     is_record_partial: bool = False
-    """The run must return that record as it is, without fetching anything."""
+    """Whether the run must return `record` as it is, without fetching anything."""
     approved: InputRecord | None = None
-    """The run must use the recorded requirements, and fail if anything else differs."""
+    """The approved inputs. The run must use these requirements, and fail if anything else differs."""
     needs_every_host: bool = False
-    """The run must fail before its first task if no play matches one of `spec.hosts`."""
+    """Whether the run must fail before its first task if no play matches one of `spec.hosts`."""
     output_parameters: list[str] = []
     """The parameters that take their value from the inherited output of the same name."""
     missing_outputs: dict[str, str] = {}
@@ -64,6 +74,8 @@ class StepTerms(BaseModel):
 
 
 class Inputs(BaseModel):
+    """Everything that an RTE needs for a Job besides its spec."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", hide_input_in_errors=True)
 
     secrets: dict[str, Data] = {}
@@ -71,11 +83,11 @@ class Inputs(BaseModel):
     inherited_vars: dict[str, Any] = {}
     """The outputs of the Jobs that this one depends on, if JSON can hold them and nothing in them is masked."""
     inherited: ExactOutputs | None = None
-    """The same, in any other case."""
+    """The outputs of those Jobs, if `inherited_vars` cannot hold them."""
     secret_parameters: dict[str, str] = {}
     step: StepTerms | None = None
     url: str | None = None
-    """Of its page in the console."""
+    """The URL of the Job's page in the console."""
 
     @property
     def approved(self) -> InputRecord | None:
@@ -86,5 +98,7 @@ class Inputs(BaseModel):
 
 
 def file_of_key(key: str) -> str:
-    """A ConfigMap's key cannot hold a slash, so __ stands for one, except as in `__init__.py`."""
+    """Return the path for a ConfigMap key. A key cannot hold a slash, so `__` stands for one, except in names such as
+    `__init__.py`.
+    """
     return re.sub(r"(?<=[^_])__(?=[^_.])", "/", key)

@@ -1,6 +1,7 @@
-"""The WebSocket protocol between an operator and a socket RTE. It is the same whichever of them dialled.
+"""The WebSocket protocol between an operator and an RTE (the program that runs Ansible) without database access.
 
-The RTE makes the calls of `Link`, each with a number, and the operator replies. The operator sends only hints.
+Either side may open the socket, and the messages are the same. The RTE makes the calls of `Link`, each with an id, and
+the operator sends a `Reply` with that id. Unasked, the operator sends only a `Hint`.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from troupe_core.protocol.link import (
     PROTOCOL,
+    USE_ALIASES,
     Assignment,
     Batch,
     Claim,
@@ -48,8 +50,6 @@ class RteMessage(BaseModel):
 
 
 class HeartbeatCall(RteMessage):
-    """The RTE's health report."""
-
     type: Literal["heartbeat"] = "heartbeat"
     id: Count
     body: Heartbeat
@@ -86,25 +86,33 @@ class FactsCall(RteMessage):
 
 
 class Refused(RteMessage):
-    """The answer to an offer from an RTE that is full or stopping."""
+    """An RTE's answer to the hint `offer` when it is full or draining."""
 
     type: Literal["refused"] = "refused"
 
 
 class Reply(BaseModel):
+    """The operator's answer to a call. At most one of the result fields is set."""
+
+    model_config = USE_ALIASES
+
     type: Literal["reply"] = "reply"
     id: Count
     unavailable: str | None = None
+    """Why the call failed for now. The RTE repeats it later."""
     refused: str | None = None
-    orders: HeartbeatReply | None = None
+    """Why the call can never succeed."""
+    heartbeat: HeartbeatReply | None = Field(default=None, alias="orders")
     assignment: Assignment | None = None
-    news: News | None = None
+    relay: News | None = Field(default=None, alias="news")
     facts: FactChanges | None = None
 
 
 class Hint(BaseModel):
+    """Asks the RTE to make a call now. A hint may be lost, which only delays that call until the next heartbeat."""
+
     type: Literal["offer", "check"]
-    """`offer`: there is a run to claim. `check`: send a heartbeat now, since a run is to stop or an errand has news."""
+    """`offer` asks for a claim. `check` asks for a heartbeat, whose reply then says what has changed."""
 
 
 Call = HeartbeatCall | ClaimCall | AppendCall | FinishCall | RelayCall | FactsCall
@@ -114,7 +122,7 @@ T = TypeVar("T")
 
 
 class ProtocolError(Exception):
-    """The peer broke the protocol. The message quotes nothing that it sent."""
+    """The peer broke the protocol. The message never quotes the peer's data, which may hold secrets."""
 
 
 def decode(kinds: TypeAdapter[T], data: str | bytes) -> T:
@@ -129,7 +137,9 @@ def decode(kinds: TypeAdapter[T], data: str | bytes) -> T:
 
 
 def encode(message: BaseModel) -> bytes:
-    """What the peer would close the socket on must not be sent, since it would be sent again on the next one."""
+    """Serialize a message, or refuse one that is too large. The peer would close the socket on receiving it, and the
+    sender would then send it again on every new socket.
+    """
     if len(data := message.model_dump_json().encode()) >= MAX_MESSAGE_BYTES:
         raise RefusedError(f"it is larger than the {MAX_MESSAGE_BYTES // 2**20}Mi that a socket carries")
     return data
@@ -140,7 +150,7 @@ async def close(socket: Socket, reason: str, code: int = aiohttp.WSCloseCode.POL
 
 
 async def messages(socket: Socket, kinds: TypeAdapter[T]) -> AsyncIterator[T]:
-    """Ends by raising ConnectionError, with the reason."""
+    """Yield the peer's messages. When the socket closes or a message is invalid, raise `ConnectionError`."""
     while (frame := await socket.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
         try:
             message = decode(kinds, frame.data)
@@ -163,11 +173,13 @@ async def accept(request: web.Request) -> web.WebSocketResponse:
 
 
 def refusal(kind: type[web.HTTPError], reason: str) -> web.HTTPError:
-    """In a header too, because a WebSocket client does not get the body."""
+    """Return an error for a handshake. A header repeats the reason, because a WebSocket client gets no body."""
     return kind(text=reason, headers={REASON_HEADER: reason})
 
 
 class NotAcceptedError(ConnectionError):
+    """The peer answered the WebSocket handshake with an HTTP error."""
+
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -182,6 +194,7 @@ async def _no_redirect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandl
 
 
 def dialler() -> aiohttp.ClientSession:
+    """Return a session for opening sockets. It follows no redirects, which could leak the token to another host."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False), middlewares=[_no_redirect]
     )
@@ -190,6 +203,7 @@ def dialler() -> aiohttp.ClientSession:
 async def dial(
     session: aiohttp.ClientSession, url: str, tls: ssl.SSLContext, headers: dict[str, str], proxy: str | None = None
 ) -> aiohttp.ClientWebSocketResponse:
+    """Open a socket, or raise `ConnectionError` with a reason that is safe to log."""
     try:
         async with asyncio.timeout(15):
             return await session.ws_connect(
@@ -201,7 +215,7 @@ async def dial(
                 max_msg_size=MAX_MESSAGE_BYTES,
                 timeout=aiohttp.ClientWSTimeout(ws_close=2),
             )
-    except aiohttp.ClientResponseError as error:  # Its own text would show a proxy's password.
+    except aiohttp.ClientResponseError as error:  # This error's own text could show a proxy's password.
         reason = (error.headers and error.headers.get(REASON_HEADER)) or f"it answered {error.status}"
         raise NotAcceptedError(error.status, reason[:300]) from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
@@ -209,6 +223,8 @@ async def dial(
 
 
 class ServerTls:
+    """A server's TLS context, which reloads the certificate every minute so that a renewal needs no restart."""
+
     def __init__(self, certificate: Path, key: Path | None) -> None:
         self._files = certificate, key
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -219,9 +235,8 @@ class ServerTls:
 
     async def follow_renewals(self) -> NoReturn:
         async def reload() -> None:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-                *self._files
-            )  # Half a pair would spoil the real one.
+            # The files are tried on a spare context first. If only one of them is new yet, loading breaks the context.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*self._files)
             self.context.load_cert_chain(*self._files)
 
         await repeat(reload, 60)

@@ -1,4 +1,4 @@
-"""What time and restarts bring about.
+"""The operator's work that no change to a resource triggers.
 
-The regular look at the ledger, the sweep after a restore, and starting and stopping.
+That is starting and stopping, polling the database, comparing it with the resources, and deleting old rows.
 """

@@ -1,4 +1,8 @@
-"""The regular look at the ledger: leases, backoffs, the queue limit, and whatever a notification missed."""
+"""Polls the database, by default each second, for work that has become due and for changes whose NOTIFY was lost.
+
+A poll elects the leader among the operators, abandons the runs of replicas whose lease has expired, wakes Jobs whose
+backoff has ended, and fails Jobs that have been queued for too long.
+"""
 
 import asyncio
 from dataclasses import dataclass
@@ -15,13 +19,15 @@ from troupe_operator.jobs.controller import JobController
 from troupe_operator.runners import queue_limit
 from troupe_operator.runners.offers import Offers
 
-# In polls: how long a leader may be silent, and the longest gap that does not count as an outage.
-LEAD_POLLS = 4
-LEAST_LEAD_SECONDS = 3
+# A leader stays the leader for this many polls. A longer time without any operator's poll counts as an outage.
+LEADER_POLLS = 4
+MIN_LEADER_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Poller:
+    """Hands what each poll finds to the controllers, and keeps the database's state in `health` up to date."""
+
     db: Database
     operator: UUID
     scope: Scope
@@ -34,47 +40,48 @@ class Poller:
     queue_minutes: float
 
     async def poll(self) -> None:
-        seen = await self._tick()
-        self.health.leading = seen.leading
-        if seen.unverified_epoch not in (None, self.health.unverified_epoch):
+        tick = await self._tick()
+        self.health.leading = tick.leading
+        if tick.unverified_epoch not in (None, self.health.unverified_epoch):
             self.sweep_now.set()
-        self.health.unverified_epoch = seen.unverified_epoch
+        self.health.unverified_epoch = tick.unverified_epoch
 
-        for key in filter(self.scope.serves, seen.unadmitted):
+        for key in filter(self.scope.serves, tick.unadmitted):
             self.job_controller.to_admit.add_unless_known(key)
-        for key in filter(self.scope.serves, seen.unreported):
+        for key in filter(self.scope.serves, tick.unreported):
             self.job_controller.to_report.add_unless_known(key)
-        if seen.unverified_epoch:
-            return
-        for incarnation in seen.expired:
+        if tick.unverified_epoch:
+            return  # Nothing may expire or start until the sweep has verified the rows. See `database/recovery.py`.
+        for incarnation in tick.expired:
             await maintenance.expire_replica(self.db, incarnation)
-        for job in seen.due:
+        for job in tick.due:
             await maintenance.advance_job(self.db, job)
-        for runner in seen.wanted:
+        for runner in tick.wanted:
             self.offers.keep_offering(runner)
-        if self.queue_minutes and seen.wanted and not seen.is_full:
+        if self.queue_minutes and tick.wanted and not tick.is_full:
             await queue_limit.enforce(self.db, self.queue_minutes)
-        for uid in await jobs.list_uncounted_deleted(self.db) if seen.uncounted else ():
+        for uid in await jobs.list_uncounted_deleted(self.db) if tick.uncounted else ():
             if row := await jobs.view(self.db, uid):
                 await self.job_controller.reporting.acknowledge(row)
 
     async def _tick(self) -> maintenance.Tick:
-        lead = max(LEAD_POLLS * self.poll_seconds, LEAST_LEAD_SECONDS)
+        lead = max(LEADER_POLLS * self.poll_seconds, MIN_LEADER_SECONDS)
         try:
-            seen = await maintenance.tick(self.db, self.operator, self.scope.home, lead)
+            tick = await maintenance.tick(self.db, self.operator, self.scope.home, lead)
         except NotMigratedError:
-            await migrate(self.db)
+            await migrate(self.db)  # The database has been emptied, or restored from an earlier release's dump.
             raise
         except UnavailableError as error:
-            is_reached = isinstance(error, UnwritableError)
-            self._note_health(is_reached=is_reached, unwritable=str(error) if is_reached else None)
+            is_reachable = isinstance(error, UnwritableError)
+            self._update_health(is_reachable=is_reachable, unwritable=str(error) if is_reachable else None)
             raise
-        self._note_health(is_reached=True, unwritable=LEDGER_FULL if seen.is_full else None)
-        return seen
+        self._update_health(is_reachable=True, unwritable=LEDGER_FULL if tick.is_full else None)
+        return tick
 
-    def _note_health(self, *, is_reached: bool, unwritable: str | None) -> None:
-        self.metrics.database_up.set(is_reached)
-        self.metrics.database_writable.set(is_reached and not unwritable)
-        if is_reached and unwritable != self.health.unwritable:
+    def _update_health(self, *, is_reachable: bool, unwritable: str | None) -> None:
+        """Update the metrics. If the database has stopped or resumed taking writes, rewrite the Jobs' status."""
+        self.metrics.database_up.set(is_reachable)
+        self.metrics.database_writable.set(is_reachable and not unwritable)
+        if is_reachable and unwritable != self.health.unwritable:
             self.health.unwritable = unwritable
             self.job_controller.report_all()

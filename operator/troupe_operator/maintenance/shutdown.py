@@ -1,4 +1,4 @@
-"""What an operator does when it is told to stop."""
+"""The operator's last steps after SIGTERM: it gives up the leadership, and aborts Jobs if its namespace is deleted."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,12 @@ from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.runtime.errors import UnavailableError
 
-# The chart's PostgreSQL stays up a little longer than this after its own SIGTERM.
+# The aborts must finish within this time, because the chart's PostgreSQL stops soon afterwards.
 ABORT_SECONDS = 8
 
 
-async def _namespace_is_going(kube: Kube, home: str) -> bool:
-    """A namespace that is being deleted refuses new objects, and asking so takes no right to read namespaces."""
+async def _is_terminating(kube: Kube, home: str) -> bool:
+    """Detect a terminating namespace by its refusal of a dry-run Event, which needs no right to read namespaces."""
     probe = {"metadata": {"name": "probe"}, "involvedObject": {"namespace": home}}
     try:
         await kube.call("POST", path("events", home), probe, query={"dryRun": "All"}, timeout=2)
@@ -24,16 +24,22 @@ async def _namespace_is_going(kube: Kube, home: str) -> bool:
 
 
 async def abort_jobs_if_namespace_is_going(db: Database, kube: Kube, home: str) -> None:
-    """Kubernetes deletes a namespace's pods before its Jobs, so its RTEs would drain for hours on their behalf."""
-    if not await _namespace_is_going(kube, home):
+    """Abort the Jobs in the operator's namespace if that is being deleted.
+
+    Kubernetes deletes a namespace's pods before its Jobs. The pods that run Ansible would otherwise keep running those
+    Jobs for their whole grace period, which may be hours.
+    """
+    if not await _is_terminating(kube, home):
         return
     with contextlib.suppress(UnavailableError, TimeoutError):
         async with asyncio.timeout(ABORT_SECONDS):
-            while unfinished := [uid for uid, is_open in (await jobs.list_undeleted(db, home)).items() if is_open]:
+            while unfinished := [
+                uid for uid, is_unfinished in (await jobs.list_undeleted(db, home)).items() if is_unfinished
+            ]:
                 for uid in unfinished:
                     await jobs.retire(db, uid)
             while await jobs.any_running(db, home):
-                await asyncio.sleep(0.1)  # Socket RTEs need this operator to report through.
+                await asyncio.sleep(0.1)  # RTEs in the socket modes can report their results only through an operator.
 
 
 async def resign(db: Database, operator: UUID) -> None:

@@ -1,4 +1,7 @@
-"""What must hold before the operator starts work. Until then it says what it waits for, and is not ready."""
+"""Waits until the cluster has this release's CRDs and the database is migrated, before the operator starts work.
+
+Meanwhile the operator is not ready, and its log and its readiness probe say what it is waiting for.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,12 +17,12 @@ from troupe_operator.control.health import OperatorHealth, Scope
 
 
 async def _check_crds(kube: Kube) -> None:
-    """Through OpenAPI, which every account may read; the CRDs themselves need cluster-wide rights."""
+    """Check the CRDs through OpenAPI, which every account may read. The CRD objects need cluster-wide rights."""
     if missing := crds.missing_from(await kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
         raise UnavailableError(crds.outdated(missing))
 
 
-async def _until_done(health: OperatorHealth, step: Callable[[], Awaitable[None]]) -> None:
+async def _retry_until_done(health: OperatorHealth, step: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await step()
@@ -31,8 +34,8 @@ async def _until_done(health: OperatorHealth, step: Callable[[], Awaitable[None]
 
 
 async def prepare(db: Database, kube: Kube, scope: Scope, health: OperatorHealth) -> None:
-    # The CRDs come first: the old operators go on working, on the old schema, while this one waits.
-    await _until_done(health, lambda: _check_crds(kube))
-    await _until_done(health, lambda: migrate(db))
+    # The CRDs are checked first, because the migration stops the old operators, which must work while this one waits.
+    await _retry_until_done(health, lambda: _check_crds(kube))
+    await _retry_until_done(health, lambda: migrate(db))
     health.not_ready = None
     log.info("serving %s", ", ".join(name or "all namespaces" for name in scope.namespaces))

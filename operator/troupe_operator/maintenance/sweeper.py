@@ -1,7 +1,8 @@
-"""Compares the ledger with a full list of the Jobs and Launches.
+"""The sweep, which periodically compares the database and the operator's caches with a full list of the resources.
 
-That finds deletions which no watch reported, since Troupe sets no finalizers, and rows that a restore or a failover
-has set back. Claims pause from a change of the database server until this has run.
+Troupe sets no finalizers, so a resource may be deleted while no watch is running, and only the sweep finds that out.
+The sweep also runs when the database may have been restored. It then verifies the rows, as `database/recovery.py`
+describes, and no run can be claimed until it has finished.
 """
 
 import contextlib
@@ -51,7 +52,7 @@ class Sweeper:
             except ApiError as error:
                 if error.status != 403 or namespace is None or namespace == self.scope.home:
                     raise
-                # The operator's Role goes when a namespace is deleted, and that must not stop all the others.
+                # Deleting a namespace deletes the operator's Role in it. That must not block the other namespaces.
                 log.warning("cannot list the Jobs in %s: %s", namespace, error)
                 if epoch:
                     await recovery.abandon_namespace(self.db, namespace)
@@ -60,61 +61,62 @@ class Sweeper:
         await self._compare_runners()
         if epoch:
             await recovery.finish_verification(self.db, epoch)
-            log.info("the ledger agrees with the Jobs; runs may start")
+            log.info("the database agrees with the Jobs; runs may start")
             for pool in await runners.present(self.db):
                 self.offer_work(pool.id)
 
     async def _compare_templates(self, namespace: str | None) -> None:
-        """The webhooks go by those that are held."""
+        """Refresh the cached Templates, so that a deleted Template's webhooks stop accepting deliveries."""
         store = self.stores[Template]
-        held = {key for key, template in store.held.items() if namespace in (None, template.namespace)}
+        unlisted_keys = {key for key, template in store.held.items() if namespace in (None, template.namespace)}
         async for template in self.kube.find_all(Template, namespace):
-            held.discard(template.key)
+            unlisted_keys.discard(template.key)
             store.see(template)
-        for key in held:
+        for key in unlisted_keys:
             await store.read(key)
 
     async def _compare_jobs(self, namespace: str | None, *, is_verifying: bool) -> None:
         store = self.stores[Job]
-        # Read before the list starts, so that a Job which is created meanwhile is not taken for deleted.
-        unseen = await jobs.list_undeleted(self.db, namespace)
-        undescribed = await jobs.list_without_record(self.db, namespace)
-        held = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
+        # The rows are read before the list, so that a Job which is created meanwhile does not look deleted.
+        unlisted_rows = await jobs.list_undeleted(self.db, namespace)
+        without_record = await jobs.list_without_record(self.db, namespace)
+        unlisted_keys = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
         async for job in self.kube.find_all(Job, namespace):
-            held.discard(job.key)
+            unlisted_keys.discard(job.key)
             # This holds for a Job whose row is unfinished, and after a restore for one whose row is missing.
-            if unseen.pop(job.uid, is_verifying and recovery.needs_row(job)):
+            if unlisted_rows.pop(job.uid, is_verifying and recovery.needs_row(job)):
                 with contextlib.suppress(RefusedError):
                     await recovery.reconcile_with_status(self.db, job)
-            elif job.uid in undescribed:
+            elif job.uid in without_record:
                 with contextlib.suppress(RefusedError):
                     await jobs.record(self.db, job)
             if not job.is_final:
                 store.see(job)
                 self.job_controller.to_admit.add(job.key)
-        for uid in unseen:
+        for uid in unlisted_rows:
             await jobs.retire(self.db, uid)
-        for key in held:
+        for key in unlisted_keys:
             await store.read(key)
 
     async def _compare_launches(self, namespace: str | None) -> None:
-        store, unseen = self.stores[Launch], await launches.list_undeleted(self.db, namespace)
-        held = {key for key, launch in store.held.items() if namespace in (None, launch.namespace)}
+        store, unlisted_rows = self.stores[Launch], await launches.list_undeleted(self.db, namespace)
+        unlisted_keys = {key for key, launch in store.held.items() if namespace in (None, launch.namespace)}
         async for launch in self.kube.find_all(Launch, namespace):
-            held.discard(launch.key)
-            if unseen.pop(launch.uid, False) or not launch.is_final:
+            unlisted_keys.discard(launch.key)
+            if unlisted_rows.pop(launch.uid, False) or not launch.is_final:
                 store.see(launch)
                 self.launch_controller.to_conduct.add(launch.key)
-        for uid in unseen:
+        for uid in unlisted_rows:
             await launches.retire(self.db, uid)
-        for key in held:
+        for key in unlisted_keys:
             await store.read(key)
 
     async def _compare_runners(self) -> None:
         store, declared = self.stores[Runner], {pool.key: pool.generation for pool in await runners.present(self.db)}
         for key in filter(self.scope.serves, declared.keys() | store.held.keys()):
             with contextlib.suppress(ApiError):
-                runner = await store.read(key)  # Its deletion may have been missed.
+                runner = await store.read(key)  # This also notices a deletion that the watch has missed.
                 if runner and runner.metadata.generation > declared.get(key, runner.metadata.generation):
-                    await self.runner_controller.declare(key)  # No claim may go by what a restore has set back.
+                    # The row is out of date, for example not suspended. It must be updated before claims resume.
+                    await self.runner_controller.declare(key)
             self.runner_controller.to_declare.add(key)

@@ -1,4 +1,8 @@
-"""Holds the sockets of RTEs, and speaks to the ledger for each within its own runner."""
+"""Serves the WebSockets of remote RTEs, which run Ansible but have no access to the database.
+
+The operator makes each of an RTE's calls on its behalf. Such an RTE is not trusted, so its calls are confined to its
+own runner, and limited in number and size.
+"""
 
 import asyncio
 import contextlib
@@ -8,7 +12,7 @@ from troupe_core import NO_DATABASE
 from troupe_core.api.states import Reason
 from troupe_core.database import runners
 from troupe_core.database.connection import Database, UnwritableError
-from troupe_core.database.replicas import Bounds, DatabaseLink
+from troupe_core.database.replicas import DatabaseLink, SocketLimits
 from troupe_core.database.rows import Pool, RunnerRow
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import MAX_SOCKET_REPLICAS
@@ -17,93 +21,104 @@ from troupe_core.runtime.tasks import in_background, log
 from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 
-# Further calls stay unread in the socket, which bounds an RTE's share of memory and connections.
+# Further calls stay unread in the socket, which limits one RTE's share of memory and of database connections.
 CALLS_AT_ONCE = 4
 MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, MAX_SOCKET_REPLICAS
 DISCONNECTED = "no operator holds a socket to the RTE"
 
 
-class Connection:
+class RteConnection:
+    """One socket to one RTE process."""
+
     def __init__(
-        self, db: Database, cipher: Cipher, metrics: Metrics, socket: wire.Socket, runner: RunnerRow, bounds: Bounds
+        self,
+        db: Database,
+        cipher: Cipher,
+        metrics: Metrics,
+        socket: wire.Socket,
+        runner: RunnerRow,
+        limits: SocketLimits,
     ) -> None:
         self.socket, self.runner = socket, runner
         self.incarnation: UUID | None = None
-        self._db, self._metrics, self._bounds = db, metrics, bounds
-        self._link = DatabaseLink(db, cipher, runner.fingerprint or "", bounds=bounds)
-        self._room = asyncio.Semaphore(CALLS_AT_ONCE)
-        self._hints: set[str] = set()
+        self._db, self._metrics, self._limits = db, metrics, limits
+        self._link = DatabaseLink(db, cipher, runner.fingerprint or "", limits=limits)
+        self._call_slots = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._pending_hints: set[str] = set()
 
     def hint(self, hint: wire.Hint) -> None:
-        """Never waits, and never piles up behind an RTE that does not read."""
+        """Send a hint in the background. One of each type may be pending, so none pile up if the RTE stops reading."""
 
         async def send() -> None:
             with contextlib.suppress(ConnectionError):
                 await wire.send(self.socket, hint)
-            self._hints.discard(hint.type)
+            self._pending_hints.discard(hint.type)
 
-        if hint.type not in self._hints:
-            self._hints.add(hint.type)
+        if hint.type not in self._pending_hints:
+            self._pending_hints.add(hint.type)
             in_background(send())
 
     def close(self, reason: str) -> None:
         in_background(wire.close(self.socket, reason))
 
-    async def converse(self) -> None:
+    async def serve(self) -> None:
+        """Answer the RTE's calls until the socket closes, and then mark the replica as disconnected."""
         try:
             async for message in wire.messages(self.socket, wire.FROM_RTE):
-                await self._room.acquire()
-                in_background(self._answer(message))
+                await self._call_slots.acquire()
+                in_background(self._handle_message(message))
         except ConnectionError as error:
             log.info("the socket of %s has closed: %s", self.runner.key, error)
         if self.incarnation:
             with contextlib.suppress(UnavailableError):
                 await runners.set_socket_error(self._db, self.runner.id, self.incarnation, DISCONNECTED)
 
-    async def _answer(self, message: wire.Call | wire.Refused) -> None:
+    async def _handle_message(self, message: wire.Call | wire.Refused) -> None:
         try:
             if isinstance(message, wire.Refused):
-                await self._refused()
+                await self._handle_refused_offer()
             else:
-                await self._send(await self._reply(message))
+                await self._send(await self._make_call(message))
         except ConnectionError:
             pass
         except UnavailableError:
             if not isinstance(message, wire.Refused):
                 await wire.close(self.socket, NO_DATABASE)
         except Exception as error:
-            reason = str(error) if isinstance(error, wire.ProtocolError) else "the ledger cannot take that message"
+            reason = str(error) if isinstance(error, wire.ProtocolError) else "the database cannot store that message"
             log.warning("closing the socket of %s: %s (%s)", self.runner.name, reason, type(error).__name__)
             await wire.close(self.socket, reason)
         finally:
-            self._room.release()
+            self._call_slots.release()
 
     async def _send(self, reply: wire.Reply) -> None:
+        """Send a reply. If it is an assignment that is too large for a socket, fail that run instead."""
         try:
             await wire.send(self.socket, reply)
         except RefusedError as error:
             if not (reply.assignment and self.incarnation):
                 raise
             cause = f"the run cannot be sent to its RTE: {error}; split it with slices"
-            await self._link.turn_down(reply.assignment.run, self.incarnation, Reason.INPUT_TOO_LARGE, cause)
+            await self._link.fail_run(reply.assignment.run, self.incarnation, Reason.INPUT_TOO_LARGE, cause)
             await wire.send(self.socket, wire.Reply(id=reply.id))
 
-    async def _refused(self) -> None:
+    async def _handle_refused_offer(self) -> None:
+        """Count an offer that the RTE has refused. If no other replica has room, tell the queued Jobs to wait."""
         self._metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
         runner = await runners.demand(self._db, self.runner.id)
         if runner and (not runner.has_room if runner.pooled else runner.active_incarnation == self.incarnation):
             await runners.tell_to_wait(self._db, runner.id, runner.now)
 
-    async def _reply(self, call: wire.Call) -> wire.Reply:
+    async def _make_call(self, call: wire.Call) -> wire.Reply:
         reply = wire.Reply(id=call.id)
         try:
             match call:
                 case wire.HeartbeatCall():
-                    self._identify(call.body.incarnation)
-                    reply.orders = await self._link.heartbeat(call.body)
+                    self._check_incarnation(call.body.incarnation)
+                    reply.heartbeat = await self._link.heartbeat(call.body)
                     await runners.set_socket_error(self._db, self.runner.id, call.body.incarnation, None)
                 case wire.ClaimCall():
-                    self._identify(call.body.incarnation)
+                    self._check_incarnation(call.body.incarnation)
                     reply.assignment = await self._link.claim(call.body)
                     if reply.assignment:
                         self._metrics.offers.labels(self.runner.namespace, self.runner.name, "claimed").inc()
@@ -114,25 +129,28 @@ class Connection:
                 case wire.FactsCall():
                     reply.facts = await self._link.facts(call.body)
                 case wire.RelayCall():
-                    self._identify(call.body.incarnation)
-                    reply.news = await self._link.relay(call.body)
+                    self._check_incarnation(call.body.incarnation)
+                    reply.relay = await self._link.relay(call.body)
         except UnavailableError as error:
             reply.unavailable = str(error) if isinstance(error, UnwritableError) else NO_DATABASE
         except RefusedError as error:
             reply.refused = str(error)
         return reply
 
-    def _identify(self, incarnation: UUID) -> None:
+    def _check_incarnation(self, incarnation: UUID) -> None:
+        """Tie the socket to the first process id that it presents, so that one socket cannot act as many replicas."""
         self.incarnation = self.incarnation or incarnation
         if incarnation != self.incarnation:
             raise wire.ProtocolError("one socket speaks for one process")
 
 
 class SocketHub:
+    """All sockets that this operator holds, by the id of their runner."""
+
     def __init__(self, db: Database, cipher: Cipher, metrics: Metrics, lease_seconds: float, output_bytes: int) -> None:
         self._db, self._cipher, self._metrics = db, cipher, metrics
         self._lease_seconds, self._output_bytes = lease_seconds, output_bytes
-        self._connections: dict[int, set[Connection]] = {}
+        self._connections: dict[int, set[RteConnection]] = {}
         self._metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
 
     def count(self, runner: int) -> int:
@@ -142,11 +160,11 @@ class SocketHub:
         return self.count(runner.id) >= (MAX_POOLED_SOCKETS if runner.pooled else MAX_SOCKETS)
 
     async def serve(self, socket: wire.Socket, runner: RunnerRow) -> None:
-        bounds = Bounds(runner.id, self._lease_seconds, self._output_bytes)
-        connection = Connection(self._db, self._cipher, self._metrics, socket, runner, bounds)
+        limits = SocketLimits(runner.id, self._lease_seconds, self._output_bytes)
+        connection = RteConnection(self._db, self._cipher, self._metrics, socket, runner, limits)
         self._connections.setdefault(runner.id, set()).add(connection)
         try:
-            await connection.converse()
+            await connection.serve()
         finally:
             self._connections[runner.id].discard(connection)
             if not self._connections[runner.id]:
@@ -154,28 +172,30 @@ class SocketHub:
             await socket.close()
 
     def offer(self, runner: int) -> None:
+        """Tell the runner's replicas that there is a run to claim."""
         for connection in self._connections.get(runner, ()):
             connection.hint(wire.Hint(type="offer"))
 
     def check(self, incarnation: str) -> None:
-        for connection in self._all():
+        """Ask one replica process for a heartbeat, if this operator holds its socket."""
+        for connection in self._list_connections():
             if str(connection.incarnation) == incarnation:
                 connection.hint(wire.Hint(type="check"))
 
-    def _all(self) -> list[Connection]:
+    def _list_connections(self) -> list[RteConnection]:
         return [connection for connections in self._connections.values() for connection in connections]
 
     def review(self, rows: list[Pool]) -> None:
-        """Close the sockets whose runner no longer vouches for them."""
+        """Close the sockets whose Runner has been deleted, has lost its approval, or has another mode, URL or token."""
         present = {row.id: row for row in rows}
         read_at = rows[0].now if rows else None
-        for connection in self._all():
-            was, row = connection.runner, present.get(connection.runner.id)
-            if read_at and was.now > read_at:
-                continue  # It was let in on newer knowledge.
+        for connection in self._list_connections():
+            accepted, row = connection.runner, present.get(connection.runner.id)
+            if read_at and accepted.now > read_at:
+                continue  # The socket was accepted after `rows` was read, so it knows the runner better.
             if row is None:
                 connection.close("the Runner was deleted")
             elif not row.approved:
                 connection.close("the Runner is not approved")
-            elif (row.mode, row.url, row.fingerprint) != (was.mode, was.url, was.fingerprint):
+            elif (row.mode, row.url, row.fingerprint) != (accepted.mode, accepted.url, accepted.fingerprint):
                 connection.close("the Runner's mode, URL or token has changed")

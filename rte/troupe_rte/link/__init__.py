@@ -1,4 +1,4 @@
-"""The ways in which an RTE reaches the ledger and is told that there is work.
+"""The modes in which an RTE, the program that runs Ansible, reaches the database and learns that there is work.
 
-Its own database connections, or a socket to an operator.
+In database mode it connects to PostgreSQL itself. In the two socket modes it goes through a WebSocket to an operator.
 """

@@ -1,4 +1,7 @@
-"""Database mode: the RTE holds connections to the ledger, and offers reach it over HTTP."""
+"""Database mode, in which the RTE (the program that runs Ansible) connects to PostgreSQL itself.
+
+The operator announces new work with an HTTP request, called an offer. The RTE then claims a run from the database.
+"""
 
 import asyncio
 import re
@@ -18,6 +21,8 @@ from troupe_rte.settings import RteSettings
 
 
 class DatabaseMode:
+    """Provides the worker's `link` to the database, and the HTTP routes for offers and for single jobs."""
+
     def __init__(self, settings: RteSettings) -> None:
         assert settings.database_url and settings.encryption_secret
         self._settings = settings
@@ -27,18 +32,22 @@ class DatabaseMode:
         self.link = DatabaseLink(self._db, self._cipher, self._fingerprint, url=settings.url)
 
     async def serve(self, worker: Worker) -> None:
-        def heard(incarnation: str) -> None:
+        """Listen for the NOTIFY that requests a heartbeat, and keep the RTE's runner registered if it is to do so."""
+
+        def on_heartbeat_request(incarnation: str) -> None:
             if incarnation == str(worker.identity.incarnation):
                 worker.beat_now.set()
 
         async def register() -> None:
             if not worker.draining:
-                await runners.register(self._db, self._cipher, settings.url, _names(settings.url), settings.rte_token)
+                await runners.register(
+                    self._db, self._cipher, settings.url, _runner_names(settings.url), settings.rte_token
+                )
                 worker.beat_now.set()
 
         settings = self._settings
         registering = [repeat(register, settings.rte_register_seconds)] if settings.rte_register else []
-        await asyncio.gather(self._db.listen({"troupe_stop": heard}), *registering)
+        await asyncio.gather(self._db.listen({"troupe_stop": on_heartbeat_request}), *registering)
 
     def routes(self, worker: Worker) -> list[web.RouteDef]:
         async def offer(_: web.Request) -> web.Response:
@@ -48,11 +57,11 @@ class DatabaseMode:
             return web.json_response({"claimed": claimed}, status=202) if claimed else web.Response(status=204)
 
         async def show(request: web.Request) -> web.Response:
-            job = await self._job(request)
+            job = await self._find_job(request)
             return web.json_response(job.model_dump(mode="json", exclude={"uid"}) | {"id": str(job.uid)})
 
         async def cancel(request: web.Request) -> web.Response:
-            await jobs.abort(self._db, str((await self._job(request)).uid), "cancelled through the RTE's API")
+            await jobs.abort(self._db, str((await self._find_job(request)).uid), "cancelled through the RTE's API")
             return web.Response(status=202)
 
         return [
@@ -61,7 +70,7 @@ class DatabaseMode:
             web.post("/rte/v1/jobs/{uid}/cancel", cancel),
         ]
 
-    async def _job(self, request: web.Request) -> JobBrief:
+    async def _find_job(self, request: web.Request) -> JobBrief:
         try:
             uid = str(UUID(request.match_info["uid"]))
         except ValueError:
@@ -71,8 +80,8 @@ class DatabaseMode:
         raise web.HTTPNotFound(text="this runner has no such job")
 
 
-def _names(url: str) -> list[str]:
-    """The host, and for when that is taken, the host with the port."""
+def _runner_names(url: str) -> list[str]:
+    """Return the names for a self-registered runner: the URL's host, or if that is taken, the host and port."""
     address = urlsplit(url)
     host = re.sub(r"[^a-z0-9.]+", "-", address.hostname or "").strip("-.") or "rte"
     return [host, f"{host}-{address.port or address.scheme}"]

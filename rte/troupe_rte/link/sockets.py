@@ -1,4 +1,8 @@
-"""The socket modes: an operator speaks to the ledger for this RTE, which has no other credential than its token."""
+"""The socket modes, in which the RTE (the program that runs Ansible) has no database credentials, only its token.
+
+The RTE sends its calls over a WebSocket to an operator, which makes them on the database. In outbound mode the RTE
+opens that socket. In inbound mode it listens, and each operator opens one.
+"""
 
 import asyncio
 import contextlib
@@ -33,58 +37,60 @@ FIRST_REDIAL_SECONDS, LAST_REDIAL_SECONDS = 0.1, 5
 
 
 class SocketLink:
+    """Implements `Link` over the open sockets. Each call uses the last one in `_sockets`, normally the newest."""
+
     def __init__(self) -> None:
         self._sockets: dict[wire.Socket, dict[int, asyncio.Future[wire.Reply]]] = {}
-        self._numbers = itertools.count()
+        self._call_ids = itertools.count()
 
     async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
-        reply = await self._call(wire.HeartbeatCall(id=next(self._numbers), body=beat))
-        return reply.orders or HeartbeatReply(accepted=False)
+        reply = await self._call(wire.HeartbeatCall(id=next(self._call_ids), body=beat))
+        return reply.heartbeat or HeartbeatReply(accepted=False)
 
     async def claim(self, claim: Claim) -> Assignment | None:
-        return (await self._call(wire.ClaimCall(id=next(self._numbers), body=claim))).assignment
+        return (await self._call(wire.ClaimCall(id=next(self._call_ids), body=claim))).assignment
 
     async def append(self, batch: Batch) -> None:
-        await self._call(wire.AppendCall(id=next(self._numbers), body=batch))
+        await self._call(wire.AppendCall(id=next(self._call_ids), body=batch))
 
     async def finish(self, finish: Finish) -> None:
-        await self._call(wire.FinishCall(id=next(self._numbers), body=finish))
+        await self._call(wire.FinishCall(id=next(self._call_ids), body=finish))
 
     async def relay(self, step: Step) -> News:
-        return (await self._call(wire.RelayCall(id=next(self._numbers), body=step))).news or News()
+        return (await self._call(wire.RelayCall(id=next(self._call_ids), body=step))).relay or News()
 
     async def facts(self, query: FactQuery) -> FactChanges:
-        return (await self._call(wire.FactsCall(id=next(self._numbers), body=query))).facts or FactChanges()
+        return (await self._call(wire.FactsCall(id=next(self._call_ids), body=query))).facts or FactChanges()
 
     async def _call(self, call: wire.Call) -> wire.Reply:
         if not self._sockets:
             raise UnavailableError("no operator is connected")
-        socket, awaited = next(reversed(self._sockets.items()))
-        awaited[call.id] = answer = asyncio.get_running_loop().create_future()
+        socket, pending = next(reversed(self._sockets.items()))
+        pending[call.id] = answer = asyncio.get_running_loop().create_future()
         try:
             await wire.send(socket, call)
             reply: wire.Reply = await answer
         except ConnectionError:
             raise UnavailableError("the socket has closed") from None
         finally:
-            del awaited[call.id]
+            del pending[call.id]
         if reply.refused:
             raise RefusedError(reply.refused)
         if reply.unavailable:
-            if socket in self._sockets:  # Another operator may fare better.
-                self._sockets = {socket: awaited} | self._sockets
+            if socket in self._sockets:  # Another operator may still reach the database, so this socket is used last.
+                self._sockets = {socket: pending} | self._sockets
             raise UnavailableError(reply.unavailable)
         return reply
 
-    async def converse(self, socket: wire.Socket, worker: Worker) -> None:
-        """Use this socket until it closes."""
-        awaited = self._sockets[socket] = {}
+    async def use_socket(self, socket: wire.Socket, worker: Worker) -> None:
+        """Offer the socket for calls, and handle the operator's replies and hints, until the socket closes."""
+        pending = self._sockets[socket] = {}
         log.info("connected to an operator")
         worker.beat_now.set()
         try:
             async for message in wire.messages(socket, wire.FROM_OPERATOR):
                 if isinstance(message, wire.Reply):
-                    if (answer := awaited.get(message.id)) and not answer.done():
+                    if (answer := pending.get(message.id)) and not answer.done():
                         answer.set_result(message)
                 elif message.type == "check":
                     worker.beat_now.set()
@@ -96,7 +102,7 @@ class SocketLink:
             log.warning("the socket has closed: %s", error)
         finally:
             del self._sockets[socket]
-            for number, answer in awaited.items():
+            for number, answer in pending.items():
                 if not answer.done():
                     answer.set_result(wire.Reply(id=number, unavailable="the socket has closed"))
             worker.beat_now.set()
@@ -104,6 +110,8 @@ class SocketLink:
 
 
 class OutboundMode:
+    """Keeps a socket open to the operator at APP_URL, and reconnects with a growing pause."""
+
     def __init__(self, settings: RteSettings) -> None:
         self.link = SocketLink()
         self._url = settings.app_url or ""
@@ -125,22 +133,24 @@ class OutboundMode:
         return proxy if "://" in proxy else f"http://{proxy}"
 
     async def serve(self, worker: Worker) -> None:
-        pause, complaint = FIRST_REDIAL_SECONDS, None
+        pause, last_error = FIRST_REDIAL_SECONDS, None
         async with wire.dialler() as session:
             while True:
                 try:
                     socket = await wire.dial(session, self._url, self._tls, self._headers, self._proxy())
                 except ConnectionError as error:
-                    if str(error) != complaint:
+                    if str(error) != last_error:
                         log.warning("no socket to %s: %s", self._url, error)
-                    pause, complaint = min(2 * pause, LAST_REDIAL_SECONDS), str(error)
+                    pause, last_error = min(2 * pause, LAST_REDIAL_SECONDS), str(error)
                 else:
-                    await self.link.converse(socket, worker)
-                    pause, complaint = FIRST_REDIAL_SECONDS, None
-                await asyncio.sleep(pause * random.uniform(0.5, 1))  # So that a fleet does not return all at once.
+                    await self.link.use_socket(socket, worker)
+                    pause, last_error = FIRST_REDIAL_SECONDS, None
+                await asyncio.sleep(pause * random.uniform(0.5, 1))  # The jitter spreads out many RTEs' reconnects.
 
 
 class InboundMode:
+    """Listens with TLS, and accepts one socket from each operator."""
+
     def __init__(self, settings: RteSettings) -> None:
         assert settings.tls_cert_file
         self.link = SocketLink()
@@ -154,13 +164,13 @@ class InboundMode:
         operators: set[str] = set()
 
         async def accept(request: web.Request) -> web.StreamResponse:
-            # An operator dials again while it misses another replica behind the same address.
+            # Several replicas may share one address. An operator keeps dialling until it has reached each of them.
             if (operator := request.headers.get(wire.OPERATOR_HEADER, "")) in operators:
                 raise wire.refusal(web.HTTPConflict, "this operator has a socket already")
             with contextlib.ExitStack() as stack:
                 operators.add(operator)
                 stack.callback(operators.discard, operator)
-                await self.link.converse(socket := await wire.accept(request), worker)
+                await self.link.use_socket(socket := await wire.accept(request), worker)
             return socket
 
         settings = self._settings

@@ -1,4 +1,8 @@
-"""The replica's slots: it claims runs, keeps its lease and drains."""
+"""The main loop of an RTE replica, which is one process that runs Ansible for a runner's queue.
+
+The worker claims runs while it has free slots, and sends the heartbeats that renew its lease. If the lease expires, the
+database abandons its runs. After SIGTERM the worker drains: it claims no more, and lets its runs finish.
+"""
 
 import asyncio
 import contextlib
@@ -20,12 +24,15 @@ from troupe_rte.replica.fetch_requests import FetchRequests
 from troupe_rte.replica.old_spool import convert_old_folders
 from troupe_rte.replica.run import Facilities, Run
 
-# A fenced run is ended when this share of the lease has passed; the rest is for the kill and for clock drift.
-FENCE_SHARE = 0.9
+# A run that holds a lock, or that may be retried, must be dead before the lease expires. Without a heartbeat, it is
+# killed after this share of the lease. The rest allows for the kill itself and for clock drift.
+KILL_AT_LEASE_SHARE = 0.9
 FLUSH_SECONDS = 20
 
 
 class Worker:
+    """Holds the replica's runs. Setting `beat_now` sends a heartbeat at once, and `stop_asked` starts the drain."""
+
     def __init__(self, facilities: Facilities) -> None:
         self._facilities = facilities
         self._link = facilities.link
@@ -43,21 +50,21 @@ class Worker:
             sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
         )
         self._courier = Courier(self._link, self.identity.incarnation)
-        self._errands = FetchRequests(facilities, self._courier)
+        self._fetch_requests = FetchRequests(facilities, self._courier)
         self.beat_now = asyncio.Event()
         self.stop_asked = asyncio.Event()
-        self._reached_ledger = False
+        self._reached_database = False
         self.superseded = False
         self._accepted: bool | None = None
-        self._introduced = False
+        self._was_accepted = False
         self._ticket = 0
         self._lease_seconds = settings.rte_lease_seconds
-        self._ran: deque[StartedRun] = deque(maxlen=RUNS_REMEMBERED)
-        self._early_beat: asyncio.TimerHandle | None = None
-        self._claims_asked = 0
+        self._started_runs: deque[StartedRun] = deque(maxlen=RUNS_REMEMBERED)
+        self._extra_heartbeat: asyncio.TimerHandle | None = None
+        self._pending_claims = 0
         self._claim_in_doubt = False
-        self._claiming = asyncio.Lock()
-        self._beating = asyncio.Lock()
+        self._claim_lock = asyncio.Lock()
+        self._heartbeat_lock = asyncio.Lock()
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -67,23 +74,27 @@ class Worker:
 
     @property
     def refusal(self) -> str | None:
-        """Why no run can be taken now."""
+        """The reason why the replica cannot take a run now, or None if it can."""
         if self.draining:
             return "draining"
         if 0 < self._settings.rte_max_jobs <= len(self.runs) or self.spool.full:
             return "full"
-        # An inbound RTE is dialled only once its pod is ready, and an outbound one may wait hours for approval.
-        return "starting" if self._settings.rte_mode == "database" and not self._reached_ledger else None
+        # A refusal also makes the pod unready, so the socket modes never report "starting". An operator dials an
+        # inbound RTE only once its pod is ready, and an outbound RTE may wait for hours until its Runner is approved.
+        return "starting" if self._settings.rte_mode == "database" and not self._reached_database else None
 
     async def serve(self) -> None:
-        """Returns after a drain."""
-        beating, fetching = asyncio.create_task(self._keep_lease()), asyncio.create_task(self._errands.serve())
+        """Work until `stop_asked` is set, then drain, and tell the database that the replica is leaving."""
+        heartbeats, fetching = (
+            asyncio.create_task(self._keep_lease()),
+            asyncio.create_task(self._fetch_requests.serve()),
+        )
         await self.stop_asked.wait()
         await self._drain()
-        beating.cancel()
-        fetching.cancel()  # Another replica takes over what is left.
+        heartbeats.cancel()
+        fetching.cancel()  # Another replica takes over the unfinished fetch requests.
         await asyncio.wait([fetching], timeout=FLUSH_SECONDS)
-        if self._introduced and not self.runs:
+        if self._was_accepted and not self.runs:
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(2):
                     await self._heartbeat(leaving=True)
@@ -96,62 +107,64 @@ class Worker:
             ending = outcome.abandoned(Reason.REPLICA_RESTARTED, cause)
             leftover.close(ending.model_copy(update={"hosts_known": leftover.is_whole}))
             await leftover.ship(self._link)
-        await repeat(self._beat_and_claim, self._settings.rte_heartbeat_seconds, self.beat_now)
+        await repeat(self._heartbeat_and_claim, self._settings.rte_heartbeat_seconds, self.beat_now)
 
-    async def _beat_and_claim(self) -> None:
+    async def _heartbeat_and_claim(self) -> None:
         await self._heartbeat()
         if not self._accepted:
             asyncio.get_running_loop().call_later(1, self.beat_now.set)
             return
         self.claim_soon()
-        if self._lease_seconds < 3 * self._settings.rte_heartbeat_seconds:  # It was granted less than it asked for.
-            if self._early_beat:
-                self._early_beat.cancel()
-            self._early_beat = asyncio.get_running_loop().call_later(self._lease_seconds / 3, self.beat_now.set)
+        # The operator may have granted a shorter lease than was requested, which needs more frequent heartbeats.
+        if self._lease_seconds < 3 * self._settings.rte_heartbeat_seconds:
+            if self._extra_heartbeat:
+                self._extra_heartbeat.cancel()
+            self._extra_heartbeat = asyncio.get_running_loop().call_later(self._lease_seconds / 3, self.beat_now.set)
 
     def claim_soon(self) -> None:
-        """One claim may wait behind the one under way, which could have looked too early."""
-        if self._claims_asked < 2:
-            in_background(self._claim_quietly())
+        """Claim in the background. One more claim may queue behind one in progress, which may miss the new run."""
+        if self._pending_claims < 2:
+            in_background(self._claim_or_log())
 
-    def _fence_from(self, sent: float) -> float:
-        return sent + self._lease_seconds * FENCE_SHARE
+    def _kill_deadline(self, sent: float) -> float:
+        return sent + self._lease_seconds * KILL_AT_LEASE_SHARE
 
     async def _heartbeat(self, *, leaving: bool = False) -> None:
-        async with self._beating:
+        async with self._heartbeat_lock:
             sent = now()
-            state = {"first": not self._introduced, "leaving": leaving, "draining": self.draining}
-            room = {"disk": self._facilities.host.free_disk}
-            work = {"held": list(self.runs), "ticket": self._ticket, "ran": list(self._ran)}
-            orders = await self._link.heartbeat(beat := self.identity.model_copy(update=state | room | work))
-            self._lease_seconds = orders.lease_seconds or self._lease_seconds
-            if orders.accepted != self._accepted:
-                log.info("ready for runs" if orders.accepted else "waiting for a Runner with this URL and token")
-            self._reached_ledger, self._accepted = True, orders.accepted
-            self._introduced |= orders.accepted
-        if orders.has_errands or self._errands.held:
-            self._errands.look_now.set()
+            state = {"first": not self._was_accepted, "leaving": leaving, "draining": self.draining}
+            disk = {"disk": self._facilities.host.free_disk}
+            work = {"held": list(self.runs), "ticket": self._ticket, "ran": list(self._started_runs)}
+            reply = await self._link.heartbeat(beat := self.identity.model_copy(update=state | disk | work))
+            self._lease_seconds = reply.lease_seconds or self._lease_seconds
+            if reply.accepted != self._accepted:
+                log.info("ready for runs" if reply.accepted else "waiting for a Runner with this URL and token")
+            self._reached_database, self._accepted = True, reply.accepted
+            self._was_accepted |= reply.accepted
+        if reply.has_fetch_requests or self._fetch_requests.held:
+            self._fetch_requests.look_now.set()
         for run in self.runs.keys() & beat.held:
             if relay := self.runs[run].relay:
                 relay.look_again.set()
-            if run in orders.stop:
-                # If the ledger has ended the run, this changes nothing; otherwise it has been aborted.
+            if run in reply.stop:
+                # Either the Job was aborted, or the database has already ended the run and ignores this result.
                 self.runs[run].stop(outcome.ended(Phase.ABORTED, Reason.ABORTED, "the run was stopped"))
             else:
-                self.runs[run].extend_lease(self._fence_from(sent))
-        if orders.superseded and not self.superseded:
+                self.runs[run].extend_lease(self._kill_deadline(sent))
+        if reply.superseded and not self.superseded:
             self.superseded = True
             self.stop_asked.set()
 
     async def offered(self) -> int:
-        """Answer an offer with the number of runs claimed. A caller that goes away does not interrupt a claim."""
+        """Claim runs for the operator's offer, and return how many. A cancelled request does not interrupt a claim."""
         if not self._accepted:
             await self._heartbeat()
         return await asyncio.shield(self._claim())
 
     async def _claim(self) -> int:
+        """Claim and start runs until the replica is full or the queue is empty, and return how many."""
         claimed = 0
-        async with self._claiming:
+        async with self._claim_lock:
             while (repeated := self._claim_in_doubt) or not self.refusal:
                 sent = now()
                 self._claim_in_doubt = False
@@ -164,36 +177,36 @@ class Worker:
                         )
                     )
                 except UnavailableError:
-                    # It may have been committed. Asking again with the same ticket finds out.
+                    # The claim may have been committed. Repeating it with the same ticket returns its run, if any.
                     self._claim_in_doubt = True
                     asyncio.get_running_loop().call_later(0.5, self.beat_now.set)
                     raise
                 finally:
                     self._ticket += not self._claim_in_doubt
                 if assignment:
-                    self._start(assignment, self._fence_from(sent))
+                    self._start(assignment, self._kill_deadline(sent))
                     claimed += 1
                 elif not repeated:
                     break
         return claimed
 
-    async def _claim_quietly(self) -> None:
-        self._claims_asked += 1
+    async def _claim_or_log(self) -> None:
+        self._pending_claims += 1
         try:
             await self._claim()
         except Exception as error:
             report_failure("cannot claim", error)
         finally:
-            self._claims_asked -= 1
+            self._pending_claims -= 1
 
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
         self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease, self._courier)
-        self._ran.append(StartedRun(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
+        self._started_runs.append(StartedRun(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
         self._idle.clear()
-        in_background(self._see_through(run))
+        in_background(self._complete_run(run))
 
-    async def _see_through(self, run: Run) -> None:
+    async def _complete_run(self, run: Run) -> None:
         job = run.assignment
         title = f"{job.namespace}/{job.name} slice {job.slice} attempt {job.attempt}"
         log.info("%s started", title)
@@ -204,27 +217,29 @@ class Worker:
             del self.runs[job.run]
             if not self.runs:
                 self._idle.set()
-        await self._claim_quietly()
+        await self._claim_or_log()
 
     async def _drain(self) -> None:
+        """Let the runs finish within RTE_DRAIN_SECONDS, and then stop those that are left."""
         seconds = self._settings.rte_drain_seconds
         log.info("draining: %d running, %g seconds of grace", len(self.runs), seconds)
         self.beat_now.set()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FLUSH_SECONDS), self._claiming:
-                pass  # A claim under way may yet bring a run.
+            async with asyncio.timeout(FLUSH_SECONDS), self._claim_lock:
+                pass  # This waits for a claim in progress, which may still bring a run.
         if self._claim_in_doubt:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._claim_quietly(), 2)
+                await asyncio.wait_for(self._claim_or_log(), 2)
         deadline = now() + seconds
         for run in list(self.runs.values()):
             await wait_for_event(run.ended, deadline - now())
-        # For a ledger that is away, it waits a lease and not the rest of the drain: it may never return.
+        # The runs must still deliver their results. The wait is at most one lease, since the database may never return.
         await wait_for_event(self._idle, min(deadline - now(), self._settings.rte_lease_seconds))
         self.cut_short()
         await wait_for_event(self._idle, FLUSH_SECONDS)
 
     def cut_short(self) -> None:
+        """Stop all runs now, and report them as abandoned."""
         cause = f"the RTE replica {self.identity.id} shut down before the run had finished (RTE_DRAIN_SECONDS)"
         ending = outcome.abandoned(Reason.DRAINED, cause)
         for run in self.runs.values():

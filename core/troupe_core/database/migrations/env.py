@@ -1,4 +1,4 @@
-"""Alembic runs this inside the transaction that `migrate` has opened."""
+"""Alembic's entry point. It runs the migrations in the transaction that `database/migrate.py` has opened."""
 
 from alembic import context
 

@@ -1,4 +1,7 @@
-"""Create the ledger."""
+"""Creates the first schema: runners, replicas, jobs, runs, locks, output and host results.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

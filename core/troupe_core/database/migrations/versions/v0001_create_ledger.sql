@@ -1,11 +1,13 @@
--- One row: what the operators tell each other and the RTEs.
+-- Creates the first schema: runners, replicas, jobs, runs, locks, output and host results.
+
+-- This table has one row, with the state that all operators and RTEs (the processes that run Ansible) share.
 CREATE TABLE ledger (
     one boolean PRIMARY KEY DEFAULT true CHECK (one),
     home text,                                        -- the operator's namespace, where RTEs register
     verified_epoch text,                              -- claims pause while troupe_epoch() differs
     verified_at timestamptz NOT NULL DEFAULT now(),
     ticked_at timestamptz NOT NULL DEFAULT now(),
-    steady_since timestamptz NOT NULL DEFAULT now(),  -- no lease is counted from before this
+    steady_since timestamptz NOT NULL DEFAULT now(),  -- the end of the last outage; every lease starts again from there
     leader uuid,
     leader_until timestamptz NOT NULL DEFAULT now()
 );
@@ -22,14 +24,14 @@ CREATE TABLE runner (
     url text,
     fingerprint text,
     sealed_token bytea,
-    registered boolean NOT NULL DEFAULT false,        -- by its RTE, not by a user
+    registered boolean NOT NULL DEFAULT false,        -- its RTE created it, and not a user
     is_default boolean NOT NULL DEFAULT false,
     waits boolean NOT NULL DEFAULT false,             -- unavailablePolicy: Wait
     suspended boolean NOT NULL DEFAULT false,
     approved boolean NOT NULL DEFAULT true,
     allowed_namespaces text[] NOT NULL DEFAULT '{}',
-    trouble text,                                     -- why the latest offer or dial got no answer
-    taker uuid,                                       -- the incarnation whose socket takes new runs
+    trouble text,                                     -- why the operator's latest attempt to reach it failed
+    taker uuid,                                       -- the one process that claims runs, in the socket modes
     gone boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now(),
     declared_at timestamptz NOT NULL DEFAULT now(),
@@ -82,15 +84,15 @@ CREATE TABLE job (
     timeout interval,
     blocker text,                                     -- what holds back its waiting runs, other than a slot
     abort_message text,
-    ending text CHECK (ending IN ('Succeeded', 'Failed', 'Aborted', 'Abandoned')),  -- decided; final once nothing runs
+    ending text CHECK (ending IN ('Succeeded', 'Failed', 'Aborted', 'Abandoned')),  -- the final phase, which applies once no run is in progress
     reason text,
     message text,
     revision text,
     runs_started integer NOT NULL DEFAULT 0,
     slices_total integer,
     hosts_total integer,
-    slot_wait_since timestamptz,                      -- the queue clock, while it runs
-    slot_waited interval NOT NULL DEFAULT '0',        -- the queue clock, while it stands
+    slot_wait_since timestamptz,                      -- set while the job lacks only a free slot
+    slot_waited interval NOT NULL DEFAULT '0',        -- how long it had waited when something else blocked it
     fenced_until timestamptz,                         -- a lost run may be alive until then
     wake_at timestamptz,
     created_at timestamptz NOT NULL,
@@ -112,18 +114,18 @@ CREATE INDEX job_lacking_slot ON job (runner_id, slot_wait_since) WHERE slot_wai
 CREATE INDEX job_to_wake ON job (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX job_deleted ON job (deleted_at) WHERE deleted_at IS NOT NULL;
 
--- What readers have yet to see of a job. It stands apart so that output and status never make a claim skip the job.
+-- The counters for a job's output and status. They have their own table because a claim skips a job whose row is locked.
 CREATE TABLE feed (
     job_id bigint PRIMARY KEY REFERENCES job ON DELETE CASCADE,
     last_event bigint NOT NULL DEFAULT 0,
     version bigint NOT NULL DEFAULT 1,                -- counts changes that status may show
     reported bigint NOT NULL DEFAULT 0,               -- the version that status shows
-    counted boolean NOT NULL DEFAULT false,           -- some operator has put the ending in its metrics
-    told_to_wait boolean NOT NULL DEFAULT false
+    counted boolean NOT NULL DEFAULT false,           -- an operator has counted the final phase in its metrics
+    told_to_wait boolean NOT NULL DEFAULT false       -- its output says that it waits for a slot
 ) WITH (fillfactor = 70);
 CREATE INDEX feed_unreported ON feed (job_id) WHERE reported < version;
 
--- One attempt at one slice: the unit that is claimed. Ids are random, so a restored ledger never reuses one.
+-- A run is one attempt at one slice of a job, and is what a replica claims. Ids are random, so a restored database never reuses one.
 CREATE TABLE run (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     job_id bigint NOT NULL REFERENCES job ON DELETE CASCADE,
@@ -168,7 +170,7 @@ CREATE TABLE lock_request (
 CREATE UNIQUE INDEX lock_holder ON lock_request (namespace, name) WHERE held;
 CREATE INDEX lock_queue ON lock_request (namespace, name, held DESC, priority DESC, job_id);
 
--- No foreign key: checking one for every event would halve the rate. Pruning deletes these first.
+-- A job's output. It has no foreign key, since checking one for every event would halve the rate, so pruning deletes events first.
 CREATE TABLE event (
     job_id bigint NOT NULL,
     number bigint NOT NULL,                           -- within the job, in the order of storing

@@ -1,4 +1,7 @@
-"""Keep how far each host got, and what a later run needs to go on from there."""
+"""Stores how far each host got, and the checkpoints from which a later run continues.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""Keep what bounds a tenant or a remote RTE, and word of a full disk."""
+"""Adds the columns that limit a tenant or a remote RTE, and the marker for a full disk.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

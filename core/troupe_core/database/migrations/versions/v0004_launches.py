@@ -1,4 +1,7 @@
-"""Keep Launches, and who created each Job."""
+"""Stores Launches, and who created each Job.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

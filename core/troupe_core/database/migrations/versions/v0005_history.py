@@ -1,4 +1,7 @@
-"""Keep the records of deleted Jobs, each host's history and facts, and finished output packed."""
+"""Adds the archive: records of deleted Jobs, each host's history, fact caches and compressed output.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

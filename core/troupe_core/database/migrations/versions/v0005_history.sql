@@ -1,6 +1,8 @@
--- In the order in which transitions lock these tables. No statement rewrites one.
+-- Adds the archive: records of deleted Jobs, each host's history, fact caches and compressed output.
+
+-- The tables are altered in the order in which the SQL functions lock them, and no statement rewrites a table.
 ALTER TABLE ledger
-    ADD older_until timestamptz NOT NULL DEFAULT now();  -- an operator is at work that cannot read packed output
+    ADD older_until timestamptz NOT NULL DEFAULT now();  -- an operator is running that cannot read compressed output
 UPDATE ledger SET older_until = ticked_at + '15 seconds' WHERE verified_epoch IS NOT NULL;
 
 ALTER TABLE job
@@ -9,13 +11,13 @@ ALTER TABLE job
     ADD template text,
     ADD mode text CHECK (mode IN ('apply', 'check', 'preview', 'listing', 'purged')),  -- null if that was not recorded
     ADD fact_cache text,
-    ADD archive uuid,                                 -- once it is filed
+    ADD archive uuid,                                 -- set when the job is archived
     ADD hosts_seen integer NOT NULL DEFAULT 0,
     ADD hosts_changed integer NOT NULL DEFAULT 0,     -- not counting what check mode has predicted
     ADD hosts_drifted integer NOT NULL DEFAULT 0,
     ADD hosts_failed integer NOT NULL DEFAULT 0,
     ADD drift_of text,                                -- the CronJob for which it ran in check mode
-    ADD output_bytes bigint NOT NULL DEFAULT 0,       -- packed
+    ADD output_bytes bigint NOT NULL DEFAULT 0,       -- after compression
     ADD output_dropped boolean NOT NULL DEFAULT false;
 CREATE INDEX job_existing ON job (namespace) WHERE deleted_at IS NULL;
 CREATE INDEX job_finished ON job (runner_id) WHERE finished_at IS NOT NULL;
@@ -25,15 +27,15 @@ CREATE INDEX job_archived_output ON job (archive, deleted_at) WHERE deleted_at I
 CREATE INDEX job_checking ON job (namespace, drift_of, finished_at) WHERE drift_of IS NOT NULL;
 
 ALTER TABLE feed
-    ADD filed boolean NOT NULL DEFAULT false;         -- history shows all that is stored of the job
+    ADD filed boolean NOT NULL DEFAULT false;         -- the archive is up to date for this job
 CREATE INDEX feed_unfiled ON feed (job_id) WHERE NOT filed;
 
 ALTER TABLE event
-    ADD origin jsonb;                                 -- of a task that has changed or failed
+    ADD origin jsonb;                                 -- the module, file and line of a task that changed or failed
 
 ALTER TABLE host_result
     ADD system text,
-    ADD archive uuid,                                 -- these four once its job is filed
+    ADD archive uuid,                                 -- these four columns are set when its job is archived
     ADD at timestamptz,
     ADD is_check boolean,
     ADD effect text CHECK (effect IN ('changed', 'previewed', 'drifted', 'conforms'));
@@ -51,7 +53,7 @@ CREATE INDEX launch_deleted ON launch (namespace, deleted_at) WHERE deleted_at I
 CREATE INDEX launch_existing ON launch (namespace) WHERE deleted_at IS NULL;
 CREATE INDEX launch_finished ON launch (namespace, finished_at, uid) WHERE finished_at IS NOT NULL;
 
--- Restoring an older dump leaves these tables behind.
+-- These tables may already exist, because restoring an older dump does not drop them.
 DROP TABLE IF EXISTS archive, era, packed_output, task_result, host, fact, unrecorded_run;
 
 CREATE TABLE archive (
@@ -62,27 +64,27 @@ CREATE TABLE archive (
     keep_output interval NOT NULL
 );
 
--- One life of a namespace. What was created in it belongs to its archive.
+-- An era lasts from a namespace's creation until it is created again. Each job belongs to the archive of its era.
 CREATE TABLE era (
     namespace text NOT NULL,
     since timestamptz NOT NULL,
     archive uuid NOT NULL,
-    refile_after bigint,                              -- the namespace's later jobs are still to be filed again
+    refile_after bigint,                              -- the namespace's later jobs are still to be archived again
     PRIMARY KEY (namespace, since)
 );
 
--- A pack is consecutive events, compressed. It is cut into pieces that PostgreSQL keeps in the table itself, so that they
--- can be moved to its front and the file can shrink.
+-- Archived output, as compressed chunks of consecutive events. Each chunk is cut into pieces that are too small for TOAST, so
+-- that they can be moved to the front of the table and its file can shrink.
 CREATE TABLE packed_output (
     job_id bigint NOT NULL,
-    last bigint NOT NULL,                             -- the number of the pack's last event
+    last bigint NOT NULL,                             -- the number of the chunk's last event
     piece integer NOT NULL,
     bytes bytea NOT NULL,
     PRIMARY KEY (job_id, last, piece)
 );
 ALTER TABLE packed_output ALTER bytes SET STORAGE PLAIN;
 
--- One task's results of one kind within a pack. It outlives the pack.
+-- One task's results of one kind within one compressed chunk. The row stays after the output has been dropped.
 CREATE TABLE task_result (
     job_id bigint NOT NULL,
     first bigint NOT NULL,
@@ -90,11 +92,11 @@ CREATE TABLE task_result (
     task text,
     origin jsonb,
     hosts text[] NOT NULL,
-    numbers bigint[] NOT NULL,                        -- of each host's event
+    numbers bigint[] NOT NULL,                        -- the number of each host's event
     PRIMARY KEY (job_id, first)
 );
 
--- The latest of each kind among a host's results.
+-- A summary of each host, with the time of its latest result of each kind.
 CREATE TABLE host (
     archive uuid NOT NULL,
     name text NOT NULL,
@@ -103,7 +105,7 @@ CREATE TABLE host (
     last_at timestamptz NOT NULL,
     reached_at timestamptz,
     passed_at timestamptz,                            -- in any mode
-    succeeded_at timestamptz,                         -- these two not in check mode
+    succeeded_at timestamptz,                         -- this and failed_at ignore check mode
     failed_at timestamptz,
     changed_at timestamptz,
     drifted_at timestamptz,
@@ -123,7 +125,7 @@ CREATE TABLE fact (
 );
 CREATE INDEX fact_age ON fact (archive, at);
 
--- An RTE has run this Job, of which a restored ledger had no row yet. The RTE may be gone by the time that it has one.
+-- The Jobs that an RTE says it has run, but for which a restored database had no row. See sql/recovery.sql.
 CREATE TABLE unrecorded_run (
     job uuid NOT NULL,
     runner_id bigint NOT NULL,

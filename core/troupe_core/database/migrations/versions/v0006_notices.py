@@ -1,4 +1,7 @@
-"""Keep the Notifiers' outbox, and the deliveries that webhooks have had."""
+"""Adds the queue of notifications, and the deliveries that webhooks have received.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

@@ -1,17 +1,19 @@
--- In the order in which transitions lock these tables. No statement rewrites one.
+-- Adds the queue of notifications, and the deliveries that webhooks have received.
+
+-- The tables are altered in the order in which the SQL functions lock them, and no statement rewrites a table.
 ALTER TABLE runner
-    ADD down_since timestamptz;                       -- it should have a replica, and has none
+    ADD down_since timestamptz;                       -- since when it has had no replica although it needs one
 
 CREATE INDEX job_of_cron_job ON job (namespace, cron_job, finished_at) WHERE cron_job <> '' AND finished_at IS NOT NULL;
 
 ALTER TABLE run
-    ADD position jsonb;                               -- its play and task, and how many hosts are through with that
+    ADD position jsonb;                               -- its play and task, and how many hosts have finished that task
 
 ALTER TABLE launch
-    ADD scope text;                                   -- stands for its hosts, tags and check mode, if it has any
+    ADD scope text;                                   -- a digest of its hosts, tags and check mode, if it has any
 CREATE INDEX launch_of_template ON launch (namespace, template, finished_at) WHERE finished_at IS NOT NULL;
 
--- Restoring an older dump leaves these tables behind.
+-- These tables may already exist, because restoring an older dump does not drop them.
 DROP TABLE IF EXISTS notifier, notice, delivery;
 
 CREATE TABLE notifier (
@@ -25,25 +27,25 @@ CREATE TABLE notifier (
     UNIQUE (namespace, name)
 );
 
--- The outbox. No foreign key: its check would have a transition wait for a change to the notifier.
+-- The queued notifications. A foreign key would make a job's transaction wait for any change to the notifier.
 CREATE TABLE notice (
     notifier text NOT NULL,
-    id uuid NOT NULL,                                 -- follows from what it tells, so that a repeat has the same
+    id uuid NOT NULL,                                 -- derived from the content, so that a repeat has the same id
     occasions text[] NOT NULL,
     at timestamptz NOT NULL DEFAULT clock_timestamp(),
     kind text NOT NULL,
     namespace text NOT NULL,
     name text NOT NULL,
     uid text NOT NULL,
-    detail text,                                      -- a gate's step, or what went wrong with a schedule or a runner
-    served text[] NOT NULL DEFAULT '{}',              -- the destinations that have it
-    settled boolean NOT NULL DEFAULT false,           -- all have; the row stays, so that it is not told again
+    detail text,                                      -- an approval step, or what went wrong with a schedule or a runner
+    served text[] NOT NULL DEFAULT '{}',              -- the destinations that have received it
+    settled boolean NOT NULL DEFAULT false,           -- all have received it; the row stays to prevent a repeat
     PRIMARY KEY (notifier, id)
 );
 CREATE INDEX notice_pending ON notice (notifier, at) WHERE NOT settled;
 CREATE INDEX notice_age ON notice (at);
 
--- What a webhook has launched for: a signed body, one firing of an alert, or a sender's own key.
+-- The deliveries for which a webhook has created a Launch. The key identifies a signed body, a firing alert, or a sender's own key.
 CREATE TABLE delivery (
     hook text NOT NULL,                               -- namespace/template/name
     key text NOT NULL,

@@ -1,4 +1,7 @@
-"""Pool socket runners, relay sources between runners, and fit runs to free disk."""
+"""Adds pooled socket runners, fetching a source through another runner, and scheduling by free disk.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""Record the inputs that an approval covers, the outputs of retried runs, drift by playbook, and recoveries."""
+"""Stores the inputs that an approval covers, retried runs' outputs, drift by playbook, and recoveries.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

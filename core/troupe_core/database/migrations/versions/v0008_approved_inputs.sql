@@ -1,11 +1,13 @@
--- In the order in which transitions lock these tables. No statement rewrites one.
+-- Stores the inputs that an approval covers, retried runs' outputs, drift by playbook, and recoveries.
+
+-- The tables are altered in the order in which the SQL functions lock them, and no statement rewrites a table.
 ALTER TABLE replica
     ADD started_at timestamptz NOT NULL DEFAULT now(); -- one that starts after another was lost counts as its replacement
 
 ALTER TABLE job
     ADD recorded_inputs text,                         -- encrypted; of the job that reads a step's inputs before its approval
     ADD left_out text[],                              -- hosts that did not run, because the approval did not cover them
-    ADD playbook_ids text[],                          -- once it is filed: any of these identifies its playbook
+    ADD playbook_ids text[],                          -- set when it is archived: any of these identifies its playbook
     ADD checked_ids text[],                           -- the playbooks whose drift it can end
     ADD task_selection text;                          -- its tags, skipTags and startAtTask; null if it ran all tasks
 
@@ -17,11 +19,11 @@ ALTER TABLE host_result
     ADD is_open_drift boolean NOT NULL DEFAULT false; -- it found drift, and no later run of its playbook has replaced that
 CREATE INDEX host_result_open_drift ON host_result (archive, host) WHERE is_open_drift;
 
--- The operator files every job again, which fills in these columns and counts the changes of rescued tasks.
+-- The operator archives every job again, which fills in these columns and counts the changes of rescued tasks.
 UPDATE era SET refile_after = 0;
 
 ALTER TABLE launch
-    ADD recovered_by text;                            -- of a failure: the uid of the success that was its recovery
+    ADD recovered_by text;                            -- for a failed launch, the uid of the success that recovered from it
 
 -- The last release has reported these recoveries already.
 UPDATE launch failure SET recovered_by = success.uid FROM (

@@ -1,4 +1,7 @@
-"""Drop the columns and functions that only programs of earlier releases used."""
+"""Drops the columns and functions that only programs of earlier releases used.
+
+The statements of this Alembic migration are in the `.sql` file of the same name.
+"""
 
 from pathlib import Path
 

@@ -1,44 +1,47 @@
-"""Makes filtered output readable: a task's banner belongs to no host, and some callbacks print no result at all."""
+"""Adds the lines that the output of `troupe logs --host` and `--failed` needs in order to make sense.
+
+Those filters drop Ansible's `TASK [name]` headings, which belong to no host. Some stdout callbacks also print nothing
+for a result, so that a filtered log would be empty.
+"""
 
 from collections.abc import Iterator
 
 from troupe_core.protocol.pages import HostRow, LoggedEvent
-
-RESULTS = {
-    "runner_on_ok": "ok",
-    "runner_on_failed": "failed",
-    "runner_on_skipped": "skipping",
-    "runner_on_unreachable": "unreachable",
-}
+from troupe_core.protocol.task_results import format_result, is_result
 
 
 def is_silent_failure(event: LoggedEvent) -> bool:
-    return bool(event["failed"] and event["kind"] in RESULTS and not event["stdout"].strip())
+    """Whether Ansible printed nothing for this failure. The caller must then load the hosts' rows for its message."""
+    return event["failed"] and is_result(event) and not event["stdout"].strip()
 
 
 class Narrator:
+    """Inserts task headings and missing result lines into the filtered events of one Job."""
+
     def __init__(self, *, one_host: bool) -> None:
+        # The caller fills in each host's result row, which has the message of the host's last failure.
         self.rows: dict[str | None, HostRow] = {}
         self._one_host = one_host
-        self._heading: object = None
-        self._has_spoken = False
+        self._last_heading: object = None
+        self._follows_loop_item = False
 
     def tell(self, events: list[LoggedEvent]) -> Iterator[LoggedEvent]:
+        """Yields the events together with the added lines. Call it for each page of events, in order."""
         for event in events:
-            is_result = event["kind"] in RESULTS
-            if is_result and not event["stdout"].strip() and not self._has_spoken:
-                event = event | {"stdout": self._line(event)}
+            # Ansible prints nothing for the result of a whole loop, since the items have had their own lines.
+            if is_result(event) and not event["stdout"].strip() and not self._follows_loop_item:
+                event = event | {"stdout": self._format_result_line(event)}
             heading = event["slice"], event["attempt"], event["task"]
-            if event["task"] and event["stdout"] and heading != self._heading:
-                self._heading = heading
+            if event["task"] and event["stdout"] and heading != self._last_heading:
+                self._last_heading = heading
                 yield event | {"stdout": f"TASK [{event['task']}]\n"}
             yield event
-            self._has_spoken = not is_result and event["kind"].startswith("runner_item")
-            if self._one_host and is_result:  # The next task may have the same name.
-                self._heading = None
+            self._follows_loop_item = event["kind"].startswith("runner_item")
+            if self._one_host and is_result(event):  # The next task needs a heading even if it has the same name.
+                self._last_heading = None
 
-    def _line(self, event: LoggedEvent) -> str:
-        word = "changed" if event.get("changed") and event["kind"] == "runner_on_ok" else RESULTS[event["kind"]]
+    def _format_result_line(self, event: LoggedEvent) -> str:
         row = self.rows.get(event["host"]) if event["failed"] else None
+        # The row's task may have a role's name in front, and its message is right only for that task.
         message = row["message"] if row and (row["task"] or "").endswith(event["task"] or "") else None
-        return f"{word}: [{event['host']}]" + (f": {message}\n" if message else "\n")
+        return format_result(event) + (f": {message}\n" if message else "\n")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.books import CIPHER, lines, new_job, output, with_books
+from tests.unit.test_task_results import CASES
 from troupe_core.api.job import Job
 from troupe_core.database import archives, history, jobs, logs, maintenance
 from troupe_core.protocol.history import EntryQuery, HostQuery
@@ -102,6 +103,20 @@ async def test_output_that_comes_after_filing_is_kept(books):
     assert await output(books, uid) == "early\nlate\n"
     await archives.file_ended(books.db)
     assert await output(books, uid) == "early\nlate\n" and not await books.db.rows("SELECT 1 FROM event")
+
+
+@with_books
+async def test_a_hosts_history_lists_the_tasks_of_the_shared_cases(books):
+    """The cases in `tests/unit/page/task_cases.json` also test the Python and the JavaScript that find tasks."""
+    archive = await books.archive()
+    for case in CASES:
+        names = {event["host"] for event in case["events"] if "host" in event}
+        await ended(books, dict.fromkeys(names, "ok"), *(Event(at=0, **event) for event in case["events"]))
+        await archives.file_ended(books.db)
+        for host in names:
+            (entry,) = await history.entries(books.db, archive, EntryQuery(host=host, most=1))
+            tasks = [f"{task['result']}: {task['task']}" for task in entry["tasks"]]
+            assert tasks == case["history"].get(host, []), case["name"]
 
 
 @with_books

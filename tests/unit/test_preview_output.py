@@ -1,4 +1,7 @@
-"""The summary of a preview has nothing of what Ansible printed but names and counts."""
+"""Tests the summary of a preview, the check-mode Job before an approval, that readers get who may not approve it.
+
+Of what Ansible printed, the summary may keep only names and counts.
+"""
 
 import pytest
 
@@ -8,10 +11,11 @@ SECRET = "old-password"
 COUNTS = "h1   : ok=2    changed=1    unreachable=0    failed=0    skipped=0    rescued=0    ignored=0"
 
 
-def summary(kind, stdout, **fields):
-    usual = {"number": 2, "host": "h1", "task": "write", "changed": False, "ignored": False}
+def summarize(kind, stdout, **fields):
+    defaults = {"number": 2, "host": "h1", "task": "write", "changed": False, "ignored": False}
     return "".join(
-        event["stdout"] for event in preview_output.events([usual | {"kind": kind, "stdout": stdout} | fields])
+        event["stdout"]
+        for event in preview_output.redact_events([defaults | {"kind": kind, "stdout": stdout} | fields])
     )
 
 
@@ -36,7 +40,7 @@ def summary(kind, stdout, **fields):
             f"\nPLAY RECAP\n{COUNTS}\n",
         ),
         ("verbose", f"<h1> (0, b'{SECRET}')\n", {}, ""),
-        ("verbose", SECRET, {"number": 1}, preview_output.NOTICE),
+        ("verbose", SECRET, {"number": 1}, preview_output.SUMMARY_HEADER),
         ("a_kind_of_a_later_release", SECRET, {}, ""),
         ("troupe", f"[{SECRET}]\n", {}, ""),
         ("troupe", "\n[output cut: it passed 1Mi]\n", {}, "\n[output cut: it passed 1Mi]\n"),
@@ -48,5 +52,5 @@ def summary(kind, stdout, **fields):
         ),
     ],
 )
-def test_an_event_keeps_only_what_tells_nothing_of_a_host(kind, stdout, fields, shown):
-    assert summary(kind, stdout, **fields) == shown
+def test_the_summary_of_an_event_reveals_nothing_that_was_read_from_a_host(kind, stdout, fields, shown):
+    assert summarize(kind, stdout, **fields) == shown

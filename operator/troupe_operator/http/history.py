@@ -44,7 +44,7 @@ class HistoryReader:
         await self._file_latest(archive)
         if part == "entries":
             entries = await history.entries(self.db, archive, EntryQuery.model_validate(query))
-            return {"entries": [preview_output.entry(one) for one in entries]}
+            return {"entries": [preview_output.redact_history_entry(one) for one in entries]}
         if part == "hosts":
             return {"hosts": await history.hosts(self.db, archive, HostQuery.model_validate(query))}
         return {

@@ -126,7 +126,7 @@ class LogServer:
         query = Query.model_validate(dict(request.query))
         job = await self._head(request, rights := await self._rights(request))
         rows = await logs.hosts(self._db, job, query.after_host, query.host)
-        return {"hosts": rows if _is_whole(job, rights) else preview_output.hosts(rows)}
+        return {"hosts": rows if _is_whole(job, rights) else preview_output.redact_hosts(rows)}
 
     async def _events(self, request: web.Request) -> object:
         query = Query.model_validate(dict(request.query))
@@ -140,7 +140,7 @@ class LogServer:
             job = await self._await_news(partial(self._head, request, rights), job, after, query.wait)
         page = await logs.page(self._db, job, after, only)
         following = page[-1]["number"] if page else max(job.last_event, after)
-        shown = page if _is_whole(job, rights) else preview_output.events(page)
+        shown = page if _is_whole(job, rights) else preview_output.redact_events(page)
         is_final, is_check = job.finished_at is not None, job.is_check or job.is_preview
         return EventPage(events=shown, next=following, last=job.last_event, final=is_final, check=is_check)
 

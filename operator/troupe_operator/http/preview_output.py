@@ -1,61 +1,57 @@
-"""Reduces a preview's output to which tasks would change which hosts, for those who may not approve it.
+"""Reduces a preview's output to which tasks would change which hosts, for readers who may not approve it.
 
-Diffs, results, messages and verbose output can all show what is on a host. So the text is written anew from each
-event's fields, and only lines of a known form are taken from what Ansible printed.
+A preview is the check-mode Job that runs before an approval step. Its diffs, results, messages and verbose output can
+all reveal what is on a host. So the summary is written anew from each event's fields, and takes only lines of a known
+form from what Ansible printed.
 """
 
 import re
 
 from troupe_core.protocol.history import Entry
 from troupe_core.protocol.pages import HostRow, LoggedEvent
+from troupe_core.protocol.task_results import format_result, is_result, strip_colours
 
-NOTICE = "[This is a summary. Only those who may approve can read a preview's diffs, results and messages.]\n"
-RESULTS = {
-    "runner_on_ok": "ok",
-    "runner_on_failed": "failed",
-    "runner_on_skipped": "skipping",
-    "runner_on_unreachable": "unreachable",
-}
-COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-PLAY = re.compile(r"PLAY \[.*\]")
-RECAP = re.compile(r"^\S+ +:(?: +(?:ok|changed|unreachable|failed|skipped|rescued|ignored)=\d+){7}", re.MULTILINE)
-# Troupe's own lines that tell why output is missing or late.
-OWN_LINE = re.compile(
+SUMMARY_HEADER = "[This is a summary. Only those who may approve can read a preview's diffs, results and messages.]\n"
+PLAY_HEADING = re.compile(r"PLAY \[.*\]")
+RECAP_LINE = re.compile(r"^\S+ +:(?: +(?:ok|changed|unreachable|failed|skipped|rescued|ignored)=\d+){7}", re.MULTILINE)
+# These lines of Troupe's own explain why output is missing or late, and say nothing about a host.
+SAFE_TROUPE_LINE = re.compile(
     r"(\n?\[(output cut|the output was removed|the rest of the output|\d+ events are missing).*\]"
     r"|Waiting for a (free slot|replica) .*)\n"
 )
-RETRY = re.compile(r"(Attempt \d+ ended \w+): .*(\. Attempt \d+ follows in \d+ s\.\n)", re.DOTALL)
+# The failure's message stands between the two groups, and is left out.
+RETRY_LINE = re.compile(r"(Attempt \d+ ended \w+): .*(\. Attempt \d+ follows in \d+ s\.\n)", re.DOTALL)
 
 
-def events(page: list[LoggedEvent]) -> list[LoggedEvent]:
-    summaries = ((event, NOTICE * (event["number"] == 1) + _text(event)) for event in page)
+def redact_events(page: list[LoggedEvent]) -> list[LoggedEvent]:
+    """Replaces each event's text with its summary, and drops the events that have none."""
+    summaries = ((event, (SUMMARY_HEADER if event["number"] == 1 else "") + _summarize(event)) for event in page)
     return [event | {"stdout": text} for event, text in summaries if text]
 
 
-def hosts(rows: list[HostRow]) -> list[HostRow]:
+def redact_hosts(rows: list[HostRow]) -> list[HostRow]:
     return [row | {"message": None} for row in rows]
 
 
-def entry(found: Entry) -> Entry:
-    """Leaves the entries of other Jobs as they are. The archive has one key for all readers, so nobody gets more."""
-    if found["mode"] != "preview" or "tasks" not in found:
-        return found
-    return found | {"message": None, "tasks": [task | {"diff": None} for task in found["tasks"]]}
+def redact_history_entry(entry: Entry) -> Entry:
+    """Removes a preview's message and diffs. All readers of a history share one key, so approvers get no more."""
+    if entry["mode"] != "preview" or "tasks" not in entry:
+        return entry
+    return entry | {"message": None, "tasks": [task | {"diff": None} for task in entry["tasks"]]}
 
 
-def _text(event: LoggedEvent) -> str:
+def _summarize(event: LoggedEvent) -> str:
     kind = event["kind"]
-    if kind in RESULTS:
-        result = "changed" if kind == "runner_on_ok" and event["changed"] else RESULTS[kind]
-        return f"{result}: [{event['host']}]\n" + "...ignoring\n" * event["ignored"]
+    if is_result(event):
+        return format_result(event) + ("\n...ignoring\n" if event["ignored"] else "\n")
     if kind == "playbook_on_task_start":
         return f"\nTASK [{event['task']}]\n"
     if kind == "playbook_on_play_start":
-        play = PLAY.match(COLOUR.sub("", event["stdout"]).lstrip())
+        play = PLAY_HEADING.match(strip_colours(event["stdout"]).lstrip())
         return f"\n{play[0] if play else 'PLAY'}\n"
     if kind == "playbook_on_stats":
-        lines = RECAP.findall(COLOUR.sub("", event["stdout"]))
+        lines = RECAP_LINE.findall(strip_colours(event["stdout"]))
         return "\n".join(["\nPLAY RECAP", *lines, ""]) if lines else ""
-    if kind == "troupe" and (retry := RETRY.fullmatch(event["stdout"])):
+    if kind == "troupe" and (retry := RETRY_LINE.fullmatch(event["stdout"])):
         return retry[1] + retry[2]
-    return event["stdout"] if kind == "troupe" and OWN_LINE.fullmatch(event["stdout"]) else ""
+    return event["stdout"] if kind == "troupe" and SAFE_TROUPE_LINE.fullmatch(event["stdout"]) else ""

@@ -1,4 +1,4 @@
-"""An archive's entries and hosts as text, JSON or CSV."""
+"""Prints the answers of `troupe history` and `troupe hosts` as text, JSON or CSV."""
 
 import csv
 import io
@@ -12,133 +12,112 @@ from troupe_cli.terminal import paint, say, write
 from troupe_core.protocol.history import Entry, HostEntry, TaskEntry
 from troupe_core.values.wording import and_more
 
-OF_HOST = ("result", "message", "tasks")
-TASK_COLUMNS = {
-    "task": "task",
-    "result": "task_result",
-    "module": "module",
-    "file": "file",
-    "line": "line",
-    "diff": "diff",
-}
+# An entry has these fields only with `--host`.
+PER_HOST_FIELDS = ("result", "message", "tasks")
+# This maps each field of a task to its CSV column. `result` is already the column of the host's result.
+TASK_COLUMNS = {name: name for name in TaskEntry.__annotations__} | {"result": "task_result"}
 COLOURS = {"ok": "green", "changed": "yellow", "would change": "blue", "failed": "red", "unreachable": "red"}
+# Early releases did not record a Job's mode.
+MODE_LABELS = {"apply": None, "check": "check mode", "preview": "preview", None: "perhaps in check mode"}
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+def print_entries(entries: list[Entry], output: str | None, *, with_tasks: bool) -> None:
+    """Prints finished Jobs and Launches. `with_tasks` says that the entries are about one host, and have its tasks."""
+    columns = [name for name in Entry.__annotations__ if name not in PER_HOST_FIELDS]
+    if output == "json":
+        say(json.dumps(entries, indent=2))
+    elif output and with_tasks:
+        rows = (row for entry in entries for row in _split_by_task(entry))
+        _print_csv([*columns, "result", "message", *TASK_COLUMNS.values()], rows)
+    elif output:
+        _print_csv(columns, entries)
+    elif with_tasks:
+        for entry in entries:
+            _print_entry_with_tasks(entry)
+    else:
+        render.table(("ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"), map(_format_entry, entries))
+
+
+def print_hosts(hosts: list[HostEntry], output: str | None) -> None:
+    if output == "json":
+        say(json.dumps(hosts, indent=2))
+    elif output:
+        _print_csv([*HostEntry.__annotations__], hosts)
+    else:
+        header = "HOST", "RESULT", "JOB", "LAST RUN", "LAST SUCCESS", "LAST CHANGE", "DRIFTED", "SYSTEM"
+        render.table(header, map(_format_host, hosts))
+
+
+def _print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    # All text is quoted, so that a spreadsheet which splits at semicolons cannot find a new cell within it.
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([columns, *([_escape_formula(row.get(name)) for name in columns] for row in rows)])
+    write(text.getvalue())
+
+
+def _escape_formula(value: object) -> object:
+    """Puts an apostrophe before text that starts like a formula, which a spreadsheet would otherwise run."""
     is_formula = isinstance(value, str) and (
         value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
     )
     return f"'{value}" if is_formula else value
 
 
-def _csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    # Quoted, so that a spreadsheet which splits at semicolons finds no new cell within one.
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([columns, *([_cell(row.get(name)) for name in columns] for row in rows)])
-    write(text.getvalue())
+def _split_by_task(entry: Entry) -> list[Mapping[str, object]]:
+    """Returns one CSV row for each of the entry's tasks. An entry without tasks still gets a row."""
+    tasks = [{TASK_COLUMNS[name]: value for name, value in task.items()} for task in entry["tasks"]]
+    return [{**entry, **task} for task in tasks or [{}]]
 
 
-def _moment(text: str | None) -> str | None:
-    return render.moment(datetime.fromisoformat(text)) if text else None
+def _format_end(entry: Entry) -> str | None:
+    return render.moment(datetime.fromisoformat(entry["ended"]))
 
 
-def _ago(text: str | None) -> str | None:
-    return f"{render.span(datetime.fromisoformat(text))} ago" if text else None
+def _format_age(time: str | None) -> str | None:
+    return f"{render.span(datetime.fromisoformat(time))} ago" if time else None
 
 
-def _name(entry: Entry) -> str:
-    return f"launch/{entry['name']}" if entry["kind"] == "launch" else entry["name"]
+def _format_entry(entry: Entry) -> Sequence[object]:
+    name = f"launch/{entry['name']}" if entry["kind"] == "launch" else entry["name"]
+    phase, ran = render.phase(entry["phase"]), entry["template"] or entry["playbook"]
+    return _format_end(entry), name, phase, entry["by"], ran, entry["hosts"], _format_changes(entry), entry["failed"]
 
 
-def entries(found: list[Entry], output: str | None, *, with_tasks: bool) -> None:
-    columns = [name for name in Entry.__annotations__ if name not in OF_HOST]
-    if output == "json":
-        say(json.dumps(found, indent=2))
-    elif output and with_tasks:
-        rows = (row for entry in found for row in _task_rows(entry))
-        _csv([*columns, "result", "message", *TASK_COLUMNS.values()], rows)
-    elif output:
-        _csv(columns, found)
-    elif with_tasks:
-        for entry in found:
-            _of_host(entry)
-    else:
-        table = (
-            (
-                *(
-                    _moment(one["ended"]),
-                    _name(one),
-                    render.phase(one["phase"]),
-                    one["by"],
-                    one["template"] or one["playbook"],
-                ),
-                *(one["hosts"], _changes(one), one["failed"]),
-            )
-            for one in found
-        )
-        render.table(("ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"), table)
-
-
-def _task_rows(entry: Entry) -> list[Mapping[str, object]]:
-    return [{**entry, **{TASK_COLUMNS[name]: value for name, value in task.items()}} for task in entry["tasks"]] or [
-        entry
-    ]
-
-
-def _changes(entry: Entry) -> str:
+def _format_changes(entry: Entry) -> str:
     if entry["mode"] in ("check", "preview"):
         return f"{entry['would_change']} would ({entry['mode']})"
     return "?" if entry["kind"] == "job" and not entry["mode"] else str(entry["changed"])
 
 
-def _of_host(entry: Entry) -> None:
+def _print_entry_with_tasks(entry: Entry) -> None:
     details = (
         entry["by"] and f"by {entry['by']}",
         entry["template"] or entry["playbook"],
         entry["revision"] and f"at {entry['revision'][:12]}",
-        {"apply": None, "check": "check mode", "preview": "preview", None: "perhaps in check mode"}[entry["mode"]],
+        MODE_LABELS[entry["mode"]],
     )
-    result = paint(entry["result"], COLOURS.get(entry["result"]))
-    say(
-        "   ".join(
-            filter(
-                None, (_moment(entry["ended"]), paint(entry["name"], "bold"), result, ", ".join(filter(None, details)))
-            )
-        )
-    )
+    name, result = paint(entry["name"], "bold"), paint(entry["result"], COLOURS.get(entry["result"]))
+    say("   ".join(filter(None, (_format_end(entry), name, result, ", ".join(filter(None, details))))))
     for task in entry["tasks"]:
-        say(f"    {_task(task)}")
+        say(f"    {_format_task(task)}")
         if task["diff"]:
             say(textwrap.indent(task["diff"].strip("\n"), " " * 8))
     if entry["message"] and entry["result"] != "ok":
         say(f"    message: {entry['message']}")
 
 
-def _task(task: TaskEntry) -> str:
+def _format_task(task: TaskEntry) -> str:
     where = ", ".join(filter(None, (task["module"], task["file"] and f"{task['file']}:{task['line']}")))
-    return f"{paint(task['result'], COLOURS[task['result']])}: {' '.join((task['task'] or '').split())}" + (
-        f" ({where})" if where else ""
-    )
+    name = " ".join((task["task"] or "").split())
+    return f"{paint(task['result'], COLOURS[task['result']])}: {name}" + (f" ({where})" if where else "")
 
 
-def _drift(host: HostEntry) -> str | None:
-    jobs = (host.get("drift_jobs") or "").split()
-    return f"{_ago(host['drifted'])}, in {and_more(jobs[0], len(jobs))}" if jobs else _ago(host["drifted"])
-
-
-def hosts(found: list[HostEntry], output: str | None) -> None:
-    if output:
-        say(json.dumps(found, indent=2)) if output == "json" else _csv([*HostEntry.__annotations__], found)
-        return
-    rows = (
-        (
-            one["host"],
-            paint(one["last_result"], COLOURS.get(one["last_result"]))
-            + f" ({one['failures']} failures in a row)" * (one["failures"] > 1),
-            *(one["last_job"], _ago(one["last_run"]), _ago(one["last_success"]), _ago(one["last_change"])),
-            *(_drift(one), one["system"]),
-        )
-        for one in found
-    )
-    render.table(("HOST", "RESULT", "JOB", "LAST RUN", "LAST SUCCESS", "LAST CHANGE", "DRIFTED", "SYSTEM"), rows)
+def _format_host(host: HostEntry) -> Sequence[object]:
+    result = paint(host["last_result"], COLOURS.get(host["last_result"]))
+    if host["failures"] > 1:
+        result += f" ({host['failures']} failures in a row)"
+    ages = map(_format_age, (host["last_run"], host["last_success"], host["last_change"]))
+    drift = _format_age(host["drifted"])
+    if checks := (host["drift_jobs"] or "").split():
+        drift = f"{drift}, in {and_more(checks[0], len(checks))}"
+    return host["host"], result, host["last_job"], *ages, drift, host["system"]

@@ -1,4 +1,8 @@
-"""`troupe history`, `history purge`, `history clear-facts` and `hosts`."""
+"""Defines the commands that work on a namespace's archive of finished Jobs and Launches.
+
+They are `troupe history`, with its subcommands `purge` and `clear-facts`, and `troupe hosts`. Slow imports are inside
+the functions, so that `troupe --help` and the other commands start quickly.
+"""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -22,11 +26,13 @@ from troupe_cli.terminal import note, say
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
 
-USUAL_ENTRIES = 100
+DEFAULT_LIMIT = 100
 output_option = click.option("-o", "--output", type=click.Choice(["json", "csv"]), help="Print data, not text.")
 
 
-class Past(click.ParamType[datetime]):
+class PastTime(click.ParamType[datetime]):
+    """Parses an age such as `30d`, or a date or time, which counts as UTC unless it has a zone."""
+
     name = "age|date"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
@@ -42,28 +48,26 @@ class Past(click.ParamType[datetime]):
 
 
 @click.group("history", invoke_without_command=True)
-@click.option(
-    "--host", help="Only Jobs that had the host of this very name, with the tasks that changed or failed there."
-)
-@click.option("--since", type=Past(), help="Only those that have ended since then, as in 30d or 2026-01-31 (UTC).")
+@click.option("--host", help="Only Jobs that ran on this host, with the tasks that changed or failed there.")
+@click.option("--since", type=PastTime(), help="Only those that have ended since then, as in 30d or 2026-01-31 (UTC).")
 @click.option("--changed", is_flag=True, help="Only those that changed a host, or this one. Check mode never does.")
 @click.option("--failed", is_flag=True, help="Only those that failed or were abandoned, or failed on this host.")
 @click.option("--by", metavar="USER", help="Only those that this user created or launched.")
 @click.option("--template", help="Only this Template's Launches and Jobs.")
 @selector_option
 @click.option(
-    "--limit", type=click.IntRange(0), metavar="N", help=f"The latest N; 0 is all. Without --since, {USUAL_ENTRIES}."
+    "--limit", type=click.IntRange(0), metavar="N", help=f"The latest N; 0 is all. Without --since, {DEFAULT_LIMIT}."
 )
 @output_option
 @cluster_flags
 def history(limit: int | None, output: str | None, **query: Any) -> None:
     """List the Jobs and Launches that have ended, deleted ones too."""
     if click.get_current_context().invoked_subcommand is None:
-        most = (None if query["since"] else USUAL_ENTRIES) if limit is None else limit or None
-        in_session(lambda session: _list(session, query, most, output))
+        default = None if query["since"] else DEFAULT_LIMIT
+        in_session(lambda session: _list_entries(session, query, default if limit is None else limit or None, output))
 
 
-async def _list(session: "Session", query: dict[str, Any], most: int | None, output: str | None) -> None:
+async def _list_entries(session: "Session", query: dict[str, Any], limit: int | None, output: str | None) -> None:
     from troupe_cli import history_tables
     from troupe_core.client.archive import Archive
     from troupe_core.protocol.history import requirements
@@ -74,13 +78,14 @@ async def _list(session: "Session", query: dict[str, Any], most: int | None, out
         raise click.UsageError(f"-l: {error}") from None
     if empty := [name for name in ("host", "by", "template") if query[name] == ""]:
         raise click.UsageError(f"--{empty[0]} is empty")
-    found = [entry async for entry in (await Archive.open(session)).entries(query, most and most + 1)]
+    # One entry more than the limit is read, in order to know whether to say that there are more.
+    found = [entry async for entry in (await Archive.open(session)).entries(query, limit and limit + 1)]
     if found or output:
-        history_tables.entries(found[:most][::-1], output, with_tasks=query["host"] is not None)
+        history_tables.print_entries(found[:limit][::-1], output, with_tasks=query["host"] is not None)
     else:
         note(f"nothing in the history of the namespace '{session.namespace}'" + " matches" * any(query.values()))
-    if most and found[most:]:
-        note(f"these are the latest {most}; --since or --limit 0 shows more")
+    if limit and found[limit:]:
+        note(f"these are the latest {limit}; --since or --limit 0 shows more")
 
 
 @history.command()
@@ -99,7 +104,9 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     if not found.is_final:
         raise CommandError(f"the {found.kind} '{found.name}' has not ended; wait for it, or abort it")
     if isinstance(found, Job) and found.launch:
-        raise CommandError(f"its Launch has its message and outputs too; purge launch/{found.launch.name}")
+        raise CommandError(
+            f"the Job's Launch holds copies of its message and outputs; purge launch/{found.launch.name}"
+        )
     if not yes and sys.stdin.isatty():
         confirm(f"Remove the {found.kind} '{found.name}' that ended {render.moment(found.status.completion_time)}?")
     await archive.purge(found)
@@ -107,7 +114,7 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     if earlier := await archive.recall(type(found), found.name):
         note(f"another of that name is still in the archive; it ended {render.moment(earlier.status.completion_time)}")
     if not isinstance(found, Job) and found.spec.resumes:
-        note(f"the steps that it took over are those of launch/{found.spec.resumes.name}, which is not purged")
+        note(f"it reused the steps of launch/{found.spec.resumes.name}, which is not purged")
 
 
 @history.command("clear-facts")
@@ -122,7 +129,10 @@ async def clear_facts(session: "Session", cache: str) -> None:
 
     await Archive.open(session)
     if not await session.may("patch", History.plural, NAME):
-        raise CommandError("this takes the right to patch the History; a playbook with `meta: clear_facts` does not")
+        raise CommandError(
+            "this needs the right to patch the History; without it, run a playbook with `meta: clear_facts`"
+        )
+    # The request goes into the History's spec, and the operator removes it from there when the cache is empty.
     is_stored = False
     while not is_stored:
         found = await session.get(History, NAME)
@@ -133,23 +143,25 @@ async def clear_facts(session: "Session", cache: str) -> None:
             while cache in ((await session.get(History, NAME)).spec.clear_facts or []):
                 await asyncio.sleep(LOOK_AGAIN_SECONDS)
     except TimeoutError:
-        raise CommandError("no operator has emptied the cache yet, though one will; try troupe doctor") from None
+        raise CommandError(
+            "the request is saved, but no operator has emptied the cache yet; try troupe doctor"
+        ) from None
     say(f"the fact cache '{cache}' is empty")
 
 
 @click.command()
 @click.option("--failing", is_flag=True, help="Only those that have failed twice or more in a row.")
-@click.option("--stale", type=Past(), help="Only those that no Job has reached for so long, as in 7d.")
+@click.option("--stale", type=PastTime(), help="Only those that no Job has reached for so long, as in 7d.")
 @click.option("--drifted", is_flag=True, help="Only those on which a check has found drift that is still there.")
 @output_option
 @with_session
 async def hosts(session: "Session", failing: bool, stale: datetime | None, drifted: bool, output: str | None) -> None:
-    """List the hosts that Jobs have run on, with the latest of each."""
+    """List the hosts that Jobs have run on, each with its latest result."""
     from troupe_cli import history_tables
     from troupe_core.client.archive import Archive
 
     query = {"failing": failing, "unreached_since": stale, "drifted": drifted}
     if (found := await (await Archive.open(session)).hosts(query)) or output:
-        history_tables.hosts(found, output)
+        history_tables.print_hosts(found, output)
     else:
         note(f"no {'such ' * any(query.values())}hosts in the history of the namespace '{session.namespace}'")

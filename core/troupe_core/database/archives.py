@@ -1,4 +1,10 @@
-"""The operator's transitions on archives: filing, expiry, purging and space."""
+"""Archives finished Jobs, and removes them from the archive when they expire or are purged. Only the operator does so.
+
+An archive is what `troupe history` reads: the Jobs and Launches of one namespace, kept after their resources are
+deleted. Archiving a Job compresses its output and updates the summary of each of its hosts. The rows stay in the same
+tables, and gain the archive's id. A namespace that is deleted and created again gets a new archive, so the table `era`
+maps each namespace and its creation time to an archive.
+"""
 
 import math
 import time
@@ -9,33 +15,29 @@ from pydantic import Json
 
 from troupe_core.api.history import History
 from troupe_core.api.launch import LaunchStatus
-from troupe_core.database import logs, packs
-from troupe_core.database.connection import Database, DatabaseRestoredError
+from troupe_core.database import disk_space, logs, output_chunks
+from troupe_core.database.connection import Database
 from troupe_core.database.rows import ArchivedOutput, LogHead, Row
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import report_failure
 
-# Small enough that a reader of one diff, or the operator's loop, does not wait for much else.
-PACK_EVENTS = 500
-PACK_BYTES = 256 * 1024
-# So that one huge output holds up no other job's entry.
-PACKS_IN_A_TURN = 20
-JOBS_IN_A_TURN = 100
-PAGE_BYTES = 8192
-MOST_PAGES_MOVED = 512
-# The tables whose rows are short-lived, and their large column.
-PASSING = {"event": "stdout", "learned": "sealed"}
-REWRITTEN_BYTES = 128 * 2**20
-UNFILED = f"""
+# A chunk is small, so that reading one diff decompresses little else, and compressing one does not stall the operator.
+CHUNK_EVENTS = 500
+CHUNK_BYTES = 256 * 1024
+# Jobs take turns of this many chunks, so that one huge output does not keep other Jobs out of the history.
+CHUNKS_PER_TURN = 20
+JOBS_PER_BATCH = 100
+UNARCHIVED_JOBS = f"""
 SELECT id, namespace || '/' || name AS key, log_key, finished_at, last_event FROM feed JOIN job ON id = job_id
 WHERE NOT filed AND finished_at IS NOT NULL AND namespace = coalesce(:namespace, namespace)
-ORDER BY job_id DESC LIMIT {JOBS_IN_A_TURN}
+ORDER BY job_id DESC LIMIT {JOBS_PER_BATCH}
 """
-DROPPABLE = "deleted_at IS NOT NULL AND NOT output_dropped AND (SELECT filed FROM feed WHERE job_id = job.id)"
+# Output may be dropped only after its Job has been both deleted and archived.
+CAN_DROP_OUTPUT = "deleted_at IS NOT NULL AND NOT output_dropped AND (SELECT filed FROM feed WHERE job_id = job.id)"
 
 
 class ResumingLaunch(Row):
-    """A Launch that may hold copies of an earlier Launch's steps."""
+    """A Launch that has resumed an earlier one, and so may hold copies of that one's steps."""
 
     uid: str
     name: str
@@ -44,13 +46,15 @@ class ResumingLaunch(Row):
     has_ended: bool
 
 
-async def token_of(db: Database, namespace: str, since: datetime) -> str | None:
+async def find_token(db: Database, namespace: str, since: datetime) -> str | None:
+    """Returns the random id that ties a History resource to the archive of the namespace created at `since`."""
     query = "SELECT token FROM era JOIN archive ON id = archive WHERE era.namespace = :namespace AND since = :since"
     token: str | None = await db.value(query, namespace=namespace, since=since)
     return token
 
 
 async def declare(db: Database, history: History, since: datetime) -> None:
+    """Creates or updates the History's archive, and makes it the archive of the namespace created at `since`."""
     await db.call(
         "declare_archive",
         archive=history.archive,
@@ -63,94 +67,102 @@ async def declare(db: Database, history: History, since: datetime) -> None:
 
 
 async def refile(db: Database, namespace: str) -> None:
-    while await db.call("refile", namespace=namespace):
+    """Marks the namespace's Jobs to be archived again, if the namespace has got another archive."""
+    while await db.call("rearchive_batch", namespace=namespace):
         pass
 
 
-async def namespaces_without_archive(db: Database) -> list[str]:
+async def list_namespaces_without_archive(db: Database) -> list[str]:
+    """Returns the namespaces that have deleted Jobs and still need a History to keep them."""
     query = "SELECT namespace FROM job WHERE archive IS NULL AND deleted_at IS NOT NULL"
     query += " EXCEPT SELECT namespace FROM era"
     return [row.namespace for row in await db.rows(query)]
 
 
-async def extent(db: Database, archive: UUID) -> tuple[int, datetime | None]:
-    """Its bytes of output, and when its oldest job ended."""
-    query = "SELECT coalesce(sum(output_bytes), 0) AS size, min(finished_at) AS oldest FROM job WHERE archive = :it"
-    (row,) = await db.rows(query, it=archive)
+async def measure_archive(db: Database, archive: UUID) -> tuple[int, datetime | None]:
+    """Returns the archive's bytes of compressed output, and the time when its oldest Job ended."""
+    query = "SELECT coalesce(sum(output_bytes), 0) AS size, min(finished_at) AS oldest FROM job WHERE archive = :id"
+    (row,) = await db.rows(query, id=archive)
     return int(row.size), row.oldest
 
 
 async def file_ended(db: Database, namespace: str | None = None, seconds: float = math.inf) -> None:
-    """The newest come first: people ask for those, and after an upgrade they lie at the end of the table of events."""
+    """Archives the finished Jobs of one namespace or of all, for at most about `seconds`.
+
+    The newest Jobs go first, since people ask for those. After an upgrade their events also lie at the end of the
+    table, which can shrink only once they are gone.
+    """
     deadline, has_more = time.monotonic() + seconds, True
     while has_more:
-        unfiled = await db.all(LogHead, UNFILED, namespace=namespace)
-        has_more = len(unfiled) == JOBS_IN_A_TURN
-        for job in unfiled:
+        batch = await db.all(LogHead, UNARCHIVED_JOBS, namespace=namespace)
+        has_more = len(batch) == JOBS_PER_BATCH
+        for job in batch:
             if time.monotonic() > deadline:
                 return
             try:
-                if await _pack_some(db, job):
-                    await db.call("file", job=job.id)
+                if await _compress_some_output(db, job):
+                    await db.call("archive_job", job=job.id)
                 else:
                     has_more = True
-            except RefusedError as error:  # It would come again at every try, and hold up all older jobs.
-                report_failure(f"the output of {job.key} stays unpacked", error)
-                await db.call("file", job=job.id, unpacked=True)
+            except RefusedError as error:  # This error is permanent, and would block all older Jobs on every try.
+                report_failure(f"the output of {job.key} stays uncompressed", error)
+                await db.call("archive_job", job=job.id, uncompressed=True)
 
 
-async def _pack_some(db: Database, job: LogHead) -> bool:
-    """True if none is left."""
-    for _ in range(PACKS_IN_A_TURN):
-        if events := await logs.unpacked(db, job, 0, logs.Filter(), PACK_EVENTS, PACK_BYTES):
-            await packs.store(db, job.id, events)
+async def _compress_some_output(db: Database, job: LogHead) -> bool:
+    """Takes one turn at compressing the Job's output, and returns True if all of it is done."""
+    for _ in range(CHUNKS_PER_TURN):
+        if events := await logs.read_uncompressed_events(db, job, 0, logs.Filter(), CHUNK_EVENTS, CHUNK_BYTES):
+            await output_chunks.store_chunk(db, job.id, events)
         if not events or events[-1]["number"] >= job.last_event:
             return True
     return False
 
 
-async def expired_output(db: Database, least_seconds: float) -> list[ArchivedOutput]:
+async def list_expired_output(db: Database, min_keep_seconds: float) -> list[ArchivedOutput]:
+    """Returns a batch of Jobs that were deleted longer ago than both their History's `outputDays` and the minimum."""
     query = f"""
         SELECT due.* FROM archive a, LATERAL (
             SELECT id, namespace, output_bytes FROM job
-            WHERE archive = a.id AND deleted_at < now() - greatest(:least, keep_output) AND {DROPPABLE} LIMIT 500
+            WHERE archive = a.id AND deleted_at < now() - greatest(:keep, keep_output) AND {CAN_DROP_OUTPUT} LIMIT 500
         ) due
     """
-    return await db.all(ArchivedOutput, query, least=timedelta(seconds=least_seconds))
+    return await db.all(ArchivedOutput, query, keep=timedelta(seconds=min_keep_seconds))
 
 
-async def oldest_output(db: Database) -> list[ArchivedOutput]:
-    query = f"SELECT id, namespace, output_bytes FROM job WHERE {DROPPABLE} ORDER BY finished_at LIMIT 2000"
+async def list_oldest_output(db: Database) -> list[ArchivedOutput]:
+    """Returns a batch of the deleted Jobs that lose their output first when the database is nearly full."""
+    query = f"SELECT id, namespace, output_bytes FROM job WHERE {CAN_DROP_OUTPUT} ORDER BY finished_at LIMIT 2000"
     return await db.all(ArchivedOutput, query)
 
 
 async def drop_output(db: Database, job: int, why: str) -> None:
+    """Replaces a deleted Job's output with one line that says why it is gone. The rest of its record stays."""
     while not await db.call("drop_output", job=job, why=why):
         pass
 
 
-async def names_to_purge(db: Database, history: History, uid: str) -> list[tuple[str, str]]:
-    """The plural and the name of whatever has that uid in the archive."""
+async def find_purge_targets(db: Database, history: History, uid: str) -> list[tuple[str, str]]:
+    """Returns the plural and the name of the Job or Launch with this uid, if it belongs to the History's archive."""
     query = """
-        SELECT 'jobs', name, created_at FROM job WHERE uid = CAST(:uid AS uuid) AND namespace = :namespace
-        UNION ALL
-        SELECT 'launches', name, created_at FROM launch WHERE uid = CAST(:uid AS text) AND namespace = :namespace
+        SELECT plural, name FROM (
+            SELECT 'jobs', name, created_at FROM job WHERE uid = CAST(:uid AS uuid) AND namespace = :namespace
+            UNION ALL
+            SELECT 'launches', name, created_at FROM launch WHERE uid = CAST(:uid AS text) AND namespace = :namespace
+        ) found (plural, name, at) WHERE troupe_archive_of(:namespace, at) = :archive
     """
-    query = f"SELECT * FROM ({query}) found (plural, name, at) WHERE troupe_archive_of(:namespace, at) = :archive"
-    return [
-        (row.plural, row.name)
-        for row in await db.rows(query, uid=uid, namespace=history.namespace, archive=history.archive)
-    ]
+    rows = await db.rows(query, uid=uid, namespace=history.namespace, archive=history.archive)
+    return [(row.plural, row.name) for row in rows]
 
 
 async def purge(db: Database, namespace: str, uid: str) -> bool:
-    """A job, or a launch with its jobs. False while one of those has not been deleted, or has not ended."""
+    """Erases a Job, or a Launch with its Jobs. Returns False while any of those Jobs still exists or is running."""
     query = "SELECT id, deleted_at IS NOT NULL AND finished_at IS NOT NULL AS is_gone FROM job"
     query += " WHERE (uid = CAST(:uid AS uuid) OR launch = CAST(:uid AS text)) AND namespace = :namespace"
     found = await db.rows(query, uid=uid, namespace=namespace)
     for row in found:
-        await db.call("purge", job=row.id)
-    # A copy of what its steps have said stands in the launch.
+        await db.call("purge_job", job=row.id)
+    # A Launch's row has copies of its steps' messages and outputs.
     await db.rows(
         "UPDATE launch SET progress = NULL, about = NULL, labels = '{}', phase = NULL"
         " WHERE uid = :uid AND namespace = :namespace AND deleted_at IS NOT NULL",
@@ -160,12 +172,12 @@ async def purge(db: Database, namespace: str, uid: str) -> bool:
     return all(row.is_gone for row in found)
 
 
-async def jobs_of_launch(db: Database, uid: str) -> set[str]:
-    return {row.uid for row in await db.rows("SELECT uid::text FROM job WHERE launch = :uid", uid=uid)}
+async def list_job_uids(db: Database, launch_uid: str) -> set[str]:
+    return {row.uid for row in await db.rows("SELECT uid::text FROM job WHERE launch = :uid", uid=launch_uid)}
 
 
-async def launches_resuming(db: Database, namespace: str, uid: str) -> list[ResumingLaunch]:
-    """The Launch that has resumed this one, and each later one that shows any of its Jobs."""
+async def list_resuming_launches(db: Database, namespace: str, uid: str) -> list[ResumingLaunch]:
+    """Returns the Launch that has resumed this one, and each later Launch whose status shows any of its Jobs."""
     query = """
         SELECT uid, name, version, progress, finished_at IS NOT NULL AS has_ended FROM launch
         WHERE namespace = :namespace AND uid <> :uid AND (
@@ -175,53 +187,15 @@ async def launches_resuming(db: Database, namespace: str, uid: str) -> list[Resu
     return await db.all(ResumingLaunch, query, uid=uid, namespace=namespace)
 
 
-async def replace_progress(db: Database, seen: ResumingLaunch, progress: LaunchStatus) -> None:
-    """Changes nothing if the row has changed since it was read."""
+async def replace_progress(db: Database, launch: ResumingLaunch, progress: LaunchStatus) -> None:
+    """Overwrites the Launch's stored status, unless its row has changed since it was read."""
     await db.rows(
         "UPDATE launch SET progress = :progress, version = version + 1"
         " WHERE uid = :uid AND version = :version AND progress IS NOT NULL",
-        uid=seen.uid,
-        version=seen.version,
+        uid=launch.uid,
+        version=launch.version,
         progress=progress.model_dump_json(exclude_none=True),
     )
 
 
-async def ledger_bytes(db: Database) -> int:
-    """Without bundles: they pass, and no archived output is to go for them."""
-    size = await db.value("SELECT pg_database_size(current_database()) - pg_total_relation_size('bundle_part')")
-    if size is None:
-        raise DatabaseRestoredError
-    return int(size)
-
-
-async def _pages_of_packs(db: Database) -> int:
-    return int(await db.value(f"SELECT pg_relation_size('packed_output') / {PAGE_BYTES}"))
-
-
-async def shrink(db: Database) -> int:
-    """Gives free space back to the disk. Returns the bytes that are free and could not be, as while a backup runs."""
-    await db.rows(f"VACUUM {', '.join(PASSING)}, packed_output")
-    return sum([await _shrink_passing(db, table) for table in PASSING]) + await _shrink_packs(db)
-
-
-async def _shrink_passing(db: Database, table: str) -> int:
-    """One row at its end keeps the whole file, and its index never shrinks."""
-    in_use = await db.value(f"SELECT coalesce(sum(pg_column_size({PASSING[table]}) + 250), 0) FROM {table}")
-    size = f"SELECT pg_total_relation_size('{table}')"
-    if in_use < REWRITTEN_BYTES and await db.value(size) > 2 * in_use + 2**20:
-        await db.call("rewrite", table=table)
-    return int(max(await db.value(size) - in_use, 0))
-
-
-async def _shrink_packs(db: Database) -> int:
-    """Without holding up a reader or a writer."""
-    in_use = await db.value("SELECT count(DISTINCT (ctid::text::point)[0]) FROM packed_output")
-    end = pages = await _pages_of_packs(db)
-    needed, step = in_use + in_use // 100 + 1, 1
-    # The table grows if the vacuum has freed nothing, so it starts with small steps.
-    while end > needed and await _pages_of_packs(db) <= pages:
-        await db.call("move_packs", **{"from": max(end - step, needed), "to": end})
-        end, step = end - step, min(2 * step, MOST_PAGES_MOVED)
-    if pages > needed:
-        await db.rows("VACUUM packed_output")
-    return int(max(await _pages_of_packs(db) - needed, 0) * PAGE_BYTES)
+ledger_bytes = disk_space.measure_database

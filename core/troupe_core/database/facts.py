@@ -1,4 +1,8 @@
-"""Reads and writes fact caches. Entries are encrypted, so updates are merged here and not in SQL."""
+"""Reads and writes fact caches, through which the Jobs of a namespace share Ansible's facts (a Job's `factCache`).
+
+A cache has one encrypted entry for each host. A run (one attempt at a Job) sends only the facts that it has set, so
+that overlapping Jobs keep each other's. PostgreSQL cannot read the entries, so the updates are merged here.
+"""
 
 import asyncio
 import json
@@ -13,57 +17,61 @@ from troupe_core.protocol.link import MAX_FACT_BYTES, Batch, FactChanges, FactQu
 from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_core.values.sizes import memory_text
 
-# This bounds the work that one message from an untrusted RTE can cause.
+# This bounds how much is decompressed for one message, since the replica that sends it may not be trusted.
 MAX_MERGED_BYTES = 256 * 2**20
 HOW_TO_CLEAR = "gather less, use a name for each part of the hosts, or run troupe history clear-facts"
 CACHE_OF_RUN = "troupe_cache_of_run(:run, :runner)"
 ENTRIES = f"""
 SELECT host, replace(encode(sealed, 'base64'), chr(10), '') AS sealed, extract(epoch FROM at)::float AS time,
     extract(epoch FROM now() - at)::float AS age
-FROM {CACHE_OF_RUN} its JOIN fact USING (archive, cache) WHERE
+FROM {CACHE_OF_RUN} own JOIN fact USING (archive, cache) WHERE
 """
-GONE = f"""
+# Of the entry versions that a run already has, this finds those that have since been replaced or removed.
+OUTDATED_VERSIONS = f"""
 SELECT unnest(CAST(:known AS text[])) AS version FROM {CACHE_OF_RUN}
-EXCEPT SELECT troupe_fact_version(sealed) FROM {CACHE_OF_RUN} its JOIN fact USING (archive, cache)
+EXCEPT SELECT troupe_fact_version(sealed) FROM {CACHE_OF_RUN} own JOIN fact USING (archive, cache)
 """
 WAS_REFUSED = """
 SELECT 1 FROM run own JOIN run attempt USING (job_id, slice) WHERE own.id = :run AND attempt.facts_refused
 """
+# An update is a host with its encrypted new facts, or with None if its facts were cleared.
 Update = tuple[str, str | None]
 
 
 class _Merger:
-    """Applies a run's updates to the stored entries."""
+    """Applies a run's updates to the stored entries. The new ones go to `entries`, and refused hosts to `too_large`."""
 
     def __init__(self, cipher: RunCipher, stored: Sequence[RawRow]) -> None:
-        self._cipher, self._room = cipher, MAX_MERGED_BYTES
+        self._cipher, self._bytes_left = cipher, MAX_MERGED_BYTES
         self._stored = {row.host: row for row in stored}
         self.entries: dict[str, str | None] = {}
         self.too_large: set[str] = set()
 
-    def _open(self, sealed: str) -> HostFacts | None:
-        plain = self._room > 0 and self._cipher.decrypt(sealed, MAX_HOST_FACT_BYTES)
-        self._room -= len(plain or b"")
+    def _decrypt(self, encrypted: str) -> HostFacts | None:
+        plain = self._bytes_left > 0 and self._cipher.decrypt(encrypted, MAX_HOST_FACT_BYTES)
+        self._bytes_left -= len(plain or b"")
         try:
             return HostFacts.decode(plain) if plain else None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return None
 
     def apply(self, updates: list[Update]) -> None:
-        for host, sealed in updates:
-            if sealed is None:
+        for host, encrypted in updates:
+            if encrypted is None:
                 self.entries[host] = None
-            elif merged := self._merged(host, sealed):
+            elif merged := self._merge_entry(host, encrypted):
                 self.entries[host] = merged
-            elif self._cipher.is_own(sealed):  # Otherwise the key has changed, which empties every cache anyway.
+            # An update under an earlier key is dropped silently, since a new key empties every cache anyway.
+            elif self._cipher.is_own(encrypted):
                 self.too_large.add(host)
 
-    def _merged(self, host: str, sealed: str) -> str | None:
+    def _merge_entry(self, host: str, encrypted: str) -> str | None:
+        """Returns the host's new entry, or None if the update is unreadable or the entry would be too large."""
         row = None if host in self.entries else self._stored.get(host)
         # An entry that an earlier key has encrypted counts as not cached.
-        earlier = self._open(text) if (text := row.sealed if row else self.entries.get(host)) else None
-        if (update := self._open(sealed)) is None:
-            self._room -= MAX_HOST_FACT_BYTES
+        earlier = self._decrypt(text) if (text := row.sealed if row else self.entries.get(host)) else None
+        if (update := self._decrypt(encrypted)) is None:
+            self._bytes_left -= MAX_HOST_FACT_BYTES  # The failed attempt may have decompressed this much.
             return None
         plain = update.on_top_of(earlier, row.age if row else 0).encode()
         return self._cipher.encrypt(plain) if len(plain) <= MAX_HOST_FACT_BYTES else None
@@ -71,23 +79,25 @@ class _Merger:
 
 @dataclass(frozen=True)
 class FactCaches:
-    """The fact caches, as the runs of one runner may use them. A `runner` of None stands for any."""
+    """Gives runs access to their Job's fact cache. If `runner` is set, only the runs of that runner have access."""
 
     db: Database
     cipher: Cipher
     runner: int | None
 
     async def changes(self, query: FactQuery) -> FactChanges:
+        """Returns how the cache differs from the entry versions that the run already has."""
         values = {"run": query.run, "runner": self.runner, "known": query.known}
-        gone = await self.db.rows(GONE, **values)
+        gone = await self.db.rows(OUTDATED_VERSIONS, **values)
         unknown = "troupe_fact_version(sealed) NOT IN (SELECT unnest(CAST(:known AS text[])))"
         new = await self.db.rows(ENTRIES + unknown, **values)
         return FactChanges(new=[(row.sealed, row.time) for row in new], gone=[row.version for row in gone])
 
     async def store(self, batch: Batch) -> None:
-        """Merges the batch's facts into its Job's cache, and starts again if another Job has written meanwhile."""
+        """Merges the facts in a batch of events into the Job's cache. It starts again if another Job writes first."""
         values = {"run": batch.run, "runner": self.runner}
         while caches := await self.db.rows(f"SELECT namespace, stored FROM {CACHE_OF_RUN}", **values):
+            # A batch may be sent twice, so the events that are already stored are skipped.
             updates = [
                 update
                 for number, event in enumerate(batch.events, batch.first)
@@ -107,7 +117,7 @@ class FactCaches:
                 return
 
     async def judged(self, run: UUID, outcome: Outcome) -> Outcome:
-        """A run does not succeed if its cache has refused facts, since later Jobs would go by older ones."""
+        """Turns a success into a failure if the cache refused any facts, since later Jobs would use outdated ones."""
         if outcome.ending != Phase.SUCCEEDED or not await self.db.rows(WAS_REFUSED, run=run):
             return outcome
         limits = f"{memory_text(MAX_FACT_BYTES)} compressed, and {memory_text(MAX_HOST_FACT_BYTES)} for one host"
@@ -117,5 +127,5 @@ class FactCaches:
 
 
 async def clear(db: Database, archive: UUID, cache: str) -> int:
-    """Returns the number of hosts that the cache held."""
+    """Empties one of a namespace's caches, and returns the number of hosts that it held."""
     return int(await db.call("clear_facts", archive=archive, cache=cache))

@@ -1,4 +1,9 @@
-"""The ledger's side of relayed sources, for the run that asks and for the replica that fetches."""
+"""Passes a Job's source through the database, from a runner that can reach git and Galaxy to one that cannot.
+
+A run (one attempt at a Job) stores a fetch request in the table `errand`. A replica of the fetching runner takes that
+request, and uploads a bundle in parts, which the run then reads. This module serves both sides, and encrypts the parts.
+It also divides the Job's Secrets: only the fetching runner gets the git login, and it gets nothing it does not need.
+"""
 
 from dataclasses import dataclass
 from uuid import UUID
@@ -16,107 +21,121 @@ from troupe_core.protocol.relay import Answer, Ask, FetchRequest, News, Problem,
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.security.encryption import Cipher
 
-ERRAND = """
+JOB_OF_REQUEST = """
 SELECT wanted, run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, fetched_commit AS revision
 FROM errand JOIN run ON run.id = run_id JOIN job ON job.id = job_id WHERE errand.id = :errand AND state = 'running'
 """
-UNWANTED = """
+# Of the requests that a replica is working on, this finds those that it should stop.
+OBSOLETE_REQUESTS = """
 SELECT unnest(CAST(:held AS uuid[])) EXCEPT
 SELECT errand.id FROM errand JOIN run ON run.id = run_id WHERE holder = :incarnation AND state = 'running'
 """
-PART = """
+READ_PART = """
 SELECT sealed, answer FROM errand JOIN bundle_part USING (bundle)
 WHERE run_id = :run AND wanted = :wanted AND number = :number AND answer IS NOT NULL
     AND troupe_held_job(:run, :incarnation, :runner) IS NOT NULL
 """
-GIVE_UP = """
+DELETE_BUNDLE = """
 DELETE FROM bundle_part WHERE bundle = (SELECT bundle FROM errand WHERE id = :errand AND holder = :incarnation)
 """
-FOR_FETCHING = {"source", "playbook", "env", "env_from", "files_from"}
-UNREADABLE = "what the ledger holds of this Job cannot be read"
+# The fetching runner gets only these fields of the Job's spec.
+FETCH_FIELDS = {"source", "playbook", "env", "env_from", "files_from"}
+UNREADABLE = "this Job's spec or inputs in the database cannot be read"
 
 
-def open_inputs(cipher: Cipher, sealed: bytes | None, job: UUID) -> Inputs:
-    return Inputs.model_validate_json(cipher.decrypt(sealed, str(job))) if sealed else Inputs()
+def open_inputs(cipher: Cipher, encrypted: bytes | None, job: UUID) -> Inputs:
+    """Decrypts the Secrets, ConfigMaps and other inputs that were stored when the Job was submitted."""
+    return Inputs.model_validate_json(cipher.decrypt(encrypted, str(job))) if encrypted else Inputs()
 
 
-def _only(secrets: set[str], inputs: Inputs) -> dict[str, Data]:
-    return {name: inputs.secrets[name] for name in secrets}
+def _select_secrets(names: set[str], inputs: Inputs) -> dict[str, Data]:
+    return {name: inputs.secrets[name] for name in names}
 
 
 def without_git_login(assignment: Assignment, fetcher: str, cipher: Cipher) -> Assignment:
+    """Takes the git login out of a run whose source the runner `fetcher` gets.
+
+    The run gets a keyed digest of the login instead. Its replica caches sources under that digest, so that a Job with
+    another login cannot use them.
+    """
     spec, inputs = assignment.spec, assignment.inputs
     login = sorted(inputs.secrets[spec.git_login.name].items()) if spec.git_login else []
     relayed = Relayed(runner=fetcher, login=cipher.derive(f"git login {assignment.namespace} {login}").hex())
-    rest = inputs.model_copy(update={"secrets": _only(spec.secret_names(with_git=False), inputs)})
+    rest = inputs.model_copy(update={"secrets": _select_secrets(spec.secret_names(with_git=False), inputs)})
     return assignment.model_copy(update={"inputs": rest, "relayed": relayed})
 
 
 @dataclass(frozen=True)
 class FetchRequests:
+    """Answers the relay calls of replicas, both of those that ask for a source and of those that fetch one."""
+
     db: Database
     cipher: Cipher
     runner: int | None
-    """For a socket, which speaks only for this runner's replicas."""
+    """If the calls come through a socket, this is its runner, and they may act only for that runner's replicas."""
 
-    async def relay(self, step: Step) -> News:
-        caller = {"incarnation": step.incarnation, "runner": self.runner}
-        match step:
+    async def relay(self, call: Step) -> News:
+        caller = {"incarnation": call.incarnation, "runner": self.runner}
+        match call:
             case Ask():
-                return News.model_validate(await self.db.call("ask", run=step.run, wanted=step.wanted, **caller))
+                return News.model_validate(await self.db.call("ask", run=call.run, wanted=call.wanted, **caller))
             case Read():
-                return await self._read(step)
+                return await self._read_part(call)
             case Release():
-                await self.db.call("release_errand", run=step.run, wanted=step.wanted, **caller)
+                await self.db.call("release_errand", run=call.run, wanted=call.wanted, **caller)
             case Take():
-                stop = await self.db.rows(UNWANTED, held=step.held, incarnation=step.incarnation) if step.held else []
-                return News(stop=[row[0] for row in stop], errand=await self._take(step) if step.has_room else None)
+                stop = await self.db.rows(OBSOLETE_REQUESTS, **call.model_dump()) if call.held else []
+                request = await self._take_request(call) if call.has_room else None
+                return News(stop=[row[0] for row in stop], errand=request)
             case Put():
-                return News(next_part=await self._put(step))
+                return News(next_part=await self._put_part(call))
             case Tell():
-                await self.db.call("answer", errand=step.errand, answer=step.answer.model_dump_json(), **caller)
+                await self.db.call("answer", errand=call.errand, answer=call.answer.model_dump_json(), **caller)
         return News()
 
-    async def _put(self, step: Put) -> int | None:
-        sealed = self.cipher.encrypt(step.content, f"{step.digest} {step.number}")
-        part = step.model_dump(exclude={"step", "content"})
+    async def _put_part(self, call: Put) -> int | None:
+        # The digest and the number are authenticated with the part, so that it cannot pass for another.
+        encrypted = self.cipher.encrypt(call.content, f"{call.digest} {call.number}")
+        part = call.model_dump(exclude={"step", "content"})
         try:
-            next_part: int | None = await self.db.call("put_part", **part, sealed=sealed, runner=self.runner)
+            next_part: int | None = await self.db.call("put_part", **part, sealed=encrypted, runner=self.runner)
         except UnwritableError as error:
             if str(error) != LEDGER_FULL:
                 raise
-            # Waiting for room would keep the ledger full for everyone.
-            await self.db.rows(GIVE_UP, errand=step.errand, incarnation=step.incarnation)
+            # The half-stored bundle goes, since waiting for room would keep the database full for everyone.
+            await self.db.rows(DELETE_BUNDLE, errand=call.errand, incarnation=call.incarnation)
             raise RefusedError("it has no room for it") from None
         return next_part
 
-    async def _read(self, step: Read) -> News:
-        if not (rows := await self.db.rows(PART, **step.model_dump(exclude={"step"}), runner=self.runner)):
+    async def _read_part(self, call: Read) -> News:
+        if not (rows := await self.db.rows(READ_PART, **call.model_dump(exclude={"step"}), runner=self.runner)):
             return News()
         answer = Answer.model_validate(rows[0].answer)
         try:
-            return News(answer=answer, content=self.cipher.decrypt(rows[0].sealed, f"{answer.digest} {step.number}"))
+            return News(answer=answer, content=self.cipher.decrypt(rows[0].sealed, f"{answer.digest} {call.number}"))
         except InvalidTag:
             raise RefusedError("it was stored with another ENCRYPTION_SECRET, or under another digest") from None
 
-    async def _take(self, step: Take) -> FetchRequest | None:
-        errand: UUID | None = await self.db.call(
-            "take_errand", incarnation=step.incarnation, held=step.held, key_id=self.cipher.key_id, runner=self.runner
+    async def _take_request(self, call: Take) -> FetchRequest | None:
+        request_id: UUID | None = await self.db.call(
+            "take_errand", incarnation=call.incarnation, held=call.held, key_id=self.cipher.key_id, runner=self.runner
         )
-        if errand is None or not (rows := await self.db.rows(ERRAND, errand=errand)):
+        if request_id is None or not (rows := await self.db.rows(JOB_OF_REQUEST, errand=request_id)):
             return None
         row = rows[0]
         try:
             inputs = open_inputs(self.cipher, row.sealed, row.job)
-            spec = JobSpec.model_validate(JobSpec.model_validate_json(row.spec).model_dump(include=FOR_FETCHING))
+            spec = JobSpec.model_validate(JobSpec.model_validate_json(row.spec).model_dump(include=FETCH_FIELDS))
         except (ValidationError, InvalidTag):
             problem = Problem(reason=Reason.RTE_ERROR, message=UNREADABLE)
-            await self.relay(Tell(incarnation=step.incarnation, errand=errand, answer=Answer(problem=problem)))
+            await self.relay(Tell(incarnation=call.incarnation, errand=request_id, answer=Answer(problem=problem)))
             return None
-        needed = Inputs(secrets=_only(spec.secret_names(with_git=True), inputs), config_maps=inputs.config_maps)
-        if inputs.approved:
+        needed = Inputs(
+            secrets=_select_secrets(spec.secret_names(with_git=True), inputs), config_maps=inputs.config_maps
+        )
+        if inputs.approved:  # An approved step must get the versions of its requirements that were approved.
             needed.step = StepTerms(approved=InputRecord(requirements=inputs.approved.requirements))
         run = Assignment(
             **row._asdict() | {"spec": spec}, inputs=needed, hosts=None, succeeded=[], seconds_left=None, fenced=False
         )
-        return FetchRequest(id=errand, wanted=row.wanted, run=run)
+        return FetchRequest(id=request_id, wanted=row.wanted, run=run)

@@ -1,4 +1,9 @@
-"""The Notifiers' outbox: what goes in apart from the transitions, and what the operator takes out."""
+"""Reads and writes the queue of notifications, the table `notice`, from which the operator sends messages.
+
+A Notifier is a resource that subscribes to event types, such as a failed Job, and has one or more destinations. A
+queued notification records which destinations have received it (`served`). Once all have, it is `settled`, and its row
+stays for a day so that it is not queued again. Jobs and Launches queue theirs in SQL; see `notifications.sql`.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,14 +14,16 @@ from troupe_core.api.notifier import Notifier, Occasion
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import HostNews, Notice, Subject
 
+# A message names at most this many failed hosts, and as many changed ones.
 MAX_HOSTS_TOLD = 20
-# After a restore, an ending may be one that the ledger has guessed, and that status will yet correct.
-WAITING = """
+# Nothing is sent between a restore of the database and its verification. A Job's final phase may be only a guess then.
+UNSENT = """
 SELECT id::text, occasions, at, kind, namespace, name, uid, detail, troupe_epoch() AS epoch FROM notice
-WHERE notifier = :notifier AND NOT settled AND :destination <> ALL (served) AND id <> ALL (CAST(:left_out AS uuid[]))
+WHERE notifier = :notifier AND NOT settled AND :destination <> ALL (served) AND id <> ALL (CAST(:skip AS uuid[]))
     AND (SELECT verified_epoch FROM ledger) = troupe_epoch()
-ORDER BY at LIMIT :most
+ORDER BY at LIMIT :limit
 """
+# For each kind of resource, this reads what a message says about it.
 SUBJECTS = {
     "Job": """
 SELECT ending AS phase, reason, message, created_by, nullif(cron_job, '') AS cron_job, about, revision, mode, (
@@ -36,18 +43,19 @@ SELECT phase, created_by, cron_job, template, scope, about, progress,
 FROM launch WHERE uid = :uid
 """,
 }
-HOSTS = f"""
-SELECT job.uid::text AS job, job.mode IN ('check', 'preview') AS is_check, told.* FROM job, LATERAL (
+FAILED_AND_CHANGED_HOSTS = f"""
+SELECT job.uid::text AS job, job.mode IN ('check', 'preview') AS is_check, listed.* FROM job, LATERAL (
     (SELECT host, result, task, message FROM host_result
      WHERE job_id = job.id AND result IN ('failed', 'unreachable', 'interrupted')
      ORDER BY result = 'interrupted', host LIMIT {MAX_HOSTS_TOLD})
     UNION ALL (SELECT host, NULL, NULL, NULL FROM host_result WHERE job_id = job.id AND changed > 0
                ORDER BY host LIMIT {MAX_HOSTS_TOLD})
-) told WHERE job.uid = ANY (CAST(:jobs AS uuid[]))
+) listed WHERE job.uid = ANY (CAST(:jobs AS uuid[]))
 """
 
 
 async def declare(db: Database, notifier: Notifier) -> None:
+    """Stores the event types and the labels that the Notifier subscribes to."""
     spec = notifier.spec
     await db.call(
         "declare_notifier",
@@ -62,7 +70,8 @@ async def declare(db: Database, notifier: Notifier) -> None:
 
 
 async def declared(db: Database, namespace: str | None) -> set[str]:
-    rows = await db.rows("SELECT uid FROM notifier WHERE namespace = coalesce(:it, namespace)", it=namespace)
+    """Returns the uids of the stored Notifiers of one namespace, or of all."""
+    rows = await db.rows("SELECT uid FROM notifier WHERE namespace = coalesce(:only, namespace)", only=namespace)
     return {row.uid for row in rows}
 
 
@@ -70,86 +79,92 @@ async def remove(db: Database, uid: str) -> None:
     await db.rows("DELETE FROM notifier WHERE uid = :uid", uid=uid)
 
 
-async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, str], what: str, why: str) -> None:
-    """A second notice with the same `what` is dropped, for a day."""
+async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, str], key: str, why: str) -> None:
+    """Queues a notification that the CronJob missed a scheduled time. For a day, a repeat of `key` is dropped."""
     await db.call(
-        "notice",
-        occasions=[str(Occasion.SCHEDULE_MISSED)],
+        "queue_notification",
+        event_types=[str(Occasion.SCHEDULE_MISSED)],
         kind=cron_job.kind,
         namespace=cron_job.namespace,
         name=cron_job.name,
         uid=cron_job.uid,
         labels=json.dumps(labels),
-        what=what,
+        key=key,
         detail=why,
     )
 
 
-async def of_runner(db: Database, runner: int, cause: str | None, labels: Mapping[str, str], patience: float) -> None:
-    await db.call(
-        "notice_runner", runner=runner, cause=cause, labels=json.dumps(labels), patience=timedelta(seconds=patience)
-    )
+async def of_runner(db: Database, runner: int, cause: str | None, labels: Mapping[str, str], seconds: float) -> None:
+    """Records that a Runner is down, or up if `cause` is None. An outage that lasts `seconds` gets a notification."""
+    delay = timedelta(seconds=seconds)
+    await db.call("queue_runner_notification", runner=runner, cause=cause, labels=json.dumps(labels), delay=delay)
 
 
 async def pending(db: Database) -> dict[str, int]:
-    """By the notifier's uid."""
-    rows = await db.rows("SELECT notifier, count(*) FROM notice WHERE NOT settled GROUP BY notifier")
-    return {uid: count for uid, count in rows}  # noqa: C416
+    """Maps each Notifier's uid to the number of notifications that some destination has not yet received."""
+    rows = await db.rows("SELECT notifier, count(*) AS total FROM notice WHERE NOT settled GROUP BY notifier")
+    return {row.notifier: row.total for row in rows}
 
 
-async def waiting(db: Database, notifier: str, destination: str, left_out: list[str], most: int) -> list[Notice]:
-    """The oldest first."""
-    return await db.all(Notice, WAITING, notifier=notifier, destination=destination, left_out=left_out, most=most)
+async def waiting(db: Database, notifier: str, destination: str, skip_ids: list[str], limit: int) -> list[Notice]:
+    """Returns the notifications that this destination has not yet received, the oldest first."""
+    return await db.all(Notice, UNSENT, notifier=notifier, destination=destination, skip=skip_ids, limit=limit)
 
 
 async def check_not_set_back(db: Database, notice: Notice) -> None:
-    """What is read after a restore may be older than a notice that was taken out before it."""
+    """Raises if the database was restored after this notification was read, since its Job's row may be older now."""
     if await db.value("SELECT troupe_epoch()") != notice.epoch:
         raise DatabaseRestoredError
 
 
-async def serve(db: Database, notifier: str, ids: list[str], destination: str, everyone: list[str]) -> None:
+async def serve(db: Database, notifier: str, ids: list[str], destination: str, all_destinations: list[str]) -> None:
+    """Records that one destination has received these notifications, and settles those that all now have."""
     await db.rows(
-        "UPDATE notice SET served = served || CAST(:it AS text), settled = served || CAST(:it AS text) @> :everyone"
+        "UPDATE notice SET served = served || CAST(:one AS text), settled = served || CAST(:one AS text) @> :all"
         " WHERE notifier = :notifier AND id = ANY (CAST(:ids AS uuid[]))",
         notifier=notifier,
         ids=ids,
-        it=destination,
-        everyone=everyone,
+        one=destination,
+        all=all_destinations,
     )
 
 
-async def settle(db: Database, notifier: str, everyone: list[str]) -> None:
-    """Those that waited only for a destination which has been taken out."""
-    query = "UPDATE notice SET settled = true WHERE notifier = :notifier AND NOT settled AND served @> :everyone"
-    await db.rows(query, notifier=notifier, everyone=everyone)
+async def settle(db: Database, notifier: str, all_destinations: list[str]) -> None:
+    """Settles the notifications that waited only for a destination which the Notifier no longer has."""
+    query = "UPDATE notice SET settled = true WHERE notifier = :notifier AND NOT settled AND served @> :all"
+    await db.rows(query, notifier=notifier, all=all_destinations)
 
 
 async def expire(db: Database) -> dict[str, int]:
-    """How many each notifier, by its uid, has had to give up."""
+    """Deletes notifications that are a day old or lack a Notifier. Maps each Notifier's uid to how many were unsent."""
     rows = await db.rows(
         "WITH old AS (DELETE FROM notice WHERE at < now() - interval '1 day'"
         " OR (NOT settled AND notifier NOT IN (SELECT uid FROM notifier)) RETURNING notifier, settled)"
-        " SELECT notifier, count(*) FROM old WHERE NOT settled GROUP BY notifier"
+        " SELECT notifier, count(*) AS total FROM old WHERE NOT settled GROUP BY notifier"
     )
-    return {uid: count for uid, count in rows}  # noqa: C416
+    return {row.notifier: row.total for row in rows}
 
 
-async def subject(db: Database, notice: Notice) -> Subject | None:
-    """None for a CronJob or a Runner, and for a record that has been purged."""
-    return await db.first(Subject, SUBJECTS[notice.kind], uid=notice.uid) if notice.kind in SUBJECTS else None
+async def subject(db: Database, notification: Notice) -> Subject | None:
+    """Returns the Job or Launch that the notification is about. It is None for other kinds, and after a purge."""
+    query = SUBJECTS.get(notification.kind)
+    return await db.first(Subject, query, uid=notification.uid) if query else None
 
 
-async def recovered_from(db: Database, notice: Notice) -> list[tuple[str | None, str | None]]:
-    """The CronJob and the scope of each failed Launch from which the notice's Launch has recovered."""
+async def recovered_from(db: Database, notification: Notice) -> list[tuple[str | None, str | None]]:
+    """Returns the CronJob and the scope of each failed Launch from which the notification's Launch has recovered.
+
+    A scope stands for a Launch's hosts, tags and check mode. The two identify the incident that a pager is to resolve.
+    """
     rows = await db.rows(
         "SELECT DISTINCT failure.cron_job, failure.scope"
         " FROM launch own JOIN launch failure USING (namespace, template)"
         " WHERE own.uid = :uid AND failure.recovered_by = own.uid AND failure.phase IN ('Failed', 'Abandoned')",
-        uid=notice.uid,
+        uid=notification.uid,
     )
     return [(row.cron_job, row.scope) for row in rows]
 
 
-async def hosts(db: Database, jobs: list[str]) -> list[HostNews]:
-    return await db.all(HostNews, HOSTS, jobs=jobs)
+async def hosts(db: Database, job_uids: list[str]) -> list[HostNews]:
+    """Returns the first few failed hosts and changed hosts of each Job, for a message to name."""
+    return await db.all(HostNews, FAILED_AND_CHANGED_HOSTS, jobs=job_uids)

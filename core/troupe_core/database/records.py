@@ -1,4 +1,8 @@
-"""The part of a Job or a Launch that outlives it: who ran what, and no variable, environment or inline text."""
+"""Builds the record of a Job or a Launch: the part of its manifest that history keeps after the resource is deleted.
+
+A record says who ran what. It leaves out variables, environment and inline playbook text, which may hold secrets. It is
+stored as JSON in the column `about`.
+"""
 
 import hashlib
 import json
@@ -14,40 +18,45 @@ MAX_RECORD_CHARS = 256 * 1024
 PLAYBOOK_DIGEST_ANNOTATION = f"{GROUP}/playbook-digest"
 
 
-def _record(resource: AnyResource, spec: Body, notes: Body | None = None) -> str:
-    metadata = resource.metadata
-    names = {key: name for key in NAMING if (name := resource.signer(key))} | (notes or {})
+def _encode_record(resource: AnyResource, spec: Body, extra_annotations: Body | None = None) -> str:
+    # Of the resource's own annotations, only those that say who created, aborted or resumed it are kept.
+    annotations = {key: name for key in NAMING if (name := resource.signer(key))} | (extra_annotations or {})
     owners = [owner.wire() for kind in ("CronJob", "Launch") if (owner := resource.owner(kind))]
-    return json.dumps(
-        {"metadata": {"labels": metadata.labels, "annotations": names, "ownerReferences": owners}, "spec": spec}
-    )
+    metadata = {"labels": resource.metadata.labels, "annotations": annotations, "ownerReferences": owners}
+    return json.dumps({"metadata": metadata, "spec": spec})
 
 
-def _playbook_identity(job: Job) -> Body:
-    """Drift is kept for each playbook. One that is inline or uploaded has no repository to tell it from another."""
+def _identify_playbook(job: Job) -> Body:
+    """Returns annotations that identify an inline or uploaded playbook, which has no repository to identify it.
+
+    Drift is tracked for each playbook, so `troupe_identify_playbook` reads these.
+    """
     text, file = job.body["spec"]["playbook"].get("inline"), job.metadata.annotations.get(PLAYBOOK_FILE_ANNOTATION)
-    notes = {PLAYBOOK_DIGEST_ANNOTATION: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]} if text else {}
-    return notes | ({PLAYBOOK_FILE_ANNOTATION: file[:MAX_NAME_CHARS]} if file else {})
+    found = {PLAYBOOK_DIGEST_ANNOTATION: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]} if text else {}
+    return found | ({PLAYBOOK_FILE_ANNOTATION: file[:MAX_NAME_CHARS]} if file else {})
 
 
 def of_job(job: Job) -> str:
+    """Returns the Job's record. If that would be too large, it keeps only the playbook and the source."""
     given = job.body["spec"]
     spec = {"playbook": {name: "..." if name == "inline" else value for name, value in given["playbook"].items()}}
     if source := given.get("source"):
         git = source.get("git")
+        # A git URL may have a user name and a password in it.
         spec["source"] = source | ({"git": git | {"url": re.sub(r"(?<=://)[^/]*@", "", git["url"])}} if git else {})
-    notes = _playbook_identity(job)
-    whole = _record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given}, notes)
-    return whole if len(whole) <= MAX_RECORD_CHARS else _record(job, spec, notes)
+    annotations = _identify_playbook(job)
+    whole = _encode_record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given}, annotations)
+    return whole if len(whole) <= MAX_RECORD_CHARS else _encode_record(job, spec, annotations)
 
 
-def of_launch(launch: Launch, shown: Body | None) -> str:
-    """A parameter that status does not show is a secret, or was refused. Only its name is kept."""
+def of_launch(launch: Launch, status_parameters: Body | None) -> str:
+    """Returns the Launch's record. A parameter that status omits is secret or invalid, so only its name is kept."""
     names = dict.fromkeys(launch.body["spec"].get("parameters", {}))
-    return _record(launch, launch.body["spec"] | {"parameters": names | (shown or {})})
+    return _encode_record(launch, launch.body["spec"] | {"parameters": names | (status_parameters or {})})
 
 
 def mode_of(job: Job) -> str:
+    """Returns the value of the column `mode`. A preview is the check-mode Job that runs before an approval step."""
     if job.spec.list_hosts:
         return "listing"
     return "apply" if not job.spec.check else "preview" if PREVIEW_LABEL in job.metadata.labels else "check"

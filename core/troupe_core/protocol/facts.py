@@ -1,42 +1,46 @@
-"""One host's entry in a fact cache: its stored format, and how a run's new facts are merged into it."""
+"""Defines one host's entry in a fact cache: its stored format, and how newly set facts are merged into it.
+
+A fact cache lets the Jobs of a namespace share Ansible's facts. Each entry is encrypted before it is sent or stored.
+"""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-# The operator opens entries to merge them, so their size is bounded before compression too.
+# Entries are decompressed in order to be merged, so their uncompressed size needs a limit too.
 MAX_HOST_FACT_BYTES = 8 * 2**20
 
 
-def version_of(sealed: str) -> str:
-    """Identifies one write of an entry by its random nonce. `troupe_fact_version` gives the same in SQL."""
-    return sealed[:16]
+def version_of(encrypted: str) -> str:
+    """Identifies one write of an entry by the nonce at its start. `troupe_fact_version` gives the same in SQL."""
+    return encrypted[:16]
 
 
-def _texts(value: object) -> Iterator[str]:
+def _walk_strings(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from _walk_strings(item)
     else:
         yield str(value)
 
 
 @dataclass(frozen=True)
 class HostFacts:
-    """All of a host's cached facts, or the part of them that a run has just set."""
+    """Holds either all of a host's cached facts, or an update: only the facts that a playbook has just set."""
 
     host: str
     facts: dict[str, Any]
     masks: list[str] = field(default_factory=list)
-    """The secrets in them. They must stay masked in a Job that does not have those Secrets."""
+    """These secret values occur in the facts. They must stay masked in a later Job that lacks those Secrets."""
     timeout: float = 0
-    """In an update: stored facts that are older than this many seconds have expired, and are dropped. 0 is never."""
+    """An update drops the stored facts if they are older than this many seconds. With 0 they never expire."""
     replaces: bool = False
-    """In an update: the run cleared the host's facts before it set these."""
+    """An update drops the stored facts if this is set, because the playbook cleared them before it set these."""
 
     @classmethod
     def decode(cls, plain: bytes) -> Self:
+        """Reads the stored format, which is two lines of JSON: the masks, and then the rest."""
         masks, _, line = plain.partition(b"\n")
         entry = json.loads(line)
         secrets, timeout = [*map(str, json.loads(masks))], float(entry.get("timeout", 0))
@@ -47,8 +51,8 @@ class HostFacts:
         return f"{json.dumps(self.masks)}\n{json.dumps(entry)}".encode()
 
     def text(self) -> str:
-        """All keys and values, for a search for secrets."""
-        return "\0".join(_texts(self.facts))
+        """Returns all keys and values as one string, in which to search for secrets."""
+        return "\0".join(_walk_strings(self.facts))
 
     def on_top_of(self, earlier: "HostFacts | None", age: float = 0) -> "HostFacts":
         """Returns `earlier`, which was stored `age` seconds ago, with this update applied."""
@@ -56,4 +60,5 @@ class HostFacts:
             return self
         merged = replace(earlier, facts=earlier.facts | self.facts)
         text = merged.text() if earlier.masks else ""
+        # An earlier mask is kept only while its secret is still among the facts.
         return replace(merged, masks=sorted({*self.masks, *(mask for mask in earlier.masks if mask in text)}))

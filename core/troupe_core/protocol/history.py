@@ -1,4 +1,7 @@
-"""What the operator's log port is asked of an archive, and what it answers."""
+"""Defines the queries and the answers of `troupe history` and `troupe hosts`, which the operator serves over HTTP.
+
+They are about a namespace's archive: its finished Jobs and Launches, including the deleted ones, and their hosts.
+"""
 
 import re
 from typing import Annotated, NamedTuple, NotRequired, TypedDict
@@ -10,6 +13,7 @@ from troupe_core.api.common import Uid
 MAX_ENTRIES = 500
 # A host counts as failing from this many failures in a row.
 FAILURES_IN_A_ROW = 2
+# PostgreSQL refuses text with a NUL in it.
 Text = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
 KEY, VALUE = r"[\w./-]+", r"[\w.-]*"
 REQUIREMENT = re.compile(
@@ -18,14 +22,16 @@ REQUIREMENT = re.compile(
 
 
 class Requirement(NamedTuple):
+    """One comma-separated part of a Kubernetes label selector, such as `env in (prod, test)`."""
+
     key: str
     among: list[str] | None
-    """None for any value."""
+    """The label must have one of these values. None means that it only has to exist."""
     is_negated: bool
 
 
 def requirements(selector: str) -> list[Requirement]:
-    """Of a Kubernetes label selector."""
+    """Parses a Kubernetes label selector, and raises ValueError if it is malformed."""
     found = []
     for part in re.split(r",(?![^(]*\))", selector) if selector.strip() else ():
         if not (match := REQUIREMENT.fullmatch(part)):
@@ -37,6 +43,8 @@ def requirements(selector: str) -> list[Requirement]:
 
 
 class EntryQuery(BaseModel):
+    """Selects a page of finished Jobs and Launches. With `host` it selects that host's Jobs, with their tasks."""
+
     host: Text | None = None
     since: AwareDatetime | None = None
     changed: bool = False
@@ -44,32 +52,38 @@ class EntryQuery(BaseModel):
     by: Text | None = None
     template: Text | None = None
     name: Text | None = None
-    """Any part of the name of a Job or a Launch."""
+    """This may be any part of the name of a Job or a Launch."""
     cron_job: Text | None = None
-    selector: Text = ""
+    selector: # PostgreSQL refuses text with a NUL in it.
+Text = ""
     before: AwareDatetime | None = None
     before_uid: Uid | None = None
-    """With `before`, the last entry of the page before."""
+    """For the next page, `before` and `before_uid` are the end time and the uid of the previous page's last entry."""
     most: Annotated[int, Field(ge=1, le=MAX_ENTRIES)] = MAX_ENTRIES
 
     @field_validator("selector")
     @classmethod
-    def _parses(cls, selector: str) -> str:
+    def _check_selector(cls, selector: str) -> str:
         requirements(selector)
         return selector
 
 
 class HostQuery(BaseModel):
+    """Selects a page of hosts. For the next page, `after` is the name of the previous page's last host."""
+
     failing: bool = False
     drifted: bool = False
     unreached_since: AwareDatetime | None = None
-    after: Text = ""
+    after: # PostgreSQL refuses text with a NUL in it.
+Text = ""
 
 
 class TaskEntry(TypedDict):
+    """A task that changed a host or failed on it."""
+
     task: str | None
     result: str
-    """`changed`, `would change`, `failed` or `unreachable`."""
+    """This is `changed`, `would change`, `failed` or `unreachable`."""
     module: str | None
     file: str | None
     line: int | None
@@ -77,6 +91,8 @@ class TaskEntry(TypedDict):
 
 
 class Entry(TypedDict):
+    """A finished Job or Launch in the history. Its numbers count hosts."""
+
     kind: str
     name: str
     uid: str
@@ -86,7 +102,7 @@ class Entry(TypedDict):
     template: str | None
     launch: str | None
     mode: str | None
-    """`apply`, `check` or `preview`. None for a Launch, and where it was not recorded."""
+    """This is `apply`, `check` or `preview`. It is None for a Launch, and for a Job of an early release."""
     playbook: str | None
     revision: str | None
     hosts: int
@@ -95,12 +111,14 @@ class Entry(TypedDict):
     failed: int
     deleted: bool
     result: NotRequired[str]
-    """This and the rest are of the host that was asked for."""
+    """This field and the next two are present if the query names a host, and are about that host."""
     message: NotRequired[str | None]
     tasks: NotRequired[list[TaskEntry]]
 
 
 class HostEntry(TypedDict):
+    """Sums up all archived Jobs on one host."""
+
     host: str
     last_result: str
     last_job: str | None
@@ -110,9 +128,9 @@ class HostEntry(TypedDict):
     last_success: str | None
     last_change: str | None
     failures: int
-    """In a row."""
+    """This counts the failures in a row, up to now."""
     drifted: str | None
-    """When the latest check ended whose drift is still open."""
+    """A Job in check mode that ended at this time would have changed the host, and no later Job has resolved that."""
     system: str | None
     drift_jobs: str | None
-    """The names of the checks whose drift is still open, the latest first, separated by spaces."""
+    """These are the names of all such Jobs, the latest first, separated by spaces."""

@@ -1,17 +1,24 @@
-"""What the operator's log port answers. Plain dictionaries, since a reader may go through millions."""
+"""Defines the JSON in which the operator serves a Job's output and its hosts' results, one page at a time.
+
+These are plain dictionaries and not validated models, since a reader may go through millions of events.
+"""
 
 from typing import TypedDict
 
 
 class LoggedEvent(TypedDict):
+    """One of Ansible's callbacks, with what it printed. A Job's log is the `stdout` of its events, in order."""
+
     number: int
     at: str
     slice: int | None
     attempt: int | None
     kind: str
+    """This is the callback's name, such as `runner_on_ok`, or `troupe` for a line of Troupe's own."""
     host: str | None
     task: str | None
     failed: bool
+    """A failure that was rescued or ignored does not count as failed."""
     changed: bool
     rescued: bool
     ignored: bool
@@ -20,16 +27,22 @@ class LoggedEvent(TypedDict):
 
 
 class EventPage(TypedDict):
+    """Consecutive events of a Job, and what a reader needs in order to go on."""
+
     events: list[LoggedEvent]
     next: int
-    """The event to ask for more after."""
+    """The next request passes this as `after`."""
     last: int
+    """This is the number of the Job's latest event."""
     final: bool
+    """The Job has ended, so the reader is done once `next` reaches `last`."""
     check: bool
     """The Job runs in check mode, so a result that says `changed` is a prediction."""
 
 
 class HostRow(TypedDict):
+    """A host's latest result in a Job, with the counts of Ansible's recap and the task at which the host stopped."""
+
     host: str
     slice: int
     attempt: int
@@ -46,3 +59,4 @@ class HostRow(TypedDict):
     file: str | None
     line: int | None
     lost: bool
+    """The database lost part of this host's results, as in a restore, so the counts may be too low."""

@@ -1,6 +1,11 @@
-"""How a run gets its source from another runner: it asks, and a replica of that runner takes the errand and answers.
+"""Defines the messages by which a runner that cannot reach git or Galaxy gets a Job's source from one that can.
 
-A source or a set of requirements travels as a bundle, a gzipped tar file in parts. Every step may be repeated.
+A run (one attempt at a Job) makes a fetch request for its commit, its source or its requirements. A replica of the
+fetching runner takes the request, uploads a bundle (a gzipped tar file) in parts, and answers. The run then reads the
+parts and releases the request. The two replicas talk only to the database, and every call may safely be repeated.
+
+`incarnation` identifies the calling replica's process. Field names are a wire format, in which `errand` means a fetch
+request.
 """
 
 from typing import Annotated, Literal, Protocol
@@ -11,11 +16,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from troupe_core.api.states import Reason
 from troupe_core.protocol.link import Assignment, Link, Message
 
-# Small, since heartbeats and output wait behind a part.
+# A part is small, since heartbeats and output share its connection and wait behind it.
 PART_BYTES = 256 * 1024
 MAX_BUNDLE_BYTES = 2**31
 MAX_PARTS = MAX_BUNDLE_BYTES // PART_BYTES
-MAX_ERRANDS = 100
+# A replica works on at most this many fetch requests at once.
+MAX_FETCH_REQUESTS = 100
 NO_ROOM = -1
 
 Wanted = Literal["commit", "source", "requirements"]
@@ -23,16 +29,22 @@ Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 PartNumber = Annotated[int, Field(ge=0, lt=MAX_PARTS)]
 
 
-class Binary(BaseModel):
+class _WithBytes(BaseModel):
+    """A message whose bytes travel as base64 in JSON."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Problem(BaseModel):
+    """Says why fetching failed. The run that asked fails with this reason and message."""
+
     reason: Reason
     message: Message
 
 
 class Answer(BaseModel):
+    """The outcome of a fetch request: a problem, a commit, or the digest and the size of a bundle."""
+
     problem: Problem | None = None
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{7,40}$")] | None = None
     digest: Digest | None = None
@@ -40,39 +52,53 @@ class Answer(BaseModel):
 
 
 class FetchRequest(BaseModel):
+    """Tells a replica what to fetch for another runner's run."""
+
     id: UUID
     wanted: Wanted
     run: Assignment
-    """With only what fetching needs."""
+    """This has only the fields and the Secrets that fetching needs."""
 
 
-class OfRun(BaseModel):
+class _RunCall(BaseModel):
+    """A call from the run that wants a source. The run and what it wants identify the fetch request."""
+
     incarnation: UUID
     run: UUID
     wanted: Wanted
 
 
-class Ask(OfRun):
+class Ask(_RunCall):
+    """Creates the fetch request if it is new, and polls for its answer."""
+
     step: Literal["ask"] = "ask"
 
 
-class Read(OfRun):
+class Read(_RunCall):
+    """Downloads one part of the bundle."""
+
     step: Literal["read"] = "read"
     number: PartNumber
 
 
-class Release(OfRun):
+class Release(_RunCall):
+    """Deletes the fetch request, after the run has downloaded the whole bundle."""
+
     step: Literal["release"] = "release"
 
 
 class Take(BaseModel):
+    """Asks for a new fetch request to work on, if the replica `has_room`, and which of those `held` to stop."""
+
     step: Literal["take"] = "take"
     incarnation: UUID
-    held: Annotated[list[UUID], Field(max_length=MAX_ERRANDS)]
+    held: Annotated[list[UUID], Field(max_length=MAX_FETCH_REQUESTS)]
     has_room: bool
 
 
-class Put(Binary):
+class Put(_WithBytes):
+    """Uploads one part of a bundle."""
+
     step: Literal["put"] = "put"
     incarnation: UUID
     errand: UUID
@@ -83,6 +109,8 @@ class Put(Binary):
 
 
 class Tell(BaseModel):
+    """Completes a fetch request with its answer."""
+
     step: Literal["tell"] = "tell"
     incarnation: UUID
     errand: UUID
@@ -92,17 +120,22 @@ class Tell(BaseModel):
 Step = Annotated[Ask | Read | Release | Take | Put | Tell, Field(discriminator="step")]
 
 
-class News(Binary):
+class News(_WithBytes):
+    """The reply to any of the calls above. Each call sets only the fields that concern it."""
+
     answer: Answer | None = None
     is_in_hand: bool = False
-    """A replica is on this errand, or busy with others."""
+    """The fetching runner is working on this request or on others, so it is worth waiting."""
     content: bytes | None = None
-    """None if the ledger has lost the part. The run then asks again."""
+    """This is the part that was read. It is None if the database has lost it, and the run then asks again."""
     errand: FetchRequest | None = None
     stop: list[UUID] = []
+    """The replica should stop working on these requests, which no run waits for any more."""
     next_part: int | None = None
-    """None if the errand is wanted no more, and `NO_ROOM` while the bundle must wait for others."""
+    """The replica uploads this part next. None means that it should stop, and `NO_ROOM` that it should wait."""
 
 
 class RelayLink(Link, Protocol):
+    """A replica's connection to the database, direct or through the operator, which also carries these calls."""
+
     async def relay(self, step: Step) -> News: ...

@@ -1,4 +1,9 @@
-"""Makes each namespace's History, ties it to its archive, and purges or clears what it asks for."""
+"""Reconciles the History resources, of which each namespace gets one named `default`.
+
+A History stands for the namespace's archive of finished Jobs and Launches in the database. A random id in its
+annotation names that archive, and its status has the key that opens it. Users ask for a purge, or for a fact cache to
+be cleared, by adding to lists in its spec. The controller removes each item when it is done.
+"""
 
 import secrets
 from datetime import UTC, datetime
@@ -20,32 +25,35 @@ from troupe_operator.control.conditions import conditions, post_event
 from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.histories import resumed
+from troupe_operator.histories import resumed_launches
 from troupe_operator.jobs.reporting import AT_ONCE, LogService
 
-USUAL_SECONDS = 60
-PURGING_SECONDS = 0.5
+RESYNC_SECONDS = 60
+PURGE_RETRY_SECONDS = 0.5
 
 
-def key_of(cipher: Cipher, archive: UUID) -> str:
+def derive_archive_key(cipher: Cipher, archive: UUID) -> str:
+    """Returns the key that opens an archive on the operator's log port. Whoever may read the History sees it."""
     return cipher.derive(f"archive {archive}").hex()[:32]
 
 
 class HistoryController:
+    """Creates a History in each namespace that has Jobs or Launches, and keeps it up to date."""
+
     def __init__(
         self, db: Database, cipher: Cipher, kube: Kube, stores: Stores, scope: Scope, log_service: LogService
     ) -> None:
         self._db, self._cipher, self._kube, self._scope, self._log_service = db, cipher, kube, scope, log_service
         self._store = stores[History]
-        self._queue = WorkQueue(self.review, workers=2)
+        self._queue = WorkQueue(self.reconcile, workers=2)
         self._store.listeners.append(self._on_change)
-        stores[Job].listeners.append(lambda change: self._expect(change.resource.namespace))
-        stores[Launch].listeners.append(lambda change: self._expect(change.resource.namespace))
+        stores[Job].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
+        stores[Launch].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
 
     async def run(self) -> None:
         await self._queue.run()
 
-    def _expect(self, namespace: str) -> None:
+    def _queue_if_missing(self, namespace: str) -> None:
         if (key := f"{namespace}/{NAME}") not in self._store.held:
             self._queue.add_unless_known(key)
 
@@ -54,39 +62,31 @@ class HistoryController:
             self._queue.add(change.resource.key)
 
     async def review_all(self) -> None:
-        """Also in a namespace that has only deleted Jobs, and after the database has changed."""
-        named = {*filter(None, self._scope.namespaces), *await archives.namespaces_without_archive(self._db)}
+        """Queues every History, including those still to be created. After a restore, this declares them again."""
+        named = {*filter(None, self._scope.namespaces), *await archives.list_namespaces_without_archive(self._db)}
         for key in filter(self._scope.serves, {f"{namespace}/{NAME}" for namespace in named} | self._store.held.keys()):
             self._queue.add(key)
 
     async def ensure(self, namespace: str) -> None:
-        """For a Job that is to read facts, which must be those of this very namespace."""
+        """Makes sure that the namespace has its archive, before a Job with a fact cache starts there.
+
+        Fact caches belong to an archive. Without this, the Job could read those of an earlier namespace of this name.
+        """
         for _ in range(3):
-            if (await self._declared(namespace)) is not None:
+            if (await self._declare_archive(namespace)) is not None:
                 return
         raise NotUsableError(
-            Reason.FORBIDDEN, f"its factCache needs the History '{NAME}', which the operator cannot make"
+            Reason.FORBIDDEN, f"its factCache needs the History '{NAME}', which the operator cannot create"
         )
 
-    async def _declared(self, namespace: str) -> History | None:
+    async def _declare_archive(self, namespace: str) -> History | None:
+        """Creates the History if it is missing, and stores its archive. Returns None if it could not be written."""
         try:
-            since = datetime.fromisoformat(
-                (await self._kube.call("GET", path("namespaces", None, namespace)))["metadata"]["creationTimestamp"]
-            )
+            found = await self._kube.call("GET", path("namespaces", None, namespace))
+            since = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
             history = await self._kube.find(History, namespace, NAME)
             if not (history and history.token):
-                # One that was deleted, or replaced from git, finds the archive of its namespace again.
-                notes = {
-                    ARCHIVE_ANNOTATION: await archives.token_of(self._db, namespace, since) or secrets.token_hex(16)
-                }
-                metadata = {"namespace": namespace, "name": NAME, "annotations": notes}
-                new = {"apiVersion": API_VERSION, "kind": History.kind, "metadata": metadata, "spec": {}}
-                written = (
-                    self._kube.patch(history.body, {"metadata": {"annotations": notes}})
-                    if history
-                    else self._kube.create(new)
-                )
-                history = History(body) if (body := await written) else None
+                history = await self._assign_archive(namespace, since, history)
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
@@ -95,36 +95,50 @@ class HistoryController:
             await archives.declare(self._db, history, since)
         return history
 
-    async def review(self, key: str) -> float | None:
+    async def _assign_archive(self, namespace: str, since: datetime, history: History | None) -> History | None:
+        """Writes the archive's id to the History. One that was deleted, or replaced from git, gets its old id back."""
+        token = await archives.find_token(self._db, namespace, since) or secrets.token_hex(16)
+        metadata = {"namespace": namespace, "name": NAME, "annotations": {ARCHIVE_ANNOTATION: token}}
+        if history:
+            body = await self._kube.patch(history.body, {"metadata": {"annotations": metadata["annotations"]}})
+        else:
+            new = {"apiVersion": API_VERSION, "kind": History.kind, "metadata": metadata, "spec": {}}
+            body = await self._kube.create(new)
+        return History(body) if body else None
+
+    async def reconcile(self, key: str) -> float | None:
+        """Returns the seconds until this History should be reconciled again, or None if it need not be."""
         namespace, _, name = key.partition("/")
         if name != NAME:
             if other := await self._store.get(key):
-                message = f"only the History named '{NAME}' counts"
-                await self._write(
+                message = f"only the History named '{NAME}' is used"
+                await self._write_status(
                     other, HistoryStatus(), {"Ready": False, "Stalled": True}, Reason.INVALID_SPEC, message
                 )
             return None
-        if (history := await self._declared(namespace)) is None:
-            return USUAL_SECONDS if key in self._store.held else None
+        if (history := await self._declare_archive(namespace)) is None:
+            return RESYNC_SECONDS if key in self._store.held else None
         await archives.refile(self._db, namespace)
         if history.spec.clear_facts:
             await self._clear_facts(history, history.spec.clear_facts)
             return AT_ONCE
-        if purging := history.spec.purge:
-            left = [uid for uid in purging if not await self._purge(history, uid)]
-            if left != purging:
-                await self._kube.patch(history.body, {"spec": {"purge": left or None}})
+        if to_purge := history.spec.purge:
+            remaining = [uid for uid in to_purge if not await self._purge(history, uid)]
+            if remaining != to_purge:
+                await self._kube.patch(history.body, {"spec": {"purge": remaining or None}})
                 return AT_ONCE
-        size, oldest = await archives.extent(self._db, history.archive)
-        access = self._log_service.access(key_of(self._cipher, history.archive))
+        size, oldest = await archives.measure_archive(self._db, history.archive)
+        access = self._log_service.access(derive_archive_key(self._cipher, history.archive))
         status = HistoryStatus(log=access, size=memory_text(size), oldest=oldest)
-        if not await self._write(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
+        if not await self._write_status(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
             return AT_ONCE
-        return PURGING_SECONDS if purging else USUAL_SECONDS
+        return PURGE_RETRY_SECONDS if to_purge else RESYNC_SECONDS
 
-    async def _write(self, history: History, status: HistoryStatus, holding: dict[str, bool], *state: str) -> bool:
+    async def _write_status(
+        self, history: History, status: HistoryStatus, states: dict[str, bool], reason: Reason, message: str
+    ) -> bool:
         status.observed_generation = history.metadata.generation
-        status.conditions = conditions(history.status, holding, state[0], state[1], datetime.now(UTC))
+        status.conditions = conditions(history.status, states, reason, message, datetime.now(UTC))
         return bool(await self._store.set_status(history, status))
 
     async def _clear_facts(self, history: History, caches: list[str]) -> None:
@@ -135,8 +149,8 @@ class HistoryController:
         await self._kube.patch(history.body, {"spec": {"clearFacts": None}})
 
     async def _purge(self, history: History, uid: str) -> bool:
-        """False if it has to be tried again."""
-        for plural, name in await archives.names_to_purge(self._db, history, uid):
+        """Purges one Job or Launch, or refuses if its resource still exists. Returns False if it must be retried."""
+        for plural, name in await archives.find_purge_targets(self._db, history, uid):
             if (body := await self._kube.get(path(plural, history.namespace, name))) and body["metadata"]["uid"] == uid:
                 await post_event(
                     self._kube, history, "NotPurged", f"{plural}/{name} still exists; delete it first", warning=True
@@ -147,7 +161,7 @@ class HistoryController:
                 await self._delete_steps(history.namespace, name, uid)
             if not await archives.purge(self._db, history.namespace, uid):
                 return False
-            if not await resumed.remove_copies(self._db, self._kube, history.namespace, uid):
+            if not await resumed_launches.remove_copies(self._db, self._kube, history.namespace, uid):
                 return False
             await post_event(
                 self._kube, history, "Purged", f"{plural}/{name} was removed from the archive", warning=False
@@ -155,7 +169,7 @@ class HistoryController:
         return True
 
     async def _delete_steps(self, namespace: str, name: str, uid: str) -> None:
-        """Kubernetes may take its time, or have been told to leave them."""
+        """Deletes a deleted Launch's Jobs. Garbage collection may be slow, or may have been told to orphan them."""
         async for job in self._kube.find_all(Job, namespace, f"{LAUNCH_LABEL}={name}"):
             if (row := await jobs.view(self._db, job.uid)) and row.launch == uid:
                 await self._kube.delete(job.body)

@@ -1,4 +1,7 @@
-"""The metrics that are read from the ledger and the resources at each scrape."""
+"""Builds the Prometheus gauges that are computed anew at each scrape, from database rows and from resources.
+
+A gauge is reported as 0 rather than left out wherever its labels are known, so that graphs and alerts have no gaps.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -15,13 +18,13 @@ from troupe_core.database.rows import PhaseCount, Pool
 from troupe_operator.control.metrics import LABELS, Metrics
 
 
-def _family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"troupe_{name}", meaning, labels=labels)
+def _gauge(name: str, help_text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"troupe_{name}", help_text, labels=labels)
 
 
-def of_jobs(counts: list[PhaseCount], pools: list[Pool]) -> Iterator[GaugeMetricFamily]:
-    jobs = _family("jobs", "Jobs that exist.", *LABELS, "phase")
-    longest = _family("job_longest_wait_seconds", "How long the oldest Job has lacked only a slot.", *LABELS)
+def build_job_gauges(counts: list[PhaseCount], pools: list[Pool]) -> Iterator[GaugeMetricFamily]:
+    jobs = _gauge("jobs", "Jobs that exist.", *LABELS, "phase")
+    longest = _gauge("job_longest_wait_seconds", "The longest that a Job has waited for a free slot.", *LABELS)
     found = {(row.namespace, row.runner, row.phase): row for row in counts}
     for pair in {key[:2] for key in found} | {(pool.namespace, pool.name) for pool in pools}:
         for phase in Phase:
@@ -31,11 +34,11 @@ def of_jobs(counts: list[PhaseCount], pools: list[Pool]) -> Iterator[GaugeMetric
     yield from (jobs, longest)
 
 
-def of_runners(pools: list[Pool], runners: Mapping[str, Runner]) -> Iterator[GaugeMetricFamily]:
-    slots = _family("runner_slots", "Slots in use, and free ones on replicas that take runs.", *LABELS, "state")
-    replicas = _family("runner_replicas", "Replicas that take runs.", *LABELS)
-    up = _family("runner_up", "0 if the runner should have a replica and has none.", *LABELS)
-    queued = _family("runner_queued", "Runs that lack only a slot.", *LABELS)
+def build_runner_gauges(pools: list[Pool], runners: Mapping[str, Runner]) -> Iterator[GaugeMetricFamily]:
+    slots = _gauge("runner_slots", "Slots in use, and free ones on replicas that take runs.", *LABELS, "state")
+    replicas = _gauge("runner_replicas", "Replicas that take runs.", *LABELS)
+    up = _gauge("runner_up", "0 if the runner should have a replica and has none.", *LABELS)
+    queued = _gauge("runner_queued", "Runs that wait only for a free slot.", *LABELS)
     for pool in pools:
         pair = pool.namespace, pool.name
         slots.add_metric((*pair, "busy"), pool.running)
@@ -46,9 +49,9 @@ def of_runners(pools: list[Pool], runners: Mapping[str, Runner]) -> Iterator[Gau
     yield from (slots, replicas, up, queued)
 
 
-def of_cron_jobs(cron_jobs: Iterable[CronJob]) -> Iterator[GaugeMetricFamily]:
+def build_cron_job_gauges(cron_jobs: Iterable[CronJob]) -> Iterator[GaugeMetricFamily]:
     success, schedule = (
-        _family(f"cronjob_last_{name}_timestamp_seconds", f"status.{field}; 0 if never.", "namespace", "cronjob")
+        _gauge(f"cronjob_last_{name}_timestamp_seconds", f"status.{field}; 0 if never.", "namespace", "cronjob")
         for name, field in (("success", "lastSuccessfulTime"), ("schedule", "lastScheduleTime"))
     )
     for one in cron_jobs:
@@ -57,27 +60,27 @@ def of_cron_jobs(cron_jobs: Iterable[CronJob]) -> Iterator[GaugeMetricFamily]:
     yield from (success, schedule)
 
 
-def of_launches(
+def build_launch_gauges(
     launches: Iterable[Launch], templates: Iterable[Template], metrics: Metrics, now: datetime
 ) -> Iterator[GaugeMetricFamily]:
     labels = "namespace", "template"
-    unfinished = _family("launches", "Launches that have not ended.", *labels, "phase")
-    waiting = _family("approvals_waiting", "Gates that wait for approval.", *labels)
-    longest = _family("approval_longest_wait_seconds", "How long the oldest of those has waited.", *labels)
+    unfinished = _gauge("launches", "Launches that have not ended.", *labels, "phase")
+    waiting = _gauge("approvals_waiting", "Steps that wait for approval.", *labels)
+    longest = _gauge("approval_longest_wait_seconds", "The longest that a step has waited for approval.", *labels)
     grouped: dict[tuple[str, str], list[Launch]] = {(one.namespace, one.name): [] for one in templates}
     for launch in launches:
         grouped.setdefault((launch.namespace, metrics.template_label(launch)), []).append(launch)
     for pair, group in grouped.items():
         for phase in (Phase.PENDING, Phase.RUNNING):
             unfinished.add_metric((*pair, phase), sum((one.status.phase or Phase.PENDING) == phase for one in group))
-        gates = [step.approval for one in group for step in one.steps if step.approval and step.awaits_approval]
-        waiting.add_metric(pair, len(gates))
-        longest.add_metric(pair, max(((now - gate.open_time).total_seconds() for gate in gates), default=0))
+        approvals = [step.approval for one in group for step in one.steps if step.approval and step.awaits_approval]
+        waiting.add_metric(pair, len(approvals))
+        longest.add_metric(pair, max(((now - one.open_time).total_seconds() for one in approvals), default=0))
     yield from (unfinished, waiting, longest)
 
 
-def of_drift(drifted: Mapping[tuple[str, str], int]) -> GaugeMetricFamily:
-    hosts = _family(
+def build_drift_gauge(drifted: Mapping[tuple[str, str], int]) -> GaugeMetricFamily:
+    hosts = _gauge(
         "cronjob_drifted_hosts", "Hosts that its latest run in check mode would change.", "namespace", "cronjob"
     )
     for pair, count in drifted.items():
@@ -85,10 +88,11 @@ def of_drift(drifted: Mapping[tuple[str, str], int]) -> GaugeMetricFamily:
     return hosts
 
 
-def of_notifiers(notifiers: Iterable[Notifier], pending: Mapping[str, int]) -> Iterator[GaugeMetricFamily]:
-    up = _family("notifier_up", "0 if a destination is unusable, down or refusing.", "namespace", "notifier")
-    waiting = _family("notifications_pending", "Messages that a destination has yet to take.", "namespace", "notifier")
+def build_notifier_gauges(notifiers: Iterable[Notifier], pending: Mapping[str, int]) -> Iterator[GaugeMetricFamily]:
+    up = _gauge("notifier_up", "0 if a destination is unusable, down or refusing.", "namespace", "notifier")
+    waiting = _gauge("notifications_pending", "Messages that are still to be sent.", "namespace", "notifier")
     for one in notifiers:
+        # A Notifier that the operator has not reconciled yet counts as up.
         up.add_metric((one.namespace, one.name), not one.is_seen or one.state[0] == Reason.READY)
         waiting.add_metric((one.namespace, one.name), pending.get(one.uid, 0))
     yield from (up, waiting)

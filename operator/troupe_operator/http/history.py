@@ -1,4 +1,8 @@
-"""Serves a namespace's archive to whoever has the key from its History's status."""
+"""Serves a namespace's archive of finished Jobs and Launches, for `troupe history`, `troupe hosts` and the page.
+
+A caller needs the key from the status of the namespace's History. So Kubernetes RBAC on that resource decides who may
+read the archive, although the operator never learns who is calling.
+"""
 
 import contextlib
 from dataclasses import dataclass
@@ -17,57 +21,61 @@ from troupe_core.database import archives, history, jobs, launches
 from troupe_core.database.connection import Database, UnwritableError
 from troupe_core.protocol.history import EntryQuery, HostQuery, Text
 from troupe_core.security.encryption import Cipher, same_secret
-from troupe_operator.histories.controller import key_of
+from troupe_operator.histories.controller import derive_archive_key
 from troupe_operator.histories.space import Space
 from troupe_operator.http import preview_output
 from troupe_operator.jobs import status
 from troupe_operator.jobs.reporting import LogService
 
-FILING_SECONDS = 2
+# A request spends at most about this long on archiving the Jobs that have just ended.
+MAX_ARCHIVING_SECONDS = 2
 
 
-class Named(BaseModel):
+class NameQuery(BaseModel):
     name: Text
 
 
 @dataclass(frozen=True)
 class HistoryReader:
+    """Answers `GET /histories/{archive}/{part}` on the log port."""
+
     db: Database
     cipher: Cipher
     space: Space
     log_service: LogService
 
     async def read(self, request: web.Request) -> object:
-        archive, part, query = self._authorized(request), request.match_info["part"], dict(request.query)
+        archive, part, query = self._authorize(request), request.match_info["part"], dict(request.query)
         if part == "space":
             return {"used": await self.space.measure(), "limit": self.space.limit}
-        await self._file_latest(archive)
+        await self._archive_latest_jobs(archive)
         if part == "entries":
             entries = await history.entries(self.db, archive, EntryQuery.model_validate(query))
             return {"entries": [preview_output.redact_history_entry(one) for one in entries]}
         if part == "hosts":
-            return {"hosts": await history.hosts(self.db, archive, HostQuery.model_validate(query))}
-        return {
-            "found": await self._resource(archive, Named.model_validate(query).name, of_launch=part == Launch.plural)
-        }
+            return {"hosts": await history.list_hosts(self.db, archive, HostQuery.model_validate(query))}
+        name = NameQuery.model_validate(query).name
+        return {"found": await self._rebuild_resource(archive, name, is_launch=part == Launch.plural)}
 
-    def _authorized(self, request: web.Request) -> UUID:
+    def _authorize(self, request: web.Request) -> UUID:
+        """Returns the id of the requested archive, if the request has its key."""
         with contextlib.suppress(ValueError):
             archive = UUID(request.match_info["archive"])
-            if same_secret(request.headers.get(LOG_KEY_HEADER, ""), key_of(self.cipher, archive)):
+            if same_secret(request.headers.get(LOG_KEY_HEADER, ""), derive_archive_key(self.cipher, archive)):
                 return archive
         raise web.HTTPForbidden(text="the key to this history is wrong or missing")
 
-    async def _file_latest(self, archive: UUID) -> None:
-        """So that a Job which has just ended is there."""
-        if namespace := await history.namespace_of(self.db, archive):
+    async def _archive_latest_jobs(self, archive: UUID) -> None:
+        """Archives the Jobs that have just ended, so that a user sees them without waiting for the background loop."""
+        if namespace := await history.find_namespace(self.db, archive):
             with contextlib.suppress(UnwritableError):
-                await archives.file_ended(self.db, namespace, FILING_SECONDS)
+                await archives.file_ended(self.db, namespace, MAX_ARCHIVING_SECONDS)
 
-    async def _resource(self, archive: UUID, name: str, *, of_launch: bool) -> Body | None:
-        """As much of it as is kept, in the shape that the API server gave it."""
-        if (record := await history.record(self.db, archive, name, of_launch=of_launch)) is None:
+    async def _rebuild_resource(self, archive: UUID, name: str, *, is_launch: bool) -> Body | None:
+        """Rebuilds an archived Job or Launch in the API server's format, so that clients treat it like a live one."""
+        if (record := await history.find_record(self.db, archive, name, is_launch=is_launch)) is None:
             return None
+        # Early releases stored no record of a Job's spec.
         about = record.about or {"metadata": {}, "spec": {"playbook": {"path": "unknown"}}}
         metadata = {
             "namespace": record.namespace,
@@ -77,23 +85,23 @@ class HistoryReader:
             "resourceVersion": "0",
         }
         metadata["creationTimestamp"] = record.created_at.isoformat()
-        shown: LaunchStatus | JobStatus
-        if of_launch:
-            shown = await self._last_status(record.uid, record.progress or LaunchStatus())
+        last_status: LaunchStatus | JobStatus
+        if is_launch:
+            last_status = await self._complete_launch_status(record.uid, record.progress or LaunchStatus())
         elif row := await jobs.view(self.db, record.uid):
-            shown = status.of_row(row, self.log_service.access(row.log_key))
+            last_status = status.of_row(row, self.log_service.access(row.log_key))
         else:
             return None
-        kind = Launch.kind if of_launch else Job.kind
+        kind = Launch.kind if is_launch else Job.kind
         return about | {
             "apiVersion": API_VERSION,
             "kind": kind,
             "metadata": about["metadata"] | metadata,
-            "status": shown.wire(),
+            "status": last_status.wire(),
         }
 
-    async def _last_status(self, uid: str, stored: LaunchStatus) -> LaunchStatus:
-        """Nothing updates a Launch after its deletion, so the steps that ran then are read from their Jobs."""
+    async def _complete_launch_status(self, uid: str, stored: LaunchStatus) -> LaunchStatus:
+        """Completes the status of a Launch that was deleted while it ran, from the Jobs of its unfinished steps."""
         if stored.phase in FINAL_PHASES:
             return stored
         row = await launches.view(self.db, uid)

@@ -1,4 +1,10 @@
-"""Issues the log port's tokens, finds the rights that a token stands for, and deletes old LogRequests."""
+"""Establishes what a client may read of a Launch's output on the operator's log port.
+
+Clients reach that port through the API server's Service proxy, which does not say who is calling. So a client gets a
+signed token here, and creates a LogRequest that is named after the token's hash and claims a right on a Template. An
+admission policy refuses any claim that the client's RBAC does not cover. A LogRequest that exists therefore proves the
+rights of whoever holds its token.
+"""
 
 import secrets
 import time
@@ -15,35 +21,40 @@ from troupe_core.security.encryption import Cipher, same_secret
 from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Store
 
-# With the 20 seconds for which a client waits for more output, a revoked right ends within a minute.
+# A request waits up to 20 seconds for more output. Together with this lifetime, a revoked right ends within a minute.
 TOKEN_SECONDS = 40
-# It is longer than a token lasts, since the API server's clock gives a LogRequest its age.
-KEEP = timedelta(minutes=2)
-POLICY_SECONDS = 5
+# A LogRequest is kept longer than its token lasts, since its age comes from the API server's clock, which may differ.
+KEEP_REQUESTS_FOR = timedelta(minutes=2)
+POLICY_RECHECK_SECONDS = 5
 
 
-class Rights(NamedTuple):
+class ProvenRights(NamedTuple):
+    """The claim that a token's holder has proved."""
+
     claim: LogRequestSpec
     namespace_created: datetime
     """RBAC in a namespace gives no right to the output of an earlier namespace with the same name."""
 
 
 class LogRequests:
+    """Issues tokens, looks up the LogRequest of each, and deletes old LogRequests."""
+
     def __init__(self, kube: Kube, store: Store[LogRequest], cipher: Cipher, scope: Scope) -> None:
         self._kube, self._store, self._cipher, self._scope = kube, store, cipher, scope
-        self._rights: dict[str, Rights] = {}
+        self._rights: dict[str, ProvenRights] = {}
         self._check_policy_at = 0.0
         self._policy_missed_at = 0.0
 
     async def issue_token(self, _: web.Request) -> object:
-        """Tokens are issued only under the policy, so nobody can prepare a LogRequest before it is installed."""
+        """Issues a token only while the policy is in force, so that nobody can prepare an unchecked LogRequest."""
         await self._require_policy()
         return {
-            "token": self._signed(f"{int(time.time() * 1000)}.{secrets.token_hex(16)}"),
+            "token": self._sign(f"{int(time.time() * 1000)}.{secrets.token_hex(16)}"),
             "namespace": self._scope.home,
         }
 
-    async def rights_of(self, token: str) -> Rights:
+    async def find_rights(self, token: str) -> ProvenRights:
+        """Raises a 403 unless the token is valid and has a LogRequest. The answer is cached until it expires."""
         if not self._is_valid(token):
             raise web.HTTPForbidden(text=TOKEN_EXPIRED)
         if rights := self._rights.get(token):
@@ -56,21 +67,22 @@ class LogRequests:
         if not (namespace := self._scope.serves(name) and await self._kube.get(path("namespaces", None, name))):
             raise web.HTTPForbidden(text=f"this operator does not serve the namespace '{name}'")
         created = datetime.fromisoformat(namespace["metadata"]["creationTimestamp"])
-        return self._rights.setdefault(token, Rights(request.spec, created))
+        return self._rights.setdefault(token, ProvenRights(request.spec, created))
 
     async def expire(self) -> None:
+        """Forgets the expired tokens, and deletes the old LogRequests."""
         self._rights = {token: rights for token, rights in self._rights.items() if self._is_valid(token)}
-        oldest = datetime.now(UTC) - KEEP
+        oldest = datetime.now(UTC) - KEEP_REQUESTS_FOR
         for request in [one for one in self._store.held.values() if one.metadata.creation_timestamp < oldest]:
             await self._store.delete(request)
 
-    def _signed(self, text: str) -> str:
+    def _sign(self, text: str) -> str:
         return f"{text}.{self._cipher.derive(f'log token {text}').hex()}"
 
     def _is_valid(self, token: str) -> bool:
-        if not (token.isascii() and same_secret(token, self._signed(token.rpartition(".")[0]))):
+        if not (token.isascii() and same_secret(token, self._sign(token.rpartition(".")[0]))):
             return False
-        # A LogRequest for an earlier token may have been created while the policy was missing.
+        # A token from before the policy was last found missing is void, since its LogRequest may be unchecked.
         return int(token.partition(".")[0]) / 1000 > max(time.time() - TOKEN_SECONDS, self._policy_missed_at)
 
     async def _require_policy(self) -> None:
@@ -82,4 +94,4 @@ class LogRequests:
                 raise web.HTTPForbidden(text=policy.MISSING_FOR_LOGS)
         except NotUsableError as unknown:
             raise web.HTTPForbidden(text=str(unknown)) from None
-        self._check_policy_at = now + POLICY_SECONDS
+        self._check_policy_at = now + POLICY_RECHECK_SECONDS

@@ -1,6 +1,8 @@
-"""Serves a Job's output and host results, for the key in its status or for a token that has a LogRequest.
+"""Serves the operator's log port, from which `troupe logs` and the page read a Job's output and its hosts' results.
 
-Only the token of someone who may approve a preview opens all of it. Everyone else gets a summary.
+A reader proves its right in one of two ways. It sends the key from the Job's status, which shows that it may read the
+Job. Or, for the step of a Launch, it sends a token that `log_requests.py` checks. A preview, the check-mode Job before
+an approval step, is shown in full only for the token of someone who may approve it. Everyone else gets a summary.
 """
 
 import asyncio
@@ -27,13 +29,15 @@ from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import same_secret
 from troupe_operator.control.health import OperatorHealth
 from troupe_operator.http import preview_output
-from troupe_operator.http.log_requests import LogRequests, Rights
+from troupe_operator.http.log_requests import LogRequests, ProvenRights
 
 MAX_READERS = 200
 Reader = Callable[[web.Request], Awaitable[object]]
 
 
-class Query(BaseModel):
+class LogQuery(BaseModel):
+    """The URL parameters of a request for events or hosts. With `wait`, it waits that many seconds for new events."""
+
     after: Count = 0
     tail: Tally | None = None
     wait: Annotated[float, Field(ge=0, le=30)] = 0
@@ -45,6 +49,8 @@ class Query(BaseModel):
 
 
 class LogServer:
+    """Routes the log port's requests, limits how many run at once, and holds those that wait for new output."""
+
     def __init__(
         self, db: Database, health: OperatorHealth, poll_seconds: float, read_history: Reader, requests: LogRequests
     ) -> None:
@@ -56,19 +62,20 @@ class LogServer:
     def application(self) -> web.Application:
         app = web.Application(client_max_size=0)
         readers = {
-            "/jobs/{uid}/events": self._events,
-            "/jobs/{uid}/hosts": self._hosts,
-            "/jobs/{uid}/claim": self._claim,
+            "/jobs/{uid}/events": self._read_events,
+            "/jobs/{uid}/hosts": self._read_hosts,
+            "/jobs/{uid}/claim": self._suggest_claim,
             "/token": self._requests.issue_token,
             "/histories/{archive}/{part:entries|hosts|jobs|launches|space}": self._read_history,
         }
-        for where, read in readers.items():
-            app.router.add_get(where, partial(self._handle, read))
+        for route, read in readers.items():
+            app.router.add_get(route, partial(self._handle, read))
         return app
 
     def wake_followers(self, key: str) -> None:
-        for news in self._followers.get(key, ()):
-            news.set()
+        """Wakes the requests that wait for output of the Job `namespace/name`, when PostgreSQL sends its NOTIFY."""
+        for woken in self._followers.get(key, ()):
+            woken.set()
 
     async def _handle(self, read: Reader, request: web.Request) -> web.StreamResponse:
         if self._readers.locked():
@@ -76,7 +83,7 @@ class LogServer:
         try:
             async with self._readers:
                 response = web.json_response(await read(request))
-                # Sent while it counts as a reader, so that slow ones cannot pile up pages in memory.
+                # The response is sent within the limit, so that slow clients cannot pile up pages in memory.
                 async with asyncio.timeout(60):
                     await response.prepare(request)
                     await response.write_eof()
@@ -89,32 +96,33 @@ class LogServer:
         except UnavailableError:
             raise web.HTTPServiceUnavailable(text=NO_DATABASE) from None
 
-    async def _rights(self, request: web.Request) -> Rights | None:
+    async def _find_rights(self, request: web.Request) -> ProvenRights | None:
         token = request.headers.get(TOKEN_HEADER)
-        return await self._requests.rights_of(token) if token else None
+        return await self._requests.find_rights(token) if token else None
 
-    async def _head(self, request: web.Request, rights: Rights | None) -> logs.JobWithOwner:
-        # `troupe doctor` asks for this Job. Real ones stay readable.
+    async def _authorize(self, request: web.Request, rights: ProvenRights | None) -> logs.LogHeadWithOwner:
+        """Loads the current head of the requested Job's log, or raises a 403 if the caller may not read it."""
+        # `troupe doctor` asks for the all-zero uid to learn if the database takes writes. Real Jobs stay readable.
         if request.match_info["uid"] == str(UUID(int=0)) and self._health.unwritable:
             raise web.HTTPServiceUnavailable(text=self._health.unwritable)
         try:
-            job = await logs.head_with_owner(self._db, str(UUID(request.match_info["uid"])))
+            job = await logs.load_head_with_owner(self._db, str(UUID(request.match_info["uid"])))
         except ValueError:
             job = None
-        # One answer for both, so that it tells nobody which Jobs exist.
+        # A missing Job gets the same answer as a wrong key, so that nobody can find out which Jobs exist.
         if job is None or not await self._may_read(request, rights, job):
             raise web.HTTPForbidden(text=WRONG_LOG_KEY)
         return job
 
-    async def _may_read(self, request: web.Request, rights: Rights | None, job: logs.JobWithOwner) -> bool:
+    async def _may_read(self, request: web.Request, rights: ProvenRights | None, job: logs.LogHeadWithOwner) -> bool:
         if rights is None:
             return same_secret(request.headers.get(LOG_KEY_HEADER, ""), job.log_key)
         is_claimed = (rights.claim.launch_namespace, rights.claim.template) == (job.namespace, job.launch_template)
-        return is_claimed and await logs.is_of_namespace(self._db, job, rights.namespace_created)
+        return is_claimed and await logs.ran_in_namespace(self._db, job, rights.namespace_created)
 
-    async def _claim(self, request: web.Request) -> object:
-        """Tells whoever has a preview's key which LogRequest would open all of it."""
-        job = await self._head(request, None)
+    async def _suggest_claim(self, request: web.Request) -> object:
+        """Tells whoever has a preview's key what to claim in a LogRequest in order to read more than the summary."""
+        job = await self._authorize(request, None)
         if not (job.is_preview and job.launch_template):
             return {"claim": None}
         claim = LogRequestSpec(
@@ -122,56 +130,61 @@ class LogServer:
         )
         return {"claim": claim.wire()}
 
-    async def _hosts(self, request: web.Request) -> object:
-        query = Query.model_validate(dict(request.query))
-        job = await self._head(request, rights := await self._rights(request))
+    async def _read_hosts(self, request: web.Request) -> object:
+        query = LogQuery.model_validate(dict(request.query))
+        job = await self._authorize(request, rights := await self._find_rights(request))
         rows = await logs.hosts(self._db, job, query.after_host, query.host)
-        return {"hosts": rows if _is_whole(job, rights) else preview_output.redact_hosts(rows)}
+        return {"hosts": rows if _may_see_all(job, rights) else preview_output.redact_hosts(rows)}
 
-    async def _events(self, request: web.Request) -> object:
-        query = Query.model_validate(dict(request.query))
+    async def _read_events(self, request: web.Request) -> object:
+        query = LogQuery.model_validate(dict(request.query))
         only = logs.Filter(query.host, query.failed, query.attempt, query.slice)
-        job = await self._head(request, rights := await self._rights(request))
+        job = await self._authorize(request, rights := await self._find_rights(request))
         after = query.after
         # A summary has other lines than the stored output, so it is sent from the start and the client cuts it.
         if query.tail is not None:
-            after = await logs.before_tail(self._db, job, query.tail, only) if _is_whole(job, rights) else 0
-        if query.wait and not _has_news(job, after):
-            job = await self._await_news(partial(self._head, request, rights), job, after, query.wait)
+            after = await logs.find_tail_start(self._db, job, query.tail, only) if _may_see_all(job, rights) else 0
+        if query.wait and not _has_more_or_ended(job, after):
+            job = await self._wait_for_events(partial(self._authorize, request, rights), job, after, query.wait)
         page = await logs.page(self._db, job, after, only)
-        following = page[-1]["number"] if page else max(job.last_event, after)
-        shown = page if _is_whole(job, rights) else preview_output.redact_events(page)
+        next_after = page[-1]["number"] if page else max(job.last_event, after)
+        shown = page if _may_see_all(job, rights) else preview_output.redact_events(page)
         is_final, is_check = job.finished_at is not None, job.is_check or job.is_preview
-        return EventPage(events=shown, next=following, last=job.last_event, final=is_final, check=is_check)
+        return EventPage(events=shown, next=next_after, last=job.last_event, final=is_final, check=is_check)
 
-    async def _await_news(
-        self, read_head: Callable[[], Awaitable[logs.JobWithOwner]], job: logs.JobWithOwner, after: int, seconds: float
-    ) -> logs.JobWithOwner:
+    async def _wait_for_events(
+        self,
+        read_head: Callable[[], Awaitable[logs.LogHeadWithOwner]],
+        job: logs.LogHeadWithOwner,
+        after: int,
+        seconds: float,
+    ) -> logs.LogHeadWithOwner:
         now = asyncio.get_running_loop().time
         deadline = now() + seconds
-        with self._following(job.key) as news:
+        with self._register_follower(job.key) as woken:
             with contextlib.suppress(UnwritableError):
-                await logs.follow(self._db, job, seconds)
-            while not _has_news(job := await read_head(), after) and now() < deadline:
-                # The poll only makes up for a notification that is lost.
-                await wait_for_event(news, min(self._poll_seconds, deadline - now()))
-                news.clear()
+                await logs.request_notify(self._db, job, seconds)
+            while not _has_more_or_ended(job := await read_head(), after) and now() < deadline:
+                # A NOTIFY normally ends this wait. The time-out only makes up for one that is lost.
+                await wait_for_event(woken, min(self._poll_seconds, deadline - now()))
+                woken.clear()
         return job
 
     @contextlib.contextmanager
-    def _following(self, key: str) -> Iterator[asyncio.Event]:
-        self._followers[key].add(news := asyncio.Event())
+    def _register_follower(self, key: str) -> Iterator[asyncio.Event]:
+        self._followers[key].add(woken := asyncio.Event())
         try:
-            yield news
+            yield woken
         finally:
-            self._followers[key].remove(news)
+            self._followers[key].remove(woken)
             if not self._followers[key]:
                 del self._followers[key]
 
 
-def _is_whole(job: logs.JobWithOwner, rights: Rights | None) -> bool:
+def _may_see_all(job: logs.LogHeadWithOwner, rights: ProvenRights | None) -> bool:
+    """Whether the reader gets the real output. For a preview, that takes the right to approve its step."""
     return not job.is_preview or bool(rights and job.step_template and rights.claim.previews_of == job.step_template)
 
 
-def _has_news(job: LogHead, after: int) -> bool:
+def _has_more_or_ended(job: LogHead, after: int) -> bool:
     return job.last_event > after or job.finished_at is not None

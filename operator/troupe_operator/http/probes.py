@@ -1,4 +1,4 @@
-"""The operator's probes and metrics."""
+"""Serves the operator's liveness and readiness probes for Kubernetes, and its metrics for Prometheus."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Stores
 from troupe_operator.http import gauges
 
+SCRAPE_TIMEOUT_SECONDS = 3
+
 
 def application(db: Database, stores: Stores, health: OperatorHealth, metrics: Metrics) -> web.Application:
     async def live(_: web.Request) -> web.Response:
@@ -33,23 +35,31 @@ def application(db: Database, stores: Stores, health: OperatorHealth, metrics: M
 
     async def scrape(_: web.Request) -> web.Response:
         found: list[Metric] = []
+        # Only the leader reports these gauges, or a sum over the operator's replicas would count everything twice.
         if health.leading:
+            # The other metrics matter most when the database is down, so the scrape goes on without the gauges.
             with contextlib.suppress(UnavailableError, TimeoutError):
-                async with asyncio.timeout(3):
-                    counts, pools = await jobs.count_by_phase(db), await runners.present(db)
-                    held = stores[CronJob].held.values()
-                    drifted = await history.drifted_hosts(
-                        db, [(one.namespace, one.name, one.metadata.creation_timestamp) for one in held]
-                    )
-                    pending = await notices.pending(db)
-                found += gauges.of_notifiers(stores[Notifier].held.values(), pending)
-                found += [*gauges.of_jobs(counts, pools), *gauges.of_runners(pools, stores[Runner].held)]
-                found += [*gauges.of_cron_jobs(held), gauges.of_drift(drifted)]
-                launches, templates = stores[Launch].held.values(), stores[Template].held.values()
-                found += gauges.of_launches(launches, templates, metrics, datetime.now(UTC))
+                async with asyncio.timeout(SCRAPE_TIMEOUT_SECONDS):
+                    found = await _collect_gauges(db, stores, metrics)
         metrics.gauges = [*found]
         return metrics_response(metrics.registry)
 
     app = web.Application(client_max_size=0)
     app.add_routes([web.get("/live", live), web.get("/ready", ready), web.get("/metrics", scrape)])
     return app
+
+
+async def _collect_gauges(db: Database, stores: Stores, metrics: Metrics) -> list[Metric]:
+    counts, pools = await jobs.count_by_phase(db), await runners.present(db)
+    cron_jobs = stores[CronJob].held.values()
+    identities = [(one.namespace, one.name, one.metadata.creation_timestamp) for one in cron_jobs]
+    drifted, pending = await history.count_drifted_hosts(db, identities), await notices.pending(db)
+    launches, templates = stores[Launch].held.values(), stores[Template].held.values()
+    return [
+        *gauges.build_notifier_gauges(stores[Notifier].held.values(), pending),
+        *gauges.build_job_gauges(counts, pools),
+        *gauges.build_runner_gauges(pools, stores[Runner].held),
+        *gauges.build_cron_job_gauges(cron_jobs),
+        gauges.build_drift_gauge(drifted),
+        *gauges.build_launch_gauges(launches, templates, metrics, datetime.now(UTC)),
+    ]

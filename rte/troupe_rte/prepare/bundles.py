@@ -1,4 +1,7 @@
-"""Packs a folder into one file, and unpacks one that another machine has packed."""
+"""Packs a folder into a bundle, a gzipped tar file, and safely unpacks a bundle that another machine has made.
+
+Bundles carry a Job's source or requirements to a runner that cannot reach git or Galaxy itself.
+"""
 
 import gzip
 import hashlib
@@ -13,45 +16,50 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.workspace import too_large
 
 
-def digest_of(bundle: Path) -> str:
+def compute_digest(bundle: Path) -> str:
     with bundle.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def pack(folder: Path, bundle: Path) -> None:
-    """The same folder gives the same bytes, so runs that want it share one bundle."""
+    """Packs reproducibly: the same folder gives the same digest, so the database stores one copy for all who want it."""
 
-    def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        archive.inodes.clear()  # type: ignore[attr-defined]  # So a file's second name becomes a copy.
+    def normalize(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        # tarfile would store a file's second name as a hard link, which `unpack` refuses. This makes it a copy.
+        archive.inodes.clear()  # type: ignore[attr-defined]
         entry.mtime, entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, 0, "", ""
         return entry if entry.isreg() or entry.isdir() or entry.issym() else None
 
     packed = gzip.GzipFile(bundle, "wb", compresslevel=1, mtime=0)
     with packed, tarfile.open(fileobj=packed, mode="w") as archive:
         for name in sorted(os.listdir(folder)):
-            archive.add(folder / name, name, filter=plain)
+            archive.add(folder / name, name, filter=normalize)
 
 
 def unpack(bundle: Path, folder: Path, limit: int) -> None:
-    """Writes only new names in folders that it has made itself, so no entry can lead out, whatever symlinks say."""
+    """Unpacks at most `limit` bytes into a new folder, without trusting the bundle.
+
+    Each entry must have a new name, in a folder that an earlier entry has created. So no entry can be written outside,
+    whether through `..` or through a symlink.
+    """
     folder.mkdir()
-    made, room, entries_left = {""}, limit, limit // tarfile.BLOCKSIZE
+    created, bytes_left, entries_left = {""}, limit, limit // tarfile.BLOCKSIZE
     try:
         with tarfile.open(bundle, "r:gz") as archive:
             for entry in archive:
                 parent, _, name = entry.name.rpartition("/")
-                if parent not in made or name in ("", ".", "..") or entry.name.startswith("/"):
-                    raise tarfile.TarError(f"'{entry.name}' leaves it")
-                if (room := room - max(entry.size, 0)) < 0 or (entries_left := entries_left - 1) < 0:
+                if parent not in created or name in ("", ".", "..") or entry.name.startswith("/"):
+                    raise tarfile.TarError(f"'{entry.name}' would be outside its folder")
+                if (bytes_left := bytes_left - max(entry.size, 0)) < 0 or (entries_left := entries_left - 1) < 0:
                     raise too_large(limit)
-                _write(archive, entry, f"{folder}/{entry.name}")
-                made |= {entry.name} if entry.isdir() else set()
+                _write_entry(archive, entry, f"{folder}/{entry.name}")
+                created |= {entry.name} if entry.isdir() else set()
     except (tarfile.TarError, FileExistsError, EOFError, ValueError, zlib.error) as error:
         problem = "it has one name twice" if isinstance(error, FileExistsError) else error
         raise PermanentError(Reason.SOURCE_ERROR, f"the bundle is refused: {problem}") from None
 
 
-def _write(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:
+def _write_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:
     if entry.isdir():
         os.mkdir(path)
     elif entry.issym():

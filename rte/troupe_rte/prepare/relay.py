@@ -1,4 +1,8 @@
-"""Gets a run's commit, source and requirements from the runner that fetches for this one."""
+"""Gets a Job's commit, source and requirements from another runner, for a runner that cannot reach git or Galaxy.
+
+The Runner's `sourcesFrom` names the runner that fetches. A run (one attempt at a Job) leaves a fetch request in the
+database, waits until a replica of that runner has answered it, and then downloads the bundle, a tar file, in parts.
+"""
 
 import asyncio
 from pathlib import Path
@@ -14,49 +18,56 @@ from troupe_rte.prepare import bundles
 from troupe_rte.prepare.workspace import Say, Workspace, in_thread, too_large
 
 POLL_SECONDS = 1
+# After this long without a replica that fetches, the Job's output says what it is waiting for.
 QUIET_SECONDS = 5
-# Long enough for a pool to scale up from nothing, on a node that is yet to start.
-PATIENCE_MINUTES = 10
+# This is long enough for the fetching runner to scale up from zero replicas, on a node that has yet to start.
+MAX_WAIT_MINUTES = 10
 OTHER_COMMIT = "is of another commit, as when the branch moves and the database is restored; run the Job again"
 
 
 class Courier:
-    """One for each replica. It carries one part at a time, so that heartbeats and output never wait behind more."""
+    """Makes all of one replica's relay calls, and repeats each while the database or the operator is unavailable."""
 
     def __init__(self, link: RelayLink, incarnation: UUID) -> None:
         self._link, self.incarnation = link, incarnation
-        self._carrying = asyncio.Lock()
+        self._transfer_lock = asyncio.Lock()
 
-    async def send(self, step: Step) -> News:
+    async def send(self, call: Step) -> News:
         while True:
             try:
-                return await self._link.relay(step)
+                return await self._link.relay(call)
             except UnavailableError:
                 await asyncio.sleep(POLL_SECONDS / 2)
             except RefusedError as error:
-                raise PermanentError(Reason.SOURCE_ERROR, f"the ledger cannot pass the source on: {error}") from None
+                raise PermanentError(Reason.SOURCE_ERROR, f"the database cannot pass the source on: {error}") from None
 
-    async def carry(self, step: Step) -> News:
-        async with self._carrying:
-            return await self.send(step)
+    async def transfer_part(self, call: Step) -> News:
+        """Uploads or downloads a part. Only one travels at a time, so heartbeats and output never wait behind more."""
+        async with self._transfer_lock:
+            return await self.send(call)
 
 
 class Relay:
-    def __init__(self, courier: Courier, run: UUID, terms: Relayed, commit: str | None, say: Say) -> None:
-        self._courier, self._run, self._say, self.terms = courier, run, say, terms
+    """Stands in for git and Galaxy while one run is prepared."""
+
+    def __init__(self, client: Courier, run: UUID, terms: Relayed, commit: str | None, say: Say) -> None:
+        self._client, self._run, self._say, self.terms = client, run, say, terms
+        # The replica sets this when an answer may have arrived, which cuts the wait for the next poll short.
         self.look_again = asyncio.Event()
         self._commit = commit
 
     async def commit(self) -> str:
-        self._commit = (await self._answer("commit")).commit
+        """Returns the commit that the Job's git ref points to."""
+        self._commit = (await self._request("commit")).commit
         return self._commit or ""
 
     async def folder(self, wanted: Wanted, space: Workspace) -> Path:
+        """Downloads the source or the requirements, verifies the bundle, and returns the folder with its files."""
         bundle, tree, limit = space.root / "bundle", space.root / "tree", space.host.settings.rte_source_size
-        while not await self._download(wanted, answer := await self._answer(wanted), bundle, limit):
+        while not await self._download(wanted, answer := await self._request(wanted), bundle, limit):
             await asyncio.sleep(POLL_SECONDS)
-        await self._courier.send(Release(incarnation=self._courier.incarnation, run=self._run, wanted=wanted))
-        if await in_thread(lambda: bundles.digest_of(bundle)) != answer.digest:
+        await self._client.send(Release(incarnation=self._client.incarnation, run=self._run, wanted=wanted))
+        if await in_thread(lambda: bundles.compute_digest(bundle)) != answer.digest:
             raise PermanentError(
                 Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' does not match its digest"
             )
@@ -67,34 +78,37 @@ class Relay:
         return tree
 
     async def _download(self, wanted: Wanted, answer: Answer, bundle: Path, limit: int) -> bool:
+        """Returns False if the database has lost or replaced the bundle, and the run must ask again."""
         if (answer.parts - 1) * PART_BYTES > limit:
             raise too_large(limit)
         with bundle.open("wb") as file:
             for number in range(answer.parts):
-                read = Read(incarnation=self._courier.incarnation, run=self._run, wanted=wanted, number=number)
-                news = await self._courier.carry(read)
+                read = Read(incarnation=self._client.incarnation, run=self._run, wanted=wanted, number=number)
+                reply = await self._client.transfer_part(read)
                 # After a crash of the database, another replica may have answered with a bundle of its own.
-                if news.content is None or news.answer != answer:
+                if reply.content is None or reply.answer != answer:
                     return False
-                file.write(news.content)
+                file.write(reply.content)
         return True
 
-    async def _answer(self, wanted: Wanted) -> Answer:
-        untaken_since, has_said, runner = now(), False, self.terms.runner
+    async def _request(self, wanted: Wanted) -> Answer:
+        """Makes the fetch request, and polls until it is answered. Raises if fetching fails or nobody takes it up."""
+        idle_since, has_logged_wait, runner = now(), False, self.terms.runner
         while True:
             self.look_again.clear()
-            asked = now()
-            news = await self._courier.send(Ask(incarnation=self._courier.incarnation, run=self._run, wanted=wanted))
-            if news.answer and (problem := news.answer.problem):
+            asked_at = now()
+            reply = await self._client.send(Ask(incarnation=self._client.incarnation, run=self._run, wanted=wanted))
+            if reply.answer and (problem := reply.answer.problem):
                 raise PermanentError(problem.reason, problem.message)
-            if news.answer:
-                return news.answer
-            if news.is_in_hand or now() - asked > QUIET_SECONDS:  # An outage is not that runner's fault.
-                untaken_since = now()
-            if now() - untaken_since > 60 * PATIENCE_MINUTES:
-                silent = f"no replica of the Runner '{runner}' has fetched the source in {PATIENCE_MINUTES} minutes"
-                raise PermanentError(Reason.SOURCE_ERROR, f"{silent}: is it running, and upgraded?")
-            if now() - untaken_since > QUIET_SECONDS and not has_said:
-                has_said = True
+            if reply.answer:
+                return reply.answer
+            # A slow call means that the database was down, and that time does not count against the fetching runner.
+            if reply.is_in_hand or now() - asked_at > QUIET_SECONDS:
+                idle_since = now()
+            if now() - idle_since > 60 * MAX_WAIT_MINUTES:
+                message = f"no replica of the Runner '{runner}' has fetched the source in {MAX_WAIT_MINUTES} minutes"
+                raise PermanentError(Reason.SOURCE_ERROR, f"{message}: is it running, and upgraded?")
+            if now() - idle_since > QUIET_SECONDS and not has_logged_wait:
+                has_logged_wait = True
                 await self._say(f"Waiting for a replica of the Runner '{runner}' to fetch the source")
             await wait_for_event(self.look_again, POLL_SECONDS)

@@ -1,4 +1,9 @@
-"""Fetches for the runs of other runners. An errand takes no slot, since a run elsewhere holds one and waits."""
+"""Fetches sources and requirements on behalf of runners that cannot reach git or Galaxy themselves.
+
+Such a runner's run (one attempt at a Job) leaves a fetch request in the database. This replica takes the request,
+fetches as it would for a Job of its own, and uploads the files as a bundle, a tar file in parts. Fetching takes none of
+the replica's Job slots, since the run that waits for it already holds a slot elsewhere.
+"""
 
 import asyncio
 import contextlib
@@ -21,19 +26,25 @@ from troupe_rte.prepare.workspace import in_thread, workspace
 from troupe_rte.replica.run import Facilities
 
 
-async def _say_nothing(_: str) -> None:
-    """The run that asked says these lines itself."""
+async def _discard_line(_: str) -> None:
+    """Drops a line of progress, since the run that asked writes its own to the Job's output."""
 
 
-def _failure(reason: Reason, message: str) -> Answer:
+def _failed_answer(reason: Reason, message: str) -> Answer:
     return Answer(problem=Problem(reason=reason, message=message.replace("\0", "")[:MAX_MESSAGE_CHARS]))
 
 
 class FetchRequests:
-    def __init__(self, facilities: Facilities, courier: Courier) -> None:
-        self._shared, self._courier = facilities, courier
-        self._most = min(facilities.host.settings.rte_max_jobs or relay.MAX_ERRANDS, relay.MAX_ERRANDS)
+    """Takes fetch requests from the database, and works on each in an asyncio task of its own."""
+
+    def __init__(self, facilities: Facilities, client: Courier) -> None:
+        self._facilities, self._client = facilities, client
+        self._max_requests = min(
+            facilities.host.settings.rte_max_jobs or relay.MAX_FETCH_REQUESTS, relay.MAX_FETCH_REQUESTS
+        )
+        # This maps the id of each request in progress to its task.
         self.held: dict[UUID, asyncio.Task[None]] = {}
+        # The replica sets this when the reply to a heartbeat suggests that there is something to start or to stop.
         self.look_now = asyncio.Event()
 
     async def serve(self) -> None:
@@ -41,79 +52,85 @@ class FetchRequests:
             while await self.look_now.wait():
                 self.look_now.clear()
                 try:
-                    await self._look()
-                except Exception as error:  # The next heartbeat tells of them again.
-                    report_failure("cannot take errands", error)
+                    await self._poll()
+                except Exception as error:  # The next heartbeat triggers another try.
+                    report_failed_answer("cannot take fetch requests", error)
         finally:
             for task in self.held.values():
                 task.cancel()
             await asyncio.gather(*self.held.values(), return_exceptions=True)
 
-    async def _look(self) -> None:
-        take = Take(incarnation=self._courier.incarnation, held=[*self.held], has_room=len(self.held) < self._most)
-        news = await self._courier.send(take)
-        for unwanted in self.held.keys() & news.stop:
-            if not self.held[unwanted].cancelling():  # A second time would cut its tidying short.
-                self.held[unwanted].cancel()
-        if errand := news.errand:
-            self.held[errand.id] = task = asyncio.create_task(self._see_through(errand))
-            task.add_done_callback(lambda _: self._let_go(errand.id))
+    async def _poll(self) -> None:
+        """Cancels the requests that no run waits for any more, and starts at most one new one."""
+        has_room = len(self.held) < self._max_requests
+        reply = await self._client.send(
+            Take(incarnation=self._client.incarnation, held=[*self.held], has_room=has_room)
+        )
+        for obsolete in self.held.keys() & reply.stop:
+            if not self.held[obsolete].cancelling():  # A second cancellation would interrupt its cleanup.
+                self.held[obsolete].cancel()
+        if request := reply.errand:
+            self.held[request.id] = task = asyncio.create_task(self._answer_request(request))
+            task.add_done_callback(lambda _: self._forget_request(request.id))
             self.look_now.set()
 
-    def _let_go(self, errand: UUID) -> None:
-        if len(self.held) >= self._most:
+    def _forget_request(self, request_id: UUID) -> None:
+        if len(self.held) >= self._max_requests:
             self.look_now.set()
-        del self.held[errand]
+        del self.held[request_id]
 
-    async def _see_through(self, errand: FetchRequest) -> None:
+    async def _answer_request(self, request: FetchRequest) -> None:
+        """Fetches, and sends the outcome. An error's text may quote a credential, so it is masked."""
         masker = Masker()
         async with contextlib.AsyncExitStack() as stack:
             try:
-                masker.add(inputs.secret_values(errand.run, with_git=True))
-                answer = await self._fetch(errand, stack)
+                masker.add(inputs.secret_values(request.run, with_git=True))
+                answer = await self._fetch(request, stack)
             except PermanentError as error:
-                answer = _failure(error.reason, masker.text(str(error)))
+                answer = _failed_answer(error.reason, masker.text(str(error)))
             except Exception as error:
-                problem = f"the RTE that fetches met an error: {type(error).__name__}: {error}"
-                answer = _failure(Reason.RTE_ERROR, masker.text(problem))
-            await self._courier.send(Tell(incarnation=self._courier.incarnation, errand=errand.id, answer=answer))
+                problem = f"the RTE that fetches the source hit an error: {type(error).__name__}: {error}"
+                answer = _failed_answer(Reason.RTE_ERROR, masker.text(problem))
+            await self._client.send(Tell(incarnation=self._client.incarnation, errand=request.id, answer=answer))
 
-    async def _fetch(self, errand: FetchRequest, stack: contextlib.AsyncExitStack) -> Answer:
-        run, cache = errand.run, self._shared.cache
-        space = await stack.enter_async_context(workspace(self._shared.host, self._shared.engine))
+    async def _fetch(self, request: FetchRequest, stack: contextlib.AsyncExitStack) -> Answer:
+        run, cache = request.run, self._facilities.cache
+        space = await stack.enter_async_context(workspace(self._facilities.host, self._facilities.engine))
         inputs.write_files(space, run)
         downloads = sources.Downloads(space, run, env := inputs.job_env(space, run), relay=None)
         if run.spec.source and (source := run.spec.source.git):
             fetching = await stack.enter_async_context(downloads.workspace())
             run.revision = commit = await downloads.commit(fetching, source, run.revision)
-            if errand.wanted == "commit":
+            if request.wanted == "commit":
                 return Answer(commit=commit)
-            if errand.wanted == "source":
+            if request.wanted == "source":
                 tree = await stack.enter_async_context(downloads.tree(fetching, source, commit, cache))
-                return await self._upload(errand, tree, git.head_of(tree))
-        if errand.wanted == "requirements" and run.spec.may_download:
-            revision = await sources.check_out(space, run, cache, downloads, _say_nothing)
-            found = await layout.find(space, run.spec, space.env | env, _say_nothing)
-            installed = requirements.installed(space, found, revision, cache, downloads, _say_nothing)
+                return await self._upload(request, tree, git.head_of(tree))
+        # The requirements files are part of the source, so that is checked out first.
+        if request.wanted == "requirements" and run.spec.may_download:
+            revision = await sources.check_out(space, run, cache, downloads, _discard_line)
+            found = await layout.find(space, run.spec, space.env | env, _discard_line)
+            installed = requirements.installed(space, found, revision, cache, downloads, _discard_line)
             if packages := await stack.enter_async_context(installed):
-                return await self._upload(errand, packages, revision)
-        raise PermanentError(Reason.SOURCE_ERROR, f"the Job has no {errand.wanted} to fetch")
+                return await self._upload(request, packages, revision)
+        raise PermanentError(Reason.SOURCE_ERROR, f"the Job has no {request.wanted} to fetch")
 
-    async def _upload(self, errand: FetchRequest, folder: Path, commit: str | None) -> Answer:
-        async with workspace(self._shared.host, self._shared.engine) as space:
+    async def _upload(self, request: FetchRequest, folder: Path, commit: str | None) -> Answer:
+        """Packs and uploads the folder. Each reply names the next part, so parts already stored are skipped."""
+        async with workspace(self._facilities.host, self._facilities.engine) as space:
             bundle = space.root / "bundle"
             await in_thread(lambda: bundles.pack(folder, bundle))
             if (parts := math.ceil(bundle.stat().st_size / relay.PART_BYTES)) > relay.MAX_PARTS:
                 limit = memory_text(relay.MAX_BUNDLE_BYTES)
                 raise PermanentError(Reason.SOURCE_TOO_LARGE, f"more than {limit} cannot pass between runners")
-            digest, number = await in_thread(lambda: bundles.digest_of(bundle)), 0
-            put = partial(Put, incarnation=self._courier.incarnation, errand=errand.id, digest=digest, parts=parts)
+            digest, number = await in_thread(lambda: bundles.compute_digest(bundle)), 0
+            put = partial(Put, incarnation=self._client.incarnation, errand=request.id, digest=digest, parts=parts)
             with bundle.open("rb") as file:
                 while number < parts:
                     file.seek(number * relay.PART_BYTES)
-                    news = await self._courier.carry(put(number=number, content=file.read(relay.PART_BYTES)))
-                    if news.next_part == relay.NO_ROOM:
+                    reply = await self._client.transfer_part(put(number=number, content=file.read(relay.PART_BYTES)))
+                    if reply.next_part == relay.NO_ROOM:
                         await asyncio.sleep(POLL_SECONDS)
                     else:
-                        number = parts if news.next_part is None else news.next_part
+                        number = parts if reply.next_part is None else reply.next_part
         return Answer(commit=commit, digest=digest, parts=parts)

@@ -1,4 +1,7 @@
-"""What real playbooks leave in a host's history and in a fact cache."""
+"""Runs real playbooks, and checks what they leave in a host's history and in a fact cache.
+
+`bench.run` runs a Job to its end. `shop` is the replica and the database behind it, shared by all tests here.
+"""
 
 import json
 
@@ -23,7 +26,8 @@ def archive(shop):
     return shop.loop.run(shop.books.archive())
 
 
-def entry(shop, archive, job, host="a"):
+def history_entry(shop, archive, job, host="a"):
+    """Archives the Job, and returns what `troupe history --host` has for it."""
     shop.loop.run(archives.file_ended(shop.books.db))
     return next(
         one
@@ -32,7 +36,9 @@ def entry(shop, archive, job, host="a"):
     )
 
 
-def test_changed_and_failed_tasks_are_kept_with_their_place_and_diff_and_no_secret(shop, bench, archive, tmp_path):
+def test_changed_and_failed_tasks_are_kept_with_file_line_and_diff_and_with_secrets_masked(
+    shop, bench, archive, tmp_path
+):
     tasks = f"""
 - name: write {{{{ pin }}}}
   copy: {{content: "{{{{ item }}}} {{{{ pin }}}}\\n", dest: "{tmp_path}/{{{{ inventory_hostname }}}}{{{{ item }}}}"}}
@@ -51,7 +57,7 @@ def test_changed_and_failed_tasks_are_kept_with_their_place_and_diff_and_no_secr
         diff=True,
         **SECRET,
     )
-    written, hidden, failed = (found := entry(shop, archive, job))["tasks"]
+    written, hidden, failed = (found := history_entry(shop, archive, job))["tasks"]
     assert [(one["result"], one["module"], one["file"], one["line"]) for one in found["tasks"]] == [
         ("changed", "copy", "tasks/all.yml", 2),
         ("changed", "copy", "tasks/all.yml", 5),
@@ -63,16 +69,16 @@ def test_changed_and_failed_tasks_are_kept_with_their_place_and_diff_and_no_secr
     )
     assert (hidden["diff"], failed["diff"], found["message"]) == (None, None, "broken")
     assert "cret-word" not in json.dumps(found) and "hidden words" not in json.dumps(found)
-    assert len(entry(shop, archive, job, "b")["tasks"]) == 2
+    assert len(history_entry(shop, archive, job, "b")["tasks"]) == 2
 
 
-def test_check_mode_of_a_job_or_a_play_is_no_change(shop, bench, archive):
+def test_a_change_in_a_job_or_play_in_check_mode_is_only_a_prediction(shop, bench, archive):
     change = say("x", changed_when=True)
     for plays, more in ([play("all", change)], {"check": True}), ([play("all", change, check_mode=True)], {}):
-        found = entry(shop, archive, bench.run(*plays, files={"hosts": HOSTS}, **more))
+        found = history_entry(shop, archive, bench.run(*plays, files={"hosts": HOSTS}, **more))
         assert (found["changed"], [task["result"] for task in found["tasks"]]) == (0, ["would change"])
     probe = bench.run(play("all", change | {"check_mode": False}), files={"hosts": HOSTS}, check=True)
-    assert [entry(shop, archive, probe)[count] for count in ("changed", "would_change")] == [0, 0]
+    assert [history_entry(shop, archive, probe)[count] for count in ("changed", "would_change")] == [0, 0]
 
 
 def test_a_task_that_changes_something_and_then_fails_is_a_change(shop, bench, archive):
@@ -82,51 +88,54 @@ def test_a_task_that_changes_something_and_then_fails_is_a_change(shop, bench, a
         "ignored": (loop | {"ignore_errors": True}, ["changed"]),
         "failed": (loop, ["changed", "failed"]),
         "twice": ({"block": [loop | {"loop": ["true"]}] * 2}, ["changed", "changed"]),
-        "judged": (say("x", changed_when=True, failed_when=True), ["changed", "failed"]),
+        "failed_when": (say("x", changed_when=True, failed_when=True), ["changed", "failed"]),
         "unchanged": (loop | {"changed_when": False}, ["failed"]),
         "command": (shell("false"), ["failed"]),
     }
     tasks = (task | {"when": f"inventory_hostname == '{host}'"} for host, (task, _) in cases.items())
     inventory = "".join(f"{host} ansible_connection=local\n" for host in cases)
     job = bench.run(play("all", *tasks), files={"hosts": inventory})
-    assert {host: [task["result"] for task in entry(shop, archive, job, host)["tasks"]] for host in cases} == {
+    assert {host: [task["result"] for task in history_entry(shop, archive, job, host)["tasks"]] for host in cases} == {
         host: results for host, (_, results) in cases.items()
     }
-    listed = shop.loop.run(history.hosts(shop.books.db, archive, HostQuery()))
+    listed = shop.loop.run(history.list_hosts(shop.books.db, archive, HostQuery()))
     changed = {row["host"] for row in listed if row["last_change"]} & cases.keys()
-    assert changed == cases.keys() - {"unchanged", "command"} and entry(shop, archive, job, "failed")["changed"] == 5
+    assert (
+        changed == cases.keys() - {"unchanged", "command"}
+        and history_entry(shop, archive, job, "failed")["changed"] == 5
+    )
 
 
-def test_a_loop_that_is_cut_off_is_a_change_and_one_that_fails_in_check_mode_is_drift(shop, bench, archive, tmp_path):
+def test_an_interrupted_loop_is_a_change_and_one_that_fails_in_check_mode_is_drift(shop, bench, archive, tmp_path):
     inventory = {"hosts": "cut ansible_connection=local\n"}
     loop = shell("{{ item }}", loop=["true", "sleep 600"])
     spec = bench.spec(play("all", loop), files=inventory)
     stored = "SELECT 1 FROM event JOIN job ON id = job_id WHERE kind = 'runner_item_on_ok' AND finished_at IS NULL"
     with psycopg.connect(shop.books.database_url, autocommit=True) as connection:
         job = shop.run(spec, abort_when=lambda: connection.execute(stored).fetchone())
-    assert (job.phase, entry(shop, archive, job, "cut")["changed"]) == ("Aborted", 1)
+    assert (job.phase, history_entry(shop, archive, job, "cut")["changed"]) == ("Aborted", 1)
 
     loop = say("x", loop=[1, 2], changed_when="item == 1", failed_when="item == 2")
     job = bench.run(play("all", {"block": [loop], "rescue": [say("never mind")]}), files=inventory, check=True)
-    assert [entry(shop, archive, job, "cut")[count] for count in ("changed", "would_change")] == [0, 1]
+    assert [history_entry(shop, archive, job, "cut")[count] for count in ("changed", "would_change")] == [0, 1]
 
 
 @pytest.mark.long
-def test_cached_facts_are_those_of_plain_ansibles_own_cache(shop, bench, archive):
-    learn = {
+def test_cached_facts_match_those_of_ansibles_jsonfile_cache(shop, bench, archive):
+    set_facts = {
         "set_fact": {
             "cacheable": True,
             "kept": {"n": 2.0, "text": "{{ '{{' }} 6 * 7 }}", "of": "{{ inventory_hostname }}"},
         }
     }
-    use = say("{{ kept }} {{ ansible_facts.distribution }} {{ hostvars.b.kept.of }} {{ fleeting is defined }}")
+    use_facts = say("{{ kept }} {{ ansible_facts.distribution }} {{ hostvars.b.kept.of }} {{ uncached is defined }}")
     own_cache = {"ANSIBLE_CACHE_PLUGIN": "jsonfile", "ANSIBLE_CACHE_PLUGIN_CONNECTION": str(bench.folder / "cache")}
     for plays, more in (
         (
-            play("all", {"setup": {"gather_subset": "min"}}, learn, {"set_fact": {"fleeting": 1}}),
+            play("all", {"setup": {"gather_subset": "min"}}, set_facts, {"set_fact": {"uncached": 1}}),
             {"slices": {"size": 1}},
         ),
-        (play("all", use), {"slices": {"size": 1}}),
+        (play("all", use_facts), {"slices": {"size": 1}}),
         (play("b", {"meta": "clear_facts"}), {}),
         (play("all", say("{{ kept is defined }}")), {}),
     ):
@@ -136,7 +145,9 @@ def test_cached_facts_are_those_of_plain_ansibles_own_cache(shop, bench, archive
         assert (job.phase, ours) == ("Succeeded", theirs) and code == 0, job.message
     assert len(ours) == 2 and "distribution" not in str(shop.sql("SELECT encode(sealed, 'escape') FROM fact"))
     shop.loop.run(archives.file_ended(shop.books.db))
-    systems = {row["host"]: row["system"] for row in shop.loop.run(history.hosts(shop.books.db, archive, HostQuery()))}
+    systems = {
+        row["host"]: row["system"] for row in shop.loop.run(history.list_hosts(shop.books.db, archive, HostQuery()))
+    }
     assert systems["a"] and systems["b"]
     for other in ({"factCache": "other"}, {}):
         assert (
@@ -156,8 +167,8 @@ def test_a_secret_in_a_cached_fact_stays_masked_in_a_job_without_that_secret(ben
     assert "me:******** 15" in log
 
 
-def test_a_slice_takes_no_cached_fact_for_one_that_another_slice_gathers_anew(bench, archive):
-    gather = {"setup": {"gather_subset": "min"}}
+def test_a_slice_fails_rather_than_read_a_cached_fact_that_another_slice_gathers_again(bench, archive):
+    gather = {"setup": {"gather_subset": ["!all", "!min", "date_time"]}}
     bench.run(play("all", gather), files={"hosts": HOSTS}, factCache="stale")
     reading = play("all", gather, say("{{ hostvars.b.ansible_facts.date_time.epoch }}"))
     assert bench.run(reading, files={"hosts": HOSTS}, factCache="stale", slices={"size": 1}).reason == "NotSliceable"

@@ -1,4 +1,7 @@
-"""`troupe history` and `hosts`, purging, a fact cache over each link, and a ledger that fills."""
+"""Tests `troupe history`, `troupe hosts`, purging, fact caches and a full database, with the real programs.
+
+`team` runs the command as a namespace's owner. `pool` is a shared operator with its replicas, and `stack` a fresh one.
+"""
 
 import csv
 import io
@@ -17,14 +20,14 @@ from troupe_core.values.sizes import memory_text
 long = pytest.mark.long
 
 
-def data(person, *arguments):
+def run_json(person, *arguments):
     done = person.result(*arguments, "-o", "json")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
-def names(person, *arguments):
-    return [entry["name"] for entry in data(person, "history", *arguments)]
+def history_names(person, *arguments):
+    return [entry["name"] for entry in run_json(person, "history", *arguments)]
 
 
 def test_a_deleted_job_is_in_history_with_its_output_and_who_ran_it(team, tmp_path):
@@ -47,17 +50,17 @@ def test_a_deleted_job_is_in_history_with_its_output_and_who_ran_it(team, tmp_pa
 
 @long
 def test_history_selects_jobs_and_launches_and_a_purge_needs_more_than_reading(pool, team):
-    desk, marked = team.launcher("desk"), {"labels": {"env": "prod"}}
+    desk, labelled = team.launcher("desk"), {"labels": {"env": "prod"}}
     inner = team.template(say("{{ word }}", changed_when=True), parameters=[{"name": "word"}])
     flow = team.template(parameters=[{"name": "word"}], steps=[step("a", inner)])
     desk.outcome(launch := desk.launch(flow, {"word": "leaked"}))
     (job,) = (one["metadata"]["name"] for one in team.jobs_of(launch))
-    team.ended(failed := team.job({"fail": {}}, metadata=marked))
-    assert names(team, "--by", "desk") == names(team, "--template", flow, "--changed") == [job, launch]
-    assert names(team, "--template", inner) == [job] and names(team, "--failed") == names(team, "-l", "env=prod") == [
-        failed
-    ]
-    assert names(team, "--limit", 1) == [failed] and names(team, "--since", "2999-01-01") == []
+    team.ended(failed := team.job({"fail": {}}, metadata=labelled))
+    assert history_names(team, "--by", "desk") == history_names(team, "--template", flow, "--changed") == [job, launch]
+    assert history_names(team, "--template", inner) == [job] and history_names(team, "--failed") == history_names(
+        team, "-l", "env=prod"
+    ) == [failed]
+    assert history_names(team, "--limit", 1) == [failed] and history_names(team, "--since", "2999-01-01") == []
     assert "forbidden" in desk.troupe("history", code=1)
 
     team.delete(launch, "launches")
@@ -72,12 +75,12 @@ def test_history_selects_jobs_and_launches_and_a_purge_needs_more_than_reading(p
     for target in (f"launch/{launch}", failed):
         team.troupe("history", "purge", target)
         assert "there is no" in team.troupe("logs", target, code=1)
-    assert not {launch, job, failed} & {*names(team)}
+    assert not {launch, job, failed} & {*history_names(team)}
     assert "leaked" not in str(pool.sql("SELECT l::text FROM launch l UNION ALL SELECT j::text FROM job j"))
 
 
 @long
-def test_purged_text_stays_in_no_event_and_in_no_launch_that_resumed_the_purged_one(pool, team, tmp_path):
+def test_a_purge_erases_its_text_from_events_and_from_launches_that_resumed_it(pool, team, tmp_path):
     leak, gate = "{{ 'LEAKED' | lower }}-77", Gate(tmp_path)
     leaky = team.template({"set_stats": {"data": {"token": leak}}}, {"fail": {"msg": leak}})
     last = team.template({"set_stats": {"data": {"own": "kept"}}}, shell(f"test -e {tmp_path}/fixed"), gate.task)
@@ -115,25 +118,25 @@ def test_drift_stays_until_its_own_playbook_is_applied_even_after_an_edit(team, 
 
 
 @long
-def test_the_drift_example_and_its_gauge(pool, team):
+def test_the_drift_example_finds_drift_and_sets_its_gauge(pool, team):
     team.apply("drift.yaml")
     team.troupe("trigger", "drift")
-    (drifted,) = data(team, "hosts", "--drifted")
+    (drifted,) = run_json(team, "hosts", "--drifted")
     assert (drifted["host"], drifted["last_change"]) == ("web1", None) and drifted["system"]
     shown = team.troupe("history", "--host", "web1")
     assert (
         "would change: Set the message of the day (ansible.builtin.copy, " in shown and "+Managed by Ansible" in shown
     )
     assert pool.operator.metrics()[f'troupe_cronjob_drifted_hosts{{cronjob="drift",namespace="{pool.namespace}"}}'] == 1
-    before = names(team)
+    before = history_names(team)
     team.delete("default", "histories")
     team.wait("default", "histories", log=bool)
-    assert names(team) == before
+    assert history_names(team) == before
 
 
 @long
 @pytest.mark.parametrize("mode", ["database", "outbound", "inbound"])
-def test_facts_and_history_stay_in_their_namespace_over_each_link(servers, stack, mode):
+def test_facts_and_history_stay_in_their_namespace_in_each_runner_mode(servers, stack, mode):
     with Stack.open(servers) as other:
         stack.start_in(mode, operator={"WATCH_NAMESPACES": other.namespace})
         stack.patch("localhost" if mode == "database" else mode, "runners", allowedNamespaces=[other.namespace])
@@ -151,13 +154,16 @@ def test_facts_and_history_stay_in_their_namespace_over_each_link(servers, stack
         their_key = other.wait("default", "histories", log=bool)["log"]["key"]
         assert fetch(f"{stack.log_url}/histories/{ours.archive}/entries", headers={LOG_KEY_HEADER: their_key})[0] == 403
         until(
-            lambda: "theirs" in (said := stack.troupe("-n", other.namespace, "history").stdout) and "job-1" not in said,
+            lambda: (
+                "theirs" in (printed := stack.troupe("-n", other.namespace, "history").stdout)
+                and "job-1" not in printed
+            ),
             "their history",
         )
 
 
 @long
-def test_a_ledger_that_fills_drops_archived_output_and_then_holds_new_jobs(stack, tmp_path):
+def test_a_database_that_fills_drops_archived_output_and_then_holds_new_jobs(stack, tmp_path):
     stack.start()
     team, gate = Team(stack, stack.user_env), Gate(tmp_path)
     megabytes = shell("head -c 1000000 /dev/urandom | base64 -w 100", register="it"), say("{{ it.stdout }}")
@@ -166,13 +172,13 @@ def test_a_ledger_that_fills_drops_archived_output_and_then_holds_new_jobs(stack
     archived, *kept = finished = [stack.job(*megabytes) for _ in range(6)]
     whole = {name: stack.succeeded(name) and stack.log(name) for name in finished}
     stack.delete(archived)
-    until(lambda: stack.sql("SELECT count(DISTINCT job_id) FROM event") == [(1,)], "the packing")
+    until(lambda: stack.sql("SELECT count(DISTINCT job_id) FROM event") == [(1,)], "the output to be compressed")
     stack.sql("VACUUM FULL event, learned")
     stack.operator.env["LEDGER_SIZE"] = memory_text(stack.sql("SELECT pg_database_size(current_database())")[0][0])
     stack.operator.restart()
 
     until(lambda: "OutputDropped" in stack.event_reasons("default"), "the archived output to go")
-    assert "the ledger was nearly full" in team.troupe("logs", archived) and archived in names(team)
+    assert "the database was nearly full" in team.troupe("logs", archived) and archived in history_names(team)
     waiting = stack.job()
     assert "new Jobs wait" in stack.wait(waiting, phase="Pending", reason="LedgerFull")["message"]
     assert "new Jobs wait" in team.troupe("doctor", code=1)

@@ -1,4 +1,8 @@
-"""Who may read the output of a Launch, and the whole of a preview, by each route."""
+"""Tests who may read a Launch's output, through the command, the console and the operator's log port.
+
+A preview is the check-mode Job before an approval step. Only approvers may read its diffs, and others get a summary.
+A client proves its rights with a token and a LogRequest, whose claim the admission policy has checked against RBAC.
+"""
 
 import asyncio
 import contextlib
@@ -23,7 +27,7 @@ from troupe_core.kube.policy import MISSING_FOR_LOGS
 from troupe_core.security.encryption import Cipher
 from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Store
-from troupe_operator.http.log_requests import KEEP, TOKEN_SECONDS, LogRequests
+from troupe_operator.http.log_requests import KEEP_REQUESTS_FOR, TOKEN_SECONDS, LogRequests
 
 pytestmark = pytest.mark.long
 SECRET = "the-old-password"
@@ -31,21 +35,22 @@ H1 = {"inline": 'h1 ansible_connection=local ansible_python_interpreter="{{ ansi
 SUMMARY = "TASK [write it]\nchanged: [h1]\n"
 
 
-def on_templates(verbs, *names):
+def template_rules(verbs, *names):
+    """Returns RBAC rules with these verbs on the named Templates, and with the use of Launches."""
     return [
         {"apiGroups": ["troupe.run"], "resources": ["templates"], "resourceNames": [*names], "verbs": verbs},
         {"apiGroups": ["troupe.run"], "resources": ["launches"], "verbs": ["get", "list", "watch", "create", "patch"]},
     ]
 
 
-def person(pool, team, name, rules):
+def create_user(pool, team, name, rules):
     grant(pool.api, pool.namespace, name, rules)
     return team.person(name)
 
 
 @pytest.fixture(scope="module")
 def case(pool, team, tmp_path_factory):
-    """A workflow that waits for approval after an ordinary step, with a preview that shows a file's old content."""
+    """Launches a workflow that runs one step and then waits for approval. Its preview shows a file's secret content."""
     (file := tmp_path_factory.mktemp("host") / "password").write_text(f"{SECRET}\n")
     tasks = (
         {"name": "write it", "copy": {"content": "new\n", "dest": str(file)}},
@@ -56,13 +61,14 @@ def case(pool, team, tmp_path_factory):
     team.template(*tasks, name="rotate", job=job, approval={"preview": True})
     team.template(say("ordinary output"), name="plain")
     team.template(name="flow", steps=[step("first", "plain"), step("second", "rotate", "first")])
-    desk = person(pool, team, "desk", on_templates(["get", "launch"], "flow"))
+    desk = create_user(pool, team, "desk", template_rules(["get", "launch"], "flow"))
     preview = desk.at_gate(name := desk.launch("flow"), "second")["preview"]
     first = desk.step(name, "first")
     return SimpleNamespace(desk=desk, name=name, target=f"launch/{name}", preview=preview, first=first)
 
 
-def token_for(pool, user, template, **more):
+def claim_token(pool, user, template, **more):
+    """Gets a token, and creates its LogRequest as this user. Raises if the policy refuses the claim."""
     token = json.loads(fetch(f"{pool.log_url}/token")[1])["token"]
     user.create("LogRequest", name_for(token), spec={"launchNamespace": pool.namespace, "template": template} | more)
     return token
@@ -73,47 +79,47 @@ def read(pool, uid, token):
 
 
 def test_the_command_shows_a_diff_only_to_those_who_may_approve_the_step(pool, team, case):
-    said = case.desk.troupe("logs", case.target)
-    assert "ordinary output" in said and "This is a summary" in said and SECRET not in said
+    printed = case.desk.troupe("logs", case.target)
+    assert "ordinary output" in printed and "This is a summary" in printed and SECRET not in printed
     assert case.desk.troupe("logs", case.target, "--step=second", "--tail=2").split()[:4] == [
         *("[preview]", "PLAY", "RECAP", "[preview]")
     ]
-    kim = person(pool, team, "kim", on_templates(["approve"], "flow", "rotate"))
+    kim = create_user(pool, team, "kim", template_rules(["approve"], "flow", "rotate"))
     assert f"-{SECRET}" in kim.troupe("logs", case.target)
-    other = person(pool, team, "other", on_templates(["get", "launch", "approve"], "rotate"))
+    other = create_user(pool, team, "other", template_rules(["get", "launch", "approve"], "rotate"))
     assert "it takes get or approve on the Template flow" in other.troupe("logs", case.target, code=1)
     assert f"-{SECRET}" in team.troupe("logs", case.preview["job"])
 
 
-def test_the_operator_takes_only_a_claim_that_the_policy_has_checked(pool, team, case):
+def test_the_operator_accepts_only_a_claim_that_the_policy_has_checked(pool, team, case):
     preview, first = case.preview["uid"], case.first["uid"]
-    outer = person(pool, team, "outer", on_templates(["approve"], "flow"))
-    inner = person(pool, team, "inner", on_templates(["approve"], "rotate"))
+    outer = create_user(pool, team, "outer", template_rules(["approve"], "flow"))
+    inner = create_user(pool, team, "inner", template_rules(["approve"], "rotate"))
     for user in (case.desk, outer):
-        assert "only those who may approve" in refusal(token_for, pool, user, "flow", previewsOf="rotate")
-    assert "it takes get or approve" in refusal(token_for, pool, inner, "flow")
-    assert "it takes get or approve" in refusal(token_for, pool, case.desk, "flow", launchNamespace="default")
-    for token in (token_for(pool, case.desk, "flow"), token_for(pool, outer, "flow", previewsOf="flow")):
+        assert "only those who may approve" in refusal(claim_token, pool, user, "flow", previewsOf="rotate")
+    assert "it takes get or approve" in refusal(claim_token, pool, inner, "flow")
+    assert "it takes get or approve" in refusal(claim_token, pool, case.desk, "flow", launchNamespace="default")
+    for token in (claim_token(pool, case.desk, "flow"), claim_token(pool, outer, "flow", previewsOf="flow")):
         status, text = read(pool, preview, token)
         assert status == 200 and "write it" in text and SECRET not in text
         assert "ordinary output" in read(pool, first, token)[1]
     assert "cannot change" in refusal(team.patch, name_for(token), "logrequests", previewsOf="rotate")
-    assert read(pool, preview, token_for(pool, inner, "rotate", previewsOf="rotate")) == (403, WRONG_LOG_KEY)
+    assert read(pool, preview, claim_token(pool, inner, "rotate", previewsOf="rotate")) == (403, WRONG_LOG_KEY)
     spec = {"launchNamespace": pool.namespace, "template": "flow"}
     case.desk.create("LogRequest", name_for(own := f"{int(time.time()) * 1000}.mine.mine"), spec=spec)
     for unproven in (own, "-", json.loads(fetch(f"{pool.log_url}/token")[1])["token"]):
         assert read(pool, first, unproven) == (403, TOKEN_EXPIRED)
     assert "finalizers" in refusal(case.desk.create, "LogRequest", "x", metadata={"finalizers": ["a.b/c"]}, spec=spec)
 
-    # As if the Job had run in an earlier namespace of this name.
-    token = token_for(pool, case.desk, "flow")
+    # A Job that ran in an earlier namespace of this name is not readable.
+    token = claim_token(pool, case.desk, "flow")
     pool.sql("UPDATE job SET created_at = created_at - interval '1 year' WHERE uid = %s RETURNING id", first)
     assert read(pool, first, token) == (403, WRONG_LOG_KEY)
     pool.sql("UPDATE job SET created_at = created_at + interval '1 year' WHERE uid = %s RETURNING id", first)
 
 
 def test_an_expired_token_is_replaced_while_the_right_lasts(pool, team, case, monkeypatch):
-    binding = grant(pool.api, pool.namespace, "temp", on_templates(["get"], "flow"))
+    binding = grant(pool.api, pool.namespace, "temp", template_rules(["get"], "flow"))
     claim, user = LogRequestSpec(launch_namespace=pool.namespace, template="flow"), team.person("temp")
     text = f"{int(time.time() - TOKEN_SECONDS) * 1000}.old"
     expired = f"{text}.{Cipher(pool.encryption_secret).derive(f'log token {text}').hex()}"
@@ -148,21 +154,21 @@ def test_a_key_opens_ordinary_output_and_only_the_summary_of_a_preview(pool, tea
     job = case.preview["job"]
     assert "ordinary output" in pool.log(case.first["job"])
     assert SUMMARY in pool.log(job) and SECRET not in str(pool.events(job))
-    viewer = person(pool, team, "viewer", [VIEWING])
+    viewer = create_user(pool, team, "viewer", [VIEWING])
     assert SUMMARY in viewer.troupe("logs", job)
     assert "write it" in viewer.troupe("get", job, "--profile")
     for change in ({"labels": {"troupe.run/preview": None}}, {"annotations": {"troupe.run/template": "plain"}}):
         assert "a preview keeps its label" in refusal(team.patch, job, metadata=change)
 
 
-def test_the_console_goes_by_the_rights_of_each_user(pool, case):
+def test_the_console_shows_each_user_only_what_their_rights_allow(pool, case):
     console, one = Console(pool), f"launches/{pool.namespace}/{case.name}"
     approver, launcher, other, viewer = (
         console.client(console.user(*user))
         for user in (
             ("approver", "troupe-approver"),
             ("launcher", "troupe-launcher"),
-            ("other", on_templates(["get", "approve"], "rotate")),
+            ("other", template_rules(["get", "approve"], "rotate")),
             ("viewer", [VIEWING]),
         )
     )
@@ -182,8 +188,8 @@ def test_no_status_and_no_history_shows_what_a_preview_has_read(pool, team, case
     failing = team.template(
         {"name": "stop", "fail": {"msg": SECRET}}, job={"inventory": H1}, approval={"preview": True}
     )
-    said = team.launcher("anna").troupe("launch", failing, "--name", "failing", code=3)
-    assert "TASK [stop]" in said and "failed: [h1]" in said and SECRET not in said
+    printed = team.launcher("anna").troupe("launch", failing, "--name", "failing", code=3)
+    assert "TASK [stop]" in printed and "failed: [h1]" in printed and SECRET not in printed
     assert SECRET in team.troupe("logs", "launch/failing")
     job = team.step("failing", failing)["preview"]["job"]
     assert "a task failed (h1)" in team.status(job)["message"] and "outputs" not in team.status(case.preview["job"])
@@ -195,7 +201,7 @@ def test_no_status_and_no_history_shows_what_a_preview_has_read(pool, team, case
     assert case.first["log"]["key"] == case.preview["log"]["key"] == ""
 
 
-def test_the_keys_that_an_older_operator_wrote_leave_the_status_and_the_output_stays_readable(pool, team):
+def test_log_keys_that_an_earlier_release_stored_are_removed_from_status_and_the_output_stays_readable(pool, team):
     status = team.outcome(name := team.launch(team.template(say("still here"))))
     (ran,) = status["steps"]
     ran["log"] = team.status(ran["job"])["log"]
@@ -223,9 +229,9 @@ def test_without_the_policy_no_token_opens_anything_and_doctor_says_why(pool, te
     assert read(pool, case.preview["uid"], token) == (403, TOKEN_EXPIRED)
 
 
-def test_the_operator_deletes_old_requests_only(pool, case):
-    old, new = (pool.get(name_for(token_for(pool, case.desk, "flow")), "logrequests") for _ in range(2))
-    old["metadata"]["creationTimestamp"] = (datetime.now(UTC) - KEEP).isoformat()
+def test_the_operator_deletes_only_old_log_requests(pool, case):
+    old, new = (pool.get(name_for(claim_token(pool, case.desk, "flow")), "logrequests") for _ in range(2))
+    old["metadata"]["creationTimestamp"] = (datetime.now(UTC) - KEEP_REQUESTS_FOR).isoformat()
 
     async def expire():
         store = Store(kube := await Kube.connect(str(pool.kubeconfig)), LogRequest)

@@ -1,4 +1,8 @@
-"""Pools of socket RTEs, and zones without a way to git. test_sources.py runs all its cases through one too."""
+"""Tests runners whose replicas reach the operator over a WebSocket, and not the database directly.
+
+The first test has several such replicas share the Jobs. The second puts one in a zone, a network that cannot reach git,
+so that another runner must fetch its sources. `test_sources.py` also runs all its cases through a zone.
+"""
 
 import os
 import signal
@@ -15,7 +19,7 @@ pytestmark = pytest.mark.long
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
-def test_a_pool_shares_the_jobs_and_outlives_a_drain_and_a_kill(stack, tmp_path, mode):
+def test_socket_replicas_share_the_jobs_and_survive_a_drain_and_a_kill(stack, tmp_path, mode):
     add = stack.add_outbound if mode == "outbound" else stack.add_inbound
     stack.declare_socket_runner(mode, pooled=True)
     settings = QUICK_LEASE | {"RTE_LEASE_SECONDS": 12, "RTE_MAX_JOBS": 1, "RTE_DRAIN_SECONDS": 600}
@@ -36,7 +40,7 @@ def test_a_pool_shares_the_jobs_and_outlives_a_drain_and_a_kill(stack, tmp_path,
     assert stack.succeeded(drained) and "the end" in stack.log(drained) and gate.entries == 2
 
 
-def test_a_zone_gets_one_commit_once_over_a_socket_that_is_cut(stack, tmp_path):
+def test_all_slices_and_retries_in_a_zone_use_one_fetch_even_if_the_socket_is_cut(stack, tmp_path):
     git, gate = GitServer(stack), Gate(tmp_path)
     source = {"git": {"url": f"{git.url}/it", "secretRef": stack.secret("git", git.login)}}
     fails_once = {"fail": {}, "when": "inventory_hostname == 'b' and troupe_attempt == 1"}

@@ -1,4 +1,7 @@
-"""An RTE in a network of its own, from which only the operator's socket can be reached."""
+"""Starts RTEs, the programs that run Ansible, in a zone: a network namespace that reaches only the operator's socket.
+
+Tests use a zone to show that a runner without access to git still gets its sources, from another runner.
+"""
 
 import ctypes
 import fcntl
@@ -15,7 +18,7 @@ CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 
 
 class Gateway(Balancer):
-    """It listens in the zone, dials from here, and counts what goes in."""
+    """A TCP proxy that listens inside the zone and connects outside it. `carried` counts the bytes sent into the zone."""
 
     carried = 0
 
@@ -32,6 +35,7 @@ class Gateway(Balancer):
 
 
 def _enter_new_network(port):
+    """Moves the calling thread into a new network namespace, brings its loopback up, and listens there."""
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
         pytest.skip(f"no network namespace can be made: {os.strerror(ctypes.get_errno())}")
     with socket.socket() as control:
@@ -40,7 +44,10 @@ def _enter_new_network(port):
 
 
 def add_zone(stack, fetcher="localhost", replicas=1, default=True, **settings):
-    """Declares the runner `zone`, and returns its gateway. The namespace is one thread's, and that of what it starts."""
+    """Declares the runner `zone`, starts its replicas, and returns its gateway.
+
+    A network namespace belongs to one thread and the processes that it starts, so the replicas start on that thread.
+    """
     inside, port = stack.cleanup.enter_context(ThreadPoolExecutor(1)), stack.socket_service.port
     gateway = Gateway(port, inside.submit(_enter_new_network, port).result())
     stack.cleanup.callback(gateway.close)

@@ -1,4 +1,4 @@
-"""Bundles between runners: what goes in comes out, and nothing else does."""
+"""Tests the tar files that carry sources between runners: they round-trip, and cannot write outside their folder."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare import bundles
 
 
-def contents(folder):
+def list_contents(folder):
     return {
         str(path.relative_to(folder)): (
             path.lstat().st_mode,
@@ -22,7 +22,7 @@ def contents(folder):
     }
 
 
-def test_a_folder_comes_out_as_it_went_in_and_always_packs_alike(tmp_path):
+def test_a_folder_survives_a_round_trip_and_always_gets_the_same_digest(tmp_path):
     odd = os.fsdecode(b"latin-\xe9")
     write_files(
         source := tmp_path / "in", {"a/b/é": "text", "run": "#!", odd: "", "x" * 200: b"\0", "out": Path("/etc")}
@@ -32,22 +32,22 @@ def test_a_folder_comes_out_as_it_went_in_and_always_packs_alike(tmp_path):
     os.link(source / "run", source / "twin")
     bundles.pack(source, first := tmp_path / "first")
     bundles.unpack(first, tmp_path / "out", 2**20)
-    assert contents(tmp_path / "out") == contents(source)
-    digest = bundles.digest_of(first)
+    assert list_contents(tmp_path / "out") == list_contents(source)
+    digest = bundles.compute_digest(first)
     bundles.pack(tmp_path / "out", first)
-    assert bundles.digest_of(first) == digest
+    assert bundles.compute_digest(first) == digest
 
 
 FILE, LINK = tarfile.REGTYPE, tarfile.SYMTYPE
 
 
 @pytest.mark.parametrize(
-    ("entries", "words"),
+    ("entries", "message"),
     [
-        ([("../escaped", FILE)], "leaves it"),
-        ([("/escaped", FILE)], "leaves it"),
-        ([("a", tarfile.DIRTYPE), ("a/../../escaped", FILE)], "leaves it"),
-        ([("up", LINK, ".."), ("up/escaped", FILE)], "leaves it"),
+        ([("../escaped", FILE)], "outside its folder"),
+        ([("/escaped", FILE)], "outside its folder"),
+        ([("a", tarfile.DIRTYPE), ("a/../../escaped", FILE)], "outside its folder"),
+        ([("up", LINK, ".."), ("up/escaped", FILE)], "outside its folder"),
         ([("it", LINK, "../escaped"), ("it", FILE)], "one name twice"),
         ([("up", LINK, ".."), ("up", tarfile.DIRTYPE)], "one name twice"),
         ([("it", tarfile.LNKTYPE, "../bundle")], "no file, folder or symlink"),
@@ -56,12 +56,12 @@ FILE, LINK = tarfile.REGTYPE, tarfile.SYMTYPE
         ([(str(number), tarfile.DIRTYPE) for number in range(20)], "RTE_SOURCE_SIZE"),
     ],
 )
-def test_a_hostile_bundle_is_refused(tmp_path, entries, words):
+def test_a_hostile_bundle_is_refused(tmp_path, entries, message):
     with tarfile.open(tmp_path / "bundle", "w:gz") as archive:
         for name, kind, *target in entries:
             entry = tarfile.TarInfo(name)
             entry.type, entry.linkname, entry.size = kind, "".join(target), 1000 * (kind == FILE)
             archive.addfile(entry, io.BytesIO(bytes(1000)))
-    with pytest.raises(PermanentError, match=words):
+    with pytest.raises(PermanentError, match=message):
         bundles.unpack(tmp_path / "bundle", tmp_path / "tree", 5000)
     assert sorted(os.listdir(tmp_path)) == ["bundle", "tree"]

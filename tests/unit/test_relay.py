@@ -1,4 +1,4 @@
-"""What a zone's RTE makes of the answers that it gets."""
+"""Tests that a runner which gets its sources from another runner checks the bundle that it receives."""
 
 import asyncio
 import hashlib
@@ -19,9 +19,9 @@ def test_a_bundle_of_another_commit_is_not_unpacked(tmp_path):
         return News(answer=answer, content=b"bundle")
 
     space = SimpleNamespace(root=tmp_path, host=SimpleNamespace(settings=SimpleNamespace(rte_source_size=100)))
-    asking = Relay(
+    source = Relay(
         Courier(SimpleNamespace(relay=relay), uuid4()), uuid4(), Relayed(runner="a/b", login=""), "a" * 40, None
     )
     with pytest.raises(PermanentError, match="the bundle from 'a/b' is of another commit, as when the branch moves"):
-        asyncio.run(asking.folder("source", space))
+        asyncio.run(source.folder("source", space))
     assert not (tmp_path / "tree").exists()

@@ -104,9 +104,7 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     if not found.is_final:
         raise CommandError(f"the {found.kind} '{found.name}' has not ended; wait for it, or abort it")
     if isinstance(found, Job) and found.launch:
-        raise CommandError(
-            f"the Job's Launch holds copies of its message and outputs; purge launch/{found.launch.name}"
-        )
+        raise CommandError(f"its Launch has copies of its results; purge launch/{found.launch.name}")
     if not yes and sys.stdin.isatty():
         confirm(f"Remove the {found.kind} '{found.name}' that ended {render.moment(found.status.completion_time)}?")
     await archive.purge(found)
@@ -129,9 +127,7 @@ async def clear_facts(session: "Session", cache: str) -> None:
 
     await Archive.open(session)
     if not await session.may("patch", History.plural, NAME):
-        raise CommandError(
-            "this needs the right to patch the History; without it, run a playbook with `meta: clear_facts`"
-        )
+        raise CommandError("this needs the right to patch the History; or run `meta: clear_facts` in a playbook")
     # The request goes into the History's spec, and the operator removes it from there when the cache is empty.
     is_stored = False
     while not is_stored:
@@ -143,9 +139,7 @@ async def clear_facts(session: "Session", cache: str) -> None:
             while cache in ((await session.get(History, NAME)).spec.clear_facts or []):
                 await asyncio.sleep(LOOK_AGAIN_SECONDS)
     except TimeoutError:
-        raise CommandError(
-            "the request is saved, but no operator has emptied the cache yet; try troupe doctor"
-        ) from None
+        raise CommandError("no operator has emptied the cache yet, though one will; try troupe doctor") from None
     say(f"the fact cache '{cache}' is empty")
 
 

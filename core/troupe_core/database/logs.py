@@ -97,7 +97,7 @@ async def request_notify(db: Database, job: LogHead, seconds: float) -> None:
 async def page(db: Database, job: LogHead, after: int, only: Filter) -> list[LoggedEvent]:
     """Returns a page of the events after number `after`, up to `job.last_event`. An empty page marks the end."""
     # Events only ever move from rows into chunks, so reading the rows first misses none.
-    rows = await read_uncompressed_events(db, job, after, only)
+    rows = await read_uncompressed_events(db, job, after, only, PAGE_EVENTS, PAGE_BYTES)
     if rows and rows[0]["number"] == after + 1:
         return rows
     found: list[LoggedEvent] = []
@@ -115,7 +115,7 @@ def _cut_to_page(events: list[LoggedEvent]) -> list[LoggedEvent]:
 
 
 async def read_uncompressed_events(
-    db: Database, job: LogHead, after: int, only: Filter, max_events: int = PAGE_EVENTS, max_bytes: int = PAGE_BYTES
+    db: Database, job: LogHead, after: int, only: Filter, max_events: int, max_bytes: int
 ) -> list[LoggedEvent]:
     """Reads only the table `event`. The last event may pass `max_bytes`, so that a huge one still gets read."""
     rows = await db.rows(

@@ -20,7 +20,7 @@ MAX_HOSTS_TOLD = 20
 UNSENT = """
 SELECT id::text, occasions, at, kind, namespace, name, uid, detail, troupe_epoch() AS epoch FROM notice
 WHERE notifier = :notifier AND NOT settled AND :destination <> ALL (served) AND id <> ALL (CAST(:skip AS uuid[]))
-    AND (SELECT verified_epoch FROM ledger) = troupe_epoch()
+    AND troupe_is_verified()
 ORDER BY at LIMIT :limit
 """
 # For each kind of resource, this reads what a message says about it.

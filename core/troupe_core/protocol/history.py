@@ -54,8 +54,7 @@ class EntryQuery(BaseModel):
     name: Text | None = None
     """This may be any part of the name of a Job or a Launch."""
     cron_job: Text | None = None
-    selector: # PostgreSQL refuses text with a NUL in it.
-Text = ""
+    selector: Text = ""
     before: AwareDatetime | None = None
     before_uid: Uid | None = None
     """For the next page, `before` and `before_uid` are the end time and the uid of the previous page's last entry."""
@@ -74,8 +73,7 @@ class HostQuery(BaseModel):
     failing: bool = False
     drifted: bool = False
     unreached_since: AwareDatetime | None = None
-    after: # PostgreSQL refuses text with a NUL in it.
-Text = ""
+    after: Text = ""
 
 
 class TaskEntry(TypedDict):

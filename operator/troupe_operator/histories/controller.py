@@ -75,9 +75,7 @@ class HistoryController:
         for _ in range(3):
             if (await self._declare_archive(namespace)) is not None:
                 return
-        raise NotUsableError(
-            Reason.FORBIDDEN, f"its factCache needs the History '{NAME}', which the operator cannot create"
-        )
+        raise NotUsableError(Reason.FORBIDDEN, f"its factCache needs the History '{NAME}', which cannot be created")
 
     async def _declare_archive(self, namespace: str) -> History | None:
         """Creates the History if it is missing, and stores its archive. Returns None if it could not be written."""
@@ -111,10 +109,8 @@ class HistoryController:
         namespace, _, name = key.partition("/")
         if name != NAME:
             if other := await self._store.get(key):
-                message = f"only the History named '{NAME}' is used"
-                await self._write_status(
-                    other, HistoryStatus(), {"Ready": False, "Stalled": True}, Reason.INVALID_SPEC, message
-                )
+                states, message = {"Ready": False, "Stalled": True}, f"only the History named '{NAME}' is used"
+                await self._write_status(other, HistoryStatus(), states, Reason.INVALID_SPEC, message)
             return None
         if (history := await self._declare_archive(namespace)) is None:
             return RESYNC_SECONDS if key in self._store.held else None
@@ -152,9 +148,8 @@ class HistoryController:
         """Purges one Job or Launch, or refuses if its resource still exists. Returns False if it must be retried."""
         for plural, name in await archives.find_purge_targets(self._db, history, uid):
             if (body := await self._kube.get(path(plural, history.namespace, name))) and body["metadata"]["uid"] == uid:
-                await post_event(
-                    self._kube, history, "NotPurged", f"{plural}/{name} still exists; delete it first", warning=True
-                )
+                message = f"{plural}/{name} still exists; delete it first"
+                await post_event(self._kube, history, "NotPurged", message, warning=True)
                 return True
             await (jobs if plural == Job.plural else launches).retire(self._db, uid)
             if plural == Launch.plural:
@@ -163,9 +158,8 @@ class HistoryController:
                 return False
             if not await resumed_launches.remove_copies(self._db, self._kube, history.namespace, uid):
                 return False
-            await post_event(
-                self._kube, history, "Purged", f"{plural}/{name} was removed from the archive", warning=False
-            )
+            message = f"{plural}/{name} was removed from the archive"
+            await post_event(self._kube, history, "Purged", message, warning=False)
         return True
 
     async def _delete_steps(self, namespace: str, name: str, uid: str) -> None:

@@ -22,7 +22,7 @@ def compute_digest(bundle: Path) -> str:
 
 
 def pack(folder: Path, bundle: Path) -> None:
-    """Packs reproducibly: the same folder gives the same digest, so the database stores one copy for all who want it."""
+    """Packs reproducibly: the same folder gives the same digest, so that the database stores it only once."""
 
     def normalize(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         # tarfile would store a file's second name as a hard link, which `unpack` refuses. This makes it a copy.

@@ -67,12 +67,11 @@ class Relay:
         while not await self._download(wanted, answer := await self._request(wanted), bundle, limit):
             await asyncio.sleep(POLL_SECONDS)
         await self._client.send(Release(incarnation=self._client.incarnation, run=self._run, wanted=wanted))
+        subject = f"the bundle from '{self.terms.runner}'"
         if await in_thread(lambda: bundles.compute_digest(bundle)) != answer.digest:
-            raise PermanentError(
-                Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' does not match its digest"
-            )
+            raise PermanentError(Reason.SOURCE_ERROR, f"{subject} does not match its digest")
         if not (answer.commit or "").startswith(self._commit or ""):
-            raise PermanentError(Reason.SOURCE_ERROR, f"the bundle from '{self.terms.runner}' {OTHER_COMMIT}")
+            raise PermanentError(Reason.SOURCE_ERROR, f"{subject} {OTHER_COMMIT}")
         await in_thread(lambda: bundles.unpack(bundle, tree, limit))
         bundle.unlink()
         return tree

@@ -39,9 +39,7 @@ class FetchRequests:
 
     def __init__(self, facilities: Facilities, client: Courier) -> None:
         self._facilities, self._client = facilities, client
-        self._max_requests = min(
-            facilities.host.settings.rte_max_jobs or relay.MAX_FETCH_REQUESTS, relay.MAX_FETCH_REQUESTS
-        )
+        self._max_requests = min(facilities.host.settings.rte_max_jobs or math.inf, relay.MAX_FETCH_REQUESTS)
         # This maps the id of each request in progress to its task.
         self.held: dict[UUID, asyncio.Task[None]] = {}
         # The replica sets this when the reply to a heartbeat suggests that there is something to start or to stop.
@@ -54,7 +52,7 @@ class FetchRequests:
                 try:
                     await self._poll()
                 except Exception as error:  # The next heartbeat triggers another try.
-                    report_failed_answer("cannot take fetch requests", error)
+                    report_failure("cannot take fetch requests", error)
         finally:
             for task in self.held.values():
                 task.cancel()
@@ -63,9 +61,8 @@ class FetchRequests:
     async def _poll(self) -> None:
         """Cancels the requests that no run waits for any more, and starts at most one new one."""
         has_room = len(self.held) < self._max_requests
-        reply = await self._client.send(
-            Take(incarnation=self._client.incarnation, held=[*self.held], has_room=has_room)
-        )
+        take = Take(incarnation=self._client.incarnation, held=[*self.held], has_room=has_room)
+        reply = await self._client.send(take)
         for obsolete in self.held.keys() & reply.stop:
             if not self.held[obsolete].cancelling():  # A second cancellation would interrupt its cleanup.
                 self.held[obsolete].cancel()

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from troupe_core.api.notifier import Notifier, Occasion
-from troupe_core.database import notices
+from troupe_core.database import notices, recovery
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import Notice
 from troupe_core.runtime.errors import UnavailableError
@@ -134,7 +134,7 @@ class Outlet:
     async def _send(self, batch: list[Notice]) -> None:
         post, sender = self._post, self.destination.sender
         listed = [await news.gather(post.db, one, post.console_url) for one in letters.most_urgent(batch)]
-        await notices.check_not_set_back(post.db, batch[0])
+        await recovery.check_same_epoch(post.db, batch[0].epoch)
         if len(batch) == 1 or isinstance(sender, Plain):
             await self._send_one(listed[0])
         else:

@@ -1,4 +1,8 @@
-"""The `troupe-operator` command: it makes the parts, gives each what it needs, and keeps them going."""
+"""The `troupe-operator` command. It creates the controllers, opens the ports, and runs the background loops.
+
+The operator copies Jobs, Launches and Runners from Kubernetes into PostgreSQL, where the RTEs (the programs that run
+Ansible) claim the work. It then copies the results back into each resource's status.
+"""
 
 import asyncio
 import contextlib
@@ -6,7 +10,6 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
-from aiohttp import web
 from yarl import URL
 
 from troupe_core.api.history import History
@@ -62,141 +65,173 @@ from troupe_operator.webhooks.listener import Listener
 from troupe_operator.webhooks.tokens import Tokens
 
 
-async def work(
-    settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, stack: contextlib.AsyncExitStack
-) -> None:
-    """Runs until it is cancelled."""
-    operator, poll = uuid4(), settings.poll_seconds
-    # Each of these has connections of its own, so that none can hold up admission.
-    sizes = 2, 6, 3, 2, 2
-    readers_db, sockets_db, archive_db, history_db, messages_db = (Database(settings.database_url, n) for n in sizes)
-    cipher, stores, health, metrics = Cipher(settings.encryption_secret), Stores(kube), OperatorHealth(), Metrics()
+class Operator:
+    """Creates the operator's parts, connects them with each other, and runs them."""
 
-    hub = SocketHub(sockets_db, cipher, metrics, settings.socket_lease_seconds, settings.socket_output_size)
-    offers = Offers(db, cipher, metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds)
-    log_service = LogService(settings.log_service, scope.home)
-    histories = HistoryController(db, cipher, kube, stores, scope, log_service)
-    space = Space(archive_db, kube, stores[History], health, metrics, settings.ledger_size)
+    def __init__(self, settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, guard: Guard) -> None:
+        self.settings, self.kube, self.db, self.scope = settings, kube, db, scope
+        self.id = uuid4()
+        self.cipher, self.stores = Cipher(settings.encryption_secret), Stores(kube)
+        self.health, self.metrics = OperatorHealth(), Metrics()
+        self.log_service = LogService(settings.log_service, scope.home)
+        self.sweep_now = asyncio.Event()
+        # Work that can be slow gets connection pools of its own, so that it cannot delay new Jobs, which use `db`.
+        self.readers_db = Database(settings.database_url, connections=2)
+        self.sockets_db = Database(settings.database_url, connections=6)
+        self.archive_db = Database(settings.database_url, connections=3)
+        self.history_db = Database(settings.database_url, connections=2)
+        self.messages_db = Database(settings.database_url, connections=2)
+        self._create_rte_services()
+        self._create_controllers(guard)
+        self._create_http_services()
 
-    async def check_ready(job: Job) -> None:
-        await space.check_room()
+    def _create_rte_services(self) -> None:
+        """Creates the parts that talk to RTEs and look after their pods."""
+        settings, db, kube, cipher, store = self.settings, self.db, self.kube, self.cipher, self.stores[Runner]
+        poll, lease = settings.poll_seconds, settings.socket_lease_seconds
+        self.hub = hub = SocketHub(self.sockets_db, cipher, self.metrics, lease, settings.socket_output_size)
+        self.pools_changed = asyncio.Event()
+        self.dialler = InboundDialler(db, cipher, kube, store, hub, on_closed=self.pools_changed.set)
+        self.enrollment = Enrollment(
+            self.readers_db, kube, store, hub, self.scope, allow_joining=settings.allow_joining
+        )
+        self.offers = Offers(
+            db, cipher, self.metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds
+        )
+        self.autoscaler = Autoscaler(db, kube, store, self.health)
+        self.busy_pods = BusyPods(kube, store, self.health, poll)
+
+    def _create_controllers(self, guard: Guard) -> None:
+        """Creates one controller for each kind of resource."""
+        settings, db, kube, cipher, stores = self.settings, self.db, self.kube, self.cipher, self.stores
+        health, metrics, log_service, offer = self.health, self.metrics, self.log_service, self.offers.offer_now
+        self.histories = HistoryController(db, cipher, kube, stores, self.scope, log_service)
+        self.space = Space(self.archive_db, kube, stores[History], health, metrics, settings.ledger_size)
+        self.jobs = jobs = JobController(
+            db, cipher, kube, stores[Job], metrics, log_service, offer, self._add_inputs, self._check_ready
+        )
+        self.launches = LaunchController(db, cipher, kube, stores, metrics, log_service)
+        self.runners = RunnerController(
+            db, cipher, kube, stores[Runner], metrics, self.scope.home, jobs.routes_changed, self.pools_changed.set
+        )
+        self.cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
+        self.tokens = Tokens(kube, is_listening=bool(settings.webhook_port))
+        self.templates = TemplateController(db, cipher, kube, stores, metrics, self.tokens.describe)
+        console_url, poll = settings.console_url, settings.poll_seconds
+        self.notifiers = NotifierController(
+            self.messages_db, cipher, kube, stores[Notifier], health, metrics, guard, console_url, poll
+        )
+
+    def _create_http_services(self) -> None:
+        """Creates the servers for Jobs' output and for webhooks."""
+        kube, cipher, stores, scope = self.kube, self.cipher, self.stores, self.scope
+        self.log_requests = LogRequests(kube, stores[LogRequest], cipher, scope)
+        history = HistoryReader(self.history_db, cipher, self.space, self.log_service)
+        self.logs = LogServer(self.readers_db, self.health, self.settings.poll_seconds, history.read, self.log_requests)
+        self.webhooks = Listener(self.messages_db, cipher, kube, stores[Template], self.tokens, scope, self.metrics)
+
+    async def run(self, cleanup: contextlib.AsyncExitStack) -> None:
+        """Runs until it is cancelled. Whatever must be closed afterwards is added to `cleanup`."""
+        settings, db, kube, scope, health = self.settings, self.db, self.kube, self.scope, self.health
+        jobs, launches, notifiers, offers = self.jobs, self.launches, self.notifiers, self.offers
+        poll, queue_minutes = settings.poll_seconds, settings.rte_queue_minutes
+        poller = Poller(db, self.id, scope, health, self.metrics, jobs, offers, self.sweep_now, poll, queue_minutes)
+        sweeper = Sweeper(
+            db, kube, self.stores, scope, health, jobs, launches, self.runners, notifiers, offers.offer_now
+        )
+        controllers = jobs, launches, self.runners, self.cron_jobs, self.histories, self.templates, notifiers
+
+        async def sweep() -> None:
+            await sweeper.sweep()
+            await self.histories.review_all()
+
+        for close in (notifiers.close, offers.close, self.dialler.session.close):
+            cleanup.push_async_callback(close)
+        # The ports open first, so that the probes can say why the operator is not ready yet.
+        await self._open_ports(cleanup)
+        await startup.prepare(db, kube, scope, health)
+        cleanup.push_async_callback(shutdown.resign, db, self.id)
+        watches.start(kube, self.stores, scope, settings.watch_timeout_seconds, on_gap=self.sweep_now.set)
+        await asyncio.gather(
+            jobs.admit_before_listing(scope.namespaces),
+            *(controller.run() for controller in controllers),
+            db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.check}),
+            repeat(poller.poll, poll),
+            repeat(self._reconcile_pools, 2 * poll, self.pools_changed),
+            repeat(sweep, settings.sweep_seconds, self.sweep_now),
+            repeat(self._delete_expired, 10 * poll),
+            repeat(self._archive_finished_jobs, 2 * poll),
+            repeat(self.space.measure, 5 * poll),
+        )
+
+    async def _open_ports(self, cleanup: contextlib.AsyncExitStack) -> None:
+        settings, host = self.settings, self.settings.listen_host
+        for app, port, name in (
+            (probes.application(self.readers_db, self.stores, self.health, self.metrics), settings.port, "PORT"),
+            (self.logs.application(), settings.log_port, "LOG_PORT"),
+            (self.webhooks.application(), settings.webhook_port, "WEBHOOK_PORT"),
+        ):
+            if port:
+                cleanup.push_async_callback((await program.listen(app, host, port, name)).cleanup)
+        if settings.tls_cert_file:
+            tls, app = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file), self.enrollment.application()
+            listener = await program.listen(app, host, settings.socket_port, "SOCKET_PORT", ssl_context=tls.context)
+            cleanup.push_async_callback(listener.cleanup)
+            in_background(tls.follow_renewals())
+
+    async def _check_ready(self, job: Job) -> None:
+        """Holds a new Job back while the database is full, and creates the History that a fact cache needs."""
+        await self.space.check_room()
         if job.spec.fact_cache:
-            await histories.ensure(job.namespace)
+            await self.histories.ensure(job.namespace)
 
-    async def add_inputs(given: Inputs, job: Job, row: JobRecord) -> Inputs:
-        if url := settings.console_url:
-            # Whoever has launched it may have no right on Jobs.
-            plural, shown = (Launch.plural, job.launch) if job.launch else (Job.plural, job)
-            given.url = page_url(url, plural, job.namespace, shown.name, shown.uid)
-        return await StepInputs(db, cipher).add_to(given, job, row)
+    async def _add_inputs(self, inputs: Inputs, job: Job, row: JobRecord) -> Inputs:
+        """Adds the Job's link to the console and, if the Job is a step of a Launch, the inputs from that Launch."""
+        if url := self.settings.console_url:
+            # A step links to its Launch, because whoever launched it may have no right to read Jobs.
+            plural, target = (Launch.plural, job.launch) if job.launch else (Job.plural, job)
+            inputs.url = page_url(url, plural, job.namespace, target.name, target.uid)
+        return await StepInputs(self.db, self.cipher).add_to(inputs, job, row)
 
-    jobs = JobController(db, cipher, kube, stores[Job], metrics, log_service, offers.offer_now, add_inputs, check_ready)
-    launches = LaunchController(db, cipher, kube, stores, metrics, log_service)
-    pools = RunnerController(db, cipher, kube, stores[Runner], metrics, scope.home, jobs.routes_changed)
-    cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
-    tokens = Tokens(kube, is_listening=bool(settings.webhook_port))
-    templates = TemplateController(db, cipher, kube, stores, metrics, tokens.describe)
-    api = URL(kube.server)
-    guard = await Guard.around([(api.host or "", api.port or 443), *db.servers], settings.notify_allowed_networks)
-    notifiers = NotifierController(
-        messages_db, cipher, kube, stores[Notifier], health, metrics, guard, settings.console_url, poll
-    )
-    controllers = jobs, launches, pools, cron_jobs, histories, templates, notifiers
-
-    dialler = InboundDialler(db, cipher, kube, stores[Runner], hub, pools.pools_changed.set)
-    enrollment = Enrollment(readers_db, kube, stores[Runner], hub, scope, allow_joining=settings.allow_joining)
-    autoscaler, busy_pods = (
-        Autoscaler(db, kube, stores[Runner], health),
-        BusyPods(kube, stores[Runner], health, poll),
-    )
-    log_requests = LogRequests(kube, stores[LogRequest], cipher, scope)
-    logs = LogServer(readers_db, health, poll, HistoryReader(history_db, cipher, space, log_service).read, log_requests)
-    sweep_now = asyncio.Event()
-    poller = Poller(db, operator, scope, health, metrics, jobs, offers, sweep_now, poll, settings.rte_queue_minutes)
-    sweeper = Sweeper(db, kube, stores, scope, health, jobs, launches, pools, notifiers, offers.offer_now)
-    stack.push_async_callback(notifiers.close)
-    stack.push_async_callback(offers.close)
-    stack.push_async_callback(dialler.session.close)
-
-    def on_notification(note: str) -> None:
-        kind, _, subject = note.partition(" ")
+    def _on_notify(self, payload: str) -> None:
+        """Wakes the part that a PostgreSQL NOTIFY is meant for. The payload is an event type and its subject."""
+        kind, _, subject = payload.partition(" ")
         if kind == "ready":
-            offers.offer_now(int(subject))
+            self.offers.offer_now(int(subject))
         elif kind == "runner":
-            pools.pools_changed.set()
+            self.pools_changed.set()
         elif kind == "notice":
-            notifiers.wake(subject)
-        elif kind in ("admit", "job") and scope.serves(subject):
-            (jobs.to_admit if kind == "admit" else jobs.to_report).add(subject)
+            self.notifiers.wake(subject)
+        elif kind in ("admit", "job") and self.scope.serves(subject):
+            (self.jobs.to_admit if kind == "admit" else self.jobs.to_report).add(subject)
         if kind in ("job", "output"):
-            logs.wake_followers(subject)
+            self.logs.wake_followers(subject)
 
-    async def tend_pools() -> None:
-        present = await runners.present(db)
-        hub.review(present)
-        dialler.review(present)
+    async def _reconcile_pools(self) -> None:
+        """Reads the state of every pool (a Runner's RTE replicas) once, and passes it to each part that acts on it."""
+        pools = await runners.present(self.db)
+        self.hub.review(pools)
+        self.dialler.dial_missing(pools)
+        grace_seconds = self.settings.runner_down_seconds
         await all_of(
-            pools.publish(present),
-            autoscaler.scale_all(present),
-            busy_pods.mark_all(present),
-            outages.note(db, stores[Runner], present if health.leading else [], settings.runner_down_seconds),
+            self.runners.update_statuses(pools),
+            self.autoscaler.scale_all(pools),
+            self.busy_pods.mark_all(pools),
+            outages.record_outages(self.db, self.stores[Runner], pools if self.health.leading else [], grace_seconds),
         )
 
-    async def prune() -> None:
+    async def _delete_expired(self) -> None:
         await all_of(
-            pruning.prune(archive_db, space, settings),
-            enrollment.expire_requests(settings.join_request_seconds),
-            notifiers.expire(),
-            log_requests.expire(),
+            pruning.prune(self.archive_db, self.space, self.settings),
+            self.enrollment.expire_requests(self.settings.join_request_seconds),
+            self.notifiers.expire(),
+            self.log_requests.expire(),
         )
 
-    async def sweep() -> None:
-        await sweeper.sweep()
-        await histories.review_all()
-
-    async def file_ended() -> None:
-        if health.leading and not health.unverified_epoch:
-            await archives.file_ended(archive_db)
-
-    webhooks = Listener(messages_db, cipher, kube, stores[Template], tokens, scope, metrics)
-    await _listen(settings, stack, probes.application(readers_db, stores, health, metrics), logs, enrollment, webhooks)
-    await startup.prepare(db, kube, scope, health)
-    stack.push_async_callback(shutdown.resign, db, operator)
-    watches.start(kube, stores, scope, settings.watch_timeout_seconds, on_gap=sweep_now.set)
-    await asyncio.gather(
-        jobs.admit_before_listing(scope.namespaces),
-        *(controller.run() for controller in controllers),
-        db.listen({"troupe": on_notification, "troupe_stop": hub.check}),
-        repeat(poller.poll, poll),
-        repeat(tend_pools, 2 * poll, pools.pools_changed),
-        repeat(sweep, settings.sweep_seconds, sweep_now),
-        repeat(prune, 10 * poll),
-        repeat(file_ended, 2 * poll),
-        repeat(space.measure, 5 * poll),
-    )
-
-
-async def _listen(
-    settings: OperatorSettings,
-    stack: contextlib.AsyncExitStack,
-    probing: web.Application,
-    logs: LogServer,
-    enrollment: Enrollment,
-    webhooks: Listener,
-) -> None:
-    host = settings.listen_host
-    for app, port, name in (
-        (probing, settings.port, "PORT"),
-        (logs.application(), settings.log_port, "LOG_PORT"),
-        (webhooks.application(), settings.webhook_port, "WEBHOOK_PORT"),
-    ):
-        if port:
-            stack.push_async_callback((await program.listen(app, host, port, name)).cleanup)
-    if settings.tls_cert_file:
-        tls, app = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file), enrollment.application()
-        listener = await program.listen(app, host, settings.socket_port, "SOCKET_PORT", ssl_context=tls.context)
-        stack.push_async_callback(listener.cleanup)
-        in_background(tls.follow_renewals())
+    async def _archive_finished_jobs(self) -> None:
+        # After a database restart or restore, archiving waits until the rows have been compared with the Jobs.
+        if self.health.leading and not self.health.unverified_epoch:
+            await archives.file_ended(self.archive_db)
 
 
 async def serve(settings: OperatorSettings) -> None:
@@ -204,25 +239,33 @@ async def serve(settings: OperatorSettings) -> None:
         kube = await Kube.connect()
     except NoClusterError as error:
         raise SettingError(f"KUBECONFIG: {error}") from None
-    # Threads are made as needed. A Notifier's slow destination holds one, and nothing must wait for that.
+    # A slow notification destination blocks a thread, and nothing else may have to wait for it. Threads start only
+    # when needed, so the high limit costs nothing.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(10_000))
-    told_to_stop = asyncio.Event()
+    stop_requested = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, stop_requested.set)
 
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(kube.close)
+    async with contextlib.AsyncExitStack() as cleanup:
+        cleanup.push_async_callback(kube.close)
         db = Database(settings.database_url, connections=8)
         scope = Scope.of(settings.operator_namespace or kube.namespace, settings.watch_namespaces)
 
-        async def stop_when_told() -> None:
-            await told_to_stop.wait()
-            await shutdown.abort_jobs_if_namespace_is_going(db, kube, scope.home)
-            working.cancel()
+        async def run_operator() -> None:
+            # Users choose where notifications go, so the guard keeps those away from the API server and the database.
+            api = URL(kube.server)
+            own_servers = [(api.host or "", api.port or 443), *db.servers]
+            guard = await Guard.around(own_servers, settings.notify_allowed_networks)
+            await Operator(settings, kube, db, scope, guard).run(cleanup)
 
-        working = asyncio.gather(work(settings, kube, db, scope, stack), stop_when_told())
+        async def stop_on_signal() -> None:
+            await stop_requested.wait()
+            await shutdown.abort_jobs_if_namespace_is_going(db, kube, scope.home)
+            running.cancel()
+
+        running = asyncio.gather(run_operator(), stop_on_signal())
         with contextlib.suppress(asyncio.CancelledError):
-            await working
+            await running
 
 
 def main() -> None:

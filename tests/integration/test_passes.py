@@ -45,7 +45,7 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
             StepInputs(db, CIPHER).add_to,
             lambda _: asyncio.sleep(0),
         )
-        pools = RunnerController(db, CIPHER, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed)
+        pools = RunnerController(db, CIPHER, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed, bool)
 
         async def settle(name):
             await jobs.admission.admit(key := f"{stack.namespace}/{name}")

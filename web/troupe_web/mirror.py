@@ -1,4 +1,7 @@
-"""A row for every object of one kind, kept current by a watch, so that no viewer makes the API server list them."""
+"""Keeps a list row in memory for every object of one kind, such as Job, and updates the rows through a watch.
+
+The page polls its lists. Serving all viewers from memory spares the API server a full list for each poll.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -6,66 +9,64 @@ from collections import defaultdict
 from pydantic import ValidationError
 
 from troupe_core.api.resource import AnyResource, Body
-from troupe_core.client.session import RETRY_SECONDS
 from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.watch import RETRY_SECONDS, watch_changes
 from troupe_core.runtime.tasks import repeat
 from troupe_web.rows import Row, row_of
 
 Rows = defaultdict[str, dict[str, Row]]
-"""By namespace and uid."""
+"""Maps a namespace, and then an object's uid, to the object's row."""
 UNREADABLE = "its status is of a newer release than this page"
 
 
 class Mirror:
-    def __init__(self, kube: Kube, kind: type[AnyResource], scope: str | None, selector: str | None) -> None:
+    """The rows of one kind in one namespace, or in all if `namespace` is None. Creating a Mirror starts its watch."""
+
+    def __init__(self, kube: Kube, kind: type[AnyResource], namespace: str | None, selector: str | None) -> None:
         self._kube, self._kind, self._selector = kube, kind, selector
-        self._where = path(kind.plural, scope)
+        self._url_path = path(kind.plural, namespace)
         self._rows: Rows | None = None
-        self._version: str | None = None
-        self._has_tried = asyncio.Event()
+        self._first_list_ended = asyncio.Event()
         self.error: ApiError | None = None
-        """While it is set, the rows may be old."""
-        self.following = asyncio.create_task(repeat(self._follow, RETRY_SECONDS))
+        """The error that has interrupted the watch. While it is set, the rows may be out of date."""
+        self.following = asyncio.create_task(repeat(self._watch, RETRY_SECONDS))
 
     async def rows(self) -> Rows:
-        await self._has_tried.wait()
+        """Waits for the first attempt to list the objects, and raises ApiError if none has succeeded yet."""
+        await self._first_list_ended.wait()
         if self._rows is None:
             raise ApiError(self.error.status if self.error else 500, str(self.error or "the list cannot be read"))
         return self._rows
 
-    async def _follow(self) -> None:
-        try:
-            if self._version is None:
-                await self._load()
-            query = {"resourceVersion": self._version, "labelSelector": self._selector, "allowWatchBookmarks": "true"}
-            async for event in self._kube.watch(self._where, query):
-                self._take(event["type"], event["object"])
-        except ApiError as error:
-            self._version = None
-            self.error = None if error.status == 410 else error  # The server has only forgotten that version.
+    async def _watch(self) -> None:
+        selectors = {"labelSelector": self._selector}
+        events = watch_changes(self._kube, self._url_path, selectors, reload=self._list, on_error=self._record_error)
+        async for change, body in events:
+            assert self._rows is not None
+            if change == "DELETED":
+                self._rows[body["metadata"]["namespace"]].pop(body["metadata"]["uid"], None)
+            elif change != "RELOADED":
+                self._store_row(self._rows, body)
 
-    async def _load(self) -> None:
+    def _record_error(self, error: ApiError) -> None:
+        # "410 Gone" is routine: the server has dropped old changes, and a new list makes up for that.
+        self.error = None if error.status == 410 else error
+
+    async def _list(self) -> Body:
+        """Replaces all rows, and returns the list's last page, whose resourceVersion the watch needs."""
         rows: Rows = defaultdict(dict)
         try:
-            async for page in self._kube.pages(self._where, self._selector):
+            async for page in self._kube.pages(self._url_path, self._selector):
                 for body in page["items"]:
-                    self._put(rows, body)
-            self._rows, self._version, self.error = rows, page["metadata"]["resourceVersion"], None
+                    self._store_row(rows, body)
+            self._rows, self.error = rows, None
+            return page
         finally:
-            self._has_tried.set()
+            self._first_list_ended.set()
 
-    def _take(self, change: str, body: Body) -> None:
-        assert self._rows is not None
-        metadata = body["metadata"]
-        self._version = metadata["resourceVersion"]
-        if change == "DELETED":
-            self._rows[metadata["namespace"]].pop(metadata["uid"], None)
-        elif change != "BOOKMARK":
-            self._put(self._rows, body)
-
-    def _put(self, rows: Rows, body: Body) -> None:
+    def _store_row(self, rows: Rows, body: Body) -> None:
         try:
-            row = row_of(one := self._kind(body))
-        except ValidationError:
-            row = row_of(one := self._kind(body | {"status": {"message": UNREADABLE}}))
-        rows[one.namespace][one.uid] = row
+            row = row_of(resource := self._kind(body))
+        except ValidationError:  # During an upgrade, a newer operator may write a status that this code cannot parse.
+            row = row_of(resource := self._kind(body | {"status": {"message": UNREADABLE}}))
+        rows[resource.namespace][resource.uid] = row

@@ -11,8 +11,9 @@ from troupe_core.api.log_request import LogRequestSpec
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
 from troupe_core.client import log_port
-from troupe_core.client.session import RETRY_SECONDS, Session, is_passing
+from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
+from troupe_core.kube.watch import RETRY_SECONDS
 from troupe_core.protocol.pages import EventPage, HostRow, LoggedEvent
 from troupe_core.runtime.errors import DeclinedError
 
@@ -123,7 +124,7 @@ async def events(
             job = await authorize(session, job)
             page = await event_page(session, job, query | {"wait": log_port.WAIT_SECONDS if follow else None})
         except ApiError as error:
-            if not follow or not is_passing(error):
+            if not follow or not error.is_transient:
                 raise
             if not interrupted:
                 on_outage(f"{error}; trying again")

@@ -13,9 +13,9 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, ResourceT
 from troupe_core.client.log_tokens import LogTokens
 from troupe_core.kube.client import ApiError, Kube, path, plural_of
+from troupe_core.kube.watch import watch_changes
 from troupe_core.runtime.errors import DeclinedError, MissingError
 
-RETRY_SECONDS = 1
 POLICY_PREAMBLE = re.compile(r"^.*ValidatingAdmissionPolicy 'troupe-[^']*' with binding '[^']*' denied request: ")
 Execution = Job | Launch
 ExecutionT = TypeVar("ExecutionT", bound=Execution)
@@ -23,10 +23,6 @@ ExecutionT = TypeVar("ExecutionT", bound=Execution)
 
 class EmptyNameError(DeclinedError):
     """As from a shell variable that is not set. The API server would answer with a list."""
-
-
-def is_passing(error: ApiError) -> bool:
-    return error.status in (0, 410, 429) or error.status >= 500
 
 
 class Session:
@@ -92,27 +88,24 @@ class Session:
         return await self.kube.call("POST", where, body, query={"fieldValidation": "Strict"})
 
     async def changes(self, seen: ExecutionT) -> AsyncIterator[ExecutionT]:
-        """It, now and after each change, until it is final. This rides out an API server that is away."""
+        """Yields the Job or Launch now and after each change, until it ends. An API server outage only delays it."""
         kind, name, namespace, uid = type(seen), seen.name, seen.namespace, seen.uid
-        deleted = DeclinedError(f"the {kind.kind} '{name}' was deleted")
         yield seen
-        while not seen.is_final:
-            query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": seen.metadata.resource_version}
-            try:
-                async for event in self.kube.watch(path(kind.plural, namespace), query):
-                    if event["type"] == "DELETED":
-                        raise deleted
-                    yield (seen := kind(event["object"]))
-                    if seen.is_final:
-                        return
-            except ApiError as error:
-                if not is_passing(error):
-                    raise
-                await asyncio.sleep(RETRY_SECONDS)
-                with contextlib.suppress(ApiError):
-                    if (seen := await self.get(kind, name, namespace)).uid != uid:
-                        raise deleted from None
-                    yield seen
+        if seen.is_final:
+            return
+
+        async def reload() -> Body:
+            return (await self.get(kind, name, namespace)).body
+
+        url_path, selectors = path(kind.plural, namespace), {"fieldSelector": f"metadata.name={name}"}
+        version = seen.metadata.resource_version
+        async for event in watch_changes(self.kube, url_path, selectors, since=version, reload=reload):
+            seen = kind(event.body)
+            if event.type == "DELETED" or seen.uid != uid:
+                raise DeclinedError(f"the {kind.kind} '{name}' was deleted")
+            yield seen
+            if seen.is_final:
+                return
 
     async def once(self, seen: ExecutionT, holds: Callable[[ExecutionT], object], seconds: float | None) -> ExecutionT:
         """It, as soon as that holds, it is final or the time has passed."""

@@ -36,6 +36,11 @@ class ApiError(UnavailableError):
         """What was sent is at fault. etcd's refusal of a large object arrives as a server error."""
         return self.status in (400, 413, 422) or (self.status == 500 and bool(TOO_LARGE.search(str(self))))
 
+    @property
+    def is_transient(self) -> bool:
+        """Whether trying again may help: the server is unreachable, overloaded or failing, or a watch has expired."""
+        return self.status in (0, 410, 429) or self.status >= 500
+
 
 def path(plural: str, namespace: str | None, name: str | None = None, *below: str) -> str:
     scope = ["namespaces", namespace] if namespace else []

@@ -1,4 +1,8 @@
-"""An operator that starts must list every Job, finished ones too. Meanwhile, this tells it of the others."""
+"""Lets an operator that has just started work on unfinished Jobs before it has listed all Jobs.
+
+The full list includes every finished Job, so on a large cluster new Jobs would have to wait for it. This module
+watches only the unfinished ones until that list is complete.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -6,24 +10,27 @@ from collections.abc import Callable
 from troupe_core.api.job import Job
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.watch import watch_changes
 from troupe_operator.control.store import Store
 
-# Version 0 is answered from the API server's memory. That may be behind, so only names are passed on.
-UNFINISHED = {"resourceVersion": 0, "fieldSelector": ",".join(f"status.phase!={one}" for one in sorted(FINAL_PHASES))}
+UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in sorted(FINAL_PHASES))}
 
 
 async def follow(
     kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[str], None], retire: Callable[[str], None]
 ) -> None:
-    with contextlib.suppress(ApiError):  # Kubernetes 1.30 cannot select by status. The list finds them all the same.
-        while not store.is_listed:
-            async for event in kube.watch(path(Job.plural, namespace), UNFINISHED):
-                if store.is_listed:
-                    return
-                job = Job(event["object"])
-                if event["type"] != "DELETED":
-                    if job.key not in store.held:
-                        admit(job.key)
-                # A Job that ends leaves the selection too.
-                elif (now := await store.read(job.key)) is None or now.uid != job.uid:
-                    retire(job.uid)
+    """Calls `admit` with the `namespace/name` of each unfinished Job, and `retire` with the uid of each deleted one."""
+    # Kubernetes 1.30 refuses to select by status. After any error, the full list still finds every Job.
+    with contextlib.suppress(ApiError):
+        # The API server answers resourceVersion 0 from its cache. That is quick but may be out of date, so the
+        # objects are not stored: `admit` gets only a name, and the Job is read afresh.
+        async for event in watch_changes(kube, path(Job.plural, namespace), UNFINISHED, since="0"):
+            if store.is_listed:
+                return
+            job = Job(event.body)
+            if event.type != "DELETED":
+                if job.key not in store.held:
+                    admit(job.key)
+            # A Job that ends stops matching the selector, which the watch also reports as DELETED.
+            elif (current := await store.read(job.key)) is None or current.uid != job.uid:
+                retire(job.uid)

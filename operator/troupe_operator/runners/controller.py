@@ -1,6 +1,5 @@
 """Runner resources into the ledger, and the state of each pool back into their status."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,13 +44,13 @@ class RunnerController:
         metrics: Metrics,
         home: str,
         on_routes_changed: Callable[[], None],
+        on_pools_changed: Callable[[], None],
     ) -> None:
         self._db, self._cipher, self._kube, self._store, self._metrics = db, cipher, kube, store, metrics
-        self._home, self._on_routes_changed = home, on_routes_changed
+        self._home, self._on_routes_changed, self._on_pools_changed = home, on_routes_changed, on_pools_changed
         self._declared: dict[str, Declared] = {}
         self._routes: object = None
         self.to_declare = WorkQueue(self.declare, workers=2)
-        self.pools_changed = asyncio.Event()
         store.listeners.append(self._on_change)
 
     async def run(self) -> None:
@@ -77,7 +76,7 @@ class RunnerController:
         # Each look covers all pools, so one for every recheck would grow with the square of their number.
         if declared != self._declared.get(key):
             self._declared[key] = declared
-            self.pools_changed.set()
+            self._on_pools_changed()
         return RETRY_SECONDS if declared.problem else RECHECK_SECONDS
 
     def _is_registered(self, runner: Runner) -> bool:
@@ -102,7 +101,7 @@ class RunnerController:
             raise NotUsableError(Reason.TOKEN_MISSING, "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
         return await read_token(self._kube, runner.namespace, reference.name, "runner", reference.key)
 
-    async def publish(self, pools: list[Pool]) -> None:
+    async def update_statuses(self, pools: list[Pool]) -> None:
         """Bring every Runner's status up to date."""
         routes = {(pool.id, pool.generation, pool.is_default, pool.fingerprint) for pool in pools}
         if routes != self._routes:

@@ -8,7 +8,7 @@ from troupe_operator.control.store import Store
 from troupe_operator.runners import status
 
 
-async def note(db: Database, runners: Store[Runner], pools: list[Pool], patience: float) -> None:
+async def record_outages(db: Database, runners: Store[Runner], pools: list[Pool], patience: float) -> None:
     for pool in pools:
         if not (runner := runners.held.get(pool.key)):
             continue

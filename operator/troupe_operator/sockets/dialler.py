@@ -42,7 +42,7 @@ class InboundDialler:
         self.session = wire.dialler()
         self._dialling: set[int] = set()
 
-    def review(self, pools: list[Pool]) -> None:
+    def dial_missing(self, pools: list[Pool]) -> None:
         for pool in pools:
             # While one replica drains and its successor starts, both are behind the address.
             lacking = self._hub.count(pool.id) < max(len(pool.members), 1) or not pool.ready_replicas

@@ -1,4 +1,4 @@
-"""The operator: resources into the ledger, and the ledger back into status.
+"""The operator: it copies resources from Kubernetes into PostgreSQL, and results from there back into their status.
 
-Each kind has a folder with its controller, and `main` gives each what it needs.
+Each kind of resource has a folder with its controller. `main` creates the controllers and connects them.
 """

@@ -125,14 +125,14 @@ def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(servers, sta
     wanted = {"kept": {"keys": ["token", "key"]}, "tls": {"hosts": ["troupe.example"]}}
     team = stack.cleanup.enter_context(Stack.open(servers))
     team.secret("pool", {"ca.crt": "an earlier authority"})
-    orders = {
-        team.namespace: bootstrap.HeartbeatReply(secrets={"pool": {"keys": ["token"], "trusts": "tls"}}, replicas={}),
-        stack.namespace: bootstrap.HeartbeatReply(secrets=wanted, replicas={"rte": 2, "absent": 1}),
+    setups = {
+        team.namespace: bootstrap.NamespaceSetup(secrets={"pool": {"keys": ["token"], "trusts": "tls"}}, replicas={}),
+        stack.namespace: bootstrap.NamespaceSetup(secrets=wanted, replicas={"rte": 2, "absent": 1}),
     }
     monkeypatch.setenv("KUBECONFIG", str(stack.kubeconfig))
 
     def install():
-        asyncio.run(bootstrap.carry_out(orders))
+        asyncio.run(bootstrap.prepare_namespaces(setups))
         return {name: stack.get(name, "secrets")["data"] for name in wanted}
 
     first = install()

@@ -64,10 +64,10 @@ def test_the_series_of_a_runner_go_some_time_after_it():
     metrics = Metrics()
     for name in "ab":
         metrics.expect("space", name)
-    metrics.forget_runners_but({"a", "b"}, now=0)
-    metrics.forget_runners_but({"a"}, now=KEEP_SERIES_SECONDS)
+    metrics.remove_stale_runner_series({"a", "b"}, now=0)
+    metrics.remove_stale_runner_series({"a"}, now=KEEP_SERIES_SECONDS)
     assert runners() == {"a", "b"}
-    metrics.forget_runners_but({"a"}, now=KEEP_SERIES_SECONDS + 1)
+    metrics.remove_stale_runner_series({"a"}, now=KEEP_SERIES_SECONDS + 1)
     assert runners() == {"a"}
 
 

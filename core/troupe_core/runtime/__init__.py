@@ -1,4 +1,1 @@
-"""What any long-running program needs.
-
-Settings and start-up, loops and background tasks, and the errors that all layers share.
-"""
+"""What every long-running Troupe program needs: settings, start-up, background loops, and the shared exceptions."""

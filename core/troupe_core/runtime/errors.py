@@ -1,10 +1,10 @@
-"""The errors that every layer knows."""
+"""The exceptions that cross package boundaries. An exception's class tells the caller whether to retry."""
 
 from troupe_core.api.states import Reason
 
 
 class ErrorWithReason(Exception):
-    """For a status: `reason` is one word, and the message a sentence."""
+    """An error that is shown in a resource's status, as a one-word `reason` and a message."""
 
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
@@ -12,28 +12,31 @@ class ErrorWithReason(Exception):
 
 
 class NotUsableError(ErrorWithReason):
-    """A resource cannot be acted on for now. The message says how to mend that."""
+    """A resource has to wait until someone fixes something, such as a missing Secret. The message says what to do."""
 
 
 class PermanentError(ErrorWithReason):
-    """A Job can never run, or never end well."""
+    """A Job can never run or never succeed, so waiting and retrying are of no use."""
 
 
 class SettingError(Exception):
-    """A setting cannot work. The message names it."""
+    """An environment variable has a value that cannot work. The program exits with the message, which names it."""
 
 
 class UnavailableError(Exception):
-    """The ledger cannot be reached now. A call that raised this may or may not have taken effect."""
+    """The database or the API server cannot be used now. The failed call may or may not have taken effect."""
 
 
 class RefusedError(Exception):
-    """The ledger will never take this call, so it is not to be repeated. The message quotes none of its values."""
+    """The database will never accept this call, so it must not be retried.
+
+    The message quotes none of the call's values, because they may be secret.
+    """
 
 
 class DeclinedError(Exception):
-    """What a user has asked for cannot be done. The message is for them."""
+    """What a user has asked for cannot be done. The message is written for that user."""
 
 
 class MissingError(DeclinedError):
-    """The cluster has no such resource."""
+    """The resource that a user has named does not exist."""

@@ -1,4 +1,4 @@
-"""How the operator and the RTE start, and listen."""
+"""Start-up code that Troupe's servers share: it reads their settings, sets up logging, and opens HTTP ports."""
 
 import asyncio
 import logging
@@ -18,27 +18,31 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def run(name: str, settings_class: type[SettingsT], serve: Callable[[SettingsT], Awaitable[None]]) -> None:
+    """Runs `serve` with settings from the environment. A wrong setting exits with one line, not a traceback."""
+
     async def start() -> None:
         await serve(settings)
 
     try:
         settings = settings_class()
     except ValidationError as invalid:
-        sys.exit(f"{name}: {'; '.join(_describe(error) for error in invalid.errors())}")
+        sys.exit(f"{name}: {'; '.join(_describe_invalid_setting(error) for error in invalid.errors())}")
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     try:
         asyncio.run(start())
-    except SettingError as wrong:
-        sys.exit(f"{name}: {wrong}")
+    except SettingError as error:
+        sys.exit(f"{name}: {error}")
 
 
-def _describe(error: Any) -> str:
+def _describe_invalid_setting(error: Any) -> str:
+    """Words one of Pydantic's errors, with the name of the environment variable in place of the field's."""
     problem = "is required" if error["type"] == "missing" else error["msg"].removeprefix("Value error, ")
     return f"{str(error['loc'][0]).upper()}: {problem}" if error["loc"] else problem
 
 
 async def listen(app: web.Application, host: str | None, port: int, setting: str, **site: Any) -> web.AppRunner:
+    """Serves `app` on the port. `setting` is the environment variable to name if the port cannot be opened."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, handler_cancellation=True)
     await runner.setup()
     try:

@@ -1,4 +1,4 @@
-"""What every controller is made of.
+"""The building blocks that all controllers share.
 
-Watches, stores, work queues, conditions and metrics. Nothing here knows what a kind means.
+These are the watches, the in-memory stores of resources, work queues, status conditions and metrics.
 """

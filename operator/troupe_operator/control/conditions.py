@@ -1,4 +1,7 @@
-"""Conditions in the form that kstatus reads, and Kubernetes Events."""
+"""Builds the conditions in a resource's status, and posts Kubernetes Events.
+
+The conditions follow kstatus, the convention by which tools such as Flux tell whether a resource is ready.
+"""
 
 import contextlib
 from datetime import UTC, datetime
@@ -8,7 +11,7 @@ from troupe_core.api.resource import AnyResource
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.kube.client import ApiError, Kube
 
-# The messages of these reasons quote neither a playbook's output nor a parameter's value.
+# Messages with these reasons quote neither a playbook's output nor a parameter's value, so an Event may repeat them.
 HARMLESS_REASONS = {
     *(reason for reason in Reason if {Phase.PENDING, Phase.QUEUED, Phase.SUCCEEDED, Phase.ABORTED} & {*reason.phases}),
     *(Reason.TIMED_OUT, Reason.APPROVAL_TIMED_OUT, Reason.WAITING_FOR_APPROVAL, Reason.APPROVED),
@@ -17,28 +20,32 @@ HARMLESS_REASONS = {
 
 
 def holding_in(phase: Phase | None) -> dict[str, bool]:
-    """For a Job or a Launch."""
+    """Maps each condition type that a Job or a Launch has in this phase to whether it is true."""
     if phase not in FINAL_PHASES:
         return {"Reconciling": True}
     return {"Complete": True} if phase == Phase.SUCCEEDED else {"Failed": True, "Stalled": True}
 
 
-def conditions(old: Status, holding: dict[str, bool], reason: str, message: str, now: datetime) -> list[Condition]:
+def conditions(old: Status, values: dict[str, bool], reason: str, message: str, now: datetime) -> list[Condition]:
+    """Builds a condition for each type in `values`. One that has not changed keeps its time from the `old` status."""
     since = {(one.type, one.status == "True"): one.last_transition_time for one in old.conditions or []}
     return [
         Condition(
             type=kind,
-            status="True" if holds else "False",
+            status="True" if is_true else "False",
             reason=reason,
             message=message,
-            last_transition_time=since.get((kind, holds), now),
+            last_transition_time=since.get((kind, is_true), now),
         )
-        for kind, holds in holding.items()
+        for kind, is_true in values.items()
     ]
 
 
 def _event_message(about: AnyResource, reason: str, message: str) -> str:
-    """An Event outlives a purge of its Job or Launch, and is often copied to a log store, so it quotes no failure."""
+    """Replaces a failure's message, which may quote sensitive output, with the command that shows it.
+
+    An Event outlives a purge of its Job or Launch, and many clusters copy Events to a log store.
+    """
     if about.kind not in ("Job", "Launch") or reason not in {*Reason} - HARMLESS_REASONS:
         return message[:1024]
     target = f"launch/{about.name}" if about.kind == "Launch" else about.name
@@ -48,7 +55,10 @@ def _event_message(about: AnyResource, reason: str, message: str) -> str:
 async def post_event(
     kube: Kube, about: AnyResource, reason: str, message: str, *, warning: bool, name: str | None = None
 ) -> None:
-    """Events are a courtesy, so one that cannot be posted is dropped. One with a `name` is posted once."""
+    """Posts an Event and ignores a failure to do so, since nothing depends on Events.
+
+    With a `name`, the resource gets this Event only once, because the API server refuses a duplicate name.
+    """
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     naming = {"name": f"{about.uid}.{name}"} if name else {"generateName": f"{about.uid}."}
     event = {

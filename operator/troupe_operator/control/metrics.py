@@ -1,7 +1,7 @@
-"""The operator's metrics.
+"""The operator's Prometheus metrics.
 
-Sums over operators are right: each ending is counted by one operator, and only the leader exports the gauges that
-come from the ledger.
+Summing a metric over several operators gives the right total. Each finished Job is counted by only one operator, and
+only the leader exports the gauges that are read from the database.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database.rows import JobView
 
 LABELS = ("namespace", "runner")
-# Of a runner that has gone. The alert on abandoned Jobs looks back this far.
+# A removed runner's series are kept this long, because the alert on abandoned Jobs looks back this far.
 KEEP_SERIES_SECONDS = 900
 QUEUE_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 900, 3600)
 DURATION_BUCKETS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600)
@@ -25,6 +25,7 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         self.gauges: list[Metric] = []
+        """The gauges that are read from the database. The handler of `/metrics` fills this list."""
         ProcessCollector(registry=registry)
         registry.register(self)
         self.finished = Counter("troupe_jobs_finished", "Jobs that have ended.", (*LABELS, "phase"), registry=registry)
@@ -47,37 +48,40 @@ class Metrics:
         self.duration_seconds = Histogram(
             "troupe_job_duration_seconds", "From started to ended.", LABELS, buckets=DURATION_BUCKETS, registry=registry
         )
-        self.database_up = Gauge("troupe_database_up", "1 if this operator reaches the ledger.", registry=registry)
-        self.database_writable = Gauge("troupe_database_writable", "1 if it also takes writes.", registry=registry)
+        self.database_up = Gauge("troupe_database_up", "1 if this operator reaches the database.", registry=registry)
+        self.database_writable = Gauge("troupe_database_writable", "1 if the database takes writes.", registry=registry)
         self.ledger_bytes = Gauge("troupe_ledger_bytes", "The size of the database.", registry=registry)
         self.ledger_limit = Gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.", registry=registry)
         self.sockets = Gauge("troupe_sockets", "RTE sockets that this operator holds.", registry=registry)
-        self._expected: set[tuple[str, str]] = set()
+        self._runners: set[tuple[str, str]] = set()
         self._templates: set[tuple[str, str]] = set()
         self._last_seen: dict[str, float] = {}
 
     def collect(self) -> Iterable[Metric]:
+        """The registry calls this at each scrape, since this object is registered as a collector."""
         return self.gauges
 
     def expect(self, namespace: str, runner: str) -> None:
-        """Start the series at zero, or Prometheus would not see their first increase."""
-        if (namespace, runner) not in self._expected:
-            self._expected.add((namespace, runner))
+        """Starts a runner's series at zero. Otherwise Prometheus would not see their first increase."""
+        if (namespace, runner) not in self._runners:
+            self._runners.add((namespace, runner))
             for phase in FINAL_PHASES:
                 self.finished.labels(namespace, runner, phase)
             self.offers.labels(namespace, runner, "claimed")
             self.queue_seconds.labels(namespace, runner)
             self.duration_seconds.labels(namespace, runner)
 
-    def forget_runners_but(self, present: set[str], now: float) -> None:
+    def remove_stale_runner_series(self, present: set[str], now: float) -> None:
+        """Removes the series of each runner that has not been in `present` for KEEP_SERIES_SECONDS."""
         self._last_seen |= dict.fromkeys(present, now)
         for runner in [name for name, seen in self._last_seen.items() if now - seen > KEEP_SERIES_SECONDS]:
             del self._last_seen[runner]
-            self._expected = {pair for pair in self._expected if pair[1] != runner}
+            self._runners = {pair for pair in self._runners if pair[1] != runner}
             for metric in (self.finished, self.offers, self.queue_seconds, self.duration_seconds):
                 metric.remove_by_labels({"runner": runner})
 
     def expect_template(self, namespace: str, name: str) -> None:
+        """Starts a Template's series at zero, and allows its name as a label."""
         self._templates.add((namespace, name))
         for phase in FINAL_PHASES:
             self.launches.labels(namespace, name, phase)
@@ -88,12 +92,12 @@ class Metrics:
             metric.remove_by_labels({"namespace": namespace, "template": name})
 
     def template_label(self, launch: Launch) -> str:
-        """A launcher can name any Template, and must not be able to add series that way."""
+        """Is empty for an unknown Template. A Launch may name any, and users must not be able to add series."""
         name = launch.body["spec"]["templateRef"]["name"]
         return str(name) if (launch.namespace, name) in self._templates else ""
 
-    def count_launch(self, launch: Launch, ending: str) -> None:
-        self.launches.labels(launch.namespace, self.template_label(launch), ending).inc()
+    def count_launch(self, launch: Launch, final_phase: str) -> None:
+        self.launches.labels(launch.namespace, self.template_label(launch), final_phase).inc()
 
     def count_ending(self, job: JobView) -> None:
         labels = job.namespace, job.runner or ""

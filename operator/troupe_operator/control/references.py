@@ -1,4 +1,8 @@
-"""Reads what a resource names. The operator may not list or watch Secrets and ConfigMaps."""
+"""Reads the Secrets and ConfigMaps that a resource refers to.
+
+The operator has no right to list or watch those, so each is read by name when it is needed. One that is missing or
+unusable raises NotUsableError, whose message appears in the resource's status and says how to fix the problem.
+"""
 
 import base64
 
@@ -25,15 +29,20 @@ async def _read(kube: Kube, plural: str, namespace: str, name: str) -> Body | No
 
 
 def data_of(secret: Body) -> Data:
+    """Decodes a Secret's values from base64."""
     return {key: base64.b64decode(value or "") for key, value in secret.get("data", {}).items()}
 
 
 def text_of(secret: Body, key: str) -> str:
-    """A Secret that is made from a file has that file's byte order mark and final newline."""
+    """Returns one value as text, without the byte order mark and final newline that a value from a file may have."""
     return data_of(secret).get(key, b"").decode("utf-8-sig", errors="replace").strip()
 
 
 async def read_secret(kube: Kube, namespace: str, name: str, use: str, key: str = "KEY") -> Body:
+    """Returns the Secret only if it is labelled for this `use`. `key` appears only in the advice on creating it.
+
+    The label is the owner's consent. Without it, whoever may create a Job could read any Secret in the namespace.
+    """
     label = f"kubectl -n {namespace} label --overwrite secret {name} {USE_LABEL}={use}"
     if (secret := await _read(kube, "secrets", namespace, name)) is None:
         create = f"kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
@@ -41,7 +50,7 @@ async def read_secret(kube: Kube, namespace: str, name: str, use: str, key: str 
     if secret["metadata"].get("labels", {}).get(USE_LABEL) != use:
         raise NotUsableError(Reason.SECRET_NOT_LABELLED, f"the Secret '{name}' is not labelled for this use: {label}")
     if unfilled := sorted(one for one, value in data_of(secret).items() if FILL_IN.encode() in value):
-        message = f"the Secret '{name}' is not filled in: {FILL_IN} still stands in {some_of(unfilled)}"
+        message = f"the Secret '{name}' is not filled in: replace {FILL_IN} in {some_of(unfilled)}"
         raise NotUsableError(Reason.SECRET_INCOMPLETE, message)
     return secret
 
@@ -63,6 +72,9 @@ async def read_config_map(kube: Kube, namespace: str, name: str) -> Data:
 
 
 def template_labels(templates: Store[Template], namespace: str, name: str) -> dict[str, str]:
-    """For a Notifier's selector. They are to win over a Launch's own, which its launcher chooses."""
+    """Returns the labels by which a Notifier's selector matches the Launches of this Template.
+
+    Callers let these override a Launch's own labels, which whoever launches can choose freely.
+    """
     template = templates.held.get(f"{namespace}/{name}")
     return (template.metadata.labels if template else {}) | {TEMPLATE_LABEL: name}

@@ -1,4 +1,7 @@
-"""Carries out a user's request to create a Job or a Launch, at most once, and answers it in status."""
+"""Answers a request to run a CronJob now, or to rerun a Job, and creates the new Job or Launch at most once.
+
+The console makes such a request by annotating the CronJob or Job. The answer goes into its `status.runRequest`.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -11,21 +14,24 @@ from troupe_core.runtime.errors import DeclinedError, ErrorWithReason
 
 
 async def carry_out(
-    kube: Kube, asked_of: CronJob | Job, name: str, obstacle: str | None, create: Callable[[], Awaitable[object]]
+    kube: Kube, resource: CronJob | Job, name: str, obstacle: str | None, create: Callable[[], Awaitable[object]]
 ) -> None:
-    """The caller must look at the object again afterwards, since a write may have met a conflict.
+    """Refuses the request if there is an `obstacle`. Otherwise it calls `create` for the Job or Launch `name`.
 
-    The decision is written first, and only if the object is unchanged. So operators cannot decide differently, and a
-    request that has been withdrawn does not run. `create` must do nothing if it has succeeded before.
+    The decision is written to status first, and only if the resource is unchanged. That way two operators cannot decide
+    differently, and a request that has been withdrawn does not run. After a crash `create` is called again, so it must
+    do nothing if it has succeeded before.
+
+    A write that meets a conflict is dropped, so the caller must reconcile the resource again afterwards.
     """
 
-    async def write(seen: Body, answer: RunAnswer) -> Body | None:
+    async def write_answer(seen: Body, answer: RunAnswer) -> Body | None:
         return await kube.set_status(seen, seen.get("status", {}) | {"runRequest": answer.wire()})
 
-    seen: Body | None = asked_of.body
-    if not answer_to(asked_of, name):
-        seen = await write(
-            asked_of.body, RunAnswer(name=name, state="Refused" if obstacle else "Accepted", message=obstacle)
+    seen: Body | None = resource.body
+    if not answer_to(resource, name):
+        seen = await write_answer(
+            resource.body, RunAnswer(name=name, state="Refused" if obstacle else "Accepted", message=obstacle)
         )
         if obstacle:
             return
@@ -40,4 +46,4 @@ async def carry_out(
         if not (error.is_lasting or error.status == 403):
             raise
         refusal = f"the API server refused it: {error}"
-    await write(seen, RunAnswer(name=name, state="Refused" if refusal else "Created", message=refusal))
+    await write_answer(seen, RunAnswer(name=name, state="Refused" if refusal else "Created", message=refusal))

@@ -1,4 +1,7 @@
-"""The latest seen state of each kind's objects, by `namespace/name`, and the guarded writes to them."""
+"""Caches the latest known state of each resource in memory, like a Kubernetes informer, and writes changes back.
+
+Resources are looked up by their key, which is `namespace/name`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,56 +17,63 @@ DELETIONS_REMEMBERED = 10_000
 
 @dataclass(frozen=True)
 class Change(Generic[ResourceT]):
+    """A watch event, as a Store passes it to its listeners."""
+
     resource: ResourceT
     is_deletion: bool
     is_new_intent: bool
-    """Otherwise it is most likely the echo of a write of our own."""
+    """Whether the resource is new or a user has edited it. If not, the event most likely echoes a status write."""
 
 
-def _trim(resource: AnyResource) -> None:
-    """These two are as large as the spec, and of no use here."""
+def _drop_unused_fields(resource: AnyResource) -> None:
+    """Saves memory by dropping two fields that are each as large as the spec, and that the operator never reads."""
     resource.body["metadata"].pop("managedFields", None)
-    for notes in (resource.body["metadata"].get("annotations", {}), resource.metadata.annotations):
-        notes.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    for annotations in (resource.body["metadata"].get("annotations", {}), resource.metadata.annotations):
+        annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
 
 
 class Store(Generic[ResourceT]):
-    """Holds those that are not final; the others are read from the API server when they are needed."""
+    """The cache of one kind of resource.
+
+    Finished Jobs and Launches are not cached, because there can be very many. They are read when they are needed.
+    """
 
     def __init__(self, kube: Kube, kind: type[ResourceT]) -> None:
         self._kube, self.kind = kube, kind
         self.held: dict[str, ResourceT] = {}
         self.is_listed = False
-        """Until then, `held` may lack some."""
+        """Whether a full list has completed. Until then, a resource may exist although it is not cached."""
         self.listeners: list[Callable[[Change[ResourceT]], None]] = []
-        self._heard: dict[str, object] = {}
+        self._intents: dict[str, object] = {}
         self._deleted: dict[str, None] = {}
+        """The uids of recently deleted resources. A dict serves as an ordered set, so that the oldest can go."""
 
     def hear(self, body: Body, is_deletion: bool) -> None:
-        """From the watch."""
-        _trim(resource := self.kind(body))
-        is_new_intent = self._heard.pop(resource.key, None) != resource.intent
+        """Updates the cache from a watch event, and then calls the listeners."""
+        _drop_unused_fields(resource := self.kind(body))
+        is_new_intent = self._intents.pop(resource.key, None) != resource.intent
         if is_deletion:
-            self._see_deleted(resource)
+            self._record_deletion(resource)
         else:
             self.see(resource)
-            self._heard |= {} if resource.is_final else {resource.key: resource.intent}
+            self._intents |= {} if resource.is_final else {resource.key: resource.intent}
         for listener in self.listeners:
             listener(Change(resource, is_deletion, is_new_intent))
 
     def see(self, resource: ResourceT) -> None:
+        """Caches this state of a resource, unless a later state or its deletion is already known."""
         known = self.held.get(resource.key)
-        # A watch may deliver a state that the answer to a write has already replaced.
+        # The watch may deliver an older state after the response to a write has already brought a newer one.
         is_stale = known and int(known.metadata.resource_version) > int(resource.metadata.resource_version)
         if is_stale or self.was_deleted(resource):
             return
-        _trim(resource)
+        _drop_unused_fields(resource)
         if resource.is_final:
             self.held.pop(resource.key, None)
         else:
             self.held[resource.key] = resource
 
-    def _see_deleted(self, resource: ResourceT) -> None:
+    def _record_deletion(self, resource: ResourceT) -> None:
         if self.held.get(resource.key, resource).uid == resource.uid:
             self.held.pop(resource.key, None)
         self._deleted[resource.uid] = None
@@ -71,17 +81,19 @@ class Store(Generic[ResourceT]):
             del self._deleted[next(iter(self._deleted))]
 
     def was_deleted(self, resource: ResourceT) -> bool:
-        """For a state that was read just before its deletion was told."""
+        """Whether the watch has reported the deletion, which can happen just after the resource was read."""
         return resource.uid in self._deleted
 
     async def get(self, key: str) -> ResourceT | None:
+        """Returns the cached resource, or else asks the API server."""
         return self.held.get(key) or await self.read(key)
 
     async def read(self, key: str) -> ResourceT | None:
+        """Always asks the API server, and refreshes the cached resource if there is one."""
         namespace, _, name = key.partition("/")
         known = self.held.get(key)
         found = await self._kube.find(self.kind, namespace, name)
-        # Only replaces: holding a first answer could bring back an object whose deletion the watch has just told.
+        # A resource that is not cached is not added, because the watch may have reported its deletion meanwhile.
         if known and self.held.get(key) is known:
             del self.held[key]
             if found:
@@ -89,19 +101,20 @@ class Store(Generic[ResourceT]):
         return found
 
     async def patch(self, seen: ResourceT, change: Body) -> ResourceT | None:
-        """None if the object has changed since it was seen."""
-        return await self._written(seen, await self._kube.patch(seen.body, change))
+        """Applies a merge patch. Returns None, and changes nothing, if the resource is no longer as in `seen`."""
+        return await self._cache_written(seen, await self._kube.patch(seen.body, change))
 
     async def set_status(self, seen: ResourceT, status: Status) -> ResourceT | None:
-        """The same. It writes nothing if status says so already."""
+        """Replaces the status, unless it is equal already. Returns None if the resource is no longer as in `seen`."""
         if seen.shows(status):
             return seen
-        return await self._written(seen, await self._kube.set_status(seen.body, status.wire()))
+        return await self._cache_written(seen, await self._kube.set_status(seen.body, status.wire()))
 
     async def delete(self, seen: ResourceT) -> None:
         await self._kube.delete(seen.body)
 
-    async def _written(self, seen: ResourceT, answer: Body | None) -> ResourceT | None:
+    async def _cache_written(self, seen: ResourceT, answer: Body | None) -> ResourceT | None:
+        """Caches the result of a write. After a conflict it reads the resource, so that a retry can succeed."""
         if answer is None:
             await self.read(seen.key)
             return None
@@ -112,7 +125,7 @@ class Store(Generic[ResourceT]):
 
 
 class Stores:
-    """One for each kind."""
+    """Has one Store for each kind of resource: `stores[Job]` is the Store of Jobs."""
 
     def __init__(self, kube: Kube) -> None:
         self._stores: dict[type, Store[Any]] = {kind: Store(kube, kind) for kind in KINDS}

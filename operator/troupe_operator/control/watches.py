@@ -1,7 +1,8 @@
-"""Watches the resources with kopf, and passes each change to its store.
+"""Watches all of Troupe's resources with kopf, and passes each change to the in-memory Store of its kind.
 
-Only `on.event` is used, so kopf writes nothing: no finalizers, no annotations. It runs on a thread and loop of its
-own, because on its way out it cancels every task that it finds.
+Only `kopf.on.event` is used, so kopf writes nothing to the resources. Its other handlers would add annotations and
+finalizers, at a cost of up to three API writes for each Job. kopf runs on its own thread and event loop, because on
+exit it cancels every task in its loop that was created after it started.
 """
 
 import asyncio
@@ -24,11 +25,11 @@ from troupe_operator.control.store import Store, Stores
 RESTART_SECONDS = 1
 
 
-def _settings(silence_seconds: float) -> kopf.OperatorSettings:
+def _kopf_settings(silence_seconds: float) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
-    settings.scanning.disabled = True  # Scanning needs cluster-wide rights.
+    settings.scanning.disabled = True  # Scanning for CRDs and namespaces needs cluster-wide rights.
     settings.posting.enabled = False
-    settings.process.ultimate_exiting_timeout = None
+    settings.process.ultimate_exiting_timeout = None  # Otherwise kopf kills the process some time after it exits.
     settings.watching.inactivity_timeout = silence_seconds
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
@@ -40,49 +41,58 @@ def _settings(silence_seconds: float) -> kopf.OperatorSettings:
     return settings
 
 
-def start(kube: Kube, stores: Stores, scope: Scope, silence_seconds: float, on_gap: Callable[[], None]) -> None:
-    """`on_gap` is called when changes may have been missed."""
-    loop = asyncio.get_running_loop()
-    registry = kopf.OperatorRegistry()
+def _register_store(registry: kopf.OperatorRegistry, store: Store[Any]) -> None:
+    operator_loop = asyncio.get_running_loop()
 
-    def relay(store: Store[Any]) -> Any:
-        async def handler(event: kopf.RawEvent, **_: Any) -> None:
-            body: Body = dict(event["object"])
-            body["metadata"] = dict(body["metadata"])  # kopf may still read its copy.
-            loop.call_soon_threadsafe(store.hear, body, event["type"] == "DELETED")
+    async def forward_event(event: kopf.RawEvent, **_: Any) -> None:
+        # The store drops some metadata, so it gets a copy: kopf's thread may still be reading the original.
+        body: Body = dict(event["object"])
+        body["metadata"] = dict(body["metadata"])
+        operator_loop.call_soon_threadsafe(store.hear, body, event["type"] == "DELETED")
 
-        return handler
+    kopf.on.event(API_VERSION, store.kind.plural, id=store.kind.plural, registry=registry)(cast(Any, forward_event))
 
-    for store in stores:
-        kopf.on.event(API_VERSION, store.kind.plural, id=store.kind.plural, registry=registry)(relay(store))
+
+def _register_login(registry: kopf.OperatorRegistry, kube: Kube) -> None:
+    """Gives kopf the operator's login. kopf's own could pick another cluster from the same kubeconfig files."""
     logins = itertools.count()
 
     async def log_in(**_: Any) -> kopf.AiohttpSession:
-        """With the operator's own login, since kopf's could choose another cluster."""
         if next(logins):
-            await asyncio.sleep(RESTART_SECONDS)  # kopf comes back at once for as long as the server refuses.
+            # kopf logs in again at once after each 401, which without this pause would be a busy loop.
+            await asyncio.sleep(RESTART_SECONDS)
             await kube.login.renew()
         return kopf.AiohttpSession(server=kube.server, aiohttp_session=kube.login.session())
 
     kopf.on.login(registry=registry)(log_in)
+
+
+def start(kube: Kube, stores: Stores, scope: Scope, silence_seconds: float, on_gap: Callable[[], None]) -> None:
+    """Starts kopf's thread. `on_gap` is called whenever kopf restarts, since deletions may have been missed."""
+    operator_loop = asyncio.get_running_loop()
+    registry = kopf.OperatorRegistry()
+    for store in stores:
+        _register_store(registry, store)
+    _register_login(registry, kube)
     logging.getLogger("kopf").setLevel(logging.ERROR)
 
-    def run() -> None:
+    def run_kopf() -> None:
         namespaces = [*filter(None, scope.namespaces)]
         while True:
-            # kopf gives up on some passing errors: one within a stream, an expired page of a list, a stray 401.
+            # kopf exits on some transient errors: an error event in a watch, an expired page of a list, a stray 401.
             try:
                 kopf.run(
                     registry=registry,
-                    settings=_settings(silence_seconds),
+                    settings=_kopf_settings(silence_seconds),
                     standalone=True,
-                    identity=cast(Any, "troupe"),  # Its own choice needs an account for the uid, which a pod lacks.
+                    # kopf's default identity has the user's name, and a pod's uid may not be in /etc/passwd.
+                    identity=cast(Any, "troupe"),
                     namespaces=namespaces,
                     clusterwide=not namespaces,
                 )
             except Exception as error:
                 log.warning("the watches ended, and start again: %r", error)
             time.sleep(RESTART_SECONDS)
-            loop.call_soon_threadsafe(on_gap)
+            operator_loop.call_soon_threadsafe(on_gap)
 
-    threading.Thread(target=run, name="kopf", daemon=True).start()
+    threading.Thread(target=run_kopf, name="kopf", daemon=True).start()

@@ -1,4 +1,7 @@
-"""A set of dirty keys, each handled by one worker at a time and tried again after a failure."""
+"""The controllers' work queue, modelled on client-go's, and two helpers that decide when a key is handled.
+
+A key is usually a resource's `namespace/name`. A controller adds it when the resource may need reconciling.
+"""
 
 import asyncio
 import contextlib
@@ -8,16 +11,24 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Set
 from troupe_core.runtime.tasks import report_failure, wait_for_event
 
 MAX_RETRY_SECONDS = 5
-Pass = Callable[[str], Awaitable[float | None]]
-"""Does what one key needs, and returns the seconds after which to look again, if it is to."""
+Reconcile = Callable[[str], Awaitable[float | None]]
+"""Reconciles one key. Returns the seconds after which to do so again, or None to wait until the key is added."""
 
 
 class WorkQueue:
-    def __init__(self, handle: Pass, workers: int) -> None:
+    """Reconciles keys with a fixed number of workers, and retries a failure with exponential backoff.
+
+    No two workers have the same key at once. A key that is added while a worker has it is reconciled once more
+    afterwards, however often it was added.
+    """
+
+    def __init__(self, handle: Reconcile, workers: int) -> None:
         self._handle, self._workers = handle, workers
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._dirty: set[str] = set()
+        """The keys that have been added since a worker last started on them."""
         self._active: set[str] = set()
+        """The keys that workers have now."""
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
 
@@ -27,11 +38,12 @@ class WorkQueue:
         self._dirty.add(key)
 
     def add_unless_known(self, key: str) -> None:
+        """Adds a key unless it is being reconciled or awaits a retry, so that polling does not defeat the backoff."""
         if key not in self._active and key not in self._failures:
             self.add(key)
 
     def add_after(self, key: str, seconds: float) -> None:
-        """Handling the key sooner takes the place of this."""
+        """Adds the key after a delay. The earliest timer wins, and reconciling the key meanwhile cancels it."""
         loop = asyncio.get_running_loop()
         if timer := self._timers.get(key):
             seconds = min(seconds, timer.when() - loop.time())
@@ -64,14 +76,14 @@ class WorkQueue:
 
 
 class Waiters:
-    """Keys that wait for something, by its name."""
+    """Remembers which keys wait for something, such as another Job, and calls `wake` with them when it happens."""
 
     def __init__(self, wake: Callable[[str], None]) -> None:
         self._wake = wake
         self._waiting: defaultdict[str, set[str]] = defaultdict(set)
 
     def add(self, awaited: str, key: str) -> None:
-        """To be called before looking for it, so that it is not missed if it comes meanwhile."""
+        """Call this before checking for the awaited thing. Otherwise it could arrive in between and wake nobody."""
         self._waiting[awaited].add(key)
 
     def discard(self, awaited: str, key: str) -> None:
@@ -82,12 +94,13 @@ class Waiters:
             self._wake(key)
 
     def keep_only(self, keys: Set[str]) -> None:
+        """Frees memory by dropping each entry for which none of these keys waits."""
         for awaited in [awaited for awaited, waiting in self._waiting.items() if not waiting & keys]:
             del self._waiting[awaited]
 
 
 class Turns:
-    """Lets workers through in the order of their coming. One that hangs holds up the next for only a second."""
+    """Lets workers through a block of code in the order of arrival. One that hangs delays the next by only a second."""
 
     def __init__(self) -> None:
         self._latest = asyncio.Event()

@@ -1,4 +1,5 @@
-"""Runners and their pools.
+"""Manages Runners. A Runner describes a pool: a set of replicas of the RTE, the program that runs Ansible.
 
-Their rows and status, offers of work, the queue limit, autoscaling and the marks on busy pods.
+The modules here record Runners in the database, write their status, tell pools that work is ready, fail Jobs that have
+queued for too long, scale pools, and protect busy pods from eviction.
 """

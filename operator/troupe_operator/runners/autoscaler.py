@@ -1,4 +1,8 @@
-"""Scales a pool's Deployment with its queue."""
+"""Scales the Deployment of a Runner that has `spec.autoscaling`, so that its replicas can hold all queued work.
+
+A pool is a Runner's replicas, and a run is one attempt at a Job or at a part of it. A pool grows at once, and shrinks
+only after the replicas have been spare for `scaleDownSeconds`.
+"""
 
 import math
 import time
@@ -21,15 +25,15 @@ class Autoscaler:
     def __init__(self, db: Database, kube: Kube, store: Store[Runner], health: OperatorHealth) -> None:
         self._db, self._kube, self._store, self._health = db, kube, store, health
         self._last_needed: dict[int, dict[int, float]] = {}
-        """For each runner, when each number of replicas was last needed."""
+        """Maps a runner's id, and then a number of replicas, to the time at which that number was last needed."""
 
     async def scale_all(self, pools: list[Pool]) -> None:
         if not self._health.leading:
             self._last_needed.clear()
             return
-        await all_of(*map(self._scale_if_asked, pools))
+        await all_of(*map(self._scale_if_enabled, pools))
 
-    async def _scale_if_asked(self, pool: Pool) -> None:
+    async def _scale_if_enabled(self, pool: Pool) -> None:
         runner = self._store.held.get(pool.key)
         if runner and runner.spec.autoscaling:
             try:
@@ -37,18 +41,21 @@ class Autoscaler:
             except ApiError as error:
                 await post_event(self._kube, runner, "ScaleFailed", str(error), warning=True, name="scale")
 
-    async def _needed(self, pool: Pool) -> int:
-        # A draining replica finishes its own runs.
+    async def _replicas_needed(self, pool: Pool) -> int:
+        """Returns how many replicas the runs need, by whichever is scarcest of slots, memory and disk."""
+        # The runs of a draining replica do not count, because that replica finishes them itself.
         runs = pool.queued + sum(member.running for member in pool.members if not member.draining)
         shape = await runners.replica_shape(self._db, pool.id) if runs else None
         if shape is None:
+            # Either nothing is to run, or no replica has reported its size yet. One replica is enough to report it,
+            # or to fetch sources for another runner.
             return int(bool(runs or pool.has_errands))
-        shares = (
+        replicas_by_limit = (
             runs / (shape.max_jobs or runs),
             shape.memory_wanted / shape.memory,
             shape.disk_wanted / (shape.disk or 1),
         )
-        return math.ceil(max(shares))
+        return math.ceil(max(replicas_by_limit))
 
     async def _scale(self, runner: Runner, pool: Pool, limits: Autoscaling) -> None:
         where = path("deployments", pool.namespace, limits.deployment_ref.name, "scale")
@@ -56,7 +63,7 @@ class Autoscaler:
         now = time.monotonic()
         # A new leader does not know how long replicas have been spare, so it starts the clock afresh.
         history = self._last_needed.setdefault(pool.id, {current: now})
-        history[await self._needed(pool)] = now
+        history[await self._replicas_needed(pool)] = now
         needed = max(count for count, when in history.items() if now - when <= limits.scale_down_seconds)
         wanted = min(max(needed, limits.min_replicas), limits.max_replicas)
         if wanted == current:
@@ -67,10 +74,12 @@ class Autoscaler:
         await post_event(self._kube, runner, "Scaled", f"from {current} to {wanted} replicas", warning=False)
 
     async def _protect_busy_pods(self, pool: Pool) -> None:
+        """Sets each pod's deletion cost to its number of runs, so that Kubernetes removes idle pods first."""
         for member in pool.members:
             cost = {"metadata": {"annotations": {DELETION_COST: str(member.running)}}}
             try:
                 await self._kube.call("PATCH", path("pods", pool.namespace, pod_of(member)), cost)
             except ApiError as error:
-                if error.status not in (403, 404):  # Unmarked, a busy pod may be chosen; it still drains.
+                # Without the annotation a busy pod may be removed, but it still gets time to finish its runs.
+                if error.status not in (403, 404):
                     raise

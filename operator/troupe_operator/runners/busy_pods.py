@@ -1,9 +1,11 @@
-"""Keeps node autoscalers from evicting the chart's RTE pods while they hold runs.
+"""Annotates the chart's RTE pods while they run playbooks, so that node autoscalers do not evict them.
 
-An autoscaler may give a pod only minutes, whatever its grace period.
+A node autoscaler may give a pod only minutes to stop, whatever its grace period, and that would cut a long playbook
+off. The annotations are called marks here. They are removed when the pod is idle, so that its node can go.
 """
 
 import time
+from typing import NamedTuple
 
 from troupe_core import GROUP
 from troupe_core.api.resource import Body
@@ -15,33 +17,42 @@ from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.store import Store
 
 MARKS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
-# Names the marks that the operator has added. The others are the pool's own, and stay as they are.
-ADDED = f"{GROUP}/busy-marks"
+# This annotation lists the marks that the operator has added. Any that the pod had of its own are left alone.
+ADDED_MARKS = f"{GROUP}/busy-marks"
 RUNNER_LABEL = f"{GROUP}/runner"
-# A short run would end within any drain, and so costs no write.
+# A pod is marked only after it has been busy for this many polls. A shorter run ends within any grace period, so it
+# is not worth an API write.
 POLLS_BEFORE_MARKING = 5
-Pod = tuple[str, str, str]
-"""Its namespace, its runner and its name."""
+
+
+class Pod(NamedTuple):
+    namespace: str
+    runner: str
+    name: str
 
 
 def pod_of(member: Member) -> str:
+    """Returns the name of a replica's pod. A replica's id is `rte-HOSTNAME-PORT`."""
     return member.id.removeprefix("rte-").rpartition("-")[0]
 
 
-def _change(annotations: Body, busy: bool) -> Body:
+def _annotation_patch(annotations: Body, busy: bool) -> Body:
+    """Returns the merge patch that adds or removes the marks. The patch is empty if nothing has to change."""
     if not busy:
-        return dict.fromkeys([ADDED, *annotations[ADDED].split()]) if ADDED in annotations else {}
+        return dict.fromkeys([ADDED_MARKS, *annotations[ADDED_MARKS].split()]) if ADDED_MARKS in annotations else {}
     missing = {key: value for key, value in MARKS.items() if key not in annotations}
-    return missing and missing | {ADDED: " ".join([*annotations.get(ADDED, "").split(), *missing])}
+    return missing and missing | {ADDED_MARKS: " ".join([*annotations.get(ADDED_MARKS, "").split(), *missing])}
 
 
 class BusyPods:
+    """Keeps each pod's marks in step with its runs. Only the leading operator does this."""
+
     def __init__(self, kube: Kube, store: Store[Runner], health: OperatorHealth, poll_seconds: float) -> None:
         self._kube, self._store, self._health = kube, store, health
         self._delay = POLLS_BEFORE_MARKING * poll_seconds
         self._busy_since: dict[Pod, float] = {}
         self._marked: dict[Pod, bool] = {}
-        """A pod that is not here may bear an earlier leader's marks."""
+        """Whether each pod is marked. A pod that is not listed must be checked: an earlier leader may have marked it."""
 
     def _runs_by_pod(self, pools: list[Pool]) -> dict[Pod, int]:
         runs: dict[Pod, int] = {}
@@ -49,7 +60,7 @@ class BusyPods:
             runner = self._store.held.get(pool.key)
             if runner and RUNNER_LABEL in runner.metadata.labels:
                 for member in pool.members:
-                    pod = pool.namespace, pool.name, pod_of(member)
+                    pod = Pod(pool.namespace, pool.name, pod_of(member))
                     runs[pod] = runs.get(pod, 0) + member.running
         return runs
 
@@ -61,24 +72,24 @@ class BusyPods:
         self._busy_since = {pod: self._busy_since.get(pod, now) for pod, count in runs.items() if count}
         self._marked = {pod: marked for pod, marked in self._marked.items() if marked or pod in runs}
 
-        async def follow(pod: Pod) -> None:
+        async def update_marks(pod: Pod) -> None:
             busy = pod in self._busy_since
             is_due = not busy or now - self._busy_since[pod] >= self._delay
-            if is_due and self._marked.get(pod) != busy and await self._mark(*pod, busy):
+            if is_due and self._marked.get(pod) != busy and await self._set_marks(pod, busy):
                 self._marked[pod] = busy
 
-        await all_of(*map(follow, runs.keys() | self._marked.keys()))
+        await all_of(*map(update_marks, runs.keys() | self._marked.keys()))
 
-    async def _mark(self, namespace: str, runner: str, name: str, busy: bool) -> bool:
-        """False if the pod changed meanwhile."""
+    async def _set_marks(self, pod: Pod, busy: bool) -> bool:
+        """Returns False if the pod changed during the call, which must then be repeated."""
         try:
-            pod = await self._kube.get(path("pods", namespace, name))
-            # A replica chooses its own id, which may be the name of any pod.
-            if not pod or pod["metadata"].get("labels", {}).get(RUNNER_LABEL) != runner:
+            body = await self._kube.get(path("pods", pod.namespace, pod.name))
+            # A replica chooses its own id, and could name any pod. So only a pod with its runner's label is changed.
+            if not body or body["metadata"].get("labels", {}).get(RUNNER_LABEL) != pod.runner:
                 return True
-            change = _change(pod["metadata"].get("annotations", {}), busy)
-            return not change or bool(await self._kube.patch(pod, {"metadata": {"annotations": change}}))
+            patch = _annotation_patch(body["metadata"].get("annotations", {}), busy)
+            return not patch or bool(await self._kube.patch(body, {"metadata": {"annotations": patch}}))
         except ApiError as error:
-            if error.status != 403:  # The chart's markBusyPods is off.
+            if error.status != 403:  # With the chart's markBusyPods off, the operator has no right to pods.
                 raise
             return True

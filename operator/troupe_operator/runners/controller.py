@@ -1,4 +1,8 @@
-"""Runner resources into the ledger, and the state of each pool back into their status."""
+"""Records each Runner resource in the database, and writes the state of its pool of replicas into its status.
+
+An RTE (the program that runs Ansible) that reaches the database can also register a runner there by itself. For such a
+self-registered runner, this controller creates the Runner resource, and deletes it when the runner expires.
+"""
 
 import time
 from collections.abc import Callable
@@ -18,20 +22,21 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.references import read_token
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.runners import status
-from troupe_operator.runners.status import Problem
+from troupe_operator.runners.status import RunnerState, build_status, state_for_pool, state_for_problem
 
 REGISTERED_LABEL = f"{GROUP}/self-registered"
-# Secrets may not be watched, so a changed token is found by reading it again.
+# The operator may not watch Secrets, so it finds a changed token by reading the Secret this often.
 RECHECK_SECONDS = 30
 RETRY_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Declared:
+    """The version of a Runner that was last reconciled, and what keeps it from being used, if anything."""
+
     uid: str
     generation: int
-    problem: Problem | None
+    problem: RunnerState | None
 
 
 class RunnerController:
@@ -61,6 +66,7 @@ class RunnerController:
             self.to_declare.add(change.resource.key)
 
     async def declare(self, key: str) -> float | None:
+        """Makes the database's row match the Runner, and returns the seconds after which to do so again."""
         runner = await self._store.get(key)
         pool = await runners.by_name(self._db, *key.split("/"))
         if runner is None:
@@ -68,71 +74,75 @@ class RunnerController:
             if pool and pool.uid:
                 await runners.remove(self._db, pool.id)
             return None
-        if self._is_registered(runner) and pool and pool.gone:
+        if self._is_self_registered(runner) and pool and pool.gone:
             await self._store.delete(runner)
             await self._store.read(key)
             return None
         declared = Declared(runner.uid, runner.metadata.generation, await self._record(runner))
-        # Each look covers all pools, so one for every recheck would grow with the square of their number.
+        # The callback reconciles all pools. Calling it at every Runner's recheck would take quadratic time.
         if declared != self._declared.get(key):
             self._declared[key] = declared
             self._on_pools_changed()
         return RETRY_SECONDS if declared.problem else RECHECK_SECONDS
 
-    def _is_registered(self, runner: Runner) -> bool:
-        """Anyone can set the label, and RTEs register only in the operator's namespace."""
+    def _is_self_registered(self, runner: Runner) -> bool:
+        """The label alone proves nothing, since any user can set it. RTEs register only in the operator's namespace."""
         is_labelled = REGISTERED_LABEL in runner.metadata.labels and runner.namespace == self._home
         return is_labelled and not runner.spec.token_secret_ref
 
-    async def _record(self, runner: Runner) -> Problem | None:
+    async def _record(self, runner: Runner) -> RunnerState | None:
+        """Writes the Runner's row if its spec is valid. Returns the state to show if the Runner cannot be used."""
         if runner.spec_error:
-            return Reason.INVALID_SPEC, runner.spec_error
-        token, problem, registered = None, None, self._is_registered(runner)
+            return state_for_problem(Reason.INVALID_SPEC, runner.spec_error)
+        token, problem, registered = None, None, self._is_self_registered(runner)
         if not (runner.has_joined or registered):
             try:
-                token = await self._token(runner)
+                token = await self._read_token(runner)
             except NotUsableError as missing:
-                problem = missing.reason, str(missing)
-        twin = await runners.declare(self._db, self._cipher, runner, token=token, registered=registered)
-        return (Reason.DUPLICATE, f"the Runner {twin} has the same URL and token") if twin else problem
+                problem = state_for_problem(missing.reason, str(missing))
+        duplicate = await runners.declare(self._db, self._cipher, runner, token=token, registered=registered)
+        if duplicate:
+            return state_for_problem(Reason.DUPLICATE, f"the Runner {duplicate} has the same URL and token")
+        return problem
 
-    async def _token(self, runner: Runner) -> str:
+    async def _read_token(self, runner: Runner) -> str:
         if not (reference := runner.spec.token_secret_ref):
             raise NotUsableError(Reason.TOKEN_MISSING, "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
         return await read_token(self._kube, runner.namespace, reference.name, "runner", reference.key)
 
     async def update_statuses(self, pools: list[Pool]) -> None:
-        """Bring every Runner's status up to date."""
+        """Updates every Runner's status, and calls `on_routes_changed` if a waiting Job may now find its runner."""
         routes = {(pool.id, pool.generation, pool.is_default, pool.fingerprint) for pool in pools}
         if routes != self._routes:
             self._routes = routes
             self._on_routes_changed()
         for pool in pools:
-            if pool.approved:  # Anyone may ask to join, under any name.
+            if pool.approved:  # Anyone may ask to join under any name, and must not add series that way.
                 self._metrics.expect(pool.namespace, pool.name)
-        self._metrics.forget_runners_but({pool.name for pool in pools}, time.monotonic())
+        self._metrics.remove_stale_runner_series({pool.name for pool in pools}, time.monotonic())
         by_key = {pool.key: pool for pool in pools}
         await all_of(
             *(self._create_resource(pool) for pool in pools if pool.registered and pool.uid is None),
-            *(self._publish(runner, by_key.get(key)) for key, runner in self._store.held.items()),
+            *(self._update_status(runner, by_key.get(key)) for key, runner in self._store.held.items()),
         )
 
-    async def _publish(self, runner: Runner, pool: Pool | None) -> None:
+    async def _update_status(self, runner: Runner, pool: Pool | None) -> None:
         declared, revision = self._declared.get(runner.key), (runner.uid, runner.metadata.generation)
         if not declared or (declared.uid, declared.generation) != revision:
             return
         is_recorded = pool and (str(pool.uid), pool.generation) == revision
         if pool and pool.registered and is_recorded and pool.is_default != runner.spec.default:
+            # The database decides which self-registered runner is the default, so the spec follows the row.
             await self._store.patch(runner, {"spec": {"default": pool.is_default}})
         elif declared.problem:
-            await self._store.set_status(runner, status.derive(runner, pool, status.of_problem(declared.problem)))
+            await self._store.set_status(runner, build_status(runner, pool, declared.problem))
         elif pool:
-            await self._store.set_status(runner, status.derive(runner, pool, status.of_pool(pool)))
+            await self._store.set_status(runner, build_status(runner, pool, state_for_pool(pool)))
         else:
             self.to_declare.add(runner.key)
 
     async def _create_resource(self, pool: Pool) -> None:
-        """For a runner that has registered itself."""
+        """Creates the Runner resource for a runner that an RTE has registered in the database."""
         body = {
             "apiVersion": API_VERSION,
             "kind": Runner.kind,

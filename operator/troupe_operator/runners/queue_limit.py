@@ -1,4 +1,7 @@
-"""Fails the Jobs that have lacked only a slot for RTE_QUEUE_MINUTES."""
+"""Fails each Job that has waited longer than RTE_QUEUE_MINUTES for a free slot on its runner.
+
+Time that a Job spends waiting for anything else, such as a lock, does not count.
+"""
 
 from datetime import timedelta
 
@@ -8,7 +11,7 @@ from troupe_core.database.connection import Database
 from troupe_core.database.rows import Pool, SlotWaiter
 from troupe_operator.jobs import status
 
-# A socket RTE may be waiting to redial.
+# Jobs wait this much longer for a runner whose WebSocket is down, because its RTE may be about to reconnect.
 SOCKET_GRACE = timedelta(minutes=1)
 
 
@@ -26,6 +29,7 @@ def _lacks_socket(pool: Pool) -> bool:
 
 
 def _why_overdue(pool: Pool, job: SlotWaiter, minutes: float) -> tuple[Reason, str]:
+    """Returns the reason and the message with which the Job fails."""
     period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
     if job.lacks_protocol:
         return Reason.RUNNER_OUTDATED, status.outdated(pool.name)

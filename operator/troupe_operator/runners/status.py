@@ -1,6 +1,7 @@
-"""Derives a Runner's status from its pool."""
+"""Works out a Runner's status from its pool, which is the database's view of the Runner's replicas and queue."""
 
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from troupe_core.api.runner import Runner, RunnerStatus
 from troupe_core.api.states import Reason
@@ -8,32 +9,43 @@ from troupe_core.database.rows import Pool
 from troupe_operator.control.conditions import conditions
 
 MAX_MEMBERS_SHOWN = 200
-Problem = tuple[Reason, str]
-"""Why a Runner cannot be recorded as it is."""
-State = tuple[dict[str, bool], Reason, str]
 
 
-def of_problem(problem: Problem) -> State:
-    waiting = problem[0] not in (Reason.DUPLICATE, Reason.INVALID_SPEC)
-    return {"Ready": False, "Reconciling": waiting, "Stalled": not waiting}, *problem
+class RunnerState(NamedTuple):
+    """What a Runner's conditions say."""
+
+    conditions: dict[str, bool]
+    """Maps each condition type to whether it is true."""
+    reason: Reason
+    message: str
 
 
-def of_pool(pool: Pool) -> State:
-    """kstatus takes `Ready: False` for unfinished, so a pool that is merely empty has no Ready condition."""
+def state_for_problem(reason: Reason, message: str) -> RunnerState:
+    """Describes a Runner that cannot be used. It is Stalled if its spec must change, and otherwise just waits."""
+    is_stalled = reason in (Reason.DUPLICATE, Reason.INVALID_SPEC)
+    return RunnerState({"Ready": False, "Reconciling": not is_stalled, "Stalled": is_stalled}, reason, message)
+
+
+def state_for_pool(pool: Pool) -> RunnerState:
+    """Describes a valid Runner.
+
+    A pool without replicas gets no Ready condition at all. GitOps tools read `Ready: False` as a rollout in progress,
+    and would wait for ever on a pool that is scaled to zero.
+    """
     settled = {"Reconciling": False}
     if not pool.approved:
         approve = f"troupe approve -n {pool.namespace} {pool.name}"
-        return settled, Reason.NOT_APPROVED, f"if the RTE printed this fingerprint, run: {approve}"
+        return RunnerState(settled, Reason.NOT_APPROVED, f"if the RTE printed this fingerprint, run: {approve}")
     if pool.is_disconnected:
-        return settled, Reason.DISCONNECTED, pool.connection_error or ""
+        return RunnerState(settled, Reason.DISCONNECTED, pool.connection_error or "")
     if not pool.ready_replicas:
-        return settled, Reason.NO_REPLICAS, "no replica is taking runs"
+        return RunnerState(settled, Reason.NO_REPLICAS, "no replica is taking runs")
     if pool.suspended:
-        return settled | {"Ready": True}, Reason.SUSPENDED, "it takes no new runs"
-    return settled | {"Ready": True}, Reason.READY, "replicas are taking runs"
+        return RunnerState(settled | {"Ready": True}, Reason.SUSPENDED, "it takes no new runs")
+    return RunnerState(settled | {"Ready": True}, Reason.READY, "replicas are taking runs")
 
 
-def derive(runner: Runner, pool: Pool | None, state: State) -> RunnerStatus:
+def build_status(runner: Runner, pool: Pool | None, state: RunnerState) -> RunnerStatus:
     status = RunnerStatus(
         observed_generation=runner.metadata.generation, conditions=conditions(runner.status, *state, datetime.now(UTC))
     )
@@ -41,7 +53,8 @@ def derive(runner: Runner, pool: Pool | None, state: State) -> RunnerStatus:
         status.ready_replicas, status.slots = pool.ready_replicas, None if pool.unlimited else pool.slots
         status.running, status.queued = pool.running, pool.queued
         status.fingerprint, status.members = pool.fingerprint, pool.members[:MAX_MEMBERS_SHOWN]
-        # Every stopped replica's lease runs out in the end, so only the first look can tell whether it was lost.
-        known = {(one.id, one.heartbeat_time): one for one in runner.status.stopped or []}
-        status.stopped = [known.get((one.id, one.heartbeat_time), one) for one in pool.stopped] or None
+        # The database calls a stopped replica lost once its lease has expired, which in the end happens even after a
+        # clean shutdown. So an entry that status already shows is kept as it is.
+        shown = {(one.id, one.heartbeat_time): one for one in runner.status.stopped or []}
+        status.stopped = [shown.get((one.id, one.heartbeat_time), one) for one in pool.stopped] or None
     return status

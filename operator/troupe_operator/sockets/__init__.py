@@ -1,4 +1,5 @@
-"""The operator's end of socket RTEs.
+"""The operator's end of the WebSockets to RTEs (the programs that run Ansible) that have no access to the database.
 
-`enrollment` lets outbound ones in, `dialler` calls inbound ones, and `hub` speaks to the ledger for both.
+An outbound RTE connects to the operator, and `enrollment` authenticates it. An inbound RTE listens, and `dialler`
+connects to it. Either way, `hub` then makes the RTE's database calls for it.
 """

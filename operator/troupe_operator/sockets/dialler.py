@@ -1,4 +1,7 @@
-"""Dials inbound RTEs. Every operator does, so the RTE has another socket at hand when one operator goes."""
+"""Opens WebSockets to inbound RTEs: those that run Ansible in a network from which they cannot reach the cluster.
+
+Every operator connects, not only the leader, so that an RTE still has a socket when one operator stops.
+"""
 
 import asyncio
 import contextlib
@@ -21,13 +24,17 @@ from troupe_operator.control.references import data_of, read_secret
 from troupe_operator.control.store import Store
 from troupe_operator.sockets.hub import SocketHub
 
+# A replica answers with this HTTP status if it already has a socket to the operator that dials.
 ALREADY_CONNECTED = 409
 REDIAL_SECONDS = 1
-# Nothing tells of a pool's new replica but a dial that happens to reach it.
-SEEK_SECONDS = 5
+# A pooled Runner has several replicas behind one address. The only way to discover a new one is to dial this often,
+# until the load balancer happens to pick it.
+DISCOVERY_SECONDS = 5
 
 
 class InboundDialler:
+    """Keeps a socket open to each replica of each inbound Runner, and hands the sockets to the hub."""
+
     def __init__(
         self,
         db: Database,
@@ -38,20 +45,22 @@ class InboundDialler:
         on_closed: Callable[[], None],
     ) -> None:
         self._db, self._cipher, self._kube, self._store, self._hub = db, cipher, kube, store, hub
-        self._on_closed, self._caller = on_closed, str(uuid4())
+        self._on_closed, self._operator_id = on_closed, str(uuid4())
         self.session = wire.dialler()
         self._dialling: set[int] = set()
 
     def dial_missing(self, pools: list[Pool]) -> None:
+        """Starts one dial for each inbound Runner that may have a replica without a socket to this operator."""
         for pool in pools:
-            # While one replica drains and its successor starts, both are behind the address.
-            lacking = self._hub.count(pool.id) < max(len(pool.members), 1) or not pool.ready_replicas
+            # While the only known replica is draining, its successor may already be behind the same address.
+            needs_socket = self._hub.count(pool.id) < max(len(pool.members), 1) or not pool.ready_replicas
             is_diallable = pool.mode == "Inbound" and pool.approved and pool.fingerprint and not self._hub.is_full(pool)
-            if is_diallable and (lacking or pool.pooled) and pool.id not in self._dialling:
+            if is_diallable and (needs_socket or pool.pooled) and pool.id not in self._dialling:
                 self._dialling.add(pool.id)
-                in_background(self._connect(pool, REDIAL_SECONDS if lacking else SEEK_SECONDS))
+                in_background(self._connect(pool, REDIAL_SECONDS if needs_socket else DISCOVERY_SECONDS))
 
     async def _connect(self, pool: Pool, pause: float) -> None:
+        """Dials once, and serves the socket until it closes. After a failure, `pause` delays the next dial."""
         socket = None
         try:
             with contextlib.suppress(UnavailableError):
@@ -65,6 +74,7 @@ class InboundDialler:
             self._on_closed()
 
     async def _dial(self, pool: Pool) -> wire.Socket | None:
+        """Returns None if no socket was opened, and records the cause unless the runner works nonetheless."""
         runner = self._store.held.get(pool.key)
         if not runner or not pool.url or not (reference := runner.spec.token_secret_ref):
             return None
@@ -74,8 +84,9 @@ class InboundDialler:
             tls = ssl.create_default_context(cadata=authority.decode("utf-8-sig") if authority else None)
             headers = {
                 "Authorization": f"Bearer {runners.token_of(pool, self._cipher)}",
-                wire.OPERATOR_HEADER: self._caller,
+                wire.OPERATOR_HEADER: self._operator_id,
             }
+            # The load balancer may pick a replica that is connected already, so each known one earns an extra try.
             for _ in pool.members if pool.pooled else ():
                 with contextlib.suppress(wire.NotAcceptedError):
                     return await wire.dial(self.session, pool.url, tls, headers)

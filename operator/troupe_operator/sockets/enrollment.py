@@ -1,9 +1,16 @@
-"""The listener that outbound RTEs dial: it lets known ones in, and lets unknown ones ask to join."""
+"""Accepts WebSockets from outbound RTEs, the programs that run Ansible elsewhere and connect to the operator.
+
+An RTE sends a Runner's name and its own token, and gets a socket if an approved Runner has both. With ALLOW_JOINING,
+an unknown RTE can join: the operator creates a Runner for it, which an admin must approve unless the RTE also sent a
+valid join token. Such a Runner does not hold the RTE's token, but two annotations derived from it: a fingerprint, and
+a proof that is valid only in the Runner's namespace, so that a copy of the Runner elsewhere cannot capture the RTE.
+"""
 
 import asyncio
 import contextlib
 import re
 import time
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -21,11 +28,12 @@ from troupe_core.runtime.tasks import all_of
 from troupe_core.security import join_tokens
 from troupe_core.security.encryption import fingerprint, join_proof, same_secret
 from troupe_operator.control.health import Scope
-from troupe_operator.control.references import data_of, read_secret
+from troupe_operator.control.references import SHORTEST_TOKEN, data_of, read_secret
 from troupe_operator.control.store import Store
 from troupe_operator.sockets.hub import SocketHub
 
 REQUEST_LABEL = f"{GROUP}/join-request"
+# An RTE names its Runner as `name` or as `namespace/name`.
 NAME = re.compile(r"(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)")
 MAX_PENDING = 20
 MAX_HANDSHAKES = 50
@@ -34,11 +42,27 @@ PENDING = "waiting for approval: troupe approve -n {} {}"
 
 
 def _is_pending(runner: Runner) -> bool:
-    """Asked to join, and untouched since. One whose approval was withdrawn is not."""
+    """Whether the Runner is a request to join that nobody has edited. One whose approval was withdrawn is not."""
     return REQUEST_LABEL in runner.metadata.labels and runner.metadata.generation == 1
 
 
+@dataclass(frozen=True)
+class JoinRequest:
+    """What an RTE that has no approved Runner has sent."""
+
+    namespace: str | None
+    name: str
+    token: str = field(repr=False)
+    join_token: str | None = field(repr=False)
+    pooled: bool
+
+    def annotations(self, namespace: str) -> dict[str, str]:
+        return {FINGERPRINT_ANNOTATION: fingerprint(self.token), PROOF_ANNOTATION: join_proof(self.token, namespace)}
+
+
 class Enrollment:
+    """The HTTP application on SOCKET_PORT, which authenticates an RTE and then hands its socket to the hub."""
+
     def __init__(
         self, db: Database, kube: Kube, store: Store[Runner], hub: SocketHub, scope: Scope, *, allow_joining: bool
     ) -> None:
@@ -57,7 +81,7 @@ class Enrollment:
             raise wire.refusal(web.HTTPTooManyRequests, "too many RTEs are dialling at once")
         try:
             async with self._handshakes:
-                runner = await self._identify(request)
+                runner = await self._authenticate(request)
         except UnavailableError:
             raise wire.refusal(
                 web.HTTPServiceUnavailable, "the operator cannot reach the database or the cluster"
@@ -65,80 +89,90 @@ class Enrollment:
         if self._hub.is_full(runner):
             raise wire.refusal(web.HTTPTooManyRequests, f"this Runner has {self._hub.count(runner.id)} sockets already")
         socket = await wire.accept(request)
-        # aiohttp cancels a handler whose client has gone, and the ledger must still be told.
+        # aiohttp cancels a handler whose client has gone, but the hub must still record the disconnection.
         await asyncio.shield(self._hub.serve(socket, runner))
         return socket
 
-    async def _identify(self, request: web.Request) -> RunnerRow:
+    async def _authenticate(self, request: web.Request) -> RunnerRow:
+        """Returns the RTE's approved runner, or raises the HTTP response that refuses the RTE."""
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         named = NAME.fullmatch(request.headers.get(wire.RUNNER_HEADER, ""))
-        if len(token) < 16 or not token.isprintable() or not named:
+        if len(token) < SHORTEST_TOKEN or not token.isprintable() or not named:
             raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
-        name = named[2]
-        join_token = request.headers.get(wire.JOIN_HEADER) if self._allow_joining else None
-        # A runner that has joined needs its join token no more, even to tell its namespace.
-        row = await runners.outbound(self._db, named[1], name, token)
+        namespace, name = named.groups()
+        # The lookup ignores the join token, so that revoking one does not lock out the RTEs that have joined with it.
+        row = await runners.outbound(self._db, namespace, name, token)
         if row and row.join_proof == runners.WAIVED and (known := self._store.held.get(row.key)):
-            with contextlib.suppress(ApiError):  # So that it outlives the ledger.
+            # This RTE joined before there were proofs. Its Runner gets one now, which survives a loss of the database.
+            with contextlib.suppress(ApiError):
                 proof = {PROOF_ANNOTATION: join_proof(token, row.namespace)}
                 await self._store.patch(known, {"metadata": {"annotations": proof}})
         if row and row.approved:
             return row
         if self._allow_joining:
-            wishes = {"pooled": True} if wire.POOLED_HEADER in request.headers else {}
+            join_token, pooled = request.headers.get(wire.JOIN_HEADER), wire.POOLED_HEADER in request.headers
             async with self._joining:
-                await self._join(row.namespace if row else named[1], name, token, join_token, wishes)
+                await self._join(JoinRequest(row.namespace if row else namespace, name, token, join_token, pooled))
         if row:
             raise wire.refusal(web.HTTPForbidden, PENDING.format(row.namespace, name))
         raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
 
-    async def _join(self, namespace: str | None, name: str, token: str, join_token: str | None, wishes: Body) -> None:
-        """Returns if the name is taken, and raises the answer if it has made or approved a Runner."""
-        secret = await self._join_secret(join_token) if join_token else None
-        allowed = _terms(secret).get("namespace", self._scope.home) if secret else namespace or self._scope.home
-        if (namespace or allowed) != allowed or not self._scope.serves(allowed):
+    async def _join(self, request: JoinRequest) -> None:
+        """Creates or approves the RTE's Runner, and raises the HTTP response that tells the RTE what happens next.
+
+        This returns only if the name belongs to another RTE. The caller's refusal then does not reveal that.
+        """
+        secret = await self._read_join_secret(request.join_token) if request.join_token else None
+        home = self._scope.home
+        namespace = _join_terms(secret).get("namespace", home) if secret else request.namespace or home
+        if (request.namespace or namespace) != namespace or not self._scope.serves(namespace):
             raise wire.refusal(web.HTTPForbidden, "this RTE cannot join in that namespace")
-        known = await self._store.get(f"{allowed}/{name}")
-        notes = {FINGERPRINT_ANNOTATION: fingerprint(token), PROOF_ANNOTATION: join_proof(token, allowed)}
-        if known:
-            if known.metadata.annotations.get(FINGERPRINT_ANNOTATION) != fingerprint(token):
-                if secret:
-                    raise wire.refusal(web.HTTPUnauthorized, f"the Runner {allowed}/{name} exists, with another token")
-                return
-            if secret and known.metadata.annotations.get(PROOF_ANNOTATION) != notes[PROOF_ANNOTATION]:
-                await self._store.patch(known, {"metadata": {"annotations": notes}})
-            elif secret and _is_pending(known):
-                await self._spend(secret)
-                await self._store.patch(known, {"spec": {"approved": True}})
-            elif not known.spec.approved:
-                raise wire.refusal(web.HTTPForbidden, PENDING.format(allowed, name))
+        known = await self._store.get(f"{namespace}/{request.name}")
+        if not known:
+            await self._create_runner(namespace, request, secret)
+        elif known.metadata.annotations.get(FINGERPRINT_ANNOTATION) == fingerprint(request.token):
+            await self._update_runner(known, request, secret)
+        elif secret:
+            raise wire.refusal(web.HTTPUnauthorized, f"the Runner {known.key} exists, with another token")
         else:
-            if secret:
-                await self._spend(secret)
-            elif sum(map(_is_pending, self._store.held.values())) >= MAX_PENDING:
-                raise wire.refusal(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
-            await self._create(allowed, name, notes, wishes, approved=secret is not None)
-            if not secret:
-                raise wire.refusal(web.HTTPForbidden, PENDING.format(allowed, name))
+            return
+        # The RTE dials again, and by then the Runner controller has written the row.
         raise wire.refusal(web.HTTPServiceUnavailable, "joined; the Runner is being recorded")
 
-    async def _create(self, namespace: str, name: str, notes: dict[str, str], wishes: Body, *, approved: bool) -> None:
-        labels = {} if approved else {REQUEST_LABEL: "true"}
-        metadata = {"namespace": namespace, "name": name, "labels": labels, "annotations": notes}
-        spec = {"mode": "Outbound", "approved": approved} | wishes
-        created = await self._kube.create(
-            {"apiVersion": API_VERSION, "kind": "Runner", "metadata": metadata, "spec": spec}
-        )
-        if created:
-            self._store.see(Runner(created))  # So that it counts against the cap at once.
+    async def _update_runner(self, runner: Runner, request: JoinRequest, secret: Body | None) -> None:
+        """Lets a join token supply a missing proof or approval. Without one, an unapproved Runner is refused."""
+        annotations = request.annotations(runner.namespace)
+        if secret and runner.metadata.annotations.get(PROOF_ANNOTATION) != annotations[PROOF_ANNOTATION]:
+            await self._store.patch(runner, {"metadata": {"annotations": annotations}})
+        elif secret and _is_pending(runner):
+            await self._count_use(secret)
+            await self._store.patch(runner, {"spec": {"approved": True}})
+        elif not runner.spec.approved:
+            raise wire.refusal(web.HTTPForbidden, PENDING.format(runner.namespace, runner.name))
 
-    async def _join_secret(self, join_token: str) -> Body:
+    async def _create_runner(self, namespace: str, request: JoinRequest, secret: Body | None) -> None:
+        """With a join token's Secret, the new Runner is approved at once. Without one, the RTE is told to wait."""
+        if secret:
+            await self._count_use(secret)
+        elif sum(map(_is_pending, self._store.held.values())) >= MAX_PENDING:
+            raise wire.refusal(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
+        labels, annotations = {} if secret else {REQUEST_LABEL: "true"}, request.annotations(namespace)
+        metadata = {"namespace": namespace, "name": request.name, "labels": labels, "annotations": annotations}
+        spec = {"mode": "Outbound", "approved": secret is not None} | ({"pooled": True} if request.pooled else {})
+        body = {"apiVersion": API_VERSION, "kind": Runner.kind, "metadata": metadata, "spec": spec}
+        if created := await self._kube.create(body):
+            self._store.see(Runner(created))  # The Runner must count against MAX_PENDING before the watch reports it.
+        if not secret:
+            raise wire.refusal(web.HTTPForbidden, PENDING.format(namespace, request.name))
+
+    async def _read_join_secret(self, join_token: str) -> Body:
+        """Returns the Secret that makes a join token valid. The refusal does not reveal what is wrong with one."""
         invalid = wire.refusal(web.HTTPUnauthorized, "the join token is wrong, revoked or expired")
         if not (parts := join_tokens.TOKEN.fullmatch(join_token)):
             raise invalid
         try:
             secret = await read_secret(self._kube, self._scope.home, join_tokens.secret_name(parts[1]), "join")
-            terms = _terms(secret)
+            terms = _join_terms(secret)
             expiration = datetime.fromisoformat(terms.get("expiration", "9999-01-01T00:00Z"))
             is_current = expiration > datetime.now(UTC) and int(terms.get("uses", 1)) > 0
         except (NotUsableError, ValueError, TypeError):
@@ -147,18 +181,22 @@ class Enrollment:
             raise invalid
         return secret
 
-    async def _spend(self, secret: Body) -> None:
-        uses = _terms(secret).get("uses")
+    async def _count_use(self, secret: Body) -> None:
+        """Counts one use of a join token that has a limit. The database counts, so that all operators agree."""
+        uses = _join_terms(secret).get("uses")
         if uses and not await runners.use_join_token(self._db, secret["metadata"]["uid"], int(uses)):
             raise wire.refusal(web.HTTPUnauthorized, "the join token is used up")
 
     async def expire_requests(self, seconds: float) -> None:
+        """Deletes the Runners that have waited this long for approval."""
+
         def has_expired(runner: Runner) -> bool:
-            asked = runner.metadata.creation_timestamp.timestamp()
-            return _is_pending(runner) and time.time() - asked > seconds
+            created = runner.metadata.creation_timestamp.timestamp()
+            return _is_pending(runner) and time.time() - created > seconds
 
         await all_of(*map(self._store.delete, filter(has_expired, self._store.held.values())))
 
 
-def _terms(secret: Body) -> dict[str, str]:
+def _join_terms(secret: Body) -> dict[str, str]:
+    """Returns a join token's Secret as text: `token-secret`, and optionally `namespace`, `expiration` and `uses`."""
     return {key: value.decode(errors="replace").strip() for key, value in data_of(secret).items()}

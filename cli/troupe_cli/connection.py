@@ -1,4 +1,4 @@
-"""Opens the user's session, and words what goes wrong in it."""
+"""Connects a `troupe` command to the cluster, and turns errors into messages that tell the user what to do."""
 
 import contextlib
 import logging
@@ -14,6 +14,7 @@ from troupe_core.runtime.errors import DeclinedError, PermanentError
 
 
 def explain(error: ApiError) -> str:
+    """Words an error of the API server for the user, with advice for the common causes."""
     if error.status == 401:
         return "the cluster does not accept your credentials; log in again"
     if error.status == 404 and "page not found" in str(error):
@@ -27,7 +28,8 @@ def explain(error: ApiError) -> str:
 async def session(
     namespace: str | None, context: str | None, kubeconfig: str | None, as_user: str | None
 ) -> AsyncIterator[Session]:
-    logging.disable(logging.CRITICAL)  # What the libraries log, they also raise.
+    """Opens the session for one command. An expected error inside the block ends the command without a traceback."""
+    logging.disable(logging.CRITICAL)  # The libraries also raise what they log, so the user would see it twice.
     try:
         kube = await Kube.connect(kubeconfig, context, as_user)
     except NoClusterError as error:

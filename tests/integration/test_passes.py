@@ -53,7 +53,7 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
                 pass
             return stack.status(name)
 
-        assert await CronJobController(db, kube, stores, bool).schedule(f"{stack.namespace}/tick") > 0
+        assert await CronJobController(db, kube, stores, bool).reconcile(f"{stack.namespace}/tick") > 0
         (name,) = {job["metadata"]["name"] for job in stack.list()} - {odd}
         assert (await settle(name))["reason"] == "RunnerMissing" and offered == []
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.books import new_job, resource
 from troupe_core.api.launch import Launch
-from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Stalls, overtaken
+from troupe_operator.cronjobs.stalls import GRACE_SECONDS, StallDetector, find_overdue
 
 CREATED = datetime(2026, 1, 1, tzinfo=UTC)
 LATER = CREATED + timedelta(hours=1)
@@ -27,7 +27,7 @@ def launch(reason, *steps):
 
 
 def reasons(child, *unfinished):
-    return [one.reason for one in Stalls({one.key: one for one in unfinished}).of([child], LATER)[0]]
+    return [one.reason for one in StallDetector({one.key: one for one in unfinished}).find_stalls([child], LATER)[0]]
 
 
 @pytest.mark.parametrize(
@@ -49,11 +49,11 @@ def test_a_launch_that_is_not_admitted_and_a_missing_dependency_are_stalls_after
     assert reasons(launch("PolicyMissing")) == ["PolicyMissing"] and not reasons(launch("WaitingForLock"))
     dependent = job("Pending", "WaitingForJob", dependsOn=[{"name": "job"}])
     assert reasons(dependent) == ["WaitingForJob"] and not reasons(dependent, job("Running", "Running"))
-    assert Stalls({}).of([dependent], CREATED) == ([], GRACE_SECONDS)
+    assert StallDetector({}).find_stalls([dependent], CREATED) == ([], GRACE_SECONDS)
 
 
 def test_whatever_has_not_started_by_the_next_tick_is_lost():
     waiting = [job("Queued", "WaitingForLock"), launch("WaitingForApproval", {})]
     started = [job("Running", "Running"), launch("WaitingForApproval", {"phase": "Succeeded"}, {})]
-    assert [child for child, _ in overtaken([*waiting, *started], LATER)] == waiting
-    assert not list(overtaken(waiting, CREATED + timedelta(seconds=1)))
+    assert [child for child, _ in find_overdue([*waiting, *started], LATER)] == waiting
+    assert not list(find_overdue(waiting, CREATED + timedelta(seconds=1)))

@@ -1,1 +1,1 @@
-"""What a user can do to a cluster, for the command and the page alike."""
+"""What a user can do in a cluster, such as launch, abort or read output. The command and the web page share it."""

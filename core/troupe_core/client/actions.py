@@ -1,4 +1,7 @@
-"""What both the commands and the page do."""
+"""The changes that a user can make to Jobs, Launches and Runners, from the command or from the web page.
+
+Creating, aborting and resuming record the user's name in an annotation. An admission policy checks that name.
+"""
 
 from troupe_core import ABORTED_BY, CREATED_BY, NAMING, PROJECT_PREFIX, RESUMED_BY
 from troupe_core.api.job import Job
@@ -9,8 +12,8 @@ from troupe_core.kube.client import ApiError, path, path_of
 from troupe_core.runtime.errors import DeclinedError
 
 
-async def _signed(session: Session, annotation: str) -> dict[str, str]:
-    """Empty where the cluster does not tell users their names."""
+async def _name_annotation(session: Session, annotation: str) -> dict[str, str]:
+    """Returns the annotation with the user's name, or nothing if the cluster does not tell users their names."""
     try:
         return {annotation: await session.me()}
     except ApiError as error:
@@ -20,32 +23,44 @@ async def _signed(session: Session, annotation: str) -> dict[str, str]:
 
 
 async def create_job(session: Session, bodies: list[Body]) -> Job:
-    """The first body is the Job. A project that is sent along lasts until its last Job, reruns included, is deleted."""
+    """Creates the Job that is first in `bodies`, and then the other objects, which the Job will own."""
     metadata = bodies[0]["metadata"]
-    notes = {key: value for key, value in (metadata.get("annotations") or {}).items() if key not in NAMING}
-    signed = metadata | {"annotations": notes | await _signed(session, CREATED_BY)}
-    job = Job(await session.create(bodies[0] | {"metadata": signed}))
+    annotations = {key: value for key, value in (metadata.get("annotations") or {}).items() if key not in NAMING}
+    with_creator = metadata | {"annotations": annotations | await _name_annotation(session, CREATED_BY)}
+    job = Job(await session.create(bodies[0] | {"metadata": with_creator}))
     for body in bodies[1:]:
         await session.create(body | {"metadata": body["metadata"] | {"ownerReferences": [job.as_owner()]}})
-    name = job.spec.source.config_map_ref.name if job.spec.source and job.spec.source.config_map_ref else ""
-    where = path("configmaps", job.namespace, name)
-    while not bodies[1:] and name.startswith(PROJECT_PREFIX) and (project := await session.kube.get(where)):
-        owners = [*project["metadata"].get("ownerReferences", []), job.as_owner()]
-        if await session.kube.patch(project, {"metadata": {"ownerReferences": owners}}):
-            break
+    if len(bodies) == 1:
+        await _share_project(session, job)
     return job
 
 
+async def _share_project(session: Session, job: Job) -> None:
+    """Adds a rerun to the owners of the ConfigMap in which `troupe run` sent the original Job's project.
+
+    Kubernetes then keeps the ConfigMap until the last Job that uses it is deleted.
+    """
+    name = job.spec.source.config_map_ref.name if job.spec.source and job.spec.source.config_map_ref else ""
+    url_path = path("configmaps", job.namespace, name)
+    while name.startswith(PROJECT_PREFIX) and (project := await session.kube.get(url_path)):
+        owners = [*project["metadata"].get("ownerReferences", []), job.as_owner()]
+        if await session.kube.patch(project, {"metadata": {"ownerReferences": owners}}):
+            return
+
+
 async def change_spec(session: Session, found: AnyResource, change: Body) -> None:
-    """Of this very object, and of no later one with its name."""
+    """Patches the spec. The uid makes that fail if the object has been replaced by another with its name."""
     await session.kube.call("PATCH", path_of(found.body), {"metadata": {"uid": found.uid}, "spec": change})
 
 
-async def _change_and_sign(session: Session, seen: Execution, field: str, value: bool, annotation: str) -> None:
-    """The policy takes a name only along with the change that it names, and so only the first."""
+async def _set_field_as_user(session: Session, seen: Execution, field: str, value: bool, annotation: str) -> None:
+    """Sets a field of the spec and records who did so, retrying after a conflict.
+
+    The admission policy accepts the name only in the same write as the change, and never lets it be replaced.
+    """
     while getattr(seen.spec, field) != value:
-        notes = {} if annotation in seen.metadata.annotations else await _signed(session, annotation)
-        if await session.kube.patch(seen.body, {"metadata": {"annotations": notes}, "spec": {field: value}}):
+        annotations = {} if annotation in seen.metadata.annotations else await _name_annotation(session, annotation)
+        if await session.kube.patch(seen.body, {"metadata": {"annotations": annotations}, "spec": {field: value}}):
             return
         uid, seen = seen.uid, await session.get(type(seen), seen.name, seen.namespace)
         if seen.uid != uid:
@@ -53,14 +68,15 @@ async def _change_and_sign(session: Session, seen: Execution, field: str, value:
 
 
 async def abort(session: Session, seen: Execution) -> None:
-    await _change_and_sign(session, seen, "abort", True, ABORTED_BY)
+    await _set_field_as_user(session, seen, "abort", True, ABORTED_BY)
 
 
 async def resume(session: Session, job: Job) -> None:
-    await _change_and_sign(session, job, "suspend", False, RESUMED_BY)
+    await _set_field_as_user(session, job, "suspend", False, RESUMED_BY)
 
 
 async def approve(session: Session, runner: Runner, fingerprint: str) -> None:
+    """Approves an RTE's request to join. The fingerprint, which that RTE printed, proves which RTE is meant."""
     if not fingerprint or runner.status.fingerprint != fingerprint:
         raise DeclinedError(f"the Runner '{runner.name}' has another fingerprint, so it is not that RTE")
     await change_spec(session, runner, {"approved": True})

@@ -1,4 +1,8 @@
-"""Reads a namespace's archive, with the key from its History."""
+"""Reads and purges a namespace's archive: the records of finished Jobs and Launches, which outlive their resources.
+
+The archive is in PostgreSQL, and the operator serves it on its log port. The key for that is in the status of the
+namespace's History resource, so whoever may read the History may read the archive.
+"""
 
 import asyncio
 import contextlib
@@ -14,23 +18,28 @@ from troupe_core.kube.client import ApiError, path, path_of
 from troupe_core.protocol.history import MAX_ENTRIES, Entry, HostEntry
 from troupe_core.runtime.errors import DeclinedError
 
+# The operator gets this long to create a History that does not exist yet.
 OPERATOR_SECONDS = 5
 PURGE_SECONDS = 60
 LOOK_AGAIN_SECONDS = 0.2
 
 
 class Archive:
+    """The archive of the session's namespace."""
+
     def __init__(self, session: Session, history: History, access: LogAccess) -> None:
         self._session, self._history, self._access = session, history, access
         self.key = access.key
 
     @classmethod
     async def find(cls, session: Session) -> Self | None:
+        """Returns None if the namespace has no History yet."""
         history = await session.kube.find(History, session.namespace, NAME)
         return cls(session, history, history.status.log) if history and history.status.log else None
 
     @classmethod
     async def open(cls, session: Session) -> Self:
+        """Works like `find`, but waits a few seconds for the History and then raises DeclinedError."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(OPERATOR_SECONDS):
                 while not (archive := await cls.find(session)):
@@ -39,18 +48,19 @@ class Archive:
         raise DeclinedError(f"the namespace '{session.namespace}' has no History: Troupe has not run a Job in it yet")
 
     async def ask(self, part: str, query: Body) -> Body:
+        """Calls one of the archive's endpoints on the log port, such as `entries` or `hosts`."""
         return await logs.ask(self._session, self._access, ("histories", str(self._history.archive), part), query)
 
     async def entries(self, query: Body, most: int | None) -> AsyncIterator[Entry]:
-        while most != 0 and (
-            page := (await self.ask("entries", query | {"most": min(most or MAX_ENTRIES, MAX_ENTRIES)}))["entries"]
-        ):
+        """Yields the matching records, newest first, up to `most` if that is given."""
+        while most != 0:
+            page = (await self.ask("entries", query | {"most": min(most or MAX_ENTRIES, MAX_ENTRIES)}))["entries"]
+            if not page:
+                return
             for entry in page:
                 yield entry
-            query, most = (
-                query | {"before": page[-1]["ended"], "before_uid": page[-1]["uid"]},
-                most and most - len(page),
-            )
+            query = query | {"before": page[-1]["ended"], "before_uid": page[-1]["uid"]}
+            most = most and most - len(page)
 
     async def hosts(self, query: Body) -> list[HostEntry]:
         found: list[HostEntry] = []
@@ -59,17 +69,21 @@ class Archive:
         return found
 
     async def recall(self, kind: type[ExecutionT], name: str) -> ExecutionT | None:
+        """Returns the archived Job or Launch with this name or uid, in the shape of its resource."""
         body = (await self.ask(kind.plural, {"name": name}))["found"]
         return kind(body) if body else None
 
     async def purge(self, one: ExecutionT) -> None:
-        """It deletes the resource first, if that still exists."""
+        """Erases a Job or Launch for good: first its resource, if that still exists, and then its archived record.
+
+        Adding the uid to the History's `spec.purge` asks the operator to erase the record. The operator removes the uid
+        from that list when it is done.
+        """
         session, history = self._session, self._history
         if not await session.may("patch", History.plural, NAME):
             raise DeclinedError("purging takes the right to patch the History, which a namespace's admin has")
-        if (body := await session.kube.get(path(one.plural, one.namespace, one.name))) and body["metadata"][
-            "uid"
-        ] == one.uid:
+        body = await session.kube.get(path(one.plural, one.namespace, one.name))
+        if body and body["metadata"]["uid"] == one.uid:
             options = {"preconditions": {"uid": one.uid}, "propagationPolicy": "Background"}
             await session.kube.call("DELETE", path_of(body), options)
         while not await session.kube.patch(history.body, {"spec": {"purge": [*(history.spec.purge or []), one.uid]}}):
@@ -87,7 +101,7 @@ class Archive:
 
 
 async def recall(session: Session, kind: type[ExecutionT], name: str) -> ExecutionT | None:
-    """None also for whoever may not read the archive."""
+    """Looks a Job or Launch up in the archive. Returns None if it is not there, or the user may not read that."""
     try:
         archive = await Archive.find(session)
     except ApiError as error:

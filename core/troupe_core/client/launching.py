@@ -1,4 +1,7 @@
-"""Builds a Launch, and decides on one."""
+"""Builds Launches, and adds approvals and rejections to them.
+
+A Template describes what may be run and with which parameters. A Launch is one execution of a Template.
+"""
 
 import asyncio
 import secrets
@@ -15,9 +18,12 @@ from troupe_core.runtime.errors import DeclinedError
 
 
 async def named_in_roles(session: Session) -> list[Template]:
-    """A Role with resourceNames allows no list, but the API server tells what it names."""
-    where = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
-    rules = (await session.kube.call("POST", where, {"spec": {"namespace": session.namespace}}))["status"]
+    """Finds the Templates of a user whose Roles grant only certain ones, by `resourceNames`.
+
+    Such a user may not list Templates, but may ask the API server for their own RBAC rules, which hold the names.
+    """
+    url_path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
+    rules = (await session.kube.call("POST", url_path, {"spec": {"namespace": session.namespace}}))["status"]
     names = {
         name
         for rule in rules["resourceRules"]
@@ -30,6 +36,7 @@ async def named_in_roles(session: Session) -> list[Template]:
 
 
 def choices_of(template: Template, parameter: Parameter) -> list[Any] | None:
+    """Returns a parameter's choices. With `choicesFrom`, they are those that the operator has found."""
     return template.found_choices.get(parameter.name, []) if parameter.choices_from else parameter.choices
 
 
@@ -38,11 +45,15 @@ def launch_name(template: Template, suffix: str) -> str:
 
 
 async def new_launch(session: Session, template: Template, given: Values, name: str | None, **spec: object) -> Body:
-    """The name is chosen here, since a secret is bound to it."""
+    """Builds a Launch's manifest, with its secret parameters encrypted.
+
+    The name is chosen here rather than by `generateName`, because each secret is encrypted for that one name.
+    """
     name, by = name or launch_name(template, secrets.token_hex(3)), await session.me()
     sent = dict(given)
     for secret in (one for one in given if template.parameters[one].type == "secret"):
-        from troupe_core.security.secret_parameters import Place, encrypt  # It takes a moment to load.
+        # The cryptography library is slow to import, and most Launches have no secret.
+        from troupe_core.security.secret_parameters import Place, encrypt
 
         sent[secret] = encrypt(template.status.key or {}, Place(template.namespace, name, by, secret), given[secret])
     spec = {"templateRef": {"name": template.name}, "by": by, "parameters": sent or None} | spec
@@ -55,43 +66,56 @@ async def new_launch(session: Session, template: Template, given: Values, name: 
 
 
 def why_not_resumable(earlier: Launch) -> str | None:
+    """Returns the rest of a sentence that starts with the Launch's name, or None if the Launch can be resumed."""
     if not earlier.is_final:
         return "has not ended"
-    return "never began" if not earlier.steps else "has succeeded" if earlier.status.phase == Phase.SUCCEEDED else None
+    if not earlier.steps:
+        return "never began"
+    return "has succeeded" if earlier.status.phase == Phase.SUCCEEDED else None
 
 
 def earlier_values(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
-    """The values that it had, and the names of its secrets, which can be decrypted for no other Launch."""
+    """Returns an earlier Launch's parameter values, and the names of its secrets, which no other Launch can decrypt.
+
+    To `resume`, the values are those in its status, which include the defaults. Otherwise they are those in its spec.
+    """
     sent, shown = earlier.spec.parameters or {}, earlier.status.parameters or {}
     secret_now = {name for name, one in template.parameters.items() if one.type == "secret"}
+    # The status of an admitted Launch omits secrets, so this also finds parameters that were secret at the time.
     hidden = secret_now | (sent.keys() - shown.keys() if earlier.steps else set())
     values = {name: value for name, value in (shown if resume else sent).items() if name not in hidden}
     return values, hidden & sent.keys()
 
 
 def carried_over(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
-    """The values to launch it with again, and what to ask for: secrets, and values that are no longer allowed."""
+    """Returns the earlier Launch's values that can be used again, and the names of those that the user must give anew.
+
+    The latter are its secrets, and the values that the Template no longer allows.
+    """
     values, secret_names = earlier_values(template, earlier, resume=resume)
     outdated = (values.keys() & template.parameters.keys()) - still_allowed(template, values).keys()
     return {name: value for name, value in values.items() if name not in outdated}, secret_names | outdated
 
 
-async def why_not_decide(session: Session, launch: Launch, gate: StepStatus, *, approve: bool) -> str | None:
-    """As the admission policy has it."""
+async def why_not_decide(session: Session, launch: Launch, step: StepStatus, *, approve: bool) -> str | None:
+    """Returns why the user may not approve, or reject, this approval step, or None if they may.
+
+    The admission policy enforces the same rules. Checking first gives a clear message before anything is sent.
+    """
     me = await session.me()
     if approve and me == launch.spec.by:
         return "nobody approves their own Launch"
-    if any((one.step, one.by) == (gate.name, me) for one in launch.spec.decisions or []):
-        return f"you have already decided on '{gate.name}': {gate.message}"
-    for template in dict.fromkeys((launch.spec.template_ref.name, gate.template or launch.spec.template_ref.name)):
+    if any((one.step, one.by) == (step.name, me) for one in launch.spec.decisions or []):
+        return f"you have already decided on '{step.name}': {step.message}"
+    for template in dict.fromkeys((launch.spec.template_ref.name, step.template or launch.spec.template_ref.name)):
         if not await session.may("approve", Template.plural, template):
-            return f"you may not approve or reject the Template {template}" + "; its launcher can abort it" * (
-                not approve
-            )
+            advice = "" if approve else "; its launcher can abort it"
+            return f"you may not approve or reject the Template {template}{advice}"
     return None
 
 
 async def add_decision(session: Session, launch: Launch, decision: Decision) -> Launch:
+    """Appends an approval or a rejection to the Launch's spec, retrying after a conflict."""
     uid = launch.uid
     while launch.uid == uid:
         decisions = [*launch.body["spec"].get("decisions", []), decision.model_dump(exclude_none=True)]

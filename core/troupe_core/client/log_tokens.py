@@ -1,4 +1,10 @@
-"""Reads from the log port with a token, and makes the LogRequest that the token needs."""
+"""Proves to the operator that a user may read a Launch's output.
+
+The API server's Service proxy does not tell the operator who is calling. So the client gets a short-lived token from
+the operator's log port, and creates a LogRequest resource that is named after the token and claims a right on a
+Template. An admission policy refuses that resource unless the user has the right. When the client then reads with the
+token, the operator finds the LogRequest and believes its claim.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -18,18 +24,19 @@ class LogTokens:
         self._tokens: dict[str, str] = {}
         self._renewing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def read(self, access: LogAccess, claim: LogRequestSpec, below: tuple[str, ...], query: Body) -> Body:
-        token = await self._token(access, claim, expired=None)
+    async def read(self, access: LogAccess, claim: LogRequestSpec, subpath: tuple[str, ...], query: Body) -> Body:
+        token = await self._get_token(access, claim, expired=None)
         try:
-            return await log_port.call(self._kube, access, below, query, {TOKEN_HEADER: token})
+            return await log_port.call(self._kube, access, subpath, query, {TOKEN_HEADER: token})
         except ApiError as error:
             if TOKEN_EXPIRED not in str(error):
                 raise
-        token = await self._token(access, claim, expired=token)
-        return await log_port.call(self._kube, access, below, query, {TOKEN_HEADER: token})
+        token = await self._get_token(access, claim, expired=token)
+        return await log_port.call(self._kube, access, subpath, query, {TOKEN_HEADER: token})
 
-    async def _token(self, access: LogAccess, claim: LogRequestSpec, expired: str | None) -> str:
-        # A token must go back only to the Service that issued it.
+    async def _get_token(self, access: LogAccess, claim: LogRequestSpec, expired: str | None) -> str:
+        """Returns the claim's token, and first gets a new one if there is none or it is the `expired` one."""
+        # The key includes the Service, because a token must never be sent to another than the one that issued it.
         key = f"{access.namespace}/{access.service} {claim.model_dump_json()}"
         async with self._renewing[key]:
             if self._tokens.get(key, expired) == expired:

@@ -1,4 +1,9 @@
-"""Reads output from the operator: a Job's with the key in its status, and a Launch's by the user's rights."""
+"""Reads a Job's output and host results from the operator's log port.
+
+There are two ways to be let in. Whoever may read a Job finds a key in its status. Users of a Launch often may not read
+its Jobs, so they make a claim instead: they prove a right on the Launch's Template (see `log_tokens`). The full output
+of a preview, which is the check-mode run before an approval, always takes a claim of the right to approve.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -19,7 +24,7 @@ from troupe_core.runtime.errors import DeclinedError
 
 
 class StepLog(NamedTuple):
-    """What a Launch tells of one of its Jobs, for those who may not read Jobs."""
+    """What a Launch's status says about one of its Jobs. That is enough to read the output without the Job."""
 
     name: str
     uid: str
@@ -28,24 +33,25 @@ class StepLog(NamedTuple):
     is_preview: bool
     sliced: bool
     label: str | None
-    """For each of its lines."""
+    """The prefix for this Job's lines when they are shown among those of the Launch's other Jobs."""
     claim: LogRequestSpec
-    """The rights that it takes to read all of it."""
+    """The rights that a user needs to read the full output."""
 
 
 class Authorized(NamedTuple):
-    """A Job's output, and how one user can read as much of it as they may."""
+    """Where a Job's output is, and how one particular user is to read it."""
 
     uid: str
     log: LogAccess
     claim: LogRequestSpec | None
-    """None if they read it with the key."""
+    """The rights that the user will claim, or None if they read with the key from the Job's status."""
 
 
 Source = Job | StepLog
 
 
 def logs_of(launch: Launch, step: StepStatus) -> list[StepLog]:
+    """Returns the output of a step's preview and then of its Job, as far as those exist."""
     found = []
     for shown in (step.preview, step):
         if shown and shown.job and shown.uid and shown.log:
@@ -63,7 +69,7 @@ def logs_of(launch: Launch, step: StepStatus) -> list[StepLog]:
 async def authorize(session: Session, source: Source | Authorized) -> Authorized:
     """Chooses the widest claim that the admission policy would allow the user.
 
-    The console makes its LogRequests with its own account, so for its users this is the check that counts.
+    The console makes its LogRequests with its own account, so for its users this is the only check of their rights.
     """
     if isinstance(source, Authorized):
         return source
@@ -84,11 +90,14 @@ async def authorize(session: Session, source: Source | Authorized) -> Authorized
 
 
 async def _claim_for_preview(session: Session, job: Job, log: LogAccess) -> LogRequestSpec | None:
-    """A Job does not name its Launch's Template, and the Launch may have been deleted, so the operator is asked."""
+    """Asks the operator which claim a preview's full output needs. Returns None if the Job is no preview.
+
+    The Job does not name its Launch's Template, and the Launch may have been deleted.
+    """
     if PREVIEW_LABEL not in job.metadata.labels:
         return None
     found = (await ask(session, log, ("jobs", job.uid, "claim"), {}))["claim"]
-    # The rights are checked in the Job's own namespace, whatever its status points to.
+    # The answer comes from whichever Service the status names, so it must not choose where rights are checked.
     return LogRequestSpec.model_validate(found | {"launchNamespace": job.namespace}) if found else None
 
 
@@ -109,14 +118,19 @@ async def event_page(session: Session, job: Authorized, query: Body) -> EventPag
     return cast(EventPage, await _read(session, job, "events", query))
 
 
-async def ask(session: Session, access: LogAccess, below: tuple[str, ...], query: Body) -> Body:
-    return await log_port.call(session.kube, access, below, query, {LOG_KEY_HEADER: access.key})
+async def ask(session: Session, access: LogAccess, subpath: tuple[str, ...], query: Body) -> Body:
+    """Calls the log port with the key from a Job's or a History's status."""
+    return await log_port.call(session.kube, access, subpath, query, {LOG_KEY_HEADER: access.key})
 
 
 async def events(
     session: Session, job: Source | Authorized, query: Body, *, follow: bool, on_outage: Callable[[str], None]
 ) -> AsyncIterator[list[LoggedEvent]]:
-    """Pages of events. It resumes by event number, so an outage leaves neither a gap nor a repeat."""
+    """Yields the output as pages of Ansible events: what there is now or, with `follow`, all until the Job ends.
+
+    When following, this retries during an outage and calls `on_outage` once. It resumes by event number, so nothing is
+    lost or repeated.
+    """
     end = None
     interrupted = False
     while True:
@@ -140,6 +154,7 @@ async def events(
 
 
 async def hosts(session: Session, source: Source | Authorized) -> list[HostRow]:
+    """Returns the result of every host of the Job."""
     job = await authorize(session, source)
     found: list[HostRow] = []
     while page := (await _read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
@@ -148,7 +163,10 @@ async def hosts(session: Session, source: Source | Authorized) -> list[HostRow]:
 
 
 async def last_lines(session: Session, source: Source, query: Body) -> tuple[list[LoggedEvent], Body]:
-    """Exactly the last `tail` lines, and the query that goes on after them."""
+    """Returns events with exactly the last `query["tail"]` lines, and the query for the output that follows them.
+
+    The operator sends whole events, so the surplus lines at the start are cut off here.
+    """
     job = await authorize(session, source)
     page = await event_page(session, job, query)
     found, end = page["events"], page["last"]

@@ -1,4 +1,4 @@
-"""Builds the Job that runs a finished one again."""
+"""Builds the Job that runs a finished Job again, on all its hosts or only on those that did not succeed."""
 
 import re
 
@@ -13,37 +13,41 @@ from troupe_core.protocol.pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
 from troupe_core.values.wording import prefix_for, some_of
 
-# Labels by which another program would take the copy for its own.
+# A rerun does not get these labels. Troupe, Argo CD, Flux or Helm would take it for an object of their own.
 OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
 
 
-Unfinished = dict[str, str]
-"""Each host's result."""
+UnfinishedHosts = dict[str, str]
+"""Maps each host that did not succeed to its result, such as `failed` or `unreachable`."""
 
 
-def describe(hosts: Unfinished) -> str:
+def describe(hosts: UnfinishedHosts) -> str:
+    """Tells the user which hosts the rerun will run on, grouped by their earlier result."""
     results = dict.fromkeys(hosts.values())
     kinds = (f"{some_of([host for host in hosts if hosts[host] == result])} ({result})" for result in results)
     return f"runs on {len(hosts)} host{'s' * (len(hosts) != 1)}: {'; '.join(kinds)}"
 
 
-async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) -> Unfinished:
+async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) -> UnfinishedHosts:
+    """Fetches the Job's host results from the operator, and picks the hosts to run again."""
     try:
         rows = await logs.hosts(session, job)
     except ApiError as error:
         if WRONG_LOG_KEY not in str(error):
             raise
-        rows = []
-    if rows and "lost" not in rows[0]:  # It would not know `spec.hosts`, and so would run all hosts.
-        raise DeclinedError("the operator is from an older release than this command; upgrade it first")
+        rows = []  # The database no longer has the Job, but its status may still name the failed hosts.
     return unfinished_among(rows, job, with_unknown=with_unknown)
 
 
-def unfinished_among(rows: list[HostRow], job: Job, *, with_unknown: bool) -> Unfinished:
-    """The hosts that are not `ok`. It never takes a host's result for granted."""
+def unfinished_among(rows: list[HostRow], job: Job, *, with_unknown: bool) -> UnfinishedHosts:
+    """Picks the hosts whose result is not `ok`, and raises DeclinedError rather than guess at a result.
+
+    A host whose result never arrived may have finished, so running it again needs `with_unknown`.
+    """
     counts, named = job.status.hosts, job.status.failed_hosts or []
     unfinished = {row["host"]: row["result"] for row in rows if row["result"] != Result.OK}
     if len(rows) < (counts.total if counts else 1):
+        # Some rows are missing. The status can stand in for them only if it accounts for every host.
         if not (counts and counts.total == counts.ok + len(named)):
             known = f", only that {', '.join(named)} failed" if named else ""
             whole = "without --failed, troupe rerun runs all its hosts"
@@ -59,7 +63,8 @@ def unfinished_among(rows: list[HostRow], job: Job, *, with_unknown: bool) -> Un
 
 
 def check_repeatable(job: Job) -> None:
-    if job.launch:  # A copy would lack its secret parameters and the outputs of earlier steps.
+    """Raises DeclinedError, with advice, if this Job cannot be rerun."""
+    if job.launch:  # A copy of a step would lack the Launch's secret parameters and the outputs of earlier steps.
         launch = f"launch/{job.launch.name}"
         raise DeclinedError(
             f"the Job '{job.name}' is a step; use: troupe rerun --failed {launch} for its failed hosts,"
@@ -69,29 +74,35 @@ def check_repeatable(job: Job) -> None:
         raise DeclinedError(f"the Job '{job.name}' has not ended; wait for it, or abort it")
 
 
-async def copy_of(session: Session, job: Job, hosts: Unfinished | None) -> Body:
-    """At the same commit. Given hosts, it goes on with those from where the Job ended."""
+async def copy_of(session: Session, job: Job, hosts: UnfinishedHosts | None) -> Body:
+    """Builds the rerun's manifest, pinned to the git commit that the Job ran.
+
+    With `hosts`, the rerun is limited to those, and resumes from the state that the Job saved for them.
+    """
     spec = {name: value for name, value in job.body["spec"].items() if name not in ("abort", "suspend", "changesFrom")}
-    itself = {"name": job.name, "uid": job.uid}
+    reference = {"name": job.name, "uid": job.uid}
     if job.status.revision:
         spec["source"] = spec["source"] | {"git": spec["source"]["git"] | {"ref": job.status.revision}}
     if hosts:
-        bound = (job.spec.resumes or job.spec).hosts
-        spec |= {"hosts": [*hosts], "resumes": itself | ({"hosts": bound} if bound else {})}
+        first_hosts = (job.spec.resumes or job.spec).hosts
+        spec |= {"hosts": [*hosts], "resumes": reference | ({"hosts": first_hosts} if first_hosts else {})}
     elif job.status.phase != Phase.SUCCEEDED:
-        # A Job that was never queued has not taken over the changes of the one before it.
+        # `changesFrom` makes the rerun fire the handlers that the failed Job still had to run. A Job that was never
+        # queued has no such record, so the rerun goes back to the Job before it.
         earlier = None if job.status.queue_time else job.body["spec"].get("changesFrom")
-        spec["changesFrom"] = earlier or itself
-    if job.status.queue_time:  # Only then have its dependencies all succeeded.
+        spec["changesFrom"] = earlier or reference
+    if job.status.queue_time:
+        # The Job was queued, so its dependencies all succeeded. The rerun must not wait for one that has since been
+        # deleted, and gets that one's outputs from this Job instead.
         needs = spec.pop("dependsOn", [])
         if kept := [one for one in needs if await session.kube.find(Job, job.namespace, one["name"])]:
             spec["dependsOn"] = kept
         if kept != needs or job.spec.inherits_from:
-            spec["inheritsFrom"] = itself
-    copied = {
+            spec["inheritsFrom"] = reference
+    metadata = {
         "generateName": prefix_for(job.original_name),
         "namespace": job.namespace,
         "labels": {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)},
         "annotations": {RERUN_OF: job.original_name},
     }
-    return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": copied, "spec": spec}
+    return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": metadata, "spec": spec}

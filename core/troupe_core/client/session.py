@@ -1,4 +1,4 @@
-"""The user's connection to the cluster."""
+"""A user's session with the cluster: who they are, what they may do, and reading and watching their resources."""
 
 import asyncio
 import contextlib
@@ -18,36 +18,40 @@ from troupe_core.runtime.errors import DeclinedError, MissingError
 
 POLICY_PREAMBLE = re.compile(r"^.*ValidatingAdmissionPolicy 'troupe-[^']*' with binding '[^']*' denied request: ")
 Execution = Job | Launch
+"""The two kinds of resource that run and then end."""
 ExecutionT = TypeVar("ExecutionT", bound=Execution)
 
 
 class EmptyNameError(DeclinedError):
-    """As from a shell variable that is not set. The API server would answer with a list."""
+    """A name is empty, probably from an unset shell variable. The API server would answer with a whole list."""
 
 
 class Session:
+    """A connection to the cluster, together with the namespace in which the user is working."""
+
     def __init__(self, kube: Kube, namespace: str) -> None:
         self.kube = kube
         self.namespace = namespace
         self.log_tokens = LogTokens(kube)
-        self._me = ""
+        self._username = ""
 
     def within(self, namespace: str | None) -> Self:
-        """The same user in another namespace. None is for rights that hold in all."""
+        """Returns this user's session in another namespace. With None, `may` asks about cluster-wide rights."""
         other = copy.copy(self)
         other.namespace = namespace or ""
         return other
 
     async def me(self) -> str:
-        """The name by which the cluster knows the user."""
-        if not self._me:
+        """Returns the name by which the cluster knows the user."""
+        if not self._username:
             review = await self.kube.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
-            self._me = review["status"]["userInfo"]["username"]
-        return self._me
+            self._username = review["status"]["userInfo"]["username"]
+        return self._username
 
     async def may(
         self, verb: str, resource: str, name: str = "", *, group: str = GROUP, everywhere: bool = False
     ) -> bool:
+        """Asks the API server whether the user has this right, as `kubectl auth can-i` does."""
         asked = {"verb": verb, "group": group, "resource": resource, "name": name}
         return await self._review(asked | {"namespace": "" if everywhere else self.namespace})
 
@@ -63,12 +67,13 @@ class Session:
         try:
             return kind(await self.kube.call("GET", path(kind.plural, namespace, name)))
         except ApiError as error:
+            # A 404 with "page not found" means that the CRD is missing, rather than the object.
             if error.status != 404 or "page not found" in str(error):
                 raise
             raise MissingError(f"there is no {kind.kind} '{name}' in the namespace '{namespace}'") from None
 
     async def get_unless_launch(self, kind: type[ResourceT], name: str) -> ResourceT:
-        """For a name without a kind, which may have been copied from a list of Launches."""
+        """Works like `get`, but if that fails and a Launch has the name, the error tells the user to write its kind."""
         try:
             return await self.get(kind, name)
         except (ApiError, DeclinedError):
@@ -83,9 +88,10 @@ class Session:
         return [one async for one in self.kube.find_all(kind, None if everywhere else self.namespace, selector)]
 
     async def create(self, body: Body) -> Body:
+        """Creates an object. The API server refuses unknown fields, so that a typo is not silently dropped."""
         namespace = body["metadata"].get("namespace", self.namespace)
-        where = path(plural_of(body), namespace)
-        return await self.kube.call("POST", where, body, query={"fieldValidation": "Strict"})
+        url_path = path(plural_of(body), namespace)
+        return await self.kube.call("POST", url_path, body, query={"fieldValidation": "Strict"})
 
     async def changes(self, seen: ExecutionT) -> AsyncIterator[ExecutionT]:
         """Yields the Job or Launch now and after each change, until it ends. An API server outage only delays it."""
@@ -107,16 +113,18 @@ class Session:
             if seen.is_final:
                 return
 
-    async def once(self, seen: ExecutionT, holds: Callable[[ExecutionT], object], seconds: float | None) -> ExecutionT:
-        """It, as soon as that holds, it is final or the time has passed."""
+    async def once(
+        self, seen: ExecutionT, condition: Callable[[ExecutionT], object], seconds: float | None
+    ) -> ExecutionT:
+        """Waits until `condition` is true of the Job or Launch, it ends, or the time is up. Returns its last state."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 async for seen in self.changes(seen):  # noqa: B020
-                    if holds(seen):
+                    if condition(seen):
                         break
         return seen
 
 
 def without_preamble(error: ApiError) -> str:
-    """What Troupe's admission policy has said, or else the whole message."""
+    """Returns the error's message, less the long prefix that the API server puts before a policy's refusal."""
     return POLICY_PREAMBLE.sub("", str(error), count=1)

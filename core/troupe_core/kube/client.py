@@ -1,4 +1,8 @@
-"""The few Kubernetes calls that Troupe makes."""
+"""A small asynchronous client for the Kubernetes API, which takes and returns objects as plain dicts.
+
+Its writes are conditional: each takes the object as the caller has `seen` it, and changes nothing if someone else has
+changed it since. The package's `__init__.py` says why this is not the official client.
+"""
 
 import asyncio
 import json
@@ -17,15 +21,16 @@ from troupe_core.kube.credentials import Credentials
 from troupe_core.kube.login import Login
 from troupe_core.runtime.errors import UnavailableError
 
-PREFIXES = dict.fromkeys(BY_PLURAL, f"/apis/{API_VERSION}") | {"deployments": "/apis/apps/v1"}
-THROTTLED_TRIES = 5
+API_PREFIXES = dict.fromkeys(BY_PLURAL, f"/apis/{API_VERSION}") | {"deployments": "/apis/apps/v1"}
+MAX_TRIES = 5
 TOO_LARGE = re.compile("too large|larger than max")
-# What the API server takes. One such object must not make a list of all the others unreadable.
+# The API server accepts JSON that is nested this deep, which is beyond Python's default recursion limit. One such
+# object must not make the list that contains it unreadable.
 DEEPEST_OBJECT = 10_000
 
 
 class ApiError(UnavailableError):
-    """The API server refused a call, or with status 0 was not reached."""
+    """The API server answered with this HTTP `status`. The status is 0 if it could not be reached."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -33,7 +38,7 @@ class ApiError(UnavailableError):
 
     @property
     def is_lasting(self) -> bool:
-        """What was sent is at fault. etcd's refusal of a large object arrives as a server error."""
+        """Whether the request itself is wrong, so that no retry can help. etcd refuses a large object with a 500."""
         return self.status in (400, 413, 422) or (self.status == 500 and bool(TOO_LARGE.search(str(self))))
 
     @property
@@ -42,23 +47,27 @@ class ApiError(UnavailableError):
         return self.status in (0, 410, 429) or self.status >= 500
 
 
-def path(plural: str, namespace: str | None, name: str | None = None, *below: str) -> str:
+def path(plural: str, namespace: str | None, name: str | None = None, *subpath: str) -> str:
+    """Returns the URL path of a list or of one object. `subpath` adds a subresource, such as `status`."""
     scope = ["namespaces", namespace] if namespace else []
-    parts = [*scope, plural, *([name] if name else []), *below]
-    return "/".join([PREFIXES.get(plural, "/api/v1"), *(quote(part, safe=":") for part in parts)])
+    parts = [*scope, plural, *([name] if name else []), *subpath]
+    return "/".join([API_PREFIXES.get(plural, "/api/v1"), *(quote(part, safe=":") for part in parts)])
 
 
 def plural_of(body: Body) -> str:
     return next((kind.plural for kind in KINDS if kind.kind == body["kind"]), f"{body['kind'].lower()}s")
 
 
-def path_of(body: Body, *below: str) -> str:
-    return path(plural_of(body), body["metadata"]["namespace"], body["metadata"]["name"], *below)
+def path_of(body: Body, *subpath: str) -> str:
+    return path(plural_of(body), body["metadata"]["namespace"], body["metadata"]["name"], *subpath)
 
 
 class Kube:
+    """A connection to one cluster. A call that fails raises ApiError."""
+
     def __init__(self, login: Login) -> None:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 3 * DEEPEST_OBJECT))  # kopf copies each, two calls a level.
+        # kopf deep-copies each object, which takes two stack frames for each level of nesting.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 3 * DEEPEST_OBJECT))
         self.login = login
         self.server, self.namespace = login.server, login.namespace
         self._session = login.session()
@@ -70,8 +79,9 @@ class Kube:
     ) -> Self:
         return cls(await Login.open(kubeconfig, context, as_user))
 
-    async def _replace(self, refused: Credentials) -> bool:
-        async with self._renewing:  # Calls that are refused together prompt the user once.
+    async def _renew_credentials(self, refused: Credentials) -> bool:
+        """Returns whether there are now other credentials than those that the server has refused."""
+        async with self._renewing:  # If several calls are refused at once, a plugin must prompt the user only once.
             if self.login.credentials == refused:
                 await self.login.renew()
         return self.login.credentials != refused
@@ -79,15 +89,16 @@ class Kube:
     async def close(self) -> None:
         await self._session.close()
 
-    async def _open(
-        self, method: str, where: str, body: Body | None, query: Body | None, headers: Body | None, timeout: float
+    async def _send(
+        self, method: str, url_path: str, body: Body | None, query: Body | None, headers: Body | None, timeout: float
     ) -> aiohttp.ClientResponse:
+        """Sends a request. It is sent again after a 429 (throttled), and after a 401 if there are new credentials."""
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        for tries_left in reversed(range(THROTTLED_TRIES)):
+        for tries_left in reversed(range(MAX_TRIES)):
             used = self.login.credentials
             response = await self._session.request(
                 method,
-                self.server + where,
+                self.server + url_path,
                 params={key: str(value) for key, value in (query or {}).items() if value is not None},
                 data=None if body is None else json.dumps(body),
                 headers={"Content-Type": content_type, "Accept": "application/json", **(headers or {})},
@@ -97,7 +108,7 @@ class Kube:
             if response.status < 400:
                 break
             text = await response.text(errors="replace")
-            if response.status == 401 and tries_left and await self._replace(used):
+            if response.status == 401 and tries_left and await self._renew_credentials(used):
                 continue
             if response.status != 429 or not tries_left:
                 is_status = response.content_type == "application/json"
@@ -105,74 +116,78 @@ class Kube:
             await asyncio.sleep(int(response.headers.get("Retry-After", 1)))
         return response
 
-    def _unreachable(self, error: Exception) -> ApiError:
+    def _unreachable_error(self, error: Exception) -> ApiError:
         return ApiError(0, f"cannot reach the cluster at {self.server}: {str(error) or 'timed out'}")
 
     async def call(
         self,
         method: str,
-        where: str,
+        url_path: str,
         body: Body | None = None,
         *,
         query: Body | None = None,
         headers: Body | None = None,
         timeout: float = 30,
     ) -> Body:
+        """Sends any request and returns the JSON response. The body of a PATCH is a JSON merge patch."""
         try:
-            response = await self._open(method, where, body, query, headers, timeout)
-            answer: Body = json.loads(await response.read())
+            response = await self._send(method, url_path, body, query, headers, timeout)
+            result: Body = json.loads(await response.read())
         except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
-            raise self._unreachable(error) from error
-        return answer
+            raise self._unreachable_error(error) from error
+        return result
 
-    async def get(self, where: str) -> Body | None:
+    async def get(self, url_path: str) -> Body | None:
+        """Returns None if the object does not exist."""
         try:
-            return await self.call("GET", where)
+            return await self.call("GET", url_path)
         except ApiError as error:
             if error.status != 404:
                 raise
             return None
 
-    async def _attempt(self, method: str, where: str, body: Body) -> Body | None:
+    async def _write(self, method: str, url_path: str, body: Body) -> Body | None:
+        """Returns None on a conflict, and if the object or its namespace does not exist."""
         try:
-            return await self.call(method, where, body)
+            return await self.call(method, url_path, body)
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
             return None
 
     async def create(self, body: Body) -> Body | None:
-        """None if the object exists, or its namespace does not."""
-        return await self._attempt("POST", path(plural_of(body), body["metadata"]["namespace"]), body)
+        """Creates the object. Returns None if it already exists, or if its namespace does not."""
+        return await self._write("POST", path(plural_of(body), body["metadata"]["namespace"]), body)
 
-    async def patch(self, seen: Body, change: Body, *below: str) -> Body | None:
-        """Change the object only if it is still as seen; None if it is not."""
+    async def patch(self, seen: Body, change: Body, *subpath: str) -> Body | None:
+        """Applies a merge patch if the object is still as in `seen`, and otherwise returns None."""
         guard = {"resourceVersion": seen["metadata"]["resourceVersion"]}
         guarded = change | {"metadata": change.get("metadata", {}) | guard}
-        return await self._attempt("PATCH", path_of(seen, *below), guarded)
+        return await self._write("PATCH", path_of(seen, *subpath), guarded)
 
     async def set_status(self, seen: Body, status: Body) -> Body | None:
-        """Replace the status only if the object is still as seen; None if it is not."""
+        """Replaces the status if the object is still as in `seen`, and otherwise returns None."""
         metadata = {key: seen["metadata"][key] for key in ("namespace", "name", "uid", "resourceVersion")}
         body = {"apiVersion": seen["apiVersion"], "kind": seen["kind"], "metadata": metadata, "status": status}
-        return await self._attempt("PUT", path_of(seen, "status"), body)
+        return await self._write("PUT", path_of(seen, "status"), body)
 
     async def delete(self, seen: Body) -> None:
-        """Delete the object only if it is still as seen."""
+        """Deletes the object if it is still as in `seen`."""
         guard = {key: seen["metadata"][key] for key in ("uid", "resourceVersion")}
-        await self._attempt("DELETE", path_of(seen), {"preconditions": guard, "propagationPolicy": "Background"})
+        await self._write("DELETE", path_of(seen), {"preconditions": guard, "propagationPolicy": "Background"})
 
-    async def pages(self, where: str, selector: str | None = None) -> AsyncIterator[Body]:
+    async def pages(self, url_path: str, selector: str | None = None) -> AsyncIterator[Body]:
+        """Yields a list page by page. `selector` is a label selector."""
         query = {"limit": 250, "labelSelector": selector}
         while True:
-            page = await self.call("GET", where, query=query, timeout=60)
+            page = await self.call("GET", url_path, query=query, timeout=60)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
 
-    async def each(self, where: str, selector: str | None = None) -> AsyncIterator[Body]:
-        async for page in self.pages(where, selector):
+    async def each(self, url_path: str, selector: str | None = None) -> AsyncIterator[Body]:
+        async for page in self.pages(url_path, selector):
             for item in page["items"]:
                 yield item
 
@@ -186,15 +201,15 @@ class Kube:
         async for body in self.each(path(kind.plural, namespace), selector):
             yield kind(body)
 
-    async def watch(self, where: str, query: Body) -> AsyncIterator[Body]:
-        """One watch request, which the server ends within a minute."""
+    async def watch(self, url_path: str, query: Body) -> AsyncIterator[Body]:
+        """Yields the events of one watch request, which lasts up to a minute. `watch.watch_changes` chains these."""
         try:
             query = query | {"watch": "true", "timeoutSeconds": 60}
-            async with await self._open("GET", where, None, query, None, 70) as response:
+            async with await self._send("GET", url_path, None, query, None, 70) as response:
                 async for line in response.content:
                     event = json.loads(line)
                     if event["type"] == "ERROR":
                         raise ApiError(event["object"]["code"], event["object"]["message"])
                     yield event
         except (aiohttp.ClientError, OSError) as error:
-            raise self._unreachable(error) from error
+            raise self._unreachable_error(error) from error

@@ -1,4 +1,9 @@
-"""Asks whether the admission policy guards a namespace's Launches and reruns, or its LogRequests."""
+"""Checks that Troupe's ValidatingAdmissionPolicies are in force in a namespace.
+
+The operator believes what a resource says about who launched, approved or reran it only because a policy makes the API
+server verify that. Reading the policy itself would need cluster-wide rights. So each check sends a dry run that the
+policy always refuses, and looks for the policy's words in the refusal.
+"""
 
 from troupe_core import API_VERSION
 from troupe_core.api.job import RERUN_ALL, Job
@@ -9,7 +14,7 @@ from troupe_core.api.states import Reason
 from troupe_core.kube.client import ApiError, Kube, path, path_of
 from troupe_core.runtime.errors import NotUsableError
 
-# The policy refuses this name to everyone, with these words.
+# The policies refuse the name PROBE to every user, with a message that contains ANSWER.
 PROBE, ANSWER = "troupe-policy-probe", "the policy is in force, in version 1"
 INSTALL = "an admin can add it: kubectl apply -f charts/troupe/files/launch-policy.yaml"
 MISSING = f"no admission policy checks who launches and approves in this namespace; {INSTALL}"
@@ -20,29 +25,27 @@ MISSING_FOR_RERUNS = (
 
 
 async def is_in_force(kube: Kube, namespace: str, labels: dict[str, str] | None = None) -> bool:
-    """By a dry run, which takes no cluster-wide right. Another policy may want the labels.
-
-    Raises NotUsableError if something else refuses the dry run first.
-    """
+    """Whether the policy checks Launches here. The dry run gets `labels`, in case another policy requires them."""
     spec, metadata = {"templateRef": {"name": PROBE}, "by": PROBE}, {"name": PROBE, "labels": labels}
     probe = {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": spec}
-    return await _refuses(kube, path(Launch.plural, namespace), probe)
+    return await _policy_refuses(kube, path(Launch.plural, namespace), probe)
 
 
 async def checks_log_requests(kube: Kube, namespace: str) -> bool:
-    """The same, for the LogRequests in the operator's namespace."""
+    """Whether the policy checks LogRequests, by which users prove their right to read a Launch's output."""
     probe = manifest(PROBE, LogRequestSpec(launch_namespace=namespace, template=PROBE))
-    return await _refuses(kube, path(LogRequest.plural, namespace), probe)
+    return await _policy_refuses(kube, path(LogRequest.plural, namespace), probe)
 
 
 async def checks_reruns(kube: Kube, job: Job) -> bool:
-    """The same, for requests to rerun this Job."""
-    return await _refuses(kube, path_of(job.body), {"metadata": {"annotations": {RERUN_ALL: PROBE}}}, "PATCH")
+    """Whether the policy checks who asks to rerun this Job."""
+    return await _policy_refuses(kube, path_of(job.body), {"metadata": {"annotations": {RERUN_ALL: PROBE}}}, "PATCH")
 
 
-async def _refuses(kube: Kube, where: str, probe: Body, method: str = "POST") -> bool:
+async def _policy_refuses(kube: Kube, url_path: str, probe: Body, method: str = "POST") -> bool:
+    """Sends the dry run. Raises NotUsableError if something else refuses it first, which leaves the answer open."""
     try:
-        await kube.call(method, where, probe, query={"dryRun": "All"})
+        await kube.call(method, url_path, probe, query={"dryRun": "All"})
     except ApiError as error:
         if ANSWER in str(error):
             return True

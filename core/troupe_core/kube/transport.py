@@ -1,4 +1,4 @@
-"""The way to a cluster's API server: TLS and proxies."""
+"""Sets up TLS and proxies for connections to the API server, the way that kubectl does."""
 
 import contextlib
 import ipaddress
@@ -17,8 +17,11 @@ from troupe_core.kube.kubeconfig import Cluster, NoClusterError
 SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
-class _Tls(ssl.SSLContext):
-    """Applies `tls-server-name`. aiohttp takes it only with each request, and drops it on the way through SOCKS."""
+class _TlsWithServerName(ssl.SSLContext):
+    """An SSLContext that checks the certificate against the kubeconfig's `tls-server-name`, if there is one.
+
+    aiohttp accepts such a name only as an argument of each request, and loses it when it goes through SOCKS.
+    """
 
     server_name = ""
 
@@ -27,10 +30,11 @@ class _Tls(ssl.SSLContext):
         return super().wrap_bio(*args, **options)
 
 
-def tls_for(cluster: Cluster, credentials: Credentials) -> ssl.SSLContext:
-    tls = _Tls(ssl.PROTOCOL_TLS_CLIENT)
+def create_tls_context(cluster: Cluster, credentials: Credentials) -> ssl.SSLContext:
+    tls = _TlsWithServerName(ssl.PROTOCOL_TLS_CLIENT)
     tls.server_name = cluster.tls_server_name
-    # As in Go: an intermediate may be the authority, and nothing demands the extensions that older clusters lack.
+    # These flags match Go's checks: an intermediate certificate may serve as the CA, and the X.509 extensions that
+    # older clusters' certificates lack are not required.
     tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN | ssl.VERIFY_X509_TRUSTED_FIRST
     try:
         if cluster.insecure_skip_tls_verify:
@@ -48,23 +52,25 @@ def tls_for(cluster: Cluster, credentials: Credentials) -> ssl.SSLContext:
     return tls
 
 
-def _is_reached_directly(server: str, no_proxy: str) -> bool:
+def _bypasses_proxy(server: str, no_proxy: str) -> bool:
+    """Whether the server is on loopback or in NO_PROXY. Unlike urllib, kubectl accepts CIDR ranges there."""
     address = urlsplit(server)
     for network in ("127.0.0.0/8", "::1", *no_proxy.split(",")):
-        with contextlib.suppress(ValueError):  # One of the two is a name.
+        with contextlib.suppress(ValueError):  # The host or the entry is a name, not an address.
             if ipaddress.ip_address(address.hostname or "") in ipaddress.ip_network(network.strip(), strict=False):
                 return True
     return address.hostname == "localhost" or bool(urllib.request.proxy_bypass(address.netloc))
 
 
-def proxy_for(server: str, cluster: Cluster) -> str | None:
+def select_proxy(server: str, cluster: Cluster) -> str | None:
+    """Returns the kubeconfig's `proxy-url`, else the proxy that the environment names for this server."""
     proxies = urllib.request.getproxies()
     proxy = cluster.proxy_url
-    if not proxy and not _is_reached_directly(server, proxies.get("no", "")):
+    if not proxy and not _bypasses_proxy(server, proxies.get("no", "")):
         proxy = proxies.get(urlsplit(server).scheme, "")
     if not proxy:
         return None
-    # Both kinds of SOCKS5 leave it to the proxy to resolve names.
+    # kubectl treats socks5 and socks5h alike: the proxy resolves host names.
     address = urlsplit(proxy.replace("socks5h://", "socks5://") if "://" in proxy else f"http://{proxy}")
     if address.scheme not in ("http", "https", "socks5"):
         raise NoClusterError(f"the proxy for {server} must be http, https or socks5, not {address.scheme}")

@@ -1,4 +1,5 @@
-"""CronJobs.
+"""Runs CronJobs, which create a Job or a Launch on a schedule.
 
-`ticks` says when, `stalls` finds the runs that cannot start, and `controller` creates and trims the Jobs.
+`schedule` works out the scheduled times, `stalls` finds Jobs and Launches that cannot start, and `controller` creates
+them and deletes old ones.
 """

@@ -1,9 +1,15 @@
-"""Creates a CronJob's Jobs or Launches. Each is named after its tick, so no number of operators can create two."""
+"""Reconciles CronJobs: creates a Job or Launch at each scheduled time, writes the status, and deletes old ones.
+
+A CronJob's Jobs and Launches are called its children here. A child is named after its scheduled time, and the API
+server accepts each name once, so even several operators at once cannot create two for the same time.
+"""
 
 import asyncio
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from troupe_core import ABORTED_BY, CRON_LABEL
 from troupe_core.api.cronjob import CronJob, CronJobStatus, ScheduledLaunch
@@ -23,138 +29,187 @@ from troupe_operator.control.references import template_labels
 from troupe_operator.control.run_requests import carry_out
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, Stall, Stalls, overtaken
-from troupe_operator.cronjobs.ticks import HEALTHY, missed, named, ticks_around
+from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, StallDetector, find_overdue
+from troupe_operator.cronjobs.ticks import HEALTHY_REASONS, describe_run, missed, ticks_around
 
 MAX_ACTIVE_SHOWN = 100
-# With `Allow`, stalled Jobs pile up. The older ones were reported while they were among the latest.
-MAX_WATCHED = 10
-# Timers stand still while a machine is suspended, and know nothing of a clock that is set.
+# Only this many of the newest unfinished children are checked for stalls. With `concurrencyPolicy: Allow` they can
+# pile up, and the older ones were reported while they were among the newest.
+MAX_CHECKED = 10
+# A CronJob is reconciled at least this often, because timers ignore a suspended machine and a corrected clock.
 MAX_SLEEP_SECONDS = 300
+# An old Job that another still depends on cannot be deleted yet. This is the pause before the next attempt.
 AWAITED_SECONDS = 5
-# A Launch's name has 63 at most.
+# This leaves room for the scheduled time and a number in a Launch's name, which may have 63 characters.
 LAUNCH_PREFIX_CHARS = 50
 
 
-def _is_tick(child: Child, cron_job: CronJob) -> bool:
-    """Users may add to a CronJob's Jobs under any name, but the admission policy lets none sign as the CronJob."""
+class State(NamedTuple):
+    """The reason and the message of a CronJob's conditions."""
+
+    reason: str
+    message: str
+
+
+@dataclass
+class Progress:
+    """Where a CronJob stands in its schedule. `due` and `upcoming` stay None if the schedule is invalid."""
+
+    state: State
+    last_started: datetime | None
+    """The latest scheduled time that got a child."""
+    due: datetime | None = None
+    """The latest scheduled time up to now."""
+    upcoming: datetime | None = None
+
+
+def _was_scheduled(child: Child, cron_job: CronJob) -> bool:
+    """Whether the schedule created this child.
+
+    The name proves nothing, since users may create children too. But the admission policy lets no user name the CronJob
+    as the creator.
+    """
     by = child.by if isinstance(child, Job) else child.spec.by
     return child.cron_job == cron_job.name and by == cron_job.actor
 
 
+def _build_status(cron_job: CronJob, children: list[Child], progress: Progress, now: datetime) -> CronJobStatus:
+    old = cron_job.status
+    values = {"Ready": True} if progress.state.reason in HEALTHY_REASONS else {"Ready": False, "Stalled": True}
+    successes = [child.status.completion_time for child in children if child.status.phase == Phase.SUCCEEDED]
+    return CronJobStatus(
+        observed_generation=cron_job.metadata.generation,
+        conditions=conditions(old, values, *progress.state, now),
+        active=[child.name for child in children if not child.is_final][:MAX_ACTIVE_SHOWN] or None,
+        last_schedule_time=progress.last_started,
+        last_successful_time=max(filter(None, (*successes, old.last_successful_time)), default=None),
+        next_schedule_time=None if cron_job.spec.suspend else progress.upcoming,
+        run_request=old.run_request,
+    )
+
+
 class CronJobController:
+    """Reconciles a CronJob when it, one of its children or its Template changes, and at each scheduled time."""
+
     def __init__(self, db: Database, kube: Kube, stores: Stores, is_awaited: Callable[[Job], bool]) -> None:
         self._db, self._kube, self._store, self._is_awaited = db, kube, stores[CronJob], is_awaited
-        self._queue = WorkQueue(self.schedule, workers=2)
+        self._queue = WorkQueue(self.reconcile, workers=2)
         self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
         stores[Job].listeners.append(self._on_job_change)
         stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
-        self._stalls, self._templates = Stalls(stores[Job].held), stores[Template]
+        self._stall_detector, self._templates = StallDetector(stores[Job].held), stores[Template]
         self._templates.listeners.append(lambda change: self._on_template_change(change.resource))
 
     def _on_template_change(self, template: Template) -> None:
-        for one in self._store.held.values():
-            if (
-                one.namespace == template.namespace
-                and one.spec.launch
-                and one.spec.launch.template_ref.name == template.name
-            ):
-                self._queue.add(one.key)
+        for cron_job in self._store.held.values():
+            launch = cron_job.spec.launch
+            if cron_job.namespace == template.namespace and launch and launch.template_ref.name == template.name:
+                self._queue.add(cron_job.key)
 
     async def run(self) -> None:
         await self._queue.run()
 
     def _on_job_change(self, change: Change[Job]) -> None:
-        if change.is_deletion or not change.resource.status.progress:  # That changes every few seconds.
+        # A running Job's progress changes every few seconds, and means nothing to its CronJob.
+        if change.is_deletion or not change.resource.status.progress:
             self._on_child_change(change.resource)
 
     def _on_child_change(self, child: Child) -> None:
         if owner := child.metadata.labels.get(CRON_LABEL):
             self._queue.add_after(f"{child.namespace}/{owner}", 0.2)
 
-    async def _children(self, cron_job: CronJob) -> list[Child]:
-        """Of both kinds, since its spec may have changed from one to the other."""
+    async def _list_children(self, cron_job: CronJob) -> list[Child]:
+        """Lists both Jobs and Launches, since the spec may have changed from creating one kind to the other."""
         selector = f"{CRON_LABEL}={cron_job.name}"
         listed: list[Child] = [one async for one in self._kube.find_all(Job, cron_job.namespace, selector)]
         listed += [one async for one in self._kube.find_all(Launch, cron_job.namespace, selector)]
         return [child for child in listed if cron_job.uid in (one.uid for one in child.metadata.owner_references)]
 
-    async def schedule(self, key: str) -> float | None:
+    async def reconcile(self, key: str) -> float | None:
+        """Does all that the CronJob needs now, and returns the seconds after which to reconcile it again."""
         if (cron_job := await self._store.read(key)) is None:
             return None
-        children = await self._children(cron_job)
-        active, old, now = [job for job in children if not job.is_final], cron_job.status, datetime.now(UTC)
-        last_tick, due, next_tick = old.last_schedule_time, None, None
+        children = await self._list_children(cron_job)
+        active, now = [child for child in children if not child.is_final], datetime.now(UTC)
         if await self._run_if_asked(cron_job, active):
             return 0
+        progress = await self._follow_schedule(cron_job, active, now)
+        next_stall_check = await self._report_problems(cron_job, active, progress, now)
+        if not await self._store.set_status(cron_job, _build_status(cron_job, children, progress, now)):
+            return 0
+        is_trimmed = await self._trim_history(cron_job, children)
+
+        waits = [MAX_SLEEP_SECONDS if is_trimmed else AWAITED_SECONDS, next_stall_check]
+        if progress.state.reason == Reason.JOB_REFUSED:
+            waits.append(GRACE_SECONDS)
+        deadline = cron_job.spec.starting_deadline_seconds
+        if progress.due and progress.state.reason == Reason.WAITING_FOR_JOB and deadline:
+            waits.append(deadline - int((now - progress.due).total_seconds()) + 1)
+        if progress.upcoming:
+            waits.append((progress.upcoming - datetime.now(UTC)).total_seconds())
+        return min(wait for wait in waits if wait is not None)
+
+    async def _follow_schedule(self, cron_job: CronJob, active: list[Child], now: datetime) -> Progress:
+        """Starts a child if one is due. Of several missed times, only the latest gets one."""
+        waiting = State(Reason.SCHEDULED, "waiting for the next scheduled time")
+        progress = Progress(waiting, cron_job.status.last_schedule_time)
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
-            due, next_tick = ticks_around(cron_job.spec, now)
+            progress.due, progress.upcoming = ticks_around(cron_job.spec, now)
             if cron_job.spec.launch:
                 await self._check_launch(cron_job, cron_job.spec.launch)
-            state: tuple[str, str] = Reason.SCHEDULED, "waiting for the next tick"
             if cron_job.spec.suspend:
-                state = Reason.SUSPENDED, "it creates no Jobs"
-            elif due and cron_job.is_unserved(due):
-                obstacle = await self._start(cron_job, due, now, active)
-                state, last_tick = obstacle or state, last_tick if obstacle else due
+                progress.state = State(Reason.SUSPENDED, "it creates no Jobs")
+            elif progress.due and cron_job.is_unserved(progress.due):
+                if obstacle := await self._start_child(cron_job, progress.due, now, active):
+                    progress.state = obstacle
+                else:
+                    progress.last_started = progress.due
         except ErrorWithReason as problem:
-            state = problem.reason, str(problem)
+            progress.state = State(problem.reason, str(problem))
+        return progress
 
-        watched = [] if cron_job.spec.suspend else sorted(active, key=lambda one: one.metadata.creation_timestamp)
-        watched = watched[-MAX_WATCHED:]
-        stalls, next_look = self._stalls.of(watched, now)
-        if stalls and state[0] == Reason.WAITING_FOR_JOB and cron_job.spec.concurrency_policy == "Forbid":
-            state = stalls[0].reason, stalls[0].message  # The tick waits for a Job that will not end.
-        await self._report_losses(cron_job, due, state, watched, stalls)
-        if stalls and state[0] == Reason.SCHEDULED:
-            state = stalls[0].reason, stalls[0].message
-        holding = {"Ready": True} if state[0] in HEALTHY else {"Ready": False, "Stalled": True}
-        successes = [job.status.completion_time for job in children if job.status.phase == Phase.SUCCEEDED]
-        status = CronJobStatus(
-            observed_generation=cron_job.metadata.generation,
-            conditions=conditions(old, holding, *state, now),
-            active=[job.name for job in active[:MAX_ACTIVE_SHOWN]] or None,
-            last_schedule_time=last_tick,
-            last_successful_time=max(filter(None, (*successes, old.last_successful_time)), default=None),
-            next_schedule_time=None if cron_job.spec.suspend else next_tick,
-            run_request=old.run_request,
-        )
-        if not await self._store.set_status(cron_job, status):
-            return 0
-        waits = [MAX_SLEEP_SECONDS if await self._trim_history(cron_job, children) else AWAITED_SECONDS, next_look]
-        if state[0] == Reason.JOB_REFUSED:
-            waits.append(GRACE_SECONDS)
-        if due and state[0] == Reason.WAITING_FOR_JOB and (deadline := cron_job.spec.starting_deadline_seconds):
-            waits.append(deadline - int((now - due).total_seconds()) + 1)
-        if next_tick:
-            waits.append((next_tick - datetime.now(UTC)).total_seconds())
-        return min(wait for wait in waits if wait is not None)
+    async def _report_problems(
+        self, cron_job: CronJob, active: list[Child], progress: Progress, now: datetime
+    ) -> float | None:
+        """Queues notifications for missed times and for children that cannot start, and shows a stall in `progress`.
 
-    async def _report_losses(
-        self, cron_job: CronJob, due: datetime | None, state: tuple[str, str], active: list[Child], stalls: list[Stall]
-    ) -> None:
-        """Each child is reported once, whether it is stalled or has been overtaken by the next tick."""
-        late = overtaken(active, due) if due else ()
-        losses = {child.uid: why for child, why in late} | {one.child.uid: one.message for one in stalls}
-        for what, why in (*losses.items(), *missed(cron_job, due, *state)):
-            await notices.of_missed_tick(self._db, cron_job, self._labels(cron_job), what, why)
+        Returns the seconds after which another child may count as stalled.
+        """
+        by_age = sorted(active, key=lambda child: child.metadata.creation_timestamp)
+        checked = [] if cron_job.spec.suspend else by_age[-MAX_CHECKED:]
+        stalls, next_check = self._stall_detector.find_stalls(checked, now)
+        stalled = State(stalls[0].reason, stalls[0].message) if stalls else None
+        if stalled and progress.state.reason == Reason.WAITING_FOR_JOB and cron_job.spec.concurrency_policy == "Forbid":
+            progress.state = stalled  # The schedule is waiting for a child that will never end by itself.
 
-    def _labels(self, cron_job: CronJob) -> dict[str, str]:
-        """A Notifier that would have heard of the tick's Job hears that there is none."""
+        # A child's key is its uid, so it is reported once even if it is both overdue and stalled.
+        overdue = find_overdue(checked, progress.due) if progress.due else ()
+        by_child = {child.uid: why for child, why in overdue} | {stall.child.uid: stall.message for stall in stalls}
+        for key, why in (*by_child.items(), *missed(cron_job, progress.due, *progress.state)):
+            await notices.of_missed_tick(self._db, cron_job, self._notification_labels(cron_job), key, why)
+
+        # This comes last, because `missed` would otherwise report a time that did get its child.
+        if stalled and progress.state.reason == Reason.SCHEDULED:
+            progress.state = stalled
+        return next_check
+
+    def _notification_labels(self, cron_job: CronJob) -> dict[str, str]:
+        """Includes the labels that a child would have had, so that its Notifiers hear that it is missing."""
         launch = cron_job.spec.launch
         inherited = template_labels(self._templates, cron_job.namespace, launch.template_ref.name) if launch else {}
         return {**cron_job.metadata.labels, **cron_job.new_child({}, None)["metadata"]["labels"], **inherited}
 
     async def _check_launch(self, cron_job: CronJob, launch: ScheduledLaunch) -> None:
+        """Raises an ErrorWithReason if the Template is missing or does not accept the CronJob's parameters."""
         name = launch.template_ref.name
         if (template := await self._templates.get(f"{cron_job.namespace}/{name}")) is None:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"the Template '{name}' does not exist")
         await asyncio.to_thread(check_scheduled, template, launch.parameters or {})
 
     async def _run_if_asked(self, cron_job: CronJob, active: list[Child]) -> bool:
-        """Whether there was a request to answer."""
+        """Answers a "Run now" request from the console, and returns whether there was one."""
         if not ((request := cron_job.run_request) and is_open(cron_job, request, name := cron_job.name_for(request))):
             return False
 
@@ -162,14 +217,14 @@ class CronJobController:
             if not await was_created(self._db, cron_job, name, request.by):
                 if cron_job.spec.launch:
                     await self._check_launch(cron_job, cron_job.spec.launch)
-                await self._send(cron_job, name, request.by)
+                await self._create_child(cron_job, name, request.by)
 
         obstacle = cron_job.spec_error or cron_job.obstacle_among([one.name for one in active])
         await carry_out(self._kube, cron_job, name, obstacle, create)
         return True
 
-    async def _send(self, cron_job: CronJob, name: str, by: str) -> bool:
-        """False if the name is taken."""
+    async def _create_child(self, cron_job: CronJob, name: str, by: str) -> bool:
+        """Creates a child with this name. Returns False if the name is taken."""
         child = cron_job.new_child({"name": name}, by)
         try:
             return bool(await self._kube.create(child))
@@ -178,50 +233,49 @@ class CronJobController:
                 raise
             raise NotUsableError(Reason.JOB_REFUSED, f"the API server refused the {child['kind']}: {error}") from None
 
-    async def _start(
-        self, cron_job: CronJob, tick: datetime, now: datetime, active: list[Child]
-    ) -> tuple[Reason, str] | None:
-        """Returns what is in the way, if the tick has no Job after this."""
+    async def _start_child(self, cron_job: CronJob, due: datetime, now: datetime, active: list[Child]) -> State | None:
+        """Returns None if the scheduled time `due` has its child afterwards, and otherwise what is in the way."""
         spec = cron_job.spec
         prefix = cron_job.name[:LAUNCH_PREFIX_CHARS].rstrip(".-") if spec.launch else cron_job.name
-        name = f"{prefix}-{int(tick.timestamp()) // 60}"
-        this_tick = named(tick)
-        if spec.starting_deadline_seconds and (now - tick).total_seconds() > spec.starting_deadline_seconds:
-            return Reason.TICK_MISSED, f"{this_tick} passed its startingDeadlineSeconds"
-        is_active = any(f"{job.name}-".startswith(f"{name}-") and _is_tick(job, cron_job) for job in active)
-        # The database remembers a tick that has run and been deleted before status showed it.
+        name = f"{prefix}-{int(due.timestamp()) // 60}"
+        if spec.starting_deadline_seconds and (now - due).total_seconds() > spec.starting_deadline_seconds:
+            return State(Reason.TICK_MISSED, f"{describe_run(due)} passed its startingDeadlineSeconds")
+        is_active = any(f"{one.name}-".startswith(f"{name}-") and _was_scheduled(one, cron_job) for one in active)
+        # A child may have run and been deleted before the status recorded it. Only the database remembers that.
         if is_active or await was_created(self._db, cron_job, name, cron_job.actor):
             return None
         if active and not cron_job.allows_overlap:
-            for job in active:
-                if spec.concurrency_policy == "Replace" and not job.spec.abort:
-                    await self._kube.patch(
-                        job.body, {"metadata": {"annotations": {ABORTED_BY: cron_job.actor}}, "spec": {"abort": True}}
-                    )
-            return Reason.WAITING_FOR_JOB, f"{this_tick} waits for '{active[0].name}'"
+            abort = {"metadata": {"annotations": {ABORTED_BY: cron_job.actor}}, "spec": {"abort": True}}
+            for child in active:
+                if spec.concurrency_policy == "Replace" and not child.spec.abort:
+                    await self._kube.patch(child.body, abort)
+            return State(Reason.WAITING_FOR_JOB, f"{describe_run(due)} waits for '{active[0].name}'")
         try:
-            await self._create(cron_job, name)
+            await self._create_under_free_name(cron_job, name)
         except ApiError as error:
-            # An admission webhook that is down gives a 500 for as long as it stays down.
-            if error.status < 500 or (now - tick).total_seconds() < GRACE_SECONDS:
+            # A server error is retried quietly at first. One that lasts, as from a broken admission webhook, is shown.
+            if error.status < 500 or (now - due).total_seconds() < GRACE_SECONDS:
                 raise
             raise NotUsableError(Reason.JOB_REFUSED, f"the API server cannot create '{name}': {error}") from None
         return None
 
-    async def _create(self, cron_job: CronJob, tick_name: str) -> None:
-        """Someone else's Job may have the name. Every operator then tries the same others, in the same order."""
+    async def _create_under_free_name(self, cron_job: CronJob, base_name: str) -> None:
+        """Appends -2, -3 and so on while someone else's Job has the name.
+
+        Every operator tries the same names in the same order, and stops at a child that the schedule has created.
+        """
         kind = Launch if cron_job.spec.launch else Job
         for number in itertools.count(1):
-            name = tick_name if number == 1 else f"{tick_name}-{number}"
-            if await self._send(cron_job, name, cron_job.actor):
+            name = base_name if number == 1 else f"{base_name}-{number}"
+            if await self._create_child(cron_job, name, cron_job.actor):
                 return
             if (body := await self._kube.get(path(kind.plural, cron_job.namespace, name))) is None:
                 raise ApiError(409, f"the {kind.kind} '{name}' was in the way, and has gone")
-            if _is_tick(kind(body), cron_job):
+            if _was_scheduled(kind(body), cron_job):
                 return
 
     async def _trim_history(self, cron_job: CronJob, children: list[Child]) -> bool:
-        """False if one has to stay for now."""
+        """Deletes the finished children beyond the history limits. Returns False if another Job still needs one."""
         finished = [job for job in children if job.is_final]
         finished.sort(key=lambda job: job.status.completion_time or job.metadata.creation_timestamp, reverse=True)
         succeeded = [job for job in finished if job.status.phase == Phase.SUCCEEDED]

@@ -1,4 +1,7 @@
-"""Finds a CronJob's Jobs and Launches that exist but cannot run, and so would neither succeed nor fail."""
+"""Finds a CronJob's children (its Jobs and Launches) that exist but cannot start.
+
+Such a child neither succeeds nor fails, so without this check nobody would hear that the schedule has stopped working.
+"""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
@@ -9,7 +12,8 @@ from troupe_core.api.launch import SKIPPED, Launch
 from troupe_core.api.states import Phase, Reason
 
 Child = Job | Launch
-# This allows for a Secret that is applied just after its CronJob, or a Runner that is registering.
+# A child counts as stalled only at this age. A Secret may be applied just after its CronJob, or a Runner may still be
+# registering.
 GRACE_SECONDS = 20
 # These waits end by themselves, or somebody has asked for them. An unavailable pool may be scaling up from
 # zero, and its Jobs fail after RTE_QUEUE_MINUTES if it is not.
@@ -24,17 +28,21 @@ ORDINARY_WAITS = (
 
 
 class Stall(NamedTuple):
+    """A child that will not start until somebody acts, and why."""
+
     child: Child
     reason: str
     message: str
 
 
-class Stalls:
+class StallDetector:
+    """Finds stalled children. It needs the unfinished Jobs, by `namespace/name`, to check steps and dependencies."""
+
     def __init__(self, unfinished_jobs: Mapping[str, Job]) -> None:
         self._jobs = unfinished_jobs
 
-    def of(self, active: list[Child], now: datetime) -> tuple[list[Stall], float | None]:
-        """The children that need somebody to act, and the seconds until another may join them."""
+    def find_stalls(self, active: list[Child], now: datetime) -> tuple[list[Stall], float | None]:
+        """Returns the stalled children, and the seconds until the grace period of another blocked child ends."""
         found, waits = [], []
         for child in (one for one in active if not one.spec.abort):
             for part in filter(self._is_blocked, self._parts(child)):
@@ -47,7 +55,7 @@ class Stalls:
         return found, min(waits, default=None)
 
     def _parts(self, child: Child) -> Iterator[Child]:
-        """The child itself, or once a Launch has been admitted, its unfinished Jobs."""
+        """Yields what could be blocked: the unfinished Jobs of an admitted Launch, and otherwise the child itself."""
         if isinstance(child, Job) or not child.steps:
             yield child
             return
@@ -57,17 +65,18 @@ class Stalls:
 
     def _is_blocked(self, part: Child) -> bool:
         if isinstance(part, Job) and part.status.reason == Reason.WAITING_FOR_JOB:
+            # Waiting for a dependency is normal only while one of the dependencies exists and is unfinished.
             return not any(f"{part.namespace}/{one.name}" in self._jobs for one in part.spec.depends_on or [])
         return part.status.phase in (Phase.PENDING, Phase.QUEUED) and part.status.reason not in ORDINARY_WAITS
 
 
-def overtaken(active: list[Child], tick: datetime) -> Iterator[tuple[Child, str]]:
-    """The children that were waiting when this tick came and still have not started, whatever they wait for."""
+def find_overdue(active: list[Child], due: datetime) -> Iterator[tuple[Child, str]]:
+    """Yields each child from before the scheduled time `due` that still has not started, whatever it waits for."""
     for child in active:
-        is_older = child.metadata.creation_timestamp + timedelta(seconds=GRACE_SECONDS) < tick
+        is_older = child.metadata.creation_timestamp + timedelta(seconds=GRACE_SECONDS) < due
         if is_older and not child.spec.abort and not _has_started(child):
             why = child.status.message or "it has no status"
-            yield child, f"the {child.kind} '{child.name}' had not started when the next tick came: {why}"
+            yield child, f"the {child.kind} '{child.name}' had not started by the next scheduled time: {why}"
 
 
 def _has_started(child: Child) -> bool:

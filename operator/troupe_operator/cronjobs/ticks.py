@@ -1,4 +1,4 @@
-"""When a schedule comes round."""
+"""Works out a CronJob's scheduled times from its cron expression, and which of them have gone by without a Job."""
 
 import re
 from collections.abc import Iterator
@@ -22,8 +22,9 @@ MACROS = {
     "@annually": "0 0 1 1 *",
 }
 # With any other reason, a CronJob runs nothing until somebody acts.
-HEALTHY = (Reason.SCHEDULED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB, Reason.TICK_MISSED)
-CYCLES = {
+HEALTHY_REASONS = (Reason.SCHEDULED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB, Reason.TICK_MISSED)
+# These are the five fields of a cron expression, in order, with the values that each can have.
+FIELD_VALUES = {
     Field.MINUTE: range(60),
     Field.HOUR: range(24),
     Field.DAY: range(1, 32),
@@ -33,76 +34,80 @@ CYCLES = {
 RANGE = re.compile(r"(?P<first>\w+)-(?P<last>\w+)(/(?P<step>0*[1-9][0-9]*))?")
 
 
-def _unwrapped(field: Field, term: str) -> str:
-    """Spells out a range that wraps around, such as FRI-SUN, which the library refuses."""
+def _expand_wrapping_range(field: Field, term: str) -> str:
+    """Spells out a range that wraps around, such as FRI-SUN, which cronsim refuses."""
     if not (found := RANGE.fullmatch(term)):
         return term
-    first, last, cycle = field.int(found["first"]), field.int(found["last"]), CYCLES[field]
+    first, last, cycle = field.int(found["first"]), field.int(found["last"]), FIELD_VALUES[field]
     if first <= last:
         return term
     values = [*range(first, cycle.stop), *range(cycle.start, last + 1)]
     return ",".join(map(str, values[:: int(found["step"] or 1)]))
 
 
-def _for_library(schedule: str) -> str:
-    if len(parts := MACROS.get(schedule.strip(), schedule).upper().split()) != len(CYCLES):
+def _normalize_schedule(schedule: str) -> str:
+    """Rewrites macros and wrapping ranges into the plain five fields that cronsim understands."""
+    if len(parts := MACROS.get(schedule.strip(), schedule).upper().split()) != len(FIELD_VALUES):
         raise CronSimError("it needs five fields")
-    fields = zip(CYCLES, parts, strict=True)
-    return " ".join(",".join(_unwrapped(field, term) for term in part.split(",")) for field, part in fields)
+    fields = zip(FIELD_VALUES, parts, strict=True)
+    return " ".join(",".join(_expand_wrapping_range(field, term) for term in part.split(",")) for field, part in fields)
 
 
 def ticks_around(spec: CronJobSpec, now: datetime) -> tuple[datetime | None, datetime]:
-    """The latest tick up to now, and the next one."""
+    """Returns the latest scheduled time up to `now`, and the next one. A wrong schedule raises NotUsableError."""
     try:
         zone = ZoneInfo(spec.time_zone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         message = f"'{spec.time_zone}' is not in the time zone database"
         raise NotUsableError(Reason.INVALID_TIME_ZONE, message) from None
     try:
-        line = _for_library(spec.schedule)
-        # Only going forward does the library treat daylight saving as cron does, so going back just finds a start.
+        line = _normalize_schedule(spec.schedule)
+        # cronsim treats daylight saving as cron does only when it goes forward. So going back merely finds a safe
+        # starting point, from which the loop goes forward.
         earlier = CronSim(line, now.astimezone(zone), reverse=True)
         start = min(next(earlier), next(earlier)).astimezone(UTC) - timedelta(hours=2)
         latest = None
-        for tick in (local.astimezone(UTC) for local in CronSim(line, start.astimezone(zone))):
-            if tick > now:
-                return latest, tick
-            latest = tick
-        raise CronSimError("it never comes round")
+        for scheduled in (local.astimezone(UTC) for local in CronSim(line, start.astimezone(zone))):
+            if scheduled > now:
+                return latest, scheduled
+            latest = scheduled
+        raise CronSimError("it matches no date")
     except (CronSimError, StopIteration) as error:
-        problem = str(error) or "it never comes round"
+        problem = str(error) or "it matches no date"
         raise NotUsableError(Reason.INVALID_SCHEDULE, f"'{spec.schedule}' is not a cron line: {problem}") from None
 
 
-def named(tick: datetime) -> str:
-    return f"the tick at {tick:%Y-%m-%dT%H:%M:%SZ}"
+def describe_run(scheduled: datetime) -> str:
+    return f"the run scheduled for {scheduled:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def missed(cron_job: CronJob, due: datetime | None, reason: str, message: str) -> Iterator[tuple[str, str]]:
-    """The ticks that have gone without a Job since status was written, each as a key and the cause.
+    """Yields a key and a message for each scheduled time that has got no Job since the status was last written.
 
-    The reason and the message are those that status is to show now.
+    `due` is the latest scheduled time, and `reason` and `message` are what the status is about to show. Notifiers
+    report each key only once.
     """
-    expected, earlier = cron_job.status.next_schedule_time, cron_job.state
-    is_stalled = reason not in HEALTHY
     if cron_job.spec.suspend:
         return
-    if due is None:  # Without a valid schedule there is no tick to wait for, so it is reported at once.
-        yield from [(f"generation {cron_job.metadata.generation}", f"it starts nothing: {message}")] * is_stalled
+    is_stalled = reason not in HEALTHY_REASONS
+    if due is None:  # Without a valid schedule there is no time to wait for, so the problem is reported at once.
+        if is_stalled:
+            yield f"generation {cron_job.metadata.generation}", f"it starts nothing: {message}"
         return
+    expected, (old_reason, old_message) = cron_job.status.next_schedule_time, cron_job.state
     if expected and cron_job.is_seen:
-        if due >= expected and earlier[0] == Reason.WAITING_FOR_JOB:
-            why = f"{earlier[1].replace('waits', 'has waited', 1)} until the next came"
+        was_waiting = old_reason == Reason.WAITING_FOR_JOB
+        if due >= expected and was_waiting:
+            # The status does not record the time that was waiting, so its key is the moment before the next one.
+            why = f"{old_message.replace('waits', 'has waited', 1)} until the next came"
             yield (expected - timedelta(seconds=1)).isoformat(), why
         if due > expected:
-            yield (
-                expected.isoformat(),
-                f"{named(expected)} was skipped, since no operator was at work until after the next",
-            )
-        if reason == Reason.TICK_MISSED and (reason, message) != earlier:
+            why = f"{describe_run(expected)} was skipped, since no operator was at work until after the next"
+            yield expected.isoformat(), why
+        if reason == Reason.TICK_MISSED and (reason, message) != (old_reason, old_message):
             yield due.isoformat(), message
-        is_new = due >= expected or earlier[0] == Reason.WAITING_FOR_JOB
+        is_new = due >= expected or was_waiting
     else:
         is_new = cron_job.is_unserved(due)
     if is_stalled and is_new:
-        yield due.isoformat(), f"{named(due)} has started nothing: {message}"
+        yield due.isoformat(), f"{describe_run(due)} has started nothing: {message}"

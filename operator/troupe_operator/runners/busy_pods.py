@@ -52,7 +52,7 @@ class BusyPods:
         self._delay = POLLS_BEFORE_MARKING * poll_seconds
         self._busy_since: dict[Pod, float] = {}
         self._marked: dict[Pod, bool] = {}
-        """Whether each pod is marked. A pod that is not listed must be checked: an earlier leader may have marked it."""
+        """Whether each pod is marked. An unlisted pod must be checked, since an earlier leader may have marked it."""
 
     def _runs_by_pod(self, pools: list[Pool]) -> dict[Pod, int]:
         runs: dict[Pod, int] = {}

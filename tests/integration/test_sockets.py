@@ -15,7 +15,7 @@ from tests.support.plays import Gate, say
 from tests.support.stack import TOKEN
 from tests.support.taps import ConnectProxy
 from troupe_core.protocol import wire
-from troupe_core.protocol.link import Batch
+from troupe_core.protocol.link import PROTOCOL, Batch
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
@@ -148,9 +148,9 @@ def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack
 
     assert asyncio.run(closed_by(forged.model_dump_json(), "{")) == (1008, "malformed message: json_invalid at ''")
     assert asyncio.run(closed_by('{"type": "claim", "id": 1}')) == (1008, "malformed message: missing at 'claim.body'")
-    assert asyncio.run(closed_by(json.dumps({"v": wire.VERSION + 1, "type": "refused"}))) == (
+    assert asyncio.run(closed_by(json.dumps({"v": PROTOCOL + 1, "type": "refused"}))) == (
         1008,
-        f"wrong protocol version: this side speaks up to {wire.VERSION}",
+        f"wrong protocol version: this side speaks up to {PROTOCOL}",
     )
     assert asyncio.run(closed_by(*beats)) == (1008, "one socket speaks for one process")
     asyncio.run(closed_by(" " * (wire.MAX_MESSAGE_BYTES + 1)))

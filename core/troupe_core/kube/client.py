@@ -123,6 +123,7 @@ class Kube:
         self,
         method: str,
         url_path: str,
+        /,
         body: Body | None = None,
         *,
         query: Body | None = None,

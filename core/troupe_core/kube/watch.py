@@ -19,6 +19,8 @@ from troupe_core.api.resource import Body
 from troupe_core.kube.client import ApiError, Kube
 
 RETRY_SECONDS = 1
+FROM_CACHE = "0"
+"""A watch from this resourceVersion starts with an ADDED event for each object in the API server's cache."""
 
 
 class WatchEvent(NamedTuple):
@@ -56,9 +58,13 @@ async def watch_changes(
                 body = await reload()
                 version = body["metadata"]["resourceVersion"]
                 yield WatchEvent("RELOADED", body)
-            query = selectors | {"resourceVersion": version, "allowWatchBookmarks": "true"}
+            # Events from the cache come in no order, so such a watch starts over rather than resumes. It must not
+            # ask for bookmarks either: the server would take it for a streaming list, which an older etcd cannot serve.
+            resumes = version != FROM_CACHE
+            query = selectors | {"resourceVersion": version, "allowWatchBookmarks": "true" if resumes else None}
             async for event in kube.watch(url_path, query):
-                version = event["object"]["metadata"]["resourceVersion"]
+                if resumes:
+                    version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
                     yield WatchEvent(event["type"], event["object"])
         except ApiError as error:

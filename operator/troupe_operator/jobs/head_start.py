@@ -10,7 +10,7 @@ from collections.abc import Callable
 from troupe_core.api.job import Job
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.kube.watch import watch_changes
+from troupe_core.kube.watch import FROM_CACHE, watch_changes
 from troupe_operator.control.store import Store
 
 UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in sorted(FINAL_PHASES))}
@@ -22,9 +22,9 @@ async def follow(
     """Calls `admit` with the `namespace/name` of each unfinished Job, and `retire` with the uid of each deleted one."""
     # Kubernetes 1.30 refuses to select by status. After any error, the full list still finds every Job.
     with contextlib.suppress(ApiError):
-        # The API server answers resourceVersion 0 from its cache. That is quick but may be out of date, so the
-        # objects are not stored: `admit` gets only a name, and the Job is read afresh.
-        async for event in watch_changes(kube, path(Job.plural, namespace), UNFINISHED, since="0"):
+        # The API server's cache is quick but may be out of date. So the objects are not stored: `admit` gets only a
+        # name, and the Job is read afresh.
+        async for event in watch_changes(kube, path(Job.plural, namespace), UNFINISHED, since=FROM_CACHE):
             if store.is_listed:
                 return
             job = Job(event.body)

@@ -43,7 +43,7 @@ BEGIN
     END IF;
     PERFORM troupe_lock_facts(archive_id, cache_name);
     DELETE FROM fact USING jsonb_each_text(p_facts) WHERE archive = archive_id AND cache = cache_name AND host = key AND value IS NULL;
-    room := 12 * 2 ^ 20 - troupe_fact_bytes(archive_id, cache_name);
+    room := troupe_max_fact_bytes() - troupe_fact_bytes(archive_id, cache_name);
     -- The entries that grow least go first, so that as many hosts fit as possible.
     INSERT INTO fact (archive, cache, host, sealed)
     SELECT archive_id, cache_name, key, entry FROM (

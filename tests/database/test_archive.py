@@ -299,7 +299,7 @@ async def test_output_that_cannot_be_compressed_keeps_no_job_out_of_the_archive(
 
 
 @with_books
-async def test_a_loop_that_the_first_release_stored_is_one_changed_task(books):
+async def test_a_loop_that_an_early_release_stored_is_one_changed_task(books):
     """That release set no `changed` flag and no `origin` on its events."""
     archive = await books.archive()
     item = Event(kind="runner_item_on_ok", at=0, host="a", task="loop", stdout="\x1b[0;33mchanged: [a] => (item=1)\n")

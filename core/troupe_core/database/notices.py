@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.notifier import Notifier, Occasion
-from troupe_core.database.connection import Database, DatabaseRestoredError
+from troupe_core.database.connection import Database
 from troupe_core.database.rows import HostNews, Notice, Subject
 
 # A message names at most this many failed hosts, and as many changed ones.
@@ -109,12 +109,6 @@ async def pending(db: Database) -> dict[str, int]:
 async def waiting(db: Database, notifier: str, destination: str, skip_ids: list[str], limit: int) -> list[Notice]:
     """Returns the notifications that this destination has not yet received, the oldest first."""
     return await db.all(Notice, UNSENT, notifier=notifier, destination=destination, skip=skip_ids, limit=limit)
-
-
-async def check_not_set_back(db: Database, notice: Notice) -> None:
-    """Raises if the database was restored after this notification was read, since its Job's row may be older now."""
-    if await db.value("SELECT troupe_epoch()") != notice.epoch:
-        raise DatabaseRestoredError
 
 
 async def serve(db: Database, notifier: str, ids: list[str], destination: str, all_destinations: list[str]) -> None:

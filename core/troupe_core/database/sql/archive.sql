@@ -76,7 +76,7 @@ BEGIN
             WHEN kind = 'runner_on_file_diff' THEN 'diff'
             WHEN kind = 'runner_on_unreachable' AND failed THEN 'unreachable'
             WHEN kind = 'runner_on_failed' AND failed THEN 'failed'
-            -- Events that the first release stored have no `changed` flag, so only their text shows a change.
+            -- Events that early releases stored have no `changed` flag, so only their text shows a change.
             WHEN kind IN ('runner_on_ok', 'runner_item_on_ok') AND NOT changed AND stdout ~ '^(\x1b\[[0-9;]*m)?changed: \[' THEN 'changed'
             WHEN changed AND (kind IN ('runner_on_ok', 'runner_on_failed') OR (kind = 'runner_item_on_ok' AND origin IS NOT NULL)) THEN effect
         END AS kind

@@ -4,7 +4,7 @@
 --
 -- Fetching twice does no harm, so nothing here is locked for long, and a run asks again for whatever is lost.
 -- p_runner is set if the call came through a socket, which may act only for the replicas of that runner.
--- Replicas of the last release call troupe_ask, _release_errand, _take_errand, _put_part, _answer and _held_job, so those keep their names.
+-- Replicas of the last release call some of these functions directly, which is why those keep `errand` in their names. See migrate.py.
 
 -- Deletes the bundles that no fetch request refers to any more.
 CREATE OR REPLACE FUNCTION troupe_delete_unused_bundles() RETURNS void LANGUAGE sql AS $$

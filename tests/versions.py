@@ -1,4 +1,4 @@
-"""`make versions`: the tests that lean on Ansible's internals, on each minor version that pyproject.toml allows."""
+"""`make versions`: runs the tests that depend on Ansible's internals on each allowed minor version of ansible-core."""
 
 import re
 import shutil
@@ -21,10 +21,10 @@ NAMES = (
     "run_details",
     "outputs",
     "projects",
-    "project_logins",
+    "ssh_logins",
     "accelerate",
-    "plugin_exit",
-    "vault_errors",
+    "same_as_ansible",
+    "error_messages",
     "leaks",
     "forkless",
 )
@@ -32,6 +32,7 @@ FILES = [path for name in (*NAMES, "signatures") for path in ROOT.glob(f"tests/*
 
 
 def newer_python():
+    """Returns a working Python 3.12 or newer, which newer versions of ansible-core need, or None."""
     installed = [
         *Path.home().glob(".pyenv/versions/3.1[3-9]*/bin/python"),
         *(shutil.which(f"python3.{minor}") for minor in (14, 13, 12)),

@@ -1,1 +1,4 @@
-"""Troupe beside plain ansible-playbook, on ansible-core's own integration tests. None of their files is kept here."""
+"""Runs some of ansible-core's own integration tests in Troupe and in plain ansible-playbook, and compares the results.
+
+The tests are downloaded for each run, and none of their files is kept in this repository.
+"""

@@ -1,4 +1,7 @@
-"""`make conformance`: fetches the tests, and has an unprivileged user compare them. Some write outside their folder."""
+"""`make conformance`: downloads ansible-core's integration tests, and runs `compare` on them in a fresh virtualenv.
+
+`compare` runs as an unprivileged user, because some of those tests write outside their folder.
+"""
 
 import os
 import shutil
@@ -16,8 +19,8 @@ from tests.support.stack import scratch
 TARGETS = ("any_errors_fatal", "blocks", "handlers", "meta_tasks")
 
 
-def open_python():
-    """Root's own Python may be in a folder that nobody else can enter."""
+def world_readable_python():
+    """Returns a Python that an unprivileged user can run. Root's own may be in a folder that only root can enter."""
     own = Path(sys.executable).resolve()
     return own if os.getuid() or all(folder.stat().st_mode & 1 for folder in own.parents) else Path("/usr/bin/python3")
 
@@ -28,7 +31,7 @@ def main():
         download = "download", "--quiet", "--no-deps", "--no-binary=ansible-core", f"--dest={folder}", wanted
         subprocess.run([sys.executable, "-m", "pip", *download], check=True)
         uv, python = [tools.program("uv"), "--quiet"], folder / "venv/bin/python"
-        subprocess.run([*uv, "venv", "--python", open_python(), folder / "venv"], check=True)
+        subprocess.run([*uv, "venv", "--python", world_readable_python(), folder / "venv"], check=True)
         install = "pip", "install", "--compile-bytecode", "--link-mode=copy", f"--python={python}"
         subprocess.run([*uv, *install, "-r", ROOT / "requirements-dev.lock", ROOT], check=True)
         for part in ("tests", "hack"):

@@ -1,4 +1,8 @@
-"""Notes each call of ansible-playbook that a target's script makes, and repeats it in plain Ansible and in Troupe."""
+"""Compares Troupe with plain Ansible on ansible-core's integration tests, which Ansible calls targets.
+
+Each target has a script, runme.sh. This program runs that script once to record its calls of ansible-playbook. It then
+repeats each call with plain Ansible and as a Troupe Job, and compares the outcome, the tasks and the recap.
+"""
 
 import argparse
 import json
@@ -14,7 +18,7 @@ from tests.support.workshop import Workshop, plain, recap_of
 
 HOME = Path.home()
 INVENTORY = "[testgroup]\ntesthost ansible_connection=local\n"
-# It passes the call on, so that the script gets as far as it usually does.
+# This stand-in for ansible-playbook records the call, and then makes it, so that runme.sh continues as usual.
 RECORDER = """#!{python}
 import json, os, sys
 with open({calls!r}, "a") as calls:
@@ -37,13 +41,13 @@ for names in (("-i",), ("-e",), ("--tags",), ("--skip-tags",)):
     FLAGS.add_argument(*names, action="append", default=[])
 
 
-def script(name, text):
+def write_script(name, text):
     (path := HOME / "bin" / name).write_text(text)
     path.chmod(0o755)
 
 
 def fresh_copy(target, folder):
-    """As ansible-test lays it out, with an inventory two folders up."""
+    """Copies a target as ansible-test lays it out, with an inventory two folders up."""
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(target, copy := folder / "targets" / target.name, symlinks=True)
     for place in (folder / "inventory", copy / "default-inventory"):
@@ -51,11 +55,12 @@ def fresh_copy(target, folder):
     return copy
 
 
-def calls_of(target):
+def record_calls(target):
+    """Yields the arguments and environment of each distinct ansible-playbook call that the target makes."""
     calls, recorder = HOME / f"{target.name}.calls", HOME / f"{target.name}.bin"
     real = str(Path(sys.executable).with_name("ansible-playbook"))
     recorder.mkdir()
-    script(recorder / "ansible-playbook", RECORDER.format(python=sys.executable, calls=str(calls), real=real))
+    write_script(recorder / "ansible-playbook", RECORDER.format(python=sys.executable, calls=str(calls), real=real))
     env = os.environ | LOCAL_ONLY | {"PATH": f"{recorder}:{HOME}/bin:{os.environ['PATH']}"}
     copy = fresh_copy(target, HOME / f"{target.name}.scripted")
     result = subprocess.run(["bash", "runme.sh"], cwd=copy, env=env, stdin=subprocess.DEVNULL, capture_output=True)
@@ -65,7 +70,8 @@ def calls_of(target):
         yield [argument.replace("../../inventory", "default-inventory") for argument in arguments], given | LOCAL_ONLY
 
 
-def spec_of(name, arguments, env):
+def build_spec(name, arguments, env):
+    """Translates an ansible-playbook command line into a Job's spec."""
     flags = FLAGS.parse_args(arguments)
     lists = "".join(f"{host}\n" for one in flags.i if "," in one for host in one.split(","))
     env = env | ({"ANSIBLE_FORCE_HANDLERS": "true"} if flags.force_handlers else {})
@@ -102,22 +108,22 @@ def differences(code, output, job):
 
 
 def banners(output):
-    """As a set: the free strategy repeats them as hosts overtake each other."""
+    """Returns the distinct play and task headers. The free strategy repeats them in an unpredictable order."""
     return sorted(set(re.findall(r"^(?:PLAY|TASK|RUNNING HANDLER) \[.*\]", output, re.MULTILINE)))
 
 
 def main(targets, postgres_url):
     for folder in ("bin", "output"):
         (HOME / folder).mkdir()
-    script("ssh", "#!/bin/sh\necho 'ssh is disabled' >&2\nexit 255\n")
+    write_script("ssh", "#!/bin/sh\necho 'ssh is disabled' >&2\nexit 255\n")
     passed = failed = 0
     with Workshop.open(postgres_url) as shop, ThreadPoolExecutor(2) as pool:
         targets = sorted(Path(targets).iterdir())
-        for target, calls in zip(targets, pool.map(lambda target: list(calls_of(target)), targets), strict=True):
+        for target, calls in zip(targets, pool.map(lambda target: list(record_calls(target)), targets), strict=True):
             fresh_copy(target, shop.projects / target.name)
             for arguments, env in calls:
                 code, output = plain(fresh_copy(target, HOME / "plain"), *arguments, env=env)
-                job = shop.run(spec_of(f"{target.name}/targets/{target.name}", arguments, env))
+                job = shop.run(build_spec(f"{target.name}/targets/{target.name}", arguments, env))
                 found = list(differences(code, output, job))
                 passed, failed = passed + (not found), failed + bool(found)
                 if found:

@@ -1,4 +1,7 @@
-"""With `accelerate`, each task over a real sshd gives plain Ansible's result, or runs the usual way and says so."""
+"""With `accelerate`, each task gives plain Ansible's result, or runs the usual way and says so in the output.
+
+`accelerate` runs modules in forks of a Python that stays on the host. The host here is a real sshd on loopback.
+"""
 
 import json
 import re
@@ -18,7 +21,7 @@ SUDOERS = "deploy ALL=(ALL:ALL) SETENV: ALL\nDefaults targetpw, timestamp_timeou
 
 
 class SudoHost(Sshd):
-    """It has sudo, root has the become password, and what a task writes to /etc stays in its mount namespace."""
+    """An sshd with sudo, where root has the become password. Writes to /etc stay in its own mount namespace."""
 
     def _make_accounts(self):
         super()._make_accounts()
@@ -49,7 +52,10 @@ def as_root(sshd):
 
 @pytest.fixture
 def both(shop, sshd, tmp_path):
-    """Runs the tasks in both ways, and returns what they showed and the notes of `accelerate`."""
+    """Runs the tasks with `accelerate` and with plain Ansible, and asserts that they agree.
+
+    It returns the values that the tasks showed (see `show`), and the reasons given for not accelerating a task.
+    """
 
     def both(*tasks, files=None, host="", settings=""):
         project = shop.projects / tmp_path.name
@@ -75,28 +81,31 @@ def both(shop, sshd, tmp_path):
             for master in processes_naming(sockets):
                 master.kill()
         assert (code, job.phase) == (0, "Succeeded"), output + job.log
-        assert essence(job.log) == essence(output), job.log
-        return essence(job.log)[0], re.findall(r"^accelerate: (.*), so such tasks run the usual way", job.log, re.M)
+        assert summarize(job.log) == summarize(output), job.log
+        return summarize(job.log)[0], re.findall(r"^accelerate: (.*), so such tasks run the usual way", job.log, re.M)
 
     return both
 
 
-def essence(log):
+def summarize(log):
     seen = [json.loads(f'"{text}"') for text in re.findall(r'^ *"msg": "SEEN (.*)"$', log, re.MULTILINE)]
     return seen, recap_of(log), re.findall(r"WARNING.*", log)
 
 
 def show(task, value="r.stdout", **more):
+    """Returns the task, and a second task that prints `value` from its result for comparison."""
     return task | {"register": "r"} | more, {"debug": {"msg": f"SEEN {{{{ {value} }}}}"}}
 
 
 def module(body):
+    """Returns the source of an Ansible module that runs `body`."""
     lines = "from ansible.module_utils.basic import AnsibleModule", "import atexit, locale, os, signal, sys, time"
     return "\n".join([*lines, "module = AnsibleModule({})", body])
 
 
 FOLDER = {"tempfile": {"state": "directory"}, "register": "folder"}
 REMOVE_FOLDER = {"file": {"path": "{{ folder.path }}", "state": "absent"}}
+# The module `litter` changes all the process state that it can, and `state` reports that state.
 LIBRARY = {
     "library/litter.py": module(
         "import colorsys, resource\n"
@@ -117,21 +126,21 @@ LIBRARY = {
 
 
 @pytest.mark.parametrize("host", ["", pytest.param("ansible_connection=local", marks=pytest.mark.long)])
-def test_a_module_leaves_nothing_behind_for_the_next(both, host):
+def test_a_modules_changes_to_its_process_do_not_affect_the_next_module(both, sshd, host):
+    (folder := sshd.folder / "uploads").mkdir(exist_ok=True)
+    folder.chmod(0o777)
     seen, notes = both(
         *show({"state": {}}),
         {"litter": {}},
         *show({"state": {}}),
-        FOLDER,
-        *show({"copy": {"content": "a", "dest": "{{ folder.path }}/a"}}, "r.mode"),
-        REMOVE_FOLDER,
+        *show({"copy": {"content": "a", "dest": str(folder / "{{ now().timestamp() }}")}}, "r.mode"),
         files=LIBRARY,
         host=host,
     )
     assert seen[0] == seen[1] and seen[2] == "0644" and notes == []
 
 
-def accelerated(shop, sshd, *tasks, meanwhile=None):
+def run_accelerated(shop, sshd, *tasks, meanwhile=None):
     spec = {"playbook": playbook(*tasks), "inventory": sshd.inventory(), "accelerate": True}
     inputs = Inputs(secrets={"ssh": {key: text.encode() for key, text in sshd.login().items()}})
     return shop.run(spec | {"credentials": {"sshSecretRef": {"name": "ssh"}}}, inputs, abort_when=meanwhile)
@@ -149,14 +158,14 @@ def test_a_task_whose_connection_is_lost_is_not_repeated_and_the_next_logs_in_ag
             cut[0].kill()
 
     endless = {"shell": f"echo started >>{starts}; sleep 600", "ignore_unreachable": True}
-    job = accelerated(shop, sshd, endless, {"ping": {}}, meanwhile=cut_once)
+    job = run_accelerated(shop, sshd, endless, {"ping": {}}, meanwhile=cut_once)
     assert job.phase == "Succeeded" and "UNREACHABLE" in job.log and "accelerate:" not in job.log, job.log
     assert starts.read_text() == "started\n"
 
 
-def test_a_task_that_outlasts_its_timeout_holds_up_no_other_and_ends_with_the_run(shop, sshd, tmp_path):
+def test_a_task_that_times_out_blocks_no_later_task_and_ends_with_the_run(shop, sshd, tmp_path):
     endless = {"shell": f"while sleep 1; do : {tmp_path}; done", "timeout": 2, "ignore_errors": True}
-    job = accelerated(shop, sshd, {"ping": {}}, endless, {"ping": {}})
+    job = run_accelerated(shop, sshd, {"ping": {}}, endless, {"ping": {}})
     assert (job.phase, job.rows["target"]["ok"]) == ("Succeeded", 3) and "Timed out after 2" in job.log, job.log
     until(lambda: not processes_naming(str(tmp_path)), "the endless task to end")
 
@@ -191,7 +200,7 @@ def test_a_module_starts_and_ends_as_in_an_interpreter_of_its_own(both):
 
 
 @pytest.mark.endurance
-def test_files_travel_both_ways_and_a_reset_logs_in_again(both):
+def test_files_are_uploaded_and_fetched_and_a_reset_logs_in_again(both):
     def described(name):
         return show({"stat": {"path": f"{{{{ folder.path }}}}/{name}"}}, "[r.stat.mode, r.stat.checksum]")
 
@@ -220,7 +229,7 @@ WHO = {"shell": "echo $(id -un) $(id -gn) $HOME $PWD $KEPT"}
 @pytest.mark.parametrize(
     "method", [pytest.param("sudo", marks=pytest.mark.long), pytest.param("su", marks=pytest.mark.endurance)]
 )
-def test_root_keeps_one_python_until_what_a_login_reads_has_changed(both, method):
+def test_the_root_agent_logs_in_again_after_its_groups_have_changed(both, method):
     root = {"become": True, "become_method": method}
     seen, notes = both(
         *show(WHO, **root),

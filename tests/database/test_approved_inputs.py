@@ -1,4 +1,7 @@
-"""What a run does with the record of its inputs that was made before its approval."""
+"""A Job that needs approval runs only against the hosts and requirements that were recorded before the approval.
+
+If they have changed since, it fails with PreviewOutdated before any task.
+"""
 
 import json
 import subprocess
@@ -30,8 +33,11 @@ def play(hosts, *tasks):
     return {"hosts": hosts, "gather_facts": False, "tasks": [*tasks] or [say("ran on {{ inventory_hostname }}")]}
 
 
-class Step:
-    """A Job whose inventory comes from a file outside its project."""
+class ApprovedStep:
+    """A Job whose inputs are recorded when this object is created, and that `run` then runs as approved.
+
+    Its inventory script reads a file outside the project, which `set_inventory` changes.
+    """
 
     def __init__(self, shop, folder, *plays, files=None, **spec):
         self.shop, self.outside = shop, folder / "inventory.json"
@@ -42,8 +48,8 @@ class Step:
         job = shop.run(recording_spec(self.spec), Inputs(step=StepTerms(record=InputRecord())))
         assert job.phase == "Succeeded" and "TASK" not in job.log, (job.message, job.log)
         (row,) = shop.sql("SELECT namespace, recorded_inputs FROM job WHERE uid = :uid", uid=job.uid)
-        opened = RunCipher(CIPHER.key_for(row.namespace)).decrypt(row.recorded_inputs, 2**20)
-        self.record = InputRecord.model_validate_json(opened)
+        decrypted = RunCipher(CIPHER.key_for(row.namespace)).decrypt(row.recorded_inputs, 2**20)
+        self.record = InputRecord.model_validate_json(decrypted)
 
     def set_inventory(self, hostvars=None, **groups):
         variables = INVENTORY["_meta"]["hostvars"]
@@ -59,7 +65,7 @@ class Step:
 
 
 def test_a_host_that_has_changed_fails_the_run_before_any_task(shop, tmp_path):
-    step = Step(shop, tmp_path, play("staging[0]"), play("production"))
+    step = ApprovedStep(shop, tmp_path, play("staging[0]"), play("production"))
     for change, named in (
         ({"staging": "h2", "production": "h1"}, "the groups of the host 'h1'"),
         ({"hostvars": {"h1": {"ip": "10.0.0.9"}}}, "the connection variables of the host 'h1'"),
@@ -73,8 +79,8 @@ def test_a_host_that_has_changed_fails_the_run_before_any_task(shop, tmp_path):
         assert "TASK" not in job.log
 
 
-def test_other_values_are_read_anew_and_further_hosts_are_left_out(shop, tmp_path):
-    step = Step(
+def test_other_host_variables_may_change_and_new_hosts_are_left_out(shop, tmp_path):
+    step = ApprovedStep(
         shop, tmp_path, play("staging:production", say("{{ inventory_hostname }} up {{ uptime | default(0) }}"))
     )
     step.set_inventory({"h1": {"uptime": 2, "ansible_password": "new"}}, production="h2 h3 h4")
@@ -90,28 +96,28 @@ def test_other_values_are_read_anew_and_further_hosts_are_left_out(shop, tmp_pat
 )
 def test_a_template_in_a_connection_variable_is_evaluated(shop, tmp_path, text):
     files = {"group_vars/staging.yml": json.dumps({"ansible_ssh_extra_args": text})}
-    step = Step(shop, tmp_path, play("staging"), files=files)
+    step = ApprovedStep(shop, tmp_path, play("staging"), files=files)
     step.set_inventory({"h1": {"ip": "10.0.0.9"}})
     assert "the connection variables of the host 'h1'" in step.run().message
 
 
-def test_lookups_and_outputs_in_connection_variables_are_read_anew(shop, tmp_path):
+def test_lookups_and_outputs_in_connection_variables_may_change_after_approval(shop, tmp_path):
     variables = {
         "ansible_host": "{{ vm_ip }}",
         "ansible_user": "{{ login }}",
         "login": "{{ lookup('pipe', 'date +%N') }}",
     }
     site = play("staging", say("{{ ansible_host }} {{ ansible_user | length }}"))
-    step = Step(shop, tmp_path, site, files={"group_vars/staging.yml": json.dumps(variables)})
+    step = ApprovedStep(shop, tmp_path, site, files={"group_vars/staging.yml": json.dumps(variables)})
     job = shop.run(step.spec, Inputs(step=StepTerms(approved=step.record), inherited_vars={"vm_ip": "10.0.0.7"}))
     assert job.phase == "Succeeded" and "10.0.0.7 9" in job.log, job.message
 
 
-def test_hosts_that_the_playbook_adds_run(shop, tmp_path):
+def test_hosts_that_the_playbook_adds_are_allowed_to_run(shop, tmp_path):
     create = {"raw": f"cp {tmp_path}/later.json {tmp_path}/inventory.json", "register": "made"}
     fails_once = {"assert": {"that": "inventory_hostname != 'vm2' or troupe_attempt > 1"}}
     add = {"add_host": {"name": "{{ item }}", "groups": "new"}, "loop": ["vm1", "h4"], "when": "made is changed"}
-    step = Step(
+    step = ApprovedStep(
         shop, tmp_path, play("localhost", create, {"meta": "refresh_inventory"}, add), play("new:staging", fails_once)
     )
     step.set_inventory(staging="h1 h4 h5 vm2")
@@ -123,7 +129,7 @@ def test_hosts_that_the_playbook_adds_run(shop, tmp_path):
 
 
 def test_a_later_slice_checks_only_its_own_hosts(shop, tmp_path):
-    step = Step(shop, tmp_path, play("staging:production"), slices={"size": 1})
+    step = ApprovedStep(shop, tmp_path, play("staging:production"), slices={"size": 1})
     for changed, expected in (("h1", ["ok", "ok"]), ("h2", ["ok", "untouched"])):
         step.set_inventory()
 
@@ -136,7 +142,7 @@ def test_a_later_slice_checks_only_its_own_hosts(shop, tmp_path):
 
 
 def test_a_chosen_host_that_no_play_matches_fails_the_run_before_any_task(shop, tmp_path):
-    step, terms = Step(shop, tmp_path, play("staging")), Inputs(step=StepTerms(needs_every_host=True))
+    step, terms = ApprovedStep(shop, tmp_path, play("staging")), Inputs(step=StepTerms(needs_every_host=True))
     job = shop.run(step.spec | {"hosts": ["h1", "h3", "typo"]}, terms)
     assert job.reason == "HostNotMatched" and "h3, typo" in job.message and "TASK" not in job.log
     assert shop.run(step.spec | {"hosts": ["h1"]}, terms).phase == "Succeeded"
@@ -150,8 +156,8 @@ def commit(folder, files):
 
 
 @pytest.mark.long
-def test_requirements_are_installed_as_recorded_wherever_their_branches_have_moved(shop, tmp_path, monkeypatch):
-    # With this, the cache of requirements turns over between any two runs.
+def test_requirements_are_installed_as_recorded_even_if_their_branches_have_moved(shop, tmp_path, monkeypatch):
+    # With this setting, the cached requirements expire between any two runs.
     settings = shop.facilities.host.settings.model_copy(update={"rte_galaxy_refresh_seconds": 0.001})
     monkeypatch.setattr(shop.facilities.host, "settings", settings)
     galaxy = GalaxyServer()
@@ -170,7 +176,7 @@ def test_requirements_are_installed_as_recorded_wherever_their_branches_have_mov
     site = play("staging", say("{{ 1 | team.tools.origin }}")) | {"roles": ["team.greeter", "app", "own.words.hello"]}
     env = [{"name": "ANSIBLE_GALAXY_SERVER", "value": galaxy.url}]
     try:
-        step = Step(shop, tmp_path, site, files={"requirements.yml": json.dumps(requirements)}, env=env)
+        step = ApprovedStep(shop, tmp_path, site, files={"requirements.yml": json.dumps(requirements)}, env=env)
         push("later")
         galaxy.publish("2.0.0", "later")
         log = step.run().log

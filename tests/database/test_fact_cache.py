@@ -1,6 +1,7 @@
-"""A factCache, side by side with Ansible's jsonfile cache where that can do the same."""
+"""A Job's `factCache` keeps facts in the database. Where possible it is compared with Ansible's `jsonfile` cache."""
 
 import asyncio
+import base64
 import json
 import os
 import re
@@ -27,7 +28,8 @@ CLEAR = {"meta": "clear_facts"}
 PREVIEW = {"inputs": Inputs(step=StepTerms(is_preview=True)), "check": True}
 
 
-def keep(**values):
+def set_facts(**values):
+    """Returns a task that sets cacheable facts."""
     return {"set_fact": {"cacheable": True, **values}}
 
 
@@ -40,8 +42,8 @@ def archive(shop):
     return shop.loop.run(shop.books.archive())
 
 
-class Both:
-    """Runs playbooks with a factCache and with jsonfile, and requires that they see the same."""
+class CacheComparison:
+    """Runs playbooks with a factCache and with jsonfile, and asserts that they see the same facts."""
 
     def __init__(self, shop, bench):
         self.shop, self.bench, self.folder = shop, bench, bench.folder / "cache"
@@ -60,6 +62,7 @@ class Both:
         return seen(job.log)
 
     def age(self, seconds):
+        """Makes the entries of both caches older."""
         self.shop.sql("UPDATE fact SET at = at - make_interval(secs => :s) WHERE cache = :it", s=seconds, it=self.name)
         for path in self.folder.iterdir():
             os.utime(path, (path.stat().st_mtime - seconds,) * 2)
@@ -67,31 +70,31 @@ class Both:
 
 @pytest.fixture
 def both(shop, bench, archive):
-    return Both(shop, bench)
+    return CacheComparison(shop, bench)
 
 
 @pytest.mark.long
 def test_facts_expire_as_in_jsonfile(both):
     hour = "fact_caching_timeout = 3600"
-    both.run(play("all", keep(release="old")))
+    both.run(play("all", set_facts(release="old")))
     both.age(3000)
-    assert both.run(play("all", SHOW), play("a", keep(audited="yes")), config=hour) == ["a old -", "b old -"]
+    assert both.run(play("all", SHOW), play("a", set_facts(audited="yes")), config=hour) == ["a old -", "b old -"]
     both.age(3000)
-    assert both.run(play("all", SHOW), play("b", keep(audited="new")), config=hour) == ["a old yes", "b - -"]
+    assert both.run(play("all", SHOW), play("b", set_facts(audited="new")), config=hour) == ["a old yes", "b - -"]
     both.age(2 * 86400)
     assert both.run(play("all", SHOW), config="fact_caching_timeout = 0") == ["a old yes", "b - new"]
     assert both.run(play("all", SHOW)) == ["a - -", "b - -"]
     # A module's first result may hold nothing but the interpreter, which Troupe does not store.
-    both.run(play("a", keep(discovered_interpreter_python="python3"), keep(audited="again")))
+    both.run(play("a", set_facts(discovered_interpreter_python="python3"), set_facts(audited="again")))
     assert both.run(play("a", SHOW)) == ["a - again"]
 
 
 @pytest.mark.long
 def test_a_job_sees_and_keeps_what_another_has_changed_while_it_ran(shop, bench, both, tmp_path):
-    both.run(play("all", keep(release="old")))
+    both.run(play("all", set_facts(release="old")))
     wait = f"touch {tmp_path}/waiting; until rm {tmp_path}/go; do sleep 0.1; done"
-    slow = play("localhost", {"raw": wait}), play("all", SHOW, keep(audited="yes"))
-    quick = play("a", keep(release="new")), play("b", CLEAR)
+    slow = play("localhost", {"raw": wait}), play("all", SHOW, set_facts(audited="yes"))
+    quick = play("a", set_facts(release="new")), play("b", CLEAR)
     spec = bench.spec(*slow, files={"hosts": HOSTS, "quick.yml": json.dumps(quick)}, factCache=both.name)
 
     async def overlap(first, second):
@@ -113,16 +116,16 @@ def test_a_job_sees_and_keeps_what_another_has_changed_while_it_ran(shop, bench,
 def test_a_constructed_inventory_groups_by_cached_facts(bench, archive):
     files = {"hosts": HOSTS, "groups.yml": "plugin: constructed\nkeyed_groups: [{key: release, prefix: release}]\n"}
     spec = {"files": files, "factCache": "grouped", "inventory": {"paths": ["hosts", "groups.yml"]}}
-    bench.run(play("a", keep(release="old")), **spec)
+    bench.run(play("a", set_facts(release="old")), **spec)
     assert seen(bench.run(play("release_old", SHOW), **spec).log) == ["a old -"]
 
 
 def test_a_rerun_does_not_store_again_the_facts_that_it_replays(shop, bench, archive):
     spec = {"files": {"hosts": HOSTS}, "factCache": "replayed"}
     fail = {"fail": {}, "when": "inventory_hostname == 'b' and fixed is undefined"}
-    plays = play("all", keep(release="old"), fail)
+    plays = play("all", set_facts(release="old"), fail)
     failed = bench.run(plays, **spec)
-    bench.run(play("a", keep(release="new")), **spec)
+    bench.run(play("a", set_facts(release="new")), **spec)
     bench.spec(plays, **spec)
     assert shop.rerun_failed(failed, vars={"fixed": 1}).phase == "Succeeded"
     assert seen(bench.run(play("all", SHOW), **spec).log) == ["a new -", "b old -"]
@@ -144,17 +147,19 @@ class InventoryModule(BaseInventoryPlugin, Cacheable):
 '''
 
 
-@pytest.mark.parametrize("troupes", [{}, {"factCache": "previewed"}], ids=["jsonfile", "factCache"])
-def test_a_preview_reads_the_caches_and_its_own_facts_and_stores_nothing(bench, archive, tmp_path, troupes):
+@pytest.mark.parametrize("fact_cache", [{}, {"factCache": "previewed"}], ids=["jsonfile", "factCache"])
+def test_a_preview_reads_the_caches_and_its_own_facts_and_stores_nothing(bench, archive, tmp_path, fact_cache):
     folder = tmp_path / "cache"
-    config = f"[defaults]\nfact_caching = {'memory' if troupes else 'jsonfile'}\nfact_caching_connection = {folder}\n"
+    config = (
+        f"[defaults]\nfact_caching = {'memory' if fact_cache else 'jsonfile'}\nfact_caching_connection = {folder}\n"
+    )
     files = {"hosts": HOSTS, "ansible.cfg": config, "inventory_plugins/cached.py": INVENTORY_PLUGIN}
     files["more.yml"] = f"plugin: cached\ncache: true\ncache_plugin: jsonfile\ncache_connection: {folder}\n"
-    spec = {"files": files, **troupes}
-    bench.run(play("all", keep(release="old")), **spec)
+    spec = {"files": files, **fact_cache}
+    bench.run(play("all", set_facts(release="old")), **spec)
 
     own = say("SEEN own {{ ansible_facts.audited | default('-') }} {{ ansible_facts.release | default('-') }}")
-    plays = play("all", SHOW), play("a", keep(audited="yes"), own), play("b", CLEAR, own)
+    plays = play("all", SHOW), play("a", set_facts(audited="yes"), own), play("b", CLEAR, own)
     dynamic = spec | {"inventory": {"paths": ["hosts", "more.yml"]}}
     assert seen(bench.run(*plays, **dynamic, **PREVIEW).log) == ["a old -", "b old -", "own - -", "own yes old"]
     assert not [*folder.glob("*listing")]
@@ -162,11 +167,13 @@ def test_a_preview_reads_the_caches_and_its_own_facts_and_stores_nothing(bench, 
 
 
 def update(host, cleared=False, **values):
+    """Returns the event with which a run reports a host's new facts, or that they were cleared."""
     sealed = None if cleared else RUN_CIPHER.encrypt(HostFacts(host, values).encode())
     return Event(kind="progress", at=0, progress=Progress(facts={host: sealed}))
 
 
 async def start(books, replica, labels=None, **spec):
+    """Submits and claims a Job that uses the cache "fleet"."""
     job = new_job(factCache="fleet", **spec)
     job = Job(job.body | {"metadata": job.body["metadata"] | {"labels": labels or {}}})
     await jobs.submit(books.db, CIPHER, await jobs.record(books.db, job), job, books.runner, Inputs())
@@ -174,12 +181,13 @@ async def start(books, replica, labels=None, **spec):
 
 
 async def cached(books, replica):
+    """Returns the facts that a new Job gets from the cache."""
     await replica.finish(run := await start(books, replica))
     return {one.host: one.facts for one in (HostFacts.decode(RUN_CIPHER.decrypt(text, 2**30)) for text in run.facts)}
 
 
 @with_books
-async def test_jobs_that_write_at_once_lose_no_fact_and_a_repeated_batch_takes_none_back(books):
+async def test_concurrent_jobs_lose_no_fact_and_a_repeated_batch_undoes_nothing(books):
     archive, replica = await books.archive(), await books.replica(slots=10)
     stored_by_the_last_release = RUN_CIPHER.encrypt(b'[]\n{"host": "a", "facts": {"old": 1}}')
     await books.db.rows(
@@ -196,7 +204,7 @@ async def test_jobs_that_write_at_once_lose_no_fact_and_a_repeated_batch_takes_n
 
 
 @with_books
-async def test_the_database_takes_no_facts_from_a_preview_or_a_listing(books):
+async def test_the_database_stores_no_facts_from_a_preview_or_a_host_listing(books):
     await books.archive()
     replica = await books.replica(slots=10)
     await replica.append(await start(books, replica), 1, [update("a", kept=1)])
@@ -208,7 +216,7 @@ async def test_the_database_takes_no_facts_from_a_preview_or_a_listing(books):
 @with_books
 async def test_a_job_that_overfills_a_cache_fails_and_the_cache_can_still_be_read_and_cleared(books):
     archive, replica = await books.archive(), await books.replica(slots=10)
-    noise = os.urandom(int(MAX_FACT_BYTES * 0.3)).hex()
+    noise = base64.b64encode(os.urandom(int(MAX_FACT_BYTES * 0.3))).decode()
     for events in ([update(host, blob=noise) for host in "abcd"], [update("huge", blob="x" * MAX_HOST_FACT_BYTES)]):
         await replica.append(run := await start(books, replica), 1, events)
         await replica.finish(run, events=len(events))

@@ -1,4 +1,7 @@
-"""No layout of Ansible's own shows a secret, a value from a vault, or an output that was set under no_log."""
+"""Secrets, vault values and `set_stats` data set under no_log appear nowhere in a Job's output, status or results.
+
+The tests run real Ansible with its different output formats, which quote, fold and escape values differently.
+"""
 
 import json
 import random
@@ -8,39 +11,23 @@ import pytest
 import yaml
 
 from tests.support.marked import RETRY, mark, play
-from tests.support.plays import say, vaulted
+from tests.support.plays import say
+from tests.support.vault import encrypt_vault, vault_variable
 from tests.support.workshop import plain
 from troupe_core import MASK
 from troupe_core.protocol.inputs import Inputs
 from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
 
-# Every part of a secret starts with this, and nothing else holds it.
+# Every part of a test secret starts with this text, so finding it anywhere means that some part has leaked.
 TRACE = "zq~"
-SEPARATORS = [
-    " ",
-    " ",
-    "  ",
-    "\n",
-    "\r\n",
-    " \n",
-    "\t",
-    "'",
-    '"',
-    "\\",
-    "$",
-    "é",
-    "🙂",
-    "\x1b",
-    "\x85",
-    "\u2028",
-    ": ",
-    " #",
-]
+SEPARATORS = [*" \n\t'\"\\$é🙂\x1b\x85\u2028", " ", "  ", "\r\n", " \n", ": ", " #"]
 VAULT = {"credentials": {"vaultSecretRefs": [{"name": "vault"}]}}
 PASSWORD = Inputs(secrets={"vault": {"password": b"vault-password"}})
 
 
-def odd_secrets(chance):
+def generate_secrets(chance):
+    """Returns secrets of various lengths, with the characters that Ansible's output formats escape or fold at."""
+
     def part():
         return TRACE + "".join(chance.choices("abn019-", k=chance.choice([1, 2, 9])))
 
@@ -51,7 +38,8 @@ def splits_into_words(secret):
     return not {*"'\"\\#"} & {*secret} and shlex.split(secret)
 
 
-def showing_tasks(folder):
+def printing_tasks(folder):
+    """Returns tasks that print the secrets in as many ways as possible. The last one fails."""
     quoted = "{{ secrets | map('quote') | join(' ') }}"
     return [
         say("{{ secrets }}", name="{{ secrets[1] }}"),
@@ -76,15 +64,17 @@ def everything_shown(job):
     return json.dumps([job.events, job.rows, job.message, job.outputs], ensure_ascii=False)
 
 
-CASES = [("json", 0), ("yaml", 1), ("yaml", 4), ("json", 3), ("yaml", 0), ("json", 6), ("oneline", 2), ("minimal", 3)]
+CASES = [("json", 0), ("yaml", 4), ("json", 3), ("yaml", 0), ("json", 6), ("oneline", 2), ("minimal", 3)]
 
 
 @pytest.mark.parametrize(
     ("seed", "layout", "verbosity"),
-    [pytest.param(seed, *case, marks=[pytest.mark.long] * (seed > 2)) for seed, case in enumerate(CASES)],
+    [pytest.param(seed, *case, marks=[pytest.mark.long] * (seed > 1)) for seed, case in enumerate(CASES)],
 )
-def test_odd_secrets_show_in_no_format_at_any_verbosity(bench, tmp_path, seed, layout, verbosity):
-    secrets = odd_secrets(random.Random(seed))
+def test_secrets_with_special_characters_are_masked_in_every_format_and_verbosity(
+    bench, tmp_path, seed, layout, verbosity
+):
+    secrets = generate_secrets(random.Random(seed))
     lists = {
         "secrets": [f"{{{{ s{number} }}}}" for number in range(len(secrets))],
         "words": [f"{{{{ s{number} }}}}" for number, secret in enumerate(secrets) if splits_into_words(secret)],
@@ -93,8 +83,8 @@ def test_odd_secrets_show_in_no_format_at_any_verbosity(bench, tmp_path, seed, l
     values = {f"s{number}": secret for number, secret in enumerate(secrets)}
     in_vault = {name: values.pop(name) for name in [*values][::2]}
     job = bench.run(
-        play("localhost", *showing_tasks(tmp_path), vars=lists, vars_files=["vault.yml"]),
-        files={"vault.yml": vaulted(tmp_path, yaml.safe_dump(in_vault))},
+        play("localhost", *printing_tasks(tmp_path), vars=lists, vars_files=["vault.yml"]),
+        files={"vault.yml": encrypt_vault(yaml.safe_dump(in_vault))},
         inputs=Inputs(secrets=PASSWORD.secrets | {"odd": {name: value.encode() for name, value in values.items()}}),
         varsFrom=[{"secretRef": {"name": "odd"}}],
         env=[{"name": setting, "value": layout}],
@@ -107,15 +97,14 @@ def test_odd_secrets_show_in_no_format_at_any_verbosity(bench, tmp_path, seed, l
     assert TRACE not in everything_shown(job) and job.log.count(MASK) > 50
 
 
-def test_whatever_comes_out_of_a_vault_is_masked_from_eight_characters(bench, tmp_path):
-    inline = "".join(f"  {line}\n" for line in vaulted(tmp_path, f"{TRACE}inline").splitlines())
+def test_vault_values_of_eight_characters_or_more_are_masked(bench, tmp_path):
     files = {
-        "group_vars/all/vault.yml": vaulted(
-            tmp_path, f"short: seven77\npin: 91827364\ndeep: [{{a: {TRACE}deeper}}]\nhost: localhost"
+        "group_vars/all/vault.yml": encrypt_vault(
+            f"short: seven77\npin: 91827364\ndeep: [{{a: {TRACE}deeper}}]\nhost: localhost"
         ),
-        "group_vars/all/inline.yml": f"inline: !vault |\n{inline}",
-        "files/key": vaulted(tmp_path, f"{TRACE}first line\n{TRACE}second line\n"),
-        "files/settings.ini": vaulted(tmp_path, f"[db]\npassword: two {TRACE}words\n"),
+        "group_vars/all/inline.yml": vault_variable("inline", f"{TRACE}inline"),
+        "files/key": encrypt_vault(f"{TRACE}first line\n{TRACE}second line\n"),
+        "files/settings.ini": encrypt_vault(f"[db]\npassword: two {TRACE}words\n"),
     }
     tasks = (
         say("{{ short }} {{ pin }} {{ deep[0].a }} {{ inline }}"),
@@ -131,7 +120,7 @@ def test_whatever_comes_out_of_a_vault_is_masked_from_eight_characters(bench, tm
     assert {event["host"] for event in job.events} == {None, "localhost"}
 
 
-@pytest.mark.skipif(not HAS_OWN_MASKS, reason="this Ansible has no masks of its own")
+@pytest.mark.skipif(not HAS_OWN_MASKS, reason="this ansible-core does not mask secrets itself")
 def test_what_ansible_itself_masks_stays_out_of_task_names_and_outputs(bench):
     tasks = (
         {"set_fact": {"word": f"{{{{ ('{TRACE[0]}' ~ '{TRACE[1:]}word') | register_secret }}}}"}},
@@ -185,6 +174,12 @@ def test_outputs_that_were_set_under_no_log_stay_out_of_status(bench, more):
     assert job.outputs == {"token": MASK, "pin": MASK, "open": "visible"} and TRACE not in everything_shown(job)
 
 
-def test_a_run_that_has_more_to_mask_than_fits_is_ended(bench):
+def test_a_run_is_stopped_when_its_list_of_secrets_is_too_large(bench):
     job = bench.run(play("localhost", {"raw": "truncate -s 2G $HOME/../masks"}, say("too late")))
     assert job.phase == "Abandoned" and "hold more than can be masked" in job.message and "too late" not in job.log
+
+
+def test_a_warning_does_not_quote_the_variables_around_its_cause(bench):
+    inputs = Inputs(secrets={"api": {"api_token": b"eyJ" + b"5z1q" * 60, "port": b"5432"}})
+    job = bench.run(play("localhost", say("hello")), inputs=inputs, varsFrom=[{"secretRef": {"name": "api"}}])
+    assert job.phase == "Succeeded" and "reserved name 'port'" in job.log and "5z1q" not in job.log

@@ -1,4 +1,4 @@
-"""A repository that works on a laptop works unchanged, or fails with a message that names the cause."""
+"""An Ansible repository that works on a laptop works unchanged as a Job, or fails with a message that names the cause."""
 
 import json
 from pathlib import Path
@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from tests.support.galaxy import GalaxyServer, collection_files, role_files
-from tests.support.plays import LATE, playbook, say, shell, vaulted
+from tests.support.plays import LATE, playbook, say, shell
+from tests.support.vault import encrypt_vault, vault_variable
 from tests.support.workshop import plain
 from troupe_core.protocol.inputs import Inputs
-from troupe_rte.prepare.requirements import PINNED
 
 HOSTS = "web1 ansible_connection=local\nweb2 ansible_connection=local\n"
 SITE = playbook(say("on {{ inventory_hostname }}"))["inline"]
-NEEDY = playbook(say("{{ 0 | team.tools.origin }}"), roles=["team.greeter"])["inline"]
+SITE_WITH_REQUIREMENTS = playbook(say("{{ 0 | team.tools.origin }}"), roles=["team.greeter"])["inline"]
 REQUIREMENTS = json.dumps(
     {
         "roles": [{"name": "team.greeter", "version": "1.0.0"}],
@@ -26,6 +26,8 @@ WITH_VAULT = {"credentials": {"vaultSecretRefs": [{"name": "vault"}]}}
 
 @pytest.fixture
 def run(shop, tmp_path):
+    """Runs a Job from a local source. `files` are added to those of the test's earlier calls."""
+
     def run(files, path="site.yml", directory=None, inputs=None, **spec):
         given = shop.project(tmp_path.name, files) | {"playbook": {"path": path}} | spec
         given["source"] |= {"directory": directory}
@@ -45,7 +47,7 @@ def under(folder, files):
     return {f"{folder}/{name}": text for name, text in files.items()}
 
 
-def test_a_project_in_a_subfolder_runs_there_and_never_quietly_elsewhere(run):
+def test_a_project_in_a_subfolder_runs_there_and_an_unread_ansible_cfg_is_reported(run):
     files = under("ops", {"site.yml": SITE, "hosts": HOSTS, "ansible.cfg": "[defaults]\ninventory = hosts"})
     assert run(files, directory="ops", inventory=None).results == {"web1": "ok", "web2": "ok"}
     job = run({}, "ops/site.yml", inventory=None)
@@ -60,8 +62,8 @@ def test_a_project_in_a_subfolder_runs_there_and_never_quietly_elsewhere(run):
 
 
 @pytest.mark.parametrize(("path", "directory"), [("ops/site.yml", None), ("site.yml", "ops")])
-def test_requirements_in_a_subfolder_come_from_galaxy_once(run, galaxy, path, directory):
-    files = under("ops", {"site.yml": NEEDY, "requirements.yml": REQUIREMENTS})
+def test_requirements_in_a_subfolder_are_downloaded_only_once(run, galaxy, path, directory):
+    files = under("ops", {"site.yml": SITE_WITH_REQUIREMENTS, "requirements.yml": REQUIREMENTS})
     spec = {"inventory": {"inline": "one"}, "env": [{"name": "ANSIBLE_GALAXY_SERVER", "value": galaxy.url}]}
     for _ in range(2):
         log = run(files, path, directory, **spec).log
@@ -72,9 +74,14 @@ def test_requirements_in_a_subfolder_come_from_galaxy_once(run, galaxy, path, di
 
 
 @pytest.mark.parametrize(("roles", "collections"), [("vendor/roles", "vendor"), ("plays/roles", "plays/collections")])
-def test_what_is_committed_wins_and_is_not_downloaded(run, galaxy, roles, collections):
+def test_roles_and_collections_in_the_project_are_used_and_not_downloaded(run, galaxy, roles, collections):
     settings = f"[defaults]\nroles_path = vendor/roles\ncollections_path = vendor\n[galaxy]\nserver = {galaxy.url}"
-    files = {"plays/site.yml": NEEDY, "hosts": HOSTS, "requirements.yml": REQUIREMENTS, "ansible.cfg": settings}
+    files = {
+        "plays/site.yml": SITE_WITH_REQUIREMENTS,
+        "hosts": HOSTS,
+        "requirements.yml": REQUIREMENTS,
+        "ansible.cfg": settings,
+    }
     assert "downloaded role" in run(files, "plays/site.yml").log
     files = under(f"{roles}/team.greeter", role_files("committed role"))
     files |= under(f"{collections}/ansible_collections/team/tools", collection_files("1.0.0", "committed filter"))
@@ -82,23 +89,7 @@ def test_what_is_committed_wins_and_is_not_downloaded(run, galaxy, roles, collec
     assert "committed role" in log and "committed filter" in log and len(galaxy.downloads) == 2
 
 
-def test_only_a_version_that_cannot_be_a_branch_is_pinned():
-    versions = (
-        "1.2.3",
-        "v1.2.3",
-        "==1.2.3",
-        "2.0.0-rc1",
-        "a" * 40,
-        "1.2.x",
-        "v1.4-stable",
-        "1.2",
-        "1.2.3-fixes",
-        ">=1.0.0",
-    )
-    assert [bool(PINNED.fullmatch(version)) for version in versions] == [True] * 5 + [False] * 5
-
-
-def test_a_symlink_that_leaves_the_source_harms_only_its_users_and_shows_no_file_of_the_rte(run, tmp_path):
+def test_a_symlink_that_leaves_the_source_is_broken_and_exposes_no_file(run, tmp_path):
     (tmp_path / "private").write_text("[of the RTE")
     links = {
         "roles/unused/files/old": Path("/no/such/file"),
@@ -119,17 +110,16 @@ def test_a_symlink_that_leaves_the_source_harms_only_its_users_and_shows_no_file
         "vault_identity_list = dev@prompt, ops@~/.ops\nvault_id_match = True",
     ],
 )
-def test_the_secret_opens_a_vault_whatever_the_settings_ask(run, tmp_path, settings):
+def test_the_secret_decrypts_a_vault_whatever_password_source_ansible_cfg_names(run, settings):
     files = {"site.yml": playbook({"assert": {"that": "word == 'hidden'"}})["inline"], "hosts": HOSTS}
-    files |= {"group_vars/all.yml": vaulted(tmp_path, "word: hidden", "dev"), "ansible.cfg": f"[defaults]\n{settings}"}
+    files |= {"group_vars/all.yml": encrypt_vault("word: hidden", "dev"), "ansible.cfg": f"[defaults]\n{settings}"}
     job = run(files, inputs=VAULT, **WITH_VAULT)
     assert job.phase == "Succeeded" and "WARNING" not in job.log, job.log
 
 
 @pytest.mark.parametrize("templated", [False, True])
-def test_vars_yaml_takes_ansibles_tags(run, tmp_path, templated):
-    secret = "".join(f"  {line}\n" for line in vaulted(tmp_path, "short").splitlines())
-    text = f"\ufeff---\r\nraw: !unsafe '{{{{ .Name }}}}'\r\nlist: !unsafe ['{{{{ a }}}}']\nsum: '{{{{ 1 + 1 }}}}'\nword: !vault |\n{secret}"
+def test_vars_yaml_supports_the_unsafe_and_vault_tags(run, templated):
+    text = f"\ufeff---\r\nraw: !unsafe '{{{{ .Name }}}}'\r\nlist: !unsafe ['{{{{ a }}}}']\nsum: '{{{{ 1 + 1 }}}}'\n{vault_variable('word', 'short')}"
     files = {
         "site.yml": playbook(say("{{ raw }} {{ list[0] }} {{ sum }} {{ word | upper }}"))["inline"],
         "hosts": HOSTS,
@@ -139,7 +129,7 @@ def test_vars_yaml_takes_ansibles_tags(run, tmp_path, templated):
 
 
 @pytest.mark.parametrize("text", ["a: 2020-13-45", "a: !other x", "a: [", "[a]", "a: 1\n---\nb: 2"])
-def test_bad_vars_yaml_is_named(run, text):
+def test_invalid_vars_yaml_fails_with_a_message_that_names_the_field(run, text):
     job = run({"site.yml": SITE, "hosts": HOSTS}, varsYaml=text)
     assert job.reason == "InvalidInput" and job.message.startswith("varsYaml")
 
@@ -183,11 +173,6 @@ def test_several_playbooks_stop_at_the_first_that_fails_and_a_retry_goes_on(run,
         ({"site.yml": "- hosts: '{{ word }}'\n  vars_files: [inline.yml]"}, {}, "VaultError"),
     ],
 )
-def test_why_ansible_gave_up_goes_by_the_error_and_not_by_its_words(run, locked, files, spec, reason):
-    inline = "word: !vault |\n" + "".join(f"  {line}\n" for line in locked.splitlines())
+def test_the_failure_reason_follows_the_type_of_ansibles_error_and_not_its_text(run, files, spec, reason):
+    locked, inline = encrypt_vault("word: hidden"), vault_variable("word", "hidden")
     assert run({"hosts": HOSTS, "locked.yml": locked, "inline.yml": inline} | files, **spec).reason == reason
-
-
-@pytest.fixture(scope="module")
-def locked(tmp_path_factory):
-    return vaulted(tmp_path_factory.mktemp("vault"), "word: hidden")

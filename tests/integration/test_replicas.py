@@ -1,4 +1,4 @@
-"""Replicas behind one address: slots, 503, drain and death."""
+"""Several replicas of the RTE (the program that runs Ansible) behind one address: when they are full, drain or die."""
 
 import json
 import signal
@@ -14,6 +14,7 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
 def offers(stack, result):
+    """Returns how many of the operator's offers, which ask a replica to claim a run, have had this result."""
     labels = f'namespace="{stack.namespace}",result="{result}",runner="localhost"'
     return stack.operator.metrics().get(f"troupe_offers_total{{{labels}}}", 0)
 
@@ -30,7 +31,7 @@ def test_three_one_slot_replicas_run_thirty_jobs_each_once(stack, tmp_path):
 
 
 def test_a_full_replica_answers_503_and_any_replica_answers_for_any_job(stack, tmp_path):
-    # Heartbeats also claim, so they are made too rare to help.
+    # A replica also claims runs at each heartbeat. Make those rare, so that only the operator's offers can start a Job.
     stack.start(2, RTE_MAX_JOBS=1, RTE_HEARTBEAT_SECONDS=300, RTE_LEASE_SECONDS=900, RTE_REGISTER_SECONDS=300)
     gate = Gate(tmp_path)
     blocker = stack.job(gate.task)
@@ -41,7 +42,7 @@ def test_a_full_replica_answers_503_and_any_replica_answers_for_any_job(stack, t
     assert fetch(f"{full.url}/ready")[0] == 200
     assert full.metrics()["troupe_rte_running"] == full.metrics()["troupe_rte_max_jobs"] == 1
 
-    # One Job only: a replica that ends a run claims the next unasked, perhaps before any offer.
+    # Only one Job is used, because a replica that finishes a run claims the next one without waiting for an offer.
     stack.service.take_in_turn(full.port, full.port, free.port)
     name = stack.job()
     assert stack.succeeded(name)["replica"].endswith(str(free.port))
@@ -83,12 +84,12 @@ def test_a_job_waits_for_a_slot_until_the_queue_limit(stack, tmp_path):
     gate.open()
     stack.output()
     assert not (tmp_path / "ran").exists()
-    stack.patch(paused, suspend=False)  # Its clock stood still while it was suspended.
+    stack.patch(paused, suspend=False)  # The time that the Job was suspended does not count towards the queue limit.
     stack.succeeded(paused)
 
 
 @pytest.mark.long
-def test_sigterm_lets_a_short_playbook_finish_and_cuts_a_long_one(stack, tmp_path):
+def test_sigterm_lets_a_short_playbook_finish_and_stops_a_long_one(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=5)
     short, long = Gate(tmp_path, "short"), Gate(tmp_path, "long")
     finishes, cut = stack.job(short.task), stack.job(say("so far"), long.task)
@@ -106,7 +107,7 @@ def test_sigterm_lets_a_short_playbook_finish_and_cuts_a_long_one(stack, tmp_pat
     assert "so far" in stack.log(cut) and not long.waiting() and not stack.workspaces()
 
     stack.rte.env["RTE_DRAIN_SECONDS"] = "3600"
-    assert stack.rte.restart().stop(signal.SIGTERM) == 0  # An idle one does not wait.
+    assert stack.rte.restart().stop(signal.SIGTERM) == 0  # An idle replica exits without waiting for the drain time.
 
 
 @pytest.mark.long

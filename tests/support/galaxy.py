@@ -1,4 +1,4 @@
-"""A server on loopback that speaks the parts of Galaxy's API which ansible-galaxy uses to install."""
+"""A fake Ansible Galaxy on loopback, with the parts of the API that ansible-galaxy uses to install content."""
 
 import hashlib
 import http.server
@@ -19,10 +19,12 @@ def archive(files):
 
 
 def role_files(word):
+    """Returns a role that prints `word`, so that a test can tell which copy has run."""
     return {"tasks/main.yml": f"- debug: {{msg: {word}}}", "meta/main.yml": "dependencies: []"}
 
 
 def collection_files(version, word):
+    """Returns the collection team.tools, whose filter `origin` returns `word`."""
     plugin = {
         "plugins/filter/origin.py": f"class FilterModule:\n    def filters(self):\n        return {{'origin': lambda _: {word!r}}}\n"
     }
@@ -40,7 +42,7 @@ def collection_files(version, word):
 
 
 class GalaxyServer:
-    """It has the role team.greeter and the collection team.tools, each at 1.0.0 until more is published."""
+    """Serves the role team.greeter and the collection team.tools, at 1.0.0 and at any version given to `publish`."""
 
     def __init__(self):
         self.downloads, answer = [], self._answer

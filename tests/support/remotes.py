@@ -1,4 +1,4 @@
-"""A real sshd and a real git server, on loopback."""
+"""A real sshd and a real git server on loopback, for tests of logins and of git sources."""
 
 import base64
 import getpass
@@ -28,10 +28,14 @@ def new_key(path, passphrase=""):
 
 
 class Sshd:
-    """Under root it gets a mount namespace with accounts of its own, which have passwords."""
+    """An sshd with fresh keys.
+
+    When the tests run as root, it gets a mount namespace with its own /etc/passwd, so that its accounts can have
+    passwords. `has_accounts` says whether that is so.
+    """
 
     def __init__(self, stack, more_ports=0):
-        """Each further port, up to 15, stands for another host."""
+        """`more_ports`, at most 15, adds ports that stand for further hosts."""
         self.port = free_port()
         self.ports = [self.port, *(free_port() for _ in range(more_ports))]
         self.folder = folder = stack.folder / f"sshd-{self.port}"
@@ -53,7 +57,7 @@ class Sshd:
         )
         argv = [tools.program("sshd"), "-D", "-e", "-f", folder / "config"]
         if "PerSourcePenalties".lower() in subprocess.run([*argv, "-G"], capture_output=True, text=True).stdout:
-            argv += ["-o", "PerSourcePenalties=no"]  # Newer servers shun an address after failed logins.
+            argv += ["-o", "PerSourcePenalties=no"]  # Newer servers would block loopback after a test's failed logins.
         if self.has_accounts:
             argv = ["unshare", "--mount", "sh", "-ec", self._make_accounts() + 'exec "$@"', "-", *argv]
         elif os.getuid() == 0:
@@ -67,6 +71,7 @@ class Sshd:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def _make_accounts(self):
+        """Writes the account files, and returns shell commands that mount them in the namespace."""
         passwd, shadow = "root:x:0:0::/root:/bin/sh\nsshd:x:23455:65534::/run/sshd:/usr/sbin/nologin\n", ""
         for uid, name, password in ((23456, "deploy", LOGIN_PASSWORD), (23457, "app", BECOME_PASSWORD)):
             (home := self.folder / name).mkdir()
@@ -85,12 +90,13 @@ class Sshd:
         }
 
     def login(self, **changes):
+        """Returns the data of an SSH Secret that works, with `changes` applied. None removes a key."""
         data = {"ssh-privatekey": self.key, "username": self.user, "known_hosts": self.known_hosts} | changes
         return {key: value for key, value in data.items() if value is not None}
 
 
 class GitServer:
-    """git's own HTTP backend, behind TLS and a password."""
+    """Serves repositories with `git http-backend` over HTTPS with a password, and answers Git LFS downloads."""
 
     def __init__(self, stack):
         self.root = root = stack.folder / "git"
@@ -151,12 +157,12 @@ class GitServer:
         self.url = f"https://127.0.0.1:{server.server_port}"
 
     def large_file(self, content):
-        """The pointer that stands for it in a commit."""
+        """Stores a file for Git LFS, and returns the pointer file to commit in its place."""
         self.large_files[name := hashlib.sha256(content).hexdigest()] = content
         return f"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize {len(content)}\n"
 
     def _answer_lfs(self, path, body):
-        """Git LFS's batch API, for downloads."""
+        """Answers a request to Git LFS's batch API or for a file's content. Returns None for other requests."""
         if not path.endswith("/info/lfs/objects/batch"):
             return self.large_files.get(path.removeprefix("/large/"))
         found = [
@@ -168,6 +174,7 @@ class GitServer:
         return json.dumps({"objects": found}).encode()
 
     def fetches(self, repository):
+        """Returns how many times the repository has been fetched."""
         return sum(where.startswith(f"/{repository}/") and b"command=fetch" in body for where, body in self.requests)
 
     def git(self, repository, *arguments):
@@ -189,7 +196,7 @@ class GitServer:
 
 
 def write_files(folder, files):
-    """A value that is a Path makes a symlink."""
+    """Writes files by their relative names. A value that is a Path becomes a symlink to it."""
     for name, content in files.items():
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, os.PathLike):
@@ -198,7 +205,7 @@ def write_files(folder, files):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-# As docs/performance.md tells a Job to opt in.
+# This is the `env` with which a Job selects Mitogen's own strategy, as in docs/performance.md.
 MITOGEN = [
     {"name": "ANSIBLE_STRATEGY", "value": "mitogen_linear"},
     {"name": "ANSIBLE_STRATEGY_PLUGINS", "value": f"{sysconfig.get_path('purelib')}/ansible_mitogen/plugins/strategy"},

@@ -1,4 +1,4 @@
-"""Masking and the event stream, however the pipe cuts the bytes."""
+"""Secrets are masked however they are quoted or encoded, and however the pipe splits Ansible's output into chunks."""
 
 import base64
 import functools
@@ -24,19 +24,21 @@ def masker(*values):
     return Masker(value.encode() for value in values)
 
 
-def mark(data):
+def marker(data):
+    """Returns the invisible marker that Troupe prints around each Ansible event."""
     text = base64.b64encode(json.dumps(data).encode()).decode()
     return f"\x1b[K{text}\x1b[{len(text)}D\x1b[K"
 
 
 def replay(stream, data, sizes):
+    """Feeds the data to the stream in chunks of the given sizes, and returns all events."""
     events, position = [], 0
     while position < len(data):
         events += stream.feed(data[position : (position := position + next(sizes))])
     return events + stream.finish()
 
 
-def test_short_values_do_not_shred_the_output():
+def test_short_secrets_are_masked_only_as_whole_words():
     mask = masker("a", "ok", "true", "pass").text
     assert mask('ok: {"changed": true} password passes') == 'ok: {"changed": true} password passes'
     assert mask(r'"pass" \x1b pass_ a\npass') == rf'"{MASK}" \x1b {MASK}_ a\n{MASK}'
@@ -50,8 +52,9 @@ def test_each_line_of_a_key_and_overlapping_values_are_masked():
 
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Z", "C"]), min_size=8, max_size=40))
 def test_a_value_is_masked_as_ansible_prints_it(value):
+    mask = masker(value).text
     for printed in (value, json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value)):
-        assert masker(value).text(f"<{printed}>").strip("<>\"'") == MASK
+        assert mask(f"<{printed}>").strip("<>\"'") == MASK
 
 
 QUOTINGS = [json.dumps, functools.partial(json.dumps, ensure_ascii=False), repr, shlex.quote]
@@ -121,8 +124,8 @@ def test_a_value_is_masked_when_it_is_escaped_for_xml_or_html(escape, value):
 
 
 @given(st.lists(st.tuples(st.booleans(), st.text(st.sampled_from("ab é\n\r\u2028🙂")))), st.integers(1, 50))
-def test_the_events_add_up_to_what_was_printed(parts, size):
-    data = "".join(mark({"event": "runner_on_ok"}) + text + mark({}) if marked else text for marked, text in parts)
+def test_the_events_together_contain_exactly_what_was_printed(parts, size):
+    data = "".join(marker({"event": "runner_on_ok"}) + text + marker({}) if marked else text for marked, text in parts)
     events = replay(EventStream(masker(), 2**30), data.encode(), iter(lambda: size, 0))
     assert "".join(event.stdout for event in events) == "".join(text for _, text in parts)
 
@@ -133,7 +136,7 @@ def test_a_secret_is_masked_across_the_pieces_of_a_huge_event(seed, length):
     chance = random.Random(seed)
     secret = chance.randbytes(length // 2).hex()
     gaps = ["." * chance.randrange(1, 9000) for _ in range(60)]
-    data = mark({"event": "runner_on_ok"}) + secret.join(gaps) + mark({})
+    data = marker({"event": "runner_on_ok"}) + secret.join(gaps) + marker({})
     events = replay(EventStream(masker(secret), 2**30), data.encode(), iter(lambda: chance.randrange(1, 65536), 0))
     assert len(events) > 1 and "".join(event.stdout for event in events) == MASK.join(gaps)
 

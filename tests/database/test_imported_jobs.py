@@ -1,4 +1,4 @@
-"""What `troupe import awx` writes gives AWX's result in real Ansible."""
+"""Runs Jobs such as `troupe import awx` writes in real Ansible, and checks that playbooks get what AWX gives them."""
 
 import json
 import re
@@ -30,14 +30,14 @@ INJECTORS = {
 }
 
 
-def test_only_the_secret_fields_of_a_credential_are_masked_however_an_injector_mixes_them(shop, tmp_path):
+def test_only_the_secret_fields_are_masked_when_an_injector_mixes_them_with_plain_ones(shop, tmp_path):
     fields = [{"id": "address"}, {"id": "user"}, {"id": "password", "secret": True}]
     kind = awx.exported("credential_type", "Firewall", inputs={"fields": fields}, injectors=INJECTORS)
     login = awx.credential("fw", "Firewall", address="fw1.example.com", user="administrator", password=awx.ENCRYPTED)
-    done = awx.Import(tmp_path, awx.export(kind, login, awx.template(credentials=[login])))
-    secrets = {name: body["stringData"] for name, body in done.named("Secret").items()}
-    marks = {text for data in secrets.values() for text in data.values()}
-    assert marks == {
+    imported = awx.Import(tmp_path, awx.export(kind, login, awx.template(credentials=[login])))
+    secrets = {name: body["stringData"] for name, body in imported.named("Secret").items()}
+    placeholders = {text for data in secrets.values() for text in data.values()}
+    assert placeholders == {
         f"{FILL_IN}(password)",
         f"{FILL_IN}(the result of {{{{ (user ~ ':' ~ password) | urlencode }}}})",
     }
@@ -49,12 +49,14 @@ def test_only_the_secret_fields_of_a_credential_are_masked_however_an_injector_m
         },
         config_maps={
             name: {key: text.encode() for key, text in body["data"].items()}
-            for name, body in done.named("ConfigMap").items()
+            for name, body in imported.named("ConfigMap").items()
         },
     )
+    # The playbook prints each value, which shows what is masked, and its length, which shows that the real secret
+    # arrived.
     shown = "{{ provider.values() | join(' ') }} {{ url }} {{ literal[0] }} {{ lookup('env', 'URL') }} {{ lookup('file', file) }}"
     tasks = say(shown), say(shown.replace(" }}", " | string | length }}"))
-    spec = done.spec("deploy")["job"] | {"source": None, "playbook": playbook(*tasks)}
+    spec = imported.spec("deploy")["job"] | {"source": None, "playbook": playbook(*tasks)}
     job = shop.run(spec, inputs)
     masked, lengths = (json.loads(text) for text in re.findall('"msg": (".*")', job.log))
     expected = [
@@ -74,7 +76,7 @@ def test_a_reference_to_a_file_that_the_job_lacks_is_refused(shop):
 
 
 @pytest.mark.parametrize("hosts", [["a"], pytest.param(["elsewhere"], marks=pytest.mark.long)])
-def test_a_step_whose_plays_have_none_of_the_hosts_of_the_limit_succeeds_and_does_nothing(bench, hosts):
+def test_allow_no_hosts_succeeds_and_runs_nothing_when_the_limit_matches_no_play(bench, hosts):
     plays = play("db", mark("migrate")), play("localhost", mark("announce"))
     job = bench.run(*plays, hosts=hosts, allowNoHosts=True)
     assert (job.phase, job.results, bench.marks()) == ("Succeeded", {}, []), job.message

@@ -1,4 +1,7 @@
-"""What `troupe import awx` writes, on a cluster."""
+"""Applies what `troupe import awx` writes to a cluster, and checks that the workflows then run as they do in AWX.
+
+The last test is of `exclusive`, the field that an imported workflow gets unless it allows simultaneous runs.
+"""
 
 import json
 import re
@@ -72,8 +75,8 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
             extra_vars="stage: production",
         ),
     )
-    done = Import(tmp_path, objects, flags=["-n", pool.namespace])
-    apply(pool, done.folder)
+    imported = Import(tmp_path, objects, flags=["-n", pool.namespace])
+    apply(pool, imported.folder)
     team.state("release", "SecretIncomplete")
     launcher, approver = team.launcher("ann"), team.approver("bob")
     launcher.troupe(
@@ -86,11 +89,11 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
     assert "'first'" in launcher.wait("second", "launches", reason="WaitingForLock")["message"]
 
     real = {"git": git.login, "ssh": sshd.login()}
-    for path in (done.folder / "secrets").rglob("*.yaml"):
+    for path in (imported.folder / "secrets").rglob("*.yaml"):
         secret = yaml.safe_load(path.read_text())
         filled = {key: re.sub(rf"{FILL_IN}\(.*\)", "the-word", text) for key, text in secret["stringData"].items()}
         path.write_text(json.dumps(secret | {"stringData": real.get(path.stem, filled)}))
-    apply(pool, done.folder / "secrets")
+    apply(pool, imported.folder / "secrets")
     launcher.at_gate("first", "go")
     assert launcher.status("second", "launches")["reason"] == "WaitingForLock"
     approver.decide("first", "go")
@@ -101,7 +104,7 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
     launcher.at_gate("second", "go")
 
 
-def test_a_step_after_a_sync_runs_the_new_commit_and_a_limit_at_launch_fails_no_step(pool, team, git, tmp_path):
+def test_a_step_after_a_sync_runs_the_new_commit_and_a_step_outside_the_limit_succeeds(pool, team, git, tmp_path):
     gate = Gate(tmp_path)
     plays = {
         "commit": playbook(gate.task, hosts="web"),
@@ -136,10 +139,10 @@ def test_a_step_after_a_sync_runs_the_new_commit_and_a_limit_at_launch_fails_no_
             ask_limit_on_launch=True,
         ),
     )
-    done = Import(tmp_path, objects, flags=["-n", pool.namespace])
-    (name,) = done.named("Secret")
+    imported = Import(tmp_path, objects, flags=["-n", pool.namespace])
+    (name,) = imported.named("Secret")
     pool.secret(name, git.login)
-    apply(pool, done.folder / "manifests")
+    apply(pool, imported.folder / "manifests")
     team.state("synced", "Ready")
     launcher = team.launcher("cai")
     launcher.troupe("launch", "synced", "-p", "limit=web1", "--name", "synced", "--detach")
@@ -155,9 +158,9 @@ def test_a_step_after_a_sync_runs_the_new_commit_and_a_limit_at_launch_fails_no_
 
 
 def test_every_manifest_of_config_as_code_passes_the_api_server_and_the_operator(pool, team, tmp_path):
-    done = Import(tmp_path, ROOT / "tests/fixtures/awx/config.yml", flags=["-n", pool.namespace])
-    assert len(apply(pool, done.folder).splitlines()) == len(done.each())
-    for name in done.named("Template"):
+    imported = Import(tmp_path, ROOT / "tests/fixtures/awx/config.yml", flags=["-n", pool.namespace])
+    assert len(apply(pool, imported.folder).splitlines()) == len(imported.each())
+    for name in imported.named("Template"):
         pool.wait(
             name, "templates", conditions=lambda found: found and found[0]["reason"] in ("Ready", "SecretIncomplete")
         )
@@ -179,7 +182,7 @@ def test_the_launches_of_an_exclusive_template_never_overlap_with_two_operators(
     gate.reached()
     reasons = [stack.wait(name, "launches", reason=bool)["reason"] for name in names]
     assert reasons.count("WaitingForLock") == 3 and gate.entries == 1
-    # As a rejection's comment may bring it.
+    # A rejection's comment can put a NUL into the stored JSON, which PostgreSQL's jsonb would refuse to parse.
     stack.sql("""UPDATE launch SET progress = replace(progress, '"message":"', '"message":"\\u0000')""")
     assert all(ahead for (ahead,) in stack.sql("SELECT troupe_launch_ahead(uid) FROM launch WHERE plan IS NULL"))
     gate.open()

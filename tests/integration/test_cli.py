@@ -1,4 +1,8 @@
-"""The troupe command, against the real stack."""
+"""Tests the `troupe` command as a subprocess, against a real API server, operator and RTE (the program that runs
+Ansible).
+
+What `troupe run` does before it connects is tested in tests/unit/test_run_dry_run.py.
+"""
 
 import json
 import os
@@ -8,131 +12,123 @@ import subprocess
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from hack import tools
 from hack.kubernetes import ROOT
 from hack.processes import free_port
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import LATE, Gate, local_hosts, playbook, say, shell
 from tests.support.remotes import write_files
+from troupe_cli.main import troupe
 from troupe_core import VERSION
 
 
 def site(folder, *tasks, **play):
+    """Write a site.yml with these tasks, and return its path."""
     write_files(folder, {"site.yml": playbook(*tasks, **play)["inline"]})
     return folder / "site.yml"
 
 
 def start(stack, *arguments, **options):
+    """Start the command without waiting for it, so that a test can read its output or send it a signal."""
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
     return subprocess.Popen([tools.program("troupe"), *map(str, arguments)], env=stack.user_env, **streams)
 
 
-def test_run_takes_ansibles_flags_and_gives_a_pipeline_the_outputs(pool, tmp_path):
-    stats = {
-        "set_stats": {
-            "data": {"seen": "{{ inventory_hostname }} {{ ansible_check_mode }} {{ a }} {{ b }} {{ c }} {{ d }}"}
-        }
-    }
-    site(tmp_path, say("working"), stats)
+def test_run_accepts_ansibles_flags_and_prints_the_outputs_as_json(pool, tmp_path):
+    seen = "{{ inventory_hostname }} {{ ansible_check_mode }} {{ a }} {{ b }} {{ c }} {{ d }}"
+    site(tmp_path, say("working"), {"set_stats": {"data": {"seen": seen}}})
     write_files(tmp_path, {"hosts": "\ufeff[web]\r\nw1\r\n[db]\r\nd1", "more.yml": "\ufeffd: 2026-01-02\r\n"})
-    flags = [
-        "-i",
-        "hosts",
-        "-e",
-        "a={{ 1 }} b='x y'",
-        "-e",
-        '{"c": [1]}',
-        "-e",
-        "@more.yml",
-        "--limit",
-        "web",
-        "--check",
-        "-f",
-        2,
-    ]
-    result = pool.troupe("run", "site.yml", *flags, "-o", "json", cwd=tmp_path)
-    assert (
-        result.returncode == 0
-        and "working" in result.stderr
-        and "Succeeded" in result.stderr
-        and "\x1b" not in result.stderr
-    )
+    variables = "-e", "a={{ 1 }} b='x y'", "-e", '{"c": [1]}', "-e", "@more.yml"
+    flags = "-i", "hosts", "--limit", "web", "--check", "-f", 2, "-o", "json"
+    result = pool.troupe("run", "site.yml", *variables, *flags, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "working" in result.stderr and "Succeeded" in result.stderr and "\x1b" not in result.stderr
     assert json.loads(result.stdout)["status"]["outputs"] == {"seen": "w1 True {{ 1 }} x y [1] 2026-01-02"}
 
-    (tmp_path / "job.yaml").write_text(
-        pool.troupe("run", "site.yml", *flags, "--dry-run", cwd=tmp_path, env={"KUBECONFIG": "/none"}).stdout
-    )
-    assert len(pool.list()) == 1 and "working" in pool.troupe("run", "-f", tmp_path / "job.yaml").stdout
-    launched = yaml.safe_load(
-        pool.troupe("run", "-f", tmp_path / "job.yaml", "-e", "b=z", "-l", "db", "--ttl", "1d", "--dry-run").stdout
-    )["spec"]
-    assert (launched["vars"]["a"], launched["vars"]["b"], launched["limit"], launched["ttlSecondsAfterFinished"]) == (
-        "{{ 1 }}",
-        "z",
-        "db",
-        86400,
-    )
 
-
-def test_extra_vars_mean_what_they_mean_to_ansible(pool, tmp_path):
-    write_files(
-        tmp_path, {"more.yml": "ver: 2.0\nrules: {z: 1, a: 2}\nports: {80: http}\ndays: {2026-01-02: x}\nnothing: null"}
-    )
-    site(
-        tmp_path,
-        say(
-            "SEEN {{ ver }} {{ rules | list }} {{ ports[80] }} {{ days | list | first }} {{ nothing is none }} {{ m }} {{ v }} {{ w }}"
-        ),
-        hosts="localhost",
-    )
-    flags = ["site.yml", "-e", "@more.yml", "-e", 'm={"a":1}', "-e", r"""v="say \"hi\"" w='a=b c'"""]
+def test_the_manifest_of_a_dry_run_runs_from_git_with_extra_vars_as_in_ansible(pool, git, tmp_path, monkeypatch):
+    more = "ver: 2.0\nrules: {z: 1, a: 2}\nports: {80: http}\ndays: {2026-01-02: x}\nnothing: null"
+    write_files(tmp_path, {"more.yml": more})
+    seen = "SEEN {{ ver }} {{ rules | list }} {{ ports[80] }} {{ days | list | first }} {{ nothing is none }} {{ m }} {{ v }} {{ w }}"
+    path = site(tmp_path, say(seen))
+    git.commit("project", {"site.yml": path.read_text()})
+    flags = ["site.yml", "-i", "a,", "-e", "@more.yml", "-e", 'm={"a":1}', "-e", r"""v="say \"hi\"" w='a=b c'"""]
     env = pool.user_env | {"HOME": str(tmp_path)}
     plain = subprocess.run(
         ["ansible-playbook", *flags], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     (expected,) = (line for line in plain.stdout.splitlines() if "SEEN 2.0" in line)
-    assert expected in pool.troupe("run", *flags, cwd=tmp_path).stdout
+
+    path.unlink()  # Only the repository has the playbook now.
+    monkeypatch.chdir(tmp_path)
+    source = "--git", f"{git.url}/project", "--git-secret", "git"
+    manifest = CliRunner().invoke(troupe, ["run", *flags, *source, "--dry-run"]).stdout
+    assert expected in pool.troupe("run", "-f", "-", input=manifest).stdout
 
 
-def test_a_project_goes_without_credentials_and_stays_for_its_reruns(pool, tmp_path):
-    site(tmp_path, say("x"), hosts="localhost")
-    write_files(
-        tmp_path,
-        {
-            "ansible.cfg": "[defaults]\nvault_password_file = pass.txt\n",
-            "pass.txt": "x",
-            "key": "-----BEGIN OPENSSH PRIVATE KEY-----",
-            "files/.profile": "",
-        },
-    )
-    for credential in ("key", "pass.txt"):
-        assert "is a credential" in pool.troupe("run", "site.yml", "--project", ".", cwd=tmp_path).stderr
-        (tmp_path / credential).unlink()
-    (tmp_path / "ansible.cfg").unlink()
-    assert (
-        "hidden: files/.profile"
-        in pool.troupe("run", "site.yml", "--project", ".", "--name", "sent", cwd=tmp_path).stderr
-    )
+def test_a_project_is_sent_in_a_config_map_that_its_reruns_also_own(pool):
+    result = pool.troupe("run", "site.yml", "--project", ".", "--name", "sent", cwd=ROOT / "examples/project")
+    assert "Hello, web2" in result.stdout
     copy = pool.troupe("rerun", "sent", "--detach").stdout.strip()
     project = pool.get(pool.get(copy)["spec"]["source"]["configMapRef"]["name"], "configmaps")
     assert [owner["name"] for owner in project["metadata"]["ownerReferences"]] == ["sent", copy]
 
 
-def test_run_says_what_was_not_sent_and_can_send_a_project_or_use_git(pool, git, tmp_path):
-    refused = pool.troupe("run", "site.yml", cwd=ROOT / "examples/project")
-    assert refused.returncode == 1 and "needs ansible.cfg, roles/greet, which would not be sent" in refused.stderr
-    assert "Hello, web2" in pool.troupe("run", "site.yml", "--project", ".", cwd=ROOT / "examples/project").stdout
-    write_files(tmp_path, {"templates/motd.j2": "", "group_vars/all.yml": "", "files/a.conf": ""})
-    needy = pool.troupe(
-        "run", site(tmp_path, {"template": "src=motd.j2 dest=/x", "with_fileglob": "*.conf"}), "--dry-run"
-    ).stderr
-    assert all(name in needy for name in ("group_vars", "templates/motd.j2", "files/a.conf"))
-    git.commit("project", {"site.yml": playbook(say("from git"))["inline"]})
-    assert (
-        "from git"
-        in pool.troupe("run", "site.yml", "--git", f"{git.url}/project", "--git-secret", "git", "-i", "a,").stdout
+def test_run_takes_several_playbooks_a_subfolder_and_the_flags_for_secrets(pool, tmp_path):
+    seen = "{{ lookup('env', 'PLAIN') }} {{ lookup('env', 'token') | length }} {{ lookup('file', lookup('env', 'TROUPE_FILES') ~ '/pipeline/token') | length }} {{ raw }}"
+    files = {
+        "ops/one.yml": playbook(say("never"), say(seen, name="start"))["inline"],
+        "ops/two.yml": playbook(say("second"))["inline"],
+        "ops/ansible.cfg": "[defaults]\ninventory = hosts",
+        "ops/hosts": "web1",
+        "raw.yml": "raw: !unsafe '{{ x }}'",
+    }
+    write_files(tmp_path, files)
+    pool.secret("pipeline", {"token": "twelve chars"})
+    flags = ["--start-at-task", "start", "--env", "PLAIN=a=b", "-e", "@raw.yml", "--template-vars"]
+    flags += ["--env-secret", "pipeline", "--files-secret", "pipeline"]
+    sources = {
+        "in-project": ["one.yml", "ops/two.yml", "--project", ".", "--directory", "ops"],
+        "on-their-own": ["ops/one.yml", "ops/two.yml", "-i", "web1,"],
+    }
+    for name, source in sources.items():
+        result = pool.troupe("run", *source, *flags, "--name", name, cwd=tmp_path)
+        assert result.returncode == 0 and "ConfigMap" not in result.stderr, result.stderr
+        assert "a=b 12 12 {{ x }}" in result.stdout and "second" in result.stdout and "never" not in result.stdout
+    # The Job exists a moment before its ConfigMap. No Event may advise creating that with kubectl.
+    assert "kubectl" not in str([one for one in pool.list("events") if one["involvedObject"]["name"] in sources])
+
+
+def test_log_filters_show_results_that_the_stdout_callback_did_not_print(pool, tmp_path):
+    site = playbook(say("fine"), {"name": "check", "fail": {"msg": "the disk is full"}}, hosts="localhost")["inline"]
+    write_files(
+        tmp_path,
+        {"site.yml": site, "callback_plugins/late.py": LATE, "ansible.cfg": "[defaults]\nstdout_callback = late"},
     )
-    assert "use --ssh-secret" in pool.troupe("run", "site.yml", "--private-key", "key").stderr
+    assert pool.troupe("run", "site.yml", "--project", ".", "--name", "late", cwd=tmp_path).returncode == 3
+    failure = "TASK [check]\nfailed: [localhost]: the disk is full\n"
+    assert pool.troupe("logs", "late", "--failed").stdout == failure
+    assert pool.troupe("logs", "late", "--host", "localhost").stdout == "TASK [debug]\nok: [localhost]\n" + failure
+
+
+# Both signals cancel the same task, so each is paired with one mode. Ctrl-C without the flag is tested below.
+@pytest.mark.parametrize(
+    ("number", "flags", "phase"),
+    [
+        (signal.SIGTERM, [], "Succeeded"),
+        (signal.SIGINT, ["--abort-on-exit"], "Aborted"),
+    ],
+)
+def test_a_signal_leaves_the_job_running_unless_abort_on_exit_is_given(pool, tmp_path, number, flags, phase):
+    gate, name = Gate(tmp_path), f"cancelled-{number.value}-{phase.lower()}"
+    with start(pool, "run", site(tmp_path, gate.task), "--name", name, *flags, stdout=subprocess.DEVNULL) as command:
+        gate.reached()
+        command.send_signal(number)
+        assert ("is being aborted" if flags else "the Job goes on") in command.communicate()[1]
+    if not flags:
+        gate.open()
+    assert (command.returncode, pool.ended(name)["phase"]) == (128 + number, phase)
 
 
 def test_run_says_what_it_waits_for_and_ctrl_c_detaches(pool, tmp_path):
@@ -151,7 +147,7 @@ def test_run_says_what_it_waits_for_and_ctrl_c_detaches(pool, tmp_path):
 
 
 @pytest.mark.long
-def test_logs_filters_and_get(pool):
+def test_logs_filters_the_output_and_get_describes_a_failed_job(pool):
     name = pool.job(
         say("one"),
         {"fail": {"msg": "broken"}, "when": "inventory_hostname == 'b'"},
@@ -197,7 +193,7 @@ def test_rerun_failed_keeps_the_commit_and_covers_slices_that_never_started(pool
 
 
 @pytest.mark.long
-def test_suspend_resume_trigger_and_runners(pool):
+def test_a_triggered_job_waits_while_its_runner_is_suspended(pool):
     pool.create(
         "CronJob",
         "yearly",
@@ -218,21 +214,21 @@ def test_suspend_resume_trigger_and_runners(pool):
         assert "out of turn" in triggered.stdout.read() and triggered.wait() == 0
 
 
-def test_only_colour_reaches_a_terminal(pool):
+def test_no_escape_sequence_but_colour_reaches_a_terminal(pool):
     name = pool.job(say("x", name="title\x1b]0;owned\x07 clear\x1b[2J \x9b31m back\rspace"))
     pool.succeeded(name)
 
     def on_terminal(**env):
-        ours, theirs = pty.openpty()
+        reader, terminal = pty.openpty()
         subprocess.run(
             [tools.program("troupe"), "logs", name],
             env=pool.user_env | {"TERM": "xterm"} | env,
-            stdout=theirs,
+            stdout=terminal,
             check=True,
         )
-        text = os.read(ours, 65536).decode().replace("\r\n", "\n")
-        os.close(ours)
-        os.close(theirs)
+        text = os.read(reader, 65536).decode().replace("\r\n", "\n")
+        os.close(reader)
+        os.close(terminal)
         return text
 
     coloured = on_terminal(NO_COLOR="")
@@ -241,11 +237,11 @@ def test_only_colour_reaches_a_terminal(pool):
 
 
 @pytest.mark.long
-def test_each_trouble_gets_one_helpful_line(pool, tmp_path):
+def test_each_cluster_problem_gives_an_error_of_one_line(pool, tmp_path):
     def kubeconfig(name, **access):
         return pool.api.write_kubeconfig(tmp_path / name, pool.namespace, **access)
 
-    write_files(tmp_path, {"garbled": "{[", "utf16.yml": "- hosts: all".encode("utf-16"), "bad.yml": "- hosts: [\n"})
+    write_files(tmp_path, {"garbled": "{["})
     for arguments, words in (
         (("get", "--kubeconfig", "/no/such/file"), "no cluster"),
         (("get", "--kubeconfig", tmp_path / "garbled"), "no cluster"),
@@ -260,14 +256,7 @@ def test_each_trouble_gets_one_helpful_line(pool, tmp_path):
             "forbidden",
         ),
         (("logs", "absent"), f"there is no Job 'absent' in the namespace '{pool.namespace}'"),
-        (("run", "-f", ROOT / "examples/hello.yaml", "--limit", ""), "--limit is empty"),
-        (("run", tmp_path / "bad.yml", "-i", ","), "lists no host"),
-        (("run", ROOT / "examples/hello.yaml"), "use: troupe run -f"),
         (("abort", "runner/localhost"), "takes a job"),
-        (("run", "absent.yml"), "cannot read absent.yml"),
-        (("run", tmp_path / "utf16.yml"), "not UTF-8"),
-        (("run", tmp_path / "bad.yml"), "bad.yml, line 2"),
-        (("run", "-f", ROOT / "examples/pipeline.yaml"), "exactly one Job"),
     ):
         result = pool.troupe(*arguments)
         assert (result.returncode, result.stderr.count("\n"), words in result.stderr) == (1, 1, True), result.stderr
@@ -276,7 +265,7 @@ def test_each_trouble_gets_one_helpful_line(pool, tmp_path):
 
 
 @pytest.mark.long
-def test_it_is_a_kubectl_plugin_with_completion_and_a_light_help(pool):
+def test_the_kubectl_plugin_and_completion_work_and_help_imports_no_slow_library(pool):
     name = pool.job(name="completes")
     assert name in subprocess.check_output(["kubectl", "troupe", "get"], env=pool.user_env, text=True)
     script = 'eval "$(troupe completion bash)"; COMP_WORDS=(troupe logs compl); COMP_CWORD=2; _troupe_completion troupe; echo "${COMPREPLY[@]}"'
@@ -302,7 +291,7 @@ def test_doctor_finds_each_broken_part(stack, tmp_path):
         gate.reached()
         stack.rte.send(signal.SIGINT)
         stack.await_replicas(0)
-        stack.rte.send(signal.SIGINT)  # The second one cuts the drain short.
+        stack.rte.send(signal.SIGINT)  # A second signal ends the RTE without waiting for its runs.
         assert "Abandoned" in running.stderr.read() and running.wait() == 5
     assert "describe pods" in findings()[1]["runner"]
     stack.refuse_connections()

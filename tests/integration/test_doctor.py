@@ -1,4 +1,4 @@
-"""`troupe doctor`, and a run, with no more rights than the manual gives a pipeline."""
+"""Tests that the Role which docs/install.md gives a CI pipeline is enough for `troupe run`, `rerun` and `doctor`."""
 
 import re
 
@@ -10,7 +10,7 @@ from tests.support.plays import say
 
 
 @pytest.mark.long
-def test_the_manuals_role_runs_jobs_and_doctor_finds_no_fault(stack, tmp_path):
+def test_the_documented_role_can_run_jobs_and_doctor_reports_no_failure(stack, tmp_path):
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)
     for body in yaml.safe_load_all(next(block for block in blocks if "kind: Role\n" in block)):
         where = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{stack.namespace}/{body['kind'].lower()}s"
@@ -19,6 +19,7 @@ def test_the_manuals_role_runs_jobs_and_doctor_finds_no_fault(stack, tmp_path):
     pipeline = {"KUBECONFIG": str(stack.api.write_kubeconfig(tmp_path / "config", stack.namespace, token))}
 
     def doctor(**env):
+        """Run `troupe doctor` as the pipeline, and return the lines that are not "ok", by their subject."""
         result = stack.troupe("doctor", env=pipeline | env)
         assert result.returncode == 0, result.stdout + result.stderr
         return {line.split()[1]: line for line in result.stdout.splitlines() if not line.startswith("ok")}

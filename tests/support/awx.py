@@ -1,4 +1,4 @@
-"""Objects in the shape that `awx export` gives them, and an import of those."""
+"""Builds input for `troupe import awx`, mostly objects in the form that `awx export` gives them, and runs the import."""
 
 import json
 
@@ -8,15 +8,18 @@ from click.testing import CliRunner
 from troupe_cli.main import troupe
 
 ENCRYPTED = "$encrypted$"
+# An export names each list by its kind's plural, except for this one.
 LISTS = {"inventory": "inventory"}
 
 
 def key(kind, name, organization="Ops", **more):
+    """Return a natural key, by which an export refers to an object."""
     owner = {"organization": organization and {"name": organization, "type": "organization"}}
     return {"name": name, "type": kind} | ({} if kind in ("organization", "credential_type") else owner) | more
 
 
 def exported(kind, name, /, related=None, organization="Ops", **fields):
+    """Return an object of any kind as an export has it."""
     natural = key(kind, name, organization, **{one: fields[one] for one in ("credential_type",) if one in fields})
     naming = {"name": name, "description": ""} | {one: natural[one] for one in ("organization",) if one in natural}
     # AWX derives a job template's organisation from its project, so only the key has it.
@@ -50,6 +53,7 @@ def credential(name, kind, **inputs):
 
 
 def question(variable, kind="text", **more):
+    """Return a question for a survey."""
     usual = {"question_name": variable.title(), "question_description": "", "required": True, "default": ""}
     return usual | {"variable": variable, "type": kind, "min": 0, "max": 1024, "choices": ""} | more
 
@@ -68,6 +72,11 @@ def template(name="Deploy", survey=(), related=None, credentials=(), **fields):
 
 
 def node(identifier, runs=None, approval=None, success=(), failure=(), always=(), **fields):
+    """Return a workflow node.
+
+    `runs` is a job template's name or a natural key, and `approval` is an approval's timeout.
+    """
+
     def keys(names):
         return [{"identifier": name, "type": "workflow_job_template_node"} for name in names]
 
@@ -90,7 +99,7 @@ def schedule(name, target, rrule="DTSTART;TZID=Europe/Berlin:20240101T043000 RRU
 
 
 def export(*objects):
-    """With a project and an inventory, unless it is given some."""
+    """Return an export with these objects. It has a default project and inventory, unless `objects` has some."""
     lists = {}
     for one in objects:
         kind = one["natural_key"]["type"]
@@ -99,7 +108,7 @@ def export(*objects):
 
 
 def config(lists="", **fields):
-    """Config as code with one job template."""
+    """Return config as code (variables for infra.aap_configuration) with one job template, followed by `lists`."""
     job = {"name": "Deploy", "organization": "A", "project": "p", "inventory": "i", "playbook": "site.yml"} | fields
     return f"""
 controller_projects: [{{name: p, organization: A, scm_type: git, scm_url: "https://git.example/p"}}]
@@ -109,8 +118,10 @@ controller_templates: [{json.dumps(job)}]
 
 
 class Import:
+    """Runs `troupe import awx` in this process, checks its exit code, and holds the files that it wrote."""
+
     def __init__(self, folder, *inputs, flags=(), code=0):
-        """An input is a path, or the content of a file."""
+        """Each input is a path, or the content of a file as a dict, text or bytes."""
         folder.mkdir(exist_ok=True)
         paths = [one if hasattr(one, "exists") else folder / f"input-{number}" for number, one in enumerate(inputs)]
         for path, content in zip(paths, inputs, strict=True):
@@ -127,6 +138,7 @@ class Import:
         self.report = self.files.get("report.md")
 
     def each(self, kind=None, under=("manifests/", "secrets/")):
+        """Return the manifests and Secrets, without drafts, optionally of one kind."""
         bodies = (
             yaml.load(text, yaml.CSafeLoader)
             for name, text in self.files.items()
@@ -135,13 +147,14 @@ class Import:
         return [body for body in bodies if kind in (None, body["kind"])]
 
     def named(self, kind):
+        """Return the manifests of one kind, by name."""
         return {body["metadata"]["name"]: body for body in self.each(kind)}
 
     def spec(self, name, kind="Template"):
         return self.named(kind)[name]["spec"]
 
     def entry(self, name):
-        """What the report says of an object."""
+        """Return the report's entry for the object with this name."""
         return next(
             part
             for part in self.report.split("\n### ")[1:]

@@ -1,4 +1,7 @@
-"""`troupe import awx`: what becomes of each object."""
+"""Tests `troupe import awx`: the manifests that each kind of AWX object becomes, the report, and that no secret leaks.
+
+The input is the output of `awx export`, or "config as code": variables for the infra.aap_configuration collection.
+"""
 
 import json
 import random
@@ -19,9 +22,9 @@ def env(job):
     return {one["name"]: one["value"] for one in job["env"]}
 
 
-def test_config_as_code_comes_over_but_for_what_its_jinja_leaves_open(tmp_path):
-    done = Import(tmp_path / "a", CONFIG)
-    restart = done.named("Template")["restart-web"]
+def test_config_as_code_is_imported_except_for_objects_with_unresolved_jinja(tmp_path):
+    imported = Import(tmp_path / "a", CONFIG)
+    restart = imported.named("Template")["restart-web"]
     job = restart["spec"]["job"]
     assert restart["metadata"]["namespace"] == "web-mail"
     assert restart["metadata"]["annotations"]["awx.troupe.run/name"] == "Restart | Web"
@@ -37,34 +40,36 @@ def test_config_as_code_comes_over_but_for_what_its_jinja_leaves_open(tmp_path):
         ("limit", "hosts"),
         ("ref", "ref"),
     ]
-    assert done.named("Secret")["tickets-env"]["stringData"] == {"TICKET_WORD": f"{FILL_IN}(word)"}
-    assert done.named("ConfigMap")["tickets-plain-env"]["data"] == {"TICKET_URL": "https://tickets.example"}
-    files = done.named("ConfigMap")["fleet-inventory"]["data"]
+    assert imported.named("Secret")["tickets-env"]["stringData"] == {"TICKET_WORD": f"{FILL_IN}(word)"}
+    assert imported.named("ConfigMap")["tickets-plain-env"]["data"] == {"TICKET_URL": "https://tickets.example"}
+    files = imported.named("ConfigMap")["fleet-inventory"]["data"]
     assert yaml.safe_load(files["ec2.aws_ec2.yml"]) == {"plugin": "amazon.aws.aws_ec2", "regions": ["eu-west-1"]}
     assert yaml.safe_load(files["hosts.yml"])["all"] == {
         "vars": {"since": "2020-01-31", "motd": "Grüße from {{ inventory_hostname }}"},
         "hosts": {"web1": None},
         "children": {"web": {"hosts": {"web1": None}}},
     }
-    (notifier,) = done.each("Notifier")
+    (notifier,) = imported.each("Notifier")
     assert notifier["spec"]["selector"]["matchLabels"].items() <= restart["metadata"]["labels"].items()
-    weekly = done.spec("restart-web-weekly", "CronJob")
+    weekly = imported.spec("restart-web-weekly", "CronJob")
     assert (weekly["schedule"], weekly["suspend"], weekly["launch"]["parameters"]) == (
         "0 5 * * 6",
         True,
         {"service": "redis"},
     )
-    rules = [(rule["verbs"], rule.get("resourceNames")) for rule in done.each("Role")[0]["rules"]]
+    rules = [(rule["verbs"], rule.get("resourceNames")) for rule in imported.each("Role")[0]["rules"]]
     assert (["get", "launch"], ["restart-web"]) in rules and (["get", "approve"], ["release"]) in rules
-    assert done.each("RoleBinding")[0]["subjects"][0]["name"] == "oidc:Help Desk"
+    assert imported.each("RoleBinding")[0]["subjects"][0]["name"] == "oidc:Help Desk"
 
-    assert "report" not in done.named("Template") and "no plain-text value for `deployment`" in done.entry("Report")
+    assert "report" not in imported.named("Template") and "no plain-text value for `deployment`" in imported.entry(
+        "Report"
+    )
     given = Import(tmp_path / "b", CONFIG, flags=["-e", "deployment=7", "-n", "ops"])
     assert "reports-7" in given.spec("report")["job"]["varsYaml"] and not given.each("Namespace")
-    assert "4711" not in str(done.files) and "absent" in done.entry("Old")
+    assert "4711" not in str(imported.files) and "absent" in imported.entry("Old")
 
 
-def test_no_secret_reaches_a_file_wherever_it_stands(tmp_path):
+def test_no_secret_is_written_wherever_it_is_in_the_input(tmp_path):
     words = (f"S3cret-{number:02}-x" for number in range(99))
     reused = next(words)
     custom = awx.exported(
@@ -123,31 +128,36 @@ def test_no_secret_reaches_a_file_wherever_it_stands(tmp_path):
         awx.exported("notification_template", "Hook", notification_type="webhook", notification_configuration=settings),
         awx.schedule("Nightly", job, extra_data={"word": next(words)}),
     )
-    done = Import(tmp_path, objects)
-    assert re.findall("(?i).*(?:S3cret|47114711).*", "\n".join([*done.files, *done.files.values(), done.printed])) == []
-    assert done.named("Template").keys() == {"deploy", "deploy-nightly", "flow", "flow-a"}
-    spec = done.spec("deploy")
+    imported = Import(tmp_path, objects)
+    assert (
+        re.findall(
+            "(?i).*(?:S3cret|47114711).*", "\n".join([*imported.files, *imported.files.values(), imported.printed])
+        )
+        == []
+    )
+    assert imported.named("Template").keys() == {"deploy", "deploy-nightly", "flow", "flow-a"}
+    spec = imported.spec("deploy")
     assert {"name": "password_file", "default": "/etc/x"} in spec["parameters"] and spec["job"]["source"]["git"][
         "url"
     ] == "https://git.example/ops.git"
     assert [(one["type"], one["optional"]) for one in spec["parameters"][:2]] == [("secret", True)] * 2
-    assert all(FILL_IN in str(secret["stringData"]) for secret in done.each("Secret"))
+    assert all(FILL_IN in str(secret["stringData"]) for secret in imported.each("Secret"))
 
 
-def test_no_secret_gets_out_through_jinja_and_what_only_looks_like_one_stays(tmp_path):
+def test_no_secret_leaks_through_jinja_and_harmless_values_with_similar_names_are_kept(tmp_path):
     hidden = {"a": "mysql -p{{ db_password }}", "b": "{{ my_token | upper }}", "c": "it is {{ pin }}"}
     plain = {"sshd_password_authentication": "no", "token_lifetime": 3600, "secret": {"namespace": "production"}}
     path = "playbooks/services/restart_application_server.yml"
     given = config("my_token: S3cret-1\npin: S3c", playbook=path, extra_vars=hidden | plain | {"db_pass": "postgres"})
-    done = Import(tmp_path, given, flags=["-e", "db_password=S3cret-2"])
-    assert re.findall("(?i).*S3c.*", "\n".join(done.files.values())) == []
+    imported = Import(tmp_path, given, flags=["-e", "db_password=S3cret-2"])
+    assert re.findall("(?i).*S3c.*", "\n".join(imported.files.values())) == []
     assert (
-        yaml.load(done.spec("deploy")["job"]["varsYaml"].replace("!unsafe", ""), yaml.SafeLoader).items()
+        yaml.load(imported.spec("deploy")["job"]["varsYaml"].replace("!unsafe", ""), yaml.SafeLoader).items()
         > plain.items()
     )
 
 
-def test_no_role_gives_more_than_in_awx(tmp_path):
+def test_no_role_gives_more_rights_than_in_awx(tmp_path):
     given = config("""
 controller_teams: [{name: ops, organization: A}, {name: ops, organization: B}, {name: desk, organization: A}]
 controller_workflows: [{name: Flow, organization: A, simplified_workflow_nodes: [{identifier: a, unified_job_template: Deploy}]}]
@@ -156,35 +166,35 @@ controller_roles:
   - {team: ops, organization: A, role: admin}
   - {team: desk, organization: A, role: execute}
 """)
-    done = Import(tmp_path / "apart", given)
-    bound = {(one["metadata"]["namespace"], one["subjects"][0]["name"]) for one in done.each("RoleBinding")}
-    assert bound == {("a", "oidc:desk"), ("b", "oidc:B/ops")} and "is ambiguous" in done.entry("controller_roles 2")
-    assert "flow-a" in done.named("Template")
-    assert done.named("Role")["awx-team-desk"]["rules"][-1]["resourceNames"] == ["deploy", "flow"]
+    imported = Import(tmp_path / "apart", given)
+    bound = {(one["metadata"]["namespace"], one["subjects"][0]["name"]) for one in imported.each("RoleBinding")}
+    assert bound == {("a", "oidc:desk"), ("b", "oidc:B/ops")} and "is ambiguous" in imported.entry("controller_roles 2")
+    assert "flow-a" in imported.named("Template")
+    assert imported.named("Role")["awx-team-desk"]["rules"][-1]["resourceNames"] == ["deploy", "flow"]
     assert Import(tmp_path / "together", given, flags=["-n", "all"]).named("Role").keys() == {"awx-team-desk"}
 
 
-def test_the_admin_of_default_gets_nothing_that_has_no_organisation(tmp_path):
+def test_the_admin_of_default_gets_no_role_if_its_namespace_has_objects_of_no_organisation(tmp_path):
     role = {"name": "Admin", "content_object": {"name": "Default", "type": "organization"}}
     team = awx.exported("team", "Lab", {"roles": [role]}, organization="Default")
     assert Import(tmp_path / "a", export(team, template())).each("RoleBinding")
     loose = workflow("Loose", node("a", "Deploy"), organization=None)
-    done = Import(tmp_path / "b", export(team, template(), loose))
-    assert not done.each("RoleBinding") and "also holds others' objects" in done.entry("Lab")
+    imported = Import(tmp_path / "b", export(team, template(), loose))
+    assert not imported.each("RoleBinding") and "also holds others' objects" in imported.entry("Lab")
 
 
-def test_schedules_of_one_name_stay_apart_by_what_they_run(tmp_path):
+def test_schedules_with_the_same_name_are_told_apart_by_what_they_run(tmp_path):
     job, project = template("Playbooks"), awx.project()
-    done = Import(tmp_path, export(job, awx.schedule("Nightly", job), awx.schedule("Nightly", project)))
-    assert done.named("CronJob").keys() == {"playbooks-nightly"}
+    imported = Import(tmp_path, export(job, awx.schedule("Nightly", job), awx.schedule("Nightly", project)))
+    assert imported.named("CronJob").keys() == {"playbooks-nightly"}
 
 
 def test_an_optional_password_without_an_answer_is_empty_as_in_awx(tmp_path):
-    done = Import(tmp_path, export(template(survey=[question("word", "password", required=False, default="")])))
-    assert yaml.safe_load(done.spec("deploy")["job"]["varsYaml"])["word"] == "" and not done.each("Secret")
+    imported = Import(tmp_path, export(template(survey=[question("word", "password", required=False, default="")])))
+    assert yaml.safe_load(imported.spec("deploy")["job"]["varsYaml"])["word"] == "" and not imported.each("Secret")
 
 
-def test_a_folder_may_have_other_files_and_an_object_that_it_has_twice_is_named(tmp_path):
+def test_a_folders_other_files_and_duplicate_objects_are_reported(tmp_path):
     (folder := tmp_path / "in").mkdir()
     files = {
         "a.yml": config(limit="prod"),
@@ -194,11 +204,13 @@ def test_a_folder_may_have_other_files_and_an_object_that_it_has_twice_is_named(
     }
     for name, text in files.items():
         (folder / name).write_text(text)
-    done = Import(tmp_path, folder)
-    assert "defined twice, with different `limit`" in done.entry("Deploy") and "encrypted" in done.entry("x.yml")
+    imported = Import(tmp_path, folder)
+    assert "defined twice, with different `limit`" in imported.entry("Deploy") and "encrypted" in imported.entry(
+        "x.yml"
+    )
 
 
-def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
+def test_each_type_of_survey_question_keeps_its_limits_and_its_default(tmp_path):
     survey = [
         question("line", min=2, max=9, default="x"),
         question("page", "textarea", required=False),
@@ -208,8 +220,8 @@ def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
         question("some", "multiselect", choices=["a", "b", "c"], default="a\nc"),
         question("word", "password", default=ENCRYPTED),
     ]
-    done = Import(tmp_path, export(template(survey=survey, extra_vars="share: 0.5\ncount: 9")))
-    assert [{key: one[key] for key in one if key != "title"} for one in done.spec("deploy")["parameters"]] == [
+    imported = Import(tmp_path, export(template(survey=survey, extra_vars="share: 0.5\ncount: 9")))
+    assert [{key: one[key] for key in one if key != "title"} for one in imported.spec("deploy")["parameters"]] == [
         {"name": "line", "min": 2, "max": 9},
         {"name": "page", "type": "text", "max": 1024, "default": ""},
         {"name": "count", "type": "integer", "min": -1, "max": 5, "default": 3},
@@ -218,9 +230,9 @@ def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
         {"name": "some", "type": "list", "choices": ["a", "b", "c"], "default": ["a", "c"]},
         {"name": "word", "type": "secret", "max": 1024, "optional": True},
     ]
-    variables = yaml.safe_load(done.spec("deploy")["job"]["varsYaml"])
+    variables = yaml.safe_load(imported.spec("deploy")["job"]["varsYaml"])
     assert (variables["share"], variables["word"]) == (0.5, "{{ secret_deploy_word }}") and "count" not in variables
-    assert "its default is not one of its allowed values" in done.entry("Deploy")
+    assert "its default is not one of its allowed values" in imported.entry("Deploy")
 
 
 @pytest.mark.parametrize(
@@ -254,27 +266,27 @@ def test_each_kind_of_question_keeps_its_checks_and_its_default(tmp_path):
         ),
     ],
 )
-def test_what_would_run_differently_is_only_a_draft_and_the_rest_comes_over(tmp_path, objects, name, why):
-    done = Import(tmp_path, export(template("Fine"), *objects))
-    assert re.search(f"Why not:.*{re.escape(why)}", done.entry(name))
-    assert [one["metadata"]["name"] for one in done.each() if one["kind"] in ("Template", "CronJob")] == ["fine"]
-    assert any(why in text for path, text in done.files.items() if path.endswith(".yaml.draft"))
+def test_an_object_that_would_run_differently_becomes_a_draft_and_the_rest_is_imported(tmp_path, objects, name, why):
+    imported = Import(tmp_path, export(template("Fine"), *objects))
+    assert re.search(f"Why not:.*{re.escape(why)}", imported.entry(name))
+    assert [one["metadata"]["name"] for one in imported.each() if one["kind"] in ("Template", "CronJob")] == ["fine"]
+    assert any(why in text for path, text in imported.files.items() if path.endswith(".yaml.draft"))
 
 
-def test_what_is_missing_can_be_described_and_imported_along(tmp_path):
+def test_filled_in_stubs_of_missing_objects_can_be_imported_with_the_input(tmp_path):
     login = awx.credential("Login", "Machine")
     first = Import(tmp_path / "a", lone := {"job_templates": [template(credentials=[login])]})
     stubs = first.files["drafts/missing.yml.draft"]
     assert not Import(tmp_path / "b", lone, stubs).each("Template")
     filled = stubs.replace("scm_url: ''", "scm_url: https://git.example/x").replace("{{ a_host }}", "web1")
-    done = Import(tmp_path / "c", lone, filled)
-    assert done.spec("deploy")["job"]["credentials"] == {"sshSecretRef": {"name": "login"}}
+    imported = Import(tmp_path / "c", lone, filled)
+    assert imported.spec("deploy")["job"]["credentials"] == {"sshSecretRef": {"name": "login"}}
 
 
-def test_a_field_that_nothing_stands_for_is_named(tmp_path):
-    done = Import(tmp_path, export(template(novelty=1), workflow("Flow", node("a", "Deploy", oddity=1))))
-    assert "Troupe has no equivalent of `novelty`\n" in done.entry("Deploy")
-    assert "the node `a`: Troupe has no equivalent of `oddity`\n" in done.entry("Flow")
+def test_a_field_without_an_equivalent_is_reported(tmp_path):
+    imported = Import(tmp_path, export(template(novelty=1), workflow("Flow", node("a", "Deploy", oddity=1))))
+    assert "Troupe has no equivalent of `novelty`\n" in imported.entry("Deploy")
+    assert "the node `a`: Troupe has no equivalent of `oddity`\n" in imported.entry("Flow")
 
 
 def test_a_schedule_that_sets_more_than_parameters_gets_a_template_of_its_own(tmp_path):
@@ -285,15 +297,15 @@ def test_a_schedule_that_sets_more_than_parameters_gets_a_template_of_its_own(tm
         awx.schedule("Mute", job),
     ]
     job["related"]["schedules"] = schedules
-    done = Import(tmp_path, export(job, *schedules))
-    launches = {name: one["spec"]["launch"] for name, one in done.named("CronJob").items()}
+    imported = Import(tmp_path, export(job, *schedules))
+    launches = {name: one["spec"]["launch"] for name, one in imported.named("CronJob").items()}
     assert launches == {
         "deploy-plain": {"templateRef": {"name": "deploy"}, "parameters": {"word": "a"}},
         "deploy-wide": {"templateRef": {"name": "deploy-wide"}},
     }
-    wide = done.spec("deploy-wide")["job"]
+    wide = imported.spec("deploy-wide")["job"]
     assert (wide["limit"], wide["locks"]) == ("db*", ["deploy"]) and "word: !unsafe '{{ b }}'" in wide["varsYaml"]
-    assert "no answer to the required question `word`" in done.entry("Mute")
+    assert "no answer to the required question `word`" in imported.entry("Mute")
 
 
 def test_names_are_valid_and_unique_and_do_not_depend_on_the_order(tmp_path):
@@ -316,16 +328,16 @@ def test_names_are_valid_and_unique_and_do_not_depend_on_the_order(tmp_path):
         template("Deploy a"),
         template("Other", organization="kube-system"),
     ]
-    done = Import(tmp_path / "a", export(*objects))
-    made = done.each("Template")
-    assert len(made) == len(objects) + 1 and "awx-kube-system" in done.named("Namespace")
+    imported = Import(tmp_path / "a", export(*objects))
+    made = imported.each("Template")
+    assert len(made) == len(objects) + 1 and "awx-kube-system" in imported.named("Namespace")
     assert all(re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", one["metadata"]["name"]) for one in made)
     assert {one["metadata"]["annotations"]["awx.troupe.run/name"] for one in made} >= {*names}
     random.Random(1).shuffle(objects)
-    assert Import(tmp_path / "b", export(*objects)).files == done.files
+    assert Import(tmp_path / "b", export(*objects)).files == imported.files
 
 
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
+def test_the_result_does_not_depend_on_a_files_encoding_or_line_ends(tmp_path):
     objects = export(template("Größe 😀", extra_vars='{"a": 1e3}'))
     as_json, as_yaml = json.dumps(objects, indent="\t"), yaml.safe_dump(objects, allow_unicode=True)
     expected = Import(tmp_path / "clean", objects).files
@@ -352,25 +364,26 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path):
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_and_nothing_is_written(tmp_path, content, cause):
-    done = Import(tmp_path, content, code=1)
-    assert cause in done.printed and "hunter2" not in done.printed and not done.files
+    imported = Import(tmp_path, content, code=1)
+    assert cause in imported.printed and "hunter2" not in imported.printed and not imported.files
 
 
 def test_a_field_of_any_wrong_type_is_reported_and_stops_nothing_else(tmp_path):
     def places(value):
+        """Yield each (container, key) in nested data."""
         for name in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
             yield value, name
             yield from places(value[name])
 
-    chance, clean = random.Random(1), CONFIG.read_text().replace("!unsafe ", "")
+    rng, clean = random.Random(1), CONFIG.read_text().replace("!unsafe ", "")
     for number in range(40):
         config = yaml.safe_load(clean)
-        for holder, name in chance.sample([*places(config)], 12):
-            holder[name] = chance.choice([None, True, -7, 1.5, "", "{{ x", "a\nb", [], [[1]], {}, {"name": {"a": []}}])
+        for holder, name in rng.sample([*places(config)], 12):
+            holder[name] = rng.choice([None, True, -7, 1.5, "", "{{ x", "a\nb", [], [[1]], {}, {"name": {"a": []}}])
         assert Import(tmp_path / str(number), yaml.safe_dump(config)).report.startswith("# Import from AWX")
 
 
-def test_an_edited_file_is_not_overwritten_unasked_and_a_secret_never(tmp_path):
+def test_an_edited_manifest_is_overwritten_only_with_replace_and_a_secret_never(tmp_path):
     objects = export(template(credentials=[awx.credential("Login", "Machine")]))
     first = Import(tmp_path, objects)
     assert Import(tmp_path, objects).files == first.files

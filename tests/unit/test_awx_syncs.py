@@ -1,4 +1,8 @@
-"""An imported workflow's steps read a new commit or inventory where AWX would."""
+"""Tests which steps of an imported AWX workflow get `refresh`, which makes a step fetch the latest commit and
+inventory.
+
+A step needs it wherever AWX would sync the project or inventory after an earlier job.
+"""
 
 import pytest
 
@@ -12,8 +16,11 @@ SYNCS = {
 }
 
 
-def refreshed(folder, chain, *, source=None, job=None, **fields):
-    """`chain` names the nodes in their order. A name says what the node runs."""
+def refreshed_steps(folder, chain, *, source=None, job=None, **fields):
+    """Import a workflow of nodes in a row, and return the names of the steps that get `refresh`.
+
+    `chain` has the nodes' names. "go" is an approval, a key of SYNCS is that sync, and any other name is a job.
+    """
     names = chain.split()
     nodes = [
         node(
@@ -28,9 +35,9 @@ def refreshed(folder, chain, *, source=None, job=None, **fields):
         project("Other", scm_url="https://git.example/other"),
     )
     cloud = exported("inventory_source", "Cloud", **SOURCE | (source or {}))
-    done = Import(folder, export(*projects, cloud, template(**job or {}), workflow("Flow", *nodes)))
-    found = [step["name"] for step in done.spec("flow")["steps"] if step.get("refresh")]
-    assert all(f"`refresh` on the step `{name}`" in done.entry("Flow") for name in found)
+    imported = Import(folder, export(*projects, cloud, template(**job or {}), workflow("Flow", *nodes)))
+    found = [step["name"] for step in imported.spec("flow")["steps"] if step.get("refresh")]
+    assert all(f"`refresh` on the step `{name}`" in imported.entry("Flow") for name in found)
     return " ".join(found)
 
 
@@ -51,7 +58,7 @@ def refreshed(folder, chain, *, source=None, job=None, **fields):
     ],
 )
 def test_a_step_refreshes_if_awx_would_update_after_an_earlier_job(tmp_path, chain, settings, expected):
-    assert refreshed(tmp_path, chain, **settings) == expected
+    assert refreshed_steps(tmp_path, chain, **settings) == expected
 
 
 def test_each_branch_after_a_sync_refreshes_and_one_beside_it_does_not(tmp_path):
@@ -60,5 +67,5 @@ def test_each_branch_after_a_sync_refreshes_and_one_beside_it_does_not(tmp_path)
         node("sync", SYNCS["sync"], success=["left", "right"]),
         *(node(name, "Deploy") for name in ("left", "right", "beside")),
     )
-    done = Import(tmp_path, export(project(scm_update_on_launch=False), template(), workflow("Flow", *nodes)))
-    assert {step["name"] for step in done.spec("flow")["steps"] if step.get("refresh")} == {"left", "right"}
+    imported = Import(tmp_path, export(project(scm_update_on_launch=False), template(), workflow("Flow", *nodes)))
+    assert {step["name"] for step in imported.spec("flow")["steps"] if step.get("refresh")} == {"left", "right"}

@@ -1,4 +1,4 @@
-"""What the troupe command lets through to a terminal and to a pipe."""
+"""Tests that the `troupe` command shows Unicode's bidirectional controls on a terminal, where they could disguise text."""
 
 import os
 import pty
@@ -9,11 +9,12 @@ REVERSED = "run \u202egpj.sh \u2066a\u2069"
 
 
 def written(reading, writing):
+    """Write the text to one file descriptor, and return what arrives at the other."""
     with open(reading, "rb", buffering=0) as reader, open(writing, "w", encoding="utf-8") as stream:
         write(REVERSED, stream)
         return reader.read(100).decode()
 
 
-def test_a_terminal_shows_a_character_that_would_reorder_its_line_and_a_pipe_keeps_it():
+def test_bidirectional_controls_are_spelled_out_on_a_terminal_and_kept_in_a_pipe():
     assert written(*pty.openpty()) == "run <U+202E>gpj.sh <U+2066>a<U+2069>"
     assert written(*os.pipe()) == REVERSED

@@ -14,7 +14,7 @@ from hack.postgres import create_database
 from tests.support.books import CIPHER, lines, new_job, output, phase, with_books
 from tests.support.dumps import dump_of, restore
 from troupe_core.api.job import Job
-from troupe_core.database import archives, jobs, recovery
+from troupe_core.database import disk_space, jobs, recovery
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.migrate import migrate
 from troupe_core.database.replicas import DatabaseLink, SocketLimits
@@ -293,7 +293,7 @@ async def test_a_job_never_gets_the_spec_of_one_whose_id_it_reuses_during_the_su
 async def test_measuring_the_database_raises_if_a_restore_drops_a_table_meanwhile(books):
     async with await psycopg.AsyncConnection.connect(books.database_url) as restorer:
         await restorer.execute("DROP TABLE bundle_part")
-        measuring = asyncio.create_task(archives.ledger_bytes(books.db))
+        measuring = asyncio.create_task(disk_space.measure_database(books.db))
         await wait_until_blocked(books, measuring)
     with pytest.raises(DatabaseRestoredError):
         await measuring

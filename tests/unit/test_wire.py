@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.books import Replica, lines
 from troupe_core.protocol import wire
-from troupe_core.protocol.link import Batch
-from troupe_core.protocol.relay import Put
+from troupe_core.protocol.link import Batch, HeartbeatReply, Progress
+from troupe_core.protocol.relay import News, Put
 from troupe_core.runtime.errors import RefusedError
 
 VALUES = st.recursive(
@@ -73,3 +73,11 @@ def test_a_message_that_is_too_large_for_the_peer_is_not_sent():
     batch = Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("x" * 2**20) * 24)
     with pytest.raises(RefusedError, match="larger than the 24Mi"):
         wire.encode(wire.AppendCall(id=1, body=batch))
+
+
+def test_renamed_fields_keep_the_json_keys_that_the_last_release_reads():
+    reply = wire.Reply(id=1, heartbeat=HeartbeatReply(accepted=True, has_fetch_requests=True), relay=News(next_part=1))
+    sent = json.loads(wire.encode(reply))
+    assert sent["orders"]["has_errands"] and sent["news"]["next_part"] == 1
+    assert wire.decode(wire.FROM_OPERATOR, wire.encode(reply)) == reply
+    assert "learned" in Progress().model_dump() and Progress.model_validate({"learned": "AAAA"}) != Progress()

@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidTag
 
 from troupe_core import LISTED_HOST, TEMPLATE_LABEL
 from troupe_core.api.job import Job
-from troupe_core.api.states import Phase, Reason
+from troupe_core.api.states import Reason
 from troupe_core.database import logs, records
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
@@ -208,23 +208,6 @@ async def abort(db: Database, uid: str, message: str) -> None:
 async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_queue: bool) -> None:
     """Fail a Job that has not started. It must be waiting for a slot if `from_queue`, and otherwise not be queued."""
     await call_by_uid(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
-
-
-async def force_ending(
-    db: Database,
-    uid: str,
-    ending: Phase,
-    reason: str,
-    message: str,
-    runs_started: int,
-    started_at: datetime | None,
-    ended_at: datetime | None = None,
-) -> None:
-    """For a job of which more has happened than the ledger knows."""
-    await call_by_uid(
-        db, "force_final_phase", uid, ending=ending, reason=reason, message=message, runs_started=runs_started,
-        started_at=started_at, ended_at=ended_at,
-    )  # fmt: skip
 
 
 async def retire(db: Database, uid: str) -> None:

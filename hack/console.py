@@ -1,4 +1,4 @@
-"""Sets a console up on a local cluster, with the rights that the chart gives it."""
+"""Prepares a local cluster for the console, with the RBAC that the Helm chart would give it, for the demo and tests."""
 
 import secrets
 from pathlib import Path
@@ -11,13 +11,14 @@ from hack.provider import CLIENT, CLIENT_SECRET
 
 RBAC = "rbac.authorization.k8s.io"
 NAME = "troupe-console"
-# A cluster's `view` and `edit` get these from the chart, through a controller that a local one lacks.
+# In a real cluster, the chart adds such rules to the `view` and `edit` roles through aggregation. A local API server
+# has no controller to do that, so users are given the rules directly.
 VIEWING = {"apiGroups": ["troupe.run"], "resources": ["*"], "verbs": ["get", "list", "watch"]}
 EDITING = {"apiGroups": ["troupe.run"], "resources": ["*"], "verbs": ["create", "patch", "launch"]}
 
 
 def bind(api: Api, namespace: str | None, subject: dict[str, str], role: str | list[Any]) -> str:
-    """A ClusterRole by its name, or these rules. Returns the binding's path."""
+    """Binds the subject to a ClusterRole by name, or to a new role with the given rules. Returns the binding's path."""
     kind, name = "Role" if namespace else "ClusterRole", f"binding-{secrets.token_hex(4)}"
     base = f"/apis/{RBAC}/v1" + (f"/namespaces/{namespace}" if namespace else "")
     if not isinstance(role, str):
@@ -31,15 +32,15 @@ def bind(api: Api, namespace: str | None, subject: dict[str, str], role: str | l
 def prepare(
     api: Api, namespace: str, folder: Path, url: str, issuer: str, *, everywhere: bool = False
 ) -> dict[str, Any]:
-    """Returns its settings."""
+    """Creates the console's service account, roles and ConfigMap, and returns the environment to start it with."""
     account, token = {"kind": "ServiceAccount", "name": NAME, "namespace": namespace}, api.account(namespace, NAME, 30)
     rules = yaml.safe_load((ROOT / "charts/troupe/files/console-rules.yaml").read_text())
     sign_outs = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get", "patch"]}
     reviews = {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]}
     verbs = ["get", "list", "create", "patch", "delete"]
-    own = [sign_outs, {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs}]
-    for place, granted in ((None if everywhere else namespace, rules), (namespace, own), (None, [reviews])):
-        bind(api, place, account, granted)
+    own_rules = [sign_outs, {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs}]
+    for scope, granted in ((None if everywhere else namespace, rules), (namespace, own_rules), (None, [reviews])):
+        bind(api, scope, account, granted)
     api.call("POST", f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": NAME}})
     return {
         "KUBECONFIG": api.write_kubeconfig(folder / "console-kubeconfig", namespace, token),

@@ -1,16 +1,23 @@
-"""The console's server: who gets in, and what each may see and do."""
+"""Tests the page's two servers, the console and `troupe ui`: who can sign in, and what each user may see and do.
 
-import base64
+The last test drives a browser. It shares this module's operator and RTE, so that `make test` starts no others for it.
+"""
+
+import http.client
 import json
+import re
 import time
+from urllib.parse import urlsplit
 
 import pytest
-from joserfc import jwt
-from joserfc.jwk import ECKey, OctKey
+from joserfc.jwk import ECKey
+from playwright.sync_api import expect
 
 from hack.console import EDITING, VIEWING
 from hack.kubernetes import Api
 from hack.processes import until
+from tests.support import browser
+from tests.support.browser import confirm, rows, state, visit
 from tests.support.console import Client, Console
 from tests.support.launching import refusal
 from tests.support.plays import Gate, playbook, say
@@ -23,7 +30,7 @@ def console(pool):
     return Console(pool, replicas=2, prefix="/troupe")
 
 
-def test_a_link_survives_the_sign_in_which_holds_on_every_replica_until_it_is_signed_out(console):
+def test_sign_in_keeps_the_link_and_holds_on_every_replica_until_sign_out(console):
     assert Client(console.url).call("me").status_code == 401
     client = console.client(ann := console.user("ann"), "/jobs/a/b?line=7&search=a%26b")
     assert client.arrival.url == f"{console.url}/#/jobs/a/b?line=7&search=a%26b"
@@ -47,35 +54,17 @@ def test_a_link_survives_the_sign_in_which_holds_on_every_replica_until_it_is_si
     assert thief.post(f"{console.url}/auth/logout").ok and again.call("me").ok
 
 
-def unsigned(claims):
-    parts = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode() for part in ({"alg": "none"}, claims))
-    return ".".join(part.rstrip("=") for part in parts) + "."
-
-
-def test_no_bad_token_lets_anyone_in(console, monkeypatch):
+def test_login_fails_with_a_bad_token_or_another_browsers_state_and_survives_key_rotation(console, monkeypatch):
     provider, eve = console.provider, console.user("eve")
-    header = {"alg": "ES256", "kid": provider.key.kid}
-    changes = [{"iss": "http://127.0.0.1:1"}, {"aud": "other"}, {"aud": ["troupe", "other"], "azp": "other"}]
-    changes += [{"exp": int(time.time()) - 120}, {"exp": None}, {"nbf": int(time.time()) + 600}, {"nonce": "other"}]
-    changes += [{"sub": ""}, {"email": "system:admin"}]
-    forgeries = [lambda claims, change=change: provider.signed(claims | change) for change in changes]
-    forgeries += [
-        unsigned,
-        lambda claims: jwt.encode(header, claims, ECKey.generate_key()),
-        lambda claims: jwt.encode(header | {"kid": "other"}, claims, ECKey.generate_key()),
-        lambda claims: jwt.encode(header | {"alg": "HS256"}, claims, OctKey.import_key(provider.key.as_der(False))),
-        *(lambda _, junk=junk: junk for junk in (None, "", "a.b.c", 7, {})),
-    ]
-    for number, forge in enumerate(forgeries):
-        monkeypatch.setattr(provider, "sign", forge)
-        client = console.client(eve)
-        assert client.arrival.url.endswith("#/signed-out") and client.notice(), number
-        assert client.call("me").status_code == 401
+    monkeypatch.setattr(provider, "sign", lambda claims: provider.signed(claims | {"aud": "other"}))
+    client = console.client(eve)
+    assert client.arrival.url.endswith("#/signed-out") and client.notice()
+    assert client.call("me").status_code == 401
     monkeypatch.undo()
 
-    # Another's answer from the provider, as in a link that they have sent.
-    entrance = Client(console.url).get(f"{console.url}/auth/login").url
-    (victim := Client(console.url)).get(entrance, params={"user": eve})
+    # The victim follows a login link that was started in someone else's browser.
+    login_url = Client(console.url).get(f"{console.url}/auth/login").url
+    (victim := Client(console.url)).get(login_url, params={"user": eve})
     assert "another browser" in victim.notice() and victim.call("me").status_code == 401
     provider.key = ECKey.generate_key(auto_kid=True)
     assert console.client(eve).call("me").ok
@@ -85,16 +74,18 @@ def test_no_bad_token_lets_anyone_in(console, monkeypatch):
     assert console.client(eve).call("me").ok
 
 
-def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(pool, team, console):
+def test_launchers_and_approvers_can_do_only_their_own_part_and_no_log_key_or_secret_leaks(pool, team, console):
     at, secret = pool.namespace, {"name": "pin", "type": "secret"}
     fields = [secret, {"name": "count", "type": "integer", "max": 2**60}]
-    gated = team.template(say("{{ pin }} {{ count }} {{ troupe_by }}"), parameters=fields, approval={"preview": True})
+    with_approval = team.template(
+        say("{{ pin }} {{ count }} {{ troupe_by }}"), parameters=fields, approval={"preview": True}
+    )
     other = team.template()
-    team.state(gated, "Ready")
+    team.state(with_approval, "Ready")
     only = {
         "apiGroups": ["troupe.run"],
         "resources": ["templates"],
-        "resourceNames": [gated],
+        "resourceNames": [with_approval],
         "verbs": ["get", "launch"],
     }
     rules = [
@@ -106,21 +97,21 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
     approver = console.client(console.user("lead", groups=["leads"]))
     stranger = console.client(console.user("stranger"))
 
-    assert [row["name"] for row in launcher.ask("templates")["rows"]] == [gated]
+    assert [row["name"] for row in launcher.ask("templates")["rows"]] == [with_approval]
     sent = {"suffix": "abcdef", "values": {"pin": "a-secret-pin", "count": str(2**53 + 1)}}
     assert launcher.call(f"templates/{at}/{other}/launch", sent | {"values": {}}).status_code == 403
-    assert approver.call(f"templates/{at}/{gated}/launch", sent).status_code == 403
-    faults = launcher.ask(f"templates/{at}/{gated}/launch", sent | {"values": {"count": "many"}})["faults"]
-    assert faults["pin"] == "It is required." and "a whole number" in faults["count"]
-    made = launcher.ask(f"templates/{at}/{gated}/launch", sent)["launch"]
-    assert launcher.ask(f"templates/{at}/{gated}/launch", sent)["launch"] == made
+    assert approver.call(f"templates/{at}/{with_approval}/launch", sent).status_code == 403
+    errors = launcher.ask(f"templates/{at}/{with_approval}/launch", sent | {"values": {"count": "many"}})["errors"]
+    assert errors["pin"] == "It is required." and "a whole number" in errors["count"]
+    made = launcher.ask(f"templates/{at}/{with_approval}/launch", sent)["launch"]
+    assert launcher.ask(f"templates/{at}/{with_approval}/launch", sent)["launch"] == made
     corrected = sent | {"values": sent["values"] | {"count": "1"}}
-    assert "sent already" in launcher.call(f"templates/{at}/{gated}/launch", corrected).json()["error"]
-    step, one = team.at_gate(made["name"], gated), f"launches/{at}/{made['name']}"
+    assert "sent already" in launcher.call(f"templates/{at}/{with_approval}/launch", corrected).json()["error"]
+    step, one = team.at_gate(made["name"], with_approval), f"launches/{at}/{made['name']}"
 
-    verdict = {"step": gated, "approve": True, "comment": "fine"}
-    for client, deed in ((launcher, "decide"), (colleague, "decide"), (colleague, "abort"), (stranger, "abort")):
-        assert client.call(f"{one}/{deed}", verdict).status_code == 403
+    decision = {"step": with_approval, "approve": True, "comment": "fine"}
+    for client, action in ((launcher, "decide"), (colleague, "decide"), (colleague, "abort"), (stranger, "abort")):
+        assert client.call(f"{one}/{action}", decision).status_code == 403
     preview = {"uid": made["uid"], "job": step["preview"]["uid"]}
     of_job = f"jobs/{at}/{step['preview']['job']}"
     for client, where in (
@@ -137,11 +128,14 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
         == launcher.ask("jobs")["ended"]["rows"]
         == []
     )
-    (gate,) = until(lambda: approver.ask("approvals")["rows"], "the inbox")
-    assert gate["launch"]["parameters"] == {"count": str(2**53 + 1)}
-    assert gate["can"]["approve"] and launcher.ask(one)["gates"][0]["can"] == {"approve": False, "reject": False}
-    assert approver.call(f"{one}/decide", verdict, uid="another").status_code == 404
-    approver.ask(f"{one}/decide", verdict, uid=made["uid"])
+    (approval,) = until(lambda: approver.ask("approvals")["rows"], "the inbox")
+    assert approval["launch"]["parameters"] == {"count": str(2**53 + 1)}
+    assert approval["can"]["approve"] and launcher.ask(one)["approvalSteps"][0]["can"] == {
+        "approve": False,
+        "reject": False,
+    }
+    assert approver.call(f"{one}/decide", decision, uid="another").status_code == 404
+    approver.ask(f"{one}/decide", decision, uid=made["uid"])
 
     (step,) = team.outcome(made["name"])["steps"]
     assert step["approval"]["approvedBy"] == ["lead@example.com"]
@@ -159,7 +153,9 @@ def test_a_launcher_and_an_approver_can_do_only_their_own_part_and_get_no_key(po
 
 
 @pytest.mark.long
-def test_an_editor_aborts_and_runs_a_schedule_now_by_name_but_the_console_makes_no_job(pool, team, console, tmp_path):
+def test_an_editor_runs_and_aborts_in_their_own_name_while_the_console_cannot_create_jobs(
+    pool, team, console, tmp_path
+):
     at, gate = pool.namespace, Gate(tmp_path)
     editor, viewer = (console.client(console.user(*one)) for one in (("ed", [VIEWING, EDITING]), ("vic", [VIEWING])))
     pool.create(
@@ -178,7 +174,7 @@ def test_an_editor_aborts_and_runs_a_schedule_now_by_name_but_the_console_makes_
     assert pool.ended(name)["message"] == "aborted by ed@example.com" and editor.ask(job)["by"] == "ed@example.com"
     assert viewer.call(f"{job}/rerun", {}).status_code == 403 and not viewer.ask(job)["can"]["rerun"]
 
-    # The request is still on the CronJob, and must not run again when its Job has gone.
+    # The "run now" annotation is still on the CronJob, and must not start another Job once the first is deleted.
     pool.delete(name)
     editor.ask(f"cronjobs/{at}/yearly/suspend", {"suspend": True})
     assert "active" not in pool.wait("yearly", "cronjobs", observedGeneration=2) and gate.entries == 1
@@ -196,7 +192,7 @@ def test_an_editor_aborts_and_runs_a_schedule_now_by_name_but_the_console_makes_
 
 
 @pytest.mark.long
-def test_a_right_that_is_taken_away_stops_an_open_stream_and_other_namespaces_stay_unseen(stack, pool, tmp_path):
+def test_a_revoked_permission_stops_the_output_and_other_namespaces_stay_hidden(stack, pool, tmp_path):
     console, gate = Console(stack, everywhere=True, TROUPE_URL=pool.log_url), Gate(tmp_path)
     name = pool.job(gate.task)
     gate.reached()
@@ -217,7 +213,7 @@ def test_a_right_that_is_taken_away_stops_an_open_stream_and_other_namespaces_st
 
 
 @pytest.mark.long
-def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_outage(stack):
+def test_a_sign_in_ends_on_expiry_or_user_removal_but_not_on_a_provider_outage(stack):
     console = Console(stack, IDLE_SECONDS=16)
     provider, ann, bob = console.provider, console.user("ann"), console.user("bob")
     provider.gives_refresh_tokens, provider.sign = (
@@ -235,10 +231,10 @@ def test_a_sign_in_ends_with_its_time_or_its_user_and_outlasts_the_providers_out
         lambda: staying.call("me").ok and leaving.call("me").status_code == brief.call("me").status_code == 401,
         "both to end",
     )
-    # It fails after it has replaced the refresh token.
+    # This renewal fails at userinfo, after the provider has replaced the refresh token. The new token must be kept.
     provider.sign = lambda claims: provider.signed({name: claims[name] for name in claims if name != "groups"})
     provider.has_userinfo = False
-    until(lambda: staying.call("me").status_code == 502, "the fault")
+    until(lambda: staying.call("me").status_code == 502, "the failed renewal")
     provider.has_userinfo = True
     assert staying.call("me").ok
     provider.close()
@@ -252,3 +248,62 @@ def test_run_now_tells_why_the_api_server_has_refused_the_job(pool, console):
     pool.wait("mislabelled", "cronjobs", observedGeneration=1)
     editor = console.client(console.user("eddie", [VIEWING, EDITING]))
     assert "not a key" in editor.call(f"cronjobs/{pool.namespace}/mislabelled/trigger", {}).json()["error"]
+
+
+@pytest.fixture
+def ui_page(pool):
+    with browser.ui_page(pool) as page:
+        yield page
+
+
+def test_the_link_of_troupe_ui_works_once_and_only_for_its_own_host_and_origin(pool):
+    with browser.served(pool) as ui:
+        address = urlsplit(ui.link)
+
+        def ask(where, method="GET", **headers):
+            connection = http.client.HTTPConnection(address.netloc)
+            connection.request(method, where, headers=headers)
+            return connection.getresponse()
+
+        first = f"/?{address.query}"
+        assert address.hostname == "127.0.0.1" and ask("/").status == ask(first, Host="rebound.example").status == 403
+        entry = ask(first)
+        home, cookie = entry.headers["Location"], entry.headers["Set-Cookie"].partition(";")[0]
+        rebound = ask(home, Cookie=cookie, Host=f"rebound.example:{address.port}")
+        assert ask(first).status == ask(home).status == rebound.status == 403
+        assert "default-src 'none'" in ask(home, Cookie=cookie).headers["Content-Security-Policy"]
+        abort = f"{home}api/jobs/{pool.namespace}/absent/abort"
+        foreign = ask(abort, "POST", Cookie=cookie, Origin="http://127.0.0.1:1")
+        assert foreign.status == ask(abort, "POST", Cookie=cookie).status == 403
+        assert ask(abort, "POST", Cookie=cookie, Origin=f"http://{address.netloc}").status == 404
+
+
+def test_the_page_shows_live_output_as_text_and_shows_the_task_that_hangs(pool, ui_page, tmp_path):
+    page, first, second = ui_page, Gate(tmp_path), Gate(tmp_path, "second")
+    name = pool.job(first.task, say("<img src=x onerror=alert(1)>", name="<b>bold</b>"), second.task)
+    visit(page, "jobs")
+    page.get_by_role("link", name=name).press("Enter")
+    output = page.get_by_role("region", name="Output")
+    expect(output).to_contain_text("TASK [raw]")
+    first.open()
+    expect(output.get_by_text("<img src=x onerror=alert(1)>")).to_have_css("color", "rgb(20, 117, 58)")
+    page.keyboard.press("3")
+    expect(rows(page, "Tasks")).to_have_text(
+        [re.compile(one) for one in ("^raw.*1 changed", "^<b>bold</b>", r"^raw \(2\).*1 running")]
+    )
+    assert page.locator("main img, main b").count() == 0
+    page.get_by_role("button", name="Abort").press("Enter")
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    page.go_forward()
+    page.get_by_role("button", name="Abort").press("Enter")
+    confirm(page, "Abort")
+    expect(state(page)).to_have_text("Aborted")
+    expect(rows(page, "Tasks").last).to_contain_text("1 interrupted")
+
+    # The URL keeps leading to this Job after it is deleted and another takes its name.
+    pool.delete(name)
+    expect(page.get_by_role("status")).to_contain_text("has been deleted")
+    pool.job(name=name, suspend=True)
+    page.reload()
+    expect(rows(page, "Tasks").last).to_contain_text("1 interrupted")

@@ -1,4 +1,4 @@
-"""A team's ways through the console, in a browser."""
+"""Browser tests of what a team does in the console: launching, approving, resuming, schedules, and outages."""
 
 import re
 import signal
@@ -25,8 +25,8 @@ def browsers():
         yield started
 
 
-class Stalling(Balancer):
-    """A server that hangs takes connections, and answers nothing."""
+class StallingBalancer(Balancer):
+    """While `flowing` is cleared, this imitates a server that hangs: it accepts connections and answers nothing."""
 
     def __init__(self, *arguments):
         self.flowing = threading.Event()
@@ -43,12 +43,12 @@ def menu(page):
 
 @pytest.fixture(scope="module")
 def console(pool):
-    # Sign-ins are renewed many times in each test, with refresh tokens that work once.
+    # The short idle time makes each test renew its sign-ins several times, with refresh tokens that work only once.
     return Console(pool, replicas=2, IDLE_SECONDS=60)
 
 
 @pytest.mark.parametrize("name", ["chromium", "firefox"])
-def test_a_help_desk_fills_in_a_form_and_an_approver_sees_the_diff(pool, team, console, browsers, name):
+def test_a_launcher_fills_in_a_form_and_only_the_approver_sees_the_diff(pool, team, console, browsers, name):
     fields = [
         {"name": "service", "title": "Service", "choices": ["nginx", "redis"]},
         {"name": "targets", "type": "list", "as": "hosts", "max": 2, "choicesFrom": {"hosts": {}}},
@@ -201,20 +201,20 @@ def test_a_schedule_finds_drift_on_an_ssh_host_and_the_archive_keeps_it(pool, ss
         expect(page.get_by_role("region", name="Output")).to_contain_text("+welcome")
 
 
-def test_the_page_tells_of_each_loss_and_recovers(fragile, browsers, tmp_path):
+def test_the_page_reports_each_kind_of_outage_and_recovers(fragile, browsers, tmp_path):
     stack, first, second = (
         fragile.start(**QUICK_LEASE | {"RTE_LEASE_SECONDS": 8}),
         Gate(tmp_path),
         Gate(tmp_path, "second"),
     )
-    api = stack.balancer(int(stack.api.address.rpartition(":")[2]), kind=Stalling)
+    api = stack.balancer(int(stack.api.address.rpartition(":")[2]), kind=StallingBalancer)
     console = Console(stack, IDLE_SECONDS=120, server=f"https://127.0.0.1:{api.port}")
     name = stack.job(first.task, say("after the outages"), second.task, inventory=local_hosts("a"))
     with console.page(browsers, user := console.user("ann", [VIEWING]), f"jobs/{stack.namespace}/{name}") as page:
-        output, alert = page.get_by_role("region", name="Output"), page.locator("#troubles")
+        output, alert = page.get_by_role("region", name="Output"), page.locator("#outages")
         expect(output).to_contain_text("TASK [raw]")
 
-        def tells(text, begin, end):
+        def expect_outage(text, begin, end):
             begin()
             expect(alert).to_contain_text(text, timeout=20_000)
             expect(alert).not_to_contain_text(re.compile("troupe ui|doctor|log in"))
@@ -222,10 +222,12 @@ def test_the_page_tells_of_each_loss_and_recovers(fragile, browsers, tmp_path):
             expect(alert).to_be_empty()
 
         (server,) = console.replicas
-        tells("server does not answer", lambda: server.send(signal.SIGSTOP), lambda: server.send(signal.SIGCONT))
-        tells("no answer from the cluster", api.flowing.clear, api.flowing.set)
-        tells("annot reach the operator", stack.operator.stop, stack.operator.start)
-        tells("cannot reach the database", stack.address.close, stack.address.listen)
+        expect_outage(
+            "server does not answer", lambda: server.send(signal.SIGSTOP), lambda: server.send(signal.SIGCONT)
+        )
+        expect_outage("no answer from the cluster", api.flowing.clear, api.flowing.set)
+        expect_outage("annot reach the operator", stack.operator.stop, stack.operator.start)
+        expect_outage("cannot reach the database", stack.address.close, stack.address.listen)
         first.open()
         expect(output).to_contain_text("after the outages")
         assert output.inner_text().count("PLAY [all]") == 1
@@ -251,8 +253,62 @@ def test_troupe_ui_says_when_its_credentials_have_expired(stack, browsers):
         expect(state(page)).to_have_text("Pending")
         expect(page.get_by_role("button", name="Abort")).to_have_count(0)
         stack.delete("ann", "serviceaccounts")
-        expect(page.locator("#troubles")).to_contain_text("does not accept your credentials; log in again")
+        expect(page.locator("#outages")).to_contain_text("does not accept your credentials; log in again")
         stack.api.write_kubeconfig(kubeconfig, stack.namespace, stack.api.account(stack.namespace, "ann"))
-        expect(page.locator("#troubles")).to_be_empty()
+        expect(page.locator("#outages")).to_be_empty()
         stack.delete(name)
         expect(state(page)).to_have_text("Deleted")
+
+
+def test_an_approver_starts_on_the_inbox_sees_parameter_titles_and_gets_a_confirmation(team, console, browsers):
+    declared = [{"name": "nw", "title": "Number of workers", "type": "integer"}]
+    template = team.template(
+        say("a change", changed_when=True), parameters=declared, approval={"preview": True}, exclusive=True
+    )
+    team.at_gate(first := team.launch(template, {"nw": 8}), template)
+    team.wait(second := team.launch(template, {"nw": 9}), "launches", reason="WaitingForLock")
+    team.patch(template, "templates", parameters=[declared[0] | {"title": "Renamed"}])
+
+    with console.page(browsers, console.user("lead", "troupe-approver")) as page:
+        card = page.get_by_role("region", name=f"Approval of {first}")
+        expect(card.get_by_label("Parameters")).to_have_text("Number of workers8")
+
+        visit(page, f"launches/{team.namespace}/{second}")
+        expect(page.get_by_label("Parameters")).to_have_text("Number of workers9")
+        expect(page.get_by_text("Only one Launch of this Template runs at a time")).to_be_visible()
+        page.get_by_role("button", name="Abort").click()
+        expect(page.get_by_role("dialog")).to_contain_text("Nothing has started yet")
+        confirm(page, "Abort")
+
+        visit(page, "launches")
+        page.get_by_label("Search the Launches").fill("needs approval nw=8")
+        expect(rows(page, "Launches")).to_have_count(1)
+        expect(rows(page, "Launches")).to_contain_text(first)
+
+        visit(page, "approvals")
+        card.get_by_role("button", name="Reject").press("Enter")
+        confirm(page, "Reject")
+        expect(page.get_by_text("Nothing waits for you.")).to_be_visible()
+        expect(page.get_by_text(f"You have rejected {first}.")).to_be_focused()
+
+        visit(page, f"launches/{team.namespace}/{first}")
+        expect(state(page)).to_have_text("Rejected")
+        expect(page.get_by_text("(1 would change)")).to_be_visible()
+
+
+def test_the_graph_shows_whole_names_and_why_a_step_was_skipped_and_a_resume_is_linked(team, console, browsers):
+    eu, us = (f"deploy-the-whole-production-{region}" for region in ("eu", "us"))
+    flow = team.template(steps=[step(eu, team.template({"fail": {}})), step(us, team.template(), eu)])
+    team.outcome(first := team.launch(flow))
+
+    with console.page(browsers, console.user("help", "troupe-launcher"), f"launches/{team.namespace}/{first}") as page:
+        names = page.get_by_role("region", name="Steps").locator("strong")
+        expect(names).to_have_text([eu, us])
+        assert names.evaluate_all("all => all.every((one) => one.scrollWidth <= one.clientWidth)")
+        names.last.click()
+        expect(page.get_by_text(f"It runs only if '{eu}' succeeds", exact=True)).to_be_visible()
+
+        expect(page.get_by_role("link", name="Resume", exact=True)).to_be_visible()
+        second = team.launch(flow, resumes={"name": first})
+        expect(page.get_by_role("link", name=second, exact=True)).to_be_visible()
+        expect(page.get_by_role("link", name="Resume", exact=True)).to_have_count(0)

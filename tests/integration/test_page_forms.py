@@ -1,4 +1,4 @@
-"""The launch form runs only what its user means."""
+"""Browser tests of the launch form, which must launch exactly what the user meant, and only once."""
 
 import pytest
 from playwright.sync_api import expect
@@ -15,7 +15,7 @@ INVENTORY = {"inventory": local_hosts(*"abc")}
 
 @pytest.fixture(scope="module")
 def page(pool):
-    with browser.served(pool) as ui, browser.Browsers.started() as browsers, browsers.page(ui.link) as opened:
+    with browser.ui_page(pool) as opened:
         yield opened
 
 
@@ -30,7 +30,7 @@ def button(page, name):
 
 
 def launched(page):
-    """The name of the Launch to which the form has led."""
+    """Waits for the screen of the new Launch, and returns its name."""
     expect(state(page)).to_be_visible()
     return page.get_by_role("heading", level=1).inner_text()
 
@@ -57,7 +57,7 @@ def test_enter_ticks_a_host_and_all_hosts_need_a_confirmation(page, team):
     assert "parameters" not in team.get(launched(page), "launches")["spec"]
 
 
-def test_a_lost_reply_and_a_reload_make_one_launch(page, team):
+def test_resubmitting_after_a_lost_reply_and_a_reload_creates_no_second_launch(page, team):
     template = team.template(parameters=[{"name": "why"}, {"name": "pin", "type": "secret"}], approval={})
     open_form(page, team, template)
     page.get_by_label("why").fill("first")
@@ -86,7 +86,8 @@ def test_launch_again_starts_from_the_earlier_values_and_names_each_mistake(page
     for name, value in (("why", "  "), ("ticket", "T-1 "), ("pin", "a-secret-pin")):
         page.get_by_label(name).fill(value)
     button(page, "Request approval").click()
-    expect(page.get_by_label("why")).to_be_focused()  # Leaving a field shows its fault too, before the reply comes.
+    # Leaving a field shows its error too. Only the focus proves that the reply to the submission has arrived.
+    expect(page.get_by_label("why")).to_be_focused()
     expect(page.locator(".help.bad")).to_have_text(
         ["It must not be empty or only spaces.", "It must not end with a space. Use a number like T-42."]
     )

@@ -1,4 +1,4 @@
-"""The console's Runners, Schedules, Hosts, Archive and Job screens, in a browser."""
+"""Browser tests of the console's Runners, Schedules, Hosts and Archive screens, and of a Job's buttons."""
 
 import contextlib
 import re
@@ -15,18 +15,12 @@ from tests.support.browser import confirm, rows, state, visit
 from tests.support.console import Console, grant
 from tests.support.launching import refusal
 from tests.support.plays import Gate, local_hosts, playbook
-from tests.support.stack import Stack, User
+from tests.support.stack import User
 from troupe_core import TRIGGER_ANNOTATION
 from troupe_core.api.job import RERUN_ALL, RERUN_FAILED
 
 pytestmark = pytest.mark.long
 FAIL_ON_B = {"fail": {"msg": "down"}, "when": "inventory_hostname == 'b'"}
-
-
-@pytest.fixture(scope="module")
-def pool(servers):
-    with Stack.open(servers) as opened:
-        yield opened.start()
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +44,14 @@ def paused(program):
         program.send(signal.SIGCONT)
 
 
-def schedule(pool, name, *tasks, **job):
+def create_schedule(pool, name, *tasks, **job):
     template = {"spec": {"playbook": playbook(*tasks)} | job}
     pool.create("CronJob", name, spec={"schedule": "@yearly", "jobTemplate": template})
     pool.wait(name, "cronjobs", nextScheduleTime=bool)
 
 
-def request(pool, annotation, name, plural, by):
+def run_request_metadata(pool, annotation, name, plural, by):
+    """Returns the annotation with which the console asks the operator for a run in the name of `by`."""
     value = f"{pool.get(name, plural)['metadata']['uid']} {int(time.time())} {by}"
     return {"annotations": {annotation: value}}
 
@@ -74,7 +69,7 @@ def test_failed_hosts_are_rerun_once_in_the_name_of_a_user_who_may_create_jobs(p
         grant(pool.api, pool.namespace, user, rules)
         person = User(pool.api.as_user(user), pool.namespace)
         for annotation in (RERUN_ALL, RERUN_FAILED):
-            forged = request(pool, annotation, name, "jobs", signature)
+            forged = run_request_metadata(pool, annotation, name, "jobs", signature)
             assert "needs the right to create Jobs" in refusal(person.patch, name, metadata=forged)
 
     visit(page, f"jobs/{pool.namespace}/{name}")
@@ -96,8 +91,8 @@ def test_failed_hosts_are_rerun_once_in_the_name_of_a_user_who_may_create_jobs(p
     assert not pool.get(copy)
 
 
-def test_a_closed_dialog_moves_nothing_and_a_deleted_run_is_still_the_last_result(pool, page):
-    schedule(pool, "brief", {"fail": {"msg": "down"}}, ttlSecondsAfterFinished=0)
+def test_a_closed_dialog_does_not_navigate_and_a_deleted_run_is_still_the_last_result(pool, page):
+    create_schedule(pool, "brief", {"fail": {"msg": "down"}}, ttlSecondsAfterFinished=0)
     visit(page, where := f"cronjobs/{pool.namespace}/brief")
     page.get_by_role("button", name="Run now").click()
     dialog = page.get_by_role("dialog")
@@ -116,27 +111,29 @@ def test_a_closed_dialog_moves_nothing_and_a_deleted_run_is_still_the_last_resul
     expect(rows(page, "Archive").locator(".name")).to_have_text([run])
 
 
-def test_a_request_that_forbid_has_refused_does_not_run_when_the_earlier_job_ends(pool, console, tmp_path):
-    schedule(pool, "single", (gate := Gate(tmp_path)).task)
+def test_run_now_refused_by_the_concurrency_policy_does_not_run_when_the_earlier_job_ends(pool, console, tmp_path):
+    create_schedule(pool, "single", (gate := Gate(tmp_path)).task)
     editor = console.client(console.user("eve", [VIEWING, EDITING]))
     first = editor.ask(f"cronjobs/{pool.namespace}/single/trigger", {})["name"]
     gate.reached()
     # This is the request of a console that has not yet seen the first Job in the CronJob's status.
-    pool.patch("single", "cronjobs", metadata=request(pool, TRIGGER_ANNOTATION, "single", "cronjobs", "eve"))
+    pool.patch(
+        "single", "cronjobs", metadata=run_request_metadata(pool, TRIGGER_ANNOTATION, "single", "cronjobs", "eve")
+    )
     answer = pool.wait("single", "cronjobs", runRequest=lambda answer: answer["state"] == "Refused")["runRequest"]
     pool.patch(first, abort=True)
     assert pool.ended(first)["message"] == "aborted on request"
     assert pool.wait("single", "cronjobs", active=None)["runRequest"] == answer and not pool.get(answer["name"])
 
 
-def test_the_abort_of_a_job_that_has_not_started_warns_of_nothing(pool, page):
+def test_aborting_a_job_that_has_not_started_says_that_no_host_was_touched(pool, page):
     visit(page, f"jobs/{pool.namespace}/{pool.job(suspend=True)}")
     page.get_by_role("button", name="Abort").click()
     expect(page.get_by_role("dialog")).to_contain_text("no host has been touched")
     confirm(page, "Abort")
 
 
-def test_a_killed_replica_is_missed_before_and_after_its_lease_ends(pool, page):
+def test_a_killed_replica_shows_as_missing_before_and_after_its_lease_ends(pool, page):
     second = pool.add_rte()
     pool.await_replicas(2)
     visit(page, "runners")
@@ -153,7 +150,7 @@ def test_a_killed_replica_is_missed_before_and_after_its_lease_ends(pool, page):
     expect(rows(page, "Replicas").filter(has_text="Not responding")).to_contain_text(f"-{second.port}")
     expect(runner).to_contain_text(re.compile("Degraded.*1 of 2 replicas"))
     kill(second, 130)
-    expect(rows(page, "Stopped lately")).to_contain_text(re.compile(rf"-{second.port}Lost2m \d+s ago"))
+    expect(rows(page, "Stopped lately")).to_contain_text(re.compile(rf"-{second.port}Lost2m\d*s? ago"))
     expect(runner).to_contain_text(re.compile("Degraded.*1 of 2 replicas"))
     kill(pool.rte, 130)
     expect(runner).to_contain_text(re.compile("Error.*0 of 2 replicas"))

@@ -1,4 +1,4 @@
-"""Consoles behind one address, their provider, and a client that signs in as a browser does."""
+"""Starts console replicas behind a load balancer, with a fake OpenID Connect provider, and signs users in to them."""
 
 import contextlib
 import time
@@ -10,10 +10,10 @@ from hack import console
 from hack.kubernetes import Api
 from hack.processes import free_port, until
 from hack.programs import Program
-from hack.provider import Provider
+from hack.provider import FakeProvider
 from troupe_core.security.encryption import Cipher
-from troupe_web.console.cookies import encrypt
-from troupe_web.console.door import SignIn
+from troupe_web.console.auth_routes import SignIn
+from troupe_web.console.cookies import encrypt_model
 from troupe_web.console.grants import Grant, new_lease
 
 
@@ -27,24 +27,30 @@ def sign_in_cookie(api, namespace, secret, user, name="__Host-troupe"):
     lease = new_lease(console.NAME, cipher, Grant(who=(user, ()), subject=user, began=now, checked=now), 600)
     stored = api.call("POST", leases_in(namespace), lease)["metadata"]["name"]
     signed_in = SignIn(user=user, grant=stored, began=now, active=now, ends=now + 600, checked=now + 600)
-    return f"{name}={encrypt(cipher, name, signed_in)}"
+    return f"{name}={encrypt_model(cipher, name, signed_in)}"
 
 
 def grant(api, namespace, name, role, kind="User"):
-    """Returns the binding's path, once the API server goes by it."""
+    """Binds a role to a user or group, waits until the API server honours it, and returns the binding's path."""
     binding = console.bind(api, namespace, {"kind": kind, "name": name}, role)
     rule = (api.get(f"/apis/{console.RBAC}/v1/clusterroles/{role}")["rules"] if isinstance(role, str) else role)[0]
-    asked = {"group": "troupe.run", "resource": rule["resources"][0], "verb": rule["verbs"][-1]}
-    asked |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
-    spec = {"resourceAttributes": asked} | ({"user": name} if kind == "User" else {"groups": [name]})
+    attributes = {"group": "troupe.run", "resource": rule["resources"][0], "verb": rule["verbs"][-1]}
+    attributes |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
+    spec = {"resourceAttributes": attributes} | ({"user": name} if kind == "User" else {"groups": [name]})
     where = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
     until(lambda: api.call("POST", where, {"spec": spec})["status"]["allowed"], f"the right of {name}")
     return binding
 
 
 class Console:
+    """A running console for a test's stack.
+
+    `kind` is the class of the fake provider, `issuer` names another provider to use, and `server` is another address
+    for the API server. Further keywords are the console's settings.
+    """
+
     def __init__(
-        self, stack, replicas=1, issuer=None, prefix="", everywhere=False, server=None, kind=Provider, **settings
+        self, stack, replicas=1, issuer=None, prefix="", everywhere=False, server=None, kind=FakeProvider, **settings
     ):
         self.stack, self.service = stack, stack.balancer()
         self.url = f"http://localhost:{self.service.port}{prefix}"
@@ -65,12 +71,14 @@ class Console:
         return grant(self.stack.api, namespace or self.stack.namespace, name, role, kind)
 
     def user(self, name, *roles, groups=()):
+        """Adds a user at the provider, binds the roles to them, and returns their email address."""
         self.provider.add(email := f"{name}@example.com", *groups)
         for role in roles:
             self.grant(email, role)
         return email
 
     def client(self, email, link="/"):
+        """Logs the user in, and returns their HTTP client. Its `arrival` is the response on which the login ended."""
         client = Client(self.url)
         client.arrival = client.get(f"{self.url}/auth/login", params={"link": link})
         while client.arrival.url.startswith(self.provider.issuer):
@@ -80,8 +88,9 @@ class Console:
 
     @contextlib.contextmanager
     def page(self, browsers, email, where="", **options):
+        """Logs the user in with a browser, and yields the page."""
         with browsers.page(f"{self.url}/#/{where}", **options) as page:
-            # A user who stays at the desk, however long a busy machine takes.
+            # Simulated input keeps the sign-in from ending as idle, however slow the machine is.
             page.add_init_script("setInterval(() => dispatchEvent(new Event('wheel')), 1000)")
             page.get_by_role("link", name=email).click()
             page.get_by_role("button", name="Sign out").wait_for()
@@ -89,10 +98,12 @@ class Console:
 
 
 class Client(requests.Session):
+    """An HTTP client that keeps cookies, sends an Origin header and renews its sign-in, as the page does."""
+
     def __init__(self, url):
         super().__init__()
         self.url, self.trust_env = url, False
-        # A new connection each time goes to the next replica.
+        # Each request opens a new connection, so that the balancer sends it to the next replica.
         self.headers.update(Origin=f"http://{urlsplit(url).netloc}", Connection="close")
         self.hooks["response"].append(self._check_header_size)
 
@@ -105,6 +116,8 @@ class Client(requests.Session):
         return self.post(f"{self.url}/auth/renew", json={"idle": idle})
 
     def call(self, where, body=None, **query):
+        """Calls the API, with POST if there is a body, and returns the response."""
+
         def send():
             return self.request("GET" if body is None else "POST", f"{self.url}/api/{where}", params=query, json=body)
 
@@ -113,9 +126,11 @@ class Client(requests.Session):
         return answer
 
     def ask(self, where, body=None, **query):
+        """Calls the API, asserts success, and returns the JSON."""
         answer = self.call(where, body, **query)
         assert answer.ok, answer.text
         return answer.json()
 
     def notice(self):
+        """Returns the reason for the last failed login."""
         return self.get(f"{self.url}/auth/notice").json().get("text")

@@ -1,4 +1,4 @@
-"""Debian's Glewlwyd, a real OpenID Connect provider."""
+"""Runs Glewlwyd, a real OpenID Connect provider from Debian, so that the console is not tested only against a fake."""
 
 import contextlib
 import json
@@ -18,6 +18,8 @@ SECRET, PASSWORD = "a-secret-of-the-client", "a-password"
 
 
 class Glewlwyd:
+    """A Glewlwyd server on SQLite, with methods that manage its client and users through its admin API."""
+
     def __init__(self, stack):
         port, database = free_port(), stack.folder / "glewlwyd.db"
         usr = (program := Path(tools.program("glewlwyd"))).resolve().parents[1]
@@ -25,7 +27,7 @@ class Glewlwyd:
         self.issuer = f"{self.url}/api/oidc"
         with contextlib.closing(sqlite3.connect(database)) as connection:
             connection.executescript(f"PRAGMA synchronous = OFF; {(usr / SCHEMA).read_text()}")
-            # Lets a user have the property `groups`.
+            # Users get a `groups` property, which the default schema lacks.
             connection.execute(
                 "UPDATE g_user_module_instance SET gumi_parameters = json_set(gumi_parameters, '$.data-format.groups', json(?))",
                 [json.dumps({"multiple": True, "read": True, "write": True})],
@@ -44,6 +46,9 @@ class Glewlwyd:
         self._admin = requests.Session()
         self._admin.trust_env = False
         self._call("POST", "auth", username="admin", password="password")
+        self._enable_oidc()
+
+    def _enable_oidc(self):
         key = RSAKey.generate_key(2048)
         parameters = {
             "iss": self.issuer,
@@ -81,9 +86,9 @@ class Glewlwyd:
 
     def put_client(self, redirect_uri, secret=SECRET, *, is_new=True):
         flows = {"authorization_type": ["code", "refresh_token"], "token_endpoint_auth_method": ["client_secret_basic"]}
-        naming = {"client_id": "troupe", "name": "Troupe", "password": secret, "confidential": True, "enabled": True}
+        client = {"client_id": "troupe", "name": "Troupe", "password": secret, "confidential": True, "enabled": True}
         method, where = ("POST", "client") if is_new else ("PUT", "client/troupe")
-        self._call(method, where, redirect_uri=[redirect_uri], scope=[], **naming, **flows)
+        self._call(method, where, redirect_uri=[redirect_uri], scope=[], **client, **flows)
 
     def put_user(self, name, groups, *, is_new=True):
         user = {"username": name, "email": f"{name}@example.com", "enabled": True, "scope": ["openid", "g_profile"]}
@@ -94,13 +99,13 @@ class Glewlwyd:
         self._call("DELETE", f"user/{name}")
 
     def revoke_token(self, client):
-        """Disables the refresh token that the client's user got last, as their profile page does."""
+        """Disables the newest refresh token of the client's user, as that user could on their profile page."""
         tokens = client.get(f"{self.issuer}/token").json()
         latest = max((token for token in tokens if token["enabled"]), key=lambda token: token["issued_at"])
         assert client.delete(f"{self.issuer}/token/{quote(latest['token_hash'], safe='')}").ok
 
     def sign_in(self, client, name):
-        """What its own login page does. Returns where the browser ends up."""
+        """Makes the calls that Glewlwyd's login page would make, and returns the URL at which the browser ends up."""
         assert client.post(f"{self.url}/api/auth/", json={"username": name, "password": PASSWORD}).ok
         assert client.put(f"{self.url}/api/auth/grant/troupe/", json={"scope": "openid"}).ok
         entrance = client.get(f"{client.url}/auth/login", params={"link": "/approvals"}, allow_redirects=False)

@@ -1,4 +1,7 @@
-"""`python -m tests.support.screenshots FOLDER` pictures every screen, and puts the manual's pictures in place."""
+"""Takes screenshots of every screen of the console: light, dark and on a phone.
+
+Run it with `python -m tests.support.screenshots FOLDER`. It also updates the pictures in docs/.
+"""
 
 import shutil
 import sys
@@ -24,7 +27,7 @@ IN_THE_MANUAL = {"launch-light": "launch", "approvals-light": "approvals", "job-
 
 
 def populate(stack):
-    """Returns each screen's address, and a text that shows once it has loaded."""
+    """Creates sample Jobs and Launches. Returns each screen's address, and a text that appears once it has loaded."""
     team, at = Team(stack, stack.user_env), stack.namespace
     stack.add_outbound("dmz")
     for example in ("help-desk", "approval", "workflow", "password", "scheduled"):
@@ -67,7 +70,7 @@ def populate(stack):
     }
 
 
-def picture(console, email, screens, folder):
+def take_screenshots(console, email, screens, folder):
     looks = {"light": ("light", browser.DESKTOP), "dark": ("dark", browser.DESKTOP), "phone": ("light", browser.PHONE)}
     with browser.Browsers.started() as browsers, console.page(browsers, email) as page:
         for name, (where, text) in screens.items():
@@ -84,7 +87,7 @@ def main(folder):
     with own_servers() as servers, Stack.open(servers, "ops") as stack:
         screens = populate(stack.start(2, operator={"ALLOW_JOINING": 1}, RTE_STATE_DIR=""))
         console = Console(stack)
-        picture(console, console.user("oncall", [VIEWING, EDITING], "troupe-approver"), screens, folder)
+        take_screenshots(console, console.user("oncall", [VIEWING, EDITING], "troupe-approver"), screens, folder)
     for source, target in IN_THE_MANUAL.items():
         shutil.copy(folder / f"{source}.png", ROOT / f"docs/{target}.png")
 

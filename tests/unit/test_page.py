@@ -1,4 +1,4 @@
-"""What the page and its server work out by themselves."""
+"""Unit tests for the web page: its JavaScript (run with deno), list search, and the console's users and settings."""
 
 import asyncio
 import subprocess
@@ -13,7 +13,7 @@ from tests.support.books import resource
 from troupe_core import API_VERSION
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
-from troupe_web.console.identity import SignInError, identity_of
+from troupe_web.console.identity import SignInError, identity_from_claims
 from troupe_web.console.settings import ConsoleSettings
 from troupe_web.mirror import UNREADABLE, Mirror
 from troupe_web.rows import Row, row_of
@@ -27,7 +27,7 @@ def settings(**changes):
     return ConsoleSettings(**usual | {"cookie_secret": "x" * 16} | changes)
 
 
-def test_the_scripts_pass_their_own_tests():
+def test_the_javascript_unit_tests_pass():
     argv = [tools.program("deno"), "test", "--quiet", "--no-check", Path(__file__).parent / "page"]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0 and " 0 failed" in done.stdout, done.stdout + done.stderr
@@ -46,17 +46,17 @@ def test_the_scripts_pass_their_own_tests():
         ("web9 env=prod", "a"),
     ],
 )
-def test_a_label_matches_whole_and_a_word_anywhere(text, expected):
+def test_search_matches_a_label_selector_exactly_and_a_word_as_a_substring(text, expected):
     rows = [
         Row({"uid": "a"}, "succeeded", {"env": "prod", "team": "web"}),
         Row({"uid": "b"}, "failed", {"env": "production", "team": "web"}),
         Row({"uid": "c"}, "failed", {"env": "prod"}),
     ]
-    assert "".join(row.shown["uid"] for row in Search(text).among(rows, {"web9": {"a", "b"}})) == expected
+    assert "".join(row.shown["uid"] for row in Search(text).filter(rows, {"web9": {"a", "b"}})) == expected
 
 
-def mirrored(status, **metadata):
-    """The row that the page gets of a Job that lists hosts."""
+def mirrored_row(status, **metadata):
+    """Returns the list row for a Job with `listHosts`, read through a mirror from a stub API server."""
     metadata |= {"namespace": "a", "name": "it", "uid": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
     metadata |= {"generation": 1, "resourceVersion": "1"}
     spec = {"playbook": {"path": "site.yml"}, "priority": 0, "listHosts": True}
@@ -73,21 +73,21 @@ def mirrored(status, **metadata):
     return asyncio.run(read())
 
 
-def test_a_status_of_a_newer_release_hides_no_job():
-    assert mirrored({"phase": "Hibernating"}).shown["message"] == UNREADABLE
+def test_a_job_is_listed_even_if_its_status_is_from_a_newer_release():
+    assert mirrored_row({"phase": "Hibernating"}).shown["message"] == UNREADABLE
 
 
-def test_only_troupes_own_listing_that_has_not_failed_is_routine():
+def test_a_host_listing_job_is_routine_only_if_troupe_made_it_and_it_has_not_failed():
     owners = [{"apiVersion": API_VERSION, "kind": "Template", "name": "form", "uid": "2"}]
-    assert mirrored({"phase": "Succeeded"}, ownerReferences=owners).is_routine
-    assert not mirrored({"phase": "Failed"}, ownerReferences=owners).is_routine
-    assert not mirrored({"phase": "Succeeded"}).is_routine
+    assert mirrored_row({"phase": "Succeeded"}, ownerReferences=owners).is_routine
+    assert not mirrored_row({"phase": "Failed"}, ownerReferences=owners).is_routine
+    assert not mirrored_row({"phase": "Succeeded"}).is_routine
 
 
 @pytest.mark.parametrize(
     "text", ["disk is full rc=28", "Needs approval", "version=1.2.3", "a=b=c", "in (a", "Release: 1.2.3"]
 )
-def test_a_search_finds_what_is_on_the_screen(text):
+def test_search_finds_text_that_was_copied_from_a_row(text):
     launch = resource(Launch, "it", templateRef={"name": "it"}, by="sam")
     launch.body["status"] = {
         "phase": "Pending",
@@ -97,17 +97,17 @@ def test_a_search_finds_what_is_on_the_screen(text):
         "titles": {"version": "Release"},
     }
     found, other = row_of(Launch(launch.body)), Row({"uid": "other"}, "other")
-    assert Search(text).among([found, other]) == [found]
+    assert Search(text).filter([found, other]) == [found]
 
 
-def test_names_and_groups_get_their_prefixes_and_never_the_clusters_own():
+def test_user_and_groups_get_their_prefixes_and_system_groups_are_dropped():
     claims = VERIFIED | {"sub": "7", "groups": ["ops", "system:masters", ""]}
-    assert identity_of(claims, settings()) == ("ann@example.com", ("oidc:ops", "oidc:system:masters"))
-    assert identity_of(claims, settings(oidc_groups_prefix="-", oidc_username_prefix="a:")) == (
+    assert identity_from_claims(claims, settings()) == ("ann@example.com", ("oidc:ops", "oidc:system:masters"))
+    assert identity_from_claims(claims, settings(oidc_groups_prefix="-", oidc_username_prefix="a:")) == (
         "a:ann@example.com",
         ("ops",),
     )
-    assert identity_of({"sub": "7", "groups": "ops"}, settings(oidc_username_claim="sub")) == (
+    assert identity_from_claims({"sub": "7", "groups": "ops"}, settings(oidc_username_claim="sub")) == (
         "https://id.example#7",
         ("oidc:ops",),
     )
@@ -122,13 +122,13 @@ def test_names_and_groups_get_their_prefixes_and_never_the_clusters_own():
         {"groups": [{"name": "ops"}]},
     ],
 )
-def test_an_identity_that_could_stand_for_another_is_refused(change):
+def test_claims_that_could_impersonate_someone_are_refused(change):
     with pytest.raises(SignInError):
-        identity_of(VERIFIED | change, settings())
+        identity_from_claims(VERIFIED | change, settings())
 
 
 @pytest.mark.parametrize("name", ["console_url", "oidc_issuer"])
-def test_plain_http_is_for_loopback_alone(name):
+def test_plain_http_is_accepted_only_on_loopback(name):
     assert settings(**{name: "http://localhost:8080"})
     with pytest.raises(ValidationError, match="must start with https"):
         settings(**{name: "http://localhost.example"})

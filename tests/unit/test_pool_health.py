@@ -1,4 +1,4 @@
-"""How the console sums up a Runner's replicas, and writes sizes."""
+"""Tests the Runners screen's summary of a pool's health, and the formatting of memory sizes."""
 
 import pytest
 
@@ -32,7 +32,7 @@ def member(started=EARLY, **more):
         ({}, {"autoscaling": SCALING["autoscaling"] | {"minReplicas": 2}}, ("Error", 0, 2)),
     ],
 )
-def test_a_pool_is_short_of_the_replicas_that_were_lost_and_not_replaced(status, spec, summary):
+def test_a_pool_is_unhealthy_while_a_lost_replica_has_not_been_replaced(status, spec, summary):
     metadata = {"namespace": "n", "name": "r", "uid": "u", "generation": 1, "resourceVersion": "1"}
     reason = "Ready" if "members" in status else "NoReplicas"
     condition = {"type": "Reconciling", "status": "False", "reason": reason, "message": "", "lastTransitionTime": EARLY}
@@ -42,5 +42,5 @@ def test_a_pool_is_short_of_the_replicas_that_were_lost_and_not_replaced(status,
 
 
 @pytest.mark.parametrize("size", ["0Mi", "1Mi", "1025Mi", "2Gi", "15.5Gi", "900Gi", "2Ti"])
-def test_a_size_is_written_as_a_person_would(size):
+def test_a_memory_size_is_formatted_as_it_was_written(size):
     assert memory_text(memory_bytes(size)) == size

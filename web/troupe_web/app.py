@@ -1,4 +1,7 @@
-"""The page's files, and the calls behind its screens."""
+"""Builds the aiohttp application that serves the page's static files and the JSON API that its screens call.
+
+`troupe ui` and the console both use it, and each adds its own authentication.
+"""
 
 import asyncio
 import json
@@ -9,18 +12,20 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
+from yarl import URL
 
 from troupe_core.client.session import without_preamble
 from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import DeclinedError, MissingError, NotUsableError, PermanentError
-from troupe_web.screens import archive, jobs, launches, output, runners, schedules, shell, templates
+from troupe_web.context import RequestContext
+from troupe_web.screens import archive, header, jobs, launches, output, runners, schedules, templates
 from troupe_web.viewer import ForbiddenError, Viewer
-from troupe_web.visit import Cluster, Visit
+from troupe_web.visit import Cluster
 
 STATIC = Path(__file__).parent / "static"
 MAX_BODY_BYTES = 512 * 1024
 COMPRESS_FROM_BYTES = 16 * 1024
-HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self';"
         " frame-ancestors 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
@@ -30,98 +35,112 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-Screen = Callable[[Visit], Awaitable[object]]
-"""It returns what to send as JSON, or that JSON's bytes."""
-ViewerOf = Callable[[web.Request], Awaitable[Viewer]]
+ApiHandler = Callable[[RequestContext], Awaitable[object]]
+"""A handler returns a value to send as JSON, or JSON that is already encoded as bytes."""
+Authenticator = Callable[[web.Request], Awaitable[Viewer]]
+"""An authenticator returns the user who sent a request, or raises an HTTP error."""
 
 NAMESPACE = "{namespace:[a-z0-9][-a-z0-9]{0,62}}"
-ONE = NAMESPACE + "/{name:[a-z0-9][-a-z0-9.]{0,252}}"
-READS: dict[str, Screen] = {
-    "pulse": shell.pulse,
-    "me": shell.me,
-    "jobs": jobs.overview,
-    f"jobs/{ONE}": jobs.job,
-    f"jobs/{ONE}/unfinished": jobs.unfinished,
-    "launches": launches.overview,
-    f"launches/{ONE}": launches.launch,
-    f"{{plural:jobs|launches}}/{ONE}/events": output.events,
-    f"{{plural:jobs|launches}}/{ONE}/hosts": output.hosts,
-    "approvals": launches.approvals,
-    "templates": templates.overview,
-    f"templates/{ONE}": templates.form,
-    "cronjobs": schedules.overview,
-    "runners": runners.overview,
-    f"archive/{NAMESPACE}/entries": archive.entries,
-    f"archive/{NAMESPACE}/hosts": archive.hosts,
+RESOURCE = NAMESPACE + "/{name:[a-z0-9][-a-z0-9.]{0,252}}"
+GET_ROUTES: dict[str, ApiHandler] = {
+    "pulse": header.check_connection,
+    "me": header.describe_user,
+    "jobs": jobs.list_jobs,
+    f"jobs/{RESOURCE}": jobs.get_job,
+    f"jobs/{RESOURCE}/unfinished": jobs.describe_unfinished_hosts,
+    "launches": launches.list_launches,
+    f"launches/{RESOURCE}": launches.get_launch,
+    f"{{plural:jobs|launches}}/{RESOURCE}/events": output.get_events,
+    f"{{plural:jobs|launches}}/{RESOURCE}/hosts": output.get_host_results,
+    "approvals": launches.list_approvals,
+    "templates": templates.list_templates,
+    f"templates/{RESOURCE}": templates.get_form,
+    "cronjobs": schedules.list_schedules,
+    "runners": runners.list_runners,
+    f"archive/{NAMESPACE}/entries": archive.list_entries,
+    f"archive/{NAMESPACE}/hosts": archive.list_hosts,
 }
-ACTIONS: dict[str, Screen] = {
-    f"jobs/{ONE}/abort": jobs.abort,
-    f"jobs/{ONE}/resume": jobs.resume,
-    f"jobs/{ONE}/rerun": jobs.rerun,
-    f"launches/{ONE}/abort": launches.abort,
-    f"launches/{ONE}/decide": launches.decide,
-    f"templates/{ONE}/check": templates.check,
-    f"templates/{ONE}/launch": templates.launch,
-    f"cronjobs/{ONE}/trigger": schedules.trigger,
-    f"cronjobs/{ONE}/suspend": schedules.suspend,
-    f"runners/{ONE}/approve": runners.approve,
+POST_ROUTES: dict[str, ApiHandler] = {
+    f"jobs/{RESOURCE}/abort": jobs.abort_job,
+    f"jobs/{RESOURCE}/resume": jobs.resume_job,
+    f"jobs/{RESOURCE}/rerun": jobs.rerun_job,
+    f"launches/{RESOURCE}/abort": launches.abort_launch,
+    f"launches/{RESOURCE}/decide": launches.decide_step,
+    f"templates/{RESOURCE}/check": templates.validate_form,
+    f"templates/{RESOURCE}/launch": templates.launch_template,
+    f"cronjobs/{RESOURCE}/trigger": schedules.run_now,
+    f"cronjobs/{RESOURCE}/suspend": schedules.set_suspended,
+    f"runners/{RESOURCE}/approve": runners.approve_runner,
 }
 
 
-def refusal(status: int, message: str, **more: object) -> web.Response:
-    return web.json_response({"error": message, **more}, status=status)
+def check_origin(request: web.Request, page_url: URL) -> None:
+    """Refuses a change that does not come from the page itself, which prevents cross-site request forgery."""
+    if request.method not in ("GET", "HEAD") and request.headers.get("Origin") != str(page_url.origin()):
+        raise ForbiddenError(f"only the page at {page_url} may ask for a change")
 
 
-def _errors_as_json(cluster: Cluster) -> Middleware:
+def error_response(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status)
+
+
+def _error_middleware(cluster: Cluster) -> Middleware:
+    """Returns a middleware that turns each expected exception into a status and a message for the page to show."""
+
     @web.middleware
-    async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             return await handler(request)
         except ForbiddenError as error:
-            return refusal(403, str(error))
+            return error_response(403, str(error))
         except ApiError as error:
             if error.is_lasting or error.status == 409:
-                return refusal(400, without_preamble(error))
-            return refusal(403 if error.status == 403 else 502, cluster.explain(error))
+                return error_response(400, without_preamble(error))
+            return error_response(403 if error.status == 403 else 502, cluster.explain(error))
         except MissingError as error:
-            return refusal(404, str(error))
+            return error_response(404, str(error))
         except (DeclinedError, PermanentError, NotUsableError) as error:
-            return refusal(400, str(error))
+            return error_response(400, str(error))
         except ValidationError as invalid:
             problem = invalid.errors()[0]
-            return refusal(400, f"{'.'.join(map(str, problem['loc'])) or 'the request'}: {problem['msg']}")
+            return error_response(400, f"{'.'.join(map(str, problem['loc'])) or 'the request'}: {problem['msg']}")
 
-    return answer
+    return errors_as_json
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    # A file may be kept, if the browser asks each time whether a new release has changed it.
-    is_file = isinstance(response, web.FileResponse)
-    response.headers.update(HEADERS | {"Cache-Control": "no-cache" if is_file else "no-store", "Server": "troupe"})
+    # A browser may cache a static file if it revalidates it each time, so that an upgrade shows at once. Data is never
+    # cached.
+    caching = "no-cache" if isinstance(response, web.FileResponse) else "no-store"
+    response.headers.update(SECURITY_HEADERS | {"Cache-Control": caching, "Server": "troupe"})
 
 
-async def _serve(cluster: Cluster, viewer_of: ViewerOf, screen: Screen, request: web.Request) -> web.Response:
-    viewer = (await viewer_of(request)).within(request.match_info.get("namespace"))
-    work = screen(Visit(request, viewer, cluster))
-    # An action that has begun is seen through, even if its sender has gone.
+async def _call_handler(
+    cluster: Cluster, authenticate: Authenticator, handler: ApiHandler, request: web.Request
+) -> web.Response:
+    viewer = (await authenticate(request)).within(request.match_info.get("namespace"))
+    work = handler(RequestContext(request, viewer, cluster))
+    # The shield lets an action finish even if the browser disconnects, so that none is left half done.
     answer = await (asyncio.shield(work) if request.method == "POST" else work)
     body = answer if isinstance(answer, bytes) else json.dumps(answer or {}).encode()
     response = web.Response(body=body, content_type="application/json")
-    if viewer.is_guest and len(body) > COMPRESS_FROM_BYTES:
+    # `troupe ui` serves over loopback, where compression gains nothing.
+    if viewer.is_console_user and len(body) > COMPRESS_FROM_BYTES:
         response.enable_compression()
     return response
 
 
-async def _index(_: web.Request) -> web.StreamResponse:
+async def _serve_index(_: web.Request) -> web.StreamResponse:
     return web.FileResponse(STATIC / "index.html")
 
 
-def application(cluster: Cluster, prefix: str, viewer_of: ViewerOf) -> web.Application:
-    app = web.Application(middlewares=[_errors_as_json(cluster)], client_max_size=MAX_BODY_BYTES)
+def application(cluster: Cluster, prefix: str, authenticate: Authenticator) -> web.Application:
+    """Returns the application, with every route under the path `prefix`."""
+    app = web.Application(middlewares=[_error_middleware(cluster)], client_max_size=MAX_BODY_BYTES)
     app.on_response_prepare.append(_add_headers)
-    for method, screens in (("GET", READS), ("POST", ACTIONS)):
-        for where, screen in screens.items():
-            app.router.add_route(method, f"{prefix}/api/{where}", partial(_serve, cluster, viewer_of, screen))
-    app.router.add_get(f"{prefix}/", _index)
+    for method, routes in (("GET", GET_ROUTES), ("POST", POST_ROUTES)):
+        for path, handler in routes.items():
+            app.router.add_route(method, f"{prefix}/api/{path}", partial(_call_handler, cluster, authenticate, handler))
+    app.router.add_get(f"{prefix}/", _serve_index)
     app.router.add_static(f"{prefix}/static", STATIC)
     return app

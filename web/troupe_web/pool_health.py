@@ -1,4 +1,7 @@
-"""Sums up for people whether a Runner has the replicas that it should have."""
+"""Summarizes, for the Runners screen, whether a Runner has all its replicas.
+
+A Runner describes a pool of replicas of the RTE, the program that runs Ansible.
+"""
 
 from troupe_core.api.resource import Body
 from troupe_core.api.runner import Runner
@@ -7,7 +10,11 @@ from troupe_core.values.wording import counted
 
 
 def health_of(runner: Runner) -> Body:
-    """The Runner's conditions count a replica until its lease has ended, and call an empty pool settled."""
+    """Returns the JSON for the screen: a state, a message, and the numbers of working and expected replicas.
+
+    The Runner's own conditions are not enough for this. They count a silent replica until its lease expires, and do not
+    treat an empty pool as an error.
+    """
     status, scaling, (reason, message) = runner.status, runner.spec.autoscaling, runner.state
     working = len(status.working)
     expected = max(working + status.missing_replicas, scaling.min_replicas if scaling else 0)

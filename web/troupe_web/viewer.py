@@ -1,35 +1,42 @@
-"""Whoever looks at the page, and what they may do."""
+"""The user who is looking at the page, and cached checks of their Kubernetes RBAC permissions."""
 
 from collections.abc import Hashable
 
 from troupe_core import GROUP
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError, Kube
-from troupe_web.memo import Memo
+from troupe_web.ttl_cache import TtlCache
 
-# With the time for which other answers are kept, it stays under the minute in which a lost right must stop working.
-RIGHTS_SECONDS = 20
+# A revoked permission must stop working within a minute. Other caches add their time to this one's.
+PERMISSION_CACHE_SECONDS = 20
 
 
 class ForbiddenError(ApiError):
+    """The server refuses a request itself, without passing it to the cluster. The browser gets a 403."""
+
     def __init__(self, message: str) -> None:
         super().__init__(403, message)
 
 
 class Viewer(Session):
-    """The user of `troupe ui`, who has a login of their own."""
+    """A user's session with the cluster.
 
-    is_guest = False
-    """The server reads with another account, which may see more."""
+    `troupe ui` uses this class as it is, with the user's own kubeconfig. The console has a subclass for the users who
+    sign in to it.
+    """
 
-    def __init__(self, kube: Kube, namespace: str, rights: Memo[bool] | None = None) -> None:
+    is_console_user = False
+    """True if the server calls the cluster with its own account, which may see more than this user may."""
+
+    def __init__(self, kube: Kube, namespace: str, permissions: TtlCache[bool] | None = None) -> None:
         super().__init__(kube, namespace)
         self.groups: tuple[str, ...] = ()
-        self._rights = rights or Memo(RIGHTS_SECONDS)
-        self._name: Memo[str] = Memo(RIGHTS_SECONDS)
+        self._permissions = permissions or TtlCache(PERMISSION_CACHE_SECONDS)
+        self._name: TtlCache[str] = TtlCache(PERMISSION_CACHE_SECONDS)
 
     @property
     def identity(self) -> Hashable:
+        """The key that keeps one user's cache entries apart from another's. `troupe ui` has only one user."""
         return None
 
     async def me(self) -> str:
@@ -39,12 +46,14 @@ class Viewer(Session):
         self, verb: str, resource: str, name: str = "", *, group: str = GROUP, everywhere: bool = False
     ) -> bool:
         if name and await self.may(verb, resource, group=group, everywhere=everywhere):
-            return True  # One answer for all names.
-        asked = {"verb": verb, "group": group, "resource": resource, "name": name}
-        asked["namespace"] = "" if everywhere else self.namespace
-        return await self._rights.get((self.identity, *asked.values()), lambda: self._review(asked))
+            # A permission on the whole resource type covers every name, and needs only one cached review.
+            return True
+        attributes = {"verb": verb, "group": group, "resource": resource, "name": name}
+        attributes["namespace"] = "" if everywhere else self.namespace
+        return await self._permissions.get((self.identity, *attributes.values()), lambda: self._review(attributes))
 
     async def require(self, verb: str, resource: str, name: str = "") -> None:
+        """Raises `ForbiddenError` unless the user has this permission in the current namespace."""
         if not await self.may(verb, resource, name):
             what = f"{resource}/{name}" if name else resource
             raise ForbiddenError(f"you may not {verb} {what} in the namespace '{self.namespace}'")

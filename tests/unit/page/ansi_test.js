@@ -1,10 +1,12 @@
+// Tests how the page parses ANSI colour codes, shows control characters, and keeps colours readable.
+
 import { pieces, plain } from "../../../web/troupe_web/static/app/output/ansi.js";
 import { contrast, cssColours } from "../../../web/troupe_web/static/app/output/colours.js";
 import { same } from "./assert.js";
 
 const styleOf = (codes) => pieces(`\x1b[${codes}mx`)[0];
 
-Deno.test("256 and true colours are exact, and their numbers are no codes of their own", () => {
+Deno.test("256-colour and RGB codes give exact colours, and their arguments are not read as codes", () => {
   same(styleOf("38;5;196").color, { rgb: [255, 0, 0] });
   same(styleOf("38;5;31").color, { rgb: [0, 135, 175] });
   same(styleOf("38;5;244").color, { rgb: [128, 128, 128] });
@@ -15,14 +17,14 @@ Deno.test("256 and true colours are exact, and their numbers are no codes of the
   same(cssColours(styleOf("0;92")), { color: "var(--ansi-2)" });
 });
 
-Deno.test("any other control is shown, and the pieces add up to the text", () => {
+Deno.test("other control characters are made visible, and the pieces add up to the text", () => {
   for (const raw of ["a\x1b[2Jb\x07", "\x1b[31mred\x1b[m\r", "\x1b[31mred\r\x1b[0m", "a\rb"]) {
     same(pieces(raw).map((piece) => piece.text).join(""), plain(raw));
   }
   same(plain("a\x1b[2Jb\r"), "a␛[2Jb");
 });
 
-Deno.test("the colours of grep and tput leave nothing behind", () => {
+Deno.test("the extra codes that grep and tput send with colours are removed", () => {
   const raw = "\x1b[01;31m\x1b[Kred\x1b(B\x1b[m\x1b[K ok\r";
   same([plain(raw), pieces(raw).map((piece) => piece.bold)], ["red ok", [true, undefined]]);
 });

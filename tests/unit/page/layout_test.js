@@ -1,4 +1,6 @@
-import { HEIGHT, layout, WIDTH } from "../../../web/troupe_web/static/app/screens/layout.js";
+// Tests the layout of the workflow graph on randomly generated workflows.
+
+import { HEIGHT, layout, WIDTH } from "../../../web/troupe_web/static/app/screens/graph_layout.js";
 import { same } from "./assert.js";
 
 Deno.test("in any workflow, no step covers another or an edge, and edges run left to right", () => {

@@ -1,4 +1,8 @@
-"""A signed-in user. The console calls the cluster with its own account, and asks first whether they may."""
+"""Makes the console's calls to the cluster obey each signed-in user's RBAC permissions.
+
+The console calls the API server with its own service account, and does not impersonate users. Before each call, it asks
+with a SubjectAccessReview whether the user would be allowed to make it.
+"""
 
 import asyncio
 import re
@@ -12,80 +16,86 @@ from troupe_core.api.resource import Body
 from troupe_core.client.log_tokens import LogTokens
 from troupe_core.kube.client import Kube
 from troupe_web.console.identity import Identity
-from troupe_web.memo import Memo
-from troupe_web.viewer import RIGHTS_SECONDS, ForbiddenError, Viewer
+from troupe_web.ttl_cache import TtlCache
+from troupe_web.viewer import PERMISSION_CACHE_SECONDS, ForbiddenError, Viewer
 
 READS = ("get", "list", "watch")
-# What the console's account may do besides reading. The chart's role is made from this.
+# The console's account has these verbs in addition to reading. The Helm chart's role is generated from this table.
 POWERS = {
     "cronjobs": ("patch",),
     "jobs": ("patch",),
     "launches": ("create", "patch", "attest"),
     "templates": ("launch", "approve"),
 }
-# What the operator does at the console's request, for a user who has the right.
-DELEGATED = {"jobs": ("create",)}
+# The console's account lacks these verbs. For a user who has them, it asks the operator to act.
+DELEGATED_VERBS = {"jobs": ("create",)}
 READABLE = sorted(BY_PLURAL.keys() - {"notifiers", "logrequests"})
-RESOURCE = re.compile(rf"/apis/{API_VERSION}/namespaces/([^/]+)/(\w+)(?:/([^/]+))?")
-LOG_PORT = re.compile(r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/(jobs|histories)/[-0-9a-f]+/\w+")
-REVIEWS_AT_ONCE = 16
+RESOURCE_PATH = re.compile(rf"/apis/{API_VERSION}/namespaces/([^/]+)/(\w+)(?:/([^/]+))?")
+LOG_PORT_PATH = re.compile(r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/(jobs|histories)/[-0-9a-f]+/\w+")
+MAX_CONCURRENT_REVIEWS = 16
 
 
-class Reviewer:
-    """All guests share it."""
+class AccessReviewer:
+    """Asks the API server what a user may do. All users share one instance, and so its cache and its limit."""
 
     def __init__(self, kube: Kube, scopes: list[str | None]) -> None:
         self.kube, self._scopes = kube, scopes
-        self.answers: Memo[bool] = Memo(RIGHTS_SECONDS)
+        self.cache: TtlCache[bool] = TtlCache(PERMISSION_CACHE_SECONDS)
         self.log_tokens = LogTokens(kube)
-        self._turns = asyncio.Semaphore(REVIEWS_AT_ONCE)
+        self._review_slots = asyncio.Semaphore(MAX_CONCURRENT_REVIEWS)
 
-    async def allows(self, who: Identity, asked: dict[str, str]) -> bool:
-        is_served = None in self._scopes or asked["namespace"] in self._scopes
-        plural = asked["resource"]
-        verbs = (*READS, *POWERS.get(plural, ()), *DELEGATED.get(plural, ())) if plural in READABLE else ()
-        if not (is_served and asked["group"] == GROUP and asked["verb"] in verbs):
+    async def allows(self, identity: Identity, attributes: dict[str, str]) -> bool:
+        """An action that the console cannot perform, or one outside its namespaces, is refused without asking."""
+        is_served = None in self._scopes or attributes["namespace"] in self._scopes
+        plural = attributes["resource"]
+        verbs = (*READS, *POWERS.get(plural, ()), *DELEGATED_VERBS.get(plural, ())) if plural in READABLE else ()
+        if not (is_served and attributes["group"] == GROUP and attributes["verb"] in verbs):
             return False
-        # Not `system:authenticated`: a provider may let in anyone who has an account there.
-        spec = {"user": who.user, "groups": who.groups, "resourceAttributes": asked}
-        async with self._turns:
+        # The group `system:authenticated` is left out on purpose, because a public provider lets anyone with an account
+        # sign in.
+        spec = {"user": identity.user, "groups": identity.groups, "resourceAttributes": attributes}
+        async with self._review_slots:
             review = await self.kube.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
         return bool(review["status"]["allowed"])
 
 
-class Deputy(Kube):
-    """Every call that a screen makes for a guest passes here, so none can forget to ask."""
+class AuthorizedClient(Kube):
+    """A Kubernetes client that checks the user's permission before each call, so that no handler can forget to."""
 
-    def __init__(self, own: Kube, guest: Viewer) -> None:
-        self._own, self._guest = own, guest
-        self.server, self.namespace = own.server, own.namespace
+    def __init__(self, console_client: Kube, user: Viewer) -> None:
+        self._console_client, self._user = console_client, user
+        self.server, self.namespace = console_client.server, console_client.namespace
 
     async def call(self, method: str, where: str, body: Body | None = None, **options: Any) -> Body:
-        if found := RESOURCE.fullmatch(where):
+        if found := RESOURCE_PATH.fullmatch(where):
             namespace, plural, name = (unquote(part or "") for part in found.groups())
             verb = {"GET": "get" if name else "list", "POST": "create"}.get(method, method.lower())
-            await self._guest.within(namespace).require(verb, plural, name)
-        elif not (method == "GET" and LOG_PORT.fullmatch(where)):  # That one demands a key of its own.
+            await self._user.within(namespace).require(verb, plural, name)
+        # The operator's log port needs no review here, because it demands a key that only permitted users can read.
+        elif not (method == "GET" and LOG_PORT_PATH.fullmatch(where)):
             raise ForbiddenError("the console does not do that")
-        return await self._own.call(method, where, body, **options)
+        return await self._console_client.call(method, where, body, **options)
 
 
-class Guest(Viewer):
-    is_guest = True
+class ConsoleUser(Viewer):
+    """A user who has signed in to the console. Their `kube` is an `AuthorizedClient`."""
 
-    def __init__(self, reviewer: Reviewer, who: Identity) -> None:
-        super().__init__(reviewer.kube, "", reviewer.answers)
-        self._reviewer, self._who, self.groups = reviewer, who, who.groups
-        self.kube = Deputy(reviewer.kube, self)
-        # These prove the console's own rights. `logs.authorize` checks the guest's before one is used.
+    is_console_user = True
+
+    def __init__(self, reviewer: AccessReviewer, identity: Identity) -> None:
+        super().__init__(reviewer.kube, "", reviewer.cache)
+        self._reviewer, self._identity, self.groups = reviewer, identity, identity.groups
+        self.kube = AuthorizedClient(reviewer.kube, self)
+        # Tokens for reading a Launch's output carry the console's permissions, not the user's. `logs.authorize` checks
+        # the user's permissions before a token is used.
         self.log_tokens = reviewer.log_tokens
 
     @property
     def identity(self) -> Hashable:
-        return self._who
+        return self._identity
 
     async def me(self) -> str:
-        return self._who.user
+        return self._identity.user
 
-    async def _review(self, asked: dict[str, str]) -> bool:
-        return await self._reviewer.allows(self._who, asked)
+    async def _review(self, attributes: dict[str, str]) -> bool:
+        return await self._reviewer.allows(self._identity, attributes)

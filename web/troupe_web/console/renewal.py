@@ -1,23 +1,39 @@
-"""Has the provider confirm a stored sign-in, also when a later sign-in has replaced its refresh token."""
+"""Renews a console sign-in: asks the OpenID Connect provider whether the user still exists, and in which groups.
+
+A grant is the stored part of a sign-in, with its refresh token. Some providers, such as Dex, keep one refresh token for
+each user, so signing in on a second device invalidates the first device's token. The first device then switches to the
+second one's grant, and is not signed out.
+"""
 
 import asyncio
 import time
+from typing import NamedTuple
 
 from troupe_web.console.grants import Grant, GrantStore
 from troupe_web.console.identity import SignInError
-from troupe_web.console.provider import Provider, ReplacedError
+from troupe_web.console.provider import OidcProvider, TokenReplacedError
 
-# A provider replaces the token shortly before the replica that handles the later sign-in has stored it.
+# The provider invalidates the old token shortly before the replica that handles the new sign-in has stored its grant.
 STORE_DELAY_SECONDS = 2
 
 
-async def _later_sign_in(store: GrantStore, refused: Grant) -> str | None:
-    """The user's latest sign-in, if it began after the refused token last worked. Only such a one explains it."""
+class RenewedGrant(NamedTuple):
+    name: str
+    """The grant that the browser's cookie must name from now on."""
+    checked: float
+    """When the provider last confirmed that grant."""
+
+
+async def _find_later_grant(store: GrantStore, refused: Grant) -> str | None:
+    """Returns the name of the user's newest grant, if it began after the refused token last worked.
+
+    An earlier sign-in cannot be the reason for the refusal.
+    """
     for delay in (0, STORE_DELAY_SECONDS):
         await asyncio.sleep(delay)
         later = [
             (grant.began, name)
-            for name, grant in (await store.of_user(refused.who.user)).items()
+            for name, grant in (await store.list_for_user(refused.who.user)).items()
             if grant.subject == refused.subject and grant.refresh_token and grant.began > refused.checked
         ]
         if later:
@@ -25,20 +41,19 @@ async def _later_sign_in(store: GrantStore, refused: Grant) -> str | None:
     return None
 
 
-async def renew_grant(store: GrantStore, provider: Provider, name: str, max_age: float) -> tuple[str, float]:
-    """Returns the name of the grant to use from now on, and when the provider last confirmed it.
+async def renew_grant(store: GrantStore, provider: OidcProvider, name: str, max_age: float) -> RenewedGrant:
+    """Has the provider confirm the grant, unless it has done so within `max_age` seconds. A refused grant is deleted.
 
-    With a provider that keeps one refresh token for each user, all of the user's devices come to share the latest
-    grant. Each renewal still asks the provider, so a user who is removed there loses access on all of them.
+    A grant that several devices share is still confirmed with the provider, so a removed user loses access on all.
     """
     try:
         async with store.locked(name) as grant:
             if time.time() - grant.checked > max_age:
                 await provider.confirm(grant)
-        return name, grant.checked
+        return RenewedGrant(name, grant.checked)
     except SignInError as error:
-        # A replaced grant stays until it expires, because other devices may have to find their way from it too.
-        if isinstance(error, ReplacedError) and (later := await _later_sign_in(store, grant)):
+        # The replaced grant is left to expire, because other devices may still name it and need to switch too.
+        if isinstance(error, TokenReplacedError) and (later := await _find_later_grant(store, grant)):
             return await renew_grant(store, provider, later, max_age)
         await store.delete(name)
         raise

@@ -1,4 +1,7 @@
-"""The console's settings, each read from the environment variable of its name."""
+"""The console's settings. Each is read from the environment variable with its name in upper case.
+
+The docstrings of the fields are published in docs/settings.md.
+"""
 
 from typing import Annotated
 
@@ -8,13 +11,13 @@ from yarl import URL
 from troupe_core.runtime.settings import Key, Period, Settings, Words
 
 
-def is_protected(url: str) -> bool:
+def is_https_or_loopback(url: str) -> bool:
     address = URL(url)
     return address.scheme == "https" or (address.scheme == "http" and address.host in ("localhost", "127.0.0.1", "::1"))
 
 
 def require_https(url: str) -> str:
-    if not is_protected(url):
+    if not is_https_or_loopback(url):
         raise ValueError("must start with https://, or others on the network could take over a sign-in")
     return url
 
@@ -24,27 +27,27 @@ Address = Annotated[str, Field(pattern=r"^https?://[^\s#?]+$"), AfterValidator(r
 
 class ConsoleSettings(Settings):
     console_url: Address
-    """Required: where browsers reach it. The provider must allow the redirect to this and `/auth/callback`."""
+    """Required: the console's URL in browsers. The provider must allow redirects to `/auth/callback` under it."""
     cookie_secret: Key
     """Required, at least 16 characters: encrypts the sign-ins. Replicas share it, and a new one signs everyone out."""
     oidc_issuer: Address
     """Required: the provider, exactly as its tokens name it."""
     oidc_client_id: str
-    """Required."""
+    """Required: the console's client ID at the provider."""
     oidc_client_secret: str | None = None
-    """Omitted: a public client."""
+    """The client's secret. Omit it for a public client."""
     oidc_ca_file: FilePath | None = None
-    """The provider's CA. Omitted: the system's."""
+    """A file with the CA of the provider's certificate. If omitted, the system's CAs are used."""
     oidc_scopes: Words = []  # noqa: RUF012
     """Omitted: `openid`, `email`, and those of `profile`, `groups` and `offline_access` that the provider grants."""
     oidc_username_claim: str = "email"
     """The claim with the user's name. Without a verified `email`, the name is the issuer, `#` and `sub`."""
     oidc_username_prefix: str | None = None
-    """Goes before that name; `-` is none. Omitted, as in Kubernetes: none for `email`, else the issuer and `#`."""
+    """The user name's prefix; `-` is none. As in Kubernetes, the default is the issuer and `#`, or none for `email`."""
     oidc_groups_claim: str = "groups"
     """The claim with the user's groups."""
     oidc_groups_prefix: str = "oidc:"
-    """Goes before each group; `-` is none."""
+    """The prefix of each group's name, or `-` for none."""
     session_seconds: Period = 8 * 3600
     """The longest that a sign-in lasts."""
     idle_seconds: Period = 1800

@@ -1,1 +1,1 @@
-"""What each screen of the page asks for, and what its buttons do."""
+"""The handlers of the page's JSON API, one module for each screen or group of screens. `app.py` routes to them."""

@@ -1,38 +1,49 @@
-"""A namespace's hosts, and all that has ended in it."""
+"""API handlers for the Archive and Hosts screens.
+
+The archive is the operator's record of a namespace's finished Jobs and Launches, including deleted ones, and of the
+hosts that they ran on.
+"""
 
 from troupe_core.client.archive import Archive
 from troupe_core.protocol.history import FAILURES_IN_A_ROW, EntryQuery, HostEntry
-from troupe_web.screens.listing import PAGE_ROWS, ListQuery, page_of
-from troupe_web.visit import Visit
+from troupe_web.context import RequestContext
+from troupe_web.screens.listing import PAGE_ROWS, ListQuery, paginate
 
-HOSTS_SECONDS = 5
+HOSTS_CACHE_SECONDS = 5
 
 
 class HostsQuery(ListQuery):
     only: str = ""
+    """The name of a filter: `failed`, `failing` or `drifted`."""
     host: str | None = None
 
 
-async def entries(visit: Visit) -> object:
-    asked = visit.query(EntryQuery).model_dump(mode="json", exclude={"most"}, exclude_defaults=True)
-    archive = await Archive.find(visit.viewer)
-    found = [entry async for entry in archive.entries(asked, PAGE_ROWS + 1)] if archive else []
+async def list_entries(context: RequestContext) -> object:
+    """Returns one page of finished Jobs and Launches. One extra entry is read, to learn whether there are more."""
+    query = context.parse_query(EntryQuery).model_dump(mode="json", exclude={"most"}, exclude_defaults=True)
+    archive = await Archive.find(context.viewer)
+    found = [entry async for entry in archive.entries(query, PAGE_ROWS + 1)] if archive else []
     return {"rows": found[:PAGE_ROWS], "hasMore": len(found) > PAGE_ROWS}
 
 
-async def hosts(visit: Visit) -> object:
-    asked, archive = visit.query(HostsQuery), await Archive.find(visit.viewer)
-    everything = await visit.cluster.shared(HOSTS_SECONDS, archive.key, lambda: archive.hosts({})) if archive else []
-    kinds: dict[str, list[HostEntry]] = {
-        "failed": [one for one in everything if one["failures"]],
-        "failing": [one for one in everything if one["failures"] >= FAILURES_IN_A_ROW],
-        "drifted": [one for one in everything if one["drifted"]],
+async def list_hosts(context: RequestContext) -> object:
+    """Returns one page of the namespace's hosts, and how many hosts each filter would show."""
+    query, archive = context.parse_query(HostsQuery), await Archive.find(context.viewer)
+    everything: list[HostEntry] = []
+    # Users can share the cached list, because `Archive.find` has just checked that this one may read the archive.
+    if archive:
+        everything = await context.cluster.cached(HOSTS_CACHE_SECONDS, archive.key, lambda: archive.hosts({}))
+    by_filter: dict[str, list[HostEntry]] = {
+        "failed": [host for host in everything if host["failures"]],
+        "failing": [host for host in everything if host["failures"] >= FAILURES_IN_A_ROW],
+        "drifted": [host for host in everything if host["drifted"]],
     }
-    words = asked.search.lower().split()
+    words = query.search.lower().split()
     found = [
-        one
-        for one in kinds.get(asked.only, everything)
-        if asked.host in (None, one["host"])
-        and all(word in f"{one['host']} {one['system'] or ''}".lower() for word in words)
+        host
+        for host in by_filter.get(query.only, everything)
+        if query.host in (None, host["host"])
+        and all(word in f"{host['host']} {host['system'] or ''}".lower() for word in words)
     ]
-    return page_of(found, asked.page, len(everything)) | {"counts": {name: len(some) for name, some in kinds.items()}}
+    counts = {name: len(hosts) for name, hosts in by_filter.items()}
+    return paginate(found, query.page, len(everything)) | {"counts": counts}

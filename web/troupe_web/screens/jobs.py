@@ -1,10 +1,9 @@
-"""The queue, the finished Jobs, and one Job."""
+"""API handlers for the Jobs screen (the queue and the finished Jobs), for one Job's screen, and for its buttons."""
 
 import asyncio
 import contextlib
 from collections import Counter
 
-from troupe_core import ABORTED_BY, TEMPLATE_LABEL
 from troupe_core.api.common import Model
 from troupe_core.api.job import RERUN_ALL, RERUN_FAILED, Job, playbook_name
 from troupe_core.api.resource import Body
@@ -14,18 +13,18 @@ from troupe_core.client import rerun as reruns
 from troupe_core.client.archive import Archive
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES
+from troupe_web.context import RequestContext
 from troupe_web.rows import Row, as_json, naming, picked, standing
-from troupe_web.run_requests import ask_operator
-from troupe_web.screens.listing import ListQuery, Search, page_of
+from troupe_web.run_requests import request_run
+from troupe_web.screens.listing import ListQuery, Search, paginate
 from troupe_web.viewer import Viewer
-from troupe_web.visit import Visit
 
 QUEUE_ORDER = {Phase.RUNNING: 0, Phase.QUEUED: 1, Phase.PENDING: 2}
-HOST_SEARCH_SECONDS = 10
-HOST_SEARCH_PATIENCE = 2
-HOST_SEARCH_WORDS = 3
-RUNNING_JOBS_SEARCHED = 100
-SHOWN_OF_STATUS = ("runner", "hosts", "slices", "progress", "revision", "runs", "runsStarted", "truncated")
+HOST_SEARCH_CACHE_SECONDS = 10
+HOST_SEARCH_TIMEOUT_SECONDS = 2
+MAX_HOST_SEARCH_WORDS = 3
+MAX_RUNNING_JOBS_SEARCHED = 100
+STATUS_FIELDS = ("runner", "hosts", "slices", "progress", "revision", "runs", "runsStarted")
 
 
 class JobQuery(ListQuery):
@@ -34,112 +33,120 @@ class JobQuery(ListQuery):
     queue_page: int = 0
 
 
-class Rerun(Model):
+class RerunBody(Model):
     failed: bool = False
+    """True to rerun only the hosts on which the Job did not succeed."""
 
 
-async def overview(visit: Visit) -> object:
-    asked = visit.query(JobQuery)
-    everything = [row for row in await visit.rows(Job) if asked.search or not row.is_routine]
-    search = Search(asked.search)
-    by_host = {word: await _with_host(visit, everything, word) for word in search.words[:HOST_SEARCH_WORDS]}
-    found = [row.shown for row in search.among(everything, by_host) if asked.runner in ("", row.shown.get("runner"))]
-    queue = sorted((job for job in found if job["phase"] not in FINAL_PHASES), key=_turn)
-    ended = [job for job in found if job["phase"] in FINAL_PHASES and asked.phase in ("", job["phase"])]
+async def list_jobs(context: RequestContext) -> object:
+    """Returns one page of the queue and one of the finished Jobs, both narrowed by the search."""
+    query = context.parse_query(JobQuery)
+    # Routine Jobs, which Troupe creates itself to list hosts or record inputs, appear only in a search.
+    everything = [row for row in await context.visible_rows(Job) if query.search or not row.is_routine]
+    search = Search(query.search)
+    host_names = search.words[:MAX_HOST_SEARCH_WORDS]
+    by_host = {host: await _find_jobs_on_host(context, everything, host) for host in host_names}
+    found = [row.shown for row in search.filter(everything, by_host) if query.runner in ("", row.shown.get("runner"))]
+    queue = sorted((job for job in found if job["phase"] not in FINAL_PHASES), key=_queue_position)
+    ended = [job for job in found if job["phase"] in FINAL_PHASES and query.phase in ("", job["phase"])]
     ended.sort(key=lambda job: (job.get("completionTime", ""), job["created"], job["name"]), reverse=True)
     unfinished = sum(row.shown["phase"] not in FINAL_PHASES for row in everything)
     return {
         "counts": Counter(job["phase"] for job in found),
         "runners": sorted({row.shown.get("runner", "") for row in everything} - {""}),
-        "queue": page_of(queue, asked.queue_page, unfinished),
-        "ended": page_of(ended, asked.page, len(everything) - unfinished),
+        "queue": paginate(queue, query.queue_page, unfinished),
+        "ended": paginate(ended, query.page, len(everything) - unfinished),
     }
 
 
-def _turn(job: Body) -> tuple[object, ...]:
+def _queue_position(job: Body) -> tuple[object, ...]:
+    """Sorts running Jobs first, and then waiting Jobs by priority and age."""
     return QUEUE_ORDER[job["phase"]], -job["priority"], job["created"], job.get("arrival", 0), job["name"]
 
 
-async def _with_host(visit: Visit, rows: list[Row], host: str) -> set[str]:
-    """The uids of the Jobs that have a host of this very name. Only the ledger knows those that have succeeded."""
+async def _find_jobs_on_host(context: RequestContext, rows: list[Row], host: str) -> set[str]:
+    """Returns the uids of the Jobs that ran on a host of exactly this name.
 
-    async def finished(viewer: Viewer) -> list[str]:
+    A Job's status names only failed hosts, so the operator has to look the others up in its database.
+    """
+
+    async def search_archive(viewer: Viewer) -> list[str]:
         archive = await Archive.find(viewer) if await viewer.may("get", "histories", "default") else None
         return [one["uid"] async for one in archive.entries({"host": host}, MAX_ENTRIES)] if archive else []
 
-    async def running(row: Row) -> list[str]:
+    async def search_running_job(row: Row) -> list[str]:
         assert row.log
-        query = {"host": host}
-        found = await logs.ask(visit.viewer, row.log, ("jobs", row.shown["uid"], "hosts"), query)
+        found = await logs.ask(context.viewer, row.log, ("jobs", row.shown["uid"], "hosts"), {"host": host})
         return [row.shown["uid"]] if any(one["host"] == host for one in found["hosts"]) else []
 
-    async def ask() -> set[str]:
-        viewers = map(visit.viewer.within, {row.shown["namespace"] for row in rows})
-        at_work = [row for row in rows if row.log][:RUNNING_JOBS_SEARCHED]
-        return {uid for uids in await asyncio.gather(*map(finished, viewers), *map(running, at_work)) for uid in uids}
+    async def search_all() -> set[str]:
+        viewers = map(context.viewer.within, {row.shown["namespace"] for row in rows})
+        running = [row for row in rows if row.log][:MAX_RUNNING_JOBS_SEARCHED]
+        return set().union(*await asyncio.gather(*map(search_archive, viewers), *map(search_running_job, running)))
 
-    with contextlib.suppress(ApiError, TimeoutError):  # The rest of a search needs no operator.
-        async with asyncio.timeout(HOST_SEARCH_PATIENCE):
-            return await visit.remembered(HOST_SEARCH_SECONDS, ("host", host, visit.request.query.get("ns")), ask)
+    # If the operator is down or slow, the search still matches on everything but hosts.
+    with contextlib.suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(HOST_SEARCH_TIMEOUT_SECONDS):
+            key = "host", host, context.request.query.get("ns")
+            return await context.cached_for_user(HOST_SEARCH_CACHE_SECONDS, key, search_all)
     return set()
 
 
-def _texts(found: Job) -> dict[str, str]:
+def _spec_tab_sections(found: Job) -> dict[str, str]:
+    """Returns the texts on a Job's Spec tab by title. An inline playbook stands apart, where it is readable."""
     playbook = dict(found.body["spec"]["playbook"])
     inline, spec = playbook.pop("inline", None), found.body["spec"] | {"playbook": playbook}
     parts = {"Outputs": found.status.outputs, "Labels": found.metadata.labels, "Spec": spec}
     return ({"Playbook": inline} if inline else {}) | {title: as_json(part) for title, part in parts.items() if part}
 
 
-async def job(visit: Visit) -> object:
-    found, is_deleted = await visit.current_or_archived(Job)
-    viewer, spec = visit.viewer, found.body["spec"]
+async def get_job(context: RequestContext) -> object:
+    """Returns what a Job's screen shows. `can` says which buttons this user gets."""
+    found, is_deleted = await context.get_current_or_archived(Job)
+    viewer, spec = context.viewer, found.body["spec"]
     may_patch = not (is_deleted or found.is_final) and await viewer.may("patch", Job.plural, found.name)
     is_repeatable = found.is_final and not (is_deleted or found.launch)
-    return (
-        naming(found)
-        | standing(found)
-        | picked(found.body.get("status", {}), *SHOWN_OF_STATUS)
-        | {
-            "isDeleted": is_deleted,
-            "hasLog": bool(found.log),
-            "playbook": playbook_name(spec["playbook"]),
-            "by": found.by,
-            "abortedBy": found.signer(ABORTED_BY),
-            "template": found.signer(TEMPLATE_LABEL),
-            "launch": found.launch and {"name": found.launch.name, "uid": found.launch.uid},
-            "check": spec.get("check"),
-            "texts": _texts(found),
-            "can": {
-                "abort": may_patch and not found.spec.abort,
-                "resume": may_patch and found.spec.suspend and not found.spec.abort,
-                "rerun": is_repeatable and await viewer.may("create", Job.plural),
-            },
-        }
-    )
+    can = {
+        "abort": may_patch and not found.spec.abort,
+        "resume": may_patch and found.spec.suspend and not found.spec.abort,
+        "rerun": is_repeatable and await viewer.may("create", Job.plural),
+    }
+    shown = naming(found) | standing(found) | picked(found.body.get("status", {}), *STATUS_FIELDS)
+    return shown | {
+        "isDeleted": is_deleted,
+        "hasLog": bool(found.log),
+        "playbook": playbook_name(spec["playbook"]),
+        "by": found.by,
+        "launch": found.launch and {"name": found.launch.name, "uid": found.launch.uid},
+        "check": spec.get("check"),
+        "texts": _spec_tab_sections(found),
+        "can": can,
+    }
 
 
-async def abort(visit: Visit) -> None:
-    await actions.abort(visit.viewer, found := await visit.current(Job))
-    await visit.note("aborted", found)
+async def abort_job(context: RequestContext) -> None:
+    await actions.abort(context.viewer, found := await context.get_current(Job))
+    await context.record_change("aborted", found)
 
 
-async def resume(visit: Visit) -> None:
-    await actions.resume(visit.viewer, found := await visit.current(Job))
-    await visit.note("resumed", found)
+async def resume_job(context: RequestContext) -> None:
+    await actions.resume(context.viewer, found := await context.get_current(Job))
+    await context.record_change("resumed", found)
 
 
-async def unfinished(visit: Visit) -> object:
-    hosts = await reruns.unfinished_hosts(visit.viewer, await visit.current(Job), with_unknown=False)
+async def describe_unfinished_hosts(context: RequestContext) -> object:
+    """Tells the confirmation dialog of "Rerun failed" which hosts would run again."""
+    hosts = await reruns.unfinished_hosts(context.viewer, await context.get_current(Job), with_unknown=False)
     return {"description": reruns.describe(hosts)}
 
 
-async def rerun(visit: Visit) -> object:
-    viewer, asked = visit.viewer, await visit.body(Rerun)
-    reruns.check_repeatable(found := await visit.current(Job))
-    if viewer.is_guest:
-        # The right to create Jobs is all that a rerun takes, so the console patches the Job with its own right.
+async def rerun_job(context: RequestContext) -> object:
+    viewer, body = context.viewer, await context.parse_body(RerunBody)
+    reruns.check_repeatable(found := await context.get_current(Job))
+    if viewer.is_console_user:
+        # The console may not create Jobs, so it asks the operator through an annotation. The user needs only the
+        # permission to create Jobs, not to patch them, so the console writes the annotation with its own account.
         await viewer.require("create", Job.plural)
-        return await ask_operator(visit, visit.cluster.kube, found, RERUN_FAILED if asked.failed else RERUN_ALL, Job)
-    hosts = await reruns.unfinished_hosts(viewer, found, with_unknown=False) if asked.failed else None
+        return await request_run(context, context.cluster.kube, found, RERUN_FAILED if body.failed else RERUN_ALL, Job)
+    hosts = await reruns.unfinished_hosts(viewer, found, with_unknown=False) if body.failed else None
     return naming(await actions.create_job(viewer, [await reruns.copy_of(viewer, found, hosts)]))

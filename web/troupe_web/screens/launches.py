@@ -1,4 +1,8 @@
-"""Launches, and the inbox of approvals."""
+"""API handlers for the Launches and Approvals screens, for one Launch's screen, and for its buttons.
+
+A Launch is one run of a Template. It has one or more steps, and a step may wait for approval. The cluster's admission
+policy trusts the console's account, so these handlers check themselves who may abort and who may approve.
+"""
 
 from typing import Annotated
 
@@ -11,10 +15,10 @@ from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
 from troupe_core.client import actions, launching
 from troupe_core.runtime.errors import DeclinedError
+from troupe_web.context import RequestContext
 from troupe_web.rows import STATES, as_json, legible, naming, picked, standing
-from troupe_web.screens.listing import ListQuery, Search, page_of
+from troupe_web.screens.listing import ListQuery, Search, paginate
 from troupe_web.viewer import ForbiddenError, Viewer
-from troupe_web.visit import Visit
 
 
 class LaunchQuery(ListQuery):
@@ -22,25 +26,25 @@ class LaunchQuery(ListQuery):
     mine: bool = False
 
 
-class Verdict(Model):
+class DecisionBody(Model):
+    """A user's approval or rejection of one step."""
+
     step: str
     approve: bool
     comment: Annotated[str, Field(max_length=1000)] = ""
 
 
-async def overview(visit: Visit) -> object:
-    asked, everything = visit.query(LaunchQuery), await visit.rows(Launch)
-    by = await visit.viewer.me() if asked.mine else None
-    found = [
-        shown
-        for shown in (row.shown for row in Search(asked.search).among(everything))
-        if asked.template in ("", shown.get("template")) and by in (None, shown.get("by"))
-    ]
+async def list_launches(context: RequestContext) -> object:
+    query, everything = context.parse_query(LaunchQuery), await context.visible_rows(Launch)
+    by = await context.viewer.me() if query.mine else None
+    matches = (row.shown for row in Search(query.search).filter(everything))
+    found = [row for row in matches if query.template in ("", row.get("template")) and by in (None, row.get("by"))]
     found.sort(key=lambda shown: (shown["created"], shown["name"]), reverse=True)
-    return page_of(found, asked.page, len(everything))
+    return paginate(found, query.page, len(everything))
 
 
-def _step(step: StepStatus) -> Body:
+def _step_json(step: StepStatus) -> Body:
+    """Returns a step's status for the browser, with `hasLog` in place of the details of how to read its output."""
     shown = step.model_dump(mode="json", exclude_none=True, exclude={"log": True, "preview": {"log"}})
     if step.preview:
         shown["preview"]["hasLog"] = bool(step.preview.log)
@@ -48,75 +52,79 @@ def _step(step: StepStatus) -> Body:
     return shown | {"hasLog": bool(step.log), "parameters": legible(step.parameters or {})}
 
 
-def _launch(launch: Launch) -> Body:
+def _launch_json(launch: Launch) -> Body:
     spec = launch.body["spec"]
-    values = launch.status.parameters or {}
-    return (
-        naming(launch)
-        | standing(launch)
-        | picked(spec, "by", "decisions", "resumes")
-        | {
-            "template": spec["templateRef"]["name"],
-            "parameters": legible(values),
-            "secrets": launch.secret_names,
-            "titles": launch.status.titles or {},
-            "defaulted": launch.status.defaulted or [],
-            "steps": [_step(step) for step in launch.steps],
-        }
-    )
+    shown = naming(launch) | standing(launch) | picked(spec, "by", "decisions", "resumes")
+    return shown | {
+        "template": spec["templateRef"]["name"],
+        "parameters": legible(launch.status.parameters or {}),
+        "secrets": launch.secret_names,
+        "titles": launch.status.titles or {},
+        "defaulted": launch.status.defaulted or [],
+        "steps": [_step_json(step) for step in launch.steps],
+    }
 
 
-async def _gates(viewer: Viewer, launch: Launch) -> list[Body]:
+async def _approval_steps(viewer: Viewer, launch: Launch) -> list[Body]:
+    """Returns the Launch's steps that wait for approval, each with whether this user may approve or reject it."""
     found = []
     for step in (step for step in launch.steps if step.awaits_approval and not launch.spec.abort):
-        why_not = [await launching.why_not_decide(viewer, launch, step, approve=one) for one in (True, False)]
+        why_not = await launching.why_not_decide(viewer, launch, step, approve=True)
+        why_not_reject = await launching.why_not_decide(viewer, launch, step, approve=False)
         may_patch = await viewer.may("patch", Launch.plural, launch.name)
-        can = {"approve": may_patch and not why_not[0], "reject": may_patch and not why_not[1]}
-        of = {"namespace": launch.namespace, "template": launch.spec.template_ref.name}
-        found.append(
-            of | {"step": step.name, "can": can, "whyNot": why_not[0], "description": launch.status.description}
-        )
+        can = {"approve": may_patch and not why_not, "reject": may_patch and not why_not_reject}
+        found.append({"step": step.name, "can": can, "whyNot": why_not, "description": launch.status.description})
     return found
 
 
-async def open_gates(visit: Visit) -> list[Body]:
+async def _all_approval_steps(context: RequestContext) -> list[Body]:
+    """Returns the waiting steps of every Launch that the user may list."""
     return [
-        gate | {"launch": _launch(row.waiting)}
-        for row in await visit.rows(Launch)
+        step | {"launch": _launch_json(row.waiting)}
+        for row in await context.visible_rows(Launch)
         if row.waiting
-        for gate in await _gates(visit.viewer.within(row.waiting.namespace), row.waiting)
+        for step in await _approval_steps(context.viewer.within(row.waiting.namespace), row.waiting)
     ]
 
 
-async def approvals(visit: Visit) -> object:
-    gates = await open_gates(visit)
-    gates.sort(key=lambda gate: (not gate["can"]["approve"], gate["launch"]["created"], gate["launch"]["name"]))
-    return page_of(gates, visit.query(ListQuery).page, len(gates))
+async def count_approvable(context: RequestContext) -> int:
+    """Counts the waiting steps that this user may approve, for the badge on the menu."""
+    return sum(step["can"]["approve"] for step in await _all_approval_steps(context))
 
 
-async def _may_abort(viewer: Viewer, launch: Launch) -> bool:
-    """As the admission policy has it, which lets the console abort any."""
+async def list_approvals(context: RequestContext) -> object:
+    """Returns one page of the inbox: first the steps that this user may approve, oldest first, and then the rest."""
+    waiting = await _all_approval_steps(context)
+    waiting.sort(key=lambda step: (not step["can"]["approve"], step["launch"]["created"], step["launch"]["name"]))
+    return paginate(waiting, context.parse_query(ListQuery).page, len(waiting))
+
+
+async def may_abort(viewer: Viewer, launch: Launch) -> bool:
+    """Applies the admission policy's rule: only the user who launched it, or an approver, may abort a Launch."""
     template = launch.body["spec"]["templateRef"]["name"]
     is_concerned = launch.spec.by == await viewer.me() or await viewer.may("approve", Template.plural, template)
     return is_concerned and await viewer.may("patch", Launch.plural, launch.name)
 
 
-async def resuming_launch(visit: Visit, found: Launch) -> str | None:
-    if launching.why_not_resumable(found) or not await visit.viewer.may("list", Launch.plural):
+async def find_resuming_launch(context: RequestContext, found: Launch) -> str | None:
+    """Returns the name of the Launch that has already resumed this one, if there is one and the user may see it."""
+    if launching.why_not_resumable(found) or not await context.viewer.may("list", Launch.plural):
         return None
-    # An older Launch of the same name may have been resumed too.
-    created = naming(found)["created"]
-    later = (row.shown for row in await visit.rows_in(Launch, found.namespace) if row.shown["created"] >= created)
+    # A Launch names the one that it resumes without a uid. One created before `found` must have resumed an older Launch
+    # of the same name.
+    created, rows = naming(found)["created"], await context.cluster.rows_in(Launch, found.namespace)
+    later = (row.shown for row in rows if row.shown["created"] >= created)
     return next((shown["name"] for shown in later if shown.get("resumes") == found.name), None)
 
 
-async def launch(visit: Visit) -> object:
-    found, is_deleted = await visit.current_or_archived(Launch)
-    viewer, shown = visit.viewer, _launch(found)
+async def get_launch(context: RequestContext) -> object:
+    """Returns what a Launch's screen shows. `can` says which buttons this user gets."""
+    found, is_deleted = await context.get_current_or_archived(Launch)
+    viewer, shown = context.viewer, _launch_json(found)
     may_repeat = found.is_final and not is_deleted and await may_launch(viewer, shown["template"])
-    resumed_by = await resuming_launch(visit, found)
+    resumed_by = await find_resuming_launch(context, found)
     can = {
-        "abort": not (found.is_final or is_deleted or found.spec.abort) and await _may_abort(viewer, found),
+        "abort": not (found.is_final or is_deleted or found.spec.abort) and await may_abort(viewer, found),
         "again": may_repeat,
         "resume": may_repeat and not (resumed_by or launching.why_not_resumable(found)),
         "openJobs": await viewer.may("get", "jobs"),
@@ -126,29 +134,30 @@ async def launch(visit: Visit) -> object:
         "resumedBy": resumed_by,
         "abortedBy": found.signer(ABORTED_BY),
         "outputs": found.status.outputs and as_json(found.status.outputs),
-        "gates": [] if is_deleted else await _gates(viewer, found),
+        "approvalSteps": [] if is_deleted else await _approval_steps(viewer, found),
         "can": can,
     }
 
 
 async def may_launch(viewer: Viewer, template: str) -> bool:
+    """Checks the three permissions that launching takes. An empty name asks about all Templates in the namespace."""
     rights = ("create", Launch.plural, ""), ("launch", Template.plural, template), ("get", Template.plural, template)
     return all([await viewer.may(*right) for right in rights])
 
 
-async def abort(visit: Visit) -> None:
-    if not await _may_abort(visit.viewer, found := await visit.current(Launch)):
+async def abort_launch(context: RequestContext) -> None:
+    if not await may_abort(context.viewer, found := await context.get_current(Launch)):
         raise ForbiddenError("only its launcher and its approvers may abort a Launch")
-    await actions.abort(visit.viewer, found)
-    await visit.note("aborted", found)
+    await actions.abort(context.viewer, found)
+    await context.record_change("aborted", found)
 
 
-async def decide(visit: Visit) -> None:
-    viewer, asked, found = visit.viewer, await visit.body(Verdict), await visit.current(Launch)
-    if not (gate := next((step for step in found.steps if step.name == asked.step and step.awaits_approval), None)):
+async def decide_step(context: RequestContext) -> None:
+    viewer, body, found = context.viewer, await context.parse_body(DecisionBody), await context.get_current(Launch)
+    if not (step := next((step for step in found.steps if step.name == body.step and step.awaits_approval), None)):
         raise DeclinedError(f"that step no longer waits for approval: {standing(found)['message']}")
-    if obstacle := await launching.why_not_decide(viewer, found, gate, approve=asked.approve):
+    if obstacle := await launching.why_not_decide(viewer, found, step, approve=body.approve):
         raise ForbiddenError(obstacle)
-    decision = Decision(step=gate.name, by=await viewer.me(), approve=asked.approve, comment=asked.comment or None)
+    decision = Decision(step=step.name, by=await viewer.me(), approve=body.approve, comment=body.comment or None)
     await launching.add_decision(viewer, found, decision)
-    await visit.note(f"{'approved' if asked.approve else 'rejected'} '{gate.name}' of", found)
+    await context.record_change(f"{'approved' if body.approve else 'rejected'} '{step.name}' of", found)

@@ -1,4 +1,4 @@
-"""Searches and pages a list."""
+"""Searching, sorting and paging of the rows on the page's list screens."""
 
 import re
 from collections.abc import Container, Mapping, Sequence
@@ -12,55 +12,62 @@ from troupe_core.protocol.history import Requirement, requirements
 from troupe_web.rows import Row
 
 PAGE_ROWS = 50
+# A search term ends at a space, except within a set-based label selector such as `env in (prod, test)`.
 TERM = re.compile(r"(?:[^\s,]+\s+(?:not)?in\s*\([^)]*\)|\S)+")
 
 
 class ListQuery(Model):
+    """The query parameters that every list screen sends."""
+
     search: Annotated[str, Field(max_length=600)] = ""
     page: int = 0
 
 
 class Search:
-    """All its terms must hold. Each is looked for in a row's text, and a label selector also in its labels."""
+    """The text of a search box. A row must match every term in it.
+
+    A term matches if the row's text contains it, or if it is a label selector that the row's labels satisfy.
+    """
 
     def __init__(self, text: str) -> None:
-        self._terms = [(term.lower(), _selector(term)) for term in TERM.findall(text)]
+        self._terms = [(term.lower(), _parse_selector(term)) for term in TERM.findall(text)]
         self.words = [term for term in TERM.findall(text) if not re.search(r"[=\s]", term)]
-        """The terms that could be a host's name."""
+        """The terms that cannot be label selectors, and so could be host names."""
 
-    def among(self, rows: list[Row], also: Mapping[str, Container[str]] | None = None) -> list[Row]:
-        """`also` has, for a word, the uids that it matches in another way."""
-        by_word = {word.lower(): uids for word, uids in (also or {}).items()}
+    def filter(self, rows: list[Row], extra_matches: Mapping[str, Container[str]] | None = None) -> list[Row]:
+        """Returns the matching rows. `extra_matches` maps a word to the uids of other rows that it also matches."""
+        by_word = {word.lower(): uids for word, uids in (extra_matches or {}).items()}
         for text, labels in self._terms:
             rows = [
                 row
                 for row in rows
                 if text in row.words
                 or row.shown["uid"] in by_word.get(text, ())
-                or (labels and all(_meets(row.labels, label) for label in labels))
+                or (labels and all(_meets_requirement(row.labels, label) for label in labels))
             ]
         return rows
 
 
-def _selector(term: str) -> list[Requirement]:
-    """Empty for a term that is only text, as much of a task's message is."""
+def _parse_selector(term: str) -> list[Requirement]:
+    """Returns no requirements if the term is not a valid selector. Pasted error messages often contain `=`."""
     try:
         return requirements(term.strip(",")) if re.search(r"[=\s]", term) else []
     except ValueError:
         return []
 
 
-def _meets(labels: dict[str, str], wanted: Requirement) -> bool:
-    holds = wanted.key in labels and (wanted.among is None or labels[wanted.key] in wanted.among)
-    return holds != wanted.is_negated
+def _meets_requirement(labels: dict[str, str], requirement: Requirement) -> bool:
+    holds = requirement.key in labels and (requirement.among is None or labels[requirement.key] in requirement.among)
+    return holds != requirement.is_negated
 
 
-def page_of(found: Sequence[Mapping[str, Any]], number: int, unfiltered: int) -> Body:
+def paginate(found: Sequence[Mapping[str, Any]], number: int, unfiltered: int) -> Body:
+    """Returns the JSON of one page, or of the nearest page that exists. `unfiltered` is the count before any search."""
     number = min(max(number, 0), max(len(found) - 1, 0) // PAGE_ROWS)
     first = number * PAGE_ROWS
     rows = found[first : first + PAGE_ROWS]
     return {"total": len(found), "unfiltered": unfiltered, "page": number, "first": first, "rows": rows}
 
 
-def by_name(rows: list[Row]) -> list[Body]:
+def sorted_by_name(rows: list[Row]) -> list[Body]:
     return sorted((row.shown for row in rows), key=lambda shown: (shown["name"], shown["namespace"]))

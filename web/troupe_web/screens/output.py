@@ -1,4 +1,8 @@
-"""The output and host results of a Job, or of one of a Launch's. Keys and tokens never reach the browser."""
+"""API handlers that relay a Job's output and per-host results from the operator to the browser.
+
+The Job is either requested directly or belongs to a step of a Launch. The keys and tokens with which the server reads
+from the operator never reach the browser.
+"""
 
 import json
 
@@ -8,65 +12,71 @@ from troupe_core.api.launch import Launch
 from troupe_core.client import logs
 from troupe_core.protocol.link import Count
 from troupe_core.runtime.errors import MissingError
-from troupe_web.visit import Visit
+from troupe_web.context import RequestContext
 
-# Short, since a browser has only six connections to one server, and each call checks the viewer's right anew.
-WAIT_SECONDS = 4
-SOURCE_SECONDS = 10
-HOSTS_SECONDS = 0.5
+# The wait for new output is short, because a browser opens only six connections to one server, and because the user's
+# permission is checked only when a call starts.
+LONG_POLL_SECONDS = 4
+AUTHORIZATION_CACHE_SECONDS = 10
+HOSTS_CACHE_SECONDS = 0.5
 
 
 class OutputQuery(Model):
     uid: str
+    """The uid of the Job or Launch in the request's path."""
     job: str = ""
-    """For a Launch, the uid of one of its Jobs."""
+    """For a Launch, the uid of the Job whose output is wanted."""
     after: Count = 0
+    """The number of the last event that the page already has."""
     now: bool = False
-    """Do not wait for more."""
+    """True to answer at once, without waiting for new events."""
     ended: bool = False
-    """The page has seen the Job end, and will not ask for its hosts again."""
+    """True for the page's last request for hosts, which must not get a result cached while the Job still ran."""
 
 
-async def _find(visit: Visit, job: str) -> logs.Source:
-    if visit.request.match_info["plural"] == Job.plural:
-        if (found := (await visit.current_or_archived(Job))[0]).log:
+async def _find_source(context: RequestContext, job: str) -> logs.Source:
+    if context.request.match_info["plural"] == Job.plural:
+        if (found := (await context.get_current_or_archived(Job))[0]).log:
             return found
     else:
-        launch, _ = await visit.current_or_archived(Launch)
+        launch, _ = await context.get_current_or_archived(Launch)
         for source in (source for step in launch.steps for source in logs.logs_of(launch, step)):
             if source.uid == job:
                 return source
     raise MissingError("there is no such output")
 
 
-async def _source(visit: Visit, asked: OutputQuery) -> logs.Authorized:
+async def _authorize_source(context: RequestContext, query: OutputQuery) -> logs.Authorized:
+    """Finds the output and checks how much of it this user may read."""
+
     async def authorize() -> logs.Authorized:
-        return await logs.authorize(visit.viewer, await _find(visit, asked.job))
+        return await logs.authorize(context.viewer, await _find_source(context, query.job))
 
-    key = "source", visit.request.match_info["plural"], visit.name, asked.uid, asked.job
-    return await visit.remembered(SOURCE_SECONDS, key, authorize)
+    key = "source", context.request.match_info["plural"], context.name, query.uid, query.job
+    return await context.cached_for_user(AUTHORIZATION_CACHE_SECONDS, key, authorize)
 
 
-def _sharing(source: logs.Authorized) -> tuple[str | None, ...]:
-    """Viewers share an answer only if they read with the same key or rights, since the operator answers by those."""
+def _cache_key(source: logs.Authorized) -> tuple[str | None, ...]:
+    """Users share a cached answer only if they read with the same key or permissions, which decide what they get."""
     return source.uid, source.log.key, source.claim.model_dump_json() if source.claim else None
 
 
-async def events(visit: Visit) -> bytes:
-    source = await _source(visit, asked := visit.query(OutputQuery))
+async def get_events(context: RequestContext) -> bytes:
+    source = await _authorize_source(context, query := context.parse_query(OutputQuery))
 
     async def read() -> bytes:
-        query = {"after": asked.after, "wait": 0 if asked.now else WAIT_SECONDS}
-        page = await logs.event_page(visit.viewer, source, query)
+        parameters = {"after": query.after, "wait": 0 if query.now else LONG_POLL_SECONDS}
+        page = await logs.event_page(context.viewer, source, parameters)
         return json.dumps(page, separators=(",", ":")).encode()
 
-    return await visit.cluster.shared(0, (*_sharing(source), asked.after, asked.now), read)
+    # With 0 seconds nothing is kept, but users who follow the same Job share the call that is in progress.
+    return await context.cluster.cached(0, (*_cache_key(source), query.after, query.now), read)
 
 
-async def hosts(visit: Visit) -> bytes:
-    source = await _source(visit, asked := visit.query(OutputQuery))
+async def get_host_results(context: RequestContext) -> bytes:
+    source = await _authorize_source(context, query := context.parse_query(OutputQuery))
 
     async def read() -> bytes:
-        return json.dumps({"hosts": await logs.hosts(visit.viewer, source)}, separators=(",", ":")).encode()
+        return json.dumps({"hosts": await logs.hosts(context.viewer, source)}, separators=(",", ":")).encode()
 
-    return await visit.cluster.shared(HOSTS_SECONDS, (*_sharing(source), "hosts", asked.ended), read)
+    return await context.cluster.cached(HOSTS_CACHE_SECONDS, (*_cache_key(source), "hosts", query.ended), read)

@@ -1,24 +1,30 @@
-"""Runners, and the RTEs that ask to join."""
+"""API handlers for the Runners screen.
+
+A Runner describes a pool of RTEs, the programs that run Ansible. A remote RTE that asks to join gets a Runner that runs
+nothing until someone approves it.
+"""
 
 from troupe_core.api.common import Model
 from troupe_core.api.runner import Runner
 from troupe_core.client import actions
-from troupe_web.screens.listing import by_name
-from troupe_web.visit import Visit
+from troupe_web.context import RequestContext
+from troupe_web.screens.listing import sorted_by_name
 
 
-class Admission(Model):
+class RunnerApprovalBody(Model):
     fingerprint: str
+    """The fingerprint that the user saw, so that the approval cannot go to an RTE with another key."""
 
 
-async def overview(visit: Visit) -> object:
-    return {
-        "rows": [
-            shown | {"canApprove": await visit.viewer.within(shown["namespace"]).may("patch", Runner.plural)}
-            for shown in sorted(by_name(await visit.rows(Runner)), key=lambda shown: shown["approved"])
-        ]
-    }
+async def list_runners(context: RequestContext) -> object:
+    """Returns all Runners that the user may list, with the unapproved ones first."""
+    rows = [
+        shown | {"canApprove": await context.viewer.within(shown["namespace"]).may("patch", Runner.plural)}
+        for shown in sorted_by_name(await context.visible_rows(Runner))
+    ]
+    return {"rows": sorted(rows, key=lambda shown: shown["approved"])}
 
 
-async def approve(visit: Visit) -> None:
-    await actions.approve(visit.viewer, await visit.current(Runner), (await visit.body(Admission)).fingerprint)
+async def approve_runner(context: RequestContext) -> None:
+    runner, body = await context.get_current(Runner), await context.parse_body(RunnerApprovalBody)
+    await actions.approve(context.viewer, runner, body.fingerprint)

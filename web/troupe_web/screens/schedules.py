@@ -1,9 +1,13 @@
-"""CronJobs."""
+"""API handlers for the Schedules screen, which lists CronJobs, and for its buttons.
+
+A run here is a Job or a Launch that a CronJob has created.
+"""
 
 import asyncio
 import contextlib
 from collections import Counter
 from datetime import datetime
+from functools import partial
 
 from troupe_core import TRIGGER_ANNOTATION
 from troupe_core.api.common import Model
@@ -18,86 +22,95 @@ from troupe_core.client.archive import Archive
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES, Entry
 from troupe_core.runtime.errors import DeclinedError
+from troupe_web.context import RequestContext
 from troupe_web.rows import picked, row_of, schedule_of
-from troupe_web.run_requests import ask_operator
-from troupe_web.screens.listing import ListQuery, Search, by_name, page_of
-from troupe_web.visit import Visit
+from troupe_web.run_requests import request_run
+from troupe_web.screens.listing import ListQuery, Search, paginate, sorted_by_name
 
-ARCHIVE_SECONDS = 5
-ARCHIVE_PATIENCE = 2
-SHOWN_OF_LAST = ("name", "uid", "phase", "message", "created", "completionTime")
+ARCHIVE_CACHE_SECONDS = 5
+ARCHIVE_TIMEOUT_SECONDS = 2
+LAST_RUN_FIELDS = ("name", "uid", "phase", "message", "created", "completionTime")
 
 
 class ScheduleQuery(ListQuery):
     name: str = ""
+    """The name of one CronJob, for the screen that shows it alone."""
 
 
-class Suspension(Model):
+class SuspendBody(Model):
     suspend: bool
 
 
-async def overview(visit: Visit) -> object:
-    asked, everything = visit.query(ScheduleQuery), await visit.rows(CronJob)
-    found = [shown for shown in by_name(Search(asked.search).among(everything)) if asked.name in ("", shown["name"])]
+async def list_schedules(context: RequestContext) -> object:
+    """Returns one page of CronJobs, each with its last run. A single CronJob also gets counts of its runs by phase."""
+    query, everything = context.parse_query(ScheduleQuery), await context.visible_rows(CronJob)
+    matches = sorted_by_name(Search(query.search).filter(everything))
+    found = [shown for shown in matches if query.name in ("", shown["name"])]
     latest: dict[object, Body] = {}
     for kind in (Job, Launch):
-        for row in await visit.rows(kind):
+        for row in await context.visible_rows(kind):
             if (key := schedule_of(row))[1] and row.shown["created"] >= latest.get(key, {}).get("created", ""):
-                latest[key] = picked(row.shown, *SHOWN_OF_LAST) | {"plural": kind.plural}
-    page = page_of(found, asked.page, len(everything))
-    most = MAX_ENTRIES if asked.name else 1
-    archived = await asyncio.gather(*(_archived_runs(visit, shown, most) for shown in page["rows"]))
+                latest[key] = picked(row.shown, *LAST_RUN_FIELDS) | {"plural": kind.plural}
+    page = paginate(found, query.page, len(everything))
+    limit = MAX_ENTRIES if query.name else 1
+    archived = await asyncio.gather(*(_archived_runs(context, shown, limit) for shown in page["rows"]))
     page["rows"] = [
         shown
         | {
             "last": _last_run(latest.get((shown["namespace"], shown["name"])), runs),
-            "counts": Counter(run["phase"] for run in runs) if asked.name else None,
-            "canChange": await visit.viewer.within(shown["namespace"]).may("patch", CronJob.plural, shown["name"]),
+            "counts": Counter(run["phase"] for run in runs) if query.name else None,
+            "canChange": await context.viewer.within(shown["namespace"]).may("patch", CronJob.plural, shown["name"]),
         }
         for shown, runs in zip(page["rows"], archived, strict=True)
     ]
     return page
 
 
-async def _archived_runs(visit: Visit, schedule: Body, most: int) -> list[Entry]:
-    """Its latest runs that have ended, deleted or not. There are none for a user who may not read the archive."""
-    viewer = visit.viewer.within(schedule["namespace"])
+async def _archived_runs(context: RequestContext, schedule: Body, limit: int) -> list[Entry]:
+    """Returns a CronJob's finished runs, including deleted ones, newest first, if the user may read the archive."""
+    viewer = context.viewer.within(schedule["namespace"])
+    cached = partial(context.cached_for_user, ARCHIVE_CACHE_SECONDS)
 
-    async def ask(archive: Archive) -> list[Entry]:
-        query = {"cron_job": schedule["name"], "since": schedule["created"]}
-        return [entry async for entry in archive.entries(query, most)]
+    async def read_entries(archive: Archive) -> list[Entry]:
+        filters = {"cron_job": schedule["name"], "since": schedule["created"]}
+        return [entry async for entry in archive.entries(filters, limit)]
 
-    with contextlib.suppress(ApiError, TimeoutError):  # The rest of the screen needs no operator.
-        async with asyncio.timeout(ARCHIVE_PATIENCE):
-            if await viewer.may("get", History.plural, NAME) and (
-                archive := await visit.remembered(ARCHIVE_SECONDS, viewer.namespace, lambda: Archive.find(viewer))
-            ):
-                return await visit.remembered(ARCHIVE_SECONDS, (schedule["uid"], most), lambda: ask(archive))
+    # If the operator is down or slow, the screen still shows everything that Kubernetes knows.
+    with contextlib.suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(ARCHIVE_TIMEOUT_SECONDS):
+            may_read = await viewer.may("get", History.plural, NAME)
+            if may_read and (archive := await cached(viewer.namespace, lambda: Archive.find(viewer))):
+                return await cached((schedule["uid"], limit), lambda: read_entries(archive))
     return []
 
 
 def _last_run(existing: Body | None, archived: list[Entry]) -> Body | None:
-    """A TTL or a history limit may have deleted a later run than the latest that still exists."""
+    """Chooses the later of the newest run that still exists and the newest archived run.
+
+    The archived one can be later, because a TTL or a history limit may have deleted it from the cluster.
+    """
     if not archived or (existing and (existing["uid"] == archived[0]["uid"] or "completionTime" not in existing)):
         return existing
     entry = archived[0]
     if existing and datetime.fromisoformat(existing["completionTime"]) > datetime.fromisoformat(entry["ended"]):
         return existing
     plural = Launch.plural if entry["kind"] == "launch" else Job.plural
-    return picked(dict(entry), *SHOWN_OF_LAST) | {"completionTime": entry["ended"], "plural": plural}
+    return picked(dict(entry), *LAST_RUN_FIELDS) | {"completionTime": entry["ended"], "plural": plural}
 
 
-async def suspend(visit: Visit) -> None:
-    asked, found = await visit.body(Suspension), await visit.current(CronJob)
-    await actions.change_spec(visit.viewer, found, {"suspend": asked.suspend})
-    await visit.note("suspended" if asked.suspend else "resumed", found)
+async def set_suspended(context: RequestContext) -> None:
+    body, found = await context.parse_body(SuspendBody), await context.get_current(CronJob)
+    await actions.change_spec(context.viewer, found, {"suspend": body.suspend})
+    await context.record_change("suspended" if body.suspend else "resumed", found)
 
 
-async def trigger(visit: Visit) -> object:
-    found = await visit.current(CronJob)
-    # A refusal lasts until a Job is made, and what caused it may have been mended.
+async def run_now(context: RequestContext) -> object:
+    found = await context.get_current(CronJob)
+    # A stalled CronJob is not run, unless it stalled because the API server refused its last Job. That condition clears
+    # only when a Job is created, and its cause may have been fixed since.
     if row_of(found).shown["isStalled"] and found.state[0] != Reason.JOB_REFUSED:
         raise DeclinedError(found.state[1])
     if found.trigger_obstacle:
         raise DeclinedError(found.trigger_obstacle)
-    return await ask_operator(visit, visit.viewer.kube, found, TRIGGER_ANNOTATION, Launch if found.spec.launch else Job)
+    kind = Launch if found.spec.launch else Job
+    return await request_run(context, context.viewer.kube, found, TRIGGER_ANNOTATION, kind)

@@ -1,4 +1,8 @@
-"""The Templates that the viewer may launch, and the form of one."""
+"""API handlers for the Templates screen and for the form that launches a Template.
+
+The form has a field for each of the Template's parameters, and submitting it creates a Launch. It can start from an
+earlier Launch, either to launch that again or to resume it at the steps that did not succeed.
+"""
 
 import asyncio
 import json
@@ -15,58 +19,66 @@ from troupe_core.client import launching
 from troupe_core.kube.client import ApiError
 from troupe_core.launching import mistakes, parameters
 from troupe_core.runtime.errors import DeclinedError
+from troupe_web.context import RequestContext
 from troupe_web.rows import Row, naming, picked, row_of
-from troupe_web.screens.launches import may_launch, resuming_launch
-from troupe_web.screens.listing import ListQuery, Search, by_name, page_of
+from troupe_web.screens.launches import find_resuming_launch, may_launch
+from troupe_web.screens.listing import ListQuery, Search, paginate, sorted_by_name
 from troupe_web.viewer import ForbiddenError
-from troupe_web.visit import Visit
 
-Entered = str | bool | list[str]
-"""A number is text here, since a browser would round a large one."""
+EnteredValue = str | bool | list[str]
+"""A field's value. Numbers travel as text, because JavaScript would round a large one."""
 Suffix = Annotated[str, Field(pattern="^[0-9a-f]{6}$")]
-NAMED_SECONDS = 5
+"""The random end of the new Launch's name, which the browser chooses."""
+ROLE_CACHE_SECONDS = 5
 
 
-class Earlier(Model):
+class FormOrigin(Model):
+    """The earlier Launch that a form starts from, if any, and whether the form repeats or resumes it."""
+
     earlier: ShortName | None = None
     how: Literal["again", "resume"] = "again"
 
 
-class Opened(Earlier):
+class FormQuery(FormOrigin):
     unanswered: Suffix | None = None
-    """The suffix with which the form was last sent, if no reply came."""
+    """The suffix with which the browser last submitted this form, if it never got a reply."""
 
 
-class Filled(Earlier):
-    values: Annotated[dict[str, Entered], Field(max_length=MAX_PARAMETERS)]
+class FormBody(FormOrigin):
+    values: Annotated[dict[str, EnteredValue], Field(max_length=MAX_PARAMETERS)]
 
 
-class Sent(Filled):
+class LaunchBody(FormBody):
     suffix: Suffix
-    """The form keeps it until it gets a reply, so that sending it twice makes one Launch."""
+    """The browser reuses the suffix until it gets a reply, so a form that is submitted twice creates one Launch."""
     failed_hosts_only: bool = False
 
 
 @dataclass(frozen=True)
-class Form:
+class LaunchForm:
     """A Template's parameters, as they apply to a first Launch or to one that repeats or resumes an earlier one."""
 
     declared: dict[str, Parameter]
     earlier: Launch | None = None
     values: parameters.Values = field(default_factory=dict)
-    """Those of the earlier Launch."""
+    """The parameter values of the earlier Launch."""
     locked: parameters.Values = field(default_factory=dict)
-    """Those that a resume cannot change."""
+    """The values that the user cannot change when resuming."""
 
 
-async def _offered(visit: Visit, namespace: str) -> list[Row]:
-    viewer = visit.viewer.within(namespace)
+async def _launchable_rows(context: RequestContext, namespace: str) -> list[Row]:
+    """Returns the list rows of the Templates that the user may launch in one namespace."""
+    viewer = context.viewer.within(namespace)
     if not await viewer.may("create", Launch.plural):
         return []
-    if viewer.is_guest or await viewer.may("list", Template.plural):
-        rows = await visit.rows_in(Template, namespace)
+    if viewer.is_console_user or await viewer.may("list", Template.plural):
+        rows = await context.cluster.rows_in(Template, namespace)
     else:
-        named = await visit.remembered(NAMED_SECONDS, ("named", namespace), lambda: launching.named_in_roles(viewer))
+        # Under `troupe ui` the server has only the user's credentials. If those cannot list Templates, the Templates
+        # that the user's roles name are read one by one.
+        named = await context.cached_for_user(
+            ROLE_CACHE_SECONDS, ("named", namespace), lambda: launching.named_in_roles(viewer)
+        )
         rows = [*map(row_of, named)]
     if await may_launch(viewer, ""):
         return rows
@@ -74,21 +86,22 @@ async def _offered(visit: Visit, namespace: str) -> list[Row]:
     return [row for row, is_allowed in zip(rows, allowed, strict=True) if is_allowed]
 
 
-async def overview(visit: Visit) -> object:
-    asked = visit.query(ListQuery)
-    offered = [row for namespace in await visit.chosen_namespaces() for row in await _offered(visit, namespace)]
-    return page_of(by_name(Search(asked.search).among(offered)), asked.page, len(offered))
+async def list_templates(context: RequestContext) -> object:
+    query = context.parse_query(ListQuery)
+    offered = [row for ns in await context.selected_namespaces() for row in await _launchable_rows(context, ns)]
+    return paginate(sorted_by_name(Search(query.search).filter(offered)), query.page, len(offered))
 
 
-def _as_entered(value: Any) -> Any:
+def _to_entered(value: Any) -> Any:
     return json.dumps(value) if type(value) in (int, float) else value
 
 
-def _field(template: Template, parameter: Parameter, *, is_locked: bool) -> Body:
+def _field_json(template: Template, parameter: Parameter, *, is_locked: bool) -> Body:
+    """Describes one parameter, so that the browser can choose a control for it."""
     choices = launching.choices_of(template, parameter)
     return picked(parameter.wire(), "name", "title", "description", "type", "patternMessage") | {
-        "default": _as_entered(parameter.default),
-        "choices": choices and [*map(_as_entered, choices)],
+        "default": _to_entered(parameter.default),
+        "choices": choices and [*map(_to_entered, choices)],
         "isRequired": parameter.is_required,
         "isLocked": is_locked,
         "choosesHosts": parameter.name in template.host_parameters,
@@ -96,11 +109,11 @@ def _field(template: Template, parameter: Parameter, *, is_locked: bool) -> Body
     }
 
 
-async def _form_of(visit: Visit, template: Template, asked: Earlier) -> Form:
-    declared, resume = template.parameters, asked.how == "resume"
-    if not asked.earlier:
-        return Form(declared)
-    earlier = await visit.viewer.get(Launch, asked.earlier)
+async def _build_form(context: RequestContext, template: Template, origin: FormOrigin) -> LaunchForm:
+    declared, resume = template.parameters, origin.how == "resume"
+    if not origin.earlier:
+        return LaunchForm(declared)
+    earlier = await context.viewer.get(Launch, origin.earlier)
     if earlier.spec.template_ref.name != template.name:
         raise DeclinedError(f"the Launch '{earlier.name}' is of another Template")
     if resume and (why := launching.why_not_resumable(earlier)):
@@ -110,104 +123,118 @@ async def _form_of(visit: Visit, template: Template, asked: Earlier) -> Form:
     if resume and (removed := sorted(values.keys() - declared.keys())):
         why = f"the Template no longer has its parameter '{removed[0]}'; use Launch again"
         raise DeclinedError(f"the Launch '{earlier.name}' cannot be resumed, because {why}")
-    if resume and template.is_launchable:  # Otherwise its choices may be unknown, or its patterns invalid.
+    # A Template that is not launchable may have unknown choices or invalid patterns, so no value can be checked.
+    if resume and template.is_launchable:
         locked, required = await asyncio.to_thread(launching.carried_over, template, earlier, resume=True)
-    # A resumed Launch runs with the earlier values, even where a default has changed since.
+    # A resumed Launch must run with the earlier values, so those replace the defaults, which may have changed since.
     for name in declared.keys() & (locked.keys() | required):
         declared[name] = declared[name].model_copy(update={"default": locked.get(name), "optional": False})
-    return Form(declared, earlier, values, locked)
+    return LaunchForm(declared, earlier, values, locked)
 
 
-async def _sent_before(visit: Visit, template: Template, suffix: str) -> Launch | None:
-    found = await visit.viewer.kube.find(Launch, template.namespace, launching.launch_name(template, suffix))
-    return found if found and found.spec.by == await visit.viewer.me() else None
+async def _find_submitted_launch(context: RequestContext, template: Template, suffix: str) -> Launch | None:
+    """Returns the Launch that this user has already created by submitting the form with this suffix, if any."""
+    found = await context.viewer.kube.find(Launch, template.namespace, launching.launch_name(template, suffix))
+    return found if found and found.spec.by == await context.viewer.me() else None
 
 
-async def form(visit: Visit) -> object:
-    template, asked = await visit.current(Template), visit.query(Opened)
+async def get_form(context: RequestContext) -> object:
+    """Returns the form's fields, their starting values, and whether the user can submit it."""
+    template, origin = await context.get_current(Template), context.parse_query(FormQuery)
     shown = row_of(template).shown | {"message": template.state[1], "steps": template.body["spec"].get("steps", [])}
     if template.spec_error:
         return shown | {"fields": [], "canLaunch": False, "earlierValues": {}, "removed": []}
-    found = await _form_of(visit, template, asked)
-    made = await _sent_before(visit, template, asked.unanswered) if asked.unanswered else None
-    resumed = found.earlier if asked.how == "resume" else None
-    if resumed and not made and (newer := await resuming_launch(visit, resumed)):
+    form = await _build_form(context, template, origin)
+    created = await _find_submitted_launch(context, template, origin.unanswered) if origin.unanswered else None
+    resumed = form.earlier if origin.how == "resume" else None
+    if resumed and not created and (newer := await find_resuming_launch(context, resumed)):
         raise DeclinedError(f"the Launch '{resumed.name}' has been resumed already, as {newer}")
     return shown | {
         "approval": template.body["spec"].get("approval"),
-        "fields": [_field(template, one, is_locked=name in found.locked) for name, one in found.declared.items()],
-        "earlierValues": {name: _as_entered(value) for name, value in found.values.items() if name in found.declared},
-        "removed": sorted(found.values.keys() - found.declared.keys()),
+        "fields": [_field_json(template, one, is_locked=name in form.locked) for name, one in form.declared.items()],
+        "earlierValues": {name: _to_entered(value) for name, value in form.values.items() if name in form.declared},
+        "removed": sorted(form.values.keys() - form.declared.keys()),
         "hasFailedHosts": bool(resumed and any(step.has_failed and step.hosts for step in resumed.steps)),
-        "alreadyMade": made and naming(made),
+        "alreadyMade": created and naming(created),
         "isLaunchable": template.is_launchable,
-        "canLaunch": await may_launch(visit.viewer, template.name),
+        "canLaunch": await may_launch(context.viewer, template.name),
     }
 
 
-def _typed(template: Template, entered: dict[str, Entered]) -> parameters.Values:
+def _parse_values(template: Template, entered: dict[str, EnteredValue]) -> parameters.Values:
+    """Converts what the user entered to the types of the parameters."""
     parameters.check_names(template.parameters, entered)
     return {name: parameters.fitted(template.parameters[name].type, value) for name, value in entered.items()}
 
 
 @parameters.pattern_budget()
-def _faults(template: Template, found: Form, values: parameters.Values) -> dict[str, str]:
-    """Defaults are checked but never sent, because a step's output may replace a default and never a given value."""
-    faults = {}
-    for name, parameter in found.declared.items():
+def _validate_values(template: Template, form: LaunchForm, values: parameters.Values) -> dict[str, str]:
+    """Returns an error message for each parameter whose value, or else whose default, is missing or invalid.
+
+    Defaults are checked here but never copied into the Launch, because an earlier step's output may replace a default
+    but not a value that was given.
+    """
+    errors = {}
+    for name, parameter in form.declared.items():
         if (value := values.get(name, parameter.default)) is None:
             if parameter.is_required:
-                faults[name] = "It is required."
-        elif fault := parameters.fault(parameter, value, launching.choices_of(template, parameter)):
-            faults[name] = mistakes.as_sentence(fault)
-    return faults
+                errors[name] = "It is required."
+        elif problem := parameters.fault(parameter, value, launching.choices_of(template, parameter)):
+            errors[name] = mistakes.as_sentence(problem)
+    return errors
 
 
-async def _launchable(visit: Visit) -> Template:
-    """The admission policy lets the console launch any."""
-    if not await may_launch(visit.viewer, visit.name):
-        raise ForbiddenError(f"you may not launch the Template {visit.name}")
-    if not (template := await visit.current(Template)).is_launchable:
+async def _get_launchable_template(context: RequestContext) -> Template:
+    """Checks the user's permission to launch, which the admission policy does not do for the console's account."""
+    if not await may_launch(context.viewer, context.name):
+        raise ForbiddenError(f"you may not launch the Template {context.name}")
+    if not (template := await context.get_current(Template)).is_launchable:
         raise DeclinedError(f"the Template '{template.name}' cannot be launched: {template.state[1]}")
     return template
 
 
-async def check(visit: Visit) -> object:
-    filled, template = await visit.body(Filled), await _launchable(visit)
-    found = await _form_of(visit, template, filled)
-    return {"faults": await asyncio.to_thread(_faults, template, found, _typed(template, filled.values))}
+async def validate_form(context: RequestContext) -> object:
+    """Checks the entered values without launching, so that the page can show errors while the user fills it in."""
+    body, template = await context.parse_body(FormBody), await _get_launchable_template(context)
+    form = await _build_form(context, template, body)
+    return {"errors": await asyncio.to_thread(_validate_values, template, form, _parse_values(template, body.values))}
 
 
-def _same_as_sent(made: Launch, template: Template, sent: Sent) -> Launch:
-    """Secrets are not compared: they are encrypted, and a reload empties their fields."""
+def _require_same_values(created: Launch, template: Template, body: LaunchBody) -> Launch:
+    """Returns the Launch that an earlier submission created, or raises if the user has changed the form since.
+
+    Secret parameters are not compared, because the Launch holds them encrypted and a reload empties their fields.
+    """
     secrets = {name for name, one in template.parameters.items() if one.type == "secret"}
-    before, now = made.spec.parameters or {}, _typed(template, sent.values)
-    is_limited = bool(made.spec.resumes and made.spec.resumes.failed_hosts_only)
-    if is_limited != sent.failed_hosts_only or any(
-        before.get(one) != now.get(one) for one in {*before, *now} - secrets
-    ):
-        raise DeclinedError(f"this form was sent already, with other values, and made the Launch {made.name}")
-    return made
+    before, now = created.spec.parameters or {}, _parse_values(template, body.values)
+    is_limited = bool(created.spec.resumes and created.spec.resumes.failed_hosts_only)
+    has_other_values = any(before.get(name) != now.get(name) for name in {*before, *now} - secrets)
+    if has_other_values or is_limited != body.failed_hosts_only:
+        raise DeclinedError(f"this form was sent already, with other values, and made the Launch {created.name}")
+    return created
 
 
-async def launch(visit: Visit) -> object:
-    viewer, sent, template = visit.viewer, await visit.body(Sent), await _launchable(visit)
-    if made := await _sent_before(visit, template, sent.suffix):
-        return {"launch": naming(_same_as_sent(made, template, sent))}
-    found, values = await _form_of(visit, template, sent), _typed(template, sent.values)
-    if faults := await asyncio.to_thread(_faults, template, found, values):
-        return {"faults": faults}
+async def launch_template(context: RequestContext) -> object:
+    """Creates the Launch, or returns the form's errors. A repeated submission returns the first one's Launch."""
+    body, template = await context.parse_body(LaunchBody), await _get_launchable_template(context)
+    if created := await _find_submitted_launch(context, template, body.suffix):
+        return {"launch": naming(_require_same_values(created, template, body))}
+    form, values = await _build_form(context, template, body), _parse_values(template, body.values)
+    if errors := await asyncio.to_thread(_validate_values, template, form, values):
+        return {"errors": errors}
     spec: Body = {}
-    if earlier := found.earlier:
+    if earlier := form.earlier:
         spec["ttlSecondsAfterFinished"] = earlier.spec.ttl_seconds_after_finished
-        if sent.how == "resume":
-            spec["resumes"] = {"name": earlier.name} | ({"failedHostsOnly": True} if sent.failed_hosts_only else {})
-    body = await launching.new_launch(viewer, template, values, launching.launch_name(template, sent.suffix), **spec)
+        if body.how == "resume":
+            spec["resumes"] = {"name": earlier.name} | ({"failedHostsOnly": True} if body.failed_hosts_only else {})
+    name = launching.launch_name(template, body.suffix)
+    manifest = await launching.new_launch(context.viewer, template, values, name, **spec)
     try:
-        made = Launch(await viewer.create(body))
+        created = Launch(await context.viewer.create(manifest))
     except ApiError as error:
-        if error.status != 409 or not (made := await _sent_before(visit, template, sent.suffix)):
+        # A conflict may mean that a concurrent submission of the same form has just created the Launch.
+        if error.status != 409 or not (created := await _find_submitted_launch(context, template, body.suffix)):
             raise
-        _same_as_sent(made, template, sent)
-    await visit.note("made", made)
-    return {"launch": naming(made)}
+        _require_same_values(created, template, body)
+    await context.record_change("made", created)
+    return {"launch": naming(created)}

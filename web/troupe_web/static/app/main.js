@@ -1,11 +1,11 @@
-// Chooses the screen for the address.
+// The page's entry point. It loads who the user is, and renders the header and the screen that the URL names.
 
-import { signedOut, signInLink } from "./api.js";
+import { signInLink, signOutReason } from "./api.js";
 import { html, render, useEffect, useRef } from "./html.js";
 import { Confirmation } from "./parts/confirmation.js";
 import { Dialog } from "./parts/dialog.js";
-import { Me, Waiting } from "./parts/widgets.js";
-import { keepPlaces } from "./place.js";
+import { Loading, UserContext } from "./parts/widgets.js";
+import { restoreViewsOnNavigation } from "./view_state.js";
 import { usePoll } from "./polling.js";
 import { route } from "./route.js";
 import { Approvals } from "./screens/approvals.js";
@@ -20,9 +20,9 @@ import { Runners } from "./screens/runners.js";
 import { Schedules } from "./screens/schedules.js";
 import { SignedOut } from "./screens/signed_out.js";
 import { Templates } from "./screens/templates.js";
-import { Header, NoRights, Troubles } from "./shell.js";
+import { Header, NoRights, OutageBanner } from "./header.js";
 
-// For each section, its list and the screen of one item.
+// Maps the first part of the URL to two screens: the list, and the screen of one item in it.
 const SCREENS = new Map(Object.entries({
   templates: [Templates, TemplateForm],
   launches: [Launches, Launch],
@@ -34,41 +34,42 @@ const SCREENS = new Map(Object.entries({
   runners: [Runners, Runners],
 }));
 
-const Unknown = () => html`<h1>There is no such page</h1>`;
-const Closed = () => html`<h1>You may not see this list</h1>`;
+const NotFound = () => html`<h1>There is no such page</h1>`;
+const Forbidden = () => html`<h1>You may not see this list</h1>`;
 
-// It goes by rights alone, so that the screen does not change under the user.
+// The start screen depends only on permissions, not on data, so that it does not change while the user looks at it.
 const firstScreenOf = ({ sees, mayLaunch }) =>
   sees.jobs ? "jobs" : sees.launches && !mayLaunch ? "approvals" : "templates";
 
-function Console({ at: { path, parts: [first, ...parts], query } }) {
+function Console({ current: { path, parts: [first, ...parts], query } }) {
   const { data: me, error } = usePoll("me", {}, () => 3000);
-  const reason = signedOut.use();
-  const wasIn = useRef(false);
-  wasIn.current ||= Boolean(me);
-  // Only on arrival: later, the provider's own sign-in would undo an expiry unseen.
-  useEffect(() => void (reason && !wasIn.current && location.replace(signInLink())), [reason]);
-  if (reason) return wasIn.current && html`<${SignedOut} reason=${reason} />`;
+  const reason = signOutReason.use();
+  const wasSignedIn = useRef(false);
+  wasSignedIn.current ||= Boolean(me);
+  // A user who arrives signed out goes straight to the provider. One whose sign-in ends later does not, because the
+  // provider's own session would sign them back in and make the expiry pointless.
+  useEffect(() => void (reason && !wasSignedIn.current && location.replace(signInLink())), [reason]);
+  if (reason) return wasSignedIn.current && html`<${SignedOut} reason=${reason} />`;
   if (!me) {
     return html`
-      <${Troubles} key="troubles" />
+      <${OutageBanner} key="outages" />
       <main tabindex="-1">
-        <${Waiting} error=${error} />
+        <${Loading} error=${error} />
       </main>
     `;
   }
 
   const section = first || firstScreenOf(me);
   const isList = parts.length < 2;
-  const hasRights = me.namespaces.length || me.sees.jobs || !me.isGuest;
-  const found = isList && me.sees[section] === false ? Closed : SCREENS.get(section)?.[isList ? 0 : 1];
-  const Screen = hasRights ? found ?? Unknown : NoRights;
+  const hasRights = me.namespaces.length || me.sees.jobs || !me.isConsoleUser;
+  const found = isList && me.sees[section] === false ? Forbidden : SCREENS.get(section)?.[isList ? 0 : 1];
+  const Screen = hasRights ? found ?? NotFound : NoRights;
   return html`
     <${Header} me=${me} section=${section} isList=${isList && !["hosts", "archive"].includes(section)} />
-    <${Troubles} key="troubles" />
+    <${OutageBanner} key="outages" />
     <main tabindex="-1">
       <${Confirmation} />
-      <${Me} value=${me}>
+      <${UserContext} value=${me}>
         <${Screen} key=${path} parts=${isList ? [] : parts} query=${query} me=${me} />
         <//>
         </main>
@@ -77,10 +78,10 @@ function Console({ at: { path, parts: [first, ...parts], query } }) {
 }
 
 function App() {
-  const at = route.use();
-  return at.path === "signed-out" ? html`<${SignedOut} />` : html`<${Console} at=${at} />`;
+  const current = route.use();
+  return current.path === "signed-out" ? html`<${SignedOut} />` : html`<${Console} current=${current} />`;
 }
 
 document.body.replaceChildren();
 render(html`<${App} />`, document.body);
-keepPlaces();
+restoreViewsOnNavigation();

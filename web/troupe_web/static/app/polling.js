@@ -1,83 +1,91 @@
-// Keeps what a screen shows current, and says so when it cannot.
+// Polls the server to keep a screen's data current, and collects outages for the banner at the top of the page.
 
-import { call, signedOut } from "./api.js";
+import { callApi, signOutReason } from "./api.js";
 import { useEffect, useState } from "./html.js";
-import { signal } from "./signal.js";
+import { createStore } from "./store.js";
 
 const RETRY_MS = 2000;
 const TYPING_MS = 120;
 
-// For each thing that cannot be read now, why.
-export const troubles = signal(new Map());
-const changes = new EventTarget();
-export const refreshAll = () => changes.dispatchEvent(new Event("change"));
+// This store maps each polling loop that is failing to its error message.
+export const outages = createStore(new Map());
+const refreshes = new EventTarget();
+// Makes every loop poll at once, for example after the user has changed something.
+export const refreshAll = () => refreshes.dispatchEvent(new Event("change"));
 document.addEventListener("visibilitychange", refreshAll);
 
-export function tell(source, message) {
-  if (troubles.get().get(source) === message) return;
-  const next = new Map(troubles.get());
+// Without a message, the source's outage is cleared.
+export function setOutage(source, message) {
+  if (outages.get().get(source) === message) return;
+  const next = new Map(outages.get());
   message ? next.set(source, message) : next.delete(source);
-  troubles.set(next);
+  outages.set(next);
 }
 
+// Waits for `ms`, or until a refresh or an abort.
 function pause(ms, signal) {
   return new Promise((resolve) => {
     const done = new AbortController();
     const end = () => resolve(done.abort(clearTimeout(timer)));
     const timer = setTimeout(end, Math.min(ms, 2 ** 30));
-    changes.addEventListener("change", end, { signal: done.signal });
+    refreshes.addEventListener("change", end, { signal: done.signal });
     signal.addEventListener("abort", end, { signal: done.signal });
   });
 }
 
-// `step` returns how long to wait until it is run again. With `slow`, a step that takes too long is a trouble.
-export async function repeat(step, signal, { onRefusal, slow } = {}) {
-  signal.addEventListener("abort", () => tell(step));
+// Runs `step` until `signal` aborts. `step` returns the milliseconds to wait before its next run. An outage goes to the
+// banner, and any other error to `onRejected`. With `slow`, which is {ms, message}, a step that takes longer counts as
+// an outage too. The loop rests while the tab is hidden or the user is signed out.
+export async function runRepeatedly(step, signal, { onRejected, slow } = {}) {
+  signal.addEventListener("abort", () => setOutage(step));
   while (!signal.aborted) {
-    let [wait, trouble, isOutdated] = [RETRY_MS, undefined, false];
-    const timer = slow && setTimeout(() => signal.aborted || tell(step, slow.message), slow.ms);
+    let [wait, outage, isOutdated] = [RETRY_MS, undefined, false];
+    const timer = slow && setTimeout(() => signal.aborted || setOutage(step, slow.message), slow.ms);
     const outdate = () => isOutdated = true;
-    changes.addEventListener("change", outdate);
+    refreshes.addEventListener("change", outdate);
     try {
       wait = await step();
     } catch (error) {
       if (error.status === undefined) reportError(error);
-      if (error.isOutage) trouble = error.message;
-      else if (!signal.aborted) onRefusal?.(error);
+      if (error.isOutage) outage = error.message;
+      else if (!signal.aborted) onRejected?.(error);
     }
     clearTimeout(timer);
-    changes.removeEventListener("change", outdate);
-    tell(step, signal.aborted ? undefined : trouble);
+    refreshes.removeEventListener("change", outdate);
+    setOutage(step, signal.aborted ? undefined : outage);
     if (wait && !isOutdated && !signal.aborted) await pause(wait, signal);
-    while ((document.hidden || signedOut.get()) && !signal.aborted) await pause(RETRY_MS, signal);
+    while ((document.hidden || signOutReason.get()) && !signal.aborted) await pause(RETRY_MS, signal);
   }
 }
 
-export function useWork(work, dependencies) {
+// Like useEffect, but the effect gets an AbortSignal that fires when it should stop.
+export function useAbortableEffect(effect, dependencies) {
   useEffect(() => {
-    const leaving = new AbortController();
-    work(leaving.signal);
-    return () => leaving.abort();
+    const cleanup = new AbortController();
+    effect(cleanup.signal);
+    return () => cleanup.abort();
   }, dependencies);
 }
 
-// While the answer to a new query is on its way, the last one stays. `every` gives the pause after an answer.
-export function usePoll(where, query = {}, every = () => 2000) {
+// Polls an API path, or nothing if the path is null, and returns {data, error}. `delayAfter` gets each answer and
+// returns the milliseconds until the next poll. When only the query changes, the old data stays until the new arrives.
+export function usePoll(path, query = {}, delayAfter = () => 2000) {
   const [state, setState] = useState({});
-  useWork(async (signal) => {
+  useAbortableEffect(async (signal) => {
     async function step() {
-      const data = await call(where, query, { signal });
-      if (!signal.aborted) setState({ where, data });
-      return every(data);
+      const data = await callApi(path, query, { signal });
+      if (!signal.aborted) setState({ path, data });
+      return delayAfter(data);
     }
-    // What has been deleted is still worth showing. What the user may no longer see is not.
-    const kept = (last, { status }) => last.where === where && [400, 404].includes(status) ? last.data : undefined;
-    if (state.where === where) await pause(TYPING_MS, signal);
-    if (where) {
-      await repeat(step, signal, {
-        onRefusal: (error) => setState((last) => ({ where, data: kept(last, error), error })),
+    // A resource that has been deleted stays on screen. One that the user may no longer see does not.
+    const dataToKeep = (last, { status }) => last.path === path && [400, 404].includes(status) ? last.data : undefined;
+    // The pause spares a request for each letter that is typed into a search box.
+    if (state.path === path) await pause(TYPING_MS, signal);
+    if (path) {
+      await runRepeatedly(step, signal, {
+        onRejected: (error) => setState((last) => ({ path, data: dataToKeep(last, error), error })),
       });
     }
-  }, [where, JSON.stringify(query)]);
-  return state.where === where ? state : {};
+  }, [path, JSON.stringify(query)]);
+  return state.path === path ? state : {};
 }

@@ -1,8 +1,11 @@
-// The address holds all that the user has chosen, so a link, a reload and Back lead to the same view.
+// Reads and builds the page's URLs, which look like #/jobs/NAMESPACE/NAME?tab=hosts.
+//
+// The URL holds every choice that the user has made, such as a tab or a filter, so a shared link, a reload and Back all
+// show the same view.
 
-import { signal } from "./signal.js";
+import { createStore } from "./store.js";
 
-function decoded(part) {
+function safeDecode(part) {
   try {
     return decodeURIComponent(part);
   } catch {
@@ -10,27 +13,28 @@ function decoded(part) {
   }
 }
 
-function read() {
+function parseLocation() {
   const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
-  return { path, parts: path.split("/").map(decoded), query: Object.fromEntries(new URLSearchParams(query)) };
+  return { path, parts: path.split("/").map(safeDecode), query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-export const route = signal(read());
-addEventListener("hashchange", () => route.set(read()));
+export const route = createStore(parseLocation());
+addEventListener("hashchange", () => route.set(parseLocation()));
 
-export const given = (query) => Object.entries(query).filter(([, value]) => value != null && value !== "");
+export const nonEmptyEntries = (query) => Object.entries(query).filter(([, value]) => value != null && value !== "");
 
 export function link(parts, query = {}) {
-  const search = new URLSearchParams(given(query)).toString();
+  const search = new URLSearchParams(nonEmptyEntries(query)).toString();
   return `#/${parts.map(encodeURIComponent).join("/")}${search && "?"}${search}`;
 }
 
-// With the uid, it keeps leading to this very one after a deletion.
+// Links to a resource. With its uid, the link still leads to it after it is deleted and its name is reused.
 export const linkTo = (plural, { namespace, name, uid }, query) => link([plural, namespace, name], { uid, ...query });
-export const here = (change) => link(route.get().parts, { ...route.get().query, ...change });
+// Links to the current screen with some query parameters changed. A null value removes a parameter.
+export const linkHere = (change) => link(route.get().parts, { ...route.get().query, ...change });
 
-// For a filter, of which Back need not undo each letter.
-export function choose(change) {
-  history.replaceState(history.state, "", here(change));
-  route.set(read());
+// Changes query parameters without adding a history entry, so that Back does not undo a search letter by letter.
+export function setQuery(change) {
+  history.replaceState(history.state, "", linkHere(change));
+  route.set(parseLocation());
 }

@@ -1,26 +1,28 @@
-// The lines. The browser wraps them, and only the blocks near the screen are in the page.
+// The scrolling view of a Job's output lines.
+//
+// An output can have hundreds of thousands of lines, so they are grouped into blocks, and only the blocks near the
+// visible area are rendered. The others are empty placeholders of about the right height.
 
 import { Component, html, useLayoutEffect, useMemo, useRef, useState } from "../html.js";
-import { recall, remember } from "../place.js";
-import { choose, here } from "../route.js";
+import { loadViewState, saveViewState } from "../view_state.js";
+import { linkHere, setQuery } from "../route.js";
 import { pieces } from "./ansi.js";
 import { cssColours } from "./colours.js";
-import { labelOf, shownText } from "./search.js";
+import { shownText, sliceLabel } from "./search.js";
 
 const BLOCK_LINES = 60;
 const LINE_PIXELS = 18;
 const CHARACTER_PIXELS = 7.5;
 const FONTS = ["bold", "faint", "italic", "underline"];
 
-// A match may span pieces of several colours.
-function marked(text, offset, matches) {
+// Wraps the search's matches in <mark>. `text` is one coloured piece of a line, starting at `offset`, and a match may
+// span several pieces.
+function highlight(text, offset, matches) {
   const parts = [];
   let done = 0;
   for (const match of matches) {
-    const [from, to] = [
-      Math.max(match.index - offset, done),
-      Math.min(match.index + match[0].length - offset, text.length),
-    ];
+    const from = Math.max(match.index - offset, done);
+    const to = Math.min(match.index + match[0].length - offset, text.length);
     if (from >= to) continue;
     parts.push(text.slice(done, from), html`<mark>${text.slice(from, to)}</mark>`);
     done = to;
@@ -28,32 +30,33 @@ function marked(text, offset, matches) {
   return [...parts, text.slice(done)];
 }
 
-// `offset` is where `raw` begins in the text in which the matches were found.
-export function coloured(raw, matches = [], offset = 0) {
+// Renders text with ANSI colour codes. `offset` is where `raw` begins in the text in which `matches` were found.
+export function renderColoured(raw, matches = [], offset = 0) {
   return pieces(raw).map((piece) => {
-    const content = matches.length ? marked(piece.text, offset, matches) : piece.text;
+    const content = matches.length ? highlight(piece.text, offset, matches) : piece.text;
     const style = cssColours(piece);
-    // Fading would take away the contrast that a background needs.
+    // Faint text on a coloured background would have too little contrast.
     const names = FONTS.filter((name) => piece[name] && !(name === "faint" && style?.background)).join(" ");
     offset += piece.text.length;
     return names || style ? html`<span class=${names} style=${style}>${content}</span>` : content;
   });
 }
 
+// A block renders its lines while it is near the visible area or pinned, and a placeholder otherwise.
 class Block extends Component {
   state = { isNear: false };
   #element = null;
   #height = null;
 
   #attach = (element) => {
-    if (element) this.props.watcher.watch(element, this.#see);
+    if (element) this.props.watcher.watch(element, this.#setNear);
     else this.props.watcher.forget(this.#element);
     this.#element = element;
   };
 
-  #see = (isNear) => {
+  #setNear = (isNear) => {
     const { anchorNode, focusNode } = getSelection();
-    // To take out one of its ends would drop the selection.
+    // A block that holds an end of the selection stays rendered, or the browser would drop the selection.
     if (!isNear && (this.#element.contains(anchorNode) || this.#element.contains(focusNode))) return;
     if (!isNear && this.#element.firstChild) this.#height = this.#element.offsetHeight;
     this.setState({ isNear });
@@ -61,19 +64,19 @@ class Block extends Component {
 
   shouldComponentUpdate(props, state) {
     const isSame = (name) => props[name] === this.props[name];
-    const isShown = state.isNear || props.isHeld;
-    return state.isNear !== this.state.isNear || !["size", "isHeld", "columns", "numbers"].every(isSame) || isShown;
+    const isShown = state.isNear || props.isPinned;
+    return state.isNear !== this.state.isNear || !["size", "isPinned", "columns", "numbers"].every(isSame) || isShown;
   }
 
-  #estimate({ lines, numbers, from, size, columns }) {
+  #estimateHeight({ lines, numbers, from, size, columns }) {
     const rows = (number) => Math.ceil(lines[number - 1].text.length / columns) || 1;
     return numbers.slice(from, from + size).reduce((sum, number) => sum + rows(number), 0) * LINE_PIXELS;
   }
 
   render(props, { isNear }) {
-    const { lines, numbers, from, size, isHeld, current, pattern } = props;
-    if (!isNear && !isHeld) {
-      return html`<div ref=${this.#attach} style=${{ height: `${this.#height ?? this.#estimate(props)}px` }} />`;
+    const { lines, numbers, from, size, isPinned, current, pattern } = props;
+    if (!isNear && !isPinned) {
+      return html`<div ref=${this.#attach} style=${{ height: `${this.#height ?? this.#estimateHeight(props)}px` }} />`;
     }
     return html`
       <div ref=${this.#attach}>
@@ -94,33 +97,33 @@ class Line extends Component {
   }
 
   render({ number, line, isCurrent, pattern, address }) {
-    const [label, matches] = [labelOf(line), pattern ? [...shownText(line).matchAll(pattern)] : []];
+    const [label, matches] = [sliceLabel(line), pattern ? [...shownText(line).matchAll(pattern)] : []];
     return html`
       <div class=${isCurrent ? "line current" : "line"} data-line=${number}>
         <a href="${address}&line=${number}" tabindex="-1" aria-hidden="true" draggable=${false} data-line=${number} />
-        ${label && html`<span class="muted">${marked(label, 0, matches)}</span>`}
-        ${coloured(line.raw, matches, label.length)}
+        ${label && html`<span class="muted">${highlight(label, 0, matches)}</span>`}
+        ${renderColoured(line.raw, matches, label.length)}
       </div>
     `;
   }
 }
 
-function watcherOf(root) {
+// Tells each watched block when it comes near the visible part of `root`, and when it leaves.
+function createVisibilityWatcher(root) {
   const listeners = new Map();
-  const observer = new IntersectionObserver(
-    (entries) => entries.forEach((entry) => listeners.get(entry.target)?.(entry.isIntersecting)),
-    { root, rootMargin: "700px 0px" },
-  );
+  const notify = (entries) => entries.forEach((entry) => listeners.get(entry.target)?.(entry.isIntersecting));
+  const observer = new IntersectionObserver(notify, { root, rootMargin: "700px 0px" });
   return {
     watch: (element, listener) => observer.observe(element, listeners.set(element, listener)),
     forget: (element) => element && observer.unobserve(element, listeners.delete(element)),
   };
 }
 
-// From the lines themselves, since most of those between the two ends are not in the page.
+// Builds the selected text from `lines`, because most lines between the selection's two ends may not be rendered.
 function selectedText(scroller, lines, numbers) {
   const range = getSelection().getRangeAt(0);
   if (!scroller.contains(range.commonAncestorContainer)) return null;
+  // Returns [line number, character offset] for one end of the selection.
   function endOf(node, offset, otherwise) {
     const element = (node.closest ? node : node.parentElement).closest(".line");
     if (!element) return otherwise(node.closest?.(".lines > div") && [...node.querySelectorAll(".line")], offset);
@@ -129,28 +132,31 @@ function selectedText(scroller, lines, numbers) {
     before.setEnd(node, offset);
     return [Number(element.dataset.line), before.toString().length];
   }
-  const beside = (fallback) => (block, offset) =>
+  const atBlockEdge = (fallback) => (block, offset) =>
     block?.length ? [Number((block[offset] ?? block.at(-1)).dataset.line), block[offset] ? 0 : Infinity] : fallback;
-  const [first, from] = endOf(range.startContainer, range.startOffset, beside([0, 0]));
-  const [last, to] = endOf(range.endContainer, range.endOffset, beside([Infinity, Infinity]));
+  const [first, from] = endOf(range.startContainer, range.startOffset, atBlockEdge([0, 0]));
+  const [last, to] = endOf(range.endContainer, range.endOffset, atBlockEdge([Infinity, Infinity]));
   return numbers.filter((number) => number >= first && number <= last).map((number) => {
     const text = shownText(lines[number - 1]);
     return text.slice(number === first ? from : 0, number === last ? to : Infinity);
   }).join("\n");
 }
 
-// `numbers` are the lines to show. `jump` changes when `current` is to be brought into view again.
-export function Log({ lines, numbers, current, jump, pattern }) {
-  const scroller = useRef();
-  const [{ watcher, columns }, setLayout] = useState({});
-  // A line to scroll to as soon as it is there, and how; without one, the end is followed.
-  const [goal, setGoal] = useState(() => recall("log") ?? (current ? { line: current } : {}));
-  const { current: state } = useRef({ lastTop: 0, current, jump });
-  const isFollowing = !goal.line && !goal.isFree;
+function saveScrollPosition(element, isFollowing) {
+  if (!element) return;
+  const { top } = element.getBoundingClientRect();
+  const isVisible = (line) => line.getBoundingClientRect().bottom > top + LINE_PIXELS / 2;
+  const line = [...element.querySelectorAll(".line")].find(isVisible);
+  if (line) saveViewState("log", isFollowing ? {} : { line: Number(line.dataset.line), isAtTop: true });
+}
 
+// Returns the visibility watcher for the blocks, and how many characters fit in a row. While the log follows the end
+// of the output, this also keeps it there whenever the window or the content changes size.
+function useLayout(scroller, state) {
+  const [layout, setLayout] = useState({});
   useLayoutEffect(() => {
     const element = scroller.current;
-    const watcher = watcherOf(element);
+    const watcher = createVisibilityWatcher(element);
     const observer = new ResizeObserver(() => {
       setLayout((last) => {
         const columns = Math.max(Math.floor(element.clientWidth / CHARACTER_PIXELS) - 9, 20);
@@ -162,103 +168,125 @@ export function Log({ lines, numbers, current, jump, pattern }) {
     observer.observe(element.firstChild);
     return () => observer.disconnect();
   }, []);
+  return layout;
+}
+
+// Decides where the log is scrolled to. The target is one of:
+// - {}: follow the end of the output.
+// - {line, isAtTop}: scroll to that line as soon as it has been rendered.
+// - {isFree: true}: stay where the user has scrolled.
+function useScrollTarget(scroller, state, { numbers, current, jump }) {
+  const [target, setTarget] = useState(() => loadViewState("log") ?? (current ? { line: current } : {}));
+  const isFollowing = !target.line && !target.isFree;
+  const targetIndex = useMemo(
+    () => isFollowing ? numbers.length - 1 : target.line ? numbers.findIndex((number) => number >= target.line) : -1,
+    [target, numbers, numbers.length],
+  );
 
   useLayoutEffect(() => {
     const element = scroller.current;
     state.isFollowing = isFollowing;
     if (jump !== state.jump) state.clicked = null;
-    if (current && (current !== state.current || jump !== state.jump)) setGoal({ line: current });
+    if (current && (current !== state.current || jump !== state.jump)) setTarget({ line: current });
     Object.assign(state, { current, jump });
     if (isFollowing) element.scrollTop = element.scrollHeight;
-    const line = goal.line && goal !== state.reached && element.querySelector(`.line[data-line="${numbers[place]}"]`);
+    const isPending = target.line && target !== state.reached;
+    const line = isPending && element.querySelector(`.line[data-line="${numbers[targetIndex]}"]`);
     if (line) {
       const box = (line.querySelector("mark") ?? line).getBoundingClientRect();
       const top = box.top - element.getBoundingClientRect().top;
-      if (goal.isAtTop) element.scrollTop += top;
-      else if (goal.line !== state.clicked && (top < 0 || top > element.clientHeight * 0.6)) {
+      if (target.isAtTop) element.scrollTop += top;
+      else if (target.line !== state.clicked && (top < 0 || top > element.clientHeight * 0.6)) {
         element.scrollTop += top - element.clientHeight / 3;
       }
-      if (!goal.isAtTop) element.scrollIntoView({ block: "nearest" });
-      state.reached = goal;
+      if (!target.isAtTop) element.scrollIntoView({ block: "nearest" });
+      state.reached = target;
     }
     if (line || isFollowing) state.lastTop = element.scrollTop;
   });
 
-  function notePlace() {
-    const element = scroller.current;
-    const { left, top } = element?.getBoundingClientRect() ?? {};
-    const inSight = (line) => line.getBoundingClientRect().bottom > top + LINE_PIXELS / 2;
-    const line = left !== undefined && [...element.querySelectorAll(".line")].find(inSight);
-    if (line) remember("log", state.isFollowing ? {} : { line: Number(line.dataset.line), isAtTop: true });
-  }
-
-  function scrolled() {
-    // A scroll is told with the next frame, even if its element has left the page by then.
+  // Scrolling up stops following the output, and scrolling down to the end follows it again.
+  function onScroll() {
+    // A scroll event fires with the next frame, even if the element has been removed by then.
     if (!scroller.current) return;
     const { scrollTop, scrollHeight, clientHeight } = scroller.current;
     const isAtEnd = scrollHeight - scrollTop - clientHeight < LINE_PIXELS / 2;
     if (isFollowing && !isAtEnd && scrollTop < state.lastTop) {
       state.isFollowing = false;
-      setGoal({ isFree: true });
-    } else if (!isFollowing && isAtEnd && scrollTop > state.lastTop && getSelection().isCollapsed) setGoal({});
+      setTarget({ isFree: true });
+    } else if (!isFollowing && isAtEnd && scrollTop > state.lastTop && getSelection().isCollapsed) setTarget({});
     state.lastTop = scrollTop;
-    clearTimeout(state.noting);
-    state.noting = setTimeout(notePlace, 100);
+    clearTimeout(state.saveTimer);
+    state.saveTimer = setTimeout(() => saveScrollPosition(scroller.current, state.isFollowing), 100);
   }
+  return { isFollowing, targetIndex, setTarget, onScroll };
+}
 
+// Handles copying, Home, End and "select all", which the browser would apply only to the lines that are rendered.
+function useDocumentEvents(scroller, state, { lines, numbers, setTarget }) {
   useLayoutEffect(() => {
-    function copy(event) {
+    function onCopy(event) {
       const text = !getSelection().isCollapsed && selectedText(scroller.current, lines, numbers);
       if (!text) return;
       event.clipboardData.setData("text/plain", text);
       event.preventDefault();
     }
-    function press(event) {
+    function onKeyDown(event) {
       if (event.target.closest("input, select, textarea, dialog")) return;
-      if (event.key === "End") setGoal({});
-      else if (event.key === "Home") setGoal({ line: numbers[0], isAtTop: true });
+      if (event.key === "End") setTarget({});
+      else if (event.key === "Home") setTarget({ line: numbers[0], isAtTop: true });
       else if (event.key === "a" && (event.ctrlKey || event.metaKey) && event.target === scroller.current) {
         getSelection().selectAllChildren(scroller.current.firstChild);
       } else return;
       event.preventDefault();
     }
-    const leaving = new AbortController();
-    document.addEventListener("copy", copy, leaving);
-    document.addEventListener("keydown", press, leaving);
-    // Either may lead to another tab before the place of the last scroll has been noted.
-    const noteAtOnce = () => state.noting && notePlace();
-    for (const name of ["click", "keydown"]) {
-      addEventListener(name, noteAtOnce, { signal: leaving.signal, capture: true });
-    }
-    return () => leaving.abort();
+    const cleanup = new AbortController(), { signal } = cleanup;
+    document.addEventListener("copy", onCopy, { signal });
+    document.addEventListener("keydown", onKeyDown, { signal });
+    // A click or a key may open another tab before the timer has saved the position of the last scroll.
+    const saveNow = () => state.saveTimer && saveScrollPosition(scroller.current, state.isFollowing);
+    for (const name of ["click", "keydown"]) addEventListener(name, saveNow, { signal, capture: true });
+    return () => cleanup.abort();
   });
+}
 
-  function clicked(event) {
+// `numbers` are the numbers, from 1, of the `lines` to show. `current` is the highlighted one, and each change of
+// `jump` scrolls to it again. Matches of `pattern` are marked.
+export function Log({ lines, numbers, current, jump, pattern }) {
+  const scroller = useRef();
+  // The hooks share these values, which change between renders and must not cause one.
+  const { current: state } = useRef({ lastTop: 0, current, jump });
+  const { watcher, columns } = useLayout(scroller, state);
+  const { isFollowing, targetIndex, setTarget, onScroll } = useScrollTarget(scroller, state, {
+    numbers,
+    current,
+    jump,
+  });
+  useDocumentEvents(scroller, state, { lines, numbers, setTarget });
+
+  // A click on a line's number highlights the line, and leaves the scroll position alone.
+  function onClick(event) {
     if (!event.target.matches(".line > a") || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    choose({ line: state.clicked = Number(event.target.dataset.line) });
+    setQuery({ line: state.clicked = Number(event.target.dataset.line) });
   }
 
-  // The blocks round the goal are drawn at once, or their true heights would move it after the scroll.
-  const place = useMemo(
-    () => isFollowing ? numbers.length - 1 : goal.line ? numbers.findIndex((number) => number >= goal.line) : -1,
-    [goal, numbers, numbers.length],
-  );
-  const held = place < 0 ? NaN : Math.floor(place / BLOCK_LINES);
-  const common = { watcher, columns, lines, numbers, current, pattern, address: here({ line: null, search: null }) };
+  // The blocks around the target are rendered at once. Otherwise their real heights would move it after the scroll.
+  const targetBlock = targetIndex < 0 ? NaN : Math.floor(targetIndex / BLOCK_LINES);
+  const address = linkHere({ line: null, search: null });
+  const common = { watcher, columns, lines, numbers, current, pattern, address };
   const blocks = Array.from({ length: watcher ? Math.ceil(numbers.length / BLOCK_LINES) : 0 }, (_, number) => {
-    const [from, isHeld] = [number * BLOCK_LINES, Math.abs(number - held) <= 1];
-    return html`<${Block} key=${number} ...${common} from=${from} size=${
-      Math.min(numbers.length - from, BLOCK_LINES)
-    } isHeld=${isHeld} />`;
+    const [from, isPinned] = [number * BLOCK_LINES, Math.abs(number - targetBlock) <= 1];
+    const size = Math.min(numbers.length - from, BLOCK_LINES);
+    return html`<${Block} key=${number} ...${common} from=${from} size=${size} isPinned=${isPinned} />`;
   });
   return html`
     <div class="viewport card">
-      <div ref=${scroller} class="log" role="region" aria-label="Output" tabindex="0" onScroll=${scrolled} onClick=${clicked}>
+      <div ref=${scroller} class="log" role="region" aria-label="Output" tabindex="0" onScroll=${onScroll} onClick=${onClick}>
         <div class="lines">${blocks}</div>
       </div>
       ${!isFollowing &&
-        html`<button class="to-end" title="Key: End" onClick=${() => setGoal({})}>↓ To the end</button>`}
+        html`<button class="to-end" title="Key: End" onClick=${() => setTarget({})}>↓ To the end</button>`}
     </div>
   `;
 }

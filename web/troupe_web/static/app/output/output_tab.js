@@ -1,19 +1,20 @@
-// The output, with what narrows it, searches it and takes it away.
+// A Job's Output tab: the toolbar that searches, filters, copies and downloads the output, above the lines themselves.
 
-import { count, counted } from "../format.js";
+import { count, pluralize } from "../format.js";
 import { html, useMemo, useState } from "../html.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import { useKeys } from "../parts/keys.js";
-import { Chip, Search } from "../parts/widgets.js";
-import { choose, route } from "../route.js";
+import { FilterChip, Search } from "../parts/widgets.js";
+import { route, setQuery } from "../route.js";
 import { Log } from "./log.js";
-import { wholeText } from "./reading.js";
+import { fetchWholeText } from "./fetch_output.js";
 import { filterOf } from "./record.js";
 import { RunChoice } from "./run_choice.js";
 import { matcherFor, patternFor } from "./search.js";
 
-// The numbers of the lines that pass. As lines come, only those are looked at, and the list stays the same object.
-function useNumbers(record, passes, dependencies) {
+// Returns the numbers of the lines that pass a test. The output can be huge, so each render tests only the new lines
+// and appends to the same array.
+function useLineNumbers(record, passes, dependencies) {
   const state = useMemo(() => ({ numbers: [], seen: 0 }), dependencies);
   while (state.seen < record.lines.length) {
     if (passes(record.lines[state.seen], state.seen++)) state.numbers.push(state.seen);
@@ -21,57 +22,46 @@ function useNumbers(record, passes, dependencies) {
   return state.numbers;
 }
 
-function Taking({ source, name }) {
+function ExportButtons({ source, name }) {
   const { query } = route.get();
   const chosen = ["slice", "attempt", "host"].filter((one) => query[one]).map((one) => `-${one}-${query[one]}`);
-  const [said, say] = useState({});
-  const trying = (deed, work, done) => async () => {
-    if (said[deed] === "Reading…") return;
-    say({ [deed]: "Reading…" });
+  const [message, setMessage] = useState({});
+  const withProgress = (action, work, done) => async () => {
+    if (message[action] === "Reading…") return;
+    setMessage({ [action]: "Reading…" });
     try {
       await work();
-      say({ [deed]: done });
-      setTimeout(() => say((last) => last[deed] === done ? { ...last, [deed]: undefined } : last), 2000);
+      setMessage({ [action]: done });
+      setTimeout(() => setMessage((last) => last[action] === done ? { ...last, [action]: undefined } : last), 2000);
     } catch (error) {
-      say({});
-      ask({ title: `Cannot ${deed} the output`, text: error.message });
+      setMessage({});
+      openDialog({ title: `Cannot ${action} the output`, text: error.message });
     }
   };
-  // Given a promise, the clipboard still counts the click as its permission.
-  const copy = () => navigator.clipboard.write([new ClipboardItem({ "text/plain": wholeText(source, query) })]);
+  // The clipboard gets a promise, not the fetched text, because browsers allow a write only right after the click.
+  const copy = () => navigator.clipboard.write([new ClipboardItem({ "text/plain": fetchWholeText(source, query) })]);
   async function download() {
-    const href = URL.createObjectURL(await wholeText(source, query));
+    const href = URL.createObjectURL(await fetchWholeText(source, query));
     Object.assign(document.createElement("a"), { href, download: `${name}${chosen.join("")}.log` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
   return html`
-    <button data-key="copy" onClick=${trying("copy", copy, "Copied")}>${said.copy ?? "Copy all"}</button>
-    <button data-key="download" onClick=${trying("download", download)}>${said.download ?? "Download"}</button>
+    <button data-key="copy" onClick=${withProgress("copy", copy, "Copied")}>${message.copy ?? "Copy all"}</button>
+    <button data-key="download" onClick=${withProgress("download", download)}>${message.download ?? "Download"}</button>
   `;
 }
 
-export function OutputTab({ record, isCaughtUp, source, name }) {
-  const { query } = route.get();
-  const [jump, setJump] = useState(0);
-  const [current, passes] = [Number(query.line) || null, filterOf(query)];
-  const filters = [query.slice, query.attempt, query.host, record.batchCounts.get(query.host)];
-  const pattern = useMemo(() => patternFor(query.search), [query.search]);
-  const numbers = useNumbers(record, passes, filters);
-  function matching(needle) {
-    const isMatch = matcherFor(needle, record.lines);
-    return (line, place) => passes(line) && isMatch(place);
-  }
-  const matches = useNumbers(record, matching(query.search), [pattern, ...filters]);
-  const failures = [...new Set(record.failures.filter(passes).map((one) => one.line))].sort((a, b) => a - b);
-  // The current line may be a search's match, which does not mean that the failures before it have been seen.
-  const [visited, setVisited] = useState(query.search ? null : current);
+// Moves the current line among the shown lines, the search's matches or the failures, and binds the keys for that.
+// `failure` is the current line if the user got there by stepping through the failures.
+function useLineNavigation(current, { numbers, matches, failures }, setJump) {
+  // A search may land on a failure. "First failure" must then still start from the top.
+  const [visited, setVisited] = useState(route.get().query.search ? null : current);
   const failure = visited === current && failures.includes(current) ? current : null;
-
   function go(line, among) {
     if (!line) return;
     setVisited(among === failures ? line : null);
-    choose({ line });
-    setJump(jump + 1);
+    setQuery({ line });
+    setJump((jump) => jump + 1);
   }
   const next = (among, from = current) => go(among.find((line) => line > from) ?? among[0], among);
   const previous = (among, from = current) => go(among.findLast((line) => line < from) ?? among.at(-1), among);
@@ -83,6 +73,24 @@ export function OutputTab({ record, isCaughtUp, source, name }) {
     j: () => next(numbers),
     k: () => previous(numbers),
   });
+  return { failure, go, next, previous };
+}
+
+export function OutputTab({ record, isCaughtUp, source, name }) {
+  const { query } = route.get();
+  const [jump, setJump] = useState(0);
+  const [current, passes] = [Number(query.line) || null, filterOf(query)];
+  const filters = [query.slice, query.attempt, query.host, record.batchCounts.get(query.host)];
+  const pattern = useMemo(() => patternFor(query.search), [query.search]);
+  const numbers = useLineNumbers(record, passes, filters);
+  function matching(searchText) {
+    const isMatch = matcherFor(searchText, record.lines);
+    return (line, index) => passes(line) && isMatch(index);
+  }
+  const matches = useLineNumbers(record, matching(query.search), [pattern, ...filters]);
+  const failures = [...new Set(record.failures.filter(passes).map((one) => one.line))].sort((a, b) => a - b);
+  const { failure, go, next, previous } = useLineNavigation(current, { numbers, matches, failures }, setJump);
+
   function press(event) {
     if (event.key === "Enter") (event.shiftKey ? previous : next)(matches);
     if (event.key !== "Escape") return;
@@ -90,24 +98,24 @@ export function OutputTab({ record, isCaughtUp, source, name }) {
     document.querySelector(".log").focus();
   }
 
-  const among = (some) => some.includes(current) && `${count(some.indexOf(current) + 1)} of ${count(some.length)}`;
-  const place = pattern ? among(matches) || `${count(matches.length)} found` : counted(numbers.length, "line");
+  const rankIn = (list) => list.includes(current) && `${count(list.indexOf(current) + 1)} of ${count(list.length)}`;
+  const position = pattern ? rankIn(matches) || `${count(matches.length)} found` : pluralize(numbers.length, "line");
   return html`
     <div class="bar">
       <${Search} label="Search the output" onKeyDown=${press}
-        onInput=${(needle) => go(record.lines.findIndex(matching(needle)) + 1)} />
-      <span class="muted" id="place-in-log">${place}${!isCaughtUp && "…"}</span>
+        onInput=${(searchText) => go(record.lines.findIndex(matching(searchText)) + 1)} />
+      <span class="muted" id="log-position">${position}${!isCaughtUp && "…"}</span>
       <${RunChoice} record=${record} />
-      <${Chip} name="host" label="Host" />
+      <${FilterChip} name="host" label="Host" />
       <div class="buttons">
         ${failures.length > 0 && html`
           <button data-key="failure" title="Keys: f and F" onClick=${() => next(failures, failure)}>
             ${failure ? "Next" : "First"} failure <span class="muted">${failure
-              ? among(failures)
+              ? rankIn(failures)
               : count(failures.length)}</span>
           </button>
         `}
-        <${Taking} source=${source} name=${name} />
+        <${ExportButtons} source=${source} name=${name} />
       </div>
     </div>
     ${record.isFull && html`<p class="notice">The page shows no more than this. The download has all of it.</p>`}

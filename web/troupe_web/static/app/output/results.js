@@ -1,4 +1,7 @@
-// What the Hosts, Tasks and Matrix tabs show of a record, for the chosen slice and attempt.
+// Computes the rows of a Job's Hosts, Tasks and Matrix tabs.
+//
+// The inputs are `record`, which is the Job's parsed output, and `hosts`, the operator's result row for each host. A
+// Job can run in slices (parts of its hosts) and attempts (retries), and `query` may select one of each.
 
 import { filterOf } from "./record.js";
 
@@ -11,8 +14,8 @@ export function countsOf(results) {
   return counts;
 }
 
-// Each task with `history`, all its results in order, and `results`, each host's latest.
-// A host that is, or was, still in a task has a result with `since` in place of `seconds`.
+// Returns the tasks, each with `history`, all its results in order, and `results`, each host's latest result. A host
+// that is still running a task, or was interrupted in it, has a result with a start time `since` in place of `seconds`.
 export function tasksOf(record, hosts, query = {}) {
   const [unfinished, isChosen] = [new Map(), inChosenRun(query)];
   for (const row of hosts) {
@@ -25,16 +28,17 @@ export function tasksOf(record, hosts, query = {}) {
   return record.tasks.map((task) => {
     const history = [...task.history, ...unfinished.get(task) ?? []].filter(isChosen);
     const line = task.headings.find(isChosen)?.line ?? history[0]?.line;
-    return { ...task, line, history, results: new Map(history.map((one) => [one.host, one])) };
-  }).filter((task, place) => task.history.length || (task.line && place === record.tasks.length - 1));
+    return { ...task, line, history, results: new Map(history.map((entry) => [entry.host, entry])) };
+  }).filter((task, index) => task.history.length || (task.line && index === record.tasks.length - 1));
 }
 
-// As in `troupe get --profile`, a task takes the time during which any host was in it. `now` ends unfinished results.
+// Returns a task's slowest result, and the seconds during which at least one host was running the task, as `troupe get
+// --profile` counts them. Unfinished results count until `now`.
 export function timeOf({ history }, now) {
-  const spans = history.filter((one) => one.since || one.seconds != null).map((one) => {
-    const end = one.since ? now : Date.parse(one.at) / 1000;
-    const seconds = one.since ? Math.max(now - Date.parse(one.since) / 1000, 0) : one.seconds;
-    return { ...one, seconds, start: end - seconds, end };
+  const spans = history.filter((entry) => entry.since || entry.seconds != null).map((entry) => {
+    const end = entry.since ? now : Date.parse(entry.at) / 1000;
+    const seconds = entry.since ? Math.max(now - Date.parse(entry.since) / 1000, 0) : entry.seconds;
+    return { ...entry, seconds, start: end - seconds, end };
   });
   let [seconds, reached, slowest] = [0, 0, null];
   for (const span of spans.sort((a, b) => a.start - b.start)) {
@@ -45,36 +49,37 @@ export function timeOf({ history }, now) {
   return { seconds, slowest };
 }
 
-// A host's row names the failure that stopped it. Its `always` tasks may have failed after that.
+// Finds the failure that stopped a host, whose task the host's row names. Tasks under `always` may have failed after
+// it.
 function stoppingFailure(failures = [], task) {
-  const latest = failures.filter((one) => one.attempt === failures.at(-1).attempt);
-  return latest.find((one) => task?.endsWith(one.task)) ?? latest[0];
+  const latest = failures.filter((entry) => entry.attempt === failures.at(-1).attempt);
+  return latest.find((entry) => task?.endsWith(entry.task)) ?? latest[0];
 }
 
-// The database keeps only a host's latest row, so that of one attempt is worked out from the output.
-function inAttempt(row, attempt, results, failure) {
+// The database keeps only a host's latest row, so the row for a single attempt is rebuilt from the output.
+function rowForAttempt(row, attempt, results, failure) {
   const { ok = 0, changed = 0, ignored = 0, ...others } = countsOf(results);
   // In Ansible's recap, "ok" includes the changed and the ignored tasks.
   const counts = { ...others, ok: ok + changed + ignored, changed, ignored };
   const { host, slice, result, task, message, file, line, lost } = row;
   if (row.attempt === attempt) return { host, slice, attempt, result, task, message, file, line, lost, ...counts };
-  const ending = failure
+  const outcome = failure
     ? { result: failure.result, task: failure.task, message: failure.text }
     : { result: "retried" };
-  return { host, slice, attempt, ...ending, ...counts };
+  return { host, slice, attempt, ...outcome, ...counts };
 }
 
-// The hosts' rows, each with the line of its failure as `failedAt`.
+// Returns the hosts' rows. A failed host's row gets `failedAt`, the number of the output line with its failure.
 export function hostsOf(record, hosts, query) {
   const [isChosen, attempt] = [inChosenRun(query), Number(query.attempt)];
-  const byHost = (all) => Map.groupBy(all.filter(isChosen), (one) => one.host);
+  const byHost = (all) => Map.groupBy(all.filter(isChosen), (entry) => entry.host);
   const failures = byHost(record.failures);
   const results = byHost(attempt ? record.tasks.flatMap((task) => task.history) : []);
   return hosts.filter((row) => isChosen(row) || results.has(row.host)).map((row) => {
     const isLatest = !attempt || row.attempt === attempt;
     const failure = stoppingFailure(failures.get(row.host), isLatest ? row.task : null);
-    const isWhole = !attempt || (isLatest && attempt === 1);
-    const shown = isWhole ? row : inAttempt(row, attempt, results.get(row.host) ?? [], failure);
+    const coversAllAttempts = !attempt || (isLatest && attempt === 1);
+    const shown = coversAllAttempts ? row : rowForAttempt(row, attempt, results.get(row.host) ?? [], failure);
     return { ...shown, failedAt: shown.message && failure?.line };
   });
 }

@@ -1,4 +1,6 @@
-// The choice of a slice and an attempt, which all of a Job's tabs follow.
+// The two menus that narrow a Job's tabs to one slice (a part of its hosts) and one attempt (a retry).
+//
+// A menu is hidden if there is nothing to choose from. The choice is kept in the URL, so all tabs follow it.
 
 import { html } from "../html.js";
 import { Select } from "../parts/widgets.js";

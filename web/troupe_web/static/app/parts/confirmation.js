@@ -1,20 +1,22 @@
-// Says that an action has been carried out. It takes the keyboard focus, because the button that was pressed goes away.
+// A notice that confirms an action, such as "You have approved …".
+//
+// The notice takes the keyboard focus, because the button that the user pressed has disappeared.
 
 import { html, useEffect, useRef } from "../html.js";
-import { signal } from "../signal.js";
+import { createStore } from "../store.js";
 
-const confirmed = signal(null);
+const confirmed = createStore(null);
 addEventListener("hashchange", () => confirmed.set(null));
 
-export const confirm = (text) => confirmed.set({ text });
+export const showConfirmation = (text) => confirmed.set({ text });
 
 export function Confirmation() {
-  const [said, notice] = [confirmed.use(), useRef()];
-  // The dialog gives the focus back as it closes, so this waits for that.
+  const [current, notice] = [confirmed.use(), useRef()];
+  // A dialog restores the earlier focus when it closes, so the notice waits for that.
   useEffect(() => {
     const focus = () => notice.current?.focus();
     const dialog = document.querySelector("dialog[open]");
     dialog ? dialog.addEventListener("close", focus, { once: true }) : focus();
-  }, [said]);
-  return said && html`<p ref=${notice} class="notice good" role="status" tabindex="-1">${said.text}</p>`;
+  }, [current]);
+  return current && html`<p ref=${notice} class="notice good" role="status" tabindex="-1">${current.text}</p>`;
 }

@@ -1,7 +1,8 @@
-// Single-key shortcuts, which give way to typing.
+// A hook for single-key shortcuts. They are ignored while the user types in a field or a dialog is open.
 
 import { useLayoutEffect } from "../html.js";
 
+// `actions` maps a key, such as "/", to the function to call.
 export function useKeys(actions) {
   useLayoutEffect(() => {
     function handle(event) {

@@ -1,14 +1,18 @@
-// What many screens show in the same way.
+// Small components that many screens share: status pills, tables, pagers and filters.
+//
+// The filters keep their values in the URL's query, from which each screen reads them.
 
-import { count, fromNow, moment, sentence } from "../format.js";
+import { count, formatTime, fromNow, toSentence } from "../format.js";
 import { createContext, html, useContext, useEffect, useRef } from "../html.js";
 import { plain } from "../output/ansi.js";
-import { choose, linkTo, route } from "../route.js";
+import { linkTo, route, setQuery } from "../route.js";
 import { useKeys } from "./keys.js";
 
-export const Me = createContext();
-export const useMe = () => useContext(Me);
+// The context holds the answer of the API's `me` call: who the user is, and what they may see.
+export const UserContext = createContext();
+export const useUser = () => useContext(UserContext);
 
+// A tone is the CSS class that gives a state its colour. A state of several words is looked up by its last word.
 const TONES = {
   good: "Succeeded Ready Scheduled ok approved",
   bad: "Failed failed unreachable Disconnected disconnected Rejected rejected Error",
@@ -19,11 +23,12 @@ const TONES = {
 const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((state) => [state, tone])));
 export const toneOf = (state) => TONE_OF.get(state?.split(" ").at(-1)) ?? "idle";
 
-// A Launch or a step may have a state that says more than its phase.
+// A Launch or a step may have a `state`, such as "Needs approval", that says more than its phase.
 export const stateOf = ({ state, phase }) => state ?? phase;
 
 export const Pill = ({ state }) => html`<span class="pill ${toneOf(state)}">${state}</span>`;
-export const When = ({ time }) => time && html`<time datetime=${time} title=${moment(time)}>${fromNow(time)}</time>`;
+export const RelativeTime = ({ time }) =>
+  time && html`<time datetime=${time} title=${formatTime(time)}>${fromNow(time)}</time>`;
 export const Commit = ({ id }) => html`<code title=${id}>${id.slice(0, 12)}</code>`;
 
 export const Progress = ({ done, total }) =>
@@ -44,12 +49,13 @@ export function HostCounts({ hosts, isCheck }) {
   `;
 }
 
-export function Name({ plural, one }) {
-  const isAmbiguous = useMe().namespaces.length > 1 && !route.get().query.ns;
+// The link also shows the namespace if the list may span several.
+export function ResourceLink({ plural, resource }) {
+  const isAmbiguous = useUser().namespaces.length > 1 && !route.get().query.ns;
   return html`
-    <a class="name" href=${linkTo(plural, one)}>${one.name}</a>
+    <a class="name" href=${linkTo(plural, resource)}>${resource.name}</a>
     ${isAmbiguous && html`
-      <span class="muted aside">${one.namespace}</span>
+      <span class="muted aside">${resource.namespace}</span>
     `}
   `;
 }
@@ -64,6 +70,7 @@ export function Title({ children, name, state, buttons }) {
   `;
 }
 
+// Lists named values, and leaves out the empty ones.
 export const Facts = ({ facts }) =>
   html`
     <dl class="facts">
@@ -80,10 +87,20 @@ export const Facts = ({ facts }) =>
     </dl>
   `;
 
-export const Notice = ({ error }) => error && html`<p class="notice bad" role="alert">${sentence(error.message)}</p>`;
-export const Waiting = ({ error }) => error ? html`<${Notice} error=${error} />` : html`<p class="empty">Loading…</p>`;
+export const ErrorNotice = ({ error }) =>
+  error && html`<p class="notice bad" role="alert">${toSentence(error.message)}</p>`;
+// Stands in for data that has not arrived, and shows the error if its call has failed.
+export const Loading = ({ error }) =>
+  error ? html`<${ErrorNotice} error=${error} />` : html`<p class="empty">Loading…</p>`;
 
-// `columns` maps each title to what its cell shows. `grow` names the one that takes the spare width.
+export const LoadingScreen = ({ name, error }) =>
+  html`
+    <${Title} name=${name} />
+    <${Loading} error=${error} />
+  `;
+
+// `columns` maps each column's title to a function that renders a row's cell. `grow` is the title of the column that
+// takes the spare width, and `empty` is the text to show if there are no rows.
 export function Table({ label, columns, rows, grow, empty, keyOf = (row) => row.uid }) {
   if (!rows.length) {
     return html`
@@ -107,62 +124,66 @@ export function Table({ label, columns, rows, grow, empty, keyOf = (row) => row.
   `;
 }
 
-export const emptiness = ({ unfiltered }, things, whenNone) =>
+// Words an empty list: either the filters hide all of its `unfiltered` rows, or it has none.
+export const emptyText = ({ unfiltered }, things, whenNone) =>
   unfiltered > 1 ? `None of the ${count(unfiltered)} ${things} matches.` : unfiltered ? "Nothing matches." : whenNone;
 
-export function pageOf(all, number, size = 100) {
+// Cuts out one page in the browser, in the same shape as the pages that the server sends.
+export function paginate(all, number, size = 100) {
   const page = Math.min(Math.max(Number(number) || 0, 0), Math.max(Math.ceil(all.length / size) - 1, 0));
   return { total: all.length, page, first: page * size, rows: all.slice(page * size, (page + 1) * size) };
 }
 
 export function Pager({ list: { total, page, first, rows }, name = "page" }) {
-  const turn = (label, step, isEnd) =>
+  const button = (label, step, isEnd) =>
     html`<button data-key="${name} ${label}" aria-disabled=${isEnd} onClick=${() =>
-      isEnd || choose({ [name]: page + step || null })}>${label}</button>`;
+      isEnd || setQuery({ [name]: page + step || null })}>${label}</button>`;
   return total > rows.length && html`
     <div class="buttons">
       <span class="muted">${count(first + 1)}–${count(first + rows.length)} of ${count(total)}</span>
-      ${turn("Previous", -1, !page)}${turn("Next", 1, first + rows.length >= total)}
+      ${button("Previous", -1, !page)}${button("Next", 1, first + rows.length >= total)}
     </div>
   `;
 }
 
-export const narrow = (change) => choose({ page: null, queuePage: null, before: null, before_uid: null, ...change });
+// A changed filter also returns every list to its first page.
+export const setFilter = (change) =>
+  setQuery({ page: null, queuePage: null, before: null, before_uid: null, ...change });
 
 export function Search({ label, hint = label, name = "search", onInput, onKeyDown }) {
   const input = useRef();
   useKeys(name === "search" ? { "/": () => input.current.focus() } : {});
-  const enter = ({ target }) => {
-    narrow({ [name]: target.value });
+  const onType = ({ target }) => {
+    setFilter({ [name]: target.value });
     onInput?.(target.value);
   };
   return html`
     <input ref=${input} type="search" aria-label=${label} placeholder=${hint} maxlength="500"
-      value=${route.get().query[name] ?? ""} onInput=${enter} onKeyDown=${onKeyDown} />
+      value=${route.get().query[name] ?? ""} onInput=${onType} onKeyDown=${onKeyDown} />
   `;
 }
 
 export function Toggle({ name, value = "true", children }) {
   const isOn = route.get().query[name] === value;
-  const flip = () => narrow({ [name]: isOn ? null : value });
-  return html`<button data-key="${name} ${value}" aria-pressed=${isOn} onClick=${flip}>${children}</button>`;
+  const toggle = () => setFilter({ [name]: isOn ? null : value });
+  return html`<button data-key="${name} ${value}" aria-pressed=${isOn} onClick=${toggle}>${children}</button>`;
 }
 
-// `options` are pairs of a value and its words.
+// `options` are [value, label] pairs. A value from the URL that is not among them is added, so that it stays visible.
 export function Select({ label, name, options, value = route.get().query[name] ?? "" }) {
-  const all = options.some(([one]) => String(one) === value) ? options : [...options, [value, value]];
+  const all = options.some(([option]) => String(option) === value) ? options : [...options, [value, value]];
   return html`
-    <select aria-label=${label} value=${value} onChange=${({ target }) => narrow({ [name]: target.value })}>
-      ${all.map(([one, words]) => html`<option key=${one} value=${one}>${words}</option>`)}
+    <select aria-label=${label} value=${value} onChange=${({ target }) => setFilter({ [name]: target.value })}>
+      ${all.map(([option, text]) => html`<option key=${option} value=${option}>${text}</option>`)}
     </select>
   `;
 }
 
-// A filter that came with a link.
-export function Chip({ name, label }) {
+// Shows a filter that was set by a link and has no control of its own. A click removes it.
+export function FilterChip({ name, label }) {
   const value = route.get().query[name];
   return value && html`
     <button aria-pressed="true" title="Remove this filter" onClick=${() =>
-      narrow({ [name]: null })}>${label}: ${value} ×</button>
+      setFilter({ [name]: null })}>${label}: ${value} ×</button>
   `;
 }

@@ -1,14 +1,15 @@
-// All that has ended in a namespace, deleted or not.
+// The Archive screen: a namespace's finished Jobs and Launches, including deleted ones. The Hosts screens use its parts
+// too.
 
-import { count, counted, moment } from "../format.js";
+import { count, formatTime, pluralize } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
-import { here, linkTo } from "../route.js";
+import { linkHere, linkTo } from "../route.js";
 
-// Each namespace has an archive of its own.
+// Each namespace has its own archive. Returns the chosen namespace, a menu to change it, and the archive's API path.
 export function useArchive(query) {
-  const { archives } = ui.useMe();
+  const { archives } = ui.useUser();
   const namespace = query.ns ?? archives[0];
   const options = archives.map((name) => [name, name]);
   const chooser = archives.length > 1 &&
@@ -16,34 +17,33 @@ export function useArchive(query) {
   return { namespace, chooser, where: namespace && `archive/${encodeURIComponent(namespace)}` };
 }
 
-export const noArchive = {
+export const NO_ARCHIVE = {
   message: "there is no history to show: either no Job has run yet, or you lack the right to read it",
 };
 
+// Polls the archive's entries with the filters from the URL, and for one host if that is given.
 export function useEntries(where, chosen, host) {
   const { search, cron_job, changed, failed, by, template, selector, since, before, before_uid } = chosen;
   const query = { name: search, cron_job, host, changed, failed, by, template, selector, before, before_uid };
-  return usePoll(
-    where && `${where}/entries`,
-    { ...query, since: since && new Date(`${since}T00:00`).toJSON() },
-    () => 10_000,
-  );
+  query.since = since && new Date(`${since}T00:00`).toJSON();
+  return usePoll(where && `${where}/entries`, query, () => 10_000);
 }
 
 export function Filters({ query }) {
   return html`
     <${ui.Toggle} name="changed">Changed<//><${ui.Toggle} name="failed">Failed<//>
     <label class="bar muted">Since <input type="date" value=${query.since ?? ""} onChange=${({ target }) =>
-      ui.narrow({ since: target.value })} /></label>
+      ui.setFilter({ since: target.value })} /></label>
   `;
 }
 
-export function Older({ data: { rows, hasMore }, query }) {
+// The archive is paged by the end time and uid of the last entry shown, not by page number.
+export function ArchivePager({ data: { rows, hasMore }, query }) {
   return html`
     <div class="buttons">
-      ${query.before && html`<a class="button" href=${here({ before: null, before_uid: null })}>Latest</a>`}
+      ${query.before && html`<a class="button" href=${linkHere({ before: null, before_uid: null })}>Latest</a>`}
       ${hasMore &&
-        html`<a class="button" href=${here({ before: rows.at(-1).ended, before_uid: rows.at(-1).uid })}>Older</a>`}
+        html`<a class="button" href=${linkHere({ before: rows.at(-1).ended, before_uid: rows.at(-1).uid })}>Older</a>`}
     </div>
   `;
 }
@@ -60,9 +60,7 @@ export function EntryLink({ namespace, entry: { kind, name, uid, mode }, query }
 export function Archive({ query }) {
   const { namespace, chooser, where } = useArchive(query);
   const { data, error } = useEntries(where, query);
-  const effects = (
-    entry,
-  ) => [["changed", entry.changed], ["would change", entry.would_change], ["failed", entry.failed]];
+  const hostCounts = (entry) => ({ changed: entry.changed, "would change": entry.would_change, failed: entry.failed });
   const columns = {
     Name: (entry) => html`<${EntryLink} namespace=${namespace} entry=${entry} />`,
     Phase: (entry) => html`<${ui.Pill} state=${entry.phase} />`,
@@ -70,35 +68,35 @@ export function Archive({ query }) {
     Hosts: (entry) =>
       html`
         <span class="tally">
-          <span>${counted(entry.hosts, "host")}</span>
-          ${effects(entry).filter(([, some]) => some).map(([word, some]) =>
+          <span>${pluralize(entry.hosts, "host")}</span>
+          ${Object.entries(hostCounts(entry)).filter(([, number]) => number).map(([word, number]) =>
             html`
-              <span class=${ui.toneOf(word)}>${count(some)} ${word}</span>
+              <span class=${ui.toneOf(word)}>${count(number)} ${word}</span>
             `
           )}
         </span>
       `,
     Commit: (entry) => entry.revision && html`<${ui.Commit} id=${entry.revision} />`,
     By: (entry) => entry.by,
-    Ended: (entry) => html`<span class="nowrap">${moment(entry.ended)}</span>`,
+    Ended: (entry) => html`<span class="nowrap">${formatTime(entry.ended)}</span>`,
   };
-  const isNarrowed = Object.keys(query).some((name) => name !== "ns");
+  const isFiltered = Object.keys(query).some((name) => name !== "ns");
   return html`
     <${ui.Title} name="Archive">
       ${chooser}<${ui.Search} label="Search the archive" hint="Name of a Job or Launch" />
-      <${ui.Chip} name="cron_job" label="Schedule" />
+      <${ui.FilterChip} name="cron_job" label="Schedule" />
     <//>
     <div class="bar filters">
       <${ui.Search} name="template" label="Template" /><${ui.Search} name="by" label="User" />
       <${ui.Search} name="selector" label="Labels" hint="label=value" /><${Filters} query=${query} />
     </div>
-    ${!data ? html`<${ui.Waiting} error=${where ? error : noArchive} />` : html`
-      <${ui.Notice} error=${error} />
+    ${!data ? html`<${ui.Loading} error=${where ? error : NO_ARCHIVE} />` : html`
+      <${ui.ErrorNotice} error=${error} />
       <${ui.Table} label="Archive" columns=${columns} rows=${data.rows} grow="What"
-        empty=${isNarrowed
+        empty=${isFiltered
           ? `Nothing matches.${query.template || query.by ? " Give the full name of a Template or a user." : ""}`
           : "Nothing has ended in this namespace."} />
-      <${Older} data=${data} query=${query} />
+      <${ArchivePager} data=${data} query=${query} />
     `}
   `;
 }

@@ -1,20 +1,21 @@
-// What a launch form keeps over a reload, in this tab: its entries, and the name of a Launch that got no reply.
+// Keeps a launch form's state in sessionStorage, so that it survives a reload: what the user has entered, and the name
+// of a Launch that was submitted but not confirmed.
 
 import { useLayoutEffect, useState } from "../html.js";
 
 const read = (key) => JSON.parse(sessionStorage.getItem(key));
 const write = (key, value) => sessionStorage.setItem(key, JSON.stringify(value));
 
-// Once the user has left the form, only Back and Forward bring the entries back. A link opens a fresh form.
-function restorable(key) {
+// After the user has left the form, only Back and Forward restore the draft. Following a link opens a fresh form.
+function loadDraft(key) {
   const saved = read(key);
   return saved && (!saved.isLeft || saved.entry === history.state?.entry) ? saved.draft : null;
 }
 
-// A draft is {entered, failedHostsOnly}. The values of `secrets` are never stored.
-export function useDraft(key, fresh, secrets) {
-  const [restored] = useState(() => restorable(key));
-  const [draft, setDraft] = useState(restored ?? fresh);
+// A draft is {entered, failedHostsOnly}. The values of the parameters named in `secrets` are never stored.
+export function useDraft(key, initial, secrets) {
+  const [restored] = useState(() => loadDraft(key));
+  const [draft, setDraft] = useState(restored ?? initial);
   const entered = Object.fromEntries(Object.entries(draft.entered).filter(([name]) => !secrets.includes(name)));
   const stored = { ...draft, entered };
   useLayoutEffect(() => write(key, { draft: stored, entry: history.state?.entry }), [JSON.stringify(stored)]);
@@ -24,14 +25,14 @@ export function useDraft(key, fresh, secrets) {
   }, []);
   return {
     ...draft,
-    isRestored: Boolean(restored) && JSON.stringify(restored) !== JSON.stringify(fresh),
+    isRestored: Boolean(restored) && JSON.stringify(restored) !== JSON.stringify(initial),
     change: (changes) => setDraft((last) => ({ ...last, ...changes(last) })),
     discard: () => sessionStorage.removeItem(key),
   };
 }
 
-// The suffix names the Launch. It is stored before it is sent and until the user has seen that Launch, so that
-// sending the form again cannot make a second one.
+// Stores the random suffix that ends the new Launch's name, from before the form is submitted until the user has seen
+// the Launch. If the reply is lost, submitting again uses the same name, and so cannot create a second Launch.
 export function unansweredLaunch(key) {
   return {
     suffix: () => read(key),

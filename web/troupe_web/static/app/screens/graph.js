@@ -1,29 +1,31 @@
-// A workflow's steps and what leads to each.
+// Draws a workflow as a graph: a box for each step, and a line from each step that it waits for.
 
 import { html, useLayoutEffect, useRef } from "../html.js";
 import { toneOf } from "../parts/widgets.js";
-import { HEIGHT, layout, WIDTH } from "./layout.js";
+import { HEIGHT, layout, WIDTH } from "./graph_layout.js";
 
 const CONDITIONS = { Succeeded: "on success", Failed: "on failure", Changed: "on a change", Always: "always" };
 
+// Returns an SVG path that joins the points with smooth curves.
 const curve = (points) =>
-  points.map(([x, y], place) => {
-    if (!place) return `M${x} ${y}`;
-    const [lastX, lastY] = points[place - 1];
+  points.map(([x, y], index) => {
+    if (!index) return `M${x} ${y}`;
+    const [lastX, lastY] = points[index - 1];
     return `C${(lastX + x) / 2} ${lastY} ${(lastX + x) / 2} ${y} ${x} ${y}`;
   }).join(" ");
 
 const PADDING = 30;
-const ruler = document.createElement("canvas").getContext("2d");
+const measuringCanvas = document.createElement("canvas").getContext("2d");
 
-// Names often differ only at their end, so every step is as wide as the longest name needs.
+// Step names often differ only at their end, so every box is as wide as the longest name needs.
 function widthFor(steps) {
   const { fontSize, fontFamily } = getComputedStyle(document.body);
-  ruler.font = `bold ${fontSize} ${fontFamily}`;
-  return Math.max(WIDTH, ...steps.map(({ name }) => Math.ceil(ruler.measureText(name).width) + PADDING));
+  measuringCanvas.font = `bold ${fontSize} ${fontFamily}`;
+  return Math.max(WIDTH, ...steps.map(({ name }) => Math.ceil(measuringCanvas.measureText(name).width) + PADDING));
 }
 
-// Each step has a `note`, and on a Launch a `state` and an `href`.
+// Each step has a `note` to show under its name. On a Launch's screen it also has a `state` and an `href`, and the
+// graph scrolls to the step named `chosen`.
 export function Graph({ steps, chosen }) {
   const stepWidth = widthFor(steps);
   const { nodes, edges, width, height } = layout(steps, stepWidth);

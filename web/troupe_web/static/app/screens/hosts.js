@@ -1,24 +1,25 @@
-// The hosts that Jobs have run on, and what has happened to one.
+// The Hosts screen, which lists every host that a namespace's Jobs have run on, and the screen with one host's history.
+//
+// A host has "drifted" if a run in check mode found something to change on it.
 
-import { count, moment } from "../format.js";
+import { count, formatTime } from "../format.js";
 import { html } from "../html.js";
-import { plain } from "../output/ansi.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 import { link, linkTo } from "../route.js";
-import { EntryLink, Filters, noArchive, Older, useArchive, useEntries } from "./archive.js";
+import { ArchivePager, EntryLink, Filters, NO_ARCHIVE, useArchive, useEntries } from "./archive.js";
 
-const when = (time) => time && html`<${ui.When} time=${time} />`;
+const when = (time) => time && html`<${ui.RelativeTime} time=${time} />`;
 
-const State = ({ one }) =>
+const HostState = ({ row }) =>
   html`
-    <span class="nowrap"><${ui.Pill} state=${one.last_result} /> ${one.drifted &&
+    <span class="nowrap"><${ui.Pill} state=${row.last_result} /> ${row.drifted &&
       html`<${ui.Pill} state="drifted" />`}</span>
-    ${one.drifted && new Date(one.last_change) > new Date(one.drifted) && html`
+    ${row.drifted && new Date(row.last_change) > new Date(row.drifted) && html`
       <span class="muted aside">not checked since its last change</span>
     `}
-    ${one.failures > 1 && html`
-      <span class="bad nowrap aside">${count(one.failures)} failures in a row</span>
+    ${row.failures > 1 && html`
+      <span class="bad nowrap aside">${count(row.failures)} failures in a row</span>
     `}
   `;
 
@@ -26,14 +27,14 @@ export function Hosts({ query }) {
   const { namespace, chooser, where } = useArchive(query);
   const { data, error } = usePoll(where && `${where}/hosts`, query, () => 5000);
   const columns = {
-    Host: (one) => html`<a class="name" href=${link(["hosts", namespace, one.host])}>${one.host}</a>`,
-    State: (one) => html`<${State} one=${one} />`,
+    Host: (row) => html`<a class="name" href=${link(["hosts", namespace, row.host])}>${row.host}</a>`,
+    State: (row) => html`<${HostState} row=${row} />`,
     "Latest Job": ({ last_job: name, last_job_uid: uid }) =>
       name && html`<a href=${linkTo("jobs", { namespace, name, uid })}>${name}</a>`,
-    System: (one) => one.system,
-    Reached: (one) => when(one.last_reached),
-    Succeeded: (one) => when(one.last_success),
-    Changed: (one) => when(one.last_change),
+    System: (row) => row.system,
+    Reached: (row) => when(row.last_reached),
+    Succeeded: (row) => when(row.last_success),
+    Changed: (row) => when(row.last_change),
   };
   return html`
     <${ui.Title} name="Hosts" buttons=${data && html`<${ui.Pager} list=${data} />`}>
@@ -46,50 +47,47 @@ export function Hosts({ query }) {
         <${ui.Toggle} name="only" value="drifted">Drifted ${count(data.counts.drifted)}<//>
       `}
     <//>
-    ${!data ? html`<${ui.Waiting} error=${where ? error : noArchive} />` : html`
-      <${ui.Table} label="Hosts" columns=${columns} rows=${data.rows} keyOf=${(one) => one.host} grow="Latest Job"
-        empty=${ui.emptiness(data, "hosts", "No Job has run on a host of this namespace yet.")} />
+    ${!data ? html`<${ui.Loading} error=${where ? error : NO_ARCHIVE} />` : html`
+      <${ui.Table} label="Hosts" columns=${columns} rows=${data.rows} keyOf=${(row) => row.host} grow="Latest Job"
+        empty=${ui.emptyText(data, "hosts", "No Job has run on a host of this namespace yet.")} />
     `}
   `;
 }
 
-const SIGNS = { "+": "good", "-": "bad", "@": "busy" };
+const DIFF_TONES = { "+": "good", "-": "bad", "@": "busy" };
+const diffLine = (text) => html`<span class=${DIFF_TONES[text[0]]}>${text}${"\n"}</span>`;
 
+// Shows a task from the host's history, with its diff if one was recorded.
 function Task({ task: { task, result, module, file, line, diff } }) {
+  const tone = ui.toneOf(result);
   const origin = [module, file && `${file}:${line}`].filter(Boolean).join(" · ");
   return html`
-    <p><span class=${ui.toneOf(
-      result,
-    )}>${result}</span> <strong>${plain(task ?? "")}</strong> <span class="muted">${origin}</span></p>
-    ${diff &&
-      html`<pre class="diff">${
-        diff.trimEnd().split("\n").map((text) => html`<span class=${SIGNS[text[0]]}>${text}${"\n"}</span>`)
-      }</pre>`}
+    <p><span class=${tone}>${result}</span> <strong>${task}</strong> <span class="muted">${origin}</span></p>
+    ${diff && html`<pre class="diff">${diff.trimEnd().split("\n").map(diffLine)}</pre>`}
   `;
 }
 
 export function Host({ parts: [namespace, host], query }) {
   const { where } = useArchive({ ns: namespace });
-  const one = usePoll(`${where}/hosts`, { host }, () => 10_000).data?.rows[0];
+  const row = usePoll(`${where}/hosts`, { host }, () => 10_000).data?.rows[0];
   const { data, error } = useEntries(where, query, host);
-  const facts = one && {
-    State: html`<${State} one=${one} />`,
-    System: one.system,
-    Reached: when(one.last_reached),
-    Succeeded: when(one.last_success),
-    Changed: when(one.last_change),
-    "Drift found": when(one.drifted),
+  const facts = row && {
+    State: html`<${HostState} row=${row} />`,
+    System: row.system,
+    Reached: when(row.last_reached),
+    Succeeded: when(row.last_success),
+    Changed: when(row.last_change),
+    "Drift found": when(row.drifted),
     Namespace: namespace,
   };
   const card = (entry) =>
     html`
       <section key=${entry.uid} class="card entry" aria-label=${entry.name}>
         <div class="bar">
-          <${ui.Pill} state=${entry.result} /><span><${EntryLink} namespace=${namespace} entry=${entry} query=${{
-            host,
-          }} /></span>
+          <${ui.Pill} state=${entry.result} />
+          <span><${EntryLink} namespace=${namespace} entry=${entry} query=${{ host }} /></span>
           ${entry.revision && html`<${ui.Commit} id=${entry.revision} />`}
-          <span class="buttons muted">${[entry.by, moment(entry.ended)].filter(Boolean).join(" · ")}</span>
+          <span class="buttons muted">${[entry.by, formatTime(entry.ended)].filter(Boolean).join(" · ")}</span>
         </div>
         ${entry.tasks.map((task) => html`<${Task} task=${task} />`)}
         ${entry.message && html`<p class="error">${entry.message}</p>`}
@@ -102,11 +100,11 @@ export function Host({ parts: [namespace, host], query }) {
       <h2>History</h2>
       <${Filters} query=${query} />
     </div>
-    ${!data ? html`<${ui.Waiting} error=${error} />` : html`
+    ${!data ? html`<${ui.Loading} error=${error} />` : html`
       ${data.rows.map(card)}
       ${!data.rows.length &&
-        html`<p class="card empty">${one ? "No Job matches." : "No Job has run on this host yet."}</p>`}
-      <${Older} data=${data} query=${query} />
+        html`<p class="card empty">${row ? "No Job matches." : "No Job has run on this host yet."}</p>`}
+      <${ArchivePager} data=${data} query=${query} />
     `}
   `;
 }

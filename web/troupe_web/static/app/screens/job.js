@@ -1,14 +1,14 @@
-// One Job.
+// The screen of one Job: its status, its Abort, Resume and Rerun buttons, and the tabs with its output.
 
-import { act, call, pathOf } from "../api.js";
-import { count, moment, sentence, took } from "../format.js";
+import { callApi, pathOf, postAction } from "../api.js";
+import { count, elapsed, formatTime, toSentence } from "../format.js";
 import { html } from "../html.js";
 import { Panel, Tabs } from "../output/panel.js";
-import { inOutput } from "../output/tables.js";
-import { ask } from "../parts/dialog.js";
+import { linkToOutput } from "../output/tables.js";
+import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { linkTo } from "../route.js";
-import { Deletion, stateOrDeleted, useExecution } from "./execution.js";
+import { DeletedNotice, stateOrDeleted, useJobOrLaunch } from "./job_or_launch.js";
 
 function abortWarning({ startTime, check }) {
   if (!startTime) return "It has not started, so no host has been touched.";
@@ -16,35 +16,38 @@ function abortWarning({ startTime, check }) {
 }
 
 function Actions({ job }) {
-  const again = (failed) => ({
+  const rerunOptions = (failed) => ({
     verb: "Run",
-    run: () => act("jobs", job, "rerun", { failed }),
-    linkFor: (made) => linkTo("jobs", made),
+    run: () => postAction("jobs", job, "rerun", { failed }),
+    linkFor: (created) => linkTo("jobs", created),
   });
   const abort = () =>
-    ask({
+    openDialog({
       title: `Abort ${job.name}?`,
       text: abortWarning(job),
       verb: "Abort",
-      isGrave: true,
-      run: () => act("jobs", job, "abort"),
+      isDangerous: true,
+      run: () => postAction("jobs", job, "abort"),
     });
-  const resume = () => ask({ title: `Resume ${job.name}?`, verb: "Resume", run: () => act("jobs", job, "resume") });
-  const rerun = () => ask({ title: `Run ${job.name} again?`, text: "It runs on all its hosts.", ...again(false) });
+  const resume = () =>
+    openDialog({ title: `Resume ${job.name}?`, verb: "Resume", run: () => postAction("jobs", job, "resume") });
+  const rerun = () =>
+    openDialog({ title: `Run ${job.name} again?`, text: "It runs on all its hosts.", ...rerunOptions(false) });
   async function rerunFailed() {
-    const asked = location.hash;
-    const question = await call(`${pathOf("jobs", job)}/unfinished`, { uid: job.uid }).then(
+    const openedAt = location.hash;
+    const dialog = await callApi(`${pathOf("jobs", job)}/unfinished`, { uid: job.uid }).then(
       ({ description }) => ({
         title: `Run ${job.name} again where it has not succeeded?`,
         text: `It ${description}.`,
-        ...again(true),
+        ...rerunOptions(true),
       }),
       ({ message }) => ({
         title: "Its failed hosts cannot be rerun from here",
-        text: `${sentence(message)}. The command is: troupe rerun -n ${job.namespace} ${job.name} --failed`,
+        text: `${toSentence(message)}. The command is: troupe rerun -n ${job.namespace} ${job.name} --failed`,
       }),
     );
-    if (location.hash === asked) ask(question);
+    // The user may have left the screen while the server was asked for the hosts.
+    if (location.hash === openedAt) openDialog(dialog);
   }
   const hasFailed = job.phase !== "Succeeded";
   return html`
@@ -55,6 +58,7 @@ function Actions({ job }) {
   `;
 }
 
+// Lists the Job's runs. A run is one attempt at the Job, or at one slice of its hosts. Slice 0 only lists the hosts.
 function Runs({ job: { runs = [], runsStarted } }) {
   const columns = {
     Slice: (run) => run.slice === 0 ? "host list" : run.slice,
@@ -62,17 +66,15 @@ function Runs({ job: { runs = [], runsStarted } }) {
     Phase: (run) => html`<${ui.Pill} state=${run.phase} />`,
     Reason: (run) => run.reason,
     Replica: (run) => run.replica,
-    Started: (run) => moment(run.startTime),
-    Took: (run) => took(run.startTime, run.completionTime),
-    "": ({ slice, attempt }) => html`<a href=${inOutput({ slice, attempt })}>Output</a>`,
+    Started: (run) => formatTime(run.startTime),
+    Took: (run) => elapsed(run.startTime, run.completionTime),
+    "": ({ slice, attempt }) => html`<a href=${linkToOutput({ slice, attempt })}>Output</a>`,
   };
   if (runs.every((run) => run.slice === undefined)) delete columns.Slice;
+  const shown = `${runs.length} of ${count(runsStarted ?? 0)}`;
+  const notice = `These are the latest ${shown} runs. The output has all, by slice and attempt.`;
   return html`
-    ${runsStarted > runs.length && html`
-      <p class="notice">These are the latest ${runs.length} of ${count(
-        runsStarted,
-      )} runs. The output has all, by slice and attempt.</p>
-    `}
+    ${runsStarted > runs.length && html`<p class="notice">${notice}</p>`}
     <${ui.Table} label="Runs" columns=${columns} rows=${runs} keyOf=${(run) =>
       `${run.slice} ${run.attempt}`} grow="Replica"
       empty="No run has started." />
@@ -89,15 +91,10 @@ function Spec({ job: { texts } }) {
 }
 
 export function Job({ parts, query }) {
-  const { one: job, error } = useExecution("jobs", parts, query);
-  if (!job) {
-    return html`
-      <${ui.Title} name=${parts[1]} />
-      <${ui.Waiting} error=${error} />
-    `;
-  }
+  const { resource: job, error } = useJobOrLaunch("jobs", parts, query);
+  if (!job) return html`<${ui.LoadingScreen} name=${parts[1]} error=${error} />`;
   const { namespace, progress, slices } = job;
-  const related = (plural, one) => html`<a href=${linkTo(plural, { namespace, ...one })}>${one.name}</a>`;
+  const related = (plural, other) => html`<a href=${linkTo(plural, { namespace, ...other })}>${other.name}</a>`;
   const facts = {
     Hosts: job.hosts && html`<${ui.HostCounts} hosts=${job.hosts} isCheck=${job.check} />`,
     Task: progress && !job.isDeleted && html`${progress.task} <${ui.Progress} ...${progress} />`,
@@ -109,22 +106,17 @@ export function Job({ parts, query }) {
     Schedule: job.cronJob && related("cronjobs", { name: job.cronJob }),
     Namespace: namespace,
     Runner: job.runner,
-    Started: job.startTime && moment(job.startTime),
-    Took: (job.completionTime || !job.isDeleted) && took(job.startTime, job.completionTime),
+    Started: job.startTime && formatTime(job.startTime),
+    Took: (job.completionTime || !job.isDeleted) && elapsed(job.startTime, job.completionTime),
   };
-  const more = { runs: html`<${Runs} job=${job} />`, spec: html`<${Spec} job=${job} />` };
+  const extraTabs = { runs: html`<${Runs} job=${job} />`, spec: html`<${Spec} job=${job} />` };
   const source = { where: pathOf("jobs", job), query: { uid: job.uid } };
+  const panel = { source, extraTabs, namespace, name: job.name, completionTime: job.completionTime };
   return html`
     <${ui.Title} name=${job.name} state=${stateOrDeleted(job, job.phase)} buttons=${html`<${Actions} job=${job} />`} />
-    <${Deletion} one=${job} kind="Job" />
-    ${(job.completionTime || !job.isDeleted) && html`<p class="message">${sentence(job.message)}</p>`}
+    <${DeletedNotice} resource=${job} kind="Job" />
+    ${(job.completionTime || !job.isDeleted) && html`<p class="message">${toSentence(job.message)}</p>`}
     <${ui.Facts} facts=${facts} />
-    ${job.hasLog
-      ? html`<${Panel} key=${job.uid} ...${{
-        source,
-        more,
-        namespace,
-      }} name=${job.name} completionTime=${job.completionTime} />`
-      : html`<${Tabs} names=${["spec"]} />${more.spec}`}
+    ${job.hasLog ? html`<${Panel} key=${job.uid} ...${panel} />` : html`<${Tabs} names=${["spec"]} />${extraTabs.spec}`}
   `;
 }

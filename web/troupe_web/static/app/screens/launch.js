@@ -1,27 +1,28 @@
-// One Launch: its steps, its gates, and the output of the chosen step.
+// The screen of one Launch, which is one run of a Template: its parameters, the steps that wait for approval, the graph
+// of its steps, and the output of the selected step.
 
-import { act } from "../api.js";
-import { moment, sentence, took } from "../format.js";
+import { postAction } from "../api.js";
+import { elapsed, formatTime, toSentence } from "../format.js";
 import { html } from "../html.js";
 import { Panel } from "../output/panel.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { link, linkTo } from "../route.js";
-import { Deletion, stateOrDeleted, useExecution } from "./execution.js";
-import { Gate, Parameters, sourceOf } from "./gate.js";
+import { DeletedNotice, stateOrDeleted, useJobOrLaunch } from "./job_or_launch.js";
+import { ApprovalStep, Parameters, sourceOf } from "./approval_step.js";
 import { Graph } from "./graph.js";
 
 function Actions({ launch }) {
   const form = (how) => link(["templates", launch.namespace, launch.template], { earlier: launch.name, how });
   const abort = () =>
-    ask({
+    openDialog({
       title: `Abort ${launch.name}?`,
       text: launch.steps.some((step) => step.startTime && !step.resumedFrom)
         ? "Its steps stop at once, no rollback runs, and hosts may be left half changed."
         : "Nothing has started yet, so no host is changed.",
       verb: "Abort",
-      isGrave: true,
-      run: () => act("launches", launch, "abort"),
+      isDangerous: true,
+      run: () => postAction("launches", launch, "abort"),
     });
   return html`
     ${launch.can.abort && html`<button data-key="abort" onClick=${abort}>Abort</button>`}
@@ -31,13 +32,14 @@ function Actions({ launch }) {
   `;
 }
 
-// What a reader would look at first.
-function notable(steps) {
+// Picks the step to show if the URL names none: a failed one, or else a running one, or else the last with output.
+function defaultStep(steps) {
   const withOutput = steps.filter((step) => step.hasLog || step.preview?.hasLog);
   const failed = withOutput.find((step) => ["Failed", "Abandoned"].includes(step.phase));
   return failed ?? withOutput.find((step) => !step.completionTime) ?? withOutput.at(-1) ?? steps[0];
 }
 
+// Shows a step's Job, or its preview: the run in check mode that was made for the approvers.
 function Step({ launch, step, query }) {
   const isPreview = Boolean(step.preview?.hasLog && (query.preview || !step.hasLog));
   const job = isPreview ? step.preview : step;
@@ -46,7 +48,8 @@ function Step({ launch, step, query }) {
   return html`
     <div class="bar">
       ${(launch.steps.length > 1 || isPreview) && html`<h2>${step.name}${isPreview && ": preview"}</h2>`}
-      ${launch.steps.length > 1 && html`<${ui.Pill} state=${ui.stateOf(step)} /><span>${sentence(step.message)}</span>`}
+      ${launch.steps.length > 1 &&
+        html`<${ui.Pill} state=${ui.stateOf(step)} /><span>${toSentence(step.message)}</span>`}
       <${ui.HostCounts} hosts=${job.hosts} isCheck=${isPreview || step.check} />
       ${step.revision && html`<${ui.Commit} id=${step.revision} />`}
       ${step.resumedFrom && html`<span class="muted">It ran in ${step.resumedFrom}.</span>`}
@@ -79,16 +82,18 @@ const Decisions = ({ launch: { decisions = [], steps } }) =>
     </ul>
   `;
 
+function graphNode(launch, step) {
+  const state = ui.stateOf(step);
+  const time = (step.completionTime || !launch.isDeleted) && elapsed(step.startTime, step.completionTime);
+  const note = [state, step.phase === "Skipped" ? step.message : time].filter(Boolean).join(" · ");
+  return { ...step, state, note, href: linkTo("launches", launch, { step: step.name }) };
+}
+
 export function Launch({ parts, query }) {
-  const { one: launch, error } = useExecution("launches", parts, query);
-  if (!launch) {
-    return html`
-      <${ui.Title} name=${parts[1]} />
-      <${ui.Waiting} error=${error} />
-    `;
-  }
+  const { resource: launch, error } = useJobOrLaunch("launches", parts, query);
+  if (!launch) return html`<${ui.LoadingScreen} name=${parts[1]} error=${error} />`;
   const { namespace, steps } = launch;
-  const chosen = steps.find((step) => step.name === query.step) ?? notable(steps);
+  const chosen = steps.find((step) => step.name === query.step) ?? defaultStep(steps);
   const related = (plural, name) => html`<a href=${link([plural, namespace, name])}>${name}</a>`;
   const facts = {
     Template: related("templates", launch.template),
@@ -97,33 +102,22 @@ export function Launch({ parts, query }) {
     Resumes: launch.resumes && related("launches", launch.resumes.name),
     "Resumed as": launch.resumedBy && related("launches", launch.resumedBy),
     Namespace: namespace,
-    Launched: moment(launch.created),
-    Took: (launch.completionTime || !launch.isDeleted) && took(launch.startTime, launch.completionTime),
+    Launched: formatTime(launch.created),
+    Took: (launch.completionTime || !launch.isDeleted) && elapsed(launch.startTime, launch.completionTime),
   };
-  const nodes = steps.map((step) => {
-    const [state, time] = [
-      ui.stateOf(step),
-      (step.completionTime || !launch.isDeleted) && took(step.startTime, step.completionTime),
-    ];
-    return {
-      ...step,
-      state,
-      note: [state, step.phase === "Skipped" ? step.message : time].filter(Boolean).join(" · "),
-      href: linkTo("launches", launch, { step: step.name }),
-    };
-  });
+  const state = stateOrDeleted(launch, ui.stateOf(launch));
   return html`
-    <${ui.Title} name=${launch.name} state=${stateOrDeleted(
-      launch,
-      ui.stateOf(launch),
-    )} buttons=${html`<${Actions} launch=${launch} />`} />
-    <${Deletion} one=${launch} kind="Launch" />
-    ${(launch.completionTime || !launch.isDeleted) && html`<p class="message">${sentence(launch.message)}</p>`}
+    <${ui.Title} name=${launch.name} state=${state} buttons=${html`<${Actions} launch=${launch} />`} />
+    <${DeletedNotice} resource=${launch} kind="Launch" />
+    ${(launch.completionTime || !launch.isDeleted) && html`<p class="message">${toSentence(launch.message)}</p>`}
     <${ui.Facts} facts=${facts} />
     <${Parameters} launch=${launch} />
     <${Decisions} launch=${launch} />
-    ${launch.gates.map((gate) => html`<${Gate} key=${gate.step} launch=${launch} gate=${gate} />`)}
-    ${steps.length > 1 && html`<${Graph} steps=${nodes} chosen=${chosen.name} />`}
+    ${launch.approvalSteps.map((approval) =>
+      html`<${ApprovalStep} key=${approval.step} launch=${launch} approval=${approval} />`
+    )}
+    ${steps.length > 1 &&
+      html`<${Graph} steps=${steps.map((step) => graphNode(launch, step))} chosen=${chosen.name} />`}
     ${chosen && html`<${Step} launch=${launch} step=${chosen} query=${query} />`}
     ${launch.outputs && html`
       <details>

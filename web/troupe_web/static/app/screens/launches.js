@@ -1,12 +1,12 @@
-// The list of Launches.
+// The Launches screen: a searchable list of Launches, each of which is one run of a Template.
 
-import { took } from "../format.js";
+import { elapsed } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 
 const COLUMNS = {
-  Launch: (row) => html`<${ui.Name} plural="launches" one=${row} />`,
+  Launch: (row) => html`<${ui.ResourceLink} plural="launches" resource=${row} />`,
   State: (row) => html`<${ui.Pill} state=${ui.stateOf(row)} />`,
   What: (row) =>
     html`
@@ -14,8 +14,8 @@ const COLUMNS = {
       <div class="muted">${row.message}</div>
     `,
   By: (row) => row.by,
-  Took: (row) => took(row.startTime, row.completionTime),
-  Launched: (row) => html`<${ui.When} time=${row.created} />`,
+  Took: (row) => elapsed(row.startTime, row.completionTime),
+  Launched: (row) => html`<${ui.RelativeTime} time=${row.created} />`,
 };
 
 export const LaunchTable = (props) => html`<${ui.Table} label="Launches" columns=${COLUMNS} grow="What" ...${props} />`;
@@ -25,11 +25,11 @@ export function Launches({ query }) {
   return html`
     <${ui.Title} name="Launches" buttons=${data && html`<${ui.Pager} list=${data} />`}>
       <${ui.Search} label="Search the Launches" hint="Name, user, parameter or message" />
-      <${ui.Toggle} name="mine">Mine<//><${ui.Chip} name="template" label="Template" />
+      <${ui.Toggle} name="mine">Mine<//><${ui.FilterChip} name="template" label="Template" />
     <//>
-    ${!data ? html`<${ui.Waiting} error=${error} />` : html`
-      <${ui.Notice} error=${error} />
-      <${LaunchTable} rows=${data.rows} empty=${ui.emptiness(data, "Launches", "Nothing has been launched.")} />
+    ${!data ? html`<${ui.Loading} error=${error} />` : html`
+      <${ui.ErrorNotice} error=${error} />
+      <${LaunchTable} rows=${data.rows} empty=${ui.emptyText(data, "Launches", "Nothing has been launched.")} />
     `}
   `;
 }

@@ -1,9 +1,10 @@
-// Runners, with their replicas and load.
+// The Runners screen. A Runner is a pool of replicas of the RTE, the program that runs Ansible. The screen shows each
+// pool's health, its replicas and their load, and lets a user approve a remote RTE that asks to join.
 
-import { act } from "../api.js";
-import { count, counted, moment, sentence, took } from "../format.js";
+import { postAction } from "../api.js";
+import { count, elapsed, formatTime, pluralize, toSentence } from "../format.js";
 import { html } from "../html.js";
-import { ask } from "../parts/dialog.js";
+import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 
@@ -13,74 +14,72 @@ const MODES = {
   Inbound: "the operator connects to it",
 };
 const TONES = { Degraded: "warn", "Not approved": "warn", Pending: "idle", "Scaled to zero": "idle" };
-const ASIDES = {
+const REPLICA_FLAGS = {
   silent: ["Not responding", "bad"],
   disconnected: ["Disconnected", "bad"],
   draining: ["Shutting down", "warn"],
   standby: ["Standby", "idle"],
 };
 
-// Status is not written for each heartbeat, so it gives only an upper bound for the age of one that is on time.
+// The operator does not update the status for every heartbeat. So for a healthy replica, only an upper bound of the
+// last heartbeat's age is known.
 function heartbeatAge({ silent, disconnected, heartbeatTime, silentAfterSeconds = Infinity }) {
-  if (silent || disconnected) return `${took(heartbeatTime)} ago`;
-  return `under ${
-    Math.min(Math.max(Math.ceil((Date.now() - new Date(heartbeatTime)) / 1000), 1), silentAfterSeconds)
-  }s ago`;
+  if (silent || disconnected) return `${elapsed(heartbeatTime)} ago`;
+  const seconds = Math.max(Math.ceil((Date.now() - new Date(heartbeatTime)) / 1000), 1);
+  return `under ${Math.min(seconds, silentAfterSeconds)}s ago`;
 }
 
-const STOPPED = {
-  "Stopped lately": (one) => one.id,
-  How: (one) => one.lost ? html`<span class="pill bad">Lost</span>` : html`<span class="pill idle">Shut down</span>`,
+const STOPPED_COLUMNS = {
+  "Stopped lately": (row) => row.id,
+  How: (row) => row.lost ? html`<span class="pill bad">Lost</span>` : html`<span class="pill idle">Shut down</span>`,
   "Last heartbeat": ({ heartbeatTime }) =>
-    html`<span class="nowrap" title=${moment(heartbeatTime)}>${took(heartbeatTime)} ago</span>`,
+    html`<span class="nowrap" title=${formatTime(heartbeatTime)}>${elapsed(heartbeatTime)} ago</span>`,
 };
-const MEMBERS = {
-  Replica: (one) => [
-    one.id,
-    Object.entries(ASIDES).map(([field, [words, tone]]) =>
-      one[field] && html`<span class="pill aside ${tone}">${words}</span>`
+const REPLICA_COLUMNS = {
+  Replica: (row) => [
+    row.id,
+    Object.entries(REPLICA_FLAGS).map(([field, [label, tone]]) =>
+      row[field] && html`<span class="pill aside ${tone}">${label}</span>`
     ),
   ],
-  "Last heartbeat": (one) => html`<span class="nowrap">${heartbeatAge(one)}</span>`,
-  Version: (one) => html`<span class="nowrap">${one.version} · Ansible ${one.ansible}</span>`,
-  Load: (one) => one.slots ? html`<${ui.Progress} done=${one.running} total=${one.slots} />` : `${one.running} running`,
+  "Last heartbeat": (row) => html`<span class="nowrap">${heartbeatAge(row)}</span>`,
+  Version: (row) => html`<span class="nowrap">${row.version} · Ansible ${row.ansible}</span>`,
+  Load: (row) => row.slots ? html`<${ui.Progress} done=${row.running} total=${row.slots} />` : `${row.running} running`,
 };
 
 function Runner({ runner }) {
   const { namespace, name, fingerprint, state, working, expected, members = [], stopped = [] } = runner;
   const tone = TONES[state] ?? (["Ready", "Suspended"].includes(state) ? ui.toneOf(state) : "bad");
   const approve = () =>
-    ask({
+    openDialog({
       title: `Approve ${name}?`,
       text:
         `It will get the Secrets of the Jobs that it runs. Its RTE must have printed the fingerprint ${fingerprint}.`,
       verb: "Approve",
-      run: () => act("runners", runner, "approve", { fingerprint }),
+      run: () => postAction("runners", runner, "approve", { fingerprint }),
     });
   const facts = [
-    expected && `${count(working)} of ${counted(expected, "replica")}`,
+    expected && `${count(working)} of ${pluralize(expected, "replica")}`,
     `in the namespace ${namespace}`,
     MODES[runner.mode],
     runner.default && "takes Jobs that name no Runner",
     runner.queued && `${count(runner.queued)} queued`,
-  ];
+  ].filter(Boolean).join(" · ");
   return html`
     <section class="stack" aria-label=${name}>
       <div class="bar">
-        <h2>${name}</h2><span class="pill ${tone}">${state}</span><span class="muted">${facts.filter(Boolean).join(
-          " · ",
-        )}</span>
+        <h2>${name}</h2><span class="pill ${tone}">${state}</span><span class="muted">${facts}</span>
         ${!runner.approved && runner.canApprove &&
           html`<div class="buttons"><button class="primary" onClick=${approve}>Approve</button></div>`}
       </div>
       ${runner.approved
-        ? state !== "Ready" && html`<p class=${tone === "bad" ? "error" : ""}>${sentence(runner.message)}</p>`
+        ? state !== "Ready" && html`<p class=${tone === "bad" ? "error" : ""}>${toSentence(runner.message)}</p>`
         : html`<p>It asks to join, with the fingerprint <code>${fingerprint}</code></p>`}
       ${members.length > 0 &&
-        html`<${ui.Table} label="Replicas" columns=${MEMBERS} rows=${members} keyOf=${(one) =>
-          one.id} grow="Replica" />`}
+        html`<${ui.Table} label="Replicas" columns=${REPLICA_COLUMNS} rows=${members} keyOf=${(row) =>
+          row.id} grow="Replica" />`}
       ${stopped.length > 0 && html`
-        <${ui.Table} label="Stopped lately" columns=${STOPPED} rows=${stopped} keyOf=${(one) => one.id}
+        <${ui.Table} label="Stopped lately" columns=${STOPPED_COLUMNS} rows=${stopped} keyOf=${(row) => row.id}
           grow="Stopped lately" />
       `}
     </section>
@@ -89,12 +88,12 @@ function Runner({ runner }) {
 
 export function Runners({ parts: [namespace, name], query }) {
   const { data, error } = usePoll("runners", { ns: namespace ?? query.ns });
-  const rows = data?.rows.filter((one) => !name || one.name === name);
+  const rows = data?.rows.filter((row) => !name || row.name === name);
   return html`
     <${ui.Title} name="Runners" />
     ${!rows
-      ? html`<${ui.Waiting} error=${error} />`
-      : rows.map((one) => html`<${Runner} key=${one.uid} runner=${one} />`)}
+      ? html`<${ui.Loading} error=${error} />`
+      : rows.map((row) => html`<${Runner} key=${row.uid} runner=${row} />`)}
     ${rows?.length === 0 &&
       html`<p class="card empty">There is no Runner that you may see. Jobs may still run on one in another namespace.</p>`}
   `;

@@ -1,17 +1,20 @@
-// What surrounds every screen: the menu, who is signed in, and the notice that things may be old.
+// The parts that surround every screen: the menu with the user's name, and the banner that warns of an outage.
+//
+// `me` is the answer of the API's `me` call: who the user is, and what they may see.
 
-import { call, send } from "./api.js";
-import { sentence } from "./format.js";
+import { callApi, sendRequest } from "./api.js";
+import { toSentence } from "./format.js";
 import { html } from "./html.js";
-import { ask } from "./parts/dialog.js";
+import { openDialog } from "./parts/dialog.js";
 import { Select } from "./parts/widgets.js";
-import { repeat, troubles, useWork } from "./polling.js";
+import { outages, runRepeatedly, useAbortableEffect } from "./polling.js";
 import { link, route } from "./route.js";
 
-const PULSE_MS = 1500;
-const SILENCE = { ms: 5500, message: "the page's server does not answer" };
+const CONNECTION_CHECK_MS = 1500;
+const NO_ANSWER = { ms: 5500, message: "the page's server does not answer" };
 
-export function menuOf({ sees, archives, namespaces }) {
+// Returns [section, title] for each screen that the user has permission to use.
+function menuOf({ sees, archives, namespaces }) {
   const entries = {
     templates: namespaces.length && "Templates",
     launches: sees.launches && "Launches",
@@ -26,8 +29,10 @@ export function menuOf({ sees, archives, namespaces }) {
 }
 
 async function signOut() {
-  const { status, answer } = await send("auth/logout", {}).catch((error) => ({ answer: { error: error.message } }));
-  if (status !== 200) return ask({ title: "You are still signed in", text: sentence(answer.error) });
+  const { status, answer } = await sendRequest("auth/logout", {}).catch((error) => ({
+    answer: { error: error.message },
+  }));
+  if (status !== 200) return openDialog({ title: "You are still signed in", text: toSentence(answer.error) });
   sessionStorage.clear();
   location.hash = "#/signed-out";
   location.reload();
@@ -54,23 +59,24 @@ export function Header({ me, section, isList }) {
       <div class="buttons">
         ${isList && me.namespaces.length > 1 && html`<${Select} label="Namespace" name="ns" options=${namespaces} />`}
         <span class="muted who" title=${me.server ?? me.groups.join(", ")}>${me.user}</span>
-        ${me.isGuest && html`<button onClick=${signOut}>Sign out</button>`}
+        ${me.isConsoleUser && html`<button onClick=${signOut}>Sign out</button>`}
       </div>
     </header>
   `;
 }
 
-export function Troubles() {
-  const messages = [...new Set(troubles.use().values())];
-  useWork((signal) => repeat(() => call("pulse", {}, { signal }).then(() => PULSE_MS), signal, { slow: SILENCE }), []);
-  return html`
-    <div id="troubles" role="alert">
-      ${messages.length > 0 &&
-        html`<p>${messages.slice(0, 2).map(sentence).join(". ")}. What you see may be old. The page keeps trying.</p>`}
-    </div>
-  `;
+// Shows why the page's data may be stale. It also polls the server, so that every screen notices an outage.
+export function OutageBanner() {
+  const messages = [...new Set(outages.use().values())].slice(0, 2).map(toSentence).join(". ");
+  useAbortableEffect((signal) => {
+    const check = () => callApi("pulse", {}, { signal }).then(() => CONNECTION_CHECK_MS);
+    runRepeatedly(check, signal, { slow: NO_ANSWER });
+  }, []);
+  const warning = messages && html`<p>${messages}. What you see may be old. The page keeps trying.</p>`;
+  return html`<div id="outages" role="alert">${warning}</div>`;
 }
 
+// This screen is for a user who has signed in but has no RBAC binding. It shows the names that an admin must bind.
 export function NoRights({ me: { user, groups } }) {
   return html`
     <h1>You have no rights here yet</h1>

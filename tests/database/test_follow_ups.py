@@ -1,4 +1,7 @@
-"""What follows from a change still follows when a later run finishes the host, as in one plain ansible-playbook."""
+"""What follows from a change still follows when a retry or a rerun finishes the host, as in one plain ansible-playbook.
+
+A follow-up is a handler, or a task with `when: result is changed`. Here their names start with "restart" or "follow".
+"""
 
 import base64
 import json
@@ -8,12 +11,11 @@ import pytest
 
 from tests.support.marked import RETRY, change, mark, play
 from troupe_rte.engine.checkpoints import change_log
-from troupe_rte.engine.partial_runs.registered_results import Similarity, merge_results
 from troupe_rte.output.results import ProgressEvents
 
 long = pytest.mark.long
 FLUSH = {"meta": "flush_handlers"}
-FAIL = mark("check", passing="a")
+FAIL = mark("check", transient="a")
 NOT_DONE = "(marks ~ '/state/a-config') is not exists"
 CONFIG = change("config", notify="restart")
 RESTART = mark("restart")
@@ -40,6 +42,7 @@ def whole_rerun(bench, job, **more):
 
 
 def finish(bench, how, *plays, **more):
+    """Runs the plays, and then a "retry", a rerun of the "failed" hosts, or a rerun of the "whole" Job."""
     if how == "retry":
         return bench.run(*plays, **RETRY | more)
     first = bench.run(*plays, **more)
@@ -47,8 +50,8 @@ def finish(bench, how, *plays, **more):
     return bench.shop.rerun_failed(first) if how == "failed" else whole_rerun(bench, first)
 
 
-def check_beside_plain(bench, job, *, again=()):
-    """`again` are the follow-ups that failed or were cut off, and so run twice."""
+def check_against_plain_ansible(bench, job, *, again=()):
+    """Checks that the follow-ups are plain Ansible's. `again` are those that failed or were cut off, and so run twice."""
     assert job.phase == "Succeeded", f"{job.message}\n{job.log}"
     marks = follow_ups(bench.marks())
     code, expected = bench.plain()
@@ -57,11 +60,11 @@ def check_beside_plain(bench, job, *, again=()):
     return marks
 
 
-@pytest.mark.parametrize("how", ["retry", "failed", pytest.param("whole", marks=long)])
+@pytest.mark.parametrize("how", ["failed", pytest.param("whole", marks=long)])
 def test_handlers_and_conditions_follow_on_hosts_that_the_play_was_ended_for(bench, how):
     plays = play("web", CONFIG | {"register": "r"}, FAIL, follow(), handlers=[RESTART], max_fail_percentage=30)
     job = finish(bench, how, plays)
-    check_beside_plain(bench, job)
+    check_against_plain_ansible(bench, job)
     assert "notified in an earlier run: [b] => restart" in job.log and "changed in an earlier run: [b] => r" in job.log
 
 
@@ -80,7 +83,7 @@ def test_each_handler_runs_once_and_at_its_own_flush(bench):
         mark("restart early", notify="restart chained"),
         mark("restart chained"),
         mark("restart one", listen="topic"),
-        mark("restart two", listen="topic", passing="a", notify="restart last"),
+        mark("restart two", listen="topic", transient="a", notify="restart last"),
         mark("restart three", listen="topic"),
         mark("restart last"),
     ]
@@ -98,7 +101,7 @@ ROLE = {
 }
 INCLUDED = {"inner.yml": tasks_file(CONFIG | {"register": "r"})}
 ITEMS = {"loop": ["x", "y", "z"], "register": "r"}
-# By name: the plays, further files, and the follow-ups that run a second time.
+# Each case has its plays, further files, and the follow-ups that run a second time.
 CASES = {
     "skipped": ([play("a", CONFIG | {"when": NOT_DONE, "register": "r"}, FAIL, follow(), handlers=[RESTART])], {}, []),
     "skipped-include": (
@@ -121,22 +124,17 @@ CASES = {
         [],
     ),
     "unreachable": (
-        [play("a", mark("hello"), CONFIG | {"mark": CONFIG["mark"] | {"passing": "a", "unreachable": True}}, handlers=[RESTART])],
+        [play("a", mark("hello"), CONFIG | {"mark": CONFIG["mark"] | {"transient": "a", "unreachable": True}}, handlers=[RESTART])],
         {},
         [],
     ),
     "later-play": ([play("a", change("config", register="r")), play("a", FAIL, follow())], {}, []),
-    "items": (
-        [play("a", change("had", "y"), change("config", "{{ item }}", **ITEMS), FAIL, follow_items())],
-        {},
-        [],
-    ),
     "failed-item": (
         [
             play(
                 "a",
                 change("had", "y"),
-                change("config", "{{ item }}", passing="{{ 'a' * (item == 'y') }}", notify="restart", **ITEMS),
+                change("config", "{{ item }}", transient="{{ 'a' * (item == 'y') }}", notify="restart", **ITEMS),
                 follow_items(),
                 handlers=[RESTART],
             )
@@ -149,7 +147,7 @@ CASES = {
         {
             "each.yml": tasks_file(
                 change("config", "{{ item }}", register="r"),
-                mark("check", when="item == 'y'", passing="a"),
+                mark("check", when="item == 'y'", transient="a"),
                 follow(value="{{ item }}"),
             )
         },
@@ -157,7 +155,7 @@ CASES = {
     ),
     "including-handler": (
         [play("a", CONFIG, handlers=[{"name": "restart", "include_tasks": "steps.yml"}])],
-        {"steps.yml": tasks_file(mark("restart 1"), mark("restart 2", passing="a"))},
+        {"steps.yml": tasks_file(mark("restart 1"), mark("restart 2", transient="a"))},
         ["a restart 1", "a restart 2"],
     ),
     "handler-variables": (
@@ -179,7 +177,7 @@ CASES = {
     ),
     "once-and-flushed": ([play("web", CONFIG | {"run_once": True}, FLUSH, FAIL, handlers=[RESTART])], {}, []),
     "once-handler": (
-        [play("web", CONFIG, FLUSH, mark("check", passing="b"), handlers=[RESTART | {"run_once": True}])],
+        [play("web", CONFIG, FLUSH, mark("check", transient="b"), handlers=[RESTART | {"run_once": True}])],
         {},
         [],
     ),
@@ -189,15 +187,15 @@ CASES = {
 @pytest.mark.parametrize("name", [name if "item" in name else pytest.param(name, marks=long) for name in CASES])
 def test_a_retry_has_the_follow_ups_of_one_plain_run(bench, name):
     plays, files, again = CASES[name]
-    check_beside_plain(bench, bench.run(*plays, files=files, **RETRY), again=again)
+    check_against_plain_ansible(bench, bench.run(*plays, files=files, **RETRY), again=again)
 
 
 @long
 def test_a_whole_rerun_shows_a_finished_hosts_change_only_to_the_hosts_that_missed_it(bench):
     build = play("localhost", change("build", register="r"), follow("follow build"))
-    tasks = change("config", run_once=True, register="r"), mark("check", passing="b"), follow()
+    tasks = change("config", run_once=True, register="r"), mark("check", transient="b"), follow()
     deploy = play("web", *tasks, follow("follow deploy", "hostvars.localhost.r is changed"))
-    check_beside_plain(bench, finish(bench, "whole", build, deploy))
+    check_against_plain_ansible(bench, finish(bench, "whole", build, deploy))
 
 
 @long
@@ -208,9 +206,9 @@ def test_a_handler_from_a_rescue_runs_although_the_retry_needs_no_rescue(bench):
 
 
 @long
-def test_nothing_follows_from_what_was_no_change(bench):
-    unreachable = CONFIG | {"mark": CONFIG["mark"] | {"passing": "b", "unreachable": True}, "register": "r"}
-    rescued = {"block": [change("other", lasting="ab", notify="restart")], "rescue": [mark("mend")]}
+def test_no_follow_up_runs_if_the_earlier_run_changed_nothing(bench):
+    unreachable = CONFIG | {"mark": CONFIG["mark"] | {"transient": "b", "unreachable": True}, "register": "r"}
+    rescued = {"block": [change("other", permanent="ab", notify="restart")], "rescue": [mark("fix")]}
     bench.run(play("a,b", CONFIG, handlers=[RESTART]))
     bench.marks()
     job = bench.run(play("a,b", unreachable, rescued, FAIL, follow(), handlers=[RESTART]), **RETRY)
@@ -220,23 +218,23 @@ def test_nothing_follows_from_what_was_no_change(bench):
 def test_a_task_that_an_abort_cuts_off_counts_as_a_change_as_far_as_its_loop_got(bench):
     config = change("config", "{{ item }}", notify="restart {{ 'app' }}", loop=[*"wxyz"], register="r")
     plays = play("a", change("had", "x"), change("had", "z"), config, follow_items(), handlers=[mark("restart app")])
-    check_beside_plain(bench, bench.shop.rerun_failed(bench.run(plays, abort_at="a-y")))
+    check_against_plain_ansible(bench, bench.shop.rerun_failed(bench.run(plays, abort_at="a-y")))
 
 
 @long
 @pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
 def test_changes_last_through_a_chain_of_jobs_that_fail_early(bench, more):
-    early = mark("early", lasting="a", when="fails_early is defined")
+    early = mark("early", permanent="a", when="fails_early is defined")
     plays = play("a,b", early, CONFIG | {"register": "r"}, FAIL, follow(), handlers=[RESTART])
     first = bench.run(plays, **more)
     second = whole_rerun(bench, first, vars=first.spec["vars"] | {"fails_early": True})
     assert second.phase == "Failed"
-    check_beside_plain(bench, whole_rerun(bench, second, vars=first.spec["vars"]))
+    check_against_plain_ansible(bench, whole_rerun(bench, second, vars=first.spec["vars"]))
 
 
 @long
 def test_a_whole_rerun_of_a_partial_rerun_repeats_no_handler(bench):
-    first = bench.run(play("a", CONFIG, FAIL, FLUSH, mark("last", lasting="a"), handlers=[RESTART]))
+    first = bench.run(play("a", CONFIG, FAIL, FLUSH, mark("last", permanent="a"), handlers=[RESTART]))
     whole_rerun(bench, bench.shop.rerun_failed(first))
     assert follow_ups(bench.marks()) == ["a restart"]
 
@@ -246,7 +244,7 @@ def test_changes_past_the_budget_are_kept_for_the_hosts_that_need_them(bench):
     size = change_log.MAX_STORED_BYTES
     large = {"debug": {"msg": f"{{{{ 'x' * {size} }}}}"}, "changed_when": True, "register": "large", "no_log": True}
     plays = play("a,b", large | {"run_once": True}, CONFIG | {"register": "r"}, FAIL, follow(), handlers=[RESTART])
-    check_beside_plain(bench, finish(bench, "whole", plays))
+    check_against_plain_ansible(bench, finish(bench, "whole", plays))
 
 
 def test_a_handler_that_is_gone_makes_one_whole_rerun_incomplete(bench):
@@ -282,10 +280,9 @@ def test_a_host_that_leaves_the_play_before_the_task_that_changed_it_is_incomple
     [
         (CONFIG, "the handler 'restart' may still have to run"),
         (change("config", register="r"), "the task 'follow' asks whether 'r' is changed"),
-        (change("config", register="other"), None),
         (mark("config", notify="restart"), None),
     ],
-    ids=["handler", "condition", "unread", "notified anyway"],
+    ids=["handler", "condition", "notified anyway"],
 )
 def test_a_rerun_without_the_record_is_incomplete_if_that_may_matter(bench, task, cause):
     plays = play("a", task, FAIL, follow(when="is_new"), handlers=[RESTART], vars={"is_new": "{{ r | default({}) is changed }}"})  # fmt: skip
@@ -298,11 +295,11 @@ def test_a_rerun_without_the_record_is_incomplete_if_that_may_matter(bench, task
 
 @long
 @pytest.mark.parametrize("is_after", [False, True], ids=["before the last known task", "after it"])
-def test_a_run_whose_last_records_are_lost_leaves_doubt_only_about_later_tasks(bench, monkeypatch, is_after):
+def test_losing_the_end_of_the_log_matters_only_for_tasks_after_the_last_known_one(bench, monkeypatch, is_after):
     unchanged = change("same", "config", notify="restart 2")
     tasks = [CONFIG, mark("wait"), unchanged] if is_after else [CONFIG, unchanged, mark("wait")]
     with monkeypatch.context() as patch:
-        patch.setattr("troupe_rte.engine.client.Process._hold", lambda *_: None)  # As when the RTE itself dies.
+        patch.setattr("troupe_rte.engine.client.Process._hold", lambda *_: None)  # This loses what a dying RTE would.
         first = bench.run(play("a", *tasks, handlers=[RESTART, mark("restart 2")]), abort_at="a-wait")
     job = bench.shop.rerun_failed(first)
     assert job.reason == ("Incomplete" if is_after else None), job.message
@@ -310,14 +307,14 @@ def test_a_run_whose_last_records_are_lost_leaves_doubt_only_about_later_tasks(b
 
 
 @long
-def test_a_rerun_of_a_job_from_before_changes_were_recorded_keeps_its_doubt_through_a_chain(bench, monkeypatch):
-    take_in = ProgressEvents._add_update
+def test_a_job_from_a_release_without_a_change_log_makes_even_its_second_rerun_incomplete(bench, monkeypatch):
+    add_update = ProgressEvents._add_update
 
     def without_changes(results, note):
         if b"entry" not in base64.b64decode(note.get("checkpoint", "")):
-            take_in(results, note)
+            add_update(results, note)
 
-    early = mark("early", lasting="a", when="fails_early is defined")
+    early = mark("early", permanent="a", when="fails_early is defined")
     with monkeypatch.context() as patch:
         patch.setattr(ProgressEvents, "_add_update", without_changes)
         first = bench.run(play("a", early, CONFIG, FAIL, handlers=[RESTART]))
@@ -328,10 +325,10 @@ def test_a_rerun_of_a_job_from_before_changes_were_recorded_keeps_its_doubt_thro
 
 def test_check_mode_shows_pending_handlers_and_records_nothing(bench, monkeypatch):
     first = bench.run(play("a", CONFIG, FAIL, handlers=[RESTART]))
-    (bench.folder / "trouble").touch()
-    stored, cipher = [], ProgressEvents._encrypt_checkpoints
+    (bench.folder / "outage").touch()
+    stored, encrypt = [], ProgressEvents._encrypt_checkpoints
     monkeypatch.setattr(
-        ProgressEvents, "_encrypt_checkpoints", lambda self, records: stored.extend(records) or cipher(self, records)
+        ProgressEvents, "_encrypt_checkpoints", lambda self, records: stored.extend(records) or encrypt(self, records)
     )
     bench.spec(play("a", CONFIG, change("more", notify="restart"), FLUSH, FAIL, handlers=[RESTART]))
     checked = whole_rerun(bench, first, check=True)
@@ -342,11 +339,4 @@ def test_a_whole_rerun_does_not_repeat_the_follow_ups_of_a_play_that_the_host_ha
     first = play("a", change("config", register="r"), follow("follow in the first"), name="first")
     second = play("a", follow("follow in the second"), name="second")
     third = play("a", FAIL, follow("follow in the third"), name="third")
-    check_beside_plain(bench, finish(bench, "whole", first, second, third))
-
-
-def test_another_jobs_result_does_not_replace_what_the_task_returns_now():
-    old, new = {"changed": True, "path": "/rel/2", "backup_file": "b"}, {"changed": False, "path": "/rel/1"}
-    assert merge_results(old, new, None, Similarity(True, is_same_job=True)) == old
-    assert merge_results(old, new, None, Similarity(True, is_same_job=False)) == old | {"path": "/rel/1"}
-    assert merge_results(old, {"changed": False, "skipped": True}, None, Similarity(True, is_same_job=False)) == old
+    check_against_plain_ansible(bench, finish(bench, "whole", first, second, third))

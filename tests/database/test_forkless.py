@@ -1,4 +1,7 @@
-"""Tasks that get no worker give what plain Ansible gives, and those that could tell the difference get one."""
+"""Tests the speed-up that runs simple tasks without forking a worker.
+
+Such tasks must give what plain Ansible gives, and a task that could tell the difference must still get its worker.
+"""
 
 import re
 
@@ -92,7 +95,7 @@ def test_tasks_that_only_compute_or_are_skipped_get_no_worker(shop):
     assert job.phase == "Succeeded" and "\n0 forks" in job.log, job.log
 
 
-def test_a_draw_gets_a_worker_and_no_host_sees_its_neighbours_result_of_the_same_task(shop):
+def test_a_random_filter_gets_a_worker_and_no_host_sees_another_hosts_result_of_the_same_task(shop):
     tasks = [
         {"set_fact": {"v": "old"}, "when": "100 | random < 100"},
         {"set_fact": {"v": "{{ 'new' if inventory_hostname == 'a' else hostvars.a.v }}"}},

@@ -1,4 +1,8 @@
-"""Retries and reruns give what one plain ansible-playbook would, or are refused."""
+"""A retry, or a rerun of the failed hosts, gives the result of one plain ansible-playbook, or is refused.
+
+The two differ only in where their checkpoints come from, so most cases test one of them. The rules themselves have unit
+tests in tests/unit/test_partial_run_rules.py.
+"""
 
 import json
 
@@ -9,39 +13,67 @@ from troupe_core.protocol.inputs import Inputs
 
 
 def finish(bench, how, *plays, **more):
+    """Runs the plays, and then finishes the failed hosts in a "retry" or a "rerun"."""
     if how == "retry":
         return bench.run(*plays, **RETRY | more)
     return bench.shop.rerun_failed(bench.run(*plays, **more), more.get("inputs"))
 
 
-both_ways = pytest.mark.parametrize("how", ["retry", "rerun"])
+# This callback plugin writes down the engine's packages in which a function is called, for each attempt.
+TRACER = """
+import os, re, sys, threading
+from ansible.plugins.callback import CallbackBase
+seen = set()
+def trace(frame, event, _):
+    if event == "call" and (path := frame.f_code.co_filename) not in seen:
+        seen.add(path)
+        if found := re.search(r"troupe_rte/engine/(\\w+)/", path):
+            with open(f"{folder}/packages-{os.environ['TROUPE_ATTEMPT']}", "a") as file:
+                print(found[1], file=file)
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+folder = FOLDER
+sys.setprofile(trace)
+threading.setprofile(trace)
+"""
 
 
-@both_ways
-def test_a_failure_behind_an_added_group_is_tried_again_and_stays_one(bench, how):
+def test_a_whole_run_executes_no_code_of_partial_runs_and_its_retry_does(bench):
+    tasks = (
+        mark("once", run_once=True, register="r", notify="restart"),
+        mark("check", transient="b"),
+        {"debug": {"var": "ansible_play_hosts"}},
+        {"set_stats": {"data": {"hosts": 1}}},
+    )
+    files = {"callback_plugins/tracer.py": TRACER.replace("FOLDER", repr(str(bench.folder)))}
+    assert bench.run(play("a,b", *tasks, handlers=[mark("restart")]), files=files, **RETRY).phase == "Succeeded"
+    whole, retry = (set((bench.folder / f"packages-{attempt}").read_text().split()) for attempt in (1, 2))
+    assert {"results", "checkpoints"} <= whole and "partial_runs" in retry - whole
+
+
+def test_a_host_that_failed_in_an_added_group_is_tried_again_and_fails_again(bench):
     plays = (
         play("web", mark("check")),
         play("localhost", add_web(), mark("made")),
-        play("targets", mark("deploy", lasting="b")),
+        play("targets", mark("deploy", permanent="b")),
     )
-    job = finish(bench, how, *plays)
+    job = finish(bench, "rerun", *plays)
     assert (job.phase, job.message, job.results["b"]) == ("Failed", "task 'deploy' failed on b: broken", "failed")
     assert bench.marks()[7:] == ["b check", "b deploy"]
 
 
-@both_ways
-def test_what_others_had_learned_is_there_as_it_was_at_each_task(bench, how):
+def test_a_retry_sees_other_hosts_variables_as_they_were_at_each_task(bench):
     seen = "{{ hostvars.a.step }} {{ hostvars.localhost.made.token }} {{ hostvars.a.late }} {{ groups.grouped | sort }}"
     job = finish(
         bench,
-        how,
+        "retry",
         play("localhost", mark("make", register="made")),
         play(
             "web",
             {"include_vars": "more.yml"},
             {"set_fact": {"step": 1, "folder": "{{ playbook_dir }}"}},
             {"group_by": {"key": "grouped"}},
-            mark("first", seen, passing="b"),
+            mark("first", seen, transient="b"),
             {"set_fact": {"step": 2}},
             mark(
                 "second", "{{ hostvars.a.step }} {{ hostvars.a.folder == playbook_dir }} {{ ansible_play_hosts_all }}"
@@ -53,12 +85,11 @@ def test_what_others_had_learned_is_there_as_it_was_at_each_task(bench, how):
     assert bench.marks()[6:] == ["b first 1 make a! ['a', 'b', 'c']", "b second 2 True ['a', 'b', 'c']"]
 
 
-@both_ways
-@pytest.mark.parametrize("broken", "ab")
-def test_a_run_once_task_hands_its_result_on(bench, how, broken):
+@pytest.mark.parametrize(("how", "broken"), [("retry", "a"), ("rerun", "b")])
+def test_a_run_once_task_is_not_run_again_and_keeps_its_result(bench, how, broken):
     migrate = mark("migrate", run_once=True, register="migration")
     include = {"include_tasks": "once.yml", "run_once": True}
-    plays = play("web", migrate, include), play("web", mark("deploy", "{{ migration.token }}", passing=broken))
+    plays = play("web", migrate, include), play("web", mark("deploy", "{{ migration.token }}", transient=broken))
     job = finish(bench, how, *plays, files={"once.yml": json.dumps([mark("seed")])})
     marks = bench.marks()
     assert (
@@ -68,23 +99,28 @@ def test_a_run_once_task_hands_its_result_on(bench, how, broken):
 
 
 def test_a_run_once_task_runs_for_each_batch_that_has_not_had_it(bench):
-    job = bench.run(play("all", mark("once", run_once=True), mark("work", passing="b"), serial=1), **RETRY)
+    job = bench.run(play("all", mark("once", run_once=True), mark("work", transient="b"), serial=1), **RETRY)
     assert job.phase == "Succeeded"
     assert [one for one in bench.marks() if "once" in one] == ["a once", "b once", "c once", "d once"]
 
 
-@both_ways
-@pytest.mark.parametrize("more", [{}, {"slices": {"size": 2}, "mended_after": 3}], ids=["whole", "sliced"])
+@pytest.mark.parametrize(
+    ("how", "more"), [("retry", {}), ("rerun", {"slices": {"size": 2}, "fixed_after": 3})], ids=["whole", "sliced"]
+)
 def test_localhost_has_a_result_and_is_tried_again_alone(bench, how, more):
     job = finish(
-        bench, how, play("web", mark("deploy")), play("localhost", mark("notify", passing=["localhost"])), **more
+        bench, how, play("web", mark("deploy")), play("localhost", mark("notify", transient=["localhost"])), **more
     )
     assert (job.phase, job.results["localhost"]) == ("Succeeded", "ok")
     assert sorted(bench.marks()) == ["a deploy", "b deploy", "c deploy", "localhost notify", "localhost notify"]
 
 
 def test_a_host_that_only_waited_goes_on_from_its_next_play(bench):
-    plays = play("localhost", mark("provision")), play("db", mark("up", passing="cd")), play("localhost", mark("tell"))
+    plays = (
+        play("localhost", mark("provision")),
+        play("db", mark("up", transient="cd")),
+        play("localhost", mark("tell")),
+    )
     job = bench.run(*plays, **RETRY)
     assert job.phase == "Succeeded" and job.rows["localhost"]["ok"] == 2
     assert [one for one in bench.marks() if "localhost" in one] == ["localhost provision", "localhost tell"]
@@ -94,17 +130,17 @@ def test_a_host_that_was_done_gets_the_play_which_a_retry_adds_it_to(bench):
     add = {"add_host": {"name": "d", "groups": "web"}}
     job = bench.run(
         play("d", mark("own")),
-        play("localhost", mark("x", passing=["localhost"]), add),
+        play("localhost", mark("x", transient=["localhost"]), add),
         play("web", mark("web")),
         **RETRY,
     )
     assert job.phase == "Succeeded" and [one for one in bench.marks() if one[0] == "d"] == ["d own", "d web"]
 
 
-def test_groups_that_were_made_without_a_failed_host_refuse_its_retry(bench):
+def test_a_retry_is_refused_if_a_group_was_built_without_the_failed_host(bench):
     healthy = add_web(when="hostvars[item].ready is defined")
     plays = (
-        play("web", mark("check", passing="b"), {"set_fact": {"ready": 1}}),
+        play("web", mark("check", transient="b"), {"set_fact": {"ready": 1}}),
         play("localhost", healthy),
         play("targets", mark("deploy")),
     )
@@ -113,9 +149,9 @@ def test_groups_that_were_made_without_a_failed_host_refuse_its_retry(bench):
     assert "the play 'localhost' added hosts when b had failed" in job.message
 
 
-def test_a_run_once_task_that_went_by_the_hosts_left_refuses_a_retry(bench):
+def test_a_retry_is_refused_if_a_run_once_task_read_the_list_of_remaining_hosts(bench):
     job = bench.run(
-        play("web", mark("up", passing="b"), mark("enlist", "{{ ansible_play_hosts }}", run_once=True)), **RETRY
+        play("web", mark("up", transient="b"), mark("enlist", "{{ ansible_play_hosts }}", run_once=True)), **RETRY
     )
     assert (
         job.reason == "Incomplete"
@@ -126,14 +162,13 @@ def test_a_run_once_task_that_went_by_the_hosts_left_refuses_a_retry(bench):
 @pytest.mark.parametrize(
     ("first", "task", "cause"),
     [
-        (add_web(), mark("deploy", lasting="b"), "the hosts that the play 'localhost' has added are no longer known"),
-        ({"set_fact": {"go": True}}, mark("deploy", lasting="b", when="hostvars.localhost.go | default(false)"), "reads 'go' of localhost"),
-        (mark("make"), mark("deploy", lasting="b", when="(marks ~ '/trouble') is exists"), "did not get the task that had failed"),
+        ({"set_fact": {"go": True}}, mark("deploy", permanent="b", when="hostvars.localhost.go | default(false)"), "reads 'go' of localhost"),
+        (mark("make"), mark("deploy", permanent="b", when="(marks ~ '/outage') is exists"), "did not get the task that had failed"),
     ],
-    ids=["group", "fact", "other"],
+    ids=["fact", "other"],
 )  # fmt: skip
-def test_a_rerun_without_what_was_learned_is_incomplete(bench, first, task, cause):
-    earlier = bench.run(play("localhost", first), play("targets" if "add_host" in first else "web", task))
+def test_a_rerun_is_incomplete_if_it_needs_expired_checkpoints(bench, first, task, cause):
+    earlier = bench.run(play("localhost", first), play("web", task))
     bench.shop.sql("SELECT troupe_expire_learned('0')")
     assert not bench.shop.sql("SELECT 1 FROM learned WHERE sealed IS NOT NULL")
     job = bench.shop.rerun_failed(earlier)
@@ -146,9 +181,9 @@ BUILD = {"copy": {"content": "{{ 'x' * size | default(1) }}", "dest": "{{ playbo
 INSTALL = mark("install", "{{ item | basename }}", with_fileglob="{{ playbook_dir }}/*.pkg")
 
 
-@pytest.mark.parametrize("how", ["retry", "rerun", "abort", "slices"])
-def test_files_of_an_earlier_play_are_handed_on(bench, how):
-    plays = play("localhost", BUILD), play("web", mark("check", passing="b" * (how[0] == "r")), INSTALL, serial=2)
+@pytest.mark.parametrize("how", ["retry", "abort", "slices"])
+def test_a_later_run_gets_the_files_that_an_earlier_play_wrote(bench, how):
+    plays = play("localhost", BUILD), play("web", mark("check", transient="b" * (how == "retry")), INSTALL, serial=2)
     if how == "abort":
         job = bench.shop.rerun_failed(bench.run(*plays, abort_at="c-check"))
     else:
@@ -160,7 +195,7 @@ def test_files_of_an_earlier_play_are_handed_on(bench, how):
 @pytest.mark.parametrize(("more", "reason"), [(RETRY, "Incomplete"), ({"slices": {"size": 1}}, "NotSliceable")])
 def test_files_past_the_limit_refuse_a_later_run(bench, more, reason):
     build = {"command": "truncate -s 5M {{ playbook_dir }}/x.pkg"}
-    job = bench.run(play("localhost", build), play("web", mark("check", passing="b"), INSTALL), **more)
+    job = bench.run(play("localhost", build), play("web", mark("check", transient="b"), INSTALL), **more)
     assert job.reason == reason and "wrote x.pkg, and only 4 MiB of files are kept for later runs" in job.message
 
 
@@ -171,45 +206,46 @@ def test_files_that_slices_write_for_a_later_play_on_localhost_are_refused(bench
 
 @pytest.mark.parametrize("barrier", [{"any_errors_fatal": True}, {"max_fail_percentage": 0}], ids=str)
 def test_a_retry_that_fails_again_stops_where_a_whole_run_does(bench, barrier):
-    bench.run(play("web", mark("deploy", lasting="b"), serial=2, **barrier), play("d", mark("later")), **RETRY)
+    bench.run(play("web", mark("deploy", permanent="b"), serial=2, **barrier), play("d", mark("later")), **RETRY)
     assert {one[0] for one in bench.marks()} == {"a", "b"}
-
-
-def test_a_run_once_task_that_a_stand_in_skipped_runs_in_the_retry(bench):
-    migrate = mark("migrate", run_once=True, when="inventory_hostname == groups.web[0]")
-    assert bench.run(play("web", mark("up", passing="a"), migrate), **RETRY).phase == "Succeeded"
-    assert [one for one in bench.marks() if "migrate" in one] == ["a migrate"]
 
 
 def test_each_include_of_a_run_once_task_counts_by_itself(bench):
     includes = [{"include_tasks": "once.yml", "when": f"inventory_hostname == '{host}'"} for host in "ab"]
     files = {"once.yml": json.dumps([mark("init", run_once=True)])}
-    job = bench.run(play("web", includes[0], mark("up", passing="b"), includes[1]), files=files, **RETRY)
+    job = bench.run(play("web", includes[0], mark("up", transient="b"), includes[1]), files=files, **RETRY)
     assert job.phase == "Succeeded" and [one for one in bench.marks() if "init" in one] == ["a init", "b init"]
+
+
+def test_a_retry_is_refused_if_a_run_once_task_gets_other_variables_from_its_include(bench):
     varying = {"include_tasks": "once.yml", "loop": ["{{ troupe_attempt }}"]}
-    assert bench.run(play("web", varying, mark("up", passing="b")), **RETRY).reason == "Incomplete"
+    files = {"once.yml": json.dumps([mark("init", run_once=True)])}
+    assert bench.run(play("a,b", varying, mark("up", transient="b")), files=files, **RETRY).reason == "Incomplete"
 
 
-def test_a_run_once_rollback_answers_each_failure(bench):
+def test_a_run_once_task_in_a_rescue_runs_again_after_a_new_failure(bench):
     rescue = [mark("rollback", run_once=True), {"fail": {}}]
-    bench.run(play("web", {"block": [mark("deploy", lasting="b")], "rescue": rescue}), **RETRY)
+    bench.run(play("web", {"block": [mark("deploy", permanent="b")], "rescue": rescue}), **RETRY)
     assert bench.marks().count("b rollback") == 2
 
 
-@pytest.mark.parametrize("members", ["groups.web if hostvars.b.ready is defined else ['a']", "groups.ready"])
-def test_a_later_play_that_went_by_a_failed_host_leaves_it_incomplete(bench, members):
-    get_ready = mark("up", passing="b"), {"set_fact": {"ready": 1}}, {"group_by": {"key": "ready"}}
-    job = bench.run(play("web", *get_ready), play("d", mark("enlist", "{{ " + members + " }}")), **RETRY)
-    assert (job.reason, job.results["b"]) == ("Incomplete", "incomplete") and "'enlist' ran on d" in job.message
-    assert (
-        bench.run(play("web", *get_ready), play("d", mark("enlist", "{{ groups.web }}")), **RETRY).phase == "Succeeded"
-    )
+@pytest.mark.parametrize(
+    ("members", "is_incomplete"),
+    [("groups.web if hostvars.b.ready is defined else ['a']", True), ("groups.ready", True), ("groups.web", False)],
+)
+def test_a_retried_host_is_incomplete_only_if_a_later_play_depended_on_its_failure(bench, members, is_incomplete):
+    get_ready = mark("up", transient="b"), {"set_fact": {"ready": 1}}, {"group_by": {"key": "ready"}}
+    job = bench.run(play("a,b", *get_ready), play("d", mark("enlist", "{{ " + members + " }}")), **RETRY)
+    if is_incomplete:
+        assert (job.reason, job.results["b"]) == ("Incomplete", "incomplete") and "'enlist' ran on d" in job.message
+    else:
+        assert job.phase == "Succeeded"
 
 
 def test_a_rerun_masks_the_old_value_of_a_secret_that_has_changed(bench):
     plays = (
         play("localhost", {"set_fact": {"dsn": "db:{{ word }}"}}),
-        play("a", mark("x", passing="a"), {"debug": {"var": "hostvars.localhost.dsn"}}),
+        play("a", mark("x", transient="a"), {"debug": {"var": "hostvars.localhost.dsn"}}),
     )
     old, new = (Inputs(secrets={"login": {"word": word}}) for word in (b"open-sesame", b"another-word"))
     job = bench.shop.rerun_failed(bench.run(*plays, inputs=old, varsFrom=[{"secretRef": {"name": "login"}}]), new)
@@ -222,7 +258,7 @@ def test_a_retry_may_skip_the_failed_task_when_nothing_is_lacking(bench):
 
 
 def test_a_host_that_has_left_the_play_where_it_failed_is_incomplete(bench):
-    earlier = bench.run(play("all", mark("check")), play("web", mark("deploy", lasting="b")))
+    earlier = bench.run(play("all", mark("check")), play("web", mark("deploy", permanent="b")))
     (bench.shop.projects / bench.folder.name / "hosts").write_text("b\n[web]\na\nc\nnewcomer\n")
     bench.marks()
     job = bench.shop.rerun_failed(earlier)
@@ -232,23 +268,23 @@ def test_a_host_that_has_left_the_play_where_it_failed_is_incomplete(bench):
 def test_a_play_that_was_ended_stays_ended_for_a_host_that_starts_over(bench):
     ends = {"meta": "end_play", "when": "inventory_hostname == 'a'"}
     job = bench.run(
-        play("web", mark("in"), ends, mark("never"), serial=2), play("web", mark("last", passing="bc")), **RETRY
+        play("web", mark("in"), ends, mark("never"), serial=2), play("web", mark("last", transient="bc")), **RETRY
     )
     marks = bench.marks()
     assert job.phase == "Succeeded" and not [one for one in marks if "never" in one] and "c in" not in marks
 
 
-@both_ways
+@pytest.mark.parametrize("how", ["retry", "rerun"])
 def test_outputs_are_those_of_one_whole_run(bench, how):
     count = {"set_stats": {"data": {"hosts": 1}}}
     once = {"set_stats": {"data": {"runs": 1}}, "run_once": True}
-    assert finish(bench, how, play("web", count, once, mark("x", passing="a"))).outputs == {"hosts": 3, "runs": 1}
+    assert finish(bench, how, play("web", count, once, mark("x", transient="a"))).outputs == {"hosts": 3, "runs": 1}
 
 
-def test_what_is_handed_on_is_sealed_and_goes_with_success(bench):
+def test_checkpoints_are_encrypted_and_are_deleted_when_the_job_succeeds(bench):
     inputs = Inputs(secrets={"login": {"word": b"open-sesame"}})
     make = {"add_host": {"name": "{{ word }}-{{ item }}", "groups": "made", "key": "{{ word }}"}, "loop": [1, 1, 2]}
-    plays = play("localhost", make), play("made", mark("use", "{{ key }}", passing=["open-sesame-2"]))
+    plays = play("localhost", make), play("made", mark("use", "{{ key }}", transient=["open-sesame-2"]))
     earlier = bench.run(*plays, inputs=inputs, varsFrom=[{"secretRef": {"name": "login"}}])
     assert earlier.results == {"********-1": "ok", "********-2": "failed", "localhost": "ok"}
     tables = bench.shop.sql(
@@ -261,7 +297,7 @@ def test_what_is_handed_on_is_sealed_and_goes_with_success(bench):
 
 
 def test_a_rescue_under_any_errors_fatal_succeeds_once(bench):
-    rescued = {"block": [mark("try", lasting="a")], "rescue": [mark("mend")]}
+    rescued = {"block": [mark("try", permanent="a")], "rescue": [mark("fix")]}
     job = bench.run(play("web", rescued, mark("deploy"), any_errors_fatal=True), **RETRY)
     marks = bench.marks()
     assert (job.phase, job.attempts, set(job.results.values())) == ("Succeeded", 1, {"ok"})

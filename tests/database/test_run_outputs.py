@@ -1,4 +1,7 @@
-"""An output counts from the moment that its task ends, and one that is missing fails only a task that reads it."""
+"""Tests a Job's outputs, which are the data that it sets with `set_stats`.
+
+An output counts from the moment that its task ends, and one that is missing fails only a later Job's task that reads it.
+"""
 
 import pytest
 

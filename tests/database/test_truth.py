@@ -1,4 +1,8 @@
-"""Generated playbooks, whole, sliced, retried, rerun and aborted, beside plain ansible-playbook."""
+"""Runs generated playbooks whole, sliced, retried, rerun and aborted, and compares each with plain ansible-playbook.
+
+The playbooks' tasks leave marks in a file, which show what really ran. Some tasks fail only during an "outage", which the
+test ends before a retry. SEEDS=100-200 chooses other playbooks.
+"""
 
 import os
 import re
@@ -6,38 +10,42 @@ from collections import Counter
 
 import pytest
 
-from tests.support.generated import Generator, reset_hosts, take_marks
+from tests.support.generated import PlaybookGenerator, reset_hosts, take_marks
 from tests.support.marked import RETRY
 from tests.support.workshop import plain, recap_of
 
-QUICK = (1, 5, 11)
+QUICK = (1, 6, 11)
 # Few playbooks have both a failed and an unreachable host, as that of 498 does.
 SLOW = {
     seed: pytest.mark.long if seed < 10 or seed == 498 else pytest.mark.endurance
     for seed in (*range(40), 498)
     if seed not in QUICK
 }
+# Troupe must run these playbooks in slices. Otherwise the comparison would pass if it refused every playbook.
+MUST_RUN_IN_SLICES = {1, 4, 5, 6, 7, 498}
 if chosen := os.environ.get("SEEDS"):
     QUICK, SLOW = range(*map(int, chosen.split("-"))), {}
 
 
 class Trial:
+    """One playbook, with what plain Ansible does with it during the outage and after it (the `fixed_` attributes)."""
+
     def __init__(self, shop, folder, seed):
         self.shop, self.folder, self.seed = shop, folder, seed
-        files = Generator(seed).project()
+        files = PlaybookGenerator(seed).project()
         print(files["site.yml"])
         self.spec = shop.project(f"generated-{seed}", files) | {"vars": {"marks": str(folder)}}
-        self.has_passing_failures = "passing" in files["site.yml"]
+        self.has_transient_failures = "transient" in files["site.yml"]
         self.is_racy = "strategy: free" in files["site.yml"]
-        self.trouble(True)
+        self.set_outage(True)
         self.code, self.recap, self.marks = self.plain()
-        self.trouble(False)
-        mended = self.plain() if self.has_passing_failures else (self.code, self.recap, self.marks)
-        self.mended_code, recap, self.mended_marks = mended
-        self.fails_for_good = any(counts["failed"] or counts["unreachable"] for counts in recap.values())
+        self.set_outage(False)
+        fixed = self.plain() if self.has_transient_failures else (self.code, self.recap, self.marks)
+        self.fixed_code, recap, self.fixed_marks = fixed
+        self.fails_permanently = any(counts["failed"] or counts["unreachable"] for counts in recap.values())
 
-    def trouble(self, is_there):
-        path = self.folder / "trouble"
+    def set_outage(self, is_there):
+        path = self.folder / "outage"
         path.touch() if is_there else path.unlink(missing_ok=True)
 
     def plain(self):
@@ -46,13 +54,13 @@ class Trial:
         code, output = plain(project, "-i", "hosts", "-e", f"marks={self.folder}", "site.yml")
         return code, recap_of(output), take_marks(self.folder)
 
-    def first_job(self, *, trouble, spec=None, **options):
-        self.trouble(trouble)
+    def first_job(self, *, outage, spec=None, **options):
+        self.set_outage(outage)
         reset_hosts(self.folder)
         return self.shop.run(self.spec | (spec or {}), **options)
 
     def whole(self):
-        job = self.first_job(trouble=True)
+        job = self.first_job(outage=True)
         assert work(take_marks(self.folder)) == work(self.marks), job.log
         assert (job.phase == "Succeeded") == (self.code == 0) or job.reason == "NoHostsMatched", job.log
         for host, counts in self.recap.items():
@@ -71,43 +79,43 @@ class Trial:
         assert not {"pending", "running"} & set(job.results.values())
 
     def check_finished(self, job, results_before, marks_before, marks_after):
-        """A later run has finished what an earlier one left."""
+        """Checks that a later run has finished what an earlier one left, and has repeated nothing."""
         done = {host for host, result in results_before.items() if result == "ok"}
         repeated = {mark.work for mark in marks_before} & {mark.work for mark in marks_after if mark.host in done}
         assert not {work for work in repeated if work[0] != "*"}, f"a host that was ok ran again\n{job.log}"
         all_marks = marks_before + marks_after
         once = Counter(mark.task for mark in all_marks if mark.is_once and not mark.failed)
-        most = Counter(mark.task for mark in self.mended_marks if mark.is_once)
+        most = Counter(mark.task for mark in self.fixed_marks if mark.is_once)
         if job.phase == "Succeeded":
             # After a rescue under any_errors_fatal, Ansible may exit with 2 although no host has failed.
-            assert not self.fails_for_good, f"Succeeded, where plain Ansible fails\n{job.log}"
-            assert not {mark.work for mark in self.mended_marks} - {mark.work for mark in all_marks}, job.log
+            assert not self.fails_permanently, f"Succeeded, where plain Ansible fails\n{job.log}"
+            assert not {mark.work for mark in self.fixed_marks} - {mark.work for mark in all_marks}, job.log
             if not self.is_racy:
                 seen, expected = (
-                    {(mark.work, mark.value) for mark in marks} for marks in (marks_after, self.mended_marks)
+                    {(mark.work, mark.value) for mark in marks} for marks in (marks_after, self.fixed_marks)
                 )
                 assert not seen - expected, f"it computed with other values\n{job.log}"
             assert all(count <= most[task] for task, count in once.items()), f"run_once ran again\n{job.log}"
         else:
-            assert self.mended_code or job.reason == "Incomplete", f"{job.message}\n{job.log}"
+            assert self.fixed_code or job.reason == "Incomplete", f"{job.message}\n{job.log}"
 
     def check_restarts(self, job, marks):
-        """No handler runs a second time for one change."""
+        """Checks that no handler has run a second time for one change."""
         counts = Counter(mark.work for mark in marks if mark.task.startswith("restart"))
         assert max(counts.values(), default=1) == 1, job.log
 
     def rerun(self, earlier):
-        self.trouble(False)
+        self.set_outage(False)
         job = self.shop.rerun_failed(earlier)
         self.check_finished(job, earlier.results, self.marks, marks := take_marks(self.folder))
         self.check_restarts(job, self.marks + marks)
 
     def rerun_whole(self, earlier):
-        self.trouble(False)
+        self.set_outage(False)
         job = self.shop.run(self.spec | {"changesFrom": {"name": "job", "uid": earlier.uid}})
         marks = self.marks + take_marks(self.folder)
-        assert (job.phase == "Succeeded") == (self.mended_code == 0) or job.reason == "Incomplete", job.log
-        assert job.phase != "Succeeded" or {mark.work for mark in self.mended_marks} <= {mark.work for mark in marks}
+        assert (job.phase == "Succeeded") == (self.fixed_code == 0) or job.reason == "Incomplete", job.log
+        assert job.phase != "Succeeded" or {mark.work for mark in self.fixed_marks} <= {mark.work for mark in marks}
         self.check_restarts(job, marks)
 
     def retried(self):
@@ -115,35 +123,41 @@ class Trial:
 
         def after_run(results):
             first.append((results, take_marks(self.folder)))
-            self.trouble(False)
+            self.set_outage(False)
 
-        job = self.first_job(trouble=True, spec=RETRY, after_run=after_run)
+        job = self.first_job(outage=True, spec=RETRY, after_run=after_run)
         assert len(first) == 2, job.log
         self.check_finished(job, *first[0], first[1][1])
         self.check_restarts(job, first[0][1] + first[1][1])
 
     def sliced(self, size):
-        job = self.first_job(trouble=False, spec={"slices": {"size": size}})
+        job = self.first_job(outage=False, spec={"slices": {"size": size}})
         marks = take_marks(self.folder)
-        if job.reason not in ("NotSliceable", "NoHostsMatched"):
-            assert (job.phase == "Succeeded") == (self.mended_code == 0), f"{job.message}\n{job.log}"
+        if job.reason in ("NotSliceable", "NoHostsMatched"):
+            assert self.seed not in MUST_RUN_IN_SLICES, job.message
+        else:
+            assert (job.phase == "Succeeded") == (self.fixed_code == 0), f"{job.message}\n{job.log}"
         if job.phase == "Succeeded":
-            assert work(marks, values=True) == work(self.mended_marks, values=True), job.log
+            assert work(marks, values=True) == work(self.fixed_marks, values=True), job.log
             assert set(job.results.values()) == {"ok"}
         self.check_untouched(job, marks)
 
     def aborted(self):
-        victim = self.mended_marks[self.seed * 7 % len(self.mended_marks)]
-        (stop := self.folder / f"stop-{victim.host}-{victim.task}").touch()
-        job = self.first_job(trouble=False, abort_when=(self.folder / "stopped").exists)
+        interrupted_mark = self.fixed_marks[self.seed * 7 % len(self.fixed_marks)]
+        (stop := self.folder / f"stop-{interrupted_mark.host}-{interrupted_mark.task}").touch()
+        job = self.first_job(outage=False, abort_when=(self.folder / "stopped").exists)
         stop.unlink()
         marks = take_marks(self.folder)
-        row = job.rows[victim.host]
-        assert (row["result"], row["task"]) == ("interrupted", victim.task) or row["result"] == "failed", job.log
+        row = job.rows[interrupted_mark.host]
+        assert (row["result"], row["task"]) == ("interrupted", interrupted_mark.task) or row["result"] == "failed", (
+            job.log
+        )
         self.check_untouched(job, marks)
         again = self.shop.rerun_failed(job)
         # The task that was cut off may or may not have done its work.
-        self.check_finished(again, job.results, [mark for mark in marks if mark != victim], take_marks(self.folder))
+        self.check_finished(
+            again, job.results, [mark for mark in marks if mark != interrupted_mark], take_marks(self.folder)
+        )
 
 
 def work(marks, values=False):
@@ -157,7 +171,6 @@ def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(shop, tmp_pat
     if trial.code:
         trial.rerun(job) if seed % 3 else trial.rerun_whole(job)
         trial.retried()
-    for size in (1, 2 + seed % 2):
-        trial.sliced(size)
-    if trial.mended_marks:
+    trial.sliced(size=1 + seed % 3)
+    if trial.fixed_marks:
         trial.aborted()

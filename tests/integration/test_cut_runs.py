@@ -1,4 +1,7 @@
-"""A run that is cut off keeps its host results, and a rerun leaves the finished hosts alone."""
+"""A run that is cut off by an abort, a timeout or the loss of its RTE keeps its hosts' results.
+
+A rerun then leaves the finished hosts alone, even after the database was restored from an older dump.
+"""
 
 import json
 import signal
@@ -7,12 +10,12 @@ import pytest
 
 from hack.processes import until
 from tests.support.dumps import dump_of, restore
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import Gate, local_hosts, playbook, shell
 from tests.support.stack import QUICK_LEASE
 
 
-def upgrade(stack, folder, **spec):
-    """A rolling upgrade of four hosts, once it has got to the second."""
+def start_upgrade(stack, folder, **spec):
+    """Starts a rolling upgrade of four hosts, and returns when it is waiting on the second."""
     gate = Gate(folder)
     tasks = (
         gate.task | {"name": "wait", "when": "inventory_hostname == 'b'"},
@@ -41,13 +44,13 @@ def upgraded(folder):
         *(pytest.param("database", cut, marks=pytest.mark.long) for cut in ("timeout", "drain", "loss")),
     ],
 )
-def test_results_outlive_the_cut(stack, tmp_path, mode, cut):
-    # An RTE that restarts must be back within its lease for its spool to count.
+def test_host_results_survive_when_a_run_is_cut_off(stack, tmp_path, mode, cut):
+    # A restarted RTE must be back within its lease, or the results on its disk no longer count.
     stack.start_in(mode, RTE_DRAIN_SECONDS=0.1, **QUICK_LEASE if cut == "loss" else {})
-    name, gate = upgrade(stack, tmp_path, **{"timeoutSeconds": 6} if cut == "timeout" else {})
+    name, gate = start_upgrade(stack, tmp_path, **{"timeoutSeconds": 6} if cut == "timeout" else {})
     if cut == "abort":
         stack.patch(name, abort=True)
-    elif cut == "loss":  # With its spool, as when a node dies.
+    elif cut == "loss":  # The RTE is lost together with its disk, as when a node dies.
         stack.rte.stop()
         stack.add_rte()
     elif cut != "timeout":
@@ -69,7 +72,7 @@ def test_results_outlive_the_cut(stack, tmp_path, mode, cut):
 @pytest.mark.long
 def test_a_retry_after_a_kill_leaves_finished_hosts_alone(stack, tmp_path):
     stack.start(**QUICK_LEASE)
-    name, gate = upgrade(stack, tmp_path, retry={"maxRetries": 1, "backoffSeconds": 0})
+    name, gate = start_upgrade(stack, tmp_path, retry={"maxRetries": 1, "backoffSeconds": 0})
     stack.rte.stop()
     until(lambda: not gate.waiting(), "the run to die with its RTE")
     gate.open()
@@ -78,7 +81,7 @@ def test_a_retry_after_a_kill_leaves_finished_hosts_alone(stack, tmp_path):
 
 
 @pytest.mark.long
-def test_after_a_restore_results_come_from_status_or_are_refused(stack, tmp_path):
+def test_after_a_restore_a_rerun_uses_the_results_in_status_or_is_refused(stack, tmp_path):
     stack.start()
     gate = Gate(tmp_path)
     tasks = (
@@ -89,7 +92,7 @@ def test_after_a_restore_results_come_from_status_or_are_refused(stack, tmp_path
     failed = stack.job(*tasks, inventory=local_hosts(*"abc"), forks=3)
     gate.reached(3)
     (other := tmp_path / "other").mkdir()
-    aborted, held = upgrade(stack, other)
+    aborted, held = start_upgrade(stack, other)
     dump = dump_of(stack)
     gate.open()
     stack.patch(aborted, abort=True)
@@ -128,34 +131,7 @@ def test_a_restore_that_loses_a_slice_ends_the_job(stack, tmp_path):
     stack.wait(name, runsStarted=3)
     stack.operator.stop()
     restore(stack, dump)
-    until(
-        lambda: stack.sql("SELECT 1 FROM job WHERE finished_at IS NOT NULL"), "the RTE to tell the ledger of the loss"
-    )
+    until(lambda: stack.sql("SELECT 1 FROM job WHERE finished_at IS NOT NULL"), "the RTE to report the loss")
     stack.operator.restart()
     assert stack.wait(name, phase="Abandoned")["reason"] == "LedgerLost"
     assert {row["lost"] for row in stack.read(name, "hosts")["hosts"]} == {True}
-
-
-def test_a_job_without_results_is_never_widened_to_all_hosts(pool):
-    name = pool.job(playbook={"inline": "- hosts: all\n  task: []\n"})
-    pool.ended(name)
-    assert (
-        "are not known; without --failed, troupe rerun runs all its hosts"
-        in pool.troupe("rerun", name, "--failed").stderr
-    )
-
-
-def test_get_logs_and_rerun_name_hosts_and_tasks(pool):
-    inventory = {"inline": json.dumps({"all": {"hosts": {"Web Server 1": None, "db": None}}})}
-    name = pool.job(
-        say("hi", name="greet"),
-        {"name": "break", "fail": {"msg": "no room"}, "when": "inventory_hostname != 'db'"},
-        inventory=inventory,
-    )
-    pool.ended(name)
-    assert "Web Server 1: failed at 'break' (inline-playbook.yml:7): no room" in pool.troupe("get", name).stdout
-    hosts = json.loads(pool.troupe("get", name, "-o", "json").stdout)["hosts"]
-    assert {row["host"]: row["message"] for row in hosts} == {"Web Server 1": "no room", "db": None}
-    assert pool.troupe("logs", name, "--host", "db").stdout.splitlines()[::4] == ["TASK [greet]", "TASK [break]"]
-    copy = json.loads(pool.troupe("rerun", name, "--failed", "-o", "json").stdout)
-    assert (copy["status"]["failedHosts"], copy["status"]["hosts"]["total"]) == (["Web Server 1"], 1)

@@ -1,4 +1,4 @@
-"""A handler that a lost run had notified still runs when the troupe command reruns its Job."""
+"""If an RTE dies after a task has notified a handler, `troupe rerun` of the Job still runs that handler."""
 
 import json
 

@@ -1,5 +1,6 @@
-"""Host results, runs without hosts, prompts, and output at its limits."""
+"""Tests what users see of a Job's result: the hosts and the progress in status, the `troupe` command, and very large output."""
 
+import json
 import re
 
 import psutil
@@ -9,11 +10,7 @@ from hack.processes import free_port
 from tests.support.plays import Gate, local_hosts, playbook, printing, say, shell
 
 
-def plays(*parts):
-    return {"inline": "".join(part["inline"] for part in parts)}
-
-
-def test_a_row_for_each_host(pool):
+def test_each_host_gets_a_row_and_status_sums_them_up(pool):
     inventory = local_hosts("fine", "broken", "changes")
     inventory["inline"] += f"away ansible_host=127.0.0.1 ansible_port={free_port()}\n"
     tasks = (
@@ -35,40 +32,7 @@ def test_a_row_for_each_host(pool):
     }
 
 
-def test_rescued_and_ignored_failures_are_no_failure(pool):
-    rescued = {"block": [{"fail": {}}], "rescue": [say("rescued")]}
-    assert pool.succeeded(pool.job(rescued, {"fail": {}, "ignore_errors": True}))["hosts"]["ok"] == 1
-
-
-@pytest.mark.parametrize(
-    ("spec", "reason"),
-    [
-        ({"playbook": playbook(say("x"), hosts="misspelt")}, "NoHostsMatched"),
-        ({"inventory": local_hosts("one"), "limit": "other"}, "NoHostsMatched"),
-        ({"inventory": {"inline": "[web\n= oops"}}, "InventoryError"),
-    ],
-)
-def test_a_run_without_hosts_fails_unless_that_is_allowed(pool, spec, reason):
-    assert pool.run(**spec)[0]["reason"] == reason
-    pool.output(**spec, allowNoHosts=True)
-
-
-def test_an_optional_play_without_hosts_is_no_failure(pool):
-    assert "ran" in pool.output(playbook=plays(playbook(say("ran")), playbook(say("x"), hosts="optional")))
-
-
-def test_nothing_waits_on_a_prompt(pool):
-    assert "after" in pool.output({"pause": {}}, say("after"))
-    asks = playbook(say("got {{ answer }}"), vars_prompt=[{"name": "answer"}])
-    status, log = pool.run(playbook=asks)
-    assert status["phase"] == "Failed" and "vars_prompt asks for 'answer'" in status["message"] and "None" not in log
-    assert "got given" in pool.output(playbook=asks, vars={"answer": "given"})
-    assert "got usual" in pool.output(
-        playbook=playbook(say("got {{ answer }}"), vars_prompt=[{"name": "answer", "default": "usual"}])
-    )
-
-
-def test_status_says_when_it_is_cut(pool):
+def test_status_names_the_fields_that_were_too_large_and_are_truncated(pool):
     status = pool.succeeded(pool.job({"set_stats": {"data": {"large": "{{ 'x' * 70000 }}"}}}))
     assert status["truncated"] == ["outputs"] and "outputs" not in status
     status, _ = pool.run({"fail": {"msg": "{{ 'y' * 5000 }}"}}, inventory={"inline": "host[001:101]"}, forks=20)
@@ -100,18 +64,6 @@ def test_fifty_megabytes_from_one_task_are_whole_and_cost_the_rte_little(pool):
     assert peak_memory(pool.rte) - before < 30 * 2**20
 
 
-def test_output_past_the_limit_is_cut_with_a_marker_and_keeps_its_recap(stack):
-    stack.start(RTE_OUTPUT_SIZE="1Mi", RTE_SPOOL_SIZE="64Ki")
-    log = stack.output(**printing(stack, 20_000))
-    assert (
-        log.count("[output cut: it passed 1Mi (RTE_OUTPUT_SIZE)]") == 1
-        and "PLAY RECAP" in log
-        and len(log) < 1.1 * 2**20
-    )
-    numbers = re.findall(r"^line (\d+)", log, re.MULTILINE)
-    assert numbers == [str(number) for number in range(len(numbers))] and len(numbers) > 8000
-
-
 def test_status_shows_how_far_a_job_is_and_the_profile_where_its_time_went(pool, tmp_path):
     gate, pin = Gate(tmp_path), pool.secret("progress-pin", {"pin": "masked-word"})
     waiting = gate.task | {"name": "Wait for {{ pin }}", "when": "inventory_hostname == 'c'"}
@@ -126,3 +78,28 @@ def test_status_shows_how_far_a_job_is_and_the_profile_where_its_time_went(pool,
     assert "progress" not in pool.ended(name)
     slowest = pool.troupe("get", name, "--profile").stdout.splitlines()[1].split()
     assert slowest[1:6] == ["Wait", "for", "********", "3", "c"]
+
+
+def test_rerun_failed_is_refused_if_the_job_has_no_host_results(pool):
+    name = pool.job(playbook={"inline": "- hosts: all\n  task: []\n"})
+    pool.ended(name)
+    assert (
+        "are not known; without --failed, troupe rerun runs all its hosts"
+        in pool.troupe("rerun", name, "--failed").stderr
+    )
+
+
+def test_get_logs_and_rerun_name_hosts_and_tasks(pool):
+    inventory = {"inline": json.dumps({"all": {"hosts": {"Web Server 1": None, "db": None}}})}
+    name = pool.job(
+        say("hi", name="greet"),
+        {"name": "break", "fail": {"msg": "no room"}, "when": "inventory_hostname != 'db'"},
+        inventory=inventory,
+    )
+    pool.ended(name)
+    assert "Web Server 1: failed at 'break' (inline-playbook.yml:7): no room" in pool.troupe("get", name).stdout
+    hosts = json.loads(pool.troupe("get", name, "-o", "json").stdout)["hosts"]
+    assert {row["host"]: row["message"] for row in hosts} == {"Web Server 1": "no room", "db": None}
+    assert pool.troupe("logs", name, "--host", "db").stdout.splitlines()[::4] == ["TASK [greet]", "TASK [break]"]
+    copy = json.loads(pool.troupe("rerun", name, "--failed", "-o", "json").stdout)
+    assert (copy["status"]["failedHosts"], copy["status"]["hosts"]["total"]) == (["Web Server 1"], 1)

@@ -1,4 +1,7 @@
-"""Written playbooks whose tasks leave marks, and the ways to finish them."""
+"""Helpers for hand-written playbooks whose tasks leave marks, so that a test sees which task ran on which host.
+
+`generated` has the `mark` plugin and explains its arguments. The inventory has a, b and c in `web`, and c and d in `db`.
+"""
 
 import json
 
@@ -8,13 +11,14 @@ from tests.support.workshop import plain
 RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
 
 
-def mark(name, value=None, *, passing=(), lasting=(), **task):
-    return {"name": name, "mark": {"value": value, "passing": list(passing), "lasting": list(lasting)}, **task}
+def mark(name, value=None, *, transient=(), permanent=(), passing=(), **task):
+    transient = transient or passing
+    return {"name": name, "mark": {"value": value, "transient": list(transient), "permanent": list(permanent)}, **task}
 
 
-def change(name, ensures=None, *, passing=(), lasting=(), **task):
-    """An idempotent task: it changes each host once."""
-    arguments = {"ensures": ensures or name, "passing": passing, "lasting": lasting}
+def change(name, ensures=None, *, transient=(), permanent=(), **task):
+    """Returns an idempotent task, which changes each host once."""
+    arguments = {"ensures": ensures or name, "transient": transient, "permanent": permanent}
     return {"name": name, "mark": arguments, **task}
 
 
@@ -23,11 +27,12 @@ def play(hosts, *tasks, **more):
 
 
 def add_web(**task):
+    """Returns a task that adds the hosts of `web` to the group `targets`."""
     return {"add_host": {"name": "{{ item }}", "groups": "targets"}, "loop": "{{ groups.web }}", **task}
 
 
 class Bench:
-    """Passing failures hold during a Job's first run."""
+    """Runs such playbooks as Jobs, and with plain ansible-playbook for comparison."""
 
     def __init__(self, shop, folder):
         self.shop, self.folder = shop, folder
@@ -38,14 +43,15 @@ class Bench:
         (self.shop.projects / self.folder.name / "hosts").chmod(0o755 if project["hosts"].startswith("#!") else 0o644)
         return spec | {"vars": {"marks": str(self.folder)}} | more
 
-    def run(self, *plays, inputs=None, abort_at=None, mended_after=1, **more):
-        (trouble := self.folder / "trouble").touch()
+    def run(self, *plays, inputs=None, abort_at=None, fixed_after=1, **more):
+        """Transient failures last for the Job's first `fixed_after` runs. `abort_at` names a host and task, as "a-wait"."""
+        (outage := self.folder / "outage").touch()
         runs = []
 
         def after_run(results):
             runs.append(results)
-            if len(runs) == mended_after:
-                trouble.unlink()
+            if len(runs) == fixed_after:
+                outage.unlink()
 
         if abort_at:
             (self.folder / f"stop-{abort_at}").touch()
@@ -57,6 +63,7 @@ class Bench:
         return [f"{one.host} {one.task}" + f" {one.value}" * bool(one.value) for one in take_marks(self.folder)]
 
     def plain(self, *arguments):
+        """Runs the latest playbook with plain Ansible on fresh hosts, and returns its exit code and marks."""
         reset_hosts(self.folder)
         project = self.shop.projects / self.folder.name
         return plain(project, "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml")[0], self.marks()

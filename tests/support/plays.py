@@ -1,4 +1,4 @@
-"""Small playbooks. They use `raw` and `debug`, which cost Ansible the least."""
+"""Builds small inline playbooks for tests. They use `raw` and `debug`, which cost Ansible the least."""
 
 import contextlib
 import subprocess
@@ -42,6 +42,7 @@ class Gate:
         return len(self.starts.read_text().splitlines()) if self.starts.exists() else 0
 
     def reached(self, times=1):
+        """Waits until the task has started this many times."""
         until(lambda: self.entries >= times, f"{self.starts.name} to be reached {times} times")
 
     def open(self):
@@ -52,6 +53,7 @@ class Gate:
 
 
 def processes_naming(text):
+    """Returns the processes whose command line contains the text."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -59,7 +61,7 @@ def processes_naming(text):
     return found
 
 
-# Far cheaper for Ansible than a task that returns as much.
+# This callback plugin prints many lines, which costs Ansible far less than a task that returns as much.
 PRINTER = """
 from ansible.plugins.callback import CallbackBase
 class CallbackModule(CallbackBase):
@@ -71,6 +73,7 @@ class CallbackModule(CallbackBase):
 
 
 def printing(pool, lines, *tasks):
+    """Returns the spec of a Job that prints this many numbered lines before its tasks."""
     write_files(pool.playbooks, {"printer/callback_plugins/printer.py": PRINTER})
     return {
         "source": {"local": {"path": "printer"}},
@@ -78,7 +81,7 @@ def printing(pool, lines, *tasks):
     }
 
 
-# A stdout callback as some collections have them: it prints only at the end, and its methods take other arguments.
+# Like the stdout callbacks of some collections, this one prints only at the end, and its methods take other arguments.
 LATE = """
 from ansible.plugins.callback import CallbackBase
 class CallbackModule(CallbackBase):

@@ -1,7 +1,12 @@
-"""The real ledger, engine and Ansible in this process: no Kubernetes, no operator, and no socket between them."""
+"""Runs Jobs with the real database, RTE code and Ansible, driven from the test's own process.
+
+There is no Kubernetes and no operator, which makes these tests much faster than the integration tests.
+"""
 
 import asyncio
+import atexit
 import contextlib
+import functools
 import os
 import re
 import subprocess
@@ -27,7 +32,9 @@ from troupe_rte.settings import RteSettings
 
 
 @dataclass
-class Ended:
+class FinishedJob:
+    """What the database holds of a Job once it has ended."""
+
     spec: dict
     uid: str
     phase: str
@@ -47,7 +54,18 @@ class Ended:
         return COLOUR.sub("", "".join(event["stdout"] for event in self.events))
 
 
+@functools.cache
+def _shared_engine(env):
+    """Starting the engine's server takes seconds, and it keeps nothing of a run, so all test modules share one."""
+    cleanup = contextlib.ExitStack()
+    atexit.register(cleanup.close)
+    home, _ = cleanup.enter_context(scratch())
+    return Engine(dict(env), home, os.open(os.devnull, os.O_RDONLY))
+
+
 class Workshop:
+    """A fresh database and one RTE replica, which claims and runs the Jobs that a test submits."""
+
     @classmethod
     @contextlib.contextmanager
     def open(cls, postgres_url):
@@ -57,7 +75,6 @@ class Workshop:
                 yield shop
             finally:
                 loop.run(shop.books.db.close())
-                loop.run(shop.facilities.engine.warm_up()).close()
 
     def __init__(self, folder, started, loop, books):
         self.folder, self.started, self.loop, self.books = folder, started, loop, books
@@ -65,12 +82,13 @@ class Workshop:
         self.projects = projects
         given = {"database_url": books.database_url, "encryption_secret": TOKEN, "rte_token": TOKEN, "rte_url": URL}
         host = Host(RteSettings(**given, rte_state_dir=folder / "rte", ansible_path=projects))
-        engine, cache = Engine(host.env, host.engine_home, host.lock), Cache(host.cache, 2**30, 2**30)
+        engine, cache = _shared_engine(tuple(host.env.items())), Cache(host.cache, 2**30, 2**30)
         self.facilities = Facilities(host, engine, cache, books.link)
         self.spool = Spool(host.spool, 2**28)
         self.replica = loop.run(books.replica(slots=100))
 
     def project(self, name, files):
+        """Writes a local project, and returns the spec that runs its site.yml on its inventory `hosts`."""
         write_files(self.projects / name, files)
         return {
             "source": {"local": {"path": name}},
@@ -79,7 +97,7 @@ class Workshop:
         }
 
     def run(self, spec, inputs=None, abort_when=None, after_run=None):
-        """Sees a Job through all its runs, one at a time."""
+        """Submits a Job and carries out all its runs, one at a time. `after_run` gets the hosts' results after each."""
         return self.loop.run(self._run(spec, inputs or Inputs(), abort_when, after_run))
 
     def rerun_failed(self, job, inputs=None, **changes):
@@ -113,12 +131,12 @@ class Workshop:
         events = []
         while page := await logs.page(db, head, events[-1]["number"] if events else 0, logs.Filter()):
             events += page
-        told = view.phase, view.reason, view.message, view.attempts
-        return Ended(spec, uid, *told, rows, events, outputs.merged(view.outputs))
+        status = view.phase, view.reason, view.message, view.attempts
+        return FinishedJob(spec, uid, *status, rows, events, outputs.merged(view.outputs))
 
 
 def plain(folder, *arguments, env=None):
-    """The oracle's exit code and output."""
+    """Runs plain ansible-playbook, and returns its exit code and output."""
     programs = Path(sys.executable).parent
     given = {"PATH": f"{programs}:{os.defpath}", "HOME": str(folder), "LC_ALL": "C.UTF-8"} | (env or {})
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

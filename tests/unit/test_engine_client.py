@@ -1,4 +1,4 @@
-"""The RTE's side of a supervised process."""
+"""Tests how the RTE waits for a supervised process, with pipes in place of the process."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ EXIT = {"cause": "exited", "code": 0}
 
 
 def supervised():
-    """A process, and what ends it."""
+    """Returns a `Process`, and a function that makes it exit."""
     (control, theirs), (output, writing), (report, reporting) = socket.socketpair(), os.pipe(), os.pipe()
 
     def end():
@@ -25,7 +25,7 @@ async def ignore(_):
     pass
 
 
-async def settle():
+async def let_tasks_run():
     for _ in range(20):
         await asyncio.sleep(0)
 
@@ -35,17 +35,17 @@ def test_a_wait_that_is_cancelled_twice_leaves_no_later_one_hanging():
         first, end_first = supervised()
         waiting = asyncio.create_task(first.wait(ignore))
         for _ in range(3):
-            await settle()
+            await let_tasks_run()
             waiting.cancel()
-        await settle()
-        # It gets the descriptors' numbers, if those are free.
+        await let_tasks_run()
+        # The second process would get the first one's descriptor numbers, if those had been closed too early.
         second, end = supervised()
         waiting = asyncio.create_task(second.wait(ignore))
-        await settle()
+        await let_tasks_run()
         end()
         done, _ = await asyncio.wait([waiting], timeout=10)
         assert done and waiting.result() == EXIT
         end_first()
-        await settle()
+        await let_tasks_run()
 
     asyncio.run(main())

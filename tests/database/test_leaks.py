@@ -168,7 +168,7 @@ def test_outputs_that_were_set_under_no_log_stay_out_of_status(bench, more):
     first = play(
         "localhost", stats("{{ true }}", token={"a": "{{ 'ZQ~TOKEN' | lower }}"}, pin=42), stats(False, open="visible")
     )
-    second = play("web", mark("work", passing=["b"] * (more is RETRY)))
+    second = play("web", mark("work", transient=["b"] * (more is RETRY)))
     job = bench.run(first, second, env=[{"name": "ANSIBLE_SHOW_CUSTOM_STATS", "value": "1"}], **more)
     assert (job.phase, job.attempts) == ("Succeeded", 1 + (more is RETRY))
     assert job.outputs == {"token": MASK, "pin": MASK, "open": "visible"} and TRACE not in everything_shown(job)

@@ -1,4 +1,7 @@
-"""The marks that keep node autoscalers off a pod. There is no kubelet here, so a Pod object stands for the RTE's."""
+"""Tests the annotations ("marks") that keep node autoscalers from evicting an RTE's pod while it runs a playbook.
+
+The test cluster has no kubelet, so a bare Pod object stands in for the RTE's pod.
+"""
 
 import asyncio
 import signal
@@ -32,19 +35,19 @@ def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):
     def annotations():
         return stack.get(pod, "pods")["metadata"]["annotations"]
 
-    def hold(name):
+    def start_job_and_await_marks(name):
         stack.job((gate := Gate(tmp_path, name)).task)
         until(lambda: annotations().items() > (MARKS | own).items(), "the marks")
         return gate
 
     assert annotations() == own
-    gate = hold("first")
+    gate = start_job_and_await_marks("first")
     stack.operator.stop()
     gate.open()
     stack.operator.start()
     until(lambda: annotations() == own, "a new leader to remove the marks")
 
-    gate = hold("second")
+    gate = start_job_and_await_marks("second")
     rte.send(signal.SIGTERM)
     stack.await_replicas(0, "pool")
     stack.wait("pool", "runners", members=lambda members: members[0]["draining"])
@@ -53,7 +56,7 @@ def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):
     until(lambda: annotations() == own, "the marks to go with the replica")
 
 
-def test_short_runs_and_pods_of_others_cost_no_write(stack):
+def test_a_pod_is_not_patched_for_short_runs_or_if_it_is_not_the_runners(stack):
     stack.create("ServiceAccount", "default", "v1")
     containers = {"containers": [{"name": "rte", "image": "x"}]}
     labels = {"labels": {RUNNER_LABEL: "pool"}}
@@ -62,7 +65,7 @@ def test_short_runs_and_pods_of_others_cost_no_write(stack):
         stack.create("Pod", "other", "v1", spec=containers),
     ]
 
-    async def look(pod, poll_seconds, *runs):
+    async def poll_with_run_counts(pod, poll_seconds, *runs):
         kube = await Kube.connect(str(stack.kubeconfig))
         (store := Store(kube, Runner)).held["pool"] = resource(Runner, "pool")
         store.held["pool"].metadata.labels = labels["labels"]
@@ -72,8 +75,8 @@ def test_short_runs_and_pods_of_others_cost_no_write(stack):
             await busy_pods.mark_all([Object(key="pool", namespace=stack.namespace, name="pool", members=members)])
         await kube.close()
 
-    asyncio.run(look("own", 1, 0, 1, 1, 0, 1, 0))
-    asyncio.run(look("other", 0, 1))
+    asyncio.run(poll_with_run_counts("own", 1, 0, 1, 1, 0, 1, 0))
+    asyncio.run(poll_with_run_counts("other", 0, 1))
     assert [stack.get(name, "pods") for name in ("own", "other")] == pods
-    asyncio.run(look("own", 0, 1))
+    asyncio.run(poll_with_run_counts("own", 0, 1))
     assert stack.get("own", "pods")["metadata"]["annotations"].items() > MARKS.items()

@@ -1,33 +1,74 @@
-"""CronJobs. A test makes a tick due by setting the last one back, rather than by waiting for the clock."""
+"""Tests CronJobs against a real API server. Most tests call the reconciler directly, and the slow ones run an operator.
 
+To avoid waiting for the clock, a CronJob here is scheduled for 29 February. A test makes the latest such day due by
+moving `status.lastScheduleTime` far into the past.
+"""
+
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
 
 from hack.kubernetes import RefusedError
 from hack.processes import until
-from tests.support.plays import Gate, playbook, say, shell
+from tests.support.plays import playbook, say, shell
+from tests.support.stack import Stack
 from troupe_core.api.cronjob import CronJob, CronJobSpec
-from troupe_core.kube.client import path
+from troupe_core.database.connection import Database
+from troupe_core.database.migrate import migrate
+from troupe_core.kube.client import Kube, path
+from troupe_operator.control.store import Stores
+from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.cronjobs.ticks import ticks_around
 
 LONG_AGO = "2001-01-01T00:00:00Z"
 
 
-def cron_job(stack, name, *tasks, **spec):
-    template = {"spec": {"playbook": playbook(*tasks or [say("tick")])}}
-    stack.create("CronJob", name, spec={"schedule": "0 0 29 2 *", "jobTemplate": template} | spec)
-    return stack.wait(name, "cronjobs", observedGeneration=1)
+@pytest.fixture(scope="module")
+def cluster(servers):
+    """A namespace and a migrated database, with no operator."""
+
+    async def prepare(url):
+        await migrate(db := Database(url, connections=1))
+        await db.close()
+
+    with Stack.open(servers) as opened:
+        asyncio.run(prepare(opened.database_url))
+        yield opened
 
 
-def miss_a_tick(stack, name):
+def reconcile(stack, name):
+    """Reconciles the CronJob once, and returns its status."""
+
+    async def run():
+        db, kube = Database(stack.database_url, connections=1), await Kube.connect(str(stack.kubeconfig))
+        await CronJobController(db, kube, Stores(kube), lambda _: False).reconcile(f"{stack.namespace}/{name}")
+        await kube.close()
+        await db.close()
+
+    asyncio.run(run())
+    return stack.status(name, "cronjobs")
+
+
+def create_cron_job(stack, name, *tasks, **spec):
+    template = {"spec": {"playbook": playbook(*tasks or [say("hello")])}}
+    return CronJob(stack.create("CronJob", name, spec={"schedule": "0 0 29 2 *", "jobTemplate": template} | spec))
+
+
+def start_cron_job(stack, name, *tasks, **spec):
+    """Creates a CronJob, and waits until the stack's operator has seen it."""
+    create_cron_job(stack, name, *tasks, **spec)
+    stack.wait(name, "cronjobs", observedGeneration=1)
+
+
+def make_due(stack, name):
     stack.api.call(
         "PATCH", path("cronjobs", stack.namespace, name, "status"), {"status": {"lastScheduleTime": LONG_AGO}}
     )
 
 
-def state(stack, name):
-    return stack.status(name, "cronjobs")["conditions"][0]["reason"]
+def reason_of(status):
+    return status["conditions"][0]["reason"]
 
 
 def children(stack, name):
@@ -35,12 +76,12 @@ def children(stack, name):
 
 
 @pytest.mark.long
-def test_one_job_per_tick_with_two_operators_and_across_restarts(stack, tmp_path):
+def test_one_job_per_tick_is_created_with_two_operators_and_across_restarts(stack, tmp_path):
     second = stack.add_operator()
     stack.start()
     second.ready()
-    cron_job(stack, "leap", shell(f"echo >>{tmp_path}/ran"), successfulJobsHistoryLimit=0)
-    miss_a_tick(stack, "leap")
+    start_cron_job(stack, "leap", shell(f"echo >>{tmp_path}/ran"), successfulJobsHistoryLimit=0)
+    make_due(stack, "leap")
     status = stack.wait("leap", "cronjobs", lastSuccessfulTime=bool)
     assert status["lastScheduleTime"].endswith("-02-29T00:00:00Z")
     until(lambda: not children(stack, "leap"), "the history to be trimmed")
@@ -50,42 +91,50 @@ def test_one_job_per_tick_with_two_operators_and_across_restarts(stack, tmp_path
 
     for operator in stack.operators:
         operator.stop()
-    miss_a_tick(stack, "leap")  # As if they had died between creating the Job and writing the status.
+    # This is the state after an operator has died between creating the Job and writing the status.
+    make_due(stack, "leap")
     stack.operator.restart()
     stack.wait("leap", "cronjobs", lastScheduleTime=status["lastScheduleTime"])
     stack.output()
     assert (tmp_path / "ran").read_text() == "\n"
 
 
-@pytest.mark.parametrize("policy", ["Forbid", "Replace", "Allow"])
-def test_a_tick_that_meets_an_unfinished_job(pool, tmp_path, policy):
-    name, gate = policy.lower(), Gate(tmp_path)
-    cron_job(pool, name, gate.task, **{"concurrencyPolicy": policy} if policy != "Forbid" else {})
-    earlier = CronJob(pool.get(name, "cronjobs")).new_child({"name": f"{name}-earlier"}, None)
-    pool.api.call("POST", path("jobs", pool.namespace), earlier)
-    gate.reached()
-    miss_a_tick(pool, name)
-    if policy == "Forbid":
-        until(lambda: state(pool, name) == "WaitingForJob", "the tick to wait")
-        assert children(pool, name) == [f"{name}-earlier"]
-        gate.open()
-    gate.reached(2)
-    gate.open()
-    assert pool.ended(f"{name}-earlier")["phase"] == ("Aborted" if policy == "Replace" else "Succeeded")
+def make_due_beside_an_unfinished_job(cluster, name, **spec):
+    """Returns the name of that Job."""
+    earlier = create_cron_job(cluster, name, **spec).new_child({"name": f"{name}-earlier"}, None)
+    cluster.api.call("POST", path("jobs", cluster.namespace), earlier)
+    make_due(cluster, name)
+    return f"{name}-earlier"
 
 
-def test_a_suspended_or_late_tick_creates_nothing(pool):
-    cron_job(pool, "paused", suspend=True)
-    cron_job(pool, "late", startingDeadlineSeconds=1)
-    for name in ("paused", "late"):
-        miss_a_tick(pool, name)
-    until(lambda: state(pool, "late") == "TickMissed", "the missed tick")
-    assert state(pool, "paused") == "Suspended" and children(pool, "paused") + children(pool, "late") == []
+@pytest.mark.parametrize(("name", "spec"), [("forbid", {}), ("replace", {"concurrencyPolicy": "Replace"})])
+def test_a_due_job_waits_until_the_earlier_one_ends_and_only_replace_aborts_that(cluster, name, spec):
+    earlier = make_due_beside_an_unfinished_job(cluster, name, **spec)
+    assert reason_of(reconcile(cluster, name)) == "WaitingForJob" and children(cluster, name) == [earlier]
+    assert cluster.get(earlier)["spec"]["abort"] == (name == "replace")
+    cluster.api.call("PATCH", path("jobs", cluster.namespace, earlier, "status"), {"status": {"phase": "Aborted"}})
+    assert reason_of(reconcile(cluster, name)) == "Scheduled" and len(children(cluster, name)) == 2
+
+
+def test_with_allow_a_due_job_starts_beside_an_unfinished_one(cluster):
+    earlier = make_due_beside_an_unfinished_job(cluster, "allow", concurrencyPolicy="Allow")
+    reconcile(cluster, "allow")
+    assert len(children(cluster, "allow")) == 2 and not cluster.get(earlier)["spec"]["abort"]
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "reason"),
+    [("paused", {"suspend": True}, "Suspended"), ("late", {"startingDeadlineSeconds": 1}, "TickMissed")],
+)
+def test_no_job_is_created_while_suspended_or_after_the_starting_deadline(cluster, name, spec, reason):
+    create_cron_job(cluster, name, **spec)
+    make_due(cluster, name)
+    assert reason_of(reconcile(cluster, name)) == reason and children(cluster, name) == []
 
 
 @pytest.mark.long
-def test_the_clock_starts_a_job(pool):
-    cron_job(pool, "minutely", schedule="* * * * *")
+def test_a_job_starts_when_its_scheduled_time_really_comes(pool):
+    start_cron_job(pool, "minutely", schedule="* * * * *")
     pool.wait("minutely", "cronjobs", lastSuccessfulTime=bool)
 
 
@@ -100,24 +149,25 @@ def test_the_clock_starts_a_job(pool):
     ],
     ids=str,
 )
-def test_a_bad_line_or_zone_shows_in_the_status(pool, spec, reason):
-    ready, stalled = cron_job(pool, f"bad-{abs(hash(str(spec)))}", **spec)["conditions"]
+def test_a_bad_schedule_or_time_zone_shows_in_the_status(cluster, spec, reason):
+    name = create_cron_job(cluster, f"bad-{abs(hash(str(spec)))}", **spec).name
+    ready, stalled = reconcile(cluster, name)["conditions"]
     assert (ready["status"], stalled["status"], ready["reason"]) == ("False", "True", reason)
     assert next(iter(spec.values())) in ready["message"]
 
 
-def test_a_bad_template_is_rejected(pool):
+def test_the_api_server_refuses_a_job_template_without_a_playbook(cluster):
     with pytest.raises(RefusedError, match="set exactly one of inline, path"):
-        cron_job(pool, "empty", jobTemplate={"spec": {"playbook": {}}})
+        create_cron_job(cluster, "empty", jobTemplate={"spec": {"playbook": {}}})
 
 
 @pytest.mark.long
-def test_someone_elses_job_under_a_ticks_name_does_not_cancel_it(pool, tmp_path):
+def test_a_scheduled_job_gets_another_name_if_someone_elses_job_has_its_own(pool, tmp_path):
     spec = CronJobSpec(schedule="0 0 29 2 *", jobTemplate={"spec": {"playbook": {"inline": "[]"}}})
     taken = f"squatted-{int(ticks_around(spec, datetime.now(UTC))[0].timestamp()) // 60}"
     pool.succeeded(pool.job(name=taken))
-    cron_job(pool, "squatted", shell(f"echo >>{tmp_path}/ran"))
+    start_cron_job(pool, "squatted", shell(f"echo >>{tmp_path}/ran"))
     for _ in range(2):
-        miss_a_tick(pool, "squatted")
+        make_due(pool, "squatted")
         pool.wait("squatted", "cronjobs", lastSuccessfulTime=bool, lastScheduleTime=lambda time: time != LONG_AGO)
     assert children(pool, "squatted") == [taken, f"{taken}-2"] and (tmp_path / "ran").read_text() == "\n"

@@ -1,4 +1,8 @@
-"""Each link loses its replies at the worst moments, and no Job notices."""
+"""Tests that a Job runs once and keeps its whole output when the link between its RTE and the database fails.
+
+An RTE reaches the database directly, or through an outbound or inbound WebSocket to the operator. A "tap" is a proxy on
+that link, which cuts the connection after a chosen call has been delivered and before its reply arrives.
+"""
 
 import random
 import re
@@ -12,6 +16,7 @@ from tests.support.taps import DatabaseTap, SocketTap
 
 
 def start_tapped(stack, mode):
+    """Starts an operator and one RTE whose link goes through a tap, and returns the tap."""
     if mode == "database":
         port = urlsplit(stack.database_url).port
         tap = stack.balancer(port, kind=DatabaseTap)

@@ -1,4 +1,7 @@
-"""The operator: restarts, deletions, copies, and two side by side."""
+"""Tests the operator as a real process: restarts, deleted and copied Jobs, and two operators side by side.
+
+A `Gate` is a playbook task that blocks until the test opens it, which keeps a Job running for as long as needed.
+"""
 
 import signal
 import subprocess
@@ -10,45 +13,48 @@ from hack import tools
 from hack.kubernetes import RefusedError
 from hack.processes import fetch, until
 from tests.support.plays import Gate, say, shell
+from tests.support.stack import Stack
 from troupe_core import LOG_KEY_HEADER, UID_ANNOTATION
 
 
-def test_nothing_is_lost_when_the_operator_is_killed_mid_run(stack, tmp_path):
-    stack.start(RTE_MAX_JOBS=2)
+@pytest.fixture(scope="module")
+def pool(servers):
+    """An operator and one RTE with two slots, so that a third Job has to queue."""
+    with Stack.open(servers) as opened:
+        yield opened.start(RTE_MAX_JOBS=2)
+
+
+def test_an_operator_killed_mid_run_loses_nothing_and_a_finished_job_never_runs_again(pool, tmp_path):
+    """Each of five Jobs is in another state during the outage. They share one test because a restart is slow."""
+    finished = pool.job(shell(f"echo >>{tmp_path}/ran"))
     gate, doomed = Gate(tmp_path), Gate(tmp_path, "doomed")
-    name, deleted = stack.job(say("one"), gate.task, say("two")), stack.job(doomed.task)
+    running, deleted = pool.job(say("one"), gate.task, say("two")), pool.job(doomed.task)
+    pool.succeeded(finished)
     gate.reached()
     doomed.reached()
-    queued = stack.job(shell(f"touch {tmp_path}/queued"))
-    stack.wait(queued, phase="Queued")
-    follow = [tools.program("troupe"), "logs", "-f", name]
-    with subprocess.Popen(follow, env=stack.user_env, stdout=subprocess.PIPE, text=True) as follower:
+    queued = pool.job(shell(f"touch {tmp_path}/queued"))
+    pool.wait(queued, phase="Queued")
+    before = pool.get(finished)
+    assert "finalizers" not in before["metadata"]
+
+    follow = [tools.program("troupe"), "logs", "-f", running]
+    with subprocess.Popen(follow, env=pool.user_env, stdout=subprocess.PIPE, text=True) as follower:
         followed = follower.stdout.readline()
-        stack.operator.stop()
-        stack.delete(deleted)
-        late = stack.job()
+        pool.operator.stop()
+        pool.delete(deleted)
+        pool.sql("DELETE FROM job WHERE name = %s", finished)  # Now only its status says that the Job has run.
+        late = pool.job()
         gate.open()
         until((tmp_path / "queued").exists, "the queued Job to start without an operator")
-        stack.operator.restart()
+        pool.operator.restart()
         followed += follower.stdout.read()
-    for job in (name, queued, late):
-        stack.succeeded(job)
+    for job in (running, queued, late):
+        pool.succeeded(job)
     assert gate.entries == 1 and follower.returncode == 0
-    assert followed == stack.log(name) and [followed.count(word) for word in ('"one"', '"two"', "RECAP")] == [1, 1, 1]
-    until(lambda: not doomed.waiting(), "the sweep to find the deletion")
-
-
-def test_a_finished_job_never_runs_again_even_without_its_rows(stack, tmp_path):
-    stack.start()
-    name = stack.job(shell(f"echo >>{tmp_path}/ran"))
-    stack.succeeded(name)
-    before = stack.get(name)
-    assert "finalizers" not in before["metadata"]
-    assert stack.operator.stop(signal.SIGTERM) == 0
-    stack.sql("DELETE FROM job")
-    stack.operator.restart()
-    stack.output()
-    assert stack.get(name) == before and (tmp_path / "ran").read_text() == "\n"
+    assert followed == pool.log(running)
+    assert [followed.count(word) for word in ('"one"', '"two"', "RECAP")] == [1, 1, 1]
+    until(lambda: not doomed.waiting(), "the operator to find the deletion that it missed")
+    assert pool.get(finished) == before and (tmp_path / "ran").read_text() == "\n"
 
 
 def test_a_job_recreated_under_its_name_is_a_new_job(pool, tmp_path):
@@ -60,7 +66,7 @@ def test_a_job_recreated_under_its_name_is_a_new_job(pool, tmp_path):
     until(lambda: not gate.waiting(), "the first to end")
 
 
-def test_a_copy_from_a_backup_is_held(pool, tmp_path):
+def test_a_job_restored_from_a_backup_waits_until_a_user_releases_it(pool, tmp_path):
     pool.wait(original := pool.job(suspend=True), phase="Pending")
     annotations = pool.get(original)["metadata"]["annotations"]
     copy = pool.job(shell(f"touch {tmp_path}/ran"), metadata={"annotations": annotations})
@@ -72,8 +78,8 @@ def test_a_copy_from_a_backup_is_held(pool, tmp_path):
 
 def test_the_ttl_deletes_a_job_unless_gitops_tracks_it(pool):
     tracked = pool.job(ttlSecondsAfterFinished=0, metadata={"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}})
-    until(lambda: "TTLIgnored" in pool.event_reasons(tracked), "the Event")
     brief, later = pool.job(ttlSecondsAfterFinished=0), pool.job(ttlSecondsAfterFinished=3600)
+    until(lambda: "TTLIgnored" in pool.event_reasons(tracked), "the Event")
     pool.succeeded(later)
     until(lambda: not pool.get(brief), "the deletion")
     assert pool.get(tracked) and pool.get(later)
@@ -93,7 +99,7 @@ def test_a_log_key_opens_one_job_and_no_other(pool):
 
 
 @pytest.mark.long
-def test_two_operators_count_each_job_once_and_either_can_go(stack, tmp_path):
+def test_two_operators_count_each_job_once_and_one_takes_over_from_the_leader(stack, tmp_path):
     operators = [stack.add_operator()]
     operators.append(stack.start().operator)
     operators[0].ready()
@@ -129,6 +135,7 @@ def test_an_operator_aborts_the_jobs_of_its_namespace_only_when_that_is_deleted(
 
 
 def refusal(stack):
+    """Tries to create a Job, and returns the API server's error, if any."""
     try:
         stack.job(suspend=True)
     except RefusedError as error:
@@ -137,7 +144,7 @@ def refusal(stack):
 
 
 @pytest.mark.long
-def test_a_follower_is_woken_by_output_and_by_the_end(stack, tmp_path):
+def test_a_client_that_follows_output_is_woken_by_new_output_and_by_the_jobs_end(stack, tmp_path):
     stack.start(operator={"POLL_SECONDS": 3600, "SWEEP_SECONDS": 1})
     first, second = Gate(tmp_path, "first"), Gate(tmp_path, "second")
     name = stack.job(first.task, say("between"), second.task | {"name": "last"})
@@ -145,10 +152,10 @@ def test_a_follower_is_woken_by_output_and_by_the_end(stack, tmp_path):
     first.reached()
 
     def wakes(gate, condition):
-        """With no poll, a wait of 30 seconds that is not woken outlasts the patience of this test."""
+        """Polling is off, so only a NOTIFY can end the 30-second request before this gives up at 25."""
         with ThreadPoolExecutor() as threads:
             following = threads.submit(
-                until, lambda: condition(stack.read(name, after=stack.read(name)["last"], wait=30)), "news"
+                until, lambda: condition(stack.read(name, after=stack.read(name)["last"], wait=30)), "more output"
             )
             until(lambda: stack.sql("SELECT 1 FROM feed WHERE followed_until > now()"), "the follower")
             gate.open()

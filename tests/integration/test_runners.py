@@ -1,4 +1,4 @@
-"""Runners: routing, registration, and what happens when one is down."""
+"""Tests Runners end to end: which one gets a Job, how an RTE registers one, and what happens when one is down."""
 
 import signal
 
@@ -9,8 +9,15 @@ from tests.support.plays import Gate
 from tests.support.stack import TOKEN, Stack, User
 
 
+@pytest.fixture(scope="module")
+def pool(servers):
+    """An operator and one RTE. The RTE also claims at each heartbeat, so those are rare: only an offer starts a Job."""
+    with Stack.open(servers) as opened:
+        yield opened.start(RTE_HEARTBEAT_SECONDS=300, RTE_LEASE_SECONDS=900)
+
+
 @pytest.mark.long
-def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
+def test_a_job_waits_for_its_runner_and_then_runs_on_that_one(stack):
     stack.start(0)
     named, unnamed = stack.job(runnerRef={"name": "other"}), stack.job()
     assert (
@@ -33,7 +40,7 @@ def test_a_job_waits_for_its_runner_and_each_goes_to_one(stack):
     assert member["ansible"].startswith("2.") and member["slots"] == 10
 
     stack.declare_runner("twin")
-    until(lambda: stack.runner_state("twin") == "Duplicate", "the twin to be refused")
+    until(lambda: stack.runner_state("twin") == "Duplicate", "the duplicate to be refused")
 
 
 @pytest.mark.long
@@ -51,11 +58,10 @@ def test_a_runner_that_is_down_fails_new_jobs_at_once_or_with_wait_at_the_queue_
     assert kinds == {"Reconciling": "False"}
 
 
-def test_a_dead_replica_does_not_fail_a_job_while_another_answers(stack):
-    stack.start(RTE_HEARTBEAT_SECONDS=300, RTE_LEASE_SECONDS=900)
-    stack.service.backends[:0] = [free_port(), free_port()]
+def test_a_dead_replica_does_not_fail_a_job_while_another_answers(pool):
+    pool.service.backends[:0] = [free_port(), free_port()]
     for _ in range(2):
-        stack.output()
+        pool.output()
 
 
 @pytest.mark.long
@@ -69,7 +75,7 @@ def test_a_registered_runner_passes_on_the_default_and_goes_when_its_rte_has_sto
     assert not stack.get("127.0.0.1", "runners")["spec"]["default"]
 
     stack.delete("127.0.0.1", "runners")
-    stack.await_replicas(1, "127.0.0.1")  # Its RTE puts it back.
+    stack.await_replicas(1, "127.0.0.1")  # The RTE registers the Runner again.
     stack.rte.stop(signal.SIGTERM)
     until(lambda: stack.get("127.0.0.1", "runners")["spec"]["default"], "the default to move")
     assert stack.succeeded(stack.job())["replica"].endswith(str(second.port))
@@ -78,24 +84,23 @@ def test_a_registered_runner_passes_on_the_default_and_goes_when_its_rte_has_sto
 
 
 @pytest.mark.long
-def test_another_namespace_needs_the_runners_consent(servers, stack):
+def test_a_job_in_another_namespace_waits_until_the_runner_allows_that_namespace(servers, stack):
     with Stack.open(servers) as unwatched, Stack.open(servers) as other:
-        guest = User(stack.api, other.namespace)
-        stack.start(operator={"WATCH_NAMESPACES": guest.namespace})
-        ignored, name = unwatched.job(), guest.job()
-        advice = guest.wait(name, reason="RunnerNotAllowed")["message"]
-        assert f".namespace={guest.namespace}" in advice and "allowedNamespaces" not in advice
-        stack.patch("localhost", "runners", allowedNamespaces=[guest.namespace])
-        assert guest.succeeded(name)["runner"] == "localhost"
+        tenant = User(stack.api, other.namespace)
+        stack.start(operator={"WATCH_NAMESPACES": tenant.namespace})
+        ignored, name = unwatched.job(), tenant.job()
+        advice = tenant.wait(name, reason="RunnerNotAllowed")["message"]
+        assert f".namespace={tenant.namespace}" in advice and "allowedNamespaces" not in advice
+        stack.patch("localhost", "runners", allowedNamespaces=[tenant.namespace])
+        assert tenant.succeeded(name)["runner"] == "localhost"
         assert unwatched.status(ignored) == {"observedGeneration": -1}
 
 
-def test_a_copied_fingerprint_does_not_claim_a_pool(stack):
-    stack.start()
-    annotations = {"troupe.run/fingerprint": stack.status("localhost", "runners")["fingerprint"]}
-    stack.create("Runner", "copy", metadata={"annotations": annotations}, spec={"url": stack.url})
-    assert until(lambda: stack.runner_state("copy"), "the Runner's state") == "TokenMissing"
-    assert "fingerprint" not in stack.status("copy", "runners")
+def test_a_runner_with_a_copied_fingerprint_does_not_get_the_originals_replicas(pool):
+    annotations = {"troupe.run/fingerprint": pool.status("localhost", "runners")["fingerprint"]}
+    pool.create("Runner", "copy", metadata={"annotations": annotations}, spec={"url": pool.url})
+    assert until(lambda: pool.runner_state("copy"), "the Runner's state") == "TokenMissing"
+    assert "fingerprint" not in pool.status("copy", "runners")
 
 
 @pytest.mark.long
@@ -118,7 +123,7 @@ def test_a_suspended_or_deleted_runner_lets_its_runs_finish_and_holds_the_rest(s
 
 
 @pytest.mark.long
-def test_a_runner_of_another_namespace_cannot_take_a_pool_that_registers(servers, stack):
+def test_a_runner_in_another_namespace_cannot_capture_a_self_registering_rte(servers, stack):
     with Stack.open(servers) as other:
         labels = {"labels": {"troupe.run/self-registered": "true"}}
         other.create("Runner", "sly", metadata=labels, spec={"url": stack.url})

@@ -1,9 +1,11 @@
-"""Socket runners: who takes the jobs, what happens when one is away, and what a socket may do."""
+"""Tests RTEs that reach the database through a WebSocket to the operator, which either side may dial.
+
+The tests cover which RTE gets the Jobs, what happens when either side goes away, and how bad messages are refused.
+"""
 
 import asyncio
 import json
 import signal
-import ssl
 
 import aiohttp
 import pytest
@@ -12,10 +14,19 @@ from hack.certificates import write_certificate
 from hack.processes import fetch, until
 from tests.support.books import Replica, lines
 from tests.support.plays import Gate, say
-from tests.support.stack import TOKEN
+from tests.support.rte_sockets import UNKNOWN_RUNNER, create_join_token, open_as_rte, open_socket, try_to_connect
+from tests.support.stack import TOKEN, Stack
 from tests.support.taps import ConnectProxy
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import PROTOCOL, Batch
+
+
+@pytest.fixture(scope="module")
+def pool(servers):
+    """An operator, an inbound RTE with one slot, and an outbound Runner `rogue`, whose RTE a test can play."""
+    with Stack.open(servers) as opened:
+        opened.declare_socket_runner("outbound", "rogue", default=False)
+        yield opened.start_in("inbound", RTE_MAX_JOBS=1)
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
@@ -39,7 +50,7 @@ def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
 
 
 @pytest.mark.long
-def test_the_newest_socket_takes_the_jobs_until_it_goes_and_heartbeats_are_written(stack):
+def test_the_newest_rte_gets_the_jobs_until_it_stops_while_the_older_stands_by(stack):
     first = stack.start_in("outbound", RTE_HEARTBEAT_SECONDS=0.5).rte
     second = stack.add_outbound()
     stack.wait("outbound", "runners", members=lambda members: len(members) == 2, readyReplicas=1)
@@ -53,7 +64,7 @@ def test_the_newest_socket_takes_the_jobs_until_it_goes_and_heartbeats_are_writt
 
 
 @pytest.mark.long
-def test_a_job_waits_a_minute_longer_for_a_runner_that_is_down_which_is_never_removed(stack):
+def test_a_disconnected_runner_is_not_removed_and_its_jobs_wait_an_extra_minute(stack):
     stack.start_in("outbound", operator={"RTE_QUEUE_MINUTES": 0.01, "RUNNER_EXPIRY_SECONDS": 0.1})
     stack.rte.stop()
     until(lambda: stack.runner_state("outbound") == "Disconnected", "the Runner's condition")
@@ -83,7 +94,7 @@ def test_playbooks_outlive_their_operator_and_abort_arrives_through_another(stac
     gate.open()
     stack.succeeded(name)
     assert stack.log(name).count("the end") == 1
-    # The operator that now holds the socket is told by the ledger alone, as when another has seen the change first.
+    # The abort goes straight into the database, as it would if an operator without the socket had seen it first.
     stack.sql("SELECT troupe_abort(id, 'aborted elsewhere') FROM job WHERE name = %s", aborted)
     assert stack.wait(aborted, seconds=15, phase="Aborted") and not doomed.waiting()
 
@@ -94,48 +105,38 @@ def test_certificates_are_verified_both_ways_and_a_proxy_is_honoured(stack):
     stack.declare_socket_runner("outbound")
     stack.declare_socket_runner("inbound", default=False)
     inbound = stack.add_inbound(TLS_CERT_FILE=stranger, TLS_KEY_FILE=key)
-    wary, proxy = stack.add_outbound(TLS_CA_FILE=stranger), ConnectProxy(stack)
+    distrustful, proxy = stack.add_outbound(TLS_CA_FILE=stranger), ConnectProxy(stack)
     stack.add_outbound(HTTPS_PROXY=proxy.url, https_proxy=proxy.url, NO_PROXY="", no_proxy="")
     stack.start(0).output()
     assert f"127.0.0.1:{stack.socket_service.port}" in proxy.asked
-    until(lambda: "CERTIFICATE_VERIFY_FAILED" in wary.output(), "the outbound RTE to refuse")
+    until(lambda: "CERTIFICATE_VERIFY_FAILED" in distrustful.output(), "the outbound RTE to refuse")
     until(lambda: "CERTIFICATE_VERIFY_FAILED" in str(stack.status("inbound", "runners")), "the operator to refuse")
-    assert "connected to an operator" not in wary.output() + inbound.output()
-    assert (
-        fetch(f"{inbound.url}{wire.PATH}", headers={"Authorization": f"Bearer {TOKEN}"})[0] == 404
-    )  # Never in the clear.
+    assert "connected to an operator" not in distrustful.output() + inbound.output()
+    # The RTE's plain HTTP port must not offer the socket.
+    assert fetch(f"{inbound.url}{wire.PATH}", headers={"Authorization": f"Bearer {TOKEN}"})[0] == 404
 
-    async def knock():
-        async with wire.dialler() as session:
-            await wire.dial(
-                session,
-                f"https://127.0.0.1:{stack.inbound_service.port}",
-                ssl.create_default_context(cafile=stranger),
-                {},
-            )
+    async def dial_without_token():
+        async with open_socket(f"https://127.0.0.1:{stack.inbound_service.port}", stranger, {}):
+            pass
 
     with pytest.raises(wire.NotAcceptedError, match="401"):
-        asyncio.run(knock())
+        asyncio.run(dial_without_token())
 
 
-def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack, tmp_path):
-    stack.declare_socket_runner("outbound", "rogue", default=False)
-    stack.start_in("outbound")
+def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(pool, tmp_path):
     gate = Gate(tmp_path)
-    name = stack.job(gate.task)
+    name = pool.job(gate.task)
     gate.reached()
-    ((run, incarnation),) = stack.sql("SELECT id, incarnation FROM run")
+    ((run, incarnation),) = pool.sql("SELECT id, incarnation FROM run WHERE state = 'running'")
+    logged_before = len(pool.rte.output())
     forged = wire.AppendCall(id=1, body=Batch(run=run, incarnation=incarnation, first=1000, events=lines("forged")))
     beats = [
         wire.HeartbeatCall(id=2, body=Replica(None, "rogue", 1, 1, {}).identity).model_dump_json() for _ in range(2)
     ]
 
     async def closed_by(*texts):
-        headers = {"Authorization": f"Bearer {TOKEN}", wire.RUNNER_HEADER: "rogue"}
-        async with wire.dialler() as session:
-            socket = await wire.dial(
-                session, stack.app_url, ssl.create_default_context(cafile=stack.certificate), headers
-            )
+        """Sends the texts as the rogue RTE, and returns the code and reason with which the operator closes."""
+        async with open_as_rte(pool, "rogue") as socket:
             closing = asyncio.create_task(last_frame(socket))
             for text in texts:
                 await asyncio.gather(socket.send_str(text), return_exceptions=True)
@@ -154,10 +155,15 @@ def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(stack
     )
     assert asyncio.run(closed_by(*beats)) == (1008, "one socket speaks for one process")
     asyncio.run(closed_by(" " * (wire.MAX_MESSAGE_BYTES + 1)))
-    until(lambda: "exceeds limit" in stack.operator.output(), "the reason")
+    until(lambda: "exceeds limit" in pool.operator.output(), "the reason")
     gate.open()
-    stack.succeeded(name)
-    assert "forged" not in stack.log(name) and "closed" not in stack.rte.output()
+    pool.succeeded(name)
+    assert "forged" not in pool.log(name) and "closed" not in pool.rte.output()[logged_before:]
+
+
+def test_an_unknown_rte_cannot_join_by_default_even_with_a_join_token(pool):
+    assert try_to_connect(pool, "new") == try_to_connect(pool, "new", join=create_join_token(pool)) == UNKNOWN_RUNNER
+    assert {runner["metadata"]["name"] for runner in pool.list("runners")} == {"inbound", "rogue"}
 
 
 @pytest.mark.long
@@ -174,31 +180,24 @@ def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_
     assert stack.succeeded(name) and "the end" in stack.log(name)
 
 
-def test_a_full_rte_answers_an_offer_with_refused(stack, tmp_path):
-    stack.start_in("inbound", RTE_MAX_JOBS=1)
+def test_a_full_rte_answers_an_offer_with_refused(pool, tmp_path):
     gate = Gate(tmp_path)
-    stack.job(gate.task)
+    pool.job(gate.task)
     gate.reached()
 
     async def offer():
-        async with wire.dialler() as session:
-            address, trust = (
-                f"https://127.0.0.1:{stack.inbound_service.port}",
-                ssl.create_default_context(cafile=stack.certificate),
-            )
-            socket = await wire.dial(session, address, trust, {"Authorization": f"Bearer {TOKEN}"})
+        url, headers = f"https://127.0.0.1:{pool.inbound_service.port}", {"Authorization": f"Bearer {TOKEN}"}
+        async with open_socket(url, pool.certificate, headers) as socket:
             await wire.send(socket, wire.Hint(type="offer"))
-            return await anext(
-                message.type
-                async for message in wire.messages(socket, wire.FROM_RTE)
-                if message.type in ("refused", "claim")
-            )
+            types = (message.type async for message in wire.messages(socket, wire.FROM_RTE))
+            return await anext(one async for one in types if one in ("refused", "claim"))
 
     assert asyncio.run(offer()) == "refused"
+    gate.open()
 
 
 @pytest.mark.long
-def test_an_rte_that_is_granted_a_shorter_lease_keeps_it(stack, tmp_path):
+def test_an_rte_obeys_a_lease_that_is_shorter_than_it_asked_for(stack, tmp_path):
     stack.start_in(
         "outbound", operator={"SOCKET_LEASE_SECONDS": 4}, RTE_LEASE_SECONDS=86400, RTE_HEARTBEAT_SECONDS=3600
     )

@@ -1,4 +1,4 @@
-"""The typed view of an object, and the store that holds the latest."""
+"""Tests the typed view of a Kubernetes object, and the operator's Store, which caches each object's latest state."""
 
 import pytest
 
@@ -13,7 +13,8 @@ from troupe_core.kube.client import path
 from troupe_operator.control.store import Store
 
 
-def later(job, version, status=None, **metadata):
+def at_version(job, version, status=None, **metadata):
+    """Returns the object's body as a watch would deliver it at this resourceVersion."""
     return job.body | {
         "metadata": job.body["metadata"] | {"resourceVersion": str(version)} | metadata,
         "status": status or {},
@@ -21,7 +22,7 @@ def later(job, version, status=None, **metadata):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_kind_is_known_to_the_client_and_the_command(kind):
+def test_every_kind_is_known_to_the_client_and_the_command(kind):
     assert path(kind.plural, "a") == f"/apis/troupe.run/v1alpha1/namespaces/a/{kind.plural}"
     assert split_name(f"{kind.short_names()[1]}/x") == split_name(f"{kind.kind}.troupe.run/x") == (kind, "x")
     with pytest.raises(CommandError, match=kind.kind.lower()):
@@ -34,36 +35,36 @@ def test_a_spec_that_the_model_refuses_names_the_field_and_can_still_be_aborted(
     assert (job.spec.abort, job.spec.ttl_seconds_after_finished, job.spec.locks) == (True, 5, None)
 
 
-def test_only_what_a_user_asks_for_is_a_new_intent():
+def test_a_users_edit_is_a_new_intent_and_the_operators_own_write_is_not():
     store, job, changes = Store(None, Job), new_job(), []
     store.listeners.append(lambda change: changes.append(change.is_new_intent))
     for body in (
-        later(job, 1),
-        later(job, 2, {"phase": "Pending"}, annotations={UID_ANNOTATION: job.uid}),
-        later(job, 3, generation=2),
-        later(job, 4, generation=2, annotations={UID_ANNOTATION: "another"}),
+        at_version(job, 1),
+        at_version(job, 2, {"phase": "Pending"}, annotations={UID_ANNOTATION: job.uid}),
+        at_version(job, 3, generation=2),
+        at_version(job, 4, generation=2, annotations={UID_ANNOTATION: "another"}),
     ):
         store.hear(body, False)
     assert changes == [True, False, True, True]
 
 
-def test_the_store_holds_no_older_final_or_deleted_state():
+def test_the_store_caches_no_outdated_finished_or_deleted_job():
     store, job = Store(None, Job), new_job()
-    store.hear(later(job, 5), False)
-    store.hear(later(job, 4), False)
+    store.hear(at_version(job, 5), False)
+    store.hear(at_version(job, 4), False)
     assert store.held[job.key].metadata.resource_version == "5"
-    store.hear(later(job, 6, {"phase": "Failed"}), False)
+    store.hear(at_version(job, 6, {"phase": "Failed"}), False)
     assert store.held == {}
-    store.hear(later(job, 7), True)
-    store.see(Job(later(job, 8)))
+    store.hear(at_version(job, 7), True)
+    store.see(Job(at_version(job, 8)))
     assert store.held == {}
 
 
-def test_kubectls_own_annotation_is_no_intent():
+def test_kubectls_last_applied_annotation_does_not_count_as_a_new_intent():
     store, runner, changes = Store(None, Runner), resource(Runner, "pool"), []
     store.listeners.append(lambda change: changes.append(change.is_new_intent))
     for version in (1, 2):
         store.hear(
-            later(runner, version, annotations={"kubectl.kubernetes.io/last-applied-configuration": "{}"}), False
+            at_version(runner, version, annotations={"kubectl.kubernetes.io/last-applied-configuration": "{}"}), False
         )
     assert changes == [True, False]

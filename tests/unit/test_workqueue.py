@@ -1,23 +1,27 @@
-"""Each key is handled by one worker at a time, and never forgotten."""
+"""Tests the operator's work queue, its helpers for concurrent work, and the clean-up of its metrics."""
 
 import asyncio
 
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import all_of
+from troupe_operator.control import workqueue
 from troupe_operator.control.metrics import KEEP_SERIES_SECONDS, Metrics
 from troupe_operator.control.workqueue import Turns, WorkQueue
 
 
-def passes_of(*answers):
-    """Gives each pass of one key its answer, and returns how many were under way at each start."""
-    under_way, seen = [], []
+def concurrency_of(*answers):
+    """Reconciles one key once for each answer, and returns how many reconciles were running as each one started.
+
+    An answer is an exception to raise, a value to return, or "dirty" to add the key again during the reconcile.
+    """
+    running, seen = [], []
 
     async def run():
         done = asyncio.Event()
 
         async def handle(key):
-            under_way.append(key)
-            seen.append(len(under_way))
+            running.append(key)
+            seen.append(len(running))
             answer = answers[len(seen) - 1]
             try:
                 if len(seen) == len(answers):
@@ -29,7 +33,7 @@ def passes_of(*answers):
                     await asyncio.sleep(0)
                 return None if answer == "dirty" else answer
             finally:
-                under_way.pop()
+                running.pop()
 
         (queue := WorkQueue(handle, workers=3)).add("key")
         working = asyncio.create_task(queue.run())
@@ -40,11 +44,11 @@ def passes_of(*answers):
     return seen
 
 
-def test_a_key_comes_back_once_after_changes_during_its_pass_after_a_failure_and_when_it_asks():
-    assert passes_of("dirty", UnavailableError("away"), 0.01, None) == [1, 1, 1, 1]
+def test_a_key_is_reconciled_once_more_after_changes_after_a_failure_and_after_a_requested_delay():
+    assert concurrency_of("dirty", UnavailableError("away"), 0.01, None) == [1, 1, 1, 1]
 
 
-def test_a_step_that_fails_keeps_no_other_from_its_work():
+def test_a_failing_step_does_not_cancel_the_steps_beside_it():
     done = []
 
     async def step(name):
@@ -57,7 +61,7 @@ def test_a_step_that_fails_keeps_no_other_from_its_work():
     assert isinstance(asyncio.run(run())[0], ZeroDivisionError) and done == [1, 0.5]
 
 
-def test_the_series_of_a_runner_go_some_time_after_it():
+def test_a_removed_runners_metrics_are_dropped_after_a_delay():
     def runners():
         return {sample.labels["runner"] for sample in metrics.finished.collect()[0].samples}
 
@@ -71,8 +75,10 @@ def test_the_series_of_a_runner_go_some_time_after_it():
     assert runners() == {"a"}
 
 
-def test_turns_keep_the_order_of_coming_and_give_up_on_one_that_hangs():
-    async def passed():
+def test_workers_go_in_order_of_arrival_and_stop_waiting_for_one_that_hangs(monkeypatch):
+    monkeypatch.setattr(workqueue, "MAX_TURN_SECONDS", 0.2)
+
+    async def finishing_order():
         turns, order = Turns(), []
 
         async def work(number, steps):
@@ -86,4 +92,4 @@ def test_turns_keep_the_order_of_coming_and_give_up_on_one_that_hangs():
             await work(3, 0)
         return order
 
-    assert asyncio.run(passed()) == [0, 1, 2, 3]
+    assert asyncio.run(finishing_order()) == [0, 1, 2, 3]

@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Set
 from troupe_core.runtime.tasks import report_failure, wait_for_event
 
 MAX_RETRY_SECONDS = 5
+MAX_TURN_SECONDS = 1
 Reconcile = Callable[[str], Awaitable[float | None]]
 """Reconciles one key. Returns the seconds after which to do so again, or None to wait until the key is added."""
 
@@ -111,7 +112,7 @@ class Turns:
         earlier, own = self._latest, asyncio.Event()
         self._latest = own
         try:
-            await wait_for_event(earlier, 1)
+            await wait_for_event(earlier, MAX_TURN_SECONDS)
             yield
         finally:
             own.set()

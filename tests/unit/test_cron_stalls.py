@@ -1,4 +1,4 @@
-"""Which of a CronJob's Jobs and Launches count as lost runs."""
+"""Tests which of a CronJob's Jobs and Launches are reported because they cannot start, or have not started in time."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -26,7 +26,7 @@ def launch(reason, *steps):
     return made
 
 
-def reasons(child, *unfinished):
+def stall_reasons(child, *unfinished):
     return [one.reason for one in StallDetector({one.key: one for one in unfinished}).find_stalls([child], LATER)[0]]
 
 
@@ -39,20 +39,20 @@ def reasons(child, *unfinished):
         ("Running", "RetryBackoff", False),
     ],
 )
-def test_a_job_is_stalled_if_somebody_has_to_act_also_as_any_part_of_a_step(phase, reason, is_stalled):
+def test_a_job_or_a_launchs_step_is_stalled_only_if_somebody_has_to_act(phase, reason, is_stalled):
     waiting, named = job(phase, reason), {"job": "job"}
     for child in (waiting, *(launch("Starting", step) for step in (named, {"preview": named}, {"inputs": named}))):
-        assert reasons(child, waiting) == [reason] * is_stalled
+        assert stall_reasons(child, waiting) == [reason] * is_stalled
 
 
-def test_a_launch_that_is_not_admitted_and_a_missing_dependency_are_stalls_after_a_moment():
-    assert reasons(launch("PolicyMissing")) == ["PolicyMissing"] and not reasons(launch("WaitingForLock"))
+def test_an_unadmitted_launch_and_a_missing_dependency_are_stalls_after_the_grace_period():
+    assert stall_reasons(launch("PolicyMissing")) == ["PolicyMissing"] and not stall_reasons(launch("WaitingForLock"))
     dependent = job("Pending", "WaitingForJob", dependsOn=[{"name": "job"}])
-    assert reasons(dependent) == ["WaitingForJob"] and not reasons(dependent, job("Running", "Running"))
+    assert stall_reasons(dependent) == ["WaitingForJob"] and not stall_reasons(dependent, job("Running", "Running"))
     assert StallDetector({}).find_stalls([dependent], CREATED) == ([], GRACE_SECONDS)
 
 
-def test_whatever_has_not_started_by_the_next_tick_is_lost():
+def test_a_child_that_has_not_started_by_the_next_scheduled_time_is_overdue():
     waiting = [job("Queued", "WaitingForLock"), launch("WaitingForApproval", {})]
     started = [job("Running", "Running"), launch("WaitingForApproval", {"phase": "Succeeded"}, {})]
     assert [child for child, _ in find_overdue([*waiting, *started], LATER)] == waiting

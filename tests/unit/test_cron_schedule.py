@@ -1,4 +1,4 @@
-"""When a schedule comes round."""
+"""Tests the times that a CronJob's cron expression yields, including across daylight saving changes."""
 
 from datetime import UTC, datetime
 
@@ -12,15 +12,17 @@ from troupe_operator.cronjobs.ticks import ticks_around
 @pytest.mark.parametrize(
     ("schedule", "now", "latest", "following"),
     [
-        ("30 2 * * *", "2026-03-29T00:59Z", "2026-03-28T01:30Z", "2026-03-29T01:00Z"),  # 2:30 is skipped: run at 3:00.
+        # On this day 2:30 does not exist, so the run is at 3:00.
+        ("30 2 * * *", "2026-03-29T00:59Z", "2026-03-28T01:30Z", "2026-03-29T01:00Z"),
         ("30 2 * * *", "2026-03-29T01:00Z", "2026-03-29T01:00Z", "2026-03-30T00:30Z"),
-        ("30 2 * * *", "2026-10-25T00:45Z", "2026-10-25T00:30Z", "2026-10-26T01:30Z"),  # 2:30 comes twice: run once.
+        # On this day 2:30 comes twice, and only the first gets a run.
+        ("30 2 * * *", "2026-10-25T00:45Z", "2026-10-25T00:30Z", "2026-10-26T01:30Z"),
         ("30 2 * * *", "2026-10-25T01:45Z", "2026-10-25T00:30Z", "2026-10-26T01:30Z"),
         ("@hourly", "2026-10-25T00:10Z", "2026-10-25T00:00Z", "2026-10-25T01:00Z"),
         ("@hourly", "2026-10-25T01:10Z", "2026-10-25T01:00Z", "2026-10-25T02:00Z"),
     ],
 )
-def test_daylight_saving(schedule, now, latest, following):
+def test_daylight_saving_neither_drops_nor_repeats_a_run(schedule, now, latest, following):
     spec = CronJobSpec(
         schedule=schedule, timeZone="Europe/Berlin", jobTemplate={"spec": {"playbook": {"inline": "[]"}}}
     )
@@ -30,7 +32,7 @@ def test_daylight_saving(schedule, now, latest, following):
     )
 
 
-def next_ticks(schedule):
+def next_times(schedule):
     spec, now = CronJobSpec(schedule=schedule, launch={"templateRef": {"name": "t"}}), datetime(2026, 1, 1, tzinfo=UTC)
     return [now := ticks_around(spec, now)[1] for _ in range(14)]
 
@@ -50,11 +52,11 @@ def next_ticks(schedule):
         ("50-10/10 22-2/2 * * *", "50,0,10 22,0,2 * * *"),
     ],
 )
-def test_a_range_may_wrap_around(wrapping, listed):
-    assert next_ticks(wrapping) == next_ticks(listed)
+def test_a_range_that_wraps_around_equals_the_list_of_its_values(wrapping, listed):
+    assert next_times(wrapping) == next_times(listed)
 
 
 @pytest.mark.parametrize("days", ["8-2", "FRI-JAN", "FRI-SUN/0", "FRI-"])
-def test_a_wrong_range_names_its_field(days):
+def test_the_error_for_a_wrong_range_names_its_field(days):
     with pytest.raises(NotUsableError, match="Bad day-of-week"):
-        next_ticks(f"0 0 * * {days}")
+        next_times(f"0 0 * * {days}")

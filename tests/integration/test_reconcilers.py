@@ -1,4 +1,7 @@
-"""Each controller's pass, called by hand: no watch, no queue and no operator."""
+"""Calls the controllers' reconcile functions directly, against a real API server and database.
+
+No operator process runs and no work queue is involved, so each test decides the order of events itself.
+"""
 
 import asyncio
 import base64
@@ -23,15 +26,15 @@ from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.controller import RunnerController
 
 
-def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
+def test_a_due_cronjob_creates_a_job_that_is_admitted_run_and_reported(stack):
     stack.declare_runner(url=f"{URL}/declared", token=TOKEN)
     template = {"spec": {"playbook": {"inline": "[]"}}}
-    stack.create("CronJob", "tick", spec={"schedule": "@yearly", "jobTemplate": template})
+    stack.create("CronJob", "yearly", spec={"schedule": "@yearly", "jobTemplate": template})
     missed = {"status": {"lastScheduleTime": "2001-01-01T00:00:00Z"}}
-    stack.api.call("PATCH", path("cronjobs", stack.namespace, "tick", "status"), missed)
-    odd = stack.job(limit="\u00a0")
+    stack.api.call("PATCH", path("cronjobs", stack.namespace, "yearly", "status"), missed)
+    invalid = stack.job(limit="\u00a0")  # The CRD accepts this no-break space, and the operator's model does not.
 
-    async def passes():
+    async def reconcile():
         books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
         db, stores, metrics, offered = books.db, Stores(kube), Metrics(), []
         jobs = JobController(
@@ -45,34 +48,36 @@ def test_a_tick_becomes_a_job_that_is_admitted_run_and_reported(stack):
             StepInputs(db, CIPHER).add_to,
             lambda _: asyncio.sleep(0),
         )
-        pools = RunnerController(db, CIPHER, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed, bool)
+        pools = RunnerController(
+            db, CIPHER, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed, lambda: None
+        )
 
-        async def settle(name):
+        async def admit_and_report(name):
             await jobs.admission.admit(key := f"{stack.namespace}/{name}")
             while await jobs.reporting.report(key) == 0:
                 pass
             return stack.status(name)
 
-        assert await CronJobController(db, kube, stores, bool).reconcile(f"{stack.namespace}/tick") > 0
-        (name,) = {job["metadata"]["name"] for job in stack.list()} - {odd}
-        assert (await settle(name))["reason"] == "RunnerMissing" and offered == []
+        assert await CronJobController(db, kube, stores, bool).reconcile(f"{stack.namespace}/yearly") > 0
+        (name,) = {job["metadata"]["name"] for job in stack.list()} - {invalid}
+        assert (await admit_and_report(name))["reason"] == "RunnerMissing" and offered == []
 
         await pools.declare(f"{stack.namespace}/declared")
-        await settle(name)
+        await admit_and_report(name)
         assert offered == [(await runners.by_name(db, stack.namespace, "declared")).id]
         books.link._url = f"{URL}/declared"
         replica = await books.replica()
         await replica.finish(await replica.claim())
-        assert (await settle(name))["phase"] == "Succeeded"
-        assert (await settle(odd))["message"].startswith("spec.limit: ")
+        assert (await admit_and_report(name))["phase"] == "Succeeded"
+        assert (await admit_and_report(invalid))["message"].startswith("spec.limit: ")
         await kube.close()
         await db.close()
 
-    asyncio.run(passes())
+    asyncio.run(reconcile())
 
 
-def deploy(stack, name, replicas):
-    """What tells its size."""
+def create_deployment(stack, name, replicas):
+    """Creates a Deployment, and returns a function that reads its replica count."""
     labels = {"app": name}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "rte", "image": "none"}]}}
     stack.create(
@@ -85,10 +90,10 @@ def deploy(stack, name, replicas):
 
 
 def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(stack):
-    size = deploy(stack, "rte", 0)
+    size = create_deployment(stack, "rte", 0)
     stack.declare_runner(url=URL, token=TOKEN, autoscaling={"deploymentRef": {"name": "rte"}, "maxReplicas": 3})
 
-    async def passes():
+    async def reconcile():
         books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
         store, health = Stores(kube)[Runner], OperatorHealth()
         autoscaler = Autoscaler(books.db, kube, store, health)
@@ -105,7 +110,7 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
 
         assert await scaled(more_jobs=3) == 0
         health.leading = True
-        assert await scaled() == 1  # No replica has told its size yet.
+        assert await scaled() == 1  # No replica has reported its size yet, so one is started.
         replica = await books.replica("rte-pod-8080", slots=2)
         assert [await scaled(), await scaled(more_jobs=4)] == [2, 3]
         while run := await replica.claim():
@@ -116,11 +121,11 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
         await kube.close()
         await books.db.close()
 
-    asyncio.run(passes())
+    asyncio.run(reconcile())
 
 
 def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(servers, stack, monkeypatch):
-    size = deploy(stack, "rte", 5)
+    size = create_deployment(stack, "rte", 5)
     stack.secret("kept", {"token": "the user's own"})
     wanted = {"kept": {"keys": ["token", "key"]}, "tls": {"hosts": ["troupe.example"]}}
     team = stack.cleanup.enter_context(Stack.open(servers))
@@ -143,7 +148,7 @@ def test_the_charts_hook_adds_what_is_missing_and_replaces_no_value(servers, sta
     assert install() == first
 
 
-def test_an_operator_that_starts_is_told_of_unfinished_jobs_and_of_their_deletion(stack):
+def test_a_starting_operator_sees_unfinished_jobs_and_their_deletion_before_its_full_list(stack):
     def end(name):
         stack.api.call("PATCH", path("jobs", stack.namespace, name, "status"), {"status": {"phase": "Succeeded"}})
 
@@ -152,16 +157,20 @@ def test_an_operator_that_starts_is_told_of_unfinished_jobs_and_of_their_deletio
     until(lambda: stack.api.call("GET", cached)["items"], "the API server's cache")
     uid = stack.get(stack.job(name="deleted"))["metadata"]["uid"]
 
-    async def news():
-        kube, told = await Kube.connect(str(stack.kubeconfig)), asyncio.Queue()
-        tell = told.put_nowait
-        following = asyncio.create_task(head_start.follow(kube, Store(kube, Job), stack.namespace, tell, tell))
-        found = [await told.get()]
+    async def watch():
+        kube, calls = await Kube.connect(str(stack.kubeconfig)), asyncio.Queue()
+        record = calls.put_nowait
+
+        def next_call():
+            return asyncio.wait_for(calls.get(), 60)
+
+        following = asyncio.create_task(head_start.follow(kube, Store(kube, Job), stack.namespace, record, record))
+        found = [await next_call()]
         end(stack.job(name="ends"))
         stack.delete("deleted")
-        found += [await told.get(), await told.get()]
+        found += [await next_call(), await next_call()]
         following.cancel()
         await kube.close()
         return found
 
-    assert asyncio.run(news()) == [f"{stack.namespace}/deleted", f"{stack.namespace}/ends", uid]
+    assert asyncio.run(watch()) == [f"{stack.namespace}/deleted", f"{stack.namespace}/ends", uid]

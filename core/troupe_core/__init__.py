@@ -39,5 +39,5 @@ LISTED_HOST = "listed_host"
 # from one of a proxy in between.
 WRONG_LOG_KEY = "the log key is wrong or missing, or this Job's output is no longer kept"
 NO_DATABASE = "the operator cannot reach the database"
-CANNOT_WRITE = "the ledger cannot be written"
+CANNOT_WRITE = "the database cannot be written"
 LEDGER_FULL = f"{CANNOT_WRITE}: the database's disk is full"

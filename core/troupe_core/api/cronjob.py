@@ -100,9 +100,9 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         """Returns the name of the Job or Launch for a "Run now". The uid keeps long, similar names apart."""
         return f"{self.name[:42].rstrip('.-')}-now-{request.at}-{self.uid[:4]}"
 
-    def is_unserved(self, tick: datetime) -> bool:
+    def is_unserved(self, scheduled_time: datetime) -> bool:
         """Whether this scheduled time is later than the last one that got a Job, or else the CronJob's creation."""
-        return tick > (self.status.last_schedule_time or self.metadata.creation_timestamp)
+        return scheduled_time > (self.status.last_schedule_time or self.metadata.creation_timestamp)
 
     @property
     def allows_overlap(self) -> bool:

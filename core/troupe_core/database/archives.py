@@ -15,7 +15,7 @@ from pydantic import Json
 
 from troupe_core.api.history import History
 from troupe_core.api.launch import LaunchStatus
-from troupe_core.database import disk_space, logs, output_chunks
+from troupe_core.database import logs, output_chunks
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import ArchivedOutput, LogHead, Row
 from troupe_core.runtime.errors import RefusedError
@@ -196,6 +196,3 @@ async def replace_progress(db: Database, launch: ResumingLaunch, progress: Launc
         version=launch.version,
         progress=progress.model_dump_json(exclude_none=True),
     )
-
-
-ledger_bytes = disk_space.measure_database

@@ -1,4 +1,7 @@
-"""`make bench ARGS="start cpu"` runs the named measures; without names, the quick ones."""
+"""Runs benchmarks and prints their results as a Markdown table.
+
+`make bench ARGS="start cpu"` runs the named modules of this package. Without names it runs the quick ones.
+"""
 
 import importlib
 import os
@@ -14,7 +17,8 @@ QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", 
 SLOW = ["history", "fleet", "scale", "console", "cluster"]
 
 
-def results(name):
+def run_benchmark(name):
+    """Run one benchmark. All but `cluster` get a fresh local API server and PostgreSQL."""
     if name == "cluster":
         yield from cluster.measure()
     else:
@@ -24,12 +28,12 @@ def results(name):
 
 def main():
     if unknown := set(sys.argv[1:]) - {*QUICK, *SLOW}:
-        sys.exit(f"no measure {', '.join(unknown)}; there are {', '.join(QUICK + SLOW)}")
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(QUICK + SLOW)}")
     tools.ensure("test")
     print(f"{os.cpu_count()} {platform.machine()} cores" + (", Kubernetes under qemu" if tools.is_emulated() else ""))
     print(f"\n{HEADER}")
     for name in sys.argv[1:] or QUICK:
-        for result in results(name):
+        for result in run_benchmark(name):
             print(result.row(), flush=True)
 
 

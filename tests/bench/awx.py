@@ -1,4 +1,4 @@
-"""How the import's time grows."""
+"""Measures whether the time of `troupe import awx` grows no faster than the number of job templates."""
 
 import json
 import subprocess
@@ -10,8 +10,11 @@ from tests.bench.report import Result, in_turns, seconds_of
 from tests.support import awx
 
 
-def export_of(count):
-    """Each template has a survey, a credential and a schedule. Each ten have an inventory and a workflow."""
+def build_export(count):
+    """Build an export of `count` job templates, each with a survey, a credential and a schedule.
+
+    Every ten templates share an inventory and a workflow.
+    """
     objects = []
     for number in range(count):
         login = awx.credential(f"Login {number}", "Machine", username="deploy", password=f"a-password-{number}")
@@ -32,10 +35,10 @@ def export_of(count):
 def measure(_):
     with tempfile.TemporaryDirectory() as folder:
 
-        def importing(count):
-            (source := Path(folder, f"{count}.json")).write_text(json.dumps(export_of(count)))
+        def timed_import(count):
+            (source := Path(folder, f"{count}.json")).write_text(json.dumps(build_export(count)))
             argv = [tools.program("troupe"), "import", "awx", source, "-d", Path(folder, str(count)), "--replace"]
             return lambda: seconds_of(lambda: subprocess.run(argv, stdout=subprocess.DEVNULL, check=True))
 
-        many, few = in_turns(3, importing(1000), importing(100))
+        many, few = in_turns(3, timed_import(1000), timed_import(100))
     yield Result("Importing 1,000 of AWX's job templates", "s", many, few, "100", at_most=10)

@@ -1,4 +1,7 @@
-"""What a claim costs with 100,000 runs that it must not take, beside 100 of them."""
+"""Measures whether a long queue slows down a claim, the query by which a replica takes its next run.
+
+It compares a backlog of 100,000 runs that the claim must skip with a backlog of 100.
+"""
 
 import asyncio
 import time
@@ -6,12 +9,13 @@ import time
 from tests.bench.report import Result, in_turns
 from tests.support.books import Books
 
+# Each of these specs gives a different reason why the claim must skip a run.
 BACKLOGS = {
     "queued": {"priority": -1},
     "blocked by a lock": {"locks": ["taken"]},
     "too big": {"memory": "2Gi", "priority": 1},
 }
-# Copies of the newest job. Statistics are left stale on purpose.
+# This copies the newest job `count` times. The planner's statistics are left stale on purpose, as after a burst.
 COPY = """
 WITH model AS (SELECT * FROM job ORDER BY id DESC LIMIT 1), copies AS (
     INSERT INTO job (uid, namespace, name, runner_id, spec, priority, memory, locks, blocker, slot_wait_since, created_at, queued_at)
@@ -24,7 +28,8 @@ SELECT id, CASE WHEN blocker IS NULL THEN 'ready' ELSE 'blocked' END, runner_id,
 """
 
 
-async def prepare(url, backlog, count):
+async def prepare_backlog(url, backlog, count):
+    """Create a database with a backlog of `count` runs, and return it with a replica that can claim."""
     books = await Books(url).open()
     await books.submit(locks=["taken"])
     await (await books.replica("holder")).claim()
@@ -33,7 +38,8 @@ async def prepare(url, backlog, count):
     return books, await books.replica()
 
 
-async def one_claim(books, replica):
+async def time_claim(books, replica):
+    """Submit a Job that goes ahead of the backlog, and return the milliseconds that claiming it takes."""
     _, uid = await books.submit()
     began = time.perf_counter()
     run = await replica.claim()
@@ -46,9 +52,9 @@ async def one_claim(books, replica):
 def measure(servers):
     for name, backlog in BACKLOGS.items():
         with asyncio.Runner() as runner:
-            sides = [runner.run(prepare(servers.postgres_url, backlog, count)) for count in (100_000, 100)]
+            sides = [runner.run(prepare_backlog(servers.postgres_url, backlog, count)) for count in (100_000, 100)]
             many, few = in_turns(
-                200, *(lambda side=side, run=runner.run: run(one_claim(*side)) for side in sides), warm_up=20
+                200, *(lambda side=side, run=runner.run: run(time_claim(*side)) for side in sides), warm_up=20
             )
             for books, _ in sides:
                 runner.run(books.db.close())

@@ -1,4 +1,4 @@
-"""The console with 10,000 Jobs, 100,000 lines, 1,000 hosts by 100 tasks, and 50 viewers."""
+"""Measures the web console with 10,000 Jobs, an output of 100,000 lines, 1,000 hosts by 100 tasks, and 50 viewers."""
 
 import statistics
 import subprocess
@@ -18,8 +18,9 @@ from tests.support.plays import playbook, printing, say
 from tests.support.stack import Stack
 
 VIEWERS, VIEWING_SECONDS = 50, 60
-# Forty pixels a frame is a brisk scroll. With a step of 0, it measures what the browser gives an idle page.
-FRAMES = """async ([selector, step]) => {
+# This scrolls by `step` pixels per frame, and returns the 95th percentile of the frame times. A step of 40 is a fast
+# scroll, and 0 measures an idle page.
+SCROLL_SCRIPT = """async ([selector, step]) => {
     const scroller = document.querySelector(selector), times = [];
     scroller.dispatchEvent(new WheelEvent("wheel"));
     scroller.scrollTop = scroller.scrollHeight / 3;
@@ -29,7 +30,7 @@ FRAMES = """async ([selector, step]) => {
     }
     return times.slice(21).map((time, place) => time - times[place + 20]).sort((a, b) => a - b)[284];
 }"""
-# The first task is real. The rest are copies of it, since Ansible would take minutes for them.
+# This adds the events of 99 more tasks to a Job that really ran one. Ansible would take minutes to run them.
 MORE_TASKS = """
 WITH own AS (SELECT id, last_event FROM job JOIN feed ON job_id = id WHERE name = %s),
 added AS (
@@ -41,7 +42,8 @@ added AS (
 """
 
 
-def browser_figures(console, user, long, wide):
+def measure_in_browser(console, user, long, wide):
+    """Time the page in a browser. `long` names the Job with much output, and `wide` the one with many hosts."""
     with browser.Browsers.started() as browsers, console.page(browsers, user) as page:
         page.get_by_text("of 10,0").wait_for(timeout=300_000)
         search = seconds_of(
@@ -59,7 +61,7 @@ def browser_figures(console, user, long, wide):
             browser.visit(page, f"jobs/{console.stack.namespace}/{name}{query}")
             page.get_by_text(text).wait_for()
             yield Result(f"Console with {title}: loading", "s", time.monotonic() - began)
-            idle, scrolling = (page.evaluate(FRAMES, [selector, step]) for step in (0, 40))
+            idle, scrolling = (page.evaluate(SCROLL_SCRIPT, [selector, step]) for step in (0, 40))
             yield Result(
                 f"Console with {title}: 95th percentile frame while scrolling",
                 "ms",
@@ -70,8 +72,11 @@ def browser_figures(console, user, long, wide):
             )
 
 
-def view(client, number, job):
-    """As a page does. One in two has opened the long Job, and the rest watch the list. Returns the lists' times."""
+def simulate_viewer(client, number, job):
+    """Poll the console as an open page does, and return the seconds that each refresh took.
+
+    Every second viewer first loads the whole output of the long Job. The others watch the list of Jobs.
+    """
     where, times, page = f"jobs/{job['namespace']}/{job['name']}", [], {"next": 0, "last": number % 2}
     deadline = time.monotonic() + VIEWING_SECONDS
     while time.monotonic() < deadline or page["next"] < page["last"]:
@@ -94,16 +99,16 @@ def measure(servers):
         stack.succeeded(long := stack.job(name="long-output", **printing(stack, 100_000)))
         fleet = {"inline": "host[0001:1000] ansible_connection=local"}
         stack.succeeded(wide := stack.job(playbook=playbook(say("hello", when=False)), inventory=fleet), 300)
-        until(lambda: not stack.sql("SELECT 1 FROM event LIMIT 1"), "the output to be packed")
+        until(lambda: not stack.sql("SELECT 1 FROM event LIMIT 1"), "the output to be compressed")
         stack.sql(MORE_TASKS, wide)
         keep_copies(servers, stack, model, 10_000)
         console = Console(stack)
         console.grant("oidc:team", [VIEWING], "Group")
         users = [console.user(f"viewer-{number}", groups=["team"]) for number in range(VIEWERS)]
-        yield from browser_figures(console, users[0], long, wide)
+        yield from measure_in_browser(console, users[0], long, wide)
         with ThreadPoolExecutor(VIEWERS) as viewers:
             job = stack.get(long)["metadata"]
-            times = viewers.map(view, map(console.client, users), range(VIEWERS), [job] * VIEWERS)
+            times = viewers.map(simulate_viewer, map(console.client, users), range(VIEWERS), [job] * VIEWERS)
             median = statistics.median(one for some in times for one in some)
         yield Result(f"Console with {VIEWERS} viewers, of whom half load those lines: a refresh", "s", median)
         yield Result(f"Console with {VIEWERS} viewers: peak memory", "MiB", peak(console.replicas[0].pid), at_most=300)

@@ -1,4 +1,4 @@
-"""Processor time per Job, beside ansible_runner.run."""
+"""Compares the CPU time of a Job with that of `ansible_runner.run`, the library through which AWX runs Ansible."""
 
 import json
 import subprocess
@@ -27,8 +27,8 @@ TEN_STEPS = (
     {"file": {"path": "{{ made.path }}", "state": "absent"}},
 )
 TEN_TASKS = playbook(*TEN_STEPS)
-# Its own import is not counted, since a long-lived worker would pay that once.
-RUNNER = """
+# This script prints the peer's CPU seconds per run. Its imports are not counted, since a worker pays for them once.
+PEER_SCRIPT = """
 import json, os, sys, ansible_runner
 times, arguments = json.loads(sys.argv[1])
 before = sum(os.times()[:4])
@@ -49,18 +49,19 @@ def runner_cpu(times, play, inventory, cmdline=None):
         }
         arguments = json.dumps([times, {"private_data_dir": folder, "cmdline": cmdline}])
         return float(
-            subprocess.check_output([sys.executable, "-c", RUNNER, arguments], env=env, stdin=subprocess.DEVNULL)
+            subprocess.check_output([sys.executable, "-c", PEER_SCRIPT, arguments], env=env, stdin=subprocess.DEVNULL)
         )
 
 
 def troupe_cpu(stack, pids, times, **spec):
+    """Run `times` Jobs, and return the CPU seconds per Job of the processes `pids` and their descendants."""
     before = cpu_seconds(*pids)
     for _ in range(times):
         run_job(stack, **spec)
     return (cpu_seconds(*pids) - before) / times
 
 
-def over_ssh(stack, sshd):
+def ssh_job_spec(stack, sshd):
     return {
         "playbook": TEN_TASKS,
         "inventory": sshd.inventory(),
@@ -88,7 +89,7 @@ def measure(servers):
         yield Result("Of that, the operator", "s", troupe_cpu(stack, [stack.operator.pid], 20))
 
         sshd = Sshd(stack)
-        spec = over_ssh(stack, sshd)
+        spec = ssh_job_spec(stack, sshd)
         login = f"-u {sshd.user} --private-key {sshd.folder}/key --ssh-common-args '-o UserKnownHostsFile=/dev/null'"
         ours, peer = in_turns(
             5,

@@ -1,4 +1,8 @@
-"""A host's month in a large archive, the size of packed output, and heartbeats while the archive is at work."""
+"""Measures the archive of finished Jobs.
+
+It reports the time to query one host's last month among 100,000 Jobs, the size of compressed output, and whether
+archiving or pruning delays the heartbeats of replicas.
+"""
 
 import asyncio
 import json
@@ -16,7 +20,8 @@ from troupe_core.database import archives, history, maintenance
 from troupe_core.protocol.history import EntryQuery
 
 JOBS, HOSTS_IN_A_JOB, HOSTS = 100_000, 50, 5000
-# 250 Jobs a day, so a tenth of them goes back 40 days and has the same last month.
+# This inserts about 250 Jobs per day, going back from now. A tenth as many still cover 40 days, so both archives have
+# the same last month.
 FILL = f"""
 WITH made AS (
     INSERT INTO job (uid, namespace, name, created_at, finished_at, deleted_at, ending, mode, archive, hosts_seen, output_dropped, about)
@@ -36,20 +41,21 @@ SELECT id, unnest(hosts), 0, 'ok', 2, :archive, finished_at, 'changed' FROM plac
 SIZE = "SELECT sum(pg_total_relation_size(name))::bigint FROM unnest(CAST(:names AS regclass[])) name"
 
 
-async def filled(books, count, namespace="a", archive=None):
+async def fill_archive(books, count, namespace="a", archive=None):
+    """Fill an archive with `count` Jobs, and return its id."""
     archive = archive or await books.archive()
     await books.db.rows(FILL, count=count, archive=archive, namespace=namespace)
     await books.db.rows("VACUUM ANALYZE")
     return archive
 
 
-async def month(books, archive):
-    asked = EntryQuery(host="host-7", since=datetime.now(UTC) - timedelta(days=30))
-    assert len(await history.entries(books.db, archive, asked)) > 70
+async def query_month(books, archive):
+    query = EntryQuery(host="host-7", since=datetime.now(UTC) - timedelta(days=30))
+    assert len(await history.entries(books.db, archive, query)) > 70
 
 
-def realistic_log(shop):
-    """A role's worth of tasks on 40 hosts: most ok, some skipped, and some changed with a diff."""
+def store_realistic_output(shop):
+    """Store the output of a typical role on 40 hosts: most results ok, some skipped, and some changed with a diff."""
     write = {
         "copy": {
             "content": "{% for n in range(12) %}option_{{ n }} = {{ 9999 | random }}\n{% endfor %}",
@@ -67,7 +73,7 @@ def realistic_log(shop):
         shop.project("fleet", {"site.yml": json.dumps([play("all", *tasks)]), "hosts": hosts}) | {"diff": True}
     )
     assert job.phase == "Succeeded", job.message
-    # Enough copies for the tables' fixed overhead not to count.
+    # Copy the Job until there are 200, so that the tables' fixed overhead does not distort the sizes.
     shop.sql(
         "INSERT INTO job (uid, namespace, name, created_at, finished_at, ending) SELECT gen_random_uuid(), 'a', 'copy', now(), now(), 'Succeeded' FROM generate_series(1, 199)"
     )
@@ -80,8 +86,8 @@ def realistic_log(shop):
     )
 
 
-async def heartbeats_while(replica, work):
-    """The seconds that the slowest took."""
+async def slowest_heartbeat(replica, work):
+    """Send heartbeats until `work` is done, and return the seconds that the slowest took."""
     working, times = asyncio.ensure_future(work), []
     while not working.done():
         began = time.perf_counter()
@@ -96,9 +102,9 @@ def measure(servers):
     with Workshop.open(servers.postgres_url) as shop:
         run, books = shop.loop.run, shop.books
         run(books.archive())
-        realistic_log(shop)
+        store_realistic_output(shop)
         rows = shop.sql(SIZE, names=["event"])[0][0]
-        packing = run(heartbeats_while(shop.replica, archives.file_ended(books.db)))
+        while_archiving = run(slowest_heartbeat(shop.replica, archives.file_ended(books.db)))
         packed = shop.sql(SIZE, names=["packed_output", "task_result"])[0][0]
         yield Result(
             "Finished output of a Job on 40 hosts, with its changed tasks",
@@ -113,9 +119,11 @@ def measure(servers):
         for stack in (large, empty):
             stack.start(2, operator=SHIPPED_POLL).wait("default", "histories", log=bool)
         whole, tenth = Books(None, url=large.database_url), loop.run(Books(servers.postgres_url).open())
-        archive = loop.run(filled(whole, JOBS, large.namespace, large.sql("SELECT id FROM archive")[0][0]))
-        pairs = (whole, archive), (tenth, loop.run(filled(tenth, JOBS // 10)))
-        ours, small = in_turns(9, *(lambda pair=pair: seconds_of(lambda: loop.run(month(*pair))) for pair in pairs))
+        archive = loop.run(fill_archive(whole, JOBS, large.namespace, large.sql("SELECT id FROM archive")[0][0]))
+        pairs = (whole, archive), (tenth, loop.run(fill_archive(tenth, JOBS // 10)))
+        ours, small = in_turns(
+            9, *(lambda pair=pair: seconds_of(lambda: loop.run(query_month(*pair))) for pair in pairs)
+        )
         yield Result("A host's month among 100,000 Jobs and 5 million results", "s", ours, at_most=0.3)
         yield Result("The same", "s", ours, small, "among a tenth", at_most=2)
         results = large.sql("SELECT pg_total_relation_size('host_result')")[0][0]
@@ -124,11 +132,11 @@ def measure(servers):
         yield Result("Create to first task, with that archive", "s", ours, bare, "with none", at_most=1.1)
 
         loop.run(tenth.archive(recordDays=0))
-        pruning = loop.run(heartbeats_while(loop.run(tenth.replica()), maintenance.prune(tenth.db, 0)))
+        while_pruning = loop.run(slowest_heartbeat(loop.run(tenth.replica()), maintenance.prune(tenth.db, 0)))
         yield Result(
             "The slowest heartbeat while 200 such Jobs are packed, or 10,000 pruned",
             "s",
-            max(packing, pruning),
+            max(while_archiving, while_pruning),
             at_most=0.1,
         )
         for books in (whole, tenth):

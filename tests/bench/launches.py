@@ -1,4 +1,4 @@
-"""What a Launch adds to a Job, and whether a step costs more in a longer chain."""
+"""Measures how much later a Launch of a Template starts than a plain Job, and whether long workflows slow each step."""
 
 import time
 
@@ -11,7 +11,7 @@ from troupe_core.kube.client import path
 
 
 def launch(team, template):
-    """When it was sent, and its final status."""
+    """Launch the Template and wait for it to succeed. Return the time at which it was created, and its status."""
     sent, spec = time.time(), {"templateRef": {"name": template}, "by": team.name}
     created = team.create("Launch", f"bench-{time.monotonic_ns()}", spec=spec)
     status = watch_until(

@@ -1,4 +1,4 @@
-"""How soon a message leaves, and what Notifiers add to a Job."""
+"""Measures how soon a notification arrives after a Job ends, and how much CPU Notifiers add to a Job."""
 
 from hack.processes import until
 from tests.bench.cpu import troupe_cpu
@@ -8,9 +8,12 @@ from tests.support.inboxes import LOOPBACK, Inbox, Mailbox
 from tests.support.stack import Stack
 
 
-def delay(stack, inbox):
+def notification_delay(stack, inbox):
+    """Run a Job, and return the seconds from its end until its notification arrives."""
     *_, name = run_job(stack)
-    request = until(lambda: next((one for one in inbox.taken("/each") if name in one.body.decode()), None), "it")
+    request = until(
+        lambda: next((one for one in inbox.taken("/each") if name in one.body.decode()), None), "the message"
+    )
     return request.at - stack.sql("SELECT finished_at FROM job WHERE name = %s", name)[0][0].timestamp()
 
 
@@ -22,7 +25,7 @@ def measure(servers):
         stack.notifier("usual", Mailbox(stack.cleanup).url)
         stack.notifier("chat", f"mmost://{inbox.address}/chat/token", when=["Succeeded"])
         stack.notifier("each", f"{inbox.url}/each", when=["Succeeded"])
-        slowest = max(delay(stack, inbox) for _ in range(ROUNDS))
+        slowest = max(notification_delay(stack, inbox) for _ in range(ROUNDS))
         yield Result(f"From a Job's end until its message has arrived, slowest of {ROUNDS}", "s", slowest, at_most=1)
 
         def cpu(side):

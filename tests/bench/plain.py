@@ -1,6 +1,7 @@
-"""Runs a command, and prints the seconds and the processor time that it took.
+"""A wrapper that runs a command, and prints the elapsed seconds and the CPU seconds of it and all its descendants.
 
-ssh's master connections leave their parent. An RTE's time has them, so they are counted here too.
+ssh's master connections detach from their parent. Troupe's CPU time includes them, so for a fair comparison this
+process becomes a subreaper and counts them too.
 """
 
 import os

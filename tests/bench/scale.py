@@ -1,4 +1,4 @@
-"""Memory and CPU: idle, full, and with 1,000 and 10,000 finished Jobs kept."""
+"""Measures memory and CPU when idle, with a full replica, and with 1,000 and 10,000 finished Jobs in the cluster."""
 
 import base64
 import json
@@ -27,7 +27,10 @@ WITH copies AS (
 
 
 def keep_copies(servers, stack, model, count):
-    """Straight into etcd and the ledger, since two API writes for each would take a quarter of an hour under qemu."""
+    """Add `count` copies of the finished Job `model`.
+
+    They go straight into etcd and the database. Through the API server it would take a quarter of an hour under qemu.
+    """
     job, uids = stack.get(model), [str(uuid4()) for _ in range(count)]
     del job["metadata"]["resourceVersion"]
     stack.sql(ROWS, uids, model)
@@ -44,55 +47,62 @@ def keep_copies(servers, stack, model, count):
         assert fetch(f"{servers.plane.etcd_url}/v3/kv/txn", "POST", body=body)[0] == 200
 
 
-def versions(stack):
+def resource_versions(stack):
     return {job["metadata"]["uid"]: job["metadata"]["resourceVersion"] for job in stack.list()}
 
 
-def settle(*programs):
+def wait_until_idle(*programs):
     pids = [program.pid for program in programs]
     until(lambda: max(percent_of_a_core(pids, 12)) < 2, "the programs to settle", 600)
 
 
-def idle_figures(stacks):
-    """Over one sweep's period, so that every regular duty counts."""
+def measure_idle(stacks):
+    """Measure idle programs for one period of the operator's sweep, so that all periodic work is included."""
     programs = {
         f"Idle {name} with {size}": (program, limit)
         for size, stack in stacks.items()
         for name, program, limit in (("operator", stack.operator, 150), ("RTE", stack.rte, 200))
     }
-    settle(*(program for program, _ in programs.values()))
+    wait_until_idle(*(program for program, _ in programs.values()))
     busy = percent_of_a_core([program.pid for program, _ in programs.values()], SWEEP_SECONDS)
     for (title, (program, limit)), percent in zip(programs.items(), busy, strict=True):
         yield Result(f"{title}: memory", "MiB", resident(program.pid), at_most=limit)
         yield Result(f"{title}: CPU", "% of a core", percent, at_most=1)
 
 
-def after_a_restart(stack):
-    """The worst case: the Job is made while no operator runs, and by its name it comes last in a list."""
+def time_restart(stack):
+    """Return the seconds from starting the operator until a new Job's first task.
+
+    This is the worst case: the Job is created before the operator is ready, and its name puts it last in the list.
+    """
     stack.operator.stop()
     began = time.time()
     stack.operator.start()
     *_, name = run_job(stack)
     seconds = first_task_time(stack.events(name)) - began
-    settle(stack.operator)
+    wait_until_idle(stack.operator)
     return seconds
 
 
-def kept_figures(stack, empty, kept):
-    before = until(lambda: len(found := versions(stack)) > kept and found, "the API server to see them", 300, 2)
+def measure_kept_jobs(stack, empty, kept):
+    """Compare a stack that has `kept` finished Jobs with an empty one."""
+    before = until(
+        lambda: len(found := resource_versions(stack)) > kept and found, "the API server to see them", 300, 2
+    )
     title = f"{kept:,} kept Jobs"
-    ours, none = in_turns(1, lambda: after_a_restart(stack), lambda: after_a_restart(empty), warm_up=0)
+    ours, none = in_turns(1, lambda: time_restart(stack), lambda: time_restart(empty), warm_up=0)
     yield Result(f"{title}: from a restart to a new Job's first task", "s", ours, none, "with none", at_most=2)
     yield Result(f"{title}: the operator's peak memory", "MiB", peak(stack.operator.pid), at_most=400)
-    rewritten = len(before.items() - versions(stack).items())
+    rewritten = len(before.items() - resource_versions(stack).items())
     yield Result(f"{title}: rewritten after a restart", "Jobs", rewritten, at_most=0)
     ours, none = in_turns(15, lambda: troupe_first_task(stack), lambda: troupe_first_task(empty))
     yield Result(f"{title}: create to first task", "s", ours, none, "with none", at_most=1.5)
 
 
-def full_replica(stack):
-    """Ten Jobs, each inside a module on five hosts, which is Ansible's default number of forks."""
-    (marks := stack.folder / "marks").mkdir()  # A run may create nothing beside the RTE's own folder.
+def measure_full_replica(stack):
+    """Measure a replica's memory while ten Jobs each run a module on five hosts, Ansible's default number of forks."""
+    # The sandbox does not let a run create files beside the RTE's own folder, so this folder is made for it.
+    (marks := stack.folder / "marks").mkdir()
     gate = Gate(marks, pause=2)
     task = {"shell": gate.task["raw"], "vars": {"ansible_python_interpreter": sys.executable}}
     names = [stack.job(task, inventory=local_hosts(*"abcde")) for _ in range(10)]
@@ -107,7 +117,7 @@ def full_replica(stack):
 
 def measure(servers):
     with Stack.open(servers) as stack:
-        yield full_replica(stack.start())
+        yield measure_full_replica(stack.start())
     with Stack.open(servers) as empty, Stack.open(servers) as stack:
         for side in (empty, stack):
             side.start(2, operator=SHIPPED_POLL)
@@ -115,8 +125,8 @@ def measure(servers):
         for kept, more in ((1000, 1000), (10_000, 9000)):
             stack.operator.stop()
             keep_copies(servers, stack, model, more)
-            yield from kept_figures(stack, empty, kept)
+            yield from measure_kept_jobs(stack, empty, kept)
         for _ in range(18):
             stack.add_rte().ready()
         stack.await_replicas(20)
-        yield from idle_figures({"2 replicas": empty, "20 replicas and 10,000 Jobs": stack})
+        yield from measure_idle({"2 replicas": empty, "20 replicas and 10,000 Jobs": stack})

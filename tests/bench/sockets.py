@@ -1,4 +1,7 @@
-"""The socket modes beside database mode, and one operator that holds 200 sockets."""
+"""Measures the socket modes, in which an RTE (the program that runs Ansible) talks to the operator over a WebSocket.
+
+It compares a Job's start with that on an RTE that uses the database, and loads one operator with 200 sockets.
+"""
 
 import asyncio
 import ssl
@@ -16,9 +19,12 @@ FLEET = 200
 RUNNERS = ("outbound", "inbound", "localhost")
 
 
-async def simulate(stack, stop):
+async def simulate_rtes(stack, stop):
+    """Keep FLEET simulated RTEs connected and sending heartbeats, until `stop` is set."""
+
     async def rte(number):
-        await asyncio.sleep(number / 10)  # Spread over one heartbeat period.
+        # Spread the heartbeats evenly over their period of 20 seconds.
+        await asyncio.sleep(number / 10)
         headers = {"Authorization": f"Bearer {TOKEN}", wire.RUNNER_HEADER: f"simulated-{number}"}
         socket = await wire.dial(session, stack.app_url, tls, headers)
         identity = Replica(None, f"rte-{number}", 10, 1000, {}).identity
@@ -64,7 +70,7 @@ def measure(servers):
             )
         stack.wait(f"simulated-{FLEET - 1}", "runners", fingerprint=bool)
         stop = threading.Event()
-        (fleet := threading.Thread(target=asyncio.run, args=(simulate(stack, stop),))).start()
+        (fleet := threading.Thread(target=asyncio.run, args=(simulate_rtes(stack, stop),))).start()
         try:
             until(lambda: stack.operator.metrics()["troupe_sockets"] == FLEET + 2, "the sockets", pause=1)
             stack.await_replicas(1, f"simulated-{FLEET - 1}")

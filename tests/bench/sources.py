@@ -1,4 +1,4 @@
-"""What the git and Galaxy caches save, for a project of 1,000 files that requires a role and a collection."""
+"""Measures what the git and Galaxy caches save, for a project of 1,000 files that requires a role and a collection."""
 
 import secrets
 
@@ -13,6 +13,7 @@ GALAXY = {"namespace": "team", "name": "tools", "version": "1.0.0", "readme": "R
 
 
 def publish(git):
+    """Commit the role, the collection and the project, and return the project's commit."""
     role = git.commit("role", {"tasks/main.yml": "[]", "meta/main.yml": "dependencies: []"})
     collection = git.commit("collection", {"galaxy.yml": yaml.dump(GALAXY), "README.md": ""})
     requirements = {
@@ -35,7 +36,7 @@ def measure(servers):
             )
 
         def with_empty_caches():
-            # Proxy settings are part of the caches' keys.
+            # The proxy settings are part of the caches' keys, so a new value misses both caches.
             return first_task("main", env=[{"name": "NO_PROXY", "value": f"{secrets.token_hex(4)}.invalid"}])
 
         branch, pinned, missed = in_turns(9, lambda: first_task("main"), lambda: first_task(commit), with_empty_caches)

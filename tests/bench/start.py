@@ -1,4 +1,7 @@
-"""From creating a Job to its first task, beside plain ansible-playbook from its launch to its first task."""
+"""Compares the time from creating a Job to its first task with the time that plain ansible-playbook takes to get there.
+
+The other benchmarks use this module's helpers to run and time Jobs.
+"""
 
 import json
 import subprocess
@@ -14,11 +17,12 @@ from troupe_core.kube.client import path
 
 ROUNDS = 21
 PLAYBOOK = playbook(say("hello"), hosts="localhost")
+# This gives the operator its real default, in place of the poll interval that the tests use.
 SHIPPED_POLL = {"POLL_SECONDS": 1}
 
 
 def watch_until(api, where, created, is_over):
-    """Waits on a watch, since polling would take processor time from what is measured."""
+    """Return the object `created` once `is_over` holds for it. Polling would take CPU from what is being measured."""
     metadata, connection = created["metadata"], api.connect()
     query = f"?watch=1&fieldSelector=metadata.name={metadata['name']}&resourceVersion={metadata['resourceVersion']}"
     try:
@@ -30,7 +34,7 @@ def watch_until(api, where, created, is_over):
 
 
 def run_job(user, **spec):
-    """When the Job was sent, when its status was seen to be final, and its name."""
+    """Run a Job until it succeeds. Return the time at which it was created, the time of its end, and its name."""
     sent = time.time()
     created = user.create("Job", f"bench-{time.monotonic_ns()}", spec={"playbook": PLAYBOOK} | spec)
     job = watch_until(
@@ -47,6 +51,7 @@ def first_task_time(events):
 
 
 def troupe_first_task(stack, **spec):
+    """Run a Job, and return the seconds from its creation to its first task."""
     sent, _, name = run_job(stack, **spec)
     return first_task_time(stack.events(name)) - sent
 

@@ -1,4 +1,7 @@
-"""The ledger's rates through the real link, beside the same SQL through pgbench."""
+"""Measures how many events and runs per second replicas can put through the database.
+
+The peer is pgbench with the same SQL, which shows how much of PostgreSQL's speed the Python code loses.
+"""
 
 import asyncio
 import hashlib
@@ -16,7 +19,7 @@ from troupe_core.protocol.link import EVENTS, Outcome
 
 SECONDS = 4
 BATCH = lines(*(hashlib.shake_128(bytes([number])).hexdigest(512) for number in range(100)))
-# Both sides derive a client's incarnation from its number.
+# An incarnation is the id of one start of a replica. pgbench and `prepare` both derive it from the client's number.
 INCARNATION = "md5('pgbench' || :client_id)::uuid"
 APPEND = f"""
 \\set first :first + 100
@@ -32,18 +35,20 @@ SELECT troupe_finish(':run', {INCARNATION}, 0, '{Outcome(ending="Succeeded", rea
 
 
 async def prepare(url, clients, queued):
+    """Create a database with `queued` Jobs. Return it with `clients` replicas for Python, and as many for pgbench."""
     books = await Books(url, connections=clients).open()
     await books.submit()
     await books.db.rows(COPY, count=queued)
     await books.db.rows("ANALYZE")
-    theirs = [
+    for_pgbench = [
         await books.replica(f"p{number}", incarnation=UUID(hashlib.md5(f"pgbench{number}".encode()).hexdigest()))
         for number in range(clients)
     ]
-    return books, [await books.replica(f"t{number}") for number in range(clients)], theirs
+    return books, [await books.replica(f"t{number}") for number in range(clients)], for_pgbench
 
 
 def pgbench(books, script, clients, **variables):
+    """Run a pgbench script, and return its transactions per second."""
     argv = [
         tool("pgbench"),
         "-n",
@@ -60,7 +65,9 @@ def pgbench(books, script, clients, **variables):
     )
 
 
-async def rate(replicas, step):
+async def steps_per_second(replicas, step):
+    """Have all replicas repeat `step` for SECONDS, and return the steps per second."""
+
     async def keep_going(replica):
         done = 0
         while time.monotonic() < began + SECONDS:
@@ -72,9 +79,9 @@ async def rate(replicas, step):
     return sum(await asyncio.gather(*map(keep_going, replicas))) / (time.monotonic() - began)
 
 
-def events(runner, url):
-    books, ours, theirs = runner.run(prepare(url, 20, 40))
-    for replica in ours + theirs:
+def measure_events(runner, url):
+    books, for_python, for_pgbench = runner.run(prepare(url, 20, 40))
+    for replica in for_python + for_pgbench:
         runner.run(replica.claim())
         replica.stored = 0
 
@@ -83,34 +90,36 @@ def events(runner, url):
         replica.stored += len(BATCH)
 
     def peer():
-        # Past every client's last event, or the ledger would drop batches as repeats.
-        return pgbench(books, APPEND, len(theirs), first=runner.run(books.db.value("SELECT max(stored) FROM run")))
+        # Start after every client's last event, or the database would drop the batches as duplicates.
+        return pgbench(books, APPEND, len(for_pgbench), first=runner.run(books.db.value("SELECT max(stored) FROM run")))
 
-    troupe, plain = in_turns(3, lambda: runner.run(rate(ours, append)), peer)
+    troupe, plain = in_turns(3, lambda: runner.run(steps_per_second(for_python, append)), peer)
     runner.run(books.db.close())
     return Result(
         "Events of 1 KB stored, 20 replicas", "per s", troupe * len(BATCH), plain * len(BATCH), "pgbench", at_least=0.25
     )
 
 
-def cycles(runner, url, replicas):
-    books, ours, theirs = runner.run(prepare(url, replicas, 80_000))
+def measure_cycles(runner, url, replicas):
+    books, for_python, for_pgbench = runner.run(prepare(url, replicas, 80_000))
 
     async def cycle(replica):
         await replica.finish(await replica.claim())
 
     def peer():
-        return pgbench(books, CYCLE, len(theirs), ticket=runner.run(books.db.value("SELECT max(ticket) FROM replica")))
+        return pgbench(
+            books, CYCLE, len(for_pgbench), ticket=runner.run(books.db.value("SELECT max(ticket) FROM replica"))
+        )
 
-    troupe, plain = in_turns(3, lambda: runner.run(rate(ours, cycle)), peer)
+    troupe, plain = in_turns(3, lambda: runner.run(steps_per_second(for_python, cycle)), peer)
     runner.run(books.db.close())
     return Result(f"Claim-and-finish cycles, {replicas} replicas", "per s", troupe, plain, "pgbench", at_least=0.3)
 
 
 def measure(servers):
     with asyncio.Runner() as runner:
-        yield events(runner, servers.postgres_url)
-        few, many = (cycles(runner, servers.postgres_url, replicas) for replicas in (4, 50))
+        yield measure_events(runner, servers.postgres_url)
+        few, many = (measure_cycles(runner, servers.postgres_url, replicas) for replicas in (4, 50))
         yield from (
             few,
             many,

@@ -1,4 +1,4 @@
-"""Processor time and memory of processes."""
+"""Reads the CPU time and memory of processes, for the benchmarks. Memory is in MiB."""
 
 import contextlib
 import time
@@ -9,25 +9,26 @@ import psutil
 MEBI = 2**20
 
 
-def family(pid):
+def process_tree(pid):
     return [root := psutil.Process(pid), *root.children(recursive=True)]
 
 
-def total(pids, read):
+def sum_over_trees(pids, read):
+    """Return the sum of `read(process)` over these processes and their descendants."""
     amount = 0
-    for process in (member for pid in pids for member in family(pid)):
+    for process in (member for pid in pids for member in process_tree(pid)):
         with contextlib.suppress(psutil.NoSuchProcess):
             amount += read(process)
     return amount
 
 
 def cpu_seconds(*pids):
-    """Of these processes and all their descendants, living or ended."""
-    return total(pids, lambda process: sum(process.cpu_times()[:4]))
+    """Return the CPU seconds of these processes and of all their descendants, running or ended."""
+    return sum_over_trees(pids, lambda process: sum(process.cpu_times()[:4]))
 
 
 def cpu_by_program(programs):
-    """Seconds so far of this machine's processes, by the first of these names that their command line holds."""
+    """Return the CPU seconds so far by program. `programs` maps each name to a text in its processes' command lines."""
     spent = Counter()
     for process in psutil.process_iter(["cmdline", "cpu_times"]):
         command = " ".join(process.info["cmdline"] or [])
@@ -37,15 +38,16 @@ def cpu_by_program(programs):
 
 
 def resident(pid):
-    return total([pid], lambda process: process.memory_info().rss) / MEBI
+    return sum_over_trees([pid], lambda process: process.memory_info().rss) / MEBI
 
 
 def proportional(pid):
-    """Counts pages that forks share once, as a cgroup does."""
-    return total([pid], lambda process: process.memory_full_info().pss) / MEBI
+    """Return the proportional set size, which like a cgroup counts the pages that forks share only once."""
+    return sum_over_trees([pid], lambda process: process.memory_full_info().pss) / MEBI
 
 
 def peak(pid):
+    """Return the highest resident memory that the process itself has had."""
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 

@@ -1,4 +1,4 @@
-"""What a Job costs the API server and etcd."""
+"""Measures what a Job costs the API server and etcd: the number of writes, and the size of the stored object."""
 
 import json
 import re
@@ -21,7 +21,8 @@ def writes_per_job(stack, count, at_once, **spec):
     with ThreadPoolExecutor(at_once) as users:
         names = {name for *_, name in users.map(lambda _: run_job(stack, **spec), range(count))}
     until(lambda: names <= {event["involvedObject"]["name"] for event in stack.list("events")}, "the Events")
-    return (writes() - before) / count - 1  # Creating the Job is the user's write.
+    # One write is subtracted, because creating the Job is the user's write and not the operator's.
+    return (writes() - before) / count - 1
 
 
 def from_git(stack):

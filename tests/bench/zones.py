@@ -1,4 +1,8 @@
-"""Sources through the socket: a cached one beside a database pool, and what a large bundle costs the others."""
+"""Measures `sourcesFrom`, by which an RTE in a closed network gets git sources through its socket to the operator.
+
+It compares the start of a Job with a cached source with that on a pool that reaches git itself. It also measures how
+much a large source bundle delays the heartbeats and output that share the socket.
+"""
 
 import os
 import threading
@@ -14,7 +18,7 @@ from tests.support.remotes import GitServer
 from tests.support.stack import Stack
 from tests.support.zone import add_zone
 
-# The bundle has each file twice: as it is checked out, and in git's pack.
+# A bundle has each file twice, checked out and in git's pack, so this makes a bundle of 200 MB.
 FILLER_BYTES = 100 * 10**6
 HEARTBEAT_SECONDS = 1
 AGE = "SELECT max(extract(epoch FROM now() - heartbeat_at))::float FROM replica"
@@ -22,7 +26,7 @@ NEWEST = "SELECT max(at) FROM event JOIN job ON job.id = job_id WHERE name = %s"
 
 
 def worst_delays(stack, chatty, work):
-    """Of any heartbeat, and of the output of a Job that prints all the time."""
+    """Return the longest delays during `work`: of any heartbeat, and of the output of the busy Job `chatty`."""
     stop, beats, lines = threading.Event(), [], []
 
     def watch():

@@ -1,4 +1,9 @@
-"""Judges a chaos run by the playbooks' own marks and by what a user can see."""
+"""Checks Troupe's guarantees against the evidence of a chaos test.
+
+The truth is the "marks": lines that each playbook appends to a file when it starts, runs and ends on a host. Each check
+compares them with what a user can see (status, host results, output and notifications), and yields a message for each
+violation.
+"""
 
 import itertools
 import re
@@ -10,11 +15,14 @@ from tests.chaos.workload import LINES, SECRET, Order
 from troupe_core.api.states import FINAL_PHASES
 from troupe_rte.prepare.relay import OTHER_COMMIT
 
-LEAST_LANDED = 0.6
+# At least this share of the faults must hit a program while it has work.
+MIN_LANDED_SHARE = 0.6
 
 
 @dataclass
 class Evidence:
+    """Everything that a chaos test has collected. The dicts are keyed by the Job's name."""
+
     orders: list[Order]
     marks: str
     statuses: dict[str, dict]
@@ -22,21 +30,28 @@ class Evidence:
     hosts: dict[str, list[dict]]
     leftovers: dict[str, list] = field(default_factory=dict)
     set_back: set[str] = field(default_factory=set)
-    """What was under way between a dump and its restore. Only that may lack output, results or a message."""
+    """The Jobs and Launches that ran between a dump and its restore.
+
+    Only they may lack output, results or a message.
+    """
     workflows: Workflows = field(default_factory=lambda: Workflows(""))
     messages: list[dict] | None = None
-    """What a Notifier's plain webhook has taken."""
+    """The notifications that the test's webhook has accepted."""
 
 
 @dataclass
 class Execution:
+    """One execution of the playbook's task on one host, with the times of its first and last mark."""
+
     host: str
     first: float
     last: float
     word: str
+    """The last mark: "start", "alive", "failed" or "end"."""
 
 
-def executions(marks):
+def parse_marks(marks):
+    """Parse the marks into a list of executions for each Job."""
     found, current = defaultdict(list), {}
     for job, host, pid, word, time in map(str.split, marks.splitlines()):
         if word == "start":
@@ -51,21 +66,22 @@ def overlap(one, other):
 
 
 def started_twice(evidence):
-    seen = executions(evidence.marks)
+    """Check that a playbook ran again on a host only as a requested retry, after a failure or an abandoned run."""
+    seen = parse_marks(evidence.marks)
     for order in evidence.orders:
-        # A run may start again only as a retry that was asked for, and that status owns up to.
+        # The status must also count each retry, unless a restore has made it forget some.
         status = evidence.statuses[order.name]
         attempts = (
             order.retries + 1 if order.name in evidence.set_back else min(status.get("attempts", 0), order.retries + 1)
         )
-        cut_off = (
+        abandoned = (
             attempts
             if order.name in evidence.set_back
             else sum(run["phase"] == "Abandoned" for run in status.get("runs", []))
         )
         for host in order.hosts:
             runs = [run for run in seen[order.name] if run.host == host]
-            excused = cut_off + sum(run.word == "failed" for run in runs)
+            excused = abandoned + sum(run.word == "failed" for run in runs)
             if len(runs) > min(attempts, 1 + excused) or any(
                 overlap(*pair) for pair in itertools.combinations(runs, 2)
             ):
@@ -73,7 +89,8 @@ def started_twice(evidence):
 
 
 def locks_overlapped(evidence):
-    seen, holders = executions(evidence.marks), defaultdict(list)
+    """Check that two Jobs with the same lock never ran at the same time."""
+    seen, holders = parse_marks(evidence.marks), defaultdict(list)
     for order in evidence.orders:
         for lock in order.locks:
             holders[lock] += [(order.name, run) for run in seen[order.name]]
@@ -84,7 +101,8 @@ def locks_overlapped(evidence):
 
 
 def wrong_phase(evidence):
-    seen = executions(evidence.marks)
+    """Check that each Job has a final phase, and that it agrees with the Job's marks."""
+    seen = parse_marks(evidence.marks)
     for order in evidence.orders:
         status = evidence.statuses[order.name]
         last_words = {run.host: run.word for run in seen[order.name]}
@@ -93,10 +111,10 @@ def wrong_phase(evidence):
             "Failed": "failed" in last_words.values()
             or (order.name in evidence.set_back and not last_words and OTHER_COMMIT in status.get("message", "")),
             "Aborted": order.kind == "aborted",
-            # It says "unknown", which any marks agree with; but a retry that was asked for must have been made.
+            # Abandoned means "unknown", which any marks agree with. But the requested retries must have been made.
             "Abandoned": status.get("attempts") == order.retries + 1
             or [row["result"] for row in evidence.hosts[order.name]]
-            == ["ok"] * len(order.hosts)  # None is left to retry.
+            == ["ok"] * len(order.hosts)  # No host is left to retry.
             or (order.name in evidence.set_back and status.get("reason") == "LedgerLost"),
         }
         if status.get("phase") not in FINAL_PHASES or not agrees[status["phase"]]:
@@ -104,7 +122,8 @@ def wrong_phase(evidence):
 
 
 def wrong_host_result(evidence):
-    seen = executions(evidence.marks)
+    """Check that each host's result agrees with its last mark."""
+    seen = parse_marks(evidence.marks)
     for order in evidence.orders:
         status, rows = evidence.statuses[order.name], {row["host"]: row["result"] for row in evidence.hosts[order.name]}
         last_words = {run.host: run.word for run in seen[order.name]}
@@ -115,8 +134,8 @@ def wrong_host_result(evidence):
                 "failed": word == "failed",
                 "untouched": word is None,
                 "incomplete": word == "end",
-                "interrupted": True,  # It says "unknown".
-                # A run that is lost before its first report lists no host at all, which says "unknown" too.
+                "interrupted": True,  # This means "unknown", so any mark agrees.
+                # A run that is lost before its first report lists no host at all, which also means "unknown".
                 None: word is None
                 or order.name in evidence.set_back
                 or (status.get("phase") == "Abandoned" and not rows),
@@ -126,6 +145,7 @@ def wrong_host_result(evidence):
 
 
 def broken_output(evidence):
+    """Check that no output shows the secret, and that a succeeded Job's output is complete and in order."""
     for order in evidence.orders:
         status, log = evidence.statuses[order.name], evidence.logs[order.name]
         if SECRET in log:
@@ -136,7 +156,7 @@ def broken_output(evidence):
         runs = sum(run["phase"] == "Succeeded" and run.get("slice") != 0 for run in status["runs"])
         for host in order.hosts:
             numbers = [int(number) for number in re.findall(rf'"msg": "{host} line (\d+) \*+"', log)]
-            # An abandoned attempt may have got as far as some of these lines.
+            # An abandoned attempt may have printed some of these lines too, so after a retry only the last count.
             if (numbers if status["attempts"] == 1 else numbers[-LINES:]) != list(range(LINES)) or log.count(
                 "PLAY RECAP"
             ) < runs:
@@ -148,20 +168,24 @@ def wrong_launch(evidence):
 
 
 def wrong_message(evidence):
+    """Check that each Job and Launch sent exactly one notification, for its final phase.
+
+    Resending one id is allowed.
+    """
     if evidence.messages is None:
         return
-    told = defaultdict(lambda: defaultdict(set))
+    received = defaultdict(lambda: defaultdict(set))
     for message in evidence.messages:
-        told[message["name"]][message.get("phase")].add(message["id"])
+        received[message["name"]][message.get("phase")].add(message["id"])
     statuses = {order.name: evidence.statuses[order.name] for order in evidence.orders} | evidence.workflows.statuses
     for name, status in statuses.items():
-        endings = {phase: len(ids) for phase, ids in told.pop(name, {}).items()}
+        ids_by_phase = {phase: len(ids) for phase, ids in received.pop(name, {}).items()}
         if name in evidence.set_back and status.get("reason") == "LedgerLost":
-            # Its own ending may have been told just before the restore took it.
-            endings = {phase: count for phase, count in endings.items() if phase == status["phase"]}
-        if endings != {status.get("phase"): 1} and (endings or name not in evidence.set_back):
-            yield f"{name} is {status.get('phase')}, and its messages have so many ids for each ending: {endings}"
-    yield from (f"the step {name} had a message of its own" for name in told)
+            # Its real result may have been sent just before the restore erased it.
+            ids_by_phase = {phase: count for phase, count in ids_by_phase.items() if phase == status["phase"]}
+        if ids_by_phase != {status.get("phase"): 1} and (ids_by_phase or name not in evidence.set_back):
+            yield f"{name} is {status.get('phase')}, and its numbers of message ids by phase are: {ids_by_phase}"
+    yield from (f"the step {name} had a message of its own" for name in received)
 
 
 def left_behind(evidence):
@@ -181,13 +205,14 @@ CHECKS = (
 
 
 def violations(evidence):
+    """Run all checks, and return the messages of those that fail, by the check's name."""
     return {check.__name__: found for check in CHECKS if (found := list(check(evidence)))}
 
 
 def too_few_landed(landed):
-    """Faults that meet no work prove nothing."""
+    """Return a violation if too few faults hit any work, since such a test would prove nothing."""
     return (
         {}
-        if sum(landed) >= LEAST_LANDED * len(landed)
+        if sum(landed) >= MIN_LANDED_SHARE * len(landed)
         else {"aim": [f"only {sum(landed)} of {len(landed)} faults landed"]}
     )

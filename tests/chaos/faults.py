@@ -1,4 +1,7 @@
-"""What can be done to each part. A fault is a context: on leaving it, the part is back."""
+"""The faults of a chaos test: killing, draining, freezing or disconnecting a program, and restoring the database.
+
+Each fault is a context manager. Entering it starts the fault, and leaving it brings the program back.
+"""
 
 import contextlib
 import itertools
@@ -18,24 +21,28 @@ MOMENTS = ("mid-run", "mid-run", "mid-claim", "mid-finish")
 
 @dataclass(frozen=True)
 class Part:
+    """A program that can be hit. Its `role` is "operator", "RTE" (the program that runs Ansible) or "server"."""
+
     name: str
     role: str
     process: Process
     proxies: tuple = ()
-    """What it depends on."""
+    """The proxies that its connections go through. Closing them cuts it off."""
     wire: Balancer | None = None
-    """Its own way to the ledger."""
+    """The proxy of its own connection to the database, if it has one."""
 
 
 @dataclass(frozen=True)
 class Fault:
+    """One planned fault: what happens to which part, and at which moment of its work."""
+
     verb: str
     part: Part
     context: Callable
-    """Takes the part that is hit."""
+    """Takes the part that is really hit, and returns the fault's context manager."""
     moment: str = "mid-run"
-    stand_ins: tuple = ()
-    """Parts that may be hit in its place, if it has no work."""
+    alternatives: tuple = ()
+    """The parts that may be hit instead, if the planned one has no work."""
 
 
 @contextlib.contextmanager
@@ -84,14 +91,18 @@ def restart_api_server(plane):
         yield
     try:
         plane.await_ready()
-    except RuntimeError:  # It ends itself if its start takes too long, as it may under qemu. A kubelet would try again.
+    except RuntimeError:
+        # The API server exits if its start takes too long, as it may under qemu. A kubelet would try again too.
         plane.server.start()
         plane.await_ready()
 
 
 @contextlib.contextmanager
 def restore(stack, losses):
-    """Dumps at the start, and at the end restores that dump while everything runs."""
+    """Dump the database on entry, and restore that dump on exit while everything runs.
+
+    Add the lost period to `losses`.
+    """
     began = time.time()
     dump = dumps.dump_of(stack)
     yield
@@ -99,8 +110,12 @@ def restore(stack, losses):
     losses.append((began, time.time()))
 
 
-def deck(chance, servers, stack, programs, api_proxy, losses):
-    """Faults without end. Each thirteen are seven on RTEs, three on operators, two on servers and a restore or a third."""
+def generate_faults(rng, servers, stack, programs, api_proxy, losses):
+    """Yield faults for ever, in shuffled rounds of thirteen.
+
+    A round has seven faults on RTEs, three on operators and two on servers. The last is a restore in every second
+    round, and otherwise one more on a server.
+    """
     postgres, api = (
         Part("PostgreSQL", "server", servers.postgres.server),
         Part("the API server", "server", servers.plane.server),
@@ -114,15 +129,15 @@ def deck(chance, servers, stack, programs, api_proxy, losses):
         Fault("cut off", api, lambda _: cut(api_proxy)),
     ]
 
-    def on(role, moment):
-        part, *others = chance.sample(peers := [part for part in programs if part.role == role], len(peers))
-        if (verb := chance.choice([kill, kill, drain, freeze, cut])) is cut:
+    def pick_fault(role, moment):
+        part, *others = rng.sample(peers := [part for part in programs if part.role == role], len(peers))
+        if (verb := rng.choice([kill, kill, drain, freeze, cut])) is cut:
             return Fault("cut off", part, lambda hit: cut(*hit.proxies), moment, tuple(others))
         return Fault(verb.__name__, part, lambda hit: verb(hit.process), moment, tuple(others))
 
     for number in itertools.count():
-        hand = [on("RTE", MOMENTS[place % 4]) for place in range(number, number + 7)]
-        hand += [on("operator", moment) for moment in MOMENTS[1:]]
-        hand += chance.choices(on_servers, [3, 2, 3, 1, 2, 2], k=2 + number % 2)
-        hand += [] if number % 2 else [Fault("restore", postgres, lambda _: restore(stack, losses))]
-        yield from chance.sample(hand, len(hand))
+        batch = [pick_fault("RTE", MOMENTS[place % 4]) for place in range(number, number + 7)]
+        batch += [pick_fault("operator", moment) for moment in MOMENTS[1:]]
+        batch += rng.choices(on_servers, [3, 2, 3, 1, 2, 2], k=2 + number % 2)
+        batch += [] if number % 2 else [Fault("restore", postgres, lambda _: restore(stack, losses))]
+        yield from rng.sample(batch, len(batch))

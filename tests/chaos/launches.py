@@ -1,4 +1,7 @@
-"""Workflows among the Jobs, the person who attends their gates, and the checks on their marks."""
+"""The workflows of a chaos test: a Template with an approval step, a simulated approver, and the checks on its steps.
+
+Each step appends "marks" to a file when it starts and ends, and the checks compare those with the Launch's status.
+"""
 
 import contextlib
 import http.client
@@ -12,9 +15,10 @@ from tests.support.launching import Team, phases, step
 from tests.support.plays import shell
 from troupe_core.api.states import FINAL_PHASES
 
-JOBS_FOR_EACH = 16
+# One Launch is created for every this many Jobs.
+JOBS_PER_LAUNCH = 16
 ANSWERS = ("approve", "approve", "reject", "approve", "abort")
-# step: its runner, and the steps that must have succeeded before it
+# For each step: its Runner, and the steps that must have succeeded before it. "go" is the approval step.
 STEPS = {
     "build": ("declared", ()),
     "eu": ("outbound", ("build",)),
@@ -25,12 +29,16 @@ STEPS = {
 
 @dataclass
 class Workflows:
+    """The evidence about the Launches."""
+
     marks: str
-    """A line is: launch, step, a word. The gate's line is written before its approval is sent."""
+    """Each line has a Launch, a step, and "start" or "end". The approval's line is written before it is sent."""
     statuses: dict[str, dict] = field(default_factory=dict)
 
 
-class Attendant:
+class Approver:
+    """Creates the Templates and the Launches, and approves, rejects or aborts each Launch when it waits for approval."""
+
     def __init__(self, stack, marks):
         self._team, self._marks, self._answers = Team(stack, stack.user_env), marks, {}
         self._approver = self._team.approver("approver")
@@ -46,11 +54,11 @@ class Attendant:
         self._answers.setdefault(name, ANSWERS[len(self._answers) % len(ANSWERS)])
         self._team.launch("release", name=name)
 
-    def attend(self, is_fed):
-        """Until every Launch has ended, or for three minutes after the last was sent."""
+    def answer_approvals(self, all_created):
+        """Answer approvals until all Launches have ended, or for three minutes after `all_created()` becomes true."""
         ended, deadline = set(), float("inf")
         while time.monotonic() < deadline and not (deadline < float("inf") and ended == self._answers.keys()):
-            deadline = min(deadline, time.monotonic() + 180) if is_fed() else deadline
+            deadline = min(deadline, time.monotonic() + 180) if all_created() else deadline
             for name in self._answers.copy().keys() - ended:
                 with contextlib.suppress(OSError, http.client.HTTPException, RefusedError):
                     status = self._team.status(name, "launches")
@@ -78,6 +86,7 @@ class Attendant:
 
 
 def wrong_steps(workflows):
+    """Yield a message for each step that started twice or too early, and each phase that disagrees with the marks."""
     seen = defaultdict(Counter)
     for launch, name, word in map(str.split, workflows.marks.splitlines()):
         seen[launch][name, word] += 1

@@ -1,4 +1,8 @@
-"""Sets up two operators and RTEs with all three links, feeds them Jobs under faults, and gathers the evidence."""
+"""Drives a chaos test: starts the programs, creates Jobs while injecting faults, and collects the evidence.
+
+There are two operators, and RTEs (the programs that run Ansible) in all three modes: connected to the database,
+dialling the operator (outbound), and dialled by it (inbound).
+"""
 
 import contextlib
 import http.client
@@ -14,11 +18,11 @@ import psutil
 from hack.kubernetes import RefusedError
 from hack.processes import until
 from tests.chaos import workload
-from tests.chaos.aim import Aim, Wire
 from tests.chaos.checker import Evidence
-from tests.chaos.faults import Part, deck
-from tests.chaos.harvest import Harvest, read
-from tests.chaos.launches import JOBS_FOR_EACH, Attendant
+from tests.chaos.collector import JobCollector, read
+from tests.chaos.faults import Part, generate_faults
+from tests.chaos.launches import JOBS_PER_LAUNCH, Approver
+from tests.chaos.timing import DatabaseProxy, FaultTimer
 from tests.support.inboxes import LOOPBACK, Inbox
 from tests.support.plays import processes_naming
 
@@ -30,20 +34,24 @@ RTE = {
     "RTE_DRAIN_SECONDS": 2,
     "RTE_REGISTER": 0,
 }
-# Most are brief; one in six outlasts a lease.
+# Most faults are brief. One in six outlasts the lease, after which a replica's runs count as lost.
 FAULT_SECONDS = (0.2, 0.5, 1, 2, 3, LEASE + 3)
+# No more Jobs are created while this many are unfinished.
 IN_FLIGHT = 40
 
 
 @dataclass
-class Tally:
-    fed: int = 0
-    begun: int = 0
-    struck: list = field(default_factory=list)
+class Progress:
+    """The counts by which the thread that creates Jobs and the one that injects faults keep pace with each other."""
+
+    jobs_created: int = 0
+    faults_begun: int = 0
+    injected: list = field(default_factory=list)
+    """Each fault that has started, and whether it landed: hit a program that had work."""
 
 
 def set_up(servers, stack):
-    """Every connection passes through a proxy that can be cut."""
+    """Start the operators and RTEs, each behind proxies that can be cut. Return them and the API server's proxy."""
     api_proxy = stack.balancer(int(stack.api.address.rpartition(":")[2]))
     kubeconfig = stack.api.write_kubeconfig(
         stack.folder / "proxied", stack.namespace, server=f"https://127.0.0.1:{api_proxy.port}"
@@ -54,7 +62,7 @@ def set_up(servers, stack):
         ("database RTE", stack.add_rte, RTE),
     ):
         for number in (1, 2):
-            proxy = stack.balancer(servers.postgres.port, kind=Wire)
+            proxy = stack.balancer(servers.postgres.port, kind=DatabaseProxy)
             url = stack.database_url.replace(f":{servers.postgres.port}/", f":{proxy.port}/")
             programs.append(
                 Part(f"{name} {number}", name.split()[-1], add(DATABASE_URL=url, **settings), (proxy,), proxy)
@@ -73,16 +81,16 @@ def set_up(servers, stack):
     return programs, api_proxy
 
 
-def listen(stack):
-    """A plain webhook that turns away one request in twenty."""
+def add_notifier(stack):
+    """Add a Notifier whose webhook refuses one request in twenty, and return the webhook's inbox."""
     inbox, turns = Inbox(stack.cleanup), itertools.cycle([200] * 19 + [503])
     inbox.answers["/"] = lambda _: (next(turns), {})
     stack.notifier("endings", inbox.url, when=["Succeeded", "Failed", "Aborted"])
     return inbox
 
 
-def insist(call):
-    """As a user would, through an API server that comes and goes."""
+def retry(call):
+    """Retry a call to the API server until it succeeds, as a user would while the server is down."""
 
     def attempt():
         try:
@@ -90,7 +98,7 @@ def insist(call):
         except (OSError, http.client.HTTPException):
             return False
         except RefusedError as refusal:
-            return refusal.status == 409  # An earlier try had got through.
+            return refusal.status == 409  # A conflict means that an earlier try succeeded.
         return True
 
     until(attempt, "the API server", 400, pause=0.5)
@@ -102,45 +110,50 @@ def unfinished(stack):
     return 0
 
 
-def feed(stack, orders, project, marks, attendant, faults_per_job, tally):
-    """Keeps pace with the faults, so that they are spread over all Jobs. The ledger is asked only for that pacing."""
+def create_jobs(stack, orders, project, marks, approver, faults_per_job, progress):
+    """Create the Jobs and Launches, keeping pace with the faults so that those are spread over all Jobs."""
     with ThreadPoolExecutor(4) as aborts:
         for number, order in enumerate(orders):
-            until(lambda number=number: tally.begun + 1 > number * faults_per_job, "the next fault", 600)
+            until(lambda number=number: progress.faults_begun + 1 > number * faults_per_job, "the next fault", 600)
             if number % 5 == 0:
                 until(lambda: unfinished(stack) < IN_FLIGHT, "room for more Jobs", 600, pause=0.3)
             spec = workload.spec(order, marks) | (project.next_source() if order.runner == "outbound" else {})
-            insist(lambda order=order, spec=spec: stack.job(name=order.name, **spec))
-            if number % JOBS_FOR_EACH == 0:
-                insist(lambda number=number: attendant.launch(f"release-{number}"))
-            tally.fed = number + 1
+            retry(lambda order=order, spec=spec: stack.job(name=order.name, **spec))
+            if number % JOBS_PER_LAUNCH == 0:
+                retry(lambda number=number: approver.launch(f"release-{number}"))
+            progress.jobs_created = number + 1
             if order.kind == "aborted":
                 aborts.submit(
                     lambda name=order.name, delay=number % 4: (
                         time.sleep(delay),
-                        insist(lambda: stack.patch(name, abort=True)),
+                        retry(lambda: stack.patch(name, abort=True)),
                     )
                 )
 
 
-def inject(faults, aim, chance, count, jobs_per_fault, tally, say):
-    """Up to two faults at a time, on different parts. A restore comes alone, as the promise for one demands."""
+def inject(faults, aim, rng, count, jobs_per_fault, progress, say):
+    """Inject `count` faults, up to two at a time on different parts.
+
+    A restore is never combined with another fault, since Troupe's guarantee for a restore assumes that.
+    """
     busy = {}
 
-    def suffer(number, fault, seconds):
+    def run_fault(number, fault, seconds):
         try:
-            with contextlib.ExitStack() as harm:
+            with contextlib.ExitStack() as active:
 
                 def begin(part):
                     busy[number] = replace(fault, part=part)
-                    harm.enter_context(fault.context(part))
+                    active.enter_context(fault.context(part))
 
                 taken = [other.part for other in list(busy.values())]
-                parts = [fault.part, *(part for part in fault.stand_ins if part not in taken)]
-                landed = aim.strike(parts, fault.moment, begin)
-                tally.struck.append((hit := busy[number], landed))
+                parts = [fault.part, *(part for part in fault.alternatives if part not in taken)]
+                landed = aim.start_fault(parts, fault.moment, begin)
+                progress.injected.append((hit := busy[number], landed))
                 when = hit.moment if landed else "while idle"
-                say(f"fault {number + 1}, after {tally.fed} Jobs: {hit.verb} {hit.part.name} {when} for {seconds} s")
+                say(
+                    f"fault {number + 1}, after {progress.jobs_created} Jobs: {hit.verb} {hit.part.name} {when} for {seconds} s"
+                )
                 time.sleep(seconds)
         finally:
             del busy[number]
@@ -148,26 +161,32 @@ def inject(faults, aim, chance, count, jobs_per_fault, tally, say):
     def has_room(fault):
         others = list(busy.values())
         is_alone = any(one.verb == "restore" for one in (fault, *others))
-        # A fault on a server stops the work that another is waiting to meet.
-        is_aiming = len(tally.struck) < tally.begun
-        return not others or (len(others) < 2 and not (is_alone or is_aiming) and others[0].part != fault.part)
+        # Wait while another fault still waits for its moment: a fault on a server would stop the work that it needs.
+        is_another_waiting = len(progress.injected) < progress.faults_begun
+        return not others or (len(others) < 2 and not (is_alone or is_another_waiting) and others[0].part != fault.part)
 
-    with ThreadPoolExecutor(2) as sufferers:
+    with ThreadPoolExecutor(2) as threads:
         underway = []
         for number, fault in zip(range(count), faults, strict=False):
-            until(lambda n=number, f=fault: tally.fed >= int(n * jobs_per_fault) and has_room(f), "its turn", 600)
+            until(
+                lambda n=number, f=fault: progress.jobs_created >= int(n * jobs_per_fault) and has_room(f),
+                "its turn",
+                600,
+            )
             if fault.verb == "restore":
-                aim.await_witnesses()
+                aim.wait_for_programs()
             busy[number] = fault
-            tally.begun += 1
-            underway.append(sufferers.submit(suffer, number, fault, chance.choice(FAULT_SECONDS)))
+            progress.faults_begun += 1
+            underway.append(threads.submit(run_fault, number, fault, rng.choice(FAULT_SECONDS)))
         for one in underway:
             one.result()
 
 
 def leftovers(stack, marks):
+    """Return whatever should be gone once all Jobs have ended, by kind."""
+
     def extra_processes(rte):
-        return psutil.Process(rte.pid).children(recursive=True)[1:]  # The first is the warm server.
+        return psutil.Process(rte.pid).children(recursive=True)[1:]  # The first is the engine's own server.
 
     return {
         "processes": processes_naming(str(marks)) + [process for rte in stack.rtes for process in extra_processes(rte)],
@@ -180,22 +199,23 @@ def leftovers(stack, marks):
     }
 
 
-def gather(stack, harvest, orders, marks, losses):
+def collect_evidence(stack, collector, orders, marks, losses):
+    """Wait for all Jobs to end, and return the evidence. `losses` are the periods that restores have erased."""
     jobs = {}
 
     def all_ended():
-        insist(lambda: jobs.update((job["metadata"]["name"], job) for job in stack.list()))
+        retry(lambda: jobs.update((job["metadata"]["name"], job) for job in stack.list()))
         return all("completionTime" in job["status"] for job in jobs.values())
 
     with contextlib.suppress(TimeoutError):
-        # Listing is dear, so the ledger says when it is worth a try.
-        until(lambda: not stack.sql("SELECT 1 FROM feed WHERE NOT counted"), "the ledger", 180, pause=1)
+        # Listing Jobs is slow, so first wait until the database says that all have ended.
+        until(lambda: not stack.sql("SELECT 1 FROM feed WHERE NOT counted"), "the database", 180, pause=1)
     with contextlib.suppress(TimeoutError):
         until(all_ended, "every Job to end", 120, pause=3)
         until(lambda: not any(leftovers(stack, marks).values()), "the RTEs to tidy up", 30, pause=1)
-    found = {name: read(stack, job) for name, job in jobs.items()} | harvest.taken
+    found = {name: read(stack, job) for name, job in jobs.items()} | collector.collected
 
-    def was_set_back(job):
+    def overlaps_restore(job):
         first, last = job["metadata"]["creationTimestamp"], job["status"].get("completionTime", "9999-01-01T00:00Z")
         first, last = (datetime.fromisoformat(moment).timestamp() for moment in (first, last))
         return any(first <= restored and dumped <= last + 1 for dumped, restored in losses)
@@ -208,41 +228,42 @@ def gather(stack, harvest, orders, marks, losses):
         logs={name: one.log for name, one in found.items()},
         hosts={name: one.hosts for name, one in found.items()},
         leftovers=leftovers(stack, marks),
-        set_back={one["metadata"]["name"] for one in everything if was_set_back(one)},
+        set_back={one["metadata"]["name"] for one in everything if overlaps_restore(one)},
     )
 
 
 def run(servers, stack, seed, jobs, fault_count, say=print):
-    """The evidence, and each fault with whether it landed."""
+    """Run one chaos test. Return the evidence, and each fault with whether it landed."""
     (folder := stack.folder / "marks").mkdir()
     (marks := folder / "marks").touch()
     programs, api_proxy = set_up(servers, stack)
-    inbox = listen(stack)
-    orders, tally, losses = list(workload.orders(random.Random(seed), jobs)), Tally(), []
-    faults = deck(random.Random(seed), servers, stack, programs, api_proxy, losses)
-    aim = Aim(stack, [part.wire for part in programs if part.wire], marks)
-    attendant = Attendant(stack, folder / "steps")
-    harvest = Harvest(stack)
+    inbox = add_notifier(stack)
+    orders, progress, losses = list(workload.plan_jobs(random.Random(seed), jobs)), Progress(), []
+    faults = generate_faults(random.Random(seed), servers, stack, programs, api_proxy, losses)
+    aim = FaultTimer(stack, [part.wire for part in programs if part.wire], marks)
+    approver = Approver(stack, folder / "steps")
+    collector = JobCollector(stack)
     with ThreadPoolExecutor(3) as feeder:
         feeding = feeder.submit(
-            feed, stack, orders, workload.Project(stack), marks, attendant, fault_count / jobs, tally
+            create_jobs, stack, orders, workload.Project(stack), marks, approver, fault_count / jobs, progress
         )
-        attending = feeder.submit(attendant.attend, feeding.done)
-        harvesting = feeder.submit(harvest.keep_up, feeding)
+        approving = feeder.submit(approver.answer_approvals, feeding.done)
+        collecting = feeder.submit(collector.collect_until, feeding)
         try:
-            inject(faults, aim, random.Random(seed), fault_count, jobs / fault_count, tally, say)
+            inject(faults, aim, random.Random(seed), fault_count, jobs / fault_count, progress, say)
         except BaseException:
-            orders.clear()  # Or the feeder would wait for a fault that never comes.
-            tally.begun = fault_count
+            # Stop the thread that creates Jobs, or it would wait for a fault that never comes.
+            orders.clear()
+            progress.faults_begun = fault_count
             raise
         feeding.result()
-        attending.result()
-        harvesting.result()
+        approving.result()
+        collecting.result()
     servers.postgres.await_ready()
     for program in stack.operators:
         program.ready()
-    evidence = replace(gather(stack, harvest, orders, marks, losses), workflows=attendant.evidence())
+    evidence = replace(collect_evidence(stack, collector, orders, marks, losses), workflows=approver.evidence())
     with contextlib.suppress(TimeoutError):
         until(lambda: not stack.sql("SELECT 1 FROM notice WHERE NOT settled"), "the outbox", pause=0.5)
     messages = [one.json["data"] | {"id": one.headers["webhook-id"]} for one in inbox.taken()]
-    return replace(evidence, messages=messages), tally.struck
+    return replace(evidence, messages=messages), progress.injected

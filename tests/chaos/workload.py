@@ -1,4 +1,8 @@
-"""The Jobs. Each run of a playbook writes to a file outside Troupe, which the checker believes over anything else."""
+"""The random Jobs of a chaos test.
+
+Each playbook appends "marks" to a file outside Troupe as it runs. The checker trusts those over anything that Troupe
+reports.
+"""
 
 import itertools
 import os
@@ -9,12 +13,15 @@ from tests.support.remotes import GitServer
 
 RUNNERS = ("declared", "declared", "outbound", "inbound")
 KINDS = ("plain",) * 9 + ("failing", "locked", "locked", "locked", "sliced", "retried", "retried", "aborted")
+# Each playbook ends by printing this many numbered lines with the secret, to check that output is whole and masked.
 LINES = 3
 SECRET = "chaos-secret-value"
 
 
 @dataclass
 class Order:
+    """The plan for one Job. `kind` is one of KINDS."""
+
     name: str
     kind: str
     runner: str
@@ -22,11 +29,11 @@ class Order:
     locks: list[str]
     retries: int
     beats: int
-    """How long it runs, in tenths of a second."""
+    """How long its task runs, in tenths of a second."""
 
 
 class Project:
-    """It moves on for every other Job, so that bundles are on their way when faults strike."""
+    """A git project that gets a new commit for every second Job, so that sources are being transferred during faults."""
 
     def __init__(self, stack):
         self._git, self._turns = GitServer(stack), itertools.count()
@@ -38,23 +45,28 @@ class Project:
         return {"source": {"git": {"url": f"{self._git.url}/project", "secretRef": {"name": "git"}}}}
 
 
-def orders(chance, count):
+def plan_jobs(rng, count):
     for number in range(count):
-        kind = chance.choice(KINDS)
+        kind = rng.choice(KINDS)
         yield Order(
             name=f"{kind}-{number}",
             kind=kind,
-            runner=chance.choice(RUNNERS),
+            runner=rng.choice(RUNNERS),
             hosts=list({"sliced": "abc", "retried": "ab"}.get(kind, "a")),
-            locks=chance.sample("wxyz", chance.choice([1, 1, 2])) if kind == "locked" else [],
-            retries={"retried": 3, "sliced": chance.choice([0, 3])}.get(kind, 0),
-            beats=30 if kind == "aborted" else chance.choice([0, 0, 2, 5, 20]),
+            locks=rng.sample("wxyz", rng.choice([1, 1, 2])) if kind == "locked" else [],
+            retries={"retried": 3, "sliced": rng.choice([0, 3])}.get(kind, 0),
+            beats=30 if kind == "aborted" else rng.choice([0, 0, 2, 5, 20]),
         )
 
 
 def spec(order, marks):
-    """A line of `marks` is: job, host, the shell's pid, a word, the time. `alive` lines bound a run that is killed."""
+    """Return the Job's spec. Its task appends lines to the file `marks`.
+
+    A line has the Job, the host, the shell's pid, a word and the time. The "alive" lines show how long a killed task
+    ran.
+    """
     mark = f"mark() {{ echo {order.name} {{{{ inventory_hostname }}}} $$ $1 $(date +%s.%N) >>{marks}; }}"
+    # A "retried" Job fails once on host a, since only the first mkdir succeeds.
     fails = {
         "failing": "true",
         "retried": f"[ {{{{ inventory_hostname }}}} = a ] && mkdir {marks.parent}/{order.name} 2>/dev/null",

@@ -28,9 +28,7 @@ CLUSTER_FLAGS = {
 UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 Command = Callable[..., Any]
 
-output_option = click.option(
-    "-o", "--output", type=click.Choice(["json", "yaml"]), help="Print the resources in this format."
-)
+output_option = click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print as JSON or YAML.")
 all_namespaces_option = click.option("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces.")
 selector_option = click.option("-l", "--selector", help="Select by labels, as in team=web.")
 

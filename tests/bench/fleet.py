@@ -1,4 +1,4 @@
-"""Compares realistic Jobs with plain Ansible, with and without Mitogen: many tasks on SSH hosts, and very many hosts."""
+"""Compares realistic Jobs with plain Ansible, with and without Mitogen: many tasks over SSH, and many hosts."""
 
 import subprocess
 import sys

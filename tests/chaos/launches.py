@@ -37,7 +37,7 @@ class Workflows:
 
 
 class Approver:
-    """Creates the Templates and the Launches, and approves, rejects or aborts each Launch when it waits for approval."""
+    """Creates the Templates and Launches, and approves, rejects or aborts each Launch that waits for approval."""
 
     def __init__(self, stack, marks):
         self._team, self._marks, self._answers = Team(stack, stack.user_env), marks, {}

@@ -131,7 +131,7 @@ def create_jobs(stack, orders, project, marks, approver, faults_per_job, progres
                 )
 
 
-def inject(faults, aim, rng, count, jobs_per_fault, progress, say):
+def inject(faults, timer, rng, count, jobs_per_fault, progress, say):
     """Inject `count` faults, up to two at a time on different parts.
 
     A restore is never combined with another fault, since Troupe's guarantee for a restore assumes that.
@@ -148,7 +148,7 @@ def inject(faults, aim, rng, count, jobs_per_fault, progress, say):
 
                 taken = [other.part for other in list(busy.values())]
                 parts = [fault.part, *(part for part in fault.alternatives if part not in taken)]
-                landed = aim.start_fault(parts, fault.moment, begin)
+                landed = timer.start_fault(parts, fault.moment, begin)
                 progress.injected.append((hit := busy[number], landed))
                 when = hit.moment if landed else "while idle"
                 say(
@@ -174,7 +174,7 @@ def inject(faults, aim, rng, count, jobs_per_fault, progress, say):
                 600,
             )
             if fault.verb == "restore":
-                aim.wait_for_programs()
+                timer.wait_for_programs()
             busy[number] = fault
             progress.faults_begun += 1
             underway.append(threads.submit(run_fault, number, fault, rng.choice(FAULT_SECONDS)))
@@ -240,7 +240,7 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     inbox = add_notifier(stack)
     orders, progress, losses = list(workload.plan_jobs(random.Random(seed), jobs)), Progress(), []
     faults = generate_faults(random.Random(seed), servers, stack, programs, api_proxy, losses)
-    aim = FaultTimer(stack, [part.wire for part in programs if part.wire], marks)
+    timer = FaultTimer(stack, [part.wire for part in programs if part.wire], marks)
     approver = Approver(stack, folder / "steps")
     collector = JobCollector(stack)
     with ThreadPoolExecutor(3) as feeder:
@@ -250,7 +250,7 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
         approving = feeder.submit(approver.answer_approvals, feeding.done)
         collecting = feeder.submit(collector.collect_until, feeding)
         try:
-            inject(faults, aim, random.Random(seed), fault_count, jobs / fault_count, progress, say)
+            inject(faults, timer, random.Random(seed), fault_count, jobs / fault_count, progress, say)
         except BaseException:
             # Stop the thread that creates Jobs, or it would wait for a fault that never comes.
             orders.clear()

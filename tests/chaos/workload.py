@@ -33,7 +33,7 @@ class Order:
 
 
 class Project:
-    """A git project that gets a new commit for every second Job, so that sources are being transferred during faults."""
+    """A git project that gets a new commit for every second Job, so that sources are in transit during faults."""
 
     def __init__(self, stack):
         self._git, self._turns = GitServer(stack), itertools.count()

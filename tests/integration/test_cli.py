@@ -1,5 +1,4 @@
-"""Tests the `troupe` command as a subprocess, against a real API server, operator and RTE (the program that runs
-Ansible).
+"""Tests the `troupe` command as a subprocess, against a real API server, operator and Ansible.
 
 What `troupe run` does before it connects is tested in tests/unit/test_run_dry_run.py.
 """

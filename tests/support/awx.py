@@ -1,4 +1,4 @@
-"""Builds input for `troupe import awx`, mostly objects in the form that `awx export` gives them, and runs the import."""
+"""Builds input for `troupe import awx`, mostly in the form that `awx export` writes, and runs the import."""
 
 import json
 

@@ -1,7 +1,7 @@
-"""Tests which steps of an imported AWX workflow get `refresh`, which makes a step fetch the latest commit and
-inventory.
+"""Tests which steps of an imported AWX workflow get `refresh`.
 
-A step needs it wherever AWX would sync the project or inventory after an earlier job.
+That field makes a step fetch the latest commit and inventory. A step needs it wherever AWX would sync the project or
+inventory after an earlier job.
 """
 
 import pytest

@@ -1,4 +1,4 @@
-"""Tests that the `troupe` command shows Unicode's bidirectional controls on a terminal, where they could disguise text."""
+"""Tests that `troupe` spells out Unicode's bidirectional controls on a terminal, where they could disguise text."""
 
 import os
 import pty

@@ -104,7 +104,7 @@ def _read_inputs(paths: Iterable[Path]) -> tuple[list[Any], list[AwxObject]]:
                 if path == given or not isinstance(error, NotConfigError):
                     raise CommandError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
                 others.append(AwxObject("file", str(path.relative_to(given)), None, {}))
-                others[-1].notes.add_difference(str(error))
+                others[-1].notes.warn(str(error))
     return documents, others
 
 
@@ -123,18 +123,14 @@ class Catalog:
         # inventory says which would win, so such a variable counts as undefined.
         conflicting = {key for one in self.documents for key, value in one.items() if value != given[key]}
         conflicting -= self.extra_vars.keys()
-        resolver = JinjaResolver(
-            {key: value for key, value in given.items() if key not in conflicting} | self.extra_vars
-        )
+        resolver = JinjaResolver({key: given[key] for key in given if key not in conflicting} | self.extra_vars)
         for document in self.documents:
             is_export = _is_export(document)
             for key, value in document.items():
                 self._add_list(str(key), value, resolver, in_export=is_export)
         for name in conflicting & resolver.used_names:
             others.append(AwxObject("variable", name, None, {}))
-            others[-1].notes.add_difference(
-                "the files give it several values; choose one with `-e`, or import fewer files"
-            )
+            others[-1].notes.warn("the files give it several values; choose one with `-e`, or import fewer files")
         if not self._items:
             raise CommandError("the files have no list of AWX objects, such as job_templates or controller_templates")
         self.items = sorted([*self._items.values(), *others], key=lambda item: item.key)
@@ -157,7 +153,7 @@ class Catalog:
         if not (known and isinstance(entries, list) and len(objects) == len(entries)):
             self._add(unconverted := AwxObject("list", key, None, {}))
             if not known:
-                unconverted.notes.add_difference("Troupe has no equivalent")
+                unconverted.notes.warn("Troupe has no equivalent")
             elif not unconverted.report_unresolved(key, entries):
                 unconverted.add_error("it is not a list of objects")
         for fields in objects if known else []:
@@ -196,9 +192,7 @@ class Catalog:
             item.notes = earlier.notes
             differing = sorted(quoted(name) for name, one in earlier.fields.items() if one != item.fields.get(name))
             if differing and not item.is_export:
-                item.notes.add_difference(
-                    f"it is defined twice, with different {some_of(differing)}; the last value wins"
-                )
+                item.notes.warn(f"it is defined twice, with different {some_of(differing)}; the last value wins")
             item.fields, item.used_fields = earlier.fields | item.fields, earlier.used_fields | item.used_fields
         self._items[item.key] = item
 
@@ -257,7 +251,7 @@ class Catalog:
             parent = self.find(kinds, item.parent, item) if item.parent else f"it has no {quoted(field)}"
             if item.parent and item.parent.kind == "system_job_template":
                 item.used_fields |= item.fields.keys()
-                item.notes.add_difference("it cleans up AWX; in Troupe, use `ttlSecondsAfterFinished` and the History")
+                item.notes.warn("it cleans up AWX; in Troupe, use `ttlSecondsAfterFinished` and the History")
             elif isinstance(parent, str):
                 item.add_error(parent)
             else:

@@ -79,7 +79,7 @@ def _add_namespaces(out: ImportOutput, *, is_chosen: bool) -> None:
         elif namespace in used or name in known:
             out.add("Namespace", "", namespace, item, item.notes)
         if item.raw("galaxy_credentials"):
-            item.notes.add_difference("its Galaxy servers are not used; name them in each project's `ansible.cfg`")
+            item.notes.warn("its Galaxy servers are not used; name them in each project's `ansible.cfg`")
         if name not in known and item.notes.results:
             out.catalog.items.append(item)
 
@@ -92,8 +92,8 @@ def _complete_notes(item: AwxObject) -> None:
         return
     notes.blockers |= item.errors
     if isinstance(item.name, Unresolved):
-        notes.add_difference("its name has Jinja that the files do not resolve; set variables with `-e NAME=VALUE`")
+        notes.warn("its name has Jinja that the files do not resolve; set variables with `-e NAME=VALUE`")
     if notes == ReportNotes() and item.kind in WITHOUT_MANIFEST:
-        notes.add_difference(WITHOUT_MANIFEST[item.kind])
+        notes.warn(WITHOUT_MANIFEST[item.kind])
     elif item.kind not in ("list", "role") and not notes.blockers:
         item.report_unused(SYNC_JOB_FIELDS if item.kind in ("project", "inventory_source") else set())

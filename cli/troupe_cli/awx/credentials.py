@@ -45,14 +45,12 @@ class CredentialConverter:
         item = AwxObject("credential", ref.name, ref.organization, {"credential_type": ref.within})
         needed = {MACHINE: "username ssh_key_data", SOURCE_CONTROL: "username password"}.get(ref.within or "", "")
         item.fields["inputs"] = {name: placeholder(name) for name in needed.split()}
-        item.notes.add_difference("it is not in the files, so only its type is known; add the keys that it lacks")
+        item.notes.warn("it is not in the files, so only its type is known; add the keys that it lacks")
         self._out.catalog.items.append(item)
         return item
 
     def find(self, ref: Ref, referrer: AwxObject) -> AwxObject | str:
-        """Return the credential that `ref` means, a stub if only its type is known, or else a message that says why
-        not.
-        """
+        """Return the credential that `ref` means, a stub if only its type is known, or a message that says why not."""
         if ref.within and not self._out.catalog.candidates(["credential"], ref, referrer):
             return self._stub(ref)
         return self._out.catalog.find("credential", ref, referrer)
@@ -74,9 +72,7 @@ class CredentialConverter:
         for name, value in credential.mapping("inputs").items():
             is_secret = name in (secret_fields or ()) or is_secret_name(str(name))
             if value == "ASK":
-                credential.notes.add_difference(
-                    f"AWX asks for {quoted(name)} at each launch; here it is kept in the Secret"
-                )
+                credential.notes.warn(f"AWX asks for {quoted(name)} at each launch; here it is kept in the Secret")
             # An empty secret is kept, since old exports and the collection's exports write a secret that is set as "".
             if value in ("", None) and not is_secret:
                 continue
@@ -104,14 +100,13 @@ class CredentialConverter:
             return self._convert_custom(credential, custom[0], namespace)
         if kind in BUILT_IN_TYPES:
             required, injectors = BUILT_IN_TYPES[kind]
-            values = {name: placeholder(name) for name in required.split()} | self.field_values(
-                credential, {"ssl_ca_cert"}
-            )
+            values: Fields = {name: placeholder(name) for name in required.split()}
+            values |= self.field_values(credential, {"ssl_ca_cert"})
             return CredentialInjector(self._out, credential, namespace, values, keeps_empty=False).apply(injectors)
         if kind in NOT_FOR_JOBS or any(name in kind for name in SECRET_STORES):
             credential.used_fields.add("inputs")
             instead = "fill the Secrets from that store, for example with the External Secrets Operator"
-            credential.notes.add_difference(f"it has no Secret: {NOT_FOR_JOBS.get(kind, instead)}")
+            credential.notes.warn(f"it has no Secret: {NOT_FOR_JOBS.get(kind, instead)}")
         elif kind == SOURCE_CONTROL:
             self._out.add_secret(namespace, credential, "", self.login(credential))
         else:
@@ -123,9 +118,7 @@ class CredentialConverter:
         """Convert a Machine credential into an SSH Secret, and a become Secret if it has a become password."""
         given, login, inputs = self.field_values(credential), self.login(credential), JobInputs()
         if not login.keys() & {"ssh-privatekey", "password"}:
-            credential.notes.add_difference(
-                "it has neither a key nor a password; if AWX looks one up, add it to the Secret"
-            )
+            credential.notes.warn("it has neither a key nor a password; if AWX looks one up, add it to the Secret")
         else:
             login["known_hosts"] = KNOWN_HOSTS
         if "ssh_public_key_data" in given:
@@ -153,7 +146,7 @@ class CredentialConverter:
                 values[name] = placeholder(name) if is_secret else default
         values |= self.field_values(credential, secret_fields)
         if not credential.is_export and (unset := [*map(quoted, sorted(secret_fields - values.keys()))]):
-            credential.notes.add_difference(
+            credential.notes.warn(
                 f"{some_of(unset)} is empty; if it was typed into AWX, give it any value in the files"
             )
         for name in (name for name, one in fields.items() if one.get("type") == "boolean"):

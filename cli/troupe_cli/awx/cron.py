@@ -71,9 +71,8 @@ def to_cron(rrule: str) -> CronSchedule:
     for begin, end in gaps:
         # If the line also runs at the end of the gap, the skipped run merges with that one, and nothing differs.
         times = CronSim(cron.line, begin - timedelta(seconds=1))
-        cron.hits_clock_gap |= (
-            next(times, end) < end and next(CronSim(cron.line, end - timedelta(seconds=1)), None) != end
-        )
+        runs_at_end = next(CronSim(cron.line, end - timedelta(seconds=1)), None) == end
+        cron.hits_clock_gap |= next(times, end) < end and not runs_at_end
     return cron
 
 
@@ -176,9 +175,8 @@ class _Rule:
             dates, months = {start.day}, months or ({start.month} if frequency == "YEARLY" else set())
         if frequency == "YEARLY" and numbered and not months:
             raise NoCronError("cron cannot count weekdays through a year")
-        reached = {
-            one + 1 for one in (self._interval_steps(start.month - 1, 12) if frequency == "MONTHLY" else range(12))
-        }
+        steps = self._interval_steps(start.month - 1, 12) if frequency == "MONTHLY" else range(12)
+        reached = {one + 1 for one in steps}
         return dates, weekdays, numbered, reached & (months or reached)
 
     def to_line(self, *, has_gaps: bool) -> str:

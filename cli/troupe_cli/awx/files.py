@@ -34,12 +34,8 @@ def write_files(files: dict[str, str], folder: Path, *, replace: bool) -> list[s
         found = (path for name in REPLACEABLE for path in (folder / name, *(folder / name).rglob("*")))
         # The user's own files may be in the same folders, and are left alone.
         earlier = [path for path in found if path.is_file() and (path in contents or _is_imported(path, folder))]
-        if not replace and (
-            changed := next((path for path in earlier if path.read_bytes() != contents.get(path)), None)
-        ):
-            raise CommandError(
-                f"{changed} differs from what this import would write; choose another folder, or add --replace"
-            )
+        if not replace and (changed := [path for path in earlier if path.read_bytes() != contents.get(path)]):
+            raise CommandError(f"{changed[0]} differs from this import's; choose another folder, or add --replace")
         for path in earlier:
             path.unlink()
         kept = {path for path in contents if path.is_relative_to(folder / "secrets") and path.exists()}

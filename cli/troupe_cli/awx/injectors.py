@@ -29,16 +29,7 @@ PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 FILES = "$(TROUPE_FILES)"
 EXPRESSION = re.compile(r"(\{\{-?)(.*?)(-?\}\})", re.DOTALL)
 # These Jinja constructs may transform a value, where others only print it.
-TRANSFORMING = (
-    nodes.Filter,
-    nodes.FilterBlock,
-    nodes.Getattr,
-    nodes.Getitem,
-    nodes.Call,
-    nodes.Assign,
-    nodes.For,
-    nodes.Mod,
-)
+MUTATORS = nodes.Filter, nodes.FilterBlock, nodes.Getattr, nodes.Getitem, nodes.Call, nodes.Assign, nodes.For, nodes.Mod
 
 
 class CredentialInjector:
@@ -79,7 +70,7 @@ class CredentialInjector:
         secrets = {name for name, value in self._values.items() if str(value) in self._placeholders}
         return any(
             name.name in secrets
-            for node in SANDBOX.parse(template).find_all(TRANSFORMING)
+            for node in SANDBOX.parse(template).find_all(MUTATORS)
             if not (isinstance(node, nodes.Filter) and node.name in ("d", "default"))
             for name in node.find_all(nodes.Name)
         )
@@ -97,9 +88,9 @@ class CredentialInjector:
                     return found[0]
             except TemplateSyntaxError:  # The braces are inside a string or a raw block.
                 return found[0]
-            token = placeholder(f"the result of {found[0]}")
-            self._values[variable := f"mark_{len(self._values)}"] = token
-            self._placeholders.setdefault(token, found[2])
+            mark = placeholder(f"the result of {found[0]}")
+            self._values[variable := f"mark_{len(self._values)}"] = mark
+            self._placeholders.setdefault(mark, found[2])
             return f"{found[1]} {variable} {found[3]}"
 
         template = str(template)
@@ -124,16 +115,15 @@ class CredentialInjector:
         """
         pattern = "|".join(map(re.escape, sorted(self._placeholders, key=len, reverse=True)))
         pieces = [piece for piece in re.split(f"({pattern})", text) if piece] if pattern else [text]
-        return (
-            [text] if any(self._is_secret(one) for one in pieces if one not in self._placeholders) else pieces or [text]
-        )
+        has_other_secret = any(self._is_secret(one) for one in pieces if one not in self._placeholders)
+        return [text] if has_other_secret or not pieces else pieces
 
     def _with_file_references(self, text: str) -> str:
         """Replace each placeholder inside a longer text with a reference to a Secret's key, which a run fills in."""
 
-        def reference(token: str) -> str:
-            key = slug(self._out.detector.mask(self._placeholders[token]))
-            while self._embedded.setdefault(key, token) != token:
+        def reference(mark: str) -> str:
+            key = slug(self._out.detector.mask(self._placeholders[mark]))
+            while self._embedded.setdefault(key, mark) != mark:
                 key += "-"
             return reference_to(self._out.secret_name(self._namespace, self._credential, "fields"), key)
 
@@ -141,8 +131,7 @@ class CredentialInjector:
         return "".join(reference(one) if one in self._placeholders else one for one in pieces) if pieces[1:] else text
 
     def _store(self, field: str, suffix: str, data: dict[str, str]) -> dict[str, str]:
-        """Store the secret entries of `data` in a Secret and the others in a ConfigMap, and list both in the Job's
-        `field`.
+        """Store the secret entries of `data` in a Secret and the rest in a ConfigMap. List both in the Job's `field`.
 
         `suffix` goes into their names. The result maps each key to the name of the object that holds it.
         """

@@ -11,7 +11,7 @@ from typing import Any
 from troupe_cli.awx.credentials import CredentialConverter
 from troupe_cli.awx.job_inputs import JobInputs, SecretExtractor, files_path
 from troupe_cli.awx.objects import AwxObject, Fields, quoted
-from troupe_cli.awx.output import ImportOutput, placeholder, slug
+from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder, slug
 from troupe_cli.awx.yaml_io import dump
 from troupe_core import FILL_IN
 from troupe_core.values.wording import counted
@@ -101,7 +101,7 @@ class InventoryConverter:
             "vars": extractor.extract(item.mapping("variables")) | entries.pop("all", {}).get("vars", {}),
             "hosts": {host.name: extractor.extract(host.mapping("variables"), (host.name,)) or None for host in live},
             "children": {
-                name: _drop_empty(entries.get(name, {}) | {"hosts": its_hosts}) or None
+                name: drop_empty(entries.get(name, {}) | {"hosts": its_hosts}) or None
                 for name, its_hosts in members.items()
                 if name != "all"
             },
@@ -114,7 +114,7 @@ class InventoryConverter:
                 part.add_error("Ansible would read its name as a range of hosts")
             item.errors |= {f"{part.title}: {error}": None for error in part.errors}
         item.notes.add_result(f"{counted(len(live), 'host')} and {counted(len(groups), 'group')}")
-        return _drop_empty(group_all)
+        return drop_empty(group_all)
 
     def _add_source(self, source: AwxObject, namespace: str, result: ConvertedInventory, files: dict[str, str]) -> None:
         """Add an inventory source to `result`.
@@ -135,9 +135,9 @@ class InventoryConverter:
                 if clash := owners - {credential}:
                     source.add_error(f"its credential and {clash.pop().title} of another source set the same variables")
                 result.inputs.add(inputs)
-                source.notes.add_difference("playbooks that use the inventory can read its credential")
+                source.notes.warn("playbooks that use the inventory can read its credential")
         how = "at the commit that the Job runs" if kind == "scm" else "itself"
-        source.notes.add_difference(f"each Job reads it {how}, and keeps nothing from an earlier sync")
+        source.notes.warn(f"each Job reads it {how}, and keeps nothing from an earlier sync")
         if kind == "scm":
             self._add_project_source(source, settings, result)
         elif kind not in PLUGINS:
@@ -209,22 +209,14 @@ def _select_hosts(inventory: AwxObject, hosts: list[AwxObject], *, has_sources: 
     if not (live or has_sources):
         notes.add_todo("its hosts, or the sources that find them: the files have neither")
     if not has_sources and imported - disabled:
-        notes.add_difference(
-            "some of its hosts come from a source that is not in the files, so they will not be updated"
-        )
+        notes.warn("some of its hosts come from a source that is not in the files, so they will not be updated")
     if stale:
-        notes.add_difference(
-            f"{counted(len(stale), 'host')} will come from its sources, without the edits made to them in AWX"
-        )
+        notes.warn(f"{counted(len(stale), 'host')} will come from its sources, without the edits made to them in AWX")
     if disabled:
         warning = "; if a source finds one, Jobs run on it" * has_sources
-        notes.add_difference(f"{counted(len(disabled), 'disabled host')} left out{warning}")
+        notes.warn(f"{counted(len(disabled), 'disabled host')} left out{warning}")
     if disabled & stale:
         inventory.add_error(
             "its sources find hosts that are disabled in AWX, and Jobs would run on them; filter them out"
         )
     return live
-
-
-def _drop_empty(parts: Fields) -> Fields:
-    return {name: part for name, part in parts.items() if part}

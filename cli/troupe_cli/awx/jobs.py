@@ -4,7 +4,7 @@ from troupe_cli.awx.credentials import MACHINE, VAULT, CredentialConverter, type
 from troupe_cli.awx.inventories import InventoryConverter
 from troupe_cli.awx.job_inputs import JobInputs
 from troupe_cli.awx.objects import AwxObject, Fields, Ref, quoted
-from troupe_cli.awx.output import ImportOutput, placeholder, slug
+from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder, slug
 from troupe_cli.awx.projects import ProjectConverter
 from troupe_cli.awx.surveys import prompted_fields
 from troupe_cli.awx.template_use import TemplateUse
@@ -114,13 +114,11 @@ class JobSpecBuilder:
             "varsYaml": dump(strong | _awx_variables(template, inventory, use.workflow)),
         }
         if (slices := use.owner_of("job_slice_count").number("job_slice_count")) > 1:
-            use.notes.add_difference(
-                f"it is not split into {slices} slices; set `slices`, which takes the size of a slice"
-            )
+            use.notes.warn(f"it is not split into {slices} slices; set `slices`, which takes the size of a slice")
         for item in (template, *use.overrides):
             prefix = "" if item.notes is use.notes else f"{item.title}: "
             use.notes.blockers |= {prefix + error: None for error in item.errors}
-        return {name: value for name, value in spec.items() if value}
+        return drop_empty(spec)
 
     def template_name(self, template: AwxObject) -> str:
         """Return the name of the Template that a job template or a workflow becomes."""
@@ -148,9 +146,7 @@ class JobSpecBuilder:
             if not project or project.flag("allow_override"):
                 git["ref"] = branch
             else:
-                use.notes.add_difference(
-                    "as in AWX, `scm_branch` has no effect, since the project allows no other branch"
-                )
+                use.notes.warn("as in AWX, `scm_branch` has no effect, since the project allows no other branch")
         return project, git
 
     def _add_credentials(self, use: TemplateUse, inputs: JobInputs) -> None:

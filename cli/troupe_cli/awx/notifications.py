@@ -71,7 +71,7 @@ class NotificationConverter:
         for field, when in EVENT_TYPES.items():
             for ref in (ref for holder in holders for ref in holder.refs(field)):
                 if isinstance(found := catalog.find("notification_template", ref, item), str):
-                    notes.add_difference(f"no message is sent, since {found}")
+                    notes.warn(f"no message is sent, since {found}")
                 else:
                     event_types[found] |= {*when}
         labels = {}
@@ -80,7 +80,7 @@ class NotificationConverter:
             if label := self.convert(notification, namespace, ordered):
                 labels[label] = "true"
             else:
-                notes.add_difference(f"no message is sent, since {notification.title} was not imported")
+                notes.warn(f"no message is sent, since {notification.title} was not imported")
         return labels
 
     def _add_secret(self, item: AwxObject, namespace: str) -> dict[str, str] | None:
@@ -91,9 +91,9 @@ class NotificationConverter:
             item.add_error(f"a Notifier cannot send to {quoted(kind)}; a plain webhook can reach a relay")
             return None
         if kind == "webhook":
-            item.notes.add_difference("it gets Troupe's JSON by POST, without custom headers; put a login in the URL")
+            item.notes.warn("it gets Troupe's JSON by POST, without custom headers; put a login in the URL")
         if any(isinstance(one, dict) and any(one.values()) for one in item.mapping("messages").values()):
-            item.notes.add_difference("its custom messages are not used")
+            item.notes.warn("its custom messages are not used")
         # URL quoting has escaped the parentheses of some placeholders.
         url = url.replace("%28", "(").replace("%29", ")")
         return self._out.add_secret(namespace, item, "notify", {"url": url}, "notify")

@@ -70,7 +70,7 @@ class ReportNotes:
     def add_todo(self, text: str) -> None:
         self.todos[text] = None
 
-    def add_difference(self, text: str) -> None:
+    def warn(self, text: str) -> None:
         self.differences[text] = None
 
     def add_blocker(self, text: str) -> None:
@@ -162,7 +162,7 @@ class AwxObject:
         """Note the fields that have a value but that no converter has used, so that nothing is dropped silently."""
         ignored = self.used_fields | IGNORED_FIELDS | also_ignored
         if unused := sorted(quoted(name) for name, value in self.fields.items() if value and name not in ignored):
-            self.notes.add_difference(f"Troupe has no equivalent of {some_of(unused)}")
+            self.notes.warn(f"Troupe has no equivalent of {some_of(unused)}")
 
     def text(self, name: str) -> str:
         """Return a field as a string. Jinja in it is an error, except in `limit`."""

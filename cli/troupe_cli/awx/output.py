@@ -45,6 +45,10 @@ def slug(text: str, max_length: int = NAME_CHARS) -> str:
     return f"{name[: max_length - 7]}-{_digest(text)}".replace("--", "-").strip("-")
 
 
+def drop_empty(fields: Body) -> Body:
+    return {name: value for name, value in fields.items() if value}
+
+
 def placeholder(hint: str) -> str:
     """Return the text that stands for a value which the user must fill in. Troupe uses no Secret that still has one."""
     return f"{FILL_IN}({hint})"
@@ -147,9 +151,7 @@ class ImportOutput:
         The manifest is a draft if `notes` has a blocker, if it contains a secret, or if it is too large.
         """
         origin = {f"{AWX}/name": item.name} | ({f"{AWX}/organization": item.organization} if item.organization else {})
-        metadata: Body = {
-            key: one for key, one in {"name": name, "namespace": namespace, "labels": labels}.items() if one
-        }
+        metadata = drop_empty({"name": name, "namespace": namespace, "labels": labels})
         metadata["annotations"] = map_strings(origin, self.detector.mask)
         if (masked := map_strings(parts, self.detector.mask)) != parts and kind != "Secret":
             notes.add_blocker(f"{quoted(_first_difference(parts, masked))} contains a secret, shown as `********`")

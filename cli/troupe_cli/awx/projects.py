@@ -5,7 +5,7 @@ from functools import cache
 
 from troupe_cli.awx.credentials import KNOWN_HOSTS, SOURCE_CONTROL, CredentialConverter
 from troupe_cli.awx.objects import AwxObject
-from troupe_cli.awx.output import ImportOutput, placeholder
+from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder
 from troupe_core.api.resource import Body
 
 LOGIN_IN_URL = re.compile(r"(?i)(?<=://)(?P<user>[^/:@]*)(?P<password>:[^/]*)?@")
@@ -29,9 +29,9 @@ class ProjectConverter:
         if project.ref("signature_validation_credential"):
             project.add_error("AWX runs it only with a valid signature, which Troupe does not check")
         if project.text("scm_refspec"):
-            project.notes.add_difference("`scm_refspec` is not used: a Job's `ref` names what to fetch")
+            project.notes.warn("`scm_refspec` is not used: a Job's `ref` names what to fetch")
         if not project.flag("scm_update_on_launch") and not re.fullmatch("[0-9a-f]{40}", project.text("scm_branch")):
-            project.notes.add_difference("each Launch takes the latest commit, where AWX takes that of its last sync")
+            project.notes.warn("each Launch takes the latest commit, where AWX takes that of its last sync")
         is_ssh, login, owner, suffix = not re.match(r"(?i)(https?|git|file)://|/", url), {}, project, "git"
         # A login in the URL moves to the Secret. Over HTTP, a user name without a password may be a token.
         if (found := LOGIN_IN_URL.search(url)) and (found["password"] or not is_ssh):
@@ -51,4 +51,4 @@ class ProjectConverter:
         git |= {"secretRef": self._out.add_secret(namespace, owner, suffix, login)} if login else {}
         if not project.errors:
             project.notes.add_result("the git source of the Templates that use it")
-        return {key: value for key, value in git.items() if value}
+        return drop_empty(git)

@@ -88,7 +88,7 @@ class RoleConverter:
         """Yield all roles. An export lists them under each team and user, and config as code in a list of their own."""
         for holder in self._out.catalog.each("team", "user"):
             if holder.flag("is_superuser") or holder.flag("is_system_auditor"):
-                holder.notes.add_difference("its system-wide rights are not imported; a cluster admin must grant those")
+                holder.notes.warn("its system-wide rights are not imported; a cluster admin must grant those")
             for role in holder.nested_objects("role", "roles"):
                 target = role.ref("content_object") or Ref("AWX")
                 yield Grant(holder, role.name, target.kind or "system", target)
@@ -128,13 +128,9 @@ class RoleConverter:
             self._allow(holder, namespace, {"templates": TEMPLATE_ROLES["approval"][0]}, name)
         self._allow(holder, namespace, launch_rights)
         if launch_rights:
-            holder.notes.add_difference(
-                f"it can read the Launches of all Templates in `{namespace}`, with their output"
-            )
+            holder.notes.warn(f"it can read the Launches of all Templates in `{namespace}`, with their output")
         if role == "admin":
-            holder.notes.add_difference(
-                "it cannot edit the Templates that it was admin of: an editor can use any Secret"
-            )
+            holder.notes.warn("it cannot edit the Templates that it was admin of: an editor can use any Secret")
 
     def _add_grant(self, grant: Grant) -> None:
         """Add the rules for one role, or note why it has none."""
@@ -147,19 +143,19 @@ class RoleConverter:
             for one in self._out.catalog.each("job_template", "workflow_job_template"):
                 if self._out.organization_of(one) == target.name:
                     self._allow_template(holder, one, role)
-            holder.notes.add_difference(f"{what} covers the Templates of this import, and no later ones")
+            holder.notes.warn(f"{what} covers the Templates of this import, and no later ones")
         elif kind == "organization" and role in ORGANIZATION_ROLES:
             if self._shares_namespace(target.name):
-                return holder.notes.add_difference(f"it has no {what}, since that namespace also holds others' objects")
+                return holder.notes.warn(f"it has no {what}, since that namespace also holds others' objects")
             self._allow(holder, self._out.namespace_for(target.name), ORGANIZATION_ROLES[role])
         elif kind in ("job_template", "workflow_job_template") and role in TEMPLATE_ROLES:
             if isinstance(found := self._out.catalog.find(kind, target, holder), str):
-                return holder.notes.add_difference(f"it has no {what}, since {found}")
+                return holder.notes.warn(f"it has no {what}, since {found}")
             self._allow_template(holder, found, role)
         elif kind == "team":
             holder.notes.add_todo(f"its membership in the team {quoted(target.name)}, at your identity provider")
         else:
-            holder.notes.add_difference(f"{what} has no counterpart")
+            holder.notes.warn(f"{what} has no counterpart")
         return None
 
     def _subject(self, holder: AwxObject) -> Body | None:

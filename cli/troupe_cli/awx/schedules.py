@@ -20,7 +20,7 @@ def convert(templates: TemplateConverter, schedule: AwxObject, target: AwxObject
     """Add the CronJob for a schedule of `target`, or note why there is none."""
     out, notes, rule = templates.out, schedule.notes, schedule.text("rrule")
     if target.kind not in ("job_template", "workflow_job_template"):
-        notes.add_difference(f"it is not needed: every Job reads {target.title} anew")
+        notes.warn(f"it is not needed: every Job reads {target.title} anew")
         return
     try:
         cron = to_cron(rule)
@@ -31,11 +31,11 @@ def convert(templates: TemplateConverter, schedule: AwxObject, target: AwxObject
     launch = _build_launch(templates, schedule, target)
     notes.blockers |= schedule.errors | dict.fromkeys(cron.omissions)
     if cron.hits_clock_gap:
-        notes.add_difference("when daylight saving skips its time, it runs right after the jump; AWX skips that run")
+        notes.warn("when daylight saving skips its time, it runs right after the jump; AWX skips that run")
     if schedule.flag("enabled", True):
         notes.add_todo(f"`suspend: false`, once it is off in AWX, and not before its start on {cron.start:%Y-%m-%d}")
     else:
-        notes.add_difference("it is turned off in AWX too")
+        notes.warn("it is turned off in AWX too")
     namespace = out.namespace_of(target)
     name = out.name("CronJob", namespace, schedule.key, f"{target.name} {schedule.name}")
     spec = {"schedule": cron.line, "timeZone": cron.zone, "suspend": True, "startingDeadlineSeconds": DEADLINE_SECONDS}

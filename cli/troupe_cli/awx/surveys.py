@@ -69,7 +69,7 @@ class Survey:
         survey, spec = cls(), item.mapping("survey_spec", "survey")
         questions = AwxObject("survey", "", None, spec, errors=item.errors).nested_objects("question", "spec")
         if questions and not item.flag("survey_enabled"):
-            item.notes.add_difference("its survey is turned off, and is left out")
+            item.notes.warn("its survey is turned off, and is left out")
             return survey
         item.used_fields.add("survey_enabled")
         for question in questions:
@@ -96,11 +96,11 @@ class Survey:
             body |= _convert_bounds(question, is_text=kind not in ("integer", "float"))
         if kind in ("text", "textarea") and (is_secret_name(name) or detector.is_secret("", given, is_template=False)):
             body["type"] = "secret"
-            question.notes.add_difference("it seems to ask for a secret, so its parameter has the type `secret`")
+            question.notes.warn("it seems to ask for a secret, so its parameter has the type `secret`")
         elif name.startswith("ansible_") and kind in ("text", "textarea"):
             # Free text in a variable such as `ansible_ssh_common_args` would let whoever launches run commands.
             body["pattern"] = PLAIN_WORD + ("" if given is None else f"|{re.escape(str(given))}")
-            question.notes.add_difference("it sets one of Ansible's own variables, so it accepts only a plain word")
+            question.notes.warn("it sets one of Ansible's own variables, so it accepts only a plain word")
         is_required = question.flag("required")
         if body["type"] == "secret":
             is_empty = question.fields.get("default") == "" and not is_required and "min" not in body
@@ -121,11 +121,9 @@ class Survey:
                 body["name"] += "_"
             self.parameters[body["name"]] = added[name] = body
         if "limit" in added:
-            notes.add_difference(
-                "at launch, `limit` takes names of hosts within the Template's own limit, and no patterns"
-            )
+            notes.warn("at launch, `limit` takes names of hosts within the Template's own limit, and no patterns")
         if fixed := [quoted(name) for name in fields if name not in PROMPT_PARAMETERS]:
-            notes.add_difference(f"{some_of(fixed)} cannot be chosen at launch")
+            notes.warn(f"{some_of(fixed)} cannot be chosen at launch")
         return added
 
     def add_variables(self, variables: Fields, detector: SecretDetector, notes: ReportNotes) -> None:
@@ -141,9 +139,7 @@ class Survey:
             has_room = len(self.parameters) < MAX_PARAMETERS - len(PROMPT_PARAMETERS)
             if has_room and name not in self.parameters and not JINJA.search(str(value)) and len(str(value)) <= 1000:
                 self.parameters[name] = {"name": name, **({} if kind == "string" else {"type": kind}), "default": value}
-        notes.add_difference(
-            "only its parameters can be set at launch, not any variable; declare more if you need them"
-        )
+        notes.warn("only its parameters can be set at launch, not any variable; declare more if you need them")
 
 
 def _as_lines(value: Any) -> list[Any]:
@@ -162,7 +158,7 @@ def _convert_choices(question: AwxObject, kind: str) -> Body:
     if kind == "multiplechoice" and types and types <= {int, float}:
         return {"type": "integer" if types == {int} else "number", "choices": choices}
     if types - {str}:
-        question.notes.add_difference("the playbook gets all its choices as strings")
+        question.notes.warn("the playbook gets all its choices as strings")
     return {"choices": list(dict.fromkeys(map(str, choices)))}
 
 
@@ -192,5 +188,5 @@ def _convert_default(question: AwxObject, body: Body, *, is_required: bool) -> A
     if not parameters.fault(parameter, value, parameter.choices):
         return value
     if given != "":
-        question.notes.add_difference("its default is not one of its allowed values, and is left out")
+        question.notes.warn("its default is not one of its allowed values, and is left out")
     return None

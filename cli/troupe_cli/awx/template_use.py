@@ -31,13 +31,11 @@ class TemplateUse:
             is_from_workflow = self.workflow is not None and override.kind != "node"
             if ignored and not is_from_workflow:
                 names = ", ".join(map(quoted, ignored))
-                self.notes.add_difference(f"as in AWX, {names} has no effect: the template has no such prompt")
+                self.notes.warn(f"as in AWX, {names} has no effect: the template has no such prompt")
 
     def owner_of(self, name: str) -> AwxObject:
         """Return the object whose value of the field `name` applies: the last valid override, or else the template."""
         for item in (self.template, *self.overrides):
             item.used_fields.add(name)
-        overriding = [
-            override for override in self.overrides if name in self._prompted and override.overrides_field(name)
-        ]
+        overriding = [one for one in self.overrides if name in self._prompted and one.overrides_field(name)]
         return overriding[-1] if overriding else self.template

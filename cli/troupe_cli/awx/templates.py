@@ -10,7 +10,7 @@ from troupe_cli.awx.job_inputs import JobInputs, SecretExtractor
 from troupe_cli.awx.jobs import JobSpecBuilder
 from troupe_cli.awx.notifications import NotificationConverter
 from troupe_cli.awx.objects import AwxObject, Fields, ReportNotes, quoted
-from troupe_cli.awx.output import AWX, ImportOutput, placeholder, slug
+from troupe_cli.awx.output import AWX, ImportOutput, drop_empty, placeholder, slug
 from troupe_cli.awx.surveys import Survey, prompted_fields
 from troupe_cli.awx.template_use import TemplateUse
 from troupe_core.api.resource import Body
@@ -46,10 +46,8 @@ class TemplateConverter:
         """Return a template's `extra_vars`, overridden by its survey's defaults."""
         extractor, is_template = SecretExtractor(self.out, item, namespace), item.kind == "job_template"
         given = {name: value for name, value in item.mapping("extra_vars").items() if name not in survey.defaults}
-        values = extractor.extract(given, is_template=is_template) | extractor.extract(
-            survey.defaults, is_template=False
-        )
-        return JobVariables(values, extractor.finish())
+        values = extractor.extract(given, is_template=is_template)
+        return JobVariables(values | extractor.extract(survey.defaults, is_template=False), extractor.finish())
 
     def accepted_answers(
         self, override: AwxObject, target: AwxObject, namespace: str, survey: Survey, notes: ReportNotes
@@ -60,44 +58,43 @@ class TemplateConverter:
         """
         given, accepts_any = override.mapping("extra_data"), target.flag("ask_variables_on_launch")
         if refused := [quoted(name) for name in given if not accepts_any and name not in survey.parameters]:
-            notes.add_difference(
-                f"as in AWX, {', '.join(refused)} has no effect, since {target.title} does not ask for it"
-            )
+            notes.warn(f"as in AWX, {', '.join(refused)} has no effect, since {target.title} does not ask for it")
         accepted = {name: value for name, value in given.items() if accepts_any or name in survey.parameters}
         for name in accepted.keys() & {name for name, one in survey.parameters.items() if one.get("type") == "secret"}:
             accepted[name] = "$encrypted$"
         extractor = SecretExtractor(self.out, override, namespace)
         return JobVariables(extractor.extract(accepted, is_template=False), extractor.finish())
 
-    def embed_answers(
-        self, schedule: AwxObject, item: AwxObject, namespace: str, survey: Survey, own: JobVariables
-    ) -> None:
-        """Build a schedule's answers into the variables, and drop the parameters, since nobody is there to be asked."""
-        given = self.accepted_answers(schedule, item, namespace, survey, schedule.notes)
+    def set_parameters(
+        self, item: AwxObject, schedule: AwxObject | None, survey: Survey, own: JobVariables, prompted: list[str]
+    ) -> dict[str, Body]:
+        """Add parameters for the `prompted` fields and variables to the survey's, and return those of the fields.
+
+        The copy for a schedule gets no parameters, since nobody is there to ask. Its answers go into `own` instead.
+        """
+        if not schedule:
+            if item.flag("ask_variables_on_launch"):
+                survey.add_variables(item.mapping("extra_vars"), self.out.detector, item.notes)
+            return survey.add_prompts(prompted, item.notes)
+        given = self.accepted_answers(schedule, item, self.out.namespace_of(item), survey, schedule.notes)
         own.values.update(given.values)
         own.inputs.add(given.inputs)
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in own.values:
                 schedule.notes.add_blocker(f"it has no answer to the required question {quoted(name)}")
         survey.parameters.clear()
+        return {}
 
     def convert(self, item: AwxObject, schedule: AwxObject | None = None) -> str:
         """Add the Template for a job template, or the copy for one of its schedules, and return its name."""
         namespace, notes = self.out.namespace_of(item), (schedule or item).notes
         survey = Survey.of(item, self.out.detector)
         own = self.own_variables(item, namespace, survey)
-        if schedule:
-            self.embed_answers(schedule, item, namespace, survey, own)
-        else:
-            if item.flag("ask_variables_on_launch"):
-                survey.add_variables(item.mapping("extra_vars"), self.out.detector, notes)
-            survey.add_prompts(self.prompts_of(item), notes)
+        self.set_parameters(item, schedule, survey, own, self.prompts_of(item))
         # A variable that became a parameter's default is not repeated in the Job.
         variables = {name: one for name, one in own.values.items() if "default" not in survey.parameters.get(name, {})}
-        job = self.jobs.build(
-            TemplateUse(item, namespace, notes, [schedule] if schedule else []), own.inputs, variables
-        )
-        return self.finish(item, schedule, survey, {"job": job})
+        use = TemplateUse(item, namespace, notes, [schedule] if schedule else [])
+        return self.finish(item, schedule, survey, {"job": self.jobs.build(use, own.inputs, variables)}, {})
 
     def prompts_of(self, item: AwxObject) -> list[str]:
         """Return the fields that a template prompts for. The branch counts only if its project allows an override."""
@@ -113,12 +110,7 @@ class TemplateConverter:
         return self.out.name("Template", self.out.namespace_of(item), schedule.key, f"{item.name} {schedule.name}")
 
     def finish(
-        self,
-        item: AwxObject,
-        schedule: AwxObject | None,
-        survey: Survey,
-        body: Body,
-        steps: dict[str, Body] | None = None,
+        self, item: AwxObject, schedule: AwxObject | None, survey: Survey, body: Body, steps: dict[str, Body]
     ) -> str:
         """Complete a Template's spec, validate it, add its manifest, and return its name.
 
@@ -129,10 +121,10 @@ class TemplateConverter:
         description = self.out.detector.mask(text or item.name)[:2000]
         spec: Body = {"description": description, "parameters": [*survey.parameters.values()]} | body
         spec["webhooks"] = None if schedule else self._convert_webhooks(item, namespace, survey)
-        spec = {key: value for key, value in spec.items() if value}
+        spec = drop_empty(spec)
         notes.blockers |= item.errors
         try:
-            others = {other: as_template(namespace, other, its_spec) for other, its_spec in (steps or {}).items()}
+            others = {other: as_template(namespace, other, its_spec) for other, its_spec in steps.items()}
             if not notes.blockers:
                 validation.check(as_template(namespace, name, spec), others)
         except ErrorWithReason as error:
@@ -146,25 +138,20 @@ class TemplateConverter:
     def _convert_webhooks(self, item: AwxObject, namespace: str, survey: Survey) -> list[Body] | None:
         """Return the Template's `webhooks` for AWX's GitHub or GitLab webhook, or note why it gets none."""
         if item.raw("host_config_key"):
-            item.notes.add_difference(
-                "it has no provisioning callback; use a `Token` webhook to which the host sends its name"
-            )
+            item.notes.warn("it has no provisioning callback; use a `Token` webhook to which the host sends its name")
         if not (service := item.text("webhook_service")):
             return None
         if item.raw("webhook_credential"):
-            item.notes.add_difference("its webhook posts no status on commits")
+            item.notes.warn("its webhook posts no status on commits")
         if service not in WEBHOOKS:
-            item.notes.add_difference(f"it has no webhook, since Troupe has none for {quoted(service)}")
+            item.notes.warn(f"it has no webhook, since Troupe has none for {quoted(service)}")
         elif any(not one.get("optional") and "default" not in one for one in survey.parameters.values()):
-            item.notes.add_difference("it has no webhook, since a webhook cannot answer its required survey question")
+            item.notes.warn("it has no webhook, since a webhook cannot answer its required survey question")
         else:
             token = {"token": placeholder("16 characters or more")}
             secret = self.out.add_secret(namespace, item, "webhook", token, "webhook")
-            item.notes.add_todo(
-                f"the new address `/hooks/{namespace}/{self.jobs.template_name(item)}/{service}`, at the sender"
-            )
-            item.notes.add_difference(
-                "the playbook gets no `awx_webhook_payload`; pass parts with the webhook's `parameters`"
-            )
+            address = f"/hooks/{namespace}/{self.jobs.template_name(item)}/{service}"
+            item.notes.add_todo(f"the new address `{address}`, at the sender")
+            item.notes.warn("the playbook gets no `awx_webhook_payload`; pass parts with the webhook's `parameters`")
             return [{"name": service, "type": WEBHOOKS[service], "secretRef": secret}]
         return None

@@ -75,17 +75,11 @@ class WorkflowConverter:
 
     def _set_parameters(self, jobs: list[AwxObject], own: JobVariables) -> None:
         """Complete the workflow's parameters. A prompt becomes one only if one of the job templates has it too."""
-        item, survey = self._item, self._survey
-        if self._schedule:
-            self._templates.embed_answers(self._schedule, item, self._namespace, survey, own)
-        else:
-            if item.flag("ask_variables_on_launch"):
-                survey.add_variables(item.mapping("extra_vars"), self._out.detector, self._notes)
-            accepted = {name for job in jobs for name in self._templates.prompts_of(job)}
-            fields = [one for one in prompted_fields(item) if one in accepted or one not in PROMPT_PARAMETERS]
-            self._prompts = survey.add_prompts(fields, self._notes)
+        accepted = {name for job in jobs for name in self._templates.prompts_of(job)}
+        fields = [one for one in prompted_fields(self._item) if one in accepted or one not in PROMPT_PARAMETERS]
+        self._prompts = self._templates.set_parameters(self._item, self._schedule, self._survey, own, fields)
         if not jobs:
-            survey.parameters.clear()
+            self._survey.parameters.clear()
 
     def _read_nodes(self) -> dict[str, AwxObject]:
         nodes: dict[str, AwxObject] = {}
@@ -97,9 +91,8 @@ class WorkflowConverter:
     def _add_step_templates(self, notes: ReportNotes) -> None:
         """Add the manifests of the steps' Templates. They are drafts if the workflow is, except the shared helpers."""
         for name, (origin, spec) in self._specs.items():
-            self._out.add(
-                "Template", self._namespace, name, origin, notes if origin.fields else ReportNotes(), spec=spec
-            )
+            its_notes = ReportNotes() if origin.kind == "helper" else notes
+            self._out.add("Template", self._namespace, name, origin, its_notes, spec=spec)
         self._notes.blockers |= notes.blockers
         if self._specs:
             self._notes.add_result(f"the Templates of its steps: {', '.join(map(quoted, self._specs))}")
@@ -141,15 +134,13 @@ class WorkflowConverter:
         if target is None:
             given = node.mapping("create_approval_template", "approval_node") or node.mapping("unified_job_template")
             if given.get("description"):
-                node.notes.add_difference("its approver does not see its description")
+                node.notes.warn("its approver does not see its description")
             seconds = AwxObject("approval", "", None, given, errors=node.errors).number("timeout")
             # In AWX, a timeout of 0 means no limit.
             return {"approval": {"timeoutSeconds": min(seconds, INT32) if seconds > 0 else INT32}}
         if target.kind != "job_template":
             self._syncs[node.name] = target
-            self._notes.add_difference(
-                f"{node.title} always succeeds: the steps that use {target.title} fetch it themselves"
-            )
+            self._notes.warn(f"{node.title} always succeeds: the steps that use {target.title} fetch it themselves")
             return self._use_helper("sync")
         name = self._out.name("Template", self._namespace, (self._name, node.name), f"{self._name} {step}")
         self._specs[name] = target, self._step_spec(node, step, target, own)
@@ -165,11 +156,10 @@ class WorkflowConverter:
         return {"templateRef": {"name": name}}
 
     def _step_spec(self, node: AwxObject, step: str, target: AwxObject, own: JobVariables) -> Body:
-        """Return the spec of the Template for a node that runs the job template `target`. `own` are the workflow's
-        variables.
+        """Return the spec of the Template for a node that runs the job template `target`.
 
         As in AWX, variables rank from weakest to strongest: the job template's, the node's, the outputs of earlier
-        steps, and the workflow's.
+        steps, and the workflow's, which are `own`.
         """
         survey, notes, inputs = Survey.of(target, self._out.detector), ReportNotes(), JobInputs()
         of_target = self._templates.own_variables(target, self._namespace, survey)
@@ -187,14 +177,13 @@ class WorkflowConverter:
         self._sources[node.name] = NodeSources.of(use, job["source"]["git"], self._out.catalog)
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in (*defaults, *variables, *declared):
-                notes.add_difference(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
-        labels = [
-            self._templates.notifications.labels(one, self._namespace, ReportNotes()) for one in (target, self._item)
-        ]
+                notes.warn(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
+        notifications = self._templates.notifications
+        labels = [notifications.labels(one, self._namespace, ReportNotes()) for one in (target, self._item)]
         if labels[0].keys() - labels[1].keys():
-            notes.add_difference("only the workflow's notifications are sent, not those of its job template")
+            notes.warn("only the workflow's notifications are sent, not those of its job template")
         if self._out.namespace_of(target) != self._namespace and job.get("locks"):
-            notes.add_difference("its job template is in another namespace, so this step does not share its lock")
+            notes.warn("its job template is in another namespace, so this step does not share its lock")
         # The errors of the node and of the workflow are reported elsewhere, so they are not repeated here.
         notes.blockers = {
             text: None for text in notes.blockers if not text.startswith((override.title, self._item.title))
@@ -224,11 +213,8 @@ class WorkflowConverter:
         for key in order:
             # In Troupe a rejection skips all remaining steps, while in AWX the other branches go on. So let the
             # approval fail without ending the workflow, and add a step that then fails it.
-            if (
-                "approval" in (step := steps[key])
-                and "continueOnFailure" not in step
-                and graph.has_independent_steps(key, order)
-            ):
+            step = steps[key]
+            if "approval" in step and "continueOnFailure" not in step and graph.has_independent_steps(key, order):
                 step["continueOnFailure"] = True
                 name = self._out.name("step", f"{self._namespace}/{self._name}", (key,), f"{step['name']} refused")
                 listed.append({"name": name, **self._use_helper("refused"), "after": [after(step, "Failed")]})

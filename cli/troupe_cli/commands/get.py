@@ -117,7 +117,7 @@ def _print_jobs(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
 
 def _format_progress(job: "Job") -> str | None:
     progress = job.status.progress if job.status.reason == Reason.RUNNING else None
-    return f"{progress.done}/{progress.total} hosts through '{progress.task}'" if progress else None
+    return f"{progress.done}/{progress.total} hosts have finished '{progress.task}'" if progress else None
 
 
 def _describe_job(job: "Job") -> None:

@@ -52,7 +52,5 @@ def awx(
     folders = Counter(manifest.path.partition("/")[0] for manifest in out.manifests.values())
     imported, left_out, failed = (states[state] for state in report.STATES)
     written = (counted(folders[f"{thing.lower()}s"], thing) for thing in ("manifest", "Secret", "draft"))
-    say(
-        f"Of {counted(states.total(), 'object')}, {imported} were imported, {failed} were not, and {left_out} left out."
-    )
+    say(f"{counted(states.total(), 'object')}: {imported} imported, {failed} not imported, {left_out} left out.")
     say(f"Wrote {', '.join(written)}. Read {directory / 'report.md'} next.")

@@ -1,7 +1,7 @@
 """`troupe notify test`, which has the operator send a test notification.
 
-Only the operator can read a Notifier's Secret. So the command puts a random id in an annotation of the Notifier, and
-waits until the status has the results for that id.
+The operator sends it, so that the test uses the real Secret and the real network path. The command puts a random id in
+an annotation of the Notifier, and waits until the status has the results for that id.
 """
 
 from typing import TYPE_CHECKING

@@ -22,9 +22,8 @@ def start_flags(command: Command) -> Command:
 
 
 def print_manifests(bodies: list[Body], output: str | None) -> None:
-    render.resource(bodies[0], output or "yaml") if len(bodies) == 1 else render.print_resources(
-        bodies, output or "yaml"
-    )
+    form = output or "yaml"
+    render.resource(bodies[0], form) if len(bodies) == 1 else render.print_resources(bodies, form)
 
 
 async def start(

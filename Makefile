@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 export UV_SYSTEM_CERTS = 1
 export DENO_NO_UPDATE_CHECK = 1
 
-.PHONY: help demo down unit database test coverage soak endurance conformance versions lint generate verify vendor lock bench chaos image e2e
+.PHONY: help demo down unit database test coverage soak endurance conformance versions lint generate verify docs vendor lock bench chaos image e2e
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -73,6 +73,9 @@ generate: $(VENV)/.installed ## Write the CRDs and the reference pages from the 
 
 verify: $(VENV)/.installed ## Fail if a generated file is out of date
 	$(BIN)/python -m hack.generate --check
+
+docs: $(VENV)/.installed ## Build the manual into site/, and fail on a broken link; mkdocs serve shows it
+	$(BIN)/mkdocs build
 
 vendor: $(VENV)/.installed ## Fetch the page's libraries at the versions in hack/vendor.py; it needs npm
 	$(BIN)/python -m hack.vendor

@@ -38,7 +38,7 @@ The stack is up. To run a Job of your own:
 
 The console is at {console}. Sign in as the launcher, launch `tune`, and approve that as the approver.
 
-docs/tutorial.md goes on from here. The logs are in .stack/. To stop it: make down"""
+docs/getting-started/tutorial.md goes on from here. The logs are in .stack/. To stop it: make down"""
 
 
 def start(folder: Path, started: list[Process]) -> dict[str, str]:

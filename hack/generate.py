@@ -87,7 +87,7 @@ def jobs_page() -> str:
         "Phase": _table("Phase | Meaning | Reasons", phases),
         "Result": _table("Result | Meaning", [f"`{result}` | {result.meaning}" for result in Result]),
     }
-    page = (ROOT / "docs/jobs.md").read_text()
+    page = (ROOT / "docs/reference/jobs.md").read_text()
     return re.sub(r"(<!-- Generated from (\w+) .*\n)(\|.*\n)*", lambda mark: f"{mark[1]}{tables[mark[2]]}\n", page)
 
 
@@ -108,10 +108,10 @@ def console_rules() -> str:
 
 
 def files() -> dict[str, str]:
-    generated = {"docs/resources.md": resources_page(), "docs/settings.md": settings_page()}
-    generated |= {"docs/jobs.md": jobs_page(), "charts/troupe/files/kinds.yaml": chart_kinds()}
+    generated = {"docs/reference/resources.md": resources_page(), "docs/reference/settings.md": settings_page()}
+    generated |= {"docs/reference/jobs.md": jobs_page(), "charts/troupe/files/kinds.yaml": chart_kinds()}
     generated["charts/troupe/files/console-rules.yaml"] = console_rules()
-    generated["docs/performance.svg"] = plot((ROOT / "docs/performance.md").read_text())
+    generated["docs/images/performance.svg"] = plot((ROOT / "docs/reference/performance.md").read_text())
     values = yaml.safe_load((ROOT / "charts/troupe/values.yaml").read_text())
     for name, content in (("values.schema.json", chart_schema.schema(values)), ("files/dashboard.json", dashboard())):
         generated[f"charts/troupe/{name}"] = json.dumps(content, indent=2) + "\n"

@@ -65,7 +65,7 @@ runnerDefaults:
   autoscaling: {}
   # Keys of `image` that differ for this pool, or a whole reference.
   image: {}
-  # Jobs may reserve up to the memory limit. docs/performance.md has the figures behind all resources here.
+  # Jobs may reserve up to the memory limit. docs/reference/performance.md has the figures behind all resources here.
   resources:
     requests: {cpu: 100m, memory: 512Mi}
     limits: {memory: 3Gi}

@@ -30,7 +30,7 @@ SAVED = {"secrets", "configmaps", "rolebindings", "histories", "runners", "notif
 
 def follow(heading, stack, team, install=None):
     """Runs the first block of commands under that heading of the guide."""
-    guide = (ROOT / "docs/operations.md").read_text().partition(f"## {heading}\n")[2]
+    guide = (ROOT / "docs/reference/operations.md").read_text().partition(f"## {heading}\n")[2]
     script = re.search(r"```sh\n(.*?)```", guide, re.DOTALL)[1]
     for pattern, local in (
         (r"kubectl -n troupe exec (-i )?troupe-postgresql-0 -- (\w+)", lambda found: tool(found[2])),

@@ -14,7 +14,7 @@ from tests.support.console import Client
 @pytest.mark.long
 @pytest.mark.timeout(500)
 def test_the_tutorial_leads_to_an_approved_patch_run_that_the_team_hears_of(tmp_path):
-    page = (ROOT / "docs/tutorial.md").read_text()
+    page = (ROOT / "docs/getting-started/tutorial.md").read_text()
     *commands, last = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     shown = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert sorted(shown) == sorted(path.read_text() for path in ROOT.glob("examples/tutorial/*.yaml"))

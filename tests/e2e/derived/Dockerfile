@@ -1,4 +1,4 @@
-# An image as docs/install.md has users make one.
+# An image as docs/reference/chart.md has users make one.
 ARG BASE=localhost/troupe:dev
 FROM ${BASE}
 USER root

@@ -99,10 +99,10 @@ def missed(cron_job: CronJob, due: datetime | None, reason: str, message: str) -
         was_waiting = old_reason == Reason.WAITING_FOR_JOB
         if due >= expected and was_waiting:
             # The status does not record the time that was waiting, so its key is the moment before the next one.
-            why = f"{old_message.replace('waits', 'has waited', 1)} until the next came"
+            why = f"{old_message.replace('waits', 'has waited', 1)} until the next one was due"
             yield (expected - timedelta(seconds=1)).isoformat(), why
         if due > expected:
-            why = f"{describe_run(expected)} was skipped, since no operator was at work until after the next"
+            why = f"{describe_run(expected)} was skipped, since no operator was running until the next one was due"
             yield expected.isoformat(), why
         if reason == Reason.TICK_MISSED and (reason, message) != (old_reason, old_message):
             yield due.isoformat(), message

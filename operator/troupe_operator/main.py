@@ -135,6 +135,8 @@ class Operator:
         settings, db, kube, scope, health = self.settings, self.db, self.kube, self.scope, self.health
         jobs, launches, notifiers, offers = self.jobs, self.launches, self.notifiers, self.offers
         poll, queue_minutes = settings.poll_seconds, settings.rte_queue_minutes
+        # NOTIFY and watches drive the operator. The poller makes up for a lost NOTIFY and handles timeouts, and the
+        # sweeper compares the database with a full list of the Jobs, to find deletions that no watch has reported.
         poller = Poller(db, self.id, scope, health, self.metrics, jobs, offers, self.sweep_now, poll, queue_minutes)
         sweeper = Sweeper(
             db, kube, self.stores, scope, health, jobs, launches, self.runners, notifiers, offers.offer_now

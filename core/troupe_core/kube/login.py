@@ -50,11 +50,8 @@ class Login:
 
     async def _load_credentials(self, selected: SelectedContext) -> None:
         # As in kubectl, credentials are never sent over plain HTTP.
-        fresh = (
-            await load_credentials(selected.user, selected.cluster)
-            if self.server.startswith("https:")
-            else Credentials()
-        )
+        uses_tls = self.server.startswith("https:")
+        fresh = await load_credentials(selected.user, selected.cluster) if uses_tls else Credentials()
         self.tls = transport.create_tls_context(selected.cluster, fresh)
         self.credentials = fresh
 

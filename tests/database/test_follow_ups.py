@@ -299,7 +299,9 @@ def test_losing_the_end_of_the_log_matters_only_for_tasks_after_the_last_known_o
     unchanged = change("same", "config", notify="restart 2")
     tasks = [CONFIG, mark("wait"), unchanged] if is_after else [CONFIG, unchanged, mark("wait")]
     with monkeypatch.context() as patch:
-        patch.setattr("troupe_rte.engine.client.Process._hold", lambda *_: None)  # This loses what a dying RTE would.
+        patch.setattr(
+            "troupe_rte.engine.client.SupervisedProcess._hold", lambda *_: None
+        )  # This loses what a dying RTE would.
         first = bench.run(play("a", *tasks, handlers=[RESTART, mark("restart 2")]), abort_at="a-wait")
     job = bench.shop.rerun_failed(first)
     assert job.reason == ("Incomplete" if is_after else None), job.message
@@ -310,9 +312,9 @@ def test_losing_the_end_of_the_log_matters_only_for_tasks_after_the_last_known_o
 def test_a_job_from_a_release_without_a_change_log_makes_even_its_second_rerun_incomplete(bench, monkeypatch):
     add_update = ProgressEvents._add_update
 
-    def without_changes(results, note):
-        if b"entry" not in base64.b64decode(note.get("checkpoint", "")):
-            add_update(results, note)
+    def without_changes(results, update):
+        if b"entry" not in base64.b64decode(update.get("checkpoint", "")):
+            add_update(results, update)
 
     early = mark("early", permanent="a", when="fails_early is defined")
     with monkeypatch.context() as patch:

@@ -11,8 +11,7 @@ from tests.support.workshop import plain
 RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
 
 
-def mark(name, value=None, *, transient=(), permanent=(), passing=(), **task):
-    transient = transient or passing
+def mark(name, value=None, *, transient=(), permanent=(), **task):
     return {"name": name, "mark": {"value": value, "transient": list(transient), "permanent": list(permanent)}, **task}
 
 

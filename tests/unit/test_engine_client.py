@@ -5,20 +5,20 @@ import json
 import os
 import socket
 
-from troupe_rte.engine.client import Process
+from troupe_rte.engine.client import SupervisedProcess
 
 EXIT = {"cause": "exited", "code": 0}
 
 
 def supervised():
-    """Returns a `Process`, and a function that makes it exit."""
+    """Returns a `SupervisedProcess`, and a function that makes it exit."""
     (control, theirs), (output, writing), (report, reporting) = socket.socketpair(), os.pipe(), os.pipe()
 
     def end():
         theirs.sendall(json.dumps(EXIT).encode())
         theirs.close(), os.close(writing), os.close(reporting)
 
-    return Process(control, output, report), end
+    return SupervisedProcess(control, output, report), end
 
 
 async def ignore(_):

@@ -6,16 +6,16 @@ import pytest
 
 from tests.support.marked import add_web, play
 from tests.support.outlines import load_outline, task
-from troupe_rte.engine.checkpoints.recorder import Occurrence
+from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.records import serialize
 from troupe_rte.engine.partial_runs.checks import PartialRunChecks
 from troupe_rte.engine.partial_runs.errors import IncompleteError, NotSliceableError
 from troupe_rte.engine.partial_runs.host_selection import HostSelection
 from troupe_rte.engine.partial_runs.replay import BatchReplay
 from troupe_rte.engine.partial_runs.saved_state import SavedState
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 
-OCCURRENCE = Occurrence("task", 1, "variables 1")
+OCCURRENCE = RunOnceOccurrence("task", 1, "variables 1")
 
 
 def scope(hosts, succeeded="", **fields):
@@ -108,7 +108,7 @@ def test_a_retry_without_checkpoints_may_repeat_a_harmless_run_once_task(tmp_pat
 def reusable_result(folder, once, record, run_state="TASKS"):
     """Asks what host b, the only one that the retry runs, is to do at a run_once task."""
     outline = load_outline(folder, play("web", once | {"run_once": True}))
-    batch = Batch(outline.plays[0], [*"abc"], ["b"], is_only_batch=True)
+    batch = HostBatch(outline.plays[0], [*"abc"], ["b"], is_only_batch=True)
     state = SimpleNamespace(run_state=SimpleNamespace(name=run_state), tasks_child_state=None, always_child_state=None)
     batch.iterator = SimpleNamespace(get_state_for_host=lambda host: state)
     checks = checks_for(outline, scope("b", "ac"), saved_state(record))

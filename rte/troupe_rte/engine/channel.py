@@ -23,9 +23,9 @@ class Channel:
         # Ansible reports the items of a loop from a thread of its own.
         self._sending = threading.Lock()
 
-    def send(self, note: Note | HeldRecord) -> None:
+    def send(self, update: Note | HeldRecord) -> None:
         with self._sending:
-            self._connection.sendall(json.dumps(note).encode() + b"\n")
+            self._connection.sendall(json.dumps(update).encode() + b"\n")
 
     def wait_until_spooled(self) -> None:
         """Returns when the RTE has handled all that was sent, and written it to its spool on disk."""

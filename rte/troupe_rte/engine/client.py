@@ -1,8 +1,8 @@
 """Starts and watches Ansible's processes on behalf of the RTE, the service that runs Jobs.
 
 `Engine` keeps a "warm server" running: a process that has already imported Ansible. For each request that server forks
-a supervisor, which starts the program and in the end kills all its descendants. `Process` is the handle on one of
-those.
+a supervisor, which starts the program and in the end kills all its descendants. `SupervisedProcess` is the handle on
+one of those.
 """
 
 import asyncio
@@ -21,14 +21,14 @@ from troupe_rte.engine.channel import HeldRecord
 from troupe_rte.engine.protocol import READY, Exit, Note, Report, Request
 
 CHUNK_BYTES = 65536
-MAX_NOTE_BYTES = 64 * 2**20
+MAX_UPDATE_BYTES = 64 * 2**20
 
 
 class EngineError(Exception):
     """The warm server does not start."""
 
 
-class Process:
+class SupervisedProcess:
     """A supervised program and its descendants, reached through three descriptors.
 
     `control` leads to the supervisor, `output` carries stdout and stderr, and `report` carries a playbook's updates.
@@ -49,10 +49,10 @@ class Process:
             self._control.send(f"{until}\n".encode())
 
     async def wait(
-        self, on_output: Callable[[bytes], Awaitable[None]], on_note: Callable[[Note], Awaitable[None]] | None = None
+        self, on_output: Callable[[bytes], Awaitable[None]], on_update: Callable[[Note], Awaitable[None]] | None = None
     ) -> Exit:
         """Passes on all output and updates. Even when cancelled, this returns only once the whole tree is dead."""
-        parts = [*map(asyncio.create_task, (self._read_output(on_output), self._read_notes(on_note)))]
+        parts = [*map(asyncio.create_task, (self._read_output(on_output), self._read_updates(on_update)))]
         exiting = asyncio.create_task(self._read_exit())
         try:
             await asyncio.shield(asyncio.gather(exiting, *parts))
@@ -79,27 +79,27 @@ class Process:
         while chunk := await _read(self._output):
             await on_output(chunk)
 
-    async def _read_notes(self, on_note: Callable[[Note], Awaitable[None]] | None) -> None:
+    async def _read_updates(self, on_update: Callable[[Note], Awaitable[None]] | None) -> None:
         """Ignores an unfinished last line, which a process leaves if it is killed while it writes."""
         partial_line = bytearray()
         with contextlib.suppress(ConnectionError):
             while chunk := await _read(self._report):
                 *ends, rest = chunk.split(b"\n")
-                for end in ends if on_note else ():
-                    note = json.loads(partial_line + end)
+                for end in ends if on_update else ():
+                    update = json.loads(partial_line + end)
                     partial_line.clear()
-                    if "held" in note:
-                        self._hold(note)
+                    if "held" in update:
+                        self._hold(update)
                         continue
-                    self.report = note.get("report", self.report)
-                    assert on_note
-                    await on_note(note)
-                    if note.get("wants_ack"):
+                    self.report = update.get("report", self.report)
+                    assert on_update
+                    await on_update(update)
+                    if update.get("wants_ack"):
                         with contextlib.suppress(OSError):
                             os.write(self._report, b".")
-                partial_line += rest if len(partial_line) < MAX_NOTE_BYTES else b""
-        if on_note and self._held:
-            await on_note(Note(checkpoint=base64.b64encode(b"".join(self._held.values())).decode()))
+                partial_line += rest if len(partial_line) < MAX_UPDATE_BYTES else b""
+        if on_update and self._held:
+            await on_update(Note(checkpoint=base64.b64encode(b"".join(self._held.values())).decode()))
 
     def _hold(self, record: HeldRecord) -> None:
         self._held.pop(record["held"], None)  # This keeps the records in the order in which they were last sent.
@@ -173,7 +173,7 @@ class Engine:
             self._channel = ours
             return ours
 
-    async def start(self, request: Request) -> Process:
+    async def start(self, request: Request) -> SupervisedProcess:
         channel = await self.warm_up()
         control, their_control = socket.socketpair()
         output, their_output = os.pipe()
@@ -191,7 +191,7 @@ class Engine:
             os.close(their_report)
         control.setblocking(False)
         await asyncio.get_running_loop().sock_sendall(control, json.dumps(request).encode() + b"\n")
-        return Process(control, output, report)
+        return SupervisedProcess(control, output, report)
 
 
 def ansible_program(name: str) -> str:

@@ -184,7 +184,7 @@ class Report(TypedDict, total=False):
     """The groups of each host that a play matches."""
 
 
-class HostNote(TypedDict):
+class HostUpdate(TypedDict):
     """The current state of one host. Its texts are not yet masked."""
 
     host: str
@@ -221,7 +221,7 @@ class CachedFacts(TypedDict):
     version: str
 
 
-class OutputsNote(TypedDict):
+class OutputsUpdate(TypedDict):
     """All that the run has set with `set_stats` so far."""
 
     text: str | None
@@ -244,7 +244,7 @@ class TaskProgress(TypedDict):
 class Note(TypedDict, total=False):
     """One update from a playbook's process to the RTE. It has only the keys that it has something to say about."""
 
-    hosts: list[HostNote]
+    hosts: list[HostUpdate]
     progress: TaskProgress | None
     unmatched: str
     """A host that was expected to run, and that no play matched after all."""
@@ -257,7 +257,7 @@ class Note(TypedDict, total=False):
     facts: FactNote
     refresh_facts: bool
     """The playbook waits for the changes to its fact cache."""
-    outputs: OutputsNote
+    outputs: OutputsUpdate
     wants_ack: bool
     """The playbook waits until the RTE has written all earlier updates to disk."""
     report: Report

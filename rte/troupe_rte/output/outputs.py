@@ -19,7 +19,7 @@ from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
 from troupe_core.values.nesting import load_yaml
 from troupe_core.values.sizes import json_bytes, too_large_to_keep
 from troupe_rte.engine.masking import Masker
-from troupe_rte.engine.protocol import OutputsNote
+from troupe_rte.engine.protocol import OutputsUpdate
 
 
 def _to_text(value: Any) -> str:
@@ -51,20 +51,20 @@ def _leaves(value: Any) -> Iterator[str]:
         yield _to_text(value)
 
 
-def prepare_outputs(note: OutputsNote, masker: Masker, cipher: RunCipher) -> RunOutputs:
+def prepare_outputs(update: OutputsUpdate, masker: Masker, cipher: RunCipher) -> RunOutputs:
     """Past the size limit, the largest outputs are dropped and only their names are kept."""
-    if note["text"] is None:
+    if update["text"] is None:
         return RunOutputs(outputs=OUTPUTS_CUT)
-    values, masks = load_yaml(note["text"]), set[str]()
+    values, masks = load_yaml(update["text"]), set[str]()
     entries = {}
     for name, value in values.items():
-        is_hidden = str(name) in note["no_log"]
+        is_hidden = str(name) in update["no_log"]
         entries[name] = _to_masked_json({name: value}, masker, masks)
         if is_hidden:  # The task had `no_log`, so a Job that gets these values must mask them too.
             entries[name] = dict.fromkeys(entries[name], MASK)
             masks.update(text for text in _leaves(value) if len(text) >= SHORTEST and text.lower() not in COMMON_WORDS)
     dropped = too_large_to_keep({name: json_bytes(entry) for name, entry in entries.items()}, MAX_OUTPUTS_BYTES)
-    cut = [masker.text(str(name)) for name in (*note["cut"], *dropped)]
+    cut = [masker.text(str(name)) for name in (*update["cut"], *dropped)]
     if len(cut) > MAX_CUT_OUTPUTS or any(len(name) > MAX_NAME_CHARS for name in cut):
         return RunOutputs(outputs=OUTPUTS_CUT)
     for name in dropped:
@@ -72,7 +72,7 @@ def prepare_outputs(note: OutputsNote, masker: Masker, cipher: RunCipher) -> Run
     shown = {name: value for entry in entries.values() for name, value in entry.items()}
     exact = None
     if shown != values:
-        text = yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False) if dropped else note["text"]
+        text = yaml.dump(values, Dumper=yaml.CSafeDumper, sort_keys=False) if dropped else update["text"]
         exact = cipher.encrypt(ExactOutputs(text=text, masks=sorted(masks)).model_dump_json().encode())
-    not_aggregated = [masker.text(name) for name in note["not_aggregated"]]
+    not_aggregated = [masker.text(name) for name in update["not_aggregated"]]
     return RunOutputs(outputs=shown, exact_outputs=exact, not_aggregated=not_aggregated, cut_outputs=cut)

@@ -26,7 +26,7 @@ from troupe_core.protocol.link import (
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.masking import Masker, storable
-from troupe_rte.engine.protocol import FactNote, HostNote, Note, OutputsNote, TaskProgress
+from troupe_rte.engine.protocol import FactNote, HostUpdate, Note, OutputsUpdate, TaskProgress
 from troupe_rte.output import outputs
 from troupe_rte.output.facts import FactUpdates
 from troupe_rte.prepare.stored_state import HostAliases
@@ -63,7 +63,7 @@ class ProgressEvents:
         self._is_listed = self._must_send_listed = False
         self.outputs = RunOutputs()
         """The outputs in the latest event that had any."""
-        self._new_outputs: OutputsNote | None = None
+        self._new_outputs: OutputsUpdate | None = None
         self._position: TaskProgress | None = None
 
     @contextlib.asynccontextmanager
@@ -73,11 +73,11 @@ class ProgressEvents:
         """Yields the callback for updates. It writes after a short delay, as each task changes a row twice."""
         has_updates, is_over = asyncio.Event(), asyncio.Event()
 
-        async def on_note(note: Note) -> None:
-            self._add_update(note)
+        async def on_update(update: Note) -> None:
+            self._add_update(update)
             has_updates.set()
             if (
-                note.get("wants_ack")
+                update.get("wants_ack")
                 or sum(map(len, self._checkpoints)) > FLUSH_BYTES
                 or len(self._facts) >= FACTS_PER_EVENT
             ):
@@ -97,28 +97,28 @@ class ProgressEvents:
 
         flushing, flusher = asyncio.Lock(), asyncio.create_task(flush_periodically())
         try:
-            yield on_note
+            yield on_update
         finally:
             is_over.set()
             has_updates.set()
             await flusher
 
-    def _add_update(self, note: Note) -> None:
-        if added := note.get("added"):
+    def _add_update(self, update: Note) -> None:
+        if added := update.get("added"):
             self._aliases.add_if_secret(added, self._masker)
-        if "checkpoint" in note:
-            self._checkpoints.append(base64.b64decode(note["checkpoint"]))
-        if "facts" in note:
-            self._add_facts(note["facts"])
-        if unmatched := note.get("unmatched"):
+        if "checkpoint" in update:
+            self._checkpoints.append(base64.b64decode(update["checkpoint"]))
+        if "facts" in update:
+            self._add_facts(update["facts"])
+        if unmatched := update.get("unmatched"):
             self.rows.pop(name := self._aliases.masked(unmatched), None)
             self._changed.pop(name, None)
             self._unmatched.append(name)
-        self._new_outputs = note.get("outputs") or self._new_outputs
-        self._position = note.get("progress") or self._position
-        if note.get("listed"):
+        self._new_outputs = update.get("outputs") or self._new_outputs
+        self._position = update.get("progress") or self._position
+        if update.get("listed"):
             self._is_listed = self._must_send_listed = True
-        for host in note.get("hosts", []):
+        for host in update.get("hosts", []):
             row = self._to_row(host)
             if host["task"] or row.result == Result.RUNNING:
                 self._touched.add(row.host)
@@ -126,26 +126,26 @@ class ProgressEvents:
             if row != self.rows.get(row.host):
                 self.rows[row.host], self._changed[row.host] = row, None
 
-    def _add_facts(self, note: FactNote) -> None:
-        name = storable(self._aliases.masked(note["host"]))[:MAX_NAME_CHARS]
-        if note["system"]:
-            self._systems[name] = self._mask_and_shorten(note["system"], MAX_NAME_CHARS)
-        if "facts" in note:
-            self._facts.add(name, note)
+    def _add_facts(self, update: FactNote) -> None:
+        name = storable(self._aliases.masked(update["host"]))[:MAX_NAME_CHARS]
+        if update["system"]:
+            self._systems[name] = self._mask_and_shorten(update["system"], MAX_NAME_CHARS)
+        if "facts" in update:
+            self._facts.add(name, update)
 
     def _mask_and_shorten(self, text: str | None, limit: int) -> str | None:
         return shorten(self._masker.text(text).replace(self._project, ""), limit) if text else None
 
-    def _to_row(self, note: HostNote) -> HostResult:
-        name, point = self._aliases.masked(note["host"]), note["resume_point"]
-        file, _, line = (note["path"] or "").rpartition(":")
+    def _to_row(self, update: HostUpdate) -> HostResult:
+        name, point = self._aliases.masked(update["host"]), update["resume_point"]
+        file, _, line = (update["path"] or "").rpartition(":")
         row = HostResult.model_validate(
-            note["counts"]
+            update["counts"]
             | {
                 "host": name,
-                "result": note["result"],
-                "task": self._mask_and_shorten(note["task"], MAX_NAME_CHARS),
-                "message": self._mask_and_shorten(note["message"], HOST_MESSAGE_CHARS),
+                "result": update["result"],
+                "task": self._mask_and_shorten(update["task"], MAX_NAME_CHARS),
+                "message": self._mask_and_shorten(update["message"], HOST_MESSAGE_CHARS),
                 "file": self._mask_and_shorten(file, MAX_NAME_CHARS),
                 "line": int(line) if line else None,
                 "play": point and storable(point["play"]),
@@ -155,7 +155,7 @@ class ProgressEvents:
         )
         if earlier := self._earlier.get(name):
             # A host that starts over is counted anew, except that what has changed stays changed.
-            for count in note["counts"] if earlier.play is None else ["changed"]:
+            for count in update["counts"] if earlier.play is None else ["changed"]:
                 setattr(row, count, getattr(row, count) + getattr(earlier, count))
             row.task = row.task or earlier.task
         return row

@@ -16,7 +16,7 @@ from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine.client import Engine, Process
+from troupe_rte.engine.client import Engine, SupervisedProcess
 from troupe_rte.engine.masking import Masker, TooManySecretsError
 from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.engine.secret_list import SecretList
@@ -58,7 +58,7 @@ class Run:
         self._masker = Masker()
         self._stop_result: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
-        self._process: Process | None = None
+        self._process: SupervisedProcess | None = None
         terms = assignment.relayed
         self.relay = Relay(courier, assignment.run, terms, assignment.revision, self._log_line) if terms else None
 
@@ -101,7 +101,7 @@ class Run:
         return RunCipher(self.assignment.key).encrypt(record.model_dump_json().encode())
 
     async def _execute(self) -> Outcome:
-        # This Job only records a step's inputs for an approval, and the operator's record is to be returned as it is.
+        # This Job records a step's inputs for an approval, but only the operator's part of them, so nothing is fetched.
         if (step := self.assignment.inputs.step) and step.record and step.is_record_partial:
             result = outcome.ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
             return result.model_copy(update={"recorded_inputs": self._encrypt_record(step.record)})
@@ -161,9 +161,11 @@ class Run:
         self.extend_lease(self._lease)
         if self._stop_result:
             process.stop()
-        async with progress.writing_to(self._write) as on_note:
-            on_note = cached_facts.with_refresh(on_note, self.assignment, request["playbook"], self._facilities.link)
-            process_exit = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_note)
+        async with progress.writing_to(self._write) as on_update:
+            on_update = cached_facts.with_refresh(
+                on_update, self.assignment, request["playbook"], self._facilities.link
+            )
+            process_exit = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_update)
         result = self._decide_outcome(process_exit, process.report, progress, project).model_copy()
         if result.ending == Phase.SUCCEEDED and (planned := process.report.get("slices")) is not None:
             result.slices = [

@@ -20,7 +20,7 @@ from troupe_rte.engine.checkpoints.notifications import NotificationTracker
 from troupe_rte.engine.checkpoints.running_tasks import RunningTask, RunningTasks
 from troupe_rte.engine.checkpoints.state_changes import StateChange, StateRecorder, host_of
 from troupe_rte.engine.checkpoints.task_runs import TaskRun, TaskRunCounter, implicit_flush
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.tasks import (
     TASK_INCLUDES,
     action_of,
@@ -52,7 +52,7 @@ class ChangeRecorder:
         log.store(start)
         log.hold(MarkerEntry(what="end"))
 
-    def begin_batch(self, batch: Batch) -> None:
+    def begin_batch(self, batch: HostBatch) -> None:
         self._batch, self._play, self._task_runs = batch, batch.play.key, TaskRunCounter()
 
     def _search_handlers(self, name: str) -> list[Any]:

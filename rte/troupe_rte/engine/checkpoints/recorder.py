@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.checkpoints.records import HostCheckpoint, Record, RunOnceCheckpoint, serialize, to_base64
 from troupe_rte.engine.checkpoints.state_changes import NOTIFY_METHOD, VARIABLE_METHODS, StateChange, host_of
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.tasks import (
     HARMLESS_ACTIONS,
     action_of,
@@ -24,7 +24,7 @@ from troupe_rte.engine.protocol import Note
 ACTIONS_THAT_SET_STATE = ("set_fact", "add_host", "group_by")
 
 
-class Occurrence(NamedTuple):
+class RunOnceOccurrence(NamedTuple):
     """One run of a task that runs once for a batch. An include with a loop brings the same task in several times."""
 
     task: str
@@ -43,7 +43,7 @@ class CheckpointRecorder:
     def save(self, record: Record) -> None:
         self._channel.send(Note(checkpoint=to_base64(serialize(record, self._workspace))))
 
-    def begin_batch(self, batch: Batch) -> None:
+    def begin_batch(self, batch: HostBatch) -> None:
         self._batch = batch
         self._tasks: dict[str, list[tuple[str, list[StateChange]]]] = {host: [] for host in batch.selected}
         self._ran_add_host: set[str] = set()
@@ -86,15 +86,15 @@ class CheckpointRecorder:
         )
         self.save(checkpoint)
 
-    def count_occurrence(self, task: Any) -> Occurrence:
+    def count_occurrence(self, task: Any) -> RunOnceOccurrence:
         key = digest([fingerprint_of(one) for one in (task, *includes_of(task))])
         variables = digest(task.get_include_params())
         self._occurrences.update((key, key + variables))
-        return Occurrence(key, self._occurrences[key], f"{variables} {self._occurrences[key + variables]}")
+        return RunOnceOccurrence(key, self._occurrences[key], f"{variables} {self._occurrences[key + variables]}")
 
     def save_run_once(
         self,
-        occurrence: Occurrence,
+        occurrence: RunOnceOccurrence,
         host: str,
         task: Any,
         changes: list[StateChange],

@@ -19,7 +19,7 @@ from troupe_rte.engine.partial_runs.pending_handlers import PendingHandlers
 from troupe_rte.engine.partial_runs.registered_results import RegisteredResults
 from troupe_rte.engine.partial_runs.replay import apply_keeping_facts
 from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.tasks import TASK_INCLUDES, action_of, fingerprint_of, registered_names
 
 # Ansible skips an implicit flush of handlers if the host has no notification. This one matches no handler's name.
@@ -64,7 +64,7 @@ class ChangeReplayer(ChangeRecorder):
             for host in self._batch.selected & iterator.host_states.keys():
                 self._force_next_flush(host)
 
-    def begin_batch(self, batch: Batch) -> None:
+    def begin_batch(self, batch: HostBatch) -> None:
         super().begin_batch(batch)
         for host in batch.selected:
             _print_restored(host, self._registered.begin_play(host, self._play))

@@ -7,14 +7,14 @@ result of a `run_once` task may stand in for running it again.
 from typing import Any
 
 from troupe_core.values.wording import and_more
-from troupe_rte.engine.checkpoints.recorder import Occurrence
+from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.records import FilesCheckpoint, RunOnceCheckpoint
 from troupe_rte.engine.partial_runs.checked_reads import CheckedReads
 from troupe_rte.engine.partial_runs.errors import FILES_TOO_LARGE, IncompleteError, NotSliceableError
 from troupe_rte.engine.partial_runs.host_selection import HostSelection
 from troupe_rte.engine.partial_runs.saved_state import SavedState
 from troupe_rte.engine.partial_runs.slicing import is_local, why_task_cannot_be_sliced
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import Play, PlaybookOutline, VariableSummary, has_group_by_before
 from troupe_rte.engine.playbook.tasks import HARMLESS_ACTIONS, TASK_INCLUDES, action_of
 from troupe_rte.engine.protocol import Slicing
@@ -27,11 +27,11 @@ def _name_some(hosts: set[str]) -> str:
     return and_more(min(hosts), len(hosts))
 
 
-def _index_in(batch: Batch, host: str) -> int:
+def _index_in(batch: HostBatch, host: str) -> int:
     return batch.hosts.index(host) if host in batch.hosts else len(batch.hosts)
 
 
-def _is_in_rescue(batch: Batch, host: str) -> bool:
+def _is_in_rescue(batch: HostBatch, host: str) -> bool:
     state = batch.iterator.get_state_for_host(host)
     while state and state.run_state.name != "RESCUE":
         state = state.tasks_child_state or state.always_child_state
@@ -100,7 +100,7 @@ class PartialRunChecks:
         self._follows_partial_group_by = reads.groups_are_partial and not is_local(hosts)
         self._play_is_split = any(selection.is_state_unknown(host, play) for host in hosts)
 
-    def begin_batch(self, batch: Batch) -> None:
+    def begin_batch(self, batch: HostBatch) -> None:
         selection = self._selection
         if selection.selects_all:
             return
@@ -122,7 +122,9 @@ class PartialRunChecks:
             ):
                 raise NotSliceableError(play, cause)
 
-    def reusable_result(self, batch: Batch, host: str, occurrence: Occurrence, task: Any) -> RunOnceCheckpoint | None:
+    def reusable_result(
+        self, batch: HostBatch, host: str, occurrence: RunOnceOccurrence, task: Any
+    ) -> RunOnceCheckpoint | None:
         """Returns the saved result of a task that runs once for a batch, or None if the task is to run now."""
         action, name = action_of(task), task.get_name()
         results = self._saved.run_once_results(batch.play.key, occurrence.task, set(batch.hosts))

@@ -12,9 +12,9 @@ from troupe_core.api.states import Reason, Result
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.partial_runs.run_tracker import PartialRunTracker
 from troupe_rte.engine.partial_runs.slicing import plan_slices
-from troupe_rte.engine.partial_runs.task_tracker import PartialTaskTracker
+from troupe_rte.engine.partial_runs.task_tracker import PartialTaskEventTracker
 from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import PlaybookOutline
 from troupe_rte.engine.playbook.tasks import action_of
 from troupe_rte.engine.protocol import PlaybookOptions
@@ -32,7 +32,7 @@ class PartialRunHooks(PlaybookHooks):
 
     def _create_trackers(self, outline: PlaybookOutline) -> None:
         self._run = PartialRunTracker(self._options, self._channel, outline, self._executor._tqm, self._hiding.hide)
-        self._tasks, self._outputs = PartialTaskTracker(self._run), OutputSender(self._run, self._channel)
+        self._tasks, self._outputs = PartialTaskEventTracker(self._run), OutputSender(self._run, self._channel)
         self._outputs.is_partly_lost = self._run.saved.is_partly_lost
         self._host_filter.excluded = self._run.selection.hosts_added_since_first_run
         if self._scope:
@@ -75,7 +75,7 @@ class PartialRunHooks(PlaybookHooks):
             Display().display(f"{hosts} host{'s' * (hosts != 1)} in {slices} slice{'s' * (slices != 1)}")
         sys.exit(self._batch_code)
 
-    def _run_batch(self, run: Wrapper, play: Any, batch: Batch, hosts: list[Any]) -> None:
+    def _run_batch(self, run: Wrapper, play: Any, batch: HostBatch, hosts: list[Any]) -> None:
         from ansible.executor.task_queue_manager import AnsibleEndPlay
 
         if not batch.selected:

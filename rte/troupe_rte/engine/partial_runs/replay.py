@@ -14,7 +14,7 @@ from troupe_rte.engine.checkpoints.state_changes import (
     copy_arguments,
     host_of,
 )
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.results import facts
 
 
@@ -50,7 +50,7 @@ class BatchReplay:
     Each change is made at the task that first made it, so a template sees the values that it would in a whole run.
     """
 
-    def __init__(self, batch: Batch, checkpoints: list[HostCheckpoint], state: StateRecorder) -> None:
+    def __init__(self, batch: HostBatch, checkpoints: list[HostCheckpoint], state: StateRecorder) -> None:
         self._batch, self._state = batch, state
         self._replayed_hosts = {checkpoint["host"] for checkpoint in checkpoints}
         self._remaining = [list(checkpoint["steps"]) for checkpoint in checkpoints]

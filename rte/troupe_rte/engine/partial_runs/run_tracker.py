@@ -20,7 +20,7 @@ from troupe_rte.engine.partial_runs.host_selection import HostSelection
 from troupe_rte.engine.partial_runs.lost_changes import LostChanges
 from troupe_rte.engine.partial_runs.replay import BatchReplay
 from troupe_rte.engine.partial_runs.saved_state import SavedState
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import Play, PlaybookOutline
 from troupe_rte.engine.protocol import PlaybookOptions, ResumePoint
 from troupe_rte.engine.results.run_tracker import RunTracker
@@ -111,7 +111,7 @@ class PartialRunTracker(RunTracker):
             self.checks.check_start()
         self.checks.check_play(self.play, [host for batch in batches for host in batch])
 
-    def _prepare_batch(self, batch: Batch) -> None:
+    def _prepare_batch(self, batch: HostBatch) -> None:
         checkpoints = (self.selection.checkpoint_to_replay(host, self.play) for host in batch.hosts)
         self.replay = BatchReplay(batch, list(filter(None, checkpoints)), self.state)
         self.batch_has_fatal_failure = False

@@ -6,16 +6,16 @@ runs once for a whole batch is not run a second time; its saved result is used i
 
 from typing import Any
 
-from troupe_rte.engine.checkpoints.recorder import Occurrence
+from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.records import RunOnceCheckpoint
 from troupe_rte.engine.checkpoints.state_changes import StateChange, added_host_name
 from troupe_rte.engine.partial_runs.run_tracker import PartialRunTracker
 from troupe_rte.engine.patches.patching import Wrapper
 from troupe_rte.engine.protocol import ResumePoint
-from troupe_rte.engine.results.task_tracker import SKIPPED, STARTED, TaskTracker
+from troupe_rte.engine.results.task_tracker import SKIPPED, STARTED, TaskEventTracker
 
 
-class PartialTaskTracker(TaskTracker):
+class PartialTaskEventTracker(TaskEventTracker):
     _run: PartialRunTracker
 
     def _check(self, strategy: Any, task: Any) -> None:
@@ -73,7 +73,7 @@ class PartialTaskTracker(TaskTracker):
         finally:
             vars(task).pop("_resolve_conditional", None)
 
-    def _begin_meta_task(self, host: str, task: Any) -> Occurrence | None:
+    def _begin_meta_task(self, host: str, task: Any) -> RunOnceOccurrence | None:
         self._run.replay.advance(self._fingerprint(task))
         occurrence = super()._begin_meta_task(host, task)
         if not (result := occurrence and self._run.checks.reusable_result(self._batch, host, occurrence, task)):

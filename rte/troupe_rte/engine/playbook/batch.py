@@ -5,7 +5,7 @@ from typing import Any
 from troupe_rte.engine.playbook.outline import Play
 
 
-class Batch:
+class HostBatch:
     def __init__(self, play: Play, hosts: list[str], selected: list[str], *, is_only_batch: bool) -> None:
         self.play, self.hosts, self.is_only_batch = play, hosts, is_only_batch
         self.selected = dict.fromkeys(selected).keys()

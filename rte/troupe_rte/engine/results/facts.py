@@ -69,16 +69,16 @@ def install(variables: Any, options: PlaybookOptions, channel: Channel) -> None:
         had_entry = cache and cache.has_entry(host) and host not in unsent
         set_facts(manager, host, facts)
         system = _describe_system(facts)
-        note = FactNote(host=str(host), system=system and system[:MAX_MESSAGE_CHARS])
+        update = FactNote(host=str(host), system=system and system[:MAX_MESSAGE_CHARS])
         if cache and should_store(manager) and shareable(facts):
             # Only the new facts are sent, so that those which another Job has set meanwhile stay.
-            note["facts"] = json.dumps(shareable(facts if had_entry else cache.get(host)), default=str, skipkeys=True)
-            note["timeout"] = 0 if had_entry else cache.timeout
+            update["facts"] = json.dumps(shareable(facts if had_entry else cache.get(host)), default=str, skipkeys=True)
+            update["timeout"] = 0 if had_entry else cache.timeout
             unsent.discard(host)
         elif not had_entry:
             unsent.add(host)
-        if manager is variables and (system or "facts" in note):
-            channel.send(Note(facts=note))
+        if manager is variables and (system or "facts" in update):
+            channel.send(Note(facts=update))
 
     @around(type(variables), "clear_facts")
     def _(clear: Wrapper, manager: Any, hostname: str) -> None:

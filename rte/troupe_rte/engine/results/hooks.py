@@ -16,7 +16,7 @@ from troupe_rte.engine.patches import problems
 from troupe_rte.engine.patches.hiding import Hiding
 from troupe_rte.engine.patches.marks import Marks
 from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import PlaybookOutline
 from troupe_rte.engine.playbook.targets import TargetFinder
 from troupe_rte.engine.protocol import HostScope, Note, PlaybookOptions, Problem, Report, TargetChecks
@@ -24,7 +24,7 @@ from troupe_rte.engine.results import facts
 from troupe_rte.engine.results.host_filter import HostFilter
 from troupe_rte.engine.results.outputs import OutputSender
 from troupe_rte.engine.results.run_tracker import RunTracker, check_host_limits
-from troupe_rte.engine.results.task_tracker import TaskTracker
+from troupe_rte.engine.results.task_tracker import TaskEventTracker
 
 
 class PlaybookHooks:
@@ -32,7 +32,7 @@ class PlaybookHooks:
 
     # These three are created when the first play starts.
     _run: RunTracker
-    _tasks: TaskTracker
+    _tasks: TaskEventTracker
     _outputs: OutputSender
     _scope: HostScope | None = None
     """Only a run of some of the Job's hosts has a scope."""
@@ -161,7 +161,7 @@ class PlaybookHooks:
 
     def _create_trackers(self, outline: PlaybookOutline) -> None:
         self._run = RunTracker(self._options, self._channel, outline, self._executor._tqm, self._hiding.hide)
-        self._tasks, self._outputs = TaskTracker(self._run), OutputSender(self._run, self._channel)
+        self._tasks, self._outputs = TaskEventTracker(self._run), OutputSender(self._run, self._channel)
 
     def _begin_play(self, play: Any, batches: list[list[str]]) -> None:
         self._run.begin_play(play, batches)
@@ -179,7 +179,7 @@ class PlaybookHooks:
         self._run.end_batch(ends_play=False)
         return self._batch_code
 
-    def _run_batch(self, run: Wrapper, play: Any, batch: Batch, hosts: list[Any]) -> None:
+    def _run_batch(self, run: Wrapper, play: Any, batch: HostBatch, hosts: list[Any]) -> None:
         self._batch_code = int(run())
 
     def _hook_tasks(self) -> None:

@@ -9,14 +9,14 @@ from typing import Any
 
 from troupe_core.api.states import Result
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.protocol import HostNote, Note, ResumePoint, TaskProgress
+from troupe_rte.engine.protocol import HostUpdate, Note, ResumePoint, TaskProgress
 
 FAILURES = (Result.FAILED, Result.UNREACHABLE)
 ROWS_PER_MESSAGE = 500
 
 
 @dataclasses.dataclass
-class HostRow:
+class TrackedHost:
     result: Result = Result.PENDING
     is_in_task: bool = False
     task: str | None = None
@@ -36,17 +36,17 @@ class HostRow:
 class HostResults:
     def __init__(self, channel: Channel, stats: Any) -> None:
         """`stats` is Ansible's `AggregateStats`, which has the counts of the recap."""
-        self.rows: dict[str, HostRow] = {}
+        self.rows: dict[str, TrackedHost] = {}
         self.progress: TaskProgress | None = None
         """How many hosts have ended the current task. It is sent along with the rows."""
         self._channel, self._stats = channel, stats
         self._changed: dict[str, None] = {}
         self._has_sent_all_hosts = False
 
-    def edit(self, host: str) -> HostRow:
+    def edit(self, host: str) -> TrackedHost:
         """Returns the host's row, creating it if necessary, and marks it to be sent."""
         self._changed[host] = None
-        return self.rows.get(host) or self.rows.setdefault(host, HostRow())
+        return self.rows.get(host) or self.rows.setdefault(host, TrackedHost())
 
     def hosts_with(self, *results: Result) -> list[str]:
         return [host for host, row in self.rows.items() if row.result in results]
@@ -56,10 +56,10 @@ class HostResults:
         self._changed.pop(host, None)
         self._channel.send(Note(unmatched=host))
 
-    def _to_note(self, host: str) -> HostNote:
+    def _to_update(self, host: str) -> HostUpdate:
         row, counts = self.rows[host], self._stats.summarize(host)
         counts["failed"] = counts.pop("failures")
-        return HostNote(
+        return HostUpdate(
             host=host,
             result=row.result,
             is_in_task=row.is_in_task,
@@ -74,8 +74,8 @@ class HostResults:
         """With `durably`, this returns only when the rows are on the RTE's disk, where they survive a kill."""
         changed, self._changed = list(self._changed), {}
         for start in range(0, len(changed), ROWS_PER_MESSAGE):
-            notes = [self._to_note(host) for host in changed[start : start + ROWS_PER_MESSAGE]]
-            self._channel.send(Note(hosts=notes, progress=self.progress))
+            updates = [self._to_update(host) for host in changed[start : start + ROWS_PER_MESSAGE]]
+            self._channel.send(Note(hosts=updates, progress=self.progress))
         if not self._has_sent_all_hosts:
             # No host is reported as untouched until this message has arrived, so the first batch need not wait.
             self._channel.send(Note(listed=True))

@@ -19,7 +19,7 @@ from troupe_rte.engine.checkpoints.notifications import NotificationTracker
 from troupe_rte.engine.checkpoints.recorder import CheckpointRecorder
 from troupe_rte.engine.checkpoints.records import FilesCheckpoint
 from troupe_rte.engine.checkpoints.state_changes import StateRecorder, added_host_name
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import Play, PlaybookOutline
 from troupe_rte.engine.protocol import Note, PlaybookOptions, ResumePoint
 from troupe_rte.engine.results.host_results import FAILURES, HostResults
@@ -43,7 +43,7 @@ class RunTracker:
         self._files = WrittenFiles(options["workspace"])
         self._create_recorders(ChangeLog(channel, options))
         self.play = outline.plays[0]
-        self.batch: Batch | None = None
+        self.batch: HostBatch | None = None
         self.has_matched_a_host = False
         self._play_has_one_batch = False
         self._remaining_in_play: set[str] = set()
@@ -123,9 +123,9 @@ class RunTracker:
         self._forecast_hosts()
         self.reads.play_has_failed_host = not self.reads.failed_hosts.isdisjoint(hosts)
 
-    def begin_batch(self, hosts: list[str]) -> Batch:
+    def begin_batch(self, hosts: list[str]) -> HostBatch:
         selected = self._select_hosts(self.play, hosts)
-        self.batch = batch = Batch(self.play, hosts, selected, is_only_batch=self._play_has_one_batch)
+        self.batch = batch = HostBatch(self.play, hosts, selected, is_only_batch=self._play_has_one_batch)
         for host in self.results.rows.keys() & hosts:
             self.results.rows[host].matched = True
         self._prepare_batch(batch)
@@ -139,7 +139,7 @@ class RunTracker:
             self.results.send(durably=True)
         return batch
 
-    def _prepare_batch(self, batch: Batch) -> None:
+    def _prepare_batch(self, batch: HostBatch) -> None:
         self.checkpoints.begin_batch(batch)
         self.changes.begin_batch(batch)
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from troupe_core.api.states import Result
-from troupe_rte.engine.checkpoints.recorder import Occurrence
+from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.state_changes import NOTIFY_METHOD, StateChange
 from troupe_rte.engine.patches.patching import Wrapper
-from troupe_rte.engine.playbook.batch import Batch
+from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.tasks import (
     TASK_INCLUDES,
     action_of,
@@ -37,22 +37,22 @@ def _runs_for_all(strategy: Any, task: Any, variables: Any) -> bool:
     return bool(run_once) or action_of(task) == "add_host" or any(one.run_once is True for one in includes_of(task))
 
 
-class TaskTracker:
-    """Tracks the tasks of a whole run. `PartialTaskTracker` extends this class."""
+class TaskEventTracker:
+    """Tracks the tasks of a whole run. `PartialTaskEventTracker` extends this class."""
 
     def __init__(self, run: RunTracker) -> None:
         self._run, self._results = run, run.results
         self._fingerprints: dict[str, str] = {}
-        self._running_for_all: dict[str, Occurrence] = {}
+        self._running_for_all: dict[str, RunOnceOccurrence] = {}
         """By host, the task in progress that it runs on behalf of its batch."""
         self._last_events: dict[str, str] = {}
         # The progress is about one task: the latest that any host of the batch has come to.
         self._started_tasks: set[str] = set()
-        self._progress_batch: Batch | None = None
+        self._progress_batch: HostBatch | None = None
         self._progress_task = ""
 
     @property
-    def _batch(self) -> Batch:
+    def _batch(self) -> HostBatch:
         assert self._run.batch
         return self._run.batch
 
@@ -159,7 +159,7 @@ class TaskTracker:
         self._results.send()
         return results
 
-    def _begin_meta_task(self, host: str, task: Any) -> Occurrence | None:
+    def _begin_meta_task(self, host: str, task: Any) -> RunOnceOccurrence | None:
         """Returns an occurrence if the task decides for the whole batch, so that its decision must be saved."""
         checkpoints, action = self._run.checkpoints, action_of(task)
         checkpoints.begin_task(host, task, self._fingerprint(task), for_all=action in META_ACTIONS_FOR_ALL)

@@ -1,1 +1,0 @@
-"""Only keeps two old import paths working until their users have moved to `results` and `checkpoints`."""

@@ -1,3 +1,0 @@
-from troupe_rte.engine.results.hooks import PlaybookHooks as Progress
-
-__all__ = ["Progress"]

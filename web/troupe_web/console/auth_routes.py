@@ -96,6 +96,8 @@ def _quote_link(link: str) -> str:
 
 
 class AuthRoutes:
+    """The route handlers and their cookies. `attach` adds the routes and the origin check to the application."""
+
     def __init__(self, settings: ConsoleSettings, provider: OidcProvider, reviewer: AccessReviewer) -> None:
         self._settings, self._provider, self._reviewer = settings, provider, reviewer
         self._sign_outs = SignOutStore(reviewer.kube, settings.sign_outs, settings.session_seconds)

@@ -1,7 +1,7 @@
 """Makes the console's calls to the cluster obey each signed-in user's RBAC permissions.
 
 The console calls the API server with its own service account, and does not impersonate users. Before each call, it asks
-with a SubjectAccessReview whether the user would be allowed to make it.
+with a SubjectAccessReview whether the user would be allowed to make it. The answers are cached briefly.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from troupe_web.viewer import PERMISSION_CACHE_SECONDS, ForbiddenError, Viewer
 
 READS = ("get", "list", "watch")
 # The console's account has these verbs in addition to reading. The Helm chart's role is generated from this table.
+# `launch`, `approve` and `attest` are Troupe's own verbs; `attest` lets the console act in a user's name.
 POWERS = {
     "cronjobs": ("patch",),
     "jobs": ("patch",),

@@ -98,6 +98,8 @@ class AuthlibClient(AsyncOAuth2Mixin[httpx2.Response], AsyncOpenIDMixin, BaseApp
 
 
 class OidcProvider:
+    """The calls that the console makes to its provider: start a login, redeem its code, confirm a user, revoke."""
+
     def __init__(self, settings: ConsoleSettings) -> None:
         self._settings, self._redirect_uri = settings, f"{settings.console_url.rstrip('/')}/auth/callback"
         self._tls = ssl.create_default_context(cafile=settings.oidc_ca_file)

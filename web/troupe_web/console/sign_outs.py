@@ -20,6 +20,8 @@ def _user_key(user: str) -> str:
 
 
 class SignOutStore:
+    """Reads and writes the ConfigMap. Reads are cached briefly, because every API request needs one."""
+
     def __init__(self, kube: Kube, config_map: str, session_seconds: float) -> None:
         self._kube, self._path = kube, path("configmaps", kube.namespace, config_map)
         self._session_seconds = session_seconds

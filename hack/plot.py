@@ -1,4 +1,4 @@
-"""Draws the first table of docs/reference/performance.md: for each measure, Troupe's bar above its peer's."""
+"""Draws the first table of docs/reference/performance.md as a bar chart that compares Troupe with each alternative."""
 
 import re
 from html import escape

@@ -27,7 +27,7 @@ from troupe_operator.control.health import Scope
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
 from troupe_operator.webhooks import matching
-from troupe_operator.webhooks.listener import MAX_BODY_BYTES, Listener
+from troupe_operator.webhooks.listener import MAX_BODY_BYTES, WebhookListener
 
 TOKEN = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -73,7 +73,7 @@ async def listening(books, served):
     cluster, store = Cluster(), Store(None, Template)
     store.see(served)
     store.is_listed = True
-    listener = Listener(books.db, CIPHER, cluster, store, cluster, Scope.of("a", []), Metrics())
+    listener = WebhookListener(books.db, CIPHER, cluster, store, cluster, Scope.of("a", []), Metrics())
     async with TestClient(TestServer(listener.application())) as client:
 
         async def post(body, headers=BEARER, where="/hooks/a/t/it"):
@@ -268,9 +268,11 @@ def test_joined_alerts_run_exactly_the_combinations_that_were_asked_for(alerts):
         return {one for values in launches for one in itertools.product(*values.values())}
 
     found = {str(key): dict(zip("xyz", lists, strict=True)) for key, lists in enumerate(alerts)}
-    groups = matching.grouped(found)
+    groups = matching.group_for_launches(found)
     assert sorted(itertools.chain(*groups)) == sorted(found)
-    assert combinations(matching.merged(found[key] for key in keys) for keys in groups) == combinations(found.values())
+    assert combinations(matching.merge_values(found[key] for key in keys) for keys in groups) == combinations(
+        found.values()
+    )
 
 
 @with_books

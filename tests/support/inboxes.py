@@ -1,4 +1,4 @@
-"""Destinations on loopback, which keep what they get, and Alertmanager as a sender."""
+"""HTTP and mail servers on loopback that record what Notifiers send, and a real Alertmanager that sends webhooks."""
 
 import email
 import email.policy
@@ -31,8 +31,13 @@ class Received:
         return json.loads(self.body)
 
 
+def server_context(tls):
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*tls)
+    return context
+
+
 class Inbox:
-    """`answers` maps the start of a path to a function of the request, which gives a status and headers."""
+    """An HTTP server that records requests. `answers` maps a path prefix to a function that returns status and headers."""
 
     def __init__(self, cleanup, tls=None):
         self.requests, self.answers, self.released = [], {}, threading.Event()
@@ -52,7 +57,7 @@ class Inbox:
                     self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(b"ok")
-                while "Content-Length" in headers:  # An answer without end.
+                while "Content-Length" in headers:  # This reply never ends.
                     self.wfile.write(bytes(2**16))
 
             def log_message(self, *_):
@@ -61,8 +66,7 @@ class Inbox:
         server = ThreadingHTTPServer(("127.0.0.1", free_port()), Handler)
         server.handle_error = lambda *_: None
         if tls:
-            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*tls)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
+            server.socket = server_context(tls).wrap_socket(server.socket, server_side=True)
         self.address = f"127.0.0.1:{server.server_port}"
         self.url = f"http{'s' if tls else ''}://{self.address}"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
@@ -77,7 +81,7 @@ class Inbox:
         return [one for one in self.requests if one.path.startswith(start) and one.status == 200]
 
     def about(self, name, start="/"):
-        """The JSON that a plain webhook has got about it."""
+        """Returns the JSON bodies that were received about the object with this name."""
         return [one.json for one in self.taken(start) if one.json["data"]["name"] == name]
 
     def next(self, name, kind, start="/"):
@@ -86,13 +90,17 @@ class Inbox:
 
 
 class Mailbox:
-    """A real SMTP server. It refuses whoever is at refused.example, and for now those at full.example."""
+    """A real SMTP server. It refuses recipients at refused.example permanently, and at full.example temporarily."""
 
-    def __init__(self, cleanup):
+    def __init__(self, cleanup, tls=None):
         self.mails = []
-        (server := Controller(self, hostname="127.0.0.1", port=free_port())).start()
+        (
+            server := Controller(self, hostname="127.0.0.1", port=free_port(), ssl_context=tls and server_context(tls))
+        ).start()
         cleanup.callback(server.stop)
-        self.url = f"mailto://127.0.0.1:{server.port}?from=troupe@example.com&to=ops@example.com"
+        self.url = f"mailto://127.0.0.1:{server.port}?from=troupe@example.com&to=ops@example.com" + (
+            "&mode=ssl" if tls else ""
+        )
 
     async def handle_RCPT(self, _server, _session, envelope, address, _options):
         if address.endswith("@refused.example"):

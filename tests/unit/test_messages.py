@@ -1,4 +1,4 @@
-"""What a Notifier sends, where it may send it, and how it takes an answer. No refused address is ever dialled."""
+"""Tests what a Notifier sends, which addresses it refuses, and how it handles replies. All servers are on loopback."""
 
 import asyncio
 import contextlib
@@ -24,15 +24,15 @@ from troupe_core.api.job import HostCounts
 from troupe_core.api.notifier import Notifier
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.cronjobs.ticks import missed
-from troupe_operator.notifiers import destinations, failures, letters, plain
-from troupe_operator.notifiers.addresses import Guard
-from troupe_operator.notifiers.failures import Fault, NotSentError
-from troupe_operator.notifiers.news import FailedHost, News
+from troupe_operator.notifiers import apprise_services, destinations, failures, formatting, json_webhook
+from troupe_operator.notifiers.addresses import AddressFilter
+from troupe_operator.notifiers.failures import FailureKind, NotSentError
+from troupe_operator.notifiers.payload import FailedHost, Payload
 
-OPEN = Guard((ip_network("127.0.0.1"),))
+OPEN = AddressFilter((ip_network("127.0.0.1"),))
 KEY = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 HOSTILE = "@channel <!here> <at>all</at> [x](https://a.example) *b* _c_ `d` ~e~ #f &lt;\r\nBcc: a@b.example\n# g"
-FAILURE = News(
+FAILURE = Payload(
     id="an-id", at=datetime.now(UTC), events=["Failed"], kind="Job", namespace="ops", name="nightly", uid="u", cron_job="patch",
     by="alice", playbook="site.yml", phase="Failed", reason="TaskFailed", message="it failed on web_1", command="troupe logs -n ops nightly",
     hosts=HostCounts(total=3, ok=2, changed=0, failed=1, unreachable=0),
@@ -51,15 +51,15 @@ def inbox(cleanup):
     return Inbox(cleanup)
 
 
-def send(url, news=FAILURE, guard=OPEN, key=""):
-    """What went wrong, if anything."""
+def send(url, payload=FAILURE, address_filter=OPEN, key=""):
+    """Sends one message, and returns the error if there is one."""
 
     async def once():
-        async with plain.guarded_session(guard) as session:
-            sender = destinations.parse("s", url, key, guard, session)[0].sender
-            if isinstance(sender, plain.Plain):
-                return await sender.send(news)
-            await sender.send(letters.about_one(news, sender.kind.quote), news.id, news.origin)
+        async with json_webhook.filtered_session(address_filter) as session:
+            sender = destinations.parse("s", url, key, address_filter, session)[0].sender
+            if isinstance(sender, json_webhook.JsonWebhook):
+                return await sender.send(payload)
+            await sender.send(formatting.format_message(payload, sender.service.quote), payload.id, payload.origin)
 
     try:
         return asyncio.run(once())
@@ -72,11 +72,13 @@ def send(url, news=FAILURE, guard=OPEN, key=""):
     "127.0.0.1 127.9.9.9 0.0.0.0 ::1 :: 169.254.169.254 fe80::1%eth0 ::ffff:127.0.0.1 ::ffff:a9fe:a9fe 64:ff9b::7f00:1 fd00:ec2::254 100.100.100.200 224.0.0.1".split(),  # noqa: SIM905
 )
 def test_an_address_of_the_machine_or_the_cloud_is_refused(host):
-    assert "NOTIFY_ALLOWED_NETWORKS" in Guard().objection(host, 443)
+    assert "NOTIFY_ALLOWED_NETWORKS" in AddressFilter().refusal_reason(host, 443)
 
 
 def test_the_servers_ports_are_refused_even_in_an_allowed_network():
-    guard = asyncio.run(Guard.around([("10.96.0.1", 443), ("db", 6432)], [ip_network("0.0.0.0/0")]))
+    address_filter = asyncio.run(
+        AddressFilter.for_servers([("10.96.0.1", 443), ("db", 6432)], [ip_network("0.0.0.0/0")])
+    )
     for place in (
         ("10.96.0.1", 443),
         ("::ffff:10.96.0.1", 443),
@@ -84,15 +86,50 @@ def test_the_servers_ports_are_refused_even_in_an_allowed_network():
         ("10.0.0.8", 6432),
         ("10.0.0.8", 5432),
     ):
-        assert "API server or the database" in guard.objection(*place)
-    assert [Guard().objection(host, 443) for host in ("10.96.0.2", "192.0.2.1", "2001:db8::1")] == [None] * 3
-    assert guard.objection("127.0.0.1", 25) is None
+        assert "API server or the database" in address_filter.refusal_reason(*place)
+    assert [AddressFilter().refusal_reason(host, 443) for host in ("10.96.0.2", "192.0.2.1", "2001:db8::1")] == [
+        None
+    ] * 3
+    assert address_filter.refusal_reason("127.0.0.1", 25) is None
 
 
 @pytest.mark.parametrize("url", ["http://{}/a", "mmost://{}/token", "mailto://{}?from=a@example.com&to=b@example.com"])
-def test_each_way_of_sending_judges_the_address_that_a_name_leads_to(inbox, url):
-    failure = send(url.format(inbox.address.replace("127.0.0.1", "localhost")), guard=Guard())
-    assert (failure.fault, inbox.requests) == (Fault.DESTINATION, []) and "loopback" in str(failure)
+def test_each_way_of_sending_checks_the_address_that_a_name_resolves_to(inbox, url):
+    failure = send(url.format(inbox.address.replace("127.0.0.1", "localhost")), address_filter=AddressFilter())
+    assert (failure.kind, inbox.requests) == (FailureKind.DESTINATION, []) and "loopback" in str(failure)
+
+
+SERVICE_URLS = [
+    "slack://T1/B2/C3",
+    "workflows://a.example/flow/signature",
+    "mmosts://a.example/token",
+    "pagerduty://key@api",
+    "discord://1/token",
+    "gchat://workspace/key/token",
+    "rockets://aaa/bbb@a.example",
+    "tgram://123456789:abcdefg/12345",
+    "ntfys://a.example/topic",
+]
+
+
+@pytest.mark.parametrize("url", SERVICE_URLS)
+def test_every_http_service_connects_through_the_address_filter(inbox, url, monkeypatch):
+    """The proxy makes every service connect to loopback, so nothing leaves the machine even if the filter fails."""
+    monkeypatch.setenv("https_proxy", inbox.url)
+    monkeypatch.setenv("no_proxy", "")
+    assert "loopback" in str(send(url, address_filter=AddressFilter()))
+
+
+def test_the_services_above_are_all_that_troupe_supports_besides_mail():
+    names = {destinations.parse("s", url, "", OPEN, None)[0].sender.name for url in SERVICE_URLS}
+    assert names | {"mail"} == {service.name for service in apprise_services.SERVICES}
+
+
+def test_mail_over_tls_checks_the_address_and_the_certificate(cleanup, tmp_path):
+    mailbox = Mailbox(cleanup, write_certificate(tmp_path, "tls"))
+    assert "loopback" in str(send(mailbox.url, address_filter=AddressFilter()))
+    assert "certificate is not trusted" in str(send(mailbox.url))
+    assert send(mailbox.url + "&verify=no") is None and len(mailbox.mails) == 1
 
 
 def test_a_plain_url_gets_json_that_the_standards_own_library_verifies(inbox):
@@ -119,7 +156,7 @@ def strings(value):
         "rockets://aaa/bbb@{}?verify=no",
     ],
 )
-def test_a_chat_gets_the_whole_story_and_no_markup(url, cleanup, tmp_path, monkeypatch):
+def test_a_chat_message_has_all_details_and_no_markup(url, cleanup, tmp_path, monkeypatch):
     inbox = Inbox(cleanup, None if "slack" in url else write_certificate(tmp_path, "tls"))
     monkeypatch.setattr(slack.NotifySlack, "webhook_url", inbox.url)
     assert send(url.format(inbox.address)) is None
@@ -137,7 +174,7 @@ def test_a_chat_gets_the_whole_story_and_no_markup(url, cleanup, tmp_path, monke
 
 @given(st.text(st.sampled_from([*"@#<>*_`~[]()&;:/!\\ \n\r\u2028\u202e\u200b\x1bab"])))
 def test_no_text_becomes_markup_or_a_line_of_its_own(text):
-    line = letters.as_chat_line(text, 200)
+    line = formatting.as_chat_line(text, 200)
     assert not re.search(r"[@#](?!\u200b)|[<>*`~\\\u202e\x1b]|\][(\[]|://|&\w+;|(?<![ab])_|_(?![ab])", line)
     assert len(line.splitlines()) <= 1
 
@@ -146,7 +183,7 @@ def test_a_success_resolves_the_incident_that_a_failure_has_raised(inbox, monkey
     monkeypatch.setitem(pagerduty.PAGERDUTY_API_LOOKUP, pagerduty.PagerDutyRegion.US, inbox.url)
     many = FAILURE.model_copy(update={"failed_hosts": FAILURE.failed_hosts * 20})
     recovery = FAILURE.model_copy(update={"events": ["Recovered"], "phase": "Succeeded", "name": "next"})
-    assert [send("pagerduty://key@api", news) for news in (many, recovery)] == [None, None]
+    assert [send("pagerduty://key@api", payload) for payload in (many, recovery)] == [None, None]
     raised, resolved = (one.json for one in inbox.requests)
     assert (raised["event_action"], resolved["event_action"]) == ("trigger", "resolve")
     assert raised["dedup_key"] == resolved["dedup_key"] == "ops/cronjob/patch"
@@ -161,9 +198,9 @@ def test_mail_is_plain_text_and_gains_no_header(cleanup):
     (mail,) = mailbox.mails
     assert (mail["Subject"], mail["X-Troupe-Id"], mail["Bcc"]) == ("Job ops/nightly failed", "an-id", None)
     assert mail.get_content_type() == "text/plain" and " ".join(HOSTILE.split()) in mail.get_content()
-    assert send(mailbox.url.replace("ops@example.com", "a@refused.example")).fault == Fault.DESTINATION
+    assert send(mailbox.url.replace("ops@example.com", "a@refused.example")).kind == FailureKind.DESTINATION
     for more in (",a@refused.example", "&cc=a@refused.example"):
-        assert send(mailbox.url + more).fault == Fault.SOME_RECIPIENTS
+        assert send(mailbox.url + more).kind == FailureKind.SOME_RECIPIENTS
 
 
 def test_a_full_mailbox_is_tried_again_alone(cleanup):
@@ -171,11 +208,11 @@ def test_a_full_mailbox_is_tried_again_alone(cleanup):
     sender = destinations.parse("s", f"{mailbox.url},a@full.example", "", OPEN, None)[0].sender
     for _ in range(2):
         with pytest.raises(NotSentError, match="452") as failure:
-            asyncio.run(sender.send(letters.about_one(FAILURE, sender.kind.quote), "an-id", "it"))
-        assert failure.value.fault == Fault.MESSAGE and len(mailbox.mails) == 1
+            asyncio.run(sender.send(formatting.format_message(FAILURE, sender.service.quote), "an-id", "it"))
+        assert failure.value.kind == FailureKind.MESSAGE and len(mailbox.mails) == 1
 
 
-def test_a_selector_that_is_no_label_is_named():
+def test_a_selector_that_is_not_a_valid_label_is_named():
     notifier = resource(Notifier, "n", secretRef={"name": "s"}, selector={"matchLabels": {"a": "x\0"}})
     assert "'a' with its value is no label" in notifier.spec_error
 
@@ -188,16 +225,20 @@ def test_an_answer_says_whether_to_try_again_and_is_never_quoted(inbox, url, cap
         inbox.answers["/a"] = lambda _: (status, {name.replace("_", "-"): value for name, value in headers.items()})
         return send(url.format(inbox.address))
 
-    assert (busy := answered(429, Retry_After=120)).fault == Fault.PASSING and busy.wait == 120
+    assert (busy := answered(429, Retry_After=120)).kind == FailureKind.TRANSIENT and busy.wait == 120
     assert answered(503, Retry_After=formatdate(time.time() + 1000, usegmt=True)).wait == pytest.approx(1000, abs=60)
-    assert [answered(status).fault for status in (500, 404, 400)] == [Fault.PASSING, Fault.DESTINATION, Fault.MESSAGE]
+    assert [answered(status).kind for status in (500, 404, 400)] == [
+        FailureKind.TRANSIENT,
+        FailureKind.DESTINATION,
+        FailureKind.MESSAGE,
+    ]
     assert "no redirect" in str(answered(307, Location="/elsewhere")) and not inbox.taken("/elsewhere")
-    assert answered(500, Content_Length=2**40).fault == Fault.PASSING
+    assert answered(500, Content_Length=2**40).kind == FailureKind.TRANSIENT
     assert str(send(url.format(f"127.0.0.1:{free_port()}"))) == "nothing listens there"
     assert "secret-word" not in caplog.text
 
 
-def test_an_untrusted_certificate_is_a_lasting_refusal(cleanup, tmp_path):
+def test_an_untrusted_certificate_is_a_permanent_refusal(cleanup, tmp_path):
     inbox = Inbox(cleanup, write_certificate(tmp_path, "tls"))
     for url in (inbox.url, f"mmosts://{inbox.address}/token"):
         assert "certificate is not trusted" in str(send(url))
@@ -228,7 +269,7 @@ def test_no_retry_after_waits_longer_than_a_day(header):
         ("https://a.example".encode("utf-16").decode(errors="replace"), "not UTF-8"),
     ],
 )
-def test_a_wrong_url_is_named_by_its_place_and_never_quoted(url, words):
+def test_a_wrong_url_is_named_by_its_position_and_never_quoted(url, words):
     try:
         wrong = destinations.parse("s", url, "", OPEN, None)[-1]
         message = f"{wrong.label}: {wrong.problem}"
@@ -238,7 +279,7 @@ def test_a_wrong_url_is_named_by_its_place_and_never_quoted(url, words):
 
 
 @pytest.mark.parametrize("more", ["tenantId=t&environmentName=e", "tenantId=t&environmentId=e"])
-def test_a_power_automate_address_is_taken_as_it_is_handed_out(more):
+def test_a_power_automate_address_is_accepted_unchanged(more):
     flow = "https://a.environment.api.powerplatform.com:443/powerautomate/automations/direct/workflows/flow"
     url = f"{flow}/triggers/manual/paths/invoke/?api-version=1&{more}&sp=%2Ftriggers%2Fmanual%2Frun&sv=1.0&sig=a-b_c"
     (found,) = destinations.parse("s", url, "", OPEN, None)

@@ -1,4 +1,4 @@
-"""Notifier resources into the ledger, an outlet for each of their destinations, and their status."""
+"""Reconciles Notifiers: stores each in the database, runs a delivery queue for each URL, and writes its status."""
 
 import asyncio
 import time
@@ -21,37 +21,37 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.references import read_secret, text_of
 from troupe_operator.control.store import Change, Store
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.notifiers import destinations, plain
-from troupe_operator.notifiers.addresses import Guard
-from troupe_operator.notifiers.destinations import Destination, WrongUrl
-from troupe_operator.notifiers.failures import Fault
-from troupe_operator.notifiers.outlet import Outlet, Post
+from troupe_operator.notifiers import destinations, json_webhook
+from troupe_operator.notifiers.addresses import AddressFilter
+from troupe_operator.notifiers.delivery_queue import DeliveryContext, DeliveryQueue
+from troupe_operator.notifiers.destinations import Destination, InvalidUrl
+from troupe_operator.notifiers.failures import FailureKind
 
-# Secrets may not be watched, so a changed one is found by reading it again.
+# The operator has no right to watch Secrets, so it reads each one again at these intervals to find changes.
 RECHECK_SECONDS, RETRY_SECONDS = 30, 5
-# A write of status for each message would cost the API server more than the message costs anyone.
-GATHER_SECONDS = 10
+# The status is written at most this often, because a write for every message would load the API server.
+STATUS_INTERVAL_SECONDS = 10
 RESULTS = ("delivered", "failed", "refused", "expired")
 
 
 @dataclass
-class Line:
-    """One Notifier, as this operator has set it up."""
+class NotifierState:
+    """What this operator holds in memory for one Notifier: its Secret's values, its queues and its last test."""
 
     notifier: Notifier
     secret: tuple[str, str] | None = None
     problem: NotUsableError | None = None
-    outlets: dict[str, Outlet] = field(default_factory=dict)
-    wrong: list[WrongUrl] = field(default_factory=list)
-    """Their messages wait, and the other destinations get theirs."""
+    queues: dict[str, DeliveryQueue] = field(default_factory=dict)
+    invalid_urls: list[InvalidUrl] = field(default_factory=list)
+    """Messages for these URLs wait in the database, while the valid URLs still get theirs."""
     test: Test | None = None
-    testing: str | None = None
+    running_test_id: str | None = None
     written_at: float = 0
 
     def close(self) -> None:
-        for outlet in self.outlets.values():
-            outlet.close()
-        self.secret, self.outlets, self.wrong = None, {}, []
+        for queue in self.queues.values():
+            queue.close()
+        self.secret, self.queues, self.invalid_urls = None, {}, []
 
 
 class NotifierController:
@@ -63,15 +63,15 @@ class NotifierController:
         store: Store[Notifier],
         health: OperatorHealth,
         metrics: Metrics,
-        guard: Guard,
+        address_filter: AddressFilter,
         console_url: str | None,
         poll_seconds: float,
     ) -> None:
-        self._db, self._cipher, self._kube, self._store, self._guard = db, cipher, kube, store, guard
+        self._db, self._cipher, self._kube, self._store, self._address_filter = db, cipher, kube, store, address_filter
         self._health, self._metrics, self._poll_seconds = health, metrics, poll_seconds
-        self._post = Post(db, health, metrics, console_url, self._on_outlet_change)
-        self._session = plain.guarded_session(guard)
-        self._lines: dict[str, Line] = {}
+        self._context = DeliveryContext(db, health, metrics, console_url, self._on_queue_change)
+        self._session = json_webhook.filtered_session(address_filter)
+        self._states: dict[str, NotifierState] = {}
         self._pending: dict[str, int] = {}
         self._to_set_up, self._to_report = WorkQueue(self.set_up, workers=2), WorkQueue(self.report, workers=2)
         self._to_remove = WorkQueue(partial(notices.remove, db), workers=1)
@@ -79,20 +79,23 @@ class NotifierController:
 
     async def run(self) -> None:
         queues = self._to_set_up, self._to_report, self._to_remove
-        await asyncio.gather(*(queue.run() for queue in queues), repeat(self._look, self._poll_seconds))
+        await asyncio.gather(*(queue.run() for queue in queues), repeat(self._poll, self._poll_seconds))
 
     async def close(self) -> None:
-        for line in self._lines.values():
-            line.close()
+        for state in self._states.values():
+            state.close()
         await self._session.close()
 
     def wake(self, namespace: str) -> None:
-        for line in self._lines.values():
-            for outlet in line.outlets.values() if line.notifier.namespace == namespace else ():
-                outlet.wake()
+        for state in self._states.values():
+            for queue in state.queues.values() if state.notifier.namespace == namespace else ():
+                queue.wake()
 
     async def declare_all(self, namespace: str | None) -> None:
-        """Before the Jobs follow a restore, since that may end some. It also finds deletions that were missed."""
+        """Makes the Notifiers in the database match those in the cluster.
+
+        Recovery after a restore calls this first, so that the Jobs which it ends are reported to their Notifiers.
+        """
         unseen = await notices.declared(self._db, namespace)
         try:
             async for notifier in self._kube.find_all(Notifier, namespace):
@@ -102,7 +105,7 @@ class NotifierController:
         except ApiError as error:
             if error.status != 403:
                 raise
-            return  # The Jobs must be compared all the same.
+            return  # A missing right to list Notifiers must not stop the recovery of the Jobs.
         for uid in unseen:
             await notices.remove(self._db, uid)
 
@@ -110,9 +113,9 @@ class NotifierController:
         if not self._health.leading:
             return
         expired = await notices.expire(self._db)
-        for notifier in [line.notifier for line in self._lines.values() if line.notifier.uid in expired]:
+        for notifier in [state.notifier for state in self._states.values() if state.notifier.uid in expired]:
             self._metrics.notifications.labels(notifier.namespace, notifier.name, "expired").inc(expired[notifier.uid])
-            message = f"it has given up {counted(expired[notifier.uid], 'message')}, after a day"
+            message = f"{counted(expired[notifier.uid], 'message')} could not be delivered for a day, and expired"
             await post_event(self._kube, notifier, "MessagesExpired", message, warning=True)
 
     def _on_change(self, change: Change[Notifier]) -> None:
@@ -121,102 +124,104 @@ class NotifierController:
         if change.is_deletion or change.is_new_intent:
             self._to_set_up.add(change.resource.key)
 
-    def _on_outlet_change(self, key: str, is_urgent: bool) -> None:
-        if line := self._lines.get(key):
-            self._to_report.add_after(key, 0 if is_urgent else line.written_at + GATHER_SECONDS - time.monotonic())
+    def _on_queue_change(self, key: str, is_urgent: bool) -> None:
+        if state := self._states.get(key):
+            self._to_report.add_after(
+                key, 0 if is_urgent else state.written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
+            )
 
-    async def _look(self) -> None:
-        """It makes up for lost notifications, and ends each outlet's backoff."""
-        if not (self._lines and self._health.leading):
+    async def _poll(self) -> None:
+        """Wakes each queue that has messages waiting, in case a NOTIFY was lost or the queue's backoff has ended."""
+        if not (self._states and self._health.leading):
             return
         self._pending = pending = await notices.pending(self._db)
-        for key, line in self._lines.items():
-            count, shown = pending.get(line.notifier.uid, 0), self._store.held.get(key, line.notifier)
-            for outlet in line.outlets.values() if count else ():
-                outlet.wake()
+        for key, state in self._states.items():
+            count, shown = pending.get(state.notifier.uid, 0), self._store.held.get(key, state.notifier)
+            for queue in state.queues.values() if count else ():
+                queue.wake()
             if count != shown.status.pending or not shown.is_seen:
-                self._on_outlet_change(key, is_urgent=not shown.is_seen)
-            self._test_if_asked(line)
+                self._on_queue_change(key, is_urgent=not shown.is_seen)
+            self._test_if_requested(state)
 
     async def set_up(self, key: str) -> float | None:
-        notifier, line = await self._store.read(key), self._lines.get(key)
-        if line and not (notifier and notifier.uid == line.notifier.uid):
-            self._lines.pop(key).close()
-            self._to_remove.add(line.notifier.uid)
+        notifier, state = await self._store.read(key), self._states.get(key)
+        if state and not (notifier and notifier.uid == state.notifier.uid):
+            self._states.pop(key).close()
+            self._to_remove.add(state.notifier.uid)
             namespace, _, name = key.partition("/")
             self._metrics.notifications.remove_by_labels({"namespace": namespace, "notifier": name})
         if notifier is None:
             return None
-        line = self._lines.get(key) or Line(notifier)
+        state = self._states.get(key) or NotifierState(notifier)
         try:
             if notifier.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, notifier.spec_error)
             await notices.declare(self._db, notifier)
-            await self._open_outlets(line, notifier)
+            await self._open_queues(state, notifier)
         except NotUsableError as problem:
-            line.close()
-            line.problem = problem
-        line.notifier, self._lines[key] = notifier, line
+            state.close()
+            state.problem = problem
+        state.notifier, self._states[key] = notifier, state
         for result in RESULTS:
             self._metrics.notifications.labels(notifier.namespace, notifier.name, result)
         self._to_report.add(key)
-        self._test_if_asked(line)
-        is_troubled = line.problem or line.wrong or any(outlet.problem for outlet in line.outlets.values())
-        return RETRY_SECONDS if is_troubled else RECHECK_SECONDS
+        self._test_if_requested(state)
+        has_problem = state.problem or state.invalid_urls or any(queue.problem for queue in state.queues.values())
+        return RETRY_SECONDS if has_problem else RECHECK_SECONDS
 
-    async def _open_outlets(self, line: Line, notifier: Notifier) -> None:
+    async def _open_queues(self, state: NotifierState, notifier: Notifier) -> None:
         name = notifier.spec.secret_ref.name
         secret = await read_secret(self._kube, notifier.namespace, name, "notify", "url")
-        if (texts := (text_of(secret, "url"), text_of(secret, "signing-key"))) == line.secret:
+        if (texts := (text_of(secret, "url"), text_of(secret, "signing-key"))) == state.secret:
             return
-        found = await asyncio.to_thread(destinations.parse, name, *texts, self._guard, self._session)
-        # The ledger must tell nothing of a URL, not even to someone who can guess it.
+        found = await asyncio.to_thread(destinations.parse, name, *texts, self._address_filter, self._session)
+        # A destination's name in the database is a keyed hash, so that a reader cannot confirm a guess of the URL.
         named = {self._cipher.derive(f"destination {one.url}").hex()[:16]: one for one in found}
         await notices.settle(self._db, notifier.uid, [*named])
-        line.close()
-        line.secret, line.wrong = texts, [one for one in found if isinstance(one, WrongUrl)]
-        line.problem = None
-        line.outlets = {
-            name: Outlet(self._post, notifier, one, name, [*named])
+        state.close()
+        state.secret, state.invalid_urls = texts, [one for one in found if isinstance(one, InvalidUrl)]
+        state.problem = None
+        state.queues = {
+            name: DeliveryQueue(self._context, notifier, one, name, [*named])
             for name, one in named.items()
             if isinstance(one, Destination)
         }
 
-    def _test_if_asked(self, line: Line) -> None:
-        asked = line.notifier.signer(TEST_ANNOTATION)
-        if asked and asked != line.testing and self._health.leading:
-            line.testing = asked
-            in_background(self._test(line, asked))
+    def _test_if_requested(self, state: NotifierState) -> None:
+        test_id = state.notifier.signer(TEST_ANNOTATION)
+        if test_id and test_id != state.running_test_id and self._health.leading:
+            state.running_test_id = test_id
+            in_background(self._test(state, test_id))
 
-    async def _test(self, line: Line, asked: str) -> None:
-        outlets = [*line.outlets.values()]
-        problems = await asyncio.gather(*(outlet.test(line.notifier) for outlet in outlets))
+    async def _test(self, state: NotifierState, test_id: str) -> None:
+        queues = [*state.queues.values()]
+        problems = await asyncio.gather(*(queue.test(state.notifier) for queue in queues))
         results = [
-            TestResult(destination=outlet.destination.label, problem=problem)
-            for outlet, problem in zip(outlets, problems, strict=True)
+            TestResult(destination=queue.destination.label, problem=problem)
+            for queue, problem in zip(queues, problems, strict=True)
         ]
-        results += [TestResult(destination=one.label, problem=one.problem) for one in line.wrong]
-        line.test = Test(id=asked, results=results)
-        self._to_report.add(line.notifier.key)
+        results += [TestResult(destination=one.label, problem=one.problem) for one in state.invalid_urls]
+        state.test = Test(id=test_id, results=results)
+        self._to_report.add(state.notifier.key)
 
     async def report(self, key: str) -> float | None:
-        line, notifier = self._lines.get(key), self._store.held.get(key)
-        if not (line and notifier and self._health.leading):
+        state, notifier = self._states.get(key), self._store.held.get(key)
+        if not (state and notifier and self._health.leading):
             return None
-        if (notifier.uid, notifier.metadata.generation) != (line.notifier.uid, line.notifier.metadata.generation):
+        if (notifier.uid, notifier.metadata.generation) != (state.notifier.uid, state.notifier.metadata.generation):
             return None
         old, pending = notifier.status, self._pending.get(notifier.uid, 0)
-        deliveries = (old.last_delivery_time, *(outlet.delivered_at for outlet in line.outlets.values()))
+        deliveries = (old.last_delivery_time, *(queue.delivered_at for queue in state.queues.values()))
         status = NotifierStatus(
             observed_generation=notifier.metadata.generation,
-            conditions=conditions(old, *_state(line), datetime.now(UTC)),
+            conditions=conditions(old, *_describe_state(state), datetime.now(UTC)),
             last_delivery_time=max(filter(None, deliveries), default=None),
             pending=pending,
-            test=line.test or old.test,
+            test=state.test or old.test,
         )
         if not (written := await self._store.set_status(notifier, status)):
             return 0
-        line.written_at = time.monotonic()
+        state.written_at = time.monotonic()
         if status.test and written.signer(TEST_ANNOTATION) == status.test.id:
             return (
                 None if await self._store.patch(written, {"metadata": {"annotations": {TEST_ANNOTATION: None}}}) else 0
@@ -224,18 +229,18 @@ class NotifierController:
         return None
 
 
-def _state(line: Line) -> tuple[dict[str, bool], str, str]:
-    if problem := line.problem:
+def _describe_state(state: NotifierState) -> tuple[dict[str, bool], str, str]:
+    if problem := state.problem:
         how = "Reconciling" if problem.reason == Reason.SECRET_MISSING else "Stalled"
         return {"Ready": False, how: True}, problem.reason, str(problem)
-    if line.wrong:
-        message = "; ".join(f"{one.label} cannot be used: {one.problem}" for one in line.wrong)
+    if state.invalid_urls:
+        message = "; ".join(f"{one.label} cannot be used: {one.problem}" for one in state.invalid_urls)
         return {"Ready": False, "Stalled": True}, Reason.INVALID_DESTINATION, message
-    outlets = line.outlets.values()
-    troubles = {outlet.destination.label: outlet.problem for outlet in outlets if outlet.problem}
-    if not troubles:
-        return {"Ready": True}, Reason.READY, f"it sends to {', '.join(one.destination.sender.name for one in outlets)}"
-    message = "; ".join(f"{label}: {problem}" for label, problem in troubles.items())
-    if all(problem.fault == Fault.PASSING for problem in troubles.values()):
+    queues = state.queues.values()
+    errors = {queue.destination.label: queue.problem for queue in queues if queue.problem}
+    if not errors:
+        return {"Ready": True}, Reason.READY, f"it sends to {', '.join(one.destination.sender.name for one in queues)}"
+    message = "; ".join(f"{label}: {problem}" for label, problem in errors.items())
+    if all(problem.kind == FailureKind.TRANSIENT for problem in errors.values()):
         return {"Ready": False, "Reconciling": True}, Reason.DELIVERY_FAILING, message
     return {"Ready": False, "Stalled": True}, Reason.DELIVERY_REFUSED, message

@@ -1,4 +1,7 @@
-"""Why a message did not arrive, in words of Troupe's own, and whether that will pass."""
+"""Classifies a failure to send a message, so that the delivery queue knows whether and when to try again.
+
+Each failure gets Troupe's own description, because a library's message or a server's reply could reveal the URL.
+"""
 
 import contextlib
 import smtplib
@@ -16,24 +19,27 @@ CONNECT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 86400
 
 
-class Fault(Enum):
-    PASSING = auto()
+class FailureKind(Enum):
+    TRANSIENT = auto()
+    """The same message may be accepted later."""
     DESTINATION = auto()
-    """It will refuse every message, until someone mends it."""
+    """The destination will refuse every message until someone fixes it."""
     MESSAGE = auto()
-    """It may take others."""
+    """The destination refused this message, and may accept others."""
     SOME_RECIPIENTS = auto()
-    """The rest have the message, and must not get it again."""
+    """Some recipients refused the message. The others received it, and must not receive it again."""
 
 
-class WrongUrlError(Exception):
+class InvalidUrlError(Exception):
     pass
 
 
 class NotSentError(Exception):
-    def __init__(self, fault: Fault, why: str, wait: float = 0) -> None:
+    """A message was not delivered. `wait` is the number of seconds that the destination asked the sender to wait."""
+
+    def __init__(self, kind: FailureKind, why: str, wait: float = 0) -> None:
         super().__init__(why)
-        self.fault, self.wait = fault, wait
+        self.kind, self.wait = kind, wait
 
 
 def seconds_to_wait(retry_after: str) -> float:
@@ -44,32 +50,36 @@ def seconds_to_wait(retry_after: str) -> float:
     return min(max(seconds, 0), LONGEST_WAIT_SECONDS)
 
 
-def of_status(code: int, retry_after: str) -> NotSentError:
+def from_http_status(code: int, retry_after: str) -> NotSentError:
     answer = f"it answered {code}"
     with contextlib.suppress(ValueError):
         answer += f" {HTTPStatus(code).phrase}"
     if code >= 500 or code in (408, 425, 429):
-        return NotSentError(Fault.PASSING, answer, seconds_to_wait(retry_after))
+        return NotSentError(FailureKind.TRANSIENT, answer, seconds_to_wait(retry_after))
     if 300 <= code < 400:
-        return NotSentError(Fault.DESTINATION, f"{answer}, and no redirect is followed; give the final URL")
-    return NotSentError(Fault.MESSAGE if code in (400, 409, 413, 422) else Fault.DESTINATION, answer)
+        return NotSentError(FailureKind.DESTINATION, f"{answer}, and no redirect is followed; give the final URL")
+    return NotSentError(FailureKind.MESSAGE if code in (400, 409, 413, 422) else FailureKind.DESTINATION, answer)
 
 
-def of_mail_reply(code: int) -> NotSentError:
-    fault = Fault.PASSING if code < 500 else Fault.MESSAGE if code in (552, 554) else Fault.DESTINATION
-    return NotSentError(fault, f"the mail server answered {code}{', to the login' if code in (530, 534, 535) else ''}")
+def from_smtp_reply(code: int) -> NotSentError:
+    kind = (
+        FailureKind.TRANSIENT if code < 500 else FailureKind.MESSAGE if code in (552, 554) else FailureKind.DESTINATION
+    )
+    return NotSentError(kind, f"the mail server answered {code}{', to the login' if code in (530, 534, 535) else ''}")
 
 
-def of_error(error: BaseException) -> NotSentError:
-    """Libraries wrap the cause, and their own text has the URL."""
+def from_exception(error: BaseException) -> NotSentError:
+    """Searches the chain of causes, because HTTP and mail libraries wrap the error that explains the failure."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, RefusedAddressError):
-            return NotSentError(Fault.DESTINATION, str(cause))
+            return NotSentError(FailureKind.DESTINATION, str(cause))
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return NotSentError(Fault.DESTINATION, "its certificate is not trusted, or is for another name")
+            return NotSentError(FailureKind.DESTINATION, "its certificate is not trusted, or is for another name")
         if isinstance(cause, smtplib.SMTPNotSupportedError):
-            return NotSentError(Fault.DESTINATION, "the mail server offers no STARTTLS; mailto:// does without")
+            return NotSentError(
+                FailureKind.DESTINATION, "the mail server offers no STARTTLS; use mailto:// to send without TLS"
+            )
         for kind, why in (
             (ssl.SSLError, "the TLS handshake failed"),
             (socket.gaierror, "its name is not found"),
@@ -77,6 +87,6 @@ def of_error(error: BaseException) -> NotSentError:
             (TimeoutError, "it did not answer in time"),
         ):
             if isinstance(cause, kind):
-                return NotSentError(Fault.PASSING, why)
+                return NotSentError(FailureKind.TRANSIENT, why)
         cause = cause.__cause__ or cause.__context__
-    return NotSentError(Fault.PASSING, f"the connection failed ({type(error).__name__})")
+    return NotSentError(FailureKind.TRANSIENT, f"the connection failed ({type(error).__name__})")

@@ -1,1 +1,1 @@
-"""Webhooks: the listener at which a push, an alert or another system launches a Template."""
+"""Incoming webhooks, through which a git push, an alert or another system launches a Template."""

@@ -1,4 +1,8 @@
-"""Makes the Launches that a delivery asks for. The ledger names each first, so that a repeat adds none."""
+"""Creates the Launches that a webhook delivery asks for.
+
+The database reserves a Launch's name for each event before the Launch is created. A repeated delivery finds that name,
+so it creates no second Launch, and it completes the work if the operator crashed in between.
+"""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -15,7 +19,7 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
 from troupe_operator.webhooks import matching
-from troupe_operator.webhooks.senders import Occurrence
+from troupe_operator.webhooks.senders import WebhookEvent
 
 
 class KeyReusedError(Exception):
@@ -23,13 +27,15 @@ class KeyReusedError(Exception):
 
 
 @dataclass
-class Outcome:
+class LaunchResult:
+    """What one delivery has led to: the names of the new Launches, and of those that earlier deliveries created."""
+
     created: list[str] = field(default_factory=list)
     earlier: list[str] = field(default_factory=list)
     refusal: str | None = None
-    """Of the first occurrence whose parameters are wrong. It keeps no other from launching."""
+    """The error of the first event whose parameters are invalid. The other events still launch."""
     wait: int = 0
-    """Past the hook's rate, the seconds until it launches again."""
+    """If the webhook has reached `launchesPerMinute`, this is the number of seconds until it may launch again."""
 
 
 @dataclass(frozen=True)
@@ -38,22 +44,22 @@ class Launcher:
     cipher: Cipher
     kube: Kube
 
-    async def check_keys(self, template: Template, hook: Webhook, found: list[Occurrence]) -> None:
-        """Raises KeyReusedError if a key was taken with another body."""
+    async def check_keys(self, template: Template, hook: Webhook, found: list[WebhookEvent]) -> None:
+        """Raises KeyReusedError if an Idempotency-Key was used before with another body."""
         for one in (one for one in found if one.keyed_body):
             # The digest is keyed, because a body may hold a secret parameter that could be guessed from a plain hash.
             digest = self.cipher.derive(f"body {one.key} {one.keyed_body}").hex()
             if await deliveries.had_other_body(self.db, template.place_of(hook), one.key, self.cipher.key_id, digest):
                 raise KeyReusedError
 
-    async def launch(self, template: Template, hook: Webhook, wanted: list[Occurrence]) -> Outcome:
+    async def launch(self, template: Template, hook: Webhook, events: list[WebhookEvent]) -> LaunchResult:
         place = template.place_of(hook)
-        done = await deliveries.launched(self.db, place, [one.key for one in wanted])
-        outcome = Outcome(earlier=[*dict.fromkeys(done.values())])
-        await self.check_keys(template, hook, [one for one in wanted if one.key in done])
-        new = [one for one in wanted if one.key not in done]
-        for found in await asyncio.to_thread(_sound_groups, template, hook, new, outcome):
-            # It is the same if the ledger is ever lost, so that a Launch which exists is in the way of a second.
+        done = await deliveries.launched(self.db, place, [one.key for one in events])
+        outcome = LaunchResult(earlier=[*dict.fromkeys(done.values())])
+        await self.check_keys(template, hook, [one for one in events if one.key in done])
+        new = [one for one in events if one.key not in done]
+        for found in await asyncio.to_thread(_valid_groups, template, hook, new, outcome):
+            # The name depends only on the events, so an existing Launch prevents a second even if the database is lost.
             suffix = self.cipher.derive(f"delivery {place} {' '.join(sorted(found))}").hex()[:10]
             new_name = f"{template.name[:52].rstrip('.-')}-{suffix}"
             try:
@@ -61,12 +67,13 @@ class Launcher:
             except deliveries.TooManyError as too_many:
                 outcome.wait = too_many.seconds
                 break
-            await self.check_keys(template, hook, new)  # Of two that took a key at once, only one body may run.
+            # Two deliveries may have reserved the same key at the same moment, and only one of their bodies may run.
+            await self.check_keys(template, hook, new)
             for name in dict.fromkeys(names.values()):
-                its_own = {key: values for key, values in found.items() if names[key] == name}
-                is_new = await self._create(template, hook, name, matching.merged(its_own.values()))
+                own_values = {key: values for key, values in found.items() if names[key] == name}
+                is_new = await self._create(template, hook, name, matching.merge_values(own_values.values()))
                 (outcome.created if is_new else outcome.earlier).append(name)
-                await deliveries.note_launched(self.db, place, name, [*its_own] if is_new else None)
+                await deliveries.note_launched(self.db, place, name, [*own_values] if is_new else None)
         return outcome
 
     async def _create(self, template: Template, hook: Webhook, name: str, values: Values) -> bool:
@@ -87,33 +94,34 @@ class Launcher:
 
 
 @parameters.pattern_budget()
-def _sound_groups(
-    template: Template, hook: Webhook, new: list[Occurrence], outcome: Outcome
+def _valid_groups(
+    template: Template, hook: Webhook, new: list[WebhookEvent], outcome: LaunchResult
 ) -> list[dict[str, Values]]:
-    """For each Launch, the values of its occurrences by their keys."""
+    """Groups the valid events into Launches. Each group maps its events' keys to their parameter values."""
 
-    def fault(values: Values) -> str | None:
-        # If the Template cannot be launched, the Launch is made all the same: it waits or fails where people see it.
+    def find_problem(values: Values) -> str | None:
+        # A Template that is not launchable still gets its Launch, which then waits or fails where people can see it.
         try:
             if template.is_launchable:
                 parameters.checked(template.parameters, values, template.found_choices)
-        except PermanentError as wrong:
-            return str(wrong)
+        except PermanentError as error:
+            return str(error)
         return None
 
     found = {}
-    for occurrence in new:
+    for event in new:
         try:
-            found[occurrence.key] = matching.values_of(template, hook, occurrence)
-        except PermanentError as wrong:
-            outcome.refusal = outcome.refusal or str(wrong)
-    sound, groups = [], matching.grouped(found)[::-1]
+            found[event.key] = matching.parameter_values(template, hook, event)
+        except PermanentError as error:
+            outcome.refusal = outcome.refusal or str(error)
+    valid, groups = [], matching.group_for_launches(found)[::-1]
     while groups:
         keys = groups.pop()
-        if not (problem := fault(matching.merged(found[key] for key in keys))):
-            sound.append({key: found[key] for key in keys})
-        elif len(keys) > 1:  # One of them is wrong, or together they pass a list's bound.
+        if not (problem := find_problem(matching.merge_values(found[key] for key in keys))):
+            valid.append({key: found[key] for key in keys})
+        elif len(keys) > 1:
+            # Either one event is invalid or the joined list is too long, so each half is tried separately.
             groups += keys[len(keys) // 2 :], keys[: len(keys) // 2]
         else:
             outcome.refusal = outcome.refusal or problem
-    return sound
+    return valid

@@ -1,4 +1,8 @@
-"""The webhooks' port. Until a sender has proved itself, it learns nothing, and costs a bounded read and one hash."""
+"""Serves the operator's webhook port: authenticates each delivery, launches for it, and answers the sender.
+
+The port may be open to the internet. An unauthenticated sender therefore cannot tell which webhooks exist, and costs
+the operator only a read of limited size and a hash.
+"""
 
 import asyncio
 import contextlib
@@ -24,28 +28,30 @@ from troupe_operator.control.health import Scope
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
 from troupe_operator.webhooks import matching, senders
-from troupe_operator.webhooks.launcher import KeyReusedError, Launcher, Outcome
-from troupe_operator.webhooks.tokens import Tokens
+from troupe_operator.webhooks.launcher import KeyReusedError, Launcher, LaunchResult
+from troupe_operator.webhooks.tokens import WebhookTokens
 
 MAX_BODY_BYTES = 5 * 2**20
-MAX_BYTES_IN_HAND, SMALL_BYTES = 64 * 2**20, 64 * 1024
+MAX_BUFFERED_BYTES, SMALL_BYTES = 64 * 2**20, 64 * 1024
 READ_SECONDS = 10
 NAME = "[a-z0-9][-a-z0-9.]{0,62}"
 HOOK = f"/hooks/{{namespace:{NAME}}}/{{template:{NAME}}}/{{hook:{NAME}}}"
 UNKNOWN = "there is no such webhook, or its token or signature is wrong"
 KEY_REUSED = "this Idempotency-Key was used before with another body, so nothing ran; use a new key"
 # GitLab disables a webhook after four errors in a row, and Alertmanager sends again only after a 5xx.
-STATUS_INSTEAD = {"GitLab": {400: 200, 422: 200, 429: 200}, "Alertmanager": {429: 503}}
-TOLD = ("phase", "reason", "startTime", "completionTime", "outputs")
+STATUS_OVERRIDES = {"GitLab": {400: 200, 422: 200, 429: 200}, "Alertmanager": {429: 503}}
+SHOWN_STATUS_FIELDS = ("phase", "reason", "startTime", "completionTime", "outputs")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class AnswerError(Exception):
+class EarlyResponseError(Exception):
+    """Stops the handling of a request, and carries the error response to send."""
+
     def __init__(self, status: int, message: str, wait: int = 0) -> None:
-        self.response = _answer(status, message, wait)
+        self.response = _json_response(status, message, wait)
 
 
-def _answer(status: int, message: str | None, wait: int = 0, **more: Any) -> web.Response:
+def _json_response(status: int, message: str | None, wait: int = 0, **more: Any) -> web.Response:
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     headers |= {"Retry-After": str(wait)} if wait else {}
     headers |= {"WWW-Authenticate": 'Basic realm="troupe"'} if status == 401 else {}
@@ -54,42 +60,47 @@ def _answer(status: int, message: str | None, wait: int = 0, **more: Any) -> web
 
 
 @web.middleware
-async def _in_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except AnswerError as early:
+    except EarlyResponseError as early:
         return early.response
     except web.HTTPException as no_route:
-        return _answer(no_route.status, "send a POST to /hooks/NAMESPACE/TEMPLATE/NAME")
+        return _json_response(no_route.status, "send a POST to /hooks/NAMESPACE/TEMPLATE/NAME")
     except UnavailableError as error:
         report_failure("a webhook", error)
-        return _answer(503, "the operator cannot reach the cluster or the database; send it again", wait=5)
+        return _json_response(503, "the operator cannot reach the cluster or the database; send it again", wait=5)
 
 
-class Listener:
+class WebhookListener:
     def __init__(
         self,
         db: Database,
         cipher: Cipher,
         kube: Kube,
         templates: Store[Template],
-        tokens: Tokens,
+        tokens: WebhookTokens,
         scope: Scope,
         metrics: Metrics,
     ) -> None:
         self._db, self._kube, self._templates, self._tokens = db, kube, templates, tokens
         self._scope, self._metrics, self._launcher = scope, metrics, Launcher(db, cipher, kube)
-        self._bytes_in_hand = 0
-        self._large = asyncio.Lock()
+        self._buffered_bytes = 0
+        self._large_body_lock = asyncio.Lock()
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[_in_json])
-        app.add_routes([web.post(HOOK + "{slash:/?}", self._deliver), web.get(f"{HOOK}/{{launch:{NAME}}}", self._tell)])
+        app = web.Application(middlewares=[_errors_as_json])
+        app.add_routes(
+            [
+                web.post(HOOK + "{slash:/?}", self._receive_delivery),
+                web.get(f"{HOOK}/{{launch:{NAME}}}", self._get_launch_status),
+            ]
+        )
         return app
 
     @contextlib.asynccontextmanager
-    async def _body(self, request: web.Request) -> AsyncIterator[bytes]:
-        too_large, chunks, size = AnswerError(413, f"the body is over {MAX_BODY_BYTES // 2**20} MiB"), [], 0
+    async def _read_body(self, request: web.Request) -> AsyncIterator[bytes]:
+        too_large, chunks, size = EarlyResponseError(413, f"the body is over {MAX_BODY_BYTES // 2**20} MiB"), [], 0
         if (request.content_length or 0) > MAX_BODY_BYTES:
             raise too_large
         try:
@@ -97,64 +108,66 @@ class Listener:
                 async with asyncio.timeout(READ_SECONDS):
                     async for chunk in request.content.iter_any():
                         chunks.append(chunk)
-                        size, self._bytes_in_hand = size + len(chunk), self._bytes_in_hand + len(chunk)
+                        size, self._buffered_bytes = size + len(chunk), self._buffered_bytes + len(chunk)
                         if size > MAX_BODY_BYTES:
                             raise too_large
-                        # Small ones always get through, so that a flood of large ones shuts out no push.
-                        if self._bytes_in_hand > MAX_BYTES_IN_HAND and size > SMALL_BYTES:
-                            raise AnswerError(503, "too many large bodies at once; send it again", wait=5)
+                        # A small body is always accepted, so that a flood of large ones cannot block a git push.
+                        if self._buffered_bytes > MAX_BUFFERED_BYTES and size > SMALL_BYTES:
+                            raise EarlyResponseError(503, "too many large bodies at once; send it again", wait=5)
             except TimeoutError:
-                raise AnswerError(408, f"the body did not arrive within {READ_SECONDS} seconds") from None
+                raise EarlyResponseError(408, f"the body did not arrive within {READ_SECONDS} seconds") from None
             except (HttpProcessingError, web.RequestPayloadError):
-                raise AnswerError(400, "the body is not encoded as its headers say") from None
+                raise EarlyResponseError(400, "the body is not encoded as its headers say") from None
             body, chunks = b"".join(chunks), []
             yield body
         finally:
-            self._bytes_in_hand -= size
+            self._buffered_bytes -= size
 
-    async def _find(self, key: str) -> Template | None:
+    async def _find_template(self, key: str) -> Template | None:
         if self._templates.is_listed or not self._scope.serves(key):
             return self._templates.held.get(key)
-        return await self._templates.get(key)  # Just after a start. Most senders would not try again after a 401.
+        # The operator has just started and not yet listed the Templates. Most senders would not retry after a 401.
+        return await self._templates.get(key)
 
-    async def _proven(self, request: web.Request, body: bytes) -> tuple[Template, Webhook]:
+    async def _authenticate(self, request: web.Request, body: bytes) -> tuple[Template, Webhook]:
         path = request.match_info
-        template = await self._find(f"{path['namespace']}/{path['template']}")
+        template = await self._find_template(f"{path['namespace']}/{path['template']}")
         hook = template and template.webhook(path["hook"])
         if isinstance(token := hook and await self._tokens.of(path["namespace"], hook), ApiError):
             raise token
-        # One that does not exist takes as long to refuse.
+        # A missing webhook is checked against a random token, so that the timing does not reveal that it is missing.
         kind, secret = (hook.type, token) if hook and isinstance(token, str) else ("GitHub", secrets.token_hex())
-        if senders.is_genuine(kind, secret, request.headers, body) and template and hook:
+        if senders.is_authentic(kind, secret, request.headers, body) and template and hook:
             return template, hook
         if template and hook:
             self._count(template, "unauthorized")
-        raise AnswerError(401, UNKNOWN)
+        raise EarlyResponseError(401, UNKNOWN)
 
     def _count(self, template: Template, result: str) -> None:
         self._metrics.deliveries.labels(template.namespace, template.name, result).inc()
 
-    async def _deliver(self, request: web.Request) -> web.Response:
-        async with self._body(request) as body:
-            template, hook = await self._proven(request, body)
-            # Parsed, a body may take thirty times its size.
-            async with self._large if len(body) > SMALL_BYTES else contextlib.nullcontext():
-                acting = asyncio.create_task(self._act(template, hook, request.headers, body))
+    async def _receive_delivery(self, request: web.Request) -> web.Response:
+        async with self._read_body(request) as body:
+            template, hook = await self._authenticate(request, body)
+            # Large bodies are processed one at a time, because a parsed body can take thirty times its size in memory.
+            async with self._large_body_lock if len(body) > SMALL_BYTES else contextlib.nullcontext():
+                processing = asyncio.create_task(self._process(template, hook, request.headers, body))
                 try:
-                    result, response = await asyncio.shield(acting)
+                    result, response = await asyncio.shield(processing)
                 finally:
-                    await asyncio.wait([acting])  # A sender that hangs up stops nothing, and frees nothing early.
+                    # If the sender disconnects, the work still finishes, and the lock is held until it does.
+                    await asyncio.wait([processing])
         self._count(template, result)
         return response
 
-    async def _act(
+    async def _process(
         self, template: Template, hook: Webhook, headers: senders.Headers, body: bytes
     ) -> tuple[str, web.Response]:
         try:
-            wanted, why_not = await self._wanted(template, hook, headers, body)
-            if not wanted:
-                return "ignored", _answer(200, f"nothing ran: {why_not}")
-            outcome = await self._launcher.launch(template, hook, wanted)
+            events, why_not = await self._matching_events(template, hook, headers, body)
+            if not events:
+                return "ignored", _json_response(200, f"nothing ran: {why_not}")
+            outcome = await self._launcher.launch(template, hook, events)
         except senders.BadDeliveryError as bad:
             return "invalid", await self._refuse(template, hook, 400, str(bad))
         except KeyReusedError:
@@ -162,19 +175,19 @@ class Listener:
         except ApiError as error:
             if not (error.is_lasting or error.status == 403):
                 raise
-            outcome = Outcome(refusal=f"the API server refused the Launch: {error}")
+            outcome = LaunchResult(refusal=f"the API server refused the Launch: {error}")
         return await self._reply(template, hook, outcome)
 
-    async def _wanted(
+    async def _matching_events(
         self, template: Template, hook: Webhook, headers: senders.Headers, body: bytes
-    ) -> tuple[list[senders.Occurrence], str]:
-        found = senders.occurrences(hook.type, headers, body)
-        wanted, why_not = await asyncio.to_thread(matching.sifted, hook, found)
-        if not wanted:
+    ) -> tuple[list[senders.WebhookEvent], str]:
+        found = senders.parse_events(hook.type, headers, body)
+        events, why_not = await asyncio.to_thread(matching.select_matching, hook, found)
+        if not events:
             await self._launcher.check_keys(template, hook, found)
-        return wanted, why_not
+        return events, why_not
 
-    async def _reply(self, template: Template, hook: Webhook, outcome: Outcome) -> tuple[str, web.Response]:
+    async def _reply(self, template: Template, hook: Webhook, outcome: LaunchResult) -> tuple[str, web.Response]:
         names = outcome.created or outcome.earlier
         named: dict[str, Any] = {"launch": names[0], "launches": names if len(names) > 1 else None} if names else {}
         if outcome.refusal and (outcome.created or outcome.wait):
@@ -184,12 +197,15 @@ class Listener:
             return "limited", await self._refuse(template, hook, 429, limit, outcome.wait, **named)
         if outcome.created:
             also = f"; not for all: {outcome.refusal}" if outcome.refusal else ""
-            result, response = "launched", _answer(201, f"launched the Template '{template.name}'{also}", **named)
+            result, response = (
+                "launched",
+                _json_response(201, f"launched the Template '{template.name}'{also}", **named),
+            )
         elif outcome.refusal:
             return "invalid", await self._refuse(template, hook, 422, outcome.refusal)
         else:
             what = "Idempotency-Key" if hook.type == "Token" else "delivery"
-            result, response = "repeated", _answer(200, f"nothing ran: this {what} has launched before", **named)
+            result, response = "repeated", _json_response(200, f"nothing ran: this {what} has launched before", **named)
         if hook.type == "Token":
             response.headers["Location"] = f"/hooks/{template.place_of(hook)}/{names[0]}"
         return result, response
@@ -198,22 +214,25 @@ class Listener:
         self, template: Template, hook: Webhook, status: int, why: str, wait: int = 0, **more: Any
     ) -> web.Response:
         await self._post_refusal(template, hook, status, why)
-        sent = STATUS_INSTEAD.get(hook.type, {}).get(status, status)
-        return _answer(sent, f"nothing ran: {why}" if sent == 200 else why, wait, **more)
+        sent = STATUS_OVERRIDES.get(hook.type, {}).get(status, status)
+        return _json_response(sent, f"nothing ran: {why}" if sent == 200 else why, wait, **more)
 
     async def _post_refusal(self, template: Template, hook: Webhook, status: int, why: str) -> None:
-        """Few people read a sender's log. One Event an hour for each status, so that a sender cannot fill etcd."""
+        """Reports a refusal as a Kubernetes Event, because few people read the sender's log.
+
+        The Event's name allows only one an hour for each HTTP status, so that a sender cannot fill etcd.
+        """
         name, message = (
             f"{hook.name}.{status}.{int(time.time() // 3600)}",
             f"the webhook '{hook.name}' refused a delivery",
         )
         await post_event(self._kube, template, "DeliveryRefused", f"{message}: {why}", warning=True, name=name)
 
-    async def _tell(self, request: web.Request) -> web.Response:
-        template, hook = await self._proven(request, b"")
+    async def _get_launch_status(self, request: web.Request) -> web.Response:
+        template, hook = await self._authenticate(request, b"")
         name = request.match_info["launch"]
         place = template.place_of(hook)
         if not (progress := hook.type == "Token" and await deliveries.progress_of(self._db, place, hook.actor, name)):
-            return _answer(404, "this webhook has made no such Launch, or is not of the type Token")
-        shown = {key: value for key, value in progress.wire().items() if key in TOLD}
-        return _answer(200, progress.message, launch=name, done=progress.phase in FINAL_PHASES, **shown)
+            return _json_response(404, "this webhook has made no such Launch, or is not of the type Token")
+        shown = {key: value for key, value in progress.wire().items() if key in SHOWN_STATUS_FIELDS}
+        return _json_response(200, progress.message, launch=name, done=progress.phase in FINAL_PHASES, **shown)

@@ -1,4 +1,4 @@
-"""Whether an occurrence is one that a webhook launches for, and with which parameters."""
+"""Applies a webhook's `match` to incoming events, reads their parameter values, and groups them into Launches."""
 
 import fnmatch
 import json
@@ -11,45 +11,45 @@ from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
 from troupe_core.values.pointers import resolve
 from troupe_core.values.wording import some_of
-from troupe_operator.webhooks.senders import NO_COMMIT, FloatText, Occurrence
+from troupe_operator.webhooks.senders import NO_COMMIT, FloatText, WebhookEvent
 
-# Brackets alone make a pattern only around ranges and digits, so that `dependabot[bot]` stays a name.
+# Brackets count as a wildcard only around ranges and digits, so that `dependabot[bot]` is matched literally.
 WILDCARD = re.compile(r"[*?]|\[!?(\w-\w|\d)+\]")
 DELETION = "the push deletes a branch or a tag; to launch for that, match /deleted: [true]"
 
 
-def _spelled(value: Any) -> str:
-    """Labels and forms have only text, so `42` and `"42"` are the same here."""
+def _as_text(value: Any) -> str:
+    """Values are compared as text, because labels and forms have only text. So `42` matches `"42"`."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
-class Allowed:
+class AllowedValues:
     """The values and patterns that `match` lists for one key."""
 
     def __init__(self, listed: list[Any]) -> None:
-        self.texts = dict.fromkeys(map(_spelled, listed))
+        self.texts = dict.fromkeys(map(_as_text, listed))
         self._numbers = {one for one in listed if type(one) in (int, float)}
         self._patterns = [text for text in self.texts if WILDCARD.search(text)]
 
     def __contains__(self, value: Any) -> bool:
         if not isinstance(value, str | bool):
             return False
-        if (text := _spelled(value)) in self.texts or (isinstance(value, FloatText) and float(value) in self._numbers):
+        if (text := _as_text(value)) in self.texts or (isinstance(value, FloatText) and float(value) in self._numbers):
             return True
         return any(fnmatch.fnmatchcase(text, pattern) for pattern in self._patterns)
 
 
-def sifted(hook: Webhook, found: list[Occurrence]) -> tuple[list[Occurrence], str]:
-    """Those that launch, and why the first of the others does not."""
-    usual: dict[str, list[Any]] = {"event": ["firing"]} if hook.type == "Alertmanager" else {}
-    match = {key: Allowed(listed) for key, listed in (usual | (hook.match or {})).items()}
+def select_matching(hook: Webhook, found: list[WebhookEvent]) -> tuple[list[WebhookEvent], str]:
+    """Returns the events that match, and the reasons why the first event does not match, if it does not."""
+    default_match: dict[str, list[Any]] = {"event": ["firing"]} if hook.type == "Alertmanager" else {}
+    match = {key: AllowedValues(listed) for key, listed in (default_match | (hook.match or {})).items()}
     takes_deletions = "/deleted" in match or (
         "/after" in match and any(map(NO_COMMIT.fullmatch, match["/after"].texts))
     )
 
-    def objections(one: Occurrence) -> Iterator[str]:
+    def mismatches(one: WebhookEvent) -> Iterator[str]:
         for key, allowed in match.items():
-            seen = one.event if key == "event" else (resolve(one.body, key),)
+            seen = one.names if key == "event" else (resolve(one.body, key),)
             if seen == (None,):
                 yield f"the body has no {key}"
             elif not any(value in allowed for value in seen):
@@ -57,24 +57,24 @@ def sifted(hook: Webhook, found: list[Occurrence]) -> tuple[list[Occurrence], st
         if one.is_deletion and not takes_deletions:
             yield DELETION
 
-    if not found or "ping" in found[0].event:
+    if not found or "ping" in found[0].names:
         return [], "it is a ping; the webhook works" if found else "it has no alert"
-    return [one for one in found if not any(objections(one))], "; ".join(objections(found[0]))
+    return [one for one in found if not any(mismatches(one))], "; ".join(mismatches(found[0]))
 
 
-def values_of(template: Template, hook: Webhook, occurrence: Occurrence) -> Values:
+def parameter_values(template: Template, hook: Webhook, event: WebhookEvent) -> Values:
     values = {}
     for name, pointer in (hook.parameters or {}).items():
-        parameter, value = template.parameters.get(name), resolve(occurrence.body, pointer)
+        parameter, value = template.parameters.get(name), resolve(event.body, pointer)
         if value is not None:
             values[name] = parameters.fitted(parameter.type, value) if parameter else value
-        # Going on without would run on all hosts, or for real.
+        # Without a value for hosts, tags or check mode, the Launch would do more than the sender meant.
         elif parameter and (parameter.is_required or parameter.use in ("hosts", "tags", "check")):
             raise parameters.refused(f"the body has nothing at {pointer}, for the parameter '{name}'")
     return values
 
 
-def _alike(found: dict[str, Values], apart_from: str | None = None) -> list[list[str]]:
+def _group_by_values(found: dict[str, Values], apart_from: str | None = None) -> list[list[str]]:
     """Groups the keys by their values, ignoring the items of one list."""
     groups: dict[str, list[str]] = {}
     for key, values in found.items():
@@ -83,28 +83,28 @@ def _alike(found: dict[str, Values], apart_from: str | None = None) -> list[list
     return [*groups.values()]
 
 
-def grouped(found: dict[str, Values]) -> list[list[str]]:
-    """The keys of occurrences that one Launch can serve: they differ in one list at most.
+def group_for_launches(found: dict[str, Values]) -> list[list[str]]:
+    """Groups the keys of events that one Launch can serve, because their values differ in one list at most.
 
     Joining two lists would run combinations that nobody asked for, such as one host's service on another host.
     """
     lists = dict.fromkeys(name for values in found.values() for name in values if isinstance(values[name], list))
     groups, rest = [], dict(found)
-    for name in sorted(lists, key=lambda name: len(_alike(found, name))):
-        for keys in _alike(rest, name):
+    for name in sorted(lists, key=lambda name: len(_group_by_values(found, name))):
+        for keys in _group_by_values(rest, name):
             if any(found[key] != found[keys[0]] for key in keys):
                 groups.append(keys)
                 for key in keys:
                     del rest[key]
     places = {key: place for place, key in enumerate(found)}
-    return sorted(groups + _alike(rest), key=lambda keys: places[keys[0]])
+    return sorted(groups + _group_by_values(rest), key=lambda keys: places[keys[0]])
 
 
-def merged(group: Iterable[Values]) -> Values:
-    """The values of a group, with the list in which they differ joined."""
+def merge_values(group: Iterable[Values]) -> Values:
+    """Combines the values of a group of events, by joining the one list in which they differ."""
     first, *others = group
     return first | {
-        name: [*{_spelled(item): item for values in (first, *others) for item in values[name]}.values()]
+        name: [*{_as_text(item): item for values in (first, *others) for item in values[name]}.values()]
         for name, value in first.items()
         if any(values[name] != value for values in others)
     }

@@ -1,4 +1,4 @@
-"""Each type of sender: how it proves itself, and what one of its deliveries asks for."""
+"""Authenticates and parses the deliveries of each webhook type: GitHub, Gitea, GitLab, Alertmanager and Token."""
 
 import base64
 import binascii
@@ -21,7 +21,7 @@ from troupe_core.security.signatures import signature, signing_key
 from troupe_core.values.pointers import resolve
 
 Headers = Mapping[str, str]
-CLOCK_SECONDS = 300
+MAX_CLOCK_SKEW_SECONDS = 300
 MAX_ALERTS = 2000
 FORM = "application/x-www-form-urlencoded"
 GITEA_FORM_START = b"payload="
@@ -29,7 +29,7 @@ NO_COMMIT = re.compile("0{40}|0{64}")
 
 
 class BadDeliveryError(Exception):
-    """From a sender that has proved itself, so the message may say why."""
+    """An authenticated sender's body cannot be parsed. The message is sent back to that sender."""
 
 
 class FloatText(str):
@@ -38,29 +38,29 @@ class FloatText(str):
     __slots__ = ()
 
 
-class Occurrence(NamedTuple):
-    """One thing that has happened. It launches once, however often it is delivered."""
+class WebhookEvent(NamedTuple):
+    """One push, alert or call in a delivery. Its `key` stays the same in a repeat, so it launches only once."""
 
     key: str
-    event: tuple[str, ...]
-    """Its names."""
+    names: tuple[str, ...]
+    """The sender's names for this type of event, such as `push`, which `match.event` is compared with."""
     body: Any
-    """Its numbers are text."""
+    """The parsed body. Its numbers are kept as text, so that they reach a parameter exactly as they were written."""
     is_deletion: bool = False
-    """It is a push that deletes a branch or a tag."""
+    """The event is a push that deletes a branch or a tag."""
     keyed_body: str | None = None
     """The body in a canonical form, if the sender chose the key and so could use it again with another."""
 
 
 def _signed_part(headers: Headers, body: bytes) -> bytes:
-    """Gitea signs its JSON before it puts that in a form."""
+    """Returns the bytes that the signature covers. Gitea signs its JSON first, and then encodes it as a form."""
     if "X-Gitea-Signature" not in headers or not body.startswith(GITEA_FORM_START):
         return body
     # The sender is not yet authenticated, and urllib would take most of a second to decode a large body.
     return binascii.a2b_qp(body.removeprefix(GITEA_FORM_START).translate(bytes.maketrans(b"+%", b" =")))
 
 
-def is_genuine(kind: str, token: str, headers: Headers, body: bytes) -> bool:
+def is_authentic(kind: str, token: str, headers: Headers, body: bytes) -> bool:
     if kind in ("GitHub", "Gitea"):
         header, prefix = ("X-Hub-Signature-256", "sha256=") if kind == "GitHub" else ("X-Gitea-Signature", "")
         digests = [hmac.new(token.encode(), part, "sha256").hexdigest() for part in {body, _signed_part(headers, body)}]
@@ -75,7 +75,12 @@ def is_genuine(kind: str, token: str, headers: Headers, body: bytes) -> bool:
 
 def _has_standard_signature(token: str, headers: Headers, body: bytes) -> bool:
     key, sent_at = signing_key(token), headers.get("webhook-timestamp", "")
-    if not (key and sent_at.isascii() and sent_at.isdigit() and abs(int(sent_at[:12]) - time.time()) < CLOCK_SECONDS):
+    if not (
+        key
+        and sent_at.isascii()
+        and sent_at.isdigit()
+        and abs(int(sent_at[:12]) - time.time()) < MAX_CLOCK_SKEW_SECONDS
+    ):
         return False
     expected = signature(key, headers.get("webhook-id", ""), sent_at, body)
     return any(same_secret(given, expected) for given in headers.get("webhook-signature", "").split())
@@ -90,10 +95,10 @@ def _json(text: bytes) -> Any:
         raise BadDeliveryError(f"the body is not JSON in UTF-8: {error}") from None
 
 
-def _document(kind: str, headers: Headers, body: bytes) -> Any:
+def _parse_body(kind: str, headers: Headers, body: bytes) -> Any:
     if headers.get("Content-Type", "").startswith("multipart/"):
-        raise BadDeliveryError("a multipart body is not taken; send JSON, or a URL-encoded form as curl -d does")
-    # `curl -d` calls any body a form.
+        raise BadDeliveryError("a multipart body is not supported; send JSON, or a URL-encoded form as curl -d does")
+    # `curl -d` sends the content type of a form even for JSON, so the body's first character decides.
     if not headers.get("Content-Type", "").startswith(FORM) or body.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[":
         return _json(body) if body.strip() else {}
     try:
@@ -112,34 +117,37 @@ def _digest(text: str | bytes) -> str:
     return hashlib.sha256(text.encode(errors="replace") if isinstance(text, str) else text).hexdigest()
 
 
-def occurrences(kind: str, headers: Headers, body: bytes) -> list[Occurrence]:
+def parse_events(kind: str, headers: Headers, body: bytes) -> list[WebhookEvent]:
     if kind in ("GitHub", "Gitea"):
-        body = _signed_part(headers, body)  # Otherwise a copy in another encoding would launch again.
-    document = _document(kind, headers, body)
+        body = _signed_part(headers, body)  # Otherwise a replay in another encoding would launch again.
+    document = _parse_body(kind, headers, body)
     if kind == "Alertmanager":
         return _alerts(document)
     if kind != "Token":
         return [_git_event(kind, headers, body, document)]
     if key := headers.get("Idempotency-Key"):
-        return [Occurrence(_digest(key), (), document, keyed_body=json.dumps(document, sort_keys=True))]
-    return [Occurrence(_digest(secrets.token_hex()), (), document)]
+        return [WebhookEvent(_digest(key), (), document, keyed_body=json.dumps(document, sort_keys=True))]
+    return [WebhookEvent(_digest(secrets.token_hex()), (), document)]
 
 
-def _git_event(kind: str, headers: Headers, body: bytes, document: Any) -> Occurrence:
+def _git_event(kind: str, headers: Headers, body: bytes, document: Any) -> WebhookEvent:
     # GitLab says "Push Hook" in its header, and "push" in its body.
     names = headers.get(f"X-{kind}-Event"), kind == "GitLab" and resolve(document, "/object_kind")
-    # GitHub and Gitea do not sign a delivery's id. GitLab does if it signs at all, and keeps it for a repeat.
-    mark = headers.get("webhook-id") or headers.get("Idempotency-Key", "") if kind == "GitLab" else ""
+    # Only GitLab's delivery id is part of the key. GitHub and Gitea do not sign theirs, so a replay could change it.
+    delivery_id = headers.get("webhook-id") or headers.get("Idempotency-Key", "") if kind == "GitLab" else ""
     is_deletion = False
     if isinstance(after := resolve(document, "/after"), str):
         # Only GitHub sends `deleted`. It is added for the others, so that one `match` works for all three.
         is_deletion = document["deleted"] = document.get("deleted") is True or bool(NO_COMMIT.fullmatch(after))
     event = tuple(name for name in names if name and isinstance(name, str))
-    return Occurrence(_digest(mark.encode(errors="replace") + body), event, document, is_deletion)
+    return WebhookEvent(_digest(delivery_id.encode(errors="replace") + body), event, document, is_deletion)
 
 
-def _alerts(group: Any) -> list[Occurrence]:
-    """Each as if it had come alone. A group is sent again whenever one of its alerts changes, with all the others."""
+def _alerts(group: Any) -> list[WebhookEvent]:
+    """Splits an Alertmanager group into one event for each alert, whose body looks as if the alert had come alone.
+
+    Alertmanager sends the whole group again whenever one alert changes, and the other alerts must not launch again.
+    """
     alerts = resolve(group, "/alerts")
     if not isinstance(alerts, list) or len(alerts) > MAX_ALERTS:
         raise BadDeliveryError(f"the body must have a list of up to {MAX_ALERTS:,} alerts, as Alertmanager sends it")
@@ -151,5 +159,5 @@ def _alerts(group: Any) -> list[Occurrence]:
         alone = {"status": status, "alerts": [alert], "commonLabels": labels}
         alone["commonAnnotations"] = alert.get("annotations")
         key = _digest(repr((status, since, sorted(labels.items()))))
-        found.append(Occurrence(key, (status,), ChainMap(alone, group)))
+        found.append(WebhookEvent(key, (status,), ChainMap(alone, group)))
     return found

@@ -1,4 +1,7 @@
-"""The webhooks' tokens. Each is read at most once in a while, so that strangers cannot keep the API server busy."""
+"""Reads each webhook's token from its Secret, and reports in a Template's status whether its webhooks can work.
+
+Tokens are cached for a few seconds, so that unauthenticated requests cannot keep the API server busy.
+"""
 
 import asyncio
 
@@ -8,30 +11,30 @@ from troupe_core.kube.client import ApiError, Kube
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.control.references import read_token
 
-KEEP_SECONDS, KEEP_PROBLEM_SECONDS = 10, 1
+CACHE_SECONDS, CACHE_ERROR_SECONDS = 10, 1
 OFF = "the operator does not listen for webhooks; set the chart's webhooks.enabled"
-Reading = str | NotUsableError | ApiError
+TokenOrError = str | NotUsableError | ApiError
 
 
-class Tokens:
+class WebhookTokens:
     def __init__(self, kube: Kube, *, is_listening: bool) -> None:
         self._kube, self._is_listening = kube, is_listening
-        self._readings: dict[tuple[str, str], asyncio.Task[Reading]] = {}
+        self._reads: dict[tuple[str, str], asyncio.Task[TokenOrError]] = {}
 
-    async def of(self, namespace: str, hook: Webhook) -> Reading:
-        if (key := (namespace, hook.secret_ref.name)) not in self._readings:
-            self._readings[key] = asyncio.create_task(self._read(key))
-        return await asyncio.shield(self._readings[key])
+    async def of(self, namespace: str, hook: Webhook) -> TokenOrError:
+        if (key := (namespace, hook.secret_ref.name)) not in self._reads:
+            self._reads[key] = asyncio.create_task(self._read(key))
+        return await asyncio.shield(self._reads[key])
 
-    async def _read(self, key: tuple[str, str]) -> Reading:
-        seconds = KEEP_PROBLEM_SECONDS
+    async def _read(self, key: tuple[str, str]) -> TokenOrError:
+        seconds = CACHE_ERROR_SECONDS
         try:
-            token, seconds = await read_token(self._kube, *key, "webhook"), KEEP_SECONDS
+            token, seconds = await read_token(self._kube, *key, "webhook"), CACHE_SECONDS
             return token
         except (NotUsableError, ApiError) as problem:
             return problem
         finally:
-            asyncio.get_running_loop().call_later(seconds, self._readings.pop, key)
+            asyncio.get_running_loop().call_later(seconds, self._reads.pop, key)
 
     async def describe(self, template: Template) -> list[WebhookStatus]:
         described = []

@@ -1,19 +1,98 @@
-"""One release, taken through its life. The tests run in the order of their files, and build on each other."""
+"""Tests of the Helm chart on a real cluster.
+
+The tests share one Helm release, because an install takes a minute, but each can run alone and in any order. A test's
+fixture installs or upgrades the release to the values that the test needs, and deletes the test's resources afterwards.
+"""
+
+import contextlib
+import os
 
 import pytest
 
 from tests.support.release import Release
 
+# Running the tests in this order of their fixtures needs the fewest Helm upgrades.
+FIXTURE_ORDER = ("default_release", "release", "any_release")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--reverse", action="store_true", help="run the tests backwards, to show that order is irrelevant")
+
+
+def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: min(FIXTURE_ORDER.index(name) for name in item.fixturenames if name in FIXTURE_ORDER))
+    if config.getoption("--reverse"):
+        items.reverse()
+
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    with Release.installed(tmp_path_factory.mktemp("release")) as installed:
-        yield installed
+def installed_release(tmp_path_factory):
+    """Gives a function that returns the shared release, and installs a new one if a test has deleted it."""
+    with contextlib.ExitStack() as cleanup:
+        releases = []
+
+        def current():
+            if not (releases and releases[-1].exists()):
+                cleanup.close()
+                releases.append(cleanup.enter_context(Release.installed(tmp_path_factory.mktemp("release"))))
+            return releases[-1]
+
+        yield current
+
+
+@pytest.fixture
+def any_release(installed_release):
+    """The release, with whichever values it has now."""
+    yield (release := installed_release())
+    release.delete_troupe_resources()
+
+
+@pytest.fixture
+def default_release(any_release):
+    """The release with the chart's default values."""
+    any_release.upgrade_to({})
+    return any_release
+
+
+@pytest.fixture
+def all_features(any_release):
+    """The values that turn on the console, webhooks, a second operator, team namespaces and every type of pool."""
+    team, blue, green = (user.namespace for user in (any_release.team, any_release.blue, any_release.green))
+    no_provider = {"issuer": "https://127.0.0.1:1", "clientId": "troupe"}
+    values = {
+        "watchNamespaces": [team],
+        "operator.replicas": 2,
+        "webhooks.enabled": True,
+        "console": {"enabled": True, "url": "https://troupe.example", "replicas": 1, "oidc": no_provider},
+        "networkPolicy.metricsFrom": [{"ipBlock": {"cidr": "0.0.0.0/0"}}],
+        "runners.default": {"allowedNamespaces": [team], "maxJobs": 2, "replicas": 3},
+        "runners.tiny": {
+            "replicas": 1,
+            "resources": {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}},
+            "podSecurityContext": {"runAsUser": 1000150000},
+            "env": [{"name": "POOL_NOTE", "value": "from the pool"}],
+        },
+        "runners.elastic": {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}},
+        "runners.outbound": {"mode": "outbound", "replicas": 2, "maxJobs": 1, "sourcesFrom": "default"},
+        "runners.inbound": {"mode": "inbound"},
+        "runners.blue": {"namespace": blue},
+        "runners.green": {"namespace": green, "autoscaling": {"maxReplicas": 2, "scaleDownSeconds": 0}},
+    }
+    if image := os.environ.get("DERIVED_IMAGE"):
+        values["runners.derived"] = {"image": image, "autoscaling": {"maxReplicas": 1, "scaleDownSeconds": 0}}
+    return values
+
+
+@pytest.fixture
+def release(any_release, all_features):
+    """The release with all features."""
+    any_release.upgrade_to(all_features)
+    return any_release
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and (release := getattr(item, "funcargs", {}).get("release")):
+    if report.failed and (release := getattr(item, "funcargs", {}).get("any_release")):
         report.sections.append(("cluster", release.describe()))
     return report

@@ -1,4 +1,4 @@
-"""The chart, installed on the cluster that KUBECONFIG names."""
+"""Installs and drives the Helm chart on the cluster that KUBECONFIG names, for the end-to-end tests and benchmarks."""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import os
 import secrets
 import shlex
 import subprocess
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -25,7 +26,7 @@ CLUSTER_WIDE = ("clusterrole", "clusterrolebinding", "validatingadmissionpolicyb
 
 
 def memory_limit(part):
-    """The chart's default, in MiB."""
+    """Returns the chart's default memory limit for a component, in MiB."""
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     return memory_bytes(values[part]["resources"]["limits"]["memory"]) / 2**20
 
@@ -45,6 +46,8 @@ def restricted_namespace(api, name):
 
 
 class Release(User):
+    """One Helm release in a namespace of its own, which enforces the restricted Pod Security Standard."""
+
     @classmethod
     @contextlib.contextmanager
     def installed(cls, folder):
@@ -54,7 +57,7 @@ class Release(User):
         restricted_namespace(api, release.namespace)
         had_shared_roles = any(map(release.cluster_role, SHARED_ROLES))
         try:
-            release.notes = release.helm("install")
+            release.notes = release.helm("install", {})
             yield release
         finally:
             for name in (release.namespace, *release.extra_namespaces):
@@ -66,18 +69,51 @@ class Release(User):
             if not had_shared_roles:
                 output("kubectl", "delete", "clusterrole", *SHARED_ROLES, check=False)
 
-    def helm(self, verb="upgrade", namespace=None, values=None, **changes):
-        """Changes add up over upgrades. In their names, __ stands for a dot."""
-        self.values |= {name.replace("__", "."): value for name, value in changes.items()}
-        given = [f"--set-json={name}={json.dumps(value)}" for name, value in (values or self.values).items()]
-        common = [
-            "-n",
-            namespace or self.namespace,
-            "--wait",
-            "--timeout=6m",
-            *shlex.split(os.environ.get("HELM_ARGS", "")),
-        ]
-        return output("helm", verb, "troupe", CHART, *common, *given)
+    def exists(self):
+        return self.api.get(f"/api/v1/namespaces/{self.namespace}") is not None
+
+    def helm(self, verb, values):
+        """Runs `helm install` or `helm upgrade` with exactly these values, whose names may be dotted paths."""
+        self.values = values
+        options = ["-n", self.namespace, "--wait", "--timeout=6m", *shlex.split(os.environ.get("HELM_ARGS", ""))]
+        options += ["--reset-values"] if verb == "upgrade" else []
+        options += [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
+        return output("helm", verb, "troupe", CHART, *options)
+
+    def upgrade_to(self, values):
+        """Upgrades the release unless it has these values already, and waits until the old pods are gone."""
+        if values != self.values:
+            self.helm("upgrade", values)
+        self.replicas(values.get("runners.default", {}).get("replicas", 2))
+        until(lambda: len(self.pods(OPERATORS)) == values.get("operator.replicas", 1), "the old operators to end", 120)
+
+    def delete_troupe_resources(self):
+        for namespace in (self.namespace, *self.extra_namespaces) if self.exists() else ():
+            for plural in ("notifiers", "cronjobs", "launches", "templates", "jobs"):
+                self.api.call("DELETE", path(plural, namespace))
+
+    @cached_property
+    def team(self):
+        """A namespace whose Jobs may use the release's default pool."""
+        return self.other_namespace("team")
+
+    @cached_property
+    def blue(self):
+        """A namespace with a pool of its own."""
+        return self.other_namespace("blue")
+
+    @cached_property
+    def green(self):
+        """A namespace with a pool of its own that scales to zero."""
+        return self.other_namespace("green")
+
+    @cached_property
+    def witness(self):
+        return Witness(self)
+
+    @cached_property
+    def git(self):
+        return GitPod(self)
 
     def cluster_role(self, name):
         return self.api.get(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}")
@@ -105,14 +141,14 @@ class Release(User):
         )
 
     def metric(self, wanted):
-        """The sum, over the operators, of the series that contain all these words."""
+        """Adds up, over all operators, the metric series whose lines contain all of these words."""
         pods = self.pod_names("app.kubernetes.io/component=operator")
         pages = (self.api.get(path("pods", self.namespace, f"{pod}:8000", "proxy", "metrics")) or "" for pod in pods)
         lines = (line for page in pages for line in page.splitlines() if not line.startswith("#"))
         return sum(float(line.split()[-1]) for line in lines if all(word in line for word in wanted))
 
     def container(self, **fields):
-        """One that the restricted standard admits, with Troupe's image."""
+        """Returns a container spec with Troupe's image that the restricted Pod Security Standard admits."""
         (model,) = self.get("troupe-operator", "deployments")["spec"]["template"]["spec"]["containers"]
         return {key: model[key] for key in ("name", "image", "imagePullPolicy", "securityContext")} | fields
 
@@ -156,7 +192,7 @@ class Witness:
 
 
 class GitPod:
-    """Serves one repository."""
+    """A pod that serves one git repository."""
 
     def __init__(self, release):
         self._release = release
@@ -173,5 +209,5 @@ class GitPod:
         return self._release.kubectl("exec", "git", "--", "sh", "-c", script).strip()
 
 
-def generated(release):
+def generated_secrets(release):
     return {name: release.get(name, "secrets")["data"] for name in ("troupe-keys", "troupe-rte-default")}

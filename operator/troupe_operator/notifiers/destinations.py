@@ -16,7 +16,7 @@ from troupe_operator.notifiers.failures import InvalidUrlError
 from troupe_operator.notifiers.json_webhook import JsonWebhook
 
 if TYPE_CHECKING:
-    pass
+    from troupe_operator.notifiers.apprise_services import AppriseSender
 
 MAX_DESTINATIONS = 10
 MAX_URL_CHARS = 4096

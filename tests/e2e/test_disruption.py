@@ -1,4 +1,4 @@
-"""Full replicas, restarts, scaling and a lack of memory."""
+"""Tests that no Job is lost or repeated when replicas are full, restarted, scaled or out of memory."""
 
 import contextlib
 import itertools
@@ -8,21 +8,18 @@ import pytest
 
 from hack.processes import until
 from tests.support.plays import say, shell
-from tests.support.release import OPERATORS, Witness
+from tests.support.release import OPERATORS
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def witness(release):
-    return Witness(release)
+    return release.witness
 
 
 def test_the_service_spreads_offers_past_full_replicas(release):
-    release.replicas(3)
-    until(lambda: len(release.pods(OPERATORS)) == 2, "the old operator to go")
-    blockers = []
+    release.wait("default", "runners", running=0)
     for _ in range(5):
-        blockers.append(release.job(shell("sleep 600")))
-        release.wait(blockers[-1], phase="Running")
+        release.wait(release.job(shell("sleep 600")), phase="Running")
     full = release.metric(["troupe_offers_total", '"full"'])
     names = []
     while len(names) < 3 or release.metric(["troupe_offers_total", '"full"']) == full:
@@ -30,8 +27,6 @@ def test_the_service_spreads_offers_past_full_replicas(release):
         release.succeeded(names[-1])
         assert len(names) < 20
     assert len({release.status(name)["replica"] for name in names}) == 1
-    for name in blockers:
-        release.delete(name)
 
 
 @contextlib.contextmanager
@@ -82,9 +77,9 @@ def test_scaling_by_kubectl_and_by_helm_and_losing_an_operator_lose_nothing(rele
             release.kubectl("scale", "deployment/troupe-rte-default", f"--replicas={count}")
             release.replicas(count)
         release.kubectl("delete", "pod", min(release.pod_names(OPERATORS)), "--grace-period=0", "--force")
-        for count in (1, 2):
-            release.helm(runners__default=release.values["runners.default"] | {"replicas": count})
-            release.replicas(count)
+        for count in (1, 3):
+            pool = release.values["runners.default"] | {"replicas": count}
+            release.upgrade_to(release.values | {"runners.default": pool})
 
 
 def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
@@ -96,11 +91,11 @@ def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
     )
     release.succeeded(name := release.job(*facts, **tiny))
     assert "1000150000 from the pool" in release.troupe("logs", name)
-    # Memory that counts for no process, so that the kernel's victim is the largest one: the RTE.
+    # A memfd's memory counts for no process, so the kernel kills the largest process, which is the RTE.
     hog = """python -c 'import os; hoard = os.memfd_create("hoard"); [os.write(hoard, bytes(2**16)) for _ in range(2**14)]'"""
     status = release.ended(release.job(shell(hog), **tiny), seconds=200)
     assert (status["phase"], status["reason"]) == ("Abandoned", "ReplicaRestarted")
-    until(lambda: "OOMKilled" in str(release.pods("troupe.run/runner=tiny")), "the kubelet to tell the cause")
+    until(lambda: "OOMKilled" in str(release.pods("troupe.run/runner=tiny")), "the kubelet to report the cause")
 
 
 def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):
@@ -110,7 +105,7 @@ def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):
     release.wait("elastic", "runners", seconds=200, running=3, queued=1)
     assert len(release.pods(selector)) == 3
     running = [name for name in names if release.status(name)["phase"] == "Running"]
-    # Left to itself, Kubernetes removes the newest pods.
+    # The Job on the newest pod is kept, because Kubernetes would remove that pod first by default.
     created = {
         f"rte-{pod['metadata']['name']}-8000": pod["metadata"]["creationTimestamp"] for pod in release.pods(selector)
     }

@@ -1,4 +1,4 @@
-"""What teams do on it: messages, Templates, the console, and pools of their own."""
+"""Tests what teams do on a cluster: notifications, Templates, the console, and pools in their own namespaces."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ from tests.support import scenarios
 from tests.support.console import sign_in_cookie
 from tests.support.launching import Team, refusal
 from tests.support.plays import playbook, say, shell
-from tests.support.release import GitPod, output
+from tests.support.release import output
 from troupe_core.kube.client import path
 
 
@@ -27,11 +27,9 @@ def test_a_notifier_launches_a_template_through_the_webhooks_service(release):
     user.job(name="broken", playbook={"inline": "no playbook"}, metadata={"labels": {"react": "yes"}})
     (launch,) = until(lambda: user.list("launches"), "its Launch")
     assert user.wait(launch["metadata"]["name"], "launches", phase="Succeeded")["parameters"] == {"failed": "broken"}
-    user.delete(launch["metadata"]["name"], "launches")
-    user.delete("react", "templates")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def team(release):
     return Team(release.team, os.environ)
 
@@ -42,7 +40,7 @@ def test_people_launch_templates(team, scenario):
 
 
 def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(release, team):
-    """The provider is left to the local tests, so this makes the cookie that a sign-in would."""
+    """The integration tests cover the OIDC provider, so this test creates the session cookie directly."""
     team.launcher(user := "ann@example.com")
     team.state(template := team.template(say("{{ troupe_by }} {{ troupe_url }}")), "Ready")
     key = base64.b64decode(release.get("troupe-console", "secrets")["data"]["COOKIE_SECRET"]).decode()
@@ -62,7 +60,6 @@ def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(
     (step,), link = team.outcome(made["name"])["steps"], f"launches/{team.namespace}/{made['name']}"
     assert f"{user} https://troupe.example/#/{link}" in ask(f"api/{link}/events?uid={made['uid']}&job={step['uid']}")[1]
     assert ask("auth/logout", {"": ""})[0] == 200 and ask("api/me")[0] == 401
-    team.delete(made["name"], "launches")
 
     team.create(
         "CronJob",
@@ -74,12 +71,11 @@ def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(
     for change in ({"jobTemplate": {"spec": {"vars": {"b": 1}}}}, {"startingDeadlineSeconds": 1}):
         assert "may only suspend" in refusal(account.patch, "yearly", "cronjobs", **change)
     assert "forbidden" in refusal(account.job) and "forbidden" in refusal(account.list, "secrets")
-    team.delete("yearly", "cronjobs")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def git(release):
-    return GitPod(release)
+    return release.git
 
 
 def test_what_was_previewed_is_what_runs(team, git):
@@ -88,10 +84,9 @@ def test_what_was_previewed_is_what_runs(team, git):
 
 def test_both_replicas_of_a_socket_pool_run_a_source_that_another_pool_has_fetched(release, git):
     commit, spec = git.commit({"word": "relayed"}), {"source": git.source, "runnerRef": {"name": "outbound"}}
-    busy = release.wait(blocker := release.job(shell("sleep 600"), **spec), phase="Running")["replica"]
+    busy = release.wait(release.job(shell("sleep 600"), **spec), phase="Running")["replica"]
     status = release.succeeded(release.job({"assert": {"that": "lookup('file', 'word') == 'relayed'"}}, **spec))
     assert status["revision"] == commit and status["replica"] != busy
-    release.delete(blocker)
 
 
 def test_two_teams_each_have_a_pool_that_is_closed_to_the_other(release):
@@ -107,11 +102,11 @@ def test_two_teams_each_have_a_pool_that_is_closed_to_the_other(release):
 
 
 def test_a_password_is_nowhere_in_clear(release, team):
-    def kept():
+    def stored_text():
         dump = release.kubectl("exec", "troupe-postgresql-0", "--", "pg_dump", "-U", "troupe", "troupe")
         return dump + release.kubectl("logs", "-l", "app.kubernetes.io/name=troupe", "--tail=-1")
 
-    scenarios.password(team, kept)
+    scenarios.password(team, stored_text)
 
 
 @pytest.mark.parametrize("mode", ["outbound", "inbound"])
@@ -120,7 +115,8 @@ def test_a_socket_pool_works_with_no_further_values(release, mode):
     assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & {
         variable["name"] for variable in pod["spec"]["containers"][0]["env"]
     }
-    spec = {"runnerRef": {"name": mode}, "varsFrom": [{"secretRef": {"name": "pin"}}]}
+    secret = release.secret(f"pin-{mode}", {"pin": "a-secret-word"})
+    spec = {"runnerRef": {"name": mode}, "varsFrom": [{"secretRef": secret}]}
     name = release.job(
         say("the pin is {{ pin }}"), shell("! cat /tls/tls.key /tls/*/tls.key 2>/dev/null | grep PRIVATE"), **spec
     )

@@ -1,4 +1,4 @@
-"""A derived image, monitoring, a reinstall, and the end."""
+"""Tests a derived image, monitoring with Prometheus, a reinstall, and the deletion of the namespace."""
 
 import json
 import os
@@ -9,42 +9,38 @@ import pytest
 import yaml
 
 from hack import tools
+from hack.kubernetes import ROOT
 from hack.processes import Process, fetch, free_port, until
 from tests.support.plays import playbook, say, shell
-from tests.support.release import CHART, OPERATORS, SHARED_ROLES, generated, output
+from tests.support.release import CHART, OPERATORS, SHARED_ROLES, generated_secrets, output
 from troupe_core.kube.client import path
 
 RTES = "troupe.run/runner=default"
 
 
-def test_the_image_has_common_libraries_and_a_derived_one_needs_no_way_to_galaxy(release):
+def test_the_image_has_common_libraries_and_a_derived_one_needs_no_access_to_galaxy(release):
     filters = "{{ 'pw' | password_hash('sha512', 'salt') | length }}"
     programs = shell("git lfs version && python -c 'import jmespath, netaddr, paramiko, requests, winrm'")
     release.succeeded(release.job(programs, say(filters)))
-    if not (image := os.environ.get("DERIVED_IMAGE")):
+    if not os.environ.get("DERIVED_IMAGE"):
         pytest.skip("DERIVED_IMAGE must name a build of tests/e2e/derived")
-    release.helm(runners__tiny={"replicas": 1, "image": image})
-    until(
-        lambda: {pod["spec"]["containers"][0]["image"] for pod in release.pods("troupe.run/runner=tiny")} == {image},
-        "the roll",
-        200,
-        1,
-    )
     project = {
         "requirements.yml": "{roles: [team.baked], collections: [team.baked]}",
         "ansible.cfg": "[defaults]\nroles_path = own\ncollections_path = own",
     }
     plays = playbook(say("{{ 3 | team.baked.ordinal }}"), roles=["team.baked"])
     name = release.job(
-        source={"configMapRef": release.config_map("needy", project)}, playbook=plays, runnerRef={"name": "tiny"}
+        source={"configMapRef": release.config_map("needy", project)}, playbook=plays, runnerRef={"name": "derived"}
     )
-    release.succeeded(name)
+    release.succeeded(name, seconds=200)
     assert "from the baked role" in (log := release.troupe("logs", name)) and "3rd" in log
 
 
 def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
     template = {"spec": {"playbook": {"inline": "[]"}}}
     release.create("CronJob", "yearly", spec={"schedule": "@yearly", "jobTemplate": template})
+    release.notifier("idle", "http://notifier.invalid/", selector={"matchLabels": {"matches": "nothing"}})
+    release.succeeded(release.job())
     proxy, port = free_port(), free_port()
     pods = release.pod_names(OPERATORS) | release.pod_names(RTES)
     targets = [
@@ -103,12 +99,14 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
             process.stop()
 
 
-def test_a_reinstall_over_the_kept_volume_has_the_old_output(release):
+def test_a_reinstall_over_the_kept_volume_has_the_old_output(any_release):
+    release, secrets_before = any_release, generated_secrets(any_release)
+    release.kubectl("apply", "-f", ROOT / "examples/hello.yaml")
+    release.succeeded("hello")
     output("helm", "uninstall", "troupe", "-n", release.namespace, "--wait")
     assert all(map(release.cluster_role, SHARED_ROLES))
-    release.values = {"watchNamespaces": [release.team.namespace]}
-    release.helm("install")
-    assert generated(release) == release.first_secrets
+    release.helm("install", {})
+    assert generated_secrets(release) == secrets_before
     release.delete("hello")
     assert "Hello from Troupe" in release.troupe("logs", "hello")
     assert "hello" in release.troupe("history", "--host", "localhost", "--limit", 0)
@@ -116,7 +114,8 @@ def test_a_reinstall_over_the_kept_volume_has_the_old_output(release):
     release.succeeded(release.job())
 
 
-def test_deleting_the_namespace_finishes(release):
+def test_deleting_the_namespace_finishes(any_release):
+    release = any_release
     release.wait(release.job(shell("sleep 3600")), phase="Running")
     release.job(runnerRef={"name": "missing"})
     release.kubectl("delete", "namespace", release.namespace, "--timeout=5m")

@@ -1,26 +1,27 @@
-"""An install, its roles, and an upgrade that adds what the later tests use."""
+"""Tests an install with default values, its RBAC roles and isolation, and an upgrade that turns on all features."""
 
 import pytest
 
 from hack.kubernetes import ROOT, RefusedError
 from tests.support.plays import say, shell
-from tests.support.release import generated, output
+from tests.support.release import generated_secrets, output
 from tests.support.stack import User
 from troupe_core.kube.client import path
 
-NO_PROVIDER = {"issuer": "https://127.0.0.1:1", "clientId": "troupe"}
 
-
-def test_one_install_runs_hello(release):
+def test_one_install_runs_hello(default_release):
+    release = default_release
     assert f"kubectl -n {release.namespace} apply -f examples/hello.yaml" in release.notes
     release.kubectl("apply", "-f", ROOT / "examples/hello.yaml")
     release.succeeded("hello")
     assert "Hello from Troupe" in release.troupe("logs", "hello")
     assert all(member["sandbox"].startswith("landlock") for member in release.replicas(2)["members"])
-    release.first_secrets = generated(release)
 
 
-def test_view_gives_logs_edit_gives_jobs_and_no_role_gives_nothing(release):
+def test_view_gives_logs_edit_gives_jobs_and_no_role_gives_nothing(default_release):
+    release = default_release
+    release.kubectl("apply", "-f", ROOT / "examples/hello.yaml")
+    release.succeeded("hello")
     kubeconfigs = {}
     for role in ("view", "edit", "none"):
         token = release.api.account(release.namespace, role)
@@ -51,10 +52,11 @@ def test_view_gives_logs_edit_gives_jobs_and_no_role_gives_nothing(release):
         assert refusal.value.status == 403
 
 
-def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(release):
+def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(default_release):
+    release = default_release
     pin = release.secret("pin", {"pin": "neighbours-secret"})
     neighbours = {}
-    # The Service picks a pod at random, and a full one passes the Job on.
+    # The Service picks a pod at random, so Jobs are started until both pods have one.
     while len({*neighbours.values()}) < 2:
         name = release.job(say("up"), shell("sleep 600"), filesFrom=[{"secretRef": pin}])
         neighbours[name] = release.wait(name, phase="Running")["replica"]
@@ -66,32 +68,13 @@ def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(release):
     )
     assert status["outputs"] == {"found": "0", "uid": 65532}
     assert status["replica"] in neighbours.values()
-    for name in neighbours:
-        release.delete(name)
 
 
-def test_an_upgrade_adds_a_namespace_an_operator_and_pools(release):
-    release.team, release.blue, release.green = map(release.other_namespace, ("team", "blue", "green"))
-    tiny = {"replicas": 1, "resources": {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}}}
-    tiny |= {"podSecurityContext": {"runAsUser": 1000150000}, "env": [{"name": "POOL_NOTE", "value": "from the pool"}]}
-    elastic = {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}}
-    release.helm(
-        watchNamespaces=[release.team.namespace],
-        operator__replicas=2,
-        webhooks__enabled=True,
-        console={"enabled": True, "url": "https://troupe.example", "replicas": 1, "oidc": NO_PROVIDER},
-        networkPolicy__metricsFrom=[{"ipBlock": {"cidr": "0.0.0.0/0"}}],
-        runners__default={"allowedNamespaces": [release.team.namespace], "maxJobs": 2, "replicas": 3},
-        runners__tiny=tiny,
-        runners__elastic=elastic,
-        runners__outbound={"mode": "outbound", "replicas": 2, "maxJobs": 1, "sourcesFrom": "default"},
-        runners__blue={"namespace": release.blue.namespace},
-        runners__green={"namespace": release.green.namespace, "autoscaling": {"maxReplicas": 2, "scaleDownSeconds": 0}},
-        runners__inbound={"mode": "inbound"},
-    )
-    assert generated(release) == release.first_secrets
-    pin = release.team.secret("pin", {"pin": "team-secret"})
-    assert (
-        release.team.succeeded(release.team.job(say("{{ pin }}"), varsFrom=[{"secretRef": pin}]))["runner"] == "default"
-    )
-    assert "********" in output("troupe", "logs", "-n", release.team.namespace, "job-1")
+def test_an_upgrade_adds_a_namespace_an_operator_and_pools(default_release, all_features):
+    release, team = default_release, default_release.team
+    secrets_before = generated_secrets(release)
+    release.upgrade_to(all_features)
+    assert generated_secrets(release) == secrets_before
+    name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("team-pin", {"pin": "team-secret"})}])
+    assert team.succeeded(name)["runner"] == "default"
+    assert "********" in output("troupe", "logs", "-n", team.namespace, name)

@@ -16,7 +16,7 @@ COPY web /source/web
 RUN /tmp/uv/bin/uv pip install --quiet --no-deps --prefix /tmp/troupe /source
 
 FROM ${BASE} AS core
-# ssh refuses to run for a uid without an account; nss_wrapper lends it one. The base image strips the standard
+# ssh refuses to run for a uid without an account; nss_wrapper provides one. The base image strips the standard
 # library's bytecode, and a read-only root could never write it back.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates git git-lfs libnss-wrapper openssh-client rsync \

@@ -20,7 +20,7 @@ class Balancer:
         threading.Thread(target=self._accept, args=(self._listener,), daemon=True).start()
 
     def take_in_turn(self, *backends: int) -> None:
-        """From the first, however many connections there have been."""
+        """Replaces the backends, and starts the rotation again at the first one."""
         self.backends[:], self._turns = backends, itertools.count()
 
     def close(self) -> None:
@@ -29,10 +29,12 @@ class Balancer:
         self.cut()
 
     def cut(self) -> None:
+        """Closes the open connections, and goes on accepting new ones."""
         for connection in list(self._open):
             _hang_up(connection)
 
     def passes(self, data: bytes, *, upstream: bool) -> bool:
+        """Whether to forward this data. The tests' proxies override this to lose traffic."""
         return True
 
     def _bind(self) -> socket.socket:

@@ -1,4 +1,4 @@
-"""Self-signed certificates for servers on loopback."""
+"""Writes self-signed TLS certificates for the servers that the demo and the tests run on loopback."""
 
 from pathlib import Path
 

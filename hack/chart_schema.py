@@ -1,4 +1,4 @@
-"""The chart's values schema: the shape of values.yaml, and the rules below where a shape says too little."""
+"""Generates the chart's values.schema.json from the types in values.yaml and the stricter `RULES` below."""
 
 import json
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 Schema = dict[str, Any]
 LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 TYPES = {bool: "boolean", int: "integer", str: "string", list: "array"}
+# These values are Kubernetes objects or maps, so the schema allows any keys in them.
 OPEN = ("resources", "podSecurityContext", "podAnnotations", "podLabels")
-# Helm removes a value that is set to null. The templates take that for empty, but cannot do without these.
+# Helm removes a value that is set to null. The templates treat most missing values as empty, but they require these.
 NEEDED = {
     "": [
         "image",
@@ -83,8 +84,9 @@ def schema(values: dict[str, Any]) -> Schema:
         "propertyNames": {"pattern": f"^{LABEL}$", "maxLength": 24},
         "additionalProperties": pool | {"type": ["object", "null"]},
     }
-    parts["global"] = {"type": "object"}  # Helm adds it when this is a subchart.
-    root = json.loads(json.dumps(root))  # Some parts are shared, and are needed in only one place.
+    parts["global"] = {"type": "object"}  # Helm adds this value when the chart is a subchart.
+    # The deep copy separates shared parts of the schema, so that `required` applies in one place only.
+    root = json.loads(json.dumps(root))
     for place, names in NEEDED.items():
         part = root
         for key in filter(None, place.split(".")):

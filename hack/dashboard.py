@@ -1,40 +1,40 @@
-"""The Grafana dashboard."""
+"""Generates the chart's Grafana dashboard."""
 
 from typing import Any
 
-IN = '{namespace=~"$namespace", runner=~"$runner"}'
+SELECTOR = '{namespace=~"$namespace", runner=~"$runner"}'
 
 
 def _quantiles(histogram: str) -> dict[str, str]:
-    rate = f"sum by (le) (rate({histogram}_bucket{IN}[$__rate_interval]))"
+    rate = f"sum by (le) (rate({histogram}_bucket{SELECTOR}[$__rate_interval]))"
     return {
         name: f"histogram_quantile({share}, {rate})" for name, share in (("median", 0.5), ("95th percentile", 0.95))
     }
 
 
-# title: (unit, {legend: query})
+# This maps each panel's title to its unit and to its queries by legend.
 PANELS = {
     "Jobs ended per minute": (
         "short",
-        {"{{phase}}": f"60 * sum by (phase) (rate(troupe_jobs_finished_total{IN}[$__rate_interval]))"},
+        {"{{phase}}": f"60 * sum by (phase) (rate(troupe_jobs_finished_total{SELECTOR}[$__rate_interval]))"},
     ),
     "Unfinished Jobs": (
         "short",
-        {"{{phase}}": f'sum by (phase) (troupe_jobs{IN[:-1]}, phase=~"Pending|Queued|Running"}})'},
+        {"{{phase}}": f'sum by (phase) (troupe_jobs{SELECTOR[:-1]}, phase=~"Pending|Queued|Running"}})'},
     ),
-    "Longest wait for a slot": ("s", {"{{runner}}": f"max by (runner) (troupe_job_longest_wait_seconds{IN})"}),
+    "Longest wait for a slot": ("s", {"{{runner}}": f"max by (runner) (troupe_job_longest_wait_seconds{SELECTOR})"}),
     "Time in the queue": ("s", _quantiles("troupe_job_queue_seconds")),
     "Job duration": ("s", _quantiles("troupe_job_duration_seconds")),
-    "Slots": ("short", {"{{runner}} {{state}}": f"sum by (runner, state) (troupe_runner_slots{IN})"}),
+    "Slots": ("short", {"{{runner}} {{state}}": f"sum by (runner, state) (troupe_runner_slots{SELECTOR})"}),
     "Replicas": (
         "short",
-        {"{{runner}}": f"sum by (runner) (troupe_runner_replicas{IN})", "draining": "sum(troupe_rte_draining)"},
+        {"{{runner}}": f"sum by (runner) (troupe_runner_replicas{SELECTOR})", "draining": "sum(troupe_rte_draining)"},
     ),
     "Offers per minute": (
         "short",
-        {"{{result}}": f"60 * sum by (result) (rate(troupe_offers_total{IN}[$__rate_interval]))"},
+        {"{{result}}": f"60 * sum by (result) (rate(troupe_offers_total{SELECTOR}[$__rate_interval]))"},
     ),
-    "Ledger": ("bytes", {"used": "max(troupe_ledger_bytes)", "limit": "max(troupe_ledger_limit_bytes)"}),
+    "Database size": ("bytes", {"used": "max(troupe_ledger_bytes)", "limit": "max(troupe_ledger_limit_bytes)"}),
     "Output waiting in spools": ("bytes", {"spooled": "sum(troupe_rte_spool_bytes)"}),
 }
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}

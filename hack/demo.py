@@ -1,4 +1,4 @@
-"""`make demo` and `make down`."""
+"""Implements `make demo`, which starts a whole local stack and runs a first Job on it, and `make down`."""
 
 import contextlib
 import json
@@ -125,7 +125,7 @@ def down() -> None:
     started = json.loads((LINK / "pids").read_text()) if (LINK / "pids").exists() else {}
     for pid, created in reversed(started.items()):
         with contextlib.suppress(psutil.NoSuchProcess):
-            # A pid may have been used again since.
+            # The start time is compared too, because another process may have been given the same pid.
             if abs((process := psutil.Process(int(pid))).create_time() - created) < 2:
                 process.send_signal(signal.SIGQUIT if process.name() == "postgres" else signal.SIGKILL)
                 until(lambda process=process: not process.is_running() or process.status() == "zombie", f"{pid} to end")

@@ -1,4 +1,4 @@
-"""Writes the files that follow from the models; with --check, fails if one differs."""
+"""Generates the CRDs, chart files and reference pages from the Python models. With --check, fails if one is stale."""
 
 import json
 import re
@@ -78,7 +78,7 @@ def _table(header: str, rows: list[str]) -> str:
 
 
 def jobs_page() -> str:
-    """It is written by hand, except for the table after each mark."""
+    """Returns docs/jobs.md, in which only the table after each "Generated from" comment is generated."""
     phases = [
         f"`{phase}` | {phase.meaning} | {', '.join(f'`{one}`' for one in Reason if phase in one.phases)}"
         for phase in Phase
@@ -116,7 +116,7 @@ def files() -> dict[str, str]:
     for name, content in (("values.schema.json", chart_schema.schema(values)), ("files/dashboard.json", dashboard())):
         generated[f"charts/troupe/{name}"] = json.dumps(content, indent=2) + "\n"
     for definition in crds.definitions():
-        # Through JSON, so that shared parts are written out and not as YAML anchors.
+        # The round trip through JSON copies shared parts, which YAML would otherwise write as anchors.
         text = f"# {NOTICE}\n---\n" + yaml.safe_dump(json.loads(json.dumps(definition)), sort_keys=False, width=120)
         for folder in ("crds", "charts/troupe/crds"):
             generated[f"{folder}/{definition['metadata']['name']}.yaml"] = text

@@ -1,4 +1,4 @@
-"""Stands for a team's chat in the demo: `python -m hack.inbox PORT` prints a line for each Notifier's message."""
+"""A stand-in for a team's chat in the demo. `python -m hack.inbox PORT` prints a line for each notification."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""A real kube-apiserver and etcd on loopback, and a small client for any cluster."""
+"""Runs a real kube-apiserver and etcd on loopback, and has the blocking client that the demo and the tests use."""
 
 import copy
 import http.client
@@ -32,7 +32,7 @@ class RefusedError(Exception):
 
 
 def collection_of(manifest: dict[str, Any]) -> str:
-    """The path to which the API server takes a new object like this."""
+    """Returns the API path to which an object like this one is posted."""
     version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
     plural = re.sub("ys$", "ies", re.sub("(s|ch)s$", r"\1es", f"{manifest['kind'].lower()}s"))
     scope = f"/namespaces/{namespace}" if namespace else ""
@@ -81,14 +81,14 @@ class Api:
         return answer
 
     def get(self, where: str) -> Any:
-        """None if it is not there, or nothing answers."""
+        """Returns None if the object does not exist or the server does not answer."""
         try:
             return self.call("GET", where)
         except (RefusedError, OSError, http.client.HTTPException):
             return None
 
     def apply(self, manifest: dict[str, Any], manager: str, **options: str) -> Any:
-        """A server-side apply. The options are the API's, such as `dryRun` and `force`."""
+        """Does a server-side apply. The options are the API's, such as `dryRun` and `force`."""
         query = urlencode({"fieldManager": manager} | options)
         return self.call("PATCH", f"{collection_of(manifest)}/{manifest['metadata']['name']}?{query}", manifest)
 
@@ -146,7 +146,7 @@ class ControlPlane:
             *("--service-account-issuer=https://localhost", "--service-cluster-ip-range=10.96.0.0/24"),
             "--endpoint-reconciler-type=none",
         ]
-        # Under qemu the server takes more of the processor than all else, much of it to collect garbage.
+        # Under qemu the server uses more CPU than everything else, and a high GOGC spares it much garbage collection.
         self.server = Process(folder / "kube-apiserver.log", server, {"GOGC": "600"})
         started.append(self.server)
         address = f"https://127.0.0.1:{port}"

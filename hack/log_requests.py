@@ -1,4 +1,4 @@
-"""Gives a local cluster the right that the chart binds in the operator's namespace."""
+"""Lets all users of a local cluster create LogRequests, as the chart does. Reading a Launch's output needs that."""
 
 from hack.console import bind
 from hack.kubernetes import Api

@@ -1,4 +1,4 @@
-"""A real PostgreSQL server on loopback."""
+"""Runs a real PostgreSQL server on loopback, for the demo and the tests."""
 
 import os
 import pwd
@@ -15,7 +15,7 @@ from hack.processes import Process, free_port
 
 
 def unprivileged(folder: Path) -> dict[str, Any]:
-    """PostgreSQL refuses to run as root. Returns the options for Popen, having made the folder theirs."""
+    """Creates the server's folder and returns options for Popen. PostgreSQL refuses root, so root runs it as nobody."""
     folder.mkdir(mode=0o700)
     if os.getuid():
         return {"cwd": folder}
@@ -25,7 +25,7 @@ def unprivileged(folder: Path) -> dict[str, Any]:
 
 
 def tool(name: str) -> str:
-    """From beside the server, so that the versions agree."""
+    """Finds a client program in the server's own folder, so that their versions match."""
     return str(Path(tools.program("postgres")).resolve().with_name(name))
 
 

@@ -22,7 +22,10 @@ _reservations: list[socket.socket] = []
 
 
 def free_port() -> int:
-    """Below the range that the kernel hands out, and reserved against other stacks, so it stays free over a restart."""
+    """Returns a port that stays free while its server restarts.
+
+    The port is below the kernel's ephemeral range, and an abstract socket reserves it against other test processes.
+    """
     while True:
         port = random.SystemRandom().randrange(12000, 32000)
         reservation = socket.socket(socket.AF_UNIX)
@@ -47,7 +50,7 @@ def until(condition: Callable[[], T | None], what: str, seconds: float = 60, pau
 def fetch(
     url: str, method: str = "GET", headers: dict[str, str] | None = None, body: bytes | None = None
 ) -> tuple[int, str]:
-    """The status and the text; status 0 if nothing answers."""
+    """Returns the HTTP status and the body. The status is 0 if nothing answers."""
     try:
         with DIRECT.open(urllib.request.Request(url, body, headers or {}, method=method), timeout=40) as response:
             return response.status, response.read().decode()

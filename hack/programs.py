@@ -1,4 +1,4 @@
-"""Troupe's own programs as local processes."""
+"""Runs the operator, an RTE or the console as a local process, for the demo and the tests."""
 
 from pathlib import Path
 from typing import Any, Self

@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-# Not in the checkout or the home folder: when root runs the stack, PostgreSQL runs as a user who cannot enter those.
+# The tools are outside the checkout and the home folder, because PostgreSQL may run as a user who cannot enter those.
 TOOLS = Path(os.environ.get("TROUPE_TOOLS", f"/var/tmp/troupe-tools-{os.getuid()}"))
 BIN, UNPACKED = TOOLS / "bin", TOOLS / "debian"
 KUBERNETES = {
@@ -24,7 +24,7 @@ KUBERNETES = {
     "kubectl": "kubernetes-client=1.34",
     "helm": "kubernetes-helm",
 }
-# program: (conda-forge's package, Debian's)
+# This maps each program to its package in conda-forge and in Debian.
 OTHERS = {
     "etcd": ("etcd", "etcd-server"),
     "postgres": ("postgresql", "postgresql"),
@@ -96,13 +96,13 @@ def _as_root(*command: str | Path) -> None:
 
 
 def _unpack(package: str) -> list[str]:
-    """Returns the libraries that it needs."""
+    """Unpacks a Debian package without installing it, and returns the library packages that it needs."""
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["apt-get", "-qq", "-oAPT::Sandbox::User=root", "download", package], check=True, cwd=folder)
         (archive,) = Path(folder).iterdir()
         subprocess.run(["dpkg-deb", "--extract", archive, UNPACKED], check=True)
         needs = subprocess.check_output(["dpkg-deb", "--field", archive, "Depends"], text=True)
-    if package == "prometheus-alertmanager":  # It looks for its templates nowhere else.
+    if package == "prometheus-alertmanager":  # Alertmanager looks for its templates only in this folder.
         _as_root("install", "-D", "-m644", "-t", f"/{ALERT_TEMPLATES}", *(UNPACKED / ALERT_TEMPLATES).glob("*.tmpl"))
     return re.findall(r"\blib(?!js-)[\w.+-]+", needs)
 
@@ -117,7 +117,7 @@ def _from_debian(packages: list[str]) -> None:
 
 
 def _install(name: str) -> list[str]:
-    """Returns the Debian packages that are still needed."""
+    """Installs a program from conda-forge if possible, and otherwise returns the Debian package to install."""
     print(f"installing {name}", file=sys.stderr)
     if name in OTHERS:
         package, debian = OTHERS[name]

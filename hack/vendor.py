@@ -1,4 +1,4 @@
-"""`make vendor` fetches the page's libraries anew, at the versions named here. It needs npm."""
+"""`make vendor` downloads the console's JavaScript libraries at the versions named here. It needs npm."""
 
 import subprocess
 import tarfile

@@ -1,6 +1,6 @@
-"""One API server and one PostgreSQL serve the whole session, if its tiers need them.
+"""Starts one API server and one PostgreSQL for the whole pytest run, if the selected tests need them.
 
-Each stack gets a namespace and a database in them.
+Each test stack gets its own namespace and database on those servers.
 """
 
 import json
@@ -16,7 +16,7 @@ from hack.kubernetes import ControlPlane
 from hack.postgres import Postgres
 from tests.support.stack import scratch
 
-# How xdist's workers find the servers.
+# This environment variable tells xdist's workers where the servers are.
 SERVERS = "TROUPE_TEST_SERVERS"
 
 settings.register_profile(

@@ -18,7 +18,7 @@ operator:
   replicas: 1
   # Longest wait for a slot; 0 is forever.
   queueMinutes: 60
-  # The database's room, as in 50Gi. Empty: what the chart's own volume has, and no limit for an external database.
+  # The most that the database may hold, such as 50Gi. The default fits the chart's volume; an external database has no limit.
   ledgerSize: ""
   # Keep node autoscalers from evicting pods that hold runs. The operator may then get and patch pods where pools run.
   markBusyPods: true
@@ -37,7 +37,7 @@ operator:
   volumes: []
   volumeMounts: []
 
-# The hook that generates Secrets. Its pod is like the operator's, with these on top: a sidecar would keep it from ending.
+# The hook that generates Secrets. Its pod adds these to the operator's settings, because a sidecar would keep it from ending.
 bootstrap:
   podAnnotations: {linkerd.io/inject: disabled}
   podLabels: {sidecar.istio.io/inject: "false"}
@@ -53,11 +53,11 @@ runnerDefaults:
   # database, outbound or inbound.
   mode: database
   # replicas: 2 in database mode, else 1.
-  # Runs side by side on each replica; 0 is no limit.
+  # How many Jobs each replica runs at the same time; 0 means no limit.
   maxJobs: 10
   # How long playbooks may go on when their pod is replaced. An idle pod exits at once.
   drainSeconds: 21600
-  # Takes the Jobs that name no Runner.
+  # Whether this pool runs the Jobs that name no Runner.
   default: false
   # Other namespaces whose Jobs may run here. They then share these pods and trust each other.
   allowedNamespaces: []
@@ -69,9 +69,9 @@ runnerDefaults:
   resources:
     requests: {cpu: 100m, memory: 512Mi}
     limits: {memory: 3Gi}
-  # Playbooks get those with a plain `value` too, except for the RTE's own settings.
+  # Playbooks also get the variables that have a plain `value`, except for the RTE's own settings.
   env: []
-  # Playbooks can read these.
+  # Playbooks can read these volumes.
   volumes: []
   volumeMounts: []
   # An account is created unless `name` is given. Its API token is never mounted.
@@ -126,10 +126,10 @@ sockets:
 webhooks:
   enabled: false
   service: {type: ClusterIP, annotations: {}}
-  # With a host, an Ingress leads /hooks there. The listener speaks plain HTTP, so end TLS in front of it.
+  # With a host, an Ingress routes /hooks to the listener. The listener speaks plain HTTP, so end TLS in front of it.
   ingress: {host: "", className: "", tlsSecret: "", annotations: {}}
 
-# The page for a whole team, behind OpenID Connect. Turning it on takes cluster-wide rights.
+# The web console, with sign-in through OpenID Connect. Turning it on needs cluster-wide rights.
 console:
   enabled: false
   # Where your team opens it. Notifiers then give a link in place of a command.
@@ -142,7 +142,7 @@ console:
     # A Secret with the client's secret. Empty: a public client.
     secretName: ""
     secretKey: client-secret
-    # A Secret with ca.crt, if the image's authorities do not vouch for the provider.
+    # A Secret with ca.crt, if the provider's certificate is not from a public authority.
     caSecret: ""
     # Empty: openid, email, and those of profile, groups and offline_access that the provider grants.
     scopes: []
@@ -153,7 +153,7 @@ console:
     usernamePrefix: ""
     groupsClaim: groups
     groupsPrefix: "oidc:"
-  # It leads the host and path of `url` to the console.
+  # The Ingress routes the host and path of `url` to the console.
   ingress: {enabled: false, className: "", tlsSecret: "", annotations: {}}
   env: []
   resources:
@@ -168,7 +168,7 @@ console:
   topologySpreadConstraints: []
   priorityClassName: ""
 
-# With operator.enabled false: the operator that outbound pools dial.
+# With operator.enabled false: the operator that outbound pools connect to.
 remote:
   appUrl: ""
   # The namespace of their Runners over there; by default the operator's, or the join token's.

@@ -1,4 +1,4 @@
-"""These tests drive the ledger and real Ansible directly, with PostgreSQL and no Kubernetes."""
+"""These tests drive the database and real Ansible directly, with PostgreSQL and no Kubernetes."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The listener over real HTTP, with the real ledger. Launches go into a list; `tests/integration` has the API server."""
+"""Tests the webhook listener over real HTTP with a real database. Launches go into a list instead of an API server."""
 
 import asyncio
 import contextlib
@@ -109,7 +109,7 @@ def signed(kind, event="push", token=TOKEN, **more):
 
 
 @with_books
-async def test_a_push_launches_once_and_only_with_its_senders_proof(books):
+async def test_a_push_launches_once_and_only_with_a_valid_signature(books):
     for number, kind in enumerate(("GitHub", "Gitea", "GitLab", "GitLab, signing")):
         push = PUSH | {"after": str(number)}
         async with listening(books, template(kind.partition(",")[0], **ON_MAIN)) as hook:
@@ -210,7 +210,7 @@ async def test_each_firing_of_an_alert_launches_once_however_it_is_grouped(books
 
 
 @with_books
-async def test_no_alert_is_lost_to_a_bound_or_to_a_delivery_that_failed(books):
+async def test_no_alert_is_lost_to_a_limit_or_to_a_delivery_that_failed(books):
     declared = [{"name": "targets", "type": "list", "as": "hosts", "max": 2}]
     async with listening(
         books, template("Alertmanager", declared, parameters={"targets": "/commonLabels/host"})
@@ -224,7 +224,7 @@ async def test_no_alert_is_lost_to_a_bound_or_to_a_delivery_that_failed(books):
 
 
 @with_books
-async def test_a_token_takes_json_a_form_or_nothing_and_keeps_a_secret_sealed(books):
+async def test_a_token_takes_json_a_form_or_nothing_and_keeps_a_secret_encrypted(books):
     declared = [{"name": "ticket", "default": "none"}, {"name": "pin", "type": "secret", "optional": True}]
     async with listening(books, template("Token", declared, parameters={"ticket": "/a~1b", "pin": "/pin"})) as hook:
         as_curl = BEARER | {"Content-Type": "application/x-www-form-urlencoded"}
@@ -335,7 +335,7 @@ async def test_an_idempotency_key_with_another_body_is_an_error(books):
         keyed = BEARER | {"Idempotency-Key": "raced"}
         statuses = [one[0] for one in await asyncio.gather(*(hook.post({"go": True, "v": n}, keyed) for n in range(4)))]
         assert sorted(statuses) == [201, 422, 422, 422] and hook.created[1:] == [{"version": str(statuses.index(201))}]
-        await books.db.rows("UPDATE delivery SET body_digest = NULL")  # As the last release left it.
+        await books.db.rows("UPDATE delivery SET body_digest = NULL")  # The last release stored no digest.
         assert (await hook.post({"go": True, "v": statuses.index(201)}, keyed))[0] == 200
 
 

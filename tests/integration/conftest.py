@@ -33,7 +33,7 @@ def stack(servers):
 
 @pytest.fixture(scope="module")
 def pool(servers):
-    """An operator and one RTE, for tests that harm neither."""
+    """A running operator and RTE that a module's tests share, so no test may stop or damage them."""
     with Stack.open(servers) as opened:
         yield opened.start()
 

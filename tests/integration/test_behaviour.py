@@ -1,4 +1,4 @@
-"""What a Job does, whichever link its RTE has."""
+"""Tests that a Job behaves the same on an RTE in each mode: database, outbound socket and inbound socket."""
 
 import pytest
 

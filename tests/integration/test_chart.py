@@ -1,5 +1,6 @@
-"""What can be told of the chart without a cluster."""
+"""Tests what the Helm chart renders, and the alert rules."""
 
+import functools
 import json
 import re
 import subprocess
@@ -14,11 +15,13 @@ from troupe_core.api import crds
 from troupe_web.console.settings import ConsoleSettings
 
 
+# Helm takes over a second to start where it runs under qemu, so the tests share what it renders.
+@functools.cache
 def render(*values, release="troupe", namespace="ops"):
     text = output("helm", "template", release, CHART, "-n", namespace, *(f"--set={value}" for value in values))
     return {
         (item["kind"], item["metadata"]["name"], item["metadata"].get("namespace")): item
-        for item in yaml.safe_load_all(text)
+        for item in yaml.load_all(text, yaml.CSafeLoader)
         if item
     }
 
@@ -40,8 +43,9 @@ def env(rendered, name):
 
 def test_the_defaults_render_the_same_every_time_and_hold_no_secret():
     rendered = render()
-    assert rendered == render() and "Secret" not in {kind for kind, _, _ in rendered}
+    assert rendered == render.__wrapped__() and "Secret" not in {kind for kind, _, _ in rendered}
     assert rendered["Deployment", "troupe-rte-default", "ops"]["spec"]["replicas"] == 2
+    assert env(rendered, "troupe-operator")["LEDGER_SIZE"] == "7.000Gi"
     rte = pod(rendered, "troupe-rte-default")
     assert rte["automountServiceAccountToken"] is False and rte["terminationGracePeriodSeconds"] > 6 * 3600
     rules = [
@@ -73,6 +77,7 @@ def test_pools_namespaces_an_external_database_and_monitoring():
     assert env(rendered, "troupe-rte-big")["RTE_MAX_JOBS"] == "0"
     assert env(rendered, "troupe-rte-big")["RTE_TOKEN"] == {"name": "mine", "key": "RTE_TOKEN"}
     assert env(rendered, "troupe-operator")["DATABASE_URL"] == {"name": "db", "key": "DATABASE_URL"}
+    assert "LEDGER_SIZE" not in env(rendered, "troupe-operator")
     assert env(rendered, "troupe-operator")["RTE_QUEUE_MINUTES"] == "0.5"
     assert rendered["Deployment", "troupe-rte-idle", "ops"]["spec"]["replicas"] == 0
     assert pod(rendered, "troupe-rte-idle")["serviceAccountName"] == "mine"
@@ -81,7 +86,7 @@ def test_pools_namespaces_an_external_database_and_monitoring():
     assert ("ClusterRoleBinding", "ops:troupe-operator", None) in render("watchNamespaces=*")
 
 
-def test_the_console_has_an_account_of_its_own_and_no_key_of_the_ledger():
+def test_the_console_has_an_account_of_its_own_and_no_key_of_the_database():
     given = (
         "console.enabled=true,console.oidc.issuer=https://id.example,console.oidc.clientId=troupe,watchNamespaces={a}"
     )
@@ -112,7 +117,7 @@ def test_an_rte_alone_gets_no_database_and_no_cluster_rights():
     assert not {"DATABASE_URL", "ENCRYPTION_SECRET"} & env(rendered, "troupe-rte-dmz").keys()
 
 
-def test_a_teams_pool_is_in_its_namespace_and_holds_no_key_of_the_ledger():
+def test_a_teams_pool_is_in_its_namespace_and_holds_no_key_of_the_database():
     rendered = render(
         "runners.b.namespace=team-b,runnerDefaults.allowedNamespaces={ops},existingSecret=mine",
         "runners.b-dmz.namespace=team-b,runners.b-dmz.default=false,runners.b-dmz.sourcesFrom=b",
@@ -184,10 +189,6 @@ def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        ("runners.default.replicas=-1", "runners/default/replicas"),
-        ("runners.default.maxJob=3", "maxJob"),
-        ("runners.default.mode=sideways", "runners/default/mode"),
-        ("runners.Big_One.replicas=1", "Big_One"),
         ("runners.dmz.mode=outbound,runners.dmz.replicas=26", "runners.dmz may have 25 replicas"),
         ("runners.dmz.sourcesFrom=defualt", "this release has no pool defualt"),
         ("runners.b.namespace=b,runners.b.sourcesFrom=default", "must name a pool that takes the Jobs of b"),
@@ -204,12 +205,23 @@ def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
         ("runners.default.env[0].name=RTE_MAX_JOBS", "runners.default.env must not set RTE_MAX_JOBS"),
         ("postgresql.enabled=false", "externalDatabase.secretName"),
         ("operator.enabled=false", "runners.NAME.mode"),
-        ("postgresql.storage=null", "missing property 'storage'"),
     ],
 )
 def test_a_bad_value_is_named(value, words):
     result = output("helm", "template", CHART, f"--set={value}", check=False)
     assert result.returncode and words in result.stderr
+
+
+def test_each_value_that_the_schema_refuses_is_named():
+    expected = {
+        "runners.default.replicas=-1": "runners/default/replicas",
+        "runners.default.maxJob=3": "maxJob",
+        "runners.default.mode=sideways": "runners/default/mode",
+        "runners.Big_One.replicas=1": "Big_One",
+        "postgresql.storage=null": "missing property 'storage'",
+    }
+    result = output("helm", "template", CHART, f"--set={','.join(expected)}", check=False)
+    assert result.returncode and [words for words in expected.values() if words not in result.stderr] == []
 
 
 def test_the_alerts_fire_when_they_should():
@@ -235,7 +247,7 @@ def test_argo_cds_health_check(status, health):
     assert subprocess.check_output([tools.program("lua5.1"), "-"], input=script, text=True) == f"{health}\n"
 
 
-def test_older_crds_are_told_from_the_servers_own_description(servers):
+def test_older_crds_are_detected_from_the_servers_openapi_schema(servers):
     served = servers.api.get("/openapi/v3/apis/troupe.run/v1alpha1")
     assert crds.missing_from(served) == []
     del served["components"]["schemas"]["run.troupe.v1alpha1.Job"]["properties"]["spec"]["properties"]["locks"]
@@ -274,20 +286,18 @@ def test_releases_render_the_shared_roles_alike_and_none_owns_them():
             "before-hook-creation",
             "keep",
         )
-    # Under `helm template` and Argo CD that function finds nothing, so they would render something else than Helm installs.
+    # Under `helm template` and Argo CD the `lookup` function finds nothing, so they would render something else than Helm installs.
     assert not [path.name for path in CHART.glob("templates/*") if re.search(r"{{[^}]*\blookup\b", path.read_text())]
 
 
 @pytest.mark.parametrize(
     ("values", "size"),
     [
-        ("postgresql.storage.size=8Gi", "7.000Gi"),
         ("postgresql.storage.size=1024Mi", "0.750Gi"),
-        ("externalDatabase.secretName=db", None),
         ("externalDatabase.secretName=db,operator.ledgerSize=50Gi", "50Gi"),
     ],
 )
-def test_the_ledger_gets_the_volume_less_room_for_the_write_ahead_log(values, size):
+def test_the_database_limit_is_the_volume_minus_space_for_the_write_ahead_log(values, size):
     assert env(render(values), "troupe-operator").get("LEDGER_SIZE") == size
 
 

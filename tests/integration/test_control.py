@@ -1,4 +1,4 @@
-"""Priorities, memory, locks, slices, retries and dependencies."""
+"""Tests a Job's priority, memory, locks, slices, retries and dependencies on a running stack."""
 
 import signal
 
@@ -79,7 +79,7 @@ def test_a_frozen_rtes_holder_is_dead_before_the_next_starts(stack, tmp_path):
     stack.succeeded(successor)
     assert stack.ended(holder)["phase"] == "Abandoned" and ordinary.waiting()
     stack.rte.send(signal.SIGCONT)
-    until(lambda: not ordinary.waiting(), "the thawed RTE to stop what the ledger has given up")
+    until(lambda: not ordinary.waiting(), "the thawed RTE to stop the abandoned run")
 
 
 def test_slices_cover_each_matched_host_once_after_the_limit(pool, tmp_path):
@@ -172,7 +172,7 @@ def test_a_retry_never_widens_when_its_hosts_have_left_the_inventory(pool, tmp_p
     assert sorted(notes(tmp_path)) == ["a", "b"]
 
 
-def test_only_the_endings_that_were_named_are_retried_and_only_within_the_timeout(pool):
+def test_only_the_phases_that_were_named_are_retried_and_only_within_the_timeout(pool):
     assert pool.run({"fail": {}}, retry=RETRY | {"when": ["Abandoned"]})[0]["attempts"] == 1
     status, _ = pool.run({"fail": {}}, retry=RETRY | {"backoffSeconds": 600}, timeoutSeconds=4)
     assert (status["reason"], status["attempts"]) == ("TimedOut", 1)
@@ -193,7 +193,9 @@ def test_a_job_waits_for_others_and_gets_their_outputs_as_literals(pool):
             ttlSecondsAfterFinished=0,
         )
     )
-    pool.job(shell("sleep 1.5"), {"set_stats": {"data": {"number": 2}}}, name="two")  # Longer than the first one's TTL.
+    pool.job(
+        shell("sleep 1.5"), {"set_stats": {"data": {"number": 2}}}, name="two"
+    )  # This outlasts the first Job's TTL.
     pool.succeeded(later)
     assert "{{ 6 * 7 }} 2" in pool.log(later)
     until(lambda: not pool.get("one"), "the TTL, now that nothing needs the Job")

@@ -1,4 +1,4 @@
-"""The examples run as they stand, but for the addresses that they ask the reader to put in."""
+"""Runs the manifests in examples/ unchanged, except for the addresses that they ask the reader to fill in."""
 
 import shutil
 

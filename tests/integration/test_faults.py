@@ -1,4 +1,4 @@
-"""The database fails, is replaced or is set back."""
+"""Tests that no Job is lost or repeated when the database is unavailable, replaced or restored from a backup."""
 
 import os
 import signal
@@ -63,7 +63,7 @@ def test_a_standby_that_lags_is_promoted(fragile, tmp_path):
     query(f"{standby.url}/postgres", "SELECT pg_promote()")
     stack.address.backends[:] = [standby.port]
     assert stack.ended("forgotten")["reason"] == "LedgerLost"
-    until(lambda: not gates["forgotten"].waiting(), "the run that the ledger does not know to be stopped")
+    until(lambda: not gates["forgotten"].waiting(), "the run that the database does not know to be stopped")
     gates["survives"].open()
     stack.succeeded("survives")
     stack.output()
@@ -98,7 +98,7 @@ def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
 
 
 @pytest.mark.long
-def test_the_ledger_is_lost_altogether(stack, tmp_path):
+def test_no_job_runs_twice_when_the_database_is_lost_entirely(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_REGISTER_SECONDS=0.5, **QUICK_LEASE)
     gate = Gate(tmp_path)
     running = stack.job(gate.task, retry={"maxRetries": 3})
@@ -188,7 +188,7 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
 
 
 @pytest.mark.long
-def test_a_draining_rte_does_not_wait_hours_for_a_ledger_that_is_gone(stack, tmp_path):
+def test_a_draining_rte_does_not_wait_hours_for_a_database_that_is_gone(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=3600, **QUICK_LEASE)
     gate = Gate(tmp_path)
     stack.job(gate.task)

@@ -1,4 +1,4 @@
-"""Notifiers and webhooks as a user meets them, with the examples."""
+"""Tests Notifiers and webhooks on a running stack, with the manifests in examples/messages."""
 
 import hashlib
 import hmac
@@ -35,7 +35,7 @@ def pool(servers):
         yield stack
 
 
-def test_one_secret_and_the_example_tell_of_a_failure_in_mail_and_chat(pool):
+def test_one_secret_and_the_example_report_a_failure_in_mail_and_chat(pool):
     mailbox, before = Mailbox(pool.cleanup), pool.job(playbook={"inline": "not a playbook"})
     pool.ended(before)
     pool.apply("messages/notifier.yaml")
@@ -83,7 +83,7 @@ def test_a_check_mode_cronjob_is_a_drift_alarm(pool):
 
 
 @pytest.mark.long
-def test_a_launch_is_told_once_and_its_gate_says_how_to_decide(pool):
+def test_a_launch_is_reported_once_and_its_approval_message_says_how_to_decide(pool):
     team = Team(pool, pool.user_env)
     work = team.template(shell("exit {{ code }}", name="Deploy"), parameters=[{"name": "code"}])
     steps = [step("go", None), step("deploy", work, "go")]
@@ -164,7 +164,7 @@ def test_a_machine_launches_with_a_token_and_asks_how_that_ended(pool):
     name = post(url, b"host=web2", bearer)[1]["launch"]
     ending = until(lambda: (told := json.loads(fetch(f"{url}/{name}", headers=bearer)[1]))["done"] and told, "its end")
     assert (ending["phase"], ending["outputs"]) == ("Succeeded", {"enrolled": "web2"})
-    # Another machine's success is no recovery.
+    # A success for another machine does not count as a recovery.
     assert pool.inbox.next(post(url, b"host=web9", bearer)[1]["launch"], "launch.failed", "/all")["parameters"] == {
         "host": "web9"
     }
@@ -204,7 +204,7 @@ def test_alertmanager_launches_once_for_each_firing(pool):
 
 
 @pytest.mark.long
-def test_a_missed_tick_a_runner_that_is_down_and_an_ending_without_an_operator_are_told_with_links(stack):
+def test_a_missed_tick_a_runner_that_is_down_and_an_ending_without_an_operator_are_reported_with_links(stack):
     inbox = Inbox(stack.cleanup)
     stack.start(operator=LOOPBACK | {"RUNNER_DOWN_SECONDS": 1, "CONSOLE_URL": "https://troupe.example/"}, **QUICK_LEASE)
     stack.notifier("all", inbox.url, when=[*Occasion])

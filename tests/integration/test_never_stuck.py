@@ -1,4 +1,4 @@
-"""Odd Jobs, a refusing API server and a full disk: each Job ends or says what it waits for, and the others go on."""
+"""Tests that odd Jobs, refused writes and a full disk leave no Job stuck without a reason, and block no other Job."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 
 @contextlib.contextmanager
 def refusing(stack, resource, name, allowed):
-    """The API server refuses a status of that object, unless the CEL expression holds."""
+    """Makes the API server refuse status updates of that object, unless the CEL expression holds."""
     metadata = {"name": f"{stack.namespace}-{name}"}
     rule = {
         "apiGroups": ["troupe.run"],
@@ -135,7 +135,7 @@ def test_after_a_rotation_a_job_whose_secret_has_gone_says_so_and_frees_its_lock
 
 @pytest.mark.long
 @pytest.mark.skipif(os.getuid() != 0, reason="a small disk for PostgreSQL needs root")
-def test_a_full_database_is_told_everywhere_and_loses_nothing(fragile):
+def test_a_full_database_is_reported_everywhere_and_loses_nothing(fragile):
     (disk := fragile.folder / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m,uid=nobody,mode=700", "tmpfs", disk], check=True)
     fragile.cleanup.callback(subprocess.run, ["umount", "--lazy", disk], check=True)

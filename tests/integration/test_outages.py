@@ -1,4 +1,4 @@
-"""The API server is away or silent; keys rotate; load comes all at once."""
+"""Tests the operator when the API server is unavailable or silent, when keys rotate, and under sudden load."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,7 @@ def test_status_catches_up_after_the_api_server_was_away_for_two_minutes(stack, 
     proxy.close()
     gate.open()
     late = stack.job()
-    # Longer than kopf's own patience, which is 54 seconds.
+    # The outage lasts longer than kopf's own retries, which end after 54 seconds.
     outage = "SELECT 1 FROM job WHERE phase = 'Succeeded' AND finished_at < now() - interval '2 minutes'"
     until(lambda: stack.sql(outage), "the outage to last", 200, pause=2)
     assert stack.operator.alive and stack.status(name)["phase"] == "Running"
@@ -127,7 +127,7 @@ def test_rows_go_with_their_jobs_and_tables_level_off(stack, tmp_path):
         for _ in range(3):
             stack.job(**spec)
         until(lambda: len(stack.list()) == 1 and stack.sql("SELECT count(*) FROM job") == [(1,)], "the pruning")
-        stack.sql("VACUUM (TRUNCATE false)")  # As autovacuum would, given a minute.
+        stack.sql("VACUUM (TRUNCATE false)")  # Autovacuum would do this within a minute.
         sizes.append(stack.sql("SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables")[0][0])
     assert sizes[-1] < 1.3 * sizes[1]
     counts = [
@@ -154,7 +154,7 @@ def test_three_hundred_jobs_at_once_each_run_once_within_the_shipped_memory(stac
 def test_stalled_readers_and_a_noisy_playbook_hold_up_neither_heartbeats_nor_jobs(stack, tmp_path):
     stack.start(**QUICK_LEASE)
     gate = Gate(tmp_path)
-    fenced = stack.job(gate.task, locks=["db"])  # It is ended if heartbeats are late.
+    fenced = stack.job(gate.task, locks=["db"])  # This Job is stopped if heartbeats are late.
     gate.reached()
     noisy = stack.job(**printing(stack, 150_000))
     key = stack.wait(noisy, phase="Running")["log"]["key"]

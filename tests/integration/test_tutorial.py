@@ -1,4 +1,4 @@
-"""The tutorial's commands as they stand, from `make demo` to `make down`."""
+"""Runs the tutorial's commands unchanged, from `make demo` to `make down`."""
 
 import os
 import re
@@ -13,12 +13,12 @@ from tests.support.console import Client
 
 @pytest.mark.long
 @pytest.mark.timeout(500)
-def test_the_tutorial_leads_to_an_approved_patch_run_that_the_team_hears_of(tmp_path):
+def test_the_tutorial_leads_to_an_approved_patch_run_with_a_notification(tmp_path):
     page = (ROOT / "docs/getting-started/tutorial.md").read_text()
     *commands, last = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     shown = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert sorted(shown) == sorted(path.read_text() for path in ROOT.glob("examples/tutorial/*.yaml"))
-    # A checkout of its own, so that a demo that is running is left alone.
+    # The test uses a separate checkout, so that it does not disturb a running demo.
     for entry in ROOT.iterdir():
         if entry.name != ".stack":
             (tmp_path / entry.name).symlink_to(entry)

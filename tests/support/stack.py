@@ -1,4 +1,4 @@
-"""Troupe as real processes, and what a user can do to it."""
+"""Runs Troupe's programs as real processes for a test (`Stack`), and acts on them as a user would (`User`)."""
 
 import base64
 import contextlib
@@ -47,14 +47,14 @@ class Servers:
 
 @contextlib.contextmanager
 def scratch():
-    """A folder with a short name that other users can enter, and the list of processes to end with it."""
+    """Yields a temporary folder and a list for processes, and cleans up both. The path is short enough for sockets."""
     folder, started = Path(tempfile.mkdtemp(prefix="troupe-", dir="/var/tmp")), []
     folder.chmod(0o711)
     try:
         yield folder, started
     finally:
         for process in reversed(started):
-            if "COVERAGE_FILE" in os.environ and isinstance(process, Program):  # One that is killed saves nothing.
+            if "COVERAGE_FILE" in os.environ and isinstance(process, Program):  # A killed process saves no coverage.
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.send(signal.SIGTERM)
                     process.popen.wait(3)
@@ -64,7 +64,7 @@ def scratch():
 
 @contextlib.contextmanager
 def own_servers(*postgres_settings):
-    """An API server and a PostgreSQL that may be stopped or measured."""
+    """Starts a private API server and PostgreSQL, which the caller may stop or measure."""
     with scratch() as (folder, started):
         plane = ControlPlane(folder / "kubernetes", started)
         postgres = Postgres(folder / "postgres", started, *postgres_settings)
@@ -73,7 +73,7 @@ def own_servers(*postgres_settings):
 
 
 class User:
-    """What someone with rights in one namespace does."""
+    """Creates, reads and waits for resources in one namespace."""
 
     def __init__(self, api, namespace):
         self.api, self.namespace = api, namespace
@@ -121,7 +121,7 @@ class User:
         return self.api.get(path(plural, self.namespace, name))
 
     def list(self, plural="jobs"):
-        """In pages: under qemu, thousands at once take longer than the server allows."""
+        """Lists in pages, because under qemu a list of thousands of objects would time out."""
         items, token = [], ""
         while token is not None:
             page = self.api.call("GET", f"{path(plural, self.namespace)}?limit=200&continue={quote(token)}")
@@ -139,7 +139,7 @@ class User:
         return (self.get(name, plural) or {}).get("status", {})
 
     def wait(self, name, plural="jobs", seconds=90, **expected):
-        """The status, once it has these values, or values that these functions accept."""
+        """Waits until each named status field equals the given value or satisfies the given function."""
         status = {}
         with contextlib.closing(self.states(name, plural, seconds)) as states:
             for status in (state.get("status", {}) for state in states):
@@ -154,7 +154,7 @@ class User:
         raise AssertionError(f"{name} never had {expected}: {status}")
 
     def states(self, name, plural, seconds):
-        """The object now and after each change. A watch, since polling would take much of the processor."""
+        """Yields the object now and after each change. This uses a watch, because polling would cost much CPU."""
         deadline = time.monotonic() + seconds
         while (left := math.ceil(deadline - time.monotonic())) > 0:
             query = f"?watch=1&fieldSelector=metadata.name={name}&timeoutSeconds={left}"
@@ -162,7 +162,7 @@ class User:
                 yield found
             with contextlib.closing(self.api.connect(left + 10)) as connection:
                 events = map(json.loads, self.api.send(connection, "GET", path(plural, self.namespace) + query))
-                # The server ends a watch with an error if its cache is behind, which is the cue to open another.
+                # The server ends a watch with an error if its cache is behind, and the loop then opens a new one.
                 yield from (event["object"] for event in events if event.get("type", "ERROR") != "ERROR")
 
     def ended(self, name, seconds=90):
@@ -176,6 +176,8 @@ class User:
 
 
 class Stack(User):
+    """A namespace and a database in which a test starts operators and RTEs. Balancers stand in for the Services."""
+
     @classmethod
     @contextlib.contextmanager
     def open(cls, servers, namespace=None):
@@ -207,12 +209,16 @@ class Stack(User):
         self.cleanup.callback((balancer := kind(free_port(), list(backends))).close)
         return balancer
 
-    def _ledger(self):
+    def _database_settings(self):
         return {"DATABASE_URL": self.database_url, "ENCRYPTION_SECRET": self.encryption_secret}
 
     def add_operator(self, options=None, **settings):
         self.log_service.backends.append(port := free_port())
-        given = self._ledger() | {"KUBECONFIG": self.kubeconfig, "LOG_PORT": port, "POLL_SECONDS": 0.3} | settings
+        given = (
+            self._database_settings()
+            | {"KUBECONFIG": self.kubeconfig, "LOG_PORT": port, "POLL_SECONDS": 0.3}
+            | settings
+        )
         self.socket_service.backends.append(port := free_port())
         given |= self.tls | {"SOCKET_PORT": port}
         self.started.append(operator := Program(self.folder, "operator", given, **options or {}))
@@ -222,7 +228,7 @@ class Stack(User):
     def add_rte(self, options=None, **settings):
         given = {"RTE_TOKEN": TOKEN, "RTE_STATE_DIR": self.state, "ANSIBLE_PATH": self.playbooks}
         if "RTE_MODE" not in settings:
-            given |= self._ledger() | {"RTE_URL": self.url}
+            given |= self._database_settings() | {"RTE_URL": self.url}
         self.started.append(rte := Program(self.folder, "rte", given | settings, **options or {}))
         if rte.env.get("RTE_URL") == self.url:
             self.service.backends.append(rte.port)
@@ -230,7 +236,7 @@ class Stack(User):
         return rte
 
     def start(self, replicas=1, operator=None, **rte_settings):
-        """An operator, and replicas behind one address that register as the Runner `localhost`."""
+        """Starts an operator, and RTE replicas behind one address that register as the Runner `localhost`."""
         self.operator = self.add_operator(**operator or {})
         for _ in range(replicas):
             self.rte = self.add_rte(**rte_settings)
@@ -256,7 +262,7 @@ class Stack(User):
         )
 
     def start_in(self, mode, operator=None, **rte_settings):
-        """An operator and one RTE with that link. A socket runner is named after its mode."""
+        """Starts an operator and one RTE in this mode. A socket Runner is named after its mode."""
         if mode == "database":
             return self.start(operator=operator, **rte_settings)
         self.declare_socket_runner(mode)
@@ -268,7 +274,7 @@ class Stack(User):
         return next((condition["reason"] for condition in self.status(name, "runners").get("conditions", [])), None)
 
     def start_installed(self, programs):
-        """The same, with the programs of another installation, run from outside the checkout."""
+        """Starts an operator and an RTE from another installation's programs, outside the checkout."""
         self.add_operator({"command": [programs / "troupe-operator"], "cwd": self.folder})
         self.add_rte({"command": [programs / "troupe-rte"], "cwd": self.folder}).ready()
         self.await_replicas(1)
@@ -293,7 +299,7 @@ class Stack(User):
         return json.loads(until(lambda: (answer := fetch(url, headers=headers))[0] == 200 and answer[1], "the log"))
 
     def events(self, name):
-        """Like `read` and `log`, it takes a Job or its name."""
+        """Returns all of a Job's events. Like `read` and `log`, this accepts a Job or its name."""
         page = self.read(name)
         found = page["events"]
         while page["next"] < page["last"]:
@@ -305,12 +311,12 @@ class Stack(User):
         return COLOUR.sub("", "".join(event["stdout"] for event in self.events(name)))
 
     def run(self, *tasks, **spec):
-        """The status and output of a Job, once it has ended."""
+        """Runs a Job, and returns its final status and its output."""
         name = self.job(*tasks, **spec)
         return self.ended(name), self.log(name)
 
     def output(self, *tasks, **spec):
-        """The output of a Job that must succeed."""
+        """Runs a Job that must succeed, and returns its output."""
         status, log = self.run(*tasks, **spec)
         assert status["phase"] == "Succeeded", f"{status['message']}\n{log}"
         return log
@@ -319,7 +325,7 @@ class Stack(User):
         return query(self.database_url, statement, *values)
 
     def refuse_connections(self):
-        """Takes this stack's database away, and leaves the server to the others."""
+        """Makes this stack's database unavailable, without affecting other databases on the server."""
         server = f"{self.database_url.rpartition('/')[0]}/postgres"
         query(server, f'ALTER DATABASE "{self.namespace}" ALLOW_CONNECTIONS false')
         query(server, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", self.namespace)

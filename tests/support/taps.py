@@ -1,4 +1,4 @@
-"""Proxies on loopback that understand enough of a link to cut it at a chosen point."""
+"""Proxies on loopback that cut an RTE's connection at a chosen call, to test what happens when a reply is lost."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from troupe_core.protocol import wire
 
 
 class Cuts:
-    """Loses the reply to the calls that are listed, as (kind, how many of that kind to let pass first)."""
+    """Decides which replies to lose. Each entry is a type of call, and how many such calls to let through first."""
 
     def __init__(self):
         self.planned = []
@@ -31,7 +31,7 @@ class Cuts:
 
 
 class SocketTap:
-    """Ends TLS, relays messages to the real listener, and may cut both sides in place of passing on a reply."""
+    """A WebSocket proxy that terminates TLS, and can close both sides instead of forwarding a reply."""
 
     def __init__(self, stack, target_port):
         self.cuts, self.port = Cuts(), free_port()
@@ -90,7 +90,7 @@ class SocketTap:
 
 
 class DatabaseTap(Balancer):
-    """The same for a connection to PostgreSQL: the call commits, and its answer never arrives."""
+    """A PostgreSQL proxy that lets a call commit and then loses its reply."""
 
     def __init__(self, *arguments):
         self.cuts = Cuts()
@@ -105,7 +105,7 @@ class DatabaseTap(Balancer):
 
 
 class Blackhole(Balancer):
-    """Can drop all traffic of the connections that are open, without closing them."""
+    """A proxy that can drop all traffic on the open connections without closing them."""
 
     def __init__(self, *arguments):
         self._active, self._dead = set(), set()
@@ -120,7 +120,7 @@ class Blackhole(Balancer):
 
 
 class ConnectProxy(socketserver.ThreadingTCPServer):
-    """An HTTP proxy that tunnels to loopback, and remembers where to."""
+    """An HTTP proxy that tunnels to loopback, and records each target."""
 
     daemon_threads = True
 

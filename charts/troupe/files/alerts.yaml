@@ -24,17 +24,17 @@ groups:
         expr: max(troupe_database_writable) == 0 and max(troupe_database_up) == 1
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "The ledger cannot be written: the database's disk is full, or it is read-only. Jobs wait."}
+        annotations: {summary: "The database cannot be written: its disk is full, or it is read-only. Jobs wait."}
       - alert: TroupeLedgerFilling
         expr: max(troupe_ledger_bytes / troupe_ledger_limit_bytes) > 0.85
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "The ledger is past 85% of LEDGER_SIZE, and has no archived output left to drop. At 90%, new Jobs wait."}
+        annotations: {summary: "The database is past 85% of LEDGER_SIZE, and has no archived output left to drop. At 90%, new Jobs wait."}
       - alert: TroupeCronJobNotSucceeding
         expr: max by (namespace, cronjob) (troupe_cronjob_last_schedule_timestamp_seconds - troupe_cronjob_last_success_timestamp_seconds) > 0
         for: 3h
         labels: {severity: warning}
-        annotations: {summary: "The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has had no success for 3 hours after a tick."}
+        annotations: {summary: "The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has had no success for 3 hours after a scheduled run."}
       - alert: TroupeNotifierFailing
         expr: max by (namespace, notifier) (troupe_notifier_up) == 0
         for: 15m

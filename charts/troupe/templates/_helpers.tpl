@@ -60,7 +60,7 @@ imagePullSecrets: {{ toJson . }}
 securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 {{- end }}
 
-{{/* Over HTTP: an exec probe would hold the container's settings where a playbook could read them. */}}
+{{/* The probes use HTTP, because a playbook could read the container's settings from an exec probe's process. */}}
 {{- define "troupe.probes" -}}
 startupProbe: {httpGet: {path: /live, port: http}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 180}
 readinessProbe: {httpGet: {path: /ready, port: http}, periodSeconds: 2, timeoutSeconds: 5}
@@ -110,7 +110,7 @@ livenessProbe: {httpGet: {path: /live, port: http}, periodSeconds: 20, timeoutSe
 {{- ternary (list "*") (prepend $given .Release.Namespace | uniq) (has "*" $given) | toJson }}
 {{- end }}
 
-{{/* The volume, less room for PostgreSQL's write-ahead log: 1Gi, or a quarter of a small one. */}}
+{{/* The database may fill its volume, except for the write-ahead log's space: 1Gi, or a quarter of a small volume. */}}
 {{- define "troupe.ledgerSize" -}}
 {{- if .Values.operator.ledgerSize }}{{ .Values.operator.ledgerSize }}
 {{- else if not .Values.externalDatabase.secretName }}

@@ -67,7 +67,7 @@ spec:
   selector: {{- include "troupe.selector" (list . "console") | nindent 4 }}
   ports: [{name: http, port: 80, targetPort: http}]
 ---
-# The replicas note sign-outs in it, and it owns the Leases that hold the sign-ins.
+# The replicas record sign-outs in this ConfigMap, and it owns the Leases that hold the sign-ins.
 apiVersion: v1
 kind: ConfigMap
 {{ include "troupe.metadata" (list $name . "console") }}

@@ -68,7 +68,7 @@ spec:
   selector: {{- include "troupe.selector" (list . "operator") | nindent 4 }}
   ports: [{name: http, port: 8000, targetPort: http}]
 ---
-# Everyone may reach this one through the API server's proxy, so it has no other port.
+# Every user may reach this Service through the API server's proxy, so it has no other port.
 apiVersion: v1
 kind: Service
 {{ include "troupe.metadata" (list (print $name "-logs") . "operator") }}

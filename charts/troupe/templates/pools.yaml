@@ -23,7 +23,7 @@ spec:
   template:
     {{- $_ := set $pool.podLabels "troupe.run/mode" $pool.mode }}
     {{- if and $.Values.operator.enabled $.Values.operator.markBusyPods }}
-    {{- /* Otherwise these volumes keep Cluster Autoscaler off the node of an idle pod too. */}}
+    {{- /* Without this annotation, the emptyDir volumes would keep Cluster Autoscaler from evicting even an idle pod. */}}
     {{- $_ = merge $pool.podAnnotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "state,tmp") }}
     {{- end }}
     {{- include "troupe.podMetadata" (list $ $pool "rte" $name) | nindent 4 }}
@@ -122,7 +122,7 @@ kind: Service
   {{- end }}
 spec:
   type: {{ $pool.service.type }}
-  # A pod that drains is not ready, and must still be dialled if its socket drops.
+  # A draining pod is not ready, but the operator must still be able to reconnect to it.
   publishNotReadyAddresses: true
   selector: {{- include "troupe.selector" $labels | nindent 4 }}
   ports: [{name: socket, port: 8443, targetPort: socket}]

@@ -9,7 +9,7 @@ spec:
   selector:
     matchLabels: {{- include "troupe.selector" (list . "postgresql") | nindent 6 }}
   template:
-    {{- /* Without the version label, so that an upgrade of Troupe does not restart the database. */}}
+    {{- /* The pod has no version label, so that an upgrade of Troupe does not restart the database. */}}
     {{- $pod := include "troupe.podMetadata" (list . $values "postgresql") | fromYaml }}
     {{- $_ := unset $pod.metadata.labels "app.kubernetes.io/version" }}
     {{- toYaml $pod | nindent 4 }}

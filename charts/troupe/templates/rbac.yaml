@@ -21,7 +21,7 @@ rules:
   - {apiGroups: [troupe.run], resources: [{{ $plural }}/status], verbs: [update]}
   {{- end }}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
-  # Its time of creation tells it from an earlier namespace of that name, whose history it must not see.
+  # The operator reads a namespace's creation time, so that a new namespace cannot see the history of an old one with that name.
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -54,7 +54,7 @@ rules:
   {{- if $.Values.operator.markBusyPods }}
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
   {{- else if $autoscales }}
-  # To give busy pods a deletion cost, so that idle ones go first.
+  # The operator gives busy pods a deletion cost, so that Kubernetes removes idle pods first.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
 ---

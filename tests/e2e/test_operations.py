@@ -110,7 +110,7 @@ def test_a_reinstall_over_the_kept_volume_has_the_old_output(any_release):
     release.delete("hello")
     assert "Hello from Troupe" in release.troupe("logs", "hello")
     assert "hello" in release.troupe("history", "--host", "localhost", "--limit", 0)
-    assert re.search(r"ok +space +the ledger holds \d+Mi of 7Gi", release.troupe("doctor", check=False).stdout)
+    assert re.search(r"ok +space +the database holds \d+Mi of 7Gi", release.troupe("doctor", check=False).stdout)
     release.succeeded(release.job())
 
 

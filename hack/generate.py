@@ -78,7 +78,7 @@ def _table(header: str, rows: list[str]) -> str:
 
 
 def jobs_page() -> str:
-    """Returns docs/jobs.md, in which only the table after each "Generated from" comment is generated."""
+    """Returns docs/reference/jobs.md, in which only the table after each "Generated from" comment is generated."""
     phases = [
         f"`{phase}` | {phase.meaning} | {', '.join(f'`{one}`' for one in Reason if phase in one.phases)}"
         for phase in Phase

@@ -49,7 +49,7 @@ from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.maintenance import pruning, shutdown, startup
 from troupe_operator.maintenance.poller import Poller
 from troupe_operator.maintenance.sweeper import Sweeper
-from troupe_operator.notifiers.addresses import Guard
+from troupe_operator.notifiers.addresses import AddressFilter
 from troupe_operator.notifiers.controller import NotifierController
 from troupe_operator.runners import outages
 from troupe_operator.runners.autoscaler import Autoscaler
@@ -61,14 +61,14 @@ from troupe_operator.sockets.dialler import InboundDialler
 from troupe_operator.sockets.enrollment import Enrollment
 from troupe_operator.sockets.hub import SocketHub
 from troupe_operator.templates.controller import TemplateController
-from troupe_operator.webhooks.listener import Listener
-from troupe_operator.webhooks.tokens import Tokens
+from troupe_operator.webhooks.listener import WebhookListener
+from troupe_operator.webhooks.tokens import WebhookTokens
 
 
 class Operator:
     """Creates the operator's parts, connects them with each other, and runs them."""
 
-    def __init__(self, settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, guard: Guard) -> None:
+    def __init__(self, settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, address_filter: AddressFilter) -> None:
         self.settings, self.kube, self.db, self.scope = settings, kube, db, scope
         self.id = uuid4()
         self.cipher, self.stores = Cipher(settings.encryption_secret), Stores(kube)
@@ -82,7 +82,7 @@ class Operator:
         self.history_db = Database(settings.database_url, connections=2)
         self.messages_db = Database(settings.database_url, connections=2)
         self._create_rte_services()
-        self._create_controllers(guard)
+        self._create_controllers(address_filter)
         self._create_http_services()
 
     def _create_rte_services(self) -> None:
@@ -101,7 +101,7 @@ class Operator:
         self.autoscaler = Autoscaler(db, kube, store, self.health)
         self.busy_pods = BusyPods(kube, store, self.health, poll)
 
-    def _create_controllers(self, guard: Guard) -> None:
+    def _create_controllers(self, address_filter: AddressFilter) -> None:
         """Creates one controller for each kind of resource."""
         settings, db, kube, cipher, stores = self.settings, self.db, self.kube, self.cipher, self.stores
         health, metrics, log_service, offer = self.health, self.metrics, self.log_service, self.offers.offer_now
@@ -115,11 +115,11 @@ class Operator:
             db, cipher, kube, stores[Runner], metrics, self.scope.home, jobs.routes_changed, self.pools_changed.set
         )
         self.cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
-        self.tokens = Tokens(kube, is_listening=bool(settings.webhook_port))
+        self.tokens = WebhookTokens(kube, is_listening=bool(settings.webhook_port))
         self.templates = TemplateController(db, cipher, kube, stores, metrics, self.tokens.describe)
         console_url, poll = settings.console_url, settings.poll_seconds
         self.notifiers = NotifierController(
-            self.messages_db, cipher, kube, stores[Notifier], health, metrics, guard, console_url, poll
+            self.messages_db, cipher, kube, stores[Notifier], health, metrics, address_filter, console_url, poll
         )
 
     def _create_http_services(self) -> None:
@@ -128,7 +128,7 @@ class Operator:
         self.log_requests = LogRequests(kube, stores[LogRequest], cipher, scope)
         history = HistoryReader(self.history_db, cipher, self.space, self.log_service)
         self.logs = LogServer(self.readers_db, self.health, self.settings.poll_seconds, history.read, self.log_requests)
-        self.webhooks = Listener(self.messages_db, cipher, kube, stores[Template], self.tokens, scope, self.metrics)
+        self.webhooks = WebhookListener(self.messages_db, cipher, kube, stores[Template], self.tokens, scope, self.metrics)
 
     async def run(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Runs until it is cancelled. Whatever must be closed afterwards is added to `cleanup`."""
@@ -254,11 +254,11 @@ async def serve(settings: OperatorSettings) -> None:
         scope = Scope.of(settings.operator_namespace or kube.namespace, settings.watch_namespaces)
 
         async def run_operator() -> None:
-            # Users choose where notifications go, so the guard keeps those away from the API server and the database.
+            # Users choose where notifications go, so the filter keeps those away from the API server and the database.
             api = URL(kube.server)
             own_servers = [(api.host or "", api.port or 443), *db.servers]
-            guard = await Guard.around(own_servers, settings.notify_allowed_networks)
-            await Operator(settings, kube, db, scope, guard).run(cleanup)
+            address_filter = await AddressFilter.for_servers(own_servers, settings.notify_allowed_networks)
+            await Operator(settings, kube, db, scope, address_filter).run(cleanup)
 
         async def stop_on_signal() -> None:
             await stop_requested.wait()

@@ -1,6 +1,6 @@
 """The operator's settings. Each field is read from the environment variable with its name in capitals.
 
-The fields' docstrings become the table in docs/settings.md. An RTE is the program that runs Ansible. A socket RTE has
+The fields' docstrings become the table in docs/reference/settings.md. An RTE is the program that runs Ansible. A socket RTE has
 no access to the database, and talks to the operator over a WebSocket instead.
 """
 

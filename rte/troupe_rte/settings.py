@@ -1,6 +1,6 @@
 """The settings of the RTE, the program that runs Ansible. Each is read from the environment variable of its name.
 
-docs/settings.md is generated from the fields' docstrings.
+docs/reference/settings.md is generated from the fields' docstrings.
 """
 
 import os

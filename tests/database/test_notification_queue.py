@@ -20,10 +20,10 @@ from troupe_core.database import jobs, notices, recovery
 from troupe_core.protocol.inputs import Inputs
 from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
-from troupe_operator.notifiers import destinations, news, outlet, plain
-from troupe_operator.notifiers.addresses import Guard
+from troupe_operator.notifiers import destinations, payload, delivery_queue, json_webhook
+from troupe_operator.notifiers.addresses import AddressFilter
 
-ALLOW_LOOPBACK = Guard((ip_network("127.0.0.1"),))
+ALLOW_LOOPBACK = AddressFilter((ip_network("127.0.0.1"),))
 
 
 async def declare_notifier(books, name="all", namespace="a", age=0, **spec):
@@ -35,7 +35,7 @@ async def declare_notifier(books, name="all", namespace="a", age=0, **spec):
 
 async def queued_event_types(books, notifier):
     """Returns the event types of each notification that is queued for the Notifier, the oldest first."""
-    return [news.in_order(one.occasions) for one in await notices.waiting(books.db, notifier.uid, "it", [], 100)]
+    return [payload.sort_events(one.occasions) for one in await notices.waiting(books.db, notifier.uid, "it", [], 100)]
 
 
 async def submit_job(books, cron_job=None, labels=None, **spec):
@@ -142,19 +142,19 @@ async def open_destinations(books, *urls):
     """
     notifier, post = (
         await declare_notifier(books),
-        outlet.Post(books.db, OperatorHealth(leading=True), Metrics(), None, lambda *_: None),
+        delivery_queue.DeliveryContext(books.db, OperatorHealth(leading=True), Metrics(), None, lambda *_: None),
     )
     with contextlib.ExitStack() as cleanup:
         inbox = Inbox(cleanup)
-        async with plain.guarded_session(ALLOW_LOOPBACK) as session:
+        async with json_webhook.filtered_session(ALLOW_LOOPBACK) as session:
             found = destinations.parse("s", "\n".join(urls).replace("{}", inbox.address), "", ALLOW_LOOPBACK, session)
             names = [one.label for one in found]
-            inbox.outlets = [outlet.Outlet(post, notifier, one, one.label, names) for one in found]
+            inbox.queues = [delivery_queue.DeliveryQueue(post, notifier, one, one.label, names) for one in found]
 
             async def done(condition):
                 async with asyncio.timeout(90):
                     while not (await result if asyncio.iscoroutine(result := condition()) else result):
-                        for one in inbox.outlets:
+                        for one in inbox.queues:
                             one.wake()
                         await asyncio.sleep(0.02)
 
@@ -163,7 +163,7 @@ async def open_destinations(books, *urls):
 
             inbox.done, inbox.is_empty = done, is_empty
             yield inbox
-            for one in inbox.outlets:
+            for one in inbox.queues:
                 one.close()
 
 
@@ -184,7 +184,7 @@ async def test_a_restore_between_two_messages_does_not_put_outdated_state_into_t
         await books.db.rows("UPDATE ledger SET verified_epoch = NULL")  # This pauses delivery, so both go in one batch.
         await end_both()
         await books.verify()
-        await inbox.done(lambda: inbox.outlets[0].delivered_at)
+        await inbox.done(lambda: inbox.queues[0].delivered_at)
         await books.verify()
         await end_both()
         await inbox.done(inbox.is_empty)
@@ -203,7 +203,7 @@ async def test_a_thousand_failures_become_a_few_messages_in_chat_and_each_reache
         await inbox.done(lambda: len(inbox.taken("/chat")) == 3)
         await fail_jobs(books, 498)
         await inbox.done(lambda: len(inbox.taken("/plain")) == 1000)
-        inbox.outlets[0]._not_before = 0  # This skips the pause between two chat messages.
+        inbox.queues[0]._not_before = 0  # This skips the pause between two chat messages.
         await inbox.done(inbox.is_empty)
     texts = [one.json["text"] for one in inbox.taken("/chat")]
     assert [text.splitlines()[0] for text in texts] == [
@@ -220,14 +220,14 @@ async def test_a_destination_that_is_down_or_hangs_delays_no_other_and_later_get
     async with open_destinations(books, "http://{}/down", "mmost://{}/hangs/token", "http://{}/healthy") as inbox:
         inbox.answers = {"/down": lambda _: (503, {"Retry-After": 2}), "/hangs": inbox.hang}
         await fail_jobs(books, 3)
-        await inbox.done(lambda: len(inbox.taken("/healthy")) == 3 and inbox.outlets[0].problem)
+        await inbox.done(lambda: len(inbox.taken("/healthy")) == 3 and inbox.queues[0].problem)
         inbox.answers = {}
         inbox.released.set()
         await inbox.done(inbox.is_empty)
     *_, refused, first, second, third = (one for one in inbox.requests if one.path == "/down")
     assert first.at - refused.at >= 2 and first.headers["webhook-id"] == refused.headers["webhook-id"]
     assert [one.json["data"]["name"] for one in (first, second, third)] == ["job-1", "job-2", "job-3"]
-    assert len(inbox.taken("/healthy")) == 3 and inbox.outlets[0].problem is None
+    assert len(inbox.taken("/healthy")) == 3 and inbox.queues[0].problem is None
 
 
 @with_books
@@ -236,4 +236,4 @@ async def test_a_refused_message_does_not_block_later_ones(books):
         inbox.answers = {"/picky": lambda request: (400 if b"job-1" in request.body else 200, {})}
         await fail_jobs(books, 3)
         await inbox.done(lambda: len(inbox.taken()) == 2)
-        assert len(inbox.requests) == 3 and "400" in str(inbox.outlets[0].problem)
+        assert len(inbox.requests) == 3 and "400" in str(inbox.queues[0].problem)

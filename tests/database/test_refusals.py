@@ -33,7 +33,7 @@ async def test_a_refused_event_is_marked_and_the_others_are_kept(books):
     events = lines(*"abcde")
     events[3].seconds = 1e-300
     uid = await deliver_through_spool(books, events, ended("Succeeded", "Succeeded", ""))
-    assert await output(books, uid) == "abc[an event is missing: the ledger refused it: numeric value out of range]\ne"
+    assert await output(books, uid) == "abc[an event is missing: the database refused it: numeric value out of range]\ne"
     assert await phase(books, uid) == ("Succeeded", None)
 
 

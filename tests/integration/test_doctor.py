@@ -1,4 +1,4 @@
-"""Tests that the Role which docs/install.md gives a CI pipeline is enough for `troupe run`, `rerun` and `doctor`."""
+"""Tests that the Role which docs/reference/chart.md gives a CI pipeline is enough for `troupe run`, `rerun` and `doctor`."""
 
 import re
 
@@ -11,7 +11,7 @@ from tests.support.plays import say
 
 @pytest.mark.long
 def test_the_documented_role_can_run_jobs_and_doctor_reports_no_failure(stack, tmp_path):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/reference/chart.md").read_text(), re.S)
     for body in yaml.safe_load_all(next(block for block in blocks if "kind: Role\n" in block)):
         where = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{stack.namespace}/{body['kind'].lower()}s"
         stack.api.call("POST", where, body)

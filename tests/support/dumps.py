@@ -1,4 +1,4 @@
-"""Backs up and restores a test's database with the commands that docs/operations.md gives."""
+"""Backs up and restores a test's database with the commands that docs/reference/operations.md gives."""
 
 import subprocess
 

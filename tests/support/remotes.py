@@ -205,7 +205,7 @@ def write_files(folder, files):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-# This is the `env` with which a Job selects Mitogen's own strategy, as in docs/performance.md.
+# This is the `env` with which a Job selects Mitogen's own strategy, as in docs/reference/performance.md.
 MITOGEN = [
     {"name": "ANSIBLE_STRATEGY", "value": "mitogen_linear"},
     {"name": "ANSIBLE_STRATEGY_PLUGINS", "value": f"{sysconfig.get_path('purelib')}/ansible_mitogen/plugins/strategy"},

@@ -32,7 +32,7 @@ Words = Annotated[list[str], NoDecode, BeforeValidator(split_words)]
 
 
 class Settings(BaseSettings):
-    """The settings that every server has. A field's docstring becomes its entry in docs/settings.md."""
+    """The settings that every server has. A field's docstring becomes its entry in docs/reference/settings.md."""
 
     # Values are stripped because a Secret that was made from a file usually ends in a newline.
     model_config = SettingsConfigDict(env_ignore_empty=True, str_strip_whitespace=True, use_attribute_docstrings=True)

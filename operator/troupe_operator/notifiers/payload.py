@@ -35,7 +35,7 @@ class FailedHost(Model):
 
 
 class Payload(Model):
-    """The facts about one notification. The field names are a public format, which docs/notifications.md shows."""
+    """The facts about one notification. The field names are a public format, which docs/reference/notifications.md shows."""
 
     id: str
     at: datetime

@@ -172,7 +172,7 @@ class RunSpool:
                 return
             self._has_lost_host_results |= any(event.progress for event in events)
             with contextlib.suppress(RefusedError):  # If the note is refused too, the database marks the gap itself.
-                await self._append(link, first, [own_line(f"[an event is missing: the ledger refused it: {refusal}]")])
+                await self._append(link, first, [own_line(f"[an event is missing: the database refused it: {refusal}]")])
 
     async def _send_result(self, link: Link, finish: Finish) -> None:
         """Sends the result. If the database refuses it, the run is reported as failed instead."""
@@ -180,7 +180,7 @@ class RunSpool:
         try:
             await _retry(lambda: link.finish(finish))
         except RefusedError as refusal:
-            cause = f"the run ended {finish.outcome.ending}, and the ledger refused its result: {refusal}"
+            cause = f"the run ended {finish.outcome.ending}, and the database refused its result: {refusal}"
             failure = ended(Phase.FAILED, Reason.RTE_ERROR, cause).model_copy(
                 update={"hosts_known": finish.outcome.hosts_known}
             )

@@ -1,6 +1,6 @@
 """The console's settings. Each is read from the environment variable with its name in upper case.
 
-The docstrings of the fields are published in docs/settings.md.
+The docstrings of the fields are published in docs/reference/settings.md.
 """
 
 from typing import Annotated

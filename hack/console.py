@@ -17,7 +17,7 @@ VIEWING = {"apiGroups": ["troupe.run"], "resources": ["*"], "verbs": ["get", "li
 EDITING = {"apiGroups": ["troupe.run"], "resources": ["*"], "verbs": ["create", "patch", "launch"]}
 
 
-def bind(api: Api, namespace: str | None, subject: dict[str, str], role: str | list[Any]) -> str:
+def bind_role(api: Api, namespace: str | None, subject: dict[str, str], role: str | list[Any]) -> str:
     """Binds the subject to a ClusterRole by name, or to a new role with the given rules. Returns the binding's path."""
     kind, name = "Role" if namespace else "ClusterRole", f"binding-{secrets.token_hex(4)}"
     base = f"/apis/{RBAC}/v1" + (f"/namespaces/{namespace}" if namespace else "")
@@ -29,7 +29,7 @@ def bind(api: Api, namespace: str | None, subject: dict[str, str], role: str | l
     return f"{base}/{kind.lower()}bindings/{name}"
 
 
-def prepare(
+def prepare_console(
     api: Api, namespace: str, folder: Path, url: str, issuer: str, *, everywhere: bool = False
 ) -> dict[str, Any]:
     """Creates the console's service account, roles and ConfigMap, and returns the environment to start it with."""
@@ -40,7 +40,7 @@ def prepare(
     verbs = ["get", "list", "create", "patch", "delete"]
     own_rules = [sign_outs, {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs}]
     for scope, granted in ((None if everywhere else namespace, rules), (namespace, own_rules), (None, [reviews])):
-        bind(api, scope, account, granted)
+        bind_role(api, scope, account, granted)
     api.call("POST", f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": NAME}})
     return {
         "KUBECONFIG": api.write_kubeconfig(folder / "console-kubeconfig", namespace, token),

@@ -19,7 +19,7 @@ from hack.kubernetes import ROOT, ControlPlane
 from hack.postgres import Postgres, create_database
 from hack.processes import Process, fetch, free_port, until
 from hack.programs import Program
-from troupe_rte.prepare.host import remove_tree
+from troupe_rte.prepare.machine import remove_tree
 
 LINK = ROOT / ".stack"
 PEOPLE: dict[str, Any] = {
@@ -60,13 +60,13 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     started += programs
     balance = [sys.executable, "-m", "hack.balancer", address, *(rte.port for rte in programs[1:])]
     started.append(Process(folder / "balancer.log", balance, cwd=ROOT))
-    settings = console.prepare(plane.api, "default", folder, url, f"http://127.0.0.1:{provider}")
+    settings = console.prepare_console(plane.api, "default", folder, url, f"http://127.0.0.1:{provider}")
     programs.append(Program(folder, "console", settings | {"PORT": page, "TROUPE_URL": f"http://127.0.0.1:{logs}"}))
     signing = [sys.executable, "-m", "hack.provider", provider, f"{url}/auth/callback", *PEOPLE]
     started += [programs[-1], Process(folder / "provider.log", signing, cwd=ROOT)]
     started.append(Process(folder / "inbox.log", [sys.executable, "-m", "hack.inbox", inbox], cwd=ROOT))
     for name, role in PEOPLE.items():
-        console.bind(plane.api, "default", {"kind": "User", "name": name}, role)
+        console.bind_role(plane.api, "default", {"kind": "User", "name": name}, role)
     for program in programs:
         program.ready()
     runner = "/apis/troupe.run/v1alpha1/namespaces/default/runners/localhost"

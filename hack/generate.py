@@ -18,7 +18,7 @@ from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.runtime.settings import Settings
 from troupe_operator.settings import OperatorSettings
 from troupe_rte.settings import RteSettings
-from troupe_web.console import guest
+from troupe_web.console import authorized_client
 from troupe_web.console.settings import ConsoleSettings
 
 ROOT = Path(__file__).parent.parent
@@ -101,8 +101,12 @@ def chart_kinds() -> str:
 
 def console_rules() -> str:
     rules = [
-        {"apiGroups": [GROUP], "resources": [plural], "verbs": [*guest.READS, *guest.POWERS.get(plural, ())]}
-        for plural in guest.READABLE
+        {
+            "apiGroups": [GROUP],
+            "resources": [plural],
+            "verbs": [*authorized_client.READ_VERBS, *authorized_client.WRITE_VERBS.get(plural, ())],
+        }
+        for plural in authorized_client.READABLE_RESOURCES
     ]
     return f"# {NOTICE}\n" + yaml.safe_dump(rules, default_flow_style=None)
 

@@ -162,5 +162,7 @@ class ControlPlane:
             for item in yaml.safe_load_all(path.read_text()):
                 self.api.call("POST", collection_of(item), item)
         until(
-            lambda: not crds.missing_from(self.api.get(f"/openapi/v3/apis/{API_VERSION}") or {}), "the CRDs", pause=0.3
+            lambda: not crds.find_missing_fields(self.api.get(f"/openapi/v3/apis/{API_VERSION}") or {}),
+            "the CRDs",
+            pause=0.3,
         )

@@ -1,6 +1,6 @@
 """Lets all users of a local cluster create LogRequests, as the chart does. Reading a Launch's output needs that."""
 
-from hack.console import bind
+from hack.console import bind_role
 from hack.kubernetes import Api
 from troupe_core import GROUP
 from troupe_core.api.log_request import LogRequest
@@ -8,4 +8,4 @@ from troupe_core.api.log_request import LogRequest
 
 def allow(api: Api, namespace: str) -> None:
     rule = {"apiGroups": [GROUP], "resources": [LogRequest.plural], "verbs": ["create"]}
-    bind(api, namespace, {"kind": "Group", "name": "system:authenticated"}, [rule])
+    bind_role(api, namespace, {"kind": "Group", "name": "system:authenticated"}, [rule])

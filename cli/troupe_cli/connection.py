@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_core.client.session import EmptyNameError, Session, without_preamble
+from troupe_core.client.session import EmptyNameError, Session, strip_policy_preamble
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.kube.kubeconfig import NoClusterError
 from troupe_core.runtime.errors import DeclinedError, PermanentError
@@ -19,7 +19,7 @@ def explain(error: ApiError) -> str:
         return "the cluster does not accept your credentials; log in again"
     if error.status == 404 and "page not found" in str(error):
         return "this cluster does not have Troupe's CRDs; install the chart, or choose another --context"
-    message = without_preamble(error)
+    message = strip_policy_preamble(error)
     lacks_right = error.status == 403 and "forbidden" in message
     return f"{message}; troupe doctor says how to get the right" if lacks_right else message
 

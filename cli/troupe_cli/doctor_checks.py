@@ -25,8 +25,8 @@ from troupe_core.client.session import Session
 from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.values.sizes import memory_text
-from troupe_core.values.wording import own_pool
+from troupe_core.values.phrases import own_pool_advice
+from troupe_core.values.sizes import format_quantity
 
 INSTALL = "helm install troupe charts/troupe"
 # This stands in for the operator's Service when none was found, since $TROUPE_URL then gives the address.
@@ -50,8 +50,8 @@ async def run_checks(session: Session) -> AsyncIterator[Finding]:
     if not (served := await session.kube.get(f"/openapi/v3/apis/{API_VERSION}")):
         yield Finding("FAIL", "CRDs", f"not installed: {INSTALL}")
         return
-    missing = crds.missing_from(served)
-    yield Finding("FAIL", "CRDs", crds.outdated(missing)) if missing else Finding("ok", "CRDs", "current")
+    missing = crds.find_missing_fields(served)
+    yield Finding("FAIL", "CRDs", crds.explain_outdated(missing)) if missing else Finding("ok", "CRDs", "current")
     yield await _check_rights(session)
     if not missing and await session.may("create", Launch.plural):
         yield await _check_policy(session)
@@ -83,11 +83,13 @@ async def _check_rights(session: Session) -> Finding:
 async def _check_policy(session: Session) -> Finding:
     """Check for the admission policy that verifies who launches and who approves. No Launch starts without it."""
     try:
-        if await policy.is_in_force(session.kube, session.namespace):
+        if await policy.checks_launches(session.kube, session.namespace):
             return Finding("ok", "policy", "the admission policy checks who launches and approves")
     except NotUsableError as error:
         return Finding("note", "policy", str(error))
-    return Finding(await _launch_problem_level(session), "policy", f"nothing launches, since {policy.MISSING}")
+    return Finding(
+        await _launch_problem_level(session), "policy", f"nothing launches, since {policy.MISSING_FOR_LAUNCHES}"
+    )
 
 
 async def _launch_problem_level(session: Session) -> str:
@@ -107,7 +109,7 @@ async def _find_log_service(session: Session) -> LogAccess | None:
             return services[-1]
     for scope in (session.namespace, None):
         with contextlib.suppress(ApiError):
-            async for service in session.kube.each(path("services", scope), "app.kubernetes.io/name=troupe"):
+            async for service in session.kube.list_items(path("services", scope), "app.kubernetes.io/name=troupe"):
                 if service["spec"]["ports"][0].get("name") == "logs":
                     metadata = service["metadata"]
                     return LogAccess(service=metadata["name"], namespace=metadata["namespace"], key="")
@@ -126,7 +128,7 @@ async def _check_operator(session: Session, access: LogAccess | None, is_hidden:
     try:
         # Ask for output with an invalid key. The operator checks keys in the database, so its error tests both.
         probe = (access or AT_TROUPE_URL).model_copy(update={"key": "-"})
-        await logs.ask(session, probe, ("jobs", str(UUID(int=0)), "events"), {})
+        await logs.get_with_key(session, probe, ("jobs", str(UUID(int=0)), "events"), {})
     except ApiError as error:
         answer = str(error)
     if WRONG_LOG_KEY in answer:
@@ -151,12 +153,12 @@ async def _check_launch_output(session: Session, access: LogAccess) -> Finding |
     if not await session.may("get", Launch.plural):
         return None
     try:
-        issued = await logs.ask(session, access, ("token",), {})
+        issued = await logs.get_with_key(session, access, ("token",), {})
     except ApiError as error:
         if policy.MISSING_FOR_LOGS not in str(error):
             return None
         return Finding(await _launch_problem_level(session), "output", policy.MISSING_FOR_LOGS)
-    if await session.within(issued["namespace"]).may("create", LogRequest.plural):
+    if await session.in_namespace(issued["namespace"]).may("create", LogRequest.plural):
         return None
     problem = f"you may not create LogRequests in '{issued['namespace']}', and so cannot read the output of Launches"
     fix = "the chart's Role for the log port gives that right"
@@ -167,12 +169,12 @@ async def _check_space(session: Session) -> Finding | None:
     """Check how full the database is. Return None if the user may not read the History, or the operator is down."""
     with contextlib.suppress(ApiError):
         if archive := await Archive.find(session):
-            space = await archive.ask("space", {})
-            used = f"the database holds {memory_text(space['used'])}"
+            space = await archive.query_endpoint("space", {})
+            used = f"the database holds {format_quantity(space['used'])}"
             if not space["limit"]:
                 return Finding("ok", "space", f"{used}, and LEDGER_SIZE sets no limit")
             share = space["used"] / space["limit"]
-            state = f"{used} of {memory_text(space['limit'])} ({share:.0%})"
+            state = f"{used} of {format_quantity(space['limit'])} ({share:.0%})"
             if share <= DROP_FROM:
                 return Finding("ok", "space", state)
             effect = "new Jobs wait" if share > HOLD_FROM else "archived output is dropped early"
@@ -222,7 +224,7 @@ async def _check_runners(session: Session, access: LogAccess | None, is_hidden: 
     if unreadable:
         text = f"not checked: you cannot see the Runners in {' or '.join(sorted(unreadable))}"
         return [*found, Finding("note", "runner", text)]
-    advice = f"no default Runner serves '{session.namespace}': {own_pool(session.namespace)}"
+    advice = f"no default Runner serves '{session.namespace}': {own_pool_advice(session.namespace)}"
     return [*found, Finding("note" if usable else "FAIL", "runner", advice)]
 
 

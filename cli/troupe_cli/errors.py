@@ -2,7 +2,7 @@
 
 import click
 
-from troupe_cli.terminal import harmless
+from troupe_cli.terminal import escape_controls
 from troupe_core.api.states import Phase, Reason
 
 PHASE_EXIT_CODES: dict[Phase | None, int] = {Phase.SUCCEEDED: 0, Phase.FAILED: 3, Phase.ABORTED: 4, Phase.ABANDONED: 5}
@@ -25,4 +25,4 @@ class CommandError(click.ClickException):
     """Ends the command with exit code 1. The message may quote others' text, so control characters are escaped."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(harmless(" ".join(message.split()), colour=False))
+        super().__init__(escape_controls(" ".join(message.split()), colour=False))

@@ -8,14 +8,14 @@ from typing import TextIO
 from troupe_cli import render
 from troupe_cli.errors import exit_code
 from troupe_cli.launches import steps
-from troupe_cli.terminal import LogPrinter, note, paint
+from troupe_cli.terminal import LogPrinter, colourize, print_stderr
 from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.client import actions, logs
-from troupe_core.client.session import Execution, Session, without_preamble
+from troupe_core.client.session import Execution, Session, strip_policy_preamble
 from troupe_core.kube.client import ApiError
 
 NO_STATUS_SECONDS = 10
@@ -51,25 +51,25 @@ async def create_and_follow(session: Session, bodies: list[Body], output: str | 
     try:
         # Without the shield, a signal could leave a Job running whose name the user was never told.
         created = await asyncio.shield(creating)
-        note(f"created the {created.kind} {created.name}")
+        print_stderr(f"created the {created.kind} {created.name}")
         stream = sys.stderr if output else sys.stdout
         if isinstance(created, Launch):
             created = await _follow_launch(session, created, stream)
         else:
             created = await _follow_job(session, created, stream, sent_project=len(bodies) > 1)
-        note(render.format_result(created))
+        print_stderr(render.format_result(created))
         if output:
-            render.resource(created.body, output)
+            render.print_resource(created.body, output)
         return exit_code(created.status.phase, created.status.reason)
     except BaseException as error:
         created = await creating
-        name, namespace = render.reference(created), created.namespace
+        name, namespace = render.format_target(created), created.namespace
         if abort_on_exit:
             await actions.abort(session, created)
-            note(f"\n{name} is being aborted")
+            print_stderr(f"\n{name} is being aborted")
         elif isinstance(error, asyncio.CancelledError):
-            note(f"\nDetached; the {created.kind} goes on.\n  follow it: troupe logs -f -n {namespace} {name}")
-            note(f"  abort it:  troupe abort -n {namespace} {name}")
+            print_stderr(f"\nDetached; the {created.kind} goes on.\n  follow it: troupe logs -f -n {namespace} {name}")
+            print_stderr(f"  abort it:  troupe abort -n {namespace} {name}")
         if stopped_by:
             return 128 + stopped_by[0]
         raise
@@ -77,12 +77,12 @@ async def create_and_follow(session: Session, bodies: list[Body], output: str | 
 
 def schedule_no_status_warning(created: Execution) -> asyncio.TimerHandle:
     """Warn that the operator seems to be down, unless the caller cancels the timer because a status has arrived."""
-    warning = f"{render.reference(created)}: {render.NO_STATUS_YET}; try troupe doctor"
-    return asyncio.get_running_loop().call_later(NO_STATUS_SECONDS, note, warning)
+    warning = f"{render.format_target(created)}: {render.NO_STATUS_YET}; try troupe doctor"
+    return asyncio.get_running_loop().call_later(NO_STATUS_SECONDS, print_stderr, warning)
 
 
-async def _print_log(session: Session, source: logs.Source, printer: LogPrinter) -> None:
-    async for events in logs.events(session, source, {}, follow=True, on_outage=note):
+async def _print_log(session: Session, source: logs.LogSource, printer: LogPrinter) -> None:
+    async for events in logs.events(session, source, {}, follow=True, on_outage=print_stderr):
         printer.print(events)
 
 
@@ -97,7 +97,7 @@ async def _follow_job(session: Session, job: Job, stream: TextIO, *, sent_projec
         # The project's ConfigMap is created just after the Job, so a short wait for it is not worth a message.
         is_uploading = sent_project and status.reason == Reason.CONFIG_MAP_MISSING
         if not (status.reason in QUIET_REASONS or job.is_final or is_uploading or status.message == last_message):
-            note(paint(f"{job.name}: {(last_message := status.message)}", "dim"))
+            print_stderr(colourize(f"{job.name}: {(last_message := status.message)}", "dim"))
     if printing:
         await printing
     return job
@@ -111,10 +111,10 @@ async def _follow_launch(session: Session, launch: Launch, stream: TextIO) -> La
             if error.status != 403 or WRONG_LOG_KEY in str(error):
                 raise
             # The user may not read this step's output. Keep following, since the exit code must still give the result.
-            note(f"{source.step}: {without_preamble(error)}")
+            print_stderr(f"{source.step}: {strip_policy_preamble(error)}")
 
     warning = schedule_no_status_warning(launch)
-    launch = await session.once(launch, lambda seen: seen.status.phase, None)
+    launch = await session.wait_until(launch, lambda seen: seen.status.phase, None)
     warning.cancel()
     # A step that was resumed from an earlier Launch does not run again, so its old output is not printed.
     return await steps.follow(session, launch, read, lambda step: not step.resumed_from)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from troupe_cli import render
-from troupe_cli.terminal import paint, say, write
+from troupe_cli.terminal import colourize, print_line, write
 from troupe_core.protocol.history import Entry, HostEntry, TaskEntry
-from troupe_core.values.wording import and_more
+from troupe_core.values.phrases import and_more
 
 # An entry has these fields only with `--host`.
 PER_HOST_FIELDS = ("result", "message", "tasks")
@@ -25,7 +25,7 @@ def print_entries(entries: list[Entry], output: str | None, *, with_tasks: bool)
     """Prints finished Jobs and Launches. `with_tasks` says that the entries are about one host, and have its tasks."""
     columns = [name for name in Entry.__annotations__ if name not in PER_HOST_FIELDS]
     if output == "json":
-        say(json.dumps(entries, indent=2))
+        print_line(json.dumps(entries, indent=2))
     elif output and with_tasks:
         rows = (row for entry in entries for row in _split_by_task(entry))
         _print_csv([*columns, "result", "message", *TASK_COLUMNS.values()], rows)
@@ -35,17 +35,19 @@ def print_entries(entries: list[Entry], output: str | None, *, with_tasks: bool)
         for entry in entries:
             _print_entry_with_tasks(entry)
     else:
-        render.table(("ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"), map(_format_entry, entries))
+        render.print_table(
+            ("ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"), map(_format_entry, entries)
+        )
 
 
 def print_hosts(hosts: list[HostEntry], output: str | None) -> None:
     if output == "json":
-        say(json.dumps(hosts, indent=2))
+        print_line(json.dumps(hosts, indent=2))
     elif output:
         _print_csv([*HostEntry.__annotations__], hosts)
     else:
         header = "HOST", "RESULT", "JOB", "LAST RUN", "LAST SUCCESS", "LAST CHANGE", "DRIFTED", "SYSTEM"
-        render.table(header, map(_format_host, hosts))
+        render.print_table(header, map(_format_host, hosts))
 
 
 def _print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
@@ -70,16 +72,16 @@ def _split_by_task(entry: Entry) -> list[Mapping[str, object]]:
 
 
 def _format_end(entry: Entry) -> str | None:
-    return render.moment(datetime.fromisoformat(entry["ended"]))
+    return render.format_time(datetime.fromisoformat(entry["ended"]))
 
 
 def _format_age(time: str | None) -> str | None:
-    return f"{render.span(datetime.fromisoformat(time))} ago" if time else None
+    return f"{render.format_elapsed(datetime.fromisoformat(time))} ago" if time else None
 
 
 def _format_entry(entry: Entry) -> Sequence[object]:
     name = f"launch/{entry['name']}" if entry["kind"] == "launch" else entry["name"]
-    phase, ran = render.phase(entry["phase"]), entry["template"] or entry["playbook"]
+    phase, ran = render.format_phase(entry["phase"]), entry["template"] or entry["playbook"]
     return _format_end(entry), name, phase, entry["by"], ran, entry["hosts"], _format_changes(entry), entry["failed"]
 
 
@@ -96,24 +98,24 @@ def _print_entry_with_tasks(entry: Entry) -> None:
         entry["revision"] and f"at {entry['revision'][:12]}",
         MODE_LABELS[entry["mode"]],
     )
-    name, result = paint(entry["name"], "bold"), paint(entry["result"], COLOURS.get(entry["result"]))
-    say("   ".join(filter(None, (_format_end(entry), name, result, ", ".join(filter(None, details))))))
+    name, result = colourize(entry["name"], "bold"), colourize(entry["result"], COLOURS.get(entry["result"]))
+    print_line("   ".join(filter(None, (_format_end(entry), name, result, ", ".join(filter(None, details))))))
     for task in entry["tasks"]:
-        say(f"    {_format_task(task)}")
+        print_line(f"    {_format_task(task)}")
         if task["diff"]:
-            say(textwrap.indent(task["diff"].strip("\n"), " " * 8))
+            print_line(textwrap.indent(task["diff"].strip("\n"), " " * 8))
     if entry["message"] and entry["result"] != "ok":
-        say(f"    message: {entry['message']}")
+        print_line(f"    message: {entry['message']}")
 
 
 def _format_task(task: TaskEntry) -> str:
     where = ", ".join(filter(None, (task["module"], task["file"] and f"{task['file']}:{task['line']}")))
     name = " ".join((task["task"] or "").split())
-    return f"{paint(task['result'], COLOURS[task['result']])}: {name}" + (f" ({where})" if where else "")
+    return f"{colourize(task['result'], COLOURS[task['result']])}: {name}" + (f" ({where})" if where else "")
 
 
 def _format_host(host: HostEntry) -> Sequence[object]:
-    result = paint(host["last_result"], COLOURS.get(host["last_result"]))
+    result = colourize(host["last_result"], COLOURS.get(host["last_result"]))
     if host["failures"] > 1:
         result += f" ({host['failures']} failures in a row)"
     ages = map(_format_age, (host["last_run"], host["last_success"], host["last_change"]))

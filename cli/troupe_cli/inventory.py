@@ -10,7 +10,7 @@ from troupe_cli import local_files, render
 from troupe_cli.errors import PHASE_EXIT_CODES, CommandError
 from troupe_cli.follow import QUIET_REASONS, schedule_no_status_warning
 from troupe_cli.manifests import ManifestLoader
-from troupe_cli.terminal import LogPrinter, note, paint
+from troupe_cli.terminal import LogPrinter, colourize, print_stderr
 from troupe_core import API_VERSION, LISTED_HOST
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job
@@ -22,7 +22,7 @@ from troupe_core.client.session import Session
 from troupe_core.kube.client import path, plural_of
 from troupe_core.launching import validation
 from troupe_core.launching.plan import default_listing_spec, listing_spec
-from troupe_core.values.wording import prefix_for
+from troupe_core.values.phrases import generate_name_prefix
 
 LISTING_TTL_SECONDS = 60
 
@@ -30,18 +30,18 @@ LISTING_TTL_SECONDS = 60
 def _print_hosts(hosts: dict[str, list[str]], output: str | None) -> None:
     """Print the hosts. `hosts` maps each host to its groups."""
     if not output:
-        render.table(("HOST", "GROUPS"), ((host, ", ".join(groups)) for host, groups in hosts.items()))
+        render.print_table(("HOST", "GROUPS"), ((host, ", ".join(groups)) for host, groups in hosts.items()))
         return
     members: dict[str, list[str]] = {}
     for host, groups in hosts.items():
         for group in groups:
             members.setdefault(group, []).append(host)
-    render.resource({"hosts": [*hosts], "groups": members}, output)
+    render.print_resource({"hosts": [*hosts], "groups": members}, output)
 
 
 async def _run_listing_job(session: Session, metadata: Body, spec: Body, output: str | None) -> int:
     """Run the Job that lists the hosts, print them, and return the exit code."""
-    naming = {"generateName": f"{prefix_for(metadata['name'])}hosts-", "namespace": metadata["namespace"]}
+    naming = {"generateName": f"{generate_name_prefix(metadata['name'])}hosts-", "namespace": metadata["namespace"]}
     spec = spec | {"ttlSecondsAfterFinished": LISTING_TTL_SECONDS}
     job = await actions.create_job(
         session, [{"apiVersion": API_VERSION, "kind": Job.kind, "metadata": naming, "spec": spec}]
@@ -51,14 +51,14 @@ async def _run_listing_job(session: Session, metadata: Body, spec: Body, output:
         if job.status.phase:
             warning.cancel()
         if not (job.is_final or job.status.reason in QUIET_REASONS or job.status.message == last_message):
-            note(paint(f"{job.name}: {(last_message := job.status.message)}", "dim"))
+            print_stderr(colourize(f"{job.name}: {(last_message := job.status.message)}", "dim"))
     hosts, printer = {}, LogPrinter(sys.stderr, sliced=False)
-    async for events in logs.events(session, job, {}, follow=False, on_outage=note):
+    async for events in logs.events(session, job, {}, follow=False, on_outage=print_stderr):
         printer.print([event for event in events if event["kind"] != LISTED_HOST])
         for event in (event for event in events if event["kind"] == LISTED_HOST):
             # The line of a listed host ends in a tab and its groups, separated by commas.
             hosts[event["host"] or ""] = [*filter(None, event["stdout"].rstrip("\n").rpartition("\t")[2].split(","))]
-    _print_hosts(hosts, output) if job.status.phase == Phase.SUCCEEDED else note(render.format_result(job))
+    _print_hosts(hosts, output) if job.status.phase == Phase.SUCCEEDED else print_stderr(render.format_result(job))
     return PHASE_EXIT_CODES[job.status.phase]
 
 
@@ -81,7 +81,7 @@ async def list_template_hosts(session: Session, template: Template, output: str 
         raise CommandError(
             f"you may not create the Job that lists the hosts, and the Template '{template.name}' offers no hosts"
         )
-    note("You may not create Jobs, so these are the hosts that the Template offers, without their groups.")
+    print_stderr("You may not create Jobs, so these are the hosts that the Template offers, without their groups.")
     _print_hosts({host: [] for host in hosts}, output)
     return 0
 
@@ -94,7 +94,7 @@ async def list_manifest_hosts(session: Session, text: str, name: str, output: st
     if len(found) != 1 or not isinstance(metadata := found[0].get("metadata"), dict):
         raise CommandError(f"{name} must hold exactly one Job, CronJob or Template of {API_VERSION}")
     # A dry run validates the manifest and fills in its defaults. It gets a new name, since its own may be taken.
-    dry_run = found[0] | {"metadata": {"generateName": prefix_for(str(metadata.get("name", "")))[:40]}}
+    dry_run = found[0] | {"metadata": {"generateName": generate_name_prefix(str(metadata.get("name", "")))[:40]}}
     where = path(plural_of(dry_run), str(metadata.get("namespace", session.namespace)))
     body = await session.kube.call("POST", where, dry_run, query={"dryRun": "All", "fieldValidation": "Strict"})
     if launch := body["spec"].get("launch"):

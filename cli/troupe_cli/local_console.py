@@ -9,15 +9,15 @@ from aiohttp import web
 
 from troupe_cli.connection import explain
 from troupe_cli.errors import CommandError
-from troupe_cli.terminal import note, say
+from troupe_cli.terminal import print_line, print_stderr
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.client.session import Session
 from troupe_core.kube.client import path
-from troupe_web.app import application
-from troupe_web.local import Guard
+from troupe_web.app import build_app
+from troupe_web.cluster_cache import ClusterCache
+from troupe_web.local import LocalAuth
 from troupe_web.viewer import Viewer
-from troupe_web.visit import Cluster
 
 
 async def serve(session: Session, scope: str | None, selector: str | None, port: int, *, open_browser: bool) -> None:
@@ -29,16 +29,19 @@ async def serve(session: Session, scope: str | None, selector: str | None, port:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise CommandError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    guard, cluster = Guard(Viewer(session.kube, session.namespace)), Cluster(session.kube, [scope], explain, selector)
-    app = application(cluster, guard.prefix, guard.viewer_of)
-    app.middlewares.append(guard.check)
+    guard, cluster = (
+        LocalAuth(Viewer(session.kube, session.namespace)),
+        ClusterCache(session.kube, [scope], explain, selector),
+    )
+    app = build_app(cluster, guard.prefix, guard.authenticate)
+    app.middlewares.append(guard.check_request)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
         link = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={guard.token}"
-        say(link)
-        note("The link works once. Ctrl-C stops the console.")
+        print_line(link)
+        print_stderr("The link works once. Ctrl-C stops the console.")
         # Without a display, `webbrowser` would start a text browser on this terminal.
         if open_browser and (
             os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()

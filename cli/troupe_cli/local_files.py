@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from troupe_cli.errors import CommandError
-from troupe_cli.terminal import note
-from troupe_core.protocol.inputs import file_of_key
+from troupe_cli.terminal import print_stderr
+from troupe_core.protocol.inputs import key_to_path
 
 # This is the size limit of an inline playbook, and of a ConfigMap.
 MAX_BYTES = 2**20
@@ -111,7 +111,7 @@ def read_project(project: Path) -> dict[str, dict[str, str]]:
     for folder, subfolders, files in os.walk(project):
         for hidden in (Path(folder, name) for name in (*subfolders, *files) if name.startswith(".")):
             if not hidden.name.startswith(".git"):
-                note(f"not sent, since it is hidden: {hidden}")
+                print_stderr(f"not sent, since it is hidden: {hidden}")
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
         for path in (Path(folder, name) for name in (*subfolders, *files) if not name.startswith(".")):
             relative = str(path.relative_to(project))
@@ -121,7 +121,7 @@ def read_project(project: Path) -> dict[str, dict[str, str]]:
             # A key cannot encode `folder/__init__.py`. An empty one is not needed, so it is skipped and not refused.
             if not path.is_file() or (path.name == "__init__.py" and not path.stat().st_size):
                 continue
-            if not re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", key) or file_of_key(key) != relative:
+            if not re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", key) or key_to_path(key) != relative:
                 raise CommandError(f"a ConfigMap cannot hold the name {path}; put the project in git and use --git")
             if (bytes_left := bytes_left - path.stat().st_size - len(key)) < 0:
                 raise CommandError(f"{project} holds more than 1 MiB; put it in git and use --git")

@@ -57,7 +57,7 @@ def completion(shell: str) -> None:
 COMMANDS = (
     *(run.command, logs.command, wait.command, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
-    *(launch.templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
+    *(launch.list_templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
     *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, import_awx.command, completion),
 )
 for command in COMMANDS:

@@ -14,7 +14,7 @@ import yaml
 from troupe_cli import extra_vars, local_files
 from troupe_cli.errors import CommandError
 from troupe_core import API_VERSION, PLAYBOOK_FILE_ANNOTATION, PROJECT_PREFIX
-from troupe_core.values.wording import prefix_for
+from troupe_core.values.phrases import generate_name_prefix
 
 Body = dict[str, Any]
 # A Job has no field for these flags, so they are passed as Ansible's environment variables.
@@ -116,7 +116,9 @@ def build_job(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
         spec, *others = (_inline_spec(Path(one), [Path(path) for path in paths], inline_hosts) for one in playbooks)
         # A Job has one inline playbook, so several playbooks go into a ConfigMap.
         if others:
-            names = (f"{number}-{prefix_for(Path(one).stem)[:-1]}.yml" for number, one in enumerate(playbooks, 1))
+            names = (
+                f"{number}-{generate_name_prefix(Path(one).stem)[:-1]}.yml" for number, one in enumerate(playbooks, 1)
+            )
             files = {name: one["playbook"]["inline"] for name, one in zip(names, (spec, *others), strict=True)}
             spec, content = spec | {"playbook": _playbook_field([*files])}, {"data": files}
 
@@ -125,7 +127,7 @@ def build_job(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
         name = PROJECT_PREFIX + secrets.token_hex(4)
         spec["source"] = _drop_empty({"configMapRef": {"name": name}, "directory": directory})
         config_maps.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **content})
-    metadata: Body = {"generateName": prefix_for(Path(playbooks[0]).stem)}
+    metadata: Body = {"generateName": generate_name_prefix(Path(playbooks[0]).stem)}
     # The history tracks drift for each playbook. Many projects have a site.yml, so record the folder's name too.
     if not flags["git"]:
         absolute = (Path(one).absolute() for one in playbooks)

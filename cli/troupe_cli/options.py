@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from troupe_cli.errors import BROKEN_PIPE, INTERRUPTED, CommandError
-from troupe_cli.terminal import note, paint
+from troupe_cli.terminal import colourize, print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.api.resource import AnyResource
@@ -62,7 +62,7 @@ def _run_with_session(context: click.Context, work: Callable[[Any], Awaitable[An
     return asyncio.run(run())
 
 
-def in_session(work: Callable[[Any], Awaitable[int | None]]) -> NoReturn:
+def run_and_exit(work: Callable[[Any], Awaitable[int | None]]) -> NoReturn:
     """Call `work` with a Session (a connection to the cluster), and exit with the code that it returns."""
     try:
         code = _run_with_session(click.get_current_context(), work)
@@ -81,7 +81,7 @@ def with_session(command: Callable[..., Awaitable[int | None]]) -> Command:
     @cluster_flags
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        in_session(lambda connected: command(connected, **arguments))
+        run_and_exit(lambda connected: command(connected, **arguments))
 
     return run
 
@@ -110,7 +110,7 @@ async def get_target(session: "Session", given: str) -> "Execution":
     return await (session.get if kind else session.get_unless_launch)(Job, name)
 
 
-async def named_or_archived(session: "Session", given: str) -> "Execution":
+async def get_target_or_archived(session: "Session", given: str) -> "Execution":
     """Get the Job or Launch that an argument names. If it has been deleted, get it from the operator's archive."""
     from troupe_core.api.job import Job
     from troupe_core.api.launch import Launch
@@ -121,10 +121,14 @@ async def named_or_archived(session: "Session", given: str) -> "Execution":
         return await get_target(session, given)
     except MissingError:
         kind, name = split_name(given)
-        found = await (archive.recall(session, Launch, name) if kind is Launch else archive.recall(session, Job, name))
+        found = await (
+            archive.find_archived(session, Launch, name)
+            if kind is Launch
+            else archive.find_archived(session, Job, name)
+        )
         if found is None:
             raise
-        note(paint(f"the {found.kind} '{found.name}' has been deleted; this is from the archive", "dim"))
+        print_stderr(colourize(f"the {found.kind} '{found.name}' has been deleted; this is from the archive", "dim"))
         return found
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_cli.terminal import harmless, note
+from troupe_cli.terminal import escape_controls, print_stderr
 
 
 @contextlib.contextmanager
@@ -20,7 +20,7 @@ def _interruptible() -> Iterator[None]:
     try:
         yield
     except click.Abort:
-        note("")
+        print_stderr("")
         raise KeyboardInterrupt from None
     finally:
         signal.signal(signal.SIGINT, previous_handler)
@@ -37,5 +37,7 @@ def confirm(question: str) -> None:
 def ask(label: str, *, is_secret: bool) -> str:
     """Ask for a value. A secret is not echoed, and must be typed twice."""
     return str(
-        click.prompt(harmless(label, colour=False), hide_input=is_secret, confirmation_prompt=is_secret, err=True)
+        click.prompt(
+            escape_controls(label, colour=False), hide_input=is_secret, confirmation_prompt=is_secret, err=True
+        )
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from troupe_cli.terminal import COLOUR, paint, say, write
+from troupe_cli.terminal import COLOUR, colourize, print_line, write
 from troupe_core import ABORTED_BY, CREATED_BY, RESUMED_BY
 from troupe_core.api.states import Phase
 from troupe_core.values.durations import format_duration
@@ -29,7 +29,7 @@ BAR_WIDTH = 30
 NO_STATUS_YET = "no status yet; the operator may not be running"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Print aligned columns, with "-" for an empty cell. Colour codes do not count towards a cell's width."""
 
     def width(cell: str) -> int:
@@ -48,26 +48,26 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
     write("".join(f"{indent}{line.rstrip()}\n" for line in lines))
 
 
-def moment(when: datetime | None) -> str | None:
+def format_time(when: datetime | None) -> str | None:
     return f"{when:%Y-%m-%dT%H:%M:%SZ}" if when else None
 
 
-def span(start: datetime | None, end: datetime | None = None) -> str | None:
+def format_elapsed(start: datetime | None, end: datetime | None = None) -> str | None:
     """Format the time from `start` until `end`, or until now."""
     return format_duration(((end or datetime.now(UTC)) - start).total_seconds()) if start else None
 
 
-def phase(name: str | None) -> str:
+def format_phase(name: str | None) -> str:
     """Format a phase in its colour. A resource that has no phase yet counts as Pending."""
-    return paint(name or Phase.PENDING, PHASE_COLOURS.get(name or Phase.PENDING))
+    return colourize(name or Phase.PENDING, PHASE_COLOURS.get(name or Phase.PENDING))
 
 
 def format_progress_bar(done: int, total: int) -> str:
     filled = BAR_WIDTH * done // total
-    return f"[{paint('#' * filled, 'green')}{'.' * (BAR_WIDTH - filled)}] {done}/{total}"
+    return f"[{colourize('#' * filled, 'green')}{'.' * (BAR_WIDTH - filled)}] {done}/{total}"
 
 
-def fitted(message: str | None, beside: int) -> str:
+def fit_to_terminal(message: str | None, beside: int) -> str:
     """Shorten a message to fit a table's last column, when the other columns take `beside` characters.
 
     Output to a pipe is never shortened.
@@ -76,34 +76,35 @@ def fitted(message: str | None, beside: int) -> str:
     return f"{message[: column_width - 3]}..." if sys.stdout.isatty() and len(message) > column_width else message
 
 
-def facts(fields: dict[str, object]) -> None:
+def print_fields(fields: dict[str, object]) -> None:
     """Print a `Name: value` line for each field that has a value."""
-    table((), ((f"{name}:", value) for name, value in fields.items() if value))
+    print_table((), ((f"{name}:", value) for name, value in fields.items() if value))
 
 
-def names_on(one: "Execution") -> dict[str, object]:
+def user_fields(one: "Execution") -> dict[str, object]:
     """Return who created, resumed and aborted a Job or a Launch, as labelled fields to print."""
     annotations = {"Created by": CREATED_BY, "Resumed by": RESUMED_BY, "Aborted by": ABORTED_BY}
     return {label: one.metadata.annotations.get(key) for label, key in annotations.items()}
 
 
-def reference(one: "Execution") -> str:
+def format_target(one: "Execution") -> str:
     """Return the name as the commands take it: `NAME` for a Job, and `launch/NAME` for a Launch."""
     return one.name if one.kind == "Job" else f"launch/{one.name}"
 
 
 def format_result(one: "Execution") -> str:
     """Format the line that reports how a Job or a Launch has ended."""
-    took = span(one.status.start_time, one.status.completion_time)
-    return f"{reference(one)}: {phase(one.status.phase)}{f' after {took}' if took else ''}: {one.status.message}"
+    took = format_elapsed(one.status.start_time, one.status.completion_time)
+    after = f" after {took}" if took else ""
+    return f"{format_target(one)}: {format_phase(one.status.phase)}{after}: {one.status.message}"
 
 
-def resource(body: "Body", form: str) -> None:
+def print_resource(body: "Body", form: str) -> None:
     """Print a resource as "json" or "yaml". As kubectl does, leave out `managedFields`."""
     for item in body.get("items", [body]):
         item.get("metadata", {}).pop("managedFields", None)
     if form == "json":
-        say(json.dumps(body, indent=2))
+        print_line(json.dumps(body, indent=2))
         return
     # PyYAML is slow to import, and `--help` does not need it.
     import yaml
@@ -120,4 +121,4 @@ def resource(body: "Body", form: str) -> None:
 
 def print_resources(items: "list[Body]", form: str) -> None:
     """Print several resources as a Kubernetes `List`."""
-    resource({"apiVersion": "v1", "kind": "List", "items": items}, form)
+    print_resource({"apiVersion": "v1", "kind": "List", "items": items}, form)

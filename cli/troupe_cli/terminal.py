@@ -9,7 +9,7 @@ import re
 import sys
 from typing import TextIO
 
-from troupe_core.protocol.pages import LoggedEvent
+from troupe_core.protocol.log_pages import LoggedEvent
 
 COLOUR = r"\x1b\[[0-9;]*m"
 # Group 1 is a colour code, and group 2 any other control character. The CR of a CRLF matches without a group.
@@ -26,7 +26,7 @@ def has_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def harmless(text: str, *, colour: bool) -> str:
+def escape_controls(text: str, *, colour: bool) -> str:
     """Replace control characters with visible symbols. Colour codes are kept if `colour` is set, and else removed."""
 
     def replace(found: re.Match[str]) -> str:
@@ -37,7 +37,7 @@ def harmless(text: str, *, colour: bool) -> str:
     return CONTROLS.sub(replace, text)
 
 
-def paint(text: str, colour: str | None) -> str:
+def colourize(text: str, colour: str | None) -> str:
     """Wrap the text in a colour code. `write` removes the code again if the stream shows no colour."""
     return f"\x1b[{COLOUR_CODES[colour]}m{text}\x1b[0m" if colour else text
 
@@ -47,16 +47,16 @@ def write(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     if stream.isatty():
         text = BIDI_CONTROLS.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
-    stream.buffer.write(harmless(text, colour=has_colour(stream)).encode(stream.encoding, errors="replace"))
+    stream.buffer.write(escape_controls(text, colour=has_colour(stream)).encode(stream.encoding, errors="replace"))
     stream.buffer.flush()
 
 
-def say(line: str = "") -> None:
+def print_line(line: str = "") -> None:
     """Print a line on stdout."""
     write(line + "\n")
 
 
-def note(line: str) -> None:
+def print_stderr(line: str) -> None:
     """Print a line on stderr. Progress and hints go there, so that they stay out of piped output."""
     write(line + "\n", sys.stderr)
 
@@ -77,7 +77,7 @@ class LogPrinter:
         text, number = event["stdout"], event["slice"] if self._sliced else None
         if not (text and (origin := " ".join(filter(None, (self._label, f"slice {number}" if number else None))))):
             return text
-        prefix = paint(f"[{origin}] ", "dim")
+        prefix = colourize(f"[{origin}] ", "dim")
         continued = number in self._unfinished_lines
         (self._unfinished_lines.discard if text.endswith("\n") else self._unfinished_lines.add)(number)
         return ("" if continued else prefix) + re.sub(r"\n(?!\Z)", "\n" + prefix, text)

@@ -28,22 +28,22 @@ from troupe_core.protocol import wire
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
-from troupe_core.runtime.tasks import all_of, in_background, repeat
+from troupe_core.runtime.tasks import gather_all, in_background, repeat
 from troupe_core.security.encryption import Cipher
-from troupe_core.values.wording import page_url
+from troupe_core.values.phrases import page_url
 from troupe_operator.control import watches
 from troupe_operator.control.health import OperatorHealth, Scope
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.histories.controller import HistoryController
-from troupe_operator.histories.space import Space
+from troupe_operator.histories.database_size import DatabaseSize
 from troupe_operator.http import probes
 from troupe_operator.http.history import HistoryReader
 from troupe_operator.http.log_requests import LogRequests
 from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
-from troupe_operator.jobs.reporting import LogService
+from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.maintenance import pruning, shutdown, startup
@@ -68,7 +68,9 @@ from troupe_operator.webhooks.tokens import WebhookTokens
 class Operator:
     """Creates the operator's parts, connects them with each other, and runs them."""
 
-    def __init__(self, settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, address_filter: AddressFilter) -> None:
+    def __init__(
+        self, settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, address_filter: AddressFilter
+    ) -> None:
         self.settings, self.kube, self.db, self.scope = settings, kube, db, scope
         self.id = uuid4()
         self.cipher, self.stores = Cipher(settings.encryption_secret), Stores(kube)
@@ -106,7 +108,7 @@ class Operator:
         settings, db, kube, cipher, stores = self.settings, self.db, self.kube, self.cipher, self.stores
         health, metrics, log_service, offer = self.health, self.metrics, self.log_service, self.offers.offer_now
         self.histories = HistoryController(db, cipher, kube, stores, self.scope, log_service)
-        self.space = Space(self.archive_db, kube, stores[History], health, metrics, settings.ledger_size)
+        self.space = DatabaseSize(self.archive_db, kube, stores[History], health, metrics, settings.ledger_size)
         self.jobs = jobs = JobController(
             db, cipher, kube, stores[Job], metrics, log_service, offer, self._add_inputs, self._check_ready
         )
@@ -128,7 +130,9 @@ class Operator:
         self.log_requests = LogRequests(kube, stores[LogRequest], cipher, scope)
         history = HistoryReader(self.history_db, cipher, self.space, self.log_service)
         self.logs = LogServer(self.readers_db, self.health, self.settings.poll_seconds, history.read, self.log_requests)
-        self.webhooks = WebhookListener(self.messages_db, cipher, kube, stores[Template], self.tokens, scope, self.metrics)
+        self.webhooks = WebhookListener(
+            self.messages_db, cipher, kube, stores[Template], self.tokens, scope, self.metrics
+        )
 
     async def run(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Runs until it is cancelled. Whatever must be closed afterwards is added to `cleanup`."""
@@ -145,7 +149,7 @@ class Operator:
 
         async def sweep() -> None:
             await sweeper.sweep()
-            await self.histories.review_all()
+            await self.histories.queue_all()
 
         for close in (notifiers.close, offers.close, self.dialler.session.close):
             cleanup.push_async_callback(close)
@@ -157,7 +161,7 @@ class Operator:
         await asyncio.gather(
             jobs.admit_before_listing(scope.namespaces),
             *(controller.run() for controller in controllers),
-            db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.check}),
+            db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.request_heartbeat}),
             repeat(poller.poll, poll),
             repeat(self._reconcile_pools, 2 * poll, self.pools_changed),
             repeat(sweep, settings.sweep_seconds, self.sweep_now),
@@ -179,13 +183,13 @@ class Operator:
             tls, app = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file), self.enrollment.application()
             listener = await program.listen(app, host, settings.socket_port, "SOCKET_PORT", ssl_context=tls.context)
             cleanup.push_async_callback(listener.cleanup)
-            in_background(tls.follow_renewals())
+            in_background(tls.reload_periodically())
 
     async def _check_ready(self, job: Job) -> None:
         """Holds a new Job back while the database is full, and creates the History that a fact cache needs."""
         await self.space.check_room()
         if job.spec.fact_cache:
-            await self.histories.ensure(job.namespace)
+            await self.histories.ensure_archive(job.namespace)
 
     async def _add_inputs(self, inputs: Inputs, job: Job, row: JobRecord) -> Inputs:
         """Adds the Job's link to the console and, if the Job is a step of a Launch, the inputs from that Launch."""
@@ -211,11 +215,11 @@ class Operator:
 
     async def _reconcile_pools(self) -> None:
         """Reads the state of every pool (a Runner's RTE replicas) once, and passes it to each part that acts on it."""
-        pools = await runners.present(self.db)
-        self.hub.review(pools)
+        pools = await runners.list_pools(self.db)
+        self.hub.close_revoked_sockets(pools)
         self.dialler.dial_missing(pools)
         grace_seconds = self.settings.runner_down_seconds
-        await all_of(
+        await gather_all(
             self.runners.update_statuses(pools),
             self.autoscaler.scale_all(pools),
             self.busy_pods.mark_all(pools),
@@ -223,7 +227,7 @@ class Operator:
         )
 
     async def _delete_expired(self) -> None:
-        await all_of(
+        await gather_all(
             pruning.prune(self.archive_db, self.space, self.settings),
             self.enrollment.expire_requests(self.settings.join_request_seconds),
             self.notifiers.expire(),
@@ -233,7 +237,7 @@ class Operator:
     async def _archive_finished_jobs(self) -> None:
         # After a database restart or restore, archiving waits until the rows have been compared with the Jobs.
         if self.health.leading and not self.health.unverified_epoch:
-            await archives.file_ended(self.archive_db)
+            await archives.archive_finished_jobs(self.archive_db)
 
 
 async def serve(settings: OperatorSettings) -> None:
@@ -262,7 +266,7 @@ async def serve(settings: OperatorSettings) -> None:
 
         async def stop_on_signal() -> None:
             await stop_requested.wait()
-            await shutdown.abort_jobs_if_namespace_is_going(db, kube, scope.home)
+            await shutdown.abort_jobs_if_namespace_is_terminating(db, kube, scope.home)
             running.cancel()
 
         running = asyncio.gather(run_operator(), stop_on_signal())

@@ -1,7 +1,7 @@
 """The operator's settings. Each field is read from the environment variable with its name in capitals.
 
-The fields' docstrings become the table in docs/reference/settings.md. An RTE is the program that runs Ansible. A socket RTE has
-no access to the database, and talks to the operator over a WebSocket instead.
+The fields' docstrings become the table in docs/reference/settings.md. An RTE is the program that runs Ansible. A socket
+RTE has no access to the database, and talks to the operator over a WebSocket instead.
 """
 
 from typing import Annotated, Self

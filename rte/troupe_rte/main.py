@@ -18,9 +18,9 @@ from troupe_rte.engine.client import Engine, EngineError
 from troupe_rte.engine.process import linux
 from troupe_rte.link.sockets import InboundMode, OutboundMode
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.host import Host
+from troupe_rte.prepare.machine import Machine
 from troupe_rte.replica import metrics, server
-from troupe_rte.replica.run import Facilities
+from troupe_rte.replica.run import SharedResources
 from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
 
@@ -49,15 +49,17 @@ async def serve(settings: RteSettings) -> None:
     # Playbooks run under this process's uid. Without this call, they could read its memory and environment in /proc.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
     mode = _create_mode(settings)
-    host = Host(settings)
-    engine = Engine(host.env, host.engine_home, host.lock, speedups=settings.rte_speedups)
-    cache = Cache(host.cache, settings.rte_cache_size, settings.rte_source_size)
-    worker = Worker(Facilities(host, engine, cache, mode.link))
+    machine = Machine(settings)
+    engine = Engine(machine.env, machine.engine_home, machine.lock, speedups=settings.rte_speedups)
+    cache = Cache(machine.cache, settings.rte_cache_size, settings.rte_source_size)
+    worker = Worker(SharedResources(machine, engine, cache, mode.link))
 
     loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTERM, worker.stop_asked.set)
+    loop.add_signal_handler(signal.SIGTERM, worker.stop_requested.set)
     # The first Ctrl-C starts a drain, like SIGTERM. The second one stops the running playbooks.
-    loop.add_signal_handler(signal.SIGINT, lambda: worker.cut_short() if worker.draining else worker.stop_asked.set())
+    loop.add_signal_handler(
+        signal.SIGINT, lambda: worker.abandon_runs() if worker.draining else worker.stop_requested.set()
+    )
     # In a container the RTE is process 1, so it must reap orphans. A separate init program is not used, because
     # playbooks could read the RTE's secret settings from that program's environment.
     loop.add_signal_handler(signal.SIGCHLD, linux.reap)

@@ -7,7 +7,7 @@ import asyncio
 import time
 
 from tests.bench.report import Result, in_turns
-from tests.support.books import Books
+from tests.support.database import DatabaseHarness
 
 # Each of these specs gives a different reason why the claim must skip a run.
 BACKLOGS = {
@@ -30,17 +30,17 @@ SELECT id, CASE WHEN blocker IS NULL THEN 'ready' ELSE 'blocked' END, runner_id,
 
 async def prepare_backlog(url, backlog, count):
     """Create a database with a backlog of `count` runs, and return it with a replica that can claim."""
-    books = await Books(url).open()
-    await books.submit(locks=["taken"])
-    await (await books.replica("holder")).claim()
-    await books.submit(**backlog)
-    await books.db.rows(COPY, count=count - 1)
-    return books, await books.replica()
+    db_harness = await DatabaseHarness(url).open()
+    await db_harness.submit(locks=["taken"])
+    await (await db_harness.replica("holder")).claim()
+    await db_harness.submit(**backlog)
+    await db_harness.db.rows(COPY, count=count - 1)
+    return db_harness, await db_harness.replica()
 
 
-async def time_claim(books, replica):
+async def time_claim(db_harness, replica):
     """Submit a Job that goes ahead of the backlog, and return the milliseconds that claiming it takes."""
-    _, uid = await books.submit()
+    _, uid = await db_harness.submit()
     began = time.perf_counter()
     run = await replica.claim()
     took = time.perf_counter() - began
@@ -56,6 +56,6 @@ def measure(servers):
             many, few = in_turns(
                 200, *(lambda side=side, run=runner.run: run(time_claim(*side)) for side in sides), warm_up=20
             )
-            for books, _ in sides:
-                runner.run(books.db.close())
+            for db_harness, _ in sides:
+                runner.run(db_harness.db.close())
         yield Result(f"Claim with 100,000 runs {name}", "ms", many, few, "with 100", at_most=2)

@@ -11,7 +11,7 @@ from hack.processes import until
 from tests.bench.report import Result, in_turns, seconds_of
 from tests.bench.scale import keep_copies
 from tests.bench.start import SHIPPED_POLL, run_job
-from tests.bench.usage import peak
+from tests.bench.usage import peak_memory
 from tests.support import browser
 from tests.support.console import Console
 from tests.support.plays import playbook, printing, say
@@ -111,4 +111,6 @@ def measure(servers):
             times = viewers.map(simulate_viewer, map(console.client, users), range(VIEWERS), [job] * VIEWERS)
             median = statistics.median(one for some in times for one in some)
         yield Result(f"Console with {VIEWERS} viewers, of whom half load those lines: a refresh", "s", median)
-        yield Result(f"Console with {VIEWERS} viewers: peak memory", "MiB", peak(console.replicas[0].pid), at_most=300)
+        yield Result(
+            f"Console with {VIEWERS} viewers: peak memory", "MiB", peak_memory(console.replicas[0].pid), at_most=300
+        )

@@ -11,11 +11,11 @@ from datetime import UTC, datetime, timedelta
 
 from tests.bench.report import Result, in_turns, seconds_of
 from tests.bench.start import ROUNDS, SHIPPED_POLL, troupe_first_task
-from tests.support.books import Books
+from tests.support.database import DatabaseHarness
+from tests.support.job_harness import JobHarness
 from tests.support.marked import play
 from tests.support.plays import say
 from tests.support.stack import Stack
-from tests.support.workshop import Workshop
 from troupe_core.database import archives, history, maintenance
 from troupe_core.protocol.history import EntryQuery
 
@@ -41,20 +41,20 @@ SELECT id, unnest(hosts), 0, 'ok', 2, :archive, finished_at, 'changed' FROM plac
 SIZE = "SELECT sum(pg_total_relation_size(name))::bigint FROM unnest(CAST(:names AS regclass[])) name"
 
 
-async def fill_archive(books, count, namespace="a", archive=None):
+async def fill_archive(db_harness, count, namespace="a", archive=None):
     """Fill an archive with `count` Jobs, and return its id."""
-    archive = archive or await books.archive()
-    await books.db.rows(FILL, count=count, archive=archive, namespace=namespace)
-    await books.db.rows("VACUUM ANALYZE")
+    archive = archive or await db_harness.archive()
+    await db_harness.db.rows(FILL, count=count, archive=archive, namespace=namespace)
+    await db_harness.db.rows("VACUUM ANALYZE")
     return archive
 
 
-async def query_month(books, archive):
+async def query_month(db_harness, archive):
     query = EntryQuery(host="host-7", since=datetime.now(UTC) - timedelta(days=30))
-    assert len(await history.entries(books.db, archive, query)) > 70
+    assert len(await history.list_entries(db_harness.db, archive, query)) > 70
 
 
-def store_realistic_output(shop):
+def store_realistic_output(harness):
     """Store the output of a typical role on 40 hosts: most results ok, some skipped, and some changed with a diff."""
     write = {
         "copy": {
@@ -69,19 +69,19 @@ def store_realistic_output(shop):
         write,
     ]
     hosts = 'web[01:40].example.com ansible_connection=local ansible_python_interpreter="{{ ansible_playbook_python }}"'
-    job = shop.run(
-        shop.project("fleet", {"site.yml": json.dumps([play("all", *tasks)]), "hosts": hosts}) | {"diff": True}
+    job = harness.run(
+        harness.project("fleet", {"site.yml": json.dumps([play("all", *tasks)]), "hosts": hosts}) | {"diff": True}
     )
     assert job.phase == "Succeeded", job.message
     # Copy the Job until there are 200, so that the tables' fixed overhead does not distort the sizes.
-    shop.sql(
+    harness.sql(
         "INSERT INTO job (uid, namespace, name, created_at, finished_at, ending) SELECT gen_random_uuid(), 'a', 'copy', now(), now(), 'Succeeded' FROM generate_series(1, 199)"
     )
-    shop.sql(
+    harness.sql(
         "INSERT INTO feed (job_id, last_event) SELECT id, (SELECT max(number) FROM event) FROM job WHERE name = 'copy'"
     )
     columns = "number, at, slice, attempt, seconds, failed, changed, kind, host, task, stdout, origin"
-    shop.sql(
+    harness.sql(
         f"INSERT INTO event (job_id, {columns}) SELECT id, {columns} FROM event, (SELECT id FROM job WHERE name = 'copy') copies"
     )
 
@@ -99,13 +99,13 @@ async def slowest_heartbeat(replica, work):
 
 
 def measure(servers):
-    with Workshop.open(servers.postgres_url) as shop:
-        run, books = shop.loop.run, shop.books
-        run(books.archive())
-        store_realistic_output(shop)
-        rows = shop.sql(SIZE, names=["event"])[0][0]
-        while_archiving = run(slowest_heartbeat(shop.replica, archives.file_ended(books.db)))
-        packed = shop.sql(SIZE, names=["packed_output", "task_result"])[0][0]
+    with JobHarness.open(servers.postgres_url) as harness:
+        run, db_harness = harness.loop.run, harness.db_harness
+        run(db_harness.archive())
+        store_realistic_output(harness)
+        rows = harness.sql(SIZE, names=["event"])[0][0]
+        while_archiving = run(slowest_heartbeat(harness.replica, archives.archive_finished_jobs(db_harness.db)))
+        packed = harness.sql(SIZE, names=["packed_output", "task_result"])[0][0]
         yield Result(
             "Finished output of a Job on 40 hosts, with its changed tasks",
             "kB",
@@ -118,7 +118,10 @@ def measure(servers):
     with asyncio.Runner() as loop, Stack.open(servers) as large, Stack.open(servers) as empty:
         for stack in (large, empty):
             stack.start(2, operator=SHIPPED_POLL).wait("default", "histories", log=bool)
-        whole, tenth = Books(None, url=large.database_url), loop.run(Books(servers.postgres_url).open())
+        whole, tenth = (
+            DatabaseHarness(None, url=large.database_url),
+            loop.run(DatabaseHarness(servers.postgres_url).open()),
+        )
         archive = loop.run(fill_archive(whole, JOBS, large.namespace, large.sql("SELECT id FROM archive")[0][0]))
         pairs = (whole, archive), (tenth, loop.run(fill_archive(tenth, JOBS // 10)))
         ours, small = in_turns(
@@ -139,5 +142,5 @@ def measure(servers):
             max(while_archiving, while_pruning),
             at_most=0.1,
         )
-        for books in (whole, tenth):
-            loop.run(books.db.close())
+        for db_harness in (whole, tenth):
+            loop.run(db_harness.db.close())

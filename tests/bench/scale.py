@@ -9,8 +9,8 @@ from uuid import uuid4
 from hack.processes import fetch, until
 from tests.bench.report import Result, in_turns
 from tests.bench.start import SHIPPED_POLL, first_task_time, run_job, troupe_first_task
-from tests.bench.usage import peak, percent_of_a_core, proportional, resident
-from tests.support.plays import Gate, local_hosts
+from tests.bench.usage import peak_memory, percent_of_a_core, proportional, resident
+from tests.support.plays import BlockingTask, local_hosts
 from tests.support.release import memory_limit
 from tests.support.stack import Stack
 from troupe_core import UID_ANNOTATION
@@ -92,7 +92,7 @@ def measure_kept_jobs(stack, empty, kept):
     title = f"{kept:,} kept Jobs"
     ours, none = in_turns(1, lambda: time_restart(stack), lambda: time_restart(empty), warm_up=0)
     yield Result(f"{title}: from a restart to a new Job's first task", "s", ours, none, "with none", at_most=2)
-    yield Result(f"{title}: the operator's peak memory", "MiB", peak(stack.operator.pid), at_most=400)
+    yield Result(f"{title}: the operator's peak memory", "MiB", peak_memory(stack.operator.pid), at_most=400)
     rewritten = len(before.items() - resource_versions(stack).items())
     yield Result(f"{title}: rewritten after a restart", "Jobs", rewritten, at_most=0)
     ours, none = in_turns(15, lambda: troupe_first_task(stack), lambda: troupe_first_task(empty))
@@ -103,7 +103,7 @@ def measure_full_replica(stack):
     """Measure a replica's memory while ten Jobs each run a module on five hosts, Ansible's default number of forks."""
     # The sandbox does not let a run create files beside the RTE's own folder, so this folder is made for it.
     (marks := stack.folder / "marks").mkdir()
-    gate = Gate(marks, pause=2)
+    gate = BlockingTask(marks, pause=2)
     task = {"shell": gate.task["raw"], "vars": {"ansible_python_interpreter": sys.executable}}
     names = [stack.job(task, inventory=local_hosts(*"abcde")) for _ in range(10)]
     gate.reached(50)

@@ -11,7 +11,7 @@ from hack.processes import until
 from tests.bench.report import Result, in_turns
 from tests.bench.start import ROUNDS, SHIPPED_POLL, troupe_first_task
 from tests.bench.usage import percent_of_a_core, resident
-from tests.support.books import Replica
+from tests.support.database import Replica
 from tests.support.stack import TOKEN, Stack
 from troupe_core.protocol import wire
 
@@ -39,7 +39,7 @@ async def simulate_rtes(stack, stop):
             await asyncio.sleep(20)
 
     tls = ssl.create_default_context(cafile=stack.certificate)
-    async with wire.dialler() as session:
+    async with wire.create_client_session() as session:
         fleet = asyncio.gather(*map(rte, range(FLEET)), return_exceptions=True)
         await asyncio.to_thread(stop.wait)
         fleet.cancel()

@@ -13,7 +13,7 @@ from uuid import UUID
 from hack.postgres import tool
 from tests.bench.claim import COPY
 from tests.bench.report import Result, in_turns
-from tests.support.books import CIPHER, Books, lines
+from tests.support.database import CIPHER, DatabaseHarness, lines
 from troupe_core.database.replicas import ASSIGNMENT
 from troupe_core.protocol.link import EVENTS, Outcome
 
@@ -36,18 +36,18 @@ SELECT troupe_finish(':run', {INCARNATION}, 0, '{Outcome(ending="Succeeded", rea
 
 async def prepare(url, clients, queued):
     """Create a database with `queued` Jobs. Return it with `clients` replicas for Python, and as many for pgbench."""
-    books = await Books(url, connections=clients).open()
-    await books.submit()
-    await books.db.rows(COPY, count=queued)
-    await books.db.rows("ANALYZE")
+    db_harness = await DatabaseHarness(url, connections=clients).open()
+    await db_harness.submit()
+    await db_harness.db.rows(COPY, count=queued)
+    await db_harness.db.rows("ANALYZE")
     for_pgbench = [
-        await books.replica(f"p{number}", incarnation=UUID(hashlib.md5(f"pgbench{number}".encode()).hexdigest()))
+        await db_harness.replica(f"p{number}", incarnation=UUID(hashlib.md5(f"pgbench{number}".encode()).hexdigest()))
         for number in range(clients)
     ]
-    return books, [await books.replica(f"t{number}") for number in range(clients)], for_pgbench
+    return db_harness, [await db_harness.replica(f"t{number}") for number in range(clients)], for_pgbench
 
 
-def pgbench(books, script, clients, **variables):
+def pgbench(db_harness, script, clients, **variables):
     """Run a pgbench script, and return its transactions per second."""
     argv = [
         tool("pgbench"),
@@ -56,7 +56,7 @@ def pgbench(books, script, clients, **variables):
         f"-c{clients}",
         f"-T{SECONDS}",
         *(f"-D{name}={value}" for name, value in variables.items()),
-        books.database_url,
+        db_harness.database_url,
     ]
     return float(
         re.search(
@@ -80,7 +80,7 @@ async def steps_per_second(replicas, step):
 
 
 def measure_events(runner, url):
-    books, for_python, for_pgbench = runner.run(prepare(url, 20, 40))
+    db_harness, for_python, for_pgbench = runner.run(prepare(url, 20, 40))
     for replica in for_python + for_pgbench:
         runner.run(replica.claim())
         replica.stored = 0
@@ -91,28 +91,33 @@ def measure_events(runner, url):
 
     def peer():
         # Start after every client's last event, or the database would drop the batches as duplicates.
-        return pgbench(books, APPEND, len(for_pgbench), first=runner.run(books.db.value("SELECT max(stored) FROM run")))
+        return pgbench(
+            db_harness, APPEND, len(for_pgbench), first=runner.run(db_harness.db.value("SELECT max(stored) FROM run"))
+        )
 
     troupe, plain = in_turns(3, lambda: runner.run(steps_per_second(for_python, append)), peer)
-    runner.run(books.db.close())
+    runner.run(db_harness.db.close())
     return Result(
         "Events of 1 KB stored, 20 replicas", "per s", troupe * len(BATCH), plain * len(BATCH), "pgbench", at_least=0.25
     )
 
 
 def measure_cycles(runner, url, replicas):
-    books, for_python, for_pgbench = runner.run(prepare(url, replicas, 80_000))
+    db_harness, for_python, for_pgbench = runner.run(prepare(url, replicas, 80_000))
 
     async def cycle(replica):
         await replica.finish(await replica.claim())
 
     def peer():
         return pgbench(
-            books, CYCLE, len(for_pgbench), ticket=runner.run(books.db.value("SELECT max(ticket) FROM replica"))
+            db_harness,
+            CYCLE,
+            len(for_pgbench),
+            ticket=runner.run(db_harness.db.value("SELECT max(ticket) FROM replica")),
         )
 
     troupe, plain = in_turns(3, lambda: runner.run(steps_per_second(for_python, cycle)), peer)
-    runner.run(books.db.close())
+    runner.run(db_harness.db.close())
     return Result(f"Claim-and-finish cycles, {replicas} replicas", "per s", troupe, plain, "pgbench", at_least=0.3)
 
 

@@ -46,7 +46,7 @@ def proportional(pid):
     return sum_over_trees([pid], lambda process: process.memory_full_info().pss) / MEBI
 
 
-def peak(pid):
+def peak_memory(pid):
     """Return the highest resident memory that the process itself has had."""
     with open(f"/proc/{pid}/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024

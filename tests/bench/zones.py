@@ -12,7 +12,7 @@ from datetime import datetime
 from hack.processes import until
 from tests.bench.report import Result, in_turns, seconds_of
 from tests.bench.start import PLAYBOOK, ROUNDS, SHIPPED_POLL, run_job, troupe_first_task
-from tests.bench.usage import MEBI, peak, resident
+from tests.bench.usage import MEBI, peak_memory, resident
 from tests.support.plays import playbook, say
 from tests.support.remotes import GitServer
 from tests.support.stack import Stack
@@ -75,7 +75,7 @@ def measure(servers):
             stack, chatty, lambda: seconds.append(seconds_of(lambda: run_job(stack, **spec("large", "zone"))))
         )
         yield Result("A Job with a 200 MB bundle, from nothing cached", "s", *seconds)
-        yield Result("Meanwhile, the operator's growth", "MiB", peak(stack.operator.pid) - before, at_most=50)
+        yield Result("Meanwhile, the operator's growth", "MiB", peak_memory(stack.operator.pid) - before, at_most=50)
         for what, during, without in zip(("a heartbeat", "a line of output"), busy, quiet, strict=True):
             yield Result(f"Meanwhile, the longest delay of {what}", "s", during, without, "without a bundle")
 

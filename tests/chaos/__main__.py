@@ -47,7 +47,7 @@ def main():
         run for status in evidence.statuses.values() for run in status.get("runs", []) if run["phase"] == "Abandoned"
     ]
     print("runs abandoned:", len(abandoned))
-    print("affected by a restore:", len(evidence.set_back))
+    print("affected by a restore:", len(evidence.restored))
     print("final phases:", ", ".join(f"{count} {phase}" for phase, count in final_phases.most_common()))
     launches = Counter(f"{one.get('phase')} ({one.get('reason')})" for one in evidence.workflows.statuses.values())
     print("launches:", ", ".join(f"{count} {phase}" for phase, count in launches.most_common()))

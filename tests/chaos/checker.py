@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.chaos.launches import Workflows, wrong_steps
-from tests.chaos.workload import LINES, SECRET, Order
+from tests.chaos.workload import LINES, SECRET, PlannedJob
 from troupe_core.api.states import FINAL_PHASES
 from troupe_rte.prepare.relay import OTHER_COMMIT
 
@@ -23,13 +23,13 @@ MIN_LANDED_SHARE = 0.6
 class Evidence:
     """Everything that a chaos test has collected. The dicts are keyed by the Job's name."""
 
-    orders: list[Order]
+    orders: list[PlannedJob]
     marks: str
     statuses: dict[str, dict]
     logs: dict[str, str]
     hosts: dict[str, list[dict]]
     leftovers: dict[str, list] = field(default_factory=dict)
-    set_back: set[str] = field(default_factory=set)
+    restored: set[str] = field(default_factory=set)
     """The Jobs and Launches that ran between a dump and its restore.
 
     Only they may lack output, results or a message.
@@ -72,11 +72,11 @@ def started_twice(evidence):
         # The status must also count each retry, unless a restore has made it forget some.
         status = evidence.statuses[order.name]
         attempts = (
-            order.retries + 1 if order.name in evidence.set_back else min(status.get("attempts", 0), order.retries + 1)
+            order.retries + 1 if order.name in evidence.restored else min(status.get("attempts", 0), order.retries + 1)
         )
         abandoned = (
             attempts
-            if order.name in evidence.set_back
+            if order.name in evidence.restored
             else sum(run["phase"] == "Abandoned" for run in status.get("runs", []))
         )
         for host in order.hosts:
@@ -109,13 +109,13 @@ def wrong_phase(evidence):
         agrees = {
             "Succeeded": last_words == dict.fromkeys(order.hosts, "end"),
             "Failed": "failed" in last_words.values()
-            or (order.name in evidence.set_back and not last_words and OTHER_COMMIT in status.get("message", "")),
+            or (order.name in evidence.restored and not last_words and OTHER_COMMIT in status.get("message", "")),
             "Aborted": order.kind == "aborted",
             # Abandoned means "unknown", which any marks agree with. But the requested retries must have been made.
             "Abandoned": status.get("attempts") == order.retries + 1
             or [row["result"] for row in evidence.hosts[order.name]]
             == ["ok"] * len(order.hosts)  # No host is left to retry.
-            or (order.name in evidence.set_back and status.get("reason") == "LedgerLost"),
+            or (order.name in evidence.restored and status.get("reason") == "LedgerLost"),
         }
         if status.get("phase") not in FINAL_PHASES or not agrees[status["phase"]]:
             yield f"{order.name} is {status.get('phase')} ({status.get('message')}), and its marks end {last_words}"
@@ -137,7 +137,7 @@ def wrong_host_result(evidence):
                 "interrupted": True,  # This means "unknown", so any mark agrees.
                 # A run that is lost before its first report lists no host at all, which also means "unknown".
                 None: word is None
-                or order.name in evidence.set_back
+                or order.name in evidence.restored
                 or (status.get("phase") == "Abandoned" and not rows),
             }
             if not agrees.get(result) or (status.get("phase") == "Succeeded" and result not in ("ok", None)):
@@ -150,7 +150,7 @@ def broken_output(evidence):
         status, log = evidence.statuses[order.name], evidence.logs[order.name]
         if SECRET in log:
             yield f"the output of {order.name} shows a secret"
-        is_marked_as_lost = order.name in evidence.set_back and (not log or "the database lost" in log)
+        is_marked_as_lost = order.name in evidence.restored and (not log or "the database lost" in log)
         if status.get("phase") != "Succeeded" or is_marked_as_lost:
             continue
         runs = sum(run["phase"] == "Succeeded" and run.get("slice") != 0 for run in status["runs"])
@@ -180,10 +180,10 @@ def wrong_message(evidence):
     statuses = {order.name: evidence.statuses[order.name] for order in evidence.orders} | evidence.workflows.statuses
     for name, status in statuses.items():
         ids_by_phase = {phase: len(ids) for phase, ids in received.pop(name, {}).items()}
-        if name in evidence.set_back and status.get("reason") == "LedgerLost":
+        if name in evidence.restored and status.get("reason") == "LedgerLost":
             # Its real result may have been sent just before the restore erased it.
             ids_by_phase = {phase: count for phase, count in ids_by_phase.items() if phase == status["phase"]}
-        if ids_by_phase != {status.get("phase"): 1} and (ids_by_phase or name not in evidence.set_back):
+        if ids_by_phase != {status.get("phase"): 1} and (ids_by_phase or name not in evidence.restored):
             yield f"{name} is {status.get('phase')}, and its numbers of message ids by phase are: {ids_by_phase}"
     yield from (f"the step {name} had a message of its own" for name in received)
 

@@ -228,7 +228,7 @@ def collect_evidence(stack, collector, orders, marks, losses):
         logs={name: one.log for name, one in found.items()},
         hosts={name: one.hosts for name, one in found.items()},
         leftovers=leftovers(stack, marks),
-        set_back={one["metadata"]["name"] for one in everything if overlaps_restore(one)},
+        restored={one["metadata"]["name"] for one in everything if overlaps_restore(one)},
     )
 
 

@@ -19,7 +19,7 @@ SECRET = "chaos-secret-value"
 
 
 @dataclass
-class Order:
+class PlannedJob:
     """The plan for one Job. `kind` is one of KINDS."""
 
     name: str
@@ -48,7 +48,7 @@ class Project:
 def plan_jobs(rng, count):
     for number in range(count):
         kind = rng.choice(KINDS)
-        yield Order(
+        yield PlannedJob(
             name=f"{kind}-{number}",
             kind=kind,
             runner=rng.choice(RUNNERS),

@@ -14,7 +14,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.workshop import Workshop, plain, recap_of
+from tests.support.job_harness import JobHarness, plain, recap_of
 
 HOME = Path.home()
 INVENTORY = "[testgroup]\ntesthost ansible_connection=local\n"
@@ -117,13 +117,13 @@ def main(targets, postgres_url):
         (HOME / folder).mkdir()
     write_script("ssh", "#!/bin/sh\necho 'ssh is disabled' >&2\nexit 255\n")
     passed = failed = 0
-    with Workshop.open(postgres_url) as shop, ThreadPoolExecutor(2) as pool:
+    with JobHarness.open(postgres_url) as harness, ThreadPoolExecutor(2) as pool:
         targets = sorted(Path(targets).iterdir())
         for target, calls in zip(targets, pool.map(lambda target: list(record_calls(target)), targets), strict=True):
-            fresh_copy(target, shop.projects / target.name)
+            fresh_copy(target, harness.projects / target.name)
             for arguments, env in calls:
                 code, output = plain(fresh_copy(target, HOME / "plain"), *arguments, env=env)
-                job = shop.run(build_spec(f"{target.name}/targets/{target.name}", arguments, env))
+                job = harness.run(build_spec(f"{target.name}/targets/{target.name}", arguments, env))
                 found = list(differences(code, output, job))
                 passed, failed = passed + (not found), failed + bool(found)
                 if found:

@@ -2,16 +2,16 @@
 
 import pytest
 
-from tests.support.marked import Bench
-from tests.support.workshop import Workshop
+from tests.support.job_harness import JobHarness
+from tests.support.marked import MarkedPlaybookRunner
 
 
 @pytest.fixture(scope="module")
-def shop(postgres_url):
-    with Workshop.open(postgres_url) as opened:
+def harness(postgres_url):
+    with JobHarness.open(postgres_url) as opened:
         yield opened
 
 
 @pytest.fixture
-def bench(shop, tmp_path):
-    return Bench(shop, tmp_path)
+def playbook_runner(harness, tmp_path):
+    return MarkedPlaybookRunner(harness, tmp_path)

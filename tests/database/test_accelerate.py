@@ -12,9 +12,9 @@ import pytest
 
 from hack import tools
 from hack.processes import until
+from tests.support.job_harness import plain, recap_of
 from tests.support.plays import playbook, processes_naming
 from tests.support.remotes import BECOME_PASSWORD, Sshd, write_files
-from tests.support.workshop import plain, recap_of
 from troupe_core.protocol.inputs import Inputs
 
 SUDOERS = "deploy ALL=(ALL:ALL) SETENV: ALL\nDefaults targetpw, timestamp_timeout=0, !lecture, !fqdn\n"
@@ -40,8 +40,8 @@ class SudoHost(Sshd):
 
 
 @pytest.fixture(scope="module")
-def sshd(shop):
-    return SudoHost(shop)
+def sshd(harness):
+    return SudoHost(harness)
 
 
 @pytest.fixture
@@ -51,14 +51,14 @@ def as_root(sshd):
 
 
 @pytest.fixture
-def both(shop, sshd, tmp_path):
+def both(harness, sshd, tmp_path):
     """Runs the tasks with `accelerate` and with plain Ansible, and asserts that they agree.
 
     It returns the values that the tasks showed (see `show`), and the reasons given for not accelerating a task.
     """
 
     def both(*tasks, files=None, host="", settings=""):
-        project = shop.projects / tmp_path.name
+        project = harness.projects / tmp_path.name
         files = {
             "site.yml": playbook(*tasks)["inline"],
             "hosts": sshd.inventory(host)["inline"],
@@ -68,9 +68,9 @@ def both(shop, sshd, tmp_path):
         inputs = Inputs(
             secrets={name: {key: text.encode() for key, text in data.items()} for name, data in secrets.items()}
         )
-        spec = shop.project(tmp_path.name, files) | {"accelerate": True}
+        spec = harness.project(tmp_path.name, files) | {"accelerate": True}
         spec["credentials"] = {"sshSecretRef": {"name": "ssh"}, "becomeSecretRef": {"name": "become"}}
-        job = shop.run(spec, inputs)
+        job = harness.run(spec, inputs)
 
         write_files(tmp_path, {"known_hosts": sshd.known_hosts, "become": BECOME_PASSWORD})
         arguments = [f"--user={sshd.user}", f"--private-key={sshd.folder}/key", "-i", "hosts", "site.yml"]
@@ -140,32 +140,32 @@ def test_a_modules_changes_to_its_process_do_not_affect_the_next_module(both, ss
     assert seen[0] == seen[1] and seen[2] == "0644" and notes == []
 
 
-def run_accelerated(shop, sshd, *tasks, meanwhile=None):
+def run_accelerated(harness, sshd, *tasks, meanwhile=None):
     spec = {"playbook": playbook(*tasks), "inventory": sshd.inventory(), "accelerate": True}
     inputs = Inputs(secrets={"ssh": {key: text.encode() for key, text in sshd.login().items()}})
-    return shop.run(spec | {"credentials": {"sshSecretRef": {"name": "ssh"}}}, inputs, abort_when=meanwhile)
+    return harness.run(spec | {"credentials": {"sshSecretRef": {"name": "ssh"}}}, inputs, abort_when=meanwhile)
 
 
 @pytest.mark.long
-def test_a_task_whose_connection_is_lost_is_not_repeated_and_the_next_logs_in_again(shop, sshd):
+def test_a_task_whose_connection_is_lost_is_not_repeated_and_the_next_logs_in_again(harness, sshd):
     (starts := sshd.folder / "starts").touch()
     starts.chmod(0o666)
     cut = []
 
     def cut_once():
         if starts.read_text() and not cut:
-            cut.extend(one for one in processes_naming(str(shop.folder / "rte")) if "[mux]" in one.cmdline()[0])
+            cut.extend(one for one in processes_naming(str(harness.folder / "rte")) if "[mux]" in one.cmdline()[0])
             cut[0].kill()
 
     endless = {"shell": f"echo started >>{starts}; sleep 600", "ignore_unreachable": True}
-    job = run_accelerated(shop, sshd, endless, {"ping": {}}, meanwhile=cut_once)
+    job = run_accelerated(harness, sshd, endless, {"ping": {}}, meanwhile=cut_once)
     assert job.phase == "Succeeded" and "UNREACHABLE" in job.log and "accelerate:" not in job.log, job.log
     assert starts.read_text() == "started\n"
 
 
-def test_a_task_that_times_out_blocks_no_later_task_and_ends_with_the_run(shop, sshd, tmp_path):
+def test_a_task_that_times_out_blocks_no_later_task_and_ends_with_the_run(harness, sshd, tmp_path):
     endless = {"shell": f"while sleep 1; do : {tmp_path}; done", "timeout": 2, "ignore_errors": True}
-    job = run_accelerated(shop, sshd, {"ping": {}}, endless, {"ping": {}})
+    job = run_accelerated(harness, sshd, {"ping": {}}, endless, {"ping": {}})
     assert (job.phase, job.rows["target"]["ok"]) == ("Succeeded", 3) and "Timed out after 2" in job.log, job.log
     until(lambda: not processes_naming(str(tmp_path)), "the endless task to end")
 

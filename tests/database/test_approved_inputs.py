@@ -9,12 +9,12 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.books import CIPHER
+from tests.support.database import CIPHER
 from tests.support.galaxy import GalaxyServer, role_files
 from tests.support.plays import say
 from tests.support.remotes import write_files
 from troupe_core.launching.plan import recording_spec
-from troupe_core.protocol.inputs import InputRecord, Inputs, StepTerms
+from troupe_core.protocol.inputs import InputRecord, Inputs, StepRequirements
 from troupe_core.security.encryption import RunCipher
 
 INVENTORY = {
@@ -39,15 +39,17 @@ class ApprovedStep:
     Its inventory script reads a file outside the project, which `set_inventory` changes.
     """
 
-    def __init__(self, shop, folder, *plays, files=None, **spec):
-        self.shop, self.outside = shop, folder / "inventory.json"
+    def __init__(self, harness, folder, *plays, files=None, **spec):
+        self.harness, self.outside = harness, folder / "inventory.json"
         self.set_inventory()
         project = {"site.yml": json.dumps(plays), "hosts": f"#!/bin/sh\ncat {self.outside}\n"}
-        self.spec = shop.project(folder.name, project | {"group_vars/staging.yml": GROUP_VARS} | (files or {})) | spec
-        (shop.projects / folder.name / "hosts").chmod(0o755)
-        job = shop.run(recording_spec(self.spec), Inputs(step=StepTerms(record=InputRecord())))
+        self.spec = (
+            harness.project(folder.name, project | {"group_vars/staging.yml": GROUP_VARS} | (files or {})) | spec
+        )
+        (harness.projects / folder.name / "hosts").chmod(0o755)
+        job = harness.run(recording_spec(self.spec), Inputs(step=StepRequirements(record=InputRecord())))
         assert job.phase == "Succeeded" and "TASK" not in job.log, (job.message, job.log)
-        (row,) = shop.sql("SELECT namespace, recorded_inputs FROM job WHERE uid = :uid", uid=job.uid)
+        (row,) = harness.sql("SELECT namespace, recorded_inputs FROM job WHERE uid = :uid", uid=job.uid)
         decrypted = RunCipher(CIPHER.key_for(row.namespace)).decrypt(row.recorded_inputs, 2**20)
         self.record = InputRecord.model_validate_json(decrypted)
 
@@ -58,14 +60,16 @@ class ApprovedStep:
         self.outside.write_text(json.dumps(INVENTORY | listed | {"_meta": {"hostvars": variables | changed}}))
 
     def run(self, after_run=None, **spec):
-        return self.shop.run(self.spec | spec, Inputs(step=StepTerms(approved=self.record)), after_run=after_run)
+        return self.harness.run(
+            self.spec | spec, Inputs(step=StepRequirements(approved=self.record)), after_run=after_run
+        )
 
     def left_out(self, job):
-        return self.shop.sql("SELECT left_out FROM job WHERE uid = :uid", uid=job.uid)[0][0]
+        return self.harness.sql("SELECT left_out FROM job WHERE uid = :uid", uid=job.uid)[0][0]
 
 
-def test_a_host_that_has_changed_fails_the_run_before_any_task(shop, tmp_path):
-    step = ApprovedStep(shop, tmp_path, play("staging[0]"), play("production"))
+def test_a_host_that_has_changed_fails_the_run_before_any_task(harness, tmp_path):
+    step = ApprovedStep(harness, tmp_path, play("staging[0]"), play("production"))
     for change, named in (
         ({"staging": "h2", "production": "h1"}, "the groups of the host 'h1'"),
         ({"hostvars": {"h1": {"ip": "10.0.0.9"}}}, "the connection variables of the host 'h1'"),
@@ -79,9 +83,9 @@ def test_a_host_that_has_changed_fails_the_run_before_any_task(shop, tmp_path):
         assert "TASK" not in job.log
 
 
-def test_other_host_variables_may_change_and_new_hosts_are_left_out(shop, tmp_path):
+def test_other_host_variables_may_change_and_new_hosts_are_left_out(harness, tmp_path):
     step = ApprovedStep(
-        shop, tmp_path, play("staging:production", say("{{ inventory_hostname }} up {{ uptime | default(0) }}"))
+        harness, tmp_path, play("staging:production", say("{{ inventory_hostname }} up {{ uptime | default(0) }}"))
     )
     step.set_inventory({"h1": {"uptime": 2, "ansible_password": "new"}}, production="h2 h3 h4")
     for spec in ({}, {"slices": {"size": 1}}):
@@ -94,31 +98,36 @@ def test_other_host_variables_may_change_and_new_hosts_are_left_out(shop, tmp_pa
     "text",
     ["{{ hostvars[inventory_hostname].ip }}", "-o ProxyCommand='ssh -W %h:%p -q {{ ip }}'"],
 )
-def test_a_template_in_a_connection_variable_is_evaluated(shop, tmp_path, text):
+def test_a_template_in_a_connection_variable_is_evaluated(harness, tmp_path, text):
     files = {"group_vars/staging.yml": json.dumps({"ansible_ssh_extra_args": text})}
-    step = ApprovedStep(shop, tmp_path, play("staging"), files=files)
+    step = ApprovedStep(harness, tmp_path, play("staging"), files=files)
     step.set_inventory({"h1": {"ip": "10.0.0.9"}})
     assert "the connection variables of the host 'h1'" in step.run().message
 
 
-def test_lookups_and_outputs_in_connection_variables_may_change_after_approval(shop, tmp_path):
+def test_lookups_and_outputs_in_connection_variables_may_change_after_approval(harness, tmp_path):
     variables = {
         "ansible_host": "{{ vm_ip }}",
         "ansible_user": "{{ login }}",
         "login": "{{ lookup('pipe', 'date +%N') }}",
     }
     site = play("staging", say("{{ ansible_host }} {{ ansible_user | length }}"))
-    step = ApprovedStep(shop, tmp_path, site, files={"group_vars/staging.yml": json.dumps(variables)})
-    job = shop.run(step.spec, Inputs(step=StepTerms(approved=step.record), inherited_vars={"vm_ip": "10.0.0.7"}))
+    step = ApprovedStep(harness, tmp_path, site, files={"group_vars/staging.yml": json.dumps(variables)})
+    job = harness.run(
+        step.spec, Inputs(step=StepRequirements(approved=step.record), inherited_vars={"vm_ip": "10.0.0.7"})
+    )
     assert job.phase == "Succeeded" and "10.0.0.7 9" in job.log, job.message
 
 
-def test_hosts_that_the_playbook_adds_are_allowed_to_run(shop, tmp_path):
+def test_hosts_that_the_playbook_adds_are_allowed_to_run(harness, tmp_path):
     create = {"raw": f"cp {tmp_path}/later.json {tmp_path}/inventory.json", "register": "made"}
     fails_once = {"assert": {"that": "inventory_hostname != 'vm2' or troupe_attempt > 1"}}
     add = {"add_host": {"name": "{{ item }}", "groups": "new"}, "loop": ["vm1", "h4"], "when": "made is changed"}
     step = ApprovedStep(
-        shop, tmp_path, play("localhost", create, {"meta": "refresh_inventory"}, add), play("new:staging", fails_once)
+        harness,
+        tmp_path,
+        play("localhost", create, {"meta": "refresh_inventory"}, add),
+        play("new:staging", fails_once),
     )
     step.set_inventory(staging="h1 h4 h5 vm2")
     step.outside.rename(tmp_path / "later.json")
@@ -128,8 +137,8 @@ def test_hosts_that_the_playbook_adds_are_allowed_to_run(shop, tmp_path):
     assert step.left_out(job) == ["h5"]
 
 
-def test_a_later_slice_checks_only_its_own_hosts(shop, tmp_path):
-    step = ApprovedStep(shop, tmp_path, play("staging:production"), slices={"size": 1})
+def test_a_later_slice_checks_only_its_own_hosts(harness, tmp_path):
+    step = ApprovedStep(harness, tmp_path, play("staging:production"), slices={"size": 1})
     for changed, expected in (("h1", ["ok", "ok"]), ("h2", ["ok", "untouched"])):
         step.set_inventory()
 
@@ -141,11 +150,11 @@ def test_a_later_slice_checks_only_its_own_hosts(shop, tmp_path):
         assert [*job.results.values()] == expected and (job.reason == "PreviewOutdated") == (changed == "h2")
 
 
-def test_a_chosen_host_that_no_play_matches_fails_the_run_before_any_task(shop, tmp_path):
-    step, terms = ApprovedStep(shop, tmp_path, play("staging")), Inputs(step=StepTerms(needs_every_host=True))
-    job = shop.run(step.spec | {"hosts": ["h1", "h3", "typo"]}, terms)
+def test_a_chosen_host_that_no_play_matches_fails_the_run_before_any_task(harness, tmp_path):
+    step, terms = ApprovedStep(harness, tmp_path, play("staging")), Inputs(step=StepRequirements(needs_every_host=True))
+    job = harness.run(step.spec | {"hosts": ["h1", "h3", "typo"]}, terms)
     assert job.reason == "HostNotMatched" and "h3, typo" in job.message and "TASK" not in job.log
-    assert shop.run(step.spec | {"hosts": ["h1"]}, terms).phase == "Succeeded"
+    assert harness.run(step.spec | {"hosts": ["h1"]}, terms).phase == "Succeeded"
 
 
 def commit(folder, files):
@@ -156,10 +165,10 @@ def commit(folder, files):
 
 
 @pytest.mark.long
-def test_requirements_are_installed_as_recorded_even_if_their_branches_have_moved(shop, tmp_path, monkeypatch):
+def test_requirements_are_installed_as_recorded_even_if_their_branches_have_moved(harness, tmp_path, monkeypatch):
     # With this setting, the cached requirements expire between any two runs.
-    settings = shop.facilities.host.settings.model_copy(update={"rte_galaxy_refresh_seconds": 0.001})
-    monkeypatch.setattr(shop.facilities.host, "settings", settings)
+    settings = harness.resources.machine.settings.model_copy(update={"rte_galaxy_refresh_seconds": 0.001})
+    monkeypatch.setattr(harness.resources.machine, "settings", settings)
     galaxy = GalaxyServer()
     about = {"namespace": "own", "name": "words", "version": "1.0.0", "readme": "README.md", "authors": ["Tests"]}
 
@@ -176,12 +185,12 @@ def test_requirements_are_installed_as_recorded_even_if_their_branches_have_move
     site = play("staging", say("{{ 1 | team.tools.origin }}")) | {"roles": ["team.greeter", "app", "own.words.hello"]}
     env = [{"name": "ANSIBLE_GALAXY_SERVER", "value": galaxy.url}]
     try:
-        step = ApprovedStep(shop, tmp_path, site, files={"requirements.yml": json.dumps(requirements)}, env=env)
+        step = ApprovedStep(harness, tmp_path, site, files={"requirements.yml": json.dumps(requirements)}, env=env)
         push("later")
         galaxy.publish("2.0.0", "later")
         log = step.run().log
         assert "later" not in log and log.count('"approved git') == log.count('"downloaded ') == 2, log
-        assert shop.run(step.spec).log.count('"later ') == 4
+        assert harness.run(step.spec).log.count('"later ') == 4
 
         galaxy.publish("1.0.0", "replaced")
         job = step.run()

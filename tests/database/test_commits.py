@@ -2,7 +2,7 @@
 
 from sqlalchemy import text
 
-from tests.support.books import with_books
+from tests.support.database import with_database
 
 ASYNCHRONOUS = (
     "tick(gen_random_uuid(), 'a', '1 second', troupe_protocol())",
@@ -16,9 +16,9 @@ ASYNCHRONOUS = (
 )
 
 
-@with_books
-async def test_maintenance_commits_asynchronously_and_the_next_transaction_does_not(books):
-    async with books.db.engine.connect() as connection:
+@with_database
+async def test_maintenance_commits_asynchronously_and_the_next_transaction_does_not(db_harness):
+    async with db_harness.db.engine.connect() as connection:
         await connection.execute(text("SET synchronous_commit = on"))
         for call, expected in (dict.fromkeys(ASYNCHRONOUS, "off") | {"purge_job(0)": "on"}).items():
             at_commit = f"SELECT current_setting('synchronous_commit') FROM troupe_{call}"

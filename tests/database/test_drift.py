@@ -7,7 +7,7 @@ the host, either for real or in a check that would change nothing.
 import itertools
 
 from tests.database.test_archive import delete_job, finish_job, list_hosts
-from tests.support.books import with_books
+from tests.support.database import with_database
 from tests.support.migrations import migrate_from_0007
 from troupe_core import PLAYBOOK_FILE_ANNOTATION
 from troupe_core.database import archives
@@ -66,25 +66,25 @@ CASES = [
 ]
 
 
-@with_books
-async def test_only_a_run_of_the_same_playbook_resolves_its_drift(books):
-    archive, expected = await books.archive(), set()
+@with_database
+async def test_only_a_run_of_the_same_playbook_resolves_its_drift(db_harness):
+    archive, expected = await db_harness.archive(), set()
     for number, (first, later, resolves) in enumerate(CASES):
-        await finish_job(books, {str(number): "changed"}, check=True, **first)
+        await finish_job(db_harness, {str(number): "changed"}, check=True, **first)
         if number % 3:  # Every third check is archived only after its later Job, since the newest go first.
-            await archives.file_ended(books.db)
-        await finish_job(books, {str(number): "ok"}, check=bool(number % 2), **later)
+            await archives.archive_finished_jobs(db_harness.db)
+        await finish_job(db_harness, {str(number): "ok"}, check=bool(number % 2), **later)
         expected |= set() if resolves else {str(number)}
-    assert (await list_hosts(books, archive, drifted=True)).keys() == expected
+    assert (await list_hosts(db_harness, archive, drifted=True)).keys() == expected
 
 
-@with_books
-async def test_drift_outlasts_failures_and_previews_and_returns_when_the_job_that_resolved_it_is_purged(books):
-    archive, names = await books.archive(), (f"check-{number}" for number in itertools.count(1))
+@with_database
+async def test_drift_outlasts_failures_and_previews_and_returns_when_the_job_that_resolved_it_is_purged(db_harness):
+    archive, names = await db_harness.archive(), (f"check-{number}" for number in itertools.count(1))
 
     async def run(result, path="site.yml", **more):
-        uid = await finish_job(books, {"web": result}, **git(path), **{"metadata": {"name": next(names)}} | more)
-        return uid, (await list_hosts(books, archive))["web"]["drift_jobs"]
+        uid = await finish_job(db_harness, {"web": result}, **git(path), **{"metadata": {"name": next(names)}} | more)
+        return uid, (await list_hosts(db_harness, archive))["web"]["drift_jobs"]
 
     await run("changed", check=True)
     assert (await run("changed", check=True))[1] == "check-2"
@@ -94,23 +94,23 @@ async def test_drift_outlasts_failures_and_previews_and_returns_when_the_job_tha
     assert (await run("ok", check=True, metadata={"labels": {"troupe.run/preview": "true"}}))[1] == "check-3 check-2"
     applied, still_open = await run("changed")
     assert still_open == "check-3"
-    await delete_job(books, applied)
-    await archives.purge(books.db, "a", applied)
-    assert (await list_hosts(books, archive))["web"]["drift_jobs"] == "check-3 check-2"
+    await delete_job(db_harness, applied)
+    await archives.purge(db_harness.db, "a", applied)
+    assert (await list_hosts(db_harness, archive))["web"]["drift_jobs"] == "check-3 check-2"
 
 
-@with_books
-async def test_drift_that_schema_0007_had_closed_wrongly_is_open_after_the_migration(books):
+@with_database
+async def test_drift_that_schema_0007_had_closed_wrongly_is_open_after_the_migration(db_harness):
     """Schema 0007 tracked drift by host alone, so any playbook resolved it."""
-    archive = await books.archive()
-    await finish_job(books, {"a": "changed", "b": "changed"}, check=True, **inline("[1]", name="config-x7k2p"))
-    await finish_job(books, {"a": "ok", "b": "ok"}, check=True, **inline("[2]", name="other-b9z4q"))
-    await finish_job(books, {"b": "ok"}, check=True, **inline("[1]", name="config-m2v5w"))
-    await archives.file_ended(books.db)
-    await books.db.rows("UPDATE job SET about = jsonb_set(about::jsonb, '{metadata,annotations}', '{}')")
-    migrate_from_0007(books.database_url)
+    archive = await db_harness.archive()
+    await finish_job(db_harness, {"a": "changed", "b": "changed"}, check=True, **inline("[1]", name="config-x7k2p"))
+    await finish_job(db_harness, {"a": "ok", "b": "ok"}, check=True, **inline("[2]", name="other-b9z4q"))
+    await finish_job(db_harness, {"b": "ok"}, check=True, **inline("[1]", name="config-m2v5w"))
+    await archives.archive_finished_jobs(db_harness.db)
+    await db_harness.db.rows("UPDATE job SET about = jsonb_set(about::jsonb, '{metadata,annotations}', '{}')")
+    migrate_from_0007(db_harness.database_url)
 
-    await archives.refile(books.db, "a")
-    assert (await list_hosts(books, archive, drifted=True)).keys() == {"a"}
-    await finish_job(books, {"a": "changed"}, **inline("[1]", "config.yml", name="config-t6r8n"))
-    assert not await list_hosts(books, archive, drifted=True)
+    await archives.rearchive_namespace(db_harness.db, "a")
+    assert (await list_hosts(db_harness, archive, drifted=True)).keys() == {"a"}
+    await finish_job(db_harness, {"a": "changed"}, **inline("[1]", "config.yml", name="config-t6r8n"))
+    assert not await list_hosts(db_harness, archive, drifted=True)

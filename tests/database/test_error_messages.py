@@ -12,14 +12,14 @@ WITH_VARIABLE = "other: 1\n" + vault_variable("word", "hidden")
 
 
 @pytest.fixture
-def run(shop, tmp_path):
+def run(harness, tmp_path):
     """Runs one task with vault Secrets whose passwords are all wrong."""
 
     def run(task, files, secrets=("first", "second"), **spec):
         files = {"site.yml": playbook(task)["inline"], "hosts": "one ansible_connection=local"} | files
         spec["credentials"] = {"vaultSecretRefs": [{"name": name} for name in secrets]} if secrets else None
         inputs = Inputs(secrets={name: {"password": f"wrong-{name}".encode()} for name in secrets})
-        return shop.run(shop.project(tmp_path.name, files) | spec, inputs)
+        return harness.run(harness.project(tmp_path.name, files) | spec, inputs)
 
     return run
 
@@ -57,7 +57,7 @@ def test_a_vault_error_names_the_projects_own_password_file(run):
     assert "the Secret 'first'" in job.message and "the password file 'own'" in job.message
 
 
-def test_a_failed_tasks_message_has_the_end_of_stdout_without_colours_unless_no_log_hides_it(shop):
+def test_a_failed_tasks_message_has_the_end_of_stdout_without_colours_unless_no_log_hides_it(harness):
     tasks = {
         "stdout": shell(r"printf '\033[31mdisk is full\033[0m\n'; exit 28"),
         "both": shell("echo a warning >&2; seq 1000; echo disk is full; exit 28"),
@@ -66,7 +66,7 @@ def test_a_failed_tasks_message_has_the_end_of_stdout_without_colours_unless_no_
         "hidden-item": shell("echo {{ item }} is full; exit 28", loop=["disk"], no_log=True),
     }
     steps = [task | {"when": f"inventory_hostname == '{host}'"} for host, task in tasks.items()]
-    job = shop.run({"playbook": playbook(*steps), "inventory": local_hosts(*tasks)})
+    job = harness.run({"playbook": playbook(*steps), "inventory": local_hosts(*tasks)})
     messages = {host: row["message"] for host, row in job.rows.items()}
     assert messages["stdout"] == messages["item"] == "non-zero return code: disk is full"
     assert messages["both"].startswith("non-zero return code: a warning: [cut] 8")
@@ -75,14 +75,14 @@ def test_a_failed_tasks_message_has_the_end_of_stdout_without_colours_unless_no_
         assert "no_log" in messages[host] and "disk" not in messages[host]
 
 
-def test_each_vault_is_decrypted_with_its_own_password_and_a_missing_one_fails_the_job(shop):
+def test_each_vault_is_decrypted_with_its_own_password_and_a_missing_one_fails_the_job(harness):
     names = "dev", "prod"
     files = {f"{name}.yml": encrypt_vault(f"{name}: opened-{name}", name, f"{name}-password") for name in names}
     site = playbook(say("{{ dev[2:] }} {{ prod[2:] }}"), vars_files=[*files])["inline"]
-    spec = shop.project("two-vaults", files | {"site.yml": site, "hosts": "one ansible_connection=local"})
+    spec = harness.project("two-vaults", files | {"site.yml": site, "hosts": "one ansible_connection=local"})
     inputs = Inputs(secrets={name: {"password": f"{name}-password\r\n".encode()} for name in names})
     references = [{"name": name} for name in names]
-    job = shop.run(spec | {"credentials": {"vaultSecretRefs": references}}, inputs)
+    job = harness.run(spec | {"credentials": {"vaultSecretRefs": references}}, inputs)
     assert job.phase == "Succeeded" and "ened-dev ened-prod" in job.log
-    job = shop.run(spec | {"credentials": {"vaultSecretRefs": references[:1]}}, inputs)
+    job = harness.run(spec | {"credentials": {"vaultSecretRefs": references[:1]}}, inputs)
     assert job.reason == "VaultError" and "Decryption failed" in job.message

@@ -7,7 +7,7 @@ import re
 
 import yaml
 
-from tests.support.workshop import plain, recap_of
+from tests.support.job_harness import plain, recap_of
 
 SITE = """
 - hosts: all
@@ -74,16 +74,16 @@ def seen(log):
     return sorted(re.findall(r'"(SEEN [^{\n]*)"', log)), recap_of(log)
 
 
-def test_each_host_sees_what_it_would_in_a_worker(shop, tmp_path):
-    spec = shop.project("forkless", FILES | {"site.yml": SITE})
-    job = shop.run(spec | {"vars": {"lookups": f"{tmp_path}/ours"}})
-    _, log = plain(shop.projects / "forkless", "-i", "hosts", "-e", f"lookups={tmp_path}/theirs", "site.yml")
+def test_each_host_sees_what_it_would_in_a_worker(harness, tmp_path):
+    spec = harness.project("forkless", FILES | {"site.yml": SITE})
+    job = harness.run(spec | {"vars": {"lookups": f"{tmp_path}/ours"}})
+    _, log = plain(harness.projects / "forkless", "-i", "hosts", "-e", f"lookups={tmp_path}/theirs", "site.yml")
     assert seen(job.log) == seen(log) and len(seen(log)[0]) > 20, log
     ours, theirs = (sorted((tmp_path / name).read_text().split()) for name in ("ours", "theirs"))
     assert ours == theirs == [*"aabbcc"]
 
 
-def test_tasks_that_only_compute_or_are_skipped_get_no_worker(shop):
+def test_tasks_that_only_compute_or_are_skipped_get_no_worker(harness):
     tasks = [
         {"set_fact": {"own": "{{ inventory_hostname.upper() | default('none') }}"}},
         {"assert": {"that": "own is match('[A-C]')"}},
@@ -91,16 +91,16 @@ def test_tasks_that_only_compute_or_are_skipped_get_no_worker(shop):
         {"include_tasks": "even.yml"},
     ]
     site = yaml.dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}])
-    job = shop.run(shop.project("computing", FILES | {"site.yml": site}))
+    job = harness.run(harness.project("computing", FILES | {"site.yml": site}))
     assert job.phase == "Succeeded" and "\n0 forks" in job.log, job.log
 
 
-def test_a_random_filter_gets_a_worker_and_no_host_sees_another_hosts_result_of_the_same_task(shop):
+def test_a_random_filter_gets_a_worker_and_no_host_sees_another_hosts_result_of_the_same_task(harness):
     tasks = [
         {"set_fact": {"v": "old"}, "when": "100 | random < 100"},
         {"set_fact": {"v": "{{ 'new' if inventory_hostname == 'a' else hostvars.a.v }}"}},
         {"assert": {"that": "v == 'old' or inventory_hostname == 'a'"}},
     ]
     site = yaml.dump([{"hosts": "all", "gather_facts": False, "tasks": tasks}])
-    job = shop.run(shop.project("neighbours", FILES | {"site.yml": site}))
+    job = harness.run(harness.project("neighbours", FILES | {"site.yml": site}))
     assert job.phase == "Succeeded" and "\n5 forks" in job.log, job.log

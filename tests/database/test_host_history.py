@@ -1,6 +1,6 @@
 """Runs real playbooks, and checks what they leave in a host's history and in a fact cache.
 
-`bench.run` runs a Job to its end. `shop` is the replica and the database behind it, shared by all tests here.
+`playbook_runner.run` runs a Job to its end. `harness` is the replica and the database behind it, shared by all tests here.
 """
 
 import json
@@ -8,9 +8,9 @@ import json
 import psycopg
 import pytest
 
+from tests.support.job_harness import plain
 from tests.support.marked import play
 from tests.support.plays import say, shell
-from tests.support.workshop import plain
 from troupe_core.database import archives, history
 from troupe_core.protocol.history import EntryQuery, HostQuery
 from troupe_core.protocol.inputs import Inputs
@@ -22,22 +22,22 @@ SECRET = {"inputs": Inputs(secrets={"pin": {"pin": b'se"cret-word'}}), "varsFrom
 
 
 @pytest.fixture
-def archive(shop):
-    return shop.loop.run(shop.books.archive())
+def archive(harness):
+    return harness.loop.run(harness.db_harness.archive())
 
 
-def history_entry(shop, archive, job, host="a"):
+def history_entry(harness, archive, job, host="a"):
     """Archives the Job, and returns what `troupe history --host` has for it."""
-    shop.loop.run(archives.file_ended(shop.books.db))
+    harness.loop.run(archives.archive_finished_jobs(harness.db_harness.db))
     return next(
         one
-        for one in shop.loop.run(history.entries(shop.books.db, archive, EntryQuery(host=host)))
+        for one in harness.loop.run(history.list_entries(harness.db_harness.db, archive, EntryQuery(host=host)))
         if one["uid"] == job.uid
     )
 
 
 def test_changed_and_failed_tasks_are_kept_with_file_line_and_diff_and_with_secrets_masked(
-    shop, bench, archive, tmp_path
+    harness, playbook_runner, archive, tmp_path
 ):
     tasks = f"""
 - name: write {{{{ pin }}}}
@@ -51,13 +51,13 @@ def test_changed_and_failed_tasks_are_kept_with_file_line_and_diff_and_with_secr
 - fail: {{msg: broken}}
   when: inventory_hostname == 'a'
 """
-    job = bench.run(
+    job = playbook_runner.run(
         play("all", {"import_tasks": "tasks/all.yml"}),
         files={"hosts": HOSTS, "tasks/all.yml": tasks},
         diff=True,
         **SECRET,
     )
-    written, hidden, failed = (found := history_entry(shop, archive, job))["tasks"]
+    written, hidden, failed = (found := history_entry(harness, archive, job))["tasks"]
     assert [(one["result"], one["module"], one["file"], one["line"]) for one in found["tasks"]] == [
         ("changed", "copy", "tasks/all.yml", 2),
         ("changed", "copy", "tasks/all.yml", 5),
@@ -69,19 +69,19 @@ def test_changed_and_failed_tasks_are_kept_with_file_line_and_diff_and_with_secr
     )
     assert (hidden["diff"], failed["diff"], found["message"]) == (None, None, "broken")
     assert "cret-word" not in json.dumps(found) and "hidden words" not in json.dumps(found)
-    assert len(history_entry(shop, archive, job, "b")["tasks"]) == 2
+    assert len(history_entry(harness, archive, job, "b")["tasks"]) == 2
 
 
-def test_a_change_in_a_job_or_play_in_check_mode_is_only_a_prediction(shop, bench, archive):
+def test_a_change_in_a_job_or_play_in_check_mode_is_only_a_prediction(harness, playbook_runner, archive):
     change = say("x", changed_when=True)
     for plays, more in ([play("all", change)], {"check": True}), ([play("all", change, check_mode=True)], {}):
-        found = history_entry(shop, archive, bench.run(*plays, files={"hosts": HOSTS}, **more))
+        found = history_entry(harness, archive, playbook_runner.run(*plays, files={"hosts": HOSTS}, **more))
         assert (found["changed"], [task["result"] for task in found["tasks"]]) == (0, ["would change"])
-    probe = bench.run(play("all", change | {"check_mode": False}), files={"hosts": HOSTS}, check=True)
-    assert [history_entry(shop, archive, probe)[count] for count in ("changed", "would_change")] == [0, 0]
+    probe = playbook_runner.run(play("all", change | {"check_mode": False}), files={"hosts": HOSTS}, check=True)
+    assert [history_entry(harness, archive, probe)[count] for count in ("changed", "would_change")] == [0, 0]
 
 
-def test_a_task_that_changes_something_and_then_fails_is_a_change(shop, bench, archive):
+def test_a_task_that_changes_something_and_then_fails_is_a_change(harness, playbook_runner, archive):
     loop = {"name": "loop", "raw": "{{ item }}", "loop": ["true", "true", "false"]}
     cases = {
         "rescued": ({"block": [loop], "rescue": [say("never mind")]}, ["changed"]),
@@ -94,34 +94,38 @@ def test_a_task_that_changes_something_and_then_fails_is_a_change(shop, bench, a
     }
     tasks = (task | {"when": f"inventory_hostname == '{host}'"} for host, (task, _) in cases.items())
     inventory = "".join(f"{host} ansible_connection=local\n" for host in cases)
-    job = bench.run(play("all", *tasks), files={"hosts": inventory})
-    assert {host: [task["result"] for task in history_entry(shop, archive, job, host)["tasks"]] for host in cases} == {
-        host: results for host, (_, results) in cases.items()
-    }
-    listed = shop.loop.run(history.list_hosts(shop.books.db, archive, HostQuery()))
+    job = playbook_runner.run(play("all", *tasks), files={"hosts": inventory})
+    assert {
+        host: [task["result"] for task in history_entry(harness, archive, job, host)["tasks"]] for host in cases
+    } == {host: results for host, (_, results) in cases.items()}
+    listed = harness.loop.run(history.list_hosts(harness.db_harness.db, archive, HostQuery()))
     changed = {row["host"] for row in listed if row["last_change"]} & cases.keys()
     assert (
         changed == cases.keys() - {"unchanged", "command"}
-        and history_entry(shop, archive, job, "failed")["changed"] == 5
+        and history_entry(harness, archive, job, "failed")["changed"] == 5
     )
 
 
-def test_an_interrupted_loop_is_a_change_and_one_that_fails_in_check_mode_is_drift(shop, bench, archive, tmp_path):
+def test_an_interrupted_loop_is_a_change_and_one_that_fails_in_check_mode_is_drift(
+    harness, playbook_runner, archive, tmp_path
+):
     inventory = {"hosts": "cut ansible_connection=local\n"}
     loop = shell("{{ item }}", loop=["true", "sleep 600"])
-    spec = bench.spec(play("all", loop), files=inventory)
+    spec = playbook_runner.spec(play("all", loop), files=inventory)
     stored = "SELECT 1 FROM event JOIN job ON id = job_id WHERE kind = 'runner_item_on_ok' AND finished_at IS NULL"
-    with psycopg.connect(shop.books.database_url, autocommit=True) as connection:
-        job = shop.run(spec, abort_when=lambda: connection.execute(stored).fetchone())
-    assert (job.phase, history_entry(shop, archive, job, "cut")["changed"]) == ("Aborted", 1)
+    with psycopg.connect(harness.db_harness.database_url, autocommit=True) as connection:
+        job = harness.run(spec, abort_when=lambda: connection.execute(stored).fetchone())
+    assert (job.phase, history_entry(harness, archive, job, "cut")["changed"]) == ("Aborted", 1)
 
     loop = say("x", loop=[1, 2], changed_when="item == 1", failed_when="item == 2")
-    job = bench.run(play("all", {"block": [loop], "rescue": [say("never mind")]}), files=inventory, check=True)
-    assert [history_entry(shop, archive, job, "cut")[count] for count in ("changed", "would_change")] == [0, 1]
+    job = playbook_runner.run(
+        play("all", {"block": [loop], "rescue": [say("never mind")]}), files=inventory, check=True
+    )
+    assert [history_entry(harness, archive, job, "cut")[count] for count in ("changed", "would_change")] == [0, 1]
 
 
 @pytest.mark.long
-def test_cached_facts_match_those_of_ansibles_jsonfile_cache(shop, bench, archive):
+def test_cached_facts_match_those_of_ansibles_jsonfile_cache(harness, playbook_runner, archive):
     set_facts = {
         "set_fact": {
             "cacheable": True,
@@ -129,7 +133,10 @@ def test_cached_facts_match_those_of_ansibles_jsonfile_cache(shop, bench, archiv
         }
     }
     use_facts = say("{{ kept }} {{ ansible_facts.distribution }} {{ hostvars.b.kept.of }} {{ uncached is defined }}")
-    own_cache = {"ANSIBLE_CACHE_PLUGIN": "jsonfile", "ANSIBLE_CACHE_PLUGIN_CONNECTION": str(bench.folder / "cache")}
+    own_cache = {
+        "ANSIBLE_CACHE_PLUGIN": "jsonfile",
+        "ANSIBLE_CACHE_PLUGIN_CONNECTION": str(playbook_runner.folder / "cache"),
+    }
     for plays, more in (
         (
             play("all", {"setup": {"gather_subset": "min"}}, set_facts, {"set_fact": {"uncached": 1}}),
@@ -139,45 +146,51 @@ def test_cached_facts_match_those_of_ansibles_jsonfile_cache(shop, bench, archiv
         (play("b", {"meta": "clear_facts"}), {}),
         (play("all", say("{{ kept is defined }}")), {}),
     ):
-        job = bench.run(plays, files={"hosts": HOSTS}, factCache="fleet", **more)
-        code, printed = plain(shop.projects / bench.folder.name, "-i", "hosts", "site.yml", env=own_cache)
+        job = playbook_runner.run(plays, files={"hosts": HOSTS}, factCache="fleet", **more)
+        code, printed = plain(harness.projects / playbook_runner.folder.name, "-i", "hosts", "site.yml", env=own_cache)
         ours, theirs = (sorted(line for line in text.splitlines() if '"msg"' in line) for text in (job.log, printed))
         assert (job.phase, ours) == ("Succeeded", theirs) and code == 0, job.message
-    assert len(ours) == 2 and "distribution" not in str(shop.sql("SELECT encode(sealed, 'escape') FROM fact"))
-    shop.loop.run(archives.file_ended(shop.books.db))
+    assert len(ours) == 2 and "distribution" not in str(harness.sql("SELECT encode(sealed, 'escape') FROM fact"))
+    harness.loop.run(archives.archive_finished_jobs(harness.db_harness.db))
     systems = {
-        row["host"]: row["system"] for row in shop.loop.run(history.list_hosts(shop.books.db, archive, HostQuery()))
+        row["host"]: row["system"]
+        for row in harness.loop.run(history.list_hosts(harness.db_harness.db, archive, HostQuery()))
     }
     assert systems["a"] and systems["b"]
     for other in ({"factCache": "other"}, {}):
         assert (
             '"msg": true'
-            not in bench.run(play("all", say("{{ kept is defined }}")), files={"hosts": HOSTS}, **other).log
+            not in playbook_runner.run(play("all", say("{{ kept is defined }}")), files={"hosts": HOSTS}, **other).log
         )
 
 
-def test_a_secret_in_a_cached_fact_stays_masked_in_a_job_without_that_secret(bench, archive):
-    bench.run(
+def test_a_secret_in_a_cached_fact_stays_masked_in_a_job_without_that_secret(playbook_runner, archive):
+    playbook_runner.run(
         play("a", {"set_fact": {"cacheable": True, "login": "me:{{ pin }}"}}),
         files={"hosts": HOSTS},
         factCache="masked",
         **SECRET,
     )
-    log = bench.run(play("a", say("{{ login }} {{ login | length }}")), files={"hosts": HOSTS}, factCache="masked").log
+    log = playbook_runner.run(
+        play("a", say("{{ login }} {{ login | length }}")), files={"hosts": HOSTS}, factCache="masked"
+    ).log
     assert "me:******** 15" in log
 
 
-def test_a_slice_fails_rather_than_read_a_cached_fact_that_another_slice_gathers_again(bench, archive):
+def test_a_slice_fails_rather_than_read_a_cached_fact_that_another_slice_gathers_again(playbook_runner, archive):
     gather = {"setup": {"gather_subset": ["!all", "!min", "date_time"]}}
-    bench.run(play("all", gather), files={"hosts": HOSTS}, factCache="stale")
+    playbook_runner.run(play("all", gather), files={"hosts": HOSTS}, factCache="stale")
     reading = play("all", gather, say("{{ hostvars.b.ansible_facts.date_time.epoch }}"))
-    assert bench.run(reading, files={"hosts": HOSTS}, factCache="stale", slices={"size": 1}).reason == "NotSliceable"
+    assert (
+        playbook_runner.run(reading, files={"hosts": HOSTS}, factCache="stale", slices={"size": 1}).reason
+        == "NotSliceable"
+    )
 
 
-def test_a_cache_past_its_limit_fails_the_job_and_names_the_cause(shop, bench, archive, tmp_path):
-    shop.sql(
+def test_a_cache_past_its_limit_fails_the_job_and_names_the_cause(harness, playbook_runner, archive, tmp_path):
+    harness.sql(
         "INSERT INTO fact (archive, cache, host, sealed) VALUES (:it, 'huge', 'a', repeat('x', 13000000)::bytea)",
         it=archive,
     )
-    job = bench.run(play("all", shell(f"touch {tmp_path}/ran")), files={"hosts": HOSTS}, factCache="huge")
+    job = playbook_runner.run(play("all", shell(f"touch {tmp_path}/ran")), files={"hosts": HOSTS}, factCache="huge")
     assert job.reason == "InputTooLarge" and "factCache" in job.message and not (tmp_path / "ran").exists()

@@ -30,7 +30,7 @@ INJECTORS = {
 }
 
 
-def test_only_the_secret_fields_are_masked_when_an_injector_mixes_them_with_plain_ones(shop, tmp_path):
+def test_only_the_secret_fields_are_masked_when_an_injector_mixes_them_with_plain_ones(harness, tmp_path):
     fields = [{"id": "address"}, {"id": "user"}, {"id": "password", "secret": True}]
     kind = awx.exported("credential_type", "Firewall", inputs={"fields": fields}, injectors=INJECTORS)
     login = awx.credential("fw", "Firewall", address="fw1.example.com", user="administrator", password=awx.ENCRYPTED)
@@ -57,7 +57,7 @@ def test_only_the_secret_fields_are_masked_when_an_injector_mixes_them_with_plai
     shown = "{{ provider.values() | join(' ') }} {{ url }} {{ literal[0] }} {{ lookup('env', 'URL') }} {{ lookup('file', file) }}"
     tasks = say(shown), say(shown.replace(" }}", " | string | length }}"))
     spec = imported.spec("deploy")["job"] | {"source": None, "playbook": playbook(*tasks)}
-    job = shop.run(spec, inputs)
+    job = harness.run(spec, inputs)
     masked, lengths = (json.loads(text) for text in re.findall('"msg": (".*")', job.log))
     expected = [
         "fw1.example.com administrator {password}",
@@ -70,14 +70,16 @@ def test_only_the_secret_fields_are_masked_when_an_injector_mixes_them_with_plai
     assert lengths.split() == [str(len(one.format(password=PASSWORD, basic=ENCODED))) for one in expected]
 
 
-def test_a_reference_to_a_file_that_the_job_lacks_is_refused(shop):
-    job = shop.run({"playbook": playbook(say("hello")), "env": [{"name": "URL", "value": "$(TROUPE_FILE:login/word)"}]})
+def test_a_reference_to_a_file_that_the_job_lacks_is_refused(harness):
+    job = harness.run(
+        {"playbook": playbook(say("hello")), "env": [{"name": "URL", "value": "$(TROUPE_FILE:login/word)"}]}
+    )
     assert job.reason == "InvalidInput" and "$(TROUPE_FILE:login/word) names no key" in job.message
 
 
 @pytest.mark.parametrize("hosts", [["a"], pytest.param(["elsewhere"], marks=pytest.mark.long)])
-def test_allow_no_hosts_succeeds_and_runs_nothing_when_the_limit_matches_no_play(bench, hosts):
+def test_allow_no_hosts_succeeds_and_runs_nothing_when_the_limit_matches_no_play(playbook_runner, hosts):
     plays = play("db", mark("migrate")), play("localhost", mark("announce"))
-    job = bench.run(*plays, hosts=hosts, allowNoHosts=True)
-    assert (job.phase, job.results, bench.marks()) == ("Succeeded", {}, []), job.message
-    assert bench.plain("--limit=a") == (0, [])
+    job = playbook_runner.run(*plays, hosts=hosts, allowNoHosts=True)
+    assert (job.phase, job.results, playbook_runner.marks()) == ("Succeeded", {}, []), job.message
+    assert playbook_runner.plain("--limit=a") == (0, [])

@@ -10,13 +10,13 @@ import shlex
 import pytest
 import yaml
 
+from tests.support.job_harness import plain
 from tests.support.marked import RETRY, mark, play
 from tests.support.plays import say
 from tests.support.vault import encrypt_vault, vault_variable
-from tests.support.workshop import plain
 from troupe_core import MASK
 from troupe_core.protocol.inputs import Inputs
-from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
+from troupe_rte.engine.patches.signatures import ANSIBLE_MASKS_SECRETS
 
 # Every part of a test secret starts with this text, so finding it anywhere means that some part has leaked.
 TRACE = "zq~"
@@ -72,7 +72,7 @@ CASES = [("json", 0), ("yaml", 4), ("json", 3), ("yaml", 0), ("json", 6), ("onel
     [pytest.param(seed, *case, marks=[pytest.mark.long] * (seed > 1)) for seed, case in enumerate(CASES)],
 )
 def test_secrets_with_special_characters_are_masked_in_every_format_and_verbosity(
-    bench, tmp_path, seed, layout, verbosity
+    playbook_runner, tmp_path, seed, layout, verbosity
 ):
     secrets = generate_secrets(random.Random(seed))
     lists = {
@@ -82,7 +82,7 @@ def test_secrets_with_special_characters_are_masked_in_every_format_and_verbosit
     setting = "ANSIBLE_CALLBACK_RESULT_FORMAT" if layout in ("json", "yaml") else "ANSIBLE_STDOUT_CALLBACK"
     values = {f"s{number}": secret for number, secret in enumerate(secrets)}
     in_vault = {name: values.pop(name) for name in [*values][::2]}
-    job = bench.run(
+    job = playbook_runner.run(
         play("localhost", *printing_tasks(tmp_path), vars=lists, vars_files=["vault.yml"]),
         files={"vault.yml": encrypt_vault(yaml.safe_dump(in_vault))},
         inputs=Inputs(secrets=PASSWORD.secrets | {"odd": {name: value.encode() for name, value in values.items()}}),
@@ -97,7 +97,7 @@ def test_secrets_with_special_characters_are_masked_in_every_format_and_verbosit
     assert TRACE not in everything_shown(job) and job.log.count(MASK) > 50
 
 
-def test_vault_values_of_eight_characters_or_more_are_masked(bench, tmp_path):
+def test_vault_values_of_eight_characters_or_more_are_masked(playbook_runner, tmp_path):
     files = {
         "group_vars/all/vault.yml": encrypt_vault(
             f"short: seven77\npin: 91827364\ndeep: [{{a: {TRACE}deeper}}]\nhost: localhost"
@@ -112,36 +112,38 @@ def test_vault_values_of_eight_characters_or_more_are_masked(bench, tmp_path):
         say("{{ lookup('unvault', 'settings.ini').split(': ')[-1] }}"),
         {"set_stats": {"data": {"pin": "{{ pin }}"}}},
     )
-    job = bench.run(play("localhost", *tasks), files=files, inputs=PASSWORD, diff=True, **VAULT)
-    log, short = job.log.replace("$REDACTED$", MASK), MASK if HAS_OWN_MASKS else "seven77"
+    job = playbook_runner.run(play("localhost", *tasks), files=files, inputs=PASSWORD, diff=True, **VAULT)
+    log, short = job.log.replace("$REDACTED$", MASK), MASK if ANSIBLE_MASKS_SECRETS else "seven77"
     assert job.phase == "Succeeded" and f"{short} {MASK} {MASK} {MASK}" in log and f"+{MASK}" in log, job.log
     assert TRACE not in everything_shown(job) and job.outputs == {"pin": MASK}
     assert (tmp_path / "key").read_text().startswith(TRACE)
     assert {event["host"] for event in job.events} == {None, "localhost"}
 
 
-@pytest.mark.skipif(not HAS_OWN_MASKS, reason="this ansible-core does not mask secrets itself")
-def test_what_ansible_itself_masks_stays_out_of_task_names_and_outputs(bench):
+@pytest.mark.skipif(not ANSIBLE_MASKS_SECRETS, reason="this ansible-core does not mask secrets itself")
+def test_what_ansible_itself_masks_stays_out_of_task_names_and_outputs(playbook_runner):
     tasks = (
         {"set_fact": {"word": f"{{{{ ('{TRACE[0]}' ~ '{TRACE[1:]}word') | register_secret }}}}"}},
         {"set_stats": {"data": {"word": "{{ word }}"}}},
         {"name": "Use {{ word }}", "fail": {}},
     )
-    job = bench.run(play("localhost", *tasks))
+    job = playbook_runner.run(play("localhost", *tasks))
     assert TRACE not in everything_shown(job) and job.outputs == {"word": MASK}
     assert job.rows["localhost"]["task"] == f"Use {MASK}"
 
 
-def test_a_diff_shows_that_one_secret_has_replaced_another(bench, tmp_path):
+def test_a_diff_shows_that_one_secret_has_replaced_another(playbook_runner, tmp_path):
     (tmp_path / "file").write_text("kept=third-secret\npassword=first-secret\n")
     copy = {"copy": {"dest": f"{tmp_path}/file", "content": "kept={{ kept }}\npassword={{ new }}\n"}}
     inputs = Inputs(secrets={"all": {"old": b"first-secret", "new": b"second-secret", "kept": b"third-secret"}})
-    job = bench.run(play("localhost", copy), inputs=inputs, varsFrom=[{"secretRef": {"name": "all"}}], diff=True)
+    job = playbook_runner.run(
+        play("localhost", copy), inputs=inputs, varsFrom=[{"secretRef": {"name": "all"}}], diff=True
+    )
     assert f" kept={MASK}\n-password={MASK}*\n+password={MASK}\n" in job.log
 
 
 @pytest.mark.long
-def test_a_templates_diff_names_the_template_and_masks_encoded_secrets(shop, bench, tmp_path):
+def test_a_templates_diff_names_the_template_and_masks_encoded_secrets(harness, playbook_runner, tmp_path):
     text = "auth: {{ ('bot:' ~ password) | b64encode }}\n<password>{{ password | e }}</password>\n"
     tasks = [{"template": {"src": "{{ item }}", "dest": f"{tmp_path}/file"}, "loop": ["a.j2", "b.j2"]}]
     files = {"roles/web/tasks/main.yml": json.dumps(tasks), "roles/web/templates/a.j2": text, "templates/b.j2": "b\n"}
@@ -149,8 +151,8 @@ def test_a_templates_diff_names_the_template_and_masks_encoded_secrets(shop, ben
         "varsFrom": [{"secretRef": {"name": "it"}}],
         "inputs": Inputs(secrets={"it": {"password": b"up&Pass-42"}}),
     }
-    job = bench.run(play("localhost", roles=["web"]), files=files, check=True, diff=True, **secret)
-    printed = plain(shop.projects / tmp_path.name, "--check", "--diff", "-e", "password=up&Pass-42", "site.yml")[1]
+    job = playbook_runner.run(play("localhost", roles=["web"]), files=files, check=True, diff=True, **secret)
+    printed = plain(harness.projects / tmp_path.name, "--check", "--diff", "-e", "password=up&Pass-42", "site.yml")[1]
     ours, theirs = ([line for line in log.splitlines() if line[:1] in ("+", "@")] for log in (job.log, printed))
     assert [(our, their.rpartition("/")[2]) for our, their in zip(ours, theirs, strict=True) if our != their] == [
         ("+++ after: roles/web/templates/a.j2", "a.j2"),
@@ -161,7 +163,7 @@ def test_a_templates_diff_names_the_template_and_masks_encoded_secrets(shop, ben
 
 
 @pytest.mark.parametrize("more", [{}, RETRY, {"slices": {"size": 1}}], ids=["whole", "retried", "sliced"])
-def test_outputs_that_were_set_under_no_log_stay_out_of_status(bench, more):
+def test_outputs_that_were_set_under_no_log_stay_out_of_status(playbook_runner, more):
     def stats(no_log, **data):
         return {"set_stats": {"data": data, "aggregate": False}, "no_log": no_log}
 
@@ -169,17 +171,17 @@ def test_outputs_that_were_set_under_no_log_stay_out_of_status(bench, more):
         "localhost", stats("{{ true }}", token={"a": "{{ 'ZQ~TOKEN' | lower }}"}, pin=42), stats(False, open="visible")
     )
     second = play("web", mark("work", transient=["b"] * (more is RETRY)))
-    job = bench.run(first, second, env=[{"name": "ANSIBLE_SHOW_CUSTOM_STATS", "value": "1"}], **more)
+    job = playbook_runner.run(first, second, env=[{"name": "ANSIBLE_SHOW_CUSTOM_STATS", "value": "1"}], **more)
     assert (job.phase, job.attempts) == ("Succeeded", 1 + (more is RETRY))
     assert job.outputs == {"token": MASK, "pin": MASK, "open": "visible"} and TRACE not in everything_shown(job)
 
 
-def test_a_run_is_stopped_when_its_list_of_secrets_is_too_large(bench):
-    job = bench.run(play("localhost", {"raw": "truncate -s 2G $HOME/../masks"}, say("too late")))
+def test_a_run_is_stopped_when_its_list_of_secrets_is_too_large(playbook_runner):
+    job = playbook_runner.run(play("localhost", {"raw": "truncate -s 2G $HOME/../masks"}, say("too late")))
     assert job.phase == "Abandoned" and "hold more than can be masked" in job.message and "too late" not in job.log
 
 
-def test_a_warning_does_not_quote_the_variables_around_its_cause(bench):
+def test_a_warning_does_not_quote_the_variables_around_its_cause(playbook_runner):
     inputs = Inputs(secrets={"api": {"api_token": b"eyJ" + b"5z1q" * 60, "port": b"5432"}})
-    job = bench.run(play("localhost", say("hello")), inputs=inputs, varsFrom=[{"secretRef": {"name": "api"}}])
+    job = playbook_runner.run(play("localhost", say("hello")), inputs=inputs, varsFrom=[{"secretRef": {"name": "api"}}])
     assert job.phase == "Succeeded" and "reserved name 'port'" in job.log and "5z1q" not in job.log

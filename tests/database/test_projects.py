@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.galaxy import GalaxyServer, collection_files, role_files
+from tests.support.job_harness import plain
 from tests.support.plays import LATE, playbook, say, shell
 from tests.support.vault import encrypt_vault, vault_variable
-from tests.support.workshop import plain
 from troupe_core.protocol.inputs import Inputs
 
 HOSTS = "web1 ansible_connection=local\nweb2 ansible_connection=local\n"
@@ -25,15 +25,15 @@ WITH_VAULT = {"credentials": {"vaultSecretRefs": [{"name": "vault"}]}}
 
 
 @pytest.fixture
-def run(shop, tmp_path):
+def run(harness, tmp_path):
     """Runs a Job from a local source. `files` are added to those of the test's earlier calls."""
 
     def run(files, path="site.yml", directory=None, inputs=None, **spec):
-        given = shop.project(tmp_path.name, files) | {"playbook": {"path": path}} | spec
+        given = harness.project(tmp_path.name, files) | {"playbook": {"path": path}} | spec
         given["source"] |= {"directory": directory}
-        return shop.run(given, inputs)
+        return harness.run(given, inputs)
 
-    run.folder = shop.projects / tmp_path.name
+    run.folder = harness.projects / tmp_path.name
     return run
 
 

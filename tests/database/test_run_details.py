@@ -10,36 +10,36 @@ from tests.support.marked import RETRY, mark, play
 from tests.support.plays import local_hosts, playbook, printing, say
 
 
-def test_spec_hosts_are_exact_names_and_the_limit_still_applies(bench):
+def test_spec_hosts_are_exact_names_and_the_limit_still_applies(playbook_runner):
     inventory = {"hosts": json.dumps({"all": {"hosts": dict.fromkeys(["Web Server 1", "web*", "web1", "!x", "db"])}})}
-    job = bench.run(
+    job = playbook_runner.run(
         play("all", mark("x")), files=inventory, hosts=["Web Server 1", "web*", "!x", "db", "gone"], limit="all:!db"
     )
     assert (
         job.results == dict.fromkeys(["!x", "Web Server 1", "web*"], "ok") and "not in the inventory: gone" in job.log
     )
-    assert bench.run(play("all", mark("x")), files=inventory, hosts=["all"]).reason == "NoHostsMatched"
+    assert playbook_runner.run(play("all", mark("x")), files=inventory, hosts=["all"]).reason == "NoHostsMatched"
 
 
 @pytest.mark.parametrize("more", [{}, {"slices": {"size": 1}}], ids=["whole", "sliced"])
-def test_start_at_task_skips_earlier_tasks_and_fails_if_no_task_has_the_name(bench, more):
+def test_start_at_task_skips_earlier_tasks_and_fails_if_no_task_has_the_name(playbook_runner, more):
     plays = play("d", mark("before"), mark("start")), play("web", mark("after"))
-    assert bench.run(*plays, startAtTask="start", **more).phase == "Succeeded"
-    assert sorted(bench.marks()) == ["a after", "b after", "c after", "d start"]
-    job = bench.run(*plays, startAtTask="misspelt", **more)
+    assert playbook_runner.run(*plays, startAtTask="start", **more).phase == "Succeeded"
+    assert sorted(playbook_runner.marks()) == ["a after", "b after", "c after", "d start"]
+    job = playbook_runner.run(*plays, startAtTask="misspelt", **more)
     assert job.message.endswith("no task matches startAtTask 'misspelt'") and set(job.results.values()) == {"untouched"}
 
 
-def test_a_playbook_gets_its_jobs_name_and_attempt_as_variables_and_in_the_environment(bench):
+def test_a_playbook_gets_its_jobs_name_and_attempt_as_variables_and_in_the_environment(playbook_runner):
     about_job = "{{ troupe_namespace }}/{{ troupe_job }} {{ troupe_attempt + 1 }} {{ lookup('env', 'TROUPE_ATTEMPT') }}{{ troupe_revision }}"
-    bench.run(play("a", mark("x", about_job, transient="a")), **RETRY)
-    assert bench.marks() == ["a x a/job 2 1", "a x a/job 3 2"]
+    playbook_runner.run(play("a", mark("x", about_job, transient="a")), **RETRY)
+    assert playbook_runner.marks() == ["a x a/job 2 1", "a x a/job 3 2"]
 
 
-def test_events_say_whether_a_failure_was_ignored_rescued_or_real(bench):
+def test_events_say_whether_a_failure_was_ignored_rescued_or_real(playbook_runner):
     items = {"loop": [1]}
     rescued = {"block": [mark("rescued", permanent="a", **items)], "rescue": [{"debug": {}}]}
-    job = bench.run(
+    job = playbook_runner.run(
         play(
             "a",
             mark("ignored", permanent="a", ignore_errors=True, **items),
@@ -70,15 +70,15 @@ def test_events_say_whether_a_failure_was_ignored_rescued_or_real(bench):
     ],
     ids=["script", "ini", "name"],
 )  # fmt: skip
-def test_an_inventory_error_gives_its_cause(bench, inventory, cause):
-    job = bench.run(play("all", mark("x")), files={"hosts": inventory})
-    assert job.reason == "InventoryError" and cause in job.message and bench.marks() == []
+def test_an_inventory_error_gives_its_cause(playbook_runner, inventory, cause):
+    job = playbook_runner.run(play("all", mark("x")), files={"hosts": inventory})
+    assert job.reason == "InventoryError" and cause in job.message and playbook_runner.marks() == []
 
 
-def test_rescued_and_ignored_failures_and_a_play_without_hosts_do_not_fail_the_job(shop):
+def test_rescued_and_ignored_failures_and_a_play_without_hosts_do_not_fail_the_job(harness):
     rescued = {"block": [{"fail": {}}], "rescue": [say("rescue ran")]}
     plays = playbook(rescued, {"fail": {}, "ignore_errors": True}), playbook(say("x"), hosts="optional")
-    job = shop.run({"playbook": {"inline": "".join(one["inline"] for one in plays)}})
+    job = harness.run({"playbook": {"inline": "".join(one["inline"] for one in plays)}})
     assert (job.phase, job.results) == ("Succeeded", {"localhost": "ok"}) and "rescue ran" in job.log
 
 
@@ -90,27 +90,27 @@ def test_rescued_and_ignored_failures_and_a_play_without_hosts_do_not_fail_the_j
         ({"inventory": {"inline": "[web\n= oops"}}, "InventoryError"),
     ],
 )
-def test_a_run_without_hosts_fails_unless_that_is_allowed(shop, spec, reason):
+def test_a_run_without_hosts_fails_unless_that_is_allowed(harness, spec, reason):
     spec = {"playbook": playbook(say("x"))} | spec
-    assert shop.run(spec).reason == reason
-    assert shop.run(spec | {"allowNoHosts": True}).phase == "Succeeded"
+    assert harness.run(spec).reason == reason
+    assert harness.run(spec | {"allowNoHosts": True}).phase == "Succeeded"
 
 
-def test_nothing_waits_on_a_prompt(shop):
+def test_nothing_waits_on_a_prompt(harness):
     asks = playbook(say("got {{ answer }}"), vars_prompt=[{"name": "answer"}])
-    job = shop.run({"playbook": asks})
+    job = harness.run({"playbook": asks})
     assert job.phase == "Failed" and "vars_prompt asks for 'answer'" in job.message and "None" not in job.log
     prompts = [{"name": "answer"}, {"name": "other", "default": "usual"}]
     pauses = playbook({"pause": {}}, say("got {{ answer }} and {{ other }}"), vars_prompt=prompts)
-    job = shop.run({"playbook": pauses, "vars": {"answer": "given"}})
+    job = harness.run({"playbook": pauses, "vars": {"answer": "given"}})
     assert job.phase == "Succeeded" and "got given and usual" in job.log
 
 
-def test_output_past_the_limit_is_cut_with_a_marker_and_keeps_its_recap(shop, monkeypatch):
-    host = shop.facilities.host
-    monkeypatch.setattr(host, "settings", host.settings.model_copy(update={"rte_output_size": 2**20}))
-    monkeypatch.setattr(shop.spool, "limit", 64 * 2**10)
-    job = shop.run(printing(SimpleNamespace(playbooks=shop.projects), 20_000) | {"inventory": local_hosts("a")})
+def test_output_past_the_limit_is_cut_with_a_marker_and_keeps_its_recap(harness, monkeypatch):
+    machine = harness.resources.machine
+    monkeypatch.setattr(machine, "settings", machine.settings.model_copy(update={"rte_output_size": 2**20}))
+    monkeypatch.setattr(harness.spool, "limit", 64 * 2**10)
+    job = harness.run(printing(SimpleNamespace(playbooks=harness.projects), 20_000) | {"inventory": local_hosts("a")})
     assert job.phase == "Succeeded" and job.log.count("[output cut: it passed 1Mi (RTE_OUTPUT_SIZE)]") == 1
     assert "PLAY RECAP" in job.log and len(job.log) < 1.1 * 2**20
     numbers = re.findall(r"^line (\d+)", job.log, re.MULTILINE)

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.differential import PROJECT, SPEC, compare_payloads, run_sample_plainly, summarize
+from tests.support.job_harness import plain
 from tests.support.marked import play
 from tests.support.plays import playbook, say
 from tests.support.remotes import Sshd, write_files
-from tests.support.workshop import plain
 from troupe_core.protocol.inputs import Inputs
 
 # This plugin code leaves work for the process's exit in every way that Python allows.
@@ -84,27 +84,27 @@ def take_reports(folder):
     ],
     ids=["callback", "cold", "global", "collection"],
 )
-def test_a_plugin_finishes_its_files_at_exit_as_it_does_in_plain_ansible(shop, tmp_path, path, plugin, env):
+def test_a_plugin_finishes_its_files_at_exit_as_it_does_in_plain_ansible(harness, tmp_path, path, plugin, env):
     reports = tmp_path / "reports"
     env = env | {"REPORTS": str(reports)}
     files = {"site.yml": playbook(say("hello"))["inline"], "hosts": "one ansible_connection=local"}
-    spec = shop.project(tmp_path.name, files | {path: REPORTER + plugin})
+    spec = harness.project(tmp_path.name, files | {path: REPORTER + plugin})
     reports.mkdir()
-    job = shop.run(spec | {"env": [{"name": name, "value": value} for name, value in env.items()]})
+    job = harness.run(spec | {"env": [{"name": name, "value": value} for name, value in env.items()]})
     ours = take_reports(reports)
     reports.mkdir()
-    code, output = plain(shop.projects / tmp_path.name, "-i", "hosts", "site.yml", env=env)
+    code, output = plain(harness.projects / tmp_path.name, "-i", "hosts", "site.yml", env=env)
     theirs = take_reports(reports)
 
     assert (job.phase, code) == ("Succeeded", 0) and "said at exit" in job.log and "said at exit" in output, job.log
     assert ours == theirs and ours["order"] == b"thread atexit __del__ " and ours["log"] == b"logged\n"
 
 
-def test_a_run_with_only_builtin_plugins_skips_teardown_and_loses_no_output(shop, tmp_path):
+def test_a_run_with_only_builtin_plugins_skips_teardown_and_loses_no_output(harness, tmp_path):
     env = {"ANSIBLE_CALLBACKS_ENABLED": "junit", "JUNIT_OUTPUT_DIR": tmp_path, "ANSIBLE_LOG_PATH": tmp_path / "log"}
     # With PYTHONVERBOSE, Python prints "# cleanup" for each module that it tears down at exit.
     env = [{"name": name, "value": str(value)} for name, value in (env | {"PYTHONVERBOSE": 1}).items()]
-    job = shop.run({"playbook": playbook(say("hello")), "env": env})
+    job = harness.run({"playbook": playbook(say("hello")), "env": env})
     assert job.phase == "Succeeded" and "# code object from" in job.log and "# cleanup" not in job.log
     assert "PLAY RECAP" in (tmp_path / "log").read_text()
     assert next(tmp_path.glob("*.xml")).read_text().rstrip().endswith("</testsuites>")
@@ -114,24 +114,24 @@ def failed_hosts(job):
     return [host for host, result in job.results.items() if result in ("failed", "unreachable")]
 
 
-def test_cold_and_warm_runs_of_the_sample_project_match_plain_ansible(shop, tmp_path):
-    shutil.copytree(PROJECT, shop.projects / "project")
+def test_cold_and_warm_runs_of_the_sample_project_match_plain_ansible(harness, tmp_path):
+    shutil.copytree(PROJECT, harness.projects / "project")
     expected = run_sample_plainly(Path(sys.executable).parent, tmp_path)
     # A PYTHON* variable forces a fresh interpreter. The warm run comes second, to meet whatever that has left in caches.
     for env in ([{"name": "PYTHONHASHSEED", "value": "1"}], []):
-        job = shop.run(SPEC | {"env": env})
+        job = harness.run(SPEC | {"env": env})
         assert failed_hosts(job) == ["web2"] and summarize(job.log) == expected
 
 
 @pytest.mark.long
-def test_accelerated_runs_match_plain_ansible_locally_and_over_ssh(shop, tmp_path):
-    sshd = Sshd(shop)
-    shutil.copytree(PROJECT, shop.projects / "local")
-    job = shop.run(SPEC | {"source": {"local": {"path": "local"}}, "accelerate": True})
+def test_accelerated_runs_match_plain_ansible_locally_and_over_ssh(harness, tmp_path):
+    sshd = Sshd(harness)
+    shutil.copytree(PROJECT, harness.projects / "local")
+    job = harness.run(SPEC | {"source": {"local": {"path": "local"}}, "accelerate": True})
     expected = run_sample_plainly(Path(sys.executable).parent, tmp_path / "local")
     assert failed_hosts(job) == ["web2"] and summarize(job.log) == expected
 
-    shutil.copytree(PROJECT, project := shop.projects / "remote")
+    shutil.copytree(PROJECT, project := harness.projects / "remote")
     # The remote tasks and a local lookup must see the same folder.
     for path in project.glob("site_roles/web/*/main.yml"):
         path.write_text(path.read_text().replace("~/", f"{sshd.folder}/shared/"))
@@ -157,7 +157,7 @@ def test_accelerated_runs_match_plain_ansible_locally_and_over_ssh(shop, tmp_pat
     empty_shared_folder()
     spec = {"source": {"local": {"path": "remote"}}, "credentials": {"sshSecretRef": {"name": "ssh"}}}
     inputs = Inputs(secrets={"ssh": {key: text.encode() for key, text in sshd.login().items()}})
-    job = shop.run(SPEC | spec | {"accelerate": True}, inputs)
+    job = harness.run(SPEC | spec | {"accelerate": True}, inputs)
     assert failed_hosts(job) == ["web2"] and summarize(job.log) == expected
     assert re.findall("accelerate: (.*), so", job.log) == ["async is not supported"]
 
@@ -170,14 +170,17 @@ class FilterModule:
 """
 
 
-def test_a_run_gets_a_fresh_interpreter_if_it_sets_a_variable_that_python_reads_at_start(bench):
+def test_a_run_gets_a_fresh_interpreter_if_it_sets_a_variable_that_python_reads_at_start(playbook_runner):
     site, files = play("localhost", say("{{ 0 | probe }}")), {"filter_plugins/probe.py": PROBE}
-    assert "process.server False" in bench.run(site, files=files).log
-    assert "process.launch True" in bench.run(site, files=files, env=[{"name": "PYTHONPATH", "value": "/extra"}]).log
+    assert "process.server False" in playbook_runner.run(site, files=files).log
+    assert (
+        "process.launch True"
+        in playbook_runner.run(site, files=files, env=[{"name": "PYTHONPATH", "value": "/extra"}]).log
+    )
 
 
-def test_a_stdout_callback_that_the_jobs_environment_names_is_used(shop):
-    job = shop.run(
+def test_a_stdout_callback_that_the_jobs_environment_names_is_used(harness):
+    job = harness.run(
         {"playbook": playbook(say("terse")), "env": [{"name": "ANSIBLE_STDOUT_CALLBACK", "value": "minimal"}]}
     )
     assert job.phase == "Succeeded" and "localhost | SUCCESS" in job.log and "PLAY RECAP" not in job.log

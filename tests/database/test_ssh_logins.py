@@ -9,18 +9,18 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support.plays import Gate, playbook, processes_naming, shell
+from tests.support.plays import BlockingTask, playbook, processes_naming, shell
 from tests.support.remotes import BECOME_PASSWORD, LOGIN_PASSWORD, MITOGEN, Sshd
 from troupe_core.protocol.inputs import Inputs
 
 
 @pytest.fixture(scope="module")
-def sshd(shop):
-    return Sshd(shop)
+def sshd(harness):
+    return Sshd(harness)
 
 
 @pytest.fixture
-def run(shop, sshd, tmp_path):
+def run(harness, sshd, tmp_path):
     """Runs tasks on the sshd.
 
     `settings` is the ansible.cfg, `extra` has host variables, and `login` changes the SSH Secret.
@@ -28,12 +28,12 @@ def run(shop, sshd, tmp_path):
 
     def run(settings, *tasks, extra="", spec=None, abort_when=None, files=None, become=BECOME_PASSWORD, **login):
         files = {"site.yml": playbook(*tasks or [shell("true")])["inline"], "ansible.cfg": settings} | (files or {})
-        spec = shop.project(tmp_path.name, files | {"hosts": sshd.inventory(extra)["inline"]}) | (spec or {})
+        spec = harness.project(tmp_path.name, files | {"hosts": sshd.inventory(extra)["inline"]}) | (spec or {})
         secrets = {"ssh": sshd.login(**login), "become": {"password": become}}
         inputs = Inputs(
             secrets={name: {key: text.encode() for key, text in data.items()} for name, data in secrets.items()}
         )
-        return shop.run(
+        return harness.run(
             spec | {"credentials": {"sshSecretRef": {"name": "ssh"}, "becomeSecretRef": {"name": "become"}}},
             inputs,
             abort_when,
@@ -143,12 +143,12 @@ def test_accelerate_uses_a_jump_host_and_a_custom_ssh_and_checks_host_keys(run, 
     assert run("", *REQUIRE_ACCELERATION, extra=trusting, spec=ACCELERATE, known_hosts=None).phase == "Succeeded"
 
 
-def test_an_abort_ends_an_accelerated_run_and_its_connections(run, shop, tmp_path):
-    gate = Gate(tmp_path)
+def test_an_abort_ends_an_accelerated_run_and_its_connections(run, harness, tmp_path):
+    gate = BlockingTask(tmp_path)
     waiting = {"shell": gate.task["raw"], "delegate_to": "localhost", "name": "Wait"}
     job = run("", *REQUIRE_ACCELERATION, waiting, spec=ACCELERATE, abort_when=lambda: any(tmp_path.iterdir()))
     assert (job.phase, job.rows["target"]["result"], job.rows["target"]["task"]) == ("Aborted", "interrupted", "Wait")
-    assert not processes_naming(str(shop.folder / "rte")) and not processes_naming(str(tmp_path))
+    assert not processes_naming(str(harness.folder / "rte")) and not processes_naming(str(tmp_path))
 
 
 @pytest.mark.skipif(version("ansible-core") >= "2.22", reason="Mitogen's own strategy does not support it")

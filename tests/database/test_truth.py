@@ -11,8 +11,8 @@ from collections import Counter
 import pytest
 
 from tests.support.generated import PlaybookGenerator, reset_hosts, take_marks
+from tests.support.job_harness import plain, recap_of
 from tests.support.marked import RETRY
-from tests.support.workshop import plain, recap_of
 
 QUICK = (1, 6, 11)
 # Few playbooks have both a failed and an unreachable host, as that of 498 does.
@@ -30,11 +30,11 @@ if chosen := os.environ.get("SEEDS"):
 class Trial:
     """One playbook, with what plain Ansible does with it during the outage and after it (the `fixed_` attributes)."""
 
-    def __init__(self, shop, folder, seed):
-        self.shop, self.folder, self.seed = shop, folder, seed
+    def __init__(self, harness, folder, seed):
+        self.harness, self.folder, self.seed = harness, folder, seed
         files = PlaybookGenerator(seed).project()
         print(files["site.yml"])
-        self.spec = shop.project(f"generated-{seed}", files) | {"vars": {"marks": str(folder)}}
+        self.spec = harness.project(f"generated-{seed}", files) | {"vars": {"marks": str(folder)}}
         self.has_transient_failures = "transient" in files["site.yml"]
         self.is_racy = "strategy: free" in files["site.yml"]
         self.set_outage(True)
@@ -50,14 +50,14 @@ class Trial:
 
     def plain(self):
         reset_hosts(self.folder)
-        project = self.shop.projects / self.spec["source"]["local"]["path"]
+        project = self.harness.projects / self.spec["source"]["local"]["path"]
         code, output = plain(project, "-i", "hosts", "-e", f"marks={self.folder}", "site.yml")
         return code, recap_of(output), take_marks(self.folder)
 
     def first_job(self, *, outage, spec=None, **options):
         self.set_outage(outage)
         reset_hosts(self.folder)
-        return self.shop.run(self.spec | (spec or {}), **options)
+        return self.harness.run(self.spec | (spec or {}), **options)
 
     def whole(self):
         job = self.first_job(outage=True)
@@ -106,13 +106,13 @@ class Trial:
 
     def rerun(self, earlier):
         self.set_outage(False)
-        job = self.shop.rerun_failed(earlier)
+        job = self.harness.rerun_failed(earlier)
         self.check_finished(job, earlier.results, self.marks, marks := take_marks(self.folder))
         self.check_restarts(job, self.marks + marks)
 
     def rerun_whole(self, earlier):
         self.set_outage(False)
-        job = self.shop.run(self.spec | {"changesFrom": {"name": "job", "uid": earlier.uid}})
+        job = self.harness.run(self.spec | {"changesFrom": {"name": "job", "uid": earlier.uid}})
         marks = self.marks + take_marks(self.folder)
         assert (job.phase == "Succeeded") == (self.fixed_code == 0) or job.reason == "Incomplete", job.log
         assert job.phase != "Succeeded" or {mark.work for mark in self.fixed_marks} <= {mark.work for mark in marks}
@@ -153,7 +153,7 @@ class Trial:
             job.log
         )
         self.check_untouched(job, marks)
-        again = self.shop.rerun_failed(job)
+        again = self.harness.rerun_failed(job)
         # The task that was cut off may or may not have done its work.
         self.check_finished(
             again, job.results, [mark for mark in marks if mark != interrupted_mark], take_marks(self.folder)
@@ -165,8 +165,8 @@ def work(marks, values=False):
 
 
 @pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(seed, marks=tier) for seed, tier in SLOW.items())])
-def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(shop, tmp_path, seed):
-    trial = Trial(shop, tmp_path, seed)
+def test_every_kind_of_run_agrees_with_plain_ansible_or_is_refused(harness, tmp_path, seed):
+    trial = Trial(harness, tmp_path, seed)
     job = trial.whole()
     if trial.code:
         trial.rerun(job) if seed % 3 else trial.rerun_whole(job)

@@ -17,12 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
-from tests.support.books import CIPHER, resource, with_books
+from tests.support.database import CIPHER, resource, with_database
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError
 from troupe_core.launching import validation
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.security.secret_parameters import Place, TemplateKey
+from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_operator.control.health import Scope
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
@@ -69,11 +69,11 @@ class Cluster:
 
 
 @contextlib.asynccontextmanager
-async def listening(books, served):
+async def listening(db_harness, served):
     cluster, store = Cluster(), Store(None, Template)
-    store.see(served)
+    store.remember(served)
     store.is_listed = True
-    listener = WebhookListener(books.db, CIPHER, cluster, store, cluster, Scope.of("a", []), Metrics())
+    listener = WebhookListener(db_harness.db, CIPHER, cluster, store, cluster, Scope.of("a", []), Metrics())
     async with TestClient(TestServer(listener.application())) as client:
 
         async def post(body, headers=BEARER, where="/hooks/a/t/it"):
@@ -108,11 +108,11 @@ def signed(kind, event="push", token=TOKEN, **more):
     return headers
 
 
-@with_books
-async def test_a_push_launches_once_and_only_with_a_valid_signature(books):
+@with_database
+async def test_a_push_launches_once_and_only_with_a_valid_signature(db_harness):
     for number, kind in enumerate(("GitHub", "Gitea", "GitLab", "GitLab, signing")):
         push = PUSH | {"after": str(number)}
-        async with listening(books, template(kind.partition(",")[0], **ON_MAIN)) as hook:
+        async with listening(db_harness, template(kind.partition(",")[0], **ON_MAIN)) as hook:
             unknown = await hook.post(push, signed(kind), "/hooks/a/t/other")
             wrongs = [
                 signed(kind, token=TOKEN[:-1] + "x"),
@@ -137,9 +137,9 @@ async def test_a_push_launches_once_and_only_with_a_valid_signature(books):
             assert (await hook.post(push, signed(kind)))[1]["launch"] == name and not hook.launches
 
 
-@with_books
-async def test_githubs_ping_its_forms_and_bodies_that_are_wrong(books):
-    async with listening(books, template("GitHub", **ON_MAIN)) as hook:
+@with_database
+async def test_githubs_ping_its_forms_and_bodies_that_are_wrong(db_harness):
+    async with listening(db_harness, template("GitHub", **ON_MAIN)) as hook:
         assert "ping" in (await hook.post({"zen": ""}, signed("GitHub", "ping")))[1]["message"]
         assert "the event is not push" in (await hook.post(PUSH, signed("GitHub", "issues")))[1]["message"]
         for wrong in (b"{not json", b"[" * 100_000, b'{"after": "\\ud800"}'):
@@ -158,9 +158,9 @@ async def test_githubs_ping_its_forms_and_bodies_that_are_wrong(books):
         assert (await hook.post(urlencode({"payload": json.dumps(PUSH)}).encode(), form))[0] == 201
 
 
-@with_books
-async def test_a_delivery_that_found_the_api_server_away_launches_when_it_is_sent_again(books):
-    async with listening(books, template("GitHub", **ON_MAIN)) as hook:
+@with_database
+async def test_a_delivery_that_found_the_api_server_away_launches_when_it_is_sent_again(db_harness):
+    async with listening(db_harness, template("GitHub", **ON_MAIN)) as hook:
         hook.is_away = True
         assert (await hook.post(PUSH, signed("GitHub")))[0] == 503
         hook.is_away = False
@@ -176,14 +176,14 @@ def group(*hosts, status="firing", since="1"):
     }
 
 
-@with_books
-async def test_each_firing_of_an_alert_launches_once_however_it_is_grouped(books):
+@with_database
+async def test_each_firing_of_an_alert_launches_once_however_it_is_grouped(db_harness):
     declared = [
         {"name": "targets", "type": "list", "as": "hosts", "optional": True},
         {"name": "disk", "type": "integer"},
     ]
     taken = {"targets": "/commonLabels/host", "disk": "/alerts/0/labels/disk"}
-    async with listening(books, template("Alertmanager", declared, parameters=taken)) as hook:
+    async with listening(db_harness, template("Alertmanager", declared, parameters=taken)) as hook:
         deliveries = [
             group("a1"),
             group("a1"),
@@ -209,11 +209,11 @@ async def test_each_firing_of_an_alert_launches_once_however_it_is_grouped(books
         assert [(await hook.post(one))[0] for one in (no_host, {"alerts": [1]}, [])] == [422, 400, 400]
 
 
-@with_books
-async def test_no_alert_is_lost_to_a_limit_or_to_a_delivery_that_failed(books):
+@with_database
+async def test_no_alert_is_lost_to_a_limit_or_to_a_delivery_that_failed(db_harness):
     declared = [{"name": "targets", "type": "list", "as": "hosts", "max": 2}]
     async with listening(
-        books, template("Alertmanager", declared, parameters={"targets": "/commonLabels/host"})
+        db_harness, template("Alertmanager", declared, parameters={"targets": "/commonLabels/host"})
     ) as hook:
         hook.is_away = True
         assert (await hook.post(group("x1", "y1")))[0] == 503
@@ -223,10 +223,12 @@ async def test_no_alert_is_lost_to_a_limit_or_to_a_delivery_that_failed(books):
         assert [one["targets"] for one in hook.created] == [["x"], ["y"], ["a"], ["b", "c"]]
 
 
-@with_books
-async def test_a_token_takes_json_a_form_or_nothing_and_keeps_a_secret_encrypted(books):
+@with_database
+async def test_a_token_takes_json_a_form_or_nothing_and_keeps_a_secret_encrypted(db_harness):
     declared = [{"name": "ticket", "default": "none"}, {"name": "pin", "type": "secret", "optional": True}]
-    async with listening(books, template("Token", declared, parameters={"ticket": "/a~1b", "pin": "/pin"})) as hook:
+    async with listening(
+        db_harness, template("Token", declared, parameters={"ticket": "/a~1b", "pin": "/pin"})
+    ) as hook:
         as_curl = BEARER | {"Content-Type": "application/x-www-form-urlencoded"}
         basic = {"Authorization": aiohttp.encode_basic_auth("anyone", TOKEN)}
         for body, headers in (
@@ -243,13 +245,13 @@ async def test_a_token_takes_json_a_form_or_nothing_and_keeps_a_secret_encrypted
             await hook.post({"pin": "secret-word"}, keyed),
         )
         assert again[0] == 200 and hook.headers["Location"] == f"/hooks/a/t/it/{first['launch']}"
-        place = Place("a", first["launch"], "webhook:it", "pin")
+        place = ParameterScope("a", first["launch"], "webhook:it", "pin")
         assert TemplateKey(CIPHER, "a", "t").decrypt(hook.created[-1]["pin"], place) == "secret-word"
 
 
-@with_books
-async def test_past_its_rate_a_hook_answers_429_and_loses_no_delivery(books):
-    async with listening(books, template("GitHub", launchesPerMinute=3, **ON_MAIN)) as hook:
+@with_database
+async def test_past_its_rate_a_hook_answers_429_and_loses_no_delivery(db_harness):
+    async with listening(db_harness, template("GitHub", launchesPerMinute=3, **ON_MAIN)) as hook:
         pushes = [PUSH | {"after": str(number)} for number in range(5)]
         assert [(await hook.post(one, signed("GitHub")))[0] for one in [*pushes, pushes[0], pushes[4]]] == [201] * 3 + [
             429,
@@ -258,7 +260,7 @@ async def test_past_its_rate_a_hook_answers_429_and_loses_no_delivery(books):
             429,
         ]
         assert 0 < int(hook.headers["Retry-After"]) <= 60
-        await books.db.rows("UPDATE delivery SET at = at - interval '1 minute'")
+        await db_harness.db.rows("UPDATE delivery SET at = at - interval '1 minute'")
         assert (await hook.post(pushes[4], signed("GitHub")))[0] == 201
 
 
@@ -275,11 +277,11 @@ def test_joined_alerts_run_exactly_the_combinations_that_were_asked_for(alerts):
     )
 
 
-@with_books
-async def test_alerts_are_joined_only_if_they_differ_in_one_parameter_and_are_retried_past_the_rate(books):
+@with_database
+async def test_alerts_are_joined_only_if_they_differ_in_one_parameter_and_are_retried_past_the_rate(db_harness):
     declared = [{"name": "hosts", "type": "list", "as": "hosts"}, {"name": "disks", "type": "list"}]
     taken = {"hosts": "/commonLabels/host", "disks": "/commonLabels/disk"}
-    async with listening(books, template("Alertmanager", declared, parameters=taken, launchesPerMinute=3)) as hook:
+    async with listening(db_harness, template("Alertmanager", declared, parameters=taken, launchesPerMinute=3)) as hook:
         assert (await hook.post(group("a1", "b2", "c1", "d3", "d4")))[0] == 201
         assert [(one["hosts"], one["disks"]) for one in hook.created] == [
             (["a", "c"], ["1"]),
@@ -289,20 +291,20 @@ async def test_alerts_are_joined_only_if_they_differ_in_one_parameter_and_are_re
         assert (await hook.post(group("e5")))[0] == 503 and "Retry-After" in hook.headers
 
 
-@with_books
-async def test_a_push_that_deletes_launches_only_if_that_is_asked_for(books):
+@with_database
+async def test_a_push_that_deletes_launches_only_if_that_is_asked_for(db_harness):
     for kind, zeros in (("GitHub", "0" * 40), ("GitLab", "0" * 40), ("Gitea", "0" * 64)):
         push = PUSH | {"after": zeros, "by": kind} | ({"deleted": True} if kind == "GitHub" else {})
         for number, (match, launches) in enumerate(
             (({}, False), ({"/after": ["*"]}, False), ({"/deleted": [True]}, True), ({"/after": [zeros]}, True))
         ):
-            async with listening(books, template(kind, **ON_MAIN | {"match": match})) as hook:
+            async with listening(db_harness, template(kind, **ON_MAIN | {"match": match})) as hook:
                 _, answer = await hook.post(push | {"number": number}, signed(kind))
                 assert (bool(hook.created), "deletes a branch" in answer["message"]) == (launches, not launches)
 
 
-@with_books
-async def test_match_takes_patterns_and_numbers_as_they_are_written(books):
+@with_database
+async def test_match_takes_patterns_and_numbers_as_they_are_written(db_harness):
     for allowed, taken, passed_over in (
         (
             "refs/tags/v*",
@@ -316,14 +318,14 @@ async def test_match_takes_patterns_and_numbers_as_they_are_written(books):
         (0.5, ["0.5", "0.50", '"0.5"'], ["5"]),
         (1, ["1", "1.0", '"1"'], ["true"]),
     ):
-        async with listening(books, template("Token", [], match={"/it": [allowed]})) as hook:
+        async with listening(db_harness, template("Token", [], match={"/it": [allowed]})) as hook:
             statuses = [(await hook.post(b'{"it": %s}' % text.encode()))[0] for text in (*taken, *passed_over)]
             assert statuses == [201] * len(taken) + [200] * len(passed_over), allowed
 
 
-@with_books
-async def test_an_idempotency_key_with_another_body_is_an_error(books):
-    async with listening(books, template("Token", match={"/go": [True]}, parameters={"version": "/v"})) as hook:
+@with_database
+async def test_an_idempotency_key_with_another_body_is_an_error(db_harness):
+    async with listening(db_harness, template("Token", match={"/go": [True]}, parameters={"version": "/v"})) as hook:
         keyed = BEARER | {"Idempotency-Key": "one"}
         assert (await hook.post(b'{"go": true, "v": 1.10}', keyed))[0] == 201
         assert (await hook.post(b'{"v":1.10,"go":true}', keyed))[0] == 200
@@ -335,24 +337,24 @@ async def test_an_idempotency_key_with_another_body_is_an_error(books):
         keyed = BEARER | {"Idempotency-Key": "raced"}
         statuses = [one[0] for one in await asyncio.gather(*(hook.post({"go": True, "v": n}, keyed) for n in range(4)))]
         assert sorted(statuses) == [201, 422, 422, 422] and hook.created[1:] == [{"version": str(statuses.index(201))}]
-        await books.db.rows("UPDATE delivery SET body_digest = NULL")  # The last release stored no digest.
+        await db_harness.db.rows("UPDATE delivery SET body_digest = NULL")  # The last release stored no digest.
         assert (await hook.post({"go": True, "v": statuses.index(201)}, keyed))[0] == 200
 
 
-@with_books
-async def test_gitea_signs_the_json_inside_its_form(books):
+@with_database
+async def test_gitea_signs_the_json_inside_its_form(db_harness):
     payload = json.dumps(PUSH | {"after": "a+b =é%41 "}, ensure_ascii=False, indent=2).encode()
     headers, form = signed("Gitea")(payload), urlencode({"payload": payload}).encode()
-    async with listening(books, template("Gitea", **ON_MAIN)) as hook:
+    async with listening(db_harness, template("Gitea", **ON_MAIN)) as hook:
         as_form = headers | {"Content-Type": "application/x-www-form-urlencoded"}
         sent = ((form, as_form), (payload, headers), (form.replace(b"+", b"%20"), as_form), (form + b"&a=b", as_form))
         assert [(await hook.post(*one))[0] for one in sent] == [201, 200, 200, 401]
         assert hook.created == [{"version": "a+b =é%41 "}]
 
 
-@with_books
-async def test_gitlab_gets_200_for_a_refusal_which_becomes_an_event(books):
-    async with listening(books, template("GitLab", launchesPerMinute=1, **ON_MAIN)) as hook:
+@with_database
+async def test_gitlab_gets_200_for_a_refusal_which_becomes_an_event(db_harness):
+    async with listening(db_harness, template("GitLab", launchesPerMinute=1, **ON_MAIN)) as hook:
         assert (await hook.post(PUSH, signed("GitLab")))[0] == 201
         refused = {"not JSON": b"{", "nothing at /after": PUSH | {"after": None}, "this minute": PUSH | {"after": "b"}}
         for words, body in refused.items():
@@ -361,11 +363,11 @@ async def test_gitlab_gets_200_for_a_refusal_which_becomes_an_event(books):
         assert len(hook.created) == 1
 
 
-@with_books
-async def test_a_template_that_lacks_a_secret_is_launched_and_its_parameters_are_still_checked(books):
+@with_database
+async def test_a_template_that_lacks_a_secret_is_launched_and_its_parameters_are_still_checked(db_harness):
     served = template("Token", [{"name": "version", "choices": ["a"]}], parameters={"version": "/v"})
     served.body["status"]["conditions"][0] |= {"status": "False", "reason": "SecretMissing"}
-    async with listening(books, served) as hook:
+    async with listening(db_harness, served) as hook:
         assert [(await hook.post({"v": version}))[0] for version in "ab"] == [201, 422]
 
 

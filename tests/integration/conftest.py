@@ -20,7 +20,12 @@ from troupe_core.api import crds
 @pytest.fixture(scope="session")
 def servers(postgres_url):
     api = Api(Path(json.loads(os.environ[SERVERS])[0]))
-    until(lambda: not crds.missing_from(api.get(f"/openapi/v3/apis/{API_VERSION}") or {}), "the CRDs", 170, pause=0.5)
+    until(
+        lambda: not crds.find_missing_fields(api.get(f"/openapi/v3/apis/{API_VERSION}") or {}),
+        "the CRDs",
+        170,
+        pause=0.5,
+    )
     return Servers(api, postgres_url)
 
 

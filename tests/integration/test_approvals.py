@@ -174,7 +174,7 @@ def test_a_change_during_the_approval_either_fails_the_step_or_is_harmless(pool,
             asking, template = "go", team.template(steps=[step("go", None), step("work", template, "go")])
         launches[fields] = team.launch(template), asking
     for fields, (name, asking) in launches.items():
-        team.at_gate(name, asking)
+        team.wait_for_approval_request(name, asking)
         cases[fields].change()
         kim.decide(name, asking)
     for fields, (name, _) in launches.items():
@@ -199,7 +199,9 @@ def test_the_approver_sees_what_will_run_and_a_step_with_refresh_finds_a_new_com
         step("pinned", reads, "go"),
         step("fresh", reads, "pinned", refresh=True),
     ]
-    team.at_gate(name := team.launch(flow := team.template(steps=steps, description="As it was")), "go")
+    team.wait_for_approval_request(
+        name := team.launch(flow := team.template(steps=steps, description="As it was")), "go"
+    )
     team.patch(flow, "templates", description="As it is now")
     second = git.commit("pushed", {"word": "second"})
     shown = kim.troupe("approve", f"launch/{name}")
@@ -219,7 +221,7 @@ def test_nothing_of_a_commit_that_the_launcher_chose_runs_before_the_approval(te
     ref = {"name": "ref", "as": "ref", "pattern": ".*", "default": "main"}
     template = team.template(job=job, parameters=[ref], approval={})
     name = team.launch(template, {"ref": chosen})
-    assert team.at_gate(name, template)["inputs"]["partial"]
+    assert team.wait_for_approval_request(name, template)["inputs"]["partial"]
     assert not (tmp_path / "ran").exists()
     team.approver("kim").decide(name, template)
     assert team.outcome(name)["phase"] == "Succeeded" and (tmp_path / "ran").exists()
@@ -237,7 +239,7 @@ def test_rerun_failed_asks_for_approval_and_runs_only_the_hosts_that_failed(team
     patch = team.template(*tasks, job={"inventory": {"inline": "h[1:3] ansible_connection=local"}}, approval={})
     tell = team.template(shell(f"echo done={{{{ done }}}} >>{tmp_path}/ran"))
     broken.touch()
-    team.at_gate(
+    team.wait_for_approval_request(
         name := team.launch(team.template(steps=[step("patch", patch), step("tell", tell, "patch Changed")])), "patch"
     )
     kim.decide(name, "patch")
@@ -246,7 +248,7 @@ def test_rerun_failed_asks_for_approval_and_runs_only_the_hosts_that_failed(team
 
     def rerun(earlier):
         later = team.result("rerun", "--failed", f"launch/{earlier}", "--detach").stdout.strip().partition("/")[2]
-        team.at_gate(later, "patch")
+        team.wait_for_approval_request(later, "patch")
         return later
 
     kim.decide(rejected := rerun(name), "patch", approve=False)

@@ -13,7 +13,7 @@ from hack.kubernetes import ROOT
 from tests.support import awx
 from tests.support.awx import ENCRYPTED, Import, node, question
 from tests.support.launching import phases
-from tests.support.plays import Gate, playbook, say
+from tests.support.plays import BlockingTask, playbook, say
 from tests.support.release import output
 from troupe_core import FILL_IN
 
@@ -94,18 +94,18 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
         filled = {key: re.sub(rf"{FILL_IN}\(.*\)", "the-word", text) for key, text in secret["stringData"].items()}
         path.write_text(json.dumps(secret | {"stringData": real.get(path.stem, filled)}))
     apply(pool, imported.folder / "secrets")
-    launcher.at_gate("first", "go")
+    launcher.wait_for_approval_request("first", "go")
     assert launcher.status("second", "launches")["reason"] == "WaitingForLock"
     approver.decide("first", "go")
     status = launcher.outcome("first")
     assert (status["phase"], phases(status)["smoke"]) == ("Succeeded", "Failed"), status
     (said,) = re.findall('"msg": "(.*)"', pool.log(status["steps"][-1]["job"]))
     assert said == "7 built production {{ literal }} hello-7 8 web2 True ann Release 8 13 me"
-    launcher.at_gate("second", "go")
+    launcher.wait_for_approval_request("second", "go")
 
 
 def test_a_step_after_a_sync_runs_the_new_commit_and_a_step_outside_the_limit_succeeds(pool, team, git, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     plays = {
         "commit": playbook(gate.task, hosts="web"),
         "migrate": playbook({"fail": {}}, hosts="db"),
@@ -174,7 +174,7 @@ def test_every_manifest_of_config_as_code_passes_the_api_server_and_the_operator
 
 def test_the_launches_of_an_exclusive_template_never_overlap_with_two_operators(stack, tmp_path):
     stack.start().add_operator().ready()
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     stack.create("Template", "alone", spec={"exclusive": True, "job": {"playbook": playbook(gate.task)}})
     names = [f"launch-{number}" for number in range(4)]
     for name in names:

@@ -3,7 +3,7 @@
 import pytest
 
 from hack.processes import free_port, until
-from tests.support.plays import Gate, local_hosts, playbook, processes_naming, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, processes_naming, say, shell
 from tests.support.stack import Stack
 
 
@@ -95,7 +95,7 @@ def test_vars_are_data_unless_templating_is_asked_for(pool):
 
 @pytest.mark.parametrize("ending", ["abort", "delete", "timeout"])
 def test_the_whole_process_tree_ends(pool, tmp_path, ending):
-    gate, daemon = Gate(tmp_path), Gate(tmp_path, "daemon")
+    gate, daemon = BlockingTask(tmp_path), BlockingTask(tmp_path, "daemon")
     escape = shell(f"setsid sh -c '{daemon.task['raw']}' </dev/null >/dev/null 2>&1 &")
     timeout = {"timeoutSeconds": 5} if ending == "timeout" else {}
     name = pool.job(say("before"), escape, gate.task, shell(f"touch {tmp_path}/marker"), **timeout)

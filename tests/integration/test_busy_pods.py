@@ -11,8 +11,8 @@ from types import SimpleNamespace as Object
 import pytest
 
 from hack.processes import until
-from tests.support.books import resource
-from tests.support.plays import Gate
+from tests.support.database import resource
+from tests.support.plays import BlockingTask
 from tests.support.stack import TOKEN
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
@@ -36,7 +36,7 @@ def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):
         return stack.get(pod, "pods")["metadata"]["annotations"]
 
     def start_job_and_await_marks(name):
-        stack.job((gate := Gate(tmp_path, name)).task)
+        stack.job((gate := BlockingTask(tmp_path, name)).task)
         until(lambda: annotations().items() > (MARKS | own).items(), "the marks")
         return gate
 
@@ -67,8 +67,8 @@ def test_a_pod_is_not_patched_for_short_runs_or_if_it_is_not_the_runners(stack):
 
     async def poll_with_run_counts(pod, poll_seconds, *runs):
         kube = await Kube.connect(str(stack.kubeconfig))
-        (store := Store(kube, Runner)).held["pool"] = resource(Runner, "pool")
-        store.held["pool"].metadata.labels = labels["labels"]
+        (store := Store(kube, Runner)).cached["pool"] = resource(Runner, "pool")
+        store.cached["pool"].metadata.labels = labels["labels"]
         busy_pods = BusyPods(kube, store, OperatorHealth(leading=True), poll_seconds)
         for running in runs:
             members = [Object(id=f"rte-{pod}-8000", running=running)]

@@ -8,7 +8,7 @@ from hack.processes import until
 from tests.chaos import run, workload
 from tests.chaos.checker import Evidence, too_few_landed, violations, wrong_message
 from tests.chaos.launches import Workflows, wrong_steps
-from tests.chaos.workload import Order
+from tests.chaos.workload import PlannedJob
 from tests.support.plays import processes_naming
 from troupe_core.kube.client import path
 
@@ -21,7 +21,7 @@ def test_each_planted_fault_is_caught(stack):
     stack.start()
 
     def order(name, kind="plain", locks=(), beats=0):
-        return Order(name, kind, "localhost", ["a"], list(locks), 0, beats)
+        return PlannedJob(name, kind, "localhost", ["a"], list(locks), 0, beats)
 
     def submit(*orders, **changes):
         for one in orders:

@@ -249,9 +249,9 @@ def test_argo_cds_health_check(status, health):
 
 def test_older_crds_are_detected_from_the_servers_openapi_schema(servers):
     served = servers.api.get("/openapi/v3/apis/troupe.run/v1alpha1")
-    assert crds.missing_from(served) == []
+    assert crds.find_missing_fields(served) == []
     del served["components"]["schemas"]["run.troupe.v1alpha1.Job"]["properties"]["spec"]["properties"]["locks"]
-    message = crds.outdated(crds.missing_from(served))
+    message = crds.explain_outdated(crds.find_missing_fields(served))
     assert "Job.spec.locks" in message and "helm show crds charts/troupe | kubectl apply --server-side" in message
     shown = [item for item in yaml.safe_load_all(output("helm", "show", "crds", CHART)) if item]
     assert sorted(shown, key=str) == sorted(crds.definitions(), key=str)

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from hack import tools
 from hack.kubernetes import ROOT
 from hack.processes import free_port
-from tests.support.plays import LATE, Gate, local_hosts, playbook, say, shell
+from tests.support.plays import LATE, BlockingTask, local_hosts, playbook, say, shell
 from tests.support.remotes import write_files
 from troupe_cli.main import troupe
 from troupe_core import VERSION
@@ -120,7 +120,7 @@ def test_log_filters_show_results_that_the_stdout_callback_did_not_print(pool, t
     ],
 )
 def test_a_signal_leaves_the_job_running_unless_abort_on_exit_is_given(pool, tmp_path, number, flags, phase):
-    gate, name = Gate(tmp_path), f"cancelled-{number.value}-{phase.lower()}"
+    gate, name = BlockingTask(tmp_path), f"cancelled-{number.value}-{phase.lower()}"
     with start(pool, "run", site(tmp_path, gate.task), "--name", name, *flags, stdout=subprocess.DEVNULL) as command:
         gate.reached()
         command.send_signal(number)
@@ -131,7 +131,7 @@ def test_a_signal_leaves_the_job_running_unless_abort_on_exit_is_given(pool, tmp
 
 
 def test_run_says_what_it_waits_for_and_ctrl_c_detaches(pool, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     with start(pool, "run", site(tmp_path, gate.task), "--name", "patient", "--vars-secret", "later") as running:
         assert running.stderr.readline() == "created the Job patient\n"
         assert "waiting for the Secret 'later'" in running.stderr.readline()
@@ -285,7 +285,7 @@ def test_doctor_finds_each_broken_part(stack, tmp_path):
 
     stack.start()
     assert findings() == (0, {})
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     with start(stack, "run", site(tmp_path, gate.task)) as running:
         gate.reached()
         stack.rte.send(signal.SIGINT)

@@ -18,9 +18,9 @@ from hack.kubernetes import Api
 from hack.processes import until
 from tests.support import browser
 from tests.support.browser import confirm, rows, state, visit
-from tests.support.console import Client, Console
+from tests.support.console import Console, ConsoleClient
 from tests.support.launching import refusal
-from tests.support.plays import Gate, playbook, say
+from tests.support.plays import BlockingTask, playbook, say
 from tests.support.stack import User
 from troupe_core import TRIGGER_ANNOTATION
 
@@ -31,7 +31,7 @@ def console(pool):
 
 
 def test_sign_in_keeps_the_link_and_holds_on_every_replica_until_sign_out(console):
-    assert Client(console.url).call("me").status_code == 401
+    assert ConsoleClient(console.url).call("me").status_code == 401
     client = console.client(ann := console.user("ann"), "/jobs/a/b?line=7&search=a%26b")
     assert client.arrival.url == f"{console.url}/#/jobs/a/b?line=7&search=a%26b"
     assert "default-src 'none'" in client.arrival.headers["Content-Security-Policy"]
@@ -42,7 +42,7 @@ def test_sign_in_keeps_the_link_and_holds_on_every_replica_until_sign_out(consol
     assert [client.ask("me")["user"] for _ in range(4)] == [ann] * 4
     assert console.client(ann, "//elsewhere.example\r\nX: y").arrival.url.startswith(f"{console.url}/#")
 
-    thief = Client(console.url)
+    thief = ConsoleClient(console.url)
     thief.cookies.update(client.cookies)
     for origin in ("http://localhost:1", "null", None):
         assert client.post(f"{console.url}/auth/logout", headers={"Origin": origin}).status_code == 403
@@ -63,8 +63,8 @@ def test_login_fails_with_a_bad_token_or_another_browsers_state_and_survives_key
     monkeypatch.undo()
 
     # The victim follows a login link that was started in someone else's browser.
-    login_url = Client(console.url).get(f"{console.url}/auth/login").url
-    (victim := Client(console.url)).get(login_url, params={"user": eve})
+    login_url = ConsoleClient(console.url).get(f"{console.url}/auth/login").url
+    (victim := ConsoleClient(console.url)).get(login_url, params={"user": eve})
     assert "another browser" in victim.notice() and victim.call("me").status_code == 401
     provider.key = ECKey.generate_key(auto_kid=True)
     assert console.client(eve).call("me").ok
@@ -107,7 +107,7 @@ def test_launchers_and_approvers_can_do_only_their_own_part_and_no_log_key_or_se
     assert launcher.ask(f"templates/{at}/{with_approval}/launch", sent)["launch"] == made
     corrected = sent | {"values": sent["values"] | {"count": "1"}}
     assert "sent already" in launcher.call(f"templates/{at}/{with_approval}/launch", corrected).json()["error"]
-    step, one = team.at_gate(made["name"], with_approval), f"launches/{at}/{made['name']}"
+    step, one = team.wait_for_approval_request(made["name"], with_approval), f"launches/{at}/{made['name']}"
 
     decision = {"step": with_approval, "approve": True, "comment": "fine"}
     for client, action in ((launcher, "decide"), (colleague, "decide"), (colleague, "abort"), (stranger, "abort")):
@@ -156,7 +156,7 @@ def test_launchers_and_approvers_can_do_only_their_own_part_and_no_log_key_or_se
 def test_an_editor_runs_and_aborts_in_their_own_name_while_the_console_cannot_create_jobs(
     pool, team, console, tmp_path
 ):
-    at, gate = pool.namespace, Gate(tmp_path)
+    at, gate = pool.namespace, BlockingTask(tmp_path)
     editor, viewer = (console.client(console.user(*one)) for one in (("ed", [VIEWING, EDITING]), ("vic", [VIEWING])))
     pool.create(
         "CronJob", "yearly", spec={"schedule": "@yearly", "jobTemplate": {"spec": {"playbook": playbook(gate.task)}}}
@@ -193,7 +193,7 @@ def test_an_editor_runs_and_aborts_in_their_own_name_while_the_console_cannot_cr
 
 @pytest.mark.long
 def test_a_revoked_permission_stops_the_output_and_other_namespaces_stay_hidden(stack, pool, tmp_path):
-    console, gate = Console(stack, everywhere=True, TROUPE_URL=pool.log_url), Gate(tmp_path)
+    console, gate = Console(stack, everywhere=True, TROUPE_URL=pool.log_url), BlockingTask(tmp_path)
     name = pool.job(gate.task)
     gate.reached()
     stack.job(name="of-another-team")
@@ -279,7 +279,7 @@ def test_the_link_of_troupe_ui_works_once_and_only_for_its_own_host_and_origin(p
 
 
 def test_the_page_shows_live_output_as_text_and_shows_the_task_that_hangs(pool, ui_page, tmp_path):
-    page, first, second = ui_page, Gate(tmp_path), Gate(tmp_path, "second")
+    page, first, second = ui_page, BlockingTask(tmp_path), BlockingTask(tmp_path, "second")
     name = pool.job(first.task, say("<img src=x onerror=alert(1)>", name="<b>bold</b>"), second.task)
     visit(page, "jobs")
     page.get_by_role("link", name=name).press("Enter")

@@ -13,7 +13,7 @@ from tests.support import browser
 from tests.support.browser import confirm, rows, state, visit
 from tests.support.console import Console, grant
 from tests.support.launching import step
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, say, shell
 from tests.support.stack import QUICK_LEASE
 
 pytestmark = pytest.mark.long
@@ -204,8 +204,8 @@ def test_a_schedule_finds_drift_on_an_ssh_host_and_the_archive_keeps_it(pool, ss
 def test_the_page_reports_each_kind_of_outage_and_recovers(fragile, browsers, tmp_path):
     stack, first, second = (
         fragile.start(**QUICK_LEASE | {"RTE_LEASE_SECONDS": 8}),
-        Gate(tmp_path),
-        Gate(tmp_path, "second"),
+        BlockingTask(tmp_path),
+        BlockingTask(tmp_path, "second"),
     )
     api = stack.balancer(int(stack.api.address.rpartition(":")[2]), kind=StallingBalancer)
     console = Console(stack, IDLE_SECONDS=120, server=f"https://127.0.0.1:{api.port}")
@@ -265,7 +265,7 @@ def test_an_approver_starts_on_the_inbox_sees_parameter_titles_and_gets_a_confir
     template = team.template(
         say("a change", changed_when=True), parameters=declared, approval={"preview": True}, exclusive=True
     )
-    team.at_gate(first := team.launch(template, {"nw": 8}), template)
+    team.wait_for_approval_request(first := team.launch(template, {"nw": 8}), template)
     team.wait(second := team.launch(template, {"nw": 9}), "launches", reason="WaitingForLock")
     team.patch(template, "templates", parameters=[declared[0] | {"title": "Renamed"}])
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from hack.processes import until
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, say, shell
 from tests.support.stack import QUICK_LEASE
 
 HOST = "{{ inventory_hostname }}"
@@ -27,7 +27,7 @@ def fails_once(folder, host):
 @pytest.mark.long
 def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_MEMORY="1Gi")
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     too_large = stack.job(memory="2Gi", priority=9)
     stack.job(gate.task)
     gate.reached()
@@ -51,7 +51,7 @@ def test_priority_then_age_and_memory_decide_what_starts(stack, tmp_path):
 @pytest.mark.endurance
 def test_ten_jobs_with_one_lock_never_overlap_and_delay_no_other(stack, tmp_path):
     stack.start(3)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     names = []
     for number in range(10):
         names.append(stack.job(note(tmp_path, f"in{number}"), gate.task, note(tmp_path, f"out{number}"), locks=["db"]))
@@ -68,7 +68,7 @@ def test_ten_jobs_with_one_lock_never_overlap_and_delay_no_other(stack, tmp_path
 @pytest.mark.long
 def test_a_frozen_rtes_holder_is_dead_before_the_next_starts(stack, tmp_path):
     stack.start(**QUICK_LEASE)
-    held, ordinary = Gate(tmp_path, "held"), Gate(tmp_path, "ordinary")
+    held, ordinary = BlockingTask(tmp_path, "held"), BlockingTask(tmp_path, "ordinary")
     holder = stack.job(held.task, locks=["db"])
     stack.job(ordinary.task)
     held.reached()
@@ -105,7 +105,7 @@ def test_no_slice_starts_after_one_has_failed(pool, tmp_path):
 
 
 def test_a_suspended_job_starts_no_further_run(pool, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = pool.job(note(tmp_path), gate.task, inventory=local_hosts("a", "b"), slices={"size": 1}, suspend=True)
     pool.wait(name, phase="Pending", reason="Suspended")
     pool.patch(name, suspend=False)
@@ -121,7 +121,7 @@ def test_a_suspended_job_starts_no_further_run(pool, tmp_path):
 
 
 def test_a_retry_covers_the_unfinished_hosts_at_the_same_commit(pool, git, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     tasks = note(tmp_path), {"set_stats": {"data": {"count": 1}}}, gate.task, fails_once(tmp_path, "b")
     commit = git.commit("moving", {"site.yml": playbook(*tasks)["inline"]})
     name = pool.job(

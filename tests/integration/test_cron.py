@@ -19,7 +19,7 @@ from troupe_core.database.migrate import migrate
 from troupe_core.kube.client import Kube, path
 from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
-from troupe_operator.cronjobs.ticks import ticks_around
+from troupe_operator.cronjobs.schedule import scheduled_times_around
 
 LONG_AGO = "2001-01-01T00:00:00Z"
 
@@ -164,7 +164,7 @@ def test_the_api_server_refuses_a_job_template_without_a_playbook(cluster):
 @pytest.mark.long
 def test_a_scheduled_job_gets_another_name_if_someone_elses_job_has_its_own(pool, tmp_path):
     spec = CronJobSpec(schedule="0 0 29 2 *", jobTemplate={"spec": {"playbook": {"inline": "[]"}}})
-    taken = f"squatted-{int(ticks_around(spec, datetime.now(UTC))[0].timestamp()) // 60}"
+    taken = f"squatted-{int(scheduled_times_around(spec, datetime.now(UTC))[0].timestamp()) // 60}"
     pool.succeeded(pool.job(name=taken))
     start_cron_job(pool, "squatted", shell(f"echo >>{tmp_path}/ran"))
     for _ in range(2):

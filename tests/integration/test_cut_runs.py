@@ -10,13 +10,13 @@ import pytest
 
 from hack.processes import until
 from tests.support.dumps import dump_of, restore
-from tests.support.plays import Gate, local_hosts, playbook, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, shell
 from tests.support.stack import QUICK_LEASE
 
 
 def start_upgrade(stack, folder, **spec):
     """Starts a rolling upgrade of four hosts, and returns when it is waiting on the second."""
-    gate = Gate(folder)
+    gate = BlockingTask(folder)
     tasks = (
         gate.task | {"name": "wait", "when": "inventory_hostname == 'b'"},
         shell(f"echo {{{{ inventory_hostname }}}} >>{folder}/upgraded"),
@@ -83,7 +83,7 @@ def test_a_retry_after_a_kill_leaves_finished_hosts_alone(stack, tmp_path):
 @pytest.mark.long
 def test_after_a_restore_a_rerun_uses_the_results_in_status_or_is_refused(stack, tmp_path):
     stack.start()
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     tasks = (
         gate.task,
         shell(f"echo {{{{ inventory_hostname }}}} >>{tmp_path}/upgraded"),
@@ -122,7 +122,7 @@ def test_after_a_restore_a_rerun_uses_the_results_in_status_or_is_refused(stack,
 @pytest.mark.long
 def test_a_restore_that_loses_a_slice_ends_the_job(stack, tmp_path):
     stack.start(RTE_HEARTBEAT_SECONDS=0.2)
-    gates = {host: Gate(tmp_path, host) for host in "ab"}
+    gates = {host: BlockingTask(tmp_path, host) for host in "ab"}
     tasks = [gate.task | {"when": f"inventory_hostname == '{host}'"} for host, gate in gates.items()]
     name = stack.job(*tasks, inventory=local_hosts(*"ab"), slices={"size": 1})
     gates["a"].reached()

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from hack.kubernetes import ROOT
-from tests.support.plays import Gate, shell
+from tests.support.plays import BlockingTask, shell
 from tests.support.stack import QUICK_LEASE
 
 EXAMPLES = ROOT / "examples"
@@ -49,7 +49,7 @@ def test_every_example(pool, git, sshd):
 @pytest.mark.endurance
 def test_the_grid_survives_a_replica_that_is_killed_half_way(stack, tmp_path):
     stack.start(2, RTE_MAX_JOBS=2, **QUICK_LEASE | {"RTE_LEASE_SECONDS": 8})
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     (job,) = yaml.safe_load_all((EXAMPLES / "grid.yaml").read_text().replace(":10000]", ":00120]"))
     (play,) = yaml.safe_load(job["spec"]["playbook"]["inline"])
     play["tasks"] += [

@@ -11,7 +11,7 @@ from hack.postgres import Postgres, query
 from hack.processes import fetch, free_port, until
 from tests.support.dumps import dump_of, restore
 from tests.support.pgbouncer import behind_pgbouncer
-from tests.support.plays import Gate, printing, say, shell
+from tests.support.plays import BlockingTask, printing, say, shell
 from tests.support.stack import QUICK_LEASE
 
 
@@ -26,7 +26,7 @@ def ran(folder):
 @pytest.mark.long
 def test_postgres_is_away_for_longer_than_a_lease(fragile, tmp_path):
     stack = fragile.start(RTE_MAX_JOBS=2, **QUICK_LEASE)
-    gate, fenced = Gate(tmp_path), Gate(tmp_path, "fenced")
+    gate, fenced = BlockingTask(tmp_path), BlockingTask(tmp_path, "fenced")
     running, locked = stack.job(say("before"), gate.task, say("during")), stack.job(fenced.task, locks=["db"])
     gate.reached()
     fenced.reached()
@@ -48,7 +48,7 @@ def test_postgres_is_away_for_longer_than_a_lease(fragile, tmp_path):
 @pytest.mark.long
 def test_a_standby_that_lags_is_promoted(fragile, tmp_path):
     stack = fragile.start(RTE_MAX_JOBS=2, RTE_HEARTBEAT_SECONDS=1)
-    gates = {name: Gate(tmp_path, name) for name in ("survives", "blocks", "forgotten")}
+    gates = {name: BlockingTask(tmp_path, name) for name in ("survives", "blocks", "forgotten")}
     for name, gate in gates.items():
         stack.wait(stack.job(gate.task, name=name), phase="Queued" if name == "forgotten" else "Running")
     standby = Postgres(stack.folder / "standby", stack.started, "fsync=off", standby_of=stack.postgres)
@@ -73,7 +73,7 @@ def test_a_standby_that_lags_is_promoted(fragile, tmp_path):
 @pytest.mark.long
 def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_HEARTBEAT_SECONDS=0.2)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     stack.job(gate.task)
     gate.reached()
     done, paused = stack.job(counted(tmp_path, "done")), stack.job(counted(tmp_path, "paused"), suspend=True)
@@ -100,7 +100,7 @@ def test_an_older_dump_is_restored_while_the_operator_is_away(stack, tmp_path):
 @pytest.mark.long
 def test_no_job_runs_twice_when_the_database_is_lost_entirely(stack, tmp_path):
     stack.start(RTE_MAX_JOBS=1, RTE_REGISTER_SECONDS=0.5, **QUICK_LEASE)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     running = stack.job(gate.task, retry={"maxRetries": 3})
     stack.wait(running, phase="Running")
     queued = stack.job(counted(tmp_path, "queued"))
@@ -117,7 +117,7 @@ def test_no_job_runs_twice_when_the_database_is_lost_entirely(stack, tmp_path):
 @pytest.mark.long
 def test_a_frozen_rtes_job_is_aborted_and_the_thawed_rte_changes_nothing(stack, tmp_path):
     stack.start(**QUICK_LEASE)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = stack.job(gate.task)
     gate.reached()
     stack.rte.send(signal.SIGSTOP)
@@ -133,7 +133,7 @@ def test_a_frozen_rtes_job_is_aborted_and_the_thawed_rte_changes_nothing(stack, 
 @pytest.mark.long
 def test_a_full_spool_slows_the_playbook_and_stops_claims(fragile, tmp_path):
     stack = fragile.start(RTE_SPOOL_SIZE="128Ki", RTE_MAX_JOBS=0)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     loud = say("{{ item }} {{ 'x' * 50000 }}", loop=list(range(40)))
     name = stack.job(gate.task, loud, counted(tmp_path, "end"))
     gate.reached()
@@ -177,7 +177,7 @@ def test_a_full_spool_disk_loses_no_output(stack):
 def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
     stack.database_url = behind_pgbouncer(stack.database_url, stack.folder, stack.started)
     stack.start(RTE_HEARTBEAT_SECONDS=1)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     first = stack.job(gate.task, locks=["db"])
     gate.reached()
     others = [stack.job(counted(tmp_path, number), locks=["db"]) for number in range(6)]
@@ -190,7 +190,7 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
 @pytest.mark.long
 def test_a_draining_rte_does_not_wait_hours_for_a_database_that_is_gone(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=3600, **QUICK_LEASE)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     stack.job(gate.task)
     gate.reached()
     stack.refuse_connections()

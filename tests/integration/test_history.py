@@ -11,11 +11,11 @@ import pytest
 
 from hack.processes import fetch, until
 from tests.support.launching import Team, step
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, say, shell
 from tests.support.stack import Stack
 from troupe_core import LOG_KEY_HEADER
 from troupe_core.api.history import History
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 
 long = pytest.mark.long
 
@@ -81,7 +81,7 @@ def test_history_selects_jobs_and_launches_and_a_purge_needs_more_than_reading(p
 
 @long
 def test_a_purge_erases_its_text_from_events_and_from_launches_that_resumed_it(pool, team, tmp_path):
-    leak, gate = "{{ 'LEAKED' | lower }}-77", Gate(tmp_path)
+    leak, gate = "{{ 'LEAKED' | lower }}-77", BlockingTask(tmp_path)
     leaky = team.template({"set_stats": {"data": {"token": leak}}}, {"fail": {"msg": leak}})
     last = team.template({"set_stats": {"data": {"own": "kept"}}}, shell(f"test -e {tmp_path}/fixed"), gate.task)
     flow = team.template(steps=[step("a", leaky, continueOnFailure=True), step("b", last, "a Always")])
@@ -165,7 +165,7 @@ def test_facts_and_history_stay_in_their_namespace_in_each_runner_mode(servers, 
 @long
 def test_a_database_that_fills_drops_archived_output_and_then_holds_new_jobs(stack, tmp_path):
     stack.start()
-    team, gate = Team(stack, stack.user_env), Gate(tmp_path)
+    team, gate = Team(stack, stack.user_env), BlockingTask(tmp_path)
     megabytes = shell("head -c 1000000 /dev/urandom | base64 -w 100", register="it"), say("{{ it.stdout }}")
     running = stack.job(say("before"), gate.task, say("after"))
     gate.reached()
@@ -174,7 +174,7 @@ def test_a_database_that_fills_drops_archived_output_and_then_holds_new_jobs(sta
     stack.delete(archived)
     until(lambda: stack.sql("SELECT count(DISTINCT job_id) FROM event") == [(1,)], "the output to be compressed")
     stack.sql("VACUUM FULL event, learned")
-    stack.operator.env["LEDGER_SIZE"] = memory_text(stack.sql("SELECT pg_database_size(current_database())")[0][0])
+    stack.operator.env["LEDGER_SIZE"] = format_quantity(stack.sql("SELECT pg_database_size(current_database())")[0][0])
     stack.operator.restart()
 
     until(lambda: "OutputDropped" in stack.event_reasons("default"), "the archived output to go")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from hack.processes import until
-from tests.support.plays import Gate, processes_naming, say, shell
+from tests.support.plays import BlockingTask, processes_naming, say, shell
 from tests.support.stack import TOKEN
 from troupe_core import USE_LABEL
 from troupe_rte.engine.process import sandbox
@@ -36,7 +36,7 @@ def test_a_workspace_is_removed_even_if_it_is_1500_levels_deep_or_has_unreadable
 @needs_landlock
 def test_a_playbook_can_reach_neither_the_rte_nor_another_run(pool, tmp_path):
     assert pool.await_replicas(1)["members"][0]["sandbox"] == f"landlock-{sandbox.abi()}"
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     secret = [{"secretRef": pool.secret("theirs", {"word": "neighbours-secret"})}]
     neighbour = pool.job(gate.task, filesFrom=secret, envFrom=secret)
     gate.reached()
@@ -94,7 +94,7 @@ def test_a_hundred_jobs_with_ssh_and_async_tasks_leave_nothing(pool, sshd):
 
 
 def test_one_job_cannot_use_anothers_login(pool, sshd, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     shared = f"ansible_ssh_extra_args='-o ControlPath={tmp_path}/shared' ansible_control_path={tmp_path}/shared"
     credentials = {"sshSecretRef": pool.secret("first", sshd.login())}
     first = pool.job(
@@ -136,7 +136,7 @@ def test_config_maps_and_secrets_become_variables_environment_and_files(pool):
 
 
 def test_a_secrets_value_appears_in_no_output_status_event_log_or_database_row(pool, tmp_path):
-    marker, gate = 'marker-"5z1q-secret', Gate(tmp_path)
+    marker, gate = 'marker-"5z1q-secret', BlockingTask(tmp_path)
     reference = pool.secret("marked", {"marker": marker, "short": "ok", "username": "deploy-user"})
     spec = {name: [{"secretRef": reference}] for name in ("varsFrom", "envFrom", "filesFrom")}
     stats = {"set_stats": {"data": {"kept": ["{{ marker }}"]}}}

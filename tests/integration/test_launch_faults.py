@@ -10,7 +10,7 @@ from hack.kubernetes import RefusedError
 from hack.processes import until
 from tests.support.dumps import dump_of, restore
 from tests.support.launching import Team, phases, step
-from tests.support.plays import Gate, shell
+from tests.support.plays import BlockingTask, shell
 from tests.support.stack import QUICK_LEASE
 
 pytestmark = pytest.mark.long
@@ -74,7 +74,7 @@ def test_exactly_one_of_a_racing_approval_rejection_timeout_and_abort_takes_effe
 
 def test_a_step_whose_job_is_deleted_gets_no_other_and_no_copy_can_pose_as_it(stack, team, tmp_path):
     stack.start()
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = team.launch(team.template(steps=[step("a", team.template(gate.task)), marking_step("b", "a")]))
     gate.reached()
     (job,) = team.jobs_of(name)
@@ -106,12 +106,12 @@ def test_an_older_dump_repeats_no_step_and_a_newer_launch_can_be_resumed(stack, 
     flow = team.template(
         steps=[step("first", None), marking_step("a", "first"), step("second", None, "a"), marking_step("b", "second")]
     )
-    team.at_gate(older := team.launch(flow), "first")
+    team.wait_for_approval_request(older := team.launch(flow), "first")
     restore = dump(stack)
     for name in (older, newer := team.launch(flow)):
-        team.at_gate(name, "first")
+        team.wait_for_approval_request(name, "first")
         kim.decide(name, "first")
-        team.at_gate(name, "second")
+        team.wait_for_approval_request(name, "second")
     stack.operator.stop()
     restore()
     stack.operator.restart()
@@ -121,14 +121,14 @@ def test_an_older_dump_repeats_no_step_and_a_newer_launch_can_be_resumed(stack, 
     assert (team.outcome(newer)["phase"], team.ran(newer)) == ("Abandoned", ["a"])
     resumed = team.launch(flow, resumes={"name": newer})
     for gate in ("first", "second"):
-        team.at_gate(resumed, gate)
+        team.wait_for_approval_request(resumed, gate)
         kim.decide(resumed, gate)
     assert team.outcome(resumed)["phase"] == "Succeeded" and team.ran(resumed) == ["b"]
 
 
 def test_a_step_that_waits_when_its_launch_is_lost_is_abandoned_and_can_be_resumed(stack, team, tmp_path):
     stack.start(**QUICK_LEASE)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     locked = team.template(gate.task, job={"locks": ["one"]})
     holder = team.launch(locked)
     gate.reached()
@@ -162,7 +162,7 @@ def test_a_copy_from_a_cluster_backup_is_held(stack, team):
 def test_without_the_policy_nothing_launches_and_doctor_says_why(stack, team):
     stack.start()
     gated = team.template(steps=[step("go", None), marking_step("a", "go")])
-    team.at_gate(waiting := team.launch(gated), "go")
+    team.wait_for_approval_request(waiting := team.launch(gated), "go")
 
     def exempt_namespace(is_exempt):
         exempt = [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [stack.namespace]}]

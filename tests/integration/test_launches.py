@@ -12,7 +12,7 @@ import yaml
 from hack.kubernetes import ROOT
 from hack.processes import until
 from tests.support.launching import phases, refusal, step
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, say, shell
 
 pytestmark = pytest.mark.long
 
@@ -39,7 +39,7 @@ def test_edits_change_no_launch_that_has_begun_and_a_changed_config_map_fails_it
     )
     kept, outdated = (team.launch(template) for _ in range(2))
     for name in (kept, outdated):
-        team.at_gate(name, template)
+        team.wait_for_approval_request(name, template)
     series = f'troupe_approvals_waiting{{namespace="{pool.namespace}",template="{template}"}}'
     until(lambda: pool.operator.metrics().get(series) == 2, "the gauge")
     team.patch(template, "templates", job={"playbook": playbook(say("new"))}, approval=None)
@@ -66,7 +66,9 @@ def test_a_preview_pins_its_hosts_for_slices_and_retries(team, tmp_path):
         "slices": {"size": 2},
         "retry": {"maxRetries": 1, "backoffSeconds": 0},
     }
-    team.at_gate(name := team.launch(template := team.template(work, job=job, approval={"preview": True})), template)
+    team.wait_for_approval_request(
+        name := team.launch(template := team.template(work, job=job, approval={"preview": True})), template
+    )
     listed.write_text("a b c d e")
     assert "It will run on a, b, c." in kim.troupe("approve", f"launch/{name}")
     assert (status := team.outcome(name))["phase"] == "Succeeded" and status["steps"][0]["leftOutHosts"] == ["e"]
@@ -93,7 +95,7 @@ def test_a_host_parameter_only_narrows_the_limit(team):
 
 def test_abort_and_deletion_end_the_steps_and_record_who_aborted(pool, team, tmp_path):
     desk, kim = team.launcher("desk"), team.approver("kim")
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     flow = team.template(steps=[step("a", team.template(gate.task)), step("b", team.template(), "a Always")])
     aborted = desk.launch(flow, ttlSecondsAfterFinished=3600)
     gate.reached()
@@ -133,7 +135,7 @@ def test_the_policy_refuses_forged_names_and_early_decisions(team):
     assert "a new Launch has no decisions" in refusal(desk.launch, flow, decisions=[approval])
     assert "patch CronJobs" in refusal(desk.launch, flow, metadata={"labels": {"troupe.run/cronjob": "nightly"}})
 
-    team.at_gate(name := desk.launch(flow), "go")
+    team.wait_for_approval_request(name := desk.launch(flow), "go")
     assert "does not wait for approval" in refusal(kim.decide, name, "run")
     assert "your own name" in refusal(kim.decide, name, "go", by="lee")
     assert "one decision at a time" in refusal(
@@ -144,7 +146,7 @@ def test_the_policy_refuses_forged_names_and_early_decisions(team):
     assert "may not launch" in refusal(janitor.patch, name, "launches", {"annotations": {"troupe.run/uid": None}})
     lee.decide(name, "go")
     assert "cannot be changed or removed" in refusal(kim.patch, name, "launches", decisions=None)
-    team.at_gate(name, "run")
+    team.wait_for_approval_request(name, "run")
     assert f"you may not approve the Template {inner}" in refusal(lee.decide, name, "run")
 
     rules = [{"apiGroups": ["troupe.run"], "resources": ["jobs"], "verbs": ["get", "create", "patch"]}]

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from hack.processes import until
-from tests.support.plays import Gate, say, shell
+from tests.support.plays import BlockingTask, say, shell
 from tests.support.taps import DatabaseTap, SocketTap
 
 
@@ -50,7 +50,7 @@ def test_lost_replies_neither_repeat_a_job_nor_harm_its_log(stack, tmp_path, mod
 @pytest.mark.long
 def test_a_kept_spool_delivers_a_result_after_the_rtes_own_restart(stack, tmp_path):
     stack.start_in("outbound")
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = stack.job(gate.task, say("said while cut off"))
     gate.reached()
     stack.socket_service.close()

@@ -12,7 +12,7 @@ from tests.support.inboxes import LOOPBACK, Alertmanager, Inbox, Mailbox
 from tests.support.launching import Team, step
 from tests.support.plays import playbook, say, shell
 from tests.support.stack import QUICK_LEASE, Stack
-from troupe_core.api.notifier import Occasion
+from troupe_core.api.notifier import EventType
 from troupe_core.kube.client import path
 
 TOKEN = "a-token-for-a-webhook"
@@ -29,7 +29,7 @@ def pool(servers):
         port = free_port()
         stack.hooks, stack.inbox = f"http://127.0.0.1:{port}/hooks/{stack.namespace}", Inbox(stack.cleanup)
         stack.start(operator=LOOPBACK | {"WEBHOOK_PORT": port})
-        stack.notifier("all", f"{stack.inbox.url}/all", when=[*Occasion])
+        stack.notifier("all", f"{stack.inbox.url}/all", when=[*EventType])
         stack.secret("hook", {"token": f"{TOKEN}\n"}, use="webhook")
         stack.apply("messages/webhooks.yaml")
         yield stack
@@ -104,7 +104,7 @@ def test_a_launch_is_reported_once_and_its_approval_message_says_how_to_decide(p
         failed = [(one["host"], one["step"], one["task"]) for one in told.get("failedHosts", [])]
         assert failed == [("localhost", "deploy", "Deploy")] * int(code)
     assert told["events"] == ["Changed", "Recovered", "Succeeded"]
-    team.at_gate(name := team.launch(flow, {"code": "0"}), "go")
+    team.wait_for_approval_request(name := team.launch(flow, {"code": "0"}), "go")
     team.delete(name, "launches")
     assert pool.inbox.next(name, "launch.aborted", "/all")["message"] == "the Launch was deleted"
 
@@ -207,7 +207,7 @@ def test_alertmanager_launches_once_for_each_firing(pool):
 def test_a_missed_tick_a_runner_that_is_down_and_an_ending_without_an_operator_are_reported_with_links(stack):
     inbox = Inbox(stack.cleanup)
     stack.start(operator=LOOPBACK | {"RUNNER_DOWN_SECONDS": 1, "CONSOLE_URL": "https://troupe.example/"}, **QUICK_LEASE)
-    stack.notifier("all", inbox.url, when=[*Occasion])
+    stack.notifier("all", inbox.url, when=[*EventType])
     stack.create("CronJob", "tick", spec={"schedule": "* * * * *", "launch": {"templateRef": {"name": "none"}}})
     stack.wait("tick", "cronjobs", nextScheduleTime=bool)
     name = stack.job(shell(f"until [ -e {stack.folder}/open ]; do sleep 0.1; done; exit 1"))

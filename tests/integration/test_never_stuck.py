@@ -12,7 +12,7 @@ import pytest
 from hack.kubernetes import RefusedError
 from hack.postgres import query
 from hack.processes import until
-from tests.support.plays import Gate, printing, say
+from tests.support.plays import BlockingTask, printing, say
 from troupe_core import LEDGER_FULL
 from troupe_core.kube.client import path
 
@@ -106,7 +106,7 @@ def test_the_deepest_job_that_kubernetes_takes_stops_no_other(stack):
 @pytest.mark.long
 def test_after_a_rotation_a_job_whose_secret_has_gone_says_so_and_frees_its_lock(stack, tmp_path):
     stack.start()
-    gate, secret = Gate(tmp_path), [{"secretRef": stack.secret("gone", {"word": "abcdefgh12"})}]
+    gate, secret = BlockingTask(tmp_path), [{"secretRef": stack.secret("gone", {"word": "abcdefgh12"})}]
     holder = stack.job(gate.task, locks=["k"])
     gate.reached()
     retry = {"maxRetries": 1, "backoffSeconds": 0}

@@ -1,6 +1,6 @@
 """Tests the operator as a real process: restarts, deleted and copied Jobs, and two operators side by side.
 
-A `Gate` is a playbook task that blocks until the test opens it, which keeps a Job running for as long as needed.
+A `BlockingTask` is a playbook task that blocks until the test opens it, which keeps a Job running for as long as needed.
 """
 
 import signal
@@ -12,7 +12,7 @@ import pytest
 from hack import tools
 from hack.kubernetes import RefusedError
 from hack.processes import fetch, until
-from tests.support.plays import Gate, say, shell
+from tests.support.plays import BlockingTask, say, shell
 from tests.support.stack import Stack
 from troupe_core import LOG_KEY_HEADER, UID_ANNOTATION
 
@@ -27,7 +27,7 @@ def pool(servers):
 def test_an_operator_killed_mid_run_loses_nothing_and_a_finished_job_never_runs_again(pool, tmp_path):
     """Each of five Jobs is in another state during the outage. They share one test because a restart is slow."""
     finished = pool.job(shell(f"echo >>{tmp_path}/ran"))
-    gate, doomed = Gate(tmp_path), Gate(tmp_path, "doomed")
+    gate, doomed = BlockingTask(tmp_path), BlockingTask(tmp_path, "doomed")
     running, deleted = pool.job(say("one"), gate.task, say("two")), pool.job(doomed.task)
     pool.succeeded(finished)
     gate.reached()
@@ -58,7 +58,7 @@ def test_an_operator_killed_mid_run_loses_nothing_and_a_finished_job_never_runs_
 
 
 def test_a_job_recreated_under_its_name_is_a_new_job(pool, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     pool.job(gate.task, name="twice")
     gate.reached()
     pool.delete("twice")
@@ -124,7 +124,7 @@ def test_two_operators_count_each_job_once_and_one_takes_over_from_the_leader(st
 @pytest.mark.long
 def test_an_operator_aborts_the_jobs_of_its_namespace_only_when_that_is_deleted(stack, tmp_path):
     stack.start()
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     stack.job(gate.task)
     gate.reached()
     assert stack.operator.stop(signal.SIGTERM) == 0 and gate.waiting()
@@ -146,7 +146,7 @@ def refusal(stack):
 @pytest.mark.long
 def test_a_client_that_follows_output_is_woken_by_new_output_and_by_the_jobs_end(stack, tmp_path):
     stack.start(operator={"POLL_SECONDS": 3600, "SWEEP_SECONDS": 1})
-    first, second = Gate(tmp_path, "first"), Gate(tmp_path, "second")
+    first, second = BlockingTask(tmp_path, "first"), BlockingTask(tmp_path, "second")
     name = stack.job(first.task, say("between"), second.task | {"name": "last"})
     stack.wait(name, phase="Running")
     first.reached()

@@ -12,9 +12,9 @@ import pytest
 from hack.kubernetes import ROOT
 from hack.postgres import tool
 from hack.processes import fetch, until
-from tests.bench.usage import peak
+from tests.bench.usage import peak_memory
 from tests.support.database_dump import what_readers_see
-from tests.support.plays import Gate, printing, say, shell
+from tests.support.plays import BlockingTask, printing, say, shell
 from tests.support.release import memory_limit
 from tests.support.stack import QUICK_LEASE, TOKEN
 from tests.support.taps import Blackhole
@@ -35,7 +35,7 @@ def start_behind_proxy(stack, **settings):
 @pytest.mark.endurance
 @pytest.mark.timeout(300)
 def test_status_catches_up_after_the_api_server_was_away_for_two_minutes(stack, tmp_path):
-    proxy, gate = start_behind_proxy(stack), Gate(tmp_path)
+    proxy, gate = start_behind_proxy(stack), BlockingTask(tmp_path)
     name = stack.job(gate.task, say("the end"))
     stack.wait(name, phase="Running")
     proxy.close()
@@ -91,7 +91,7 @@ def test_rotating_the_token_and_the_key_loses_no_queued_job(stack, tmp_path):
     stack.declare_runner()
     stack.start(0, operator={"OFFER_SECONDS": 0.3})
     old = stack.add_rte(RTE_REGISTER=0, RTE_MAX_JOBS=1, RTE_DRAIN_SECONDS=600).ready()
-    gate, pin = Gate(tmp_path), [{"secretRef": stack.secret("pin", {"pin": "correct-horse"})}]
+    gate, pin = BlockingTask(tmp_path), [{"secretRef": stack.secret("pin", {"pin": "correct-horse"})}]
     running = stack.job(gate.task, varsFrom=pin)
     gate.reached()
     queued = stack.job(shell(f"echo {{{{ pin }}}} >{tmp_path}/pin"), varsFrom=pin)
@@ -120,7 +120,7 @@ def test_rows_go_with_their_jobs_and_tables_level_off(stack, tmp_path):
     stack.start(operator={"KEEP_DELETED_SECONDS": 0, "POLL_SECONDS": 0.1})
     stack.wait("default", "histories", log=bool)
     stack.patch("default", "histories", recordDays=0)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     steady = stack.job(gate.task, say("the end"))
     spec, sizes = printing(stack, 3000) | {"ttlSecondsAfterFinished": 0}, []
     for _ in range(4):
@@ -147,13 +147,13 @@ def test_three_hundred_jobs_at_once_each_run_once_within_the_shipped_memory(stac
     until(lambda: stack.sql("SELECT count(*) FROM feed WHERE counted") == [(300,)], "all to be reported", 350, pause=1)
     assert {job["status"]["phase"] for job in stack.list()} == {"Succeeded"}
     assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(300))
-    assert stack.operator.alive and peak(stack.operator.pid) < memory_limit("operator")
+    assert stack.operator.alive and peak_memory(stack.operator.pid) < memory_limit("operator")
 
 
 @pytest.mark.long
 def test_stalled_readers_and_a_noisy_playbook_hold_up_neither_heartbeats_nor_jobs(stack, tmp_path):
     stack.start(**QUICK_LEASE)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     fenced = stack.job(gate.task, locks=["db"])  # This Job is stopped if heartbeats are late.
     gate.reached()
     noisy = stack.job(**printing(stack, 150_000))
@@ -170,7 +170,7 @@ def test_stalled_readers_and_a_noisy_playbook_hold_up_neither_heartbeats_nor_job
     stack.succeeded(noisy)
     gate.open()
     stack.succeeded(fenced)
-    assert peak(stack.operator.pid) < memory_limit("operator")
+    assert peak_memory(stack.operator.pid) < memory_limit("operator")
 
 
 def test_requests_past_a_limit_are_refused(pool):

@@ -62,7 +62,7 @@ def case(pool, team, tmp_path_factory):
     team.template(say("ordinary output"), name="plain")
     team.template(name="flow", steps=[step("first", "plain"), step("second", "rotate", "first")])
     desk = create_user(pool, team, "desk", template_rules(["get", "launch"], "flow"))
-    preview = desk.at_gate(name := desk.launch("flow"), "second")["preview"]
+    preview = desk.wait_for_approval_request(name := desk.launch("flow"), "second")["preview"]
     first = desk.step(name, "first")
     return SimpleNamespace(desk=desk, name=name, target=f"launch/{name}", preview=preview, first=first)
 
@@ -236,7 +236,7 @@ def test_the_operator_deletes_only_old_log_requests(pool, case):
     async def expire():
         store = Store(kube := await Kube.connect(str(pool.kubeconfig)), LogRequest)
         for body in (old, new):
-            store.hear(body, False)
+            store.on_watch_event(body, False)
         await LogRequests(kube, store, Cipher("unused"), Scope.of(pool.namespace, [])).expire()
         await kube.close()
 

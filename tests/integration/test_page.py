@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from hack.processes import until
 from tests.support import browser
 from tests.support.browser import confirm, rows, state, visit
-from tests.support.plays import Gate, local_hosts, printing, say, shell
+from tests.support.plays import BlockingTask, local_hosts, printing, say, shell
 from tests.support.stack import Stack
 from troupe_web.screens.listing import PAGE_ROWS
 
@@ -132,7 +132,7 @@ def test_wide_text_fits_a_phone_and_a_wrapped_line_copies_whole(pool, page):
 
 
 def test_a_hundred_thousand_lines_are_searched_selected_and_followed(pool, page, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = pool.job(**printing(pool, 100_000, gate.task, shell("false")))
     output, current = show(page, pool, name), page.locator(".line.current")
     expect(output.get_by_text("TASK [raw]")).to_be_in_viewport()

@@ -14,7 +14,7 @@ from tests.support import browser
 from tests.support.browser import confirm, rows, state, visit
 from tests.support.console import Console, grant
 from tests.support.launching import refusal
-from tests.support.plays import Gate, local_hosts, playbook
+from tests.support.plays import BlockingTask, local_hosts, playbook
 from tests.support.stack import User
 from troupe_core import TRIGGER_ANNOTATION
 from troupe_core.api.job import RERUN_ALL, RERUN_FAILED
@@ -112,7 +112,7 @@ def test_a_closed_dialog_does_not_navigate_and_a_deleted_run_is_still_the_last_r
 
 
 def test_run_now_refused_by_the_concurrency_policy_does_not_run_when_the_earlier_job_ends(pool, console, tmp_path):
-    create_schedule(pool, "single", (gate := Gate(tmp_path)).task)
+    create_schedule(pool, "single", (gate := BlockingTask(tmp_path)).task)
     editor = console.client(console.user("eve", [VIEWING, EDITING]))
     first = editor.ask(f"cronjobs/{pool.namespace}/single/trigger", {})["name"]
     gate.reached()

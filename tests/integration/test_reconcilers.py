@@ -7,7 +7,7 @@ import asyncio
 import base64
 
 from hack.processes import until
-from tests.support.books import CIPHER, TOKEN, URL, Books
+from tests.support.database import CIPHER, TOKEN, URL, DatabaseHarness
 from tests.support.stack import Stack
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
@@ -20,7 +20,7 @@ from troupe_operator.control.store import Store, Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.jobs import head_start
 from troupe_operator.jobs.controller import JobController
-from troupe_operator.jobs.reporting import LogService
+from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.controller import RunnerController
@@ -35,8 +35,11 @@ def test_a_due_cronjob_creates_a_job_that_is_admitted_run_and_reported(stack):
     invalid = stack.job(limit="\u00a0")  # The CRD accepts this no-break space, and the operator's model does not.
 
     async def reconcile():
-        books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
-        db, stores, metrics, offered = books.db, Stores(kube), Metrics(), []
+        db_harness, kube = (
+            await DatabaseHarness(None, url=stack.database_url).open(),
+            await Kube.connect(str(stack.kubeconfig)),
+        )
+        db, stores, metrics, offered = db_harness.db, Stores(kube), Metrics(), []
         jobs = JobController(
             db,
             CIPHER,
@@ -54,7 +57,7 @@ def test_a_due_cronjob_creates_a_job_that_is_admitted_run_and_reported(stack):
 
         async def admit_and_report(name):
             await jobs.admission.admit(key := f"{stack.namespace}/{name}")
-            while await jobs.reporting.report(key) == 0:
+            while await jobs.status_writer.report(key) == 0:
                 pass
             return stack.status(name)
 
@@ -64,9 +67,9 @@ def test_a_due_cronjob_creates_a_job_that_is_admitted_run_and_reported(stack):
 
         await pools.declare(f"{stack.namespace}/declared")
         await admit_and_report(name)
-        assert offered == [(await runners.by_name(db, stack.namespace, "declared")).id]
-        books.link._url = f"{URL}/declared"
-        replica = await books.replica()
+        assert offered == [(await runners.find_by_name(db, stack.namespace, "declared")).id]
+        db_harness.link._url = f"{URL}/declared"
+        replica = await db_harness.replica()
         await replica.finish(await replica.claim())
         assert (await admit_and_report(name))["phase"] == "Succeeded"
         assert (await admit_and_report(invalid))["message"].startswith("spec.limit: ")
@@ -94,24 +97,27 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
     stack.declare_runner(url=URL, token=TOKEN, autoscaling={"deploymentRef": {"name": "rte"}, "maxReplicas": 3})
 
     async def reconcile():
-        books, kube = await Books(None, url=stack.database_url).open(), await Kube.connect(str(stack.kubeconfig))
+        db_harness, kube = (
+            await DatabaseHarness(None, url=stack.database_url).open(),
+            await Kube.connect(str(stack.kubeconfig)),
+        )
         store, health = Stores(kube)[Runner], OperatorHealth()
-        autoscaler = Autoscaler(books.db, kube, store, health)
-        await runners.remove(books.db, books.runner)
-        await runners.declare(books.db, CIPHER, await store.get(f"{stack.namespace}/declared"), token=TOKEN)
-        books.runner = (await runners.by_name(books.db, stack.namespace, "declared")).id
+        autoscaler = Autoscaler(db_harness.db, kube, store, health)
+        await runners.remove(db_harness.db, db_harness.runner)
+        await runners.declare(db_harness.db, CIPHER, await store.get(f"{stack.namespace}/declared"), token=TOKEN)
+        db_harness.runner = (await runners.find_by_name(db_harness.db, stack.namespace, "declared")).id
 
         async def scaled(more_jobs=0):
             for _ in range(more_jobs):
-                await books.submit(namespace=stack.namespace)
-            store.see(Runner(stack.get("declared", "runners")))
-            await autoscaler.scale_all(await runners.present(books.db))
+                await db_harness.submit(namespace=stack.namespace)
+            store.remember(Runner(stack.get("declared", "runners")))
+            await autoscaler.scale_all(await runners.list_pools(db_harness.db))
             return size()
 
         assert await scaled(more_jobs=3) == 0
         health.leading = True
         assert await scaled() == 1  # No replica has reported its size yet, so one is started.
-        replica = await books.replica("rte-pod-8080", slots=2)
+        replica = await db_harness.replica("rte-pod-8080", slots=2)
         assert [await scaled(), await scaled(more_jobs=4)] == [2, 3]
         while run := await replica.claim():
             await replica.finish(run)
@@ -119,7 +125,7 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
         stack.patch("declared", "runners", autoscaling={"scaleDownSeconds": 0})
         assert await scaled() == 0
         await kube.close()
-        await books.db.close()
+        await db_harness.db.close()
 
     asyncio.run(reconcile())
 
@@ -164,7 +170,9 @@ def test_a_starting_operator_sees_unfinished_jobs_and_their_deletion_before_its_
         def next_call():
             return asyncio.wait_for(calls.get(), 60)
 
-        following = asyncio.create_task(head_start.follow(kube, Store(kube, Job), stack.namespace, record, record))
+        following = asyncio.create_task(
+            head_start.watch_unfinished_jobs(kube, Store(kube, Job), stack.namespace, record, record)
+        )
         found = [await next_call()]
         end(stack.job(name="ends"))
         stack.delete("deleted")

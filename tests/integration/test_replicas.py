@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from hack.processes import fetch, until
-from tests.support.plays import Gate, say, shell
+from tests.support.plays import BlockingTask, say, shell
 from tests.support.stack import QUICK_LEASE, TOKEN
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -33,7 +33,7 @@ def test_three_one_slot_replicas_run_thirty_jobs_each_once(stack, tmp_path):
 def test_a_full_replica_answers_503_and_any_replica_answers_for_any_job(stack, tmp_path):
     # A replica also claims runs at each heartbeat. Make those rare, so that only the operator's offers can start a Job.
     stack.start(2, RTE_MAX_JOBS=1, RTE_HEARTBEAT_SECONDS=300, RTE_LEASE_SECONDS=900, RTE_REGISTER_SECONDS=300)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     blocker = stack.job(gate.task)
     full = stack.rte_of(blocker)
     (free,) = set(stack.rtes) - {full}
@@ -66,7 +66,7 @@ def test_a_full_replica_answers_503_and_any_replica_answers_for_any_job(stack, t
 @pytest.mark.long
 def test_a_job_waits_for_a_slot_until_the_queue_limit(stack, tmp_path):
     stack.start(operator={"RTE_QUEUE_MINUTES": 0.1, "OFFER_SECONDS": 0.3}, RTE_MAX_JOBS=1)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     stack.job(gate.task)
     gate.reached()
     mark = shell(f"touch {tmp_path}/ran")
@@ -91,7 +91,7 @@ def test_a_job_waits_for_a_slot_until_the_queue_limit(stack, tmp_path):
 @pytest.mark.long
 def test_sigterm_lets_a_short_playbook_finish_and_stops_a_long_one(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=5)
-    short, long = Gate(tmp_path, "short"), Gate(tmp_path, "long")
+    short, long = BlockingTask(tmp_path, "short"), BlockingTask(tmp_path, "long")
     finishes, cut = stack.job(short.task), stack.job(say("so far"), long.task)
     short.reached()
     long.reached()
@@ -113,7 +113,7 @@ def test_sigterm_lets_a_short_playbook_finish_and_stops_a_long_one(stack, tmp_pa
 @pytest.mark.long
 def test_a_killed_rtes_job_is_abandoned_when_the_same_id_returns(stack, tmp_path):
     stack.start()
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = stack.job(gate.task)
     gate.reached()
     family = psutil.Process(stack.rte.pid).children(recursive=True)
@@ -130,7 +130,7 @@ def test_a_killed_rtes_job_is_abandoned_when_the_same_id_returns(stack, tmp_path
 @pytest.mark.long
 def test_a_killed_rtes_job_is_abandoned_when_its_heartbeat_ages_and_runs_again_only_if_asked(stack, tmp_path):
     stack.start(**QUICK_LEASE)
-    plain, retried = Gate(tmp_path, "plain"), Gate(tmp_path, "retried")
+    plain, retried = BlockingTask(tmp_path, "plain"), BlockingTask(tmp_path, "retried")
     once, again = stack.job(plain.task), stack.job(retried.task, retry={"maxRetries": 1, "backoffSeconds": 0})
     plain.reached()
     retried.reached()
@@ -150,7 +150,7 @@ def test_a_killed_rtes_job_is_abandoned_when_its_heartbeat_ages_and_runs_again_o
 @pytest.mark.long
 def test_a_killed_supervisor_or_warm_server_leaves_no_process_and_the_rte_goes_on(stack, tmp_path):
     stack.start()
-    first, second = Gate(tmp_path, "first"), Gate(tmp_path, "second")
+    first, second = BlockingTask(tmp_path, "first"), BlockingTask(tmp_path, "second")
     name = stack.job(first.task)
     first.reached()
     (server,) = psutil.Process(stack.rte.pid).children()

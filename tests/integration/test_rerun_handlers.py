@@ -5,14 +5,14 @@ import json
 import pytest
 
 from hack.processes import until
-from tests.support.plays import Gate, local_hosts, playbook, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, shell
 from tests.support.stack import QUICK_LEASE
 
 
 @pytest.mark.long
 def test_a_whole_rerun_runs_the_handler_that_was_pending_when_the_rte_died(stack, tmp_path):
     stack.start(**QUICK_LEASE)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     install = shell(f"test -e {tmp_path}/conf || (touch {tmp_path}/conf; echo new)")
     install |= {"register": "conf", "changed_when": "'new' in conf.stdout", "notify": "restart"}
     handlers = [shell(f"echo restarted >>{tmp_path}/restarts") | {"name": "restart"}]

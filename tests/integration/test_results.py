@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from hack.processes import free_port
-from tests.support.plays import Gate, local_hosts, playbook, printing, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, printing, say, shell
 
 
 def test_each_host_gets_a_row_and_status_sums_them_up(pool):
@@ -65,7 +65,7 @@ def test_fifty_megabytes_from_one_task_are_whole_and_cost_the_rte_little(pool):
 
 
 def test_status_shows_how_far_a_job_is_and_the_profile_where_its_time_went(pool, tmp_path):
-    gate, pin = Gate(tmp_path), pool.secret("progress-pin", {"pin": "masked-word"})
+    gate, pin = BlockingTask(tmp_path), pool.secret("progress-pin", {"pin": "masked-word"})
     waiting = gate.task | {"name": "Wait for {{ pin }}", "when": "inventory_hostname == 'c'"}
     failing = {"fail": {}, "when": "inventory_hostname == 'a'"}
     name = pool.job(

@@ -16,7 +16,7 @@ from troupe_core import API_VERSION
 from troupe_core.api import log_request
 from troupe_core.api.launch import Launch
 from troupe_core.client import logs
-from troupe_core.client.launching import why_not_decide
+from troupe_core.client.launches import why_not_decide
 from troupe_core.kube.client import ApiError, path
 from troupe_web.screens.launches import may_abort, may_launch
 
@@ -61,10 +61,10 @@ class PersonSession:
     def __init__(self, person):
         self._person, self._answers = person, {}
 
-    def within(self, _namespace):
+    def in_namespace(self, _namespace):
         return self
 
-    async def me(self):
+    async def get_username(self):
         return self._person.name
 
     async def may(self, *right):
@@ -80,7 +80,7 @@ async def ask_python(person, launch):
         for verb in ("approve", "reject"):
             allowed[f"{verb}-{step.name}"] = not await why_not_decide(session, launch, step, approve=verb == "approve")
     try:
-        claim = (await logs.authorize(session, logs.logs_of(launch, launch.steps[1])[0])).claim
+        claim = (await logs.authorize(session, logs.step_logs(launch, launch.steps[1])[0])).claim
     except ApiError:
         claim = None
     return allowed | {"read-output": bool(claim), "read-preview": bool(claim and claim.previews_of)}

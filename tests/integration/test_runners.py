@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from hack.processes import free_port, until
-from tests.support.plays import Gate
+from tests.support.plays import BlockingTask
 from tests.support.stack import TOKEN, Stack, User
 
 
@@ -107,7 +107,7 @@ def test_a_runner_with_a_copied_fingerprint_does_not_get_the_originals_replicas(
 def test_a_suspended_or_deleted_runner_lets_its_runs_finish_and_holds_the_rest(stack, tmp_path):
     stack.declare_runner(unavailablePolicy="Wait")
     stack.start(0).add_rte(RTE_REGISTER=0)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     running = stack.job(gate.task)
     gate.reached()
     stack.patch("declared", "runners", suspend=True)

@@ -15,7 +15,7 @@ from hack.console import NAME, VIEWING
 from hack.kubernetes import RefusedError
 from hack.processes import free_port, until
 from tests.support import glewlwyd
-from tests.support.console import Client, Console, leases_in, sign_in_cookie
+from tests.support.console import Console, ConsoleClient, leases_in, sign_in_cookie
 from tests.support.launching import refusal
 from tests.support.providers import Dex, Entra, Keycloak
 from tests.support.release import CHART, output
@@ -115,7 +115,7 @@ def test_sign_ins_follow_a_real_providers_group_changes_removals_and_outages(sta
     console.grant("oidc:ops", [VIEWING], "Group")
     for name in ("ann", "bob", "cy", "di"):
         provider.put_user(name, ["ops", "other"])
-    ann, bob, cy, di = clients = [Client(console.url) for _ in range(4)]
+    ann, bob, cy, di = clients = [ConsoleClient(console.url) for _ in range(4)]
     for client, name in zip(clients, ("ann", "bob", "cy", "di"), strict=True):
         assert provider.sign_in(client, name) == f"{console.url}/#/approvals", client.notice()
     assert (me := ann.ask("me"))["user"] == "staff:ann" and me["sees"]["jobs"]

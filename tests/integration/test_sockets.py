@@ -12,8 +12,8 @@ import pytest
 
 from hack.certificates import write_certificate
 from hack.processes import fetch, until
-from tests.support.books import Replica, lines
-from tests.support.plays import Gate, say
+from tests.support.database import Replica, lines
+from tests.support.plays import BlockingTask, say
 from tests.support.rte_sockets import UNKNOWN_RUNNER, create_join_token, open_as_rte, open_socket, try_to_connect
 from tests.support.stack import TOKEN, Stack
 from tests.support.taps import ConnectProxy
@@ -33,7 +33,7 @@ def pool(servers):
 @pytest.mark.long
 def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
     first = stack.start_in(mode, RTE_MAX_JOBS=1, RTE_DRAIN_SECONDS=600).rte
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     old = stack.job(gate.task, say("the end"))
     gate.reached()
     stack.wait(new := stack.job(), phase="Queued")
@@ -85,7 +85,7 @@ def test_a_disconnected_runner_is_not_removed_and_its_jobs_wait_an_extra_minute(
 @pytest.mark.long
 def test_playbooks_outlive_their_operator_and_abort_arrives_through_another(stack, tmp_path, mode):
     stack.start_in(mode)
-    gate, doomed = Gate(tmp_path), Gate(tmp_path, "doomed")
+    gate, doomed = BlockingTask(tmp_path), BlockingTask(tmp_path, "doomed")
     name, aborted = stack.job(gate.task, say("the end")), stack.job(doomed.task)
     gate.reached()
     doomed.reached()
@@ -124,7 +124,7 @@ def test_certificates_are_verified_both_ways_and_a_proxy_is_honoured(stack):
 
 
 def test_a_bad_message_closes_that_socket_with_a_reason_and_harms_no_other(pool, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = pool.job(gate.task)
     gate.reached()
     ((run, incarnation),) = pool.sql("SELECT id, incarnation FROM run WHERE state = 'running'")
@@ -169,7 +169,7 @@ def test_an_unknown_rte_cannot_join_by_default_even_with_a_join_token(pool):
 @pytest.mark.long
 def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_path):
     stack.start_in("inbound")
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = stack.job(gate.task, say("the end"))
     gate.reached()
     stack.delete("inbound", "runners")
@@ -181,7 +181,7 @@ def test_an_inbound_rte_and_its_runs_follow_a_runner_that_is_renamed(stack, tmp_
 
 
 def test_a_full_rte_answers_an_offer_with_refused(pool, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     pool.job(gate.task)
     gate.reached()
 
@@ -189,7 +189,7 @@ def test_a_full_rte_answers_an_offer_with_refused(pool, tmp_path):
         url, headers = f"https://127.0.0.1:{pool.inbound_service.port}", {"Authorization": f"Bearer {TOKEN}"}
         async with open_socket(url, pool.certificate, headers) as socket:
             await wire.send(socket, wire.Hint(type="offer"))
-            types = (message.type async for message in wire.messages(socket, wire.FROM_RTE))
+            types = (message.type async for message in wire.receive_messages(socket, wire.FROM_RTE))
             return await anext(one async for one in types if one in ("refused", "claim"))
 
     assert asyncio.run(offer()) == "refused"
@@ -201,7 +201,7 @@ def test_an_rte_obeys_a_lease_that_is_shorter_than_it_asked_for(stack, tmp_path)
     stack.start_in(
         "outbound", operator={"SOCKET_LEASE_SECONDS": 4}, RTE_LEASE_SECONDS=86400, RTE_HEARTBEAT_SECONDS=3600
     )
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     name = stack.job(gate.task, locks=["k"])
     until(lambda: stack.sql("SELECT 1 FROM job WHERE started_at < now() - interval '6 seconds'"), "a lease to pass")
     assert gate.waiting() and stack.status(name)["phase"] == "Running"

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from hack.processes import until
-from tests.support.plays import Gate, playbook, say, shell
+from tests.support.plays import BlockingTask, playbook, say, shell
 from tests.support.remotes import GIT_PASSWORD, write_files
 from tests.support.stack import Stack
 from tests.support.zone import add_zone
@@ -77,7 +77,7 @@ def test_submodules_are_fetched_over_https_and_ssh(pool, git, sshd):
 
 
 def test_overlapping_jobs_each_see_their_own_commit(pool, git, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     site = playbook(shell("echo spoilt >other"), gate.task, {"include_tasks": "late.yml"})["inline"]
     commits = {
         branch: git.commit("two", {"site.yml": site, "late.yml": yaml.dump([say(f"on {branch}")])}, branch)
@@ -95,7 +95,7 @@ def test_overlapping_jobs_each_see_their_own_commit(pool, git, tmp_path):
 @pytest.mark.parametrize("pool", ["direct"], indirect=True)
 def test_fifty_jobs_run_together_from_one_fetch(pool, git, tmp_path):
     # A slow poll, or fifty waiting shells would starve the rest.
-    gate = Gate(tmp_path, pause=2)
+    gate = BlockingTask(tmp_path, pause=2)
     commit = git.commit(
         "popular",
         {"site.yml": playbook(gate.task)["inline"], "ansible.cfg": "[defaults]\ninternal_poll_interval = 0.5\n"},

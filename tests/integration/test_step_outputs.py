@@ -6,7 +6,7 @@ import pytest
 
 from hack.processes import until
 from tests.support.launching import phases, step
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, say, shell
 
 pytestmark = pytest.mark.long
 
@@ -16,7 +16,7 @@ def stats(**data):
 
 
 def test_a_rollback_gets_the_outputs_of_a_step_that_was_aborted_and_runs_without_those_too_large(pool, team, tmp_path):
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     steps = [
         step("look", team.template(stats(backup=40, report="an older one"))),
         step("deploy", team.template(stats(backup=41, report="{{ 'x' * 70000 }}"), gate.task), "look"),
@@ -69,7 +69,7 @@ def test_what_a_step_changed_before_it_failed_still_triggers_handlers_and_steps_
 
 
 def test_the_steps_of_a_deleted_launch_have_ended_in_the_archive(team, tmp_path):
-    gate, plain = Gate(tmp_path), team.template()
+    gate, plain = BlockingTask(tmp_path), team.template()
     name = team.launch(
         team.template(steps=[step("a", plain), step("b", team.template(gate.task), "a"), step("c", plain, "b")])
     )

@@ -8,7 +8,7 @@ import pytest
 
 from hack.kubernetes import ROOT
 from hack.processes import until
-from tests.support.console import Client
+from tests.support.console import ConsoleClient
 
 
 @pytest.mark.long
@@ -36,7 +36,7 @@ def test_the_tutorial_leads_to_an_approved_patch_run_with_a_notification(tmp_pat
         inbox = tmp_path / ".stack/inbox.log"
         until(lambda: "launch.changed" in inbox.read_text(), "the last message")
         console, _, link = re.search(r"launch.approval_needed \S+ (.*)", inbox.read_text())[1].partition("/#/")
-        client = Client(console)
+        client = ConsoleClient(console)
         client.get(client.get(f"{console}/auth/login").url, params={"user": "approver@example.com"})
         assert client.ask(link.partition("?")[0])["phase"] == "Succeeded"
     finally:

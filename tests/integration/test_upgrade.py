@@ -14,7 +14,7 @@ from hack.processes import until
 from tests.support import released
 from tests.support.dumps import dump_of, restore
 from tests.support.launching import Team, phases, step
-from tests.support.plays import Gate, local_hosts, playbook, say, shell
+from tests.support.plays import BlockingTask, local_hosts, playbook, say, shell
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
 from troupe_core.protocol.link import PROTOCOL
@@ -50,7 +50,7 @@ class Workload:
     """Creates Jobs named KIND-RUNNER on the hosts a and b. Each appends to one file whenever it runs on a host."""
 
     def __init__(self, stack, folder, runners):
-        self.stack, self.folder, self.runners, self.gate = stack, folder, runners, Gate(folder)
+        self.stack, self.folder, self.runners, self.gate = stack, folder, runners, BlockingTask(folder)
 
     def _record(self, name):
         return shell(f"echo {name} {{{{ inventory_hostname }}}} >>{self.folder}/ran")
@@ -183,7 +183,7 @@ def test_launches_and_facts_of_the_last_release_continue_after_the_upgrade(stack
     old = released.install(stack.folder / "released")
     old_operator, old_rte = stack.add_operator(old("operator")), stack.add_rte(old("rte"))
     stack.await_replicas(1)
-    team, gate = Team(stack, stack.user_env), Gate(tmp_path)
+    team, gate = Team(stack, stack.user_env), BlockingTask(tmp_path)
     kim, previewing = team.approver("kim"), team.template(approval={"preview": True})
     deploy = team.template({"set_stats": {"data": {"backup": 41}}}, gate.task, {"fail": {}})
     rollback = team.template(say("restore {{ backup }}"))
@@ -192,9 +192,9 @@ def test_launches_and_facts_of_the_last_release_continue_after_the_upgrade(stack
     )
     finished, running, previewed = team.launch(team.template()), team.launch(flow), team.launch(previewing)
     stack.output({"set_fact": {"word": "cached", "cacheable": True}}, factCache="facts")
-    team.at_gate(running, "go")
+    team.wait_for_approval_request(running, "go")
     kim.decide(running, "go")
-    team.at_gate(previewed, previewing)
+    team.wait_for_approval_request(previewed, previewing)
     team.outcome(finished)
     gate.reached()
 
@@ -212,6 +212,6 @@ def test_launches_and_facts_of_the_last_release_continue_after_the_upgrade(stack
 
     kim.decide(previewed, previewing)
     assert team.outcome(previewed)["reason"] == "PreviewOutdated"
-    team.at_gate(resumed := team.launch(previewing, resumes={"name": previewed}), previewing)
+    team.wait_for_approval_request(resumed := team.launch(previewing, resumes={"name": previewed}), previewing)
     kim.decide(resumed, previewing)
     assert team.outcome(resumed)["phase"] == "Succeeded"

@@ -10,7 +10,7 @@ import signal
 import pytest
 
 from hack.processes import until
-from tests.support.plays import Gate, local_hosts, playbook, say
+from tests.support.plays import BlockingTask, local_hosts, playbook, say
 from tests.support.remotes import GitServer
 from tests.support.stack import QUICK_LEASE
 from tests.support.zone import add_zone
@@ -25,7 +25,7 @@ def test_socket_replicas_share_the_jobs_and_survive_a_drain_and_a_kill(stack, tm
     settings = QUICK_LEASE | {"RTE_LEASE_SECONDS": 12, "RTE_MAX_JOBS": 1, "RTE_DRAIN_SECONDS": 600}
     add(**settings), add(**settings)
     stack.start(0).await_replicas(2, mode)
-    gate = Gate(tmp_path)
+    gate = BlockingTask(tmp_path)
     drained, killed = stack.job(gate.task, say("the end")), stack.job(gate.task)
     gate.reached(2)
     waiting = stack.job()
@@ -41,7 +41,7 @@ def test_socket_replicas_share_the_jobs_and_survive_a_drain_and_a_kill(stack, tm
 
 
 def test_all_slices_and_retries_in_a_zone_use_one_fetch_even_if_the_socket_is_cut(stack, tmp_path):
-    git, gate = GitServer(stack), Gate(tmp_path)
+    git, gate = GitServer(stack), BlockingTask(tmp_path)
     source = {"git": {"url": f"{git.url}/it", "secretRef": stack.secret("git", git.login)}}
     fails_once = {"fail": {}, "when": "inventory_hostname == 'b' and troupe_attempt == 1"}
     site = playbook(say("{{ lookup('file', 'word') }} {{ inventory_hostname }}"), gate.task, fails_once)["inline"]

@@ -32,7 +32,7 @@ def sign_in_cookie(api, namespace, secret, user, name="__Host-troupe"):
 
 def grant(api, namespace, name, role, kind="User"):
     """Binds a role to a user or group, waits until the API server honours it, and returns the binding's path."""
-    binding = console.bind(api, namespace, {"kind": kind, "name": name}, role)
+    binding = console.bind_role(api, namespace, {"kind": kind, "name": name}, role)
     rule = (api.get(f"/apis/{console.RBAC}/v1/clusterroles/{role}")["rules"] if isinstance(role, str) else role)[0]
     attributes = {"group": "troupe.run", "resource": rule["resources"][0], "verb": rule["verbs"][-1]}
     attributes |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
@@ -57,7 +57,7 @@ class Console:
         self.provider = kind(free_port(), f"{self.url}/auth/callback")
         stack.cleanup.callback(self.provider.close)
         issuer = issuer or self.provider.issuer
-        self.settings = console.prepare(
+        self.settings = console.prepare_console(
             stack.api, stack.namespace, stack.folder, self.url, issuer, everywhere=everywhere
         )
         if server:
@@ -79,7 +79,7 @@ class Console:
 
     def client(self, email, link="/"):
         """Logs the user in, and returns their HTTP client. Its `arrival` is the response on which the login ended."""
-        client = Client(self.url)
+        client = ConsoleClient(self.url)
         client.arrival = client.get(f"{self.url}/auth/login", params={"link": link})
         while client.arrival.url.startswith(self.provider.issuer):
             client.arrival = client.get(client.arrival.url, params={"user": email})
@@ -97,7 +97,7 @@ class Console:
             yield page
 
 
-class Client(requests.Session):
+class ConsoleClient(requests.Session):
     """An HTTP client that keeps cookies, sends an Origin header and renews its sign-in, as the page does."""
 
     def __init__(self, url):

@@ -11,7 +11,7 @@ import subprocess
 
 from hack.kubernetes import ROOT
 from hack.postgres import Postgres, query, tool
-from tests.support.books import CIPHER, Books, lines
+from tests.support.database import CIPHER, DatabaseHarness, lines
 from tests.support.stack import scratch
 from troupe_core.database import jobs, logs
 from troupe_core.database.connection import Database
@@ -34,10 +34,10 @@ async def what_readers_see(url):
     """Return each job's status fields, output, host results, decrypted inputs and playbook, by its uid."""
     db, seen = Database(url), {}
     for row in await db.rows("SELECT uid::text, sealed, spec FROM job ORDER BY id"):
-        view, head = await jobs.view(db, row.uid), await logs.head(db, row.uid)
+        view, head = await jobs.load_view(db, row.uid), await logs.load_head(db, row.uid)
         seen[row.uid] = view.model_dump(mode="json", include=set(SHOWN)) | {
-            "output": "".join(event["stdout"] for event in await logs.page(db, head, 0, logs.Filter())),
-            "hosts": {host["host"]: host["result"] for host in await logs.hosts(db, head, "")},
+            "output": "".join(event["stdout"] for event in await logs.read_events(db, head, 0, logs.EventFilter())),
+            "hosts": {host["host"]: host["result"] for host in await logs.read_hosts(db, head, "")},
             "inputs": row.sealed and CIPHER.decrypt(row.sealed, row.uid).decode(),
             "playbook": row.spec and json.loads(row.spec)["playbook"]["inline"],
         }
@@ -49,19 +49,19 @@ async def fill(server_url):
     """Create a database with a job that succeeded after a retry, one that failed, one running, and one waiting for a
     lock.
     """
-    books = await Books(server_url).open()
-    replica = await books.replica()
-    await books.submit(slices={"size": 3}, retry={"maxRetries": 1, "backoffSeconds": 0})
-    await books.submit()
+    db_harness = await DatabaseHarness(server_url).open()
+    replica = await db_harness.replica()
+    await db_harness.submit(slices={"size": 3}, retry={"maxRetries": 1, "backoffSeconds": 0})
+    await db_harness.submit()
     for ending in ("Succeeded", "Failed", "Succeeded", "Succeeded", "Failed"):
         run = await replica.claim()
         await replica.append(run, 1, lines(f"slice {run.slice}, attempt {run.attempt} é\n"))
         await replica.finish(run, ending, events=1)
     for _ in range(2):
-        await books.submit(Inputs(secrets={"pin": {"pin": b"1234"}}), locks=["db"])
+        await db_harness.submit(Inputs(secrets={"pin": {"pin": b"1234"}}), locks=["db"])
     await replica.claim()
-    await books.db.close()
-    return books.database_url
+    await db_harness.db.close()
+    return db_harness.database_url
 
 
 if __name__ == "__main__":

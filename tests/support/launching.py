@@ -73,7 +73,7 @@ class Person(User):
 
         return find(self.wait(name, "launches", 150, steps=find)["steps"])
 
-    def at_gate(self, name, step):
+    def wait_for_approval_request(self, name, step):
         """Waits until the step waits for approval, and returns its status."""
         return self.step(name, step, reason="WaitingForApproval")
 

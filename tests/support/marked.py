@@ -6,7 +6,7 @@
 import json
 
 from tests.support.generated import INVENTORY, MARK, reset_hosts, take_marks
-from tests.support.workshop import plain
+from tests.support.job_harness import plain
 
 RETRY = {"retry": {"maxRetries": 1, "backoffSeconds": 0}}
 
@@ -30,16 +30,18 @@ def add_web(**task):
     return {"add_host": {"name": "{{ item }}", "groups": "targets"}, "loop": "{{ groups.web }}", **task}
 
 
-class Bench:
+class MarkedPlaybookRunner:
     """Runs such playbooks as Jobs, and with plain ansible-playbook for comparison."""
 
-    def __init__(self, shop, folder):
-        self.shop, self.folder = shop, folder
+    def __init__(self, harness, folder):
+        self.harness, self.folder = harness, folder
 
     def spec(self, *plays, files=None, **more):
         project = {"site.yml": json.dumps(plays), "hosts": INVENTORY, "action_plugins/mark.py": MARK} | (files or {})
-        spec = self.shop.project(self.folder.name, project)
-        (self.shop.projects / self.folder.name / "hosts").chmod(0o755 if project["hosts"].startswith("#!") else 0o644)
+        spec = self.harness.project(self.folder.name, project)
+        (self.harness.projects / self.folder.name / "hosts").chmod(
+            0o755 if project["hosts"].startswith("#!") else 0o644
+        )
         return spec | {"vars": {"marks": str(self.folder)}} | more
 
     def run(self, *plays, inputs=None, abort_at=None, fixed_after=1, **more):
@@ -54,7 +56,9 @@ class Bench:
 
         if abort_at:
             (self.folder / f"stop-{abort_at}").touch()
-        job = self.shop.run(self.spec(*plays, **more), inputs, abort_at and (self.folder / "stopped").exists, after_run)
+        job = self.harness.run(
+            self.spec(*plays, **more), inputs, abort_at and (self.folder / "stopped").exists, after_run
+        )
         (self.folder / f"stop-{abort_at}").unlink(missing_ok=True)
         return job
 
@@ -64,5 +68,5 @@ class Bench:
     def plain(self, *arguments):
         """Runs the latest playbook with plain Ansible on fresh hosts, and returns its exit code and marks."""
         reset_hosts(self.folder)
-        project = self.shop.projects / self.folder.name
+        project = self.harness.projects / self.folder.name
         return plain(project, "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml")[0], self.marks()

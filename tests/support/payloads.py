@@ -45,8 +45,8 @@ def main(folder, project):
         module_utils_loader.add_directory(str(folder / "module_utils"))
         modules["ansible.modules.own"] = f"import ansible.module_utils.{Path(project).stem}".encode()
     plain = {name: packed(name, source) for name, source in modules.items()}
-    payloads.keep_base(base)
-    list(payloads.learn())
+    payloads.cache_base(base)
+    list(payloads.precompute_imports())
     payloads.install()
     print(sum(packed(name, source) == plain[name] for name, source in modules.items()), len(modules))
 

@@ -30,7 +30,7 @@ def local_hosts(*names):
     return {"inline": "".join(f"{name} ansible_connection=local\n" for name in names)}
 
 
-class Gate:
+class BlockingTask:
     """A task that notes its start in a file outside Troupe, and then waits until the test lets it go on."""
 
     def __init__(self, folder: Path, name="gate", pause=0.1):

@@ -17,7 +17,7 @@ from hack.processes import until
 from tests.support.plays import shell
 from tests.support.stack import User
 from troupe_core.kube.client import path
-from troupe_core.values.sizes import memory_bytes
+from troupe_core.values.sizes import parse_quantity
 
 CHART = ROOT / "charts" / "troupe"
 OPERATORS = "app.kubernetes.io/component=operator"
@@ -28,7 +28,7 @@ CLUSTER_WIDE = ("clusterrole", "clusterrolebinding", "validatingadmissionpolicyb
 def memory_limit(part):
     """Returns the chart's default memory limit for a component, in MiB."""
     values = yaml.safe_load((CHART / "values.yaml").read_text())
-    return memory_bytes(values[part]["resources"]["limits"]["memory"]) / 2**20
+    return parse_quantity(values[part]["resources"]["limits"]["memory"]) / 2**20
 
 
 def output(program, *arguments, check=True, **options):

@@ -15,7 +15,7 @@ UNKNOWN_RUNNER = "no Outbound Runner has this name and token"
 
 @contextlib.asynccontextmanager
 async def open_socket(url, ca_file, headers):
-    async with wire.dialler() as session:
+    async with wire.create_client_session() as session:
         yield await wire.dial(session, url, ssl.create_default_context(cafile=ca_file), headers)
 
 

@@ -57,7 +57,7 @@ def approval(team, source, commit):
     template = team.template(job=job, approval={"preview": True})
     desk, oncall = team.launcher("desk"), team.approver("oncall")
     name = desk.troupe("launch", template, "--detach").strip().removeprefix("launch/")
-    assert desk.at_gate(name, template)["revision"] == previewed
+    assert desk.wait_for_approval_request(name, template)["revision"] == previewed
     assert "nobody approves their own" in desk.troupe("approve", f"launch/{name}", code=1)
     assert "nobody approves their own" in refusal(desk.decide, name, template)
     assert "you may not approve" in refusal(desk.decide, name, template, by="oncall")
@@ -101,7 +101,7 @@ def workflow(team):
     outage("")
     name = desk.troupe("rerun", "--resume", "launch/first", "--detach").strip().removeprefix("launch/")
     with desk.start("logs", "-f", f"launch/{name}", "--step", "production") as following:
-        desk.at_gate(name, "go")
+        desk.wait_for_approval_request(name, "go")
         assert "waiting for 1 more approval" in approvers[0].troupe("approve", f"launch/{name}")
         assert "already decided" in approvers[0].troupe("approve", f"launch/{name}", code=1)
         assert len(team.jobs_of(name)) == 1

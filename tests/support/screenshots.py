@@ -12,7 +12,7 @@ from hack.kubernetes import ROOT
 from tests.support import browser
 from tests.support.console import Console
 from tests.support.launching import Team
-from tests.support.plays import Gate, playbook, say, shell
+from tests.support.plays import BlockingTask, playbook, say, shell
 from tests.support.stack import Stack, own_servers
 
 HOSTS = {"inline": "[web]\nweb[1:8]\n[all:vars]\nansible_connection=local"}
@@ -39,11 +39,11 @@ def populate(stack):
     helpdesk = team.launcher("helpdesk@example.com")
     team.state("restart", "Ready")
     helpdesk.outcome(helpdesk.launch("restart", {"service": "nginx", "host": "web1"}, name="restart-4be1c0"))
-    helpdesk.at_gate(helpdesk.launch("tune", {"workers": 16}, name="tune-91d2aa"), "tune")
-    helpdesk.at_gate(helpdesk.launch("release", {"version": "1.4.2"}, name="release-7f3c21"), "go")
+    helpdesk.wait_for_approval_request(helpdesk.launch("tune", {"workers": 16}, name="tune-91d2aa"), "tune")
+    helpdesk.wait_for_approval_request(helpdesk.launch("release", {"version": "1.4.2"}, name="release-7f3c21"), "go")
     team.approver("lead@example.com").decide("release-7f3c21", "go", comment="Staging looks good")
     (stack.folder / "marks").mkdir()
-    gate = Gate(stack.folder / "marks")
+    gate = BlockingTask(stack.folder / "marks")
     waiting = gate.task | {"name": "Wait for the reboot", "when": "inventory_hostname == 'web3'"}
     stack.job(waiting, name="patch-web", inventory=HOSTS, slices={"size": 2}, locks=["web"])
     gate.reached()

@@ -29,7 +29,7 @@ from tests.support.plays import playbook, say
 from troupe_core import API_VERSION, LOG_KEY_HEADER, USE_LABEL
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.kube.client import path, plural_of
-from troupe_rte.prepare.host import remove_tree
+from troupe_rte.prepare.machine import remove_tree
 
 TOKEN = "a-token-for-the-tests"
 QUICK_LEASE = {"RTE_HEARTBEAT_SECONDS": 0.5, "RTE_LEASE_SECONDS": 4}

@@ -3,12 +3,12 @@
 import uuid
 from datetime import UTC, datetime, timedelta
 
-from tests.support.books import resource
+from tests.support.database import resource
 from troupe_core.api.job import JobStatus
 from troupe_core.api.launch import Decision, Launch, LaunchStatus
 from troupe_core.api.template import Template
 from troupe_core.launching import validation
-from troupe_core.launching.plan import Plan, draft
+from troupe_core.launching.plan import Plan, draft_plan
 from troupe_operator.launches import resume
 from troupe_operator.launches.flow import Flow, ObservedJob, job_in_progress
 from troupe_operator.launches.summary import summarize
@@ -29,7 +29,7 @@ STEP_TEMPLATES = {
 }
 
 
-class Rehearsal:
+class SimulatedLaunch:
     """Drives the real state machine of a Launch, while the test says how each Job ends and what approvers decide."""
 
     commit = "a" * 40
@@ -38,7 +38,7 @@ class Rehearsal:
     def __init__(self, *steps, resumes=None, records_at_once=True, **spec):
         self.template = template(steps=list(steps), **spec)
         validation.check(self.template, STEP_TEMPLATES)
-        drafted = draft(self.template, STEP_TEMPLATES, {})
+        drafted = draft_plan(self.template, STEP_TEMPLATES, {})
         if resumes:
             resume.reuse_results(resumes.launch, drafted)
         self.plan, self.steps = Plan(by="sam", template="it", records_inputs=True, steps=drafted.planned), drafted.steps
@@ -58,7 +58,7 @@ class Rehearsal:
             "aborted" if self.is_aborted else None,
             self.now,
         ).advance()
-        self.started += [job_key for job_key in self.at_work if job_key not in self.started]
+        self.started += [job_key for job_key in self.running_jobs if job_key not in self.started]
         if self.records_at_once and (
             recording := next((one for one in self.steps if one.is_recording and not one.has_ended), None)
         ):
@@ -66,7 +66,7 @@ class Rehearsal:
         return self
 
     @property
-    def at_work(self):
+    def running_jobs(self):
         return [*filter(None, map(job_in_progress, self.steps))]
 
     @property
@@ -100,7 +100,7 @@ class Rehearsal:
         return launch
 
     @property
-    def verdict(self):
+    def phase_and_reason(self):
         launch = resource(Launch, "earlier", templateRef={"name": "it"}, by="sam", abort=self.is_aborted)
         summary = summarize(launch, self.plan, self.steps)
         return summary.phase, summary.reason

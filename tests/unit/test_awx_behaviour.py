@@ -14,7 +14,7 @@ from cronsim import CronSim
 from dateutil import rrule, tz
 
 from tests.support.awx import Import, export, node, template, workflow
-from tests.support.templates import Rehearsal
+from tests.support.templates import SimulatedLaunch
 from troupe_cli.awx.cron import NoCronError, to_cron
 
 YEARS = timedelta(days=5 * 365 + 2)
@@ -155,16 +155,18 @@ def test_each_random_workflow_runs_the_same_nodes_and_ends_as_in_awx(tmp_path):
             for step in made[f"flow{number}"]["spec"]["steps"]
         ]
         for _ in range(5):
-            succeeds, flow, ran = {name: rng.random() < 0.6 for name in nodes}, Rehearsal(*steps), set()
+            succeeds, flow, ran = {name: rng.random() < 0.6 for name in nodes}, SimulatedLaunch(*steps), set()
             while due := [step.name for step in flow.steps if step.awaits_approval] + [
-                part.step for part in flow.at_work
+                part.step for part in flow.running_jobs
             ]:
                 ran.add(name := rng.choice(due))
                 if name in nodes and name.startswith("approval"):
                     flow.decide(name, approve=succeeds[name])
                 else:
                     flow.end(name, "Succeeded" if succeeds.get(name) else "Failed")
-            assert (ran & nodes.keys(), flow.verdict[0] == "Failed") == model_awx_workflow(nodes, edges, succeeds), (
+            assert (ran & nodes.keys(), flow.phase_and_reason[0] == "Failed") == model_awx_workflow(
+                nodes, edges, succeeds
+            ), (
                 edges,
                 succeeds,
             )

@@ -6,7 +6,7 @@ import pytest
 
 from troupe_core.api.cronjob import CronJobSpec
 from troupe_core.runtime.errors import NotUsableError
-from troupe_operator.cronjobs.ticks import ticks_around
+from troupe_operator.cronjobs.schedule import scheduled_times_around
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_daylight_saving_neither_drops_nor_repeats_a_run(schedule, now, latest, 
     spec = CronJobSpec(
         schedule=schedule, timeZone="Europe/Berlin", jobTemplate={"spec": {"playbook": {"inline": "[]"}}}
     )
-    assert ticks_around(spec, datetime.fromisoformat(now)) == (
+    assert scheduled_times_around(spec, datetime.fromisoformat(now)) == (
         datetime.fromisoformat(latest),
         datetime.fromisoformat(following),
     )
@@ -34,7 +34,7 @@ def test_daylight_saving_neither_drops_nor_repeats_a_run(schedule, now, latest, 
 
 def next_times(schedule):
     spec, now = CronJobSpec(schedule=schedule, launch={"templateRef": {"name": "t"}}), datetime(2026, 1, 1, tzinfo=UTC)
-    return [now := ticks_around(spec, now)[1] for _ in range(14)]
+    return [now := scheduled_times_around(spec, now)[1] for _ in range(14)]
 
 
 @pytest.mark.parametrize(

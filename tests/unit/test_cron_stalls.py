@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.books import new_job, resource
+from tests.support.database import new_job, resource
 from troupe_core.api.launch import Launch
 from troupe_operator.cronjobs.stalls import GRACE_SECONDS, StallDetector, find_overdue
 

@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.launching import step
-from tests.support.templates import STEP_TEMPLATES, Rehearsal
-from troupe_cli.launches import showing
+from tests.support.templates import STEP_TEMPLATES, SimulatedLaunch
+from troupe_cli.launches import display
 from troupe_cli.launches import steps as cli_steps
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database.recovery import merge_launch_progress
 from troupe_operator.launches.coverage import compute_coverage
-from troupe_web.rows import standing
+from troupe_web.rows import status_fields
 
 DAY = 86400
 CONDITIONS = ("Succeeded", "Failed", "Changed", "Always")
@@ -28,22 +28,22 @@ CONDITIONS = ("Succeeded", "Failed", "Changed", "Always")
     ],
 )
 def test_each_final_phase_starts_the_matching_steps_and_a_handled_failure_still_fails_the_launch(phase, changed, then):
-    flow = Rehearsal(step("a", "plain"), *(step(when.lower(), "plain", f"a {when}") for when in CONDITIONS))
+    flow = SimulatedLaunch(step("a", "plain"), *(step(when.lower(), "plain", f"a {when}") for when in CONDITIONS))
     assert flow.end("a", phase, changed).ran == ["a", *then]
     for name in then:
         flow.end(name)
-    assert flow.verdict[0] == phase
+    assert flow.phase_and_reason[0] == phase
 
 
 def test_continue_on_failure_changes_only_the_launchs_final_phase():
-    flow = Rehearsal(
+    flow = SimulatedLaunch(
         step("a", "plain", continueOnFailure=True), step("b", "plain", "a"), step("c", "plain", "a Always")
     )
-    assert flow.end("a", "Failed").end("c").ran == ["a", "c"] and flow.verdict[0] == "Succeeded"
+    assert flow.end("a", "Failed").end("c").ran == ["a", "c"] and flow.phase_and_reason[0] == "Succeeded"
 
 
 def test_a_rollback_waits_for_the_region_that_is_still_deploying():
-    flow = Rehearsal(
+    flow = SimulatedLaunch(
         step("eu", "plain"), step("us", "plain"), step("back", "plain", "eu Failed", "us Failed", join="Any")
     )
     assert flow.end("eu", "Failed").ran == ["eu", "us"]
@@ -52,48 +52,48 @@ def test_a_rollback_waits_for_the_region_that_is_still_deploying():
 
 def test_an_approval_step_counts_approvals_until_its_deadline():
     def approved_once():
-        return Rehearsal(step("go", None, approval={"count": 2}), step("b", "plain", "go")).decide("go")
+        return SimulatedLaunch(step("go", None, approval={"count": 2}), step("b", "plain", "go")).decide("go")
 
-    assert approved_once().ran == [] and approved_once().verdict == ("Pending", "WaitingForApproval")
+    assert approved_once().ran == [] and approved_once().phase_and_reason == ("Pending", "WaitingForApproval")
     assert approved_once().decide("go", "lee", after_seconds=DAY).ran == ["b"]
-    assert approved_once().decide("go", "lee", after_seconds=DAY + 1).verdict == ("Failed", "ApprovalTimedOut")
-    assert approved_once().decide("go", "lee", approve=False).verdict == ("Failed", "Rejected")
+    assert approved_once().decide("go", "lee", after_seconds=DAY + 1).phase_and_reason == ("Failed", "ApprovalTimedOut")
+    assert approved_once().decide("go", "lee", approve=False).phase_and_reason == ("Failed", "Rejected")
     (without_policy := approved_once()).has_policy = False
-    assert without_policy.decide("go", "lee").verdict == ("Failed", "PolicyMissing")
+    assert without_policy.decide("go", "lee").phase_and_reason == ("Failed", "PolicyMissing")
     (aborted := approved_once()).is_aborted = True
-    assert aborted.decide("go", "lee").verdict == ("Aborted", "Aborted") and aborted.ran == []
+    assert aborted.decide("go", "lee").phase_and_reason == ("Aborted", "Aborted") and aborted.ran == []
 
 
 def test_the_page_leaves_out_the_approve_command_unless_an_earlier_release_wrote_the_status():
-    flow = Rehearsal(step("go", None), step("b", "plain", "go"))
-    assert standing(flow.launch)["message"] == "step 'go': waiting for 1 approval"
+    flow = SimulatedLaunch(step("go", None), step("b", "plain", "go"))
+    assert status_fields(flow.launch)["message"] == "step 'go': waiting for 1 approval"
     del (earlier := flow.launch).body["status"]["approvalMessage"]
-    assert standing(earlier)["message"].startswith("step 'go': waiting for 1 approval: troupe approve -n ")
-    assert standing(flow.decide("go", approve=False).launch)["message"] == "step 'go': rejected by kim"
+    assert status_fields(earlier)["message"].startswith("step 'go': waiting for 1 approval: troupe approve -n ")
+    assert status_fields(flow.decide("go", approve=False).launch)["message"] == "step 'go': rejected by kim"
 
 
 @pytest.mark.parametrize(("reason", "shown"), [("SecretMissing", "Pending"), ("WaitingForSlot", None)])
 def test_the_command_reports_a_preview_that_is_held_up(reason, shown):
-    flow = Rehearsal(step("a", "previewed")).end("a", "Pending", reason=reason)
+    flow = SimulatedLaunch(step("a", "previewed")).end("a", "Pending", reason=reason)
     assert cli_steps._describe_progress(flow.launch, flow["a"]) == shown
 
 
 def test_the_command_shows_a_steps_commit_also_if_an_earlier_release_wrote_the_status():
-    shown = Rehearsal(step("a", "git")).end("a")["a"]
-    assert showing._describe_playbook(shown) == f"inline from https://git.example/ops at {'a' * 40}"
+    shown = SimulatedLaunch(step("a", "git")).end("a")["a"]
+    assert display._describe_playbook(shown) == f"inline from https://git.example/ops at {'a' * 40}"
     shown.repository_url = None
-    assert showing._describe_playbook(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
+    assert display._describe_playbook(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
 
 
 def test_a_step_that_its_own_approval_held_back_is_not_rolled_back():
-    flow = Rehearsal(step("a", "gated"), step("back", "plain", "a Failed"))
-    assert flow.decide("a", approve=False).ran == [] and flow.verdict == ("Failed", "Rejected")
-    flow = Rehearsal(step("a", "previewed"), step("back", "plain", "a Failed"))
-    assert flow.end("a", "Failed").ran == [] and flow.verdict == ("Failed", "PreviewFailed")
+    flow = SimulatedLaunch(step("a", "gated"), step("back", "plain", "a Failed"))
+    assert flow.decide("a", approve=False).ran == [] and flow.phase_and_reason == ("Failed", "Rejected")
+    flow = SimulatedLaunch(step("a", "previewed"), step("back", "plain", "a Failed"))
+    assert flow.end("a", "Failed").ran == [] and flow.phase_and_reason == ("Failed", "PreviewFailed")
 
 
 def test_steps_on_one_branch_run_the_commit_that_the_first_has_found():
-    flow = Rehearsal(step("a", "git"), step("b", "git"), step("c", "previewed", "a"))
+    flow = SimulatedLaunch(step("a", "git"), step("b", "git"), step("c", "previewed", "a"))
     assert flow.ran == ["a"]
     flow.end("a", revision="b" * 40).end("c", revision="c" * 40)
     assert flow.ran == ["a", "b"] and {one.revision for one in flow.steps} == {"b" * 40}
@@ -101,15 +101,21 @@ def test_steps_on_one_branch_run_the_commit_that_the_first_has_found():
 
 def test_an_approval_is_requested_once_the_inputs_of_all_steps_behind_it_are_recorded():
     steps = step("go", None), step("a", "git", "go"), step("b", "git", "a"), step("sorry", "plain", "go Failed")
-    flow = Rehearsal(*steps, records_at_once=False)
-    assert flow.verdict == ("Pending", "RecordingInputs") and [job_key.step for job_key in flow.at_work] == ["a"]
+    flow = SimulatedLaunch(*steps, records_at_once=False)
+    assert flow.phase_and_reason == ("Pending", "RecordingInputs") and [
+        job_key.step for job_key in flow.running_jobs
+    ] == ["a"]
     assert not flow.end("a", revision="b" * 40)["go"].awaits_approval
     assert flow.end("b")["go"].awaits_approval and flow["b"].revision == "b" * 40 and not flow["sorry"].inputs
 
-    flow = Rehearsal(*steps[:3], records_at_once=False).end("a", "Failed", reason="NoHostsMatched")
-    assert flow.verdict == ("Failed", "PreviewFailed") and "refresh: true" in flow["go"].message and flow.ran == []
-    (flow := Rehearsal(*steps, records_at_once=False)).is_aborted = True
-    assert flow.advance().end("a", "Aborted").verdict == ("Aborted", "Aborted")
+    flow = SimulatedLaunch(*steps[:3], records_at_once=False).end("a", "Failed", reason="NoHostsMatched")
+    assert (
+        flow.phase_and_reason == ("Failed", "PreviewFailed")
+        and "refresh: true" in flow["go"].message
+        and flow.ran == []
+    )
+    (flow := SimulatedLaunch(*steps, records_at_once=False)).is_aborted = True
+    assert flow.advance().end("a", "Aborted").phase_and_reason == ("Aborted", "Aborted")
 
 
 def test_a_step_with_refresh_finds_a_new_commit_for_itself_and_the_steps_after_it():
@@ -119,57 +125,59 @@ def test_a_step_with_refresh_finds_a_new_commit_for_itself_and_the_steps_after_i
         step("sync", "git", "push", refresh=True),
         step("use", "git", "sync"),
     )
-    flow = Rehearsal(*steps)
+    flow = SimulatedLaunch(*steps)
     assert [(one.inputs.partial, one.revision) for one in flow.steps[1:]] == [
         (None, "a" * 40),
         (True, None),
         (True, None),
     ]
     flow.decide("go").end("push").end("sync", "Failed", revision="b" * 40)
-    assert Rehearsal(*steps, resumes=flow)["sync"].revision == "b" * 40
-    failed_early = Rehearsal(*steps).decide("go").end("push", "Failed")
-    resumed = Rehearsal(*steps, resumes=failed_early).decide("go").end("push").end("sync", revision="c" * 40)
+    assert SimulatedLaunch(*steps, resumes=flow)["sync"].revision == "b" * 40
+    failed_early = SimulatedLaunch(*steps).decide("go").end("push", "Failed")
+    resumed = SimulatedLaunch(*steps, resumes=failed_early).decide("go").end("push").end("sync", revision="c" * 40)
     assert [one.revision for one in resumed.steps[1:]] == ["a" * 40, "c" * 40, "c" * 40]
 
 
 def test_recording_ends_when_the_approvals_time_is_up():
-    flow = Rehearsal(step("a", "gated"), records_at_once=False)
-    assert flow.advance(DAY).verdict == ("Pending", "RecordingInputs")
-    assert flow.advance(1).verdict == ("Failed", "PreviewFailed")
+    flow = SimulatedLaunch(step("a", "gated"), records_at_once=False)
+    assert flow.advance(DAY).phase_and_reason == ("Pending", "RecordingInputs")
+    assert flow.advance(1).phase_and_reason == ("Failed", "PreviewFailed")
 
 
 def test_a_resume_asks_again_for_the_steps_after_an_approved_step_whose_result_it_keeps():
     steps = step("a", "gated"), step("b", "plain", "a"), step("c", "plain", "b"), step("back", "plain", "c Failed")
-    first = Rehearsal(*steps).decide("a").end("a").end("b", "Failed", hosts=0, reason="PreviewOutdated")
-    second = Rehearsal(*steps, resumes=first)
+    first = SimulatedLaunch(*steps).decide("a").end("a").end("b", "Failed", hosts=0, reason="PreviewOutdated")
+    second = SimulatedLaunch(*steps, resumes=first)
     assert second.ran == [] and second["b"].awaits_approval and second["c"].inputs
     assert second.decide("b").end("b").end("c", "Failed").ran == ["b", "c", "back"]
 
 
 def test_a_rollback_that_can_run_before_the_second_approval_is_recorded_before_the_first():
     line = step("first", None), step("sync", "git", "first", refresh=True), step("second", None, "sync")
-    flow = Rehearsal(*line, step("use", "git", "second"), step("back", "git", "sync Failed", "use Failed", join="Any"))
+    flow = SimulatedLaunch(
+        *line, step("use", "git", "second"), step("back", "git", "sync Failed", "use Failed", join="Any")
+    )
     assert flow["back"].inputs.partial and not flow["use"].inputs
 
 
 def test_an_approval_after_a_refresh_covers_the_new_commit():
-    flow = Rehearsal(step("sync", "git", refresh=True), step("go", None, "sync"), step("use", "git", "go"))
+    flow = SimulatedLaunch(step("sync", "git", refresh=True), step("go", None, "sync"), step("use", "git", "go"))
     flow.end("sync", revision="b" * 40)
     assert (flow["use"].inputs.partial, flow["use"].revision) == (None, "b" * 40)
 
 
 @pytest.mark.parametrize(("hosts", "ran"), [(0, ["a"]), (1, ["a", "back"])])
 def test_an_outdated_step_is_rolled_back_only_if_it_has_touched_a_host(hosts, ran):
-    flow = Rehearsal(step("a", "gated"), step("back", "plain", "a Failed")).decide("a")
+    flow = SimulatedLaunch(step("a", "gated"), step("back", "plain", "a Failed")).decide("a")
     assert flow.end("a", "Failed", hosts=hosts, reason="PreviewOutdated").ran == ran
 
 
 def test_what_a_step_changed_before_it_failed_counts_after_a_resume():
     steps = step("a", "plain"), step("reload", "plain", "a Changed")
-    first = Rehearsal(*steps).end("a", "Failed", changed=1)
-    second = Rehearsal(*steps, resumes=first)
+    first = SimulatedLaunch(*steps).end("a", "Failed", changed=1)
+    second = SimulatedLaunch(*steps, resumes=first)
     assert second["a"].continues.uid == first["a"].uid
-    assert Rehearsal(*steps, resumes=second.end("a", "Failed")).end("a").ran == ["a", "reload"]
+    assert SimulatedLaunch(*steps, resumes=second.end("a", "Failed")).end("a").ran == ["a", "reload"]
 
 
 def test_resuming_asks_for_approval_again_and_keeps_results_and_commits():
@@ -180,47 +188,50 @@ def test_resuming_asks_for_approval_again_and_keeps_results_and_commits():
         step("c", "git", "b"),
         step("back", "plain", "c Failed"),
     )
-    first = Rehearsal(*steps).end("a", revision="b" * 40).decide("go").end("b").end("c", "Failed").end("back")
-    second = Rehearsal(*steps, resumes=first)
+    first = SimulatedLaunch(*steps).end("a", revision="b" * 40).decide("go").end("b").end("c", "Failed").end("back")
+    second = SimulatedLaunch(*steps, resumes=first)
     assert second.ran == [] and second["go"].awaits_approval
     assert second.decide("go").ran == ["c"] and second["c"].revision == "b" * 40
     assert second.end("c", "Failed").ran == ["c", "back"]
-    third = Rehearsal(*steps, resumes=second.end("back"))
-    assert third.decide("go").end("c").ran == ["c"] and third.verdict[0] == "Succeeded"
+    third = SimulatedLaunch(*steps, resumes=second.end("back"))
+    assert third.decide("go").end("c").ran == ["c"] and third.phase_and_reason[0] == "Succeeded"
 
 
 def test_a_rejection_skips_all_steps_but_cleanup_steps():
     line = step("build", "plain", "lint Always"), step("x", "plain", "build"), step("y", "plain", "x")
     cleanup = step("finally", "plain", "x Always"), step("back", "plain", "go Failed"), step("tell", "plain", "back")
-    flow = Rehearsal(step("lint", "plain"), *line, step("go", None, "build"), *cleanup).end("lint").end("build")
+    flow = SimulatedLaunch(step("lint", "plain"), *line, step("go", None, "build"), *cleanup).end("lint").end("build")
     flow.decide("go", approve=False).end("x").end("back")
     assert flow.ran == ["lint", "build", "x", "back", "finally", "tell"]
 
 
 def test_resuming_repeats_a_finished_step_only_if_it_reacts_to_a_step_that_runs_again():
     steps = step("lint", "plain"), step("finally", "plain", "lint Always"), step("deploy", "plain", "finally")
-    first = Rehearsal(*steps).end("lint", "Failed").end("finally").end("deploy")
-    second = Rehearsal(*steps, resumes=first).end("lint").end("finally")
-    assert (second.ran, second.verdict[0]) == (["lint", "finally"], "Succeeded")
+    first = SimulatedLaunch(*steps).end("lint", "Failed").end("finally").end("deploy")
+    second = SimulatedLaunch(*steps, resumes=first).end("lint").end("finally")
+    assert (second.ran, second.phase_and_reason[0]) == (["lint", "finally"], "Succeeded")
 
     steps = step("eu", "plain"), step("us", "plain"), step("reload", "plain", "eu Changed", "us Changed", join="Any")
-    first = Rehearsal(*steps).end("eu", changed=1).end("us", "Failed").end("reload")
-    assert Rehearsal(*steps, resumes=first).end("us", changed=1).ran == ["us", "reload"]
+    first = SimulatedLaunch(*steps).end("eu", changed=1).end("us", "Failed").end("reload")
+    assert SimulatedLaunch(*steps, resumes=first).end("us", changed=1).ran == ["us", "reload"]
 
 
 @pytest.mark.parametrize(("phase", "again"), [("Failed", ["b"]), ("Aborted", ["a", "b"]), ("Abandoned", ["a", "b"])])
 def test_resuming_repeats_a_tolerated_step_that_was_cut_off(phase, again):
     steps = step("a", "plain", continueOnFailure=True), step("b", "plain")
-    assert Rehearsal(*steps, resumes=Rehearsal(*steps).end("a", phase).end("b", "Failed")).ran == again
+    assert SimulatedLaunch(*steps, resumes=SimulatedLaunch(*steps).end("a", phase).end("b", "Failed")).ran == again
 
 
 def test_a_step_fails_if_it_misses_a_host_that_was_previewed_or_its_preview_names_none():
-    assert Rehearsal(step("a", "previewed")).end("a", hosts=2).decide("a").end("a").verdict == ("Failed", "Incomplete")
-    assert Rehearsal(step("a", "previewed")).end("a", hosts=0).verdict == ("Failed", "PreviewFailed")
+    assert SimulatedLaunch(step("a", "previewed")).end("a", hosts=2).decide("a").end("a").phase_and_reason == (
+        "Failed",
+        "Incomplete",
+    )
+    assert SimulatedLaunch(step("a", "previewed")).end("a", hosts=0).phase_and_reason == ("Failed", "PreviewFailed")
 
 
 def test_status_that_is_further_on_than_a_restored_database_wins():
-    flow = Rehearsal(step("a", "plain"), step("b", "gated", "a"))
+    flow = SimulatedLaunch(step("a", "plain"), step("b", "gated", "a"))
     stored = flow.launch.status
     shown = flow.end("a").decide("b").launch.status
     assert merge_launch_progress(stored, shown).steps == merge_launch_progress(shown, stored).steps == shown.steps
@@ -241,10 +252,10 @@ def workflows(draw):
 def run_randomly(flow, choose):
     """Applies random events until the Launch ends, and checks at each step's start that its conditions were met."""
     approved = set()
-    while flow.verdict[0] not in FINAL_PHASES:
+    while flow.phase_and_reason[0] not in FINAL_PHASES:
         before, was_aborted = set(flow.ran), flow.is_aborted
         waiting = [one.name for one in flow.steps if one.awaits_approval]
-        name = choose([job_key.step for job_key in flow.at_work] + waiting)
+        name = choose([job_key.step for job_key in flow.running_jobs] + waiting)
         if choose(range(12)) == 11:
             flow.is_aborted = was_aborted = True
             flow.advance()
@@ -270,7 +281,7 @@ def run_randomly(flow, choose):
             assert all(met) or (planned.join == "Any" and any(met))
     assert all(one.has_ended for one in flow.steps) and len({one.revision for one in flow.steps} - {None}) < 2
     assert all(one.phase != "Skipped" for one in flow.steps if one.name in flow.ran)
-    if flow.verdict[0] == "Succeeded":
+    if flow.phase_and_reason[0] == "Succeeded":
         assert all(planned.continue_on_failure for planned in flow.plan.steps if flow[planned.name].has_failed)
 
 
@@ -281,8 +292,8 @@ def test_any_workflow_ends_and_starts_no_step_before_its_approval_and_its_parent
         assert among, "it waits for nothing, and has not ended"
         return data.draw(st.sampled_from(among))
 
-    run_randomly(first := Rehearsal(*steps, records_at_once=False), choose)
-    if first.verdict[0] != "Succeeded":
-        run_randomly(second := Rehearsal(*steps, resumes=first, records_at_once=False), choose)
+    run_randomly(first := SimulatedLaunch(*steps, records_at_once=False), choose)
+    if first.phase_and_reason[0] != "Succeeded":
+        run_randomly(second := SimulatedLaunch(*steps, resumes=first, records_at_once=False), choose)
         always_due = [one for one in first.steps if one.has_succeeded and not one.after]
         assert not {one.name for one in always_due} & set(second.ran)

@@ -17,13 +17,13 @@ from standardwebhooks import Webhook
 
 from hack.certificates import write_certificate
 from hack.processes import free_port
-from tests.support.books import resource
+from tests.support.database import resource
 from tests.support.inboxes import Inbox, Mailbox
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import HostCounts
 from troupe_core.api.notifier import Notifier
 from troupe_core.runtime.errors import NotUsableError
-from troupe_operator.cronjobs.ticks import missed
+from troupe_operator.cronjobs.schedule import find_missed_times
 from troupe_operator.notifiers import apprise_services, destinations, failures, formatting, json_webhook
 from troupe_operator.notifiers.addresses import AddressFilter
 from troupe_operator.notifiers.failures import FailureKind, NotSentError
@@ -319,7 +319,7 @@ def test_a_tick_that_gets_no_job_is_missed_once():
             "conditions": [condition],
             "nextScheduleTime": expected and at(expected),
         }
-        return [why for _, why in missed(cron_job, due and at(due), now, now)]
+        return [why for _, why in find_missed_times(cron_job, due and at(due), now, now)]
 
     assert told("Scheduled", 2, 2, "Scheduled") == told("Scheduled", 2, 2, "WaitingForJob") == []
     assert told("WaitingForJob", 3, 2, "Scheduled") == told("Scheduled", 3, 2, "TemplateMissing") == []

@@ -9,14 +9,14 @@ import pytest
 from pydantic import ValidationError
 
 from hack import tools
-from tests.support.books import resource
+from tests.support.database import resource
 from troupe_core import API_VERSION
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_web.console.identity import SignInError, identity_from_claims
 from troupe_web.console.settings import ConsoleSettings
 from troupe_web.mirror import UNREADABLE, Mirror
-from troupe_web.rows import Row, row_of
+from troupe_web.rows import ListRow, build_row
 from troupe_web.screens.listing import Search
 
 VERIFIED = {"email": "ann@example.com", "email_verified": True}
@@ -48,9 +48,9 @@ def test_the_javascript_unit_tests_pass():
 )
 def test_search_matches_a_label_selector_exactly_and_a_word_as_a_substring(text, expected):
     rows = [
-        Row({"uid": "a"}, "succeeded", {"env": "prod", "team": "web"}),
-        Row({"uid": "b"}, "failed", {"env": "production", "team": "web"}),
-        Row({"uid": "c"}, "failed", {"env": "prod"}),
+        ListRow({"uid": "a"}, "succeeded", {"env": "prod", "team": "web"}),
+        ListRow({"uid": "b"}, "failed", {"env": "production", "team": "web"}),
+        ListRow({"uid": "c"}, "failed", {"env": "prod"}),
     ]
     assert "".join(row.shown["uid"] for row in Search(text).filter(rows, {"web9": {"a", "b"}})) == expected
 
@@ -96,7 +96,7 @@ def test_search_finds_text_that_was_copied_from_a_row(text):
         "parameters": {"version": "1.2.3"},
         "titles": {"version": "Release"},
     }
-    found, other = row_of(Launch(launch.body)), Row({"uid": "other"}, "other")
+    found, other = build_row(Launch(launch.body)), ListRow({"uid": "other"}, "other")
     assert Search(text).filter([found, other]) == [found]
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from troupe_core.api.runner import Runner
-from troupe_core.values.sizes import memory_bytes, memory_text
-from troupe_web.pool_health import health_of
+from troupe_core.values.sizes import format_quantity, parse_quantity
+from troupe_web.pool_health import summarize_health
 
 EARLY, LOSS, LATE = (f"2026-01-01T00:0{minute}:00Z" for minute in range(3))
 LOST = {"id": "lost", "heartbeatTime": LOSS, "lost": True}
@@ -37,10 +37,12 @@ def test_a_pool_is_unhealthy_while_a_lost_replica_has_not_been_replaced(status, 
     reason = "Ready" if "members" in status else "NoReplicas"
     condition = {"type": "Reconciling", "status": "False", "reason": reason, "message": "", "lastTransitionTime": EARLY}
     status = status | {"observedGeneration": 1, "conditions": [condition]}
-    health = health_of(Runner({"metadata": metadata | {"creationTimestamp": EARLY}, "spec": spec, "status": status}))
+    health = summarize_health(
+        Runner({"metadata": metadata | {"creationTimestamp": EARLY}, "spec": spec, "status": status})
+    )
     assert (health["state"], health["working"], health["expected"]) == summary
 
 
 @pytest.mark.parametrize("size", ["0Mi", "1Mi", "1025Mi", "2Gi", "15.5Gi", "900Gi", "2Ti"])
 def test_a_memory_size_is_formatted_as_it_was_written(size):
-    assert memory_text(memory_bytes(size)) == size
+    assert format_quantity(parse_quantity(size)) == size

@@ -1,6 +1,6 @@
 """Tests how `troupe get --profile` adds up the time of tasks and hosts."""
 
-from troupe_cli.profiling import Profile
+from troupe_cli.job_profile import Profile
 
 
 def make_event(kind, task=None, host=None, end=0, seconds=None, attempt=1, stdout=""):

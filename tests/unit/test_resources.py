@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.books import new_job, resource
+from tests.support.database import new_job, resource
 from troupe_cli.errors import CommandError
 from troupe_cli.options import split_name
 from troupe_core import UID_ANNOTATION
@@ -44,27 +44,27 @@ def test_a_users_edit_is_a_new_intent_and_the_operators_own_write_is_not():
         at_version(job, 3, generation=2),
         at_version(job, 4, generation=2, annotations={UID_ANNOTATION: "another"}),
     ):
-        store.hear(body, False)
+        store.on_watch_event(body, False)
     assert changes == [True, False, True, True]
 
 
 def test_the_store_caches_no_outdated_finished_or_deleted_job():
     store, job = Store(None, Job), new_job()
-    store.hear(at_version(job, 5), False)
-    store.hear(at_version(job, 4), False)
-    assert store.held[job.key].metadata.resource_version == "5"
-    store.hear(at_version(job, 6, {"phase": "Failed"}), False)
-    assert store.held == {}
-    store.hear(at_version(job, 7), True)
-    store.see(Job(at_version(job, 8)))
-    assert store.held == {}
+    store.on_watch_event(at_version(job, 5), False)
+    store.on_watch_event(at_version(job, 4), False)
+    assert store.cached[job.key].metadata.resource_version == "5"
+    store.on_watch_event(at_version(job, 6, {"phase": "Failed"}), False)
+    assert store.cached == {}
+    store.on_watch_event(at_version(job, 7), True)
+    store.remember(Job(at_version(job, 8)))
+    assert store.cached == {}
 
 
 def test_kubectls_last_applied_annotation_does_not_count_as_a_new_intent():
     store, runner, changes = Store(None, Runner), resource(Runner, "pool"), []
     store.listeners.append(lambda change: changes.append(change.is_new_intent))
     for version in (1, 2):
-        store.hear(
+        store.on_watch_event(
             at_version(runner, version, annotations={"kubectl.kubernetes.io/last-applied-configuration": "{}"}), False
         )
     assert changes == [True, False]

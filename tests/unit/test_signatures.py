@@ -14,8 +14,8 @@ import pytest
 
 import troupe_rte.engine
 from troupe_rte.engine.checkpoints import state_changes
-from troupe_rte.engine.patches.signatures import OWN_MASKS, REQUIRED, changes
-from troupe_rte.engine.speedups.catalogue import SPEEDUPS
+from troupe_rte.engine.patches.signatures import REQUIRED, SECRET_MASKER_SIGNATURES, find_mismatches
+from troupe_rte.engine.speedups.registry import SPEEDUPS
 
 # As sitecustomize.py, this alters one module of Ansible when it is imported, in every process of the engine.
 CHANGER = """
@@ -72,7 +72,7 @@ def test_a_failed_warm_up_drops_all_speed_ups(tmp_path):
 )
 def test_only_further_optional_parameters_pass(known, fits, monkeypatch):
     monkeypatch.setattr(re, "probe", lambda a, b, c=None: None, raising=False)
-    assert (changes({"re": {"probe": known}}) == []) == fits
+    assert (find_mismatches({"re": {"probe": known}}) == []) == fits
 
 
 def test_each_wrapped_method_is_listed_where_it_belongs():
@@ -85,5 +85,5 @@ def test_each_wrapped_method_is_listed_where_it_belongs():
 
     by_name = {*state_changes.VARIABLE_METHODS, *state_changes.INVENTORY_METHODS, *state_changes.STATS_METHODS}
     required = wrapped("patches", "checkpoints", "results", "partial_runs") | by_name | {state_changes.NOTIFY_METHOD}
-    assert {"send_callback"} < required <= listed(REQUIRED, OWN_MASKS)
+    assert {"send_callback"} < required <= listed(REQUIRED, SECRET_MASKER_SIGNATURES)
     assert {"get"} < wrapped("speedups") <= listed(*(one.wraps for one in SPEEDUPS.values()))

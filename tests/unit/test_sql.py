@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from troupe_core.api.kinds import KINDS
-from troupe_core.api.notifier import Occasion
+from troupe_core.api.notifier import EventType
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason, Result
 from troupe_core.database.migrate import HERE, SQL_CONSTANTS
 from troupe_rte.settings import RteSettings
@@ -31,7 +31,7 @@ def test_every_function_that_is_called_is_defined():
 
 
 def test_each_capitalised_literal_is_a_value_of_the_models():
-    known = {*MODES, *Phase, *Reason, *Occasion, *(kind.kind for kind in KINDS)}
+    known = {*MODES, *Phase, *Reason, *EventType, *(kind.kind for kind in KINDS)}
     assert {*Phase, Reason.LEDGER_LOST} <= CAPITALISED_LITERALS <= known
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from troupe_cli.narration import Narrator
+from troupe_cli.filtered_log import FilteredLogAnnotator
 from troupe_core.protocol.task_results import TaskTracker
 from troupe_operator.http.preview_output import redact_events
 
@@ -26,5 +26,8 @@ def test_each_result_is_assigned_to_its_task(case):
 def test_a_filtered_log_and_a_previews_summary_print_a_result_as_ansible_does(case):
     for event in (DEFAULTS | event for event in case["events"] if "expect" in event):
         line = f"{event['expect'][2]}: [{event['host']}]\n"
-        assert [one["stdout"] for one in Narrator(one_host=True).tell([event])] == [f"TASK [{event['task']}]\n", line]
+        assert [one["stdout"] for one in FilteredLogAnnotator(one_host=True).annotate([event])] == [
+            f"TASK [{event['task']}]\n",
+            line,
+        ]
         assert redact_events([event])[0]["stdout"].startswith(line)

@@ -7,24 +7,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.books import CIPHER, resource
+from tests.support.database import CIPHER, resource
 from tests.support.launching import step
 from tests.support.templates import FROM_GIT, JOB, template
 from troupe_core.api.launch import Launch
-from troupe_core.client.launching import carried_over
+from troupe_core.client.launches import reusable_values
 from troupe_core.launching import parameters, validation
-from troupe_core.launching.plan import draft
+from troupe_core.launching.plan import draft_plan
 from troupe_core.runtime.errors import ErrorWithReason
-from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
+from troupe_core.security.secret_parameters import ParameterScope, TemplateKey, encrypt
 
 DRY = {"name": "dry", "type": "boolean", "as": "check"}
-PLACE = Place("a", "launch", "sam", "password")
+PLACE = ParameterScope("a", "launch", "sam", "password")
 
 
 def spec_for(declared, values, job=JOB, **more):
     one = template(parameters=declared, job=job, **more)
     validation.check(one, {})
-    return draft(one, {}, values).specs[0]
+    return draft_plan(one, {}, values).specs[0]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_rerun_asks_for_the_values_that_are_no_longer_allowed():
     earlier = resource(
         Launch, "earlier", templateRef={"name": "it"}, by="sam", parameters={"kept": "x", "outdated": "y"}
     )
-    assert carried_over(now, earlier, resume=False) == ({"kept": "x"}, {"outdated"})
+    assert reusable_values(now, earlier, resume=False) == ({"kept": "x"}, {"outdated"})
 
 
 def test_a_workflow_knows_which_parameters_choose_hosts():
@@ -146,7 +146,7 @@ def test_values_reach_only_their_own_fields_and_a_secret_none():
 def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
     declared = template(parameters=[{"name": "it", "type": kind}]).parameters
     try:
-        assert parameters.checked(declared, {"it": value}, {}) == {"it": value}
+        assert parameters.check_values(declared, {"it": value}, {}) == {"it": value}
     except ErrorWithReason as refusal:
         assert refusal.reason == "InvalidParameters"
 
@@ -216,7 +216,7 @@ def test_patterns_have_one_budget_for_a_whole_workflow():
     flow = template(parameters=[{"name": "words", "type": "list"}], steps=[step(f"s{n}", "costly") for n in range(100)])
     words = ["a" + "".join(random.Random(seed).choices("ab", k=4000)) for seed in range(31)]
     with pytest.raises(ErrorWithReason, match="patterns take over"):
-        draft(flow, {"costly": template("costly", parameters=[costly])}, {"words": words})
+        draft_plan(flow, {"costly": template("costly", parameters=[costly])}, {"words": words})
 
 
 def test_a_branch_that_the_template_itself_names_may_be_approved():
@@ -228,7 +228,7 @@ def test_a_secret_decrypts_only_with_its_templates_key_and_for_its_own_launch():
     key = TemplateKey(CIPHER, "a", "reset")
     token = encrypt(key.public(), PLACE, "pässword")
     assert key.decrypt(token, PLACE) == "pässword" and "d" not in key.public()
-    for field in Place._fields:
+    for field in ParameterScope._fields:
         assert key.decrypt(token, PLACE._replace(**{field: "other"})) is None
     assert (
         TemplateKey(CIPHER, "a", "other").decrypt(token, PLACE)

@@ -33,7 +33,7 @@ def test_ordinary_aliases_pass():
 
 
 def merged(*runs, not_aggregated=()):
-    return outputs.merged(
+    return outputs.merge_for_display(
         [
             json.dumps([number, False, {"values": one, "not_aggregated": not_aggregated}])
             for number, one in enumerate(runs)
@@ -68,7 +68,7 @@ def test_a_retried_attempts_outputs_count_only_where_no_later_attempt_of_its_sli
     texts = [
         json.dumps([number, is_retried, {"values": one, "not_aggregated": []}]) for number, is_retried, one in runs
     ]
-    assert outputs.merged(texts) == {"n": 1101, "backup": 41}
+    assert outputs.merge_for_display(texts) == {"n": 1101, "backup": 41}
 
 
 def test_durations_match_the_cases_that_also_test_the_page():

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.books import Replica, lines
+from tests.support.database import Replica, lines
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import Batch, HeartbeatReply, Progress
-from troupe_core.protocol.relay import News, Put
+from troupe_core.protocol.relay import PutPart, RelayReply
 from troupe_core.runtime.errors import RefusedError
 
 VALUES = st.recursive(
@@ -21,7 +21,7 @@ VALID = [
     wire.HeartbeatCall(id=1, body=Replica(None, "rte", 1, 1, {}).identity),
     wire.AppendCall(id=2, body=Batch(run="0" * 32, incarnation="0" * 32, first=1, events=lines("é\n"))),
     wire.RelayCall(
-        id=4, body=Put(incarnation="0" * 32, errand="0" * 32, digest="0" * 64, parts=1, number=0, content=b"\xff")
+        id=4, body=PutPart(incarnation="0" * 32, errand="0" * 32, digest="0" * 64, parts=1, number=0, content=b"\xff")
     ),
     wire.FinishCall(
         id=3,
@@ -76,7 +76,9 @@ def test_a_message_that_is_too_large_for_the_peer_is_not_sent():
 
 
 def test_renamed_fields_keep_the_json_keys_that_the_last_release_reads():
-    reply = wire.Reply(id=1, heartbeat=HeartbeatReply(accepted=True, has_fetch_requests=True), relay=News(next_part=1))
+    reply = wire.Reply(
+        id=1, heartbeat=HeartbeatReply(accepted=True, has_fetch_requests=True), relay=RelayReply(next_part=1)
+    )
     sent = json.loads(wire.encode(reply))
     assert sent["orders"]["has_errands"] and sent["news"]["next_part"] == 1
     assert wire.decode(wire.FROM_OPERATOR, wire.encode(reply)) == reply

@@ -3,10 +3,10 @@
 import asyncio
 
 from troupe_core.runtime.errors import UnavailableError
-from troupe_core.runtime.tasks import all_of
+from troupe_core.runtime.tasks import gather_all
 from troupe_operator.control import workqueue
 from troupe_operator.control.metrics import KEEP_SERIES_SECONDS, Metrics
-from troupe_operator.control.workqueue import Turns, WorkQueue
+from troupe_operator.control.workqueue import ArrivalOrder, WorkQueue
 
 
 def concurrency_of(*answers):
@@ -56,7 +56,7 @@ def test_a_failing_step_does_not_cancel_the_steps_beside_it():
         done.append(1 / name)
 
     async def run():
-        return await asyncio.gather(all_of(step(0), step(1), step(2)), return_exceptions=True)
+        return await asyncio.gather(gather_all(step(0), step(1), step(2)), return_exceptions=True)
 
     assert isinstance(asyncio.run(run())[0], ZeroDivisionError) and done == [1, 0.5]
 
@@ -67,7 +67,7 @@ def test_a_removed_runners_metrics_are_dropped_after_a_delay():
 
     metrics = Metrics()
     for name in "ab":
-        metrics.expect("space", name)
+        metrics.init_runner_series("space", name)
     metrics.remove_stale_runner_series({"a", "b"}, now=0)
     metrics.remove_stale_runner_series({"a"}, now=KEEP_SERIES_SECONDS)
     assert runners() == {"a", "b"}
@@ -79,16 +79,16 @@ def test_workers_go_in_order_of_arrival_and_stop_waiting_for_one_that_hangs(monk
     monkeypatch.setattr(workqueue, "MAX_TURN_SECONDS", 0.2)
 
     async def finishing_order():
-        turns, order = Turns(), []
+        turns, order = ArrivalOrder(), []
 
         async def work(number, steps):
-            async with turns.take():
+            async with turns.wait_for_turn():
                 for _ in range(steps):
                     await asyncio.sleep(0)
                 order.append(number)
 
         await asyncio.gather(*(work(number, 30 - 10 * number) for number in range(3)))
-        async with turns.take():
+        async with turns.wait_for_turn():
             await work(3, 0)
         return order
 

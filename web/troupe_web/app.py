@@ -14,13 +14,13 @@ from aiohttp.typedefs import Handler, Middleware
 from pydantic import ValidationError
 from yarl import URL
 
-from troupe_core.client.session import without_preamble
+from troupe_core.client.session import strip_policy_preamble
 from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import DeclinedError, MissingError, NotUsableError, PermanentError
+from troupe_web.cluster_cache import ClusterCache
 from troupe_web.context import RequestContext
 from troupe_web.screens import archive, header, jobs, launches, output, runners, schedules, templates
 from troupe_web.viewer import ForbiddenError, Viewer
-from troupe_web.visit import Cluster
 
 STATIC = Path(__file__).parent / "static"
 MAX_BODY_BYTES = 512 * 1024
@@ -84,7 +84,7 @@ def error_response(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status)
 
 
-def _error_middleware(cluster: Cluster) -> Middleware:
+def _error_middleware(cluster: ClusterCache) -> Middleware:
     """Returns a middleware that turns each expected exception into a status and a message for the page to show."""
 
     @web.middleware
@@ -94,8 +94,8 @@ def _error_middleware(cluster: Cluster) -> Middleware:
         except ForbiddenError as error:
             return error_response(403, str(error))
         except ApiError as error:
-            if error.is_lasting or error.status == 409:
-                return error_response(400, without_preamble(error))
+            if error.is_permanent or error.status == 409:
+                return error_response(400, strip_policy_preamble(error))
             return error_response(403 if error.status == 403 else 502, cluster.explain(error))
         except MissingError as error:
             return error_response(404, str(error))
@@ -116,9 +116,9 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 async def _call_handler(
-    cluster: Cluster, authenticate: Authenticator, handler: ApiHandler, request: web.Request
+    cluster: ClusterCache, authenticate: Authenticator, handler: ApiHandler, request: web.Request
 ) -> web.Response:
-    viewer = (await authenticate(request)).within(request.match_info.get("namespace"))
+    viewer = (await authenticate(request)).in_namespace(request.match_info.get("namespace"))
     work = handler(RequestContext(request, viewer, cluster))
     # The shield lets an action finish even if the browser disconnects, so that none is left half done.
     answer = await (asyncio.shield(work) if request.method == "POST" else work)
@@ -134,7 +134,7 @@ async def _serve_index(_: web.Request) -> web.StreamResponse:
     return web.FileResponse(STATIC / "index.html")
 
 
-def application(cluster: Cluster, prefix: str, authenticate: Authenticator) -> web.Application:
+def build_app(cluster: ClusterCache, prefix: str, authenticate: Authenticator) -> web.Application:
     """Returns the application, with every route under the path `prefix`."""
     app = web.Application(middlewares=[_error_middleware(cluster)], client_max_size=MAX_BODY_BYTES)
     app.on_response_prepare.append(_add_headers)

@@ -18,9 +18,9 @@ from troupe_core.client import archive
 from troupe_core.client.session import ExecutionT
 from troupe_core.runtime.errors import MissingError
 from troupe_core.runtime.tasks import log
-from troupe_web.rows import Row
+from troupe_web.cluster_cache import ClusterCache
+from troupe_web.rows import ListRow
 from troupe_web.viewer import Viewer
-from troupe_web.visit import Cluster
 
 T = TypeVar("T")
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -37,7 +37,7 @@ class RequestContext:
     request: web.Request
     viewer: Viewer
     """The user, set to the namespace in the request's path, or to all namespaces if the path has none."""
-    cluster: Cluster
+    cluster: ClusterCache
 
     @property
     def name(self) -> str:
@@ -61,11 +61,11 @@ class RequestContext:
         """
         self.cluster.invalidate(changed)
         if self.viewer.is_console_user:
-            log.info("%s %s the %s %s", await self.viewer.me(), action, changed.kind, changed.key)
+            log.info("%s %s the %s %s", await self.viewer.get_username(), action, changed.kind, changed.key)
 
     async def visible_namespaces(self) -> list[str]:
         """Returns the served namespaces in which the user may get Jobs or Launches."""
-        anywhere = RequestContext(self.request, self.viewer.within(None), self.cluster)
+        anywhere = RequestContext(self.request, self.viewer.in_namespace(None), self.cluster)
         seconds = NAMESPACES_CACHE_SECONDS if self.cluster.is_cluster_wide else 0
         return await anywhere.cached_for_user(seconds, "namespaces", anywhere._find_namespaces)
 
@@ -81,19 +81,21 @@ class RequestContext:
 
         if self.cluster.is_cluster_wide and await may_read(self.viewer):
             return sorted(names)
-        allowed = await asyncio.gather(*(may_read(self.viewer.within(name)) for name in sorted(names)))
+        allowed = await asyncio.gather(*(may_read(self.viewer.in_namespace(name)) for name in sorted(names)))
         return [name for name, is_allowed in zip(sorted(names), allowed, strict=True) if is_allowed]
 
     async def selected_namespaces(self) -> list[str]:
         """Returns the visible namespaces that pass the page's namespace filter, the `ns` parameter."""
         return [name for name in await self.visible_namespaces() if self.request.query.get("ns", "") in ("", name)]
 
-    async def visible_rows(self, kind: type[AnyResource]) -> list[Row]:
+    async def visible_rows(self, kind: type[AnyResource]) -> list[ListRow]:
         """Returns a list row for each resource of this kind, in the selected namespaces where the user may list it."""
         if self.cluster.is_cluster_wide and await self.viewer.may("list", kind.plural, everywhere=True):
             by_namespace, selected = await self.cluster.mirror(kind, None).rows(), self.request.query.get("ns", "")
             return [row for name, rows in by_namespace.items() if selected in ("", name) for row in rows.values()]
-        names = [ns for ns in await self.selected_namespaces() if await self.viewer.within(ns).may("list", kind.plural)]
+        names = [
+            ns for ns in await self.selected_namespaces() if await self.viewer.in_namespace(ns).may("list", kind.plural)
+        ]
         return [row for rows in await asyncio.gather(*(self.cluster.rows_in(kind, ns) for ns in names)) for row in rows]
 
     def _is_requested(self, found: AnyResource) -> bool:
@@ -112,6 +114,6 @@ class RequestContext:
         await viewer.require("get", kind.plural, self.name)
         if (found := await self.cluster.find(kind, viewer.namespace, self.name)) and self._is_requested(found):
             return found, False
-        if (found := await archive.recall(viewer, kind, uid or self.name)) and self._is_requested(found):
+        if (found := await archive.find_archived(viewer, kind, uid or self.name)) and self._is_requested(found):
             return found, True
         raise MissingError(f"there is no such {kind.kind} '{self.name}' in the namespace '{viewer.namespace}'")

@@ -17,7 +17,7 @@ from troupe_web.viewer import Viewer
 COOKIE = "troupe"
 
 
-class Guard:
+class LocalAuth:
     """Trades the one-time token in the link that `troupe ui` prints for a cookie, and then requires that cookie."""
 
     def __init__(self, viewer: Viewer) -> None:
@@ -28,11 +28,11 @@ class Guard:
         # cookie from other servers on this machine.
         self.prefix = f"/{secrets.token_hex(8)}"
 
-    async def viewer_of(self, _: web.Request) -> Viewer:
+    async def authenticate(self, _: web.Request) -> Viewer:
         return self._viewer
 
     @web.middleware
-    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def check_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         port = request.transport.get_extra_info("sockname")[1] if request.transport else None
         # Any other host name means DNS rebinding: a foreign site has pointed its own name at loopback.
         if request.headers.get("Host") not in (f"127.0.0.1:{port}", f"localhost:{port}"):

@@ -12,9 +12,9 @@ from troupe_core.api.resource import AnyResource, Body
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.kube.watch import RETRY_SECONDS, watch_changes
 from troupe_core.runtime.tasks import repeat
-from troupe_web.rows import Row, row_of
+from troupe_web.rows import ListRow, build_row
 
-Rows = defaultdict[str, dict[str, Row]]
+Rows = defaultdict[str, dict[str, ListRow]]
 """Maps a namespace, and then an object's uid, to the object's row."""
 UNREADABLE = "its status is of a newer release than this page"
 
@@ -29,7 +29,7 @@ class Mirror:
         self._first_list_ended = asyncio.Event()
         self.error: ApiError | None = None
         """The error that has interrupted the watch. While it is set, the rows may be out of date."""
-        self.following = asyncio.create_task(repeat(self._watch, RETRY_SECONDS))
+        self.watch_task = asyncio.create_task(repeat(self._watch, RETRY_SECONDS))
 
     async def rows(self) -> Rows:
         """Waits for the first attempt to list the objects, and raises ApiError if none has succeeded yet."""
@@ -66,7 +66,7 @@ class Mirror:
 
     def _store_row(self, rows: Rows, body: Body) -> None:
         try:
-            row = row_of(resource := self._kind(body))
+            row = build_row(resource := self._kind(body))
         except ValidationError:  # During an upgrade, a newer operator may write a status that this code cannot parse.
-            row = row_of(resource := self._kind(body | {"status": {"message": UNREADABLE}}))
+            row = build_row(resource := self._kind(body | {"status": {"message": UNREADABLE}}))
         rows[resource.namespace][resource.uid] = row

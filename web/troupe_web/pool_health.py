@@ -6,10 +6,10 @@ A Runner describes a pool of replicas of the RTE, the program that runs Ansible.
 from troupe_core.api.resource import Body
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
-from troupe_core.values.wording import counted
+from troupe_core.values.phrases import counted
 
 
-def health_of(runner: Runner) -> Body:
+def summarize_health(runner: Runner) -> Body:
     """Returns the JSON for the screen: a state, a message, and the numbers of working and expected replicas.
 
     The Runner's own conditions are not enough for this. They count a silent replica until its lease expires, and do not

@@ -17,7 +17,7 @@ from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
-from troupe_web.pool_health import health_of
+from troupe_web.pool_health import summarize_health
 
 MESSAGE_CHARS = 300
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;:]*m")
@@ -32,7 +32,7 @@ STATES: dict[str | None, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class ListRow:
     """One resource in a list. Only `shown` is sent to the browser."""
 
     shown: Body
@@ -47,7 +47,7 @@ class Row:
     """Whether this is an internal Job, which lists a form's hosts or records a step's inputs, and has not failed."""
 
 
-def picked(body: Body, *names: str) -> Body:
+def pick_fields(body: Body, *names: str) -> Body:
     """Returns the named fields that the JSON object has."""
     return {name: body[name] for name in names if name in body}
 
@@ -57,7 +57,7 @@ def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def legible(values: dict[str, Any]) -> dict[str, str]:
+def format_parameters(values: dict[str, Any]) -> dict[str, str]:
     """Formats parameter values so that an approver sees exactly what they hold.
 
     Plain text is shown as it is. Text that is empty, or has quotes, outer spaces or invisible characters, is shown as
@@ -74,41 +74,41 @@ def legible(values: dict[str, Any]) -> dict[str, str]:
     return {name: text(value) for name, value in values.items()}
 
 
-def naming(one: AnyResource) -> Body:
+def identity_fields(one: AnyResource) -> Body:
     """Returns the fields that identify a resource."""
     created = one.body["metadata"]["creationTimestamp"]
     return {"namespace": one.namespace, "name": one.name, "uid": one.uid, "created": created}
 
 
-def standing(one: Job | Launch) -> Body:
+def status_fields(one: Job | Launch) -> Body:
     """Returns the fields that say how far a Job or a Launch has got."""
     # The page has an Approve button, so it shows the message that lacks the `troupe approve` command.
     message = (isinstance(one, Launch) and one.status.approval_message) or one.status.message or NO_STATUS_MESSAGE
-    times = picked(one.body.get("status", {}), "reason", "startTime", "completionTime")
+    times = pick_fields(one.body.get("status", {}), "reason", "startTime", "completionTime")
     phase = one.status.phase or Phase.PENDING
     state = STATES.get(one.status.reason, phase)
     return times | {"phase": phase, "state": state, "message": message, "cronJob": one.cron_job}
 
 
-def _build_row(one: AnyResource, shown: Body, *words: object, **more: Any) -> Row:
-    shown = naming(one) | shown | {"message": COLOUR_CODE.sub("", shown["message"])[:MESSAGE_CHARS]}
+def _build_row(one: AnyResource, shown: Body, *words: object, **more: Any) -> ListRow:
+    shown = identity_fields(one) | shown | {"message": COLOUR_CODE.sub("", shown["message"])[:MESSAGE_CHARS]}
     labels = one.metadata.labels
     texts = (shown.get(name) for name in ("namespace", "name", "phase", "state", "reason", "message", "by"))
-    return Row(shown, " ".join(map(str, filter(None, (*texts, *words, *labels.values())))).lower(), labels, **more)
+    return ListRow(shown, " ".join(map(str, filter(None, (*texts, *words, *labels.values())))).lower(), labels, **more)
 
 
 def _format_assignments(values: dict[str, Any]) -> list[str]:
     """Returns `name=value` for each parameter, so that a search finds it as it is written on the command line."""
-    return [f"{name}={text[:MESSAGE_CHARS]}" for name, text in legible(values).items()]
+    return [f"{name}={text[:MESSAGE_CHARS]}" for name, text in format_parameters(values).items()]
 
 
 def _state_fields(one: AnyResource) -> Body:
     return dict(zip(("reason", "message"), one.state, strict=True))
 
 
-def _job_row(job: Job) -> Row:
+def _job_row(job: Job) -> ListRow:
     spec, status = job.body["spec"], job.body.get("status", {})
-    shown = standing(job) | picked(status, "runner", "hosts", "slices", "progress", "arrival")
+    shown = status_fields(job) | pick_fields(status, "runner", "hosts", "slices", "progress", "arrival")
     shown |= {"priority": spec["priority"], "by": job.by, "check": spec.get("check")}
     hosts = *spec.get("hosts", [])[:100], *status.get("failedHosts", [])
     log = job.log if job.status.phase == Phase.RUNNING else None
@@ -120,11 +120,11 @@ def _job_row(job: Job) -> Row:
     return _build_row(job, shown, *words, log=log, is_routine=is_routine)
 
 
-def _launch_row(launch: Launch) -> Row:
+def _launch_row(launch: Launch) -> ListRow:
     values, template = launch.status.parameters or {}, launch.spec.template_ref.name
     titles = launch.status.titles or {}
-    summary = ", ".join(f"{titles.get(name, name)}: {text}" for name, text in legible(values).items())
-    shown = standing(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
+    summary = ", ".join(f"{titles.get(name, name)}: {text}" for name, text in format_parameters(values).items())
+    shown = status_fields(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
     shown["resumes"] = launch.spec.resumes.name if launch.spec.resumes and launch.steps else None
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
     return _build_row(
@@ -132,20 +132,22 @@ def _launch_row(launch: Launch) -> Row:
     )
 
 
-def _template_row(template: Template) -> Row:
+def _template_row(template: Template) -> ListRow:
     spec = template.body["spec"]
     steps = spec.get("steps", [])
     needs_approval = any("approval" in one for one in (spec, *steps))
     shown = (
-        _state_fields(template) | picked(spec, "description") | {"steps": len(steps), "needsApproval": needs_approval}
+        _state_fields(template)
+        | pick_fields(spec, "description")
+        | {"steps": len(steps), "needsApproval": needs_approval}
     )
     return _build_row(template, shown, spec.get("description"))
 
 
-def _cron_job_row(cron_job: CronJob) -> Row:
+def _cron_job_row(cron_job: CronJob) -> ListRow:
     spec = cron_job.body["spec"]
-    shown = _state_fields(cron_job) | picked(spec, "schedule", "timeZone", "suspend")
-    shown |= picked(cron_job.body.get("status", {}), "nextScheduleTime", "lastScheduleTime")
+    shown = _state_fields(cron_job) | pick_fields(spec, "schedule", "timeZone", "suspend")
+    shown |= pick_fields(cron_job.body.get("status", {}), "nextScheduleTime", "lastScheduleTime")
     shown["isStalled"] = any(one.type == "Stalled" and one.status == "True" for one in cron_job.status.conditions or [])
     if "launch" in spec:
         shown["template"] = spec["launch"]["templateRef"]["name"]
@@ -154,30 +156,32 @@ def _cron_job_row(cron_job: CronJob) -> Row:
     return _build_row(cron_job, shown, shown.get("template"), shown.get("playbook"))
 
 
-def _runner_row(runner: Runner) -> Row:
-    status = picked(runner.body.get("status", {}), "queued", "fingerprint", "members", "stopped") | health_of(runner)
+def _runner_row(runner: Runner) -> ListRow:
+    status = pick_fields(
+        runner.body.get("status", {}), "queued", "fingerprint", "members", "stopped"
+    ) | summarize_health(runner)
     return _build_row(
-        runner, _state_fields(runner) | picked(runner.body["spec"], "mode", "default", "approved") | status
+        runner, _state_fields(runner) | pick_fields(runner.body["spec"], "mode", "default", "approved") | status
     )
 
 
-def row_of(one: AnyResource) -> Row:
+def build_row(one: AnyResource) -> ListRow:
     match one:
         case Job():
             return _job_row(one)
         case Launch() if not one.spec_error:
             return _launch_row(one)
         case Launch():
-            return _build_row(one, standing(one))
+            return _build_row(one, status_fields(one))
         case Template():
             return _template_row(one)
         case CronJob():
             return _cron_job_row(one)
         case Runner():
             return _runner_row(one)
-    return Row(naming(one))
+    return ListRow(identity_fields(one))
 
 
-def schedule_of(row: Row) -> tuple[str, str | None]:
+def schedule_of(row: ListRow) -> tuple[str, str | None]:
     """Returns the namespace and name of the CronJob that created the row's Job or Launch."""
     return row.shown["namespace"], row.labels.get(CRON_LABEL)

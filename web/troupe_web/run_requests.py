@@ -11,7 +11,7 @@ from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
-from troupe_core.api.run_request import LAPSE_SECONDS, RunRequest, answer_to, is_open
+from troupe_core.api.run_request import EXPIRY_SECONDS, RunRequest, find_answer, is_open
 from troupe_core.kube.client import Kube
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
@@ -31,8 +31,8 @@ async def request_run(
     if earlier and is_open(source, earlier, source.name_for(earlier)):
         raise DeclinedError(f"{earlier.by} has just asked for a run of it, which is about to start")
     # The new resource's name is derived from this time, so two requests within one second must get different times.
-    at = max(int(time.time()), earlier.at + 1 if earlier and not earlier.has_lapsed else 0)
-    request = RunRequest(annotation, at, await context.viewer.me())
+    at = max(int(time.time()), earlier.at + 1 if earlier and not earlier.has_expired else 0)
+    request = RunRequest(annotation, at, await context.viewer.get_username())
     annotations = ({earlier.annotation: None} if earlier else {}) | {annotation: request.value_for(source)}
     if not await kube.patch(source.body, {"metadata": {"annotations": annotations}}):
         raise DeclinedError(f"the {source.kind} has just changed, and nothing was started; try again")
@@ -40,7 +40,7 @@ async def request_run(
     name, deadline = source.name_for(request), time.monotonic() + OPERATOR_TIMEOUT_SECONDS
     while True:
         latest = await kube.find(type(source), source.namespace, source.name)
-        answer = latest and answer_to(latest, name)
+        answer = latest and find_answer(latest, name)
         child = await context.cluster.kube.find(kind, source.namespace, name)
         if child or (answer and answer.state == "Created"):
             return {"plural": kind.plural, "namespace": source.namespace, "name": name, "uid": child and child.uid}
@@ -49,7 +49,7 @@ async def request_run(
         if time.monotonic() > deadline:
             # Only a request that the operator has not accepted, and that is still in place, can be withdrawn.
             if answer or not latest or latest.run_request != request:
-                raise DeclinedError(f"it has not started yet, but may within {LAPSE_SECONDS} seconds, as '{name}'")
+                raise DeclinedError(f"it has not started yet, but may within {EXPIRY_SECONDS} seconds, as '{name}'")
             if await kube.patch(latest.body, {"metadata": {"annotations": {annotation: None}}}):
                 raise DeclinedError(
                     "Troupe's operator does not answer, so the request was withdrawn and nothing will run"

@@ -39,7 +39,7 @@ class Viewer(Session):
         """The key that keeps one user's cache entries apart from another's. `troupe ui` has only one user."""
         return None
 
-    async def me(self) -> str:
+    async def get_username(self) -> str:
         return await self._name.get(None, super().me)
 
     async def may(

@@ -16,7 +16,7 @@ from troupe_cli.awx.jinja import JinjaResolver
 from troupe_cli.awx.objects import AwxObject, Fields, Ref, quoted
 from troupe_cli.awx.yaml_io import Unsafe, map_strings, parse
 from troupe_cli.errors import CommandError
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 MAX_FILE_BYTES = 128 * 2**20
 # For each kind of object, the names that its list may have. Config as code puts a prefix such as `controller_` first.

@@ -14,7 +14,7 @@ from troupe_cli.awx.objects import BOOLEANS, AwxObject, Fields, Ref, quoted
 from troupe_cli.awx.output import ImportOutput, placeholder
 from troupe_cli.awx.secret_detector import fields_of
 from troupe_cli.awx.secret_names import is_secret_name
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 MACHINE, SOURCE_CONTROL, VAULT = "Machine", "Source Control", "Vault"
 # This maps AWX's field names to the keys of Troupe's SSH and git Secrets.

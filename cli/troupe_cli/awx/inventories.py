@@ -14,7 +14,7 @@ from troupe_cli.awx.objects import AwxObject, Fields, quoted
 from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder, slug
 from troupe_cli.awx.yaml_io import dump
 from troupe_core import FILL_IN
-from troupe_core.values.wording import counted
+from troupe_core.values.phrases import counted
 
 # This is the inventory plugin for each kind of AWX source.
 PLUGINS = {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from troupe_cli.awx.jinja import Unresolved, find_unresolved
 from troupe_cli.awx.yaml_io import Vaulted, map_strings, parse
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 Fields = dict[str, Any]
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

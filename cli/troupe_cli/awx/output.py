@@ -18,7 +18,7 @@ from troupe_cli.awx.yaml_io import map_strings
 from troupe_core import API_VERSION, FILL_IN, GROUP, USE_LABEL
 from troupe_core.api.kinds import KINDS
 from troupe_core.api.resource import Body
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 # This is the prefix of the annotations and labels that record where a manifest came from.
 AWX = f"awx.{GROUP}"

@@ -63,7 +63,7 @@ def _build_launch(templates: TemplateConverter, schedule: AwxObject, target: Awx
     )
     if fits_parameters and not (sets_fields or manifest.blockers or schedule.report_unresolved("extra_data", answers)):
         try:
-            parameters.checked(declared, answers, {})
+            parameters.check_values(declared, answers, {})
             return {"templateRef": {"name": name}} | ({"parameters": answers} if answers else {})
         except PermanentError:
             pass

@@ -17,7 +17,7 @@ from troupe_cli.awx.yaml_io import JINJA
 from troupe_core.api.resource import Body
 from troupe_core.api.template import MAX_PARAMETERS, Parameter
 from troupe_core.launching import parameters
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 # This is the parameter type for each type of survey question.
 PARAMETER_TYPES = {"text": "string", "textarea": "text", "password": "secret", "integer": "integer", "float": "number"}
@@ -164,7 +164,7 @@ def _convert_choices(question: AwxObject, kind: str) -> Body:
 
 def _convert_bounds(question: AwxObject, *, is_text: bool) -> Body:
     """Return the parameter's `min` and `max`. For text they limit the length, so a minimum of 0 is left out."""
-    found = {name: parameters.parsed("number", question.text(name)) for name in ("min", "max")}
+    found = {name: parameters.parse_value("number", question.text(name)) for name in ("min", "max")}
     if any(value and isinstance(value, str) for value in found.values()):
         question.add_error("its `min` or `max` is not a number")
     return {
@@ -180,12 +180,12 @@ def _convert_default(question: AwxObject, body: Body, *, is_required: bool) -> A
     if given is None or (given == "" and (is_required or kind not in ("string", "text"))):
         return None
     question.report_unresolved("default", given)
-    value = [*map(str, _as_lines(given))] if kind == "list" else parameters.parsed(kind, str(given))
+    value = [*map(str, _as_lines(given))] if kind == "list" else parameters.parse_value(kind, str(given))
     try:
         parameter = Parameter.model_validate(body | {"default": value})
     except ValidationError:
         return None  # The validation of the whole Template will report the invalid field.
-    if not parameters.fault(parameter, value, parameter.choices):
+    if not parameters.find_problem(parameter, value, parameter.choices):
         return value
     if given != "":
         question.notes.warn("its default is not one of its allowed values, and is left out")

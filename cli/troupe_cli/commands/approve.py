@@ -11,7 +11,7 @@ import click
 from troupe_cli.errors import CommandError
 from troupe_cli.options import Command, complete_names, complete_target, split_name, strip_kind, with_session
 from troupe_cli.prompts import confirm
-from troupe_cli.terminal import say
+from troupe_cli.terminal import print_line
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -36,7 +36,7 @@ async def approve(
     session: "Session", target: str, step: str | None, comment: str | None, yes: bool, fingerprint: str | None
 ) -> None:
     """Review and approve a step of a Launch, or let a Runner's remote RTE take Jobs."""
-    from troupe_cli.launches.deciding import decide
+    from troupe_cli.launches.approvals import decide
     from troupe_core.api.launch import Launch
     from troupe_core.api.runner import Runner
 
@@ -65,7 +65,7 @@ async def _approve_runner(session: "Session", runner: str, fingerprint: str | No
     if not fingerprint:
         confirm(f"Did the RTE print the fingerprint {shown}?")
     await actions.approve(session, found, fingerprint or shown)
-    say(f"runner/{runner} approved, with the fingerprint {shown}")
+    print_line(f"runner/{runner} approved, with the fingerprint {shown}")
 
 
 @click.command()
@@ -74,7 +74,7 @@ async def _approve_runner(session: "Session", runner: str, fingerprint: str | No
 @with_session
 async def reject(session: "Session", launch: str, step: str | None, comment: str | None, yes: bool) -> None:
     """Review and reject a step of a Launch."""
-    from troupe_cli.launches.deciding import decide
+    from troupe_cli.launches.approvals import decide
     from troupe_core.api.launch import Launch
 
     await decide(session, await session.get(Launch, launch), step, comment, approve=False, ask=not yes)

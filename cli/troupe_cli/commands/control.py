@@ -7,7 +7,7 @@ import click
 from troupe_cli import render
 from troupe_cli.errors import CommandError
 from troupe_cli.options import complete_names, get_targets, selector_option, split_name, targets_argument, with_session
-from troupe_cli.terminal import say
+from troupe_cli.terminal import print_line
 
 if TYPE_CHECKING:
     from troupe_core.api.resource import AnyResource
@@ -24,10 +24,10 @@ async def abort(session: "Session", targets: tuple[str, ...], selector: str | No
 
     for one in await get_targets(session, targets, selector):
         if one.is_final:
-            say(f"{render.reference(one)} has already ended {one.status.phase}")
+            print_line(f"{render.format_target(one)} has already ended {one.status.phase}")
         else:
             await actions.abort(session, one)
-            say(f"{render.reference(one)} is being aborted")
+            print_line(f"{render.format_target(one)} is being aborted")
 
 
 def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -> click.Command:
@@ -45,7 +45,7 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
         found += [await session.get(kind or Job, name) for kind, name in map(split_name, targets)]
         for item in found:
             if item.is_final and isinstance(item, Job):
-                say(f"{item.name} has already ended {item.status.phase}")
+                print_line(f"{item.name} has already ended {item.status.phase}")
                 continue
             if "suspend" not in item.spec_model.model_fields:
                 raise CommandError(
@@ -56,7 +56,7 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
                 await actions.resume(session, item)
             else:
                 await actions.change_spec(session, item, {"suspend": suspend})
-            say(f"{item.kind.lower()}/{item.name} {past_tense}")
+            print_line(f"{item.kind.lower()}/{item.name} {past_tense}")
 
     return command
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli.options import with_session
-from troupe_cli.terminal import paint, say
+from troupe_cli.terminal import colourize, print_line
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -21,6 +21,6 @@ async def command(session: "Session") -> int:
 
     failed = False
     async for level, subject, text in run_checks(session):
-        say(f"{paint(level.ljust(4), LEVEL_COLOURS[level])}  {subject:<8}  {text}")
+        print_line(f"{colourize(level.ljust(4), LEVEL_COLOURS[level])}  {subject:<8}  {text}")
         failed |= level == "FAIL"
     return int(failed)

@@ -13,14 +13,14 @@ from troupe_cli.options import (
     TARGET,
     all_namespaces_option,
     complete_target,
-    named_or_archived,
+    get_target_or_archived,
     output_option,
     selector_option,
     with_session,
 )
-from troupe_cli.terminal import note, paint, say
+from troupe_cli.terminal import colourize, print_line, print_stderr
 from troupe_core.api.states import Reason, Result
-from troupe_core.protocol.pages import HostRow
+from troupe_core.protocol.log_pages import HostRow
 
 if TYPE_CHECKING:
     from troupe_core.api.job import Job
@@ -57,8 +57,8 @@ async def command(
     output: str | None,
 ) -> None:
     """List Jobs, or show a Job with its hosts or a Launch with its steps."""
-    from troupe_cli import profiling
-    from troupe_cli.launches import showing
+    from troupe_cli import job_profile
+    from troupe_cli.launches import display
     from troupe_core.api.job import Job
     from troupe_core.client import logs
     from troupe_core.kube.client import ApiError
@@ -73,22 +73,22 @@ async def command(
         else:
             _print_jobs(found, session.namespace, everywhere=all_namespaces)
         return
-    if not isinstance(one := await named_or_archived(session, target), Job):
+    if not isinstance(one := await get_target_or_archived(session, target), Job):
         if profile:
             raise click.UsageError(f"--profile is for a Job; troupe get {target} lists the Jobs of its steps")
-        render.resource(one.body, output) if output else showing.describe(one)
+        render.print_resource(one.body, output) if output else display.describe(one)
         return
     if profile:
-        await profiling.show(session, one, output)
+        await job_profile.print_profile(session, one, output)
         return
     hosts = []
     if one.status.start_time or one.status.hosts:
         try:
             hosts = await logs.hosts(session, one)
         except ApiError as error:
-            note(f"no host results: {error}")
+            print_stderr(f"no host results: {error}")
     if output:
-        render.resource(one.body | ({"hosts": hosts} if hosts else {}), output)
+        render.print_resource(one.body | ({"hosts": hosts} if hosts else {}), output)
         return
     _describe_job(one)
     if hosts:
@@ -97,22 +97,22 @@ async def command(
 
 def _print_jobs(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
     if not jobs:
-        note("no Jobs" + ("" if everywhere else f" in the namespace '{namespace}'"))
+        print_stderr("no Jobs" + ("" if everywhere else f" in the namespace '{namespace}'"))
         return
     rows = []
     for job in jobs:
         status = job.status
         row = (
-            *(job.namespace, job.name, render.phase(status.phase), status.runner),
+            *(job.namespace, job.name, render.format_phase(status.phase), status.runner),
             status.hosts and f"{status.hosts.ok}/{status.hosts.total}",
-            render.span(status.start_time, status.completion_time),
-            render.span(job.metadata.creation_timestamp),
-            render.fitted(_format_progress(job) or status.message, beside=75),
+            render.format_elapsed(status.start_time, status.completion_time),
+            render.format_elapsed(job.metadata.creation_timestamp),
+            render.fit_to_terminal(_format_progress(job) or status.message, beside=75),
         )
         # The NAMESPACE column is only shown with --all-namespaces.
         rows.append(row[not everywhere :])
     header = "NAMESPACE", "NAME", "PHASE", "RUNNER", "HOSTS", "DURATION", "AGE", "MESSAGE"
-    render.table(header[not everywhere :], rows)
+    render.print_table(header[not everywhere :], rows)
 
 
 def _format_progress(job: "Job") -> str | None:
@@ -127,16 +127,16 @@ def _describe_job(job: "Job") -> None:
     slices, hosts = status.slices, status.hosts
     facts = {
         "Name": job.key,
-        "Phase": render.phase(status.phase),
+        "Phase": render.format_phase(status.phase),
         "Message": render.NO_STATUS_YET if status.message is None else status.message,
         "Launch": job.launch and job.launch.name,
-        **render.names_on(job),
+        **render.user_fields(job),
         "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),
         "Playbook": playbook_name(playbook),
         "Source": git and f"{git.url} at {status.revision or git.ref or 'HEAD'}",
         "Runner": status.runner,
-        "Started": render.moment(status.start_time),
-        "Duration": render.span(status.start_time, status.completion_time),
+        "Started": render.format_time(status.start_time),
+        "Duration": render.format_elapsed(status.start_time, status.completion_time),
         "Play": (progress := status.progress) and progress.play,
         "Task": progress and progress.task,
         "Hosts done": progress and render.format_progress_bar(progress.done, max(progress.total, 1)),
@@ -144,38 +144,38 @@ def _describe_job(job: "Job") -> None:
         "Hosts": hosts and ", ".join(f"{count} {name}" for name, count in hosts.wire().items()),
         "Outputs": status.outputs and json.dumps(status.outputs),
     }
-    render.facts(facts)
+    render.print_fields(facts)
     if status.runs:
-        say()
+        print_line()
         # The SLICE column is only shown for a Job whose hosts are split into slices.
         is_unsliced = job.spec.slices is None
         rows = (
             (
-                *(run.slice or "hosts", run.attempt, render.phase(run.phase), run.replica),
-                *(render.moment(run.start_time), render.span(run.start_time, run.completion_time)),
+                *(run.slice or "hosts", run.attempt, render.format_phase(run.phase), run.replica),
+                *(render.format_time(run.start_time), render.format_elapsed(run.start_time, run.completion_time)),
             )
             for run in status.runs
         )
         header = "SLICE", "ATTEMPT", "PHASE", "REPLICA", "STARTED", "DURATION"
-        render.table(header[is_unsliced:], (row[is_unsliced:] for row in rows))
+        render.print_table(header[is_unsliced:], (row[is_unsliced:] for row in rows))
 
 
 def _print_hosts(hosts: list[HostRow], limit: int | None) -> None:
     """Print a table of host results, worst first, and then where each unsuccessful host stopped."""
     hosts.sort(key=lambda host: list(Result).index(Result(host["result"])))
-    say()
+    print_line()
     rows = (
-        (host["host"], paint(host["result"], RESULT_COLOURS[host["result"]]), *(host[name] for name in COUNTS))
+        (host["host"], colourize(host["result"], RESULT_COLOURS[host["result"]]), *(host[name] for name in COUNTS))
         for host in hosts[:limit]
     )
-    render.table(("HOST", "RESULT", *map(str.upper, COUNTS)), rows)
+    render.print_table(("HOST", "RESULT", *map(str.upper, COUNTS)), rows)
     if limit and len(hosts) > limit:
-        say(f"and {len(hosts) - limit} more; --all-hosts lists them")
+        print_line(f"and {len(hosts) - limit} more; --all-hosts lists them")
     not_ok = (host for host in hosts[:limit] if host["result"] != Result.OK)
     if stopped := [host for host in not_ok if host.get("task") or host.get("message")]:
-        say()
+        print_line()
     for host in stopped:
-        say(f"{host['host']}: {_format_last_task(host)}")
+        print_line(f"{host['host']}: {_format_last_task(host)}")
 
 
 def _format_last_task(host: HostRow) -> str:

@@ -15,13 +15,13 @@ from troupe_cli.errors import CommandError
 from troupe_cli.options import (
     Duration,
     cluster_flags,
-    in_session,
-    named_or_archived,
+    get_target_or_archived,
+    run_and_exit,
     selector_option,
     target_argument,
     with_session,
 )
-from troupe_cli.terminal import note, say
+from troupe_cli.terminal import print_line, print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -64,16 +64,16 @@ def history(limit: int | None, output: str | None, **query: Any) -> None:
     """List the Jobs and Launches that have ended, deleted ones too."""
     if click.get_current_context().invoked_subcommand is None:
         default = None if query["since"] else DEFAULT_LIMIT
-        in_session(lambda session: _list_entries(session, query, default if limit is None else limit or None, output))
+        run_and_exit(lambda session: _list_entries(session, query, default if limit is None else limit or None, output))
 
 
 async def _list_entries(session: "Session", query: dict[str, Any], limit: int | None, output: str | None) -> None:
     from troupe_cli import history_tables
     from troupe_core.client.archive import Archive
-    from troupe_core.protocol.history import requirements
+    from troupe_core.protocol.history import parse_selector
 
     try:
-        requirements(query["selector"] or "")
+        parse_selector(query["selector"] or "")
     except ValueError as error:
         raise click.UsageError(f"-l: {error}") from None
     if empty := [name for name in ("host", "by", "template") if query[name] == ""]:
@@ -83,9 +83,11 @@ async def _list_entries(session: "Session", query: dict[str, Any], limit: int | 
     if found or output:
         history_tables.print_entries(found[:limit][::-1], output, with_tasks=query["host"] is not None)
     else:
-        note(f"nothing in the history of the namespace '{session.namespace}'" + " matches" * any(query.values()))
+        print_stderr(
+            f"nothing in the history of the namespace '{session.namespace}'" + " matches" * any(query.values())
+        )
     if limit and found[limit:]:
-        note(f"these are the latest {limit}; --since or --limit 0 shows more")
+        print_stderr(f"these are the latest {limit}; --since or --limit 0 shows more")
 
 
 @history.command()
@@ -100,19 +102,24 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     from troupe_core.api.job import Job
     from troupe_core.client.archive import Archive
 
-    found, archive = await named_or_archived(session, target), await Archive.open(session)
+    found, archive = await get_target_or_archived(session, target), await Archive.open(session)
     if not found.is_final:
         raise CommandError(f"the {found.kind} '{found.name}' has not ended; wait for it, or abort it")
     if isinstance(found, Job) and found.launch:
         raise CommandError(f"its Launch has copies of its results; purge launch/{found.launch.name}")
     if not yes and sys.stdin.isatty():
-        confirm(f"Remove the {found.kind} '{found.name}' that ended {render.moment(found.status.completion_time)}?")
+        confirm(
+            f"Remove the {found.kind} '{found.name}' that ended {render.format_time(found.status.completion_time)}?"
+        )
     await archive.purge(found)
-    say(f"{render.reference(found)} purged, with the uid {found.uid}")
-    if earlier := await archive.recall(type(found), found.name):
-        note(f"another of that name is still in the archive; it ended {render.moment(earlier.status.completion_time)}")
+    print_line(f"{render.format_target(found)} purged, with the uid {found.uid}")
+    if earlier := await archive.find_execution(type(found), found.name):
+        print_stderr(
+            "another of that name is still in the archive; "
+            f"it ended {render.format_time(earlier.status.completion_time)}"
+        )
     if not isinstance(found, Job) and found.spec.resumes:
-        note(f"it reused the steps of launch/{found.spec.resumes.name}, which is not purged")
+        print_stderr(f"it reused the steps of launch/{found.spec.resumes.name}, which is not purged")
 
 
 @history.command("clear-facts")
@@ -123,7 +130,7 @@ async def clear_facts(session: "Session", cache: str) -> None:
     import asyncio
 
     from troupe_core.api.history import NAME, History
-    from troupe_core.client.archive import LOOK_AGAIN_SECONDS, PURGE_SECONDS, Archive
+    from troupe_core.client.archive import POLL_SECONDS, PURGE_SECONDS, Archive
 
     await Archive.open(session)
     if not await session.may("patch", History.plural, NAME):
@@ -137,10 +144,10 @@ async def clear_facts(session: "Session", cache: str) -> None:
     try:
         async with asyncio.timeout(PURGE_SECONDS):
             while cache in ((await session.get(History, NAME)).spec.clear_facts or []):
-                await asyncio.sleep(LOOK_AGAIN_SECONDS)
+                await asyncio.sleep(POLL_SECONDS)
     except TimeoutError:
         raise CommandError("no operator has emptied the cache yet, though one will; try troupe doctor") from None
-    say(f"the fact cache '{cache}' is empty")
+    print_line(f"the fact cache '{cache}' is empty")
 
 
 @click.command()
@@ -158,4 +165,4 @@ async def hosts(session: "Session", failing: bool, stale: datetime | None, drift
     if (found := await (await Archive.open(session)).hosts(query)) or output:
         history_tables.print_hosts(found, output)
     else:
-        note(f"no {'such ' * any(query.values())}hosts in the history of the namespace '{session.namespace}'")
+        print_stderr(f"no {'such ' * any(query.values())}hosts in the history of the namespace '{session.namespace}'")

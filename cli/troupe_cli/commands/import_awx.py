@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from troupe_cli.terminal import note, say
+from troupe_cli.terminal import print_line, print_stderr
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -38,7 +38,7 @@ def awx(
     """
     from troupe_cli.awx import convert, files, report
     from troupe_cli.awx.catalog import Catalog
-    from troupe_core.values.wording import counted, some_of
+    from troupe_core.values.phrases import counted, some_of
 
     namespace = namespace or click.get_current_context().meta.get("troupe.namespace")
     if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
@@ -47,10 +47,10 @@ def awx(
         raise click.UsageError("write -e NAME=VALUE")
     out = convert.convert(Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)
     if kept := files.write_files(files.render_files(out), directory, replace=replace):
-        note(f"kept these existing Secrets unchanged: {some_of(kept, 5)}")
+        print_stderr(f"kept these existing Secrets unchanged: {some_of(kept, 5)}")
     states = Counter(map(report.state_of, report.listed_objects(out)))
     folders = Counter(manifest.path.partition("/")[0] for manifest in out.manifests.values())
     imported, left_out, failed = (states[state] for state in report.STATES)
     written = (counted(folders[f"{thing.lower()}s"], thing) for thing in ("manifest", "Secret", "draft"))
-    say(f"{counted(states.total(), 'object')}: {imported} imported, {failed} not imported, {left_out} left out.")
-    say(f"Wrote {', '.join(written)}. Read {directory / 'report.md'} next.")
+    print_line(f"{counted(states.total(), 'object')}: {imported} imported, {failed} not imported, {left_out} left out.")
+    print_line(f"Wrote {', '.join(written)}. Read {directory / 'report.md'} next.")

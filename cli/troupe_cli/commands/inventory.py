@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 async def command(session: "Session", template: str | None, filename: str | None, output: str | None) -> int:
     """List the hosts that a Template or a manifest would run on, with their groups. No task is run."""
     from troupe_cli import inventory, local_files
-    from troupe_cli.launches.building import get_template
+    from troupe_cli.launches.templates import get_template
 
     if bool(template) == bool(filename):
         raise click.UsageError("give a Template, or -f and a manifest")

@@ -19,27 +19,27 @@ from troupe_cli.options import (
     strip_kind,
     with_session,
 )
-from troupe_cli.terminal import note
+from troupe_cli.terminal import print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
 
 
-@click.command()
+@click.command("templates")
 @click.argument("template", required=False, callback=strip_kind, shell_complete=complete_names("templates"))
 @output_option
 @with_session
-async def templates(session: "Session", template: str | None, output: str | None) -> None:
+async def list_templates(session: "Session", template: str | None, output: str | None) -> None:
     """List the Templates that you may launch, or show one with its parameters."""
-    from troupe_cli.launches import building, showing
+    from troupe_cli.launches import display, templates
 
     if template:
-        one = await building.get_template(session, template)
-        render.resource(one.body, output) if output else showing.describe_template(one)
-    elif (found := await building.launchable(session)) or output:
-        render.print_resources([one.body for one in found], output) if output else showing.list_templates(found)
+        one = await templates.get_template(session, template)
+        render.print_resource(one.body, output) if output else display.describe_template(one)
+    elif (found := await templates.list_launchable(session)) or output:
+        render.print_resources([one.body for one in found], output) if output else display.list_templates(found)
     else:
-        note(f"no Templates that you may launch in the namespace '{session.namespace}'")
+        print_stderr(f"no Templates that you may launch in the namespace '{session.namespace}'")
 
 
 @click.command("launch")
@@ -65,11 +65,11 @@ async def command(
 
     On a terminal, it asks for the parameters that are missing. Exit codes, Ctrl-C and -o work as for troupe run.
     """
-    from troupe_cli.launches import building, values
-    from troupe_core.client.launching import new_launch
+    from troupe_cli.launches import templates, values
+    from troupe_core.client.launches import new_launch
 
-    found = await building.ready_template(session, template)
-    given = values.completed(found, values.from_flags(found, arguments, files))
+    found = await templates.wait_for_template(session, template)
+    given = values.complete_values(found, values.parse_flags(found, arguments, files))
     return await start(session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **options)
 
 
@@ -80,7 +80,7 @@ async def command(
 @with_session
 async def launches(session: "Session", all_namespaces: bool, selector: str | None, output: str | None) -> None:
     """List Launches."""
-    from troupe_cli.launches import showing
+    from troupe_cli.launches import display
     from troupe_core.api.launch import Launch
 
     found = await session.list(Launch, everywhere=all_namespaces, selector=selector)
@@ -88,6 +88,6 @@ async def launches(session: "Session", all_namespaces: bool, selector: str | Non
     if output:
         render.print_resources([one.body for one in found], output)
     elif found:
-        showing.list_launches(found, everywhere=all_namespaces)
+        display.list_launches(found, everywhere=all_namespaces)
     else:
-        note("no Launches" + ("" if all_namespaces else f" in the namespace '{session.namespace}'"))
+        print_stderr("no Launches" + ("" if all_namespaces else f" in the namespace '{session.namespace}'"))

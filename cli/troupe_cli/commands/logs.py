@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from troupe_cli import render
-from troupe_cli.narration import Narrator, is_silent_failure
-from troupe_cli.options import named_or_archived, target_argument, with_session
-from troupe_cli.terminal import LogPrinter, note, write
+from troupe_cli.filtered_log import FilteredLogAnnotator, is_silent_failure
+from troupe_cli.options import get_target_or_archived, target_argument, with_session
+from troupe_cli.terminal import LogPrinter, print_stderr, write
 from troupe_core.api.states import Phase
-from troupe_core.protocol.pages import LoggedEvent
+from troupe_core.protocol.log_pages import LoggedEvent
 
 if TYPE_CHECKING:
-    from troupe_core.client.logs import Source
+    from troupe_core.client.logs import LogSource
     from troupe_core.client.session import Session
 
 
@@ -41,11 +41,11 @@ async def command(
     """Print the output of a Job, or of each step of a Launch."""
     from troupe_cli.launches import steps
     from troupe_core.api.job import Job
-    from troupe_core.client.logs import StepLog, logs_of
+    from troupe_core.client.logs import StepLog, step_logs
 
     shown = 0
 
-    async def read(source: "Source") -> None:
+    async def read(source: "LogSource") -> None:
         nonlocal shown
         printed = await _print_output(
             session, source, filters, tail, follow=follow, as_json=bool(output), labelled=not step
@@ -53,35 +53,35 @@ async def command(
         shown += printed
 
     # A new Job or Launch has no status yet. Without --follow, wait for one only briefly.
-    found, timeout = await named_or_archived(session, target), None if follow else 3
+    found, timeout = await get_target_or_archived(session, target), None if follow else 3
     if isinstance(found, Job):
         if step:
             raise click.UsageError("--step is for a Launch")
-        found = await session.once(found, lambda seen: seen.log, timeout)
+        found = await session.wait_until(found, lambda seen: seen.log, timeout)
         if found.status.phase in (Phase.PENDING, Phase.QUEUED):
-            note(f"{found.name}: {found.status.message}")
+            print_stderr(f"{found.name}: {found.status.message}")
         await read(found)
     elif follow:
         if step:
-            steps.step_named(found := await session.once(found, lambda seen: seen.steps, None), step)
+            steps.get_step(found := await session.wait_until(found, lambda seen: seen.steps, None), step)
         await steps.follow(session, found, read, lambda one: step in (None, one.name))
     else:
-        found = await session.once(found, lambda seen: seen.status.phase, timeout)
-        wanted = [steps.step_named(found, step)] if step else found.steps
-        sources: list[StepLog] = [source for one in wanted for source in logs_of(found, one)]
+        found = await session.wait_until(found, lambda seen: seen.status.phase, timeout)
+        wanted = [steps.get_step(found, step)] if step else found.steps
+        sources: list[StepLog] = [source for one in wanted for source in step_logs(found, one)]
         for source in sources:
-            await steps.if_kept(read, source)
+            await steps.read_if_kept(read, source)
         if not sources and step:
-            note(f"the step '{step}' has no output: it is {wanted[0].phase}")
+            print_stderr(f"the step '{step}' has no output: it is {wanted[0].phase}")
         elif not sources:
-            note(f"launch/{found.name}: {found.status.message or render.NO_STATUS_YET}")
+            print_stderr(f"launch/{found.name}: {found.status.message or render.NO_STATUS_YET}")
     if not shown and any(filters.values()):
-        note("no output matches")
+        print_stderr("no output matches")
 
 
 async def _print_output(
     session: "Session",
-    source: "Source",
+    source: "LogSource",
     filters: dict[str, Any],
     tail: int | None,
     *,
@@ -100,22 +100,24 @@ async def _print_output(
     printer = LogPrinter(sys.stdout, sliced=sliced and not filters["slice"], label=label)
     # Filtering by host or by failure drops the task banners, so they are put back.
     narrator = (
-        Narrator(one_host=bool(filters["host"])) if (filters["host"] or filters["failed"]) and not as_json else None
+        FilteredLogAnnotator(one_host=bool(filters["host"]))
+        if (filters["host"] or filters["failed"]) and not as_json
+        else None
     )
 
     async def show(events: list[LoggedEvent]) -> int:
         if narrator and any(map(is_silent_failure, events)):
-            narrator.rows = {row["host"]: row for row in await logs.hosts(session, source)}
+            narrator.host_rows = {row["host"]: row for row in await logs.hosts(session, source)}
         if as_json:
             write("".join(json.dumps({**event, **step_fields}) + "\n" for event in events))
         else:
-            printer.print([*narrator.tell(events)] if narrator else events)
+            printer.print([*narrator.annotate(events)] if narrator else events)
         return len(events)
 
     query, shown = filters | {"tail": tail}, 0
     if tail is not None:
         recent, query = await logs.last_lines(session, source, query)
         shown += await show(recent)
-    async for page in logs.events(session, source, query, follow=follow, on_outage=note):
+    async for page in logs.events(session, source, query, follow=follow, on_outage=print_stderr):
         shown += await show(page)
     return shown

@@ -10,7 +10,7 @@ import click
 
 from troupe_cli.errors import CommandError
 from troupe_cli.options import complete_names, strip_kind, with_session
-from troupe_cli.terminal import harmless, paint, say
+from troupe_cli.terminal import colourize, escape_controls, print_line
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -48,6 +48,6 @@ async def test(session: "Session", notifier: str) -> int:
     if not answer.results:
         raise CommandError(f"the Notifier '{notifier}' cannot send: {found.state[1]}")
     for one in answer.results:
-        mark = paint("FAIL", "red") if one.problem else paint("ok  ", "green")
-        say(f"{mark}  " + harmless(f"{one.destination}: {one.problem or 'delivered'}", colour=False))
+        mark = colourize("FAIL", "red") if one.problem else colourize("ok  ", "green")
+        print_line(f"{mark}  " + escape_controls(f"{one.destination}: {one.problem or 'delivered'}", colour=False))
     return int(any(one.problem for one in answer.results))

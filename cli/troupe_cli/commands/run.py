@@ -16,12 +16,12 @@ from troupe_cli.options import (
     complete_names,
     from_file_option,
     get_target,
-    in_session,
+    run_and_exit,
     strip_kind,
     target_argument,
     with_session,
 )
-from troupe_cli.terminal import note
+from troupe_cli.terminal import print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -148,7 +148,7 @@ def command(
     if dry_run:
         print_manifests(bodies, output)
     else:
-        in_session(lambda session: start(session, bodies, dry_run, detach, abort_on_exit, output))
+        run_and_exit(lambda session: start(session, bodies, dry_run, detach, abort_on_exit, output))
 
 
 @click.command()
@@ -169,26 +169,26 @@ async def rerun(
     **options: Any,
 ) -> int:
     """Run a finished Job again at the same commit, or a Launch with the same parameters."""
-    from troupe_cli.launches.building import again
+    from troupe_cli.launches.templates import build_launch_rerun
     from troupe_core.api.launch import Launch
-    from troupe_core.client.rerun import check_repeatable, copy_of, describe, unfinished_hosts
+    from troupe_core.client.rerun import build_rerun, check_repeatable, describe_hosts, unfinished_hosts
 
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
     if isinstance(found := await get_target(session, target), Launch):
         if unknown:
             raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
-        launch = await again(session, found, files, resume=resume or failed, failed_hosts_only=failed)
+        launch = await build_launch_rerun(session, found, files, resume=resume or failed, failed_hosts_only=failed)
         return await start(session, [launch], **options)
     if resume or files:
         raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
     check_repeatable(found)
     if hosts := await unfinished_hosts(session, found, with_unknown=unknown) if failed else None:
-        note(f"the rerun {describe(hosts)}")
-    copy = await copy_of(session, found, hosts)
+        print_stderr(f"the rerun {describe_hosts(hosts)}")
+    copy = await build_rerun(session, found, hosts)
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
-        note(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
+        print_stderr(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
     return await start(session, [copy], **options)
 
 
@@ -198,15 +198,15 @@ async def rerun(
 @with_session
 async def trigger(session: "Session", cronjob: str, **options: Any) -> int:
     """Run a CronJob now."""
-    from troupe_cli.launches.building import ready_template
+    from troupe_cli.launches.templates import wait_for_template
     from troupe_core.api.cronjob import CronJob
     from troupe_core.launching.parameters import check_scheduled
 
     found = await session.get(CronJob, cronjob)
-    if found.trigger_obstacle and not options["dry_run"]:
-        raise CommandError(found.trigger_obstacle)
+    if found.why_not_trigger and not options["dry_run"]:
+        raise CommandError(found.why_not_trigger)
     if launch := found.spec.launch:
-        check_scheduled(await ready_template(session, launch.template_ref.name), launch.parameters or {})
+        check_scheduled(await wait_for_template(session, launch.template_ref.name), launch.parameters or {})
     # A Launch must name its user in the spec. A Job gets the user's name later, as it is created.
-    by = await session.me() if found.spec.launch else None
+    by = await session.get_username() if found.spec.launch else None
     return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **options)

@@ -12,12 +12,12 @@ import click
 
 from troupe_cli import render
 from troupe_cli.options import Duration, all_namespaces_option, output_option, selector_option, with_session
-from troupe_cli.terminal import note, paint, say
+from troupe_cli.terminal import colourize, print_line, print_stderr
 from troupe_core.api.states import Reason
 from troupe_core.values.durations import format_duration
 
 if TYPE_CHECKING:
-    from troupe_core.api.runner import Member
+    from troupe_core.api.runner import ReplicaStatus
     from troupe_core.client.session import Session
 
 HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "SLOTS", "HEARTBEAT")
@@ -37,23 +37,23 @@ async def command(session: "Session", all_namespaces: bool, selector: str | None
         render.print_resources([runner.body for runner in found], output)
         return
     if not found:
-        note("no Runners" + ("" if all_namespaces else f" in the namespace '{session.namespace}'; try -A"))
+        print_stderr("no Runners" + ("" if all_namespaces else f" in the namespace '{session.namespace}'; try -A"))
         return
     rows = []
     for runner in found:
         state = runner.state[0]
         name = runner.name + (" (default)" if runner.spec.default else "")
-        members: Sequence[Member | None] = runner.status.members or [None]
+        members: Sequence[ReplicaStatus | None] = runner.status.members or [None]
         for member in members:
             # A replica that takes no runs shows its own reason in place of the Runner's state.
-            shown = (member and member.aside) or state
+            shown = (member and member.unavailable_reason) or state
             colour = "green" if shown == Reason.READY else "yellow"
-            pool = runner.namespace, name, runner.spec.mode, paint(shown, colour)
+            pool = runner.namespace, name, runner.spec.mode, colourize(shown, colour)
             rows.append((*pool, runner.status.queued, *_replica_columns(member))[not all_namespaces :])
-    render.table(HEADER[not all_namespaces :], rows)
+    render.print_table(HEADER[not all_namespaces :], rows)
 
 
-def _replica_columns(member: "Member | None") -> tuple[object, ...]:
+def _replica_columns(member: "ReplicaStatus | None") -> tuple[object, ...]:
     """Return the columns from RTE to HEARTBEAT for one replica. They are empty for a Runner that has none."""
     if not member:
         return (None,) * 5
@@ -77,6 +77,6 @@ async def join_token(session: "Session", for_namespace: str | None, ttl: float, 
     expiration = (datetime.now(UTC) + timedelta(seconds=ttl)).isoformat(timespec="seconds") if ttl else None
     token, secret = new_token(for_namespace or session.namespace, expiration, uses)
     await session.create(secret)
-    say(token)
+    print_line(token)
     revoke = f"kubectl -n {session.namespace} delete secret {secret['metadata']['name']}"
-    note(f"Give it to the RTE as RTE_JOIN_TOKEN. To revoke it: {revoke}")
+    print_stderr(f"Give it to the RTE as RTE_JOIN_TOKEN. To revoke it: {revoke}")

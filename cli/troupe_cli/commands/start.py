@@ -6,7 +6,7 @@ import click
 
 from troupe_cli import render
 from troupe_cli.options import Command, output_option
-from troupe_cli.terminal import say
+from troupe_cli.terminal import print_line
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -23,7 +23,7 @@ def start_flags(command: Command) -> Command:
 
 def print_manifests(bodies: list[Body], output: str | None) -> None:
     form = output or "yaml"
-    render.resource(bodies[0], form) if len(bodies) == 1 else render.print_resources(bodies, form)
+    render.print_resource(bodies[0], form) if len(bodies) == 1 else render.print_resources(bodies, form)
 
 
 async def start(
@@ -40,5 +40,5 @@ async def start(
     if not detach:
         return await create_and_follow(session, bodies, output, abort_on_exit=abort_on_exit)
     created = await create(session, bodies)
-    render.resource(created.body, output) if output else say(render.reference(created))
+    render.print_resource(created.body, output) if output else print_line(render.format_target(created))
     return 0

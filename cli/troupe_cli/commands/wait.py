@@ -7,7 +7,7 @@ import click
 from troupe_cli import render
 from troupe_cli.errors import TIMED_OUT, exit_code
 from troupe_cli.options import Duration, get_targets, output_option, selector_option, targets_argument, with_session
-from troupe_cli.terminal import note, say
+from troupe_cli.terminal import print_line, print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.client.session import Session
@@ -37,11 +37,11 @@ async def command(
                 async for state in session.changes(initial):
                     latest = state
                 ended.append(latest)
-                (note if output else say)(render.format_result(latest))
+                (print_stderr if output else print_line)(render.format_result(latest))
     except TimeoutError:
-        note(f"{render.reference(latest)} has not ended: {latest.status.message or render.NO_STATUS_YET}")
+        print_stderr(f"{render.format_target(latest)} has not ended: {latest.status.message or render.NO_STATUS_YET}")
         return TIMED_OUT
     if output:
         bodies = [one.body for one in ended]
-        render.resource(bodies[0], output) if len(targets) == 1 else render.print_resources(bodies, output)
+        render.print_resource(bodies[0], output) if len(targets) == 1 else render.print_resources(bodies, output)
     return max(exit_code(one.status.phase, one.status.reason) for one in ended)

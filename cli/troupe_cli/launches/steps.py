@@ -6,35 +6,35 @@ from functools import partial
 
 from troupe_cli import render
 from troupe_cli.errors import CommandError
-from troupe_cli.terminal import note, paint
+from troupe_cli.terminal import colourize, print_stderr
 from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.states import Reason
-from troupe_core.client.logs import StepLog, logs_of
+from troupe_core.client.logs import StepLog, step_logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 Reader = Callable[[StepLog], Awaitable[None]]
 # Steps with these reasons get no line of their own: either the output shows them, or they last only a moment.
 QUIET_REASONS = (Reason.RUNNING, Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_STEP, Reason.STARTING, Reason.PREVIEWING)
 
 
-def step_named(launch: Launch, name: str) -> StepStatus:
+def get_step(launch: Launch, name: str) -> StepStatus:
     if found := next((step for step in launch.steps if step.name == name), None):
         return found
     known = f"it has {some_of([step.name for step in launch.steps])}" if launch.steps else launch.status.message
     raise CommandError(f"the Launch '{launch.name}' has no step '{name}'; {known or render.NO_STATUS_YET}")
 
 
-async def if_kept(read: Reader, source: StepLog) -> None:
+async def read_if_kept(read: Reader, source: StepLog) -> None:
     """Reads one Job's output, or notes that it is gone. The output of the Launch's other Jobs is still useful."""
     try:
         await read(source)
     except ApiError as error:
         if WRONG_LOG_KEY not in str(error):
             raise
-        note(f"the output of the Job '{source.name}' is no longer kept")
+        print_stderr(f"the output of the Job '{source.name}' is no longer kept")
 
 
 def _describe_progress(launch: Launch, step: StepStatus) -> str | None:
@@ -42,7 +42,7 @@ def _describe_progress(launch: Launch, step: StepStatus) -> str | None:
     if step.resumed_from:
         return f"keeps its result from {step.resumed_from}"
     if step.has_ended:
-        result = ": ".join(filter(None, (render.phase(step.phase), step.message)))
+        result = ": ".join(filter(None, (render.format_phase(step.phase), step.message)))
         return result if len(launch.steps) > 1 else None
     if step.awaits_approval:
         which = f" --step {step.name}" if len(launch.steps) > 1 else ""
@@ -70,7 +70,7 @@ async def follow(session: Session, launch: Launch, read: Reader, is_wanted: Call
         latest[step.name] = tasks.create_task(run_in_order())
 
     async def print_note(line: str) -> None:
-        note(paint(line, "dim"))
+        print_stderr(colourize(line, "dim"))
 
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -85,10 +85,10 @@ async def follow(session: Session, launch: Launch, read: Reader, is_wanted: Call
                     if line and not step.has_ended and not step.awaits_approval and (step.name, line) not in handled:
                         handled.add((step.name, line))
                         await print_note(f"{step.name}: {line}")
-                    for source in logs_of(launch, step) if is_wanted(step) else ():
+                    for source in step_logs(launch, step) if is_wanted(step) else ():
                         if source.uid not in handled:
                             handled.add(source.uid)
-                            enqueue(step, partial(if_kept, read, source))
+                            enqueue(step, partial(read_if_kept, read, source))
                     if line and (step.name, line) not in handled:
                         handled.add((step.name, line))
                         enqueue(step, partial(print_note, f"{step.name}: {line}"))

@@ -9,20 +9,20 @@ from typing import Any
 from troupe_cli import local_files
 from troupe_cli.errors import CommandError
 from troupe_cli.prompts import ask
-from troupe_cli.terminal import note
+from troupe_cli.terminal import print_stderr
 from troupe_core.api.template import Parameter, Template
-from troupe_core.client.launching import choices_of
+from troupe_core.client.launches import choices_of
 from troupe_core.launching import mistakes, parameters
 from troupe_core.launching.parameters import Values
 
 
 def _parse_text(parameter: Parameter, text: str) -> Any:
     if parameter.type != "list":
-        return parameters.parsed(parameter.type, text)
+        return parameters.parse_value(parameter.type, text)
     if not text.lstrip().startswith("["):
         return [item.strip() for item in text.split(",") if item.strip()]
     try:
-        return parameters.fitted("list", json.loads(text, parse_int=str, parse_float=str))
+        return parameters.convert_value("list", json.loads(text, parse_int=str, parse_float=str))
     except (ValueError, RecursionError):
         raise CommandError(f'the parameter \'{parameter.name}\' must be like a,b or like ["a", "b"]') from None
 
@@ -33,7 +33,7 @@ def _read_from_file(parameter: Parameter, path: str) -> Any:
         return [line.strip() for line in text.split("\n") if line.strip()]
     # A one-line value, such as a password, loses its newline. A value of several lines, such as a key, needs its last.
     line = text.rstrip("\n")
-    return text if parameter.type == "text" or "\n" in line else parameters.parsed(parameter.type, line)
+    return text if parameter.type == "text" or "\n" in line else parameters.parse_value(parameter.type, line)
 
 
 def _split_arguments(template: Template, arguments: Iterable[str], usage: str) -> Iterable[tuple[Parameter, str]]:
@@ -45,7 +45,7 @@ def _split_arguments(template: Template, arguments: Iterable[str], usage: str) -
         yield template.parameters[name], text
 
 
-def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str]) -> Values:
+def parse_flags(template: Template, arguments: Iterable[str], files: Iterable[str]) -> Values:
     found = []
     for parameter, text in _split_arguments(template, arguments, "-p KEY=VALUE"):
         if parameter.type == "secret":
@@ -65,16 +65,16 @@ def from_flags(template: Template, arguments: Iterable[str], files: Iterable[str
 
 def _prompt_for(template: Template, parameter: Parameter) -> Any:
     choices = choices_of(template, parameter)
-    rules = parameter.pattern_message or f"({parameters.allowed(parameter, choices)})"
-    note(" ".join(filter(None, (parameter.description, rules))))
+    rules = parameter.pattern_message or f"({parameters.describe_allowed(parameter, choices)})"
+    print_stderr(" ".join(filter(None, (parameter.description, rules))))
     while True:
         value = _parse_text(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
-        if not (problem := parameters.fault(parameter, value, choices)):
+        if not (problem := parameters.find_problem(parameter, value, choices)):
             return value
-        note(mistakes.as_sentence(problem))
+        print_stderr(mistakes.as_sentence(problem))
 
 
-def completed(template: Template, given: Values, also_required: Container[str] | None = None) -> Values:
+def complete_values(template: Template, given: Values, also_required: Container[str] | None = None) -> Values:
     """Checks the given values, and asks for missing ones if there is a terminal.
 
     A rerun passes `also_required`: the parameters that need a new value although the earlier Launch had one.
@@ -85,7 +85,7 @@ def completed(template: Template, given: Values, also_required: Container[str] |
         for name, one in declared.items()
         if name not in given and (one.is_required or name in (also_required or ()))
     ]
-    parameters.checked(
+    parameters.check_values(
         {name: declared[name] for name in declared if declared[name] not in missing}, given, template.found_choices
     )
     if missing and not sys.stdin.isatty():
@@ -94,7 +94,7 @@ def completed(template: Template, given: Values, also_required: Container[str] |
 
 
 def _explain_how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) -> str:
-    name, allowed = parameter.name, parameters.allowed(parameter, choices_of(template, parameter))
+    name, allowed = parameter.name, parameters.describe_allowed(parameter, choices_of(template, parameter))
     if parameter.type == "secret":
         return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"
     if is_rerun:

@@ -106,7 +106,7 @@ def fields(schema: Schema, prefix: str = "") -> dict[str, Schema]:
     return found
 
 
-def missing_from(openapi: Schema) -> list[str]:
+def find_missing_fields(openapi: Schema) -> list[str]:
     """Lists the kinds and fields of this release that the cluster's OpenAPI document for troupe.run lacks."""
     missing = []
     for definition in definitions():
@@ -120,7 +120,7 @@ def missing_from(openapi: Schema) -> list[str]:
     return missing
 
 
-def outdated(missing: list[str]) -> str:
+def explain_outdated(missing: list[str]) -> str:
     """Returns the message that tells the user which fields the cluster's CRDs lack, and how to upgrade them."""
     listed = ", ".join(missing[:3]) + (" and more" if len(missing) > 3 else "")
     command = "helm show crds charts/troupe | kubectl apply --server-side --force-conflicts -f -"

@@ -11,7 +11,7 @@ from troupe_core.api.job import Job
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
-from troupe_core.api.run_request import RunAnswer, RunRequest, request_on
+from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
 from troupe_core.api.template import TemplateRef, Values
 
 
@@ -94,13 +94,13 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
 
     @property
     def run_request(self) -> RunRequest | None:
-        return request_on(self, TRIGGER_ANNOTATION)
+        return find_request(self, TRIGGER_ANNOTATION)
 
     def name_for(self, request: RunRequest) -> str:
         """Returns the name of the Job or Launch for a "Run now". The uid keeps long, similar names apart."""
         return f"{self.name[:42].rstrip('.-')}-now-{request.at}-{self.uid[:4]}"
 
-    def is_unserved(self, scheduled_time: datetime) -> bool:
+    def is_after_last_run(self, scheduled_time: datetime) -> bool:
         """Whether this scheduled time is later than the last one that got a Job, or else the CronJob's creation."""
         return scheduled_time > (self.status.last_schedule_time or self.metadata.creation_timestamp)
 
@@ -108,15 +108,15 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
     def allows_overlap(self) -> bool:
         return self.spec.concurrency_policy == "Allow"
 
-    def obstacle_among(self, active: list[str]) -> str | None:
+    def why_not_run(self, active: list[str]) -> str | None:
         """Returns why the CronJob cannot run now, given its unfinished Jobs or Launches, or None if it can."""
         if active and not self.allows_overlap:
             return f"'{active[0]}' has not ended, and the CronJob's concurrencyPolicy allows no second one"
         return None
 
     @property
-    def trigger_obstacle(self) -> str | None:
-        return self.obstacle_among(self.status.active or [])
+    def why_not_trigger(self) -> str | None:
+        return self.why_not_run(self.status.active or [])
 
     def new_child(self, naming: dict[str, str], by: str | None) -> Body:
         """Builds the manifest of the next Job or Launch. `naming` holds its `name` or `generateName`."""

@@ -56,7 +56,7 @@ class History(Resource[HistorySpec, HistoryStatus]):
     @property
     def token(self) -> str | None:
         """The random token that identifies the archive. It is an annotation, so that a cluster backup includes it."""
-        return self.signer(ARCHIVE_ANNOTATION)
+        return self.printable_annotation(ARCHIVE_ANNOTATION)
 
     @property
     def archive(self) -> UUID:

@@ -6,9 +6,9 @@ from troupe_core import CREATED_BY, GROUP
 from troupe_core.api.common import Model, Moment, Status, freeze
 from troupe_core.api.job_spec import MUTABLE_FIELDS, JobSpec
 from troupe_core.api.resource import Body, Column, Owner, Resource
-from troupe_core.api.run_request import RunAnswer, RunRequest, request_on
+from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
 from troupe_core.api.states import FINAL_PHASES, Phase
-from troupe_core.values.wording import prefix_for
+from troupe_core.values.phrases import generate_name_prefix
 
 # On a rerun, this annotation names the first Job of the series.
 RERUN_OF = f"{GROUP}/rerun-of"
@@ -186,7 +186,7 @@ class Job(Resource[JobSpec, JobStatus]):
     @property
     def by(self) -> str | None:
         """The name of the user who created this Job, if it is recorded."""
-        return self.signer(CREATED_BY)
+        return self.printable_annotation(CREATED_BY)
 
     @property
     def original_name(self) -> str:
@@ -195,7 +195,7 @@ class Job(Resource[JobSpec, JobStatus]):
 
     @property
     def run_request(self) -> RunRequest | None:
-        return request_on(self, RERUN_ALL, RERUN_FAILED)
+        return find_request(self, RERUN_ALL, RERUN_FAILED)
 
     def name_for(self, request: RunRequest) -> str:
         """Returns the name of the Job that this rerun request creates.
@@ -203,7 +203,7 @@ class Job(Resource[JobSpec, JobStatus]):
         Every operator replica arrives at the same name, so only one can create the Job. The name uses nothing that a
         patch could change, or one request could create several Jobs.
         """
-        return f"{prefix_for(self.name[:42])}{request.at}-{self.uid[:8]}"
+        return f"{generate_name_prefix(self.name[:42])}{request.at}-{self.uid[:8]}"
 
     @property
     def log(self) -> LogAccess | None:

@@ -98,7 +98,7 @@ class EnvVar(Model):
     """The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)` to a file's content."""
 
 
-class From(Model):
+class SecretOrConfigMap(Model):
     """A Secret or a ConfigMap."""
 
     model_config = rules(exactly_one("secretRef", "configMapRef"))
@@ -109,10 +109,10 @@ class From(Model):
     """A ConfigMap."""
 
 
-FromList = Annotated[list[From], Field(max_length=16)]
+FromList = Annotated[list[SecretOrConfigMap], Field(max_length=16)]
 
 
-class Credentials(Model):
+class JobCredentials(Model):
     ssh_secret_ref: Ref | None = None
     """A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`."""
     become_secret_ref: Ref | None = None
@@ -187,7 +187,7 @@ class JobSpec(Model):
     """Each key becomes an environment variable."""
     files_from: FromList | None = None
     """Each key becomes the file `$TROUPE_FILES/<name>/<key>`."""
-    credentials: Credentials | None = None
+    credentials: JobCredentials | None = None
     """Secrets for SSH, privilege escalation and vault."""
     limit: Annotated[str, Field(max_length=1_000_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")] | None = None
     """Run only on hosts that match this pattern. It is never empty, since Ansible would take that for all hosts."""
@@ -245,14 +245,14 @@ class JobSpec(Model):
     """Delete the Job this long after it ends. Omitted: kept. May change."""
 
     @property
-    def references(self) -> list[From]:
+    def references(self) -> list[SecretOrConfigMap]:
         """The Secrets and ConfigMaps that supply variables, environment variables and files."""
         return [*(self.vars_from or []), *(self.env_from or []), *(self.files_from or [])]
 
     @property
     def passwords(self) -> list[Ref]:
         """The Secrets that must have a `password` key: those for privilege escalation and vault."""
-        credentials = self.credentials or Credentials()
+        credentials = self.credentials or JobCredentials()
         return [*filter(None, (credentials.become_secret_ref, *(credentials.vault_secret_refs or [])))]
 
     @property

@@ -106,7 +106,7 @@ class RecordedInputs(Model):
     """Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts when it starts."""
 
 
-class Gate(Model):
+class ApprovalStatus(Model):
     """The state of a step's request for approval."""
 
     count: int
@@ -154,7 +154,7 @@ class StepStatus(StepJob):
     """The recording of the step's inputs, which happens before approval is requested."""
     preview: PreviewJob | None = None
     """The Job that previews the step with `check` and `diff`."""
-    approval: Gate | None = None
+    approval: ApprovalStatus | None = None
     """The step's request for approval, once it has been made."""
     has_outputs: bool | None = None
     """Whether the step's Job has set outputs."""
@@ -222,7 +222,7 @@ class LaunchStatus(Status):
     truncated: list[str] | None = None
     """The fields of this status that were left out because of their size, or because they are no longer kept."""
 
-    def once_ended(self, deleted_at: datetime | None = None) -> Self:
+    def as_archived(self, deleted_at: datetime | None = None) -> Self:
         """Returns the status to show for a Launch in the archive.
 
         A Launch that was deleted while it ran never got a final status. It is shown as aborted, and so are the steps

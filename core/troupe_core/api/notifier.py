@@ -15,7 +15,7 @@ from troupe_core.api.resource import Column, Resource
 TEST_ANNOTATION = f"{GROUP}/test"
 
 
-class Occasion(StrEnum):
+class EventType(StrEnum):
     """An event type. One result may be of several types, and its message is named after the first in this list."""
 
     FAILED = "Failed"
@@ -45,7 +45,7 @@ class Selector(Model):
 
 
 class NotifierSpec(Model):
-    when: Annotated[list[Occasion], Field(min_length=1, max_length=16)] = [Occasion.FAILED, Occasion.RECOVERED]  # noqa: RUF012
+    when: Annotated[list[EventType], Field(min_length=1, max_length=16)] = [EventType.FAILED, EventType.RECOVERED]  # noqa: RUF012
     """The events to send a message for. `Failed` includes `Abandoned`."""
     selector: Selector | None = None
     """Which Jobs, Launches, CronJobs and Runners to report on.
@@ -63,7 +63,7 @@ class TestResult(Model):
     """Why the test message did not arrive."""
 
 
-class Test(Model):
+class NotifierTest(Model):
     id: str
     """The random id with which `troupe notify test` asked for this test."""
     results: list[TestResult]
@@ -75,7 +75,7 @@ class NotifierStatus(Status):
     """When a destination last accepted a message."""
     pending: int | None = None
     """The number of messages that at least one destination has yet to accept."""
-    test: Test | None = None
+    test: NotifierTest | None = None
     """The result of the latest `troupe notify test`."""
 
 

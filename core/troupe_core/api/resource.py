@@ -118,7 +118,7 @@ class Resource(Generic[SpecT, StatusT]):
     def status(self) -> StatusT:
         return self.status_model.model_validate(self.body.get("status", {}))
 
-    def shows(self, status: StatusT) -> bool:
+    def has_status(self, status: StatusT) -> bool:
         """Whether the object already has exactly this status."""
         return bool(status.wire() == self.body.get("status"))
 
@@ -149,14 +149,14 @@ class Resource(Generic[SpecT, StatusT]):
         """Whether the object was created from another one's manifest, as when a cluster backup is restored."""
         return self.metadata.annotations.get(UID_ANNOTATION, self.uid) != self.uid
 
-    def signer(self, annotation: str) -> str | None:
+    def printable_annotation(self, annotation: str) -> str | None:
         """Returns an annotation's value, such as a user's name, shortened. None if it is absent or not printable."""
         name = self.metadata.annotations.get(annotation, "")
         return name[:MAX_NAME_CHARS] if name and name.isprintable() else None
 
     @property
     def abort_message(self) -> str:
-        return f"aborted by {by}" if (by := self.signer(ABORTED_BY)) else "aborted on request"
+        return f"aborted by {by}" if (by := self.printable_annotation(ABORTED_BY)) else "aborted on request"
 
     def owner(self, kind: str) -> Owner | None:
         owners = (one for one in self.metadata.owner_references if (one.api_version, one.kind) == (API_VERSION, kind))

@@ -12,7 +12,7 @@ from troupe_core.api.common import Model
 from troupe_core.api.resource import AnyResource
 
 # A request expires, so that nothing starts long after the user has stopped waiting for it.
-LAPSE_SECONDS = 60
+EXPIRY_SECONDS = 60
 
 
 class RunRequest(NamedTuple):
@@ -23,15 +23,15 @@ class RunRequest(NamedTuple):
     by: str
 
     @property
-    def has_lapsed(self) -> bool:
-        return abs(time.time() - self.at) > LAPSE_SECONDS
+    def has_expired(self) -> bool:
+        return abs(time.time() - self.at) > EXPIRY_SECONDS
 
     def value_for(self, one: AnyResource) -> str:
         """Returns the annotation's value for this request on that object."""
         return f"{one.uid} {self.at} {self.by}"
 
 
-def request_on(one: AnyResource, *annotations: str) -> RunRequest | None:
+def find_request(one: AnyResource, *annotations: str) -> RunRequest | None:
     """Returns the latest request in these annotations, if any.
 
     A request counts only if it holds the object's own uid. The admission policy checks requests only on updates, so one
@@ -40,7 +40,7 @@ def request_on(one: AnyResource, *annotations: str) -> RunRequest | None:
     found = (
         RunRequest(annotation, int(match[1]), match[2])
         for annotation in annotations
-        if (match := re.fullmatch(rf"{one.uid} (\d{{1,12}}) (.+)", one.signer(annotation) or ""))
+        if (match := re.fullmatch(rf"{one.uid} (\d{{1,12}}) (.+)", one.printable_annotation(annotation) or ""))
     )
     return max(found, key=lambda request: request.at, default=None)
 
@@ -54,7 +54,7 @@ class RunAnswer(Model):
     """Why the request was refused."""
 
 
-def answer_to(one: AnyResource, name: str) -> RunAnswer | None:
+def find_answer(one: AnyResource, name: str) -> RunAnswer | None:
     """Returns the operator's answer to the request that would create the Job or Launch of this name."""
     answer: RunAnswer | None = one.status.run_request
     return answer if answer and answer.name == name else None
@@ -62,5 +62,5 @@ def answer_to(one: AnyResource, name: str) -> RunAnswer | None:
 
 def is_open(one: AnyResource, request: RunRequest, name: str) -> bool:
     """Whether the operator has yet to create or refuse what was asked for."""
-    answer = answer_to(one, name)
-    return not request.has_lapsed and (answer is None or answer.state == "Accepted")
+    answer = find_answer(one, name)
+    return not request.has_expired and (answer is None or answer.state == "Accepted")

@@ -76,7 +76,7 @@ class RunnerSpec(Model):
     """Scale a Deployment of RTEs with the length of the queue."""
 
 
-class Member(Model):
+class ReplicaStatus(Model):
     """One live replica of the pool."""
 
     id: str
@@ -111,7 +111,7 @@ class Member(Model):
         return not (self.silent or self.disconnected)
 
     @property
-    def aside(self) -> str | None:
+    def unavailable_reason(self) -> str | None:
         """Why the replica gets no new runs, as one word, or None if it gets them."""
         causes = {
             "Disconnected": self.disconnected,
@@ -122,7 +122,7 @@ class Member(Model):
         return next((word for word, holds in causes.items() if holds), None)
 
 
-class StoppedMember(Model):
+class StoppedReplica(Model):
     id: str
     """The replica's name, `rte-<hostname>-<port>`."""
     heartbeat_time: Moment
@@ -142,13 +142,13 @@ class RunnerStatus(Status):
     """Runs that wait only for a free slot."""
     fingerprint: str | None = None
     """A hash of the Runner's token. An RTE logs the hash of its own token at start, so you can compare them."""
-    members: list[Member] | None = None
+    members: list[ReplicaStatus] | None = None
     """The first 200 live replicas."""
-    stopped: list[StoppedMember] | None = None
+    stopped: list[StoppedReplica] | None = None
     """The latest 20 replicas that have stopped within the last hour."""
 
     @property
-    def working(self) -> list[Member]:
+    def working(self) -> list[ReplicaStatus]:
         return [one for one in self.members or [] if one.is_responding and not one.draining]
 
     @property

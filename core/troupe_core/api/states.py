@@ -1,7 +1,7 @@
 """The phases, host results and reasons that appear in status, each with its meaning.
 
-The tables in docs/reference/jobs.md are generated from these, and a test checks the SQL against them. This module imports only
-the standard library, so that the engine and `troupe --help` can load it quickly.
+The tables in docs/reference/jobs.md are generated from these, and a test checks the SQL against them. This module
+imports only the standard library, so that the engine and `troupe --help` can load it quickly.
 """
 
 from enum import StrEnum

@@ -230,7 +230,7 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     def webhook(self, name: str) -> Webhook | None:
         return next((one for one in self.spec.webhooks or [] if one.name == name), None)
 
-    def place_of(self, hook: Webhook) -> str:
+    def webhook_key(self, hook: Webhook) -> str:
         """Returns `namespace/template/webhook`, which identifies the webhook in its URL and in the database."""
         return f"{self.key}/{hook.name}"
 

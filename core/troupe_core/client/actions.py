@@ -15,7 +15,7 @@ from troupe_core.runtime.errors import DeclinedError
 async def _name_annotation(session: Session, annotation: str) -> dict[str, str]:
     """Returns the annotation with the user's name, or nothing if the cluster does not tell users their names."""
     try:
-        return {annotation: await session.me()}
+        return {annotation: await session.get_username()}
     except ApiError as error:
         if error.status not in (403, 404):
             raise

@@ -21,7 +21,7 @@ from troupe_core.runtime.errors import DeclinedError
 # The operator gets this long to create a History that does not exist yet.
 OPERATOR_SECONDS = 5
 PURGE_SECONDS = 60
-LOOK_AGAIN_SECONDS = 0.2
+POLL_SECONDS = 0.2
 
 
 class Archive:
@@ -43,18 +43,22 @@ class Archive:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(OPERATOR_SECONDS):
                 while not (archive := await cls.find(session)):
-                    await asyncio.sleep(LOOK_AGAIN_SECONDS)
+                    await asyncio.sleep(POLL_SECONDS)
                 return archive
         raise DeclinedError(f"the namespace '{session.namespace}' has no History: Troupe has not run a Job in it yet")
 
-    async def ask(self, part: str, query: Body) -> Body:
+    async def query_endpoint(self, part: str, query: Body) -> Body:
         """Calls one of the archive's endpoints on the log port, such as `entries` or `hosts`."""
-        return await logs.ask(self._session, self._access, ("histories", str(self._history.archive), part), query)
+        return await logs.get_with_key(
+            self._session, self._access, ("histories", str(self._history.archive), part), query
+        )
 
     async def entries(self, query: Body, most: int | None) -> AsyncIterator[Entry]:
         """Yields the matching records, newest first, up to `most` if that is given."""
         while most != 0:
-            page = (await self.ask("entries", query | {"most": min(most or MAX_ENTRIES, MAX_ENTRIES)}))["entries"]
+            page = (await self.query_endpoint("entries", query | {"most": min(most or MAX_ENTRIES, MAX_ENTRIES)}))[
+                "entries"
+            ]
             if not page:
                 return
             for entry in page:
@@ -64,13 +68,15 @@ class Archive:
 
     async def hosts(self, query: Body) -> list[HostEntry]:
         found: list[HostEntry] = []
-        while page := (await self.ask("hosts", query | {"after": found[-1]["host"] if found else ""}))["hosts"]:
+        while page := (await self.query_endpoint("hosts", query | {"after": found[-1]["host"] if found else ""}))[
+            "hosts"
+        ]:
             found += page
         return found
 
-    async def recall(self, kind: type[ExecutionT], name: str) -> ExecutionT | None:
+    async def find_execution(self, kind: type[ExecutionT], name: str) -> ExecutionT | None:
         """Returns the archived Job or Launch with this name or uid, in the shape of its resource."""
-        body = (await self.ask(kind.plural, {"name": name}))["found"]
+        body = (await self.query_endpoint(kind.plural, {"name": name}))["found"]
         return kind(body) if body else None
 
     async def purge(self, one: ExecutionT) -> None:
@@ -91,16 +97,16 @@ class Archive:
         try:
             async with asyncio.timeout(PURGE_SECONDS):
                 while one.uid in ((await session.get(History, NAME)).spec.purge or []):
-                    await asyncio.sleep(LOOK_AGAIN_SECONDS)
+                    await asyncio.sleep(POLL_SECONDS)
         except TimeoutError:
             raise DeclinedError(
                 "the request is stored, and Troupe has not carried it out yet; try troupe doctor"
             ) from None
-        if await self.recall(type(one), one.uid):
+        if await self.find_execution(type(one), one.uid):
             raise DeclinedError(f"the {one.kind} '{one.name}' was not purged, since its resource still exists")
 
 
-async def recall(session: Session, kind: type[ExecutionT], name: str) -> ExecutionT | None:
+async def find_archived(session: Session, kind: type[ExecutionT], name: str) -> ExecutionT | None:
     """Looks a Job or Launch up in the archive. Returns None if it is not there, or the user may not read that."""
     try:
         archive = await Archive.find(session)
@@ -108,4 +114,4 @@ async def recall(session: Session, kind: type[ExecutionT], name: str) -> Executi
         if error.status != 403:
             raise
         return None
-    return await archive.recall(kind, name) if archive else None
+    return await archive.find_execution(kind, name) if archive else None

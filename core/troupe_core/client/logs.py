@@ -19,7 +19,7 @@ from troupe_core.client import log_port
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
 from troupe_core.kube.watch import RETRY_SECONDS
-from troupe_core.protocol.pages import EventPage, HostRow, LoggedEvent
+from troupe_core.protocol.log_pages import EventPage, HostRow, LoggedEvent
 from troupe_core.runtime.errors import DeclinedError
 
 
@@ -38,7 +38,7 @@ class StepLog(NamedTuple):
     """The rights that a user needs to read the full output."""
 
 
-class Authorized(NamedTuple):
+class AuthorizedLog(NamedTuple):
     """Where a Job's output is, and how one particular user is to read it."""
 
     uid: str
@@ -47,10 +47,10 @@ class Authorized(NamedTuple):
     """The rights that the user will claim, or None if they read with the key from the Job's status."""
 
 
-Source = Job | StepLog
+LogSource = Job | StepLog
 
 
-def logs_of(launch: Launch, step: StepStatus) -> list[StepLog]:
+def step_logs(launch: Launch, step: StepStatus) -> list[StepLog]:
     """Returns the output of a step's preview and then of its Job, as far as those exist."""
     found = []
     for shown in (step.preview, step):
@@ -66,24 +66,24 @@ def logs_of(launch: Launch, step: StepStatus) -> list[StepLog]:
     return found
 
 
-async def authorize(session: Session, source: Source | Authorized) -> Authorized:
+async def authorize(session: Session, source: LogSource | AuthorizedLog) -> AuthorizedLog:
     """Chooses the widest claim that the admission policy would allow the user.
 
     The console makes its LogRequests with its own account, so for its users this is the only check of their rights.
     """
-    if isinstance(source, Authorized):
+    if isinstance(source, AuthorizedLog):
         return source
     if not source.log:
         raise DeclinedError(f"the Job '{source.name}' is waiting for Troupe to pick it up; try troupe doctor")
     if isinstance(source, Job):
         claim = await _claim_for_preview(session, source, source.log)
-        return Authorized(source.uid, source.log, claim if claim and await _may_approve(session, claim) else None)
+        return AuthorizedLog(source.uid, source.log, claim if claim and await _may_approve(session, claim) else None)
     if await _may_approve(session, source.claim):
-        return Authorized(source.uid, source.log, source.claim)
+        return AuthorizedLog(source.uid, source.log, source.claim)
     template = source.claim.template
     for verb in ("get", "approve"):
-        if await session.within(source.claim.launch_namespace).may(verb, Template.plural, template):
-            return Authorized(source.uid, source.log, source.claim.model_copy(update={"previews_of": None}))
+        if await session.in_namespace(source.claim.launch_namespace).may(verb, Template.plural, template):
+            return AuthorizedLog(source.uid, source.log, source.claim.model_copy(update={"previews_of": None}))
     raise ApiError(
         403, f"you may not read the output of this Launch: it takes get or approve on the Template {template}"
     )
@@ -96,7 +96,7 @@ async def _claim_for_preview(session: Session, job: Job, log: LogAccess) -> LogR
     """
     if PREVIEW_LABEL not in job.metadata.labels:
         return None
-    found = (await ask(session, log, ("jobs", job.uid, "claim"), {}))["claim"]
+    found = (await get_with_key(session, log, ("jobs", job.uid, "claim"), {}))["claim"]
     # The answer comes from whichever Service the status names, so it must not choose where rights are checked.
     return LogRequestSpec.model_validate(found | {"launchNamespace": job.namespace}) if found else None
 
@@ -104,27 +104,27 @@ async def _claim_for_preview(session: Session, job: Job, log: LogAccess) -> LogR
 async def _may_approve(session: Session, claim: LogRequestSpec) -> bool:
     if not claim.previews_of:
         return False
-    names, there = {claim.template, claim.previews_of}, session.within(claim.launch_namespace)
+    names, there = {claim.template, claim.previews_of}, session.in_namespace(claim.launch_namespace)
     return all([await there.may("approve", Template.plural, name) for name in names])
 
 
-async def _read(session: Session, job: Authorized, part: str, query: Body) -> Body:
+async def _read(session: Session, job: AuthorizedLog, part: str, query: Body) -> Body:
     if job.claim:
         return await session.log_tokens.read(job.log, job.claim, ("jobs", job.uid, part), query)
-    return await ask(session, job.log, ("jobs", job.uid, part), query)
+    return await get_with_key(session, job.log, ("jobs", job.uid, part), query)
 
 
-async def event_page(session: Session, job: Authorized, query: Body) -> EventPage:
+async def event_page(session: Session, job: AuthorizedLog, query: Body) -> EventPage:
     return cast(EventPage, await _read(session, job, "events", query))
 
 
-async def ask(session: Session, access: LogAccess, subpath: tuple[str, ...], query: Body) -> Body:
+async def get_with_key(session: Session, access: LogAccess, subpath: tuple[str, ...], query: Body) -> Body:
     """Calls the log port with the key from a Job's or a History's status."""
     return await log_port.call(session.kube, access, subpath, query, {LOG_KEY_HEADER: access.key})
 
 
 async def events(
-    session: Session, job: Source | Authorized, query: Body, *, follow: bool, on_outage: Callable[[str], None]
+    session: Session, job: LogSource | AuthorizedLog, query: Body, *, follow: bool, on_outage: Callable[[str], None]
 ) -> AsyncIterator[list[LoggedEvent]]:
     """Yields the output as pages of Ansible events: what there is now or, with `follow`, all until the Job ends.
 
@@ -153,7 +153,7 @@ async def events(
             return
 
 
-async def hosts(session: Session, source: Source | Authorized) -> list[HostRow]:
+async def hosts(session: Session, source: LogSource | AuthorizedLog) -> list[HostRow]:
     """Returns the result of every host of the Job."""
     job = await authorize(session, source)
     found: list[HostRow] = []
@@ -162,7 +162,7 @@ async def hosts(session: Session, source: Source | Authorized) -> list[HostRow]:
     return found
 
 
-async def last_lines(session: Session, source: Source, query: Body) -> tuple[list[LoggedEvent], Body]:
+async def last_lines(session: Session, source: LogSource, query: Body) -> tuple[list[LoggedEvent], Body]:
     """Returns events with exactly the last `query["tail"]` lines, and the query for the output that follows them.
 
     The operator sends whole events, so the surplus lines at the start are cut off here.

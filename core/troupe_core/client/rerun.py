@@ -9,9 +9,9 @@ from troupe_core.api.states import Phase, Result
 from troupe_core.client import logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
-from troupe_core.protocol.pages import HostRow
+from troupe_core.protocol.log_pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
-from troupe_core.values.wording import prefix_for, some_of
+from troupe_core.values.phrases import generate_name_prefix, some_of
 
 # A rerun does not get these labels. Troupe, Argo CD, Flux or Helm would take it for an object of their own.
 OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
@@ -21,7 +21,7 @@ UnfinishedHosts = dict[str, str]
 """Maps each host that did not succeed to its result, such as `failed` or `unreachable`."""
 
 
-def describe(hosts: UnfinishedHosts) -> str:
+def describe_hosts(hosts: UnfinishedHosts) -> str:
     """Tells the user which hosts the rerun will run on, grouped by their earlier result."""
     results = dict.fromkeys(hosts.values())
     kinds = (f"{some_of([host for host in hosts if hosts[host] == result])} ({result})" for result in results)
@@ -36,10 +36,10 @@ async def unfinished_hosts(session: Session, job: Job, *, with_unknown: bool) ->
         if WRONG_LOG_KEY not in str(error):
             raise
         rows = []  # The database no longer has the Job, but its status may still name the failed hosts.
-    return unfinished_among(rows, job, with_unknown=with_unknown)
+    return select_unfinished_hosts(rows, job, with_unknown=with_unknown)
 
 
-def unfinished_among(rows: list[HostRow], job: Job, *, with_unknown: bool) -> UnfinishedHosts:
+def select_unfinished_hosts(rows: list[HostRow], job: Job, *, with_unknown: bool) -> UnfinishedHosts:
     """Picks the hosts whose result is not `ok`, and raises DeclinedError rather than guess at a result.
 
     A host whose result never arrived may have finished, so running it again needs `with_unknown`.
@@ -74,7 +74,7 @@ def check_repeatable(job: Job) -> None:
         raise DeclinedError(f"the Job '{job.name}' has not ended; wait for it, or abort it")
 
 
-async def copy_of(session: Session, job: Job, hosts: UnfinishedHosts | None) -> Body:
+async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None) -> Body:
     """Builds the rerun's manifest, pinned to the git commit that the Job ran.
 
     With `hosts`, the rerun is limited to those, and resumes from the state that the Job saved for them.
@@ -100,7 +100,7 @@ async def copy_of(session: Session, job: Job, hosts: UnfinishedHosts | None) -> 
         if kept != needs or job.spec.inherits_from:
             spec["inheritsFrom"] = reference
     metadata = {
-        "generateName": prefix_for(job.original_name),
+        "generateName": generate_name_prefix(job.original_name),
         "namespace": job.namespace,
         "labels": {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)},
         "annotations": {RERUN_OF: job.original_name},

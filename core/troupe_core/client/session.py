@@ -35,13 +35,13 @@ class Session:
         self.log_tokens = LogTokens(kube)
         self._username = ""
 
-    def within(self, namespace: str | None) -> Self:
+    def in_namespace(self, namespace: str | None) -> Self:
         """Returns this user's session in another namespace. With None, `may` asks about cluster-wide rights."""
         other = copy.copy(self)
         other.namespace = namespace or ""
         return other
 
-    async def me(self) -> str:
+    async def get_username(self) -> str:
         """Returns the name by which the cluster knows the user."""
         if not self._username:
             review = await self.kube.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
@@ -113,7 +113,7 @@ class Session:
             if seen.is_final:
                 return
 
-    async def once(
+    async def wait_until(
         self, seen: ExecutionT, condition: Callable[[ExecutionT], object], seconds: float | None
     ) -> ExecutionT:
         """Waits until `condition` is true of the Job or Launch, it ends, or the time is up. Returns its last state."""
@@ -125,6 +125,6 @@ class Session:
         return seen
 
 
-def without_preamble(error: ApiError) -> str:
+def strip_policy_preamble(error: ApiError) -> str:
     """Returns the error's message, less the long prefix that the API server puts before a policy's refusal."""
     return POLICY_PREAMBLE.sub("", str(error), count=1)

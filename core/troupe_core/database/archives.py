@@ -53,7 +53,7 @@ async def find_token(db: Database, namespace: str, since: datetime) -> str | Non
     return token
 
 
-async def declare(db: Database, history: History, since: datetime) -> None:
+async def declare_archive(db: Database, history: History, since: datetime) -> None:
     """Creates or updates the History's archive, and makes it the archive of the namespace created at `since`."""
     await db.call(
         "declare_archive",
@@ -66,7 +66,7 @@ async def declare(db: Database, history: History, since: datetime) -> None:
     )
 
 
-async def refile(db: Database, namespace: str) -> None:
+async def rearchive_namespace(db: Database, namespace: str) -> None:
     """Marks the namespace's Jobs to be archived again, if the namespace has got another archive."""
     while await db.call("rearchive_batch", namespace=namespace):
         pass
@@ -86,7 +86,7 @@ async def measure_archive(db: Database, archive: UUID) -> tuple[int, datetime | 
     return int(row.size), row.oldest
 
 
-async def file_ended(db: Database, namespace: str | None = None, seconds: float = math.inf) -> None:
+async def archive_finished_jobs(db: Database, namespace: str | None = None, seconds: float = math.inf) -> None:
     """Archives the finished Jobs of one namespace or of all, for at most about `seconds`.
 
     The newest Jobs go first, since people ask for those. After an upgrade their events also lie at the end of the
@@ -112,7 +112,7 @@ async def file_ended(db: Database, namespace: str | None = None, seconds: float 
 async def _compress_some_output(db: Database, job: LogHead) -> bool:
     """Takes one turn at compressing the Job's output, and returns True if all of it is done."""
     for _ in range(CHUNKS_PER_TURN):
-        if events := await logs.read_uncompressed_events(db, job, 0, logs.Filter(), CHUNK_EVENTS, CHUNK_BYTES):
+        if events := await logs.read_uncompressed_events(db, job, 0, logs.EventFilter(), CHUNK_EVENTS, CHUNK_BYTES):
             await output_chunks.store_chunk(db, job.id, events)
         if not events or events[-1]["number"] >= job.last_event:
             return True

@@ -12,10 +12,10 @@ from uuid import UUID
 
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database.connection import Database, RawRow
-from troupe_core.protocol.facts import MAX_HOST_FACT_BYTES, HostFacts, version_of
+from troupe_core.protocol.facts import MAX_HOST_FACT_BYTES, HostFacts, entry_version
 from troupe_core.protocol.link import MAX_FACT_BYTES, Batch, FactChanges, FactQuery, Outcome
 from troupe_core.security.encryption import Cipher, RunCipher
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 
 # This bounds how much is decompressed for one message, since the replica that sends it may not be trusted.
 MAX_MERGED_BYTES = 256 * 2**20
@@ -73,7 +73,7 @@ class _Merger:
         if (update := self._decrypt(encrypted)) is None:
             self._bytes_left -= MAX_HOST_FACT_BYTES  # The failed attempt may have decompressed this much.
             return None
-        plain = update.on_top_of(earlier, row.age if row else 0).encode()
+        plain = update.apply_to(earlier, row.age if row else 0).encode()
         return self._cipher.encrypt(plain) if len(plain) <= MAX_HOST_FACT_BYTES else None
 
 
@@ -85,7 +85,7 @@ class FactCaches:
     cipher: Cipher
     runner: int | None
 
-    async def changes(self, query: FactQuery) -> FactChanges:
+    async def read_changes(self, query: FactQuery) -> FactChanges:
         """Returns how the cache differs from the entry versions that the run already has."""
         values = {"run": query.run, "runner": self.runner, "known": query.known}
         gone = await self.db.rows(OUTDATED_VERSIONS, **values)
@@ -110,22 +110,24 @@ class FactCaches:
             if await self.db.call(
                 "update_facts",
                 facts=json.dumps(merger.entries),
-                versions=json.dumps({row.host: version_of(row.sealed) for row in stored}),
+                versions=json.dumps({row.host: entry_version(row.sealed) for row in stored}),
                 too_large=len(merger.too_large),
                 **values,
             ):
                 return
 
-    async def judged(self, run: UUID, outcome: Outcome) -> Outcome:
+    async def fail_if_facts_refused(self, run: UUID, outcome: Outcome) -> Outcome:
         """Turns a success into a failure if the cache refused any facts, since later Jobs would use outdated ones."""
         if outcome.ending != Phase.SUCCEEDED or not await self.db.rows(WAS_REFUSED, run=run):
             return outcome
-        limits = f"{memory_text(MAX_FACT_BYTES)} compressed, and {memory_text(MAX_HOST_FACT_BYTES)} for one host"
+        limits = (
+            f"{format_quantity(MAX_FACT_BYTES)} compressed, and {format_quantity(MAX_HOST_FACT_BYTES)} for one host"
+        )
         message = f"no task failed, but some facts did not fit into its factCache ({limits}); {HOW_TO_CLEAR}"
         failure = {"ending": Phase.FAILED, "reason": Reason.INPUT_TOO_LARGE, "message": message, "slices": None}
         return outcome.model_copy(update=failure)
 
 
-async def clear(db: Database, archive: UUID, cache: str) -> int:
+async def clear_cache(db: Database, archive: UUID, cache: str) -> int:
     """Empties one of a namespace's caches, and returns the number of hosts that it held."""
     return int(await db.call("clear_facts", archive=archive, cache=cache))

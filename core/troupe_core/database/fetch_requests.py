@@ -15,9 +15,21 @@ from troupe_core import LEDGER_FULL
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.database.connection import Database, UnwritableError
-from troupe_core.protocol.inputs import Data, InputRecord, Inputs, StepTerms
+from troupe_core.protocol.inputs import Data, InputRecord, Inputs, StepRequirements
 from troupe_core.protocol.link import Assignment, Relayed
-from troupe_core.protocol.relay import Answer, Ask, FetchRequest, News, Problem, Put, Read, Release, Step, Take, Tell
+from troupe_core.protocol.relay import (
+    AnswerRequest,
+    FetchAnswer,
+    FetchProblem,
+    FetchRequest,
+    PutPart,
+    ReadPart,
+    RelayReply,
+    RelayRequest,
+    ReleaseRequest,
+    RequestFetch,
+    TakeRequest,
+)
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.security.encryption import Cipher
 
@@ -43,7 +55,7 @@ FETCH_FIELDS = {"source", "playbook", "env", "env_from", "files_from"}
 UNREADABLE = "this Job's spec or inputs in the database cannot be read"
 
 
-def open_inputs(cipher: Cipher, encrypted: bytes | None, job: UUID) -> Inputs:
+def decrypt_inputs(cipher: Cipher, encrypted: bytes | None, job: UUID) -> Inputs:
     """Decrypts the Secrets, ConfigMaps and other inputs that were stored when the Job was submitted."""
     return Inputs.model_validate_json(cipher.decrypt(encrypted, str(job))) if encrypted else Inputs()
 
@@ -66,7 +78,7 @@ def without_git_login(assignment: Assignment, fetcher: str, cipher: Cipher) -> A
 
 
 @dataclass(frozen=True)
-class FetchRequests:
+class FetchRequestStore:
     """Answers the relay calls of replicas, both of those that ask for a source and of those that fetch one."""
 
     db: Database
@@ -74,26 +86,26 @@ class FetchRequests:
     runner: int | None
     """If the calls come through a socket, this is its runner, and they may act only for that runner's replicas."""
 
-    async def relay(self, call: Step) -> News:
+    async def relay(self, call: RelayRequest) -> RelayReply:
         caller = {"incarnation": call.incarnation, "runner": self.runner}
         match call:
-            case Ask():
-                return News.model_validate(await self.db.call("ask", run=call.run, wanted=call.wanted, **caller))
-            case Read():
+            case RequestFetch():
+                return RelayReply.model_validate(await self.db.call("ask", run=call.run, wanted=call.wanted, **caller))
+            case ReadPart():
                 return await self._read_part(call)
-            case Release():
+            case ReleaseRequest():
                 await self.db.call("release_errand", run=call.run, wanted=call.wanted, **caller)
-            case Take():
+            case TakeRequest():
                 stop = await self.db.rows(OBSOLETE_REQUESTS, **call.model_dump()) if call.held else []
                 request = await self._take_request(call) if call.has_room else None
-                return News(stop=[row[0] for row in stop], errand=request)
-            case Put():
-                return News(next_part=await self._put_part(call))
-            case Tell():
+                return RelayReply(stop=[row[0] for row in stop], errand=request)
+            case PutPart():
+                return RelayReply(next_part=await self._put_part(call))
+            case AnswerRequest():
                 await self.db.call("answer", errand=call.errand, answer=call.answer.model_dump_json(), **caller)
-        return News()
+        return RelayReply()
 
-    async def _put_part(self, call: Put) -> int | None:
+    async def _put_part(self, call: PutPart) -> int | None:
         # The digest and the number are authenticated with the part, so that it cannot pass for another.
         encrypted = self.cipher.encrypt(call.content, f"{call.digest} {call.number}")
         part = call.model_dump(exclude={"step", "content"})
@@ -107,16 +119,18 @@ class FetchRequests:
             raise RefusedError("it has no room for it") from None
         return next_part
 
-    async def _read_part(self, call: Read) -> News:
+    async def _read_part(self, call: ReadPart) -> RelayReply:
         if not (rows := await self.db.rows(READ_PART, **call.model_dump(exclude={"step"}), runner=self.runner)):
-            return News()
-        answer = Answer.model_validate(rows[0].answer)
+            return RelayReply()
+        answer = FetchAnswer.model_validate(rows[0].answer)
         try:
-            return News(answer=answer, content=self.cipher.decrypt(rows[0].sealed, f"{answer.digest} {call.number}"))
+            return RelayReply(
+                answer=answer, content=self.cipher.decrypt(rows[0].sealed, f"{answer.digest} {call.number}")
+            )
         except InvalidTag:
             raise RefusedError("it was stored with another ENCRYPTION_SECRET, or under another digest") from None
 
-    async def _take_request(self, call: Take) -> FetchRequest | None:
+    async def _take_request(self, call: TakeRequest) -> FetchRequest | None:
         request_id: UUID | None = await self.db.call(
             "take_errand", incarnation=call.incarnation, held=call.held, key_id=self.cipher.key_id, runner=self.runner
         )
@@ -124,17 +138,19 @@ class FetchRequests:
             return None
         row = rows[0]
         try:
-            inputs = open_inputs(self.cipher, row.sealed, row.job)
+            inputs = decrypt_inputs(self.cipher, row.sealed, row.job)
             spec = JobSpec.model_validate(JobSpec.model_validate_json(row.spec).model_dump(include=FETCH_FIELDS))
         except (ValidationError, InvalidTag):
-            problem = Problem(reason=Reason.RTE_ERROR, message=UNREADABLE)
-            await self.relay(Tell(incarnation=call.incarnation, errand=request_id, answer=Answer(problem=problem)))
+            problem = FetchProblem(reason=Reason.RTE_ERROR, message=UNREADABLE)
+            await self.relay(
+                AnswerRequest(incarnation=call.incarnation, errand=request_id, answer=FetchAnswer(problem=problem))
+            )
             return None
         needed = Inputs(
             secrets=_select_secrets(spec.secret_names(with_git=True), inputs), config_maps=inputs.config_maps
         )
         if inputs.approved:  # An approved step must get the versions of its requirements that were approved.
-            needed.step = StepTerms(approved=InputRecord(requirements=inputs.approved.requirements))
+            needed.step = StepRequirements(approved=InputRecord(requirements=inputs.approved.requirements))
         run = Assignment(
             **row._asdict() | {"spec": spec}, inputs=needed, hosts=None, succeeded=[], seconds_left=None, fenced=False
         )

@@ -22,7 +22,7 @@ from troupe_core.protocol.history import (
     HostEntry,
     HostQuery,
     TaskEntry,
-    requirements,
+    parse_selector,
 )
 from troupe_core.protocol.task_results import strip_colours
 
@@ -133,7 +133,7 @@ async def _select_newest(
     before = f'{ended} <= :before AND ({ended} < :before OR j.uid::text COLLATE "C" < :before_uid)'
     filters = filters | {"since": f"{ended} >= :since", "before": before}
     clauses = "".join(f" AND {condition}" for field, condition in filters.items() if getattr(query, field))
-    labels = json.dumps([one._asdict() for one in requirements(query.selector)])
+    labels = json.dumps([one._asdict() for one in parse_selector(query.selector)])
     sql = f'{source}{clauses} ORDER BY {ended} DESC, j.uid::text COLLATE "C" DESC LIMIT :most'
     return [*await db.rows(sql, archive=archive, labels=labels, **query.model_dump())]
 
@@ -143,7 +143,7 @@ async def find_namespace(db: Database, archive: UUID) -> str | None:
     return namespace
 
 
-async def entries(db: Database, archive: UUID, query: EntryQuery) -> list[Entry]:
+async def list_entries(db: Database, archive: UUID, query: EntryQuery) -> list[Entry]:
     """Returns Jobs and Launches, the newest first. A page may be short, so only an empty one marks the end."""
     if query.host is not None:
         rows = await _select_newest(db, archive, query, JOBS_OF_HOST, HOST_FILTERS, "r.at")

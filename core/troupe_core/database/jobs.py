@@ -12,13 +12,13 @@ from cryptography.exceptions import InvalidTag
 from troupe_core import LISTED_HOST, TEMPLATE_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.states import Reason
-from troupe_core.database import logs, records
+from troupe_core.database import archive_records, logs
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import MAX_JOB_OUTPUTS_BYTES
 from troupe_core.security.encryption import Cipher
-from troupe_core.values.sizes import memory_bytes
+from troupe_core.values.sizes import parse_quantity
 
 MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
@@ -40,7 +40,7 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
         SELECT max(disk) FROM replica WHERE runner_id = r.id AND state = 'live') END AS most_disk,
     CASE WHEN j.key_id IS NOT NULL AND j.finished_at IS NULL THEN (
         SELECT bool_and(key_id <> j.key_id) FROM replica WHERE runner_id = r.id AND state = 'live') END AS lacks_key,
-    CASE WHEN j.finished_at IS NULL THEN ({LACKS_PROTOCOL}) END AS lacks_protocol,
+    CASE WHEN j.finished_at IS NULL THEN ({LACKS_PROTOCOL}) END AS is_runner_outdated,
     CASE WHEN j.blocker = 'WaitingForLock' THEN (
         SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
         FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
@@ -83,15 +83,15 @@ WHERE j.uid = :uid
 """
 
 
-async def view(db: Database, uid: str) -> JobView | None:
+async def load_view(db: Database, uid: str) -> JobView | None:
     """Return everything that the Job's status shows, or None if the Job has no row."""
     return await db.first(JobView, VIEW, uid=uid)
 
 
-async def record(db: Database, job: Job) -> JobRecord:
+async def ensure_row(db: Database, job: Job) -> JobRecord:
     """Make sure that the Job has a row, and return it."""
     await db.call(
-        "record",
+        "record_job",
         uid=job.uid,
         namespace=job.namespace,
         name=job.name,
@@ -100,10 +100,10 @@ async def record(db: Database, job: Job) -> JobRecord:
         cron_job=job.cron_job or "",
         created_by=job.by,
         launch=job.launch and job.launch.uid[:64],
-        about=records.of_job(job),
+        about=archive_records.build_job_record(job),
         labels=json.dumps(job.metadata.labels),
-        template=job.signer(TEMPLATE_LABEL),
-        mode=records.mode_of(job),
+        template=job.printable_annotation(TEMPLATE_LABEL),
+        mode=archive_records.get_job_mode(job),
     )
     query = f"SELECT {', '.join(JobRecord.model_fields)} FROM job WHERE uid = :uid"
     if (row := await db.first(JobRecord, query, uid=job.uid)) is None:
@@ -120,7 +120,7 @@ async def call_by_uid(db: Database, function: str, uid: str, **values: object) -
     return await db.value(f"SELECT troupe_{function}(id, {arguments}) FROM job WHERE uid = :uid", uid=uid, **values)
 
 
-async def hold(db: Database, uid: str, reason: Reason, message: str) -> None:
+async def set_pending_reason(db: Database, uid: str, reason: Reason, message: str) -> None:
     """Store what a Job that is not yet queued is waiting for."""
     await call_by_uid(db, "set_pending_reason", uid, reason=reason, message=message)
 
@@ -146,8 +146,8 @@ async def submit(
         "inherited": f"\\x{cipher.encrypt(inherited, uid).hex()}" if spec.depends_on or spec.inherits_from else None,
         "fact_cache": spec.fact_cache,
         "priority": spec.priority,
-        "memory": memory_bytes(spec.memory) if spec.memory else 0,
-        "disk": memory_bytes(spec.disk) if spec.disk else 0,
+        "memory": parse_quantity(spec.memory) if spec.memory else 0,
+        "disk": parse_quantity(spec.disk) if spec.disk else 0,
         "slice_size": spec.slices.size if spec.slices else None,
         "parallel": spec.slices.parallel if spec.slices else 1,
         "timeout": spec.timeout_seconds and f"{spec.timeout_seconds} seconds",
@@ -165,26 +165,28 @@ async def submit(
     )
 
 
-async def reseal(db: Database, cipher: Cipher, uid: str, inputs: Inputs) -> None:
+async def reencrypt_inputs(db: Database, cipher: Cipher, uid: str, inputs: Inputs) -> None:
     """Replace an unfinished job's inputs with ones encrypted under the current key, after a key rotation."""
     await db.rows(
         "WITH resealed AS (UPDATE job SET sealed = :encrypted, key_id = :key_id, reason = NULL, message = NULL"
         " WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id)"
-        " SELECT troupe_changed(id) FROM resealed",
+        " SELECT troupe_mark_job_changed(id) FROM resealed",
         uid=uid,
         encrypted=_encrypt_inputs(inputs, cipher, uid),
         key_id=cipher.key_id,
     )
 
 
-async def lack_inputs(db: Database, cipher: Cipher, uid: str, reason: Reason, message: str, *, for_good: bool) -> None:
+async def mark_inputs_missing(
+    db: Database, cipher: Cipher, uid: str, reason: Reason, message: str, *, permanent: bool
+) -> None:
     """Record that a job's inputs are encrypted with an old key, and cannot be read from the cluster again."""
     await call_by_uid(
-        db, "mark_inputs_missing", uid, key_id=cipher.key_id, reason=reason, message=message, permanent=for_good
+        db, "mark_inputs_missing", uid, key_id=cipher.key_id, reason=reason, message=message, permanent=permanent
     )
 
 
-async def inherited_by(db: Database, cipher: Cipher, namespace: str, uid: str) -> Inputs | None:
+async def load_inherited_outputs(db: Database, cipher: Cipher, namespace: str, uid: str) -> Inputs | None:
     """Return the outputs that a job got from its dependencies, or None if they are gone or the key has changed."""
     encrypted = await db.value("SELECT inherited FROM job WHERE uid = :uid AND namespace = :it", uid=uid, it=namespace)
     try:
@@ -207,15 +209,15 @@ async def abort(db: Database, uid: str, message: str) -> None:
 
 async def refuse(db: Database, uid: str, reason: Reason, message: str, *, from_queue: bool) -> None:
     """Fail a Job that has not started. It must be waiting for a slot if `from_queue`, and otherwise not be queued."""
-    await call_by_uid(db, "refuse", uid, reason=reason, message=message, from_queue=from_queue)
+    await call_by_uid(db, "refuse_job", uid, reason=reason, message=message, from_queue=from_queue)
 
 
-async def retire(db: Database, uid: str) -> None:
+async def mark_deleted(db: Database, uid: str) -> None:
     """Record that the Job's resource has been deleted, which aborts it if it is unfinished."""
     await db.rows("SELECT troupe_mark_job_deleted(id) FROM job WHERE uid = :uid AND deleted_at IS NULL", uid=uid)
 
 
-async def reported(db: Database, row: JobView) -> bool:
+async def mark_reported(db: Database, row: JobView) -> bool:
     """Record that status shows this view. Return True once per finished job, so that metrics count it once."""
     # The epoch is compared because a restored database counts the row's versions again (see `recovery.py`).
     query = "SELECT troupe_mark_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
@@ -242,11 +244,11 @@ async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]
     return {uid: unfinished for uid, unfinished in rows}  # noqa: C416
 
 
-async def lacking_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
+async def list_waiting_for_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
     """Return the runner's jobs that have lacked nothing but a free slot since `since` or earlier."""
     return await db.all(
         SlotWaiter,
-        f"SELECT uid::text, memory, disk, ({LACKS_PROTOCOL}) AS lacks_protocol FROM job j"
+        f"SELECT uid::text, memory, disk, ({LACKS_PROTOCOL}) AS is_runner_outdated FROM job j"
         " WHERE runner_id = :runner AND slot_wait_since <= :since",
         runner=runner,
         since=since,
@@ -271,11 +273,11 @@ async def any_running(db: Database, namespace: str) -> bool:
     return bool(await db.rows("SELECT 1 FROM job WHERE namespace = :it AND phase = 'Running' LIMIT 1", it=namespace))
 
 
-async def listed_hosts(db: Database, uid: str, most: int) -> list[str]:
+async def load_listed_hosts(db: Database, uid: str, most: int) -> list[str]:
     """Return the hosts that a Job with `listHosts` has found. They are stored as events in its output."""
     found: list[str] = []
-    after, job = 0, await logs.head(db, uid)
-    while job and len(found) < most and (page := await logs.page(db, job, after, logs.Filter())):
+    after, job = 0, await logs.load_head(db, uid)
+    while job and len(found) < most and (page := await logs.read_events(db, job, after, logs.EventFilter())):
         found += [event["host"] for event in page if event["kind"] == LISTED_HOST and event["host"]]
         after = page[-1]["number"]
     return found[:most]

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES
-from troupe_core.database import records
+from troupe_core.database import archive_records
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import LaunchRow
 from troupe_core.launching.plan import Plan
@@ -27,13 +27,13 @@ FROM launch l WHERE uid = :uid
 """
 
 
-async def view(db: Database, uid: str) -> LaunchRow | None:
+async def load_view(db: Database, uid: str) -> LaunchRow | None:
     return await db.first(LaunchRow, VIEW, uid=uid)
 
 
-async def record(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
+async def ensure_row(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
     """Make sure that the Launch has a row, and return it."""
-    if launch.status.phase and (row := await view(db, launch.uid)):
+    if launch.status.phase and (row := await load_view(db, launch.uid)):
         return row
     # The names of the steps' Jobs depend on the salt. It is derived rather than random, so that a row which is lost and
     # recorded again still finds the Jobs that exist.
@@ -48,7 +48,7 @@ async def record(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
         created_by=launch.spec.by,
         salt=cipher.derive(f"launch {launch.uid}").hex(),
     )
-    if (row := await view(db, launch.uid)) is None:
+    if (row := await load_view(db, launch.uid)) is None:
         raise DatabaseRestoredError
     return row
 
@@ -79,7 +79,7 @@ def _list_changes(launch: Launch, last: LaunchStatus, progress: LaunchStatus) ->
     }
 
 
-async def move(
+async def update(
     db: Database,
     launch: Launch,
     last: LaunchRow,
@@ -96,11 +96,11 @@ async def move(
     changes = _list_changes(launch, last.progress or LaunchStatus(), progress)
     changes |= {"labels": labels, "scope": _digest_scope(specs or []), "exclusive": bool(plan and plan.is_exclusive)}
     is_stored = await db.call(
-        "move_launch",
+        "update_launch",
         uid=launch.uid,
         version=last.version,
         phase=progress.phase,
-        about=records.of_launch(launch, progress.parameters),
+        about=archive_records.build_launch_record(launch, progress.parameters),
         labels=json.dumps(launch.metadata.labels),
         progress=progress.model_dump_json(exclude_none=True),
         final=progress.phase in FINAL_PHASES,
@@ -111,13 +111,13 @@ async def move(
     return bool(is_stored)
 
 
-async def ahead_of(db: Database, uid: str) -> str | None:
+async def find_launch_ahead(db: Database, uid: str) -> str | None:
     """Return the name of the Launch that this one must wait for, because their Template runs one at a time."""
     name: str | None = await db.call("launch_ahead", uid=uid)
     return name
 
 
-async def job_spec(db: Database, uid: str, index: int) -> str:
+async def load_job_spec(db: Database, uid: str, index: int) -> str:
     """Return the JSON spec for the Job of the step at this index, counted from 0."""
     if not (text := await db.value("SELECT specs[(:index + 1)] FROM launch WHERE uid = :uid", uid=uid, index=index)):
         raise UnavailableError("the Launch has ended meanwhile")
@@ -132,7 +132,7 @@ async def resume(db: Database, earlier: Launch, launch: Launch) -> str | None:
     return await db.value(query, uid=earlier.uid) or "one that has been deleted"
 
 
-async def retire(db: Database, uid: str) -> None:
+async def mark_deleted(db: Database, uid: str) -> None:
     """Record that the Launch's resource has been deleted, and abort its Jobs."""
     await db.call("mark_launch_deleted", uid=uid)
 
@@ -145,7 +145,7 @@ async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]
     return {uid: unfinished for uid, unfinished in await db.rows(query, it=namespace)}  # noqa: C416
 
 
-async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
+async def load_unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
     """Map each host of the job that is not `ok` to its result, or to None if the database has lost the result."""
     query = (
         "SELECT host, CASE WHEN NOT lost THEN result END FROM host_result JOIN job ON id = job_id"
@@ -154,7 +154,7 @@ async def unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
     return {host: result for host, result in await db.rows(query, uid=job_uid)}  # noqa: C416
 
 
-async def recorded_inputs(db: Database, job_uid: str) -> str | None:
+async def load_recorded_inputs(db: Database, job_uid: str) -> str | None:
     """Return the encrypted `InputRecord` that a job has made of a step's inputs before the step's approval."""
     encrypted: str | None = await db.value("SELECT recorded_inputs FROM job WHERE uid = :uid", uid=job_uid)
     return encrypted

@@ -12,7 +12,7 @@ from typing import cast
 from troupe_core.database import output_chunks
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import LogHead
-from troupe_core.protocol.pages import HostRow, LoggedEvent
+from troupe_core.protocol.log_pages import HostRow, LoggedEvent
 
 PAGE_EVENTS = 2000
 PAGE_BYTES = 2**20
@@ -25,7 +25,7 @@ AND (CAST(:attempt AS integer) IS NULL OR attempt = :attempt) AND (CAST(:slice A
 
 
 @dataclass(frozen=True)
-class Filter:
+class EventFilter:
     """Selects the events that a reader wants. The defaults select all."""
 
     host: str | None = None
@@ -38,7 +38,7 @@ class Filter:
         return all(wanted in (None, actual) for wanted, actual in pairs) and (event["failed"] or not self.failed)
 
 
-async def head(db: Database, uid: str) -> LogHead | None:
+async def load_head(db: Database, uid: str) -> LogHead | None:
     """Returns the head of a Job's log: the number of its latest event, and whether the Job has ended."""
     columns = "id, namespace || '/' || name AS key, log_key, finished_at, last_event"
     return await db.first(LogHead, f"SELECT {columns} FROM job JOIN feed ON job_id = id WHERE uid = :uid", uid=uid)
@@ -94,7 +94,7 @@ async def request_notify(db: Database, job: LogHead, seconds: float) -> None:
     )
 
 
-async def page(db: Database, job: LogHead, after: int, only: Filter) -> list[LoggedEvent]:
+async def read_events(db: Database, job: LogHead, after: int, only: EventFilter) -> list[LoggedEvent]:
     """Returns a page of the events after number `after`, up to `job.last_event`. An empty page marks the end."""
     # Events only ever move from rows into chunks, so reading the rows first misses none.
     rows = await read_uncompressed_events(db, job, after, only, PAGE_EVENTS, PAGE_BYTES)
@@ -115,7 +115,7 @@ def _cut_to_page(events: list[LoggedEvent]) -> list[LoggedEvent]:
 
 
 async def read_uncompressed_events(
-    db: Database, job: LogHead, after: int, only: Filter, max_events: int, max_bytes: int
+    db: Database, job: LogHead, after: int, only: EventFilter, max_events: int, max_bytes: int
 ) -> list[LoggedEvent]:
     """Reads only the table `event`. The last event may pass `max_bytes`, so that a huge one still gets read."""
     rows = await db.rows(
@@ -133,7 +133,7 @@ async def read_uncompressed_events(
     return [cast(LoggedEvent, row._asdict() | {"at": row.at.isoformat()}) for row in rows]
 
 
-async def find_tail_start(db: Database, job: LogHead, lines: int, only: Filter) -> int:
+async def find_tail_start(db: Database, job: LogHead, lines: int, only: EventFilter) -> int:
     """Returns the event number to read after, in order to get at least the last `lines` lines, as for `--tail`."""
     # This finds the last row with more than `lines` lines after it. Failing that, it finds the earliest row.
     rows = await db.rows(
@@ -166,7 +166,7 @@ async def find_tail_start(db: Database, job: LogHead, lines: int, only: Filter) 
     return 0
 
 
-async def hosts(db: Database, job: LogHead, after: str, only: str | None = None) -> list[HostRow]:
+async def read_hosts(db: Database, job: LogHead, after: str, only: str | None = None) -> list[HostRow]:
     """Returns a page of results, for the hosts whose names sort after `after`, or for the one host `only`."""
     rows = await db.rows(
         f"SELECT {', '.join(HostRow.__annotations__)}"

@@ -61,4 +61,4 @@ async def prune(db: Database, keep_seconds: float) -> None:
 
 async def expire_checkpoints(db: Database, keep_seconds: float) -> None:
     """Delete the saved host state of jobs that finished more than `keep_seconds` ago, since it may hold secrets."""
-    await db.call("expire_learned", keep=timedelta(seconds=keep_seconds))
+    await db.call("expire_checkpoints", keep=timedelta(seconds=keep_seconds))

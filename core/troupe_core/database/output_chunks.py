@@ -11,7 +11,7 @@ import zlib
 from typing import cast
 
 from troupe_core.database.connection import Database
-from troupe_core.protocol.pages import LoggedEvent
+from troupe_core.protocol.log_pages import LoggedEvent
 
 READ_CHUNK = """
 SELECT string_agg(bytes, '' ORDER BY piece) FROM packed_output

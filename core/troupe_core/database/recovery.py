@@ -81,7 +81,7 @@ def is_behind_status(row: JobView | None, job: Job) -> bool:
 
 async def reconcile_with_status(db: Database, job: Job) -> JobRecord | None:
     """Make sure that the Job has a row, and return it. If status knows more, end the row and return None (rule 2)."""
-    row, status = await jobs.record(db, job), job.status
+    row, status = await jobs.ensure_row(db, job), job.status
     started = status.runs_started or 0
     if status.phase and job.is_final:
         result = status.phase, status.reason or "", status.message or ""

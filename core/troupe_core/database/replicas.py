@@ -15,7 +15,7 @@ from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database.connection import Database, NotMigratedError
 from troupe_core.database.facts import HOW_TO_CLEAR, FactCaches
-from troupe_core.database.fetch_requests import UNREADABLE, FetchRequests, open_inputs, without_git_login
+from troupe_core.database.fetch_requests import UNREADABLE, FetchRequestStore, decrypt_inputs, without_git_login
 from troupe_core.protocol.link import (
     EVENTS,
     MAX_FACT_BYTES,
@@ -31,9 +31,9 @@ from troupe_core.protocol.link import (
     Outcome,
     RunOutputs,
 )
-from troupe_core.protocol.relay import News, Step
+from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.security.encryption import Cipher
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 
 # Selects an `Assignment`. It gets the checkpoints of its own slice and of slice 0, and those copied from other jobs.
 ASSIGNMENT = """
@@ -104,7 +104,7 @@ class DatabaseLink:
         self._url = url
         self._limits = limits
         self._runner = limits.runner if limits else None
-        self._fetch_requests = FetchRequests(db, cipher, self._runner)
+        self._fetch_requests = FetchRequestStore(db, cipher, self._runner)
         self._caches = FactCaches(db, cipher, self._runner)
 
     async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
@@ -127,11 +127,11 @@ class DatabaseLink:
         if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
             return None
         if (row := rows[0]).facts is None:  # An earlier release has let the cache grow past the limit.
-            message = f"its factCache holds more than {memory_text(MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
+            message = f"its factCache holds more than {format_quantity(MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
             await self.fail_run(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
             return None
         try:
-            inputs = open_inputs(self._cipher, row.sealed, row.job)
+            inputs = decrypt_inputs(self._cipher, row.sealed, row.job)
             spec, key = JobSpec.model_validate_json(row.spec), self._cipher.key_for(row.namespace)
             facts = {"facts": [encrypted for encrypted, _ in row.facts], "fact_times": [time for _, time in row.facts]}
             assignment = Assignment.model_validate(row._asdict() | facts | {"spec": spec, "inputs": inputs, "key": key})
@@ -141,12 +141,12 @@ class DatabaseLink:
         is_relayed = row.sources_from and spec.may_download
         return without_git_login(assignment, row.sources_from, self._cipher) if is_relayed else assignment
 
-    async def relay(self, step: Step) -> News:
+    async def relay(self, step: RelayRequest) -> RelayReply:
         """Make one step in having a source fetched by another runner (`sourcesFrom`), or in fetching one for it."""
         return await self._fetch_requests.relay(step)
 
     async def facts(self, query: FactQuery) -> FactChanges:
-        return await self._caches.changes(query)
+        return await self._caches.read_changes(query)
 
     async def fail_run(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
         """Fail a claimed run that cannot be handed to its RTE, which would otherwise ask for it again and again."""
@@ -173,7 +173,7 @@ class DatabaseLink:
         )
 
     async def finish(self, finish: Finish) -> None:
-        outcome = await self._caches.judged(finish.run, finish.outcome)
+        outcome = await self._caches.fail_if_facts_refused(finish.run, finish.outcome)
         if_retried = RunOutputs(outputs=outcome.outputs_if_retried, not_aggregated=outcome.not_aggregated)
         await self._db.call(
             "finish",

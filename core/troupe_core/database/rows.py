@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, Json
 
 from troupe_core.api.job import HostCounts
 from troupe_core.api.launch import LaunchStatus
-from troupe_core.api.runner import Member, Mode, Runner, StoppedMember
+from troupe_core.api.runner import Mode, ReplicaStatus, Runner, StoppedReplica
 from troupe_core.api.states import Phase
 from troupe_core.launching.plan import Plan
 from troupe_core.protocol.link import Position
@@ -99,7 +99,7 @@ class JobView(JobRecord):
     """The runner that is slow to fetch this job's source, if there is one."""
     lacks_key: bool | None
     """Whether every replica has another key than the one that encrypted the job's inputs."""
-    lacks_protocol: bool | None
+    is_runner_outdated: bool | None
     """Whether every replica is from the last release, and so claims nothing."""
 
     runs: list[RunRow]
@@ -167,7 +167,7 @@ class LaunchRow(Row):
     """Maps the name of each of the Launch's jobs to its uid."""
 
 
-class Notice(Row):
+class QueuedNotification(Row):
     """A notification that is queued for a Notifier. `kind`, `namespace`, `name` and `uid` identify its subject."""
 
     id: str
@@ -182,7 +182,7 @@ class Notice(Row):
     epoch: str
 
 
-class Subject(Row):
+class NotificationSubject(Row):
     """The Job or Launch that a notification is about."""
 
     phase: Phase | None
@@ -199,7 +199,7 @@ class Subject(Row):
     progress: Json[LaunchStatus] | None = None
 
 
-class HostNews(Row):
+class NotifiedHost(Row):
     """A host that a notification lists, with the task that failed on it."""
 
     job: str
@@ -217,7 +217,7 @@ class SlotWaiter(Row):
     uid: str
     memory: int
     disk: int
-    lacks_protocol: bool | None
+    is_runner_outdated: bool | None
 
 
 class PhaseCount(Row):
@@ -304,8 +304,8 @@ class RunnerRow(Row):
 class Pool(RunnerRow):
     """A runner together with its replicas and the size of its queue."""
 
-    members: list[Member]
-    stopped: list[StoppedMember] = []
+    members: list[ReplicaStatus]
+    stopped: list[StoppedReplica] = []
     ready_replicas: int
     slots: int
     free_slots: int
@@ -314,7 +314,7 @@ class Pool(RunnerRow):
     most_disk: int | None
     running: int
     queued: int
-    has_errands: bool
+    has_fetch_requests: bool
     """Whether another runner is waiting for this one to fetch a source."""
 
     @property
@@ -323,7 +323,7 @@ class Pool(RunnerRow):
 
     def is_down(self, runner: Runner | None) -> bool:
         """Whether no replica takes runs, other than because autoscaling has scaled an idle pool to zero."""
-        is_idle = runner and runner.spec.autoscaling and not (self.queued or self.has_errands)
+        is_idle = runner and runner.spec.autoscaling and not (self.queued or self.has_fetch_requests)
         return self.approved and not (self.taking_replicas or is_idle)
 
     @property

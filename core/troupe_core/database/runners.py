@@ -22,7 +22,7 @@ WAIVED = "waived"
 VIEW = """
 SELECT r.*, now() AS now, pool.*,
     (SELECT count(*) FROM (SELECT FROM run WHERE runner_id = r.id AND state = 'ready' LIMIT :most) ready) AS queued,
-    EXISTS (SELECT FROM errand WHERE fetcher = r.id AND answer IS NULL) AS has_errands,
+    EXISTS (SELECT FROM errand WHERE fetcher = r.id AND answer IS NULL) AS has_fetch_requests,
     (SELECT coalesce(json_agg(json_build_object(
         'id', id, 'heartbeatTime', date_trunc('second', heartbeat_at), 'lost', heartbeat_at + lease <= now()
     ) ORDER BY heartbeat_at DESC, id), '[]') FROM (
@@ -62,22 +62,22 @@ FROM runner r, LATERAL (
 NO_LIMIT = 2**31 - 1
 
 
-async def by_name(db: Database, namespace: str, name: str) -> Pool | None:
+async def find_by_name(db: Database, namespace: str, name: str) -> Pool | None:
     where = "WHERE r.namespace = :namespace AND r.name = :name"
     return await db.first(Pool, VIEW + where, namespace=namespace, name=name, most=NO_LIMIT)
 
 
-async def demand(db: Database, runner: int) -> Pool | None:
+async def load_pool(db: Database, runner: int) -> Pool | None:
     """Return the runner with `queued` counted only up to 1, which is cheap even if the queue is long."""
     return await db.first(Pool, VIEW + "WHERE r.id = :runner AND NOT gone", runner=runner, most=1)
 
 
-async def present(db: Database) -> list[Pool]:
+async def list_pools(db: Database) -> list[Pool]:
     """Return all runners that have not been removed."""
     return await db.all(Pool, VIEW + "WHERE NOT gone", most=NO_LIMIT)
 
 
-async def route(db: Database, job_namespace: str, wanted: RunnerRef | None) -> Route | None:
+async def find_route(db: Database, job_namespace: str, wanted: RunnerRef | None) -> Route | None:
     """Return the runner that a Job names. If it names none, return the default runner of the Job's namespace, or
     failing that, of the operator's namespace.
     """
@@ -133,7 +133,7 @@ async def register(db: Database, cipher: Cipher, url: str, names: list[str], tok
     await db.call("register", url=url, names=names, fingerprint=fingerprint(token), sealed_token=encrypted)
 
 
-def token_of(runner: RunnerRow, cipher: Cipher) -> str:
+def decrypt_token(runner: RunnerRow, cipher: Cipher) -> str:
     return cipher.decrypt(runner.encrypted_token, TOKEN_CONTEXT).decode() if runner.encrypted_token else ""
 
 
@@ -152,7 +152,7 @@ async def list_expired_registrations(db: Database, seconds: float) -> list[int]:
     return [row.id for row in rows]
 
 
-async def with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
+async def list_with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
     """Return the runners with a Job that has waited longer than `limit` for a slot.
 
     None is returned until `limit` has passed since claims last resumed (see `recovery.py`), because an outage of the
@@ -170,12 +170,12 @@ async def set_connection_error(db: Database, runner: int, error: str | None) -> 
     await db.call("set_connection_error", runner=runner, error=error)
 
 
-async def tell_to_wait(db: Database, runner: int, since: datetime) -> None:
+async def add_waiting_lines(db: Database, runner: int, since: datetime) -> None:
     """Add a line about the wait to the output of each Job that has waited for a slot since `since` or earlier."""
     await db.call("add_waiting_lines", runner=runner, since=since)
 
 
-async def replica_shape(db: Database, runner: int) -> ReplicaCapacity | None:
+async def load_replica_capacity(db: Database, runner: int) -> ReplicaCapacity | None:
     """Return the size of the latest replica, even a stopped one, and what the runs that would fit on it request."""
     return await db.first(
         ReplicaCapacity,
@@ -195,7 +195,7 @@ async def use_join_token(db: Database, secret_uid: str, limit: int) -> bool:
     return bool(await db.rows(f"{spend} WHERE join_use.uses < :limit RETURNING uses", uid=secret_uid, limit=limit))
 
 
-async def outbound(db: Database, namespace: str | None, name: str, token: str) -> RunnerRow | None:
+async def find_outbound(db: Database, namespace: str | None, name: str, token: str) -> RunnerRow | None:
     """Return the runner that an RTE in outbound mode may connect as, given its name and token.
 
     Any tenant could copy a token's fingerprint into a Runner and so capture the RTE. A matching fingerprint is

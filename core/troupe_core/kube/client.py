@@ -37,7 +37,7 @@ class ApiError(UnavailableError):
         self.status = status
 
     @property
-    def is_lasting(self) -> bool:
+    def is_permanent(self) -> bool:
         """Whether the request itself is wrong, so that no retry can help. etcd refuses a large object with a 500."""
         return self.status in (400, 413, 422) or (self.status == 500 and bool(TOO_LARGE.search(str(self))))
 
@@ -187,7 +187,7 @@ class Kube:
                 return
             query["continue"] = token
 
-    async def each(self, url_path: str, selector: str | None = None) -> AsyncIterator[Body]:
+    async def list_items(self, url_path: str, selector: str | None = None) -> AsyncIterator[Body]:
         async for page in self.pages(url_path, selector):
             for item in page["items"]:
                 yield item
@@ -199,7 +199,7 @@ class Kube:
     async def find_all(
         self, kind: type[ResourceT], namespace: str | None, selector: str | None = None
     ) -> AsyncIterator[ResourceT]:
-        async for body in self.each(path(kind.plural, namespace), selector):
+        async for body in self.list_items(path(kind.plural, namespace), selector):
             yield kind(body)
 
     async def watch(self, url_path: str, query: Body) -> AsyncIterator[Body]:

@@ -16,15 +16,15 @@ from troupe_core.runtime.errors import NotUsableError
 
 # The policies refuse the name PROBE to every user, with a message that contains ANSWER.
 PROBE, ANSWER = "troupe-policy-probe", "the policy is in force, in version 1"
-INSTALL = "an admin can add it: kubectl apply -f charts/troupe/files/launch-policy.yaml"
-MISSING = f"no admission policy checks who launches and approves in this namespace; {INSTALL}"
-MISSING_FOR_LOGS = f"no admission policy checks who may read the output of Launches; {INSTALL}"
+INSTALL_ADVICE = "an admin can add it: kubectl apply -f charts/troupe/files/launch-policy.yaml"
+MISSING_FOR_LAUNCHES = f"no admission policy checks who launches and approves in this namespace; {INSTALL_ADVICE}"
+MISSING_FOR_LOGS = f"no admission policy checks who may read the output of Launches; {INSTALL_ADVICE}"
 MISSING_FOR_RERUNS = (
-    f"no admission policy checks who reruns Jobs in this namespace; {INSTALL.replace('launch-', 'job-')}"
+    f"no admission policy checks who reruns Jobs in this namespace; {INSTALL_ADVICE.replace('launch-', 'job-')}"
 )
 
 
-async def is_in_force(kube: Kube, namespace: str, labels: dict[str, str] | None = None) -> bool:
+async def checks_launches(kube: Kube, namespace: str, labels: dict[str, str] | None = None) -> bool:
     """Whether the policy checks Launches here. The dry run gets `labels`, in case another policy requires them."""
     spec, metadata = {"templateRef": {"name": PROBE}, "by": PROBE}, {"name": PROBE, "labels": labels}
     probe = {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": spec}
@@ -49,7 +49,7 @@ async def _policy_refuses(kube: Kube, url_path: str, probe: Body, method: str = 
     except ApiError as error:
         if ANSWER in str(error):
             return True
-        if error.is_lasting or error.status == 403:
+        if error.is_permanent or error.status == 403:
             unknown = f"it is not known whether the policy is in force, since a dry run was refused: {error}"
             raise NotUsableError(Reason.FORBIDDEN, unknown) from None
         if error.status != 409:

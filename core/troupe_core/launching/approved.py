@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 MAX_NAMES = 5
 

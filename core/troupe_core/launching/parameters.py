@@ -21,8 +21,8 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import Parameter, Template
 from troupe_core.launching import mistakes
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
-from troupe_core.values.wording import some_of
+from troupe_core.values.maskable import COMMON_WORDS, MIN_MASKED_CHARS
+from troupe_core.values.phrases import some_of
 
 MAX_VALUES_BYTES = 128 * 1024
 MAX_LINE_CHARS = 4096
@@ -118,7 +118,7 @@ def has_type(kind: str, value: Any) -> bool:
     return _is_line(value) if kind == "string" else _is_text(value)
 
 
-def parsed(kind: str, text: str) -> Any:
+def parse_value(kind: str, text: str) -> Any:
     """Converts typed text to a value of this type.
 
     Text that is not such a value stays text, for the check to refuse.
@@ -133,16 +133,16 @@ def parsed(kind: str, text: str) -> Any:
     return text
 
 
-def fitted(kind: str, value: Any) -> Any:
+def convert_value(kind: str, value: Any) -> Any:
     """Converts a value from a form or from JSON, whose numbers are still text, to a parameter's type.
 
     A value that cannot be converted is returned unchanged, for the check to refuse.
     """
     if kind == "list":
-        return [fitted("string", item) for item in (value if isinstance(value, list) else [value])]
+        return [convert_value("string", item) for item in (value if isinstance(value, list) else [value])]
     if isinstance(value, bool):
         value = json.dumps(value)
-    return parsed(kind, str(value)) if isinstance(value, str) else value
+    return parse_value(kind, str(value)) if isinstance(value, str) else value
 
 
 def item_type(parameter: Parameter) -> str:
@@ -155,7 +155,7 @@ def _describe_bound(parameter: Parameter, bound: float) -> str:
     return f"{bound:.15g} {'item' if parameter.type == 'list' else 'character'}{'' if bound == 1 else 's'}"
 
 
-def bounds(parameter: Parameter) -> str | None:
+def describe_bounds(parameter: Parameter) -> str | None:
     """Describes the parameter's `min` and `max`, as in `1 to 9 characters`, or returns None if it has neither."""
     least, most = parameter.min, parameter.max
     if most is None:
@@ -167,10 +167,10 @@ def _describe_choices(choices: list[Any]) -> str:
     return f"one of {some_of([*map(str, choices)])}" if choices else "one of its choices, but there are none now"
 
 
-def allowed(parameter: Parameter, choices: list[Any] | None) -> str:
+def describe_allowed(parameter: Parameter, choices: list[Any] | None) -> str:
     """Describes the values that the parameter allows, for prompts and error messages."""
     each = "each " if parameter.type == "list" else ""
-    parts = [bounds(parameter), parameter.pattern and f"{each}matching {parameter.pattern}"]
+    parts = [describe_bounds(parameter), parameter.pattern and f"{each}matching {parameter.pattern}"]
     if choices is not None and not each:
         return _describe_choices(choices)
     parts.append(None if choices is None else each + _describe_choices(choices))
@@ -183,7 +183,7 @@ def _explain_wrong_type(kind: str, value: Any) -> str:
         if (is_number or isinstance(value, str)) and NUMERAL.fullmatch(numeral := str(value).strip()):
             if abs(Decimal(numeral)) >= INT64:
                 return f"must be {TYPE_DESCRIPTIONS[kind]} with fewer digits"
-            if isinstance(value, str) and has_type(kind, parsed(kind, value)):
+            if isinstance(value, str) and has_type(kind, parse_value(kind, value)):
                 return f"must be {TYPE_DESCRIPTIONS[kind]}, without quotes"
         return f"must be {TYPE_DESCRIPTIONS[kind]}, such as {'12' if kind == 'integer' else '12 or 3.5'}"
     if kind in ("boolean", "list"):
@@ -219,8 +219,8 @@ def _find_pattern_problem(parameter: Parameter, text: str) -> str | None:
 def _find_secret_problem(value: str) -> str | None:
     if len(json.dumps(value)) > MAX_SECRET_BYTES:
         return f"must not be longer than {MAX_SECRET_BYTES // 1024} KiB"
-    if len(value.strip()) < SHORTEST:
-        return f"must have {SHORTEST} characters or more, so that it can be hidden in the output"
+    if len(value.strip()) < MIN_MASKED_CHARS:
+        return f"must have {MIN_MASKED_CHARS} characters or more, so that it can be hidden in the output"
     if value.strip().lower() in COMMON_WORDS:
         return "must not be a very common word, which could not be hidden in the output"
     return None
@@ -257,7 +257,7 @@ def _find_item_problem(parameter: Parameter, item: Any, choices: Collection[Any]
     return ". ".join(filter(None, (space, parameter.pattern_message))) if space else problem
 
 
-def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | None:
+def find_problem(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | None:
     """Returns what is wrong with the value, as a phrase to follow the parameter's name, or None if it is valid."""
     if parameter.type != "list":
         return _find_item_problem(parameter, value, choices)
@@ -275,39 +275,39 @@ def fault(parameter: Parameter, value: Any, choices: list[Any] | None) -> str | 
 
 
 @pattern_budget()
-def still_allowed(template: Template, earlier: Values) -> Values:
+def keep_allowed(template: Template, earlier: Values) -> Values:
     """Returns those values of an earlier Launch that the Template still accepts."""
     declared, found = template.parameters, template.found_choices
     return {
         name: value
         for name, value in earlier.items()
-        if name in declared and not fault(declared[name], value, found.get(name, declared[name].choices))
+        if name in declared and not find_problem(declared[name], value, found.get(name, declared[name].choices))
     }
 
 
-def refused(message: str) -> PermanentError:
+def invalid_parameters(message: str) -> PermanentError:
     return PermanentError(Reason.INVALID_PARAMETERS, message)
 
 
 def check_names(declared: Mapping[str, Parameter], given: Mapping[str, Any]) -> None:
     if unknown := sorted(given.keys() - declared.keys()):
         known = f"there are {some_of(list(declared))}" if declared else "it takes none"
-        raise refused(f"the Template has no parameter {unknown[0][:63]!r}; {known}")
+        raise invalid_parameters(f"the Template has no parameter {unknown[0][:63]!r}; {known}")
 
 
-def checked(declared: Mapping[str, Parameter], given: Values, found_choices: Mapping[str, list[Any]]) -> Values:
+def check_values(declared: Mapping[str, Parameter], given: Values, found_choices: Mapping[str, list[Any]]) -> Values:
     """Returns the given values together with the defaults, or raises PermanentError. Secrets must be decrypted."""
     check_names(declared, given)
     if len(json.dumps(given)) > MAX_VALUES_BYTES:
-        raise refused(f"the parameters hold more than {MAX_VALUES_BYTES // 1024} KiB")
+        raise invalid_parameters(f"the parameters hold more than {MAX_VALUES_BYTES // 1024} KiB")
     values = {}
     for name, parameter in declared.items():
         choices = found_choices[name] if parameter.choices_from else parameter.choices
         if (value := parameter.default if given.get(name) is None else given[name]) is None:
             if parameter.is_required:
-                raise refused(f"the parameter '{name}' is required: {allowed(parameter, choices)}")
-        elif problem := fault(parameter, value, choices):
-            raise refused(f"the parameter '{name}' {problem}")
+                raise invalid_parameters(f"the parameter '{name}' is required: {describe_allowed(parameter, choices)}")
+        elif problem := find_problem(parameter, value, choices):
+            raise invalid_parameters(f"the parameter '{name}' {problem}")
         else:
             values[name] = value
     return values
@@ -319,6 +319,6 @@ def check_scheduled(template: Template, given: Values) -> None:
     if secrets := [
         name for name, one in template.parameters.items() if one.type == "secret" and (name in given or one.is_required)
     ]:
-        raise refused(f"the parameter '{secrets[0]}' is a secret, which a CronJob cannot give")
+        raise invalid_parameters(f"the parameter '{secrets[0]}' is a secret, which a CronJob cannot give")
     if template.is_launchable:
-        checked(template.parameters, given, template.found_choices)
+        check_values(template.parameters, given, template.found_choices)

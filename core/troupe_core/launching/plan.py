@@ -106,11 +106,13 @@ def _check_values(template: Template, given: Values) -> Values:
     if unknown := [name for name, one in declared.items() if one.choices_from and name not in found]:
         message = f"the Template '{template.name}' has no choices for '{unknown[0]}' yet: {template.state[1]}"
         raise NotUsableError(Reason.CHOICES_UNKNOWN, message)
-    return parameters.checked(declared, given, found)
+    return parameters.check_values(declared, given, found)
 
 
 @parameters.pattern_budget()
-def draft(template: Template, step_templates: StepTemplates, given: Values, defaulted: Collection[str] = ()) -> Draft:
+def draft_plan(
+    template: Template, step_templates: StepTemplates, given: Values, defaulted: Collection[str] = ()
+) -> Draft:
     """Checks the given values and plans each step. The Template must have passed `validation.check`.
 
     When a Launch is resumed, `defaulted` names the given values that were only defaults in the earlier Launch.
@@ -199,7 +201,7 @@ def _resolve_step_values(values: Values, step: Step, step_template: Template) ->
             {name: values[name] for name in values.keys() & step_template.parameters.keys()} | _get_step_values(step),
         )
     except PermanentError as error:
-        raise parameters.refused(f"for the step '{step.name}', {error}") from None
+        raise parameters.invalid_parameters(f"for the step '{step.name}', {error}") from None
 
 
 def _has_chosen_ref(template: Template, chosen: Values) -> bool:
@@ -208,7 +210,9 @@ def _has_chosen_ref(template: Template, chosen: Values) -> bool:
         if one.use == "ref" and chosen.get(name, one.default) != one.default:
             if not COMMIT.fullmatch(chosen[name]):
                 why = "since a branch or tag could move after its approval"
-                raise parameters.refused(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
+                raise parameters.invalid_parameters(
+                    f"the parameter '{name}' must be a full commit of 40 characters, {why}"
+                )
             return not (one.choices or one.choices_from)  # Choices come from the Template's author.
     return False
 
@@ -223,7 +227,9 @@ def job_spec(template: Template, values: Values) -> Body:
     for name, value in values.items():
         one, items = template.parameters[name], value if isinstance(value, list) else [value]
         if one.use == "hosts" and "hosts" in spec and not set(items) <= set(spec["hosts"]):
-            raise parameters.refused(f"the parameter '{name}' must be {parameters.allowed(one, spec['hosts'])}")
+            raise parameters.invalid_parameters(
+                f"the parameter '{name}' must be {parameters.describe_allowed(one, spec['hosts'])}"
+            )
     return with_values(spec, template.parameters, values)
 
 

@@ -95,7 +95,7 @@ def _find_parameter_problems(one: Parameter) -> Iterator[str]:
         yield "has both choices and choicesFrom"
     if one.type == "secret" and (one.default is not None or one.choices or one.choices_from):
         yield "is a secret, so it takes no default and no choices, which would be stored unencrypted"
-    if one.type == "boolean" and (one.choices or one.choices_from or parameters.bounds(one)):
+    if one.type == "boolean" and (one.choices or one.choices_from or parameters.describe_bounds(one)):
         yield "is a boolean, which takes no choices, min or max"
     if one.min is not None and one.max is not None and one.min > one.max:
         yield "has a min above its max"
@@ -112,7 +112,7 @@ def _find_parameter_problems(one: Parameter) -> Iterator[str]:
     if wrong := [choice for choice in one.choices or [] if not parameters.has_type(kind, choice)]:
         expected = parameters.TYPE_DESCRIPTIONS[kind]
         yield f"has the choice {wrong[0]!r:.80}, which is not {expected}; YAML may need quotes round it"
-    if one.default is not None and (problem := parameters.fault(one, one.default, one.choices)):
+    if one.default is not None and (problem := parameters.find_problem(one, one.default, one.choices)):
         yield f"has a default that is not allowed: it {problem}"
 
 
@@ -209,7 +209,7 @@ def _find_step_parameter_problems(template: Template, step: Step, other: Templat
         if fixed.get(name) is not None:
             if one.type == "secret":
                 yield f"{whose} is a secret, so a step cannot set it"
-            if problem := parameters.fault(one, fixed[name], one.choices):
+            if problem := parameters.find_problem(one, fixed[name], one.choices):
                 yield f"{whose} {problem}"
         elif name in offered:
             if offered[name].type != one.type:

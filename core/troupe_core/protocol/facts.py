@@ -12,7 +12,7 @@ from typing import Any, Self
 MAX_HOST_FACT_BYTES = 8 * 2**20
 
 
-def version_of(encrypted: str) -> str:
+def entry_version(encrypted: str) -> str:
     """Identifies one write of an entry by the nonce at its start. `troupe_fact_version` gives the same in SQL."""
     return encrypted[:16]
 
@@ -54,7 +54,7 @@ class HostFacts:
         """Returns all keys and values as one string, in which to search for secrets."""
         return "\0".join(_walk_strings(self.facts))
 
-    def on_top_of(self, earlier: "HostFacts | None", age: float = 0) -> "HostFacts":
+    def apply_to(self, earlier: "HostFacts | None", age: float = 0) -> "HostFacts":
         """Returns `earlier`, which was stored `age` seconds ago, with this update applied."""
         if earlier is None or earlier.host != self.host or self.replaces or 0 < self.timeout < age:
             return self

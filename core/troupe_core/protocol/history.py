@@ -21,7 +21,7 @@ REQUIREMENT = re.compile(
 )
 
 
-class Requirement(NamedTuple):
+class LabelRequirement(NamedTuple):
     """One comma-separated part of a Kubernetes label selector, such as `env in (prod, test)`."""
 
     key: str
@@ -30,7 +30,7 @@ class Requirement(NamedTuple):
     is_negated: bool
 
 
-def requirements(selector: str) -> list[Requirement]:
+def parse_selector(selector: str) -> list[LabelRequirement]:
     """Parses a Kubernetes label selector, and raises ValueError if it is malformed."""
     found = []
     for part in re.split(r",(?![^(]*\))", selector) if selector.strip() else ():
@@ -38,7 +38,9 @@ def requirements(selector: str) -> list[Requirement]:
             raise ValueError(f"{part.strip()!r} is not like key=value, key!=value, key in (a,b), key or !key")
         absent, key, compared, sign, value, listed, verb, values = match.groups()
         among = None if key else [value] if compared else [one.strip() for one in values.split(",")]
-        found.append(Requirement(key or compared or listed, among, bool(absent) or sign == "!=" or verb == "notin"))
+        found.append(
+            LabelRequirement(key or compared or listed, among, bool(absent) or sign == "!=" or verb == "notin")
+        )
     return found
 
 
@@ -63,7 +65,7 @@ class EntryQuery(BaseModel):
     @field_validator("selector")
     @classmethod
     def _check_selector(cls, selector: str) -> str:
-        requirements(selector)
+        parse_selector(selector)
         return selector
 
 

@@ -55,7 +55,7 @@ class InputRecord(BaseModel):
     """For each play, the digest of its hosts. None if they are known only once earlier plays have run."""
 
 
-class StepTerms(BaseModel):
+class StepRequirements(BaseModel):
     """What a Launch requires of the Job of one of its steps, in addition to that Job's spec."""
 
     is_preview: bool = False
@@ -85,7 +85,7 @@ class Inputs(BaseModel):
     inherited: ExactOutputs | None = None
     """The outputs of those Jobs, if `inherited_vars` cannot hold them."""
     secret_parameters: dict[str, str] = {}
-    step: StepTerms | None = None
+    step: StepRequirements | None = None
     url: str | None = None
     """The URL of the Job's page in the console."""
 
@@ -97,7 +97,7 @@ class Inputs(BaseModel):
         return self.inherited.values() if self.inherited else self.inherited_vars
 
 
-def file_of_key(key: str) -> str:
+def key_to_path(key: str) -> str:
     """Return the path for a ConfigMap key. A key cannot hold a slash, so `__` stands for one, except in names such as
     `__init__.py`.
     """

@@ -155,7 +155,7 @@ class EncryptedCheckpoint(BaseModel):
     """The encrypted state. None means that some of this slice's checkpoints are missing."""
 
 
-class Scope(BaseModel):
+class SlicePlacement(BaseModel):
     """How one slice fits into its Job."""
 
     first_play: Tally = 0
@@ -196,15 +196,17 @@ class Assignment(BaseModel):
     """The hosts that succeeded in earlier runs."""
     dropped: list[str] = []
     """The hosts that did not succeed in earlier runs, and that this rerun leaves out all the same."""
-    standing: list[HostResult] = Field(default=[], validation_alias="standing", serialization_alias="standing")
+    earlier_results: list[HostResult] = Field(default=[], validation_alias="standing", serialization_alias="standing")
     """How far earlier runs got with each of `hosts`."""
-    learned: list[EncryptedCheckpoint] = Field(default=[], validation_alias="learned", serialization_alias="learned")
+    checkpoints: list[EncryptedCheckpoint] = Field(
+        default=[], validation_alias="learned", serialization_alias="learned"
+    )
     """The checkpoints that earlier runs have saved."""
     facts: list[Base64] = []
     """The encrypted facts of each host in the Job's fact cache."""
     fact_times: list[float] = []
     """The Unix time at which each entry of `facts` was stored."""
-    scope: Scope | None = None
+    scope: SlicePlacement | None = None
     key: str = ""
     """The namespace's key, which encrypts the checkpoints, facts and outputs that a run saves for later runs."""
     relayed: Relayed | None = None
@@ -262,7 +264,7 @@ class Progress(BaseModel):
     """The hosts that were expected, but that no play matched after all."""
     listed: bool = False
     """Whether every host that the run expects has now been reported at least once."""
-    learned: Base64 | None = Field(default=None, validation_alias="learned", serialization_alias="learned")
+    checkpoint: Base64 | None = Field(default=None, validation_alias="learned", serialization_alias="learned")
     """A new encrypted checkpoint. An empty string means that it was too large to keep."""
     facts: Annotated[dict[Name, Base64 | None], Field(max_length=MAX_BATCH_EVENTS)] | None = None
     """Maps hosts to their new facts, each an encrypted `HostFacts`, or to None if their facts were cleared."""
@@ -320,7 +322,7 @@ class Slice(BaseModel):
     """A share of a Job's hosts, which gets a run of its own."""
 
     hosts: Annotated[list[Name], Field(min_length=1, max_length=MAX_HOSTS)]
-    scope: Scope
+    scope: SlicePlacement
 
 
 class Outcome(RunOutputs):

@@ -35,17 +35,17 @@ class _WithBytes(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Problem(BaseModel):
+class FetchProblem(BaseModel):
     """Says why fetching failed. The run that asked fails with this reason and message."""
 
     reason: Reason
     message: Message
 
 
-class Answer(BaseModel):
+class FetchAnswer(BaseModel):
     """The outcome of a fetch request: a problem, a commit, or the digest and the size of a bundle."""
 
-    problem: Problem | None = None
+    problem: FetchProblem | None = None
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{7,40}$")] | None = None
     digest: Digest | None = None
     parts: Annotated[int, Field(ge=0, le=MAX_PARTS)] = 0
@@ -68,26 +68,26 @@ class _RunCall(BaseModel):
     wanted: Wanted
 
 
-class Ask(_RunCall):
+class RequestFetch(_RunCall):
     """Creates the fetch request if it is new, and polls for its answer."""
 
     step: Literal["ask"] = "ask"
 
 
-class Read(_RunCall):
+class ReadPart(_RunCall):
     """Downloads one part of the bundle."""
 
     step: Literal["read"] = "read"
     number: PartNumber
 
 
-class Release(_RunCall):
+class ReleaseRequest(_RunCall):
     """Deletes the fetch request, after the run has downloaded the whole bundle."""
 
     step: Literal["release"] = "release"
 
 
-class Take(BaseModel):
+class TakeRequest(BaseModel):
     """Asks for a new fetch request to work on, if the replica `has_room`, and which of those `held` to stop."""
 
     step: Literal["take"] = "take"
@@ -96,7 +96,7 @@ class Take(BaseModel):
     has_room: bool
 
 
-class Put(_WithBytes):
+class PutPart(_WithBytes):
     """Uploads one part of a bundle."""
 
     step: Literal["put"] = "put"
@@ -108,22 +108,24 @@ class Put(_WithBytes):
     content: Annotated[bytes, Field(max_length=PART_BYTES)]
 
 
-class Tell(BaseModel):
+class AnswerRequest(BaseModel):
     """Completes a fetch request with its answer."""
 
     step: Literal["tell"] = "tell"
     incarnation: UUID
     errand: UUID
-    answer: Answer
+    answer: FetchAnswer
 
 
-Step = Annotated[Ask | Read | Release | Take | Put | Tell, Field(discriminator="step")]
+RelayRequest = Annotated[
+    RequestFetch | ReadPart | ReleaseRequest | TakeRequest | PutPart | AnswerRequest, Field(discriminator="step")
+]
 
 
-class News(_WithBytes):
+class RelayReply(_WithBytes):
     """The reply to any of the calls above. Each call sets only the fields that concern it."""
 
-    answer: Answer | None = None
+    answer: FetchAnswer | None = None
     is_in_hand: bool = False
     """The fetching runner is working on this request or on others, so it is worth waiting."""
     content: bytes | None = None
@@ -138,4 +140,4 @@ class News(_WithBytes):
 class RelayLink(Link, Protocol):
     """A replica's connection to the database, direct or through the operator, which also carries these calls."""
 
-    async def relay(self, step: Step) -> News: ...
+    async def relay(self, step: RelayRequest) -> RelayReply: ...

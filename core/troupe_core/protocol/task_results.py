@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from troupe_core.protocol.pages import LoggedEvent
+from troupe_core.protocol.log_pages import LoggedEvent
 
 # The callbacks that end a task on one host, each with the word that Ansible prints for it.
 RESULT_WORDS = {

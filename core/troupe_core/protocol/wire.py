@@ -28,7 +28,7 @@ from troupe_core.protocol.link import (
     Heartbeat,
     HeartbeatReply,
 )
-from troupe_core.protocol.relay import News, Step
+from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
 
@@ -75,7 +75,7 @@ class FinishCall(RteMessage):
 class RelayCall(RteMessage):
     type: Literal["relay"] = "relay"
     id: Count
-    body: Step
+    body: RelayRequest
 
 
 class FactsCall(RteMessage):
@@ -103,7 +103,7 @@ class Reply(BaseModel):
     """Why the call can never succeed."""
     heartbeat: HeartbeatReply | None = Field(default=None, alias="orders")
     assignment: Assignment | None = None
-    relay: News | None = Field(default=None, alias="news")
+    relay: RelayReply | None = Field(default=None, alias="news")
     facts: FactChanges | None = None
 
 
@@ -148,7 +148,7 @@ async def close(socket: Socket, reason: str, code: int = aiohttp.WSCloseCode.POL
     await socket.close(code=code, message=reason.encode("ascii", "replace")[:123])
 
 
-async def messages(socket: Socket, kinds: TypeAdapter[T]) -> AsyncIterator[T]:
+async def receive_messages(socket: Socket, kinds: TypeAdapter[T]) -> AsyncIterator[T]:
     """Yield the peer's messages. When the socket closes or a message is invalid, raise `ConnectionError`."""
     while (frame := await socket.receive()).type in (aiohttp.WSMsgType.TEXT, aiohttp.WSMsgType.BINARY):
         try:
@@ -171,7 +171,7 @@ async def accept(request: web.Request) -> web.WebSocketResponse:
     return socket
 
 
-def refusal(kind: type[web.HTTPError], reason: str) -> web.HTTPError:
+def handshake_error(kind: type[web.HTTPError], reason: str) -> web.HTTPError:
     """Return an error for a handshake. A header repeats the reason, because a WebSocket client gets no body."""
     return kind(text=reason, headers={REASON_HEADER: reason})
 
@@ -192,7 +192,7 @@ async def _no_redirect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandl
     return response
 
 
-def dialler() -> aiohttp.ClientSession:
+def create_client_session() -> aiohttp.ClientSession:
     """Return a session for opening sockets. It follows no redirects, which could leak the token to another host."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False), middlewares=[_no_redirect]
@@ -232,7 +232,7 @@ class ServerTls:
         except OSError as error:
             raise SettingError(f"TLS_CERT_FILE, TLS_KEY_FILE: not a certificate and its key: {error}") from None
 
-    async def follow_renewals(self) -> NoReturn:
+    async def reload_periodically(self) -> NoReturn:
         async def reload() -> None:
             # The files are tried on a spare context first. If only one of them is new yet, loading breaks the context.
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*self._files)

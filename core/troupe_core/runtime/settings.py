@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from troupe_core.values.sizes import memory_bytes
+from troupe_core.values.sizes import parse_quantity
 
 
 def _check_postgres_url(url: str) -> str:
@@ -20,7 +20,7 @@ def split_words(value: Any) -> Any:
 
 def _parse_size(value: Any) -> Any:
     """Accepts a Kubernetes quantity, such as `2Gi`, as well as a number of bytes."""
-    return memory_bytes(value) if isinstance(value, str) and not value.isdigit() else value
+    return parse_quantity(value) if isinstance(value, str) and not value.isdigit() else value
 
 
 Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]

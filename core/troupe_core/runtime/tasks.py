@@ -18,7 +18,7 @@ def in_background(work: Coroutine[Any, Any, None]) -> None:
     task.add_done_callback(_background.discard)
 
 
-async def all_of(*steps: Awaitable[object]) -> None:
+async def gather_all(*steps: Awaitable[object]) -> None:
     """Runs the steps concurrently, and raises the first error only after all have ended."""
     for result in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(result, BaseException):

@@ -17,7 +17,7 @@ from troupe_core.security.encryption import Cipher
 HEADER = {"alg": "ECDH-ES", "enc": "A256GCM"}
 
 
-class Place(NamedTuple):
+class ParameterScope(NamedTuple):
     """The one parameter of the one Launch for which an encrypted value is valid. The field names are in the JWE."""
 
     namespace: str
@@ -26,7 +26,7 @@ class Place(NamedTuple):
     parameter: str
 
 
-def encrypt(public_key: dict[str, Any], place: Place, value: str) -> str:
+def encrypt(public_key: dict[str, Any], place: ParameterScope, value: str) -> str:
     content = json.dumps(place._asdict() | {"value": value})
     return jwe.encrypt_compact(dict(HEADER), content, OKPKey.import_key(public_key), list(HEADER.values()))
 
@@ -41,7 +41,7 @@ class TemplateKey:
     def public(self) -> dict[str, Any]:
         return dict(self._key.as_dict(private=False))
 
-    def decrypt(self, token: Any, place: Place) -> str | None:
+    def decrypt(self, token: Any, place: ParameterScope) -> str | None:
         """Returns the value, or None if the token is not a JWE, or was made for another key or another place."""
         try:
             content = json.loads(jwe.decrypt_compact(token, self._key, list(HEADER.values())).plaintext or "")

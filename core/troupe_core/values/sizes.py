@@ -12,13 +12,13 @@ MEMORY_UNITS = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "k": 10**3, 
 MEMORY_PATTERN = rf"^([0-9]{{1,6}}(?:\.[0-9]{{1,3}})?)({'|'.join(MEMORY_UNITS)})$"
 
 
-def memory_bytes(quantity: str) -> int:
+def parse_quantity(quantity: str) -> int:
     if not (match := re.match(MEMORY_PATTERN, quantity)):
         raise ValueError("must be a size such as 512Mi or 2Gi")
     return int(Decimal(match[1]) * MEMORY_UNITS[match[2]])
 
 
-def memory_text(size: int) -> str:
+def format_quantity(size: int) -> str:
     """Formats bytes as a quantity. Below 10Gi an uneven size is given in Mi, so that similar sizes look different."""
     for unit in ("Ti", "Gi"):
         if (amount := size / MEMORY_UNITS[unit]) >= 10 or (amount and amount.is_integer()):

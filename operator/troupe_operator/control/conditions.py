@@ -19,7 +19,7 @@ HARMLESS_REASONS = {
 }
 
 
-def holding_in(phase: Phase | None) -> dict[str, bool]:
+def conditions_for_phase(phase: Phase | None) -> dict[str, bool]:
     """Maps each condition type that a Job or a Launch has in this phase to whether it is true."""
     if phase not in FINAL_PHASES:
         return {"Reconciling": True}

@@ -50,8 +50,8 @@ class Metrics:
         )
         self.database_up = Gauge("troupe_database_up", "1 if this operator reaches the database.", registry=registry)
         self.database_writable = Gauge("troupe_database_writable", "1 if the database takes writes.", registry=registry)
-        self.ledger_bytes = Gauge("troupe_ledger_bytes", "The size of the database.", registry=registry)
-        self.ledger_limit = Gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.", registry=registry)
+        self.database_bytes = Gauge("troupe_ledger_bytes", "The size of the database.", registry=registry)
+        self.database_limit = Gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.", registry=registry)
         self.sockets = Gauge("troupe_sockets", "RTE sockets that this operator holds.", registry=registry)
         self._runners: set[tuple[str, str]] = set()
         self._templates: set[tuple[str, str]] = set()
@@ -61,7 +61,7 @@ class Metrics:
         """The registry calls this at each scrape, since this object is registered as a collector."""
         return self.gauges
 
-    def expect(self, namespace: str, runner: str) -> None:
+    def init_runner_series(self, namespace: str, runner: str) -> None:
         """Starts a runner's series at zero. Otherwise Prometheus would not see their first increase."""
         if (namespace, runner) not in self._runners:
             self._runners.add((namespace, runner))
@@ -80,7 +80,7 @@ class Metrics:
             for metric in (self.finished, self.offers, self.queue_seconds, self.duration_seconds):
                 metric.remove_by_labels({"runner": runner})
 
-    def expect_template(self, namespace: str, name: str) -> None:
+    def init_template_series(self, namespace: str, name: str) -> None:
         """Starts a Template's series at zero, and allows its name as a label."""
         self._templates.add((namespace, name))
         for phase in FINAL_PHASES:
@@ -99,7 +99,7 @@ class Metrics:
     def count_launch(self, launch: Launch, final_phase: str) -> None:
         self.launches.labels(launch.namespace, self.template_label(launch), final_phase).inc()
 
-    def count_ending(self, job: JobView) -> None:
+    def count_finished_job(self, job: JobView) -> None:
         labels = job.namespace, job.runner or ""
         self.finished.labels(*labels, job.phase).inc()
         if job.queued_at and job.started_at and job.finished_at:

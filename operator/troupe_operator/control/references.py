@@ -13,7 +13,7 @@ from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 from troupe_operator.control.store import Store
 
 SHORTEST_TOKEN = 16
@@ -76,5 +76,5 @@ def template_labels(templates: Store[Template], namespace: str, name: str) -> di
 
     Callers let these override a Launch's own labels, which whoever launches can choose freely.
     """
-    template = templates.held.get(f"{namespace}/{name}")
+    template = templates.cached.get(f"{namespace}/{name}")
     return (template.metadata.labels if template else {}) | {TEMPLATE_LABEL: name}

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
-from troupe_core.api.run_request import RunAnswer, answer_to
+from troupe_core.api.run_request import RunAnswer, find_answer
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.runtime.errors import DeclinedError, ErrorWithReason
 
 
-async def carry_out(
+async def answer_run_request(
     kube: Kube, resource: CronJob | Job, name: str, obstacle: str | None, create: Callable[[], Awaitable[object]]
 ) -> None:
     """Refuses the request if there is an `obstacle`. Otherwise it calls `create` for the Job or Launch `name`.
@@ -29,7 +29,7 @@ async def carry_out(
         return await kube.set_status(seen, seen.get("status", {}) | {"runRequest": answer.wire()})
 
     seen: Body | None = resource.body
-    if not answer_to(resource, name):
+    if not find_answer(resource, name):
         seen = await write_answer(
             resource.body, RunAnswer(name=name, state="Refused" if obstacle else "Accepted", message=obstacle)
         )
@@ -43,7 +43,7 @@ async def carry_out(
     except (DeclinedError, ErrorWithReason) as error:
         refusal = str(error)
     except ApiError as error:
-        if not (error.is_lasting or error.status == 403):
+        if not (error.is_permanent or error.status == 403):
             raise
         refusal = f"the API server refused it: {error}"
     await write_answer(seen, RunAnswer(name=name, state="Refused" if refusal else "Created", message=refusal))

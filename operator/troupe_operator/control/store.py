@@ -40,7 +40,7 @@ class Store(Generic[ResourceT]):
 
     def __init__(self, kube: Kube, kind: type[ResourceT]) -> None:
         self._kube, self.kind = kube, kind
-        self.held: dict[str, ResourceT] = {}
+        self.cached: dict[str, ResourceT] = {}
         self.is_listed = False
         """Whether a full list has completed. Until then, a resource may exist although it is not cached."""
         self.listeners: list[Callable[[Change[ResourceT]], None]] = []
@@ -48,34 +48,34 @@ class Store(Generic[ResourceT]):
         self._deleted: dict[str, None] = {}
         """The uids of recently deleted resources. A dict serves as an ordered set, so that the oldest can go."""
 
-    def hear(self, body: Body, is_deletion: bool) -> None:
+    def on_watch_event(self, body: Body, is_deletion: bool) -> None:
         """Updates the cache from a watch event, and then calls the listeners."""
         _drop_unused_fields(resource := self.kind(body))
         is_new_intent = self._intents.pop(resource.key, None) != resource.intent
         if is_deletion:
             self._record_deletion(resource)
         else:
-            self.see(resource)
+            self.remember(resource)
             self._intents |= {} if resource.is_final else {resource.key: resource.intent}
         for listener in self.listeners:
             listener(Change(resource, is_deletion, is_new_intent))
 
-    def see(self, resource: ResourceT) -> None:
+    def remember(self, resource: ResourceT) -> None:
         """Caches this state of a resource, unless a later state or its deletion is already known."""
-        known = self.held.get(resource.key)
+        known = self.cached.get(resource.key)
         # The watch may deliver an older state after the response to a write has already brought a newer one.
         is_stale = known and int(known.metadata.resource_version) > int(resource.metadata.resource_version)
         if is_stale or self.was_deleted(resource):
             return
         _drop_unused_fields(resource)
         if resource.is_final:
-            self.held.pop(resource.key, None)
+            self.cached.pop(resource.key, None)
         else:
-            self.held[resource.key] = resource
+            self.cached[resource.key] = resource
 
     def _record_deletion(self, resource: ResourceT) -> None:
-        if self.held.get(resource.key, resource).uid == resource.uid:
-            self.held.pop(resource.key, None)
+        if self.cached.get(resource.key, resource).uid == resource.uid:
+            self.cached.pop(resource.key, None)
         self._deleted[resource.uid] = None
         if len(self._deleted) > DELETIONS_REMEMBERED:
             del self._deleted[next(iter(self._deleted))]
@@ -86,18 +86,18 @@ class Store(Generic[ResourceT]):
 
     async def get(self, key: str) -> ResourceT | None:
         """Returns the cached resource, or else asks the API server."""
-        return self.held.get(key) or await self.read(key)
+        return self.cached.get(key) or await self.read(key)
 
     async def read(self, key: str) -> ResourceT | None:
         """Always asks the API server, and refreshes the cached resource if there is one."""
         namespace, _, name = key.partition("/")
-        known = self.held.get(key)
+        known = self.cached.get(key)
         found = await self._kube.find(self.kind, namespace, name)
         # A resource that is not cached is not added, because the watch may have reported its deletion meanwhile.
-        if known and self.held.get(key) is known:
-            del self.held[key]
+        if known and self.cached.get(key) is known:
+            del self.cached[key]
             if found:
-                self.see(found)
+                self.remember(found)
         return found
 
     async def patch(self, seen: ResourceT, change: Body) -> ResourceT | None:
@@ -106,7 +106,7 @@ class Store(Generic[ResourceT]):
 
     async def set_status(self, seen: ResourceT, status: Status) -> ResourceT | None:
         """Replaces the status, unless it is equal already. Returns None if the resource is no longer as in `seen`."""
-        if seen.shows(status):
+        if seen.has_status(status):
             return seen
         return await self._cache_written(seen, await self._kube.set_status(seen.body, status.wire()))
 
@@ -119,8 +119,8 @@ class Store(Generic[ResourceT]):
             await self.read(seen.key)
             return None
         written = self.kind(answer)
-        if seen.key in self.held:
-            self.see(written)
+        if seen.key in self.cached:
+            self.remember(written)
         return written
 
 

@@ -48,7 +48,7 @@ def _register_store(registry: kopf.OperatorRegistry, store: Store[Any]) -> None:
         # The store drops some metadata, so it gets a copy: kopf's thread may still be reading the original.
         body: Body = dict(event["object"])
         body["metadata"] = dict(body["metadata"])
-        operator_loop.call_soon_threadsafe(store.hear, body, event["type"] == "DELETED")
+        operator_loop.call_soon_threadsafe(store.on_watch_event, body, event["type"] == "DELETED")
 
     kopf.on.event(API_VERSION, store.kind.plural, id=store.kind.plural, registry=registry)(cast(Any, forward_event))
 

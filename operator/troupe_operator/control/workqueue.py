@@ -100,7 +100,7 @@ class Waiters:
             del self._waiting[awaited]
 
 
-class Turns:
+class ArrivalOrder:
     """Lets workers through a block of code in the order of arrival. One that hangs delays the next by only a second."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class Turns:
         self._latest.set()
 
     @contextlib.asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
+    async def wait_for_turn(self) -> AsyncIterator[None]:
         earlier, own = self._latest, asyncio.Event()
         self._latest = own
         try:

@@ -18,19 +18,19 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.run_request import is_open
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
-from troupe_core.database import notices
+from troupe_core.database import notifications
 from troupe_core.database.connection import Database
-from troupe_core.database.ticks import was_created
+from troupe_core.database.cron_jobs import was_created
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.launching.parameters import check_scheduled
 from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.references import template_labels
-from troupe_operator.control.run_requests import carry_out
+from troupe_operator.control.run_requests import answer_run_request
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
+from troupe_operator.cronjobs.schedule import HEALTHY_REASONS, describe_run, find_missed_times, scheduled_times_around
 from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, StallDetector, find_overdue
-from troupe_operator.cronjobs.ticks import HEALTHY_REASONS, describe_run, missed, ticks_around
 
 MAX_ACTIVE_SHOWN = 100
 # Only this many of the newest unfinished children are checked for stalls. With `concurrencyPolicy: Allow` they can
@@ -97,11 +97,11 @@ class CronJobController:
         self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
         stores[Job].listeners.append(self._on_job_change)
         stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
-        self._stall_detector, self._templates = StallDetector(stores[Job].held), stores[Template]
+        self._stall_detector, self._templates = StallDetector(stores[Job].cached), stores[Template]
         self._templates.listeners.append(lambda change: self._on_template_change(change.resource))
 
     def _on_template_change(self, template: Template) -> None:
-        for cron_job in self._store.held.values():
+        for cron_job in self._store.cached.values():
             launch = cron_job.spec.launch
             if cron_job.namespace == template.namespace and launch and launch.template_ref.name == template.name:
                 self._queue.add(cron_job.key)
@@ -156,12 +156,12 @@ class CronJobController:
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
-            progress.due, progress.upcoming = ticks_around(cron_job.spec, now)
+            progress.due, progress.upcoming = scheduled_times_around(cron_job.spec, now)
             if cron_job.spec.launch:
                 await self._check_launch(cron_job, cron_job.spec.launch)
             if cron_job.spec.suspend:
                 progress.state = State(Reason.SUSPENDED, "it creates no Jobs")
-            elif progress.due and cron_job.is_unserved(progress.due):
+            elif progress.due and cron_job.is_after_last_run(progress.due):
                 if obstacle := await self._start_child(cron_job, progress.due, now, active):
                     progress.state = obstacle
                 else:
@@ -187,8 +187,8 @@ class CronJobController:
         # A child's key is its uid, so it is reported once even if it is both overdue and stalled.
         overdue = find_overdue(checked, progress.due) if progress.due else ()
         by_child = {child.uid: why for child, why in overdue} | {stall.child.uid: stall.message for stall in stalls}
-        for key, why in (*by_child.items(), *missed(cron_job, progress.due, *progress.state)):
-            await notices.of_missed_tick(self._db, cron_job, self._notification_labels(cron_job), key, why)
+        for key, why in (*by_child.items(), *find_missed_times(cron_job, progress.due, *progress.state)):
+            await notifications.queue_missed_schedule(self._db, cron_job, self._notification_labels(cron_job), key, why)
 
         # This comes last, because `missed` would otherwise report a time that did get its child.
         if stalled and progress.state.reason == Reason.SCHEDULED:
@@ -219,8 +219,8 @@ class CronJobController:
                     await self._check_launch(cron_job, cron_job.spec.launch)
                 await self._create_child(cron_job, name, request.by)
 
-        obstacle = cron_job.spec_error or cron_job.obstacle_among([one.name for one in active])
-        await carry_out(self._kube, cron_job, name, obstacle, create)
+        obstacle = cron_job.spec_error or cron_job.why_not_run([one.name for one in active])
+        await answer_run_request(self._kube, cron_job, name, obstacle, create)
         return True
 
     async def _create_child(self, cron_job: CronJob, name: str, by: str) -> bool:

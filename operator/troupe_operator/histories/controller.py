@@ -19,14 +19,14 @@ from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.security.encryption import Cipher
-from troupe_core.values.sizes import memory_text
-from troupe_core.values.wording import counted
+from troupe_core.values.phrases import counted
+from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.conditions import conditions, post_event
 from troupe_operator.control.health import Scope
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.histories import resumed_launches
-from troupe_operator.jobs.reporting import AT_ONCE, LogService
+from troupe_operator.jobs.status_writer import AT_ONCE, LogService
 
 RESYNC_SECONDS = 60
 PURGE_RETRY_SECONDS = 0.5
@@ -54,20 +54,22 @@ class HistoryController:
         await self._queue.run()
 
     def _queue_if_missing(self, namespace: str) -> None:
-        if (key := f"{namespace}/{NAME}") not in self._store.held:
+        if (key := f"{namespace}/{NAME}") not in self._store.cached:
             self._queue.add_unless_known(key)
 
     def _on_change(self, change: Change[History]) -> None:
         if change.is_deletion or change.is_new_intent:
             self._queue.add(change.resource.key)
 
-    async def review_all(self) -> None:
+    async def queue_all(self) -> None:
         """Queues every History, including those still to be created. After a restore, this declares them again."""
         named = {*filter(None, self._scope.namespaces), *await archives.list_namespaces_without_archive(self._db)}
-        for key in filter(self._scope.serves, {f"{namespace}/{NAME}" for namespace in named} | self._store.held.keys()):
+        for key in filter(
+            self._scope.serves, {f"{namespace}/{NAME}" for namespace in named} | self._store.cached.keys()
+        ):
             self._queue.add(key)
 
-    async def ensure(self, namespace: str) -> None:
+    async def ensure_archive(self, namespace: str) -> None:
         """Makes sure that the namespace has its archive, before a Job with a fact cache starts there.
 
         Fact caches belong to an archive. Without this, the Job could read those of an earlier namespace of this name.
@@ -90,7 +92,7 @@ class HistoryController:
                 raise
             return None  # The namespace is being deleted.
         if history:
-            await archives.declare(self._db, history, since)
+            await archives.declare_archive(self._db, history, since)
         return history
 
     async def _assign_archive(self, namespace: str, since: datetime, history: History | None) -> History | None:
@@ -113,8 +115,8 @@ class HistoryController:
                 await self._write_status(other, HistoryStatus(), states, Reason.INVALID_SPEC, message)
             return None
         if (history := await self._declare_archive(namespace)) is None:
-            return RESYNC_SECONDS if key in self._store.held else None
-        await archives.refile(self._db, namespace)
+            return RESYNC_SECONDS if key in self._store.cached else None
+        await archives.rearchive_namespace(self._db, namespace)
         if history.spec.clear_facts:
             await self._clear_facts(history, history.spec.clear_facts)
             return AT_ONCE
@@ -125,7 +127,7 @@ class HistoryController:
                 return AT_ONCE
         size, oldest = await archives.measure_archive(self._db, history.archive)
         access = self._log_service.access(derive_archive_key(self._cipher, history.archive))
-        status = HistoryStatus(log=access, size=memory_text(size), oldest=oldest)
+        status = HistoryStatus(log=access, size=format_quantity(size), oldest=oldest)
         if not await self._write_status(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
             return AT_ONCE
         return PURGE_RETRY_SECONDS if to_purge else RESYNC_SECONDS
@@ -139,7 +141,7 @@ class HistoryController:
 
     async def _clear_facts(self, history: History, caches: list[str]) -> None:
         for cache in caches:
-            if hosts := await facts.clear(self._db, history.archive, cache):
+            if hosts := await facts.clear_cache(self._db, history.archive, cache):
                 message = f"the facts of {counted(hosts, 'host')} were removed from the factCache '{cache}'"
                 await post_event(self._kube, history, "FactsCleared", message, warning=False)
         await self._kube.patch(history.body, {"spec": {"clearFacts": None}})
@@ -165,5 +167,5 @@ class HistoryController:
     async def _delete_steps(self, namespace: str, name: str, uid: str) -> None:
         """Deletes a deleted Launch's Jobs. Garbage collection may be slow, or may have been told to orphan them."""
         async for job in self._kube.find_all(Job, namespace, f"{LAUNCH_LABEL}={name}"):
-            if (row := await jobs.view(self._db, job.uid)) and row.launch == uid:
+            if (row := await jobs.load_view(self._db, job.uid)) and row.launch == uid:
                 await self._kube.delete(job.body)

@@ -56,7 +56,7 @@ async def _strip_purged_steps(db: Database, status: LaunchStatus, purged_jobs: C
         # The Launch's outputs are merged again, from the Jobs that remain.
         own: dict[str, Any] = {}
         for uid in (step.uid for step in status.steps or [] if step.uid and step.uid not in purged_jobs):
-            if job := await jobs.view(db, uid):
-                own |= outputs.merged(job.outputs) or {}
+            if job := await jobs.load_view(db, uid):
+                own |= outputs.merge_for_display(job.outputs) or {}
         status.outputs, status.truncated = outputs.for_status(own) or None, ["outputs"]
     return status

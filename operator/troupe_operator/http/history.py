@@ -22,10 +22,10 @@ from troupe_core.database.connection import Database, UnwritableError
 from troupe_core.protocol.history import EntryQuery, HostQuery, Text
 from troupe_core.security.encryption import Cipher, same_secret
 from troupe_operator.histories.controller import derive_archive_key
-from troupe_operator.histories.space import Space
+from troupe_operator.histories.database_size import DatabaseSize
 from troupe_operator.http import preview_output
 from troupe_operator.jobs import status
-from troupe_operator.jobs.reporting import LogService
+from troupe_operator.jobs.status_writer import LogService
 
 # A request spends at most about this long on archiving the Jobs that have just ended.
 MAX_ARCHIVING_SECONDS = 2
@@ -41,16 +41,16 @@ class HistoryReader:
 
     db: Database
     cipher: Cipher
-    space: Space
+    database_size: DatabaseSize
     log_service: LogService
 
     async def read(self, request: web.Request) -> object:
         archive, part, query = self._authorize(request), request.match_info["part"], dict(request.query)
         if part == "space":
-            return {"used": await self.space.measure(), "limit": self.space.limit}
+            return {"used": await self.database_size.measure(), "limit": self.database_size.limit}
         await self._archive_latest_jobs(archive)
         if part == "entries":
-            entries = await history.entries(self.db, archive, EntryQuery.model_validate(query))
+            entries = await history.list_entries(self.db, archive, EntryQuery.model_validate(query))
             return {"entries": [preview_output.redact_history_entry(one) for one in entries]}
         if part == "hosts":
             return {"hosts": await history.list_hosts(self.db, archive, HostQuery.model_validate(query))}
@@ -69,7 +69,7 @@ class HistoryReader:
         """Archives the Jobs that have just ended, so that a user sees them without waiting for the background loop."""
         if namespace := await history.find_namespace(self.db, archive):
             with contextlib.suppress(UnwritableError):
-                await archives.file_ended(self.db, namespace, MAX_ARCHIVING_SECONDS)
+                await archives.archive_finished_jobs(self.db, namespace, MAX_ARCHIVING_SECONDS)
 
     async def _rebuild_resource(self, archive: UUID, name: str, *, is_launch: bool) -> Body | None:
         """Rebuilds an archived Job or Launch in the API server's format, so that clients treat it like a live one."""
@@ -88,8 +88,8 @@ class HistoryReader:
         last_status: LaunchStatus | JobStatus
         if is_launch:
             last_status = await self._complete_launch_status(record.uid, record.progress or LaunchStatus())
-        elif row := await jobs.view(self.db, record.uid):
-            last_status = status.of_row(row, self.log_service.access(row.log_key))
+        elif row := await jobs.load_view(self.db, record.uid):
+            last_status = status.build_status_from_row(row, self.log_service.access(row.log_key))
         else:
             return None
         kind = Launch.kind if is_launch else Job.kind
@@ -104,10 +104,10 @@ class HistoryReader:
         """Completes the status of a Launch that was deleted while it ran, from the Jobs of its unfinished steps."""
         if stored.phase in FINAL_PHASES:
             return stored
-        row = await launches.view(self.db, uid)
+        row = await launches.load_view(self.db, uid)
         for step in stored.steps or []:
-            if step.uid and not step.has_ended and (job := await jobs.view(self.db, step.uid)) and job.finished_at:
-                ended = status.of_row(job, self.log_service.access(job.log_key))
+            if step.uid and not step.has_ended and (job := await jobs.load_view(self.db, step.uid)) and job.finished_at:
+                ended = status.build_status_from_row(job, self.log_service.access(job.log_key))
                 step.phase, step.reason = cast(StepPhase, str(job.phase)), ended.reason or ""
                 step.message, step.hosts, step.completion_time = ended.message, ended.hosts, ended.completion_time
-        return stored.once_ended(row.finished_at if row else None)
+        return stored.as_archived(row.finished_at if row else None)

@@ -73,7 +73,7 @@ class LogRequests:
         """Forgets the expired tokens, and deletes the old LogRequests."""
         self._rights = {token: rights for token, rights in self._rights.items() if self._is_valid(token)}
         oldest = datetime.now(UTC) - KEEP_REQUESTS_FOR
-        for request in [one for one in self._store.held.values() if one.metadata.creation_timestamp < oldest]:
+        for request in [one for one in self._store.cached.values() if one.metadata.creation_timestamp < oldest]:
             await self._store.delete(request)
 
     def _sign(self, text: str) -> str:

@@ -23,7 +23,7 @@ from troupe_core.database.connection import Database, UnwritableError
 from troupe_core.database.rows import LogHead
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.link import Count, Name, Tally
-from troupe_core.protocol.pages import EventPage
+from troupe_core.protocol.log_pages import EventPage
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import same_secret
@@ -133,12 +133,12 @@ class LogServer:
     async def _read_hosts(self, request: web.Request) -> object:
         query = LogQuery.model_validate(dict(request.query))
         job = await self._authorize(request, rights := await self._find_rights(request))
-        rows = await logs.hosts(self._db, job, query.after_host, query.host)
+        rows = await logs.read_hosts(self._db, job, query.after_host, query.host)
         return {"hosts": rows if _may_see_all(job, rights) else preview_output.redact_hosts(rows)}
 
     async def _read_events(self, request: web.Request) -> object:
         query = LogQuery.model_validate(dict(request.query))
-        only = logs.Filter(query.host, query.failed, query.attempt, query.slice)
+        only = logs.EventFilter(query.host, query.failed, query.attempt, query.slice)
         job = await self._authorize(request, rights := await self._find_rights(request))
         after = query.after
         # A summary has other lines than the stored output, so it is sent from the start and the client cuts it.
@@ -146,7 +146,7 @@ class LogServer:
             after = await logs.find_tail_start(self._db, job, query.tail, only) if _may_see_all(job, rights) else 0
         if query.wait and not _has_more_or_ended(job, after):
             job = await self._wait_for_events(partial(self._authorize, request, rights), job, after, query.wait)
-        page = await logs.page(self._db, job, after, only)
+        page = await logs.read_events(self._db, job, after, only)
         next_after = page[-1]["number"] if page else max(job.last_event, after)
         shown = page if _may_see_all(job, rights) else preview_output.redact_events(page)
         is_final, is_check = job.finished_at is not None, job.is_check or job.is_preview

@@ -8,7 +8,7 @@ form from what Ansible printed.
 import re
 
 from troupe_core.protocol.history import Entry
-from troupe_core.protocol.pages import HostRow, LoggedEvent
+from troupe_core.protocol.log_pages import HostRow, LoggedEvent
 from troupe_core.protocol.task_results import format_result, is_result, strip_colours
 
 SUMMARY_HEADER = "[This is a summary. Only those who may approve can read a preview's diffs, results and messages.]\n"

@@ -12,7 +12,7 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
-from troupe_core.database import history, jobs, notices, runners
+from troupe_core.database import history, jobs, notifications, runners
 from troupe_core.database.connection import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
@@ -50,15 +50,15 @@ def application(db: Database, stores: Stores, health: OperatorHealth, metrics: M
 
 
 async def _collect_gauges(db: Database, stores: Stores, metrics: Metrics) -> list[Metric]:
-    counts, pools = await jobs.count_by_phase(db), await runners.present(db)
-    cron_jobs = stores[CronJob].held.values()
+    counts, pools = await jobs.count_by_phase(db), await runners.list_pools(db)
+    cron_jobs = stores[CronJob].cached.values()
     identities = [(one.namespace, one.name, one.metadata.creation_timestamp) for one in cron_jobs]
-    drifted, pending = await history.count_drifted_hosts(db, identities), await notices.pending(db)
-    launches, templates = stores[Launch].held.values(), stores[Template].held.values()
+    drifted, pending = await history.count_drifted_hosts(db, identities), await notifications.count_unsent(db)
+    launches, templates = stores[Launch].cached.values(), stores[Template].cached.values()
     return [
-        *gauges.build_notifier_gauges(stores[Notifier].held.values(), pending),
+        *gauges.build_notifier_gauges(stores[Notifier].cached.values(), pending),
         *gauges.build_job_gauges(counts, pools),
-        *gauges.build_runner_gauges(pools, stores[Runner].held),
+        *gauges.build_runner_gauges(pools, stores[Runner].cached),
         *gauges.build_cron_job_gauges(cron_jobs),
         gauges.build_drift_gauge(drifted),
         *gauges.build_launch_gauges(launches, templates, metrics, datetime.now(UTC)),

@@ -21,7 +21,7 @@ from troupe_core.runtime.tasks import report_failure
 from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Store
-from troupe_operator.control.workqueue import Turns, Waiters
+from troupe_operator.control.workqueue import ArrivalOrder, Waiters
 from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.resource_writes import check_not_copy
@@ -58,7 +58,7 @@ class JobAdmission:
     offer_work: OfferWork
     add_step_inputs: AddStepInputs
     check_ready: CheckReady
-    arrival_order: Turns = field(default_factory=Turns)
+    arrival_order: ArrivalOrder = field(default_factory=ArrivalOrder)
     """Makes new Jobs get their rows in the order in which they arrived. Creation times are too coarse to sort by."""
 
     async def admit(self, key: str) -> float | None:
@@ -66,10 +66,10 @@ class JobAdmission:
         if (job := await self.store.get(key)) is None or job.is_final:
             return None
         try:
-            async with self.arrival_order.take() if job.status.phase is None else contextlib.nullcontext():
+            async with self.arrival_order.wait_for_turn() if job.status.phase is None else contextlib.nullcontext():
                 row = await recovery.reconcile_with_status(self.db, job)
             if self.store.was_deleted(job):  # The deletion may have been handled before the row existed.
-                await jobs.retire(self.db, job.uid)
+                await jobs.mark_deleted(self.db, job.uid)
             elif row and row.finished_at is None:
                 return await self._apply_spec(job, row)
         except UnavailableError as error:
@@ -100,7 +100,7 @@ class JobAdmission:
                 inputs.check_nesting(job)
             await self._queue(job, row)
         except NotUsableError as missing:
-            await jobs.hold(self.db, job.uid, missing.reason, str(missing))
+            await jobs.set_pending_reason(self.db, job.uid, missing.reason, str(missing))
             age = time.time() - job.metadata.creation_timestamp.timestamp()
             # The longer a Job has waited, the less often it is polled.
             return min(max(age / 20, 1), 10) if missing.reason in POLLED_REASONS else 60
@@ -129,7 +129,7 @@ class JobAdmission:
         given = await self._read_inputs(job, row)
         self.waiters.add(ANY_RUNNER, job.key)
         runner = await routing.find_runner(self.db, job)
-        self.metrics.expect(job.namespace, runner.name)
+        self.metrics.init_runner_series(job.namespace, runner.name)
         await jobs.submit(self.db, self.cipher, row, job, runner.id, given, runner.sources_from)
         self.waiters.discard(ANY_RUNNER, job.key)
         self.offer_work(runner.id)
@@ -137,10 +137,12 @@ class JobAdmission:
     async def _encrypt_again(self, job: Job, row: JobRecord) -> float | None:
         """Reads and encrypts the Job's inputs again, because ENCRYPTION_SECRET has changed since it was queued."""
         try:
-            await jobs.reseal(self.db, self.cipher, job.uid, await self._read_inputs(job, row))
+            await jobs.reencrypt_inputs(self.db, self.cipher, job.uid, await self._read_inputs(job, row))
         except (PermanentError, NotUsableError) as problem:
-            for_good = isinstance(problem, PermanentError)
-            await jobs.lack_inputs(self.db, self.cipher, job.uid, problem.reason, str(problem), for_good=for_good)
+            permanent = isinstance(problem, PermanentError)
+            await jobs.mark_inputs_missing(
+                self.db, self.cipher, job.uid, problem.reason, str(problem), permanent=permanent
+            )
             return 2
         return None
 

@@ -8,7 +8,7 @@ from troupe_core.api.job import Job
 from troupe_core.database import jobs
 from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
-from troupe_core.runtime.tasks import all_of
+from troupe_core.runtime.tasks import gather_all
 from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Store
@@ -16,8 +16,8 @@ from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry, head_start
 from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, CheckReady, JobAdmission, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
-from troupe_operator.jobs.reporting import JobStatusWriter, LogService
 from troupe_operator.jobs.reruns import Reruns
+from troupe_operator.jobs.status_writer import JobStatusWriter, LogService
 
 
 class JobController:
@@ -42,9 +42,9 @@ class JobController:
         self.admission = JobAdmission(
             db, cipher, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
         )
-        self.reporting = JobStatusWriter(db, kube, store, self.dependencies, metrics, log_service)
-        self.to_report = WorkQueue(self.reporting.report, workers=6)
-        self._to_retire = WorkQueue(partial(jobs.retire, db), workers=2)
+        self.status_writer = JobStatusWriter(db, kube, store, self.dependencies, metrics, log_service)
+        self.to_report = WorkQueue(self.status_writer.report, workers=6)
+        self._to_retire = WorkQueue(partial(jobs.mark_deleted, db), workers=2)
         self._to_rerun = WorkQueue(Reruns(db, kube, store).rerun_if_asked, workers=2)
         self._db, self._kube, self._store = db, kube, store
         store.listeners.append(self._on_change)
@@ -54,21 +54,25 @@ class JobController:
 
     async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
         follow = partial(
-            head_start.follow, self._kube, self._store, admit=self.to_admit.add, retire=self._to_retire.add
+            head_start.watch_unfinished_jobs,
+            self._kube,
+            self._store,
+            admit=self.to_admit.add,
+            retire=self._to_retire.add,
         )
-        await all_of(*map(follow, namespaces))
+        await gather_all(*map(follow, namespaces))
 
     def routes_changed(self) -> None:
         """Wakes the Jobs that wait for a usable Runner."""
         self.waiters.wake(ANY_RUNNER)
 
     def report_all(self) -> None:
-        for key in self._store.held:
+        for key in self._store.cached:
             self.to_report.add(key)
 
     async def _admit(self, key: str) -> float | None:
         retry_seconds = await self.admission.admit(key)
-        if key in self._store.held:
+        if key in self._store.cached:
             self.to_report.add(key)
         return retry_seconds
 
@@ -80,7 +84,7 @@ class JobController:
             (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
         elif (seconds := expiry.seconds_until_due(job)) is not None:
             self.to_report.add_after(job.key, seconds)
-        if job.is_final and (request := job.run_request) and not request.has_lapsed:
+        if job.is_final and (request := job.run_request) and not request.has_expired:
             self._to_rerun.add(job.key)
         # Other Jobs may name this one in `dependsOn`.
         if change.is_deletion or job.is_final:

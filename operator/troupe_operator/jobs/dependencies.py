@@ -37,7 +37,9 @@ class Dependencies:
 
     def is_awaited(self, job: Job) -> bool:
         """Whether an unfinished Job may still need this one's result."""
-        return not self.store.is_listed or any(job.key in _dependency_keys(other) for other in self.store.held.values())
+        return not self.store.is_listed or any(
+            job.key in _dependency_keys(other) for other in self.store.cached.values()
+        )
 
     async def collect_outputs(self, job: Job) -> Inputs:
         """Returns the outputs of all the Job's dependencies, of which later ones override earlier ones.
@@ -61,7 +63,7 @@ class Dependencies:
         if awaited:
             raise NotUsableError(Reason.WAITING_FOR_JOB, f"waiting for the Job {', '.join(awaited)} to succeed")
         if earlier := job.spec.inherits_from:
-            if (kept := await jobs.inherited_by(self.db, self.cipher, job.namespace, earlier.uid)) is None:
+            if (kept := await jobs.load_inherited_outputs(self.db, self.cipher, job.namespace, earlier.uid)) is None:
                 raise _dependency_error(f"the outputs that the Job '{earlier.name}' got are not kept")
             values, masks = values | kept.inherited_values(), masks + (kept.inherited.masks if kept.inherited else [])
         return outputs.as_inputs(values, masks)
@@ -74,9 +76,9 @@ class Dependencies:
             raise _dependency_error(f"the outputs of the Job '{job.name}' are too large to pass on")
         if (in_status := job.status.outputs) is None:
             return {}, []
-        row = await jobs.view(self.db, job.uid)
+        row = await jobs.load_view(self.db, job.uid)
         if row and row.outputs and row.phase == Phase.SUCCEEDED:
-            if found := outputs.exact(row.outputs, RunCipher(self.cipher.key_for(job.namespace))):
+            if found := outputs.merge_exact(row.outputs, RunCipher(self.cipher.key_for(job.namespace))):
                 return found.values, found.masks
         elif not re.search(rf"{re.escape(MASK)}|\d", json.dumps(in_status)):
             # The database has lost the outputs, so only the copy in status is left. That copy is exact only if it has
@@ -90,7 +92,7 @@ class Dependencies:
         reached_from: dict[str, str] = {}
         frontier = [job.key]
         for key in frontier:
-            for dependency in _dependency_keys(self.store.held[key]) if key in self.store.held else []:
+            for dependency in _dependency_keys(self.store.cached[key]) if key in self.store.cached else []:
                 if dependency not in reached_from:
                     reached_from[dependency] = key
                     frontier.append(dependency)

@@ -16,7 +16,7 @@ from troupe_operator.control.store import Store
 UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in sorted(FINAL_PHASES))}
 
 
-async def follow(
+async def watch_unfinished_jobs(
     kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[str], None], retire: Callable[[str], None]
 ) -> None:
     """Calls `admit` with the `namespace/name` of each unfinished Job, and `retire` with the uid of each deleted one."""
@@ -29,7 +29,7 @@ async def follow(
                 return
             job = Job(event.body)
             if event.type != "DELETED":
-                if job.key not in store.held:
+                if job.key not in store.cached:
                     admit(job.key)
             # A Job that ends stops matching the selector, which the watch also reports as DELETED.
             elif (current := await store.read(job.key)) is None or current.uid != job.uid:

@@ -9,7 +9,7 @@ from troupe_core.kube.client import Kube
 from troupe_core.protocol.inputs import MAX_INPUT_BYTES, Inputs
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values import nesting
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.references import data_of, read_config_map, read_secret
 
 
@@ -42,6 +42,6 @@ async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inpu
             raise NotUsableError(Reason.SECRET_INCOMPLETE, f"the Secret '{name}' has no key 'password': {edit}")
     everything = (*inputs.secrets.values(), *inputs.config_maps.values())
     if sum(len(value) for data in everything for value in data.values()) > MAX_INPUT_BYTES:
-        limit = memory_text(MAX_INPUT_BYTES)
+        limit = format_quantity(MAX_INPUT_BYTES)
         raise PermanentError(Reason.INPUT_TOO_LARGE, f"its Secrets and ConfigMaps hold more than {limit}")
     return inputs

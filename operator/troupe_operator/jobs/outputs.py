@@ -76,7 +76,7 @@ def _combine_for_display(runs: list[StoredOutputs]) -> tuple[dict[str, Any], set
     return None if OUTPUTS_CUT.keys() & values else ({name: values[name] for name in values if name not in cut}, cut)
 
 
-def merged(runs: list[str] | None) -> dict[str, Any] | None:
+def merge_for_display(runs: list[str] | None) -> dict[str, Any] | None:
     """Returns the Job's outputs in their displayed form, or None if any of them is too large."""
     found = None if runs is None else _combine_for_display([_parse_run(text)[0] for text in runs])
     return found[0] if found and not found[1] else None
@@ -92,7 +92,7 @@ def for_status(value: Any) -> Any:
     return value if fits else str(value)
 
 
-def exact(runs: list[str], cipher: RunCipher) -> JobOutputs | None:
+def merge_exact(runs: list[str], cipher: RunCipher) -> JobOutputs | None:
     """Decrypts and merges the Job's exact outputs. Returns None if they cannot be recovered."""
     stored = [_parse_run(text) for text in runs]
     if (shown := _combine_for_display([run for run, _ in stored])) is None:

@@ -6,7 +6,7 @@ anyone who may read Jobs can read its status.
 
 from troupe_core.api.states import Reason
 from troupe_core.database.rows import JobView
-from troupe_core.values.wording import and_more
+from troupe_core.values.phrases import and_more
 
 # The usual messages for these reasons quote a task's result or an error, so these texts replace them.
 SAFE_MESSAGES = {

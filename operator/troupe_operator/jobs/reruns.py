@@ -15,9 +15,9 @@ from troupe_core.database import history, logs
 from troupe_core.database.connection import Database
 from troupe_core.kube import policy
 from troupe_core.kube.client import Kube, path
-from troupe_core.protocol.pages import HostRow
+from troupe_core.protocol.log_pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
-from troupe_operator.control.run_requests import carry_out
+from troupe_operator.control.run_requests import answer_run_request
 from troupe_operator.control.store import Store
 
 
@@ -33,7 +33,7 @@ class Reruns:
         job = await self.store.read(key)
         if not (job and (request := job.run_request) and is_open(job, request, name := job.name_for(request))):
             return None
-        await carry_out(self.kube, job, name, job.spec_error, partial(self._create, job, request, name))
+        await answer_run_request(self.kube, job, name, job.spec_error, partial(self._create, job, request, name))
         return 0
 
     async def _create(self, job: Job, request: RunRequest, name: str) -> None:
@@ -48,16 +48,16 @@ class Reruns:
             raise DeclinedError("the files that troupe run sent for it are gone; run that command again")
         hosts = None
         if request.annotation == RERUN_FAILED:
-            hosts = rerun.unfinished_among(await self._read_host_results(job), job, with_unknown=False)
-        copy = await rerun.copy_of(Session(self.kube, job.namespace), job, hosts)
+            hosts = rerun.select_unfinished_hosts(await self._read_host_results(job), job, with_unknown=False)
+        copy = await rerun.build_rerun(Session(self.kube, job.namespace), job, hosts)
         del copy["metadata"]["generateName"]
         copy["metadata"]["name"] = name
         copy["metadata"]["annotations"][CREATED_BY] = request.by
         await self.kube.create(copy)
 
     async def _read_host_results(self, job: Job) -> list[HostRow]:
-        head = await logs.head(self.db, job.uid)
+        head = await logs.load_head(self.db, job.uid)
         found: list[HostRow] = []
-        while head and (page := await logs.hosts(self.db, head, found[-1]["host"] if found else "")):
+        while head and (page := await logs.read_hosts(self.db, head, found[-1]["host"] if found else "")):
             found += page
         return found

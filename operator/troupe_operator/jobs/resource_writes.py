@@ -19,7 +19,7 @@ def suppress_refusal() -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        if not error.is_lasting:
+        if not error.is_permanent:
             raise
         log.warning("the API server refuses a write, so a smaller one is tried: %s", error)
 

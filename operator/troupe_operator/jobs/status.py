@@ -10,33 +10,33 @@ from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database.connection import UnwritableError
 from troupe_core.database.rows import JobView, Pool, RunRow, SlotWaiter
-from troupe_core.values.sizes import memory_text
-from troupe_core.values.wording import left_out_clause, success
-from troupe_operator.control.conditions import conditions, holding_in
+from troupe_core.values.phrases import left_out_clause, success_message
+from troupe_core.values.sizes import format_quantity
+from troupe_operator.control.conditions import conditions, conditions_for_phase
 from troupe_operator.jobs import outputs, previews, progress
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
 REFUSED = "the API server refused the whole status"
 
 
-def derive(job: Job, row: JobView, log: LogAccess) -> JobStatus:
+def build_status(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     """Returns the Job's whole status."""
-    status = of_row(row, log)
+    status = build_status_from_row(row, log)
     if job.spec.list_hosts and row.phase == Phase.SUCCEEDED:
         status.message = "it listed its hosts, and ran nothing"
     status.observed_generation = job.metadata.generation
     status.progress = progress.next_progress(job.status.progress, row)
     status.conditions = conditions(
-        job.status, holding_in(row.phase), status.reason or "", status.message or "", row.now
+        job.status, conditions_for_phase(row.phase), status.reason or "", status.message or "", row.now
     )
     return status
 
 
-def of_row(row: JobView, log: LogAccess) -> JobStatus:
+def build_status_from_row(row: JobView, log: LogAccess) -> JobStatus:
     """Returns the part of the status that needs only the row, so it also works for a Job that has been deleted."""
     row = previews.without_host_data(row)
     reason, message = _explain(row)
-    merged = outputs.merged(row.outputs)
+    merged = outputs.merge_for_display(row.outputs)
     # Host counts are shown only once a run has ended. During a run they change too often to write each time.
     has_results = row.hosts_seen > 0 and (row.runs_started > row.running or row.finished_at is not None)
     cut = {
@@ -78,7 +78,7 @@ def status_without_database(
     reason = Reason.LEDGER_FULL if message == LEDGER_FULL else Reason.LEDGER_UNAVAILABLE
     return status_class(
         observed_generation=waiting.metadata.generation,
-        conditions=conditions(waiting.status, holding_in(Phase.PENDING), reason, message, datetime.now(UTC)),
+        conditions=conditions(waiting.status, conditions_for_phase(Phase.PENDING), reason, message, datetime.now(UTC)),
         phase=Phase.PENDING,
         reason=reason,
         message=message,
@@ -134,18 +134,18 @@ def _summarize_run(run: RunRow, *, sliced: bool) -> RunSummary:
     )
 
 
-def too_large(job: JobView | SlotWaiter, pool: JobView | Pool, runner: str | None) -> str | None:
+def explain_too_large(job: JobView | SlotWaiter, pool: JobView | Pool, runner: str | None) -> str | None:
     """Returns a message if no replica of the pool could ever meet the Job's `memory` or `disk`."""
     if pool.largest_replica and job.memory > pool.largest_replica:
-        needed, offered = memory_text(job.memory), memory_text(pool.largest_replica)
+        needed, offered = format_quantity(job.memory), format_quantity(pool.largest_replica)
         return f"needs {needed} of memory, and the largest replica of the RTE '{runner}' has {offered}"
     if pool.most_disk is not None and job.disk > pool.most_disk:
-        needed, offered = memory_text(job.disk), memory_text(pool.most_disk)
+        needed, offered = format_quantity(job.disk), format_quantity(pool.most_disk)
         return f"needs {needed} of disk, and no replica of the RTE '{runner}' has more than {offered} free"
     return None
 
 
-def outdated(runner: str | None) -> str:
+def explain_outdated_runner(runner: str | None) -> str:
     return f"every replica of the RTE '{runner}' is from an earlier release and takes no new Jobs; upgrade them"
 
 
@@ -153,7 +153,7 @@ def _explain(row: JobView) -> tuple[str, str]:
     """Returns the Job's reason and message. Where several apply, the first test that holds decides."""
     stored = row.reason or "", row.message or ""
     if row.phase == Phase.SUCCEEDED:
-        message = success(row.hosts_ok, row.hosts_changed, is_check=row.mode in ("check", "preview"))
+        message = success_message(row.hosts_ok, row.hosts_changed, is_check=row.mode in ("check", "preview"))
         return Reason.SUCCEEDED, message + left_out_clause(row.left_out, row.hosts_left_out)
     if row.finished_at:
         return stored
@@ -169,8 +169,8 @@ def _explain(row: JobView) -> tuple[str, str]:
         return row.blocker, _explain_blocker(row, row.blocker)
     if row.lacks_key and not row.running:
         return Reason.KEY_MISMATCH, f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
-    if row.lacks_protocol and not row.running:
-        return Reason.RUNNER_OUTDATED, outdated(row.runner)
+    if row.is_runner_outdated and not row.running:
+        return Reason.RUNNER_OUTDATED, explain_outdated_runner(row.runner)
     if row.started_at:
         done = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:
@@ -178,7 +178,7 @@ def _explain(row: JobView) -> tuple[str, str]:
         if row.awaited_fetcher:
             return Reason.RUNNING, f"waiting for the Runner '{row.awaited_fetcher}' to fetch the source{done}"
         return Reason.RUNNING, f"running on {row.runs[0].replica if row.running == 1 else row.runner}{done}"
-    if excess := too_large(row, row, row.runner):
+    if excess := explain_too_large(row, row, row.runner):
         return Reason.TOO_LARGE, excess
     if row.connection_error:
         return Reason.RUNNER_UNAVAILABLE, f"waiting, since {row.connection_error}"

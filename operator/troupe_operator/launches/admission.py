@@ -14,12 +14,12 @@ from troupe_core.kube import policy
 from troupe_core.kube.client import Kube
 from troupe_core.launching import parameters, validation
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.plan import Draft, Plan, draft
+from troupe_core.launching.plan import Draft, Plan, draft_plan
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.security.encryption import Cipher
-from troupe_core.security.secret_parameters import Place, TemplateKey
+from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 from troupe_operator.jobs.resource_writes import check_not_copy
 from troupe_operator.launches import resume
 
@@ -54,11 +54,11 @@ class LaunchAdmission:
             await self._check_turn(launch)
         name = launch.spec.template_ref.name
         has_policy, template = await asyncio.gather(
-            policy.is_in_force(self.kube, launch.namespace, launch.metadata.labels),
+            policy.checks_launches(self.kube, launch.namespace, launch.metadata.labels),
             self.kube.find(Template, launch.namespace, name),
         )
         if not has_policy:
-            raise NotUsableError(Reason.POLICY_MISSING, policy.MISSING)
+            raise NotUsableError(Reason.POLICY_MISSING, policy.MISSING_FOR_LAUNCHES)
         if progress.reason == Reason.POLICY_MISSING:
             again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
             message = f"it was created before the admission policy was installed, so nobody has checked it: {again}"
@@ -77,14 +77,14 @@ class LaunchAdmission:
         if template.spec.exclusive:
             await self._check_turn(launch)
         if earlier:
-            await launches.record(self.db, self.cipher, earlier)
+            await launches.ensure_row(self.db, self.cipher, earlier)
             if other_launch := await launches.resume(self.db, earlier, launch):
                 raise resume.not_resumable(earlier.name, f"it has been resumed already, by {other_launch}")
         return admitted
 
     async def _check_turn(self, launch: Launch) -> None:
         """Raises NotUsableError while another Launch of the same `exclusive` Template is ahead of this one."""
-        if ahead := await launches.ahead_of(self.db, launch.uid):
+        if ahead := await launches.find_launch_ahead(self.db, launch.uid):
             message = f"only one Launch of this Template runs at a time, so it waits for '{ahead}'"
             raise NotUsableError(Reason.WAITING_FOR_LOCK, message)
 
@@ -104,18 +104,18 @@ class LaunchAdmission:
         encrypted = _get_encrypted_secrets(launch, template)
         secrets = {name: self._decrypt_secret(launch, name, token) for name, token in encrypted.items()}
         if not earlier:
-            return draft(template, step_templates, given | secrets)
+            return draft_plan(template, step_templates, given | secrets)
         values, before = resume.merge_values(earlier, template, given, secrets), earlier.status.parameters or {}
         defaulted = [name for name in earlier.status.defaulted or () if values.get(name) == before.get(name)]
-        drafted = draft(template, step_templates, values, defaulted)
+        drafted = draft_plan(template, step_templates, values, defaulted)
         resume.reuse_results(earlier, drafted)
         return drafted
 
     def _decrypt_secret(self, launch: Launch, name: str, token: object) -> str:
         key = TemplateKey(self.cipher, launch.namespace, launch.spec.template_ref.name)
-        if (value := key.decrypt(token, Place(launch.namespace, launch.name, launch.spec.by, name))) is None:
+        if (value := key.decrypt(token, ParameterScope(launch.namespace, launch.name, launch.spec.by, name))) is None:
             how = "must be encrypted to the Template's key for this very Launch, as troupe launch does it"
-            raise parameters.refused(f"the parameter '{name}' is a secret, and {how}")
+            raise parameters.invalid_parameters(f"the parameter '{name}' is a secret, and {how}")
         return value
 
 
@@ -127,7 +127,7 @@ def _check_spec(launch: Launch) -> None:
         again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
         raise PermanentError(Reason.INVALID_SPEC, f"it has decisions that were not made for it: {again}")
     if is_too_deep(launch.spec.parameters):
-        raise parameters.refused(f"the parameters are {TOO_DEEP}")
+        raise parameters.invalid_parameters(f"the parameters are {TOO_DEEP}")
 
 
 def _get_encrypted_secrets(launch: Launch, template: Template) -> Values:
@@ -141,7 +141,7 @@ def _build_plan(launch: Launch, template: Template, drafted: Draft) -> AdmittedL
     for spec in drafted.specs:
         specs.append(json.dumps(spec))
         if (room := room - len(specs[-1])) < 0:
-            limit = memory_text(MAX_SPECS_BYTES)
+            limit = format_quantity(MAX_SPECS_BYTES)
             message = f"the Jobs of its steps hold more than {limit}; move playbooks into a source"
             raise PermanentError(Reason.INVALID_TEMPLATE, message)
     secrets = _get_encrypted_secrets(launch, template)

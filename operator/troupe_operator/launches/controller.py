@@ -15,7 +15,7 @@ from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Change, Stores
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.jobs import expiry, status
-from troupe_operator.jobs.reporting import LogService
+from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.admission import LaunchAdmission
 from troupe_operator.launches.reconciler import LaunchReconciler
 from troupe_operator.launches.status_writer import LaunchStatusWriter
@@ -44,25 +44,25 @@ class LaunchController:
             db, cipher, kube, store, stores[Template], LaunchAdmission(db, cipher, kube), step_jobs, metrics
         )
         self.status_writer = LaunchStatusWriter(db, kube, store)
-        self.to_conduct = WorkQueue(self._reconcile, workers=4)
+        self.to_reconcile = WorkQueue(self._reconcile, workers=4)
         self._to_report = WorkQueue(self.status_writer.report, workers=4)
-        self._to_retire = WorkQueue(partial(launches.retire, db), workers=2)
+        self._to_retire = WorkQueue(partial(launches.mark_deleted, db), workers=2)
         store.listeners.append(self._on_change)
         stores[Job].listeners.append(self._on_job_change)
         stores[Template].listeners.append(self._on_template_change)
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_conduct.run(), self._to_report.run(), self._to_retire.run())
+        await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._to_retire.run())
 
     async def _reconcile(self, key: str) -> float | None:
         try:
             retry_seconds = await self.reconciler.reconcile(key)
         except UnavailableError as error:
-            if not isinstance(error, ApiError) and (launch := self._store.held.get(key)) and not launch.status.phase:
+            if not isinstance(error, ApiError) and (launch := self._store.cached.get(key)) and not launch.status.phase:
                 await self._store.set_status(launch, status.status_without_database(launch, error, LaunchStatus))
             raise
         finally:
-            steps = len(held.body.get("status", {}).get("steps", ())) if (held := self._store.held.get(key)) else 0
+            steps = len(held.body.get("status", {}).get("steps", ())) if (held := self._store.cached.get(key)) else 0
             self._to_report.add_after(key, max(STATUS_DELAY_SECONDS, steps * STATUS_DELAY_SECONDS_PER_STEP))
         if retry_seconds is None:
             self._to_report.add(key)
@@ -73,7 +73,7 @@ class LaunchController:
         if change.is_deletion:
             self._to_retire.add(launch.uid)
         elif not launch.is_final and change.is_new_intent:
-            self.to_conduct.add(launch.key)
+            self.to_reconcile.add(launch.key)
         elif launch.is_final and launch.shows_log_keys:
             self._to_report.add(launch.key)
         elif launch.is_final and (seconds := expiry.seconds_until_due(launch)) is not None:
@@ -82,10 +82,10 @@ class LaunchController:
     def _on_job_change(self, change: Change[Job]) -> None:
         job = change.resource
         is_relevant = change.is_deletion or job.status.phase
-        if is_relevant and job.launch and (key := f"{job.namespace}/{job.launch.name}") in self._store.held:
-            self.to_conduct.add(key)
+        if is_relevant and job.launch and (key := f"{job.namespace}/{job.launch.name}") in self._store.cached:
+            self.to_reconcile.add(key)
 
     def _on_template_change(self, change: Change[Template]) -> None:
-        for launch in self._store.held.values():
+        for launch in self._store.cached.values():
             if launch.namespace == change.resource.namespace and not launch.steps:
-                self.to_conduct.add(launch.key)
+                self.to_reconcile.add(launch.key)

@@ -14,10 +14,19 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from troupe_core.api.job import JobStatus
-from troupe_core.api.launch import SKIPPED, Decision, Gate, PreviewJob, RecordedInputs, StepJob, StepPhase, StepStatus
+from troupe_core.api.launch import (
+    SKIPPED,
+    ApprovalStatus,
+    Decision,
+    PreviewJob,
+    RecordedInputs,
+    StepJob,
+    StepPhase,
+    StepStatus,
+)
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After, Approval
-from troupe_core.kube.policy import MISSING
+from troupe_core.kube.policy import MISSING_FOR_LAUNCHES
 from troupe_core.launching.plan import COMMIT, Plan, PlannedStep
 from troupe_operator.launches.coverage import Coverage, compute_coverage
 
@@ -213,15 +222,15 @@ class Flow:
 
     def _request_approval(self, step: StepStatus, approval: Approval) -> None:
         deadline = self.now + timedelta(seconds=approval.timeout_seconds + 1)  # `now` is rounded down.
-        step.approval = Gate(count=approval.count, open_time=self.now, deadline=deadline)
+        step.approval = ApprovalStatus(count=approval.count, open_time=self.now, deadline=deadline)
         step.reason = Reason.WAITING_FOR_APPROVAL
         self._apply_decisions(step, step.approval)
 
-    def _apply_decisions(self, step: StepStatus, request: Gate) -> None:
+    def _apply_decisions(self, step: StepStatus, request: ApprovalStatus) -> None:
         """Counts the step's decisions. They carry no time, so an approval first seen after the deadline is too late."""
         own = [one for one in self.decisions if one.step == step.name]
         if own and not self.are_decisions_checked:
-            self._end(step, "Failed", Reason.POLICY_MISSING, f"a decision came, and {MISSING}")
+            self._end(step, "Failed", Reason.POLICY_MISSING, f"a decision came, and {MISSING_FOR_LAUNCHES}")
         elif rejection := next((one for one in own if not one.approve), None):
             self._end(
                 step,

@@ -43,7 +43,7 @@ def compute_digests(
 
 async def load_record(db: Database, cipher: RunCipher, step: StepStatus) -> InputRecord:
     """Returns the record that the step's recording Job has stored, or raises PermanentError if it is gone."""
-    encrypted = step.inputs and step.inputs.uid and await launches.recorded_inputs(db, step.inputs.uid)
+    encrypted = step.inputs and step.inputs.uid and await launches.load_recorded_inputs(db, step.inputs.uid)
     if not (decrypted := encrypted and cipher.decrypt(encrypted, MAX_RECORD_BYTES)):
         cause = "an upgrade, a restore of the database or a new ENCRYPTION_SECRET"
         message = f"there is no record of the inputs that were approved, as after {cause}; resume the Launch"

@@ -30,7 +30,7 @@ from troupe_operator.control.references import template_labels
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import outputs
 from troupe_operator.jobs.admission import PERMANENT_ERRORS
-from troupe_operator.jobs.reporting import AT_ONCE
+from troupe_operator.jobs.status_writer import AT_ONCE
 from troupe_operator.launches.admission import AdmittedLaunch, LaunchAdmission
 from troupe_operator.launches.flow import Flow, JobKey, ObservedJob, ObservedJobs, job_in_progress
 from troupe_operator.launches.step_jobs import StepJobs
@@ -64,9 +64,9 @@ class LaunchReconciler:
         """
         if (launch := await self.store.get(key)) is None:
             return None
-        row = await launches.record(self.db, self.cipher, launch)
+        row = await launches.ensure_row(self.db, self.cipher, launch)
         if self.store.was_deleted(launch):  # The deletion may have been handled before the row existed.
-            await launches.retire(self.db, launch.uid)
+            await launches.mark_deleted(self.db, launch.uid)
             return None
         if row.finished_at:
             return None
@@ -129,7 +129,7 @@ class LaunchReconciler:
         are_checked = True
         if (new_decisions := _find_new_decisions(launch, steps)) and not launch.spec.abort:
             try:
-                are_checked = await policy.is_in_force(self.kube, launch.namespace, launch.metadata.labels)
+                are_checked = await policy.checks_launches(self.kube, launch.namespace, launch.metadata.labels)
             except NotUsableError as unknown:  # Only the new decisions wait until the policy can be checked.
                 log.warning("%s: %s", launch.key, unknown)
                 decisions = [one for one in decisions if one not in new_decisions]
@@ -155,8 +155,8 @@ class LaunchReconciler:
         """Returns the outputs of all steps, with secrets masked, or None if they are too large or some are lost."""
         total: dict[str, Any] = {}
         for uid in (step.uid for step in steps if step.uid and step.has_outputs):
-            job = await jobs.view(self.db, uid)
-            if not (step_outputs := job and outputs.merged(job.outputs)):
+            job = await jobs.load_view(self.db, uid)
+            if not (step_outputs := job and outputs.merge_for_display(job.outputs)):
                 return None
             total |= step_outputs
         return total if json_bytes(total) <= MAX_OUTPUTS_BYTES else None
@@ -170,7 +170,7 @@ class LaunchReconciler:
         plan, specs = (admitted.plan, admitted.specs) if admitted else (None, None)
         name = launch.body["spec"]["templateRef"]["name"]
         labels = launch.metadata.labels | template_labels(self.templates, launch.namespace, name)
-        if not await launches.move(self.db, launch, row, progress, labels, plan, specs):
+        if not await launches.update(self.db, launch, row, progress, labels, plan, specs):
             return False
         if progress.phase in FINAL_PHASES and not launch.is_final:
             self.metrics.count_launch(launch, progress.phase)
@@ -191,7 +191,7 @@ class LaunchReconciler:
         refused, plan = {}, admitted.plan if admitted else row.plan
         for index, step in enumerate(steps):
             if (job_key := job_in_progress(step)) and job_key not in observed:
-                stored = row.plan and not admitted and await launches.job_spec(self.db, launch.uid, index)
+                stored = row.plan and not admitted and await launches.load_job_spec(self.db, launch.uid, index)
                 spec = json.loads(text) if (text := admitted.specs[index] if admitted else stored) else None
                 if refusal := await self.step_jobs.create(launch, row, plan, steps, job_key, spec):
                     refused[job_key] = ObservedJob(refusal)

@@ -4,10 +4,10 @@ from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import JobApproval, Template
-from troupe_core.client.launching import why_not_resumable
+from troupe_core.client.launches import why_not_resumable
 from troupe_core.database import launches
 from troupe_core.database.connection import Database
-from troupe_core.launching.parameters import Values, still_allowed
+from troupe_core.launching.parameters import Values, keep_allowed
 from troupe_core.launching.plan import Draft, ancestors_of
 from troupe_core.runtime.errors import PermanentError
 
@@ -30,7 +30,7 @@ def merge_values(earlier: Launch, template: Template, given: Values, secrets: Va
     Any other difference raises.
     """
     before = earlier.status.parameters or {}
-    fixed = still_allowed(template, before)
+    fixed = keep_allowed(template, before)
     if changed := [name for name in given if name in fixed and name not in secrets and given[name] != fixed[name]]:
         raise not_resumable(earlier.name, f"it had another value for the parameter {changed[0][:63]!r}")
     return before | {name: value for name, value in given.items() if value is not None} | secrets
@@ -122,7 +122,7 @@ async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> 
         ):
             continue  # An earlier step runs again and may change what this one needs, so it runs on all its hosts.
         advice = "without --failed, --resume runs all its hosts"
-        old, results = before[step.name], await launches.unfinished_hosts(db, step.continues.uid)
+        old, results = before[step.name], await launches.load_unfinished_hosts(db, step.continues.uid)
         if not results or None in results.values():
             raise not_resumable(earlier.name, f"it is not known on which hosts the step '{step.name}' failed; {advice}")
         is_needed = any(edge.step == step.name for later in draft.steps for edge in later.after or [])

@@ -8,11 +8,11 @@ from troupe_core.database import launches
 from troupe_core.database.connection import Database
 from troupe_core.database.recovery import merge_launch_progress
 from troupe_core.kube.client import Kube
-from troupe_operator.control.conditions import conditions, holding_in, post_event
+from troupe_operator.control.conditions import conditions, conditions_for_phase, post_event
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import expiry
-from troupe_operator.jobs.reporting import AT_ONCE
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
+from troupe_operator.jobs.status_writer import AT_ONCE
 
 NORMAL_EVENT_REASONS = (
     Reason.SUCCEEDED,
@@ -46,14 +46,16 @@ class LaunchStatusWriter:
             return AT_ONCE
         if launch.is_final:
             return await expiry.reconcile_finished(self.kube, launch, is_needed=lambda: False)
-        if (row := await launches.view(self.db, launch.uid)) is None or row.progress is None:
+        if (row := await launches.load_view(self.db, launch.uid)) is None or row.progress is None:
             return None
         if await annotate_with_uid(self.store, launch):
             return AT_ONCE
         # After a restore the row may be older than the status. Keep whichever is further on, or finished steps would
         # run again. The status of a copy is ignored, because it belongs to the original.
         new = row.progress if launch.is_copy and not row.plan else merge_launch_progress(row.progress, launch.status)
-        new.conditions = conditions(launch.status, holding_in(new.phase), new.reason or "", new.message or "", row.now)
+        new.conditions = conditions(
+            launch.status, conditions_for_phase(new.phase), new.reason or "", new.message or "", row.now
+        )
         if not await write_first_accepted_status(self.store, launch, [new], _without_long_fields(new)):
             return AT_ONCE
         deserves_event = new.phase in FINAL_PHASES or new.reason == Reason.WAITING_FOR_APPROVAL or not new.steps

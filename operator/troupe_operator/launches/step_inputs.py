@@ -15,10 +15,10 @@ from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobRecord
 from troupe_core.launching.approved import check_unchanged
 from troupe_core.launching.plan import Plan, PlannedStep
-from troupe_core.protocol.inputs import InputRecord, Inputs, StepTerms
+from troupe_core.protocol.inputs import InputRecord, Inputs, StepRequirements
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.security.encryption import Cipher, RunCipher
-from troupe_core.security.secret_parameters import Place, TemplateKey
+from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_operator.jobs import outputs
 from troupe_operator.launches.coverage import compute_coverage
 from troupe_operator.launches.flow import PLAN_LOST, JobKey, job_in_progress
@@ -53,7 +53,7 @@ class StepInputs:
         if record.launch is None:
             raise PermanentError(Reason.NOT_A_STEP, f"its step of the Launch '{owner.name}' has had a Job already")
         waiting = NotUsableError(Reason.WAITING_FOR_LAUNCH, f"waiting for the Launch '{owner.name}' to start this step")
-        row = await launches.view(self.db, owner.uid)
+        row = await launches.load_view(self.db, owner.uid)
         if row and row.finished_at:
             raise PermanentError(Reason.NOT_A_STEP, f"the Launch '{owner.name}' has ended")
         if not (row and row.namespace == job.namespace and row.progress and (steps := row.progress.steps)):
@@ -90,7 +90,7 @@ class StepInputs:
         replaced = inherited.parameters_for(planned)
         uses = {one.declared.name: one.declared.use for one in planned.replaceable}
         has_chosen_hosts = planned.chosen_hosts or any(uses[name] == "hosts" for name in replaced)
-        terms = StepTerms(
+        terms = StepRequirements(
             is_preview=job_key.is_preview,
             needs_every_host=bool(has_chosen_hosts) and not planned.allows_no_hosts,
             output_parameters=[
@@ -115,7 +115,7 @@ class StepInputs:
 
     def _decrypt_secret(self, plan: Plan, namespace: str, launch: str, name: str) -> str:
         key = TemplateKey(self.cipher, namespace, plan.template)
-        if (value := key.decrypt(plan.secrets[name], Place(namespace, launch, plan.by, name))) is None:
+        if (value := key.decrypt(plan.secrets[name], ParameterScope(namespace, launch, plan.by, name))) is None:
             message = f"the parameter '{name}' was encrypted for an earlier ENCRYPTION_SECRET; resume the Launch"
             raise PermanentError(Reason.INVALID_INPUT, message)
         return value

@@ -18,8 +18,8 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import Cipher, RunCipher
 from troupe_operator.control.store import Store
 from troupe_operator.jobs import status
-from troupe_operator.jobs.reporting import LogService
 from troupe_operator.jobs.resource_writes import build_owned_job
+from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.flow import PLAN_LOST, JobKey, ObservedJob, ObservedJobs
 from troupe_operator.launches.step_outputs import collect_outputs
 
@@ -75,23 +75,23 @@ class StepJobs:
         """Returns the Job's status: from the resource, or from the database if the resource has been deleted."""
         if (job := await self.store.get(resource_key)) and job.uid == uid:
             return job.status
-        if deleted := await jobs.view(self.db, uid):
-            return status.of_row(deleted, self.log_service.access(deleted.log_key))
+        if deleted := await jobs.load_view(self.db, uid):
+            return status.build_status_from_row(deleted, self.log_service.access(deleted.log_key))
         return _status_without_job(Phase.ABANDONED, Reason.LEDGER_LOST, JOB_LOST)
 
     def is_watched(self, launch: Launch, observed: ObservedJob) -> bool:
         """Whether a watch event will report the Job's next change. If not, the Launch must poll."""
-        job = self.store.held.get(f"{launch.namespace}/{observed.job}")
+        job = self.store.cached.get(f"{launch.namespace}/{observed.job}")
         return bool(job and job.uid == observed.uid)
 
     async def abort(self, launch: Launch, observed: ObservedJob) -> None:
-        job = self.store.held.get(f"{launch.namespace}/{observed.job}")
+        job = self.store.cached.get(f"{launch.namespace}/{observed.job}")
         while job and job.uid == observed.uid and not job.spec.abort:
             annotations = {
                 annotation: name for annotation, name in launch.metadata.annotations.items() if annotation == ABORTED_BY
             }
             await self.store.patch(job, {"metadata": {"annotations": annotations}, "spec": {"abort": True}})
-            job = self.store.held.get(job.key)
+            job = self.store.cached.get(job.key)
 
     async def find_replaced_defaults(
         self, launch: Launch, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
@@ -110,7 +110,7 @@ class StepJobs:
         If that fails, returns a status that says why.
         """
         name = job_name(launch.name, row.salt, key, is_only_step=len(steps) == 1)
-        if f"{launch.namespace}/{name}" in self.store.held:
+        if f"{launch.namespace}/{name}" in self.store.cached:
             return None
         if spec is None or plan is None:
             return _status_without_job(Phase.ABANDONED, Reason.LEDGER_LOST, PLAN_LOST)
@@ -131,10 +131,10 @@ class StepJobs:
         try:
             return await self._create_resource(launch, name, step, key, spec)
         except ApiError as error:
-            if not error.is_lasting and error.status != 403:
+            if not error.is_permanent and error.status != 403:
                 raise
             # A 403 may be transient: a quota may have room later, and an API server that has just started refuses all.
-            phase = Phase.FAILED if error.is_lasting else Phase.ABORTED if launch.spec.abort else Phase.PENDING
+            phase = Phase.FAILED if error.is_permanent else Phase.ABORTED if launch.spec.abort else Phase.PENDING
             return _status_without_job(phase, Reason.JOB_REFUSED, f"the API server refused its Job: {error}")
 
     async def _create_resource(
@@ -143,7 +143,7 @@ class StepJobs:
         labels = {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if key.is_preview else {})
         annotations = {CREATED_BY: launch.spec.by, TEMPLATE_LABEL: step.template}
         if body := await self.kube.create(build_owned_job(launch, name, labels, annotations, spec)):
-            self.store.hear(body, False)  # This makes the Job known before the watch reports it.
+            self.store.on_watch_event(body, False)  # This makes the Job known before the watch reports it.
         elif existing := await self.kube.find(Job, launch.namespace, name):
             if not (existing.launch and existing.launch.uid == launch.uid):
                 return _status_without_job(Phase.FAILED, Reason.JOB_REFUSED, f"another Job has the name '{name}'")

@@ -53,16 +53,20 @@ class InheritedOutputs:
         for one in planned.replaceable:
             name, use = one.declared.name, one.declared.use
             if name in self.missing and use != "var":
-                raise parameters.refused(f"the parameter '{name}' has no value: {self.missing[name]}")
+                raise parameters.invalid_parameters(f"the parameter '{name}' has no value: {self.missing[name]}")
             if self.values.get(name) is None:
                 continue
             value, whose = self.values[name], f"the output '{name}' of the step '{self.origins[name]}'"
             if use == "ref":
-                raise parameters.refused(f"{whose} cannot choose the git ref; push to a branch, and use refresh: true")
+                raise parameters.invalid_parameters(
+                    f"{whose} cannot choose the git ref; push to a branch, and use refresh: true"
+                )
             if use != "var" and self.shown.get(name) != value:
-                raise parameters.refused(f"{whose} holds a secret, so it cannot set the {use} of a Job")
-            if problem := parameters.fault(one.declared, value, one.choices):
-                raise parameters.refused(f"{whose} takes the place of that parameter's default, so it {problem}")
+                raise parameters.invalid_parameters(f"{whose} holds a secret, so it cannot set the {use} of a Job")
+            if problem := parameters.find_problem(one.declared, value, one.choices):
+                raise parameters.invalid_parameters(
+                    f"{whose} takes the place of that parameter's default, so it {problem}"
+                )
             replaced[name] = self.shown.get(name)
         return replaced
 
@@ -80,8 +84,8 @@ async def collect_outputs(
         is_lost = earlier.reason == Reason.LEDGER_LOST
         if not (earlier.uid and (earlier.has_outputs or is_lost)):
             continue
-        row = None if is_lost else await jobs.view(db, earlier.uid)
-        if found := row and row.outputs and outputs.exact(row.outputs, cipher):
+        row = None if is_lost else await jobs.load_view(db, earlier.uid)
+        if found := row and row.outputs and outputs.merge_exact(row.outputs, cipher):
             inherited.add(earlier.name, found)
             continue
         problem = f"the outputs of the step '{earlier.name}' are too large or no longer kept"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from troupe_core.api.launch import SKIPPED, Launch, StepStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.launching.plan import Plan
-from troupe_core.values.wording import left_out_clause
+from troupe_core.values.phrases import left_out_clause
 from troupe_operator.launches.flow import job_in_progress
 
 

@@ -61,8 +61,8 @@ class Poller:
         if self.queue_minutes and tick.wanted and not tick.is_full:
             await queue_limit.enforce(self.db, self.queue_minutes)
         for uid in await jobs.list_uncounted_deleted(self.db) if tick.uncounted else ():
-            if row := await jobs.view(self.db, uid):
-                await self.job_controller.reporting.acknowledge(row)
+            if row := await jobs.load_view(self.db, uid):
+                await self.job_controller.status_writer.acknowledge(row)
 
     async def _tick(self) -> maintenance.Tick:
         lead = max(LEADER_POLLS * self.poll_seconds, MIN_LEADER_SECONDS)

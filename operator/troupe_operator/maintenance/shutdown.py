@@ -23,7 +23,7 @@ async def _is_terminating(kube: Kube, home: str) -> bool:
     return False
 
 
-async def abort_jobs_if_namespace_is_going(db: Database, kube: Kube, home: str) -> None:
+async def abort_jobs_if_namespace_is_terminating(db: Database, kube: Kube, home: str) -> None:
     """Abort the Jobs in the operator's namespace if that is being deleted.
 
     Kubernetes deletes a namespace's pods before its Jobs. The pods that run Ansible would otherwise keep running those
@@ -37,7 +37,7 @@ async def abort_jobs_if_namespace_is_going(db: Database, kube: Kube, home: str) 
                 uid for uid, is_unfinished in (await jobs.list_undeleted(db, home)).items() if is_unfinished
             ]:
                 for uid in unfinished:
-                    await jobs.retire(db, uid)
+                    await jobs.mark_deleted(db, uid)
             while await jobs.any_running(db, home):
                 await asyncio.sleep(0.1)  # RTEs in the socket modes can report their results only through an operator.
 

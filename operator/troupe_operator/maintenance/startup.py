@@ -18,8 +18,8 @@ from troupe_operator.control.health import OperatorHealth, Scope
 
 async def _check_crds(kube: Kube) -> None:
     """Check the CRDs through OpenAPI, which every account may read. The CRD objects need cluster-wide rights."""
-    if missing := crds.missing_from(await kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
-        raise UnavailableError(crds.outdated(missing))
+    if missing := crds.find_missing_fields(await kube.get(f"/openapi/v3/apis/{API_VERSION}") or {}):
+        raise UnavailableError(crds.explain_outdated(missing))
 
 
 async def _retry_until_done(health: OperatorHealth, step: Callable[[], Awaitable[None]]) -> None:

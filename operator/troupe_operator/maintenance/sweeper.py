@@ -57,21 +57,21 @@ class Sweeper:
                 if epoch:
                     await recovery.abandon_namespace(self.db, namespace)
         self.stores[Job].is_listed = self.stores[Template].is_listed = True
-        self.job_controller.waiters.keep_only(self.stores[Job].held.keys())
+        self.job_controller.waiters.keep_only(self.stores[Job].cached.keys())
         await self._compare_runners()
         if epoch:
             await recovery.finish_verification(self.db, epoch)
             log.info("the database agrees with the Jobs; runs may start")
-            for pool in await runners.present(self.db):
+            for pool in await runners.list_pools(self.db):
                 self.offer_work(pool.id)
 
     async def _compare_templates(self, namespace: str | None) -> None:
         """Refresh the cached Templates, so that a deleted Template's webhooks stop accepting deliveries."""
         store = self.stores[Template]
-        unlisted_keys = {key for key, template in store.held.items() if namespace in (None, template.namespace)}
+        unlisted_keys = {key for key, template in store.cached.items() if namespace in (None, template.namespace)}
         async for template in self.kube.find_all(Template, namespace):
             unlisted_keys.discard(template.key)
-            store.see(template)
+            store.remember(template)
         for key in unlisted_keys:
             await store.read(key)
 
@@ -80,7 +80,7 @@ class Sweeper:
         # The rows are read before the list, so that a Job which is created meanwhile does not look deleted.
         unlisted_rows = await jobs.list_undeleted(self.db, namespace)
         without_record = await jobs.list_without_record(self.db, namespace)
-        unlisted_keys = {key for key, job in store.held.items() if namespace in (None, job.namespace)}
+        unlisted_keys = {key for key, job in store.cached.items() if namespace in (None, job.namespace)}
         async for job in self.kube.find_all(Job, namespace):
             unlisted_keys.discard(job.key)
             # This holds for a Job whose row is unfinished, and after a restore for one whose row is missing.
@@ -89,31 +89,31 @@ class Sweeper:
                     await recovery.reconcile_with_status(self.db, job)
             elif job.uid in without_record:
                 with contextlib.suppress(RefusedError):
-                    await jobs.record(self.db, job)
+                    await jobs.ensure_row(self.db, job)
             if not job.is_final:
-                store.see(job)
+                store.remember(job)
                 self.job_controller.to_admit.add(job.key)
         for uid in unlisted_rows:
-            await jobs.retire(self.db, uid)
+            await jobs.mark_deleted(self.db, uid)
         for key in unlisted_keys:
             await store.read(key)
 
     async def _compare_launches(self, namespace: str | None) -> None:
         store, unlisted_rows = self.stores[Launch], await launches.list_undeleted(self.db, namespace)
-        unlisted_keys = {key for key, launch in store.held.items() if namespace in (None, launch.namespace)}
+        unlisted_keys = {key for key, launch in store.cached.items() if namespace in (None, launch.namespace)}
         async for launch in self.kube.find_all(Launch, namespace):
             unlisted_keys.discard(launch.key)
             if unlisted_rows.pop(launch.uid, False) or not launch.is_final:
-                store.see(launch)
-                self.launch_controller.to_conduct.add(launch.key)
+                store.remember(launch)
+                self.launch_controller.to_reconcile.add(launch.key)
         for uid in unlisted_rows:
-            await launches.retire(self.db, uid)
+            await launches.mark_deleted(self.db, uid)
         for key in unlisted_keys:
             await store.read(key)
 
     async def _compare_runners(self) -> None:
-        store, declared = self.stores[Runner], {pool.key: pool.generation for pool in await runners.present(self.db)}
-        for key in filter(self.scope.serves, declared.keys() | store.held.keys()):
+        store, declared = self.stores[Runner], {pool.key: pool.generation for pool in await runners.list_pools(self.db)}
+        for key in filter(self.scope.serves, declared.keys() | store.cached.keys()):
             with contextlib.suppress(ApiError):
                 runner = await store.read(key)  # This also notices a deletion that the watch has missed.
                 if runner and runner.metadata.generation > declared.get(key, runner.metadata.generation):

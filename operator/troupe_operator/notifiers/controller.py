@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 
-from troupe_core.api.notifier import TEST_ANNOTATION, Notifier, NotifierStatus, Test, TestResult
+from troupe_core.api.notifier import TEST_ANNOTATION, Notifier, NotifierStatus, NotifierTest, TestResult
 from troupe_core.api.states import Reason
-from troupe_core.database import notices
+from troupe_core.database import notifications
 from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import in_background, repeat
 from troupe_core.security.encryption import Cipher
-from troupe_core.values.wording import counted
+from troupe_core.values.phrases import counted
 from troupe_operator.control.conditions import conditions, post_event
 from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
@@ -44,7 +44,7 @@ class NotifierState:
     queues: dict[str, DeliveryQueue] = field(default_factory=dict)
     invalid_urls: list[InvalidUrl] = field(default_factory=list)
     """Messages for these URLs wait in the database, while the valid URLs still get theirs."""
-    test: Test | None = None
+    test: NotifierTest | None = None
     running_test_id: str | None = None
     written_at: float = 0
 
@@ -74,7 +74,7 @@ class NotifierController:
         self._states: dict[str, NotifierState] = {}
         self._pending: dict[str, int] = {}
         self._to_set_up, self._to_report = WorkQueue(self.set_up, workers=2), WorkQueue(self.report, workers=2)
-        self._to_remove = WorkQueue(partial(notices.remove, db), workers=1)
+        self._to_remove = WorkQueue(partial(notifications.remove_notifier, db), workers=1)
         store.listeners.append(self._on_change)
 
     async def run(self) -> None:
@@ -96,23 +96,23 @@ class NotifierController:
 
         Recovery after a restore calls this first, so that the Jobs which it ends are reported to their Notifiers.
         """
-        unseen = await notices.declared(self._db, namespace)
+        unseen = await notifications.list_notifier_uids(self._db, namespace)
         try:
             async for notifier in self._kube.find_all(Notifier, namespace):
                 unseen.discard(notifier.uid)
                 if not notifier.spec_error:
-                    await notices.declare(self._db, notifier)
+                    await notifications.declare_notifier(self._db, notifier)
         except ApiError as error:
             if error.status != 403:
                 raise
             return  # A missing right to list Notifiers must not stop the recovery of the Jobs.
         for uid in unseen:
-            await notices.remove(self._db, uid)
+            await notifications.remove_notifier(self._db, uid)
 
     async def expire(self) -> None:
         if not self._health.leading:
             return
-        expired = await notices.expire(self._db)
+        expired = await notifications.delete_expired(self._db)
         for notifier in [state.notifier for state in self._states.values() if state.notifier.uid in expired]:
             self._metrics.notifications.labels(notifier.namespace, notifier.name, "expired").inc(expired[notifier.uid])
             message = f"{counted(expired[notifier.uid], 'message')} could not be delivered for a day, and expired"
@@ -134,9 +134,9 @@ class NotifierController:
         """Wakes each queue that has messages waiting, in case a NOTIFY was lost or the queue's backoff has ended."""
         if not (self._states and self._health.leading):
             return
-        self._pending = pending = await notices.pending(self._db)
+        self._pending = pending = await notifications.count_unsent(self._db)
         for key, state in self._states.items():
-            count, shown = pending.get(state.notifier.uid, 0), self._store.held.get(key, state.notifier)
+            count, shown = pending.get(state.notifier.uid, 0), self._store.cached.get(key, state.notifier)
             for queue in state.queues.values() if count else ():
                 queue.wake()
             if count != shown.status.pending or not shown.is_seen:
@@ -156,7 +156,7 @@ class NotifierController:
         try:
             if notifier.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, notifier.spec_error)
-            await notices.declare(self._db, notifier)
+            await notifications.declare_notifier(self._db, notifier)
             await self._open_queues(state, notifier)
         except NotUsableError as problem:
             state.close()
@@ -177,7 +177,7 @@ class NotifierController:
         found = await asyncio.to_thread(destinations.parse, name, *texts, self._address_filter, self._session)
         # A destination's name in the database is a keyed hash, so that a reader cannot confirm a guess of the URL.
         named = {self._cipher.derive(f"destination {one.url}").hex()[:16]: one for one in found}
-        await notices.settle(self._db, notifier.uid, [*named])
+        await notifications.settle_fully_sent(self._db, notifier.uid, [*named])
         state.close()
         state.secret, state.invalid_urls = texts, [one for one in found if isinstance(one, InvalidUrl)]
         state.problem = None
@@ -188,7 +188,7 @@ class NotifierController:
         }
 
     def _test_if_requested(self, state: NotifierState) -> None:
-        test_id = state.notifier.signer(TEST_ANNOTATION)
+        test_id = state.notifier.printable_annotation(TEST_ANNOTATION)
         if test_id and test_id != state.running_test_id and self._health.leading:
             state.running_test_id = test_id
             in_background(self._test(state, test_id))
@@ -201,11 +201,11 @@ class NotifierController:
             for queue, problem in zip(queues, problems, strict=True)
         ]
         results += [TestResult(destination=one.label, problem=one.problem) for one in state.invalid_urls]
-        state.test = Test(id=test_id, results=results)
+        state.test = NotifierTest(id=test_id, results=results)
         self._to_report.add(state.notifier.key)
 
     async def report(self, key: str) -> float | None:
-        state, notifier = self._states.get(key), self._store.held.get(key)
+        state, notifier = self._states.get(key), self._store.cached.get(key)
         if not (state and notifier and self._health.leading):
             return None
         if (notifier.uid, notifier.metadata.generation) != (state.notifier.uid, state.notifier.metadata.generation):
@@ -222,7 +222,7 @@ class NotifierController:
         if not (written := await self._store.set_status(notifier, status)):
             return 0
         state.written_at = time.monotonic()
-        if status.test and written.signer(TEST_ANNOTATION) == status.test.id:
+        if status.test and written.printable_annotation(TEST_ANNOTATION) == status.test.id:
             return (
                 None if await self._store.patch(written, {"metadata": {"annotations": {TEST_ANNOTATION: None}}}) else 0
             )

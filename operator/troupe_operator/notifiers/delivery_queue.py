@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NoReturn
 
-from troupe_core.api.notifier import Notifier, Occasion
-from troupe_core.database import notices, recovery
+from troupe_core.api.notifier import EventType, Notifier
+from troupe_core.database import notifications, recovery
 from troupe_core.database.connection import Database
-from troupe_core.database.rows import Notice
+from troupe_core.database.rows import QueuedNotification
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import repeat
 from troupe_operator.control.health import OperatorHealth
@@ -71,7 +71,7 @@ class DeliveryQueue:
             await self._send_one(sample := test_payload(notifier))
             if not isinstance(sender := self.destination.sender, JsonWebhook) and not sender.takes_summaries:
                 # The test has opened an incident in the pager, and this second message resolves it.
-                await self._send_one(sample.model_copy(update={"events": [Occasion.RECOVERED]}))
+                await self._send_one(sample.model_copy(update={"events": [EventType.RECOVERED]}))
         except NotSentError as failure:
             self._set_problem(failure)
             return str(failure)
@@ -89,7 +89,9 @@ class DeliveryQueue:
             return
         self._postponed = {one: until for one, until in self._postponed.items() if until > now}
         limit = MAX_SUMMARY_SIZE if takes_summaries else PAGE
-        found = await notices.waiting(self._context.db, self._notifier.uid, self._name, [*self._postponed], limit)
+        found = await notifications.list_unsent(
+            self._context.db, self._notifier.uid, self._name, [*self._postponed], limit
+        )
         allowed = (
             max(BURST - (self._burst_restored_at - now) / PAUSE_SECONDS, 1) if self._burst_restored_at > now else BURST
         )
@@ -99,7 +101,7 @@ class DeliveryQueue:
         if len(found) == limit:
             self.wake()
 
-    async def _attempt(self, batch: list[Notice]) -> bool:
+    async def _attempt(self, batch: list[QueuedNotification]) -> bool:
         """Sends one message or one summary, and returns whether the next may be sent immediately."""
         context, ids, failure = self._context, [one.id for one in batch], None
         try:
@@ -128,7 +130,9 @@ class DeliveryQueue:
         """Retries until the database is available, because an unrecorded delivery would be sent again."""
         while True:
             try:
-                return await notices.serve(self._context.db, self._notifier.uid, ids, self._name, self._all_names)
+                return await notifications.mark_sent(
+                    self._context.db, self._notifier.uid, ids, self._name, self._all_names
+                )
             except UnavailableError:
                 await asyncio.sleep(1)
 
@@ -137,7 +141,7 @@ class DeliveryQueue:
         self.problem, self._has_tried = problem, True
         self._context.on_change(self._notifier.key, has_changed)
 
-    async def _send(self, batch: list[Notice]) -> None:
+    async def _send(self, batch: list[QueuedNotification]) -> None:
         context, sender = self._context, self.destination.sender
         listed = [
             await load_payload(context.db, one, context.console_url) for one in formatting.select_for_summary(batch)

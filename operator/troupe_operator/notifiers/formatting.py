@@ -13,25 +13,25 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Literal
 
-from troupe_core.api.notifier import Occasion
+from troupe_core.api.notifier import EventType
 from troupe_core.api.states import Phase
-from troupe_core.database.rows import Notice
-from troupe_core.values.wording import counted
+from troupe_core.database.rows import QueuedNotification
+from troupe_core.values.phrases import counted
 from troupe_operator.notifiers.payload import TEST, Payload, sort_events
 
 Quote = Callable[[str, int], str]
 """Turns untrusted text into one line of at most the given length, which the service shows literally."""
 Severity = Literal["failure", "warning", "success", "info"]
 EVENT_WORDING: dict[str, tuple[str, Severity]] = {
-    Occasion.FAILED: ("failed", "failure"),
-    Occasion.ABORTED: ("was aborted", "warning"),
-    Occasion.CHANGED: ("changed hosts", "warning"),
-    Occasion.RECOVERED: ("succeeded again", "success"),
-    Occasion.SUCCEEDED: ("succeeded", "success"),
-    Occasion.STARTED: ("started", "info"),
-    Occasion.APPROVAL_NEEDED: ("waits for approval", "warning"),
-    Occasion.SCHEDULE_MISSED: ("missed a tick", "failure"),
-    Occasion.RUNNER_DOWN: ("is down", "failure"),
+    EventType.FAILED: ("failed", "failure"),
+    EventType.ABORTED: ("was aborted", "warning"),
+    EventType.CHANGED: ("changed hosts", "warning"),
+    EventType.RECOVERED: ("succeeded again", "success"),
+    EventType.SUCCEEDED: ("succeeded", "success"),
+    EventType.STARTED: ("started", "info"),
+    EventType.APPROVAL_NEEDED: ("waits for approval", "warning"),
+    EventType.SCHEDULE_MISSED: ("missed a scheduled run", "failure"),
+    EventType.RUNNER_DOWN: ("is down", "failure"),
     TEST: ("sends this test", "info"),
 }
 MAX_LISTED = 10
@@ -74,7 +74,7 @@ def _title(payload: Payload) -> str:
     verb_phrase, _ = EVENT_WORDING.get(payload.events[0], (payload.events[0], "info"))
     if payload.phase and payload.phase != Phase.SUCCEEDED:
         verb_phrase = "failed" if payload.phase == Phase.FAILED else f"was {payload.phase.lower()}"
-    elif payload.events[0] == Occasion.CHANGED and payload.hosts:
+    elif payload.events[0] == EventType.CHANGED and payload.hosts:
         hosts = counted(payload.hosts.changed, "host")
         verb_phrase = f"found drift on {hosts}" if payload.check else f"changed {hosts}"
     return f"{payload.kind} {payload.namespace}/{payload.name} {verb_phrase}"
@@ -119,7 +119,7 @@ def _details(payload: Payload, quote: Quote) -> Iterator[str]:
         )
         changed = f"; {hosts.changed:,} of them {'would change' if payload.check else 'changed'}" * bool(hosts.changed)
         yield f"Hosts{', over all steps' if payload.has_steps else ''}: {', '.join(counts)}{changed}"
-    if payload.changed_hosts and (payload.preview or Occasion.CHANGED in payload.events):
+    if payload.changed_hosts and (payload.preview or EventType.CHANGED in payload.events):
         would = payload.check or payload.preview
         yield f"{'Would change' if would else 'Changed'}: {quote(', '.join(payload.changed_hosts), 250)}"
     for one in (payload.failed_hosts or [])[:MAX_LISTED]:
@@ -128,7 +128,7 @@ def _details(payload: Payload, quote: Quote) -> Iterator[str]:
 
 
 def _closing_lines(payload: Payload) -> list[str]:
-    if Occasion.APPROVAL_NEEDED not in payload.events:
+    if EventType.APPROVAL_NEEDED not in payload.events:
         return [f"See: {payload.url or payload.command}"]
     if payload.url:
         return [f"Approve or reject: {payload.url}"]
@@ -139,29 +139,29 @@ def format_message(payload: Payload, quote: Quote) -> Message:
     _, severity = EVENT_WORDING.get(payload.events[0], ("", "info"))
     if payload.phase in (Phase.FAILED, Phase.ABANDONED):
         severity = "failure"
-    elif Occasion.RECOVERED in payload.events and not (payload.check and Occasion.CHANGED in payload.events):
+    elif EventType.RECOVERED in payload.events and not (payload.check and EventType.CHANGED in payload.events):
         # A pager resolves its incident on a success, so a check that still finds drift must not count as one.
         severity = "success"
     return Message(_title(payload), severity, [*_details(payload, quote)], _closing_lines(payload))
 
 
-def select_for_summary(batch: list[Notice]) -> list[Notice]:
+def select_for_summary(batch: list[QueuedNotification]) -> list[QueuedNotification]:
     """Chooses what a summary lists: first approvals, which need the reader to act, then the latest of each type."""
     seen: Counter[str] = Counter()
     ranks = {}
     for one in reversed(batch):
         seen[sort := sort_events(one.occasions)[0]] += 1
-        ranks[one.id] = 0 if sort == Occasion.APPROVAL_NEEDED else seen[sort]
+        ranks[one.id] = 0 if sort == EventType.APPROVAL_NEEDED else seen[sort]
     return sorted(sorted(batch, key=lambda one: ranks[one.id])[:MAX_LISTED], key=lambda one: one.at)
 
 
-def format_summary(batch: list[Notice], listed: list[Payload], namespace: str, quote: Quote) -> Message:
+def format_summary(batch: list[QueuedNotification], listed: list[Payload], namespace: str, quote: Quote) -> Message:
     counts = Counter(sort_events(one.occasions)[0] for one in batch)
     tally = ", ".join(f"{counts[occasion]:,} {occasion}" for occasion in sort_events([*counts]))
     severities = {EVENT_WORDING[occasion][1] for occasion in counts if occasion in EVENT_WORDING}
     lines = []
     for one in listed:
-        needs_approval = Occasion.APPROVAL_NEEDED in one.events
+        needs_approval = EventType.APPROVAL_NEEDED in one.events
         more = (
             f": {one.url or one.command}" if needs_approval else f": {quote(one.message, 200)}" if one.message else ""
         )
@@ -170,7 +170,7 @@ def format_summary(batch: list[Notice], listed: list[Payload], namespace: str, q
     closing = [f"These are {len(listed)} of {len(batch):,}, from {first} to {last} UTC."] * (len(listed) < len(batch))
     console = next((one.url.partition("#")[0] for one in listed if one.url), None)
     look = console or f"troupe history -n {namespace} --since {first.replace(' ', 'T')}"
-    if counts[Occasion.APPROVAL_NEEDED] and not console:
+    if counts[EventType.APPROVAL_NEEDED] and not console:
         look += f", troupe launches -n {namespace}"
     severity: Severity = "failure" if "failure" in severities else "warning" if "warning" in severities else "info"
     return Message(f"Troupe in {namespace}: {tally}", severity, lines, [*closing, f"See: {look}"])

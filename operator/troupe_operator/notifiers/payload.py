@@ -13,17 +13,17 @@ from pydantic import Field
 
 from troupe_core.api.common import Model
 from troupe_core.api.job import HostCounts, playbook_name
-from troupe_core.api.launch import Gate, LaunchStatus, StepStatus
-from troupe_core.api.notifier import Notifier, Occasion
+from troupe_core.api.launch import ApprovalStatus, LaunchStatus, StepStatus
+from troupe_core.api.notifier import EventType, Notifier
 from troupe_core.api.states import Phase
-from troupe_core.database import notices
+from troupe_core.database import notifications
 from troupe_core.database.connection import Database
-from troupe_core.database.rows import Notice, Subject
-from troupe_core.values.wording import page_url, success
+from troupe_core.database.rows import NotificationSubject, QueuedNotification
+from troupe_core.values.phrases import page_url, success_message
 
 TEST = "Test"
-ORDER = [*Occasion, TEST]
-EVENTS_BEFORE_END = {Occasion.STARTED, Occasion.APPROVAL_NEEDED}
+ORDER = [*EventType, TEST]
+EVENTS_BEFORE_END = {EventType.STARTED, EventType.APPROVAL_NEEDED}
 
 
 class FailedHost(Model):
@@ -35,7 +35,7 @@ class FailedHost(Model):
 
 
 class Payload(Model):
-    """The facts about one notification. The field names are a public format, which docs/reference/notifications.md shows."""
+    """The facts about one notification. The field names are a public format, which the manual shows."""
 
     id: str
     at: datetime
@@ -60,7 +60,7 @@ class Payload(Model):
     failed_hosts: list[FailedHost] | None = None
     changed_hosts: list[str] | None = None
     step: str | None = None
-    approval: Gate | None = None
+    approval: ApprovalStatus | None = None
     preview: HostCounts | None = None
     command: str = ""
     url: str | None = None
@@ -101,7 +101,7 @@ def test_payload(notifier: Notifier) -> Payload:
     )
 
 
-async def load_payload(db: Database, notice: Notice, console_url: str | None) -> Payload:
+async def load_payload(db: Database, notice: QueuedNotification, console_url: str | None) -> Payload:
     payload = Payload(
         **notice.model_dump(exclude={"occasions", "detail", "epoch"}), events=sort_events(notice.occasions)
     )
@@ -110,14 +110,14 @@ async def load_payload(db: Database, notice: Notice, console_url: str | None) ->
         payload.message, payload.cron_job = notice.detail, name if notice.kind == "CronJob" else None
         payload.command = f"kubectl -n {namespace} describe t{notice.kind.lower()} {name}"
     else:
-        verb = "approve" if Occasion.APPROVAL_NEEDED in payload.events else "logs"
+        verb = "approve" if EventType.APPROVAL_NEEDED in payload.events else "logs"
         payload.command = f"troupe {verb} -n {namespace} {'launch/' if notice.kind == 'Launch' else ''}{name}"
-        if subject := await notices.subject(db, notice):
+        if subject := await notifications.load_subject(db, notice):
             await _add_subject(db, payload, subject, notice.detail)
-        if notice.kind == "Launch" and Occasion.RECOVERED in payload.events:
+        if notice.kind == "Launch" and EventType.RECOVERED in payload.events:
             payload.resolves = [
                 payload.model_copy(update={"cron_job": cron_job, "scope": scope}).origin
-                for cron_job, scope in await notices.recovered_from(db, notice)
+                for cron_job, scope in await notifications.list_recovered_failures(db, notice)
             ]
         if verb == "logs" and payload.phase and not (payload.hosts or payload.events[0] in EVENTS_BEFORE_END):
             payload.command = payload.command.replace("logs", "get", 1)  # A Job without hosts may have no output.
@@ -128,7 +128,7 @@ async def load_payload(db: Database, notice: Notice, console_url: str | None) ->
     return payload
 
 
-async def _add_subject(db: Database, payload: Payload, subject: Subject, approval_step: str | None) -> None:
+async def _add_subject(db: Database, payload: Payload, subject: NotificationSubject, approval_step: str | None) -> None:
     """Adds the Job's or Launch's details. A delayed message about a start must not include the final results."""
     has_ended = not EVENTS_BEFORE_END & {*payload.events}
     payload.by, payload.cron_job, payload.template = subject.created_by, subject.cron_job, subject.template
@@ -139,7 +139,7 @@ async def _add_subject(db: Database, payload: Payload, subject: Subject, approva
             subject.mode == "check",
             subject.progress or LaunchStatus(),
         )
-        progress = progress.once_ended() if has_ended and subject.phase else progress
+        progress = progress.as_archived() if has_ended and subject.phase else progress
         jobs = _add_launch(payload, progress, approval_step, has_ended=has_ended)
     else:
         jobs = _add_job(payload, subject, has_ended=has_ended)
@@ -147,7 +147,7 @@ async def _add_subject(db: Database, payload: Payload, subject: Subject, approva
         await _add_hosts(db, payload, jobs)
 
 
-def _add_job(payload: Payload, job: Subject, *, has_ended: bool) -> dict[str, str | None]:
+def _add_job(payload: Payload, job: NotificationSubject, *, has_ended: bool) -> dict[str, str | None]:
     with contextlib.suppress(KeyError):  # The source need not be git, and early releases stored no spec.
         spec = (job.about or {})["spec"]
         payload.playbook, payload.parameters = playbook_name(spec["playbook"]), spec.get("parameters")
@@ -159,7 +159,7 @@ def _add_job(payload: Payload, job: Subject, *, has_ended: bool) -> dict[str, st
         if job.phase == Phase.SUCCEEDED:
             payload.reason, payload.message = (
                 job.phase,
-                success(job.hosts.ok, job.hosts.changed, is_check=payload.check),
+                success_message(job.hosts.ok, job.hosts.changed, is_check=payload.check),
             )
     return {payload.uid: None}
 
@@ -196,13 +196,15 @@ def _total(steps: list[StepStatus]) -> HostCounts | None:
 
 
 async def _add_hosts(db: Database, payload: Payload, jobs: dict[str, str | None]) -> None:
-    rows = sorted(await notices.hosts(db, [*jobs]), key=lambda row: [*jobs].index(row.job))
+    rows = sorted(
+        await notifications.list_failed_and_changed_hosts(db, [*jobs]), key=lambda row: [*jobs].index(row.job)
+    )
     failed = [
         FailedHost(host=row.host, result=row.result, step=jobs[row.job], task=row.task, message=row.message)
         for row in rows
         if row.result
     ]
     changed = [row for row in rows if not row.result]
-    payload.failed_hosts = failed[: notices.MAX_HOSTS_TOLD] or None
-    payload.changed_hosts = [*dict.fromkeys(row.host for row in changed)][: notices.MAX_HOSTS_TOLD] or None
+    payload.failed_hosts = failed[: notifications.MAX_LISTED_HOSTS] or None
+    payload.changed_hosts = [*dict.fromkeys(row.host for row in changed)][: notifications.MAX_LISTED_HOSTS] or None
     payload.check = all(row.is_check for row in changed) if changed and not payload.preview else payload.check

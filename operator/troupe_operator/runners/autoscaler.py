@@ -12,7 +12,7 @@ from troupe_core.database import runners
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import Pool
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.runtime.tasks import all_of
+from troupe_core.runtime.tasks import gather_all
 from troupe_operator.control.conditions import post_event
 from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.store import Store
@@ -31,10 +31,10 @@ class Autoscaler:
         if not self._health.leading:
             self._last_needed.clear()
             return
-        await all_of(*map(self._scale_if_enabled, pools))
+        await gather_all(*map(self._scale_if_enabled, pools))
 
     async def _scale_if_enabled(self, pool: Pool) -> None:
-        runner = self._store.held.get(pool.key)
+        runner = self._store.cached.get(pool.key)
         if runner and runner.spec.autoscaling:
             try:
                 await self._scale(runner, pool, runner.spec.autoscaling)
@@ -45,11 +45,11 @@ class Autoscaler:
         """Returns how many replicas the runs need, by whichever is scarcest of slots, memory and disk."""
         # The runs of a draining replica do not count, because that replica finishes them itself.
         runs = pool.queued + sum(member.running for member in pool.members if not member.draining)
-        shape = await runners.replica_shape(self._db, pool.id) if runs else None
+        shape = await runners.load_replica_capacity(self._db, pool.id) if runs else None
         if shape is None:
             # Either nothing is to run, or no replica has reported its size yet. One replica is enough to report it,
             # or to fetch sources for another runner.
-            return int(bool(runs or pool.has_errands))
+            return int(bool(runs or pool.has_fetch_requests))
         replicas_by_limit = (
             runs / (shape.max_jobs or runs),
             shape.memory_wanted / shape.memory,

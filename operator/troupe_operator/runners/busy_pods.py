@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from troupe_core import GROUP
 from troupe_core.api.resource import Body
-from troupe_core.api.runner import Member, Runner
+from troupe_core.api.runner import ReplicaStatus, Runner
 from troupe_core.database.rows import Pool
 from troupe_core.kube.client import ApiError, Kube, path
-from troupe_core.runtime.tasks import all_of
+from troupe_core.runtime.tasks import gather_all
 from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.store import Store
 
@@ -31,7 +31,7 @@ class Pod(NamedTuple):
     name: str
 
 
-def pod_of(member: Member) -> str:
+def pod_of(member: ReplicaStatus) -> str:
     """Returns the name of a replica's pod. A replica's id is `rte-HOSTNAME-PORT`."""
     return member.id.removeprefix("rte-").rpartition("-")[0]
 
@@ -57,7 +57,7 @@ class BusyPods:
     def _runs_by_pod(self, pools: list[Pool]) -> dict[Pod, int]:
         runs: dict[Pod, int] = {}
         for pool in pools:
-            runner = self._store.held.get(pool.key)
+            runner = self._store.cached.get(pool.key)
             if runner and RUNNER_LABEL in runner.metadata.labels:
                 for member in pool.members:
                     pod = Pod(pool.namespace, pool.name, pod_of(member))
@@ -78,7 +78,7 @@ class BusyPods:
             if is_due and self._marked.get(pod) != busy and await self._set_marks(pod, busy):
                 self._marked[pod] = busy
 
-        await all_of(*map(update_marks, runs.keys() | self._marked.keys()))
+        await gather_all(*map(update_marks, runs.keys() | self._marked.keys()))
 
     async def _set_marks(self, pod: Pod, busy: bool) -> bool:
         """Returns False if the pod changed during the call, which must then be repeated."""

@@ -16,7 +16,7 @@ from troupe_core.database.connection import Database
 from troupe_core.database.rows import Pool
 from troupe_core.kube.client import Kube
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.runtime.tasks import all_of
+from troupe_core.runtime.tasks import gather_all
 from troupe_core.security.encryption import Cipher
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.references import read_token
@@ -68,7 +68,7 @@ class RunnerController:
     async def declare(self, key: str) -> float | None:
         """Makes the database's row match the Runner, and returns the seconds after which to do so again."""
         runner = await self._store.get(key)
-        pool = await runners.by_name(self._db, *key.split("/"))
+        pool = await runners.find_by_name(self._db, *key.split("/"))
         if runner is None:
             self._declared.pop(key, None)
             if pool and pool.uid:
@@ -118,12 +118,12 @@ class RunnerController:
             self._on_routes_changed()
         for pool in pools:
             if pool.approved:  # Anyone may ask to join under any name, and must not add series that way.
-                self._metrics.expect(pool.namespace, pool.name)
+                self._metrics.init_runner_series(pool.namespace, pool.name)
         self._metrics.remove_stale_runner_series({pool.name for pool in pools}, time.monotonic())
         by_key = {pool.key: pool for pool in pools}
-        await all_of(
+        await gather_all(
             *(self._create_resource(pool) for pool in pools if pool.registered and pool.uid is None),
-            *(self._update_status(runner, by_key.get(key)) for key, runner in self._store.held.items()),
+            *(self._update_status(runner, by_key.get(key)) for key, runner in self._store.cached.items()),
         )
 
     async def _update_status(self, runner: Runner, pool: Pool | None) -> None:
@@ -149,5 +149,5 @@ class RunnerController:
             "metadata": {"namespace": pool.namespace, "name": pool.name, "labels": {REGISTERED_LABEL: "true"}},
             "spec": {"url": pool.url, "default": pool.is_default},
         }
-        if pool.key in self._store.held or await self._kube.create(body):
+        if pool.key in self._store.cached or await self._kube.create(body):
             self.to_declare.add(pool.key)

@@ -78,7 +78,7 @@ class Offers:
         try:
             while True:
                 wake.clear()
-                runner = await runners.demand(self._db, runner_id)
+                runner = await runners.load_pool(self._db, runner_id)
                 if runner and runner.queued:
                     offer = self._offer_over_http if runner.mode == "Database" else self._offer_over_socket
                     await wait_for_event(wake, await offer(runner))
@@ -95,7 +95,7 @@ class Offers:
             self._send_over_socket(runner.id)
             return self._poll_seconds
         if runner.ready_replicas and not runner.connection_error:
-            await runners.tell_to_wait(self._db, runner.id, runner.now)
+            await runners.add_waiting_lines(self._db, runner.id, runner.now)
         return self._offer_seconds
 
     async def _offer_over_http(self, runner: Pool) -> float:
@@ -109,11 +109,11 @@ class Offers:
         # Queued Jobs fail only if no replica could be reached at all. A slow replica may be claiming one, and a
         # wrong token or key may be in the middle of a rotation.
         if error and not runner.waits and set(results) <= {"unreachable", "timeout"}:
-            for job in await jobs.lacking_slot(self._db, runner.id, runner.now):
+            for job in await jobs.list_waiting_for_slot(self._db, runner.id, runner.now):
                 await jobs.refuse(self._db, job.uid, Reason.RUNNER_UNAVAILABLE, error, from_queue=True)
             return self._poll_seconds
         if "full" in results:
-            await runners.tell_to_wait(self._db, runner.id, runner.now)
+            await runners.add_waiting_lines(self._db, runner.id, runner.now)
         missed_a_free_replica = latest.has_room and "empty" not in results
         return self._poll_seconds if missed_a_free_replica else self._offer_seconds
 
@@ -127,7 +127,7 @@ class Offers:
             self._metrics.offers.labels(runner.namespace, runner.name, results[-1]).inc()
             if results[-1] == "claimed":
                 break
-            latest = await runners.demand(self._db, runner.id)
+            latest = await runners.load_pool(self._db, runner.id)
             if not latest or not latest.queued or (ANSWERS.intersection(results) and not latest.has_room):
                 break
         return results, latest
@@ -135,7 +135,7 @@ class Offers:
     async def _post_offer(self, runner: Pool) -> str:
         """Sends one offer and returns its result. "sealed" means that the runner's token cannot be decrypted."""
         try:
-            token = runners.token_of(runner, self._cipher)
+            token = runners.decrypt_token(runner, self._cipher)
         except InvalidTag:
             return "sealed"
         try:

@@ -17,10 +17,10 @@ SOCKET_GRACE = timedelta(minutes=1)
 
 async def enforce(db: Database, minutes: float) -> None:
     limit = timedelta(minutes=minutes)
-    for runner in await runners.with_overdue_jobs(db, limit):
-        if pool := await runners.demand(db, runner):
+    for runner in await runners.list_with_overdue_jobs(db, limit):
+        if pool := await runners.load_pool(db, runner):
             since = pool.now - limit - SOCKET_GRACE * _lacks_socket(pool)
-            for job in await jobs.lacking_slot(db, pool.id, since):
+            for job in await jobs.list_waiting_for_slot(db, pool.id, since):
                 await jobs.refuse(db, job.uid, *_why_overdue(pool, job, minutes), from_queue=True)
 
 
@@ -31,9 +31,9 @@ def _lacks_socket(pool: Pool) -> bool:
 def _why_overdue(pool: Pool, job: SlotWaiter, minutes: float) -> tuple[Reason, str]:
     """Returns the reason and the message with which the Job fails."""
     period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
-    if job.lacks_protocol:
-        return Reason.RUNNER_OUTDATED, status.outdated(pool.name)
-    if excess := status.too_large(job, pool, pool.name):
+    if job.is_runner_outdated:
+        return Reason.RUNNER_OUTDATED, status.explain_outdated_runner(pool.name)
+    if excess := status.explain_too_large(job, pool, pool.name):
         return Reason.TOO_LARGE, excess
     if _lacks_socket(pool):
         message = f"no app node holds a socket to RTE '{pool.name}' and it took no job for {period}: is it connected?"

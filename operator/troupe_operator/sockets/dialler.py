@@ -46,7 +46,7 @@ class InboundDialler:
     ) -> None:
         self._db, self._cipher, self._kube, self._store, self._hub = db, cipher, kube, store, hub
         self._on_closed, self._operator_id = on_closed, str(uuid4())
-        self.session = wire.dialler()
+        self.session = wire.create_client_session()
         self._dialling: set[int] = set()
 
     def dial_missing(self, pools: list[Pool]) -> None:
@@ -75,7 +75,7 @@ class InboundDialler:
 
     async def _dial(self, pool: Pool) -> wire.Socket | None:
         """Returns None if no socket was opened, and records the cause unless the runner works nonetheless."""
-        runner = self._store.held.get(pool.key)
+        runner = self._store.cached.get(pool.key)
         if not runner or not pool.url or not (reference := runner.spec.token_secret_ref):
             return None
         try:
@@ -83,7 +83,7 @@ class InboundDialler:
             authority = data_of(secret).get("ca.crt")
             tls = ssl.create_default_context(cadata=authority.decode("utf-8-sig") if authority else None)
             headers = {
-                "Authorization": f"Bearer {runners.token_of(pool, self._cipher)}",
+                "Authorization": f"Bearer {runners.decrypt_token(pool, self._cipher)}",
                 wire.OPERATOR_HEADER: self._operator_id,
             }
             # The load balancer may pick a replica that is connected already, so each known one earns an extra try.

@@ -24,7 +24,7 @@ from troupe_core.database.rows import RunnerRow
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.protocol import wire
 from troupe_core.runtime.errors import NotUsableError, UnavailableError
-from troupe_core.runtime.tasks import all_of
+from troupe_core.runtime.tasks import gather_all
 from troupe_core.security import join_tokens
 from troupe_core.security.encryption import fingerprint, join_proof, same_secret
 from troupe_operator.control.health import Scope
@@ -78,16 +78,18 @@ class Enrollment:
 
     async def _accept(self, request: web.Request) -> web.StreamResponse:
         if self._handshakes.locked():
-            raise wire.refusal(web.HTTPTooManyRequests, "too many RTEs are dialling at once")
+            raise wire.handshake_error(web.HTTPTooManyRequests, "too many RTEs are dialling at once")
         try:
             async with self._handshakes:
                 runner = await self._authenticate(request)
         except UnavailableError:
-            raise wire.refusal(
+            raise wire.handshake_error(
                 web.HTTPServiceUnavailable, "the operator cannot reach the database or the cluster"
             ) from None
         if self._hub.is_full(runner):
-            raise wire.refusal(web.HTTPTooManyRequests, f"this Runner has {self._hub.count(runner.id)} sockets already")
+            raise wire.handshake_error(
+                web.HTTPTooManyRequests, f"this Runner has {self._hub.count(runner.id)} sockets already"
+            )
         socket = await wire.accept(request)
         # aiohttp cancels a handler whose client has gone, but the hub must still record the disconnection.
         await asyncio.shield(self._hub.serve(socket, runner))
@@ -98,11 +100,11 @@ class Enrollment:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         named = NAME.fullmatch(request.headers.get(wire.RUNNER_HEADER, ""))
         if len(token) < SHORTEST_TOKEN or not token.isprintable() or not named:
-            raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
+            raise wire.handshake_error(web.HTTPUnauthorized, UNKNOWN)
         namespace, name = named.groups()
         # The lookup ignores the join token, so that revoking one does not lock out the RTEs that have joined with it.
-        row = await runners.outbound(self._db, namespace, name, token)
-        if row and row.join_proof == runners.WAIVED and (known := self._store.held.get(row.key)):
+        row = await runners.find_outbound(self._db, namespace, name, token)
+        if row and row.join_proof == runners.WAIVED and (known := self._store.cached.get(row.key)):
             # This RTE joined before there were proofs. Its Runner gets one now, which survives a loss of the database.
             with contextlib.suppress(ApiError):
                 proof = {PROOF_ANNOTATION: join_proof(token, row.namespace)}
@@ -114,8 +116,8 @@ class Enrollment:
             async with self._joining:
                 await self._join(JoinRequest(row.namespace if row else namespace, name, token, join_token, pooled))
         if row:
-            raise wire.refusal(web.HTTPForbidden, PENDING.format(row.namespace, name))
-        raise wire.refusal(web.HTTPUnauthorized, UNKNOWN)
+            raise wire.handshake_error(web.HTTPForbidden, PENDING.format(row.namespace, name))
+        raise wire.handshake_error(web.HTTPUnauthorized, UNKNOWN)
 
     async def _join(self, request: JoinRequest) -> None:
         """Creates or approves the RTE's Runner, and raises the HTTP response that tells the RTE what happens next.
@@ -126,18 +128,18 @@ class Enrollment:
         home = self._scope.home
         namespace = _join_terms(secret).get("namespace", home) if secret else request.namespace or home
         if (request.namespace or namespace) != namespace or not self._scope.serves(namespace):
-            raise wire.refusal(web.HTTPForbidden, "this RTE cannot join in that namespace")
+            raise wire.handshake_error(web.HTTPForbidden, "this RTE cannot join in that namespace")
         known = await self._store.get(f"{namespace}/{request.name}")
         if not known:
             await self._create_runner(namespace, request, secret)
         elif known.metadata.annotations.get(FINGERPRINT_ANNOTATION) == fingerprint(request.token):
             await self._update_runner(known, request, secret)
         elif secret:
-            raise wire.refusal(web.HTTPUnauthorized, f"the Runner {known.key} exists, with another token")
+            raise wire.handshake_error(web.HTTPUnauthorized, f"the Runner {known.key} exists, with another token")
         else:
             return
         # The RTE dials again, and by then the Runner controller has written the row.
-        raise wire.refusal(web.HTTPServiceUnavailable, "joined; the Runner is being recorded")
+        raise wire.handshake_error(web.HTTPServiceUnavailable, "joined; the Runner is being recorded")
 
     async def _update_runner(self, runner: Runner, request: JoinRequest, secret: Body | None) -> None:
         """Lets a join token supply a missing proof or approval. Without one, an unapproved Runner is refused."""
@@ -148,26 +150,28 @@ class Enrollment:
             await self._count_use(secret)
             await self._store.patch(runner, {"spec": {"approved": True}})
         elif not runner.spec.approved:
-            raise wire.refusal(web.HTTPForbidden, PENDING.format(runner.namespace, runner.name))
+            raise wire.handshake_error(web.HTTPForbidden, PENDING.format(runner.namespace, runner.name))
 
     async def _create_runner(self, namespace: str, request: JoinRequest, secret: Body | None) -> None:
         """With a join token's Secret, the new Runner is approved at once. Without one, the RTE is told to wait."""
         if secret:
             await self._count_use(secret)
-        elif sum(map(_is_pending, self._store.held.values())) >= MAX_PENDING:
-            raise wire.refusal(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
+        elif sum(map(_is_pending, self._store.cached.values())) >= MAX_PENDING:
+            raise wire.handshake_error(web.HTTPTooManyRequests, f"{MAX_PENDING} requests to join are waiting already")
         labels, annotations = {} if secret else {REQUEST_LABEL: "true"}, request.annotations(namespace)
         metadata = {"namespace": namespace, "name": request.name, "labels": labels, "annotations": annotations}
         spec = {"mode": "Outbound", "approved": secret is not None} | ({"pooled": True} if request.pooled else {})
         body = {"apiVersion": API_VERSION, "kind": Runner.kind, "metadata": metadata, "spec": spec}
         if created := await self._kube.create(body):
-            self._store.see(Runner(created))  # The Runner must count against MAX_PENDING before the watch reports it.
+            self._store.remember(
+                Runner(created)
+            )  # The Runner must count against MAX_PENDING before the watch reports it.
         if not secret:
-            raise wire.refusal(web.HTTPForbidden, PENDING.format(namespace, request.name))
+            raise wire.handshake_error(web.HTTPForbidden, PENDING.format(namespace, request.name))
 
     async def _read_join_secret(self, join_token: str) -> Body:
         """Returns the Secret that makes a join token valid. The refusal does not reveal what is wrong with one."""
-        invalid = wire.refusal(web.HTTPUnauthorized, "the join token is wrong, revoked or expired")
+        invalid = wire.handshake_error(web.HTTPUnauthorized, "the join token is wrong, revoked or expired")
         if not (parts := join_tokens.TOKEN.fullmatch(join_token)):
             raise invalid
         try:
@@ -185,7 +189,7 @@ class Enrollment:
         """Counts one use of a join token that has a limit. The database counts, so that all operators agree."""
         uses = _join_terms(secret).get("uses")
         if uses and not await runners.use_join_token(self._db, secret["metadata"]["uid"], int(uses)):
-            raise wire.refusal(web.HTTPUnauthorized, "the join token is used up")
+            raise wire.handshake_error(web.HTTPUnauthorized, "the join token is used up")
 
     async def expire_requests(self, seconds: float) -> None:
         """Deletes the Runners that have waited this long for approval."""
@@ -194,7 +198,7 @@ class Enrollment:
             created = runner.metadata.creation_timestamp.timestamp()
             return _is_pending(runner) and time.time() - created > seconds
 
-        await all_of(*map(self._store.delete, filter(has_expired, self._store.held.values())))
+        await gather_all(*map(self._store.delete, filter(has_expired, self._store.cached.values())))
 
 
 def _join_terms(secret: Body) -> dict[str, str]:

@@ -64,7 +64,7 @@ class RteConnection:
     async def serve(self) -> None:
         """Answer the RTE's calls until the socket closes, and then mark the replica as disconnected."""
         try:
-            async for message in wire.messages(self.socket, wire.FROM_RTE):
+            async for message in wire.receive_messages(self.socket, wire.FROM_RTE):
                 await self._call_slots.acquire()
                 in_background(self._handle_message(message))
         except ConnectionError as error:
@@ -105,9 +105,9 @@ class RteConnection:
     async def _handle_refused_offer(self) -> None:
         """Count an offer that the RTE has refused. If no other replica has room, tell the queued Jobs to wait."""
         self._metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
-        runner = await runners.demand(self._db, self.runner.id)
+        runner = await runners.load_pool(self._db, self.runner.id)
         if runner and (not runner.has_room if runner.pooled else runner.active_incarnation == self.incarnation):
-            await runners.tell_to_wait(self._db, runner.id, runner.now)
+            await runners.add_waiting_lines(self._db, runner.id, runner.now)
 
     async def _make_call(self, call: wire.Call) -> wire.Reply:
         reply = wire.Reply(id=call.id)
@@ -176,7 +176,7 @@ class SocketHub:
         for connection in self._connections.get(runner, ()):
             connection.hint(wire.Hint(type="offer"))
 
-    def check(self, incarnation: str) -> None:
+    def request_heartbeat(self, incarnation: str) -> None:
         """Ask one replica process for a heartbeat, if this operator holds its socket."""
         for connection in self._list_connections():
             if str(connection.incarnation) == incarnation:
@@ -185,7 +185,7 @@ class SocketHub:
     def _list_connections(self) -> list[RteConnection]:
         return [connection for connections in self._connections.values() for connection in connections]
 
-    def review(self, rows: list[Pool]) -> None:
+    def close_revoked_sockets(self, rows: list[Pool]) -> None:
         """Close the sockets whose Runner has been deleted, has lost its approval, or has another mode, URL or token."""
         present = {row.id: row for row in rows}
         read_at = rows[0].now if rows else None

@@ -51,7 +51,7 @@ class ChoicesFinder:
         if len(texts) > MAX_CHOICES or len(json.dumps(texts)) > MAX_CHOICES_BYTES:
             raise _not_known(f"there are more than {MAX_CHOICES:,}, or {MAX_CHOICES_BYTES // 1024} KiB; use a pattern")
         kind = parameters.item_type(parameter)
-        values = [parameters.parsed(kind, text) for text in dict.fromkeys(texts)]
+        values = [parameters.parse_value(kind, text) for text in dict.fromkeys(texts)]
         if wrong := [value for value in values if not parameters.has_type(kind, value)]:
             raise _not_known(f"{wrong[0]!r:.80} is not {parameters.TYPE_DESCRIPTIONS[kind]}")
         return values
@@ -96,7 +96,7 @@ class ChoicesFinder:
         if listing is None:
             await self._start_listing(template, name)
         elif listing.status.phase == Phase.SUCCEEDED:
-            if hosts := await jobs.listed_hosts(self.db, listing.uid, MAX_CHOICES + 1):
+            if hosts := await jobs.load_listed_hosts(self.db, listing.uid, MAX_CHOICES + 1):
                 return hosts
             if listing.spec.allow_no_hosts:
                 return []
@@ -116,7 +116,7 @@ class ChoicesFinder:
         try:
             await self.kube.create(manifest)
         except ApiError as error:
-            if not error.is_lasting:
+            if not error.is_permanent:
                 raise
             raise _not_known(f"the API server refused the Job that lists them: {error}") from None
 

@@ -60,16 +60,16 @@ class TemplateController:
         template = change.resource
         if change.is_deletion:
             self._metrics.forget_template(template.namespace, template.name)
-            self._waiters.keep_only(self._store.held.keys())
+            self._waiters.keep_only(self._store.cached.keys())
         elif change.is_new_intent:
-            self._metrics.expect_template(template.namespace, template.name)
+            self._metrics.init_template_series(template.namespace, template.name)
             self._queue.add(template.key)
         if change.is_deletion or change.is_new_intent:
             self._waiters.wake(f"template {template.key}")
 
     def _on_child_change(self, child: Job | Launch) -> None:
         labels = child.metadata.labels
-        if (key := f"{child.namespace}/{labels.get(TEMPLATE_LABEL, '')}") in self._store.held:
+        if (key := f"{child.namespace}/{labels.get(TEMPLATE_LABEL, '')}") in self._store.cached:
             self._queue.add_after(key, 0.1)
         if CRON_LABEL in labels and child.status.phase == Phase.SUCCEEDED:
             self._waiters.wake(f"cronjob {child.namespace}/{labels[CRON_LABEL]}")

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from troupe_core import API_VERSION
 from troupe_core.api.launch import Launch
 from troupe_core.api.template import Template, Webhook
-from troupe_core.database import deliveries
+from troupe_core.database import webhook_deliveries
 from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import Cipher
-from troupe_core.security.secret_parameters import Place, TemplateKey, encrypt
+from troupe_core.security.secret_parameters import ParameterScope, TemplateKey, encrypt
 from troupe_operator.webhooks import matching
 from troupe_operator.webhooks.senders import WebhookEvent
 
@@ -49,12 +49,14 @@ class Launcher:
         for one in (one for one in found if one.keyed_body):
             # The digest is keyed, because a body may hold a secret parameter that could be guessed from a plain hash.
             digest = self.cipher.derive(f"body {one.key} {one.keyed_body}").hex()
-            if await deliveries.had_other_body(self.db, template.place_of(hook), one.key, self.cipher.key_id, digest):
+            if await webhook_deliveries.had_other_body(
+                self.db, template.webhook_key(hook), one.key, self.cipher.key_id, digest
+            ):
                 raise KeyReusedError
 
     async def launch(self, template: Template, hook: Webhook, events: list[WebhookEvent]) -> LaunchResult:
-        place = template.place_of(hook)
-        done = await deliveries.launched(self.db, place, [one.key for one in events])
+        place = template.webhook_key(hook)
+        done = await webhook_deliveries.find_launches(self.db, place, [one.key for one in events])
         outcome = LaunchResult(earlier=[*dict.fromkeys(done.values())])
         await self.check_keys(template, hook, [one for one in events if one.key in done])
         new = [one for one in events if one.key not in done]
@@ -63,8 +65,10 @@ class Launcher:
             suffix = self.cipher.derive(f"delivery {place} {' '.join(sorted(found))}").hex()[:10]
             new_name = f"{template.name[:52].rstrip('.-')}-{suffix}"
             try:
-                names = await deliveries.take(self.db, place, [*found], new_name, hook.launches_per_minute)
-            except deliveries.TooManyError as too_many:
+                names = await webhook_deliveries.reserve_keys(
+                    self.db, place, [*found], new_name, hook.launches_per_minute
+                )
+            except webhook_deliveries.RateLimitError as too_many:
                 outcome.wait = too_many.seconds
                 break
             # Two deliveries may have reserved the same key at the same moment, and only one of their bodies may run.
@@ -73,7 +77,7 @@ class Launcher:
                 own_values = {key: values for key, values in found.items() if names[key] == name}
                 is_new = await self._create(template, hook, name, matching.merge_values(own_values.values()))
                 (outcome.created if is_new else outcome.earlier).append(name)
-                await deliveries.note_launched(self.db, place, name, [*own_values] if is_new else None)
+                await webhook_deliveries.mark_launched(self.db, place, name, [*own_values] if is_new else None)
         return outcome
 
     async def _create(self, template: Template, hook: Webhook, name: str, values: Values) -> bool:
@@ -81,7 +85,7 @@ class Launcher:
             if parameter not in template.parameters or template.parameters[parameter].type != "secret":
                 return values[parameter]
             key = TemplateKey(self.cipher, template.namespace, template.name).public()
-            return encrypt(key, Place(template.namespace, name, hook.actor, parameter), values[parameter])
+            return encrypt(key, ParameterScope(template.namespace, name, hook.actor, parameter), values[parameter])
 
         spec = {
             "templateRef": {"name": template.name},
@@ -103,7 +107,7 @@ def _valid_groups(
         # A Template that is not launchable still gets its Launch, which then waits or fails where people can see it.
         try:
             if template.is_launchable:
-                parameters.checked(template.parameters, values, template.found_choices)
+                parameters.check_values(template.parameters, values, template.found_choices)
         except PermanentError as error:
             return str(error)
         return None

@@ -17,7 +17,7 @@ from aiohttp.http import HttpProcessingError
 
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.api.template import Template, Webhook
-from troupe_core.database import deliveries
+from troupe_core.database import webhook_deliveries
 from troupe_core.database.connection import Database
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.runtime.errors import UnavailableError
@@ -125,7 +125,7 @@ class WebhookListener:
 
     async def _find_template(self, key: str) -> Template | None:
         if self._templates.is_listed or not self._scope.serves(key):
-            return self._templates.held.get(key)
+            return self._templates.cached.get(key)
         # The operator has just started and not yet listed the Templates. Most senders would not retry after a 401.
         return await self._templates.get(key)
 
@@ -173,7 +173,7 @@ class WebhookListener:
         except KeyReusedError:
             return "invalid", await self._refuse(template, hook, 422, KEY_REUSED)
         except ApiError as error:
-            if not (error.is_lasting or error.status == 403):
+            if not (error.is_permanent or error.status == 403):
                 raise
             outcome = LaunchResult(refusal=f"the API server refused the Launch: {error}")
         return await self._reply(template, hook, outcome)
@@ -207,7 +207,7 @@ class WebhookListener:
             what = "Idempotency-Key" if hook.type == "Token" else "delivery"
             result, response = "repeated", _json_response(200, f"nothing ran: this {what} has launched before", **named)
         if hook.type == "Token":
-            response.headers["Location"] = f"/hooks/{template.place_of(hook)}/{names[0]}"
+            response.headers["Location"] = f"/hooks/{template.webhook_key(hook)}/{names[0]}"
         return result, response
 
     async def _refuse(
@@ -231,8 +231,11 @@ class WebhookListener:
     async def _get_launch_status(self, request: web.Request) -> web.Response:
         template, hook = await self._authenticate(request, b"")
         name = request.match_info["launch"]
-        place = template.place_of(hook)
-        if not (progress := hook.type == "Token" and await deliveries.progress_of(self._db, place, hook.actor, name)):
+        place = template.webhook_key(hook)
+        if not (
+            progress := hook.type == "Token"
+            and await webhook_deliveries.load_launch_status(self._db, place, hook.actor, name)
+        ):
             return _json_response(404, "this webhook has made no such Launch, or is not of the type Token")
         shown = {key: value for key, value in progress.wire().items() if key in SHOWN_STATUS_FIELDS}
         return _json_response(200, progress.message, launch=name, done=progress.phase in FINAL_PHASES, **shown)

@@ -9,8 +9,8 @@ from typing import Any
 from troupe_core.api.template import Template, Webhook
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
+from troupe_core.values.phrases import some_of
 from troupe_core.values.pointers import resolve
-from troupe_core.values.wording import some_of
 from troupe_operator.webhooks.senders import NO_COMMIT, FloatText, WebhookEvent
 
 # Brackets count as a wildcard only around ranges and digits, so that `dependabot[bot]` is matched literally.
@@ -67,10 +67,10 @@ def parameter_values(template: Template, hook: Webhook, event: WebhookEvent) -> 
     for name, pointer in (hook.parameters or {}).items():
         parameter, value = template.parameters.get(name), resolve(event.body, pointer)
         if value is not None:
-            values[name] = parameters.fitted(parameter.type, value) if parameter else value
+            values[name] = parameters.convert_value(parameter.type, value) if parameter else value
         # Without a value for hosts, tags or check mode, the Launch would do more than the sender meant.
         elif parameter and (parameter.is_required or parameter.use in ("hosts", "tags", "check")):
-            raise parameters.refused(f"the body has nothing at {pointer}, for the parameter '{name}'")
+            raise parameters.invalid_parameters(f"the body has nothing at {pointer}, for the parameter '{name}'")
     return values
 
 

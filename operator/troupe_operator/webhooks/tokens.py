@@ -43,6 +43,6 @@ class WebhookTokens:
             if isinstance(found := await self.of(template.namespace, hook) if self._is_listening else off, ApiError):
                 raise found
             reason, message = (Reason.READY, None) if isinstance(found, str) else (found.reason, str(found))
-            path = f"/hooks/{template.place_of(hook)}"
+            path = f"/hooks/{template.webhook_key(hook)}"
             described.append(WebhookStatus(name=hook.name, path=path, reason=reason, message=message))
         return described

@@ -5,7 +5,7 @@ import socket
 import threading
 from typing import TypedDict
 
-from troupe_rte.engine.protocol import Note
+from troupe_rte.engine.protocol import PlaybookUpdate
 
 
 class HeldRecord(TypedDict):
@@ -23,11 +23,11 @@ class Channel:
         # Ansible reports the items of a loop from a thread of its own.
         self._sending = threading.Lock()
 
-    def send(self, update: Note | HeldRecord) -> None:
+    def send(self, update: PlaybookUpdate | HeldRecord) -> None:
         with self._sending:
             self._connection.sendall(json.dumps(update).encode() + b"\n")
 
     def wait_until_spooled(self) -> None:
         """Returns when the RTE has handled all that was sent, and written it to its spool on disk."""
-        self.send(Note(wants_ack=True))
+        self.send(PlaybookUpdate(wants_ack=True))
         self._connection.recv(1)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from troupe_core.runtime.tasks import log
 from troupe_rte.engine.channel import HeldRecord
-from troupe_rte.engine.protocol import READY, Exit, Note, Report, Request
+from troupe_rte.engine.protocol import READY, Exit, PlaybookUpdate, Report, Request
 
 CHUNK_BYTES = 65536
 MAX_UPDATE_BYTES = 64 * 2**20
@@ -49,7 +49,9 @@ class SupervisedProcess:
             self._control.send(f"{until}\n".encode())
 
     async def wait(
-        self, on_output: Callable[[bytes], Awaitable[None]], on_update: Callable[[Note], Awaitable[None]] | None = None
+        self,
+        on_output: Callable[[bytes], Awaitable[None]],
+        on_update: Callable[[PlaybookUpdate], Awaitable[None]] | None = None,
     ) -> Exit:
         """Passes on all output and updates. Even when cancelled, this returns only once the whole tree is dead."""
         parts = [*map(asyncio.create_task, (self._read_output(on_output), self._read_updates(on_update)))]
@@ -79,7 +81,7 @@ class SupervisedProcess:
         while chunk := await _read(self._output):
             await on_output(chunk)
 
-    async def _read_updates(self, on_update: Callable[[Note], Awaitable[None]] | None) -> None:
+    async def _read_updates(self, on_update: Callable[[PlaybookUpdate], Awaitable[None]] | None) -> None:
         """Ignores an unfinished last line, which a process leaves if it is killed while it writes."""
         partial_line = bytearray()
         with contextlib.suppress(ConnectionError):
@@ -99,7 +101,7 @@ class SupervisedProcess:
                             os.write(self._report, b".")
                 partial_line += rest if len(partial_line) < MAX_UPDATE_BYTES else b""
         if on_update and self._held:
-            await on_update(Note(checkpoint=base64.b64encode(b"".join(self._held.values())).decode()))
+            await on_update(PlaybookUpdate(checkpoint=base64.b64encode(b"".join(self._held.values())).decode()))
 
     def _hold(self, record: HeldRecord) -> None:
         self._held.pop(record["held"], None)  # This keeps the records in the order in which they were last sent.

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, quote_plus
 
 from troupe_core import MASK
-from troupe_core.values.maskable import COMMON_WORDS, SHORTEST
+from troupe_core.values.maskable import COMMON_WORDS, MIN_MASKED_CHARS
 
 # A secret shorter than this is masked only as a whole word, or it would garble ordinary words that contain it.
 WHOLE_WORD_BELOW = 8
@@ -88,7 +88,7 @@ class TooManySecretsError(Exception):
         super().__init__("the Job's Secrets and vaults hold more than can be masked")
 
 
-def storable(text: str) -> str:
+def make_storable(text: str) -> str:
     """Replaces the characters that PostgreSQL cannot store: NUL and unpaired surrogates."""
     return UNSTORABLE.sub(lambda found: "␀" if found[0] == "\0" else "\ufffd", text)
 
@@ -132,7 +132,7 @@ def _base64_spellings(value: bytes, text: str) -> Iterator[tuple[str, Span]]:
         forms |= {part.encode() for part, _ in _base64_parts(text.encode())}
     for form in forms:
         for part, margins in _base64_parts(form):
-            if len(letters := part.replace("+", "").replace("/", "")) >= SHORTEST:
+            if len(letters := part.replace("+", "").replace("/", "")) >= MIN_MASKED_CHARS:
                 yield letters, margins
 
 
@@ -172,13 +172,13 @@ class SearchSet:
             raise TooManySecretsError
         for start in (min(at, max(len(text) - MAX_PIECE_CHARS, 0)) for at in range(0, len(text), MAX_PIECE_CHARS)):
             piece = text[start : start + MAX_PIECE_CHARS]
-            self._by_prefix.setdefault(piece[:SHORTEST], {})[piece] = margins
+            self._by_prefix.setdefault(piece[:MIN_MASKED_CHARS], {})[piece] = margins
 
     def spans(self, text: str) -> list[Span]:
         prefixes = self._by_prefix.keys()
         # With many prefixes, one pass over the text is cheaper than one search for each prefix.
         if len(prefixes) > 200:
-            present = prefixes & {text[at : at + SHORTEST] for at in range(len(text))}
+            present = prefixes & {text[at : at + MIN_MASKED_CHARS] for at in range(len(text))}
         else:
             present = {prefix for prefix in prefixes if prefix in text}
         return [
@@ -198,7 +198,7 @@ class Masker:
         self._read_new_secrets: Callable[[], Iterable[bytes]] = tuple
         self.add(values)
 
-    def follow(self, read_new_secrets: Callable[[], Iterable[bytes]]) -> None:
+    def set_secret_source(self, read_new_secrets: Callable[[], Iterable[bytes]]) -> None:
         """Sets a function that returns newly discovered secrets, and is called before each search.
 
         The previous function is called one last time, so that none of its secrets is lost.
@@ -210,7 +210,7 @@ class Masker:
         for value in set(values) - self._known:
             self._known.add(value)
             text = value.removeprefix(codecs.BOM_UTF8).decode(errors="replace").strip()
-            if len(text) < SHORTEST or text.lower() in COMMON_WORDS:
+            if len(text) < MIN_MASKED_CHARS or text.lower() in COMMON_WORDS:
                 continue
             for spelling in _spellings(value, text):
                 self._exact.add(spelling)
@@ -248,7 +248,7 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Returns the text with its secrets masked, in a form that PostgreSQL can store."""
-        return storable(mask_spans(text, self.spans(text)))
+        return make_storable(mask_spans(text, self.spans(text)))
 
 
 def mask_spans(text: str, spans: Iterable[Span]) -> str:

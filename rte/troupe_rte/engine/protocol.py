@@ -17,7 +17,7 @@ READY = b"ready"
 STARTED_PREFIX = ">"
 
 
-class Confinement(TypedDict):
+class SandboxRules(TypedDict):
     """The paths that the sandbox hides from a process, or makes read-only for it."""
 
     hidden: list[str]
@@ -133,7 +133,7 @@ class Request(TypedDict):
     argv: list[str]
     env: dict[str, str]
     cwd: str
-    confinement: Confinement
+    confinement: SandboxRules
     playbook: NotRequired[PlaybookOptions]
     """With this, `argv` is for ansible-playbook, which runs in the preloaded interpreter if it can."""
     max_file_bytes: NotRequired[int]
@@ -150,7 +150,7 @@ class Exit(TypedDict):
     code: int
 
 
-class Problem(TypedDict):
+class RunProblem(TypedDict):
     """Why a run failed, where Ansible's exit code and the hosts' results do not say it."""
 
     reason: Reason
@@ -173,7 +173,7 @@ class PlannedSlice(TypedDict):
 class Report(TypedDict, total=False):
     """The last update from a playbook's process."""
 
-    problem: Problem
+    problem: RunProblem
     matched: bool
     """Some play has matched a host."""
     slices: list[PlannedSlice]
@@ -199,7 +199,7 @@ class HostUpdate(TypedDict):
     resume_point: ResumePoint | None
 
 
-class FactNote(TypedDict):
+class NewFacts(TypedDict):
     """Says that a task has set or cleared a host's facts."""
 
     host: str
@@ -241,7 +241,7 @@ class TaskProgress(TypedDict):
     total: int
 
 
-class Note(TypedDict, total=False):
+class PlaybookUpdate(TypedDict, total=False):
     """One update from a playbook's process to the RTE. It has only the keys that it has something to say about."""
 
     hosts: list[HostUpdate]
@@ -254,7 +254,7 @@ class Note(TypedDict, total=False):
     """The name of a host that a task has added. The name may contain a secret."""
     checkpoint: str
     """A pickled record in base64. It is empty if the record could not be saved."""
-    facts: FactNote
+    facts: NewFacts
     refresh_facts: bool
     """The playbook waits for the changes to its fact cache."""
     outputs: OutputsUpdate

@@ -40,7 +40,7 @@ class SecretList:
         if lines and os.write(self._file, lines) < len(lines):
             raise OSError("the RTE's disk has no room to record a secret for masking")
 
-    def news(self) -> list[bytes]:
+    def read_new(self) -> list[bytes]:
         """Returns the values that any process has added since the last call."""
         self._read_appended()
         unread, self._unread = self._unread, []

@@ -25,11 +25,11 @@ from troupe_core.protocol.link import (
     Heartbeat,
     HeartbeatReply,
 )
-from troupe_core.protocol.relay import News, Step
+from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
 from troupe_core.runtime.tasks import log
-from troupe_rte.replica.server import guarded_application
+from troupe_rte.replica.server import create_authenticated_application
 from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
 
@@ -56,8 +56,8 @@ class SocketLink:
     async def finish(self, finish: Finish) -> None:
         await self._call(wire.FinishCall(id=next(self._call_ids), body=finish))
 
-    async def relay(self, step: Step) -> News:
-        return (await self._call(wire.RelayCall(id=next(self._call_ids), body=step))).relay or News()
+    async def relay(self, step: RelayRequest) -> RelayReply:
+        return (await self._call(wire.RelayCall(id=next(self._call_ids), body=step))).relay or RelayReply()
 
     async def facts(self, query: FactQuery) -> FactChanges:
         return (await self._call(wire.FactsCall(id=next(self._call_ids), body=query))).facts or FactChanges()
@@ -88,7 +88,7 @@ class SocketLink:
         log.info("connected to an operator")
         worker.beat_now.set()
         try:
-            async for message in wire.messages(socket, wire.FROM_OPERATOR):
+            async for message in wire.receive_messages(socket, wire.FROM_OPERATOR):
                 if isinstance(message, wire.Reply):
                     if (answer := pending.get(message.id)) and not answer.done():
                         answer.set_result(message)
@@ -134,7 +134,7 @@ class OutboundMode:
 
     async def serve(self, worker: Worker) -> None:
         pause, last_error = FIRST_REDIAL_SECONDS, None
-        async with wire.dialler() as session:
+        async with wire.create_client_session() as session:
             while True:
                 try:
                     socket = await wire.dial(session, self._url, self._tls, self._headers, self._proxy())
@@ -166,7 +166,7 @@ class InboundMode:
         async def accept(request: web.Request) -> web.StreamResponse:
             # Several replicas may share one address. An operator keeps dialling until it has reached each of them.
             if (operator := request.headers.get(wire.OPERATOR_HEADER, "")) in operators:
-                raise wire.refusal(web.HTTPConflict, "this operator has a socket already")
+                raise wire.handshake_error(web.HTTPConflict, "this operator has a socket already")
             with contextlib.ExitStack() as stack:
                 operators.add(operator)
                 stack.callback(operators.discard, operator)
@@ -174,13 +174,13 @@ class InboundMode:
             return socket
 
         settings = self._settings
-        app = guarded_application(settings.rte_token)
+        app = create_authenticated_application(settings.rte_token)
         app.router.add_get(wire.PATH, accept)
         port = settings.rte_socket_port
         listener = await program.listen(
             app, settings.listen_host, port, "RTE_SOCKET_PORT", ssl_context=self._tls.context
         )
         try:
-            await self._tls.follow_renewals()
+            await self._tls.reload_periodically()
         finally:
             await listener.cleanup()

@@ -14,7 +14,7 @@ from ansible_runner.utils import OutputEventFilter
 
 from troupe_core import LISTED_HOST
 from troupe_core.protocol.link import Event, Origin
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 from troupe_rte.engine.masking import MAX_PIECE_CHARS, Masker
 
 # A huge event is emitted in pieces of about this size, so that it is never held in memory whole.
@@ -26,12 +26,12 @@ NAME_CHARS = 512
 RESULT_EVENTS = ("runner_on_ok", "runner_on_failed", "runner_on_skipped", "runner_on_unreachable")
 
 
-def own_line(text: str) -> Event:
+def troupe_line_event(text: str) -> Event:
     """Returns an event for a line that Troupe itself adds to the output."""
     return Event(kind="troupe", at=datetime.now(UTC), stdout=text + "\n")
 
 
-def listed_host(host: str, groups: list[str], masker: Masker) -> Event:
+def listed_host_event(host: str, groups: list[str], masker: Masker) -> Event:
     """Returns the event that shows one host and its groups, for a Job that only lists its inventory."""
     line = f"{host}\t{masker.text(','.join(groups))}\n"
     return Event(kind=LISTED_HOST, at=datetime.now(UTC), host=host, stdout=line)
@@ -119,7 +119,9 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
         if self._chars_left < 0 and (kind != "playbook_on_stats" or self._chars_left < -self._limit):
             self._chars_left = -1 if kind != "playbook_on_stats" else self._chars_left
             if had_room:
-                self._events.append(own_line(f"\n[output cut: it passed {memory_text(self._limit)} (RTE_OUTPUT_SIZE)]"))
+                self._events.append(
+                    troupe_line_event(f"\n[output cut: it passed {format_quantity(self._limit)} (RTE_OUTPUT_SIZE)]")
+                )
             if "origin" not in marker:
                 return
             text = ""  # The event is kept without text, so that the history shows what changed or failed.

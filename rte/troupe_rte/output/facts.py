@@ -6,7 +6,7 @@ from dataclasses import replace
 from troupe_core.protocol.facts import HostFacts
 from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.masking import Masker
-from troupe_rte.engine.protocol import FactNote
+from troupe_rte.engine.protocol import NewFacts
 
 
 class FactUpdates:
@@ -22,7 +22,7 @@ class FactUpdates:
     def __len__(self) -> int:
         return len(self._pending)
 
-    def add(self, shown_name: str, note: FactNote) -> None:
+    def add(self, shown_name: str, note: NewFacts) -> None:
         """`shown_name` is the host's name as users see it, which differs from the real one if that holds a secret."""
         if (text := note["facts"]) is None:
             self._pending[shown_name] = None
@@ -30,7 +30,7 @@ class FactUpdates:
         earlier = self._pending.get(shown_name)
         was_cleared = earlier is None and shown_name in self._pending
         update = HostFacts(note["host"], json.loads(text), timeout=note["timeout"], replaces=was_cleared)
-        self._pending[shown_name] = update.on_top_of(earlier)
+        self._pending[shown_name] = update.apply_to(earlier)
 
     def take(self) -> dict[str, str | None]:
         """Returns the encrypted changes by host, and forgets them."""

@@ -4,7 +4,7 @@ import signal
 
 from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.protocol.link import MAX_MESSAGE_CHARS, Assignment, HostResult, Outcome
-from troupe_core.values.wording import and_more
+from troupe_core.values.phrases import and_more
 from troupe_rte.engine.protocol import Report
 from troupe_rte.output.results import shorten
 

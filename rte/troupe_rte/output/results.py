@@ -25,8 +25,8 @@ from troupe_core.protocol.link import (
 )
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine.masking import Masker, storable
-from troupe_rte.engine.protocol import FactNote, HostUpdate, Note, OutputsUpdate, TaskProgress
+from troupe_rte.engine.masking import Masker, make_storable
+from troupe_rte.engine.protocol import HostUpdate, NewFacts, OutputsUpdate, PlaybookUpdate, TaskProgress
 from troupe_rte.output import outputs
 from troupe_rte.output.facts import FactUpdates
 from troupe_rte.prepare.stored_state import HostAliases
@@ -49,7 +49,7 @@ class ProgressEvents:
 
     def __init__(self, assignment: Assignment, masker: Masker, aliases: HostAliases, project: str) -> None:
         self.rows: dict[str, HostResult] = {}
-        self._earlier = {row.host: row for row in assignment.standing}
+        self._earlier = {row.host: row for row in assignment.earlier_results}
         self._masker, self._aliases, self._project = masker, aliases, f"{project}/"
         self._cipher = RunCipher(assignment.key)
         self._in_task: set[str] = set()
@@ -69,11 +69,11 @@ class ProgressEvents:
     @contextlib.asynccontextmanager
     async def writing_to(
         self, write: Callable[[list[Event]], Awaitable[None]]
-    ) -> AsyncIterator[Callable[[Note], Awaitable[None]]]:
+    ) -> AsyncIterator[Callable[[PlaybookUpdate], Awaitable[None]]]:
         """Yields the callback for updates. It writes after a short delay, as each task changes a row twice."""
         has_updates, is_over = asyncio.Event(), asyncio.Event()
 
-        async def on_update(update: Note) -> None:
+        async def on_update(update: PlaybookUpdate) -> None:
             self._add_update(update)
             has_updates.set()
             if (
@@ -103,7 +103,7 @@ class ProgressEvents:
             has_updates.set()
             await flusher
 
-    def _add_update(self, update: Note) -> None:
+    def _add_update(self, update: PlaybookUpdate) -> None:
         if added := update.get("added"):
             self._aliases.add_if_secret(added, self._masker)
         if "checkpoint" in update:
@@ -126,8 +126,8 @@ class ProgressEvents:
             if row != self.rows.get(row.host):
                 self.rows[row.host], self._changed[row.host] = row, None
 
-    def _add_facts(self, update: FactNote) -> None:
-        name = storable(self._aliases.masked(update["host"]))[:MAX_NAME_CHARS]
+    def _add_facts(self, update: NewFacts) -> None:
+        name = make_storable(self._aliases.masked(update["host"]))[:MAX_NAME_CHARS]
         if update["system"]:
             self._systems[name] = self._mask_and_shorten(update["system"], MAX_NAME_CHARS)
         if "facts" in update:
@@ -148,7 +148,7 @@ class ProgressEvents:
                 "message": self._mask_and_shorten(update["message"], HOST_MESSAGE_CHARS),
                 "file": self._mask_and_shorten(file, MAX_NAME_CHARS),
                 "line": int(line) if line else None,
-                "play": point and storable(point["play"]),
+                "play": point and make_storable(point["play"]),
                 "step": point and point["step"],
                 "system": self._systems.get(name),
             }
@@ -177,7 +177,7 @@ class ProgressEvents:
         """Yields all that is new. Checkpoints come first, so that no host is stored as `ok` without its checkpoint."""
         records, self._checkpoints = self._checkpoints, []
         if records or self._aliases.unsaved:
-            yield _event(Progress(learned=self._encrypt_checkpoints(records)))
+            yield _event(Progress(checkpoint=self._encrypt_checkpoints(records)))
         if new_outputs := self._new_outputs:
             self.outputs, self._new_outputs = outputs.prepare_outputs(new_outputs, self._masker, self._cipher), None
             yield _event(Progress(outputs=self.outputs))

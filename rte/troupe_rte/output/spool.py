@@ -23,7 +23,7 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.link import EVENTS, MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import log, report_failure, wait_for_event
-from troupe_rte.output.events import own_line
+from troupe_rte.output.events import troupe_line_event
 from troupe_rte.output.outcome import ended
 
 BATCH_BYTES = 2**20
@@ -57,7 +57,7 @@ class Spool:
     def full(self) -> bool:
         return self.used >= self.limit or self.stalled > 0
 
-    def leftovers(self) -> list["RunSpool"]:
+    def reopen_undelivered(self) -> list["RunSpool"]:
         """Returns the undelivered runs that an earlier RTE process left on disk."""
         return [RunSpool(self, *map(UUID, path.name.split("_"))).reopen() for path in self.folder.glob("*_*")]
 
@@ -89,7 +89,7 @@ class RunSpool:
         return self
 
     @property
-    def is_whole(self) -> bool:
+    def is_from_this_boot(self) -> bool:
         """Whether the files were written since the machine last booted.
 
         Nothing is synced to disk, so a reboot may have lost the latest events.
@@ -172,7 +172,9 @@ class RunSpool:
                 return
             self._has_lost_host_results |= any(event.progress for event in events)
             with contextlib.suppress(RefusedError):  # If the note is refused too, the database marks the gap itself.
-                await self._append(link, first, [own_line(f"[an event is missing: the database refused it: {refusal}]")])
+                await self._append(
+                    link, first, [troupe_line_event(f"[an event is missing: the database refused it: {refusal}]")]
+                )
 
     async def _send_result(self, link: Link, finish: Finish) -> None:
         """Sends the result. If the database refuses it, the run is reported as failed instead."""
@@ -194,7 +196,7 @@ class RunSpool:
         except (FileNotFoundError, ValueError):
             return []  # The database marks the gap in the output.
 
-    async def ship(self, link: Link) -> None:
+    async def deliver(self, link: Link) -> None:
         """Sends events as they are spooled, and then the result. Returns once the database has everything."""
         while self._segments or self._finish is None:
             if not self._segments:

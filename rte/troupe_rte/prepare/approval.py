@@ -19,7 +19,7 @@ from troupe_rte.prepare.workspace import Workspace, in_thread
 LOCAL_SOURCE = "the files of source.local"
 
 
-async def cover_source(space: Workspace, assignment: Assignment) -> None:
+async def record_or_check_source(space: Workspace, assignment: Assignment) -> None:
     """Records or checks the digest of a `source.local` folder.
 
     Other sources need nothing here: git is fetched at the recorded commit, and the operator checks a ConfigMap.
@@ -33,7 +33,7 @@ async def cover_source(space: Workspace, assignment: Assignment) -> None:
             check_unchanged({LOCAL_SOURCE: step.approved.local_source or ""}, {LOCAL_SOURCE: digest})
 
 
-def cover_requirements(installed: Path | None, assignment: Assignment) -> None:
+def record_or_check_requirements(installed: Path | None, assignment: Assignment) -> None:
     """Records or checks the lock of the roles and collections in the folder `installed`."""
     if (step := assignment.inputs.step) and step.record:
         step.record.requirements = read_lock(installed)

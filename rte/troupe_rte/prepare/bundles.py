@@ -13,7 +13,7 @@ from pathlib import Path
 
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import PermanentError
-from troupe_rte.prepare.workspace import too_large
+from troupe_rte.prepare.workspace import source_too_large_error
 
 
 def compute_digest(bundle: Path) -> str:
@@ -51,7 +51,7 @@ def unpack(bundle: Path, folder: Path, limit: int) -> None:
                 if parent not in created or name in ("", ".", "..") or entry.name.startswith("/"):
                     raise tarfile.TarError(f"'{entry.name}' would be outside its folder")
                 if (bytes_left := bytes_left - max(entry.size, 0)) < 0 or (entries_left := entries_left - 1) < 0:
-                    raise too_large(limit)
+                    raise source_too_large_error(limit)
                 _write_entry(archive, entry, f"{folder}/{entry.name}")
                 created |= {entry.name} if entry.isdir() else set()
     except (tarfile.TarError, FileExistsError, EOFError, ValueError, zlib.error) as error:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import PermanentError
-from troupe_rte.prepare.host import remove_tree
-from troupe_rte.prepare.workspace import in_thread, too_large
+from troupe_rte.prepare.machine import remove_tree
+from troupe_rte.prepare.workspace import in_thread, source_too_large_error
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Cache:
         if entry.path.is_symlink():
             raise PermanentError(Reason.SOURCE_ERROR, "the download was replaced by a symlink")
         if (size := await in_thread(lambda: tree_size(entry.path))) > self._entry_limit:
-            raise too_large(self._entry_limit)
+            raise source_too_large_error(self._entry_limit)
         entry.size = size
 
     async def _evict(self) -> None:

@@ -12,21 +12,21 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import BinaryIO
 
 from troupe_core.api.states import Reason
-from troupe_core.protocol.facts import HostFacts, version_of
+from troupe_core.protocol.facts import HostFacts, entry_version
 from troupe_core.protocol.link import Assignment, FactChanges, FactQuery, Link
 from troupe_core.runtime.errors import PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.encryption import RunCipher
-from troupe_core.values.sizes import memory_text
-from troupe_rte.engine.protocol import CachedFacts, Note, PlaybookOptions
+from troupe_core.values.sizes import format_quantity
+from troupe_rte.engine.protocol import CachedFacts, PlaybookOptions, PlaybookUpdate
 from troupe_rte.engine.secret_list import SecretList
-from troupe_rte.prepare.inputs import encoded
+from troupe_rte.prepare.inputs import encode_texts
 from troupe_rte.prepare.workspace import in_thread
 
 MAX_OPENED_BYTES = 256 * 2**20
 # If the database does not answer within this time, the playbook continues with the facts that it has.
 REFRESH_SECONDS = 3
-OnNote = Callable[[Note], Awaitable[None]]
+OnNote = Callable[[PlaybookUpdate], Awaitable[None]]
 
 
 def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str, float]]) -> set[str]:
@@ -39,11 +39,11 @@ def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str
         if not (plain := cipher.decrypt(encrypted, MAX_OPENED_BYTES)):
             continue
         if (bytes_left := bytes_left - len(plain)) < 0:
-            excess = f"the Job's factCache holds more than {memory_text(MAX_OPENED_BYTES)} of JSON"
+            excess = f"the Job's factCache holds more than {format_quantity(MAX_OPENED_BYTES)} of JSON"
             raise PermanentError(Reason.INPUT_TOO_LARGE, f"{excess}; run troupe history clear-facts")
         entry = HostFacts.decode(plain)
         masks.update(entry.masks)
-        line = CachedFacts(host=entry.host, facts=entry.facts, time=time, version=version_of(encrypted))
+        line = CachedFacts(host=entry.host, facts=entry.facts, time=time, version=entry_version(encrypted))
         file.write(json.dumps(line).encode() + b"\n")
     return masks
 
@@ -53,14 +53,14 @@ def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptio
 
     That message asks for the changes that other Jobs have made to the cache since this run last looked.
     """
-    known = {*map(version_of, assignment.facts)}
+    known = {*map(entry_version, assignment.facts)}
 
     def append(path: str, changes: FactChanges) -> None:
         # The playbook may have replaced the file with a symlink or a pipe, and this process is not sandboxed.
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)
         with open(descriptor, "ab") as file, contextlib.closing(SecretList(options["workspace"])) as secrets:
             file.write(json.dumps({"gone": changes.gone}).encode() + b"\n")
-            secrets.add(encoded(write_entries(file, RunCipher(assignment.key), changes.new)))
+            secrets.add(encode_texts(write_entries(file, RunCipher(assignment.key), changes.new)))
 
     async def refresh(path: str) -> None:
         try:
@@ -72,9 +72,9 @@ def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptio
         if changes.new or changes.gone:
             await in_thread(lambda: append(path, changes))
             known.difference_update(changes.gone)
-            known.update(version_of(encrypted) for encrypted, _ in changes.new)
+            known.update(entry_version(encrypted) for encrypted, _ in changes.new)
 
-    async def handle_note(note: Note) -> None:
+    async def handle_note(note: PlaybookUpdate) -> None:
         if note.get("refresh_facts") and (path := options["facts"]):
             await refresh(path)
         await on_note(note)

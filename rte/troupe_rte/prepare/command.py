@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from troupe_core.api.common import Ref
-from troupe_core.api.job_spec import Credentials, JobSpec
+from troupe_core.api.job_spec import JobCredentials, JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Assignment
@@ -17,9 +17,9 @@ from troupe_rte.engine.client import ansible_program
 from troupe_rte.engine.protocol import PlaybookOptions, Request
 from troupe_rte.prepare import approval, inputs, ssh
 from troupe_rte.prepare.layout import BOM, Layout
-from troupe_rte.prepare.sources import inside
+from troupe_rte.prepare.sources import require_inside_project
 from troupe_rte.prepare.stored_state import StoredState
-from troupe_rte.prepare.workspace import Workspace, password_in, text_of
+from troupe_rte.prepare.workspace import Workspace, decode_text, read_password
 
 # The name has no extension, so that Ansible tries both its YAML and its INI reader.
 INLINE_INVENTORY = "inline-inventory"
@@ -39,11 +39,11 @@ async def build_request(
     env: dict[str, str],
 ) -> Request:
     spec = assignment.spec
-    job_variables = inputs.about_job(assignment, revision)
+    job_variables = inputs.job_variables(assignment, revision)
     space.env |= {name.upper(): str(value) for name, value in job_variables.items()} | env
     argv = [
         ansible_program("ansible-playbook"),
-        *await _credential_arguments(space, spec.credentials or Credentials(), assignment.inputs),
+        *await _credential_arguments(space, spec.credentials or JobCredentials(), assignment.inputs),
         *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment, job_variables)),
         *(f"--inventory={path}" for path in _inventory_paths(space, spec)),
         *_spec_arguments(spec),
@@ -90,7 +90,7 @@ def _inventory_paths(space: Workspace, spec: JobSpec) -> list[Path]:
         return []
     paths = []
     for relative in spec.inventory.paths or []:
-        paths.append(inside(space, space.directory / relative, "the inventory"))
+        paths.append(require_inside_project(space, space.directory / relative, "the inventory"))
         if not paths[-1].exists() and not spec.allow_no_hosts:
             raise PermanentError(Reason.INVENTORY_ERROR, f"the source has no inventory '{relative}'")
     if spec.inventory.inline is not None:
@@ -98,11 +98,11 @@ def _inventory_paths(space: Workspace, spec: JobSpec) -> list[Path]:
     return paths
 
 
-async def _credential_arguments(space: Workspace, credentials: Credentials, given: Inputs) -> list[str]:
+async def _credential_arguments(space: Workspace, credentials: JobCredentials, given: Inputs) -> list[str]:
     """Writes the SSH key and the passwords from the Job's Secrets to files, and returns arguments for them."""
 
     def password_file(reference: Ref) -> Path:
-        if not (password := password_in(given.secrets[reference.name], "password")):
+        if not (password := read_password(given.secrets[reference.name], "password")):
             raise PermanentError(Reason.INVALID_CREDENTIALS, f"the password in the Secret '{reference.name}' is empty")
         return space.write(Path("passwords", reference.name), password)
 
@@ -111,7 +111,7 @@ async def _credential_arguments(space: Workspace, credentials: Credentials, give
     secret = given.secrets[login.name] if login else {}
     if key := await ssh.set_up(space, login.name if login else None, secret):
         arguments.append(f"--private-key={key}")
-    if user := text_of(secret.get("username", b"")).strip():
+    if user := decode_text(secret.get("username", b"")).strip():
         arguments.append(f"--user={user}")
     if login and "password" in secret:
         arguments.append(f"--connection-password-file={password_file(login)}")

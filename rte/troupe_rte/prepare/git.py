@@ -18,7 +18,14 @@ from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare import ssh
 from troupe_rte.prepare.cache import tree_size
-from troupe_rte.prepare.workspace import ToolError, Workspace, in_thread, password_in, text_of, too_large
+from troupe_rte.prepare.workspace import (
+    ToolError,
+    Workspace,
+    decode_text,
+    in_thread,
+    read_password,
+    source_too_large_error,
+)
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
@@ -50,20 +57,20 @@ def validate_source(source: GitSource) -> None:
 
 async def configure_credentials(space: Workspace, source: GitSource | None, secret: Data) -> None:
     """Configures git in the workspace with the Secret's SSH key, password and CA certificate."""
-    user = text_of(secret.get("username", b"")).strip()
+    user = decode_text(secret.get("username", b"")).strip()
     name = source.secret_ref.name if source and source.secret_ref else None
     await ssh.set_up(space, name, secret, user=user if "ssh-privatekey" in secret else "")
     space.write(space.home / ".gitconfig", CONFIG)
     space.env["GIT_TERMINAL_PROMPT"] = "0"
     space.env.setdefault("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -o ConnectTimeout=20")
-    if source and (password := password_in(secret, "password")):
+    if source and (password := read_password(secret, "password")):
         # The password is stored for this host only, because submodules and requirements may be on other hosts.
         address = urlsplit(source.url)
-        login = quote(password_in(secret, "username") or b"git", safe="")
+        login = quote(read_password(secret, "username") or b"git", safe="")
         line = f"{address.scheme}://{login}:{quote(password, safe='')}@{address.netloc}\n"
         space.write(space.home / ".git-credentials", line)
     if "ca.crt" in secret:
-        bundle = space.write("ca.crt", f"{text_of(secret['ca.crt'])}\n")
+        bundle = space.write("ca.crt", f"{decode_text(secret['ca.crt'])}\n")
         if others := space.env.get("GIT_SSL_CAINFO") or ssl.get_default_verify_paths().cafile:
             try:  # The Job's environment may have named this file, so it is read inside the sandbox.
                 await space.run_tool("sh", "-c", 'cat -- "$0" >>"$1"', others, bundle)
@@ -109,8 +116,8 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
             await git("submodule", "--quiet", "update", "--init", "--recursive")
     except ToolError as error:
         # The file size limit may have killed one of git's subprocesses, and git's message would not say so.
-        if await in_thread(lambda: tree_size(tree)) >= (limit := space.host.settings.rte_source_size):
-            raise too_large(limit) from None
+        if await in_thread(lambda: tree_size(tree)) >= (limit := space.machine.settings.rte_source_size):
+            raise source_too_large_error(limit) from None
         raise PermanentError(Reason.SOURCE_ERROR, f"cannot fetch commit {commit} of {url}: {error}") from None
     try:
         await _fetch_large_files(git, tree, space)
@@ -124,11 +131,11 @@ async def _fetch_large_files(git: Callable[..., Awaitable[str]], tree: Path, spa
         return
     if not shutil.which("git-lfs", path=space.env["PATH"]):
         raise ToolError("the RTE has no git-lfs")
-    bytes_left = (limit := space.host.settings.rte_source_size) - await in_thread(lambda: tree_size(tree))
+    bytes_left = (limit := space.machine.settings.rte_source_size) - await in_thread(lambda: tree_size(tree))
     for repository in repositories:
         listing = await git("lfs", "ls-files", "--debug", cwd=repository)
         if (bytes_left := bytes_left - sum(map(int, re.findall(r"^ *size: (\d+)$", listing, re.MULTILINE)))) < 0:
-            raise too_large(limit)
+            raise source_too_large_error(limit)
         # LFS keeps a second copy of each file in its storage, so the storage must be outside the checkout.
         settings = [f"lfs.storage={space.root}/lfs", "filter.lfs.process=git-lfs filter-process"]
         settings += ["filter.lfs.clean=git-lfs clean -- %f"]
@@ -148,7 +155,7 @@ def _find_lfs_repositories(tree: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def head_of(tree: Path) -> str:
+def read_head_commit(tree: Path) -> str:
     """Returns the checked-out commit. Symlinks are refused, because this process is not sandboxed."""
     head = tree.resolve() / ".git" / "HEAD"
     if head.resolve() != head or not head.is_file() or not COMMIT.fullmatch(commit := head.read_text().strip()):

@@ -12,9 +12,9 @@ from typing import Any
 
 import yaml
 
-from troupe_core.api.job_spec import From
+from troupe_core.api.job_spec import SecretOrConfigMap
 from troupe_core.api.states import Reason
-from troupe_core.protocol.inputs import Data, Inputs, StepTerms
+from troupe_core.protocol.inputs import Data, Inputs, StepRequirements
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values import file_references, vars_yaml
@@ -34,14 +34,16 @@ def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
     given = assignment.inputs
     names = given.secrets if with_git else assignment.spec.secret_names(with_git=False)
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
-    return values + encoded([*given.secret_parameters.values(), *(given.inherited.masks if given.inherited else [])])
+    return values + encode_texts(
+        [*given.secret_parameters.values(), *(given.inherited.masks if given.inherited else [])]
+    )
 
 
-def encoded(texts: Iterable[str]) -> list[bytes]:
+def encode_texts(texts: Iterable[str]) -> list[bytes]:
     return [text.encode(errors="replace") for text in texts]
 
 
-def _referenced_data(references: list[From] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:
+def _referenced_data(references: list[SecretOrConfigMap] | None, inputs: Inputs) -> Iterator[tuple[str, Data]]:
     """Yields the name and data of each referenced Secret or ConfigMap."""
     for reference in references or []:
         if reference.secret_ref:
@@ -50,7 +52,7 @@ def _referenced_data(references: list[From] | None, inputs: Inputs) -> Iterator[
             yield reference.config_map_ref.name, inputs.config_maps[reference.config_map_ref.name]
 
 
-def _referenced_texts(references: list[From] | None, inputs: Inputs) -> dict[str, str]:
+def _referenced_texts(references: list[SecretOrConfigMap] | None, inputs: Inputs) -> dict[str, str]:
     """Merges the keys of the referenced Secrets and ConfigMaps, as text. A later reference wins."""
     texts = {}
     for name, data in _referenced_data(references, inputs):
@@ -104,7 +106,7 @@ def write_files(space: Workspace, assignment: Assignment) -> None:
         space.write(path, content)
 
 
-def about_job(assignment: Assignment, revision: str | None) -> dict[str, Any]:
+def job_variables(assignment: Assignment, revision: str | None) -> dict[str, Any]:
     """Returns the `troupe_*` variables, which tell a playbook about the Job that runs it."""
     where_known = {"troupe_by": assignment.by, "troupe_launch": assignment.launch, "troupe_url": assignment.inputs.url}
     return {name: value for name, value in where_known.items() if value} | {
@@ -121,7 +123,7 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     `about` holds the `troupe_*` variables. A file is tagged `!unsafe`, so that Ansible does not evaluate Jinja in it,
     unless the Job's author wrote it and set `templateVars`.
     """
-    spec, step = assignment.spec, assignment.inputs.step or StepTerms()
+    spec, step = assignment.spec, assignment.inputs.step or StepRequirements()
     inherited = assignment.inputs.inherited_values()
     literal = about | inherited | _referenced_texts(spec.vars_from, assignment.inputs)
     # Each layer is a file's YAML, and whether Ansible may evaluate templates in it.

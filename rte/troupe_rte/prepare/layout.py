@@ -8,8 +8,8 @@ from typing import NamedTuple
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import PermanentError
-from troupe_rte.prepare.sources import inside
-from troupe_rte.prepare.workspace import Say, Workspace
+from troupe_rte.prepare.sources import require_inside_project
+from troupe_rte.prepare.workspace import Workspace, WriteLine
 
 INLINE_PLAYBOOK = "inline-playbook.yml"
 BOM = "\ufeff"
@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     requirement_folders: list[Path]
 
 
-async def find(space: Workspace, spec: JobSpec, env: dict[str, str], write_line: Say) -> Layout:
+async def find_layout(space: Workspace, spec: JobSpec, env: dict[str, str], write_line: WriteLine) -> Layout:
     """Writes an inline playbook to disk, and checks that each named playbook exists.
 
     Ansible reads ansible.cfg only from its working directory. If it would miss one near the playbook, the run fails, or
@@ -36,7 +36,7 @@ async def find(space: Workspace, spec: JobSpec, env: dict[str, str], write_line:
     playbooks = spec.playbook.paths or [spec.playbook.path or INLINE_PLAYBOOK]
     folders = []
     for name in playbooks:
-        if inside(space, path := space.directory / name, "the playbook").is_file():
+        if require_inside_project(space, path := space.directory / name, "the playbook").is_file():
             folders.append(Path(os.path.normpath(path.parent)))
         elif spec.playbook.paths or not COLLECTION_PLAYBOOK.fullmatch(name):
             within = f" in the directory '{spec.source.directory}'" if spec.source and spec.source.directory else ""

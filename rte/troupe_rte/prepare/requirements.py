@@ -23,8 +23,8 @@ from troupe_core.values.nesting import TooComplexError, load_yaml
 from troupe_rte.engine.patches.galaxy_lock import LOCK_FILE
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.layout import Layout
-from troupe_rte.prepare.sources import Downloads, inside
-from troupe_rte.prepare.workspace import Say, ToolError, Workspace, in_thread
+from troupe_rte.prepare.sources import Downloads, require_inside_project
+from troupe_rte.prepare.workspace import ToolError, Workspace, WriteLine, in_thread
 
 # A requirements file is looked for in these subfolders of each project folder.
 FOLDERS = ("", "roles/", "collections/")
@@ -93,21 +93,21 @@ def _find_files(space: Workspace, layout: Layout) -> list[RequirementsFile]:
     for base in layout.requirement_folders:
         for path in (base / f"{folder}requirements.{ending}" for folder in FOLDERS for ending in ("yml", "yaml")):
             name = os.path.relpath(path, space.directory)
-            if path.is_file() and (entries := _parse_entries(inside(space, path, "the file"), name)):
+            if path.is_file() and (entries := _parse_entries(require_inside_project(space, path, "the file"), name)):
                 files.append(RequirementsFile(name, path, base, entries))
     return files
 
 
 @contextlib.asynccontextmanager
-async def installed(
-    space: Workspace, layout: Layout, revision: str | None, cache: Cache, downloads: Downloads, write_line: Say
+async def install_requirements(
+    space: Workspace, layout: Layout, revision: str | None, cache: Cache, downloads: Downloads, write_line: WriteLine
 ) -> AsyncIterator[Path | None]:
     """Yields a read-only folder that contains `roles` and `collections`, or None if the project requires nothing."""
     if not (files := _find_files(space, layout)):
         yield None
         return
 
-    period, settings = space.host.settings.rte_galaxy_refresh_seconds, space.directory / "ansible.cfg"
+    period, settings = space.machine.settings.rte_galaxy_refresh_seconds, space.directory / "ansible.cfg"
     pinned = all(PINNED.fullmatch(str(entry.get("version"))) for file in files for entry in file.entries)
     reads_project = any(_reads_project(entry, file.base) for file in files for entry in file.entries)
     # The key covers all that affects the result. Unpinned requirements add the current period, so that they expire.
@@ -115,7 +115,7 @@ async def installed(
         downloads.key,
         [os.path.relpath(folder, space.project) for folder in (space.directory, *layout.playbook_folders)],
         [(file.name, file.path.read_bytes()) for file in files],
-        settings.is_file() and inside(space, settings, "the file").read_bytes(),
+        settings.is_file() and require_inside_project(space, settings, "the file").read_bytes(),
         await in_thread(lambda: _list_committed_content(space.project)),
         None if pinned else time.time() // period,
         (revision or os.urandom(16)) if reads_project else None,
@@ -133,7 +133,7 @@ async def installed(
             await write_line(f"Installing {', '.join(file.name for file in files)}{note}")
             download_space = await stack.enter_async_context(downloads.workspace())
             if downloads.relay:
-                return await downloads.relay.folder("requirements", download_space)
+                return await downloads.relay.fetch_folder("requirements", download_space)
             return await _install(download_space, settings, layout, files, approved.versions if approved else {})
 
         async with cache.use(key, install) as folder:

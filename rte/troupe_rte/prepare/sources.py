@@ -15,14 +15,14 @@ from pathlib import Path
 
 from troupe_core.api.job_spec import GitSource
 from troupe_core.api.states import Reason
-from troupe_core.protocol.inputs import Data, file_of_key
+from troupe_core.protocol.inputs import Data, key_to_path
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.values.wording import and_more
+from troupe_core.values.phrases import and_more
 from troupe_rte.prepare import git, inputs
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.relay import Relay
-from troupe_rte.prepare.workspace import Say, Workspace, in_thread, too_large, workspace
+from troupe_rte.prepare.relay import RelayedSource
+from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread, open_workspace, source_too_large_error
 
 # git and ansible-galaxy get only these of the Job's environment variables. Whatever they get must be part of the cache
 # key, so passing more would keep Jobs from sharing downloads.
@@ -31,7 +31,7 @@ DOWNLOAD_ENV = re.compile(
 )
 
 
-def inside(space: Workspace, path: Path, what: str) -> Path:
+def require_inside_project(space: Workspace, path: Path, what: str) -> Path:
     """Returns `path`, or fails the run if `..` or a symlink leads it out of the project. `what` is for the message.
 
     Call this before opening any path that a Job names, because this process is not sandboxed.
@@ -54,7 +54,9 @@ class Downloads:
     access rights. It is part of every cache key, so that no Job gets a download that it could not have made itself.
     """
 
-    def __init__(self, run_space: Workspace, assignment: Assignment, env: dict[str, str], relay: Relay | None) -> None:
+    def __init__(
+        self, run_space: Workspace, assignment: Assignment, env: dict[str, str], relay: RelayedSource | None
+    ) -> None:
         self._run_space, self.relay = run_space, relay
         self.approved_requirements = assignment.inputs.approved.requirements if assignment.inputs.approved else None
         self._source = assignment.spec.source.git if assignment.spec.source else None
@@ -71,7 +73,7 @@ class Downloads:
     @contextlib.asynccontextmanager
     async def workspace(self) -> AsyncIterator[Workspace]:
         """Yields a separate workspace for downloading, so that the playbook never sees the git credential."""
-        async with workspace(self._run_space.host, self._run_space.engine) as space:
+        async with open_workspace(self._run_space.machine, self._run_space.engine) as space:
             if not self.relay:
                 space.env |= self._env
                 space.shared.append(self._run_space.root)
@@ -83,29 +85,29 @@ class Downloads:
         git.validate_source(source)
         if pinned or git.COMMIT.fullmatch(source.ref or ""):
             return pinned or source.ref or ""
-        return await (self.relay.commit() if self.relay else git.resolve(space, source))
+        return await (self.relay.fetch_commit() if self.relay else git.resolve(space, source))
 
     def tree(self, space: Workspace, source: GitSource, commit: str, cache: Cache) -> AbstractAsyncContextManager[Path]:
         """Returns a context manager for the cached checkout of the commit, which is fetched if necessary."""
 
         def fetch() -> Awaitable[Path]:
-            return self.relay.folder("source", space) if self.relay else git.fetch(space, source.url, commit)
+            return self.relay.fetch_folder("source", space) if self.relay else git.fetch(space, source.url, commit)
 
         return cache.use((self.key, commit), fetch)
 
 
 async def check_out(
-    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, write_line: Say
+    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, write_line: WriteLine
 ) -> str | None:
     """Fills the workspace's project folder, and returns the commit if there is one."""
-    source, settings = assignment.spec.source, space.host.settings
+    source, settings = assignment.spec.source, space.machine.settings
     revision, links = None, list[str]()
     space.project.mkdir()
     if source and source.git:
         revision, links = await _copy_from_git(space, source.git, assignment.revision, cache, downloads)
     elif source and source.config_map_ref:
         for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
-            path = inside(space, space.project / file_of_key(key), "the key")
+            path = require_inside_project(space, space.project / key_to_path(key), "the key")
             space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     elif source and source.local:
         if not settings.ansible_path:
@@ -119,7 +121,7 @@ async def check_out(
         named = and_more(f"'{links[0]}'", len(links))
         await write_line(f"The symlink {named} leaves the source, so it is a broken link in this run")
     if source and source.directory:
-        if not inside(space, folder := space.project / source.directory, "the directory").is_dir():
+        if not require_inside_project(space, folder := space.project / source.directory, "the directory").is_dir():
             raise PermanentError(Reason.SOURCE_ERROR, f"the source has no directory '{source.directory}'")
         space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
     return revision
@@ -132,8 +134,8 @@ async def _copy_from_git(
     async with downloads.workspace() as download_space:
         commit = await downloads.commit(download_space, source, pinned)
         async with downloads.tree(download_space, source, commit, cache) as tree:
-            links = await in_thread(lambda: copy_tree(tree, space.project, space.host.settings.rte_source_size))
-            return git.head_of(tree), links
+            links = await in_thread(lambda: copy_tree(tree, space.project, space.machine.settings.rte_source_size))
+            return git.read_head_commit(tree), links
 
 
 def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
@@ -154,7 +156,7 @@ def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
                 os.mkdir(copy)
             elif stat.S_ISREG(status.st_mode):
                 if (bytes_left := bytes_left - status.st_size) < 0:
-                    raise too_large(limit)
+                    raise source_too_large_error(limit)
                 shutil.copyfile(original, copy)
                 os.chmod(copy, status.st_mode & 0o755 | stat.S_IWUSR)
     leaving = [link for link in links if not _is_within(link, target)]

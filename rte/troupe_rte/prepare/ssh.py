@@ -13,7 +13,7 @@ import shutil
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import PermanentError
-from troupe_rte.prepare.workspace import ToolError, Workspace, password_in, text_of
+from troupe_rte.prepare.workspace import ToolError, Workspace, decode_text, read_password
 
 # ssh uses the first value that it finds for an option. So the wrapper puts the enforced options (`head`) before a
 # user's own -F file, and the defaults (`tail`) after it. It also forces ControlPath, because a control socket shared
@@ -77,13 +77,13 @@ async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "
 
 def _normalize_lines(content: bytes) -> str:
     """Removes a byte order mark and Windows line ends, and adds the final newline, all of which ssh is strict about."""
-    return "".join(f"{line}\n" for line in text_of(content).strip().splitlines())
+    return "".join(f"{line}\n" for line in decode_text(content).strip().splitlines())
 
 
 async def _write_unlocked_key(space: Workspace, name: str | None, secret: Data) -> str:
     """Writes the private key without its passphrase, and returns its path. ssh-keygen also validates the key."""
     key = space.write("s/key", _normalize_lines(secret["ssh-privatekey"]))
-    passphrase = password_in(secret, "passphrase")
+    passphrase = read_password(secret, "passphrase")
     answer = space.write("s/passphrase", passphrase or b"")
     askpass = space.write("s/askpass", f"#!/bin/sh\nexec cat {shlex.quote(str(answer))}\n", 0o700)
     try:

@@ -69,11 +69,11 @@ class StoredState:
     def _write_checkpoints(self, space: Workspace, cipher: RunCipher) -> None:
         """Writes one file for each slice that has checkpoints. Each checkpoint is a line of JSON and then pickles."""
         assignment, bytes_left = self._assignment, MAX_OPENED_BYTES
-        for number, owner in enumerate(sorted({part.slice for part in assignment.learned})):
+        for number, owner in enumerate(sorted({part.slice for part in assignment.checkpoints})):
             path = space.write(Path("checkpoints", str(number)), b"")
             only_changes = owner == CHANGES_ONLY_SLICE
             with path.open("wb") as file:
-                for part in (part for part in assignment.learned if part.slice == owner):
+                for part in (part for part in assignment.checkpoints if part.slice == owner):
                     # If one part is missing, the others could be out of date, so the whole file is left out.
                     if not (plain := part.sealed and cipher.decrypt(part.sealed, max(bytes_left, 1))):
                         self._checkpoints_lost |= not only_changes
@@ -93,7 +93,7 @@ class StoredState:
     def partial_run_options(self) -> PartialRunOptions | None:
         """Returns None for a whole run: one that is for all hosts, is not sliced, and builds on no earlier run."""
         assignment, slices = self._assignment, self._assignment.spec.slices
-        if assignment.hosts is None and not (slices or assignment.learned):
+        if assignment.hosts is None and not (slices or assignment.checkpoints):
             return None
         return PartialRunOptions(
             scope=None if assignment.hosts is None else self._host_scope(assignment.hosts),
@@ -112,7 +112,7 @@ class StoredState:
             dropped=[*map(real, assignment.dropped)],
             resume_points={
                 real(row.host): ResumePoint(play=row.play, step=row.step)
-                for row in assignment.standing
+                for row in assignment.earlier_results
                 if row.play is not None and row.host in assigned
             },
             first_play=slice_scope.first_play if slice_scope else 0,

@@ -18,17 +18,17 @@ from typing import TypeVar
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import Request, now
-from troupe_rte.prepare.host import Host, remove_tree
+from troupe_rte.prepare.machine import Machine, remove_tree
 
 TOOL_SECONDS = 900
 MAX_TOOL_OUTPUT_BYTES = 2**20
 # A URL in a requirements file may contain a password, which must not appear in an error message.
 URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}@")
 T = TypeVar("T")
-Say = Callable[[str], Awaitable[None]]
+WriteLine = Callable[[str], Awaitable[None]]
 """A function that adds a line to the run's output."""
 
 
@@ -36,17 +36,17 @@ class ToolError(Exception):
     """A helper program such as git has failed. The message holds the last lines that it printed."""
 
 
-def too_large(limit: int) -> PermanentError:
+def source_too_large_error(limit: int) -> PermanentError:
     return PermanentError(
-        Reason.SOURCE_TOO_LARGE, f"the source or its requirements exceed {memory_text(limit)} (RTE_SOURCE_SIZE)"
+        Reason.SOURCE_TOO_LARGE, f"the source or its requirements exceed {format_quantity(limit)} (RTE_SOURCE_SIZE)"
     )
 
 
-def text_of(content: bytes) -> str:
+def decode_text(content: bytes) -> str:
     return content.decode("utf-8-sig", errors="replace")
 
 
-def password_in(secret: Data, key: str) -> bytes | None:
+def read_password(secret: Data, key: str) -> bytes | None:
     """Reads a password from a Secret as Ansible reads a password file: without the line end that editors add."""
     return secret[key].removeprefix(codecs.BOM_UTF8).strip(b"\r\n") if key in secret else None
 
@@ -67,8 +67,8 @@ async def in_thread(work: Callable[[], T]) -> T:
 class Workspace:
     """The folder `root`, and the environment for processes that work in it."""
 
-    def __init__(self, host: Host, engine: Engine, root: Path) -> None:
-        self.host, self.engine, self.root = host, engine, root
+    def __init__(self, machine: Machine, engine: Engine, root: Path) -> None:
+        self.machine, self.engine, self.root = machine, engine, root
         self.home, self.project = root / "home", root / "project"
         self.directory = self.project
         """Ansible's working directory: the project, or its subfolder `source.directory`."""
@@ -76,11 +76,11 @@ class Workspace:
         self.shared: list[Path] = []
         for folder in (self.home, root / "tmp"):
             folder.mkdir()
-        self.env = host.env | {"HOME": str(self.home), "TMPDIR": str(root / "tmp")}
-        self.env |= dict.fromkeys(("USER", "LOGNAME"), host.user)
+        self.env = machine.env | {"HOME": str(self.home), "TMPDIR": str(root / "tmp")}
+        self.env |= dict.fromkeys(("USER", "LOGNAME"), machine.user)
         # The uid has no entry in /etc/passwd, and ssh needs one.
-        if host.uses_nss_wrapper:
-            account = f"{host.user}:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh\n"
+        if machine.uses_nss_wrapper:
+            account = f"{machine.user}:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh\n"
             self.env["NSS_WRAPPER_PASSWD"] = str(self.write("passwd", account + Path("/etc/passwd").read_text()))
             self.env["NSS_WRAPPER_GROUP"] = "/etc/group"
 
@@ -97,7 +97,7 @@ class Workspace:
             argv=[str(argument) for argument in argv],
             env=self.env | (env or {}),
             cwd=str(cwd),
-            confinement=self.host.confinement([self.root], self.shared),
+            confinement=self.machine.confinement([self.root], self.shared),
         )
 
     async def run_tool(self, *argv: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
@@ -109,13 +109,13 @@ class Workspace:
             del output[:-MAX_TOOL_OUTPUT_BYTES]
 
         request = self.request(argv, cwd or self.root, env)
-        request.update({"deadline": now() + TOOL_SECONDS, "max_file_bytes": self.host.settings.rte_source_size})
+        request.update({"deadline": now() + TOOL_SECONDS, "max_file_bytes": self.machine.settings.rte_source_size})
         exit_status = await (await self.engine.start(request)).wait(collect)
-        text = text_of(bytes(output))
+        text = decode_text(bytes(output))
         if exit_status["cause"] == "deadline":
             raise ToolError(f"the program took more than {TOOL_SECONDS} seconds")
         if exit_status["code"] == -signal.SIGXFSZ:
-            raise too_large(self.host.settings.rte_source_size)
+            raise source_too_large_error(self.machine.settings.rte_source_size)
         if exit_status != {"cause": "exited", "code": 0}:
             lines = [line.strip() for line in URL_PASSWORD.sub(r"\1********@", text).splitlines() if line.strip()]
             raise ToolError(" ".join(lines[-8:]) or "the program failed without any output")
@@ -123,13 +123,13 @@ class Workspace:
 
 
 @contextlib.asynccontextmanager
-async def workspace(host: Host, engine: Engine) -> AsyncIterator[Workspace]:
+async def open_workspace(machine: Machine, engine: Engine) -> AsyncIterator[Workspace]:
     """Yields a new workspace, and removes it afterwards."""
     # The name is short because SSH control sockets live inside, and a socket's path is limited in length.
-    while (root := host.workspaces / secrets.token_hex(2)).exists():
+    while (root := machine.workspaces / secrets.token_hex(2)).exists():
         pass
     root.mkdir(mode=0o700)
     try:
-        yield Workspace(host, engine, root)
+        yield Workspace(machine, engine, root)
     finally:
         await in_thread(lambda: remove_tree(root))

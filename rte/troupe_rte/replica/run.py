@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.inputs import InputRecord
-from troupe_core.protocol.link import Assignment, Event, Outcome, Scope, Slice
+from troupe_core.protocol.link import Assignment, Event, Outcome, Slice, SlicePlacement
 from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import log
@@ -21,22 +21,22 @@ from troupe_rte.engine.masking import Masker, TooManySecretsError
 from troupe_rte.engine.protocol import Exit, Report, Request, now
 from troupe_rte.engine.secret_list import SecretList
 from troupe_rte.output import outcome
-from troupe_rte.output.events import EventStream, listed_host, own_line
+from troupe_rte.output.events import EventStream, listed_host_event, troupe_line_event
 from troupe_rte.output.results import ProgressEvents
 from troupe_rte.output.spool import RunSpool
 from troupe_rte.prepare import approval, cached_facts, command, inputs, layout, requirements, sources
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.host import Host
-from troupe_rte.prepare.relay import Courier, Relay
+from troupe_rte.prepare.machine import Machine
+from troupe_rte.prepare.relay import RelayClient, RelayedSource
 from troupe_rte.prepare.stored_state import HostAliases, StoredState
-from troupe_rte.prepare.workspace import Workspace, in_thread, workspace
+from troupe_rte.prepare.workspace import Workspace, in_thread, open_workspace
 
 
 @dataclass(frozen=True)
-class Facilities:
+class SharedResources:
     """What all runs in one process of the RTE, the service that runs Ansible, share."""
 
-    host: Host
+    machine: Machine
     engine: Engine
     cache: Cache
     link: RelayLink
@@ -46,10 +46,10 @@ class Run:
     """Call `complete` once. `stop` and `extend_lease` may be called at any time while it is in progress."""
 
     def __init__(
-        self, assignment: Assignment, facilities: Facilities, spool: RunSpool, lease: float, courier: Courier
+        self, assignment: Assignment, resources: SharedResources, spool: RunSpool, lease: float, courier: RelayClient
     ) -> None:
         self.assignment = assignment
-        self._facilities = facilities
+        self._resources = resources
         self.ended = asyncio.Event()
         """Is set when the run's processes are dead and its result is in the spool, though perhaps not yet delivered."""
         self._spool = spool
@@ -60,7 +60,9 @@ class Run:
         self._preparing: asyncio.Timeout | None = None
         self._process: SupervisedProcess | None = None
         terms = assignment.relayed
-        self.relay = Relay(courier, assignment.run, terms, assignment.revision, self._log_line) if terms else None
+        self.relay = (
+            RelayedSource(courier, assignment.run, terms, assignment.revision, self._log_line) if terms else None
+        )
 
     def stop(self, result: Outcome) -> None:
         """Ends the run with this result. A playbook that has already ended keeps its own."""
@@ -77,7 +79,7 @@ class Run:
             self._process.extend_lease(self._lease)
 
     async def complete(self) -> Outcome:
-        sending = asyncio.create_task(self._spool.ship(self._facilities.link))
+        sending = asyncio.create_task(self._spool.deliver(self._resources.link))
         try:
             result = await self._execute()
         except PermanentError as error:
@@ -95,7 +97,7 @@ class Run:
         return result
 
     async def _log_line(self, line: str) -> None:
-        await self._write([own_line(self._masker.text(line))])
+        await self._write([troupe_line_event(self._masker.text(line))])
 
     def _encrypt_record(self, record: InputRecord) -> str:
         return RunCipher(self.assignment.key).encrypt(record.model_dump_json().encode())
@@ -120,24 +122,24 @@ class Run:
             return self._stop_result or await self._run_playbook(request, aliases)
 
     async def _prepare(self, stack: contextlib.AsyncExitStack) -> tuple[Request, HostAliases]:
-        assignment, shared = self.assignment, self._facilities
-        space = await stack.enter_async_context(workspace(shared.host, shared.engine))
+        assignment, shared = self.assignment, self._resources
+        space = await stack.enter_async_context(open_workspace(shared.machine, shared.engine))
         inputs.write_files(space, assignment)
         env = inputs.job_env(space, assignment)
         downloads = sources.Downloads(space, assignment, env, self.relay)
         revision = await sources.check_out(space, assignment, shared.cache, downloads, self._log_line)
-        await approval.cover_source(space, assignment)
+        await approval.record_or_check_source(space, assignment)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
-        found = await layout.find(space, assignment.spec, space.env | env, self._log_line)
-        installed = requirements.installed(space, found, revision, shared.cache, downloads, self._log_line)
+        found = await layout.find_layout(space, assignment.spec, space.env | env, self._log_line)
+        installed = requirements.install_requirements(space, found, revision, shared.cache, downloads, self._log_line)
         packages = await stack.enter_async_context(installed)
-        approval.cover_requirements(packages, assignment)
+        approval.record_or_check_requirements(packages, assignment)
         stored = StoredState(assignment)
-        if assignment.learned or assignment.spec.fact_cache:
+        if assignment.checkpoints or assignment.spec.fact_cache:
             await in_thread(lambda: stored.decrypt_into(space))
         self._share_secrets(
-            stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encoded(stored.secrets)
+            stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encode_texts(stored.secrets)
         )
         return await command.build_request(space, assignment, found, packages, revision, stored, env), stored.aliases
 
@@ -145,37 +147,36 @@ class Run:
         """Gives Ansible's process the secrets to mask, and masks here those that it finds, such as vault values."""
         secrets = stack.enter_context(contextlib.closing(SecretList(str(space.root))))
         secrets.add(values)
-        self._masker.follow(secrets.news)
-        stack.callback(self._masker.follow, tuple)
+        self._masker.set_secret_source(secrets.read_new)
+        stack.callback(self._masker.set_secret_source, tuple)
 
     async def _write(self, events: list[Event]) -> None:
-        await self._spool.write(events, self._facilities.link)
+        await self._spool.write(events, self._resources.link)
 
     async def _run_playbook(self, request: Request, aliases: HostAliases) -> Outcome:
         project = os.path.join(request["playbook"]["workspace"], "project")
         progress = ProgressEvents(self.assignment, self._masker, aliases, project)
-        stream = EventStream(self._masker, self._facilities.host.settings.rte_output_size, progress.rows, project)
+        stream = EventStream(self._masker, self._resources.machine.settings.rte_output_size, progress.rows, project)
         request["deadline"] = self._deadline
         request["lease"] = self._lease if self.assignment.fenced else None
-        self._process = process = await self._facilities.engine.start(request)
+        self._process = process = await self._resources.engine.start(request)
         self.extend_lease(self._lease)
         if self._stop_result:
             process.stop()
         async with progress.writing_to(self._write) as on_update:
-            on_update = cached_facts.with_refresh(
-                on_update, self.assignment, request["playbook"], self._facilities.link
-            )
+            on_update = cached_facts.with_refresh(on_update, self.assignment, request["playbook"], self._resources.link)
             process_exit = await process.wait(lambda chunk: self._write(stream.feed(chunk)), on_update)
         result = self._decide_outcome(process_exit, process.report, progress, project).model_copy()
         if result.ending == Phase.SUCCEEDED and (planned := process.report.get("slices")) is not None:
             result.slices = [
-                Slice(hosts=[*map(aliases.masked, one["hosts"])], scope=Scope(**one["scope"])) for one in planned
+                Slice(hosts=[*map(aliases.masked, one["hosts"])], scope=SlicePlacement(**one["scope"]))
+                for one in planned
             ]
         if (step := self.assignment.inputs.step) and step.record and (targets := process.report.get("targets")):
             result.recorded_inputs = self._encrypt_record(InputRecord.model_validate(dict(step.record) | dict(targets)))
         result.left_out = process.report.get("left_out", [])
         progress.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
-        listed = (listed_host(*entry, self._masker) for entry in process.report.get("inventory", {}).items())
+        listed = (listed_host_event(*entry, self._masker) for entry in process.report.get("inventory", {}).items())
         await self._write([*stream.finish(), *listed, *progress.events()])
         return result.model_copy(update=dict(progress.outputs))
 

@@ -13,7 +13,7 @@ PUBLIC_PATHS = ("/live", "/ready", "/metrics")
 MAX_BODY_BYTES = 4096
 
 
-def guarded_application(token: str) -> web.Application:
+def create_authenticated_application(token: str) -> web.Application:
     """Returns an application without routes that limits request bodies and requires the bearer token.
 
     Kubernetes' probes and Prometheus have no token, so `PUBLIC_PATHS` are exempt.
@@ -52,7 +52,7 @@ def create_application(worker: Worker, token: str, metrics: CollectorRegistry) -
         identity = worker.identity.model_dump(include={"id", "version", "ansible", "sandbox", "max_jobs"})
         return web.json_response(identity | {"running": len(worker.runs), "draining": worker.draining})
 
-    app = guarded_application(token)
+    app = create_authenticated_application(token)
     routes = {"/live": live, "/ready": ready, "/metrics": scrape, "/rte/v1/health": health}
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     return app

@@ -19,10 +19,10 @@ from troupe_rte.engine.process import sandbox
 from troupe_rte.engine.protocol import now
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
-from troupe_rte.prepare.relay import Courier
-from troupe_rte.replica.fetch_requests import FetchRequests
+from troupe_rte.prepare.relay import RelayClient
+from troupe_rte.replica.fetch_requests import SourceFetcher
 from troupe_rte.replica.old_spool import convert_old_folders
-from troupe_rte.replica.run import Facilities, Run
+from troupe_rte.replica.run import Run, SharedResources
 
 # A run that holds a lock, or that may be retried, must be dead before the lease expires. Without a heartbeat, it is
 # killed after this share of the lease. The rest allows for the kill itself and for clock drift.
@@ -33,26 +33,26 @@ FLUSH_SECONDS = 20
 class Worker:
     """Holds the replica's runs. Setting `beat_now` sends a heartbeat at once, and `stop_asked` starts the drain."""
 
-    def __init__(self, facilities: Facilities) -> None:
-        self._facilities = facilities
-        self._link = facilities.link
-        self._settings = settings = facilities.host.settings
-        self.spool = Spool(facilities.host.spool, settings.rte_spool_size)
+    def __init__(self, resources: SharedResources) -> None:
+        self._resources = resources
+        self._link = resources.link
+        self._settings = settings = resources.machine.settings
+        self.spool = Spool(resources.machine.spool, settings.rte_spool_size)
         self.runs: dict[UUID, Run] = {}
         self.identity = Heartbeat(
             incarnation=uuid4(),
             id=settings.replica_id,
             max_jobs=settings.rte_max_jobs,
-            memory=facilities.host.memory,
+            memory=resources.machine.memory,
             lease_seconds=settings.rte_lease_seconds,
             version=VERSION,
             ansible=version("ansible-core"),
             sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
         )
-        self._courier = Courier(self._link, self.identity.incarnation)
-        self._fetch_requests = FetchRequests(facilities, self._courier)
+        self._courier = RelayClient(self._link, self.identity.incarnation)
+        self._fetch_requests = SourceFetcher(resources, self._courier)
         self.beat_now = asyncio.Event()
-        self.stop_asked = asyncio.Event()
+        self.stop_requested = asyncio.Event()
         self._reached_database = False
         self.superseded = False
         self._accepted: bool | None = None
@@ -70,7 +70,7 @@ class Worker:
 
     @property
     def draining(self) -> bool:
-        return self.stop_asked.is_set()
+        return self.stop_requested.is_set()
 
     @property
     def refusal(self) -> str | None:
@@ -89,7 +89,7 @@ class Worker:
             asyncio.create_task(self._keep_lease()),
             asyncio.create_task(self._fetch_requests.serve()),
         )
-        await self.stop_asked.wait()
+        await self.stop_requested.wait()
         await self._drain()
         heartbeats.cancel()
         fetching.cancel()  # Another replica takes over the unfinished fetch requests.
@@ -102,11 +102,11 @@ class Worker:
     async def _keep_lease(self) -> None:
         # What the previous process left in the spool is delivered first, because the first heartbeat abandons its runs.
         convert_old_folders(self.spool.folder)
-        for leftover in self.spool.leftovers():
+        for leftover in self.spool.reopen_undelivered():
             cause = f"the RTE replica {self.identity.id} restarted during the run"
             ending = outcome.abandoned(Reason.REPLICA_RESTARTED, cause)
-            leftover.close(ending.model_copy(update={"hosts_known": leftover.is_whole}))
-            await leftover.ship(self._link)
+            leftover.close(ending.model_copy(update={"hosts_known": leftover.is_from_this_boot}))
+            await leftover.deliver(self._link)
         await repeat(self._heartbeat_and_claim, self._settings.rte_heartbeat_seconds, self.beat_now)
 
     async def _heartbeat_and_claim(self) -> None:
@@ -133,7 +133,7 @@ class Worker:
         async with self._heartbeat_lock:
             sent = now()
             state = {"first": not self._was_accepted, "leaving": leaving, "draining": self.draining}
-            disk = {"disk": self._facilities.host.free_disk}
+            disk = {"disk": self._resources.machine.free_disk}
             work = {"held": list(self.runs), "ticket": self._ticket, "ran": list(self._started_runs)}
             reply = await self._link.heartbeat(beat := self.identity.model_copy(update=state | disk | work))
             self._lease_seconds = reply.lease_seconds or self._lease_seconds
@@ -142,10 +142,10 @@ class Worker:
             self._reached_database, self._accepted = True, reply.accepted
             self._was_accepted |= reply.accepted
         if reply.has_fetch_requests or self._fetch_requests.held:
-            self._fetch_requests.look_now.set()
+            self._fetch_requests.poll_now.set()
         for run in self.runs.keys() & beat.held:
             if relay := self.runs[run].relay:
-                relay.look_again.set()
+                relay.poll_now.set()
             if run in reply.stop:
                 # Either the Job was aborted, or the database has already ended the run and ignores this result.
                 self.runs[run].stop(outcome.ended(Phase.ABORTED, Reason.ABORTED, "the run was stopped"))
@@ -153,7 +153,7 @@ class Worker:
                 self.runs[run].extend_lease(self._kill_deadline(sent))
         if reply.superseded and not self.superseded:
             self.superseded = True
-            self.stop_asked.set()
+            self.stop_requested.set()
 
     async def offered(self) -> int:
         """Claim runs for the operator's offer, and return how many. A cancelled request does not interrupt a claim."""
@@ -173,7 +173,7 @@ class Worker:
                         Claim(
                             incarnation=self.identity.incarnation,
                             ticket=self._ticket + 1,
-                            disk=self._facilities.host.free_disk,
+                            disk=self._resources.machine.free_disk,
                         )
                     )
                 except UnavailableError:
@@ -201,7 +201,7 @@ class Worker:
 
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
-        self.runs[assignment.run] = run = Run(assignment, self._facilities, spool, lease, self._courier)
+        self.runs[assignment.run] = run = Run(assignment, self._resources, spool, lease, self._courier)
         self._started_runs.append(StartedRun(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
         self._idle.clear()
         in_background(self._complete_run(run))
@@ -235,10 +235,10 @@ class Worker:
             await wait_for_event(run.ended, deadline - now())
         # The runs must still deliver their results. The wait is at most one lease, since the database may never return.
         await wait_for_event(self._idle, min(deadline - now(), self._settings.rte_lease_seconds))
-        self.cut_short()
+        self.abandon_runs()
         await wait_for_event(self._idle, FLUSH_SECONDS)
 
-    def cut_short(self) -> None:
+    def abandon_runs(self) -> None:
         """Stop all runs now, and report them as abandoned."""
         cause = f"the RTE replica {self.identity.id} shut down before the run had finished (RTE_DRAIN_SECONDS)"
         ending = outcome.abandoned(Reason.DRAINED, cause)

@@ -19,12 +19,12 @@ from pydantic import BaseModel, Field
 from yarl import URL
 
 from troupe_core.kube.client import ApiError
-from troupe_core.runtime.tasks import all_of, log
+from troupe_core.runtime.tasks import gather_all, log
 from troupe_core.security.encryption import Cipher, same_secret
 from troupe_web.app import check_origin, error_response
+from troupe_web.console.authorized_client import AccessReviewer, ConsoleUser
 from troupe_web.console.cookies import EncryptedCookie
 from troupe_web.console.grants import Grant, GrantStore
-from troupe_web.console.guest import AccessReviewer, ConsoleUser
 from troupe_web.console.identity import SignInError
 from troupe_web.console.provider import AuthorizationRequest, OidcProvider, ProviderDownError, ProviderRefusedError
 from troupe_web.console.renewal import renew_grant
@@ -263,7 +263,7 @@ class AuthRoutes:
                 # The recorded sign-out has already invalidated the cookies, so this clean-up may fail.
                 with contextlib.suppress(SignInError, ProviderDownError, ApiError):
                     tokens = filter(None, (grant.refresh_token for grant in grants.values()))
-                    await all_of(*map(self.grants.delete, grants), *map(self._provider.revoke, tokens))
+                    await gather_all(*map(self.grants.delete, grants), *map(self._provider.revoke, tokens))
             log.info("%s has signed out", sign_in.user)
         self._sign_in_cookie.write(response := web.json_response({}), None)
         self._login_cookie.write(response, LoginState(has_signed_out=True))

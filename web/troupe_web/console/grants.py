@@ -102,7 +102,7 @@ class GrantStore:
     async def _list(self, user: str | None = None) -> list[Body]:
         selector = f"{CONSOLE_LABEL}={self._console}"
         selector += f",{USER_LABEL}={_user_label(self._cipher, user)}" if user else ""
-        return [lease async for lease in self._kube.each(self._leases, selector)]
+        return [lease async for lease in self._kube.list_items(self._leases, selector)]
 
     async def _read(self, name: str) -> tuple[Body, Grant]:
         if not ((lease := await self._call("GET", name)) and (grant := self._decrypt(lease))):
@@ -163,7 +163,7 @@ class GrantStore:
                 await self._patch(locked_lease, {"holderIdentity": None}, annotations=annotations)
                 return
             except ApiError as error:
-                if error.is_lasting or _seconds_since_write(locked_lease) > LOCK_SECONDS:
+                if error.is_permanent or _seconds_since_write(locked_lease) > LOCK_SECONDS:
                     raise
             await asyncio.sleep(LOCK_POLL_SECONDS)
 

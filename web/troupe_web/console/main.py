@@ -6,18 +6,18 @@ import signal
 
 from aiohttp import web
 
-from troupe_core.client.session import without_preamble
+from troupe_core.client.session import strip_policy_preamble
 from troupe_core.kube.client import ApiError, Kube
 from troupe_core.kube.kubeconfig import NoClusterError
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import repeat
-from troupe_web.app import application
+from troupe_web.app import build_app
+from troupe_web.cluster_cache import ClusterCache
 from troupe_web.console.auth_routes import AuthRoutes
-from troupe_web.console.guest import AccessReviewer
+from troupe_web.console.authorized_client import AccessReviewer
 from troupe_web.console.provider import OidcProvider
 from troupe_web.console.settings import ConsoleSettings
-from troupe_web.visit import Cluster
 
 CLEANUP_SECONDS = 300
 
@@ -28,7 +28,7 @@ def explain_error(error: ApiError) -> str:
         return "the cluster does not accept the console's own account"
     if "cannot reach the cluster" in str(error):
         return "the console gets no answer from the cluster"
-    return without_preamble(error)
+    return strip_policy_preamble(error)
 
 
 async def _answer_probe(_: web.Request) -> web.Response:
@@ -46,9 +46,9 @@ async def serve(settings: ConsoleSettings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop_requested.set)
     names = sorted({kube.namespace, *settings.watch_namespaces})
     scopes: list[str | None] = [None] if "*" in names else [*names]
-    cluster, provider = Cluster(kube, scopes, explain_error), OidcProvider(settings)
+    cluster, provider = ClusterCache(kube, scopes, explain_error), OidcProvider(settings)
     auth = AuthRoutes(settings, provider, AccessReviewer(kube, scopes))
-    auth.attach(app := application(cluster, auth.prefix, auth.authenticate))
+    auth.attach(app := build_app(cluster, auth.prefix, auth.authenticate))
     app.add_routes(web.get(where, _answer_probe) for where in ("/live", "/ready"))
     async with contextlib.AsyncExitStack() as stack:
         for close in (kube.close, cluster.close):

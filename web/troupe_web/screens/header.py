@@ -34,7 +34,7 @@ async def check_connection(context: RequestContext) -> object:
 async def describe_user(context: RequestContext) -> object:
     """Returns who the user is, which screens they may open, and how many approvals wait for them."""
     viewer, namespaces = context.viewer, await context.visible_namespaces()
-    per_namespace = [viewer.within(name) for name in namespaces]
+    per_namespace = [viewer.in_namespace(name) for name in namespaces]
 
     async def may_list(plural: str) -> bool:
         if context.cluster.is_cluster_wide and await viewer.may("list", plural):
@@ -49,7 +49,7 @@ async def describe_user(context: RequestContext) -> object:
         async with asyncio.timeout(COUNT_TIMEOUT_SECONDS):
             approvals = await launches.count_approvable(context)
     return {
-        "user": await viewer.me(),
+        "user": await viewer.get_username(),
         "groups": viewer.groups,
         "isConsoleUser": viewer.is_console_user,
         "server": None if viewer.is_console_user else viewer.kube.server,

@@ -14,7 +14,7 @@ from troupe_core.client.archive import Archive
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES
 from troupe_web.context import RequestContext
-from troupe_web.rows import Row, as_json, naming, picked, standing
+from troupe_web.rows import ListRow, as_json, identity_fields, pick_fields, status_fields
 from troupe_web.run_requests import request_run
 from troupe_web.screens.listing import ListQuery, Search, paginate
 from troupe_web.viewer import Viewer
@@ -64,7 +64,7 @@ def _queue_position(job: Body) -> tuple[object, ...]:
     return QUEUE_ORDER[job["phase"]], -job["priority"], job["created"], job.get("arrival", 0), job["name"]
 
 
-async def _find_jobs_on_host(context: RequestContext, rows: list[Row], host: str) -> set[str]:
+async def _find_jobs_on_host(context: RequestContext, rows: list[ListRow], host: str) -> set[str]:
     """Returns the uids of the Jobs that ran on a host of exactly this name.
 
     A Job's status names only failed hosts, so the operator has to look the others up in its database.
@@ -74,13 +74,13 @@ async def _find_jobs_on_host(context: RequestContext, rows: list[Row], host: str
         archive = await Archive.find(viewer) if await viewer.may("get", "histories", "default") else None
         return [one["uid"] async for one in archive.entries({"host": host}, MAX_ENTRIES)] if archive else []
 
-    async def search_running_job(row: Row) -> list[str]:
+    async def search_running_job(row: ListRow) -> list[str]:
         assert row.log
-        found = await logs.ask(context.viewer, row.log, ("jobs", row.shown["uid"], "hosts"), {"host": host})
+        found = await logs.get_with_key(context.viewer, row.log, ("jobs", row.shown["uid"], "hosts"), {"host": host})
         return [row.shown["uid"]] if any(one["host"] == host for one in found["hosts"]) else []
 
     async def search_all() -> set[str]:
-        viewers = map(context.viewer.within, {row.shown["namespace"] for row in rows})
+        viewers = map(context.viewer.in_namespace, {row.shown["namespace"] for row in rows})
         running = [row for row in rows if row.log][:MAX_RUNNING_JOBS_SEARCHED]
         return set().union(*await asyncio.gather(*map(search_archive, viewers), *map(search_running_job, running)))
 
@@ -111,7 +111,7 @@ async def get_job(context: RequestContext) -> object:
         "resume": may_patch and found.spec.suspend and not found.spec.abort,
         "rerun": is_repeatable and await viewer.may("create", Job.plural),
     }
-    shown = naming(found) | standing(found) | picked(found.body.get("status", {}), *STATUS_FIELDS)
+    shown = identity_fields(found) | status_fields(found) | pick_fields(found.body.get("status", {}), *STATUS_FIELDS)
     return shown | {
         "isDeleted": is_deleted,
         "hasLog": bool(found.log),
@@ -137,7 +137,7 @@ async def resume_job(context: RequestContext) -> None:
 async def describe_unfinished_hosts(context: RequestContext) -> object:
     """Tells the confirmation dialog of "Rerun failed" which hosts would run again."""
     hosts = await reruns.unfinished_hosts(context.viewer, await context.get_current(Job), with_unknown=False)
-    return {"description": reruns.describe(hosts)}
+    return {"description": reruns.describe_hosts(hosts)}
 
 
 async def rerun_job(context: RequestContext) -> object:
@@ -149,4 +149,4 @@ async def rerun_job(context: RequestContext) -> object:
         await viewer.require("create", Job.plural)
         return await request_run(context, context.cluster.kube, found, RERUN_FAILED if body.failed else RERUN_ALL, Job)
     hosts = await reruns.unfinished_hosts(viewer, found, with_unknown=False) if body.failed else None
-    return naming(await actions.create_job(viewer, [await reruns.copy_of(viewer, found, hosts)]))
+    return identity_fields(await actions.create_job(viewer, [await reruns.build_rerun(viewer, found, hosts)]))

@@ -13,10 +13,10 @@ from troupe_core.api.common import Model
 from troupe_core.api.launch import Decision, Launch, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
-from troupe_core.client import actions, launching
+from troupe_core.client import actions, launches
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
-from troupe_web.rows import STATES, as_json, legible, naming, picked, standing
+from troupe_web.rows import STATES, as_json, format_parameters, identity_fields, pick_fields, status_fields
 from troupe_web.screens.listing import ListQuery, Search, paginate
 from troupe_web.viewer import ForbiddenError, Viewer
 
@@ -36,7 +36,7 @@ class DecisionBody(Model):
 
 async def list_launches(context: RequestContext) -> object:
     query, everything = context.parse_query(LaunchQuery), await context.visible_rows(Launch)
-    by = await context.viewer.me() if query.mine else None
+    by = await context.viewer.get_username() if query.mine else None
     matches = (row.shown for row in Search(query.search).filter(everything))
     found = [row for row in matches if query.template in ("", row.get("template")) and by in (None, row.get("by"))]
     found.sort(key=lambda shown: (shown["created"], shown["name"]), reverse=True)
@@ -49,15 +49,15 @@ def _step_json(step: StepStatus) -> Body:
     if step.preview:
         shown["preview"]["hasLog"] = bool(step.preview.log)
     shown["state"] = STATES.get(step.reason, step.phase)
-    return shown | {"hasLog": bool(step.log), "parameters": legible(step.parameters or {})}
+    return shown | {"hasLog": bool(step.log), "parameters": format_parameters(step.parameters or {})}
 
 
 def _launch_json(launch: Launch) -> Body:
     spec = launch.body["spec"]
-    shown = naming(launch) | standing(launch) | picked(spec, "by", "decisions", "resumes")
+    shown = identity_fields(launch) | status_fields(launch) | pick_fields(spec, "by", "decisions", "resumes")
     return shown | {
         "template": spec["templateRef"]["name"],
-        "parameters": legible(launch.status.parameters or {}),
+        "parameters": format_parameters(launch.status.parameters or {}),
         "secrets": launch.secret_names,
         "titles": launch.status.titles or {},
         "defaulted": launch.status.defaulted or [],
@@ -69,8 +69,8 @@ async def _approval_steps(viewer: Viewer, launch: Launch) -> list[Body]:
     """Returns the Launch's steps that wait for approval, each with whether this user may approve or reject it."""
     found = []
     for step in (step for step in launch.steps if step.awaits_approval and not launch.spec.abort):
-        why_not = await launching.why_not_decide(viewer, launch, step, approve=True)
-        why_not_reject = await launching.why_not_decide(viewer, launch, step, approve=False)
+        why_not = await launches.why_not_decide(viewer, launch, step, approve=True)
+        why_not_reject = await launches.why_not_decide(viewer, launch, step, approve=False)
         may_patch = await viewer.may("patch", Launch.plural, launch.name)
         can = {"approve": may_patch and not why_not, "reject": may_patch and not why_not_reject}
         found.append({"step": step.name, "can": can, "whyNot": why_not, "description": launch.status.description})
@@ -83,7 +83,7 @@ async def _all_approval_steps(context: RequestContext) -> list[Body]:
         step | {"launch": _launch_json(row.waiting)}
         for row in await context.visible_rows(Launch)
         if row.waiting
-        for step in await _approval_steps(context.viewer.within(row.waiting.namespace), row.waiting)
+        for step in await _approval_steps(context.viewer.in_namespace(row.waiting.namespace), row.waiting)
     ]
 
 
@@ -102,17 +102,19 @@ async def list_approvals(context: RequestContext) -> object:
 async def may_abort(viewer: Viewer, launch: Launch) -> bool:
     """Applies the admission policy's rule: only the user who launched it, or an approver, may abort a Launch."""
     template = launch.body["spec"]["templateRef"]["name"]
-    is_concerned = launch.spec.by == await viewer.me() or await viewer.may("approve", Template.plural, template)
+    is_concerned = launch.spec.by == await viewer.get_username() or await viewer.may(
+        "approve", Template.plural, template
+    )
     return is_concerned and await viewer.may("patch", Launch.plural, launch.name)
 
 
 async def find_resuming_launch(context: RequestContext, found: Launch) -> str | None:
     """Returns the name of the Launch that has already resumed this one, if there is one and the user may see it."""
-    if launching.why_not_resumable(found) or not await context.viewer.may("list", Launch.plural):
+    if launches.why_not_resumable(found) or not await context.viewer.may("list", Launch.plural):
         return None
     # A Launch names the one that it resumes without a uid. One created before `found` must have resumed an older Launch
     # of the same name.
-    created, rows = naming(found)["created"], await context.cluster.rows_in(Launch, found.namespace)
+    created, rows = identity_fields(found)["created"], await context.cluster.rows_in(Launch, found.namespace)
     later = (row.shown for row in rows if row.shown["created"] >= created)
     return next((shown["name"] for shown in later if shown.get("resumes") == found.name), None)
 
@@ -126,13 +128,13 @@ async def get_launch(context: RequestContext) -> object:
     can = {
         "abort": not (found.is_final or is_deleted or found.spec.abort) and await may_abort(viewer, found),
         "again": may_repeat,
-        "resume": may_repeat and not (resumed_by or launching.why_not_resumable(found)),
+        "resume": may_repeat and not (resumed_by or launches.why_not_resumable(found)),
         "openJobs": await viewer.may("get", "jobs"),
     }
     return shown | {
         "isDeleted": is_deleted,
         "resumedBy": resumed_by,
-        "abortedBy": found.signer(ABORTED_BY),
+        "abortedBy": found.printable_annotation(ABORTED_BY),
         "outputs": found.status.outputs and as_json(found.status.outputs),
         "approvalSteps": [] if is_deleted else await _approval_steps(viewer, found),
         "can": can,
@@ -155,9 +157,11 @@ async def abort_launch(context: RequestContext) -> None:
 async def decide_step(context: RequestContext) -> None:
     viewer, body, found = context.viewer, await context.parse_body(DecisionBody), await context.get_current(Launch)
     if not (step := next((step for step in found.steps if step.name == body.step and step.awaits_approval), None)):
-        raise DeclinedError(f"that step no longer waits for approval: {standing(found)['message']}")
-    if obstacle := await launching.why_not_decide(viewer, found, step, approve=body.approve):
+        raise DeclinedError(f"that step no longer waits for approval: {status_fields(found)['message']}")
+    if obstacle := await launches.why_not_decide(viewer, found, step, approve=body.approve):
         raise ForbiddenError(obstacle)
-    decision = Decision(step=step.name, by=await viewer.me(), approve=body.approve, comment=body.comment or None)
-    await launching.add_decision(viewer, found, decision)
+    decision = Decision(
+        step=step.name, by=await viewer.get_username(), approve=body.approve, comment=body.comment or None
+    )
+    await launches.add_decision(viewer, found, decision)
     await context.record_change(f"{'approved' if body.approve else 'rejected'} '{step.name}' of", found)

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from troupe_core.api.common import Model
 from troupe_core.api.resource import Body
-from troupe_core.protocol.history import Requirement, requirements
-from troupe_web.rows import Row
+from troupe_core.protocol.history import LabelRequirement, parse_selector
+from troupe_web.rows import ListRow
 
 PAGE_ROWS = 50
 # A search term ends at a space, except within a set-based label selector such as `env in (prod, test)`.
@@ -34,7 +34,7 @@ class Search:
         self.words = [term for term in TERM.findall(text) if not re.search(r"[=\s]", term)]
         """The terms that cannot be label selectors, and so could be host names."""
 
-    def filter(self, rows: list[Row], extra_matches: Mapping[str, Container[str]] | None = None) -> list[Row]:
+    def filter(self, rows: list[ListRow], extra_matches: Mapping[str, Container[str]] | None = None) -> list[ListRow]:
         """Returns the matching rows. `extra_matches` maps a word to the uids of other rows that it also matches."""
         by_word = {word.lower(): uids for word, uids in (extra_matches or {}).items()}
         for text, labels in self._terms:
@@ -48,15 +48,15 @@ class Search:
         return rows
 
 
-def _parse_selector(term: str) -> list[Requirement]:
+def _parse_selector(term: str) -> list[LabelRequirement]:
     """Returns no requirements if the term is not a valid selector. Pasted error messages often contain `=`."""
     try:
-        return requirements(term.strip(",")) if re.search(r"[=\s]", term) else []
+        return parse_selector(term.strip(",")) if re.search(r"[=\s]", term) else []
     except ValueError:
         return []
 
 
-def _meets_requirement(labels: dict[str, str], requirement: Requirement) -> bool:
+def _meets_requirement(labels: dict[str, str], requirement: LabelRequirement) -> bool:
     holds = requirement.key in labels and (requirement.among is None or labels[requirement.key] in requirement.among)
     return holds != requirement.is_negated
 
@@ -69,5 +69,5 @@ def paginate(found: Sequence[Mapping[str, Any]], number: int, unfiltered: int) -
     return {"total": len(found), "unfiltered": unfiltered, "page": number, "first": first, "rows": rows}
 
 
-def sorted_by_name(rows: list[Row]) -> list[Body]:
+def sorted_by_name(rows: list[ListRow]) -> list[Body]:
     return sorted((row.shown for row in rows), key=lambda shown: (shown["name"], shown["namespace"]))

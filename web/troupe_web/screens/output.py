@@ -34,29 +34,29 @@ class OutputQuery(Model):
     """True for the page's last request for hosts, which must not get a result cached while the Job still ran."""
 
 
-async def _find_source(context: RequestContext, job: str) -> logs.Source:
+async def _find_source(context: RequestContext, job: str) -> logs.LogSource:
     if context.request.match_info["plural"] == Job.plural:
         if (found := (await context.get_current_or_archived(Job))[0]).log:
             return found
     else:
         launch, _ = await context.get_current_or_archived(Launch)
-        for source in (source for step in launch.steps for source in logs.logs_of(launch, step)):
+        for source in (source for step in launch.steps for source in logs.step_logs(launch, step)):
             if source.uid == job:
                 return source
     raise MissingError("there is no such output")
 
 
-async def _authorize_source(context: RequestContext, query: OutputQuery) -> logs.Authorized:
+async def _authorize_source(context: RequestContext, query: OutputQuery) -> logs.AuthorizedLog:
     """Finds the output and checks how much of it this user may read."""
 
-    async def authorize() -> logs.Authorized:
+    async def authorize() -> logs.AuthorizedLog:
         return await logs.authorize(context.viewer, await _find_source(context, query.job))
 
     key = "source", context.request.match_info["plural"], context.name, query.uid, query.job
     return await context.cached_for_user(AUTHORIZATION_CACHE_SECONDS, key, authorize)
 
 
-def _cache_key(source: logs.Authorized) -> tuple[str | None, ...]:
+def _cache_key(source: logs.AuthorizedLog) -> tuple[str | None, ...]:
     """Users share a cached answer only if they read with the same key or permissions, which decide what they get."""
     return source.uid, source.log.key, source.claim.model_dump_json() if source.claim else None
 

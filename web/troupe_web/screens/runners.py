@@ -19,7 +19,7 @@ class RunnerApprovalBody(Model):
 async def list_runners(context: RequestContext) -> object:
     """Returns all Runners that the user may list, with the unapproved ones first."""
     rows = [
-        shown | {"canApprove": await context.viewer.within(shown["namespace"]).may("patch", Runner.plural)}
+        shown | {"canApprove": await context.viewer.in_namespace(shown["namespace"]).may("patch", Runner.plural)}
         for shown in sorted_by_name(await context.visible_rows(Runner))
     ]
     return {"rows": sorted(rows, key=lambda shown: shown["approved"])}

@@ -23,7 +23,7 @@ from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES, Entry
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
-from troupe_web.rows import picked, row_of, schedule_of
+from troupe_web.rows import build_row, pick_fields, schedule_of
 from troupe_web.run_requests import request_run
 from troupe_web.screens.listing import ListQuery, Search, paginate, sorted_by_name
 
@@ -50,7 +50,7 @@ async def list_schedules(context: RequestContext) -> object:
     for kind in (Job, Launch):
         for row in await context.visible_rows(kind):
             if (key := schedule_of(row))[1] and row.shown["created"] >= latest.get(key, {}).get("created", ""):
-                latest[key] = picked(row.shown, *LAST_RUN_FIELDS) | {"plural": kind.plural}
+                latest[key] = pick_fields(row.shown, *LAST_RUN_FIELDS) | {"plural": kind.plural}
     page = paginate(found, query.page, len(everything))
     limit = MAX_ENTRIES if query.name else 1
     archived = await asyncio.gather(*(_archived_runs(context, shown, limit) for shown in page["rows"]))
@@ -59,7 +59,9 @@ async def list_schedules(context: RequestContext) -> object:
         | {
             "last": _last_run(latest.get((shown["namespace"], shown["name"])), runs),
             "counts": Counter(run["phase"] for run in runs) if query.name else None,
-            "canChange": await context.viewer.within(shown["namespace"]).may("patch", CronJob.plural, shown["name"]),
+            "canChange": await context.viewer.in_namespace(shown["namespace"]).may(
+                "patch", CronJob.plural, shown["name"]
+            ),
         }
         for shown, runs in zip(page["rows"], archived, strict=True)
     ]
@@ -68,7 +70,7 @@ async def list_schedules(context: RequestContext) -> object:
 
 async def _archived_runs(context: RequestContext, schedule: Body, limit: int) -> list[Entry]:
     """Returns a CronJob's finished runs, including deleted ones, newest first, if the user may read the archive."""
-    viewer = context.viewer.within(schedule["namespace"])
+    viewer = context.viewer.in_namespace(schedule["namespace"])
     cached = partial(context.cached_for_user, ARCHIVE_CACHE_SECONDS)
 
     async def read_entries(archive: Archive) -> list[Entry]:
@@ -95,7 +97,7 @@ def _last_run(existing: Body | None, archived: list[Entry]) -> Body | None:
     if existing and datetime.fromisoformat(existing["completionTime"]) > datetime.fromisoformat(entry["ended"]):
         return existing
     plural = Launch.plural if entry["kind"] == "launch" else Job.plural
-    return picked(dict(entry), *LAST_RUN_FIELDS) | {"completionTime": entry["ended"], "plural": plural}
+    return pick_fields(dict(entry), *LAST_RUN_FIELDS) | {"completionTime": entry["ended"], "plural": plural}
 
 
 async def set_suspended(context: RequestContext) -> None:
@@ -108,9 +110,9 @@ async def run_now(context: RequestContext) -> object:
     found = await context.get_current(CronJob)
     # A stalled CronJob is not run, unless it stalled because the API server refused its last Job. That condition clears
     # only when a Job is created, and its cause may have been fixed since.
-    if row_of(found).shown["isStalled"] and found.state[0] != Reason.JOB_REFUSED:
+    if build_row(found).shown["isStalled"] and found.state[0] != Reason.JOB_REFUSED:
         raise DeclinedError(found.state[1])
-    if found.trigger_obstacle:
-        raise DeclinedError(found.trigger_obstacle)
+    if found.why_not_trigger:
+        raise DeclinedError(found.why_not_trigger)
     kind = Launch if found.spec.launch else Job
     return await request_run(context, context.viewer.kube, found, TRIGGER_ANNOTATION, kind)

@@ -15,12 +15,12 @@ from troupe_core.api.common import Model, ShortName
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.template import MAX_PARAMETERS, Parameter, Template
-from troupe_core.client import launching
+from troupe_core.client import launches
 from troupe_core.kube.client import ApiError
 from troupe_core.launching import mistakes, parameters
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
-from troupe_web.rows import Row, naming, picked, row_of
+from troupe_web.rows import ListRow, build_row, identity_fields, pick_fields
 from troupe_web.screens.launches import find_resuming_launch, may_launch
 from troupe_web.screens.listing import ListQuery, Search, paginate, sorted_by_name
 from troupe_web.viewer import ForbiddenError
@@ -66,9 +66,9 @@ class LaunchForm:
     """The values that the user cannot change when resuming."""
 
 
-async def _launchable_rows(context: RequestContext, namespace: str) -> list[Row]:
+async def _launchable_rows(context: RequestContext, namespace: str) -> list[ListRow]:
     """Returns the list rows of the Templates that the user may launch in one namespace."""
-    viewer = context.viewer.within(namespace)
+    viewer = context.viewer.in_namespace(namespace)
     if not await viewer.may("create", Launch.plural):
         return []
     if viewer.is_console_user or await viewer.may("list", Template.plural):
@@ -77,9 +77,9 @@ async def _launchable_rows(context: RequestContext, namespace: str) -> list[Row]
         # Under `troupe ui` the server has only the user's credentials. If those cannot list Templates, the Templates
         # that the user's roles name are read one by one.
         named = await context.cached_for_user(
-            ROLE_CACHE_SECONDS, ("named", namespace), lambda: launching.named_in_roles(viewer)
+            ROLE_CACHE_SECONDS, ("named", namespace), lambda: launches.find_templates_named_in_roles(viewer)
         )
-        rows = [*map(row_of, named)]
+        rows = [*map(build_row, named)]
     if await may_launch(viewer, ""):
         return rows
     allowed = await asyncio.gather(*(may_launch(viewer, row.shown["name"]) for row in rows))
@@ -98,14 +98,14 @@ def _to_entered(value: Any) -> Any:
 
 def _field_json(template: Template, parameter: Parameter, *, is_locked: bool) -> Body:
     """Describes one parameter, so that the browser can choose a control for it."""
-    choices = launching.choices_of(template, parameter)
-    return picked(parameter.wire(), "name", "title", "description", "type", "patternMessage") | {
+    choices = launches.choices_of(template, parameter)
+    return pick_fields(parameter.wire(), "name", "title", "description", "type", "patternMessage") | {
         "default": _to_entered(parameter.default),
         "choices": choices and [*map(_to_entered, choices)],
         "isRequired": parameter.is_required,
         "isLocked": is_locked,
         "choosesHosts": parameter.name in template.host_parameters,
-        "bounds": parameters.bounds(parameter),
+        "bounds": parameters.describe_bounds(parameter),
     }
 
 
@@ -116,16 +116,16 @@ async def _build_form(context: RequestContext, template: Template, origin: FormO
     earlier = await context.viewer.get(Launch, origin.earlier)
     if earlier.spec.template_ref.name != template.name:
         raise DeclinedError(f"the Launch '{earlier.name}' is of another Template")
-    if resume and (why := launching.why_not_resumable(earlier)):
+    if resume and (why := launches.why_not_resumable(earlier)):
         raise DeclinedError(f"the Launch '{earlier.name}' {why}")
-    values, required = launching.earlier_values(template, earlier, resume=resume)
+    values, required = launches.earlier_values(template, earlier, resume=resume)
     locked: parameters.Values = {}
     if resume and (removed := sorted(values.keys() - declared.keys())):
         why = f"the Template no longer has its parameter '{removed[0]}'; use Launch again"
         raise DeclinedError(f"the Launch '{earlier.name}' cannot be resumed, because {why}")
     # A Template that is not launchable may have unknown choices or invalid patterns, so no value can be checked.
     if resume and template.is_launchable:
-        locked, required = await asyncio.to_thread(launching.carried_over, template, earlier, resume=True)
+        locked, required = await asyncio.to_thread(launches.reusable_values, template, earlier, resume=True)
     # A resumed Launch must run with the earlier values, so those replace the defaults, which may have changed since.
     for name in declared.keys() & (locked.keys() | required):
         declared[name] = declared[name].model_copy(update={"default": locked.get(name), "optional": False})
@@ -134,14 +134,14 @@ async def _build_form(context: RequestContext, template: Template, origin: FormO
 
 async def _find_submitted_launch(context: RequestContext, template: Template, suffix: str) -> Launch | None:
     """Returns the Launch that this user has already created by submitting the form with this suffix, if any."""
-    found = await context.viewer.kube.find(Launch, template.namespace, launching.launch_name(template, suffix))
-    return found if found and found.spec.by == await context.viewer.me() else None
+    found = await context.viewer.kube.find(Launch, template.namespace, launches.launch_name(template, suffix))
+    return found if found and found.spec.by == await context.viewer.get_username() else None
 
 
 async def get_form(context: RequestContext) -> object:
     """Returns the form's fields, their starting values, and whether the user can submit it."""
     template, origin = await context.get_current(Template), context.parse_query(FormQuery)
-    shown = row_of(template).shown | {"message": template.state[1], "steps": template.body["spec"].get("steps", [])}
+    shown = build_row(template).shown | {"message": template.state[1], "steps": template.body["spec"].get("steps", [])}
     if template.spec_error:
         return shown | {"fields": [], "canLaunch": False, "earlierValues": {}, "removed": []}
     form = await _build_form(context, template, origin)
@@ -155,7 +155,7 @@ async def get_form(context: RequestContext) -> object:
         "earlierValues": {name: _to_entered(value) for name, value in form.values.items() if name in form.declared},
         "removed": sorted(form.values.keys() - form.declared.keys()),
         "hasFailedHosts": bool(resumed and any(step.has_failed and step.hosts for step in resumed.steps)),
-        "alreadyMade": created and naming(created),
+        "alreadyMade": created and identity_fields(created),
         "isLaunchable": template.is_launchable,
         "canLaunch": await may_launch(context.viewer, template.name),
     }
@@ -164,7 +164,7 @@ async def get_form(context: RequestContext) -> object:
 def _parse_values(template: Template, entered: dict[str, EnteredValue]) -> parameters.Values:
     """Converts what the user entered to the types of the parameters."""
     parameters.check_names(template.parameters, entered)
-    return {name: parameters.fitted(template.parameters[name].type, value) for name, value in entered.items()}
+    return {name: parameters.convert_value(template.parameters[name].type, value) for name, value in entered.items()}
 
 
 @parameters.pattern_budget()
@@ -179,7 +179,7 @@ def _validate_values(template: Template, form: LaunchForm, values: parameters.Va
         if (value := values.get(name, parameter.default)) is None:
             if parameter.is_required:
                 errors[name] = "It is required."
-        elif problem := parameters.fault(parameter, value, launching.choices_of(template, parameter)):
+        elif problem := parameters.find_problem(parameter, value, launches.choices_of(template, parameter)):
             errors[name] = mistakes.as_sentence(problem)
     return errors
 
@@ -218,7 +218,7 @@ async def launch_template(context: RequestContext) -> object:
     """Creates the Launch, or returns the form's errors. A repeated submission returns the first one's Launch."""
     body, template = await context.parse_body(LaunchBody), await _get_launchable_template(context)
     if created := await _find_submitted_launch(context, template, body.suffix):
-        return {"launch": naming(_require_same_values(created, template, body))}
+        return {"launch": identity_fields(_require_same_values(created, template, body))}
     form, values = await _build_form(context, template, body), _parse_values(template, body.values)
     if errors := await asyncio.to_thread(_validate_values, template, form, values):
         return {"errors": errors}
@@ -227,8 +227,8 @@ async def launch_template(context: RequestContext) -> object:
         spec["ttlSecondsAfterFinished"] = earlier.spec.ttl_seconds_after_finished
         if body.how == "resume":
             spec["resumes"] = {"name": earlier.name} | ({"failedHostsOnly": True} if body.failed_hosts_only else {})
-    name = launching.launch_name(template, body.suffix)
-    manifest = await launching.new_launch(context.viewer, template, values, name, **spec)
+    name = launches.launch_name(template, body.suffix)
+    manifest = await launches.new_launch(context.viewer, template, values, name, **spec)
     try:
         created = Launch(await context.viewer.create(manifest))
     except ApiError as error:
@@ -237,4 +237,4 @@ async def launch_template(context: RequestContext) -> object:
             raise
         _require_same_values(created, template, body)
     await context.record_change("made", created)
-    return {"launch": naming(created)}
+    return {"launch": identity_fields(created)}

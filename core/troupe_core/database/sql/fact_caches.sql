@@ -60,7 +60,7 @@ END $$;
 
 -- Adds a line to the Job's output which says that the cache is full.
 CREATE OR REPLACE FUNCTION troupe_log_facts_refused(p_job bigint) RETURNS void LANGUAGE sql AS $$
-    SELECT troupe_say(p_job, '[the factCache has no room for some of the new facts]')
+    SELECT troupe_add_output_line(p_job, '[the factCache has no room for some of the new facts]')
 $$;
 
 -- Stores the facts from a replica of the last release, which sends each host's whole entry along with its events.

@@ -15,7 +15,7 @@ CREATE OR REPLACE FUNCTION troupe_delete_unused_bundles() RETURNS void LANGUAGE 
 $$;
 
 -- Deletes the fetch requests of runs that have ended.
-CREATE OR REPLACE FUNCTION troupe_prune_errands() RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION troupe_prune_fetch_requests() RETURNS void LANGUAGE sql AS $$
     DELETE FROM errand WHERE id IN (
         SELECT id FROM errand WHERE NOT EXISTS (SELECT FROM run WHERE run.id = run_id AND state = 'running') FOR UPDATE SKIP LOCKED
     );
@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION troupe_prune_errands() RETURNS void LANGUAGE sql AS $
 $$;
 
 -- Whether this replica is connected and still sends heartbeats.
-CREATE OR REPLACE FUNCTION troupe_answers(p_incarnation uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
+CREATE OR REPLACE FUNCTION troupe_is_responsive(p_incarnation uuid) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM replica WHERE incarnation = p_incarnation AND connected AND troupe_is_alive(replica))
 $$;
 
@@ -73,19 +73,19 @@ BEGIN
     -- After five seconds, the Job's status starts to say that it waits for the fetching runner.
     UPDATE errand SET is_slow = true
     WHERE run_id = p_run AND wanted = p_wanted AND answer IS NULL AND NOT is_slow AND asked_at < now() - interval '5 seconds';
-    PERFORM troupe_changed(j.id) WHERE FOUND;
+    PERFORM troupe_mark_job_changed(j.id) WHERE FOUND;
     SELECT * INTO e FROM errand WHERE run_id = p_run AND wanted = p_wanted;
-    IF e.answer IS NULL AND NOT troupe_answers(e.holder) THEN
+    IF e.answer IS NULL AND NOT troupe_is_responsive(e.holder) THEN
         -- A new request always wakes the same replica, whose cache is warm. A repeated one wakes all that have not just learned of it
         -- from a heartbeat. Despite its name, the channel only makes a replica send a heartbeat at once.
         PERFORM pg_notify('troupe_stop', incarnation::text) FROM (
-            SELECT incarnation FROM replica WHERE runner_id = source.id AND state = 'live' AND troupe_answers(incarnation)
+            SELECT incarnation FROM replica WHERE runner_id = source.id AND state = 'live' AND troupe_is_responsive(incarnation)
                 AND (e.asked_at = now() OR heartbeat_at < now() - interval '2 seconds')
             ORDER BY incarnation LIMIT CASE WHEN e.asked_at = now() THEN 1 END
         ) woken;
     END IF;
-    RETURN jsonb_build_object('answer', e.answer, 'is_in_hand', troupe_answers(e.holder) OR EXISTS (
-        SELECT FROM errand WHERE fetcher = source.id AND answer IS NULL AND troupe_answers(holder)));
+    RETURN jsonb_build_object('answer', e.answer, 'is_in_hand', troupe_is_responsive(e.holder) OR EXISTS (
+        SELECT FROM errand WHERE fetcher = source.id AND answer IS NULL AND troupe_is_responsive(holder)));
 END $$;
 
 -- Deletes a fetch request whose bundle the run has downloaded.
@@ -103,7 +103,7 @@ LANGUAGE sql AS $$
         SELECT e.id FROM errand e JOIN runner r ON r.id = fetcher JOIN replica me ON me.runner_id = r.id
             JOIN run ON run.id = run_id JOIN job ON job.id = job_id
         WHERE fetcher = troupe_runner_of(p_incarnation, p_runner) AND answer IS NULL AND e.id <> ALL (p_held)
-            AND (holder = p_incarnation OR NOT troupe_answers(holder))
+            AND (holder = p_incarnation OR NOT troupe_is_responsive(holder))
             AND me.incarnation = p_incarnation AND me.state = 'live' AND me.fingerprint = r.fingerprint
             AND r.approved AND NOT r.suspended AND NOT r.gone AND troupe_admits(r, job.namespace)
             AND run.state = 'running' AND coalesce(job.key_id = p_key_id, true)
@@ -158,7 +158,7 @@ BEGIN
         UPDATE job SET fetched_commit = p_answer ->> 'commit'
         WHERE id = asker.job_id AND fetched_commit IS NULL AND p_answer ->> 'commit' IS NOT NULL;
         UPDATE errand SET answer = p_answer WHERE id = p_errand;
-        PERFORM troupe_changed(asker.job_id) FROM errand WHERE id = p_errand AND is_slow;
+        PERFORM troupe_mark_job_changed(asker.job_id) FROM errand WHERE id = p_errand AND is_slow;
         PERFORM pg_notify('troupe_stop', asker.incarnation::text);
     END IF;
 END $$;

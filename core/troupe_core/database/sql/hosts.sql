@@ -125,14 +125,14 @@ CREATE OR REPLACE FUNCTION troupe_copy_changes(p_job bigint, p_earlier uuid) RET
     WHERE j.id = p_job AND earlier.uid = p_earlier AND earlier.finished_at IS NOT NULL
         AND earlier.runner_id = j.runner_id AND learned.sealed IS NOT NULL
     ORDER BY number;
-    SELECT troupe_say(p_job, format('What the Job %s changed is no longer known, so handlers that it left pending do not run', earlier.name))
+    SELECT troupe_add_output_line(p_job, format('What the Job %s changed is no longer known, so handlers that it left pending do not run', earlier.name))
     FROM job j JOIN job earlier USING (namespace)
     WHERE j.id = p_job AND earlier.uid = p_earlier
         AND EXISTS (SELECT FROM learned WHERE job_id = earlier.id AND (sealed IS NULL OR earlier.runner_id <> j.runner_id));
 $$;
 
 -- Deletes the checkpoints of jobs that finished more than p_keep ago, because checkpoints may hold secrets.
-CREATE OR REPLACE FUNCTION troupe_expire_learned(p_keep interval) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION troupe_expire_checkpoints(p_keep interval) RETURNS void LANGUAGE sql AS $$
     WITH wiped AS (
         DELETE FROM learned WHERE sealed IS NOT NULL AND (SELECT finished_at FROM job WHERE id = job_id) <= now() - p_keep
         RETURNING job_id

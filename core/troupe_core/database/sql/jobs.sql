@@ -2,7 +2,7 @@
 -- A change that affects scheduling ends with troupe_advance (scheduling.sql), which decides what the job does next.
 
 -- Makes sure that a Job has a row, and returns its id. p_about is the JSON that the archive keeps of the resource.
-CREATE OR REPLACE FUNCTION troupe_record(
+CREATE OR REPLACE FUNCTION troupe_record_job(
     p_uid uuid, p_namespace text, p_name text, p_created_at timestamptz, p_locks text[], p_cron_job text DEFAULT NULL,
     p_created_by text DEFAULT NULL, p_launch text DEFAULT NULL, p_about text DEFAULT NULL, p_labels jsonb DEFAULT '{}',
     p_template text DEFAULT NULL, p_mode text DEFAULT NULL
@@ -19,7 +19,7 @@ BEGIN
     IF NOT FOUND AND p_launch IS NOT NULL THEN
         -- The Launch's step already has a job of this name. This second one is recorded without its Launch, which makes
         -- admission refuse it, so that a step never runs twice.
-        RETURN troupe_record(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL,
+        RETURN troupe_record_job(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL,
                              p_about, p_labels, p_template, p_mode);
     END IF;
     -- The Job's labels may have changed, or an earlier release may have stored the row without these columns.
@@ -37,7 +37,7 @@ BEGIN
     UPDATE job SET reason = p_reason, message = p_message
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL AND message IS DISTINCT FROM p_message;
     IF FOUND THEN
-        PERFORM troupe_changed(p_job);
+        PERFORM troupe_mark_job_changed(p_job);
     END IF;
 END $$;
 
@@ -128,7 +128,7 @@ END $$;
 
 -- Fails a job that has not started. With p_from_queue the job must still be waiting for a slot, and without it the job must
 -- not have been queued. So a job that has moved on since the operator read it is left alone.
-CREATE OR REPLACE FUNCTION troupe_refuse(p_job bigint, p_reason text, p_message text, p_from_queue boolean)
+CREATE OR REPLACE FUNCTION troupe_refuse_job(p_job bigint, p_reason text, p_message text, p_from_queue boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM troupe_lock_job(p_job);
@@ -160,7 +160,7 @@ BEGIN
         UPDATE feed SET told_to_wait = true FROM job
         WHERE job.id = feed.job_id AND runner_id = p_runner AND slot_wait_since <= p_since AND NOT told_to_wait RETURNING job_id
     LOOP
-        PERFORM troupe_say(waiter, 'Waiting for a free slot on RTE ' || name) FROM runner WHERE id = p_runner;
-        PERFORM troupe_changed(waiter);
+        PERFORM troupe_add_output_line(waiter, 'Waiting for a free slot on RTE ' || name) FROM runner WHERE id = p_runner;
+        PERFORM troupe_mark_job_changed(waiter);
     END LOOP;
 END $$;

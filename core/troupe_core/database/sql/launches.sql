@@ -25,7 +25,7 @@ $$;
 -- Stores a launch's next state and queues its notifications. The call that brings p_plan admits the launch.
 -- Returns false, and stores nothing, if the row is no longer at p_version, if the rows are not verified (recovery.sql), or if
 -- the Template is exclusive and another launch is now ahead. p_news lists what has changed, as ../launches.py builds it.
-CREATE OR REPLACE FUNCTION troupe_move_launch(
+CREATE OR REPLACE FUNCTION troupe_update_launch(
     p_uid text, p_version bigint, p_progress text, p_final boolean, p_phase text, p_about text, p_labels jsonb,
     p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL, p_news jsonb DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -43,7 +43,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    PERFORM troupe_notice_launch(p_uid, coalesce(p_news, jsonb_build_object('labels', p_labels)));
+    PERFORM troupe_queue_launch_notifications(p_uid, coalesce(p_news, jsonb_build_object('labels', p_labels)));
     RETURN true;
 END $$;
 
@@ -60,7 +60,7 @@ BEGIN
     UPDATE launch SET deleted_at = now(), finished_at = coalesce(finished_at, now()), plan = NULL, specs = NULL,
         phase = CASE WHEN finished_at IS NULL THEN 'Aborted' ELSE phase END
     WHERE uid = p_uid AND deleted_at IS NULL;
-    PERFORM troupe_notice_launch(uid, jsonb_build_object('labels', labels || jsonb_build_object('troupe.run/template', template)))
+    PERFORM troupe_queue_launch_notifications(uid, jsonb_build_object('labels', labels || jsonb_build_object('troupe.run/template', template)))
     FROM launch WHERE uid = p_uid AND finished_at = now();
     PERFORM troupe_lock_scheduler();
     PERFORM troupe_abort(id, 'its Launch was deleted') FROM job WHERE launch = p_uid AND finished_at IS NULL;

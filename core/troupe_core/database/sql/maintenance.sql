@@ -54,7 +54,7 @@ BEGIN
     RETURNING * INTO dead;
     IF FOUND THEN
         PERFORM troupe_lock_scheduler(), troupe_notify_runner_changed(dead.runner_id);
-        PERFORM troupe_abandon(id, 'ReplicaLost', format('the RTE replica %s stopped sending heartbeats', dead.id),
+        PERFORM troupe_abandon_run(id, 'ReplicaLost', format('the RTE replica %s stopped sending heartbeats', dead.id),
                                dead.heartbeat_at + dead.lease)
         FROM run WHERE incarnation = p_incarnation AND state = 'running';
     END IF;
@@ -74,6 +74,6 @@ BEGIN
             )
         ) FOR UPDATE SKIP LOCKED
     );
-    PERFORM troupe_prune_unrecorded_runs(), troupe_prune_errands();
+    PERFORM troupe_prune_unrecorded_runs(), troupe_prune_fetch_requests();
     RETURN troupe_prune_jobs(p_keep);
 END $$;

@@ -39,7 +39,7 @@ $$;
 
 -- Queues a notification of the Job's final phase, or of its start if it has not ended. `j` is a row of `job`.
 -- A Launch reports for its steps, and a Job that only lists hosts runs nothing, so those Jobs get none.
-CREATE OR REPLACE FUNCTION troupe_notice_job(j anyelement, p_only text DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_queue_job_notification(j anyelement, p_only text DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF j.launch IS NOT NULL OR j.mode = 'listing' OR NOT troupe_has_notifier(j.namespace) THEN
         RETURN;
@@ -57,18 +57,18 @@ BEGIN
 END $$;
 
 -- Replaces the Job's unsent notifications after its final phase has been corrected, as happens after a restore of the database.
-CREATE OR REPLACE FUNCTION troupe_notice_job_anew(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_replace_job_notification(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job;
 BEGIN
     SELECT * INTO j FROM job WHERE id = p_job;
     DELETE FROM notice WHERE uid = j.uid::text AND NOT settled AND served = '{}' AND occasions <> ARRAY['Started'];
-    PERFORM troupe_notice_job(j);
+    PERFORM troupe_queue_job_notification(j);
 END $$;
 
 -- After a restore, a Job's row may only now get a final phase that its status has shown since p_ended_at. This drops the resulting
 -- notifications if that time is over a day ago, or before their Notifier was created.
-CREATE OR REPLACE FUNCTION troupe_drop_old_news(p_uid uuid, p_ended_at timestamptz) RETURNS void LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION troupe_drop_outdated_notifications(p_uid uuid, p_ended_at timestamptz) RETURNS void LANGUAGE sql AS $$
     DELETE FROM notice USING notifier n
     WHERE notifier = n.uid AND notice.uid = p_uid::text AND NOT settled AND p_ended_at + '1 second' < greatest(since, now() - interval '1 day')
 $$;
@@ -100,7 +100,7 @@ END $$;
 
 -- Queues the notifications for one update of a Launch. p_news has what the operator found new in that update: `started`, the steps that
 -- now wait for approval (`gates`), whether any host has `changed`, the Launch's `labels`, and `ended_at` if it ended earlier than now.
-CREATE OR REPLACE FUNCTION troupe_notice_launch(p_uid text, p_news jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_queue_launch_notifications(p_uid text, p_news jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     l launch;
     labels jsonb := p_news -> 'labels';
@@ -151,7 +151,7 @@ BEGIN
     ON CONFLICT DO NOTHING;
     -- The Notifier may have been created while no operator ran. Jobs still end then, so their notifications are queued now.
     IF FOUND AND p_created_at + '1 second' < now() THEN
-        PERFORM troupe_notice_job(job, p_uid) FROM job
+        PERFORM troupe_queue_job_notification(job, p_uid) FROM job
         WHERE namespace = p_namespace AND deleted_at IS NULL AND finished_at > greatest(p_created_at + '1 second', now() - interval '1 day')
         ORDER BY finished_at;
     END IF;

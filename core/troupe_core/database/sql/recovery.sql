@@ -38,7 +38,7 @@ BEGIN
         -- It must catch up all the same, because the operator writes no status from a row that is behind.
         UPDATE job SET runs_started = greatest(runs_started, p_runs_started), ending = p_ending, reason = p_reason, message = p_message
         WHERE id = p_job AND (runs_started < p_runs_started OR (reason = 'LedgerLost' AND p_reason <> 'LedgerLost'));
-        PERFORM troupe_changed(p_job), troupe_notice_job_anew(p_job) WHERE FOUND;
+        PERFORM troupe_mark_job_changed(p_job), troupe_replace_job_notification(p_job) WHERE FOUND;
     ELSE
         PERFORM troupe_request_heartbeat(incarnation) FROM run WHERE job_id = p_job AND state = 'running';
         UPDATE run SET state = p_ending, reason = p_reason, finished_at = now(), awaited = true WHERE job_id = p_job AND state = 'running';
@@ -55,7 +55,7 @@ BEGIN
         END IF;
         PERFORM troupe_advance(p_job);
     END IF;
-    PERFORM troupe_drop_old_news(j.uid, p_ended_at);
+    PERFORM troupe_drop_outdated_notifications(j.uid, p_ended_at);
 END $$;
 
 -- Gives an abandoned job its named locks back, since its forgotten run may still be alive. The restored database may have
@@ -102,7 +102,7 @@ BEGIN
     -- The replica received these runs and no longer holds them, so the database has lost their results.
     IF EXISTS (SELECT FROM run WHERE incarnation = p_incarnation AND state = 'running' AND ticket <= p_ticket AND id <> ALL (p_held)) THEN
         PERFORM troupe_lock_scheduler();
-        PERFORM troupe_abandon(id, 'LedgerLost', 'the database has lost how the run ended')
+        PERFORM troupe_abandon_run(id, 'LedgerLost', 'the database has lost how the run ended')
         FROM run WHERE incarnation = p_incarnation AND state = 'running' AND ticket <= p_ticket AND id <> ALL (p_held);
     END IF;
     -- The replica holds these runs, but the database has lost the claims and would hand the runs out again.
@@ -171,7 +171,7 @@ $$;
 -- rely on either. p_silently leaves out the line in the output.
 CREATE OR REPLACE FUNCTION troupe_mark_events_lost(r anyelement, p_count bigint, p_silently boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM troupe_say(r.job_id, format('[%s events are missing here: the database lost them]', p_count), r.slice, r.attempt)
+    PERFORM troupe_add_output_line(r.job_id, format('[%s events are missing here: the database lost them]', p_count), r.slice, r.attempt)
     WHERE NOT p_silently;
     UPDATE run SET listed = false WHERE id = r.id AND state = 'running';
     PERFORM troupe_discard_checkpoints(r.job_id, r.slice) WHERE FOUND;
@@ -185,7 +185,7 @@ BEGIN
         file = NULL, line = NULL
     WHERE job_id = p_job AND slice = coalesce(p_slice, slice) AND result <> 'ok';
     PERFORM troupe_discard_checkpoints(p_job, coalesce(p_slice, 0));
-    PERFORM troupe_say(p_job, '[the rest of the output is missing: the database lost it]', p_slice, p_attempt);
+    PERFORM troupe_add_output_line(p_job, '[the rest of the output is missing: the database lost it]', p_slice, p_attempt);
 END $$;
 
 -- Replaces lost results once the caller can account for every host. The hosts in p_failed get p_result, and the others are ok.

@@ -71,7 +71,7 @@ BEGIN
         WHERE runner_id = me.runner_id AND id = me.id AND incarnation <> me.incarnation AND state <> 'superseded' RETURNING *
     LOOP
         PERFORM troupe_lock_scheduler(), troupe_request_heartbeat(earlier.incarnation);
-        PERFORM troupe_abandon(id, 'ReplicaRestarted', format('the RTE replica %s restarted during the run', me.id),
+        PERFORM troupe_abandon_run(id, 'ReplicaRestarted', format('the RTE replica %s restarted during the run', me.id),
                                earlier.heartbeat_at + earlier.lease)
         FROM run WHERE incarnation = earlier.incarnation AND state = 'running';
     END LOOP;
@@ -194,7 +194,7 @@ CREATE OR REPLACE FUNCTION troupe_start_run(me anyelement, p_ticket bigint, p_ru
 DECLARE
     j job;
 BEGIN
-    PERFORM troupe_changed(p_job);
+    PERFORM troupe_mark_job_changed(p_job);
     UPDATE run SET state = 'running', incarnation = me.incarnation, replica = me.id, ticket = p_ticket, started_at = now()
     WHERE id = p_run AND state = 'ready';
     IF NOT FOUND THEN
@@ -202,7 +202,7 @@ BEGIN
     END IF;
     UPDATE job SET started_at = coalesce(started_at, now()), runs_started = runs_started + 1, slot_wait_since = NULL
     WHERE id = p_job RETURNING * INTO j;
-    PERFORM troupe_notice_job(j) WHERE j.runs_started = 1;
+    PERFORM troupe_queue_job_notification(j) WHERE j.runs_started = 1;
 END $$;
 
 -- Starts the next run that fits this replica and returns its id, or null if there is none.
@@ -322,7 +322,7 @@ BEGIN
         RETURN;
     ELSIF p_revision IS NOT NULL THEN
         UPDATE job SET revision = p_revision WHERE id = r.job_id AND revision IS NULL AND finished_at IS NULL;
-        PERFORM troupe_changed(r.job_id) WHERE FOUND;
+        PERFORM troupe_mark_job_changed(r.job_id) WHERE FOUND;
     END IF;
     SELECT coalesce(socket_bytes > p_most_bytes, false), followed_until > now() INTO is_cut, is_followed
     FROM feed WHERE job_id = r.job_id FOR UPDATE;
@@ -340,7 +340,7 @@ BEGIN
         PERFORM pg_notify('troupe', concat('output ', namespace, '/', name)) FROM job WHERE id = r.job_id;
     END IF;
     IF p_most_bytes IS NOT NULL AND NOT is_cut THEN
-        PERFORM troupe_say(job_id, format(E'\n[output cut: it passed %sMi (SOCKET_OUTPUT_SIZE)]', p_most_bytes / 1048576), r.slice, r.attempt)
+        PERFORM troupe_add_output_line(job_id, format(E'\n[output cut: it passed %sMi (SOCKET_OUTPUT_SIZE)]', p_most_bytes / 1048576), r.slice, r.attempt)
         FROM feed WHERE job_id = r.job_id AND socket_bytes > p_most_bytes;
     END IF;
     IF repeated + added < jsonb_array_length(p_events) THEN

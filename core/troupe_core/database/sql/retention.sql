@@ -20,7 +20,7 @@ BEGIN
     IF is_done THEN
         UPDATE job SET output_dropped = true, output_bytes = 0, inherited = NULL WHERE id = p_job;
         DELETE FROM task_result WHERE job_id = p_job AND kind = 'diff';
-        PERFORM troupe_say(p_job, format('[the output was removed on %s: %s]', to_char(now() AT TIME ZONE 'utc', 'YYYY-MM-DD'), p_why));
+        PERFORM troupe_add_output_line(p_job, format('[the output was removed on %s: %s]', to_char(now() AT TIME ZONE 'utc', 'YYYY-MM-DD'), p_why));
     END IF;
     RETURN is_done;
 END $$;

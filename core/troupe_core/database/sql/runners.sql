@@ -171,7 +171,7 @@ BEGIN
     UPDATE runner SET trouble = p_error WHERE id = p_runner AND trouble IS DISTINCT FROM p_error;
     IF FOUND THEN
         PERFORM troupe_lock_scheduler();
-        PERFORM troupe_changed(id) FROM job WHERE runner_id = p_runner AND slot_wait_since IS NOT NULL;
+        PERFORM troupe_mark_job_changed(id) FROM job WHERE runner_id = p_runner AND slot_wait_since IS NOT NULL;
         PERFORM troupe_notify_runner_changed(p_runner);
     END IF;
 END $$;
@@ -193,6 +193,6 @@ BEGIN
     PERFORM troupe_set_connection_error(p_runner, p_trouble) WHERE CASE WHEN NOT r.pooled THEN r.taker = p_incarnation ELSE
         EXISTS (SELECT FROM replica WHERE incarnation = p_incarnation AND state = 'live')
         AND (p_trouble IS NULL OR NOT EXISTS (
-            SELECT FROM replica WHERE runner_id = p_runner AND state = 'live' AND troupe_answers(incarnation)))
+            SELECT FROM replica WHERE runner_id = p_runner AND state = 'live' AND troupe_is_responsive(incarnation)))
     END;
 END $$;

@@ -25,14 +25,14 @@ BEGIN
 END $$;
 
 -- Marks a job's status and its archived record as out of date, and wakes the operator to write them again.
-CREATE OR REPLACE FUNCTION troupe_changed(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION troupe_mark_job_changed(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE feed SET version = version + 1, filed = false WHERE job_id = p_job;
     PERFORM pg_notify('troupe', concat('job ', namespace, '/', name)) FROM job WHERE id = p_job;
 END $$;
 
 -- Adds a line from Troupe itself, rather than from Ansible, to a job's output.
-CREATE OR REPLACE FUNCTION troupe_say(p_job bigint, p_line text, p_slice integer DEFAULT NULL, p_attempt integer DEFAULT NULL)
+CREATE OR REPLACE FUNCTION troupe_add_output_line(p_job bigint, p_line text, p_slice integer DEFAULT NULL, p_attempt integer DEFAULT NULL)
 RETURNS void LANGUAGE sql AS $$
     WITH next AS (UPDATE feed SET last_event = last_event + 1, filed = false WHERE job_id = p_job RETURNING last_event)
     INSERT INTO event (job_id, number, at, slice, attempt, kind, stdout)
@@ -81,7 +81,7 @@ BEGIN
         IF (troupe_lock_obstacle(waiter.job_id)).job_id IS NULL THEN
             PERFORM troupe_advance(waiter.job_id);
         ELSIF granted THEN
-            PERFORM troupe_changed(waiter.job_id);
+            PERFORM troupe_mark_job_changed(waiter.job_id);
         END IF;
     END LOOP;
     RETURN granted;
@@ -91,7 +91,7 @@ END $$;
 -- function whose signature names a table would stop pg_restore from dropping that table when it restores an older dump.
 
 -- Step 1 decides whether the job ends. An abort or a timeout ends it here only if a run is still waiting, because a run in
--- progress reports its own abort or timeout along with its results. Failures are set by troupe_end_run and troupe_refuse.
+-- progress reports its own abort or timeout along with its results. Failures are set by troupe_end_run and troupe_refuse_job.
 CREATE OR REPLACE FUNCTION troupe_decide_final_phase(INOUT j anyelement, p_running boolean, p_waiting boolean) LANGUAGE plpgsql AS $$
 BEGIN
     IF j.ending IS NOT NULL THEN
@@ -114,7 +114,7 @@ BEGIN
     IF NOT p_running AND j.finished_at IS NULL THEN
         j.finished_at := now();
         PERFORM troupe_finalize_host_results(j.id, j.ending);
-        PERFORM troupe_notice_job(j);
+        PERFORM troupe_queue_job_notification(j);
     END IF;
 END $$;
 
@@ -180,7 +180,7 @@ BEGIN
         slot_wait_since = CASE WHEN p_ready AND started_at IS NULL THEN coalesce(slot_wait_since, now() - slot_waited) END,
         slot_waited = coalesce(now() - slot_wait_since, slot_waited)
     WHERE id = j.id;
-    PERFORM troupe_changed(j.id);
+    PERFORM troupe_mark_job_changed(j.id);
 END $$;
 
 -- Recomputes the job's whole state from its runs, so it does not matter who calls this function, or how often.
@@ -258,7 +258,7 @@ BEGIN
     END IF;
     INSERT INTO run (job_id, slice, attempt, hosts, scope, not_before)
     VALUES (j.id, r.slice, r.attempt + 1, remaining, r.scope, now() + pause);
-    PERFORM troupe_say(j.id, format('Attempt %s ended %s: %s. Attempt %s follows in %s s.',
+    PERFORM troupe_add_output_line(j.id, format('Attempt %s ended %s: %s. Attempt %s follows in %s s.',
         r.attempt, r.state, p_message, r.attempt + 1, ceil(extract(epoch FROM pause))), r.slice, r.attempt);
     RETURN true;
 END $$;
@@ -308,7 +308,7 @@ BEGIN
 END $$;
 
 -- Ends a run whose replica has not reported how it ended. `awaited` lets that replica still deliver the run's output.
-CREATE OR REPLACE FUNCTION troupe_abandon(p_run uuid, p_reason text, p_cause text, p_alive_until timestamptz DEFAULT NULL)
+CREATE OR REPLACE FUNCTION troupe_abandon_run(p_run uuid, p_reason text, p_cause text, p_alive_until timestamptz DEFAULT NULL)
 RETURNS void LANGUAGE sql AS $$
     SELECT troupe_end_run(p_run, 'Abandoned', p_reason, p_cause || '; check the hosts before running it again', p_alive_until);
     UPDATE run SET awaited = true WHERE id = p_run AND finished_at = now();

@@ -25,9 +25,9 @@ from troupe_rte.engine.acceleration.messages import (
     UnsupportedError,
     send,
 )
-from troupe_rte.engine.patches.names import short_name
-from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.patches.signatures import Signatures, changes
+from troupe_rte.engine.patches.plugin_names import short_name
+from troupe_rte.engine.patches.signatures import Signatures, find_mismatches
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 # These are the parameters that the patches expect. If the installed Ansible differs, nothing is accelerated.
 WRAPPED_METHODS: Signatures = {
@@ -55,7 +55,7 @@ def install() -> None:
     _show_each_note_once()
     if not importlib.util.find_spec("mitogen"):
         _show_note("this RTE lacks Mitogen")
-    elif differences := changes(WRAPPED_METHODS):
+    elif differences := find_mismatches(WRAPPED_METHODS):
         _show_note(f"this ansible-core is not supported ({differences[0]})")
     else:
         multiplexer = _start_multiplexer()

@@ -18,7 +18,7 @@ from troupe_rte.engine.channel import Channel, HeldRecord
 from troupe_rte.engine.checkpoints.records import ChangeLogRecord, serialize, to_base64
 from troupe_rte.engine.checkpoints.state_changes import StateChange
 from troupe_rte.engine.checkpoints.task_runs import TaskRun
-from troupe_rte.engine.protocol import Note, PlaybookOptions
+from troupe_rte.engine.protocol import PlaybookOptions, PlaybookUpdate
 
 # Both limits apply before compression, and leave most of a Job's 8 MiB of checkpoints to the hosts' variables.
 MAX_STORED_BYTES, MAX_HELD_BYTES = 2**20, 4 * 2**20
@@ -181,7 +181,7 @@ class ChangeLog:
         if self._stored_bytes > MAX_STORED_BYTES:
             content = self._serialize(MarkerEntry(what="over_budget"))
             self.hold(entry, group, key)
-        self._channel.send(Note(checkpoint=to_base64(content)))
+        self._channel.send(PlaybookUpdate(checkpoint=to_base64(content)))
 
     def hold(self, entry: Entry, group: Hashable = None, key: Hashable = None) -> None:
         """An entry with a key replaces the entry of its group that has the same key."""

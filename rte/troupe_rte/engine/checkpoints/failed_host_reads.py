@@ -13,7 +13,7 @@ from typing import Any
 
 from jinja2.utils import missing as UNDEFINED
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.outline import VariableSummary
 from troupe_rte.engine.playbook.tasks import is_fact_name
 

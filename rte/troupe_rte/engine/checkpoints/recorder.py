@@ -19,7 +19,7 @@ from troupe_rte.engine.playbook.tasks import (
     includes_of,
     registered_names,
 )
-from troupe_rte.engine.protocol import Note
+from troupe_rte.engine.protocol import PlaybookUpdate
 
 ACTIONS_THAT_SET_STATE = ("set_fact", "add_host", "group_by")
 
@@ -41,7 +41,7 @@ class CheckpointRecorder:
         """Maps each host to the failed hosts that have influenced its variables, in any play so far."""
 
     def save(self, record: Record) -> None:
-        self._channel.send(Note(checkpoint=to_base64(serialize(record, self._workspace))))
+        self._channel.send(PlaybookUpdate(checkpoint=to_base64(serialize(record, self._workspace))))
 
     def begin_batch(self, batch: HostBatch) -> None:
         self._batch = batch

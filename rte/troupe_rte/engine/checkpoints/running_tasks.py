@@ -17,7 +17,7 @@ from troupe_rte.engine.checkpoints.change_log import (
     only_flags,
 )
 from troupe_rte.engine.checkpoints.task_runs import TaskRun
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.tasks import TASK_INCLUDES, TaskResult, action_of, as_list, registered_names
 
 RESULT_CALLBACKS = {f"v2_runner_on_{event}": event for event in ("ok", "failed", "skipped", "unreachable")}

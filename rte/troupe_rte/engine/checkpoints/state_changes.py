@@ -8,8 +8,8 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from troupe_rte.engine.patches.marks import as_shown
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.event_markers import displayed_result
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 # A method's name, its positional arguments and its keyword arguments. This stays a plain tuple because it is stored.
 StateChange = tuple[str, tuple[Any, ...], dict[str, Any]]
@@ -95,7 +95,7 @@ class StateRecorder:
     def mask_outputs_if_no_log(self, result: Any) -> None:
         """Masks the `set_stats` data that a task has just set, if the task has `no_log`."""
         new = [(arguments, named) for method, arguments, named in self._changes if method in STATS_METHODS]
-        for arguments, named in new if new and "censored" in as_shown(result) else ():
+        for arguments, named in new if new and "censored" in displayed_result(result) else ():
             self._changes.append((UNDER_NO_LOG, arguments, named))
             self.mask_output(*arguments)
 

@@ -18,7 +18,7 @@ from troupe_rte.engine.partial_runs.lost_changes import LostChanges
 from troupe_rte.engine.partial_runs.pending_handlers import PendingHandlers
 from troupe_rte.engine.partial_runs.registered_results import RegisteredResults
 from troupe_rte.engine.partial_runs.replay import apply_keeping_facts
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.tasks import TASK_INCLUDES, action_of, fingerprint_of, registered_names
 

@@ -6,7 +6,7 @@ result of a `run_once` task may stand in for running it again.
 
 from typing import Any
 
-from troupe_core.values.wording import and_more
+from troupe_core.values.phrases import and_more
 from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.records import FilesCheckpoint, RunOnceCheckpoint
 from troupe_rte.engine.partial_runs.checked_reads import CheckedReads

@@ -13,7 +13,7 @@ from troupe_rte.engine.checkpoints.state_changes import StateRecorder
 from troupe_rte.engine.checkpoints.task_runs import TaskRun
 from troupe_rte.engine.partial_runs.earlier_changes import EarlierChanges, TimedRegister
 from troupe_rte.engine.partial_runs.replay import apply_change
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.tasks import digest
 
 SKIP_KEYS = ("skipped", "skip_reason", "skipped_reason", "false_condition")

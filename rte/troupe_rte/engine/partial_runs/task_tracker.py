@@ -10,7 +10,7 @@ from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.records import RunOnceCheckpoint
 from troupe_rte.engine.checkpoints.state_changes import StateChange, added_host_name
 from troupe_rte.engine.partial_runs.run_tracker import PartialRunTracker
-from troupe_rte.engine.patches.patching import Wrapper
+from troupe_rte.engine.patches.wrappers import Wrapper
 from troupe_rte.engine.protocol import ResumePoint
 from troupe_rte.engine.results.task_tracker import SKIPPED, STARTED, TaskEventTracker
 

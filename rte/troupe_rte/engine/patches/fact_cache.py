@@ -9,11 +9,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.protocol import CachedFacts, PlaybookOptions
 
 
-def shareable(facts: Mapping[str, Any]) -> dict[str, Any]:
+def without_interpreter(facts: Mapping[str, Any]) -> dict[str, Any]:
     """Removes the discovered interpreter from facts that are shared between Jobs.
 
     Ansible runs that value as a command, and the facts may have been stored by another, less trusted runner.
@@ -59,7 +59,7 @@ class FactCache:
         """Whether the host's facts come from the Job's cache, and not from the plugin."""
         stored = self._stored.get(host)
         if host not in self._in_use and stored and not 0 < self.timeout < time.time() - stored["time"]:
-            self._in_use[host] = shareable(stored["facts"])
+            self._in_use[host] = without_interpreter(stored["facts"])
         return host in self._in_use
 
     def contains(self, host: str) -> bool:

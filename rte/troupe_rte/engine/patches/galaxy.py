@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from troupe_rte.engine.patches.galaxy_lock import record_lock
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 # A cluster that cannot reach Galaxy can put its requirements into the container image, at these paths.
 IMAGE_PATHS = {"roles": "/usr/share/ansible/roles", "collections": "/usr/share/ansible/collections"}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from troupe_core.values.digests import digest_of_folder
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 LOCK_FILE = "lock.json"
 # The digests leave out these files, which differ at each installation because they hold its time or a directory order.

@@ -7,7 +7,7 @@ write to its caches even then, and later runs would read what it wrote.
 from collections.abc import Iterable
 from typing import Any
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
 
 
@@ -44,14 +44,14 @@ class ReadOnlyCache:
         self._written[key] = value
 
 
-def stores_nothing(options: PlaybookOptions) -> bool:
+def is_read_only_run(options: PlaybookOptions) -> bool:
     """Whether the run must leave every cache as it found it."""
     return options["is_preview"] or options["plays_nothing"]
 
 
 def install(options: PlaybookOptions) -> None:
     """Call this before Ansible parses the inventory, because parsing may write to a cache."""
-    if not stores_nothing(options):
+    if not is_read_only_run(options):
         return
     from ansible.plugins.loader import cache_loader
 

@@ -82,14 +82,14 @@ REQUIRED: Signatures = {
     },
 }
 # From 2.22 on, Ansible keeps a list of secrets, and masks those in what it prints.
-HAS_OWN_MASKS = bool(importlib.util.find_spec("ansible.module_utils.secrets"))
-OWN_MASKS: Signatures = {
+ANSIBLE_MASKS_SECRETS = bool(importlib.util.find_spec("ansible.module_utils.secrets"))
+SECRET_MASKER_SIGNATURES: Signatures = {
     "ansible.module_utils._internal._secrets:SecretMasker": {"register_secret_texts": "self secrets"},
 }
-REQUIRED |= OWN_MASKS if HAS_OWN_MASKS else {}
+REQUIRED |= SECRET_MASKER_SIGNATURES if ANSIBLE_MASKS_SECRETS else {}
 
 
-def changes(expected: Signatures) -> list[str]:
+def find_mismatches(expected: Signatures) -> list[str]:
     """Describes each method that is missing or has other parameters than expected.
 
     This imports Ansible and thereby reads its configuration, so the warm server, which runs are forked from, may call

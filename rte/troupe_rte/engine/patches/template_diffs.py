@@ -6,7 +6,7 @@ Plain Ansible names the temporary file that it rendered the template to, which t
 import os
 from typing import Any
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 
 def install(workspace: str) -> None:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 # This matches the YAML key at the end of the text that precedes a `!vault` tag.
 VARIABLE = re.compile(r"""([\w.-]+)["']?\s*:\s*$""")

@@ -14,7 +14,7 @@ from troupe_core.api.states import Reason
 from troupe_core.launching.approved import check_unchanged
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.digests import digest_of_value
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 from troupe_rte.engine.playbook.outline import PlaybookOutline
 from troupe_rte.engine.playbook.tasks import ACTIONS_THAT_ADD_HOSTS, action_of, to_text
 from troupe_rte.engine.protocol import HostScope, PlaybookOptions, Targets

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from troupe_rte.engine.patches.names import short_name
+from troupe_rte.engine.patches.plugin_names import short_name
 
 # Each run has its own working directory, which must not make the same task look different in two runs.
 WORKSPACE_PATH = re.compile(r'[^" ]*/w/[0-9a-f]{4}/')

@@ -17,12 +17,12 @@ from typing import NoReturn
 from troupe_rte.engine.acceleration import hooks as acceleration
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.partial_runs.hooks import PartialRunHooks
-from troupe_rte.engine.patches import patching, surroundings
+from troupe_rte.engine.patches import run_setup, wrappers
 from troupe_rte.engine.process.supervisor import REPORT_FD, execute
 from troupe_rte.engine.protocol import PlaybookOptions, Request
 from troupe_rte.engine.results.hooks import PlaybookHooks
-from troupe_rte.engine.speedups import catalogue
-from troupe_rte.engine.speedups.exiting import exit_without_teardown, has_only_builtin_plugins
+from troupe_rte.engine.speedups import registry
+from troupe_rte.engine.speedups.fast_exit import exit_without_teardown, has_only_builtin_plugins
 
 # An interpreter and its libraries read the environment variables with these prefixes only once, as they start.
 READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "OPENSSL_", "CRYPTOGRAPHY_", "KRB5", "_ANSIBLE")
@@ -63,8 +63,8 @@ def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoRet
         gc.enable()
     hooks_class = PartialRunHooks if "partial_run" in options else PlaybookHooks
     hooks = hooks_class(options, Channel(socket.socket(fileno=REPORT_FD)))
-    surroundings.install(options)
-    catalogue.install(speedups)
+    run_setup.install(options)
+    registry.install(speedups)
     hooks.install()
     if options["accelerate"]:
         acceleration.install()
@@ -87,7 +87,7 @@ def _release_plugins() -> None:
     """Drops all references to Ansible's plugins. Otherwise Python would close a plugin's open files late or never."""
     gc.unfreeze()
     gc.collect()  # This orders each object before those that it holds, so that an outer file is closed first.
-    patching.remove_all()
+    wrappers.remove_all()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import struct
 from collections.abc import Iterator
 
 from troupe_rte.engine.process.linux import PR_SET_NO_NEW_PRIVS, check_errno, libc, prctl
-from troupe_rte.engine.protocol import Confinement
+from troupe_rte.engine.protocol import SandboxRules
 
 # These are the system call numbers and constants of <linux/landlock.h>.
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
@@ -64,7 +64,7 @@ def _drop_capabilities() -> None:
     check_errno(libc.capset(header, sets))
 
 
-def confine(confinement: Confinement) -> None:
+def confine(confinement: SandboxRules) -> None:
     """Restricts this process and all its future children. The restriction cannot be undone."""
     if not (version := abi()):
         return

@@ -30,7 +30,7 @@ def serve(channel: socket.socket, *, precomputes: bool) -> Request:
     """
     children = linux.ChildSignal()
     supervisors: set[int] = set()
-    precompute_steps = payloads.learn()
+    precompute_steps = payloads.precompute_imports()
     precompute_from = time.monotonic() + PRECOMPUTE_AFTER_SECONDS
     while True:
         pause = max(precompute_from - time.monotonic(), 0) if precomputes else None

@@ -7,10 +7,10 @@ It checks that the installed ansible-core has the internals that Troupe patches,
 import importlib
 import sys
 
-from troupe_rte.engine.forking import call_in_child
-from troupe_rte.engine.patches.signatures import REQUIRED, changes
-from troupe_rte.engine.speedups import catalogue
-from troupe_rte.engine.speedups.catalogue import SPEEDUPS
+from troupe_rte.engine.child_call import call_in_child
+from troupe_rte.engine.patches.signatures import REQUIRED, find_mismatches
+from troupe_rte.engine.speedups import registry
+from troupe_rte.engine.speedups.registry import SPEEDUPS
 from troupe_rte.engine.speedups.trial_run import TrialFindings, run_trial
 
 
@@ -27,10 +27,10 @@ def _inspect_ansible(*, wants_speedups: bool) -> tuple[list[str], dict[str, list
     findings = None
     try:
         if wants_speedups:
-            findings = run_trial(with_payloads=lambda: not changes(SPEEDUPS["payloads"].wraps))
+            findings = run_trial(with_payloads=lambda: not find_mismatches(SPEEDUPS["payloads"].wraps))
     except Exception as error:
         print(f"going without speed-ups, since a trial run of Ansible failed: {error!r}", file=sys.stderr)
-    return changes(REQUIRED), {name: changes(one.wraps) for name, one in SPEEDUPS.items()}, findings
+    return find_mismatches(REQUIRED), {name: find_mismatches(one.wraps) for name, one in SPEEDUPS.items()}, findings
 
 
 def prepare(*, wants_speedups: bool) -> list[str]:
@@ -43,5 +43,5 @@ def prepare(*, wants_speedups: bool) -> list[str]:
         return []
     for name in filter(speedup_mismatches.get, speedup_mismatches):
         print(f"going without the speed-up '{name}': {'; '.join(speedup_mismatches[name])}", file=sys.stderr)
-    catalogue.warm_up(usable := [name for name in speedup_mismatches if not speedup_mismatches[name]], findings)
+    registry.warm_up(usable := [name for name in speedup_mismatches if not speedup_mismatches[name]], findings)
     return usable

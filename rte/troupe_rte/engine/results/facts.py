@@ -11,10 +11,10 @@ from contextvars import ContextVar
 from typing import Any
 
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.patches.fact_cache import FactCache, shareable
-from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.patches.read_only_caches import stores_nothing
-from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, FactNote, Note, PlaybookOptions
+from troupe_rte.engine.patches.fact_cache import FactCache, without_interpreter
+from troupe_rte.engine.patches.read_only_caches import is_read_only_run
+from troupe_rte.engine.patches.wrappers import Wrapper, around
+from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, NewFacts, PlaybookOptions, PlaybookUpdate
 
 _is_storing_paused = ContextVar("is_storing_paused", default=False)
 
@@ -46,7 +46,7 @@ def _install_cache(variables: Any, path: str, channel: Channel) -> FactCache:
     # Before each batch, the RTE appends to the file what other Jobs have stored meanwhile.
     @around(TaskQueueManager, "run")
     def _(run: Wrapper, manager: Any, play: Any) -> Any:
-        channel.send(Note(refresh_facts=True))
+        channel.send(PlaybookUpdate(refresh_facts=True))
         channel.wait_until_spooled()
         cache.read_new_lines()
         return run(manager, play=play)
@@ -62,26 +62,28 @@ def install(variables: Any, options: PlaybookOptions, channel: Channel) -> None:
     unsent: set[str] = set()
 
     def should_store(manager: Any) -> bool:
-        return manager is variables and not stores_nothing(options) and not _is_storing_paused.get()
+        return manager is variables and not is_read_only_run(options) and not _is_storing_paused.get()
 
     @around(type(variables), "set_host_facts")
     def _(set_facts: Wrapper, manager: Any, host: str, facts: Mapping[str, Any]) -> None:
         had_entry = cache and cache.has_entry(host) and host not in unsent
         set_facts(manager, host, facts)
         system = _describe_system(facts)
-        update = FactNote(host=str(host), system=system and system[:MAX_MESSAGE_CHARS])
-        if cache and should_store(manager) and shareable(facts):
+        update = NewFacts(host=str(host), system=system and system[:MAX_MESSAGE_CHARS])
+        if cache and should_store(manager) and without_interpreter(facts):
             # Only the new facts are sent, so that those which another Job has set meanwhile stay.
-            update["facts"] = json.dumps(shareable(facts if had_entry else cache.get(host)), default=str, skipkeys=True)
+            update["facts"] = json.dumps(
+                without_interpreter(facts if had_entry else cache.get(host)), default=str, skipkeys=True
+            )
             update["timeout"] = 0 if had_entry else cache.timeout
             unsent.discard(host)
         elif not had_entry:
             unsent.add(host)
         if manager is variables and (system or "facts" in update):
-            channel.send(Note(facts=update))
+            channel.send(PlaybookUpdate(facts=update))
 
     @around(type(variables), "clear_facts")
     def _(clear: Wrapper, manager: Any, hostname: str) -> None:
         clear(manager, hostname)
         if cache and should_store(manager):
-            channel.send(Note(facts=FactNote(host=str(hostname), system=None, facts=None)))
+            channel.send(PlaybookUpdate(facts=NewFacts(host=str(hostname), system=None, facts=None)))

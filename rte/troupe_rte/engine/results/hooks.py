@@ -10,16 +10,16 @@ from typing import Any, NoReturn
 
 from troupe_core.api.states import Reason, Result
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.patches import problems
-from troupe_rte.engine.patches.hiding import Hiding
-from troupe_rte.engine.patches.marks import Marks
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches import playbook_errors
+from troupe_rte.engine.patches.event_markers import EventMarkers
+from troupe_rte.engine.patches.result_masking import ResultMasker
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import PlaybookOutline
 from troupe_rte.engine.playbook.targets import TargetFinder
-from troupe_rte.engine.protocol import HostScope, Note, PlaybookOptions, Problem, Report, TargetChecks
+from troupe_rte.engine.protocol import HostScope, PlaybookOptions, PlaybookUpdate, Report, RunProblem, TargetChecks
 from troupe_rte.engine.results import facts
 from troupe_rte.engine.results.host_filter import HostFilter
 from troupe_rte.engine.results.outputs import OutputSender
@@ -40,7 +40,7 @@ class PlaybookHooks:
     def __init__(self, options: PlaybookOptions, channel: Channel) -> None:
         self._options, self._channel = options, channel
         self._report = Report(matched=False)
-        self._hiding = Hiding(options["workspace"])
+        self._hiding = ResultMasker(options["workspace"])
         self._host_filter = HostFilter(options["host_limit"] or ())
         self._executor: Any = None
         self._outline: PlaybookOutline | None = None
@@ -49,14 +49,14 @@ class PlaybookHooks:
         """What Ansible's `TaskQueueManager.run` returned for the latest batch."""
 
     def install(self) -> None:
-        Marks(lambda *event: self._tasks.on_event(*event)).install()
+        EventMarkers(lambda *event: self._tasks.on_event(*event)).install()
         self._hiding.install()
-        problems.catch(self._report_problem)
+        playbook_errors.report_playbook_errors(self._report_problem)
         self._hook_loading()
         self._hook_plays()
         self._hook_tasks()
 
-    def _report_problem(self, problem: Problem) -> None:
+    def _report_problem(self, problem: RunProblem) -> None:
         self._report.setdefault("problem", problem)
 
     @contextlib.contextmanager
@@ -67,7 +67,7 @@ class PlaybookHooks:
         try:
             yield
         except PermanentError as error:
-            self._report_problem(Problem(reason=error.reason, message=str(error)))
+            self._report_problem(RunProblem(reason=error.reason, message=str(error)))
             raise AnsibleError(str(error)) from None
 
     def _hook_loading(self) -> None:
@@ -160,7 +160,7 @@ class PlaybookHooks:
                 self._run.state.begin_batch(iterator)
 
     def _create_trackers(self, outline: PlaybookOutline) -> None:
-        self._run = RunTracker(self._options, self._channel, outline, self._executor._tqm, self._hiding.hide)
+        self._run = RunTracker(self._options, self._channel, outline, self._executor._tqm, self._hiding.add_secret)
         self._tasks, self._outputs = TaskEventTracker(self._run), OutputSender(self._run, self._channel)
 
     def _begin_play(self, play: Any, batches: list[list[str]]) -> None:
@@ -215,7 +215,7 @@ class PlaybookHooks:
             self._run.results.send()
             self._outputs.close()
         self._report["left_out"] = list(self._host_filter.unapproved)
-        self._channel.send(Note(report=self._report))
+        self._channel.send(PlaybookUpdate(report=self._report))
 
     def _close_results(self, exit_code: int) -> None:
         from ansible import context
@@ -224,7 +224,7 @@ class PlaybookHooks:
         # Ansible skips every task and exits with 0 if none has the name to start at.
         if start and not (exit_code or self._report.get("slices") or self._run.queue_manager._start_at_done):
             message = f"no task matches startAtTask '{start}'"
-            self._report_problem(Problem(reason=Reason.PLAYBOOK_ERROR, message=message))
+            self._report_problem(RunProblem(reason=Reason.PLAYBOOK_ERROR, message=message))
             for host in results.hosts_with(Result.OK):
                 results.edit(host).result = Result.PENDING
         if "problem" not in self._report:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from troupe_rte.engine.checkpoints.state_changes import added_host_name
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 
 class HostFilter:

@@ -9,7 +9,7 @@ from typing import Any
 
 from troupe_core.api.states import Result
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.protocol import HostUpdate, Note, ResumePoint, TaskProgress
+from troupe_rte.engine.protocol import HostUpdate, PlaybookUpdate, ResumePoint, TaskProgress
 
 FAILURES = (Result.FAILED, Result.UNREACHABLE)
 ROWS_PER_MESSAGE = 500
@@ -54,7 +54,7 @@ class HostResults:
     def remove(self, host: str) -> None:
         del self.rows[host]
         self._changed.pop(host, None)
-        self._channel.send(Note(unmatched=host))
+        self._channel.send(PlaybookUpdate(unmatched=host))
 
     def _to_update(self, host: str) -> HostUpdate:
         row, counts = self.rows[host], self._stats.summarize(host)
@@ -75,10 +75,10 @@ class HostResults:
         changed, self._changed = list(self._changed), {}
         for start in range(0, len(changed), ROWS_PER_MESSAGE):
             updates = [self._to_update(host) for host in changed[start : start + ROWS_PER_MESSAGE]]
-            self._channel.send(Note(hosts=updates, progress=self.progress))
+            self._channel.send(PlaybookUpdate(hosts=updates, progress=self.progress))
         if not self._has_sent_all_hosts:
             # No host is reported as untouched until this message has arrived, so the first batch need not wait.
-            self._channel.send(Note(listed=True))
+            self._channel.send(PlaybookUpdate(listed=True))
             self._has_sent_all_hosts = True
         elif durably:
             self._channel.wait_until_spooled()

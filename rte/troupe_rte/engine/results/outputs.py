@@ -13,8 +13,8 @@ import yaml
 
 from troupe_core.values.sizes import too_large_to_keep
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.protocol import Note, OutputsUpdate, now
+from troupe_rte.engine.patches.wrappers import Wrapper, around
+from troupe_rte.engine.protocol import OutputsUpdate, PlaybookUpdate, now
 from troupe_rte.engine.results.run_tracker import RunTracker
 
 # The RTE applies the real size limit. These two only keep back what is far past it, or what no message could carry.
@@ -86,7 +86,7 @@ class OutputSender:
 
     def send_as_lost(self) -> None:
         self._has_changed = False
-        self._channel.send(Note(outputs=OutputsUpdate(text=None, cut=[], not_aggregated=[], no_log=[])))
+        self._channel.send(PlaybookUpdate(outputs=OutputsUpdate(text=None, cut=[], not_aggregated=[], no_log=[])))
 
     def _send(self) -> None:
         state, began, self._has_changed = self._run.state, now(), False
@@ -102,5 +102,5 @@ class OutputSender:
             not_aggregated=[str(name) for name in values if name in state.not_aggregated_outputs],
             no_log=sorted(state.no_log_outputs),
         )
-        self._channel.send(Note(outputs=update))
+        self._channel.send(PlaybookUpdate(outputs=update))
         self._pause_until = began + (now() - began) / SHARE_OF_TIME

@@ -21,7 +21,7 @@ from troupe_rte.engine.checkpoints.records import FilesCheckpoint
 from troupe_rte.engine.checkpoints.state_changes import StateRecorder, added_host_name
 from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.outline import Play, PlaybookOutline
-from troupe_rte.engine.protocol import Note, PlaybookOptions, ResumePoint
+from troupe_rte.engine.protocol import PlaybookOptions, PlaybookUpdate, ResumePoint
 from troupe_rte.engine.results.host_results import FAILURES, HostResults
 
 
@@ -73,7 +73,7 @@ class RunTracker:
             self._known_hosts.update(self.outline.inventory.hosts)
         elif (name := added_host_name(argument)) not in self._known_hosts:
             self._known_hosts.add(name)
-            self._channel.send(Note(added=name))
+            self._channel.send(PlaybookUpdate(added=name))
 
     def refresh_forecast(self) -> None:
         if self._is_forecast_stale:

@@ -5,7 +5,7 @@ from typing import Any
 from troupe_core.api.states import Result
 from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.state_changes import NOTIFY_METHOD, StateChange
-from troupe_rte.engine.patches.patching import Wrapper
+from troupe_rte.engine.patches.wrappers import Wrapper
 from troupe_rte.engine.playbook.batch import HostBatch
 from troupe_rte.engine.playbook.tasks import (
     TASK_INCLUDES,

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 # No wait lasts longer than this, so that Ansible still notices a worker that has died without sending a result.
 MAX_WAIT_SECONDS = 0.1

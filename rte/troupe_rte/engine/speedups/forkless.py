@@ -20,12 +20,12 @@ from typing import Any
 from jinja2.runtime import Macro
 from jinja2.utils import Namespace
 
-from troupe_rte.engine.patches.names import short_name
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.plugin_names import short_name
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 BUILTIN = "ansible.builtin."
 COMPUTING_ACTIONS = {BUILTIN + name for name in ("set_fact", "assert", "debug")}
-# Creating one of these plugins has no side effect. `keep_names` adds Ansible's own filters and tests.
+# Creating one of these plugins has no side effect. `allow_builtin_jinja_plugins` adds Ansible's own filters and tests.
 SAFE_PLUGINS: dict[str, set[str]] = {
     "connection": {"ssh", "local", "mitogen_ssh", "mitogen_local"},
     "shell": {"sh"},
@@ -194,7 +194,7 @@ def _install_guards(attempts: ForklessRunner) -> None:
         return found
 
 
-def keep_names(names: dict[str, list[str]]) -> None:
+def allow_builtin_jinja_plugins(names: dict[str, list[str]]) -> None:
     """Takes the names of the filters and tests that come with Ansible and Jinja, by kind."""
     SAFE_PLUGINS.update({kind: set(found) - RANDOM_FILTERS for kind, found in names.items()})
 

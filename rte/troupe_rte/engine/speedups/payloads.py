@@ -21,7 +21,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 METADATA = re.compile(rb"\bMETADATA\b")
 _base: dict[str, bytes] = {}
@@ -53,7 +53,7 @@ def imports_only(source: bytes) -> bytes | None:
     return None if "embed" in text or METADATA.search(source) else text.encode()
 
 
-def learn() -> Iterator[None]:
+def precompute_imports() -> Iterator[None]:
     """Fills the cache of imports. It yields after each file, so that the warm server can start runs in between."""
     import ansible
 
@@ -76,7 +76,7 @@ def find_base() -> dict[str, bytes]:
     return {} if _may_be_replaced(module_common, base) else base
 
 
-def keep_base(files: dict[str, bytes]) -> None:
+def cache_base(files: dict[str, bytes]) -> None:
     _base.update(files)
 
 

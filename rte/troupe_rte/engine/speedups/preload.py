@@ -21,8 +21,8 @@ from typing import Any
 
 import yaml
 
-from troupe_rte.engine.forking import call_in_child
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.child_call import call_in_child
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.speedups.trial_run import TrialFindings, document_key
 
 

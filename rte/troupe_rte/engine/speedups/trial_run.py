@@ -21,8 +21,8 @@ import jinja2.tests
 import yaml
 
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.patches import surroundings
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches import run_setup
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
 from troupe_rte.engine.results.hooks import PlaybookHooks
 from troupe_rte.engine.speedups import payloads
@@ -82,7 +82,7 @@ def _run_playbook(folder: str) -> None:
         accelerate=False,
     )
     ours, _unread = socket.socketpair()
-    surroundings.install(options)
+    run_setup.install(options)
     PlaybookHooks(options, Channel(ours)).install()
     with contextlib.suppress(SystemExit):
         main(["ansible-playbook", "--inventory=trial,", "--connection=local", "site.yml"])

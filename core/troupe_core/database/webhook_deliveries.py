@@ -13,14 +13,14 @@ from troupe_core.database.connection import Database
 KEEP_DAYS = 400
 
 
-class TooManyError(Exception):
+class RateLimitError(Exception):
     """The webhook is over its limit of Launches per minute, and has room again after `seconds`."""
 
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds
 
 
-async def launched(db: Database, hook: str, keys: list[str]) -> dict[str, str]:
+async def find_launches(db: Database, hook: str, keys: list[str]) -> dict[str, str]:
     """Maps the keys that already have a Launch to its name.
 
     An operator may have died between creating a Launch and marking its keys, so the table `launch` counts too.
@@ -34,11 +34,11 @@ async def launched(db: Database, hook: str, keys: list[str]) -> dict[str, str]:
     return {row.key: row.launch for row in rows}
 
 
-async def take(db: Database, hook: str, keys: list[str], launch: str, per_minute: int) -> dict[str, str]:
+async def reserve_keys(db: Database, hook: str, keys: list[str], launch: str, per_minute: int) -> dict[str, str]:
     """Reserves the name `launch` for the keys that are new. Returns each key's Launch name, old or new."""
     answer = await db.call("reserve_delivery", hook=hook, keys=keys, launch=launch, per_minute=per_minute)
     if "wait" in answer:
-        raise TooManyError(max(int(answer["wait"]), 1))
+        raise RateLimitError(max(int(answer["wait"]), 1))
     return dict(answer["keys"])
 
 
@@ -58,7 +58,7 @@ async def had_other_body(db: Database, hook: str, key: str, key_id: str, digest:
     return bool(rows and rows[0][0])
 
 
-async def note_launched(db: Database, hook: str, launch: str, covered_keys: list[str] | None) -> None:
+async def mark_launched(db: Database, hook: str, launch: str, covered_keys: list[str] | None) -> None:
     """Records that the Launch exists. `covered_keys` lists the keys that it was created for, if the caller created it.
 
     An earlier delivery may have reserved that name for more keys, and then failed. Those keys are released, so that
@@ -75,7 +75,7 @@ async def note_launched(db: Database, hook: str, launch: str, covered_keys: list
     )
 
 
-async def progress_of(db: Database, hook: str, by: str, launch: str) -> LaunchStatus | None:
+async def load_launch_status(db: Database, hook: str, by: str, launch: str) -> LaunchStatus | None:
     """Returns a Launch's status for a sender that polls. It is None unless this webhook, as the user `by`, made it."""
     rows = await db.rows(
         "SELECT l.progress, l.phase, l.finished_at FROM delivery d LEFT JOIN launch l"
@@ -94,7 +94,7 @@ async def progress_of(db: Database, hook: str, by: str, launch: str) -> LaunchSt
         return None  # The Launch was purged.
     progress = LaunchStatus.model_validate_json(text) if text else LaunchStatus(phase=Phase.PENDING)
     if finished_at:
-        return progress.once_ended().model_copy(update={"completion_time": progress.completion_time or finished_at})
+        return progress.as_archived().model_copy(update={"completion_time": progress.completion_time or finished_at})
     return progress
 
 

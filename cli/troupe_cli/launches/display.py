@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterator
 
 from troupe_cli import render
-from troupe_cli.terminal import paint, say
+from troupe_cli.terminal import colourize, print_line
 from troupe_core import MASK
 from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, Template
-from troupe_core.client.launching import choices_of
+from troupe_core.client.launches import choices_of
 from troupe_core.launching import parameters
-from troupe_core.values.wording import counted
+from troupe_core.values.phrases import counted
 
 
 def _to_json(value: object) -> str:
@@ -26,18 +26,18 @@ def _format_dependencies(after: list[After] | None) -> str:
 def list_templates(templates: list[Template]) -> None:
     rows = (
         (
-            *(one.name, paint(one.state[0], "green" if one.state[0] == Reason.READY else "yellow")),
+            *(one.name, colourize(one.state[0], "green" if one.state[0] == Reason.READY else "yellow")),
             ", ".join(name if parameter.is_required else f"[{name}]" for name, parameter in one.parameters.items()),
-            render.fitted(one.spec.description, beside=60),
+            render.fit_to_terminal(one.spec.description, beside=60),
         )
         for one in templates
     )
-    render.table(("NAME", "STATE", "PARAMETERS", "DESCRIPTION"), rows)
+    render.print_table(("NAME", "STATE", "PARAMETERS", "DESCRIPTION"), rows)
 
 
 def describe_template(template: Template) -> None:
     approval = template.spec.approval
-    render.facts(
+    render.print_fields(
         {
             "Name": template.key,
             "Description": template.spec.description,
@@ -46,21 +46,22 @@ def describe_template(template: Template) -> None:
         }
     )
     if template.parameters:
-        say()
+        print_line()
         rows = (
             (
                 name,
                 "required" if one.is_required else None if one.default is None else _to_json(one.default),
-                ("secret " if one.type == "secret" else "") + parameters.allowed(one, choices_of(template, one)),
+                ("secret " if one.type == "secret" else "")
+                + parameters.describe_allowed(one, choices_of(template, one)),
                 one.description or one.title,
             )
             for name, one in template.parameters.items()
         )
-        render.table(("PARAMETER", "DEFAULT", "ALLOWED", "DESCRIPTION"), rows)
+        render.print_table(("PARAMETER", "DEFAULT", "ALLOWED", "DESCRIPTION"), rows)
     if steps := template.spec.steps:
-        say()
+        print_line()
         runs = (one.template_ref.name if one.template_ref else "approval" for one in steps)
-        render.table(
+        render.print_table(
             ("STEP", "RUNS", "AFTER"),
             ((one.name, what, _format_dependencies(one.after)) for one, what in zip(steps, runs, strict=True)),
         )
@@ -69,13 +70,16 @@ def describe_template(template: Template) -> None:
 def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
     rows = (
         (
-            *(one.namespace, one.name, render.phase(one.status.phase), one.spec.by),
-            render.span(one.status.start_time, one.status.completion_time),
-            *(render.span(one.metadata.creation_timestamp), render.fitted(one.status.message, beside=75)),
+            *(one.namespace, one.name, render.format_phase(one.status.phase), one.spec.by),
+            render.format_elapsed(one.status.start_time, one.status.completion_time),
+            *(
+                render.format_elapsed(one.metadata.creation_timestamp),
+                render.fit_to_terminal(one.status.message, beside=75),
+            ),
         )[not everywhere :]
         for one in launches
     )
-    render.table(("NAMESPACE", "NAME", "PHASE", "BY", "DURATION", "AGE", "MESSAGE")[not everywhere :], rows)
+    render.print_table(("NAMESPACE", "NAME", "PHASE", "BY", "DURATION", "AGE", "MESSAGE")[not everywhere :], rows)
 
 
 def _draw_step_names(steps: list[StepStatus]) -> Iterator[str]:
@@ -110,40 +114,40 @@ def _list_remarks(step: StepStatus) -> Iterator[str]:
 
 def _print_values(title: str, values: dict[str, object]) -> None:
     if values:
-        say(f"\n{title}:")
+        print_line(f"\n{title}:")
     # Values are printed as JSON and outside a table, so that an approver sees every space and invisible character.
     for name, value in values.items():
-        say(f"  {name} = {_to_json(value) if _to_json(value).isprintable() else json.dumps(value)}")
+        print_line(f"  {name} = {_to_json(value) if _to_json(value).isprintable() else json.dumps(value)}")
 
 
 def describe(launch: Launch) -> None:
     spec, status = launch.spec, launch.status
     values = dict.fromkeys(launch.secret_names, MASK) | (status.parameters or {})
-    render.facts(
+    render.print_fields(
         {
             "Name": launch.key,
             "Template": spec.template_ref.name,
             "Description": status.description,
             "Launched by": spec.by,
-            "Aborted by": render.names_on(launch)["Aborted by"],
+            "Aborted by": render.user_fields(launch)["Aborted by"],
             "Resumes": spec.resumes and spec.resumes.name,
-            "Phase": render.phase(status.phase),
+            "Phase": render.format_phase(status.phase),
             "Message": status.message or render.NO_STATUS_YET,
-            "Started": render.moment(status.start_time),
-            "Duration": render.span(status.start_time, status.completion_time),
+            "Started": render.format_time(status.start_time),
+            "Duration": render.format_elapsed(status.start_time, status.completion_time),
             "Outputs": status.outputs and _to_json(status.outputs),
         }
     )
     _print_values("Parameters", values)
     if status.defaulted and any(step.after and step.template and not step.start_time for step in launch.steps):
-        say(f"  An earlier step's output may replace these defaults: {', '.join(status.defaulted)}")
+        print_line(f"  An earlier step's output may replace these defaults: {', '.join(status.defaulted)}")
     for step in launch.steps:
         _print_values(f"For the step '{step.name}' alone", step.parameters or {})
     _print_steps(launch)
     if spec.decisions:
-        say()
-        verdicts = {True: paint("approved", "green"), False: paint("rejected", "red")}
-        render.table(
+        print_line()
+        verdicts = {True: colourize("approved", "green"), False: colourize("rejected", "red")}
+        render.print_table(
             ("STEP", "DECISION", "BY", "COMMENT"),
             ((one.step, verdicts[one.approve], one.by, one.comment) for one in spec.decisions),
         )
@@ -151,22 +155,22 @@ def describe(launch: Launch) -> None:
 
 def _print_steps(launch: Launch) -> None:
     if launch.steps:
-        say()
+        print_line()
         rows = (
             (
-                *(name, _format_dependencies(step.after), render.phase(step.phase)),
+                *(name, _format_dependencies(step.after), render.format_phase(step.phase)),
                 step.hosts and f"{step.hosts.ok}/{step.hosts.total}",
-                render.span(step.start_time, step.completion_time),
-                render.fitted(f"from {step.resumed_from}" if step.resumed_from else step.message, beside=70),
+                render.format_elapsed(step.start_time, step.completion_time),
+                render.fit_to_terminal(f"from {step.resumed_from}" if step.resumed_from else step.message, beside=70),
             )
             for name, step in zip(_draw_step_names(launch.steps), launch.steps, strict=True)
         )
-        render.table(("STEP", "AFTER", "PHASE", "HOSTS", "DURATION", "MESSAGE"), rows)
+        render.print_table(("STEP", "AFTER", "PHASE", "HOSTS", "DURATION", "MESSAGE"), rows)
     if running := [step for step in launch.steps if step.template]:
-        say()
-        render.table(
+        print_line()
+        render.print_table(
             ("STEP", "TEMPLATE", "JOB", "PLAYBOOK"),
             ((one.name, one.template, one.job, _describe_playbook(one)) for one in running),
         )
     if remarks := [f"{step.name}: {remark}" for step in running for remark in _list_remarks(step)]:
-        say("\n" + "\n".join(remarks))
+        print_line("\n" + "\n".join(remarks))

@@ -49,7 +49,7 @@ class JobStatusWriter:
         """Updates one Job's status. Returns the seconds after which to do that again, or None if there is no need."""
         if (job := await self.store.get(key)) is None:
             return None
-        row = await jobs.view(self.db, job.uid)
+        row = await jobs.load_view(self.db, job.uid)
         if recovery.is_behind_status(row, job):
             # This changes the row, and the database's NOTIFY then queues the Job again.
             await recovery.reconcile_with_status(self.db, job)
@@ -60,8 +60,8 @@ class JobStatusWriter:
 
     async def acknowledge(self, row: JobView) -> None:
         """Records in the database that status shows this version of the row, and counts a finished Job in metrics."""
-        if row.reported < row.version and await jobs.reported(self.db, row):
-            self.metrics.count_ending(row)
+        if row.reported < row.version and await jobs.mark_reported(self.db, row):
+            self.metrics.count_finished_job(row)
 
     async def _write_status(self, job: Job, row: JobView) -> float | None:
         age = (row.now - (row.queued_at or row.now)).total_seconds()
@@ -70,7 +70,7 @@ class JobStatusWriter:
         if await annotate_with_uid(self.store, job):
             return AT_ONCE
 
-        if not job.shows(new := status.derive(job, row, self.log_service.access(row.log_key))):
+        if not job.has_status(new := status.build_status(job, row, self.log_service.access(row.log_key))):
             if (wait := _seconds_to_delay(job.status, new, row)) > 0:
                 return wait
             candidates, last_resort = status.shrinking_candidates(new), status.minimal_status(new)

@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from troupe_cli import render
-from troupe_cli.terminal import note, say
+from troupe_cli.terminal import print_line, print_stderr
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
 from troupe_core.client import logs
 from troupe_core.client.session import Session
-from troupe_core.protocol.pages import LoggedEvent
+from troupe_core.protocol.log_pages import LoggedEvent
 from troupe_core.protocol.task_results import TaskTracker
 
 MAX_TABLE_ROWS = 10
@@ -71,20 +71,20 @@ def _elapsed_seconds(timings: list[TaskTiming]) -> float:
     return round(total, 3)
 
 
-async def show(session: Session, job: Job, output: str | None) -> None:
+async def print_profile(session: Session, job: Job, output: str | None) -> None:
     """Reads all of the Job's events, and prints the profile as two tables or in the format that `output` names."""
     profile = Profile()
-    async for page in logs.events(session, job, {}, follow=False, on_outage=note):
+    async for page in logs.events(session, job, {}, follow=False, on_outage=print_stderr):
         for event in page:
             profile.add_event(event)
     summary = profile.summarize()
     if output:
-        render.resource(summary, output)
+        render.print_resource(summary, output)
     elif not summary["tasks"]:
-        note(f"no task of the Job '{job.name}' has ended")
+        print_stderr(f"no task of the Job '{job.name}' has ended")
     else:
         _print_table(summary["tasks"], "task", "host")
-        say()
+        print_line()
         _print_table(summary["hosts"], "host", "task")
 
 
@@ -95,6 +95,6 @@ def _print_table(rows: list[Body], subject: str, counted: str) -> None:
         (f"{row['seconds']:.2f}", row[subject], row[f"{counted}s"], f"{row['slowest']} ({row['slowestSeconds']:.2f})")
         for row in rows[:MAX_TABLE_ROWS]
     )
-    render.table(header, cells)
+    render.print_table(header, cells)
     if len(rows) > MAX_TABLE_ROWS:
-        say(f"and {len(rows) - MAX_TABLE_ROWS} quicker; -o json lists all")
+        print_line(f"and {len(rows) - MAX_TABLE_ROWS} quicker; -o json lists all")

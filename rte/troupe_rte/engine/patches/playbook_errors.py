@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from troupe_core.api.states import Reason
-from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, Problem
+from troupe_rte.engine.patches.wrappers import Wrapper, around
+from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, RunProblem
 
 
-def catch(on_problem: Callable[[Problem], None]) -> None:
+def report_playbook_errors(on_problem: Callable[[RunProblem], None]) -> None:
     """Patches Ansible to call `on_problem` when an exception ends the playbook."""
     from ansible.cli.playbook import PlaybookCLI
     from ansible.errors import AnsibleError
@@ -49,7 +49,7 @@ def catch(on_problem: Callable[[Problem], None]) -> None:
             raise
 
 
-def _classify_error(error: BaseException, inventory_errors: list[BaseException] | None) -> Problem:
+def _classify_error(error: BaseException, inventory_errors: list[BaseException] | None) -> RunProblem:
     """`inventory_errors` holds the inventory plugins' errors, or is None if the error is not about the inventory."""
     from ansible._internal._templating._jinja_common import UndecryptableVaultError
     from ansible.errors import AnsibleParserError
@@ -69,7 +69,7 @@ def _classify_error(error: BaseException, inventory_errors: list[BaseException] 
         reason = Reason.VAULT_ERROR
     else:
         reason = Reason.SYNTAX_ERROR if isinstance(error, AnsibleParserError) else Reason.PLAYBOOK_ERROR
-    return Problem(reason=reason, message=message.removesuffix(": ")[:MAX_MESSAGE_CHARS])
+    return RunProblem(reason=reason, message=message.removesuffix(": ")[:MAX_MESSAGE_CHARS])
 
 
 def _format_error(error: BaseException) -> str:

@@ -50,7 +50,7 @@ SPEEDUPS = {
             },
             "zipfile:ZipFile": {"writestr": "self zinfo_or_arcname data ..."},
         },
-        lambda findings: payloads.keep_base(findings.payload_base),
+        lambda findings: payloads.cache_base(findings.payload_base),
         payloads.install,
     ),
     "blocking waits": Speedup(
@@ -78,7 +78,7 @@ SPEEDUPS = {
             },
             "ansible.vars.hostvars:HostVars": {"__contains__": "self item", "__getitem__": "self key"},
         },
-        lambda findings: forkless.keep_names(findings.jinja_names),
+        lambda findings: forkless.allow_builtin_jinja_plugins(findings.jinja_names),
         forkless.install,
     ),
     "host lists": Speedup(

@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from troupe_rte.engine.patches import fact_cache, galaxy, read_only_caches, template_diffs, vault_errors
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.protocol import PlaybookOptions
 
 

@@ -9,14 +9,14 @@ from troupe_core.api.job import Job
 from troupe_core.api.resource import AnyResource, ResourceT
 from troupe_core.kube.client import ApiError, Kube
 from troupe_web.mirror import Mirror
-from troupe_web.rows import Row
+from troupe_web.rows import ListRow
 from troupe_web.ttl_cache import TtlCache
 
 T = TypeVar("T")
 RESOURCE_CACHE_SECONDS = 0.5
 
 
-class Cluster:
+class ClusterCache:
     """Holds a mirror (a list kept current by a watch) of each kind, and short-lived copies of other reads.
 
     Everything here is read with the server's own account. A caller must check the user's permissions before it shows
@@ -43,7 +43,7 @@ class Cluster:
             self.mirrors[kind, scope] = Mirror(self.kube, kind, scope, self._selector if kind is Job else None)
         return self.mirrors[kind, scope]
 
-    async def rows_in(self, kind: type[AnyResource], namespace: str) -> list[Row]:
+    async def rows_in(self, kind: type[AnyResource], namespace: str) -> list[ListRow]:
         return [*(await self.mirror(kind, namespace).rows()).get(namespace, {}).values()]
 
     async def cached(self, seconds: float, key: Hashable, load: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -60,5 +60,5 @@ class Cluster:
 
     async def close(self) -> None:
         for mirror in self.mirrors.values():
-            mirror.following.cancel()
-        await asyncio.gather(*(mirror.following for mirror in self.mirrors.values()), return_exceptions=True)
+            mirror.watch_task.cancel()
+        await asyncio.gather(*(mirror.watch_task for mirror in self.mirrors.values()), return_exceptions=True)

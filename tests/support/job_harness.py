@@ -14,7 +14,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.books import TOKEN, URL, Books
+from tests.support.database import TOKEN, URL, DatabaseHarness
 from tests.support.remotes import write_files
 from tests.support.stack import COLOUR, scratch
 from troupe_core.database import jobs, logs
@@ -25,9 +25,9 @@ from troupe_rte.engine.protocol import now
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
 from troupe_rte.prepare.cache import Cache
-from troupe_rte.prepare.host import Host
-from troupe_rte.prepare.relay import Courier
-from troupe_rte.replica.run import Facilities, Run
+from troupe_rte.prepare.machine import Machine
+from troupe_rte.prepare.relay import RelayClient
+from troupe_rte.replica.run import Run, SharedResources
 from troupe_rte.settings import RteSettings
 
 
@@ -63,29 +63,34 @@ def _shared_engine(env):
     return Engine(dict(env), home, os.open(os.devnull, os.O_RDONLY))
 
 
-class Workshop:
+class JobHarness:
     """A fresh database and one RTE replica, which claims and runs the Jobs that a test submits."""
 
     @classmethod
     @contextlib.contextmanager
     def open(cls, postgres_url):
         with scratch() as (folder, started), asyncio.Runner() as loop:
-            shop = cls(folder, started, loop, loop.run(Books(postgres_url).open()))
+            harness = cls(folder, started, loop, loop.run(DatabaseHarness(postgres_url).open()))
             try:
-                yield shop
+                yield harness
             finally:
-                loop.run(shop.books.db.close())
+                loop.run(harness.db_harness.db.close())
 
-    def __init__(self, folder, started, loop, books):
-        self.folder, self.started, self.loop, self.books = folder, started, loop, books
+    def __init__(self, folder, started, loop, db_harness):
+        self.folder, self.started, self.loop, self.db_harness = folder, started, loop, db_harness
         (projects := folder / "projects").mkdir()
         self.projects = projects
-        given = {"database_url": books.database_url, "encryption_secret": TOKEN, "rte_token": TOKEN, "rte_url": URL}
-        host = Host(RteSettings(**given, rte_state_dir=folder / "rte", ansible_path=projects))
-        engine, cache = _shared_engine(tuple(host.env.items())), Cache(host.cache, 2**30, 2**30)
-        self.facilities = Facilities(host, engine, cache, books.link)
-        self.spool = Spool(host.spool, 2**28)
-        self.replica = loop.run(books.replica(slots=100))
+        given = {
+            "database_url": db_harness.database_url,
+            "encryption_secret": TOKEN,
+            "rte_token": TOKEN,
+            "rte_url": URL,
+        }
+        machine = Machine(RteSettings(**given, rte_state_dir=folder / "rte", ansible_path=projects))
+        engine, cache = _shared_engine(tuple(machine.env.items())), Cache(machine.cache, 2**30, 2**30)
+        self.resources = SharedResources(machine, engine, cache, db_harness.link)
+        self.spool = Spool(machine.spool, 2**28)
+        self.replica = loop.run(db_harness.replica(slots=100))
 
     def project(self, name, files):
         """Writes a local project, and returns the spec that runs its site.yml on its inventory `hosts`."""
@@ -105,15 +110,19 @@ class Workshop:
         return self.run(job.spec | {"hosts": hosts, "resumes": {"name": "job", "uid": job.uid}} | changes, inputs)
 
     def sql(self, statement, **values):
-        return self.loop.run(self.books.db.rows(statement, **values))
+        return self.loop.run(self.db_harness.db.rows(statement, **values))
 
     async def _run(self, spec, inputs, abort_when, after_run):
-        db, (_, uid) = self.books.db, await self.books.submit(inputs, **spec)
-        head = await logs.head(db, uid)
+        db, (_, uid) = self.db_harness.db, await self.db_harness.submit(inputs, **spec)
+        head = await logs.load_head(db, uid)
         while assignment := await self.replica.claim():
             spool = RunSpool(self.spool, assignment.run, self.replica.incarnation)
             run = Run(
-                assignment, self.facilities, spool, now() + 3600, Courier(self.books.link, self.replica.incarnation)
+                assignment,
+                self.resources,
+                spool,
+                now() + 3600,
+                RelayClient(self.db_harness.link, self.replica.incarnation),
             )
             running = asyncio.create_task(run.complete())
             while abort_when and not running.done():
@@ -125,14 +134,14 @@ class Workshop:
             await running
             del self.replica.held[assignment.run]
             if after_run:
-                after_run({host["host"]: host["result"] for host in await logs.hosts(db, head, "")})
-        view, head = await jobs.view(db, uid), await logs.head(db, uid)
-        rows = {host["host"]: host for host in await logs.hosts(db, head, "")}
+                after_run({host["host"]: host["result"] for host in await logs.read_hosts(db, head, "")})
+        view, head = await jobs.load_view(db, uid), await logs.load_head(db, uid)
+        rows = {host["host"]: host for host in await logs.read_hosts(db, head, "")}
         events = []
-        while page := await logs.page(db, head, events[-1]["number"] if events else 0, logs.Filter()):
+        while page := await logs.read_events(db, head, events[-1]["number"] if events else 0, logs.EventFilter()):
             events += page
         status = view.phase, view.reason, view.message, view.attempts
-        return FinishedJob(spec, uid, *status, rows, events, outputs.merged(view.outputs))
+        return FinishedJob(spec, uid, *status, rows, events, outputs.merge_for_display(view.outputs))
 
 
 def plain(folder, *arguments, env=None):

@@ -18,7 +18,7 @@ def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
-def success(hosts: int, changed: int, *, is_check: bool) -> str:
+def success_message(hosts: int, changed: int, *, is_check: bool) -> str:
     """Returns the message of a Job that succeeded."""
     return (
         f"the playbook succeeded on {counted(hosts, 'host')}, and {'would change' if is_check else 'changed'} {changed}"
@@ -34,7 +34,7 @@ def left_out_clause(hosts: list[str], total: int) -> str:
     return f"; left out, because the approval does not cover them: {', '.join(hosts[:10])}{more}" if hosts else ""
 
 
-def own_pool(namespace: str) -> str:
+def own_pool_advice(namespace: str) -> str:
     """Returns advice for a namespace that has no usable Runner.
 
     The advice is never to share another namespace's pool, because namespaces that share one can read each other's
@@ -43,7 +43,7 @@ def own_pool(namespace: str) -> str:
     return f"ask for a pool of its own, which is the chart's value runners.NEW_NAME.namespace={namespace}"
 
 
-def prefix_for(name: str) -> str:
+def generate_name_prefix(name: str) -> str:
     """Turns any text into a valid `metadata.generateName` that resembles it."""
     return (re.sub(r"[^a-z0-9]+", "-", name.lower())[:50].strip("-") or "job") + "-"
 

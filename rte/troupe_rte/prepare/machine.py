@@ -12,13 +12,13 @@ import time
 from pathlib import Path
 
 from troupe_core.runtime.errors import SettingError
-from troupe_rte.engine.protocol import Confinement
+from troupe_rte.engine.protocol import SandboxRules
 from troupe_rte.settings import RteSettings
 
 LOCK_WAIT_SECONDS = 10
 
 
-class Host:
+class Machine:
     """The machine or pod that this RTE runs on, as opposed to the hosts that Ansible manages.
 
     Creating it locks the RTE's part of the state directory and empties it. Only the spool is kept, because it holds
@@ -56,7 +56,7 @@ class Host:
         free = shutil.disk_usage(self.workspaces).free
         return min(free, self.settings.rte_disk or free)
 
-    def confinement(self, own: list[Path], shared: list[Path]) -> Confinement:
+    def confinement(self, own: list[Path], shared: list[Path]) -> SandboxRules:
         """Returns the sandbox rules for a process that may write to the folders `own` and read the folders `shared`.
 
         The rest of the state directory and the RTE's TLS key are hidden from that process.
@@ -66,7 +66,7 @@ class Host:
         # the whole mount.
         keys = [settings.tls_key_file.absolute()] if settings.tls_key_file else []
         hidden = [settings.rte_state_dir, *(key.parent if key.is_symlink() else key for key in keys)]
-        return Confinement(
+        return SandboxRules(
             hidden=[str(path.resolve()) for path in hidden],
             read_only=[str(settings.ansible_path.resolve())] if settings.ansible_path else [],
             own=[str(path) for path in own],

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from troupe_cli.errors import CommandError
 from troupe_cli.launches import values
-from troupe_cli.terminal import note, paint
+from troupe_cli.terminal import colourize, print_stderr
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
-from troupe_core.client.launching import carried_over, named_in_roles, new_launch, why_not_resumable
+from troupe_core.client.launches import find_templates_named_in_roles, new_launch, reusable_values, why_not_resumable
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
 
@@ -19,14 +19,14 @@ STATUS_WAIT_SECONDS = 10
 POLL_SECONDS = 0.2
 
 
-async def launchable(session: Session) -> list[Template]:
+async def list_launchable(session: Session) -> list[Template]:
     """Returns the Templates that the user may launch, also if their Role names Templates and so allows no list."""
     try:
         found = await session.list(Template)
     except ApiError as error:
         if error.status != 403:
             raise
-        found = await named_in_roles(session)
+        found = await find_templates_named_in_roles(session)
     if await session.may("launch", Template.plural):
         return found
     allowed = await asyncio.gather(*(session.may("launch", Template.plural, one.name) for one in found))
@@ -42,7 +42,7 @@ async def get_template(session: Session, name: str) -> Template:
         raise CommandError(f"you may not use the Template '{name}'; troupe templates lists yours") from None
 
 
-async def ready_template(session: Session, name: str) -> Template:
+async def wait_for_template(session: Session, name: str) -> Template:
     """Returns the Template once it can be launched. One that was just applied may still lack its choices and key."""
     deadline, printed = time.monotonic() + STATUS_WAIT_SECONDS, None
     while not (template := await get_template(session, name)).is_launchable:
@@ -51,14 +51,14 @@ async def ready_template(session: Session, name: str) -> Template:
             advice = "" if template.is_seen else "; try troupe doctor"
             raise CommandError(f"the Template '{name}' cannot be launched: {message}{advice}")
         if template.is_seen and message != printed:
-            note(paint(f"{name}: {(printed := message)}", "dim"))
+            print_stderr(colourize(f"{name}: {(printed := message)}", "dim"))
         await asyncio.sleep(POLL_SECONDS)
     if template.state[0] != Reason.READY:
-        note(paint(f"{name}: {template.state[1]}", "yellow"))
+        print_stderr(colourize(f"{name}: {template.state[1]}", "yellow"))
     return template
 
 
-async def again(
+async def build_launch_rerun(
     session: Session, earlier: Launch, files: Iterable[str], *, resume: bool, failed_hosts_only: bool
 ) -> Body:
     """Builds a Launch that repeats or resumes an earlier one.
@@ -79,10 +79,12 @@ async def again(
         and not failed_hosts_only
         and any(step.has_failed and step.hosts and step.hosts.ok for step in earlier.steps)
     ):
-        note("a step that failed runs again on all its hosts; with --failed, only on those that it did not finish")
-    template = await ready_template(session, earlier.spec.template_ref.name)
-    kept, to_ask = carried_over(template, earlier, resume=resume)
-    given = values.completed(template, kept | values.from_flags(template, (), files), also_required=to_ask)
+        print_stderr(
+            "a step that failed runs again on all its hosts; with --failed, only on those that it did not finish"
+        )
+    template = await wait_for_template(session, earlier.spec.template_ref.name)
+    kept, to_ask = reusable_values(template, earlier, resume=resume)
+    given = values.complete_values(template, kept | values.parse_flags(template, (), files), also_required=to_ask)
     return await new_launch(
         session,
         template,

@@ -19,10 +19,10 @@ from troupe_web.console.identity import Identity
 from troupe_web.ttl_cache import TtlCache
 from troupe_web.viewer import PERMISSION_CACHE_SECONDS, ForbiddenError, Viewer
 
-READS = ("get", "list", "watch")
+READ_VERBS = ("get", "list", "watch")
 # The console's account has these verbs in addition to reading. The Helm chart's role is generated from this table.
 # `launch`, `approve` and `attest` are Troupe's own verbs; `attest` lets the console act in a user's name.
-POWERS = {
+WRITE_VERBS = {
     "cronjobs": ("patch",),
     "jobs": ("patch",),
     "launches": ("create", "patch", "attest"),
@@ -30,7 +30,7 @@ POWERS = {
 }
 # The console's account lacks these verbs. For a user who has them, it asks the operator to act.
 DELEGATED_VERBS = {"jobs": ("create",)}
-READABLE = sorted(BY_PLURAL.keys() - {"notifiers", "logrequests"})
+READABLE_RESOURCES = sorted(BY_PLURAL.keys() - {"notifiers", "logrequests"})
 RESOURCE_PATH = re.compile(rf"/apis/{API_VERSION}/namespaces/([^/]+)/(\w+)(?:/([^/]+))?")
 LOG_PORT_PATH = re.compile(r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/(jobs|histories)/[-0-9a-f]+/\w+")
 MAX_CONCURRENT_REVIEWS = 16
@@ -49,7 +49,11 @@ class AccessReviewer:
         """An action that the console cannot perform, or one outside its namespaces, is refused without asking."""
         is_served = None in self._scopes or attributes["namespace"] in self._scopes
         plural = attributes["resource"]
-        verbs = (*READS, *POWERS.get(plural, ()), *DELEGATED_VERBS.get(plural, ())) if plural in READABLE else ()
+        verbs = (
+            (*READ_VERBS, *WRITE_VERBS.get(plural, ()), *DELEGATED_VERBS.get(plural, ()))
+            if plural in READABLE_RESOURCES
+            else ()
+        )
         if not (is_served and attributes["group"] == GROUP and attributes["verb"] in verbs):
             return False
         # The group `system:authenticated` is left out on purpose, because a public provider lets anyone with an account
@@ -71,7 +75,7 @@ class AuthorizedClient(Kube):
         if found := RESOURCE_PATH.fullmatch(where):
             namespace, plural, name = (unquote(part or "") for part in found.groups())
             verb = {"GET": "get" if name else "list", "POST": "create"}.get(method, method.lower())
-            await self._user.within(namespace).require(verb, plural, name)
+            await self._user.in_namespace(namespace).require(verb, plural, name)
         # The operator's log port needs no review here, because it demands a key that only permitted users can read.
         elif not (method == "GET" and LOG_PORT_PATH.fullmatch(where)):
             raise ForbiddenError("the console does not do that")
@@ -95,7 +99,7 @@ class ConsoleUser(Viewer):
     def identity(self) -> Hashable:
         return self._identity
 
-    async def me(self) -> str:
+    async def get_username(self) -> str:
         return self._identity.user
 
     async def _review(self, attributes: dict[str, str]) -> bool:

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from troupe_core.api.cronjob import CronJob
-from troupe_core.api.notifier import Notifier, Occasion
+from troupe_core.api.notifier import EventType, Notifier
 from troupe_core.database.connection import Database
-from troupe_core.database.rows import HostNews, Notice, Subject
+from troupe_core.database.rows import NotificationSubject, NotifiedHost, QueuedNotification
 
 # A message names at most this many failed hosts, and as many changed ones.
-MAX_HOSTS_TOLD = 20
+MAX_LISTED_HOSTS = 20
 # Nothing is sent between a restore of the database and its verification. A Job's final phase may be only a guess then.
 UNSENT = """
 SELECT id::text, occasions, at, kind, namespace, name, uid, detail, troupe_epoch() AS epoch FROM notice
@@ -47,14 +47,14 @@ FAILED_AND_CHANGED_HOSTS = f"""
 SELECT job.uid::text AS job, job.mode IN ('check', 'preview') AS is_check, listed.* FROM job, LATERAL (
     (SELECT host, result, task, message FROM host_result
      WHERE job_id = job.id AND result IN ('failed', 'unreachable', 'interrupted')
-     ORDER BY result = 'interrupted', host LIMIT {MAX_HOSTS_TOLD})
+     ORDER BY result = 'interrupted', host LIMIT {MAX_LISTED_HOSTS})
     UNION ALL (SELECT host, NULL, NULL, NULL FROM host_result WHERE job_id = job.id AND changed > 0
-               ORDER BY host LIMIT {MAX_HOSTS_TOLD})
+               ORDER BY host LIMIT {MAX_LISTED_HOSTS})
 ) listed WHERE job.uid = ANY (CAST(:jobs AS uuid[]))
 """
 
 
-async def declare(db: Database, notifier: Notifier) -> None:
+async def declare_notifier(db: Database, notifier: Notifier) -> None:
     """Stores the event types and the labels that the Notifier subscribes to."""
     spec = notifier.spec
     await db.call(
@@ -69,21 +69,21 @@ async def declare(db: Database, notifier: Notifier) -> None:
     )
 
 
-async def declared(db: Database, namespace: str | None) -> set[str]:
+async def list_notifier_uids(db: Database, namespace: str | None) -> set[str]:
     """Returns the uids of the stored Notifiers of one namespace, or of all."""
     rows = await db.rows("SELECT uid FROM notifier WHERE namespace = coalesce(:only, namespace)", only=namespace)
     return {row.uid for row in rows}
 
 
-async def remove(db: Database, uid: str) -> None:
+async def remove_notifier(db: Database, uid: str) -> None:
     await db.rows("DELETE FROM notifier WHERE uid = :uid", uid=uid)
 
 
-async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, str], key: str, why: str) -> None:
+async def queue_missed_schedule(db: Database, cron_job: CronJob, labels: Mapping[str, str], key: str, why: str) -> None:
     """Queues a notification that the CronJob missed a scheduled time. For a day, a repeat of `key` is dropped."""
     await db.call(
         "queue_notification",
-        event_types=[str(Occasion.SCHEDULE_MISSED)],
+        event_types=[str(EventType.SCHEDULE_MISSED)],
         kind=cron_job.kind,
         namespace=cron_job.namespace,
         name=cron_job.name,
@@ -94,24 +94,30 @@ async def of_missed_tick(db: Database, cron_job: CronJob, labels: Mapping[str, s
     )
 
 
-async def of_runner(db: Database, runner: int, cause: str | None, labels: Mapping[str, str], seconds: float) -> None:
+async def record_runner_state(
+    db: Database, runner: int, cause: str | None, labels: Mapping[str, str], seconds: float
+) -> None:
     """Records that a Runner is down, or up if `cause` is None. An outage that lasts `seconds` gets a notification."""
     delay = timedelta(seconds=seconds)
     await db.call("queue_runner_notification", runner=runner, cause=cause, labels=json.dumps(labels), delay=delay)
 
 
-async def pending(db: Database) -> dict[str, int]:
+async def count_unsent(db: Database) -> dict[str, int]:
     """Maps each Notifier's uid to the number of notifications that some destination has not yet received."""
     rows = await db.rows("SELECT notifier, count(*) AS total FROM notice WHERE NOT settled GROUP BY notifier")
     return {row.notifier: row.total for row in rows}
 
 
-async def waiting(db: Database, notifier: str, destination: str, skip_ids: list[str], limit: int) -> list[Notice]:
+async def list_unsent(
+    db: Database, notifier: str, destination: str, skip_ids: list[str], limit: int
+) -> list[QueuedNotification]:
     """Returns the notifications that this destination has not yet received, the oldest first."""
-    return await db.all(Notice, UNSENT, notifier=notifier, destination=destination, skip=skip_ids, limit=limit)
+    return await db.all(
+        QueuedNotification, UNSENT, notifier=notifier, destination=destination, skip=skip_ids, limit=limit
+    )
 
 
-async def serve(db: Database, notifier: str, ids: list[str], destination: str, all_destinations: list[str]) -> None:
+async def mark_sent(db: Database, notifier: str, ids: list[str], destination: str, all_destinations: list[str]) -> None:
     """Records that one destination has received these notifications, and settles those that all now have."""
     await db.rows(
         "UPDATE notice SET served = served || CAST(:one AS text), settled = served || CAST(:one AS text) @> :all"
@@ -123,13 +129,13 @@ async def serve(db: Database, notifier: str, ids: list[str], destination: str, a
     )
 
 
-async def settle(db: Database, notifier: str, all_destinations: list[str]) -> None:
+async def settle_fully_sent(db: Database, notifier: str, all_destinations: list[str]) -> None:
     """Settles the notifications that waited only for a destination which the Notifier no longer has."""
     query = "UPDATE notice SET settled = true WHERE notifier = :notifier AND NOT settled AND served @> :all"
     await db.rows(query, notifier=notifier, all=all_destinations)
 
 
-async def expire(db: Database) -> dict[str, int]:
+async def delete_expired(db: Database) -> dict[str, int]:
     """Deletes notifications that are a day old or lack a Notifier. Maps each Notifier's uid to how many were unsent."""
     rows = await db.rows(
         "WITH old AS (DELETE FROM notice WHERE at < now() - interval '1 day'"
@@ -139,13 +145,15 @@ async def expire(db: Database) -> dict[str, int]:
     return {row.notifier: row.total for row in rows}
 
 
-async def subject(db: Database, notification: Notice) -> Subject | None:
+async def load_subject(db: Database, notification: QueuedNotification) -> NotificationSubject | None:
     """Returns the Job or Launch that the notification is about. It is None for other kinds, and after a purge."""
     query = SUBJECTS.get(notification.kind)
-    return await db.first(Subject, query, uid=notification.uid) if query else None
+    return await db.first(NotificationSubject, query, uid=notification.uid) if query else None
 
 
-async def recovered_from(db: Database, notification: Notice) -> list[tuple[str | None, str | None]]:
+async def list_recovered_failures(
+    db: Database, notification: QueuedNotification
+) -> list[tuple[str | None, str | None]]:
     """Returns the CronJob and the scope of each failed Launch from which the notification's Launch has recovered.
 
     A scope stands for a Launch's hosts, tags and check mode. The two identify the incident that a pager is to resolve.
@@ -159,6 +167,6 @@ async def recovered_from(db: Database, notification: Notice) -> list[tuple[str |
     return [(row.cron_job, row.scope) for row in rows]
 
 
-async def hosts(db: Database, job_uids: list[str]) -> list[HostNews]:
+async def list_failed_and_changed_hosts(db: Database, job_uids: list[str]) -> list[NotifiedHost]:
     """Returns the first few failed hosts and changed hosts of each Job, for a message to name."""
-    return await db.all(HostNews, FAILED_AND_CHANGED_HOSTS, jobs=job_uids)
+    return await db.all(NotifiedHost, FAILED_AND_CHANGED_HOSTS, jobs=job_uids)

@@ -14,7 +14,7 @@ from troupe_core.database import archives, disk_space
 from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.values.sizes import memory_text
+from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.conditions import post_event
 from troupe_operator.control.health import OperatorHealth
 from troupe_operator.control.metrics import Metrics
@@ -25,7 +25,7 @@ MAX_BUSY_SHARE = 0.1
 
 
 @dataclass
-class Space:
+class DatabaseSize:
     """Measures the database, and removes archived output to keep it below `limit` bytes. None means no limit."""
 
     db: Database
@@ -38,20 +38,20 @@ class Space:
     _pause_until: float = 0
 
     def __post_init__(self) -> None:
-        self.metrics.ledger_limit.set(self.limit or float("inf"))
+        self.metrics.database_limit.set(self.limit or float("inf"))
 
     async def measure(self) -> int:
         self._used_bytes = await disk_space.measure_database(self.db)
-        self.metrics.ledger_bytes.set(self._used_bytes)
+        self.metrics.database_bytes.set(self._used_bytes)
         return self._used_bytes
 
     async def check_room(self) -> None:
         """Raises if the latest measurement leaves no room for a new Job."""
         if self.limit and (self._used_bytes or await self.measure()) > HOLD_FROM * self.limit:
-            state = f"the database is past {HOLD_FROM:.0%} of its {memory_text(self.limit)} (LEDGER_SIZE)"
+            state = f"the database is past {HOLD_FROM:.0%} of its {format_quantity(self.limit)} (LEDGER_SIZE)"
             raise NotUsableError(Reason.LEDGER_FULL, f"{state}, so new Jobs wait; {MAKE_ROOM}")
 
-    async def expire(self, min_keep_seconds: float) -> None:
+    async def drop_expired_output(self, min_keep_seconds: float) -> None:
         """Removes the output of the Jobs that were deleted longer ago than both `outputDays` and the minimum."""
         while expired := await archives.list_expired_output(self.db, min_keep_seconds):
             for job in expired:

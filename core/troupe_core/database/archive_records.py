@@ -20,7 +20,9 @@ PLAYBOOK_DIGEST_ANNOTATION = f"{GROUP}/playbook-digest"
 
 def _encode_record(resource: AnyResource, spec: Body, extra_annotations: Body | None = None) -> str:
     # Of the resource's own annotations, only those that say who created, aborted or resumed it are kept.
-    annotations = {key: name for key in NAMING if (name := resource.signer(key))} | (extra_annotations or {})
+    annotations = {key: name for key in NAMING if (name := resource.printable_annotation(key))} | (
+        extra_annotations or {}
+    )
     owners = [owner.wire() for kind in ("CronJob", "Launch") if (owner := resource.owner(kind))]
     metadata = {"labels": resource.metadata.labels, "annotations": annotations, "ownerReferences": owners}
     return json.dumps({"metadata": metadata, "spec": spec})
@@ -36,7 +38,7 @@ def _identify_playbook(job: Job) -> Body:
     return found | ({PLAYBOOK_FILE_ANNOTATION: file[:MAX_NAME_CHARS]} if file else {})
 
 
-def of_job(job: Job) -> str:
+def build_job_record(job: Job) -> str:
     """Returns the Job's record. If that would be too large, it keeps only the playbook and the source."""
     given = job.body["spec"]
     spec = {"playbook": {name: "..." if name == "inline" else value for name, value in given["playbook"].items()}}
@@ -49,13 +51,13 @@ def of_job(job: Job) -> str:
     return whole if len(whole) <= MAX_RECORD_CHARS else _encode_record(job, spec, annotations)
 
 
-def of_launch(launch: Launch, status_parameters: Body | None) -> str:
+def build_launch_record(launch: Launch, status_parameters: Body | None) -> str:
     """Returns the Launch's record. A parameter that status omits is secret or invalid, so only its name is kept."""
     names = dict.fromkeys(launch.body["spec"].get("parameters", {}))
     return _encode_record(launch, launch.body["spec"] | {"parameters": names | (status_parameters or {})})
 
 
-def mode_of(job: Job) -> str:
+def get_job_mode(job: Job) -> str:
     """Returns the value of the column `mode`. A preview is the check-mode Job that runs before an approval step."""
     if job.spec.list_hosts:
         return "listing"

@@ -13,11 +13,11 @@ from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase
 from troupe_core.api.template import Parameter, Template
 from troupe_core.client.session import Session
-from troupe_core.launching.parameters import Values, still_allowed
+from troupe_core.launching.parameters import Values, keep_allowed
 from troupe_core.runtime.errors import DeclinedError
 
 
-async def named_in_roles(session: Session) -> list[Template]:
+async def find_templates_named_in_roles(session: Session) -> list[Template]:
     """Finds the Templates of a user whose Roles grant only certain ones, by `resourceNames`.
 
     Such a user may not list Templates, but may ask the API server for their own RBAC rules, which hold the names.
@@ -49,13 +49,15 @@ async def new_launch(session: Session, template: Template, given: Values, name: 
 
     The name is chosen here rather than by `generateName`, because each secret is encrypted for that one name.
     """
-    name, by = name or launch_name(template, secrets.token_hex(3)), await session.me()
+    name, by = name or launch_name(template, secrets.token_hex(3)), await session.get_username()
     sent = dict(given)
     for secret in (one for one in given if template.parameters[one].type == "secret"):
         # The cryptography library is slow to import, and most Launches have no secret.
-        from troupe_core.security.secret_parameters import Place, encrypt
+        from troupe_core.security.secret_parameters import ParameterScope, encrypt
 
-        sent[secret] = encrypt(template.status.key or {}, Place(template.namespace, name, by, secret), given[secret])
+        sent[secret] = encrypt(
+            template.status.key or {}, ParameterScope(template.namespace, name, by, secret), given[secret]
+        )
     spec = {"templateRef": {"name": template.name}, "by": by, "parameters": sent or None} | spec
     return {
         "apiVersion": API_VERSION,
@@ -87,13 +89,13 @@ def earlier_values(template: Template, earlier: Launch, *, resume: bool) -> tupl
     return values, hidden & sent.keys()
 
 
-def carried_over(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
+def reusable_values(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
     """Returns the earlier Launch's values that can be used again, and the names of those that the user must give anew.
 
     The latter are its secrets, and the values that the Template no longer allows.
     """
     values, secret_names = earlier_values(template, earlier, resume=resume)
-    outdated = (values.keys() & template.parameters.keys()) - still_allowed(template, values).keys()
+    outdated = (values.keys() & template.parameters.keys()) - keep_allowed(template, values).keys()
     return {name: value for name, value in values.items() if name not in outdated}, secret_names | outdated
 
 
@@ -102,7 +104,7 @@ async def why_not_decide(session: Session, launch: Launch, step: StepStatus, *, 
 
     The admission policy enforces the same rules. Checking first gives a clear message before anything is sent.
     """
-    me = await session.me()
+    me = await session.get_username()
     if approve and me == launch.spec.by:
         return "nobody approves their own Launch"
     if any((one.step, one.by) == (step.name, me) for one in launch.spec.decisions or []):

@@ -53,7 +53,7 @@ def _normalize_schedule(schedule: str) -> str:
     return " ".join(",".join(_expand_wrapping_range(field, term) for term in part.split(",")) for field, part in fields)
 
 
-def ticks_around(spec: CronJobSpec, now: datetime) -> tuple[datetime | None, datetime]:
+def scheduled_times_around(spec: CronJobSpec, now: datetime) -> tuple[datetime | None, datetime]:
     """Returns the latest scheduled time up to `now`, and the next one. A wrong schedule raises NotUsableError."""
     try:
         zone = ZoneInfo(spec.time_zone)
@@ -81,7 +81,7 @@ def describe_run(scheduled: datetime) -> str:
     return f"the run scheduled for {scheduled:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def missed(cron_job: CronJob, due: datetime | None, reason: str, message: str) -> Iterator[tuple[str, str]]:
+def find_missed_times(cron_job: CronJob, due: datetime | None, reason: str, message: str) -> Iterator[tuple[str, str]]:
     """Yields a key and a message for each scheduled time that has got no Job since the status was last written.
 
     `due` is the latest scheduled time, and `reason` and `message` are what the status is about to show. Notifiers
@@ -108,6 +108,6 @@ def missed(cron_job: CronJob, due: datetime | None, reason: str, message: str) -
             yield due.isoformat(), message
         is_new = due >= expected or was_waiting
     else:
-        is_new = cron_job.is_unserved(due)
+        is_new = cron_job.is_after_last_run(due)
     if is_stalled and is_new:
         yield due.isoformat(), f"{describe_run(due)} has started nothing: {message}"

@@ -4,15 +4,15 @@ import sys
 
 from troupe_cli import render
 from troupe_cli.errors import CommandError
-from troupe_cli.launches import showing, steps
+from troupe_cli.launches import display, steps
 from troupe_cli.prompts import confirm
-from troupe_cli.terminal import LogPrinter, note, say
+from troupe_cli.terminal import LogPrinter, print_line, print_stderr
 from troupe_core.api.launch import Decision, Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.client import logs
-from troupe_core.client.launching import add_decision, why_not_decide
+from troupe_core.client.launches import add_decision, why_not_decide
 from troupe_core.client.session import Session
-from troupe_core.values.wording import some_of
+from troupe_core.values.phrases import some_of
 
 # The command waits this long for the operator to update the Launch's status.
 TIMEOUT_SECONDS = 30
@@ -32,13 +32,13 @@ async def _wait_for_approval_request(session: Session, launch: Launch, name: str
             or not _find_steps(seen, name, Reason.RECORDING_INPUTS, Reason.PREVIEWING)
         )
 
-    launch = await session.once(launch, lambda seen: seen.status.phase, TIMEOUT_SECONDS)
+    launch = await session.wait_until(launch, lambda seen: seen.status.phase, TIMEOUT_SECONDS)
     if not is_settled(launch):
-        note("waiting until its inputs are recorded and its preview, if it has one, has ended")
-        launch = await session.once(launch, is_settled, None)
+        print_stderr("waiting until its inputs are recorded and its preview, if it has one, has ended")
+        launch = await session.wait_until(launch, is_settled, None)
     waiting = _find_steps(launch, name, Reason.WAITING_FOR_APPROVAL)
     if not waiting:
-        state = steps.step_named(launch, name) if name else launch.status
+        state = steps.get_step(launch, name) if name else launch.status
         what = f"the step '{name}'" if name else f"launch/{launch.name}"
         raise CommandError(
             f"{what} does not wait for approval: it is {state.phase or 'new'}: {state.message or 'not reached'}"
@@ -51,15 +51,15 @@ async def _wait_for_approval_request(session: Session, launch: Launch, name: str
 
 
 async def _print_for_approver(session: Session, launch: Launch, step: StepStatus) -> None:
-    showing.describe(launch)
-    for preview in logs.logs_of(launch, step):
-        say(f"\nThe preview of '{step.name}':")
+    display.describe(launch)
+    for preview in logs.step_logs(launch, step):
+        print_line(f"\nThe preview of '{step.name}':")
         printer = LogPrinter(sys.stdout, sliced=preview.sliced)
-        async for events in logs.events(session, preview, {}, follow=False, on_outage=note):
+        async for events in logs.events(session, preview, {}, follow=False, on_outage=print_stderr):
             printer.print(events)
         hosts = [row["host"] for row in await logs.hosts(session, preview)]
-        say(f"It will run{f' at {step.revision}' if step.revision else ''} on {some_of(hosts, HOSTS_SHOWN)}.")
-    say()
+        print_line(f"It will run{f' at {step.revision}' if step.revision else ''} on {some_of(hosts, HOSTS_SHOWN)}.")
+    print_line()
 
 
 async def decide(
@@ -69,7 +69,7 @@ async def decide(
     if len(comment or "") > 1000:
         raise CommandError("a comment has at most 1000 characters")
     launch, step = await _wait_for_approval_request(session, launch, step_name)
-    decision = Decision(step=step.name, by=await session.me(), approve=approve, comment=comment)
+    decision = Decision(step=step.name, by=await session.get_username(), approve=approve, comment=comment)
     # The admission policy enforces the rights. Checking first saves the user from reading a preview in vain.
     if obstacle := await why_not_decide(session, launch, step, approve=approve):
         raise CommandError(obstacle)
@@ -77,19 +77,21 @@ async def decide(
     if ask and sys.stdin.isatty():
         confirm(f"{'Approve' if approve else 'Reject'} '{step.name}'?")
     generation = (launch := await add_decision(session, launch, decision)).metadata.generation
-    launch = await session.once(launch, lambda seen: seen.status.observed_generation >= generation, TIMEOUT_SECONDS)
-    step, name = steps.step_named(launch, step.name), render.reference(launch)
+    launch = await session.wait_until(
+        launch, lambda seen: seen.status.observed_generation >= generation, TIMEOUT_SECONDS
+    )
+    step, name = steps.get_step(launch, step.name), render.format_target(launch)
     has_counted = (
         step.approval and decision.by in (step.approval.approved_by or [])
         if approve
         else step.reason == Reason.REJECTED
     )
     if has_counted:
-        say(
+        print_line(
             f"{name}: '{step.name}' {'approved' if approve else 'rejected'}"
             + (f"; {step.message}" if step.awaits_approval else "")
         )
     elif step.awaits_approval:
-        note(f"{name}: your decision is stored, and no operator has seen it yet; try troupe doctor")
+        print_stderr(f"{name}: your decision is stored, and no operator has seen it yet; try troupe doctor")
     else:
         raise CommandError(f"your decision came too late for '{step.name}': {step.message}")

@@ -15,8 +15,8 @@ import yaml
 
 from troupe_core import MASK
 from troupe_rte.engine.masking import WHOLE_WORD_BELOW, Masker, mask_spans
-from troupe_rte.engine.patches.patching import Wrapper, around
-from troupe_rte.engine.patches.signatures import HAS_OWN_MASKS
+from troupe_rte.engine.patches.signatures import ANSIBLE_MASKS_SECRETS
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.secret_list import SecretList
 
 # A decrypted file larger than this is not masked as a whole. Ansible shows no diff of such a file, and masking it would
@@ -27,12 +27,12 @@ ASSIGNED = re.compile(rb"""=[ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|(\S+))""")
 REST_OF_LINE = re.compile(rb"(?m)^[^=:\n]*[=:][ \t]*(.*)")
 
 
-class Hiding:
+class ResultMasker:
     """Patches Ansible to add new secrets to the run's shared list, and to mask task results for callback plugins."""
 
     def __init__(self, workspace: str) -> None:
         self._secrets, self._masker = SecretList(workspace), Masker()
-        self._masker.follow(self._secrets.news)
+        self._masker.set_secret_source(self._secrets.read_new)
 
     def install(self) -> None:
         from ansible.executor.task_result import CallbackTaskResult
@@ -51,7 +51,7 @@ class Hiding:
         def _(read: Wrapper, owner: Any) -> Any:
             return self._mask_result(read(owner)) if self._masker.has_secrets() else read(owner)
 
-        if HAS_OWN_MASKS:
+        if ANSIBLE_MASKS_SECRETS:
             self._copy_ansibles_secrets()
 
     def _copy_ansibles_secrets(self) -> None:
@@ -66,7 +66,7 @@ class Hiding:
             register(masker, texts := list(secrets))
             self._secrets.add(text.strip().encode(errors="replace") for text in texts if len(text) <= MAX_VAULT_BYTES)
 
-    def hide(self, value: Any) -> None:
+    def add_secret(self, value: Any) -> None:
         """Treats every value within a nested structure as a secret from now on."""
         self._add_secrets(str(leaf).encode(errors="replace") for leaf in _leaves(value))
 

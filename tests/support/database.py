@@ -30,8 +30,8 @@ from troupe_core.protocol.link import (
     HostResult,
     Outcome,
     Progress,
-    Scope,
     Slice,
+    SlicePlacement,
     StartedRun,
 )
 from troupe_core.security.encryption import Cipher, fingerprint
@@ -78,7 +78,7 @@ def _new_database(server_url):
     return f"{server_url}/{name}"
 
 
-class Books:
+class DatabaseHarness:
     """A new database on the server, or the existing one at `url`. `open` gives it the runner `a/pool`."""
 
     def __init__(self, server_url, connections=4, url=None):
@@ -99,7 +99,7 @@ class Books:
         await self.verify()
         self._runner = resource(Runner, "pool").body["metadata"]
         await self.declare()
-        self.runner = (await runners.by_name(self.db, "a", "pool")).id
+        self.runner = (await runners.find_by_name(self.db, "a", "pool")).id
         return self
 
     async def declare(self, **spec):
@@ -119,8 +119,8 @@ class Books:
     async def archive(self, token="token", namespace="a", since=datetime(2025, 1, 1, tzinfo=UTC), **spec):
         """Give the namespace a History with this spec, and return the id of its archive."""
         history = resource(History, "default", namespace, {ARCHIVE_ANNOTATION: token}, **spec)
-        await archives.declare(self.db, history, since)
-        await archives.refile(self.db, namespace)
+        await archives.declare_archive(self.db, history, since)
+        await archives.rearchive_namespace(self.db, namespace)
         return history.archive
 
     async def tick(self):
@@ -130,7 +130,7 @@ class Books:
         """Queue a Job with these fields in its spec, and return its row's id and its uid."""
         job = new_job(**fields)
         assert job.spec_error is None
-        row = await jobs.record(self.db, job)
+        row = await jobs.ensure_row(self.db, job)
         await jobs.submit(self.db, CIPHER, row, job, self.runner, inputs or Inputs(), self._sources_from)
         return row.id, job.uid
 
@@ -209,7 +209,7 @@ class Replica:
         if run.lists_hosts and ending == "Succeeded":
             size = run.spec.slices.size
             outcome.slices = [
-                Slice(hosts=[*"abcde"[first : first + size]], scope=Scope()) for first in range(0, 5, size)
+                Slice(hosts=[*"abcde"[first : first + size]], scope=SlicePlacement()) for first in range(0, 5, size)
             ]
         elif run.hosts and not run.lists_hosts:
             failed = None if ending == "Succeeded" else run.hosts[-1]
@@ -220,16 +220,16 @@ class Replica:
         self.held.pop(run.run, None)
 
 
-def with_books(test):
+def with_database(test):
     """Turn an async test, whose argument is a new test database, into a function that pytest can run."""
 
     def run(postgres_url):
         async def opened():
-            books = await Books(postgres_url).open()
+            db_harness = await DatabaseHarness(postgres_url).open()
             try:
-                await test(books)
+                await test(db_harness)
             finally:
-                await books.db.close()
+                await db_harness.db.close()
 
         asyncio.run(opened())
 
@@ -237,13 +237,16 @@ def with_books(test):
     return run
 
 
-async def phase(books, uid):
+async def phase(db_harness, uid):
     """Return the job's phase and reason."""
-    row = await jobs.view(books.db, uid)
+    row = await jobs.load_view(db_harness.db, uid)
     return row.phase, row.reason
 
 
-async def output(books, uid):
+async def output(db_harness, uid):
     return "".join(
-        event["stdout"] for event in await logs.page(books.db, await logs.head(books.db, uid), 0, logs.Filter())
+        event["stdout"]
+        for event in await logs.read_events(
+            db_harness.db, await logs.load_head(db_harness.db, uid), 0, logs.EventFilter()
+        )
     )

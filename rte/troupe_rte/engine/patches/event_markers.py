@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from troupe_rte.engine.patches.failure_message import failure_message
-from troupe_rte.engine.patches.patching import Wrapper, around
+from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS
 
 RENAMED_EVENTS = {"playbook_on_handler_task_start": "playbook_on_task_start", "on_file_diff": "runner_on_file_diff"}
@@ -34,7 +34,7 @@ def _write_marker(marker: Mapping[str, Any]) -> None:
     sys.stdout.flush()
 
 
-def as_shown(result: Any) -> Mapping[str, Any]:
+def displayed_result(result: Any) -> Mapping[str, Any]:
     """Returns a task's result as callback plugins see it, with `no_log` applied."""
     from ansible.executor.task_result import CallbackTaskResult
 
@@ -44,7 +44,7 @@ def as_shown(result: Any) -> Mapping[str, Any]:
     return data
 
 
-class Marks:
+class EventMarkers:
     """Patches Ansible to print the markers, and calls `listener` when a task starts or ends on a host."""
 
     def __init__(self, listener: Listener) -> None:
@@ -135,7 +135,7 @@ class Marks:
         marker: dict[str, Any] = {"changed": bool(changed)}
         message = None
         if kind in FAILURE_EVENTS:
-            shown = as_shown(result)
+            shown = displayed_result(result)
             message = failure_message(shown)[:MAX_MESSAGE_CHARS]
             if kind in RESULT_EVENTS:
                 # A failed item's message says more than the loop's summary does.

@@ -1,4 +1,4 @@
-# No image is published: build one with `make image`. The README has the steps.
+# No image is published: build one with `make image`. docs/getting-started/install.md has the steps.
 image:
   repository: localhost/troupe
   tag: dev

@@ -23,5 +23,5 @@ def test_a_bundle_of_another_commit_is_not_unpacked(tmp_path):
         RelayClient(SimpleNamespace(relay=relay), uuid4()), uuid4(), Relayed(runner="a/b", login=""), "a" * 40, None
     )
     with pytest.raises(PermanentError, match="the bundle from 'a/b' is of another commit, as when the branch moves"):
-        asyncio.run(source.folder("source", space))
+        asyncio.run(source.fetch_folder("source", space))
     assert not (tmp_path / "tree").exists()

@@ -40,7 +40,7 @@ class Viewer(Session):
         return None
 
     async def get_username(self) -> str:
-        return await self._name.get(None, super().me)
+        return await self._name.get(None, super().get_username)
 
     async def may(
         self, verb: str, resource: str, name: str = "", *, group: str = GROUP, everywhere: bool = False

@@ -30,7 +30,7 @@ SAVED = {"secrets", "configmaps", "rolebindings", "histories", "runners", "notif
 
 def follow(heading, stack, team, install=None):
     """Runs the first block of commands under that heading of the guide."""
-    guide = (ROOT / "docs/reference/operations.md").read_text().partition(f"## {heading}\n")[2]
+    guide = (ROOT / "docs/guides/backup-restore.md").read_text().partition(f"## {heading}\n")[2]
     script = re.search(r"```sh\n(.*?)```", guide, re.DOTALL)[1]
     for pattern, local in (
         (r"kubectl -n troupe exec (-i )?troupe-postgresql-0 -- (\w+)", lambda found: tool(found[2])),
@@ -120,7 +120,7 @@ def test_the_guide_restores_the_archive_and_the_settings_into_a_new_cluster_and_
     team.wait(team.job(marking("queued"), name="queued"), phase="Queued")
     saved = [contents(user) for user in (stack, team)]
 
-    follow("Backup", stack, team)
+    follow("Back up", stack, team)
     stack.rtes[0].restart()
     team.succeeded("queued")
     for program in (*stack.operators, *stack.rtes):

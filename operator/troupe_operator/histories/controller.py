@@ -153,7 +153,7 @@ class HistoryController:
                 message = f"{plural}/{name} still exists; delete it first"
                 await post_event(self._kube, history, "NotPurged", message, warning=True)
                 return True
-            await (jobs if plural == Job.plural else launches).retire(self._db, uid)
+            await (jobs if plural == Job.plural else launches).mark_deleted(self._db, uid)
             if plural == Launch.plural:
                 await self._delete_steps(history.namespace, name, uid)
             if not await archives.purge(self._db, history.namespace, uid):

@@ -56,8 +56,11 @@ async def command(
     selector: str | None,
     output: str | None,
 ) -> None:
-    """List Jobs, or show a Job with its hosts or a Launch with its steps."""
-    from troupe_cli import job_profile
+    """List Jobs, or show a Job with its hosts or a Launch with its steps.
+
+    If it waits or has not succeeded, the last lines say why, and what to do.
+    """
+    from troupe_cli import advice, job_profile
     from troupe_cli.launches import display
     from troupe_core.api.job import Job
     from troupe_core.client import logs
@@ -76,7 +79,11 @@ async def command(
     if not isinstance(one := await get_target_or_archived(session, target), Job):
         if profile:
             raise click.UsageError(f"--profile is for a Job; troupe get {target} lists the Jobs of its steps")
-        render.print_resource(one.body, output) if output else display.describe(one)
+        if output:
+            render.print_resource(one.body, output)
+        else:
+            display.describe(one)
+            advice.print_advice(one)
         return
     if profile:
         await job_profile.print_profile(session, one, output)
@@ -93,6 +100,7 @@ async def command(
     _describe_job(one)
     if hosts:
         _print_hosts(hosts, None if all_hosts else HOSTS_SHOWN)
+    advice.print_advice(one)
 
 
 def _print_jobs(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:

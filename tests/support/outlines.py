@@ -30,7 +30,7 @@ def load_outline(folder, *plays, files=None):
     inventory = InventoryManager(loader, [str(folder / "hosts")])
     variables = VariableManager(loader, inventory)
     playbook = Playbook.load(str(folder / "site.yml"), variable_manager=variables, loader=loader)
-    executor = SimpleNamespace(_inventory=inventory, _variable_manager=variables, _loader=loader)
+    executor = SimpleNamespace(_inventory=inventory, _variable_manager=variables, _loader=loader, _tqm=None)
     return PlaybookOutline(playbook.get_plays(), executor)
 
 

@@ -13,7 +13,7 @@ from troupe_rte.engine.partial_runs.errors import IncompleteError, NotSliceableE
 from troupe_rte.engine.partial_runs.host_selection import HostSelection
 from troupe_rte.engine.partial_runs.replay import BatchReplay
 from troupe_rte.engine.partial_runs.saved_state import SavedState
-from troupe_rte.engine.playbook.batch import HostBatch
+from troupe_rte.engine.playbook.outline import HostBatch
 
 OCCURRENCE = RunOnceOccurrence("task", 1, "variables 1")
 
@@ -53,7 +53,7 @@ def selected(selection, outline):
 
 def checks_for(outline, host_scope, saved):
     selection = HostSelection(host_scope, saved, outline)
-    return PartialRunChecks(outline, selection, saved, {"size": 2, "parallel": 1}, None)
+    return PartialRunChecks(outline, selection, saved, {"size": 2, "parallel": 1})
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from troupe_rte.engine.channel import HeldRecord
 from troupe_rte.engine.protocol import READY, Exit, PlaybookUpdate, Report, Request
 
 CHUNK_BYTES = 65536
-MAX_UPDATE_BYTES = 64 * 2**20
+MAX_UPDATE_BYTES, MAX_EXIT_BYTES = 64 * 2**20, 4096
 
 
 class EngineError(Exception):
@@ -73,7 +73,11 @@ class SupervisedProcess:
         os.close(self._report)
 
     async def _read_exit(self) -> Exit:
-        line = await _read_all(self._control.fileno(), 4096)
+        line = b""
+        with contextlib.suppress(ConnectionError):
+            while chunk := await _read(self._control.fileno()):
+                if len(line) < MAX_EXIT_BYTES:
+                    line += chunk
         result: Exit = json.loads(line) if line else Exit(cause="lost", code=0)
         return result
 
@@ -121,15 +125,6 @@ async def _read(source: int) -> bytes:
     return os.read(source, CHUNK_BYTES)
 
 
-async def _read_all(source: int, limit: int) -> bytearray:
-    received = bytearray()
-    with contextlib.suppress(ConnectionError):
-        while chunk := await _read(source):
-            if len(received) < limit:
-                received += chunk
-    return received
-
-
 class Engine:
     def __init__(self, env: dict[str, str], home: Path, lock: int, *, speedups: bool = True) -> None:
         """Every supervisor inherits the file lock `lock`, so the next RTE to get it knows that their trees are dead."""
@@ -154,15 +149,9 @@ class Engine:
                 self._channel = None
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
+                module = "troupe_rte.engine.process.server"
                 self._server = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "troupe_rte.engine.process.server",
-                        str(theirs.fileno()),
-                        *self._options,
-                    ],
+                    [sys.executable, "-P", "-m", module, str(theirs.fileno()), *self._options],
                     env=self._env,
                     cwd=self._home,
                     stdin=subprocess.DEVNULL,

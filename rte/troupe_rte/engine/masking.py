@@ -12,8 +12,9 @@ import html
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 from troupe_core import MASK
@@ -86,6 +87,20 @@ JSON_UNESCAPED = Normalization(re.compile(r"\\{1,16}u(00[23][0-9a-fA-F])"), lamb
 class TooManySecretsError(Exception):
     def __init__(self) -> None:
         super().__init__("the Job's Secrets and vaults hold more than can be masked")
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yields the scalar values in nested dicts and lists."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def is_maskable(text: str) -> bool:
+    """Masking a very short value or a common word would garble the output."""
+    return len(text) >= MIN_MASKED_CHARS and text.lower() not in COMMON_WORDS
 
 
 def make_storable(text: str) -> str:
@@ -210,7 +225,7 @@ class Masker:
         for value in set(values) - self._known:
             self._known.add(value)
             text = value.removeprefix(codecs.BOM_UTF8).decode(errors="replace").strip()
-            if len(text) < MIN_MASKED_CHARS or text.lower() in COMMON_WORDS:
+            if not is_maskable(text):
                 continue
             for spelling in _spellings(value, text):
                 self._exact.add(spelling)

@@ -15,16 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from troupe_rte.engine.acceleration import allow_list
-from troupe_rte.engine.acceleration.messages import (
-    BecomeSettings,
-    ConnectionLostError,
-    MultiplexerRequest,
-    NotConnectedError,
-    SshLogin,
-    UnsupportedError,
-    send,
-)
+from troupe_rte.engine.acceleration import allow_list, messages
+from troupe_rte.engine.patches.event_markers import print_note
 from troupe_rte.engine.patches.plugin_names import short_name
 from troupe_rte.engine.patches.signatures import Signatures, find_mismatches
 from troupe_rte.engine.patches.wrappers import Wrapper, around
@@ -78,9 +70,7 @@ def _show_each_note_once() -> None:
 
 def _show_note(obstacle: object) -> None:
     """Prints a note that says why some tasks are not accelerated."""
-    from ansible.utils.display import Display
-
-    Display().display(f"{NOTE_PREFIX}{obstacle}, so such tasks run the usual way", color="cyan")
+    print_note(f"{NOTE_PREFIX}{obstacle}, so such tasks run the usual way")
 
 
 def _start_multiplexer() -> socket.socket:
@@ -98,12 +88,12 @@ def _start_multiplexer() -> socket.socket:
     return ours
 
 
-def _send(multiplexer: socket.socket, request: MultiplexerRequest) -> Any:
+def _send(multiplexer: socket.socket, request: messages.MultiplexerRequest) -> Any:
     from ansible.errors import AnsibleConnectionFailure
 
     try:
-        return send(multiplexer, request)
-    except ConnectionLostError as error:
+        return messages.send(multiplexer, request)
+    except messages.ConnectionLostError as error:
         raise AnsibleConnectionFailure(f"The connection to the host was lost: {error}") from None
 
 
@@ -128,12 +118,12 @@ class ModuleCall:
     def __init__(self, multiplexer: socket.socket, action: Any) -> None:
         self._multiplexer, self._action, self._connection = multiplexer, action, action._connection
         self._exec_command = self._connection.exec_command
-        self._login: SshLogin | None = allow_list.read_login(self._connection)
-        self._become: BecomeSettings | None = None
+        self._login: messages.SshLogin | None = allow_list.read_login(self._connection)
+        self._become: messages.BecomeSettings | None = None
 
     def run(self, execute: Wrapper) -> Any:
         if self._action._task.async_val:
-            raise UnsupportedError("async is not supported")
+            raise messages.UnsupportedError("async is not supported")
         with contextlib.ExitStack() as stack:
             if become := self._connection.become:
                 # Otherwise the module would create its temporary folder in root's home, and warn about that.
@@ -151,9 +141,9 @@ class ModuleCall:
 
     def _require_pipelining(self, module_style: str, wrap_async: bool = False) -> bool:
         if wrap_async:  # Parallel fact gathering uses async too, without the task asking for it.
-            raise UnsupportedError("async is not supported")
+            raise messages.UnsupportedError("async is not supported")
         if module_style != "new":
-            raise UnsupportedError("a module that does not use Ansible's Python library is not supported")
+            raise messages.UnsupportedError("a module that does not use Ansible's Python library is not supported")
         return True
 
     def _record_become(self, cmd: str, shell: Any) -> str:
@@ -167,13 +157,13 @@ class ModuleCall:
             return self._exec_command(cmd, in_data=in_data, sudoable=False)
         parts = PAYLOAD_ARCHIVE.split(in_data or b"", maxsplit=1)
         if len(parts) != 3:
-            raise UnsupportedError("this kind of module is not supported")
+            raise messages.UnsupportedError("this kind of module is not supported")
         arguments: dict[str, Any] = {"command": str(cmd), "head": parts[0], "archive": parts[1], "tail": parts[2]}
         if self._login is None:
             arguments |= {"cwd": os.fsdecode(self._connection.cwd), "env": dict(os.environ)}
         python = str(self._action._used_interpreter).removeprefix("#!")
-        request = MultiplexerRequest(self._login, "run_module", arguments, self._become, python)
-        with contextlib.suppress(NotConnectedError):
+        request = messages.MultiplexerRequest(self._login, "run_module", arguments, self._become, python)
+        with contextlib.suppress(messages.NotConnectedError):
             return _send(self._multiplexer, request)
         # There is no connection yet. Let Ansible log in first, so that a host which is down or refuses the login is
         # tried only once and gets Ansible's usual error.
@@ -194,7 +184,7 @@ def _redirect_modules(multiplexer: socket.socket) -> None:
         try:
             try:
                 return ModuleCall(multiplexer, action).run(lambda: execute(action, *args, **kwargs))
-            except UnsupportedError as obstacle:
+            except messages.UnsupportedError as obstacle:
                 _show_note(obstacle)
             return execute(action, *args, **kwargs)
         finally:
@@ -211,26 +201,28 @@ def _redirect_ssh(multiplexer: socket.socket) -> None:
     """Sends Ansible's helper commands and small uploads over the multiplexer's connection, if one is open."""
     from ansible.plugins.connection.ssh import Connection
 
+    def send(connection: Any, operation: messages.Operation, arguments: dict[str, Any]) -> Any:
+        return _send(multiplexer, messages.MultiplexerRequest(allow_list.read_login(connection), operation, arguments))
+
     @around(Connection, "exec_command")
     def _(run: Wrapper, connection: Any, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> Any:
         if not sudoable and not in_data:  # Any other command may need a terminal or a become password.
-            with contextlib.suppress(UnsupportedError):
-                request = MultiplexerRequest(allow_list.read_login(connection), "run_command", {"command": str(cmd)})
-                return _send(multiplexer, request)
+            with contextlib.suppress(messages.UnsupportedError):
+                return send(connection, "run_command", {"command": str(cmd)})
         return run(connection, cmd, in_data=in_data, sudoable=sudoable)
 
     @around(Connection, "put_file")
     def _(put: Wrapper, connection: Any, in_path: str, out_path: str) -> Any:
         source = Path(os.fsdecode(in_path))
-        with contextlib.suppress(UnsupportedError, OSError):
+        with contextlib.suppress(messages.UnsupportedError, OSError):
             if source.is_file() and (status := source.stat()).st_size <= MAX_FILE_BYTES:
                 arguments = {"path": os.fsencode(out_path), "data": source.read_bytes(), "mode": status.st_mode & 0o777}
-                if _send(multiplexer, MultiplexerRequest(allow_list.read_login(connection), "write_file", arguments)):
+                if send(connection, "write_file", arguments):
                     return 0, b"", b""
         return put(connection, in_path, out_path)
 
     @around(Connection, "reset")
     def _(reset: Wrapper, connection: Any) -> None:
-        with contextlib.suppress(UnsupportedError):
-            _send(multiplexer, MultiplexerRequest(allow_list.read_login(connection), "reset"))
+        with contextlib.suppress(messages.UnsupportedError):
+            send(connection, "reset", {})
         reset(connection)

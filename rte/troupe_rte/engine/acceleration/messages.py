@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
+Operation = Literal["run_module", "run_command", "write_file", "reset"]
+
 
 class UnsupportedError(Exception):
     """The task cannot be accelerated, for the reason in the message. Nothing has run, so it can run the usual way."""
@@ -46,8 +48,8 @@ class MultiplexerRequest:
 
     login: SshLogin | None
     """None stands for the local connection."""
-    operation: Literal["run_module", "run_command", "write_file", "reset"]
-    arguments: dict[str, Any] = field(default_factory=dict)
+    operation: Operation
+    arguments: dict[str, Any]
     become: BecomeSettings | None = None
     python: str | None = None
     """The host's Python, in case a connection must be opened. Without it, only an open connection is used."""

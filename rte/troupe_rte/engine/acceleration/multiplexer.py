@@ -23,15 +23,7 @@ import mitogen.master
 import mitogen.parent
 import mitogen.ssh
 
-from troupe_rte.engine.acceleration import agent
-from troupe_rte.engine.acceleration.messages import (
-    BecomeSettings,
-    ConnectionLostError,
-    MultiplexerRequest,
-    NotConnectedError,
-    SshLogin,
-    UnsupportedError,
-)
+from troupe_rte.engine.acceleration import agent, messages
 
 # An idle connection is closed after this time, which is Ansible's default for ControlPersist. A failure to connect is
 # remembered for just as long.
@@ -52,17 +44,17 @@ class HostSession:
     Mitogen calls such a connection a context. A session is outdated once it has broken or a new login is needed.
     """
 
-    def __init__(self, router: Any, login: SshLogin) -> None:
+    def __init__(self, router: Any, login: messages.SshLogin) -> None:
         self._router, self._login = router, login
         self._lock = threading.Lock()
-        self._contexts: dict[BecomeSettings | None, Any] = {}
-        self._failures: dict[tuple[BecomeSettings | None, str], tuple[float, str]] = {}
-        self._sent_archives: set[tuple[BecomeSettings | None, str]] = set()
+        self._contexts: dict[messages.BecomeSettings | None, Any] = {}
+        self._failures: dict[tuple[messages.BecomeSettings | None, str], tuple[float, str]] = {}
+        self._sent_archives: set[tuple[messages.BecomeSettings | None, str]] = set()
         self.users = 0
         self.last_used = time.monotonic()
         self.is_outdated = False
 
-    def call(self, request: MultiplexerRequest) -> Any:
+    def call(self, request: messages.MultiplexerRequest) -> Any:
         arguments = dict(request.arguments)
         # The lock keeps calls in order: the agent must receive an archive before a call that only names its digest.
         with self._lock:
@@ -79,20 +71,20 @@ class HostSession:
                 return receiver.get().unpickle()
             except mitogen.core.Error as error:
                 self.is_outdated = True
-                raise ConnectionLostError(str(error)) from None
+                raise messages.ConnectionLostError(str(error)) from None
 
-    def _get_context(self, become: BecomeSettings | None, request: MultiplexerRequest) -> Any:
+    def _get_context(self, become: messages.BecomeSettings | None, request: messages.MultiplexerRequest) -> Any:
         """Returns the open connection for these become settings, or opens it if the request allows that."""
         if become in self._contexts:
             return self._contexts[become]
         via = self._get_context(None, request) if become else None
         if request.python is None:
-            raise NotConnectedError
+            raise messages.NotConnectedError
         until, reason = self._failures.get((become, request.python), (0, ""))
         if time.monotonic() < until:
-            raise UnsupportedError(reason)
+            raise messages.UnsupportedError(reason)
         if not (via or request.may_log_in):
-            raise NotConnectedError
+            raise messages.NotConnectedError
         try:
             context = self._connect(request.python, become, via)
             context.call(agent.prepare, FORK_SERVER_SOURCE)
@@ -100,12 +92,12 @@ class HostSession:
             reason = f"Mitogen could not {f'use {become.method}' if become else 'start'} on a host"
             reason += f" ({str(error).splitlines()[0].partition(';')[0]})"
             self._failures[become, request.python] = time.monotonic() + IDLE_SECONDS, reason
-            raise UnsupportedError(reason) from None
+            raise messages.UnsupportedError(reason) from None
         mitogen.core.listen(context, "disconnect", lambda: setattr(self, "is_outdated", True))
         self._contexts[become] = context
         return context
 
-    def _connect(self, python: str, become: BecomeSettings | None, via: Any) -> Any:
+    def _connect(self, python: str, become: messages.BecomeSettings | None, via: Any) -> Any:
         options = {
             # Python would otherwise set LC_CTYPE, which would win over a task's own LANG.
             "python_path": ["env", f"{agent.LOCALE_COERCION}=0", *python.split()],
@@ -134,7 +126,7 @@ class Multiplexer:
         self._router = mitogen.master.Router(mitogen.master.Broker(install_watcher=False), max_message_size=2**31 - 1)
         self._router.responder.whitelist_prefix("troupe_rte")  # Hosts may request the source of Troupe's modules only.
         self._lock = threading.Lock()
-        self._sessions: dict[SshLogin, HostSession] = {}
+        self._sessions: dict[messages.SshLogin, HostSession] = {}
         # Each host needs several file descriptors, so raise the limit. Local modules are run with the original one.
         self._open_files, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
@@ -160,11 +152,11 @@ class Multiplexer:
             request = worker.recv()
             try:
                 reply = self._execute(request)
-            except (UnsupportedError, ConnectionLostError) as error:
+            except (messages.UnsupportedError, messages.ConnectionLostError) as error:
                 reply = error
             worker.send(reply)
 
-    def _execute(self, request: MultiplexerRequest) -> Any:
+    def _execute(self, request: messages.MultiplexerRequest) -> Any:
         if request.login is None:
             request.arguments["command"] = f"ulimit -Sn {self._open_files}; {request.arguments['command']}"
             return self._local.run(**request.arguments)
@@ -177,10 +169,10 @@ class Multiplexer:
                 if (reply := session.call(request)) != agent.OUTDATED:
                     return reply
                 session.is_outdated = True
-        raise UnsupportedError("a host's login settings keep changing")
+        raise messages.UnsupportedError("a host's login settings keep changing")
 
     @contextlib.contextmanager
-    def _use_session(self, login: SshLogin) -> Iterator[HostSession]:
+    def _use_session(self, login: messages.SshLogin) -> Iterator[HostSession]:
         """Yields the login's session. An outdated one is replaced, and closed once its running commands have ended."""
         with self._lock:
             session = self._sessions.get(login)

@@ -111,16 +111,8 @@ class PlayFinishedEntry(TypedDict):
     play: str
 
 
-Entry = (
-    StartEntry
-    | MarkerEntry
-    | NotifyEntry
-    | RegisterEntry
-    | LoopItemEntry
-    | HandlerStateEntry
-    | HostFinishedEntry
-    | PlayFinishedEntry
-)
+HostEntry = NotifyEntry | RegisterEntry | LoopItemEntry | HandlerStateEntry | HostFinishedEntry | PlayFinishedEntry
+Entry = StartEntry | MarkerEntry | HostEntry
 
 
 def notification_key(entry: NotifyEntry) -> Hashable:
@@ -162,6 +154,11 @@ class ChangeLog:
         self._stored_bytes = self._held_bytes = 0
         self._held: dict[Hashable, dict[Hashable, tuple[str, int]]] = defaultdict(dict)
         """The RTE's key and the size of each held entry, by group and then by the caller's key."""
+
+    def begin(self, start: StartEntry) -> None:
+        """The `end` entry is only held, so a log that has one has lost none of its held entries."""
+        self.store(start)
+        self.hold(MarkerEntry(what="end"))
 
     def _serialize(self, entry: Entry) -> bytes:
         record = ChangeLogRecord(kind="change", run=self._run_id, entry=entry, files={}, lost=None)

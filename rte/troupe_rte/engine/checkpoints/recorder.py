@@ -10,15 +10,8 @@ from typing import Any, NamedTuple
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.checkpoints.records import HostCheckpoint, Record, RunOnceCheckpoint, serialize, to_base64
 from troupe_rte.engine.checkpoints.state_changes import NOTIFY_METHOD, VARIABLE_METHODS, StateChange, host_of
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.tasks import (
-    HARMLESS_ACTIONS,
-    action_of,
-    digest,
-    fingerprint_of,
-    includes_of,
-    registered_names,
-)
+from troupe_rte.engine.playbook import tasks
+from troupe_rte.engine.playbook.outline import HostBatch
 from troupe_rte.engine.protocol import PlaybookUpdate
 
 ACTIONS_THAT_SET_STATE = ("set_fact", "add_host", "group_by")
@@ -54,22 +47,22 @@ class CheckpointRecorder:
         """`for_all` says that the host runs this task on behalf of its whole batch."""
         for one in self._tasks if for_all else [host]:
             self._tasks[one].append((fingerprint, []))
-        if action_of(task) == "add_host":
+        if tasks.action_of(task) == "add_host":
             self._ran_add_host.add(host)
 
     def add_changes(self, host: str, changes: list[StateChange], *, for_all: bool) -> None:
         """Adds the changes to the latest task of the host that ran it, or of the host that each change is for."""
         for change in changes:
             target = host_of(change) if for_all or change[0] == "add_dynamic_group" else None
-            tasks = self._tasks.get(target or host) or self._tasks.get(host)
-            if tasks and change[0] != NOTIFY_METHOD:
-                tasks[-1][1].append(change)
+            steps = self._tasks.get(target or host) or self._tasks.get(host)
+            if steps and change[0] != NOTIFY_METHOD:
+                steps[-1][1].append(change)
 
     def add_influence(self, host: str, task: Any, failed_hosts: set[str]) -> None:
         """Records that the task read something which would have been different had `failed_hosts` not failed."""
-        if action_of(task) in ACTIONS_THAT_SET_STATE:
+        if tasks.action_of(task) in ACTIONS_THAT_SET_STATE:
             self._influenced_by[host] = self._influenced_by.get(host, set()) | failed_hosts
-        elif action_of(task) not in HARMLESS_ACTIONS:
+        elif tasks.action_of(task) not in tasks.HARMLESS_ACTIONS:
             earlier = self._acted_on_failure.get(host, {})
             self._acted_on_failure[host] = dict.fromkeys(failed_hosts, str(task.get_name())) | earlier
 
@@ -87,8 +80,8 @@ class CheckpointRecorder:
         self.save(checkpoint)
 
     def count_occurrence(self, task: Any) -> RunOnceOccurrence:
-        key = digest([fingerprint_of(one) for one in (task, *includes_of(task))])
-        variables = digest(task.get_include_params())
+        key = tasks.digest([tasks.fingerprint_of(one) for one in (task, *tasks.includes_of(task))])
+        variables = tasks.digest(task.get_include_params())
         self._occurrences.update((key, key + variables))
         return RunOnceOccurrence(key, self._occurrences[key], f"{variables} {self._occurrences[key + variables]}")
 
@@ -103,10 +96,10 @@ class CheckpointRecorder:
         skipped: bool,
     ) -> None:
         """Ansible copies such a task's variables to every host of the batch, unless it delegates them to one host."""
-        for_all, for_host, action = [], [], action_of(task)
+        for_all, for_host, action = [], [], tasks.action_of(task)
         for change in changes:
             method, arguments, _ = change
-            is_registered = method == "set_nonpersistent_facts" and set(arguments[1]) <= registered_names(task)
+            is_registered = method == "set_nonpersistent_facts" and set(arguments[1]) <= tasks.registered_names(task)
             if not (method in VARIABLE_METHODS and (is_registered or not task.delegate_facts)):
                 for_host.append(change)
             elif host_of(change) == host:  # One copy stands for those of the other hosts.

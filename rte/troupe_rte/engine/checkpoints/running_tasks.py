@@ -8,14 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from troupe_rte.engine.checkpoints.change_log import (
-    ChangeLog,
-    LoopItemEntry,
-    NotifyEntry,
-    RegisterEntry,
-    current_job_name,
-    only_flags,
-)
+from troupe_rte.engine.checkpoints import change_log
 from troupe_rte.engine.checkpoints.task_runs import TaskRun
 from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.tasks import TASK_INCLUDES, TaskResult, action_of, as_list, registered_names
@@ -53,9 +46,9 @@ class RunningTask:
         """The evaluated names from the result if it has any, and else `notify` as written."""
         return (self.result.notifications if self.result else []) or [*map(str, as_list(self.task.notify))]
 
-    def notify_entry(self, name: str, *, is_sure: bool) -> NotifyEntry:
+    def notify_entry(self, name: str, *, is_sure: bool) -> change_log.NotifyEntry:
         assert self.notified_at
-        return NotifyEntry(
+        return change_log.NotifyEntry(
             what="notification",
             host=self.host,
             play=self.play,
@@ -65,14 +58,14 @@ class RunningTask:
             ran=set(),
         )
 
-    def register_entry(self, values: dict[str, Any]) -> RegisterEntry:
+    def register_entry(self, values: dict[str, Any]) -> change_log.RegisterEntry:
         assert self.task_run
-        return RegisterEntry(
+        return change_log.RegisterEntry(
             what="registered",
             host=self.host,
             play=self.play,
             origin=self.task_run,
-            job=current_job_name(),
+            job=change_log.current_job_name(),
             values=values,
             state="whole" if self.event == "ok" else "failed",
             cut_at=None if self.result else 0,
@@ -82,7 +75,7 @@ class RunningTask:
 class RunningTasks:
     """The task in progress on each host, kept up to date from Ansible's callbacks."""
 
-    def __init__(self, log: ChangeLog) -> None:
+    def __init__(self, log: change_log.ChangeLog) -> None:
         from ansible.executor.task_queue_manager import TaskQueueManager
 
         self._log = log
@@ -111,7 +104,7 @@ class RunningTasks:
             return
         for name in running.notify_names:
             self._log.hold(running.notify_entry(name, is_sure=False), running)
-        if values := {name: only_flags(None) for name in registered_names(running.task)}:
+        if values := {name: change_log.only_flags(None) for name in registered_names(running.task)}:
             self._log.hold(running.register_entry(values), running)
 
     def _end_item(self, running: RunningTask, result: TaskResult) -> None:
@@ -123,9 +116,9 @@ class RunningTasks:
         if running.task.register:
             running.items_ended += 1
             changed = result.as_registered if result.changed else None
-            entry = LoopItemEntry(what="item", host=running.host, count=running.items_ended, changed=changed)
+            entry = change_log.LoopItemEntry(what="item", host=running.host, count=running.items_ended, changed=changed)
             if changed and not self._log.has_room_for(entry):
-                entry["changed"] = only_flags({"changed": True, "results": [changed]})["results"][0]
+                entry["changed"] = change_log.only_flags({"changed": True, "results": [changed]})["results"][0]
             # Of the items without a change only the latest count matters, so they share one key.
             self._log.hold(entry, running, None if changed else "count")
 

@@ -13,6 +13,8 @@ from troupe_rte.engine.patches.wrappers import Wrapper, around
 
 # A method's name, its positional arguments and its keyword arguments. This stays a plain tuple because it is stored.
 StateChange = tuple[str, tuple[Any, ...], dict[str, Any]]
+# A function that hides a value in all of the run's output from now on.
+Mask = Callable[[Any], None]
 VARIABLE_METHODS = ("set_host_facts", "set_nonpersistent_facts", "set_host_variable", "clear_facts")
 INVENTORY_METHODS = ("add_dynamic_host", "add_dynamic_group", "refresh_inventory")
 STATS_METHODS = ("set_custom_stats", "update_custom_stats")
@@ -42,16 +44,16 @@ def copy_arguments(method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 class StateRecorder:
     """Wraps Ansible's methods, and collects their calls until `take` is called at the end of a task."""
 
-    def __init__(
-        self, queue_manager: Any, on_inventory_change: Callable[[str, Any], None], mask: Callable[[Any], None]
-    ) -> None:
-        """`on_inventory_change` gets the method's name and first argument. `mask` hides a value in all output."""
+    def __init__(self, queue_manager: Any, on_inventory_change: Callable[[str, Any], None], mask: Mask) -> None:
+        """`on_inventory_change` gets the method's name and first argument."""
         from ansible.executor.play_iterator import PlayIterator
 
         self._on_inventory_change, self._mask = on_inventory_change, mask
-        self._changes: list[StateChange] = []
+        self.changes: list[StateChange] = []
         self._is_nested = False
         self.is_recording = True
+        self.has_unsent_outputs = False
+        """`set_stats` has changed something since `OutputSender` last sent the outputs."""
         self.not_aggregated_outputs: set[str] = set()
         """The names in `set_stats` that were last set with `aggregate: false`."""
         self.no_log_outputs: set[str] = set()
@@ -76,12 +78,13 @@ class StateRecorder:
                 return call(owner, *arguments, **named)
             plain = tuple(argument.name if isinstance(argument, Host) else argument for argument in arguments)
             if self.is_recording:
-                self._changes.append((method, copy_arguments(method, plain), named))
+                self.changes.append((method, copy_arguments(method, plain), named))
             self._is_nested = True
             try:
                 answer = call(owner, *arguments, **named)
             finally:
                 self._is_nested = False
+            self.has_unsent_outputs |= method in STATS_METHODS
             if method in STATS_METHODS and not any(plain[2:]):  # A third argument would be a host, for `per_host`.
                 names = self.not_aggregated_outputs
                 (names.add if method == "set_custom_stats" else names.discard)(plain[0])
@@ -94,9 +97,9 @@ class StateRecorder:
 
     def mask_outputs_if_no_log(self, result: Any) -> None:
         """Masks the `set_stats` data that a task has just set, if the task has `no_log`."""
-        new = [(arguments, named) for method, arguments, named in self._changes if method in STATS_METHODS]
+        new = [(arguments, named) for method, arguments, named in self.changes if method in STATS_METHODS]
         for arguments, named in new if new and "censored" in displayed_result(result) else ():
-            self._changes.append((UNDER_NO_LOG, arguments, named))
+            self.changes.append((UNDER_NO_LOG, arguments, named))
             self.mask_output(*arguments)
 
     def mask_output(self, name: Any, value: Any, host: Any = None) -> None:
@@ -108,9 +111,6 @@ class StateRecorder:
         """Returns the host's variables from `register` and `set_fact`."""
         return dict(self.owners["set_nonpersistent_facts"]._nonpersistent_fact_cache.get(host, {}))
 
-    def peek(self) -> list[StateChange]:
-        return list(self._changes)
-
     def take(self) -> list[StateChange]:
-        changes, self._changes = self._changes, []
+        changes, self.changes = self.changes, []
         return changes

@@ -13,46 +13,32 @@ from troupe_rte.engine.checkpoints.failed_host_reads import FailedHostReads
 from troupe_rte.engine.checkpoints.running_tasks import RunningTask
 from troupe_rte.engine.checkpoints.state_changes import StateRecorder
 from troupe_rte.engine.checkpoints.task_runs import TaskRun
-from troupe_rte.engine.partial_runs.earlier_changes import EarlierChanges
 from troupe_rte.engine.partial_runs.lost_changes import LostChanges
 from troupe_rte.engine.partial_runs.pending_handlers import PendingHandlers
 from troupe_rte.engine.partial_runs.registered_results import RegisteredResults
 from troupe_rte.engine.partial_runs.replay import apply_keeping_facts
+from troupe_rte.engine.patches.event_markers import print_note
 from troupe_rte.engine.patches.wrappers import Wrapper, around
-from troupe_rte.engine.playbook.batch import HostBatch
+from troupe_rte.engine.playbook.outline import HostBatch
 from troupe_rte.engine.playbook.tasks import TASK_INCLUDES, action_of, fingerprint_of, registered_names
 
 # Ansible skips an implicit flush of handlers if the host has no notification. This one matches no handler's name.
 DUMMY_NOTIFICATION = "\0"
 
 
-def _print(line: str) -> None:
-    from ansible.utils.display import Display
-
-    Display().display(line, color="cyan")
-
-
 def _print_restored(host: str, names: set[str]) -> None:
     if names:
-        _print(f"changed in an earlier run: [{host}] => {', '.join(sorted(names))}")
+        print_note(f"changed in an earlier run: [{host}] => {', '.join(sorted(names))}")
 
 
 class ChangeReplayer(ChangeRecorder):
     _notifications: PendingHandlers
 
-    def __init__(
-        self,
-        log: ChangeLog,
-        state: StateRecorder,
-        reads: FailedHostReads,
-        earlier: EarlierChanges,
-        lost: LostChanges,
-        *,
-        plans_slices: bool,
-    ) -> None:
+    def __init__(self, log: ChangeLog, state: StateRecorder, reads: FailedHostReads, lost: LostChanges) -> None:
         from ansible.executor.play_iterator import PlayIterator
 
-        super().__init__(log, state, PendingHandlers(log, earlier), lost.start_entry(plans_slices=plans_slices))
+        earlier = lost.earlier
+        super().__init__(log, state, PendingHandlers(log, earlier))
         self._earlier, self._lost = earlier, lost
         self._registered = RegisteredResults(earlier, state, reads)
         self._has_handler_entries = bool(earlier.notifications or earlier.handler_state)
@@ -139,7 +125,7 @@ class ChangeReplayer(ChangeRecorder):
 
         if delivered := self._notifications.deliver(host, self._play, is_passed, self._search_handlers):
             self._lost.add_notified(name, delivered)
-            _print(f"notified in an earlier run: [{name}] => {', '.join(delivered)}")
+            print_note(f"notified in an earlier run: [{name}] => {', '.join(delivered)}")
         remaining = self._earlier.handler_state
         for entry in list(remaining.get(name, ())):
             if entry["play"] == self._play and is_passed(entry["origin"]):

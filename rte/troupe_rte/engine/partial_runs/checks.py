@@ -14,8 +14,7 @@ from troupe_rte.engine.partial_runs.errors import FILES_TOO_LARGE, IncompleteErr
 from troupe_rte.engine.partial_runs.host_selection import HostSelection
 from troupe_rte.engine.partial_runs.saved_state import SavedState
 from troupe_rte.engine.partial_runs.slicing import is_local, why_task_cannot_be_sliced
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.outline import Play, PlaybookOutline, VariableSummary, has_group_by_before
+from troupe_rte.engine.playbook.outline import HostBatch, Play, PlaybookOutline, VariableSummary, has_group_by_before
 from troupe_rte.engine.playbook.tasks import HARMLESS_ACTIONS, TASK_INCLUDES, action_of
 from troupe_rte.engine.protocol import Slicing
 
@@ -47,15 +46,10 @@ class PartialRunChecks:
     """Each `check_` method raises `IncompleteError` or `NotSliceableError` to refuse the run."""
 
     def __init__(
-        self,
-        outline: PlaybookOutline,
-        selection: HostSelection,
-        saved: SavedState,
-        slicing: Slicing | None,
-        variable_manager: Any,
+        self, outline: PlaybookOutline, selection: HostSelection, saved: SavedState, slicing: Slicing | None
     ) -> None:
         self._outline, self._selection, self._saved, self._slicing = outline, selection, saved, slicing
-        self.reads = CheckedReads(self._summarize_variables, variable_manager)
+        self.reads = CheckedReads(self._summarize_variables, outline.variables)
         # A play or a batch is split if some of its hosts get it in another run, of which this run has no checkpoints.
         self._play_is_split = self._batch_is_split = self._follows_partial_group_by = False
 
@@ -107,9 +101,8 @@ class PartialRunChecks:
         unknown = {host for host in batch.hosts if selection.is_state_unknown(host, batch.play)}
         # A checkpoint is stale if its variables depended on the failure of a host that this run tries again.
         checkpoints = filter(None, (selection.checkpoint_to_replay(host, batch.play) for host in batch.hosts))
-        self.reads.unknown_hosts |= unknown | {
-            one["host"] for one in checkpoints if one["without"] & selection.assigned
-        }
+        stale = {one["host"] for one in checkpoints if one["without"] & selection.assigned}
+        self.reads.unknown_hosts |= unknown | stale
         self._batch_is_split = bool(unknown) or self._follows_partial_group_by
         if self.reads.unknown_hosts or selection.is_one_of_several_slices:
             self.reads.start_watching()

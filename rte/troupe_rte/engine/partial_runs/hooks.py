@@ -14,8 +14,7 @@ from troupe_rte.engine.partial_runs.run_tracker import PartialRunTracker
 from troupe_rte.engine.partial_runs.slicing import plan_slices
 from troupe_rte.engine.partial_runs.task_tracker import PartialTaskEventTracker
 from troupe_rte.engine.patches.wrappers import Wrapper, around
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.outline import PlaybookOutline
+from troupe_rte.engine.playbook.outline import HostBatch, PlaybookOutline
 from troupe_rte.engine.playbook.tasks import action_of
 from troupe_rte.engine.protocol import PlaybookOptions
 from troupe_rte.engine.results.hooks import PlaybookHooks
@@ -31,10 +30,8 @@ class PartialRunHooks(PlaybookHooks):
         self._scope = self._partial["scope"]
 
     def _create_trackers(self, outline: PlaybookOutline) -> None:
-        self._run = PartialRunTracker(
-            self._options, self._channel, outline, self._executor._tqm, self._hiding.add_secret
-        )
-        self._tasks, self._outputs = PartialTaskEventTracker(self._run), OutputSender(self._run, self._channel)
+        self._run = PartialRunTracker(self._options, self._channel, outline, self._result_masker.add_secret)
+        self._tasks, self._outputs = PartialTaskEventTracker(self._run), OutputSender(self._run)
         self._outputs.is_partly_lost = self._run.saved.is_partly_lost
         self._host_filter.excluded = self._run.selection.hosts_added_since_first_run
         if self._scope:

@@ -36,7 +36,7 @@ class LostChanges:
         self, earlier: EarlierChanges, selection: HostSelection, plays: list[Play], *, checkpoints_lost: bool
     ) -> None:
         self._play_numbers = {play.key: play.number for play in plays}
-        self._selection = selection
+        self.earlier, self._selection = earlier, selection
         starts = earlier.starts.values()
         self._unrecorded = {host: play for start in starts for host, play in start["unrecorded"].items()}
         """Maps each host that has no log at all to the last play that it may have been changed in."""

@@ -153,9 +153,8 @@ class RegisteredResults:
             if not needed:
                 self._for_other_hosts[host, name] = TimedValue(entries[0].time, value)
             elif self._earlier.has_finished_play_since(host, needed[0].entry["play"], needed[0].time):
-                self._for_other_hosts[host, name] = self._for_later_plays[host][name] = TimedValue(
-                    needed[0].time, value
-                )
+                self._for_later_plays[host][name] = TimedValue(needed[0].time, value)
+                self._for_other_hosts[host, name] = self._for_later_plays[host][name]
             elif value is not new:
                 restored[name] = value
                 if any(entry["state"] == "too_large" for _, entry in needed):

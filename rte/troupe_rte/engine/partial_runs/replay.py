@@ -5,26 +5,19 @@ A retry leaves the hosts that succeeded out of each batch, but its tasks may rea
 
 from typing import Any
 
+from troupe_rte.engine.checkpoints import state_changes
 from troupe_rte.engine.checkpoints.records import HostCheckpoint, RunOnceCheckpoint
-from troupe_rte.engine.checkpoints.state_changes import (
-    NOTIFY_METHOD,
-    UNDER_NO_LOG,
-    StateChange,
-    StateRecorder,
-    copy_arguments,
-    host_of,
-)
-from troupe_rte.engine.playbook.batch import HostBatch
+from troupe_rte.engine.playbook.outline import HostBatch
 from troupe_rte.engine.results import facts
 
 
-def apply_change(state: StateRecorder, change: StateChange) -> None:
+def apply_change(state: state_changes.StateRecorder, change: state_changes.StateChange) -> None:
     """Repeats a recorded call of one of Ansible's methods."""
     method, arguments, named = change
-    if method == UNDER_NO_LOG:
+    if method == state_changes.UNDER_NO_LOG:
         return state.mask_output(*arguments)
     owner: Any = state.owners[method]
-    arguments = copy_arguments(method, arguments)
+    arguments = state_changes.copy_arguments(method, arguments)
     if method == "add_dynamic_group":
         if not (host := owner.get_host(arguments[0])):
             return
@@ -33,7 +26,7 @@ def apply_change(state: StateRecorder, change: StateChange) -> None:
     getattr(owner, method)(*arguments, **named)
 
 
-def apply_keeping_facts(state: StateRecorder, change: StateChange) -> None:
+def apply_keeping_facts(state: state_changes.StateRecorder, change: state_changes.StateChange) -> None:
     """An earlier run's facts must not replace those that this run has gathered, or those in the fact cache."""
     method, arguments, named = change
     cache = state.owners["set_host_facts"]._fact_cache
@@ -50,7 +43,7 @@ class BatchReplay:
     Each change is made at the task that first made it, so a template sees the values that it would in a whole run.
     """
 
-    def __init__(self, batch: HostBatch, checkpoints: list[HostCheckpoint], state: StateRecorder) -> None:
+    def __init__(self, batch: HostBatch, checkpoints: list[HostCheckpoint], state: state_changes.StateRecorder) -> None:
         self._batch, self._state = batch, state
         self._replayed_hosts = {checkpoint["host"] for checkpoint in checkpoints}
         self._remaining = [list(checkpoint["steps"]) for checkpoint in checkpoints]
@@ -81,5 +74,5 @@ class BatchReplay:
                 apply_change(self._state, (method, (host, *arguments[1:]), named))
         # If the host that ran the task is replayed, its own checkpoint has these changes.
         for change in checkpoint["for_host"] if checkpoint["host"] not in self._replayed_hosts else ():
-            if change[0] != NOTIFY_METHOD or host_of(change) in self._batch.selected:
+            if change[0] != state_changes.NOTIFY_METHOD or state_changes.host_of(change) in self._batch.selected:
                 apply_change(self._state, change)

@@ -4,14 +4,13 @@ Beyond the rules of a whole run, a host here is `ok` only once it has got past t
 has had the handlers that earlier runs left pending. Otherwise it ends as `incomplete`, with the reason in its message.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from troupe_core.api.states import Result
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.checkpoints.change_log import ChangeLog
 from troupe_rte.engine.checkpoints.records import FilesCheckpoint
-from troupe_rte.engine.checkpoints.state_changes import added_host_name
+from troupe_rte.engine.checkpoints.state_changes import Mask, added_host_name
 from troupe_rte.engine.partial_runs.change_replayer import ChangeReplayer
 from troupe_rte.engine.partial_runs.checked_reads import CheckedReads
 from troupe_rte.engine.partial_runs.checks import PartialRunChecks
@@ -20,8 +19,7 @@ from troupe_rte.engine.partial_runs.host_selection import HostSelection
 from troupe_rte.engine.partial_runs.lost_changes import LostChanges
 from troupe_rte.engine.partial_runs.replay import BatchReplay
 from troupe_rte.engine.partial_runs.saved_state import SavedState
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.outline import Play, PlaybookOutline
+from troupe_rte.engine.playbook.outline import HostBatch, Play, PlaybookOutline
 from troupe_rte.engine.protocol import PlaybookOptions, ResumePoint
 from troupe_rte.engine.results.run_tracker import RunTracker
 
@@ -31,28 +29,19 @@ class PartialRunTracker(RunTracker):
     changes: ChangeReplayer
     replay: BatchReplay
 
-    def __init__(
-        self,
-        options: PlaybookOptions,
-        channel: Channel,
-        outline: PlaybookOutline,
-        queue_manager: Any,
-        mask: Callable[[Any], None],
-    ) -> None:
+    def __init__(self, options: PlaybookOptions, channel: Channel, outline: PlaybookOutline, mask: Mask) -> None:
         partial, workspace = options["partial_run"], options["workspace"]
         self._plans_slices = partial["plans_slices"]
-        self.saved = saved = SavedState.load(
-            partial["checkpoints"], workspace, is_partly_lost=partial["checkpoints_lost"]
-        )
-        saved.restore_files(workspace)
-        self.selection = selection = HostSelection(partial["scope"], saved, outline)
-        self.checks = PartialRunChecks(outline, selection, saved, partial["slicing"], queue_manager._variable_manager)
-        super().__init__(options, channel, outline, queue_manager, mask)
+        self.saved = SavedState.load(partial["checkpoints"], workspace, is_partly_lost=partial["checkpoints_lost"])
+        self.saved.restore_files(workspace)
+        self.selection = selection = HostSelection(partial["scope"], self.saved, outline)
+        self.checks = PartialRunChecks(outline, selection, self.saved, partial["slicing"])
+        super().__init__(options, channel, outline, mask)
         self.hosts_left_to_slices: set[str] | None = None
         """Is set in the first run of a sliced Job, once it has divided the hosts."""
         self._incomplete_reasons = {
             host: f"the task '{task}' ran on {checkpoint['host']}, and what it did depended on this host's failure"
-            for checkpoint in saved.hosts.values()
+            for checkpoint in self.saved.hosts.values()
             if checkpoint["host"] not in selection.resume_points
             for host, task in checkpoint["acted_without"].items()
         }
@@ -70,7 +59,8 @@ class PartialRunTracker(RunTracker):
         earlier = EarlierChanges(self.saved.change_log)
         lost = LostChanges(earlier, self.selection, self.outline.plays, checkpoints_lost=self.saved.is_partly_lost)
         self.reads = self.checks.reads
-        self.changes = ChangeReplayer(log, self.state, self.reads, earlier, lost, plans_slices=self._plans_slices)
+        self.changes = ChangeReplayer(log, self.state, self.reads, lost)
+        log.begin(lost.start_entry(plans_slices=self._plans_slices))
 
     def _select_hosts(self, play: Play, hosts: list[str]) -> list[str]:
         return self.selection.select(play, hosts)
@@ -172,10 +162,8 @@ class PartialRunTracker(RunTracker):
 
     def _must_be_matched(self, host: str) -> bool:
         """A host that a play matched at the start may have been moved out by the playbook itself, which is no error."""
-        selection = self.selection
-        return host in selection.assigned and (
-            selection.is_one_of_several_slices or host not in selection.matched_at_start
-        )
+        may_have_moved = host in self.selection.matched_at_start and not self.selection.is_one_of_several_slices
+        return host in self.selection.assigned and not may_have_moved
 
     def _why_not_made_up_for(self, host: str) -> str | None:
         """Says why this run has not made up for the host's earlier failure, although the playbook has succeeded."""

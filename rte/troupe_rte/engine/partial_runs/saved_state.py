@@ -7,21 +7,13 @@ import stat
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
-from troupe_rte.engine.checkpoints.records import (
-    ChangeLogRecord,
-    FilesCheckpoint,
-    HostCheckpoint,
-    Record,
-    RunOnceCheckpoint,
-    SlicingCheckpoint,
-    format_version,
-)
+from troupe_rte.engine.checkpoints import records
 from troupe_rte.engine.checkpoints.state_changes import STATS_METHODS, StateChange
 from troupe_rte.engine.protocol import CheckpointFile
 
 
 class LoggedChange(NamedTuple):
-    record: ChangeLogRecord
+    record: records.ChangeLogRecord
     is_from_other_job: bool
     """The record is from the Job that `spec.changesFrom` names."""
 
@@ -35,14 +27,14 @@ class _RelocatingUnpickler(pickle.Unpickler):
         return self.workspace.join(parts)
 
 
-def _read_records(source: CheckpointFile, workspace: str) -> Iterator[Record]:
+def _read_records(source: CheckpointFile, workspace: str) -> Iterator[records.Record]:
     with open(source["path"], "rb") as file:
         os.unlink(source["path"])  # The records may hold secrets, and no task needs the file.
         while file.peek(1):
             unpickler = _RelocatingUnpickler(file)
             unpickler.workspace = workspace
             version, record = unpickler.load()
-            if version == format_version():
+            if version == records.format_version():
                 yield record
             elif not source["only_changes"]:  # In a chain of reruns, later Jobs' records may still be readable.
                 raise ValueError("the checkpoint is from another version of Ansible")
@@ -58,13 +50,13 @@ class SavedState:
     def __init__(self, *, is_partly_lost: bool = False) -> None:
         self.is_partly_lost = is_partly_lost
         """Some checkpoints have expired, were too large, or cannot be read."""
-        self.hosts: dict[tuple[str, str], HostCheckpoint] = {}
+        self.hosts: dict[tuple[str, str], records.HostCheckpoint] = {}
         """By play and host."""
-        self.slicing: SlicingCheckpoint | None = None
-        self.files: list[FilesCheckpoint] = []
+        self.slicing: records.SlicingCheckpoint | None = None
+        self.files: list[records.FilesCheckpoint] = []
         self.change_log: list[LoggedChange] = []
-        self._run_once: dict[tuple[str, str], list[RunOnceCheckpoint]] = {}
-        self._play_endings: dict[str, list[RunOnceCheckpoint]] = {}
+        self._run_once: dict[tuple[str, str], list[records.RunOnceCheckpoint]] = {}
+        self._play_endings: dict[str, list[records.RunOnceCheckpoint]] = {}
 
     @classmethod
     def load(cls, sources: list[CheckpointFile], workspace: str, *, is_partly_lost: bool) -> Self:
@@ -76,15 +68,15 @@ class SavedState:
                     saved.change_log.extend(LoggedChange(one, True) for one in unread if one["kind"] == "change")
                 continue
             try:
-                records = list(unread)
+                loaded = list(unread)
             except Exception:  # Unpickling can raise nearly anything.
                 saved.is_partly_lost = True
                 continue
-            for record in records:
+            for record in loaded:
                 saved.add(record, with_outputs=source["with_outputs"])
         return saved
 
-    def add(self, record: Record, *, with_outputs: bool = True) -> None:
+    def add(self, record: records.Record, *, with_outputs: bool = True) -> None:
         """Without `with_outputs` the record's `set_stats` data is dropped, because another slice has reported it."""
         if record["kind"] == "lesson":
             if not with_outputs:
@@ -103,7 +95,7 @@ class SavedState:
         else:
             self.files.append(record)
 
-    def run_once_results(self, play: str, task: str, batch: set[str]) -> list[RunOnceCheckpoint]:
+    def run_once_results(self, play: str, task: str, batch: set[str]) -> list[records.RunOnceCheckpoint]:
         """Returns the task's results for any batch that shares a host with this one, the latest first."""
         return _overlapping(self._run_once.get((play, task), []), batch)
 
@@ -129,5 +121,5 @@ class SavedState:
                 os.chmod(path, stat.S_IMODE(mode))
 
 
-def _overlapping(records: list[RunOnceCheckpoint], batch: set[str]) -> list[RunOnceCheckpoint]:
-    return [record for record in reversed(records) if record["batch"] is None or record["batch"] & batch]
+def _overlapping(results: list[records.RunOnceCheckpoint], batch: set[str]) -> list[records.RunOnceCheckpoint]:
+    return [record for record in reversed(results) if record["batch"] is None or record["batch"] & batch]

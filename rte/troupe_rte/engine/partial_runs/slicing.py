@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from troupe_rte.engine.checkpoints.records import SlicingCheckpoint
 from troupe_rte.engine.partial_runs.errors import NotSliceableError
 from troupe_rte.engine.playbook.outline import Play, PlaybookOutline, VariableSummary, has_group_by_before
-from troupe_rte.engine.playbook.tasks import ACTIONS_THAT_ADD_HOSTS, action_of, is_fact_name, to_text
+from troupe_rte.engine.playbook.tasks import action_of, adds_hosts, is_fact_name, to_text
 from troupe_rte.engine.protocol import PlannedSlice, SliceScope, Slicing
 
 LOCALHOST = {"localhost", "127.0.0.1", "::1"}
@@ -77,7 +77,7 @@ def _serial_advice(slicing: Slicing) -> str:
 def why_task_cannot_be_sliced(task: Any, slicing: Slicing, *, batch_is_split: bool, play_is_split: bool) -> str | None:
     """A batch or a play is split if its hosts are in more than one slice."""
     action, name = action_of(task), task.get_name()
-    if action in ACTIONS_THAT_ADD_HOSTS:
+    if adds_hosts(task):
         return f"the task '{name}' may add hosts that are in no slice; do that in a first play, on localhost"
     if action == "end_play" and play_is_split:
         return f"the task '{name}' would end it for one slice alone"

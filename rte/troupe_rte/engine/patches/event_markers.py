@@ -34,6 +34,13 @@ def _write_marker(marker: Mapping[str, Any]) -> None:
     sys.stdout.flush()
 
 
+def print_note(line: str) -> None:
+    """Adds a line from Troupe to Ansible's output, in the colour that Ansible uses for its own remarks."""
+    from ansible.utils.display import Display
+
+    Display().display(line, color="cyan")
+
+
 def displayed_result(result: Any) -> Mapping[str, Any]:
     """Returns a task's result as callback plugins see it, with `no_log` applied."""
     from ansible.executor.task_result import CallbackTaskResult

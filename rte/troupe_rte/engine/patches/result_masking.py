@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from troupe_core import MASK
-from troupe_rte.engine.masking import WHOLE_WORD_BELOW, Masker, mask_spans
+from troupe_rte.engine.masking import WHOLE_WORD_BELOW, Masker, leaves, mask_spans
 from troupe_rte.engine.patches.signatures import ANSIBLE_MASKS_SECRETS
 from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.secret_list import SecretList
@@ -68,7 +68,7 @@ class ResultMasker:
 
     def add_secret(self, value: Any) -> None:
         """Treats every value within a nested structure as a secret from now on."""
-        self._add_secrets(str(leaf).encode(errors="replace") for leaf in _leaves(value))
+        self._add_secrets(str(leaf).encode(errors="replace") for leaf in leaves(value))
 
     def _add_secrets(self, values: Iterator[bytes]) -> None:
         """Adds values to the shared list. Short ones are skipped, since they are likely to be ordinary words."""
@@ -80,7 +80,7 @@ class ResultMasker:
         All its strings are searched as one text, because Ansible may have split a secret over several of them, as in
         `stdout_lines` or the words of `cmd`.
         """
-        texts = [leaf for leaf in _leaves(result) if isinstance(leaf, str)]
+        texts = [leaf for leaf in leaves(result) if isinstance(leaf, str)]
         if not (spans := self._masker.spans("\n".join(texts))):
             return result
         ends, shown, offset = [end for _, end in spans], [], 0
@@ -107,15 +107,6 @@ class ResultMasker:
                     parts += before[position:start], MASK + "*" * (before[start:end] not in original["after"])
                     position = end
                 diff["before"] = "".join(parts) + before[position:]
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    """Yields the scalar values in nested dicts and lists."""
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _leaves(item)
-    else:
-        yield value
 
 
 def _replace_strings(value: Any, texts: Iterator[str]) -> Any:

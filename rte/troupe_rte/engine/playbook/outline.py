@@ -15,13 +15,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from troupe_core import MAX_NAME_CHARS
-from troupe_rte.engine.playbook.tasks import (
-    ACTIONS_THAT_ADD_HOSTS,
-    action_of,
-    fingerprint_of,
-    registered_names,
-    to_text,
-)
+from troupe_rte.engine.playbook.tasks import action_of, adds_hosts, fingerprint_of, registered_names, to_text
 
 # A host pattern with one of these words may have side effects, or another value by the time that its play starts.
 UNSTABLE_PATTERN = re.compile(r"\b(hostvars|lookup|query|q|random|shuffle)\b")
@@ -36,6 +30,17 @@ class Play:
     """Ansible's own `Play` object."""
     pattern: Any
     """The play's `hosts` as written. Ansible overwrites its own copy when it evaluates the template."""
+
+
+class HostBatch:
+    """The hosts that go through a play together: all of the play's hosts, or as many as `serial` says."""
+
+    def __init__(self, play: Play, hosts: list[str], selected: list[str], *, is_only_batch: bool) -> None:
+        self.play, self.hosts, self.is_only_batch = play, hosts, is_only_batch
+        self.selected = dict.fromkeys(selected).keys()
+        """The hosts that really run, as an ordered set. Only a slice or a retry selects fewer than `hosts`."""
+        self.iterator: Any = None
+        """Ansible's `PlayIterator` for this batch, once Ansible has created it."""
 
 
 class VariableSummary(TypedDict):
@@ -60,8 +65,8 @@ class PlaybookOutline:
 
     def __init__(self, plays: list[Any], executor: Any) -> None:
         self.plays: list[Play] = []
-        self.inventory = executor._inventory
-        self._variables, self._loader = executor._variable_manager, executor._loader
+        self.inventory, self.queue_manager = executor._inventory, executor._tqm
+        self.variables, self.loader = executor._variable_manager, executor._loader
         self._hosts: dict[int, list[str] | None] = {}
         self._patterns: dict[int, list[str] | None] = {}
         self._tasks: dict[tuple[int, bool], list[Any]] = {}
@@ -88,13 +93,13 @@ class PlaybookOutline:
 
         if play.source.finalized:
             return list(map(str, split_host_pattern(play.source.hosts)))
-        if not Templar(self._loader).is_template(play.pattern):
+        if not Templar(self.loader).is_template(play.pattern):
             return list(map(str, split_host_pattern(play.pattern)))
         if self._patterns.get(play.number) is None and (now or not UNSTABLE_PATTERN.search(to_text(play.pattern))):
             prompts = {one["name"]: one["default"] for one in play.source.vars_prompt or () if "default" in one}
             # Whatever fails here fails again when the play starts, where Ansible reports it.
             with contextlib.suppress(Exception):
-                templar = Templar(self._loader, prompts | self._variables.get_vars(play=play.source))
+                templar = Templar(self.loader, prompts | self.variables.get_vars(play=play.source))
                 self._patterns[play.number] = list(map(str, split_host_pattern(templar.template(play.pattern))))
                 self._hosts.pop(play.number, None)
         return self._patterns.get(play.number)
@@ -129,9 +134,7 @@ class PlaybookOutline:
     def groups_by_host(self) -> dict[str, list[str]]:
         """Lists the inventory's hosts that some play matches. A play whose pattern is unknown may match any host."""
         patterns = (self.pattern(play, now=True) for play in self.plays)
-        matched = {
-            host for pattern in patterns for host in self.matching(["all"] if pattern is None else pattern) or ()
-        }
+        matched = {host for terms in patterns for host in self.matching(["all"] if terms is None else terms) or ()}
         return {
             str(name): sorted(str(group.name) for group in host.get_groups() if group.name not in ("all", "ungrouped"))
             for name, host in self.inventory.hosts.items()
@@ -148,7 +151,7 @@ class PlaybookOutline:
         if not any(sizes) or source.order == "shuffle":
             return [hosts]
         try:
-            templar = Templar(self._loader, self._variables.get_vars(play=source))
+            templar = Templar(self.loader, self.variables.get_vars(play=source))
             hosts = self.matching(self.pattern(play) or [], templar.template(source.order)) or []
             sizes = [pct_to_int(size, len(hosts)) for size in templar.template(sizes)]
         except Exception:
@@ -170,9 +173,7 @@ class PlaybookOutline:
 
     def _adds_hosts(self, play: Play) -> bool:
         if play.number not in self._adds_hosts_by_play:
-            self._adds_hosts_by_play[play.number] = any(
-                action_of(task) in ACTIONS_THAT_ADD_HOSTS for task in self.tasks(play)
-            )
+            self._adds_hosts_by_play[play.number] = any(map(adds_hosts, self.tasks(play)))
         return self._adds_hosts_by_play[play.number]
 
     def tasks(self, play: Play, *, with_includes: bool = False) -> list[Any]:
@@ -209,17 +210,17 @@ class PlaybookOutline:
     def _load_include(self, play: Play, include: Any) -> list[Any]:
         from ansible.playbook.helpers import load_list_of_blocks
 
-        arguments = {"play": play.source, "variable_manager": self._variables, "loader": self._loader}
+        arguments = {"play": play.source, "variable_manager": self.variables, "loader": self.loader}
         with contextlib.suppress(Exception):  # An include that fails to load now is checked when it runs.
             if action_of(include) == "include_role":
                 return [block for blocks in include.get_block_list(**arguments) for block in blocks]
             if action_of(include) == "include_tasks":
                 beside = os.path.dirname(include.get_path().rpartition(":")[0])
                 name = include.args.get("_raw_params") or include.args["file"]
-                path = self._loader.path_dwim_relative_stack([beside, *include.get_search_path()], "tasks", name)
-                tasks = self._loader.load_from_file(path, trusted_as_template=True)
+                path = self.loader.path_dwim_relative_stack([beside, *include.get_search_path()], "tasks", name)
+                content = self.loader.load_from_file(path, trusted_as_template=True)
                 parent = include.build_parent_block()
-                return list(load_list_of_blocks(tasks, parent_block=parent, role=include._role, **arguments))
+                return list(load_list_of_blocks(content, parent_block=parent, role=include._role, **arguments))
         return []
 
     def summarize_variables(self, first: int = 0, *, with_includes: bool = False) -> VariableSummary:
@@ -228,10 +229,8 @@ class PlaybookOutline:
 
         summary = VariableSummary(names=set(), opaque=False, regroups_in=None, gathers=False)
         for play in self.plays[first:]:
-            asked = play.source.gather_facts
-            summary["gathers"] |= {"smart": False, "explicit": bool(asked)}.get(
-                constants.DEFAULT_GATHERING, asked is not False
-            )
+            asked, policy = play.source.gather_facts, constants.DEFAULT_GATHERING
+            summary["gathers"] |= {"smart": False, "explicit": bool(asked)}.get(policy, asked is not False)
             for task in self.tasks(play, with_includes=with_includes):
                 action = action_of(task)
                 names = set(map(str, task.args)) - {"cacheable"} if action == "set_fact" else set()

@@ -16,7 +16,7 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.digests import digest_of_value
 from troupe_core.values.phrases import some_of
 from troupe_rte.engine.playbook.outline import PlaybookOutline
-from troupe_rte.engine.playbook.tasks import ACTIONS_THAT_ADD_HOSTS, action_of, to_text
+from troupe_rte.engine.playbook.tasks import adds_hosts, to_text
 from troupe_rte.engine.protocol import HostScope, PlaybookOptions, Targets
 
 # Credentials do not decide which machine is reached, and they may be rotated while a Launch waits for its approval.
@@ -32,9 +32,8 @@ RUN_VARIABLES = dict.fromkeys(
 class TargetFinder:
     """Reads the inventory and the plays' patterns, before any play has changed them."""
 
-    def __init__(self, outline: PlaybookOutline, executor: Any, options: PlaybookOptions) -> None:
+    def __init__(self, outline: PlaybookOutline, options: PlaybookOptions) -> None:
         self._outline, self._options = outline, options
-        self._variables, self._loader = executor._variable_manager, executor._loader
         patterns = map(outline.pattern, outline.plays)
         self._by_play = [None if pattern is None else outline.matching(pattern) for pattern in patterns]
         # A play whose pattern is not yet known may match any host.
@@ -45,11 +44,9 @@ class TargetFinder:
         """Fails if no play matches a chosen host. Ansible would skip that host silently, and change the others."""
         unmatched = sorted(set(chosen) - set(self.hosts))
         tasks = (task for play in self._outline.plays for task in self._outline.tasks(play))
-        if unmatched and self.hosts and not any(action_of(task) in ACTIONS_THAT_ADD_HOSTS for task in tasks):
-            message = (
-                f"nothing was run, because no play matches {some_of(unmatched)} within the inventory and the limit"
-            )
-            raise PermanentError(Reason.HOST_NOT_MATCHED, message)
+        if unmatched and self.hosts and not any(map(adds_hosts, tasks)):
+            cause = f"no play matches {some_of(unmatched)} within the inventory and the limit"
+            raise PermanentError(Reason.HOST_NOT_MATCHED, f"nothing was run, because {cause}")
 
     def record(self) -> Targets:
         return Targets(hosts=self._digests(self.hosts), plays=self._play_digests(set(self.hosts)))
@@ -75,11 +72,9 @@ class TargetFinder:
     def _check_plays(self, recorded: Targets) -> None:
         """A pattern such as `web[0]` can match another host although each host is unchanged."""
         before, after = {}, {}
-        for play, was, now in zip(
-            self._outline.plays, recorded["plays"], self._play_digests(recorded["hosts"]), strict=False
-        ):
+        names = (f"the hosts of the play '{play.key}'" for play in self._outline.plays)
+        for name, was, now in zip(names, recorded["plays"], self._play_digests(recorded["hosts"]), strict=False):
             if was and now:
-                name = f"the hosts of the play '{play.key}'"
                 before[name], after[name] = was, now
         check_unchanged(before, after)
 
@@ -95,7 +90,7 @@ class TargetFinder:
 
         digests = {}
         with self._without_lookups_and_outputs():
-            global_names = self._variables.get_vars().keys() | {"ansible_facts"}
+            global_names = self._outline.variables.get_vars().keys() | {"ansible_facts"}
             for name in names:
                 if host := self._outline.inventory.hosts.get(name):
                     groups = sorted(str(group.name) for group in host.get_groups())
@@ -114,12 +109,11 @@ class TargetFinder:
         def refuse(*_: Any, **__: Any) -> None:
             raise LookupError("lookups are not evaluated")
 
-        manager, inherited = self._variables, set(self._options["target_checks"]["inherited"])
+        manager, inherited = self._outline.variables, set(self._options["target_checks"]["inherited"])
         extra_vars, hostvars = manager._extra_vars, manager._hostvars
-        manager._extra_vars = {
-            name: value for name, value in extra_vars.items() if name not in inherited
-        } | RUN_VARIABLES
-        manager._hostvars = HostVars(self._outline.inventory, manager, self._loader)
+        own_vars = {name: value for name, value in extra_vars.items() if name not in inherited}
+        manager._extra_vars = own_vars | RUN_VARIABLES
+        manager._hostvars = HostVars(self._outline.inventory, manager, self._outline.loader)
         lookup_loader.get = refuse
         try:
             yield
@@ -130,7 +124,7 @@ class TargetFinder:
     def _connection_vars(self, host: Any, global_names: Collection[str]) -> list[tuple[str, str]]:
         from ansible.template import Templar
 
-        variables, cache = self._variables.get_vars(host=host), self._variables._fact_cache
+        variables, cache = self._outline.variables.get_vars(host=host), self._outline.variables._fact_cache
         facts = cache.get(host.name) if cache.contains(host.name) else ()
         found = []
         for name in sorted(name for name in variables if str(name).startswith("ansible_")):
@@ -140,7 +134,7 @@ class TargetFinder:
             # An address is often a template over another of the inventory's variables.
             if ("{{" in text or "{%" in text) and not RANDOM_TEMPLATE.search(text):
                 try:
-                    text = to_text(Templar(self._loader, variables).template(variables[name]))
+                    text = to_text(Templar(self._outline.loader, variables).template(variables[name]))
                 except Exception:  # If it needs facts, a lookup or an output, the template's text counts.
                     text = f"not evaluated: {text}"
             found.append((str(name), text.replace(self._options["workspace"], "")))

@@ -13,7 +13,6 @@ from troupe_rte.engine.patches.plugin_names import short_name
 # Each run has its own working directory, which must not make the same task look different in two runs.
 WORKSPACE_PATH = re.compile(r'[^" ]*/w/[0-9a-f]{4}/')
 TASK_INCLUDES = ("include_tasks", "include_role")
-ACTIONS_THAT_ADD_HOSTS = ("add_host", "refresh_inventory")
 # These actions change nothing outside Ansible's memory, so running one twice does no harm.
 HARMLESS_ACTIONS = ("add_host", "assert", "debug", "fail", "set_fact", "end_play", "end_batch")
 
@@ -21,6 +20,10 @@ HARMLESS_ACTIONS = ("add_host", "assert", "debug", "fail", "set_fact", "end_play
 def action_of(task: Any) -> str:
     """Returns the module's short name. For a `meta` task it returns the argument, such as `end_play`."""
     return short_name(task._get_meta() or task.action)
+
+
+def adds_hosts(task: Any) -> bool:
+    return action_of(task) in ("add_host", "refresh_inventory")
 
 
 def to_text(value: Any) -> str:
@@ -65,14 +68,24 @@ def is_linear(strategy: Any) -> bool:
     return hasattr(strategy, "_get_next_task_lockstep")
 
 
+def runs_for_all(strategy: Any, task: Any, variables: Any) -> bool:
+    """Whether one host runs the task on behalf of its whole batch."""
+    from ansible.template import Templar
+
+    # A `run_once` handler does not count: a retry must run it again, since it answers a new change.
+    if not is_linear(strategy) or is_handler(task):
+        return False
+    run_once = task.run_once and Templar(strategy._loader, variables).template(task.run_once)
+    # The tasks of an include do not inherit its `run_once`, and yet only one host gets them.
+    return bool(run_once) or action_of(task) == "add_host" or any(one.run_once is True for one in includes_of(task))
+
+
 def is_fact_name(name: str) -> bool:
     """Whether a variable's name is that of a gathered fact, and not of a connection setting such as `ansible_host`."""
     from ansible import constants
 
-    settings = constants.MAGIC_VARIABLE_MAPPING.values()
-    return name.startswith("ansible_") and not (
-        name.endswith("_interpreter") or any(name in names for names in settings)
-    )
+    is_setting = any(name in names for names in constants.MAGIC_VARIABLE_MAPPING.values())
+    return name.startswith("ansible_") and not (is_setting or name.endswith("_interpreter"))
 
 
 def as_list(value: Any) -> list[Any]:

@@ -13,11 +13,10 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.phrases import some_of
 from troupe_rte.engine.channel import Channel
 from troupe_rte.engine.patches import playbook_errors
-from troupe_rte.engine.patches.event_markers import EventMarkers
+from troupe_rte.engine.patches.event_markers import EventMarkers, print_note
 from troupe_rte.engine.patches.result_masking import ResultMasker
 from troupe_rte.engine.patches.wrappers import Wrapper, around
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.outline import PlaybookOutline
+from troupe_rte.engine.playbook.outline import HostBatch, PlaybookOutline
 from troupe_rte.engine.playbook.targets import TargetFinder
 from troupe_rte.engine.protocol import HostScope, PlaybookOptions, PlaybookUpdate, Report, RunProblem, TargetChecks
 from troupe_rte.engine.results import facts
@@ -40,7 +39,7 @@ class PlaybookHooks:
     def __init__(self, options: PlaybookOptions, channel: Channel) -> None:
         self._options, self._channel = options, channel
         self._report = Report(matched=False)
-        self._hiding = ResultMasker(options["workspace"])
+        self._result_masker = ResultMasker(options["workspace"])
         self._host_filter = HostFilter(options["host_limit"] or ())
         self._executor: Any = None
         self._outline: PlaybookOutline | None = None
@@ -50,7 +49,7 @@ class PlaybookHooks:
 
     def install(self) -> None:
         EventMarkers(lambda *event: self._tasks.on_event(*event)).install()
-        self._hiding.install()
+        self._result_masker.install()
         playbook_errors.report_playbook_errors(self._report_problem)
         self._hook_loading()
         self._hook_plays()
@@ -114,15 +113,13 @@ class PlaybookHooks:
 
     def _check_targets(self, outline: PlaybookOutline, checks: TargetChecks) -> None:
         """Records the hosts that an approval is to cover, or compares them with those that it did cover."""
-        from ansible.utils.display import Display
-
-        finder = TargetFinder(outline, self._executor, self._options)
+        finder = TargetFinder(outline, self._options)
         check_host_limits(finder.hosts, len(finder.hosts))
         scope = None if checks["is_first_run"] else self._scope
         if checks["approved"] and (left_out := finder.check_against_approved(checks["approved"], scope)):
             self._host_filter.unapproved = dict.fromkeys(left_out)
             outline.clear_cache()
-            Display().display(f"Left out, because the approval does not cover them: {some_of(left_out)}", color="cyan")
+            print_note(f"Left out, because the approval does not cover them: {some_of(left_out)}")
         if checks["needs_every_host"] and checks["is_first_run"]:
             finder.check_all_matched(self._options["host_limit"] or [])
         if checks["records"]:
@@ -160,8 +157,8 @@ class PlaybookHooks:
                 self._run.state.begin_batch(iterator)
 
     def _create_trackers(self, outline: PlaybookOutline) -> None:
-        self._run = RunTracker(self._options, self._channel, outline, self._executor._tqm, self._hiding.add_secret)
-        self._tasks, self._outputs = TaskEventTracker(self._run), OutputSender(self._run, self._channel)
+        self._run = RunTracker(self._options, self._channel, outline, self._result_masker.add_secret)
+        self._tasks, self._outputs = TaskEventTracker(self._run), OutputSender(self._run)
 
     def _begin_play(self, play: Any, batches: list[list[str]]) -> None:
         self._run.begin_play(play, batches)

@@ -12,8 +12,6 @@ from typing import Any
 import yaml
 
 from troupe_core.values.sizes import too_large_to_keep
-from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.protocol import OutputsUpdate, PlaybookUpdate, now
 from troupe_rte.engine.results.run_tracker import RunTracker
 
@@ -57,39 +55,32 @@ def _as_yaml(name: Any, value: Any) -> str | None:
 class OutputSender:
     """Sends all outputs again whenever they have changed: at the latest before the next task starts."""
 
-    def __init__(self, run: RunTracker, channel: Channel) -> None:
-        self._run, self._channel = run, channel
+    def __init__(self, run: RunTracker) -> None:
+        self._run, self._state, self._channel = run, run.state, run.channel
         self.is_partly_lost = False
         """A retry sets this if it lacks the outputs of the hosts that an earlier attempt finished."""
-        self._has_changed = False
         self._pause_until = -math.inf
         self._latest_task: str | None = None
-        for method in ("set_custom_stats", "update_custom_stats"):
-
-            @around(type(run.queue_manager._stats), method)
-            def _(change: Wrapper, *args: Any, **kwargs: Any) -> None:
-                change(*args, **kwargs)
-                self._has_changed = True
 
     def after_results(self) -> None:
-        if self._has_changed and now() >= self._pause_until:
+        if self._state.has_unsent_outputs and now() >= self._pause_until:
             self._send()
 
     def before_task(self, task: Any) -> None:
-        if self._has_changed and task._uuid != self._latest_task:
+        if self._state.has_unsent_outputs and task._uuid != self._latest_task:
             self._send()
         self._latest_task = task._uuid
 
     def close(self) -> None:
-        if self._has_changed:
+        if self._state.has_unsent_outputs:
             self._send()
 
     def send_as_lost(self) -> None:
-        self._has_changed = False
+        self._state.has_unsent_outputs = False
         self._channel.send(PlaybookUpdate(outputs=OutputsUpdate(text=None, cut=[], not_aggregated=[], no_log=[])))
 
     def _send(self) -> None:
-        state, began, self._has_changed = self._run.state, now(), False
+        began, self._state.has_unsent_outputs = now(), False
         if not (values := self._run.queue_manager._stats.custom.get("_run")):
             return
         texts = {name: _as_yaml(name, value) for name, value in values.items()}
@@ -99,8 +90,8 @@ class OutputSender:
         update = OutputsUpdate(
             text=None if self.is_partly_lost else kept or "{}",
             cut=sorted(map(str, cut)),
-            not_aggregated=[str(name) for name in values if name in state.not_aggregated_outputs],
-            no_log=sorted(state.no_log_outputs),
+            not_aggregated=[str(name) for name in values if name in self._state.not_aggregated_outputs],
+            no_log=sorted(self._state.no_log_outputs),
         )
         self._channel.send(PlaybookUpdate(outputs=update))
         self._pause_until = began + (now() - began) / SHARE_OF_TIME

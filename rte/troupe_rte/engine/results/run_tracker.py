@@ -4,23 +4,22 @@ A host is `ok` as soon as no later play can match it, so that its result stands 
 that, the tracker forecasts the hosts of the plays to come, and does so again whenever a task changes the inventory.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.states import Reason, Result
 from troupe_core.runtime.errors import PermanentError
 from troupe_rte.engine.channel import Channel
-from troupe_rte.engine.checkpoints.change_log import ChangeLog
+from troupe_rte.engine.checkpoints.change_log import ChangeLog, StartEntry
 from troupe_rte.engine.checkpoints.change_recorder import ChangeRecorder
 from troupe_rte.engine.checkpoints.failed_host_reads import FailedHostReads
 from troupe_rte.engine.checkpoints.files import WrittenFiles
 from troupe_rte.engine.checkpoints.notifications import NotificationTracker
 from troupe_rte.engine.checkpoints.recorder import CheckpointRecorder
 from troupe_rte.engine.checkpoints.records import FilesCheckpoint
-from troupe_rte.engine.checkpoints.state_changes import StateRecorder, added_host_name
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.outline import Play, PlaybookOutline
+from troupe_rte.engine.checkpoints.state_changes import Mask, StateRecorder, added_host_name
+from troupe_rte.engine.playbook.outline import HostBatch, Play, PlaybookOutline
 from troupe_rte.engine.protocol import PlaybookOptions, PlaybookUpdate, ResumePoint
 from troupe_rte.engine.results.host_results import FAILURES, HostResults
 
@@ -28,17 +27,10 @@ from troupe_rte.engine.results.host_results import FAILURES, HostResults
 class RunTracker:
     """Tracks a whole run, and tells the recorders of checkpoints about it. `PartialRunTracker` extends this class."""
 
-    def __init__(
-        self,
-        options: PlaybookOptions,
-        channel: Channel,
-        outline: PlaybookOutline,
-        queue_manager: Any,
-        mask: Callable[[Any], None],
-    ) -> None:
-        self._channel, self.outline, self.queue_manager = channel, outline, queue_manager
-        self.results = HostResults(channel, queue_manager._stats)
-        self.state = StateRecorder(queue_manager, self._on_inventory_change, mask)
+    def __init__(self, options: PlaybookOptions, channel: Channel, outline: PlaybookOutline, mask: Mask) -> None:
+        self.channel, self.outline, self.queue_manager = channel, outline, outline.queue_manager
+        self.results = HostResults(channel, self.queue_manager._stats)
+        self.state = StateRecorder(self.queue_manager, self._on_inventory_change, mask)
         self.checkpoints = CheckpointRecorder(channel, options["workspace"])
         self._files = WrittenFiles(options["workspace"])
         self._create_recorders(ChangeLog(channel, options))
@@ -54,8 +46,9 @@ class RunTracker:
         outline.clear_cache()
 
     def _create_recorders(self, log: ChangeLog) -> None:
-        self.reads = FailedHostReads(self.outline.summarize_variables, self.queue_manager._variable_manager)
+        self.reads = FailedHostReads(self.outline.summarize_variables, self.outline.variables)
         self.changes = ChangeRecorder(log, self.state, NotificationTracker(log))
+        log.begin(StartEntry(what="start", hosts=None, unrecorded={}, is_first=True))
 
     def _select_hosts(self, play: Play, hosts: list[str]) -> list[str]:
         """Returns those of the play's hosts that really run. A whole run takes them all."""
@@ -73,7 +66,7 @@ class RunTracker:
             self._known_hosts.update(self.outline.inventory.hosts)
         elif (name := added_host_name(argument)) not in self._known_hosts:
             self._known_hosts.add(name)
-            self._channel.send(PlaybookUpdate(added=name))
+            self.channel.send(PlaybookUpdate(added=name))
 
     def refresh_forecast(self) -> None:
         if self._is_forecast_stale:
@@ -82,9 +75,8 @@ class RunTracker:
     def _forecast_hosts(self) -> None:
         self._is_forecast_stale = False
         later = self.outline.plays[self.play.number + 1 :]
-        self._in_later_plays = {
-            host for play in later for host in self._select_hosts(play, self.outline.hosts(play) or [])
-        }
+        selected = (self._select_hosts(play, self.outline.hosts(play) or []) for play in later)
+        self._in_later_plays = set().union(*selected)
         self._any_host_may_get_more_plays = self._may_gain_hosts(later)
         new = (self._remaining_in_play | self._in_later_plays) - self.results.rows.keys()
         check_host_limits(new, len(self.results.rows) + len(new))
@@ -180,7 +172,7 @@ class RunTracker:
             if not self._has_failed(host):
                 self._skip_play(host)
         # After the playbook's last batch the files matter only to a retry, and so only if a host has failed.
-        if self.batch.selected and (self.reads.failed_hosts or not self._is_at_last_batch()):
+        if self.batch.selected and (self.reads.failed_hosts or not self._has_reached_end()):
             self.save_new_files()
         if self.reads.failed_hosts:
             self.reads.start_watching()
@@ -190,7 +182,7 @@ class RunTracker:
     def _skip_play(self, host: str) -> None:
         self.finish_play(host)
 
-    def _is_at_last_batch(self) -> bool:
+    def _has_reached_end(self) -> bool:
         return self.play is self.outline.plays[-1] and not self._remaining_in_play
 
     def save_new_files(self) -> None:
@@ -207,9 +199,6 @@ class RunTracker:
             self.results.edit(host)
             if succeeded or reached_end:
                 self._close_host(host, succeeded=succeeded, reached_end=reached_end)
-
-    def _has_reached_end(self) -> bool:
-        return self._is_at_last_batch()
 
     def _close_host(self, host: str, *, succeeded: bool, reached_end: bool) -> None:
         row = self.results.rows[host]

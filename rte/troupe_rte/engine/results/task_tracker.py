@@ -6,15 +6,8 @@ from troupe_core.api.states import Result
 from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_rte.engine.checkpoints.state_changes import NOTIFY_METHOD, StateChange
 from troupe_rte.engine.patches.wrappers import Wrapper
-from troupe_rte.engine.playbook.batch import HostBatch
-from troupe_rte.engine.playbook.tasks import (
-    TASK_INCLUDES,
-    action_of,
-    fingerprint_of,
-    includes_of,
-    is_handler,
-    is_linear,
-)
+from troupe_rte.engine.playbook.outline import HostBatch
+from troupe_rte.engine.playbook.tasks import TASK_INCLUDES, action_of, fingerprint_of, runs_for_all
 from troupe_rte.engine.protocol import MAX_MESSAGE_CHARS, STARTED_PREFIX, ResumePoint, TaskProgress
 from troupe_rte.engine.results.host_results import FAILURES
 from troupe_rte.engine.results.run_tracker import RunTracker
@@ -23,18 +16,6 @@ STARTED, OK, SKIPPED = "runner_on_start", "runner_on_ok", "runner_on_skipped"
 # This stands in for the callback's name after a failure that was neither ignored nor rescued.
 REAL_FAILURE = "real_failure"
 META_ACTIONS_FOR_ALL = ("end_play", "end_batch", "refresh_inventory", "clear_facts")
-
-
-def _runs_for_all(strategy: Any, task: Any, variables: Any) -> bool:
-    """Whether one host runs the task on behalf of its whole batch."""
-    from ansible.template import Templar
-
-    # A `run_once` handler does not count: a retry must run it again, since it answers a new change.
-    if not is_linear(strategy) or is_handler(task):
-        return False
-    run_once = task.run_once and Templar(strategy._loader, variables).template(task.run_once)
-    # The tasks of an include do not inherit its `run_once`, and yet only one host gets them.
-    return bool(run_once) or action_of(task) == "add_host" or any(one.run_once is True for one in includes_of(task))
 
 
 class TaskEventTracker:
@@ -67,7 +48,7 @@ class TaskEventTracker:
 
     def _begin_task(self, strategy: Any, host: Any, task: Any, variables: Any) -> bool:
         """Returns whether the task is to run, which in a whole run it always is."""
-        for_all = _runs_for_all(strategy, task, variables)
+        for_all = runs_for_all(strategy, task, variables)
         self._run.checkpoints.begin_task(host.name, task, self._fingerprint(task), for_all=for_all)
         self._run.changes.begin_task(strategy, host.name, task, for_all=for_all)
         if for_all:

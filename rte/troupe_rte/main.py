@@ -5,11 +5,8 @@ This module builds the parts, connects them, and runs until the worker has drain
 
 import asyncio
 import signal
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from aiohttp import web
-
-from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import log
@@ -24,19 +21,12 @@ from troupe_rte.replica.run import SharedResources
 from troupe_rte.replica.worker import Worker
 from troupe_rte.settings import RteSettings
 
-
-class LinkMode(Protocol):
-    """How this replica reaches the database, as RTE_MODE selects: directly, or over a WebSocket to the operator."""
-
-    @property
-    def link(self) -> RelayLink: ...
-
-    def routes(self, worker: Worker, /) -> list[web.RouteDef]: ...
-
-    async def serve(self, worker: Worker) -> None: ...
+if TYPE_CHECKING:
+    from troupe_rte.link.database import DatabaseMode
 
 
-def _create_mode(settings: RteSettings) -> LinkMode:
+def _create_mode(settings: RteSettings) -> "DatabaseMode | OutboundMode | InboundMode":
+    """Returns how this replica reaches the database, as RTE_MODE selects: directly, or through an operator."""
     if settings.rte_mode != "database":
         return OutboundMode(settings) if settings.rte_mode == "outbound" else InboundMode(settings)
     # The import is late because the WebSocket modes have no use for 30 MiB of SQL libraries.
@@ -65,20 +55,15 @@ async def serve(settings: RteSettings) -> None:
     loop.add_signal_handler(signal.SIGCHLD, linux.reap)
 
     app = server.create_application(worker, settings.rte_token, metrics.create_registry(worker, cache))
-    app.add_routes(mode.routes(worker))
+    if not isinstance(mode, OutboundMode | InboundMode):
+        app.add_routes(mode.routes(worker))
     listener = await program.listen(app, settings.listen_host, settings.port, "PORT")
     try:
         await engine.warm_up()
     except EngineError as error:
         raise SettingError(str(error)) from None
-    identity = worker.identity
-    log.info(
-        "%s: %s mode, sandbox %s, token fingerprint %s",
-        identity.id,
-        settings.rte_mode,
-        identity.sandbox,
-        fingerprint(settings.rte_token),
-    )
+    identity, token = worker.identity, fingerprint(settings.rte_token)
+    log.info("%s: %s mode, sandbox %s, token fingerprint %s", identity.id, settings.rte_mode, identity.sandbox, token)
 
     worker_task, link_task = asyncio.create_task(worker.serve()), asyncio.create_task(mode.serve(worker))
     for ended in (await asyncio.wait([worker_task, link_task], return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -14,17 +14,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from troupe_core.protocol import wire
-from troupe_core.protocol.link import (
-    Assignment,
-    Batch,
-    Claim,
-    FactChanges,
-    FactQuery,
-    Finish,
-    Heartbeat,
-    HeartbeatReply,
-)
+from troupe_core.protocol import link, wire
 from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.runtime import program
 from troupe_core.runtime.errors import RefusedError, SettingError, UnavailableError
@@ -43,24 +33,24 @@ class SocketLink:
         self._sockets: dict[wire.Socket, dict[int, asyncio.Future[wire.Reply]]] = {}
         self._call_ids = itertools.count()
 
-    async def heartbeat(self, beat: Heartbeat) -> HeartbeatReply:
+    async def heartbeat(self, beat: link.Heartbeat) -> link.HeartbeatReply:
         reply = await self._call(wire.HeartbeatCall(id=next(self._call_ids), body=beat))
-        return reply.heartbeat or HeartbeatReply(accepted=False)
+        return reply.heartbeat or link.HeartbeatReply(accepted=False)
 
-    async def claim(self, claim: Claim) -> Assignment | None:
+    async def claim(self, claim: link.Claim) -> link.Assignment | None:
         return (await self._call(wire.ClaimCall(id=next(self._call_ids), body=claim))).assignment
 
-    async def append(self, batch: Batch) -> None:
+    async def append(self, batch: link.Batch) -> None:
         await self._call(wire.AppendCall(id=next(self._call_ids), body=batch))
 
-    async def finish(self, finish: Finish) -> None:
+    async def finish(self, finish: link.Finish) -> None:
         await self._call(wire.FinishCall(id=next(self._call_ids), body=finish))
 
     async def relay(self, step: RelayRequest) -> RelayReply:
         return (await self._call(wire.RelayCall(id=next(self._call_ids), body=step))).relay or RelayReply()
 
-    async def facts(self, query: FactQuery) -> FactChanges:
-        return (await self._call(wire.FactsCall(id=next(self._call_ids), body=query))).facts or FactChanges()
+    async def facts(self, query: link.FactQuery) -> link.FactChanges:
+        return (await self._call(wire.FactsCall(id=next(self._call_ids), body=query))).facts or link.FactChanges()
 
     async def _call(self, call: wire.Call) -> wire.Reply:
         if not self._sockets:
@@ -123,9 +113,6 @@ class OutboundMode:
         except OSError as error:
             raise SettingError(f"TLS_CA_FILE: not a certificate: {error}") from None
 
-    def routes(self, _: Worker) -> list[web.RouteDef]:
-        return []
-
     def _proxy(self) -> str | None:
         proxy = urllib.request.getproxies().get("https")
         if not proxy or urllib.request.proxy_bypass(urlsplit(self._url).netloc):
@@ -156,9 +143,6 @@ class InboundMode:
         self.link = SocketLink()
         self._settings = settings
         self._tls = wire.ServerTls(settings.tls_cert_file, settings.tls_key_file)
-
-    def routes(self, _: Worker) -> list[web.RouteDef]:
-        return []
 
     async def serve(self, worker: Worker) -> None:
         operators: set[str] = set()

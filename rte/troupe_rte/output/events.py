@@ -16,6 +16,7 @@ from troupe_core import LISTED_HOST
 from troupe_core.protocol.link import Event, Origin
 from troupe_core.values.sizes import format_quantity
 from troupe_rte.engine.masking import MAX_PIECE_CHARS, Masker
+from troupe_rte.engine.patches.event_markers import RESULT_EVENTS
 
 # A huge event is emitted in pieces of about this size, so that it is never held in memory whole.
 PIECE_CHARS = 128 * 1024
@@ -23,7 +24,6 @@ PIECE_CHARS = 128 * 1024
 # arrived.
 HELD_BACK_CHARS = 16 * MAX_PIECE_CHARS
 NAME_CHARS = 512
-RESULT_EVENTS = ("runner_on_ok", "runner_on_failed", "runner_on_skipped", "runner_on_unreachable")
 
 
 def troupe_line_event(text: str) -> Event:
@@ -99,12 +99,8 @@ class EventStream(OutputEventFilter):  # type: ignore[misc]
             case [str(module), str(path), bool(predicted)]:
                 file, _, line = path.removeprefix(self._project).rpartition(":")
                 number = int(line) if line.isdecimal() and len(line) < 10 else None
-                return Origin(
-                    module=self._mask_name(module) or "",
-                    file=self._mask_name(file),
-                    line=number,
-                    predicted=predicted,
-                )
+                name, shown_file = self._mask_name(module) or "", self._mask_name(file)
+                return Origin(module=name, file=shown_file, line=number, predicted=predicted)
         return None
 
     def _add_event(self, text: str) -> None:

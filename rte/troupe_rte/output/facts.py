@@ -22,14 +22,14 @@ class FactUpdates:
     def __len__(self) -> int:
         return len(self._pending)
 
-    def add(self, shown_name: str, note: NewFacts) -> None:
+    def add(self, shown_name: str, new: NewFacts) -> None:
         """`shown_name` is the host's name as users see it, which differs from the real one if that holds a secret."""
-        if (text := note["facts"]) is None:
+        if (text := new["facts"]) is None:
             self._pending[shown_name] = None
             return
         earlier = self._pending.get(shown_name)
         was_cleared = earlier is None and shown_name in self._pending
-        update = HostFacts(note["host"], json.loads(text), timeout=note["timeout"], replaces=was_cleared)
+        update = HostFacts(new["host"], json.loads(text), timeout=new["timeout"], replaces=was_cleared)
         self._pending[shown_name] = update.apply_to(earlier)
 
     def take(self) -> dict[str, str | None]:

@@ -17,48 +17,41 @@ def ended(phase: Phase, reason: Reason, message: str) -> Outcome:
     return Outcome(ending=phase, reason=reason, message=shorten(message, MAX_MESSAGE_CHARS), hosts_known=True)
 
 
+def failed(reason: Reason, message: str) -> Outcome:
+    return ended(Phase.FAILED, reason, message)
+
+
 def abandoned(reason: Reason, cause: str) -> Outcome:
-    """Is for a run that was cut off, so that its playbook may be half applied."""
+    """Returns the outcome of a run that was cut off, so that its playbook may be half applied."""
     return ended(Phase.ABANDONED, reason, f"{cause}; {CHECK_HOSTS}")
 
 
 def timed_out(assignment: Assignment) -> Outcome:
-    return ended(
-        Phase.FAILED,
-        Reason.TIMED_OUT,
-        f"did not finish within {assignment.spec.timeout_seconds} seconds (timeoutSeconds)",
-    )
+    return failed(Reason.TIMED_OUT, f"did not finish within {assignment.spec.timeout_seconds} seconds (timeoutSeconds)")
 
 
 def from_exit_code(assignment: Assignment, code: int, report: Report, rows: list[HostResult]) -> Outcome:
     """Exit code 0 means success, unless no host matched, or a slice, retry or rerun left a host unfinished."""
     if code < 0:
-        cause = f"Ansible was killed by {signal.Signals(-code).name}"
-        return abandoned(
-            Reason.PROCESS_KILLED, cause + (", perhaps for lack of memory" if -code == signal.SIGKILL else "")
-        )
+        hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+        return abandoned(Reason.PROCESS_KILLED, f"Ansible was killed by {signal.Signals(-code).name}{hint}")
     problem = report.get("problem")
     if problem and problem["reason"] != Reason.NO_HOSTS_MATCHED:
-        return ended(Phase.FAILED, Reason(problem["reason"]), problem["message"])
-    failed, unreachable, incomplete = (
+        return failed(Reason(problem["reason"]), problem["message"])
+    failed_rows, unreachable, incomplete = (
         [row for row in rows if row.result == result and (code or assignment.hosts or result == Result.INCOMPLETE)]
         for result in (Result.FAILED, Result.UNREACHABLE, Result.INCOMPLETE)
     )
-    if failed or unreachable:
-        return ended(
-            Phase.FAILED,
-            Reason.TASK_FAILED if failed else Reason.HOST_UNREACHABLE,
-            _describe_failures(failed, unreachable),
-        )
+    if failed_rows or unreachable:
+        reason = Reason.TASK_FAILED if failed_rows else Reason.HOST_UNREACHABLE
+        return failed(reason, _describe_failures(failed_rows, unreachable))
     if incomplete:
-        return ended(
-            Phase.FAILED, Reason.INCOMPLETE, f"host {_name_some(incomplete)} is incomplete: {incomplete[0].message}"
-        )
+        return failed(Reason.INCOMPLETE, f"host {_name_some(incomplete)} is incomplete: {incomplete[0].message}")
     if (code and not problem) or "matched" not in report:
-        return ended(Phase.FAILED, Reason.PLAYBOOK_ERROR, f"ansible-playbook exited with code {code}; see its output")
+        return failed(Reason.PLAYBOOK_ERROR, f"ansible-playbook exited with code {code}; see its output")
     if not report["matched"] and (assignment.hosts or not assignment.spec.allow_no_hosts):
         has_inventory = assignment.spec.inventory or not assignment.spec.source
-        return ended(Phase.FAILED, Reason.NO_HOSTS_MATCHED, NO_HOSTS if has_inventory else NO_INVENTORY)
+        return failed(Reason.NO_HOSTS_MATCHED, NO_HOSTS if has_inventory else NO_INVENTORY)
     return ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
 
 

@@ -6,7 +6,6 @@ encrypted exact copy is kept as well, for the Jobs that depend on this one.
 
 import json
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -15,10 +14,9 @@ from troupe_core import MASK, MAX_NAME_CHARS
 from troupe_core.protocol.inputs import ExactOutputs
 from troupe_core.protocol.link import MAX_CUT_OUTPUTS, MAX_OUTPUTS_BYTES, OUTPUTS_CUT, RunOutputs
 from troupe_core.security.encryption import RunCipher
-from troupe_core.values.maskable import COMMON_WORDS, MIN_MASKED_CHARS
 from troupe_core.values.nesting import load_yaml
 from troupe_core.values.sizes import json_bytes, too_large_to_keep
-from troupe_rte.engine.masking import Masker
+from troupe_rte.engine.masking import Masker, is_maskable, leaves
 from troupe_rte.engine.protocol import OutputsUpdate
 
 
@@ -43,14 +41,6 @@ def _to_masked_json(value: Any, masker: Masker, masks: set[str]) -> Any:
     return masker.text(text)
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield _to_text(value)
-
-
 def prepare_outputs(update: OutputsUpdate, masker: Masker, cipher: RunCipher) -> RunOutputs:
     """Past the size limit, the largest outputs are dropped and only their names are kept."""
     if update["text"] is None:
@@ -62,9 +52,7 @@ def prepare_outputs(update: OutputsUpdate, masker: Masker, cipher: RunCipher) ->
         entries[name] = _to_masked_json({name: value}, masker, masks)
         if is_hidden:  # The task had `no_log`, so a Job that gets these values must mask them too.
             entries[name] = dict.fromkeys(entries[name], MASK)
-            masks.update(
-                text for text in _leaves(value) if len(text) >= MIN_MASKED_CHARS and text.lower() not in COMMON_WORDS
-            )
+            masks.update(filter(is_maskable, map(_to_text, leaves(value))))
     dropped = too_large_to_keep({name: json_bytes(entry) for name, entry in entries.items()}, MAX_OUTPUTS_BYTES)
     cut = [masker.text(str(name)) for name in (*update["cut"], *dropped)]
     if len(cut) > MAX_CUT_OUTPUTS or any(len(name) > MAX_NAME_CHARS for name in cut):

@@ -14,15 +14,7 @@ from datetime import UTC, datetime
 
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.api.states import Result
-from troupe_core.protocol.link import (
-    MAX_CHECKPOINT_BYTES,
-    Assignment,
-    Event,
-    HostResult,
-    Position,
-    Progress,
-    RunOutputs,
-)
+from troupe_core.protocol import link
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.masking import Masker, make_storable
@@ -47,8 +39,8 @@ def shorten(text: str, limit: int) -> str:
 class ProgressEvents:
     """Holds the latest row of each host in one run, and whatever has not yet been written as an event."""
 
-    def __init__(self, assignment: Assignment, masker: Masker, aliases: HostAliases, project: str) -> None:
-        self.rows: dict[str, HostResult] = {}
+    def __init__(self, assignment: link.Assignment, masker: Masker, aliases: HostAliases, project: str) -> None:
+        self.rows: dict[str, link.HostResult] = {}
         self._earlier = {row.host: row for row in assignment.earlier_results}
         self._masker, self._aliases, self._project = masker, aliases, f"{project}/"
         self._cipher = RunCipher(assignment.key)
@@ -61,14 +53,14 @@ class ProgressEvents:
         self._systems: dict[str, str | None] = {}
         self._facts = FactUpdates(masker, self._cipher)
         self._is_listed = self._must_send_listed = False
-        self.outputs = RunOutputs()
+        self.outputs = link.RunOutputs()
         """The outputs in the latest event that had any."""
         self._new_outputs: OutputsUpdate | None = None
         self._position: TaskProgress | None = None
 
     @contextlib.asynccontextmanager
     async def writing_to(
-        self, write: Callable[[list[Event]], Awaitable[None]]
+        self, write: Callable[[list[link.Event]], Awaitable[None]]
     ) -> AsyncIterator[Callable[[PlaybookUpdate], Awaitable[None]]]:
         """Yields the callback for updates. It writes after a short delay, as each task changes a row twice."""
         has_updates, is_over = asyncio.Event(), asyncio.Event()
@@ -76,11 +68,8 @@ class ProgressEvents:
         async def on_update(update: PlaybookUpdate) -> None:
             self._add_update(update)
             has_updates.set()
-            if (
-                update.get("wants_ack")
-                or sum(map(len, self._checkpoints)) > FLUSH_BYTES
-                or len(self._facts) >= FACTS_PER_EVENT
-            ):
+            is_full = sum(map(len, self._checkpoints)) > FLUSH_BYTES or len(self._facts) >= FACTS_PER_EVENT
+            if is_full or update.get("wants_ack"):
                 await flush()
 
         async def flush() -> None:
@@ -136,10 +125,10 @@ class ProgressEvents:
     def _mask_and_shorten(self, text: str | None, limit: int) -> str | None:
         return shorten(self._masker.text(text).replace(self._project, ""), limit) if text else None
 
-    def _to_row(self, update: HostUpdate) -> HostResult:
+    def _to_row(self, update: HostUpdate) -> link.HostResult:
         name, point = self._aliases.masked(update["host"]), update["resume_point"]
         file, _, line = (update["path"] or "").rpartition(":")
-        row = HostResult.model_validate(
+        row = link.HostResult.model_validate(
             update["counts"]
             | {
                 "host": name,
@@ -160,55 +149,55 @@ class ProgressEvents:
             row.task = row.task or earlier.task
         return row
 
-    def _masked_position(self) -> Position | None:
+    def _masked_position(self) -> link.Position | None:
         if not (at := self._position):
             return None
         play, task = (self._mask_and_shorten(name, MAX_NAME_CHARS) or "" for name in (at["play"], at["task"]))
-        return Position(play=play, task=task, done=at["done"], total=at["total"])
+        return link.Position(play=play, task=task, done=at["done"], total=at["total"])
 
-    def _keeps_earlier_failure(self, row: HostResult) -> bool:
+    def _keeps_earlier_failure(self, row: link.HostResult) -> bool:
         """A host keeps its failure from an earlier attempt until this run gets to it, and is not shown as pending."""
         earlier = self._earlier.get(row.host)
         return bool(
             earlier and earlier.result in STOPPED and row.result == Result.PENDING and row.host not in self._touched
         )
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Iterator[link.Event]:
         """Yields all that is new. Checkpoints come first, so that no host is stored as `ok` without its checkpoint."""
         records, self._checkpoints = self._checkpoints, []
         if records or self._aliases.unsaved:
-            yield _event(Progress(checkpoint=self._encrypt_checkpoints(records)))
+            yield _event(link.Progress(checkpoint=self._encrypt_checkpoints(records)))
         if new_outputs := self._new_outputs:
             self.outputs, self._new_outputs = outputs.prepare_outputs(new_outputs, self._masker, self._cipher), None
-            yield _event(Progress(outputs=self.outputs))
+            yield _event(link.Progress(outputs=self.outputs))
         if facts := self._facts.take():
-            yield _event(Progress(facts=facts))
+            yield _event(link.Progress(facts=facts))
         changed, self._changed = [self.rows[host] for host in self._changed], {}
         rows = (row for row in changed if not self._keeps_earlier_failure(row))
         while part := list(itertools.islice(rows, ROWS_PER_EVENT)):
-            yield _event(Progress(hosts=part, position=self._masked_position()))
+            yield _event(link.Progress(hosts=part, position=self._masked_position()))
         while self._unmatched:
-            yield _event(Progress(unmatched=self._unmatched[:ROWS_PER_EVENT]))
+            yield _event(link.Progress(unmatched=self._unmatched[:ROWS_PER_EVENT]))
             del self._unmatched[:ROWS_PER_EVENT]
         if self._must_send_listed:
             self._must_send_listed = False
-            yield _event(Progress(listed=True))
+            yield _event(link.Progress(listed=True))
 
     def _encrypt_checkpoints(self, records: list[bytes]) -> str:
         """Returns an empty string if a record is missing or the Job's limit is passed. That marks them all as lost."""
         aliases, self._aliases.unsaved = self._aliases.unsaved, {}
-        if all(records) and self._checkpoint_bytes <= MAX_CHECKPOINT_BYTES:
+        if all(records) and self._checkpoint_bytes <= link.MAX_CHECKPOINT_BYTES:
             # A Secret may have changed by the time of a rerun, and its old value must stay masked.
             text = (content := b"".join(records)).decode(errors="replace")
             header = {"aliases": aliases, "masks": [*{text[start:end] for start, end in self._masker.spans(text)}]}
             encrypted = self._cipher.encrypt(json.dumps(header).encode() + b"\n" + content)
             self._checkpoint_bytes += len(encrypted) * 3 // 4
-            if self._checkpoint_bytes <= MAX_CHECKPOINT_BYTES:
+            if self._checkpoint_bytes <= link.MAX_CHECKPOINT_BYTES:
                 return encrypted
         return ""
 
     def close(self, *, is_last_run: bool) -> None:
-        """Is called when Ansible has exited. Every row is sent again, in case a database restore has lost some."""
+        """Is called when Ansible has exited. Every row is sent again, in case of a restore (`database.recovery`)."""
         for row in self.rows.values():
             if row.result == Result.RUNNING:
                 row.result = Result.INTERRUPTED if row.host in self._in_task else Result.PENDING
@@ -218,5 +207,5 @@ class ProgressEvents:
             self._checkpoints, self._aliases.unsaved = [], {}
 
 
-def _event(progress: Progress) -> Event:
-    return Event(kind="progress", at=datetime.now(UTC), progress=progress)
+def _event(progress: link.Progress) -> link.Event:
+    return link.Event(kind="progress", at=datetime.now(UTC), progress=progress)

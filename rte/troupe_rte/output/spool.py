@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import TypeVar
 from uuid import UUID
 
-from troupe_core.api.states import Phase, Reason
+from troupe_core.api.states import Reason
 from troupe_core.protocol.link import EVENTS, MAX_BATCH_EVENTS, Batch, Event, Finish, Link, Outcome
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import log, report_failure, wait_for_event
 from troupe_rte.output.events import troupe_line_event
-from troupe_rte.output.outcome import ended
+from troupe_rte.output.outcome import failed
 
 BATCH_BYTES = 2**20
 # Delivery waits this long after the first new event, so that several go in one batch.
@@ -172,9 +172,8 @@ class RunSpool:
                 return
             self._has_lost_host_results |= any(event.progress for event in events)
             with contextlib.suppress(RefusedError):  # If the note is refused too, the database marks the gap itself.
-                await self._append(
-                    link, first, [troupe_line_event(f"[an event is missing: the database refused it: {refusal}]")]
-                )
+                note = troupe_line_event(f"[an event is missing: the database refused it: {refusal}]")
+                await self._append(link, first, [note])
 
     async def _send_result(self, link: Link, finish: Finish) -> None:
         """Sends the result. If the database refuses it, the run is reported as failed instead."""
@@ -183,9 +182,7 @@ class RunSpool:
             await _retry(lambda: link.finish(finish))
         except RefusedError as refusal:
             cause = f"the run ended {finish.outcome.ending}, and the database refused its result: {refusal}"
-            failure = ended(Phase.FAILED, Reason.RTE_ERROR, cause).model_copy(
-                update={"hosts_known": finish.outcome.hosts_known}
-            )
+            failure = failed(Reason.RTE_ERROR, cause).model_copy(update={"hosts_known": finish.outcome.hosts_known})
             # If that is refused too, the next heartbeat tells the database that the run is over.
             with contextlib.suppress(RefusedError):
                 await _retry(lambda: link.finish(finish.model_copy(update={"outcome": failure})))

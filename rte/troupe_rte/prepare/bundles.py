@@ -11,9 +11,7 @@ import tarfile
 import zlib
 from pathlib import Path
 
-from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import PermanentError
-from troupe_rte.prepare.workspace import source_too_large_error
+from troupe_rte.prepare.errors import SourceError, SourceTooLargeError
 
 
 def compute_digest(bundle: Path) -> str:
@@ -51,12 +49,12 @@ def unpack(bundle: Path, folder: Path, limit: int) -> None:
                 if parent not in created or name in ("", ".", "..") or entry.name.startswith("/"):
                     raise tarfile.TarError(f"'{entry.name}' would be outside its folder")
                 if (bytes_left := bytes_left - max(entry.size, 0)) < 0 or (entries_left := entries_left - 1) < 0:
-                    raise source_too_large_error(limit)
+                    raise SourceTooLargeError(limit)
                 _write_entry(archive, entry, f"{folder}/{entry.name}")
                 created |= {entry.name} if entry.isdir() else set()
     except (tarfile.TarError, FileExistsError, EOFError, ValueError, zlib.error) as error:
         problem = "it has one name twice" if isinstance(error, FileExistsError) else error
-        raise PermanentError(Reason.SOURCE_ERROR, f"the bundle is refused: {problem}") from None
+        raise SourceError(f"the bundle is refused: {problem}") from None
 
 
 def _write_entry(archive: tarfile.TarFile, entry: tarfile.TarInfo, path: str) -> None:

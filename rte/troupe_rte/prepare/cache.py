@@ -13,10 +13,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import PermanentError
+from troupe_rte.prepare.errors import SourceError, SourceTooLargeError
 from troupe_rte.prepare.machine import remove_tree
-from troupe_rte.prepare.workspace import in_thread, source_too_large_error
+from troupe_rte.prepare.workspace import in_thread
 
 
 @dataclass
@@ -79,9 +78,9 @@ class Cache:
         await in_thread(lambda: remove_tree(entry.path))
         download.rename(entry.path)
         if entry.path.is_symlink():
-            raise PermanentError(Reason.SOURCE_ERROR, "the download was replaced by a symlink")
+            raise SourceError("the download was replaced by a symlink")
         if (size := await in_thread(lambda: tree_size(entry.path))) > self._entry_limit:
-            raise source_too_large_error(self._entry_limit)
+            raise SourceTooLargeError(self._entry_limit)
         entry.size = size
 
     async def _evict(self) -> None:

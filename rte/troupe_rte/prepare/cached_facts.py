@@ -23,10 +23,10 @@ from troupe_rte.engine.secret_list import SecretList
 from troupe_rte.prepare.inputs import encode_texts
 from troupe_rte.prepare.workspace import in_thread
 
-MAX_OPENED_BYTES = 256 * 2**20
+MAX_DECRYPTED_BYTES = 256 * 2**20
 # If the database does not answer within this time, the playbook continues with the facts that it has.
 REFRESH_SECONDS = 3
-OnNote = Callable[[PlaybookUpdate], Awaitable[None]]
+OnUpdate = Callable[[PlaybookUpdate], Awaitable[None]]
 
 
 def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str, float]]) -> set[str]:
@@ -34,12 +34,12 @@ def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str
 
     An entry that was encrypted with an earlier key cannot be read, and counts as not cached.
     """
-    masks, bytes_left = set[str](), MAX_OPENED_BYTES
+    masks, bytes_left = set[str](), MAX_DECRYPTED_BYTES
     for encrypted, time in entries:
-        if not (plain := cipher.decrypt(encrypted, MAX_OPENED_BYTES)):
+        if not (plain := cipher.decrypt(encrypted, MAX_DECRYPTED_BYTES)):
             continue
         if (bytes_left := bytes_left - len(plain)) < 0:
-            excess = f"the Job's factCache holds more than {format_quantity(MAX_OPENED_BYTES)} of JSON"
+            excess = f"the Job's factCache holds more than {format_quantity(MAX_DECRYPTED_BYTES)} of JSON"
             raise PermanentError(Reason.INPUT_TOO_LARGE, f"{excess}; run troupe history clear-facts")
         entry = HostFacts.decode(plain)
         masks.update(entry.masks)
@@ -48,8 +48,8 @@ def write_entries(file: BinaryIO, cipher: RunCipher, entries: Iterable[tuple[str
     return masks
 
 
-def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptions, link: Link) -> OnNote:
-    """Wraps `on_note`, the handler of messages from the Ansible process, so that it also answers `refresh_facts`.
+def with_refresh(on_update: OnUpdate, assignment: Assignment, options: PlaybookOptions, link: Link) -> OnUpdate:
+    """Wraps `on_update`, the handler of messages from the Ansible process, so that it also answers `refresh_facts`.
 
     That message asks for the changes that other Jobs have made to the cache since this run last looked.
     """
@@ -74,9 +74,9 @@ def with_refresh(on_note: OnNote, assignment: Assignment, options: PlaybookOptio
             known.difference_update(changes.gone)
             known.update(entry_version(encrypted) for encrypted, _ in changes.new)
 
-    async def handle_note(note: PlaybookUpdate) -> None:
-        if note.get("refresh_facts") and (path := options["facts"]):
+    async def handle_update(update: PlaybookUpdate) -> None:
+        if update.get("refresh_facts") and (path := options["facts"]):
             await refresh(path)
-        await on_note(note)
+        await on_update(update)
 
-    return handle_note
+    return handle_update

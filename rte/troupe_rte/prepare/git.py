@@ -13,19 +13,11 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from troupe_core.api.job_spec import GitSource
-from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare import ssh
 from troupe_rte.prepare.cache import tree_size
-from troupe_rte.prepare.workspace import (
-    ToolError,
-    Workspace,
-    decode_text,
-    in_thread,
-    read_password,
-    source_too_large_error,
-)
+from troupe_rte.prepare.errors import SourceError, SourceTooLargeError, ToolError
+from troupe_rte.prepare.workspace import Workspace, decode_text, in_thread, read_password
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 SHORT_COMMIT = re.compile(r"[0-9a-f]{7,39}")
@@ -50,9 +42,9 @@ CONFIG = """
 def validate_source(source: GitSource) -> None:
     """Rejects a URL or ref that git could mistake for an option, a pattern or a refspec."""
     if source.url.startswith("-") or re.search(r"\s", source.url):
-        raise PermanentError(Reason.SOURCE_ERROR, f"'{source.url}' is not a git URL")
+        raise SourceError(f"'{source.url}' is not a git URL")
     if source.ref and not REF.fullmatch(source.ref):
-        raise PermanentError(Reason.SOURCE_ERROR, f"'{source.ref}' is not a branch, tag or commit")
+        raise SourceError(f"'{source.ref}' is not a branch, tag or commit")
 
 
 async def configure_credentials(space: Workspace, source: GitSource | None, secret: Data) -> None:
@@ -75,7 +67,7 @@ async def configure_credentials(space: Workspace, source: GitSource | None, secr
             try:  # The Job's environment may have named this file, so it is read inside the sandbox.
                 await space.run_tool("sh", "-c", 'cat -- "$0" >>"$1"', others, bundle)
             except ToolError as error:
-                raise PermanentError(Reason.SOURCE_ERROR, f"cannot read the CA bundle: {error}") from None
+                raise SourceError(f"cannot read the CA bundle: {error}") from None
         space.env |= dict.fromkeys(("GIT_SSL_CAINFO", "SSL_CERT_FILE"), str(bundle))
 
 
@@ -86,13 +78,13 @@ async def resolve(space: Workspace, source: GitSource) -> str:
     try:
         listing = await space.run_tool("git", "ls-remote", "--", source.url, *candidates)
     except ToolError as error:
-        raise PermanentError(Reason.SOURCE_ERROR, f"cannot read {source.url}: {error}") from None
+        raise SourceError(f"cannot read {source.url}: {error}") from None
     commits = {name: commit for commit, name in re.findall(r"^([0-9a-f]{40})\t(\S+)$", listing, re.MULTILINE)}
     if found := next((commits[name] for name in candidates if name in commits), None):
         return str(found)
     if SHORT_COMMIT.fullmatch(ref):
         return ref
-    raise PermanentError(Reason.SOURCE_ERROR, f"{source.url} has no branch or tag '{ref}'")
+    raise SourceError(f"{source.url} has no branch or tag '{ref}'")
 
 
 async def fetch(space: Workspace, url: str, commit: str) -> Path:
@@ -117,12 +109,12 @@ async def fetch(space: Workspace, url: str, commit: str) -> Path:
     except ToolError as error:
         # The file size limit may have killed one of git's subprocesses, and git's message would not say so.
         if await in_thread(lambda: tree_size(tree)) >= (limit := space.machine.settings.rte_source_size):
-            raise source_too_large_error(limit) from None
-        raise PermanentError(Reason.SOURCE_ERROR, f"cannot fetch commit {commit} of {url}: {error}") from None
+            raise SourceTooLargeError(limit) from None
+        raise SourceError(f"cannot fetch commit {commit} of {url}: {error}") from None
     try:
         await _fetch_large_files(git, tree, space)
     except ToolError as error:
-        raise PermanentError(Reason.SOURCE_ERROR, f"cannot fetch the Git LFS files of {url}: {error}") from None
+        raise SourceError(f"cannot fetch the Git LFS files of {url}: {error}") from None
     return tree
 
 
@@ -135,7 +127,7 @@ async def _fetch_large_files(git: Callable[..., Awaitable[str]], tree: Path, spa
     for repository in repositories:
         listing = await git("lfs", "ls-files", "--debug", cwd=repository)
         if (bytes_left := bytes_left - sum(map(int, re.findall(r"^ *size: (\d+)$", listing, re.MULTILINE)))) < 0:
-            raise source_too_large_error(limit)
+            raise SourceTooLargeError(limit)
         # LFS keeps a second copy of each file in its storage, so the storage must be outside the checkout.
         settings = [f"lfs.storage={space.root}/lfs", "filter.lfs.process=git-lfs filter-process"]
         settings += ["filter.lfs.clean=git-lfs clean -- %f"]
@@ -159,5 +151,5 @@ def read_head_commit(tree: Path) -> str:
     """Returns the checked-out commit. Symlinks are refused, because this process is not sandboxed."""
     head = tree.resolve() / ".git" / "HEAD"
     if head.resolve() != head or not head.is_file() or not COMMIT.fullmatch(commit := head.read_text().strip()):
-        raise PermanentError(Reason.SOURCE_ERROR, "the download is not at a commit")
+        raise SourceError("the download is not at a commit")
     return commit

@@ -34,9 +34,8 @@ def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
     given = assignment.inputs
     names = given.secrets if with_git else assignment.spec.secret_names(with_git=False)
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
-    return values + encode_texts(
-        [*given.secret_parameters.values(), *(given.inherited.masks if given.inherited else [])]
-    )
+    inherited = given.inherited.masks if given.inherited else []
+    return values + encode_texts([*given.secret_parameters.values(), *inherited])
 
 
 def encode_texts(texts: Iterable[str]) -> list[bytes]:
@@ -60,9 +59,8 @@ def _referenced_texts(references: list[SecretOrConfigMap] | None, inputs: Inputs
             try:
                 texts[key] = value.removeprefix(codecs.BOM_UTF8).decode()
             except UnicodeDecodeError:
-                raise PermanentError(
-                    Reason.INVALID_INPUT, f"'{key}' in '{name}' is not UTF-8 text; use filesFrom"
-                ) from None
+                message = f"'{key}' in '{name}' is not UTF-8 text; use filesFrom"
+                raise PermanentError(Reason.INVALID_INPUT, message) from None
     return texts
 
 
@@ -94,10 +92,8 @@ def list_files(assignment: Assignment) -> Iterator[tuple[Path, bytes]]:
     for reference in assignment.spec.files_from or []:
         for name, data in _referenced_data([reference], assignment.inputs):
             for key in sorted(data):
-                yield (
-                    Path("files", name, key),
-                    data[key] if reference.secret_ref else _expand_files(data[key], assignment),
-                )
+                content = data[key] if reference.secret_ref else _expand_files(data[key], assignment)
+                yield Path("files", name, key), content
 
 
 def write_files(space: Workspace, assignment: Assignment) -> None:

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from troupe_core.api.job_spec import JobSpec
-from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import PermanentError
+from troupe_rte.prepare.errors import SourceError
 from troupe_rte.prepare.sources import require_inside_project
 from troupe_rte.prepare.workspace import Workspace, WriteLine
 
@@ -40,7 +39,7 @@ async def find_layout(space: Workspace, spec: JobSpec, env: dict[str, str], writ
             folders.append(Path(os.path.normpath(path.parent)))
         elif spec.playbook.paths or not COLLECTION_PLAYBOOK.fullmatch(name):
             within = f" in the directory '{spec.source.directory}'" if spec.source and spec.source.directory else ""
-            raise PermanentError(Reason.SOURCE_ERROR, f"the source has no playbook '{name}'{within}")
+            raise SourceError(f"the source has no playbook '{name}'{within}")
     folders = list(dict.fromkeys(folders))
     if spec.source and spec.source.directory:
         return Layout(playbooks, folders, [space.directory])
@@ -52,6 +51,6 @@ async def find_layout(space: Workspace, spec: JobSpec, env: dict[str, str], writ
         name = os.path.relpath(folder, space.project)
         choice = f"set source.directory (--directory) to '{name}' to run there, or to '.' to run without it"
         if not (space.project / "ansible.cfg").exists():
-            raise PermanentError(Reason.SOURCE_ERROR, f"{name}/ansible.cfg would not be read: {choice}")
+            raise SourceError(f"{name}/ansible.cfg would not be read: {choice}")
         await write_line(f"The root's ansible.cfg is read, and not {name}/ansible.cfg: {choice}")
     return Layout(playbooks, folders, [space.project, *between])

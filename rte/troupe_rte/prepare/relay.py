@@ -8,24 +8,14 @@ import asyncio
 from pathlib import Path
 from uuid import UUID
 
-from troupe_core.api.states import Reason
+from troupe_core.protocol import relay
 from troupe_core.protocol.link import Relayed
-from troupe_core.protocol.relay import (
-    PART_BYTES,
-    FetchAnswer,
-    ReadPart,
-    RelayLink,
-    RelayReply,
-    RelayRequest,
-    ReleaseRequest,
-    RequestFetch,
-    Wanted,
-)
 from troupe_core.runtime.errors import PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_rte.engine.protocol import now
 from troupe_rte.prepare import bundles
-from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread, source_too_large_error
+from troupe_rte.prepare.errors import SourceError, SourceTooLargeError
+from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread
 
 POLL_SECONDS = 1
 # After this long without a replica that fetches, the Job's output says what it is waiting for.
@@ -38,20 +28,20 @@ OTHER_COMMIT = "is of another commit, as when the branch moves and the database 
 class RelayClient:
     """Makes all of one replica's relay calls, and repeats each while the database or the operator is unavailable."""
 
-    def __init__(self, link: RelayLink, incarnation: UUID) -> None:
+    def __init__(self, link: relay.RelayLink, incarnation: UUID) -> None:
         self._link, self.incarnation = link, incarnation
         self._transfer_lock = asyncio.Lock()
 
-    async def send(self, call: RelayRequest) -> RelayReply:
+    async def send(self, call: relay.RelayRequest) -> relay.RelayReply:
         while True:
             try:
                 return await self._link.relay(call)
             except UnavailableError:
                 await asyncio.sleep(POLL_SECONDS / 2)
             except RefusedError as error:
-                raise PermanentError(Reason.SOURCE_ERROR, f"the database cannot pass the source on: {error}") from None
+                raise SourceError(f"the database cannot pass the source on: {error}") from None
 
-    async def transfer_part(self, call: RelayRequest) -> RelayReply:
+    async def transfer_part(self, call: relay.RelayRequest) -> relay.RelayReply:
         """Uploads or downloads a part. Only one travels at a time, so heartbeats and output never wait behind more."""
         async with self._transfer_lock:
             return await self.send(call)
@@ -60,8 +50,8 @@ class RelayClient:
 class RelayedSource:
     """Stands in for git and Galaxy while one run is prepared."""
 
-    def __init__(self, client: RelayClient, run: UUID, terms: Relayed, commit: str | None, say: WriteLine) -> None:
-        self._client, self._run, self._say, self.terms = client, run, say, terms
+    def __init__(self, client: RelayClient, run: UUID, terms: Relayed, commit: str | None, write: WriteLine) -> None:
+        self._client, self._run, self._write_line, self.terms = client, run, write, terms
         # The replica sets this when an answer may have arrived, which cuts the wait for the next poll short.
         self.poll_now = asyncio.Event()
         self._commit = commit
@@ -71,28 +61,29 @@ class RelayedSource:
         self._commit = (await self._request("commit")).commit
         return self._commit or ""
 
-    async def fetch_folder(self, wanted: Wanted, space: Workspace) -> Path:
+    async def fetch_folder(self, wanted: relay.Wanted, space: Workspace) -> Path:
         """Downloads the source or the requirements, verifies the bundle, and returns the folder with its files."""
         bundle, tree, limit = space.root / "bundle", space.root / "tree", space.machine.settings.rte_source_size
         while not await self._download(wanted, answer := await self._request(wanted), bundle, limit):
             await asyncio.sleep(POLL_SECONDS)
-        await self._client.send(ReleaseRequest(incarnation=self._client.incarnation, run=self._run, wanted=wanted))
+        release = relay.ReleaseRequest(incarnation=self._client.incarnation, run=self._run, wanted=wanted)
+        await self._client.send(release)
         subject = f"the bundle from '{self.terms.runner}'"
         if await in_thread(lambda: bundles.compute_digest(bundle)) != answer.digest:
-            raise PermanentError(Reason.SOURCE_ERROR, f"{subject} does not match its digest")
+            raise SourceError(f"{subject} does not match its digest")
         if not (answer.commit or "").startswith(self._commit or ""):
-            raise PermanentError(Reason.SOURCE_ERROR, f"{subject} {OTHER_COMMIT}")
+            raise SourceError(f"{subject} {OTHER_COMMIT}")
         await in_thread(lambda: bundles.unpack(bundle, tree, limit))
         bundle.unlink()
         return tree
 
-    async def _download(self, wanted: Wanted, answer: FetchAnswer, bundle: Path, limit: int) -> bool:
+    async def _download(self, wanted: relay.Wanted, answer: relay.FetchAnswer, bundle: Path, limit: int) -> bool:
         """Returns False if the database has lost or replaced the bundle, and the run must ask again."""
-        if (answer.parts - 1) * PART_BYTES > limit:
-            raise source_too_large_error(limit)
+        if (answer.parts - 1) * relay.PART_BYTES > limit:
+            raise SourceTooLargeError(limit)
         with bundle.open("wb") as file:
             for number in range(answer.parts):
-                read = ReadPart(incarnation=self._client.incarnation, run=self._run, wanted=wanted, number=number)
+                read = relay.ReadPart(incarnation=self._client.incarnation, run=self._run, wanted=wanted, number=number)
                 reply = await self._client.transfer_part(read)
                 # After a crash of the database, another replica may have answered with a bundle of its own.
                 if reply.content is None or reply.answer != answer:
@@ -100,15 +91,14 @@ class RelayedSource:
                 file.write(reply.content)
         return True
 
-    async def _request(self, wanted: Wanted) -> FetchAnswer:
+    async def _request(self, wanted: relay.Wanted) -> relay.FetchAnswer:
         """Makes the fetch request, and polls until it is answered. Raises if fetching fails or nobody takes it up."""
         idle_since, has_logged_wait, runner = now(), False, self.terms.runner
+        request = relay.RequestFetch(incarnation=self._client.incarnation, run=self._run, wanted=wanted)
         while True:
             self.poll_now.clear()
             asked_at = now()
-            reply = await self._client.send(
-                RequestFetch(incarnation=self._client.incarnation, run=self._run, wanted=wanted)
-            )
+            reply = await self._client.send(request)
             if reply.answer and (problem := reply.answer.problem):
                 raise PermanentError(problem.reason, problem.message)
             if reply.answer:
@@ -118,8 +108,8 @@ class RelayedSource:
                 idle_since = now()
             if now() - idle_since > 60 * MAX_WAIT_MINUTES:
                 message = f"no replica of the Runner '{runner}' has fetched the source in {MAX_WAIT_MINUTES} minutes"
-                raise PermanentError(Reason.SOURCE_ERROR, f"{message}: is it running, and upgraded?")
+                raise SourceError(f"{message}: is it running, and upgraded?")
             if now() - idle_since > QUIET_SECONDS and not has_logged_wait:
                 has_logged_wait = True
-                await self._say(f"Waiting for a replica of the Runner '{runner}' to fetch the source")
+                await self._write_line(f"Waiting for a replica of the Runner '{runner}' to fetch the source")
             await wait_for_event(self.poll_now, POLL_SECONDS)

@@ -21,10 +21,10 @@ from troupe_core.protocol.inputs import RequirementsLock
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.nesting import TooComplexError, load_yaml
 from troupe_rte.engine.patches.galaxy_lock import LOCK_FILE
-from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.errors import ToolError
 from troupe_rte.prepare.layout import Layout
 from troupe_rte.prepare.sources import Downloads, require_inside_project
-from troupe_rte.prepare.workspace import ToolError, Workspace, WriteLine, in_thread
+from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread
 
 # A requirements file is looked for in these subfolders of each project folder.
 FOLDERS = ("", "roles/", "collections/")
@@ -100,7 +100,7 @@ def _find_files(space: Workspace, layout: Layout) -> list[RequirementsFile]:
 
 @contextlib.asynccontextmanager
 async def install_requirements(
-    space: Workspace, layout: Layout, revision: str | None, cache: Cache, downloads: Downloads, write_line: WriteLine
+    space: Workspace, layout: Layout, revision: str | None, downloads: Downloads, write_line: WriteLine
 ) -> AsyncIterator[Path | None]:
     """Yields a read-only folder that contains `roles` and `collections`, or None if the project requires nothing."""
     if not (files := _find_files(space, layout)):
@@ -122,7 +122,7 @@ async def install_requirements(
     )
     # An approved Job needs exactly the approved versions. If the usual entry has others, it gets an entry of its own.
     approved = downloads.approved_requirements
-    if approved and not ((cached := cache.peek(key)) and read_lock(cached) == approved):
+    if approved and not ((cached := downloads.cache.peek(key)) and read_lock(cached) == approved):
         key = key, approved
 
     async with contextlib.AsyncExitStack() as stack:
@@ -136,7 +136,7 @@ async def install_requirements(
                 return await downloads.relay.fetch_folder("requirements", download_space)
             return await _install(download_space, settings, layout, files, approved.versions if approved else {})
 
-        async with cache.use(key, install) as folder:
+        async with downloads.cache.use(key, install) as folder:
             # Remove the download's workspace, which holds the credential, before the playbook starts.
             await stack.aclose()
             yield folder

@@ -14,15 +14,14 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from troupe_core.api.job_spec import GitSource
-from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, key_to_path
 from troupe_core.protocol.link import Assignment
-from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.phrases import and_more
 from troupe_rte.prepare import git, inputs
 from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.errors import SourceError, SourceTooLargeError
 from troupe_rte.prepare.relay import RelayedSource
-from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread, open_workspace, source_too_large_error
+from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread, open_workspace
 
 # git and ansible-galaxy get only these of the Job's environment variables. Whatever they get must be part of the cache
 # key, so passing more would keep Jobs from sharing downloads.
@@ -37,9 +36,7 @@ def require_inside_project(space: Workspace, path: Path, what: str) -> Path:
     Call this before opening any path that a Job names, because this process is not sandboxed.
     """
     if not _is_within(path, space.project):
-        raise PermanentError(
-            Reason.SOURCE_ERROR, f"{what} '{os.path.relpath(path, space.directory)}' leaves the source"
-        )
+        raise SourceError(f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
     return path
 
 
@@ -55,9 +52,9 @@ class Downloads:
     """
 
     def __init__(
-        self, run_space: Workspace, assignment: Assignment, env: dict[str, str], relay: RelayedSource | None
+        self, space: Workspace, assignment: Assignment, env: dict[str, str], cache: Cache, relay: RelayedSource | None
     ) -> None:
-        self._run_space, self.relay = run_space, relay
+        self._run_space, self.cache, self.relay = space, cache, relay
         self.approved_requirements = assignment.inputs.approved.requirements if assignment.inputs.approved else None
         self._source = assignment.spec.source.git if assignment.spec.source else None
         reference = None if relay else assignment.spec.git_login
@@ -87,55 +84,48 @@ class Downloads:
             return pinned or source.ref or ""
         return await (self.relay.fetch_commit() if self.relay else git.resolve(space, source))
 
-    def tree(self, space: Workspace, source: GitSource, commit: str, cache: Cache) -> AbstractAsyncContextManager[Path]:
+    def tree(self, space: Workspace, source: GitSource, commit: str) -> AbstractAsyncContextManager[Path]:
         """Returns a context manager for the cached checkout of the commit, which is fetched if necessary."""
 
         def fetch() -> Awaitable[Path]:
             return self.relay.fetch_folder("source", space) if self.relay else git.fetch(space, source.url, commit)
 
-        return cache.use((self.key, commit), fetch)
+        return self.cache.use((self.key, commit), fetch)
 
 
 async def check_out(
-    space: Workspace, assignment: Assignment, cache: Cache, downloads: Downloads, write_line: WriteLine
+    space: Workspace, assignment: Assignment, downloads: Downloads, write_line: WriteLine
 ) -> str | None:
     """Fills the workspace's project folder, and returns the commit if there is one."""
     source, settings = assignment.spec.source, space.machine.settings
     revision, links = None, list[str]()
     space.project.mkdir()
     if source and source.git:
-        revision, links = await _copy_from_git(space, source.git, assignment.revision, cache, downloads)
+        async with downloads.workspace() as download_space:
+            commit = await downloads.commit(download_space, source.git, assignment.revision)
+            async with downloads.tree(download_space, source.git, commit) as tree:
+                links = await in_thread(lambda: copy_tree(tree, space.project, settings.rte_source_size))
+                revision = git.read_head_commit(tree)
     elif source and source.config_map_ref:
         for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
             path = require_inside_project(space, space.project / key_to_path(key), "the key")
             space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
     elif source and source.local:
         if not settings.ansible_path:
-            raise PermanentError(Reason.SOURCE_ERROR, "source.local needs ANSIBLE_PATH, which this RTE does not have")
+            raise SourceError("source.local needs ANSIBLE_PATH, which this RTE does not have")
         if not _is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
-            raise PermanentError(Reason.SOURCE_ERROR, f"the path '{source.local.path}' leaves the source")
+            raise SourceError(f"the path '{source.local.path}' leaves the source")
         if not folder.is_dir():
-            raise PermanentError(Reason.SOURCE_ERROR, f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
+            raise SourceError(f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
         links = await in_thread(lambda: copy_tree(folder.resolve(), space.project, settings.rte_source_size))
     if links:
         named = and_more(f"'{links[0]}'", len(links))
         await write_line(f"The symlink {named} leaves the source, so it is a broken link in this run")
     if source and source.directory:
         if not require_inside_project(space, folder := space.project / source.directory, "the directory").is_dir():
-            raise PermanentError(Reason.SOURCE_ERROR, f"the source has no directory '{source.directory}'")
+            raise SourceError(f"the source has no directory '{source.directory}'")
         space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
     return revision
-
-
-async def _copy_from_git(
-    space: Workspace, source: GitSource, pinned: str | None, cache: Cache, downloads: Downloads
-) -> tuple[str, list[str]]:
-    """Returns the full commit, and the symlinks that point outside the project."""
-    async with downloads.workspace() as download_space:
-        commit = await downloads.commit(download_space, source, pinned)
-        async with downloads.tree(download_space, source, commit, cache) as tree:
-            links = await in_thread(lambda: copy_tree(tree, space.project, space.machine.settings.rte_source_size))
-            return git.read_head_commit(tree), links
 
 
 def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
@@ -156,7 +146,7 @@ def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
                 os.mkdir(copy)
             elif stat.S_ISREG(status.st_mode):
                 if (bytes_left := bytes_left - status.st_size) < 0:
-                    raise source_too_large_error(limit)
+                    raise SourceTooLargeError(limit)
                 shutil.copyfile(original, copy)
                 os.chmod(copy, status.st_mode & 0o755 | stat.S_IWUSR)
     leaving = [link for link in links if not _is_within(link, target)]

@@ -13,7 +13,8 @@ import shutil
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
 from troupe_core.runtime.errors import PermanentError
-from troupe_rte.prepare.workspace import ToolError, Workspace, decode_text, read_password
+from troupe_rte.prepare.errors import ToolError
+from troupe_rte.prepare.workspace import Workspace, decode_text, read_password
 
 # ssh uses the first value that it finds for an option. So the wrapper puts the enforced options (`head`) before a
 # user's own -F file, and the defaults (`tail`) after it. It also forces ControlPath, because a control socket shared

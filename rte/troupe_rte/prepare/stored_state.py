@@ -12,7 +12,7 @@ from troupe_core.protocol.link import CHANGES_ONLY_SLICE, Assignment
 from troupe_core.security.encryption import RunCipher
 from troupe_rte.engine.masking import Masker
 from troupe_rte.engine.protocol import CheckpointFile, HostScope, PartialRunOptions, ResumePoint, Slicing
-from troupe_rte.prepare.cached_facts import MAX_OPENED_BYTES, write_entries
+from troupe_rte.prepare.cached_facts import MAX_DECRYPTED_BYTES, write_entries
 from troupe_rte.prepare.workspace import Workspace
 
 
@@ -68,7 +68,7 @@ class StoredState:
 
     def _write_checkpoints(self, space: Workspace, cipher: RunCipher) -> None:
         """Writes one file for each slice that has checkpoints. Each checkpoint is a line of JSON and then pickles."""
-        assignment, bytes_left = self._assignment, MAX_OPENED_BYTES
+        assignment, bytes_left = self._assignment, MAX_DECRYPTED_BYTES
         for number, owner in enumerate(sorted({part.slice for part in assignment.checkpoints})):
             path = space.write(Path("checkpoints", str(number)), b"")
             only_changes = owner == CHANGES_ONLY_SLICE
@@ -84,11 +84,9 @@ class StoredState:
                     self.secrets.update(header["masks"])
                     file.write(records)
                 else:
-                    self._checkpoint_files.append(
-                        CheckpointFile(
-                            path=str(path), with_outputs=owner == assignment.slice, only_changes=only_changes
-                        )
-                    )
+                    is_own = owner == assignment.slice
+                    source = CheckpointFile(path=str(path), with_outputs=is_own, only_changes=only_changes)
+                    self._checkpoint_files.append(source)
 
     def partial_run_options(self) -> PartialRunOptions | None:
         """Returns None for a whole run: one that is for all hosts, is not sliced, and builds on no earlier run."""

@@ -15,12 +15,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data
-from troupe_core.runtime.errors import PermanentError
-from troupe_core.values.sizes import format_quantity
 from troupe_rte.engine.client import Engine
 from troupe_rte.engine.protocol import Request, now
+from troupe_rte.prepare.errors import SourceTooLargeError, ToolError
 from troupe_rte.prepare.machine import Machine, remove_tree
 
 TOOL_SECONDS = 900
@@ -30,16 +28,6 @@ URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}@")
 T = TypeVar("T")
 WriteLine = Callable[[str], Awaitable[None]]
 """A function that adds a line to the run's output."""
-
-
-class ToolError(Exception):
-    """A helper program such as git has failed. The message holds the last lines that it printed."""
-
-
-def source_too_large_error(limit: int) -> PermanentError:
-    return PermanentError(
-        Reason.SOURCE_TOO_LARGE, f"the source or its requirements exceed {format_quantity(limit)} (RTE_SOURCE_SIZE)"
-    )
 
 
 def decode_text(content: bytes) -> str:
@@ -115,7 +103,7 @@ class Workspace:
         if exit_status["cause"] == "deadline":
             raise ToolError(f"the program took more than {TOOL_SECONDS} seconds")
         if exit_status["code"] == -signal.SIGXFSZ:
-            raise source_too_large_error(self.machine.settings.rte_source_size)
+            raise SourceTooLargeError(self.machine.settings.rte_source_size)
         if exit_status != {"cause": "exited", "code": 0}:
             lines = [line.strip() for line in URL_PASSWORD.sub(r"\1********@", text).splitlines() if line.strip()]
             raise ToolError(" ".join(lines[-8:]) or "the program failed without any output")

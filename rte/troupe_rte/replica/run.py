@@ -46,7 +46,7 @@ class Run:
     """Call `complete` once. `stop` and `extend_lease` may be called at any time while it is in progress."""
 
     def __init__(
-        self, assignment: Assignment, resources: SharedResources, spool: RunSpool, lease: float, courier: RelayClient
+        self, assignment: Assignment, resources: SharedResources, spool: RunSpool, lease: float, client: RelayClient
     ) -> None:
         self.assignment = assignment
         self._resources = resources
@@ -59,10 +59,9 @@ class Run:
         self._stop_result: Outcome | None = None
         self._preparing: asyncio.Timeout | None = None
         self._process: SupervisedProcess | None = None
-        terms = assignment.relayed
-        self.relay = (
-            RelayedSource(courier, assignment.run, terms, assignment.revision, self._log_line) if terms else None
-        )
+        self.relay: RelayedSource | None = None
+        if terms := assignment.relayed:
+            self.relay = RelayedSource(client, assignment.run, terms, assignment.revision, self._log_line)
 
     def stop(self, result: Outcome) -> None:
         """Ends the run with this result. A playbook that has already ended keeps its own."""
@@ -83,12 +82,12 @@ class Run:
         try:
             result = await self._execute()
         except PermanentError as error:
-            result = outcome.ended(Phase.FAILED, error.reason, self._masker.text(str(error)))
+            result = outcome.failed(error.reason, self._masker.text(str(error)))
         except Exception as error:
             # Only the masked text is logged: a traceback could show a secret.
             problem = self._masker.text(f"the RTE met an error: {type(error).__name__}: {error}")
             log.error("%s/%s: %s", self.assignment.namespace, self.assignment.name, problem)
-            result = outcome.ended(Phase.FAILED, Reason.RTE_ERROR, problem)
+            result = outcome.failed(Reason.RTE_ERROR, problem)
             if self._process:
                 result = outcome.abandoned(Reason.RTE_ERROR, problem).model_copy(update={"hosts_known": False})
         self._spool.close(result)
@@ -126,27 +125,25 @@ class Run:
         space = await stack.enter_async_context(open_workspace(shared.machine, shared.engine))
         inputs.write_files(space, assignment)
         env = inputs.job_env(space, assignment)
-        downloads = sources.Downloads(space, assignment, env, self.relay)
-        revision = await sources.check_out(space, assignment, shared.cache, downloads, self._log_line)
+        downloads = sources.Downloads(space, assignment, env, shared.cache, self.relay)
+        revision = await sources.check_out(space, assignment, downloads, self._log_line)
         await approval.record_or_check_source(space, assignment)
         if revision and not assignment.revision:
             await self._spool.record_revision(revision, shared.link)
         found = await layout.find_layout(space, assignment.spec, space.env | env, self._log_line)
-        installed = requirements.install_requirements(space, found, revision, shared.cache, downloads, self._log_line)
+        installed = requirements.install_requirements(space, found, revision, downloads, self._log_line)
         packages = await stack.enter_async_context(installed)
         approval.record_or_check_requirements(packages, assignment)
         stored = StoredState(assignment)
         if assignment.checkpoints or assignment.spec.fact_cache:
             await in_thread(lambda: stored.decrypt_into(space))
-        self._share_secrets(
-            stack, space, inputs.secret_values(assignment, with_git=False) + inputs.encode_texts(stored.secrets)
-        )
+        self._share_secrets(stack, space, stored)
         return await command.build_request(space, assignment, found, packages, revision, stored, env), stored.aliases
 
-    def _share_secrets(self, stack: contextlib.AsyncExitStack, space: Workspace, values: list[bytes]) -> None:
+    def _share_secrets(self, stack: contextlib.AsyncExitStack, space: Workspace, stored: StoredState) -> None:
         """Gives Ansible's process the secrets to mask, and masks here those that it finds, such as vault values."""
         secrets = stack.enter_context(contextlib.closing(SecretList(str(space.root))))
-        secrets.add(values)
+        secrets.add(inputs.secret_values(self.assignment, with_git=False) + inputs.encode_texts(stored.secrets))
         self._masker.set_secret_source(secrets.read_new)
         stack.callback(self._masker.set_secret_source, tuple)
 
@@ -190,8 +187,7 @@ class Run:
             case "deadline":
                 return outcome.timed_out(self.assignment)
             case "lease":
-                return outcome.abandoned(
-                    Reason.LEASE_EXPIRED, "the RTE lost touch with the database and stopped the run"
-                )
+                cause = "the RTE lost touch with the database and stopped the run"
+                return outcome.abandoned(Reason.LEASE_EXPIRED, cause)
             case _:
                 return self._stop_result or outcome.abandoned(Reason.PROCESS_KILLED, "the run's supervisor was killed")

@@ -31,7 +31,7 @@ FLUSH_SECONDS = 20
 
 
 class Worker:
-    """Holds the replica's runs. Setting `beat_now` sends a heartbeat at once, and `stop_asked` starts the drain."""
+    """Holds the replica's runs. Setting `beat_now` sends a heartbeat at once, and `stop_requested` starts the drain."""
 
     def __init__(self, resources: SharedResources) -> None:
         self._resources = resources
@@ -49,13 +49,13 @@ class Worker:
             ansible=version("ansible-core"),
             sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
         )
-        self._courier = RelayClient(self._link, self.identity.incarnation)
-        self._fetch_requests = SourceFetcher(resources, self._courier)
+        self._relay_client = RelayClient(self._link, self.identity.incarnation)
+        self._fetch_requests = SourceFetcher(resources, self._relay_client)
         self.beat_now = asyncio.Event()
         self.stop_requested = asyncio.Event()
-        self._reached_database = False
         self.superseded = False
         self._accepted: bool | None = None
+        """Whether the latest heartbeat was accepted. It is None until one has reached the database."""
         self._was_accepted = False
         self._ticket = 0
         self._lease_seconds = settings.rte_lease_seconds
@@ -81,14 +81,12 @@ class Worker:
             return "full"
         # A refusal also makes the pod unready, so the socket modes never report "starting". An operator dials an
         # inbound RTE only once its pod is ready, and an outbound RTE may wait for hours until its Runner is approved.
-        return "starting" if self._settings.rte_mode == "database" and not self._reached_database else None
+        return "starting" if self._settings.rte_mode == "database" and self._accepted is None else None
 
     async def serve(self) -> None:
-        """Work until `stop_asked` is set, then drain, and tell the database that the replica is leaving."""
-        heartbeats, fetching = (
-            asyncio.create_task(self._keep_lease()),
-            asyncio.create_task(self._fetch_requests.serve()),
-        )
+        """Work until `stop_requested` is set, then drain, and tell the database that the replica is leaving."""
+        heartbeats = asyncio.create_task(self._keep_lease())
+        fetching = asyncio.create_task(self._fetch_requests.serve())
         await self.stop_requested.wait()
         await self._drain()
         heartbeats.cancel()
@@ -139,7 +137,7 @@ class Worker:
             self._lease_seconds = reply.lease_seconds or self._lease_seconds
             if reply.accepted != self._accepted:
                 log.info("ready for runs" if reply.accepted else "waiting for a Runner with this URL and token")
-            self._reached_database, self._accepted = True, reply.accepted
+            self._accepted = reply.accepted
             self._was_accepted |= reply.accepted
         if reply.has_fetch_requests or self._fetch_requests.held:
             self._fetch_requests.poll_now.set()
@@ -169,13 +167,9 @@ class Worker:
                 sent = now()
                 self._claim_in_doubt = False
                 try:
-                    assignment = await self._link.claim(
-                        Claim(
-                            incarnation=self.identity.incarnation,
-                            ticket=self._ticket + 1,
-                            disk=self._resources.machine.free_disk,
-                        )
-                    )
+                    disk = self._resources.machine.free_disk
+                    claim = Claim(incarnation=self.identity.incarnation, ticket=self._ticket + 1, disk=disk)
+                    assignment = await self._link.claim(claim)
                 except UnavailableError:
                     # The claim may have been committed. Repeating it with the same ticket returns its run, if any.
                     self._claim_in_doubt = True
@@ -201,7 +195,7 @@ class Worker:
 
     def _start(self, assignment: Assignment, lease: float) -> None:
         spool = RunSpool(self.spool, assignment.run, self.identity.incarnation)
-        self.runs[assignment.run] = run = Run(assignment, self._resources, spool, lease, self._courier)
+        self.runs[assignment.run] = run = Run(assignment, self._resources, spool, lease, self._relay_client)
         self._started_runs.append(StartedRun(job=assignment.job, slice=assignment.slice, attempt=assignment.attempt))
         self._idle.clear()
         in_background(self._complete_run(run))

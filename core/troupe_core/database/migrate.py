@@ -18,9 +18,10 @@ A dump of any earlier release must restore over this schema, and `pg_restore --c
 So a new table must have no foreign key to an older one, and a new function no table's row type in its signature.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
-from alembic import command
+from alembic import command, op
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
@@ -50,8 +51,13 @@ WHERE starts_with(proname, 'troupe_') AND pronamespace = to_regnamespace(quote_i
 """
 
 
-def run_script(connection: Connection, script: Path) -> None:
+def _run_script(connection: Connection, script: Path) -> None:
     connection.exec_driver_sql(script.read_text(), execution_options={"no_parameters": True})
+
+
+def run_sql_beside(migration: str) -> Callable[[], None]:
+    """Return the `upgrade` function for an Alembic migration's file. It runs the `.sql` file of the same name."""
+    return lambda: _run_script(op.get_bind(), Path(migration).with_suffix(".sql"))
 
 
 def _upgrade(connection: Connection) -> None:
@@ -76,7 +82,7 @@ def _install_functions(connection: Connection) -> None:
         definition = f"{name}() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT {value}'"
         connection.exec_driver_sql(f"CREATE OR REPLACE FUNCTION {definition}")
     for script in sorted((HERE / "sql").glob("*.sql")):
-        run_script(connection, script)
+        _run_script(connection, script)
     for stale in connection.exec_driver_sql(STALE_FUNCTIONS).scalars().all():
         connection.exec_driver_sql(f"DROP FUNCTION {stale}")
 

@@ -3,15 +3,8 @@
 The statements of this Alembic migration are in the `.sql` file of the same name.
 """
 
-from pathlib import Path
-
-from alembic import op
-
-from troupe_core.database.migrate import run_script
+from troupe_core.database.migrate import run_sql_beside
 
 revision = "0006"
 down_revision = "0005"
-
-
-def upgrade() -> None:
-    run_script(op.get_bind(), Path(__file__).with_suffix(".sql"))
+upgrade = run_sql_beside(__file__)

@@ -18,11 +18,9 @@ MAX_RECORD_CHARS = 256 * 1024
 PLAYBOOK_DIGEST_ANNOTATION = f"{GROUP}/playbook-digest"
 
 
-def _encode_record(resource: AnyResource, spec: Body, extra_annotations: Body | None = None) -> str:
+def _encode_record(resource: AnyResource, spec: Body, extra_annotations: Body) -> str:
     # Of the resource's own annotations, only those that say who created, aborted or resumed it are kept.
-    annotations = {key: name for key in NAMING if (name := resource.printable_annotation(key))} | (
-        extra_annotations or {}
-    )
+    annotations = {key: name for key in NAMING if (name := resource.printable_annotation(key))} | extra_annotations
     owners = [owner.wire() for kind in ("CronJob", "Launch") if (owner := resource.owner(kind))]
     metadata = {"labels": resource.metadata.labels, "annotations": annotations, "ownerReferences": owners}
     return json.dumps({"metadata": metadata, "spec": spec})
@@ -54,7 +52,7 @@ def build_job_record(job: Job) -> str:
 def build_launch_record(launch: Launch, status_parameters: Body | None) -> str:
     """Returns the Launch's record. A parameter that status omits is secret or invalid, so only its name is kept."""
     names = dict.fromkeys(launch.body["spec"].get("parameters", {}))
-    return _encode_record(launch, launch.body["spec"] | {"parameters": names | (status_parameters or {})})
+    return _encode_record(launch, launch.body["spec"] | {"parameters": names | (status_parameters or {})}, {})
 
 
 def get_job_mode(job: Job) -> str:

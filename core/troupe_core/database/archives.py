@@ -34,6 +34,11 @@ ORDER BY job_id DESC LIMIT {JOBS_PER_BATCH}
 """
 # Output may be dropped only after its Job has been both deleted and archived.
 CAN_DROP_OUTPUT = "deleted_at IS NOT NULL AND NOT output_dropped AND (SELECT filed FROM feed WHERE job_id = job.id)"
+# A Launch's row has copies of its steps' messages and outputs, so a purge erases those too.
+PURGE_LAUNCH = """
+UPDATE launch SET progress = NULL, about = NULL, labels = '{}', phase = NULL
+WHERE uid = :uid AND namespace = :namespace AND deleted_at IS NOT NULL
+"""
 
 
 class ResumingLaunch(Row):
@@ -76,7 +81,7 @@ async def list_namespaces_without_archive(db: Database) -> list[str]:
     """Returns the namespaces that have deleted Jobs and still need a History to keep them."""
     query = "SELECT namespace FROM job WHERE archive IS NULL AND deleted_at IS NOT NULL"
     query += " EXCEPT SELECT namespace FROM era"
-    return [row.namespace for row in await db.rows(query)]
+    return await db.column(query)
 
 
 async def measure_archive(db: Database, archive: UUID) -> tuple[int, datetime | None]:
@@ -162,18 +167,12 @@ async def purge(db: Database, namespace: str, uid: str) -> bool:
     found = await db.rows(query, uid=uid, namespace=namespace)
     for row in found:
         await db.call("purge_job", job=row.id)
-    # A Launch's row has copies of its steps' messages and outputs.
-    await db.rows(
-        "UPDATE launch SET progress = NULL, about = NULL, labels = '{}', phase = NULL"
-        " WHERE uid = :uid AND namespace = :namespace AND deleted_at IS NOT NULL",
-        uid=uid,
-        namespace=namespace,
-    )
+    await db.rows(PURGE_LAUNCH, uid=uid, namespace=namespace)
     return all(row.is_gone for row in found)
 
 
 async def list_job_uids(db: Database, launch_uid: str) -> set[str]:
-    return {row.uid for row in await db.rows("SELECT uid::text FROM job WHERE launch = :uid", uid=launch_uid)}
+    return set(await db.column("SELECT uid::text FROM job WHERE launch = :uid", uid=launch_uid))
 
 
 async def list_resuming_launches(db: Database, namespace: str, uid: str) -> list[ResumingLaunch]:
@@ -189,10 +188,8 @@ async def list_resuming_launches(db: Database, namespace: str, uid: str) -> list
 
 async def replace_progress(db: Database, launch: ResumingLaunch, progress: LaunchStatus) -> None:
     """Overwrites the Launch's stored status, unless its row has changed since it was read."""
-    await db.rows(
-        "UPDATE launch SET progress = :progress, version = version + 1"
-        " WHERE uid = :uid AND version = :version AND progress IS NOT NULL",
-        uid=launch.uid,
-        version=launch.version,
-        progress=progress.model_dump_json(exclude_none=True),
-    )
+    query = """
+        UPDATE launch SET progress = :progress, version = version + 1
+        WHERE uid = :uid AND version = :version AND progress IS NOT NULL
+    """
+    await db.rows(query, uid=launch.uid, version=launch.version, progress=progress.model_dump_json(exclude_none=True))

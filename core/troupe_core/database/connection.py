@@ -167,6 +167,14 @@ class Database:
         rows = await self.rows(sql, **values)
         return rows[0][0] if rows else None
 
+    async def column(self, sql: str, **values: Any) -> list[Any]:
+        """Return the first column of every row."""
+        return [row[0] for row in await self.rows(sql, **values)]
+
+    async def mapping(self, sql: str, **values: Any) -> dict[Any, Any]:
+        """Map the first column of every row to the second."""
+        return {row[0]: row[1] for row in await self.rows(sql, **values)}
+
     async def call(self, function: str, **values: Any) -> Any:
         """Call the SQL function `troupe_<function>`. Each keyword `name` is passed as its parameter `p_<name>`."""
         arguments = ", ".join(f"p_{name} => :{name}" for name in values)

@@ -88,10 +88,10 @@ class FactCaches:
     async def read_changes(self, query: FactQuery) -> FactChanges:
         """Returns how the cache differs from the entry versions that the run already has."""
         values = {"run": query.run, "runner": self.runner, "known": query.known}
-        gone = await self.db.rows(OUTDATED_VERSIONS, **values)
+        gone = await self.db.column(OUTDATED_VERSIONS, **values)
         unknown = "troupe_fact_version(sealed) NOT IN (SELECT unnest(CAST(:known AS text[])))"
         new = await self.db.rows(ENTRIES + unknown, **values)
-        return FactChanges(new=[(row.sealed, row.time) for row in new], gone=[row.version for row in gone])
+        return FactChanges(new=[(row.sealed, row.time) for row in new], gone=gone)
 
     async def store(self, batch: Batch) -> None:
         """Merges the facts in a batch of events into the Job's cache. It starts again if another Job writes first."""
@@ -107,22 +107,17 @@ class FactCaches:
             stored = await self.db.rows(ENTRIES + "host = ANY (:hosts)", hosts=[*dict(updates)], **values)
             merger = _Merger(RunCipher(self.cipher.key_for(caches[0].namespace)), stored)
             await asyncio.to_thread(merger.apply, updates)
-            if await self.db.call(
-                "update_facts",
-                facts=json.dumps(merger.entries),
-                versions=json.dumps({row.host: entry_version(row.sealed) for row in stored}),
-                too_large=len(merger.too_large),
-                **values,
-            ):
+            facts, too_large = json.dumps(merger.entries), len(merger.too_large)
+            versions = json.dumps({row.host: entry_version(row.sealed) for row in stored})
+            if await self.db.call("update_facts", facts=facts, versions=versions, too_large=too_large, **values):
                 return
 
     async def fail_if_facts_refused(self, run: UUID, outcome: Outcome) -> Outcome:
         """Turns a success into a failure if the cache refused any facts, since later Jobs would use outdated ones."""
         if outcome.ending != Phase.SUCCEEDED or not await self.db.rows(WAS_REFUSED, run=run):
             return outcome
-        limits = (
-            f"{format_quantity(MAX_FACT_BYTES)} compressed, and {format_quantity(MAX_HOST_FACT_BYTES)} for one host"
-        )
+        total, per_host = format_quantity(MAX_FACT_BYTES), format_quantity(MAX_HOST_FACT_BYTES)
+        limits = f"{total} compressed, and {per_host} for one host"
         message = f"no task failed, but some facts did not fit into its factCache ({limits}); {HOW_TO_CLEAR}"
         failure = {"ending": Phase.FAILED, "reason": Reason.INPUT_TOO_LARGE, "message": message, "slices": None}
         return outcome.model_copy(update=failure)

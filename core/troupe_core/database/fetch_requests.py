@@ -15,21 +15,10 @@ from troupe_core import LEDGER_FULL
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.database.connection import Database, UnwritableError
+from troupe_core.protocol import relay as protocol
 from troupe_core.protocol.inputs import Data, InputRecord, Inputs, StepRequirements
 from troupe_core.protocol.link import Assignment, Relayed
-from troupe_core.protocol.relay import (
-    AnswerRequest,
-    FetchAnswer,
-    FetchProblem,
-    FetchRequest,
-    PutPart,
-    ReadPart,
-    RelayReply,
-    RelayRequest,
-    ReleaseRequest,
-    RequestFetch,
-    TakeRequest,
-)
+from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.security.encryption import Cipher
 
@@ -89,23 +78,23 @@ class FetchRequestStore:
     async def relay(self, call: RelayRequest) -> RelayReply:
         caller = {"incarnation": call.incarnation, "runner": self.runner}
         match call:
-            case RequestFetch():
+            case protocol.RequestFetch():
                 return RelayReply.model_validate(await self.db.call("ask", run=call.run, wanted=call.wanted, **caller))
-            case ReadPart():
+            case protocol.ReadPart():
                 return await self._read_part(call)
-            case ReleaseRequest():
+            case protocol.ReleaseRequest():
                 await self.db.call("release_errand", run=call.run, wanted=call.wanted, **caller)
-            case TakeRequest():
-                stop = await self.db.rows(OBSOLETE_REQUESTS, **call.model_dump()) if call.held else []
+            case protocol.TakeRequest():
+                stop = await self.db.column(OBSOLETE_REQUESTS, **call.model_dump()) if call.held else []
                 request = await self._take_request(call) if call.has_room else None
-                return RelayReply(stop=[row[0] for row in stop], errand=request)
-            case PutPart():
+                return RelayReply(stop=stop, errand=request)
+            case protocol.PutPart():
                 return RelayReply(next_part=await self._put_part(call))
-            case AnswerRequest():
+            case protocol.AnswerRequest():
                 await self.db.call("answer", errand=call.errand, answer=call.answer.model_dump_json(), **caller)
         return RelayReply()
 
-    async def _put_part(self, call: PutPart) -> int | None:
+    async def _put_part(self, call: protocol.PutPart) -> int | None:
         # The digest and the number are authenticated with the part, so that it cannot pass for another.
         encrypted = self.cipher.encrypt(call.content, f"{call.digest} {call.number}")
         part = call.model_dump(exclude={"step", "content"})
@@ -119,18 +108,17 @@ class FetchRequestStore:
             raise RefusedError("it has no room for it") from None
         return next_part
 
-    async def _read_part(self, call: ReadPart) -> RelayReply:
+    async def _read_part(self, call: protocol.ReadPart) -> RelayReply:
         if not (rows := await self.db.rows(READ_PART, **call.model_dump(exclude={"step"}), runner=self.runner)):
             return RelayReply()
-        answer = FetchAnswer.model_validate(rows[0].answer)
+        answer = protocol.FetchAnswer.model_validate(rows[0].answer)
         try:
-            return RelayReply(
-                answer=answer, content=self.cipher.decrypt(rows[0].sealed, f"{answer.digest} {call.number}")
-            )
+            content = self.cipher.decrypt(rows[0].sealed, f"{answer.digest} {call.number}")
         except InvalidTag:
             raise RefusedError("it was stored with another ENCRYPTION_SECRET, or under another digest") from None
+        return RelayReply(answer=answer, content=content)
 
-    async def _take_request(self, call: TakeRequest) -> FetchRequest | None:
+    async def _take_request(self, call: protocol.TakeRequest) -> protocol.FetchRequest | None:
         request_id: UUID | None = await self.db.call(
             "take_errand", incarnation=call.incarnation, held=call.held, key_id=self.cipher.key_id, runner=self.runner
         )
@@ -141,17 +129,14 @@ class FetchRequestStore:
             inputs = decrypt_inputs(self.cipher, row.sealed, row.job)
             spec = JobSpec.model_validate(JobSpec.model_validate_json(row.spec).model_dump(include=FETCH_FIELDS))
         except (ValidationError, InvalidTag):
-            problem = FetchProblem(reason=Reason.RTE_ERROR, message=UNREADABLE)
-            await self.relay(
-                AnswerRequest(incarnation=call.incarnation, errand=request_id, answer=FetchAnswer(problem=problem))
-            )
+            answer = protocol.FetchAnswer(problem=protocol.FetchProblem(reason=Reason.RTE_ERROR, message=UNREADABLE))
+            await self.relay(protocol.AnswerRequest(incarnation=call.incarnation, errand=request_id, answer=answer))
             return None
-        needed = Inputs(
-            secrets=_select_secrets(spec.secret_names(with_git=True), inputs), config_maps=inputs.config_maps
-        )
+        secrets = _select_secrets(spec.secret_names(with_git=True), inputs)
+        needed = Inputs(secrets=secrets, config_maps=inputs.config_maps)
         if inputs.approved:  # An approved step must get the versions of its requirements that were approved.
             needed.step = StepRequirements(approved=InputRecord(requirements=inputs.approved.requirements))
         run = Assignment(
             **row._asdict() | {"spec": spec}, inputs=needed, hosts=None, succeeded=[], seconds_left=None, fenced=False
         )
-        return FetchRequest(id=request_id, wanted=row.wanted, run=run)
+        return protocol.FetchRequest(id=request_id, wanted=row.wanted, run=run)

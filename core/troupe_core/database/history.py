@@ -15,15 +15,8 @@ from troupe_core.api.job import playbook_name
 from troupe_core.database import output_chunks
 from troupe_core.database.connection import Database, RawRow
 from troupe_core.database.rows import ArchivedRecord
-from troupe_core.protocol.history import (
-    FAILURES_IN_A_ROW,
-    Entry,
-    EntryQuery,
-    HostEntry,
-    HostQuery,
-    TaskEntry,
-    parse_selector,
-)
+from troupe_core.protocol import history as protocol
+from troupe_core.protocol.history import Entry, EntryQuery, HostEntry, HostQuery, TaskEntry
 from troupe_core.protocol.task_results import strip_colours
 
 PAGE_HOSTS = 2000
@@ -133,7 +126,7 @@ async def _select_newest(
     before = f'{ended} <= :before AND ({ended} < :before OR j.uid::text COLLATE "C" < :before_uid)'
     filters = filters | {"since": f"{ended} >= :since", "before": before}
     clauses = "".join(f" AND {condition}" for field, condition in filters.items() if getattr(query, field))
-    labels = json.dumps([one._asdict() for one in parse_selector(query.selector)])
+    labels = json.dumps([one._asdict() for one in protocol.parse_selector(query.selector)])
     sql = f'{source}{clauses} ORDER BY {ended} DESC, j.uid::text COLLATE "C" DESC LIMIT :most'
     return [*await db.rows(sql, archive=archive, labels=labels, **query.model_dump())]
 
@@ -232,7 +225,7 @@ def _result_and_place(task: TaskEntry) -> tuple[object, ...]:
 async def list_hosts(db: Database, archive: UUID, query: HostQuery) -> list[HostEntry]:
     """Returns a page of the hosts that Jobs have run on, sorted by name."""
     filters = {
-        "failing": f"failures >= {FAILURES_IN_A_ROW}",
+        "failing": f"failures >= {protocol.FAILURES_IN_A_ROW}",
         "drifted": "drifted IS NOT NULL",
         "unreached_since": "coalesce(last_reached < :unreached_since, true)",
     }

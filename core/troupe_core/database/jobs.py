@@ -22,6 +22,8 @@ from troupe_core.values.sizes import parse_quantity
 
 MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
+# Selects the rows whose resources still exist, in one namespace or, if that is null, in all.
+UNDELETED = "deleted_at IS NULL AND namespace = coalesce(:namespace, namespace)"
 # True if a runner has replicas, and all of them are from the last release and so claim nothing.
 LACKS_PROTOCOL = """
 SELECT bool_and(protocol < troupe_protocol()) FROM replica WHERE runner_id = j.runner_id AND troupe_is_alive(replica)
@@ -114,7 +116,7 @@ async def ensure_row(db: Database, job: Job) -> JobRecord:
 async def call_by_uid(db: Database, function: str, uid: str, **values: object) -> object:
     """Call an SQL function whose first argument is a job's id, which is looked up in the same statement.
 
-    An id that was read earlier is not safe, because a restored database may have given it to another job.
+    An id that was read earlier is not safe, because a restore may come in between (see `recovery.py`).
     """
     arguments = ", ".join(f"p_{name} => :{name}" for name in values)
     return await db.value(f"SELECT troupe_{function}(id, {arguments}) FROM job WHERE uid = :uid", uid=uid, **values)
@@ -167,14 +169,13 @@ async def submit(
 
 async def reencrypt_inputs(db: Database, cipher: Cipher, uid: str, inputs: Inputs) -> None:
     """Replace an unfinished job's inputs with ones encrypted under the current key, after a key rotation."""
-    await db.rows(
-        "WITH resealed AS (UPDATE job SET sealed = :encrypted, key_id = :key_id, reason = NULL, message = NULL"
-        " WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id)"
-        " SELECT troupe_mark_job_changed(id) FROM resealed",
-        uid=uid,
-        encrypted=_encrypt_inputs(inputs, cipher, uid),
-        key_id=cipher.key_id,
-    )
+    query = """
+        WITH updated AS (
+            UPDATE job SET sealed = :encrypted, key_id = :key_id, reason = NULL, message = NULL
+            WHERE uid = :uid AND sealed IS NOT NULL AND ending IS NULL RETURNING id
+        ) SELECT troupe_mark_job_changed(id) FROM updated
+    """
+    await db.rows(query, uid=uid, encrypted=_encrypt_inputs(inputs, cipher, uid), key_id=cipher.key_id)
 
 
 async def mark_inputs_missing(
@@ -219,7 +220,7 @@ async def mark_deleted(db: Database, uid: str) -> None:
 
 async def mark_reported(db: Database, row: JobView) -> bool:
     """Record that status shows this view. Return True once per finished job, so that metrics count it once."""
-    # The epoch is compared because a restored database counts the row's versions again (see `recovery.py`).
+    # `recovery.py` says why a version counts only within its epoch.
     query = "SELECT troupe_mark_reported(id, :version, :final) FROM job WHERE uid = :uid AND troupe_epoch() = :epoch"
     is_final = row.finished_at is not None
     return bool(await db.value(query, uid=row.uid, version=row.version, final=is_final, epoch=row.epoch))
@@ -227,46 +228,34 @@ async def mark_reported(db: Database, row: JobView) -> bool:
 
 async def list_uncounted_deleted(db: Database) -> list[str]:
     """Return the uids of finished jobs that were deleted before their result reached status and the metrics."""
-    rows = await db.rows(
-        "SELECT uid FROM feed JOIN job ON job.id = job_id"
+    return await db.column(
+        "SELECT uid::text FROM feed JOIN job ON job.id = job_id"
         " WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL LIMIT 500"
     )
-    return [str(row.uid) for row in rows]
 
 
 async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
     """Map the uid of each job that is not marked as deleted to whether it is unfinished."""
-    rows = await db.rows(
-        "SELECT uid::text, finished_at IS NULL FROM job"
-        " WHERE deleted_at IS NULL AND namespace = coalesce(:namespace, namespace)",
-        namespace=namespace,
-    )
-    return {uid: unfinished for uid, unfinished in rows}  # noqa: C416
+    return await db.mapping(f"SELECT uid::text, finished_at IS NULL FROM job WHERE {UNDELETED}", namespace=namespace)
 
 
 async def list_waiting_for_slot(db: Database, runner: int, since: datetime) -> list[SlotWaiter]:
     """Return the runner's jobs that have lacked nothing but a free slot since `since` or earlier."""
-    return await db.all(
-        SlotWaiter,
-        f"SELECT uid::text, memory, disk, ({LACKS_PROTOCOL}) AS is_runner_outdated FROM job j"
-        " WHERE runner_id = :runner AND slot_wait_since <= :since",
-        runner=runner,
-        since=since,
-    )
+    query = f"""
+        SELECT uid::text, memory, disk, ({LACKS_PROTOCOL}) AS is_runner_outdated FROM job j
+        WHERE runner_id = :runner AND slot_wait_since <= :since
+    """
+    return await db.all(SlotWaiter, query, runner=runner, since=since)
 
 
 async def find_on_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
     """Return a job only if it belongs to the runner with this URL and token fingerprint."""
-    return await db.first(
-        JobBrief,
-        "SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,"
-        " (SELECT replica FROM run WHERE job_id = job.id ORDER BY started_at DESC NULLS LAST LIMIT 1) AS replica"
-        " FROM job JOIN runner ON runner.id = runner_id"
-        " WHERE job.uid = :uid AND url = :url AND fingerprint = :fingerprint",
-        uid=uid,
-        url=runner_url,
-        fingerprint=fingerprint,
-    )
+    query = """
+        SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,
+            (SELECT replica FROM run WHERE job_id = job.id ORDER BY started_at DESC NULLS LAST LIMIT 1) AS replica
+        FROM job JOIN runner ON runner.id = runner_id WHERE job.uid = :uid AND url = :url AND fingerprint = :fingerprint
+    """
+    return await db.first(JobBrief, query, uid=uid, url=runner_url, fingerprint=fingerprint)
 
 
 async def any_running(db: Database, namespace: str) -> bool:
@@ -285,10 +274,7 @@ async def load_listed_hosts(db: Database, uid: str, most: int) -> list[str]:
 
 async def list_without_record(db: Database, namespace: str | None) -> set[str]:
     """Return the uids of existing Jobs that an earlier release stored without the record that the archive needs."""
-    query = (
-        "SELECT uid::text FROM job WHERE deleted_at IS NULL AND about IS NULL AND namespace = coalesce(:it, namespace)"
-    )
-    return {row.uid for row in await db.rows(query, it=namespace)}
+    return set(await db.column(f"SELECT uid::text FROM job WHERE {UNDELETED} AND about IS NULL", namespace=namespace))
 
 
 async def count_by_phase(db: Database) -> list[PhaseCount]:

@@ -12,6 +12,7 @@ from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database import archive_records
 from troupe_core.database.connection import Database, DatabaseRestoredError
+from troupe_core.database.jobs import UNDELETED
 from troupe_core.database.rows import LaunchRow
 from troupe_core.launching.plan import Plan
 from troupe_core.runtime.errors import UnavailableError
@@ -139,10 +140,7 @@ async def mark_deleted(db: Database, uid: str) -> None:
 
 async def list_undeleted(db: Database, namespace: str | None) -> dict[str, bool]:
     """Map the uid of each launch that is not marked as deleted to whether it is unfinished."""
-    query = (
-        "SELECT uid, finished_at IS NULL FROM launch WHERE deleted_at IS NULL AND namespace = coalesce(:it, namespace)"
-    )
-    return {uid: unfinished for uid, unfinished in await db.rows(query, it=namespace)}  # noqa: C416
+    return await db.mapping(f"SELECT uid, finished_at IS NULL FROM launch WHERE {UNDELETED}", namespace=namespace)
 
 
 async def load_unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | None]:
@@ -151,7 +149,7 @@ async def load_unfinished_hosts(db: Database, job_uid: str) -> dict[str, str | N
         "SELECT host, CASE WHEN NOT lost THEN result END FROM host_result JOIN job ON id = job_id"
         " WHERE uid = :uid AND result <> 'ok' ORDER BY host"
     )
-    return {host: result for host, result in await db.rows(query, uid=job_uid)}  # noqa: C416
+    return await db.mapping(query, uid=job_uid)
 
 
 async def load_recorded_inputs(db: Database, job_uid: str) -> str | None:

@@ -76,9 +76,8 @@ async def ran_in_namespace(db: Database, job: LogHeadWithOwner, created: datetim
     A namespace that was restored from a backup, together with its History, counts as the same.
     """
     query = "SELECT 1 FROM era WHERE namespace = :name AND since = :created AND archive = troupe_archive_of(:name, :at)"
-    return job.created_at >= created or bool(
-        await db.rows(query, name=job.namespace, created=created, at=job.created_at)
-    )
+    values = {"name": job.namespace, "created": created, "at": job.created_at}
+    return job.created_at >= created or bool(await db.rows(query, **values))
 
 
 async def request_notify(db: Database, job: LogHead, seconds: float) -> None:
@@ -86,12 +85,11 @@ async def request_notify(db: Database, job: LogHead, seconds: float) -> None:
 
     Commits that send a NOTIFY wait for one another, so Jobs that nobody follows send none.
     """
-    await db.rows(
-        "UPDATE feed SET followed_until = now() + :wait + '1 minute'"
-        " WHERE job_id = :job AND followed_until < now() + :wait",
-        job=job.id,
-        wait=timedelta(seconds=seconds),
-    )
+    query = """
+        UPDATE feed SET followed_until = now() + :wait + '1 minute'
+        WHERE job_id = :job AND followed_until < now() + :wait
+    """
+    await db.rows(query, job=job.id, wait=timedelta(seconds=seconds))
 
 
 async def read_events(db: Database, job: LogHead, after: int, only: EventFilter) -> list[LoggedEvent]:
@@ -118,26 +116,20 @@ async def read_uncompressed_events(
     db: Database, job: LogHead, after: int, only: EventFilter, max_events: int, max_bytes: int
 ) -> list[LoggedEvent]:
     """Reads only the table `event`. The last event may pass `max_bytes`, so that a huge one still gets read."""
-    rows = await db.rows(
-        f"""
+    query = f"""
         SELECT {", ".join(LoggedEvent.__annotations__)} FROM (
             SELECT *, sum(octet_length(stdout)) OVER (ORDER BY number) - octet_length(stdout) AS bytes_before
             FROM (SELECT * FROM event WHERE {MATCHES_FILTER} AND number > :after ORDER BY number LIMIT {max_events}) e
         ) sized WHERE bytes_before < {max_bytes} ORDER BY number
-        """,
-        job=job.id,
-        last=job.last_event,
-        after=after,
-        **asdict(only),
-    )
+    """
+    rows = await db.rows(query, job=job.id, last=job.last_event, after=after, **asdict(only))
     return [cast(LoggedEvent, row._asdict() | {"at": row.at.isoformat()}) for row in rows]
 
 
 async def find_tail_start(db: Database, job: LogHead, lines: int, only: EventFilter) -> int:
     """Returns the event number to read after, in order to get at least the last `lines` lines, as for `--tail`."""
     # This finds the last row with more than `lines` lines after it. Failing that, it finds the earliest row.
-    rows = await db.rows(
-        f"""
+    query = f"""
         SELECT number, lines_after, lines_after + own AS lines_from FROM (
             SELECT number, own, earlier, sum(own) OVER (ORDER BY number DESC) - own AS lines_after FROM (
                 SELECT number, length(stdout) - length(replace(stdout, chr(10), '')) AS own,
@@ -145,12 +137,8 @@ async def find_tail_start(db: Database, job: LogHead, lines: int, only: EventFil
                 FROM event WHERE {MATCHES_FILTER}
             ) lined
         ) counted WHERE lines_after > :lines OR earlier IS NULL ORDER BY number DESC LIMIT 1
-        """,
-        job=job.id,
-        last=job.last_event,
-        lines=lines,
-        **asdict(only),
-    )
+    """
+    rows = await db.rows(query, job=job.id, last=job.last_event, lines=lines, **asdict(only))
     if rows and rows[0].lines_after > lines:
         return int(rows[0].number)
     # The rows have too few lines, so the count goes on backwards through the chunks.
@@ -168,12 +156,9 @@ async def find_tail_start(db: Database, job: LogHead, lines: int, only: EventFil
 
 async def read_hosts(db: Database, job: LogHead, after: str, only: str | None = None) -> list[HostRow]:
     """Returns a page of results, for the hosts whose names sort after `after`, or for the one host `only`."""
-    rows = await db.rows(
-        f"SELECT {', '.join(HostRow.__annotations__)}"
-        f" FROM host_result WHERE job_id = :job AND host > :after {'' if only is None else 'AND host = :only'}"
-        f" ORDER BY host LIMIT {PAGE_HOSTS}",
-        job=job.id,
-        only=only,
-        after=after,
-    )
-    return [cast(HostRow, row._asdict()) for row in rows]
+    query = f"""
+        SELECT {", ".join(HostRow.__annotations__)} FROM host_result
+        WHERE job_id = :job AND host > :after {"" if only is None else "AND host = :only"}
+        ORDER BY host LIMIT {PAGE_HOSTS}
+    """
+    return [cast(HostRow, row._asdict()) for row in await db.rows(query, job=job.id, only=only, after=after)]

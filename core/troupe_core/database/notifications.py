@@ -16,7 +16,7 @@ from troupe_core.database.rows import NotificationSubject, NotifiedHost, QueuedN
 
 # A message names at most this many failed hosts, and as many changed ones.
 MAX_LISTED_HOSTS = 20
-# Nothing is sent between a restore of the database and its verification. A Job's final phase may be only a guess then.
+# Nothing is sent while the rows are unverified. See `recovery.py`.
 UNSENT = """
 SELECT id::text, occasions, at, kind, namespace, name, uid, detail, troupe_epoch() AS epoch FROM notice
 WHERE notifier = :notifier AND NOT settled AND :destination <> ALL (served) AND id <> ALL (CAST(:skip AS uuid[]))
@@ -71,8 +71,7 @@ async def declare_notifier(db: Database, notifier: Notifier) -> None:
 
 async def list_notifier_uids(db: Database, namespace: str | None) -> set[str]:
     """Returns the uids of the stored Notifiers of one namespace, or of all."""
-    rows = await db.rows("SELECT uid FROM notifier WHERE namespace = coalesce(:only, namespace)", only=namespace)
-    return {row.uid for row in rows}
+    return set(await db.column("SELECT uid FROM notifier WHERE namespace = coalesce(:only, namespace)", only=namespace))
 
 
 async def remove_notifier(db: Database, uid: str) -> None:
@@ -104,8 +103,7 @@ async def record_runner_state(
 
 async def count_unsent(db: Database) -> dict[str, int]:
     """Maps each Notifier's uid to the number of notifications that some destination has not yet received."""
-    rows = await db.rows("SELECT notifier, count(*) AS total FROM notice WHERE NOT settled GROUP BY notifier")
-    return {row.notifier: row.total for row in rows}
+    return await db.mapping("SELECT notifier, count(*) FROM notice WHERE NOT settled GROUP BY notifier")
 
 
 async def list_unsent(
@@ -119,14 +117,11 @@ async def list_unsent(
 
 async def mark_sent(db: Database, notifier: str, ids: list[str], destination: str, all_destinations: list[str]) -> None:
     """Records that one destination has received these notifications, and settles those that all now have."""
-    await db.rows(
-        "UPDATE notice SET served = served || CAST(:one AS text), settled = served || CAST(:one AS text) @> :all"
-        " WHERE notifier = :notifier AND id = ANY (CAST(:ids AS uuid[]))",
-        notifier=notifier,
-        ids=ids,
-        one=destination,
-        all=all_destinations,
-    )
+    query = """
+        UPDATE notice SET served = served || CAST(:one AS text), settled = served || CAST(:one AS text) @> :all
+        WHERE notifier = :notifier AND id = ANY (CAST(:ids AS uuid[]))
+    """
+    await db.rows(query, notifier=notifier, ids=ids, one=destination, all=all_destinations)
 
 
 async def settle_fully_sent(db: Database, notifier: str, all_destinations: list[str]) -> None:
@@ -137,12 +132,11 @@ async def settle_fully_sent(db: Database, notifier: str, all_destinations: list[
 
 async def delete_expired(db: Database) -> dict[str, int]:
     """Deletes notifications that are a day old or lack a Notifier. Maps each Notifier's uid to how many were unsent."""
-    rows = await db.rows(
+    return await db.mapping(
         "WITH old AS (DELETE FROM notice WHERE at < now() - interval '1 day'"
         " OR (NOT settled AND notifier NOT IN (SELECT uid FROM notifier)) RETURNING notifier, settled)"
-        " SELECT notifier, count(*) AS total FROM old WHERE NOT settled GROUP BY notifier"
+        " SELECT notifier, count(*) FROM old WHERE NOT settled GROUP BY notifier"
     )
-    return {row.notifier: row.total for row in rows}
 
 
 async def load_subject(db: Database, notification: QueuedNotification) -> NotificationSubject | None:
@@ -158,13 +152,11 @@ async def list_recovered_failures(
 
     A scope stands for a Launch's hosts, tags and check mode. The two identify the incident that a pager is to resolve.
     """
-    rows = await db.rows(
-        "SELECT DISTINCT failure.cron_job, failure.scope"
-        " FROM launch own JOIN launch failure USING (namespace, template)"
-        " WHERE own.uid = :uid AND failure.recovered_by = own.uid AND failure.phase IN ('Failed', 'Abandoned')",
-        uid=notification.uid,
-    )
-    return [(row.cron_job, row.scope) for row in rows]
+    query = """
+        SELECT DISTINCT failure.cron_job, failure.scope FROM launch own JOIN launch failure USING (namespace, template)
+        WHERE own.uid = :uid AND failure.recovered_by = own.uid AND failure.phase IN ('Failed', 'Abandoned')
+    """
+    return [(row.cron_job, row.scope) for row in await db.rows(query, uid=notification.uid)]
 
 
 async def list_failed_and_changed_hosts(db: Database, job_uids: list[str]) -> list[NotifiedHost]:

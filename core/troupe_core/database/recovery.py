@@ -24,7 +24,8 @@ reason `LedgerLost`, over running it twice. It follows four rules, which this mo
    are marked `lost`, until a final status or the run's own result accounts for every host.
 
 A restore can also fall between two statements of the operator. Serial ids and row versions are then handed out again,
-so jobs are addressed by uid, and `check_same_epoch` raises `DatabaseRestoredError` to make the caller start over.
+so jobs are addressed by uid, and a version counts only within the epoch in which it was read. `check_same_epoch` raises
+`DatabaseRestoredError` to make the caller start over.
 
 One case cannot be detected: a run that started after the backup, if its replica died before status showed the start.
 """
@@ -52,9 +53,8 @@ async def finish_verification(db: Database, epoch: str) -> None:
 
 
 async def mark_verified(db: Database, epoch: str) -> None:
-    await db.rows(
-        "UPDATE ledger SET verified_epoch = :epoch, verified_at = now() WHERE troupe_epoch() = :epoch", epoch=epoch
-    )
+    query = "UPDATE ledger SET verified_epoch = :epoch, verified_at = now() WHERE troupe_epoch() = :epoch"
+    await db.rows(query, epoch=epoch)
 
 
 async def check_same_epoch(db: Database, epoch: str) -> None:
@@ -105,16 +105,14 @@ async def force_final_phase(
     ended_at: datetime | None = None,
 ) -> None:
     """End a job that has got further than its row shows. Its runs are stopped, and its missing results are marked."""
-    await jobs.call_by_uid(
-        db, "force_final_phase", uid, ending=phase, reason=reason, message=message, runs_started=runs_started,
-        started_at=started_at, ended_at=ended_at,
-    )  # fmt: skip
+    result = {"ending": phase, "reason": reason, "message": message, "runs_started": runs_started}
+    await jobs.call_by_uid(db, "force_final_phase", uid, **result, started_at=started_at, ended_at=ended_at)
 
 
 async def abandon_namespace(db: Database, namespace: str) -> None:
     """Abandon the unfinished jobs of a namespace in which the operator cannot read status, since any may have run."""
-    for row in await db.rows("SELECT uid FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
-        await force_final_phase(db, row.uid, Phase.ABANDONED, Reason.LEDGER_LOST, UNREADABLE, 0, None)
+    for uid in await db.column("SELECT uid FROM job WHERE namespace = :it AND finished_at IS NULL", it=namespace):
+        await force_final_phase(db, uid, Phase.ABANDONED, Reason.LEDGER_LOST, UNREADABLE, 0, None)
 
 
 async def recover_host_results(db: Database, job: Job) -> None:

@@ -16,21 +16,8 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.database.connection import Database, NotMigratedError
 from troupe_core.database.facts import HOW_TO_CLEAR, FactCaches
 from troupe_core.database.fetch_requests import UNREADABLE, FetchRequestStore, decrypt_inputs, without_git_login
-from troupe_core.protocol.link import (
-    EVENTS,
-    MAX_FACT_BYTES,
-    PROTOCOL,
-    Assignment,
-    Batch,
-    Claim,
-    FactChanges,
-    FactQuery,
-    Finish,
-    Heartbeat,
-    HeartbeatReply,
-    Outcome,
-    RunOutputs,
-)
+from troupe_core.protocol import link
+from troupe_core.protocol.link import Assignment, Batch, Claim, Finish, Heartbeat, HeartbeatReply, Outcome, RunOutputs
 from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.security.encryption import Cipher
 from troupe_core.values.sizes import format_quantity
@@ -118,16 +105,16 @@ class DatabaseLink:
             beat=beat.model_dump_json(),
             key_id=self._cipher.key_id,
         )
-        if (reply := HeartbeatReply.model_validate(stored_reply)).protocol < PROTOCOL:
+        if (reply := HeartbeatReply.model_validate(stored_reply)).protocol < link.PROTOCOL:
             raise NotMigratedError("the operator has not yet migrated the database")
         return reply
 
     async def claim(self, claim: Claim) -> Assignment | None:
         run = await self._db.call("claim", **claim.model_dump(), key_id=self._cipher.key_id, runner=self._runner)
-        if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=MAX_FACT_BYTES)):
+        if run is None or not (rows := await self._db.rows(ASSIGNMENT, run=run, most_facts=link.MAX_FACT_BYTES)):
             return None
         if (row := rows[0]).facts is None:  # An earlier release has let the cache grow past the limit.
-            message = f"its factCache holds more than {format_quantity(MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
+            message = f"its factCache holds more than {format_quantity(link.MAX_FACT_BYTES)}; {HOW_TO_CLEAR}"
             await self.fail_run(run, claim.incarnation, Reason.INPUT_TOO_LARGE, message)
             return None
         try:
@@ -145,7 +132,7 @@ class DatabaseLink:
         """Make one step in having a source fetched by another runner (`sourcesFrom`), or in fetching one for it."""
         return await self._fetch_requests.relay(step)
 
-    async def facts(self, query: FactQuery) -> FactChanges:
+    async def facts(self, query: link.FactQuery) -> link.FactChanges:
         return await self._caches.read_changes(query)
 
     async def fail_run(self, run: UUID, incarnation: UUID, reason: Reason, message: str) -> None:
@@ -159,15 +146,16 @@ class DatabaseLink:
         outputs = [event.progress.outputs for event in batch.events if event.progress and event.progress.outputs]
         # Outputs are stored as text, because jsonb would reorder their keys and round their numbers.
         stored_apart = {"__all__": {"progress": {"outputs", "facts"}}} if outputs or has_facts else None
+        size = len(link.EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._limits and batch.events else 0
         await self._db.call(
             "append",
             run=batch.run,
             incarnation=batch.incarnation,
             first=batch.first,
-            events=EVENTS.dump_json(batch.events, exclude_none=True, exclude=stored_apart).decode(),
+            events=link.EVENTS.dump_json(batch.events, exclude_none=True, exclude=stored_apart).decode(),
             revision=batch.revision,
             runner=self._runner,
-            bytes=len(EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._limits and batch.events else 0,
+            bytes=size,
             most_bytes=self._limits and self._limits.output_bytes,
             outputs=_serialize_outputs(outputs[-1]) if outputs else None,
         )

@@ -85,15 +85,11 @@ async def find_route(db: Database, job_namespace: str, wanted: RunnerRef | None)
         where = "namespace = coalesce(:namespace, :job_namespace) AND name = :name"
     else:
         where = "is_default AND namespace IN (:job_namespace, (SELECT home FROM ledger))"
-    return await db.first(
-        Route,
-        "SELECT id, namespace, name, fingerprint, sources_from, troupe_admits(runner, :job_namespace) AS admits"
-        f" FROM runner WHERE NOT gone AND {where}"
-        " ORDER BY namespace = :job_namespace DESC, created_at, id LIMIT 1",
-        job_namespace=job_namespace,
-        namespace=wanted and wanted.namespace,
-        name=wanted and wanted.name,
-    )
+    query = f"""
+        SELECT id, namespace, name, fingerprint, sources_from, troupe_admits(runner, :job_namespace) AS admits
+        FROM runner WHERE NOT gone AND {where} ORDER BY namespace = :job_namespace DESC, created_at, id LIMIT 1
+    """
+    return await db.first(Route, query, job_namespace=job_namespace, **(dict(wanted) if wanted else {}))
 
 
 async def declare(
@@ -143,27 +139,25 @@ async def remove(db: Database, runner: int) -> None:
 
 async def list_expired_registrations(db: Database, seconds: float) -> list[int]:
     """Return the self-registered runners without any sign of an RTE for that long, not counting database outages."""
-    rows = await db.rows(
+    return await db.column(
         "SELECT id FROM runner WHERE registered AND NOT gone AND greatest(seen_at, (SELECT steady_since FROM ledger),"
         " (SELECT max(heartbeat_at) FROM replica WHERE runner_id = runner.id))"
         " < now() - make_interval(secs => :seconds)",
         seconds=seconds,
     )
-    return [row.id for row in rows]
 
 
 async def list_with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
     """Return the runners with a Job that has waited longer than `limit` for a slot.
 
-    None is returned until `limit` has passed since claims last resumed (see `recovery.py`), because an outage of the
-    database must not fail the queued Jobs.
+    The list stays empty until `limit` has passed since claims last resumed (see `recovery.py`), because an outage of
+    the database must not fail the queued Jobs.
     """
-    rows = await db.rows(
+    return await db.column(
         "SELECT id FROM runner WHERE (SELECT verified_at FROM ledger) <= now() - :limit AND EXISTS"
         " (SELECT FROM job WHERE runner_id = runner.id AND slot_wait_since <= now() - :limit)",
         limit=limit,
     )
-    return [row.id for row in rows]
 
 
 async def set_connection_error(db: Database, runner: int, error: str | None) -> None:
@@ -177,16 +171,15 @@ async def add_waiting_lines(db: Database, runner: int, since: datetime) -> None:
 
 async def load_replica_capacity(db: Database, runner: int) -> ReplicaCapacity | None:
     """Return the size of the latest replica, even a stopped one, and what the runs that would fit on it request."""
-    return await db.first(
-        ReplicaCapacity,
-        "SELECT max_jobs, latest.memory, latest.disk, wanted.* FROM ("
-        "  SELECT * FROM replica WHERE runner_id = :runner ORDER BY heartbeat_at DESC LIMIT 1) latest, LATERAL ("
-        "  SELECT coalesce(sum(run.memory), 0)::bigint AS memory_wanted,"
-        "  coalesce(sum(run.disk), 0)::bigint AS disk_wanted"
-        "  FROM run WHERE runner_id = :runner AND state IN ('ready', 'running')"
-        "  AND run.memory <= latest.memory AND run.disk <= latest.disk) wanted",
-        runner=runner,
-    )
+    query = """
+        SELECT max_jobs, latest.memory, latest.disk, wanted.*
+        FROM (SELECT * FROM replica WHERE runner_id = :runner ORDER BY heartbeat_at DESC LIMIT 1) latest, LATERAL (
+            SELECT coalesce(sum(memory), 0)::bigint AS memory_wanted, coalesce(sum(disk), 0)::bigint AS disk_wanted
+            FROM run WHERE runner_id = :runner AND state IN ('ready', 'running')
+                AND run.memory <= latest.memory AND run.disk <= latest.disk
+        ) wanted
+    """
+    return await db.first(ReplicaCapacity, query, runner=runner)
 
 
 async def use_join_token(db: Database, secret_uid: str, limit: int) -> bool:
@@ -202,21 +195,15 @@ async def find_outbound(db: Database, namespace: str | None, name: str, token: s
     therefore enough only in the namespace that the RTE names, or in the operator's if it names none. Elsewhere the
     Runner must hold the token itself, or the proof that the RTE joined there.
     """
-    rows = await db.all(
-        RunnerRow,
-        "SELECT *, now() AS now FROM runner WHERE namespace = coalesce(:namespace, namespace) AND name = :name"
-        " AND fingerprint = :fingerprint AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id",
-        namespace=namespace,
-        name=name,
-        fingerprint=fingerprint(token),
-    )
+    query = """
+        SELECT *, now() AS now FROM runner WHERE namespace = coalesce(:namespace, namespace) AND name = :name
+            AND fingerprint = :fingerprint AND mode = 'Outbound' AND NOT gone ORDER BY created_at, id
+    """
+    rows = await db.all(RunnerRow, query, namespace=namespace, name=name, fingerprint=fingerprint(token))
     trusted_namespace = namespace or (rows and await db.value("SELECT home FROM ledger"))
     for row in rows:
-        if (
-            row.namespace == trusted_namespace
-            or row.encrypted_token
-            or row.join_proof in (WAIVED, join_proof(token, row.namespace))
-        ):
+        has_joined_there = row.join_proof in (WAIVED, join_proof(token, row.namespace))
+        if row.namespace == trusted_namespace or row.encrypted_token or has_joined_there:
             return row
     return None
 

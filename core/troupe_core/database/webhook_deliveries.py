@@ -25,13 +25,11 @@ async def find_launches(db: Database, hook: str, keys: list[str]) -> dict[str, s
 
     An operator may have died between creating a Launch and marking its keys, so the table `launch` counts too.
     """
-    rows = await db.rows(
-        "SELECT key, launch FROM delivery d WHERE hook = :hook AND key = ANY (:keys) AND (launched OR EXISTS ("
-        " SELECT FROM launch WHERE namespace = split_part(hook, '/', 1) AND name = d.launch))",
-        hook=hook,
-        keys=keys,
-    )
-    return {row.key: row.launch for row in rows}
+    query = """
+        SELECT key, launch FROM delivery d WHERE hook = :hook AND key = ANY (:keys)
+            AND (launched OR EXISTS (SELECT FROM launch WHERE namespace = split_part(hook, '/', 1) AND name = d.launch))
+    """
+    return await db.mapping(query, hook=hook, keys=keys)
 
 
 async def reserve_keys(db: Database, hook: str, keys: list[str], launch: str, per_minute: int) -> dict[str, str]:
@@ -47,15 +45,11 @@ async def had_other_body(db: Database, hook: str, key: str, key_id: str, digest:
 
     Digests that were made with different encryption keys cannot be compared, and count as the same body.
     """
-    rows = await db.rows(
-        "UPDATE delivery SET body_digest = coalesce(body_digest, CASE WHEN NOT launched THEN :digest END)"
-        " WHERE hook = :hook AND key = :key RETURNING starts_with(body_digest, :key_id) AND body_digest <> :digest",
-        hook=hook,
-        key=key,
-        key_id=key_id,
-        digest=f"{key_id} {digest}",
-    )
-    return bool(rows and rows[0][0])
+    query = """
+        UPDATE delivery SET body_digest = coalesce(body_digest, CASE WHEN NOT launched THEN :digest END)
+        WHERE hook = :hook AND key = :key RETURNING starts_with(body_digest, :key_id) AND body_digest <> :digest
+    """
+    return bool(await db.value(query, hook=hook, key=key, key_id=key_id, digest=f"{key_id} {digest}"))
 
 
 async def mark_launched(db: Database, hook: str, launch: str, covered_keys: list[str] | None) -> None:
@@ -64,30 +58,25 @@ async def mark_launched(db: Database, hook: str, launch: str, covered_keys: list
     An earlier delivery may have reserved that name for more keys, and then failed. Those keys are released, so that
     they can get a Launch of their own.
     """
-    await db.rows(
-        "WITH freed AS (DELETE FROM delivery WHERE hook = :hook AND launch = :launch"
-        " AND key <> ALL (CAST(:covered AS text[])))"
-        " UPDATE delivery SET launched = true WHERE hook = :hook AND launch = :launch"
-        " AND coalesce(key = ANY (CAST(:covered AS text[])), true)",
-        hook=hook,
-        launch=launch,
-        covered=covered_keys,
-    )
+    query = """
+        WITH freed AS (
+            DELETE FROM delivery WHERE hook = :hook AND launch = :launch AND key <> ALL (CAST(:covered AS text[]))
+        ) UPDATE delivery SET launched = true
+        WHERE hook = :hook AND launch = :launch AND coalesce(key = ANY (CAST(:covered AS text[])), true)
+    """
+    await db.rows(query, hook=hook, launch=launch, covered=covered_keys)
 
 
 async def load_launch_status(db: Database, hook: str, by: str, launch: str) -> LaunchStatus | None:
     """Returns a Launch's status for a sender that polls. It is None unless this webhook, as the user `by`, made it."""
-    rows = await db.rows(
-        "SELECT l.progress, l.phase, l.finished_at FROM delivery d LEFT JOIN launch l"
-        " ON (l.namespace, l.template, l.name, l.created_by)"
-        " = (split_part(hook, '/', 1), split_part(hook, '/', 2), d.launch, :by)"
-        " WHERE hook = :hook AND d.launch = :launch AND (l.uid IS NOT NULL OR d.at > now() - interval '1 day')"
-        " ORDER BY l.created_at LIMIT 1",
-        hook=hook,
-        by=by,
-        launch=launch,
-    )
-    if not rows:
+    query = """
+        SELECT l.progress, l.phase, l.finished_at FROM delivery d LEFT JOIN launch l
+            ON (l.namespace, l.template, l.name, l.created_by)
+                = (split_part(hook, '/', 1), split_part(hook, '/', 2), d.launch, :by)
+        WHERE hook = :hook AND d.launch = :launch AND (l.uid IS NOT NULL OR d.at > now() - interval '1 day')
+        ORDER BY l.created_at LIMIT 1
+    """
+    if not (rows := await db.rows(query, hook=hook, by=by, launch=launch)):
         return None
     text, phase, finished_at = rows[0]
     if finished_at and not phase:

@@ -74,9 +74,8 @@ def freeze(spec: dict[str, Any], kind: str, *, mutable: tuple[str, ...]) -> None
     # Free-form objects are declared as maps. Otherwise the API server would not notice that a key was renamed.
     for field in (field for field in fields.values() if field.pop(ANY_FIELDS, False)):
         field["additionalProperties"] = {ANY_FIELDS: True, "nullable": True}
-    spec["x-kubernetes-validations"].append(
-        _build_immutability_rule(kind, [name for name in fields if name not in mutable])
-    )
+    immutable = [name for name in fields if name not in mutable]
+    spec["x-kubernetes-validations"].append(_build_immutability_rule(kind, immutable))
     # Removing `abort` resets it to its default, false, so this rule on the field refuses that too.
     fields["abort"] |= validations(("self || !oldSelf", "an abort cannot be taken back"))
 

@@ -10,6 +10,7 @@ from troupe_core.api.kinds import KINDS
 from troupe_core.api.resource import AnyResource, Column
 
 Schema = dict[str, Any]
+AGE = Column("Age", ".metadata.creationTimestamp", "date")
 
 
 def _to_structural_schema(node: Schema, definitions: Schema) -> Schema:
@@ -22,12 +23,11 @@ def _to_structural_schema(node: Schema, definitions: Schema) -> Schema:
         return _to_structural_schema(target | {key: node[key] for key in node if key != "$ref"}, definitions)
     schema = {key: value for key, value in node.items() if key not in ("title", "$defs") and value is not None}
     if "properties" in schema:
-        schema["properties"] = {
-            name: _to_structural_schema(item, definitions) for name, item in schema["properties"].items()
-        }
+        properties = {name: _to_structural_schema(item, definitions) for name, item in schema["properties"].items()}
+        schema["properties"] = properties
         schema.pop("default", None)
         # The API server drops an empty map, and server-side apply would report that difference as a conflict.
-        if not schema["properties"]:
+        if not properties:
             del schema["properties"]
     if "items" in schema:
         schema["items"] = _to_structural_schema(schema["items"], definitions)
@@ -43,19 +43,16 @@ def _build_schema(model: type[BaseModel], description: str) -> Schema:
 
 
 def _build_column(column: Column) -> Schema:
-    return {"name": column.name, "type": column.type, "jsonPath": column.path} | (
-        {"priority": 1} if column.wide else {}
-    )
+    priority = {"priority": 1} if column.wide else {}
+    return {"name": column.name, "type": column.type, "jsonPath": column.path, **priority}
 
 
 def _build_crd(kind: type[AnyResource]) -> Schema:
     singular = kind.kind.lower()
     kind.refine_schema(spec := _build_schema(kind.spec_model, kind.spec_description))
-    # Without this default, Helm and Flux (through kstatus) would count an object as ready before the operator has seen
-    # it.
-    status_schema = _build_schema(kind.status_model, "What the operator has observed.") | {
-        "default": {"observedGeneration": -1}
-    }
+    status_schema = _build_schema(kind.status_model, "What the operator has observed.")
+    # Without this default, Helm and Flux (through kstatus) would count an object as ready before the operator sees it.
+    status_schema["default"] = {"observedGeneration": -1}
     metadata = {"type": "object", "properties": {"name": {"type": "string", "maxLength": kind.name_limit}}}
     schema = {
         "type": "object",
@@ -69,9 +66,7 @@ def _build_crd(kind: type[AnyResource]) -> Schema:
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": [
-            *map(_build_column, (*kind.columns, Column("Age", ".metadata.creationTimestamp", "date")))
-        ],
+        "additionalPrinterColumns": [_build_column(column) for column in (*kind.columns, AGE)],
         "schema": {"openAPIV3Schema": schema},
     } | ({"selectableFields": [{"jsonPath": path} for path in kind.selectable]} if kind.selectable else {})
     return {

@@ -126,8 +126,7 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
             return {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": launch | {"by": by}}
         template = self.body["spec"]["jobTemplate"]
         given = template.get("metadata", {})
-        # The admission policy lets the operator write any user's name, so the template's annotations must not supply
-        # one.
+        # The admission policy lets the operator write any user's name, so the template must not supply one.
         annotations = {key: value for key, value in given.get("annotations", {}).items() if key not in NAMING}
         own |= {
             "labels": given.get("labels", {}) | {CRON_LABEL: self.name},

@@ -5,19 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
-from troupe_core.api.common import (
-    INT32,
-    Argument,
-    Model,
-    NamespaceName,
-    ObjectName,
-    Ref,
-    ShortName,
-    Uid,
-    exactly_one,
-    rules,
-    validations,
-)
+from troupe_core.api import common
+from troupe_core.api.common import INT32, Argument, Model, NamespaceName, ObjectName, Ref, ShortName, Uid
 from troupe_core.values.sizes import MEMORY_PATTERN
 
 Inline = Annotated[str, Field(min_length=1, max_length=1024 * 1024)]
@@ -26,7 +15,7 @@ MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
 HostName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]*$")]
 HostNames = Annotated[list[HostName], Field(min_length=1, max_length=MAX_HOSTS)]
 
-NOT_ZERO = validations(("!self.matches('^[0.]+[A-Za-z]')", "it must be more than zero"))
+NOT_ZERO = common.validations(("!self.matches('^[0.]+[A-Za-z]')", "it must be more than zero"))
 Reservation = Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN, json_schema_extra=NOT_ZERO)]
 
 
@@ -38,7 +27,7 @@ class RunnerRef(Model):
 
 
 class GitSource(Model):
-    model_config = rules(
+    model_config = common.rules(
         (
             "!self.url.matches('^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)')",
             "put credentials in a Secret and name it in secretRef, not in the URL",
@@ -59,7 +48,7 @@ class LocalSource(Model):
 
 
 class Source(Model):
-    model_config = rules(exactly_one("git", "configMapRef", "local"))
+    model_config = common.rules(common.exactly_one("git", "configMapRef", "local"))
 
     git: GitSource | None = None
     """A git repository, with its submodules."""
@@ -72,7 +61,7 @@ class Source(Model):
 
 
 class Playbook(Model):
-    model_config = rules(exactly_one("inline", "path", "paths"))
+    model_config = common.rules(common.exactly_one("inline", "path", "paths"))
 
     inline: Inline | None = None
     """The playbook's text."""
@@ -83,7 +72,7 @@ class Playbook(Model):
 
 
 class Inventory(Model):
-    model_config = rules(("has(self.inline) || has(self.paths)", "set inline, paths or both"))
+    model_config = common.rules(("has(self.inline) || has(self.paths)", "set inline, paths or both"))
 
     inline: Inline | None = None
     """The text of an INI or YAML inventory."""
@@ -101,7 +90,7 @@ class EnvVar(Model):
 class SecretOrConfigMap(Model):
     """A Secret or a ConfigMap."""
 
-    model_config = rules(exactly_one("secretRef", "configMapRef"))
+    model_config = common.rules(common.exactly_one("secretRef", "configMapRef"))
 
     secret_ref: Ref | None = None
     """A Secret labelled `troupe.run/use: job`. Its values are masked in the output."""
@@ -152,7 +141,7 @@ class Resumption(EarlierJob):
 
 
 class JobSpec(Model):
-    model_config = rules(
+    model_config = common.rules(
         ("!has(self.inventory) || !has(self.inventory.paths) || has(self.source)", "inventory.paths needs a source"),
         ("!has(self.resumes) || has(self.hosts)", "resumes needs hosts"),
         ("!has(self.listHosts) || !has(self.slices) && !has(self.resumes)", "listHosts takes no slices or resumes"),

@@ -34,6 +34,9 @@ class Decision(Model):
     """The reason for the decision."""
 
 
+Decisions = Annotated[list[Decision], Field(max_length=MAX_DECISIONS, json_schema_extra=BY_STEP_AND_NAME)]
+
+
 class EarlierLaunch(Model):
     name: ShortName
     """Name of the Launch, in the same namespace."""
@@ -59,9 +62,7 @@ class LaunchSpec(Model):
     """The Kubernetes user name of whoever launches it."""
     parameters: Values | None = None
     """Values for the Template's parameters. A secret value must be encrypted, as a JWE; `troupe launch` does that."""
-    decisions: Annotated[list[Decision], Field(max_length=MAX_DECISIONS, json_schema_extra=BY_STEP_AND_NAME)] | None = (
-        None
-    )
+    decisions: Decisions | None = None
     """Approvals and rejections. One may be added at a time."""
     resumes: EarlierLaunch | None = None
     """An earlier Launch, of the same Template and parameters, whose succeeded steps, outputs and commits are kept."""
@@ -237,9 +238,8 @@ class LaunchStatus(Status):
             else step.model_copy(update=deleted | {"phase": "Aborted" if step.start_time or step.approval else SKIPPED})
             for step in self.steps or []
         ]
-        return self.model_copy(
-            update=deleted | {"phase": Phase.ABORTED, "steps": steps or None, "approval_message": None}
-        )
+        aborted = deleted | {"phase": Phase.ABORTED, "steps": steps or None, "approval_message": None}
+        return self.model_copy(update=aborted)
 
 
 class Launch(Resource[LaunchSpec, LaunchStatus]):

@@ -37,9 +37,8 @@ class Selector(Model):
     @classmethod
     def _check_label_syntax(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
         for key, value in (labels or {}).items():
-            if not (
-                re.fullmatch(r"([-a-z0-9.]+/)?[-\w.]+", key, re.ASCII) and re.fullmatch(r"[-\w.]*", value, re.ASCII)
-            ):
+            is_key = re.fullmatch(r"([-a-z0-9.]+/)?[-\w.]+", key, re.ASCII)
+            if not (is_key and re.fullmatch(r"[-\w.]*", value, re.ASCII)):
                 raise ValueError(f"{key!a:.80} with its value is no label")
         return labels
 

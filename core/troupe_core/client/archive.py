@@ -49,17 +49,14 @@ class Archive:
 
     async def query_endpoint(self, part: str, query: Body) -> Body:
         """Calls one of the archive's endpoints on the log port, such as `entries` or `hosts`."""
-        return await logs.get_with_key(
-            self._session, self._access, ("histories", str(self._history.archive), part), query
-        )
+        subpath = "histories", str(self._history.archive), part
+        return await logs.get_with_key(self._session, self._access, subpath, query)
 
     async def entries(self, query: Body, most: int | None) -> AsyncIterator[Entry]:
         """Yields the matching records, newest first, up to `most` if that is given."""
         while most != 0:
-            page = (await self.query_endpoint("entries", query | {"most": min(most or MAX_ENTRIES, MAX_ENTRIES)}))[
-                "entries"
-            ]
-            if not page:
+            query = query | {"most": min(most or MAX_ENTRIES, MAX_ENTRIES)}
+            if not (page := (await self.query_endpoint("entries", query))["entries"]):
                 return
             for entry in page:
                 yield entry
@@ -68,10 +65,9 @@ class Archive:
 
     async def hosts(self, query: Body) -> list[HostEntry]:
         found: list[HostEntry] = []
-        while page := (await self.query_endpoint("hosts", query | {"after": found[-1]["host"] if found else ""}))[
-            "hosts"
-        ]:
+        while page := (await self.query_endpoint("hosts", query))["hosts"]:
             found += page
+            query = query | {"after": page[-1]["host"]}
         return found
 
     async def find_execution(self, kind: type[ExecutionT], name: str) -> ExecutionT | None:
@@ -99,9 +95,8 @@ class Archive:
                 while one.uid in ((await session.get(History, NAME)).spec.purge or []):
                     await asyncio.sleep(POLL_SECONDS)
         except TimeoutError:
-            raise DeclinedError(
-                "the request is stored, and Troupe has not carried it out yet; try troupe doctor"
-            ) from None
+            message = "the request is stored, and Troupe has not carried it out yet; try troupe doctor"
+            raise DeclinedError(message) from None
         if await self.find_execution(type(one), one.uid):
             raise DeclinedError(f"the {one.kind} '{one.name}' was not purged, since its resource still exists")
 

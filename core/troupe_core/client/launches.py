@@ -55,9 +55,8 @@ async def new_launch(session: Session, template: Template, given: Values, name: 
         # The cryptography library is slow to import, and most Launches have no secret.
         from troupe_core.security.secret_parameters import ParameterScope, encrypt
 
-        sent[secret] = encrypt(
-            template.status.key or {}, ParameterScope(template.namespace, name, by, secret), given[secret]
-        )
+        scope = ParameterScope(template.namespace, name, by, secret)
+        sent[secret] = encrypt(template.status.key or {}, scope, given[secret])
     spec = {"templateRef": {"name": template.name}, "by": by, "parameters": sent or None} | spec
     return {
         "apiVersion": API_VERSION,

@@ -84,9 +84,8 @@ async def authorize(session: Session, source: LogSource | AuthorizedLog) -> Auth
     for verb in ("get", "approve"):
         if await session.in_namespace(source.claim.launch_namespace).may(verb, Template.plural, template):
             return AuthorizedLog(source.uid, source.log, source.claim.model_copy(update={"previews_of": None}))
-    raise ApiError(
-        403, f"you may not read the output of this Launch: it takes get or approve on the Template {template}"
-    )
+    needed = f"get or approve on the Template {template}"
+    raise ApiError(403, f"you may not read the output of this Launch: it takes {needed}")
 
 
 async def _claim_for_preview(session: Session, job: Job, log: LogAccess) -> LogRequestSpec | None:

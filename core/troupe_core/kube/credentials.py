@@ -14,14 +14,8 @@ from typing import Any
 import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
-from troupe_core.kube.kubeconfig import (
-    Cluster,
-    ExecPlugin,
-    NoClusterError,
-    User,
-    describe_first_error,
-    read_data_or_file,
-)
+from troupe_core.kube import kubeconfig
+from troupe_core.kube.kubeconfig import Cluster, ExecPlugin, NoClusterError, User
 
 PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
@@ -88,7 +82,8 @@ async def _run_exec_plugin(plugin: ExecPlugin, cluster: Cluster) -> Credentials:
     try:
         issued = ExecCredential.model_validate_json(output).status
     except ValidationError as invalid:
-        raise NoClusterError(f"{name} printed no ExecCredential: {describe_first_error(invalid)}") from None
+        problem = kubeconfig.describe_first_error(invalid)
+        raise NoClusterError(f"{name} printed no ExecCredential: {problem}") from None
     if not issued.token and not (issued.certificate and issued.key):
         raise NoClusterError(f"{name} gave neither a token nor a certificate with its key")
     return Credentials(bearer_header(issued.token or ""), issued.certificate or b"", issued.key or b"")
@@ -101,13 +96,13 @@ async def _load_auth_provider(provider: dict[str, Any]) -> str:
     """
     from kubernetes.aio import client, config
 
-    kubeconfig = {
+    document = {
         "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
         "clusters": [{"name": "only", "cluster": {}}],
         "users": [{"name": "only", "user": {"auth-provider": provider}}],
     }
     try:
-        await config.load_kube_config_from_dict(kubeconfig, "only", configuration := client.Configuration())
+        await config.load_kube_config_from_dict(document, "only", configuration := client.Configuration())
     except Exception as error:  # The loader passes on whatever a provider raises.
         raise NoClusterError(f"the auth-provider '{provider.get('name')}' failed: {error}") from error
     if "BearerToken" not in configuration.api_key:
@@ -123,7 +118,7 @@ async def load_credentials(user: User, cluster: Cluster) -> Credentials:
         authorization = aiohttp.encode_basic_auth(user.username, user.password)
     else:
         authorization = await _load_auth_provider(user.auth_provider) if user.auth_provider else ""
-    certificate = read_data_or_file(user.client_certificate_data, user.client_certificate)
+    certificate = kubeconfig.read_data_or_file(user.client_certificate_data, user.client_certificate)
     if user.plugin and not authorization and not certificate:
         return await _run_exec_plugin(user.plugin, cluster)
-    return Credentials(authorization, certificate, read_data_or_file(user.client_key_data, user.client_key))
+    return Credentials(authorization, certificate, kubeconfig.read_data_or_file(user.client_key_data, user.client_key))

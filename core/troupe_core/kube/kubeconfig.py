@@ -166,9 +166,8 @@ def _in_cluster_context() -> SelectedContext:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = Cluster(server=server, certificate_authority=SERVICE_ACCOUNT_DIR / "ca.crt")
-    return SelectedContext(
-        None, cluster, User.model_validate({"tokenFile": SERVICE_ACCOUNT_DIR / "token"}), _default_namespace()
-    )
+    user = User.model_validate({"tokenFile": SERVICE_ACCOUNT_DIR / "token"})
+    return SelectedContext(None, cluster, user, _default_namespace())
 
 
 def select_context(kubeconfig: str | None, context: str | None) -> SelectedContext:

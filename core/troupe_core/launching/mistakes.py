@@ -27,13 +27,9 @@ def explain_stray_space(text: str, is_valid: IsValid) -> str | None:
     """Returns the explanation if white space at the start or end is all that is wrong with the text."""
     if not (stripped := text.strip()) or stripped == text or not is_valid(stripped):
         return None
-    if text[0].isspace() and text[-1].isspace():
-        return f"must not begin or end with {_name_white_space(text[0])}"
-    return (
-        f"must not begin with {_name_white_space(text[0])}"
-        if text[0].isspace()
-        else f"must not end with {_name_white_space(text[-1])}"
-    )
+    if not text[0].isspace():
+        return f"must not end with {_name_white_space(text[-1])}"
+    return f"must not {'begin or end' if text[-1].isspace() else 'begin'} with {_name_white_space(text[0])}"
 
 
 def _corrections(text: str) -> Iterator[tuple[str, str]]:
@@ -50,10 +46,10 @@ def _corrections(text: str) -> Iterator[tuple[str, str]]:
 def explain_pattern_mismatch(text: str, matches: IsValid) -> str | None:
     """Returns the explanation for the first correction that makes the text match its pattern, if there is one."""
     corrections = _corrections(text) if len(text) <= MAX_CORRECTED_CHARS else ()
-    return next(
-        (explanation for corrected, explanation in corrections if corrected not in ("", text) and matches(corrected)),
-        None,
-    )
+    for corrected, explanation in corrections:
+        if corrected not in ("", text) and matches(corrected):
+            return explanation
+    return None
 
 
 def as_sentence(problem: str) -> str:

@@ -316,9 +316,8 @@ def check_values(declared: Mapping[str, Parameter], given: Values, found_choices
 @pattern_budget()
 def check_scheduled(template: Template, given: Values) -> None:
     """Checks a CronJob's values before they are copied into a Launch, where more people could read a secret."""
-    if secrets := [
-        name for name, one in template.parameters.items() if one.type == "secret" and (name in given or one.is_required)
-    ]:
-        raise invalid_parameters(f"the parameter '{secrets[0]}' is a secret, which a CronJob cannot give")
+    for name, one in template.parameters.items():
+        if one.type == "secret" and (name in given or one.is_required):
+            raise invalid_parameters(f"the parameter '{name}' is a secret, which a CronJob cannot give")
     if template.is_launchable:
         check_values(template.parameters, given, template.found_choices)

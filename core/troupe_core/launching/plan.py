@@ -17,7 +17,7 @@ from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
 from troupe_core.launching import parameters
-from troupe_core.launching.parameters import Values
+from troupe_core.launching.parameters import Values, invalid_parameters
 from troupe_core.launching.validation import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 
@@ -195,13 +195,11 @@ def _get_step_values(step: Step) -> Values:
 
 def _resolve_step_values(values: Values, step: Step, step_template: Template) -> Values:
     """Returns the checked values for a step's Template: the Launch's, overridden by the step's own."""
+    from_launch = {name: value for name, value in values.items() if name in step_template.parameters}
     try:
-        return _check_values(
-            step_template,
-            {name: values[name] for name in values.keys() & step_template.parameters.keys()} | _get_step_values(step),
-        )
+        return _check_values(step_template, from_launch | _get_step_values(step))
     except PermanentError as error:
-        raise parameters.invalid_parameters(f"for the step '{step.name}', {error}") from None
+        raise invalid_parameters(f"for the step '{step.name}', {error}") from None
 
 
 def _has_chosen_ref(template: Template, chosen: Values) -> bool:
@@ -210,9 +208,7 @@ def _has_chosen_ref(template: Template, chosen: Values) -> bool:
         if one.use == "ref" and chosen.get(name, one.default) != one.default:
             if not COMMIT.fullmatch(chosen[name]):
                 why = "since a branch or tag could move after its approval"
-                raise parameters.invalid_parameters(
-                    f"the parameter '{name}' must be a full commit of 40 characters, {why}"
-                )
+                raise invalid_parameters(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
             return not (one.choices or one.choices_from)  # Choices come from the Template's author.
     return False
 
@@ -227,9 +223,8 @@ def job_spec(template: Template, values: Values) -> Body:
     for name, value in values.items():
         one, items = template.parameters[name], value if isinstance(value, list) else [value]
         if one.use == "hosts" and "hosts" in spec and not set(items) <= set(spec["hosts"]):
-            raise parameters.invalid_parameters(
-                f"the parameter '{name}' must be {parameters.describe_allowed(one, spec['hosts'])}"
-            )
+            allowed = parameters.describe_allowed(one, spec["hosts"])
+            raise invalid_parameters(f"the parameter '{name}' must be {allowed}")
     return with_values(spec, template.parameters, values)
 
 

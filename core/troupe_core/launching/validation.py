@@ -54,9 +54,8 @@ def _find_problems(template: Template, step_templates: StepTemplates) -> Iterato
     spec = template.spec
     declared = spec.parameters or []
     yield from (f"two parameters are named '{name}'" for name in _find_duplicates(one.name for one in declared))
-    yield from (
-        f"two parameters have as: {use}" for use in _find_duplicates(one.use for one in declared if one.use != "var")
-    )
+    for use in _find_duplicates(one.use for one in declared if one.use != "var"):
+        yield f"two parameters have as: {use}"
     for one in declared:
         yield from (f"the parameter '{one.name}' {problem}" for problem in _find_parameter_problems(one))
         yield from (f"the parameter '{one.name}' {problem}" for problem in _find_use_problems(one, template))
@@ -122,12 +121,8 @@ def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
     is_bounded = one.choices or one.choices_from or one.pattern
     if one.choices_from and one.choices_from.hosts and not (job and one.type in TYPES_BY_USE["hosts"]):
         yield "offers hosts, which needs a Template with a job, and the type string or list"
-    if (
-        one.name.startswith("ansible_")
-        and one.use == "var"
-        and one.type in ("string", "text", "list")
-        and not is_bounded
-    ):
+    is_text_variable = one.use == "var" and one.type in ("string", "text", "list")
+    if one.name.startswith("ansible_") and is_text_variable and not is_bounded:
         yield "configures Ansible itself and could make it run any command, so it needs choices or a pattern"
     if one.use == "var":
         return
@@ -192,12 +187,9 @@ def _find_ignored_parameters(template: Template, steps: list[Step], step_templat
         uses = {declared[name].use for declared in declared_by_step.values() if name in declared}
         if not uses:
             yield f"no step's Template has the parameter '{name}'"
-        if "check" in uses:
-            ignoring = (step for step, declared in declared_by_step.items() if name not in declared)
-            yield from (
-                f"the parameter '{name}' asks for check mode, and the step '{step}' would ignore it"
-                for step in ignoring
-            )
+        for step, declared in declared_by_step.items():
+            if "check" in uses and name not in declared:
+                yield f"the parameter '{name}' asks for check mode, and the step '{step}' would ignore it"
 
 
 def _find_step_parameter_problems(template: Template, step: Step, other: Template) -> Iterator[str]:

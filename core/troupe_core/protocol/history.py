@@ -38,9 +38,8 @@ def parse_selector(selector: str) -> list[LabelRequirement]:
             raise ValueError(f"{part.strip()!r} is not like key=value, key!=value, key in (a,b), key or !key")
         absent, key, compared, sign, value, listed, verb, values = match.groups()
         among = None if key else [value] if compared else [one.strip() for one in values.split(",")]
-        found.append(
-            LabelRequirement(key or compared or listed, among, bool(absent) or sign == "!=" or verb == "notin")
-        )
+        is_negated = bool(absent) or sign == "!=" or verb == "notin"
+        found.append(LabelRequirement(key or compared or listed, among, is_negated))
     return found
 
 

@@ -196,11 +196,9 @@ class Assignment(BaseModel):
     """The hosts that succeeded in earlier runs."""
     dropped: list[str] = []
     """The hosts that did not succeed in earlier runs, and that this rerun leaves out all the same."""
-    earlier_results: list[HostResult] = Field(default=[], validation_alias="standing", serialization_alias="standing")
+    earlier_results: list[HostResult] = Field(default=[], alias="standing")
     """How far earlier runs got with each of `hosts`."""
-    checkpoints: list[EncryptedCheckpoint] = Field(
-        default=[], validation_alias="learned", serialization_alias="learned"
-    )
+    checkpoints: list[EncryptedCheckpoint] = Field(default=[], alias="learned")
     """The checkpoints that earlier runs have saved."""
     facts: list[Base64] = []
     """The encrypted facts of each host in the Job's fact cache."""
@@ -264,7 +262,7 @@ class Progress(BaseModel):
     """The hosts that were expected, but that no play matched after all."""
     listed: bool = False
     """Whether every host that the run expects has now been reported at least once."""
-    checkpoint: Base64 | None = Field(default=None, validation_alias="learned", serialization_alias="learned")
+    checkpoint: Base64 | None = Field(default=None, alias="learned")
     """A new encrypted checkpoint. An empty string means that it was too large to keep."""
     facts: Annotated[dict[Name, Base64 | None], Field(max_length=MAX_BATCH_EVENTS)] | None = None
     """Maps hosts to their new facts, each an encrypted `HostFacts`, or to None if their facts were cleared."""

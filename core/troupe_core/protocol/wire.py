@@ -15,19 +15,8 @@ import aiohttp
 from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from troupe_core.protocol.link import (
-    PROTOCOL,
-    USE_ALIASES,
-    Assignment,
-    Batch,
-    Claim,
-    Count,
-    FactChanges,
-    FactQuery,
-    Finish,
-    Heartbeat,
-    HeartbeatReply,
-)
+from troupe_core.protocol import link
+from troupe_core.protocol.link import PROTOCOL, Count
 from troupe_core.protocol.relay import RelayReply, RelayRequest
 from troupe_core.runtime.errors import RefusedError, SettingError
 from troupe_core.runtime.tasks import repeat
@@ -48,40 +37,40 @@ class RteMessage(BaseModel):
     because it would drop the fields of a Job that it does not know from an assignment."""
 
 
-class HeartbeatCall(RteMessage):
+class _NumberedMessage(RteMessage):
+    """A call of `Link`. The operator's `Reply` repeats its `id`."""
+
+    id: Count
+
+
+class HeartbeatCall(_NumberedMessage):
     type: Literal["heartbeat"] = "heartbeat"
-    id: Count
-    body: Heartbeat
+    body: link.Heartbeat
 
 
-class ClaimCall(RteMessage):
+class ClaimCall(_NumberedMessage):
     type: Literal["claim"] = "claim"
-    id: Count
-    body: Claim
+    body: link.Claim
 
 
-class AppendCall(RteMessage):
+class AppendCall(_NumberedMessage):
     type: Literal["append"] = "append"
-    id: Count
-    body: Batch
+    body: link.Batch
 
 
-class FinishCall(RteMessage):
+class FinishCall(_NumberedMessage):
     type: Literal["finish"] = "finish"
-    id: Count
-    body: Finish
+    body: link.Finish
 
 
-class RelayCall(RteMessage):
+class RelayCall(_NumberedMessage):
     type: Literal["relay"] = "relay"
-    id: Count
     body: RelayRequest
 
 
-class FactsCall(RteMessage):
+class FactsCall(_NumberedMessage):
     type: Literal["facts"] = "facts"
-    id: Count
-    body: FactQuery
+    body: link.FactQuery
 
 
 class Refused(RteMessage):
@@ -93,7 +82,7 @@ class Refused(RteMessage):
 class Reply(BaseModel):
     """The operator's answer to a call. At most one of the result fields is set."""
 
-    model_config = USE_ALIASES
+    model_config = link.USE_ALIASES
 
     type: Literal["reply"] = "reply"
     id: Count
@@ -101,10 +90,10 @@ class Reply(BaseModel):
     """Why the call failed for now. The RTE repeats it later."""
     refused: str | None = None
     """Why the call can never succeed."""
-    heartbeat: HeartbeatReply | None = Field(default=None, alias="orders")
-    assignment: Assignment | None = None
+    heartbeat: link.HeartbeatReply | None = Field(default=None, alias="orders")
+    assignment: link.Assignment | None = None
     relay: RelayReply | None = Field(default=None, alias="news")
-    facts: FactChanges | None = None
+    facts: link.FactChanges | None = None
 
 
 class Hint(BaseModel):
@@ -194,9 +183,8 @@ async def _no_redirect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandl
 
 def create_client_session() -> aiohttp.ClientSession:
     """Return a session for opening sockets. It follows no redirects, which could leak the token to another host."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False), middlewares=[_no_redirect]
-    )
+    connector = aiohttp.TCPConnector(limit=0, use_dns_cache=False)
+    return aiohttp.ClientSession(connector=connector, middlewares=[_no_redirect])
 
 
 async def dial(

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -17,12 +17,8 @@ from troupe_core.runtime.tasks import log
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-def run(name: str, settings_class: type[SettingsT], serve: Callable[[SettingsT], Awaitable[None]]) -> None:
+def run(name: str, settings_class: type[SettingsT], serve: Callable[[SettingsT], Coroutine[Any, Any, None]]) -> None:
     """Runs `serve` with settings from the environment. A wrong setting exits with one line, not a traceback."""
-
-    async def start() -> None:
-        await serve(settings)
-
     try:
         settings = settings_class()
     except ValidationError as invalid:
@@ -30,7 +26,7 @@ def run(name: str, settings_class: type[SettingsT], serve: Callable[[SettingsT],
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     try:
-        asyncio.run(start())
+        asyncio.run(serve(settings))
     except SettingError as error:
         sys.exit(f"{name}: {error}")
 

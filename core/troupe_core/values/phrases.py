@@ -20,9 +20,8 @@ def counted(count: int, thing: str) -> str:
 
 def success_message(hosts: int, changed: int, *, is_check: bool) -> str:
     """Returns the message of a Job that succeeded."""
-    return (
-        f"the playbook succeeded on {counted(hosts, 'host')}, and {'would change' if is_check else 'changed'} {changed}"
-    )
+    verb = "would change" if is_check else "changed"
+    return f"the playbook succeeded on {counted(hosts, 'host')}, and {verb} {changed}"
 
 
 def left_out_clause(hosts: list[str], total: int) -> str:

@@ -16,6 +16,7 @@ is supported, which is the one whose protocol is `PROTOCOL - 1`:
 
 A dump of any earlier release must restore over this schema, and `pg_restore --clean` drops only what is in the dump.
 So a new table must have no foreign key to an older one, and a new function no table's row type in its signature.
+Such a function takes the row as `anyelement` instead.
 """
 
 from collections.abc import Callable

@@ -77,8 +77,8 @@ BEGIN
     SELECT * INTO e FROM errand WHERE run_id = p_run AND wanted = p_wanted;
     IF e.answer IS NULL AND NOT troupe_is_responsive(e.holder) THEN
         -- A new request always wakes the same replica, whose cache is warm. A repeated one wakes all that have not just learned of it
-        -- from a heartbeat. Despite its name, the channel only makes a replica send a heartbeat at once.
-        PERFORM pg_notify('troupe_stop', incarnation::text) FROM (
+        -- from a heartbeat.
+        PERFORM troupe_request_heartbeat(incarnation) FROM (
             SELECT incarnation FROM replica WHERE runner_id = source.id AND state = 'live' AND troupe_is_responsive(incarnation)
                 AND (e.asked_at = now() OR heartbeat_at < now() - interval '2 seconds')
             ORDER BY incarnation LIMIT CASE WHEN e.asked_at = now() THEN 1 END
@@ -159,6 +159,6 @@ BEGIN
         WHERE id = asker.job_id AND fetched_commit IS NULL AND p_answer ->> 'commit' IS NOT NULL;
         UPDATE errand SET answer = p_answer WHERE id = p_errand;
         PERFORM troupe_mark_job_changed(asker.job_id) FROM errand WHERE id = p_errand AND is_slow;
-        PERFORM pg_notify('troupe_stop', asker.incarnation::text);
+        PERFORM troupe_request_heartbeat(asker.incarnation);
     END IF;
 END $$;

@@ -63,13 +63,10 @@ BEGIN
     UPDATE run SET listed = true WHERE id = p_run AND NOT listed AND (p_progress -> 'listed')::boolean;
 END $$;
 
--- Marks the hosts that a run was working on when it ended without success. Unless p_hosts_known, some of its progress is
+-- Marks the hosts that run r was working on when it ended without success. Unless p_hosts_known, some of its progress is
 -- missing, so it may have reached any host that it had not finished, and all of those are marked.
-CREATE OR REPLACE FUNCTION troupe_mark_hosts_interrupted(p_run uuid, p_hosts_known boolean) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    r run;
+CREATE OR REPLACE FUNCTION troupe_mark_hosts_interrupted(r anyelement, p_hosts_known boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO r FROM run WHERE id = p_run;
     UPDATE host_result SET result = 'interrupted', attempt = r.attempt, file = NULL, line = NULL,
         message = CASE WHEN NOT p_hosts_known THEN 'it may have got further: the last events of its run are lost' END
     WHERE job_id = r.job_id AND slice = r.slice

@@ -20,7 +20,7 @@ BEGIN
         -- The Launch's step already has a job of this name. This second one is recorded without its Launch, which makes
         -- admission refuse it, so that a step never runs twice.
         RETURN troupe_record_job(p_uid, p_namespace, p_name, p_created_at, p_locks, p_cron_job, p_created_by, NULL,
-                             p_about, p_labels, p_template, p_mode);
+                                 p_about, p_labels, p_template, p_mode);
     END IF;
     -- The Job's labels may have changed, or an earlier release may have stored the row without these columns.
     UPDATE job SET about = p_about, labels = p_labels, template = p_template, mode = p_mode

@@ -55,7 +55,7 @@ BEGIN
     IF FOUND THEN
         PERFORM troupe_lock_scheduler(), troupe_notify_runner_changed(dead.runner_id);
         PERFORM troupe_abandon_run(id, 'ReplicaLost', format('the RTE replica %s stopped sending heartbeats', dead.id),
-                               dead.heartbeat_at + dead.lease)
+                                   dead.heartbeat_at + dead.lease)
         FROM run WHERE incarnation = p_incarnation AND state = 'running';
     END IF;
 END $$;

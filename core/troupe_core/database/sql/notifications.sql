@@ -53,21 +53,17 @@ BEGIN
             AND ending <> 'Aborted'
         ORDER BY finished_at DESC LIMIT 1
     ), EXISTS (SELECT FROM host_result WHERE job_id = j.id AND changed > 0)),
-    'Job', j.namespace, j.name, j.uid::text, j.labels, j.ending, p_at => j.finished_at, p_only => p_only);
+        'Job', j.namespace, j.name, j.uid::text, j.labels, j.ending, p_at => j.finished_at, p_only => p_only);
 END $$;
 
--- Replaces the Job's unsent notifications after its final phase has been corrected, as happens after a restore of the database.
-CREATE OR REPLACE FUNCTION troupe_replace_job_notification(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    j job;
-BEGIN
-    SELECT * INTO j FROM job WHERE id = p_job;
-    DELETE FROM notice WHERE uid = j.uid::text AND NOT settled AND served = '{}' AND occasions <> ARRAY['Started'];
-    PERFORM troupe_queue_job_notification(j);
-END $$;
+-- Replaces the Job's unsent notifications after its final phase has been corrected by recovery.sql.
+CREATE OR REPLACE FUNCTION troupe_replace_job_notification(p_job bigint) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM notice WHERE uid = (SELECT uid::text FROM job WHERE id = p_job) AND NOT settled AND served = '{}' AND occasions <> ARRAY['Started'];
+    SELECT troupe_queue_job_notification(job) FROM job WHERE id = p_job;
+$$;
 
--- After a restore, a Job's row may only now get a final phase that its status has shown since p_ended_at. This drops the resulting
--- notifications if that time is over a day ago, or before their Notifier was created.
+-- Drops a Job's unsent notifications if it ended, at p_ended_at, over a day ago or before their Notifier was created.
+-- recovery.sql calls this when a row gets its final phase late.
 CREATE OR REPLACE FUNCTION troupe_drop_outdated_notifications(p_uid uuid, p_ended_at timestamptz) RETURNS void LANGUAGE sql AS $$
     DELETE FROM notice USING notifier n
     WHERE notifier = n.uid AND notice.uid = p_uid::text AND NOT settled AND p_ended_at + '1 second' < greatest(since, now() - interval '1 day')
@@ -117,7 +113,7 @@ BEGIN
     PERFORM troupe_queue_notification(ARRAY['ApprovalNeeded'], 'Launch', l.namespace, l.name, l.uid, labels, 'gate ' || step, step)
     FROM jsonb_array_elements_text(p_news -> 'gates') AS step;
     PERFORM troupe_queue_notification(troupe_event_types(l.phase, previous_phase, (p_news -> 'changed')::boolean),
-    'Launch', l.namespace, l.name, l.uid, labels, l.phase, p_at => coalesce((p_news ->> 'ended_at')::timestamptz, clock_timestamp()))
+        'Launch', l.namespace, l.name, l.uid, labels, l.phase, p_at => coalesce((p_news ->> 'ended_at')::timestamptz, clock_timestamp()))
     WHERE l.finished_at IS NOT NULL;
 END $$;
 

@@ -72,7 +72,7 @@ BEGIN
     LOOP
         PERFORM troupe_lock_scheduler(), troupe_request_heartbeat(earlier.incarnation);
         PERFORM troupe_abandon_run(id, 'ReplicaRestarted', format('the RTE replica %s restarted during the run', me.id),
-                               earlier.heartbeat_at + earlier.lease)
+                                   earlier.heartbeat_at + earlier.lease)
         FROM run WHERE incarnation = earlier.incarnation AND state = 'running';
     END LOOP;
 END $$;

@@ -87,8 +87,7 @@ BEGIN
     RETURN granted;
 END $$;
 
--- The five steps of troupe_advance follow. Their parameter j is the job's row. Its type is anyelement, because a new
--- function whose signature names a table would stop pg_restore from dropping that table when it restores an older dump.
+-- The five steps of troupe_advance follow. Their parameter j is the job's row. ../migrate.py says why its type is anyelement.
 
 -- Step 1 decides whether the job ends. An abort or a timeout ends it here only if a run is still waiting, because a run in
 -- progress reports its own abort or timeout along with its results. Failures are set by troupe_end_run and troupe_refuse_job.
@@ -274,12 +273,12 @@ DECLARE
     j job := troupe_lock_job((SELECT job_id FROM run WHERE id = p_run));
     r run;
 BEGIN
-    PERFORM FROM run WHERE id = p_run AND state = 'running' FOR UPDATE;
+    SELECT * INTO r FROM run WHERE id = p_run AND state = 'running' FOR UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    PERFORM troupe_mark_hosts_interrupted(p_run, p_hosts_known) WHERE p_reason <> 'LedgerLost' AND p_ending <> 'Succeeded';
-    PERFORM troupe_mark_results_lost(job_id, slice, attempt) FROM run WHERE id = p_run AND p_reason = 'LedgerLost';
+    PERFORM troupe_mark_hosts_interrupted(r, p_hosts_known) WHERE p_reason <> 'LedgerLost' AND p_ending <> 'Succeeded';
+    PERFORM troupe_mark_results_lost(j.id, r.slice, r.attempt) WHERE p_reason = 'LedgerLost';
     IF j.abort_message IS NOT NULL AND p_ending IN ('Aborted', 'Abandoned') THEN
         SELECT 'Aborted', 'Aborted', j.abort_message INTO p_ending, p_reason, p_message;
     END IF;

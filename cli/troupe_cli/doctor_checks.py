@@ -87,9 +87,8 @@ async def _check_policy(session: Session) -> Finding:
             return Finding("ok", "policy", "the admission policy checks who launches and approves")
     except NotUsableError as error:
         return Finding("note", "policy", str(error))
-    return Finding(
-        await _launch_problem_level(session), "policy", f"nothing launches, since {policy.MISSING_FOR_LAUNCHES}"
-    )
+    level = await _launch_problem_level(session)
+    return Finding(level, "policy", f"nothing launches, since {policy.MISSING_FOR_LAUNCHES}")
 
 
 async def _launch_problem_level(session: Session) -> str:

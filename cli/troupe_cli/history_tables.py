@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -35,9 +36,8 @@ def print_entries(entries: list[Entry], output: str | None, *, with_tasks: bool)
         for entry in entries:
             _print_entry_with_tasks(entry)
     else:
-        render.print_table(
-            ("ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"), map(_format_entry, entries)
-        )
+        header = "ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"
+        render.print_table(header, map(_format_entry, entries))
 
 
 def print_hosts(hosts: list[HostEntry], output: str | None) -> None:
@@ -59,9 +59,7 @@ def _print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> 
 
 def _escape_formula(value: object) -> object:
     """Puts an apostrophe before text that starts like a formula, which a spreadsheet would otherwise run."""
-    is_formula = isinstance(value, str) and (
-        value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    )
+    is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[-=+@]", value)
     return f"'{value}" if is_formula else value
 
 

@@ -43,9 +43,8 @@ async def _run_listing_job(session: Session, metadata: Body, spec: Body, output:
     """Run the Job that lists the hosts, print them, and return the exit code."""
     naming = {"generateName": f"{generate_name_prefix(metadata['name'])}hosts-", "namespace": metadata["namespace"]}
     spec = spec | {"ttlSecondsAfterFinished": LISTING_TTL_SECONDS}
-    job = await actions.create_job(
-        session, [{"apiVersion": API_VERSION, "kind": Job.kind, "metadata": naming, "spec": spec}]
-    )
+    body = {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": naming, "spec": spec}
+    job = await actions.create_job(session, [body])
     warning, last_message = schedule_no_status_warning(job), None
     async for job in session.changes(job):  # noqa: B020
         if job.status.phase:

@@ -29,23 +29,20 @@ async def serve(session: Session, scope: str | None, selector: str | None, port:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise CommandError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-    guard, cluster = (
-        LocalAuth(Viewer(session.kube, session.namespace)),
-        ClusterCache(session.kube, [scope], explain, selector),
-    )
-    app = build_app(cluster, guard.prefix, guard.authenticate)
-    app.middlewares.append(guard.check_request)
+    auth = LocalAuth(Viewer(session.kube, session.namespace))
+    cluster = ClusterCache(session.kube, [scope], explain, selector)
+    app = build_app(cluster, auth.prefix, auth.authenticate)
+    app.middlewares.append(auth.check_request)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
-        link = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={guard.token}"
+        link = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={auth.token}"
         print_line(link)
         print_stderr("The link works once. Ctrl-C stops the console.")
         # Without a display, `webbrowser` would start a text browser on this terminal.
-        if open_browser and (
-            os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
-        ):
+        has_display = os.uname().sysname == "Darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
+        if open_browser and has_display:
             asyncio.get_running_loop().run_in_executor(None, webbrowser.open, link)
         await asyncio.Event().wait()
     finally:

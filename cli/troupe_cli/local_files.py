@@ -61,19 +61,16 @@ def _find_file_names(node: Any, names_files: bool = False) -> Iterator[str]:
     """Yield the file names that a parsed playbook seems to use. `names_files` says that `node` is such an argument."""
     if isinstance(node, dict):
         for key, value in node.items():
-            is_file_argument = str(key).rpartition(".")[2] in FILE_KEYWORDS or (
-                names_files and key in ("src", "file", "name", "dir", "cmd")
-            )
-            yield from _find_file_names(value, is_file_argument)
+            is_file_parameter = names_files and key in ("src", "file", "name", "dir", "cmd")
+            yield from _find_file_names(value, is_file_parameter or str(key).rpartition(".")[2] in FILE_KEYWORDS)
     elif isinstance(node, list):
         for item in node:
             yield from _find_file_names(item, names_files)
     elif isinstance(node, str):
         yield from LOOKUP.findall(node)
         if names_files and (words := node.replace("{{ playbook_dir }}/", "").split()):
-            yield next(
-                (word.partition("=")[2] for word in words if word.startswith(("src=", "name=", "file="))), words[0]
-            )
+            named = (word.partition("=")[2] for word in words if word.startswith(("src=", "name=", "file=")))
+            yield next(named, words[0])
 
 
 def find_unsent_files(playbook: Path, text: str, inventories: list[Path]) -> list[Path]:
@@ -87,11 +84,7 @@ def find_unsent_files(playbook: Path, text: str, inventories: list[Path]) -> lis
     found += [Path("ansible.cfg"), *(path.parent / name for path in inventories for name in IMPLICIT_FOLDERS[:2])]
     for file_name in _find_file_names(parse_yaml(text, playbook, yaml.BaseLoader)):
         if "*" in file_name and "{" not in file_name and "**" not in file_name and not os.path.isabs(file_name):
-            found += [
-                path
-                for subfolder in SEARCH_FOLDERS[:1] + SEARCH_FOLDERS[2:]
-                for path in (folder / subfolder).glob(file_name)
-            ]
+            found += [path for one in SEARCH_FOLDERS if one != "roles" for path in (folder / one).glob(file_name)]
         fixed = re.split(r"[{*]", file_name)[0]
         name = fixed if fixed == file_name else os.path.dirname(fixed)
         found += [folder / subfolder / name for subfolder in SEARCH_FOLDERS if name and not os.path.isabs(name)]

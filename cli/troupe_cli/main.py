@@ -6,22 +6,7 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
-from troupe_cli.commands import (
-    approve,
-    control,
-    doctor,
-    get,
-    history,
-    import_awx,
-    inventory,
-    launch,
-    logs,
-    notify,
-    run,
-    runners,
-    ui,
-    wait,
-)
+from troupe_cli.commands import approve, checks, control, get, history, import_awx, launch, logs, run, runners, ui
 from troupe_cli.options import cluster_flags
 from troupe_core import VERSION
 
@@ -55,10 +40,10 @@ def completion(shell: str) -> None:
 
 
 COMMANDS = (
-    *(run.command, logs.command, wait.command, get.command, history.history, history.hosts),
+    *(run.command, logs.command, control.wait, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
-    *(launch.list_templates, launch.command, launch.launches, approve.approve, approve.reject, inventory.command),
-    *(runners.command, runners.join_token, notify.command, doctor.command, ui.command, import_awx.command, completion),
+    *(launch.list_templates, launch.command, launch.launches, approve.approve, approve.reject, launch.list_inventory),
+    *(runners.command, runners.join_token, checks.notify, checks.doctor, ui.command, import_awx.command, completion),
 )
 for command in COMMANDS:
     troupe.add_command(command)

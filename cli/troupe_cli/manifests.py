@@ -6,6 +6,7 @@ Throughout, `flags` maps the name of each option of `troupe run` to its value, a
 import os
 import re
 import secrets
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,35 +91,32 @@ def _playbook_field(paths: list[str]) -> Body:
     return {"path": paths[0]} if len(paths) == 1 else {"paths": paths}
 
 
+def _paths_spec(playbooks: list[str], inventories: list[str], inline_hosts: str) -> Body:
+    """Return the spec for playbooks and inventories that are files in the Job's source."""
+    inventory = _drop_empty({"paths": inventories, "inline": inline_hosts})
+    return {"playbook": _playbook_field(playbooks), "inventory": inventory}
+
+
 def build_job(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
     """Return the Job for these playbooks, followed by the ConfigMap with its files if it needs one."""
     paths = [one for one in flags["inventory"] if _parse_host_list(one) is None]
-    inline_hosts = "".join(_parse_host_list(one) or "" for one in flags["inventory"])
+    hosts = "".join(_parse_host_list(one) or "" for one in flags["inventory"])
     directory, content = flags["directory"], None
     if flags["git"]:
         git = _drop_empty({"url": flags["git"], "ref": flags["ref"], "secretRef": _name_ref(flags["git_secret"])})
-        spec = {
-            "source": _drop_empty({"git": git, "directory": directory}),
-            "playbook": _playbook_field([*playbooks]),
-            "inventory": _drop_empty({"paths": paths, "inline": inline_hosts}),
-        }
+        spec = {"source": _drop_empty({"git": git, "directory": directory}), **_paths_spec([*playbooks], paths, hosts)}
     elif project := flags["project"]:
         if directory and not (project / directory).is_dir():
             raise CommandError(f"the project {project} has no directory '{directory}'")
-        spec = {
-            "playbook": _playbook_field([_project_path(project, directory, playbook) for playbook in playbooks]),
-            "inventory": _drop_empty(
-                {"paths": [_project_path(project, directory, path) for path in paths], "inline": inline_hosts}
-            ),
-        }
+        locate = partial(_project_path, project, directory)
+        spec = _paths_spec([*map(locate, playbooks)], [*map(locate, paths)], hosts)
         content = local_files.read_project(project)
     else:
-        spec, *others = (_inline_spec(Path(one), [Path(path) for path in paths], inline_hosts) for one in playbooks)
+        spec, *others = (_inline_spec(Path(one), [Path(path) for path in paths], hosts) for one in playbooks)
         # A Job has one inline playbook, so several playbooks go into a ConfigMap.
         if others:
-            names = (
-                f"{number}-{generate_name_prefix(Path(one).stem)[:-1]}.yml" for number, one in enumerate(playbooks, 1)
-            )
+            stems = (generate_name_prefix(Path(one).stem)[:-1] for one in playbooks)
+            names = (f"{number}-{stem}.yml" for number, stem in enumerate(stems, 1))
             files = {name: one["playbook"]["inline"] for name, one in zip(names, (spec, *others), strict=True)}
             spec, content = spec | {"playbook": _playbook_field([*files])}, {"data": files}
 
@@ -130,10 +128,8 @@ def build_job(playbooks: tuple[str, ...], flags: Body) -> list[Body]:
     metadata: Body = {"generateName": generate_name_prefix(Path(playbooks[0]).stem)}
     # The history tracks drift for each playbook. Many projects have a site.yml, so record the folder's name too.
     if not flags["git"]:
-        absolute = (Path(one).absolute() for one in playbooks)
-        metadata["annotations"] = {
-            PLAYBOOK_FILE_ANNOTATION: ", ".join(f"{one.resolve().parent.name}/{one.name}" for one in absolute)
-        }
+        labels = (f"{path.resolve().parent.name}/{path.absolute().name}" for path in map(Path, playbooks))
+        metadata["annotations"] = {PLAYBOOK_FILE_ANNOTATION: ", ".join(labels)}
     job = {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata}
     return [apply_flags(job | {"spec": _drop_empty(spec)}, flags), *config_maps]
 

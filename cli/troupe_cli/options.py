@@ -17,7 +17,11 @@ from troupe_cli.terminal import colourize, print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.api.resource import AnyResource
-    from troupe_core.client.session import Execution, Session
+    from troupe_core.client.session import Execution
+    from troupe_core.client.session import Session as Session
+else:
+    # The commands take this name from here for their annotations, because the real class is slow to import.
+    Session = Any
 
 CLUSTER_FLAGS = {
     "namespace": (("-n", "--namespace"), "The namespace. The default is that of the kubeconfig context."),
@@ -97,7 +101,7 @@ class Duration(click.ParamType[float]):
         return sum(int(number) * UNIT_SECONDS[unit] for number, unit in re.findall(r"(\d+)([dhms]?)", str(value)))
 
 
-async def get_target(session: "Session", given: str) -> "Execution":
+async def get_target(session: Session, given: str) -> "Execution":
     """Get the Job or Launch that an argument names: `NAME` or `job/NAME` for a Job, and `launch/NAME` for a Launch."""
     from troupe_core.api.job import Job
     from troupe_core.api.launch import Launch
@@ -110,7 +114,7 @@ async def get_target(session: "Session", given: str) -> "Execution":
     return await (session.get if kind else session.get_unless_launch)(Job, name)
 
 
-async def get_target_or_archived(session: "Session", given: str) -> "Execution":
+async def get_target_or_archived(session: Session, given: str) -> "Execution":
     """Get the Job or Launch that an argument names. If it has been deleted, get it from the operator's archive."""
     from troupe_core.api.job import Job
     from troupe_core.api.launch import Launch
@@ -121,18 +125,14 @@ async def get_target_or_archived(session: "Session", given: str) -> "Execution":
         return await get_target(session, given)
     except MissingError:
         kind, name = split_name(given)
-        found = await (
-            archive.find_archived(session, Launch, name)
-            if kind is Launch
-            else archive.find_archived(session, Job, name)
-        )
-        if found is None:
+        archived_kind: type[Execution] = Launch if kind is Launch else Job
+        if (found := await archive.find_archived(session, archived_kind, name)) is None:
             raise
         print_stderr(colourize(f"the {found.kind} '{found.name}' has been deleted; this is from the archive", "dim"))
         return found
 
 
-async def get_targets(session: "Session", names: tuple[str, ...], selector: str | None) -> "list[Execution]":
+async def get_targets(session: Session, names: tuple[str, ...], selector: str | None) -> "list[Execution]":
     """Get the Jobs and Launches with these names, or else the Jobs that match the label selector."""
     from troupe_core.api.job import Job
 
@@ -186,6 +186,11 @@ def strip_kind(_: click.Context, argument: click.Parameter, given: str | None) -
     if kind and kind.kind.lower() != argument.name:
         raise CommandError(f"this command takes a {argument.name}, and '{given}' is not one")
     return name
+
+
+def name_argument(kind: str, *, required: bool = True) -> Callable[[Command], Command]:
+    """Return the click argument for the name of one resource of this kind, such as `template`."""
+    return click.argument(kind, required=required, callback=strip_kind, shell_complete=complete_names(f"{kind}s"))
 
 
 def complete_target(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:

@@ -36,8 +36,5 @@ def confirm(question: str) -> None:
 @_interruptible()
 def ask(label: str, *, is_secret: bool) -> str:
     """Ask for a value. A secret is not echoed, and must be typed twice."""
-    return str(
-        click.prompt(
-            escape_controls(label, colour=False), hide_input=is_secret, confirmation_prompt=is_secret, err=True
-        )
-    )
+    label = escape_controls(label, colour=False)
+    return str(click.prompt(label, hide_input=is_secret, confirmation_prompt=is_secret, err=True))

@@ -29,23 +29,22 @@ BAR_WIDTH = 30
 NO_STATUS_YET = "no status yet; the operator may not be running"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def _format_cell(value: object) -> str:
+    return "-" if value in (None, "") else " ".join(str(value).split())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print aligned columns, with "-" for an empty cell. Colour codes do not count towards a cell's width."""
 
     def width(cell: str) -> int:
         return len(re.sub(COLOUR, "", cell))
 
-    cells = [
-        [" ".join(str("-" if value in (None, "") else value).split()) for value in row]
-        for row in (header, *rows)
-        if row
-    ]
+    def pad(cell: str, column_width: int) -> str:
+        return cell + " " * (column_width - width(cell))
+
+    cells = [[*map(_format_cell, row)] for row in (header, *rows) if row]
     widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        "   ".join(cell + " " * (column_width - width(cell)) for cell, column_width in zip(row, widths, strict=True))
-        for row in cells
-    )
-    write("".join(f"{indent}{line.rstrip()}\n" for line in lines))
+    write("".join("   ".join(map(pad, row, widths)).rstrip() + "\n" for row in cells))
 
 
 def format_time(when: datetime | None) -> str | None:

@@ -93,9 +93,8 @@ class RequestContext:
         if self.cluster.is_cluster_wide and await self.viewer.may("list", kind.plural, everywhere=True):
             by_namespace, selected = await self.cluster.mirror(kind, None).rows(), self.request.query.get("ns", "")
             return [row for name, rows in by_namespace.items() if selected in ("", name) for row in rows.values()]
-        names = [
-            ns for ns in await self.selected_namespaces() if await self.viewer.in_namespace(ns).may("list", kind.plural)
-        ]
+        namespaces = await self.selected_namespaces()
+        names = [ns for ns in namespaces if await self.viewer.in_namespace(ns).may("list", kind.plural)]
         return [row for rows in await asyncio.gather(*(self.cluster.rows_in(kind, ns) for ns in names)) for row in rows]
 
     def _is_requested(self, found: AnyResource) -> bool:

@@ -9,7 +9,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from troupe_core import CRON_LABEL
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.job import Job, LogAccess, playbook_name
 from troupe_core.api.launch import Launch
@@ -127,20 +126,15 @@ def _launch_row(launch: Launch) -> ListRow:
     shown = status_fields(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
     shown["resumes"] = launch.spec.resumes.name if launch.spec.resumes and launch.steps else None
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
-    return _build_row(
-        launch, shown, template, shown["parameters"], *_format_assignments(values), waiting=launch if waits else None
-    )
+    words = template, shown["parameters"], *_format_assignments(values)
+    return _build_row(launch, shown, *words, waiting=launch if waits else None)
 
 
 def _template_row(template: Template) -> ListRow:
     spec = template.body["spec"]
     steps = spec.get("steps", [])
-    needs_approval = any("approval" in one for one in (spec, *steps))
-    shown = (
-        _state_fields(template)
-        | pick_fields(spec, "description")
-        | {"steps": len(steps), "needsApproval": needs_approval}
-    )
+    shown = _state_fields(template) | pick_fields(spec, "description")
+    shown |= {"steps": len(steps), "needsApproval": any("approval" in one for one in (spec, *steps))}
     return _build_row(template, shown, spec.get("description"))
 
 
@@ -157,12 +151,9 @@ def _cron_job_row(cron_job: CronJob) -> ListRow:
 
 
 def _runner_row(runner: Runner) -> ListRow:
-    status = pick_fields(
-        runner.body.get("status", {}), "queued", "fingerprint", "members", "stopped"
-    ) | summarize_health(runner)
-    return _build_row(
-        runner, _state_fields(runner) | pick_fields(runner.body["spec"], "mode", "default", "approved") | status
-    )
+    shown = _state_fields(runner) | pick_fields(runner.body["spec"], "mode", "default", "approved")
+    shown |= pick_fields(runner.body.get("status", {}), "queued", "fingerprint", "members", "stopped")
+    return _build_row(runner, shown | summarize_health(runner))
 
 
 def build_row(one: AnyResource) -> ListRow:
@@ -180,8 +171,3 @@ def build_row(one: AnyResource) -> ListRow:
         case Runner():
             return _runner_row(one)
     return ListRow(identity_fields(one))
-
-
-def schedule_of(row: ListRow) -> tuple[str, str | None]:
-    """Returns the namespace and name of the CronJob that created the row's Job or Launch."""
-    return row.shown["namespace"], row.labels.get(CRON_LABEL)

@@ -207,7 +207,7 @@ class Catalog:
         return (item for item in self.items if item.kind in kinds and not is_absent(item))
 
     def candidates(self, kinds: Iterable[str], ref: Ref, referrer: AwxObject) -> list[AwxObject]:
-        """Return the objects that `ref` may mean. `near` is the object that has the reference.
+        """Return the objects that `ref` may mean. `referrer` is the object that has the reference.
 
         If several organisations have an object of that name, the likeliest organisation's are returned.
         """
@@ -227,6 +227,10 @@ class Catalog:
         # as code it most likely means the organisation of the referring object.
         likeliest = ref.organization if ref.organization or ref.kind else organization(referrer)
         return [item for item in found if organization(item) == likeliest] or found
+
+    def referenced(self, kind: str, referrer: AwxObject, field: str | None = None) -> list[AwxObject]:
+        """Return the objects that a field of `referrer` may mean. By default, the field is named after the kind."""
+        return self.candidates([kind], ref, referrer) if (ref := referrer.ref(field or kind)) else []
 
     def find(self, kinds: str | Iterable[str], ref: Ref, referrer: AwxObject) -> AwxObject | str:
         """Return the one object that `ref` means, or else a message that says why there is none."""

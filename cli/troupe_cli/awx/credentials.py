@@ -6,7 +6,7 @@ by following its injectors, so that a playbook finds the same variables and file
 
 from functools import cache, cached_property
 
-from troupe_cli.awx.credential_types import BUILT_IN_TYPES, NOT_FOR_JOBS, SECRET_STORES
+from troupe_cli.awx.credential_types import BUILT_IN_TYPES, NOT_FOR_JOBS, SECRET_STORE
 from troupe_cli.awx.injectors import CredentialInjector
 from troupe_cli.awx.jinja import Unresolved
 from troupe_cli.awx.job_inputs import JobInputs
@@ -66,9 +66,8 @@ class CredentialConverter:
 
         `secret_fields` names the fields that are secret although their names do not say so.
         """
-        found: Fields = {
-            name: placeholder(name) for owner, name in sorted(self._external_fields) if owner == credential.name
-        }
+        external = (name for owner, name in sorted(self._external_fields) if owner == credential.name)
+        found: Fields = {name: placeholder(name) for name in external}
         for name, value in credential.mapping("inputs").items():
             is_secret = name in (secret_fields or ()) or is_secret_name(str(name))
             if value == "ASK":
@@ -100,10 +99,10 @@ class CredentialConverter:
             return self._convert_custom(credential, custom[0], namespace)
         if kind in BUILT_IN_TYPES:
             required, injectors = BUILT_IN_TYPES[kind]
-            values: Fields = {name: placeholder(name) for name in required.split()}
+            values: Fields = {name: placeholder(name) for name in required}
             values |= self.field_values(credential, {"ssl_ca_cert"})
             return CredentialInjector(self._out, credential, namespace, values, keeps_empty=False).apply(injectors)
-        if kind in NOT_FOR_JOBS or any(name in kind for name in SECRET_STORES):
+        if kind in NOT_FOR_JOBS or SECRET_STORE.search(kind):
             credential.used_fields.add("inputs")
             instead = "fill the Secrets from that store, for example with the External Secrets Operator"
             credential.notes.warn(f"it has no Secret: {NOT_FOR_JOBS.get(kind, instead)}")

@@ -187,10 +187,8 @@ class CredentialInjector:
         def convert_string(path: tuple[str, ...], template: str) -> str:
             """Convert one string of such a variable into Jinja."""
             pieces = self._split(self._render(path[0], template))
-            return "".join(
-                convert_piece((*path, *sorted(variable_names(template) & self._values.keys())), one, len(pieces) > 1)
-                for one in pieces
-            )
+            fields = sorted(variable_names(template) & self._values.keys())
+            return "".join(convert_piece((*path, *fields), one, len(pieces) > 1) for one in pieces)
 
         def convert_piece(path: tuple[str, ...], text: str, is_partial: bool) -> str:
             """Convert one piece of a string. Plain text that could be read as Jinja gets a variable of its own."""

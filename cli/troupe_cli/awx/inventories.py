@@ -93,10 +93,8 @@ class InventoryConverter:
                 elif ref.name not in known and not has_sources:
                     item.add_error(f"the host {quoted(ref.name)} of its group {quoted(group.name)} is not in the files")
             children = dict.fromkeys(ref.name for ref in group.refs("children"))
-            entries[group.name] = {
-                "vars": extractor.extract(group.mapping("variables"), (group.name,)),
-                "children": children,
-            }
+            variables = extractor.extract(group.mapping("variables"), (group.name,))
+            entries[group.name] = {"vars": variables, "children": children}
         group_all = {
             "vars": extractor.extract(item.mapping("variables")) | entries.pop("all", {}).get("vars", {}),
             "hosts": {host.name: extractor.extract(host.mapping("variables"), (host.name,)) or None for host in live},
@@ -184,11 +182,8 @@ class InventoryConverter:
         result.projects.append(project)
         result.paths.append(path)
         # For this kind of source, AWX passes `source_vars` as environment variables.
-        env = {
-            str(name): str(value)
-            for name, value in self._replace_secrets(source, settings).items()
-            if not isinstance(value, list | dict)
-        }
+        settings = self._replace_secrets(source, settings)
+        env = {str(name): str(value) for name, value in settings.items() if not isinstance(value, list | dict)}
         if any(FILL_IN in value for value in env.values()):
             source.add_error(
                 "its `source_vars` hold a secret; give it a credential in AWX, or the Templates an `envFrom`"

@@ -14,6 +14,7 @@ from troupe_core.api.resource import Body
 # These instance groups and execution environments come with AWX, so they need no Runner or image of their own.
 DEFAULT_GROUPS = ("default", "controlplane", "tower")
 DEFAULT_IMAGES = ("AWX EE", "Default execution environment", "Control Plane Execution Environment")
+REFERENCE_FIELDS = ("varsFrom", "envFrom", "filesFrom")
 # `troupe_by` is the user who launched, or starts with `cronjob:` or `webhook:`.
 LAUNCH_TYPE = "{{ {'cronjob:': 'scheduled', 'webhook:': 'webhook'}.get(troupe_by[:8], 'manual') }}"
 
@@ -76,10 +77,8 @@ class JobSpecBuilder:
 
     def __init__(self, out: ImportOutput) -> None:
         self._out, self.credentials = out, CredentialConverter(out)
-        self.projects, self.inventories = (
-            ProjectConverter(out, self.credentials),
-            InventoryConverter(out, self.credentials),
-        )
+        self.projects = ProjectConverter(out, self.credentials)
+        self.inventories = InventoryConverter(out, self.credentials)
 
     def build(self, use: TemplateUse, inputs: JobInputs, variables: Fields, defaults: Fields | None = None) -> Body:
         """Return the Job's spec for one use of a job template, and add its blockers to the use's notes.
@@ -104,10 +103,7 @@ class JobSpecBuilder:
             "allowNoHosts": bool(use.workflow),
             "runnerRef": self._choose_runner(use, project),
             "credentials": inputs.credentials,
-            **{
-                name: [one for kind, one in inputs.references if kind == name]
-                for name in ("varsFrom", "envFrom", "filesFrom")
-            },
+            **{name: [one for field, one in inputs.references if field == name] for name in REFERENCE_FIELDS},
             "env": [{"name": name, "value": value} for name, value in inputs.env.items()],
             "templateVars": True,
             "defaultsYaml": weak and dump(weak),
@@ -195,11 +191,8 @@ class JobSpecBuilder:
         As in AWX, a template that sets neither inherits them from its inventory, project or organisation.
         """
         template, catalog = use.template, self._out.catalog
-        inventory = (owner := use.owner_of("inventory")).ref("inventory")
-        inherited_from = [
-            *(catalog.candidates(["inventory"], inventory, owner) if inventory else ()),
-            *catalog.candidates(["organization"], Ref(self._out.organization_of(template) or ""), template),
-        ]
+        inherited_from = catalog.referenced("inventory", use.owner_of("inventory"))
+        inherited_from += catalog.candidates(["organization"], Ref(self._out.organization_of(template) or ""), template)
         images = [use.owner_of("execution_environment").ref("execution_environment")]
         images += [one.ref("default_environment") for one in (project, *inherited_from) if one]
         if (image := next(filter(None, images), None)) and not image.name.startswith(DEFAULT_IMAGES):

@@ -64,8 +64,8 @@ class NotificationConverter:
 
         As in AWX, it also gets the notifications of its project and of its organisation.
         """
-        catalog, project = self._out.catalog, item.ref("project")
-        holders = [item, *(catalog.candidates(["project"], project, item) if project else ())]
+        catalog = self._out.catalog
+        holders = [item, *catalog.referenced("project", item)]
         holders += catalog.candidates(["organization"], Ref(self._out.organization_of(item) or ""), item)
         event_types: defaultdict[AwxObject, set[str]] = defaultdict(set)
         for field, when in EVENT_TYPES.items():

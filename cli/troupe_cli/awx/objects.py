@@ -184,9 +184,9 @@ class AwxObject:
         return BOOLEANS.get(text, default)
 
     def number(self, name: str) -> int:
-        if is_number := re.fullmatch(r"-?[0-9]{1,18}", text := self.text(name) or "0"):
+        if re.fullmatch(r"-?[0-9]{1,18}", text := self.text(name) or "0"):
             return int(text)
-        if not (is_number or find_unresolved(self.raw(name))):
+        if not find_unresolved(self.raw(name)):
             self.add_error(f"{quoted(name)} is not a whole number")
         return 0
 
@@ -236,8 +236,7 @@ class AwxObject:
 def _restore_vaults(value: Any) -> Any:
     """Replace each `{"__ansible_vault": ...}`, which is how JSON holds a `!vault` string, with a `Vaulted` string."""
     if isinstance(value, dict):
-        is_tag = list(value) == ["__ansible_vault"]
-        return (
-            Vaulted(value["__ansible_vault"]) if is_tag else {key: _restore_vaults(one) for key, one in value.items()}
-        )
+        if list(value) == ["__ansible_vault"]:
+            return Vaulted(value["__ansible_vault"])
+        return {key: _restore_vaults(one) for key, one in value.items()}
     return [*map(_restore_vaults, value)] if isinstance(value, list) else value

@@ -104,8 +104,8 @@ class ImportOutput:
 
     def organization_of(self, item: AwxObject) -> str | None:
         """Return an object's organisation. A job template that names none belongs to its project's."""
-        if item.kind == "job_template" and not item.organization and (project := item.ref("project")):
-            return next((one.organization for one in self.catalog.candidates(["project"], project, item)), None)
+        if item.kind == "job_template" and not item.organization and item.ref("project"):
+            return next((one.organization for one in self.catalog.referenced("project", item)), None)
         return item.organization
 
     def namespace_of(self, item: AwxObject) -> str:
@@ -126,7 +126,7 @@ class ImportOutput:
     def name(self, kind: str, namespace: str, owner: Hashable, wanted: str) -> str:
         """Return a name like `wanted` that is unique for this kind and namespace.
 
-        The same `owner` always gets the same.
+        The same `owner` always gets the same name.
         """
         if (key := (kind, namespace, owner)) not in self._names:
             name = slug(self.detector.mask(wanted))

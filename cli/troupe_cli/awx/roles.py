@@ -50,8 +50,10 @@ class Grant(NamedTuple):
     target: Ref
 
 
-def _plural(field: str) -> str:
-    return "inventories" if field == "inventory" else f"{field}s"
+def _find_refs(entry: AwxObject, field: str, organization: str | None) -> list[Ref]:
+    """Return a role's references under `field` and its plural. `organization` applies to those that name none."""
+    refs = entry.refs(field) + entry.refs("inventories" if field == "inventory" else f"{field}s")
+    return [ref._replace(organization=ref.organization or organization) for ref in refs]
 
 
 class RoleConverter:
@@ -94,26 +96,15 @@ class RoleConverter:
                 yield Grant(holder, role.name, target.kind or "system", target)
         for entry in [*self._out.catalog.each("role")]:
             organization = (entry.ref("lookup_organization") or Ref("")).name or None
-            holders = [
-                self._find_holder(kind, ref._replace(organization=ref.organization or organization), entry)
-                for kind in ("team", "user")
-                for ref in (*entry.refs(kind), *entry.refs(f"{kind}s"))
-            ]
-            targets = [
-                (kind, ref)
-                for field, kind in TARGETS.items()
-                for ref in (*entry.refs(field), *entry.refs(_plural(field)))
-            ]
+            named = [(kind, ref) for kind in ("team", "user") for ref in _find_refs(entry, kind, organization)]
+            holders = [self._find_holder(kind, ref, entry) for kind, ref in named]
+            targets = [(kind, ref) for field, kind in TARGETS.items() for ref in _find_refs(entry, field, organization)]
             roles = [*entry.words("role"), *entry.words("roles")]
             if not (holders and targets and roles):
                 entry.add_error("it must name a role, a team or user, and a target")
             entry.has_report_entry = bool(entry.errors)
-            for holder in holders if not entry.errors else ():
-                yield from (
-                    Grant(holder, role, kind, ref._replace(organization=ref.organization or organization))
-                    for role in roles
-                    for kind, ref in targets
-                )
+            if not entry.errors:
+                yield from (Grant(holder, role, *target) for holder in holders for role in roles for target in targets)
 
     def _allow(self, holder: AwxObject, namespace: str, rights: Rights, name: str = "") -> None:
         """Add rules for the resource `name`, or without a name for all in the namespace."""

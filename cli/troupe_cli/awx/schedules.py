@@ -3,9 +3,11 @@
 The CronJob is created suspended, so that AWX and Troupe do not both run the schedule while a team is moving.
 """
 
+import contextlib
+
 from troupe_cli.awx.cron import NoCronError, to_cron
 from troupe_cli.awx.objects import AwxObject
-from troupe_cli.awx.surveys import PROMPTS
+from troupe_cli.awx.surveys import PROMPT_FIELDS
 from troupe_cli.awx.templates import TemplateConverter, as_template
 from troupe_cli.awx.workflows import WorkflowConverter
 from troupe_core.api.resource import Body
@@ -53,7 +55,7 @@ def _build_launch(templates: TemplateConverter, schedule: AwxObject, target: Awx
     namespace, name = out.namespace_of(target), templates.name_for(target, None)
     manifest = out.manifests["Template", namespace, name]
     declared = as_template(namespace, name, manifest.body["spec"]).parameters if not manifest.blockers else {}
-    sets_fields = any(schedule.overrides_field(field) for field in PROMPTS.values() if field != "labels")
+    sets_fields = any(schedule.overrides_field(field) for field in PROMPT_FIELDS if field != "labels")
     fits_parameters = all(
         key in declared
         and declared[key].use == "var"
@@ -62,11 +64,9 @@ def _build_launch(templates: TemplateConverter, schedule: AwxObject, target: Awx
         for key, value in answers.items()
     )
     if fits_parameters and not (sets_fields or manifest.blockers or schedule.report_unresolved("extra_data", answers)):
-        try:
+        with contextlib.suppress(PermanentError):
             parameters.check_values(declared, answers, {})
             return {"templateRef": {"name": name}} | ({"parameters": answers} if answers else {})
-        except PermanentError:
-            pass
     if manifest.blockers and not (sets_fields or answers):
         schedule.notes.add_blocker(f"{target.title} was not imported")
         return {"templateRef": {"name": name}}

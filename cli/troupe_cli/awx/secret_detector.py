@@ -88,9 +88,8 @@ def fields_of(credential_type: AwxObject) -> dict[str, Fields]:
 
 def _find_declared_secrets(catalog: Catalog) -> Iterator[Any]:
     """Yield the values that are secret whatever their names: secret fields of credentials, webhook URLs and headers."""
-    names = {
-        name for one in catalog.each("credential_type") for name, field in fields_of(one).items() if field.get("secret")
-    }
+    types = catalog.each("credential_type")
+    names = {name for one in types for name, field in fields_of(one).items() if field.get("secret")}
     for credential in catalog.each("credential"):
         yield from (value for name, value in credential.mapping("inputs").items() if name in names)
     for notification in catalog.each("notification_template"):
@@ -108,9 +107,8 @@ class SecretDetector:
         found |= {*_find_secrets(catalog.variables, in_variables=True)}
         found |= {*_find_secrets([*_find_declared_secrets(catalog)], is_secret=True)}
         # A long line of a multi-line secret, such as a key, is also searched for by itself.
-        lines = {
-            line.strip() for text in found for line in (text, *(one for one in text.splitlines() if len(one) > 30))
-        }
+        found |= {line for text in found for line in text.splitlines() if len(line) > 30}
+        lines = {text.strip() for text in found}
         searched = sorted(one for one in lines if len(one) >= MIN_SEARCH_LENGTH and one.lower() not in DUMMY_PASSWORDS)
         # RE2 searches for any number of secrets in one pass. A secret of only letters must match a whole word.
         options = re2.Options()
@@ -130,12 +128,8 @@ class SecretDetector:
         """
         has_secret_name = has_secret_name or is_secret_name(name)
         if isinstance(value, Unresolved):
-            return (
-                value.is_vaulted
-                or has_secret_name
-                or any(map(is_secret_name, value.missing_names))
-                or self.mask(value) != value
-            )
+            needs_secret = value.is_vaulted or any(map(is_secret_name, value.missing_names))
+            return needs_secret or has_secret_name or self.mask(value) != value
         if isinstance(value, Vaulted) or value in ("", None) or not (isinstance(value, str) or type(value) is int):
             return False
         text = str(value)

@@ -23,24 +23,12 @@ from troupe_core.values.phrases import some_of
 PARAMETER_TYPES = {"text": "string", "textarea": "text", "password": "secret", "integer": "integer", "float": "number"}
 PARAMETER_TYPES |= {"multiplechoice": "string", "multiselect": "list"}
 PLAIN_WORD = r"[\w.@\\][\w.@\\-]*"
-# This is the template's field that each prompt lets the user override.
-PROMPTS = {
-    "ask_limit_on_launch": "limit",
-    "ask_tags_on_launch": "job_tags",
-    "ask_job_type_on_launch": "job_type",
-    "ask_scm_branch_on_launch": "scm_branch",
-    "ask_skip_tags_on_launch": "skip_tags",
-    "ask_diff_mode_on_launch": "diff_mode",
-    "ask_verbosity_on_launch": "verbosity",
-    "ask_inventory_on_launch": "inventory",
-    "ask_credential_on_launch": "credentials",
-    "ask_execution_environment_on_launch": "execution_environment",
-    "ask_labels_on_launch": "labels",
-    "ask_forks_on_launch": "forks",
-    "ask_job_slice_count_on_launch": "job_slice_count",
-    "ask_timeout_on_launch": "timeout",
-    "ask_instance_groups_on_launch": "instance_groups",
-}
+# A prompt lets the user override one of these fields. Its flag is `ask_FIELD_on_launch`, except as FLAG_WORDS says.
+PROMPT_FIELDS = (
+    *("limit", "job_tags", "job_type", "scm_branch", "skip_tags", "diff_mode", "verbosity", "inventory", "credentials"),
+    *("execution_environment", "labels", "forks", "job_slice_count", "timeout", "instance_groups"),
+)
+FLAG_WORDS = {"job_tags": "tags", "credentials": "credential"}
 # Only these fields have an equivalent parameter. Its `as` makes the value set a field of the Job, not a variable.
 PROMPT_PARAMETERS: dict[str, Body] = {
     "limit": {"name": "limit", "title": "Only these hosts", "type": "list", "as": "hosts"},
@@ -52,7 +40,8 @@ PROMPT_PARAMETERS: dict[str, Body] = {
 
 def prompted_fields(item: AwxObject) -> list[str]:
     """Return the fields that a template prompts for. Config as code may leave `_on_launch` off a flag's name."""
-    return [name for flag, name in PROMPTS.items() if item.flag(flag) or item.flag(flag.removesuffix("_on_launch"))]
+    flags = {name: f"ask_{FLAG_WORDS.get(name, name)}" for name in PROMPT_FIELDS}
+    return [name for name, flag in flags.items() if item.flag(f"{flag}_on_launch") or item.flag(flag)]
 
 
 @dataclass
@@ -84,10 +73,8 @@ class Survey:
         name, kind, given = question.name, question.text("type"), question.raw("default")
         if kind not in PARAMETER_TYPES:
             return question.add_error(f"its type {quoted(kind)} is not one of AWX's")
-        title, description = (
-            question.free_text("question_name")[:200],
-            question.free_text("question_description")[:2000],
-        )
+        title = question.free_text("question_name")[:200]
+        description = question.free_text("question_description")[:2000]
         texts = {key: detector.mask(text) for key, text in (("title", title), ("description", description)) if text}
         body: Body = {"name": name, **texts, "type": PARAMETER_TYPES[kind]}
         if kind.startswith("multi"):
@@ -167,11 +154,8 @@ def _convert_bounds(question: AwxObject, *, is_text: bool) -> Body:
     found = {name: parameters.parse_value("number", question.text(name)) for name in ("min", "max")}
     if any(value and isinstance(value, str) for value in found.values()):
         question.add_error("its `min` or `max` is not a number")
-    return {
-        name: value
-        for name, value in found.items()
-        if not isinstance(value, str) and not (is_text and name == "min" and value <= 0)
-    }
+    bounds = {name: value for name, value in found.items() if not isinstance(value, str)}
+    return {name: value for name, value in bounds.items() if not (is_text and name == "min" and value <= 0)}
 
 
 def _convert_default(question: AwxObject, body: Body, *, is_required: bool) -> Any:

@@ -7,7 +7,7 @@ launch" set for that field.
 from dataclasses import dataclass, field
 
 from troupe_cli.awx.objects import AwxObject, ReportNotes, quoted
-from troupe_cli.awx.surveys import PROMPTS, prompted_fields
+from troupe_cli.awx.surveys import PROMPT_FIELDS, prompted_fields
 
 
 @dataclass
@@ -24,9 +24,7 @@ class TemplateUse:
     def __post_init__(self) -> None:
         self._prompted = prompted_fields(self.template)
         for override in self.overrides:
-            ignored = [
-                name for name in PROMPTS.values() if name not in (*self._prompted, "labels") and override.raw(name)
-            ]
+            ignored = [name for name in PROMPT_FIELDS if name not in (*self._prompted, "labels") and override.raw(name)]
             # A workflow passes its settings to all nodes, so it is normal that some templates ignore them.
             is_from_workflow = self.workflow is not None and override.kind != "node"
             if ignored and not is_from_workflow:

@@ -98,9 +98,7 @@ class TemplateConverter:
 
     def prompts_of(self, item: AwxObject) -> list[str]:
         """Return the fields that a template prompts for. The branch counts only if its project allows an override."""
-        ref = item.ref("project")
-        projects = self.out.catalog.candidates(["project"], ref, item) if ref else []
-        is_fixed = any(not one.flag("allow_override") for one in projects)
+        is_fixed = any(not one.flag("allow_override") for one in self.out.catalog.referenced("project", item))
         return [name for name in prompted_fields(item) if not (name == "scm_branch" and is_fixed)]
 
     def name_for(self, item: AwxObject, schedule: AwxObject | None) -> str:

@@ -25,20 +25,17 @@ class NodeSources(NamedTuple):
 
     @classmethod
     def of(cls, use: TemplateUse, git: dict[str, str], catalog: Catalog) -> "NodeSources":
-        def referenced(kind: str, field: str, owner: AwxObject) -> list[AwxObject]:
-            return catalog.candidates([kind], ref, owner) if (ref := owner.ref(field)) else []
-
         # No sync can change a ref that is a commit id.
         is_pinned = bool(re.fullmatch("[0-9a-f]{40}", git.get("ref", "")))
-        projects = [] if is_pinned else referenced("project", "project", use.template)
-        inventories = referenced("inventory", "inventory", use.owner_of("inventory"))
+        projects = [] if is_pinned else catalog.referenced("project", use.template)
+        inventories = catalog.referenced("inventory", use.owner_of("inventory"))
         sources = [one for inventory in inventories for one in catalog.children("inventory_source").get(inventory, [])]
         reasons = [f"{one.title} has `scm_update_on_launch`" for one in projects if one.flag("scm_update_on_launch")]
         reasons += [f"{one.title} has `update_on_launch`" for one in sources if one.flag("update_on_launch")]
         if any(one.text("scm_branch") != git.get("ref", "") for one in projects):
             reasons.append("AWX fetches for each job a branch that is not the project's")
         if not is_pinned:
-            projects += [one for source in sources for one in referenced("project", "source_project", source)]
+            projects += [one for source in sources for one in catalog.referenced("project", source, "source_project")]
         return cls((git["url"], git.get("ref")), [*projects, *sources], next(iter(reasons), None))
 
     def is_affected_by(self, sync: AwxObject) -> bool:

@@ -4,17 +4,13 @@
 """
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_cli.options import Command, complete_names, complete_target, split_name, strip_kind, with_session
+from troupe_cli.options import Command, Session, complete_names, complete_target, split_name, strip_kind, with_session
 from troupe_cli.prompts import confirm
 from troupe_cli.terminal import print_line
-
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
 
 
 def _decision_flags(command: Command) -> Command:
@@ -33,7 +29,7 @@ def _complete_launch_or_runner(context: click.Context, argument: click.Parameter
 @click.option("--fingerprint", help="The fingerprint that the RTE printed at its start.")
 @with_session
 async def approve(
-    session: "Session", target: str, step: str | None, comment: str | None, yes: bool, fingerprint: str | None
+    session: Session, target: str, step: str | None, comment: str | None, yes: bool, fingerprint: str | None
 ) -> None:
     """Review and approve a step of a Launch, or let a Runner's remote RTE take Jobs."""
     from troupe_cli.launches.approvals import decide
@@ -42,7 +38,7 @@ async def approve(
 
     kind, name = split_name(target)
     if kind is Launch and not fingerprint:
-        await decide(session, await session.get(Launch, name), step, comment, approve=True, ask=not yes)
+        await decide(session, name, step, comment, approve=True, ask=not yes)
     elif kind is None and (step or comment or yes) and not fingerprint:
         raise CommandError(f"for a Launch, write launch/{name}")
     elif kind in (None, Runner) and not (step or comment or yes):
@@ -51,7 +47,7 @@ async def approve(
         raise CommandError("give launch/NAME, with --step, --comment or --yes; or a runner, with --fingerprint")
 
 
-async def _approve_runner(session: "Session", runner: str, fingerprint: str | None) -> None:
+async def _approve_runner(session: Session, runner: str, fingerprint: str | None) -> None:
     """Approve a remote RTE once the user has confirmed its key's fingerprint, which rules out an impostor."""
     from troupe_core.api.runner import Runner
     from troupe_core.client import actions
@@ -72,9 +68,8 @@ async def _approve_runner(session: "Session", runner: str, fingerprint: str | No
 @click.argument("launch", metavar="launch/NAME", callback=strip_kind, shell_complete=complete_names("launches"))
 @_decision_flags
 @with_session
-async def reject(session: "Session", launch: str, step: str | None, comment: str | None, yes: bool) -> None:
+async def reject(session: Session, launch: str, step: str | None, comment: str | None, yes: bool) -> None:
     """Review and reject a step of a Launch."""
     from troupe_cli.launches.approvals import decide
-    from troupe_core.api.launch import Launch
 
-    await decide(session, await session.get(Launch, launch), step, comment, approve=False, ask=not yes)
+    await decide(session, launch, step, comment, approve=False, ask=not yes)

@@ -1,24 +1,27 @@
-"""`troupe abort`, `suspend` and `resume`. Each only sets a field of the spec, and the operator does the rest."""
+"""`troupe abort`, `suspend`, `resume` and `wait`: the commands for a Job or Launch that has not ended yet.
+
+The first three only set a field of the spec, and the operator does the rest. `wait` gives a script the result as an
+exit code.
+"""
 
 from typing import TYPE_CHECKING
 
 import click
 
-from troupe_cli import render
-from troupe_cli.errors import CommandError
-from troupe_cli.options import complete_names, get_targets, selector_option, split_name, targets_argument, with_session
-from troupe_cli.terminal import print_line
+from troupe_cli import options, render
+from troupe_cli.errors import TIMED_OUT, CommandError, exit_code
+from troupe_cli.options import Duration, Session, complete_names, get_targets, split_name, with_session
+from troupe_cli.terminal import print_line, print_stderr
 
 if TYPE_CHECKING:
     from troupe_core.api.resource import AnyResource
-    from troupe_core.client.session import Session
 
 
 @click.command()
-@targets_argument
-@selector_option
+@options.targets_argument
+@options.selector_option
 @with_session
-async def abort(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
+async def abort(session: Session, targets: tuple[str, ...], selector: str | None) -> None:
     """Abort Jobs or Launches, and kill their processes."""
     from troupe_core.client import actions
 
@@ -35,9 +38,9 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
 
     @click.command(name, help=f"{summary}\n\nA TARGET is a Job's name, or runner/NAME or cronjob/NAME.")
     @click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=complete_names("jobs"))
-    @selector_option
+    @options.selector_option
     @with_session
-    async def command(session: "Session", targets: tuple[str, ...], selector: str | None) -> None:
+    async def command(session: Session, targets: tuple[str, ...], selector: str | None) -> None:
         from troupe_core.api.job import Job
         from troupe_core.client import actions
 
@@ -48,9 +51,8 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
                 print_line(f"{item.name} has already ended {item.status.phase}")
                 continue
             if "suspend" not in item.spec_model.model_fields:
-                raise CommandError(
-                    f"a {item.kind} cannot be {past_tense}" + ("" if suspend else "; see troupe rerun --resume")
-                )
+                advice = "" if suspend else "; see troupe rerun --resume"
+                raise CommandError(f"a {item.kind} cannot be {past_tense}{advice}")
             if isinstance(item, Job) and not suspend:
                 # Resuming a Job also records who did it.
                 await actions.resume(session, item)
@@ -63,3 +65,37 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
 
 suspend = _build_command("suspend", "Keep a Job, Runner or CronJob from starting new runs.", "suspended", suspend=True)
 resume = _build_command("resume", "Let a suspended Job, Runner or CronJob start runs again.", "resumed", suspend=False)
+
+
+@click.command()
+@options.targets_argument
+@options.selector_option
+@click.option("--timeout", type=Duration(), help="Give up after this long, as in 90s or 2h.")
+@options.output_option
+@with_session
+async def wait(
+    session: Session, targets: tuple[str, ...], selector: str | None, timeout: float | None, output: str | None
+) -> int:
+    """Wait until Jobs or Launches have ended, successfully or not.
+
+    Exits with 0 if all succeeded; else with the highest of 3 (Failed), 4 (Aborted), 5 (Abandoned) and
+    7 (not approved); or with 6 at the timeout.
+    """
+    import asyncio
+
+    ended = []
+    found = await get_targets(session, targets, selector)
+    try:
+        async with asyncio.timeout(timeout):
+            for initial in found:
+                async for state in session.changes(initial):
+                    latest = state
+                ended.append(latest)
+                (print_stderr if output else print_line)(render.format_result(latest))
+    except TimeoutError:
+        print_stderr(f"{render.format_target(latest)} has not ended: {latest.status.message or render.NO_STATUS_YET}")
+        return TIMED_OUT
+    if output:
+        bodies = [one.body for one in ended]
+        render.print_resource(bodies[0], output) if len(targets) == 1 else render.print_resources(bodies, output)
+    return max(exit_code(one.status.phase, one.status.reason) for one in ended)

@@ -5,26 +5,16 @@ the functions, so that `troupe --help` and the other commands start quickly.
 """
 
 import re
+import sys
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from troupe_cli import render
+from troupe_cli import options, render
 from troupe_cli.errors import CommandError
-from troupe_cli.options import (
-    Duration,
-    cluster_flags,
-    get_target_or_archived,
-    run_and_exit,
-    selector_option,
-    target_argument,
-    with_session,
-)
+from troupe_cli.options import Duration, Session, get_target_or_archived, run_and_exit, with_session
 from troupe_cli.terminal import print_line, print_stderr
-
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
 
 DEFAULT_LIMIT = 100
 output_option = click.option("-o", "--output", type=click.Choice(["json", "csv"]), help="Print data, not text.")
@@ -54,12 +44,12 @@ class PastTime(click.ParamType[datetime]):
 @click.option("--failed", is_flag=True, help="Only those that failed or were abandoned, or failed on this host.")
 @click.option("--by", metavar="USER", help="Only those that this user created or launched.")
 @click.option("--template", help="Only this Template's Launches and Jobs.")
-@selector_option
+@options.selector_option
 @click.option(
     "--limit", type=click.IntRange(0), metavar="N", help=f"The latest N; 0 is all. Without --since, {DEFAULT_LIMIT}."
 )
 @output_option
-@cluster_flags
+@options.cluster_flags
 def history(limit: int | None, output: str | None, **query: Any) -> None:
     """List the Jobs and Launches that have ended, deleted ones too."""
     if click.get_current_context().invoked_subcommand is None:
@@ -67,7 +57,7 @@ def history(limit: int | None, output: str | None, **query: Any) -> None:
         run_and_exit(lambda session: _list_entries(session, query, default if limit is None else limit or None, output))
 
 
-async def _list_entries(session: "Session", query: dict[str, Any], limit: int | None, output: str | None) -> None:
+async def _list_entries(session: Session, query: dict[str, Any], limit: int | None, output: str | None) -> None:
     from troupe_cli import history_tables
     from troupe_core.client.archive import Archive
     from troupe_core.protocol.history import parse_selector
@@ -83,21 +73,18 @@ async def _list_entries(session: "Session", query: dict[str, Any], limit: int | 
     if found or output:
         history_tables.print_entries(found[:limit][::-1], output, with_tasks=query["host"] is not None)
     else:
-        print_stderr(
-            f"nothing in the history of the namespace '{session.namespace}'" + " matches" * any(query.values())
-        )
+        suffix = " matches" if any(query.values()) else ""
+        print_stderr(f"nothing in the history of the namespace '{session.namespace}'{suffix}")
     if limit and found[limit:]:
         print_stderr(f"these are the latest {limit}; --since or --limit 0 shows more")
 
 
 @history.command()
-@target_argument
+@options.target_argument
 @click.option("-y", "--yes", is_flag=True, help="Do not ask on a terminal.")
 @with_session
-async def purge(session: "Session", target: str, yes: bool) -> None:
+async def purge(session: Session, target: str, yes: bool) -> None:
     """Remove a finished Job or Launch, with its output and results, from the cluster and the archive for good."""
-    import sys
-
     from troupe_cli.prompts import confirm
     from troupe_core.api.job import Job
     from troupe_core.client.archive import Archive
@@ -108,16 +95,13 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
     if isinstance(found, Job) and found.launch:
         raise CommandError(f"its Launch has copies of its results; purge launch/{found.launch.name}")
     if not yes and sys.stdin.isatty():
-        confirm(
-            f"Remove the {found.kind} '{found.name}' that ended {render.format_time(found.status.completion_time)}?"
-        )
+        ended = render.format_time(found.status.completion_time)
+        confirm(f"Remove the {found.kind} '{found.name}' that ended {ended}?")
     await archive.purge(found)
     print_line(f"{render.format_target(found)} purged, with the uid {found.uid}")
     if earlier := await archive.find_execution(type(found), found.name):
-        print_stderr(
-            "another of that name is still in the archive; "
-            f"it ended {render.format_time(earlier.status.completion_time)}"
-        )
+        ended = render.format_time(earlier.status.completion_time)
+        print_stderr(f"another of that name is still in the archive; it ended {ended}")
     if not isinstance(found, Job) and found.spec.resumes:
         print_stderr(f"it reused the steps of launch/{found.spec.resumes.name}, which is not purged")
 
@@ -125,7 +109,7 @@ async def purge(session: "Session", target: str, yes: bool) -> None:
 @history.command("clear-facts")
 @click.argument("cache")
 @with_session
-async def clear_facts(session: "Session", cache: str) -> None:
+async def clear_facts(session: Session, cache: str) -> None:
     """Remove the facts of all hosts from the fact cache of this name."""
     import asyncio
 
@@ -156,7 +140,7 @@ async def clear_facts(session: "Session", cache: str) -> None:
 @click.option("--drifted", is_flag=True, help="Only those on which a check has found drift that is still there.")
 @output_option
 @with_session
-async def hosts(session: "Session", failing: bool, stale: datetime | None, drifted: bool, output: str | None) -> None:
+async def hosts(session: Session, failing: bool, stale: datetime | None, drifted: bool, output: str | None) -> None:
     """List the hosts that Jobs have run on, each with its latest result."""
     from troupe_cli import history_tables
     from troupe_core.client.archive import Archive

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,14 +24,7 @@ def command() -> None:
 @click.option("-e", "--extra-vars", multiple=True, metavar="NAME=VALUE", help="A variable for Jinja in config as code.")
 @click.option("--group-prefix", default="oidc:", show_default=True, help="The prefix of a team's RBAC group.")
 @click.option("--replace", is_flag=True, help="Replace an earlier import in that folder, except its Secrets.")
-def awx(
-    paths: tuple[Path, ...],
-    directory: Path,
-    namespace: str | None,
-    extra_vars: tuple[str, ...],
-    group_prefix: str,
-    replace: bool,
-) -> None:
+def awx(paths: tuple[Path, ...], directory: Path, extra_vars: tuple[str, ...], **flags: Any) -> None:
     """Convert `awx export` files, as JSON or YAML, and those of the infra.aap_configuration collection.
 
     A FILE may be a folder of YAML and JSON files. The import needs no cluster, and copies no secret.
@@ -40,13 +34,14 @@ def awx(
     from troupe_cli.awx.catalog import Catalog
     from troupe_core.values.phrases import counted, some_of
 
-    namespace = namespace or click.get_current_context().meta.get("troupe.namespace")
+    namespace = flags["namespace"] or click.get_current_context().meta.get("troupe.namespace")
     if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
         raise click.UsageError(f"'{namespace}' is not a valid name for a namespace")
     if not all("=" in pair for pair in extra_vars):
         raise click.UsageError("write -e NAME=VALUE")
-    out = convert.convert(Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars)), namespace, group_prefix)
-    if kept := files.write_files(files.render_files(out), directory, replace=replace):
+    catalog = Catalog(paths, dict(pair.split("=", 1) for pair in extra_vars))
+    out = convert.convert(catalog, namespace, flags["group_prefix"])
+    if kept := files.write_files(files.render_files(out), directory, replace=flags["replace"]):
         print_stderr(f"kept these existing Secrets unchanged: {some_of(kept, 5)}")
     states = Counter(map(report.state_of, report.listed_objects(out)))
     folders = Counter(manifest.path.partition("/")[0] for manifest in out.manifests.values())

@@ -1,35 +1,24 @@
-"""`troupe templates`, `launch` and `launches`.
+"""`troupe templates`, `launch`, `launches` and `inventory`.
 
 A Template is a Job or a workflow that someone has prepared, with parameters. A Launch is one execution of it.
 """
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
-from troupe_cli import render
+from troupe_cli import options, render
 from troupe_cli.commands.start import start, start_flags
-from troupe_cli.options import (
-    Duration,
-    all_namespaces_option,
-    complete_names,
-    from_file_option,
-    output_option,
-    selector_option,
-    strip_kind,
-    with_session,
-)
+from troupe_cli.options import Duration, Session, with_session
 from troupe_cli.terminal import print_stderr
-
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
 
 
 @click.command("templates")
-@click.argument("template", required=False, callback=strip_kind, shell_complete=complete_names("templates"))
-@output_option
+@options.name_argument("template", required=False)
+@options.output_option
 @with_session
-async def list_templates(session: "Session", template: str | None, output: str | None) -> None:
+async def list_templates(session: Session, template: str | None, output: str | None) -> None:
     """List the Templates that you may launch, or show one with its parameters."""
     from troupe_cli.launches import display, templates
 
@@ -43,24 +32,16 @@ async def list_templates(session: "Session", template: str | None, output: str |
 
 
 @click.command("launch")
-@click.argument("template", callback=strip_kind, shell_complete=complete_names("templates"))
+@options.name_argument("template")
 @click.option(
     "-p", "--parameter", "arguments", multiple=True, metavar="KEY=VALUE", help="Write a list as a,b. Not for secrets."
 )
-@from_file_option
+@options.from_file_option
 @click.option("--ttl", type=Duration(), help="Delete the Launch this long after it ends, as in 7d. History keeps it.")
 @click.option("--name", help="The Launch's name. By default it is derived from the Template's.")
 @start_flags
 @with_session
-async def command(
-    session: "Session",
-    template: str,
-    arguments: tuple[str, ...],
-    files: tuple[str, ...],
-    ttl: int | None,
-    name: str | None,
-    **options: Any,
-) -> int:
+async def command(session: Session, template: str, arguments: tuple[str, ...], **flags: Any) -> int:
     """Launch a Template and stream the output of its steps.
 
     On a terminal, it asks for the parameters that are missing. Exit codes, Ctrl-C and -o work as for troupe run.
@@ -69,16 +50,17 @@ async def command(
     from troupe_core.client.launches import new_launch
 
     found = await templates.wait_for_template(session, template)
-    given = values.complete_values(found, values.parse_flags(found, arguments, files))
-    return await start(session, [await new_launch(session, found, given, name, ttlSecondsAfterFinished=ttl)], **options)
+    given = values.complete_values(found, values.parse_flags(found, arguments, flags["files"]))
+    launch = await new_launch(session, found, given, flags["name"], ttlSecondsAfterFinished=flags["ttl"])
+    return await start(session, [launch], flags)
 
 
 @click.command()
-@all_namespaces_option
-@selector_option
-@output_option
+@options.all_namespaces_option
+@options.selector_option
+@options.output_option
 @with_session
-async def launches(session: "Session", all_namespaces: bool, selector: str | None, output: str | None) -> None:
+async def launches(session: Session, all_namespaces: bool, selector: str | None, output: str | None) -> None:
     """List Launches."""
     from troupe_cli.launches import display
     from troupe_core.api.launch import Launch
@@ -91,3 +73,21 @@ async def launches(session: "Session", all_namespaces: bool, selector: str | Non
         display.list_launches(found, everywhere=all_namespaces)
     else:
         print_stderr("no Launches" + ("" if all_namespaces else f" in the namespace '{session.namespace}'"))
+
+
+@click.command("inventory")
+@options.name_argument("template", required=False)
+@click.option("-f", "--filename", type=click.Path(allow_dash=True), help="The manifest of a Job, CronJob or Template.")
+@options.output_option
+@with_session
+async def list_inventory(session: Session, template: str | None, filename: str | None, output: str | None) -> int:
+    """List the hosts that a Template or a manifest would run on, with their groups. No task is run."""
+    from troupe_cli import inventory, local_files
+    from troupe_cli.launches.templates import get_template
+
+    if bool(template) == bool(filename):
+        raise click.UsageError("give a Template, or -f and a manifest")
+    if template:
+        return await inventory.list_template_hosts(session, await get_template(session, template), output)
+    text = local_files.read_text(Path("/dev/stdin" if filename == "-" else str(filename)))
+    return await inventory.list_manifest_hosts(session, text, str(filename), output)

@@ -2,20 +2,20 @@
 
 import json
 import sys
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from troupe_cli import render
 from troupe_cli.filtered_log import FilteredLogAnnotator, is_silent_failure
-from troupe_cli.options import get_target_or_archived, target_argument, with_session
+from troupe_cli.options import Session, get_target_or_archived, target_argument, with_session
 from troupe_cli.terminal import LogPrinter, print_stderr, write
 from troupe_core.api.states import Phase
 from troupe_core.protocol.log_pages import LoggedEvent
 
 if TYPE_CHECKING:
     from troupe_core.client.logs import LogSource
-    from troupe_core.client.session import Session
 
 
 @click.command("logs")
@@ -30,27 +30,15 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=click.Choice(["json"]), help="Print events, one JSON object per line.")
 @with_session
 async def command(
-    session: "Session",
-    target: str,
-    follow: bool,
-    tail: int | None,
-    step: str | None,
-    output: str | None,
-    **filters: Any,
+    session: Session, target: str, follow: bool, step: str | None, output: str | None, **filters: Any
 ) -> None:
     """Print the output of a Job, or of each step of a Launch."""
     from troupe_cli.launches import steps
     from troupe_core.api.job import Job
-    from troupe_core.client.logs import StepLog, step_logs
+    from troupe_core.client.logs import step_logs
 
-    shown = 0
-
-    async def read(source: "LogSource") -> None:
-        nonlocal shown
-        printed = await _print_output(
-            session, source, filters, tail, follow=follow, as_json=bool(output), labelled=not step
-        )
-        shown += printed
+    tail = filters.pop("tail")
+    reader = _OutputReader(session, filters, tail, follow, as_json=bool(output), labelled=not step)
 
     # A new Job or Launch has no status yet. Without --follow, wait for one only briefly.
     found, timeout = await get_target_or_archived(session, target), None if follow else 3
@@ -60,64 +48,63 @@ async def command(
         found = await session.wait_until(found, lambda seen: seen.log, timeout)
         if found.status.phase in (Phase.PENDING, Phase.QUEUED):
             print_stderr(f"{found.name}: {found.status.message}")
-        await read(found)
+        await reader.read(found)
     elif follow:
         if step:
             steps.get_step(found := await session.wait_until(found, lambda seen: seen.steps, None), step)
-        await steps.follow(session, found, read, lambda one: step in (None, one.name))
+        await steps.follow(session, found, reader.read, lambda one: step in (None, one.name))
     else:
         found = await session.wait_until(found, lambda seen: seen.status.phase, timeout)
         wanted = [steps.get_step(found, step)] if step else found.steps
-        sources: list[StepLog] = [source for one in wanted for source in step_logs(found, one)]
+        sources = [source for one in wanted for source in step_logs(found, one)]
         for source in sources:
-            await steps.read_if_kept(read, source)
+            await steps.read_if_kept(reader.read, source)
         if not sources and step:
             print_stderr(f"the step '{step}' has no output: it is {wanted[0].phase}")
         elif not sources:
             print_stderr(f"launch/{found.name}: {found.status.message or render.NO_STATUS_YET}")
-    if not shown and any(filters.values()):
+    if not reader.has_printed and any(filters.values()):
         print_stderr("no output matches")
 
 
-async def _print_output(
-    session: "Session",
-    source: "LogSource",
-    filters: dict[str, Any],
-    tail: int | None,
-    *,
-    follow: bool,
-    as_json: bool,
-    labelled: bool,
-) -> int:
-    """Print the output of one Job, or of one step's Job or preview. Return the number of events printed."""
-    from troupe_core.client import logs
+@dataclass
+class _OutputReader:
+    """Prints output as the command's flags say. `labelled` puts the step's name before each line of a Launch."""
 
-    if isinstance(source, logs.StepLog):
-        sliced, step_fields = source.sliced, {"step": source.step, "preview": source.is_preview}
-        label = source.label if labelled else "preview" if source.is_preview else None
-    else:
-        sliced, step_fields, label = bool(source.spec.slices), {}, None
-    printer = LogPrinter(sys.stdout, sliced=sliced and not filters["slice"], label=label)
-    # Filtering by host or by failure drops the task banners, so they are put back.
-    narrator = (
-        FilteredLogAnnotator(one_host=bool(filters["host"]))
-        if (filters["host"] or filters["failed"]) and not as_json
-        else None
-    )
+    session: Session
+    filters: dict[str, Any]
+    tail: int | None
+    follow: bool
+    as_json: bool
+    labelled: bool
+    has_printed: bool = False
 
-    async def show(events: list[LoggedEvent]) -> int:
-        if narrator and any(map(is_silent_failure, events)):
-            narrator.host_rows = {row["host"]: row for row in await logs.hosts(session, source)}
-        if as_json:
-            write("".join(json.dumps({**event, **step_fields}) + "\n" for event in events))
+    async def read(self, source: "LogSource") -> None:
+        """Print the output of one Job, or of one step's Job or preview."""
+        from troupe_core.client import logs
+
+        if isinstance(source, logs.StepLog):
+            sliced, step_fields = source.sliced, {"step": source.step, "preview": source.is_preview}
+            label = source.label if self.labelled else "preview" if source.is_preview else None
         else:
-            printer.print([*narrator.annotate(events)] if narrator else events)
-        return len(events)
+            sliced, step_fields, label = bool(source.spec.slices), {}, None
+        printer = LogPrinter(sys.stdout, sliced=sliced and not self.filters["slice"], label=label)
+        # Filtering by host or by failure drops the task banners, so they are put back.
+        is_filtered = self.filters["host"] or self.filters["failed"]
+        annotator = FilteredLogAnnotator(one_host=bool(self.filters["host"]))
 
-    query, shown = filters | {"tail": tail}, 0
-    if tail is not None:
-        recent, query = await logs.last_lines(session, source, query)
-        shown += await show(recent)
-    async for page in logs.events(session, source, query, follow=follow, on_outage=print_stderr):
-        shown += await show(page)
-    return shown
+        async def show(events: list[LoggedEvent]) -> None:
+            self.has_printed |= bool(events)
+            if self.as_json:
+                write("".join(json.dumps({**event, **step_fields}) + "\n" for event in events))
+                return
+            if is_filtered and any(map(is_silent_failure, events)):
+                annotator.host_rows = {row["host"]: row for row in await logs.hosts(self.session, source)}
+            printer.print([*annotator.annotate(events)] if is_filtered else events)
+
+        query = self.filters | {"tail": self.tail}
+        if self.tail is not None:
+            recent, query = await logs.last_lines(self.session, source, query)
+            await show(recent)
+        async for page in logs.events(self.session, source, query, follow=self.follow, on_outage=print_stderr):
+            await show(page)

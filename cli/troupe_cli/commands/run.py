@@ -1,31 +1,19 @@
 """`troupe run`, `rerun` and `trigger`: the commands that create a Job, or a Launch, and follow it to its end."""
 
 import sys
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from troupe_cli import options
 from troupe_cli.commands.start import print_manifests, start, start_flags
 from troupe_cli.errors import CommandError
-from troupe_cli.options import (
-    Command,
-    Duration,
-    cluster_flags,
-    complete_names,
-    from_file_option,
-    get_target,
-    run_and_exit,
-    strip_kind,
-    target_argument,
-    with_session,
-)
+from troupe_cli.options import Command, Duration, Session, complete_names, get_target, run_and_exit, with_session
 from troupe_cli.terminal import print_stderr
 
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
-
+PROJECT_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 # ansible-playbook's flags for credentials, each with the flag to use instead. A Job takes credentials only from
 # Secrets.
 CREDENTIAL_FLAGS = {
@@ -35,28 +23,16 @@ CREDENTIAL_FLAGS = {
 }
 
 
+def _refuse_credential(instead: str, _: click.Context, __: click.Parameter, given: str | None) -> None:
+    if given:
+        raise click.UsageError(f"credentials come from a Secret labelled troupe.run/use=job: use {instead} NAME")
+
+
 def _refuse_credential_flags(command: Command) -> Command:
     """Add ansible-playbook's credential flags as hidden options, so that their error can say what to use instead."""
-
-    def make_callback(instead: str) -> Callable[[click.Context, click.Parameter, Any], None]:
-        def refuse(_: click.Context, __: click.Parameter, given: Any) -> None:
-            if given:
-                raise click.UsageError(
-                    f"credentials come from a Secret labelled troupe.run/use=job: use {instead} NAME"
-                )
-
-        return refuse
-
+    option = partial(click.option, is_flag=False, flag_value="given", hidden=True, expose_value=False, is_eager=True)
     for names, instead in CREDENTIAL_FLAGS.items():
-        command = click.option(
-            *names,
-            is_flag=False,
-            flag_value="given",
-            hidden=True,
-            expose_value=False,
-            is_eager=True,
-            callback=make_callback(instead),
-        )(command)
+        command = option(*names, callback=partial(_refuse_credential, instead))(command)
     return command
 
 
@@ -80,11 +56,7 @@ def _refuse_credential_flags(command: Command) -> Command:
 @click.option("-b", "--become", is_flag=True, help="Escalate privileges.")
 @click.option("--become-user", help="The user to become.")
 @click.option("--become-method", help="How to become that user.")
-@click.option(
-    "--project",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Send this folder, up to 1 MiB, without hidden files.",
-)
+@click.option("--project", type=PROJECT_FOLDER, help="Send this folder, up to 1 MiB, without hidden files.")
 @click.option("--git", metavar="URL", help="Take the playbook and inventories from this repository.")
 @click.option("--ref", help="The repository's branch, tag or commit.")
 @click.option("--directory", metavar="FOLDER", help="Run in this folder of the repository or project.")
@@ -105,16 +77,8 @@ def _refuse_credential_flags(command: Command) -> Command:
 @click.option("--name", help="The Job's name. By default it is derived from the playbook's.")
 @_refuse_credential_flags
 @start_flags
-@cluster_flags
-def command(
-    playbooks: tuple[str, ...],
-    filename: str | None,
-    dry_run: bool,
-    detach: bool,
-    abort_on_exit: bool,
-    output: str | None,
-    **flags: Any,
-) -> None:
+@options.cluster_flags
+def command(playbooks: tuple[str, ...], filename: str | None, **flags: Any) -> None:
     """Run playbooks and stream their output.
 
     Exits with 0 if the Job succeeds, 3 if it fails, 4 if it is aborted and 5 if it is abandoned.
@@ -145,41 +109,34 @@ def command(
     if namespace and (declared := bodies[0]["metadata"].setdefault("namespace", namespace)) != namespace:
         raise CommandError(f"the manifest is for the namespace '{declared}', not '{namespace}'")
     # A dry run does not connect, so it works without a cluster.
-    if dry_run:
-        print_manifests(bodies, output)
+    if flags["dry_run"]:
+        print_manifests(bodies, flags["output"])
     else:
-        run_and_exit(lambda session: start(session, bodies, dry_run, detach, abort_on_exit, output))
+        run_and_exit(lambda session: start(session, bodies, flags))
 
 
 @click.command()
-@target_argument
+@options.target_argument
 @click.option("--failed", is_flag=True, help="Only the hosts that have not succeeded.")
 @click.option("--unknown", is_flag=True, help="With --failed, also the hosts whose result was lost.")
 @click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded, on all their hosts.")
-@from_file_option
+@options.from_file_option
 @start_flags
 @with_session
-async def rerun(
-    session: "Session",
-    target: str,
-    failed: bool,
-    unknown: bool,
-    resume: bool,
-    files: tuple[str, ...],
-    **options: Any,
-) -> int:
+async def rerun(session: Session, target: str, failed: bool, unknown: bool, resume: bool, **flags: Any) -> int:
     """Run a finished Job again at the same commit, or a Launch with the same parameters."""
     from troupe_cli.launches.templates import build_launch_rerun
     from troupe_core.api.launch import Launch
     from troupe_core.client.rerun import build_rerun, check_repeatable, describe_hosts, unfinished_hosts
 
+    files = flags["files"]
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
     if isinstance(found := await get_target(session, target), Launch):
         if unknown:
             raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
         launch = await build_launch_rerun(session, found, files, resume=resume or failed, failed_hosts_only=failed)
-        return await start(session, [launch], **options)
+        return await start(session, [launch], flags)
     if resume or files:
         raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
     check_repeatable(found)
@@ -189,24 +146,24 @@ async def rerun(
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
         print_stderr(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
-    return await start(session, [copy], **options)
+    return await start(session, [copy], flags)
 
 
 @click.command()
-@click.argument("cronjob", callback=strip_kind, shell_complete=complete_names("cronjobs"))
+@options.name_argument("cronjob")
 @start_flags
 @with_session
-async def trigger(session: "Session", cronjob: str, **options: Any) -> int:
+async def trigger(session: Session, cronjob: str, **flags: Any) -> int:
     """Run a CronJob now."""
     from troupe_cli.launches.templates import wait_for_template
     from troupe_core.api.cronjob import CronJob
     from troupe_core.launching.parameters import check_scheduled
 
     found = await session.get(CronJob, cronjob)
-    if found.why_not_trigger and not options["dry_run"]:
+    if found.why_not_trigger and not flags["dry_run"]:
         raise CommandError(found.why_not_trigger)
     if launch := found.spec.launch:
         check_scheduled(await wait_for_template(session, launch.template_ref.name), launch.parameters or {})
     # A Launch must name its user in the spec. A Job gets the user's name later, as it is created.
     by = await session.get_username() if found.spec.launch else None
-    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], **options)
+    return await start(session, [found.new_child({"generateName": f"{cronjob[:50]}-now-"}, by)], flags)

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli import render
-from troupe_cli.options import Duration, all_namespaces_option, output_option, selector_option, with_session
+from troupe_cli.options import Duration, Session, all_namespaces_option, output_option, selector_option, with_session
 from troupe_cli.terminal import colourize, print_line, print_stderr
 from troupe_core.api.states import Reason
 from troupe_core.values.durations import format_duration
 
 if TYPE_CHECKING:
     from troupe_core.api.runner import ReplicaStatus
-    from troupe_core.client.session import Session
 
 HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "SLOTS", "HEARTBEAT")
 
@@ -28,7 +27,7 @@ HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "A
 @selector_option
 @output_option
 @with_session
-async def command(session: "Session", all_namespaces: bool, selector: str | None, output: str | None) -> None:
+async def command(session: Session, all_namespaces: bool, selector: str | None, output: str | None) -> None:
     """List runners and each of their RTEs."""
     from troupe_core.api.runner import Runner
 
@@ -70,7 +69,7 @@ def _replica_columns(member: "ReplicaStatus | None") -> tuple[object, ...]:
     "--uses", type=click.IntRange(0), default=1, show_default=True, help="How many RTEs may join; 0 is no limit."
 )
 @with_session
-async def join_token(session: "Session", for_namespace: str | None, ttl: float, uses: int) -> None:
+async def join_token(session: Session, for_namespace: str | None, ttl: float, uses: int) -> None:
     """Print a token that lets RTEs join without approval. -n must be the operator's namespace."""
     from troupe_core.security.join_tokens import new_token
 

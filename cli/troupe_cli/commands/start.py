@@ -1,15 +1,12 @@
 """The flags and the last step that `run`, `rerun`, `trigger` and `launch` share: create the resource and follow it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from troupe_cli import render
-from troupe_cli.options import Command, output_option
+from troupe_cli.options import Command, Session, output_option
 from troupe_cli.terminal import print_line
-
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
 
 Body = dict[str, Any]
 
@@ -26,19 +23,21 @@ def print_manifests(bodies: list[Body], output: str | None) -> None:
     render.print_resource(bodies[0], form) if len(bodies) == 1 else render.print_resources(bodies, form)
 
 
-async def start(
-    session: "Session", bodies: list[Body], dry_run: bool, detach: bool, abort_on_exit: bool, output: str | None
-) -> int:
-    """Act on the start flags, and return the exit code. `bodies` is a Launch, or a Job and perhaps its ConfigMap."""
+async def start(session: Session, bodies: list[Body], flags: dict[str, Any]) -> int:
+    """Act on the start flags among a command's `flags`, and return the exit code.
+
+    `bodies` is a Launch, or a Job and perhaps its ConfigMap.
+    """
     from troupe_cli.follow import create, create_and_follow
 
-    if detach and abort_on_exit:
+    output = flags["output"]
+    if flags["detach"] and flags["abort_on_exit"]:
         raise click.UsageError("give --detach or --abort-on-exit, not both")
-    if dry_run:
+    if flags["dry_run"]:
         print_manifests(bodies, output)
         return 0
-    if not detach:
-        return await create_and_follow(session, bodies, output, abort_on_exit=abort_on_exit)
+    if not flags["detach"]:
+        return await create_and_follow(session, bodies, output, abort_on_exit=flags["abort_on_exit"])
     created = await create(session, bodies)
     render.print_resource(created.body, output) if output else print_line(render.format_target(created))
     return 0

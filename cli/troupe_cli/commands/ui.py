@@ -1,13 +1,8 @@
 """`troupe ui`, which serves the web console on the user's own machine, for clusters that do not run the console."""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from troupe_cli.options import all_namespaces_option, selector_option, with_session
-
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
+from troupe_cli.options import Session, all_namespaces_option, selector_option, with_session
 
 
 @click.command("ui")
@@ -16,7 +11,7 @@ if TYPE_CHECKING:
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="The port on loopback; by default a free one.")
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 @with_session
-async def command(session: "Session", all_namespaces: bool, selector: str | None, port: int, no_browser: bool) -> None:
+async def command(session: Session, all_namespaces: bool, selector: str | None, port: int, no_browser: bool) -> None:
     """Serve the web console on this machine, with your own rights."""
     from troupe_cli.local_console import serve
 

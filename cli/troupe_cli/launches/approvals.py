@@ -40,13 +40,11 @@ async def _wait_for_approval_request(session: Session, launch: Launch, name: str
     if not waiting:
         state = steps.get_step(launch, name) if name else launch.status
         what = f"the step '{name}'" if name else f"launch/{launch.name}"
-        raise CommandError(
-            f"{what} does not wait for approval: it is {state.phase or 'new'}: {state.message or 'not reached'}"
-        )
+        why = f"it is {state.phase or 'new'}: {state.message or 'not reached'}"
+        raise CommandError(f"{what} does not wait for approval: {why}")
     if waiting[1:]:
-        raise CommandError(
-            f"several steps wait for approval; choose with --step: {some_of([one.name for one in waiting])}"
-        )
+        names = some_of([one.name for one in waiting])
+        raise CommandError(f"several steps wait for approval; choose with --step: {names}")
     return launch, waiting[0]
 
 
@@ -63,9 +61,10 @@ async def _print_for_approver(session: Session, launch: Launch, step: StepStatus
 
 
 async def decide(
-    session: Session, launch: Launch, step_name: str | None, comment: str | None, *, approve: bool, ask: bool
+    session: Session, launch_name: str, step_name: str | None, comment: str | None, *, approve: bool, ask: bool
 ) -> None:
     """Adds the user's decision, and then waits for the operator, to report whether the decision has counted."""
+    launch = await session.get(Launch, launch_name)
     if len(comment or "") > 1000:
         raise CommandError("a comment has at most 1000 characters")
     launch, step = await _wait_for_approval_request(session, launch, step_name)
@@ -81,16 +80,11 @@ async def decide(
         launch, lambda seen: seen.status.observed_generation >= generation, TIMEOUT_SECONDS
     )
     step, name = steps.get_step(launch, step.name), render.format_target(launch)
-    has_counted = (
-        step.approval and decision.by in (step.approval.approved_by or [])
-        if approve
-        else step.reason == Reason.REJECTED
-    )
+    approvers = (step.approval and step.approval.approved_by) or []
+    has_counted = decision.by in approvers if approve else step.reason == Reason.REJECTED
     if has_counted:
-        print_line(
-            f"{name}: '{step.name}' {'approved' if approve else 'rejected'}"
-            + (f"; {step.message}" if step.awaits_approval else "")
-        )
+        remainder = f"; {step.message}" if step.awaits_approval else ""
+        print_line(f"{name}: '{step.name}' {'approved' if approve else 'rejected'}{remainder}")
     elif step.awaits_approval:
         print_stderr(f"{name}: your decision is stored, and no operator has seen it yet; try troupe doctor")
     else:

@@ -74,22 +74,13 @@ async def build_launch_rerun(
             is_later = other.metadata.creation_timestamp >= earlier.metadata.creation_timestamp
             if is_later and other.steps and other.spec.resumes and other.spec.resumes.name == earlier.name:
                 raise CommandError(f"the Launch '{earlier.name}' has been resumed already, by launch/{other.name}")
-    if (
-        resume
-        and not failed_hosts_only
-        and any(step.has_failed and step.hosts and step.hosts.ok for step in earlier.steps)
-    ):
-        print_stderr(
-            "a step that failed runs again on all its hosts; with --failed, only on those that it did not finish"
-        )
+    has_mixed_step = any(step.has_failed and step.hosts and step.hosts.ok for step in earlier.steps)
+    if resume and not failed_hosts_only and has_mixed_step:
+        advice = "with --failed, only on those that it did not finish"
+        print_stderr(f"a step that failed runs again on all its hosts; {advice}")
     template = await wait_for_template(session, earlier.spec.template_ref.name)
     kept, to_ask = reusable_values(template, earlier, resume=resume)
     given = values.complete_values(template, kept | values.parse_flags(template, (), files), also_required=to_ask)
-    return await new_launch(
-        session,
-        template,
-        given,
-        None,
-        resumes={"name": earlier.name} | ({"failedHostsOnly": True} if failed_hosts_only else {}) if resume else None,
-        ttlSecondsAfterFinished=earlier.spec.ttl_seconds_after_finished,
-    )
+    resumes = {"name": earlier.name} | ({"failedHostsOnly": True} if failed_hosts_only else {})
+    spec = {"resumes": resumes if resume else None, "ttlSecondsAfterFinished": earlier.spec.ttl_seconds_after_finished}
+    return await new_launch(session, template, given, None, **spec)

@@ -52,9 +52,8 @@ def parse_flags(template: Template, arguments: Iterable[str], files: Iterable[st
             instead = f"leave it out to be asked, or use --from-file {parameter.name}=PATH"
             raise CommandError(f"the parameter '{parameter.name}' is a secret, and others can see arguments: {instead}")
         found.append((parameter, _parse_text(parameter, text)))
-    found += [
-        (one, _read_from_file(one, path)) for one, path in _split_arguments(template, files, "--from-file KEY=PATH")
-    ]
+    for parameter, path in _split_arguments(template, files, "--from-file KEY=PATH"):
+        found.append((parameter, _read_from_file(parameter, path)))
     values: Values = {}
     for parameter, value in found:
         if parameter.name in values and parameter.type != "list":
@@ -80,14 +79,10 @@ def complete_values(template: Template, given: Values, also_required: Container[
     A rerun passes `also_required`: the parameters that need a new value although the earlier Launch had one.
     """
     declared, is_rerun = template.parameters, also_required is not None
-    missing = [
-        one
-        for name, one in declared.items()
-        if name not in given and (one.is_required or name in (also_required or ()))
-    ]
-    parameters.check_values(
-        {name: declared[name] for name in declared if declared[name] not in missing}, given, template.found_choices
-    )
+    required = [one for name, one in declared.items() if one.is_required or name in (also_required or ())]
+    missing = [one for one in required if one.name not in given]
+    others = {name: one for name, one in declared.items() if one not in missing}
+    parameters.check_values(others, given, template.found_choices)
     if missing and not sys.stdin.isatty():
         raise CommandError(". And ".join(_explain_how_to_give(template, one, is_rerun=is_rerun) for one in missing))
     return given | {parameter.name: _prompt_for(template, parameter) for parameter in missing}

@@ -49,12 +49,9 @@ class AccessReviewer:
         """An action that the console cannot perform, or one outside its namespaces, is refused without asking."""
         is_served = None in self._scopes or attributes["namespace"] in self._scopes
         plural = attributes["resource"]
-        verbs = (
-            (*READ_VERBS, *WRITE_VERBS.get(plural, ()), *DELEGATED_VERBS.get(plural, ()))
-            if plural in READABLE_RESOURCES
-            else ()
-        )
-        if not (is_served and attributes["group"] == GROUP and attributes["verb"] in verbs):
+        verbs = (*READ_VERBS, *WRITE_VERBS.get(plural, ()), *DELEGATED_VERBS.get(plural, ()))
+        is_possible = attributes["group"] == GROUP and plural in READABLE_RESOURCES and attributes["verb"] in verbs
+        if not (is_served and is_possible):
             return False
         # The group `system:authenticated` is left out on purpose, because a public provider lets anyone with an account
         # sign in.

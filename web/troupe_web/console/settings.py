@@ -10,14 +10,13 @@ from yarl import URL
 
 from troupe_core.runtime.settings import Key, Period, Settings, Words
 
-
-def is_https_or_loopback(url: str) -> bool:
-    address = URL(url)
-    return address.scheme == "https" or (address.scheme == "http" and address.host in ("localhost", "127.0.0.1", "::1"))
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 def require_https(url: str) -> str:
-    if not is_https_or_loopback(url):
+    """Allows plain HTTP only on loopback."""
+    address = URL(url)
+    if not (address.scheme == "https" or (address.scheme == "http" and address.host in LOOPBACK_HOSTS)):
         raise ValueError("must start with https://, or others on the network could take over a sign-in")
     return url
 

@@ -39,11 +39,7 @@ async def list_hosts(context: RequestContext) -> object:
         "drifted": [host for host in everything if host["drifted"]],
     }
     words = query.search.lower().split()
-    found = [
-        host
-        for host in by_filter.get(query.only, everything)
-        if query.host in (None, host["host"])
-        and all(word in f"{host['host']} {host['system'] or ''}".lower() for word in words)
-    ]
-    counts = {name: len(hosts) for name, hosts in by_filter.items()}
+    hosts = [host for host in by_filter.get(query.only, everything) if query.host in (None, host["host"])]
+    found = [host for host in hosts if all(word in f"{host['host']} {host['system'] or ''}".lower() for word in words)]
+    counts = {name: len(matches) for name, matches in by_filter.items()}
     return paginate(found, query.page, len(everything)) | {"counts": counts}

@@ -102,9 +102,8 @@ async def list_approvals(context: RequestContext) -> object:
 async def may_abort(viewer: Viewer, launch: Launch) -> bool:
     """Applies the admission policy's rule: only the user who launched it, or an approver, may abort a Launch."""
     template = launch.body["spec"]["templateRef"]["name"]
-    is_concerned = launch.spec.by == await viewer.get_username() or await viewer.may(
-        "approve", Template.plural, template
-    )
+    is_launcher = launch.spec.by == await viewer.get_username()
+    is_concerned = is_launcher or await viewer.may("approve", Template.plural, template)
     return is_concerned and await viewer.may("patch", Launch.plural, launch.name)
 
 
@@ -160,8 +159,7 @@ async def decide_step(context: RequestContext) -> None:
         raise DeclinedError(f"that step no longer waits for approval: {status_fields(found)['message']}")
     if obstacle := await launches.why_not_decide(viewer, found, step, approve=body.approve):
         raise ForbiddenError(obstacle)
-    decision = Decision(
-        step=step.name, by=await viewer.get_username(), approve=body.approve, comment=body.comment or None
-    )
+    by = await viewer.get_username()
+    decision = Decision(step=step.name, by=by, approve=body.approve, comment=body.comment or None)
     await launches.add_decision(viewer, found, decision)
     await context.record_change(f"{'approved' if body.approve else 'rejected'} '{step.name}' of", found)

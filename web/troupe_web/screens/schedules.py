@@ -9,7 +9,7 @@ from collections import Counter
 from datetime import datetime
 from functools import partial
 
-from troupe_core import TRIGGER_ANNOTATION
+from troupe_core import CRON_LABEL, TRIGGER_ANNOTATION
 from troupe_core.api.common import Model
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.history import NAME, History
@@ -23,7 +23,7 @@ from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES, Entry
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
-from troupe_web.rows import build_row, pick_fields, schedule_of
+from troupe_web.rows import build_row, pick_fields
 from troupe_web.run_requests import request_run
 from troupe_web.screens.listing import ListQuery, Search, paginate, sorted_by_name
 
@@ -49,23 +49,22 @@ async def list_schedules(context: RequestContext) -> object:
     latest: dict[object, Body] = {}
     for kind in (Job, Launch):
         for row in await context.visible_rows(kind):
-            if (key := schedule_of(row))[1] and row.shown["created"] >= latest.get(key, {}).get("created", ""):
+            key = row.shown["namespace"], row.labels.get(CRON_LABEL)
+            if key[1] and row.shown["created"] >= latest.get(key, {}).get("created", ""):
                 latest[key] = pick_fields(row.shown, *LAST_RUN_FIELDS) | {"plural": kind.plural}
     page = paginate(found, query.page, len(everything))
     limit = MAX_ENTRIES if query.name else 1
-    archived = await asyncio.gather(*(_archived_runs(context, shown, limit) for shown in page["rows"]))
-    page["rows"] = [
-        shown
-        | {
-            "last": _last_run(latest.get((shown["namespace"], shown["name"])), runs),
+
+    async def add_details(shown: Body) -> Body:
+        namespace, name = shown["namespace"], shown["name"]
+        runs = await _archived_runs(context, shown, limit)
+        return shown | {
+            "last": _last_run(latest.get((namespace, name)), runs),
             "counts": Counter(run["phase"] for run in runs) if query.name else None,
-            "canChange": await context.viewer.in_namespace(shown["namespace"]).may(
-                "patch", CronJob.plural, shown["name"]
-            ),
+            "canChange": await context.viewer.in_namespace(namespace).may("patch", CronJob.plural, name),
         }
-        for shown, runs in zip(page["rows"], archived, strict=True)
-    ]
-    return page
+
+    return page | {"rows": await asyncio.gather(*map(add_details, page["rows"]))}
 
 
 async def _archived_runs(context: RequestContext, schedule: Body, limit: int) -> list[Entry]:

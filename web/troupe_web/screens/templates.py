@@ -7,6 +7,7 @@ earlier Launch, either to launch that again or to resume it at the steps that di
 import asyncio
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -76,10 +77,8 @@ async def _launchable_rows(context: RequestContext, namespace: str) -> list[List
     else:
         # Under `troupe ui` the server has only the user's credentials. If those cannot list Templates, the Templates
         # that the user's roles name are read one by one.
-        named = await context.cached_for_user(
-            ROLE_CACHE_SECONDS, ("named", namespace), lambda: launches.find_templates_named_in_roles(viewer)
-        )
-        rows = [*map(build_row, named)]
+        load = partial(launches.find_templates_named_in_roles, viewer)
+        rows = [*map(build_row, await context.cached_for_user(ROLE_CACHE_SECONDS, ("named", namespace), load))]
     if await may_launch(viewer, ""):
         return rows
     allowed = await asyncio.gather(*(may_launch(viewer, row.shown["name"]) for row in rows))

@@ -1,34 +1,43 @@
-"""`troupe notify test`, which has the operator send a test notification.
+"""`troupe doctor` and `troupe notify test`, which check that the installation and a Notifier work.
 
-The operator sends it, so that the test uses the real Secret and the real network path. The command puts a random id in
-an annotation of the Notifier, and waits until the status has the results for that id.
+The operator sends the test notification, so that it uses the real Secret and the real network path. The command puts a
+random id in an annotation of the Notifier, and waits until the status has the results for that id.
 """
-
-from typing import TYPE_CHECKING
 
 import click
 
 from troupe_cli.errors import CommandError
-from troupe_cli.options import complete_names, strip_kind, with_session
+from troupe_cli.options import Session, name_argument, with_session
 from troupe_cli.terminal import colourize, escape_controls, print_line
-
-if TYPE_CHECKING:
-    from troupe_core.client.session import Session
 
 # This is longer than the 30 seconds that the operator gives a destination to answer.
 TIMEOUT_SECONDS = 45
 POLL_SECONDS = 0.2
+LEVEL_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 
-@click.group("notify")
-def command() -> None:
+@click.command()
+@with_session
+async def doctor(session: Session) -> int:
+    """Check the CRDs, operator, database, runners and your rights."""
+    from troupe_cli.doctor_checks import run_checks
+
+    failed = False
+    async for level, subject, text in run_checks(session):
+        print_line(f"{colourize(level.ljust(4), LEVEL_COLOURS[level])}  {subject:<8}  {text}")
+        failed |= level == "FAIL"
+    return int(failed)
+
+
+@click.group()
+def notify() -> None:
     """Test a Notifier."""
 
 
-@command.command()
-@click.argument("notifier", callback=strip_kind, shell_complete=complete_names("notifiers"))
+@notify.command()
+@name_argument("notifier")
 @with_session
-async def test(session: "Session", notifier: str) -> int:
+async def test(session: Session, notifier: str) -> int:
     """Send a test notification to each of a Notifier's destinations, and print the results."""
     import asyncio
     import secrets

@@ -29,9 +29,8 @@ function menuOf({ sees, archives, namespaces }) {
 }
 
 async function signOut() {
-  const { status, answer } = await sendRequest("auth/logout", {}).catch((error) => ({
-    answer: { error: error.message },
-  }));
+  const withoutAnswer = (error) => ({ answer: { error: error.message } });
+  const { status, answer } = await sendRequest("auth/logout", {}).catch(withoutAnswer);
   if (status !== 200) return openDialog({ title: "You are still signed in", text: toSentence(answer.error) });
   sessionStorage.clear();
   location.hash = "#/signed-out";
@@ -41,21 +40,18 @@ async function signOut() {
 export function Header({ me, section, isList }) {
   const { query: { ns } } = route.get();
   const namespaces = [["", "All namespaces"], ...me.namespaces.map((name) => [name, name])];
+  const badge = me.approvals > 0 && html`<span class="badge">${me.approvals}</span>`;
+  const menuLink = ([name, title]) =>
+    html`
+      <a key=${name} id="menu-${name}" href=${link([name], { ns })} aria-current=${name === section}>
+        ${title}${name === "approvals" && badge}
+      </a>
+    `;
   return html`
     <header>
       <button class="skip" onClick=${() => document.querySelector("main").focus()}>Skip the menu</button>
       <a class="brand" href="#/"><img src="static/icon.svg" alt="" width="22" height="22" />Troupe</a>
-      <nav aria-label="Screens">
-        ${menuOf(me).map(([name, title]) =>
-          html`
-            <a key=${name} id="menu-${name}" href=${link([name], { ns })} aria-current=${name === section}>
-              ${title}${name === "approvals" && me.approvals > 0 && html`
-                <span class="badge">${me.approvals}</span>
-              `}
-            </a>
-          `
-        )}
-      </nav>
+      <nav aria-label="Screens">${menuOf(me).map(menuLink)}</nav>
       <div class="buttons">
         ${isList && me.namespaces.length > 1 && html`<${Select} label="Namespace" name="ns" options=${namespaces} />`}
         <span class="muted who" title=${me.server ?? me.groups.join(", ")}>${me.user}</span>

@@ -252,16 +252,13 @@ function useDocumentEvents(scroller, state, { lines, numbers, setTarget }) {
 
 // `numbers` are the numbers, from 1, of the `lines` to show. `current` is the highlighted one, and each change of
 // `jump` scrolls to it again. Matches of `pattern` are marked.
-export function Log({ lines, numbers, current, jump, pattern }) {
+export function Log(props) {
+  const { lines, numbers, current, jump, pattern } = props;
   const scroller = useRef();
   // The hooks share these values, which change between renders and must not cause one.
   const { current: state } = useRef({ lastTop: 0, current, jump });
   const { watcher, columns } = useLayout(scroller, state);
-  const { isFollowing, targetIndex, setTarget, onScroll } = useScrollTarget(scroller, state, {
-    numbers,
-    current,
-    jump,
-  });
+  const { isFollowing, targetIndex, setTarget, onScroll } = useScrollTarget(scroller, state, props);
   useDocumentEvents(scroller, state, { lines, numbers, setTarget });
 
   // A click on a line's number highlights the line, and leaves the scroll position alone.

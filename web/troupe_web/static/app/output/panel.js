@@ -47,10 +47,8 @@ export function Panel({ source, name, namespace, completionTime, extraTabs = {},
   useLayoutEffect(() => void (pinned && !step && (tab || line || search) && setQuery(pinned)));
   const { record, isCaughtUp, isDone, isCheck, error } = useRecord(source);
   const Tab = Object.hasOwn(RESULT_TABS, tab) && RESULT_TABS[tab];
-  const hosts = useHosts(source, {
-    isWanted: Tab,
-    hasEnded: Boolean(isDone && !record.isFull) || Boolean(completionTime),
-  });
+  const hasEnded = Boolean((isDone && !record.isFull) || completionTime);
+  const hosts = useHosts(source, { isWanted: Tab, hasEnded });
 
   function content() {
     if (Object.hasOwn(extraTabs, tab)) return extraTabs[tab];

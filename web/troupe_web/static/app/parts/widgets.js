@@ -34,29 +34,30 @@ export const Commit = ({ id }) => html`<code title=${id}>${id.slice(0, 12)}</cod
 export const Progress = ({ done, total }) =>
   html`<span class="nowrap"><progress value=${done} max=${total || 1} />${count(done)}/${count(total)}</span>`;
 
+// Renders each count that is not zero, in the colour of its word. `entries` are [word, number] pairs.
+export const countSpans = (entries) =>
+  entries.map(([word, number]) => number > 0 && html`<span class=${toneOf(word)}>${count(number)} ${word}</span>`);
+
 export function HostCounts({ hosts, isCheck }) {
   const kinds = ["ok", "failed", "unreachable", "interrupted", "incomplete", "untouched"];
   return hosts && html`
     <span class="tally">
-      ${kinds.filter((kind) => hosts[kind]).map((kind) =>
-        html`
-          <span class=${toneOf(kind)}>${count(hosts[kind])} ${kind}</span>
-        `
-      )}
+      ${countSpans(kinds.map((kind) => [kind, hosts[kind]]))}
       ${hosts.changed > 0 &&
         html`<span class=${toneOf("changed")}>(${count(hosts.changed)} ${isCheck ? "would change" : "changed"})</span>`}
     </span>
   `;
 }
 
+// A remark beside a name. Nothing is shown without a text.
+export const Aside = ({ text, look = "muted" }) => text && html`<span class="${look} aside">${text}</span>`;
+
 // The link also shows the namespace if the list may span several.
 export function ResourceLink({ plural, resource }) {
   const isAmbiguous = useUser().namespaces.length > 1 && !route.get().query.ns;
   return html`
     <a class="name" href=${linkTo(plural, resource)}>${resource.name}</a>
-    ${isAmbiguous && html`
-      <span class="muted aside">${resource.namespace}</span>
-    `}
+    <${Aside} text=${isAmbiguous && resource.namespace} />
   `;
 }
 
@@ -70,22 +71,16 @@ export function Title({ children, name, state, buttons }) {
   `;
 }
 
+const fact = ([name, value]) =>
+  html`
+    <div key=${name}>
+      <dt>${name}</dt>
+      <dd>${value}</dd>
+    </div>
+  `;
 // Lists named values, and leaves out the empty ones.
 export const Facts = ({ facts }) =>
-  html`
-    <dl class="facts">
-      ${Object.entries(facts).map(([name, value]) =>
-        value
-          ? html`
-            <div key=${name}>
-              <dt>${name}</dt>
-              <dd>${value}</dd>
-            </div>
-          `
-          : null
-      )}
-    </dl>
-  `;
+  html`<dl class="facts">${Object.entries(facts).filter(([, value]) => value).map(fact)}</dl>`;
 
 export const ErrorNotice = ({ error }) =>
   error && html`<p class="notice bad" role="alert">${toSentence(error.message)}</p>`;

@@ -1,7 +1,7 @@
 // The Archive screen: a namespace's finished Jobs and Launches, including deleted ones. The Hosts screens use its parts
 // too.
 
-import { count, formatTime, pluralize } from "../format.js";
+import { formatTime, pluralize } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
@@ -51,9 +51,7 @@ export function ArchivePager({ data: { rows, hasMore }, query }) {
 export function EntryLink({ namespace, entry: { kind, name, uid, mode }, query }) {
   return html`
     <a class="name" href=${linkTo(kind === "launch" ? "launches" : "jobs", { namespace, name, uid }, query)}>${name}</a>
-    ${mode && mode !== "apply" && html`
-      <span class="pill idle aside">${mode}</span>
-    `}
+    <${ui.Aside} look="pill idle" text=${mode !== "apply" && mode} />
   `;
 }
 
@@ -69,11 +67,7 @@ export function Archive({ query }) {
       html`
         <span class="tally">
           <span>${pluralize(entry.hosts, "host")}</span>
-          ${Object.entries(hostCounts(entry)).filter(([, number]) => number).map(([word, number]) =>
-            html`
-              <span class=${ui.toneOf(word)}>${count(number)} ${word}</span>
-            `
-          )}
+          ${ui.countSpans(Object.entries(hostCounts(entry)))}
         </span>
       `,
     Commit: (entry) => entry.revision && html`<${ui.Commit} id=${entry.revision} />`,

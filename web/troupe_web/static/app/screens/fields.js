@@ -5,6 +5,7 @@
 
 import { count, listSome, toSentence } from "../format.js";
 import { html, useRef, useState } from "../html.js";
+import { Aside } from "../parts/widgets.js";
 
 const MAX_MENU_CHOICES = 15;
 const MAX_PICKER_CHOICES = 100;
@@ -54,6 +55,7 @@ function Picker({ field, value, onChange, common }) {
   const whenNone = meansAll ? "No host is selected, so it runs on all its hosts." : "Nothing is selected.";
   const selectAll = `Select all ${count(selectable.length)}${searchText.trim() ? " that match" : ""}`;
   const [titleId, hidden] = [`${common.id}-title`, found.length - MAX_PICKER_CHOICES];
+  const button = (label, next) => html`<button type="button" onClick=${() => onChange(next)}>${label}</button>`;
   const option = (choice, index) =>
     html`
       <label key=${choice}>
@@ -76,12 +78,8 @@ function Picker({ field, value, onChange, common }) {
         <span>${chosen.length ? `Selected: ${listSome(chosen, 8)}` : whenNone}</span>
         ${!common.disabled && html`
           <span class="buttons">
-            ${isMany && selectable.length > 1 && html`
-              <button type="button" onClick=${() =>
-                onChange([...new Set([...chosen, ...selectable])])}>${selectAll}</button>
-            `}
-            ${chosen.length > 0 &&
-              html`<button type="button" onClick=${() => onChange(isMany ? [] : "")}>Clear</button>`}
+            ${isMany && selectable.length > 1 && button(selectAll, [...new Set([...chosen, ...selectable])])}
+            ${chosen.length > 0 && button("Clear", isMany ? [] : "")}
           </span>
         `}
       </div>
@@ -165,9 +163,7 @@ export function Field({ field, value, problem, onChange, onLeave }) {
     <div class="field" onFocusOut=${(event) => event.currentTarget.contains(event.relatedTarget) || onLeave()}>
       <span>
         <label for=${id} id="${id}-title">${field.title ?? field.name}</label>
-        ${!field.isRequired && field.default === null && html`
-          <span class="muted aside">optional</span>
-        `}
+        <${Aside} text=${!field.isRequired && field.default === null && "optional"} />
       </span>
       ${field.description && html`<p class="muted">${field.description}</p>`}
       <${Control} ...${{ field, value, onChange, common }} />

@@ -40,13 +40,11 @@ export function Graph({ steps, chosen }) {
 
   function node({ step, x, y }) {
     const after = (step.after ?? []).map((edge) => `${edge.step} ${CONDITIONS[edge.when ?? "Succeeded"]}`).join(", ");
+    const classes = `step ${toneOf(step.state)} ${step.state === "Skipped" ? "skipped" : ""}`;
     const style = { left: `${x}px`, top: `${y}px`, width: `${stepWidth}px`, height: `${HEIGHT}px` };
     return html`
-      <a key=${step.name} data-key="step ${step.name}" class="step ${toneOf(step.state)} ${step.state === "Skipped"
-        ? "skipped"
-        : ""}"
-        href=${step.href} style=${style} aria-current=${step.name === chosen} title="${step.name}${after &&
-          `, after ${after}`}">
+      <a key=${step.name} data-key="step ${step.name}" class=${classes} href=${step.href} style=${style}
+        aria-current=${step.name === chosen} title=${after ? `${step.name}, after ${after}` : step.name}>
         <strong>${step.name}</strong> <span title=${step.note}>${step.note}</span>
       </a>
     `;

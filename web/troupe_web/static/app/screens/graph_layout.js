@@ -42,10 +42,8 @@ export function layout(steps, stepWidth = WIDTH) {
   }
   function placeStep(step) {
     if (slots.has(step.name)) return slots.get(step.name);
-    const after = (step.after ?? []).map(({ step, when = "Succeeded" }) => ({
-      from: placeStep(byName.get(step)),
-      when,
-    }));
+    const placeParent = ({ step: name, when = "Succeeded" }) => ({ from: placeStep(byName.get(name)), when });
+    const after = (step.after ?? []).map(placeParent);
     const column = Math.max(-1, ...after.map(({ from }) => from.column)) + 1;
     const parents = after.map(({ from, when }) => lane(from, when, column - 1));
     const slot = add(step.name, { step, column, size: HEIGHT, parents });

@@ -11,16 +11,14 @@ import { ArchivePager, EntryLink, Filters, NO_ARCHIVE, useArchive, useEntries } 
 
 const when = (time) => time && html`<${ui.RelativeTime} time=${time} />`;
 
+const hasChangedSinceDrift = (row) => row.drifted && new Date(row.last_change) > new Date(row.drifted);
+
 const HostState = ({ row }) =>
   html`
     <span class="nowrap"><${ui.Pill} state=${row.last_result} /> ${row.drifted &&
       html`<${ui.Pill} state="drifted" />`}</span>
-    ${row.drifted && new Date(row.last_change) > new Date(row.drifted) && html`
-      <span class="muted aside">not checked since its last change</span>
-    `}
-    ${row.failures > 1 && html`
-      <span class="bad nowrap aside">${count(row.failures)} failures in a row</span>
-    `}
+    <${ui.Aside} text=${hasChangedSinceDrift(row) && "not checked since its last change"} />
+    <${ui.Aside} look="bad nowrap" text=${row.failures > 1 && `${count(row.failures)} failures in a row`} />
   `;
 
 export function Hosts({ query }) {

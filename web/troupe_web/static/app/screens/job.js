@@ -8,7 +8,7 @@ import { linkToOutput } from "../output/tables.js";
 import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { linkTo } from "../route.js";
-import { DeletedNotice, stateOrDeleted, useJobOrLaunch } from "./job_or_launch.js";
+import { AbortButton, Summary, useJobOrLaunch } from "./job_or_launch.js";
 
 function abortWarning({ startTime, check }) {
   if (!startTime) return "It has not started, so no host has been touched.";
@@ -21,14 +21,6 @@ function Actions({ job }) {
     run: () => postAction("jobs", job, "rerun", { failed }),
     linkFor: (created) => linkTo("jobs", created),
   });
-  const abort = () =>
-    openDialog({
-      title: `Abort ${job.name}?`,
-      text: abortWarning(job),
-      verb: "Abort",
-      isDangerous: true,
-      run: () => postAction("jobs", job, "abort"),
-    });
   const resume = () =>
     openDialog({ title: `Resume ${job.name}?`, verb: "Resume", run: () => postAction("jobs", job, "resume") });
   const rerun = () =>
@@ -52,11 +44,13 @@ function Actions({ job }) {
   const hasFailed = job.phase !== "Succeeded";
   return html`
     ${job.can.resume && html`<button class="primary" onClick=${resume}>Resume</button>`}
-    ${job.can.abort && html`<button data-key="abort" onClick=${abort}>Abort</button>`}
+    <${AbortButton} plural="jobs" resource=${job} warning=${abortWarning(job)} />
     ${job.can.rerun && hasFailed && html`<button data-key="rerun-failed" onClick=${rerunFailed}>Rerun failed</button>`}
     ${job.can.rerun && html`<button data-key="rerun" onClick=${rerun}>Rerun</button>`}
   `;
 }
+
+const runKey = ({ slice, attempt }) => `${slice} ${attempt}`;
 
 // Lists the Job's runs. A run is one attempt at the Job, or at one slice of its hosts. Slice 0 only lists the hosts.
 function Runs({ job: { runs = [], runsStarted } }) {
@@ -75,20 +69,16 @@ function Runs({ job: { runs = [], runsStarted } }) {
   const notice = `These are the latest ${shown} runs. The output has all, by slice and attempt.`;
   return html`
     ${runsStarted > runs.length && html`<p class="notice">${notice}</p>`}
-    <${ui.Table} label="Runs" columns=${columns} rows=${runs} keyOf=${(run) =>
-      `${run.slice} ${run.attempt}`} grow="Replica"
+    <${ui.Table} label="Runs" columns=${columns} rows=${runs} keyOf=${runKey} grow="Replica"
       empty="No run has started." />
   `;
 }
 
-function Spec({ job: { texts } }) {
-  return Object.entries(texts).map(([title, text]) =>
-    html`
-      <h2>${title}</h2>
-      <pre class="card">${text}</pre>
-    `
-  );
-}
+const specSection = ([title, text]) =>
+  html`
+    <h2>${title}</h2>
+    <pre class="card">${text}</pre>
+  `;
 
 export function Job({ parts, query }) {
   const { resource: job, error } = useJobOrLaunch("jobs", parts, query);
@@ -107,16 +97,13 @@ export function Job({ parts, query }) {
     Namespace: namespace,
     Runner: job.runner,
     Started: job.startTime && formatTime(job.startTime),
-    Took: (job.completionTime || !job.isDeleted) && elapsed(job.startTime, job.completionTime),
   };
-  const extraTabs = { runs: html`<${Runs} job=${job} />`, spec: html`<${Spec} job=${job} />` };
+  const buttons = html`<${Actions} job=${job} />`;
+  const extraTabs = { runs: html`<${Runs} job=${job} />`, spec: Object.entries(job.texts).map(specSection) };
   const source = { where: pathOf("jobs", job), query: { uid: job.uid } };
   const panel = { source, extraTabs, namespace, name: job.name, completionTime: job.completionTime };
   return html`
-    <${ui.Title} name=${job.name} state=${stateOrDeleted(job, job.phase)} buttons=${html`<${Actions} job=${job} />`} />
-    <${DeletedNotice} resource=${job} kind="Job" />
-    ${(job.completionTime || !job.isDeleted) && html`<p class="message">${toSentence(job.message)}</p>`}
-    <${ui.Facts} facts=${facts} />
+    <${Summary} resource=${job} kind="Job" state=${job.phase} buttons=${buttons} facts=${facts} />
     ${job.hasLog ? html`<${Panel} key=${job.uid} ...${panel} />` : html`<${Tabs} names=${["spec"]} />${extraTabs.spec}`}
   `;
 }

@@ -1,7 +1,10 @@
-// What the screens of one Job and of one Launch share: polling the resource, and showing that it has been deleted.
+// What the screens of one Job and of one Launch share: polling the resource, the summary, and the Abort button.
 
-import { pathOf } from "../api.js";
+import { pathOf, postAction } from "../api.js";
+import { elapsed, toSentence } from "../format.js";
 import { html, useEffect } from "../html.js";
+import { openDialog } from "../parts/dialog.js";
+import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 import { setQuery } from "../route.js";
 
@@ -16,11 +19,23 @@ export function useJobOrLaunch(plural, [namespace, name], { uid }) {
   return { resource: data };
 }
 
-export function DeletedNotice({ resource, kind }) {
-  const rest = resource.completionTime
-    ? "You are seeing its archived copy."
-    : "It had not finished, and this is its last known state.";
-  return resource.isDeleted && html`<p class="notice" role="status">This ${kind} has been deleted. ${rest}</p>`;
+export function AbortButton({ plural, resource, warning }) {
+  const run = () => postAction(plural, resource, "abort");
+  const dialog = { title: `Abort ${resource.name}?`, text: warning, verb: "Abort", isDangerous: true, run };
+  return resource.can.abort && html`<button data-key="abort" onClick=${() => openDialog(dialog)}>Abort</button>`;
 }
 
-export const stateOrDeleted = (resource, state) => resource.isDeleted && !resource.completionTime ? "Deleted" : state;
+// Shows the title, the message and the facts. The status of a resource that was deleted before it ended is out of date.
+export function Summary({ resource, kind, state, buttons, facts }) {
+  const { name, message, isDeleted, startTime, completionTime } = resource;
+  const isOutdated = isDeleted && !completionTime;
+  const note = isOutdated
+    ? "It had not finished, and this is its last known state."
+    : "You are seeing its archived copy.";
+  return html`
+    <${ui.Title} name=${name} state=${isOutdated ? "Deleted" : state} buttons=${buttons} />
+    ${isDeleted && html`<p class="notice" role="status">This ${kind} has been deleted. ${note}</p>`}
+    ${!isOutdated && html`<p class="message">${toSentence(message)}</p>`}
+    <${ui.Facts} facts=${{ ...facts, Took: !isOutdated && elapsed(startTime, completionTime) }} />
+  `;
+}

@@ -1,31 +1,22 @@
 // The screen of one Launch, which is one run of a Template: its parameters, the steps that wait for approval, the graph
 // of its steps, and the output of the selected step.
 
-import { postAction } from "../api.js";
 import { elapsed, formatTime, toSentence } from "../format.js";
 import { html } from "../html.js";
 import { Panel } from "../output/panel.js";
-import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { link, linkTo } from "../route.js";
-import { DeletedNotice, stateOrDeleted, useJobOrLaunch } from "./job_or_launch.js";
+import { AbortButton, Summary, useJobOrLaunch } from "./job_or_launch.js";
 import { ApprovalStep, Parameters, sourceOf } from "./approval_step.js";
 import { Graph } from "./graph.js";
 
 function Actions({ launch }) {
   const form = (how) => link(["templates", launch.namespace, launch.template], { earlier: launch.name, how });
-  const abort = () =>
-    openDialog({
-      title: `Abort ${launch.name}?`,
-      text: launch.steps.some((step) => step.startTime && !step.resumedFrom)
-        ? "Its steps stop at once, no rollback runs, and hosts may be left half changed."
-        : "Nothing has started yet, so no host is changed.",
-      verb: "Abort",
-      isDangerous: true,
-      run: () => postAction("launches", launch, "abort"),
-    });
+  const warning = launch.steps.some((step) => step.startTime && !step.resumedFrom)
+    ? "Its steps stop at once, no rollback runs, and hosts may be left half changed."
+    : "Nothing has started yet, so no host is changed.";
   return html`
-    ${launch.can.abort && html`<button data-key="abort" onClick=${abort}>Abort</button>`}
+    <${AbortButton} plural="launches" resource=${launch} warning=${warning} />
     ${launch.can.again && html`<a class="button" href=${form("again")}>Launch again</a>`}
     ${launch.can.resume && (launch.steps.length > 1 || launch.steps[0].hosts || launch.steps[0].continues) &&
       html`<a class="button primary" href=${form("resume")}>Resume</a>`}
@@ -44,6 +35,8 @@ function Step({ launch, step, query }) {
   const isPreview = Boolean(step.preview?.hasLog && (query.preview || !step.hasLog));
   const job = isPreview ? step.preview : step;
   const { namespace } = launch;
+  const pinned = { step: step.name, preview: isPreview ? 1 : null };
+  const panel = { name: job.job, namespace, completionTime: step.completionTime, pinned };
   const other = linkTo("launches", launch, { step: step.name, preview: isPreview ? null : 1 });
   return html`
     <div class="bar">
@@ -60,11 +53,7 @@ function Step({ launch, step, query }) {
           html`<a href=${linkTo("jobs", { namespace, name: job.job, uid: job.uid })}>Its Job</a>`}
       </div>
     </div>
-    ${job.hasLog && html`
-      <${Panel} key=${job.uid} source=${sourceOf(launch, job)} name=${job
-        .job} namespace=${namespace} completionTime=${step.completionTime}
-        pinned=${{ step: step.name, preview: isPreview ? 1 : null }} />
-    `}
+    ${job.hasLog && html`<${Panel} key=${job.uid} source=${sourceOf(launch, job)} ...${panel} />`}
   `;
 }
 
@@ -103,14 +92,10 @@ export function Launch({ parts, query }) {
     "Resumed as": launch.resumedBy && related("launches", launch.resumedBy),
     Namespace: namespace,
     Launched: formatTime(launch.created),
-    Took: (launch.completionTime || !launch.isDeleted) && elapsed(launch.startTime, launch.completionTime),
   };
-  const state = stateOrDeleted(launch, ui.stateOf(launch));
+  const buttons = html`<${Actions} launch=${launch} />`;
   return html`
-    <${ui.Title} name=${launch.name} state=${state} buttons=${html`<${Actions} launch=${launch} />`} />
-    <${DeletedNotice} resource=${launch} kind="Launch" />
-    ${(launch.completionTime || !launch.isDeleted) && html`<p class="message">${toSentence(launch.message)}</p>`}
-    <${ui.Facts} facts=${facts} />
+    <${Summary} resource=${launch} kind="Launch" state=${ui.stateOf(launch)} buttons=${buttons} facts=${facts} />
     <${Parameters} launch=${launch} />
     <${Decisions} launch=${launch} />
     ${launch.approvalSteps.map((approval) =>

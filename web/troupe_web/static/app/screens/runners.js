@@ -47,6 +47,9 @@ const REPLICA_COLUMNS = {
   Load: (row) => row.slots ? html`<${ui.Progress} done=${row.running} total=${row.slots} />` : `${row.running} running`,
 };
 
+const replicaTable = (label, columns, rows, grow) =>
+  rows.length > 0 && html`<${ui.Table} ...${{ label, columns, rows, grow }} keyOf=${(row) => row.id} />`;
+
 function Runner({ runner }) {
   const { namespace, name, fingerprint, state, working, expected, members = [], stopped = [] } = runner;
   const tone = TONES[state] ?? (["Ready", "Suspended"].includes(state) ? ui.toneOf(state) : "bad");
@@ -75,13 +78,8 @@ function Runner({ runner }) {
       ${runner.approved
         ? state !== "Ready" && html`<p class=${tone === "bad" ? "error" : ""}>${toSentence(runner.message)}</p>`
         : html`<p>It asks to join, with the fingerprint <code>${fingerprint}</code></p>`}
-      ${members.length > 0 &&
-        html`<${ui.Table} label="Replicas" columns=${REPLICA_COLUMNS} rows=${members} keyOf=${(row) =>
-          row.id} grow="Replica" />`}
-      ${stopped.length > 0 && html`
-        <${ui.Table} label="Stopped lately" columns=${STOPPED_COLUMNS} rows=${stopped} keyOf=${(row) => row.id}
-          grow="Stopped lately" />
-      `}
+      ${replicaTable("Replicas", REPLICA_COLUMNS, members, "Replica")}
+      ${replicaTable("Stopped lately", STOPPED_COLUMNS, stopped, "Stopped lately")}
     </section>
   `;
 }

@@ -27,17 +27,14 @@ class Viewer(Session):
 
     is_console_user = False
     """True if the server calls the cluster with its own account, which may see more than this user may."""
+    identity: Hashable = None
+    """The key that keeps one user's cache entries apart from another's. `troupe ui` has only one user."""
 
     def __init__(self, kube: Kube, namespace: str, permissions: TtlCache[bool] | None = None) -> None:
         super().__init__(kube, namespace)
         self.groups: tuple[str, ...] = ()
         self._permissions = permissions or TtlCache(PERMISSION_CACHE_SECONDS)
         self._name: TtlCache[str] = TtlCache(PERMISSION_CACHE_SECONDS)
-
-    @property
-    def identity(self) -> Hashable:
-        """The key that keeps one user's cache entries apart from another's. `troupe ui` has only one user."""
-        return None
 
     async def get_username(self) -> str:
         return await self._name.get(None, super().get_username)

@@ -58,9 +58,8 @@ def to_cron(rrule: str) -> CronSchedule:
         raise NoCronError("its time zone is not in the time zone database") from None
     try:
         start = datetime.strptime(starts[0][2].upper(), "%Y%m%dT%H%M%S")
-        rule = _Rule(
-            dict(part.split("=") for part in rules[0].upper().removeprefix("RRULE:").split(";") if part), start
-        )
+        parts = filter(None, rules[0].upper().removeprefix("RRULE:").split(";"))
+        rule = _Rule(dict(part.split("=") for part in parts), start)
         cron = CronSchedule(rule.to_line(has_gaps=bool(gaps)), zone, start, rule.omissions())
         # This raises if the line is invalid or never matches a date.
         next(CronSim(cron.line, start))
@@ -145,9 +144,8 @@ class _Rule:
         if self._frequency != "MINUTELY":
             return minutes or {start.minute}, hours or {start.hour}
         times = {divmod(one, 60) for one in self._interval_steps(start.hour * 60 + start.minute, 1440)}
-        times = {
-            (hour, minute) for hour, minute in times if hour in (hours or {hour}) and minute in (minutes or {minute})
-        }
+        times = {(hour, minute) for hour, minute in times if not hours or hour in hours}
+        times = {(hour, minute) for hour, minute in times if not minutes or minute in minutes}
         hours, minutes = {hour for hour, _ in times}, {minute for _, minute in times}
         if len(times) != len(hours) * len(minutes):
             raise NoCronError("its minutes differ from hour to hour")

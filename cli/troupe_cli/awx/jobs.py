@@ -127,8 +127,8 @@ class JobSpecBuilder:
             return None
         return found
 
-    def _block_on_errors(self, use: TemplateUse, item: AwxObject) -> None:
-        if item.errors:
+    def _block_on_errors(self, use: TemplateUse, item: AwxObject | None) -> None:
+        if item and item.errors:
             use.notes.add_blocker(f"{item.title} was not imported")
 
     def _convert_source(self, use: TemplateUse) -> tuple[AwxObject | None, Body]:
@@ -136,8 +136,7 @@ class JobSpecBuilder:
         ref, template = use.template.ref("project"), use.template
         project = self._require(use, self._out.catalog.find("project", ref, template) if ref else "it has no project")
         git = dict(self.projects.convert(project, use.namespace)) if project else {"url": placeholder("URL")}
-        if project:
-            self._block_on_errors(use, project)
+        self._block_on_errors(use, project)
         if branch := use.owner_of("scm_branch").text("scm_branch"):
             if not project or project.flag("allow_override"):
                 git["ref"] = branch

@@ -41,7 +41,7 @@ TARGETS = {"job_template": "job_template", "workflow": "workflow_job_template", 
 TARGETS |= {name: name for name in ("project", "inventory", "credential", "instance_group")} | {"target_team": "team"}
 
 
-class Grant(NamedTuple):
+class AwxRole(NamedTuple):
     """One AWX role: the team or user `holder` has `role` on `target`, which is an object of this `kind`."""
 
     holder: AwxObject
@@ -86,14 +86,14 @@ class RoleConverter:
             self._out.catalog.items.append(self._made_up_holders[kind, ref.name])
         return self._made_up_holders[kind, ref.name]
 
-    def _find_grants(self) -> Iterator[Grant]:
+    def _find_grants(self) -> Iterator[AwxRole]:
         """Yield all roles. An export lists them under each team and user, and config as code in a list of their own."""
         for holder in self._out.catalog.each("team", "user"):
             if holder.flag("is_superuser") or holder.flag("is_system_auditor"):
                 holder.notes.warn("its system-wide rights are not imported; a cluster admin must grant those")
             for role in holder.nested_objects("role", "roles"):
                 target = role.ref("content_object") or Ref("AWX")
-                yield Grant(holder, role.name, target.kind or "system", target)
+                yield AwxRole(holder, role.name, target.kind or "system", target)
         for entry in [*self._out.catalog.each("role")]:
             organization = (entry.ref("lookup_organization") or Ref("")).name or None
             named = [(kind, ref) for kind in ("team", "user") for ref in _find_refs(entry, kind, organization)]
@@ -103,8 +103,8 @@ class RoleConverter:
             if not (holders and targets and roles):
                 entry.add_error("it must name a role, a team or user, and a target")
             entry.has_report_entry = bool(entry.errors)
-            if not entry.errors:
-                yield from (Grant(holder, role, *target) for holder in holders for role in roles for target in targets)
+            for holder in holders if not entry.errors else ():
+                yield from (AwxRole(holder, role, kind, ref) for role in roles for kind, ref in targets)
 
     def _allow(self, holder: AwxObject, namespace: str, rights: Rights, name: str = "") -> None:
         """Add rules for the resource `name`, or without a name for all in the namespace."""
@@ -123,7 +123,7 @@ class RoleConverter:
         if role == "admin":
             holder.notes.warn("it cannot edit the Templates that it was admin of: an editor can use any Secret")
 
-    def _add_grant(self, grant: Grant) -> None:
+    def _add_grant(self, grant: AwxRole) -> None:
         """Add the rules for one role, or note why it has none."""
         holder, kind, target = grant.holder, grant.kind, grant.target
         role = grant.role.lower().removesuffix("_role").replace("approve", "approval")

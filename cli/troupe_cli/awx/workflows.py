@@ -185,9 +185,8 @@ class WorkflowConverter:
         if self._out.namespace_of(target) != self._namespace and job.get("locks"):
             notes.warn("its job template is in another namespace, so this step does not share its lock")
         # The errors of the node and of the workflow are reported elsewhere, so they are not repeated here.
-        notes.blockers = {
-            text: None for text in notes.blockers if not text.startswith((override.title, self._item.title))
-        }
+        reported = override.title, self._item.title
+        notes.blockers = {text: None for text in notes.blockers if not text.startswith(reported)}
         self._notes.merge(notes, f"{node.title}: ", target.notes)
         # The step accepts all the workflow's parameters, except prompts that its job template does not have.
         prompted = self._templates.prompts_of(target)

@@ -80,8 +80,8 @@ async def follow(session: Session, launch: Launch, read: Reader, is_wanted: Call
                     await print_note(f"launch/{launch.name}: {launch.status.message}")
                 for step in launch.steps:
                     line = _describe_progress(launch, step)
-                    # What a step is waiting for is printed at once. In the queue it would come only after the step's
-                    # output.
+                    # What a step is waiting for is printed at once. In the queue it would come only after the
+                    # step's output.
                     if line and not step.has_ended and not step.awaits_approval and (step.name, line) not in handled:
                         handled.add((step.name, line))
                         await print_note(f"{step.name}: {line}")

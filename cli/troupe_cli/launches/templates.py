@@ -63,7 +63,7 @@ async def build_launch_rerun(
 ) -> Body:
     """Builds a Launch that repeats or resumes an earlier one.
 
-    Secrets are encrypted per Launch, so they are asked for.
+    Secret parameters are asked for again, because their values are encrypted for one Launch only.
     """
     if not earlier.is_final:
         raise CommandError(f"the Launch '{earlier.name}' has not ended; wait for it, or abort it")

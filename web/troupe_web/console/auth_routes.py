@@ -244,8 +244,8 @@ class AuthRoutes:
             if now - sign_in.active > self._settings.idle_seconds:
                 raise SignInError("you were away for too long")
             # The shield lets the new refresh token be stored even if the browser disconnects.
-            renewed = await asyncio.shield(renew_grant(self.grants, self._provider, sign_in.grant, max_age))
-            sign_in.grant, sign_in.checked = renewed.name, renewed.checked
+            renewal = renew_grant(self.grants, self._provider, sign_in.grant, max_age)
+            sign_in.grant, sign_in.checked = await asyncio.shield(renewal)
             self._sign_in_cookie.write(response, sign_in)
         except ProviderDownError as error:
             self._sign_in_cookie.write(response := error_response(502, str(error)), sign_in)

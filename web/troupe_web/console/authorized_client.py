@@ -6,7 +6,6 @@ with a SubjectAccessReview whether the user would be allowed to make it. The ans
 
 import asyncio
 import re
-from collections.abc import Hashable
 from typing import Any
 from urllib.parse import unquote
 
@@ -83,21 +82,18 @@ class ConsoleUser(Viewer):
     """A user who has signed in to the console. Their `kube` is an `AuthorizedClient`."""
 
     is_console_user = True
+    identity: Identity
 
     def __init__(self, reviewer: AccessReviewer, identity: Identity) -> None:
         super().__init__(reviewer.kube, "", reviewer.cache)
-        self._reviewer, self._identity, self.groups = reviewer, identity, identity.groups
+        self._reviewer, self.identity, self.groups = reviewer, identity, identity.groups
         self.kube = AuthorizedClient(reviewer.kube, self)
         # Tokens for reading a Launch's output carry the console's permissions, not the user's. `logs.authorize` checks
         # the user's permissions before a token is used.
         self.log_tokens = reviewer.log_tokens
 
-    @property
-    def identity(self) -> Hashable:
-        return self._identity
-
     async def get_username(self) -> str:
-        return self._identity.user
+        return self.identity.user
 
     async def _review(self, attributes: dict[str, str]) -> bool:
-        return await self._reviewer.allows(self._identity, attributes)
+        return await self._reviewer.allows(self.identity, attributes)

@@ -28,6 +28,8 @@ def decrypt_model(cipher: Cipher, name: str, model: type[ContentT], text: str) -
 
 
 class EncryptedCookie(Generic[ContentT]):
+    """One named cookie, whose content is an instance of `model`. Scripts in the page cannot read it."""
+
     def __init__(self, name: str, model: type[ContentT], cipher: Cipher, same_site: str, *, is_secure: bool) -> None:
         # Browsers let no other host of the same domain set a cookie with this prefix. The prefix requires HTTPS.
         self._name = "__Host-" * is_secure + name

@@ -116,8 +116,9 @@ class GrantStore:
         return {lease["metadata"]["name"]: grant for lease in await self._list(user) if (grant := self._decrypt(lease))}
 
     async def add(self, grant: Grant) -> str:
-        """Stores a grant and returns its name. Beyond `MAX_PER_USER`, the user's least recently renewed grants are
-        deleted.
+        """Stores a grant and returns its name.
+
+        Beyond `MAX_PER_USER`, the user's least recently renewed grants are deleted.
         """
         lease = new_lease(self._console, self._cipher, grant, self._seconds)
         # With this owner, Kubernetes deletes the Leases when the console is uninstalled.

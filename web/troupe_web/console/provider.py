@@ -261,8 +261,9 @@ class OidcProvider:
         return claims
 
     async def _fetch_graph_groups(self, client: AuthlibClient, access_token: str) -> Any:
-        """Reads an Entra ID user's groups. The token's `_claim_sources` is ignored: it may name the retired Azure AD
-        Graph.
+        """Reads an Entra ID user's groups from Microsoft Graph.
+
+        The token's `_claim_sources` is ignored, because it may name the retired Azure AD Graph.
         """
         url = f"{URL(client.discovery.issuer).scheme}://{client.discovery.msgraph_host}/v1.0/me/getMemberObjects"
         try:

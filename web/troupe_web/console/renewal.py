@@ -7,7 +7,6 @@ second one's grant, and is not signed out.
 
 import asyncio
 import time
-from typing import NamedTuple
 
 from troupe_web.console.grants import Grant, GrantStore
 from troupe_web.console.identity import SignInError
@@ -15,13 +14,6 @@ from troupe_web.console.provider import OidcProvider, TokenReplacedError
 
 # The provider invalidates the old token shortly before the replica that handles the new sign-in has stored its grant.
 STORE_DELAY_SECONDS = 2
-
-
-class RenewedGrant(NamedTuple):
-    name: str
-    """The grant that the browser's cookie must name from now on."""
-    checked: float
-    """When the provider last confirmed that grant."""
 
 
 async def _find_later_grant(store: GrantStore, refused: Grant) -> str | None:
@@ -41,16 +33,17 @@ async def _find_later_grant(store: GrantStore, refused: Grant) -> str | None:
     return None
 
 
-async def renew_grant(store: GrantStore, provider: OidcProvider, name: str, max_age: float) -> RenewedGrant:
+async def renew_grant(store: GrantStore, provider: OidcProvider, name: str, max_age: float) -> tuple[str, float]:
     """Has the provider confirm the grant, unless it has done so within `max_age` seconds. A refused grant is deleted.
 
+    Returns the name that the browser's cookie must hold from now on, and when the provider last confirmed that grant.
     A grant that several devices share is still confirmed with the provider, so a removed user loses access on all.
     """
     try:
         async with store.locked(name) as grant:
             if time.time() - grant.checked > max_age:
                 await provider.confirm(grant)
-        return RenewedGrant(name, grant.checked)
+        return name, grant.checked
     except SignInError as error:
         # The replaced grant is left to expire, because other devices may still name it and need to switch too.
         if isinstance(error, TokenReplacedError) and (later := await _find_later_grant(store, grant)):

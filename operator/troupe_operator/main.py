@@ -8,17 +8,14 @@ import asyncio
 import contextlib
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from uuid import uuid4
 
 from yarl import URL
 
-from troupe_core.api.history import History
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
-from troupe_core.api.log_request import LogRequest
-from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
-from troupe_core.api.template import Template
 from troupe_core.database import archives, runners
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobRecord
@@ -32,6 +29,7 @@ from troupe_core.runtime.tasks import gather_all, in_background, repeat
 from troupe_core.security.encryption import Cipher
 from troupe_core.values.phrases import page_url
 from troupe_operator.control import watches
+from troupe_operator.control.context import Component, Context, LogService
 from troupe_operator.control.health import OperatorHealth, Scope
 from troupe_operator.control.metrics import Metrics
 from troupe_operator.control.store import Stores
@@ -43,7 +41,6 @@ from troupe_operator.http.history import HistoryReader
 from troupe_operator.http.log_requests import LogRequests
 from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
-from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.maintenance import pruning, shutdown, startup
@@ -65,115 +62,83 @@ from troupe_operator.webhooks.listener import WebhookListener
 from troupe_operator.webhooks.tokens import WebhookTokens
 
 
-class Operator:
-    """Creates the operator's parts, connects them with each other, and runs them."""
+class Operator(Component):
+    """Creates the operator's components, connects them with each other, and runs them."""
 
-    def __init__(
-        self, settings: OperatorSettings, kube: Kube, db: Database, scope: Scope, address_filter: AddressFilter
-    ) -> None:
-        self.settings, self.kube, self.db, self.scope = settings, kube, db, scope
-        self.id = uuid4()
-        self.cipher, self.stores = Cipher(settings.encryption_secret), Stores(kube)
-        self.health, self.metrics = OperatorHealth(), Metrics()
-        self.log_service = LogService(settings.log_service, scope.home)
-        self.sweep_now = asyncio.Event()
+    def __init__(self, context: Context, settings: OperatorSettings, address_filter: AddressFilter) -> None:
+        super().__init__(context)
+        self.settings, self.id = settings, uuid4()
+        self.sweep_now, self.pools_changed = asyncio.Event(), asyncio.Event()
         # Work that can be slow gets connection pools of its own, so that it cannot delay new Jobs, which use `db`.
-        self.readers_db = Database(settings.database_url, connections=2)
-        self.sockets_db = Database(settings.database_url, connections=6)
-        self.archive_db = Database(settings.database_url, connections=3)
-        self.history_db = Database(settings.database_url, connections=2)
-        self.messages_db = Database(settings.database_url, connections=2)
-        self._create_rte_services()
-        self._create_controllers(address_filter)
-        self._create_http_services()
+        self.for_readers = self._with_own_connections(2)
+        self.for_archiving = self._with_own_connections(3)
+        for_sockets = self._with_own_connections(6)
+        for_history = self._with_own_connections(2)
+        for_messages = self._with_own_connections(2)
 
-    def _create_rte_services(self) -> None:
-        """Creates the parts that talk to RTEs and look after their pods."""
-        settings, db, kube, cipher, store = self.settings, self.db, self.kube, self.cipher, self.stores[Runner]
-        poll, lease = settings.poll_seconds, settings.socket_lease_seconds
-        self.hub = hub = SocketHub(self.sockets_db, cipher, self.metrics, lease, settings.socket_output_size)
-        self.pools_changed = asyncio.Event()
-        self.dialler = InboundDialler(db, cipher, kube, store, hub, on_closed=self.pools_changed.set)
-        self.enrollment = Enrollment(
-            self.readers_db, kube, store, hub, self.scope, allow_joining=settings.allow_joining
-        )
-        self.offers = Offers(
-            db, cipher, self.metrics, hub.offer, poll_seconds=poll, offer_seconds=settings.offer_seconds
-        )
-        self.autoscaler = Autoscaler(db, kube, store, self.health)
-        self.busy_pods = BusyPods(kube, store, self.health, poll)
+        # These talk to RTEs, and look after their pods.
+        self.hub = SocketHub(for_sockets, settings.socket_lease_seconds, settings.socket_output_size)
+        self.dialler = InboundDialler(context, self.hub, on_closed=self.pools_changed.set)
+        self.enrollment = Enrollment(self.for_readers, self.hub, allow_joining=settings.allow_joining)
+        self.offers = Offers(context, self.hub.offer, settings.offer_seconds)
+        self.autoscaler, self.busy_pods = Autoscaler(context), BusyPods(context)
 
-    def _create_controllers(self, address_filter: AddressFilter) -> None:
-        """Creates one controller for each kind of resource."""
-        settings, db, kube, cipher, stores = self.settings, self.db, self.kube, self.cipher, self.stores
-        health, metrics, log_service, offer = self.health, self.metrics, self.log_service, self.offers.offer_now
-        self.histories = HistoryController(db, cipher, kube, stores, self.scope, log_service)
-        self.space = DatabaseSize(self.archive_db, kube, stores[History], health, metrics, settings.ledger_size)
-        self.jobs = jobs = JobController(
-            db, cipher, kube, stores[Job], metrics, log_service, offer, self._add_inputs, self._check_ready
-        )
-        self.launches = LaunchController(db, cipher, kube, stores, metrics, log_service)
-        self.runners = RunnerController(
-            db, cipher, kube, stores[Runner], metrics, self.scope.home, jobs.routes_changed, self.pools_changed.set
-        )
-        self.cron_jobs = CronJobController(db, kube, stores, jobs.dependencies.is_awaited)
-        self.tokens = WebhookTokens(kube, is_listening=bool(settings.webhook_port))
-        self.templates = TemplateController(db, cipher, kube, stores, metrics, self.tokens.describe)
-        console_url, poll = settings.console_url, settings.poll_seconds
-        self.notifiers = NotifierController(
-            self.messages_db, cipher, kube, stores[Notifier], health, metrics, address_filter, console_url, poll
-        )
+        # Each kind of resource has one controller.
+        self.histories = HistoryController(context)
+        self.database_size = DatabaseSize(self.for_archiving, settings.ledger_size)
+        self.jobs = JobController(context, self.offers.offer_now, self._add_inputs, self._check_ready)
+        self.launches = LaunchController(context)
+        self.runners = RunnerController(context, self.jobs.routes_changed, self.pools_changed.set)
+        self.cron_jobs = CronJobController(context, self.jobs.dependencies.is_awaited)
+        tokens = WebhookTokens(self.kube, is_listening=bool(settings.webhook_port))
+        self.templates = TemplateController(context, tokens.describe)
+        self.notifiers = NotifierController(for_messages, address_filter)
 
-    def _create_http_services(self) -> None:
-        """Creates the servers for Jobs' output and for webhooks."""
-        kube, cipher, stores, scope = self.kube, self.cipher, self.stores, self.scope
-        self.log_requests = LogRequests(kube, stores[LogRequest], cipher, scope)
-        history = HistoryReader(self.history_db, cipher, self.space, self.log_service)
-        self.logs = LogServer(self.readers_db, self.health, self.settings.poll_seconds, history.read, self.log_requests)
-        self.webhooks = WebhookListener(
-            self.messages_db, cipher, kube, stores[Template], self.tokens, scope, self.metrics
-        )
+        # These serve Jobs' output, and webhooks.
+        self.log_requests = LogRequests(context)
+        self.logs = LogServer(self.for_readers, HistoryReader(for_history, self.database_size).read, self.log_requests)
+        self.webhooks = WebhookListener(for_messages, tokens)
+
+    def _with_own_connections(self, count: int) -> Context:
+        return replace(self.context, db=Database(self.settings.database_url, connections=count))
 
     async def run(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Runs until it is cancelled. Whatever must be closed afterwards is added to `cleanup`."""
-        settings, db, kube, scope, health = self.settings, self.db, self.kube, self.scope, self.health
+        context, settings, poll = self.context, self.settings, self.settings.poll_seconds
         jobs, launches, notifiers, offers = self.jobs, self.launches, self.notifiers, self.offers
-        poll, queue_minutes = settings.poll_seconds, settings.rte_queue_minutes
         # NOTIFY and watches drive the operator. The poller makes up for a lost NOTIFY and handles timeouts, and the
         # sweeper compares the database with a full list of the Jobs, to find deletions that no watch has reported.
-        poller = Poller(db, self.id, scope, health, self.metrics, jobs, offers, self.sweep_now, poll, queue_minutes)
-        sweeper = Sweeper(
-            db, kube, self.stores, scope, health, jobs, launches, self.runners, notifiers, offers.offer_now
-        )
+        poller = Poller(context, self.id, jobs, offers, self.sweep_now, settings.rte_queue_minutes)
+        sweeper = Sweeper(context, jobs, launches, self.runners, notifiers, offers.offer_now)
         controllers = jobs, launches, self.runners, self.cron_jobs, self.histories, self.templates, notifiers
 
         async def sweep() -> None:
             await sweeper.sweep()
             await self.histories.queue_all()
 
-        for close in (notifiers.close, offers.close, self.dialler.session.close):
+        for close in (notifiers.close, offers.session.close, self.dialler.session.close):
             cleanup.push_async_callback(close)
         # The ports open first, so that the probes can say why the operator is not ready yet.
         await self._open_ports(cleanup)
-        await startup.prepare(db, kube, scope, health)
-        cleanup.push_async_callback(shutdown.resign, db, self.id)
-        watches.start(kube, self.stores, scope, settings.watch_timeout_seconds, on_gap=self.sweep_now.set)
+        await startup.prepare(context)
+        cleanup.push_async_callback(shutdown.resign, self.db, self.id)
+        watches.start(self.kube, self.stores, self.scope, settings.watch_timeout_seconds, on_gap=self.sweep_now.set)
         await asyncio.gather(
-            jobs.admit_before_listing(scope.namespaces),
+            jobs.admit_before_listing(self.scope.namespaces),
             *(controller.run() for controller in controllers),
-            db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.request_heartbeat}),
+            self.db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.request_heartbeat}),
             repeat(poller.poll, poll),
             repeat(self._reconcile_pools, 2 * poll, self.pools_changed),
             repeat(sweep, settings.sweep_seconds, self.sweep_now),
             repeat(self._delete_expired, 10 * poll),
             repeat(self._archive_finished_jobs, 2 * poll),
-            repeat(self.space.measure, 5 * poll),
+            repeat(self.database_size.measure, 5 * poll),
         )
 
     async def _open_ports(self, cleanup: contextlib.AsyncExitStack) -> None:
         settings, host = self.settings, self.settings.listen_host
         for app, port, name in (
-            (probes.application(self.readers_db, self.stores, self.health, self.metrics), settings.port, "PORT"),
+            (probes.application(self.for_readers), settings.port, "PORT"),
             (self.logs.application(), settings.log_port, "LOG_PORT"),
             (self.webhooks.application(), settings.webhook_port, "WEBHOOK_PORT"),
         ):
@@ -187,7 +152,7 @@ class Operator:
 
     async def _check_ready(self, job: Job) -> None:
         """Holds a new Job back while the database is full, and creates the History that a fact cache needs."""
-        await self.space.check_room()
+        await self.database_size.check_room()
         if job.spec.fact_cache:
             await self.histories.ensure_archive(job.namespace)
 
@@ -197,7 +162,7 @@ class Operator:
             # A step links to its Launch, because whoever launched it may have no right to read Jobs.
             plural, target = (Launch.plural, job.launch) if job.launch else (Job.plural, job)
             inputs.url = page_url(url, plural, job.namespace, target.name, target.uid)
-        return await StepInputs(self.db, self.cipher).add_to(inputs, job, row)
+        return await StepInputs(self.context).add_to(inputs, job, row)
 
     def _on_notify(self, payload: str) -> None:
         """Wakes the part that a PostgreSQL NOTIFY is meant for. The payload is an event type and its subject."""
@@ -228,16 +193,24 @@ class Operator:
 
     async def _delete_expired(self) -> None:
         await gather_all(
-            pruning.prune(self.archive_db, self.space, self.settings),
+            pruning.prune(self.for_archiving.db, self.database_size, self.settings),
             self.enrollment.expire_requests(self.settings.join_request_seconds),
             self.notifiers.expire(),
             self.log_requests.expire(),
         )
 
     async def _archive_finished_jobs(self) -> None:
-        # After a database restart or restore, archiving waits until the rows have been compared with the Jobs.
+        # Archiving waits until the rows are verified. See `database/recovery.py`.
         if self.health.leading and not self.health.unverified_epoch:
-            await archives.archive_finished_jobs(self.archive_db)
+            await archives.archive_finished_jobs(self.for_archiving.db)
+
+
+def _build_context(settings: OperatorSettings, db: Database, kube: Kube, scope: Scope) -> Context:
+    cipher, log_service = Cipher(settings.encryption_secret), LogService(settings.log_service, scope.home)
+    stores, health, metrics = Stores(kube), OperatorHealth(), Metrics()
+    return Context(
+        db, cipher, kube, stores, scope, health, metrics, log_service, settings.poll_seconds, settings.console_url
+    )
 
 
 async def serve(settings: OperatorSettings) -> None:
@@ -262,7 +235,7 @@ async def serve(settings: OperatorSettings) -> None:
             api = URL(kube.server)
             own_servers = [(api.host or "", api.port or 443), *db.servers]
             address_filter = await AddressFilter.for_servers(own_servers, settings.notify_allowed_networks)
-            await Operator(settings, kube, db, scope, address_filter).run(cleanup)
+            await Operator(_build_context(settings, db, kube, scope), settings, address_filter).run(cleanup)
 
         async def stop_on_signal() -> None:
             await stop_requested.wait()

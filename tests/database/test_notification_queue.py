@@ -13,13 +13,12 @@ import pytest
 from tests.support.database import CIPHER, new_job, resource, with_database
 from tests.support.dumps import dump_of, restore
 from tests.support.inboxes import Inbox
+from tests.support.operator_context import operator_context
 from troupe_core import API_VERSION
 from troupe_core.api.job import Job
 from troupe_core.api.notifier import EventType, Notifier
 from troupe_core.database import jobs, notifications, recovery
 from troupe_core.protocol.inputs import Inputs
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.metrics import Metrics
 from troupe_operator.notifiers import delivery_queue, destinations, json_webhook, payload
 from troupe_operator.notifiers.addresses import AddressFilter
 
@@ -145,16 +144,15 @@ async def open_destinations(db_harness, *urls):
 
     `inbox.done(condition)` keeps waking the deliveries, as the controller would, until the condition holds.
     """
-    notifier, post = (
-        await declare_notifier(db_harness),
-        delivery_queue.DeliveryContext(db_harness.db, OperatorHealth(leading=True), Metrics(), None, lambda *_: None),
-    )
+    notifier, context = await declare_notifier(db_harness), operator_context(db=db_harness.db, leading=True)
     with contextlib.ExitStack() as cleanup:
         inbox = Inbox(cleanup)
         async with json_webhook.filtered_session(ALLOW_LOOPBACK) as session:
             found = destinations.parse("s", "\n".join(urls).replace("{}", inbox.address), "", ALLOW_LOOPBACK, session)
             names = [one.label for one in found]
-            inbox.queues = [delivery_queue.DeliveryQueue(post, notifier, one, one.label, names) for one in found]
+            inbox.queues = [
+                delivery_queue.DeliveryQueue(context, notifier, one, one.label, names, lambda *_: None) for one in found
+            ]
 
             async def done(condition):
                 async with asyncio.timeout(90):

@@ -18,14 +18,12 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
 from tests.support.database import CIPHER, resource, with_database
+from tests.support.operator_context import operator_context
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError
 from troupe_core.launching import validation
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
-from troupe_operator.control.health import Scope
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Store
 from troupe_operator.webhooks import matching
 from troupe_operator.webhooks.listener import MAX_BODY_BYTES, WebhookListener
 
@@ -70,10 +68,11 @@ class Cluster:
 
 @contextlib.asynccontextmanager
 async def listening(db_harness, served):
-    cluster, store = Cluster(), Store(None, Template)
+    context = operator_context(db=db_harness.db, cipher=CIPHER, kube=(cluster := Cluster()))
+    store = context.stores[Template]
     store.remember(served)
     store.is_listed = True
-    listener = WebhookListener(db_harness.db, CIPHER, cluster, store, cluster, Scope.of("a", []), Metrics())
+    listener = WebhookListener(context, tokens=cluster)
     async with TestClient(TestServer(listener.application())) as client:
 
         async def post(body, headers=BEARER, where="/hooks/a/t/it"):

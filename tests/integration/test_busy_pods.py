@@ -12,12 +12,11 @@ import pytest
 
 from hack.processes import until
 from tests.support.database import resource
+from tests.support.operator_context import operator_context
 from tests.support.plays import BlockingTask
 from tests.support.stack import TOKEN
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import Kube
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.store import Store
 from troupe_operator.runners.busy_pods import MARKS, RUNNER_LABEL, BusyPods
 
 
@@ -67,9 +66,10 @@ def test_a_pod_is_not_patched_for_short_runs_or_if_it_is_not_the_runners(stack):
 
     async def poll_with_run_counts(pod, poll_seconds, *runs):
         kube = await Kube.connect(str(stack.kubeconfig))
-        (store := Store(kube, Runner)).cached["pool"] = resource(Runner, "pool")
+        context = operator_context(kube=kube, leading=True, poll_seconds=poll_seconds)
+        (store := context.stores[Runner]).cached["pool"] = resource(Runner, "pool")
         store.cached["pool"].metadata.labels = labels["labels"]
-        busy_pods = BusyPods(kube, store, OperatorHealth(leading=True), poll_seconds)
+        busy_pods = BusyPods(context)
         for running in runs:
             members = [Object(id=f"rte-{pod}-8000", running=running)]
             await busy_pods.mark_all([Object(key="pool", namespace=stack.namespace, name="pool", members=members)])

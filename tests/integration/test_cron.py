@@ -11,13 +11,13 @@ import pytest
 
 from hack.kubernetes import RefusedError
 from hack.processes import until
+from tests.support.operator_context import operator_context
 from tests.support.plays import playbook, say, shell
 from tests.support.stack import Stack
 from troupe_core.api.cronjob import CronJob, CronJobSpec
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
 from troupe_core.kube.client import Kube, path
-from troupe_operator.control.store import Stores
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.cronjobs.schedule import scheduled_times_around
 
@@ -42,7 +42,9 @@ def reconcile(stack, name):
 
     async def run():
         db, kube = Database(stack.database_url, connections=1), await Kube.connect(str(stack.kubeconfig))
-        await CronJobController(db, kube, Stores(kube), lambda _: False).reconcile(f"{stack.namespace}/{name}")
+        await CronJobController(operator_context(db=db, kube=kube), lambda _: False).reconcile(
+            f"{stack.namespace}/{name}"
+        )
         await kube.close()
         await db.close()
 

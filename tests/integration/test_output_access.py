@@ -17,6 +17,7 @@ from hack.console import VIEWING
 from hack.processes import fetch, until
 from tests.support.console import Console, grant
 from tests.support.launching import refusal, step
+from tests.support.operator_context import operator_context
 from tests.support.plays import say
 from troupe_core import WRONG_LOG_KEY
 from troupe_core.api.job import LogAccess
@@ -25,8 +26,6 @@ from troupe_core.client.log_tokens import LogTokens
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.kube.policy import MISSING_FOR_LOGS
 from troupe_core.security.encryption import Cipher
-from troupe_operator.control.health import Scope
-from troupe_operator.control.store import Store
 from troupe_operator.http.log_requests import KEEP_REQUESTS_FOR, TOKEN_SECONDS, LogRequests
 
 pytestmark = pytest.mark.long
@@ -234,10 +233,11 @@ def test_the_operator_deletes_only_old_log_requests(pool, case):
     old["metadata"]["creationTimestamp"] = (datetime.now(UTC) - KEEP_REQUESTS_FOR).isoformat()
 
     async def expire():
-        store = Store(kube := await Kube.connect(str(pool.kubeconfig)), LogRequest)
+        kube = await Kube.connect(str(pool.kubeconfig))
+        context = operator_context(cipher=Cipher("unused"), kube=kube, home=pool.namespace)
         for body in (old, new):
-            store.on_watch_event(body, False)
-        await LogRequests(kube, store, Cipher("unused"), Scope.of(pool.namespace, [])).expire()
+            context.stores[LogRequest].on_watch_event(body, False)
+        await LogRequests(context).expire()
         await kube.close()
 
     asyncio.run(expire())

@@ -8,19 +8,17 @@ import base64
 
 from hack.processes import until
 from tests.support.database import CIPHER, TOKEN, URL, DatabaseHarness
+from tests.support.operator_context import operator_context
 from tests.support.stack import Stack
 from troupe_core.api.job import Job
 from troupe_core.api.runner import Runner
 from troupe_core.database import runners
 from troupe_core.kube.client import Kube, path
 from troupe_operator import bootstrap
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Store, Stores
+from troupe_operator.control.store import Store
 from troupe_operator.cronjobs.controller import CronJobController
 from troupe_operator.jobs import head_start
 from troupe_operator.jobs.controller import JobController
-from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.runners.autoscaler import Autoscaler
 from troupe_operator.runners.controller import RunnerController
@@ -39,21 +37,10 @@ def test_a_due_cronjob_creates_a_job_that_is_admitted_run_and_reported(stack):
             await DatabaseHarness(None, url=stack.database_url).open(),
             await Kube.connect(str(stack.kubeconfig)),
         )
-        db, stores, metrics, offered = db_harness.db, Stores(kube), Metrics(), []
-        jobs = JobController(
-            db,
-            CIPHER,
-            kube,
-            stores[Job],
-            metrics,
-            LogService("logs", "a"),
-            offered.append,
-            StepInputs(db, CIPHER).add_to,
-            lambda _: asyncio.sleep(0),
-        )
-        pools = RunnerController(
-            db, CIPHER, kube, stores[Runner], metrics, stack.namespace, jobs.routes_changed, lambda: None
-        )
+        db, offered = db_harness.db, []
+        context = operator_context(db=db, cipher=CIPHER, kube=kube, home=stack.namespace)
+        jobs = JobController(context, offered.append, StepInputs(context).add_to, lambda _: asyncio.sleep(0))
+        pools = RunnerController(context, jobs.routes_changed, lambda: None)
 
         async def admit_and_report(name):
             await jobs.admission.admit(key := f"{stack.namespace}/{name}")
@@ -61,7 +48,7 @@ def test_a_due_cronjob_creates_a_job_that_is_admitted_run_and_reported(stack):
                 pass
             return stack.status(name)
 
-        assert await CronJobController(db, kube, stores, bool).reconcile(f"{stack.namespace}/yearly") > 0
+        assert await CronJobController(context, bool).reconcile(f"{stack.namespace}/yearly") > 0
         (name,) = {job["metadata"]["name"] for job in stack.list()} - {invalid}
         assert (await admit_and_report(name))["reason"] == "RunnerMissing" and offered == []
 
@@ -101,8 +88,8 @@ def test_only_the_leader_scales_a_pool_up_with_its_queue_and_down_after_a_wait(s
             await DatabaseHarness(None, url=stack.database_url).open(),
             await Kube.connect(str(stack.kubeconfig)),
         )
-        store, health = Stores(kube)[Runner], OperatorHealth()
-        autoscaler = Autoscaler(db_harness.db, kube, store, health)
+        context = operator_context(db=db_harness.db, kube=kube)
+        store, health, autoscaler = context.stores[Runner], context.health, Autoscaler(context)
         await runners.remove(db_harness.db, db_harness.runner)
         await runners.declare(db_harness.db, CIPHER, await store.get(f"{stack.namespace}/declared"), token=TOKEN)
         db_harness.runner = (await runners.find_by_name(db_harness.db, stack.namespace, "declared")).id

@@ -35,5 +35,5 @@ class OperatorHealth:
     unverified_epoch: str | None = None
     """Is set from a restart or restore of the database until its rows have been compared with the Jobs.
 
-    No run starts meanwhile. `troupe_core.database.recovery` explains why.
+    No run starts meanwhile. `database/recovery.py` explains why.
     """

@@ -5,6 +5,7 @@ only the leader exports the gauges that are read from the database.
 """
 
 from collections.abc import Iterable
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import Metric
@@ -14,6 +15,7 @@ from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database.rows import JobView
 
 LABELS = ("namespace", "runner")
+TEMPLATE_LABELS = ("namespace", "template")
 # A removed runner's series are kept this long, because the alert on abandoned Jobs looks back this far.
 KEEP_SERIES_SECONDS = 900
 QUEUE_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 900, 3600)
@@ -28,31 +30,22 @@ class Metrics:
         """The gauges that are read from the database. The handler of `/metrics` fills this list."""
         ProcessCollector(registry=registry)
         registry.register(self)
-        self.finished = Counter("troupe_jobs_finished", "Jobs that have ended.", (*LABELS, "phase"), registry=registry)
-        self.launches = Counter(
-            "troupe_launches_finished",
-            "Launches that have ended.",
-            ("namespace", "template", "phase"),
-            registry=registry,
+        counter, gauge = partial(Counter, registry=registry), partial(Gauge, registry=registry)
+        histogram = partial(Histogram, labelnames=LABELS, registry=registry)
+        self.finished = counter("troupe_jobs_finished", "Jobs that have ended.", (*LABELS, "phase"))
+        self.launches = counter("troupe_launches_finished", "Launches that have ended.", (*TEMPLATE_LABELS, "phase"))
+        self.notifications = counter("troupe_notifications", "Attempts to send.", ("namespace", "notifier", "result"))
+        self.deliveries = counter("troupe_webhook_deliveries", "Requests to webhooks.", (*TEMPLATE_LABELS, "result"))
+        self.offers = counter("troupe_offers", "Offers to runners.", (*LABELS, "result"))
+        self.queue_seconds = histogram("troupe_job_queue_seconds", "From queued to started.", buckets=QUEUE_BUCKETS)
+        self.duration_seconds = histogram(
+            "troupe_job_duration_seconds", "From started to ended.", buckets=DURATION_BUCKETS
         )
-        self.notifications = Counter(
-            "troupe_notifications", "Attempts to send.", ("namespace", "notifier", "result"), registry=registry
-        )
-        self.deliveries = Counter(
-            "troupe_webhook_deliveries", "Requests to webhooks.", ("namespace", "template", "result"), registry=registry
-        )
-        self.offers = Counter("troupe_offers", "Offers to runners.", (*LABELS, "result"), registry=registry)
-        self.queue_seconds = Histogram(
-            "troupe_job_queue_seconds", "From queued to started.", LABELS, buckets=QUEUE_BUCKETS, registry=registry
-        )
-        self.duration_seconds = Histogram(
-            "troupe_job_duration_seconds", "From started to ended.", LABELS, buckets=DURATION_BUCKETS, registry=registry
-        )
-        self.database_up = Gauge("troupe_database_up", "1 if this operator reaches the database.", registry=registry)
-        self.database_writable = Gauge("troupe_database_writable", "1 if the database takes writes.", registry=registry)
-        self.database_bytes = Gauge("troupe_ledger_bytes", "The size of the database.", registry=registry)
-        self.database_limit = Gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.", registry=registry)
-        self.sockets = Gauge("troupe_sockets", "RTE sockets that this operator holds.", registry=registry)
+        self.database_up = gauge("troupe_database_up", "1 if this operator reaches the database.")
+        self.database_writable = gauge("troupe_database_writable", "1 if the database takes writes.")
+        self.database_bytes = gauge("troupe_ledger_bytes", "The size of the database.")
+        self.database_limit = gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.")
+        self.sockets = gauge("troupe_sockets", "RTE sockets that this operator holds.")
         self._runners: set[tuple[str, str]] = set()
         self._templates: set[tuple[str, str]] = set()
         self._last_seen: dict[str, float] = {}

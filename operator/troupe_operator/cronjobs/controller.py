@@ -19,15 +19,15 @@ from troupe_core.api.run_request import is_open
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.database import notifications
-from troupe_core.database.connection import Database
 from troupe_core.database.cron_jobs import was_created
-from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.client import ApiError, path
 from troupe_core.launching.parameters import check_scheduled
 from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
 from troupe_operator.control.conditions import conditions
+from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import template_labels
 from troupe_operator.control.run_requests import answer_run_request
-from troupe_operator.control.store import Change, Stores
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.cronjobs.schedule import HEALTHY_REASONS, describe_run, find_missed_times, scheduled_times_around
 from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, StallDetector, find_overdue
@@ -88,16 +88,17 @@ def _build_status(cron_job: CronJob, children: list[Child], progress: Progress, 
     )
 
 
-class CronJobController:
+class CronJobController(Component):
     """Reconciles a CronJob when it, one of its children or its Template changes, and at each scheduled time."""
 
-    def __init__(self, db: Database, kube: Kube, stores: Stores, is_awaited: Callable[[Job], bool]) -> None:
-        self._db, self._kube, self._store, self._is_awaited = db, kube, stores[CronJob], is_awaited
+    def __init__(self, context: Context, is_awaited: Callable[[Job], bool]) -> None:
+        super().__init__(context)
+        self._store, self._is_awaited = self.stores[CronJob], is_awaited
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._store.listeners.append(lambda change: self._queue.add(change.resource.key))
-        stores[Job].listeners.append(self._on_job_change)
-        stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
-        self._stall_detector, self._templates = StallDetector(stores[Job].cached), stores[Template]
+        self.stores[Job].listeners.append(self._on_job_change)
+        self.stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
+        self._stall_detector, self._templates = StallDetector(self.stores[Job].cached), self.stores[Template]
         self._templates.listeners.append(lambda change: self._on_template_change(change.resource))
 
     def _on_template_change(self, template: Template) -> None:
@@ -121,8 +122,8 @@ class CronJobController:
     async def _list_children(self, cron_job: CronJob) -> list[Child]:
         """Lists both Jobs and Launches, since the spec may have changed from creating one kind to the other."""
         selector = f"{CRON_LABEL}={cron_job.name}"
-        listed: list[Child] = [one async for one in self._kube.find_all(Job, cron_job.namespace, selector)]
-        listed += [one async for one in self._kube.find_all(Launch, cron_job.namespace, selector)]
+        listed: list[Child] = [one async for one in self.kube.find_all(Job, cron_job.namespace, selector)]
+        listed += [one async for one in self.kube.find_all(Launch, cron_job.namespace, selector)]
         return [child for child in listed if cron_job.uid in (one.uid for one in child.metadata.owner_references)]
 
     async def reconcile(self, key: str) -> float | None:
@@ -188,9 +189,9 @@ class CronJobController:
         overdue = find_overdue(checked, progress.due) if progress.due else ()
         by_child = {child.uid: why for child, why in overdue} | {stall.child.uid: stall.message for stall in stalls}
         for key, why in (*by_child.items(), *find_missed_times(cron_job, progress.due, *progress.state)):
-            await notifications.queue_missed_schedule(self._db, cron_job, self._notification_labels(cron_job), key, why)
+            await notifications.queue_missed_schedule(self.db, cron_job, self._notification_labels(cron_job), key, why)
 
-        # This comes last, because `missed` would otherwise report a time that did get its child.
+        # This comes last, because `find_missed_times` would otherwise report a time that did get its child.
         if stalled and progress.state.reason == Reason.SCHEDULED:
             progress.state = stalled
         return next_check
@@ -214,20 +215,20 @@ class CronJobController:
             return False
 
         async def create() -> None:
-            if not await was_created(self._db, cron_job, name, request.by):
+            if not await was_created(self.db, cron_job, name, request.by):
                 if cron_job.spec.launch:
                     await self._check_launch(cron_job, cron_job.spec.launch)
                 await self._create_child(cron_job, name, request.by)
 
         obstacle = cron_job.spec_error or cron_job.why_not_run([one.name for one in active])
-        await answer_run_request(self._kube, cron_job, name, obstacle, create)
+        await answer_run_request(self.kube, cron_job, name, obstacle, create)
         return True
 
     async def _create_child(self, cron_job: CronJob, name: str, by: str) -> bool:
         """Creates a child with this name. Returns False if the name is taken."""
         child = cron_job.new_child({"name": name}, by)
         try:
-            return bool(await self._kube.create(child))
+            return bool(await self.kube.create(child))
         except ApiError as error:
             if error.status not in (400, 403, 413, 422):
                 raise
@@ -242,13 +243,13 @@ class CronJobController:
             return State(Reason.TICK_MISSED, f"{describe_run(due)} passed its startingDeadlineSeconds")
         is_active = any(f"{one.name}-".startswith(f"{name}-") and _was_scheduled(one, cron_job) for one in active)
         # A child may have run and been deleted before the status recorded it. Only the database remembers that.
-        if is_active or await was_created(self._db, cron_job, name, cron_job.actor):
+        if is_active or await was_created(self.db, cron_job, name, cron_job.actor):
             return None
         if active and not cron_job.allows_overlap:
             abort = {"metadata": {"annotations": {ABORTED_BY: cron_job.actor}}, "spec": {"abort": True}}
             for child in active:
                 if spec.concurrency_policy == "Replace" and not child.spec.abort:
-                    await self._kube.patch(child.body, abort)
+                    await self.kube.patch(child.body, abort)
             return State(Reason.WAITING_FOR_JOB, f"{describe_run(due)} waits for '{active[0].name}'")
         try:
             await self._create_under_free_name(cron_job, name)
@@ -269,7 +270,7 @@ class CronJobController:
             name = base_name if number == 1 else f"{base_name}-{number}"
             if await self._create_child(cron_job, name, cron_job.actor):
                 return
-            if (body := await self._kube.get(path(kind.plural, cron_job.namespace, name))) is None:
+            if (body := await self.kube.get(path(kind.plural, cron_job.namespace, name))) is None:
                 raise ApiError(409, f"the {kind.kind} '{name}' was in the way, and has gone")
             if _was_scheduled(kind(body), cron_job):
                 return
@@ -283,5 +284,5 @@ class CronJobController:
         surplus = succeeded[spec.successful_jobs_history_limit :] + failed[spec.failed_jobs_history_limit :]
         free = [job for job in surplus if not (isinstance(job, Job) and self._is_awaited(job))]
         for job in free:
-            await self._kube.delete(job.body)
+            await self.kube.delete(job.body)
         return len(free) == len(surplus)

@@ -15,18 +15,17 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Reason
 from troupe_core.database import archives, facts, jobs, launches
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.security.encryption import Cipher
 from troupe_core.values.phrases import counted
 from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.conditions import conditions, post_event
-from troupe_operator.control.health import Scope
-from troupe_operator.control.store import Change, Stores
+from troupe_operator.control.context import Component, Context
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.histories import resumed_launches
-from troupe_operator.jobs.status_writer import AT_ONCE, LogService
+from troupe_operator.jobs.status_writer import AT_ONCE
 
 RESYNC_SECONDS = 60
 PURGE_RETRY_SECONDS = 0.5
@@ -37,18 +36,16 @@ def derive_archive_key(cipher: Cipher, archive: UUID) -> str:
     return cipher.derive(f"archive {archive}").hex()[:32]
 
 
-class HistoryController:
+class HistoryController(Component):
     """Creates a History in each namespace that has Jobs or Launches, and keeps it up to date."""
 
-    def __init__(
-        self, db: Database, cipher: Cipher, kube: Kube, stores: Stores, scope: Scope, log_service: LogService
-    ) -> None:
-        self._db, self._cipher, self._kube, self._scope, self._log_service = db, cipher, kube, scope, log_service
-        self._store = stores[History]
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._store = self.stores[History]
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._store.listeners.append(self._on_change)
-        stores[Job].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
-        stores[Launch].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
+        self.stores[Job].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
+        self.stores[Launch].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
 
     async def run(self) -> None:
         await self._queue.run()
@@ -63,10 +60,9 @@ class HistoryController:
 
     async def queue_all(self) -> None:
         """Queues every History, including those still to be created. After a restore, this declares them again."""
-        named = {*filter(None, self._scope.namespaces), *await archives.list_namespaces_without_archive(self._db)}
-        for key in filter(
-            self._scope.serves, {f"{namespace}/{NAME}" for namespace in named} | self._store.cached.keys()
-        ):
+        named = {*filter(None, self.scope.namespaces), *await archives.list_namespaces_without_archive(self.db)}
+        keys = {f"{namespace}/{NAME}" for namespace in named} | self._store.cached.keys()
+        for key in filter(self.scope.serves, keys):
             self._queue.add(key)
 
     async def ensure_archive(self, namespace: str) -> None:
@@ -82,9 +78,9 @@ class HistoryController:
     async def _declare_archive(self, namespace: str) -> History | None:
         """Creates the History if it is missing, and stores its archive. Returns None if it could not be written."""
         try:
-            found = await self._kube.call("GET", path("namespaces", None, namespace))
+            found = await self.kube.call("GET", path("namespaces", None, namespace))
             since = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
-            history = await self._kube.find(History, namespace, NAME)
+            history = await self.kube.find(History, namespace, NAME)
             if not (history and history.token):
                 history = await self._assign_archive(namespace, since, history)
         except ApiError as error:
@@ -92,18 +88,18 @@ class HistoryController:
                 raise
             return None  # The namespace is being deleted.
         if history:
-            await archives.declare_archive(self._db, history, since)
+            await archives.declare_archive(self.db, history, since)
         return history
 
     async def _assign_archive(self, namespace: str, since: datetime, history: History | None) -> History | None:
         """Writes the archive's id to the History. One that was deleted, or replaced from git, gets its old id back."""
-        token = await archives.find_token(self._db, namespace, since) or secrets.token_hex(16)
+        token = await archives.find_token(self.db, namespace, since) or secrets.token_hex(16)
         metadata = {"namespace": namespace, "name": NAME, "annotations": {ARCHIVE_ANNOTATION: token}}
         if history:
-            body = await self._kube.patch(history.body, {"metadata": {"annotations": metadata["annotations"]}})
+            body = await self.kube.patch(history.body, {"metadata": {"annotations": metadata["annotations"]}})
         else:
             new = {"apiVersion": API_VERSION, "kind": History.kind, "metadata": metadata, "spec": {}}
-            body = await self._kube.create(new)
+            body = await self.kube.create(new)
         return History(body) if body else None
 
     async def reconcile(self, key: str) -> float | None:
@@ -116,17 +112,17 @@ class HistoryController:
             return None
         if (history := await self._declare_archive(namespace)) is None:
             return RESYNC_SECONDS if key in self._store.cached else None
-        await archives.rearchive_namespace(self._db, namespace)
+        await archives.rearchive_namespace(self.db, namespace)
         if history.spec.clear_facts:
             await self._clear_facts(history, history.spec.clear_facts)
             return AT_ONCE
         if to_purge := history.spec.purge:
             remaining = [uid for uid in to_purge if not await self._purge(history, uid)]
             if remaining != to_purge:
-                await self._kube.patch(history.body, {"spec": {"purge": remaining or None}})
+                await self.kube.patch(history.body, {"spec": {"purge": remaining or None}})
                 return AT_ONCE
-        size, oldest = await archives.measure_archive(self._db, history.archive)
-        access = self._log_service.access(derive_archive_key(self._cipher, history.archive))
+        size, oldest = await archives.measure_archive(self.db, history.archive)
+        access = self.log_service.access(derive_archive_key(self.cipher, history.archive))
         status = HistoryStatus(log=access, size=format_quantity(size), oldest=oldest)
         if not await self._write_status(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
             return AT_ONCE
@@ -141,31 +137,32 @@ class HistoryController:
 
     async def _clear_facts(self, history: History, caches: list[str]) -> None:
         for cache in caches:
-            if hosts := await facts.clear_cache(self._db, history.archive, cache):
+            if hosts := await facts.clear_cache(self.db, history.archive, cache):
                 message = f"the facts of {counted(hosts, 'host')} were removed from the factCache '{cache}'"
-                await post_event(self._kube, history, "FactsCleared", message, warning=False)
-        await self._kube.patch(history.body, {"spec": {"clearFacts": None}})
+                await post_event(self.kube, history, "FactsCleared", message, warning=False)
+        await self.kube.patch(history.body, {"spec": {"clearFacts": None}})
 
     async def _purge(self, history: History, uid: str) -> bool:
         """Purges one Job or Launch, or refuses if its resource still exists. Returns False if it must be retried."""
-        for plural, name in await archives.find_purge_targets(self._db, history, uid):
-            if (body := await self._kube.get(path(plural, history.namespace, name))) and body["metadata"]["uid"] == uid:
+        for plural, name in await archives.find_purge_targets(self.db, history, uid):
+            if (body := await self.kube.get(path(plural, history.namespace, name))) and body["metadata"]["uid"] == uid:
                 message = f"{plural}/{name} still exists; delete it first"
-                await post_event(self._kube, history, "NotPurged", message, warning=True)
+                await post_event(self.kube, history, "NotPurged", message, warning=True)
                 return True
-            await (jobs if plural == Job.plural else launches).mark_deleted(self._db, uid)
+            mark_deleted = jobs.mark_deleted if plural == Job.plural else launches.mark_deleted
+            await mark_deleted(self.db, uid)
             if plural == Launch.plural:
                 await self._delete_steps(history.namespace, name, uid)
-            if not await archives.purge(self._db, history.namespace, uid):
+            if not await archives.purge(self.db, history.namespace, uid):
                 return False
-            if not await resumed_launches.remove_copies(self._db, self._kube, history.namespace, uid):
+            if not await resumed_launches.remove_copies(self.db, self.kube, history.namespace, uid):
                 return False
             message = f"{plural}/{name} was removed from the archive"
-            await post_event(self._kube, history, "Purged", message, warning=False)
+            await post_event(self.kube, history, "Purged", message, warning=False)
         return True
 
     async def _delete_steps(self, namespace: str, name: str, uid: str) -> None:
         """Deletes a deleted Launch's Jobs. Garbage collection may be slow, or may have been told to orphan them."""
-        async for job in self._kube.find_all(Job, namespace, f"{LAUNCH_LABEL}={name}"):
-            if (row := await jobs.load_view(self._db, job.uid)) and row.launch == uid:
-                await self._kube.delete(job.body)
+        async for job in self.kube.find_all(Job, namespace, f"{LAUNCH_LABEL}={name}"):
+            if (row := await jobs.load_view(self.db, job.uid)) and row.launch == uid:
+                await self.kube.delete(job.body)

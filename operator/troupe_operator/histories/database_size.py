@@ -11,33 +11,25 @@ from dataclasses import dataclass
 from troupe_core.api.history import DROP_FROM, DROP_TO, HOLD_FROM, MAKE_ROOM, NAME, History
 from troupe_core.api.states import Reason
 from troupe_core.database import archives, disk_space
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import Kube
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.conditions import post_event
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Store
+from troupe_operator.control.context import Component
 
 # VACUUM reads a lot, so making room gets no more than this share of the time.
 MAX_BUSY_SHARE = 0.1
 
 
 @dataclass
-class DatabaseSize:
+class DatabaseSize(Component):
     """Measures the database, and removes archived output to keep it below `limit` bytes. None means no limit."""
 
-    db: Database
-    kube: Kube
-    store: Store[History]
-    health: OperatorHealth
-    metrics: Metrics
     limit: int | None
     _used_bytes: int | None = None
     _pause_until: float = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self.metrics.database_limit.set(self.limit or float("inf"))
 
     async def measure(self) -> int:
@@ -85,7 +77,7 @@ class DatabaseSize:
 
     async def _post_warnings(self, dropped: Counter[str]) -> None:
         for namespace, count in dropped.items():
-            if history := await self.store.get(f"{namespace}/{NAME}"):
+            if history := await self.stores[History].get(f"{namespace}/{NAME}"):
                 loss = f"deleted Jobs that have lost their output early: {count}"
                 message = f"the database was past {DROP_FROM:.0%} of LEDGER_SIZE; {loss}"
                 await post_event(self.kube, history, "OutputDropped", message, warning=True)

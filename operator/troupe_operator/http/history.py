@@ -18,14 +18,14 @@ from troupe_core.api.launch import Launch, LaunchStatus, StepPhase
 from troupe_core.api.resource import Body
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database import archives, history, jobs, launches
-from troupe_core.database.connection import Database, UnwritableError
+from troupe_core.database.connection import UnwritableError
 from troupe_core.protocol.history import EntryQuery, HostQuery, Text
-from troupe_core.security.encryption import Cipher, same_secret
+from troupe_core.security.encryption import same_secret
+from troupe_operator.control.context import Component
 from troupe_operator.histories.controller import derive_archive_key
 from troupe_operator.histories.database_size import DatabaseSize
 from troupe_operator.http import preview_output
 from troupe_operator.jobs import status
-from troupe_operator.jobs.status_writer import LogService
 
 # A request spends at most about this long on archiving the Jobs that have just ended.
 MAX_ARCHIVING_SECONDS = 2
@@ -35,14 +35,11 @@ class NameQuery(BaseModel):
     name: Text
 
 
-@dataclass(frozen=True)
-class HistoryReader:
+@dataclass
+class HistoryReader(Component):
     """Answers `GET /histories/{archive}/{part}` on the log port."""
 
-    db: Database
-    cipher: Cipher
     database_size: DatabaseSize
-    log_service: LogService
 
     async def read(self, request: web.Request) -> object:
         archive, part, query = self._authorize(request), request.match_info["part"], dict(request.query)
@@ -77,14 +74,8 @@ class HistoryReader:
             return None
         # Early releases stored no record of a Job's spec.
         about = record.about or {"metadata": {}, "spec": {"playbook": {"path": "unknown"}}}
-        metadata = {
-            "namespace": record.namespace,
-            "name": record.name,
-            "uid": record.uid,
-            "generation": 1,
-            "resourceVersion": "0",
-        }
-        metadata["creationTimestamp"] = record.created_at.isoformat()
+        identity = {"namespace": record.namespace, "name": record.name, "uid": record.uid}
+        server_fields = {"generation": 1, "resourceVersion": "0", "creationTimestamp": record.created_at.isoformat()}
         last_status: LaunchStatus | JobStatus
         if is_launch:
             last_status = await self._complete_launch_status(record.uid, record.progress or LaunchStatus())
@@ -93,12 +84,8 @@ class HistoryReader:
         else:
             return None
         kind = Launch.kind if is_launch else Job.kind
-        return about | {
-            "apiVersion": API_VERSION,
-            "kind": kind,
-            "metadata": about["metadata"] | metadata,
-            "status": last_status.wire(),
-        }
+        metadata = about["metadata"] | identity | server_fields
+        return about | {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "status": last_status.wire()}
 
     async def _complete_launch_status(self, uid: str, stored: LaunchStatus) -> LaunchStatus:
         """Completes the status of a Launch that was deleted while it ran, from the Jobs of its unfinished steps."""

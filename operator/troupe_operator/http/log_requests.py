@@ -15,11 +15,10 @@ from aiohttp import web
 
 from troupe_core.api.log_request import TOKEN_EXPIRED, LogRequest, LogRequestSpec, name_for
 from troupe_core.kube import policy
-from troupe_core.kube.client import Kube, path
+from troupe_core.kube.client import path
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.security.encryption import Cipher, same_secret
-from troupe_operator.control.health import Scope
-from troupe_operator.control.store import Store
+from troupe_core.security.encryption import same_secret
+from troupe_operator.control.context import Component, Context
 
 # A request waits up to 20 seconds for more output. Together with this lifetime, a revoked right ends within a minute.
 TOKEN_SECONDS = 40
@@ -36,11 +35,12 @@ class ProvenRights(NamedTuple):
     """RBAC in a namespace gives no right to the output of an earlier namespace with the same name."""
 
 
-class LogRequests:
+class LogRequests(Component):
     """Issues tokens, looks up the LogRequest of each, and deletes old LogRequests."""
 
-    def __init__(self, kube: Kube, store: Store[LogRequest], cipher: Cipher, scope: Scope) -> None:
-        self._kube, self._store, self._cipher, self._scope = kube, store, cipher, scope
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._store = self.stores[LogRequest]
         self._rights: dict[str, ProvenRights] = {}
         self._check_policy_at = 0.0
         self._policy_missed_at = 0.0
@@ -48,10 +48,8 @@ class LogRequests:
     async def issue_token(self, _: web.Request) -> object:
         """Issues a token only while the policy is in force, so that nobody can prepare an unchecked LogRequest."""
         await self._require_policy()
-        return {
-            "token": self._sign(f"{int(time.time() * 1000)}.{secrets.token_hex(16)}"),
-            "namespace": self._scope.home,
-        }
+        token = self._sign(f"{int(time.time() * 1000)}.{secrets.token_hex(16)}")
+        return {"token": token, "namespace": self.scope.home}
 
     async def find_rights(self, token: str) -> ProvenRights:
         """Raises a 403 unless the token is valid and has a LogRequest. The answer is cached until it expires."""
@@ -59,12 +57,12 @@ class LogRequests:
             raise web.HTTPForbidden(text=TOKEN_EXPIRED)
         if rights := self._rights.get(token):
             return rights
-        request = await self._store.get(f"{self._scope.home}/{name_for(token)}")
+        request = await self._store.get(f"{self.scope.home}/{name_for(token)}")
         if request is None or request.spec_error:
             raise web.HTTPForbidden(text=TOKEN_EXPIRED)
         await self._require_policy()
         name = request.spec.launch_namespace
-        if not (namespace := self._scope.serves(name) and await self._kube.get(path("namespaces", None, name))):
+        if not (namespace := self.scope.serves(name) and await self.kube.get(path("namespaces", None, name))):
             raise web.HTTPForbidden(text=f"this operator does not serve the namespace '{name}'")
         created = datetime.fromisoformat(namespace["metadata"]["creationTimestamp"])
         return self._rights.setdefault(token, ProvenRights(request.spec, created))
@@ -77,7 +75,7 @@ class LogRequests:
             await self._store.delete(request)
 
     def _sign(self, text: str) -> str:
-        return f"{text}.{self._cipher.derive(f'log token {text}').hex()}"
+        return f"{text}.{self.cipher.derive(f'log token {text}').hex()}"
 
     def _is_valid(self, token: str) -> bool:
         if not (token.isascii() and same_secret(token, self._sign(token.rpartition(".")[0]))):
@@ -89,7 +87,7 @@ class LogRequests:
         if (now := time.monotonic()) < self._check_policy_at:
             return
         try:
-            if not await policy.checks_log_requests(self._kube, self._scope.home):
+            if not await policy.checks_log_requests(self.kube, self.scope.home):
                 self._policy_missed_at = time.time()
                 raise web.HTTPForbidden(text=policy.MISSING_FOR_LOGS)
         except NotUsableError as unknown:

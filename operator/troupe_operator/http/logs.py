@@ -19,7 +19,8 @@ from pydantic import BaseModel, Field, ValidationError
 from troupe_core import LOG_KEY_HEADER, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api.log_request import TOKEN_HEADER, LogRequestSpec
 from troupe_core.database import logs
-from troupe_core.database.connection import Database, UnwritableError
+from troupe_core.database.connection import UnwritableError
+from troupe_core.database.logs import LogHeadWithOwner
 from troupe_core.database.rows import LogHead
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.link import Count, Name, Tally
@@ -27,7 +28,7 @@ from troupe_core.protocol.log_pages import EventPage
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import same_secret
-from troupe_operator.control.health import OperatorHealth
+from troupe_operator.control.context import Component, Context
 from troupe_operator.http import preview_output
 from troupe_operator.http.log_requests import LogRequests, ProvenRights
 
@@ -48,13 +49,11 @@ class LogQuery(BaseModel):
     after_host: Name = ""
 
 
-class LogServer:
+class LogServer(Component):
     """Routes the log port's requests, limits how many run at once, and holds those that wait for new output."""
 
-    def __init__(
-        self, db: Database, health: OperatorHealth, poll_seconds: float, read_history: Reader, requests: LogRequests
-    ) -> None:
-        self._db, self._health, self._poll_seconds = db, health, poll_seconds
+    def __init__(self, context: Context, read_history: Reader, requests: LogRequests) -> None:
+        super().__init__(context)
         self._read_history, self._requests = read_history, requests
         self._readers = asyncio.Semaphore(MAX_READERS)
         self._followers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -100,13 +99,13 @@ class LogServer:
         token = request.headers.get(TOKEN_HEADER)
         return await self._requests.find_rights(token) if token else None
 
-    async def _authorize(self, request: web.Request, rights: ProvenRights | None) -> logs.LogHeadWithOwner:
+    async def _authorize(self, request: web.Request, rights: ProvenRights | None) -> LogHeadWithOwner:
         """Loads the current head of the requested Job's log, or raises a 403 if the caller may not read it."""
         # `troupe doctor` asks for the all-zero uid to learn if the database takes writes. Real Jobs stay readable.
-        if request.match_info["uid"] == str(UUID(int=0)) and self._health.unwritable:
-            raise web.HTTPServiceUnavailable(text=self._health.unwritable)
+        if request.match_info["uid"] == str(UUID(int=0)) and self.health.unwritable:
+            raise web.HTTPServiceUnavailable(text=self.health.unwritable)
         try:
-            job = await logs.load_head_with_owner(self._db, str(UUID(request.match_info["uid"])))
+            job = await logs.load_head_with_owner(self.db, str(UUID(request.match_info["uid"])))
         except ValueError:
             job = None
         # A missing Job gets the same answer as a wrong key, so that nobody can find out which Jobs exist.
@@ -114,11 +113,11 @@ class LogServer:
             raise web.HTTPForbidden(text=WRONG_LOG_KEY)
         return job
 
-    async def _may_read(self, request: web.Request, rights: ProvenRights | None, job: logs.LogHeadWithOwner) -> bool:
+    async def _may_read(self, request: web.Request, rights: ProvenRights | None, job: LogHeadWithOwner) -> bool:
         if rights is None:
             return same_secret(request.headers.get(LOG_KEY_HEADER, ""), job.log_key)
         is_claimed = (rights.claim.launch_namespace, rights.claim.template) == (job.namespace, job.launch_template)
-        return is_claimed and await logs.ran_in_namespace(self._db, job, rights.namespace_created)
+        return is_claimed and await logs.ran_in_namespace(self.db, job, rights.namespace_created)
 
     async def _suggest_claim(self, request: web.Request) -> object:
         """Tells whoever has a preview's key what to claim in a LogRequest in order to read more than the summary."""
@@ -133,7 +132,7 @@ class LogServer:
     async def _read_hosts(self, request: web.Request) -> object:
         query = LogQuery.model_validate(dict(request.query))
         job = await self._authorize(request, rights := await self._find_rights(request))
-        rows = await logs.read_hosts(self._db, job, query.after_host, query.host)
+        rows = await logs.read_hosts(self.db, job, query.after_host, query.host)
         return {"hosts": rows if _may_see_all(job, rights) else preview_output.redact_hosts(rows)}
 
     async def _read_events(self, request: web.Request) -> object:
@@ -143,30 +142,26 @@ class LogServer:
         after = query.after
         # A summary has other lines than the stored output, so it is sent from the start and the client cuts it.
         if query.tail is not None:
-            after = await logs.find_tail_start(self._db, job, query.tail, only) if _may_see_all(job, rights) else 0
+            after = await logs.find_tail_start(self.db, job, query.tail, only) if _may_see_all(job, rights) else 0
         if query.wait and not _has_more_or_ended(job, after):
             job = await self._wait_for_events(partial(self._authorize, request, rights), job, after, query.wait)
-        page = await logs.read_events(self._db, job, after, only)
+        page = await logs.read_events(self.db, job, after, only)
         next_after = page[-1]["number"] if page else max(job.last_event, after)
         shown = page if _may_see_all(job, rights) else preview_output.redact_events(page)
         is_final, is_check = job.finished_at is not None, job.is_check or job.is_preview
         return EventPage(events=shown, next=next_after, last=job.last_event, final=is_final, check=is_check)
 
     async def _wait_for_events(
-        self,
-        read_head: Callable[[], Awaitable[logs.LogHeadWithOwner]],
-        job: logs.LogHeadWithOwner,
-        after: int,
-        seconds: float,
-    ) -> logs.LogHeadWithOwner:
+        self, read_head: Callable[[], Awaitable[LogHeadWithOwner]], job: LogHeadWithOwner, after: int, seconds: float
+    ) -> LogHeadWithOwner:
         now = asyncio.get_running_loop().time
         deadline = now() + seconds
         with self._register_follower(job.key) as woken:
             with contextlib.suppress(UnwritableError):
-                await logs.request_notify(self._db, job, seconds)
+                await logs.request_notify(self.db, job, seconds)
             while not _has_more_or_ended(job := await read_head(), after) and now() < deadline:
                 # A NOTIFY normally ends this wait. The time-out only makes up for one that is lost.
-                await wait_for_event(woken, min(self._poll_seconds, deadline - now()))
+                await wait_for_event(woken, min(self.context.poll_seconds, deadline - now()))
                 woken.clear()
         return job
 
@@ -181,7 +176,7 @@ class LogServer:
                 del self._followers[key]
 
 
-def _may_see_all(job: logs.LogHeadWithOwner, rights: ProvenRights | None) -> bool:
+def _may_see_all(job: LogHeadWithOwner, rights: ProvenRights | None) -> bool:
     """Whether the reader gets the real output. For a preview, that takes the right to approve its step."""
     return not job.is_preview or bool(rights and job.step_template and rights.claim.previews_of == job.step_template)
 

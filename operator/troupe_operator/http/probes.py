@@ -13,18 +13,17 @@ from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
 from troupe_core.database import history, jobs, notifications, runners
-from troupe_core.database.connection import Database
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Stores
+from troupe_operator.control.context import Context
 from troupe_operator.http import gauges
 
 SCRAPE_TIMEOUT_SECONDS = 3
 
 
-def application(db: Database, stores: Stores, health: OperatorHealth, metrics: Metrics) -> web.Application:
+def application(context: Context) -> web.Application:
+    health, metrics = context.health, context.metrics
+
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
@@ -40,8 +39,8 @@ def application(db: Database, stores: Stores, health: OperatorHealth, metrics: M
             # The other metrics matter most when the database is down, so the scrape goes on without the gauges.
             with contextlib.suppress(UnavailableError, TimeoutError):
                 async with asyncio.timeout(SCRAPE_TIMEOUT_SECONDS):
-                    found = await _collect_gauges(db, stores, metrics)
-        metrics.gauges = [*found]
+                    found = await _collect_gauges(context)
+        metrics.gauges = found
         return metrics_response(metrics.registry)
 
     app = web.Application(client_max_size=0)
@@ -49,7 +48,8 @@ def application(db: Database, stores: Stores, health: OperatorHealth, metrics: M
     return app
 
 
-async def _collect_gauges(db: Database, stores: Stores, metrics: Metrics) -> list[Metric]:
+async def _collect_gauges(context: Context) -> list[Metric]:
+    db, stores = context.db, context.stores
     counts, pools = await jobs.count_by_phase(db), await runners.list_pools(db)
     cron_jobs = stores[CronJob].cached.values()
     identities = [(one.namespace, one.name, one.metadata.creation_timestamp) for one in cron_jobs]
@@ -61,5 +61,5 @@ async def _collect_gauges(db: Database, stores: Stores, metrics: Metrics) -> lis
         *gauges.build_runner_gauges(pools, stores[Runner].cached),
         *gauges.build_cron_job_gauges(cron_jobs),
         gauges.build_drift_gauge(drifted),
-        *gauges.build_launch_gauges(launches, templates, metrics, datetime.now(UTC)),
+        *gauges.build_launch_gauges(launches, templates, context.metrics, datetime.now(UTC)),
     ]

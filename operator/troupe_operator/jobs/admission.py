@@ -12,15 +12,12 @@ from dataclasses import dataclass, field
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs, recovery
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobRecord
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import NotUsableError, PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import report_failure
-from troupe_core.security.encryption import Cipher
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Store
+from troupe_operator.control.context import Component
 from troupe_operator.control.workqueue import ArrivalOrder, Waiters
 from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
@@ -44,17 +41,12 @@ POLLED_REASONS = (
 PERMANENT_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
 
 
-@dataclass(frozen=True)
-class JobAdmission:
+@dataclass
+class JobAdmission(Component):
     """Brings a Job's row in the database up to date with the Job's spec."""
 
-    db: Database
-    cipher: Cipher
-    kube: Kube
-    store: Store[Job]
     dependencies: Dependencies
     waiters: Waiters
-    metrics: Metrics
     offer_work: OfferWork
     add_step_inputs: AddStepInputs
     check_ready: CheckReady
@@ -63,12 +55,12 @@ class JobAdmission:
 
     async def admit(self, key: str) -> float | None:
         """Reconciles one Job. Returns the seconds after which to do that again, or None if there is no need."""
-        if (job := await self.store.get(key)) is None or job.is_final:
+        if (job := await self.stores[Job].get(key)) is None or job.is_final:
             return None
         try:
             async with self.arrival_order.wait_for_turn() if job.status.phase is None else contextlib.nullcontext():
                 row = await recovery.reconcile_with_status(self.db, job)
-            if self.store.was_deleted(job):  # The deletion may have been handled before the row existed.
+            if self.stores[Job].was_deleted(job):  # The deletion may have been handled before the row existed.
                 await jobs.mark_deleted(self.db, job.uid)
             elif row and row.finished_at is None:
                 return await self._apply_spec(job, row)
@@ -76,7 +68,7 @@ class JobAdmission:
             # Only a first status is written. Otherwise an operator replica that reaches the database and one that does
             # not would overwrite each other's status for ever.
             if not isinstance(error, ApiError) and job.status.phase is None:
-                await self.store.set_status(job, status.status_without_database(job, error, JobStatus))
+                await self.stores[Job].set_status(job, status.status_without_database(job, error, JobStatus))
             raise
         return None
 

@@ -6,61 +6,44 @@ from functools import partial
 
 from troupe_core.api.job import Job
 from troupe_core.database import jobs
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import Kube
 from troupe_core.runtime.tasks import gather_all
-from troupe_core.security.encryption import Cipher
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Change, Store
+from troupe_operator.control.context import Component, Context
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry, head_start
 from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, CheckReady, JobAdmission, OfferWork
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reruns import Reruns
-from troupe_operator.jobs.status_writer import JobStatusWriter, LogService
+from troupe_operator.jobs.status_writer import JobStatusWriter
 
 
-class JobController:
+class JobController(Component):
     """Owns the work queues for Jobs. Admission passes each Job on to the status writer, and never the reverse."""
 
     def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        kube: Kube,
-        store: Store[Job],
-        metrics: Metrics,
-        log_service: LogService,
-        offer_work: OfferWork,
-        add_step_inputs: AddStepInputs,
-        check_ready: CheckReady,
+        self, context: Context, offer_work: OfferWork, add_step_inputs: AddStepInputs, check_ready: CheckReady
     ) -> None:
+        super().__init__(context)
         # Admission has a queue of its own, so that a backlog of status writes delays no start.
         self.to_admit = WorkQueue(self._admit, workers=4)
         self.waiters = Waiters(self.to_admit.add)
-        self.dependencies = Dependencies(db, cipher, store, self.waiters)
+        self.dependencies = Dependencies(context, self.waiters)
         self.admission = JobAdmission(
-            db, cipher, kube, store, self.dependencies, self.waiters, metrics, offer_work, add_step_inputs, check_ready
+            context, self.dependencies, self.waiters, offer_work, add_step_inputs, check_ready
         )
-        self.status_writer = JobStatusWriter(db, kube, store, self.dependencies, metrics, log_service)
+        self.status_writer = JobStatusWriter(context, self.dependencies)
         self.to_report = WorkQueue(self.status_writer.report, workers=6)
-        self._to_retire = WorkQueue(partial(jobs.mark_deleted, db), workers=2)
-        self._to_rerun = WorkQueue(Reruns(db, kube, store).rerun_if_asked, workers=2)
-        self._db, self._kube, self._store = db, kube, store
-        store.listeners.append(self._on_change)
+        self._deleted = WorkQueue(partial(jobs.mark_deleted, self.db), workers=2)
+        self._to_rerun = WorkQueue(Reruns(context).rerun_if_asked, workers=2)
+        self._store = self.stores[Job]
+        self._store.listeners.append(self._on_change)
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_retire.run(), self._to_rerun.run())
+        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._deleted.run(), self._to_rerun.run())
 
     async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
-        follow = partial(
-            head_start.watch_unfinished_jobs,
-            self._kube,
-            self._store,
-            admit=self.to_admit.add,
-            retire=self._to_retire.add,
-        )
-        await gather_all(*map(follow, namespaces))
+        watch = partial(head_start.watch_unfinished_jobs, self.kube, self._store)
+        await gather_all(*(watch(namespace, self.to_admit.add, self._deleted.add) for namespace in namespaces))
 
     def routes_changed(self) -> None:
         """Wakes the Jobs that wait for a usable Runner."""
@@ -79,7 +62,7 @@ class JobController:
     def _on_change(self, change: Change[Job]) -> None:
         job = change.resource
         if change.is_deletion:
-            self._to_retire.add(job.uid)
+            self._deleted.add(job.uid)
         elif not job.is_final:
             (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
         elif (seconds := expiry.seconds_until_due(job)) is not None:

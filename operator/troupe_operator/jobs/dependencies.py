@@ -9,11 +9,10 @@ from troupe_core import MASK
 from troupe_core.api.job import Job
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs
-from troupe_core.database.connection import Database
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import NotUsableError, PermanentError
-from troupe_core.security.encryption import Cipher, RunCipher
-from troupe_operator.control.store import Store
+from troupe_core.security.encryption import RunCipher
+from troupe_operator.control.context import Component
 from troupe_operator.control.workqueue import Waiters
 from troupe_operator.jobs import outputs
 
@@ -26,20 +25,16 @@ def _dependency_error(message: str) -> PermanentError:
     return PermanentError(Reason.DEPENDENCY_FAILED, message)
 
 
-@dataclass(frozen=True)
-class Dependencies:
+@dataclass
+class Dependencies(Component):
     """Looks up the Jobs that a Job depends on, and registers it to be woken when they end."""
 
-    db: Database
-    cipher: Cipher
-    store: Store[Job]
     waiters: Waiters
 
     def is_awaited(self, job: Job) -> bool:
         """Whether an unfinished Job may still need this one's result."""
-        return not self.store.is_listed or any(
-            job.key in _dependency_keys(other) for other in self.store.cached.values()
-        )
+        store = self.stores[Job]
+        return not store.is_listed or any(job.key in _dependency_keys(other) for other in store.cached.values())
 
     async def collect_outputs(self, job: Job) -> Inputs:
         """Returns the outputs of all the Job's dependencies, of which later ones override earlier ones.
@@ -51,7 +46,7 @@ class Dependencies:
         awaited = []
         for key in _dependency_keys(job):
             self.waiters.add(key, job.key)
-            other = await self.store.get(key)
+            other = await self.stores[Job].get(key)
             if other is None or not other.is_final:
                 awaited.append(f"'{key.partition('/')[2]}'" + ("" if other else " (which does not exist)"))
                 continue
@@ -90,9 +85,9 @@ class Dependencies:
     def _find_cycle(self, job: Job) -> list[str]:
         """Returns the names on the shortest chain of `dependsOn` from the Job back to itself, or an empty list."""
         reached_from: dict[str, str] = {}
-        frontier = [job.key]
+        frontier, cached = [job.key], self.stores[Job].cached
         for key in frontier:
-            for dependency in _dependency_keys(self.store.cached[key]) if key in self.store.cached else []:
+            for dependency in _dependency_keys(cached[key]) if key in cached else []:
                 if dependency not in reached_from:
                     reached_from[dependency] = key
                     frontier.append(dependency)

@@ -3,7 +3,6 @@
 The console's own account may not create Jobs, so the operator does it in the name of the user who asked.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 from troupe_core import CREATED_BY, PROJECT_PREFIX
@@ -12,25 +11,19 @@ from troupe_core.api.run_request import RunRequest, is_open
 from troupe_core.client import rerun
 from troupe_core.client.session import Session
 from troupe_core.database import history, logs
-from troupe_core.database.connection import Database
 from troupe_core.kube import policy
-from troupe_core.kube.client import Kube, path
+from troupe_core.kube.client import path
 from troupe_core.protocol.log_pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
+from troupe_operator.control.context import Component
 from troupe_operator.control.run_requests import answer_run_request
-from troupe_operator.control.store import Store
 
 
-@dataclass(frozen=True)
-class Reruns:
+class Reruns(Component):
     """Creates the rerun that a Job's annotation asks for, at most once for each request."""
 
-    db: Database
-    kube: Kube
-    store: Store[Job]
-
     async def rerun_if_asked(self, key: str) -> float | None:
-        job = await self.store.read(key)
+        job = await self.stores[Job].read(key)
         if not (job and (request := job.run_request) and is_open(job, request, name := job.name_for(request))):
             return None
         await answer_run_request(self.kube, job, name, job.spec_error, partial(self._create, job, request, name))

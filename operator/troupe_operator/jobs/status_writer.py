@@ -1,17 +1,13 @@
 """Copies a Job's state from the database into its status, posts its Events, and deletes it after its TTL."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from troupe_core.api.job import Job, JobStatus, LogAccess
+from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs, recovery
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobView
-from troupe_core.kube.client import Kube
 from troupe_operator.control.conditions import post_event
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Store
+from troupe_operator.control.context import Component
 from troupe_operator.jobs import expiry, progress, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
@@ -24,34 +20,19 @@ LOCK_REFRESH_SECONDS = 15
 AT_ONCE = 0
 
 
-class LogService(NamedTuple):
-    """The Kubernetes Service of the operator's log port, from which clients read output."""
-
-    name: str
-    namespace: str
-
-    def access(self, key: str) -> LogAccess:
-        return LogAccess(service=self.name, namespace=self.namespace, key=key)
-
-
-@dataclass(frozen=True)
-class JobStatusWriter:
+@dataclass
+class JobStatusWriter(Component):
     """Keeps the status of each Job equal to what its row in the database says."""
 
-    db: Database
-    kube: Kube
-    store: Store[Job]
     dependencies: Dependencies
-    metrics: Metrics
-    log_service: LogService
 
     async def report(self, key: str) -> float | None:
         """Updates one Job's status. Returns the seconds after which to do that again, or None if there is no need."""
-        if (job := await self.store.get(key)) is None:
+        if (job := await self.stores[Job].get(key)) is None:
             return None
         row = await jobs.load_view(self.db, job.uid)
         if recovery.is_behind_status(row, job):
-            # This changes the row, and the database's NOTIFY then queues the Job again.
+            # After a restore (see `database/recovery.py`) this changes the row, whose NOTIFY queues the Job again.
             await recovery.reconcile_with_status(self.db, job)
             return None
         if job.is_final:
@@ -67,14 +48,14 @@ class JobStatusWriter:
         age = (row.now - (row.queued_at or row.now)).total_seconds()
         if row.phase == Phase.QUEUED and (wait := QUEUED_GRACE_SECONDS - age) > 0:
             return wait
-        if await annotate_with_uid(self.store, job):
+        if await annotate_with_uid(self.stores[Job], job):
             return AT_ONCE
 
         if not job.has_status(new := status.build_status(job, row, self.log_service.access(row.log_key))):
             if (wait := _seconds_to_delay(job.status, new, row)) > 0:
                 return wait
             candidates, last_resort = status.shrinking_candidates(new), status.minimal_status(new)
-            if not await write_first_accepted_status(self.store, job, candidates, last_resort):
+            if not await write_first_accepted_status(self.stores[Job], job, candidates, last_resort):
                 return AT_ONCE
             if new.reason != job.status.reason and (row.finished_at or row.phase == Phase.PENDING):
                 is_normal = new.reason in (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB)

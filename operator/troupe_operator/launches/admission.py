@@ -2,24 +2,21 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
 from troupe_core.database import launches
-from troupe_core.database.connection import Database
 from troupe_core.kube import policy
-from troupe_core.kube.client import Kube
 from troupe_core.launching import parameters, validation
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import Draft, Plan, draft_plan
 from troupe_core.runtime.errors import NotUsableError, PermanentError
-from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.sizes import format_quantity
+from troupe_operator.control.context import Component
 from troupe_operator.jobs.resource_writes import check_not_copy
 from troupe_operator.launches import resume
 
@@ -34,13 +31,8 @@ class AdmittedLaunch(NamedTuple):
     steps: list[StepStatus]
 
 
-@dataclass(frozen=True)
-class LaunchAdmission:
+class LaunchAdmission(Component):
     """Decides whether a Launch may begin, and makes its plan."""
-
-    db: Database
-    cipher: Cipher
-    kube: Kube
 
     async def admit(self, launch: Launch, progress: LaunchStatus) -> AdmittedLaunch:
         """Returns the plan. Raises NotUsableError if the Launch must wait, and PermanentError if it can never run.

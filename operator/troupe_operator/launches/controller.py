@@ -7,15 +7,12 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.template import Template
 from troupe_core.database import launches
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import UnavailableError
-from troupe_core.security.encryption import Cipher
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Change, Stores
+from troupe_operator.control.context import Component, Context
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.jobs import expiry, status
-from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.admission import LaunchAdmission
 from troupe_operator.launches.reconciler import LaunchReconciler
 from troupe_operator.launches.status_writer import LaunchStatusWriter
@@ -29,30 +26,25 @@ STATUS_DELAY_SECONDS = 0.3
 STATUS_DELAY_SECONDS_PER_STEP = 0.05
 
 
-class LaunchController:
+class LaunchController(Component):
     """Owns the work queues for Launches.
 
     The reconciler passes each Launch on to the status writer, never the reverse.
     """
 
-    def __init__(
-        self, db: Database, cipher: Cipher, kube: Kube, stores: Stores, metrics: Metrics, log_service: LogService
-    ) -> None:
-        self._store = store = stores[Launch]
-        step_jobs = StepJobs(db, cipher, kube, stores[Job], log_service)
-        self.reconciler = LaunchReconciler(
-            db, cipher, kube, store, stores[Template], LaunchAdmission(db, cipher, kube), step_jobs, metrics
-        )
-        self.status_writer = LaunchStatusWriter(db, kube, store)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._store = self.stores[Launch]
+        self.reconciler = LaunchReconciler(context, LaunchAdmission(context), StepJobs(context))
         self.to_reconcile = WorkQueue(self._reconcile, workers=4)
-        self._to_report = WorkQueue(self.status_writer.report, workers=4)
-        self._to_retire = WorkQueue(partial(launches.mark_deleted, db), workers=2)
-        store.listeners.append(self._on_change)
-        stores[Job].listeners.append(self._on_job_change)
-        stores[Template].listeners.append(self._on_template_change)
+        self._to_report = WorkQueue(LaunchStatusWriter(context).report, workers=4)
+        self._deleted = WorkQueue(partial(launches.mark_deleted, self.db), workers=2)
+        self._store.listeners.append(self._on_change)
+        self.stores[Job].listeners.append(self._on_job_change)
+        self.stores[Template].listeners.append(self._on_template_change)
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._to_retire.run())
+        await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._deleted.run())
 
     async def _reconcile(self, key: str) -> float | None:
         try:
@@ -71,7 +63,7 @@ class LaunchController:
     def _on_change(self, change: Change[Launch]) -> None:
         launch = change.resource
         if change.is_deletion:
-            self._to_retire.add(launch.uid)
+            self._deleted.add(launch.uid)
         elif not launch.is_final and change.is_new_intent:
             self.to_reconcile.add(launch.key)
         elif launch.is_final and launch.shows_log_keys:

@@ -14,20 +14,16 @@ from troupe_core.api.launch import Decision, Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.database import jobs, launches
-from troupe_core.database.connection import Database
 from troupe_core.database.recovery import merge_launch_progress
 from troupe_core.database.rows import LaunchRow
 from troupe_core.kube import policy
-from troupe_core.kube.client import Kube
 from troupe_core.launching.plan import Plan
 from troupe_core.protocol.link import MAX_OUTPUTS_BYTES
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.runtime.tasks import log, report_failure
-from troupe_core.security.encryption import Cipher
 from troupe_core.values.sizes import json_bytes
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component
 from troupe_operator.control.references import template_labels
-from troupe_operator.control.store import Store
 from troupe_operator.jobs import outputs
 from troupe_operator.jobs.admission import PERMANENT_ERRORS
 from troupe_operator.jobs.status_writer import AT_ONCE
@@ -44,33 +40,27 @@ POLLED_REASONS = (Reason.POLICY_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LO
 RESYNC_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class LaunchReconciler:
+@dataclass
+class LaunchReconciler(Component):
     """Brings a Launch's progress in the database, and its Jobs, up to date with what has happened."""
 
-    db: Database
-    cipher: Cipher
-    kube: Kube
-    store: Store[Launch]
-    templates: Store[Template]
     admission: LaunchAdmission
     step_jobs: StepJobs
-    metrics: Metrics
 
     async def reconcile(self, key: str, refusals: ObservedJobs | None = None) -> float | None:
         """Reconciles one Launch. Returns the seconds after which to do that again, or None once it has ended.
 
         If a Job cannot be created, this calls itself once with that result in `refusals`, so the step shows it at once.
         """
-        if (launch := await self.store.get(key)) is None:
+        if (launch := await self.stores[Launch].get(key)) is None:
             return None
         row = await launches.ensure_row(self.db, self.cipher, launch)
-        if self.store.was_deleted(launch):  # The deletion may have been handled before the row existed.
+        if self.stores[Launch].was_deleted(launch):  # The deletion may have been handled before the row existed.
             await launches.mark_deleted(self.db, launch.uid)
             return None
         if row.finished_at:
             return None
-        if not row.is_verified:  # The database has restarted or was restored, and is still being checked.
+        if not row.is_verified:  # `database/recovery.py` explains why nothing may advance yet.
             return UNVERIFIED_SECONDS
         progress, admitted = merge_launch_progress(row.progress, launch.status), None
         # The steps in a copy's status belong to the original.
@@ -169,7 +159,7 @@ class LaunchReconciler:
             return True
         plan, specs = (admitted.plan, admitted.specs) if admitted else (None, None)
         name = launch.body["spec"]["templateRef"]["name"]
-        labels = launch.metadata.labels | template_labels(self.templates, launch.namespace, name)
+        labels = launch.metadata.labels | template_labels(self.stores[Template], launch.namespace, name)
         if not await launches.update(self.db, launch, row, progress, labels, plan, specs):
             return False
         if progress.phase in FINAL_PHASES and not launch.is_final:

@@ -1,15 +1,11 @@
 """Copies a Launch's progress from the database into its status, posts its Events, and deletes it after its TTL."""
 
-from dataclasses import dataclass
-
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import FINAL_PHASES, Reason
 from troupe_core.database import launches
-from troupe_core.database.connection import Database
 from troupe_core.database.recovery import merge_launch_progress
-from troupe_core.kube.client import Kube
 from troupe_operator.control.conditions import conditions, conditions_for_phase, post_event
-from troupe_operator.control.store import Store
+from troupe_operator.control.context import Component
 from troupe_operator.jobs import expiry
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
 from troupe_operator.jobs.status_writer import AT_ONCE
@@ -25,44 +21,37 @@ NORMAL_EVENT_REASONS = (
 LONG_STEP_FIELDS = ("message", "description", "playbook", "repository_url", "parameters", "left_out_hosts")
 
 
-@dataclass(frozen=True)
-class LaunchStatusWriter:
+class LaunchStatusWriter(Component):
     """Keeps the status of each Launch equal to the progress that the reconciler has stored."""
-
-    db: Database
-    kube: Kube
-    store: Store[Launch]
 
     async def report(self, key: str) -> float | None:
         """Updates one Launch's status.
 
         Returns the seconds after which to do that again, or None if there is no need.
         """
-        if (launch := await self.store.get(key)) is None:
+        if (launch := await self.stores[Launch].get(key)) is None:
             return None
         if launch.is_final and launch.shows_log_keys:
             # Parsing the status has removed the keys that an early release wrote, so writing it back is enough.
-            await self.store.set_status(launch, launch.status)
+            await self.stores[Launch].set_status(launch, launch.status)
             return AT_ONCE
         if launch.is_final:
             return await expiry.reconcile_finished(self.kube, launch, is_needed=lambda: False)
         if (row := await launches.load_view(self.db, launch.uid)) is None or row.progress is None:
             return None
-        if await annotate_with_uid(self.store, launch):
+        if await annotate_with_uid(self.stores[Launch], launch):
             return AT_ONCE
-        # After a restore the row may be older than the status. Keep whichever is further on, or finished steps would
-        # run again. The status of a copy is ignored, because it belongs to the original.
+        # `database/recovery.py` explains the merge. The status of a copy is ignored, as it belongs to the original.
         new = row.progress if launch.is_copy and not row.plan else merge_launch_progress(row.progress, launch.status)
         new.conditions = conditions(
             launch.status, conditions_for_phase(new.phase), new.reason or "", new.message or "", row.now
         )
-        if not await write_first_accepted_status(self.store, launch, [new], _without_long_fields(new)):
+        if not await write_first_accepted_status(self.stores[Launch], launch, [new], _without_long_fields(new)):
             return AT_ONCE
         deserves_event = new.phase in FINAL_PHASES or new.reason == Reason.WAITING_FOR_APPROVAL or not new.steps
         if deserves_event and new.message != launch.status.message:
-            await post_event(
-                self.kube, launch, new.reason or "", new.message or "", warning=new.reason not in NORMAL_EVENT_REASONS
-            )
+            is_normal = new.reason in NORMAL_EVENT_REASONS
+            await post_event(self.kube, launch, new.reason or "", new.message or "", warning=not is_normal)
         return None
 
 

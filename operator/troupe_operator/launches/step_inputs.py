@@ -5,20 +5,18 @@ Anyone could create a Job that names a Launch as its owner, so this first checks
 Job.
 """
 
-from dataclasses import dataclass
-
 from troupe_core.api.job import Job
 from troupe_core.api.launch import StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.database import launches
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import JobRecord
 from troupe_core.launching.approved import check_unchanged
 from troupe_core.launching.plan import Plan, PlannedStep
 from troupe_core.protocol.inputs import InputRecord, Inputs, StepRequirements
 from troupe_core.runtime.errors import NotUsableError, PermanentError
-from troupe_core.security.encryption import Cipher, RunCipher
+from troupe_core.security.encryption import RunCipher
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
+from troupe_operator.control.context import Component
 from troupe_operator.jobs import outputs
 from troupe_operator.launches.coverage import compute_coverage
 from troupe_operator.launches.flow import PLAN_LOST, JobKey, job_in_progress
@@ -39,12 +37,8 @@ def _must_match_record(step: StepStatus, job_key: JobKey, plan: Plan, steps: lis
     return job_key.is_preview or bool(covered and any(one.approval for one in steps if one.name in covered.approvals))
 
 
-@dataclass(frozen=True)
-class StepInputs:
+class StepInputs(Component):
     """Completes the inputs of the Jobs that belong to a Launch."""
-
-    db: Database
-    cipher: Cipher
 
     async def add_to(self, inputs: Inputs, job: Job, record: JobRecord) -> Inputs:
         """Returns the completed inputs. Those of a Job that belongs to no Launch are returned unchanged."""

@@ -1,7 +1,6 @@
 """Creates, finds and aborts the Jobs of a Launch's steps."""
 
 import hashlib
-from dataclasses import dataclass
 
 from troupe_core import ABORTED_BY, CREATED_BY, LAUNCH_LABEL, PREVIEW_LABEL, TEMPLATE_LABEL
 from troupe_core.api.job import Job, JobStatus
@@ -9,17 +8,15 @@ from troupe_core.api.launch import Launch, StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs, recovery
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import LaunchRow
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import Plan, PlannedStep, recording_spec, with_ref, with_values
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.security.encryption import Cipher, RunCipher
-from troupe_operator.control.store import Store
+from troupe_core.security.encryption import RunCipher
+from troupe_operator.control.context import Component
 from troupe_operator.jobs import status
 from troupe_operator.jobs.resource_writes import build_owned_job
-from troupe_operator.jobs.status_writer import LogService
 from troupe_operator.launches.flow import PLAN_LOST, JobKey, ObservedJob, ObservedJobs
 from troupe_operator.launches.step_outputs import collect_outputs
 
@@ -49,15 +46,8 @@ def _status_without_job(phase: Phase, reason: Reason, message: str) -> JobStatus
     return JobStatus(phase=phase, reason=reason, message=message)
 
 
-@dataclass(frozen=True)
-class StepJobs:
+class StepJobs(Component):
     """Manages the Job resources of Launches. What should run is decided in `flow`."""
-
-    db: Database
-    cipher: Cipher
-    kube: Kube
-    store: Store[Job]
-    log_service: LogService
 
     async def observe(self, launch: Launch, row: LaunchRow, steps: list[StepStatus]) -> ObservedJobs:
         """Returns the Jobs of the unfinished steps that the database or the Launch's status knows of."""
@@ -73,7 +63,7 @@ class StepJobs:
 
     async def _read_status(self, resource_key: str, uid: str) -> JobStatus:
         """Returns the Job's status: from the resource, or from the database if the resource has been deleted."""
-        if (job := await self.store.get(resource_key)) and job.uid == uid:
+        if (job := await self.stores[Job].get(resource_key)) and job.uid == uid:
             return job.status
         if deleted := await jobs.load_view(self.db, uid):
             return status.build_status_from_row(deleted, self.log_service.access(deleted.log_key))
@@ -81,17 +71,15 @@ class StepJobs:
 
     def is_watched(self, launch: Launch, observed: ObservedJob) -> bool:
         """Whether a watch event will report the Job's next change. If not, the Launch must poll."""
-        job = self.store.cached.get(f"{launch.namespace}/{observed.job}")
+        job = self.stores[Job].cached.get(f"{launch.namespace}/{observed.job}")
         return bool(job and job.uid == observed.uid)
 
     async def abort(self, launch: Launch, observed: ObservedJob) -> None:
-        job = self.store.cached.get(f"{launch.namespace}/{observed.job}")
+        job = self.stores[Job].cached.get(f"{launch.namespace}/{observed.job}")
         while job and job.uid == observed.uid and not job.spec.abort:
-            annotations = {
-                annotation: name for annotation, name in launch.metadata.annotations.items() if annotation == ABORTED_BY
-            }
-            await self.store.patch(job, {"metadata": {"annotations": annotations}, "spec": {"abort": True}})
-            job = self.store.cached.get(job.key)
+            annotations = {key: value for key, value in launch.metadata.annotations.items() if key == ABORTED_BY}
+            await self.stores[Job].patch(job, {"metadata": {"annotations": annotations}, "spec": {"abort": True}})
+            job = self.stores[Job].cached.get(job.key)
 
     async def find_replaced_defaults(
         self, launch: Launch, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
@@ -110,7 +98,7 @@ class StepJobs:
         If that fails, returns a status that says why.
         """
         name = job_name(launch.name, row.salt, key, is_only_step=len(steps) == 1)
-        if f"{launch.namespace}/{name}" in self.store.cached:
+        if f"{launch.namespace}/{name}" in self.stores[Job].cached:
             return None
         if spec is None or plan is None:
             return _status_without_job(Phase.ABANDONED, Reason.LEDGER_LOST, PLAN_LOST)
@@ -143,7 +131,7 @@ class StepJobs:
         labels = {LAUNCH_LABEL: launch.name} | ({PREVIEW_LABEL: "true"} if key.is_preview else {})
         annotations = {CREATED_BY: launch.spec.by, TEMPLATE_LABEL: step.template}
         if body := await self.kube.create(build_owned_job(launch, name, labels, annotations, spec)):
-            self.store.on_watch_event(body, False)  # This makes the Job known before the watch reports it.
+            self.stores[Job].on_watch_event(body, False)  # This makes the Job known before the watch reports it.
         elif existing := await self.kube.find(Job, launch.namespace, name):
             if not (existing.launch and existing.launch.uid == launch.uid):
                 return _status_without_job(Phase.FAILED, Reason.JOB_REFUSED, f"another Job has the name '{name}'")

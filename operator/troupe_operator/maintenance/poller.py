@@ -10,11 +10,10 @@ from uuid import UUID
 
 from troupe_core import LEDGER_FULL
 from troupe_core.database import jobs, maintenance
-from troupe_core.database.connection import Database, NotMigratedError, UnwritableError
+from troupe_core.database.connection import NotMigratedError, UnwritableError
 from troupe_core.database.migrate import migrate
 from troupe_core.runtime.errors import UnavailableError
-from troupe_operator.control.health import OperatorHealth, Scope
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.runners import queue_limit
 from troupe_operator.runners.offers import Offers
@@ -24,19 +23,14 @@ LEADER_POLLS = 4
 MIN_LEADER_SECONDS = 3
 
 
-@dataclass(frozen=True)
-class Poller:
+@dataclass
+class Poller(Component):
     """Hands what each poll finds to the controllers, and keeps the database's state in `health` up to date."""
 
-    db: Database
     operator: UUID
-    scope: Scope
-    health: OperatorHealth
-    metrics: Metrics
     job_controller: JobController
     offers: Offers
     sweep_now: asyncio.Event
-    poll_seconds: float
     queue_minutes: float
 
     async def poll(self) -> None:
@@ -65,7 +59,7 @@ class Poller:
                 await self.job_controller.status_writer.acknowledge(row)
 
     async def _tick(self) -> maintenance.Tick:
-        lead = max(LEADER_POLLS * self.poll_seconds, MIN_LEADER_SECONDS)
+        lead = max(LEADER_POLLS * self.context.poll_seconds, MIN_LEADER_SECONDS)
         try:
             tick = await maintenance.tick(self.db, self.operator, self.scope.home, lead)
         except NotMigratedError:

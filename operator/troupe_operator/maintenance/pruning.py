@@ -6,12 +6,12 @@ from troupe_operator.histories.database_size import DatabaseSize
 from troupe_operator.settings import OperatorSettings
 
 
-async def prune(db: Database, space: DatabaseSize, settings: OperatorSettings) -> None:
+async def prune(db: Database, database_size: DatabaseSize, settings: OperatorSettings) -> None:
     await launches.prune(db, settings.keep_deleted_seconds)
     await webhook_deliveries.prune(db)
     await maintenance.prune(db, settings.keep_deleted_seconds)
     await maintenance.expire_checkpoints(db, settings.keep_learned_seconds)
     for runner in await runners.list_expired_registrations(db, settings.runner_expiry_seconds):
         await runners.remove(db, runner)
-    await space.drop_expired_output(settings.keep_deleted_seconds)
-    await space.make_room()
+    await database_size.drop_expired_output(settings.keep_deleted_seconds)
+    await database_size.make_room()

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 
 from troupe_core import API_VERSION
 from troupe_core.api import crds
-from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
 from troupe_core.kube.client import Kube
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import log
-from troupe_operator.control.health import OperatorHealth, Scope
+from troupe_operator.control.context import Context
+from troupe_operator.control.health import OperatorHealth
 
 
 async def _check_crds(kube: Kube) -> None:
@@ -33,9 +33,9 @@ async def _retry_until_done(health: OperatorHealth, step: Callable[[], Awaitable
         await asyncio.sleep(1)
 
 
-async def prepare(db: Database, kube: Kube, scope: Scope, health: OperatorHealth) -> None:
+async def prepare(context: Context) -> None:
     # The CRDs are checked first, because the migration stops the old operators, which must work while this one waits.
-    await _retry_until_done(health, lambda: _check_crds(kube))
-    await _retry_until_done(health, lambda: migrate(db))
-    health.not_ready = None
-    log.info("serving %s", ", ".join(name or "all namespaces" for name in scope.namespaces))
+    await _retry_until_done(context.health, lambda: _check_crds(context.kube))
+    await _retry_until_done(context.health, lambda: migrate(context.db))
+    context.health.not_ready = None
+    log.info("serving %s", ", ".join(name or "all namespaces" for name in context.scope.namespaces))

@@ -13,13 +13,11 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
 from troupe_core.database import jobs, launches, recovery, runners
-from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import RefusedError
 from troupe_core.runtime.tasks import log
-from troupe_operator.control.health import OperatorHealth, Scope
-from troupe_operator.control.store import Stores
+from troupe_operator.control.context import Component
 from troupe_operator.jobs.admission import OfferWork
 from troupe_operator.jobs.controller import JobController
 from troupe_operator.launches.controller import LaunchController
@@ -27,13 +25,10 @@ from troupe_operator.notifiers.controller import NotifierController
 from troupe_operator.runners.controller import RunnerController
 
 
-@dataclass(frozen=True)
-class Sweeper:
-    db: Database
-    kube: Kube
-    stores: Stores
-    scope: Scope
-    health: OperatorHealth
+@dataclass
+class Sweeper(Component):
+    """Runs the sweep, and hands each difference that it finds to the controller of that kind."""
+
     job_controller: JobController
     launch_controller: LaunchController
     runner_controller: RunnerController

@@ -9,21 +9,18 @@ from functools import partial
 from troupe_core.api.notifier import TEST_ANNOTATION, Notifier, NotifierStatus, NotifierTest, TestResult
 from troupe_core.api.states import Reason
 from troupe_core.database import notifications
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import in_background, repeat
-from troupe_core.security.encryption import Cipher
 from troupe_core.values.phrases import counted
 from troupe_operator.control.conditions import conditions, post_event
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import read_secret, text_of
-from troupe_operator.control.store import Change, Store
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.notifiers import destinations, json_webhook
 from troupe_operator.notifiers.addresses import AddressFilter
-from troupe_operator.notifiers.delivery_queue import DeliveryContext, DeliveryQueue
+from troupe_operator.notifiers.delivery_queue import DeliveryQueue
 from troupe_operator.notifiers.destinations import Destination, InvalidUrl
 from troupe_operator.notifiers.failures import FailureKind
 
@@ -54,32 +51,20 @@ class NotifierState:
         self.secret, self.queues, self.invalid_urls = None, {}, []
 
 
-class NotifierController:
-    def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        kube: Kube,
-        store: Store[Notifier],
-        health: OperatorHealth,
-        metrics: Metrics,
-        address_filter: AddressFilter,
-        console_url: str | None,
-        poll_seconds: float,
-    ) -> None:
-        self._db, self._cipher, self._kube, self._store, self._address_filter = db, cipher, kube, store, address_filter
-        self._health, self._metrics, self._poll_seconds = health, metrics, poll_seconds
-        self._context = DeliveryContext(db, health, metrics, console_url, self._on_queue_change)
+class NotifierController(Component):
+    def __init__(self, context: Context, address_filter: AddressFilter) -> None:
+        super().__init__(context)
+        self._store, self._address_filter = self.stores[Notifier], address_filter
         self._session = json_webhook.filtered_session(address_filter)
         self._states: dict[str, NotifierState] = {}
         self._pending: dict[str, int] = {}
         self._to_set_up, self._to_report = WorkQueue(self.set_up, workers=2), WorkQueue(self.report, workers=2)
-        self._to_remove = WorkQueue(partial(notifications.remove_notifier, db), workers=1)
-        store.listeners.append(self._on_change)
+        self._to_remove = WorkQueue(partial(notifications.remove_notifier, self.db), workers=1)
+        self._store.listeners.append(self._on_change)
 
     async def run(self) -> None:
         queues = self._to_set_up, self._to_report, self._to_remove
-        await asyncio.gather(*(queue.run() for queue in queues), repeat(self._poll, self._poll_seconds))
+        await asyncio.gather(*(queue.run() for queue in queues), repeat(self._poll, self.context.poll_seconds))
 
     async def close(self) -> None:
         for state in self._states.values():
@@ -96,27 +81,27 @@ class NotifierController:
 
         Recovery after a restore calls this first, so that the Jobs which it ends are reported to their Notifiers.
         """
-        unseen = await notifications.list_notifier_uids(self._db, namespace)
+        unseen = await notifications.list_notifier_uids(self.db, namespace)
         try:
-            async for notifier in self._kube.find_all(Notifier, namespace):
+            async for notifier in self.kube.find_all(Notifier, namespace):
                 unseen.discard(notifier.uid)
                 if not notifier.spec_error:
-                    await notifications.declare_notifier(self._db, notifier)
+                    await notifications.declare_notifier(self.db, notifier)
         except ApiError as error:
             if error.status != 403:
                 raise
             return  # A missing right to list Notifiers must not stop the recovery of the Jobs.
         for uid in unseen:
-            await notifications.remove_notifier(self._db, uid)
+            await notifications.remove_notifier(self.db, uid)
 
     async def expire(self) -> None:
-        if not self._health.leading:
+        if not self.health.leading:
             return
-        expired = await notifications.delete_expired(self._db)
+        expired = await notifications.delete_expired(self.db)
         for notifier in [state.notifier for state in self._states.values() if state.notifier.uid in expired]:
-            self._metrics.notifications.labels(notifier.namespace, notifier.name, "expired").inc(expired[notifier.uid])
+            self.metrics.notifications.labels(notifier.namespace, notifier.name, "expired").inc(expired[notifier.uid])
             message = f"{counted(expired[notifier.uid], 'message')} could not be delivered for a day, and expired"
-            await post_event(self._kube, notifier, "MessagesExpired", message, warning=True)
+            await post_event(self.kube, notifier, "MessagesExpired", message, warning=True)
 
     def _on_change(self, change: Change[Notifier]) -> None:
         if change.is_deletion:
@@ -126,15 +111,14 @@ class NotifierController:
 
     def _on_queue_change(self, key: str, is_urgent: bool) -> None:
         if state := self._states.get(key):
-            self._to_report.add_after(
-                key, 0 if is_urgent else state.written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
-            )
+            seconds = 0 if is_urgent else state.written_at + STATUS_INTERVAL_SECONDS - time.monotonic()
+            self._to_report.add_after(key, seconds)
 
     async def _poll(self) -> None:
         """Wakes each queue that has messages waiting, in case a NOTIFY was lost or the queue's backoff has ended."""
-        if not (self._states and self._health.leading):
+        if not (self._states and self.health.leading):
             return
-        self._pending = pending = await notifications.count_unsent(self._db)
+        self._pending = pending = await notifications.count_unsent(self.db)
         for key, state in self._states.items():
             count, shown = pending.get(state.notifier.uid, 0), self._store.cached.get(key, state.notifier)
             for queue in state.queues.values() if count else ():
@@ -149,21 +133,21 @@ class NotifierController:
             self._states.pop(key).close()
             self._to_remove.add(state.notifier.uid)
             namespace, _, name = key.partition("/")
-            self._metrics.notifications.remove_by_labels({"namespace": namespace, "notifier": name})
+            self.metrics.notifications.remove_by_labels({"namespace": namespace, "notifier": name})
         if notifier is None:
             return None
         state = self._states.get(key) or NotifierState(notifier)
         try:
             if notifier.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, notifier.spec_error)
-            await notifications.declare_notifier(self._db, notifier)
+            await notifications.declare_notifier(self.db, notifier)
             await self._open_queues(state, notifier)
         except NotUsableError as problem:
             state.close()
             state.problem = problem
         state.notifier, self._states[key] = notifier, state
         for result in RESULTS:
-            self._metrics.notifications.labels(notifier.namespace, notifier.name, result)
+            self.metrics.notifications.labels(notifier.namespace, notifier.name, result)
         self._to_report.add(key)
         self._test_if_requested(state)
         has_problem = state.problem or state.invalid_urls or any(queue.problem for queue in state.queues.values())
@@ -171,25 +155,25 @@ class NotifierController:
 
     async def _open_queues(self, state: NotifierState, notifier: Notifier) -> None:
         name = notifier.spec.secret_ref.name
-        secret = await read_secret(self._kube, notifier.namespace, name, "notify", "url")
+        secret = await read_secret(self.kube, notifier.namespace, name, "notify", "url")
         if (texts := (text_of(secret, "url"), text_of(secret, "signing-key"))) == state.secret:
             return
         found = await asyncio.to_thread(destinations.parse, name, *texts, self._address_filter, self._session)
         # A destination's name in the database is a keyed hash, so that a reader cannot confirm a guess of the URL.
-        named = {self._cipher.derive(f"destination {one.url}").hex()[:16]: one for one in found}
-        await notifications.settle_fully_sent(self._db, notifier.uid, [*named])
+        named = {self.cipher.derive(f"destination {one.url}").hex()[:16]: one for one in found}
+        await notifications.settle_fully_sent(self.db, notifier.uid, [*named])
         state.close()
         state.secret, state.invalid_urls = texts, [one for one in found if isinstance(one, InvalidUrl)]
         state.problem = None
         state.queues = {
-            name: DeliveryQueue(self._context, notifier, one, name, [*named])
+            name: DeliveryQueue(self.context, notifier, one, name, [*named], self._on_queue_change)
             for name, one in named.items()
             if isinstance(one, Destination)
         }
 
     def _test_if_requested(self, state: NotifierState) -> None:
         test_id = state.notifier.printable_annotation(TEST_ANNOTATION)
-        if test_id and test_id != state.running_test_id and self._health.leading:
+        if test_id and test_id != state.running_test_id and self.health.leading:
             state.running_test_id = test_id
             in_background(self._test(state, test_id))
 
@@ -206,7 +190,7 @@ class NotifierController:
 
     async def report(self, key: str) -> float | None:
         state, notifier = self._states.get(key), self._store.cached.get(key)
-        if not (state and notifier and self._health.leading):
+        if not (state and notifier and self.health.leading):
             return None
         if (notifier.uid, notifier.metadata.generation) != (state.notifier.uid, state.notifier.metadata.generation):
             return None
@@ -223,9 +207,8 @@ class NotifierController:
             return 0
         state.written_at = time.monotonic()
         if status.test and written.printable_annotation(TEST_ANNOTATION) == status.test.id:
-            return (
-                None if await self._store.patch(written, {"metadata": {"annotations": {TEST_ANNOTATION: None}}}) else 0
-            )
+            is_removed = await self._store.patch(written, {"metadata": {"annotations": {TEST_ANNOTATION: None}}})
+            return None if is_removed else 0
         return None
 
 

@@ -6,18 +6,14 @@ Each destination has its own queue and asyncio task, so a slow destination does 
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NoReturn
 
 from troupe_core.api.notifier import EventType, Notifier
 from troupe_core.database import notifications, recovery
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import QueuedNotification
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import repeat
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component, Context
 from troupe_operator.notifiers import formatting
 from troupe_operator.notifiers.destinations import Destination
 from troupe_operator.notifiers.failures import FailureKind, NotSentError
@@ -31,24 +27,23 @@ LONGEST_BACKOFF_SECONDS = 300
 POSTPONE_SECONDS, REFUSALS_IN_A_ROW = 600, 5
 
 
-@dataclass(frozen=True)
-class DeliveryContext:
-    """The objects that all delivery queues share."""
-
-    db: Database
-    health: OperatorHealth
-    metrics: Metrics
-    console_url: str | None
-    on_change: Callable[[str, bool], None]
-    """Asks for a status update. The arguments are the Notifier's key and whether its conditions have changed."""
+OnChange = Callable[[str, bool], None]
+"""Asks for a status update. The arguments are the Notifier's key and whether its conditions have changed."""
 
 
-class DeliveryQueue:
+class DeliveryQueue(Component):
     def __init__(
-        self, context: DeliveryContext, notifier: Notifier, destination: Destination, name: str, all_names: list[str]
+        self,
+        context: Context,
+        notifier: Notifier,
+        destination: Destination,
+        name: str,
+        all_names: list[str],
+        on_change: OnChange,
     ) -> None:
         """`name` identifies this destination in the database, and `all_names` identify all of the Notifier's."""
-        self._context, self._notifier, self._name, self._all_names = context, notifier, name, all_names
+        super().__init__(context)
+        self._notifier, self._name, self._all_names, self._on_change = notifier, name, all_names, on_change
         self.destination = destination
         self.problem: NotSentError | None = None
         self._has_tried = False
@@ -56,7 +51,8 @@ class DeliveryQueue:
         self._wake_event = asyncio.Event()
         self._failures, self._not_before, self._burst_restored_at = 0, 0.0, 0.0
         self._postponed: dict[str, float] = {}
-        self._task = asyncio.create_task(self._run())
+        # The controller wakes the queue while any message is waiting, so the queue needs no retry timer.
+        self._task = asyncio.create_task(repeat(self._deliver, LONGEST_BACKOFF_SECONDS, self._wake_event))
 
     def wake(self) -> None:
         if time.monotonic() >= self._not_before:
@@ -79,37 +75,31 @@ class DeliveryQueue:
         self._set_problem(None)
         return None
 
-    async def _run(self) -> NoReturn:
-        """The controller wakes the queue while any message is waiting, so the queue needs no retry timer."""
-        await repeat(self._deliver, LONGEST_BACKOFF_SECONDS, self._wake_event)
-
     async def _deliver(self) -> None:
         now, takes_summaries = time.monotonic(), self.destination.sender.takes_summaries
-        if not self._context.health.leading or now < self._not_before:
+        if not self.health.leading or now < self._not_before:
             return
         self._postponed = {one: until for one, until in self._postponed.items() if until > now}
         limit = MAX_SUMMARY_SIZE if takes_summaries else PAGE
-        found = await notifications.list_unsent(
-            self._context.db, self._notifier.uid, self._name, [*self._postponed], limit
-        )
+        found = await notifications.list_unsent(self.db, self._notifier.uid, self._name, [*self._postponed], limit)
         allowed = (
             max(BURST - (self._burst_restored_at - now) / PAUSE_SECONDS, 1) if self._burst_restored_at > now else BURST
         )
         for batch in [found] if takes_summaries and len(found) > allowed else [[one] for one in found]:
-            if not self._context.health.leading or not await self._attempt(batch):
+            if not self.health.leading or not await self._attempt(batch):
                 return
         if len(found) == limit:
             self.wake()
 
     async def _attempt(self, batch: list[QueuedNotification]) -> bool:
         """Sends one message or one summary, and returns whether the next may be sent immediately."""
-        context, ids, failure = self._context, [one.id for one in batch], None
+        ids, failure = [one.id for one in batch], None
         try:
             await self._send(batch)
         except NotSentError as error:
             failure = error
         result = "delivered" if not failure else "failed" if failure.kind == FailureKind.TRANSIENT else "refused"
-        context.metrics.notifications.labels(self._notifier.namespace, self._notifier.name, result).inc()
+        self.metrics.notifications.labels(self._notifier.namespace, self._notifier.name, result).inc()
         now = time.monotonic()
         self._failures = self._failures + 1 if failure and failure.kind != FailureKind.SOME_RECIPIENTS else 0
         # A destination that refuses several messages in a row probably refuses all of them, so the queue backs off.
@@ -130,23 +120,20 @@ class DeliveryQueue:
         """Retries until the database is available, because an unrecorded delivery would be sent again."""
         while True:
             try:
-                return await notifications.mark_sent(
-                    self._context.db, self._notifier.uid, ids, self._name, self._all_names
-                )
+                return await notifications.mark_sent(self.db, self._notifier.uid, ids, self._name, self._all_names)
             except UnavailableError:
                 await asyncio.sleep(1)
 
     def _set_problem(self, problem: NotSentError | None) -> None:
         has_changed = not self._has_tried or str(problem) != str(self.problem)
         self.problem, self._has_tried = problem, True
-        self._context.on_change(self._notifier.key, has_changed)
+        self._on_change(self._notifier.key, has_changed)
 
     async def _send(self, batch: list[QueuedNotification]) -> None:
-        context, sender = self._context, self.destination.sender
-        listed = [
-            await load_payload(context.db, one, context.console_url) for one in formatting.select_for_summary(batch)
-        ]
-        await recovery.check_same_epoch(context.db, batch[0].epoch)
+        sender = self.destination.sender
+        selected = formatting.select_for_summary(batch)
+        listed = [await load_payload(self.db, one, self.context.console_url) for one in selected]
+        await recovery.check_same_epoch(self.db, batch[0].epoch)
         if len(batch) == 1 or isinstance(sender, JsonWebhook):
             await self._send_one(listed[0])
         else:

@@ -150,15 +150,15 @@ def select_for_summary(batch: list[QueuedNotification]) -> list[QueuedNotificati
     seen: Counter[str] = Counter()
     ranks = {}
     for one in reversed(batch):
-        seen[sort := sort_events(one.occasions)[0]] += 1
-        ranks[one.id] = 0 if sort == EventType.APPROVAL_NEEDED else seen[sort]
+        seen[event := sort_events(one.occasions)[0]] += 1
+        ranks[one.id] = 0 if event == EventType.APPROVAL_NEEDED else seen[event]
     return sorted(sorted(batch, key=lambda one: ranks[one.id])[:MAX_LISTED], key=lambda one: one.at)
 
 
 def format_summary(batch: list[QueuedNotification], listed: list[Payload], namespace: str, quote: Quote) -> Message:
     counts = Counter(sort_events(one.occasions)[0] for one in batch)
-    tally = ", ".join(f"{counts[occasion]:,} {occasion}" for occasion in sort_events([*counts]))
-    severities = {EVENT_WORDING[occasion][1] for occasion in counts if occasion in EVENT_WORDING}
+    tally = ", ".join(f"{counts[event]:,} {event}" for event in sort_events([*counts]))
+    severities = {EVENT_WORDING[event][1] for event in counts if event in EVENT_WORDING}
     lines = []
     for one in listed:
         needs_approval = EventType.APPROVAL_NEEDED in one.events

@@ -50,10 +50,8 @@ class JsonWebhook:
     async def send(self, payload: Payload) -> None:
         moment = payload.at.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         data = {name: value for name, value in payload.wire().items() if name != "at"}
-        body, now = (
-            json.dumps({"type": payload.type, "timestamp": moment, "data": data}).encode(),
-            str(int(time.time())),
-        )
+        body = json.dumps({"type": payload.type, "timestamp": moment, "data": data}).encode()
+        now = str(int(time.time()))
         headers = {"webhook-id": payload.id, "webhook-timestamp": now}
         if self.key:
             headers["webhook-signature"] = signature(self.key, payload.id, now, body)

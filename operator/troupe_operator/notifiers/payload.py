@@ -71,8 +71,8 @@ class Payload(Model):
 
     @property
     def type(self) -> str:
-        verb_phrase = re.sub("(?<=.)(?=[A-Z])", "_", self.events[0].removeprefix(self.kind))
-        return f"{self.kind}.{verb_phrase}".lower()
+        event = re.sub("(?<=.)(?=[A-Z])", "_", self.events[0].removeprefix(self.kind))
+        return f"{self.kind}.{event}".lower()
 
     @property
     def origin(self) -> str:
@@ -83,8 +83,8 @@ class Payload(Model):
         )
 
 
-def sort_events(occasions: list[str]) -> list[str]:
-    return sorted(occasions, key=lambda one: ORDER.index(one) if one in ORDER else len(ORDER))
+def sort_events(events: list[str]) -> list[str]:
+    return sorted(events, key=lambda one: ORDER.index(one) if one in ORDER else len(ORDER))
 
 
 def test_payload(notifier: Notifier) -> Payload:
@@ -101,29 +101,29 @@ def test_payload(notifier: Notifier) -> Payload:
     )
 
 
-async def load_payload(db: Database, notice: QueuedNotification, console_url: str | None) -> Payload:
+async def load_payload(db: Database, queued: QueuedNotification, console_url: str | None) -> Payload:
     payload = Payload(
-        **notice.model_dump(exclude={"occasions", "detail", "epoch"}), events=sort_events(notice.occasions)
+        **queued.model_dump(exclude={"occasions", "detail", "epoch"}), events=sort_events(queued.occasions)
     )
-    namespace, name = notice.namespace, notice.name
-    if notice.kind in ("CronJob", "Runner"):
-        payload.message, payload.cron_job = notice.detail, name if notice.kind == "CronJob" else None
-        payload.command = f"kubectl -n {namespace} describe t{notice.kind.lower()} {name}"
+    namespace, name = queued.namespace, queued.name
+    if queued.kind in ("CronJob", "Runner"):
+        payload.message, payload.cron_job = queued.detail, name if queued.kind == "CronJob" else None
+        payload.command = f"kubectl -n {namespace} describe t{queued.kind.lower()} {name}"
     else:
         verb = "approve" if EventType.APPROVAL_NEEDED in payload.events else "logs"
-        payload.command = f"troupe {verb} -n {namespace} {'launch/' if notice.kind == 'Launch' else ''}{name}"
-        if subject := await notifications.load_subject(db, notice):
-            await _add_subject(db, payload, subject, notice.detail)
-        if notice.kind == "Launch" and EventType.RECOVERED in payload.events:
+        payload.command = f"troupe {verb} -n {namespace} {'launch/' if queued.kind == 'Launch' else ''}{name}"
+        if subject := await notifications.load_subject(db, queued):
+            await _add_subject(db, payload, subject, queued.detail)
+        if queued.kind == "Launch" and EventType.RECOVERED in payload.events:
             payload.resolves = [
                 payload.model_copy(update={"cron_job": cron_job, "scope": scope}).origin
-                for cron_job, scope in await notifications.list_recovered_failures(db, notice)
+                for cron_job, scope in await notifications.list_recovered_failures(db, queued)
             ]
         if verb == "logs" and payload.phase and not (payload.hosts or payload.events[0] in EVENTS_BEFORE_END):
             payload.command = payload.command.replace("logs", "get", 1)  # A Job without hosts may have no output.
     if console_url:
-        plural = "launches" if notice.kind == "Launch" else f"{notice.kind.lower()}s"
-        is_archived = notice.kind in ("Job", "Launch")
+        plural = "launches" if queued.kind == "Launch" else f"{queued.kind.lower()}s"
+        is_archived = queued.kind in ("Job", "Launch")
         payload.url = page_url(console_url, plural, namespace, name, payload.uid if is_archived else None)
     return payload
 
@@ -134,11 +134,8 @@ async def _add_subject(db: Database, payload: Payload, subject: NotificationSubj
     payload.by, payload.cron_job, payload.template = subject.created_by, subject.cron_job, subject.template
     payload.labels = (subject.about or {}).get("metadata", {}).get("labels") or None
     if payload.kind == "Launch":
-        payload.scope, payload.check, progress = (
-            subject.scope,
-            subject.mode == "check",
-            subject.progress or LaunchStatus(),
-        )
+        payload.scope, payload.check = subject.scope, subject.mode == "check"
+        progress = subject.progress or LaunchStatus()
         progress = progress.as_archived() if has_ended and subject.phase else progress
         jobs = _add_launch(payload, progress, approval_step, has_ended=has_ended)
     else:
@@ -157,10 +154,8 @@ def _add_job(payload: Payload, job: NotificationSubject, *, has_ended: bool) -> 
         payload.phase, payload.reason, payload.message = job.phase, job.reason, job.message
         payload.hosts = job.hosts if job.hosts.total else None
         if job.phase == Phase.SUCCEEDED:
-            payload.reason, payload.message = (
-                job.phase,
-                success_message(job.hosts.ok, job.hosts.changed, is_check=payload.check),
-            )
+            payload.reason = job.phase
+            payload.message = success_message(job.hosts.ok, job.hosts.changed, is_check=payload.check)
     return {payload.uid: None}
 
 
@@ -179,12 +174,8 @@ def _add_launch(
         return {waiting_step.preview.uid: None} if waiting_step.preview and waiting_step.preview.uid else {}
     ran = [step for step in steps if step.uid and step.hosts and not step.resumed_from]
     if has_ended:
-        payload.phase, payload.reason, payload.message, payload.hosts = (
-            launch.phase,
-            launch.reason,
-            launch.message,
-            _total(ran),
-        )
+        payload.phase, payload.reason, payload.message = launch.phase, launch.reason, launch.message
+        payload.hosts = _total(ran)
     return {step.uid or "": step.name if len(steps) > 1 else None for step in ran}
 
 
@@ -196,9 +187,8 @@ def _total(steps: list[StepStatus]) -> HostCounts | None:
 
 
 async def _add_hosts(db: Database, payload: Payload, jobs: dict[str, str | None]) -> None:
-    rows = sorted(
-        await notifications.list_failed_and_changed_hosts(db, [*jobs]), key=lambda row: [*jobs].index(row.job)
-    )
+    rows = await notifications.list_failed_and_changed_hosts(db, [*jobs])
+    rows.sort(key=lambda row: [*jobs].index(row.job))
     failed = [
         FailedHost(host=row.host, result=row.result, step=jobs[row.job], task=row.task, message=row.message)
         for row in rows

@@ -11,10 +11,9 @@ from troupe_core import GROUP
 from troupe_core.api.resource import Body
 from troupe_core.api.runner import ReplicaStatus, Runner
 from troupe_core.database.rows import Pool
-from troupe_core.kube.client import ApiError, Kube, path
+from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.tasks import gather_all
-from troupe_operator.control.health import OperatorHealth
-from troupe_operator.control.store import Store
+from troupe_operator.control.context import Component, Context
 
 MARKS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 # This annotation lists the marks that the operator has added. Any that the pod had of its own are left alone.
@@ -44,12 +43,12 @@ def _annotation_patch(annotations: Body, busy: bool) -> Body:
     return missing and missing | {ADDED_MARKS: " ".join([*annotations.get(ADDED_MARKS, "").split(), *missing])}
 
 
-class BusyPods:
+class BusyPods(Component):
     """Keeps each pod's marks in step with its runs. Only the leading operator does this."""
 
-    def __init__(self, kube: Kube, store: Store[Runner], health: OperatorHealth, poll_seconds: float) -> None:
-        self._kube, self._store, self._health = kube, store, health
-        self._delay = POLLS_BEFORE_MARKING * poll_seconds
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._delay = POLLS_BEFORE_MARKING * context.poll_seconds
         self._busy_since: dict[Pod, float] = {}
         self._marked: dict[Pod, bool] = {}
         """Whether each pod is marked. An unlisted pod must be checked, since an earlier leader may have marked it."""
@@ -57,7 +56,7 @@ class BusyPods:
     def _runs_by_pod(self, pools: list[Pool]) -> dict[Pod, int]:
         runs: dict[Pod, int] = {}
         for pool in pools:
-            runner = self._store.cached.get(pool.key)
+            runner = self.stores[Runner].cached.get(pool.key)
             if runner and RUNNER_LABEL in runner.metadata.labels:
                 for member in pool.members:
                     pod = Pod(pool.namespace, pool.name, pod_of(member))
@@ -65,7 +64,7 @@ class BusyPods:
         return runs
 
     async def mark_all(self, pools: list[Pool]) -> None:
-        if not self._health.leading:
+        if not self.health.leading:
             self._busy_since, self._marked = {}, {}
             return
         runs, now = self._runs_by_pod(pools), time.monotonic()
@@ -83,12 +82,12 @@ class BusyPods:
     async def _set_marks(self, pod: Pod, busy: bool) -> bool:
         """Returns False if the pod changed during the call, which must then be repeated."""
         try:
-            body = await self._kube.get(path("pods", pod.namespace, pod.name))
+            body = await self.kube.get(path("pods", pod.namespace, pod.name))
             # A replica chooses its own id, and could name any pod. So only a pod with its runner's label is changed.
             if not body or body["metadata"].get("labels", {}).get(RUNNER_LABEL) != pod.runner:
                 return True
             patch = _annotation_patch(body["metadata"].get("annotations", {}), busy)
-            return not patch or bool(await self._kube.patch(body, {"metadata": {"annotations": patch}}))
+            return not patch or bool(await self.kube.patch(body, {"metadata": {"annotations": patch}}))
         except ApiError as error:
             if error.status != 403:  # With the chart's markBusyPods off, the operator has no right to pods.
                 raise

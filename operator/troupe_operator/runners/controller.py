@@ -12,15 +12,12 @@ from troupe_core import API_VERSION, GROUP
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
 from troupe_core.database import runners
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import Pool
-from troupe_core.kube.client import Kube
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.runtime.tasks import gather_all
-from troupe_core.security.encryption import Cipher
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import read_token
-from troupe_operator.control.store import Change, Store
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.runners.status import RunnerState, build_status, state_for_pool, state_for_problem
 
@@ -39,24 +36,17 @@ class Declared:
     problem: RunnerState | None
 
 
-class RunnerController:
+class RunnerController(Component):
     def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        kube: Kube,
-        store: Store[Runner],
-        metrics: Metrics,
-        home: str,
-        on_routes_changed: Callable[[], None],
-        on_pools_changed: Callable[[], None],
+        self, context: Context, on_routes_changed: Callable[[], None], on_pools_changed: Callable[[], None]
     ) -> None:
-        self._db, self._cipher, self._kube, self._store, self._metrics = db, cipher, kube, store, metrics
-        self._home, self._on_routes_changed, self._on_pools_changed = home, on_routes_changed, on_pools_changed
+        super().__init__(context)
+        self._store = self.stores[Runner]
+        self._on_routes_changed, self._on_pools_changed = on_routes_changed, on_pools_changed
         self._declared: dict[str, Declared] = {}
         self._routes: object = None
         self.to_declare = WorkQueue(self.declare, workers=2)
-        store.listeners.append(self._on_change)
+        self._store.listeners.append(self._on_change)
 
     async def run(self) -> None:
         await self.to_declare.run()
@@ -68,11 +58,11 @@ class RunnerController:
     async def declare(self, key: str) -> float | None:
         """Makes the database's row match the Runner, and returns the seconds after which to do so again."""
         runner = await self._store.get(key)
-        pool = await runners.find_by_name(self._db, *key.split("/"))
+        pool = await runners.find_by_name(self.db, *key.split("/"))
         if runner is None:
             self._declared.pop(key, None)
             if pool and pool.uid:
-                await runners.remove(self._db, pool.id)
+                await runners.remove(self.db, pool.id)
             return None
         if self._is_self_registered(runner) and pool and pool.gone:
             await self._store.delete(runner)
@@ -87,7 +77,7 @@ class RunnerController:
 
     def _is_self_registered(self, runner: Runner) -> bool:
         """The label alone proves nothing, since any user can set it. RTEs register only in the operator's namespace."""
-        is_labelled = REGISTERED_LABEL in runner.metadata.labels and runner.namespace == self._home
+        is_labelled = REGISTERED_LABEL in runner.metadata.labels and runner.namespace == self.scope.home
         return is_labelled and not runner.spec.token_secret_ref
 
     async def _record(self, runner: Runner) -> RunnerState | None:
@@ -100,7 +90,7 @@ class RunnerController:
                 token = await self._read_token(runner)
             except NotUsableError as missing:
                 problem = state_for_problem(missing.reason, str(missing))
-        duplicate = await runners.declare(self._db, self._cipher, runner, token=token, registered=registered)
+        duplicate = await runners.declare(self.db, self.cipher, runner, token=token, registered=registered)
         if duplicate:
             return state_for_problem(Reason.DUPLICATE, f"the Runner {duplicate} has the same URL and token")
         return problem
@@ -108,7 +98,7 @@ class RunnerController:
     async def _read_token(self, runner: Runner) -> str:
         if not (reference := runner.spec.token_secret_ref):
             raise NotUsableError(Reason.TOKEN_MISSING, "spec.tokenSecretRef must name the Secret that holds RTE_TOKEN")
-        return await read_token(self._kube, runner.namespace, reference.name, "runner", reference.key)
+        return await read_token(self.kube, runner.namespace, reference.name, "runner", reference.key)
 
     async def update_statuses(self, pools: list[Pool]) -> None:
         """Updates every Runner's status, and calls `on_routes_changed` if a waiting Job may now find its runner."""
@@ -118,8 +108,8 @@ class RunnerController:
             self._on_routes_changed()
         for pool in pools:
             if pool.approved:  # Anyone may ask to join under any name, and must not add series that way.
-                self._metrics.init_runner_series(pool.namespace, pool.name)
-        self._metrics.remove_stale_runner_series({pool.name for pool in pools}, time.monotonic())
+                self.metrics.init_runner_series(pool.namespace, pool.name)
+        self.metrics.remove_stale_runner_series({pool.name for pool in pools}, time.monotonic())
         by_key = {pool.key: pool for pool in pools}
         await gather_all(
             *(self._create_resource(pool) for pool in pools if pool.registered and pool.uid is None),
@@ -149,5 +139,5 @@ class RunnerController:
             "metadata": {"namespace": pool.namespace, "name": pool.name, "labels": {REGISTERED_LABEL: "true"}},
             "spec": {"url": pool.url, "default": pool.is_default},
         }
-        if pool.key in self._store.cached or await self._kube.create(body):
+        if pool.key in self._store.cached or await self.kube.create(body):
             self.to_declare.add(pool.key)

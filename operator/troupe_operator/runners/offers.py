@@ -13,11 +13,9 @@ from cryptography.exceptions import InvalidTag
 
 from troupe_core.api.states import Reason
 from troupe_core.database import jobs, runners
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import Pool
 from troupe_core.runtime.tasks import in_background, report_failure, wait_for_event
-from troupe_core.security.encryption import Cipher
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component, Context
 
 # The results of an offer, by HTTP status. They are also the values of a label in the metric `troupe_offers_total`.
 RESULTS = {202: "claimed", 204: "empty", 503: "full", 401: "unauthorized"}
@@ -38,29 +36,16 @@ def _connection_error(runner: Pool, results: list[str]) -> str | None:
     return f"the RTE at {runner.url} {problem}"
 
 
-class Offers:
+class Offers(Component):
     """Runs one task for each runner that has ready runs. The task makes offers until the runner's queue is empty."""
 
-    def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        metrics: Metrics,
-        offer_over_socket: Callable[[int], None],
-        *,
-        poll_seconds: float,
-        offer_seconds: float,
-    ) -> None:
-        self._db, self._cipher, self._metrics, self._send_over_socket = db, cipher, metrics, offer_over_socket
-        self._poll_seconds, self._offer_seconds = poll_seconds, offer_seconds
+    def __init__(self, context: Context, offer_over_socket: Callable[[int], None], offer_seconds: float) -> None:
+        super().__init__(context)
+        self._send_over_socket = offer_over_socket
+        self._poll_seconds, self._offer_seconds = context.poll_seconds, offer_seconds
         # A Service balances connections, not requests, so each offer opens a new connection.
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(force_close=True, limit=0), timeout=TIMEOUT
-        )
+        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True, limit=0), timeout=TIMEOUT)
         self._wakes: dict[int, asyncio.Event] = {}
-
-    async def close(self) -> None:
-        await self._session.close()
 
     def keep_offering(self, runner: int) -> None:
         """Starts the runner's task if it has none."""
@@ -78,7 +63,7 @@ class Offers:
         try:
             while True:
                 wake.clear()
-                runner = await runners.load_pool(self._db, runner_id)
+                runner = await runners.load_pool(self.db, runner_id)
                 if runner and runner.queued:
                     offer = self._offer_over_http if runner.mode == "Database" else self._offer_over_socket
                     await wait_for_event(wake, await offer(runner))
@@ -95,7 +80,7 @@ class Offers:
             self._send_over_socket(runner.id)
             return self._poll_seconds
         if runner.ready_replicas and not runner.connection_error:
-            await runners.add_waiting_lines(self._db, runner.id, runner.now)
+            await runners.add_waiting_lines(self.db, runner.id, runner.now)
         return self._offer_seconds
 
     async def _offer_over_http(self, runner: Pool) -> float:
@@ -103,17 +88,17 @@ class Offers:
         results, latest = await self._post_until_claimed(runner)
         error = _connection_error(runner, results)
         if error != runner.connection_error:
-            await runners.set_connection_error(self._db, runner.id, error)
+            await runners.set_connection_error(self.db, runner.id, error)
         if results[-1] == "claimed" or not latest or not latest.queued:
             return 0
         # Queued Jobs fail only if no replica could be reached at all. A slow replica may be claiming one, and a
         # wrong token or key may be in the middle of a rotation.
         if error and not runner.waits and set(results) <= {"unreachable", "timeout"}:
-            for job in await jobs.list_waiting_for_slot(self._db, runner.id, runner.now):
-                await jobs.refuse(self._db, job.uid, Reason.RUNNER_UNAVAILABLE, error, from_queue=True)
+            for job in await jobs.list_waiting_for_slot(self.db, runner.id, runner.now):
+                await jobs.refuse(self.db, job.uid, Reason.RUNNER_UNAVAILABLE, error, from_queue=True)
             return self._poll_seconds
         if "full" in results:
-            await runners.add_waiting_lines(self._db, runner.id, runner.now)
+            await runners.add_waiting_lines(self.db, runner.id, runner.now)
         missed_a_free_replica = latest.has_room and "empty" not in results
         return self._poll_seconds if missed_a_free_replica else self._offer_seconds
 
@@ -124,10 +109,10 @@ class Offers:
         tries = TRIES_PER_REPLICA * max(runner.ready_replicas, 1)
         while len(results) < tries and results.count("timeout") + results.count("slow") < MAX_TIMEOUTS:
             results.append(await self._post_offer(runner))
-            self._metrics.offers.labels(runner.namespace, runner.name, results[-1]).inc()
+            self.metrics.offers.labels(runner.namespace, runner.name, results[-1]).inc()
             if results[-1] == "claimed":
                 break
-            latest = await runners.load_pool(self._db, runner.id)
+            latest = await runners.load_pool(self.db, runner.id)
             if not latest or not latest.queued or (ANSWERS.intersection(results) and not latest.has_room):
                 break
         return results, latest
@@ -135,12 +120,12 @@ class Offers:
     async def _post_offer(self, runner: Pool) -> str:
         """Sends one offer and returns its result. "sealed" means that the runner's token cannot be decrypted."""
         try:
-            token = runners.decrypt_token(runner, self._cipher)
+            token = runners.decrypt_token(runner, self.cipher)
         except InvalidTag:
             return "sealed"
         try:
             url, headers = f"{runner.url}/rte/v1/jobs", {"Authorization": f"Bearer {token}"}
-            async with self._session.post(url, headers=headers, allow_redirects=False) as response:
+            async with self.session.post(url, headers=headers, allow_redirects=False) as response:
                 return RESULTS.get(response.status, "unreachable")
         except aiohttp.SocketTimeoutError:
             return "slow"

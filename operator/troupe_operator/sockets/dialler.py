@@ -13,15 +13,12 @@ from cryptography.exceptions import InvalidTag
 
 from troupe_core.api.runner import Runner
 from troupe_core.database import runners
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import Pool
-from troupe_core.kube.client import Kube
 from troupe_core.protocol import wire
 from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.runtime.tasks import in_background
-from troupe_core.security.encryption import Cipher
+from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import data_of, read_secret
-from troupe_operator.control.store import Store
 from troupe_operator.sockets.hub import SocketHub
 
 # A replica answers with this HTTP status if it already has a socket to the operator that dials.
@@ -32,20 +29,12 @@ REDIAL_SECONDS = 1
 DISCOVERY_SECONDS = 5
 
 
-class InboundDialler:
+class InboundDialler(Component):
     """Keeps a socket open to each replica of each inbound Runner, and hands the sockets to the hub."""
 
-    def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        kube: Kube,
-        store: Store[Runner],
-        hub: SocketHub,
-        on_closed: Callable[[], None],
-    ) -> None:
-        self._db, self._cipher, self._kube, self._store, self._hub = db, cipher, kube, store, hub
-        self._on_closed, self._operator_id = on_closed, str(uuid4())
+    def __init__(self, context: Context, hub: SocketHub, on_closed: Callable[[], None]) -> None:
+        super().__init__(context)
+        self._hub, self._on_closed, self._operator_id = hub, on_closed, str(uuid4())
         self.session = wire.create_client_session()
         self._dialling: set[int] = set()
 
@@ -75,15 +64,15 @@ class InboundDialler:
 
     async def _dial(self, pool: Pool) -> wire.Socket | None:
         """Returns None if no socket was opened, and records the cause unless the runner works nonetheless."""
-        runner = self._store.cached.get(pool.key)
+        runner = self.stores[Runner].cached.get(pool.key)
         if not runner or not pool.url or not (reference := runner.spec.token_secret_ref):
             return None
         try:
-            secret = await read_secret(self._kube, pool.namespace, reference.name, "runner")
+            secret = await read_secret(self.kube, pool.namespace, reference.name, "runner")
             authority = data_of(secret).get("ca.crt")
             tls = ssl.create_default_context(cadata=authority.decode("utf-8-sig") if authority else None)
             headers = {
-                "Authorization": f"Bearer {runners.decrypt_token(pool, self._cipher)}",
+                "Authorization": f"Bearer {runners.decrypt_token(pool, self.cipher)}",
                 wire.OPERATOR_HEADER: self._operator_id,
             }
             # The load balancer may pick a replica that is connected already, so each known one earns an extra try.
@@ -94,5 +83,5 @@ class InboundDialler:
         except (OSError, ValueError, InvalidTag, NotUsableError) as error:
             is_duplicate = isinstance(error, wire.NotAcceptedError) and error.status == ALREADY_CONNECTED
             if not is_duplicate and (pool.connection_error or not pool.ready_replicas):
-                await runners.set_connection_error(self._db, pool.id, f"cannot dial {pool.url}: {error}")
+                await runners.set_connection_error(self.db, pool.id, f"cannot dial {pool.url}: {error}")
             return None

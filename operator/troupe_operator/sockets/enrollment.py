@@ -19,17 +19,15 @@ from troupe_core import API_VERSION, GROUP
 from troupe_core.api.resource import Body
 from troupe_core.api.runner import FINGERPRINT_ANNOTATION, PROOF_ANNOTATION, Runner
 from troupe_core.database import runners
-from troupe_core.database.connection import Database
 from troupe_core.database.rows import RunnerRow
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.protocol import wire
 from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.runtime.tasks import gather_all
 from troupe_core.security import join_tokens
 from troupe_core.security.encryption import fingerprint, join_proof, same_secret
-from troupe_operator.control.health import Scope
+from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import SHORTEST_TOKEN, data_of, read_secret
-from troupe_operator.control.store import Store
 from troupe_operator.sockets.hub import SocketHub
 
 REQUEST_LABEL = f"{GROUP}/join-request"
@@ -60,14 +58,12 @@ class JoinRequest:
         return {FINGERPRINT_ANNOTATION: fingerprint(self.token), PROOF_ANNOTATION: join_proof(self.token, namespace)}
 
 
-class Enrollment:
+class Enrollment(Component):
     """The HTTP application on SOCKET_PORT, which authenticates an RTE and then hands its socket to the hub."""
 
-    def __init__(
-        self, db: Database, kube: Kube, store: Store[Runner], hub: SocketHub, scope: Scope, *, allow_joining: bool
-    ) -> None:
-        self._db, self._kube, self._store, self._hub, self._scope = db, kube, store, hub, scope
-        self._allow_joining = allow_joining
+    def __init__(self, context: Context, hub: SocketHub, *, allow_joining: bool) -> None:
+        super().__init__(context)
+        self._store, self._hub, self._allow_joining = self.stores[Runner], hub, allow_joining
         self._handshakes = asyncio.Semaphore(MAX_HANDSHAKES)
         self._joining = asyncio.Lock()
 
@@ -83,13 +79,11 @@ class Enrollment:
             async with self._handshakes:
                 runner = await self._authenticate(request)
         except UnavailableError:
-            raise wire.handshake_error(
-                web.HTTPServiceUnavailable, "the operator cannot reach the database or the cluster"
-            ) from None
+            cause = "the operator cannot reach the database or the cluster"
+            raise wire.handshake_error(web.HTTPServiceUnavailable, cause) from None
         if self._hub.is_full(runner):
-            raise wire.handshake_error(
-                web.HTTPTooManyRequests, f"this Runner has {self._hub.count(runner.id)} sockets already"
-            )
+            cause = f"this Runner has {self._hub.count(runner.id)} sockets already"
+            raise wire.handshake_error(web.HTTPTooManyRequests, cause)
         socket = await wire.accept(request)
         # aiohttp cancels a handler whose client has gone, but the hub must still record the disconnection.
         await asyncio.shield(self._hub.serve(socket, runner))
@@ -103,7 +97,7 @@ class Enrollment:
             raise wire.handshake_error(web.HTTPUnauthorized, UNKNOWN)
         namespace, name = named.groups()
         # The lookup ignores the join token, so that revoking one does not lock out the RTEs that have joined with it.
-        row = await runners.find_outbound(self._db, namespace, name, token)
+        row = await runners.find_outbound(self.db, namespace, name, token)
         if row and row.join_proof == runners.WAIVED and (known := self._store.cached.get(row.key)):
             # This RTE joined before there were proofs. Its Runner gets one now, which survives a loss of the database.
             with contextlib.suppress(ApiError):
@@ -125,9 +119,9 @@ class Enrollment:
         This returns only if the name belongs to another RTE. The caller's refusal then does not reveal that.
         """
         secret = await self._read_join_secret(request.join_token) if request.join_token else None
-        home = self._scope.home
+        home = self.scope.home
         namespace = _join_terms(secret).get("namespace", home) if secret else request.namespace or home
-        if (request.namespace or namespace) != namespace or not self._scope.serves(namespace):
+        if (request.namespace or namespace) != namespace or not self.scope.serves(namespace):
             raise wire.handshake_error(web.HTTPForbidden, "this RTE cannot join in that namespace")
         known = await self._store.get(f"{namespace}/{request.name}")
         if not known:
@@ -162,10 +156,9 @@ class Enrollment:
         metadata = {"namespace": namespace, "name": request.name, "labels": labels, "annotations": annotations}
         spec = {"mode": "Outbound", "approved": secret is not None} | ({"pooled": True} if request.pooled else {})
         body = {"apiVersion": API_VERSION, "kind": Runner.kind, "metadata": metadata, "spec": spec}
-        if created := await self._kube.create(body):
-            self._store.remember(
-                Runner(created)
-            )  # The Runner must count against MAX_PENDING before the watch reports it.
+        if created := await self.kube.create(body):
+            # The Runner must count against MAX_PENDING before the watch reports it.
+            self._store.remember(Runner(created))
         if not secret:
             raise wire.handshake_error(web.HTTPForbidden, PENDING.format(namespace, request.name))
 
@@ -175,7 +168,7 @@ class Enrollment:
         if not (parts := join_tokens.TOKEN.fullmatch(join_token)):
             raise invalid
         try:
-            secret = await read_secret(self._kube, self._scope.home, join_tokens.secret_name(parts[1]), "join")
+            secret = await read_secret(self.kube, self.scope.home, join_tokens.secret_name(parts[1]), "join")
             terms = _join_terms(secret)
             expiration = datetime.fromisoformat(terms.get("expiration", "9999-01-01T00:00Z"))
             is_current = expiration > datetime.now(UTC) and int(terms.get("uses", 1)) > 0
@@ -188,7 +181,7 @@ class Enrollment:
     async def _count_use(self, secret: Body) -> None:
         """Counts one use of a join token that has a limit. The database counts, so that all operators agree."""
         uses = _join_terms(secret).get("uses")
-        if uses and not await runners.use_join_token(self._db, secret["metadata"]["uid"], int(uses)):
+        if uses and not await runners.use_join_token(self.db, secret["metadata"]["uid"], int(uses)):
             raise wire.handshake_error(web.HTTPUnauthorized, "the join token is used up")
 
     async def expire_requests(self, seconds: float) -> None:

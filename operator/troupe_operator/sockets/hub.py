@@ -11,15 +11,14 @@ from uuid import UUID
 from troupe_core import NO_DATABASE
 from troupe_core.api.states import Reason
 from troupe_core.database import runners
-from troupe_core.database.connection import Database, UnwritableError
+from troupe_core.database.connection import UnwritableError
 from troupe_core.database.replicas import DatabaseLink, SocketLimits
 from troupe_core.database.rows import Pool, RunnerRow
 from troupe_core.protocol import wire
 from troupe_core.protocol.link import MAX_SOCKET_REPLICAS
 from troupe_core.runtime.errors import RefusedError, UnavailableError
 from troupe_core.runtime.tasks import in_background, log
-from troupe_core.security.encryption import Cipher
-from troupe_operator.control.metrics import Metrics
+from troupe_operator.control.context import Component, Context
 
 # Further calls stay unread in the socket, which limits one RTE's share of memory and of database connections.
 CALLS_AT_ONCE = 4
@@ -27,22 +26,14 @@ MAX_SOCKETS, MAX_POOLED_SOCKETS = 8, MAX_SOCKET_REPLICAS
 DISCONNECTED = "no operator holds a socket to the RTE"
 
 
-class RteConnection:
+class RteConnection(Component):
     """One socket to one RTE process."""
 
-    def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        metrics: Metrics,
-        socket: wire.Socket,
-        runner: RunnerRow,
-        limits: SocketLimits,
-    ) -> None:
+    def __init__(self, context: Context, socket: wire.Socket, runner: RunnerRow, limits: SocketLimits) -> None:
+        super().__init__(context)
         self.socket, self.runner = socket, runner
         self.incarnation: UUID | None = None
-        self._db, self._metrics, self._limits = db, metrics, limits
-        self._link = DatabaseLink(db, cipher, runner.fingerprint or "", limits=limits)
+        self._link = DatabaseLink(self.db, self.cipher, runner.fingerprint or "", limits=limits)
         self._call_slots = asyncio.Semaphore(CALLS_AT_ONCE)
         self._pending_hints: set[str] = set()
 
@@ -71,7 +62,7 @@ class RteConnection:
             log.info("the socket of %s has closed: %s", self.runner.key, error)
         if self.incarnation:
             with contextlib.suppress(UnavailableError):
-                await runners.set_socket_error(self._db, self.runner.id, self.incarnation, DISCONNECTED)
+                await runners.set_socket_error(self.db, self.runner.id, self.incarnation, DISCONNECTED)
 
     async def _handle_message(self, message: wire.Call | wire.Refused) -> None:
         try:
@@ -104,10 +95,10 @@ class RteConnection:
 
     async def _handle_refused_offer(self) -> None:
         """Count an offer that the RTE has refused. If no other replica has room, tell the queued Jobs to wait."""
-        self._metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
-        runner = await runners.load_pool(self._db, self.runner.id)
+        self.metrics.offers.labels(self.runner.namespace, self.runner.name, "full").inc()
+        runner = await runners.load_pool(self.db, self.runner.id)
         if runner and (not runner.has_room if runner.pooled else runner.active_incarnation == self.incarnation):
-            await runners.add_waiting_lines(self._db, runner.id, runner.now)
+            await runners.add_waiting_lines(self.db, runner.id, runner.now)
 
     async def _make_call(self, call: wire.Call) -> wire.Reply:
         reply = wire.Reply(id=call.id)
@@ -116,12 +107,12 @@ class RteConnection:
                 case wire.HeartbeatCall():
                     self._check_incarnation(call.body.incarnation)
                     reply.heartbeat = await self._link.heartbeat(call.body)
-                    await runners.set_socket_error(self._db, self.runner.id, call.body.incarnation, None)
+                    await runners.set_socket_error(self.db, self.runner.id, call.body.incarnation, None)
                 case wire.ClaimCall():
                     self._check_incarnation(call.body.incarnation)
                     reply.assignment = await self._link.claim(call.body)
                     if reply.assignment:
-                        self._metrics.offers.labels(self.runner.namespace, self.runner.name, "claimed").inc()
+                        self.metrics.offers.labels(self.runner.namespace, self.runner.name, "claimed").inc()
                 case wire.AppendCall():
                     await self._link.append(call.body)
                 case wire.FinishCall():
@@ -144,14 +135,14 @@ class RteConnection:
             raise wire.ProtocolError("one socket speaks for one process")
 
 
-class SocketHub:
+class SocketHub(Component):
     """All sockets that this operator holds, by the id of their runner."""
 
-    def __init__(self, db: Database, cipher: Cipher, metrics: Metrics, lease_seconds: float, output_bytes: int) -> None:
-        self._db, self._cipher, self._metrics = db, cipher, metrics
+    def __init__(self, context: Context, lease_seconds: float, output_bytes: int) -> None:
+        super().__init__(context)
         self._lease_seconds, self._output_bytes = lease_seconds, output_bytes
         self._connections: dict[int, set[RteConnection]] = {}
-        self._metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
+        self.metrics.sockets.set_function(lambda: sum(map(len, self._connections.values())))
 
     def count(self, runner: int) -> int:
         return len(self._connections.get(runner, ()))
@@ -161,7 +152,7 @@ class SocketHub:
 
     async def serve(self, socket: wire.Socket, runner: RunnerRow) -> None:
         limits = SocketLimits(runner.id, self._lease_seconds, self._output_bytes)
-        connection = RteConnection(self._db, self._cipher, self._metrics, socket, runner, limits)
+        connection = RteConnection(self.context, socket, runner, limits)
         self._connections.setdefault(runner.id, set()).add(connection)
         try:
             await connection.serve()

@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from troupe_core import CREATED_BY, CRON_LABEL, MASK, TEMPLATE_LABEL
@@ -11,11 +10,11 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import MAX_CHOICES, ChoicesFrom, ConfigMapKey, CronJobOutput, Parameter, Template
 from troupe_core.database import jobs
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.launching import parameters
 from troupe_core.launching.plan import default_listing_spec
 from troupe_core.runtime.errors import NotUsableError
+from troupe_operator.control.context import Component
 from troupe_operator.control.references import read_config_map
 from troupe_operator.jobs.resource_writes import build_owned_job
 
@@ -33,12 +32,8 @@ def _not_known(message: str) -> NotUsableError:
     return NotUsableError(Reason.CHOICES_UNKNOWN, message)
 
 
-@dataclass(frozen=True)
-class ChoicesFinder:
+class ChoicesFinder(Component):
     """Looks up the current choices of a parameter."""
-
-    db: Database
-    kube: Kube
 
     async def find(self, template: Template, parameter: Parameter, source: ChoicesFrom) -> list[Any]:
         """Returns the choices in the parameter's type, or raises NotUsableError to say why they are unknown."""
@@ -67,9 +62,8 @@ class ChoicesFinder:
         children += [one async for one in self.kube.find_all(Launch, namespace, selector)]
         successes = [one for one in children if one.status.phase == Phase.SUCCEEDED and one.cron_job == name]
         if not successes:
-            raise NoNewChoicesError(
-                Reason.CHOICES_UNKNOWN, f"the CronJob '{name}' has no success yet: troupe trigger {name}"
-            )
+            message = f"the CronJob '{name}' has no success yet: troupe trigger {name}"
+            raise NoNewChoicesError(Reason.CHOICES_UNKNOWN, message)
         latest = max(successes, key=lambda one: (one.status.completion_time, one.metadata.creation_timestamp))
         found = (latest.status.outputs or {}).get(source.key)
         if not isinstance(found, list) or any(isinstance(item, dict | list | None) for item in found):
@@ -104,9 +98,8 @@ class ChoicesFinder:
         elif listing.is_final:
             if listing.spec.ttl_seconds_after_finished is None:
                 await self.kube.patch(listing.body, {"spec": {"ttlSecondsAfterFinished": FAILED_LISTING_TTL_SECONDS}})
-            raise NoNewChoicesError(
-                Reason.CHOICES_UNKNOWN, f"the Job '{name}' could not list them: {listing.status.message}"
-            )
+            message = f"the Job '{name}' could not list them: {listing.status.message}"
+            raise NoNewChoicesError(Reason.CHOICES_UNKNOWN, message)
         state = f": {listing.status.message}" if listing and listing.status.phase == Phase.PENDING else ""
         raise NoNewChoicesError(Reason.WAITING_FOR_JOB, f"the Job '{name}' is listing them{state}")
 

@@ -9,16 +9,13 @@ from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import FoundChoices, Template, TemplateStatus, WebhookStatus
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import Kube
 from troupe_core.launching import validation
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
-from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import TemplateKey
 from troupe_operator.control.conditions import conditions
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Change, Stores
+from troupe_operator.control.context import Component, Context
+from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs.admission import POLLED_REASONS
 from troupe_operator.jobs.inputs import add_referenced
@@ -33,25 +30,18 @@ TOO_LARGE = "the API server refused its choices, which are too large beside its 
 DescribeWebhooks = Callable[[Template], Awaitable[list[WebhookStatus]]]
 
 
-class TemplateController:
+class TemplateController(Component):
     """Checks a Template again when it, a step's Template, or a Job that supplies its choices changes."""
 
-    def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        kube: Kube,
-        stores: Stores,
-        metrics: Metrics,
-        describe_webhooks: DescribeWebhooks,
-    ) -> None:
-        self._cipher, self._kube, self._store, self._metrics = cipher, kube, stores[Template], metrics
-        self._choices, self._describe_webhooks = ChoicesFinder(db, kube), describe_webhooks
+    def __init__(self, context: Context, describe_webhooks: DescribeWebhooks) -> None:
+        super().__init__(context)
+        self._store, self._choices = self.stores[Template], ChoicesFinder(context)
+        self._describe_webhooks = describe_webhooks
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._waiters = Waiters(self._queue.add)
         self._store.listeners.append(self._on_change)
-        stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
-        stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
+        self.stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
+        self.stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
 
     async def run(self) -> None:
         await self._queue.run()
@@ -59,10 +49,10 @@ class TemplateController:
     def _on_change(self, change: Change[Template]) -> None:
         template = change.resource
         if change.is_deletion:
-            self._metrics.forget_template(template.namespace, template.name)
+            self.metrics.forget_template(template.namespace, template.name)
             self._waiters.keep_only(self._store.cached.keys())
         elif change.is_new_intent:
-            self._metrics.init_template_series(template.namespace, template.name)
+            self.metrics.init_template_series(template.namespace, template.name)
             self._queue.add(template.key)
         if change.is_deletion or change.is_new_intent:
             self._waiters.wake(f"template {template.key}")
@@ -83,9 +73,7 @@ class TemplateController:
         try:
             step_templates = await self._check(template)
             unknown_choices = await self._find_choices(template, found)
-            problem: ErrorWithReason | None = (
-                await self._find_missing_input(template, step_templates) or unknown_choices
-            )
+            problem = await self._find_missing_input(template, step_templates) or unknown_choices
         except ErrorWithReason as error:
             problem = error
         if not (written := await self._write_status(template, problem, found, step_templates)):
@@ -111,7 +99,7 @@ class TemplateController:
         for one in (template, *step_templates):
             try:
                 if one.spec.job:
-                    await add_referenced(self._kube, one.namespace, one.spec.job, Inputs())
+                    await add_referenced(self.kube, one.namespace, one.spec.job, Inputs())
             except ErrorWithReason as error:
                 where = "" if one is template else f"in the Template '{one.name}', "
                 return ErrorWithReason(error.reason, f"{where}{error}")
@@ -153,7 +141,7 @@ class TemplateController:
             webhooks=hooks or None,
             choices=found or None,
             host_parameters=validation.host_parameters(template, steps) or None,
-            key=TemplateKey(self._cipher, template.namespace, template.name).public() if has_secret else None,
+            key=TemplateKey(self.cipher, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:
             return await self._store.set_status(template, status)

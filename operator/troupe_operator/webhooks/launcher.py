@@ -11,13 +11,11 @@ from troupe_core import API_VERSION
 from troupe_core.api.launch import Launch
 from troupe_core.api.template import Template, Webhook
 from troupe_core.database import webhook_deliveries
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import Kube
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
 from troupe_core.runtime.errors import PermanentError
-from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey, encrypt
+from troupe_operator.control.context import Component
 from troupe_operator.webhooks import matching
 from troupe_operator.webhooks.senders import WebhookEvent
 
@@ -38,35 +36,29 @@ class LaunchResult:
     """If the webhook has reached `launchesPerMinute`, this is the number of seconds until it may launch again."""
 
 
-@dataclass(frozen=True)
-class Launcher:
-    db: Database
-    cipher: Cipher
-    kube: Kube
-
+class Launcher(Component):
     async def check_keys(self, template: Template, hook: Webhook, found: list[WebhookEvent]) -> None:
         """Raises KeyReusedError if an Idempotency-Key was used before with another body."""
+        hook_key = template.webhook_key(hook)
         for one in (one for one in found if one.keyed_body):
             # The digest is keyed, because a body may hold a secret parameter that could be guessed from a plain hash.
             digest = self.cipher.derive(f"body {one.key} {one.keyed_body}").hex()
-            if await webhook_deliveries.had_other_body(
-                self.db, template.webhook_key(hook), one.key, self.cipher.key_id, digest
-            ):
+            if await webhook_deliveries.had_other_body(self.db, hook_key, one.key, self.cipher.key_id, digest):
                 raise KeyReusedError
 
     async def launch(self, template: Template, hook: Webhook, events: list[WebhookEvent]) -> LaunchResult:
-        place = template.webhook_key(hook)
-        done = await webhook_deliveries.find_launches(self.db, place, [one.key for one in events])
+        hook_key = template.webhook_key(hook)
+        done = await webhook_deliveries.find_launches(self.db, hook_key, [one.key for one in events])
         outcome = LaunchResult(earlier=[*dict.fromkeys(done.values())])
         await self.check_keys(template, hook, [one for one in events if one.key in done])
         new = [one for one in events if one.key not in done]
         for found in await asyncio.to_thread(_valid_groups, template, hook, new, outcome):
             # The name depends only on the events, so an existing Launch prevents a second even if the database is lost.
-            suffix = self.cipher.derive(f"delivery {place} {' '.join(sorted(found))}").hex()[:10]
+            suffix = self.cipher.derive(f"delivery {hook_key} {' '.join(sorted(found))}").hex()[:10]
             new_name = f"{template.name[:52].rstrip('.-')}-{suffix}"
             try:
                 names = await webhook_deliveries.reserve_keys(
-                    self.db, place, [*found], new_name, hook.launches_per_minute
+                    self.db, hook_key, [*found], new_name, hook.launches_per_minute
                 )
             except webhook_deliveries.RateLimitError as too_many:
                 outcome.wait = too_many.seconds
@@ -77,7 +69,7 @@ class Launcher:
                 own_values = {key: values for key, values in found.items() if names[key] == name}
                 is_new = await self._create(template, hook, name, matching.merge_values(own_values.values()))
                 (outcome.created if is_new else outcome.earlier).append(name)
-                await webhook_deliveries.mark_launched(self.db, place, name, [*own_values] if is_new else None)
+                await webhook_deliveries.mark_launched(self.db, hook_key, name, [*own_values] if is_new else None)
         return outcome
 
     async def _create(self, template: Template, hook: Webhook, name: str, values: Values) -> bool:

@@ -18,15 +18,11 @@ from aiohttp.http import HttpProcessingError
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.api.template import Template, Webhook
 from troupe_core.database import webhook_deliveries
-from troupe_core.database.connection import Database
-from troupe_core.kube.client import ApiError, Kube
+from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import report_failure
-from troupe_core.security.encryption import Cipher
 from troupe_operator.control.conditions import post_event
-from troupe_operator.control.health import Scope
-from troupe_operator.control.metrics import Metrics
-from troupe_operator.control.store import Store
+from troupe_operator.control.context import Component, Context
 from troupe_operator.webhooks import matching, senders
 from troupe_operator.webhooks.launcher import KeyReusedError, Launcher, LaunchResult
 from troupe_operator.webhooks.tokens import WebhookTokens
@@ -72,30 +68,17 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return _json_response(503, "the operator cannot reach the cluster or the database; send it again", wait=5)
 
 
-class WebhookListener:
-    def __init__(
-        self,
-        db: Database,
-        cipher: Cipher,
-        kube: Kube,
-        templates: Store[Template],
-        tokens: WebhookTokens,
-        scope: Scope,
-        metrics: Metrics,
-    ) -> None:
-        self._db, self._kube, self._templates, self._tokens = db, kube, templates, tokens
-        self._scope, self._metrics, self._launcher = scope, metrics, Launcher(db, cipher, kube)
+class WebhookListener(Component):
+    def __init__(self, context: Context, tokens: WebhookTokens) -> None:
+        super().__init__(context)
+        self._templates, self._tokens, self._launcher = self.stores[Template], tokens, Launcher(context)
         self._buffered_bytes = 0
         self._large_body_lock = asyncio.Lock()
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_errors_as_json])
-        app.add_routes(
-            [
-                web.post(HOOK + "{slash:/?}", self._receive_delivery),
-                web.get(f"{HOOK}/{{launch:{NAME}}}", self._get_launch_status),
-            ]
-        )
+        app.router.add_post(HOOK + "{slash:/?}", self._receive_delivery)
+        app.router.add_get(f"{HOOK}/{{launch:{NAME}}}", self._get_launch_status)
         return app
 
     @contextlib.asynccontextmanager
@@ -124,7 +107,7 @@ class WebhookListener:
             self._buffered_bytes -= size
 
     async def _find_template(self, key: str) -> Template | None:
-        if self._templates.is_listed or not self._scope.serves(key):
+        if self._templates.is_listed or not self.scope.serves(key):
             return self._templates.cached.get(key)
         # The operator has just started and not yet listed the Templates. Most senders would not retry after a 401.
         return await self._templates.get(key)
@@ -144,7 +127,7 @@ class WebhookListener:
         raise EarlyResponseError(401, UNKNOWN)
 
     def _count(self, template: Template, result: str) -> None:
-        self._metrics.deliveries.labels(template.namespace, template.name, result).inc()
+        self.metrics.deliveries.labels(template.namespace, template.name, result).inc()
 
     async def _receive_delivery(self, request: web.Request) -> web.Response:
         async with self._read_body(request) as body:
@@ -197,10 +180,8 @@ class WebhookListener:
             return "limited", await self._refuse(template, hook, 429, limit, outcome.wait, **named)
         if outcome.created:
             also = f"; not for all: {outcome.refusal}" if outcome.refusal else ""
-            result, response = (
-                "launched",
-                _json_response(201, f"launched the Template '{template.name}'{also}", **named),
-            )
+            message = f"launched the Template '{template.name}'{also}"
+            result, response = "launched", _json_response(201, message, **named)
         elif outcome.refusal:
             return "invalid", await self._refuse(template, hook, 422, outcome.refusal)
         else:
@@ -222,20 +203,18 @@ class WebhookListener:
 
         The Event's name allows only one an hour for each HTTP status, so that a sender cannot fill etcd.
         """
-        name, message = (
-            f"{hook.name}.{status}.{int(time.time() // 3600)}",
-            f"the webhook '{hook.name}' refused a delivery",
-        )
-        await post_event(self._kube, template, "DeliveryRefused", f"{message}: {why}", warning=True, name=name)
+        name = f"{hook.name}.{status}.{int(time.time() // 3600)}"
+        message = f"the webhook '{hook.name}' refused a delivery: {why}"
+        await post_event(self.kube, template, "DeliveryRefused", message, warning=True, name=name)
 
     async def _get_launch_status(self, request: web.Request) -> web.Response:
         template, hook = await self._authenticate(request, b"")
-        name = request.match_info["launch"]
-        place = template.webhook_key(hook)
-        if not (
-            progress := hook.type == "Token"
-            and await webhook_deliveries.load_launch_status(self._db, place, hook.actor, name)
-        ):
+        name, progress = request.match_info["launch"], None
+        if hook.type == "Token":
+            progress = await webhook_deliveries.load_launch_status(
+                self.db, template.webhook_key(hook), hook.actor, name
+            )
+        if not progress:
             return _json_response(404, "this webhook has made no such Launch, or is not of the type Token")
         shown = {key: value for key, value in progress.wire().items() if key in SHOWN_STATUS_FIELDS}
         return _json_response(200, progress.message, launch=name, done=progress.phase in FINAL_PHASES, **shown)

@@ -75,12 +75,8 @@ def is_authentic(kind: str, token: str, headers: Headers, body: bytes) -> bool:
 
 def _has_standard_signature(token: str, headers: Headers, body: bytes) -> bool:
     key, sent_at = signing_key(token), headers.get("webhook-timestamp", "")
-    if not (
-        key
-        and sent_at.isascii()
-        and sent_at.isdigit()
-        and abs(int(sent_at[:12]) - time.time()) < MAX_CLOCK_SKEW_SECONDS
-    ):
+    is_number = sent_at.isascii() and sent_at.isdigit()
+    if not (key and is_number and abs(int(sent_at[:12]) - time.time()) < MAX_CLOCK_SKEW_SECONDS):
         return False
     expected = signature(key, headers.get("webhook-id", ""), sent_at, body)
     return any(same_secret(given, expected) for given in headers.get("webhook-signature", "").split())

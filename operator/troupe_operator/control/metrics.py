@@ -46,7 +46,6 @@ class Metrics:
         self.database_bytes = gauge("troupe_ledger_bytes", "The size of the database.")
         self.database_limit = gauge("troupe_ledger_limit_bytes", "LEDGER_SIZE; +Inf without one.")
         self.sockets = gauge("troupe_sockets", "RTE sockets that this operator holds.")
-        self._runners: set[tuple[str, str]] = set()
         self._templates: set[tuple[str, str]] = set()
         self._last_seen: dict[str, float] = {}
 
@@ -56,20 +55,17 @@ class Metrics:
 
     def init_runner_series(self, namespace: str, runner: str) -> None:
         """Starts a runner's series at zero. Otherwise Prometheus would not see their first increase."""
-        if (namespace, runner) not in self._runners:
-            self._runners.add((namespace, runner))
-            for phase in FINAL_PHASES:
-                self.finished.labels(namespace, runner, phase)
-            self.offers.labels(namespace, runner, "claimed")
-            self.queue_seconds.labels(namespace, runner)
-            self.duration_seconds.labels(namespace, runner)
+        for phase in FINAL_PHASES:
+            self.finished.labels(namespace, runner, phase)
+        self.offers.labels(namespace, runner, "claimed")
+        self.queue_seconds.labels(namespace, runner)
+        self.duration_seconds.labels(namespace, runner)
 
     def remove_stale_runner_series(self, present: set[str], now: float) -> None:
         """Removes the series of each runner that has not been in `present` for KEEP_SERIES_SECONDS."""
         self._last_seen |= dict.fromkeys(present, now)
         for runner in [name for name, seen in self._last_seen.items() if now - seen > KEEP_SERIES_SECONDS]:
             del self._last_seen[runner]
-            self._runners = {pair for pair in self._runners if pair[1] != runner}
             for metric in (self.finished, self.offers, self.queue_seconds, self.duration_seconds):
                 metric.remove_by_labels({"runner": runner})
 

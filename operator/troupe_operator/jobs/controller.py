@@ -33,17 +33,17 @@ class JobController(Component):
         )
         self.status_writer = JobStatusWriter(context, self.dependencies)
         self.to_report = WorkQueue(self.status_writer.report, workers=6)
-        self._deleted = WorkQueue(partial(jobs.mark_deleted, self.db), workers=2)
+        self._to_delete = WorkQueue(partial(jobs.mark_deleted, self.db), workers=2)
         self._to_rerun = WorkQueue(Reruns(context).rerun_if_asked, workers=2)
         self._store = self.stores[Job]
         self._store.listeners.append(self._on_change)
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._deleted.run(), self._to_rerun.run())
+        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_delete.run(), self._to_rerun.run())
 
     async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
         watch = partial(head_start.watch_unfinished_jobs, self.kube, self._store)
-        await gather_all(*(watch(namespace, self.to_admit.add, self._deleted.add) for namespace in namespaces))
+        await gather_all(*(watch(namespace, self.to_admit.add, self._to_delete.add) for namespace in namespaces))
 
     def routes_changed(self) -> None:
         """Wakes the Jobs that wait for a usable Runner."""
@@ -62,7 +62,7 @@ class JobController(Component):
     def _on_change(self, change: Change[Job]) -> None:
         job = change.resource
         if change.is_deletion:
-            self._deleted.add(job.uid)
+            self._to_delete.add(job.uid)
         elif not job.is_final:
             (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
         elif (seconds := expiry.seconds_until_due(job)) is not None:

@@ -17,9 +17,9 @@ UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in so
 
 
 async def watch_unfinished_jobs(
-    kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[str], None], delete: Callable[[str], None]
+    kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[str], None], on_gone: Callable[[str], None]
 ) -> None:
-    """Calls `admit` with the `namespace/name` of each unfinished Job, and `delete` with the uid of each deleted one."""
+    """Calls `admit` with the key of each unfinished Job, and `on_gone` with the uid of each deleted one."""
     # Kubernetes 1.30 refuses to select by status. After any error, the full list still finds every Job.
     with contextlib.suppress(ApiError):
         # The API server's cache is quick but may be out of date. So the objects are not stored: `admit` gets only a
@@ -33,4 +33,4 @@ async def watch_unfinished_jobs(
                     admit(job.key)
             # A Job that ends stops matching the selector, which the watch also reports as DELETED.
             elif (current := await store.read(job.key)) is None or current.uid != job.uid:
-                delete(job.uid)
+                on_gone(job.uid)

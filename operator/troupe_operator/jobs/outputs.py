@@ -135,9 +135,8 @@ def _aggregate(earlier: Any, later: Any) -> Any:
     """Combines the values of two slices in the way that `set_stats` aggregates those of two hosts."""
     if not isinstance(later, type(earlier)):
         return earlier
-    return (
-        earlier + later if isinstance(later, int | float | str | bytes | list) else _merge_recursively(earlier, later)
-    )
+    is_addable = isinstance(later, int | float | str | bytes | list)
+    return earlier + later if is_addable else _merge_recursively(earlier, later)
 
 
 def _merge_recursively(earlier: Any, later: Any) -> Any:

@@ -38,13 +38,13 @@ class LaunchController(Component):
         self.reconciler = LaunchReconciler(context, LaunchAdmission(context), StepJobs(context))
         self.to_reconcile = WorkQueue(self._reconcile, workers=4)
         self._to_report = WorkQueue(LaunchStatusWriter(context).report, workers=4)
-        self._deleted = WorkQueue(partial(launches.mark_deleted, self.db), workers=2)
+        self._to_delete = WorkQueue(partial(launches.mark_deleted, self.db), workers=2)
         self._store.listeners.append(self._on_change)
         self.stores[Job].listeners.append(self._on_job_change)
         self.stores[Template].listeners.append(self._on_template_change)
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._deleted.run())
+        await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._to_delete.run())
 
     async def _reconcile(self, key: str) -> float | None:
         try:
@@ -63,7 +63,7 @@ class LaunchController(Component):
     def _on_change(self, change: Change[Launch]) -> None:
         launch = change.resource
         if change.is_deletion:
-            self._deleted.add(launch.uid)
+            self._to_delete.add(launch.uid)
         elif not launch.is_final and change.is_new_intent:
             self.to_reconcile.add(launch.key)
         elif launch.is_final and launch.shows_log_keys:

@@ -127,17 +127,15 @@ async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> 
             raise not_resumable(earlier.name, f"it is not known on which hosts the step '{step.name}' failed; {advice}")
         is_needed = any(edge.step == step.name for later in draft.steps for edge in later.after or [])
         if old.sliced and old.has_outputs and is_needed:
-            raise not_resumable(
-                earlier.name, f"later steps would lack the outputs of the finished slices of '{step.name}'; {advice}"
-            )
+            why = f"later steps would lack the outputs of the finished slices of '{step.name}'; {advice}"
+            raise not_resumable(earlier.name, why)
         # If an output chose the hosts, the spec does not have them. The failed Job's results are then the only limit.
         is_chosen_by_output = any(one.declared.use == "hosts" for one in planned.replaceable)
         bound = {"hosts": spec["hosts"]} if "hosts" in spec and not is_chosen_by_output else {}
         chosen = set(bound.get("hosts", results))
         if not (hosts := [host for host in results if host in chosen]):
-            raise not_resumable(
-                earlier.name, f"none of the hosts on which the step '{step.name}' failed is chosen; {advice}"
-            )
+            why = f"none of the hosts on which the step '{step.name}' failed is chosen; {advice}"
+            raise not_resumable(earlier.name, why)
         spec = {name: value for name, value in spec.items() if name != "changesFrom"}
         draft.specs[index] = spec | {"hosts": hosts, "resumes": step.continues.wire() | bound}
         planned.replaceable = [one for one in planned.replaceable if one.declared.use != "hosts"]

@@ -11,7 +11,7 @@ from troupe_core.api.states import Reason
 from troupe_core.database import launches
 from troupe_core.database.rows import JobRecord
 from troupe_core.launching.approved import check_unchanged
-from troupe_core.launching.plan import Plan, PlannedStep
+from troupe_core.launching.plan import Plan
 from troupe_core.protocol.inputs import InputRecord, Inputs, StepRequirements
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.security.encryption import RunCipher
@@ -54,31 +54,21 @@ class StepInputs(Component):
             raise waiting
         if not row.plan:
             raise PermanentError(Reason.LEDGER_LOST, PLAN_LOST)
-        for step, planned in zip(steps, row.plan.steps, strict=True):
+        for index, (step, planned) in enumerate(zip(steps, row.plan.steps, strict=True)):
             job_key = job_in_progress(step)
             if job_key and job.name == job_name(row.name, row.salt, job_key, is_only_step=len(steps) == 1):
                 if (job_status := job_key.status_in(step)) and job_status.uid not in (None, job.uid):
                     raise PermanentError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
-                must_match_record = _must_match_record(step, job_key, row.plan, steps)
-                completed = await self._add_outputs_and_record(
-                    inputs, job, job_key, step, planned, steps, must_match_record=must_match_record
-                )
+                completed = await self._add_outputs_and_record(inputs, job, job_key, row.plan, steps, index)
                 secrets = {one: self._decrypt_secret(row.plan, job.namespace, row.name, one) for one in planned.secrets}
                 return completed.model_copy(update={"secret_parameters": secrets})
         raise waiting
 
     async def _add_outputs_and_record(
-        self,
-        inputs: Inputs,
-        job: Job,
-        job_key: JobKey,
-        step: StepStatus,
-        planned: PlannedStep,
-        steps: list[StepStatus],
-        *,
-        must_match_record: bool,
+        self, inputs: Inputs, job: Job, job_key: JobKey, plan: Plan, steps: list[StepStatus], index: int
     ) -> Inputs:
         """Adds the earlier steps' outputs, and either starts the record of the inputs or compares them with it."""
+        step, planned = steps[index], plan.steps[index]
         cipher = RunCipher(self.cipher.key_for(job.namespace))
         inherited = await collect_outputs(self.db, cipher, step, planned, steps)
         replaced = inherited.parameters_for(planned)
@@ -96,7 +86,7 @@ class StepInputs(Component):
         if job_key.is_recording:
             terms.record = InputRecord(objects=compute_digests(self.cipher, job, inputs, planned, replaced))
             terms.is_record_partial = is_partial
-        elif must_match_record:
+        elif _must_match_record(step, job_key, plan, steps):
             recorded = await load_record(self.db, cipher, step)
             check_unchanged(recorded.objects, compute_digests(self.cipher, job, inputs, planned, replaced))
             terms.approved = None if is_partial else recorded

@@ -58,15 +58,13 @@ class InheritedOutputs:
                 continue
             value, whose = self.values[name], f"the output '{name}' of the step '{self.origins[name]}'"
             if use == "ref":
-                raise parameters.invalid_parameters(
-                    f"{whose} cannot choose the git ref; push to a branch, and use refresh: true"
-                )
+                message = f"{whose} cannot choose the git ref; push to a branch, and use refresh: true"
+                raise parameters.invalid_parameters(message)
             if use != "var" and self.shown.get(name) != value:
                 raise parameters.invalid_parameters(f"{whose} holds a secret, so it cannot set the {use} of a Job")
             if problem := parameters.find_problem(one.declared, value, one.choices):
-                raise parameters.invalid_parameters(
-                    f"{whose} takes the place of that parameter's default, so it {problem}"
-                )
+                message = f"{whose} takes the place of that parameter's default, so it {problem}"
+                raise parameters.invalid_parameters(message)
             replaced[name] = self.shown.get(name)
         return replaced
 

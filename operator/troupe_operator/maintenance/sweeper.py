@@ -78,7 +78,7 @@ class Sweeper(Component):
         unlisted_keys = {key for key, job in store.cached.items() if namespace in (None, job.namespace)}
         async for job in self.kube.find_all(Job, namespace):
             unlisted_keys.discard(job.key)
-            # This holds for a Job whose row is unfinished, and after a restore for one whose row is missing.
+            # This holds for a Job whose row is unfinished, and during verification for one whose row is missing.
             if unlisted_rows.pop(job.uid, is_verifying and recovery.needs_row(job)):
                 with contextlib.suppress(RefusedError):
                     await recovery.reconcile_with_status(self.db, job)

@@ -181,9 +181,8 @@ def parse(url: str, address_filter: AddressFilter) -> AppriseSender | None:
         # A service's own webhook URL contains no password.
         is_named = option in service.plugin.template_args or (is_native and re.fullmatch("[a-z_-]{1,20}", option))
         named = f"the option '{option}'" if is_named else "an option"
-        raise InvalidUrlError(
-            f"it has {named}, and Troupe allows only {', '.join([*service.options.split(), *COMMON_OPTIONS])}"
-        )
+        message = f"it has {named}, and Troupe allows only {', '.join([*service.options.split(), *COMMON_OPTIONS])}"
+        raise InvalidUrlError(message)
     if settings and (thread := settings["qsd"].get("thread_id")):
         settings["thread"] = thread
     sender = AppriseSender(service, settings, address_filter)
@@ -191,7 +190,6 @@ def parse(url: str, address_filter: AddressFilter) -> AppriseSender | None:
         sender.plugin()
     except Exception:
         form = FORMS.get(service.name, f"a URL for {service.name}")
-        raise InvalidUrlError(
-            f"it lacks a part of {form}, or has a special character that is not percent-encoded"
-        ) from None
+        message = f"it lacks a part of {form}, or has a special character that is not percent-encoded"
+        raise InvalidUrlError(message) from None
     return sender

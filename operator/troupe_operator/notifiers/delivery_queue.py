@@ -49,7 +49,7 @@ class DeliveryQueue(Component):
         self._has_tried = False
         self.delivered_at: datetime | None = None
         self._wake_event = asyncio.Event()
-        self._failures, self._not_before, self._burst_restored_at = 0, 0.0, 0.0
+        self._failures, self._not_before, self._burst_refilled_at = 0, 0.0, 0.0
         self._postponed: dict[str, float] = {}
         # The controller wakes the queue while any message is waiting, so the queue needs no retry timer.
         self._task = asyncio.create_task(repeat(self._deliver, LONGEST_BACKOFF_SECONDS, self._wake_event))
@@ -82,9 +82,7 @@ class DeliveryQueue(Component):
         self._postponed = {one: until for one, until in self._postponed.items() if until > now}
         limit = MAX_SUMMARY_SIZE if takes_summaries else PAGE
         found = await notifications.list_unsent(self.db, self._notifier.uid, self._name, [*self._postponed], limit)
-        allowed = (
-            max(BURST - (self._burst_restored_at - now) / PAUSE_SECONDS, 1) if self._burst_restored_at > now else BURST
-        )
+        allowed = max(BURST - max(self._burst_refilled_at - now, 0) / PAUSE_SECONDS, 1)
         for batch in [found] if takes_summaries and len(found) > allowed else [[one] for one in found]:
             if not self.health.leading or not await self._attempt(batch):
                 return
@@ -106,8 +104,8 @@ class DeliveryQueue(Component):
         if failure and self._failures > (REFUSALS_IN_A_ROW if failure.kind == FailureKind.MESSAGE else 0):
             self._not_before = now + max(failure.wait, min(2 ** min(self._failures - 1, 10), LONGEST_BACKOFF_SECONDS))
         elif self.destination.sender.takes_summaries:
-            self._burst_restored_at = max(self._burst_restored_at, now) + PAUSE_SECONDS
-            self._not_before = self._burst_restored_at - (BURST - 1) * PAUSE_SECONDS
+            self._burst_refilled_at = max(self._burst_refilled_at, now) + PAUSE_SECONDS
+            self._not_before = self._burst_refilled_at - (BURST - 1) * PAUSE_SECONDS
         if failure and failure.kind == FailureKind.MESSAGE:
             self._postponed |= dict.fromkeys(ids, now + POSTPONE_SECONDS)
         elif not failure or failure.kind == FailureKind.SOME_RECIPIENTS:

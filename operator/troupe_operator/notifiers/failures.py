@@ -62,9 +62,8 @@ def from_http_status(code: int, retry_after: str) -> NotSentError:
 
 
 def from_smtp_reply(code: int) -> NotSentError:
-    kind = (
-        FailureKind.TRANSIENT if code < 500 else FailureKind.MESSAGE if code in (552, 554) else FailureKind.DESTINATION
-    )
+    permanent = FailureKind.MESSAGE if code in (552, 554) else FailureKind.DESTINATION
+    kind = FailureKind.TRANSIENT if code < 500 else permanent
     return NotSentError(kind, f"the mail server answered {code}{', to the login' if code in (530, 534, 535) else ''}")
 
 
@@ -77,9 +76,8 @@ def from_exception(error: BaseException) -> NotSentError:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return NotSentError(FailureKind.DESTINATION, "its certificate is not trusted, or is for another name")
         if isinstance(cause, smtplib.SMTPNotSupportedError):
-            return NotSentError(
-                FailureKind.DESTINATION, "the mail server offers no STARTTLS; use mailto:// to send without TLS"
-            )
+            why = "the mail server offers no STARTTLS; use mailto:// to send without TLS"
+            return NotSentError(FailureKind.DESTINATION, why)
         for kind, why in (
             (ssl.SSLError, "the TLS handshake failed"),
             (socket.gaierror, "its name is not found"),

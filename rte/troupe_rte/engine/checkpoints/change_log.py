@@ -38,7 +38,7 @@ class StartEntry(TypedDict):
 
 
 class MarkerEntry(TypedDict):
-    """A run without an `end` has lost its held entries. After `over_budget`, all further entries were only held."""
+    """A run without an `end` has lost its held entries. After `over_budget` (MAX_STORED_BYTES), all were held."""
 
     what: Literal["end", "over_budget"]
 

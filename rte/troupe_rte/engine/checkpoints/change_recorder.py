@@ -22,6 +22,8 @@ def _notified_handler(task: Any) -> Any:
 
 
 class ChangeRecorder:
+    """Is told when each task begins and ends, and logs what a retry would need. `ChangeReplayer` extends it."""
+
     def __init__(self, log: change_log.ChangeLog, state: StateRecorder, notifications: NotificationTracker) -> None:
         self.log, self._state, self._notifications = log, state, notifications
         self._running = RunningTasks(log)

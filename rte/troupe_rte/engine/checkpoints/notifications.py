@@ -39,6 +39,7 @@ class NotificationTracker:
         return [one for one in self._pending.get(host, {}).values() if one.entry["play"] == play]
 
     def _store(self, entry: NotifyEntry) -> None:
+        """Logs the entry. `ran` is None when no handler is left to run, and then the notification is closed."""
         self._log.store(entry, entry["host"], notification_key(entry))
         if entry["ran"] is None:
             del self._pending[entry["host"]][notification_key(entry)]

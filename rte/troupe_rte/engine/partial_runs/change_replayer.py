@@ -32,6 +32,8 @@ def _print_restored(host: str, names: set[str]) -> None:
 
 
 class ChangeReplayer(ChangeRecorder):
+    """Applies the change logs of earlier runs as this run comes to their tasks. `earlier_changes` has an example."""
+
     _notifications: PendingHandlers
 
     def __init__(self, log: ChangeLog, state: StateRecorder, reads: FailedHostReads, lost: LostChanges) -> None:

@@ -12,6 +12,8 @@ from troupe_rte.engine.protocol import STARTED_PREFIX, HostScope, ResumePoint
 
 
 class HostSelection:
+    """Says for each host and play whether the host runs, is replayed from its checkpoint, or is unknown here."""
+
     def __init__(self, scope: HostScope | None, saved: SavedState, outline: PlaybookOutline) -> None:
         """The first run of a sliced Job and a rerun of a whole Job have no scope, and select every host."""
         self.selects_all = scope is None

@@ -32,6 +32,8 @@ def _words_in(task: Any, variables: Any) -> set[str]:
 
 
 class LostChanges:
+    """Watches the tasks that fall into a gap of the change log, and fills `incomplete_reasons` by host."""
+
     def __init__(
         self, earlier: EarlierChanges, selection: HostSelection, plays: list[Play], *, checkpoints_lost: bool
     ) -> None:

@@ -47,7 +47,7 @@ class PendingHandlers(NotificationTracker):
                     sure = entry | {"name": name, "is_sure": True}
                     self._pending[host][notification_key(sure)] = PendingNotification(sure, is_from_earlier_run=True)
                     self._store(sure)
-                self._store(entry | {"ran": None})
+                self._store(entry | {"ran": None})  # This closes the old entry, which the new ones replace.
 
     def deliver(self, host: Any, play: str, is_passed: TaskFilter, search: HandlerSearch) -> list[str]:
         """Flushes all notifications that are due, and returns the names of those that came from earlier runs."""

@@ -11,7 +11,7 @@ from troupe_rte.engine.checkpoints.change_log import LOOP_VAR, current_job_name,
 from troupe_rte.engine.checkpoints.failed_host_reads import FailedHostReads
 from troupe_rte.engine.checkpoints.state_changes import StateRecorder
 from troupe_rte.engine.checkpoints.task_runs import TaskRun
-from troupe_rte.engine.partial_runs.earlier_changes import EarlierChanges, TimedRegister
+from troupe_rte.engine.partial_runs.earlier_changes import EarlierChanges, LoggedRegister
 from troupe_rte.engine.partial_runs.replay import apply_change
 from troupe_rte.engine.patches.wrappers import Wrapper, around
 from troupe_rte.engine.playbook.tasks import digest
@@ -30,8 +30,10 @@ class Similarity(NamedTuple):
     """Another Job may have other variables, and so give the same task other arguments."""
 
 
-class TimedValue(NamedTuple):
-    time: int
+class LoggedValue(NamedTuple):
+    """A variable's earlier value, with the position in the change logs of the entry that it comes from."""
+
+    position: int
     value: Any
 
 
@@ -81,7 +83,7 @@ def merge_results(
     return _marked_changed(new) | {"results": items}
 
 
-def _merge_all(entries: list[TimedRegister], name: str, value: Any, now: TaskRun | None, *, changed: bool) -> Any:
+def _merge_all(entries: list[LoggedRegister], name: str, value: Any, now: TaskRun | None, *, changed: bool) -> Any:
     for _, entry in entries:
         if name not in entry["values"]:
             continue
@@ -100,9 +102,9 @@ class RegisteredResults:
 
     def __init__(self, earlier: EarlierChanges, state: StateRecorder, reads: FailedHostReads) -> None:
         self._earlier, self._state, self._reads = earlier, state, reads
-        self._for_other_hosts: dict[tuple[str, str], TimedValue] = {}
+        self._for_other_hosts: dict[tuple[str, str], LoggedValue] = {}
         """By host and variable: a change that the host has acted on, but that others may yet read from `hostvars`."""
-        self._for_later_plays: dict[str, dict[str, TimedValue]] = defaultdict(dict)
+        self._for_later_plays: dict[str, dict[str, LoggedValue]] = defaultdict(dict)
         """By host and variable: a change from a play that the host had finished, so only later plays still need it."""
         self.too_large: dict[str, set[str]] = defaultdict(set)
         """By host, the variables that have got their `changed` back, but not their data."""
@@ -115,7 +117,7 @@ class RegisteredResults:
         @around(HostVarsVars, "__getitem__")
         def _(read: Wrapper, variables: Any, name: str) -> Any:
             found = self._for_other_hosts.get((variables._host, name))
-            if found and not self._earlier.has_finished_since(self._reads.current_host, found.time):
+            if found and not self._earlier.has_finished_since(self._reads.current_host, found.position):
                 return found.value
             return read(variables, name)
 
@@ -124,10 +126,10 @@ class RegisteredResults:
             apply_change(self._state, ("set_nonpersistent_facts", (host, values), {}))
         return set(values)
 
-    def find(self, hosts: list[str], play: str, is_this_task: Callable[[TaskRun], bool]) -> list[TimedRegister]:
+    def find(self, hosts: list[str], play: str, is_this_task: Callable[[TaskRun], bool]) -> list[LoggedRegister]:
         """Returns what the task registered on these hosts in earlier runs, the latest first."""
-        entries = (one for host in hosts for one in self._earlier.registered.get((play, host), ()))
-        return sorted((one for one in entries if is_this_task(one.entry["origin"])), key=lambda one: -one.time)
+        entries = (one for host in hosts for one in self._earlier.registered.get((host, play), ()))
+        return sorted((one for one in entries if is_this_task(one.entry["origin"])), key=lambda one: -one.position)
 
     def forget(self, hosts: list[str], names: set[str]) -> None:
         """Drops the earlier values of variables that a task has just registered anew."""
@@ -140,20 +142,22 @@ class RegisteredResults:
     def begin_play(self, host: str, play: str) -> set[str]:
         """Restores the changes from finished plays if this play has yet to act on them. Returns their names."""
         waiting = self._for_later_plays.get(host, {})
-        due = [name for name, one in waiting.items() if not self._earlier.has_finished_play_since(host, play, one.time)]
+        due = [
+            name for name, one in waiting.items() if not self._earlier.has_finished_play_since(host, play, one.position)
+        ]
         return self._set_variables(host, {name: waiting.pop(name).value for name in due})
 
-    def restore(self, host: str, entries: list[TimedRegister], now: TaskRun | None, *, changed: bool) -> set[str]:
+    def restore(self, host: str, entries: list[LoggedRegister], now: TaskRun | None, *, changed: bool) -> set[str]:
         """Returns the names of the variables that it has set. `now` is None for a task in a skipped include."""
-        needed = [one for one in entries if not self._earlier.has_finished_since(host, one.time)]
+        needed = [one for one in entries if not self._earlier.has_finished_since(host, one.position)]
         restored = {}
         for name in {name for _, entry in entries for name in entry["values"]}:
             new = self._state.registered_on(host).get(name) if now else {"changed": False}
             value = _merge_all(needed or entries, name, new, now, changed=changed)
             if not needed:
-                self._for_other_hosts[host, name] = TimedValue(entries[0].time, value)
-            elif self._earlier.has_finished_play_since(host, needed[0].entry["play"], needed[0].time):
-                self._for_later_plays[host][name] = TimedValue(needed[0].time, value)
+                self._for_other_hosts[host, name] = LoggedValue(entries[0].position, value)
+            elif self._earlier.has_finished_play_since(host, needed[0].entry["play"], needed[0].position):
+                self._for_later_plays[host][name] = LoggedValue(needed[0].position, value)
                 self._for_other_hosts[host, name] = self._for_later_plays[host][name]
             elif value is not new:
                 restored[name] = value

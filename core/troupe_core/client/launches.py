@@ -106,9 +106,11 @@ async def why_not_decide(session: Session, launch: Launch, step: StepStatus, *, 
     me = await session.get_username()
     if approve and me == launch.spec.by:
         return "nobody approves their own Launch"
-    if any((one.step, one.by) == (step.name, me) for one in launch.spec.decisions or []):
+    if any((decision.step, decision.by) == (step.name, me) for decision in launch.spec.decisions or []):
         return f"you have already decided on '{step.name}': {step.message}"
-    for template in dict.fromkeys((launch.spec.template_ref.name, step.template or launch.spec.template_ref.name)):
+    # The user needs the right on the Launch's Template, and also on the step's if that is another.
+    launched = launch.spec.template_ref.name
+    for template in dict.fromkeys((launched, step.template or launched)):
         if not await session.may("approve", Template.plural, template):
             advice = "" if approve else "; its launcher can abort it"
             return f"you may not approve or reject the Template {template}{advice}"

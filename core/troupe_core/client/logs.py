@@ -69,7 +69,8 @@ def step_logs(launch: Launch, step: StepStatus) -> list[StepLog]:
 async def authorize(session: Session, source: LogSource | AuthorizedLog) -> AuthorizedLog:
     """Chooses the widest claim that the admission policy would allow the user.
 
-    The console makes its LogRequests with its own account, so for its users this is the only check of their rights.
+    The console (the web page) makes its LogRequests with its own account, so for its users this is the only
+    check of their rights.
     """
     if isinstance(source, AuthorizedLog):
         return source
@@ -103,8 +104,9 @@ async def _claim_for_preview(session: Session, job: Job, log: LogAccess) -> LogR
 async def _may_approve(session: Session, claim: LogRequestSpec) -> bool:
     if not claim.previews_of:
         return False
-    names, there = {claim.template, claim.previews_of}, session.in_namespace(claim.launch_namespace)
-    return all([await there.may("approve", Template.plural, name) for name in names])
+    in_namespace = session.in_namespace(claim.launch_namespace)
+    templates = {claim.template, claim.previews_of}
+    return all([await in_namespace.may("approve", Template.plural, name) for name in templates])
 
 
 async def _read(session: Session, job: AuthorizedLog, part: str, query: Body) -> Body:

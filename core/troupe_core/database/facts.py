@@ -107,7 +107,8 @@ class FactCaches:
             stored = await self.db.rows(ENTRIES + "host = ANY (:hosts)", hosts=[*dict(updates)], **values)
             merger = _Merger(RunCipher(self.cipher.key_for(caches[0].namespace)), stored)
             await asyncio.to_thread(merger.apply, updates)
-            facts, too_large = json.dumps(merger.entries), len(merger.too_large)
+            facts = json.dumps(merger.entries)
+            too_large = len(merger.too_large)
             versions = json.dumps({row.host: entry_version(row.sealed) for row in stored})
             if await self.db.call("update_facts", facts=facts, versions=versions, too_large=too_large, **values):
                 return

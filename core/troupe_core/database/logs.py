@@ -2,6 +2,9 @@
 
 Output is a sequence of numbered events, one for each of Ansible's callbacks. Events start as rows of the table `event`,
 and move into compressed chunks after the Job has ended. That may happen during a read, so readers look in both places.
+
+Each Job has one row in the table `feed`, which holds the number of its latest event, and a `log_key`, which is the
+secret that a reader must present. An event names its attempt and its slice, which is a share of the Job's hosts.
 """
 
 import itertools
@@ -50,11 +53,16 @@ class LogHeadWithOwner(LogHead):
     namespace: str
     created_at: datetime
     launch_template: str | None
-    """If the Job is a step of a Launch, this is the Launch's Template. Rights on that Template open the output."""
+    """If the Job is a step of a Launch, this is the Launch's Template. Rights on that allow reading the output.
+
+    It is None for a Job that only lists hosts or was purged, since neither has a step's output to show.
+    """
     step_template: str | None
-    """This is the Template of the step itself. The right to approve it opens the whole of a preview."""
+    """This is the Template of the step itself. The right to approve it allows reading the whole of a preview."""
     is_preview: bool
+    """Whether this is the check-mode Job that a Launch runs for a step's approvers."""
     is_check: bool
+    """Whether this is any other Job in check mode."""
 
 
 async def load_head_with_owner(db: Database, uid: str) -> LogHeadWithOwner | None:
@@ -73,7 +81,8 @@ async def load_head_with_owner(db: Database, uid: str) -> LogHeadWithOwner | Non
 async def ran_in_namespace(db: Database, job: LogHeadWithOwner, created: datetime) -> bool:
     """Whether the Job belongs to the namespace that was created at `created`, and not to an earlier one of that name.
 
-    A namespace that was restored from a backup, together with its History, counts as the same.
+    A namespace that was restored from a backup counts as the same if its History, the resource that identifies its
+    archive, was restored too. The table `era` maps each namespace and its creation time to an archive.
     """
     query = "SELECT 1 FROM era WHERE namespace = :name AND since = :created AND archive = troupe_archive_of(:name, :at)"
     values = {"name": job.namespace, "created": created, "at": job.created_at}
@@ -83,7 +92,8 @@ async def ran_in_namespace(db: Database, job: LogHeadWithOwner, created: datetim
 async def request_notify(db: Database, job: LogHead, seconds: float) -> None:
     """Makes new output of the Job send a NOTIFY for at least `seconds`.
 
-    Commits that send a NOTIFY wait for one another, so Jobs that nobody follows send none.
+    Commits that send a NOTIFY wait for one another, so Jobs that nobody follows send none. The extra minute saves
+    a write on most of a follower's requests.
     """
     query = """
         UPDATE feed SET followed_until = now() + :wait + '1 minute'
@@ -92,15 +102,16 @@ async def request_notify(db: Database, job: LogHead, seconds: float) -> None:
     await db.rows(query, job=job.id, wait=timedelta(seconds=seconds))
 
 
-async def read_events(db: Database, job: LogHead, after: int, only: EventFilter) -> list[LoggedEvent]:
+async def read_events(db: Database, job: LogHead, after: int, wanted: EventFilter) -> list[LoggedEvent]:
     """Returns a page of the events after number `after`, up to `job.last_event`. An empty page marks the end."""
     # Events only ever move from rows into chunks, so reading the rows first misses none.
-    rows = await read_uncompressed_events(db, job, after, only, PAGE_EVENTS, PAGE_BYTES)
+    rows = await read_uncompressed_events(db, job, after, wanted, PAGE_EVENTS, PAGE_BYTES)
+    # Compression starts at the first event. So if the very next event is still a row, no chunk has a later one.
     if rows and rows[0]["number"] == after + 1:
         return rows
     found: list[LoggedEvent] = []
     while after < job.last_event and (chunk := await output_chunks.read_chunk_after(db, job.id, after)):
-        found += [event for event in chunk if after < event["number"] <= job.last_event and only.matches(event)]
+        found += [event for event in chunk if after < event["number"] <= job.last_event and wanted.matches(event)]
         after = chunk[-1]["number"]
         if len(full_page := _cut_to_page(found)) < len(found):
             return full_page
@@ -113,7 +124,7 @@ def _cut_to_page(events: list[LoggedEvent]) -> list[LoggedEvent]:
 
 
 async def read_uncompressed_events(
-    db: Database, job: LogHead, after: int, only: EventFilter, max_events: int, max_bytes: int
+    db: Database, job: LogHead, after: int, wanted: EventFilter, max_events: int, max_bytes: int
 ) -> list[LoggedEvent]:
     """Reads only the table `event`. The last event may pass `max_bytes`, so that a huge one still gets read."""
     query = f"""
@@ -122,31 +133,32 @@ async def read_uncompressed_events(
             FROM (SELECT * FROM event WHERE {MATCHES_FILTER} AND number > :after ORDER BY number LIMIT {max_events}) e
         ) sized WHERE bytes_before < {max_bytes} ORDER BY number
     """
-    rows = await db.rows(query, job=job.id, last=job.last_event, after=after, **asdict(only))
+    rows = await db.rows(query, job=job.id, last=job.last_event, after=after, **asdict(wanted))
     return [cast(LoggedEvent, row._asdict() | {"at": row.at.isoformat()}) for row in rows]
 
 
-async def find_tail_start(db: Database, job: LogHead, lines: int, only: EventFilter) -> int:
+async def find_tail_start(db: Database, job: LogHead, lines: int, wanted: EventFilter) -> int:
     """Returns the event number to read after, in order to get at least the last `lines` lines, as for `--tail`."""
     # This finds the last row with more than `lines` lines after it. Failing that, it finds the earliest row.
     query = f"""
-        SELECT number, lines_after, lines_after + own AS lines_from FROM (
-            SELECT number, own, earlier, sum(own) OVER (ORDER BY number DESC) - own AS lines_after FROM (
-                SELECT number, length(stdout) - length(replace(stdout, chr(10), '')) AS own,
-                    lead(number) OVER (ORDER BY number DESC) AS earlier
+        SELECT number, lines_after, lines_after + event_lines AS lines_from_here FROM (
+            SELECT *, sum(event_lines) OVER (ORDER BY number DESC) - event_lines AS lines_after FROM (
+                SELECT number, length(stdout) - length(replace(stdout, chr(10), '')) AS event_lines,
+                    lead(number) OVER (ORDER BY number DESC) AS previous_number
                 FROM event WHERE {MATCHES_FILTER}
-            ) lined
-        ) counted WHERE lines_after > :lines OR earlier IS NULL ORDER BY number DESC LIMIT 1
+            ) matching
+        ) counted WHERE lines_after > :lines OR previous_number IS NULL ORDER BY number DESC LIMIT 1
     """
-    rows = await db.rows(query, job=job.id, last=job.last_event, lines=lines, **asdict(only))
+    rows = await db.rows(query, job=job.id, last=job.last_event, lines=lines, **asdict(wanted))
     if rows and rows[0].lines_after > lines:
         return int(rows[0].number)
     # The rows have too few lines, so the count goes on backwards through the chunks.
-    before, counted = (rows[0].number, rows[0].lines_from) if rows else (job.last_event + 1, 0)
+    before, counted = (rows[0].number, rows[0].lines_from_here) if rows else (job.last_event + 1, 0)
+    # The event `before` may have been compressed since the query, into a chunk that also holds earlier events.
     chunk = await output_chunks.read_chunk_after(db, job.id, before - 1)
     chunk = chunk or await output_chunks.read_chunk_before(db, job.id, before)
     while chunk:
-        for event in (event for event in reversed(chunk) if event["number"] < before and only.matches(event)):
+        for event in (event for event in reversed(chunk) if event["number"] < before and wanted.matches(event)):
             if counted > lines:
                 return event["number"]
             counted += event["stdout"].count("\n")
@@ -154,11 +166,11 @@ async def find_tail_start(db: Database, job: LogHead, lines: int, only: EventFil
     return 0
 
 
-async def read_hosts(db: Database, job: LogHead, after: str, only: str | None = None) -> list[HostRow]:
-    """Returns a page of results, for the hosts whose names sort after `after`, or for the one host `only`."""
+async def read_hosts(db: Database, job: LogHead, after: str, host: str | None = None) -> list[HostRow]:
+    """Returns a page of results, for the hosts whose names sort after `after`, or only for `host`."""
     query = f"""
         SELECT {", ".join(HostRow.__annotations__)} FROM host_result
-        WHERE job_id = :job AND host > :after {"" if only is None else "AND host = :only"}
+        WHERE job_id = :job AND host > :after {"" if host is None else "AND host = :host"}
         ORDER BY host LIMIT {PAGE_HOSTS}
     """
-    return [cast(HostRow, row._asdict()) for row in await db.rows(query, job=job.id, only=only, after=after)]
+    return [cast(HostRow, row._asdict()) for row in await db.rows(query, job=job.id, host=host, after=after)]

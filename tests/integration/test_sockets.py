@@ -76,7 +76,7 @@ def test_a_disconnected_runner_is_not_removed_and_its_jobs_wait_an_extra_minute(
     )
     stack.sql("UPDATE job SET slot_wait_since = slot_wait_since - interval '1 minute'")
     assert stack.wait(name, phase="Failed")["message"] == (
-        "no app node holds a socket to RTE 'outbound' and it took no job for 0.01 minutes (RTE_QUEUE_MINUTES): is it connected?"
+        "no operator holds a socket to the RTE 'outbound' and it took no Job for 0.01 minutes (RTE_QUEUE_MINUTES): is it connected?"
     )
     assert stack.get("outbound", "runners")
 

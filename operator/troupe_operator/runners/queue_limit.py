@@ -36,7 +36,8 @@ def _why_overdue(pool: Pool, job: SlotWaiter, minutes: float) -> tuple[Reason, s
     if excess := status.explain_too_large(job, pool, pool.name):
         return Reason.TOO_LARGE, excess
     if _lacks_socket(pool):
-        message = f"no app node holds a socket to RTE '{pool.name}' and it took no job for {period}: is it connected?"
+        cause = f"no operator holds a socket to the RTE '{pool.name}'"
+        message = f"{cause} and it took no Job for {period}: is it connected?"
         return Reason.RUNNER_UNAVAILABLE, message
     if pool.connection_error:
         return Reason.RUNNER_UNAVAILABLE, pool.connection_error

@@ -25,7 +25,7 @@ from troupe_core.client.session import Session
 from troupe_core.kube import policy
 from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import NotUsableError
-from troupe_core.values.phrases import own_pool_advice
+from troupe_core.values.phrases import counted, own_pool_advice
 from troupe_core.values.sizes import format_quantity
 
 INSTALL = "helm install troupe charts/troupe"
@@ -231,7 +231,7 @@ def _check_runner(runner: Runner) -> Finding:
     name, namespace, (state, message) = runner.name, runner.namespace, runner.state
     # An autoscaled Runner is healthy at zero replicas.
     if state == Reason.READY or (state == Reason.NO_REPLICAS and runner.spec.autoscaling):
-        text = f"{name}: {runner.status.ready_replicas} replicas, {runner.status.queued} queued"
+        text = f"{name}: {counted(runner.status.ready_replicas or 0, 'replica')}, {runner.status.queued} queued"
         return Finding("ok", "runner", text)
     fixes: dict[str, str] = {
         Reason.SUSPENDED: f"; troupe resume -n {namespace} runner/{name}",

@@ -1,4 +1,9 @@
-"""The request context: what the handler of each API call of the page receives."""
+"""The request context: what the handler of each API call of the page receives.
+
+Two servers offer the page. `troupe ui` serves one user, with that user's own credentials. The console serves a team and
+calls the cluster with its own service account; `viewer.is_console_user` is true there. A server's "served namespaces"
+are those that it was started to show, which may be all of them (`cluster.is_cluster_wide`).
+"""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
@@ -36,7 +41,7 @@ class RequestContext:
 
     request: web.Request
     viewer: Viewer
-    """The user, set to the namespace in the request's path, or to all namespaces if the path has none."""
+    """The user. Their permission checks apply to the namespace in the request's path, or else to the whole cluster."""
     cluster: ClusterCache
 
     @property
@@ -65,16 +70,20 @@ class RequestContext:
 
     async def visible_namespaces(self) -> list[str]:
         """Returns the served namespaces in which the user may get Jobs or Launches."""
+        # With the namespace None, permissions are checked for the whole cluster.
         anywhere = RequestContext(self.request, self.viewer.in_namespace(None), self.cluster)
+        # A fixed list of namespaces is cheap to check. With 0 seconds, only concurrent requests share the answer.
         seconds = NAMESPACES_CACHE_SECONDS if self.cluster.is_cluster_wide else 0
         return await anywhere.cached_for_user(seconds, "namespaces", anywhere._find_namespaces)
 
     async def _find_namespaces(self) -> list[str]:
         names = {*filter(None, self.cluster.scopes)}
-        # Listing Namespaces would need another permission, so they are inferred from Troupe's resources in them.
-        for kind in (History, Template, CronJob) if self.cluster.is_cluster_wide else ():
-            if self.viewer.is_console_user or await self.viewer.may("list", kind.plural):
-                names |= {name for name, rows in (await self.cluster.mirror(kind, None).rows()).items() if rows}
+        # Listing Namespaces would need another permission, so they are inferred from Troupe's resources. A History,
+        # which stands for a namespace's archive, shows where Jobs have run. The other two kinds show where they will.
+        if self.cluster.is_cluster_wide:
+            for kind in (History, Template, CronJob):
+                if self.viewer.is_console_user or await self.viewer.may("list", kind.plural):
+                    names |= {name for name, rows in (await self.cluster.mirror(kind, None).rows()).items() if rows}
 
         async def may_read(viewer: Viewer) -> bool:
             return await viewer.may("get", Launch.plural) or await viewer.may("get", Job.plural)
@@ -90,6 +99,7 @@ class RequestContext:
 
     async def visible_rows(self, kind: type[AnyResource]) -> list[ListRow]:
         """Returns a list row for each resource of this kind, in the selected namespaces where the user may list it."""
+        # One check of the cluster-wide permission spares a check for each namespace.
         if self.cluster.is_cluster_wide and await self.viewer.may("list", kind.plural, everywhere=True):
             by_namespace, selected = await self.cluster.mirror(kind, None).rows(), self.request.query.get("ns", "")
             return [row for name, rows in by_namespace.items() if selected in ("", name) for row in rows.values()]

@@ -5,22 +5,33 @@ credential's fields into environment variables, files and extra vars.
 """
 
 import re
-from typing import Any
+from typing import NamedTuple
 
 LOGIN_FIELDS = "username password"
 
 
-def _env(prefix: str, **fields: str) -> dict[str, str]:
-    """Build injectors: `_env("A_", USER="username")` gives `{"A_USER": "{{ username }}"}`."""
+def _injectors(prefix: str, **fields: str) -> dict[str, str]:
+    """Build injectors: `_injectors("A_", USER="username")` gives `{"A_USER": "{{ username }}"}`."""
     return {prefix + name: f"{{{{ {field} }}}}" for name, field in fields.items()}
 
 
-def _type(required: str, **injectors: dict[str, str]) -> tuple[list[str], dict[str, Any]]:
-    """Describe a type by its required fields, separated by spaces, and its injectors."""
-    return required.split(), injectors
+class BuiltInType(NamedTuple):
+    """The injectors of one type, and in `required` the fields that a credential must have, separated by spaces.
+
+    Each injector maps a name to a Jinja template. The file `template.X` is written for each run, and other injectors
+    get its path as `tower.filename.X`. A type with one file may use `template` and `tower.filename`.
+    """
+
+    required: str
+    env: dict[str, str]
+    file: dict[str, str] | None = None
+    extra_vars: dict[str, str] | None = None
 
 
 _CONTROLLER = {"HOST": "host", "USERNAME": "username", "PASSWORD": "password", "OAUTH_TOKEN": "oauth_token"}
+_CONTROLLER |= {"VERIFY_SSL": "verify_ssl"}
+# The password is a placeholder at this point, and `tojson` would be applied to that and not to the real value. So it is
+# quoted by hand, and a `'` in it must be doubled in the Secret.
 _OPENSTACK = """\
 clouds:
   devstack:
@@ -42,69 +53,71 @@ clouds:
 """
 _GOOGLE_FILES = ("GCE_CREDENTIALS_FILE_PATH", "GCP_SERVICE_ACCOUNT_FILE", "GOOGLE_APPLICATION_CREDENTIALS")
 
+# These copy what AWX sets, even where that is lax, as `VMWARE_VALIDATE_CERTS` is, so that playbooks behave the same.
 # An injector that renders as empty text sets nothing.
 BUILT_IN_TYPES = {
-    "Amazon Web Services": _type(
+    "Amazon Web Services": BuiltInType(
         LOGIN_FIELDS,
-        env=_env("AWS_", ACCESS_KEY_ID="username", SECRET_ACCESS_KEY="password")
-        | _env("AWS_", SECURITY_TOKEN="security_token", SESSION_TOKEN="security_token"),
+        env=_injectors("AWS_", ACCESS_KEY_ID="username", SECRET_ACCESS_KEY="password")
+        | _injectors("AWS_", SECURITY_TOKEN="security_token", SESSION_TOKEN="security_token"),
     ),
-    "Microsoft Azure Resource Manager": _type(
+    "Microsoft Azure Resource Manager": BuiltInType(
         "subscription",
-        env=_env("AZURE_", SUBSCRIPTION_ID="subscription", CLIENT_ID="client", TENANT="tenant", SECRET="secret")
-        | _env("AZURE_", AD_USER="username", PASSWORD="password", CLOUD_ENVIRONMENT="cloud_environment"),
+        env=_injectors("AZURE_", SUBSCRIPTION_ID="subscription", CLIENT_ID="client", TENANT="tenant", SECRET="secret")
+        | _injectors("AZURE_", AD_USER="username", PASSWORD="password", CLOUD_ENVIRONMENT="cloud_environment"),
     ),
-    "Google Compute Engine": _type(
+    "Google Compute Engine": BuiltInType(
         "username ssh_key_data",
         file={"template.service_account_json": "{{ ssh_key_data }}"},
-        env=_env("", GCE_EMAIL="username", GCE_PROJECT="project", GCP_PROJECT="project")
+        env=_injectors("", GCE_EMAIL="username", GCE_PROJECT="project", GCP_PROJECT="project")
         | dict.fromkeys(_GOOGLE_FILES, "{{ tower.filename.service_account_json }}")
         | {"GCP_AUTH_KIND": "serviceaccount", "GCP_ENV_TYPE": "tower"},
     ),
-    "VMware vCenter": _type(
+    "VMware vCenter": BuiltInType(
         f"host {LOGIN_FIELDS}",
-        env=_env("VMWARE_", HOST="host", USER="username", PASSWORD="password") | {"VMWARE_VALIDATE_CERTS": "False"},
+        env=_injectors("VMWARE_", HOST="host", USER="username", PASSWORD="password")
+        | {"VMWARE_VALIDATE_CERTS": "False"},
     ),
-    "OpenStack": _type(
+    "OpenStack": BuiltInType(
         f"host project {LOGIN_FIELDS}",
         file={"template": _OPENSTACK},
         env={"OS_CLIENT_CONFIG_FILE": "{{ tower.filename }}"},
     ),
-    "Red Hat Satellite 6": _type(
-        f"host {LOGIN_FIELDS}", env=_env("FOREMAN_", SERVER="host", USER="username", PASSWORD="password")
+    "Red Hat Satellite 6": BuiltInType(
+        f"host {LOGIN_FIELDS}", env=_injectors("FOREMAN_", SERVER="host", USER="username", PASSWORD="password")
     ),
-    "Red Hat Virtualization": _type(
+    "Red Hat Virtualization": BuiltInType(
         f"host {LOGIN_FIELDS}",
         file={
             "template": "[ovirt]\novirt_url={{ host }}\novirt_username={{ username }}\n"
             "ovirt_password={{ password }}\n{% if ca_file %}ovirt_ca_file={{ ca_file }}{% endif %}"
         },
-        env=_env("OVIRT_", URL="host", USERNAME="username", PASSWORD="password", INI_PATH="tower.filename"),
+        env=_injectors("OVIRT_", URL="host", USERNAME="username", PASSWORD="password", INI_PATH="tower.filename"),
     ),
-    "Insights": _type(
+    "Insights": BuiltInType(
         LOGIN_FIELDS,
-        env=_env("INSIGHTS_", USER="username", PASSWORD="password"),
-        extra_vars=_env("scm_", username="username", password="password"),
+        env=_injectors("INSIGHTS_", USER="username", PASSWORD="password"),
+        extra_vars=_injectors("scm_", username="username", password="password"),
     ),
-    "OpenShift or Kubernetes API Bearer Token": _type(
+    "OpenShift or Kubernetes API Bearer Token": BuiltInType(
         "host bearer_token",
         file={"template.ca": "{{ ssl_ca_cert }}"},
-        env=_env("K8S_AUTH_", HOST="host", API_KEY="bearer_token")
+        env=_injectors("K8S_AUTH_", HOST="host", API_KEY="bearer_token")
         | {
             "K8S_AUTH_VERIFY_SSL": "{{ verify_ssl is true and ssl_ca_cert != '' }}",
             "K8S_AUTH_SSL_CA_CERT": "{{ tower.filename.ca if verify_ssl and ssl_ca_cert }}",
         },
     ),
-    "Network": _type(
+    "Network": BuiltInType(
         "username",
         file={"template.key": "{{ ssh_key_data }}"},
-        env=_env("ANSIBLE_NET_", USERNAME="username", PASSWORD="password", AUTH_PASS="authorize_password")
+        env=_injectors("ANSIBLE_NET_", USERNAME="username", PASSWORD="password", AUTH_PASS="authorize_password")
         | {
             "ANSIBLE_NET_AUTHORIZE": "{{ 1 if authorize else 0 }}",
             "ANSIBLE_NET_SSH_KEYFILE": "{{ tower.filename.key if ssh_key_data }}",
         },
     ),
-    "Terraform backend configuration": _type(
+    "Terraform backend configuration": BuiltInType(
         "configuration",
         file={"template.backend": "{{ configuration }}", "template.google": "{{ gce_credentials }}"},
         env={
@@ -114,8 +127,9 @@ BUILT_IN_TYPES = {
     ),
 }
 for _name in ("Red Hat Ansible Automation Platform", "Ansible Tower"):
-    _fields = _CONTROLLER | {"VERIFY_SSL": "verify_ssl"}
-    BUILT_IN_TYPES[_name] = _type("host", env=_env("TOWER_", **_fields) | _env("CONTROLLER_", **_fields))
+    BUILT_IN_TYPES[_name] = BuiltInType(
+        "host", env=_injectors("TOWER_", **_CONTROLLER) | _injectors("CONTROLLER_", **_CONTROLLER)
+    )
 
 # AWX uses these types itself and does not give them to playbooks. The text tells the user what applies in Troupe.
 NOT_FOR_JOBS = {

@@ -98,10 +98,11 @@ class CredentialConverter:
         if custom:
             return self._convert_custom(credential, custom[0], namespace)
         if kind in BUILT_IN_TYPES:
-            required, injectors = BUILT_IN_TYPES[kind]
-            values: Fields = {name: placeholder(name) for name in required}
+            built_in = BUILT_IN_TYPES[kind]
+            values: Fields = {name: placeholder(name) for name in built_in.required.split()}
             values |= self.field_values(credential, {"ssl_ca_cert"})
-            return CredentialInjector(self._out, credential, namespace, values, keeps_empty=False).apply(injectors)
+            injector = CredentialInjector(self._out, credential, namespace, values, keeps_empty=False)
+            return injector.apply(built_in._asdict())
         if kind in NOT_FOR_JOBS or SECRET_STORE.search(kind):
             credential.used_fields.add("inputs")
             instead = "fill the Secrets from that store, for example with the External Secrets Operator"

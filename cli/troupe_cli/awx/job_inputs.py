@@ -75,10 +75,8 @@ class SecretExtractor:
         """
         inner = partial(self.extract, is_template=is_template)
         if isinstance(value, dict):
-            return {
-                key: inner(one, (*path, str(key)), has_secret_name=holds_secret(value, key, in_secret=has_secret_name))
-                for key, one in value.items()
-            }
+            is_secret = partial(holds_secret, value, parent_is_secret=has_secret_name)
+            return {key: inner(one, (*path, str(key)), has_secret_name=is_secret(key)) for key, one in value.items()}
         if isinstance(value, list):
             # The index goes before the last name in the path, since that name decides whether an element is a secret.
             return [

@@ -53,7 +53,7 @@ def _find_secrets(value: Any, is_secret: bool = False, *, in_variables: bool = F
                     one = parse(one)
             # A single word, as in `ssh_key: deploy`, is the name of a key and not the key itself.
             is_key_name = str(key).endswith("ssh_key") and str(one).isalpha()
-            has_secret_name = holds_secret(value, key, in_secret=is_secret and in_variables) and not is_key_name
+            has_secret_name = holds_secret(value, key, parent_is_secret=is_secret and in_variables) and not is_key_name
             is_secret_default = key == "default" and _asks_for_secret(value)
             yield from _find_secrets(
                 one, has_secret_name or is_secret_default, in_variables=in_variables or key in VARIABLE_FIELDS

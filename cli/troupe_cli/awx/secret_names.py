@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+# The patterns are matched against names in snake case.
 SECRET_NAME = re.compile(
+    # These count anywhere, as in `dbpassword` but not `tokenizer`. The last two are fields of AWX's Terraform type.
     r"pass(word|wd|phrase)|secret|token(?!iz)|key_data|^(configuration|gce_credentials)$"
+    # These short ones count only as whole words, as in `db_pass` and `snmp_community` but not `bypass`.
     r"|(^|_)((db|root|admin|user|bind)?(pass|pwd|pw)|psk|pin|pat|community|authorization|unlock)(_|$)"
+    # A key counts only if it is of a secret kind, as in `api_key` but not `sort_key`.
     r"|(api|private|priv|license|licence|activation|auth|encryption|account|service|signing|master|config|webhook|ssh)_?key"
 )
 # A name such as `password_file` or `use_token` is about a secret, but its value is not one.
@@ -18,7 +22,8 @@ HARMLESS_NAME = re.compile(
 )
 # These names end like harmless ones, but their values are secrets.
 ALWAYS_SECRET = re.compile(r"(secret_id|webhook_url)$")
-# A shorter secret is not searched for in other text, where it would match by chance.
+# A shorter secret is not searched for in other text, where it would match by chance. `secret_detector` and `jinja` both
+# need this, and the first imports the second.
 MIN_SEARCH_LENGTH = 6
 
 
@@ -33,12 +38,13 @@ def is_secret_name(name: str) -> bool:
     return bool(ALWAYS_SECRET.search(words) or (SECRET_NAME.search(words) and not HARMLESS_NAME.search(words)))
 
 
-def holds_secret(mapping: Mapping[Any, Any], key: object, *, in_secret: bool) -> bool:
+def holds_secret(mapping: Mapping[Any, Any], key: object, *, parent_is_secret: bool) -> bool:
     """Return whether `mapping[key]` is a secret, judging by the key and by its surroundings.
 
-    `in_secret` says that the mapping itself has a secret's name, as in `passwords: {ann: ...}`.
+    `parent_is_secret` says that the mapping itself has a secret's name, as in `passwords: {ann: ...}`. Its members
+    are then secrets, except those with a harmless name: in `db_secret: {user: app}`, the user's name is none.
     """
     # In `{name: DB_PASSWORD, value: ...}`, the name that counts is in a neighbouring key.
     if key == "value" and is_secret_name(str(mapping.get("name") or mapping.get("key"))):
         return True
-    return is_secret_name(str(key)) or (in_secret and not HARMLESS_NAME.search(_to_snake_case(str(key))))
+    return is_secret_name(str(key)) or (parent_is_secret and not HARMLESS_NAME.search(_to_snake_case(str(key))))

@@ -40,6 +40,8 @@ function createChangeCollector() {
   const [changes, diffs, gaps] = [new Map(), new Map(), { skipped: new Set(), isCut: false, isSummary: false }];
   function addEvent({ kind, host, task: name, changed, stdout }) {
     const task = plain(name ?? "");
+    // The RTE (the program that runs Ansible) or the database adds "[output cut: …]" at its size limit. The operator
+    // sends "[This is a summary. …]" in place of the diffs to a user who may not approve.
     if (kind === "troupe" && stdout.includes("[output cut")) gaps.isCut = true;
     if (stdout.startsWith("[This is a summary.")) gaps.isSummary = true;
     if (kind === "runner_on_file_diff") diffs.set(host, (diffs.get(host) ?? "") + stdout);
@@ -50,6 +52,7 @@ function createChangeCollector() {
     if (kind === "runner_on_skipped" && !diff) gaps.skipped.add(task);
     if (!changed && !diff) return;
     // A template's diff names a temporary path that differs for each host, so that path is left out of the comparison.
+    // The line looks like "+++ after: /tmp/ansible-local-12ab/tmp34cd/motd.j2".
     const key = `${task}\n${diff.replace(/^(\S*\+\+\+ after: ).*\/ansible-local-[^/]+\/[^/]+/gm, "$1")}`;
     if (!changes.has(key)) {
       changes.set(key, { task, lines: diff.split("\n").filter(plain), hosts: new Set() });
@@ -66,10 +69,15 @@ function Preview({ launch, step }) {
   const hosts = useHosts(source, { isWanted: true, hasEnded: true }).data?.hosts.map((row) => row.host);
   if (!isDone) return html`<${ui.Loading} error=${error} />`;
   let linesLeft = MAX_DIFF_LINES;
+  let hasOmitted = false;
   function change({ task, lines, hosts }) {
-    if (linesLeft <= 0) return linesLeft--, null;
+    if (linesLeft <= 0) {
+      hasOmitted = true;
+      return null;
+    }
     const fitting = lines.slice(0, linesLeft);
     linesLeft -= lines.length + 1;
+    hasOmitted = linesLeft < 0;
     return html`
       <p><strong>${task}</strong> <span class="muted">would change ${listSome([...hosts], 10)}</span></p>
       ${lines.length > 0 && html`<pre class="diff">${fitting.map((line) => [renderColoured(line), "\n"])}</pre>`}
@@ -85,14 +93,15 @@ function Preview({ launch, step }) {
         html`<p class="notice">Skipped in the preview, and may run: ${listSome([...skipped], 10)}.</p>`}
       ${isSummary && html`<p class="muted">Only those who may approve can see the diffs.</p>`}
       ${isCut && html`<p class="notice">The preview's output was cut, so changes are missing here.</p>`}
-      ${linesLeft < 0 && html`<p class="notice">There are more changes than fit here. ${output} has all.</p>`}
+      ${hasOmitted && html`<p class="notice">There are more changes than fit here. ${output} has all.</p>`}
       ${hosts && html`<p class="muted">It will run on ${listSome(hosts, 30)}. ${output}</p>`}
     </div>
   `;
 }
 
 // An approval covers its own step, if that runs anything, and all later steps that depend on it. Steps whose result is
-// taken over from a resumed Launch do not run again, and are left out.
+// taken over from a resumed Launch do not run again, and are left out. One pass is enough, because the status lists
+// each step after those that it waits for.
 function coveredSteps({ steps }, approvalStep) {
   const names = new Set([approvalStep.name]);
   for (const step of steps) if (step.after?.some((edge) => names.has(edge.step))) names.add(step.name);
@@ -133,13 +142,15 @@ function openDecisionDialog(launch, { name, approval: { count, approvedBy = [] }
 }
 
 // `isListed` is set on the Approvals screen, where the card must also name the Launch and show its parameters. If
-// `isOpen` is false, the preview is fetched only after a click.
-export function ApprovalStep({ launch, approval: { step: name, can, whyNot, description }, isListed, isOpen = true }) {
+// `isOpen` is false, the preview is fetched only after a click. `request` names the step and says what this user may
+// decide, while the step's own `approval` has the approvals that it has got so far.
+export function ApprovalStep({ launch, request: { step: name, can, whyNot, description }, isListed, isOpen = true }) {
   const step = launch.steps.find((one) => one.name === name);
   const { count, approvedBy = [], deadline } = step.approval;
   const [showsPreview, setShowsPreview] = useState(false);
   const what = launch.steps.length > 1 ? `'${name}' of ${launch.name}` : launch.name;
   const decide = (approve) => () => openDecisionDialog(launch, step, what, approve);
+  // If the approval covers several steps, the output of one can still replace a default that a later one uses.
   const replaceable = coveredSteps(launch, step).length > 1
     ? launch.defaulted.map((one) => launch.titles[one] ?? one)
     : [];

@@ -12,7 +12,7 @@ export function Approvals({ query }) {
   const { data, error } = usePoll("approvals", query, () => 1500);
   const cards = (isMine) =>
     data.rows.filter((approval) => approval.can.approve === isMine).map((approval, index) => {
-      const props = { approval, launch: approval.launch, isOpen: isMine && index < PREVIEWS_AT_ONCE };
+      const props = { request: approval, launch: approval.launch, isOpen: isMine && index < PREVIEWS_AT_ONCE };
       return html`<${ApprovalStep} key="${approval.launch.uid} ${approval.step}" ...${props} isListed />`;
     });
   const [mine, others] = data ? [cards(true), cards(false)] : [];

@@ -99,7 +99,7 @@ export function Launch({ parts, query }) {
     <${Parameters} launch=${launch} />
     <${Decisions} launch=${launch} />
     ${launch.approvalSteps.map((approval) =>
-      html`<${ApprovalStep} key=${approval.step} launch=${launch} approval=${approval} />`
+      html`<${ApprovalStep} key=${approval.step} launch=${launch} request=${approval} />`
     )}
     ${steps.length > 1 &&
       html`<${Graph} steps=${steps.map((step) => graphNode(launch, step))} chosen=${chosen.name} />`}

@@ -5,6 +5,7 @@ import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 
+const POLL_MS = 1500;
 const COLUMNS = {
   Launch: (row) => html`<${ui.ResourceLink} plural="launches" resource=${row} />`,
   State: (row) => html`<${ui.Pill} state=${ui.stateOf(row)} />`,
@@ -21,7 +22,7 @@ const COLUMNS = {
 export const LaunchTable = (props) => html`<${ui.Table} label="Launches" columns=${COLUMNS} grow="What" ...${props} />`;
 
 export function Launches({ query }) {
-  const { data, error } = usePoll("launches", query, () => 1500);
+  const { data, error } = usePoll("launches", query, () => POLL_MS);
   return html`
     <${ui.Title} name="Launches" buttons=${data && html`<${ui.Pager} list=${data} />`}>
       <${ui.Search} label="Search the Launches" hint="Name, user, parameter or message" />

@@ -1,5 +1,6 @@
-// The Runners screen. A Runner is a pool of replicas of the RTE, the program that runs Ansible. The screen shows each
-// pool's health, its replicas and their load, and lets a user approve a remote RTE that asks to join.
+// The Runners screen. A Runner is a pool of replicas of the RTE (runtime environment), the program that runs Ansible.
+// The screen shows each pool's health, its replicas and their load, and lets a user approve a remote RTE that asks to
+// join.
 
 import { postAction } from "../api.js";
 import { count, elapsed, formatTime, pluralize, toSentence } from "../format.js";
@@ -14,6 +15,8 @@ const MODES = {
   Inbound: "the operator connects to it",
 };
 const TONES = { Degraded: "warn", "Not approved": "warn", Pending: "idle", "Scaled to zero": "idle" };
+// Each of these fields of a replica's status puts a label beside its name. `silent` means that the
+// heartbeat is overdue.
 const REPLICA_FLAGS = {
   silent: ["Not responding", "bad"],
   disconnected: ["Disconnected", "bad"],
@@ -50,6 +53,7 @@ const REPLICA_COLUMNS = {
 const replicaTable = (label, columns, rows, grow) =>
   rows.length > 0 && html`<${ui.Table} ...${{ label, columns, rows, grow }} keyOf=${(row) => row.id} />`;
 
+// Of the `expected` replicas, `working` are alive. `members` are the present ones, and `stopped` former ones.
 function Runner({ runner }) {
   const { namespace, name, fingerprint, state, working, expected, members = [], stopped = [] } = runner;
   const tone = TONES[state] ?? (["Ready", "Suspended"].includes(state) ? ui.toneOf(state) : "bad");

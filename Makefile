@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 # uv checks certificates against the system's store, as pip and apt do.
 export UV_SYSTEM_CERTS = 1
 export DENO_NO_UPDATE_CHECK = 1
+# The tests start hundreds of Python processes, and without cached bytecode each would compile Troupe again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo down unit database test coverage soak endurance conformance versions lint generate verify docs vendor lock bench chaos image e2e
 

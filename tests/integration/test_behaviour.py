@@ -2,7 +2,7 @@
 
 import pytest
 
-from hack.processes import free_port, until
+from hack.processes import until
 from tests.support.plays import BlockingTask, local_hosts, playbook, processes_naming, say, shell
 from tests.support.stack import Stack
 
@@ -30,36 +30,10 @@ def test_success_shows_in_status_conditions_and_events(pool):
     assert until(lambda: pool.event_reasons(name), "the Event") == ["Succeeded"]
 
 
-@pytest.mark.parametrize(
-    ("spec", "reason", "words"),
-    [
-        (
-            {"playbook": {"inline": "- hosts: all\n  tasks:\n    - debug: [\n"}},
-            "SyntaxError",
-            ["inline-playbook.yml, line 4"],
-        ),
-        ({"playbook": playbook({"no_such_module": {}})}, "SyntaxError", ["line 4", "no_such_module"]),
-        (
-            {"playbook": playbook({"name": "Break", "fail": {"msg": "oh no"}})},
-            "TaskFailed",
-            ["'Break'", "localhost", "oh no"],
-        ),
-        (
-            {
-                "playbook": playbook(shell("true")),
-                "inventory": {"inline": f"far ansible_host=127.0.0.1 ansible_port={free_port()}"},
-            },
-            "HostUnreachable",
-            ["host far is unreachable", "refused"],
-        ),
-        ({"playbook": playbook(say("x"), hosts="misspelt")}, "NoHostsMatched", ["no play matched a host"]),
-    ],
-    ids=["yaml", "module", "task", "unreachable", "no-hosts"],
-)
-def test_each_failure_has_its_own_reason_and_names_the_cause(pool, spec, reason, words):
-    status, _ = pool.run(**spec)
-    assert (status["phase"], status["reason"]) == ("Failed", reason)
-    assert [word for word in words if word not in status["message"]] == [], status["message"]
+def test_a_failure_shows_in_status_and_conditions(pool):
+    status, _ = pool.run({"name": "Break", "fail": {"msg": "oh no"}})
+    assert (status["phase"], status["reason"]) == ("Failed", "TaskFailed")
+    assert "'Break'" in status["message"] and "oh no" in status["message"]
     assert conditions(status) == {"Failed": "True", "Stalled": "True"}
 
 

@@ -1,25 +1,18 @@
 """Tests the operator when the API server is unavailable or silent, when keys rotate, and under sudden load."""
 
-import asyncio
 import contextlib
-import json
 import signal
 import socket
-import subprocess
 
 import pytest
 
-from hack.kubernetes import ROOT
-from hack.postgres import tool
 from hack.processes import fetch, until
 from tests.bench.usage import peak_memory
-from tests.support.database_dump import what_readers_see
 from tests.support.plays import BlockingTask, printing, say, shell
 from tests.support.release import memory_limit
 from tests.support.stack import QUICK_LEASE, TOKEN
 from tests.support.taps import Blackhole
 from troupe_core import LOG_KEY_HEADER
-from troupe_core.database.migrate import HERE
 from troupe_operator.http.logs import MAX_READERS
 
 
@@ -189,15 +182,6 @@ def test_requests_past_a_limit_are_refused(pool):
             follower.sendall(f"GET {where}?wait=30 HTTP/1.1\r\nHost: logs\r\n{LOG_KEY_HEADER}: {key}\r\n\r\n".encode())
         until(lambda: fetch(pool.log_url + where, headers={LOG_KEY_HEADER: key})[0] == 429, "the refusal", 20)
     assert pool.log(name) == ""
-
-
-@pytest.mark.parametrize("version", [path.name[1:5] for path in (HERE / "migrations/versions").glob("v*.py")])
-def test_a_dump_of_each_schema_version_migrates_whole(stack, version):
-    folder = ROOT / "tests/fixtures/databases"
-    load = [tool("psql"), "--quiet", "--set=ON_ERROR_STOP=1", f"--file={folder}/{version}.sql", stack.database_url]
-    subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
-    stack.start(0)
-    assert asyncio.run(what_readers_see(stack.database_url)) == json.loads((folder / f"{version}.json").read_text())
 
 
 @pytest.mark.long

@@ -34,16 +34,19 @@ database: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, 
 	$(BIN)/python -m hack.tools database
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/database $(ARGS)
 
-test: $(VENV)/.installed ## Run those, and the tests against a real API server
+test: $(VENV)/.installed ## Run those, and the tests against a real API server; COVERAGE=1 also measures coverage
 	$(BIN)/python -m hack.tools test
+ifndef COVERAGE
 	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not (long or endurance)" $(ARGS)
+else
+	rm -rf .coverage && mkdir .coverage
+	export COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*' && \
+	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" $(ARGS) && \
+	$(BIN)/coverage combine --quiet && $(BIN)/coverage report
+endif
 
-coverage: $(VENV)/.installed ## The same, with the branch coverage of every process that the tests start
-	$(BIN)/python -m hack.tools test
-	mkdir -p .coverage && $(BIN)/coverage erase --data-file .coverage/data
-	export COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*'; \
-	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" $(ARGS); result=$$?; \
-	$(BIN)/coverage combine --quiet && $(BIN)/coverage report && exit $$result
+coverage: ## Short for make test COVERAGE=1
+	$(MAKE) test COVERAGE=1
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools soak

@@ -86,6 +86,6 @@ async def decide(
         remainder = f"; {step.message}" if step.awaits_approval else ""
         print_line(f"{name}: '{step.name}' {'approved' if approve else 'rejected'}{remainder}")
     elif step.awaits_approval:
-        print_stderr(f"{name}: your decision is stored, and no operator has seen it yet; try troupe doctor")
+        print_stderr(f"{name}: your decision is stored, but the operator may not be running; try troupe doctor")
     else:
         raise CommandError(f"your decision came too late for '{step.name}': {step.message}")

@@ -48,7 +48,7 @@ class Result(Explained):
 
 
 class Reason(StrEnum):
-    """The values of `status.reason`: what an object waits for, or why it ended. `advice.py` explains each one.
+    """The values of `status.reason`: what an object waits for, or why it ended. `advice.yaml` explains each one.
 
     A reason that is read from the database or from a status stays a plain string, because a newer release may have
     written one that is not listed here.

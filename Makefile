@@ -34,13 +34,15 @@ database: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, 
 	$(BIN)/python -m hack.tools database
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/database $(ARGS)
 
+# The empty run registers every source file, so that one which no test imports counts as uncovered.
 test: $(VENV)/.installed ## Run those, and the tests against a real API server; COVERAGE=1 also measures coverage
 	$(BIN)/python -m hack.tools test
 ifndef COVERAGE
 	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not (long or endurance)" $(ARGS)
 else
 	rm -rf .coverage && mkdir .coverage
-	export COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*' && \
+	export COVERAGE_ROOT=$(CURDIR) COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*' && \
+	$(BIN)/coverage run --source core,operator,rte,cli,web /dev/null && \
 	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" $(ARGS) && \
 	$(BIN)/coverage combine --quiet && $(BIN)/coverage report
 endif

@@ -128,17 +128,16 @@ def test_a_retry_covers_the_unfinished_hosts_at_the_same_commit(pool, git, tmp_p
         source=git.source("moving"),
         playbook={"path": "site.yml"},
         inventory=local_hosts(*"abc"),
-        retry=RETRY | {"backoffSeconds": 2},
+        retry=RETRY | {"backoffSeconds": 1},
     )
     gate.reached()
     git.commit("moving", {"site.yml": "broken"})
     gate.open()
-    pool.wait(name, reason="RetryBackoff", message="waiting to retry, after attempt 1 of 3")
     status = pool.succeeded(name)
     assert sorted(notes(tmp_path)) == [*"abbc"] and (status["revision"], status["outputs"]) == (commit, {"count": 3})
     assert [(run["attempt"], run["phase"]) for run in status["runs"]] == [(1, "Failed"), (2, "Succeeded")]
     second = pool.troupe("logs", name, "--attempt", 2).stdout
-    assert "[b]" in second and "[a]" not in second and "Attempt 2 follows in 2 s" in pool.log(name)
+    assert "[b]" in second and "[a]" not in second and "Attempt 2 follows in 1 s" in pool.log(name)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +175,11 @@ def test_only_the_phases_that_were_named_are_retried_and_only_within_the_timeout
     assert pool.run({"fail": {}}, retry=RETRY | {"when": ["Abandoned"]})[0]["attempts"] == 1
     status, _ = pool.run({"fail": {}}, retry=RETRY | {"backoffSeconds": 600}, timeoutSeconds=4)
     assert (status["reason"], status["attempts"]) == ("TimedOut", 1)
+
+
+def test_a_job_says_that_it_waits_to_retry(pool):
+    name = pool.job({"fail": {}}, retry=RETRY | {"backoffSeconds": 600})
+    pool.wait(name, reason="RetryBackoff", message="waiting to retry, after attempt 1 of 3")
 
 
 def test_a_job_waits_for_others_and_gets_their_outputs_as_literals(pool):

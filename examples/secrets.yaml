@@ -31,7 +31,7 @@ spec:
       - hosts: localhost
         gather_facts: false
         vars:
-          sealed: !vault |
+          vaulted: !vault |
             $ANSIBLE_VAULT;1.1;AES256
             31663661396236623731343462313633393438383338373366633733613436643632343464633738
             3561656331363433356338343936616237323933383264320a336162333039666637343362656434
@@ -43,5 +43,5 @@ spec:
             ansible.builtin.assert:
               that:
                 - api_token == lookup('env', 'api_token') == lookup('file', lookup('env', 'TOKEN_FILE'))
-                - sealed == 'kept in the vault'
+                - vaulted == 'kept in the vault'
               success_msg: The output shows the token as {{ api_token }}

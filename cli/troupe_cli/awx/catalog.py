@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from troupe_cli.awx.jinja import JinjaResolver
-from troupe_cli.awx.objects import AwxObject, Fields, Ref, quoted
+from troupe_cli.awx.objects import AwxObject, AwxRef, Fields, quoted
 from troupe_cli.awx.yaml_io import Unsafe, map_strings, parse
 from troupe_cli.errors import CommandError
 from troupe_core.values.phrases import some_of
@@ -113,7 +113,7 @@ class Catalog:
 
     def __init__(self, paths: Iterable[Path], extra_vars: Mapping[str, Any]) -> None:
         (self.documents, others), self.extra_vars = _read_inputs(paths), dict(extra_vars)
-        self.missing: dict[tuple[str, Ref], None] = {}
+        self.missing: dict[tuple[str, AwxRef], None] = {}
         """The references that `find` could not resolve, as an ordered set. The report offers a stub for each."""
         self._counts: Counter[str] = Counter()
         self._items: dict[tuple[str, ...], AwxObject] = {}
@@ -177,8 +177,8 @@ class Catalog:
             item.organization = project.organization
         self._add(item)
         # A `bulk_hosts` entry only carries hosts for the inventory that it names.
-        is_bulk, organization = kind == "bulk_hosts", item.organization or (item.parent or Ref("")).organization
-        owner = item.ref("inventory") if is_bulk else Ref(item.name, organization, kind)
+        is_bulk, organization = kind == "bulk_hosts", item.organization or (item.parent or AwxRef("")).organization
+        owner = item.ref("inventory") if is_bulk else AwxRef(item.name, organization, kind)
         nested = ("hosts", "groups") if kind in ("inventory", "bulk_hosts") else ("schedules",) * (kind in LAUNCHABLE)
         for name in nested:
             for part in item.nested_objects(NESTED[name], name):
@@ -206,7 +206,7 @@ class Catalog:
         """Yield the objects of these kinds, except those with `state: absent`."""
         return (item for item in self.items if item.kind in kinds and not is_absent(item))
 
-    def candidates(self, kinds: Iterable[str], ref: Ref, referrer: AwxObject) -> list[AwxObject]:
+    def candidates(self, kinds: Iterable[str], ref: AwxRef, referrer: AwxObject) -> list[AwxObject]:
         """Return the objects that `ref` may mean. `referrer` is the object that has the reference.
 
         If several organisations have an object of that name, the likeliest organisation's are returned.
@@ -232,7 +232,7 @@ class Catalog:
         """Return the objects that a field of `referrer` may mean. By default, the field is named after the kind."""
         return self.candidates([kind], ref, referrer) if (ref := referrer.ref(field or kind)) else []
 
-    def find(self, kinds: str | Iterable[str], ref: Ref, referrer: AwxObject) -> AwxObject | str:
+    def find(self, kinds: str | Iterable[str], ref: AwxRef, referrer: AwxObject) -> AwxObject | str:
         """Return the one object that `ref` means, or else a message that says why there is none."""
         kinds = [kinds] if isinstance(kinds, str) else [*kinds]
         if len(found := self.candidates(kinds, ref, referrer)) == 1:

@@ -10,7 +10,7 @@ from troupe_cli.awx.credential_types import BUILT_IN_TYPES, NOT_FOR_JOBS, SECRET
 from troupe_cli.awx.injectors import CredentialInjector
 from troupe_cli.awx.jinja import Unresolved
 from troupe_cli.awx.job_inputs import JobInputs
-from troupe_cli.awx.objects import BOOLEANS, AwxObject, Fields, Ref, quoted
+from troupe_cli.awx.objects import BOOLEANS, AwxObject, AwxRef, Fields, quoted
 from troupe_cli.awx.output import ImportOutput, placeholder
 from troupe_cli.awx.secret_detector import fields_of
 from troupe_cli.awx.secret_names import is_secret_name
@@ -29,7 +29,7 @@ KNOWN_HOSTS = placeholder("what ssh-keyscan prints for the hosts")
 
 def type_of(credential: AwxObject) -> str:
     """Return the name of a credential's type, such as "Machine"."""
-    return (credential.ref("credential_type") or Ref("")).name
+    return (credential.ref("credential_type") or AwxRef("")).name
 
 
 class CredentialConverter:
@@ -40,7 +40,7 @@ class CredentialConverter:
         self.convert = cache(self._convert)
         self._stub = cache(self._make_stub)
 
-    def _make_stub(self, ref: Ref) -> AwxObject:
+    def _make_stub(self, ref: AwxRef) -> AwxObject:
         """Make up a credential that the files refer to but do not contain. An export's reference gives its type."""
         item = AwxObject("credential", ref.name, ref.organization, {"credential_type": ref.within})
         needed = {MACHINE: "username ssh_key_data", SOURCE_CONTROL: "username password"}.get(ref.within or "", "")
@@ -49,7 +49,7 @@ class CredentialConverter:
         self._out.catalog.items.append(item)
         return item
 
-    def find(self, ref: Ref, referrer: AwxObject) -> AwxObject | str:
+    def find(self, ref: AwxRef, referrer: AwxObject) -> AwxObject | str:
         """Return the credential that `ref` means, a stub if only its type is known, or a message that says why not."""
         if ref.within and not self._out.catalog.candidates(["credential"], ref, referrer):
             return self._stub(ref)
@@ -59,7 +59,7 @@ class CredentialConverter:
     def _external_fields(self) -> set[tuple[str, str]]:
         """The (credential name, field name) pairs whose values AWX fetches from an external secret store."""
         sources = self._out.catalog.each("credential_input_source")
-        return {((one.ref("target_credential") or Ref("")).name, one.text("input_field_name")) for one in sources}
+        return {((one.ref("target_credential") or AwxRef("")).name, one.text("input_field_name")) for one in sources}
 
     def field_values(self, credential: AwxObject, secret_fields: set[str] | None = None) -> Fields:
         """Return a credential's field values, with a placeholder for each one that is secret or unknown.
@@ -87,7 +87,7 @@ class CredentialConverter:
     def _convert(self, credential: AwxObject, namespace: str) -> JobInputs:
         """Add the credential's Secrets to the namespace, and return what a Job needs in order to use them."""
         kind = type_of(credential)
-        custom = self._out.catalog.candidates(["credential_type"], Ref(kind), credential)
+        custom = self._out.catalog.candidates(["credential_type"], AwxRef(kind), credential)
         if kind == MACHINE:
             return self._convert_machine(credential, namespace)
         if kind == VAULT:
@@ -111,7 +111,7 @@ class CredentialConverter:
             self._out.add_secret(namespace, credential, "", self.login(credential))
         else:
             credential.used_fields.add("inputs")
-            credential.add_error(str(self._out.catalog.find("credential_type", Ref(kind), credential)))
+            credential.add_error(str(self._out.catalog.find("credential_type", AwxRef(kind), credential)))
         return JobInputs()
 
     def _convert_machine(self, credential: AwxObject, namespace: str) -> JobInputs:

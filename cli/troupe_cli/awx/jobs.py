@@ -3,7 +3,7 @@
 from troupe_cli.awx.credentials import MACHINE, VAULT, CredentialConverter, type_of
 from troupe_cli.awx.inventories import InventoryConverter
 from troupe_cli.awx.job_inputs import JobInputs
-from troupe_cli.awx.objects import AwxObject, Fields, Ref, quoted
+from troupe_cli.awx.objects import AwxObject, AwxRef, Fields, quoted
 from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder, slug
 from troupe_cli.awx.projects import ProjectConverter
 from troupe_cli.awx.surveys import prompted_fields
@@ -24,7 +24,7 @@ def _numeric_id(name: str) -> str:
     return f"{{{{ ((troupe_namespace ~ '/' ~ {name}) | hash('sha1'))[:12] | int(base=16) }}}}"
 
 
-def _awx_variables(template: AwxObject, inventory: Ref | None, workflow: AwxObject | None) -> Fields:
+def _awx_variables(template: AwxObject, inventory: AwxRef | None, workflow: AwxObject | None) -> Fields:
     """Return the `awx_*` variables that AWX gives to every playbook, and their older `tower_*` aliases."""
     known = {
         "job_id": _numeric_id("troupe_job"),
@@ -161,7 +161,9 @@ class JobSpecBuilder:
             if "credentials" in prompted_fields(use.template) and not use.overrides:
                 use.notes.add_todo("`credentials.sshSecretRef`, if users chose a machine credential at launch in AWX")
 
-    def _add_inventory(self, use: TemplateUse, inputs: JobInputs, project: AwxObject | None, git: Body) -> Ref | None:
+    def _add_inventory(
+        self, use: TemplateUse, inputs: JobInputs, project: AwxObject | None, git: Body
+    ) -> AwxRef | None:
         """Add the inventory's files and credentials to `inputs`, and return the reference to the inventory."""
         ref = (owner := use.owner_of("inventory")).ref("inventory")
         is_asked = "inventory" in prompted_fields(use.template)
@@ -191,7 +193,9 @@ class JobSpecBuilder:
         """
         template, catalog = use.template, self._out.catalog
         inherited_from = catalog.referenced("inventory", use.owner_of("inventory"))
-        inherited_from += catalog.candidates(["organization"], Ref(self._out.organization_of(template) or ""), template)
+        inherited_from += catalog.candidates(
+            ["organization"], AwxRef(self._out.organization_of(template) or ""), template
+        )
         images = [use.owner_of("execution_environment").ref("execution_environment")]
         images += [one.ref("default_environment") for one in (project, *inherited_from) if one]
         if (image := next(filter(None, images), None)) and not image.name.startswith(DEFAULT_IMAGES):

@@ -9,7 +9,7 @@ from functools import cache
 from urllib.parse import quote, urlencode
 
 from troupe_cli.awx.jinja import find_unresolved
-from troupe_cli.awx.objects import AwxObject, Fields, Ref, ReportNotes, quoted
+from troupe_cli.awx.objects import AwxObject, AwxRef, Fields, ReportNotes, quoted
 from troupe_cli.awx.output import ImportOutput, placeholder
 from troupe_core import GROUP
 
@@ -66,7 +66,7 @@ class NotificationConverter:
         """
         catalog = self._out.catalog
         holders = [item, *catalog.referenced("project", item)]
-        holders += catalog.candidates(["organization"], Ref(self._out.organization_of(item) or ""), item)
+        holders += catalog.candidates(["organization"], AwxRef(self._out.organization_of(item) or ""), item)
         event_types: defaultdict[AwxObject, set[str]] = defaultdict(set)
         for field, when in EVENT_TYPES.items():
             for ref in (ref for holder in holders for ref in holder.refs(field)):

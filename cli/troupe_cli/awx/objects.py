@@ -30,7 +30,7 @@ def quoted(name: object) -> str:
     return f"`{' '.join(str(name).replace('`', chr(39)).split())[:200]}`"
 
 
-class Ref(NamedTuple):
+class AwxRef(NamedTuple):
     """A reference to another object. Config as code gives only the name; an export also gives the other fields."""
 
     name: str
@@ -40,7 +40,7 @@ class Ref(NamedTuple):
     """The name of the object's inventory, or for a credential the name of its type."""
 
     @classmethod
-    def of(cls, value: Any) -> "Ref":
+    def of(cls, value: Any) -> "AwxRef":
         """Parse a reference: a name, or the mapping that an export calls a natural key."""
         if not isinstance(value, dict):
             return cls(value if isinstance(value, str) else str(value))
@@ -100,7 +100,7 @@ class AwxObject:
     organization: str | None
     fields: Fields
     is_export: bool = False
-    parent: Ref | None = None
+    parent: AwxRef | None = None
     """The inventory of a host, group or source, or what a schedule launches."""
     notes: ReportNotes = field(default_factory=ReportNotes)
     errors: dict[str, None] = field(default_factory=dict)
@@ -116,7 +116,7 @@ class AwxObject:
         fields = given | {key: value for key, value in related.items() if not given.get(key)}
         key = fields["natural_key"] if isinstance(fields.get("natural_key"), dict) else {}
         names = {name: fields[name] for name in ("name", "identifier", "username", "organization") if fields.get(name)}
-        identity = Ref.of(key | names)
+        identity = AwxRef.of(key | names)
         item = cls(kind, identity.name, identity.organization, fields, is_export)
         item.report_unresolved("state", fields.get("state"))
         if source := item.ref("copy_from"):
@@ -131,8 +131,8 @@ class AwxObject:
     @property
     def key(self) -> tuple[str, ...]:
         """The object's identity. Two entries of the input with the same key describe the same object."""
-        within = Ref.of(self.fields["credential_type"]).name if self.fields.get("credential_type") else ""
-        parent = self.parent or Ref("")
+        within = AwxRef.of(self.fields["credential_type"]).name if self.fields.get("credential_type") else ""
+        parent = self.parent or AwxRef("")
         key = self.kind, self.organization or "", self.name, within, parent.name, parent.organization or ""
         # A project and a template may share a name, and each may have a schedule of the same name.
         return (*key, parent.kind or "job_template") if self.kind == "schedule" else key
@@ -196,11 +196,11 @@ class AwxObject:
         parts = ",".join(map(str, value if isinstance(value, list) else [value])).split(",")
         return [part.strip() for part in parts if part.strip()]
 
-    def refs(self, *names: str) -> list[Ref]:
+    def refs(self, *names: str) -> list[AwxRef]:
         value = self.raw(*names)
-        return [Ref.of(one) for one in (value if isinstance(value, list) else [value]) if one is not None]
+        return [AwxRef.of(one) for one in (value if isinstance(value, list) else [value]) if one is not None]
 
-    def ref(self, *names: str) -> Ref | None:
+    def ref(self, *names: str) -> AwxRef | None:
         return next(iter(self.refs(*names)), None)
 
     def mapping(self, *names: str) -> Fields:

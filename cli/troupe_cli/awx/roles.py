@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from troupe_cli.awx.objects import AwxObject, Ref, quoted
+from troupe_cli.awx.objects import AwxObject, AwxRef, quoted
 from troupe_cli.awx.templates import TemplateConverter
 from troupe_core import GROUP
 from troupe_core.api.resource import Body
@@ -47,10 +47,10 @@ class AwxRole(NamedTuple):
     holder: AwxObject
     role: str
     kind: str
-    target: Ref
+    target: AwxRef
 
 
-def _find_refs(entry: AwxObject, field: str, organization: str | None) -> list[Ref]:
+def _find_refs(entry: AwxObject, field: str, organization: str | None) -> list[AwxRef]:
     """Return a role's references under `field` and its plural. `organization` applies to those that name none."""
     refs = entry.refs(field) + entry.refs("inventories" if field == "inventory" else f"{field}s")
     return [ref._replace(organization=ref.organization or organization) for ref in refs]
@@ -72,7 +72,7 @@ class RoleConverter:
             if subject := self._subject(holder):
                 self._add_manifests(holder, namespace, subject, rules)
 
-    def _find_holder(self, kind: str, ref: Ref, referrer: AwxObject) -> AwxObject:
+    def _find_holder(self, kind: str, ref: AwxRef, referrer: AwxObject) -> AwxObject:
         """Return the team or user that a role names.
 
         One that is not in the files is made up, since its name is enough.
@@ -92,10 +92,10 @@ class RoleConverter:
             if holder.flag("is_superuser") or holder.flag("is_system_auditor"):
                 holder.notes.warn("its system-wide rights are not imported; a cluster admin must grant those")
             for role in holder.nested_objects("role", "roles"):
-                target = role.ref("content_object") or Ref("AWX")
+                target = role.ref("content_object") or AwxRef("AWX")
                 yield AwxRole(holder, role.name, target.kind or "system", target)
         for entry in [*self._out.catalog.each("role")]:
-            organization = (entry.ref("lookup_organization") or Ref("")).name or None
+            organization = (entry.ref("lookup_organization") or AwxRef("")).name or None
             named = [(kind, ref) for kind in ("team", "user") for ref in _find_refs(entry, kind, organization)]
             holders = [self._find_holder(kind, ref, entry) for kind, ref in named]
             targets = [(kind, ref) for field, kind in TARGETS.items() for ref in _find_refs(entry, field, organization)]
@@ -156,7 +156,7 @@ class RoleConverter:
         """
         if holder.kind == "team":
             kind, name = "Group", self._group_prefix + holder.name
-            if len(self._out.catalog.candidates(["team"], Ref(holder.name, kind="team"), holder)) > 1:
+            if len(self._out.catalog.candidates(["team"], AwxRef(holder.name, kind="team"), holder)) > 1:
                 name = f"{self._group_prefix}{holder.organization}/{holder.name}"
         else:
             kind, name = "User", holder.text("email")

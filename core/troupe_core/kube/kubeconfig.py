@@ -61,7 +61,7 @@ class Cluster(Section):
         return read_data_or_file(self.certificate_authority_data, self.certificate_authority)
 
 
-class EnvVar(Section):
+class PluginEnvVar(Section):
     name: str
     value: str = ""
 
@@ -69,7 +69,7 @@ class EnvVar(Section):
 class ExecPlugin(Section):
     command: Annotated[str, AfterValidator(_resolve_command)] = ""
     args: list[str] = []
-    env: list[EnvVar] = []
+    env: list[PluginEnvVar] = []
     api_version: str = Field("", alias="apiVersion")
     install_hint: str = Field("", alias="installHint")
     provide_cluster_info: bool = Field(False, alias="provideClusterInfo")
@@ -93,7 +93,7 @@ class User(Section):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class Context(Section):
+class KubeContext(Section):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
@@ -105,7 +105,7 @@ class NamedEntry(Section):
     name: str = ""
     cluster: Cluster = Field(default_factory=Cluster)
     user: User = Field(default_factory=lambda: User.model_validate({}))
-    context: Context = Field(default_factory=Context)
+    context: KubeContext = Field(default_factory=KubeContext)
 
 
 class Kubeconfig(Section):

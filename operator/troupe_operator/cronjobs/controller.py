@@ -52,7 +52,7 @@ class State(NamedTuple):
 
 
 @dataclass
-class Progress:
+class ScheduleProgress:
     """Where a CronJob stands in its schedule. `due` and `upcoming` stay None if the schedule is invalid."""
 
     state: State
@@ -73,7 +73,7 @@ def _was_scheduled(child: Child, cron_job: CronJob) -> bool:
     return child.cron_job == cron_job.name and by == cron_job.actor
 
 
-def _build_status(cron_job: CronJob, children: list[Child], progress: Progress, now: datetime) -> CronJobStatus:
+def _build_status(cron_job: CronJob, children: list[Child], progress: ScheduleProgress, now: datetime) -> CronJobStatus:
     old = cron_job.status
     values = {"Ready": True} if progress.state.reason in HEALTHY_REASONS else {"Ready": False, "Stalled": True}
     successes = [child.status.completion_time for child in children if child.status.phase == Phase.SUCCEEDED]
@@ -150,10 +150,10 @@ class CronJobController(Component):
             waits.append((progress.upcoming - datetime.now(UTC)).total_seconds())
         return min(wait for wait in waits if wait is not None)
 
-    async def _follow_schedule(self, cron_job: CronJob, active: list[Child], now: datetime) -> Progress:
+    async def _follow_schedule(self, cron_job: CronJob, active: list[Child], now: datetime) -> ScheduleProgress:
         """Starts a child if one is due. Of several missed times, only the latest gets one."""
         waiting = State(Reason.SCHEDULED, "waiting for the next scheduled time")
-        progress = Progress(waiting, cron_job.status.last_schedule_time)
+        progress = ScheduleProgress(waiting, cron_job.status.last_schedule_time)
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
@@ -172,7 +172,7 @@ class CronJobController(Component):
         return progress
 
     async def _report_problems(
-        self, cron_job: CronJob, active: list[Child], progress: Progress, now: datetime
+        self, cron_job: CronJob, active: list[Child], progress: ScheduleProgress, now: datetime
     ) -> float | None:
         """Queues notifications for missed times and for children that cannot start, and shows a stall in `progress`.
 

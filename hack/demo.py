@@ -54,7 +54,9 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     page, provider, inbox = free_port(), free_port(), free_port()
     url = f"http://localhost:{page}"
     ports = {"LOG_PORT": logs, "WEBHOOK_PORT": hooks, "CONSOLE_URL": url}
-    programs = [Program(folder, "operator", shared | ports | {"KUBECONFIG": plane.api.kubeconfig})]
+    # The demo's inbox is on loopback, which Notifiers may not reach by default.
+    access = {"KUBECONFIG": plane.api.kubeconfig, "NOTIFY_ALLOWED_NETWORKS": "127.0.0.1"}
+    programs = [Program(folder, "operator", shared | ports | access)]
     pool = {"RTE_URL": f"http://localhost:{address}", "RTE_TOKEN": token, "RTE_STATE_DIR": folder / "rte"}
     programs += [Program(folder, "rte", shared | pool | {"ANSIBLE_PATH": ROOT / "examples"}) for _ in range(2)]
     started += programs

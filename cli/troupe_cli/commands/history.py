@@ -148,5 +148,7 @@ async def hosts(session: Session, failing: bool, stale: datetime | None, drifted
     query = {"failing": failing, "unreached_since": stale, "drifted": drifted}
     if (found := await (await Archive.open(session)).hosts(query)) or output:
         history_tables.print_hosts(found, output)
+    elif any(query.values()):
+        print_stderr(f"no host in the namespace '{session.namespace}' matches these options")
     else:
-        print_stderr(f"no {'such ' * any(query.values())}hosts in the history of the namespace '{session.namespace}'")
+        print_stderr(f"no hosts in the history of the namespace '{session.namespace}'")

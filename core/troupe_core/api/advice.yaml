@@ -197,7 +197,8 @@ A Job that has ended:
       Ansible could not connect or log in to at least one host.
     action: >-
       Read the error with `troupe logs --failed NAME`. Check that the RTE can reach the host, and that the SSH Secret
-      has the right user, key and `known_hosts`. Then run `troupe rerun --failed NAME`.
+      has the right user, key and `known_hosts`. "Connection closed by UNKNOWN" means that a jump host did not let ssh
+      through. Then run `troupe rerun --failed NAME`, or create a new Job if its variables or inventory must change.
     details: jobs.md#credentials-and-variables
   Incomplete:
     meaning: >-
@@ -261,7 +262,8 @@ A Job that has ended:
       The source could not be fetched, or it lacks a playbook or a folder that the Job names.
     action: >-
       Check the URL, the ref and the paths, and that the RTE can reach the git server. A private repository needs a
-      Secret in `source.git.secretRef`, which for SSH includes `known_hosts`.
+      Secret in `source.git.secretRef`, which includes `known_hosts` for SSH, and `ca.crt` for a private certificate
+      authority.
     details: jobs.md#sources
   SourceTooLarge:
     meaning: >-
@@ -589,7 +591,8 @@ Notifiers:
     details: notifications.md#delivery
   DeliveryRefused:
     meaning: >-
-      A destination has refused a notification, for example because of a revoked token or an unknown recipient.
+      A destination has refused a notification, for example because of a revoked token or an unknown recipient. Or
+      the URL leads to an address that the operator may not connect to.
     action: >-
-      Correct the URL in the Notifier's Secret, and check it with `troupe notify test NOTIFIER`.
+      Correct the URL in the Notifier's Secret, or allow the address as the message says. Then check it with `troupe notify test NOTIFIER`.
     details: notifications.md#delivery

@@ -9,7 +9,7 @@ import os
 
 import pytest
 
-from tests.support.release import Release
+from tests.support.release import Release, includes
 
 # Running the tests in this order of their fixtures needs the fewest Helm upgrades.
 FIXTURE_ORDER = ("default_release", "release", "any_release")
@@ -57,36 +57,37 @@ def default_release(any_release):
 @pytest.fixture
 def all_features(any_release):
     """The values that turn on the console, webhooks, a second operator, team namespaces and every type of pool."""
-    team, blue, green = (user.namespace for user in (any_release.team, any_release.blue, any_release.green))
-    no_provider = {"issuer": "https://127.0.0.1:1", "clientId": "troupe"}
-    values = {
-        "watchNamespaces": [team],
-        "operator.replicas": 2,
-        "webhooks.enabled": True,
-        "console": {"enabled": True, "url": "https://troupe.example", "replicas": 1, "oidc": no_provider},
-        "networkPolicy.metricsFrom": [{"ipBlock": {"cidr": "0.0.0.0/0"}}],
-        "runners.default": {"allowedNamespaces": [team], "maxJobs": 2, "replicas": 3},
-        "runners.tiny": {
+    team, green = any_release.team.namespace, any_release.green.namespace
+    runners = {
+        "default": {"allowedNamespaces": [team], "maxJobs": 2, "replicas": 3},
+        "tiny": {
             "replicas": 1,
             "resources": {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}},
             "podSecurityContext": {"runAsUser": 1000150000},
             "env": [{"name": "POOL_NOTE", "value": "from the pool"}],
         },
-        "runners.elastic": {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}},
-        "runners.outbound": {"mode": "outbound", "replicas": 2, "maxJobs": 1, "sourcesFrom": "default"},
-        "runners.inbound": {"mode": "inbound"},
-        "runners.blue": {"namespace": blue},
-        "runners.green": {"namespace": green, "autoscaling": {"maxReplicas": 2, "scaleDownSeconds": 0}},
+        "elastic": {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}},
+        "outbound": {"mode": "outbound", "sourcesFrom": "default"},
+        "inbound": {"mode": "inbound"},
+        "green": {"namespace": green, "autoscaling": {"maxReplicas": 2, "scaleDownSeconds": 0}},
     }
     if image := os.environ.get("DERIVED_IMAGE"):
-        values["runners.derived"] = {"image": image, "autoscaling": {"maxReplicas": 1, "scaleDownSeconds": 0}}
-    return values
+        runners["derived"] = {"image": image, "autoscaling": {"maxReplicas": 1, "scaleDownSeconds": 0}}
+    no_provider = {"issuer": "https://127.0.0.1:1", "clientId": "troupe"}
+    return {
+        "watchNamespaces": [team],
+        "operator": {"replicas": 2},
+        "webhooks": {"enabled": True},
+        "console": {"enabled": True, "url": "https://troupe.example", "replicas": 1, "oidc": no_provider},
+        "networkPolicy": {"metricsFrom": [{"ipBlock": {"cidr": "0.0.0.0/0"}}]},
+        "runners": runners,
+    }
 
 
 @pytest.fixture
 def release(any_release, all_features):
-    """The release with all features."""
-    any_release.upgrade_to(all_features)
+    """The release with all features. It keeps what a guide has added to them, which saves a Helm upgrade."""
+    any_release.upgrade_to(any_release.values if includes(any_release.values, all_features) else all_features)
     return any_release
 
 

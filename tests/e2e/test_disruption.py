@@ -1,19 +1,8 @@
-"""Tests that no Job is lost or repeated when replicas are full, restarted, scaled or out of memory."""
-
-import contextlib
-import itertools
-import threading
-
-import pytest
+"""Tests that no Job is lost or repeated when replicas are full, scaled or out of memory."""
 
 from hack.processes import until
 from tests.support.plays import say, shell
 from tests.support.release import OPERATORS
-
-
-@pytest.fixture
-def witness(release):
-    return release.witness
 
 
 def test_the_service_spreads_offers_past_full_replicas(release):
@@ -29,57 +18,16 @@ def test_the_service_spreads_offers_past_full_replicas(release):
     assert len({release.status(name)["replica"] for name in names}) == 1
 
 
-@contextlib.contextmanager
-def steady_stream(release, witness, prefix):
-    """Keeps two short Jobs in flight. Afterwards, each must have succeeded and run exactly once."""
-    names, stop = [], threading.Event()
-
-    def feed():
-        for number in itertools.count():
-            names.append(release.job(witness.task(f"{prefix}-{number}"), name=f"{prefix}-{number}"))
-            if number:
-                release.ended(names[-2], seconds=300)
-            if stop.wait(1):
-                return
-
-    (feeder := threading.Thread(target=feed)).start()
-    try:
-        yield names
-    finally:
-        stop.set()
-        feeder.join()
-    assert len(names) > 3
-    for name in names:
-        release.succeeded(name, seconds=300)
-    assert sorted(word for word in witness.words() if word.startswith(prefix)) == sorted(names)
-
-
-def test_restarting_every_deployment_loses_and_repeats_nothing(release, witness):
-    everything = "app.kubernetes.io/component+in+(operator,rte)"
-    before = release.pod_names(everything)
-    with steady_stream(release, witness, "restart") as names:
-        for number, runner in enumerate(("default", "default", "default", "outbound", "inbound")):
-            name = f"restart-long-{number}"
-            release.job(witness.task(name), shell("sleep 60"), say("the end"), name=name, runnerRef={"name": runner})
-            release.wait(name, phase="Running")
-            names.insert(0, name)
-        release.kubectl("rollout", "restart", "deployment", "-l", everything.replace("+", " "))
-        until(lambda: not before & release.pod_names(everything), "the old pods to go", 400, 1)
-    for number in (0, 3, 4):
-        assert "the end" in release.troupe("logs", f"restart-long-{number}")
-    for mode in ("outbound", "inbound"):
-        release.succeeded(release.job(runnerRef={"name": mode}))
-
-
-def test_scaling_by_kubectl_and_by_helm_and_losing_an_operator_lose_nothing(release, witness):
-    with steady_stream(release, witness, "scale"):
+def test_scaling_a_pool_and_losing_an_operator_lose_nothing(release):
+    """The test of the upgrade guide covers scaling by Helm, and the restart of every pod."""
+    with release.witness.steady_stream("scale"):
         for count in (1, 3):
             release.kubectl("scale", "deployment/troupe-rte-default", f"--replicas={count}")
             release.replicas(count)
-        release.kubectl("delete", "pod", min(release.pod_names(OPERATORS)), "--grace-period=0", "--force")
-        for count in (1, 3):
-            pool = release.values["runners.default"] | {"replicas": count}
-            release.upgrade_to(release.values | {"runners.default": pool})
+        old_operators = release.pod_names(OPERATORS)
+        release.kubectl("delete", "pod", min(old_operators), "--grace-period=0", "--force")
+        (new,) = until(lambda: release.pod_names(OPERATORS) - old_operators, "a new operator")
+        release.wait(new, "pods", containerStatuses=lambda found: found and found[0]["ready"])
 
 
 def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
@@ -100,7 +48,7 @@ def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
 
 def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):
     elastic, selector = {"runnerRef": {"name": "elastic"}}, "troupe.run/runner=elastic"
-    until(lambda: not release.pods(selector), "the pool to reach zero", 200, 1)
+    until(lambda: not release.pods(selector), "the pool to reach zero", 200)
     names = [release.job(shell("sleep 600"), **elastic) for _ in range(4)]
     release.wait("elastic", "runners", seconds=200, running=3, queued=1)
     assert len(release.pods(selector)) == 3
@@ -116,4 +64,4 @@ def test_a_pool_scales_from_zero_and_back_and_keeps_its_busy_replica(release):
     (member,) = release.replicas(1, "elastic")["members"]
     assert (member["id"], member["draining"]) == (release.status(kept)["replica"], False)
     release.delete(kept)
-    until(lambda: not release.pods(selector), "the pool to return to zero", 200, 1)
+    until(lambda: not release.pods(selector), "the pool to return to zero", 200)

@@ -12,9 +12,8 @@ from troupe_core.kube.client import path
 def test_one_install_runs_hello(default_release):
     release = default_release
     assert f"kubectl -n {release.namespace} apply -f examples/hello.yaml" in release.notes
-    release.kubectl("apply", "-f", ROOT / "examples/hello.yaml")
+    release.follow("getting-started/install", [("pipx install .\n", "")], sections=["Run a first Job"])
     release.succeeded("hello")
-    assert "Hello from Troupe" in release.troupe("logs", "hello")
     assert all(member["sandbox"].startswith("landlock") for member in release.replicas(2)["members"])
 
 

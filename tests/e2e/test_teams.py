@@ -1,4 +1,4 @@
-"""Tests what teams do on a cluster: notifications, Templates, the console, and pools in their own namespaces."""
+"""Tests what teams do on a cluster: notifications, Templates, the console, and socket pools."""
 
 import base64
 import json
@@ -11,7 +11,6 @@ from tests.support import scenarios
 from tests.support.console import sign_in_cookie
 from tests.support.launching import Team, refusal
 from tests.support.plays import playbook, say, shell
-from tests.support.release import output
 from troupe_core.kube.client import path
 
 
@@ -80,25 +79,6 @@ def git(release):
 
 def test_what_was_previewed_is_what_runs(team, git):
     scenarios.approval(team, git.source, git.commit)
-
-
-def test_both_replicas_of_a_socket_pool_run_a_source_that_another_pool_has_fetched(release, git):
-    commit, spec = git.commit({"word": "relayed"}), {"source": git.source, "runnerRef": {"name": "outbound"}}
-    busy = release.wait(release.job(shell("sleep 600"), **spec), phase="Running")["replica"]
-    status = release.succeeded(release.job({"assert": {"that": "lookup('file', 'word') == 'relayed'"}}, **spec))
-    assert status["revision"] == commit and status["replica"] != busy
-
-
-def test_two_teams_each_have_a_pool_that_is_closed_to_the_other(release):
-    for team, runner in ((release.blue, "blue"), (release.green, "green")):
-        name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("pin", {"pin": "team-secret"})}])
-        assert team.succeeded(name, seconds=200)["replica"].startswith(f"rte-troupe-rte-{runner}-")
-    assert "********" in output("troupe", "logs", "-n", release.green.namespace, name)
-    for other, runner in ((release.green, "green"), (release, "default")):
-        name = release.blue.job(runnerRef={"name": runner, "namespace": other.namespace})
-        assert release.blue.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
-        release.blue.delete(name)
-    until(lambda: not release.green.list("pods"), "the pool that autoscales to return to zero", 200, 1)
 
 
 def test_a_password_is_nowhere_in_clear(release, team):

@@ -1,11 +1,13 @@
 """Installs and drives the Helm chart on the cluster that KUBECONFIG names, for the end-to-end tests and benchmarks."""
 
 import contextlib
+import itertools
 import json
 import os
 import secrets
 import shlex
 import subprocess
+import threading
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import yaml
 from hack import tools
 from hack.kubernetes import ROOT, Api
 from hack.processes import until
+from tests.support import guides
 from tests.support.plays import shell
 from tests.support.stack import User
 from troupe_core.kube.client import path
@@ -37,6 +40,13 @@ def output(program, *arguments, check=True, **options):
     return result.stdout if check else result
 
 
+def includes(values, wanted):
+    """Returns whether these Helm values have all of the wanted ones."""
+    if isinstance(values, dict) and isinstance(wanted, dict):
+        return all(includes(values.get(name), value) for name, value in wanted.items())
+    return values == wanted
+
+
 def restricted_namespace(api, name):
     api.call(
         "POST",
@@ -54,10 +64,13 @@ class Release(User):
         api = Api(Path(os.environ.get("KUBECONFIG", "~/.kube/config")).expanduser())
         release = cls(api, f"troupe-e2e-{secrets.token_hex(2)}")
         release.folder, release.values, release.extra_namespaces = folder, {}, []
+        (folder / "charts").symlink_to(CHART.parent)
+        (folder / "examples").symlink_to(ROOT / "examples")
         restricted_namespace(api, release.namespace)
         had_shared_roles = any(map(release.cluster_role, SHARED_ROLES))
         try:
             release.notes = release.helm("install", {})
+            release.values_of_helm_args = release.stored_values()
             yield release
         finally:
             for name in (release.namespace, *release.extra_namespaces):
@@ -73,19 +86,33 @@ class Release(User):
         return self.api.get(f"/api/v1/namespaces/{self.namespace}") is not None
 
     def helm(self, verb, values):
-        """Runs `helm install` or `helm upgrade` with exactly these values, whose names may be dotted paths."""
+        """Runs `helm install` or `helm upgrade` with exactly these values, and those in HELM_ARGS."""
         self.values = values
         options = ["-n", self.namespace, "--wait", "--timeout=6m", *shlex.split(os.environ.get("HELM_ARGS", ""))]
         options += ["--reset-values"] if verb == "upgrade" else []
         options += [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
         return output("helm", verb, "troupe", CHART, *options)
 
+    def stored_values(self):
+        return json.loads(output("helm", "get", "values", "troupe", "-n", self.namespace, "-o", "json")) or {}
+
     def upgrade_to(self, values):
         """Upgrades the release unless it has these values already, and waits until the old pods are gone."""
         if values != self.values:
             self.helm("upgrade", values)
-        self.replicas(values.get("runners.default", {}).get("replicas", 2))
-        until(lambda: len(self.pods(OPERATORS)) == values.get("operator.replicas", 1), "the old operators to end", 120)
+        self.replicas(values.get("runners", {}).get("default", {}).get("replicas", 2))
+        operators = values.get("operator", {}).get("replicas", 1)
+        until(lambda: len(self.pods(OPERATORS)) == operators, "the old operators to end", 120)
+
+    def follow(self, page, replace=(), sections=None):
+        """Follows a page of the manual with this release, and then reads the values that the page may have changed."""
+        env = os.environ | {"PATH": tools.search_path()}
+        replace = [("-n troupe ", f"-n {self.namespace} "), *replace]
+        try:
+            return guides.follow(page, self.folder, env, replace, sections=sections)
+        finally:
+            stored = self.stored_values().items()
+            self.values = {name: value for name, value in stored if value != self.values_of_helm_args.get(name)}
 
     def delete_troupe_resources(self):
         for namespace in (self.namespace, *self.extra_namespaces) if self.exists() else ():
@@ -96,11 +123,6 @@ class Release(User):
     def team(self):
         """A namespace whose Jobs may use the release's default pool."""
         return self.other_namespace("team")
-
-    @cached_property
-    def blue(self):
-        """A namespace with a pool of its own."""
-        return self.other_namespace("blue")
 
     @cached_property
     def green(self):
@@ -124,9 +146,13 @@ class Release(User):
     def troupe(self, *arguments, check=True):
         return output("troupe", "-n", self.namespace, *arguments, check=check)
 
-    def other_namespace(self, suffix):
+    def reserve_namespace(self, suffix):
+        """Returns the name for another namespace, which is deleted together with the release."""
         self.extra_namespaces.append(name := f"{self.namespace}-{suffix}")
-        restricted_namespace(self.api, name)
+        return name
+
+    def other_namespace(self, suffix):
+        restricted_namespace(self.api, name := self.reserve_namespace(suffix))
         return User(self.api, name)
 
     def pods(self, selector):
@@ -182,13 +208,47 @@ class Witness:
         self._address = release.wait("witness", "pods", phase="Running")["podIP"]
         until(lambda: release.api.get(path("pods", release.namespace, "witness:8000", "proxy") + "/"), "the witness")
 
+    def _request(self, where):
+        request = f'exec 3<>/dev/tcp/{self._address}/8000; printf "HEAD {where} HTTP/1.0\\r\\n\\r\\n" >&3; cat <&3'
+        return f"bash -c '{request}'"
+
     def task(self, word):
-        request = f'exec 3<>/dev/tcp/{self._address}/8000; printf "HEAD /?{word} HTTP/1.0\\r\\n\\r\\n" >&3; cat <&3'
-        return shell(f"bash -c '{request}'")
+        return shell(self._request(f"/?{word}"))
+
+    def await_signal(self, name):
+        """Returns a task that keeps its Job running until the test calls `signal` with this name."""
+        return shell(f"until {self._request(f'/{name}')} | grep -q '200 OK'; do sleep 1; done")
+
+    def signal(self, name):
+        self._release.kubectl("exec", "witness", "--", "touch", f"/tmp/{name}")
 
     def words(self):
         log = self._release.api.call("GET", path("pods", self._release.namespace, "witness", "log"))
         return [line.split("HEAD /?")[1].split()[0] for line in log.splitlines() if "HEAD /?" in line]
+
+    @contextlib.contextmanager
+    def steady_stream(self, prefix):
+        """Keeps two short Jobs in flight. Afterwards, each must have succeeded and run exactly once."""
+        release, names, stop = self._release, [], threading.Event()
+
+        def feed():
+            for number in itertools.count():
+                names.append(release.job(self.task(f"{prefix}-{number}"), name=f"{prefix}-{number}"))
+                if number:
+                    release.ended(names[-2], seconds=300)
+                if stop.wait(1):
+                    return
+
+        (feeder := threading.Thread(target=feed)).start()
+        try:
+            yield names
+        finally:
+            stop.set()
+            feeder.join()
+        assert len(names) > 3
+        for name in names:
+            release.succeeded(name, seconds=300)
+        assert sorted(word for word in self.words() if word.startswith(prefix)) == sorted(names)
 
 
 class GitPod:

@@ -1,0 +1,117 @@
+"""Follows the guides that need a real cluster: a second team, a DMZ, an upgrade, and a backup with its restore.
+
+tests/integration/test_backup.py follows the section on restoring into a new cluster.
+"""
+
+import os
+
+import pytest
+
+from hack.processes import until
+from tests.support.plays import playbook, say, shell
+from tests.support.release import generated_secrets, output
+from tests.support.stack import User
+
+
+def test_a_second_team_gets_a_pool_that_is_closed_to_other_teams(release):
+    team, green = User(release.api, release.reserve_namespace("b")), release.green
+    release.follow("guides/second-team", [("team-b", team.namespace)])
+    assert team.succeeded("hello")["runner"] == team.namespace
+
+    for user, runner in ((team, team.namespace), (green, "green")):
+        name = user.job(say("{{ pin }}"), varsFrom=[{"secretRef": user.secret("pin", {"pin": "team-secret"})}])
+        assert user.succeeded(name, seconds=200)["replica"].startswith(f"rte-troupe-rte-{runner}-")
+    assert "********" in output("troupe", "logs", "-n", green.namespace, name)
+    for other, runner in ((green, "green"), (release, "default")):
+        name = team.job(runnerRef={"name": runner, "namespace": other.namespace})
+        assert team.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
+    until(lambda: not green.list("pods"), "the pool that autoscales to return to zero", 200)
+
+
+@pytest.fixture
+def dmz_namespace(any_release):
+    """A namespace that stands for the DMZ's cluster. Its pool is removed afterwards."""
+    yield (namespace := any_release.reserve_namespace("dmz"))
+    any_release.delete_troupe_resources()
+    output("kubectl", "-n", namespace, "delete", "deployments", "--all")
+    any_release.kubectl("delete", "runner", "dmz", "--ignore-not-found")
+
+
+def test_a_pool_in_a_dmz_joins_and_both_its_replicas_run_a_source_that_another_pool_has_fetched(
+    any_release, dmz_namespace
+):
+    release, git, container = any_release, any_release.git, any_release.container()
+    site = playbook(say("Hello from the DMZ"), hosts="localhost")["inline"]
+    commit = git.commit({"site.yml": site, "word": "relayed"})
+    repository, _, tag = container["image"].rpartition(":")
+    image = f"repository: {repository}, tag: '{tag}', pullPolicy: {container['imagePullPolicy']}"
+    replace = [
+        ("--context dmz ", ""),
+        ("--kube-context dmz ", ""),
+        ("troupe-dmz", dmz_namespace),
+        ("type=LoadBalancer", "type=ClusterIP"),
+        ("troupe.example.com", f"troupe-sockets.{release.namespace}.svc"),
+        ("repository: registry.example.com/troupe, tag: 0.3.0", image),
+        ("maxJobs: 5", "maxJobs: 1"),
+        ("https://git.example.com/ops.git", git.source["git"]["url"]),
+    ]
+    release.follow("guides/dmz", replace)
+    assert release.succeeded("in-the-dmz")["runner"] == "dmz"
+    assert release.get("dmz", "runners")["spec"]["sourcesFrom"]["name"] == "default"
+
+    spec = {"source": git.source, "runnerRef": {"name": "dmz"}}
+    busy = release.wait(release.job(shell("sleep 600"), **spec), phase="Running")["replica"]
+    status = release.succeeded(release.job({"assert": {"that": "lookup('file', 'word') == 'relayed'"}}, **spec))
+    assert status["revision"] == commit and status["replica"] != busy
+
+
+def test_an_upgrade_replaces_every_pod_keeps_the_secrets_and_loses_and_repeats_no_job(release):
+    # Any change of the pods stands for a new release, if there is no second image.
+    change = "operator.podAnnotations.upgraded=yes,runnerDefaults.podAnnotations.upgraded=yes"
+    if image := os.environ.get("DERIVED_IMAGE"):
+        change = "image.repository={},image.tag={}".format(*image.rsplit(":", 1))
+    witness, everything = release.witness, "app.kubernetes.io/component+in+(operator,rte)"
+    old_pods, secrets_before = release.pod_names(everything), generated_secrets(release)
+
+    with witness.steady_stream("upgrade") as names:
+        for number, runner in enumerate(("default", "default", "default", "outbound", "inbound")):
+            name = f"upgrade-long-{number}"
+            tasks = witness.task(name), witness.await_signal("upgraded"), say("the end")
+            release.wait(release.job(*tasks, name=name, runnerRef={"name": runner}), phase="Running")
+            names.insert(0, name)
+        # kubectl now owns the replica count, and Helm must take it back.
+        release.kubectl("scale", "deployment/troupe-rte-default", "--replicas=2")
+        release.follow("guides/upgrade", [("image.tag=0.3.0", change)])
+        assert all(release.status(f"upgrade-long-{number}")["phase"] == "Running" for number in range(5))
+        witness.signal("upgraded")
+        until(lambda: not old_pods & release.pod_names(everything), "the old pods to go", 400)
+
+    release.replicas(3)
+    assert generated_secrets(release) == secrets_before
+    for number in (0, 3, 4):
+        assert "the end" in release.troupe("logs", f"upgrade-long-{number}")
+    for name in [release.job(runnerRef={"name": mode}) for mode in ("outbound", "inbound")]:
+        release.succeeded(name)
+
+
+def test_a_restore_of_the_database_brings_back_the_backup_and_jobs_run_again(any_release):
+    release, page = any_release, "guides/backup-restore"
+    release.succeeded(release.job(say("from before the backup"), name="before"))
+    release.follow(page, [("in troupe team-b", f"in {release.namespace}")], sections=["Back up"])
+    assert "troupe-keys" in (release.folder / "backup/before/troupe.keys.yaml").read_text()
+    release.succeeded(release.job(say("from after the backup"), name="after"))
+
+    def restore():
+        """Returns False after a deadlock, for which the guide says to run the command again."""
+        try:
+            return release.follow(page, sections=["Restore the database"])
+        except AssertionError as error:
+            if "deadlock detected" not in str(error):
+                raise
+            return False
+
+    until(restore, "the restore", 300)
+    release.succeeded(release.job())
+    assert "from before the backup" in release.troupe("logs", "before")
+    assert release.status("after")["phase"] == "Succeeded"
+    assert "from after the backup" not in release.troupe("logs", "after", check=False).stdout

@@ -13,6 +13,9 @@ from tests.support.release import Release, includes
 
 # Running the tests in this order of their fixtures needs the fewest Helm upgrades.
 FIXTURE_ORDER = ("default_release", "release", "any_release")
+# Helm is much faster with few pools and namespaces. So among the tests that accept any values, the one that leaves the
+# default values goes first, and the one that leaves no release goes last.
+POSITIONS = {"test_a_reinstall_over_the_kept_volume_has_the_old_output": -1, "test_deleting_the_namespace_finishes": 1}
 
 
 def pytest_addoption(parser):
@@ -20,6 +23,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: POSITIONS.get(item.name, 0))
     items.sort(key=lambda item: min(FIXTURE_ORDER.index(name) for name in item.fixturenames if name in FIXTURE_ORDER))
     if config.getoption("--reverse"):
         items.reverse()

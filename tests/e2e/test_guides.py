@@ -13,21 +13,6 @@ from tests.support.release import generated_secrets, output
 from tests.support.stack import User
 
 
-def test_a_second_team_gets_a_pool_that_is_closed_to_other_teams(release):
-    team, green = User(release.api, release.reserve_namespace("b")), release.green
-    release.follow("guides/second-team", [("team-b", team.namespace)])
-    assert team.succeeded("hello")["runner"] == team.namespace
-
-    for user, runner in ((team, team.namespace), (green, "green")):
-        name = user.job(say("{{ pin }}"), varsFrom=[{"secretRef": user.secret("pin", {"pin": "team-secret"})}])
-        assert user.succeeded(name, seconds=200)["replica"].startswith(f"rte-troupe-rte-{runner}-")
-    assert "********" in output("troupe", "logs", "-n", green.namespace, name)
-    for other, runner in ((green, "green"), (release, "default")):
-        name = team.job(runnerRef={"name": runner, "namespace": other.namespace})
-        assert team.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
-    until(lambda: not green.list("pods"), "the pool that autoscales to return to zero", 200)
-
-
 @pytest.fixture
 def dmz_namespace(any_release):
     """A namespace that stands for the DMZ's cluster. Its pool is removed afterwards."""
@@ -65,6 +50,16 @@ def test_a_pool_in_a_dmz_joins_and_both_its_replicas_run_a_source_that_another_p
     assert status["revision"] == commit and status["replica"] != busy
 
 
+def test_a_second_team_gets_a_pool_of_its_own_and_cannot_use_the_first_teams(any_release):
+    release, team = any_release, User(any_release.api, any_release.reserve_namespace("b"))
+    release.follow("guides/second-team", [("team-b", team.namespace)])
+    assert team.succeeded("hello")["runner"] == team.namespace
+    name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("pin", {"pin": "team-secret"})}])
+    assert team.succeeded(name)["replica"].startswith(f"rte-troupe-rte-{team.namespace}-")
+    name = team.job(runnerRef={"name": "default", "namespace": release.namespace})
+    assert team.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
+
+
 def test_an_upgrade_replaces_every_pod_keeps_the_secrets_and_loses_and_repeats_no_job(release):
     # Any change of the pods stands for a new release, if there is no second image.
     change = "operator.podAnnotations.upgraded=yes,runnerDefaults.podAnnotations.upgraded=yes"
@@ -73,7 +68,7 @@ def test_an_upgrade_replaces_every_pod_keeps_the_secrets_and_loses_and_repeats_n
     witness, everything = release.witness, "app.kubernetes.io/component+in+(operator,rte)"
     old_pods, secrets_before = release.pod_names(everything), generated_secrets(release)
 
-    with witness.steady_stream("upgrade") as names:
+    with witness.steady_stream("upgrade", pause=4) as names:
         for number, runner in enumerate(("default", "default", "default", "outbound", "inbound")):
             name = f"upgrade-long-{number}"
             tasks = witness.task(name), witness.await_signal("upgraded"), say("the end")

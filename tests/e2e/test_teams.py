@@ -11,6 +11,7 @@ from tests.support import scenarios
 from tests.support.console import sign_in_cookie
 from tests.support.launching import Team, refusal
 from tests.support.plays import playbook, say, shell
+from tests.support.release import output
 from troupe_core.kube.client import path
 
 
@@ -79,6 +80,16 @@ def git(release):
 
 def test_what_was_previewed_is_what_runs(team, git):
     scenarios.approval(team, git.source, git.commit)
+
+
+def test_a_teams_own_pool_scales_from_zero_and_is_closed_to_another_team(release):
+    green, other = release.green, release.team
+    name = green.job(say("{{ pin }}"), varsFrom=[{"secretRef": green.secret("pin", {"pin": "team-secret"})}])
+    assert green.succeeded(name, seconds=200)["replica"].startswith("rte-troupe-rte-green-")
+    assert "********" in output("troupe", "logs", "-n", green.namespace, name)
+    name = other.job(runnerRef={"name": "green", "namespace": green.namespace})
+    assert other.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")
+    until(lambda: not green.list("pods"), "the pool to return to zero", 200)
 
 
 def test_a_password_is_nowhere_in_clear(release, team):

@@ -227,7 +227,7 @@ class Witness:
         return [line.split("HEAD /?")[1].split()[0] for line in log.splitlines() if "HEAD /?" in line]
 
     @contextlib.contextmanager
-    def steady_stream(self, prefix):
+    def steady_stream(self, prefix, pause=1):
         """Keeps two short Jobs in flight. Afterwards, each must have succeeded and run exactly once."""
         release, names, stop = self._release, [], threading.Event()
 
@@ -236,7 +236,7 @@ class Witness:
                 names.append(release.job(self.task(f"{prefix}-{number}"), name=f"{prefix}-{number}"))
                 if number:
                     release.ended(names[-2], seconds=300)
-                if stop.wait(1):
+                if stop.wait(pause):
                     return
 
         (feeder := threading.Thread(target=feed)).start()

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.support.canned_cluster import LOG, CannedCluster, rows
 from tests.support.database import resource
 from tests.support.templates import SimulatedLaunch
-from tests.unit.canned_cluster import LOG, CannedCluster, rows
 from troupe_core.api.runner import Runner
 
 GATE = {"name": "gate", "approval": {}}

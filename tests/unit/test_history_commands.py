@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.canned_cluster import LOG, CannedCluster, rows
 from tests.support.database import new_job, resource
-from tests.unit.canned_cluster import LOG, CannedCluster, rows
 from troupe_core.api.history import History
 from troupe_core.api.launch import Launch
 from troupe_core.client import archive

@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
+from tests.support.canned_cluster import CannedCluster, rows
 from tests.support.database import resource
 from tests.support.templates import SimulatedLaunch, template
-from tests.unit.canned_cluster import CannedCluster, rows
 from troupe_cli.launches import templates
 from troupe_core.api.launch import Launch
 

@@ -9,6 +9,7 @@ RUN /tmp/uv/bin/uv pip install --quiet -r /source/requirements.lock
 FROM build AS wheel
 COPY pyproject.toml /source/
 COPY core /source/core
+COPY engine /source/engine
 COPY operator /source/operator
 COPY rte /source/rte
 COPY cli /source/cli

@@ -42,7 +42,7 @@ ifndef COVERAGE
 else
 	rm -rf .coverage && mkdir .coverage
 	export COVERAGE_ROOT=$(CURDIR) COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*' && \
-	$(BIN)/coverage run --source core,operator,rte,cli,web /dev/null && \
+	$(BIN)/coverage run --source core,engine,operator,rte,cli,web /dev/null && \
 	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" $(ARGS) && \
 	$(BIN)/coverage combine --quiet && $(BIN)/coverage report
 endif

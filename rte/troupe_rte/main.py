@@ -11,8 +11,8 @@ from troupe_core.runtime import program
 from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.encryption import fingerprint
-from troupe_rte.engine.client import Engine, EngineError
-from troupe_rte.engine.process import linux
+from troupe_engine.process import linux
+from troupe_rte.engine_client import Engine, EngineError
 from troupe_rte.link.sockets import InboundMode, OutboundMode
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.machine import Machine

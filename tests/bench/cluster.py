@@ -26,7 +26,7 @@ ROUNDS, BURST = 9, 100
 # Each program is recognised by this text in a process's command line. The first match counts.
 PROGRAMS = {
     "the API server": "bin/kube-apiserver",
-    "Ansible": "troupe_rte.engine.process.server",
+    "Ansible": "troupe_engine.process.server",
     "the operator": "troupe-operator",
     "the RTEs": "troupe-rte",
     "PostgreSQL": "postgres",

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from troupe_rte.engine.process import linux
+from troupe_engine.process import linux
 
 linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
 began = time.monotonic()

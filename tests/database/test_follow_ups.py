@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.support.marked import RETRY, change, mark, play
-from troupe_rte.engine.checkpoints import change_log
+from troupe_engine.checkpoints import change_log
 from troupe_rte.output.results import ProgressEvents
 
 long = pytest.mark.long
@@ -307,7 +307,7 @@ def test_losing_the_end_of_the_log_matters_only_for_tasks_after_the_last_known_o
     tasks = [CONFIG, mark("wait"), unchanged] if is_after else [CONFIG, unchanged, mark("wait")]
     with monkeypatch.context() as patch:
         patch.setattr(
-            "troupe_rte.engine.client.SupervisedProcess._hold", lambda *_: None
+            "troupe_rte.engine_client.SupervisedProcess._hold", lambda *_: None
         )  # This loses what a dying RTE would.
         first = playbook_runner.run(play("a", *tasks, handlers=[RESTART, mark("restart 2")]), abort_at="a-wait")
     job = playbook_runner.harness.rerun_failed(first)

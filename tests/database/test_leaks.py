@@ -16,7 +16,7 @@ from tests.support.plays import say
 from tests.support.vault import encrypt_vault, vault_variable
 from troupe_core import MASK
 from troupe_core.protocol.inputs import Inputs
-from troupe_rte.engine.patches.signatures import ANSIBLE_MASKS_SECRETS
+from troupe_engine.patches.signatures import ANSIBLE_MASKS_SECRETS
 
 # Every part of a test secret starts with this text, so finding it anywhere means that some part has leaked.
 TRACE = "zq~"

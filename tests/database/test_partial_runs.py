@@ -27,7 +27,7 @@ seen = set()
 def trace(frame, event, _):
     if event == "call" and (path := frame.f_code.co_filename) not in seen:
         seen.add(path)
-        if found := re.search(r"troupe_rte/engine/(\\w+)/", path):
+        if found := re.search(r"troupe_engine/(\\w+)/", path):
             with open(f"{folder}/packages-{os.environ['TROUPE_ATTEMPT']}", "a") as file:
                 print(found[1], file=file)
 class CallbackModule(CallbackBase):

@@ -14,7 +14,7 @@ from hack.processes import until
 from tests.support.plays import BlockingTask, processes_naming, say, shell
 from tests.support.stack import TOKEN
 from troupe_core import USE_LABEL
-from troupe_rte.engine.process import sandbox
+from troupe_engine.process import sandbox
 
 needs_landlock = pytest.mark.skipif(not sandbox.abi(), reason="this kernel lacks Landlock")
 

@@ -19,9 +19,9 @@ from tests.support.remotes import write_files
 from tests.support.stack import COLOUR, scratch
 from troupe_core.database import jobs, logs
 from troupe_core.protocol.inputs import Inputs
+from troupe_engine.protocol import now
 from troupe_operator.jobs import outputs
-from troupe_rte.engine.client import Engine
-from troupe_rte.engine.protocol import now
+from troupe_rte.engine_client import Engine
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
 from troupe_rte.prepare.cache import Cache

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from tests.support.generated import INVENTORY
 from tests.support.remotes import write_files
-from troupe_rte.engine.playbook.outline import PlaybookOutline
+from troupe_engine.playbook.outline import PlaybookOutline
 
 
 @functools.cache

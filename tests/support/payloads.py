@@ -12,7 +12,7 @@ from pathlib import Path
 from ansible.executor import module_common
 from ansible.plugins.loader import init_plugin_loader, module_utils_loader
 
-from troupe_rte.engine.speedups import payloads
+from troupe_engine.speedups import payloads
 
 ANSIBLE = Path(module_common.__file__).parents[1]
 EMBEDDING = b"""

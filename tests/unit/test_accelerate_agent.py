@@ -12,14 +12,14 @@ from multiprocessing import Pipe
 
 import pytest
 
-from troupe_rte.engine.acceleration import agent
+from troupe_engine.acceleration import agent
 
 LOADER = "ansible.module_utils._internal._ansiballz._loader"
 # This stands in for Mitogen. The agent sees the test's login file and no account, so the machine's own do not matter.
 HOST = """
 import os, sys, types
 from multiprocessing.connection import Connection
-from troupe_rte.engine.acceleration import agent
+from troupe_engine.acceleration import agent
 
 agent.READ_AT_LOGIN, agent.pwd = (sys.argv[2],), types.SimpleNamespace(getpwuid={}.__getitem__)
 path = os.path.join(os.path.dirname(agent.__file__), "fork_server.py")

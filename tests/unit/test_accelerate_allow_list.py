@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import ansible
 import pytest
 
-from troupe_rte.engine.acceleration.allow_list import read_become, read_login
-from troupe_rte.engine.acceleration.messages import BecomeSettings, SshLogin, UnsupportedError
+from troupe_engine.acceleration.allow_list import read_become, read_login
+from troupe_engine.acceleration.messages import BecomeSettings, SshLogin, UnsupportedError
 
 LOGIN = SshLogin(("ssh", "web"), None, 10)
 

@@ -5,7 +5,7 @@ import json
 import os
 import socket
 
-from troupe_rte.engine.client import SupervisedProcess
+from troupe_rte.engine_client import SupervisedProcess
 
 EXIT = {"cause": "exited", "code": 0}
 

@@ -16,7 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from troupe_rte.engine.masking import MASK, Masker
+from troupe_engine.masking import MASK, Masker
 from troupe_rte.output.events import EventStream
 
 

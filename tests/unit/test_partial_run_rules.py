@@ -6,14 +6,14 @@ import pytest
 
 from tests.support.marked import add_web, play
 from tests.support.outlines import load_outline, task
-from troupe_rte.engine.checkpoints.recorder import RunOnceOccurrence
-from troupe_rte.engine.checkpoints.records import serialize
-from troupe_rte.engine.partial_runs.checks import PartialRunChecks
-from troupe_rte.engine.partial_runs.errors import IncompleteError, NotSliceableError
-from troupe_rte.engine.partial_runs.host_selection import HostSelection
-from troupe_rte.engine.partial_runs.replay import BatchReplay
-from troupe_rte.engine.partial_runs.saved_state import SavedState
-from troupe_rte.engine.playbook.outline import HostBatch
+from troupe_engine.checkpoints.recorder import RunOnceOccurrence
+from troupe_engine.checkpoints.records import serialize
+from troupe_engine.partial_runs.checks import PartialRunChecks
+from troupe_engine.partial_runs.errors import IncompleteError, NotSliceableError
+from troupe_engine.partial_runs.host_selection import HostSelection
+from troupe_engine.partial_runs.replay import BatchReplay
+from troupe_engine.partial_runs.saved_state import SavedState
+from troupe_engine.playbook.outline import HostBatch
 
 OCCURRENCE = RunOnceOccurrence("task", 1, "variables 1")
 

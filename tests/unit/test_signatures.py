@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-import troupe_rte.engine
-from troupe_rte.engine.checkpoints import state_changes
-from troupe_rte.engine.patches.signatures import REQUIRED, SECRET_MASKER_SIGNATURES, find_mismatches
-from troupe_rte.engine.speedups.registry import SPEEDUPS
+import troupe_engine
+from troupe_engine.checkpoints import state_changes
+from troupe_engine.patches.signatures import REQUIRED, SECRET_MASKER_SIGNATURES, find_mismatches
+from troupe_engine.speedups.registry import SPEEDUPS
 
 # As sitecustomize.py, this alters one module of Ansible when it is imported, in every process of the engine.
 CHANGER = """
@@ -34,7 +34,7 @@ def start_server(folder, module, change):
     """Starts the engine with that change to Ansible, and returns its first message and its log."""
     (folder / "sitecustomize.py").write_text(CHANGER.format(module=module, change=change))
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    argv = [sys.executable, "-m", "troupe_rte.engine.process.server", str(theirs.fileno())]
+    argv = [sys.executable, "-m", "troupe_engine.process.server", str(theirs.fileno())]
     env = {"PYTHONPATH": str(folder), "HOME": str(folder), "LC_ALL": "C.UTF-8"}
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "pass_fds": [theirs.fileno()], "text": True}
     with subprocess.Popen(argv, env=env, cwd=folder, **options) as server, ours:
@@ -77,7 +77,7 @@ def test_only_further_optional_parameters_pass(known, fits, monkeypatch):
 
 def test_each_wrapped_method_is_listed_where_it_belongs():
     def wrapped(*folders):
-        texts = (path.read_text() for one in folders for path in Path(troupe_rte.engine.__path__[0], one).glob("*.py"))
+        texts = (path.read_text() for one in folders for path in Path(troupe_engine.__path__[0], one).glob("*.py"))
         return {name for text in texts for name in re.findall(r'@around\(.*, "(\w+)"\)', text)}
 
     def listed(*tables):

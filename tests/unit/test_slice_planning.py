@@ -7,8 +7,8 @@ import pytest
 from tests.support.generated import PlaybookGenerator
 from tests.support.marked import add_web, play
 from tests.support.outlines import load_outline, task
-from troupe_rte.engine.partial_runs.errors import NotSliceableError
-from troupe_rte.engine.partial_runs.slicing import plan_slices
+from troupe_engine.partial_runs.errors import NotSliceableError
+from troupe_engine.partial_runs.slicing import plan_slices
 
 RUN_ONCE_FILES = dict.fromkeys(("once.yml", "roles/seeding/tasks/main.yml"), json.dumps([task("seed", run_once=True)]))
 

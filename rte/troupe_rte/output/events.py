@@ -15,8 +15,8 @@ from ansible_runner.utils import OutputEventFilter
 from troupe_core import LISTED_HOST
 from troupe_core.protocol.link import Event, Origin
 from troupe_core.values.sizes import format_quantity
-from troupe_rte.engine.masking import MAX_PIECE_CHARS, Masker
-from troupe_rte.engine.patches.event_markers import RESULT_EVENTS
+from troupe_engine.masking import MAX_PIECE_CHARS, Masker
+from troupe_engine.patches.event_markers import RESULT_EVENTS
 
 # A huge event is emitted in pieces of about this size, so that it is never held in memory whole.
 PIECE_CHARS = 128 * 1024

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from troupe_core.protocol.facts import HostFacts
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine.masking import Masker
-from troupe_rte.engine.protocol import NewFacts
+from troupe_engine.masking import Masker
+from troupe_engine.protocol import NewFacts
 
 
 class FactUpdates:

@@ -5,7 +5,7 @@ import signal
 from troupe_core.api.states import Phase, Reason, Result
 from troupe_core.protocol.link import MAX_MESSAGE_CHARS, Assignment, HostResult, Outcome
 from troupe_core.values.phrases import and_more
-from troupe_rte.engine.protocol import Report
+from troupe_engine.protocol import Report
 from troupe_rte.output.results import shorten
 
 CHECK_HOSTS = "check the hosts before running it again"

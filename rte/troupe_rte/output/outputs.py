@@ -16,8 +16,8 @@ from troupe_core.protocol.link import MAX_CUT_OUTPUTS, MAX_OUTPUTS_BYTES, OUTPUT
 from troupe_core.security.encryption import RunCipher
 from troupe_core.values.nesting import load_yaml
 from troupe_core.values.sizes import json_bytes, too_large_to_keep
-from troupe_rte.engine.masking import Masker, is_maskable, leaves
-from troupe_rte.engine.protocol import OutputsUpdate
+from troupe_engine.masking import Masker, is_maskable, leaves
+from troupe_engine.protocol import OutputsUpdate
 
 
 def _to_text(value: Any) -> str:

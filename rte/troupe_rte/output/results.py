@@ -17,8 +17,8 @@ from troupe_core.api.states import Result
 from troupe_core.protocol import link
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine.masking import Masker, make_storable
-from troupe_rte.engine.protocol import HostUpdate, NewFacts, OutputsUpdate, PlaybookUpdate, TaskProgress
+from troupe_engine.masking import Masker, make_storable
+from troupe_engine.protocol import HostUpdate, NewFacts, OutputsUpdate, PlaybookUpdate, TaskProgress
 from troupe_rte.output import outputs
 from troupe_rte.output.facts import FactUpdates
 from troupe_rte.prepare.stored_state import HostAliases

@@ -12,7 +12,7 @@ from troupe_core.launching.approved import check_unchanged
 from troupe_core.protocol.inputs import InputRecord
 from troupe_core.protocol.link import Assignment
 from troupe_core.values.digests import digest_of_folder
-from troupe_rte.engine.protocol import TargetChecks
+from troupe_engine.protocol import TargetChecks
 from troupe_rte.prepare.requirements import read_lock
 from troupe_rte.prepare.workspace import Workspace, in_thread
 

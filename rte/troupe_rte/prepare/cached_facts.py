@@ -18,8 +18,8 @@ from troupe_core.runtime.errors import PermanentError, RefusedError, Unavailable
 from troupe_core.runtime.tasks import log
 from troupe_core.security.encryption import RunCipher
 from troupe_core.values.sizes import format_quantity
-from troupe_rte.engine.protocol import CachedFacts, PlaybookOptions, PlaybookUpdate
-from troupe_rte.engine.secret_list import SecretList
+from troupe_engine.protocol import CachedFacts, PlaybookOptions, PlaybookUpdate
+from troupe_engine.secret_list import SecretList
 from troupe_rte.prepare.inputs import encode_texts
 from troupe_rte.prepare.workspace import in_thread
 

@@ -13,8 +13,8 @@ from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import PermanentError
-from troupe_rte.engine.client import ansible_program
-from troupe_rte.engine.protocol import PlaybookOptions, Request
+from troupe_engine.protocol import PlaybookOptions, Request
+from troupe_rte.engine_client import ansible_program
 from troupe_rte.prepare import approval, inputs, ssh
 from troupe_rte.prepare.layout import BOM, Layout
 from troupe_rte.prepare.sources import require_inside_project

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from troupe_core.runtime.errors import SettingError
-from troupe_rte.engine.protocol import SandboxRules
+from troupe_engine.protocol import SandboxRules
 from troupe_rte.settings import RteSettings
 
 LOCK_WAIT_SECONDS = 10

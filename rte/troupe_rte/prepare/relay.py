@@ -12,7 +12,7 @@ from troupe_core.protocol import relay
 from troupe_core.protocol.link import Relayed
 from troupe_core.runtime.errors import PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
-from troupe_rte.engine.protocol import now
+from troupe_engine.protocol import now
 from troupe_rte.prepare import bundles
 from troupe_rte.prepare.errors import SourceError, SourceTooLargeError
 from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread

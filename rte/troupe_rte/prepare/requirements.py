@@ -20,7 +20,7 @@ from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import RequirementsLock
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.nesting import TooComplexError, load_yaml
-from troupe_rte.engine.patches.galaxy_lock import LOCK_FILE
+from troupe_engine.patches.galaxy_lock import LOCK_FILE
 from troupe_rte.prepare.errors import ToolError
 from troupe_rte.prepare.layout import Layout
 from troupe_rte.prepare.sources import Downloads, require_inside_project
@@ -156,7 +156,7 @@ async def _install(
         paths = target, pins_file, file.path, *layout.playbook_folders
         try:
             await space.run_tool(
-                sys.executable, "-P", "-m", "troupe_rte.engine.patches.galaxy", *paths, cwd=file.base, env=env
+                sys.executable, "-P", "-m", "troupe_engine.patches.galaxy", *paths, cwd=file.base, env=env
             )
         except ToolError as error:
             raise PermanentError(Reason.REQUIREMENTS_ERROR, f"cannot install {file.name}: {error}") from None

@@ -10,8 +10,8 @@ from pathlib import Path
 from troupe_core import MAX_NAME_CHARS
 from troupe_core.protocol.link import CHANGES_ONLY_SLICE, Assignment
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine.masking import Masker
-from troupe_rte.engine.protocol import CheckpointFile, HostScope, PartialRunOptions, ResumePoint, Slicing
+from troupe_engine.masking import Masker
+from troupe_engine.protocol import CheckpointFile, HostScope, PartialRunOptions, ResumePoint, Slicing
 from troupe_rte.prepare.cached_facts import MAX_DECRYPTED_BYTES, write_entries
 from troupe_rte.prepare.workspace import Workspace
 

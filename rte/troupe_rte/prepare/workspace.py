@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from troupe_core.protocol.inputs import Data
-from troupe_rte.engine.client import Engine
-from troupe_rte.engine.protocol import Request, now
+from troupe_engine.protocol import Request, now
+from troupe_rte.engine_client import Engine
 from troupe_rte.prepare.errors import SourceTooLargeError, ToolError
 from troupe_rte.prepare.machine import Machine, remove_tree
 

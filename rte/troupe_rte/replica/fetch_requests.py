@@ -19,7 +19,7 @@ from troupe_core.protocol.relay import AnswerRequest, FetchAnswer, FetchProblem,
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import report_failure
 from troupe_core.values.sizes import format_quantity
-from troupe_rte.engine.masking import Masker
+from troupe_engine.masking import Masker
 from troupe_rte.prepare import bundles, git, inputs, layout, requirements, sources
 from troupe_rte.prepare.relay import POLL_SECONDS, RelayClient
 from troupe_rte.prepare.workspace import in_thread, open_workspace

@@ -16,10 +16,10 @@ from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.encryption import RunCipher
-from troupe_rte.engine.client import Engine, SupervisedProcess
-from troupe_rte.engine.masking import Masker, TooManySecretsError
-from troupe_rte.engine.protocol import Exit, Report, Request, now
-from troupe_rte.engine.secret_list import SecretList
+from troupe_engine.masking import Masker, TooManySecretsError
+from troupe_engine.protocol import Exit, Report, Request, now
+from troupe_engine.secret_list import SecretList
+from troupe_rte.engine_client import Engine, SupervisedProcess
 from troupe_rte.output import outcome
 from troupe_rte.output.events import EventStream, listed_host_event, troupe_line_event
 from troupe_rte.output.results import ProgressEvents

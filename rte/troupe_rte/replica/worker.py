@@ -15,8 +15,8 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.link import RUNS_REMEMBERED, Assignment, Claim, Heartbeat, StartedRun
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import in_background, log, repeat, report_failure, wait_for_event
-from troupe_rte.engine.process import sandbox
-from troupe_rte.engine.protocol import now
+from troupe_engine.process import sandbox
+from troupe_engine.protocol import now
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
 from troupe_rte.prepare.relay import RelayClient

@@ -1,0 +1,125 @@
+"""Loads the checkpoints that earlier runs of a playbook saved, for a slice, a retry or a rerun to look up."""
+
+import contextlib
+import os
+import pickle
+import stat
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from troupe_engine.checkpoints import records
+from troupe_engine.checkpoints.state_changes import STATS_METHODS, StateChange
+from troupe_engine.protocol import CheckpointFile
+
+
+class LoggedChange(NamedTuple):
+    record: records.ChangeLogRecord
+    is_from_other_job: bool
+    """The record is from the Job that `spec.changesFrom` names."""
+
+
+class _RelocatingUnpickler(pickle.Unpickler):
+    """Puts this run's workspace into the paths that pointed into the workspace of the run that saved them."""
+
+    workspace = ""
+
+    def persistent_load(self, parts: Any) -> str:
+        return self.workspace.join(parts)
+
+
+def _read_records(source: CheckpointFile, workspace: str) -> Iterator[records.Record]:
+    with open(source["path"], "rb") as file:
+        os.unlink(source["path"])  # The records may hold secrets, and no task needs the file.
+        while file.peek(1):
+            unpickler = _RelocatingUnpickler(file)
+            unpickler.workspace = workspace
+            version, record = unpickler.load()
+            if version == records.format_version():
+                yield record
+            elif not source["only_changes"]:  # In a chain of reruns, later Jobs' records may still be readable.
+                raise ValueError("the checkpoint is from another version of Ansible")
+
+
+def _without_outputs(changes: list[StateChange]) -> list[StateChange]:
+    return [change for change in changes if change[0] not in STATS_METHODS]
+
+
+class SavedState:
+    """All checkpoints of earlier runs. Of two records for the same thing, the later one wins."""
+
+    def __init__(self, *, is_partly_lost: bool = False) -> None:
+        self.is_partly_lost = is_partly_lost
+        """Some checkpoints have expired, were too large, or cannot be read."""
+        self.hosts: dict[tuple[str, str], records.HostCheckpoint] = {}
+        """By play and host."""
+        self.slicing: records.SlicingCheckpoint | None = None
+        self.files: list[records.FilesCheckpoint] = []
+        self.change_log: list[LoggedChange] = []
+        self._run_once: dict[tuple[str, str], list[records.RunOnceCheckpoint]] = {}
+        self._play_endings: dict[str, list[records.RunOnceCheckpoint]] = {}
+
+    @classmethod
+    def load(cls, sources: list[CheckpointFile], workspace: str, *, is_partly_lost: bool) -> Self:
+        saved = cls(is_partly_lost=is_partly_lost)
+        for source in sources:
+            unread = _read_records(source, workspace)
+            if source["only_changes"]:
+                with contextlib.suppress(Exception):
+                    saved.change_log.extend(LoggedChange(one, True) for one in unread if one["kind"] == "change")
+                continue
+            try:
+                loaded = list(unread)
+            except Exception:  # Unpickling can raise nearly anything.
+                saved.is_partly_lost = True
+                continue
+            for record in loaded:
+                saved.add(record, with_outputs=source["with_outputs"])
+        return saved
+
+    def add(self, record: records.Record, *, with_outputs: bool = True) -> None:
+        """Without `with_outputs` the record's `set_stats` data is dropped, because another slice has reported it."""
+        if record["kind"] == "lesson":
+            if not with_outputs:
+                record["steps"] = [(task, _without_outputs(changes)) for task, changes in record["steps"]]
+            self.hosts[record["play"], record["host"]] = record
+        elif record["kind"] == "once":
+            if not with_outputs:
+                record["for_host"] = _without_outputs(record["for_host"])
+            self._run_once.setdefault((record["play"], record["step"]), []).append(record)
+            if record["ends"] == "end_play":
+                self._play_endings.setdefault(record["play"], []).append(record)
+        elif record["kind"] == "listing":
+            self.slicing = record
+        elif record["kind"] == "change":
+            self.change_log.append(LoggedChange(record, False))
+        else:
+            self.files.append(record)
+
+    def run_once_results(self, play: str, task: str, batch: set[str]) -> list[records.RunOnceCheckpoint]:
+        """Returns the task's results for any batch that shares a host with this one, the latest first."""
+        return _overlapping(self._run_once.get((play, task), []), batch)
+
+    def has_play_ended(self, play: str, batch: set[str]) -> bool:
+        """Whether `meta: end_play` took effect in this batch."""
+        return bool(_overlapping(self._play_endings.get(play, []), batch))
+
+    def missing_file(self) -> str | None:
+        """Returns a file that could not be saved, unless every task runs again and so writes its files anew."""
+        has_finished_work = self.hosts or self._run_once
+        return next((one["lost"] for one in self.files if one["lost"]), None) if has_finished_work else None
+
+    def restore_files(self, workspace: str) -> None:
+        for name, (mode, content) in (item for one in self.files for item in one["files"].items()):
+            os.makedirs(os.path.dirname(path := os.path.join(workspace, name)), exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+            if stat.S_ISLNK(mode):
+                os.symlink(content, path)
+            else:
+                with open(path, "wb") as file:
+                    file.write(content)
+                os.chmod(path, stat.S_IMODE(mode))
+
+
+def _overlapping(results: list[records.RunOnceCheckpoint], batch: set[str]) -> list[records.RunOnceCheckpoint]:
+    return [record for record in reversed(results) if record["batch"] is None or record["batch"] & batch]

@@ -35,7 +35,7 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
     j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
     j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now, troupe_epoch() AS epoch,
     (SELECT full_until > now() FROM ledger) AS is_full,
-    f.version, f.reported, r.name AS runner, r.trouble AS connection_error,
+    f.version, f.reported, r.name AS runner, r.trouble AS connection_error, r.engine_error,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.disk > 0 THEN (
@@ -47,7 +47,7 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
         SELECT json_build_object('lock', o.name, 'held', o.held, 'job', other.name)
         FROM troupe_lock_obstacle(j.id) o JOIN job other ON other.id = o.job_id) END AS obstacle,
     (SELECT coalesce(json_agg(latest), '[]') FROM (
-        SELECT slice, attempt, state, reason, replica, started_at, finished_at FROM run
+        SELECT slice, attempt, state, reason, replica, ansible, started_at, finished_at FROM run
         WHERE job_id = j.id AND started_at IS NOT NULL ORDER BY started_at DESC LIMIT {MAX_RUNS_SHOWN}) latest) AS runs,
     (SELECT json_agg(position ORDER BY slice) FROM run
      WHERE job_id = j.id AND state = 'running' AND position IS NOT NULL) AS positions,

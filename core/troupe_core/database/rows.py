@@ -48,6 +48,7 @@ class RunRow(Row):
     state: str
     reason: str | None
     replica: str
+    ansible: str | None = None
     started_at: datetime
     finished_at: datetime | None
 
@@ -92,6 +93,7 @@ class JobView(JobRecord):
     """Whether the database's disk is full."""
     runner: str | None
     connection_error: str | None
+    engine_error: str | None = None
     largest_replica: int | None
     """The most memory that any replica of the runner has, in bytes."""
     most_disk: int | None
@@ -288,6 +290,8 @@ class RunnerRow(Row):
     """Whether the Runner has been deleted. The row stays for the jobs that refer to it."""
     connection_error: str | None = Field(validation_alias="trouble")
     """Why the operator's latest attempt to reach the runner failed."""
+    engine_error: str | None = None
+    """Why no replica can run Ansible. It is kept while the runner has no replica at all."""
     active_incarnation: UUID | None = Field(validation_alias="taker")
     """The one process that claims new runs, if the runner uses sockets and is not pooled."""
     down_since: datetime | None

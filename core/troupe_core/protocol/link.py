@@ -82,6 +82,10 @@ class Heartbeat(BaseModel):
     lease_seconds: Annotated[float, Field(gt=0, le=86400)]
     version: Name
     ansible: Name
+    """The engine's version of ansible-core. It is empty while that is unknown, and so is `python`."""
+    python: Name = ""
+    engine_error: Message | None = None
+    """Why the engine cannot run Ansible now. The replica then gets no runs."""
     sandbox: Name
     protocol: Tally = PROTOCOL
     held: Annotated[list[UUID], Field(max_length=10_000)] = []

@@ -47,13 +47,15 @@ BEGIN
         RETURN;
     END IF;
     INSERT INTO replica (incarnation, runner_id, id, state, fingerprint, key_id, max_jobs, memory, lease, version, ansible, sandbox,
-                         protocol, disk)
+                         protocol, disk, python, engine_error)
     VALUES (me.incarnation, coalesce(me.runner_id, old.runner_id), me.id, CASE WHEN old.state = 'superseded' THEN old.state ELSE me.state END,
-            me.fingerprint, me.key_id, me.max_jobs, me.memory, me.lease, me.version, me.ansible, me.sandbox, me.protocol, coalesce(me.disk, 0))
+            me.fingerprint, me.key_id, me.max_jobs, me.memory, me.lease, me.version, me.ansible, me.sandbox, me.protocol, coalesce(me.disk, 0),
+            me.python, me.engine_error)
     ON CONFLICT (incarnation) DO UPDATE SET runner_id = excluded.runner_id, state = excluded.state, key_id = excluded.key_id,
-        disk = excluded.disk, heartbeat_at = now()
+        disk = excluded.disk, memory = excluded.memory, ansible = excluded.ansible, python = excluded.python, sandbox = excluded.sandbox,
+        engine_error = excluded.engine_error, heartbeat_at = now()
     RETURNING * INTO me;
-    IF (old.state, old.runner_id) IS DISTINCT FROM (me.state, me.runner_id) THEN
+    IF (old.state, old.runner_id, old.engine_error) IS DISTINCT FROM (me.state, me.runner_id, me.engine_error) THEN
         PERFORM troupe_notify_runner_changed(me.runner_id);
         -- If the active replica stops claiming, a standby takes over with its next heartbeat, so that is requested now.
         PERFORM troupe_request_heartbeat(standby.incarnation) FROM runner r JOIN replica standby ON standby.runner_id = r.id
@@ -85,8 +87,9 @@ DECLARE
     me replica := jsonb_populate_record(NULL::replica, p_beat);
     held uuid[] := ARRAY(SELECT jsonb_array_elements_text(p_beat -> 'held'));
     is_first boolean := p_beat -> 'first';
-    -- A replica of the last release counts as draining: it finishes its runs and claims no more.
-    is_draining boolean := (p_beat -> 'draining')::boolean OR me.protocol < troupe_protocol();
+    -- A replica of the last release counts as draining: it finishes its runs and claims no more. So does a replica
+    -- whose engine cannot run Ansible, until a later heartbeat says that it can.
+    is_draining boolean := (p_beat -> 'draining')::boolean OR me.protocol < troupe_protocol() OR me.engine_error IS NOT NULL;
     reply jsonb := jsonb_build_object('accepted', false, 'protocol', troupe_protocol());
 BEGIN
     IF NOT troupe_has_room_for_replica(p_runner, me.incarnation) THEN
@@ -195,7 +198,8 @@ DECLARE
     j job;
 BEGIN
     PERFORM troupe_mark_job_changed(p_job);
-    UPDATE run SET state = 'running', incarnation = me.incarnation, replica = me.id, ticket = p_ticket, started_at = now()
+    UPDATE run SET state = 'running', incarnation = me.incarnation, replica = me.id, ticket = p_ticket, started_at = now(),
+        ansible = me.ansible
     WHERE id = p_run AND state = 'ready';
     IF NOT FOUND THEN
         RAISE no_data_found;

@@ -1,1 +1,7 @@
 SELECT 1;
+
+ALTER TABLE replica
+    ADD COLUMN python text,
+    ADD COLUMN engine_error text;  -- why its engine cannot run Ansible
+ALTER TABLE runner ADD COLUMN engine_error text;  -- why none of its latest replicas could run Ansible
+ALTER TABLE run ADD COLUMN ansible text;  -- the version of ansible-core on the replica that claimed it

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.canned_cluster import LOG, CannedCluster, rows
-from tests.support.database import resource
+from tests.support.commands import refusal, rows, run
+from tests.support.memory_cluster import LOG
 from tests.support.templates import SimulatedLaunch
 from troupe_core.api.runner import Runner
 
@@ -13,8 +13,9 @@ TARGET = "launch/earlier"
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    return CannedCluster(monkeypatch)
+def cluster(cluster):
+    cluster.user = "kim"
+    return cluster
 
 
 def operate(cluster, simulated, **status):
@@ -24,29 +25,29 @@ def operate(cluster, simulated, **status):
         last = body["spec"]["decisions"][-1]
         simulated.decide(last["step"], last["by"], last["approve"])
         status = simulated.launch.body["status"] | {"observedGeneration": body["metadata"]["generation"]}
-        cluster.updates.append(body | {"status": status})
+        cluster.updates.append({"status": status})
 
-    cluster.on_patch = count
-    return cluster.add(simulated.launch, **status)
+    cluster.after_patch = count
+    return cluster.add(simulated.launch, status).body
 
 
 def test_an_approval_is_stored_with_its_comment_once_the_user_confirms(cluster):
     operate(cluster, SimulatedLaunch(GATE, DEPLOY))
-    assert "nothing was changed" in cluster.refusal("approve", TARGET, typed="n\n")
-    result = cluster.run("approve", TARGET, "-m", "Go on", typed="y\n")
+    assert "nothing was changed" in refusal(cluster, "approve", TARGET, typed="n\n")
+    result = run(cluster, "approve", TARGET, "-m", "Go on", typed="y\n")
     assert result.stdout.endswith("launch/earlier: 'gate' approved\n")
     assert cluster.patches == [{"decisions": [{"step": "gate", "by": "kim", "approve": True, "comment": "Go on"}]}]
 
 
 def test_a_rejection_is_reported_once_it_has_counted(cluster):
     operate(cluster, SimulatedLaunch(GATE, DEPLOY))
-    assert cluster.run("reject", TARGET).stdout.endswith("launch/earlier: 'gate' rejected\n")
+    assert run(cluster, "reject", TARGET).stdout.endswith("launch/earlier: 'gate' rejected\n")
 
 
 def test_the_second_of_three_approvers_sees_the_first_decision_and_that_the_step_still_waits(cluster):
     simulated = SimulatedLaunch(GATE | {"approval": {"count": 3}}).decide("gate", by="lee")
     operate(cluster, simulated)["spec"]["decisions"] = [{"step": "gate", "by": "lee", "approve": True, "comment": "OK"}]
-    shown = cluster.run("approve", TARGET).stdout
+    shown = run(cluster, "approve", TARGET).stdout
     assert ["gate", "approved", "lee", "OK"] in rows(shown)
     assert shown.endswith(f"'gate' approved; {simulated['gate'].message}\n")
 
@@ -55,7 +56,7 @@ def test_an_approver_sees_invisible_characters_and_no_secret(cluster):
     values = {"city": "Köln", "path": "/tmp\u200b"}
     body = operate(cluster, SimulatedLaunch(GATE, DEPLOY), parameters=values, defaulted=["city"])
     body["spec"]["parameters"] = {"token": "ciphertext"}
-    shown = cluster.run("approve", TARGET).stdout
+    shown = run(cluster, "approve", TARGET).stdout
     assert '  city = "Köln"\n  path = "/tmp\\u200b"\n' in shown and "may replace these defaults: city" in shown
     assert "  token = " in shown and "ciphertext" not in shown
 
@@ -66,7 +67,7 @@ def test_an_approver_sees_which_steps_run_in_parallel_and_what_each_runs(cluster
     source = {"playbook": "site.yml", "repository": "ops", "repositoryUrl": "https://git.example/ops"}
     deploy |= source | {"revision": "abc", "description": "Restarts\n nginx.", "rerunHosts": 2}
     undo |= source | {"revision": None, "inputs": {"phase": "Succeeded", "partial": True}}
-    shown = cluster.run("approve", TARGET).stdout
+    shown = run(cluster, "approve", TARGET).stdout
     drawn = [row[:2] for row in rows(shown) if row[0].startswith(tuple("─┬└"))]
     assert drawn == [["─ gate", "-"], ["┬ deploy", "gate"], ["└ undo", "gate (Failed)"]]
     assert "site.yml from https://git.example/ops at abc\n" in shown and "site.yml from ops\n" in shown
@@ -76,18 +77,18 @@ def test_an_approver_sees_which_steps_run_in_parallel_and_what_each_runs(cluster
 
 def test_approve_waits_for_a_running_preview_and_shows_its_output_and_hosts(cluster):
     simulated = SimulatedLaunch({"name": "deploy", "templateRef": {"name": "previewed"}})
-    body = operate(cluster, simulated)
+    operate(cluster, simulated)
     status = simulated.end("deploy", changed=1).launch.body["status"]
     status["steps"][0]["preview"] |= {"job": "preview", "uid": "1", "log": LOG}
-    cluster.updates.append(body | {"status": status})
-    cluster.read_log_port = lambda subpath, query: {
+    cluster.updates.append({"status": status})
+    cluster.read_log_port = lambda part, query: {
         "events": [{"stdout": "changed: [web1]\n"}],
         "hosts": [] if query.get("after_host") else [{"host": "web1"}],
         "next": 1,
         "last": 1,
         "final": True,
     }
-    result = cluster.run("approve", TARGET)
+    result = run(cluster, "approve", TARGET)
     assert "waiting until its inputs are recorded" in result.stderr
     assert f"The preview of 'deploy':\nchanged: [web1]\nIt will run at {simulated.commit} on web1.\n" in result.stdout
     assert result.stdout.endswith("'deploy' approved\n")
@@ -95,7 +96,7 @@ def test_approve_waits_for_a_running_preview_and_shows_its_output_and_hosts(clus
 
 def test_a_decision_that_no_operator_counts_is_not_reported_as_an_approval(cluster):
     cluster.add(SimulatedLaunch(GATE).launch)
-    result = cluster.run("approve", TARGET)
+    result = run(cluster, "approve", TARGET)
     assert "the operator may not be running" in result.stderr and "'gate' approved" not in result.stdout
 
 
@@ -103,7 +104,7 @@ def test_an_approval_fails_if_someone_else_rejects_the_step_first(cluster):
     simulated = SimulatedLaunch(GATE)
     operate(cluster, simulated)
     simulated.decide("gate", by="lee", approve=False)
-    result = cluster.run("approve", TARGET)
+    result = run(cluster, "approve", TARGET)
     assert result.exit_code == 1 and "your decision came too late for 'gate'" in result.stderr
 
 
@@ -120,23 +121,23 @@ def test_an_approval_fails_if_someone_else_rejects_the_step_first(cluster):
 )
 def test_an_unclear_approval_is_refused(cluster, arguments, message):
     operate(cluster, SimulatedLaunch(GATE, GATE | {"name": "other"}, DEPLOY))
-    assert message in cluster.refusal("approve", *arguments)
+    assert message in refusal(cluster, "approve", *arguments)
 
 
 def test_the_launcher_and_a_user_without_the_right_cannot_approve(cluster):
     operate(cluster, SimulatedLaunch(GATE))
-    cluster.may = lambda verb, name: verb != "approve"
-    assert "you may not approve or reject the Template it" in cluster.refusal("approve", TARGET)
+    cluster.allows = lambda verb, plural, name: verb != "approve"
+    assert "you may not approve or reject the Template it" in refusal(cluster, "approve", TARGET)
     cluster.user = "sam"
-    assert "nobody approves their own Launch" in cluster.refusal("approve", TARGET)
+    assert "nobody approves their own Launch" in refusal(cluster, "approve", TARGET)
 
 
 def test_a_runner_is_approved_only_with_a_confirmed_fingerprint(cluster):
-    runner = cluster.add(resource(Runner, "dmz"))
-    assert "has no fingerprint yet" in cluster.refusal("approve", "dmz")
+    runner = cluster.put(Runner, "dmz")
+    assert "has no fingerprint yet" in refusal(cluster, "approve", "dmz")
     runner["status"]["fingerprint"] = "ab12"
-    assert "give --fingerprint" in cluster.refusal("approve", "dmz")
-    assert "has another fingerprint" in cluster.refusal("approve", "dmz", "--fingerprint", "cd34")
-    assert "Did the RTE print the fingerprint ab12?" in cluster.refusal("approve", "dmz", typed="n\n")
-    assert "runner/dmz approved" in cluster.run("approve", "dmz", typed="y\n").stdout
+    assert "give --fingerprint" in refusal(cluster, "approve", "dmz")
+    assert "has another fingerprint" in refusal(cluster, "approve", "dmz", "--fingerprint", "cd34")
+    assert "Did the RTE print the fingerprint ab12?" in refusal(cluster, "approve", "dmz", typed="n\n")
+    assert "runner/dmz approved" in run(cluster, "approve", "dmz", typed="y\n").stdout
     assert cluster.patches == [{"approved": True}]

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.canned_cluster import LOG, CannedCluster, rows
+from tests.support.commands import refusal, rows, run
 from tests.support.database import new_job, resource
+from tests.support.memory_cluster import LOG
 from troupe_core.api.history import History
 from troupe_core.api.launch import Launch
 from troupe_core.client import archive
@@ -34,27 +35,26 @@ HOST |= dict.fromkeys(("last_job_uid", "last_reached", "last_success", "last_cha
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    cluster = CannedCluster(monkeypatch)
-    cluster.add(resource(History, "default"), log=LOG)
+def cluster(cluster):
+    cluster.add(resource(History, "default"), {"log": LOG})
     cluster.records, cluster.queries, cluster.archived = [], [], {}
 
-    def read(subpath, query):
+    def read(part, query):
         cluster.queries.append(query)
         is_later_page = "before" in query or "after" in query
-        page = [] if is_later_page else cluster.records[: query.get("most")]
-        return {subpath[-1]: page, "found": cluster.archived.get(query.get("name"))}
+        page = [] if is_later_page else cluster.records[: int(query.get("most", 100))]
+        return {part: page, "found": cluster.archived.get(query.get("name"))}
 
     cluster.read_log_port = read
     # The operator empties a History's requests when it has carried them out.
-    cluster.on_patch = lambda body: body["spec"].clear()
+    cluster.after_patch = lambda body: body["spec"].clear()
     return cluster
 
 
 def test_history_lists_the_oldest_first_and_tells_changes_from_predictions(cluster):
     launch = ENTRY | {"kind": "launch", "name": "go", "template": "deploy", "mode": None}
     cluster.records = [launch, ENTRY | {"mode": None}, ENTRY | {"mode": "check"}, ENTRY]
-    assert rows(cluster.run("history").stdout)[1:] == [
+    assert rows(run(cluster, "history").stdout)[1:] == [
         [ENDED, "site", "Succeeded", "sam", "site.yml", "3", "2", "0"],
         [ENDED, "site", "Succeeded", "sam", "site.yml", "3", "1 would (check)", "0"],
         [ENDED, "site", "Succeeded", "sam", "site.yml", "3", "?", "0"],
@@ -64,14 +64,14 @@ def test_history_lists_the_oldest_first_and_tells_changes_from_predictions(clust
 
 def test_history_says_that_there_is_more_only_if_the_limit_hides_something(cluster):
     cluster.records = [ENTRY | {"name": "newest"}, ENTRY]
-    limited = cluster.run("history", "--limit", "1", "-o", "json")
+    limited = run(cluster, "history", "--limit", "1", "-o", "json")
     assert json.loads(limited.stdout) == cluster.records[:1] and "these are the latest 1" in limited.stderr
-    assert not cluster.run("history", "--limit", "2").stderr
+    assert not run(cluster, "history", "--limit", "2").stderr
 
 
 def test_the_history_of_a_host_shows_its_tasks_with_their_diffs(cluster):
     cluster.records = ON_ONE_HOST
-    assert cluster.run("history", "--host", "web1").stdout.splitlines() == [
+    assert run(cluster, "history", "--host", "web1").stdout.splitlines() == [
         f"{ENDED}   site   failed   by sam, site.yml, at aaaaaaaaaaaa",
         "    changed: Write motd (copy, site.yml:4)",
         "        -a",
@@ -84,14 +84,14 @@ def test_the_history_of_a_host_shows_its_tasks_with_their_diffs(cluster):
 
 def test_the_csv_of_a_host_has_a_row_for_each_task_and_for_a_job_without_any(cluster):
     cluster.records = ON_ONE_HOST
-    table = csv.DictReader(cluster.run("history", "--host", "web1", "-o", "csv").stdout.splitlines(keepends=True))
+    table = csv.DictReader(run(cluster, "history", "--host", "web1", "-o", "csv").stdout.splitlines(keepends=True))
     found = [(row["name"], row["result"], row["task_result"]) for row in table]
     assert found == [("site", "failed", "changed"), ("site", "failed", "failed"), ("check", "ok", "")]
 
 
 def test_a_date_without_a_zone_counts_as_utc(cluster):
-    assert cluster.run("history", "--since", "2026-01-31").stderr.endswith("the namespace 'a' matches\n")
-    assert cluster.queries[0]["since"] == datetime(2026, 1, 31, tzinfo=UTC)
+    assert run(cluster, "history", "--since", "2026-01-31").stderr.endswith("the namespace 'a' matches\n")
+    assert cluster.queries[0]["since"] == str(datetime(2026, 1, 31, tzinfo=UTC))
 
 
 @pytest.mark.parametrize(
@@ -104,38 +104,38 @@ def test_a_date_without_a_zone_counts_as_utc(cluster):
     ],
 )
 def test_a_malformed_filter_is_refused_before_the_archive_is_asked(cluster, arguments, message):
-    assert message in cluster.refusal("history", *arguments) and not cluster.queries
+    assert message in refusal(cluster, "history", *arguments) and not cluster.queries
 
 
 def test_hosts_shows_repeated_failures_and_the_check_that_found_drift(cluster):
     failing = HOST | {"host": "web2", "last_result": "failed", "failures": 3, "drifted": ENDED, "drift_jobs": "nightly"}
     cluster.records = [HOST, failing]
-    _, first, second = rows(cluster.run("hosts").stdout)
+    _, first, second = rows(run(cluster, "hosts").stdout)
     assert first[:3] + first[4:] == ["web1", "ok", "site", "-", "-", "-", "Debian"]
     assert second[1] == "failed (3 failures in a row)" and second[6].endswith(" ago, in nightly")
-    assert json.loads(cluster.run("hosts", "-o", "json").stdout) == cluster.records
-    table = csv.DictReader(cluster.run("hosts", "-o", "csv").stdout.splitlines())
+    assert json.loads(run(cluster, "hosts", "-o", "json").stdout) == cluster.records
+    table = csv.DictReader(run(cluster, "hosts", "-o", "csv").stdout.splitlines())
     assert [(row["host"], row["failures"]) for row in table] == [("web1", "0"), ("web2", "3")]
 
 
 def test_hosts_tells_an_empty_history_from_a_filter_that_matches_nothing(cluster):
-    assert "no hosts in the history" in cluster.run("hosts").stderr
-    assert "matches these options" in cluster.run("hosts", "--failing").stderr
+    assert "no hosts in the history" in run(cluster, "hosts").stderr
+    assert "matches these options" in run(cluster, "hosts", "--failing").stderr
 
 
 def test_purge_keeps_a_job_that_runs_or_that_the_user_does_not_confirm(cluster):
-    job = cluster.add(new_job(), phase="Running")
-    assert "has not ended" in cluster.refusal("history", "purge", "job")
+    job = cluster.add(new_job(), {"phase": "Running"}).body
+    assert "has not ended" in refusal(cluster, "history", "purge", "job")
     job["status"] = {"phase": "Failed", "completionTime": ENDED}
-    assert f"Remove the Job 'job' that ended {ENDED}?" in cluster.refusal("history", "purge", "job", typed="n\n")
+    assert f"Remove the Job 'job' that ended {ENDED}?" in refusal(cluster, "history", "purge", "job", typed="n\n")
     assert job in cluster.objects.values()
 
 
 def test_purge_removes_a_launch_and_names_what_is_left_in_the_archive(cluster):
     launch = resource(Launch, "go", templateRef={"name": "it"}, by="sam", resumes={"name": "first"})
-    body = cluster.add(launch, phase="Failed", completionTime=ENDED)
+    body = cluster.add(launch, {"phase": "Failed", "completionTime": ENDED}).body
     cluster.archived["go"] = body | {"metadata": body["metadata"] | {"uid": "older"}}
-    result = cluster.run("history", "purge", "launch/go")
+    result = run(cluster, "history", "purge", "launch/go")
     assert result.stdout == f"launch/go purged, with the uid {launch.uid}\n"
     assert cluster.patches == [{"purge": [launch.uid]}] and body not in cluster.objects.values()
     assert "another of that name is still in the archive" in result.stderr
@@ -143,18 +143,18 @@ def test_purge_removes_a_launch_and_names_what_is_left_in_the_archive(cluster):
 
 
 def test_clear_facts_keeps_the_requests_of_others(cluster):
-    cluster.add(resource(History, "default", clearFacts=["db"]), log=LOG)
-    assert cluster.run("history", "clear-facts", "web").stdout == "the fact cache 'web' is empty\n"
+    cluster.add(resource(History, "default", clearFacts=["db"]), {"log": LOG})
+    assert run(cluster, "history", "clear-facts", "web").stdout == "the fact cache 'web' is empty\n"
     assert cluster.patches == [{"clearFacts": ["db", "web"]}]
 
 
 def test_clear_facts_names_the_right_that_the_user_lacks(cluster):
-    cluster.may = lambda verb, name: verb != "patch"
-    assert "the right to patch the History" in cluster.refusal("history", "clear-facts", "web")
+    cluster.allows = lambda verb, plural, name: verb != "patch"
+    assert "the right to patch the History" in refusal(cluster, "history", "clear-facts", "web")
 
 
 def test_clear_facts_fails_if_no_operator_empties_the_cache(cluster, monkeypatch):
     monkeypatch.setattr(archive, "PURGE_SECONDS", 0)
-    cluster.on_patch = lambda body: None
-    result = cluster.run("history", "clear-facts", "web")
+    cluster.after_patch = lambda body: None
+    result = run(cluster, "history", "clear-facts", "web")
     assert result.exit_code == 1 and "no operator has emptied the cache yet" in result.stderr

@@ -25,6 +25,7 @@ from troupe_core.values.sizes import format_quantity
 # Selects an `Assignment`. It gets the checkpoints of its own slice and of slice 0, and those copied from other jobs.
 ASSIGNMENT = """
 SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, hosts, scope, revision, dropped,
+    coalesce(inventory_revisions, '{}') AS inventory_revisions,
     sources_from, created_by AS by, (SELECT name FROM launch WHERE launch.uid = job.launch) AS launch,
     succeeded_before || ARRAY(
         SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice AND result = 'ok'
@@ -154,6 +155,7 @@ class DatabaseLink:
             first=batch.first,
             events=link.EVENTS.dump_json(batch.events, exclude_none=True, exclude=stored_apart).decode(),
             revision=batch.revision,
+            inventory_revisions=json.dumps(batch.inventory_revisions) if batch.inventory_revisions else None,
             runner=self._runner,
             bytes=size,
             most_bytes=self._limits and self._limits.output_bytes,

@@ -79,6 +79,8 @@ class JobView(JobRecord):
     """What holds back the job's waiting runs, other than the lack of a free slot."""
     obstacle: LockObstacle | None
     revision: str | None
+    inventory_revisions: dict[str, str] = {}
+    """The commit of each of the job's Inventories that is in git, by name."""
     mode: str | None
     started_at: datetime | None
     memory: int

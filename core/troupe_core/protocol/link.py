@@ -24,6 +24,7 @@ from troupe_core.values.sizes import json_bytes
 PROTOCOL = 5
 MAX_BATCH_EVENTS = 1000
 MAX_SOCKET_REPLICAS = 50
+MAX_INVENTORIES = 32
 # The slice number under which a Job keeps the checkpoints of the Job that its `changesFrom` names.
 CHANGES_ONLY_SLICE = -2
 RUNS_REMEMBERED = 200
@@ -45,6 +46,7 @@ Name = Annotated[str, Field(max_length=MAX_NAME_CHARS, pattern=NO_NUL)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Tally = Annotated[int, Field(ge=0, lt=2**31)]
 Message = Annotated[str, Field(max_length=MAX_MESSAGE_CHARS, pattern=NO_NUL)]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{7,40}$")]
 Base64 = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")]
 
 
@@ -214,6 +216,8 @@ class Assignment(BaseModel):
     relayed: Relayed | None = None
     revision: str | None
     """The git commit that an earlier run of the Job used, and that this run must use too."""
+    inventory_revisions: dict[str, str] = {}
+    """Likewise the commit of each Inventory that is in git, by name."""
     seconds_left: float | None
     fenced: bool
     """Whether the run must be killed before the replica's lease expires, because a lock or a retry relies on that."""
@@ -318,6 +322,7 @@ class Batch(BaseModel):
     """The number of the first event, counted from 1 within the run."""
     events: Annotated[list[Event], Field(max_length=MAX_BATCH_EVENTS)]
     revision: Name | None = None
+    inventory_revisions: Annotated[dict[Name, Commit], Field(max_length=MAX_INVENTORIES)] = {}
 
 
 class Slice(BaseModel):

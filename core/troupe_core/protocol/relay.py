@@ -14,7 +14,7 @@ from uuid import UUID
 from pydantic import BaseModel, ConfigDict, Field
 
 from troupe_core.api.states import Reason
-from troupe_core.protocol.link import Assignment, Link, Message
+from troupe_core.protocol.link import Assignment, Commit, Link, Message
 
 # A part is small, since heartbeats and output share its connection and wait behind it.
 PART_BYTES = 256 * 1024
@@ -46,7 +46,7 @@ class FetchAnswer(BaseModel):
     """The outcome of a fetch request: a problem, a commit, or the digest and the size of a bundle."""
 
     problem: FetchProblem | None = None
-    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{7,40}$")] | None = None
+    commit: Commit | None = None
     digest: Digest | None = None
     parts: Annotated[int, Field(ge=0, le=MAX_PARTS)] = 0
 

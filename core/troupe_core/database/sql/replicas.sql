@@ -311,7 +311,7 @@ END $$;
 -- host results and outputs (set_stats) are stored, since they have limits of their own.
 CREATE OR REPLACE FUNCTION troupe_append(
     p_run uuid, p_incarnation uuid, p_first bigint, p_events jsonb, p_revision text DEFAULT NULL, p_runner bigint DEFAULT NULL,
-    p_bytes bigint DEFAULT 0, p_most_bytes bigint DEFAULT NULL, p_outputs text DEFAULT NULL
+    p_bytes bigint DEFAULT 0, p_most_bytes bigint DEFAULT NULL, p_outputs text DEFAULT NULL, p_inventory_revisions jsonb DEFAULT NULL
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     is_claimed boolean := troupe_check_claim(p_run, p_incarnation, p_runner);
@@ -324,8 +324,10 @@ BEGIN
     SELECT * INTO r FROM run WHERE id = p_run AND is_claimed AND (p_runner IS NULL OR state = 'running' OR awaited);
     IF NOT FOUND THEN
         RETURN;
-    ELSIF p_revision IS NOT NULL THEN
-        UPDATE job SET revision = p_revision WHERE id = r.job_id AND revision IS NULL AND finished_at IS NULL;
+    ELSIF p_revision IS NOT NULL OR p_inventory_revisions IS NOT NULL THEN
+        -- All of a job's commits are stored once and together, so that no later run mixes older and newer ones.
+        UPDATE job SET revision = p_revision, inventory_revisions = p_inventory_revisions
+        WHERE id = r.job_id AND revision IS NULL AND inventory_revisions IS NULL AND finished_at IS NULL;
         PERFORM troupe_mark_job_changed(r.job_id) WHERE FOUND;
     END IF;
     SELECT coalesce(socket_bytes > p_most_bytes, false), followed_until > now() INTO is_cut, is_followed

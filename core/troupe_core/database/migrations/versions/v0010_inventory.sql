@@ -1,4 +1,6 @@
-SELECT 1;
+ALTER TABLE job
+    ADD COLUMN inventory_revisions jsonb,        -- the commit of each Inventory that is in git, by name
+    ADD COLUMN fetched_inventory_commits jsonb;  -- like fetched_commit, by each Inventory's position in the spec
 
 ALTER TABLE replica
     ADD COLUMN python text,

@@ -7,7 +7,7 @@ Schema = dict[str, Any]
 LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 TYPES = {bool: "boolean", int: "integer", str: "string", list: "array"}
 # These values are Kubernetes objects or maps, so the schema allows any keys in them.
-OPEN = ("resources", "podSecurityContext", "podAnnotations", "podLabels")
+OPEN = ("resources", "rteResources", "podSecurityContext", "podAnnotations", "podLabels")
 # Helm removes a value that is set to null. The templates treat most missing values as empty, but they require these.
 NEEDED = {
     "": [
@@ -41,14 +41,18 @@ def _count(least: int = 0) -> Schema:
     return {"type": "integer", "minimum": least}
 
 
+PULL_POLICIES = ["Always", "IfNotPresent", "Never"]
 IMAGE = _closed(
     repository={"type": "string", "minLength": 1},
     tag={"type": ["string", "integer"]},
-    pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
+    pullPolicy={"enum": PULL_POLICIES},
 )
+REFERENCE = {"type": "string", "pattern": r"^\S*$"}
 NAMESPACES = {"type": "array", "items": {"type": "string", "pattern": rf"^(\*|{LABEL})$"}}
 RULES: dict[str, Schema] = {
     "image": IMAGE | {"type": ["object", "string"]},
+    "imagePullPolicy": {"enum": ["", *PULL_POLICIES]},
+    "runAsUser": _count(1),
     "watchNamespaces": NAMESPACES | {"type": ["array", "string"], "pattern": r"^[-a-z0-9*, ]*$"},
     "allowedNamespaces": NAMESPACES,
     "queueMinutes": {"type": ["number", "string"], "minimum": 0, "pattern": r"^[0-9]+(\.[0-9]+)?$"},
@@ -76,6 +80,7 @@ def schema(values: dict[str, Any]) -> Schema:
     parts = root["properties"]
     parts["image"] = parts["postgresql"]["properties"]["image"] = IMAGE
     parts["runnerDefaults"]["properties"]["replicas"] = _count()
+    parts["runnerDefaults"]["properties"]["executionEnvironment"]["properties"]["image"] = REFERENCE
     name = {"type": "string", "pattern": f"^{LABEL}$"}
     fetcher = _closed(name={"type": "string"}, namespace=name) | {"type": ["object", "string"], "required": ["name"]}
     pool = _closed(**parts["runnerDefaults"]["properties"], namespace=name, sourcesFrom=fetcher)

@@ -65,6 +65,20 @@ runnerDefaults:
   autoscaling: {}
   # Keys of `image` that differ for this pool, or a whole reference.
   image: {}
+  # Run playbooks in your own image, which needs nothing of Troupe. `resources` are then those of that image's container.
+  executionEnvironment:
+    # For example registry.example.com/ee-rhel8:4. It needs ansible-core 2.15 or later, on Python 3.11 or later.
+    image: ""
+    # Empty: the pullPolicy of Troupe's image.
+    imagePullPolicy: ""
+    # The interpreter that has Ansible. Empty: the one that runs the image's ansible-playbook.
+    python: ""
+    # The uid of all containers of the pod. On OpenShift, which assigns the ids, set this to null in runnerDefaults.
+    runAsUser: 1000
+    # For the container with Troupe's image, which fetches from git and stores the output.
+    rteResources:
+      requests: {cpu: 50m, memory: 128Mi}
+      limits: {memory: 1Gi}
   # Jobs may reserve up to the memory limit. docs/reference/performance.md has the figures behind all resources here.
   resources:
     requests: {cpu: 100m, memory: 512Mi}
@@ -135,6 +149,11 @@ console:
   # Where your team opens it. Notifiers then give a link in place of a command.
   url: ""
   replicas: 2
+  api:
+    # Serves AWX's launch API at /api/v2/, with or without the page and its OIDC provider.
+    enabled: false
+    # The networks of the proxies, such as an Ingress controller, whose X-Forwarded-For provisioning callbacks believe.
+    trustedProxies: []
   oidc:
     issuer: ""
     # The provider must let this client redirect to URL/auth/callback.

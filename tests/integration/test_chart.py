@@ -137,6 +137,41 @@ def test_a_teams_pool_is_in_its_namespace_and_holds_no_key_of_the_database():
     assert ("NetworkPolicy", "troupe-rte", "team-b") in rendered
 
 
+def test_an_execution_environment_gets_what_is_meant_for_playbooks_and_no_secret():
+    rendered = render(
+        "runnerDefaults.executionEnvironment.image=registry.example/ee:4,runnerDefaults.resources.limits.memory=5Gi",
+        "runnerDefaults.env[0].name=NOTE,runnerDefaults.env[0].value=plain",
+        "runnerDefaults.env[1].name=RTE_JOIN_TOKEN,runnerDefaults.env[1].value=private",
+        "runnerDefaults.env[2].name=KEY,runnerDefaults.env[2].valueFrom.secretKeyRef.name=private",
+        "runnerDefaults.volumes[0].name=data,runnerDefaults.volumeMounts[0].name=data",
+        "runners.outbound.mode=outbound,runners.inbound.mode=inbound,runners.plain.executionEnvironment.image=",
+        "runners.own.executionEnvironment.python=/usr/bin/python3.12,runners.own.podSecurityContext.runAsUser=7",
+        "runners.own.executionEnvironment.imagePullPolicy=Always",
+    )
+    for name in ("default", "outbound", "inbound"):
+        spec = pod(rendered, f"troupe-rte-{name}")
+        (install, engine), (rte,) = spec["initContainers"], spec["containers"]
+        assert (engine["image"], engine["restartPolicy"]) == ("registry.example/ee:4", "Always")
+        assert install["image"] == rte["image"] == "localhost/troupe:dev" and "command" not in engine
+        assert install["securityContext"] == engine["securityContext"] == rte["securityContext"]
+        assert (spec["securityContext"]["runAsUser"], spec["automountServiceAccountToken"]) == (1000, False)
+        assert [one["resources"]["limits"]["memory"] for one in (engine, rte)] == ["5Gi", "1Gi"]
+        assert engine["env"] == [{"name": "NOTE", "value": "plain"}] and "env" not in install
+        volumes = {volume["name"]: volume for volume in spec["volumes"]}
+        mounted = [volumes[mount["name"]] for mount in engine["volumeMounts"]]
+        assert [volume for volume in mounted if "emptyDir" not in volume] == [{"name": "data"}]
+        assert all(mount["name"] in volumes for mount in install["volumeMounts"] + rte["volumeMounts"])
+        template = rendered["Deployment", f"troupe-rte-{name}", "ops"]["spec"]["template"]
+        (evictable,) = template["metadata"]["annotations"].values()
+        assert evictable.split(",") == [name for name, volume in volumes.items() if "emptyDir" in volume]
+    own = pod(rendered, "troupe-rte-own")
+    engine = own["initContainers"][1]
+    assert (engine["args"][-1], engine["imagePullPolicy"]) == ("/usr/bin/python3.12", "Always")
+    assert own["securityContext"]["runAsUser"] == 7
+    plain = pod(rendered, "troupe-rte-plain")
+    assert "initContainers" not in plain and "runAsUser" not in plain["securityContext"]
+
+
 def test_null_empties_a_value_so_that_openshift_can_assign_the_ids():
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     emptied = [
@@ -145,11 +180,12 @@ def test_null_empties_a_value_so_that_openshift_can_assign_the_ids():
         for key, value in values[part].items()
         if isinstance(value, dict | list) and key not in ("image", "storage", "service", "serviceAccount")
     ]
-    rendered = render(*emptied, "watchNamespaces=null,monitoring.podMonitor=true")
-    assert rendered["StatefulSet", "troupe-postgresql", "ops"]["spec"]["template"]["spec"]["securityContext"] == {
-        "runAsNonRoot": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
+    emptied.remove("runnerDefaults.executionEnvironment=null")
+    environment = "runnerDefaults.executionEnvironment.runAsUser=null,runners.default.executionEnvironment.image=ee"
+    rendered = render(*emptied, environment, "watchNamespaces=null,monitoring.podMonitor=true")
+    database = rendered["StatefulSet", "troupe-postgresql", "ops"]["spec"]["template"]["spec"]
+    for spec in (database, pod(rendered, "troupe-rte-default")):
+        assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 
 
 def test_a_mesh_reaches_each_pod_from_its_peers_alone_and_leaves_the_hook_out():
@@ -203,6 +239,7 @@ def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
         ("runners.other.default=true", "runners.other.default are both true"),
         ("runners.default.allowedNamespaces={team}", "which watchNamespaces lacks"),
         ("runners.default.env[0].name=RTE_MAX_JOBS", "runners.default.env must not set RTE_MAX_JOBS"),
+        ("runners.default.executionEnvironment.python=python3", "runners.default.executionEnvironment.image is required"),
         ("postgresql.enabled=false", "externalDatabase.secretName"),
         ("operator.enabled=false", "runners.NAME.mode"),
     ],
@@ -217,6 +254,8 @@ def test_each_value_that_the_schema_refuses_is_named():
         "runners.default.replicas=-1": "runners/default/replicas",
         "runners.default.maxJob=3": "maxJob",
         "runners.default.mode=sideways": "runners/default/mode",
+        "runners.default.executionEnvironment.imagePullPolicy=Often": "executionEnvironment/imagePullPolicy",
+        "runners.other.executionEnvironment=ee:4": "runners/other/executionEnvironment",
         "runners.Big_One.replicas=1": "Big_One",
         "postgresql.storage=null": "missing property 'storage'",
     }

@@ -51,10 +51,30 @@
 {{- end }}
 {{- end }}
 {{- range $pool.env }}
-{{- if regexMatch "^(RTE_(MODE|MAX_JOBS|DRAIN_SECONDS|STATE_DIR|TOKEN|URL|REGISTER|NAME|POOLED)|DATABASE_URL|ENCRYPTION_SECRET|APP_URL|PORT)$" .name }}
+{{- if regexMatch "^(RTE_(MODE|MAX_JOBS|DRAIN_SECONDS|STATE_DIR|ENGINE_DIR|TOKEN|URL|REGISTER|NAME|POOLED)|DATABASE_URL|ENCRYPTION_SECRET|APP_URL|PORT)$" .name }}
 {{- fail (printf "runners.%s.env must not set %s; the chart does" $name .name) }}
 {{- end }}
 {{- end }}
+{{- $environment := $pool.executionEnvironment | default dict }}
+{{- if $environment.image }}
+{{- range $pool.env }}
+{{- if eq .name "RTE_ANSIBLE_PYTHON" }}
+{{- fail (printf "runners.%s.env must not set RTE_ANSIBLE_PYTHON; set executionEnvironment.python" $name) }}
+{{- end }}
+{{- end }}
+{{- range $pool.volumes }}
+{{- if has .name (list "troupe" "engine-socket" "rte-tmp") }}
+{{- fail (printf "runners.%s.volumes must not have one named %s; executionEnvironment needs that name" $name .name) }}
+{{- end }}
+{{- end }}
+{{- /* The containers share their files, so they need the same uid. */}}
+{{- with $environment.runAsUser }}
+{{- $_ = set $pool "podSecurityContext" (merge ($pool.podSecurityContext | default dict) (dict "runAsUser" .)) }}
+{{- end }}
+{{- else if and $given.executionEnvironment (not (hasKey $given.executionEnvironment "image")) }}
+{{- fail (printf "runners.%s.executionEnvironment.image is required" $name) }}
+{{- end }}
+{{- $_ = set $pool "executionEnvironment" (ternary dict $environment (empty $environment.image)) }}
 {{- $image := ternary (dict "reference" $pool.image) $pool.image (kindIs "string" $pool.image) }}
 {{- $_ = set $pool "image" (mergeOverwrite (deepCopy $.Values.image) $image) }}
 {{- $_ = set $pool "fullName" (printf "%s-rte-%s" (include "troupe.name" $) $name) }}

@@ -9,7 +9,7 @@ upgrades, renders by `helm template`, and an uninstall that keeps the database's
 {{- $here := get $orders $home }}
 {{- if .Values.operator.enabled }}
 {{- $_ := set $here.replicas (print (include "troupe.name" .) "-operator") .Values.operator.replicas }}
-{{- if (.Values.console).enabled }}
+{{- if include "troupe.hasConsole" . }}
 {{- $console := print (include "troupe.name" .) "-console" }}
 {{- $_ = set $here.replicas $console (dig "replicas" 2 .Values.console) }}
 {{- $_ = set $here.secrets $console (dict "keys" (list "COOKIE_SECRET")) }}

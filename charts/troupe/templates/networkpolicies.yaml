@@ -54,7 +54,7 @@ spec:
     {{- with $scrapers }}
     - {ports: [{port: 8000, protocol: TCP}, {{ $tunnels }}], from: {{ toJson . }}}
     {{- end }}
-    {{- if (.Values.console).enabled }}
+    {{- if include "troupe.hasConsole" . }}
     - {ports: [{{ $tunnels }}], from: [{podSelector: {matchLabels: {{ include "troupe.selector" (list . "console") | fromYaml | toJson }}}}]}
     {{- end }}
     {{- if include "troupe.hasListener" . }}

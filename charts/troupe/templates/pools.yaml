@@ -3,6 +3,8 @@
 {{- $metadata := include "troupe.metadata" (prepend $labels (print $pool.namespace "/" $pool.fullName)) }}
 {{- $host := printf "%s.%s.svc" $pool.fullName $.Release.Namespace }}
 {{- $remote := $.Values.remote }}
+{{- $environment := $pool.executionEnvironment }}
+{{- $scratch := concat (list "state" "tmp") (ternary (list "troupe" "engine-socket" "rte-tmp") list (not (empty $environment))) }}
 {{- $authority := "" }}
 {{- if eq $pool.mode "outbound" }}
 {{- $authority = ternary (include "troupe.listenerSecret" $) $remote.caSecret $.Values.operator.enabled }}
@@ -24,7 +26,7 @@ spec:
     {{- $_ := set $pool.podLabels "troupe.run/mode" $pool.mode }}
     {{- if and $.Values.operator.enabled $.Values.operator.markBusyPods }}
     {{- /* Without this annotation, the emptyDir volumes would keep Cluster Autoscaler from evicting even an idle pod. */}}
-    {{- $_ = merge $pool.podAnnotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "state,tmp") }}
+    {{- $_ = merge $pool.podAnnotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" (join "," $scratch)) }}
     {{- end }}
     {{- include "troupe.podMetadata" (list $ $pool "rte" $name) | nindent 4 }}
     spec:
@@ -32,6 +34,9 @@ spec:
       serviceAccountName: {{ $pool.serviceAccount.name | default $pool.fullName }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ add (int $pool.drainSeconds) 60 }}
+      {{- if $environment }}
+      initContainers: {{- include "troupe.engineContainers" $pool | nindent 8 }}
+      {{- end }}
       containers:
         - name: rte
           {{- include "troupe.image" $pool.image | nindent 10 }}
@@ -41,6 +46,9 @@ spec:
             - {name: RTE_MAX_JOBS, value: "{{ int $pool.maxJobs }}"}
             - {name: RTE_DRAIN_SECONDS, value: "{{ int $pool.drainSeconds }}"}
             - {name: RTE_STATE_DIR, value: /state}
+            {{- if $environment }}
+            - {name: RTE_ENGINE_DIR, value: /troupe-socket}
+            {{- end }}
             {{- include "troupe.fromSecret" (list "RTE_TOKEN" $pool.token.name $pool.token.key) | nindent 12 }}
             {{- if eq $pool.mode "database" }}
             - {name: RTE_URL, value: "http://{{ $host }}:8000"}
@@ -80,10 +88,15 @@ spec:
             {{- end }}
           {{- include "troupe.probes" $ | nindent 10 }}
           {{- include "troupe.restricted" $ | nindent 10 }}
-          resources: {{ toJson $pool.resources }}
+          resources: {{ ternary $pool.resources ($environment.rteResources | default dict) (empty $environment) | toJson }}
           volumeMounts:
             - {name: state, mountPath: /state}
+            {{- if $environment }}
+            - {name: rte-tmp, mountPath: /tmp}
+            - {name: engine-socket, mountPath: /troupe-socket, readOnly: true}
+            {{- else }}
             - {name: tmp, mountPath: /tmp}
+            {{- end }}
             {{- if or $authority (eq $pool.mode "inbound") }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
@@ -92,7 +105,7 @@ spec:
             {{- end }}
       volumes:
         {{- /* A volume of the pool's own named state or tmp takes the place of the empty one. */}}
-        {{- $empty := list "state" "tmp" }}
+        {{- $empty := $scratch }}
         {{- range $pool.volumes }}
         - {{ toJson . }}
         {{- $empty = without $empty .name }}

@@ -11,6 +11,7 @@ from typing import Any
 
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import CachedFacts, PlaybookOptions
+from troupe_engine.versions.literals import as_literal
 
 
 def without_interpreter(facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +47,6 @@ class FactCache:
         """Reads what has been appended to the file. A line is a host's entry, or lists versions that are `gone`."""
         with open(self._path, "rb") as file:
             file.seek(self._position)
-            # Facts are loaded as plain data, so Ansible never evaluates them as templates.
             for line in map(json.loads, file):
                 if "gone" in line:
                     gone = set(line["gone"])
@@ -59,7 +59,7 @@ class FactCache:
         """Whether the host's facts come from the Job's cache, and not from the plugin."""
         stored = self._stored.get(host)
         if host not in self._in_use and stored and not 0 < self.timeout < time.time() - stored["time"]:
-            self._in_use[host] = without_interpreter(stored["facts"])
+            self._in_use[host] = as_literal(without_interpreter(stored["facts"]))
         return host in self._in_use
 
     def contains(self, host: str) -> bool:
@@ -93,4 +93,6 @@ def install(options: PlaybookOptions) -> None:
     def _(get: Wrapper, name: str, *args: Any, **kwargs: Any) -> Any:
         if name != constants.CACHE_PLUGIN or args or kwargs:  # Only inventory caches are loaded with options.
             return get(name, *args, **kwargs)
-        return caches.get(name) or caches.setdefault(name, FactCache(get(name), path))
+        if name not in caches and (plugin := get(name)) is not None:
+            caches[name] = FactCache(plugin, path)
+        return caches.get(name)

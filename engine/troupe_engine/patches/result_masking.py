@@ -6,7 +6,6 @@ by then a callback may have folded, split or escaped a secret beyond recognition
 
 import bisect
 import contextlib
-import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -15,9 +14,10 @@ import yaml
 
 from troupe_core import MASK
 from troupe_engine.masking import WHOLE_WORD_BELOW, Masker, leaves, mask_spans
-from troupe_engine.patches.signatures import ANSIBLE_MASKS_SECRETS
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.secret_list import SecretList
+from troupe_engine.versions.callback_results import filter_callback_results
+from troupe_engine.versions.installed import ANSIBLE_MASKS_SECRETS
 
 # A decrypted file larger than this is not masked as a whole. Ansible shows no diff of such a file, and masking it would
 # take that much memory.
@@ -35,7 +35,6 @@ class ResultMasker:
         self._masker.set_secret_source(self._secrets.read_new)
 
     def install(self) -> None:
-        from ansible.executor.task_result import CallbackTaskResult
         from ansible.parsing.vault import VaultLib
 
         @around(VaultLib, "decrypt_and_get_vault_id")
@@ -44,13 +43,7 @@ class ResultMasker:
             self._add_secrets(_values_in_vault(bytes(answer[0])))
             return answer
 
-        # Callback plugins read a task's result through this property.
-        result: functools.cached_property[Any] = vars(CallbackTaskResult)["result"]
-
-        @around(result, "func")
-        def _(read: Wrapper, owner: Any) -> Any:
-            return self._mask_result(read(owner)) if self._masker.has_secrets() else read(owner)
-
+        filter_callback_results(lambda result: self._mask_result(result) if self._masker.has_secrets() else result)
         if ANSIBLE_MASKS_SECRETS:
             self._copy_ansibles_secrets()
 

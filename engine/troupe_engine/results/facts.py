@@ -15,6 +15,7 @@ from troupe_engine.patches.fact_cache import FactCache, without_interpreter
 from troupe_engine.patches.read_only_caches import is_read_only_run
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import MAX_MESSAGE_CHARS, NewFacts, PlaybookOptions, PlaybookUpdate
+from troupe_engine.versions.fact_plugin import get_fact_plugin, set_fact_plugin
 
 _is_storing_paused = ContextVar("is_storing_paused", default=False)
 
@@ -40,8 +41,9 @@ def _install_cache(variables: Any, path: str, channel: Channel) -> FactCache:
     from ansible.executor.task_queue_manager import TaskQueueManager
 
     # Ansible has fallen back to another plugin if the configured one failed to load.
-    plugin = variables._fact_cache
-    variables._fact_cache = cache = plugin if isinstance(plugin, FactCache) else FactCache(plugin, path)
+    plugin = get_fact_plugin(variables)
+    cache = plugin if isinstance(plugin, FactCache) else FactCache(plugin, path)
+    set_fact_plugin(variables, cache)
 
     # Before each batch, the RTE appends to the file what other Jobs have stored meanwhile.
     @around(TaskQueueManager, "run")

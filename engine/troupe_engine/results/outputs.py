@@ -14,6 +14,7 @@ import yaml
 from troupe_core.values.sizes import too_large_to_keep
 from troupe_engine.protocol import OutputsUpdate, PlaybookUpdate, now
 from troupe_engine.results.run_tracker import RunTracker
+from troupe_engine.versions.literals import as_builtin_scalar
 
 # The RTE applies the real size limit. These two only keep back what is far past it, or what no message could carry.
 MAX_CHARS = 256 * 1024
@@ -32,16 +33,14 @@ class _DumperWithoutAnchors(yaml.CSafeDumper):
 
 def _to_builtin_types(value: Any, depth: int) -> Any:
     """Replaces Ansible's own subclasses with the built-in types that YAML's safe dumper accepts."""
-    from ansible.module_utils._internal._datatag import AnsibleTagHelper
-
     if depth > MAX_DEPTH:
         raise ValueError("nested too deeply")
     if isinstance(value, Mapping):
         return {_to_builtin_types(key, depth): _to_builtin_types(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
         return [_to_builtin_types(item, depth + 1) for item in value]
-    value = AnsibleTagHelper.as_native_type(value)
-    return value if type(value) in SCALARS else str(value)
+    value = as_builtin_scalar(value)
+    return value if type(value) in SCALARS else as_builtin_scalar(str(value))
 
 
 def _as_yaml(name: Any, value: Any) -> str | None:

@@ -19,11 +19,12 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-import yaml
-
 from troupe_engine.child_call import call_in_child
-from troupe_engine.patches.wrappers import Wrapper, around
-from troupe_engine.speedups.trial_run import TrialFindings, document_key
+from troupe_engine.speedups.trial_run import TrialFindings
+from troupe_engine.versions.preloading import DocumentKey, intercept_plugin_docs
+
+_plugin_docs: dict[DocumentKey, list[Any]] = {}
+"""Parsed copies of each plugin's DOCUMENTATION. Each copy is used once, since Ansible changes it."""
 
 
 class ReadsConfiguration(BaseException):
@@ -99,15 +100,13 @@ def cache_default_templates() -> None:
 
 
 def cache_plugin_docs(findings: TrialFindings) -> None:
-    """Answers from memory when Ansible parses a plugin's DOCUMENTATION, which defines the plugin's options."""
-    cached: dict[object, list[Any]] = {}
     for key, pickled in findings.documents:
-        cached.setdefault(key, []).append(pickle.loads(pickled))
+        _plugin_docs.setdefault(key, []).append(pickle.loads(pickled))
 
-    @around(yaml, "load")
-    def _(load: Wrapper, stream: Any, Loader: Any) -> Any:
-        copies = cached.get(document_key(stream, Loader))
-        return copies.pop() if copies else load(stream, Loader)
+
+def use_cached_plugin_docs() -> None:
+    """Answers from memory when Ansible parses a plugin's DOCUMENTATION, which defines the plugin's options."""
+    intercept_plugin_docs(lambda key, parse: _plugin_docs[key].pop() if _plugin_docs.get(key) else parse())
 
 
 def preload_modules(findings: TrialFindings) -> None:

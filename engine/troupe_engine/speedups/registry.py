@@ -4,7 +4,6 @@ A speed-up can act at two times: once in the warm server, the process from which
 run.
 """
 
-import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +11,8 @@ from dataclasses import dataclass, field
 from troupe_engine.patches.signatures import Signatures
 from troupe_engine.speedups import blocking_waits, forkless, host_lists, payloads, preload
 from troupe_engine.speedups.trial_run import TrialFindings
+from troupe_engine.versions.installed import mark_as_controller
+from troupe_engine.versions.preloading import DOCUMENT_SIGNATURES, SUPPORTS_TASK_SPEEDUPS
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Speedup:
     """Called in each run, after Ansible has read its configuration."""
 
 
-SPEEDUPS = {
+PROCESS_SPEEDUPS = {
     "modules": Speedup(
         {"importlib.machinery:SourceFileLoader": {"get_code": "self fullname"}}, preload.preload_modules
     ),
@@ -41,7 +42,13 @@ SPEEDUPS = {
         {"ansible.config.manager:NativeEnvironment": {"from_string": "self source ..."}},
         lambda _: preload.cache_default_templates(),
     ),
-    "documents": Speedup({"yaml": {"load": "stream Loader"}}, preload.cache_plugin_docs),
+    "documents": Speedup(DOCUMENT_SIGNATURES, preload.cache_plugin_docs, preload.use_cached_plugin_docs),
+    # `engine.process` applies these two itself: "collector" hides long-lived objects from the garbage collector, and
+    # "exit" is `fast_exit`.
+    "collector": Speedup(),
+    "exit": Speedup({"threading": {"_shutdown": ""}}),
+}
+TASK_SPEEDUPS = {
     "payloads": Speedup(
         {
             "ansible.executor.module_common": {
@@ -90,16 +97,12 @@ SPEEDUPS = {
         },
         install=host_lists.install,
     ),
-    # `engine.process` applies these two itself: "collector" hides long-lived objects from the garbage collector, and
-    # "exit" is `fast_exit`.
-    "collector": Speedup(),
-    "exit": Speedup({"threading": {"_shutdown": ""}}),
 }
+SPEEDUPS = PROCESS_SPEEDUPS | (TASK_SPEEDUPS if SUPPORTS_TASK_SPEEDUPS else {})
 
 
 def warm_up(names: list[str], findings: TrialFindings) -> None:
-    # This import tells Ansible's other modules that they are on a controller, so it must come first.
-    importlib.import_module("ansible._internal")
+    mark_as_controller()
     for name in names:
         SPEEDUPS[name].warm(findings)
     if "ansible.constants" in sys.modules:

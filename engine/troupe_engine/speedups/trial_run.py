@@ -18,14 +18,13 @@ from typing import Any
 
 import jinja2.filters
 import jinja2.tests
-import yaml
 
 from troupe_engine.channel import Channel
 from troupe_engine.patches import run_setup
-from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import PlaybookOptions
 from troupe_engine.results.hooks import PlaybookHooks
 from troupe_engine.speedups import payloads
+from troupe_engine.versions.preloading import SUPPORTS_TASK_SPEEDUPS, DocumentKey, DocumentParser, intercept_plugin_docs
 
 PLAYBOOK = "[{hosts: all, gather_facts: false, tasks: [{debug: {msg: '{{ 1 | string }}'}, when: 1 is number}]}]"
 # Most playbooks need these plugins, although the trial playbook does not.
@@ -44,7 +43,7 @@ class TrialFindings:
     modules: dict[str, str]
     """The file of each imported module that is not a plugin, by the module's name."""
     plugin_files: list[str]
-    documents: list[tuple[tuple[str, str], bytes]]
+    documents: list[tuple[DocumentKey, bytes]]
     """The parsed DOCUMENTATION of plugins, pickled, with one entry for each time that it was parsed."""
     payload_base: dict[str, bytes]
     """The files that every module payload contains."""
@@ -52,24 +51,14 @@ class TrialFindings:
     """The names of the filters and the tests that come with Ansible and Jinja."""
 
 
-def document_key(stream: Any, loader: Any) -> tuple[str, str] | None:
-    """Returns a cache key for a call of `yaml.load`, or None if the call is not one of Ansible's that can be cached.
-
-    The result depends on the text and on Ansible's tags on it, which give its origin and whether to trust templates.
-    """
-    tags = getattr(stream, "_ansible_tags_mapping", None)
-    if not (isinstance(stream, str) and tags and loader.__name__ == "AnsibleLoader"):
-        return None
-    return str.__str__(stream), repr(sorted(map(repr, tags.values())))
-
-
-def _run_playbook(folder: str) -> None:
+def _run_playbook(folder: str, parse_document: DocumentParser) -> None:
     """Runs the trial playbook in `folder`, with the same patches as a real run, so that their imports are seen too."""
     os.environ.update(HOME=folder, ANSIBLE_CONFIG=f"{folder}/ansible.cfg")
     for name, text in (("site.yml", PLAYBOOK), ("ansible.cfg", "")):
         with open(name, "w") as file:
             file.write(text)
     main = importlib.import_module("ansible.cli.playbook").main
+    intercept_plugin_docs(parse_document)
     options = PlaybookOptions(
         fallback_inventory=None,
         plays_nothing=False,
@@ -105,19 +94,16 @@ def run_trial(*, with_payloads: Callable[[], bool]) -> TrialFindings:
     """`with_payloads` says whether to collect `payload_base`. It is called late, because it imports Ansible."""
     documents = []
 
-    @around(yaml, "load")
-    def _(load: Wrapper, stream: Any, Loader: Any) -> Any:
-        parsed = load(stream, Loader)
-        if key := document_key(stream, Loader):
-            documents.append((key, pickle.dumps(parsed)))
+    def record_document(key: DocumentKey, parse: Callable[[], Any]) -> Any:
+        documents.append((key, pickle.dumps(parsed := parse())))
         return parsed
 
     with tempfile.TemporaryDirectory(dir=".") as folder, open(os.devnull, "w") as devnull:
         os.chdir(folder := os.path.abspath(folder))
         os.dup2(devnull.fileno(), 1)
-        _run_playbook(folder)
+        _run_playbook(folder, record_document)
         jinja_names = _load_common_plugins()
-        payload_base = payloads.find_base() if with_payloads() else {}
+        payload_base = payloads.find_base() if SUPPORTS_TASK_SPEEDUPS and with_payloads() else {}
         os.chdir("..")
 
     files = {name: getattr(module, "__file__", None) or "" for name, module in sys.modules.items()}

@@ -105,6 +105,38 @@ class TargetChecks(TypedDict):
     """The run fails if no play matches one of the hosts in `host_limit`."""
 
 
+class Login(TypedDict):
+    """What an SSH Secret and a become Secret say about logging in to a host."""
+
+    secrets: list[str | None]
+    """The names of the two Secrets. They stay the same when a key or a password is rotated."""
+    ssh_folder: str
+    """The folder with the login's own ssh configuration, wrapper scripts and control sockets."""
+    user: str | None
+    key_file: str | None
+    password_file: str | None
+    become_password_file: str | None
+
+
+class CredentialEntry(TypedDict):
+    """One of an Inventory's `credentials`."""
+
+    hosts: str
+    login: Login
+
+
+class InventoryOptions(TypedDict):
+    """One of the Inventories that a Job refers to, after its source has been checked out."""
+
+    name: str
+    sources: list[str]
+    """Its `--inventory` arguments."""
+    env: dict[str, str]
+    plugin_folders: list[str]
+    """The folders that may contain `collections` or `inventory_plugins` for it."""
+    credentials: list[CredentialEntry]
+
+
 class PlaybookOptions(TypedDict):
     """What Troupe's hooks inside ansible-playbook need to know, beyond the command line."""
 
@@ -123,6 +155,11 @@ class PlaybookOptions(TypedDict):
     is_preview: bool
     """The run must store nothing that a later run reads."""
     accelerate: bool
+    narrow_limit: NotRequired[str]
+    """A host pattern that a host must match in addition to `--limit` and `host_limit`."""
+    inventories: NotRequired[list[InventoryOptions]]
+    job_login: NotRequired[Login]
+    """If an Inventory has `credentials`, the Job's own login is here and not on the command line."""
     target_checks: NotRequired[TargetChecks]
     partial_run: NotRequired[PartialRunOptions]
 
@@ -182,6 +219,8 @@ class Report(TypedDict, total=False):
     """The hosts that were not run because the approval does not cover them."""
     inventory: dict[str, list[str]]
     """The groups of each host that a play matches."""
+    unmatched_patterns: list[str]
+    """The patterns in the Inventories' `credentials` that match no host."""
 
 
 class HostUpdate(TypedDict):

@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Any
 
-from troupe_engine.patches import fact_cache, galaxy, read_only_caches, template_diffs, vault_errors
+from troupe_engine.patches import fact_cache, galaxy, literal_inputs, read_only_caches, template_diffs, vault_errors
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import PlaybookOptions
 
@@ -27,10 +27,10 @@ def install(options: PlaybookOptions) -> None:
         constants.DEFAULT_HOST_LIST = [fallback]
     galaxy.extend_search_paths(options["requirements"], [])
     _disable_password_prompts(constants)
-    _wrap_custom_ssh_executables(options["workspace"])
     _refuse_vars_prompts()
     _hide_input_file_excerpts(options["workspace"])
     _use_run_home_for_local_tasks()
+    literal_inputs.install(options["workspace"])
     read_only_caches.install(options)
     fact_cache.install(options)
     template_diffs.install(options["workspace"])
@@ -59,24 +59,6 @@ def _disable_password_prompts(constants: Any) -> None:
         constants.DEFAULT_VAULT_ID_MATCH = False
         if constants.DEFAULT_VAULT_PASSWORD_FILE and not is_usable(constants.DEFAULT_VAULT_PASSWORD_FILE):
             constants.DEFAULT_VAULT_PASSWORD_FILE = None
-
-
-def _wrap_custom_ssh_executables(workspace: str) -> None:
-    """Makes a project's own `ssh_executable`, `scp_executable` or `sftp_executable` use the run's SSH credentials.
-
-    `prepare.ssh` supplies the credentials through wrapper scripts on PATH, which such a setting would bypass.
-    """
-    from ansible.plugins.connection.ssh import Connection
-
-    @around(Connection, "_build_command")
-    def _(build: Wrapper, connection: Any, binary: str, subsystem: str, *args: Any) -> list[bytes]:
-        command: list[bytes] = build(connection, binary, subsystem, *args)
-        index = command.index(os.fsencode(binary))
-        if binary != subsystem == "ssh":
-            command.insert(index, os.fsencode(f"{workspace}/s/through"))
-        elif binary != subsystem:
-            command[index + 1 : index + 1] = b"-S", os.fsencode(f"{workspace}/bin/ssh")
-        return command
 
 
 def _refuse_vars_prompts() -> None:

@@ -43,22 +43,27 @@ REQUIRED: Signatures = {
         "find_matches": "self identifier requirements incompatibilities"
     },
     "ansible.galaxy.role:GalaxyRole": {"__init__": "self galaxy api name ...", "install": "self"},
+    "ansible.inventory.data:InventoryData": {"add_child": "self group child", "add_host": "self host ..."},
     "ansible.inventory.manager:InventoryManager": {
+        "_evaluate_patterns": "self patterns",
         "add_dynamic_group": "self host result_item | self host_name group_info already_in_cache",
         "add_dynamic_host": "self host_info result_item | self host_info already_in_cache",
         "get_hosts": "self pattern ignore_limits ...",
         "parse_source": "self source ...",
+        "parse_sources": "self ...",
         "refresh_inventory": "self",
     },
     "ansible.parsing.vault:VaultLib": {"decrypt_and_get_vault_id": "self vaulttext ..."},
     "ansible.playbook:Playbook": {"load": "file_name ..."},
     "ansible.playbook.handler:Handler": {"is_host_notified": "self host", "notify_host": "self host"},
+    "ansible.playbook.play_context:PlayContext": {"set_task_and_variable_override": "self task variables templar"},
     "ansible.playbook.role.requirement": {"scm_archive_resource": "src scm name version ..."},
     "ansible.plugins.action:ActionBase": {
         "_find_needle": "self dirname needle",
         "_get_diff_data": "self destination source task_vars ...",
         "_remote_expand_user": "self path ...",
     },
+    "ansible.plugins.connection:ConnectionBase": {"set_options": "self task_keys ..."},
     "ansible.plugins.connection.ssh:Connection": {"_build_command": "self binary subsystem other_args"},
     "ansible.plugins.loader:cache_loader": {"get": "name ..."},
     "ansible.plugins.strategy:StrategyBase": {

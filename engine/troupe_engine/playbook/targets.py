@@ -15,6 +15,7 @@ from troupe_core.launching.approved import check_unchanged
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.digests import digest_of_value
 from troupe_core.values.phrases import some_of
+from troupe_engine.patches.host_logins import CredentialMatcher
 from troupe_engine.playbook.outline import PlaybookOutline
 from troupe_engine.playbook.tasks import adds_hosts, to_text
 from troupe_engine.protocol import HostScope, PlaybookOptions, Targets
@@ -32,8 +33,8 @@ RUN_VARIABLES = dict.fromkeys(
 class TargetFinder:
     """Reads the inventory and the plays' patterns, before any play has changed them."""
 
-    def __init__(self, outline: PlaybookOutline, options: PlaybookOptions) -> None:
-        self._outline, self._options = outline, options
+    def __init__(self, outline: PlaybookOutline, options: PlaybookOptions, credentials: CredentialMatcher) -> None:
+        self._outline, self._options, self._credentials = outline, options, credentials
         patterns = map(outline.pattern, outline.plays)
         self._by_play = [None if pattern is None else outline.matching(pattern) for pattern in patterns]
         # A play whose pattern is not yet known may match any host.
@@ -138,6 +139,9 @@ class TargetFinder:
                 except Exception:  # If it needs facts, a lookup or an output, the template's text counts.
                     text = f"not evaluated: {text}"
             found.append((str(name), text.replace(self._options["workspace"], "")))
+        # Which Secrets a host is offered counts, and what they hold does not.
+        if login := self._credentials.login_of(host.name):
+            found.append(("credentials", repr(login["secrets"])))
         return found
 
 

@@ -14,6 +14,8 @@ from troupe_core.values.phrases import some_of
 from troupe_engine.channel import Channel
 from troupe_engine.patches import playbook_errors
 from troupe_engine.patches.event_markers import EventMarkers, print_note
+from troupe_engine.patches.host_logins import CredentialMatcher, HostLogins
+from troupe_engine.patches.inventory_sources import InventorySources
 from troupe_engine.patches.result_masking import ResultMasker
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.playbook.outline import HostBatch, PlaybookOutline
@@ -24,6 +26,7 @@ from troupe_engine.results.host_filter import HostFilter
 from troupe_engine.results.outputs import OutputSender
 from troupe_engine.results.run_tracker import RunTracker, check_host_limits
 from troupe_engine.results.task_tracker import TaskEventTracker
+from troupe_engine.versions.literals import as_literal
 
 
 class PlaybookHooks:
@@ -40,7 +43,9 @@ class PlaybookHooks:
         self._options, self._channel = options, channel
         self._report = Report(matched=False)
         self._result_masker = ResultMasker(options["workspace"])
-        self._host_filter = HostFilter(options["host_limit"] or ())
+        self._host_filter = HostFilter(options["host_limit"] or (), options.get("narrow_limit"))
+        self._inventories = InventorySources(options.get("inventories", []))
+        self._credentials = CredentialMatcher(self._inventories)
         self._executor: Any = None
         self._outline: PlaybookOutline | None = None
         self._has_begun = False
@@ -51,6 +56,8 @@ class PlaybookHooks:
         EventMarkers(lambda *event: self._tasks.on_event(*event)).install()
         self._result_masker.install()
         playbook_errors.report_playbook_errors(self._report_problem)
+        self._inventories.install()
+        HostLogins(self._options, self._credentials).install()
         self._hook_loading()
         self._hook_plays()
         self._hook_tasks()
@@ -76,7 +83,9 @@ class PlaybookHooks:
         @around(PlaybookExecutor, "run")
         def _(run: Wrapper, executor: Any) -> Any:
             self._executor = executor
-            self._limit_hosts(executor._inventory)
+            with self._as_ansible_error():
+                self._limit_hosts(executor._inventory)
+                self._credentials.update()
             facts.install(executor._variable_manager, self._options, self._channel)
             return run(executor)
 
@@ -102,18 +111,21 @@ class PlaybookHooks:
 
         if not self._scope and (unknown := sorted(self._host_filter.limit - {"localhost", *inventory.hosts})):
             Display().warning(f"spec.hosts names hosts that are not in the inventory: {', '.join(unknown[:20])}")
-        if self._host_filter.limit or self._scope or "target_checks" in self._options:
+        if pattern := self._host_filter.pattern:
+            self._executor._variable_manager._options_vars.setdefault("ansible_limit", as_literal(pattern))
+        if self._host_filter.limit or pattern or self._scope or "target_checks" in self._options:
             self._host_filter.install(inventory)
 
     def _report_inventory(self, outline: PlaybookOutline) -> NoReturn:
         found = outline.groups_by_host()
         check_host_limits(found, len(found))
         self._report["inventory"], self._report["matched"] = found, bool(found)
+        self._report["unmatched_patterns"] = self._credentials.unmatched_patterns()
         sys.exit(0)
 
     def _check_targets(self, outline: PlaybookOutline, checks: TargetChecks) -> None:
         """Records the hosts that an approval is to cover, or compares them with those that it did cover."""
-        finder = TargetFinder(outline, self._options)
+        finder = TargetFinder(outline, self._options, self._credentials)
         check_host_limits(finder.hosts, len(finder.hosts))
         scope = None if checks["is_first_run"] else self._scope
         if checks["approved"] and (left_out := finder.check_against_approved(checks["approved"], scope)):
@@ -184,6 +196,8 @@ class PlaybookHooks:
 
         @around(StrategyBase, "_queue_task")
         def _(queue: Wrapper, strategy: Any, host: Any, task: Any, task_vars: Any, play_context: Any) -> None:
+            with self._as_ansible_error():
+                self._credentials.update()  # Otherwise each worker would match all hosts again.
             self._outputs.before_task(task)
             self._tasks.queue_task(queue, strategy, host, task, task_vars, play_context)
 

@@ -34,7 +34,8 @@ VIEW = f"""
 SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
     j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
     j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now, troupe_epoch() AS epoch,
-    coalesce(j.inventory_revisions, '{}') AS inventory_revisions, (SELECT full_until > now() FROM ledger) AS is_full,
+    coalesce(j.inventory_revisions, '{{}}') AS inventory_revisions,
+    (SELECT full_until > now() FROM ledger) AS is_full,
     f.version, f.reported, r.name AS runner, r.trouble AS connection_error, r.engine_error,
     CASE WHEN j.slot_wait_since IS NOT NULL AND j.memory > 0 THEN (
         SELECT max(memory) FROM replica WHERE runner_id = r.id AND state = 'live') END AS largest_replica,

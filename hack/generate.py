@@ -82,7 +82,7 @@ def settings_page() -> str:
     for program, settings in programs.items():
         lines += ["", f"## {program}", "", "| Variable | Default | Meaning |", "|---|---|---|"]
         for name, field in settings.model_fields.items():
-            default = "" if field.is_required() or field.default in (None, []) else _default(name, field.default)
+            default = "" if field.is_required() or field.default in (None, [], "") else _default(name, field.default)
             lines.append(f"| `{name.upper()}` | {default} | {field.description} |")
     return "\n".join(lines) + "\n"
 

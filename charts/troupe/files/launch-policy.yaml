@@ -54,6 +54,10 @@ spec:
         || variables.templates.name(object.spec.templateRef.name).check('launch').allowed()
       messageExpression: "'you may not launch the Template ' + object.spec.templateRef.name"
       reason: Forbidden
+    # AWX's launch API finds a job's Launch by this name, so nobody else may put a Launch in its place.
+    - expression: oldObject != null || !object.metadata.name.matches('^awx[.][0-9]+$') || variables.attests
+      message: names such as awx.123 are reserved for Launches that are made through AWX's launch API
+      reason: Forbidden
     # A CronJob counts a Launch with this label as its own, and Templates may take their choices from its outputs.
     - expression: >-
         !object.metadata.?labels['troupe.run/cronjob'].hasValue()

@@ -155,6 +155,29 @@ spec:
                 - message: set exactly one of git, configMapRef, local
                   rule: '[has(self.git), has(self.configMapRef), has(self.local)].filter(given, given).size() == 1'
                 description: 'The project: playbooks, roles, inventories and `ansible.cfg`.'
+              projectRef:
+                properties:
+                  name:
+                    description: Name of the Project, in the same namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  ref:
+                    maxLength: 4096
+                    minLength: 1
+                    pattern: ^[^\x00]*$
+                    type: string
+                    description: A branch, tag or commit, in place of the Project's.
+                  directory:
+                    maxLength: 4096
+                    minLength: 1
+                    pattern: ^[^\x00]*$
+                    type: string
+                    description: A folder of the source, in place of the Project's `directory`.
+                required:
+                - name
+                type: object
+                description: A Project, in place of `source`.
               playbook:
                 properties:
                   inline:
@@ -185,6 +208,21 @@ spec:
                 description: What to run.
               inventory:
                 properties:
+                  refs:
+                    items:
+                      properties:
+                        name:
+                          description: Name of the Inventory, in the same namespace.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                    description: Inventories. Ansible reads them in this order, and then `paths` and `inline`.
                   inline:
                     maxLength: 1048576
                     minLength: 1
@@ -200,10 +238,304 @@ spec:
                     minItems: 1
                     type: array
                     description: Inventory files, scripts or folders in the source.
+                  resolved:
+                    items:
+                      description: A copy of an Inventory that refers to no Project, so that later edits of either do not
+                        change it.
+                      properties:
+                        configMapRef:
+                          description: A ConfigMap that is read as an inventory folder, before `paths`. `__` in a key stands
+                            for `/`.
+                          properties:
+                            name:
+                              description: Name of the object, in the same namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        source:
+                          properties:
+                            git:
+                              properties:
+                                url:
+                                  description: An HTTPS or SSH address of the repository.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  pattern: ^[^\x00]*$
+                                  type: string
+                                ref:
+                                  maxLength: 4096
+                                  minLength: 1
+                                  pattern: ^[^\x00]*$
+                                  type: string
+                                  description: 'A branch, tag or commit. Omitted: the remote''s HEAD.'
+                                secretRef:
+                                  description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password`
+                                    or `ca.crt`.
+                                  properties:
+                                    name:
+                                      description: Name of the object, in the same namespace.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                              required:
+                              - url
+                              type: object
+                              x-kubernetes-validations:
+                              - message: put credentials in a Secret and name it in secretRef, not in the URL
+                                rule: '!self.url.matches(''^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)'')'
+                              description: A git repository, with its submodules.
+                            configMapRef:
+                              description: A ConfigMap; each key is a file, and `__` in a key stands for `/`.
+                              properties:
+                                name:
+                                  description: Name of the object, in the same namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            local:
+                              properties:
+                                path:
+                                  description: A folder under the RTE's `ANSIBLE_PATH`.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  pattern: ^[^\x00]*$
+                                  type: string
+                              required:
+                              - path
+                              type: object
+                              description: A folder mounted into the RTE.
+                            directory:
+                              maxLength: 4096
+                              minLength: 1
+                              pattern: ^[^\x00]*$
+                              type: string
+                              description: The folder of the source that Ansible runs in. `ansible.cfg`, requirements and
+                                all paths are relative to it.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of git, configMapRef, local
+                            rule: '[has(self.git), has(self.configMapRef), has(self.local)].filter(given, given).size() ==
+                              1'
+                          description: The files that `paths` are in. It may differ from the playbook's source.
+                        paths:
+                          items:
+                            maxLength: 4096
+                            minLength: 1
+                            pattern: ^[^\x00]*$
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                          description: Inventory files, scripts or folders in the source.
+                        inline:
+                          maxLength: 131072
+                          minLength: 1
+                          type: string
+                          description: The text of an INI or YAML inventory, read after `paths`. A larger one belongs in a
+                            ConfigMap.
+                        varsFrom:
+                          items:
+                            description: A Secret or a ConfigMap.
+                            properties:
+                              secretRef:
+                                description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              configMapRef:
+                                description: A ConfigMap.
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of secretRef, configMapRef
+                              rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
+                          maxItems: 16
+                          type: array
+                          description: Each key becomes a variable of every Job that uses the Inventory. The Job's own `varsFrom`
+                            overrides these.
+                        env:
+                          items:
+                            properties:
+                              name:
+                                description: Name of the variable.
+                                maxLength: 253
+                                pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                type: string
+                              value:
+                                default: ''
+                                description: The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)`
+                                  to a file's content.
+                                maxLength: 32768
+                                pattern: ^[^\x00]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 100
+                          type: array
+                          description: Environment variables for the inventory's plugins and scripts. They override `envFrom`.
+                        envFrom:
+                          items:
+                            description: A Secret or a ConfigMap.
+                            properties:
+                              secretRef:
+                                description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              configMapRef:
+                                description: A ConfigMap.
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of secretRef, configMapRef
+                              rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
+                          maxItems: 16
+                          type: array
+                          description: Each key becomes an environment variable.
+                        filesFrom:
+                          items:
+                            description: A Secret or a ConfigMap.
+                            properties:
+                              secretRef:
+                                description: 'A Secret labelled `troupe.run/use: job`. Its values are masked in the output.'
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              configMapRef:
+                                description: A ConfigMap.
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of secretRef, configMapRef
+                              rule: '[has(self.secretRef), has(self.configMapRef)].filter(given, given).size() == 1'
+                          maxItems: 16
+                          type: array
+                          description: Each key becomes the file `$TROUPE_FILES/<name>/<key>`.
+                        vaultSecretRefs:
+                          items:
+                            description: A reference to another object in the same namespace.
+                            properties:
+                              name:
+                                description: Name of the object, in the same namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 16
+                          type: array
+                          description: Secrets with a vault `password` each. A Secret's name is its vault id.
+                        credentials:
+                          items:
+                            description: The Secrets with which Ansible signs in to some of an Inventory's hosts.
+                            properties:
+                              hosts:
+                                description: An Ansible host pattern, such as `windows` or `dmz:&web`.
+                                maxLength: 4096
+                                minLength: 1
+                                pattern: ^[^\x00]*$
+                                type: string
+                              sshSecretRef:
+                                description: A Secret with the same keys as a Job's `credentials.sshSecretRef`.
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              becomeSecretRef:
+                                description: A Secret with the `password` for privilege escalation.
+                                properties:
+                                  name:
+                                    description: Name of the object, in the same namespace.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            required:
+                            - hosts
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set sshSecretRef, becomeSecretRef or both
+                              rule: has(self.sshSecretRef) || has(self.becomeSecretRef)
+                          maxItems: 32
+                          type: array
+                          description: Secrets by host pattern. The first entry that matches a host wins, and the Job's own
+                            serve the other hosts.
+                        name:
+                          description: Name of the Inventory.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                    description: Copies of Inventories, in place of `refs`. Launches and `troupe rerun` set it.
                 type: object
                 x-kubernetes-validations:
-                - message: set inline, paths or both
-                  rule: has(self.inline) || has(self.paths)
+                - message: set refs, paths or inline, or several of them
+                  rule: has(self.inline) || has(self.paths) || has(self.refs) || has(self.resolved)
                 description: 'The hosts. Omitted: those that the source''s `ansible.cfg` names; without a source, localhost
                   alone.'
               vars:
@@ -416,6 +748,12 @@ spec:
                 minItems: 1
                 type: array
                 description: Run only on hosts with exactly these names, and that `limit` matches too. A name is never a pattern.
+              hostPattern:
+                maxLength: 1000000
+                pattern: ^[^\x00]*[^\x00\s,:][^\x00]*$
+                type: string
+                description: Run only on hosts that match this pattern, and `limit` and `hosts` too. It cannot name a file
+                  with `@`.
               startAtTask:
                 maxLength: 4096
                 minLength: 1
@@ -456,6 +794,10 @@ spec:
               listHosts:
                 type: boolean
                 description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`
+                  sets it.
+              listPlaybooks:
+                type: boolean
+                description: With `listHosts`, print the playbooks in the source in place of the hosts. The check of a Project
                   sets it.
               verbosity:
                 default: 0
@@ -659,40 +1001,48 @@ spec:
             - playbook
             type: object
             x-kubernetes-validations:
-            - message: inventory.paths needs a source
-              rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
+            - message: inventory.paths needs a source or a projectRef
+              rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source) || has(self.projectRef)'
+            - message: set source or projectRef, not both
+              rule: '!has(self.source) || !has(self.projectRef)'
+            - message: listPlaybooks needs listHosts
+              rule: '!has(self.listPlaybooks) || has(self.listHosts) && self.listHosts'
             - message: resumes needs hosts
               rule: '!has(self.resumes) || has(self.hosts)'
             - message: listHosts takes no slices or resumes
               rule: '!has(self.listHosts) || !has(self.slices) && !has(self.resumes)'
             - rule: 'self == oldSelf || (has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] ==
                 [dyn(oldSelf).runnerRef] : !has(dyn(oldSelf).runnerRef)) && (has(dyn(self).source) ? has(dyn(oldSelf).source)
-                && [dyn(self).source] == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) && (has(dyn(self).playbook) ?
-                has(dyn(oldSelf).playbook) && [dyn(self).playbook] == [dyn(oldSelf).playbook] : !has(dyn(oldSelf).playbook))
-                && (has(dyn(self).inventory) ? has(dyn(oldSelf).inventory) && [dyn(self).inventory] == [dyn(oldSelf).inventory]
-                : !has(dyn(oldSelf).inventory)) && (has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
-                : !has(dyn(oldSelf).vars)) && (has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
-                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) && (has(dyn(self).defaultsYaml) ? has(dyn(oldSelf).defaultsYaml)
-                && [dyn(self).defaultsYaml] == [dyn(oldSelf).defaultsYaml] : !has(dyn(oldSelf).defaultsYaml)) && (has(dyn(self).templateVars)
-                ? has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars))
-                && (has(dyn(self).parameters) ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters]
-                : !has(dyn(oldSelf).parameters)) && (has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env]
-                : !has(dyn(oldSelf).env)) && (has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom]
-                == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) && (has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom)
-                && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) && (has(dyn(self).filesFrom)
-                ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom))
-                && (has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials]
-                : !has(dyn(oldSelf).credentials)) && (has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit]
-                == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) &&
-                [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) && (has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask)
-                && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask] : !has(dyn(oldSelf).startAtTask)) && (has(dyn(self).tags)
-                ? has(dyn(oldSelf).tags) && [dyn(self).tags] == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags)
-                ? has(dyn(oldSelf).skipTags) && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags))
-                && (has(dyn(self).check) ? has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check))
-                && (has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
-                && (has(dyn(self).factCache) ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache]
-                : !has(dyn(oldSelf).factCache)) && (has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts]
-                == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
+                && [dyn(self).source] == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) && (has(dyn(self).projectRef)
+                ? has(dyn(oldSelf).projectRef) && [dyn(self).projectRef] == [dyn(oldSelf).projectRef] : !has(dyn(oldSelf).projectRef))
+                && (has(dyn(self).playbook) ? has(dyn(oldSelf).playbook) && [dyn(self).playbook] == [dyn(oldSelf).playbook]
+                : !has(dyn(oldSelf).playbook)) && (has(dyn(self).inventory) ? has(dyn(oldSelf).inventory) && [dyn(self).inventory]
+                == [dyn(oldSelf).inventory] : !has(dyn(oldSelf).inventory)) && (has(dyn(self).vars) ? has(dyn(oldSelf).vars)
+                && [dyn(self).vars] == [dyn(oldSelf).vars] : !has(dyn(oldSelf).vars)) && (has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml)
+                && [dyn(self).varsYaml] == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) && (has(dyn(self).defaultsYaml)
+                ? has(dyn(oldSelf).defaultsYaml) && [dyn(self).defaultsYaml] == [dyn(oldSelf).defaultsYaml] : !has(dyn(oldSelf).defaultsYaml))
+                && (has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars]
+                : !has(dyn(oldSelf).templateVars)) && (has(dyn(self).parameters) ? has(dyn(oldSelf).parameters) && [dyn(self).parameters]
+                == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters)) && (has(dyn(self).env) ? has(dyn(oldSelf).env)
+                && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env)) && (has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom)
+                && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) && (has(dyn(self).envFrom)
+                ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom))
+                && (has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom]
+                : !has(dyn(oldSelf).filesFrom)) && (has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials]
+                == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) && (has(dyn(self).limit) ? has(dyn(oldSelf).limit)
+                && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) && (has(dyn(self).hosts) ? has(dyn(oldSelf).hosts)
+                && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) && (has(dyn(self).hostPattern) ?
+                has(dyn(oldSelf).hostPattern) && [dyn(self).hostPattern] == [dyn(oldSelf).hostPattern] : !has(dyn(oldSelf).hostPattern))
+                && (has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
+                : !has(dyn(oldSelf).startAtTask)) && (has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags] ==
+                [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) && (has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags) &&
+                [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) && (has(dyn(self).check) ?
+                has(dyn(oldSelf).check) && [dyn(self).check] == [dyn(oldSelf).check] : !has(dyn(oldSelf).check)) && (has(dyn(self).diff)
+                ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff)) && (has(dyn(self).factCache)
+                ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache] : !has(dyn(oldSelf).factCache))
+                && (has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts) && [dyn(self).listHosts] == [dyn(oldSelf).listHosts]
+                : !has(dyn(oldSelf).listHosts)) && (has(dyn(self).listPlaybooks) ? has(dyn(oldSelf).listPlaybooks) && [dyn(self).listPlaybooks]
+                == [dyn(oldSelf).listPlaybooks] : !has(dyn(oldSelf).listPlaybooks)) && (has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity)
                 && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) && (has(dyn(self).forks)
                 ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) && (has(dyn(self).accelerate)
                 ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate] == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate))
@@ -711,26 +1061,29 @@ spec:
                 ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
-                == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook)
-                && [dyn(self).playbook] == [dyn(oldSelf).playbook] : !has(dyn(oldSelf).playbook)) ? ''playbook'' : !(has(dyn(self).inventory)
-                ? has(dyn(oldSelf).inventory) && [dyn(self).inventory] == [dyn(oldSelf).inventory] : !has(dyn(oldSelf).inventory))
-                ? ''inventory'' : !(has(dyn(self).vars) ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars]
-                : !has(dyn(oldSelf).vars)) ? ''vars'' : !(has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml]
-                == [dyn(oldSelf).varsYaml] : !has(dyn(oldSelf).varsYaml)) ? ''varsYaml'' : !(has(dyn(self).defaultsYaml) ?
-                has(dyn(oldSelf).defaultsYaml) && [dyn(self).defaultsYaml] == [dyn(oldSelf).defaultsYaml] : !has(dyn(oldSelf).defaultsYaml))
-                ? ''defaultsYaml'' : !(has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars) && [dyn(self).templateVars]
-                == [dyn(oldSelf).templateVars] : !has(dyn(oldSelf).templateVars)) ? ''templateVars'' : !(has(dyn(self).parameters)
-                ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters))
-                ? ''parameters'' : !(has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] :
-                !has(dyn(oldSelf).env)) ? ''env'' : !(has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom]
-                == [dyn(oldSelf).varsFrom] : !has(dyn(oldSelf).varsFrom)) ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom)
-                && [dyn(self).envFrom] == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom)
-                ? has(dyn(oldSelf).filesFrom) && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom))
-                ? ''filesFrom'' : !(has(dyn(self).credentials) ? has(dyn(oldSelf).credentials) && [dyn(self).credentials]
-                == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials)) ? ''credentials'' : !(has(dyn(self).limit)
-                ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit] : !has(dyn(oldSelf).limit)) ? ''limit''
-                : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts] == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts))
-                ? ''hosts'' : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
+                == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).projectRef) ? has(dyn(oldSelf).projectRef)
+                && [dyn(self).projectRef] == [dyn(oldSelf).projectRef] : !has(dyn(oldSelf).projectRef)) ? ''projectRef'' :
+                !(has(dyn(self).playbook) ? has(dyn(oldSelf).playbook) && [dyn(self).playbook] == [dyn(oldSelf).playbook]
+                : !has(dyn(oldSelf).playbook)) ? ''playbook'' : !(has(dyn(self).inventory) ? has(dyn(oldSelf).inventory) &&
+                [dyn(self).inventory] == [dyn(oldSelf).inventory] : !has(dyn(oldSelf).inventory)) ? ''inventory'' : !(has(dyn(self).vars)
+                ? has(dyn(oldSelf).vars) && [dyn(self).vars] == [dyn(oldSelf).vars] : !has(dyn(oldSelf).vars)) ? ''vars''
+                : !(has(dyn(self).varsYaml) ? has(dyn(oldSelf).varsYaml) && [dyn(self).varsYaml] == [dyn(oldSelf).varsYaml]
+                : !has(dyn(oldSelf).varsYaml)) ? ''varsYaml'' : !(has(dyn(self).defaultsYaml) ? has(dyn(oldSelf).defaultsYaml)
+                && [dyn(self).defaultsYaml] == [dyn(oldSelf).defaultsYaml] : !has(dyn(oldSelf).defaultsYaml)) ? ''defaultsYaml''
+                : !(has(dyn(self).templateVars) ? has(dyn(oldSelf).templateVars) && [dyn(self).templateVars] == [dyn(oldSelf).templateVars]
+                : !has(dyn(oldSelf).templateVars)) ? ''templateVars'' : !(has(dyn(self).parameters) ? has(dyn(oldSelf).parameters)
+                && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters)) ? ''parameters'' :
+                !(has(dyn(self).env) ? has(dyn(oldSelf).env) && [dyn(self).env] == [dyn(oldSelf).env] : !has(dyn(oldSelf).env))
+                ? ''env'' : !(has(dyn(self).varsFrom) ? has(dyn(oldSelf).varsFrom) && [dyn(self).varsFrom] == [dyn(oldSelf).varsFrom]
+                : !has(dyn(oldSelf).varsFrom)) ? ''varsFrom'' : !(has(dyn(self).envFrom) ? has(dyn(oldSelf).envFrom) && [dyn(self).envFrom]
+                == [dyn(oldSelf).envFrom] : !has(dyn(oldSelf).envFrom)) ? ''envFrom'' : !(has(dyn(self).filesFrom) ? has(dyn(oldSelf).filesFrom)
+                && [dyn(self).filesFrom] == [dyn(oldSelf).filesFrom] : !has(dyn(oldSelf).filesFrom)) ? ''filesFrom'' : !(has(dyn(self).credentials)
+                ? has(dyn(oldSelf).credentials) && [dyn(self).credentials] == [dyn(oldSelf).credentials] : !has(dyn(oldSelf).credentials))
+                ? ''credentials'' : !(has(dyn(self).limit) ? has(dyn(oldSelf).limit) && [dyn(self).limit] == [dyn(oldSelf).limit]
+                : !has(dyn(oldSelf).limit)) ? ''limit'' : !(has(dyn(self).hosts) ? has(dyn(oldSelf).hosts) && [dyn(self).hosts]
+                == [dyn(oldSelf).hosts] : !has(dyn(oldSelf).hosts)) ? ''hosts'' : !(has(dyn(self).hostPattern) ? has(dyn(oldSelf).hostPattern)
+                && [dyn(self).hostPattern] == [dyn(oldSelf).hostPattern] : !has(dyn(oldSelf).hostPattern)) ? ''hostPattern''
+                : !(has(dyn(self).startAtTask) ? has(dyn(oldSelf).startAtTask) && [dyn(self).startAtTask] == [dyn(oldSelf).startAtTask]
                 : !has(dyn(oldSelf).startAtTask)) ? ''startAtTask'' : !(has(dyn(self).tags) ? has(dyn(oldSelf).tags) && [dyn(self).tags]
                 == [dyn(oldSelf).tags] : !has(dyn(oldSelf).tags)) ? ''tags'' : !(has(dyn(self).skipTags) ? has(dyn(oldSelf).skipTags)
                 && [dyn(self).skipTags] == [dyn(oldSelf).skipTags] : !has(dyn(oldSelf).skipTags)) ? ''skipTags'' : !(has(dyn(self).check)
@@ -738,26 +1091,28 @@ spec:
                 : !(has(dyn(self).diff) ? has(dyn(oldSelf).diff) && [dyn(self).diff] == [dyn(oldSelf).diff] : !has(dyn(oldSelf).diff))
                 ? ''diff'' : !(has(dyn(self).factCache) ? has(dyn(oldSelf).factCache) && [dyn(self).factCache] == [dyn(oldSelf).factCache]
                 : !has(dyn(oldSelf).factCache)) ? ''factCache'' : !(has(dyn(self).listHosts) ? has(dyn(oldSelf).listHosts)
-                && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts)) ? ''listHosts'' : !(has(dyn(self).verbosity)
-                ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] == [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity))
-                ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks) && [dyn(self).forks] == [dyn(oldSelf).forks]
-                : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).accelerate) ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate]
-                == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate)) ? ''accelerate'' : !(has(dyn(self).allowNoHosts)
-                ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts] == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts))
-                ? ''allowNoHosts'' : !(has(dyn(self).timeoutSeconds) ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds]
-                == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds)) ? ''timeoutSeconds'' : !(has(dyn(self).memory)
-                ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory] : !has(dyn(oldSelf).memory)) ? ''memory''
-                : !(has(dyn(self).disk) ? has(dyn(oldSelf).disk) && [dyn(self).disk] == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk))
-                ? ''disk'' : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks) && [dyn(self).locks] == [dyn(oldSelf).locks]
-                : !has(dyn(oldSelf).locks)) ? ''locks'' : !(has(dyn(self).slices) ? has(dyn(oldSelf).slices) && [dyn(self).slices]
-                == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) ? ''slices'' : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry)
-                && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry)) ? ''retry'' : !(has(dyn(self).dependsOn)
-                ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn] : !has(dyn(oldSelf).dependsOn))
-                ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes]
-                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).changesFrom) ? has(dyn(oldSelf).changesFrom)
-                && [dyn(self).changesFrom] == [dyn(oldSelf).changesFrom] : !has(dyn(oldSelf).changesFrom)) ? ''changesFrom''
-                : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom]
-                : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot change; create a new Job'''
+                && [dyn(self).listHosts] == [dyn(oldSelf).listHosts] : !has(dyn(oldSelf).listHosts)) ? ''listHosts'' : !(has(dyn(self).listPlaybooks)
+                ? has(dyn(oldSelf).listPlaybooks) && [dyn(self).listPlaybooks] == [dyn(oldSelf).listPlaybooks] : !has(dyn(oldSelf).listPlaybooks))
+                ? ''listPlaybooks'' : !(has(dyn(self).verbosity) ? has(dyn(oldSelf).verbosity) && [dyn(self).verbosity] ==
+                [dyn(oldSelf).verbosity] : !has(dyn(oldSelf).verbosity)) ? ''verbosity'' : !(has(dyn(self).forks) ? has(dyn(oldSelf).forks)
+                && [dyn(self).forks] == [dyn(oldSelf).forks] : !has(dyn(oldSelf).forks)) ? ''forks'' : !(has(dyn(self).accelerate)
+                ? has(dyn(oldSelf).accelerate) && [dyn(self).accelerate] == [dyn(oldSelf).accelerate] : !has(dyn(oldSelf).accelerate))
+                ? ''accelerate'' : !(has(dyn(self).allowNoHosts) ? has(dyn(oldSelf).allowNoHosts) && [dyn(self).allowNoHosts]
+                == [dyn(oldSelf).allowNoHosts] : !has(dyn(oldSelf).allowNoHosts)) ? ''allowNoHosts'' : !(has(dyn(self).timeoutSeconds)
+                ? has(dyn(oldSelf).timeoutSeconds) && [dyn(self).timeoutSeconds] == [dyn(oldSelf).timeoutSeconds] : !has(dyn(oldSelf).timeoutSeconds))
+                ? ''timeoutSeconds'' : !(has(dyn(self).memory) ? has(dyn(oldSelf).memory) && [dyn(self).memory] == [dyn(oldSelf).memory]
+                : !has(dyn(oldSelf).memory)) ? ''memory'' : !(has(dyn(self).disk) ? has(dyn(oldSelf).disk) && [dyn(self).disk]
+                == [dyn(oldSelf).disk] : !has(dyn(oldSelf).disk)) ? ''disk'' : !(has(dyn(self).locks) ? has(dyn(oldSelf).locks)
+                && [dyn(self).locks] == [dyn(oldSelf).locks] : !has(dyn(oldSelf).locks)) ? ''locks'' : !(has(dyn(self).slices)
+                ? has(dyn(oldSelf).slices) && [dyn(self).slices] == [dyn(oldSelf).slices] : !has(dyn(oldSelf).slices)) ? ''slices''
+                : !(has(dyn(self).retry) ? has(dyn(oldSelf).retry) && [dyn(self).retry] == [dyn(oldSelf).retry] : !has(dyn(oldSelf).retry))
+                ? ''retry'' : !(has(dyn(self).dependsOn) ? has(dyn(oldSelf).dependsOn) && [dyn(self).dependsOn] == [dyn(oldSelf).dependsOn]
+                : !has(dyn(oldSelf).dependsOn)) ? ''dependsOn'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) &&
+                [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).changesFrom)
+                ? has(dyn(oldSelf).changesFrom) && [dyn(self).changesFrom] == [dyn(oldSelf).changesFrom] : !has(dyn(oldSelf).changesFrom))
+                ? ''changesFrom'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom]
+                == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot
+                change; create a new Job'''
             description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -819,6 +1174,9 @@ spec:
               replica:
                 type: string
                 description: The RTE replica that claimed the latest run.
+              ansible:
+                type: string
+                description: The version of ansible-core in the latest run.
               attempts:
                 type: integer
                 description: The highest attempt that any run has reached.
@@ -932,6 +1290,24 @@ spec:
               revision:
                 type: string
                 description: The git commit that ran.
+              inventories:
+                items:
+                  properties:
+                    name:
+                      description: Name of the Inventory.
+                      type: string
+                    revision:
+                      type: string
+                      description: The commit of its git source.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: The commit that was read for each Inventory with a git source.
+              definitions:
+                type: object
+                description: The Job's Project and Inventories as they were when it was queued. A rerun uses these.
+                x-kubernetes-preserve-unknown-fields: true
               hosts:
                 properties:
                   total:

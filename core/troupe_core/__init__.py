@@ -35,6 +35,8 @@ PLAYBOOK_FILE_ANNOTATION = f"{GROUP}/playbook-file"
 CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))
 # A Job with `listHosts` reports each host and its groups in an output event of this kind.
 LISTED_HOST = "listed_host"
+# Any change to this annotation of a Project, an Inventory or a Template makes the operator refresh it.
+REFRESH_ANNOTATION = f"{GROUP}/refresh"
 # These are error messages of the operator's log port. `troupe doctor` looks for them, to tell an answer of the operator
 # from one of a proxy in between.
 WRONG_LOG_KEY = "the log key is wrong or missing, or this Job's output is no longer kept"

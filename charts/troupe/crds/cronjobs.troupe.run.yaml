@@ -210,6 +210,29 @@ spec:
                         - message: set exactly one of git, configMapRef, local
                           rule: '[has(self.git), has(self.configMapRef), has(self.local)].filter(given, given).size() == 1'
                         description: 'The project: playbooks, roles, inventories and `ansible.cfg`.'
+                      projectRef:
+                        properties:
+                          name:
+                            description: Name of the Project, in the same namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          ref:
+                            maxLength: 4096
+                            minLength: 1
+                            pattern: ^[^\x00]*$
+                            type: string
+                            description: A branch, tag or commit, in place of the Project's.
+                          directory:
+                            maxLength: 4096
+                            minLength: 1
+                            pattern: ^[^\x00]*$
+                            type: string
+                            description: A folder of the source, in place of the Project's `directory`.
+                        required:
+                        - name
+                        type: object
+                        description: A Project, in place of `source`.
                       playbook:
                         properties:
                           inline:
@@ -240,6 +263,21 @@ spec:
                         description: What to run.
                       inventory:
                         properties:
+                          refs:
+                            items:
+                              properties:
+                                name:
+                                  description: Name of the Inventory, in the same namespace.
+                                  maxLength: 63
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 8
+                            minItems: 1
+                            type: array
+                            description: Inventories. Ansible reads them in this order, and then `paths` and `inline`.
                           inline:
                             maxLength: 1048576
                             minLength: 1
@@ -257,8 +295,8 @@ spec:
                             description: Inventory files, scripts or folders in the source.
                         type: object
                         x-kubernetes-validations:
-                        - message: set inline, paths or both
-                          rule: has(self.inline) || has(self.paths)
+                        - message: set refs, paths or inline, or several of them
+                          rule: has(self.inline) || has(self.paths) || has(self.refs)
                         description: 'The hosts. Omitted: those that the source''s `ansible.cfg` names; without a source,
                           localhost alone.'
                       vars:
@@ -469,6 +507,12 @@ spec:
                         type: array
                         description: Run only on hosts with exactly these names, and that `limit` matches too. A name is never
                           a pattern.
+                      hostPattern:
+                        maxLength: 1000000
+                        pattern: ^[^\x00]*[^\x00\s,:][^\x00]*$
+                        type: string
+                        description: Run only on hosts that match this pattern, and `limit` and `hosts` too. It cannot name
+                          a file with `@`.
                       startAtTask:
                         maxLength: 4096
                         minLength: 1
@@ -511,6 +555,10 @@ spec:
                         type: boolean
                         description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`
                           sets it.
+                      listPlaybooks:
+                        type: boolean
+                        description: With `listHosts`, print the playbooks in the source in place of the hosts. The check
+                          of a Project sets it.
                       verbosity:
                         default: 0
                         description: The number of `-v` flags.
@@ -710,8 +758,12 @@ spec:
                     - playbook
                     type: object
                     x-kubernetes-validations:
-                    - message: inventory.paths needs a source
-                      rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
+                    - message: inventory.paths needs a source or a projectRef
+                      rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source) || has(self.projectRef)'
+                    - message: set source or projectRef, not both
+                      rule: '!has(self.source) || !has(self.projectRef)'
+                    - message: listPlaybooks needs listHosts
+                      rule: '!has(self.listPlaybooks) || has(self.listHosts) && self.listHosts'
                     - message: resumes needs hosts
                       rule: '!has(self.resumes) || has(self.hosts)'
                     - message: listHosts takes no slices or resumes

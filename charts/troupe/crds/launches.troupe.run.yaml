@@ -383,6 +383,26 @@ spec:
                       type: string
                       description: 'The step with `refresh` that looks up this step''s commit: itself, or an earlier step
                         on the same repository.'
+                    inventories:
+                      items:
+                        properties:
+                          name:
+                            description: Name of the Inventory.
+                            type: string
+                          revision:
+                            type: string
+                            description: The commit of its git source.
+                          repository:
+                            type: string
+                            description: The Inventory's git repository and ref, as `URL at REF`.
+                          refreshedBy:
+                            type: string
+                            description: The step with `refresh` that looks up this Inventory's commit.
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      description: The Inventories that the step reads.
                     inputs:
                       description: The recording of the step's inputs, which happens before approval is requested.
                       properties:

@@ -140,8 +140,7 @@ spec:
                           type: object
                           description: A list that a CronJob's playbook has set with `set_stats`.
                         hosts:
-                          description: '`{}` for the hosts that the Template''s Job matches. They are listed when the Template
-                            changes, and hourly.'
+                          description: '`{}` for the hosts of the Template''s Job, and with `as: limit` their groups too.'
                           type: object
                       type: object
                       x-kubernetes-validations:
@@ -168,12 +167,18 @@ spec:
                       description: The maximum, counted as for `min`.
                     as:
                       default: var
-                      description: 'What the value sets: a variable, or the Job''s `hosts`, `tags`, `check` or git `ref`.'
+                      description: 'What the value sets: a variable, that field of the Job, or the git `ref`. `limit` sets
+                        `hostPattern`.'
                       enum:
                       - var
                       - hosts
+                      - limit
+                      - inventory
                       - tags
+                      - skipTags
                       - check
+                      - diff
+                      - verbosity
                       - ref
                       type: string
                   required:
@@ -271,6 +276,29 @@ spec:
                     - message: set exactly one of git, configMapRef, local
                       rule: '[has(self.git), has(self.configMapRef), has(self.local)].filter(given, given).size() == 1'
                     description: 'The project: playbooks, roles, inventories and `ansible.cfg`.'
+                  projectRef:
+                    properties:
+                      name:
+                        description: Name of the Project, in the same namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      ref:
+                        maxLength: 4096
+                        minLength: 1
+                        pattern: ^[^\x00]*$
+                        type: string
+                        description: A branch, tag or commit, in place of the Project's.
+                      directory:
+                        maxLength: 4096
+                        minLength: 1
+                        pattern: ^[^\x00]*$
+                        type: string
+                        description: A folder of the source, in place of the Project's `directory`.
+                    required:
+                    - name
+                    type: object
+                    description: A Project, in place of `source`.
                   playbook:
                     properties:
                       inline:
@@ -301,6 +329,21 @@ spec:
                     description: What to run.
                   inventory:
                     properties:
+                      refs:
+                        items:
+                          properties:
+                            name:
+                              description: Name of the Inventory, in the same namespace.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        description: Inventories. Ansible reads them in this order, and then `paths` and `inline`.
                       inline:
                         maxLength: 1048576
                         minLength: 1
@@ -318,8 +361,8 @@ spec:
                         description: Inventory files, scripts or folders in the source.
                     type: object
                     x-kubernetes-validations:
-                    - message: set inline, paths or both
-                      rule: has(self.inline) || has(self.paths)
+                    - message: set refs, paths or inline, or several of them
+                      rule: has(self.inline) || has(self.paths) || has(self.refs)
                     description: 'The hosts. Omitted: those that the source''s `ansible.cfg` names; without a source, localhost
                       alone.'
                   vars:
@@ -530,6 +573,12 @@ spec:
                     type: array
                     description: Run only on hosts with exactly these names, and that `limit` matches too. A name is never
                       a pattern.
+                  hostPattern:
+                    maxLength: 1000000
+                    pattern: ^[^\x00]*[^\x00\s,:][^\x00]*$
+                    type: string
+                    description: Run only on hosts that match this pattern, and `limit` and `hosts` too. It cannot name a
+                      file with `@`.
                   startAtTask:
                     maxLength: 4096
                     minLength: 1
@@ -572,6 +621,10 @@ spec:
                     type: boolean
                     description: Run no task, and print the hosts that the plays match, with their groups. `troupe inventory`
                       sets it.
+                  listPlaybooks:
+                    type: boolean
+                    description: With `listHosts`, print the playbooks in the source in place of the hosts. The check of a
+                      Project sets it.
                   verbosity:
                     default: 0
                     description: The number of `-v` flags.
@@ -771,8 +824,12 @@ spec:
                 - playbook
                 type: object
                 x-kubernetes-validations:
-                - message: inventory.paths needs a source
-                  rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source)'
+                - message: inventory.paths needs a source or a projectRef
+                  rule: '!has(self.inventory) || !has(self.inventory.paths) || has(self.source) || has(self.projectRef)'
+                - message: set source or projectRef, not both
+                  rule: '!has(self.source) || !has(self.projectRef)'
+                - message: listPlaybooks needs listHosts
+                  rule: '!has(self.listPlaybooks) || has(self.listHosts) && self.listHosts'
                 - message: resumes needs hosts
                   rule: '!has(self.resumes) || has(self.hosts)'
                 - message: listHosts takes no slices or resumes
@@ -1039,7 +1096,26 @@ spec:
                   - values
                   type: object
                 type: array
-                description: What each `choicesFrom` offers.
+                description: What each `choicesFrom` offers. The hosts of Inventories are not here, nor a list of hosts that
+                  is too long.
+              log:
+                description: Where clients read the hosts that parameters offer, and ask for the choices to be refreshed.
+                properties:
+                  service:
+                    description: The operator's log Service.
+                    type: string
+                  namespace:
+                    description: The namespace of that Service.
+                    type: string
+                  key:
+                    description: Gives access to this Job's output only; for a preview, to a summary. It is empty in a Launch's
+                      status.
+                    type: string
+                required:
+                - service
+                - namespace
+                - key
+                type: object
               hostParameters:
                 items:
                   type: string

@@ -5,6 +5,9 @@ cronjobs:
 histories:
   editable: false
   operatorVerbs: [get, list, watch, create, patch]
+inventories:
+  editable: true
+  operatorVerbs: [get, list, watch]
 jobs:
   editable: true
   operatorVerbs: [get, list, watch, create, patch, delete]
@@ -17,6 +20,9 @@ logrequests:
 notifiers:
   editable: true
   operatorVerbs: [get, list, watch, patch]
+projects:
+  editable: true
+  operatorVerbs: [get, list, watch]
 runners:
   editable: false
   operatorVerbs: [get, list, watch, create, patch, delete]

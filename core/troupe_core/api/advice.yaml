@@ -51,6 +51,18 @@ A Job that is pending:
     action: >-
       Create it with the command in the message. If `troupe run --project` was stopped before it had sent the project,
       delete the Job and run that command again.
+  ProjectMissing:
+    meaning: >-
+      The Project that `projectRef` names does not exist in this namespace.
+    action: >-
+      List the Projects with `kubectl get tproj`. Create the missing one, and whatever waits for it goes on at once.
+    details: inventories.md#projects
+  InventoryMissing:
+    meaning: >-
+      An Inventory that `inventory.refs` or a parameter names does not exist in this namespace.
+    action: >-
+      List the Inventories with `kubectl get tinv`. Create the missing one, and whatever waits for it goes on at once.
+    details: inventories.md#inventories
   Forbidden:
     meaning: >-
       The API server refused a request that the operator made, such as reading a Secret.
@@ -141,6 +153,15 @@ A Job that is queued:
     action: >-
       Run `troupe doctor`, and check that the RTEs are running and have the Runner's address and token. If the Job has
       failed, it has touched no host, so run `troupe rerun NAME`.
+  EngineUnavailable:
+    meaning: >-
+      No replica of the Runner can run Ansible. Its execution environment has no Ansible, too old a Python or an
+      unsupported ansible-core, or the container `engine` has stopped. The Runner has this reason too. The Job fails if
+      that is still so after `RTE_QUEUE_MINUTES`.
+    action: >-
+      The message says what was found and what is needed. Give the pool another `executionEnvironment.image`, or name
+      the right interpreter in `executionEnvironment.python`. If the Job has failed by then, run `troupe rerun NAME`.
+    details: chart.md#execution-environments
   RunnerOutdated:
     meaning: >-
       All replicas of the Runner are from an earlier release, and accept no new Jobs. The Job fails if that is still so
@@ -506,6 +527,20 @@ Templates:
     action: >-
       Set the chart's value `webhooks.enabled` to true, which gives the operator a `WEBHOOK_PORT`.
     details: webhooks.md
+
+Projects and Inventories:
+  Refreshing:
+    meaning: >-
+      The Project or Inventory is new or has changed, and a Job is reading it. Other Jobs can use it meanwhile.
+    action: >-
+      Wait. If this lasts, the message says what that Job is waiting for.
+    details: inventories.md#refreshing
+  CredentialsUnmatched:
+    meaning: >-
+      The `hosts` pattern of an entry in the Inventory's `credentials` matches no host, so its Secrets are never used.
+    action: >-
+      Compare the pattern that the message names with the Inventory's groups, and correct or remove the entry.
+    details: inventories.md#credentials-for-each-group
 
 CronJobs:
   Scheduled:

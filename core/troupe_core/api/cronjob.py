@@ -8,7 +8,7 @@ from pydantic import Field
 from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING, TRIGGER_ANNOTATION
 from troupe_core.api.common import INT32, Labels, Model, Moment, Status, exactly_one, rules
 from troupe_core.api.job import Job
-from troupe_core.api.job_spec import JobSpec
+from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
@@ -86,6 +86,10 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         Column("Last", ".status.lastScheduleTime", "date"),
         Column("Next", ".status.nextScheduleTime"),
     )
+
+    @classmethod
+    def refine_schema(cls, spec: Body) -> None:
+        drop_resolved_inventories(spec["properties"]["jobTemplate"]["properties"]["spec"])
 
     @property
     def actor(self) -> str:

@@ -96,6 +96,13 @@ class LogAccess(Model):
         return self.model_copy(update={"key": ""})
 
 
+class InventoryRevision(Model):
+    name: str
+    """Name of the Inventory."""
+    revision: str | None = None
+    """The commit of its git source."""
+
+
 class JobStatus(Status):
     phase: Phase | None = None
     """`Pending`, `Queued`, `Running`, then one of the final `Succeeded`, `Failed`, `Aborted` and `Abandoned`."""
@@ -107,6 +114,8 @@ class JobStatus(Status):
     """The Runner that the Job was routed to."""
     replica: str | None = None
     """The RTE replica that claimed the latest run."""
+    ansible: str | None = None
+    """The version of ansible-core in the latest run."""
     attempts: int | None = None
     """The highest attempt that any run has reached."""
     runs_started: int | None = None
@@ -127,6 +136,10 @@ class JobStatus(Status):
     """When the Job ended."""
     revision: str | None = None
     """The git commit that ran."""
+    inventories: list[InventoryRevision] | None = None
+    """The commit that was read for each Inventory with a git source."""
+    definitions: dict[str, Any] | None = None
+    """The Job's Project and Inventories as they were when it was queued. A rerun uses these."""
     hosts: HostCounts | None = None
     """The number of hosts with each result."""
     failed_hosts: list[str] | None = None

@@ -7,13 +7,29 @@ from pydantic import Field
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api import common
 from troupe_core.api.common import INT32, Argument, Model, NamespaceName, ObjectName, Ref, ShortName, Uid
+from troupe_core.api.sources import (
+    Environment,
+    FromList,
+    HostCredentials,
+    Inline,
+    JobInventory,
+    Paths,
+    ProjectRef,
+    ResolvedInventory,
+    Source,
+    VaultSecrets,
+)
+from troupe_core.api.sources import GitSource as GitSource
+from troupe_core.api.sources import SecretOrConfigMap as SecretOrConfigMap
 from troupe_core.values.sizes import MEMORY_PATTERN
 
-Inline = Annotated[str, Field(min_length=1, max_length=1024 * 1024)]
+MAX_VERBOSITY = 6
 MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
 
 HostName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]*$")]
 HostNames = Annotated[list[HostName], Field(min_length=1, max_length=MAX_HOSTS)]
+# A pattern is never empty, since Ansible would take that for all hosts.
+Pattern = Annotated[str, Field(max_length=1_000_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")]
 
 NOT_ZERO = common.validations(("!self.matches('^[0.]+[A-Za-z]')", "it must be more than zero"))
 Reservation = Annotated[str, Field(max_length=16, pattern=MEMORY_PATTERN, json_schema_extra=NOT_ZERO)]
@@ -26,40 +42,6 @@ class RunnerRef(Model):
     """The Runner's namespace, if not the Job's. The Runner must list the Job's namespace in `allowedNamespaces`."""
 
 
-class GitSource(Model):
-    model_config = common.rules(
-        (
-            "!self.url.matches('^(?i)(https?://[^/]*@|[a-z+]+://[^/@]*:[^/@]*@)')",
-            "put credentials in a Secret and name it in secretRef, not in the URL",
-        )
-    )
-
-    url: Argument
-    """An HTTPS or SSH address of the repository."""
-    ref: Argument | None = None
-    """A branch, tag or commit. Omitted: the remote's HEAD."""
-    secret_ref: Ref | None = None
-    """A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password` or `ca.crt`."""
-
-
-class LocalSource(Model):
-    path: Argument
-    """A folder under the RTE's `ANSIBLE_PATH`."""
-
-
-class Source(Model):
-    model_config = common.rules(common.exactly_one("git", "configMapRef", "local"))
-
-    git: GitSource | None = None
-    """A git repository, with its submodules."""
-    config_map_ref: Ref | None = None
-    """A ConfigMap; each key is a file, and `__` in a key stands for `/`."""
-    local: LocalSource | None = None
-    """A folder mounted into the RTE."""
-    directory: Argument | None = None
-    """The folder of the source that Ansible runs in. `ansible.cfg`, requirements and all paths are relative to it."""
-
-
 class Playbook(Model):
     model_config = common.rules(common.exactly_one("inline", "path", "paths"))
 
@@ -67,38 +49,8 @@ class Playbook(Model):
     """The playbook's text."""
     path: Argument | None = None
     """A file in the source, or the full name of a playbook in a collection."""
-    paths: Annotated[list[Argument], Field(min_length=1, max_length=32)] | None = None
+    paths: Paths | None = None
     """Playbook files in the source. They run in order, until one fails."""
-
-
-class Inventory(Model):
-    model_config = common.rules(("has(self.inline) || has(self.paths)", "set inline, paths or both"))
-
-    inline: Inline | None = None
-    """The text of an INI or YAML inventory."""
-    paths: Annotated[list[Argument], Field(min_length=1, max_length=32)] | None = None
-    """Inventory files, scripts or folders in the source."""
-
-
-class EnvVar(Model):
-    name: Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-    """Name of the variable."""
-    value: Annotated[str, Field(max_length=32768, pattern=r"^[^\x00]*$")] = ""
-    """The value. `$(TROUPE_FILES)` expands to the `filesFrom` folder, `$(TROUPE_FILE:name/key)` to a file's content."""
-
-
-class SecretOrConfigMap(Model):
-    """A Secret or a ConfigMap."""
-
-    model_config = common.rules(common.exactly_one("secretRef", "configMapRef"))
-
-    secret_ref: Ref | None = None
-    """A Secret labelled `troupe.run/use: job`. Its values are masked in the output."""
-    config_map_ref: Ref | None = None
-    """A ConfigMap."""
-
-
-FromList = Annotated[list[SecretOrConfigMap], Field(max_length=16)]
 
 
 class JobCredentials(Model):
@@ -106,7 +58,7 @@ class JobCredentials(Model):
     """A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`."""
     become_secret_ref: Ref | None = None
     """A Secret with the `password` for privilege escalation."""
-    vault_secret_refs: Annotated[list[Ref], Field(max_length=16)] | None = None
+    vault_secret_refs: VaultSecrets | None = None
     """Secrets with a vault `password` each. A Secret's name is its vault id."""
 
 
@@ -142,7 +94,12 @@ class Resumption(EarlierJob):
 
 class JobSpec(Model):
     model_config = common.rules(
-        ("!has(self.inventory) || !has(self.inventory.paths) || has(self.source)", "inventory.paths needs a source"),
+        (
+            "!has(self.inventory) || !has(self.inventory.paths) || has(self.source) || has(self.projectRef)",
+            "inventory.paths needs a source or a projectRef",
+        ),
+        ("!has(self.source) || !has(self.projectRef)", "set source or projectRef, not both"),
+        ("!has(self.listPlaybooks) || has(self.listHosts) && self.listHosts", "listPlaybooks needs listHosts"),
         ("!has(self.resumes) || has(self.hosts)", "resumes needs hosts"),
         ("!has(self.listHosts) || !has(self.slices) && !has(self.resumes)", "listHosts takes no slices or resumes"),
     )
@@ -151,9 +108,11 @@ class JobSpec(Model):
     """Where to run. Omitted: the default Runner of the Job's namespace, else of the operator's."""
     source: Source | None = None
     """The project: playbooks, roles, inventories and `ansible.cfg`."""
+    project_ref: ProjectRef | None = None
+    """A Project, in place of `source`."""
     playbook: Playbook
     """What to run."""
-    inventory: Inventory | None = None
+    inventory: JobInventory | None = None
     """The hosts. Omitted: those that the source's `ansible.cfg` names; without a source, localhost alone."""
     vars: Annotated[dict[str, Any], Field(max_length=1000)] | None = None
     """Extra variables, up to 100 levels deep. They are data, never evaluated as Jinja unless `templateVars` is true."""
@@ -168,7 +127,7 @@ class JobSpec(Model):
     """Evaluate Jinja in `vars`, `varsYaml` and `defaultsYaml`."""
     parameters: Annotated[dict[str, Any], Field(max_length=64)] | None = None
     """Variables that are never evaluated as Jinja, and override all others. A Launch sets them."""
-    env: Annotated[list[EnvVar], Field(max_length=100)] | None = None
+    env: Environment | None = None
     """Environment variables for Ansible. They override `envFrom`."""
     vars_from: FromList | None = None
     """Each key becomes a variable, never evaluated as Jinja. Later entries override earlier ones, and `vars` all."""
@@ -178,10 +137,12 @@ class JobSpec(Model):
     """Each key becomes the file `$TROUPE_FILES/<name>/<key>`."""
     credentials: JobCredentials | None = None
     """Secrets for SSH, privilege escalation and vault."""
-    limit: Annotated[str, Field(max_length=1_000_000, pattern=r"^[^\x00]*[^\x00\s,:][^\x00]*$")] | None = None
+    limit: Pattern | None = None
     """Run only on hosts that match this pattern. It is never empty, since Ansible would take that for all hosts."""
     hosts: HostNames | None = None
     """Run only on hosts with exactly these names, and that `limit` matches too. A name is never a pattern."""
+    host_pattern: Pattern | None = None
+    """Run only on hosts that match this pattern, and `limit` and `hosts` too. It cannot name a file with `@`."""
     start_at_task: Argument | None = None
     """Start at the first task with this name, as `--start-at-task` does."""
     tags: Annotated[list[Argument], Field(max_length=100)] | None = None
@@ -196,7 +157,9 @@ class JobSpec(Model):
     """Start with the facts that Jobs of this namespace have gathered under this name, and add to them."""
     list_hosts: bool | None = None
     """Run no task, and print the hosts that the plays match, with their groups. `troupe inventory` sets it."""
-    verbosity: Annotated[int, Field(ge=0, le=6)] = 0
+    list_playbooks: bool | None = None
+    """With `listHosts`, print the playbooks in the source in place of the hosts. The check of a Project sets it."""
+    verbosity: Annotated[int, Field(ge=0, le=MAX_VERBOSITY)] = 0
     """The number of `-v` flags."""
     forks: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Hosts that Ansible works on at once."""
@@ -234,25 +197,60 @@ class JobSpec(Model):
     """Delete the Job this long after it ends. Omitted: kept. May change."""
 
     @property
+    def inventories(self) -> list[ResolvedInventory]:
+        """The Inventories of a resolved spec, in the order in which Ansible reads them."""
+        return (self.inventory and self.inventory.resolved) or []
+
+    @property
+    def sources(self) -> list[Source]:
+        """The playbook's source and those of the Inventories."""
+        return [*filter(None, (self.source, *(one.source for one in self.inventories)))]
+
+    @property
     def references(self) -> list[SecretOrConfigMap]:
-        """The Secrets and ConfigMaps that supply variables, environment variables and files."""
-        return [*(self.vars_from or []), *(self.env_from or []), *(self.files_from or [])]
+        """The Secrets and ConfigMaps that supply variables, environment and files, also to the Inventories."""
+        lists = [self.vars_from, self.env_from, self.files_from]
+        lists += [each for one in self.inventories for each in (one.vars_from, one.env_from, one.files_from)]
+        return [reference for each in lists for reference in each or []]
+
+    @property
+    def _logins(self) -> list[JobCredentials | HostCredentials]:
+        by_pattern = (entry for one in self.inventories for entry in one.credentials or [])
+        return [self.credentials or JobCredentials(), *by_pattern]
 
     @property
     def passwords(self) -> list[Ref]:
         """The Secrets that must have a `password` key: those for privilege escalation and vault."""
-        credentials = self.credentials or JobCredentials()
-        return [*filter(None, (credentials.become_secret_ref, *(credentials.vault_secret_refs or [])))]
+        with_vaults: list[JobCredentials | ResolvedInventory] = [
+            self.credentials or JobCredentials(),
+            *self.inventories,
+        ]
+        vaults = (vault for one in with_vaults for vault in one.vault_secret_refs or [])
+        return [*filter(None, (one.become_secret_ref for one in self._logins)), *vaults]
 
     @property
     def git_login(self) -> Ref | None:
         return self.source.git.secret_ref if self.source and self.source.git else None
 
     def secret_names(self, *, with_git: bool) -> set[str]:
-        logins = self.credentials.ssh_secret_ref if self.credentials else None, self.git_login if with_git else None
+        logins = [one.ssh_secret_ref for one in self._logins]
+        logins += [source.git.secret_ref for source in self.sources if source.git and with_git]
         return {one.name for one in (*(one.secret_ref for one in self.references), *self.passwords, *logins) if one}
+
+    @property
+    def config_map_names(self) -> set[str]:
+        holders: list[SecretOrConfigMap | Source | ResolvedInventory] = [*self.references, *self.sources]
+        return {one.config_map_ref.name for one in (*holders, *self.inventories) if one.config_map_ref}
 
     @property
     def may_download(self) -> bool:
         """Whether the Job may need git or Galaxy. A ConfigMap source counts, since it may list requirements."""
-        return bool(self.source and not self.source.local)
+        return any(not source.local for source in self.sources)
+
+
+def drop_resolved_inventories(job_schema: dict[str, Any]) -> None:
+    """Removes `inventory.resolved` from the Job spec that another kind embeds, which keeps that kind's CRD small."""
+    inventory = job_schema["properties"]["inventory"]
+    del inventory["properties"]["resolved"]
+    for rule in inventory["x-kubernetes-validations"]:
+        rule["rule"] = rule["rule"].removesuffix(" || has(self.resolved)")

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from troupe_core import CRON_LABEL
 from troupe_core.api.common import INT32, Model, Moment, ShortName, Status, freeze, rules
-from troupe_core.api.job import HostCounts, LogAccess
+from troupe_core.api.job import HostCounts, InventoryRevision, LogAccess
 from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
@@ -120,6 +120,13 @@ class ApprovalStatus(Model):
     """The users whose approvals have been counted."""
 
 
+class StepInventory(InventoryRevision):
+    repository: str | None = None
+    """The Inventory's git repository and ref, as `URL at REF`."""
+    refreshed_by: str | None = None
+    """The step with `refresh` that looks up this Inventory's commit."""
+
+
 class StepStatus(StepJob):
     name: str
     """Name of the step."""
@@ -151,6 +158,8 @@ class StepStatus(StepJob):
     """The commit that the step runs."""
     refreshed_by: str | None = None
     """The step with `refresh` that looks up this step's commit: itself, or an earlier step on the same repository."""
+    inventories: list[StepInventory] | None = None
+    """The Inventories that the step reads."""
     inputs: RecordedInputs | None = None
     """The recording of the step's inputs, which happens before approval is requested."""
     preview: PreviewJob | None = None
@@ -173,6 +182,11 @@ class StepStatus(StepJob):
     """When the step was started."""
     completion_time: Moment | None = None
     """When the step ended."""
+
+    @property
+    def checkouts(self) -> list["StepStatus | StepInventory"]:
+        """The step itself and its Inventories, each of which may have a repository and a commit."""
+        return [self, *(self.inventories or [])]
 
     @property
     def has_ended(self) -> bool:

@@ -69,6 +69,8 @@ class Reason(StrEnum):
     SECRET_NOT_LABELLED = "SecretNotLabelled", Phase.PENDING
     SECRET_INCOMPLETE = "SecretIncomplete", Phase.PENDING
     CONFIG_MAP_MISSING = "ConfigMapMissing", Phase.PENDING
+    PROJECT_MISSING = "ProjectMissing", Phase.PENDING
+    INVENTORY_MISSING = "InventoryMissing", Phase.PENDING
     FORBIDDEN = "Forbidden", Phase.PENDING
     WAITING_FOR_JOB = "WaitingForJob", Phase.PENDING
     WAITING_FOR_LAUNCH = "WaitingForLaunch", Phase.PENDING
@@ -85,6 +87,7 @@ class Reason(StrEnum):
     TOO_LARGE = "TooLarge", Phase.QUEUED, Phase.FAILED
     RUNNER_UNAVAILABLE = "RunnerUnavailable", Phase.QUEUED, Phase.FAILED
     RUNNER_OUTDATED = "RunnerOutdated", Phase.QUEUED, Phase.FAILED
+    ENGINE_UNAVAILABLE = "EngineUnavailable", Phase.QUEUED, Phase.FAILED
 
     RUNNING = "Running", Phase.RUNNING
     RETRY_BACKOFF = "RetryBackoff", Phase.RUNNING
@@ -126,7 +129,7 @@ class Reason(StrEnum):
     PROCESS_KILLED = "ProcessKilled", Phase.ABANDONED
     LEDGER_LOST = "LedgerLost", Phase.ABANDONED
 
-    # Only Runners have these reasons, except that Templates and Notifiers are `Ready` too.
+    # Only Runners have these reasons, except that several other kinds are `Ready` too.
     READY = "Ready"
     NOT_APPROVED = "NotApproved"
     DISCONNECTED = "Disconnected"
@@ -159,6 +162,10 @@ class Reason(StrEnum):
     APPROVAL_TIMED_OUT = "ApprovalTimedOut"
     SKIPPED = "Skipped"
     CONDITION_NOT_MET = "ConditionNotMet"
+
+    # Projects and Inventories have these reasons.
+    REFRESHING = "Refreshing"
+    CREDENTIALS_UNMATCHED = "CredentialsUnmatched"
 
     # Notifiers and the webhooks of Templates have these reasons.
     INVALID_DESTINATION = "InvalidDestination"

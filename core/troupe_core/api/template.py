@@ -5,19 +5,22 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from troupe_core.api.common import INT32, AnyValue, Model, Ref, ShortName, Status, exactly_one, rules
-from troupe_core.api.job_spec import JobSpec
-from troupe_core.api.resource import Column, Resource
+from troupe_core.api.job import LogAccess
+from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
+from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import Reason
 
 MAX_PARAMETERS = 64
 MAX_STEPS = 100
 MAX_CHOICES = 10_000
-# A Template with one of these reasons can still be launched. Its Job then waits for the Secret or ConfigMap.
+# A Template with one of these reasons can still be launched. The Launch or its Job then waits for what is missing.
 MISSING_INPUTS = (
     Reason.SECRET_MISSING,
     Reason.SECRET_NOT_LABELLED,
     Reason.SECRET_INCOMPLETE,
     Reason.CONFIG_MAP_MISSING,
+    Reason.PROJECT_MISSING,
+    Reason.INVENTORY_MISSING,
 )
 ParameterName = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Values = Annotated[dict[str, Any], Field(max_length=MAX_PARAMETERS)]
@@ -25,6 +28,7 @@ Description = Annotated[str, Field(max_length=2000)]
 Key = Annotated[str, Field(min_length=1, max_length=253)]
 Pointer = Annotated[str, Field(max_length=512)]
 Choices = Annotated[list[AnyValue], Field(max_length=MAX_CHOICES)]
+Use = Literal["var", "hosts", "limit", "inventory", "tags", "skipTags", "check", "diff", "verbosity", "ref"]
 
 
 class TemplateRef(Model):
@@ -56,7 +60,7 @@ class ChoicesFrom(Model):
     outputs: CronJobOutput | None = None
     """A list that a CronJob's playbook has set with `set_stats`."""
     hosts: MatchedHosts | None = None
-    """`{}` for the hosts that the Template's Job matches. They are listed when the Template changes, and hourly."""
+    """`{}` for the hosts of the Template's Job, and with `as: limit` their groups too."""
 
 
 class Parameter(Model):
@@ -84,8 +88,16 @@ class Parameter(Model):
     """The minimum: of a number's value, of a text's characters, or of a list's items."""
     max: float | None = None
     """The maximum, counted as for `min`."""
-    use: Annotated[Literal["var", "hosts", "tags", "check", "ref"], Field(alias="as")] = "var"
-    """What the value sets: a variable, or the Job's `hosts`, `tags`, `check` or git `ref`."""
+    use: Annotated[Use, Field(alias="as")] = "var"
+    """What the value sets: a variable, that field of the Job, or the git `ref`. `limit` sets `hostPattern`."""
+
+    @property
+    def offers_hosts(self) -> bool:
+        return bool(self.choices_from and self.choices_from.hosts)
+
+    @property
+    def narrows_hosts(self) -> bool:
+        return self.use in ("hosts", "limit")
 
     @property
     def is_required(self) -> bool:
@@ -197,7 +209,9 @@ class TemplateStatus(Status):
     webhooks: list[WebhookStatus] | None = None
     """Whether each webhook accepts deliveries."""
     choices: list[FoundChoices] | None = None
-    """What each `choicesFrom` offers."""
+    """What each `choicesFrom` offers. The hosts of Inventories are not here, nor a list of hosts that is too long."""
+    log: LogAccess | None = None
+    """Where clients read the hosts that parameters offer, and ask for the choices to be refreshed."""
     host_parameters: list[str] | None = None
     """The parameters of a workflow that choose a step's hosts. Without a value, that step runs on all its hosts."""
     key: dict[str, Any] | None = None
@@ -218,14 +232,29 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
         Column("Description", ".spec.description"),
     )
 
+    @classmethod
+    def refine_schema(cls, spec: Body) -> None:
+        drop_resolved_inventories(spec["properties"]["job"])
+
     @property
     def parameters(self) -> dict[str, Parameter]:
         return {one.name: one for one in self.spec.parameters or []}
 
     @property
     def host_parameters(self) -> set[str]:
-        own = {name for name, one in self.parameters.items() if one.use == "hosts"}
+        own = {name for name, one in self.parameters.items() if one.narrows_hosts}
         return own | {*(self.status.host_parameters or ())}
+
+    @property
+    def inventory_parameter(self) -> Parameter | None:
+        return next((one for one in self.parameters.values() if one.use == "inventory"), None)
+
+    @property
+    def offers_inventory_hosts(self) -> bool:
+        """Whether the stored lists of its Inventories give the Template's hosts, so it needs no list of its own."""
+        if not (job := self.spec.job) or "@" in (job.limit or ""):  # Only a Job can read the file that `@` names.
+            return False
+        return not (job.inventory.paths or job.inventory.inline) if job.inventory else bool(self.inventory_parameter)
 
     def webhook(self, name: str) -> Webhook | None:
         return next((one for one in self.spec.webhooks or [] if one.name == name), None)
@@ -243,7 +272,9 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     def is_launchable(self) -> bool:
         """Whether the operator would accept a Launch. Its Job can wait for a Secret, but the choices must be known."""
         return self.state[0] in (Reason.READY, *MISSING_INPUTS) and all(
-            name in self.found_choices for name, one in self.parameters.items() if one.choices_from
+            name in self.found_choices
+            for name, one in self.parameters.items()
+            if one.choices_from and not one.offers_hosts
         )
 
     @property

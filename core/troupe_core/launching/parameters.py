@@ -17,6 +17,8 @@ from typing import Any
 import re2
 
 from troupe_core import MAX_NAME_CHARS
+from troupe_core.api.job_spec import MAX_VERBOSITY
+from troupe_core.api.sources import MAX_INVENTORIES
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Parameter, Template
 from troupe_core.launching import mistakes
@@ -34,6 +36,8 @@ MAX_SECRET_BYTES = 32 * 1024
 CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # Bytes that are not UTF-8 reach Python as surrogates, which the API server would replace.
 NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
+# Ansible splits a host pattern at these characters, and reads a term that starts with @ as the name of a file.
+PATTERN_TERM, FILE_TERM = re.compile(r"[^\s,:]"), re.compile(r"(^|[\s,:])[!&]?@")
 NUMBERS = ("integer", "number")
 NUMERAL = re.compile(r"[-+]?([0-9]{1,400}|[0-9]{0,400}\.[0-9]{1,400})([eE][-+]?[0-9]{1,3})?")
 # The API server rounds integers from INT64 up, and it writes a whole float below EXPONENT_FROM as an integer. So a
@@ -226,6 +230,19 @@ def _find_secret_problem(value: str) -> str | None:
     return None
 
 
+def _find_field_problem(use: str, item: Any) -> str | None:
+    """Returns why the field of the Job that the parameter sets cannot take this value or item."""
+    if use in ("tags", "skipTags") and "," in item:
+        return "must have no comma in a tag"
+    if use == "limit" and not PATTERN_TERM.search(item):
+        return "must name a host or a group"
+    if use == "limit" and FILE_TERM.search(item):
+        return "must not name a file with @"
+    if use == "verbosity" and not 0 <= item <= MAX_VERBOSITY:
+        return f"must be 0 to {MAX_VERBOSITY}"
+    return None
+
+
 def _find_broken_rule(parameter: Parameter, item: Any, choices: Collection[Any] | None) -> str | None:
     """Returns the first rule that a single value, or one item of a list, breaks."""
     kind, is_single_value = item_type(parameter), parameter.type != "list"
@@ -235,17 +252,17 @@ def _find_broken_rule(parameter: Parameter, item: Any, choices: Collection[Any] 
     if not has_type(kind, item):
         return _explain_wrong_type(kind, item)
     if not isinstance(item, str):
-        return _find_size_problem(parameter, item)
+        return _find_size_problem(parameter, item) or _find_field_problem(parameter.use, item)
     needs_content = parameter.use != "var" or (is_single_value and parameter.is_required and choices is None)
     if needs_content and mistakes.is_blank(item):
         return "must not be empty" + (" or only spaces" if item else "")
     if is_single_value and (problem := _find_size_problem(parameter, len(item))):
         return problem
-    longest = MAX_LINE_CHARS if parameter.use == "var" else MAX_NAME_CHARS
+    longest = MAX_LINE_CHARS if parameter.use in ("var", "limit") else MAX_NAME_CHARS
     if (kind == "string" or parameter.pattern) and len(item) > longest:
         return f"must not be longer than {longest} characters"
-    if parameter.use == "tags" and "," in item:
-        return "must have no comma in a tag"
+    if problem := _find_field_problem(parameter.use, item):
+        return problem
     return _find_pattern_problem(parameter, item) or (_find_secret_problem(item) if kind == "secret" else None)
 
 
@@ -269,6 +286,8 @@ def find_problem(parameter: Parameter, value: Any, choices: list[Any] | None) ->
             return f"has a mistake in item {position}, which {problem}"
     if not value and parameter.use != "var":
         return "must not be empty"
+    if parameter.use == "inventory" and len(value) > MAX_INVENTORIES:
+        return f"must have at most {MAX_INVENTORIES} items"
     if value and parameter.is_required and choices is None and all(map(mistakes.is_blank, value)):
         return "must not be empty or only spaces"
     return _find_size_problem(parameter, len(value))
@@ -295,6 +314,16 @@ def check_names(declared: Mapping[str, Parameter], given: Mapping[str, Any]) -> 
         raise invalid_parameters(f"the Template has no parameter {unknown[0][:63]!r}; {known}")
 
 
+def enforced_choices(parameter: Parameter, found_choices: Mapping[str, list[Any]]) -> list[Any] | None:
+    """Returns the choices outside which a value is refused at once, or None if there are none.
+
+    A list of hosts may be out of date, so only the operator refuses a host, after it has refreshed that list.
+    """
+    if parameter.offers_hosts:
+        return None
+    return found_choices.get(parameter.name, []) if parameter.choices_from else parameter.choices
+
+
 def check_values(declared: Mapping[str, Parameter], given: Values, found_choices: Mapping[str, list[Any]]) -> Values:
     """Returns the given values together with the defaults, or raises PermanentError. Secrets must be decrypted."""
     check_names(declared, given)
@@ -302,7 +331,7 @@ def check_values(declared: Mapping[str, Parameter], given: Values, found_choices
         raise invalid_parameters(f"the parameters hold more than {MAX_VALUES_BYTES // 1024} KiB")
     values = {}
     for name, parameter in declared.items():
-        choices = found_choices[name] if parameter.choices_from else parameter.choices
+        choices = enforced_choices(parameter, found_choices)
         if (value := parameter.default if given.get(name) is None else given[name]) is None:
             if parameter.is_required:
                 raise invalid_parameters(f"the parameter '{name}' is required: {describe_allowed(parameter, choices)}")

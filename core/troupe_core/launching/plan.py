@@ -17,6 +17,7 @@ from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
 from troupe_core.launching import parameters
+from troupe_core.launching.definitions import with_ref
 from troupe_core.launching.parameters import Values, invalid_parameters
 from troupe_core.launching.validation import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
@@ -213,10 +214,6 @@ def _has_chosen_ref(template: Template, chosen: Values) -> bool:
     return False
 
 
-def with_ref(spec: Body, ref: str) -> Body:
-    return spec | {"source": spec["source"] | {"git": spec["source"]["git"] | {"ref": ref}}}
-
-
 def job_spec(template: Template, values: Values) -> Body:
     """Returns the spec of the Template's Job with these values. A parameter may narrow `hosts`, but not widen it."""
     spec: Body = template.body["spec"]["job"]
@@ -232,13 +229,17 @@ def with_values(spec: Body, declared: Mapping[str, Parameter], values: Values) -
     """Returns a copy of a Job's spec with the values applied. They reach only these fields, and secrets none."""
     spec = dict(spec)
     for name, value in values.items():
-        use = declared[name].use
+        use, items = declared[name].use, list(dict.fromkeys(value)) if isinstance(value, list) else [value]
         if use == "var" and declared[name].type != "secret":
             spec["parameters"] = spec.get("parameters", {}) | {name: value}
-        elif use in ("hosts", "tags"):
-            spec[use] = list(dict.fromkeys(value)) if isinstance(value, list) else [value]
-        elif use == "check":
-            spec["check"] = value
+        elif use in ("hosts", "tags", "skipTags"):
+            spec[use] = items
+        elif use in ("check", "diff", "verbosity"):
+            spec[use] = value
+        elif use == "limit":
+            spec["hostPattern"] = ",".join(items)
+        elif use == "inventory":
+            spec["inventory"] = spec.get("inventory", {}) | {"refs": [{"name": item} for item in items]}
         elif use == "ref":
             spec = with_ref(spec, value)
     return spec
@@ -261,7 +262,7 @@ def recording_spec(spec: Body) -> Body:
 
 def default_listing_spec(template: Template) -> Body:
     """Returns the spec of a Job that lists the hosts a launcher may choose from, so default hosts are ignored."""
-    with_default = (one for one in template.parameters.values() if one.default is not None and one.use != "hosts")
+    with_default = (one for one in template.parameters.values() if one.default is not None and not one.narrows_hosts)
     return listing_spec(job_spec(template, {one.name: one.default for one in with_default}))
 
 

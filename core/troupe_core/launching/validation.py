@@ -1,6 +1,7 @@
 """Checks a Template's parameters, steps and webhooks, so that its author learns of a mistake before any launch."""
 
 import graphlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -12,7 +13,13 @@ from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.pointers import is_pointer
 
-TYPES_BY_USE = {"hosts": ("string", "list"), "tags": ("string", "list"), "check": ("boolean",), "ref": ("string",)}
+TYPES_BY_USE: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("hosts", "limit", "inventory", "tags", "skipTags"), ("string", "list")),
+    **dict.fromkeys(("check", "diff"), ("boolean",)),
+    "verbosity": ("integer",),
+    "ref": ("string",),
+}
+RESOURCE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 StepTemplates = Mapping[str, Template | None]
 """The Templates that a workflow's steps run, by name. The value is None for one that does not exist."""
 
@@ -35,7 +42,7 @@ def host_parameters(workflow: Template, step_templates: list[Template]) -> list[
         for step in (workflow.spec.steps or [] if step_templates else [])
         if step.template_ref
         for name, one in declared[step.template_ref.name].items()
-        if one.use == "hosts" and one.default is None and (step.parameters or {}).get(name) is None
+        if one.narrows_hosts and one.default is None and (step.parameters or {}).get(name) is None
     }
     return sorted(name for name in found if name in workflow.parameters)
 
@@ -57,8 +64,8 @@ def _find_problems(template: Template, step_templates: StepTemplates) -> Iterato
     for use in _find_duplicates(one.use for one in declared if one.use != "var"):
         yield f"two parameters have as: {use}"
     for one in declared:
-        yield from (f"the parameter '{one.name}' {problem}" for problem in _find_parameter_problems(one))
-        yield from (f"the parameter '{one.name}' {problem}" for problem in _find_use_problems(one, template))
+        for found in (_find_parameter_problems(one), _find_use_problems(one, template), _find_default_problems(one)):
+            yield from (f"the parameter '{one.name}' {problem}" for problem in found)
     if spec.job and is_too_deep([spec.job.vars, spec.job.parameters]):
         yield f"its variables are {TOO_DEEP}"
     if spec.approval and spec.approval.preview and not spec.job:
@@ -111,6 +118,9 @@ def _find_parameter_problems(one: Parameter) -> Iterator[str]:
     if wrong := [choice for choice in one.choices or [] if not parameters.has_type(kind, choice)]:
         expected = parameters.TYPE_DESCRIPTIONS[kind]
         yield f"has the choice {wrong[0]!r:.80}, which is not {expected}; YAML may need quotes round it"
+
+
+def _find_default_problems(one: Parameter) -> Iterator[str]:
     if one.default is not None and (problem := parameters.find_problem(one, one.default, one.choices)):
         yield f"has a default that is not allowed: it {problem}"
 
@@ -119,8 +129,10 @@ def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
     """Checks what a parameter sets (its `as`), and that it gives the launcher no way to run code of their own."""
     job, approval = template.spec.job, template.spec.approval
     is_bounded = one.choices or one.choices_from or one.pattern
-    if one.choices_from and one.choices_from.hosts and not (job and one.type in TYPES_BY_USE["hosts"]):
+    if one.offers_hosts and not (job and one.type in TYPES_BY_USE["hosts"]):
         yield "offers hosts, which needs a Template with a job, and the type string or list"
+    if one.offers_hosts and template.inventory_parameter and not template.offers_inventory_hosts:
+        yield "offers the hosts of a chosen Inventory, so the job can have no inventory.paths, inline or @ in its limit"
     is_text_variable = one.use == "var" and one.type in ("string", "text", "list")
     if one.name.startswith("ansible_") and is_text_variable and not is_bounded:
         yield "configures Ansible itself and could make it run any command, so it needs choices or a pattern"
@@ -130,7 +142,11 @@ def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
         yield f"has as: {one.use}, which belongs in the Template of a step; a workflow only passes values on"
     elif one.type not in TYPES_BY_USE[one.use]:
         yield f"has as: {one.use}, which needs the type {' or '.join(TYPES_BY_USE[one.use])}"
-    elif one.use == "ref" and not (job.source and job.source.git):
+    elif one.use == "inventory" and not one.choices:
+        yield "lets the launcher choose the hosts and their credentials, so it needs choices"
+    elif one.use == "inventory" and not all(map(RESOURCE_NAME.fullmatch, one.choices or [])):
+        yield "has as: inventory, so each of its choices must be the name of an Inventory"
+    elif one.use == "ref" and not (job.project_ref or (job.source and job.source.git)):
         yield "has as: ref, which needs a git source"
     elif one.use == "ref" and not is_bounded:
         yield "lets the launcher choose the code, so it needs choices or a pattern"

@@ -31,10 +31,9 @@ async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inpu
 
     Raises NotUsableError if one is not usable yet.
     """
-    config_maps = [one.config_map_ref for one in (*spec.references, spec.source) if one]
     for name in sorted(spec.secret_names(with_git=True)):
         inputs.secrets[name] = data_of(await read_secret(kube, namespace, name, "job"))
-    for name in sorted({reference.name for reference in config_maps if reference}):
+    for name in sorted(spec.config_map_names):
         inputs.config_maps[name] = await read_config_map(kube, namespace, name)
     for name in (reference.name for reference in spec.passwords):
         if "password" not in inputs.secrets[name]:

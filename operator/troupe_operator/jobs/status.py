@@ -52,6 +52,7 @@ def build_status_from_row(row: JobView, log: LogAccess) -> JobStatus:
         message=message,
         runner=row.runner,
         replica=row.runs[0].replica if row.runs else None,
+        ansible=row.runs[0].ansible if row.runs else None,
         attempts=row.attempts,
         runs_started=row.runs_started or None,
         runs=[_summarize_run(run, sliced=row.slice_size is not None) for run in reversed(row.runs)] or None,
@@ -149,6 +150,10 @@ def explain_outdated_runner(runner: str | None) -> str:
     return f"every replica of the RTE '{runner}' is from an earlier release and takes no new Jobs; upgrade them"
 
 
+def explain_engine_error(runner: str | None, error: str) -> str:
+    return f"the Runner '{runner}' cannot run Ansible: {error}"
+
+
 def _explain(row: JobView) -> tuple[str, str]:
     """Returns the Job's reason and message. Where several apply, the first test that holds decides."""
     stored = row.reason or "", row.message or ""
@@ -171,6 +176,8 @@ def _explain(row: JobView) -> tuple[str, str]:
         return Reason.KEY_MISMATCH, f"no replica of the RTE '{row.runner}' has the operator's ENCRYPTION_SECRET"
     if row.is_runner_outdated and not row.running:
         return Reason.RUNNER_OUTDATED, explain_outdated_runner(row.runner)
+    if row.engine_error and not row.running:
+        return Reason.ENGINE_UNAVAILABLE, explain_engine_error(row.runner, row.engine_error)
     if row.started_at:
         done = f"; {row.slices_succeeded} of {row.slices_total} slices done" if row.slices_total else ""
         if not row.running:

@@ -44,7 +44,7 @@ def collection_files(version, word):
 class GalaxyServer:
     """Serves the role team.greeter and the collection team.tools, at 1.0.0 and at any version given to `publish`."""
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1", port=0):
         self.downloads, answer = [], self._answer
 
         class Handler(http.server.BaseHTTPRequestHandler):
@@ -54,9 +54,9 @@ class GalaxyServer:
                 self.end_headers()
                 self.wfile.write(found if isinstance(found, bytes) else json.dumps(found or {}).encode())
 
-        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = http.server.ThreadingHTTPServer((host, port), Handler)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        self.url, self.close = f"http://127.0.0.1:{self._server.server_port}", self._server.shutdown
+        self.url, self.close = f"http://{host}:{self._server.server_port}", self._server.shutdown
         self._files, self._versions = {}, []
         self.publish("1.0.0", "downloaded")
 

@@ -34,21 +34,24 @@ database: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, 
 	$(BIN)/python -m hack.tools database
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/database $(ARGS)
 
+QUICK_TESTS = -m pytest -q --numprocesses 4 --dist loadfile -m "not (long or endurance)" $(ARGS)
+# Measuring the engine means measuring each of Ansible's forks, which makes the tests take half as long again.
+MEASURED = --omit 'engine/*'
 # The empty run registers every source file, so that one which no test imports counts as uncovered.
-test: $(VENV)/.installed ## Run those, and the tests against a real API server; COVERAGE=1 also measures coverage
+test: $(VENV)/.installed ## Run those, and the tests against a real API server; COVERAGE=1 also measures all but the engine
 	$(BIN)/python -m hack.tools test
 ifndef COVERAGE
-	$(BIN)/pytest -q --numprocesses 4 --dist loadfile -m "not (long or endurance)" $(ARGS)
+	$(BIN)/python $(QUICK_TESTS)
 else
 	rm -rf .coverage && mkdir .coverage
-	export COVERAGE_ROOT=$(CURDIR) COVERAGE_FILE=$(CURDIR)/.coverage/data RTE_PASS_ALSO='COVERAGE_*' && \
+	export COVERAGE_ROOT=$(CURDIR) COVERAGE_FILE=$(CURDIR)/.coverage/data && \
 	$(BIN)/coverage run --source core,engine,operator,rte,cli,web /dev/null && \
-	$(BIN)/coverage run -m pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" $(ARGS) && \
-	$(BIN)/coverage combine --quiet && $(BIN)/coverage report
+	$(BIN)/coverage run $(QUICK_TESTS) && \
+	$(BIN)/coverage combine --quiet && $(BIN)/coverage report $(MEASURED)
 endif
 
-coverage: ## Short for make test COVERAGE=1
-	$(MAKE) test COVERAGE=1
+coverage: ## Run make test, and measure the coverage of the engine too
+	RTE_PASS_ALSO='COVERAGE_*' $(MAKE) test COVERAGE=1 MEASURED=
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools soak

@@ -68,7 +68,8 @@ def mirrored_row(status, **metadata):
         yield await asyncio.Future()
 
     async def read():
-        return (await Mirror(SimpleNamespace(pages=pages, watch=watch), Job, None, None).rows())["a"]["1"]
+        mirror = Mirror(SimpleNamespace(pages=pages, watch=watch), Job, None, None, build_row)
+        return (await mirror.rows())["a"]["it"]
 
     return asyncio.run(read())
 

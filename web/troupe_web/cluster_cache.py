@@ -9,7 +9,7 @@ from troupe_core.api.job import Job
 from troupe_core.api.resource import AnyResource, ResourceT
 from troupe_core.kube.client import ApiError, Kube
 from troupe_web.mirror import Mirror
-from troupe_web.rows import ListRow
+from troupe_web.rows import ListRow, build_row
 from troupe_web.ttl_cache import TtlCache
 
 T = TypeVar("T")
@@ -32,15 +32,16 @@ class ClusterCache:
         """
         self.kube, self.scopes, self.explain, self._selector = kube, scopes, explain, selector
         self.is_cluster_wide = None in scopes
-        self.mirrors: dict[tuple[type[AnyResource], str | None], Mirror] = {}
+        self.mirrors: dict[tuple[type[AnyResource], str | None], Mirror[ListRow]] = {}
         self._caches: dict[float, TtlCache[Any]] = {}
         self._resources: TtlCache[Any] = TtlCache(RESOURCE_CACHE_SECONDS)
 
-    def mirror(self, kind: type[AnyResource], namespace: str | None) -> Mirror:
+    def mirror(self, kind: type[AnyResource], namespace: str | None) -> Mirror[ListRow]:
         """Returns the mirror that covers this kind in this namespace, and starts it on first use."""
         scope = None if self.is_cluster_wide else namespace
         if (kind, scope) not in self.mirrors:
-            self.mirrors[kind, scope] = Mirror(self.kube, kind, scope, self._selector if kind is Job else None)
+            selector = self._selector if kind is Job else None
+            self.mirrors[kind, scope] = Mirror(self.kube, kind, scope, selector, build_row)
         return self.mirrors[kind, scope]
 
     async def rows_in(self, kind: type[AnyResource], namespace: str) -> list[ListRow]:

@@ -5,6 +5,8 @@ The page polls its lists. Serving all viewers from memory spares the API server 
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
@@ -12,26 +14,33 @@ from troupe_core.api.resource import AnyResource, Body
 from troupe_core.kube.client import ApiError, Kube, path
 from troupe_core.kube.watch import RETRY_SECONDS, watch_changes
 from troupe_core.runtime.tasks import repeat
-from troupe_web.rows import ListRow, build_row
 
-Rows = defaultdict[str, dict[str, ListRow]]
-"""Maps a namespace, and then an object's uid, to the object's row."""
+RowT = TypeVar("RowT")
+Rows = defaultdict[str, dict[str, RowT]]
+"""Maps a namespace, and then an object's name, to the object's row."""
 UNREADABLE = "its status is of a newer release than this page"
 
 
-class Mirror:
+class Mirror(Generic[RowT]):
     """The rows of one kind in one namespace, or in all if `namespace` is None. Creating a Mirror starts its watch."""
 
-    def __init__(self, kube: Kube, kind: type[AnyResource], namespace: str | None, selector: str | None) -> None:
-        self._kube, self._kind, self._selector = kube, kind, selector
+    def __init__(
+        self,
+        kube: Kube,
+        kind: type[AnyResource],
+        namespace: str | None,
+        selector: str | None,
+        build_row: Callable[[Any], RowT],
+    ) -> None:
+        self._kube, self._kind, self._selector, self._build_row = kube, kind, selector, build_row
         self._url_path = path(kind.plural, namespace)
-        self._rows: Rows | None = None
+        self._rows: Rows[RowT] | None = None
         self._first_list_ended = asyncio.Event()
         self.error: ApiError | None = None
         """The error that has interrupted the watch. While it is set, the rows may be out of date."""
         self.watch_task = asyncio.create_task(repeat(self._watch, RETRY_SECONDS))
 
-    async def rows(self) -> Rows:
+    async def rows(self) -> Rows[RowT]:
         """Waits for the first attempt to list the objects, and raises ApiError if none has succeeded yet."""
         await self._first_list_ended.wait()
         if self._rows is None:
@@ -44,7 +53,7 @@ class Mirror:
         async for change, body in events:
             assert self._rows is not None
             if change == "DELETED":
-                self._rows[body["metadata"]["namespace"]].pop(body["metadata"]["uid"], None)
+                self._rows[body["metadata"]["namespace"]].pop(body["metadata"]["name"], None)
             elif change != "RELOADED":
                 self._store_row(self._rows, body)
 
@@ -54,7 +63,7 @@ class Mirror:
 
     async def _list(self) -> Body:
         """Replaces all rows, and returns the list's last page, whose resourceVersion the watch needs."""
-        rows: Rows = defaultdict(dict)
+        rows: Rows[RowT] = defaultdict(dict)
         try:
             async for page in self._kube.pages(self._url_path, self._selector):
                 for body in page["items"]:
@@ -64,9 +73,9 @@ class Mirror:
         finally:
             self._first_list_ended.set()
 
-    def _store_row(self, rows: Rows, body: Body) -> None:
+    def _store_row(self, rows: Rows[RowT], body: Body) -> None:
         try:
-            row = build_row(resource := self._kind(body))
+            row = self._build_row(resource := self._kind(body))
         except ValidationError:  # During an upgrade, a newer operator may write a status that this code cannot parse.
-            row = build_row(resource := self._kind(body | {"status": {"message": UNREADABLE}}))
-        rows[resource.namespace][resource.uid] = row
+            row = self._build_row(resource := self._kind(body | {"status": {"message": UNREADABLE}}))
+        rows[resource.namespace][resource.name] = row

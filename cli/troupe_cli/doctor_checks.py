@@ -229,13 +229,24 @@ async def _check_runners(session: Session, access: LogAccess | None, is_hidden: 
 
 def _check_runner(runner: Runner) -> Finding:
     name, namespace, (state, message) = runner.name, runner.namespace, runner.state
+    image_advice = f"check runners.{name}.executionEnvironment in the chart's values"
     # An autoscaled Runner is healthy at zero replicas.
-    if state == Reason.READY or (state == Reason.NO_REPLICAS and runner.spec.autoscaling):
+    is_scaled_to_zero = state == Reason.NO_REPLICAS and runner.spec.autoscaling
+    if is_scaled_to_zero and runner.status.engine_error:
+        # This is no failure, because the image may have been replaced since.
+        return Finding("note", "runner", f"{name}: {message}; {image_advice}")
+    failing = [member for member in runner.status.members or [] if member.engine_error]
+    if state == Reason.READY and failing:
+        # The old replicas go on working while a rollout of a wrong image is stuck.
+        problem = f"the replica {failing[0].id} cannot run Ansible: {failing[0].engine_error}"
+        return Finding("FAIL", "runner", f"{name}: {problem}; {image_advice}")
+    if state == Reason.READY or is_scaled_to_zero:
         text = f"{name}: {counted(runner.status.ready_replicas or 0, 'replica')}, {runner.status.queued} queued"
         return Finding("ok", "runner", text)
     fixes: dict[str, str] = {
         Reason.SUSPENDED: f"; troupe resume -n {namespace} runner/{name}",
         Reason.NO_REPLICAS: f"; see its RTEs: kubectl -n {namespace} describe pods -l troupe.run/runner={name}",
+        Reason.ENGINE_UNAVAILABLE: f"; {image_advice}",
         Reason.DISCONNECTED: "; the RTE's log says why",
     }
     level = "note" if state in (Reason.SUSPENDED, Reason.NOT_APPROVED) else "FAIL"

@@ -239,7 +239,10 @@ def test_idle_pods_may_be_evicted_only_where_busy_ones_are_marked(marks):
         ("runners.other.default=true", "runners.other.default are both true"),
         ("runners.default.allowedNamespaces={team}", "which watchNamespaces lacks"),
         ("runners.default.env[0].name=RTE_MAX_JOBS", "runners.default.env must not set RTE_MAX_JOBS"),
-        ("runners.default.executionEnvironment.python=python3", "runners.default.executionEnvironment.image is required"),
+        (
+            "runners.default.executionEnvironment.python=python3",
+            "runners.default.executionEnvironment.image is required",
+        ),
         ("postgresql.enabled=false", "externalDatabase.secretName"),
         ("operator.enabled=false", "runners.NAME.mode"),
     ],

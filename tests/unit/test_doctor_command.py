@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.commands import run
-from tests.support.memory_cluster import LOG, state
+from tests.support.memory_cluster import LOG, LONG_AGO, state
 from tests.support.templates import JOB
 from troupe_core import API_VERSION, CANNOT_WRITE, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
@@ -172,6 +172,21 @@ def test_doctor_reports_each_runner_that_the_namespace_may_use(healthy):
         "ok scaled: 0 replicas, 0 queued",
         "note paused: it is suspended; troupe resume -n a runner/paused",
         "FAIL shared: none is up; see its RTEs: kubectl -n ops describe pods -l troupe.run/runner=shared",
+    ]
+
+
+def test_doctor_names_what_keeps_a_pool_from_running_ansible(healthy):
+    error, advice = "found no Ansible", "executionEnvironment in the chart's values"
+    replica = {"id": "new", "version": "1.0", "ansible": "", "sandbox": "none", "slots": 4, "running": 0}
+    replica |= {"draining": False, "heartbeatTime": LONG_AGO, "engineError": error}
+    idle = state("NoReplicas", error, engineError=error)
+    healthy.put(Runner, "old", status=state("EngineUnavailable", error))
+    healthy.put(Runner, "scaled", status=idle, autoscaling={"deploymentRef": {"name": "rte"}})
+    healthy.put(Runner, "stuck", status=READY | {"members": [replica]})
+    assert doctor(healthy)[1]["runner"].splitlines()[1:] == [
+        f"FAIL old: {error}; check runners.old.{advice}",
+        f"note scaled: {error}; check runners.scaled.{advice}",
+        f"FAIL stuck: the replica new cannot run Ansible: {error}; check runners.stuck.{advice}",
     ]
 
 

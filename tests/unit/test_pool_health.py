@@ -26,6 +26,8 @@ def member(started=EARLY, **more):
         ({"members": [member(), member(LATE), member(silent=True)]}, {}, ("Ready", 2, 2)),
         ({"members": [member(), member(draining=True)], "stopped": [LOST | {"lost": False}]}, {}, ("Ready", 1, 1)),
         ({"members": [member(silent=True)]}, {}, ("Error", 0, 1)),
+        ({"members": [member(), member(LATE, engineError="no Ansible")]}, {}, ("Degraded", 1, 2)),
+        ({"engineError": "no Ansible"}, SCALING, ("Error", 0, 0)),
         ({}, {}, ("Error", 0, 0)),
         ({}, SCALING, ("Scaled to zero", 0, 0)),
         ({"queued": 1}, SCALING, ("Error", 0, 0)),

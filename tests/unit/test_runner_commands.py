@@ -13,17 +13,17 @@ READY = state("Ready", readyReplicas=2, queued=0)
 
 def test_runners_shows_a_row_for_each_replica_and_for_a_runner_without_any(cluster):
     replica = {"id": "one", "version": "1.0", "ansible": "2.19", "sandbox": "none", "slots": 4, "running": 1}
-    replica |= {"draining": False, "heartbeatTime": LONG_AGO}
+    replica |= {"python": "3.11", "draining": False, "heartbeatTime": LONG_AGO}
     members = [replica, replica | {"id": "two", "slots": 0, "draining": True}]
     cluster.put(Runner, "main", status=READY | {"members": members}, default=True)
     cluster.put(Runner, "edge", namespace="b", mode="Outbound")
     header, *lines = rows(run(cluster, "runners").stdout)
     assert header[0] == "RUNNER" and all(re.fullmatch("<.+ ago", row[-1]) for row in lines)
     assert [row[:-1] for row in lines] == [
-        ["main (default)", "Database", "Ready", "0", "one", "1.0", "2.19", "1/4"],
-        ["main (default)", "Database", "Draining", "0", "two", "1.0", "2.19", "1/any"],
+        ["main (default)", "Database", "Ready", "0", "one", "1.0", "2.19", "3.11", "1/4"],
+        ["main (default)", "Database", "Draining", "0", "two", "1.0", "2.19", "3.11", "1/any"],
     ]
-    assert rows(run(cluster, "runners", "-A").stdout)[-1] == ["b", "edge", "Outbound", "Unknown", *"------"]
+    assert rows(run(cluster, "runners", "-A").stdout)[-1] == ["b", "edge", "Outbound", "Unknown", *"-------"]
 
 
 def test_runners_suggests_all_namespaces_if_it_finds_none_but_not_in_json(cluster):

@@ -246,6 +246,10 @@ spec:
               queued:
                 type: integer
                 description: Runs that wait only for a free slot.
+              engineError:
+                type: string
+                description: Why no replica can run Ansible. It stays while the pool has no replicas, until one can run Ansible
+                  again.
               fingerprint:
                 type: string
                 description: A hash of the Runner's token. An RTE logs the hash of its own token at start, so you can compare
@@ -261,8 +265,15 @@ spec:
                       description: The replica's version of Troupe.
                       type: string
                     ansible:
-                      description: The replica's version of ansible-core.
+                      description: The replica's version of ansible-core. It is empty if the replica has found none.
                       type: string
+                    python:
+                      type: string
+                      description: The version of the Python that runs Ansible.
+                    engineError:
+                      type: string
+                      description: Why the replica cannot run Ansible, as with an unsuitable execution environment. It then
+                        gets no runs.
                     sandbox:
                       description: '`landlock-<ABI>`, or `none` where the kernel lacks Landlock.'
                       type: string

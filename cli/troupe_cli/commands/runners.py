@@ -19,7 +19,7 @@ from troupe_core.values.durations import format_duration
 if TYPE_CHECKING:
     from troupe_core.api.runner import ReplicaStatus
 
-HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "SLOTS", "HEARTBEAT")
+HEADER = ("NAMESPACE", "RUNNER", "MODE", "STATE", "QUEUED", "RTE", "VERSION", "ANSIBLE", "PYTHON", "SLOTS", "HEARTBEAT")
 
 
 @click.command("runners")
@@ -55,11 +55,12 @@ async def command(session: Session, all_namespaces: bool, selector: str | None, 
 def _replica_columns(member: "ReplicaStatus | None") -> tuple[object, ...]:
     """Return the columns from RTE to HEARTBEAT for one replica. They are empty for a Runner that has none."""
     if not member:
-        return (None,) * 5
+        return (None,) * 6
     # The status rounds a heartbeat down to the minute, so only an upper bound can be shown.
     minutes = int((datetime.now(UTC) - member.heartbeat_time).total_seconds() // 60) + 1
     slots = f"{member.running}/{member.slots or 'any'}"
-    return member.id, member.version, member.ansible, slots, f"<{format_duration(60 * max(minutes, 1))} ago"
+    heartbeat = f"<{format_duration(60 * max(minutes, 1))} ago"
+    return member.id, member.version, member.ansible or None, member.python, slots, heartbeat
 
 
 @click.command("join-token")

@@ -84,7 +84,11 @@ class ReplicaStatus(Model):
     version: str
     """The replica's version of Troupe."""
     ansible: str
-    """The replica's version of ansible-core."""
+    """The replica's version of ansible-core. It is empty if the replica has found none."""
+    python: str | None = None
+    """The version of the Python that runs Ansible."""
+    engine_error: str | None = None
+    """Why the replica cannot run Ansible, as with an unsuitable execution environment. It then gets no runs."""
     sandbox: str
     """`landlock-<ABI>`, or `none` where the kernel lacks Landlock."""
     slots: int
@@ -116,6 +120,7 @@ class ReplicaStatus(Model):
         causes = {
             "Disconnected": self.disconnected,
             "Silent": self.silent,
+            "EngineUnavailable": self.engine_error,
             "Draining": self.draining,
             "Standby": self.standby,
         }
@@ -140,6 +145,8 @@ class RunnerStatus(Status):
     """Runs in progress."""
     queued: int | None = None
     """Runs that wait only for a free slot."""
+    engine_error: str | None = None
+    """Why no replica can run Ansible. It stays while the pool has no replicas, until one can run Ansible again."""
     fingerprint: str | None = None
     """A hash of the Runner's token. An RTE logs the hash of its own token at start, so you can compare them."""
     members: list[ReplicaStatus] | None = None
@@ -149,7 +156,7 @@ class RunnerStatus(Status):
 
     @property
     def working(self) -> list[ReplicaStatus]:
-        return [one for one in self.members or [] if one.is_responding and not one.draining]
+        return [one for one in self.members or [] if one.is_responding and not (one.draining or one.engine_error)]
 
     @property
     def missing_replicas(self) -> int:

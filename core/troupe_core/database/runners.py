@@ -19,6 +19,7 @@ TOKEN_CONTEXT = "runner token"
 WAIVED = "waived"
 
 # Selects a `Pool`. A replica is `taking` new runs if it is not draining, has the current token and is not on standby.
+# A replica whose engine cannot run Ansible is stored as draining, but is not shown so.
 VIEW = """
 SELECT r.*, now() AS now, pool.*,
     (SELECT count(*) FROM (SELECT FROM run WHERE runner_id = r.id AND state = 'ready' LIMIT :most) ready) AS queued,
@@ -39,7 +40,8 @@ FROM runner r, LATERAL (
         max(disk) FILTER (WHERE taking) AS most_disk,
         coalesce(json_agg(json_build_object(
             'id', id, 'version', version, 'ansible', ansible, 'sandbox', sandbox, 'slots', max_jobs, 'running', running,
-            'draining', NOT is_current, 'standby', nullif(is_current AND NOT is_active, false),
+            'python', nullif(python, ''), 'engineError', engine_error,
+            'draining', NOT is_current AND engine_error IS NULL, 'standby', nullif(is_current AND NOT is_active, false),
             'disconnected', nullif(NOT connected, false), 'silent', nullif(silent, false),
             'heartbeatTime', date_trunc(CASE WHEN connected AND NOT silent THEN 'minute' ELSE 'second' END,
                                         heartbeat_at),
@@ -162,6 +164,10 @@ async def list_with_overdue_jobs(db: Database, limit: timedelta) -> list[int]:
 
 async def set_connection_error(db: Database, runner: int, error: str | None) -> None:
     await db.call("set_connection_error", runner=runner, error=error)
+
+
+async def set_engine_error(db: Database, runner: int, error: str | None) -> None:
+    await db.call("set_engine_error", runner=runner, error=error)
 
 
 async def add_waiting_lines(db: Database, runner: int, since: datetime) -> None:

@@ -19,6 +19,7 @@ from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import read_token
 from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
+from troupe_operator.runners import engine_errors
 from troupe_operator.runners.status import RunnerState, build_status, state_for_pool, state_for_problem
 
 REGISTERED_LABEL = f"{GROUP}/self-registered"
@@ -112,6 +113,7 @@ class RunnerController(Component):
         self.metrics.remove_stale_runner_series({pool.name for pool in pools}, time.monotonic())
         by_key = {pool.key: pool for pool in pools}
         await gather_all(
+            engine_errors.record(self.db, pools if self.health.leading else []),
             *(self._create_resource(pool) for pool in pools if pool.registered and pool.uid is None),
             *(self._update_status(runner, by_key.get(key)) for key, runner in self._store.cached.items()),
         )
@@ -127,7 +129,7 @@ class RunnerController(Component):
         elif declared.problem:
             await self._store.set_status(runner, build_status(runner, pool, declared.problem))
         elif pool:
-            await self._store.set_status(runner, build_status(runner, pool, state_for_pool(pool)))
+            await self._store.set_status(runner, build_status(runner, pool, state_for_pool(runner, pool)))
         else:
             self.to_declare.add(runner.key)
 

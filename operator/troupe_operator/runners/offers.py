@@ -16,6 +16,7 @@ from troupe_core.database import jobs, runners
 from troupe_core.database.rows import Pool
 from troupe_core.runtime.tasks import in_background, report_failure, wait_for_event
 from troupe_operator.control.context import Component, Context
+from troupe_operator.runners import engine_errors
 
 # The results of an offer, by HTTP status. They are also the values of a label in the metric `troupe_offers_total`.
 RESULTS = {202: "claimed", 204: "empty", 503: "full", 401: "unauthorized"}
@@ -85,6 +86,9 @@ class Offers(Component):
 
     async def _offer_over_http(self, runner: Pool) -> float:
         """Makes a round of offers, acts on the results, and returns the seconds to wait before the next round."""
+        if engine_errors.current_error(runner):
+            # The pods are not ready, so an offer would find nobody and could fail the Jobs for the wrong reason.
+            return self._poll_seconds
         results, latest = await self._post_until_claimed(runner)
         error = _connection_error(runner, results)
         if error != runner.connection_error:

@@ -14,5 +14,5 @@ async def record_outages(db: Database, runners: Store[Runner], pools: list[Pool]
         if not (runner := runners.cached.get(pool.key)):
             continue
         if (is_down := pool.is_down(runner)) or pool.down_since:
-            cause = state_for_pool(pool).message if is_down else None
+            cause = state_for_pool(runner, pool).message if is_down else None
             await notifications.record_runner_state(db, pool.id, cause, runner.metadata.labels, grace_seconds)

@@ -33,6 +33,8 @@ def _why_overdue(pool: Pool, job: SlotWaiter, minutes: float) -> tuple[Reason, s
     period = f"{minutes:g} minutes (RTE_QUEUE_MINUTES)"
     if job.is_runner_outdated:
         return Reason.RUNNER_OUTDATED, status.explain_outdated_runner(pool.name)
+    if pool.engine_error:
+        return Reason.ENGINE_UNAVAILABLE, status.explain_engine_error(pool.name, pool.engine_error)
     if excess := status.explain_too_large(job, pool, pool.name):
         return Reason.TOO_LARGE, excess
     if _lacks_socket(pool):

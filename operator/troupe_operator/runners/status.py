@@ -7,6 +7,7 @@ from troupe_core.api.runner import Runner, RunnerStatus
 from troupe_core.api.states import Reason
 from troupe_core.database.rows import Pool
 from troupe_operator.control.conditions import conditions
+from troupe_operator.runners import engine_errors
 
 MAX_MEMBERS_SHOWN = 200
 
@@ -26,7 +27,7 @@ def state_for_problem(reason: Reason, message: str) -> RunnerState:
     return RunnerState({"Ready": False, "Reconciling": not is_stalled, "Stalled": is_stalled}, reason, message)
 
 
-def state_for_pool(pool: Pool) -> RunnerState:
+def state_for_pool(runner: Runner, pool: Pool) -> RunnerState:
     """Describes a valid Runner.
 
     A pool without replicas gets no Ready condition at all. GitOps tools read `Ready: False` as a rollout in progress,
@@ -36,10 +37,14 @@ def state_for_pool(pool: Pool) -> RunnerState:
     if not pool.approved:
         approve = f"troupe approve -n {pool.namespace} {pool.name}"
         return RunnerState(settled, Reason.NOT_APPROVED, f"if the RTE printed this fingerprint, run: {approve}")
-    if pool.is_disconnected:
+    if error := engine_errors.current_error(pool):
+        return state_for_problem(Reason.ENGINE_UNAVAILABLE, f"it cannot run Ansible: {error}")
+    # An inbound pool that has scaled to zero cannot be dialled, which is no fault.
+    if pool.is_disconnected and (pool.members or pool.is_down(runner)):
         return RunnerState(settled, Reason.DISCONNECTED, pool.connection_error or "")
     if not pool.ready_replicas:
-        return RunnerState(settled, Reason.NO_REPLICAS, "no replica is taking runs")
+        cause = f"; the last one could not run Ansible: {pool.engine_error}" if pool.engine_error else ""
+        return RunnerState(settled, Reason.NO_REPLICAS, f"no replica is taking runs{cause}")
     if pool.suspended:
         return RunnerState(settled | {"Ready": True}, Reason.SUSPENDED, "it takes no new runs")
     return RunnerState(settled | {"Ready": True}, Reason.READY, "replicas are taking runs")
@@ -52,6 +57,7 @@ def build_status(runner: Runner, pool: Pool | None, state: RunnerState) -> Runne
     if pool:
         status.ready_replicas, status.slots = pool.ready_replicas, None if pool.unlimited else pool.slots
         status.running, status.queued = pool.running, pool.queued
+        status.engine_error = None if pool.ready_replicas else engine_errors.current_error(pool) or pool.engine_error
         status.fingerprint, status.members = pool.fingerprint, pool.members[:MAX_MEMBERS_SHOWN]
         # The database calls a stopped replica lost once its lease has expired, which in the end happens even after a
         # clean shutdown. So an entry that status already shows is kept as it is.

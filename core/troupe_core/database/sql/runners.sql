@@ -94,6 +94,7 @@ BEGIN
         sealed_token = p_encrypted_token, registered = new.registered, is_default = new.is_default, waits = new.waits,
         suspended = new.suspended, approved = new.approved, allowed_namespaces = new.allowed_namespaces,
         join_proof = coalesce(new.join_proof, CASE WHEN (uid, fingerprint) = (new.uid, new.fingerprint) THEN join_proof END),
+        engine_error = CASE WHEN uid = new.uid THEN engine_error END,
         pooled = new.pooled, sources_from = new.sources_from, created_at = new.created_at, declared_at = now(), gone = false
     WHERE namespace = new.namespace AND name = new.name RETURNING * INTO new;
     IF (old.uid, old.generation, old.gone, old.fingerprint, old.sources_from)
@@ -150,7 +151,7 @@ BEGIN
         ORDER BY place LIMIT 1
         ON CONFLICT (namespace, name) DO UPDATE SET uid = NULL, generation = 0, mode = 'Database', url = p_url, fingerprint = NULL,
             registered = true, is_default = false, waits = false, suspended = false, approved = true, allowed_namespaces = '{}',
-            sources_from = NULL, trouble = NULL, gone = false, created_at = now()
+            sources_from = NULL, trouble = NULL, engine_error = NULL, gone = false, created_at = now()
         RETURNING * INTO own;
         is_new := FOUND;
     END IF;
@@ -169,6 +170,17 @@ END $$;
 CREATE OR REPLACE FUNCTION troupe_set_connection_error(p_runner bigint, p_error text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE runner SET trouble = p_error WHERE id = p_runner AND trouble IS DISTINCT FROM p_error;
+    IF FOUND THEN
+        PERFORM troupe_lock_scheduler();
+        PERFORM troupe_mark_job_changed(id) FROM job WHERE runner_id = p_runner AND slot_wait_since IS NOT NULL;
+        PERFORM troupe_notify_runner_changed(p_runner);
+    END IF;
+END $$;
+
+-- Stores why none of a runner's replicas can run Ansible, or null if one can. The status of each job that waits for a slot shows this.
+CREATE OR REPLACE FUNCTION troupe_set_engine_error(p_runner bigint, p_error text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE runner SET engine_error = p_error WHERE id = p_runner AND engine_error IS DISTINCT FROM p_error;
     IF FOUND THEN
         PERFORM troupe_lock_scheduler();
         PERFORM troupe_mark_job_changed(id) FROM job WHERE runner_id = p_runner AND slot_wait_since IS NOT NULL;

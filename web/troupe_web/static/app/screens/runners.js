@@ -20,6 +20,7 @@ const TONES = { Degraded: "warn", "Not approved": "warn", Pending: "idle", "Scal
 const REPLICA_FLAGS = {
   silent: ["Not responding", "bad"],
   disconnected: ["Disconnected", "bad"],
+  engineError: ["Cannot run Ansible", "bad"],
   draining: ["Shutting down", "warn"],
   standby: ["Standby", "idle"],
 };
@@ -31,6 +32,9 @@ function heartbeatAge({ silent, disconnected, heartbeatTime, silentAfterSeconds 
   const seconds = Math.max(Math.ceil((Date.now() - new Date(heartbeatTime)) / 1000), 1);
   return `under ${Math.min(seconds, silentAfterSeconds)}s ago`;
 }
+
+const versions = ({ version, ansible, python }) =>
+  [version, ansible && `Ansible ${ansible}`, python && `Python ${python}`].filter(Boolean).join(" · ");
 
 const STOPPED_COLUMNS = {
   "Stopped lately": (row) => row.id,
@@ -46,7 +50,7 @@ const REPLICA_COLUMNS = {
     ),
   ],
   "Last heartbeat": (row) => html`<span class="nowrap">${heartbeatAge(row)}</span>`,
-  Version: (row) => html`<span class="nowrap">${row.version} · Ansible ${row.ansible}</span>`,
+  Version: (row) => html`<span class="nowrap">${versions(row)}</span>`,
   Load: (row) => row.slots ? html`<${ui.Progress} done=${row.running} total=${row.slots} />` : `${row.running} running`,
 };
 

@@ -155,7 +155,7 @@ class PlaybookOptions(TypedDict):
     is_preview: bool
     """The run must store nothing that a later run reads."""
     accelerate: bool
-    narrow_limit: NotRequired[str]
+    host_pattern: NotRequired[str]
     """A host pattern that a host must match in addition to `--limit` and `host_limit`."""
     inventories: NotRequired[list[InventoryOptions]]
     job_login: NotRequired[Login]

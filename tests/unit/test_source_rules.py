@@ -2,7 +2,7 @@
 
 import pytest
 
-from troupe_core.api.job_spec import GitSource
+from troupe_core.api.sources import GitSource
 from troupe_core.runtime.errors import PermanentError
 from troupe_rte.prepare.git import validate_source
 from troupe_rte.prepare.requirements import PINNED

@@ -12,6 +12,7 @@ from cryptography.exceptions import InvalidTag
 from pydantic import ValidationError
 
 from troupe_core import LEDGER_FULL
+from troupe_core.api.common import Ref
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.states import Reason
 from troupe_core.database.connection import Database, UnwritableError
@@ -23,7 +24,8 @@ from troupe_core.runtime.errors import RefusedError
 from troupe_core.security.encryption import Cipher
 
 JOB_OF_REQUEST = """
-SELECT wanted, run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, fetched_commit AS revision
+SELECT wanted, run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt, fetched_commit AS revision,
+    coalesce(fetched_inventory_commits, '{}') AS inventory_commits
 FROM errand JOIN run ON run.id = run_id JOIN job ON job.id = job_id WHERE errand.id = :errand AND state = 'running'
 """
 # Of the requests that a replica is working on, this finds those that it should stop.
@@ -33,7 +35,7 @@ SELECT errand.id FROM errand JOIN run ON run.id = run_id WHERE holder = :incarna
 """
 READ_PART = """
 SELECT sealed, answer FROM errand JOIN bundle_part USING (bundle)
-WHERE run_id = :run AND wanted = :wanted AND number = :number AND answer IS NOT NULL
+WHERE run_id = :run AND wanted = :subject AND number = :number AND answer IS NOT NULL
     AND troupe_held_job(:run, :incarnation, :runner) IS NOT NULL
 """
 DELETE_BUNDLE = """
@@ -54,16 +56,41 @@ def _select_secrets(names: set[str], inputs: Inputs) -> dict[str, Data]:
 
 
 def without_git_login(assignment: Assignment, fetcher: str, cipher: Cipher) -> Assignment:
-    """Takes the git login out of a run whose source the runner `fetcher` gets.
+    """Takes the git logins out of a run whose sources the runner `fetcher` gets.
 
-    The run gets a keyed digest of the login instead. Its replica caches sources under that digest, so that a Job with
+    The run gets a keyed digest of each login instead. Its replica caches sources under that digest, so that a Job with
     another login cannot use them.
     """
     spec, inputs = assignment.spec, assignment.inputs
-    login = sorted(inputs.secrets[spec.git_login.name].items()) if spec.git_login else []
-    relayed = Relayed(runner=fetcher, login=cipher.derive(f"git login {assignment.namespace} {login}").hex())
+
+    def digest(secret: Ref | None) -> str:
+        login = sorted(inputs.secrets[secret.name].items()) if secret else []
+        return cipher.derive(f"git login {assignment.namespace} {login}").hex()
+
+    inventory_logins = [digest(one.git.secret_ref if one.git else None) for one in spec.inventories]
+    relayed = Relayed(runner=fetcher, login=digest(spec.git_login), inventory_logins=inventory_logins)
     rest = inputs.model_copy(update={"secrets": _select_secrets(spec.secret_names(with_git=False), inputs)})
     return assignment.model_copy(update={"inputs": rest, "relayed": relayed})
+
+
+def _select_inventory(run: Assignment, position: int, commits: dict[str, str]) -> Assignment:
+    """Returns the run for one Inventory's source. `commits` has those that were fetched so far, by position.
+
+    A run asks only once for the commit of a ref that several of its sources name, so the others get that answer too.
+    """
+    inventories, own = run.spec.inventories, run.for_inventory(position)
+    known = [(inventories[int(place)].git, commit) for place, commit in commits.items()]
+    known.insert(0, (run.spec.source.git if run.spec.source else None, run.revision))
+    same_ref = (commit for git, commit in known if commit and git == inventories[position].git)
+    return own.model_copy(update={"revision": commits.get(str(position)) or next(same_ref, None)})
+
+
+def _strip_for_fetching(run: Assignment) -> Assignment:
+    spec, inputs = JobSpec.model_validate(run.spec.model_dump(include=FETCH_FIELDS)), run.inputs
+    needed = Inputs(secrets=_select_secrets(spec.secret_names(with_git=True), inputs), config_maps=inputs.config_maps)
+    if inputs.approved:  # An approved step must get the versions of its requirements that were approved.
+        needed.step = StepRequirements(approved=InputRecord(requirements=inputs.approved.requirements))
+    return run.model_copy(update={"spec": spec, "inputs": needed})
 
 
 @dataclass(frozen=True)
@@ -79,11 +106,11 @@ class FetchRequestStore:
         caller = {"incarnation": call.incarnation, "runner": self.runner}
         match call:
             case protocol.RequestFetch():
-                return RelayReply.model_validate(await self.db.call("ask", run=call.run, wanted=call.wanted, **caller))
+                return RelayReply.model_validate(await self.db.call("ask", run=call.run, wanted=call.subject, **caller))
             case protocol.ReadPart():
                 return await self._read_part(call)
             case protocol.ReleaseRequest():
-                await self.db.call("release_errand", run=call.run, wanted=call.wanted, **caller)
+                await self.db.call("release_errand", run=call.run, wanted=call.subject, **caller)
             case protocol.TakeRequest():
                 stop = await self.db.column(OBSOLETE_REQUESTS, **call.model_dump()) if call.held else []
                 request = await self._take_request(call) if call.has_room else None
@@ -109,7 +136,8 @@ class FetchRequestStore:
         return next_part
 
     async def _read_part(self, call: protocol.ReadPart) -> RelayReply:
-        if not (rows := await self.db.rows(READ_PART, **call.model_dump(exclude={"step"}), runner=self.runner)):
+        part = call.model_dump(include={"run", "incarnation", "number"})
+        if not (rows := await self.db.rows(READ_PART, **part, subject=call.subject, runner=self.runner)):
             return RelayReply()
         answer = protocol.FetchAnswer.model_validate(rows[0].answer)
         try:
@@ -125,18 +153,20 @@ class FetchRequestStore:
         if request_id is None or not (rows := await self.db.rows(JOB_OF_REQUEST, errand=request_id)):
             return None
         row = rows[0]
+        wanted, _, inventory = row.wanted.partition(" ")
         try:
+            fields = row._asdict() | {"spec": JobSpec.model_validate_json(row.spec)}
             inputs = decrypt_inputs(self.cipher, row.sealed, row.job)
-            spec = JobSpec.model_validate(JobSpec.model_validate_json(row.spec).model_dump(include=FETCH_FIELDS))
+            run = Assignment(**fields, inputs=inputs, hosts=None, succeeded=[], seconds_left=None, fenced=False)
         except (ValidationError, InvalidTag):
-            answer = protocol.FetchAnswer(problem=protocol.FetchProblem(reason=Reason.RTE_ERROR, message=UNREADABLE))
-            await self.relay(protocol.AnswerRequest(incarnation=call.incarnation, errand=request_id, answer=answer))
+            await self._refuse(call, request_id, UNREADABLE)
             return None
-        secrets = _select_secrets(spec.secret_names(with_git=True), inputs)
-        needed = Inputs(secrets=secrets, config_maps=inputs.config_maps)
-        if inputs.approved:  # An approved step must get the versions of its requirements that were approved.
-            needed.step = StepRequirements(approved=InputRecord(requirements=inputs.approved.requirements))
-        run = Assignment(
-            **row._asdict() | {"spec": spec}, inputs=needed, hosts=None, succeeded=[], seconds_left=None, fenced=False
-        )
-        return protocol.FetchRequest(id=request_id, wanted=row.wanted, run=run)
+        if inventory and int(inventory) >= len(run.spec.inventories):
+            await self._refuse(call, request_id, "the RTE has asked for an Inventory that the Job does not have")
+            return None
+        run = _select_inventory(run, int(inventory), row.inventory_commits) if inventory else run
+        return protocol.FetchRequest(id=request_id, wanted=wanted, run=_strip_for_fetching(run))
+
+    async def _refuse(self, call: protocol.TakeRequest, request_id: UUID, message: str) -> None:
+        answer = protocol.FetchAnswer(problem=protocol.FetchProblem(reason=Reason.RTE_ERROR, message=message))
+        await self.relay(protocol.AnswerRequest(incarnation=call.incarnation, errand=request_id, answer=answer))

@@ -53,6 +53,8 @@ class InputRecord(BaseModel):
     """For each targeted host, the digests of its groups and of its connection variables."""
     plays: list[str | None] = []
     """For each play, the digest of its hosts. None if they are known only once earlier plays have run."""
+    inventories: dict[str, "InputRecord"] = {}
+    """The local source and the requirements of each Inventory, by name."""
 
 
 class StepRequirements(BaseModel):
@@ -92,6 +94,14 @@ class Inputs(BaseModel):
     @property
     def approved(self) -> InputRecord | None:
         return self.step.approved if self.step else None
+
+    def for_inventory(self, name: str) -> "Inputs":
+        """Returns these inputs with an Inventory's part of the approval's record in place of the whole record."""
+        if not (step := self.step):
+            return self
+        record = step.record and step.record.inventories.setdefault(name, InputRecord())
+        approved = step.approved and step.approved.inventories.get(name, InputRecord())
+        return self.model_copy(update={"step": step.model_copy(update={"record": record, "approved": approved})})
 
     def inherited_values(self) -> dict[str, Any]:
         return self.inherited.values() if self.inherited else self.inherited_vars

@@ -16,6 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api.job_spec import JobSpec
+from troupe_core.api.sources import MAX_INVENTORIES
 from troupe_core.api.states import FINAL_PHASES, Phase, Result
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.values.sizes import json_bytes
@@ -24,7 +25,6 @@ from troupe_core.values.sizes import json_bytes
 PROTOCOL = 5
 MAX_BATCH_EVENTS = 1000
 MAX_SOCKET_REPLICAS = 50
-MAX_INVENTORIES = 32
 # The slice number under which a Job keeps the checkpoints of the Job that its `changesFrom` names.
 CHANGES_ONLY_SLICE = -2
 RUNS_REMEMBERED = 200
@@ -179,6 +179,8 @@ class Relayed(BaseModel):
     """The `namespace/name` of the runner that fetches."""
     login: str
     """Identifies the git credential without revealing it, so that a cached source is reused only with the same one."""
+    inventory_logins: list[str] = []
+    """The same for each of the Job's Inventories."""
 
 
 class Assignment(BaseModel):
@@ -226,6 +228,18 @@ class Assignment(BaseModel):
     def lists_hosts(self) -> bool:
         """Whether this is the first run of a sliced Job, which lists the hosts and plans the slices."""
         return self.spec.slices is not None and self.slice == 0
+
+    def for_inventory(self, position: int) -> "Assignment":
+        """Returns the run of a Job whose source is that of one of the Inventories, and that has only its settings."""
+        inventory, relayed = self.spec.inventories[position], self.relayed
+        fields = inventory.model_dump(include={"source", "env", "env_from", "files_from"})
+        changes = {
+            "spec": JobSpec.model_validate(fields | {"playbook": {"inline": "[]"}}),
+            "inputs": self.inputs.for_inventory(inventory.name),
+            "revision": self.inventory_revisions.get(inventory.name),
+            "relayed": relayed and Relayed(runner=relayed.runner, login=relayed.inventory_logins[position]),
+        }
+        return self.model_copy(update=changes)
 
 
 class Position(BaseModel):

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from troupe_core.api.sources import MAX_INVENTORIES
 from troupe_core.api.states import Reason
 from troupe_core.protocol.link import Assignment, Commit, Link, Message
 
@@ -66,6 +67,13 @@ class _RunCall(BaseModel):
     incarnation: UUID
     run: UUID
     wanted: Wanted
+    inventory: Annotated[int, Field(ge=0, lt=MAX_INVENTORIES)] | None = None
+    """The position in the Job's spec of the Inventory whose source is meant. None means the playbook's source."""
+
+    @property
+    def subject(self) -> str:
+        """What the column `errand.wanted` holds for this request."""
+        return self.wanted if self.inventory is None else f"{self.wanted} {self.inventory}"
 
 
 class RequestFetch(_RunCall):

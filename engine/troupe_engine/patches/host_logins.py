@@ -1,7 +1,7 @@
 """Gives each host the user, key and passwords of the first `credentials` entry of an Inventory that matches it.
 
-A login stands where `--user`, `--private-key` and the password options stand in plain Ansible, so a host's variables and
-the keyword `remote_user` win over it. It never becomes a variable, which other hosts could read through `hostvars`.
+A login stands where `--user`, `--private-key` and the password options stand in plain Ansible, so a host's variables
+and the keyword `remote_user` win over it. It never becomes a variable, which other hosts could read in `hostvars`.
 """
 
 import copy
@@ -51,7 +51,7 @@ class CredentialMatcher:
                 yield entry, self._match(entry["hosts"], inventory["name"]) - foreign
 
     def _match(self, pattern: str, inventory_name: str) -> set[str]:
-        """Asks a copy of the inventory, so that no warning or implicit localhost is left behind. Limits do not count."""
+        """Asks a copy of the inventory, so that no warning or implicit localhost is left behind."""
         from ansible import constants
         from ansible.errors import AnsibleError
         from ansible.inventory.manager import split_host_pattern

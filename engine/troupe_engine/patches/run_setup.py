@@ -83,11 +83,12 @@ def _hide_input_file_excerpts(workspace: str) -> None:
     from ansible._internal._errors._error_utils import SourceContext
 
     project = os.path.join(workspace, "project")
+    checkouts = (f"{project}/", f"{workspace}/inventories/")
 
     @around(SourceContext, "from_origin")
     def _(quote: Wrapper, origin: Any) -> Any:
         path = os.path.abspath(origin.path or project)
-        is_input = path.startswith(f"{workspace}/") and not f"{path}/".startswith(f"{project}/")
+        is_input = path.startswith(f"{workspace}/") and not f"{path}/".startswith(checkouts)
         return SourceContext.error("it may hold secrets", origin) if is_input else quote(origin)
 
 

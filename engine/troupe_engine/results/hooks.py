@@ -43,7 +43,7 @@ class PlaybookHooks:
         self._options, self._channel = options, channel
         self._report = Report(matched=False)
         self._result_masker = ResultMasker(options["workspace"])
-        self._host_filter = HostFilter(options["host_limit"] or (), options.get("narrow_limit"))
+        self._host_filter = HostFilter(options["host_limit"] or (), options.get("host_pattern"))
         self._inventories = InventorySources(options.get("inventories", []))
         self._credentials = CredentialMatcher(self._inventories)
         self._executor: Any = None

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from troupe_core.api.job_spec import GitSource
+from troupe_core.api.sources import GitSource
 from troupe_core.protocol.inputs import Data
 from troupe_rte.prepare import ssh
 from troupe_rte.prepare.cache import tree_size

@@ -6,6 +6,7 @@ database, waits until a replica of that runner has answered it, and then downloa
 
 import asyncio
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 from troupe_core.protocol import relay
@@ -52,26 +53,38 @@ class RelayedSource:
 
     def __init__(self, client: RelayClient, run: UUID, terms: Relayed, commit: str | None, write: WriteLine) -> None:
         self._client, self._run, self._write_line, self.terms = client, run, write, terms
-        # The replica sets this when an answer may have arrived, which cuts the wait for the next poll short.
         self.poll_now = asyncio.Event()
-        self._commit = commit
+        self.commit = commit
+        """The commit that a bundle must be of."""
+        self._subject: dict[str, Any] = {"incarnation": client.incarnation, "run": run}
+        self._inventories: list[RelayedSource] = []
+
+    def for_inventory(self, position: int, terms: Relayed) -> "RelayedSource":
+        """Returns the same service for the source of the Inventory at this position in the Job's spec."""
+        self._inventories.append(relayed := RelayedSource(self._client, self._run, terms, None, self._write_line))
+        relayed._subject["inventory"] = position
+        return relayed
+
+    def wake(self) -> None:
+        """Cuts the waits for the next poll short, because an answer may have arrived."""
+        for relayed in (self, *self._inventories):
+            relayed.poll_now.set()
 
     async def fetch_commit(self) -> str:
         """Returns the commit that the Job's git ref points to."""
-        self._commit = (await self._request("commit")).commit
-        return self._commit or ""
+        self.commit = (await self._request("commit")).commit
+        return self.commit or ""
 
     async def fetch_folder(self, wanted: relay.Wanted, space: Workspace) -> Path:
         """Downloads the source or the requirements, verifies the bundle, and returns the folder with its files."""
         bundle, tree, limit = space.root / "bundle", space.root / "tree", space.machine.settings.rte_source_size
         while not await self._download(wanted, answer := await self._request(wanted), bundle, limit):
             await asyncio.sleep(POLL_SECONDS)
-        release = relay.ReleaseRequest(incarnation=self._client.incarnation, run=self._run, wanted=wanted)
-        await self._client.send(release)
+        await self._client.send(relay.ReleaseRequest(**self._subject, wanted=wanted))
         subject = f"the bundle from '{self.terms.runner}'"
         if await in_thread(lambda: bundles.compute_digest(bundle)) != answer.digest:
             raise SourceError(f"{subject} does not match its digest")
-        if not (answer.commit or "").startswith(self._commit or ""):
+        if not (answer.commit or "").startswith(self.commit or ""):
             raise SourceError(f"{subject} {OTHER_COMMIT}")
         await in_thread(lambda: bundles.unpack(bundle, tree, limit))
         bundle.unlink()
@@ -83,7 +96,7 @@ class RelayedSource:
             raise SourceTooLargeError(limit)
         with bundle.open("wb") as file:
             for number in range(answer.parts):
-                read = relay.ReadPart(incarnation=self._client.incarnation, run=self._run, wanted=wanted, number=number)
+                read = relay.ReadPart(**self._subject, wanted=wanted, number=number)
                 reply = await self._client.transfer_part(read)
                 # After a crash of the database, another replica may have answered with a bundle of its own.
                 if reply.content is None or reply.answer != answer:
@@ -94,7 +107,7 @@ class RelayedSource:
     async def _request(self, wanted: relay.Wanted) -> relay.FetchAnswer:
         """Makes the fetch request, and polls until it is answered. Raises if fetching fails or nobody takes it up."""
         idle_since, has_logged_wait, runner = now(), False, self.terms.runner
-        request = relay.RequestFetch(incarnation=self._client.incarnation, run=self._run, wanted=wanted)
+        request = relay.RequestFetch(**self._subject, wanted=wanted)
         while True:
             self.poll_now.clear()
             asked_at = now()

@@ -9,11 +9,10 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
 from pathlib import Path
 
-from troupe_core.api.job_spec import GitSource
+from troupe_core.api.sources import GitSource, Source
 from troupe_core.protocol.inputs import Data, key_to_path
 from troupe_core.protocol.link import Assignment
 from troupe_core.values.phrases import and_more
@@ -35,12 +34,12 @@ def require_inside_project(space: Workspace, path: Path, what: str) -> Path:
 
     Call this before opening any path that a Job names, because this process is not sandboxed.
     """
-    if not _is_within(path, space.project):
+    if not is_within(path, space.project):
         raise SourceError(f"{what} '{os.path.relpath(path, space.directory)}' leaves the source")
     return path
 
 
-def _is_within(path: Path | str, root: Path) -> bool:
+def is_within(path: Path | str, root: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
 
 
@@ -60,7 +59,8 @@ class Downloads:
         reference = None if relay else assignment.spec.git_login
         self._secret: Data = assignment.inputs.secrets[reference.name] if reference else {}
         self._env = {name: value for name, value in env.items() if DOWNLOAD_ENV.fullmatch(name)}
-        origin, login = self._source and self._source.url, relay.terms if relay else sorted(self._secret.items())
+        origin = self._source and self._source.url
+        login = (relay.terms.runner, relay.terms.login) if relay else sorted(self._secret.items())
         # A setting may name a file under TROUPE_FILES. That folder's path differs in each run, so the key leaves the
         # path out and includes the files' content instead.
         settings = sorted((name, value.split(env["TROUPE_FILES"])) for name, value in self._env.items())
@@ -77,43 +77,50 @@ class Downloads:
                 await git.configure_credentials(space, self._source, self._secret)
             yield space
 
-    async def commit(self, space: Workspace, source: GitSource, pinned: str | None) -> str:
-        """Returns the commit to run. `pinned` is one that was already chosen, as by an earlier attempt, and wins."""
+    async def commit(self, pinned: str | None) -> str | None:
+        """Returns the commit to run, if the source is in git. `pinned` is one that was already chosen, and wins."""
+        if not (source := self._source):
+            return None
         git.validate_source(source)
         if pinned or git.COMMIT.fullmatch(source.ref or ""):
-            return pinned or source.ref or ""
-        return await (self.relay.fetch_commit() if self.relay else git.resolve(space, source))
+            return pinned or source.ref
+        if self.relay:
+            return await self.relay.fetch_commit()
+        async with self.workspace() as space:
+            return await git.resolve(space, source)
 
-    def tree(self, space: Workspace, source: GitSource, commit: str) -> AbstractAsyncContextManager[Path]:
-        """Returns a context manager for the cached checkout of the commit, which is fetched if necessary."""
+    @contextlib.asynccontextmanager
+    async def tree(self, source: GitSource, commit: str) -> AsyncIterator[Path]:
+        """Yields the cached checkout of the commit, which is fetched if necessary."""
+        async with contextlib.AsyncExitStack() as stack:
 
-        def fetch() -> Awaitable[Path]:
-            return self.relay.fetch_folder("source", space) if self.relay else git.fetch(space, source.url, commit)
+            async def fetch() -> Path:
+                space = await stack.enter_async_context(self.workspace())
+                return await (
+                    self.relay.fetch_folder("source", space) if self.relay else git.fetch(space, source.url, commit)
+                )
 
-        return self.cache.use((self.key, commit), fetch)
+            async with self.cache.use((self.key, commit), fetch) as tree:
+                yield tree
 
 
-async def check_out(
-    space: Workspace, assignment: Assignment, downloads: Downloads, write_line: WriteLine
+async def copy_source(
+    space: Workspace, assignment: Assignment, downloads: Downloads, commit: str | None, write_line: WriteLine
 ) -> str | None:
-    """Fills the workspace's project folder, and returns the commit if there is one."""
+    """Fills the workspace's project folder. For a git source it returns `commit`, which is then never abbreviated."""
     source, settings = assignment.spec.source, space.machine.settings
     revision, links = None, list[str]()
-    space.project.mkdir()
-    if source and source.git:
-        async with downloads.workspace() as download_space:
-            commit = await downloads.commit(download_space, source.git, assignment.revision)
-            async with downloads.tree(download_space, source.git, commit) as tree:
-                links = await in_thread(lambda: copy_tree(tree, space.project, settings.rte_source_size))
-                revision = git.read_head_commit(tree)
+    space.project.mkdir(parents=True)
+    if source and source.git and commit:
+        async with downloads.tree(source.git, commit) as tree:
+            links = await in_thread(lambda: copy_tree(tree, space.project, settings.rte_source_size))
+            revision = git.read_head_commit(tree)
     elif source and source.config_map_ref:
-        for key, content in assignment.inputs.config_maps[source.config_map_ref.name].items():
-            path = require_inside_project(space, space.project / key_to_path(key), "the key")
-            space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
+        write_config_map(space, space.project, assignment.inputs.config_maps[source.config_map_ref.name])
     elif source and source.local:
         if not settings.ansible_path:
             raise SourceError("source.local needs ANSIBLE_PATH, which this RTE does not have")
-        if not _is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
+        if not is_within(folder := settings.ansible_path / source.local.path, settings.ansible_path):
             raise SourceError(f"the path '{source.local.path}' leaves the source")
         if not folder.is_dir():
             raise SourceError(f"there is no folder '{source.local.path}' under ANSIBLE_PATH")
@@ -121,11 +128,22 @@ async def check_out(
     if links:
         named = and_more(f"'{links[0]}'", len(links))
         await write_line(f"The symlink {named} leaves the source, so it is a broken link in this run")
+    return revision
+
+
+def write_config_map(space: Workspace, folder: Path, data: Data) -> None:
+    for key, content in data.items():
+        if not is_within(path := folder / key_to_path(key), folder):
+            raise SourceError(f"the key '{key_to_path(key)}' leaves the source")
+        space.write(path, content, 0o755 if content.startswith(b"#!") else 0o644)
+
+
+def enter_directory(space: Workspace, source: Source | None) -> None:
+    """Makes the source's `directory` the workspace's working directory."""
     if source and source.directory:
         if not require_inside_project(space, folder := space.project / source.directory, "the directory").is_dir():
             raise SourceError(f"the source has no directory '{source.directory}'")
         space.directory = space.project / folder.resolve().relative_to(space.project.resolve())
-    return revision
 
 
 def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
@@ -149,7 +167,7 @@ def copy_tree(source: Path, target: Path, limit: int) -> list[str]:
                     raise SourceTooLargeError(limit)
                 shutil.copyfile(original, copy)
                 os.chmod(copy, status.st_mode & 0o755 | stat.S_IWUSR)
-    leaving = [link for link in links if not _is_within(link, target)]
+    leaving = [link for link in links if not is_within(link, target)]
     # The link's author meant a file on another machine. It must not expose this machine's file of the same name.
     for link in [link for link in leaving if os.path.exists(link)]:
         os.unlink(link)

@@ -97,17 +97,17 @@ class SourceFetcher:
         space = await stack.enter_async_context(open_workspace(self._resources.machine, self._resources.engine))
         inputs.write_files(space, run)
         downloads = sources.Downloads(space, run, env := inputs.job_env(space, run), self._resources.cache, relay=None)
-        if run.spec.source and (source := run.spec.source.git):
-            fetching = await stack.enter_async_context(downloads.workspace())
-            run.revision = commit = await downloads.commit(fetching, source, run.revision)
+        commit = await downloads.commit(run.revision)
+        if commit and run.spec.source and (source := run.spec.source.git):
             if request.wanted == "commit":
                 return FetchAnswer(commit=commit)
             if request.wanted == "source":
-                tree = await stack.enter_async_context(downloads.tree(fetching, source, commit))
+                tree = await stack.enter_async_context(downloads.tree(source, commit))
                 return await self._upload(request, tree, git.read_head_commit(tree))
         # The requirements files are part of the source, so that is checked out first.
         if request.wanted == "requirements" and run.spec.may_download:
-            revision = await sources.check_out(space, run, downloads, _discard_line)
+            revision = await sources.copy_source(space, run, downloads, commit, _discard_line)
+            sources.enter_directory(space, run.spec.source)
             found = await layout.find_layout(space, run.spec, space.env | env, _discard_line)
             installed = requirements.install_requirements(space, found, revision, downloads, _discard_line)
             if packages := await stack.enter_async_context(installed):

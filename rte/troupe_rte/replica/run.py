@@ -8,10 +8,12 @@ import asyncio
 import contextlib
 import os
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.inputs import InputRecord
 from troupe_core.protocol.link import Assignment, Event, Outcome, Slice, SlicePlacement
+from troupe_core.protocol.listing import LISTED_PLAYBOOK, UNMATCHED_PATTERN, UNMATCHED_PREFIX
 from troupe_core.protocol.relay import RelayLink
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import log
@@ -24,9 +26,11 @@ from troupe_rte.output import outcome
 from troupe_rte.output.events import EventStream, listed_host_event, troupe_line_event
 from troupe_rte.output.results import ProgressEvents
 from troupe_rte.output.spool import RunSpool
-from troupe_rte.prepare import approval, cached_facts, command, inputs, layout, requirements, sources
+from troupe_rte.prepare import cached_facts, command, inputs, layout
 from troupe_rte.prepare.cache import Cache
+from troupe_rte.prepare.checkouts import Checkouts
 from troupe_rte.prepare.machine import Machine
+from troupe_rte.prepare.playbook_search import find_playbooks
 from troupe_rte.prepare.relay import RelayClient, RelayedSource
 from troupe_rte.prepare.stored_state import HostAliases, StoredState
 from troupe_rte.prepare.workspace import Workspace, in_thread, open_workspace
@@ -113,32 +117,43 @@ class Run:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(0 if self._stop_result else self.assignment.seconds_left) as self._preparing:
-                    request, aliases = await self._prepare(stack)
+                    checkouts = await self._check_out(stack)
+                    if self.assignment.spec.list_playbooks:
+                        return await self._list_playbooks(checkouts.playbook.space)
+                    request, aliases = await self._prepare(checkouts, stack)
             except TimeoutError:
                 return self._stop_result or outcome.timed_out(self.assignment)
             finally:
                 self._preparing = None
             return self._stop_result or await self._run_playbook(request, aliases)
 
-    async def _prepare(self, stack: contextlib.AsyncExitStack) -> tuple[Request, HostAliases]:
+    async def _check_out(self, stack: contextlib.AsyncExitStack) -> Checkouts:
         assignment, shared = self.assignment, self._resources
         space = await stack.enter_async_context(open_workspace(shared.machine, shared.engine))
-        inputs.write_files(space, assignment)
-        env = inputs.job_env(space, assignment)
-        downloads = sources.Downloads(space, assignment, env, shared.cache, self.relay)
-        revision = await sources.check_out(space, assignment, downloads, self._log_line)
-        await approval.record_or_check_source(space, assignment)
-        if revision and not assignment.revision:
-            await self._spool.record_revision(revision, shared.link)
-        found = await layout.find_layout(space, assignment.spec, space.env | env, self._log_line)
-        installed = requirements.install_requirements(space, found, revision, downloads, self._log_line)
-        packages = await stack.enter_async_context(installed)
-        approval.record_or_check_requirements(packages, assignment)
+        checkouts = Checkouts(space, assignment, shared.cache, self.relay, self._log_line)
+        await checkouts.fetch()
+        revision, inventories = checkouts.playbook.revision, checkouts.inventory_revisions
+        if (revision or inventories) and not (assignment.revision or assignment.inventory_revisions):
+            await self._spool.record_revision(revision, shared.link, inventories)
+        return checkouts
+
+    async def _list_playbooks(self, space: Workspace) -> Outcome:
+        paths = await in_thread(lambda: find_playbooks(space.directory))
+        await self._write([self._listing_event(LISTED_PLAYBOOK, path) for path in paths])
+        return outcome.ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")
+
+    def _listing_event(self, kind: str, text: str) -> Event:
+        return Event(kind=kind, at=datetime.now(UTC), stdout=f"{self._masker.text(text)}\n")
+
+    async def _prepare(self, checkouts: Checkouts, stack: contextlib.AsyncExitStack) -> tuple[Request, HostAliases]:
+        assignment, space = self.assignment, checkouts.playbook.space
+        found = await layout.find_layout(space, assignment.spec, space.env | checkouts.playbook.env, self._log_line)
+        await checkouts.install_requirements(found, stack)
         stored = StoredState(assignment)
         if assignment.checkpoints or assignment.spec.fact_cache:
             await in_thread(lambda: stored.decrypt_into(space))
         self._share_secrets(stack, space, stored)
-        return await command.build_request(space, assignment, found, packages, revision, stored, env), stored.aliases
+        return await command.build_request(checkouts, found, stored), stored.aliases
 
     def _share_secrets(self, stack: contextlib.AsyncExitStack, space: Workspace, stored: StoredState) -> None:
         """Gives Ansible's process the secrets to mask, and masks here those that it finds, such as vault values."""
@@ -174,7 +189,9 @@ class Run:
         result.left_out = process.report.get("left_out", [])
         progress.close(is_last_run=result.ending == Phase.SUCCEEDED and not result.slices)
         listed = (listed_host_event(*entry, self._masker) for entry in process.report.get("inventory", {}).items())
-        await self._write([*stream.finish(), *listed, *progress.events()])
+        patterns = process.report.get("unmatched_patterns", [])
+        unmatched = (self._listing_event(UNMATCHED_PATTERN, UNMATCHED_PREFIX + pattern) for pattern in patterns)
+        await self._write([*stream.finish(), *listed, *unmatched, *progress.events()])
         return result.model_copy(update=dict(progress.outputs))
 
     def _decide_outcome(self, process_exit: Exit, report: Report, progress: ProgressEvents, project: str) -> Outcome:
@@ -182,6 +199,7 @@ class Run:
             case "exited":
                 if problem := report.get("problem"):
                     problem["message"] = self._masker.text(problem["message"]).replace(f"{project}/", "")
+                    problem["message"] = problem["message"].replace(f"{os.path.dirname(project)}/inventories/", "")
                 rows = sorted(progress.rows.values(), key=lambda row: row.host)
                 return outcome.from_exit_code(self.assignment, process_exit["code"], report, rows)
             case "deadline":

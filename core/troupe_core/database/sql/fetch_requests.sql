@@ -2,6 +2,8 @@
 -- The run (one attempt at a Job) makes a fetch request, a row of `errand`, for its commit, its source or its requirements. A replica of the
 -- fetching runner takes the request, stores a bundle (a tar file) in parts, and answers. A replica's process is identified by its `incarnation`.
 --
+-- The column `wanted` says which of the three it is. For an Inventory's source, a space and that Inventory's position in the spec follow.
+--
 -- Fetching twice does no harm, so nothing here is locked for long, and a run asks again for whatever is lost.
 -- p_runner is set if the call came through a socket, which may act only for the replicas of that runner.
 -- Replicas of the last release call some of these functions directly, which is why those keep `errand` in their names. See migrate.py.
@@ -125,7 +127,7 @@ BEGIN
     SELECT wanted_key, bundle IS NOT DISTINCT FROM wanted_key, run.runner_id INTO bundle_key, has_room, asking_runner
     FROM errand JOIN run ON run.id = run_id JOIN job ON job.id = job_id, concat_ws(' ', fetcher, namespace, p_digest, p_parts) AS wanted_key
     WHERE errand.id = p_errand AND holder = p_incarnation AND fetcher = troupe_runner_of(p_incarnation, p_runner)
-        AND answer IS NULL AND state = 'running' AND wanted <> 'commit' AND p_number < p_parts;
+        AND answer IS NULL AND state = 'running' AND wanted NOT LIKE 'commit%' AND p_number < p_parts;
     IF NOT FOUND THEN
         RETURN NULL;
     ELSIF NOT has_room THEN
@@ -150,13 +152,16 @@ CREATE OR REPLACE FUNCTION troupe_answer(p_errand uuid, p_incarnation uuid, p_an
 LANGUAGE plpgsql AS $$
 DECLARE
     asker run;
+    inventory text := (SELECT split_part(wanted, ' ', 2) FROM errand WHERE id = p_errand);
 BEGIN
     SELECT run.* INTO asker FROM errand JOIN run ON run.id = run_id
     WHERE errand.id = p_errand AND holder = p_incarnation AND fetcher = troupe_runner_of(p_incarnation, p_runner)
         AND answer IS NULL AND state = 'running';
     IF FOUND THEN
         UPDATE job SET fetched_commit = p_answer ->> 'commit'
-        WHERE id = asker.job_id AND fetched_commit IS NULL AND p_answer ->> 'commit' IS NOT NULL;
+        WHERE id = asker.job_id AND inventory = '' AND fetched_commit IS NULL AND p_answer ->> 'commit' IS NOT NULL;
+        UPDATE job SET fetched_inventory_commits = jsonb_build_object(inventory, p_answer ->> 'commit') || coalesce(fetched_inventory_commits, '{}')
+        WHERE id = asker.job_id AND inventory <> '' AND p_answer ->> 'commit' IS NOT NULL;
         UPDATE errand SET answer = p_answer WHERE id = p_errand;
         PERFORM troupe_mark_job_changed(asker.job_id) FROM errand WHERE id = p_errand AND is_slow;
         PERFORM troupe_request_heartbeat(asker.incarnation);

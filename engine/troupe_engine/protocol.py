@@ -132,6 +132,7 @@ class InventoryOptions(TypedDict):
     sources: list[str]
     """Its `--inventory` arguments."""
     env: dict[str, str]
+    limit: str | None
     plugin_folders: list[str]
     """The folders that may contain `collections` or `inventory_plugins` for it."""
     credentials: list[CredentialEntry]

@@ -4,13 +4,10 @@ A login stands where `--user`, `--private-key` and the password options stand in
 and the keyword `remote_user` win over it. It never becomes a variable, which other hosts could read in `hostvars`.
 """
 
-import copy
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import PermanentError
 from troupe_engine.patches.inventory_sources import InventorySources
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import CredentialEntry, Login, PlaybookOptions
@@ -48,27 +45,7 @@ class CredentialMatcher:
         for inventory in self._sources.inventories:
             foreign = set().union(*listed.values()) - listed[inventory["name"]]
             for entry in inventory["credentials"]:
-                yield entry, self._match(entry["hosts"], inventory["name"]) - foreign
-
-    def _match(self, pattern: str, inventory_name: str) -> set[str]:
-        """Asks a copy of the inventory, so that no warning or implicit localhost is left behind."""
-        from ansible import constants
-        from ansible.errors import AnsibleError
-        from ansible.inventory.manager import split_host_pattern
-
-        manager = copy.copy(self._sources.manager)
-        manager.clear_caches()
-        manager._inventory = copy.copy(manager._inventory)
-        mismatch, constants.HOST_PATTERN_MISMATCH = constants.HOST_PATTERN_MISMATCH, "ignore"
-        try:
-            # Ansible would take a pattern without terms for `all`.
-            terms = split_host_pattern(pattern)
-            return {host.name for host in manager._evaluate_patterns(terms)} if terms else set()
-        except (AnsibleError, IndexError) as error:
-            message = f"the credentials of the Inventory '{inventory_name}' have a bad pattern '{pattern}': {error}"
-            raise PermanentError(Reason.INVENTORY_ERROR, message) from None
-        finally:
-            constants.HOST_PATTERN_MISMATCH = mismatch
+                yield entry, self._sources.match(entry["hosts"], inventory) - foreign
 
 
 class HostLogins:

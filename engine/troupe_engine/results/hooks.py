@@ -78,6 +78,7 @@ class PlaybookHooks:
 
     def _hook_loading(self) -> None:
         from ansible.executor.playbook_executor import PlaybookExecutor
+        from ansible.inventory.manager import InventoryManager
         from ansible.playbook import Playbook
 
         @around(PlaybookExecutor, "run")
@@ -88,6 +89,11 @@ class PlaybookHooks:
                 self._credentials.update()
             facts.install(executor._variable_manager, self._options, self._channel)
             return run(executor)
+
+        @around(InventoryManager, "parse_sources")
+        def _(parse: Wrapper, *args: Any, **kwargs: Any) -> Any:
+            with self._as_ansible_error():
+                return parse(*args, **kwargs)
 
         loaded: list[Any] = []
 

@@ -20,7 +20,7 @@ IGNORED_ENDINGS = (".retry", "known_hosts")
 
 
 class WrittenFiles:
-    """Finds the files in the project, HOME and TMPDIR that have changed since this object was created."""
+    """Finds the files in the checkouts, HOME and TMPDIR that have changed since this object was created."""
 
     def __init__(self, workspace: str) -> None:
         self._workspace, self._started = workspace, time.time()
@@ -32,7 +32,7 @@ class WrittenFiles:
 
         settings = (constants.DEFAULT_LOG_PATH, constants.CACHE_PLUGIN_CONNECTION, constants.DEFAULT_LOCAL_TMP)
         ansibles_own = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings if path)
-        for top in ("project", "home", "tmp"):
+        for top in ("project", "inventories", "home", "tmp"):
             for folder, subfolders, names in os.walk(os.path.join(self._workspace, top)):
                 subfolders[:] = [name for name in subfolders if name not in IGNORED_FOLDERS]
                 if folder.count("/") > MAX_DEPTH or len(os.fsencode(folder)) > MAX_FOLDER_BYTES:

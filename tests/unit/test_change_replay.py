@@ -11,7 +11,8 @@ from troupe_engine.partial_runs.lost_changes import LostChanges
 from troupe_engine.partial_runs.pending_handlers import PendingHandlers
 from troupe_engine.partial_runs.registered_results import Similarity, merge_results
 from troupe_engine.partial_runs.saved_state import LoggedChange
-from troupe_engine.playbook.tasks import fingerprint_of, registered_names
+from troupe_engine.playbook.tasks import fingerprint_of
+from troupe_engine.versions.tasks import registered_names
 
 SAME = Similarity(is_same_task=True, is_same_job=True)
 HOST = SimpleNamespace(name="a")

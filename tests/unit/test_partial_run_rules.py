@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.marked import add_web, play
 from tests.support.outlines import load_outline, task
+from troupe_engine.checkpoints.pickling import RunValues, serialize
 from troupe_engine.checkpoints.recorder import RunOnceOccurrence
-from troupe_engine.checkpoints.records import serialize
 from troupe_engine.partial_runs.checks import PartialRunChecks
 from troupe_engine.partial_runs.errors import IncompleteError, NotSliceableError
 from troupe_engine.partial_runs.host_selection import HostSelection
@@ -179,17 +179,19 @@ def test_a_left_out_hosts_variables_are_set_at_the_task_that_first_set_them():
 def load(folder, content, *, with_outputs=True):
     (path := folder / "checkpoints").write_bytes(content)
     source = {"path": str(path), "with_outputs": with_outputs, "only_changes": False}
-    return SavedState.load([source], "/new/workspace", is_partly_lost=False)
+    return SavedState.load([source], RunValues("/new/workspace"), is_partly_lost=False)
 
 
 def test_loading_moves_paths_into_the_new_workspace_and_drops_another_slices_outputs(tmp_path):
     changes = [("set_host_variable", ("a", "path", "/old/workspace/x"), {}), ("set_custom_stats", ("count", 1), {})]
     saved = load(
-        tmp_path, serialize(finished("web", "a", steps=[("x", changes)]), "/old/workspace"), with_outputs=False
+        tmp_path,
+        serialize(finished("web", "a", steps=[("x", changes)]), RunValues("/old/workspace")),
+        with_outputs=False,
     )
     assert saved.hosts["web", "a"]["steps"] == [("x", [("set_host_variable", ("a", "path", "/new/workspace/x"), {})])]
 
 
 def test_all_checkpoints_of_a_file_count_as_lost_if_one_cannot_be_read(tmp_path):
-    saved = load(tmp_path, serialize(finished("web", "a"), "/old/workspace") + b"damaged")
+    saved = load(tmp_path, serialize(finished("web", "a"), RunValues("/old/workspace")) + b"damaged")
     assert saved.is_partly_lost and not saved.hosts

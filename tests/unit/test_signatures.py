@@ -14,8 +14,10 @@ import pytest
 
 import troupe_engine
 from troupe_engine.checkpoints import state_changes
-from troupe_engine.patches.signatures import REQUIRED, SECRET_MASKER_SIGNATURES, find_mismatches
+from troupe_engine.patches.signatures import IN_EVERY_VERSION, find_mismatches
 from troupe_engine.speedups.registry import SPEEDUPS
+from troupe_engine.versions.installed import NEWEST_TESTED, OLDEST
+from troupe_engine.versions.signatures import add_version_signatures
 
 # As sitecustomize.py, this alters one module of Ansible when it is imported, in every process of the engine.
 CHANGER = """
@@ -85,5 +87,6 @@ def test_each_wrapped_method_is_listed_where_it_belongs():
 
     by_name = {*state_changes.VARIABLE_METHODS, *state_changes.INVENTORY_METHODS, *state_changes.STATS_METHODS}
     required = wrapped("patches", "checkpoints", "results", "partial_runs") | by_name | {state_changes.NOTIFY_METHOD}
-    assert {"send_callback"} < required <= listed(REQUIRED, SECRET_MASKER_SIGNATURES)
+    in_any_version = [add_version_signatures(IN_EVERY_VERSION, version) for version in (OLDEST, NEWEST_TESTED)]
+    assert {"send_callback"} < required <= listed(*in_any_version)
     assert {"get"} < wrapped("speedups") <= listed(*(one.wraps for one in SPEEDUPS.values()))

@@ -15,7 +15,8 @@ from collections.abc import Hashable
 from typing import Any, Literal, TypedDict
 
 from troupe_engine.channel import Channel, HeldRecord
-from troupe_engine.checkpoints.records import ChangeLogRecord, serialize, to_base64
+from troupe_engine.checkpoints.pickling import RunValues, serialize
+from troupe_engine.checkpoints.records import ChangeLogRecord, to_base64
 from troupe_engine.checkpoints.state_changes import StateChange
 from troupe_engine.checkpoints.task_runs import TaskRun
 from troupe_engine.protocol import PlaybookOptions, PlaybookUpdate
@@ -145,10 +146,10 @@ def only_flags(value: Any) -> dict[str, Any]:
 class ChangeLog:
     """Sends entries to the RTE. Each held entry belongs to a group, which is released as a whole."""
 
-    def __init__(self, channel: Channel, options: PlaybookOptions) -> None:
+    def __init__(self, channel: Channel, options: PlaybookOptions, run_values: RunValues) -> None:
         from ansible import context
 
-        self._channel, self._workspace = channel, options["workspace"]
+        self._channel, self._run_values = channel, run_values
         self.is_enabled = not (context.CLIARGS.get("check") or options["is_preview"])
         self._run_id, self._numbers = secrets.token_hex(6), itertools.count()
         self._stored_bytes = self._held_bytes = 0
@@ -162,7 +163,7 @@ class ChangeLog:
 
     def _serialize(self, entry: Entry) -> bytes:
         record = ChangeLogRecord(kind="change", run=self._run_id, entry=entry, files={}, lost=None)
-        return serialize(record, self._workspace)
+        return serialize(record, self._run_values)
 
     def has_room_for(self, entry: Entry) -> bool:
         return 0 < len(self._serialize(entry)) <= MAX_HELD_BYTES - self._held_bytes

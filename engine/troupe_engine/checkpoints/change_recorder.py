@@ -14,6 +14,7 @@ from troupe_engine.checkpoints.state_changes import StateChange, StateRecorder, 
 from troupe_engine.checkpoints.task_runs import TaskRun, TaskRunCounter, implicit_flush
 from troupe_engine.playbook import tasks
 from troupe_engine.playbook.outline import HostBatch
+from troupe_engine.versions.tasks import action_of, notified_by_handler, registered_names
 
 
 def _notified_handler(task: Any) -> Any:
@@ -61,7 +62,7 @@ class ChangeRecorder:
         if tasks.is_handler(running.task) and running.event in ("ok", "skipped", "ignored"):
             self._record_handler_state(running)
             # A handler that includes tasks has run only when the last of those has.
-            if not (running.event == "ok" and tasks.action_of(running.task) in tasks.TASK_INCLUDES):
+            if not (running.event == "ok" and action_of(running.task) in tasks.TASK_INCLUDES):
                 self._end_handler(host, running.task, running.hosts)
         self._running.end(host.name)
 
@@ -69,17 +70,17 @@ class ChangeRecorder:
         result = running.result
         if not (running.task_run and result and running.can_change and result.changed):
             return
-        if result.raw.task.check_mode is True:
+        if result.task.check_mode is True:
             return
-        if self.log.is_enabled and (names := tasks.registered_names(running.task)):
+        if self.log.is_enabled and (names := registered_names(running.task)):
             self._record_registered(running, names)
         is_ok = running.event == "ok"
         for name in running.notify_names if running.event != "ignored" else ():
             # A search fixes the names of templated handlers. After a success Ansible has just searched too.
             handlers = self._search_handlers(name) if is_ok else None
             if handlers != []:
-                entry = running.notify_entry(name, is_sure=is_ok)
-                self._notifications.add(entry, handlers if tasks.is_handler(running.task) else None)
+                at_once = notified_by_handler(handlers) if handlers and tasks.is_handler(running.task) else None
+                self._notifications.add(running.notify_entry(name, is_sure=is_ok), at_once)
                 self._has_handler_entries = True
 
     def _record_registered(self, running: RunningTask, names: set[str]) -> None:
@@ -124,7 +125,7 @@ class ChangeRecorder:
         state = self._batch.iterator.get_state_for_host(host.name)
         if tasks.is_handler(task):
             self._end_handler(host, task, [host.name])
-        elif tasks.action_of(task) == "flush_handlers" and state.run_state.name == "HANDLERS":
+        elif action_of(task) == "flush_handlers" and state.run_state.name == "HANDLERS":
             block = int(state.cur_block)
             flush = implicit_flush(block) if task.implicit else self._task_runs.count(host.name, task, block)
             self._latest_flush[host.name] = flush

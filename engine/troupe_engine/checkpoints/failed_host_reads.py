@@ -16,6 +16,8 @@ from jinja2.utils import missing as UNDEFINED
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.playbook.outline import VariableSummary
 from troupe_engine.playbook.tasks import is_fact_name
+from troupe_engine.versions import templating
+from troupe_engine.versions.variables import host_of_variables
 
 PLAY_HOST_LISTS = ("ansible_play_hosts", "ansible_play_batch", "play_hosts")
 # A report stays far below PIPE_BUF, so that the writes of several workers cannot interleave.
@@ -46,7 +48,6 @@ class FailedHostReads:
 
     def start_watching(self) -> None:
         """Wraps Ansible's templating. That slows every variable lookup, so callers wait until a host is missing."""
-        from ansible._internal._templating._jinja_bits import AnsibleContext, AnsibleEnvironment
         from ansible.vars.hostvars import HostVarsVars
 
         if self._is_watching:
@@ -55,32 +56,31 @@ class FailedHostReads:
         self._pipe_out, self._pipe_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._main_pid = os.getpid()
 
-        for method in ("__getitem__", "__contains__", "__iter__"):
+        for method in templating.HOST_VARIABLE_READERS:
 
             @around(HostVarsVars, method)
             def _(read: Wrapper, variables: Any, *name: Any) -> Any:
                 key = str(name[0]) if name else None
-                self._on_host_variable(str(variables._host), key, variables._vars.get(key, UNDEFINED))
+                self._on_host_variable(host_of_variables(variables), key, variables._vars.get(key, UNDEFINED))
                 return read(variables, *name)
 
-        @around(AnsibleContext, "resolve_or_missing")
-        def _(resolve: Wrapper, context: Any, name: str) -> Any:
-            self._on_variable(name)
-            value = resolve(context, name)
-            # Another host's variable may be a template, which reads that host's variables in turn.
-            if isinstance(host := resolve(context, "inventory_hostname"), str):
-                self._on_host_variable(host, name, value)
-            return value
+        templating.watch_variables(self._on_read)
 
         for method in ("getitem", "getattr"):
 
-            @around(AnsibleEnvironment, method)
+            @around(templating.environment_class(), method)
             def _(read: Wrapper, environment: Any, owner: Any, key: Any) -> Any:
                 is_groups = isinstance(owner, dict) and dict.__contains__(owner, "ungrouped")
                 is_dynamic_group = is_groups and isinstance(key, str) and key in self.dynamic_groups
                 if is_dynamic_group and self.failed_hosts - self.regrouped_hosts:
                     self._send_report("influenced", self.current_host)
                 return read(environment, owner, key)
+
+    def _on_read(self, name: str, value: Any, host: Any) -> None:
+        self._on_variable(name)
+        # Another host's variable may be a template, which reads that host's variables in turn.
+        if isinstance(host, str):
+            self._on_host_variable(host, name, value)
 
     def _on_variable(self, name: str) -> None:
         if name in PLAY_HOST_LISTS and self.play_has_failed_host:

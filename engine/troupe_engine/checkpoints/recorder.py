@@ -8,11 +8,13 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from troupe_engine.channel import Channel
-from troupe_engine.checkpoints.records import HostCheckpoint, Record, RunOnceCheckpoint, serialize, to_base64
+from troupe_engine.checkpoints.pickling import RunValues, serialize
+from troupe_engine.checkpoints.records import HostCheckpoint, Record, RunOnceCheckpoint, to_base64
 from troupe_engine.checkpoints.state_changes import NOTIFY_METHOD, VARIABLE_METHODS, StateChange, host_of
 from troupe_engine.playbook import tasks
 from troupe_engine.playbook.outline import HostBatch
 from troupe_engine.protocol import PlaybookUpdate
+from troupe_engine.versions.tasks import action_of, registered_names
 
 ACTIONS_THAT_SET_STATE = ("set_fact", "add_host", "group_by")
 
@@ -28,13 +30,13 @@ class RunOnceOccurrence(NamedTuple):
 
 
 class CheckpointRecorder:
-    def __init__(self, channel: Channel, workspace: str) -> None:
-        self._channel, self._workspace = channel, workspace
+    def __init__(self, channel: Channel, run_values: RunValues) -> None:
+        self._channel, self._run_values = channel, run_values
         self._influenced_by: dict[str, set[str]] = {}
         """Maps each host to the failed hosts that have influenced its variables, in any play so far."""
 
     def save(self, record: Record) -> None:
-        self._channel.send(PlaybookUpdate(checkpoint=to_base64(serialize(record, self._workspace))))
+        self._channel.send(PlaybookUpdate(checkpoint=to_base64(serialize(record, self._run_values))))
 
     def begin_batch(self, batch: HostBatch) -> None:
         self._batch = batch
@@ -47,7 +49,7 @@ class CheckpointRecorder:
         """`for_all` says that the host runs this task on behalf of its whole batch."""
         for one in self._tasks if for_all else [host]:
             self._tasks[one].append((fingerprint, []))
-        if tasks.action_of(task) == "add_host":
+        if action_of(task) == "add_host":
             self._ran_add_host.add(host)
 
     def add_changes(self, host: str, changes: list[StateChange], *, for_all: bool) -> None:
@@ -60,9 +62,9 @@ class CheckpointRecorder:
 
     def add_influence(self, host: str, task: Any, failed_hosts: set[str]) -> None:
         """Records that the task read something which would have been different had `failed_hosts` not failed."""
-        if tasks.action_of(task) in ACTIONS_THAT_SET_STATE:
+        if action_of(task) in ACTIONS_THAT_SET_STATE:
             self._influenced_by[host] = self._influenced_by.get(host, set()) | failed_hosts
-        elif tasks.action_of(task) not in tasks.HARMLESS_ACTIONS:
+        elif action_of(task) not in tasks.HARMLESS_ACTIONS:
             earlier = self._acted_on_failure.get(host, {})
             self._acted_on_failure[host] = dict.fromkeys(failed_hosts, str(task.get_name())) | earlier
 
@@ -96,10 +98,10 @@ class CheckpointRecorder:
         skipped: bool,
     ) -> None:
         """Ansible copies such a task's variables to every host of the batch, unless it delegates them to one host."""
-        for_all, for_host, action = [], [], tasks.action_of(task)
+        for_all, for_host, action = [], [], action_of(task)
         for change in changes:
             method, arguments, _ = change
-            is_registered = method == "set_nonpersistent_facts" and set(arguments[1]) <= tasks.registered_names(task)
+            is_registered = method == "set_nonpersistent_facts" and set(arguments[1]) <= registered_names(task)
             if not (method in VARIABLE_METHODS and (is_registered or not task.delegate_facts)):
                 for_host.append(change)
             elif host_of(change) == host:  # One copy stands for those of the other hosts.

@@ -1,20 +1,14 @@
 """The checkpoint records that a run saves for a later retry, rerun or slice of the same playbook.
 
-Records are plain dicts in Python's pickle format, because only pickle keeps the tags with which Ansible marks a string
-as trusted for templating. Only a playbook's own process ever unpickles them. They are stored in the database, so their
-keys and the values of `kind` must not change.
+Records are plain dicts, which `pickling` turns into bytes. They are stored in the database, so their keys and the
+values of `kind` must not change.
 """
 
 import base64
-import io
-import os
-import pickle
 from typing import Any, Literal, TypedDict
 
 from troupe_engine.checkpoints.state_changes import StateChange
 from troupe_engine.playbook.outline import VariableSummary
-
-MAX_RECORD_BYTES = 8 * 2**20
 
 
 class HostCheckpoint(TypedDict):
@@ -87,36 +81,6 @@ class ChangeLogRecord(TypedDict):
 
 
 Record = HostCheckpoint | RunOnceCheckpoint | SlicingCheckpoint | FilesCheckpoint | ChangeLogRecord
-
-
-def format_version() -> list[str]:
-    """Includes Ansible's minor version, because the pickles refer to Ansible's internal classes."""
-    from ansible.release import __version__
-
-    return ["1", *__version__.split(".")[:2]]
-
-
-class _RelocatingPickler(pickle.Pickler):
-    """Splits strings at the workspace's path, so that the next run can join them with its own workspace's path."""
-
-    workspace = ""
-
-    def persistent_id(self, value: Any) -> Any:
-        return value.split(self.workspace) if type(value) is str and self.workspace in value else None
-
-
-def serialize(record: Record, workspace: str) -> bytes:
-    """Returns no bytes if the record is too large or cannot be pickled. The receiver then counts it as lost."""
-    try:
-        # The relocating pickler is much slower, so it is used only if the path occurs.
-        if os.fsencode(workspace) in (content := pickle.dumps((format_version(), record))):
-            pickler = _RelocatingPickler(buffer := io.BytesIO())
-            pickler.workspace = workspace
-            pickler.dump((format_version(), record))
-            content = buffer.getvalue()
-    except Exception:  # A plugin may put any object into a result.
-        return b""
-    return content if len(content) <= MAX_RECORD_BYTES else b""
 
 
 def to_base64(content: bytes) -> str:

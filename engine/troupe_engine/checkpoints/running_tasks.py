@@ -11,7 +11,9 @@ from typing import Any
 from troupe_engine.checkpoints import change_log
 from troupe_engine.checkpoints.task_runs import TaskRun
 from troupe_engine.patches.wrappers import Wrapper, around
-from troupe_engine.playbook.tasks import TASK_INCLUDES, TaskResult, action_of, as_list, registered_names
+from troupe_engine.playbook.tasks import TASK_INCLUDES, as_list
+from troupe_engine.versions.task_results import TaskResult
+from troupe_engine.versions.tasks import action_of, registered_names
 
 RESULT_CALLBACKS = {f"v2_runner_on_{event}": event for event in ("ok", "failed", "skipped", "unreachable")}
 
@@ -87,7 +89,7 @@ class RunningTasks:
         def _(send: Wrapper, manager: Any, method: str, *args: Any, **kwargs: Any) -> None:
             if method == "v2_runner_on_start":
                 self._start(self.by_host.get(args[0].name))
-            elif method.startswith("v2_runner_") and (running := self.by_host.get(args[0].host.name)):
+            elif method.startswith("v2_runner_") and (running := self.by_host.get(TaskResult(args[0]).host.name)):
                 if method in RESULT_CALLBACKS:
                     running.result = TaskResult(args[0])
                     running.event = "ignored" if kwargs.get("ignore_errors") else RESULT_CALLBACKS[method]

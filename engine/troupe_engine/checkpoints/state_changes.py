@@ -8,8 +8,9 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from troupe_engine.patches.event_markers import displayed_result
 from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.task_results import TaskResult
+from troupe_engine.versions.variables import added_host_name as added_host_name
 
 # A method's name, its positional arguments and its keyword arguments. This stays a plain tuple because it is stored.
 StateChange = tuple[str, tuple[Any, ...], dict[str, Any]]
@@ -27,11 +28,6 @@ def host_of(change: StateChange) -> str | None:
     """Returns the host that the change applies to, or None if it applies to the whole run."""
     method, arguments, _ = change
     return str(arguments[0]) if method in (*VARIABLE_METHODS, "add_dynamic_group", NOTIFY_METHOD) else None
-
-
-def added_host_name(host_info: Any) -> str:
-    """Reads the argument of `add_dynamic_host`, which is a dict or an object, depending on Ansible's version."""
-    return str(host_info["host_name"] if isinstance(host_info, dict) else host_info.host_name)
 
 
 def copy_arguments(method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -98,7 +94,7 @@ class StateRecorder:
     def mask_outputs_if_no_log(self, result: Any) -> None:
         """Masks the `set_stats` data that a task has just set, if the task has `no_log`."""
         new = [(arguments, named) for method, arguments, named in self.changes if method in STATS_METHODS]
-        for arguments, named in new if new and "censored" in displayed_result(result) else ():
+        for arguments, named in new if new and "censored" in TaskResult(result).displayed else ():
             self.changes.append((UNDER_NO_LOG, arguments, named))
             self.mask_output(*arguments)
 

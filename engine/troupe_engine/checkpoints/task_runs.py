@@ -6,7 +6,8 @@ The retry needs that to know at which task an earlier attempt notified a handler
 from collections import Counter
 from typing import Any, TypedDict
 
-from troupe_engine.playbook.tasks import digest, fingerprint_of, includes_of, registered_names
+from troupe_engine.playbook.tasks import digest, fingerprint_of, includes_of
+from troupe_engine.versions.tasks import registered_names
 
 
 class TaskRun(TypedDict):

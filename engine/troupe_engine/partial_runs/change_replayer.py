@@ -20,7 +20,8 @@ from troupe_engine.partial_runs.replay import apply_keeping_facts
 from troupe_engine.patches.event_markers import print_note
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.playbook.outline import HostBatch
-from troupe_engine.playbook.tasks import TASK_INCLUDES, action_of, fingerprint_of, registered_names
+from troupe_engine.playbook.tasks import TASK_INCLUDES, fingerprint_of
+from troupe_engine.versions.tasks import action_of, registered_names
 
 # Ansible skips an implicit flush of handlers if the host has no notification. This one matches no handler's name.
 DUMMY_NOTIFICATION = "\0"

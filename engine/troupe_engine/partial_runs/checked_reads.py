@@ -8,6 +8,7 @@ from typing import Any
 
 from troupe_engine.checkpoints.failed_host_reads import PLAY_HOST_LISTS, FailedHostReads, is_undefined
 from troupe_engine.playbook.outline import VariableSummary
+from troupe_engine.versions.variables import cached_facts
 
 
 class CheckedReads(FailedHostReads):
@@ -37,8 +38,8 @@ class CheckedReads(FailedHostReads):
         if self._summary["opaque"] and is_undefined(name, value) and not str(name).startswith("ansible_"):
             return True
         # A whole run would have replaced a fact from the cache with a newly gathered one.
-        cache = self._variable_manager._fact_cache
-        return self._summary["gathers"] and cache.contains(host) and name in ("ansible_facts", *cache.get(host))
+        cached = cached_facts(self._variable_manager, host) if self._summary["gathers"] else None
+        return cached is not None and name in ("ansible_facts", *cached)
 
     def _refuse(self, cause: str) -> None:
         """The main process is told too, because `ignore_errors` or a `rescue` could swallow the task's error."""

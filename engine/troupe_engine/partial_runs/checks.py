@@ -15,8 +15,10 @@ from troupe_engine.partial_runs.host_selection import HostSelection
 from troupe_engine.partial_runs.saved_state import SavedState
 from troupe_engine.partial_runs.slicing import is_local, why_task_cannot_be_sliced
 from troupe_engine.playbook.outline import HostBatch, Play, PlaybookOutline, VariableSummary, has_group_by_before
-from troupe_engine.playbook.tasks import HARMLESS_ACTIONS, TASK_INCLUDES, action_of
+from troupe_engine.playbook.tasks import HARMLESS_ACTIONS, TASK_INCLUDES
 from troupe_engine.protocol import Slicing
+from troupe_engine.versions.installed import RELEASE
+from troupe_engine.versions.tasks import action_of
 
 # These tasks shape a host's way through the play, so a host that starts over must run them itself.
 CONTROL_FLOW_ACTIONS = ("add_host", "end_play", "end_batch", *TASK_INCLUDES)
@@ -59,6 +61,8 @@ class PartialRunChecks:
 
     def check_start(self) -> None:
         selection = self._selection
+        if version := self._saved.other_version:
+            raise IncompleteError(f"an earlier run saved its state with ansible-core {version}, and this is {RELEASE}")
         if path := self._saved.missing_file():
             raise IncompleteError(f"an earlier run wrote {path}, and {FILES_TOO_LARGE}")
         if selection.selects_all or selection.is_one_of_several_slices:

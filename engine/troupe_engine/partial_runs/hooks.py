@@ -15,10 +15,10 @@ from troupe_engine.partial_runs.slicing import plan_slices
 from troupe_engine.partial_runs.task_tracker import PartialTaskEventTracker
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.playbook.outline import HostBatch, PlaybookOutline
-from troupe_engine.playbook.tasks import action_of
 from troupe_engine.protocol import PlaybookOptions
 from troupe_engine.results.hooks import PlaybookHooks
 from troupe_engine.results.outputs import OutputSender
+from troupe_engine.versions.tasks import action_of
 
 
 class PartialRunHooks(PlaybookHooks):

@@ -16,6 +16,7 @@ from troupe_engine.playbook.outline import Play
 from troupe_engine.playbook.tasks import to_text
 
 LOST = "the record of what an earlier run changed is lost"
+NOT_KEPT = "what an earlier run registered there was too large to keep, or is from another version of ansible-core"
 # Ansible's test for a changed result has both names.
 CHANGED_TESTS = {"changed", "change"}
 
@@ -81,7 +82,7 @@ class LostChanges:
         if (names := self._doubtful_variables.get(host, set()) | too_large) and host not in self.incomplete_reasons:
             words = _words_in(task, variables)
             if words & CHANGED_TESTS and (read := words & names):
-                cause = "what an earlier run registered there was too large to keep" if read & too_large else LOST
+                cause = NOT_KEPT if read & too_large else LOST
                 question = f"the task '{task.get_name()}' asks whether '{min(read)}' is changed"
                 self.incomplete_reasons[host] = f"{question}, and {cause}"
 

@@ -15,6 +15,7 @@ from troupe_engine.partial_runs.earlier_changes import EarlierChanges, LoggedReg
 from troupe_engine.partial_runs.replay import apply_change
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.playbook.tasks import digest
+from troupe_engine.versions.variables import host_of_variables
 
 SKIP_KEYS = ("skipped", "skip_reason", "skipped_reason", "false_condition")
 FAILURE_KEYS = ("failed", "failed_when_result", "unreachable", "exception")
@@ -116,7 +117,7 @@ class RegisteredResults:
 
         @around(HostVarsVars, "__getitem__")
         def _(read: Wrapper, variables: Any, name: str) -> Any:
-            found = self._for_other_hosts.get((variables._host, name))
+            found = self._for_other_hosts.get((host_of_variables(variables), name))
             if found and not self._earlier.has_finished_since(self._reads.current_host, found.position):
                 return found.value
             return read(variables, name)

@@ -9,6 +9,7 @@ from troupe_engine.checkpoints import state_changes
 from troupe_engine.checkpoints.records import HostCheckpoint, RunOnceCheckpoint
 from troupe_engine.playbook.outline import HostBatch
 from troupe_engine.results import facts
+from troupe_engine.versions.variables import cached_facts, grouped_host_argument
 
 
 def apply_change(state: state_changes.StateRecorder, change: state_changes.StateChange) -> None:
@@ -21,17 +22,14 @@ def apply_change(state: state_changes.StateRecorder, change: state_changes.State
     if method == "add_dynamic_group":
         if not (host := owner.get_host(arguments[0])):
             return
-        if isinstance(arguments[1], dict):  # Older versions of Ansible take the host object, and not its name.
-            arguments = host, *arguments[1:]
+        arguments = grouped_host_argument(host), *arguments[1:]
     getattr(owner, method)(*arguments, **named)
 
 
 def apply_keeping_facts(state: state_changes.StateRecorder, change: state_changes.StateChange) -> None:
     """An earlier run's facts must not replace those that this run has gathered, or those in the fact cache."""
     method, arguments, named = change
-    cache = state.owners["set_host_facts"]._fact_cache
-    if method == "set_host_facts" and cache.contains(host := arguments[0]):
-        gathered = cache.get(host)
+    if method == "set_host_facts" and (gathered := cached_facts(state.owners[method], host := arguments[0])):
         arguments = host, {name: value for name, value in arguments[1].items() if name not in gathered}
     with facts.without_storing():
         apply_change(state, (method, arguments, named))

@@ -9,8 +9,9 @@ from typing import Any
 from troupe_core.api.states import Result
 from troupe_engine.channel import Channel
 from troupe_engine.checkpoints.change_log import ChangeLog
+from troupe_engine.checkpoints.pickling import RunValues
 from troupe_engine.checkpoints.records import FilesCheckpoint
-from troupe_engine.checkpoints.state_changes import Mask, added_host_name
+from troupe_engine.checkpoints.state_changes import Mask
 from troupe_engine.partial_runs.change_replayer import ChangeReplayer
 from troupe_engine.partial_runs.checked_reads import CheckedReads
 from troupe_engine.partial_runs.checks import PartialRunChecks
@@ -22,6 +23,7 @@ from troupe_engine.partial_runs.saved_state import SavedState
 from troupe_engine.playbook.outline import HostBatch, Play, PlaybookOutline
 from troupe_engine.protocol import PlaybookOptions, ResumePoint
 from troupe_engine.results.run_tracker import RunTracker
+from troupe_engine.versions.variables import added_host_name
 
 
 class PartialRunTracker(RunTracker):
@@ -32,7 +34,8 @@ class PartialRunTracker(RunTracker):
     def __init__(self, options: PlaybookOptions, channel: Channel, outline: PlaybookOutline, mask: Mask) -> None:
         partial, workspace = options["partial_run"], options["workspace"]
         self._plans_slices = partial["plans_slices"]
-        self.saved = SavedState.load(partial["checkpoints"], workspace, is_partly_lost=partial["checkpoints_lost"])
+        run_values = RunValues.of(workspace, outline.variables)
+        self.saved = SavedState.load(partial["checkpoints"], run_values, is_partly_lost=partial["checkpoints_lost"])
         self.saved.restore_files(workspace)
         self.selection = selection = HostSelection(partial["scope"], self.saved, outline)
         self.checks = PartialRunChecks(outline, selection, self.saved, partial["slicing"])

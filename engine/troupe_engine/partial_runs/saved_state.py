@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import pickle
 import stat
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from troupe_engine.checkpoints import records
+from troupe_engine.checkpoints.change_log import only_flags
+from troupe_engine.checkpoints.pickling import RunValues, read_record
 from troupe_engine.checkpoints.state_changes import STATS_METHODS, StateChange
 from troupe_engine.protocol import CheckpointFile
 
@@ -18,26 +19,23 @@ class LoggedChange(NamedTuple):
     """The record is from the Job that `spec.changesFrom` names."""
 
 
-class _RelocatingUnpickler(pickle.Unpickler):
-    """Puts this run's workspace into the paths that pointed into the workspace of the run that saved them."""
-
-    workspace = ""
-
-    def persistent_load(self, parts: Any) -> str:
-        return self.workspace.join(parts)
-
-
-def _read_records(source: CheckpointFile, workspace: str) -> Iterator[records.Record]:
+def _read_records(source: CheckpointFile, run: RunValues) -> Iterator[tuple[records.Record, str | None]]:
     with open(source["path"], "rb") as file:
         os.unlink(source["path"])  # The records may hold secrets, and no task needs the file.
         while file.peek(1):
-            unpickler = _RelocatingUnpickler(file)
-            unpickler.workspace = workspace
-            version, record = unpickler.load()
-            if version == records.format_version():
-                yield record
-            elif not source["only_changes"]:  # In a chain of reruns, later Jobs' records may still be readable.
-                raise ValueError("the checkpoint is from another version of Ansible")
+            yield read_record(file, run)
+
+
+def _without_variables(record: records.Record) -> records.Record | None:
+    """Returns what any version of ansible-core can use of a record, or None if it is of no use without variables."""
+    if record["kind"] != "change":
+        return record if record["kind"] in ("files", "listing") else None
+    entry = record["entry"]
+    if entry["what"] == "registered":
+        entry.update(values={name: only_flags(None) for name in entry["values"]}, state="too_large")
+    elif entry["what"] == "item":
+        entry["changed"] = None
+    return None if entry["what"] == "effects" else record
 
 
 def _without_outputs(changes: list[StateChange]) -> list[StateChange]:
@@ -50,6 +48,8 @@ class SavedState:
     def __init__(self, *, is_partly_lost: bool = False) -> None:
         self.is_partly_lost = is_partly_lost
         """Some checkpoints have expired, were too large, or cannot be read."""
+        self.other_version: str | None = None
+        """The version of ansible-core that saved variables or `run_once` results, if it is not the installed one."""
         self.hosts: dict[tuple[str, str], records.HostCheckpoint] = {}
         """By play and host."""
         self.slicing: records.SlicingCheckpoint | None = None
@@ -59,10 +59,10 @@ class SavedState:
         self._play_endings: dict[str, list[records.RunOnceCheckpoint]] = {}
 
     @classmethod
-    def load(cls, sources: list[CheckpointFile], workspace: str, *, is_partly_lost: bool) -> Self:
+    def load(cls, sources: list[CheckpointFile], run: RunValues, *, is_partly_lost: bool) -> Self:
         saved = cls(is_partly_lost=is_partly_lost)
         for source in sources:
-            unread = _read_records(source, workspace)
+            unread = saved._usable_records(source, run)
             if source["only_changes"]:
                 with contextlib.suppress(Exception):
                     saved.change_log.extend(LoggedChange(one, True) for one in unread if one["kind"] == "change")
@@ -75,6 +75,13 @@ class SavedState:
             for record in loaded:
                 saved.add(record, with_outputs=source["with_outputs"])
         return saved
+
+    def _usable_records(self, source: CheckpointFile, run: RunValues) -> Iterator[records.Record]:
+        for record, other_version in _read_records(source, run):
+            if usable := _without_variables(record) if other_version else record:
+                yield usable
+            elif not source["only_changes"]:
+                self.other_version = other_version
 
     def add(self, record: records.Record, *, with_outputs: bool = True) -> None:
         """Without `with_outputs` the record's `set_stats` data is dropped, because another slice has reported it."""

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from troupe_engine.checkpoints.records import SlicingCheckpoint
 from troupe_engine.partial_runs.errors import NotSliceableError
 from troupe_engine.playbook.outline import Play, PlaybookOutline, VariableSummary, has_group_by_before
-from troupe_engine.playbook.tasks import action_of, adds_hosts, is_fact_name, to_text
+from troupe_engine.playbook.tasks import adds_hosts, is_fact_name, to_text
 from troupe_engine.protocol import PlannedSlice, SliceScope, Slicing
+from troupe_engine.versions.tasks import action_of
 
 LOCALHOST = {"localhost", "127.0.0.1", "::1"}
 # This finds NAME in a task's JSON: hostvars[HOST].NAME, hostvars.HOST['NAME'], and map('extract', hostvars, 'NAME').

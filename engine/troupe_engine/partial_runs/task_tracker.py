@@ -8,11 +8,13 @@ from typing import Any
 
 from troupe_engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_engine.checkpoints.records import RunOnceCheckpoint
-from troupe_engine.checkpoints.state_changes import StateChange, added_host_name
+from troupe_engine.checkpoints.state_changes import StateChange
 from troupe_engine.partial_runs.run_tracker import PartialRunTracker
 from troupe_engine.patches.wrappers import Wrapper
 from troupe_engine.protocol import ResumePoint
 from troupe_engine.results.task_tracker import SKIPPED, STARTED, TaskEventTracker
+from troupe_engine.versions.tasks import CONDITION_METHOD, registers_on_whole_batch
+from troupe_engine.versions.variables import added_host_name
 
 
 class PartialTaskEventTracker(TaskEventTracker):
@@ -43,7 +45,7 @@ class PartialTaskEventTracker(TaskEventTracker):
     def _reuse_result(self, host: Any, task: Any, result: RunOnceCheckpoint) -> None:
         run, selected = self._run, self._batch.selected
         reachable = [one for one in selected if one not in run.queue_manager._unreachable_hosts]
-        run.replay.apply_run_once(result, reachable if task.run_once else [host.name])
+        run.replay.apply_run_once(result, reachable if registers_on_whole_batch(task) else [host.name])
         run.changes.end_task(host)
         owner = result["host"] if result["host"] in selected else host.name
         run.checkpoints.add_changes(owner, run.state.take(), for_all=True)
@@ -71,7 +73,7 @@ class PartialTaskEventTracker(TaskEventTracker):
         try:
             return super().run_meta_task(execute, strategy, task, context, iterator, host)
         finally:
-            vars(task).pop("_resolve_conditional", None)
+            vars(task).pop(CONDITION_METHOD, None)
 
     def _begin_meta_task(self, host: str, task: Any) -> RunOnceOccurrence | None:
         self._run.replay.advance(self._fingerprint(task))
@@ -80,5 +82,5 @@ class PartialTaskEventTracker(TaskEventTracker):
             return occurrence
         # The batch's first host decided for all in an earlier run, so its decision replaces the task's `when`.
         ends = bool(result["ends"])
-        task._resolve_conditional = lambda *_: ends
+        setattr(task, CONDITION_METHOD, lambda *_: ends)
         return None

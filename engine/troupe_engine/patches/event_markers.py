@@ -16,6 +16,8 @@ from typing import Any
 from troupe_engine.patches.failure_message import failure_message
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import MAX_MESSAGE_CHARS
+from troupe_engine.versions.callbacks import remember_shown_name, select_callbacks, with_shown_name
+from troupe_engine.versions.task_results import TaskResult
 
 RENAMED_EVENTS = {"playbook_on_handler_task_start": "playbook_on_task_start", "on_file_diff": "runner_on_file_diff"}
 RESULT_EVENTS = ("runner_on_ok", "runner_on_failed", "runner_on_skipped", "runner_on_unreachable")
@@ -39,16 +41,6 @@ def print_note(line: str) -> None:
     from ansible.utils.display import Display
 
     Display().display(line, color="cyan")
-
-
-def displayed_result(result: Any) -> Mapping[str, Any]:
-    """Returns a task's result as callback plugins see it, with `no_log` applied."""
-    from ansible.executor.task_result import CallbackTaskResult
-
-    # The class of a raw result differs between versions of ansible-core.
-    shown = result.as_callback_task_result() if hasattr(result, "_return_data") else None
-    data: Mapping[str, Any] = (shown or CallbackTaskResult(result.host, result.task, result.utr)).result
-    return data
 
 
 class EventMarkers:
@@ -75,15 +67,11 @@ class EventMarkers:
         @around(TaskQueueManager, "send_callback")
         def _(send: Wrapper, manager: Any, method: str, *args: Any, **kwargs: Any) -> None:
             with lock:
-                # The first plugin is the stdout callback. What the others print is not part of the event.
-                plugins, marker = manager._callback_plugins, self._build_marker(method.removeprefix("v2_"), args)
-                try:
-                    manager._callback_plugins = plugins[:1]
+                marker = self._build_marker(method.removeprefix("v2_"), args)
+                with select_callbacks(manager, stdout=True):
                     self._print_marked(lock, marker, lambda: send(manager, method, *args, **kwargs))
-                    manager._callback_plugins = plugins[1:]
+                with select_callbacks(manager, stdout=False):  # What these print is not part of the event.
                     send(manager, method, *args, **kwargs)
-                finally:
-                    manager._callback_plugins = plugins
 
         @around(Display, "display")
         def _(display: Wrapper, *args: Any, **kwargs: Any) -> None:
@@ -120,29 +108,30 @@ class EventMarkers:
         """Returns the opening marker for a callback of this kind with these arguments."""
         marker: dict[str, Any] = {"event": (kind := RENAMED_EVENTS.get(kind, kind))}
         if kind == "runner_on_start":
-            host, task = args[0].name, args[1]
+            host, task = args[0].name, with_shown_name(args[1])
             self._started[host] = time.monotonic()
             self._item_messages.pop(host, None)
             self._with_changed_item.discard(host)
             self._listener(kind, host, task, None)
         elif kind == "playbook_on_task_start":
             host, task = None, args[0]
+            remember_shown_name(task)
         elif kind == "playbook_on_notify":
             return marker | {"host": args[1].name}
-        elif kind.startswith("runner_") and hasattr(args[0], "host"):
-            host, task = args[0].host.name, args[0].task
-            marker |= self._result_fields(kind, args[0])
+        elif kind.startswith("runner_"):
+            result = TaskResult(args[0])
+            host, task = result.host.name, with_shown_name(result.task)
+            marker |= self._result_fields(kind, result)
         else:
             return marker
         return marker | {"host": host, "task": str(task.name or task.action)[:MAX_MESSAGE_CHARS]}
 
-    def _result_fields(self, kind: str, result: Any) -> dict[str, Any]:
-        host, task = result.host.name, result.task
-        changed = result.is_changed() if hasattr(result, "is_changed") else result.utr.changed
-        marker: dict[str, Any] = {"changed": bool(changed)}
+    def _result_fields(self, kind: str, result: TaskResult) -> dict[str, Any]:
+        host, task, changed = result.host.name, with_shown_name(result.task), result.changed
+        marker: dict[str, Any] = {"changed": changed}
         message = None
         if kind in FAILURE_EVENTS:
-            shown = displayed_result(result)
+            shown = result.displayed
             message = failure_message(shown)[:MAX_MESSAGE_CHARS]
             if kind in RESULT_EVENTS:
                 # A failed item's message says more than the loop's summary does.

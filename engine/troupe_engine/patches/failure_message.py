@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from troupe_engine.versions.errors import without_excerpt
+
 # This matches colour codes, and two codes that come with them: "erase to end of line" from grep and gcc, and "use
 # ASCII" from tput.
 STYLING = re.compile(r"\x1b(?:\[[0-9;:]*m|\[0?K|\(B)")
@@ -34,6 +36,7 @@ def failure_message(result: Mapping[str, Any]) -> str:
     parts: list[str] = []
     for key in (*ERROR_KEYS, *OUTPUT_KEYS):
         text = _plain_text(result.get(key))
+        text = without_excerpt(text) if key in ("msg", "reason") else text
         if text and not any(text in part for part in parts):
             parts.append(_last_lines(text) if key.endswith(("stdout", "stderr")) else text)
     return ": ".join(parts)

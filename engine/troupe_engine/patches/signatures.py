@@ -4,25 +4,20 @@ Ansible's internals can change in any release. The RTE (the program that runs An
 installed ansible-core when it starts, and refuses to run rather than report wrong results.
 
 Parameters are separated by spaces. A final `...` allows further optional parameters, which the patch passes on. `|`
-separates the alternatives of different ansible-core versions.
+separates alternatives. `versions.signatures` has the methods that differ between versions of ansible-core.
 """
 
-import importlib.util
 import inspect
 import pkgutil
 
-Signatures = dict[str, dict[str, str]]
-"""Maps a `module:Class` or a module to its method names, and each of those to the expected parameters."""
+from troupe_engine.versions.installed import ANSIBLE_MASKS_SECRETS as ANSIBLE_MASKS_SECRETS
+from troupe_engine.versions.signatures import Signatures as Signatures
+from troupe_engine.versions.signatures import add_version_signatures
 
-REQUIRED: Signatures = {
-    "ansible._internal._errors._error_utils:SourceContext": {"from_origin": "origin"},
-    "ansible._internal._templating._jinja_bits:AnsibleContext": {"resolve_or_missing": "self key"},
-    "ansible._internal._templating._jinja_bits:AnsibleEnvironment": {
-        "getattr": "self obj attribute",
-        "getitem": "self obj argument",
-    },
+IN_EVERY_VERSION: Signatures = {
     "ansible.cli:CLI": {"get_host_list": "inventory subset ..."},
     "ansible.cli.playbook:PlaybookCLI": {"run": "self"},
+    "ansible.context": {"_init_global_context": "cli_args"},
     "ansible.executor.play_iterator:PlayIterator": {
         "__init__": "self inventory play play_context variable_manager all_vars ...",
         "add_notification": "self hostname notification",
@@ -37,7 +32,6 @@ REQUIRED: Signatures = {
         "run": "self play",
         "send_callback": "self method_name args kwargs",
     },
-    "ansible.executor.task_result:CallbackTaskResult.result": {"func": "self"},
     "ansible.galaxy.collection.concrete_artifact_manager": {"_extract_collection_from_git": "repo_url coll_ver b_path"},
     "ansible.galaxy.dependency_resolution.providers:CollectionDependencyProvider": {
         "find_matches": "self identifier requirements incompatibilities"
@@ -46,8 +40,6 @@ REQUIRED: Signatures = {
     "ansible.inventory.data:InventoryData": {"add_child": "self group child", "add_host": "self host ..."},
     "ansible.inventory.manager:InventoryManager": {
         "_evaluate_patterns": "self patterns",
-        "add_dynamic_group": "self host result_item | self host_name group_info already_in_cache",
-        "add_dynamic_host": "self host_info result_item | self host_info already_in_cache",
         "get_hosts": "self pattern ignore_limits ...",
         "parse_source": "self source ...",
         "parse_sources": "self ...",
@@ -73,11 +65,9 @@ REQUIRED: Signatures = {
         "search_handlers_by_notification": "self notification iterator",
     },
     "ansible.utils.display:Display": {
-        "display": "self msg ...",
         "do_var_prompt": "self varname private prompt encrypt confirm salt_size salt default ...",
-        "error_as_warning": "self msg exception ...",
     },
-    "ansible.vars.hostvars:HostVarsVars": {"__contains__": "self item", "__getitem__": "self key", "__iter__": "self"},
+    "ansible.vars.hostvars:HostVarsVars": {"__iter__": "self"},
     "ansible.vars.manager:VariableManager": {
         "_get_magic_variables": "self play host task include_hostvars ...",
         "clear_facts": "self hostname",
@@ -86,12 +76,7 @@ REQUIRED: Signatures = {
         "set_nonpersistent_facts": "self host facts",
     },
 }
-# From 2.22 on, Ansible keeps a list of secrets, and masks those in what it prints.
-ANSIBLE_MASKS_SECRETS = bool(importlib.util.find_spec("ansible.module_utils.secrets"))
-SECRET_MASKER_SIGNATURES: Signatures = {
-    "ansible.module_utils._internal._secrets:SecretMasker": {"register_secret_texts": "self secrets"},
-}
-REQUIRED |= SECRET_MASKER_SIGNATURES if ANSIBLE_MASKS_SECRETS else {}
+REQUIRED = add_version_signatures(IN_EVERY_VERSION)
 
 
 def find_mismatches(expected: Signatures) -> list[str]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.errors import Place, place_of_vault
 
 # This matches the YAML key at the end of the text that precedes a `!vault` tag.
 VARIABLE = re.compile(r"""([\w.-]+)["']?\s*:\s*$""")
 
 
 def install(workspace: str) -> None:
-    from ansible._internal._datatag._tags import Origin
     from ansible.parsing.vault import AnsibleVaultError, VaultLib, is_encrypted
 
     @around(VaultLib, "decrypt_and_get_vault_id")
@@ -25,7 +25,7 @@ def install(workspace: str) -> None:
             # Keep Ansible's error for malformed vaults, and for the `unvault` filter, which is given its own password.
             if not (is_encrypted(vaulttext) and all(files)):
                 raise
-            subject = _describe_value(Origin.get_tag(vaulttext), workspace)
+            subject = _describe_value(place_of_vault(vaulttext, *args, **kwargs), workspace)
             message = f"Decryption failed for {subject}: {_describe_passwords([*map(str, files)], workspace)}."
             raise AnsibleVaultError(message, obj=error.obj) from None
 
@@ -34,18 +34,18 @@ def _relative_path(path: str, workspace: str) -> str:
     return path.removeprefix(f"{workspace}/").removeprefix("project/")
 
 
-def _describe_value(origin: Any, workspace: str) -> str:
+def _describe_value(origin: Place | None, workspace: str) -> str:
     """Describes what could not be decrypted, from Ansible's record of the file and line that the value came from."""
-    if not (origin and origin.path):
+    if not origin:
         return "a value"
     is_input = os.path.dirname(origin.path) == workspace
     place = "the Job's variables" if is_input else f"'{_relative_path(origin.path, workspace)}'"
-    if not origin.line_num:
+    if not origin.line:
         return f"the file {place}"
     name = None
     with contextlib.suppress(OSError, IndexError):
-        line = Path(origin.path).read_text(errors="replace").splitlines()[origin.line_num - 1]
-        name = VARIABLE.search(line[: (origin.col_num or 1) - 1])
+        line = Path(origin.path).read_text(errors="replace").splitlines()[origin.line - 1]
+        name = VARIABLE.search(line[: (origin.column or 1) - 1])
     return (f"the variable '{name[1]}'" if name else "a value") + f" in {place}"
 
 

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from troupe_core import MAX_NAME_CHARS
-from troupe_engine.playbook.tasks import action_of, adds_hosts, fingerprint_of, registered_names, to_text
+from troupe_engine.playbook.tasks import adds_hosts, fingerprint_of, to_text
+from troupe_engine.versions.tasks import action_of, load_tasks_file, registered_names
+from troupe_engine.versions.templating import evaluate, new_templar
 
 # A host pattern with one of these words may have side effects, or another value by the time that its play starts.
 UNSTABLE_PATTERN = re.compile(r"\b(hostvars|lookup|query|q|random|shuffle)\b")
@@ -89,18 +91,17 @@ class PlaybookOutline:
         With `now`, a template whose value may still change is evaluated all the same.
         """
         from ansible.inventory.manager import split_host_pattern
-        from ansible.template import Templar
 
         if play.source.finalized:
             return list(map(str, split_host_pattern(play.source.hosts)))
-        if not Templar(self.loader).is_template(play.pattern):
+        if not new_templar(self.loader).is_template(play.pattern):
             return list(map(str, split_host_pattern(play.pattern)))
         if self._patterns.get(play.number) is None and (now or not UNSTABLE_PATTERN.search(to_text(play.pattern))):
             prompts = {one["name"]: one["default"] for one in play.source.vars_prompt or () if "default" in one}
             # Whatever fails here fails again when the play starts, where Ansible reports it.
             with contextlib.suppress(Exception):
-                templar = Templar(self.loader, prompts | self.variables.get_vars(play=play.source))
-                self._patterns[play.number] = list(map(str, split_host_pattern(templar.template(play.pattern))))
+                pattern = evaluate(self.loader, prompts | self.variables.get_vars(play=play.source), play.pattern)
+                self._patterns[play.number] = list(map(str, split_host_pattern(pattern)))
                 self._hosts.pop(play.number, None)
         return self._patterns.get(play.number)
 
@@ -143,7 +144,6 @@ class PlaybookOutline:
 
     def batches(self, play: Play) -> list[list[str]]:
         """Divides the play's hosts as `serial` will. Where that cannot be told beforehand, they count as one batch."""
-        from ansible.template import Templar
         from ansible.utils.helpers import pct_to_int
 
         source, hosts = play.source, self.hosts(play) or []
@@ -151,9 +151,9 @@ class PlaybookOutline:
         if not any(sizes) or source.order == "shuffle":
             return [hosts]
         try:
-            templar = Templar(self.loader, self.variables.get_vars(play=source))
-            hosts = self.matching(self.pattern(play) or [], templar.template(source.order)) or []
-            sizes = [pct_to_int(size, len(hosts)) for size in templar.template(sizes)]
+            variables = self.variables.get_vars(play=source)
+            hosts = self.matching(self.pattern(play) or [], evaluate(self.loader, variables, source.order)) or []
+            sizes = [pct_to_int(size, len(hosts)) for size in evaluate(self.loader, variables, sizes)]
         except Exception:
             return [hosts]
         cuts = [0]
@@ -195,9 +195,8 @@ class PlaybookOutline:
             if isinstance(item, Block):
                 yield from self._walk(play, [*item.block, *item.rescue, *item.always], loaded)
                 continue
-            selected = True
-            with contextlib.suppress(Exception):  # A tag may be a template that cannot be evaluated yet.
-                selected = item.evaluate_tags(play.source.only_tags, play.source.skip_tags, {})
+            # Ansible replaces a template in a tag with its value for good, so it must not be evaluated here.
+            selected = "{" in to_text(item.tags) or item.evaluate_tags(play.source.only_tags, play.source.skip_tags, {})
             if item.implicit or not (selected or isinstance(item, Handler)):
                 continue
             yield item
@@ -218,7 +217,7 @@ class PlaybookOutline:
                 beside = os.path.dirname(include.get_path().rpartition(":")[0])
                 name = include.args.get("_raw_params") or include.args["file"]
                 path = self.loader.path_dwim_relative_stack([beside, *include.get_search_path()], "tasks", name)
-                content = self.loader.load_from_file(path, trusted_as_template=True)
+                content = load_tasks_file(self.loader, path)
                 parent = include.build_parent_block()
                 return list(load_list_of_blocks(content, parent_block=parent, role=include._role, **arguments))
         return []

@@ -16,12 +16,15 @@ from troupe_engine.checkpoints.change_recorder import ChangeRecorder
 from troupe_engine.checkpoints.failed_host_reads import FailedHostReads
 from troupe_engine.checkpoints.files import WrittenFiles
 from troupe_engine.checkpoints.notifications import NotificationTracker
+from troupe_engine.checkpoints.pickling import RunValues
 from troupe_engine.checkpoints.recorder import CheckpointRecorder
 from troupe_engine.checkpoints.records import FilesCheckpoint
-from troupe_engine.checkpoints.state_changes import Mask, StateRecorder, added_host_name
+from troupe_engine.checkpoints.state_changes import Mask, StateRecorder
 from troupe_engine.playbook.outline import HostBatch, Play, PlaybookOutline
 from troupe_engine.protocol import PlaybookOptions, PlaybookUpdate, ResumePoint
 from troupe_engine.results.host_results import FAILURES, HostResults
+from troupe_engine.versions.tasks import peek_next_task
+from troupe_engine.versions.variables import added_host_name
 
 
 class RunTracker:
@@ -31,9 +34,10 @@ class RunTracker:
         self.channel, self.outline, self.queue_manager = channel, outline, outline.queue_manager
         self.results = HostResults(channel, self.queue_manager._stats)
         self.state = StateRecorder(self.queue_manager, self._on_inventory_change, mask)
-        self.checkpoints = CheckpointRecorder(channel, options["workspace"])
+        run_values = RunValues.of(options["workspace"], outline.variables)
+        self.checkpoints = CheckpointRecorder(channel, run_values)
         self._files = WrittenFiles(options["workspace"])
-        self._create_recorders(ChangeLog(channel, options))
+        self._create_recorders(ChangeLog(channel, options, run_values))
         self.play = outline.plays[0]
         self.batch: HostBatch | None = None
         self.has_matched_a_host = False
@@ -161,7 +165,7 @@ class RunTracker:
         failed = self.batch.iterator.get_failed_hosts() if self.batch.selected else {}
         for host in self.batch.selected:
             row = self.results.edit(host)
-            if host in failed or host in self.queue_manager._unreachable_hosts:
+            if host in failed or host in self.queue_manager._unreachable_hosts or self._was_stopped(host):
                 row.is_in_task = False
                 row.result = Result.PENDING if row.result == Result.RUNNING else row.result
                 self._remaining_in_play.discard(host)
@@ -178,6 +182,14 @@ class RunTracker:
             self.reads.start_watching()
         self.results.send()
         self.batch = None
+
+    def _was_stopped(self, host: str) -> bool:
+        """Whether the batch has ended while the host had tasks left, as it may when another host's failure is fatal."""
+        assert self.batch
+        iterator, found = self.batch.iterator, self.outline.inventory.get_host(host)
+        if not (self.queue_manager._failed_hosts and found and host in iterator.host_states):
+            return False
+        return peek_next_task(iterator, found)[1] is not None
 
     def _skip_play(self, host: str) -> None:
         self.finish_play(host)

@@ -7,10 +7,11 @@ from troupe_engine.checkpoints.recorder import RunOnceOccurrence
 from troupe_engine.checkpoints.state_changes import NOTIFY_METHOD, StateChange
 from troupe_engine.patches.wrappers import Wrapper
 from troupe_engine.playbook.outline import HostBatch
-from troupe_engine.playbook.tasks import TASK_INCLUDES, action_of, fingerprint_of, runs_for_all
+from troupe_engine.playbook.tasks import TASK_INCLUDES, fingerprint_of, runs_for_all
 from troupe_engine.protocol import MAX_MESSAGE_CHARS, STARTED_PREFIX, ResumePoint, TaskProgress
 from troupe_engine.results.host_results import FAILURES
 from troupe_engine.results.run_tracker import RunTracker
+from troupe_engine.versions.tasks import action_of, peek_next_task
 
 STARTED, OK, SKIPPED = "runner_on_start", "runner_on_ok", "runner_on_skipped"
 # This stands in for the callback's name after a failure that was neither ignored nor rescued.
@@ -149,6 +150,6 @@ class TaskEventTracker:
     def _finish_play_if_last_task(self, host: Any) -> None:
         """Lets a host be `ok` while slower hosts of its batch are still running."""
         if self._results.rows[host.name].result == Result.RUNNING:
-            state, next_task = self._batch.iterator.get_next_task_for_host(host, peek=True)
+            state, next_task = peek_next_task(self._batch.iterator, host)
             if next_task is None and not state.fail_state:
                 self._run.finish_play(host.name)

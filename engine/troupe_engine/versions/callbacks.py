@@ -1,0 +1,43 @@
+"""Controls which callback plugins get an event, and tells under which name they have shown a task."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from troupe_engine.versions.installed import VERSION
+
+DISABLED_PLUGIN = SimpleNamespace(disabled=True)
+_shown_names: dict[str, str] = {}
+
+
+@contextlib.contextmanager
+def select_callbacks(queue_manager: Any, *, stdout: bool) -> Iterator[None]:
+    """Makes `send_callback` reach only the stdout callback, or only all the others."""
+    plugins = queue_manager._callback_plugins
+    # Before 2.19 the stdout callback has an attribute of its own. From then on it is the first in the list.
+    if not hasattr(queue_manager, "_stdout_callback"):
+        selected = {"_callback_plugins": plugins[:1] if stdout else plugins[1:]}
+    else:
+        selected = {"_callback_plugins": []} if stdout else {"_stdout_callback": DISABLED_PLUGIN}
+    original = {name: getattr(queue_manager, name) for name in selected}
+    vars(queue_manager).update(selected)
+    try:
+        yield
+    finally:
+        vars(queue_manager).update(original)
+
+
+def remember_shown_name(task: Any) -> None:
+    """Call this when a task is announced. 2.15 evaluates a template in its name only for that moment."""
+    if VERSION < (2, 16) and "{" in str((task.get_ds() or {}).get("name")):
+        _shown_names[task._uuid] = task.name
+
+
+def with_shown_name(task: Any) -> Any:
+    """Returns the task, or a copy of it, with the name under which it was announced."""
+    if task._uuid in _shown_names:
+        task = copy.copy(task)
+        task.name = _shown_names[task._uuid]
+    return task

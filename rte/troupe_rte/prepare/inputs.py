@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from troupe_core.api.job_spec import SecretOrConfigMap
+from troupe_core.api.sources import SecretOrConfigMap
 from troupe_core.api.states import Reason
 from troupe_core.protocol.inputs import Data, Inputs, StepRequirements
 from troupe_core.protocol.link import Assignment
@@ -22,7 +22,7 @@ from troupe_core.values.nesting import load_yaml
 from troupe_rte.prepare.workspace import Workspace
 
 # These keys of a Secret are not secret, and masking them would make the output hard to read.
-PUBLIC_KEYS = ("username", "known_hosts", "ca.crt")
+PUBLIC_KEYS = ("username", "known_hosts", "ca.crt", "ssh-certificate")
 
 
 def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
@@ -121,7 +121,9 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     """
     spec, step = assignment.spec, assignment.inputs.step or StepRequirements()
     inherited = assignment.inputs.inherited_values()
-    literal = about | inherited | _referenced_texts(spec.vars_from, assignment.inputs)
+    lists = [*(inventory.vars_from for inventory in spec.inventories), spec.vars_from]
+    vars_from = [reference for references in lists for reference in references or []]
+    literal = about | inherited | _referenced_texts(vars_from, assignment.inputs)
     # Each layer is a file's YAML, and whether Ansible may evaluate templates in it.
     layers = [(_normalize_yaml(spec.defaults_yaml, "defaultsYaml"), spec.template_vars)]
     layers += [(_failing_variables(step.missing_outputs, step.missing_outputs), True)]

@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from troupe_core.api.states import Reason
@@ -145,9 +145,9 @@ class RunSpool:
         finally:
             self._spool.stalled -= 1
 
-    async def record_revision(self, revision: str, link: Link) -> None:
-        """Stores the run's git commit in the database and waits for that, so that a retry gets the same commit."""
-        await self._append(link, 1, [], revision)
+    async def record_revision(self, revision: str | None, link: Link, inventories: dict[str, str] | None = None) -> None:
+        """Stores the run's git commits in the database and waits for that, so that a retry gets the same commits."""
+        await self._append(link, 1, [], revision=revision, inventory_revisions=inventories or {})
 
     def close(self, outcome: Outcome) -> None:
         """Spools the run's result, unless it already has one."""
@@ -157,8 +157,8 @@ class RunSpool:
         self._closed.set()
         self._has_changed.set()
 
-    async def _append(self, link: Link, first: int, events: list[Event], revision: str | None = None) -> None:
-        batch = Batch(run=self._run, incarnation=self._incarnation, first=first, events=events, revision=revision)
+    async def _append(self, link: Link, first: int, events: list[Event], **revisions: Any) -> None:
+        batch = Batch(run=self._run, incarnation=self._incarnation, first=first, events=events, **revisions)
         await _retry(lambda: link.append(batch))
 
     async def _send_events(self, link: Link, first: int, events: list[Event]) -> None:

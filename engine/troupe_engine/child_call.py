@@ -6,23 +6,31 @@ configuration, and each run must do that for itself.
 
 import os
 import pickle
-import sys
 from collections.abc import Callable
 from typing import Any
 
 
+class ChildCallError(Exception):
+    """The function has raised the error that the message names, or has ended its process."""
+
+
 def call_in_child(function: Callable[[], Any]) -> Any:
-    """Returns the function's result, which must be picklable. If the child fails, this raises EOFError."""
+    """Returns the function's result, which must be picklable. If the child fails, this raises ChildCallError."""
     read, write = os.pipe()
     if not (child := os.fork()):
         try:
             with open(write, "wb") as pipe:
-                pickle.dump(function(), pipe)
-        except BaseException as error:
-            print(f"cannot load Ansible: {error!r}", file=sys.stderr)
-        os._exit(0)
+                try:
+                    pipe.write(pickle.dumps((function(), None)))
+                except BaseException as error:
+                    pipe.write(pickle.dumps((None, repr(error))))
+        finally:
+            os._exit(0)
     os.close(write)
     with open(read, "rb") as pipe:
         answer = pipe.read()
     os.waitpid(child, 0)
-    return pickle.loads(answer)
+    result, failure = pickle.loads(answer) if answer else (None, "the process ended without an answer")
+    if failure:
+        raise ChildCallError(failure)
+    return result

@@ -1,8 +1,8 @@
 """Starts and watches Ansible's processes on behalf of the RTE, the service that runs Jobs.
 
-`Engine` keeps a "warm server" running: a process that has already imported Ansible. For each request that server forks
-a supervisor, which starts the program and in the end kills all its descendants. `SupervisedProcess` is the handle on
-one of those.
+`Engine` sends requests to a "warm server": a process that has already imported Ansible. For each request that server
+forks a supervisor, which starts the program and in the end kills all its descendants. `SupervisedProcess` is the handle
+on one of those.
 """
 
 import asyncio
@@ -11,21 +11,19 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NoReturn
 
 from troupe_core.runtime.tasks import log
 from troupe_engine.channel import HeldRecord
-from troupe_engine.protocol import READY, Exit, PlaybookUpdate, Report, Request
+from troupe_engine.greeting import Greeting
+from troupe_engine.protocol import Exit, PlaybookUpdate, Report, Request
+from troupe_rte.engine_servers import ChildServer, EngineError, SidecarServer
 
 CHUNK_BYTES = 65536
 MAX_UPDATE_BYTES, MAX_EXIT_BYTES = 64 * 2**20, 4096
-
-
-class EngineError(Exception):
-    """The warm server does not start."""
 
 
 class SupervisedProcess:
@@ -126,63 +124,77 @@ async def _read(source: int) -> bytes:
 
 
 class Engine:
-    def __init__(self, env: dict[str, str], home: Path, lock: int, *, speedups: bool = True) -> None:
-        """Every supervisor inherits the file lock `lock`, so the next RTE to get it knows that their trees are dead."""
-        self._env = env | {"HOME": str(home)}
-        self._home = home
-        self._lock = lock
-        self._options = [] if speedups else ["--no-speedups"]
-        self._channel: socket.socket | None = None
-        self._starting = asyncio.Lock()
+    """The RTE's warm servers. Helpers such as git get one of their own if Ansible's is in another container."""
 
-    async def warm_up(self) -> socket.socket:
-        """Starts the warm server unless it is running, and returns the socket that takes its requests."""
-        async with self._starting:
-            if self._channel:
-                try:
-                    with contextlib.suppress(ConnectionError):
-                        self._channel.recv(1)  # After "ready", this returns only if the server has died.
-                except BlockingIOError:
-                    return self._channel
-                log.warning("the warm server has died; starting another")
-                self._channel.close()
-                self._channel = None
-            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                module = "troupe_engine.process.server"
-                self._server = subprocess.Popen(
-                    [sys.executable, "-P", "-m", module, str(theirs.fileno()), *self._options],
-                    env=self._env,
-                    cwd=self._home,
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=(theirs.fileno(), self._lock),
-                    start_new_session=True,
-                )
-            ours.setblocking(False)
-            if (greeting := await asyncio.get_running_loop().sock_recv(ours, CHUNK_BYTES)) != READY:
-                raise EngineError(greeting.decode() or "the warm server did not start; its error is above")
-            self._channel = ours
-            return ours
+    def __init__(self, ansible: ChildServer | SidecarServer, helpers: ChildServer) -> None:
+        self._ansible, self._helpers = ansible, helpers
+        self.error: str | None = "the engine is starting"
+        """Why no playbook can run now, or None if one can. `watch` keeps this current."""
+
+    @classmethod
+    def as_child(
+        cls, env: dict[str, str], home: Path, lock: int, *, python: str = sys.executable, speedups: bool = True
+    ) -> "Engine":
+        server = ChildServer(python, [] if speedups else ["--no-speedups"], env, home, lock)
+        return cls(server, server)
+
+    @classmethod
+    def in_sidecar(cls, env: dict[str, str], home: Path, lock: int, folder: Path) -> "Engine":
+        return cls(SidecarServer(folder, lock), ChildServer(sys.executable, ["--only-helpers"], env, home, lock))
+
+    @property
+    def greeting(self) -> Greeting | None:
+        """What the server that runs Ansible said when it last became ready."""
+        return self._ansible.greeting
+
+    async def watch(self, on_change: Callable[[], None]) -> NoReturn:
+        """Connects to the server that runs Ansible, now and after each loss. Calls `on_change` when `error` changes."""
+        if self._helpers is not self._ansible:
+            await self._helpers.channel()
+        while True:
+            try:
+                await self._ansible.connect()
+                self.error = None
+                on_change()
+                await self._ansible.wait_until_lost()
+            except EngineError as error:
+                if str(error) != self.error:
+                    log.error("cannot run Ansible: %s", error)
+                    self.error = str(error)
+                    on_change()
+            # The pause also outlasts the playbooks of a container that is stopping, which could pose as its server.
+            await asyncio.sleep(self._ansible.retry_seconds)
 
     async def start(self, request: Request) -> SupervisedProcess:
-        channel = await self.warm_up()
-        control, their_control = socket.socketpair()
-        output, their_output = os.pipe()
-        report, their_report = (end.detach() for end in socket.socketpair())
-        try:
+        """Starts a program that needs Ansible."""
+        return await _send_request(await self._ansible.channel(), request)
+
+    async def start_helper(self, request: Request) -> SupervisedProcess:
+        """Starts a program in the RTE's own container."""
+        return await _send_request(await self._helpers.channel(), request)
+
+
+async def _send_request(channel: socket.socket, request: Request) -> SupervisedProcess:
+    """If the server is gone, the process that this returns ends at once, as one whose supervisor was killed."""
+    control, their_control = socket.socketpair()
+    output, their_output = os.pipe()
+    report, their_report = (end.detach() for end in socket.socketpair())
+    try:
+        with contextlib.suppress(ConnectionError):
             while True:
                 try:
                     socket.send_fds(channel, [b"!"], [their_control.fileno(), their_output, their_report])
                     break
                 except BlockingIOError:
                     await asyncio.sleep(0.01)  # Hundreds of runs start at once, and the server forks one at a time.
-        finally:
-            their_control.close()
-            os.close(their_output)
-            os.close(their_report)
-        control.setblocking(False)
+    finally:
+        their_control.close()
+        os.close(their_output)
+        os.close(their_report)
+    control.setblocking(False)
+    with contextlib.suppress(ConnectionError):
         await asyncio.get_running_loop().sock_sendall(control, json.dumps(request).encode() + b"\n")
-        return SupervisedProcess(control, output, report)
+    return SupervisedProcess(control, output, report)
 
 
 def ansible_program(name: str) -> str:

@@ -12,7 +12,7 @@ from troupe_core.runtime.errors import SettingError
 from troupe_core.runtime.tasks import log
 from troupe_core.security.encryption import fingerprint
 from troupe_engine.process import linux
-from troupe_rte.engine_client import Engine, EngineError
+from troupe_rte.engine_client import Engine
 from troupe_rte.link.sockets import InboundMode, OutboundMode
 from troupe_rte.prepare.cache import Cache
 from troupe_rte.prepare.machine import Machine
@@ -35,12 +35,19 @@ def _create_mode(settings: RteSettings) -> "DatabaseMode | OutboundMode | Inboun
     return DatabaseMode(settings)
 
 
+def _create_engine(settings: RteSettings, machine: Machine) -> Engine:
+    common = machine.env, machine.engine_home, machine.lock
+    if settings.rte_engine_dir:
+        return Engine.in_sidecar(*common, settings.rte_engine_dir)
+    return Engine.as_child(*common, python=settings.ansible_python, speedups=settings.rte_speedups)
+
+
 async def serve(settings: RteSettings) -> None:
     # Playbooks run under this process's uid. Without this call, they could read its memory and environment in /proc.
     linux.prctl(linux.PR_SET_DUMPABLE, 0)
     mode = _create_mode(settings)
     machine = Machine(settings)
-    engine = Engine(machine.env, machine.engine_home, machine.lock, speedups=settings.rte_speedups)
+    engine = _create_engine(settings, machine)
     cache = Cache(machine.cache, settings.rte_cache_size, settings.rte_source_size)
     worker = Worker(SharedResources(machine, engine, cache, mode.link))
 
@@ -58,16 +65,17 @@ async def serve(settings: RteSettings) -> None:
     if not isinstance(mode, OutboundMode | InboundMode):
         app.add_routes(mode.routes(worker))
     listener = await program.listen(app, settings.listen_host, settings.port, "PORT")
-    try:
-        await engine.warm_up()
-    except EngineError as error:
-        raise SettingError(str(error)) from None
     identity, token = worker.identity, fingerprint(settings.rte_token)
-    log.info("%s: %s mode, sandbox %s, token fingerprint %s", identity.id, settings.rte_mode, identity.sandbox, token)
+    log.info("%s: %s mode, token fingerprint %s", identity.id, settings.rte_mode, token)
 
-    worker_task, link_task = asyncio.create_task(worker.serve()), asyncio.create_task(mode.serve(worker))
-    for ended in (await asyncio.wait([worker_task, link_task], return_when=asyncio.FIRST_COMPLETED))[0]:
-        ended.result()
+    tasks: list[asyncio.Task[None]] = [asyncio.create_task(engine.watch(worker.on_engine_change))]
+    # The first heartbeat waits for the engine, so that a normal start is not reported as a problem.
+    waits = [asyncio.create_task(event.wait()) for event in (worker.engine_known, worker.stop_requested)]
+    await asyncio.wait([*tasks, *waits], return_when=asyncio.FIRST_COMPLETED)
+    if not worker.draining:
+        tasks += [asyncio.create_task(worker.serve()), asyncio.create_task(mode.serve(worker))]
+        for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            ended.result()
     await listener.cleanup()
     if worker.superseded:
         raise SettingError(f"another process has started as {identity.id}; give each its own hostname or PORT")

@@ -4,7 +4,9 @@ docs/reference/settings.md is generated from the fields' docstrings.
 """
 
 import os
+import shutil
 import socket
+import sys
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -64,7 +66,7 @@ class RteSettings(Settings):
     rte_max_jobs: Annotated[int, Field(ge=0, le=10_000)] = 10
     """How many runs this replica executes at once; 0 is no limit."""
     rte_memory: Size | None = None
-    """Memory that Jobs may reserve, such as `4Gi`. Omitted: the cgroup's limit, else the machine's memory."""
+    """Memory that Jobs may reserve, such as `4Gi`. Omitted: the engine's cgroup limit, else the machine's."""
     rte_disk: Size | None = None
     """Disk space in `RTE_STATE_DIR` that Jobs may reserve. Set it if a quota allows less than is free."""
     rte_drain_seconds: Annotated[float, Field(ge=0)] = 25
@@ -89,6 +91,10 @@ class RteSettings(Settings):
     """How long requirements that are not all pinned stay cached."""
     rte_speedups: bool = True
     """With 0, Ansible starts cold, without Troupe's optimizations. Try that if you suspect one of causing a problem."""
+    rte_ansible_python: str | None = None
+    """The Python whose ansible-core runs the playbooks, such as a virtual environment's. Omitted: the RTE's own."""
+    rte_engine_dir: DirectoryPath | None = None
+    """The folder with the socket of an engine in another container. The chart sets it for `executionEnvironment`."""
     rte_heartbeat_seconds: Period = 10
     """Time between heartbeats; 20 in the socket modes."""
     rte_lease_seconds: Period = 120
@@ -110,7 +116,15 @@ class RteSettings(Settings):
             self.rte_heartbeat_seconds = 20
         if self.rte_lease_seconds < 3 * self.rte_heartbeat_seconds:
             raise ValueError("RTE_LEASE_SECONDS: must be at least three times RTE_HEARTBEAT_SECONDS")
+        if self.rte_ansible_python and self.rte_engine_dir:
+            raise ValueError("RTE_ANSIBLE_PYTHON: has no effect with RTE_ENGINE_DIR; set executionEnvironment.python")
         return self
+
+    @property
+    def ansible_python(self) -> str:
+        # A symlink is kept, because the Python of a virtual environment is one.
+        python = self.rte_ansible_python or sys.executable
+        return os.path.abspath(shutil.which(python) or python)
 
     @property
     def replica_id(self) -> str:

@@ -7,10 +7,10 @@ import re
 import shutil
 import sys
 import zlib
-from pathlib import Path
 
 import pytest
 
+from tests.support.ansible_python import ANSIBLE_PROGRAMS
 from tests.support.differential import PROJECT, SPEC, compare_payloads, run_sample_plainly, summarize
 from tests.support.job_harness import plain
 from tests.support.marked import play
@@ -116,7 +116,7 @@ def failed_hosts(job):
 
 def test_cold_and_warm_runs_of_the_sample_project_match_plain_ansible(harness, tmp_path):
     shutil.copytree(PROJECT, harness.projects / "project")
-    expected = run_sample_plainly(Path(sys.executable).parent, tmp_path)
+    expected = run_sample_plainly(ANSIBLE_PROGRAMS, tmp_path)
     # A PYTHON* variable forces a fresh interpreter. The warm run comes second, to meet whatever that has left in caches.
     for env in ([{"name": "PYTHONHASHSEED", "value": "1"}], []):
         job = harness.run(SPEC | {"env": env})
@@ -128,7 +128,7 @@ def test_accelerated_runs_match_plain_ansible_locally_and_over_ssh(harness, tmp_
     sshd = Sshd(harness)
     shutil.copytree(PROJECT, harness.projects / "local")
     job = harness.run(SPEC | {"source": {"local": {"path": "local"}}, "accelerate": True})
-    expected = run_sample_plainly(Path(sys.executable).parent, tmp_path / "local")
+    expected = run_sample_plainly(ANSIBLE_PROGRAMS, tmp_path / "local")
     assert failed_hosts(job) == ["web2"] and summarize(job.log) == expected
 
     shutil.copytree(PROJECT, project := harness.projects / "remote")
@@ -153,7 +153,7 @@ def test_accelerated_runs_match_plain_ansible_locally_and_over_ssh(harness, tmp_
         shared.chmod(0o777)
 
     empty_shared_folder()
-    expected = run_sample_plainly(Path(sys.executable).parent, tmp_path / "remote", *login, options, project=project)
+    expected = run_sample_plainly(ANSIBLE_PROGRAMS, tmp_path / "remote", *login, options, project=project)
     empty_shared_folder()
     spec = {"source": {"local": {"path": "remote"}}, "credentials": {"sshSecretRef": {"name": "ssh"}}}
     inputs = Inputs(secrets={"ssh": {key: text.encode() for key, text in sshd.login().items()}})

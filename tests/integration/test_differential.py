@@ -5,13 +5,12 @@ The comparison for an RTE with default settings is in tests/database/test_same_a
 
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from hack import tools
 from hack.kubernetes import ROOT
+from tests.support.ansible_python import ANSIBLE_PROGRAMS
 from tests.support.differential import PROJECT, SPEC, compare_payloads, run_sample_plainly, summarize
 from tests.support.plays import say
 from tests.support.remotes import write_files
@@ -25,7 +24,7 @@ def test_a_run_without_speed_ups_matches_plain_ansible(stack, tmp_path):
     probe = "import gc\nclass FilterModule:\n    def filters(self):\n        return {'frozen': lambda _: gc.get_freeze_count()}\n"
     write_files(stack.playbooks, {"probe/filter_plugins/probe.py": probe})
     name, probed = stack.job(**SPEC), stack.job(say("{{ 0 | frozen }} frozen"), source={"local": {"path": "probe"}})
-    expected = run_sample_plainly(Path(sys.executable).parent, tmp_path)
+    expected = run_sample_plainly(ANSIBLE_PROGRAMS, tmp_path)
     assert stack.ended(name)["failedHosts"] == ["web2"] and summarize(stack.log(name)) == expected
     assert stack.succeeded(probed) and '"0 frozen"' in stack.log(probed)
 

@@ -10,10 +10,10 @@ import functools
 import os
 import re
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.ansible_python import ANSIBLE_PYTHON
 from tests.support.database import TOKEN, URL, DatabaseHarness
 from tests.support.remotes import write_files
 from tests.support.stack import COLOUR, scratch
@@ -55,12 +55,12 @@ class FinishedJob:
 
 
 @functools.cache
-def _shared_engine(env):
+def _shared_engine(env, python):
     """Starting the engine's server takes seconds, and it keeps nothing of a run, so all test modules share one."""
     cleanup = contextlib.ExitStack()
     atexit.register(cleanup.close)
     home, _ = cleanup.enter_context(scratch())
-    return Engine(dict(env), home, os.open(os.devnull, os.O_RDONLY))
+    return Engine.as_child(dict(env), home, os.open(os.devnull, os.O_RDONLY), python=python)
 
 
 class JobHarness:
@@ -68,15 +68,17 @@ class JobHarness:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, postgres_url):
+    def open(cls, postgres_url, python=ANSIBLE_PYTHON):
+        """`python` is the interpreter whose ansible-core runs the Jobs."""
         with scratch() as (folder, started), asyncio.Runner() as loop:
-            harness = cls(folder, started, loop, loop.run(DatabaseHarness(postgres_url).open()))
+            harness = cls(folder, started, loop, loop.run(DatabaseHarness(postgres_url).open()), python)
             try:
                 yield harness
             finally:
                 loop.run(harness.db_harness.db.close())
 
-    def __init__(self, folder, started, loop, db_harness):
+    def __init__(self, folder, started, loop, db_harness, python=ANSIBLE_PYTHON):
+        self.python = str(python)
         self.folder, self.started, self.loop, self.db_harness = folder, started, loop, db_harness
         (projects := folder / "projects").mkdir()
         self.projects = projects
@@ -85,9 +87,10 @@ class JobHarness:
             "encryption_secret": TOKEN,
             "rte_token": TOKEN,
             "rte_url": URL,
+            "rte_ansible_python": self.python,
         }
         machine = Machine(RteSettings(**given, rte_state_dir=folder / "rte", ansible_path=projects))
-        engine, cache = _shared_engine(tuple(machine.env.items())), Cache(machine.cache, 2**30, 2**30)
+        engine, cache = _shared_engine(tuple(machine.env.items()), self.python), Cache(machine.cache, 2**30, 2**30)
         self.resources = SharedResources(machine, engine, cache, db_harness.link)
         self.spool = Spool(machine.spool, 2**28)
         self.replica = loop.run(db_harness.replica(slots=100))
@@ -144,9 +147,9 @@ class JobHarness:
         return FinishedJob(spec, uid, *status, rows, events, outputs.merge_for_display(view.outputs))
 
 
-def plain(folder, *arguments, env=None):
+def plain(folder, *arguments, env=None, python=ANSIBLE_PYTHON):
     """Runs plain ansible-playbook, and returns its exit code and output."""
-    programs = Path(sys.executable).parent
+    programs = Path(python).parent
     given = {"PATH": f"{programs}:{os.defpath}", "HOME": str(folder), "LC_ALL": "C.UTF-8"} | (env or {})
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     result = subprocess.run([programs / "ansible-playbook", *arguments], cwd=folder, env=given, text=True, **streams)

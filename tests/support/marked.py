@@ -69,4 +69,5 @@ class MarkedPlaybookRunner:
         """Runs the latest playbook with plain Ansible on fresh hosts, and returns its exit code and marks."""
         reset_hosts(self.folder)
         project = self.harness.projects / self.folder.name
-        return plain(project, "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml")[0], self.marks()
+        arguments = "-i", "hosts", "-e", f"marks={self.folder}", *arguments, "site.yml"
+        return plain(project, *arguments, python=self.harness.python)[0], self.marks()

@@ -25,6 +25,7 @@ from hack.kubernetes import ROOT, Api, ControlPlane
 from hack.postgres import Postgres, create_database, query
 from hack.processes import fetch, free_port, until
 from hack.programs import Program
+from tests.support.ansible_python import RTE_SETTINGS
 from tests.support.plays import playbook, say
 from troupe_core import API_VERSION, LOG_KEY_HEADER, USE_LABEL
 from troupe_core.api.states import FINAL_PHASES
@@ -226,7 +227,7 @@ class Stack(User):
         return operator
 
     def add_rte(self, options=None, **settings):
-        given = {"RTE_TOKEN": TOKEN, "RTE_STATE_DIR": self.state, "ANSIBLE_PATH": self.playbooks}
+        given = {"RTE_TOKEN": TOKEN, "RTE_STATE_DIR": self.state, "ANSIBLE_PATH": self.playbooks} | RTE_SETTINGS
         if "RTE_MODE" not in settings:
             given |= self._database_settings() | {"RTE_URL": self.url}
         self.started.append(rte := Program(self.folder, "rte", given | settings, **options or {}))

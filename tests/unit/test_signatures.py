@@ -7,13 +7,13 @@ otherwise only drop the speed-up that uses it.
 import re
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import troupe_engine
 from troupe_engine.checkpoints import state_changes
+from troupe_engine.commands import module_command
 from troupe_engine.patches.signatures import IN_EVERY_VERSION, find_mismatches
 from troupe_engine.speedups.registry import SPEEDUPS
 from troupe_engine.versions.installed import NEWEST_TESTED, OLDEST
@@ -33,17 +33,18 @@ SourceFileLoader.exec_module = exec_module
 
 
 def start_server(folder, module, change):
-    """Starts the engine with that change to Ansible, and returns its first message and its log."""
+    """Starts the engine with that change to Ansible, and returns "ready" or its problem, and its log."""
     (folder / "sitecustomize.py").write_text(CHANGER.format(module=module, change=change))
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    argv = [sys.executable, "-m", "troupe_engine.process.server", str(theirs.fileno())]
+    argv = [*module_command(), "troupe_engine.process.server", str(theirs.fileno())]
     env = {"PYTHONPATH": str(folder), "HOME": str(folder), "LC_ALL": "C.UTF-8"}
-    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "pass_fds": [theirs.fileno()], "text": True}
-    with subprocess.Popen(argv, env=env, cwd=folder, **options) as server, ours:
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(argv, env=env, cwd=folder, pass_fds=[theirs.fileno()], **options) as server, ours:
         theirs.close()
-        greeting = ours.recv(65536).decode()
+        is_ready = ours.recv(65536)
         ours.close()
-        return greeting, server.stderr.read()
+        problem, logged = server.communicate()
+        return "ready" if is_ready else problem.strip(), logged
 
 
 def test_the_engine_does_not_start_if_a_method_that_results_depend_on_has_changed(tmp_path):

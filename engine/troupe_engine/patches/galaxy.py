@@ -1,6 +1,6 @@
 """Runs `ansible-galaxy install` for a project's requirements, without downloading what is already there.
 
-Usage: `python -m troupe_engine.patches.galaxy TARGET PINS FILE FOLDER...`
+`main` takes the arguments TARGET, PINS, FILE and any number of FOLDERs.
 
 This installs what the requirements FILE lists into TARGET. A role or collection counts as installed if the project, one
 of the playbook FOLDERs or the container image has it. Plain ansible-galaxy looks for a role only where it would install
@@ -8,7 +8,6 @@ it. PINS is a JSON file of exact versions to install; see `galaxy_lock`.
 """
 
 import os
-import sys
 from typing import Any
 
 from troupe_engine.patches.galaxy_lock import record_lock
@@ -55,7 +54,3 @@ def main(target: str, pins: str, file: str, *beside: str) -> None:
 
     with record_lock(target, pins):
         ansible.cli.galaxy.main(["ansible-galaxy", "install", "-r", file])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

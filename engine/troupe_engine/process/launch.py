@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from troupe_engine.acceleration import hooks as acceleration
 from troupe_engine.channel import Channel
+from troupe_engine.commands import ansible_playbook_path, module_command
 from troupe_engine.partial_runs.hooks import PartialRunHooks
 from troupe_engine.patches import run_setup, wrappers
 from troupe_engine.process.supervisor import REPORT_FD, execute
@@ -33,17 +34,18 @@ def _startup_variables(env: dict[str, str]) -> dict[str, str]:
 
 
 def start(request: Request, speedups: list[str]) -> NoReturn:
+    argv = [ansible_playbook_path(), *request["argv"][1:]]
     if _startup_variables(request["env"]) != _startup_variables(dict(os.environ)):
         arguments_fd = os.memfd_create("request", 0)
-        os.write(arguments_fd, json.dumps([request["argv"], request["playbook"], speedups]).encode())
+        os.write(arguments_fd, json.dumps([argv, request["playbook"], speedups]).encode())
         os.lseek(arguments_fd, 0, os.SEEK_SET)
         os.set_inheritable(REPORT_FD, True)
-        execute([sys.executable, "-P", "-m", __name__, str(arguments_fd)], request["env"])
+        execute([*module_command(), __name__, str(arguments_fd)], request["env"])
     os.environ.clear()
     os.environ.update(request["env"])
     time.tzset()
     tempfile.tempdir = None
-    run(request["argv"], request["playbook"], speedups)
+    run(argv, request["playbook"], speedups)
 
 
 def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoReturn:
@@ -56,7 +58,7 @@ def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoRet
         setattr(sys, f"__{name}__", stream)
     if "collector" in speedups:
         gc.disable()  # Importing makes many objects and no garbage.
-    from ansible.cli.playbook import main  # This import reads ansible.cfg.
+    from ansible.cli.playbook import main as ansible_playbook  # This import reads ansible.cfg.
 
     if "collector" in speedups:
         gc.freeze()
@@ -70,7 +72,7 @@ def run(argv: list[str], options: PlaybookOptions, speedups: list[str]) -> NoRet
         acceleration.install()
     main_pid = os.getpid()
     try:
-        main(argv)
+        ansible_playbook(argv)
     except SystemExit as system_exit:
         # Ansible's forked workers exit through here too.
         if os.getpid() != main_pid or not isinstance(system_exit.code, int):
@@ -90,7 +92,8 @@ def _release_plugins() -> None:
     wrappers.remove_all()
 
 
-if __name__ == "__main__":
-    with open(int(sys.argv[1])) as arguments_file:
+def main(arguments_fd: str) -> None:
+    """Continues `start` in the fresh interpreter."""
+    with open(int(arguments_fd)) as arguments_file:
         arguments = json.load(arguments_file)
     run(*arguments)

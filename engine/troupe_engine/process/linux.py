@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import os
+import select
 import signal
 from collections.abc import Collection
+from pathlib import Path
 
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
@@ -71,3 +73,24 @@ class ChildSignal:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.close(self._read)
         os.close(self._write)
+
+
+def kill_process_tree(children: ChildSignal) -> None:
+    """Kills descendants until none is left."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            children.clear()
+            reap()
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # This raises once no child is left.
+            kill_descendants()
+            select.select([children], [], [], 0.1)
+
+
+def memory_limit() -> int:
+    """Returns the machine's memory, or the cgroup's limit if that is lower."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    group = Path("/proc/self/cgroup").read_text().splitlines()[-1].rpartition(":")[2]
+    for name in (f"{group}/memory.max", "memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(f"/sys/fs/cgroup/{name}").read_text()))
+    return min(limits)

@@ -47,7 +47,7 @@ def supervise(control: socket.socket, output: int, report: int) -> Request:
     os.close(output)
     os.close(report)
     exit_status = _wait_for_end(child, request, control, children, received)
-    _kill_process_tree(children)
+    linux.kill_process_tree(children)
     _report_and_exit(control, exit_status)
 
 
@@ -81,17 +81,6 @@ def _wait_for_end(
             if not more:
                 return Exit(cause="stopped", code=0)
             received += more
-
-
-def _kill_process_tree(children: linux.ChildSignal) -> None:
-    """Kills descendants until none is left."""
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            children.clear()
-            linux.reap()
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # This raises once no child is left.
-            linux.kill_descendants()
-            select.select([children], [], [], 0.1)
 
 
 def _report_and_exit(control: socket.socket, exit_status: Exit) -> NoReturn:

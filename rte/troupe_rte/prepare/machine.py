@@ -7,12 +7,12 @@ import os
 import pwd
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 from troupe_core.runtime.errors import SettingError
 from troupe_engine.protocol import SandboxRules
+from troupe_rte.install_engine import CACHE, WORKSPACES
 from troupe_rte.settings import RteSettings
 
 LOCK_WAIT_SECONDS = 10
@@ -34,9 +34,8 @@ class Machine:
         library = None if account else next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
         self.user, self.uses_nss_wrapper = account or "troupe", library is not None
         self.env |= {"LD_PRELOAD": str(library)} if library else {}
-        self.memory = settings.rte_memory or _memory_limit()
         own = settings.rte_state_dir / str(settings.port)
-        self.workspaces, self.cache, self.engine_home = own / "w", own / "cache", own / "engine"
+        self.workspaces, self.cache, self.engine_home = own / WORKSPACES, own / CACHE, own / "engine"
         self.spool = own / "spool-v1"
         try:
             own.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -45,8 +44,10 @@ class Machine:
                 raise SettingError(f"RTE_STATE_DIR: {own} belongs to another user")
             self.lock = _lock(own / "lock")
             for folder in (self.workspaces, self.cache, self.engine_home):
-                remove_tree(folder)
-                folder.mkdir()
+                # The engine's container has these folders mounted, and would not see new ones of the same name.
+                for path in [*folder.glob("*")] if settings.rte_engine_dir else [folder]:
+                    remove_tree(path)
+                folder.mkdir(exist_ok=True)
             self.spool.mkdir(exist_ok=True)
         except OSError as error:
             raise SettingError(f"RTE_STATE_DIR: cannot use {own}: {error.strerror}") from None
@@ -59,13 +60,14 @@ class Machine:
     def confinement(self, own: list[Path], shared: list[Path]) -> SandboxRules:
         """Returns the sandbox rules for a process that may write to the folders `own` and read the folders `shared`.
 
-        The rest of the state directory and the RTE's TLS key are hidden from that process.
+        The rest of the state directory, the engine's socket folder and the RTE's TLS key are hidden from that process.
         """
         settings = self.settings
         # A mounted Secret's files are symlinks into a sibling folder that is replaced when the Secret changes, so hide
         # the whole mount.
         keys = [settings.tls_key_file.absolute()] if settings.tls_key_file else []
         hidden = [settings.rte_state_dir, *(key.parent if key.is_symlink() else key for key in keys)]
+        hidden += [settings.rte_engine_dir] if settings.rte_engine_dir else []
         return SandboxRules(
             hidden=[str(path.resolve()) for path in hidden],
             read_only=[str(settings.ansible_path.resolve())] if settings.ansible_path else [],
@@ -96,19 +98,9 @@ def _playbook_env(settings: RteSettings) -> dict[str, str]:
         if name.upper() not in own and any(fnmatch.fnmatchcase(name, wanted) for wanted in passed)
     }
     # A playbook that calls `ansible` must find this installation first. Ansible also requires a UTF-8 locale.
-    path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
+    path = os.pathsep.join((os.path.dirname(settings.ansible_python), env.get("PATH", os.defpath)))
     utf8 = any("utf" in env.get(name, "").lower() for name in ("LC_ALL", "LANG"))
     return env | {"PATH": path} | ({} if utf8 else {"LC_ALL": "C.UTF-8"})
-
-
-def _memory_limit() -> int:
-    """Returns the machine's memory, or the cgroup's limit if that is lower."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    group = Path("/proc/self/cgroup").read_text().splitlines()[-1].rpartition(":")[2]
-    for name in (f"{group}/memory.max", "memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(f"/sys/fs/cgroup/{name}").read_text()))
-    return min(limits)
 
 
 def remove_tree(root: Path) -> None:

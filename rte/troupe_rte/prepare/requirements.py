@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import re
-import sys
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -22,6 +21,7 @@ from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.nesting import TooComplexError, load_yaml
 from troupe_engine.patches.galaxy_lock import LOCK_FILE
 from troupe_rte.prepare.errors import ToolError
+from troupe_rte.prepare.git_bridge import provide_git
 from troupe_rte.prepare.layout import Layout
 from troupe_rte.prepare.sources import Downloads, require_inside_project
 from troupe_rte.prepare.workspace import Workspace, WriteLine, in_thread
@@ -150,14 +150,14 @@ async def _install(
     for kind in ("roles", "collections"):
         (target / kind).mkdir(parents=True)
     env = {"ANSIBLE_NOCOLOR": "1", "ANSIBLE_LOG_PATH": os.devnull, "ANSIBLE_LOCAL_TEMP": space.env["TMPDIR"]}
-    env["ANSIBLE_CONFIG"] = str(settings.parent / space.env.get("ANSIBLE_CONFIG", settings.name))
+    named = (space.sidecar["env"] | space.env if space.sidecar else space.env).get("ANSIBLE_CONFIG", settings.name)
+    env["ANSIBLE_CONFIG"] = str(settings.parent / named)
     pins_file = space.write("pins.json", json.dumps(pins))
-    for file in files:
-        paths = target, pins_file, file.path, *layout.playbook_folders
-        try:
-            await space.run_tool(
-                sys.executable, "-P", "-m", "troupe_engine.patches.galaxy", *paths, cwd=file.base, env=env
-            )
-        except ToolError as error:
-            raise PermanentError(Reason.REQUIREMENTS_ERROR, f"cannot install {file.name}: {error}") from None
+    async with provide_git(space) as git_env:
+        for file in files:
+            paths = target, pins_file, file.path, *layout.playbook_folders
+            try:
+                await space.run_engine_module("troupe_engine.patches.galaxy", *paths, cwd=file.base, env=env | git_env)
+            except ToolError as error:
+                raise PermanentError(Reason.REQUIREMENTS_ERROR, f"cannot install {file.name}: {error}") from None
     return target

@@ -10,14 +10,16 @@ import contextlib
 import os
 import re
 import secrets
+import shutil
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from troupe_core.protocol.inputs import Data
+from troupe_engine.commands import module_command
 from troupe_engine.protocol import Request, now
-from troupe_rte.engine_client import Engine
+from troupe_rte.engine_client import Engine, SupervisedProcess
 from troupe_rte.prepare.errors import SourceTooLargeError, ToolError
 from troupe_rte.prepare.machine import Machine, remove_tree
 
@@ -25,6 +27,9 @@ TOOL_SECONDS = 900
 MAX_TOOL_OUTPUT_BYTES = 2**20
 # A URL in a requirements file may contain a password, which must not appear in an error message.
 URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}@")
+# The values that the RTE has for these variables would be wrong in another image.
+IMAGE_SPECIFIC = re.compile(r"PATH|LD_PRELOAD|LANG|LC_ALL")
+PROXY = re.compile(r"(?i).*_proxy")
 T = TypeVar("T")
 WriteLine = Callable[[str], Awaitable[None]]
 """A function that adds a line to the run's output."""
@@ -53,9 +58,13 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 class Workspace:
-    """The folder `root`, and the environment for processes that work in it."""
+    """The folder `root`, and the environment for processes that work in it.
 
-    def __init__(self, machine: Machine, engine: Engine, root: Path) -> None:
+    The engine may be in another container, with other programs and another environment than the RTE's. `env` and
+    `find_program` are for the RTE's container in a workspace that is `for_downloads`, and otherwise for the engine's.
+    """
+
+    def __init__(self, machine: Machine, engine: Engine, root: Path, *, for_downloads: bool = False) -> None:
         self.machine, self.engine, self.root = machine, engine, root
         self.home, self.project = root / "home", root / "project"
         self.directory = self.project
@@ -64,13 +73,30 @@ class Workspace:
         self.shared: list[Path] = []
         for folder in (self.home, root / "tmp"):
             folder.mkdir()
-        self.env = machine.env | {"HOME": str(self.home), "TMPDIR": str(root / "tmp")}
-        self.env |= dict.fromkeys(("USER", "LOGNAME"), machine.user)
-        # The uid has no entry in /etc/passwd, and ssh needs one.
+        private = {"HOME": str(self.home), "TMPDIR": str(root / "tmp")}
+        self._rte_env = machine.env | private | dict.fromkeys(("USER", "LOGNAME"), machine.user)
+        # The uid has no entry in /etc/passwd, and ssh needs one. The engine's container has that file replaced.
         if machine.uses_nss_wrapper:
             account = f"{machine.user}:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh\n"
-            self.env["NSS_WRAPPER_PASSWD"] = str(self.write("passwd", account + Path("/etc/passwd").read_text()))
-            self.env["NSS_WRAPPER_GROUP"] = "/etc/group"
+            self._rte_env["NSS_WRAPPER_PASSWD"] = str(self.write("passwd", account + Path("/etc/passwd").read_text()))
+            self._rte_env["NSS_WRAPPER_GROUP"] = "/etc/group"
+        self.sidecar = engine.greeting if machine.settings.rte_engine_dir else None
+        """Describes the engine's container, if it has one of its own."""
+        self._engine_env = self._rte_env
+        if self.sidecar:
+            passed = {name: value for name, value in machine.env.items() if not IMAGE_SPECIFIC.fullmatch(name)}
+            self._engine_env = self.sidecar["env"] | passed | private
+            # git needs the proxy that the image names as much as ansible-galaxy does.
+            self._rte_env |= {name: value for name, value in self._engine_env.items() if PROXY.fullmatch(name)}
+        self._is_for_sidecar = bool(self.sidecar) and not for_downloads
+        self.env = dict(self._rte_env if for_downloads else self._engine_env)
+
+    def find_program(self, name: str) -> str | None:
+        """Returns the path of the real ssh or sshpass for the processes that get `env`."""
+        if self.sidecar and self._is_for_sidecar:
+            return self.sidecar["programs"][name]
+        outside = (folder for folder in os.get_exec_path(self.env) if not folder.startswith(f"{self.root}/"))
+        return shutil.which(name, path=os.pathsep.join(outside))
 
     def write(self, name: str | Path, content: str | bytes, mode: int = 0o600) -> Path:
         path = self.root / name
@@ -89,16 +115,30 @@ class Workspace:
         )
 
     async def run_tool(self, *argv: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str:
-        """Runs a helper program such as git in the sandbox, and returns its output. Raises ToolError if it fails."""
+        """Runs a helper such as git in the RTE's container, and returns its output. Raises ToolError if it fails."""
+        request = self.request(argv, cwd or self.root, env)
+        if self._is_for_sidecar:
+            request["env"] = self._rte_env | (env or {})
+        return await self._run_to_end(self.engine.start_helper, request)
+
+    async def run_engine_module(self, module: str, *arguments: str | Path, cwd: Path, env: dict[str, str]) -> str:
+        """Like `run_tool`, but calls the `main` of a module that needs Ansible, so it runs where the engine does."""
+        command = self.sidecar["command"] if self.sidecar else module_command(self.machine.settings.ansible_python)
+        request = self.request([*command, module, *arguments], cwd, env)
+        if self.sidecar and not self._is_for_sidecar:
+            added = {name: value for name, value in self.env.items() if self._rte_env.get(name) != value}
+            request["env"] = self._engine_env | added | {"PATH": self._engine_env["PATH"]} | env
+        return await self._run_to_end(self.engine.start, request)
+
+    async def _run_to_end(self, start: Callable[[Request], Awaitable[SupervisedProcess]], request: Request) -> str:
         output = bytearray()
 
         async def collect(chunk: bytes) -> None:
             output.extend(chunk)
             del output[:-MAX_TOOL_OUTPUT_BYTES]
 
-        request = self.request(argv, cwd or self.root, env)
         request.update({"deadline": now() + TOOL_SECONDS, "max_file_bytes": self.machine.settings.rte_source_size})
-        exit_status = await (await self.engine.start(request)).wait(collect)
+        exit_status = await (await start(request)).wait(collect)
         text = decode_text(bytes(output))
         if exit_status["cause"] == "deadline":
             raise ToolError(f"the program took more than {TOOL_SECONDS} seconds")
@@ -111,13 +151,13 @@ class Workspace:
 
 
 @contextlib.asynccontextmanager
-async def open_workspace(machine: Machine, engine: Engine) -> AsyncIterator[Workspace]:
+async def open_workspace(machine: Machine, engine: Engine, *, for_downloads: bool = False) -> AsyncIterator[Workspace]:
     """Yields a new workspace, and removes it afterwards."""
     # The name is short because SSH control sockets live inside, and a socket's path is limited in length.
     while (root := machine.workspaces / secrets.token_hex(2)).exists():
         pass
     root.mkdir(mode=0o700)
     try:
-        yield Workspace(machine, engine, root)
+        yield Workspace(machine, engine, root, for_downloads=for_downloads)
     finally:
         await in_thread(lambda: remove_tree(root))

@@ -41,7 +41,7 @@ def create_application(worker: Worker, token: str, metrics: CollectorRegistry) -
 
     async def ready(_: web.Request) -> web.Response:
         # A replica without a free slot stays ready, because it must still answer status and cancel requests for Jobs.
-        if worker.refusal in ("draining", "starting"):
+        if worker.refusal not in (None, "full"):
             raise web.HTTPServiceUnavailable(text=worker.refusal)
         return web.Response(text="ok")
 
@@ -49,7 +49,7 @@ def create_application(worker: Worker, token: str, metrics: CollectorRegistry) -
         return metrics_response(metrics)
 
     async def health(_: web.Request) -> web.Response:
-        identity = worker.identity.model_dump(include={"id", "version", "ansible", "sandbox", "max_jobs"})
+        identity = worker.identity.model_dump(include={"id", "version", "ansible", "python", "sandbox", "max_jobs"})
         return web.json_response(identity | {"running": len(worker.runs), "draining": worker.draining})
 
     app = create_authenticated_application(token)

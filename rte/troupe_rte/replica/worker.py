@@ -7,7 +7,6 @@ database abandons its runs. After SIGTERM the worker drains: it claims no more, 
 import asyncio
 import contextlib
 from collections import deque
-from importlib.metadata import version
 from uuid import UUID, uuid4
 
 from troupe_core import VERSION
@@ -15,7 +14,6 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.protocol.link import RUNS_REMEMBERED, Assignment, Claim, Heartbeat, StartedRun
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import in_background, log, repeat, report_failure, wait_for_event
-from troupe_engine.process import sandbox
 from troupe_engine.protocol import now
 from troupe_rte.output import outcome
 from troupe_rte.output.spool import RunSpool, Spool
@@ -43,16 +41,18 @@ class Worker:
             incarnation=uuid4(),
             id=settings.replica_id,
             max_jobs=settings.rte_max_jobs,
-            memory=resources.machine.memory,
+            memory=0,
             lease_seconds=settings.rte_lease_seconds,
             version=VERSION,
-            ansible=version("ansible-core"),
-            sandbox=f"landlock-{sandbox.abi()}" if sandbox.abi() else "none",
+            ansible="",
+            sandbox="none",
         )
         self._relay_client = RelayClient(self._link, self.identity.incarnation)
         self._fetch_requests = SourceFetcher(resources, self._relay_client)
         self.beat_now = asyncio.Event()
         self.stop_requested = asyncio.Event()
+        self.engine_known = asyncio.Event()
+        """Is set once the engine has become ready, or has said why it cannot."""
         self.superseded = False
         self._accepted: bool | None = None
         """Whether the latest heartbeat was accepted. It is None until one has reached the database."""
@@ -77,11 +77,28 @@ class Worker:
         """The reason why the replica cannot take a run now, or None if it can."""
         if self.draining:
             return "draining"
+        if error := self._resources.engine.error:
+            return error
         if 0 < self._settings.rte_max_jobs <= len(self.runs) or self.spool.full:
             return "full"
         # A refusal also makes the pod unready, so the socket modes never report "starting". An operator dials an
         # inbound RTE only once its pod is ready, and an outbound RTE may wait for hours until its Runner is approved.
         return "starting" if self._settings.rte_mode == "database" and self._accepted is None else None
+
+    def on_engine_change(self) -> None:
+        """Report the engine's new state with a heartbeat. If the engine was lost, so were the runs."""
+        engine = self._resources.engine
+        found: dict[str, object] = {"engine_error": engine.error}
+        if engine.error:
+            for run in self.runs.values():
+                run.stop(outcome.abandoned(Reason.PROCESS_KILLED, "the engine's container stopped during the run"))
+        elif greeting := engine.greeting:
+            log.info("ansible-core %(ansible)s, Python %(python)s, sandbox %(sandbox)s", greeting)
+            found |= {"ansible": greeting["ansible"], "python": greeting["python"], "sandbox": greeting["sandbox"]}
+            found["memory"] = self._settings.rte_memory or greeting["memory"]
+        self.identity = self.identity.model_copy(update=found)
+        self.engine_known.set()
+        self.beat_now.set()
 
     async def serve(self) -> None:
         """Work until `stop_requested` is set, then drain, and tell the database that the replica is leaving."""
@@ -139,7 +156,7 @@ class Worker:
                 log.info("ready for runs" if reply.accepted else "waiting for a Runner with this URL and token")
             self._accepted = reply.accepted
             self._was_accepted |= reply.accepted
-        if reply.has_fetch_requests or self._fetch_requests.held:
+        if (reply.has_fetch_requests and not self._resources.engine.error) or self._fetch_requests.held:
             self._fetch_requests.poll_now.set()
         for run in self.runs.keys() & beat.held:
             if relay := self.runs[run].relay:

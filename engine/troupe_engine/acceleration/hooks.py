@@ -7,7 +7,6 @@ cannot be accelerated runs the usual way, and a note in the output says why.
 
 import contextlib
 import dataclasses
-import importlib.util
 import os
 import re
 import socket
@@ -20,6 +19,7 @@ from troupe_engine.patches.event_markers import print_note
 from troupe_engine.patches.plugin_names import short_name
 from troupe_engine.patches.signatures import Signatures, find_mismatches
 from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.acceleration import why_not_accelerated
 
 # These are the parameters that the patches expect. If the installed Ansible differs, nothing is accelerated.
 WRAPPED_METHODS: Signatures = {
@@ -45,8 +45,8 @@ PAYLOAD_ARCHIVE = re.compile(rb"(?<=zip_data=')([A-Za-z0-9+/=]+)")
 
 def install() -> None:
     _show_each_note_once()
-    if not importlib.util.find_spec("mitogen"):
-        _show_note("this RTE lacks Mitogen")
+    if obstacle := why_not_accelerated():
+        _show_note(obstacle)
     elif differences := find_mismatches(WRAPPED_METHODS):
         _show_note(f"this ansible-core is not supported ({differences[0]})")
     else:

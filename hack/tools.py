@@ -74,7 +74,7 @@ def is_emulated() -> bool:
     return (BIN / "kube-apiserver").exists() and "qemu" in (BIN / "kube-apiserver").read_text()
 
 
-async def _from_conda(package: str, subdir: str | None = None) -> Path | None:
+async def from_conda(package: str, subdir: str | None = None, folder: str | None = None) -> Path | None:
     import rattler
     from rattler.exceptions import SolverError
 
@@ -86,7 +86,7 @@ async def _from_conda(package: str, subdir: str | None = None) -> Path | None:
         )
     except SolverError:
         return None
-    prefix = TOOLS / f"conda-{package.partition('=')[0]}"
+    prefix = TOOLS / (folder or f"conda-{package.partition('=')[0]}")
     await rattler.install(records, prefix, cache_dir=TOOLS / "downloads", platform=target, show_progress=False)
     return prefix
 
@@ -121,10 +121,10 @@ def _install(name: str) -> list[str]:
     print(f"installing {name}", file=sys.stderr)
     if name in OTHERS:
         package, debian = OTHERS[name]
-        return [] if package and asyncio.run(_from_conda(package)) and find(name) else [debian]
+        return [] if package and asyncio.run(from_conda(package)) and find(name) else [debian]
     emulator = []
-    if not (prefix := asyncio.run(_from_conda(KUBERNETES[name]))) and platform.machine() != "x86_64":
-        prefix, emulator = asyncio.run(_from_conda(KUBERNETES[name], "linux-64")), QEMU
+    if not (prefix := asyncio.run(from_conda(KUBERNETES[name]))) and platform.machine() != "x86_64":
+        prefix, emulator = asyncio.run(from_conda(KUBERNETES[name], "linux-64")), QEMU
     if not prefix:
         sys.exit(f"conda-forge has no {KUBERNETES[name]} for this machine")
     (BIN / name).write_text(f'#!/bin/sh\nexec {shlex.join([*emulator, str(prefix / "bin" / name)])} "$@"\n')

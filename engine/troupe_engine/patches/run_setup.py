@@ -13,6 +13,7 @@ from typing import Any
 from troupe_engine.patches import fact_cache, galaxy, literal_inputs, read_only_caches, template_diffs, vault_errors
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import PlaybookOptions
+from troupe_engine.versions.errors import hide_excerpts
 
 
 def install(options: PlaybookOptions) -> None:
@@ -80,16 +81,13 @@ def _hide_input_file_excerpts(workspace: str) -> None:
 
     Ansible truncates the lines that it quotes, and a truncated secret would not be masked.
     """
-    from ansible._internal._errors._error_utils import SourceContext
+    checkouts = (f"{workspace}/project/", f"{workspace}/inventories/")
 
-    project = os.path.join(workspace, "project")
-    checkouts = (f"{project}/", f"{workspace}/inventories/")
+    def is_input(file: str) -> bool:
+        path = os.path.abspath(file)
+        return path.startswith(f"{workspace}/") and not f"{path}/".startswith(checkouts)
 
-    @around(SourceContext, "from_origin")
-    def _(quote: Wrapper, origin: Any) -> Any:
-        path = os.path.abspath(origin.path or project)
-        is_input = path.startswith(f"{workspace}/") and not f"{path}/".startswith(checkouts)
-        return SourceContext.error("it may hold secrets", origin) if is_input else quote(origin)
+    hide_excerpts(is_input)
 
 
 def _use_run_home_for_local_tasks() -> None:

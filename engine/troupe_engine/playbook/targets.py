@@ -19,6 +19,8 @@ from troupe_engine.patches.host_logins import CredentialMatcher
 from troupe_engine.playbook.outline import PlaybookOutline
 from troupe_engine.playbook.tasks import adds_hosts, to_text
 from troupe_engine.protocol import HostScope, PlaybookOptions, Targets
+from troupe_engine.versions.templating import evaluate
+from troupe_engine.versions.variables import cached_facts
 
 # Credentials do not decide which machine is reached, and they may be rotated while a Launch waits for its approval.
 CREDENTIAL = re.compile(r"_(pass|password|passphrase|token|secret|key|key_file|key_pem)$")
@@ -123,10 +125,8 @@ class TargetFinder:
             manager._extra_vars, manager._hostvars = extra_vars, hostvars
 
     def _connection_vars(self, host: Any, global_names: Collection[str]) -> list[tuple[str, str]]:
-        from ansible.template import Templar
-
-        variables, cache = self._outline.variables.get_vars(host=host), self._outline.variables._fact_cache
-        facts = cache.get(host.name) if cache.contains(host.name) else ()
+        variables = self._outline.variables.get_vars(host=host)
+        facts = cached_facts(self._outline.variables, host.name) or ()
         found = []
         for name in sorted(name for name in variables if str(name).startswith("ansible_")):
             if name in global_names or name in facts or CREDENTIAL.search(name):
@@ -135,7 +135,7 @@ class TargetFinder:
             # An address is often a template over another of the inventory's variables.
             if ("{{" in text or "{%" in text) and not RANDOM_TEMPLATE.search(text):
                 try:
-                    text = to_text(Templar(self._outline.loader, variables).template(variables[name]))
+                    text = to_text(evaluate(self._outline.loader, variables, variables[name]))
                 except Exception:  # If it needs facts, a lookup or an output, the template's text counts.
                     text = f"not evaluated: {text}"
             found.append((str(name), text.replace(self._options["workspace"], "")))

@@ -27,6 +27,7 @@ from troupe_engine.results.outputs import OutputSender
 from troupe_engine.results.run_tracker import RunTracker, check_host_limits
 from troupe_engine.results.task_tracker import TaskEventTracker
 from troupe_engine.versions.literals import as_literal
+from troupe_engine.versions.task_results import TaskResult
 
 
 class PlaybookHooks:
@@ -220,7 +221,8 @@ class PlaybookHooks:
             while len(results) != (1 if one_pass else max_passes) and (new := process(strategy, iterator, True)):
                 results += new
                 self._run.state.mask_outputs_if_no_log(new[0])
-                self._tasks.end_task(new[0].host, new[0].task)
+                result = TaskResult(new[0])
+                self._tasks.end_task(result.host, result.task)
             self._outputs.after_results()
             return results
 

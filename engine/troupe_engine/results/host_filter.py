@@ -9,8 +9,8 @@ from typing import Any
 
 from troupe_core.api.states import Reason
 from troupe_core.runtime.errors import PermanentError
-from troupe_engine.checkpoints.state_changes import added_host_name
 from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.variables import added_host_name
 
 
 class HostFilter:

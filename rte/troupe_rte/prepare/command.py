@@ -4,11 +4,9 @@ Passwords and variables go into files in the run's workspace, because other proc
 """
 
 import json
-import sys
 
 from troupe_core.api.job_spec import JobSpec
 from troupe_engine.protocol import PlaybookOptions, Request
-from troupe_rte.engine_client import ansible_program
 from troupe_rte.prepare import approval, inputs, inventories
 from troupe_rte.prepare.checkouts import Checkouts
 from troupe_rte.prepare.credentials import Credentials
@@ -16,9 +14,8 @@ from troupe_rte.prepare.layout import Layout
 from troupe_rte.prepare.stored_state import StoredState
 
 # This is the inventory of a Job that has neither an inventory nor a source.
-LOCALHOST_INVENTORY = {
-    "all": {"hosts": {"localhost": {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}}}
-}
+LOCALHOST = {"ansible_connection": "local", "ansible_python_interpreter": "{{ ansible_playbook_python }}"}
+LOCALHOST_INVENTORY = {"all": {"hosts": {"localhost": LOCALHOST}}}
 
 
 async def build_request(checkouts: Checkouts, layout: Layout, stored: StoredState) -> Request:
@@ -31,7 +28,7 @@ async def build_request(checkouts: Checkouts, layout: Layout, stored: StoredStat
     described = [inventories.describe(checkout, spec, credentials) for checkout in checkouts.inventories]
     inventory_paths = [*(path for one in described for path in one["sources"]), *inventories.own_paths(space, spec)]
     argv = [
-        ansible_program("ansible-playbook"),
+        "ansible-playbook",
         *credentials.arguments(),
         *(f"--extra-vars=@{path}" for path in inputs.write_vars(space, assignment, job_variables)),
         *(f"--inventory={path}" for path in inventory_paths),

@@ -70,7 +70,7 @@ class Downloads:
     @contextlib.asynccontextmanager
     async def workspace(self) -> AsyncIterator[Workspace]:
         """Yields a separate workspace for downloading, so that the playbook never sees the git credential."""
-        async with open_workspace(self._run_space.machine, self._run_space.engine) as space:
+        async with open_workspace(self._run_space.machine, self._run_space.engine, for_downloads=True) as space:
             if not self.relay:
                 space.env |= self._env
                 space.shared.append(self._run_space.root)

@@ -10,7 +10,6 @@ Each SSH Secret of a run gets a folder of its own with all of these, so that no 
 import os
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 from troupe_core.api.states import Reason
@@ -38,6 +37,7 @@ for argument do
 done
 exec "$program" -F "$folder/config" -o {control_path} "$@"
 """
+SSHPASS = Path(__file__).with_name("sshpass.sh").read_text()
 
 
 async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "") -> str | None:
@@ -47,6 +47,9 @@ async def set_up(space: Workspace, name: str | None, secret: Data, user: str = "
     """
     (space.home / ".ssh").mkdir(mode=0o700)
     key = await add_login(space, folder := login_folder(space), name, secret, user)
+    # Before 2.19, Ansible needs sshpass for SSH passwords, and not every image has it.
+    if not space.find_program("sshpass"):
+        space.write(folder / "bin/sshpass", SSHPASS, 0o700)
     space.env["PATH"] = f"{folder}/bin{os.pathsep}{space.env['PATH']}"
     return key
 
@@ -88,8 +91,7 @@ def _write_wrappers(space: Workspace, folder: Path) -> None:
     values = {"folder": shlex.quote(str(folder)), "control_path": shlex.quote(f'ControlPath="{folder}/%C"')}
     # This wrapper is for a project that sets its own ssh_executable, which it takes as its first argument.
     space.write(folder / "through", WRAPPER.format(program="$1; shift", **values), 0o700)
-    path = space.env["PATH"].removeprefix(f"{login_folder(space)}/bin{os.pathsep}")
-    if ssh := shutil.which("ssh", path=path):
+    if ssh := space.find_program("ssh"):
         wrapper = space.write(folder / "bin/ssh", WRAPPER.format(program=shlex.quote(ssh), **values), 0o700)
         for program in ("scp", "sftp"):
             command = shlex.join([os.path.join(os.path.dirname(ssh), program), "-S", str(wrapper)])

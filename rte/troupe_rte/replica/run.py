@@ -134,7 +134,7 @@ class Run:
         await checkouts.fetch()
         revision, inventories = checkouts.playbook.revision, checkouts.inventory_revisions
         if (revision or inventories) and not (assignment.revision or assignment.inventory_revisions):
-            await self._spool.record_revision(revision, shared.link)
+            await self._spool.record_revision(revision, shared.link, inventories)
         return checkouts
 
     async def _list_playbooks(self, space: Workspace) -> Outcome:

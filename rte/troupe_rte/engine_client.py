@@ -195,8 +195,3 @@ async def _send_request(channel: socket.socket, request: Request) -> SupervisedP
     with contextlib.suppress(ConnectionError):
         await asyncio.get_running_loop().sock_sendall(control, json.dumps(request).encode() + b"\n")
     return SupervisedProcess(control, output, report)
-
-
-def ansible_program(name: str) -> str:
-    """Returns the path of a command such as ansible-galaxy, from the same installation as this interpreter."""
-    return os.path.join(os.path.dirname(sys.executable), name)

@@ -145,7 +145,9 @@ class RunSpool:
         finally:
             self._spool.stalled -= 1
 
-    async def record_revision(self, revision: str | None, link: Link, inventories: dict[str, str] | None = None) -> None:
+    async def record_revision(
+        self, revision: str | None, link: Link, inventories: dict[str, str] | None = None
+    ) -> None:
         """Stores the run's git commits in the database and waits for that, so that a retry gets the same commits."""
         await self._append(link, 1, [], revision=revision, inventory_revisions=inventories or {})
 

@@ -160,7 +160,7 @@ class Worker:
             self._fetch_requests.poll_now.set()
         for run in self.runs.keys() & beat.held:
             if relay := self.runs[run].relay:
-                relay.poll_now.set()
+                relay.wake()
             if run in reply.stop:
                 # Either the Job was aborted, or the database has already ended the run and ignores this result.
                 self.runs[run].stop(outcome.ended(Phase.ABORTED, Reason.ABORTED, "the run was stopped"))

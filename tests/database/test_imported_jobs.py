@@ -56,7 +56,7 @@ def test_only_the_secret_fields_are_masked_when_an_injector_mixes_them_with_plai
     # arrived.
     shown = "{{ provider.values() | join(' ') }} {{ url }} {{ literal[0] }} {{ lookup('env', 'URL') }} {{ lookup('file', file) }}"
     tasks = say(shown), say(shown.replace(" }}", " | string | length }}"))
-    spec = imported.spec("deploy")["job"] | {"source": None, "playbook": playbook(*tasks)}
+    spec = imported.spec("deploy")["job"] | {"projectRef": None, "inventory": None, "playbook": playbook(*tasks)}
     job = harness.run(spec, inputs)
     masked, lengths = (json.loads(text) for text in re.findall('"msg": (".*")', job.log))
     expected = [

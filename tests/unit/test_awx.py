@@ -28,7 +28,7 @@ def test_config_as_code_is_imported_except_for_objects_with_unresolved_jinja(tmp
     job = restart["spec"]["job"]
     assert restart["metadata"]["namespace"] == "web-mail"
     assert restart["metadata"]["annotations"]["awx.troupe.run/name"] == "Restart | Web"
-    assert job["source"]["git"] == {
+    assert imported.spec(job["projectRef"]["name"], "Project")["source"]["git"] == {
         "url": "git@git.example:ops.git",
         "ref": "main",
         "secretRef": {"name": "playbooks-git"},
@@ -37,7 +37,7 @@ def test_config_as_code_is_imported_except_for_objects_with_unresolved_jinja(tmp
     assert yaml.safe_load(job["varsYaml"]).items() >= {"greeting": "{{ inventory_hostname }}", "answer": "no"}.items()
     assert [(one["name"], one.get("as")) for one in restart["spec"]["parameters"]] == [
         ("service", None),
-        ("limit", "hosts"),
+        ("limit", "limit"),
         ("ref", "ref"),
     ]
     assert imported.named("Secret")["tickets-env"]["stringData"] == {"TICKET_WORD": f"{FILL_IN}(word)"}
@@ -137,9 +137,8 @@ def test_no_secret_is_written_wherever_it_is_in_the_input(tmp_path):
     )
     assert imported.named("Template").keys() == {"deploy", "deploy-nightly", "flow", "flow-a"}
     spec = imported.spec("deploy")
-    assert {"name": "password_file", "default": "/etc/x"} in spec["parameters"] and spec["job"]["source"]["git"][
-        "url"
-    ] == "https://git.example/ops.git"
+    assert {"name": "password_file", "default": "/etc/x"} in spec["parameters"]
+    assert imported.spec("playbooks", "Project")["source"]["git"]["url"] == "https://git.example/ops.git"
     assert [(one["type"], one["optional"]) for one in spec["parameters"][:2]] == [("secret", True)] * 2
     assert all(FILL_IN in str(secret["stringData"]) for secret in imported.each("Secret"))
 
@@ -244,8 +243,7 @@ def test_each_type_of_survey_question_keeps_its_limits_and_its_default(tmp_path)
         ([workflow("Flow", node("a", "Fine"), node("a", "Fine"))], "Flow", "two of its nodes have the identifier"),
         ([workflow("Flow", node("a", "Fine", condition_nodes=["b"]))], "Flow", "its edges `condition_nodes`"),
         ([workflow("Flow", node("a", "Gone"))], "Flow", "`Gone` is not in the files"),
-        ([template(project=key("project", "Playbooks", "Others"))], "Deploy", "`Playbooks` is not in the files"),
-        ([template(inventory=None, ask_inventory_on_launch=True)], "Deploy", "one cannot be chosen at launch"),
+        ([template(inventory=None)], "Deploy", "it has no inventory"),
         ([template(forks="many")], "Deploy", "`forks` is not a whole number"),
         ([template(survey=[question("no-name")])], "Deploy", "Troupe would refuse it"),
         ([template(credentials=[awx.credential("Mine", "Unknown")])], "Deploy", "`Mine` was not imported"),
@@ -277,7 +275,7 @@ def test_filled_in_stubs_of_missing_objects_can_be_imported_with_the_input(tmp_p
     login = awx.credential("Login", "Machine")
     first = Import(tmp_path / "a", lone := {"job_templates": [template(credentials=[login])]})
     stubs = first.files["drafts/missing.yml.draft"]
-    assert not Import(tmp_path / "b", lone, stubs).each("Template")
+    assert first.each("Template") and not Import(tmp_path / "b", lone, stubs).each("Template")
     filled = stubs.replace("scm_url: ''", "scm_url: https://git.example/x").replace("{{ a_host }}", "web1")
     imported = Import(tmp_path / "c", lone, filled)
     assert imported.spec("deploy")["job"]["credentials"] == {"sshSecretRef": {"name": "login"}}

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from troupe_cli.awx.jinja import JinjaResolver
+from troupe_cli.awx.jinja import JinjaResolver, Unresolved
 from troupe_cli.awx.objects import AwxObject, AwxRef, Fields, quoted
 from troupe_cli.awx.yaml_io import Unsafe, map_strings, parse
 from troupe_cli.errors import CommandError
@@ -117,6 +117,7 @@ class Catalog:
         """The references that `find` could not resolve, as an ordered set. The report offers a stub for each."""
         self._counts: Counter[str] = Counter()
         self._items: dict[tuple[str, ...], AwxObject] = {}
+        self._made_up: dict[tuple[str, ...], AwxObject] = {}
         self._by_name: defaultdict[tuple[str, str], list[AwxObject]] = defaultdict(list)
         given = {key: value for one in self.documents for key, value in one.items()}
         # Files may give one variable different values, as in a folder with a file for each environment. Only Ansible's
@@ -243,6 +244,14 @@ class Catalog:
         if len(kinds) == 1:
             self.missing[kinds[0], ref] = None
         return f"{what} is not in the files"
+
+    def find_by_name(self, kind: str, ref: AwxRef, referrer: AwxObject) -> AwxObject | str:
+        """Like `find`, but for a kind that manifests refer to by name. If the files lack the object, it is made up."""
+        found = self.find(kind, ref, referrer)
+        if not isinstance(found, str) or self.candidates([kind], ref, referrer) or isinstance(ref.name, Unresolved):
+            return found
+        made_up = AwxObject(kind, ref.name, ref.organization or referrer.organization, {}, is_missing=True)
+        return self._made_up.setdefault(made_up.key, made_up)
 
     def _group_by_parent(self, kind: str) -> dict[AwxObject, list[AwxObject]]:
         """Group the objects of a kind by their parent: their inventory, or for a schedule what it launches.

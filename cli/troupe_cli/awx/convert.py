@@ -5,13 +5,14 @@ from troupe_cli.awx.catalog import Catalog, is_absent
 from troupe_cli.awx.jinja import Unresolved
 from troupe_cli.awx.objects import AwxObject, ReportNotes
 from troupe_cli.awx.output import ImportOutput
+from troupe_cli.awx.pools import CONTROL_PLANE, DEFAULT_ENVIRONMENTS
 from troupe_cli.awx.roles import RoleConverter
 from troupe_cli.awx.templates import TemplateConverter
 from troupe_cli.awx.workflows import WorkflowConverter
 
 # The report gives these reasons for objects that got neither a manifest nor any other note.
 WITHOUT_MANIFEST = {
-    "execution_environment": "a pool has one image; derive yours from Troupe's, with these collections and libraries",
+    "execution_environment": "no pool has its image: it comes with AWX, and no template needs a pool for it",
     "instance_group": "its equivalent is a Runner, which the chart's value `runners` creates",
     "application": "programs use Kubernetes' own accounts, or a Template's `Token` webhook",
     "credential_input_source": "the field that it looks up has a placeholder in the credential's Secret",
@@ -28,10 +29,12 @@ def convert(catalog: Catalog, namespace: str | None, group_prefix: str) -> Impor
     """Convert the whole catalog. With a `namespace`, everything goes there, and else into one for each organisation."""
     out = ImportOutput(catalog, namespace)
     templates = TemplateConverter(out)
-    # Reserve these names first. On a clash, a Template derived for a step or a schedule then gets the suffix.
+    # Reserve these names first. On a clash, a Template for a step or a copy in another namespace then gets the suffix.
     launchable = [*catalog.each("job_template", "workflow_job_template")]
     for item in launchable:
         templates.name_for(item, None)
+    for item in catalog.each("project", "inventory"):
+        out.name_of(item.kind.capitalize(), out.namespace_of(item), item)
     for item in launchable:
         templates.convert(item) if item.kind == "job_template" else WorkflowConverter(templates, item).convert()
     for target, its_schedules in catalog.children("schedule").items():
@@ -55,7 +58,7 @@ def convert(catalog: Catalog, namespace: str | None, group_prefix: str) -> Impor
 def _convert_unused(templates: TemplateConverter) -> None:
     """Convert the objects that no template uses. The others have been converted along with their templates."""
     out, jobs = templates.out, templates.jobs
-    for kind in ("project", "inventory", "credential", "notification_template"):
+    for kind in ("project", "inventory", "credential", "execution_environment", "notification_template"):
         for item in [one for one in out.catalog.each(kind) if not (one.notes.results or one.errors)]:
             namespace = out.namespace_of(item)
             if kind == "project":
@@ -64,6 +67,9 @@ def _convert_unused(templates: TemplateConverter) -> None:
                 jobs.inventories.convert(item, namespace)
             elif kind == "credential":
                 jobs.credentials.convert(item, namespace)
+            elif kind == "execution_environment":
+                if not item.name.startswith((*DEFAULT_ENVIRONMENTS, CONTROL_PLANE)):
+                    jobs.pools.convert(item, namespace)
             elif label := templates.notifications.convert(item, namespace, ("Failed", "Aborted")):
                 item.notes.add_todo(f'the label `{label}: "true"` on the Templates to notify about; none uses it yet')
 
@@ -71,7 +77,7 @@ def _convert_unused(templates: TemplateConverter) -> None:
 def _add_namespaces(out: ImportOutput, *, is_chosen: bool) -> None:
     """Add a Namespace for each organisation, unless it goes to `default` or to the namespace that the user chose."""
     known = {item.name: item for item in out.catalog.each("organization")}
-    used = {namespace for _, namespace, _ in out.manifests}
+    used = {namespace for _, namespace, _ in out.manifests} | {pool["namespace"] for pool in out.pools.values()}
     for name in sorted({*known, *filter(None, (item.organization for item in out.catalog.items))}):
         item, namespace = known.get(name) or AwxObject("organization", name, None, {}), out.namespace_for(name)
         if is_chosen or namespace == "default":

@@ -4,6 +4,7 @@ Machine, Vault and Source Control credentials have Secret formats of their own i
 by following its injectors, so that a playbook finds the same variables and files as in AWX.
 """
 
+import re
 from functools import cache, cached_property
 
 from troupe_cli.awx.credential_types import BUILT_IN_TYPES, NOT_FOR_JOBS, SECRET_STORE
@@ -22,7 +23,18 @@ LOGIN_KEYS = {
     "username": "username",
     "ssh_key_data": "ssh-privatekey",
     "ssh_key_unlock": "passphrase",
+    "ssh_public_key_data": "ssh-certificate",
     "password": "password",
+}
+# For a credential that the files lack, config as code gives only the name. These words in it suggest its type.
+TYPES_BY_WORD = {
+    r"machine|ssh": MACHINE,
+    r"(?<!key.)(?<!hashicorp.)vault": VAULT,
+    r"aws|amazon": "Amazon Web Services",
+    r"azure": "Microsoft Azure Resource Manager",
+    r"gce|gcp|google": "Google Compute Engine",
+    r"vmware|vcenter": "VMware vCenter",
+    r"satellite": "Red Hat Satellite 6",
 }
 KNOWN_HOSTS = placeholder("what ssh-keyscan prints for the hosts")
 
@@ -30,6 +42,11 @@ KNOWN_HOSTS = placeholder("what ssh-keyscan prints for the hosts")
 def type_of(credential: AwxObject) -> str:
     """Return the name of a credential's type, such as "Machine"."""
     return (credential.ref("credential_type") or AwxRef("")).name
+
+
+def _guess_type(name: str) -> str | None:
+    found = (kind for word, kind in TYPES_BY_WORD.items() if re.search(rf"(?i)(?<![a-z])({word})(?![a-z])", name))
+    return next(found, None)
 
 
 class CredentialConverter:
@@ -41,19 +58,28 @@ class CredentialConverter:
         self._stub = cache(self._make_stub)
 
     def _make_stub(self, ref: AwxRef) -> AwxObject:
-        """Make up a credential that the files refer to but do not contain. An export's reference gives its type."""
-        item = AwxObject("credential", ref.name, ref.organization, {"credential_type": ref.within})
-        needed = {MACHINE: "username ssh_key_data", SOURCE_CONTROL: "username password"}.get(ref.within or "", "")
+        """Make up a credential that the files refer to but do not contain. An export's reference gives its type.
+
+        A guessed type is safe, because no Job starts before someone has filled in the credential's Secret.
+        """
+        kind = ref.within or _guess_type(ref.name)
+        item = AwxObject("credential", ref.name, ref.organization, {"credential_type": kind}, is_missing=True)
+        needed = {MACHINE: "username ssh_key_data", SOURCE_CONTROL: "username password"}.get(kind or "", "")
         item.fields["inputs"] = {name: placeholder(name) for name in needed.split()}
-        item.notes.warn("it is not in the files, so only its type is known; add the keys that it lacks")
+        if ref.within:
+            item.notes.warn("it is not in the files, so only its type is known; add the keys that it lacks")
+        else:
+            guess = f"its name suggests the type {quoted(kind)}" if kind else "it is taken to set environment variables"
+            item.notes.warn(f"it is not in the files, and {guess}; if that is wrong, fill in its stub and import again")
         self._out.catalog.items.append(item)
         return item
 
     def find(self, ref: AwxRef, referrer: AwxObject) -> AwxObject | str:
-        """Return the credential that `ref` means, a stub if only its type is known, or a message that says why not."""
+        """Return the credential that `ref` means, a stub if the files lack it, or a message that says why not."""
         if ref.within and not self._out.catalog.candidates(["credential"], ref, referrer):
             return self._stub(ref)
-        return self._out.catalog.find("credential", ref, referrer)
+        found = self._out.catalog.find_by_name("credential", ref, referrer)
+        return found if isinstance(found, str) or not found.is_missing else self._stub(ref)
 
     @cached_property
     def _external_fields(self) -> set[tuple[str, str]]:
@@ -95,6 +121,10 @@ class CredentialConverter:
             self.field_values(credential)
             secret = self._out.add_secret(namespace, credential, "", {"password": placeholder("vault_password")})
             return JobInputs(credentials={"vaultSecretRefs": [secret]})
+        if credential.is_missing and not kind:
+            data = {"NAME": placeholder("one key for each environment variable that the credential sets")}
+            secret = self._out.add_secret(namespace, credential, "env", data)
+            return JobInputs(references=[("envFrom", {"secretRef": secret})])
         if custom:
             return self._convert_custom(credential, custom[0], namespace)
         if kind in BUILT_IN_TYPES:
@@ -121,8 +151,6 @@ class CredentialConverter:
             credential.notes.warn("it has neither a key nor a password; if AWX looks one up, add it to the Secret")
         else:
             login["known_hosts"] = KNOWN_HOSTS
-        if "ssh_public_key_data" in given:
-            credential.add_error("it has a signed SSH certificate, which Troupe's SSH Secret does not take")
         # AWX logs in as root if the credential names no user.
         login = {"username": "root"} | login
         inputs.credentials["sshSecretRef"] = self._out.add_secret(namespace, credential, "", login)

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from troupe_cli.awx import report
-from troupe_cli.awx.output import AWX, ImportOutput
+from troupe_cli.awx.output import ImportOutput
 from troupe_cli.awx.yaml_io import dump
 from troupe_cli.errors import CommandError
+from troupe_core.api.awx import NAME_ANNOTATION
 
 # `--replace` applies only to these. `secrets/` is never overwritten, since the user fills it in.
-REPLACEABLE = ("manifests", "drafts", "report.md")
+REPLACEABLE = ("manifests", "drafts", "report.md", report.VALUES_FILE)
+VALUES_HEADING = "# Values for Troupe's Helm chart, with a pool for each of AWX's execution environments.\n"
 
 
 def render_files(out: ImportOutput) -> dict[str, str]:
@@ -17,6 +19,8 @@ def render_files(out: ImportOutput) -> dict[str, str]:
     for manifest in out.manifests.values():
         heading = "".join(f"# Not ready: {' '.join(out.detector.mask(text).split())}\n" for text in manifest.blockers)
         files[manifest.path] = f"{heading}---\n{dump(manifest.body)}"
+    if out.pools:
+        files[report.VALUES_FILE] = VALUES_HEADING + out.detector.mask(dump({"runners": out.pools}))
     if any(name.startswith("secrets/") for name in files):
         files["secrets/.gitignore"] = "*\n"
     return files | ({report.MISSING_FILE: text} if (text := report.build_stubs(out)) else {})
@@ -24,7 +28,8 @@ def render_files(out: ImportOutput) -> dict[str, str]:
 
 def _is_imported(path: Path, folder: Path) -> bool:
     """Return whether an earlier import wrote this file. Its manifests carry an annotation with their AWX name."""
-    return path == folder / report.MISSING_FILE or f"{AWX}/name:".encode() in path.read_bytes()
+    marks = f"{NAME_ANNOTATION}:", VALUES_HEADING
+    return path == folder / report.MISSING_FILE or any(mark.encode() in path.read_bytes() for mark in marks)
 
 
 def write_files(files: dict[str, str], folder: Path, *, replace: bool) -> list[str]:

@@ -1,7 +1,10 @@
-"""Converts an AWX inventory into a ConfigMap of inventory files, which all the Templates that use it share.
+"""Converts an AWX inventory into an Inventory, with a ConfigMap for its files.
 
 One file has the static hosts and groups, and each cloud source becomes the configuration file of an inventory plugin.
 AWX syncs a source ahead of time and stores the hosts. In Troupe, every Job runs the plugin itself.
+
+An Inventory has one git source and one environment. An AWX inventory whose sources need more becomes several
+Inventories, which its Templates name in order.
 """
 
 from dataclasses import dataclass, field
@@ -11,10 +14,13 @@ from typing import Any
 from troupe_cli.awx.credentials import CredentialConverter
 from troupe_cli.awx.job_inputs import JobInputs, SecretExtractor, files_path
 from troupe_cli.awx.objects import AwxObject, Fields, quoted
-from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder, slug
+from troupe_cli.awx.output import ImportOutput, drop_empty, id_annotation, placeholder, slug
+from troupe_cli.awx.pools import PoolChooser
+from troupe_cli.awx.projects import ProjectConverter
+from troupe_cli.awx.static_hosts import build_group_all
 from troupe_cli.awx.yaml_io import dump
 from troupe_core import FILL_IN
-from troupe_core.values.phrases import counted
+from troupe_core.api.resource import Body
 
 # This is the inventory plugin for each kind of AWX source.
 PLUGINS = {
@@ -28,133 +34,175 @@ PLUGINS = {
     "insights": "redhatinsights.insights.insights",
     "terraform": "cloud.terraform.terraform_state",
     "openshift_virtualization": "kubevirt.core.kubevirt",
+    "constructed": "ansible.builtin.constructed",
 }
 HOSTS_FILE = "hosts.yml"
-# AWX gives this description to every host that a source has imported.
-IMPORTED_DESCRIPTION = "imported"
 
 
 @dataclass
-class ConvertedInventory:
-    """What a Job needs in order to use a converted inventory."""
+class InventoryFiles:
+    """Files that one Inventory can read, in order, and what reading them needs."""
 
-    inputs: JobInputs = field(default_factory=JobInputs)
     paths: list[str] = field(default_factory=list)
-    """The inventory's files, for ANSIBLE_INVENTORY."""
-    projects: list[AwxObject] = field(default_factory=list)
-    """The AWX projects that hold some of those files."""
+    project_ref: Body | None = None
+    inputs: JobInputs = field(default_factory=JobInputs)
+
+    def fits_with(self, other: "InventoryFiles") -> bool:
+        """Return whether the two need neither different projects nor different values of an environment variable."""
+        owners, env = self.inputs.env_owners, self.inputs.env
+        return (
+            (not (self.project_ref and other.project_ref) or self.project_ref == other.project_ref)
+            and all(owners.get(name, owner) is owner for name, owner in other.inputs.env_owners.items())
+            and all(env.get(name, value) == value for name, value in other.inputs.env.items())
+        )
+
+
+def _merge_neighbours(parts: list[InventoryFiles]) -> list[InventoryFiles]:
+    merged: list[InventoryFiles] = []
+    for part in parts:
+        if not (merged and merged[-1].fits_with(part)):
+            merged.append(InventoryFiles())
+        merged[-1].paths += part.paths
+        merged[-1].project_ref = merged[-1].project_ref or part.project_ref
+        merged[-1].inputs.add(part.inputs)
+    return merged
+
+
+def _as_config_map_file(config_map: str, key: str) -> InventoryFiles:
+    inputs = JobInputs(references=[("filesFrom", {"configMapRef": {"name": config_map}})])
+    return InventoryFiles([files_path(config_map, key)], inputs=inputs)
 
 
 class InventoryConverter:
     """Converts each inventory once for every namespace that uses it."""
 
-    def __init__(self, out: ImportOutput, credentials: CredentialConverter) -> None:
-        self._out, self._credentials = out, credentials
+    def __init__(
+        self, out: ImportOutput, credentials: CredentialConverter, projects: ProjectConverter, pools: PoolChooser
+    ) -> None:
+        self._out, self._credentials, self._projects, self._pools = out, credentials, projects, pools
         self.convert = cache(self._convert)
+        self._convert_files = cache(self._convert_own_files)
 
-    def _children(self, kind: str, inventory: AwxObject) -> list[AwxObject]:
-        return self._out.catalog.children(kind).get(inventory, [])
+    def _convert(self, item: AwxObject, namespace: str) -> list[str]:
+        """Add the Inventories for `item`, and return their names in the order in which Ansible must read them."""
+        name = self._out.name_of("Inventory", namespace, item)
+        if item.is_missing:
+            return [name]
+        kind, sources = item.text("kind"), self._sources(item)
+        if kind not in ("", "constructed"):
+            item.used_fields.add("host_filter")
+            item.add_error(f"it is a {kind} inventory; make it a constructed one, or use groups and a `limit`")
+        inputs = self._convert_inputs(item, namespace) if kind == "constructed" else []
+        parts = _merge_neighbours([*inputs, *self._convert_files(item, namespace)])
+        limit = next(filter(None, (one.text("limit") for one in sources if kind == "constructed")), "")
+        if limit and parts[1:]:
+            item.add_error("it has a limit, and its inputs need several projects or credentials for the same cloud")
+        names = [
+            self._out.name("Inventory", namespace, (item.key, place), f"{item.name} part {place}")
+            for place in range(1, len(parts))
+        ]
+        runner = self._pools.choose_for_inventory(item, sources, namespace)
+        for its_name, part in zip((*names, name), parts, strict=True):
+            spec = {"projectRef": part.project_ref, "paths": part.paths, "limit": limit, **part.inputs.to_fields()}
+            annotations = id_annotation(item) if its_name == name else {}
+            spec = drop_empty(spec | {"runnerRef": runner})
+            self._out.add_part("Inventory", namespace, its_name, item, annotations=annotations, spec=spec)
+        return [*names, name]
 
-    def _convert(self, item: AwxObject, namespace: str) -> ConvertedInventory:
-        result, sources = ConvertedInventory(), self._children("inventory_source", item)
-        if kind := item.text("kind"):
-            item.used_fields |= {"host_filter", "input_inventories", "source_vars", "limit"}
-            item.add_error(
-                f"it is a {kind} inventory, which AWX computes from others; use groups and a Template's `limit`"
-            )
-        extractor = SecretExtractor(self._out, item, namespace)
-        static = dump({"all": self._build_static(item, extractor, has_sources=bool(sources))})
-        result.inputs.add(extractor.finish())
-        files: dict[str, str] = {}
-        for source in sources:
-            self._add_source(source, namespace, result, files)
-            if source.errors:
-                item.add_error(f"its source {quoted(source.name)} was not imported")
+    def _sources(self, item: AwxObject) -> list[AwxObject]:
+        """Return the inventory's sources. A constructed inventory may give the fields of its one source itself."""
+        sources = self._out.catalog.children("inventory_source").get(item, [])
+        if item.text("kind") != "constructed":
+            return sources
+        fields = {name: item.raw(name) for name in ("source_vars", "limit")}
+        source = next(iter(sources), AwxObject("inventory_source", item.name, None, {}, errors=item.errors))
+        source.fields = fields | drop_empty(source.fields) | {"source": "constructed"}
+        return [source]
+
+    def _convert_inputs(self, item: AwxObject, namespace: str) -> list[InventoryFiles]:
+        """Return the files of a constructed inventory's input inventories, which Ansible reads before its own."""
+        parts = []
+        if not (refs := item.refs("input_inventories")):
+            item.add_error("the files do not name its `input_inventories`; add them as config as code")
+        for ref in refs:
+            found = self._out.catalog.find("inventory", ref, item)
+            if isinstance(found, str) or found.text("kind"):
+                item.add_error(found if isinstance(found, str) else f"its input, {found.title}, is computed itself")
+                continue
+            self.convert(found, namespace)
+            parts += self._convert_files(found, namespace)
+            if found.errors:
+                item.add_error(f"its input, {found.title}, was not imported")
+        return parts
+
+    def _convert_own_files(self, item: AwxObject, namespace: str) -> list[InventoryFiles]:
+        """Add the inventory's ConfigMap, and return its static file followed by the files of its sources."""
+        sources, extractor = self._sources(item), SecretExtractor(self._out, item, namespace)
         suffix = "" if "inventory" in slug(item.name) else "inventory"
-        config_map = self._out.add_config_map(namespace, item, suffix, {HOSTS_FILE: static} | files)
-        result.inputs.references.append(("filesFrom", {"configMapRef": config_map}))
-        result.paths[:0] = [files_path(config_map["name"], key) for key in (HOSTS_FILE, *files)]
-        return result
+        config_map = self._out.config_map_name(namespace, item, suffix)
+        files, parts = dict[str, str](), []
+        if (group := build_group_all(self._out.catalog, item, extractor, has_sources=bool(sources))) or not sources:
+            files[HOSTS_FILE] = dump({"all": group})
+            parts.append(_as_config_map_file(config_map, HOSTS_FILE))
+            parts[0].inputs.add(extractor.finish())
+        for source in sources:
+            parts.append(self._convert_source(source, namespace, config_map, files))
+            if source.errors and source.errors is not item.errors:
+                item.add_error(f"its source {quoted(source.name)} was not imported")
+        if files:
+            self._out.add_config_map(namespace, item, suffix, files)
+        return parts
 
-    def _build_static(self, item: AwxObject, extractor: SecretExtractor, *, has_sources: bool) -> Fields:
-        """Return the group `all` of a YAML inventory, with the hosts and groups that AWX has stored."""
-        hosts, groups = self._children("host", item), self._children("group", item)
-        live = _select_hosts(item, hosts, has_sources=has_sources)
-        members: dict[str, dict[str, None]] = {group.name: {} for group in groups}
-        for host in live:
-            for ref in host.refs("groups"):
-                members.setdefault(ref.name, {})[host.name] = None
-        known, entries = {one.name for one in hosts}, dict[str, Fields]()
-        selected = {one.name for one in live}
-        for group in groups:
-            for ref in group.refs("hosts"):
-                if ref.name in selected:
-                    members[group.name][ref.name] = None
-                elif ref.name not in known and not has_sources:
-                    item.add_error(f"the host {quoted(ref.name)} of its group {quoted(group.name)} is not in the files")
-            children = dict.fromkeys(ref.name for ref in group.refs("children"))
-            variables = extractor.extract(group.mapping("variables"), (group.name,))
-            entries[group.name] = {"vars": variables, "children": children}
-        group_all = {
-            "vars": extractor.extract(item.mapping("variables")) | entries.pop("all", {}).get("vars", {}),
-            "hosts": {host.name: extractor.extract(host.mapping("variables"), (host.name,)) or None for host in live},
-            "children": {
-                name: drop_empty(entries.get(name, {}) | {"hosts": its_hosts}) or None
-                for name, its_hosts in members.items()
-                if name != "all"
-            },
-        }
-        # Hosts and groups have no entries of their own in the report, so their errors go to the inventory's.
-        for part in (*hosts, *groups):
-            part.has_report_entry = False
-            part.report_unresolved("name", part.name)
-            if "[" in part.name:
-                part.add_error("Ansible would read its name as a range of hosts")
-            item.errors |= {f"{part.title}: {error}": None for error in part.errors}
-        item.notes.add_result(f"{counted(len(live), 'host')} and {counted(len(groups), 'group')}")
-        return drop_empty(group_all)
-
-    def _add_source(self, source: AwxObject, namespace: str, result: ConvertedInventory, files: dict[str, str]) -> None:
-        """Add an inventory source to `result`.
-
-        A plugin's file goes into `files`, or into a Secret if it has a secret.
-        """
+    def _convert_source(
+        self, source: AwxObject, namespace: str, config_map: str, files: dict[str, str]
+    ) -> InventoryFiles:
+        """Convert an inventory source. A plugin's file goes into `files`, which is the content of `config_map`."""
         kind, settings = source.text("source") or "scm", source.mapping("source_vars")
-        for name in ("host_filter", "enabled_var", "limit"):
+        for name in ("host_filter", "enabled_var", *(["limit"] if kind != "constructed" else [])):
             if source.text(name):
                 source.used_fields.add("enabled_value")
                 source.add_error(f"AWX filters its hosts by `{name}`; use the plugin's own filters instead")
-        if ref := source.ref("credential"):
-            if isinstance(credential := self._credentials.find(ref, source), str) or credential.errors:
-                source.add_error(credential if isinstance(credential, str) else f"{credential.title} was not imported")
-            else:
-                inputs = self._credentials.convert(credential, namespace)
-                owners = {one for name, one in result.inputs.env_owners.items() if name in inputs.env_owners}
-                if clash := owners - {credential}:
-                    source.add_error(f"its credential and {clash.pop().title} of another source set the same variables")
-                result.inputs.add(inputs)
-                source.notes.warn("playbooks that use the inventory can read its credential")
-        how = "at the commit that the Job runs" if kind == "scm" else "itself"
-        source.notes.warn(f"each Job reads it {how}, and keeps nothing from an earlier sync")
+        source.notes.warn("each Job reads it itself, and keeps nothing from an earlier sync")
+        part, settings = InventoryFiles(), self._replace_secrets(source, settings)
         if kind == "scm":
-            self._add_project_source(source, settings, result)
-        elif kind not in PLUGINS:
-            source.add_error(f"there is no inventory plugin for its kind, {quoted(kind)}")
+            part = self._convert_project_source(source, namespace, settings)
+        elif kind in PLUGINS:
+            part = self._convert_plugin(source, namespace, {"plugin": PLUGINS[kind]} | settings, config_map, files)
         else:
-            plugin = str(settings.get("plugin") or PLUGINS[kind])
-            # A plugin only accepts a file whose name ends in the plugin's own, as in `prod.aws_ec2.yml`.
-            key = f"{slug(source.name)}.{slug(plugin.rpartition('.')[2]).replace('-', '_')}.yml"
-            key = key if key not in files else f"{len(files)}-{key}"
-            text = dump({"plugin": plugin} | self._replace_secrets(source, settings))
-            if FILL_IN in text:
-                secret = self._out.add_secret(namespace, source, "source", {key: text})
-                result.inputs.references.append(("filesFrom", {"secretRef": secret}))
-                result.paths.append(files_path(secret["name"], key))
-            else:
-                files[key] = text
-                source.notes.add_result(f"the file `{key}` of its inventory's ConfigMap")
-            collection = quoted(plugin.rpartition(".")[0])
-            source.notes.add_todo(f"the collection {collection} and its libraries, in the pool's image")
+            source.add_error(f"there is no inventory plugin for its kind, {quoted(kind)}")
+        part.inputs.add(self._convert_credential(source, namespace))
+        return part
+
+    def _convert_credential(self, source: AwxObject, namespace: str) -> JobInputs:
+        """Return the environment and files of the source's credential. AWX gives a source no extra variables."""
+        if not (ref := source.ref("credential")):
+            return JobInputs()
+        if isinstance(credential := self._credentials.find(ref, source), str):
+            source.add_error(credential)
+            return JobInputs()
+        inputs = self._credentials.convert(credential, namespace)
+        if credential.errors:
+            source.add_error(f"{credential.title} was not imported")
+        references = [one for one in inputs.references if one[0] != "varsFrom"]
+        return JobInputs(env=inputs.env, references=references, env_owners=inputs.env_owners)
+
+    def _convert_plugin(
+        self, source: AwxObject, namespace: str, settings: Fields, config_map: str, files: dict[str, str]
+    ) -> InventoryFiles:
+        """Put an inventory plugin's file into `files`, or into a Secret if it has a secret."""
+        collection, _, plugin = str(settings["plugin"]).rpartition(".")
+        if collection not in ("", "ansible.builtin"):
+            source.notes.add_todo(f"the collection {quoted(collection)} and its libraries, in the pool's image")
+        # A plugin only accepts a file whose name ends in the plugin's own, as in `prod.aws_ec2.yml`.
+        key = f"{slug(source.name)}.{slug(plugin).replace('-', '_')}.yml"
+        key = key if key not in files else f"{len(files)}-{key}"
+        if FILL_IN in (text := dump(settings)):
+            secret = self._out.add_secret(namespace, source, "source", {key: text})
+            inputs = JobInputs(references=[("filesFrom", {"secretRef": secret})])
+            return InventoryFiles([files_path(secret["name"], key)], inputs=inputs)
+        files[key] = text
+        source.notes.add_result(f"the file `{key}` of its inventory's ConfigMap")
+        return _as_config_map_file(config_map, key)
 
     def _replace_secrets(self, source: AwxObject, value: Any, name: str = "") -> Any:
         """Return a source's settings with a placeholder for each secret.
@@ -170,48 +218,23 @@ class InventoryConverter:
         source.report_unresolved("source_vars", value)
         return value
 
-    def _add_project_source(self, source: AwxObject, settings: Fields, result: ConvertedInventory) -> None:
-        """Add a source of the kind `scm`, which is an inventory file in a git project."""
+    def _convert_project_source(self, source: AwxObject, namespace: str, settings: Fields) -> InventoryFiles:
+        """Convert a source of the kind `scm`, which is an inventory file in a git project."""
         ref, path = source.ref("source_project"), source.text("source_path").strip("/") or "."
-        project = self._out.catalog.find("project", ref, source) if ref else "it names no project"
+        project = self._out.catalog.find_by_name("project", ref, source) if ref else "it names no project"
         if isinstance(project, str):
             source.add_error(project)
-            return
-        if source.text("scm_branch") not in ("", project.text("scm_branch")) or "," in path:
-            source.add_error("it has a branch of its own, or a comma in its path")
-        result.projects.append(project)
-        result.paths.append(path)
+            return InventoryFiles([path])
+        project_ref = self._projects.reference(project, namespace, source.text("scm_branch"), source.notes)
+        if project.errors:
+            source.add_error(f"{project.title} was not imported")
         # For this kind of source, AWX passes `source_vars` as environment variables.
-        settings = self._replace_secrets(source, settings)
         env = {str(name): str(value) for name, value in settings.items() if not isinstance(value, list | dict)}
-        if any(FILL_IN in value for value in env.values()):
-            source.add_error(
-                "its `source_vars` hold a secret; give it a credential in AWX, or the Templates an `envFrom`"
+        inputs = JobInputs(env={name: value for name, value in env.items() if FILL_IN not in value})
+        if secrets := {name: value for name, value in env.items() if FILL_IN in value}:
+            inputs.references.append(
+                ("envFrom", {"secretRef": self._out.add_secret(namespace, source, "env", secrets)})
             )
-        result.inputs.env |= env
-        source.notes.add_result(f"the path {quoted(path)} in the source of the Templates that use its inventory")
-
-
-def _select_hosts(inventory: AwxObject, hosts: list[AwxObject], *, has_sources: bool) -> list[AwxObject]:
-    """Return the hosts that belong in the static file, and note in the report why the others do not.
-
-    Disabled hosts are left out. So are those that a source once imported, since every Job asks the sources again.
-    """
-    imported = {one.name for one in hosts if one.free_text("description") == IMPORTED_DESCRIPTION}
-    disabled = {one.name for one in hosts if not one.flag("enabled", True)}
-    stale, notes = imported if has_sources else set(), inventory.notes
-    live = [one for one in hosts if one.name not in stale and one.name not in disabled]
-    if not (live or has_sources):
-        notes.add_todo("its hosts, or the sources that find them: the files have neither")
-    if not has_sources and imported - disabled:
-        notes.warn("some of its hosts come from a source that is not in the files, so they will not be updated")
-    if stale:
-        notes.warn(f"{counted(len(stale), 'host')} will come from its sources, without the edits made to them in AWX")
-    if disabled:
-        warning = "; if a source finds one, Jobs run on it" * has_sources
-        notes.warn(f"{counted(len(disabled), 'disabled host')} left out{warning}")
-    if disabled & stale:
-        inventory.add_error(
-            "its sources find hosts that are disabled in AWX, and Jobs would run on them; filter them out"
-        )
-    return live
+            inputs.env_owners = dict.fromkeys(secrets, source)
+        source.notes.add_result(f"the path {quoted(path)} of the Project `{project_ref['name']}`, in its Inventory")
+        return InventoryFiles([path], project_ref, inputs)

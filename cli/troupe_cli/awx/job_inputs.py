@@ -14,10 +14,12 @@ from troupe_cli.awx.secret_names import holds_secret
 from troupe_cli.awx.yaml_io import JINJA, Unsafe, Vaulted
 from troupe_core.api.resource import Body
 
+REFERENCE_FIELDS = ("varsFrom", "envFrom", "filesFrom")
+
 
 @dataclass
 class JobInputs:
-    """What a credential, an inventory or a set of variables adds to a Job's spec."""
+    """What a credential or a set of variables adds to the spec of a Job or an Inventory."""
 
     env: dict[str, str] = field(default_factory=dict)
     variables: Fields = field(default_factory=dict)
@@ -37,6 +39,11 @@ class JobInputs:
         self.credentials |= other.credentials | ({"vaultSecretRefs": vaults} if vaults else {})
         self.env_owners |= other.env_owners
         self.injected |= other.injected
+
+    def to_fields(self) -> Body:
+        """Return the fields `varsFrom`, `envFrom`, `filesFrom` and `env`, which a Job and an Inventory both have."""
+        lists = {name: [one for field, one in self.references if field == name] for name in REFERENCE_FIELDS}
+        return lists | {"env": [{"name": name, "value": value} for name, value in self.env.items()]}
 
 
 def files_path(name: str, key: str) -> str:

@@ -4,17 +4,14 @@ from troupe_cli.awx.credentials import MACHINE, VAULT, CredentialConverter, type
 from troupe_cli.awx.inventories import InventoryConverter
 from troupe_cli.awx.job_inputs import JobInputs
 from troupe_cli.awx.objects import AwxObject, AwxRef, Fields, quoted
-from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder, slug
+from troupe_cli.awx.output import ImportOutput, drop_empty, note_if_missing, placeholder, slug
+from troupe_cli.awx.pools import PoolChooser
 from troupe_cli.awx.projects import ProjectConverter
 from troupe_cli.awx.surveys import prompted_fields
 from troupe_cli.awx.template_use import TemplateUse
 from troupe_cli.awx.yaml_io import Unsafe, dump
 from troupe_core.api.resource import Body
 
-# These instance groups and execution environments come with AWX, so they need no Runner or image of their own.
-DEFAULT_GROUPS = ("default", "controlplane", "tower")
-DEFAULT_IMAGES = ("AWX EE", "Default execution environment", "Control Plane Execution Environment")
-REFERENCE_FIELDS = ("varsFrom", "envFrom", "filesFrom")
 # `troupe_by` is the user who launched, or starts with `cronjob:` or `webhook:`.
 LAUNCH_TYPE = "{{ {'cronjob:': 'scheduled', 'webhook:': 'webhook'}.get(troupe_by[:8], 'manual') }}"
 
@@ -77,8 +74,8 @@ class JobSpecBuilder:
 
     def __init__(self, out: ImportOutput) -> None:
         self._out, self.credentials = out, CredentialConverter(out)
-        self.projects = ProjectConverter(out, self.credentials)
-        self.inventories = InventoryConverter(out, self.credentials)
+        self.projects, self.pools = ProjectConverter(out, self.credentials), PoolChooser(out)
+        self.inventories = InventoryConverter(out, self.credentials, self.projects, self.pools)
 
     def build(self, use: TemplateUse, inputs: JobInputs, variables: Fields, defaults: Fields | None = None) -> Body:
         """Return the Job's spec for one use of a job template, and add its blockers to the use's notes.
@@ -86,25 +83,28 @@ class JobSpecBuilder:
         In a workflow, the outputs of earlier steps override `defaults`, but not `variables`.
         """
         template = use.template
-        project, git = self._convert_source(use)
         self._add_credentials(use, inputs)
-        inventory = self._add_inventory(use, inputs, project, git)
+        # If the launcher chooses the inventory, neither its name nor the fact cache that goes with it is known here.
+        inventory = None if use.has_inventory_parameter else use.owner_of("inventory").ref("inventory")
+        if use.has_inventory_parameter:
+            facts = " and no cached facts" * template.flag("use_fact_cache")
+            use.notes.warn(f"since its inventory is chosen at launch, it gets no `awx_inventory_name`{facts}")
         inputs.env |= _ansible_settings(use)
         # The template's variables win over a credential's, as in AWX. As mere defaults they would lose.
         weak = {name: value for name, value in (defaults or {}).items() if name not in inputs.injected}
         over_injected = {name: value for name, value in (defaults or {}).items() if name not in weak}
         strong = inputs.variables | over_injected | variables
         spec = {
-            "source": {"git": git},
+            "projectRef": self._convert_project(use),
+            "inventory": self._convert_inventory(use),
             **_playbook_options(use),
             "factCache": template.flag("use_fact_cache") and inventory and slug(inventory.name),
             "locks": not template.flag("allow_simultaneous") and [self.template_name(template)],
             # In AWX, a play without hosts does not fail a workflow.
             "allowNoHosts": bool(use.workflow),
-            "runnerRef": self._choose_runner(use, project),
+            "runnerRef": self.pools.choose_for_job(use),
             "credentials": inputs.credentials,
-            **{name: [one for field, one in inputs.references if field == name] for name in REFERENCE_FIELDS},
-            "env": [{"name": name, "value": value} for name, value in inputs.env.items()],
+            **inputs.to_fields(),
             "templateVars": True,
             "defaultsYaml": weak and dump(weak),
             "varsYaml": dump(strong | _awx_variables(template, inventory, use.workflow)),
@@ -118,7 +118,7 @@ class JobSpecBuilder:
 
     def template_name(self, template: AwxObject) -> str:
         """Return the name of the Template that a job template or a workflow becomes."""
-        return self._out.name("Template", self._out.namespace_of(template), template.key, template.name)
+        return self._out.name_of("Template", self._out.namespace_of(template), template)
 
     def _require(self, use: TemplateUse, found: AwxObject | str) -> AwxObject | None:
         """Return the object that a lookup found. If the lookup gave a message instead, make that a blocker."""
@@ -131,18 +131,15 @@ class JobSpecBuilder:
         if item and item.errors:
             use.notes.add_blocker(f"{item.title} was not imported")
 
-    def _convert_source(self, use: TemplateUse) -> tuple[AwxObject | None, Body]:
-        """Return the job template's project, and the Job's `source.git`."""
-        ref, template = use.template.ref("project"), use.template
-        project = self._require(use, self._out.catalog.find("project", ref, template) if ref else "it has no project")
-        git = dict(self.projects.convert(project, use.namespace)) if project else {"url": placeholder("URL")}
+    def _convert_project(self, use: TemplateUse) -> Body:
+        """Return the Job's `projectRef`."""
+        ref, branch = use.template.ref("project"), use.owner_of("scm_branch").text("scm_branch")
+        found = self._out.catalog.find_by_name("project", ref, use.template) if ref else "it has no project"
+        if not (project := self._require(use, found)):
+            return {"name": placeholder("a Project")}
+        project_ref = self.projects.reference(project, use.namespace, branch, use.notes)
         self._block_on_errors(use, project)
-        if branch := use.owner_of("scm_branch").text("scm_branch"):
-            if not project or project.flag("allow_override"):
-                git["ref"] = branch
-            else:
-                use.notes.warn("as in AWX, `scm_branch` has no effect, since the project allows no other branch")
-        return project, git
+        return project_ref
 
     def _add_credentials(self, use: TemplateUse, inputs: JobInputs) -> None:
         chosen: dict[tuple[str, object], AwxObject] = {}
@@ -161,48 +158,15 @@ class JobSpecBuilder:
             if "credentials" in prompted_fields(use.template) and not use.overrides:
                 use.notes.add_todo("`credentials.sshSecretRef`, if users chose a machine credential at launch in AWX")
 
-    def _add_inventory(
-        self, use: TemplateUse, inputs: JobInputs, project: AwxObject | None, git: Body
-    ) -> AwxRef | None:
-        """Add the inventory's files and credentials to `inputs`, and return the reference to the inventory."""
-        ref = (owner := use.owner_of("inventory")).ref("inventory")
-        is_asked = "inventory" in prompted_fields(use.template)
-        message = "it has no inventory" + (", and one cannot be chosen at launch" if is_asked else "")
-        if not (item := self._require(use, self._out.catalog.find("inventory", ref, owner) if ref else message)):
-            inputs.env["ANSIBLE_INVENTORY"] = placeholder("a path in the project")
-            return ref
-        inventory = self.inventories.convert(item, use.namespace)
-        self._block_on_errors(use, item)
-        for other in inventory.projects if project else ():
-            other_git = self.projects.convert(other, use.namespace)
-            if (other_git["url"], other_git.get("ref")) != (git["url"], git.get("ref")):
-                use.notes.add_blocker(
-                    f"its inventory is in {other.title}, but a Job has one source; use a git submodule"
-                )
-        for name, credential in inventory.inputs.env_owners.items():
-            if (owner := inputs.env_owners.get(name, credential)) is not credential:
-                use.notes.add_blocker(f"{owner.title} sets variables that its inventory's credential sets too")
-        inputs.add(inventory.inputs)
-        inputs.env["ANSIBLE_INVENTORY"] = ",".join(inventory.paths)
-        return ref
-
-    def _choose_runner(self, use: TemplateUse, project: AwxObject | None) -> Body | None:
-        """Return the `runnerRef` for the job's instance group, and note a custom execution environment.
-
-        As in AWX, a template that sets neither inherits them from its inventory, project or organisation.
-        """
-        template, catalog = use.template, self._out.catalog
-        inherited_from = catalog.referenced("inventory", use.owner_of("inventory"))
-        inherited_from += catalog.candidates(
-            ["organization"], AwxRef(self._out.organization_of(template) or ""), template
-        )
-        images = [use.owner_of("execution_environment").ref("execution_environment")]
-        images += [one.ref("default_environment") for one in (project, *inherited_from) if one]
-        if (image := next(filter(None, images), None)) and not image.name.startswith(DEFAULT_IMAGES):
-            use.notes.add_todo(f"what it needs of the execution environment {quoted(image.name)}, in the pool's image")
-        groups = [one.ref("instance_groups") for one in (use.owner_of("instance_groups"), *inherited_from)]
-        if not (group := next(filter(None, groups), None)) or group.name in DEFAULT_GROUPS:
+    def _convert_inventory(self, use: TemplateUse) -> Body | None:
+        """Return the Job's `inventory`, or None if it has none but the one that the launcher must choose."""
+        owner = use.owner_of("inventory")
+        if not (ref := owner.ref("inventory")) and use.has_inventory_parameter:
             return None
-        name = slug(group.name, 24)
-        use.notes.add_todo(f"a Runner `{name}` in its namespace, for the instance group {quoted(group.name)}")
-        return {"name": name}
+        found = self._out.catalog.find_by_name("inventory", ref, owner) if ref else "it has no inventory"
+        if not (item := self._require(use, found)):
+            return {"refs": [{"name": placeholder("an Inventory")}]}
+        names = self.inventories.convert(item, use.namespace)
+        note_if_missing(use.notes, item, f"the Inventory `{names[-1]}`", use.namespace)
+        self._block_on_errors(use, item)
+        return {"refs": [{"name": name} for name in names]}

@@ -108,6 +108,8 @@ class AwxObject:
     used_fields: set[str] = field(default_factory=set)
     has_report_entry: bool = True
     """Whether the object has its own entry in the report. A part of another object, such as a host, has none."""
+    is_missing: bool = False
+    """The files refer to the object but do not contain it, so only its name is known."""
 
     @classmethod
     def of(cls, kind: str, given: Fields, *, is_export: bool) -> "AwxObject":

@@ -15,16 +15,17 @@ from troupe_cli.awx.catalog import LAUNCHABLE, Catalog
 from troupe_cli.awx.objects import AwxObject, ReportNotes, quoted
 from troupe_cli.awx.secret_detector import SecretDetector
 from troupe_cli.awx.yaml_io import map_strings
-from troupe_core import API_VERSION, FILL_IN, GROUP, USE_LABEL
+from troupe_core import API_VERSION, FILL_IN, USE_LABEL
+from troupe_core.api.awx import ID_ANNOTATION, NAME_ANNOTATION, ORGANIZATION_ANNOTATION
+from troupe_core.api.common import INT32
 from troupe_core.api.kinds import KINDS
 from troupe_core.api.resource import Body
 from troupe_core.values.phrases import some_of
 
-# This is the prefix of the annotations and labels that record where a manifest came from.
-AWX = f"awx.{GROUP}"
 NAME_CHARS = 50
 # etcd takes 1.5 MiB by default. The rest is left for the object's status.
 MAX_OBJECT_BYTES = 2**20
+PLURALS = {kind.kind: kind.plural for kind in KINDS}
 API_VERSIONS = dict.fromkeys((kind.kind for kind in KINDS), API_VERSION)
 API_VERSIONS |= dict.fromkeys(("Role", "RoleBinding"), "rbac.authorization.k8s.io/v1")
 
@@ -54,6 +55,18 @@ def placeholder(hint: str) -> str:
     return f"{FILL_IN}({hint})"
 
 
+def note_if_missing(notes: ReportNotes, item: AwxObject, manifest: str, namespace: str) -> None:
+    """Ask the user for the `manifest` of an object that the files refer to but do not contain."""
+    if item.is_missing:
+        notes.add_todo(f"{manifest} in `{namespace}`, since {item.title} is not in the files; Jobs wait for it")
+
+
+def id_annotation(item: AwxObject) -> dict[str, str]:
+    """Return the annotation that keeps the object's id in AWX's API, if the input has that id."""
+    number = item.number("id")
+    return {ID_ANNOTATION: str(number)} if 0 < number <= INT32 else {}
+
+
 def _first_difference(one: Any, other: Any) -> str:
     """Return the dotted path of the first field in which two nested dicts differ."""
     if not isinstance(one, dict) or not (keys := [key for key in one if key in other and one[key] != other[key]]):
@@ -78,7 +91,7 @@ class Manifest:
         if kind == "Namespace":
             place = f"{metadata['name']}/0-namespace"
         else:
-            place = f"{metadata['namespace']}/{kind.lower()}s/{metadata['name']}"
+            place = f"{metadata['namespace']}/{PLURALS.get(kind, f'{kind.lower()}s')}/{metadata['name']}"
         return f"drafts/{place}.yaml.draft" if self.blockers else f"manifests/{place}.yaml"
 
 
@@ -89,6 +102,8 @@ class ImportOutput:
         self.catalog, self.detector, self._only_namespace = catalog, SecretDetector(catalog), only_namespace
         self.manifests: dict[tuple[str, str, str], Manifest] = {}
         """The manifests by kind, namespace and name."""
+        self.pools: dict[str, Body] = {}
+        """The chart's value `runners`, with the pools for execution environments."""
         self._names: dict[Hashable, str] = {}
         self._taken: set[tuple[str, str, str]] = set()
         # Name the namespaces in a fixed order, so that a clash is always resolved in the same way.
@@ -123,18 +138,22 @@ class ImportOutput:
             if one.organization or (one.kind in owned and not one.parent)
         )
 
-    def name(self, kind: str, namespace: str, owner: Hashable, wanted: str) -> str:
+    def name(self, kind: str, namespace: str, owner: Hashable, wanted: str, max_length: int = NAME_CHARS) -> str:
         """Return a name like `wanted` that is unique for this kind and namespace.
 
         The same `owner` always gets the same name.
         """
         if (key := (kind, namespace, owner)) not in self._names:
-            name = slug(self.detector.mask(wanted))
+            name = slug(self.detector.mask(wanted), max_length)
             while (kind, namespace, name) in self._taken:
-                name = f"{name[:NAME_CHARS]}-{_digest((owner, name))}"
+                name = f"{name[: max_length - 7]}-{_digest((owner, name))}".replace("--", "-")
             self._names[key] = name
             self._taken.add((kind, namespace, name))
         return self._names[key]
+
+    def name_of(self, kind: str, namespace: str, item: AwxObject) -> str:
+        """Return the name of the manifest of this kind that `item` becomes."""
+        return self.name(kind, namespace, item.key, item.name)
 
     def add(
         self,
@@ -144,13 +163,15 @@ class ImportOutput:
         item: AwxObject,
         notes: ReportNotes,
         labels: Body | None = None,
+        annotations: Body | None = None,
         **parts: Any,
     ) -> None:
         """Add a manifest made from `item`, and record it in `notes`. `parts` are its top-level fields, such as `spec`.
 
         The manifest is a draft if `notes` has a blocker, if it contains a secret, or if it is too large.
         """
-        origin = {f"{AWX}/name": item.name} | ({f"{AWX}/organization": item.organization} if item.organization else {})
+        origin = drop_empty({NAME_ANNOTATION: item.name, ORGANIZATION_ANNOTATION: self.organization_of(item)})
+        origin |= annotations or {}
         metadata = drop_empty({"name": name, "namespace": namespace, "labels": labels})
         metadata["annotations"] = map_strings(origin, self.detector.mask)
         if (masked := map_strings(parts, self.detector.mask)) != parts and kind != "Secret":
@@ -184,13 +205,17 @@ class ImportOutput:
             item.notes.add_todo(f"{some_of(unfilled)} in {where}")
         return {"name": name}
 
-    def add_config_map(self, namespace: str, item: AwxObject, suffix: str, data: dict[str, str]) -> dict[str, str]:
-        """Add a ConfigMap for `item`, and return a reference to it.
+    def config_map_name(self, namespace: str, item: AwxObject, suffix: str) -> str:
+        return self.name("ConfigMap", namespace, (item.key, suffix), f"{item.name} {suffix}")
 
-        If it is a draft, whatever uses `item` is blocked.
-        """
-        name = self.name("ConfigMap", namespace, (item.key, suffix), f"{item.name} {suffix}")
-        self.add("ConfigMap", namespace, name, item, notes := ReportNotes(blockers=dict(item.errors)), data=data)
+    def add_config_map(self, namespace: str, item: AwxObject, suffix: str, data: dict[str, str]) -> dict[str, str]:
+        """Add a ConfigMap for `item`, and return a reference to it."""
+        name = self.config_map_name(namespace, item, suffix)
+        self.add_part("ConfigMap", namespace, name, item, data=data)
+        return {"name": name}
+
+    def add_part(self, kind: str, namespace: str, name: str, item: AwxObject, **parts: Any) -> None:
+        """Add a manifest for an object that templates use. If it is a draft, whatever uses `item` is blocked."""
+        self.add(kind, namespace, name, item, notes := ReportNotes(blockers=dict(item.errors)), **parts)
         item.notes.results |= notes.results
         item.errors |= notes.blockers
-        return {"name": name}

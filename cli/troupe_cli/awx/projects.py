@@ -1,11 +1,11 @@
-"""Converts an AWX project into a Job's `source.git`, with a Secret for its login."""
+"""Converts an AWX project into a Project, with a Secret for its login."""
 
 import re
 from functools import cache
 
 from troupe_cli.awx.credentials import KNOWN_HOSTS, SOURCE_CONTROL, CredentialConverter
-from troupe_cli.awx.objects import AwxObject
-from troupe_cli.awx.output import ImportOutput, drop_empty, placeholder
+from troupe_cli.awx.objects import AwxObject, ReportNotes
+from troupe_cli.awx.output import ImportOutput, drop_empty, note_if_missing, placeholder
 from troupe_core.api.resource import Body
 
 LOGIN_IN_URL = re.compile(r"(?i)(?<=://)(?P<user>[^/:@]*)(?P<password>:[^/]*)?@")
@@ -18,8 +18,26 @@ class ProjectConverter:
         self._out, self._credentials = out, credentials
         self.convert = cache(self._convert)
 
-    def _convert(self, project: AwxObject, namespace: str) -> Body:
-        """Return the `source.git` of the Jobs that use the project. What Troupe cannot do becomes its error."""
+    def reference(self, project: AwxObject, namespace: str, branch: str, notes: ReportNotes) -> Body:
+        """Return a `projectRef`. `branch` is the `scm_branch` of the object that `notes` is about."""
+        name = self.convert(project, namespace)
+        note_if_missing(notes, project, f"the Project `{name}`", namespace)
+        if branch and not (project.is_missing or project.flag("allow_override")):
+            notes.warn("as in AWX, `scm_branch` has no effect, since the project allows no other branch")
+            return {"name": name}
+        return drop_empty({"name": name, "ref": branch})
+
+    def _convert(self, project: AwxObject, namespace: str) -> str:
+        """Add the Project to the namespace, and return its name."""
+        name = self._out.name_of("Project", namespace, project)
+        if project.is_missing:
+            return name
+        spec = {"source": {"git": self._convert_source(project, namespace)}}
+        self._out.add_part("Project", namespace, name, project, spec=spec)
+        return name
+
+    def _convert_source(self, project: AwxObject, namespace: str) -> Body:
+        """Return the Project's `source.git`. What Troupe cannot do becomes the project's error."""
         kind, url = project.text("scm_type") or "manual", project.text("scm_url").strip()
         if kind != "git" or not url:
             problem = "a git project without a URL" if kind == "git" else f"of the type {kind}"
@@ -49,6 +67,4 @@ class ProjectConverter:
             login |= {"known_hosts": KNOWN_HOSTS}
         git: Body = {"url": url or placeholder("URL"), "ref": project.text("scm_branch")}
         git |= {"secretRef": self._out.add_secret(namespace, owner, suffix, login)} if login else {}
-        if not project.errors:
-            project.notes.add_result("the git source of the Templates that use it")
         return drop_empty(git)

@@ -13,6 +13,7 @@ from troupe_cli.awx.yaml_io import dump
 from troupe_core import FILL_IN
 
 MISSING_FILE = "drafts/missing.yml.draft"
+VALUES_FILE = "pool-values.yaml"
 STATES = IMPORTED, LEFT_OUT, NOT_IMPORTED = "Imported", "Left out", "Not imported"
 # For each kind of missing object: its list in config as code, and the fields that the user must fill in.
 STUBS: dict[str, tuple[str, Fields]] = {
@@ -20,6 +21,7 @@ STUBS: dict[str, tuple[str, Fields]] = {
     "inventory": ("controller_inventories", {"hosts": [{"name": "{{ a_host }}"}]}),
     "credential": ("controller_credentials", {"credential_type": "", "inputs": {}}),
     "credential_type": ("controller_credential_types", {"injectors": "{{ its_injectors }}"}),
+    "execution_environment": ("controller_execution_environments", {"image": ""}),
     "notification_template": ("controller_notifications", {"notification_type": "", "notification_configuration": {}}),
 }
 INTRODUCTION = f"""\
@@ -27,6 +29,7 @@ INTRODUCTION = f"""\
 
 1. Fix what is listed under "Not imported". Each file in `drafts/` says why it is not ready. kubectl skips those files.
 2. Give a pool to each of the namespaces {{namespaces}}, with the chart's value `runners.NAME.namespace`.
+   If there is a `{VALUES_FILE}`, pass it to Helm too, after step 3. It has the execution environments' pools.
 3. `kubectl apply --server-side -R -f manifests/`
 4. Replace each `{FILL_IN}(…)` in `secrets/`, or delete a key that is not used, and apply those. Keep them out of git.
    A Job waits while one of its Secrets is not filled in.
@@ -84,7 +87,7 @@ def build_report(out: ImportOutput) -> str:
     namespaces = ", ".join(map(quoted, sorted({namespace for _, namespace, _ in out.manifests if namespace})))
     lines += ["", INTRODUCTION.replace("{namespaces}", namespaces or "that you will use").rstrip()]
     if build_stubs(out):
-        advice = f"Export those too, or fill in a copy of `{MISSING_FILE}`."
+        advice = f"Import those too, from their own files or from a filled-in copy of `{MISSING_FILE}`."
         lines += ["", f"The files refer to objects that they do not contain. {advice}"]
     for state in (NOT_IMPORTED, IMPORTED, LEFT_OUT):
         if in_state := [item for item in items if state_of(item) == state]:

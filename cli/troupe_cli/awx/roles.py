@@ -5,10 +5,10 @@ report says so. `launch` and `approve` are Troupe's own verbs on a Template, whi
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
+from troupe_cli.awx.grants import AwxRole
 from troupe_cli.awx.objects import AwxObject, AwxRef, quoted
 from troupe_cli.awx.templates import TemplateConverter
 from troupe_core import GROUP
@@ -22,7 +22,7 @@ RBAC = "rbac.authorization.k8s.io"
 READ = ("get", "list", "watch")
 LAUNCHING = {"launches": [*READ, "create", "patch"]}
 APPROVING = {"launches": [*READ, "patch"]}
-EDITABLE = ("templates", "launches", "jobs", "cronjobs", "notifiers")
+EDITABLE = ("templates", "launches", "jobs", "cronjobs", "projects", "inventories", "notifiers")
 VIEWING = dict.fromkeys((*EDITABLE, "histories"), READ)
 EDITING = {plural: [*READ, "create", "update", "patch", "delete"] for plural in EDITABLE}
 # For each AWX role on a template: the verbs on that Template, and the rights on all of the namespace's Launches.
@@ -36,24 +36,6 @@ ORGANIZATION_ROLES: dict[str, Rights] = {
     "auditor": VIEWING,
     "admin": VIEWING | EDITING | {"templates": [*EDITING["templates"], "launch", "approve"]},
 }
-# These fields of a role in config as code name the role's target, an object of this kind.
-TARGETS = {"job_template": "job_template", "workflow": "workflow_job_template", "organization": "organization"}
-TARGETS |= {name: name for name in ("project", "inventory", "credential", "instance_group")} | {"target_team": "team"}
-
-
-class AwxRole(NamedTuple):
-    """One AWX role: the team or user `holder` has `role` on `target`, which is an object of this `kind`."""
-
-    holder: AwxObject
-    role: str
-    kind: str
-    target: AwxRef
-
-
-def _find_refs(entry: AwxObject, field: str, organization: str | None) -> list[AwxRef]:
-    """Return a role's references under `field` and its plural. `organization` applies to those that name none."""
-    refs = entry.refs(field) + entry.refs("inventories" if field == "inventory" else f"{field}s")
-    return [ref._replace(organization=ref.organization or organization) for ref in refs]
 
 
 class RoleConverter:
@@ -63,48 +45,13 @@ class RoleConverter:
         self._templates, self._out, self._group_prefix = templates, templates.out, group_prefix
         self._rules: defaultdict[tuple[AwxObject, str], Rules] = defaultdict(dict)
         self._shares_namespace = cache(self._out.shares_namespace)
-        self._made_up_holders: dict[tuple[str, str], AwxObject] = {}
 
     def convert(self) -> None:
-        for grant in [*self._find_grants()]:
+        for grant in self._templates.grants.roles:
             self._add_grant(grant)
         for (holder, namespace), rules in self._rules.items():
             if subject := self._subject(holder):
                 self._add_manifests(holder, namespace, subject, rules)
-
-    def _find_holder(self, kind: str, ref: AwxRef, referrer: AwxObject) -> AwxObject:
-        """Return the team or user that a role names.
-
-        One that is not in the files is made up, since its name is enough.
-        """
-        if found := self._out.catalog.candidates([kind], ref, referrer):
-            if len(found) > 1:
-                referrer.add_error(f"the {kind} {quoted(ref.name)} is ambiguous; give the role a `lookup_organization`")
-            return found[0]
-        if (kind, ref.name) not in self._made_up_holders:
-            self._made_up_holders[kind, ref.name] = AwxObject(kind, ref.name, None, {})
-            self._out.catalog.items.append(self._made_up_holders[kind, ref.name])
-        return self._made_up_holders[kind, ref.name]
-
-    def _find_grants(self) -> Iterator[AwxRole]:
-        """Yield all roles. An export lists them under each team and user, and config as code in a list of their own."""
-        for holder in self._out.catalog.each("team", "user"):
-            if holder.flag("is_superuser") or holder.flag("is_system_auditor"):
-                holder.notes.warn("its system-wide rights are not imported; a cluster admin must grant those")
-            for role in holder.nested_objects("role", "roles"):
-                target = role.ref("content_object") or AwxRef("AWX")
-                yield AwxRole(holder, role.name, target.kind or "system", target)
-        for entry in [*self._out.catalog.each("role")]:
-            organization = (entry.ref("lookup_organization") or AwxRef("")).name or None
-            named = [(kind, ref) for kind in ("team", "user") for ref in _find_refs(entry, kind, organization)]
-            holders = [self._find_holder(kind, ref, entry) for kind, ref in named]
-            targets = [(kind, ref) for field, kind in TARGETS.items() for ref in _find_refs(entry, field, organization)]
-            roles = [*entry.words("role"), *entry.words("roles")]
-            if not (holders and targets and roles):
-                entry.add_error("it must name a role, a team or user, and a target")
-            entry.has_report_entry = bool(entry.errors)
-            for holder in holders if not entry.errors else ():
-                yield from (AwxRole(holder, role, kind, ref) for role in roles for kind, ref in targets)
 
     def _allow(self, holder: AwxObject, namespace: str, rights: Rights, name: str = "") -> None:
         """Add rules for the resource `name`, or without a name for all in the namespace."""
@@ -125,8 +72,7 @@ class RoleConverter:
 
     def _add_grant(self, grant: AwxRole) -> None:
         """Add the rules for one role, or note why it has none."""
-        holder, kind, target = grant.holder, grant.kind, grant.target
-        role = grant.role.lower().removesuffix("_role").replace("approve", "approval")
+        holder, role, kind, target = grant.holder, grant.name, grant.kind, grant.target
         what = f"{quoted(grant.role)} on the {kind.replace('_', ' ')} {quoted(target.name)}"
         if kind == "organization" and role in ("execute", "approval"):
             # Name each Template. With a right on all of them, the holder could launch a workflow step's own Template,
@@ -143,6 +89,8 @@ class RoleConverter:
             if isinstance(found := self._out.catalog.find(kind, target, holder), str):
                 return holder.notes.warn(f"it has no {what}, since {found}")
             self._allow_template(holder, found, role)
+        elif kind == "inventory" and role == "use":
+            holder.notes.warn(f"{what} only decides which Inventories a Template offers at launch")
         elif kind == "team":
             holder.notes.add_todo(f"its membership in the team {quoted(target.name)}, at your identity provider")
         else:

@@ -31,8 +31,12 @@ PROMPT_FIELDS = (
 FLAG_WORDS = {"job_tags": "tags", "credentials": "credential"}
 # Only these fields have an equivalent parameter. Its `as` makes the value set a field of the Job, not a variable.
 PROMPT_PARAMETERS: dict[str, Body] = {
-    "limit": {"name": "limit", "title": "Only these hosts", "type": "list", "as": "hosts"},
+    "limit": {"name": "limit", "title": "Only these hosts or groups", "as": "limit"},
+    "inventory": {"name": "inventory", "title": "Inventory", "as": "inventory"},
     "job_tags": {"name": "tags", "title": "Only these tags", "type": "list", "as": "tags"},
+    "skip_tags": {"name": "skip_tags", "title": "Skip these tags", "type": "list", "as": "skipTags"},
+    "diff_mode": {"name": "diff", "title": "Show changes", "type": "boolean", "as": "diff"},
+    "verbosity": {"name": "verbosity", "title": "Verbosity", "type": "integer", "min": 0, "max": 5, "as": "verbosity"},
     "job_type": {"name": "check", "title": "Check mode", "type": "boolean", "as": "check"},
     "scm_branch": {"name": "ref", "title": "Branch, tag or commit", "pattern": r"\w[\w./-]*", "as": "ref"},
 }
@@ -101,17 +105,20 @@ class Survey:
 
     def add_prompts(self, fields: list[str], notes: ReportNotes) -> dict[str, Body]:
         """Add a parameter for each prompted field that has an equivalent, and return those parameters by field."""
-        added = {}
-        for name in (name for name in fields if name in PROMPT_PARAMETERS):
-            body: Body = PROMPT_PARAMETERS[name] | {"optional": True}
-            while body["name"] in self.parameters:
-                body["name"] += "_"
-            self.parameters[body["name"]] = added[name] = body
+        added = {name: self.add_optional(PROMPT_PARAMETERS[name]) for name in fields if name in PROMPT_PARAMETERS}
         if "limit" in added:
-            notes.warn("at launch, `limit` takes names of hosts within the Template's own limit, and no patterns")
+            notes.warn("at launch, `limit` only narrows the Template's own limit, where in AWX it replaces that")
         if fixed := [quoted(name) for name in fields if name not in PROMPT_PARAMETERS]:
             notes.warn(f"{some_of(fixed)} cannot be chosen at launch")
         return added
+
+    def add_optional(self, parameter: Body) -> Body:
+        """Add an optional copy of the parameter, under a name that no question has, and return the copy."""
+        body = parameter | {"optional": True}
+        while body["name"] in self.parameters:
+            body["name"] += "_"
+        self.parameters[body["name"]] = body
+        return body
 
     def add_variables(self, variables: Fields, detector: SecretDetector, notes: ReportNotes) -> None:
         """Add a parameter for each of the template's simple variables, in place of AWX's prompt for variables.
@@ -123,7 +130,7 @@ class Survey:
             is_plain = re.fullmatch(r"(?!ansible_|troupe_)[A-Za-z_]\w{0,62}", str(name), re.ASCII | re.IGNORECASE)
             if not (kind and is_plain and parameters.has_type(kind, value)) or detector.is_secret(name, value):
                 continue
-            has_room = len(self.parameters) < MAX_PARAMETERS - len(PROMPT_PARAMETERS)
+            has_room = len(self.parameters) < MAX_PARAMETERS - len(PROMPT_PARAMETERS) - 1
             if has_room and name not in self.parameters and not JINJA.search(str(value)) and len(str(value)) <= 1000:
                 self.parameters[name] = {"name": name, **({} if kind == "string" else {"type": kind}), "default": value}
         notes.warn("only its parameters can be set at launch, not any variable; declare more if you need them")

@@ -20,6 +20,8 @@ class TemplateUse:
     overrides: list[AwxObject] = field(default_factory=list)
     """The node, workflow and schedule that may override the template's fields. A later one wins over an earlier one."""
     workflow: AwxObject | None = None
+    has_inventory_parameter: bool = False
+    """A parameter lets the launcher choose the Inventory."""
 
     def __post_init__(self) -> None:
         self._prompted = prompted_fields(self.template)

@@ -16,27 +16,30 @@ from troupe_cli.awx.template_use import TemplateUse
 class NodeSources(NamedTuple):
     """The repository and inventory sources that the job of one workflow node reads."""
 
-    repository: tuple[str, str | None]
-    """The git URL and ref."""
+    repository: tuple[str, str]
+    """The Project's name and the git ref."""
     synced: list[AwxObject]
     """The projects and inventory sources whose sync would change what the job reads."""
     sync_on_launch_reason: str | None
     """The reason why AWX syncs one of them whenever the job starts, or None if it does not."""
 
     @classmethod
-    def of(cls, use: TemplateUse, git: dict[str, str], catalog: Catalog) -> "NodeSources":
+    def of(cls, use: TemplateUse, project_ref: dict[str, str], catalog: Catalog) -> "NodeSources":
+        projects = catalog.referenced("project", use.template)
+        ref = project_ref.get("ref") or "".join(one.text("scm_branch") for one in projects)
         # No sync can change a ref that is a commit id.
-        is_pinned = bool(re.fullmatch("[0-9a-f]{40}", git.get("ref", "")))
-        projects = [] if is_pinned else catalog.referenced("project", use.template)
+        projects = [] if re.fullmatch("[0-9a-f]{40}", ref) else projects
         inventories = catalog.referenced("inventory", use.owner_of("inventory"))
+        for constructed in [*inventories]:
+            refs = constructed.refs("input_inventories")
+            inventories += [one for ref in refs for one in catalog.candidates(["inventory"], ref, constructed)]
         sources = [one for inventory in inventories for one in catalog.children("inventory_source").get(inventory, [])]
         reasons = [f"{one.title} has `scm_update_on_launch`" for one in projects if one.flag("scm_update_on_launch")]
         reasons += [f"{one.title} has `update_on_launch`" for one in sources if one.flag("update_on_launch")]
-        if any(one.text("scm_branch") != git.get("ref", "") for one in projects):
+        if any(one.text("scm_branch") != ref for one in projects):
             reasons.append("AWX fetches for each job a branch that is not the project's")
-        if not is_pinned:
-            projects += [one for source in sources for one in catalog.referenced("project", source, "source_project")]
-        return cls((git["url"], git.get("ref")), [*projects, *sources], next(iter(reasons), None))
+        projects += [one for source in sources for one in catalog.referenced("project", source, "source_project")]
+        return cls((project_ref["name"], ref), [*projects, *sources], next(iter(reasons), None))
 
     def is_affected_by(self, sync: AwxObject) -> bool:
         """Return whether a sync of this object affects the job. One that is not in the files is matched by its name."""

@@ -16,6 +16,7 @@ from troupe_cli.awx.template_use import TemplateUse
 from troupe_cli.awx.templates import JobVariables, TemplateConverter
 from troupe_cli.awx.workflow_graph import WorkflowGraph, after
 from troupe_cli.awx.workflow_refresh import NodeSources, find_refresh_nodes
+from troupe_core.api.awx import NAME_ANNOTATION
 from troupe_core.api.common import INT32, UID
 from troupe_core.api.resource import Body
 
@@ -92,7 +93,9 @@ class WorkflowConverter:
         """Add the manifests of the steps' Templates. They are drafts if the workflow is, except the shared helpers."""
         for name, (origin, spec) in self._specs.items():
             its_notes = ReportNotes() if origin.kind == "helper" else notes
-            self._out.add("Template", self._namespace, name, origin, its_notes, spec=spec)
+            # Clients of AWX's API look a template up by its name, so a step's must differ from its job template's.
+            annotations = {NAME_ANNOTATION: name}
+            self._out.add("Template", self._namespace, name, origin, its_notes, annotations=annotations, spec=spec)
         self._notes.blockers |= notes.blockers
         if self._specs:
             self._notes.add_result(f"the Templates of its steps: {', '.join(map(quoted, self._specs))}")
@@ -172,9 +175,13 @@ class WorkflowConverter:
         declared = self._survey.parameters
         variables = {name: value for name, value in own.values.items() if "default" not in declared.get(name, {})}
         defaults = of_target.values | answers.values
-        use = TemplateUse(target, self._namespace, notes, overrides, self._item)
+        prompted = self._templates.prompts_of(target)
+        choice = self._prompts.get("inventory") if "inventory" in prompted else None
+        use = TemplateUse(target, self._namespace, notes, overrides, self._item, bool(choice))
         job = self._templates.jobs.build(use, inputs, variables, defaults)
-        self._sources[node.name] = NodeSources.of(use, job["source"]["git"], self._out.catalog)
+        if choice and "inventory" not in job:
+            choice.pop("optional", None)
+        self._sources[node.name] = NodeSources.of(use, job["projectRef"], self._out.catalog)
         for name, one in survey.parameters.items():
             if not one.get("optional") and name not in (*defaults, *variables, *declared):
                 notes.warn(f"it runs even if no earlier step sets {quoted(name)}, which its survey requires")
@@ -189,11 +196,10 @@ class WorkflowConverter:
         notes.blockers = {text: None for text in notes.blockers if not text.startswith(reported)}
         self._notes.merge(notes, f"{node.title}: ", target.notes)
         # The step accepts all the workflow's parameters, except prompts that its job template does not have.
-        prompted = self._templates.prompts_of(target)
         unprompted = {one["name"] for field, one in self._prompts.items() if field not in prompted}
         parameters = [
             {key: value for key, value in one.items() if key in ("name", "type", "as", "pattern", "choices")}
-            | {"optional": True}
+            | {"optional": one is not choice or "inventory" in job}
             for name, one in declared.items()
             if name not in unprompted
         ]

@@ -82,11 +82,11 @@ def test_facts_expire_as_in_jsonfile(both):
     hour = "fact_caching_timeout = 3600"
     both.run(play("all", set_facts(release="old")))
     both.age(3000)
-    assert both.run(play("all", SHOW), play("a", set_facts(audited="yes")), config=hour) == ["a old -", "b old -"]
+    assert both.run(play("all", SHOW), play("a", set_facts(audited="done")), config=hour) == ["a old -", "b old -"]
     both.age(3000)
-    assert both.run(play("all", SHOW), play("b", set_facts(audited="new")), config=hour) == ["a old yes", "b - -"]
+    assert both.run(play("all", SHOW), play("b", set_facts(audited="new")), config=hour) == ["a old done", "b - -"]
     both.age(2 * 86400)
-    assert both.run(play("all", SHOW), config="fact_caching_timeout = 0") == ["a old yes", "b - new"]
+    assert both.run(play("all", SHOW), config="fact_caching_timeout = 0") == ["a old done", "b - new"]
     assert both.run(play("all", SHOW)) == ["a - -", "b - -"]
     # A module's first result may hold nothing but the interpreter, which Troupe does not store.
     both.run(play("a", set_facts(discovered_interpreter_python="python3"), set_facts(audited="again")))
@@ -97,7 +97,7 @@ def test_facts_expire_as_in_jsonfile(both):
 def test_a_job_sees_and_keeps_what_another_has_changed_while_it_ran(harness, playbook_runner, both, tmp_path):
     both.run(play("all", set_facts(release="old")))
     wait = f"touch {tmp_path}/waiting; until rm {tmp_path}/go; do sleep 0.1; done"
-    slow = play("localhost", {"raw": wait}), play("all", SHOW, set_facts(audited="yes"))
+    slow = play("localhost", {"raw": wait}), play("all", SHOW, set_facts(audited="done"))
     quick = play("a", set_facts(release="new")), play("b", CLEAR)
     spec = playbook_runner.spec(*slow, files={"hosts": HOSTS, "quick.yml": json.dumps(quick)}, factCache=both.name)
 
@@ -114,7 +114,7 @@ def test_a_job_sees_and_keeps_what_another_has_changed_while_it_ran(harness, pla
     ours = harness.loop.run(overlap(*(harness._run(one, Inputs(), None, None) for one in specs)))
     theirs = harness.loop.run(overlap(*(asyncio.to_thread(both.plain, one) for one in ("site.yml", "quick.yml"))))
     assert seen(ours.log) == theirs == ["a new -", "b - -"]
-    assert both.run(play("all", SHOW)) == ["a new yes", "b - yes"]
+    assert both.run(play("all", SHOW)) == ["a new done", "b - done"]
 
 
 def test_a_constructed_inventory_groups_by_cached_facts(playbook_runner, archive):
@@ -165,13 +165,13 @@ def test_a_preview_reads_the_caches_and_its_own_facts_and_stores_nothing(
     playbook_runner.run(play("all", set_facts(release="old")), **spec)
 
     own = say("SEEN own {{ ansible_facts.audited | default('-') }} {{ ansible_facts.release | default('-') }}")
-    plays = play("all", SHOW), play("a", set_facts(audited="yes"), own), play("b", CLEAR, own)
+    plays = play("all", SHOW), play("a", set_facts(audited="done"), own), play("b", CLEAR, own)
     dynamic = spec | {"inventory": {"paths": ["hosts", "more.yml"]}}
     assert seen(playbook_runner.run(*plays, **dynamic, **PREVIEW).log) == [
         "a old -",
         "b old -",
         "own - -",
-        "own yes old",
+        "own done old",
     ]
     assert not [*folder.glob("*listing")]
     assert seen(playbook_runner.run(play("all", SHOW), **dynamic).log) == ["a old -", "b old -"] and [

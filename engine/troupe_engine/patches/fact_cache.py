@@ -4,6 +4,7 @@ The Ansible process has no access to the database. The RTE, which started it, wr
 of JSON, and appends to that file when other Jobs change the cache. This module only reads.
 """
 
+import contextlib
 import json
 import time
 from collections.abc import Mapping
@@ -73,7 +74,8 @@ class FactCache:
         self._cleared.add(host)
         self._in_use.pop(host, None)
         self._stored.pop(host, None)
-        self._plugin.delete(host)
+        with contextlib.suppress(KeyError):  # The plugin lacks a host whose facts came only from the Job's cache.
+            self._plugin.delete(host)
 
     def set(self, host: str, facts: Any) -> None:
         self._in_use[host] = facts

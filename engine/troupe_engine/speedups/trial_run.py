@@ -24,7 +24,7 @@ from troupe_engine.patches import run_setup
 from troupe_engine.protocol import PlaybookOptions
 from troupe_engine.results.hooks import PlaybookHooks
 from troupe_engine.speedups import payloads
-from troupe_engine.versions.preloading import SUPPORTS_TASK_SPEEDUPS, DocumentKey, DocumentParser, intercept_plugin_docs
+from troupe_engine.versions.preloading import DocumentKey, DocumentParser, intercept_plugin_docs
 
 PLAYBOOK = "[{hosts: all, gather_facts: false, tasks: [{debug: {msg: '{{ 1 | string }}'}, when: 1 is number}]}]"
 # Most playbooks need these plugins, although the trial playbook does not.
@@ -103,7 +103,7 @@ def run_trial(*, with_payloads: Callable[[], bool]) -> TrialFindings:
         os.dup2(devnull.fileno(), 1)
         _run_playbook(folder, record_document)
         jinja_names = _load_common_plugins()
-        payload_base = payloads.find_base() if SUPPORTS_TASK_SPEEDUPS and with_payloads() else {}
+        payload_base = payloads.find_base() if with_payloads() else {}
         os.chdir("..")
 
     files = {name: getattr(module, "__file__", None) or "" for name, module in sys.modules.items()}

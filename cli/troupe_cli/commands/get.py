@@ -143,6 +143,7 @@ def _describe_job(job: "Job") -> None:
         "Playbook": playbook_name(playbook),
         "Source": git and f"{git.url} at {status.revision or git.ref or 'HEAD'}",
         "Runner": status.runner,
+        "Ansible": status.ansible,
         "Started": render.format_time(status.start_time),
         "Duration": render.format_elapsed(status.start_time, status.completion_time),
         "Play": (progress := status.progress) and progress.play,

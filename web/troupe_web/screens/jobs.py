@@ -24,7 +24,7 @@ HOST_SEARCH_CACHE_SECONDS = 10
 HOST_SEARCH_TIMEOUT_SECONDS = 2
 MAX_HOST_SEARCH_WORDS = 3
 MAX_RUNNING_JOBS_SEARCHED = 100
-STATUS_FIELDS = ("runner", "hosts", "slices", "progress", "revision", "runs", "runsStarted")
+STATUS_FIELDS = ("runner", "ansible", "hosts", "slices", "progress", "revision", "runs", "runsStarted")
 
 
 class JobQuery(ListQuery):

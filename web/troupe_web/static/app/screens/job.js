@@ -96,6 +96,7 @@ export function Job({ parts, query }) {
     Schedule: job.cronJob && related("cronjobs", { name: job.cronJob }),
     Namespace: namespace,
     Runner: job.runner,
+    Ansible: job.ansible,
     Started: job.startTime && formatTime(job.startTime),
   };
   const buttons = html`<${Actions} job=${job} />`;

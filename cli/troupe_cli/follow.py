@@ -3,10 +3,10 @@
 import asyncio
 import signal
 import sys
+from collections.abc import Callable
 from typing import TextIO
 
 from troupe_cli import render
-from troupe_cli.errors import exit_code
 from troupe_cli.launches import steps
 from troupe_cli.terminal import LogPrinter, colourize, print_stderr
 from troupe_core import WRONG_LOG_KEY
@@ -30,8 +30,10 @@ async def create(session: Session, bodies: list[Body]) -> Execution:
     return await actions.create_job(session, bodies)
 
 
-async def create_and_follow(session: Session, bodies: list[Body], output: str | None, *, abort_on_exit: bool) -> int:
-    """Create the Job or Launch, follow it until it ends, and return the exit code.
+async def create_and_follow(
+    session: Session, bodies: list[Body], output: str | None, report: Callable[[Execution], int], *, abort_on_exit: bool
+) -> int:
+    """Create the Job or Launch, follow it until it ends, and return the exit code that `report` gives for it.
 
     If this command is interrupted or fails, the Job or Launch keeps running, unless `abort_on_exit` is set. With an
     `output` format, stdout is reserved for the finished resource, and Ansible's output goes to stderr.
@@ -60,7 +62,7 @@ async def create_and_follow(session: Session, bodies: list[Body], output: str | 
         print_stderr(render.format_result(created))
         if output:
             render.print_resource(created.body, output)
-        return exit_code(created.status.phase, created.status.reason)
+        return report(created)
     except BaseException as error:
         created = await creating
         name, namespace = render.format_target(created), created.namespace

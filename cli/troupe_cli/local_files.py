@@ -73,7 +73,12 @@ def _find_file_names(node: Any, names_files: bool = False) -> Iterator[str]:
             yield next(named, words[0])
 
 
-def find_unsent_files(playbook: Path, text: str, inventories: list[Path]) -> list[Path]:
+def find_inventory_variables(inventories: list[Path]) -> list[Path]:
+    """Return the `group_vars` and `host_vars` folders beside these inventories."""
+    return [found for path in inventories for name in IMPLICIT_FOLDERS[:2] if (found := path.parent / name).exists()]
+
+
+def find_unsent_files(playbook: Path, text: str) -> list[Path]:
     """Return the local files that ansible-playbook would use, but that are not sent with a single playbook.
 
     This is a heuristic. Of a name with Jinja or a wildcard in it, only the fixed folder in front is looked for.
@@ -81,7 +86,7 @@ def find_unsent_files(playbook: Path, text: str, inventories: list[Path]) -> lis
     folder = playbook.parent
     found = [path for pattern in IMPLICIT_FOLDERS for path in folder.glob(pattern) if path.is_dir()]
     found += [folder / subfolder / "requirements.yml" for subfolder in ("", "roles")]
-    found += [Path("ansible.cfg"), *(path.parent / name for path in inventories for name in IMPLICIT_FOLDERS[:2])]
+    found.append(Path("ansible.cfg"))
     for file_name in _find_file_names(parse_yaml(text, playbook, yaml.BaseLoader)):
         if "*" in file_name and "{" not in file_name and "**" not in file_name and not os.path.isabs(file_name):
             found += [path for one in SEARCH_FOLDERS if one != "roles" for path in (folder / one).glob(file_name)]

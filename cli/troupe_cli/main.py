@@ -6,7 +6,20 @@ import sys
 import click
 from click.shell_completion import get_completion_class
 
-from troupe_cli.commands import approve, checks, control, get, history, import_awx, launch, logs, run, runners, ui
+from troupe_cli.commands import (
+    adhoc,
+    approve,
+    checks,
+    control,
+    get,
+    history,
+    import_awx,
+    launch,
+    logs,
+    run,
+    runners,
+    ui,
+)
 from troupe_cli.options import cluster_flags
 from troupe_core import VERSION
 
@@ -40,7 +53,7 @@ def completion(shell: str) -> None:
 
 
 COMMANDS = (
-    *(run.command, logs.command, control.wait, get.command, history.history, history.hosts),
+    *(run.command, adhoc.command, logs.command, control.wait, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
     *(launch.list_templates, launch.command, launch.launches, approve.approve, approve.reject, launch.list_inventory),
     *(runners.command, runners.join_token, checks.notify, checks.doctor, ui.command, import_awx.command, completion),

@@ -20,6 +20,12 @@ def state(reason="Ready", message="fine", condition="Ready", **status):
     return {"observedGeneration": 1, "conditions": [shown], **status}
 
 
+def host_list(hosts, groups=None, **more):
+    """Returns the log port's answer about the hosts of an Inventory or a Template."""
+    listed = {"hosts": hosts, "groups": groups or {}, "version": "1", "refresh_time": LONG_AGO}
+    return listed | {"refreshing": False, "error": None} | more
+
+
 def _merge(body, change):
     """Applies a JSON merge patch in place."""
     for key, value in change.items():

@@ -5,10 +5,12 @@ import json
 import pytest
 
 from tests.support.commands import phase, refusal, rows, run
-from tests.support.memory_cluster import LOG, state
+from tests.support.memory_cluster import LOG, host_list, state
 from tests.support.templates import JOB
 from troupe_core import API_VERSION, LISTED_HOST
+from troupe_core.api.inventory import Inventory
 from troupe_core.api.template import Template
+from troupe_core.client import host_lists
 
 
 @pytest.fixture
@@ -77,16 +79,34 @@ def test_inventory_refuses_a_manifest_without_a_job_of_its_own(cluster, tmp_path
 
 def test_a_user_who_may_not_create_jobs_gets_the_hosts_that_the_template_offers(cluster):
     cluster.deny("create jobs")
-    parameter = {"name": "targets", "type": "list", "use": "hosts", "choicesFrom": {"hosts": {}}}
-    offered = state(choices=[{"parameter": "targets", "values": ["web1"]}])
-    cluster.put(Template, "deploy", status=offered, job=JOB, parameters=[parameter])
+    where = {"name": "where", "as": "inventory", "choices": ["eu", "us"]}
+    targets = {"name": "targets", "type": "list", "as": "hosts", "choicesFrom": {"hosts": {}}}
+    cluster.put(Template, "deploy", state(log=LOG), job={"playbook": JOB["playbook"]}, parameters=[where, targets])
     cluster.put(Template, "plain", job=JOB)
-    result = run(cluster, "inventory", "deploy")
-    assert rows(result.stdout) == [["HOST", "GROUPS"], ["web1", "-"]], result.stderr
-    refused = run(cluster, "inventory", "plain")
-    assert refused.exit_code == 1 and "'plain' offers no hosts" in refused.stderr
+    cluster.read_log_port = lambda part, query: host_list([f"{query['inventory']}1"], {"web": ["us1"]})
+    assert rows(run(cluster, "inventory", "deploy", "-i", "us").stdout) == [["HOST", "GROUPS"], ["us1", "web"]]
+    assert "with --inventory: eu, us" in refusal(cluster, "inventory", "deploy")
+    assert "does not let you choose 'lab'" in refusal(cluster, "inventory", "deploy", "-i", "lab")
+    assert "'plain' offers no hosts" in refusal(cluster, "inventory", "plain")
+
+
+def test_a_refresh_waits_for_the_new_list(cluster, monkeypatch):
+    monkeypatch.setattr(host_lists, "POLL_SECONDS", 0)
+    cluster.put(Inventory, "eu", state(log=LOG), inline="new")
+    answers = [{}, host_list(["old"], refreshing=True), host_list([], refreshing=True), host_list(["new"], version="2")]
+    cluster.read_log_port = lambda part, query: answers.pop(0)
+    assert json.loads(run(cluster, "inventory", "eu", "--refresh", "-o", "json").stdout)["hosts"] == ["new"]
+
+
+def test_a_failed_refresh_prints_the_old_list_with_the_cause_and_fails(cluster):
+    cluster.put(Inventory, "eu", state(log=LOG), inline="old")
+    cluster.put(Template, "eu", job=JOB)
+    cluster.read_log_port = lambda part, query: host_list(["old"], error="the key is refused")
+    result = run(cluster, "inventory", "inventory/eu")
+    assert (result.exit_code, rows(result.stdout)[1]) == (3, ["old", "-"]) and "the key is refused" in result.stderr
+    assert "there is no Inventory or Template 'us'" in refusal(cluster, "inventory", "us")
 
 
 @pytest.mark.parametrize("arguments", [(), ("it", "-f", "job.yaml")])
 def test_inventory_takes_either_a_template_or_a_manifest(cluster, arguments):
-    assert "give a Template, or -f and a manifest" in refusal(cluster, "inventory", *arguments)
+    assert "give an Inventory or a Template, or -f and a manifest" in refusal(cluster, "inventory", *arguments)

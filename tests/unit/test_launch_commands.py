@@ -144,3 +144,17 @@ def test_a_launch_cannot_be_resumed_while_it_runs_after_success_or_twice(cluster
         resource(Launch, "later", templateRef={"name": "it"}, by="lee", resumes={"name": "earlier"}), {"steps": steps}
     )
     assert "has been resumed already, by launch/later" in refusal(cluster, *arguments)
+
+
+def test_an_inventory_a_pattern_verbosity_and_diff_are_given_like_any_parameter(cluster):
+    declared = [
+        {"name": "where", "as": "inventory", "choices": ["eu", "us"]},
+        {"name": "on", "as": "limit", "choicesFrom": {"hosts": {}}},
+        {"name": "v", "type": "integer", "as": "verbosity", "default": 0},
+        {"name": "diff", "type": "boolean", "as": "diff", "default": False},
+    ]
+    cluster.add(template(parameters=declared), state())
+    result = run(cluster, "launch", "it", "-p", "v=2", "-p", "diff=yes", "--dry-run", typed="us\n@list\nweb,!web3\n")
+    assert drafted_spec(result)["parameters"] == {"where": "us", "on": "web,!web3", "v": 2, "diff": True}
+    assert "a pattern such as" in result.stderr and "must not name a file" in result.stderr
+    assert "must be 0 to 6" in refusal(cluster, "launch", "it", "-p", "v=7")

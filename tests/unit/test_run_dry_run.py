@@ -79,3 +79,26 @@ def test_bad_input_gives_an_error_of_one_line(dry_run, tmp_path, arguments, mess
     write_files(tmp_path, {"utf16.yml": "- hosts: all".encode("utf-16"), "bad.yml": "- hosts: [\n"})
     result = dry_run(*arguments)
     assert (result.exit_code, result.stderr.count("\n"), message in result.stderr) == (1, 1, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "inventory"),
+    [
+        ("-i production", {"refs": [{"name": "production"}]}),
+        ("-i hosts", {"inline": "web1\n"}),
+        ("-i tinv/hosts -i a,b", {"refs": [{"name": "hosts"}], "inline": "a\nb\n"}),
+        ("-i production --git https://git.example/x", {"paths": ["production"]}),
+        (
+            "-i tinv/eu -i inventory/eu --git https://git.example/x",
+            {"refs": [{"name": "eu"}], "paths": ["inventory/eu"]},
+        ),
+        ("-i hosts -i ./hosts --project-ref ops", {"refs": [{"name": "hosts"}], "paths": ["./hosts"]}),
+    ],
+)
+def test_a_word_names_an_inventory_only_if_it_cannot_be_a_file(dry_run, tmp_path, flags, inventory):
+    write_files(tmp_path, SITE | {"hosts": "web1\n"})
+    assert yaml.safe_load(dry_run("site.yml", *flags.split()).stdout)["spec"]["inventory"] == inventory
+
+
+def test_an_inventory_after_a_file_is_refused_since_the_job_would_reverse_them(dry_run):
+    assert "give Inventories before files" in dry_run("site.yml", "-i", "a,b", "-i", "production").stderr

@@ -19,7 +19,18 @@ from troupe_core.kube.client import ApiError
 from troupe_core.runtime.errors import DeclinedError, MissingError, NotUsableError, PermanentError
 from troupe_web.cluster_cache import ClusterCache
 from troupe_web.context import RequestContext
-from troupe_web.screens import archive, header, jobs, launches, output, runners, schedules, templates
+from troupe_web.screens import (
+    archive,
+    header,
+    inventories,
+    jobs,
+    launches,
+    output,
+    pickers,
+    runners,
+    schedules,
+    templates,
+)
 from troupe_web.viewer import ForbiddenError, Viewer
 
 STATIC = Path(__file__).parent / "static"
@@ -55,6 +66,9 @@ GET_ROUTES: dict[str, ApiHandler] = {
     "approvals": launches.list_approvals,
     "templates": templates.list_templates,
     f"templates/{RESOURCE}": templates.get_form,
+    f"templates/{RESOURCE}/hosts": pickers.find_hosts,
+    "inventories": inventories.list_inventories,
+    f"inventories/{RESOURCE}": inventories.get_inventory,
     "cronjobs": schedules.list_schedules,
     "runners": runners.list_runners,
     f"archive/{NAMESPACE}/entries": archive.list_entries,
@@ -68,6 +82,8 @@ POST_ROUTES: dict[str, ApiHandler] = {
     f"launches/{RESOURCE}/decide": launches.decide_step,
     f"templates/{RESOURCE}/check": templates.validate_form,
     f"templates/{RESOURCE}/launch": templates.launch_template,
+    f"templates/{RESOURCE}/refresh": pickers.refresh_choices,
+    f"inventories/{RESOURCE}/refresh": inventories.refresh_inventory,
     f"cronjobs/{RESOURCE}/trigger": schedules.run_now,
     f"cronjobs/{RESOURCE}/suspend": schedules.set_suspended,
     f"runners/{RESOURCE}/approve": runners.approve_runner,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from troupe_core.api.job import Job
 from troupe_core.api.resource import AnyResource, ResourceT
 from troupe_core.kube.client import ApiError, Kube
+from troupe_web.host_index import HostIndexes
 from troupe_web.mirror import Mirror
 from troupe_web.rows import ListRow, build_row
 from troupe_web.ttl_cache import TtlCache
@@ -33,6 +34,7 @@ class ClusterCache:
         self.kube, self.scopes, self.explain, self._selector = kube, scopes, explain, selector
         self.is_cluster_wide = None in scopes
         self.mirrors: dict[tuple[type[AnyResource], str | None], Mirror[ListRow]] = {}
+        self.host_indexes = HostIndexes()
         self._caches: dict[float, TtlCache[Any]] = {}
         self._resources: TtlCache[Any] = TtlCache(RESOURCE_CACHE_SECONDS)
 

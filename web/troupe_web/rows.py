@@ -10,12 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from troupe_core.api.cronjob import CronJob
+from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job, LogAccess, playbook_name
 from troupe_core.api.launch import Launch
+from troupe_core.api.project import Project
 from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
+from troupe_core.client.launches import offered_inventories
+from troupe_core.client.origins import describe_inventory
 from troupe_web.pool_health import summarize_health
 
 MESSAGE_CHARS = 300
@@ -43,7 +47,9 @@ class ListRow:
     waiting: Launch | None = None
     """The Launch itself, if it waits for an approval."""
     is_routine: bool = False
-    """Whether this is an internal Job, which lists a form's hosts or records a step's inputs, and has not failed."""
+    """Whether this is an internal Job, which lists hosts or records a step's inputs, and has not failed."""
+    inventories: frozenset[str] = frozenset()
+    """The Inventories that this Template names or offers."""
 
 
 def pick_fields(body: Body, *names: str) -> Body:
@@ -111,8 +117,8 @@ def _job_row(job: Job) -> ListRow:
     shown |= {"priority": spec["priority"], "by": job.by, "check": spec.get("check")}
     hosts = *spec.get("hosts", [])[:100], *status.get("failedHosts", [])
     log = job.log if job.status.phase == Phase.RUNNING else None
-    is_internal = bool(spec.get("listHosts") and (job.owner(Template.kind) or job.launch))
-    is_routine = is_internal and job.status.phase in (None, Phase.RUNNING, Phase.SUCCEEDED)
+    is_internal = spec.get("listHosts") and any(job.owner(one.kind) for one in (Template, Launch, Project, Inventory))
+    is_routine = bool(is_internal) and job.status.phase in (None, Phase.RUNNING, Phase.SUCCEEDED)
     task = status.get("progress", {}).get("task")
     parameters = _format_assignments(spec.get("parameters", {}))
     words = playbook_name(spec["playbook"]), status.get("runner"), task, *hosts, *parameters
@@ -135,7 +141,13 @@ def _template_row(template: Template) -> ListRow:
     steps = spec.get("steps", [])
     shown = _state_fields(template) | pick_fields(spec, "description")
     shown |= {"steps": len(steps), "needsApproval": any("approval" in one for one in (spec, *steps))}
-    return _build_row(template, shown, spec.get("description"))
+    return _build_row(template, shown, spec.get("description"), inventories=frozenset(offered_inventories(template)))
+
+
+def _inventory_row(inventory: Inventory) -> ListRow:
+    shown = _state_fields(inventory) | {"source": describe_inventory(inventory.body["spec"])[:MESSAGE_CHARS]}
+    shown |= pick_fields(inventory.body.get("status", {}), "revision", "hostCount", "groupCount", "lastRefreshTime")
+    return _build_row(inventory, shown, shown["source"])
 
 
 def _cron_job_row(cron_job: CronJob) -> ListRow:
@@ -166,6 +178,8 @@ def build_row(one: AnyResource) -> ListRow:
             return _build_row(one, status_fields(one))
         case Template():
             return _template_row(one)
+        case Inventory():
+            return _inventory_row(one)
         case CronJob():
             return _cron_job_row(one)
         case Runner():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from troupe_cli import options, render
-from troupe_cli.errors import TIMED_OUT, CommandError, exit_code
+from troupe_cli.errors import TIMED_OUT, CommandError, exit_code_of
 from troupe_cli.options import Duration, Session, complete_names, get_targets, split_name, with_session
 from troupe_cli.terminal import print_line, print_stderr
 
@@ -98,4 +98,4 @@ async def wait(
     if output:
         bodies = [one.body for one in ended]
         render.print_resource(bodies[0], output) if len(targets) == 1 else render.print_resources(bodies, output)
-    return max(exit_code(one.status.phase, one.status.reason) for one in ended)
+    return max(map(exit_code_of, ended))

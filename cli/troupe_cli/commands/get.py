@@ -1,4 +1,4 @@
-"""`troupe get`, which lists Jobs, or describes one Job or Launch.
+"""`troupe get`, which lists Jobs, or describes one Job, Launch, Project, Inventory or CronJob.
 
 A Job's status has only counts of hosts, so the result of each host is fetched from the operator's log port.
 """
@@ -10,12 +10,12 @@ import click
 
 from troupe_cli import render
 from troupe_cli.options import (
-    TARGET,
     all_namespaces_option,
     complete_target,
     get_target_or_archived,
     output_option,
     selector_option,
+    split_name,
     with_session,
 )
 from troupe_cli.terminal import colourize, print_line, print_stderr
@@ -40,7 +40,7 @@ COUNTS: Final = ("ok", "changed", "failed", "unreachable", "skipped", "rescued",
 
 
 @click.command("get")
-@click.argument("target", required=False, metavar=f"[{TARGET}]", shell_complete=complete_target)
+@click.argument("target", required=False, metavar="[JOB|KIND/NAME]", shell_complete=complete_target)
 @click.option("--all-hosts", is_flag=True, help=f"List all hosts, not only the first {HOSTS_SHOWN}.")
 @click.option("--profile", is_flag=True, help="List the Job's slowest tasks and hosts.")
 @all_namespaces_option
@@ -58,9 +58,10 @@ async def command(
 ) -> None:
     """List Jobs, or show a Job with its hosts or a Launch with its steps.
 
-    If it waits or has not succeeded, the last lines say why, and what to do.
+    KIND is launch, project, inventory or cronjob.
+    If a Job or Launch waits or has not succeeded, the last lines say why, and what to do.
     """
-    from troupe_cli import advice, job_profile
+    from troupe_cli import advice, describe, job_profile
     from troupe_cli.launches import display
     from troupe_core.api.job import Job
     from troupe_core.client import logs
@@ -75,6 +76,13 @@ async def command(
             render.print_resources([one.body for one in found], output)
         else:
             _print_jobs(found, session.namespace, everywhere=all_namespaces)
+        return
+    kind, name = split_name(target)
+    if kind and kind in describe.KINDS:
+        if profile:
+            raise click.UsageError("--profile is for a Job")
+        other = await session.get(kind, name)
+        render.print_resource(other.body, output) if output else describe.describe(other)
         return
     if not isinstance(one := await get_target_or_archived(session, target), Job):
         if profile:
@@ -130,8 +138,11 @@ def _format_progress(job: "Job") -> str | None:
 
 def _describe_job(job: "Job") -> None:
     from troupe_core.api.job import playbook_name
+    from troupe_core.client.origins import inventories_of
+    from troupe_core.launching.definitions import resolved_job
 
-    status, git, playbook = job.status, job.spec.source and job.spec.source.git, job.body["spec"]["playbook"]
+    status, playbook, source = job.status, job.body["spec"]["playbook"], resolved_job(job).spec.source
+    git, inventories = source and source.git, inventories_of(job).items()
     slices, hosts = status.slices, status.hosts
     facts = {
         "Name": job.key,
@@ -141,7 +152,9 @@ def _describe_job(job: "Job") -> None:
         **render.user_fields(job),
         "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),
         "Playbook": playbook_name(playbook),
+        "Project": job.spec.project_ref and job.spec.project_ref.name,
         "Source": git and f"{git.url} at {status.revision or git.ref or 'HEAD'}",
+        "Inventories": ", ".join(f"{name} at {commit}" if commit else name for name, commit in inventories),
         "Runner": status.runner,
         "Ansible": status.ansible,
         "Started": render.format_time(status.start_time),

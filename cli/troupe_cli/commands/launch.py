@@ -75,19 +75,35 @@ async def launches(session: Session, all_namespaces: bool, selector: str | None,
         print_stderr("no Launches" + ("" if all_namespaces else f" in the namespace '{session.namespace}'"))
 
 
+def _complete_listable(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    found = (options.complete_names(plural)(context, argument, typed) for plural in ("inventories", "templates"))
+    return [name for names in found for name in names]
+
+
 @click.command("inventory")
-@options.name_argument("template", required=False)
+@click.argument("name", required=False, metavar="[INVENTORY|TEMPLATE]", shell_complete=_complete_listable)
+@click.option("--refresh", is_flag=True, help="List the hosts anew, also for the console and for forms.")
+@click.option(
+    "-i", "--inventory", "chosen", multiple=True, metavar="NAME", help="One that the Template lets you choose."
+)
 @click.option("-f", "--filename", type=click.Path(allow_dash=True), help="The manifest of a Job, CronJob or Template.")
 @options.output_option
 @with_session
-async def list_inventory(session: Session, template: str | None, filename: str | None, output: str | None) -> int:
-    """List the hosts that a Template or a manifest would run on, with their groups. No task is run."""
-    from troupe_cli import inventory, local_files
-    from troupe_cli.launches.templates import get_template
+async def list_inventory(
+    session: Session, name: str | None, refresh: bool, chosen: tuple[str, ...], filename: str | None, output: str | None
+) -> int:
+    """List the hosts of an Inventory, or those that a Template or a manifest would run on. No task is run.
 
-    if bool(template) == bool(filename):
-        raise click.UsageError("give a Template, or -f and a manifest")
-    if template:
-        return await inventory.list_template_hosts(session, await get_template(session, template), output)
+    If a Template and an Inventory have the same name, write inventory/NAME for the Inventory.
+    """
+    from troupe_cli import inventory, local_files
+
+    if bool(name) == bool(filename):
+        raise click.UsageError("give an Inventory or a Template, or -f and a manifest")
+    if name:
+        owner = await inventory.find_owner(session, name)
+        return await inventory.list_hosts(session, owner, chosen, output, refresh=refresh)
+    if refresh or chosen:
+        raise click.UsageError("--refresh and --inventory cannot be used with -f")
     text = local_files.read_text(Path("/dev/stdin" if filename == "-" else str(filename)))
     return await inventory.list_manifest_hosts(session, text, str(filename), output)

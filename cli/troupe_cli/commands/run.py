@@ -1,81 +1,29 @@
 """`troupe run`, `rerun` and `trigger`: the commands that create a Job, or a Launch, and follow it to its end."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from troupe_cli import options
-from troupe_cli.commands.start import print_manifests, start, start_flags
+from troupe_cli.commands.job_flags import forks_option, has_source, job_flags, submit
+from troupe_cli.commands.start import start, start_flags
 from troupe_cli.errors import CommandError
-from troupe_cli.options import Command, Duration, Session, complete_names, get_target, run_and_exit, with_session
+from troupe_cli.options import Session, get_target, with_session
 from troupe_cli.terminal import print_stderr
-
-PROJECT_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-# ansible-playbook's flags for credentials, each with the flag to use instead. A Job takes credentials only from
-# Secrets.
-CREDENTIAL_FLAGS = {
-    ("--private-key", "--key-file", "-k", "--ask-pass"): "--ssh-secret",
-    ("-K", "--ask-become-pass", "--become-password-file"): "--become-secret",
-    ("-J", "--ask-vault-pass", "--vault-password-file", "--vault-id"): "--vault-secret",
-}
-
-
-def _refuse_credential(instead: str, _: click.Context, __: click.Parameter, given: str | None) -> None:
-    if given:
-        raise click.UsageError(f"credentials come from a Secret labelled troupe.run/use=job: use {instead} NAME")
-
-
-def _refuse_credential_flags(command: Command) -> Command:
-    """Add ansible-playbook's credential flags as hidden options, so that their error can say what to use instead."""
-    option = partial(click.option, is_flag=False, flag_value="given", hidden=True, expose_value=False, is_eager=True)
-    for names, instead in CREDENTIAL_FLAGS.items():
-        command = option(*names, callback=partial(_refuse_credential, instead))(command)
-    return command
 
 
 @click.command("run")
 @click.argument("playbooks", nargs=-1, metavar="[PLAYBOOK]...", type=click.Path())
 @click.option("-f", "--filename", type=click.Path(allow_dash=True), help="A Job's manifest, in place of a playbook.")
-@click.option("-i", "--inventory", multiple=True, type=click.Path(), help="An inventory, or hosts as in a,b.")
-@click.option("-e", "--extra-vars", multiple=True, metavar="VARS", help="KEY=VALUE, JSON or @FILE. Not for secrets.")
 @click.option("--template-vars", is_flag=True, help="Evaluate Jinja in the extra vars; by default it is literal.")
-@click.option("-l", "--limit", metavar="PATTERN", help="Only these hosts.")
 @click.option("-t", "--tags", multiple=True, help="Only tasks with these tags.")
 @click.option("--skip-tags", multiple=True, help="Skip tasks with these tags.")
 @click.option("--start-at-task", metavar="NAME", help="Start at the task with this name.")
-@click.option("-C", "--check", is_flag=True, help="Predict changes without making them.")
-@click.option("-D", "--diff", is_flag=True, help="Show the differences in changed files.")
-@click.option("-v", "--verbose", count=True, help="More output; repeat for more.")
-@click.option("--forks", type=click.IntRange(1, 1000), help="The number of hosts to work on in parallel.")
-@click.option("--accelerate", is_flag=True, help="Run modules through Mitogen.")
+@forks_option("--forks")
 @click.option("-u", "--user", help="Log in as this user, unless the SSH Secret names one.")
-@click.option("-c", "--connection", help="The connection plugin.")
-@click.option("-b", "--become", is_flag=True, help="Escalate privileges.")
-@click.option("--become-user", help="The user to become.")
-@click.option("--become-method", help="How to become that user.")
-@click.option("--project", type=PROJECT_FOLDER, help="Send this folder, up to 1 MiB, without hidden files.")
-@click.option("--git", metavar="URL", help="Take the playbook and inventories from this repository.")
-@click.option("--ref", help="The repository's branch, tag or commit.")
-@click.option("--directory", metavar="FOLDER", help="Run in this folder of the repository or project.")
-@click.option("--git-secret", metavar="SECRET", help="The login for the repository.")
-@click.option("--ssh-secret", metavar="SECRET", help="The login for the hosts.")
-@click.option("--become-secret", metavar="SECRET", help="The password for privilege escalation.")
-@click.option("--vault-secret", metavar="SECRET", multiple=True, help="A vault password.")
-@click.option("--vars-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked variable.")
-@click.option("--env", metavar="NAME=VALUE", multiple=True, help="An environment variable. Not for secrets.")
-@click.option("--env-secret", metavar="SECRET", multiple=True, help="Each key becomes a masked environment variable.")
-@click.option("--files-secret", metavar="SECRET", multiple=True, help="Each key becomes $TROUPE_FILES/SECRET/KEY.")
-@click.option("--fact-cache", metavar="NAME", help="Start with the facts gathered under this name, and add to them.")
-@click.option("--runner", metavar="[NAMESPACE/]NAME", shell_complete=complete_names("runners"), help="Where to run.")
-@click.option("--lock", multiple=True, metavar="NAME", help="Hold this lock, so that no other Job with it runs.")
-@click.option("--priority", type=int, help="Jobs with a higher priority start first.")
-@click.option("--job-timeout", type=click.IntRange(1), metavar="SECONDS", help="End the Job after this long.")
-@click.option("--ttl", type=Duration(), help="Delete the Job this long after it ends, as in 7d. History keeps it.")
-@click.option("--name", help="The Job's name. By default it is derived from the playbook's.")
-@_refuse_credential_flags
+@job_flags
 @start_flags
 @options.cluster_flags
 def command(playbooks: tuple[str, ...], filename: str | None, **flags: Any) -> None:
@@ -92,27 +40,14 @@ def command(playbooks: tuple[str, ...], filename: str | None, **flags: Any) -> N
         flags["forks"], filename = int(filename), None
     if bool(playbooks) == bool(filename):
         raise click.UsageError("give a playbook, or -f and a manifest")
-    if filename and any(flags[name] for name in ("inventory", "git", "project", "directory")):
+    if (has_source(flags) or flags["inventory"]) and filename:
         raise click.UsageError("with -f, the source and the inventory come from the manifest")
-    if flags["git"] and flags["project"]:
-        raise click.UsageError("give --git or --project, not both")
-    if (flags["ref"] or flags["git_secret"]) and not flags["git"]:
-        raise click.UsageError("--ref and --git-secret need --git")
-    if flags["directory"] and not (flags["git"] or flags["project"]):
-        raise click.UsageError("--directory needs --git or --project")
     if playbooks:
         bodies = manifests.build_job(playbooks, flags)
     else:
         text = sys.stdin.read() if filename == "-" else local_files.read_text(Path(str(filename)))
         bodies = [manifests.apply_flags(manifests.parse_job(text, str(filename)), flags)]
-    namespace = click.get_current_context().meta.get("troupe.namespace")
-    if namespace and (declared := bodies[0]["metadata"].setdefault("namespace", namespace)) != namespace:
-        raise CommandError(f"the manifest is for the namespace '{declared}', not '{namespace}'")
-    # A dry run does not connect, so it works without a cluster.
-    if flags["dry_run"]:
-        print_manifests(bodies, flags["output"])
-    else:
-        run_and_exit(lambda session: start(session, bodies, flags))
+    submit(bodies, flags, lambda session: start(session, bodies, flags))
 
 
 @click.command()

@@ -1,21 +1,30 @@
-"""The flags and the last step that `run`, `rerun`, `trigger` and `launch` share: create the resource and follow it."""
+"""The flags and the last step that the commands which start a Job or a Launch share: create it and follow it."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from troupe_cli import render
+from troupe_cli.errors import exit_code_of
 from troupe_cli.options import Command, Session, output_option
 from troupe_cli.terminal import print_line
+
+if TYPE_CHECKING:
+    from troupe_core.client.session import Execution
 
 Body = dict[str, Any]
 
 
-def start_flags(command: Command) -> Command:
+def follow_flags(command: Command) -> Command:
     dry_run = click.option("--dry-run", is_flag=True, help="Print the manifest and create nothing.")
     detach = click.option("--detach", is_flag=True, help="Print the name and exit without waiting.")
     abort = click.option("--abort-on-exit", is_flag=True, help="Abort the Job or Launch if this command is stopped.")
-    return dry_run(detach(abort(output_option(command))))
+    return dry_run(detach(abort(command)))
+
+
+def start_flags(command: Command) -> Command:
+    return follow_flags(output_option(command))
 
 
 def print_manifests(bodies: list[Body], output: str | None) -> None:
@@ -23,10 +32,12 @@ def print_manifests(bodies: list[Body], output: str | None) -> None:
     render.print_resource(bodies[0], form) if len(bodies) == 1 else render.print_resources(bodies, form)
 
 
-async def start(session: Session, bodies: list[Body], flags: dict[str, Any]) -> int:
+async def start(
+    session: Session, bodies: list[Body], flags: dict[str, Any], report: "Callable[[Execution], int]" = exit_code_of
+) -> int:
     """Act on the start flags among a command's `flags`, and return the exit code.
 
-    `bodies` is a Launch, or a Job and perhaps its ConfigMap.
+    `bodies` is a Launch, or a Job and perhaps its ConfigMap. `report` returns the exit code once that has ended.
     """
     from troupe_cli.follow import create, create_and_follow
 
@@ -37,7 +48,7 @@ async def start(session: Session, bodies: list[Body], flags: dict[str, Any]) -> 
         print_manifests(bodies, output)
         return 0
     if not flags["detach"]:
-        return await create_and_follow(session, bodies, output, abort_on_exit=flags["abort_on_exit"])
+        return await create_and_follow(session, bodies, output, report, abort_on_exit=flags["abort_on_exit"])
     created = await create(session, bodies)
     render.print_resource(created.body, output) if output else print_line(render.format_target(created))
     return 0

@@ -5,13 +5,12 @@ import json
 from collections.abc import Iterator
 
 from troupe_cli import render
+from troupe_cli.launches.values import describe_allowed
 from troupe_cli.terminal import colourize, print_line
 from troupe_core import MASK
 from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, Template
-from troupe_core.client.launches import choices_of
-from troupe_core.launching import parameters
 from troupe_core.values.phrases import counted
 
 
@@ -51,8 +50,7 @@ def describe_template(template: Template) -> None:
             (
                 name,
                 "required" if one.is_required else None if one.default is None else _to_json(one.default),
-                ("secret " if one.type == "secret" else "")
-                + parameters.describe_allowed(one, choices_of(template, one)),
+                ("secret " if one.type == "secret" else "") + describe_allowed(template, one),
                 one.description or one.title,
             )
             for name, one in template.parameters.items()
@@ -105,6 +103,9 @@ def _list_remarks(step: StepStatus) -> Iterator[str]:
     """Yields what an approver must know about a step besides its playbook."""
     if step.description:
         yield " ".join(step.description.split())
+    for one in step.inventories or []:
+        origin = (one.repository and f" from {one.repository}", one.revision and f", commit {one.revision}")
+        yield f"It reads the Inventory {one.name}{''.join(filter(None, origin))}."
     if step.rerun_hosts:
         yield f"It runs again only on the {counted(step.rerun_hosts, 'host')} that it did not finish."
     if step.inputs and step.inputs.partial and not (step.start_time or step.has_ended):

@@ -10,10 +10,22 @@ from troupe_cli import local_files
 from troupe_cli.errors import CommandError
 from troupe_cli.prompts import ask
 from troupe_cli.terminal import print_stderr
+from troupe_core.api.job_spec import MAX_VERBOSITY
 from troupe_core.api.template import Parameter, Template
 from troupe_core.client.launches import choices_of
 from troupe_core.launching import mistakes, parameters
 from troupe_core.launching.parameters import Values
+
+
+def describe_allowed(template: Template, parameter: Parameter) -> str:
+    """Describes the values that a parameter allows, with what its `as` and its list of hosts add to its type."""
+    choices = choices_of(template, parameter)
+    allowed = parameters.describe_allowed(parameter, choices)
+    if parameter.use == "limit" and choices is None:
+        allowed += ": hosts, groups or a pattern such as web:!web3"
+    if parameter.use == "verbosity" and choices is None and parameter.max is None:
+        allowed += f", up to {MAX_VERBOSITY}"
+    return f"{allowed}; see troupe inventory {template.name}" if parameter.offers_hosts else allowed
 
 
 def _parse_text(parameter: Parameter, text: str) -> Any:
@@ -64,7 +76,7 @@ def parse_flags(template: Template, arguments: Iterable[str], files: Iterable[st
 
 def _prompt_for(template: Template, parameter: Parameter) -> Any:
     choices = choices_of(template, parameter)
-    rules = parameter.pattern_message or f"({parameters.describe_allowed(parameter, choices)})"
+    rules = parameter.pattern_message or f"({describe_allowed(template, parameter)})"
     print_stderr(" ".join(filter(None, (parameter.description, rules))))
     while True:
         value = _parse_text(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
@@ -89,7 +101,7 @@ def complete_values(template: Template, given: Values, also_required: Container[
 
 
 def _explain_how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) -> str:
-    name, allowed = parameter.name, parameters.describe_allowed(parameter, choices_of(template, parameter))
+    name, allowed = parameter.name, describe_allowed(template, parameter)
     if parameter.type == "secret":
         return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"
     if is_rerun:

@@ -6,8 +6,10 @@ namespace's History resource, so whoever may read the History may read the archi
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncIterator
 from typing import Self
+from urllib.parse import quote
 
 from troupe_core.api.history import NAME, History
 from troupe_core.api.job import LogAccess
@@ -22,6 +24,8 @@ from troupe_core.runtime.errors import DeclinedError
 OPERATOR_SECONDS = 5
 PURGE_SECONDS = 60
 POLL_SECONDS = 0.2
+# The operator refuses a request whose first line is longer than 8 KiB.
+MAX_NAMES_CHARS = 7000
 
 
 class Archive:
@@ -68,6 +72,14 @@ class Archive:
         while page := (await self.query_endpoint("hosts", query))["hosts"]:
             found += page
             query = query | {"after": page[-1]["host"]}
+        return found
+
+    async def named_hosts(self, names: list[str]) -> list[HostEntry]:
+        """Returns the entries of those of these hosts on which a Job has run."""
+        text = json.dumps(names, ensure_ascii=False)
+        if len(quote(text)) > MAX_NAMES_CHARS and (half := len(names) // 2):
+            return await self.named_hosts(names[:half]) + await self.named_hosts(names[half:])
+        found: list[HostEntry] = (await self.query_endpoint("hosts", {"names": text}))["hosts"] if names else []
         return found
 
     async def find_execution(self, kind: type[ExecutionT], name: str) -> ExecutionT | None:

@@ -13,7 +13,8 @@ from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase
 from troupe_core.api.template import Parameter, Template
 from troupe_core.client.session import Session
-from troupe_core.launching.parameters import Values, keep_allowed
+from troupe_core.launching.definitions import inventory_names
+from troupe_core.launching.parameters import Values, enforced_choices, keep_allowed
 from troupe_core.runtime.errors import DeclinedError
 
 
@@ -36,8 +37,15 @@ async def find_templates_named_in_roles(session: Session) -> list[Template]:
 
 
 def choices_of(template: Template, parameter: Parameter) -> list[Any] | None:
-    """Returns a parameter's choices. With `choicesFrom`, they are those that the operator has found."""
-    return template.found_choices.get(parameter.name, []) if parameter.choices_from else parameter.choices
+    """Returns the choices outside which a client refuses a value. Hosts are not among them: see `host_lists`."""
+    return enforced_choices(parameter, template.found_choices)
+
+
+def offered_inventories(template: Template) -> list[str]:
+    """Returns the Inventories that the Template names, and those that it lets a launcher choose."""
+    spec = template.body["spec"]
+    choices = (one.get("choices", []) for one in spec.get("parameters", []) if one.get("as") == "inventory")
+    return [*inventory_names(spec.get("job", {})), *(str(name) for names in choices for name in names)]
 
 
 def launch_name(template: Template, suffix: str) -> str:

@@ -11,6 +11,7 @@ from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.client import actions, logs
 from troupe_core.client import rerun as reruns
 from troupe_core.client.archive import Archive
+from troupe_core.client.origins import inventories_of
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import MAX_ENTRIES
 from troupe_web.context import RequestContext
@@ -116,6 +117,8 @@ async def get_job(context: RequestContext) -> object:
         "isDeleted": is_deleted,
         "hasLog": bool(found.log),
         "playbook": playbook_name(spec["playbook"]),
+        "project": spec.get("projectRef", {}).get("name"),
+        "inventories": [{"name": name, "revision": commit} for name, commit in inventories_of(found).items()],
         "by": found.by,
         "launch": found.launch and {"name": found.launch.name, "uid": found.launch.uid},
         "check": spec.get("check"),

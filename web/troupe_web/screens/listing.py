@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -61,7 +61,7 @@ def _meets_requirement(labels: dict[str, str], requirement: LabelRequirement) ->
     return holds != requirement.is_negated
 
 
-def paginate(found: Sequence[Mapping[str, Any]], number: int, unfiltered: int) -> Body:
+def paginate(found: Sequence[object], number: int, unfiltered: int) -> Body:
     """Returns the JSON of one page, or of the nearest page that exists. `unfiltered` is the count before any search."""
     number = min(max(number, 0), max(len(found) - 1, 0) // PAGE_ROWS)
     first = number * PAGE_ROWS

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from troupe_core.api.common import Model, ShortName
+from troupe_core.api.job_spec import MAX_VERBOSITY
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.template import MAX_PARAMETERS, Parameter, Template
@@ -98,12 +99,17 @@ def _to_entered(value: Any) -> Any:
 def _field_json(template: Template, parameter: Parameter, *, is_locked: bool) -> Body:
     """Describes one parameter, so that the browser can choose a control for it."""
     choices = launches.choices_of(template, parameter)
+    if parameter.use == "verbosity" and choices is None:
+        choices = [level for level in range(MAX_VERBOSITY + 1) if not parameters.find_problem(parameter, level, None)]
     return pick_fields(parameter.wire(), "name", "title", "description", "type", "patternMessage") | {
         "default": _to_entered(parameter.default),
         "choices": choices and [*map(_to_entered, choices)],
         "isRequired": parameter.is_required,
         "isLocked": is_locked,
         "choosesHosts": parameter.name in template.host_parameters,
+        "use": parameter.use,
+        "offersHosts": parameter.offers_hosts,
+        "isRefreshable": bool(parameter.choices_from),
         "bounds": parameters.describe_bounds(parameter),
     }
 
@@ -180,6 +186,9 @@ def _validate_values(template: Template, form: LaunchForm, values: parameters.Va
                 errors[name] = "It is required."
         elif problem := parameters.find_problem(parameter, value, launches.choices_of(template, parameter)):
             errors[name] = mistakes.as_sentence(problem)
+    if len(json.dumps(values)) > parameters.MAX_VALUES_BYTES:
+        largest = max(values, key=lambda name: len(json.dumps(values[name])))
+        errors.setdefault(largest, f"It is too long: all values must fit in {parameters.MAX_VALUES_BYTES // 1024} KiB.")
     return errors
 
 

@@ -21,6 +21,7 @@ function menuOf({ sees, archives, namespaces }) {
     approvals: sees.launches && "Approvals",
     jobs: sees.jobs && "Jobs",
     cronjobs: sees.cronjobs && "Schedules",
+    inventories: sees.inventories && "Inventories",
     hosts: archives.length && "Hosts",
     archive: archives.length && "Archive",
     runners: sees.runners && "Runners",

@@ -12,6 +12,7 @@ import { Approvals } from "./screens/approvals.js";
 import { Archive } from "./screens/archive.js";
 import { TemplateForm } from "./screens/form.js";
 import { Host, Hosts } from "./screens/hosts.js";
+import { Inventories, Inventory } from "./screens/inventories.js";
 import { Job } from "./screens/job.js";
 import { Jobs } from "./screens/jobs.js";
 import { Launch } from "./screens/launch.js";
@@ -29,6 +30,7 @@ const SCREENS = new Map(Object.entries({
   approvals: [Approvals],
   jobs: [Jobs, Job],
   cronjobs: [Schedules, Schedules],
+  inventories: [Inventories, Inventory],
   hosts: [Hosts, Host],
   archive: [Archive],
   runners: [Runners, Runners],

@@ -17,8 +17,9 @@ const TONES = {
   good: "Succeeded Ready Scheduled ok approved",
   bad: "Failed failed unreachable Disconnected disconnected Rejected rejected Error",
   lost: "Abandoned",
-  warn: "Aborted NotApproved Suspended TickMissed draining incomplete interrupted changed drifted approval change",
-  busy: "Running running Previewing Preparing",
+  warn:
+    "Aborted NotApproved Suspended TickMissed draining incomplete interrupted changed drifted approval change Warning",
+  busy: "Running running Previewing Preparing Refreshing",
 };
 const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((state) => [state, tone])));
 export const toneOf = (state) => TONE_OF.get(state?.split(" ").at(-1)) ?? "idle";
@@ -141,9 +142,18 @@ export function Pager({ list: { total, page, first, rows }, name = "page" }) {
   `;
 }
 
+// Makes a list of controls behave like radio buttons: Tab stops at it once, and the arrow keys move within it.
+export function moveFocus(event) {
+  const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
+  if (!step || event.altKey || event.metaKey) return;
+  const controls = [...event.currentTarget.querySelectorAll("input, button, a")];
+  controls[controls.indexOf(event.target) + step]?.focus();
+  event.preventDefault();
+}
+
 // A changed filter also returns every list to its first page.
 export const setFilter = (change) =>
-  setQuery({ page: null, queuePage: null, before: null, before_uid: null, ...change });
+  setQuery({ page: null, queuePage: null, groupPage: null, before: null, before_uid: null, ...change });
 
 export function Search({ label, hint = label, name = "search", onInput, onKeyDown }) {
   const input = useRef();

@@ -108,6 +108,12 @@ function coveredSteps({ steps }, approvalStep) {
   return steps.filter((step) => names.has(step.name) && step.template && !step.resumedFrom);
 }
 
+const inventoryLine = ({ name, repository, revision }) =>
+  html`
+    <div>On the Inventory <strong>${name}</strong>${repository && ` from ${repository}`} ${revision &&
+      html`at commit <${ui.Commit} id=${revision} />`}</div>
+  `;
+
 function CoveredStep({ step, titles }) {
   const { name, template, description, playbook, repository, revision, parameters, inputs, rerunHosts } = step;
   const values = Object.entries(parameters).map(([name, value]) => `${titles[name] ?? name}: ${value}`).join(", ");
@@ -116,6 +122,7 @@ function CoveredStep({ step, titles }) {
     <li>
       <strong>${name}</strong> runs ${playbook === "inline" ? `the playbook in the Template ${template}` : playbook}
       ${repository && ` from ${repository}`} ${revision && html`at commit <${ui.Commit} id=${revision} />`}
+      ${step.inventories?.map(inventoryLine)}
       ${description && html`<div class="prose">${description}</div>`}
       ${values && html`<div>For this step alone: <strong>${values}</strong></div>`}
       ${rerunHosts &&

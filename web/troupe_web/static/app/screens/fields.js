@@ -3,21 +3,18 @@
 // A value is a string, a list of strings, a boolean, or undefined if there is none. `common` holds the attributes that
 // every control gets.
 
-import { count, listSome, toSentence } from "../format.js";
+import { postAction } from "../api.js";
+import { count, toSentence } from "../format.js";
 import { html, useRef, useState } from "../html.js";
-import { Aside } from "../parts/widgets.js";
+import { RefreshButton } from "../parts/refresh.js";
+import { Aside, moveFocus } from "../parts/widgets.js";
+import { HostPicker } from "./host_picker.js";
+import { Choice, ChoiceFilter, MoreChoices, Selection, toggled } from "./picker.js";
 
 const MAX_MENU_CHOICES = 15;
 const MAX_PICKER_CHOICES = 100;
-
-// Makes a list of checkboxes behave like radio buttons: Tab stops at it once, and the arrow keys move within it.
-function moveFocus(event) {
-  const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-  if (!step) return;
-  const boxes = [...event.currentTarget.querySelectorAll("input")];
-  boxes[boxes.indexOf(event.target) + step]?.focus();
-  event.preventDefault();
-}
+const VERBOSITY = ["Normal", "Verbose", "More verbose", "Debug", "Connection debug", "WinRM debug", "All"];
+const PATTERN_HINT = "Hosts or groups, such as web1,db, or a pattern, such as web:!web3";
 
 // A value from an earlier Launch may no longer be a choice. It is listed first, so that it can be seen and removed,
 // and it stays listed after that, so that the keyboard focus is not lost.
@@ -32,57 +29,39 @@ function useChoices(choices, value) {
   };
 }
 
-function ChoiceFilter({ total, value, set }) {
-  const preventSubmit = (event) => event.key === "Enter" && event.preventDefault();
-  return html`
-    <input type="search" aria-label="Filter the choices" placeholder="Filter ${count(total)} choices" value=${value}
-      onInput=${({ target }) => set(target.value)} onKeyDown=${preventSubmit} />
-  `;
-}
-
 // A filterable list of checkboxes or radio buttons, for hosts, for lists, and for choices too many for a menu.
 function Picker({ field, value, onChange, common }) {
-  const { name, type, choices, choosesHosts, isRequired, default: defaultValue } = field;
+  const { type, choices } = field;
   const [searchText, setSearchText] = useState("");
   const { all, offered, labelOf } = useChoices(choices, value);
   const [isMany, chosen] = [type === "list", [value ?? []].flat().filter((one) => one !== "")];
   const found = all.filter((choice) => String(choice).toLowerCase().includes(searchText.trim().toLowerCase()));
   const selectable = found.filter((choice) => offered.has(choice));
   const isChosen = new Set(chosen);
-  const toggle = (choice) =>
-    onChange(!isMany ? choice : isChosen.has(choice) ? chosen.filter((one) => one !== choice) : [...chosen, choice]);
-  const meansAll = choosesHosts && !isRequired && defaultValue === null;
-  const whenNone = meansAll ? "No host is selected, so it runs on all its hosts." : "Nothing is selected.";
-  const selectAll = `Select all ${count(selectable.length)}${searchText.trim() ? " that match" : ""}`;
-  const [titleId, hidden] = [`${common.id}-title`, found.length - MAX_PICKER_CHOICES];
-  const button = (label, next) => html`<button type="button" onClick=${() => onChange(next)}>${label}</button>`;
+  const selectAll = () => onChange([...new Set([...chosen, ...selectable])]);
+  const selectAllLabel = `Select all ${count(selectable.length)}${searchText.trim() ? " that match" : ""}`;
   const option = (choice, index) =>
     html`
-      <label key=${choice}>
-        <input type=${isMany ? "checkbox" : "radio"} name=${name} checked=${isChosen.has(choice)}
-          disabled=${common.disabled} tabindex=${isMany && index ? -1 : 0} aria-invalid=${common["aria-invalid"]}
-          onChange=${() => toggle(choice)} />${labelOf(choice)}
-      </label>
+      <${Choice} key=${choice} ...${{ field, common, isMany }} isFirst=${!index} isChosen=${isChosen.has(choice)}
+        onChange=${() => onChange(isMany ? toggled(chosen, choice) : choice)}>${labelOf(choice)}<//>
     `;
   return html`
-    <div class="picker" role="group" aria-labelledby=${titleId} aria-describedby=${common["aria-describedby"]}>
+    <div class="picker" role="group" aria-labelledby="${common
+      .id}-title" aria-describedby=${common["aria-describedby"]}>
       ${choices.length > 6 &&
-        html`<${ChoiceFilter} total=${choices.length} value=${searchText} set=${setSearchText} />`}
+        html`<${ChoiceFilter} hint="Filter ${
+          count(choices.length)
+        } choices" value=${searchText} set=${setSearchText} />`}
       <div class="choices" onKeyDown=${isMany ? moveFocus : null}>
         ${found.slice(0, MAX_PICKER_CHOICES).map(option)}
-        ${hidden > 0 && html`<p class="muted">And ${count(hidden)} more. Type in the filter to find them.</p>`}
+        <${MoreChoices} number=${found.length - MAX_PICKER_CHOICES} />
         ${!found.length &&
           html`<p class="muted">${choices.length ? "No choice matches." : "There is nothing to choose."}</p>`}
       </div>
-      <div class="bar muted">
-        <span>${chosen.length ? `Selected: ${listSome(chosen, 8)}` : whenNone}</span>
-        ${!common.disabled && html`
-          <span class="buttons">
-            ${isMany && selectable.length > 1 && button(selectAll, [...new Set([...chosen, ...selectable])])}
-            ${chosen.length > 0 && button("Clear", isMany ? [] : "")}
-          </span>
-        `}
-      </div>
+      <${Selection} ...${{ field, common, chosen }} onClear=${() => onChange(isMany ? [] : "")}>
+        ${isMany && selectable.length > 1 &&
+          html`<button type="button" onClick=${selectAll}>${selectAllLabel}</button>`}
+      <//>
     </div>
   `;
 }
@@ -98,7 +77,8 @@ function Menu({ field, value, onChange, common, options }) {
 
 function ChoiceMenu(props) {
   const { all, labelOf } = useChoices(props.field.choices, props.value);
-  return html`<${Menu} ...${props} options=${all.map((one) => [one, labelOf(one)])} />`;
+  const note = (one) => props.field.use === "verbosity" && VERBOSITY[one] ? ` (${VERBOSITY[one]})` : "";
+  return html`<${Menu} ...${props} options=${all.map((one) => [one, labelOf(one) + note(one)])} />`;
 }
 
 function SecretInput({ value, onChange, common }) {
@@ -136,6 +116,8 @@ function Control(props) {
     return html`<input ...${common} type="checkbox" checked=${value} onChange=${({ target }) =>
       onChange(target.checked)} />`;
   }
+  // The key resets the filter and the list when another Inventory is chosen.
+  if (field.offersHosts) return html`<${HostPicker} key=${props.source.inventory} ...${props} />`;
   if (field.choices && (field.type === "list" || field.choosesHosts || field.choices.length > MAX_MENU_CHOICES)) {
     return html`<${Picker} ...${props} />`;
   }
@@ -145,13 +127,16 @@ function Control(props) {
   return html`<input ...${typed} class=${field.type} autocapitalize="off" spellcheck=${false} />`;
 }
 
-// `problem` is the server's message about an invalid value. It replaces the hint.
-export function Field({ field, value, problem, onChange, onLeave }) {
+// `problem` is the server's message about an invalid value. It replaces the hint. `source` is described in
+// host_picker.js.
+export function Field({ field, value, source, problem, onChange, onLeave }) {
   const id = `parameter-${field.name}`;
   const kind =
     { integer: "A whole number", number: "A number", secret: "Kept encrypted, and hidden in the output" }[field.type];
   const limits = toSentence([kind, field.bounds].filter(Boolean).join(", "));
-  const hint = [limits, field.patternMessage].filter(Boolean).join(". ");
+  const usage = field.use === "limit" && !field.choices && !field.patternMessage && PATTERN_HINT;
+  const hint = field.use === "verbosity" ? "" : [usage, limits, field.patternMessage].filter(Boolean).join(". ");
+  const refresh = () => postAction("templates", source.template, "refresh");
   const common = {
     id,
     disabled: field.isLocked,
@@ -166,7 +151,13 @@ export function Field({ field, value, problem, onChange, onLeave }) {
         <${Aside} text=${!field.isRequired && field.default === null && "optional"} />
       </span>
       ${field.description && html`<p class="muted">${field.description}</p>`}
-      <${Control} ...${{ field, value, onChange, common }} />
+      <${Control} ...${{ field, value, onChange, common, source }} />
+      ${field.isRefreshable && !field.offersHosts && !field.isLocked &&
+        html`
+          <div class="picker buttons">
+            <${RefreshButton} request=${refresh} describedBy="${id}-title" />
+          </div>
+        `}
       <p id="${id}-help" class=${problem ? "help bad" : "help muted"} aria-live="polite">${problem ?? hint}</p>
     </div>
   `;

@@ -92,6 +92,19 @@ function useSubmission(form, { template, values, body, draft, unanswered, onUnan
   return { errors, error, isBusy, setError, checkField, launch, launchOnAllHosts, clear: () => setState({}) };
 }
 
+// Says which list the host pickers show: that of the Inventories which are chosen in the form, if it has such a field.
+function hostSource(template, values) {
+  const field = template.fields.find(({ use }) => use === "inventory");
+  const inventory = field ? [values[field.name] ?? []].flat().join(",") : "";
+  return { template, inventory, needsInventory: Boolean(field?.isRequired) && !inventory };
+}
+
+// Hosts that were picked from one Inventory are dropped when another is chosen. A pattern may fit both, and so stays.
+function withoutPickedHosts(fields, entered) {
+  const picked = fields.filter(({ name, offersHosts, use }) => offersHosts && use !== "limit" && entered[name]?.length);
+  return { ...entered, ...Object.fromEntries(picked.map(({ name, type }) => [name, type === "list" ? [] : ""])) };
+}
+
 function OriginNote({ earlier, isResuming, removed }) {
   const origin = isResuming
     ? `This continues ${earlier} from where it stopped, with the same values. Steps that succeeded do not run again.`
@@ -133,6 +146,7 @@ function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onR
   const verb = isResuming ? "Resume" : approval ? "Request approval" : "Launch";
   const submission = useSubmission(form, { template, values, body, draft, unanswered, onUnanswered });
   const { errors, isBusy } = submission;
+  const source = hostSource(template, values);
 
   function submit(event) {
     event.preventDefault();
@@ -144,10 +158,11 @@ function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onR
     const { name } = field, problem = Object.hasOwn(errors, name) ? errors[name] : undefined;
     const onLeave = () => Object.hasOwn(entered, name) && submission.checkField(name);
     function onChange(value) {
-      draft.change((last) => ({ entered: { ...last.entered, [name]: value } }));
+      const others = (last) => field.use === "inventory" ? withoutPickedHosts(fields, last.entered) : last.entered;
+      draft.change((last) => ({ entered: { ...others(last), [name]: value } }));
       submission.setError(name);
     }
-    return html`<${Field} key=${name} value=${values[name]} ...${{ field, problem, onLeave, onChange }} />`;
+    return html`<${Field} key=${name} value=${values[name]} ...${{ field, source, problem, onLeave, onChange }} />`;
   }
   const onDismissed = () => (submission.clear(), onUnanswered());
   return html`

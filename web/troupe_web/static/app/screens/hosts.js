@@ -13,7 +13,7 @@ const when = (time) => time && html`<${ui.RelativeTime} time=${time} />`;
 
 const hasChangedSinceDrift = (row) => row.drifted && new Date(row.last_change) > new Date(row.drifted);
 
-const HostState = ({ row }) =>
+export const HostState = ({ row }) =>
   html`
     <span class="nowrap"><${ui.Pill} state=${row.last_result} /> ${row.drifted &&
       html`<${ui.Pill} state="drifted" />`}</span>

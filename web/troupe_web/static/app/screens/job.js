@@ -82,15 +82,23 @@ const specSection = ([title, text]) =>
 
 export function Job({ parts, query }) {
   const { resource: job, error } = useJobOrLaunch("jobs", parts, query);
+  const maySeeInventories = ui.useUser().sees.inventories;
   if (!job) return html`<${ui.LoadingScreen} name=${parts[1]} error=${error} />`;
   const { namespace, progress, slices } = job;
   const related = (plural, other) => html`<a href=${linkTo(plural, { namespace, ...other })}>${other.name}</a>`;
+  const inventory = ({ name, revision }) =>
+    html`
+      <div>${maySeeInventories ? related("inventories", { name }) : name} ${revision &&
+        html`<${ui.Commit} id=${revision} />`}</div>
+    `;
   const facts = {
     Hosts: job.hosts && html`<${ui.HostCounts} hosts=${job.hosts} isCheck=${job.check} />`,
     Task: progress && !job.isDeleted && html`${progress.task} <${ui.Progress} ...${progress} />`,
     Slices: slices && html`<${ui.Progress} done=${slices.succeeded} total=${slices.total} />`,
     Playbook: job.playbook + (job.check ? ", in check mode" : ""),
+    Project: job.project,
     Commit: job.revision && html`<${ui.Commit} id=${job.revision} />`,
+    Inventories: job.inventories.length > 0 && job.inventories.map(inventory),
     By: job.by,
     Launch: job.launch && related("launches", job.launch),
     Schedule: job.cronJob && related("cronjobs", { name: job.cronJob }),

@@ -155,6 +155,12 @@ spec:
                 minLength: 1
                 type: string
                 description: The text of an INI or YAML inventory, read after `paths`. A larger one belongs in a ConfigMap.
+              limit:
+                maxLength: 4096
+                minLength: 1
+                pattern: ^[^\x00]*$
+                type: string
+                description: An Ansible host pattern. The Inventory has only those of its hosts that match it.
               varsFrom:
                 items:
                   description: A Secret or a ConfigMap.

@@ -57,6 +57,7 @@ from troupe_operator.settings import OperatorSettings
 from troupe_operator.sockets.dialler import InboundDialler
 from troupe_operator.sockets.enrollment import Enrollment
 from troupe_operator.sockets.hub import SocketHub
+from troupe_operator.sources.controller import SourceController
 from troupe_operator.templates.controller import TemplateController
 from troupe_operator.webhooks.listener import WebhookListener
 from troupe_operator.webhooks.tokens import WebhookTokens
@@ -92,6 +93,7 @@ class Operator(Component):
         self.cron_jobs = CronJobController(context, self.jobs.dependencies.is_awaited)
         tokens = WebhookTokens(self.kube, is_listening=bool(settings.webhook_port))
         self.templates = TemplateController(context, tokens.describe)
+        self.sources = SourceController(self.for_archiving)
         self.notifiers = NotifierController(for_messages, address_filter)
 
         # These serve Jobs' output, and webhooks.
@@ -125,7 +127,7 @@ class Operator(Component):
         watches.start(self.kube, self.stores, self.scope, settings.watch_timeout_seconds, on_gap=self.sweep_now.set)
         await asyncio.gather(
             jobs.admit_before_listing(self.scope.namespaces),
-            *(controller.run() for controller in controllers),
+            *(controller.run() for controller in (*controllers, self.sources)),
             self.db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.request_heartbeat}),
             repeat(poller.poll, poll),
             repeat(self._reconcile_pools, 2 * poll, self.pools_changed),
@@ -196,6 +198,7 @@ class Operator(Component):
             pruning.prune(self.for_archiving.db, self.database_size, self.settings),
             self.enrollment.expire_requests(self.settings.join_request_seconds),
             self.notifiers.expire(),
+            self.sources.expire(),
             self.log_requests.expire(),
         )
 

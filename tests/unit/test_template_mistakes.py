@@ -67,7 +67,8 @@ def test_the_values_of_a_schedule_are_checked_before_it_launches(fields, given, 
 
 def test_a_launch_waits_until_the_choices_of_its_template_are_known():
     with pytest.raises(NotUsableError, match="has no choices for 'x' yet"):
-        plan.draft_plan(template(**with_parameter(choicesFrom={"hosts": {}})), {}, {"x": "web1"})
+        source = {"configMapKeyRef": {"name": "sites", "key": "all"}}
+        plan.draft_plan(template(**with_parameter(choicesFrom=source)), {}, {"x": "oslo"})
 
 
 def test_the_approval_of_a_workflow_comes_before_all_its_steps():

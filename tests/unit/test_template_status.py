@@ -13,18 +13,10 @@ from troupe_core import API_VERSION, CRON_LABEL, MASK
 from troupe_core.api.job import Job
 from troupe_core.api.template import MAX_CHOICES, Template
 from troupe_core.kube.client import path
-from troupe_operator.templates import choices, controller
+from troupe_operator.templates import controller
 
 FROM_CONFIG_MAP = {"configMapKeyRef": {"name": "sites", "key": "all"}}
 FROM_CRON_JOB = {"outputs": {"cronJobRef": {"name": "find"}, "key": "sites"}}
-
-
-@pytest.fixture(autouse=True)
-def clock(monkeypatch):
-    """Stops the time shortly after the Template's creation."""
-    clock = SimpleNamespace(now=template().metadata.creation_timestamp.timestamp() + 1)
-    monkeypatch.setattr(choices, "time", SimpleNamespace(time=lambda: clock.now))
-    return clock
 
 
 def cluster_with(source, **parameter):
@@ -110,38 +102,6 @@ def test_an_output_that_is_not_a_list_of_plain_values_gives_no_choices(sites, pr
     status = reconcile(cluster)
     assert status.holding == ["Stalled"]
     assert status.message.endswith(problem)
-
-
-def test_one_job_lists_the_hosts_and_is_replaced_after_an_hour(clock):
-    cluster = cluster_with({"hosts": {}}, **{"as": "hosts"})
-    reconcile(cluster)
-    status, (first,) = reconcile(cluster), cluster.stored(Job)
-    assert first.spec.list_hosts
-    assert status.holding == ["Reconciling"]
-    assert f"the Job '{first.name}' is listing them" in status.message
-    clock.now += choices.LISTING_INTERVAL_SECONDS
-    reconcile(cluster)
-    (second,) = cluster.stored(Job)
-    assert second.name != first.name
-    # An operator whose clock lags leaves the newer Job alone.
-    clock.now -= choices.LISTING_INTERVAL_SECONDS
-    reconcile(cluster)
-    assert second.uid in [job.uid for job in cluster.stored(Job)]
-
-
-def test_a_failed_listing_is_reported_and_expires_so_that_it_is_tried_again():
-    reconcile(cluster := cluster_with({"hosts": {}}, **{"as": "hosts"}))
-    cluster.add(*cluster.stored(Job), {"phase": "Failed", "message": "no inventory"})
-    assert reconcile(cluster).message.endswith("could not list them: no inventory")
-    assert cluster.stored(Job)[0].spec.ttl_seconds_after_finished == choices.FAILED_LISTING_TTL_SECONDS
-
-
-def test_a_template_stalls_if_the_job_that_lists_its_hosts_is_refused():
-    cluster = cluster_with({"hosts": {}}, **{"as": "hosts"})
-    cluster.refuses = lambda method, _body: method == "POST"
-    status = reconcile(cluster)
-    assert status.holding == ["Stalled"]
-    assert status.message.endswith("the API server refused the Job that lists them: too large")
 
 
 def test_a_workflow_names_the_template_or_the_secret_that_its_step_lacks():

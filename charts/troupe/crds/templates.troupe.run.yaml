@@ -140,7 +140,8 @@ spec:
                           type: object
                           description: A list that a CronJob's playbook has set with `set_stats`.
                         hosts:
-                          description: '`{}` for the hosts of the Template''s Job, and with `as: limit` their groups too.'
+                          description: '`{}` for the hosts of the Template''s Job. With `as: limit` they are suggestions,
+                            and any pattern is allowed.'
                           type: object
                       type: object
                       x-kubernetes-validations:

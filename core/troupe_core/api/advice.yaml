@@ -531,9 +531,10 @@ Templates:
 Projects and Inventories:
   Refreshing:
     meaning: >-
-      The Project or Inventory is new or has changed, and a Job is reading it. Other Jobs can use it meanwhile.
+      A Job is reading a Project or Inventory that is new or has changed. Other Jobs can use it meanwhile. A Launch has
+      this reason while the hosts are listed again, because it has chosen one that the last list lacks.
     action: >-
-      Wait. If this lasts, the message says what that Job is waiting for.
+      Wait. If this lasts, `troupe get JOB` says what the Job that the message names is waiting for.
     details: inventories.md#refreshing
   CredentialsUnmatched:
     meaning: >-

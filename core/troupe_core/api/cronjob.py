@@ -12,6 +12,7 @@ from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
+from troupe_core.api.states import Reason
 from troupe_core.api.template import TemplateRef, Values
 
 
@@ -120,6 +121,9 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
 
     @property
     def why_not_trigger(self) -> str | None:
+        reason, message = self.state
+        if reason in (Reason.INVALID_SCHEDULE, Reason.INVALID_TIME_ZONE):
+            return f"the CronJob '{self.name}' is not valid: {message}"
         return self.why_not_run(self.status.active or [])
 
     def new_child(self, naming: dict[str, str], by: str | None) -> Body:

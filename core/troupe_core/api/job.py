@@ -8,6 +8,7 @@ from troupe_core.api.job_spec import MUTABLE_FIELDS, JobSpec
 from troupe_core.api.resource import Body, Column, Owner, Resource
 from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
 from troupe_core.api.states import FINAL_PHASES, Phase
+from troupe_core.values.ad_hoc import ad_hoc_comment
 from troupe_core.values.phrases import generate_name_prefix
 
 # On a rerun, this annotation names the first Job of the series.
@@ -78,6 +79,8 @@ class RunSummary(Model):
 
 def playbook_name(playbook: Body) -> str:
     """Returns a name to display for `spec.playbook`, given as JSON."""
+    if comment := ad_hoc_comment(playbook.get("inline", "")):
+        return comment.removeprefix("# ")
     return str(playbook.get("path") or ", ".join(playbook.get("paths", ["inline"])))
 
 

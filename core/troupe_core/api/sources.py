@@ -104,6 +104,8 @@ class InventoryContent(Model):
     """Inventory files, scripts or folders in the source."""
     inline: Annotated[str, Field(min_length=1, max_length=128 * 1024)] | None = None
     """The text of an INI or YAML inventory, read after `paths`. A larger one belongs in a ConfigMap."""
+    limit: Argument | None = None
+    """An Ansible host pattern. The Inventory has only those of its hosts that match it."""
     vars_from: FromList | None = None
     """Each key becomes a variable of every Job that uses the Inventory. The Job's own `varsFrom` overrides these."""
     env: Environment | None = None

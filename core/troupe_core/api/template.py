@@ -9,6 +9,7 @@ from troupe_core.api.job import LogAccess
 from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import Reason
+from troupe_core.values import host_patterns
 
 MAX_PARAMETERS = 64
 MAX_STEPS = 100
@@ -60,7 +61,7 @@ class ChoicesFrom(Model):
     outputs: CronJobOutput | None = None
     """A list that a CronJob's playbook has set with `set_stats`."""
     hosts: MatchedHosts | None = None
-    """`{}` for the hosts of the Template's Job, and with `as: limit` their groups too."""
+    """`{}` for the hosts of the Template's Job. With `as: limit` they are suggestions, and any pattern is allowed."""
 
 
 class Parameter(Model):
@@ -94,6 +95,11 @@ class Parameter(Model):
     @property
     def offers_hosts(self) -> bool:
         return bool(self.choices_from and self.choices_from.hosts)
+
+    @property
+    def takes_any_pattern(self) -> bool:
+        """Whether the hosts on offer are only suggestions. That is safe, as a pattern can only narrow the hosts."""
+        return self.offers_hosts and self.use == "limit"
 
     @property
     def narrows_hosts(self) -> bool:
@@ -251,10 +257,15 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
 
     @property
     def offers_inventory_hosts(self) -> bool:
-        """Whether the stored lists of its Inventories give the Template's hosts, so it needs no list of its own."""
-        if not (job := self.spec.job) or "@" in (job.limit or ""):  # Only a Job can read the file that `@` names.
+        """Whether a single Inventory's stored list gives the Template's hosts, so it needs no list of its own."""
+        job, chooser = self.spec.job, self.inventory_parameter
+        if not (job and all(map(host_patterns.is_plain, filter(None, (job.limit, job.host_pattern))))):
             return False
-        return not (job.inventory.paths or job.inventory.inline) if job.inventory else bool(self.inventory_parameter)
+        if chooser and chooser.type == "list":
+            return False
+        if not (inventory := job.inventory):
+            return bool(chooser)
+        return len(inventory.refs or []) == 1 and not (inventory.paths or inventory.inline)
 
     def webhook(self, name: str) -> Webhook | None:
         return next((one for one in self.spec.webhooks or [] if one.name == name), None)

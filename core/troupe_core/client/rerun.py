@@ -9,6 +9,7 @@ from troupe_core.api.states import Phase, Result
 from troupe_core.client import logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
+from troupe_core.launching.definitions import has_references, resolved_job, with_commits
 from troupe_core.protocol.log_pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
 from troupe_core.values.phrases import generate_name_prefix, some_of
@@ -72,17 +73,21 @@ def check_repeatable(job: Job) -> None:
         )
     if not job.is_final:
         raise DeclinedError(f"the Job '{job.name}' has not ended; wait for it, or abort it")
+    if job.status.queue_time and has_references(resolved_job(job).body["spec"]):
+        raise DeclinedError(
+            f"the Project and Inventories that the Job '{job.name}' used are not known; create a new Job"
+        )
 
 
 async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None) -> Body:
-    """Builds the rerun's manifest, pinned to the git commit that the Job ran.
+    """Builds the rerun's manifest, pinned to the Project, the Inventories and the git commits that the Job used.
 
     With `hosts`, the rerun is limited to those, and resumes from the state that the Job saved for them.
     """
-    spec = {name: value for name, value in job.body["spec"].items() if name not in ("abort", "suspend", "changesFrom")}
+    commits = {one.name: one.revision for one in job.status.inventories or []}
+    spec = with_commits(resolved_job(job).body["spec"], job.status.revision, commits)
+    spec = {name: value for name, value in spec.items() if name not in ("abort", "suspend", "changesFrom")}
     reference = {"name": job.name, "uid": job.uid}
-    if job.status.revision:
-        spec["source"] = spec["source"] | {"git": spec["source"]["git"] | {"ref": job.status.revision}}
     if hosts:
         first_hosts = (job.spec.resumes or job.spec).hosts
         spec |= {"hosts": [*hosts], "resumes": reference | ({"hosts": first_hosts} if first_hosts else {})}

@@ -55,11 +55,16 @@ async def ensure_row(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
 
 
 def _digest_scope(specs: list[str]) -> str | None:
-    """Return a digest of the steps' hosts, tags and check mode, or None if no step sets any.
+    """Return a digest of the steps' Inventories, hosts, tags and check mode, or None if no step sets any.
 
     A success counts as the recovery from an earlier failure only if both launches have the same digest.
     """
-    parts = [[(json.loads(spec) or {}).get(name) or None for name in ("hosts", "tags", "check")] for spec in specs]
+    parts = []
+    for spec in (json.loads(text) or {} for text in specs):
+        inventories = [one["name"] for one in spec.get("inventory", {}).get("resolved", [])]
+        # The last two are left out if they are not set, so that the digests which are already stored stay comparable.
+        parts.append([spec.get(name) or None for name in ("hosts", "tags", "check")])
+        parts[-1] += filter(None, (spec.get("hostPattern"), inventories))
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12] if any(map(any, parts)) else None
 
 

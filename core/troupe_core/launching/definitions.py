@@ -69,8 +69,9 @@ def has_references(spec: Body) -> bool:
 
 def resolved_job(job: Job, definitions: Definitions | None = None) -> Job:
     """Returns a copy of the Job with a resolved spec, by default from the definitions in its status if it has any."""
-    if not (definitions := definitions or (Definitions(**job.status.definitions) if job.status.definitions else None)):
+    if not (has_references(job.body["spec"]) and (definitions or job.status.definitions)):
         return job
+    definitions = definitions or Definitions.model_validate(job.status.definitions)
     return Job(job.body | {"spec": definitions.resolve(job.body["spec"])})
 
 

@@ -296,7 +296,8 @@ def find_problem(parameter: Parameter, value: Any, choices: list[Any] | None) ->
 @pattern_budget()
 def keep_allowed(template: Template, earlier: Values) -> Values:
     """Returns those values of an earlier Launch that the Template still accepts."""
-    declared, found = template.parameters, template.found_choices
+    declared = template.parameters
+    found = {name: values for name, values in template.found_choices.items() if not declared[name].takes_any_pattern}
     return {
         name: value
         for name, value in earlier.items()

@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from troupe_core.api.job import playbook_name
-from troupe_core.api.launch import StepStatus
+from troupe_core.api.launch import StepInventory, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
 from troupe_core.launching import parameters
-from troupe_core.launching.definitions import with_ref
+from troupe_core.launching.definitions import Definitions, with_ref
 from troupe_core.launching.parameters import Values, invalid_parameters
 from troupe_core.launching.validation import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
@@ -68,12 +68,14 @@ class Plan(BaseModel):
 
 
 class Draft(NamedTuple):
-    """A plan that is not stored yet. `planned`, `steps` and `specs` have one entry for each step, in the same order."""
+    """A plan that is not stored yet. The first four fields have one entry for each step, in the same order."""
 
     planned: list[PlannedStep]
     steps: list[StepStatus]
     specs: list[Body | None]
     """The spec of each step's Job, or None for a step that runs no Job."""
+    runs: list[tuple[Template, Values] | None]
+    """The Template that each step runs, with its checked values."""
     values: Values
     defaulted: list[str]
     """The names in `values` that have their default."""
@@ -104,7 +106,8 @@ def _order_steps(template: Template) -> list[Step]:
 
 def _check_values(template: Template, given: Values) -> Values:
     declared, found = template.parameters, template.found_choices
-    if unknown := [name for name, one in declared.items() if one.choices_from and name not in found]:
+    looked_up = (name for name, one in declared.items() if one.choices_from and not one.offers_hosts)
+    if unknown := [name for name in looked_up if name not in found]:
         message = f"the Template '{template.name}' has no choices for '{unknown[0]}' yet: {template.state[1]}"
         raise NotUsableError(Reason.CHOICES_UNKNOWN, message)
     return parameters.check_values(declared, given, found)
@@ -119,7 +122,7 @@ def draft_plan(
     When a Launch is resumed, `defaulted` names the given values that were only defaults in the earlier Launch.
     """
     values = _check_values(template, given)
-    result = Draft([], [], [], values, [name for name in values if given.get(name) is None or name in defaulted])
+    result = Draft([], [], [], [], values, [name for name in values if given.get(name) is None or name in defaulted])
     needs_approval: set[str] = set()
     for step in _order_steps(template):
         runs = step_templates.get(step.template_ref.name, template) if step.template_ref else None
@@ -146,11 +149,19 @@ def draft_plan(
             if not planned.allows_no_hosts and any(runs.parameters[name].use == "hosts" for name in values):
                 planned.chosen_hosts = len(spec["hosts"])
             _describe_job(status, runs, spec)
-            status.refreshed_by = step.name if step.refresh else _find_refreshing_step(status, result.steps)
+            status.refreshed_by = step.name if step.refresh else None
         result.planned.append(planned)
         result.steps.append(status)
         result.specs.append(spec)
+        result.runs.append((runs, values) if runs else None)
+    _describe_sources(result)
     return result
+
+
+def resolve_draft(draft: Draft, definitions: Definitions) -> None:
+    """Replaces the references to Projects and Inventories in the specs of the draft's Jobs."""
+    draft.specs[:] = [spec and definitions.resolve(spec) for spec in draft.specs]
+    _describe_sources(draft)
 
 
 def ancestors_of(step: StepStatus, steps: list[StepStatus]) -> list[StepStatus]:
@@ -161,12 +172,30 @@ def ancestors_of(step: StepStatus, steps: list[StepStatus]) -> list[StepStatus]:
     return [other for other in steps if other.name in names]
 
 
-def _find_refreshing_step(step: StepStatus, earlier: list[StepStatus]) -> str | None:
-    """Returns the last earlier step on the same repository that has `refresh`. This step runs its commit."""
+def _describe_sources(draft: Draft) -> None:
+    """Copies into each step's status the repositories that it reads, and which step looks up each commit."""
+    for step, spec in zip(draft.steps, draft.specs, strict=True):
+        if not spec:
+            continue
+        inventories = spec.get("inventory", {}).get("resolved", [])
+        step.inventories = [StepInventory(name=one["name"]) for one in inventories] or None
+        step.repository_url = spec.get("source", {}).get("git", {}).get("url")
+        has_refresh = step.refreshed_by == step.name
+        for checkout, holder in zip(step.checkouts, (spec, *inventories), strict=True):
+            if git := holder.get("source", {}).get("git"):
+                checkout.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
+                checkout.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None
+            checkout.refreshed_by = (
+                step.name if has_refresh else _find_refreshing_step(step, checkout.repository, draft)
+            )
+
+
+def _find_refreshing_step(step: StepStatus, repository: str | None, draft: Draft) -> str | None:
+    """Returns the last earlier step that reads the same repository and has `refresh`. This step uses its commit."""
     refreshing = [
         one.name
-        for one in ancestors_of(step, earlier)
-        if one.refreshed_by == one.name and step.repository and one.repository == step.repository
+        for one in (ancestors_of(step, draft.steps) if repository else [])
+        if one.refreshed_by == one.name and any(checkout.repository == repository for checkout in one.checkouts)
     ]
     return refreshing[-1] if refreshing else None
 
@@ -181,7 +210,7 @@ def _list_replaceable_parameters(
             continue
         for template in (one for one in (step_template, workflow) if name in one.parameters):
             declared = template.parameters[name]
-            choices = template.found_choices[name] if declared.choices_from else declared.choices
+            choices = parameters.enforced_choices(declared, template.found_choices)
             rules = declared.model_copy(update={"choices": None, "choices_from": None, "use": own.use})
             found.append(ReplaceableParameter(declared=rules, choices=choices))
         if own.use == "hosts" and job and job.hosts:
@@ -268,11 +297,6 @@ def default_listing_spec(template: Template) -> Body:
 
 def _describe_job(status: StepStatus, template: Template, spec: Body) -> None:
     """Copies into the step's status what approvers see of its Job."""
-    playbook, git = spec["playbook"], spec.get("source", {}).get("git")
     status.template, status.sliced = template.name, "slices" in spec or None
     status.check = spec.get("check") or None
-    status.playbook = playbook_name(playbook)[:500]
-    if git:
-        status.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
-        status.repository_url = git["url"]
-        status.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None
+    status.playbook = playbook_name(spec["playbook"])[:500]

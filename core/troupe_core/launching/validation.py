@@ -132,7 +132,7 @@ def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
     if one.offers_hosts and not (job and one.type in TYPES_BY_USE["hosts"]):
         yield "offers hosts, which needs a Template with a job, and the type string or list"
     if one.offers_hosts and template.inventory_parameter and not template.offers_inventory_hosts:
-        yield "offers the hosts of a chosen Inventory, so the job can have no inventory.paths, inline or @ in its limit"
+        yield "offers the hosts of a chosen Inventory, so the job may have no other, and only names and globs as limit"
     is_text_variable = one.use == "var" and one.type in ("string", "text", "list")
     if one.name.startswith("ansible_") and is_text_variable and not is_bounded:
         yield "configures Ansible itself and could make it run any command, so it needs choices or a pattern"

@@ -6,7 +6,7 @@ Each route takes the key from the resource's `status.log`:
     GET /templates/NAMESPACE/NAME/hosts       answers with the `HostList` that the Template's parameters offer
     GET /PLURAL/NAMESPACE/NAME/refresh        asks for a refresh of a Project, an Inventory or a Template's choices
 
-The last is a GET because the API server's Service proxy is open to users for that method only.
+Each takes a `HostListQuery`. The last is a GET because the API server's Service proxy allows users no other method.
 """
 
 from datetime import datetime
@@ -18,8 +18,8 @@ WRONG_KEY = "the key is wrong or missing, or the resource no longer exists"
 
 
 class HostListQuery(BaseModel):
-    inventory: Annotated[str, Field(max_length=1024)] = ""
-    """For a Template, the value of its `as: inventory` parameter, with commas between several names."""
+    inventory: Annotated[str, Field(max_length=63)] = ""
+    """For a Template, the value of its `as: inventory` parameter. Empty: the default."""
     known: str = ""
     """A `version` that the client has. If it is still current, the answer leaves out the hosts and groups."""
 

@@ -44,6 +44,8 @@ class Store(Generic[ResourceT]):
         self.is_listed = False
         """Whether a full list has completed. Until then, a resource may exist although it is not cached."""
         self.listeners: list[Callable[[Change[ResourceT]], None]] = []
+        self.request_reconcile: Callable[[str], None] = lambda _: None
+        """Queues a key although its resource has not changed. The kind's controller sets this, if others need it."""
         self._intents: dict[str, object] = {}
         self._deleted: dict[str, None] = {}
         """The uids of recently deleted resources. A dict serves as an ordered set, so that the oldest can go."""

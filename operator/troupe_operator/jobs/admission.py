@@ -1,4 +1,4 @@
-"""Queues a new Job in the database once its Secrets, ConfigMaps, dependencies and Runner exist.
+"""Queues a new Job in the database once its Project, Inventories, Secrets, ConfigMaps, dependencies and Runner exist.
 
 It also passes later changes of the spec (abort, suspend and priority) on to the database. It writes no status, except
 when the database cannot be reached.
@@ -11,13 +11,16 @@ from dataclasses import dataclass, field
 
 from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.states import Phase, Reason
-from troupe_core.database import jobs, recovery
+from troupe_core.database import definitions, jobs, recovery
 from troupe_core.database.rows import JobRecord
 from troupe_core.kube.client import ApiError
+from troupe_core.launching.definitions import Definitions, has_references, resolved_job
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import NotUsableError, PermanentError, RefusedError, UnavailableError
 from troupe_core.runtime.tasks import report_failure
+from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.context import Component
+from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.control.workqueue import ArrivalOrder, Waiters
 from troupe_operator.jobs import inputs, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
@@ -25,6 +28,8 @@ from troupe_operator.jobs.resource_writes import check_not_copy
 
 # Jobs that have no usable Runner wait under this name, and are woken when any Runner changes.
 ANY_RUNNER = "a runner"
+# The definitions must fit into the Job's status, beside its spec.
+MAX_DEFINITIONS_BYTES = 512 * 1024
 OfferWork = Callable[[int], None]
 """Tells the runner with this id that it has runs to claim."""
 AddStepInputs = Callable[[Inputs, Job, JobRecord], Awaitable[Inputs]]
@@ -39,6 +44,11 @@ POLLED_REASONS = (
 # These errors come from the Job's own content, so a retry would raise them again. Their text could quote a secret, so
 # status shows only their type.
 PERMANENT_ERRORS = (RefusedError, ValueError, TypeError, LookupError, ArithmeticError, RecursionError)
+
+
+def definitions_in(namespace: str) -> str:
+    """Returns the name under which Jobs wait for any change of a Project or an Inventory in the namespace."""
+    return f"definitions in {namespace}"
 
 
 @dataclass
@@ -59,6 +69,7 @@ class JobAdmission(Component):
             return None
         try:
             async with self.arrival_order.wait_for_turn() if job.status.phase is None else contextlib.nullcontext():
+                job = resolved_job(job, await DefinitionReader(self.context).load_for(job))
                 row = await recovery.reconcile_with_status(self.db, job)
             if self.stores[Job].was_deleted(job):  # The deletion may have been handled before the row existed.
                 await jobs.mark_deleted(self.db, job.uid)
@@ -118,13 +129,33 @@ class JobAdmission(Component):
         if job.spec.suspend:
             raise NotUsableError(Reason.SUSPENDED, status.SUSPENDED)
         await self.check_ready(job)
-        given = await self._read_inputs(job, row)
+        found = await self._read_definitions(job)
+        resolved = resolved_job(job, found)
+        given = await self._read_inputs(resolved, row)
         self.waiters.add(ANY_RUNNER, job.key)
-        runner = await routing.find_runner(self.db, job)
+        runner = await routing.find_runner(self.db, resolved)
+        if found:
+            # They are stored last, so that an edit still reaches a Job that waits. Another operator may be first.
+            if (stored := await definitions.store(self.db, job.uid, found, replace=False)) != found:
+                await self._queue(resolved_job(job, stored), row)
+                return
+            await jobs.ensure_row(self.db, resolved)  # The history records the source that the Project stood for.
         self.metrics.init_runner_series(job.namespace, runner.name)
-        await jobs.submit(self.db, self.cipher, row, job, runner.id, given, runner.sources_from)
+        await jobs.submit(self.db, self.cipher, row, resolved, runner.id, given, runner.sources_from)
         self.waiters.discard(ANY_RUNNER, job.key)
+        self.waiters.discard(definitions_in(job.namespace), job.key)
         self.offer_work(runner.id)
+
+    async def _read_definitions(self, job: Job) -> Definitions | None:
+        if job.spec_error or not has_references(job.body["spec"]):
+            return None
+        self.waiters.add(definitions_in(job.namespace), job.key)
+        found = await DefinitionReader(self.context).read(job.namespace, [job.body["spec"]])
+        if len(found.model_dump_json().encode()) > MAX_DEFINITIONS_BYTES:
+            limit = format_quantity(MAX_DEFINITIONS_BYTES)
+            message = f"the specs of its Inventories hold more than {limit}; move their text to ConfigMaps"
+            raise PermanentError(Reason.INPUT_TOO_LARGE, message)
+        return found
 
     async def _encrypt_again(self, job: Job, row: JobRecord) -> float | None:
         """Reads and encrypts the Job's inputs again, because ENCRYPTION_SECRET has changed since it was queued."""

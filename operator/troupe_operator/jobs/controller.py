@@ -8,10 +8,18 @@ from troupe_core.api.job import Job
 from troupe_core.database import jobs
 from troupe_core.runtime.tasks import gather_all
 from troupe_operator.control.context import Component, Context
+from troupe_operator.control.definitions import on_definition_change
 from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import Waiters, WorkQueue
 from troupe_operator.jobs import expiry, head_start
-from troupe_operator.jobs.admission import ANY_RUNNER, AddStepInputs, CheckReady, JobAdmission, OfferWork
+from troupe_operator.jobs.admission import (
+    ANY_RUNNER,
+    AddStepInputs,
+    CheckReady,
+    JobAdmission,
+    OfferWork,
+    definitions_in,
+)
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.reruns import Reruns
 from troupe_operator.jobs.status_writer import JobStatusWriter
@@ -37,6 +45,7 @@ class JobController(Component):
         self._to_rerun = WorkQueue(Reruns(context).rerun_if_asked, workers=2)
         self._store = self.stores[Job]
         self._store.listeners.append(self._on_change)
+        on_definition_change(self.stores, lambda namespace: self.waiters.wake(definitions_in(namespace)))
 
     async def run(self) -> None:
         await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_delete.run(), self._to_rerun.run())

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from troupe_core import LEDGER_FULL, NO_DATABASE
 from troupe_core.api.common import Status
-from troupe_core.api.job import HostCounts, Job, JobStatus, LogAccess, RunSummary, SliceCounts
+from troupe_core.api.job import HostCounts, InventoryRevision, Job, JobStatus, LogAccess, RunSummary, SliceCounts
 from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database.connection import UnwritableError
@@ -23,7 +23,7 @@ def build_status(job: Job, row: JobView, log: LogAccess) -> JobStatus:
     """Returns the Job's whole status."""
     status = build_status_from_row(row, log)
     if job.spec.list_hosts and row.phase == Phase.SUCCEEDED:
-        status.message = "it listed its hosts, and ran nothing"
+        status.message = f"it listed its {'playbooks' if job.spec.list_playbooks else 'hosts'}, and ran nothing"
     status.observed_generation = job.metadata.generation
     status.progress = progress.next_progress(job.status.progress, row)
     status.conditions = conditions(
@@ -45,6 +45,7 @@ def build_status_from_row(row: JobView, log: LogAccess) -> JobStatus:
         "leftOutHosts": row.hosts_left_out > len(row.left_out),
         "outputs": merged is None,
     }
+    revisions = sorted(row.inventory_revisions.items())
     slices = SliceCounts(total=row.slices_total or 0, running=row.running, succeeded=row.slices_succeeded)
     return JobStatus(
         phase=row.phase,
@@ -62,6 +63,7 @@ def build_status_from_row(row: JobView, log: LogAccess) -> JobStatus:
         start_time=row.started_at,
         completion_time=row.finished_at,
         revision=row.revision,
+        inventories=[InventoryRevision(name=name, revision=commit) for name, commit in revisions] or None,
         hosts=_count_hosts(row) if has_results else None,
         failed_hosts=row.failed_hosts if has_results and row.failed_hosts else None,
         left_out_hosts=row.left_out or None,
@@ -97,7 +99,7 @@ def shrinking_candidates(whole: JobStatus) -> Iterator[JobStatus]:
 
     yield without("failedHosts", "leftOutHosts", "runs", "progress")
     yield without("outputs")
-    shortest = without("outputs", "failedHosts", "leftOutHosts", "runs", "progress", "message")
+    shortest = without("outputs", "failedHosts", "leftOutHosts", "runs", "progress", "message", "definitions")
     shortest.message = REFUSED
     for condition in shortest.conditions or []:
         condition.message = REFUSED

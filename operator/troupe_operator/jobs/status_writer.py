@@ -8,6 +8,7 @@ from troupe_core.database import jobs, recovery
 from troupe_core.database.rows import JobView
 from troupe_operator.control.conditions import post_event
 from troupe_operator.control.context import Component
+from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.jobs import expiry, progress, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_accepted_status
@@ -51,7 +52,10 @@ class JobStatusWriter(Component):
         if await annotate_with_uid(self.stores[Job], job):
             return AT_ONCE
 
-        if not job.has_status(new := status.build_status(job, row, self.log_service.access(row.log_key))):
+        new = status.build_status(job, row, self.log_service.access(row.log_key))
+        if found := await DefinitionReader(self.context).load_for(job):
+            new.definitions = found.model_dump()
+        if not job.has_status(new):
             if (wait := _seconds_to_delay(job.status, new, row)) > 0:
                 return wait
             candidates, last_resort = status.shrinking_candidates(new), status.minimal_status(new)

@@ -1,4 +1,4 @@
-"""Checks a new Launch and plans its steps, from the Templates as they are at that moment."""
+"""Checks a new Launch and plans its steps, from the Templates, Projects and Inventories as they are at that moment."""
 
 import asyncio
 import json
@@ -7,18 +7,21 @@ from typing import NamedTuple
 from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
-from troupe_core.database import launches
+from troupe_core.database import definitions, launches
 from troupe_core.kube import policy
 from troupe_core.launching import parameters, validation
+from troupe_core.launching.definitions import Definitions
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.plan import Draft, Plan, draft_plan
+from troupe_core.launching.plan import Draft, Plan, draft_plan, resolve_draft
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.context import Component
+from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.jobs.resource_writes import check_not_copy
 from troupe_operator.launches import resume
+from troupe_operator.sources.host_offers import HostOffers
 
 MAX_SPECS_BYTES = 8 * 2**20
 
@@ -62,8 +65,7 @@ class LaunchAdmission(Component):
         earlier = await self._find_resumed_launch(launch)
         # Checking patterns can take half a second. RE2 releases the GIL, so a thread keeps the event loop free.
         drafted = await asyncio.to_thread(self._draft, launch, template, dict(zip(names, found, strict=True)), earlier)
-        if earlier and launch.spec.resumes and launch.spec.resumes.failed_hosts_only:
-            await resume.limit_to_failed_hosts(self.db, earlier, drafted)
+        used = await self._complete_draft(launch, drafted, earlier)
         admitted = _build_plan(launch, template, drafted)
         _copy_parameters_to_status(progress, drafted, admitted.plan, [*filter(None, found), template])
         if template.spec.exclusive:
@@ -72,7 +74,21 @@ class LaunchAdmission(Component):
             await launches.ensure_row(self.db, self.cipher, earlier)
             if other_launch := await launches.resume(self.db, earlier, launch):
                 raise resume.not_resumable(earlier.name, f"it has been resumed already, by {other_launch}")
+        if used != Definitions():
+            await definitions.store(self.db, launch.uid, used, replace=True)
         return admitted
+
+    async def _complete_draft(self, launch: Launch, drafted: Draft, earlier: Launch | None) -> Definitions:
+        """Resolves the draft's references, checks its hosts, and takes over what it keeps of a resumed Launch."""
+        kept = await definitions.load(self.db, earlier.uid) if earlier else None
+        used = await DefinitionReader(self.context).read(launch.namespace, [*filter(None, drafted.specs)], kept)
+        await HostOffers(self.context).check_launch(launch, drafted)
+        resolve_draft(drafted, used)
+        if earlier:
+            resume.reuse_results(earlier, drafted)
+            if launch.spec.resumes and launch.spec.resumes.failed_hosts_only:
+                await resume.limit_to_failed_hosts(self.db, earlier, drafted)
+        return used
 
     async def _check_turn(self, launch: Launch) -> None:
         """Raises NotUsableError while another Launch of the same `exclusive` Template is ahead of this one."""
@@ -99,9 +115,7 @@ class LaunchAdmission(Component):
             return draft_plan(template, step_templates, given | secrets)
         values, before = resume.merge_values(earlier, template, given, secrets), earlier.status.parameters or {}
         defaulted = [name for name in earlier.status.defaulted or () if values.get(name) == before.get(name)]
-        drafted = draft_plan(template, step_templates, values, defaulted)
-        resume.reuse_results(earlier, drafted)
-        return drafted
+        return draft_plan(template, step_templates, values, defaulted)
 
     def _decrypt_secret(self, launch: Launch, name: str, token: object) -> str:
         key = TemplateKey(self.cipher, launch.namespace, launch.spec.template_ref.name)

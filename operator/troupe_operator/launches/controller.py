@@ -2,9 +2,12 @@
 
 import asyncio
 from functools import partial
+from typing import Any
 
+from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.project import Project
 from troupe_core.api.template import Template
 from troupe_core.database import launches
 from troupe_core.kube.client import ApiError
@@ -41,7 +44,8 @@ class LaunchController(Component):
         self._to_delete = WorkQueue(partial(launches.mark_deleted, self.db), workers=2)
         self._store.listeners.append(self._on_change)
         self.stores[Job].listeners.append(self._on_job_change)
-        self.stores[Template].listeners.append(self._on_template_change)
+        for store in (self.stores[Template], self.stores[Project], self.stores[Inventory]):
+            store.listeners.append(self._wake_waiting)
 
     async def run(self) -> None:
         await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._to_delete.run())
@@ -77,7 +81,8 @@ class LaunchController(Component):
         if is_relevant and job.launch and (key := f"{job.namespace}/{job.launch.name}") in self._store.cached:
             self.to_reconcile.add(key)
 
-    def _on_template_change(self, change: Change[Template]) -> None:
+    def _wake_waiting(self, change: Change[Any]) -> None:
+        """Reconciles the Launches that have not begun, since they may have been waiting for this resource."""
         for launch in self._store.cached.values():
             if launch.namespace == change.resource.namespace and not launch.steps:
                 self.to_reconcile.add(launch.key)

@@ -51,9 +51,9 @@ def compute_coverage(plan: Plan, steps: list[StepStatus]) -> dict[str, Coverage]
 
 
 def _knows_commit_of(step: StepStatus, approval: str, steps: list[StepStatus]) -> bool:
-    """Whether the step's commit is known when that approval is requested: no `refresh` that finds it comes later."""
-    if step.refreshed_by in (None, approval):
+    """Whether the step's commits are known when that approval is requested: no `refresh` that finds one comes later."""
+    if not (finders := {one.refreshed_by for one in step.checkouts} - {None, approval}):
         return True
     approval_step = next(one for one in steps if one.name == approval)
     earlier = (*ancestors_of(approval_step, steps), *(one for one in steps if one.resumed_from))
-    return any(one.name == step.refreshed_by for one in earlier)
+    return finders <= {one.name for one in earlier}

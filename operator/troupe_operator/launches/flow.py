@@ -162,8 +162,11 @@ class Flow:
 
     def _copy_commit(self, step: StepStatus, status: JobStatus) -> None:
         # The revision must be a commit, because it comes from an untrusted RTE and other steps will check it out.
-        if not step.revision and COMMIT.fullmatch(status.revision or ""):
-            step.revision = status.revision
+        by_inventory = {one.name: one.revision for one in status.inventories or []}
+        commits = status.revision, *(by_inventory.get(one.name) for one in step.inventories or [])
+        for checkout, commit in zip(step.checkouts, commits, strict=True):
+            if not checkout.revision and COMMIT.fullmatch(commit or ""):
+                checkout.revision = commit
 
     def _update_from_recording(self, step: StepStatus, observed: ObservedJob) -> None:
         phase, covered = observed.status.phase or Phase.PENDING, self._coverage.get(step.name)
@@ -207,7 +210,7 @@ class Flow:
             self._end(step, "Aborted", Reason.ABORTED, status.message)
         elif status.phase != Phase.SUCCEEDED:
             self._end(step, "Failed", Reason.PREVIEW_FAILED, f"its preview ended {status.phase}: {step.message}")
-        elif step.repository and not step.revision:
+        elif any(one.repository and not one.revision for one in step.checkouts):
             self._end(step, "Failed", Reason.PREVIEW_FAILED, "its preview has named no commit")
         elif not (planned and planned.approval):
             self._end(step, "Abandoned", Reason.LEDGER_LOST, PLAN_LOST)
@@ -349,15 +352,20 @@ class Flow:
         return False
 
     def _pin_commit(self, step: StepStatus) -> str | None:
-        """Copies the commit from another step on the same repository and ref, so that all run the same code.
+        """Copies each commit from another step on the same repository and ref, so that all read the same files.
 
-        A step with `refresh` starts a new group. If the commit is not known yet, this returns the name of the step
-        whose Job is looking it up.
+        A step with `refresh` starts a new group. If a commit is not known yet, this returns the name of the step whose
+        Job is looking it up.
         """
-        if not step.repository or step.revision:
-            return None
-        others = [
-            one for one in self.steps if (one.repository, one.refreshed_by) == (step.repository, step.refreshed_by)
-        ]
-        step.revision = next((other.revision for other in others if other.revision), None)
-        return None if step.revision else next((other.name for other in others if job_in_progress(other)), None)
+        resolver = None
+        for own in (one for one in step.checkouts if one.repository and not one.revision):
+            others = [
+                (other, checkout.revision)
+                for other in self.steps
+                for checkout in other.checkouts
+                if (checkout.repository, checkout.refreshed_by) == (own.repository, own.refreshed_by)
+            ]
+            own.revision = next((revision for _, revision in others if revision), None)
+            if not own.revision:
+                resolver = resolver or next((other.name for other, _ in others if job_in_progress(other)), None)
+        return resolver

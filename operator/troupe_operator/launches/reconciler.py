@@ -35,7 +35,7 @@ from troupe_operator.launches.summary import summarize
 UNVERIFIED_SECONDS = 0.5
 POLL_SECONDS = 2
 # No watch reports when these problems are fixed, so the Launch is polled.
-POLLED_REASONS = (Reason.POLICY_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LOCK)
+POLLED_REASONS = (Reason.POLICY_MISSING, Reason.FORBIDDEN, Reason.WAITING_FOR_LOCK, Reason.REFRESHING)
 # Watch events wake a Launch. This interval only makes up for a missed one.
 RESYNC_SECONDS = 60
 

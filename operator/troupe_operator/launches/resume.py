@@ -43,7 +43,8 @@ def reuse_results(earlier: Launch, draft: Draft) -> None:
     `Changed` or `Always` condition.
     """
     before = {step.name: step for step in earlier.steps}
-    commits = {(step.repository, step.refreshed_by): step.revision for step in earlier.steps if step.revision}
+    checkouts = (one for step in earlier.steps for one in step.checkouts)
+    commits = {(one.repository, one.refreshed_by): one.revision for one in checkouts if one.revision}
     to_run: set[str] = set()
     rollbacks: set[str] = set()
     for index, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
@@ -68,9 +69,10 @@ def reuse_results(earlier: Launch, draft: Draft) -> None:
             _continue_from(old, step)
             draft.specs[index] = spec | ({"changesFrom": step.continues.wire()} if step.continues else {})
         # A step with `refresh` looks up its branch again if an earlier step runs again, since that may push to it.
-        refreshing = next((one for one in draft.steps if one.name == step.refreshed_by), None)
-        if not (refreshing and _follows_new_work(refreshing, draft.steps)):
-            step.revision = step.revision or commits.get((step.repository, step.refreshed_by))
+        for checkout in step.checkouts:
+            refreshing = next((one for one in draft.steps if one.name == checkout.refreshed_by), None)
+            if not (refreshing and _follows_new_work(refreshing, draft.steps)):
+                checkout.revision = checkout.revision or commits.get((checkout.repository, checkout.refreshed_by))
     _move_approvals(draft)
 
 

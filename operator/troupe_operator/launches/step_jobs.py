@@ -10,8 +10,9 @@ from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs, recovery
 from troupe_core.database.rows import LaunchRow
 from troupe_core.kube.client import ApiError
+from troupe_core.launching.definitions import with_commits
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.plan import Plan, PlannedStep, recording_spec, with_ref, with_values
+from troupe_core.launching.plan import Plan, PlannedStep, recording_spec, with_values
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import RunCipher
 from troupe_operator.control.context import Component
@@ -109,7 +110,7 @@ class StepJobs(Component):
         except PermanentError as error:
             return _status_without_job(Phase.FAILED, error.reason, str(error))
         spec = with_values(spec, {one.declared.name: one.declared for one in planned.replaceable}, replaced)
-        spec = with_ref(spec, step.revision) if step.revision else spec
+        spec = with_commits(spec, step.revision, {one.name: one.revision for one in step.inventories or []})
         if key.is_recording:
             spec = recording_spec(spec)
         elif key.is_preview:

@@ -60,6 +60,10 @@ class InheritedOutputs:
             if use == "ref":
                 message = f"{whose} cannot choose the git ref; push to a branch, and use refresh: true"
                 raise parameters.invalid_parameters(message)
+            if use == "inventory":
+                raise parameters.invalid_parameters(
+                    f"{whose} cannot choose the Inventory, which is fixed at the launch"
+                )
             if use != "var" and self.shown.get(name) != value:
                 raise parameters.invalid_parameters(f"{whose} holds a secret, so it cannot set the {use} of a Job")
             if problem := parameters.find_problem(one.declared, value, one.choices):

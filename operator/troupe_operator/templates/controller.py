@@ -1,25 +1,32 @@
 """Writes each Template's status: whether it can be launched, its parameters' choices and its public key."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from troupe_core import CRON_LABEL, TEMPLATE_LABEL
+from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
+from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import FoundChoices, Template, TemplateStatus, WebhookStatus
 from troupe_core.launching import validation
+from troupe_core.launching.plan import job_spec
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
 from troupe_core.security.secret_parameters import TemplateKey
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.context import Component, Context
+from troupe_operator.control.definitions import MISSING_REASONS, DefinitionReader, on_definition_change
 from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import Waiters, WorkQueue
-from troupe_operator.jobs.admission import POLLED_REASONS
+from troupe_operator.jobs.admission import POLLED_REASONS, definitions_in
 from troupe_operator.jobs.inputs import add_referenced
 from troupe_operator.jobs.resource_writes import suppress_refusal
+from troupe_operator.sources.host_offers import access_for
+from troupe_operator.sources.refresher import RefreshState
 from troupe_operator.templates.choices import ChoicesFinder, NoNewChoicesError
 
 # The operator has no right to watch ConfigMaps and Secrets, so a Template that depends on them is polled.
@@ -30,8 +37,17 @@ TOO_LARGE = "the API server refused its choices, which are too large beside its 
 DescribeWebhooks = Callable[[Template], Awaitable[list[WebhookStatus]]]
 
 
+def _seconds_to_wait(template: Template, problem: ErrorWithReason | None) -> float:
+    if problem and problem.reason in POLLED_REASONS:
+        return MISSING_INPUT_SECONDS
+    if any(hook.reason not in (Reason.READY, Reason.WEBHOOKS_OFF) for hook in template.status.webhooks or []):
+        return POLL_SECONDS
+    sources = (one.choices_from for one in template.spec.parameters or [] if one.choices_from)
+    return POLL_SECONDS if any(source.config_map_key_ref for source in sources) else RESYNC_SECONDS
+
+
 class TemplateController(Component):
-    """Checks a Template again when it, a step's Template, or a Job that supplies its choices changes."""
+    """Checks a Template again when it, something that it names, or a Job that supplies its choices changes."""
 
     def __init__(self, context: Context, describe_webhooks: DescribeWebhooks) -> None:
         super().__init__(context)
@@ -40,8 +56,11 @@ class TemplateController(Component):
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._waiters = Waiters(self._queue.add)
         self._store.listeners.append(self._on_change)
+        # The delay merges a flood of requests to refresh the choices.
+        self._store.request_reconcile = lambda key: self._queue.add_after(key, 0.3)
         self.stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
         self.stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
+        on_definition_change(self.stores, lambda namespace: self._waiters.wake(definitions_in(namespace)))
 
     async def run(self) -> None:
         await self._queue.run()
@@ -70,20 +89,19 @@ class TemplateController(Component):
             return None
         found: list[FoundChoices] = []
         step_templates: list[Template] = []
+        hosts = None
+        self._waiters.add(definitions_in(template.namespace), key)
         try:
             step_templates = await self._check(template)
-            unknown_choices = await self._find_choices(template, found)
+            with contextlib.suppress(NotUsableError):  # The check of its inputs reports a missing Project or Inventory.
+                hosts = await self._choices.refresh_hosts(template)
+            unknown_choices = await self._find_choices(template, hosts, found)
             problem = await self._find_missing_input(template, step_templates) or unknown_choices
         except ErrorWithReason as error:
             problem = error
         if not (written := await self._write_status(template, problem, found, step_templates)):
             return 0
-        if problem and problem.reason in POLLED_REASONS:
-            return MISSING_INPUT_SECONDS
-        if any(hook.reason not in (Reason.READY, Reason.WEBHOOKS_OFF) for hook in written.status.webhooks or []):
-            return POLL_SECONDS
-        sources = (one.choices_from for one in template.spec.parameters or [] if one.choices_from)
-        return POLL_SECONDS if any(source.config_map_key_ref for source in sources) else RESYNC_SECONDS
+        return min(_seconds_to_wait(written, problem), hosts.seconds if hosts else RESYNC_SECONDS)
 
     async def _check(self, template: Template) -> list[Template]:
         """Validates the Template, and returns the Templates of its steps."""
@@ -95,17 +113,26 @@ class TemplateController(Component):
         return [*filter(None, others.values())]
 
     async def _find_missing_input(self, template: Template, step_templates: list[Template]) -> ErrorWithReason | None:
-        """Finds a missing Secret or ConfigMap now, since a Launch would wait for ever for a misspelt name."""
+        """Finds a missing Project, Inventory, Secret or ConfigMap now, since a Launch would wait for it for ever."""
         for one in (template, *step_templates):
             try:
                 if one.spec.job:
-                    await add_referenced(self.kube, one.namespace, one.spec.job, Inputs())
+                    await self._check_inputs(one)
             except ErrorWithReason as error:
                 where = "" if one is template else f"in the Template '{one.name}', "
                 return ErrorWithReason(error.reason, f"{where}{error}")
         return None
 
-    async def _find_choices(self, template: Template, found: list[FoundChoices]) -> ErrorWithReason | None:
+    async def _check_inputs(self, template: Template) -> None:
+        reader, chooser = DefinitionReader(self.context), template.inventory_parameter
+        spec = job_spec(template, {chooser.name: chooser.default} if chooser and chooser.default else {})
+        await reader.find_all(Inventory, template.namespace, (chooser and chooser.choices) or [], cached=True)
+        resolved = (await reader.read(template.namespace, [spec], cached=True)).resolve(spec)
+        await add_referenced(self.kube, template.namespace, JobSpec.model_validate(resolved), Inputs())
+
+    async def _find_choices(
+        self, template: Template, hosts: RefreshState | None, found: list[FoundChoices]
+    ) -> ErrorWithReason | None:
         """Appends each parameter's choices to `found`, and returns the first problem, if any parameter had one."""
         problems = []
         for name, parameter in template.parameters.items():
@@ -114,7 +141,8 @@ class TemplateController(Component):
             if source.outputs:
                 self._waiters.add(f"cronjob {template.namespace}/{source.outputs.cron_job_ref.name}", template.key)
             try:
-                found.append(FoundChoices(parameter=name, values=await self._choices.find(template, parameter, source)))
+                if (values := await self._choices.find(template, parameter, source, hosts)) is not None:
+                    found.append(FoundChoices(parameter=name, values=values))
             except NotUsableError as error:
                 if isinstance(error, NoNewChoicesError) and name in template.found_choices:
                     found.append(FoundChoices(parameter=name, values=template.found_choices[name]))
@@ -127,7 +155,8 @@ class TemplateController(Component):
     ) -> Template | None:
         holding, state = {"Ready": True}, (Reason.READY, "it can be launched")
         if problem:
-            condition = "Reconciling" if problem.reason in (Reason.WAITING_FOR_JOB, *POLLED_REASONS) else "Stalled"
+            waits = Reason.WAITING_FOR_JOB, *POLLED_REASONS, *MISSING_REASONS.values()
+            condition = "Reconciling" if problem.reason in waits else "Stalled"
             holding, state = {"Ready": False, condition: True}, (problem.reason, str(problem))
         hooks = await self._describe_webhooks(template)
         if problem and problem.reason == Reason.INVALID_TEMPLATE:
@@ -135,11 +164,13 @@ class TemplateController(Component):
         elif not problem and (broken := next((hook for hook in hooks if hook.message), None)):
             state = Reason.READY, f"it can be launched, but not by the webhook '{broken.name}': {broken.message}"
         has_secret = any(one.type == "secret" for one in template.parameters.values())
+        has_choices = any(one.choices_from for one in template.parameters.values())
         status = TemplateStatus(
             observed_generation=template.metadata.generation,
             conditions=conditions(template.status, holding, *state, datetime.now(UTC)),
             webhooks=hooks or None,
             choices=found or None,
+            log=access_for(self.context, template) if has_choices else None,
             host_parameters=validation.host_parameters(template, steps) or None,
             key=TemplateKey(self.cipher, template.namespace, template.name).public() if has_secret else None,
         )

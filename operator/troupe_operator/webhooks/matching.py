@@ -68,8 +68,8 @@ def parameter_values(template: Template, hook: Webhook, event: WebhookEvent) -> 
         parameter, value = template.parameters.get(name), resolve(event.body, pointer)
         if value is not None:
             values[name] = parameters.convert_value(parameter.type, value) if parameter else value
-        # Without a value for hosts, tags or check mode, the Launch would do more than the sender meant.
-        elif parameter and (parameter.is_required or parameter.use in ("hosts", "tags", "check")):
+        # Without a value for one of these, the Launch would do more or something else than the sender meant.
+        elif parameter and (parameter.is_required or parameter.use not in ("var", "ref", "diff", "verbosity")):
             raise parameters.invalid_parameters(f"the body has nothing at {pointer}, for the parameter '{name}'")
     return values
 

@@ -1,1 +1,24 @@
-SELECT 1;
+-- These tables may already exist, because restoring an older dump does not drop them.
+DROP TABLE IF EXISTS definition, refresh;
+
+-- The Projects and Inventories of a job or a launch, as they were when it was queued or began.
+CREATE TABLE definition (
+    uid uuid PRIMARY KEY,
+    content text NOT NULL                             -- JSON
+);
+
+-- The latest refresh of a Project, an Inventory or a Template's hosts, and the latest result that one has found.
+CREATE TABLE refresh (
+    owner uuid PRIMARY KEY,
+    namespace text NOT NULL,
+    job text NOT NULL,                                -- the name of the Job that does the refresh
+    digest text NOT NULL,                             -- of what that Job reads
+    started_at timestamptz NOT NULL DEFAULT now(),
+    finished_at timestamptz,
+    requested_at timestamptz,                         -- someone wants a refresh that starts at this time or later
+    failures integer NOT NULL DEFAULT 0,              -- in a row
+    reason text,
+    message text,
+    found text,                                       -- JSON: the summary of the latest success
+    hosts text                                        -- JSON: its hosts and groups
+);

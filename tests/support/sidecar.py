@@ -1,9 +1,12 @@
 """Runs the engine as the container of an execution environment does, from copied files and apart from the RTE."""
 
-import os
+import contextlib
+import itertools
 import shutil
 import signal
 from pathlib import Path
+
+import psutil
 
 from hack.processes import Process
 from troupe_rte.install_engine import install
@@ -31,6 +34,10 @@ class Sidecar(Process):
         super().__init__(Path(folder, "engine.log"), ["env", "-i", *env, *start])
 
     def stop(self, number=signal.SIGKILL):
+        """Kills every process at once, as the end of a container does."""
         if self.alive:
-            os.killpg(self.pid, number)
+            family = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
+            for sent, process in itertools.product((signal.SIGSTOP, signal.SIGKILL), family):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(sent)
         return self.popen.wait(60)

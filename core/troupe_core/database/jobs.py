@@ -9,10 +9,10 @@ from datetime import datetime
 
 from cryptography.exceptions import InvalidTag
 
-from troupe_core import LISTED_HOST, TEMPLATE_LABEL
+from troupe_core import TEMPLATE_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.states import Reason
-from troupe_core.database import archive_records, logs
+from troupe_core.database import archive_records
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
@@ -261,16 +261,6 @@ async def find_on_runner(db: Database, uid: str, runner_url: str, fingerprint: s
 
 async def any_running(db: Database, namespace: str) -> bool:
     return bool(await db.rows("SELECT 1 FROM job WHERE namespace = :it AND phase = 'Running' LIMIT 1", it=namespace))
-
-
-async def load_listed_hosts(db: Database, uid: str, most: int) -> list[str]:
-    """Return the hosts that a Job with `listHosts` has found. They are stored as events in its output."""
-    found: list[str] = []
-    after, job = 0, await logs.load_head(db, uid)
-    while job and len(found) < most and (page := await logs.read_events(db, job, after, logs.EventFilter())):
-        found += [event["host"] for event in page if event["kind"] == LISTED_HOST and event["host"]]
-        after = page[-1]["number"]
-    return found[:most]
 
 
 async def list_without_record(db: Database, namespace: str | None) -> set[str]:

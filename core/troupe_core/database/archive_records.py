@@ -1,7 +1,7 @@
 """Builds the record of a Job or a Launch: the part of its manifest that history keeps after the resource is deleted.
 
-A record says who ran what. It leaves out variables, environment and inline playbook text, which may hold secrets. It is
-stored as JSON in the column `about`.
+A record says who ran what. It leaves out variables, environment and inline playbook text, which may hold secrets. Of
+an ad hoc command it keeps the line that describes it. It is stored as JSON in the column `about`.
 """
 
 import hashlib
@@ -12,8 +12,21 @@ from troupe_core import GROUP, MAX_NAME_CHARS, NAMING, PLAYBOOK_FILE_ANNOTATION,
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import AnyResource, Body
+from troupe_core.launching.definitions import resolved_job
+from troupe_core.values.ad_hoc import ad_hoc_comment
 
-KEPT_FIELDS = ("parameters", "check", "diff", "limit", "tags", "skipTags", "startAtTask", "slices", "factCache")
+KEPT_FIELDS = (
+    "parameters",
+    "check",
+    "diff",
+    "limit",
+    "hostPattern",
+    "tags",
+    "skipTags",
+    "startAtTask",
+    "slices",
+    "factCache",
+)
 MAX_RECORD_CHARS = 256 * 1024
 PLAYBOOK_DIGEST_ANNOTATION = f"{GROUP}/playbook-digest"
 
@@ -38,12 +51,16 @@ def _identify_playbook(job: Job) -> Body:
 
 def build_job_record(job: Job) -> str:
     """Returns the Job's record. If that would be too large, it keeps only the playbook and the source."""
-    given = job.body["spec"]
-    spec = {"playbook": {name: "..." if name == "inline" else value for name, value in given["playbook"].items()}}
+    given = resolved_job(job).body["spec"]
+    spec = {"playbook": given["playbook"]}
+    if inline := given["playbook"].get("inline"):
+        spec["playbook"] = {"inline": ad_hoc_comment(inline) or "..."}
     if source := given.get("source"):
         git = source.get("git")
         # A git URL may have a user name and a password in it.
         spec["source"] = source | ({"git": git | {"url": re.sub(r"(?<=://)[^/]*@", "", git["url"])}} if git else {})
+    if inventories := given.get("inventory", {}).get("resolved"):
+        spec["inventory"] = {"refs": [{"name": one["name"]} for one in inventories]}
     annotations = _identify_playbook(job)
     whole = _encode_record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given}, annotations)
     return whole if len(whole) <= MAX_RECORD_CHARS else _encode_record(job, spec, annotations)

@@ -227,6 +227,7 @@ async def list_hosts(db: Database, archive: UUID, query: HostQuery) -> list[Host
     filters = {
         "failing": f"failures >= {protocol.FAILURES_IN_A_ROW}",
         "drifted": "drifted IS NOT NULL",
+        "names": "host = ANY(CAST(:names AS text[]))",
         "unreached_since": "coalesce(last_reached < :unreached_since, true)",
     }
     clauses = " AND ".join(["true", *(condition for field, condition in filters.items() if getattr(query, field))])

@@ -6,7 +6,7 @@ They are about a namespace's archive: its finished Jobs and Launches, including 
 import re
 from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
-from pydantic import AwareDatetime, BaseModel, Field, field_validator
+from pydantic import AwareDatetime, BaseModel, Field, Json, field_validator
 
 from troupe_core.api.common import Uid
 
@@ -74,6 +74,8 @@ class HostQuery(BaseModel):
     failing: bool = False
     drifted: bool = False
     unreached_since: AwareDatetime | None = None
+    names: Json[Annotated[list[Text], Field(max_length=MAX_ENTRIES)]] | None = None
+    """Only the hosts with these names. In a URL, the list is written as JSON."""
     after: Text = ""
 
 

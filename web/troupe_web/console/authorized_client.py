@@ -31,7 +31,10 @@ WRITE_VERBS = {
 DELEGATED_VERBS = {"jobs": ("create",)}
 READABLE_RESOURCES = sorted(BY_PLURAL.keys() - {"notifiers", "logrequests"})
 RESOURCE_PATH = re.compile(rf"/apis/{API_VERSION}/namespaces/([^/]+)/(\w+)(?:/([^/]+))?")
-LOG_PORT_PATH = re.compile(r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/(jobs|histories)/[-0-9a-f]+/\w+")
+LOG_PORT_PATH = re.compile(
+    r"/api/v1/namespaces/[^/]+/services/[^/]+:logs/proxy/"
+    r"((jobs|histories)/[-0-9a-f]+/\w+|(inventories|templates)(/[a-z0-9][-a-z0-9.]*){2}/(hosts|refresh))"
+)
 MAX_CONCURRENT_REVIEWS = 16
 
 

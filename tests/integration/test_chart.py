@@ -140,7 +140,7 @@ def test_a_teams_pool_is_in_its_namespace_and_holds_no_key_of_the_database():
 def test_an_execution_environment_gets_what_is_meant_for_playbooks_and_no_secret():
     rendered = render(
         "runnerDefaults.executionEnvironment.image=registry.example/ee:4,runnerDefaults.resources.limits.memory=5Gi",
-        "runnerDefaults.env[0].name=NOTE,runnerDefaults.env[0].value=plain",
+        "runnerDefaults.env[0].name=PATH,runnerDefaults.env[0].value=/own",
         "runnerDefaults.env[1].name=RTE_JOIN_TOKEN,runnerDefaults.env[1].value=private",
         "runnerDefaults.env[2].name=KEY,runnerDefaults.env[2].valueFrom.secretKeyRef.name=private",
         "runnerDefaults.volumes[0].name=data,runnerDefaults.volumeMounts[0].name=data",
@@ -156,7 +156,8 @@ def test_an_execution_environment_gets_what_is_meant_for_playbooks_and_no_secret
         assert install["securityContext"] == engine["securityContext"] == rte["securityContext"]
         assert (spec["securityContext"]["runAsUser"], spec["automountServiceAccountToken"]) == (1000, False)
         assert [one["resources"]["limits"]["memory"] for one in (engine, rte)] == ["5Gi", "1Gi"]
-        assert engine["env"] == [{"name": "NOTE", "value": "plain"}] and "env" not in install
+        assert engine["env"] == [{"name": "PATH", "value": "/own"}] and "env" not in install
+        assert env(rendered, f"troupe-rte-{name}").keys() & {"PATH", "KEY"} == {"KEY"}
         volumes = {volume["name"]: volume for volume in spec["volumes"]}
         mounted = [volumes[mount["name"]] for mount in engine["volumeMounts"]]
         assert [volume for volume in mounted if "emptyDir" not in volume] == [{"name": "data"}]

@@ -75,8 +75,11 @@ spec:
             {{- end }}
             {{- $passed := list }}
             {{- range $pool.env }}
+            {{- /* These name paths in the execution environment, and would break the programs of Troupe's image. */}}
+            {{- if not (and $environment (hasKey . "value") (regexMatch "^(PATH|PYTHON.*|LD_.*)$" .name)) }}
             - {{ toJson . }}
             {{- if hasKey . "value" }}{{ $passed = append $passed .name }}{{ end }}
+            {{- end }}
             {{- end }}
             {{- if and $passed (not (has "RTE_PASS_ALSO" $passed)) }}
             - {name: RTE_PASS_ALSO, value: {{ join " " $passed | quote }}}

@@ -195,3 +195,18 @@ def test_loading_moves_paths_into_the_new_workspace_and_drops_another_slices_out
 def test_all_checkpoints_of_a_file_count_as_lost_if_one_cannot_be_read(tmp_path):
     saved = load(tmp_path, serialize(finished("web", "a"), RunValues("/old/workspace")) + b"damaged")
     assert saved.is_partly_lost and not saved.hosts
+
+
+def test_another_versions_change_log_is_kept_without_its_values_and_its_variables_are_refused(tmp_path, monkeypatch):
+    from ansible.template import trust_as_template
+
+    host, values = trust_as_template("a"), {"r": {"changed": True, "stdout": trust_as_template("{{ 1 }}")}}
+    change = {"kind": "change", "entry": {"what": "registered", "host": host, "values": values, "state": "whole"}}
+    with monkeypatch.context() as patch:
+        patch.setattr("troupe_engine.checkpoints.pickling.ANSIBLE_VERSION", ["2", "9"])
+        logged, checkpoint = (serialize(one, RunValues("/old/workspace")) for one in (change, finished("web", "a")))
+    saved = load(tmp_path, logged)
+    ((record, _),) = saved.change_log
+    assert record["entry"]["host"] == "a" and "{{" not in str(record) and not saved.other_version
+    saved = load(tmp_path, logged + checkpoint)
+    assert saved.other_version == "2.9" and not saved.hosts

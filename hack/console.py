@@ -30,16 +30,20 @@ def bind_role(api: Api, namespace: str | None, subject: dict[str, str], role: st
 
 
 def prepare_console(
-    api: Api, namespace: str, folder: Path, url: str, issuer: str, *, everywhere: bool = False
+    api: Api, namespace: str, folder: Path, url: str = "", issuer: str = "", *, everywhere: bool = False
 ) -> dict[str, Any]:
-    """Creates the console's service account, roles and ConfigMap, and returns the environment to start it with."""
+    """Creates the console's service account, roles and ConfigMap, and returns the environment to start it with.
+
+    Without `url` and `issuer`, the console needs API_ENABLED, and serves only AWX's launch API.
+    """
     account, token = {"kind": "ServiceAccount", "name": NAME, "namespace": namespace}, api.account(namespace, NAME, 30)
     rules = yaml.safe_load((ROOT / "charts/troupe/files/console-rules.yaml").read_text())
     sign_outs = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get", "patch"]}
     reviews = {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]}
     verbs = ["get", "list", "create", "patch", "delete"]
     own_rules = [sign_outs, {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs}]
-    for scope, granted in ((None if everywhere else namespace, rules), (namespace, own_rules), (None, [reviews])):
+    cluster_rules = [reviews, *yaml.safe_load((ROOT / "charts/troupe/files/console-api-rules.yaml").read_text())]
+    for scope, granted in ((None if everywhere else namespace, rules), (namespace, own_rules), (None, cluster_rules)):
         bind_role(api, scope, account, granted)
     api.call("POST", f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": NAME}})
     return {

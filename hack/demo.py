@@ -37,6 +37,9 @@ The stack is up. To run a Job of your own:
   troupe run site.yml                # or straight from a playbook
 
 The console is at {console}. Sign in as the launcher, launch `tune`, and approve that as the approver.
+It also serves AWX's launch API:
+
+  curl -H "Authorization: Bearer $(troupe token create demo --template tune)" $TROUPE_CONSOLE/api/v2/job_templates/
 
 docs/getting-started/tutorial.md goes on from here. The logs are in .stack/. To stop it: make down"""
 
@@ -63,7 +66,8 @@ def start(folder: Path, started: list[Process]) -> dict[str, str]:
     balance = [sys.executable, "-m", "hack.balancer", address, *(rte.port for rte in programs[1:])]
     started.append(Process(folder / "balancer.log", balance, cwd=ROOT))
     settings = console.prepare_console(plane.api, "default", folder, url, f"http://127.0.0.1:{provider}")
-    programs.append(Program(folder, "console", settings | {"PORT": page, "TROUPE_URL": f"http://127.0.0.1:{logs}"}))
+    settings |= {"PORT": page, "TROUPE_URL": f"http://127.0.0.1:{logs}", "API_ENABLED": "true"}
+    programs.append(Program(folder, "console", settings))
     signing = [sys.executable, "-m", "hack.provider", provider, f"{url}/auth/callback", *PEOPLE]
     started += [programs[-1], Process(folder / "provider.log", signing, cwd=ROOT)]
     started.append(Process(folder / "inbox.log", [sys.executable, "-m", "hack.inbox", inbox], cwd=ROOT))

@@ -40,16 +40,23 @@ OTHERS = {
     "glewlwyd": (None, "glewlwyd"),
     "lua5.1": (None, "lua5.1"),
     "sudo": (None, "sudo"),
+    "curl": ("curl", "curl"),
+    "jq": ("jq", "jq"),
+    "java": (None, "default-jre-headless"),
 }
 # Installing one of these would start a service or give users new rights, so only its libraries are installed.
 ONLY_UNPACKED = {"etcd-server", "prometheus", "prometheus-alertmanager", "pgbouncer", "glewlwyd", "sudo"}
 ALERT_TEMPLATES = "usr/share/prometheus/alertmanager"
 SOAK_ONLY = {"pgbouncer", "firefox-esr", "glewlwyd"}
+# The tests that need these programs install them.
+ON_DEMAND = {"awx": ["curl", "jq"], "rulebook": ["java"]}
+USUAL = [name for name in OTHERS if not any(name in names for names in ON_DEMAND.values())]
 NEEDS = {
     "demo": ["kube-apiserver", "kubectl", "etcd", "postgres"],
     "database": ["postgres", "git", "ssh", "sshd", "sudo"],
-    "test": [*KUBERNETES, *(name for name in OTHERS if name not in SOAK_ONLY)],
-    "soak": [*KUBERNETES, *OTHERS],
+    "test": [*KUBERNETES, *(name for name in USUAL if name not in SOAK_ONLY)],
+    "soak": [*KUBERNETES, *USUAL],
+    **ON_DEMAND,
 }
 QEMU_PACKAGES = ["qemu-user-static", "libc6-amd64-cross"]
 QEMU = ["qemu-x86_64-static", "-L", "/usr/x86_64-linux-gnu"]
@@ -68,6 +75,12 @@ def find(program: str) -> str | None:
 
 def program(name: str) -> str:
     return find(name) or sys.exit(f"{name} is missing: install it, or run make test")
+
+
+def world_readable_python() -> Path:
+    """Returns a Python that an unprivileged user can run. Root's own may be in a folder that only root can enter."""
+    own = Path(sys.executable).resolve()
+    return own if os.getuid() or all(folder.stat().st_mode & 1 for folder in own.parents) else Path("/usr/bin/python3")
 
 
 def is_emulated() -> bool:

@@ -1,4 +1,4 @@
-{{- if and .Values.operator.enabled (.Values.console).enabled }}
+{{- if include "troupe.hasConsole" . }}
 {{- $name := print (include "troupe.name" .) "-console" }}
 {{- $unique := printf "%s:%s" .Release.Namespace $name }}
 {{- $labels := include "troupe.labels" (list . "console") | fromYaml }}
@@ -9,8 +9,11 @@
 {{- end }}
 {{- $signOuts := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list $name) "verbs" (list "get" "patch") }}
 {{- $roles = append $roles (dict "name" (print $unique "-sign-outs") "namespace" .Release.Namespace "rules" (list $signOuts)) }}
-{{- $reviews := dict "apiGroups" (list "authorization.k8s.io") "resources" (list "subjectaccessreviews") "verbs" (list "create") }}
-{{- $roles = append $roles (dict "name" (print $unique "-reviews") "namespace" "*" "rules" (list $reviews)) }}
+{{- $reviews := list (dict "apiGroups" (list "authorization.k8s.io") "resources" (list "subjectaccessreviews") "verbs" (list "create")) }}
+{{- if (.Values.console.api).enabled }}
+{{- $reviews = concat $reviews (.Files.Get "files/console-api-rules.yaml" | fromYamlArray) }}
+{{- end }}
+{{- $roles = append $roles (dict "name" (print $unique "-reviews") "namespace" "*" "rules" $reviews) }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "troupe.metadata" (list $name . "console") }}

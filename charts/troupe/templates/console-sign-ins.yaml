@@ -1,4 +1,4 @@
-{{- if and .Values.operator.enabled (.Values.console).enabled }}
+{{- if include "troupe.hasPage" . }}
 {{- $name := print (include "troupe.name" .) "-console" }}
 {{- $role := print $name "-sign-ins" }}
 {{- $policy := printf "troupe-sign-ins.%s.%s" (include "troupe.name" .) .Release.Namespace }}

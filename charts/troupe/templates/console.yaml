@@ -1,12 +1,15 @@
-{{- if and .Values.operator.enabled (.Values.console).enabled }}
+{{- if include "troupe.hasConsole" . }}
 {{- $release := include "troupe.name" . }}
 {{- $name := print $release "-console" }}
 {{- $values := .Values.console }}
 {{- $oidc := $values.oidc | default dict }}
-{{- $url := required "console.url is required with console.enabled" $values.url }}
+{{- $ingress := $values.ingress | default dict }}
+{{- $hasPage := include "troupe.hasPage" . }}
+{{- $url := $values.url | default "" }}
+{{- if or $hasPage $ingress.enabled }}{{ $_ := required "console.url is required with console.enabled or console.ingress.enabled" $url }}{{ end }}
 {{- $address := urlParse $url }}
 {{- $host := regexReplaceAll ":[0-9]+$" $address.host "" }}
-{{- if not (or (eq $address.scheme "https") (has $host (list "localhost" "127.0.0.1"))) }}
+{{- if not (or (not $url) (eq $address.scheme "https") (has $host (list "localhost" "127.0.0.1"))) }}
 {{- fail "console.url must start with https://, or others on the network could take over a sign-in" }}
 {{- end }}
 apiVersion: apps/v1
@@ -27,6 +30,7 @@ spec:
           {{- include "troupe.image" .Values.image | nindent 10 }}
           command: [troupe-console]
           env:
+            {{- if $hasPage }}
             - {name: CONSOLE_URL, value: {{ quote $url }}}
             - {name: OIDC_ISSUER, value: {{ required "console.oidc.issuer is required with console.enabled" $oidc.issuer | quote }}}
             - {name: OIDC_CLIENT_ID, value: {{ required "console.oidc.clientId is required with console.enabled" $oidc.clientId | quote }}}
@@ -45,6 +49,11 @@ spec:
             - {name: OIDC_SCOPES, value: {{ join " " . | quote }}}
             {{- end }}
             {{- include "troupe.fromSecret" (list "COOKIE_SECRET" $name "COOKIE_SECRET") | nindent 12 }}
+            {{- end }}
+            {{- if ($values.api).enabled }}
+            - {name: API_ENABLED, value: "true"}
+            - {name: API_TRUSTED_PROXIES, value: {{ $values.api.trustedProxies | default list | join "," | quote }}}
+            {{- end }}
             - {name: SIGN_OUTS, value: {{ $name }}}
             - {name: WATCH_NAMESPACES, value: {{ include "troupe.namespaces" . | fromJsonArray | join "," | quote }}}
             - {name: TROUPE_URL, value: "http://{{ $release }}-logs:8001"}
@@ -67,7 +76,7 @@ spec:
   selector: {{- include "troupe.selector" (list . "console") | nindent 4 }}
   ports: [{name: http, port: 80, targetPort: http}]
 ---
-# The replicas record sign-outs in this ConfigMap, and it owns the Leases that hold the sign-ins.
+# The replicas record sign-outs and the API's next job id in this ConfigMap, and it owns the Leases that hold the sign-ins.
 apiVersion: v1
 kind: ConfigMap
 {{ include "troupe.metadata" (list $name . "console") }}
@@ -80,7 +89,6 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "troupe.selector" (list . "console") | nindent 6 }}
-{{- $ingress := $values.ingress | default dict }}
 {{- if $ingress.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -101,6 +109,12 @@ spec:
   rules:
     - host: {{ quote $host }}
       http:
-        paths: [{path: {{ trimSuffix "/" $address.path | default "/" | quote }}, pathType: Prefix, backend: {service: {name: {{ $name }}, port: {name: http}}}}]
+        {{- $paths := list (trimSuffix "/" $address.path | default "/") }}
+        {{- /* AWX's clients look for /api at the root of the host, wherever the page is. */}}
+        {{- if and ($values.api).enabled (not (has "/" $paths)) }}{{ $paths = append $paths "/api" }}{{ end }}
+        paths:
+          {{- range $paths }}
+          - {path: {{ quote . }}, pathType: Prefix, backend: {service: {name: {{ $name }}, port: {name: http}}}}
+          {{- end }}
 {{- end }}
 {{- end }}

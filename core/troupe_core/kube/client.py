@@ -21,7 +21,12 @@ from troupe_core.kube.credentials import Credentials
 from troupe_core.kube.login import Login
 from troupe_core.runtime.errors import UnavailableError
 
-API_PREFIXES = dict.fromkeys(BY_PLURAL, f"/apis/{API_VERSION}") | {"deployments": "/apis/apps/v1"}
+RBAC_GROUP = "rbac.authorization.k8s.io"
+API_PREFIXES = {
+    **dict.fromkeys(BY_PLURAL, f"/apis/{API_VERSION}"),
+    **dict.fromkeys(("roles", "rolebindings"), f"/apis/{RBAC_GROUP}/v1"),
+    "deployments": "/apis/apps/v1",
+}
 MAX_TRIES = 5
 TOO_LARGE = re.compile("too large|larger than max")
 # The API server accepts JSON that is nested this deep, which is beyond Python's default recursion limit. One such

@@ -21,31 +21,31 @@ from typing import Any
 
 from troupe_engine.child_call import call_in_child
 from troupe_engine.speedups.trial_run import TrialFindings
-from troupe_engine.versions.preloading import DocumentKey, intercept_plugin_docs
+from troupe_engine.versions.preloading import PER_RUN_MODULES, DocumentKey, intercept_plugin_docs
 
 _plugin_docs: dict[DocumentKey, list[Any]] = {}
 """Parsed copies of each plugin's DOCUMENTATION. Each copy is used once, since Ansible changes it."""
 
 
-class ReadsConfiguration(BaseException):
-    """An import has reached `ansible.constants`. As a BaseException, this passes through `except Exception`."""
+class NotShareable(BaseException):
+    """An import has reached one of PER_RUN_MODULES. As a BaseException, this passes through `except Exception`."""
 
 
-class ConfigImportBlocker:
-    """An import hook that refuses `ansible.constants`."""
+class ImportBlocker:
+    """An import hook that refuses the modules that each run must import for itself."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
-        if name == "ansible.constants":
-            raise ReadsConfiguration
+        if name in PER_RUN_MODULES:
+            raise NotShareable
 
 
-def _find_config_independent(names: list[str]) -> list[str]:
-    """Returns the modules that can be imported without reading the configuration. Call this only in a child."""
-    sys.meta_path.insert(0, ConfigImportBlocker)
+def _find_shareable(names: list[str]) -> list[str]:
+    """Returns the modules that can be imported without any of PER_RUN_MODULES. Call this only in a child."""
+    sys.meta_path.insert(0, ImportBlocker)
     found = []
     for name in names:
-        with contextlib.suppress(ReadsConfiguration, ImportError):
+        with contextlib.suppress(NotShareable, ImportError):
             importlib.import_module(name)
             found.append(name)
     return found
@@ -110,7 +110,7 @@ def use_cached_plugin_docs() -> None:
 
 
 def preload_modules(findings: TrialFindings) -> None:
-    for name in call_in_child(lambda: _find_config_independent(list(findings.modules))):
+    for name in call_in_child(lambda: _find_shareable(list(findings.modules))):
         importlib.import_module(name)
     _cache_bytecode(
         [path for name, path in findings.modules.items() if name not in sys.modules] + findings.plugin_files

@@ -16,6 +16,9 @@ DocumentParser = Callable[[DocumentKey, Callable[[], Any]], Any]
 
 # The speed-ups of tasks, unlike those of starting, rely on the internals of ansible-core 2.19 and later.
 SUPPORTS_TASK_SPEEDUPS = HAS_DATA_TAGGING
+# Each run must import these for itself. The first reads the configuration. The second, which 2.19 removed, creates
+# locks that all runs would share, so a run that was killed while it held one would block the others.
+PER_RUN_MODULES = ("ansible.constants", "ansible.executor.action_write_locks")
 _DOCUMENT_READERS = ("ansible.plugins.loader", "ansible.utils.plugin_docs")
 DOCUMENT_SIGNATURES = (
     {"yaml": {"load": "stream Loader"}}

@@ -39,7 +39,7 @@ def describe(checkout: Checkout, spec: JobSpec, credentials: Credentials) -> Inv
         name=inventory.name,
         sources=[*map(str, paths)],
         env=checkout.env,
-        limit=None,
+        limit=inventory.limit,
         plugin_folders=[str(folder) for folder in (checkout.requirements, space.directory) if folder],
         credentials=[
             CredentialEntry(hosts=one.hosts, login=credentials.login(one)) for one in inventory.credentials or []

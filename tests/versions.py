@@ -1,65 +1,75 @@
-"""`make versions`: runs the tests that depend on Ansible's internals on each allowed minor version of ansible-core."""
+"""`make versions`: compares Troupe with plain Ansible on each supported minor version of ansible-core.
 
-import re
-import shutil
+Each version is a bare virtual environment, as a team's execution environment would be. `--short` is the part that CI runs.
+"""
+
+import argparse
+import os
 import subprocess
 import sys
-from pathlib import Path
+import time
+from concurrent.futures import ThreadPoolExecutor
 
-from hack import tools
 from hack.kubernetes import ROOT
-from tests.support.stack import scratch
+from tests.support.ansible_versions import VERSIONS, python_for
 
-NAMES = (
-    "differential",
-    "truth",
-    "partial_runs",
-    "follow_ups",
-    "approved_inputs",
-    "run_outputs",
-    "slices",
-    "run_details",
-    "outputs",
-    "projects",
-    "ssh_logins",
-    "accelerate",
-    "same_as_ansible",
-    "error_messages",
-    "leaks",
-    "forkless",
+# Most execution environments have one of these. `make test` covers the default version.
+SHORT_VERSIONS = ("2.15", "2.16", "2.18")
+SHORT_TESTS = (
+    "test_ansible_versions.py",
+    "test_same_as_ansible.py::test_cold_and_warm_runs_of_the_sample_project_match_plain_ansible",
+    "test_truth.py",
+    "test_literal_values.py",
+    "test_leaks.py",
 )
-FILES = [path for name in (*NAMES, "signatures") for path in ROOT.glob(f"tests/*/test_{name}.py")]
+ALL_TESTS = (
+    *(name.partition("::")[0] for name in SHORT_TESTS),
+    "test_partial_runs.py",
+    "test_follow_ups.py",
+    "test_slices.py",
+    "test_error_messages.py",
+    "test_approved_inputs.py",
+    "test_fact_cache.py",
+    "test_run_outputs.py",
+)
+CHANGE_OF_VERSION = "tests/database/test_ansible_versions.py", "-m", "endurance"
 
 
-def newer_python():
-    """Returns a working Python 3.12 or newer, which newer versions of ansible-core need, or None."""
-    installed = [
-        *Path.home().glob(".pyenv/versions/3.1[3-9]*/bin/python"),
-        *(shutil.which(f"python3.{minor}") for minor in (14, 13, 12)),
-    ]
-    return next(
-        (
-            python
-            for python in installed
-            if python and subprocess.run([python, "-V"], capture_output=True).returncode == 0
-        ),
-        None,
-    )
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.versions")
+    parser.add_argument("versions", nargs="*", help=f"some of {', '.join(VERSIONS)}")
+    parser.add_argument("--short", action="store_true", help=f"fewer tests, on {', '.join(SHORT_VERSIONS)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.versions) - set(VERSIONS):
+        parser.error(f"no version {', '.join(sorted(unknown))}; there are {', '.join(VERSIONS)}")
+    return arguments
+
+
+def passes(title, module, *arguments, env=None):
+    """Runs a Python module. Its output is printed at the end, since several run side by side."""
+    started, streams = time.monotonic(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    result = subprocess.run([sys.executable, "-m", module, *arguments], cwd=ROOT, env=env, **streams)
+    print(f"== {title}, {time.monotonic() - started:.0f} s\n{result.stdout}", flush=True)
+    return not result.returncode
+
+
+def passes_on(version, tests):
+    env = os.environ | {"TROUPE_TEST_ANSIBLE_PYTHON": str(python_for(version))}
+    paths = (f"tests/database/{name}" for name in tests)
+    return passes(f"ansible-core {version}", "pytest", "-q", "-m", "not (long or endurance)", *paths, env=env)
 
 
 def main():
-    first, beyond = re.search(r'"ansible-core>=2\.(\d+),<2\.(\d+)"', (ROOT / "pyproject.toml").read_text()).groups()
-    python = newer_python() or sys.exit("the newer versions of ansible-core need Python 3.12 or newer")
-    uv, failed = [tools.program("uv"), "--quiet"], []
-    for version in sys.argv[1:] or [f"2.{minor}" for minor in range(int(first), int(beyond))]:
-        with scratch() as (folder, _):
-            subprocess.run([*uv, "venv", "--python", python, folder / "venv"], check=True)
-            install = "pip", "install", "--compile-bytecode", f"--python={folder}/venv", "--group=dev"
-            subprocess.run([*uv, *install, "--editable=.[rte]", f"ansible-core=={version}.*"], cwd=ROOT, check=True)
-            print(f"ansible-core {version}", flush=True)
-            pytest = folder / "venv/bin/pytest", "-q", "--numprocesses=2", "-m", "not (long or endurance)"
-            failed += [version] * bool(subprocess.run([*pytest, *FILES], cwd=ROOT).returncode)
-    sys.exit(f"failed with ansible-core {', '.join(failed)}" if failed else 0)
+    arguments = parse_arguments()
+    versions = arguments.versions or (SHORT_VERSIONS if arguments.short else VERSIONS)
+    tests = SHORT_TESTS if arguments.short else ALL_TESTS
+    with ThreadPoolExecutor(max(os.cpu_count(), len(SHORT_VERSIONS))) as pool:
+        results = dict(zip(versions, pool.map(lambda version: passes_on(version, tests), versions), strict=True))
+    if not arguments.short:
+        results["a change of version"] = passes("a change of version", "pytest", "-q", *CHANGE_OF_VERSION)
+        results["conformance"] = passes("conformance", "tests.conformance", *versions)
+    failed = [name for name, has_passed in results.items() if not has_passed]
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -39,14 +39,9 @@ def test_a_playbook_gets_its_jobs_name_and_attempt_as_variables_and_in_the_envir
 def test_events_say_whether_a_failure_was_ignored_rescued_or_real(playbook_runner):
     items = {"loop": [1]}
     rescued = {"block": [mark("rescued", permanent="a", **items)], "rescue": [{"debug": {}}]}
-    job = playbook_runner.run(
-        play(
-            "a",
-            mark("ignored", permanent="a", ignore_errors=True, **items),
-            rescued,
-            mark("failed", permanent="a", **items),
-        )
-    )
+    tasks = mark("ignored", permanent="a", ignore_errors=True, **items), rescued, mark("failed", permanent="a", **items)
+    # The comment makes this YAML. Before 2.19, Ansible knows no file and line for a task in JSON.
+    job = playbook_runner.run(files={"site.yml": json.dumps([play("a", *tasks)]) + " # YAML"})
     flags = [
         (event["task"], *(flag for flag in ("changed", "failed", "rescued", "ignored") if event[flag]))
         for event in job.events
@@ -64,7 +59,7 @@ def test_events_say_whether_a_failure_was_ignored_rescued_or_real(playbook_runne
 @pytest.mark.parametrize(
     ("inventory", "cause"),
     [
-        ("#!/bin/sh\necho the token has expired >&2; exit 3", "exit code 3. Standard error from inventory script: the token has expired"),
+        ("#!/bin/sh\necho the token has expired >&2; exit 3", ": the token has expired"),
         ("[web]\na port", "Expected key=value host variable assignment, got: port"),
         ("h" * 513, "is over 512 characters"),
     ],

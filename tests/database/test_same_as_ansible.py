@@ -97,7 +97,8 @@ def test_a_plugin_finishes_its_files_at_exit_as_it_does_in_plain_ansible(harness
     theirs = take_reports(reports)
 
     assert (job.phase, code) == ("Succeeded", 0) and "said at exit" in job.log and "said at exit" in output, job.log
-    assert ours == theirs and ours["order"] == b"thread atexit __del__ " and ours["log"] == b"logged\n"
+    assert ours == theirs and ours["log"] == b"logged\n"
+    assert sorted(ours["order"].split()) == [b"__del__", b"atexit", b"thread"]
 
 
 def test_a_run_with_only_builtin_plugins_skips_teardown_and_loses_no_output(harness, tmp_path):

@@ -11,10 +11,10 @@ import pytest
 from hack import tools
 from hack.kubernetes import ROOT
 from tests.support.ansible_python import ANSIBLE_PROGRAMS
+from tests.support.ansible_versions import VERSIONS, base_python
 from tests.support.differential import PROJECT, SPEC, compare_payloads, run_sample_plainly, summarize
 from tests.support.plays import say
 from tests.support.remotes import write_files
-from tests.versions import newer_python
 
 
 @pytest.mark.long
@@ -32,8 +32,7 @@ def test_a_run_without_speed_ups_matches_plain_ansible(stack, tmp_path):
 @pytest.mark.timeout(600)
 @pytest.mark.endurance
 def test_an_installed_wheel_with_the_newest_ansible_matches_plain_ansible(stack, tmp_path):
-    if not (python := newer_python()):
-        pytest.skip("the newest ansible-core needs Python 3.12 or newer")
+    python = base_python(VERSIONS[-1])
     uv, programs = [tools.program("uv"), "--quiet", "--system-certs"], tmp_path / "venv/bin"
     subprocess.run([*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     subprocess.run([*uv, "venv", "--python", python, programs.parent], check=True)

@@ -5,7 +5,6 @@ Any user can run these environments, because the conformance tests drop root's r
 
 import asyncio
 import fcntl
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -39,8 +38,3 @@ def python_for(version):
             subprocess.run([*uv, *install, f"ansible-core=={version}.*"], check=True)
             done.touch()
     return python
-
-
-def environment_for(version):
-    """Returns the environment variables with which tests run Troupe and plain Ansible on that version."""
-    return os.environ | {"TROUPE_TEST_ANSIBLE_PYTHON": str(python_for(version))}

@@ -10,7 +10,6 @@ from typing import Any
 
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.versions.task_results import TaskResult
-from troupe_engine.versions.variables import added_host_name as added_host_name
 
 # A method's name, its positional arguments and its keyword arguments. This stays a plain tuple because it is stored.
 StateChange = tuple[str, tuple[Any, ...], dict[str, Any]]

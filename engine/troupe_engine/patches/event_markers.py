@@ -16,7 +16,7 @@ from typing import Any
 from troupe_engine.patches.failure_message import failure_message
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import MAX_MESSAGE_CHARS
-from troupe_engine.versions.callbacks import remember_shown_name, select_callbacks, with_shown_name
+from troupe_engine.versions import callbacks
 from troupe_engine.versions.task_results import TaskResult
 
 RENAMED_EVENTS = {"playbook_on_handler_task_start": "playbook_on_task_start", "on_file_diff": "runner_on_file_diff"}
@@ -63,14 +63,15 @@ class EventMarkers:
         from ansible.utils.display import Display
 
         lock = Display()._lock
+        callbacks.release_callbacks_after_playbook()
 
         @around(TaskQueueManager, "send_callback")
         def _(send: Wrapper, manager: Any, method: str, *args: Any, **kwargs: Any) -> None:
             with lock:
                 marker = self._build_marker(method.removeprefix("v2_"), args)
-                with select_callbacks(manager, stdout=True):
+                with callbacks.select_callbacks(manager, stdout=True):
                     self._print_marked(lock, marker, lambda: send(manager, method, *args, **kwargs))
-                with select_callbacks(manager, stdout=False):  # What these print is not part of the event.
+                with callbacks.select_callbacks(manager, stdout=False):  # What these print is not part of the event.
                     send(manager, method, *args, **kwargs)
 
         @around(Display, "display")
@@ -108,26 +109,26 @@ class EventMarkers:
         """Returns the opening marker for a callback of this kind with these arguments."""
         marker: dict[str, Any] = {"event": (kind := RENAMED_EVENTS.get(kind, kind))}
         if kind == "runner_on_start":
-            host, task = args[0].name, with_shown_name(args[1])
+            host, task = args[0].name, callbacks.with_shown_name(args[1])
             self._started[host] = time.monotonic()
             self._item_messages.pop(host, None)
             self._with_changed_item.discard(host)
             self._listener(kind, host, task, None)
         elif kind == "playbook_on_task_start":
             host, task = None, args[0]
-            remember_shown_name(task)
+            callbacks.remember_shown_name(task)
         elif kind == "playbook_on_notify":
             return marker | {"host": args[1].name}
         elif kind.startswith("runner_"):
             result = TaskResult(args[0])
-            host, task = result.host.name, with_shown_name(result.task)
+            host, task = result.host.name, callbacks.with_shown_name(result.task)
             marker |= self._result_fields(kind, result)
         else:
             return marker
         return marker | {"host": host, "task": str(task.name or task.action)[:MAX_MESSAGE_CHARS]}
 
     def _result_fields(self, kind: str, result: TaskResult) -> dict[str, Any]:
-        host, task, changed = result.host.name, with_shown_name(result.task), result.changed
+        host, task, changed = result.host.name, callbacks.with_shown_name(result.task), result.changed
         marker: dict[str, Any] = {"changed": changed}
         message = None
         if kind in FAILURE_EVENTS:

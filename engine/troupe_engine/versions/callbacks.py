@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from troupe_engine.versions.installed import VERSION
+from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.installed import HAS_DATA_TAGGING, VERSION
 
 DISABLED_PLUGIN = SimpleNamespace(disabled=True)
 _shown_names: dict[str, str] = {}
@@ -27,6 +28,24 @@ def select_callbacks(queue_manager: Any, *, stdout: bool) -> Iterator[None]:
         yield
     finally:
         vars(queue_manager).update(original)
+
+
+def release_callbacks_after_playbook() -> None:
+    """Before 2.19, plain Ansible frees its callback plugins as the playbook ends, and they may rely on `__del__`.
+
+    Troupe's hooks keep the queue manager, and with it the plugins, until the process exits.
+    """
+    from ansible.executor.playbook_executor import PlaybookExecutor
+
+    if HAS_DATA_TAGGING:
+        return
+
+    @around(PlaybookExecutor, "run")
+    def _(run: Wrapper, executor: Any) -> Any:
+        code = run(executor)
+        if queue_manager := executor._tqm:
+            queue_manager._callback_plugins, queue_manager._stdout_callback = [], DISABLED_PLUGIN
+        return code
 
 
 def remember_shown_name(task: Any) -> None:

@@ -29,7 +29,7 @@ from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import same_secret
 from troupe_operator.control.context import Component, Context
-from troupe_operator.http import preview_output
+from troupe_operator.http import host_lists, preview_output
 from troupe_operator.http.log_requests import LogRequests, ProvenRights
 
 MAX_READERS = 200
@@ -60,7 +60,10 @@ class LogServer(Component):
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=0)
+        lists = host_lists.HostListReader(self.context)
         readers = {
+            host_lists.HOSTS_ROUTE: lists.read,
+            host_lists.REFRESH_ROUTE: lists.refresh,
             "/jobs/{uid}/events": self._read_events,
             "/jobs/{uid}/hosts": self._read_hosts,
             "/jobs/{uid}/claim": self._suggest_claim,

@@ -18,18 +18,26 @@ import troupe_engine
 WORKSPACES, CACHE = "w", "cache"
 
 
+def _copy_package(source: Path, target: Path) -> None:
+    """Keeps the files' times, so their bytecode stays valid. `shutil.copytree` would also copy their SELinux labels."""
+    for path in filter(Path.is_file, source.rglob("*")):
+        (copy := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+        os.utime(copy, ns=(modified := path.stat().st_mtime_ns, modified))
+
+
 def install(target: Path, state: Path) -> None:
-    # The copies keep their times, so their bytecode stays valid for the same version of Python. Another version
-    # compiles the engine once, as the server starts, and each run inherits the result.
+    # Another version of Python compiles the engine once, as the server starts, and each run inherits the result.
     for package in (troupe_core, troupe_engine):
-        shutil.copytree(package.__path__[0], target / package.__name__, dirs_exist_ok=True)
+        _copy_package(Path(package.__path__[0]), target / package.__name__)
     shutil.copyfile(target / "troupe_engine/process/start.sh", target / "start")
 
     # ssh refuses to run for a uid without an account, so this file is mounted over the image's /etc/passwd. All runs
     # share the account's home, so it is read-only, except where a nested call of Ansible puts its temporary files.
-    (home := target / "home").mkdir(exist_ok=True)
-    (home / ".ansible").unlink(missing_ok=True)
-    (home / ".ansible").symlink_to("/tmp")
+    home = target / "home"
+    (temporary := home / ".ansible/tmp").parent.mkdir(parents=True, exist_ok=True)
+    temporary.unlink(missing_ok=True)
+    temporary.symlink_to("/tmp")
     accounts = "root:x:0:0::/root:/bin/sh", f"troupe:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh"
     (target / "passwd").write_text("\n".join([*accounts, "nobody:x:65534:65534::/:/sbin/nologin\n"]))
 

@@ -28,7 +28,8 @@ python_of() {
     command -v "${1%/*}/python3"
 }
 
-rm -f "$troupe_folder/problem"
+# The folder outlives the container, so it still has the files of the last start.
+(cd "$troupe_folder" && rm -rf problem output key socket)
 if troupe_playbook=$(command -v ansible-playbook); then
     troupe_python=${troupe_python:-$(python_of "$troupe_playbook")}
     # Each run has a HOME of its own, so Python would not find what `pip install --user` has installed.

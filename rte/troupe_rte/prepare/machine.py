@@ -110,5 +110,7 @@ def remove_tree(root: Path) -> None:
     if root.is_symlink():
         root.unlink()
     elif root.exists():
-        subprocess.run(["chmod", "-R", "u+rwx", "--", root], capture_output=True, check=False)
-        subprocess.run(["rm", "-rf", "--", root], capture_output=True, check=True)
+        # Without Landlock, playbooks can read these programs' environment, so it must not have the RTE's settings.
+        env = {"PATH": os.pathsep.join(os.get_exec_path())}
+        subprocess.run(["chmod", "-R", "u+rwx", "--", root], env=env, capture_output=True, check=False)
+        subprocess.run(["rm", "-rf", "--", root], env=env, capture_output=True, check=True)

@@ -157,8 +157,8 @@ spec:
                                 type: string
                                 description: 'A branch, tag or commit. Omitted: the remote''s HEAD.'
                               secretRef:
-                                description: A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password`
-                                  or `ca.crt`.
+                                description: A Secret with the keys of a Job's `credentials.sshSecretRef`, and `ca.crt` for
+                                  a private authority.
                                 properties:
                                   name:
                                     description: Name of the object, in the same namespace.
@@ -452,7 +452,8 @@ spec:
                       credentials:
                         properties:
                           sshSecretRef:
-                            description: A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`.
+                            description: A Secret with `ssh-privatekey`, `ssh-certificate`, `passphrase`, `username`, `password`
+                              or `known_hosts`.
                             properties:
                               name:
                                 description: Name of the object, in the same namespace.

@@ -23,3 +23,5 @@ data:
   resource.customizations.health.troupe.run_Launch: *health
   resource.customizations.health.troupe.run_History: *health
   resource.customizations.health.troupe.run_Notifier: *health
+  resource.customizations.health.troupe.run_Project: *health
+  resource.customizations.health.troupe.run_Inventory: *health

@@ -17,8 +17,10 @@ SELF_CONTAINED = """
 source.directory playbook.inline playbook.path playbook.paths inventory.inline vars varsYaml defaultsYaml templateVars
 parameters env.name env.value startAtTask tags skipTags check diff listHosts verbosity forks accelerate allowNoHosts
 timeoutSeconds priority memory disk locks slices.size slices.parallel retry.maxRetries retry.when retry.backoffSeconds
-suspend abort ttlSecondsAfterFinished
+suspend abort ttlSecondsAfterFinished listPlaybooks
 """
+# A Launch replaces these references with copies when it begins, as test_projects_and_inventories.py shows.
+RESOLVED_AT_THE_START = "projectRef.name projectRef.ref projectRef.directory inventory.refs.name"
 # These fields name a finished Job by its uid, so nothing can take its place.
 FIXED_BY_UID = (
     "resumes.name resumes.uid resumes.hosts changesFrom.name changesFrom.uid inheritsFrom.name inheritsFrom.uid"
@@ -109,6 +111,43 @@ class Changes:
         rotate = self._patch("secrets", made["name"], password="the new one")
         return Case({"credentials": {field: [made] if field.endswith("s") else made}}, rotate)
 
+    def _in_inventory(self, name, change, outdated=None, **spec):
+        self.team.create("Inventory", name, spec={"inline": "a word=before"} | spec)
+        return Case(
+            {"inventory": {"refs": [{"name": name}]}, "playbook": playbook(say("{{ word }}"))}, change, outdated
+        )
+
+    def inventory_branch(self):
+        def commit(word):
+            self.git.commit("cmdb", {"hosts": f"b word={word}"})
+
+        commit("before")
+        spec = {"source": self.git.source("cmdb"), "paths": ["hosts"], "inline": "[none]"}
+        return self._in_inventory("cmdb", lambda: commit("after"), **spec)
+
+    def inventory_folder(self):
+        write_files(folder := self.pool.playbooks / "cmdb", {"hosts": "b word=before"})
+        spec = {"source": {"local": {"path": "cmdb"}}, "paths": ["hosts"]}
+        return self._in_inventory("folder", lambda: write_files(folder, {"hosts": "b word=after"}), "'folder'", **spec)
+
+    def inventory_config_map(self):
+        reference, change = (
+            self.team.config_map("listed", {"hosts": "a"}),
+            self._patch("configmaps", "listed", more="a"),
+        )
+        return self._in_inventory("listed", change, "the ConfigMap 'listed'", configMapRef=reference)
+
+    def inventory_secret(self):
+        reference, change = (
+            self.team.secret("cloud", {"KEY": "one value"}),
+            self._patch("secrets", "cloud", KEY="another"),
+        )
+        return self._in_inventory("cloud", change, "the Secret 'cloud'", envFrom=[{"secretRef": reference}])
+
+    def inventory_login(self):
+        entry = {"hosts": "all", "becomeSecretRef": self.team.secret("sudo", {"password": "the old one"})}
+        return self._in_inventory("login", self._patch("secrets", "sudo", password="the new one"), credentials=[entry])
+
     def runner(self):
         job = {"runnerRef": {"name": "localhost", "namespace": self.team.namespace}}
         return Case(job, lambda: self.team.patch("localhost", "runners", {"labels": {"moved": "yes"}}))
@@ -134,12 +173,24 @@ class Changes:
 
 # For each field that refers to something outside the spec, this names the method of `Changes` and its arguments.
 EXTERNAL_REFERENCES = {
+    **{
+        " ".join(f"inventory.resolved.{field}" for field in fields.split()): [method]
+        for method, fields in {
+            "inventory_branch": "name paths inline limit env.name env.value source.directory source.git.url source.git.ref",
+            "inventory_folder": "source.local.path",
+            "inventory_config_map": "configMapRef.name source.configMapRef.name varsFrom.configMapRef.name"
+            " envFrom.configMapRef.name filesFrom.configMapRef.name",
+            "inventory_secret": "varsFrom.secretRef.name envFrom.secretRef.name filesFrom.secretRef.name",
+            "inventory_login": "credentials.hosts credentials.sshSecretRef.name credentials.becomeSecretRef.name"
+            " vaultSecretRefs.name source.git.secretRef.name",
+        }.items()
+    },
     "source.git.url source.git.ref": ["branch"],
     "source.git.secretRef.name": ["git_login"],
     "source.configMapRef.name": ["config_map_source"],
     "source.local.path": ["local_source"],
     "inventory.paths": ["inventory"],
-    "limit": ["limit"],
+    "limit hostPattern": ["limit"],
     "hosts": ["hosts"],
     "runnerRef.name runnerRef.namespace": ["runner"],
     "factCache": ["fact_cache"],
@@ -156,7 +207,8 @@ EXTERNAL_REFERENCES = {
 
 
 def test_every_field_of_a_job_is_listed_as_self_contained_or_has_a_case():
-    assert sorted(" ".join([SELF_CONTAINED, FIXED_BY_UID, *EXTERNAL_REFERENCES]).split()) == sorted(fields_of(JobSpec))
+    listed = " ".join([SELF_CONTAINED, RESOLVED_AT_THE_START, FIXED_BY_UID, *EXTERNAL_REFERENCES])
+    assert sorted(listed.split()) == sorted(fields_of(JobSpec))
 
 
 @pytest.mark.long

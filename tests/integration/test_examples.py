@@ -28,6 +28,7 @@ def test_every_example(pool, git, sshd):
     expected = {
         "hello": "Hello from Troupe",
         "from-folder": "Hello, web1",
+        "by-name": "Hello, staging1",
         "from-configmap": "Hello from a ConfigMap",
         "from-git": "Hello, web2",
         "over-ssh": "ok: [web1]",

@@ -55,7 +55,7 @@ class Playbook(Model):
 
 class JobCredentials(Model):
     ssh_secret_ref: Ref | None = None
-    """A Secret with `ssh-privatekey`, `passphrase`, `username`, `password` or `known_hosts`."""
+    """A Secret with `ssh-privatekey`, `ssh-certificate`, `passphrase`, `username`, `password` or `known_hosts`."""
     become_secret_ref: Ref | None = None
     """A Secret with the `password` for privilege escalation."""
     vault_secret_refs: VaultSecrets | None = None

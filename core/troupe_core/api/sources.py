@@ -26,7 +26,7 @@ class GitSource(Model):
     ref: Argument | None = None
     """A branch, tag or commit. Omitted: the remote's HEAD."""
     secret_ref: Ref | None = None
-    """A Secret with `ssh-privatekey`, `passphrase`, `known_hosts`, `username`, `password` or `ca.crt`."""
+    """A Secret with the keys of a Job's `credentials.sshSecretRef`, and `ca.crt` for a private authority."""
 
 
 class LocalSource(Model):

@@ -65,8 +65,8 @@ conformance: $(VENV)/.installed ## Compare Troupe with plain Ansible on ansible-
 	$(BIN)/python -m hack.tools test
 	$(BIN)/python -m tests.conformance $(ARGS)
 
-versions: $(VENV)/.installed ## Run the tests that compare with plain Ansible on each allowed ansible-core
-	$(BIN)/python -m hack.tools test
+versions: $(VENV)/.installed ## Compare with plain Ansible on each ansible-core from 2.15 on; ARGS=--short is what CI runs
+	$(BIN)/python -m hack.tools database
 	$(BIN)/python -m tests.versions $(ARGS)
 
 SCRIPTS := web/troupe_web/static/app tests/unit/page

@@ -14,6 +14,7 @@ from tests.bench.report import HEADER
 from tests.support.stack import own_servers
 
 QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "zones", "launches", "messages", "awx"]
+QUICK += ["inventories"]
 SLOW = ["history", "fleet", "scale", "console", "cluster"]
 
 

@@ -78,8 +78,16 @@ def test_each_prompt_sets_its_parameter(cluster, api):
     assert job.items() >= given.items() and json.loads(job["extra_vars"]) == {"count": 3, "day": "2026-01-02"}
     assert cluster.launch_of(job)["spec"]["by"] == "system:serviceaccount:a:ci"
     assert cluster.launch_of(job)["spec"]["parameters"] == {
-        "the_limit": "web:!web2", "the_tags": ["a", "b"], "the_skipTags": "c", "the_check": True, "the_ref": "v2",
-        "the_inventory": "staging", "the_verbosity": 2, "the_diff": True, "count": 3, "day": "2026-01-02",
+        "the_limit": "web:!web2",
+        "the_tags": ["a", "b"],
+        "the_skipTags": "c",
+        "the_check": True,
+        "the_ref": "v2",
+        "the_inventory": "staging",
+        "the_verbosity": 2,
+        "the_diff": True,
+        "count": 3,
+        "day": "2026-01-02",
     }
     assert "exactly one inventory" in api.refusal("deploy", inventory=4)
     assert "'count' is required" in api.try_launch("deploy").json["variables_needed_to_start"][0]
@@ -105,6 +113,11 @@ def test_what_the_template_does_not_offer_is_refused_unless_it_cannot_widen_the_
     ):
         job = api.launch("deploy", **harmless)
         assert job["ignored_fields"] == harmless and "parameters" not in cluster.launch_of(job)["spec"]
+
+
+def test_the_limit_all_replaces_a_default(cluster, api):
+    cluster.template("deploy", prompt("limit", default="canary"))
+    assert api.launch("deploy", limit="all")["limit"] == "all"
 
 
 def test_a_workflow_prompts_for_what_its_steps_do_and_host_names_take_no_pattern(cluster, api):

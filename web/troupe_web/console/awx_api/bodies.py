@@ -22,7 +22,9 @@ class _VariablesLoader(yaml.CSafeLoader):
     """Keeps a date as the text that was written, because parameters have no type for dates."""
 
 
-_VariablesLoader.add_constructor("tag:yaml.org,2002:timestamp", _VariablesLoader.construct_yaml_str)
+_VariablesLoader.add_constructor(
+    "tag:yaml.org,2002:timestamp", _VariablesLoader.yaml_constructors["tag:yaml.org,2002:str"]
+)
 
 
 async def _read_text(request: web.Request) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from troupe_core.api.launch import SKIPPED, StepStatus
 from troupe_core.api.resource import Body
-from troupe_core.api.states import Phase, Reason
+from troupe_core.api.states import Reason
 from troupe_core.launching.parameters import Values
 from troupe_web.console.awx_api.catalog import Catalog
 from troupe_web.console.awx_api.launch_store import STATUSES, ApiLaunch
@@ -79,7 +79,7 @@ def describe_step_job(found: ApiLaunch, step_id: int) -> Job | None:
     step = found.steps.get(step_id)
     if not (step and step.template and (step.start_time or (step.has_failed and not step.approval))):
         return None
-    status = "running" if found.is_stopping and step.phase == Phase.ABORTED else STATUSES.get(step.phase, "pending")
+    status = "running" if found.is_stopping and step.phase == "Aborted" else STATUSES.get(step.phase, "pending")
     fields = _state(found, status, step.start_time, step.completion_time, step.message)
     return _job(step_id, 0, fields | {"name": step.name, "job_type": "check" if step.check else "run"})
 
@@ -89,7 +89,7 @@ def _approval_status(step: StepStatus) -> Status:
         return "pending"
     if step.approval and len(step.approval.approved_by or ()) >= step.approval.count:
         return "successful"
-    return "canceled" if step.phase == Phase.ABORTED else "failed"
+    return "canceled" if step.phase == "Aborted" else "failed"
 
 
 def describe_approval(found: ApiLaunch, step_id: int) -> Approval | None:

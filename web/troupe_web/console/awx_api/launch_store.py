@@ -131,7 +131,7 @@ class LaunchStore:
             return None
         found = ApiLaunch(launch, is_deleted=True)
         for step_id, step in found.steps.items():
-            if step.phase == Phase.ABORTED and (log := found.log_of(step_id)):
+            if step.phase == "Aborted" and (log := found.log_of(step_id)):
                 page = await logs.event_page(console, await logs.authorize(console, log), {"after": INT32})
                 if not page["final"]:
                     return ApiLaunch(launch, is_deleted=True, is_stopping=True)

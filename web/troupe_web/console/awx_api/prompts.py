@@ -137,8 +137,7 @@ class TemplatePrompts:
             value, use = getattr(body, field), self._use_for(field)
             if value is None:
                 continue
-            # A rulebook sends its `hosts` as the limit, and `all` narrows nothing.
-            if value == "" or (field, value) == ("limit", "all"):
+            if value == "" or ((field, value) == ("limit", "all") and not self._needs_limit()):
                 ignored[field] = value
             elif use:
                 values[self.by_use[use].name] = self._to_parameter_value(use, value)
@@ -148,6 +147,11 @@ class TemplatePrompts:
                 advice = f"give the Template a parameter with `as: {PROMPTS[field].uses[0]}`"
                 raise RefusalError(400, f"this template does not prompt for {field}, so nothing was launched; {advice}")
         return values, ignored
+
+    def _needs_limit(self) -> bool:
+        """Whether the limit `all`, which a rulebook with `hosts: all` sends, is not the same as giving none."""
+        parameter = self.by_use.get("limit")
+        return bool(parameter and (parameter.is_required or parameter.default is not None))
 
     def _to_parameter_value(self, use: str, value: Any) -> Any:
         kind = self.by_use[use].type

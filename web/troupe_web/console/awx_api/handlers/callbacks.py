@@ -11,10 +11,9 @@ from pydantic import BaseModel
 
 from troupe_core.api import awx
 from troupe_core.api.template import Parameter, Template
-from troupe_core.client import logs
+from troupe_core.client import host_lists
 from troupe_core.client.session import Session
 from troupe_core.launching.parameters import Values, convert_value, enforced_choices
-from troupe_core.protocol.host_lists import HostList
 from troupe_core.security.encryption import same_secret
 from troupe_web.console.awx_api.bodies import parse_variables, read_json_or_form
 from troupe_web.console.awx_api.call import Call, only_entry
@@ -28,7 +27,6 @@ from troupe_web.console.awx_api.prompts import convert_variables
 # No user can have a name with this prefix.
 CALLBACK_USER = "webhook:provisioning-callback"
 MATCH_SECONDS = 30
-REFRESH_POLL_SECONDS = 0.5
 
 
 class CallbackBody(BaseModel):
@@ -70,19 +68,14 @@ def _variables(template: Template, body: CallbackBody) -> Values:
 
 async def _match_listed_hosts(call: Call, session: Session, template: Template, address: Address) -> list[str]:
     """Matches the caller against the Template's hosts. A new host is not listed yet, so a miss refreshes the list."""
-
-    async def ask(part: str) -> object:
-        if not template.status.log:
-            raise RefusalError(400, "the hosts of this template have not been listed yet")
-        subpath = Template.plural, template.namespace, template.name, part
-        return await logs.get_with_key(session, template.status.log, subpath, {})
-
-    if found := await call.backend.callers.find_hosts(address, HostList.model_validate(await ask("hosts")).hosts):
+    callers = call.backend.callers
+    if found := await callers.find_hosts(address, (await host_lists.read(session, template)).hosts):
         return found
-    await ask("refresh")
-    while (listed := HostList.model_validate(await ask("hosts"))).refreshing:
-        await asyncio.sleep(REFRESH_POLL_SECONDS)
-    return await call.backend.callers.find_hosts(address, listed.hosts)
+    await host_lists.request_refresh(session, template)
+    listed = await host_lists.wait_for_refresh(
+        session, template, "", await host_lists.read(session, template), MATCH_SECONDS
+    )
+    return await callers.find_hosts(address, listed.hosts)
 
 
 async def _find_host(call: Call, session: Session, template: Template, parameter: Parameter, address: Address) -> str:

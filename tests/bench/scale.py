@@ -1,19 +1,17 @@
 """Measures memory and CPU when idle, with a full replica, and with 1,000 and 10,000 finished Jobs in the cluster."""
 
-import base64
-import json
 import sys
 import time
 from uuid import uuid4
 
-from hack.processes import fetch, until
+from hack.processes import until
+from tests.bench.etcd_copies import store_copies
 from tests.bench.report import Result, in_turns
 from tests.bench.start import SHIPPED_POLL, first_task_time, run_job, troupe_first_task
 from tests.bench.usage import peak_memory, percent_of_a_core, proportional, resident
 from tests.support.plays import BlockingTask, local_hosts
 from tests.support.release import memory_limit
 from tests.support.stack import Stack
-from troupe_core import UID_ANNOTATION
 from troupe_operator.settings import OperatorSettings
 
 SWEEP_SECONDS = OperatorSettings.model_fields["sweep_seconds"].default
@@ -32,19 +30,8 @@ def keep_copies(servers, stack, model, count):
     They go straight into etcd and the database. Through the API server it would take a quarter of an hour under qemu.
     """
     job, uids = stack.get(model), [str(uuid4()) for _ in range(count)]
-    del job["metadata"]["resourceVersion"]
     stack.sql(ROWS, uids, model)
-
-    def put(uid):
-        copy = job | {
-            "metadata": job["metadata"] | {"name": f"archived-{uid}", "uid": uid, "annotations": {UID_ANNOTATION: uid}}
-        }
-        pair = {"key": f"/registry/troupe.run/jobs/{stack.namespace}/archived-{uid}", "value": json.dumps(copy)}
-        return {"requestPut": {name: base64.b64encode(text.encode()).decode() for name, text in pair.items()}}
-
-    for start in range(0, count, 100):
-        body = json.dumps({"success": list(map(put, uids[start : start + 100]))}).encode()
-        assert fetch(f"{servers.plane.etcd_url}/v3/kv/txn", "POST", body=body)[0] == 200
+    store_copies(servers.plane.etcd_url, job, {f"archived-{uid}": uid for uid in uids})
 
 
 def resource_versions(stack):

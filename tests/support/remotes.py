@@ -34,8 +34,9 @@ class Sshd:
     passwords. `has_accounts` says whether that is so.
     """
 
-    def __init__(self, stack, more_ports=0):
-        """`more_ports`, at most 15, adds ports that stand for further hosts."""
+    def __init__(self, stack, more_ports=0, settings="", become_password=BECOME_PASSWORD):
+        """`more_ports`, at most 15, adds ports that stand for further hosts. `settings` override sshd's others."""
+        self._become_password = become_password
         self.port = free_port()
         self.ports = [self.port, *(free_port() for _ in range(more_ports))]
         self.folder = folder = stack.folder / f"sshd-{self.port}"
@@ -50,7 +51,8 @@ class Sshd:
         (folder / "authorized").write_text((folder / "key.pub").read_text() + (folder / "locked.pub").read_text())
         (folder / "gitconfig").write_text("[safe]\ndirectory = *\n")
         (folder / "config").write_text(
-            "".join(f"ListenAddress 127.0.0.1:{port}\n" for port in self.ports)
+            settings
+            + "".join(f"ListenAddress 127.0.0.1:{port}\n" for port in self.ports)
             + f"HostKey {folder}/host\nAuthorizedKeysFile {folder}/authorized\n"
             f"PidFile none\nStrictModes no\nUsePAM no\nMaxStartups 100\nPermitOpen 127.0.0.1:{self.port} localhost:{self.port}\n"
             f"Subsystem sftp internal-sftp\nSetEnv GIT_CONFIG_GLOBAL={folder}/gitconfig\n"
@@ -73,7 +75,7 @@ class Sshd:
     def _make_accounts(self):
         """Writes the account files, and returns shell commands that mount them in the namespace."""
         passwd, shadow = "root:x:0:0::/root:/bin/sh\nsshd:x:23455:65534::/run/sshd:/usr/sbin/nologin\n", ""
-        for uid, name, password in ((23456, "deploy", LOGIN_PASSWORD), (23457, "app", BECOME_PASSWORD)):
+        for uid, name, password in ((23456, "deploy", LOGIN_PASSWORD), (23457, "app", self._become_password)):
             (home := self.folder / name).mkdir()
             os.chown(home, uid, uid)
             hashed = subprocess.check_output(["openssl", "passwd", "-6", "-stdin"], input=password, text=True).strip()

@@ -52,7 +52,7 @@ class HostLogins:
     """Patches Ansible to connect with the login of the host that a task runs on, or is delegated to."""
 
     def __init__(self, options: PlaybookOptions, matcher: CredentialMatcher) -> None:
-        self._options, self._matcher = options, matcher
+        self._options, self._matcher, self._path = options, matcher, os.environ["PATH"]
         self._current: Login | None = None
         """The login for the task that this process is about to run. A process prepares one task at a time."""
 
@@ -62,6 +62,9 @@ class HostLogins:
             default_user = self._take_default_user()
             self._hook_play_context(job_login, default_user)
             self._hook_connection_options(default_user)
+
+    def _search_path(self, login: Login) -> str:
+        return f"{login['ssh_folder']}/bin{os.pathsep}{self._path}"
 
     def _take_default_user(self) -> str | None:
         """Removes ansible.cfg's `remote_user` from the tasks, where it would look as if a keyword had set it."""
@@ -94,7 +97,7 @@ class HostLogins:
     def _hook_connection_options(self, default_user: str | None) -> None:
         from ansible.plugins.connection import ConnectionBase
 
-        main_pid, path = os.getpid(), os.environ["PATH"]
+        main_pid = os.getpid()
 
         @around(ConnectionBase, "set_options")
         def _(set_options: Wrapper, connection: Any, task_keys: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +106,7 @@ class HostLogins:
                 task_keys = {**task_keys, "remote_user": user, "private_key_file": login["key_file"]}
                 # An action such as `synchronize` finds ssh on PATH. Workers would inherit a change in the main process.
                 if os.getpid() != main_pid:
-                    os.environ["PATH"] = f"{login['ssh_folder']}/bin{os.pathsep}{path}"
+                    os.environ["PATH"] = self._search_path(login)
             return set_options(connection, task_keys, *args, **kwargs)
 
     def _hook_ssh_command(self) -> None:
@@ -123,5 +126,6 @@ class HostLogins:
             elif binary != subsystem:
                 command[index + 1 : index + 1] = b"-S", os.fsencode(f"{folder}/bin/ssh")
             elif self._current:
-                command[index] = os.fsencode(f"{folder}/bin/{binary}")
+                # Ansible answers a become prompt only if the command has the program's name just as it was configured.
+                command[index:index] = b"env", os.fsencode(f"PATH={self._search_path(self._current)}")
             return command

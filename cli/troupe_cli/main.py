@@ -18,6 +18,7 @@ from troupe_cli.commands import (
     logs,
     run,
     runners,
+    token,
     ui,
 )
 from troupe_cli.options import cluster_flags
@@ -56,7 +57,8 @@ COMMANDS = (
     *(run.command, adhoc.command, logs.command, control.wait, get.command, history.history, history.hosts),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
     *(launch.list_templates, launch.command, launch.launches, approve.approve, approve.reject, launch.list_inventory),
-    *(runners.command, runners.join_token, checks.notify, checks.doctor, ui.command, import_awx.command, completion),
+    *(runners.command, runners.join_token, token.command, checks.notify, checks.doctor),
+    *(ui.command, import_awx.command, completion),
 )
 for command in COMMANDS:
     troupe.add_command(command)

@@ -129,11 +129,13 @@ def exit_code(job: "Execution") -> int:
         return {Phase.ABORTED: INTERRUPTED, Phase.ABANDONED: UNEXPECTED}.get(status.phase or Phase.SUCCEEDED, 0)
     if status.reason in (Reason.TASK_FAILED, Reason.HOST_UNREACHABLE):
         return UNREACHABLE if job.body["status"].get("hosts", {}).get("unreachable") else HOST_FAILED
-    return PARSER_ERROR if status.reason == Reason.PLAYBOOK_ERROR else ERROR
+    return PARSER_ERROR if status.reason == Reason.SYNTAX_ERROR else ERROR
 
 
 def report(job: "Execution") -> int:
     """Warn as `ansible` does if no host has matched, and return the exit code."""
     if job.status.phase == Phase.SUCCEEDED and not job.body["status"].get("hosts", {}).get("total"):
         warn_of_no_hosts()
+    if job.status.reason == Reason.NO_HOSTS_MATCHED:
+        print_stderr("no host matches both the pattern and --limit")
     return exit_code(job)

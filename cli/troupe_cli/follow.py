@@ -17,6 +17,7 @@ from troupe_core.api.states import Reason
 from troupe_core.client import actions, logs
 from troupe_core.client.session import Execution, Session, strip_policy_preamble
 from troupe_core.kube.client import ApiError
+from troupe_core.values.ad_hoc import ad_hoc_comment
 
 NO_STATUS_SECONDS = 10
 # These reasons are the normal course of a Job, so their status messages are not printed.
@@ -89,7 +90,9 @@ async def _print_log(session: Session, source: logs.LogSource, printer: LogPrint
 
 
 async def _follow_job(session: Session, job: Job, stream: TextIO, *, sent_project: bool) -> Job:
-    printer, warning = LogPrinter(stream, sliced=bool(job.spec.slices)), schedule_no_status_warning(job)
+    is_ad_hoc = bool(ad_hoc_comment(job.body["spec"]["playbook"].get("inline", "")))
+    printer = LogPrinter(stream, sliced=bool(job.spec.slices), splits_warnings=is_ad_hoc)
+    warning = schedule_no_status_warning(job)
     printing = last_message = None
     async for job in session.changes(job):  # noqa: B020
         status = job.status

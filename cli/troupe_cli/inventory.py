@@ -118,6 +118,8 @@ async def list_hosts(
     if unknown := [name for name in chosen if name not in offered]:
         others = f"; it offers {some_of(offered)}" if offered else ""
         raise CommandError(f"the {owner.kind} '{owner.name}' does not let you choose '{unknown[0]}'{others}")
+    if parameter and parameter.type != "list" and len(chosen) > 1:
+        raise CommandError(f"the Template '{owner.name}' takes only one Inventory")
     if parameter and parameter.is_required and not chosen:
         raise CommandError(f"choose one of the Template's Inventories with --inventory: {some_of(offered)}")
     if isinstance(owner, Template):
@@ -129,7 +131,7 @@ async def list_hosts(
         if not has_picker:
             cause = "you may not create the Job that lists the hosts"
             raise CommandError(f"{cause}, and the Template '{owner.name}' offers no hosts")
-    return await _list_stored(session, owner, ",".join(chosen), output, refresh=refresh)
+    return await _list_stored(session, owner, "".join(chosen), output, refresh=refresh)
 
 
 async def _list_stored(

@@ -4,6 +4,7 @@ Most of what the command prints comes from playbooks, hosts and other users. Esc
 over the terminal, so only colour codes are let through.
 """
 
+import itertools
 import os
 import re
 import sys
@@ -17,6 +18,7 @@ CONTROLS = re.compile(rf"({COLOUR})|\r(?=\n)|([\x00-\x08\x0b-\x1f\x7f-\x9f])")
 # Unicode's bidirectional controls reorder the text after them, so a diff could show an approver a different command
 # from the one that runs.
 BIDI_CONTROLS = re.compile("[\u202a-\u202e\u2066-\u2069]")
+ANSIBLE_WARNING = re.compile(rf"(?:{COLOUR}|\s)*\[(?:DEPRECATION WARNING|WARNING|ERROR)]")
 COLOUR_CODES = {"red": 31, "green": 32, "yellow": 33, "blue": 36, "dim": 2, "bold": 1}
 # Unicode has a visible symbol for each ASCII control character, starting at this code point.
 CONTROL_PICTURES = 0x2400
@@ -65,11 +67,14 @@ class LogPrinter:
     """Prints Ansible's output from a Job's events.
 
     Steps of a Launch, and slices of a Job (its hosts in separate runs), can run at the same time. Their lines
-    interleave, so each line gets a prefix that says where it comes from.
+    interleave, so each line gets a prefix that says where it comes from. A Job's output is one stream, so
+    `splits_warnings` recognises by their text the warnings and errors that belong on stderr.
     """
 
-    def __init__(self, stream: TextIO, *, sliced: bool, label: str | None = None) -> None:
-        self._stream, self._sliced, self._label = stream, sliced, label
+    def __init__(
+        self, stream: TextIO, *, sliced: bool, label: str | None = None, splits_warnings: bool = False
+    ) -> None:
+        self._stream, self._sliced, self._label, self._splits_warnings = stream, sliced, label, splits_warnings
         self._unfinished_lines: set[int | None] = set()
         """The slices whose last event did not end its line, so that their next event needs no prefix."""
 
@@ -82,5 +87,10 @@ class LogPrinter:
         (self._unfinished_lines.discard if text.endswith("\n") else self._unfinished_lines.add)(number)
         return ("" if continued else prefix) + re.sub(r"\n(?!\Z)", "\n" + prefix, text)
 
+    def _choose_stream(self, event: LoggedEvent) -> TextIO:
+        is_warning = self._splits_warnings and event["kind"] == "verbose" and ANSIBLE_WARNING.match(event["stdout"])
+        return sys.stderr if is_warning else self._stream
+
     def print(self, events: list[LoggedEvent]) -> None:
-        write("".join(map(self._format, events)), self._stream)
+        for stream, some in itertools.groupby(events, self._choose_stream):
+            write("".join(map(self._format, some)), stream)

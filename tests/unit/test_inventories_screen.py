@@ -89,23 +89,14 @@ def test_a_list_is_fetched_once_for_each_version_and_old_lists_make_room(cluster
     assert [query["known"] for query in cluster.queries if "known" in query] == ["", "1", "", ""]
 
 
-def test_a_picker_gets_a_part_of_the_list_and_no_cause_that_the_user_may_not_read(cluster):
-    cluster.listed = LISTED | {"error": "https://git.example/cmdb refuses the key"}
-    assert ask(cluster, pickers.find_hosts, "deploy", inventory="production")["error"] == cluster.listed["error"]
+def test_a_picker_gets_a_part_of_the_list_without_any_right_on_inventories(cluster):
     cluster.deny("get inventories")
     answer = ask(cluster, pickers.find_hosts, "deploy", inventory="production", selected='["web1", "gone"]')
     assert (len(answer["hosts"]), answer["total"], answer["unknown"]) == (100, 6000, ["gone"])
-    assert (answer["error"], answer["canSelectAll"]) == (pickers.HIDDEN_CAUSE, False)
+    assert not answer["canSelectAll"]
     assert len(ask(cluster, pickers.find_hosts, "deploy", search="web1", every="true")["hosts"]) == 1111
     with pytest.raises(DeclinedError, match="at most 5,000 hosts"):
         ask(cluster, pickers.find_hosts, "deploy", every="true")
-
-
-def test_a_picker_reaches_only_the_inventories_that_its_template_offers(cluster):
-    for handler, asked in ((pickers.find_hosts, {}), (pickers.refresh_choices, {"body": {"inventory": "secret"}})):
-        with pytest.raises(DeclinedError, match="does not offer that Inventory"):
-            ask(cluster, handler, "deploy", inventory="production,secret", **asked)
-    assert cluster.queries == []
 
 
 def test_a_form_accepts_a_host_that_is_not_listed_yet_but_not_more_than_a_launch_holds(cluster):

@@ -8,21 +8,18 @@ from typing import Annotated
 from pydantic import Field, Json
 
 from troupe_core.api.common import Model
-from troupe_core.api.inventory import Inventory
 from troupe_core.api.template import Template
-from troupe_core.client.launches import offered_inventories
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
 
 SHOWN_HOSTS, SHOWN_GROUPS = 100, 30
 # A Launch's parameters have no room for more names than this.
 MAX_SELECTED_HOSTS = 5000
-HIDDEN_CAUSE = "someone who may read the Inventory can see why"
 
 
 class Choice(Model):
     inventory: str = ""
-    """The Inventories that the user has chosen in the form, with commas between them."""
+    """The Inventory that the user has chosen in the form. The operator refuses one that the Template does not offer."""
 
 
 class PickerQuery(Choice):
@@ -34,27 +31,15 @@ class PickerQuery(Choice):
     """Return all matching hosts, for the button that selects them."""
 
 
-async def _get_template(context: RequestContext, choice: Choice) -> Template:
-    template = await context.get_current(Template)
-    offered = (template.inventory_parameter and template.inventory_parameter.choices) or []
-    if choice.inventory and not all(name in offered for name in choice.inventory.split(",")):
-        raise DeclinedError("the Template does not offer that Inventory")
-    return template
-
-
 async def find_hosts(context: RequestContext) -> object:
     """Returns the first hosts and groups that match the picker's filter, and how many there are."""
     query = context.parse_query(PickerQuery)
-    template = await _get_template(context, query)
+    template = await context.get_current(Template)
     index = await context.cluster.host_indexes.get(context.viewer, template, query.inventory)
     hosts, groups = index.find_hosts(query.search, query.group), index.find_groups(query.search)
     if query.every and len(hosts) > MAX_SELECTED_HOSTS:
         raise DeclinedError(f"at most {MAX_SELECTED_HOSTS:,} hosts can be selected")
-    state = index.describe_state()
-    # The cause may quote the Inventory's repository or its files.
-    if state["error"] and offered_inventories(template) and not await context.viewer.may("get", Inventory.plural):
-        state["error"] = HIDDEN_CAUSE
-    return state | {
+    return index.describe_state() | {
         "hosts": hosts if query.every else hosts[:SHOWN_HOSTS],
         "total": len(hosts),
         "unfiltered": len(index.listed.hosts),
@@ -67,6 +52,6 @@ async def find_hosts(context: RequestContext) -> object:
 
 async def refresh_choices(context: RequestContext) -> None:
     choice = await context.parse_body(Choice)
-    template = await _get_template(context, choice)
+    template = await context.get_current(Template)
     await context.cluster.host_indexes.refresh(context.viewer, template, choice.inventory)
     await context.record_change("refreshed the choices of", template)

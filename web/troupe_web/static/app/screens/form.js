@@ -92,10 +92,10 @@ function useSubmission(form, { template, values, body, draft, unanswered, onUnan
   return { errors, error, isBusy, setError, checkField, launch, launchOnAllHosts, clear: () => setState({}) };
 }
 
-// Says which list the host pickers show: that of the Inventories which are chosen in the form, if it has such a field.
+// Says which list the host pickers show: that of the Inventory which is chosen in the form, if it has such a field.
 function hostSource(template, values) {
   const field = template.fields.find(({ use }) => use === "inventory");
-  const inventory = field ? [values[field.name] ?? []].flat().join(",") : "";
+  const inventory = field?.type === "string" ? values[field.name] ?? "" : "";
   return { template, inventory, needsInventory: Boolean(field?.isRequired) && !inventory };
 }
 

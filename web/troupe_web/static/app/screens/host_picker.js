@@ -1,7 +1,7 @@
 // The picker for a parameter that offers hosts. The list may have 100,000 of them, so the server does the filtering.
 //
 // For a parameter that takes a pattern, a group can be ticked like a host. For any other, a group narrows the list to
-// its hosts. `source` is {template, inventory}, where `inventory` holds the Inventories that are chosen in the form.
+// its hosts. `source` is {template, inventory, needsInventory}, where `inventory` is the one chosen in the form.
 
 import { callApi, pathOf, postAction } from "../api.js";
 import { count, listSome, pluralize, toSentence } from "../format.js";

@@ -1,4 +1,7 @@
-"""Measures the web console with 10,000 Jobs, an output of 100,000 lines, 1,000 hosts by 100 tasks, and 50 viewers."""
+"""Measures the web console with 10,000 Jobs, an output of 100,000 lines, 1,000 hosts by 100 tasks, and 50 viewers.
+
+It also measures the Inventories screen and a form's host picker with 50,000 hosts, against the same with 500.
+"""
 
 import statistics
 import subprocess
@@ -8,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hack import tools
 from hack.console import VIEWING
 from hack.processes import until
+from tests.bench import console_inventories
 from tests.bench.report import Result, in_turns, seconds_of
 from tests.bench.scale import keep_copies
 from tests.bench.start import SHIPPED_POLL, run_job
@@ -106,6 +110,7 @@ def measure(servers):
         console.grant("oidc:team", [VIEWING], "Group")
         users = [console.user(f"viewer-{number}", groups=["team"]) for number in range(VIEWERS)]
         yield from measure_in_browser(console, users[0], long, wide)
+        yield from console_inventories.measure_console(console)
         with ThreadPoolExecutor(VIEWERS) as viewers:
             job = stack.get(long)["metadata"]
             times = viewers.map(simulate_viewer, map(console.client, users), range(VIEWERS), [job] * VIEWERS)

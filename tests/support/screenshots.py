@@ -33,6 +33,7 @@ def populate(stack):
     for example in ("help-desk", "approval", "workflow", "password", "scheduled"):
         stack.apply(f"launches/{example}.yaml")
     stack.apply("drift.yaml")
+    stack.create("Inventory", "production", spec=HOSTS)
     for name in ("rotate-certificates", "nightly-report"):
         stack.succeeded(stack.job(shell("true"), name=name, inventory=HOSTS))
     stack.ended(stack.job(name="deploy-shop", playbook=DEPLOY, inventory=HOSTS))
@@ -63,6 +64,8 @@ def populate(stack):
         "job-matrix": (f"{job}?tab=matrix", "by 4 tasks"),
         "job-runs": (f"jobs/{at}/patch-web?tab=runs", "host list"),
         "schedules": ("cronjobs", "Run now"),
+        "inventories": ("inventories", "Ready"),
+        "inventory": (f"inventories/{at}/production", "web8"),
         "hosts": ("hosts", "web8"),
         "host": (f"hosts/{at}/web2", "/health answered"),
         "archive": ("archive", "deploy-shop"),

@@ -21,6 +21,13 @@ function firstNames(names) {
 
 const termsOf = (text) => text.split(",").map((term) => term.trim()).filter(Boolean);
 
+// Ansible splits a pattern at its colons only if it has no comma. So before a name is added to a pattern such as
+// `web:!web3`, its colons must become commas. Those of an IPv6 address, a regular expression or a range must not.
+function withoutColons(terms) {
+  const isOneTerm = /^~|^[\da-f]*(:[\da-f]*){2,}$/i.test(terms[0]);
+  return terms.length !== 1 || isOneTerm ? terms : terms[0].split(/:(?![^[]*])/).filter(Boolean);
+}
+
 // The typed text is kept while it means the same as the value, so that a comma at its end does not disappear.
 function PatternInput({ terms, onChange, common }) {
   const [typed, setTyped] = useState("");
@@ -35,7 +42,7 @@ function GroupButtons({ groups, moreGroups, chosen, onChoose }) {
     html`
       <button key=${name} type="button" aria-pressed=${name === chosen} tabindex=${index ? -1 : 0}
         onClick=${() => onChoose(name === chosen ? "" : name)}>${name}<${ui.Aside} text=${hosts &&
-          count(hosts)} /></button>
+          `(${count(hosts)})`} /></button>
     `;
   return shown.length > 0 && html`
     <div class="bar group-buttons" role="group" aria-label="Show only the hosts of a group" onKeyDown=${ui.moveFocus}>
@@ -83,6 +90,7 @@ export function HostPicker({ field, value, onChange, common, source: { template,
   const [isList, isPattern] = [field.type === "list", field.use === "limit"];
   const isMany = isList || isPattern;
   const chosen = isPattern && !isList ? termsOf(value ?? "") : [value ?? []].flat().filter((one) => one !== "");
+  const ticked = isPattern && !isList ? withoutColons(chosen) : chosen;
   const choose = (names) => onChange(isList ? names : names.join(","));
   const latest = useRef();
   latest.current = { chosen, choose };
@@ -112,8 +120,8 @@ export function HostPicker({ field, value, onChange, common, source: { template,
           html`<${ChoiceFilter} hint="Filter the hosts and groups" value=${search} set=${setSearch} />`}
         ${!isPattern &&
           html`<${GroupButtons} ...${list} chosen=${group} onChoose=${(name) => (setGroup(name), setSearch(""))} />`}
-        <${Choices} ...${{ list, field, common, isMany, chosen }}
-          onToggle=${(name) => choose(isMany ? toggled(chosen, name) : [name])} />
+        <${Choices} ...${{ list, field, common, isMany }} chosen=${ticked}
+          onToggle=${(name) => choose(isMany ? toggled(ticked, name) : [name])} />
       `}
       ${unknown.length > 0 && html`<p class="warn" role="status">Not in this list: ${listSome(unknown, 8)}</p>`}
       <${Selection} ...${{ field, common, chosen }} onClear=${() => choose([])}>

@@ -84,8 +84,13 @@ def test_a_tag_that_is_a_template_keeps_its_value(playbook_runner):
         ({"site.yml": "- hosts: all\n tasks: [\n"}, "SyntaxError", ["site.yml, line 2: "]),
         ({"hosts": "#!/bin/sh\necho no token >&2; exit 1\n"}, "InventoryError", ["nventory script", "no token"]),
         ({"site.yml": "- hosts: a\n  gather_facts: false\n  tasks: [mark: {value: '{{ x }}'}]"}, "TaskFailed", ["'x'"]),
+        (
+            {"site.yml": "- hosts: a\n  gather_facts: false\n  tasks: [include_role: {name: x}]"},
+            "TaskFailed",
+            ["'x' was not"],
+        ),
     ],
-    ids=["keyword", "yaml", "inventory", "undefined"],
+    ids=["keyword", "yaml", "inventory", "undefined", "role"],
 )
 def test_an_errors_message_has_its_cause_and_no_excerpt(playbook_runner, files, reason, parts):
     job = playbook_runner.run(play("all", mark("never")), files=files)

@@ -6,6 +6,7 @@ callback it likes.
 """
 
 import base64
+import functools
 import json
 import os
 import sys
@@ -64,6 +65,7 @@ class EventMarkers:
 
         lock = Display()._lock
         callbacks.release_callbacks_after_playbook()
+        callbacks.watch_unreported_failures(functools.partial(self._listener, "runner_on_failed"))
 
         @around(TaskQueueManager, "send_callback")
         def _(send: Wrapper, manager: Any, method: str, *args: Any, **kwargs: Any) -> None:

@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.errors import without_excerpt
 from troupe_engine.versions.installed import HAS_DATA_TAGGING, VERSION
 
 DISABLED_PLUGIN = SimpleNamespace(disabled=True)
@@ -46,6 +47,36 @@ def release_callbacks_after_playbook() -> None:
         if queue_manager := executor._tqm:
             queue_manager._callback_plugins, queue_manager._stdout_callback = [], DISABLED_PLUGIN
         return code
+
+
+def watch_unreported_failures(on_failure: Callable[[str, Any, str], None]) -> None:
+    """Calls `on_failure` with the host's name, the task and a message for each failure that no callback is told of.
+
+    Before 2.17, that is an `include_role` whose role cannot be loaded.
+    """
+    from ansible.errors import AnsibleError
+    from ansible.playbook.role_include import IncludeRole
+    from ansible.plugins.strategy import StrategyBase
+
+    if VERSION >= (2, 17):
+        return
+    hosts_by_task: dict[str, list[Any]] = {}
+
+    @around(StrategyBase, "_copy_included_file")
+    def _(copy_task: Wrapper, strategy: Any, included_file: Any) -> Any:
+        hosts_by_task.clear()
+        hosts_by_task[included_file._task._uuid] = included_file._hosts
+        return copy_task(strategy, included_file)
+
+    @around(IncludeRole, "get_block_list")
+    def _(load: Wrapper, task: Any, *args: Any, **kwargs: Any) -> Any:
+        hosts = hosts_by_task.pop(task._uuid, [])
+        try:
+            return load(task, *args, **kwargs)
+        except AnsibleError as error:
+            for host in hosts:
+                on_failure(host.name, task, without_excerpt(str(error)))
+            raise
 
 
 def remember_shown_name(task: Any) -> None:

@@ -11,6 +11,10 @@ Signatures = dict[str, dict[str, str]]
 """Maps a `module:Class` or a module to its method names, and each of those to the expected parameters."""
 
 MEMBER_READERS = {"getattr": "self obj attribute", "getitem": "self obj argument"}
+BEFORE_2_17: Signatures = {
+    "ansible.playbook.role_include:IncludeRole": {"get_block_list": "self ..."},
+    "ansible.plugins.strategy:StrategyBase": {"_copy_included_file": "self included_file"},
+}
 BEFORE_2_19: Signatures = {
     "ansible.errors:AnsibleError": {"_get_error_lines_from_file": "self file_name line_number"},
     "ansible.executor.play_iterator:PlayIterator": {"_get_next_task_from_state": "self state host"},
@@ -53,6 +57,7 @@ def add_version_signatures(common: Signatures, version: tuple[int, ...] = VERSIO
     """Returns `common` together with the methods of that version."""
     tables = (
         common,
+        {} if version >= (2, 17) else BEFORE_2_17,
         SINCE_2_19 if version >= (2, 19) else BEFORE_2_19,
         {} if version >= (2, 19) else UNSAFE_MARK_SIGNATURES,
         SINCE_2_21 if version >= (2, 21) else BEFORE_2_21,

@@ -33,12 +33,17 @@ def help_desk(team):
     assert "must be your own name" in refusal(desk.launch, "restart", by="owner")
     assert "unknown field" in refusal(desk.launch, "restart", job={"limit": "all"})
     # These Launches go straight to the API server, so the operator must refuse them without the command's help.
-    for wrong, words in (
+    cases = (
         ({"ansible_connection": "ssh"}, "no parameter 'ansible_connection'"),
         ({"service": "sshd"}, "'service' must be one of nginx, redis"),
-        *(({"host": host}, "'host' must be one of web1, web2") for host in ("db1", "all", "web1,web2", "", ["web1"])),
-    ):
-        status = desk.outcome(name := desk.launch("restart", {"service": "nginx", "host": "web1"} | wrong))
+        *(({"host": host}, "'host' must be one of web1, web2") for host in ("db1", "all", "web1,web2")),
+        ({"host": ""}, "'host' must not be empty"),
+        ({"host": ["web1"]}, "'host' must be text"),
+    )
+    # An unknown host is refused only after a new listing, so the Launches are created together and share one.
+    launched = {desk.launch("restart", {"service": "nginx", "host": "web1"} | wrong): words for wrong, words in cases}
+    for name, words in launched.items():
+        status = desk.outcome(name)
         assert (status["phase"], status["reason"]) == ("Failed", "InvalidParameters") and words in status["message"]
         assert not team.jobs_of(name)
 

@@ -1,12 +1,15 @@
 """Tests Projects and Inventories with a real operator and RTE: their status, and the Jobs and Launches that use them."""
 
 import json
+import secrets
 
 import pytest
 
 from hack.processes import fetch, until
 from tests.support.launching import refusal, step
 from tests.support.plays import playbook, say
+from tests.support.remotes import GitServer
+from tests.support.zone import add_zone
 from troupe_core import LOG_KEY_HEADER, REFRESH_ANNOTATION
 
 PLAYBOOK = playbook(say("{{ inventory_hostname }} says {{ word }} from {{ origin }}"))["inline"]
@@ -108,11 +111,14 @@ def test_a_wrong_url_secret_or_plugin_file_shows_in_the_status_until_it_is_fixed
     pool.create("Inventory", "orphan", spec={"projectRef": {"name": "gone"}, "paths": ["hosts"]})
     pool.create("Inventory", "locked", spec={"inline": "a", "envFrom": [{"secretRef": {"name": "cloud"}}]})
     pool.create("Inventory", "plugin", spec={"configMapRef": pool.config_map("plugin", {"a.yml": "plugin: nonesuch"})})
+    login = {"hosts": "all", "sshSecretRef": pool.secret("unlabelled", {"password": "not for Jobs"}, use=None)}
+    pool.create("Inventory", "private", spec={"inline": "a", "credentials": [login]})
     pool.create("Template", "lost", spec={"job": {"projectRef": {"name": "gone"}, "playbook": {"path": "a.yml"}}})
     for name, plural, reason, cause in (
         ("typo", "projects", "SourceError", "no-such-repository"),
         ("orphan", "inventories", "ProjectMissing", "'gone'"),
         ("lost", "templates", "ProjectMissing", "'gone'"),
+        ("private", "inventories", "SecretNotLabelled", "'unlabelled'"),
         ("locked", "inventories", "SecretMissing", "'cloud'"),
         ("plugin", "inventories", "InventoryError", "nonesuch"),
     ):
@@ -161,3 +167,38 @@ def test_an_edit_reaches_the_next_launch_but_not_one_that_has_begun_or_is_resume
     team.create("CronJob", "nightly", spec={"schedule": "@yearly", "jobTemplate": {"spec": spec}})
     triggered = pool.troupe("trigger", "nightly")
     assert "a says edited from next" in triggered.stdout, triggered.stdout + triggered.stderr
+
+
+@pytest.mark.endurance
+def test_a_queued_job_keeps_its_definitions_through_a_new_key_and_a_restore_and_runs_in_a_zone(stack):
+    git = GitServer(stack)
+    login = stack.secret("git", git.login)
+    git.source = lambda name: {"git": {"url": f"{git.url}/{name}", "secretRef": login}}
+    add_zone(stack, "declared")
+    stack.declare_runner(default=False)
+    stack.start(0).await_replicas(1, "zone")
+    stack.patch("zone", "runners", suspend=True)
+    stack.wait("zone", "runners", observedGeneration=2)
+    spec, _, hosts = create_pair(stack, git, "far")
+    job = stack.job(**spec, slices={"size": 1})
+    stack.wait(job, phase="Queued", definitions=bool)
+
+    stack.patch("far", "inventories", inline="[all:vars]\nword=edited\n")
+    stack.operator.stop()
+    stack.sql("DELETE FROM definition")
+    stack.encryption_secret = stack.operator.env["ENCRYPTION_SECRET"] = secrets.token_hex(16)
+    stack.operator.start()
+    stack.add_rte(RTE_REGISTER=0)
+    stack.patch("zone", "runners", suspend=False)
+    assert stack.succeeded(job)["inventories"] == [{"name": "far", "revision": hosts}]
+    assert "a says before from main" in stack.log(job)
+    assert (ready(stack, "far")["revision"], ready(stack, "far", "projects")["playbooks"]) == (hosts, ["site.yml"])
+
+
+@pytest.mark.endurance
+def test_a_template_offers_and_accepts_any_of_50000_hosts(pool, team):
+    team.create("Inventory", "large", spec={"inline": "[web]\nweb[00001:40000]\n[db]\ndb[00001:10000]\n"})
+    team.template(name="large", job={"inventory": {"refs": [{"name": "large"}]}, "limit": "web"}, parameters=[PICKER])
+    assert team.wait("large", "inventories", 300, hostCount=bool)["hostCount"] == 50_000
+    assert len(call(pool, "templates", "large")["groups"]["web"]) == 40_000
+    assert team.outcome(team.launch("large", {"targets": ["web40000"]}), 300)["phase"] == "Succeeded"

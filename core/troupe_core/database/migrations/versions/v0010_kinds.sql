@@ -1,3 +1,6 @@
+ALTER TABLE job ADD COLUMN rerun_of uuid;             -- the failed Job of a CronJob that this one runs again
+CREATE INDEX job_rerun_of ON job (rerun_of) WHERE rerun_of IS NOT NULL;
+
 -- These tables may already exist, because restoring an older dump does not drop them.
 DROP TABLE IF EXISTS definition, refresh;
 

@@ -11,20 +11,31 @@ import pytest
 
 from tests.support.release import Release, includes
 
-# Running the tests in this order of their fixtures needs the fewest Helm upgrades.
-FIXTURE_ORDER = ("default_release", "release", "any_release")
-# Helm is much faster with few pools and namespaces. So among the tests that accept any values, the one that leaves the
-# default values goes first, and the one that leaves no release goes last.
-POSITIONS = {"test_a_reinstall_over_the_kept_volume_has_the_old_output": -1, "test_deleting_the_namespace_finishes": 1}
+IMAGES = {"EE_IMAGE": "tests/e2e/execution-environment", "HOST_IMAGE": "tests/e2e/managed-host"}
+# This order of fixtures and tests needs the fewest calls of Helm, and makes most of them while the release is small. The
+# reinstall turns on all features.
+ORDER = (
+    "default_release",
+    "any_release",
+    "test_a_reinstall_over_the_kept_volume_has_the_old_output",
+    "release",
+    "test_deleting_the_namespace_finishes",
+)
+POD_NAME = {"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}
 
 
 def pytest_addoption(parser):
     parser.addoption("--reverse", action="store_true", help="run the tests backwards, to show that order is irrelevant")
 
 
+def position(item):
+    # The other two fixtures use `any_release`, so it counts last.
+    names = (item.name, "default_release", "release", "any_release")
+    return next(ORDER.index(name) for name in names if name in ORDER and name in (item.name, *item.fixturenames))
+
+
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: POSITIONS.get(item.name, 0))
-    items.sort(key=lambda item: min(FIXTURE_ORDER.index(name) for name in item.fixturenames if name in FIXTURE_ORDER))
+    items.sort(key=position)
     if config.getoption("--reverse"):
         items.reverse()
 
@@ -32,6 +43,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def installed_release(tmp_path_factory):
     """Gives a function that returns the shared release, and installs a new one if a test has deleted it."""
+    for variable, folder in IMAGES.items():
+        assert os.environ.get(variable), f"{variable} must name a build of {folder}"
     with contextlib.ExitStack() as cleanup:
         releases = []
 
@@ -62,18 +75,30 @@ def default_release(any_release):
 def all_features(any_release):
     """The values that turn on the console, webhooks, a second operator, team namespaces and every type of pool."""
     team, green = any_release.team.namespace, any_release.green.namespace
+    environment = {"image": os.environ["EE_IMAGE"]}
+    from_zero = {"executionEnvironment": environment, "autoscaling": {"maxReplicas": 1, "scaleDownSeconds": 0}}
+    note = {"name": "POOL_NOTE", "value": "from the pool"}
     runners = {
         "default": {"allowedNamespaces": [team], "maxJobs": 2, "replicas": 3},
         "tiny": {
             "replicas": 1,
             "resources": {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}},
             "podSecurityContext": {"runAsUser": 1000150000},
-            "env": [{"name": "POOL_NOTE", "value": "from the pool"}],
+            "env": [note],
         },
         "elastic": {"maxJobs": 1, "autoscaling": {"minReplicas": 0, "maxReplicas": 3, "scaleDownSeconds": 5}},
         "outbound": {"mode": "outbound", "sourcesFrom": "default"},
         "inbound": {"mode": "inbound"},
-        "green": {"namespace": green, "autoscaling": {"maxReplicas": 2, "scaleDownSeconds": 0}},
+        "green": {"namespace": green, **from_zero},
+        "inbound-ee": {"mode": "inbound", **from_zero},
+        "rhel8": {
+            "executionEnvironment": environment | {"rteResources": {"limits": {"memory": "256Mi"}}},
+            "replicas": 1,
+            "resources": {"limits": {"memory": "2Gi"}},
+            "env": [note],
+            "volumes": [{"name": "pool", "downwardAPI": {"items": [POD_NAME]}}],
+            "volumeMounts": [{"name": "pool", "mountPath": "/pool"}],
+        },
     }
     if image := os.environ.get("DERIVED_IMAGE"):
         runners["derived"] = {"image": image, "autoscaling": {"maxReplicas": 1, "scaleDownSeconds": 0}}
@@ -82,7 +107,13 @@ def all_features(any_release):
         "watchNamespaces": [team],
         "operator": {"replicas": 2},
         "webhooks": {"enabled": True},
-        "console": {"enabled": True, "url": "https://troupe.example", "replicas": 1, "oidc": no_provider},
+        "console": {
+            "enabled": True,
+            "url": "https://troupe.example",
+            "replicas": 1,
+            "oidc": no_provider,
+            "api": {"enabled": True},
+        },
         "networkPolicy": {"metricsFrom": [{"ipBlock": {"cidr": "0.0.0.0/0"}}]},
         "runners": runners,
     }

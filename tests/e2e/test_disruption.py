@@ -2,7 +2,7 @@
 
 from hack.processes import until
 from tests.support.plays import say, shell
-from tests.support.release import OPERATORS
+from tests.support.release import FILL_MEMORY, OPERATORS
 
 
 def test_the_service_spreads_offers_past_full_replicas(release):
@@ -39,9 +39,7 @@ def test_an_rte_that_runs_out_of_memory_abandons_its_job(release):
     )
     release.succeeded(name := release.job(*facts, **tiny))
     assert "1000150000 from the pool" in release.troupe("logs", name)
-    # A memfd's memory counts for no process, so the kernel kills the largest process, which is the RTE.
-    hog = """python -c 'import os; hoard = os.memfd_create("hoard"); [os.write(hoard, bytes(2**16)) for _ in range(2**14)]'"""
-    status = release.ended(release.job(shell(hog), **tiny), seconds=200)
+    status = release.ended(release.job(shell(FILL_MEMORY), **tiny), seconds=200)
     assert (status["phase"], status["reason"]) == ("Abandoned", "ReplicaRestarted")
     until(lambda: "OOMKilled" in str(release.pods("troupe.run/runner=tiny")), "the kubelet to report the cause")
 

@@ -9,8 +9,9 @@ import pytest
 
 from hack.processes import until
 from tests.support.plays import playbook, say, shell
-from tests.support.release import generated_secrets, output
+from tests.support.release import generated_secrets
 from tests.support.stack import User
+from troupe_core.kube.client import path
 
 
 @pytest.fixture
@@ -18,8 +19,8 @@ def dmz_namespace(any_release):
     """A namespace that stands for the DMZ's cluster. Its pool is removed afterwards."""
     yield (namespace := any_release.reserve_namespace("dmz"))
     any_release.delete_troupe_resources()
-    output("kubectl", "-n", namespace, "delete", "deployments", "--all")
-    any_release.kubectl("delete", "runner", "dmz", "--ignore-not-found")
+    any_release.api.call("DELETE", path("deployments", namespace))
+    any_release.api.call("DELETE", path("runners", any_release.namespace) + "?fieldSelector=metadata.name=dmz")
 
 
 def test_a_pool_in_a_dmz_joins_and_both_its_replicas_run_a_source_that_another_pool_has_fetched(
@@ -67,25 +68,28 @@ def test_an_upgrade_replaces_every_pod_keeps_the_secrets_and_loses_and_repeats_n
         change = "image.repository={},image.tag={}".format(*image.rsplit(":", 1))
     witness, everything = release.witness, "app.kubernetes.io/component+in+(operator,rte)"
     old_pods, secrets_before = release.pod_names(everything), generated_secrets(release)
+    pools = ("outbound", "inbound", "rhel8")
+    long_jobs = {f"upgrade-long-{number}": pool for number, pool in enumerate(("default",) * 3 + pools)}
 
     with witness.steady_stream("upgrade", pause=4) as names:
-        for number, runner in enumerate(("default", "default", "default", "outbound", "inbound")):
-            name = f"upgrade-long-{number}"
+        for name, pool in long_jobs.items():
             tasks = witness.task(name), witness.await_signal("upgraded"), say("the end")
-            release.wait(release.job(*tasks, name=name, runnerRef={"name": runner}), phase="Running")
-            names.insert(0, name)
+            names.insert(0, release.job(*tasks, name=name, runnerRef={"name": pool}))
+        for name in long_jobs:
+            release.wait(name, phase="Running")
         # kubectl now owns the replica count, and Helm must take it back.
         release.kubectl("scale", "deployment/troupe-rte-default", "--replicas=2")
         release.follow("guides/upgrade", [("image.tag=0.3.0", change)])
-        assert all(release.status(f"upgrade-long-{number}")["phase"] == "Running" for number in range(5))
+        assert all(release.status(name)["phase"] == "Running" for name in long_jobs)
         witness.signal("upgraded")
-        until(lambda: not old_pods & release.pod_names(everything), "the old pods to go", 400)
+        until(lambda: not old_pods & release.pod_names(everything), "the old pods to go", 400, pause=1)
 
     release.replicas(3)
     assert generated_secrets(release) == secrets_before
-    for number in (0, 3, 4):
-        assert "the end" in release.troupe("logs", f"upgrade-long-{number}")
-    for name in [release.job(runnerRef={"name": mode}) for mode in ("outbound", "inbound")]:
+    later_jobs = [release.job(runnerRef={"name": pool}) for pool in pools]
+    for name in [*long_jobs][2:]:
+        assert "the end" in release.troupe("logs", name)
+    for name in later_jobs:
         release.succeeded(name)
 
 

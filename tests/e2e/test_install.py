@@ -1,10 +1,9 @@
-"""Tests an install with default values, its RBAC roles and isolation, and an upgrade that turns on all features."""
+"""Tests an install with default values, and its RBAC roles and isolation."""
 
 import pytest
 
 from hack.kubernetes import ROOT, RefusedError
 from tests.support.plays import say, shell
-from tests.support.release import generated_secrets, output
 from tests.support.stack import User
 from troupe_core.kube.client import path
 
@@ -67,13 +66,3 @@ def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(default_releas
     )
     assert status["outputs"] == {"found": "0", "uid": 65532}
     assert status["replica"] in neighbours.values()
-
-
-def test_an_upgrade_adds_a_namespace_an_operator_and_pools(default_release, all_features):
-    release, team = default_release, default_release.team
-    secrets_before = generated_secrets(release)
-    release.upgrade_to(all_features)
-    assert generated_secrets(release) == secrets_before
-    name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("team-pin", {"pin": "team-secret"})}])
-    assert team.succeeded(name)["runner"] == "default"
-    assert "********" in output("troupe", "logs", "-n", team.namespace, name)

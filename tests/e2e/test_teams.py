@@ -61,6 +61,15 @@ def test_the_console_launches_for_a_user_and_its_own_account_can_do_little_else(
     assert f"{user} https://troupe.example/#/{link}" in ask(f"api/{link}/events?uid={made['uid']}&job={step['uid']}")[1]
     assert ask("auth/logout", {"": ""})[0] == 200 and ask("api/me")[0] == 401
 
+    # The Service proxy removes the Authorization header, so AWX's launch API gets the token as its session cookie.
+    token = output("troupe", "-n", team.namespace, "token", "create", "ci", "--template", template).strip()
+    headers["Cookie"] = f"sessionid={token}"
+    del headers["Origin"]
+    (offered,) = json.loads(ask("api/v2/job_templates/")[1])["results"]
+    job = json.loads(ask(f"api/v2/job_templates/{offered['id']}/launch/", {"limit": ""})[1])
+    assert team.outcome(f"awx.{job['id']}")["phase"] == "Succeeded"
+    assert f"system:serviceaccount:{team.namespace}:ci" in ask(f"api/v2/jobs/{job['id']}/stdout/")[1]
+
     team.create(
         "CronJob",
         "yearly",
@@ -82,10 +91,18 @@ def test_what_was_previewed_is_what_runs(team, git):
     scenarios.approval(team, git.source, git.commit)
 
 
+def test_a_watched_namespace_uses_the_default_pool(release):
+    team = release.team
+    name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("team-pin", {"pin": "team-secret"})}])
+    assert team.succeeded(name)["runner"] == "default"
+    assert "********" in output("troupe", "logs", "-n", team.namespace, name)
+
+
 def test_a_teams_own_pool_scales_from_zero_and_is_closed_to_another_team(release):
     green, other = release.green, release.team
     name = green.job(say("{{ pin }}"), varsFrom=[{"secretRef": green.secret("pin", {"pin": "team-secret"})}])
-    assert green.succeeded(name, seconds=200)["replica"].startswith("rte-troupe-rte-green-")
+    status = green.succeeded(name, seconds=200)
+    assert status["replica"].startswith("rte-troupe-rte-green-") and status["ansible"].startswith("2.16.")
     assert "********" in output("troupe", "logs", "-n", green.namespace, name)
     name = other.job(runnerRef={"name": "green", "namespace": green.namespace})
     assert other.wait(name, reason="RunnerNotAllowed")["message"].endswith("leave out spec.runnerRef")

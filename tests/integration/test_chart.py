@@ -108,6 +108,19 @@ def test_the_console_has_an_account_of_its_own_and_no_key_of_the_database():
         render(given, "console.url=http://ops.example")
 
 
+def test_awxs_launch_api_needs_no_provider_and_is_at_the_root_of_the_host():
+    rendered = render(
+        "console.api.enabled=true,console.api.trustedProxies={10.0.0.0/8,fd00::/8}",
+        "console.url=https://ops.example/troupe,console.ingress.enabled=true",
+    )
+    settings = {name.lower(): value for name, value in env(rendered, "troupe-console").items() if name != "TROUPE_URL"}
+    assert not ConsoleSettings(**settings).serves_page and settings["api_trusted_proxies"] == "10.0.0.0/8,fd00::/8"
+    assert "tokenreviews" in str(rendered["ClusterRole", "ops:troupe-console-reviews", None]["rules"])
+    assert ("Service", "troupe-console", "ops") in rendered and not any("sign-ins" in name for _, name, _ in rendered)
+    (rule,) = rendered["Ingress", "troupe-console", "ops"]["spec"]["rules"]
+    assert [one["path"] for one in rule["http"]["paths"]] == ["/troupe", "/api"]
+
+
 def test_an_rte_alone_gets_no_database_and_no_cluster_rights():
     rendered = render("operator.enabled=false,runners.dmz.mode=outbound,remote.appUrl=https://troupe.example:8443")
     lasting = {

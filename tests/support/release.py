@@ -14,9 +14,10 @@ from pathlib import Path
 import yaml
 
 from hack import tools
-from hack.kubernetes import ROOT, Api
+from hack.kubernetes import ROOT, Api, RefusedError
 from hack.processes import until
 from tests.support import guides
+from tests.support.cluster_servers import GalaxyPod, GitPod, ManagedHost
 from tests.support.plays import shell
 from tests.support.stack import User
 from troupe_core.kube.client import path
@@ -25,7 +26,17 @@ from troupe_core.values.sizes import parse_quantity
 CHART = ROOT / "charts" / "troupe"
 OPERATORS = "app.kubernetes.io/component=operator"
 SHARED_ROLES = ("troupe-launcher", "troupe-approver")
-CLUSTER_WIDE = ("clusterrole", "clusterrolebinding", "validatingadmissionpolicybinding", "validatingadmissionpolicy")
+# A memfd's memory counts for no process, so the kernel then kills the container's largest process, which is the RTE.
+FILL_MEMORY = (
+    """python -c 'import os; hoard = os.memfd_create("hoard"); [os.write(hoard, bytes(2**16)) for _ in range(2**14)]'"""
+)
+CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+CLUSTER_WIDE = (
+    CLUSTER_ROLES,
+    "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings",
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",
+)
 
 
 def memory_limit(part):
@@ -40,6 +51,10 @@ def output(program, *arguments, check=True, **options):
     return result.stdout if check else result
 
 
+def helm_args():
+    return shlex.split(os.environ.get("HELM_ARGS", ""))
+
+
 def includes(values, wanted):
     """Returns whether these Helm values have all of the wanted ones."""
     if isinstance(values, dict) and isinstance(wanted, dict):
@@ -47,12 +62,9 @@ def includes(values, wanted):
     return values == wanted
 
 
-def restricted_namespace(api, name):
-    api.call(
-        "POST",
-        "/api/v1/namespaces",
-        {"metadata": {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
-    )
+def create_namespace(api, name, standard="restricted"):
+    labels = {"pod-security.kubernetes.io/enforce": standard}
+    api.call("POST", "/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
 
 
 class Release(User):
@@ -66,21 +78,25 @@ class Release(User):
         release.folder, release.values, release.extra_namespaces = folder, {}, []
         (folder / "charts").symlink_to(CHART.parent)
         (folder / "examples").symlink_to(ROOT / "examples")
-        restricted_namespace(api, release.namespace)
+        create_namespace(api, release.namespace)
         had_shared_roles = any(map(release.cluster_role, SHARED_ROLES))
         try:
             release.notes = release.helm("install", {})
             release.values_of_helm_args = release.stored_values()
             yield release
         finally:
-            for name in (release.namespace, *release.extra_namespaces):
-                output("kubectl", "delete", "namespace", name, "--wait=false", check=False)
-            for kind in CLUSTER_WIDE:
-                names = output("kubectl", "get", kind, "-l", "app.kubernetes.io/name=troupe", "-o", "name").split()
-                if own := [name for name in names if release.namespace in name]:
-                    output("kubectl", "delete", *own, check=False)
-            if not had_shared_roles:
-                output("kubectl", "delete", "clusterrole", *SHARED_ROLES, check=False)
+            release._remove(() if had_shared_roles else SHARED_ROLES)
+
+    def _remove(self, shared_roles):
+        """Deletes the namespaces and what the release has outside them, without waiting until they are gone."""
+        own = [f"/api/v1/namespaces/{name}" for name in (self.namespace, *self.extra_namespaces)]
+        own += [f"{CLUSTER_ROLES}/{name}" for name in shared_roles]
+        for kind in CLUSTER_WIDE:
+            found = self.api.call("GET", f"{kind}?labelSelector=app.kubernetes.io/name=troupe")["items"]
+            own += [f"{kind}/{name}" for item in found if self.namespace in (name := item["metadata"]["name"])]
+        for where in own:
+            with contextlib.suppress(RefusedError):
+                self.api.call("DELETE", where)
 
     def exists(self):
         return self.api.get(f"/api/v1/namespaces/{self.namespace}") is not None
@@ -88,7 +104,7 @@ class Release(User):
     def helm(self, verb, values):
         """Runs `helm install` or `helm upgrade` with exactly these values, and those in HELM_ARGS."""
         self.values = values
-        options = ["-n", self.namespace, "--wait", "--timeout=6m", *shlex.split(os.environ.get("HELM_ARGS", ""))]
+        options = ["-n", self.namespace, "--wait", "--timeout=6m", *helm_args()]
         options += ["--reset-values"] if verb == "upgrade" else []
         options += [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
         return output("helm", verb, "troupe", CHART, *options)
@@ -108,11 +124,18 @@ class Release(User):
         """Follows a page of the manual with this release, and then reads the values that the page may have changed."""
         env = os.environ | {"PATH": tools.search_path()}
         replace = [("-n troupe ", f"-n {self.namespace} "), *replace]
+        revisions = self._revisions()
         try:
             return guides.follow(page, self.folder, env, replace, sections=sections)
         finally:
-            stored = self.stored_values().items()
-            self.values = {name: value for name, value in stored if value != self.values_of_helm_args.get(name)}
+            if self._revisions() != revisions:
+                stored = self.stored_values().items()
+                self.values = {name: value for name, value in stored if value != self.values_of_helm_args.get(name)}
+
+    def _revisions(self):
+        """Returns what identifies the release's revisions. That takes much less time than any call of Helm."""
+        found = self.api.call("GET", f"{path('secrets', self.namespace)}?labelSelector=owner=helm,status=deployed")
+        return [secret["metadata"]["uid"] for secret in found["items"]]
 
     def delete_troupe_resources(self):
         for namespace in (self.namespace, *self.extra_namespaces) if self.exists() else ():
@@ -137,8 +160,16 @@ class Release(User):
     def git(self):
         return GitPod(self)
 
+    @cached_property
+    def galaxy(self):
+        return GalaxyPod(self)
+
+    @cached_property
+    def managed_host(self):
+        return ManagedHost(self)
+
     def cluster_role(self, name):
-        return self.api.get(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}")
+        return self.api.get(f"{CLUSTER_ROLES}/{name}")
 
     def kubectl(self, *arguments):
         return output("kubectl", "-n", self.namespace, *arguments)
@@ -151,8 +182,8 @@ class Release(User):
         self.extra_namespaces.append(name := f"{self.namespace}-{suffix}")
         return name
 
-    def other_namespace(self, suffix):
-        restricted_namespace(self.api, name := self.reserve_namespace(suffix))
+    def other_namespace(self, suffix, standard="restricted"):
+        create_namespace(self.api, name := self.reserve_namespace(suffix), standard)
         return User(self.api, name)
 
     def pods(self, selector):
@@ -249,24 +280,6 @@ class Witness:
         for name in names:
             release.succeeded(name, seconds=300)
         assert sorted(word for word in self.words() if word.startswith(prefix)) == sorted(names)
-
-
-class GitPod:
-    """A pod that serves one git repository."""
-
-    def __init__(self, release):
-        self._release = release
-        serve = "git init -q -b main /tmp/project && exec git daemon --export-all --base-path=/tmp"
-        ready = {"tcpSocket": {"port": 9418}, "periodSeconds": 1}
-        release.create("Pod", "git", "v1", spec=release.pod_spec(command=["sh", "-c", serve], readinessProbe=ready))
-        status = release.wait("git", "pods", containerStatuses=lambda found: found and found[0]["ready"])
-        self.source = {"git": {"url": f"git://{status['podIP']}/project"}}
-
-    def commit(self, files):
-        writes = (f"printf %s {shlex.quote(text)} >{name}" for name, text in files.items())
-        commit = "git -c user.name=Tests -c user.email=tests@troupe.example commit -q -m Change"
-        script = " && ".join(["cd /tmp/project", *writes, "git add .", commit, "git rev-parse HEAD"])
-        return self._release.kubectl("exec", "git", "--", "sh", "-c", script).strip()
 
 
 def generated_secrets(release):

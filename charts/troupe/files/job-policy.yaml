@@ -81,7 +81,7 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
-      - {apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs, launches, cronjobs, templates]}
+      - {apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs, launches, cronjobs, templates, inventories]}
   # CEL cannot write JSON, but `format` writes nearly the same, and these variables correct for the differences.
   # Each is evaluated only if it is needed, and has a cost limit of its own that allows one pass over 3 million characters.
   variables:

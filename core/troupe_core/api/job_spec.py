@@ -16,11 +16,10 @@ from troupe_core.api.sources import (
     Paths,
     ProjectRef,
     ResolvedInventory,
+    SecretOrConfigMap,
     Source,
     VaultSecrets,
 )
-from troupe_core.api.sources import GitSource as GitSource
-from troupe_core.api.sources import SecretOrConfigMap as SecretOrConfigMap
 from troupe_core.values.sizes import MEMORY_PATTERN
 
 MAX_VERBOSITY = 6

@@ -15,7 +15,7 @@ from troupe_core.kube.client import ApiError, Kube
 HARMLESS_REASONS = {
     *(reason for reason in Reason if {Phase.PENDING, Phase.QUEUED, Phase.SUCCEEDED, Phase.ABORTED} & {*reason.phases}),
     *(Reason.TIMED_OUT, Reason.APPROVAL_TIMED_OUT, Reason.WAITING_FOR_APPROVAL, Reason.APPROVED),
-    *(Reason.TEMPLATE_MISSING, Reason.POLICY_MISSING),
+    *(Reason.TEMPLATE_MISSING, Reason.POLICY_MISSING, Reason.REFRESHING),
 }
 
 

@@ -52,7 +52,7 @@ class HostOffers(Component):
         """
         if not template.offers_inventory_hosts:
             return template
-        default = template.inventory_parameter and template.inventory_parameter.default
+        default = chooser.default if (chooser := template.inventory_parameter) else None
         names = [*filter(None, (chosen, default)), *inventory_names(template.body["spec"]["job"])][:1]
         found = await DefinitionReader(self.context).find_all(Inventory, template.namespace, names, cached=cached)
         return found[0] if found else None

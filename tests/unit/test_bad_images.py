@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 import troupe_engine
+from tests.support.ansible_versions import python_for
 from tests.support.remotes import write_files
 from tests.support.sidecar import Sidecar
+from troupe_engine.versions.installed import NEWEST_TESTED
 from troupe_rte.engine_servers import ChildServer, EngineError, SidecarServer
 
 PYTHON = sys.executable
@@ -65,3 +67,15 @@ def test_a_python_that_the_rte_starts_itself_is_reported_in_the_same_words(tmp_p
 def test_the_bootstrap_uses_no_syntax_that_an_old_python_lacks():
     tree = ast.parse(Path(troupe_engine.__path__[0], "bootstrap.py").read_text(), feature_version=(3, 4))
     assert not [node for node in ast.walk(tree) if isinstance(node, ast.JoinedStr)]
+
+
+@pytest.mark.endurance
+def test_an_ansible_core_that_is_newer_than_any_tested_is_used_if_its_methods_are_unchanged(tmp_path):
+    write_files(tmp_path / "packages", {"sitecustomize.py": "import ansible.release as r; r.__version__ = '2.99.0'"})
+    newest = python_for("{}.{}".format(*NEWEST_TESTED))
+    sidecar = Sidecar(tmp_path, newest, PYTHONPATH=tmp_path / "packages", RTE_SPEEDUPS=0)
+    try:
+        asyncio.run((server := SidecarServer(sidecar.shared, 0)).connect())
+        assert server.greeting["ansible"] == "2.99.0"
+    finally:
+        sidecar.stop()

@@ -107,7 +107,7 @@ def _fork_for_requests(channel: socket.socket, *, precomputes: bool) -> Request 
         supervisors -= ended.keys()
         if channel.fileno() not in readable:
             continue
-        descriptors = []
+        descriptors: list[int] = []
         with contextlib.suppress(ConnectionError):
             _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
         # An empty message means that the RTE has closed the socket.

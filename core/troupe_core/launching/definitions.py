@@ -60,7 +60,8 @@ def project_names(specs: Iterable[Body]) -> list[str]:
 
 
 def inventory_names(*specs: Body) -> list[str]:
-    return list(dict.fromkeys(ref["name"] for spec in specs for ref in spec.get("inventory", {}).get("refs", [])))
+    inventories = (spec.get("inventory") or {} for spec in specs)
+    return list(dict.fromkeys(ref["name"] for inventory in inventories for ref in inventory.get("refs") or ()))
 
 
 def has_references(spec: Body) -> bool:

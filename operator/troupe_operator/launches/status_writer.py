@@ -11,6 +11,7 @@ from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_
 from troupe_operator.jobs.status_writer import AT_ONCE
 
 NORMAL_EVENT_REASONS = (
+    Reason.REFRESHING,
     Reason.SUCCEEDED,
     Reason.APPROVED,
     Reason.WAITING_FOR_APPROVAL,

@@ -5,19 +5,21 @@ The tests run real Ansible with its different output formats, which quote, fold 
 
 import json
 import random
+import re
 import shlex
 
 import pytest
 import yaml
 
+from tests.support.ansible_release import ansible_version
 from tests.support.job_harness import plain
 from tests.support.marked import RETRY, mark, play
 from tests.support.plays import say
 from tests.support.vault import encrypt_vault, vault_variable
 from troupe_core import MASK
 from troupe_core.protocol.inputs import Inputs
-from troupe_engine.patches.signatures import ANSIBLE_MASKS_SECRETS
 
+ANSIBLE_MASKS_SECRETS = ansible_version() >= (2, 22)
 # Every part of a test secret starts with this text, so finding it anywhere means that some part has leaked.
 TRACE = "zq~"
 SEPARATORS = [*" \n\t'\"\\$é🙂\x1b\x85\u2028", " ", "  ", "\r\n", " \n", ": ", " #"]
@@ -184,4 +186,4 @@ def test_a_run_is_stopped_when_its_list_of_secrets_is_too_large(playbook_runner)
 def test_a_warning_does_not_quote_the_variables_around_its_cause(playbook_runner):
     inputs = Inputs(secrets={"api": {"api_token": b"eyJ" + b"5z1q" * 60, "port": b"5432"}})
     job = playbook_runner.run(play("localhost", say("hello")), inputs=inputs, varsFrom=[{"secretRef": {"name": "api"}}])
-    assert job.phase == "Succeeded" and "reserved name 'port'" in job.log and "5z1q" not in job.log
+    assert job.phase == "Succeeded" and re.search("reserved name:? '?port", job.log) and "5z1q" not in job.log

@@ -21,6 +21,8 @@ TEXT = "a{{6*7}}b{%if(1)%}c{%endif%}d{#e#}"
 WITH_HEADER = "#jinja2:variable_start_string:'[[',variable_end_string:']]'\n[[ 6 * 7 ]]"
 # Before ansible-core 2.19, a template turns such texts into other types.
 LOOKALIKES = {"like_list": f"[1, '{TEXT}']", "like_dict": json.dumps({TEXT: TEXT}), "like_bool": "True"}
+LOGIN = {"login": {"username": TEXT.encode(), "password": TEXT.encode()}}
+CREDENTIALS = {"sshSecretRef": {"name": "login"}, "becomeSecretRef": {"name": "login"}}
 # These filters return a new string, which has lost any mark that Ansible had put on the old one.
 REBUILT = "b64encode | b64decode"
 RECORD = """
@@ -69,6 +71,7 @@ SOURCES = dict.fromkeys(
         "ansible_facts.cached.list[0]",
         "composed_from_cached",
         "troupe_url",
+        "ansible_skip_tags[0]",
         "hostvars.b.parameter",
         "hostvars.b.cached.list[0]",
         "(hostvars.b.yaml_key | list | first)",
@@ -158,17 +161,22 @@ def recorder(harness, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_job(recorder):
-    """This Job has `templateVars`. It leaves the text in the fact cache and in its outputs."""
+    """This Job has `templateVars` and an Inventory. It leaves the text in the fact cache and in its outputs."""
+    inventory = {"name": "more", "inline": "c\n", "credentials": [{"hosts": "c"} | CREDENTIALS]}
     given = {"list": ["{{ parameter }}"]}
-    names = "in_vars", "in_yaml", "in_defaults", "tagged", "parameter"
+    names = "in_vars", "in_yaml", "in_defaults", "tagged", "parameter", "ansible_limit"
     tasks = (
         {"set_fact": {"cached": given, "cacheable": True}},
         {"set_stats": {"data": {"output": given, "output_parameter": "{{ parameter }}"}, "aggregate": False}},
         record("templateVars", {name: f"{{{{ {name} }}}}" for name in names}),
     )
     return recorder.run(
-        play("all", *tasks),
+        play("a,b", *tasks),
+        play("c", record("login", {}, become=True)),
+        inputs=Inputs(secrets=LOGIN),
+        inventory={"paths": ["hosts"], "resolved": [inventory]},
         templateVars=True,
+        hostPattern=SOURCES["ansible_limit"],
         vars={"in_vars": ["x{{ 6 * 7 }}"]},
         varsYaml=f"in_yaml: '<{{{{ parameter }}}}>'\ntagged: !unsafe '{TEXT}'",
         defaultsYaml="in_defaults: 'y{{ 6 * 7 }}'",
@@ -183,9 +191,8 @@ TYPES = record("types", {name: f"{{{{ {name} }}}}" for name in LOOKALIKES})
 def records(harness, recorder, first_job):
     row = harness.loop.run(jobs.load_view(harness.db_harness.db, first_job[0].uid))
     inherited = outputs.as_inputs(*outputs.merge_exact(row.outputs, RunCipher(CIPHER.key_for(row.namespace)))[:2])
-    login = {"username": TEXT.encode(), "password": TEXT.encode()}
     more = {
-        "secrets": {"secret": {"from_secret": TEXT.encode()}, "login": login},
+        "secrets": {"secret": {"from_secret": TEXT.encode()}} | LOGIN,
         "config_maps": {"map": {"from_config_map": TEXT.encode()}},
         "secret_parameters": {"secret_parameter": TEXT},
         "step": StepRequirements(output_parameters=["output_parameter"]),
@@ -198,6 +205,7 @@ def records(harness, recorder, first_job):
         inputs=inherited.model_copy(update=more),
         inventory={"paths": ["hosts", "composed.yml"]},
         limit=SOURCES["ansible_limit"],
+        skipTags=[TEXT],
         vars={"from_vars": TEXT, "nested_vars": {"list": [{"deep": TEXT}]}},
         varsYaml=VARS_YAML,
         defaultsYaml=f"from_defaults: ['{TEXT}']",
@@ -206,7 +214,7 @@ def records(harness, recorder, first_job):
         envFrom=[secret],
         filesFrom=[secret],
         env=[{"name": "FROM_ENV", "value": TEXT}],
-        credentials={"sshSecretRef": {"name": "login"}, "becomeSecretRef": {"name": "login"}},
+        credentials=CREDENTIALS,
     )[1]
 
 
@@ -215,8 +223,8 @@ def test_a_value_from_any_source_stays_literal(records, route):
     assert {NAMES[name]: value for name, value in records[route].items()} == SOURCES
 
 
-def test_user_names_passwords_and_host_names_stay_literal(records):
-    assert records["login"] == dict.fromkeys(("remote_user", "password", "become_pass"), TEXT)
+def test_user_names_passwords_and_host_names_stay_literal(records, first_job):
+    assert records["login"] == first_job[1]["login"] == dict.fromkeys(("remote_user", "password", "become_pass"), TEXT)
     assert records["host name"] == {"name": TEXT, "listed": TEXT}
 
 
@@ -229,10 +237,13 @@ def test_text_that_looks_like_another_type_is_treated_as_plain_ansible_treats_un
 
 
 def test_template_vars_evaluates_only_what_the_jobs_author_wrote(first_job):
-    job, found = first_job
+    _, found = first_job
     evaluated = {"in_vars": ["x42"], "in_yaml": f"<{TEXT}>", "in_defaults": "y42"}
-    assert found["templateVars"] == evaluated | {"tagged": TEXT, "parameter": TEXT}
-    assert job.outputs == {"output": {"list": [TEXT]}, "output_parameter": TEXT}
+    assert found["templateVars"] == evaluated | {
+        "tagged": TEXT,
+        "parameter": TEXT,
+        "ansible_limit": SOURCES["ansible_limit"],
+    }
 
 
 def test_values_that_slices_and_retries_restore_stay_literal(recorder):

@@ -1,7 +1,8 @@
 """Compares Troupe with plain Ansible on ansible-core's integration tests, which Ansible calls targets.
 
-Each target has a script, runme.sh. This program runs that script once to record its calls of ansible-playbook. It then
-repeats each call with plain Ansible and as a Troupe Job, and compares the outcome, the tasks and the recap.
+Each target has a script, runme.sh. This program runs that script without Ansible, to record its calls of
+ansible-playbook. It then makes each call with plain Ansible and as a Troupe Job, and compares the outcome, the tasks and
+the recap.
 """
 
 import argparse
@@ -11,24 +12,25 @@ import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.support.ansible_python import ANSIBLE_PYTHON
 from tests.support.job_harness import JobHarness, plain, recap_of
 
 HOME = Path.home()
 INVENTORY = "[testgroup]\ntesthost ansible_connection=local\n"
-# This stand-in for ansible-playbook records the call, and then makes it, so that runme.sh continues as usual.
+# This stand-in for ansible-playbook only records the call.
 RECORDER = """#!{python}
 import json, os, sys
 with open({calls!r}, "a") as calls:
     calls.write(json.dumps([sys.argv[1:], {{k: v for k, v in os.environ.items() if k.startswith("ANSIBLE_")}}]) + "\\n")
-os.execv({real!r}, [{real!r}, *sys.argv[1:]])
 """
+# Without Ansible's output the script's own checks fail, so it is kept from stopping at them.
+RUN_TO_END = "set() { :; }; exit() { :; }; source ./runme.sh"
 LOCAL_ONLY = {
     "ANSIBLE_TRANSPORT": "local",
     "ANSIBLE_SSH_EXECUTABLE": str(HOME / "bin/ssh"),
-    "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
+    "ANSIBLE_PYTHON_INTERPRETER": ANSIBLE_PYTHON,
     "ANSIBLE_REMOTE_TMP": str(HOME / "remote"),
     "OUTPUT_DIR": str(HOME / "output"),
 }
@@ -58,14 +60,11 @@ def fresh_copy(target, folder):
 def record_calls(target):
     """Yields the arguments and environment of each distinct ansible-playbook call that the target makes."""
     calls, recorder = HOME / f"{target.name}.calls", HOME / f"{target.name}.bin"
-    real = str(Path(sys.executable).with_name("ansible-playbook"))
     recorder.mkdir()
-    write_script(recorder / "ansible-playbook", RECORDER.format(python=sys.executable, calls=str(calls), real=real))
+    write_script(recorder / "ansible-playbook", RECORDER.format(python=sys.executable, calls=str(calls)))
     env = os.environ | LOCAL_ONLY | {"PATH": f"{recorder}:{HOME}/bin:{os.environ['PATH']}"}
     copy = fresh_copy(target, HOME / f"{target.name}.scripted")
-    result = subprocess.run(["bash", "runme.sh"], cwd=copy, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-    if result.returncode:
-        sys.exit(f"{target.name}/runme.sh fails with plain Ansible:\n{result.stderr.decode()[-2000:]}")
+    subprocess.run(["bash", "-c", RUN_TO_END], cwd=copy, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     for arguments, given in map(json.loads, dict.fromkeys(calls.read_text().splitlines())):
         yield [argument.replace("../../inventory", "default-inventory") for argument in arguments], given | LOCAL_ONLY
 
@@ -112,24 +111,24 @@ def banners(output):
     return sorted(set(re.findall(r"^(?:PLAY|TASK|RUNNING HANDLER) \[.*\]", output, re.MULTILINE)))
 
 
-def main(targets, postgres_url):
+def main(version, targets, postgres_url, first, step):
     for folder in ("bin", "output"):
         (HOME / folder).mkdir()
     write_script("ssh", "#!/bin/sh\necho 'ssh is disabled' >&2\nexit 255\n")
-    passed = failed = 0
-    with JobHarness.open(postgres_url) as harness, ThreadPoolExecutor(2) as pool:
-        targets = sorted(Path(targets).iterdir())
-        for target, calls in zip(targets, pool.map(lambda target: list(record_calls(target)), targets), strict=True):
+    calls = [(target, *call) for target in sorted(Path(targets).iterdir()) for call in record_calls(target)]
+    calls, failed, played = calls[int(first) :: int(step)], 0, 0
+    with JobHarness.open(postgres_url) as harness:
+        for target, arguments, env in calls:
+            code, output = plain(fresh_copy(target, HOME / "plain"), *arguments, env=env)
             fresh_copy(target, harness.projects / target.name)
-            for arguments, env in calls:
-                code, output = plain(fresh_copy(target, HOME / "plain"), *arguments, env=env)
-                job = harness.run(build_spec(f"{target.name}/targets/{target.name}", arguments, env))
-                found = list(differences(code, output, job))
-                passed, failed = passed + (not found), failed + bool(found)
-                if found:
-                    print(f"{target.name}: {' '.join(arguments)}", *found, sep="\n  ", flush=True)
-    print(f"conformance: {passed} passed, {failed} failed")
-    return bool(failed or not passed)
+            job = harness.run(build_spec(f"{target.name}/targets/{target.name}", arguments, env))
+            found = list(differences(code, output, job))
+            failed, played = failed + bool(found), played + any(host["ok"] for host in recap_of(output).values())
+            if found:
+                print(f"{version} {target.name}: {' '.join(arguments)}", *found, sep="\n  ", flush=True)
+    print(f"conformance on ansible-core {version}: {len(calls) - failed} passed, {failed} failed")
+    # If Ansible were broken here, both sides would fail alike.
+    return bool(failed) if played > len(calls) / 2 else f"plain Ansible completed a task in only {played} of the calls"
 
 
 sys.exit(main(*sys.argv[1:]))

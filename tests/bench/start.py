@@ -7,9 +7,11 @@ import json
 import subprocess
 import time
 from datetime import datetime
+from pathlib import Path
 
 from hack import tools
 from tests.bench.report import Result, in_turns
+from tests.support.ansible_python import ANSIBLE_PYTHON
 from tests.support.plays import playbook, say
 from tests.support.stack import Stack
 from troupe_core.api.states import FINAL_PHASES
@@ -56,9 +58,9 @@ def troupe_first_task(stack, **spec):
     return first_task_time(stack.events(name)) - sent
 
 
-def plain_first_task(folder):
+def plain_first_task(folder, python=ANSIBLE_PYTHON):
     (folder / "site.yml").write_text(PLAYBOOK["inline"])
-    argv = [tools.program("ansible-playbook"), "-i", "localhost,", "-c", "local", "site.yml"]
+    argv = [Path(python).with_name("ansible-playbook"), "-i", "localhost,", "-c", "local", "site.yml"]
     env = {"PATH": tools.search_path(), "HOME": str(folder), "LC_ALL": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
     launched = time.time()
     with subprocess.Popen(
@@ -69,10 +71,14 @@ def plain_first_task(folder):
     return seconds
 
 
-def measure(servers):
+def compare_starts(servers, python, rounds):
+    """Return the median seconds to the first task in Troupe and in plain Ansible, both on that Python's ansible-core."""
     with Stack.open(servers) as stack:
-        stack.start(2, operator=SHIPPED_POLL)
-        ours, plain = in_turns(
-            ROUNDS, lambda: troupe_first_task(stack), lambda: plain_first_task(stack.folder), warm_up=3
-        )
-    yield Result("Create to first task, local stack", "s", ours, plain, "plain ansible-playbook", at_most=0.6)
+        stack.start(2, operator=SHIPPED_POLL, RTE_ANSIBLE_PYTHON=python)
+        contenders = (lambda: troupe_first_task(stack), lambda: plain_first_task(stack.folder, python))
+        return in_turns(rounds, *contenders, warm_up=3)
+
+
+def measure(servers):
+    ours, plain = compare_starts(servers, ANSIBLE_PYTHON, ROUNDS)
+    yield Result("Create to first task, local stack", "s", ours, plain, "plain ansible-playbook", at_most=0.5)

@@ -10,9 +10,11 @@ from uuid import uuid4
 
 from apprise.plugins import pagerduty
 
-from tests.database.test_notification_queue import declare_notifier, open_destinations, queued_event_types
+from tests.database.test_notification_queue import declare_notifier, open_destinations, queued_event_types, run_job
 from tests.support.database import with_database
 from tests.support.migrations import migrate_from_0007
+from troupe_core.database import notifications
+from troupe_operator.notifiers import payload
 
 
 async def finish_launch(db_harness, phase, cron_job=None, scope=None, resumes=None):
@@ -75,6 +77,24 @@ async def test_a_manual_success_resolves_the_incidents_of_the_cronjobs_that_had_
             await inbox.done(inbox.is_empty)
     last = {one.json["dedup_key"]: one.json["event_action"] for one in inbox.requests}
     assert last == dict.fromkeys(("a/cronjob/nightly/web", "a/cronjob/weekly/web", "a/template/t/web"), "resolve")
+
+
+@with_database
+async def test_a_rerun_recovers_from_its_cron_jobs_latest_failure_once(db_harness):
+    replica = await db_harness.replica()
+
+    async def rerun(uid, phase):
+        return await run_job(db_harness, replica, phase, hosts=["a"], resumes={"name": "job", "uid": uid})
+
+    notifier = await declare_notifier(db_harness, when=["Recovered"])
+    older, latest = [await run_job(db_harness, replica, "Failed", cron_job="nightly") for _ in range(2)]
+    await rerun(older, "Succeeded")
+    assert await queued_event_types(db_harness, notifier) == []
+    await rerun(await rerun(latest, "Failed"), "Succeeded")
+    (queued,) = await notifications.list_unsent(db_harness.db, notifier.uid, "it", [], 100)
+    assert (await payload.load_payload(db_harness.db, queued, None)).resolves == ["a/cronjob/nightly"]
+    await run_job(db_harness, replica, "Succeeded", cron_job="nightly")
+    assert await queued_event_types(db_harness, notifier) == [["Recovered"]]
 
 
 @with_database

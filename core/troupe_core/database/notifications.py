@@ -148,7 +148,7 @@ async def load_subject(db: Database, notification: QueuedNotification) -> Notifi
 async def list_recovered_failures(
     db: Database, notification: QueuedNotification
 ) -> list[tuple[str | None, str | None]]:
-    """Returns the CronJob and the scope of each failed Launch from which the notification's Launch has recovered.
+    """Returns the CronJob and the scope of each failure from which the notification's Launch or rerun has recovered.
 
     A scope stands for a Launch's hosts, tags and check mode. The two identify the incident that a pager is to resolve.
     """
@@ -156,6 +156,8 @@ async def list_recovered_failures(
         SELECT DISTINCT failure.cron_job, failure.scope FROM launch own JOIN launch failure USING (namespace, template)
         WHERE own.uid = :uid AND failure.recovered_by = own.uid AND failure.phase IN ('Failed', 'Abandoned')
     """
+    if notification.kind == "Job":
+        query = "SELECT cron_job, NULL AS scope FROM job WHERE uid = (SELECT rerun_of FROM job WHERE uid = :uid)"
     return [(row.cron_job, row.scope) for row in await db.rows(query, uid=notification.uid)]
 
 

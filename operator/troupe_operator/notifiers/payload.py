@@ -67,7 +67,7 @@ class Payload(Model):
     has_steps: Annotated[bool, Field(exclude=True)] = False
     scope: Annotated[str | None, Field(exclude=True)] = None
     resolves: Annotated[list[str], Field(exclude=True)] = []  # noqa: RUF012
-    """The `origin` of each failure that this success resolves. A manual Launch can resolve a CronJob's failure."""
+    """The `origin` of each failure that this success resolves. A manual Launch or a rerun can resolve a CronJob's."""
 
     @property
     def type(self) -> str:
@@ -114,7 +114,7 @@ async def load_payload(db: Database, queued: QueuedNotification, console_url: st
         payload.command = f"troupe {verb} -n {namespace} {'launch/' if queued.kind == 'Launch' else ''}{name}"
         if subject := await notifications.load_subject(db, queued):
             await _add_subject(db, payload, subject, queued.detail)
-        if queued.kind == "Launch" and EventType.RECOVERED in payload.events:
+        if EventType.RECOVERED in payload.events:
             payload.resolves = [
                 payload.model_copy(update={"cron_job": cron_job, "scope": scope}).origin
                 for cron_job, scope in await notifications.list_recovered_failures(db, queued)

@@ -86,6 +86,10 @@ BEGIN
         memory = new.memory, slice_size = new.slice_size, parallel = new.parallel, timeout = new.timeout,
         max_retries = new.max_retries, retry_on = new.retry_on, backoff = new.backoff, inherited = new.inherited,
         fact_cache = new.fact_cache, disk = new.disk, sources_from = fetcher,
+        rerun_of = (
+            SELECT CASE WHEN earlier.cron_job <> '' THEN earlier.uid ELSE earlier.rerun_of END FROM job earlier
+            WHERE earlier.uid = coalesce(p_columns -> 'resumes' ->> 'uid', p_columns ->> 'changes_from')::uuid
+                AND earlier.namespace = j.namespace AND earlier.mode = j.mode),
         reason = NULL, message = NULL, queued_at = now()
     WHERE id = p_job AND queued_at IS NULL AND ending IS NULL;
     IF FOUND THEN

@@ -37,6 +37,26 @@ CREATE OR REPLACE FUNCTION troupe_event_types(p_ending text, p_previous text, p_
     ], NULL)
 $$;
 
+-- Returns how the latest earlier run of the Job's CronJob stands, or null if the Job's success could be no recovery from it.
+-- A rerun that leaves no failed host out completes the run that it repeats, which counts as a success from then on.
+CREATE OR REPLACE FUNCTION troupe_previous_ending(j anyelement) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    schedule text := coalesce(nullif(j.cron_job, ''), (SELECT cron_job FROM job WHERE uid = j.rerun_of));
+    previous job;
+BEGIN
+    SELECT * INTO previous FROM job
+    WHERE namespace = j.namespace AND cron_job = schedule AND cron_job <> '' AND finished_at <= j.finished_at AND id <> j.id
+        AND ending <> 'Aborted'
+    ORDER BY finished_at DESC LIMIT 1;
+    IF j.cron_job = '' AND (previous.uid IS DISTINCT FROM j.rerun_of OR j.dropped <> '{}') THEN
+        RETURN NULL;
+    END IF;
+    RETURN CASE WHEN EXISTS (
+        SELECT FROM job
+        WHERE rerun_of = previous.uid AND id <> j.id AND finished_at <= j.finished_at AND ending = 'Succeeded' AND dropped = '{}'
+    ) THEN 'Succeeded' ELSE previous.ending END;
+END $$;
+
 -- Queues a notification of the Job's final phase, or of its start if it has not ended. `j` is a row of `job`.
 -- A Launch reports for its steps, and a Job that only lists hosts runs nothing, so those Jobs get none.
 CREATE OR REPLACE FUNCTION troupe_queue_job_notification(j anyelement, p_only text DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
@@ -47,12 +67,8 @@ BEGIN
         PERFORM troupe_queue_notification(ARRAY['Started'], 'Job', j.namespace, j.name, j.uid::text, j.labels, 'start');
         RETURN;
     END IF;
-    PERFORM troupe_queue_notification(troupe_event_types(j.ending, (
-        SELECT ending FROM job
-        WHERE namespace = j.namespace AND cron_job = j.cron_job AND cron_job <> '' AND finished_at <= j.finished_at AND id <> j.id
-            AND ending <> 'Aborted'
-        ORDER BY finished_at DESC LIMIT 1
-    ), EXISTS (SELECT FROM host_result WHERE job_id = j.id AND changed > 0)),
+    PERFORM troupe_queue_notification(
+        troupe_event_types(j.ending, troupe_previous_ending(j), EXISTS (SELECT FROM host_result WHERE job_id = j.id AND changed > 0)),
         'Job', j.namespace, j.name, j.uid::text, j.labels, j.ending, p_at => j.finished_at, p_only => p_only);
 END $$;
 

@@ -93,7 +93,7 @@ def _keep_marks_through_filters() -> None:
 
     @around(Templar, "do_template")
     def _(render: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        token = _values_read.set(read := [])
+        token = _values_read.set(read := list[Any]())
         try:
             result = render(*args, **kwargs)
         finally:

@@ -81,6 +81,8 @@ def _describe(pattern: str, flags: Body) -> str:
     words = [pattern, "-m", flags["module_name"]]
     if arguments := flags["args"]:
         words += ["-a", SECRET_ARGUMENT.sub(rf"\1{MASK}", arguments)]
+    words += [word for one in flags["inventory"] for word in ("-i", one)]
+    words += ["--limit", flags["limit"]] if flags["limit"] else []
     words += ["--become"] * flags["become"]
     line = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in shlex.join(words))
     return line if len(line) <= MAX_COMMAND_CHARS else f"{line[: MAX_COMMAND_CHARS - 3]}..."

@@ -22,7 +22,7 @@ from troupe_core.api.cronjob import CronJob
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
 from troupe_core.api.resource import Body
-from troupe_core.api.states import Phase
+from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.client import actions, host_lists, logs
 from troupe_core.client.session import Session
@@ -147,7 +147,9 @@ async def _list_stored(
         await host_lists.request_refresh(session, owner, chosen)
     found = await host_lists.read(session, owner, chosen)
     if found.refreshing:
-        print_stderr(colourize(f"{owner.name}: waiting until its hosts are listed", "dim"))
+        reason, message = owner.state
+        obstacle = "" if reason in (Reason.READY, Reason.REFRESHING) else f" ({message})"
+        print_stderr(colourize(f"{owner.name}: waiting until its hosts are listed{obstacle}", "dim"))
         found = await host_lists.wait_for_refresh(session, owner, chosen, found, REFRESH_WAIT_SECONDS)
     if found.refresh_time:
         _print_hosts(host_lists.groups_by_host(found), output)

@@ -31,7 +31,9 @@ def _is_bare_name(argument: str, flags: dict[str, Any]) -> bool:
 
 
 def parse_inventory_flags(flags: dict[str, Any]) -> InventoryFlags:
-    names, paths, hosts = [], [], ""
+    names: list[str] = []
+    paths: list[str] = []
+    hosts = ""
     for argument in flags["inventory"]:
         if (explicit := EXPLICIT_NAME.fullmatch(argument)) or _is_bare_name(argument, flags):
             # A later inventory's variables win, and a Job reads its Inventories first.

@@ -48,7 +48,7 @@ def test_no_text_changes_the_structure_of_the_playbook(cluster):
 )
 def test_the_description_is_the_command_without_its_passwords(cluster, arguments, shown):
     name = playbook_name(spec_of(cluster, "web", "-m", "user", "-a", arguments, "-b")["playbook"])
-    assert shlex.split(name) == ["adhoc", "web", "-m", "user", "-a", shown, "--become"]
+    assert shlex.split(name) == ["adhoc", "web", "-m", "user", "-a", shown, "-i", "production", "--become"]
 
 
 def test_flags_become_the_play_the_task_and_ansibles_settings(cluster):

@@ -58,9 +58,9 @@ async def _build_pages(context: RequestContext, index: HostIndex, query: Invento
     results = await _find_last_results(context, hosts["rows"])
 
     def describe(host: str) -> Body:
-        groups, result = index.groups_by_host[host], (results or {}).get(host, {})
+        groups, result = index.groups_by_host[host], (results or {}).get(host)
         shown = {"host": host, "groups": groups[:MAX_GROUPS_OF_HOST], "moreGroups": len(groups[MAX_GROUPS_OF_HOST:])}
-        return shown | pick_fields(dict(result), *RESULT_FIELDS)
+        return shown | pick_fields(dict(result or {}), *RESULT_FIELDS)
 
     return {
         "hosts": hosts | {"rows": [*map(describe, hosts["rows"])]},

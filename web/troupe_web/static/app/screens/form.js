@@ -151,7 +151,9 @@ function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onR
   function submit(event) {
     event.preventDefault();
     if (isBusy || !template.canLaunch) return;
-    const emptyHosts = fields.find(({ name, choosesHosts }) => choosesHosts && !values[name]?.length);
+    // A Job may have a field for hosts and one for a pattern, and either keeps it from running on all hosts.
+    const isNarrowed = fields.some(({ name, use }) => ["hosts", "limit"].includes(use) && values[name]?.length);
+    const emptyHosts = !isNarrowed && fields.find(({ name, choosesHosts }) => choosesHosts && !values[name]?.length);
     emptyHosts && !isResuming && !created ? submission.launchOnAllHosts(emptyHosts, verb) : submission.launch();
   }
   function renderField(field) {

@@ -33,7 +33,10 @@ function PatternInput({ terms, onChange, common }) {
   const [typed, setTyped] = useState("");
   const text = termsOf(typed).join() === terms.join() ? typed : terms.join();
   const enter = ({ target }) => (setTyped(target.value), onChange(termsOf(target.value)));
-  return html`<input ...${common} value=${text} autocapitalize="off" spellcheck=${false} onInput=${enter} />`;
+  return html`
+    <input ...${common} value=${text} placeholder="Type a pattern, or tick below" autocapitalize="off"
+      spellcheck=${false} onInput=${enter} />
+  `;
 }
 
 function GroupButtons({ groups, moreGroups, chosen, onChoose }) {

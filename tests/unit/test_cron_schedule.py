@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from troupe_core.api.cronjob import CronJobSpec
+from tests.support.database import resource
+from tests.support.memory_cluster import state
+from troupe_core.api.cronjob import CronJob, CronJobSpec
 from troupe_core.runtime.errors import NotUsableError
 from troupe_operator.cronjobs.schedule import scheduled_times_around
 
@@ -60,3 +62,12 @@ def test_a_range_that_wraps_around_equals_the_list_of_its_values(wrapping, liste
 def test_the_error_for_a_wrong_range_names_its_field(days):
     with pytest.raises(NotUsableError, match="Bad day-of-week"):
         next_times(f"0 0 * * {days}")
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_refused"), [("InvalidSchedule", True), ("InvalidTimeZone", True), ("Scheduled", False)]
+)
+def test_a_cron_job_that_is_not_valid_cannot_be_triggered(reason, is_refused):
+    cron_job = resource(CronJob, "nightly", schedule="x", launch={"templateRef": {"name": "it"}})
+    cron_job.body["status"] = state(reason)
+    assert bool(cron_job.why_not_trigger) is is_refused

@@ -86,8 +86,8 @@ def test_one_job_reaches_groups_with_different_keys_and_become_passwords(playboo
     ],
     ids=["ssh", "accelerate", "own programs", "paramiko"],
 )
-def test_facts_and_file_transfers_use_the_hosts_entry(playbook_runner, servers, way):
-    job = run(playbook_runner, servers, play("web:db", gather_facts=True, gather_subset="!all,!min"), **way)
+def test_facts_file_transfers_and_become_use_the_hosts_entry(playbook_runner, servers, way):
+    job = run(playbook_runner, servers, play("web:db", AS_APP, gather_facts=True, gather_subset="!all,!min"), **way)
     assert job.phase == "Succeeded" and "transfer mechanism failed" not in job.log, (job.message, job.log)
     assert_only_own_keys(servers[:2])
 

@@ -52,7 +52,7 @@ class HostLogins:
     """Patches Ansible to connect with the login of the host that a task runs on, or is delegated to."""
 
     def __init__(self, options: PlaybookOptions, matcher: CredentialMatcher) -> None:
-        self._options, self._matcher, self._path = options, matcher, os.environ["PATH"]
+        self._options, self._matcher = options, matcher
         self._current: Login | None = None
         """The login for the task that this process is about to run. A process prepares one task at a time."""
 
@@ -62,9 +62,6 @@ class HostLogins:
             default_user = self._take_default_user()
             self._hook_play_context(job_login, default_user)
             self._hook_connection_options(default_user)
-
-    def _search_path(self, login: Login) -> str:
-        return f"{login['ssh_folder']}/bin{os.pathsep}{self._path}"
 
     def _take_default_user(self) -> str | None:
         """Removes ansible.cfg's `remote_user` from the tasks, where it would look as if a keyword had set it."""
@@ -97,7 +94,7 @@ class HostLogins:
     def _hook_connection_options(self, default_user: str | None) -> None:
         from ansible.plugins.connection import ConnectionBase
 
-        main_pid = os.getpid()
+        main_pid, path = os.getpid(), os.environ["PATH"]
 
         @around(ConnectionBase, "set_options")
         def _(set_options: Wrapper, connection: Any, task_keys: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -106,7 +103,7 @@ class HostLogins:
                 task_keys = {**task_keys, "remote_user": user, "private_key_file": login["key_file"]}
                 # An action such as `synchronize` finds ssh on PATH. Workers would inherit a change in the main process.
                 if os.getpid() != main_pid:
-                    os.environ["PATH"] = self._search_path(login)
+                    os.environ["PATH"] = f"{login['ssh_folder']}/bin{os.pathsep}{path}"
             return set_options(connection, task_keys, *args, **kwargs)
 
     def _hook_ssh_command(self) -> None:
@@ -116,16 +113,22 @@ class HostLogins:
         """
         from ansible.plugins.connection.ssh import Connection
 
+        programs_by_wrapper: dict[str, str] = {}
+
         @around(Connection, "_build_command")
         def _(build: Wrapper, connection: Any, binary: str, subsystem: str, *args: Any) -> list[bytes]:
+            binary = programs_by_wrapper.get(binary, binary)
             command: list[bytes] = build(connection, binary, subsystem, *args)
             index = command.index(os.fsencode(binary))
             folder = self._current["ssh_folder"] if self._current else f"{self._options['workspace']}/s"
             if binary != subsystem == "ssh":
                 command.insert(index, os.fsencode(f"{folder}/through"))
             elif binary != subsystem:
-                command[index + 1 : index + 1] = b"-S", os.fsencode(f"{folder}/bin/ssh")
+                command.insert(index + 1, os.fsencode(f"-S{folder}/bin/ssh"))
             elif self._current:
-                # Ansible answers a become prompt only if the command has the program's name just as it was configured.
-                command[index:index] = b"env", os.fsencode(f"PATH={self._search_path(self._current)}")
+                command[index] = os.fsencode(f"{folder}/bin/{binary}")
+            # Ansible answers a become prompt only if the command's program is the one that this option names.
+            if subsystem == "ssh" and (wrapper := os.fsdecode(command[index])) != binary:
+                programs_by_wrapper[wrapper] = binary
+                connection.set_option("ssh_executable", wrapper)
             return command

@@ -79,8 +79,8 @@ def _select_inventory(run: Assignment, position: int, commits: dict[str, str]) -
     A run asks only once for the commit of a ref that several of its sources name, so the others get that answer too.
     """
     inventories, own = run.spec.inventories, run.for_inventory(position)
-    known = [(inventories[int(place)].git, commit) for place, commit in commits.items()]
-    known.insert(0, (run.spec.source.git if run.spec.source else None, run.revision))
+    known = [(run.spec.source.git if run.spec.source else None, run.revision)]
+    known += [(inventories[int(place)].git, commit) for place, commit in commits.items()]
     same_ref = (commit for git, commit in known if commit and git == inventories[position].git)
     return own.model_copy(update={"revision": commits.get(str(position)) or next(same_ref, None)})
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 from troupe_core.api.sources import ResolvedInventory
+from troupe_core.api.states import Reason
 from troupe_core.protocol.link import Assignment
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.runtime.tasks import gather_all
@@ -70,6 +71,8 @@ class Checkouts:
         self.playbook = Checkout(space, assignment, cache, relay)
         self.inventories: list[Checkout] = []
         for position, inventory in enumerate(assignment.spec.inventories):
+            if any(one.name == inventory.name for one in assignment.spec.inventories[:position]):
+                raise PermanentError(Reason.INVALID_SPEC, f"the Job names the Inventory '{inventory.name}' twice")
             own, own_space = assignment.for_inventory(position), copy.copy(space)
             own_space.project = own_space.directory = space.root / "inventories" / inventory.name
             own_relay = relay.for_inventory(position, own.relayed) if relay and own.relayed else None

@@ -21,7 +21,7 @@ class Credentials:
         self._space, self._spec, self._secrets = space, spec, given.secrets
         self._own = spec.credentials or JobCredentials()
         self._entries = [entry for inventory in spec.inventories for entry in inventory.credentials or []]
-        names = dict.fromkeys(_name(one.ssh_secret_ref) for one in (self._own, *self._entries))
+        names = dict.fromkeys(map(_name, [self._own.ssh_secret_ref, *(one.ssh_secret_ref for one in self._entries)]))
         # The name None stands for a login without an SSH Secret. The Job's own login comes first.
         self._folders = {name: ssh.login_folder(space, number) for number, name in enumerate(names)}
         self._keys: dict[str | None, str | None] = {}

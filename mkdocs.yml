@@ -26,17 +26,22 @@ nav:
       - concepts/security.md
   - Guides:
       - guides/ssh-bastion.md
+      - guides/projects-and-inventories.md
+      - guides/ad-hoc-commands.md
       - guides/nightly-patching.md
       - guides/ci-pipeline.md
       - guides/help-desk-form.md
       - guides/second-team.md
       - guides/dmz.md
+      - guides/execution-environment.md
       - guides/move-from-awx.md
+      - guides/awx-clients.md
       - guides/upgrade.md
       - guides/backup-restore.md
       - guides/troubleshoot.md
   - Reference:
       - reference/jobs.md
+      - reference/inventories.md
       - reference/scheduling.md
       - reference/launches.md
       - reference/webhooks.md
@@ -47,7 +52,9 @@ nav:
       - reference/chart.md
       - reference/remote-rtes.md
       - reference/operations.md
+      - reference/ansible-versions.md
       - reference/awx-import.md
+      - reference/awx-api.md
       - reference/reasons.md
       - reference/resources.md
       - reference/settings.md

@@ -59,7 +59,7 @@ def build_job_record(job: Job) -> str:
         git = source.get("git")
         # A git URL may have a user name and a password in it.
         spec["source"] = source | ({"git": git | {"url": re.sub(r"(?<=://)[^/]*@", "", git["url"])}} if git else {})
-    if inventories := given.get("inventory", {}).get("resolved"):
+    if inventories := (given.get("inventory") or {}).get("resolved"):
         spec["inventory"] = {"refs": [{"name": one["name"]} for one in inventories]}
     annotations = _identify_playbook(job)
     whole = _encode_record(job, spec | {name: given[name] for name in KEPT_FIELDS if name in given}, annotations)

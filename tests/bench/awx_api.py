@@ -14,7 +14,7 @@ from tests.bench.launches import launch
 from tests.bench.report import Result, in_turns
 from tests.bench.start import PLAYBOOK, SHIPPED_POLL, first_task_time, watch_until
 from tests.bench.usage import cpu_seconds, peak_memory
-from tests.support.awx_server import AwxServer
+from tests.support.awx_server import ApiClient, AwxServer
 from tests.support.console import grant
 from tests.support.launching import Team
 from tests.support.stack import Stack
@@ -24,7 +24,7 @@ from troupe_web.console.awx_api import job_ids
 
 ROUNDS, KEPT, CLIENTS = 11, 10_000, 100
 # The clients poll for longer than tokens and rights are cached, so the checks that renew those are included.
-POLLING_SECONDS, POLL_INTERVAL = 30, 0.4
+POLLING_SECONDS, POLL_INTERVAL = 35, 0.4
 
 
 def measure_first_task(stack, team, client, template, rounds):
@@ -69,6 +69,8 @@ async def poll(url, tokens, ids):
 def measure_polling(stack, replica, ids, clients):
     grant(stack.api, stack.namespace, f"system:serviceaccounts:{stack.namespace}", "troupe-launcher", "Group")
     tokens = [stack.api.account(stack.namespace, f"client-{number}") for number in range(clients)]
+    for token in tokens:  # Each client has launched its job before it polls, so it has already signed in.
+        ApiClient(replica.url, token).ask(f"jobs/{ids[0]}/")
     before = cpu_seconds(replica.pid)
     times = asyncio.run(poll(replica.url, tokens, ids))
     title = f"AWX's API with {len(ids):,} Launches and {clients} tokens"

@@ -20,7 +20,6 @@ from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, path, path_of
 from troupe_web.app import MAX_BODY_BYTES
 from troupe_web.cluster_cache import ClusterCache
-from troupe_web.console.authorized_client import AccessReviewer
 from troupe_web.console.awx_api.backend import Backend
 from troupe_web.console.awx_api.server import AwxApi
 
@@ -169,8 +168,8 @@ class Replica:
     async def _start(self, scopes, proxies):
         first_watch = len(self.cluster.watches)
         self._cache = ClusterCache(self.cluster, scopes, str)
-        self.backend, self.reviewer = Backend(self._cache, "console", proxies), AccessReviewer(self.cluster, scopes)
-        AwxApi(self._cache, self.reviewer, self.backend).attach(app := web.Application(client_max_size=MAX_BODY_BYTES))
+        self.backend = Backend(self._cache, "console", proxies)
+        AwxApi(self._cache, self.backend).attach(app := web.Application(client_max_size=MAX_BODY_BYTES))
         self.client = TestClient(TestServer(app), cookie_jar=DummyCookieJar())
         await self.client.start_server()
         await self.backend.wait_until_ready()

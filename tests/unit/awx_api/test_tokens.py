@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from troupe_core.kube.client import ApiError
 from troupe_web.console.awx_api import tokens
+from troupe_web.console.awx_api.renewing_cache import RenewingCache
 from troupe_web.console.awx_api.routes import ROUTES
 from troupe_web.console.settings import ConsoleSettings
-from troupe_web.viewer import PERMISSION_CACHE_SECONDS
 
 
 def test_a_token_also_serves_as_a_password(api):
@@ -43,11 +43,30 @@ def test_only_discovery_and_callbacks_need_no_token(cluster, api):
 
 
 def test_the_caches_let_a_revocation_through_within_a_minute(cluster, start_replica, monkeypatch):
-    assert max(tokens.TOKEN_CACHE_SECONDS, PERMISSION_CACHE_SECONDS) <= 30
+    assert tokens.TOKEN_CACHE_SECONDS <= 30
     monkeypatch.setattr(tokens, "TOKEN_CACHE_SECONDS", 0)
     (api := start_replica()).get("me/")
     del cluster.accounts[api.token]
     assert api.call("GET", "me/").status == 401
+
+
+def test_a_review_in_use_is_renewed_without_a_wait_and_expires_if_that_fails():
+    async def ask_at(*times):
+        cache, answers, seen = RenewingCache(30), iter(["first", "second"]), []
+
+        async def load():
+            if answer := next(answers, None):
+                return answer
+            raise ApiError(503, "down")
+
+        for now in times:
+            asyncio.get_running_loop().time = lambda now=now: now
+            for _ in range(5):  # These turns let the loop run what is due.
+                await asyncio.sleep(0)
+            seen += await asyncio.gather(cache.get(None, load), return_exceptions=True)
+        return [*map(str, seen)]
+
+    assert asyncio.run(ask_at(0, 1, 17, 18, 40, 48)) == ["first"] * 3 + ["second"] * 2 + ["down"]
 
 
 @pytest.mark.parametrize("publishes_keys", [True, False])

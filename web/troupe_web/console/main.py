@@ -44,10 +44,8 @@ async def _answer_probe(backend: Backend | None, _: web.Request) -> web.Response
     return web.Response(text="ok")
 
 
-def _build_page(
-    settings: ConsoleSettings, cluster: ClusterCache, reviewer: AccessReviewer, stack: contextlib.AsyncExitStack
-) -> web.Application:
-    auth = AuthRoutes(settings, OidcProvider(settings), reviewer)
+def _build_page(settings: ConsoleSettings, cluster: ClusterCache, stack: contextlib.AsyncExitStack) -> web.Application:
+    auth = AuthRoutes(settings, OidcProvider(settings), AccessReviewer(cluster.kube, cluster.scopes))
     auth.attach(app := build_app(cluster, auth.prefix, auth.authenticate))
     stack.callback(asyncio.create_task(repeat(auth.grants.delete_expired, CLEANUP_SECONDS)).cancel)
     return app
@@ -74,15 +72,15 @@ async def serve(settings: ConsoleSettings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop_requested.set)
     names = sorted({kube.namespace, *settings.watch_namespaces})
     scopes: list[str | None] = [None] if "*" in names else [*names]
-    cluster, reviewer = ClusterCache(kube, scopes, explain_error), AccessReviewer(kube, scopes)
+    cluster = ClusterCache(kube, scopes, explain_error)
     async with contextlib.AsyncExitStack() as stack:
         for close in (kube.close, cluster.close):
             stack.push_async_callback(close)
-        app = _build_page(settings, cluster, reviewer, stack) if settings.serves_page else _build_empty_app()
+        app = _build_page(settings, cluster, stack) if settings.serves_page else _build_empty_app()
         backend = Backend(cluster, settings.sign_outs, settings.api_trusted_proxies) if settings.api_enabled else None
         if backend:
             stack.push_async_callback(backend.close)
-            AwxApi(cluster, reviewer, backend).attach(app)
+            AwxApi(cluster, backend).attach(app)
         app.router.add_get("/live", partial(_answer_probe, None))
         app.router.add_get("/ready", partial(_answer_probe, backend))
         stack.push_async_callback((await program.listen(app, settings.listen_host, settings.port, "PORT")).cleanup)

@@ -22,9 +22,10 @@ from troupe_web.console.awx_api.call import Call
 from troupe_web.console.awx_api.errors import RefusalError
 from troupe_web.console.awx_api.failure_limit import WINDOW_SECONDS
 from troupe_web.console.awx_api.models import UnifiedJob
+from troupe_web.console.awx_api.renewing_cache import RenewingCache
 from troupe_web.console.awx_api.routes import ROUTES, Route
 from troupe_web.console.awx_api.self_description import OPENAPI_PATH, build_openapi, describe_options
-from troupe_web.console.awx_api.tokens import find_token
+from troupe_web.console.awx_api.tokens import TOKEN_CACHE_SECONDS, find_token
 from troupe_web.console.identity import Identity
 from troupe_web.viewer import ForbiddenError
 
@@ -48,8 +49,10 @@ def _json_response(answer: object, status: int = 200, headers: dict[str, str] | 
 
 
 class AwxApi:
-    def __init__(self, cluster: ClusterCache, reviewer: AccessReviewer, backend: Backend) -> None:
-        self._cluster, self._reviewer, self._backend = cluster, reviewer, backend
+    def __init__(self, cluster: ClusterCache, backend: Backend) -> None:
+        self._cluster, self._backend = cluster, backend
+        self._reviewer = AccessReviewer(cluster.kube, cluster.scopes)
+        self._reviewer.cache = RenewingCache(TOKEN_CACHE_SECONDS)
         self._changes: set[asyncio.Task[Any]] = set()
 
     def attach(self, app: web.Application) -> None:

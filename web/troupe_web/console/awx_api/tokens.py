@@ -16,11 +16,12 @@ from troupe_core.security.encryption import fingerprint
 from troupe_web.console.authorized_client import MAX_CONCURRENT_REVIEWS
 from troupe_web.console.awx_api.errors import RefusalError
 from troupe_web.console.awx_api.failure_limit import FailureLimit
+from troupe_web.console.awx_api.renewing_cache import RenewingCache
 from troupe_web.console.identity import Identity
 from troupe_web.ttl_cache import TtlCache
 
-# A revoked token must stop working within a minute, and the API server caches its own answer for ten seconds.
-TOKEN_CACHE_SECONDS = 20
+# A revoked token or right must stop working within a minute, and the API server caches its own answer for ten seconds.
+TOKEN_CACHE_SECONDS = 30
 MAX_FAILURES_PER_MINUTE = 60
 SESSION_COOKIE = "sessionid"
 JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]+", re.ASCII)
@@ -50,7 +51,7 @@ class TokenChecker:
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._identities: TtlCache[Identity | None] = TtlCache(TOKEN_CACHE_SECONDS)
+        self._identities: TtlCache[Identity | None] = RenewingCache(TOKEN_CACHE_SECONDS)
         self._signing_keys: TtlCache[KeySet | None] = TtlCache(TOKEN_CACHE_SECONDS)
         self._failures = FailureLimit(MAX_FAILURES_PER_MINUTE)
         self._review_slots = asyncio.Semaphore(MAX_CONCURRENT_REVIEWS)

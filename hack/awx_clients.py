@@ -40,7 +40,7 @@ def awx_command() -> Path:
 
 def rulebook_command() -> Path:
     tools.ensure("rulebook")
-    return _install_once(RULEBOOK[0], RULEBOOK) / "ansible-rulebook"
+    return _install_once(RULEBOOK[0], [*RULEBOOK, ANSIBLE_CORE]) / "ansible-rulebook"
 
 
 def playbook_command() -> Path:

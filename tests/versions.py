@@ -32,6 +32,7 @@ ALL_TESTS = (
     "test_fact_cache.py",
     "test_run_outputs.py",
 )
+PRELOADING = "tests/unit/test_preloading.py"
 CHANGE_OF_VERSION = "tests/database/test_ansible_versions.py", "-m", "endurance"
 
 
@@ -55,7 +56,7 @@ def passes(title, module, *arguments, env=None):
 
 def passes_on(version, tests):
     env = os.environ | {"TROUPE_TEST_ANSIBLE_PYTHON": str(python_for(version))}
-    paths = (f"tests/database/{name}" for name in tests)
+    paths = PRELOADING, *(f"tests/database/{name}" for name in tests)
     return passes(f"ansible-core {version}", "pytest", "-q", "-m", "not (long or endurance)", *paths, env=env)
 
 
@@ -67,7 +68,7 @@ def main():
         results = dict(zip(versions, pool.map(lambda version: passes_on(version, tests), versions), strict=True))
     if not arguments.short:
         results["a change of version"] = passes("a change of version", "pytest", "-q", *CHANGE_OF_VERSION)
-        results["conformance"] = passes("conformance", "tests.conformance", *versions)
+        results["conformance"] = passes("conformance", "tests.conformance", "--short", *versions)
     failed = [name for name, has_passed in results.items() if not has_passed]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 

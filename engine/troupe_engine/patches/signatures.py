@@ -10,7 +10,6 @@ separates alternatives. `versions.signatures` has the methods that differ betwee
 import inspect
 import pkgutil
 
-from troupe_engine.versions.installed import ANSIBLE_MASKS_SECRETS as ANSIBLE_MASKS_SECRETS
 from troupe_engine.versions.signatures import Signatures as Signatures
 from troupe_engine.versions.signatures import add_version_signatures
 

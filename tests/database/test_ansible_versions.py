@@ -3,6 +3,7 @@
 `make versions` runs these tests on each version. Their playbooks are YAML, since older versions keep no lines of JSON.
 """
 
+import contextlib
 import shutil
 
 import pytest
@@ -11,6 +12,7 @@ import yaml
 from tests.support.ansible_versions import python_for
 from tests.support.job_harness import JobHarness
 from tests.support.marked import RETRY, MarkedPlaybookRunner, change, mark, play
+from tests.support.stack import scratch
 from tests.support.vault import vault_variable
 from troupe_core.protocol.inputs import Inputs
 from troupe_rte.output.results import ProgressEvents
@@ -98,18 +100,24 @@ def test_an_errors_message_has_its_cause_and_no_excerpt(playbook_runner, files, 
     assert "appears to be" not in job.message and "JSON" not in job.message
 
 
+@pytest.fixture
+def new_pool(harness):
+    """Returns a function that adds a replica with some version of ansible-core to the harness's database."""
+    with contextlib.ExitStack() as stack:
+        yield lambda version: JobHarness(
+            *stack.enter_context(scratch()), harness.loop, harness.db_harness, python_for(version)
+        )
+
+
 @pytest.mark.endurance
 @pytest.mark.parametrize(("before", "after"), [("2.16", "2.22"), ("2.19", "2.16")])
-def test_after_a_change_of_version_only_a_whole_rerun_runs_and_it_keeps_the_handlers(harness, tmp_path, before, after):
-    def pool(version):
-        (folder := harness.folder / f"{tmp_path.name}-{version}").mkdir()
-        return JobHarness(folder, harness.started, harness.loop, harness.db_harness, python_for(version))
-
-    old, new = pool(before), pool(after)
+def test_after_a_change_of_version_only_a_whole_rerun_runs_and_it_keeps_the_handlers(new_pool, tmp_path, before, after):
+    old = new_pool(before)
     runner = MarkedPlaybookRunner(old, tmp_path)
     tasks = change("config", notify="restart", register="r"), {"set_fact": {"x": [1]}}, mark("check", transient="b")
     first = runner.run(**as_yaml(play("a,b", *tasks, handlers=[mark("restart")])))
     assert first.results == {"a": "ok", "b": "failed"} and "b restart" not in runner.marks()
+    new = new_pool(after)
     shutil.copytree(old.projects, new.projects, dirs_exist_ok=True)
 
     job = new.rerun_failed(first)

@@ -7,7 +7,7 @@ by then a callback may have folded, split or escaped a secret beyond recognition
 import bisect
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -17,7 +17,7 @@ from troupe_engine.masking import WHOLE_WORD_BELOW, Masker, leaves, mask_spans
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.secret_list import SecretList
 from troupe_engine.versions.callback_results import filter_callback_results
-from troupe_engine.versions.installed import ANSIBLE_MASKS_SECRETS
+from troupe_engine.versions.registered_secrets import watch_registered_secrets
 
 # A decrypted file larger than this is not masked as a whole. Ansible shows no diff of such a file, and masking it would
 # take that much memory.
@@ -44,20 +44,11 @@ class ResultMasker:
             return answer
 
         filter_callback_results(lambda result: self._mask_result(result) if self._masker.has_secrets() else result)
-        if ANSIBLE_MASKS_SECRETS:
-            self._copy_ansibles_secrets()
+        watch_registered_secrets(self._copy_ansibles_secrets)
 
-    def _copy_ansibles_secrets(self) -> None:
-        """Copies the secrets that ansible-core 2.22 and later registers for its own masking.
-
-        Ansible masks them only in what it prints. The Job's status also shows task names and `set_stats` data.
-        """
-        from ansible.module_utils._internal._secrets import SecretMasker
-
-        @around(SecretMasker, "register_secret_texts")
-        def _(register: Wrapper, masker: Any, secrets: Iterable[str]) -> None:
-            register(masker, texts := list(secrets))
-            self._secrets.add(text.strip().encode(errors="replace") for text in texts if len(text) <= MAX_VAULT_BYTES)
+    def _copy_ansibles_secrets(self, texts: list[str]) -> None:
+        """Ansible masks these only in what it prints. The Job's status also shows task names and `set_stats` data."""
+        self._secrets.add(text.strip().encode(errors="replace") for text in texts if len(text) <= MAX_VAULT_BYTES)
 
     def add_secret(self, value: Any) -> None:
         """Treats every value within a nested structure as a secret from now on."""

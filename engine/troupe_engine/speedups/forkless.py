@@ -22,6 +22,7 @@ from jinja2.utils import Namespace
 
 from troupe_engine.patches.plugin_names import short_name
 from troupe_engine.patches.wrappers import Wrapper, around
+from troupe_engine.versions.workers import is_failure, task_context
 
 BUILTIN = "ansible.builtin."
 COMPUTING_ACTIONS = {BUILTIN + name for name in ("set_fact", "assert", "debug")}
@@ -116,7 +117,7 @@ class ForklessRunner:
             worker_copy._run()
         self._seconds_left += SECONDS_PER_HOST - (time.thread_time() - began)
         # A failure is left to a worker, so that its message and traceback are exactly Ansible's.
-        return sent[0] if len(sent) == 1 and not _has_failed(sent[0][-1]) else None
+        return sent[0] if len(sent) == 1 and not is_failure(sent[0][-1]) else None
 
 
 def _is_installed_with_ansible(folder: str) -> bool:
@@ -125,20 +126,12 @@ def _is_installed_with_ansible(folder: str) -> bool:
     return folder.startswith((f"{ansible.__path__[0]}/", f"{ansible.__path__[0]}_mitogen/"))
 
 
-def _has_failed(result: Any) -> bool:
-    return bool(result.is_failed() if hasattr(result, "is_failed") else result.failed)
-
-
 @contextlib.contextmanager
 def _as_worker(worker: Any) -> Iterator[None]:
     """Sets up the context that a worker has. The worker's code replaces stdout and stderr, so it gets a fake `sys`."""
-    from ansible._internal._task import TaskContext
     from ansible.executor.process import worker as module
 
-    if hasattr(TaskContext, "create"):  # This exists from ansible-core 2.21 on.
-        context = TaskContext.create(task=worker._task, task_vars=worker._task_vars, host_name=worker._host.name)
-    else:
-        context = TaskContext(worker._task)
+    context = task_context(worker)
     system, token = module.sys, _trying.set(True)
     module.sys = SimpleNamespace(stdout=io.StringIO(), stderr=io.StringIO())
     try:

@@ -21,6 +21,7 @@ from troupe_core.launching.definitions import Definitions, with_ref
 from troupe_core.launching.parameters import Values, invalid_parameters
 from troupe_core.launching.validation import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
+from troupe_core.values import host_patterns
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -266,7 +267,7 @@ def with_values(spec: Body, declared: Mapping[str, Parameter], values: Values) -
         elif use in ("check", "diff", "verbosity"):
             spec[use] = value
         elif use == "limit":
-            spec["hostPattern"] = ",".join(items)
+            spec["hostPattern"] = host_patterns.join(items)
         elif use == "inventory":
             spec["inventory"] = spec.get("inventory", {}) | {"refs": [{"name": item} for item in items]}
         elif use == "ref":

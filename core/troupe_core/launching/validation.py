@@ -142,6 +142,8 @@ def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
         yield f"has as: {one.use}, which belongs in the Template of a step; a workflow only passes values on"
     elif one.type not in TYPES_BY_USE[one.use]:
         yield f"has as: {one.use}, which needs the type {' or '.join(TYPES_BY_USE[one.use])}"
+    elif one.use == "limit" and job.host_pattern:
+        yield "has as: limit, which would replace the job's hostPattern; put that pattern in the job's limit"
     elif one.use == "inventory" and not one.choices:
         yield "lets the launcher choose the hosts and their credentials, so it needs choices"
     elif one.use == "inventory" and not all(map(RESOURCE_NAME.fullmatch, one.choices or [])):

@@ -1,4 +1,4 @@
-"""Evaluates plain Ansible host patterns on a stored list of hosts and groups, for the hosts that a form offers.
+"""Joins Ansible host patterns, and evaluates plain ones on a stored list of hosts and groups for a form's choices.
 
 A plain pattern has only names and globs, each perhaps after `&` or `!`. The other forms need Ansible itself: a range
 depends on the order within a group, `@` reads a file, and a regular expression could take any length of time.
@@ -11,6 +11,8 @@ from collections.abc import Mapping
 PLAIN_TERM = re.compile(r"[&!]?[-\w.*?]+")
 # Ansible takes a pattern that looks like an address and a port, or like an IPv6 address, for a single name.
 ADDRESS = re.compile(r"[^,]*:\d+|[0-9A-Fa-f.]*(:[0-9A-Fa-f.]*){2,}")
+# In a pattern without commas, spaces and colons separate the terms, except within brackets as in `web[0:2]`.
+TERM = re.compile(r"(?:[^\s:\[\]]|\[[^\]]*\])+")
 # Each glob is compared with every host.
 MAX_GLOBS = 16
 
@@ -18,6 +20,13 @@ MAX_GLOBS = 16
 def _split(pattern: str) -> list[str]:
     terms = pattern.split(",") if "," in pattern else re.split(r"[\s:]", pattern)
     return [*filter(None, map(str.strip, terms))]
+
+
+def join(patterns: list[str]) -> str:
+    """Returns one pattern with the terms of all. Once it has a comma, Ansible would take `!a:!b` for a single name."""
+    if len(patterns) == 1:
+        return patterns[0]
+    return ",".join(one if "," in one or ADDRESS.fullmatch(one) else ",".join(TERM.findall(one)) for one in patterns)
 
 
 def _is_glob(term: str) -> bool:

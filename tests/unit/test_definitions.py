@@ -1,9 +1,10 @@
 """Tests how references are resolved, which commits a Launch pins, and the parameters that choose hosts."""
 
 import itertools
+import json
 
 import pytest
-from ansible.inventory.manager import InventoryManager
+from ansible.inventory.manager import InventoryManager, split_host_pattern
 from ansible.parsing.dataloader import DataLoader
 
 from tests.support.database import resource
@@ -11,6 +12,7 @@ from tests.support.templates import FROM_GIT, JOB, template
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import JobStatus
 from troupe_core.api.job_spec import JobSpec
+from troupe_core.database.launches import _digest_scope
 from troupe_core.launching import validation
 from troupe_core.launching.definitions import Definitions, with_commits
 from troupe_core.launching.plan import Plan, draft_plan, resolve_draft
@@ -105,6 +107,23 @@ def test_a_parameter_sets_its_field_and_never_the_limit(parameter, value, fields
 def test_a_value_or_declaration_that_its_field_cannot_take_is_refused(parameter, value, problem):
     with pytest.raises(PermanentError, match=problem):
         launch(parameter, value)
+
+
+def test_a_limit_parameter_cannot_replace_the_templates_own_host_pattern():
+    with pytest.raises(PermanentError, match="would replace the job's hostPattern"):
+        launch({"as": "limit"}, "all", hostPattern="web")
+
+
+def test_a_list_of_patterns_has_the_same_terms_as_in_ansible():
+    patterns = ["web", "!db:!dmz", "a b", "web[0:2]:&eu", "c,d", "fe80::1", "e:22", "~w.*"]
+    for items in map(list, itertools.permutations(patterns, 2)):
+        joined = launch({"as": "limit", "type": "list"}, items)["hostPattern"]
+        assert split_host_pattern(joined) == split_host_pattern(items), items
+
+
+def test_a_launch_that_skips_tags_is_no_recovery_from_one_that_ran_them():
+    specs = JOB, launch({"as": "skipTags"}, "slow"), launch({"as": "tags"}, "slow")
+    assert len({_digest_scope([json.dumps(spec)]) for spec in specs}) == 3
 
 
 def test_plain_patterns_match_the_same_hosts_as_in_ansible():

@@ -62,9 +62,10 @@ def _digest_scope(specs: list[str]) -> str | None:
     parts = []
     for spec in (json.loads(text) or {} for text in specs):
         inventories = [one["name"] for one in spec.get("inventory", {}).get("resolved", [])]
-        # The last two are left out if they are not set, so that the digests which are already stored stay comparable.
         parts.append([spec.get(name) or None for name in ("hosts", "tags", "check")])
-        parts[-1] += filter(None, (spec.get("hostPattern"), inventories))
+        # These are left out if they are not set, so that the digests which are already stored stay comparable.
+        more = {"hostPattern": spec.get("hostPattern"), "skipTags": spec.get("skipTags"), "inventories": inventories}
+        parts[-1] += [[name, value] for name, value in more.items() if value]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12] if any(map(any, parts)) else None
 
 

@@ -1,14 +1,20 @@
 """Tests when the operator refreshes an Inventory or a Template's hosts. The test plays the part of the Jobs."""
 
+import pytest
+
 from tests.support.database import CIPHER, resource, with_database
 from tests.support.memory_cluster import MemoryCluster
 from tests.support.operator_context import operator_context
-from tests.support.templates import template
+from tests.support.templates import JOB, template
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.project import Project
 from troupe_core.api.template import Template
 from troupe_core.database import definitions, refreshes
 from troupe_core.launching.definitions import Definitions
+from troupe_core.runtime.errors import PermanentError
+from troupe_operator.launches.admission import LaunchAdmission
 from troupe_operator.sources.controller import SourceController
 from troupe_operator.sources.refresher import Refresher
 from troupe_operator.templates.controller import TemplateController
@@ -51,6 +57,23 @@ async def test_a_refresh_waits_for_its_time_and_only_a_request_wakes_an_idle_poo
 
 
 @with_database
+async def test_an_operator_does_not_repeat_a_refresh_that_another_has_just_collected(db_harness):
+    cluster = MemoryCluster()
+    slow, quick = (operator_context(db=db_harness.db, cipher=CIPHER, kube=cluster) for _ in range(2))
+    cluster.add(resource(Inventory, "it", inline="a"))
+    await SourceController(quick).reconcile(Inventory, "a/it")
+    cluster.add(*cluster.stored(Job), {"phase": "Succeeded"})
+
+    async def get_after_the_other_operator(key):
+        await SourceController(quick).reconcile(Inventory, "a/it")
+        return await slow.stores[Job].read(key)
+
+    slow.stores[Job].get = get_after_the_other_operator
+    await SourceController(slow).reconcile(Inventory, "a/it")
+    assert not cluster.stored(Job)
+
+
+@with_database
 async def test_a_template_reports_why_its_own_hosts_could_not_be_listed(db_harness):
     cluster = MemoryCluster()
 
@@ -69,6 +92,18 @@ async def test_a_template_reports_why_its_own_hosts_could_not_be_listed(db_harne
     cluster.add(offering, generation=2)
     cluster.refuses = lambda method, _body: method == "POST"
     assert (await message()).endswith("the API server refused the Job that reads it: too large")
+
+
+@with_database
+async def test_a_launch_does_not_wait_for_hosts_that_can_never_be_listed(db_harness):
+    cluster = MemoryCluster()
+    cluster.add(resource(Project, "ops", source={"local": {"path": "a"}}))
+    job = JOB | {"projectRef": {"name": "ops", "ref": "main"}}
+    cluster.add(template(job=job, parameters=[{"name": "host", "as": "hosts", "choicesFrom": {"hosts": {}}}]))
+    launch = resource(Launch, "one", templateRef={"name": "it"}, by="sam", parameters={"host": "a"})
+    admission = LaunchAdmission(operator_context(db=db_harness.db, cipher=CIPHER, kube=cluster))
+    with pytest.raises(PermanentError, match="'ops' is not a git repository"):
+        await admission.admit(launch, LaunchStatus())
 
 
 @with_database

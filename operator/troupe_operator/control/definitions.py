@@ -46,7 +46,8 @@ class DefinitionReader(Component):
             self.find_all(Inventory, namespace, names, cached=cached),
             self.find_all(Project, namespace, wanted, cached=cached),
         )
-        more = [name for name in project_names(one.body["spec"] for one in inventories) if name not in wanted]
+        of_inventories = project_names(one.body["spec"] for one in inventories)
+        more = [name for name in of_inventories if name not in wanted and name not in known.projects]
         projects += await self.find_all(Project, namespace, more, cached=cached)
         found.projects = {one.name: one.body["spec"]["source"] for one in projects} | known.projects
         for inventory in inventories:

@@ -82,8 +82,9 @@ class LaunchAdmission(Component):
         """Resolves the draft's references, checks its hosts, and takes over what it keeps of a resumed Launch."""
         kept = await definitions.load(self.db, earlier.uid) if earlier else None
         used = await DefinitionReader(self.context).read(launch.namespace, [*filter(None, drafted.specs)], kept)
-        await HostOffers(self.context).check_launch(launch, drafted)
+        # A spec that cannot be resolved gets no list of hosts, so it must fail before the Launch waits for one.
         resolve_draft(drafted, used)
+        await HostOffers(self.context).check_launch(launch, drafted)
         if earlier:
             resume.reuse_results(earlier, drafted)
             if launch.spec.resumes and launch.spec.resumes.failed_hosts_only:

@@ -100,6 +100,10 @@ class Refresher(Component):
     async def _follow(self, owner: AnyResource, row: Refresh, spec: Body) -> RefreshState | None:
         """Creates the Job of a refresh that has begun, and stores its result once it has ended."""
         if (job := await self.stores[Job].get(f"{owner.namespace}/{row.job}")) is None:
+            # Since `row` was read, another operator may have stored this Job's result and deleted the Job.
+            latest = await refreshes.load(self.db, owner)
+            if latest is None or latest.job != row.job or latest.finished_at:
+                return None
             return RefreshState(row, None, RESYNC_SECONDS) if await self._create_job(owner, row, spec) else None
         status = job.status
         if not job.is_final:

@@ -1,3 +1,13 @@
+ALTER TABLE job
+    ADD COLUMN inventory_revisions jsonb,        -- the commit of each Inventory that is in git, by name
+    ADD COLUMN fetched_inventory_commits jsonb;  -- like fetched_commit, by each Inventory's position in the spec
+
+ALTER TABLE replica
+    ADD COLUMN python text,
+    ADD COLUMN engine_error text;  -- why its engine cannot run Ansible
+ALTER TABLE runner ADD COLUMN engine_error text;  -- why none of its latest replicas could run Ansible
+ALTER TABLE run ADD COLUMN ansible text;  -- the version of ansible-core on the replica that claimed it
+
 ALTER TABLE job ADD COLUMN rerun_of uuid;             -- the failed Job of a CronJob that this one runs again
 CREATE INDEX job_rerun_of ON job (rerun_of) WHERE rerun_of IS NOT NULL;
 

@@ -27,12 +27,15 @@ MODULE_NAME = re.compile(r"\w[\w-]*(\.\w+)*", re.ASCII)
 NEEDS_ARGUMENTS = re.compile(r"(ansible\.\w+\.)?(command|raw|script|shell|win_command|win_shell)")
 # In a task, each of these names would be read as a keyword, and so could give the arguments another meaning.
 KEYWORDS = ("action", "local_action", "args", "block", "rescue", "always", "async", "poll", "timeout")
-# This matches an argument whose name suggests a secret, in either form. Group 1 is what stands before its value.
+SECRET_NAME = r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|(?:api|access|private|secret)_?key)"
+# This matches the value of `password=`, `"password":` or `--password`. Group 1 is what stands before the value.
 SECRET_ARGUMENT = re.compile(
-    r"""((?:pass(?:w(?:or)?d|phrase)?|secret|token|(?:api|access|private|secret)_?key)(?:=|"\s*:\s*))"""
-    r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\S+)""",
-    re.IGNORECASE,
+    rf"""({SECRET_NAME}=|{SECRET_NAME}["']\s*:\s*|(?<!\S)--[\w-]{{0,40}}{SECRET_NAME}\s+)"""
+    # As in Ansible's own splitting, a space does not end a value within quotes or within Jinja.
+    r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\{[{%].*?(?:[%}]\}|$)|[^\s,}]|[,}](?=[^\s"}]))+""",
+    re.IGNORECASE | re.DOTALL,
 )
+URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+(?=@)")
 # These flags of `ansible` have no field in a Job, so they are passed as Ansible's environment variables.
 FLAG_VARIABLES = {
     "timeout": "ANSIBLE_TIMEOUT",
@@ -80,7 +83,7 @@ def _describe(pattern: str, flags: Body) -> str:
     """Return the command on one line. History keeps it, so values that look like secrets are left out."""
     words = [pattern, "-m", flags["module_name"]]
     if arguments := flags["args"]:
-        words += ["-a", SECRET_ARGUMENT.sub(rf"\1{MASK}", arguments)]
+        words += ["-a", URL_PASSWORD.sub(rf"\1{MASK}", SECRET_ARGUMENT.sub(rf"\1{MASK}", arguments))]
     words += [word for one in flags["inventory"] for word in ("-i", one)]
     words += ["--limit", flags["limit"]] if flags["limit"] else []
     words += ["--become"] * flags["become"]

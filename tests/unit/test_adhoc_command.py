@@ -44,6 +44,10 @@ def test_no_text_changes_the_structure_of_the_playbook(cluster):
         ("name=nginx state=restarted", "name=nginx state=restarted"),
         ("name=kim password='a b' login_token=c", "name=kim password=******** login_token=********"),
         ('{"name": "kim", "password": "a \\" b"}', '{"name": "kim", "password": ********}'),
+        ("password={{ 'a b' | password_hash('sha512') }} name=kim", "password=******** name=kim"),
+        ("password='it'\"'s a b\" name=kim", "password=******** name=kim"),
+        ("login --db-password a,b --user kim", "login --db-password ******** --user kim"),
+        ("repo=https://kim:a@b@git.example:8443/x", "repo=https://kim:********@git.example:8443/x"),
     ],
 )
 def test_the_description_is_the_command_without_its_passwords(cluster, arguments, shown):

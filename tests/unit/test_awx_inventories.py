@@ -83,6 +83,12 @@ controller_roles:
     assert "factCache" not in spec["job"] and "awx_inventory_name" not in spec["job"]["varsYaml"]
 
 
+def test_without_roles_the_report_says_that_a_prompt_offers_every_inventory(tmp_path):
+    lists = "controller_inventories_more: [{name: Production, organization: A}]"
+    imported = Import(tmp_path, config(lists, ask_inventory_on_launch=True))
+    assert "whoever may launch it can choose any of `production`" in imported.entry("Deploy")
+
+
 def test_the_inventory_must_be_chosen_if_a_template_or_a_step_has_none(tmp_path):
     job = template(inventory=None, ask_inventory_on_launch=True)
     imported = Import(tmp_path, export(job, workflow("Flow", node("a", "Deploy"), ask_inventory_on_launch=True)))

@@ -114,7 +114,7 @@ class Survey:
 
     def add_optional(self, parameter: Body) -> Body:
         """Add an optional copy of the parameter, under a name that no question has, and return the copy."""
-        body = parameter | {"optional": True}
+        body: Body = parameter | {"optional": True}
         while body["name"] in self.parameters:
             body["name"] += "_"
         self.parameters[body["name"]] = body

@@ -130,6 +130,9 @@ class TemplateConverter:
                 choices += names
             else:
                 left_out.append(quoted(one.name))
+        if not self.grants.roles and len(choices) > len(own):
+            offered = some_of([*map(quoted, choices)])
+            item.notes.warn(f"the files have no roles, so whoever may launch it can choose any of {offered}")
         if left_out or not choices:
             item.notes.warn(f"it does not offer {some_of(left_out) if choices else 'any inventory'} at launch")
         return choices

@@ -161,7 +161,7 @@ def test_a_callback_from_curl_runs_on_the_calling_host_alone(pool, server):
     )
 
     def call_back(key):
-        flags = "-sS", "--noproxy", "*", "-H", "X-Forwarded-For: 127.0.0.2", "-D", "-", "-d", f"host_config_key={key}"
+        flags = "-sS", "--noproxy", "*", "-D", "-", "-d", f"host_config_key={key}"
         return subprocess.check_output(
             [tools.program("curl"), *flags, f"{server.url}/api/v2/job_templates/9/callback/"], text=True
         )

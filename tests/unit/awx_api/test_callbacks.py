@@ -53,7 +53,8 @@ def launched_on(cluster):
         (["web1", "web2", "db"], "192.0.2.1", "web1"),
         (["web1", "web2", "db"], "192.0.2.2", "web2"),
         (["192.0.2.7", "db"], "::ffff:192.0.2.7", "192.0.2.7"),
-        (["web2", "db"], "192.0.2.3, 192.0.2.2, 198.51.100.1", "web2"),
+        (["web2", "db"], "192.0.2.2, 198.51.100.1", "web2"),
+        (["web2", "db"], "192.0.2.3, 192.0.2.2, 198.51.100.1", None),
         (["web1", "web1.example"], "192.0.2.1", None),
         (["web1", "db"], "192.0.2.9", None),
         (["web1", "db"], "db", None),
@@ -66,9 +67,12 @@ def test_a_callback_runs_only_on_the_one_host_that_has_the_callers_address(clust
     assert (call_back(api, caller).status, launched_on(cluster)) == ((201, [host]) if host else (400, []))
 
 
-def test_the_header_counts_only_from_a_trusted_proxy(cluster, api, start_replica):
+def test_behind_an_untrusted_proxy_a_callback_runs_neither_on_the_caller_nor_on_the_proxy(cluster, api, start_replica):
     enable(cluster, choices=["db", "127.0.0.1"], type="list")
-    assert call_back(start_replica(), "192.0.2.3").status == 201 and launched_on(cluster) == [["127.0.0.1"]]
+    direct = start_replica()
+    assert "trustedProxies" in call_back(direct, "192.0.2.3").text and not launched_on(cluster)
+    assert direct.call("POST", "job_templates/7/callback/", token="", data={"host_config_key": KEY}).status == 201
+    assert launched_on(cluster) == [["127.0.0.1"]]
 
 
 def test_a_host_that_is_not_listed_yet_refreshes_the_list(cluster, api):

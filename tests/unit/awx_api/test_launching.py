@@ -104,6 +104,7 @@ def test_what_the_template_does_not_offer_is_refused_unless_it_cannot_widen_the_
         "inventory": 1,
     }.items():
         assert f"does not prompt for {field}" in api.refusal("deploy", **{field: value})
+    assert "does not prompt for inventory" in api.refusal("deploy", inventory_id=1)
     assert "credentials cannot be set" in api.refusal("deploy", credentials=[1])
     assert "no parameter 'x'" in api.refusal("deploy", extra_vars={"x": None})
     for harmless in (
@@ -128,6 +129,18 @@ def test_a_workflow_prompts_for_what_its_steps_do_and_host_names_take_no_pattern
     assert (job["type"], job["workflow_job"], job["limit"]) == ("workflow_job", job["id"], "web1,web2")
     assert cluster.launch_of(job)["spec"]["parameters"] == {"the_hosts": ["web1", "web2"]}
     assert "no pattern" in api.refusal("release", limit="web1,&dmz")
+
+
+def test_a_workflow_refuses_a_limit_that_no_step_gets_and_a_check_mode_that_one_step_lacks(cluster, api):
+    cluster.template("deploy", prompt("limit"), prompt("check", "boolean"))
+    cluster.template("migrate")
+    build = {"name": "build", "templateRef": {"name": "deploy"}, "parameters": {"the_limit": "all"}}
+    migrate = {"name": "migrate", "templateRef": {"name": "migrate"}}
+    cluster.template("release", prompt("limit"), prompt("check", "boolean"), steps=[build, migrate])
+    assert "does not prompt for limit" in api.refusal("release", limit="web1")
+    assert "does not prompt for job_type" in api.refusal("release", job_type="check")
+    cluster.template("release", prompt("check", "boolean"), steps=[build])
+    assert api.launch("release", job_type="check")["job_type"] == "check"
 
 
 def test_a_secret_is_encrypted_for_the_operator_and_never_shown(cluster, api):

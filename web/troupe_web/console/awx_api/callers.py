@@ -51,7 +51,7 @@ class Callers:
         self._addresses: TtlCache[set[Address]] = TtlCache(DNS_CACHE_SECONDS)
 
     def find_address(self, request: web.Request) -> Address:
-        """Returns the nearest address that is not a trusted proxy's. The caller may have made up those beyond it."""
+        """Returns the nearest address that is not a trusted proxy's."""
         forwarded = [one for header in request.headers.getall("X-Forwarded-For", ()) for one in header.split(",")]
         try:
             address = _parse_address(request.remote or "")
@@ -59,6 +59,9 @@ class Callers:
                 address = _parse_address(forwarded.pop())
         except ValueError:
             raise RefusalError(400, "X-Forwarded-For holds something that is not an IP address") from None
+        # That address is then another proxy's, which may well be a host of the inventory, such as a node.
+        if forwarded:
+            raise RefusalError(400, f"this call was forwarded by {address}, which is not in console.api.trustedProxies")
         return address
 
     async def find_hosts(self, address: Address, hosts: list[str] | None) -> list[str]:

@@ -72,10 +72,24 @@ class Catalog:
         A workflow only passes values on, so its parameters have the `as` that its steps' Templates give them.
         """
         declared = template.parameters
+        jobs = await self._passed_to_steps(template) if template.spec.steps else [declared]
         names: defaultdict[str, set[str]] = defaultdict(set)
-        steps = [await self.templates.find(template.namespace, name) for name in template.step_templates]
-        for source in (template, *(entry.resource for entry in steps if entry)):
-            for name, one in source.parameters.items():
-                if one.use != "var" and name in declared:
+        for taken in jobs:
+            for name, one in taken.items():
+                if one.use != "var":
                     names[one.use].add(name)
+        # A step that does not take the check mode would change its hosts in what the caller meant as a dry run.
+        if not all(any(one.use == "check" for one in taken.values()) for taken in jobs):
+            names.pop("check", None)
         return {use: declared[min(found)] for use, found in names.items() if len(found) == 1}
+
+    async def _passed_to_steps(self, workflow: Template) -> list[dict[str, Parameter]]:
+        """Returns for each step that runs a Job those of its Template's parameters that get the launcher's values."""
+        passed = []
+        for step in workflow.spec.steps or ():
+            if step.template_ref:
+                entry = await self.templates.find(workflow.namespace, step.template_ref.name)
+                offered = entry.resource.parameters if entry else {}
+                names = (name for name in workflow.parameters if (step.parameters or {}).get(name) is None)
+                passed.append({name: offered[name] for name in names if name in offered})
+        return passed

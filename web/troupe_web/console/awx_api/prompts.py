@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Parameter, Template
@@ -59,7 +59,7 @@ class LaunchBody(BaseModel):
     skip_tags: str | None = None
     job_type: Literal["run", "check", ""] | None = None
     scm_branch: str | None = None
-    inventory: int | Literal[""] | None = None
+    inventory: int | Literal[""] | None = Field(None, validation_alias=AliasChoices("inventory", "inventory_id"))
     verbosity: int | Literal[""] | None = None
     diff_mode: bool | Literal[""] | None = None
 

@@ -89,6 +89,7 @@ def test_each_prompt_sets_its_parameter(cluster, api):
         "count": 3,
         "day": "2026-01-02",
     }
+    assert "different values" in api.refusal("deploy", job_type="run", extra_vars={"the_check": True})
     assert "exactly one inventory" in api.refusal("deploy", inventory=4)
     assert "'count' is required" in api.try_launch("deploy").json["variables_needed_to_start"][0]
 

@@ -140,7 +140,9 @@ class TemplatePrompts:
             if value == "" or ((field, value) == ("limit", "all") and not self._needs_limit()):
                 ignored[field] = value
             elif use:
-                values[self.by_use[use].name] = self._to_parameter_value(use, value)
+                name, wanted = self.by_use[use].name, self._to_parameter_value(use, value)
+                if values.setdefault(name, wanted) != wanted:
+                    raise RefusalError(400, f"{field} and extra_vars give the parameter '{name}' different values")
             elif field in HARMLESS_FIELDS or value == getattr(own, field):
                 ignored[field] = value
             else:

@@ -13,8 +13,12 @@ function safeDecode(part) {
   }
 }
 
+// Jenkins links to a job of AWX's launch API by its id alone. That names no namespace, so the link becomes a search.
+const AWX_JOB_LINK = /^#\/(?:jobs|workflows)\/(\d+)$/;
+
 function parseLocation() {
-  const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
+  const hash = location.hash.replace(AWX_JOB_LINK, "#/launches?search=awx.$1");
+  const [, path, query] = hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   return { path, parts: path.split("/").map(safeDecode), query: Object.fromEntries(new URLSearchParams(query)) };
 }
 

@@ -40,18 +40,16 @@ function Picker({ field, value, onChange, common }) {
   const isChosen = new Set(chosen);
   const selectAll = () => onChange([...new Set([...chosen, ...selectable])]);
   const selectAllLabel = `Select all ${count(selectable.length)}${searchText.trim() ? " that match" : ""}`;
+  const [titleId, hint] = [`${common.id}-title`, `Filter ${count(choices.length)} choices`];
   const option = (choice, index) =>
     html`
       <${Choice} key=${choice} ...${{ field, common, isMany }} isFirst=${!index} isChosen=${isChosen.has(choice)}
         onChange=${() => onChange(isMany ? toggled(chosen, choice) : choice)}>${labelOf(choice)}<//>
     `;
   return html`
-    <div class="picker" role="group" aria-labelledby="${common
-      .id}-title" aria-describedby=${common["aria-describedby"]}>
+    <div class="picker" role="group" aria-labelledby=${titleId} aria-describedby=${common["aria-describedby"]}>
       ${choices.length > 6 &&
-        html`<${ChoiceFilter} hint="Filter ${
-          count(choices.length)
-        } choices" value=${searchText} set=${setSearchText} />`}
+        html`<${ChoiceFilter} hint=${hint} value=${searchText} set=${setSearchText} />`}
       <div class="choices" onKeyDown=${isMany ? moveFocus : null}>
         ${found.slice(0, MAX_PICKER_CHOICES).map(option)}
         <${MoreChoices} number=${found.length - MAX_PICKER_CHOICES} />

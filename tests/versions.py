@@ -31,7 +31,14 @@ ALL_TESTS = (
     "test_approved_inputs.py",
     "test_fact_cache.py",
     "test_run_outputs.py",
+    "test_run_details.py",
+    "test_projects.py",
+    "test_inventories.py",
+    "test_host_credentials.py",
+    "test_host_pattern.py",
 )
+# Running tasks without a fork needs ansible-core 2.19 or later.
+FORKLESS, FORKLESS_VERSIONS = "test_forkless.py", VERSIONS[VERSIONS.index("2.19") :]
 PRELOADING = "tests/unit/test_preloading.py"
 CHANGE_OF_VERSION = "tests/database/test_ansible_versions.py", "-m", "endurance"
 
@@ -54,7 +61,8 @@ def passes(title, module, *arguments, env=None):
     return not result.returncode
 
 
-def passes_on(version, tests):
+def passes_on(version, is_short):
+    tests = SHORT_TESTS if is_short else (*ALL_TESTS, *([FORKLESS] if version in FORKLESS_VERSIONS else []))
     env = os.environ | {"TROUPE_TEST_ANSIBLE_PYTHON": str(python_for(version))}
     paths = PRELOADING, *(f"tests/database/{name}" for name in tests)
     return passes(f"ansible-core {version}", "pytest", "-q", "-m", "not (long or endurance)", *paths, env=env)
@@ -63,9 +71,9 @@ def passes_on(version, tests):
 def main():
     arguments = parse_arguments()
     versions = arguments.versions or (SHORT_VERSIONS if arguments.short else VERSIONS)
-    tests = SHORT_TESTS if arguments.short else ALL_TESTS
     with ThreadPoolExecutor(max(os.cpu_count(), len(SHORT_VERSIONS))) as pool:
-        results = dict(zip(versions, pool.map(lambda version: passes_on(version, tests), versions), strict=True))
+        passed = pool.map(lambda version: passes_on(version, arguments.short), versions)
+        results = dict(zip(versions, passed, strict=True))
     if not arguments.short:
         results["a change of version"] = passes("a change of version", "pytest", "-q", *CHANGE_OF_VERSION)
         results["conformance"] = passes("conformance", "tests.conformance", "--short", *versions)

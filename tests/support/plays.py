@@ -87,7 +87,7 @@ from ansible.plugins.callback import CallbackBase
 class CallbackModule(CallbackBase):
     CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME, seen = 2.0, "stdout", "late", []
     def v2_runner_on_failed(self, result, **more):
-        self.seen.append(result.result["msg"])
+        self.seen.append((result.result if hasattr(result, "result") else result._result)["msg"])
     def v2_playbook_on_stats(self, stats):
         print(self.seen)
 """

@@ -64,7 +64,8 @@ async def add_login(space: Workspace, folder: Path, name: str | None, secret: Da
     key = await _write_unlocked_key(space, folder, name, secret) if "ssh-privatekey" in secret else None
     if "ssh-certificate" in secret:
         await _write_certificate(space, key, name, secret)
-    known_hosts = space.write(folder / "known_hosts", _normalize_lines(secret.get("known_hosts", b"")))
+    host_keys = _normalize_lines(secret.get("known_hosts", b"")).encode()
+    known_hosts = space.write(folder / "known_hosts", host_keys)
     head = (
         f'ControlPath "{folder}/%C"\n'
         f'IdentityFile "{key or "none"}"\n'
@@ -73,7 +74,7 @@ async def add_login(space: Workspace, folder: Path, name: str | None, secret: Da
     dot_ssh = space.home / ".ssh"
     # paramiko reads no ssh configuration, and looks for host keys under HOME. All logins of a run share this file.
     with (dot_ssh / "known_hosts").open("ab") as file:
-        file.write(known_hosts.read_bytes())
+        file.write(host_keys)
     if re.search(r'["\\%\x00-\x1f]', user):
         raise PermanentError(
             Reason.INVALID_CREDENTIALS, f"the username in the Secret '{name}' has a character that ssh does not accept"

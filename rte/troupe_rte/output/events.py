@@ -1,7 +1,8 @@
 """Splits the bytes that ansible-playbook prints into events, masks the secrets in them, and limits their size.
 
-An event is the output of one Ansible callback, such as a task's result on one host. `engine.patches.event_markers`
-prints an invisible marker before and after each event. The opening marker carries the event's kind, host and task.
+An event is the output of one Ansible callback, such as a task's result on one host.
+`troupe_engine.patches.event_markers` prints an invisible marker before and after each event. The opening marker carries
+the event's kind, host and task.
 """
 
 import codecs

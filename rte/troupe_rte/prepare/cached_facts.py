@@ -1,7 +1,7 @@
 """Writes a Job's fact cache (`spec.factCache`) to the file that its playbook reads, and keeps that file up to date.
 
 The facts come from the database, encrypted. The file has one line of JSON for each host, and is only appended to.
-`engine.patches.fact_cache` reads it inside Ansible.
+`troupe_engine.patches.fact_cache` reads it inside Ansible.
 """
 
 import asyncio

@@ -12,15 +12,11 @@ import pytest
 from tests.support.release import Release, includes
 
 IMAGES = {"EE_IMAGE": "tests/e2e/execution-environment", "HOST_IMAGE": "tests/e2e/managed-host"}
-# This order of fixtures and tests needs the fewest calls of Helm, and makes most of them while the release is small. The
-# reinstall turns on all features.
-ORDER = (
-    "default_release",
-    "any_release",
-    "test_a_reinstall_over_the_kept_volume_has_the_old_output",
-    "release",
-    "test_deleting_the_namespace_finishes",
-)
+# Running the tests in this order of their fixtures needs the fewest Helm upgrades.
+FIXTURE_ORDER = ("default_release", "release", "any_release")
+# Helm is much faster with few pools and namespaces. So among the tests that accept any values, the one that leaves the
+# default values goes first, and the one that leaves no release goes last.
+POSITIONS = {"test_a_reinstall_over_the_kept_volume_has_the_old_output": -1, "test_deleting_the_namespace_finishes": 1}
 POD_NAME = {"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}
 
 
@@ -28,14 +24,9 @@ def pytest_addoption(parser):
     parser.addoption("--reverse", action="store_true", help="run the tests backwards, to show that order is irrelevant")
 
 
-def position(item):
-    # The other two fixtures use `any_release`, so it counts last.
-    names = (item.name, "default_release", "release", "any_release")
-    return next(ORDER.index(name) for name in names if name in ORDER and name in (item.name, *item.fixturenames))
-
-
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=position)
+    items.sort(key=lambda item: POSITIONS.get(item.name, 0))
+    items.sort(key=lambda item: min(FIXTURE_ORDER.index(name) for name in item.fixturenames if name in FIXTURE_ORDER))
     if config.getoption("--reverse"):
         items.reverse()
 

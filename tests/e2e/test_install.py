@@ -1,9 +1,13 @@
-"""Tests an install with default values, and its RBAC roles and isolation."""
+"""Tests an install with default values, its RBAC roles and isolation, and an upgrade that turns on all features."""
+
+import copy
+import json
 
 import pytest
 
 from hack.kubernetes import ROOT, RefusedError
 from tests.support.plays import say, shell
+from tests.support.release import generated_secrets, output
 from tests.support.stack import User
 from troupe_core.kube.client import path
 
@@ -66,3 +70,17 @@ def test_a_playbook_in_a_pod_finds_no_credential_and_no_neighbour(default_releas
     )
     assert status["outputs"] == {"found": "0", "uid": 65532}
     assert status["replica"] in neighbours.values()
+
+
+def test_an_upgrade_adds_a_namespace_an_operator_and_pools(default_release, all_features):
+    """The guide on execution environments makes this upgrade, so that it needs none of its own."""
+    release, team, others = default_release, default_release.team, copy.deepcopy(all_features)
+    image = others["runners"]["rhel8"]["executionEnvironment"].pop("image")
+    (release.folder / "others.json").write_text(json.dumps(others))
+    secrets_before = generated_secrets(release)
+    replace = [("--wait -f", "--wait --timeout=6m -f others.json -f"), ("registry.example.com/ee-rhel8:4", image)]
+    release.follow("guides/execution-environment", replace, sections=["Add the pool"])
+    assert generated_secrets(release) == secrets_before
+    name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("team-pin", {"pin": "team-secret"})}])
+    assert team.succeeded(name)["runner"] == "default"
+    assert "********" in output("troupe", "logs", "-n", team.namespace, name)

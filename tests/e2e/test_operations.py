@@ -1,6 +1,5 @@
 """Tests a derived image, monitoring with Prometheus, a reinstall, and the deletion of the namespace."""
 
-import copy
 import json
 import os
 import re
@@ -100,19 +99,13 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
             process.stop()
 
 
-def test_a_reinstall_over_the_kept_volume_has_the_old_output(any_release, all_features):
-    """The new release has all features. The guide on execution environments installs it, which saves an upgrade."""
+def test_a_reinstall_over_the_kept_volume_has_the_old_output(any_release):
     release, secrets_before = any_release, generated_secrets(any_release)
     release.kubectl("apply", "-f", ROOT / "examples/hello.yaml")
     release.succeeded("hello")
     output("helm", "uninstall", "troupe", "-n", release.namespace, "--wait")
     assert all(map(release.cluster_role, SHARED_ROLES))
-    others = copy.deepcopy(all_features)
-    image = others["runners"]["rhel8"]["executionEnvironment"].pop("image")
-    (release.folder / "others.json").write_text(json.dumps(others))
-    install = f"--install --timeout=6m -f others.json {os.environ.get('HELM_ARGS', '')}"
-    replace = [("--reuse-values", install), ("registry.example.com/ee-rhel8:4", image)]
-    release.follow("guides/execution-environment", replace, sections=["Add the pool"])
+    release.helm("install", {})
     assert generated_secrets(release) == secrets_before
     release.delete("hello")
     assert "Hello from Troupe" in release.troupe("logs", "hello")

@@ -91,13 +91,6 @@ def test_what_was_previewed_is_what_runs(team, git):
     scenarios.approval(team, git.source, git.commit)
 
 
-def test_a_watched_namespace_uses_the_default_pool(release):
-    team = release.team
-    name = team.job(say("{{ pin }}"), varsFrom=[{"secretRef": team.secret("team-pin", {"pin": "team-secret"})}])
-    assert team.succeeded(name)["runner"] == "default"
-    assert "********" in output("troupe", "logs", "-n", team.namespace, name)
-
-
 def test_a_teams_own_pool_scales_from_zero_and_is_closed_to_another_team(release):
     green, other = release.green, release.team
     name = green.job(say("{{ pin }}"), varsFrom=[{"secretRef": green.secret("pin", {"pin": "team-secret"})}])

@@ -31,6 +31,10 @@ def run_in(release, container, script, **options):
     return output("kubectl", "-n", release.namespace, *command, **{"input": ""} | options)
 
 
+def ready_condition(status):
+    return next(condition for condition in status["conditions"] if condition["type"] == "Ready")
+
+
 def restarts(release):
     status = only_pod(release)["status"]
     return {one["name"]: one["restartCount"] for one in status["containerStatuses"] + status["initContainerStatuses"]}
@@ -149,13 +153,13 @@ def start_endless_job(release, word):
 
 def test_the_engines_death_abandons_its_job_and_the_pool_is_not_ready_until_it_is_back(release):
     name, before = start_endless_job(release, "engine-dies"), restarts(release)
-    ready_since = release.status("rhel8", "runners")["conditions"][0]["lastTransitionTime"]
+    ready_since = ready_condition(release.replicas(1, "rhel8"))["lastTransitionTime"]
     # Process 1 is the image's dumb-init, which ends when its child does.
     run_in(release, "engine", "kill -KILL $(cat /proc/1/task/1/children)", check=False)
     status = release.ended(name)
     assert (status["phase"], status["reason"]) == ("Abandoned", "ProcessKilled")
     assert release.succeeded(release.job(**RHEL8))["attempts"] == 1
-    ready = release.replicas(1, "rhel8")["conditions"][0]
+    ready = ready_condition(release.replicas(1, "rhel8"))
     assert ready["status"] == "True" and ready["lastTransitionTime"] > ready_since
     until(lambda: restarts(release) == before | {"engine": before["engine"] + 1}, "only the engine to have restarted")
 
@@ -187,9 +191,9 @@ def test_a_wrong_image_is_named_and_its_jobs_run_once_it_is_replaced(release):
     try:
         message = release.wait(name := release.job(**INBOUND), seconds=200, reason="EngineUnavailable")["message"]
         runner = release.wait("inbound-ee", "runners", engineError=bool)
-        ready, error = runner["conditions"][0], runner["engineError"]
-        assert (ready["type"], ready["status"], ready["reason"]) == ("Ready", "False", "EngineUnavailable")
-        assert "Python 3.11" in error and "2.15" in error and error in message and error in ready["message"]
+        ready, error = ready_condition(runner), runner["engineError"]
+        assert (ready["status"], ready["reason"]) == ("False", "EngineUnavailable")
+        assert "no Ansible" in error and "2.15" in error and error in message and error in ready["message"]
 
         # The rollout of the other pool is stuck, and its old pod still takes the Jobs.
         stuck = release.wait("rhel8", "runners", members=lambda found: any("engineError" in one for one in found))

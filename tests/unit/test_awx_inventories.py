@@ -129,7 +129,7 @@ def test_each_execution_environment_becomes_a_pool_in_each_namespace_that_uses_i
         template("Plain"),
     )
     imported = Import(tmp_path, objects)
-    pools = yaml.safe_load(imported.files["pool-values.yaml"])["runners"]
+    pools = yaml.safe_load(imported.files["pools.values"])["runners"]
     runners = {name: one["spec"]["job"]["runnerRef"]["name"] for name, one in imported.named("Template").items()}
     assert runners == {"named": "rhel-8", "other": "web-rhel-8", "inherited": "own", "plain": "awx-ee-latest"}
     assert pools.keys() == {*runners.values(), "spare"}
@@ -139,7 +139,7 @@ def test_each_execution_environment_becomes_a_pool_in_each_namespace_that_uses_i
         "default": False,
         "autoscaling": {"minReplicas": 0, "maxReplicas": 5},
     }
-    assert "pool-values.yaml" not in Import(tmp_path, export(template()), flags=["--replace"]).files
+    assert "pools.values" not in Import(tmp_path, export(template()), flags=["--replace"]).files
 
 
 def test_only_the_template_itself_has_its_name_id_and_callback_in_awxs_api(tmp_path):

@@ -11,9 +11,11 @@ from troupe_cli.awx.objects import AwxObject, Fields, quoted
 from troupe_cli.awx.output import ImportOutput
 from troupe_cli.awx.yaml_io import dump
 from troupe_core import FILL_IN
+from troupe_core.values.phrases import some_of
 
 MISSING_FILE = "drafts/missing.yml.draft"
-VALUES_FILE = "pool-values.yaml"
+# kubectl would take a file that ends in .yaml for a manifest.
+VALUES_FILE = "pools.values"
 STATES = IMPORTED, LEFT_OUT, NOT_IMPORTED = "Imported", "Left out", "Not imported"
 # For each kind of missing object: its list in config as code, and the fields that the user must fill in.
 STUBS: dict[str, tuple[str, Fields]] = {
@@ -85,10 +87,14 @@ def build_report(out: ImportOutput) -> str:
     for kind in dict.fromkeys(map(_format_kind, items)):
         lines.append(f"| {kind} | {' | '.join(str(counts[kind, state] or '') for state in STATES)} |")
     namespaces = ", ".join(map(quoted, sorted({namespace for _, namespace, _ in out.manifests if namespace})))
-    lines += ["", INTRODUCTION.replace("{namespaces}", namespaces or "that you will use").rstrip()]
     if build_stubs(out):
+        missing = dict.fromkeys(f"{kind.replace('_', ' ')} {quoted(ref.name)}" for kind, ref in out.catalog.missing)
         advice = f"Import those too, from their own files or from a filled-in copy of `{MISSING_FILE}`."
-        lines += ["", f"The files refer to objects that they do not contain. {advice}"]
+        lines += [
+            "",
+            f"Jobs need these objects, which the files lack: {some_of([*missing], 10)}. {advice}",
+        ]
+    lines += ["", INTRODUCTION.replace("{namespaces}", namespaces or "that you will use").rstrip()]
     for state in (NOT_IMPORTED, IMPORTED, LEFT_OUT):
         if in_state := [item for item in items if state_of(item) == state]:
             lines += ["", f"## {state}", *(line for item in in_state for line in _format_entry(item))]

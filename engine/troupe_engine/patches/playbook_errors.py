@@ -4,6 +4,8 @@ Ansible only prints such an error and exits. The Job's status needs a reason and
 catches the exception and classifies it.
 """
 
+import codecs
+import os
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,8 @@ from troupe_core.api.states import Reason
 from troupe_engine.patches.wrappers import Wrapper, around
 from troupe_engine.protocol import MAX_MESSAGE_CHARS, RunProblem
 from troupe_engine.versions.errors import describe_error, is_vault_error, watch_inventory_errors
+
+BYTE_ORDER_MARK = "the file starts with a byte order mark, which Ansible refuses in an INI inventory or a script"
 
 
 def report_playbook_errors(on_problem: Callable[[RunProblem], None]) -> None:
@@ -27,11 +31,13 @@ def report_playbook_errors(on_problem: Callable[[RunProblem], None]) -> None:
     # Ansible turns each inventory plugin's error into a warning, and then raises an error that mentions none of them.
     # Remember those warnings, by the id of that final error.
     @around(InventoryManager, "parse_source")
-    def _(parse: Wrapper, *args: Any, **kwargs: Any) -> Any:
+    def _(parse: Wrapper, manager: Any, source: str | bytes, *args: Any, **kwargs: Any) -> Any:
         warned.clear()
         try:
-            return parse(*args, **kwargs)
+            return parse(manager, source, *args, **kwargs)
         except AnsibleError as error:
+            if _has_byte_order_mark(source):
+                warned.insert(0, BYTE_ORDER_MARK)
             unparsed.setdefault(id(error), list(warned))
             raise
 
@@ -42,6 +48,13 @@ def report_playbook_errors(on_problem: Callable[[RunProblem], None]) -> None:
         except Exception as error:
             on_problem(_classify_error(error, unparsed.get(id(error))))
             raise
+
+
+def _has_byte_order_mark(source: str | bytes) -> bool:
+    if not (os.path.isfile(source) and os.access(source, os.R_OK)):
+        return False
+    with open(source, "rb") as file:
+        return file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
 
 
 def _classify_error(error: BaseException, inventory_errors: list[str] | None) -> RunProblem:

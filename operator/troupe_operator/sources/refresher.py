@@ -114,7 +114,7 @@ class Refresher(Component):
             await self._store_listing(owner, row, job)
             await self.kube.delete(job.body)
         else:
-            message = f"{status.message}; for more: troupe logs -n {job.namespace} {job.name}"
+            message = f"{(status.message or '').removesuffix('.')}; for more: troupe logs -n {job.namespace} {job.name}"
             await refreshes.store_failure(self.db, owner, row.job, status.reason or "", message)
         return None
 

@@ -50,6 +50,8 @@ def from_exit_code(assignment: Assignment, code: int, report: Report, rows: list
     if (code and not problem) or "matched" not in report:
         return failed(Reason.PLAYBOOK_ERROR, f"ansible-playbook exited with code {code}; see its output")
     if not report["matched"] and (assignment.hosts or not assignment.spec.allow_no_hosts):
+        if pattern := assignment.spec.host_pattern:
+            return failed(Reason.NO_HOSTS_MATCHED, f"no play matched a host within the pattern '{pattern[:200]}'")
         has_inventory = assignment.spec.inventory or not assignment.spec.source
         return failed(Reason.NO_HOSTS_MATCHED, NO_HOSTS if has_inventory else NO_INVENTORY)
     return ended(Phase.SUCCEEDED, Reason.SUCCEEDED, "")

@@ -36,7 +36,10 @@ def _startup_variables(env: dict[str, str]) -> dict[str, str]:
 def start(request: Request, speedups: list[str]) -> NoReturn:
     argv = [ansible_playbook_path(), *request["argv"][1:]]
     if _startup_variables(request["env"]) != _startup_variables(dict(os.environ)):
-        arguments_fd = os.memfd_create("request", 0)
+        # Some builds of Python, such as conda-forge's, have no `os.memfd_create`.
+        arguments_fd, path = tempfile.mkstemp(dir=request["playbook"]["workspace"])
+        os.unlink(path)
+        os.set_inheritable(arguments_fd, True)
         os.write(arguments_fd, json.dumps([argv, request["playbook"], speedups]).encode())
         os.lseek(arguments_fd, 0, os.SEEK_SET)
         os.set_inheritable(REPORT_FD, True)

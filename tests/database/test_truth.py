@@ -17,7 +17,7 @@ from tests.support.marked import RETRY
 QUICK = (1, 6, 11)
 # Few playbooks have both a failed and an unreachable host, as that of 498 does.
 SLOW = {
-    seed: pytest.mark.long if seed < 10 or seed == 498 else pytest.mark.endurance
+    seed: pytest.mark.long if seed in (4, 5, 498) else pytest.mark.endurance
     for seed in (*range(40), 498)
     if seed not in QUICK
 }

@@ -16,7 +16,7 @@ SITE = {"path": "site.yml"}
 SHOW_FILE = playbook(say("{{ lookup('file', 'word') }}"))["inline"]
 
 
-@pytest.fixture(scope="module", params=["direct", pytest.param("relayed", marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=["direct", pytest.param("relayed", marks=pytest.mark.endurance)])
 def pool(servers, request):
     """An operator with RTEs. When "relayed", the Jobs' runner cannot reach git, and another runner downloads for it.
 

@@ -55,7 +55,7 @@ coverage: ## Run make test, and measure the coverage of the engine too
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools soak
-	$(BIN)/pytest -q --numprocesses 4 -m long $(ARGS)
+	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
 
 endurance: $(VENV)/.installed ## Run the tests of load and of long outages
 	$(BIN)/python -m hack.tools test

@@ -75,7 +75,9 @@ def test_failed_hosts_are_rerun_once_in_the_name_of_a_user_who_may_create_jobs(p
     visit(page, f"jobs/{pool.namespace}/{name}")
     page.get_by_role("button", name="Rerun failed").click()
     confirm(page, "Run")
-    copy = pool.wait(name, runRequest=lambda answer: answer and answer["state"] == "Created")["runRequest"]["name"]
+    # The Job has already ended, so `wait` would give up if the operator had not answered yet.
+    until(lambda: pool.status(name).get("runRequest", {}).get("state") == "Created", "the rerun to be created")
+    copy = pool.status(name)["runRequest"]["name"]
     expect(page.get_by_role("heading", level=1)).to_have_text(copy)
     expect(state(page)).to_have_text("Failed")
     assert pool.get(copy)["spec"]["hosts"] == ["b"]

@@ -42,10 +42,16 @@ class DefinitionReader(Component):
         known, found = known or Definitions(), Definitions()
         names = [name for name in inventory_names(*specs) if name not in known.inventories]
         wanted = [name for name in project_names(specs) if name not in known.projects]
+        # If both kinds are missing, the message must not depend on which read ends first.
         inventories, projects = await asyncio.gather(
             self.find_all(Inventory, namespace, names, cached=cached),
             self.find_all(Project, namespace, wanted, cached=cached),
+            return_exceptions=True,
         )
+        if isinstance(inventories, BaseException):
+            raise inventories
+        if isinstance(projects, BaseException):
+            raise projects
         of_inventories = project_names(one.body["spec"] for one in inventories)
         more = [name for name in of_inventories if name not in wanted and name not in known.projects]
         projects += await self.find_all(Project, namespace, more, cached=cached)

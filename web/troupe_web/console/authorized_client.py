@@ -20,11 +20,12 @@ from troupe_web.viewer import PERMISSION_CACHE_SECONDS, ForbiddenError, Viewer
 
 READ_VERBS = ("get", "list", "watch")
 # The console's account has these verbs in addition to reading. The Helm chart's role is generated from this table.
-# `launch`, `approve` and `attest` are Troupe's own verbs; `attest` lets the console act in a user's name.
+# `launch`, `approve`, `override` and `attest` are Troupe's own verbs; `attest` lets the console act in a user's name.
 WRITE_VERBS = {
     "cronjobs": ("patch",),
     "jobs": ("patch",),
     "launches": ("create", "patch", "attest"),
+    "maintenancewindows": ("override",),
     "templates": ("launch", "approve"),
 }
 # The console's account lacks these verbs. For a user who has them, it asks the operator to act.
@@ -74,7 +75,11 @@ class AuthorizedClient(Kube):
         if found := RESOURCE_PATH.fullmatch(where):
             namespace, plural, name = (unquote(part or "") for part in found.groups())
             verb = {"GET": "get" if name else "list", "POST": "create"}.get(method, method.lower())
-            await self._user.in_namespace(namespace).require(verb, plural, name)
+            user = self._user.in_namespace(namespace)
+            await user.require(verb, plural, name)
+            # The admission policy sees the console's account, which may override, and so cannot refuse this user.
+            if body and body.get("spec", {}).get("overrideWindows"):
+                await user.require("override", "maintenancewindows")
         # The operator's log port needs no review here, because it demands a key that only permitted users can read.
         elif not (method == "GET" and LOG_PORT_PATH.fullmatch(where)):
             raise ForbiddenError("the console does not do that")

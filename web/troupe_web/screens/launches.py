@@ -146,6 +146,11 @@ async def may_launch(viewer: Viewer, template: str) -> bool:
     return all([await viewer.may(*right) for right in rights])
 
 
+async def may_override(viewer: Viewer) -> bool:
+    """Whether the user may start a Launch outside its maintenance windows."""
+    return await viewer.may("override", "maintenancewindows")
+
+
 async def abort_launch(context: RequestContext) -> None:
     if not await may_abort(context.viewer, found := await context.get_current(Launch)):
         raise ForbiddenError("only its launcher and its approvers may abort a Launch")

@@ -11,7 +11,8 @@ from tests.support.operator_context import operator_context
 from tests.support.templates import JOB, template
 from troupe_core import API_VERSION, CRON_LABEL, MASK
 from troupe_core.api.job import Job
-from troupe_core.api.template import MAX_CHOICES, Template
+from troupe_core.api.parameter import MAX_CHOICES
+from troupe_core.api.template import Template
 from troupe_core.kube.client import path
 from troupe_operator.templates import controller
 

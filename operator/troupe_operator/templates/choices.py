@@ -6,9 +6,10 @@ from typing import Any
 from troupe_core import CRON_LABEL, MASK
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
+from troupe_core.api.parameter import MAX_CHOICES, ChoicesFrom, ConfigMapKey, CronJobOutput, Parameter
 from troupe_core.api.project import DEFAULT_REFRESH_SECONDS
 from troupe_core.api.states import Phase, Reason
-from troupe_core.api.template import MAX_CHOICES, ChoicesFrom, ConfigMapKey, CronJobOutput, Parameter, Template
+from troupe_core.api.template import Template
 from troupe_core.database import refreshes
 from troupe_core.launching import parameters
 from troupe_core.launching.plan import default_listing_spec

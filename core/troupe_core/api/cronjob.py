@@ -15,6 +15,9 @@ from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
 from troupe_core.api.states import Reason
 from troupe_core.api.template import TemplateRef, Values
 
+MAX_RRULE_CHARS = 4096
+RecurrenceRule = Annotated[str, Field(min_length=1, max_length=MAX_RRULE_CHARS)]
+
 
 class TemplateMetadata(Model):
     labels: Labels | None = None

@@ -72,7 +72,8 @@ spec:
                       description: What the parameter is for.
                     type:
                       default: string
-                      description: A `string` is one line, and `text` may have more. A `list` holds strings.
+                      description: A `string` is one line, and `text` may have more. A `list` holds strings. A `file` arrives
+                        as a path.
                       enum:
                       - string
                       - text
@@ -81,6 +82,7 @@ spec:
                       - boolean
                       - list
                       - secret
+                      - file
                       type: string
                     default:
                       description: The value when none is given. An earlier step's output of the same name replaces it.
@@ -106,7 +108,8 @@ spec:
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             key:
-                              description: The key whose lines are the choices.
+                              description: The key whose lines are the choices. With `choicesBy`, it holds a YAML mapping
+                                of lists.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -129,8 +132,8 @@ spec:
                               - name
                               type: object
                             key:
-                              description: The `set_stats` output that holds the list, in the CronJob's latest successful
-                                Job.
+                              description: The `set_stats` output that holds the list or the mapping, in the CronJob's latest
+                                successful Job.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -149,6 +152,47 @@ spec:
                         rule: '[has(self.configMapKeyRef), has(self.outputs), has(self.hosts)].filter(given, given).size()
                           == 1'
                       description: Where the operator finds the choices.
+                    choicesBy:
+                      properties:
+                        parameter:
+                          description: The earlier parameter whose value decides the choices.
+                          maxLength: 63
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        choices:
+                          additionalProperties:
+                            items:
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 10000
+                            type: array
+                          maxProperties: 10000
+                          minProperties: 1
+                          type: object
+                          description: 'The choices for each value of that parameter. Omitted: `choicesFrom` gives this mapping.'
+                      required:
+                      - parameter
+                      type: object
+                      description: Makes the choices depend on an earlier parameter.
+                    onlyIf:
+                      properties:
+                        parameter:
+                          description: The earlier parameter whose value decides.
+                          maxLength: 63
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                        in:
+                          description: That parameter must have one of these values, or if it is a list, one of these items.
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxItems: 10000
+                          minItems: 1
+                          type: array
+                      required:
+                      - parameter
+                      - in
+                      type: object
+                      description: Ask for this parameter only for some values of an earlier one. Otherwise it has no value,
+                        and takes none.
                     pattern:
                       maxLength: 1000
                       minLength: 1
@@ -162,7 +206,8 @@ spec:
                         T-42.`
                     min:
                       type: number
-                      description: 'The minimum: of a number''s value, of a text''s characters, or of a list''s items.'
+                      description: 'The minimum: of a number''s value, of a text''s characters, of a list''s items, or of
+                        a file''s bytes.'
                     max:
                       type: number
                       description: The maximum, counted as for `min`.
@@ -1093,6 +1138,14 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                       maxItems: 10000
                       type: array
+                    by:
+                      additionalProperties:
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 10000
+                        type: array
+                      type: object
+                      description: With `choicesBy`, the values for each value of the other parameter. `values` is then empty.
                   required:
                   - parameter
                   - values

@@ -4,16 +4,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from troupe_core.api.common import INT32, AnyValue, Model, Ref, ShortName, Status, exactly_one, rules
+from troupe_core.api.common import INT32, Model, Ref, ShortName, Status, exactly_one, rules
 from troupe_core.api.job import LogAccess
 from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
+from troupe_core.api.parameter import Choices, Description, Found, FoundChoices, Parameter
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import Reason
 from troupe_core.values import host_patterns
 
 MAX_PARAMETERS = 64
 MAX_STEPS = 100
-MAX_CHOICES = 10_000
 # A Template with one of these reasons can still be launched. The Launch or its Job then waits for what is missing.
 MISSING_INPUTS = (
     Reason.SECRET_MISSING,
@@ -23,91 +23,13 @@ MISSING_INPUTS = (
     Reason.PROJECT_MISSING,
     Reason.INVENTORY_MISSING,
 )
-ParameterName = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Values = Annotated[dict[str, Any], Field(max_length=MAX_PARAMETERS)]
-Description = Annotated[str, Field(max_length=2000)]
-Key = Annotated[str, Field(min_length=1, max_length=253)]
 Pointer = Annotated[str, Field(max_length=512)]
-Choices = Annotated[list[AnyValue], Field(max_length=MAX_CHOICES)]
-Use = Literal["var", "hosts", "limit", "inventory", "tags", "skipTags", "check", "diff", "verbosity", "ref"]
 
 
 class TemplateRef(Model):
     name: ShortName
     """Name of the Template, in the same namespace."""
-
-
-class ConfigMapKey(Ref):
-    key: Key
-    """The key whose lines are the choices."""
-
-
-class CronJobOutput(Model):
-    cron_job_ref: Ref
-    """The CronJob."""
-    key: Key
-    """The `set_stats` output that holds the list, in the CronJob's latest successful Job."""
-
-
-class MatchedHosts(Model):
-    """An empty object, written `hosts: {}`."""
-
-
-class ChoicesFrom(Model):
-    model_config = rules(exactly_one("configMapKeyRef", "outputs", "hosts"))
-
-    config_map_key_ref: ConfigMapKey | None = None
-    """A ConfigMap, which is read every ten seconds."""
-    outputs: CronJobOutput | None = None
-    """A list that a CronJob's playbook has set with `set_stats`."""
-    hosts: MatchedHosts | None = None
-    """`{}` for the hosts of the Template's Job. With `as: limit` they are suggestions, and any pattern is allowed."""
-
-
-class Parameter(Model):
-    name: ParameterName
-    """The name of the parameter, and of its variable."""
-    title: Annotated[str, Field(max_length=200)] | None = None
-    """The label that forms and prompts show."""
-    description: Description | None = None
-    """What the parameter is for."""
-    type: Literal["string", "text", "integer", "number", "boolean", "list", "secret"] = "string"
-    """A `string` is one line, and `text` may have more. A `list` holds strings."""
-    default: AnyValue = None
-    """The value when none is given. An earlier step's output of the same name replaces it."""
-    optional: bool = False
-    """Allow the parameter to have no value. Otherwise a parameter without a default is required."""
-    choices: Annotated[Choices, Field(min_length=1)] | None = None
-    """The allowed values, or for a list the allowed items."""
-    choices_from: ChoicesFrom | None = None
-    """Where the operator finds the choices."""
-    pattern: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    """A regular expression, in RE2's syntax, that the whole value or each item must match."""
-    pattern_message: Annotated[str, Field(min_length=1, max_length=300)] | None = None
-    """A sentence that launchers read in place of the pattern, such as `Use a ticket number like T-42.`"""
-    min: float | None = None
-    """The minimum: of a number's value, of a text's characters, or of a list's items."""
-    max: float | None = None
-    """The maximum, counted as for `min`."""
-    use: Annotated[Use, Field(alias="as")] = "var"
-    """What the value sets: a variable, that field of the Job, or the git `ref`. `limit` sets `hostPattern`."""
-
-    @property
-    def offers_hosts(self) -> bool:
-        return bool(self.choices_from and self.choices_from.hosts)
-
-    @property
-    def takes_any_pattern(self) -> bool:
-        """Whether the hosts on offer are only suggestions. That is safe, as a pattern can only narrow the hosts."""
-        return self.offers_hosts and self.use == "limit"
-
-    @property
-    def narrows_hosts(self) -> bool:
-        return self.use in ("hosts", "limit")
-
-    @property
-    def is_required(self) -> bool:
-        return self.default is None and not self.optional
 
 
 class Approval(Model):
@@ -193,13 +115,6 @@ class TemplateSpec(Model):
     """URLs at which a git push, an alert or another system can launch the Template."""
 
 
-class FoundChoices(Model):
-    parameter: str
-    """The parameter's name."""
-    values: Choices
-    """The values that the parameter offers now."""
-
-
 class WebhookStatus(Model):
     name: str
     """The webhook's name."""
@@ -275,9 +190,9 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
         return f"{self.key}/{hook.name}"
 
     @property
-    def found_choices(self) -> dict[str, list[Any]]:
+    def found_choices(self) -> dict[str, Found]:
         """The choices that the operator has found, by parameter. Empty while status describes an older spec."""
-        return {found.parameter: found.values for found in self.status.choices or [] if self.is_seen}
+        return {found.parameter: found.offered for found in self.status.choices or [] if self.is_seen}
 
     @property
     def is_launchable(self) -> bool:

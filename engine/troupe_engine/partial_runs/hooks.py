@@ -10,6 +10,7 @@ from typing import Any
 
 from troupe_core.api.states import Reason, Result
 from troupe_engine.channel import Channel
+from troupe_engine.partial_runs.errors import IncompleteError
 from troupe_engine.partial_runs.run_tracker import PartialRunTracker
 from troupe_engine.partial_runs.slicing import plan_slices
 from troupe_engine.partial_runs.task_tracker import PartialTaskEventTracker
@@ -77,6 +78,9 @@ class PartialRunHooks(PlaybookHooks):
     def _run_batch(self, run: Wrapper, play: Any, batch: HostBatch, hosts: list[Any]) -> None:
         from ansible.executor.task_queue_manager import AnsibleEndPlay
 
+        failed_elsewhere = self._count_failed_in_other_slices(batch)
+        if failed_elsewhere == len(batch.hosts):  # Slices that ran side by side did not know of each other's failures.
+            raise IncompleteError(f"every host of a batch failed in the play '{batch.play.key}', which ends a playbook")
         if not batch.selected:
             self._pass_start_at_task(play, hosts[0])
             if self._run.saved.has_play_ended(batch.play.key, set(batch.hosts)):
@@ -84,11 +88,26 @@ class PartialRunHooks(PlaybookHooks):
             return
         selected = [host for host in hosts if host.name in batch.selected]
         self._run.outline.inventory.restrict_to_hosts(selected)
+        failed_before = self._count_failed()
         super()._run_batch(run, play, batch, hosts)
-        if self._run.batch_has_fatal_failure or self._batch_code & self._run.queue_manager.RUN_FAILED_BREAK_PLAY:
+        if (
+            self._run.batch_has_fatal_failure
+            or self._batch_code & self._run.queue_manager.RUN_FAILED_BREAK_PLAY
+            or self._count_failed() - failed_before + failed_elsewhere == len(batch.hosts)
+        ):
+            self._report["playbook_stopped"] = True
             # Ansible stops the playbook if as many hosts have failed as its list of the batch holds. The hosts that
             # are left out cannot fail, so they are removed from that list.
             hosts[:] = selected
+
+    def _count_failed(self) -> int:
+        manager = self._run.queue_manager
+        return len(manager._failed_hosts) + len(manager._unreachable_hosts)
+
+    def _count_failed_in_other_slices(self, batch: HostBatch) -> int:
+        """Only a Job with a failure budget starts a slice after another one has failed."""
+        plays = self._scope.get("failed_in_other_slices") if self._scope else None
+        return sum(plays.get(host) == batch.play.key for host in batch.hosts) if plays else 0
 
     def _pass_start_at_task(self, play: Any, host: Any) -> None:
         """The task for `--start-at-task` may be in a batch that is skipped. Later plays must then run in full."""

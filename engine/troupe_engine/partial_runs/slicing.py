@@ -4,6 +4,7 @@ A slice is a run that takes some of a Job's hosts through all their plays. The f
 leading plays on localhost, which may build the groups, and then plans the slices for all later plays.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from troupe_engine.checkpoints.records import SlicingCheckpoint
 from troupe_engine.partial_runs.errors import NotSliceableError
+from troupe_engine.partial_runs.slice_sizes import divide_hosts
 from troupe_engine.playbook.outline import Play, PlaybookOutline, VariableSummary, has_group_by_before
 from troupe_engine.playbook.tasks import adds_hosts, is_fact_name, to_text
 from troupe_engine.protocol import PlannedSlice, SliceScope, Slicing
@@ -72,7 +74,8 @@ def _why_task_needs_whole_batch(task: Any) -> str | None:
 
 def _serial_advice(slicing: Slicing) -> str:
     one_by_one = " and slices.parallel: 1" if slicing["parallel"] > 1 else ""
-    return f"if it is meant for each slice, set serial: {slicing['size']}{one_by_one}"
+    serial = json.dumps([*first, slicing["size"]]) if (first := slicing.get("first")) else slicing["size"]
+    return f"if it is meant for each slice, set serial: {serial}{one_by_one}"
 
 
 def why_task_cannot_be_sliced(task: Any, slicing: Slicing, *, batch_is_split: bool, play_is_split: bool) -> str | None:
@@ -109,8 +112,11 @@ class SlicePlanner:
         self._last_play = {host: its[-1] for host, its in numbers.items()}
         # The hosts of earlier plays go first.
         self.hosts = sorted(numbers, key=lambda host: (*self._plays_of[host], len(outline.plays)))
-        self._slice_of = {host: index // slicing["size"] for index, host in enumerate(self.hosts)}
-        self.is_one_slice = len(self.hosts) <= slicing["size"]
+        self._ranges = divide_hosts(len(self.hosts), slicing)
+        self._slice_of = {
+            host: index for index, part in enumerate(self._ranges) for host in self.hosts[part.start : part.end]
+        }
+        self.is_one_slice = len(self._ranges) <= 1
 
     def plan(self) -> SlicePlan:
         summary = self._outline.summarize_variables(self._first, with_includes=not self.is_one_slice)
@@ -128,13 +134,18 @@ class SlicePlanner:
         for play in self._plays if not self.is_one_slice else ():
             if cause := self._why_play_cannot_be_sliced(play, summary):
                 raise NotSliceableError(play, cause)
-        size, waiting = self._slicing["size"], self._find_waiting_slices()
+        waiting = self._find_waiting_slices()
         return [
             PlannedSlice(
-                hosts=self.hosts[start : start + size],
-                scope=SliceScope(first_play=self._first, alone=self.is_one_slice, waits=start // size in waiting),
+                hosts=self.hosts[part.start : part.end],
+                scope=SliceScope(
+                    first_play=self._first,
+                    alone=self.is_one_slice,
+                    waits=index in waiting or part.starts_later_wave,
+                    canary_wave=part.canary_wave,
+                ),
             )
-            for start in range(0, len(self.hosts), size)
+            for index, part in enumerate(self._ranges)
         ]
 
     def _is_split(self, hosts: list[str]) -> bool:

@@ -88,7 +88,7 @@ spec:
                   properties:
                     step:
                       description: The step that waits for approval.
-                      maxLength: 63
+                      maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                       type: string
                     by:
@@ -127,11 +127,32 @@ spec:
                     type: boolean
                     description: Run a failed step again only on the hosts that it did not finish. `troupe rerun --failed`
                       sets it.
+                  latest:
+                    type: boolean
+                    description: Run the steps that are left at the newest commit of their branch. `troupe rerun --resume
+                      --latest` sets it.
                 required:
                 - name
                 type: object
+                x-kubernetes-validations:
+                - message: 'latest cannot be combined with failedHostsOnly: the hosts would go on with the state of another
+                    commit'
+                  rule: '!has(self.latest) || !self.latest || !has(self.failedHostsOnly) || !self.failedHostsOnly'
                 description: An earlier Launch, of the same Template and parameters, whose succeeded steps, outputs and commits
                   are kept.
+              startAt:
+                format: date-time
+                type: string
+                description: Run no playbook before this time. Previews and approvals happen at once. It must not be in the
+                  past.
+              startingDeadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: 'Fail if no playbook has started this long after `startAt`. Omitted: start however late.'
+              overrideWindows:
+                type: boolean
+                description: Ignore maintenance windows. This needs the verb `override` on `maintenancewindows`.
               abort:
                 default: false
                 description: End the Launch and its Jobs. May change, to true only.
@@ -153,17 +174,29 @@ spec:
               rule: '!has(self.decisions) || self.decisions.all(d, !d.approve || d.by != self.by)'
             - message: a decision cannot be changed or removed
               rule: '!has(oldSelf.decisions) || has(self.decisions) && oldSelf.decisions.all(d, d in self.decisions)'
+            - message: startingDeadlineSeconds needs startAt
+              rule: '!has(self.startingDeadlineSeconds) || has(self.startAt)'
             - rule: 'self == oldSelf || (has(dyn(self).templateRef) ? has(dyn(oldSelf).templateRef) && [dyn(self).templateRef]
                 == [dyn(oldSelf).templateRef] : !has(dyn(oldSelf).templateRef)) && (has(dyn(self).by) ? has(dyn(oldSelf).by)
                 && [dyn(self).by] == [dyn(oldSelf).by] : !has(dyn(oldSelf).by)) && (has(dyn(self).parameters) ? has(dyn(oldSelf).parameters)
                 && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters)) && (has(dyn(self).resumes)
-                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))'
+                ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes))
+                && (has(dyn(self).startAt) ? has(dyn(oldSelf).startAt) && [dyn(self).startAt] == [dyn(oldSelf).startAt] :
+                !has(dyn(oldSelf).startAt)) && (has(dyn(self).startingDeadlineSeconds) ? has(dyn(oldSelf).startingDeadlineSeconds)
+                && [dyn(self).startingDeadlineSeconds] == [dyn(oldSelf).startingDeadlineSeconds] : !has(dyn(oldSelf).startingDeadlineSeconds))
+                && (has(dyn(self).overrideWindows) ? has(dyn(oldSelf).overrideWindows) && [dyn(self).overrideWindows] == [dyn(oldSelf).overrideWindows]
+                : !has(dyn(oldSelf).overrideWindows))'
               messageExpression: '(!(has(dyn(self).templateRef) ? has(dyn(oldSelf).templateRef) && [dyn(self).templateRef]
                 == [dyn(oldSelf).templateRef] : !has(dyn(oldSelf).templateRef)) ? ''templateRef'' : !(has(dyn(self).by) ?
                 has(dyn(oldSelf).by) && [dyn(self).by] == [dyn(oldSelf).by] : !has(dyn(oldSelf).by)) ? ''by'' : !(has(dyn(self).parameters)
                 ? has(dyn(oldSelf).parameters) && [dyn(self).parameters] == [dyn(oldSelf).parameters] : !has(dyn(oldSelf).parameters))
                 ? ''parameters'' : !(has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes] == [dyn(oldSelf).resumes]
-                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : ''spec'') + '' cannot change; create a new Launch'''
+                : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).startAt) ? has(dyn(oldSelf).startAt) && [dyn(self).startAt]
+                == [dyn(oldSelf).startAt] : !has(dyn(oldSelf).startAt)) ? ''startAt'' : !(has(dyn(self).startingDeadlineSeconds)
+                ? has(dyn(oldSelf).startingDeadlineSeconds) && [dyn(self).startingDeadlineSeconds] == [dyn(oldSelf).startingDeadlineSeconds]
+                : !has(dyn(oldSelf).startingDeadlineSeconds)) ? ''startingDeadlineSeconds'' : !(has(dyn(self).overrideWindows)
+                ? has(dyn(oldSelf).overrideWindows) && [dyn(self).overrideWindows] == [dyn(oldSelf).overrideWindows] : !has(dyn(oldSelf).overrideWindows))
+                ? ''overrideWindows'' : ''spec'') + '' cannot change; create a new Launch'''
             description: What to run, and for whom. Only decisions, abort, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -302,18 +335,35 @@ spec:
                       type: object
                       description: The number of the Job's hosts with each result.
                     name:
-                      description: Name of the step.
+                      description: Name of the step. In a nested workflow it begins with the name of `parent` and a dot.
                       type: string
                     template:
                       type: string
-                      description: The Template that the step runs. An approval step has none.
+                      description: The Template whose Job the step runs. An approval step has none, and neither has a nested
+                        workflow.
+                    workflow:
+                      type: string
+                      description: The workflow Template that the step runs. Its steps follow in this list, and name this
+                        step as `parent`.
+                    parent:
+                      type: string
+                      description: The step that runs the nested workflow to which this step belongs.
+                    within:
+                      items:
+                        type: string
+                      type: array
+                      description: The Templates between the Launch's and this step, outermost first. An approver needs `approve`
+                        on each.
+                    pauseOf:
+                      type: string
+                      description: The step with `pauseAfterFirst` whose rollout continues once this approval step is approved.
                     after:
                       items:
                         description: A dependency on an earlier step.
                         properties:
                           step:
                             description: Name of the earlier step.
-                            maxLength: 63
+                            maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
                           when:
@@ -326,11 +376,63 @@ spec:
                             - Changed
                             - Always
                             type: string
+                          output:
+                            description: A condition on that step's outputs, which must be met as well as `when`.
+                            properties:
+                              key:
+                                description: The name of the output. If the step has not set it, the condition is not met.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              in:
+                                description: The texts, numbers or booleans that meet the condition.
+                                items:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 100
+                                minItems: 1
+                                type: array
+                            required:
+                            - key
+                            - in
+                            type: object
                         required:
                         - step
                         type: object
                       type: array
-                      description: The steps that this step waits for.
+                      description: The steps that this step waits for. They have the same `parent`.
+                    join:
+                      const: Any
+                      type: string
+                      description: Set if one met condition in `after` is enough.
+                    outputMatches:
+                      items:
+                        type: boolean
+                      type: array
+                      description: For each entry in `after`, false if its `output` condition was tested and not met. Set
+                        once it is known.
+                    turn:
+                      description: Set if the step's Template has `maxConcurrent` or `exclusive`.
+                      properties:
+                        template:
+                          description: The Template.
+                          type: string
+                        maxConcurrent:
+                          type: integer
+                          description: Its limit when the Launch began.
+                        queueTime:
+                          format: date-time
+                          type: string
+                          description: When the Launch or step joined the queue.
+                        behind:
+                          type: string
+                          description: While it waits, a Launch that is ahead of it.
+                        grantTime:
+                          format: date-time
+                          type: string
+                          description: When its turn came. It counts against the limit from then until it ends.
+                      required:
+                      - template
+                      type: object
                     phase:
                       default: Pending
                       description: The phase of the step's Job. It is `Pending` before there is a Job, and `Skipped` if there
@@ -435,6 +537,14 @@ spec:
                           type: boolean
                           description: Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts
                             when it starts.
+                        hostCount:
+                          type: integer
+                          description: How many hosts the step will target. It is not known if the record is partial.
+                        hosts:
+                          items:
+                            type: string
+                          type: array
+                          description: The first 100 of those hosts.
                       type: object
                     preview:
                       properties:
@@ -521,6 +631,19 @@ spec:
                             type: string
                           type: array
                           description: The users whose approvals have been counted.
+                        instructions:
+                          type: string
+                          description: What the approvers should check, from the Template.
+                        outputs:
+                          type: object
+                          description: The outputs of the steps that lead to this one, up to 16 KiB.
+                          x-kubernetes-preserve-unknown-fields: true
+                        withheldOutputs:
+                          items:
+                            type: string
+                          type: array
+                          description: The first 100 names of the outputs that are left out, because they hold a secret or
+                            are too large.
                       required:
                       - count
                       - openTime
@@ -574,7 +697,31 @@ spec:
                   - name
                   type: object
                 type: array
-                description: The steps. Each is listed after the steps that it waits for.
+                description: The steps, with those of nested workflows. Each is listed after its `parent` and the steps that
+                  it waits for.
+              turn:
+                description: Set if the Template has `maxConcurrent` or `exclusive`, or the Launch has `startAt`.
+                properties:
+                  template:
+                    description: The Template.
+                    type: string
+                  maxConcurrent:
+                    type: integer
+                    description: Its limit when the Launch began.
+                  queueTime:
+                    format: date-time
+                    type: string
+                    description: When the Launch or step joined the queue.
+                  behind:
+                    type: string
+                    description: While it waits, a Launch that is ahead of it.
+                  grantTime:
+                    format: date-time
+                    type: string
+                    description: When its turn came. It counts against the limit from then until it ends.
+                required:
+                - template
+                type: object
               startTime:
                 format: date-time
                 type: string

@@ -900,7 +900,8 @@ spec:
                       required:
                       - name
                       type: object
-                      description: The Template to run. Its own `approval` still applies, and it must have no steps itself.
+                      description: The Template to run. It may be a workflow. Its own `approval` and `maxConcurrent` still
+                        apply.
                     parameters:
                       maxProperties: 64
                       type: object
@@ -916,10 +917,15 @@ spec:
                           type: integer
                         timeoutSeconds:
                           default: 86400
-                          description: How long to wait for the approvals. The step fails after that.
+                          description: How long to wait for the approvals, but at least until a Launch's `startAt`. The step
+                            fails after that.
                           maximum: 2147483647
                           minimum: 1
                           type: integer
+                        instructions:
+                          maxLength: 2000
+                          type: string
+                          description: What the approvers should check. They see this text when they are asked.
                       type: object
                       description: Makes this an approval step, which runs nothing and waits for people to approve.
                     after:
@@ -928,7 +934,7 @@ spec:
                         properties:
                           step:
                             description: Name of the earlier step.
-                            maxLength: 63
+                            maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
                           when:
@@ -941,6 +947,25 @@ spec:
                             - Changed
                             - Always
                             type: string
+                          output:
+                            description: A condition on that step's outputs, which must be met as well as `when`.
+                            properties:
+                              key:
+                                description: The name of the output. If the step has not set it, the condition is not met.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              in:
+                                description: The texts, numbers or booleans that meet the condition.
+                                items:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                maxItems: 100
+                                minItems: 1
+                                type: array
+                            required:
+                            - key
+                            - in
+                            type: object
                         required:
                         - step
                         type: object
@@ -984,10 +1009,15 @@ spec:
                     type: integer
                   timeoutSeconds:
                     default: 86400
-                    description: How long to wait for the approvals. The step fails after that.
+                    description: How long to wait for the approvals, but at least until a Launch's `startAt`. The step fails
+                      after that.
                     maximum: 2147483647
                     minimum: 1
                     type: integer
+                  instructions:
+                    maxLength: 2000
+                    type: string
+                    description: What the approvers should check. They see this text when they are asked.
                   preview:
                     default: false
                     description: First run the Job with `check` and `diff`, and show the result to the approvers.
@@ -996,7 +1026,13 @@ spec:
                 description: Require approval before the Template runs.
               exclusive:
                 type: boolean
-                description: Run one Launch at a time. A Launch that waits for approval also keeps the next one waiting.
+                description: 'Run one Launch at a time. This is the same as `maxConcurrent: 1`.'
+              maxConcurrent:
+                maximum: 1000
+                minimum: 1
+                type: integer
+                description: How many Launches, and steps of workflows, may run this Template at once. Others wait in order
+                  of arrival.
               webhooks:
                 items:
                   properties:
@@ -1066,6 +1102,8 @@ spec:
             x-kubernetes-validations:
             - message: set exactly one of job, steps
               rule: '[has(self.job), has(self.steps)].filter(given, given).size() == 1'
+            - message: 'exclusive: true means maxConcurrent: 1, so set only one of them'
+              rule: '!has(self.maxConcurrent) || !has(self.exclusive) || self.exclusive == (self.maxConcurrent == 1)'
             description: What to run, and what a launcher may choose.
           status:
             properties:

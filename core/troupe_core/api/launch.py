@@ -1,22 +1,23 @@
 """The Launch resource: one execution of a Template, with its parameters, its approvals and the status of each step."""
 
 from datetime import datetime
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from troupe_core import CRON_LABEL
-from troupe_core.api.common import INT32, Model, Moment, ShortName, Status, freeze, rules
-from troupe_core.api.job import HostCounts, InventoryRevision, LogAccess
-from troupe_core.api.job_spec import EarlierJob
+from troupe_core.api.common import INT32, Model, Moment, ObjectName, ShortName, Status, freeze, rules
+from troupe_core.api.launch_steps import SKIPPED as SKIPPED
+from troupe_core.api.launch_steps import ApprovalStatus as ApprovalStatus
+from troupe_core.api.launch_steps import StepPhase as StepPhase
+from troupe_core.api.launch_steps import StepStatus as StepStatus
+from troupe_core.api.launch_steps import Turn
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
-from troupe_core.api.template import After, TemplateRef, Values
+from troupe_core.api.template import TemplateRef, Values
 
 MUTABLE_FIELDS = ("decisions", "abort", "ttlSecondsAfterFinished")
 MAX_DECISIONS = 64
-SKIPPED: Final = "Skipped"
-StepPhase = Literal["Pending", "Queued", "Running", "Succeeded", "Failed", "Aborted", "Abandoned", "Skipped"]
 UserName = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 BY_STEP_AND_NAME: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["step", "by"]}
 
@@ -24,7 +25,7 @@ BY_STEP_AND_NAME: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernet
 class Decision(Model):
     """One person's approval or rejection of a step."""
 
-    step: ShortName
+    step: ObjectName
     """The step that waits for approval."""
     by: UserName
     """The Kubernetes user name of whoever decides."""
@@ -38,10 +39,19 @@ Decisions = Annotated[list[Decision], Field(max_length=MAX_DECISIONS, json_schem
 
 
 class EarlierLaunch(Model):
+    model_config = rules(
+        (
+            "!has(self.latest) || !self.latest || !has(self.failedHostsOnly) || !self.failedHostsOnly",
+            "latest cannot be combined with failedHostsOnly: the hosts would go on with the state of another commit",
+        ),
+    )
+
     name: ShortName
     """Name of the Launch, in the same namespace."""
     failed_hosts_only: bool | None = None
     """Run a failed step again only on the hosts that it did not finish. `troupe rerun --failed` sets it."""
+    latest: bool | None = None
+    """Run the steps that are left at the newest commit of their branch. `troupe rerun --resume --latest` sets it."""
 
 
 class LaunchSpec(Model):
@@ -54,6 +64,7 @@ class LaunchSpec(Model):
             "!has(oldSelf.decisions) || has(self.decisions) && oldSelf.decisions.all(d, d in self.decisions)",
             "a decision cannot be changed or removed",
         ),
+        ("!has(self.startingDeadlineSeconds) || has(self.startAt)", "startingDeadlineSeconds needs startAt"),
     )
 
     template_ref: TemplateRef
@@ -66,147 +77,16 @@ class LaunchSpec(Model):
     """Approvals and rejections. One may be added at a time."""
     resumes: EarlierLaunch | None = None
     """An earlier Launch, of the same Template and parameters, whose succeeded steps, outputs and commits are kept."""
+    start_at: Moment | None = None
+    """Run no playbook before this time. Previews and approvals happen at once. It must not be in the past."""
+    starting_deadline_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
+    """Fail if no playbook has started this long after `startAt`. Omitted: start however late."""
+    override_windows: bool | None = None
+    """Ignore maintenance windows. This needs the verb `override` on `maintenancewindows`."""
     abort: bool = False
     """End the Launch and its Jobs. May change, to true only."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] | None = None
     """Delete the Launch and its Jobs this long after it ends. Omitted: kept. May change."""
-
-
-class StepJob(Model):
-    """What a Launch's status shows of one of its Jobs."""
-
-    job: str | None = None
-    """The name of the Job."""
-    uid: str | None = None
-    """The uid of the Job."""
-    log: Annotated[LogAccess, AfterValidator(LogAccess.without_key)] | None = None
-    """Where `troupe logs` finds the Job's output. Reading it needs `get` or `approve` on the Launch's Template."""
-    hosts: HostCounts | None = None
-    """The number of the Job's hosts with each result."""
-
-
-class PreviewJob(StepJob):
-    reason: str | None = None
-    """What the preview's Job waits for or why it ended, as one word."""
-
-
-class RecordedInputs(Model):
-    """The progress of the Job that records a step's inputs, so that a change after the approval is detected."""
-
-    job: str | None = None
-    """The name of the Job that records the inputs. It runs no task."""
-    uid: str | None = None
-    """The uid of that Job."""
-    phase: Phase = Phase.PENDING
-    """The phase of that Job."""
-    message: str | None = None
-    """What that Job waits for, or why it failed."""
-    start_time: Moment | None = None
-    """When the recording began."""
-    partial: bool | None = None
-    """Only ConfigMaps and Secrets are recorded. The step reads its requirements and hosts when it starts."""
-
-
-class ApprovalStatus(Model):
-    """The state of a step's request for approval."""
-
-    count: int
-    """How many approvals the step needs."""
-    open_time: Moment
-    """When approval was requested."""
-    deadline: Moment
-    """When the request times out."""
-    approved_by: list[str] | None = None
-    """The users whose approvals have been counted."""
-
-
-class StepInventory(InventoryRevision):
-    repository: str | None = None
-    """The Inventory's git repository and ref, as `URL at REF`."""
-    refreshed_by: str | None = None
-    """The step with `refresh` that looks up this Inventory's commit."""
-
-
-class StepStatus(StepJob):
-    name: str
-    """Name of the step."""
-    template: str | None = None
-    """The Template that the step runs. An approval step has none."""
-    after: list[After] | None = None
-    """The steps that this step waits for."""
-    phase: StepPhase = "Pending"
-    """The phase of the step's Job. It is `Pending` before there is a Job, and `Skipped` if there never will be."""
-    reason: str = Reason.WAITING_FOR_STEP
-    """What the step waits for or why it ended, as one word."""
-    message: str | None = None
-    """What the step waits for or why it ended, as a sentence."""
-    description: str | None = None
-    """The description of the step's Template when the Launch began. Set only for workflow steps that need approval."""
-    playbook: str | None = None
-    """The playbook that the step runs."""
-    parameters: dict[str, Any] | None = None
-    """Values from the step or from earlier outputs that override the Launch's. Set only if the step needs approval."""
-    check: bool | None = None
-    """Whether the step's Job runs in check mode."""
-    sliced: bool | None = None
-    """Whether the step's Job has `slices`."""
-    repository: str | None = None
-    """The step's git repository and ref, as `URL at REF`."""
-    repository_url: str | None = None
-    """The address of that repository, without the ref."""
-    revision: str | None = None
-    """The commit that the step runs."""
-    refreshed_by: str | None = None
-    """The step with `refresh` that looks up this step's commit: itself, or an earlier step on the same repository."""
-    inventories: list[StepInventory] | None = None
-    """The Inventories that the step reads."""
-    inputs: RecordedInputs | None = None
-    """The recording of the step's inputs, which happens before approval is requested."""
-    preview: PreviewJob | None = None
-    """The Job that previews the step with `check` and `diff`."""
-    approval: ApprovalStatus | None = None
-    """The step's request for approval, once it has been made."""
-    has_outputs: bool | None = None
-    """Whether the step's Job has set outputs."""
-    resumed_from: str | None = None
-    """The earlier Launch in which the step ran, if this Launch keeps that result."""
-    continues: EarlierJob | None = None
-    """The Job in which the step failed, in a Launch that this one resumes."""
-    changed_before: bool | None = None
-    """Whether the step changed a host before it failed in that Launch. This counts for a `Changed` condition."""
-    rerun_hosts: int | None = None
-    """With `failedHostsOnly`, the number of hosts on which the step runs again."""
-    left_out_hosts: list[str] | None = None
-    """The first 100 hosts that did not run, because they were not among the targets when approval was asked for."""
-    start_time: Moment | None = None
-    """When the step was started."""
-    completion_time: Moment | None = None
-    """When the step ended."""
-
-    @property
-    def checkouts(self) -> list["StepStatus | StepInventory"]:
-        """The step itself and its Inventories, each of which may have a repository and a commit."""
-        return [self, *(self.inventories or [])]
-
-    @property
-    def has_ended(self) -> bool:
-        return self.phase in (*FINAL_PHASES, SKIPPED)
-
-    @property
-    def has_succeeded(self) -> bool:
-        return self.phase == "Succeeded"
-
-    @property
-    def has_failed(self) -> bool:
-        return self.phase in FINAL_PHASES and not self.has_succeeded
-
-    @property
-    def is_recording(self) -> bool:
-        return bool(self.inputs and self.inputs.phase not in FINAL_PHASES)
-
-    @property
-    def awaits_approval(self) -> bool:
-        return self.reason == Reason.WAITING_FOR_APPROVAL
 
 
 class LaunchStatus(Status):
@@ -227,7 +107,9 @@ class LaunchStatus(Status):
     titles: dict[str, str] | None = None
     """The title of each parameter when the Launch began."""
     steps: list[StepStatus] | None = None
-    """The steps. Each is listed after the steps that it waits for."""
+    """The steps, with those of nested workflows. Each is listed after its `parent` and the steps that it waits for."""
+    turn: Turn | None = None
+    """Set if the Template has `maxConcurrent` or `exclusive`, or the Launch has `startAt`."""
     start_time: Moment | None = None
     """When the operator accepted the Launch and planned its steps."""
     completion_time: Moment | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from troupe_core.api.common import INT32, Model, Ref, ShortName, Status, exactly_one, rules
+from troupe_core.api.common import INT32, AnyValue, Model, ObjectName, Ref, ShortName, Status, exactly_one, rules
 from troupe_core.api.job import LogAccess
 from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
 from troupe_core.api.parameter import Choices, Description, Found, FoundChoices, Parameter
@@ -14,6 +14,9 @@ from troupe_core.values import host_patterns
 
 MAX_PARAMETERS = 64
 MAX_STEPS = 100
+# These two limits apply to a workflow together with the workflows that it runs. The outermost one is at depth 1.
+MAX_TOTAL_STEPS = 127
+MAX_DEPTH = 5
 # A Template with one of these reasons can still be launched. The Launch or its Job then waits for what is missing.
 MISSING_INPUTS = (
     Reason.SECRET_MISSING,
@@ -36,7 +39,9 @@ class Approval(Model):
     count: Annotated[int, Field(ge=1, le=10)] = 1
     """How many people must approve. The launcher is never one of them."""
     timeout_seconds: Annotated[int, Field(ge=1, le=INT32)] = 86400
-    """How long to wait for the approvals. The step fails after that."""
+    """How long to wait for the approvals, but at least until a Launch's `startAt`. The step fails after that."""
+    instructions: Description | None = None
+    """What the approvers should check. They see this text when they are asked."""
 
 
 class JobApproval(Approval):
@@ -44,13 +49,24 @@ class JobApproval(Approval):
     """First run the Job with `check` and `diff`, and show the result to the approvers."""
 
 
+class OutputCondition(Model):
+    """A condition on a value that an earlier step has set with `set_stats`."""
+
+    key: Annotated[str, Field(min_length=1, max_length=253)]
+    """The name of the output. If the step has not set it, the condition is not met."""
+    values: Annotated[list[AnyValue], Field(alias="in", min_length=1, max_length=100)]
+    """The texts, numbers or booleans that meet the condition."""
+
+
 class After(Model):
     """A dependency on an earlier step."""
 
-    step: ShortName
+    step: ObjectName
     """Name of the earlier step."""
     when: Literal["Succeeded", "Failed", "Changed", "Always"] = "Succeeded"
     """How that step must end. `Changed` is a success that changed a host. `Always` is anything but a skip."""
+    output: OutputCondition | None = None
+    """A condition on that step's outputs, which must be met as well as `when`."""
 
 
 class Step(Model):
@@ -59,7 +75,7 @@ class Step(Model):
     name: ShortName
     """Name of the step."""
     template_ref: TemplateRef | None = None
-    """The Template to run. Its own `approval` still applies, and it must have no steps itself."""
+    """The Template to run. It may be a workflow. Its own `approval` and `maxConcurrent` still apply."""
     parameters: Values | None = None
     """Values for that Template's parameters. They override the Launch's."""
     approval: Approval | None = None
@@ -97,7 +113,13 @@ class Webhook(Model):
 
 
 class TemplateSpec(Model):
-    model_config = rules(exactly_one("job", "steps"))
+    model_config = rules(
+        exactly_one("job", "steps"),
+        (
+            "!has(self.maxConcurrent) || !has(self.exclusive) || self.exclusive == (self.maxConcurrent == 1)",
+            "exclusive: true means maxConcurrent: 1, so set only one of them",
+        ),
+    )
 
     description: Description | None = None
     """What the Template does, for those who launch it."""
@@ -110,7 +132,9 @@ class TemplateSpec(Model):
     approval: JobApproval | None = None
     """Require approval before the Template runs."""
     exclusive: bool | None = None
-    """Run one Launch at a time. A Launch that waits for approval also keeps the next one waiting."""
+    """Run one Launch at a time. This is the same as `maxConcurrent: 1`."""
+    max_concurrent: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """How many Launches, and steps of workflows, may run this Template at once. Others wait in order of arrival."""
     webhooks: Annotated[list[Webhook], Field(max_length=16)] | None = None
     """URLs at which a git push, an alert or another system can launch the Template."""
 
@@ -160,6 +184,10 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
     @property
     def parameters(self) -> dict[str, Parameter]:
         return {one.name: one for one in self.spec.parameters or []}
+
+    @property
+    def max_concurrent(self) -> int | None:
+        return 1 if self.spec.exclusive else self.spec.max_concurrent
 
     @property
     def host_parameters(self) -> set[str]:

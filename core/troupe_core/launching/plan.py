@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from troupe_core.api.job import playbook_name
-from troupe_core.api.launch import StepInventory, StepStatus
+from troupe_core.api.launch_steps import StepInventory, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef

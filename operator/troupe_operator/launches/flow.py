@@ -14,10 +14,10 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from troupe_core.api.job import JobStatus
-from troupe_core.api.launch import (
+from troupe_core.api.launch import Decision
+from troupe_core.api.launch_steps import (
     SKIPPED,
     ApprovalStatus,
-    Decision,
     PreviewJob,
     RecordedInputs,
     StepJob,

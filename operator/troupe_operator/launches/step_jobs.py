@@ -4,7 +4,8 @@ import hashlib
 
 from troupe_core import ABORTED_BY, CREATED_BY, LAUNCH_LABEL, PREVIEW_LABEL, TEMPLATE_LABEL
 from troupe_core.api.job import Job, JobStatus
-from troupe_core.api.launch import Launch, StepJob, StepStatus
+from troupe_core.api.launch import Launch
+from troupe_core.api.launch_steps import StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
 from troupe_core.database import jobs, recovery

@@ -32,7 +32,8 @@ ARCHIVE_ANNOTATION = f"{GROUP}/archive"
 # file name lets an edited playbook count as the same one.
 PLAYBOOK_FILE_ANNOTATION = f"{GROUP}/playbook-file"
 # These annotations name a user. The admission policy lets users write only their own name.
-CREATED_BY, ABORTED_BY, RESUMED_BY = NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed"))
+NAMING = tuple(f"{GROUP}/{deed}-by" for deed in ("created", "aborted", "resumed", "continued"))
+CREATED_BY, ABORTED_BY, RESUMED_BY, CONTINUED_BY = NAMING
 # A Job with `listHosts` reports each host and its groups in an output event of this kind.
 LISTED_HOST = "listed_host"
 # Any change to this annotation of a Project, an Inventory or a Template makes the operator refresh it.

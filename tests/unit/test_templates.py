@@ -135,7 +135,7 @@ def test_values_reach_only_their_own_fields_and_a_secret_none():
         spec_for(declared, values, FROM_GIT | {"hosts": ["b"]})
     with pytest.raises(ErrorWithReason, match="must be a full commit"):
         spec_for(declared, values, FROM_GIT, approval={})
-    with pytest.raises(ErrorWithReason, match="more than 128 KiB"):
+    with pytest.raises(ErrorWithReason, match="must fit in 128 KiB"):
         spec_for([{"name": "long", "type": "text"}], {"long": "x" * 2**17})
 
 

@@ -125,6 +125,10 @@ class Parameter(Model):
         return list(dict.fromkeys(rule.parameter for rule in (self.only_if, self.choices_by) if rule))
 
     @property
+    def has_choices(self) -> bool:
+        return bool(self.choices or self.choices_from or self.choices_by)
+
+    @property
     def listed_choices(self) -> list[Any] | None:
         """Every choice that the Template itself lists, whatever the values of other parameters."""
         return all_choices(self.choices_by.choices) if self.choices_by and self.choices_by.choices else self.choices

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from troupe_core.values.nesting import load_yaml
+from troupe_core.values.uploads import UploadedFile
 
 Data = dict[str, bytes]
 MAX_INPUT_BYTES = 4 * 2**20
@@ -87,6 +88,7 @@ class Inputs(BaseModel):
     inherited: ExactOutputs | None = None
     """The outputs of those Jobs, if `inherited_vars` cannot hold them."""
     secret_parameters: dict[str, str] = {}
+    file_parameters: Data = {}
     step: StepRequirements | None = None
     url: str | None = None
     """The URL of the Job's page in the console."""
@@ -102,6 +104,12 @@ class Inputs(BaseModel):
         record = step.record and step.record.inventories.setdefault(name, InputRecord())
         approved = step.approved and step.approved.inventories.get(name, InputRecord())
         return self.model_copy(update={"step": step.model_copy(update={"record": record, "approved": approved})})
+
+    def with_decrypted(self, parameters: dict[str, str]) -> "Inputs":
+        """Returns these inputs with a Launch's secret parameters and files."""
+        files = {name: value.content for name, value in parameters.items() if isinstance(value, UploadedFile)}
+        secrets = {name: value for name, value in parameters.items() if name not in files}
+        return self.model_copy(update={"secret_parameters": secrets, "file_parameters": files})
 
     def inherited_values(self) -> dict[str, Any]:
         return self.inherited.values() if self.inherited else self.inherited_vars

@@ -6,6 +6,7 @@ names. Everything is written to the run's workspace, its private folder.
 
 import codecs
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from troupe_rte.prepare.workspace import Workspace
 
 # These keys of a Secret are not secret, and masking them would make the output hard to read.
 PUBLIC_KEYS = ("username", "known_hosts", "ca.crt", "ssh-certificate")
+# This matches the lines between the first and the last line of a private key in PEM.
+PRIVATE_KEY = re.compile(rb"PRIVATE KEY(?: BLOCK)?-----\s((?:[^-]++|-(?!----))++)-----END ")
 
 
 def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
@@ -35,6 +38,8 @@ def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
     names = given.secrets if with_git else assignment.spec.secret_names(with_git=False)
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
     inherited = given.inherited.masks if given.inherited else []
+    # A whole file is not masked, since that would hide every name of a list of hosts or users in the output.
+    values += [key.strip() for content in given.file_parameters.values() for key in PRIVATE_KEY.findall(content)]
     return values + encode_texts([*given.secret_parameters.values(), *inherited])
 
 
@@ -130,6 +135,8 @@ def write_vars(space: Workspace, assignment: Assignment, about: dict[str, Any]) 
     layers += [(vars_yaml.dump(literal), False), (vars_yaml.dump(spec.vars) if spec.vars else None, spec.template_vars)]
     layers += [(_normalize_yaml(spec.vars_yaml, "varsYaml"), spec.template_vars)]
     parameters = (spec.parameters or {}) | assignment.inputs.secret_parameters
+    for name, content in assignment.inputs.file_parameters.items():
+        parameters[name] = str(space.write(Path("parameters", name), content))
     # A parameter that comes from an earlier Job's output may be masked or rounded in the spec, so use the true value.
     parameters |= {name: inherited[name] for name in step.output_parameters if name in inherited}
     layers += [(vars_yaml.dump(parameters) if parameters else None, False)]

@@ -16,25 +16,37 @@ from troupe_cli.terminal import print_stderr
 
 @click.command("templates")
 @options.name_argument("template", required=False)
+@click.option("--folder", help="List only the Templates whose label troupe.run/folder has this value.")
+@click.option("--all", "with_hidden", is_flag=True, help="Also list the Templates labelled troupe.run/hidden=true.")
 @options.output_option
 @with_session
-async def list_templates(session: Session, template: str | None, output: str | None) -> None:
+async def list_templates(
+    session: Session, template: str | None, folder: str | None, with_hidden: bool, output: str | None
+) -> None:
     """List the Templates that you may launch, or show one with its parameters."""
     from troupe_cli.launches import display, templates
 
     if template:
         one = await templates.get_template(session, template)
         render.print_resource(one.body, output) if output else display.describe_template(one)
-    elif (found := await templates.list_launchable(session)) or output:
+        return
+    found = templates.select_listed(await templates.list_launchable(session), folder, with_hidden=with_hidden)
+    if found or output:
         render.print_resources([one.body for one in found], output) if output else display.list_templates(found)
     else:
-        print_stderr(f"no Templates that you may launch in the namespace '{session.namespace}'")
+        where = f"the folder '{folder}' of " if folder else ""
+        print_stderr(f"no Templates that you may launch in {where}the namespace '{session.namespace}'")
 
 
 @click.command("launch")
 @options.name_argument("template")
 @click.option(
-    "-p", "--parameter", "arguments", multiple=True, metavar="KEY=VALUE", help="Write a list as a,b. Not for secrets."
+    "-p",
+    "--parameter",
+    "arguments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Write a list as a,b. Not for secrets or files.",
 )
 @options.from_file_option
 @click.option("--ttl", type=Duration(), help="Delete the Launch this long after it ends, as in 7d. History keeps it.")

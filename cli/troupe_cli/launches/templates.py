@@ -13,7 +13,9 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
 from troupe_core.client.launches import find_templates_named_in_roles, new_launch, reusable_values, why_not_resumable
 from troupe_core.client.session import Session
+from troupe_core.client.template_folders import folder_of, folder_order, is_hidden
 from troupe_core.kube.client import ApiError
+from troupe_core.values.phrases import counted
 
 STATUS_WAIT_SECONDS = 10
 POLL_SECONDS = 0.2
@@ -31,6 +33,15 @@ async def list_launchable(session: Session) -> list[Template]:
         return found
     allowed = await asyncio.gather(*(session.may("launch", Template.plural, one.name) for one in found))
     return [one for one, is_allowed in zip(found, allowed, strict=True) if is_allowed]
+
+
+def select_listed(found: list[Template], folder: str | None, *, with_hidden: bool) -> list[Template]:
+    """Returns the Templates to list, in the order of their folders, and says how many are hidden."""
+    inside = [one for one in found if folder in (None, folder_of(one.metadata.labels))]
+    listed = [one for one in inside if with_hidden or not is_hidden(one.metadata.labels)]
+    if hidden := len(inside) - len(listed):
+        print_stderr(colourize(f"--all also lists {counted(hidden, 'hidden Template')}", "dim"))
+    return sorted(listed, key=lambda one: (folder_order(folder_of(one.metadata.labels)), one.name))
 
 
 async def get_template(session: Session, name: str) -> Template:

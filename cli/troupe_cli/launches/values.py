@@ -1,8 +1,9 @@
 """Gathers the values for a Template's parameters from `-p` flags, from files and by asking on the terminal."""
 
 import json
+import os
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,30 @@ from troupe_cli.errors import CommandError
 from troupe_cli.prompts import ask
 from troupe_cli.terminal import print_stderr
 from troupe_core.api.job_spec import MAX_VERBOSITY
-from troupe_core.api.template import Parameter, Template
+from troupe_core.api.parameter import Parameter
+from troupe_core.api.template import Template
 from troupe_core.client.launches import choices_of
 from troupe_core.launching import mistakes, parameters
 from troupe_core.launching.parameters import Values
+from troupe_core.values.uploads import FILES_LIMIT, MAX_FILES_BYTES, UploadedFile
 
 
-def describe_allowed(template: Template, parameter: Parameter) -> str:
+def _describe_values(template: Template, parameter: Parameter, choices: list[Any] | None) -> str:
     """Describes the values that a parameter allows, with what its `as` and its list of hosts add to its type."""
-    choices = choices_of(template, parameter)
     allowed = parameters.describe_allowed(parameter, choices)
     if parameter.use == "limit" and choices is None:
         allowed += ": hosts, groups or a pattern such as web:!web3"
     if parameter.use == "verbosity" and choices is None and parameter.max is None:
         allowed += f", up to {MAX_VERBOSITY}"
     return f"{allowed}; see troupe inventory {template.name}" if parameter.offers_hosts else allowed
+
+
+def describe_allowed(template: Template, parameter: Parameter) -> str:
+    """Describes all the values that a parameter may ever take, and on which other parameters that depends."""
+    allowed = _describe_values(template, parameter, choices_of(template, parameter))
+    if parameter.choices_by:
+        allowed += f", depending on '{parameter.choices_by.parameter}'"
+    return f"{allowed}; only if {parameters.describe_condition(parameter)}" if parameter.only_if else allowed
 
 
 def _parse_text(parameter: Parameter, text: str) -> Any:
@@ -39,7 +49,21 @@ def _parse_text(parameter: Parameter, text: str) -> Any:
         raise CommandError(f'the parameter \'{parameter.name}\' must be like a,b or like ["a", "b"]') from None
 
 
+def _read_upload(path: str) -> UploadedFile:
+    """Reads the file's bytes as they are. It stops past the limit, since a pipe or a device may have no end."""
+    try:
+        with open("/dev/stdin" if path == "-" else path, "rb") as file:
+            content = file.read(MAX_FILES_BYTES + 1)
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_FILES_BYTES:
+        raise CommandError(f"{path} is larger than {FILES_LIMIT}, which is the limit for the files of a Launch")
+    return UploadedFile.of(content)
+
+
 def _read_from_file(parameter: Parameter, path: str) -> Any:
+    if parameter.type == "file":
+        return _read_upload(path)
     text = local_files.read_text(Path("/dev/stdin" if path == "-" else path))
     if parameter.type == "list":
         return [line.strip() for line in text.split("\n") if line.strip()]
@@ -63,6 +87,8 @@ def parse_flags(template: Template, arguments: Iterable[str], files: Iterable[st
         if parameter.type == "secret":
             instead = f"leave it out to be asked, or use --from-file {parameter.name}=PATH"
             raise CommandError(f"the parameter '{parameter.name}' is a secret, and others can see arguments: {instead}")
+        if parameter.type == "file":
+            raise CommandError(f"the parameter '{parameter.name}' is a file: use --from-file {parameter.name}=PATH")
         found.append((parameter, _parse_text(parameter, text)))
     for parameter, path in _split_arguments(template, files, "--from-file KEY=PATH"):
         found.append((parameter, _read_from_file(parameter, path)))
@@ -74,36 +100,56 @@ def parse_flags(template: Template, arguments: Iterable[str], files: Iterable[st
     return values
 
 
-def _prompt_for(template: Template, parameter: Parameter) -> Any:
-    choices = choices_of(template, parameter)
-    rules = parameter.pattern_message or f"({describe_allowed(template, parameter)})"
+def _prompt_for(template: Template, field: parameters.Field) -> Any:
+    parameter, label = field.parameter, field.parameter.title or field.parameter.name
+    if field.choices == []:
+        raise CommandError(f"the parameter '{parameter.name}' is required: {parameters.describe_field(field)}")
+    rules = parameter.pattern_message or f"({_describe_values(template, parameter, field.choices)})"
     print_stderr(" ".join(filter(None, (parameter.description, rules))))
     while True:
-        value = _parse_text(parameter, ask(parameter.title or parameter.name, is_secret=parameter.type == "secret"))
-        if not (problem := parameters.find_problem(parameter, value, choices)):
+        try:
+            if parameter.type == "file":
+                value = _read_upload(os.path.expanduser(ask(f"{label} (path)", is_secret=False).strip()))
+            else:
+                value = _parse_text(parameter, ask(label, is_secret=parameter.type == "secret"))
+        except CommandError as error:
+            print_stderr(error.message)
+            continue
+        if not (problem := parameters.find_problem(parameter, value, field.choices)):
             return value
         print_stderr(mistakes.as_sentence(problem))
 
 
-def complete_values(template: Template, given: Values, also_required: Container[str] | None = None) -> Values:
+def complete_values(template: Template, given: Values, also_required: Collection[str] | None = None) -> Values:
     """Checks the given values, and asks for missing ones if there is a terminal.
 
     A rerun passes `also_required`: the parameters that need a new value although the earlier Launch had one.
     """
-    declared, is_rerun = template.parameters, also_required is not None
-    required = [one for name, one in declared.items() if one.is_required or name in (also_required or ())]
-    missing = [one for one in required if one.name not in given]
-    others = {name: one for name, one in declared.items() if one not in missing}
-    parameters.check_values(others, given, template.found_choices)
-    if missing and not sys.stdin.isatty():
-        raise CommandError(". And ".join(_explain_how_to_give(template, one, is_rerun=is_rerun) for one in missing))
-    return given | {parameter.name: _prompt_for(template, parameter) for parameter in missing}
+    declared, values = template.parameters, dict(given)
+    for name in declared.keys() & {*(also_required or ())}:
+        declared[name] = declared[name].model_copy(update={"default": None, "optional": False})
+    # Each answer may change which of the later parameters are asked for, and their choices.
+    while missing := [
+        one for one in parameters.check_given(declared, values, template.found_choices) if one.is_missing
+    ]:
+        if not sys.stdin.isatty():
+            names, is_rerun = {one.parameter.name for one in missing}, also_required is not None
+            advice = (_explain_how_to_give(template, one, names, is_rerun=is_rerun) for one in missing)
+            raise CommandError(". And ".join(advice))
+        values[missing[0].parameter.name] = _prompt_for(template, missing[0])
+    return values
 
 
-def _explain_how_to_give(template: Template, parameter: Parameter, *, is_rerun: bool) -> str:
-    name, allowed = parameter.name, describe_allowed(template, parameter)
-    if parameter.type == "secret":
-        return f"the parameter '{name}' is a secret, which each Launch needs anew; give --from-file {name}=PATH"
+def _explain_how_to_give(template: Template, field: parameters.Field, missing: set[str], *, is_rerun: bool) -> str:
+    parameter, name = field.parameter, field.parameter.name
+    if parameter.is_encrypted:
+        return (
+            f"the parameter '{name}' is a {parameter.type}, which each Launch needs anew; give --from-file {name}=PATH"
+        )
+    is_undecided = missing & {*parameter.depends_on}
+    allowed = (
+        describe_allowed(template, parameter) if is_undecided else _describe_values(template, parameter, field.choices)
+    )
     if is_rerun:
         how = f"run this on a terminal to be asked, or give --from-file {name}=PATH"
         return f"the parameter '{name}' needs a new value: {allowed}; {how}"

@@ -472,6 +472,68 @@ spec:
                     sliced:
                       type: boolean
                       description: Whether the step's Job has `slices`.
+                    rollout:
+                      description: The waves of the step's Job, if it has canary waves or a failure budget.
+                      properties:
+                        waves:
+                          description: The canary waves, and then one wave for all other hosts.
+                          items:
+                            description: A canary wave, or all the slices that follow the canary waves.
+                            properties:
+                              canary:
+                                description: Whether this is one of the waves in `slices.first`.
+                                type: boolean
+                              phase:
+                                description: '`Failed` if a host of it failed. Else `Stopped` or `NotStarted` if the Job ended
+                                  during or before the wave.'
+                                enum:
+                                - Pending
+                                - Running
+                                - Succeeded
+                                - Failed
+                                - Stopped
+                                - NotStarted
+                                type: string
+                              hosts:
+                                description: Hosts in the wave.
+                                type: integer
+                              ok:
+                                description: Hosts that succeeded, in the slices that have ended.
+                                type: integer
+                              failed:
+                                description: Hosts that failed or were unreachable, in the slices that have ended.
+                                type: integer
+                            required:
+                            - canary
+                            - phase
+                            - hosts
+                            - ok
+                            - failed
+                            type: object
+                          type: array
+                        maxFailedHosts:
+                          description: '`slices.maxFailedHosts` as a number of hosts.'
+                          type: integer
+                        paused:
+                          default: false
+                          description: Whether the canary waves have succeeded, and the rollout now waits for a person.
+                          type: boolean
+                        pauseTime:
+                          format: date-time
+                          type: string
+                          description: When the rollout paused. Copy it to `spec.continueRollout` to continue.
+                        continueTime:
+                          format: date-time
+                          type: string
+                          description: When the rollout was continued.
+                        nextWaveTime:
+                          format: date-time
+                          type: string
+                          description: 'Set while `intervalSeconds` delays the next wave: when that wait ends.'
+                      required:
+                      - waves
+                      - maxFailedHosts
+                      type: object
                     repository:
                       type: string
                       description: The step's git repository and ref, as `URL at REF`.

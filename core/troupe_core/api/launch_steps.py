@@ -7,6 +7,7 @@ from pydantic import AfterValidator
 from troupe_core.api.common import Model, Moment
 from troupe_core.api.job import HostCounts, InventoryRevision, LogAccess
 from troupe_core.api.job_spec import EarlierJob
+from troupe_core.api.slices import Rollout
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
 from troupe_core.api.template import After
 
@@ -135,6 +136,8 @@ class StepStatus(StepJob):
     """Whether the step's Job runs in check mode."""
     sliced: bool | None = None
     """Whether the step's Job has `slices`."""
+    rollout: Rollout | None = None
+    """The waves of the step's Job, if it has canary waves or a failure budget."""
     repository: str | None = None
     """The step's git repository and ref, as `URL at REF`."""
     repository_url: str | None = None

@@ -6,6 +6,8 @@ export UV_SYSTEM_CERTS = 1
 export DENO_NO_UPDATE_CHECK = 1
 # The tests start hundreds of Python processes, and without cached bytecode each would compile Troupe again.
 unexport PYTHONDONTWRITEBYTECODE
+# The tests of one file share their operator and RTE, so they run in the same process.
+BY_FILE := --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo down unit database test coverage soak endurance conformance versions lint generate verify docs vendor lock bench chaos image e2e
 
@@ -32,9 +34,9 @@ unit: $(VENV)/.installed ## Run the tests that need no server; ARGS goes to pyte
 
 database: $(VENV)/.installed ## Run the tests that need PostgreSQL and Ansible, but no Kubernetes
 	$(BIN)/python -m hack.tools database
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile -m "not (long or endurance)" tests/database $(ARGS)
+	$(BIN)/pytest -q --numprocesses 3 $(BY_FILE) -m "not (long or endurance)" tests/database $(ARGS)
 
-QUICK_TESTS = -m pytest -q --numprocesses 4 --dist loadfile -m "not (long or endurance)" $(ARGS)
+QUICK_TESTS = -m pytest -q --numprocesses 4 $(BY_FILE) -m "not (long or endurance)" $(ARGS)
 # Measuring the engine means measuring each of Ansible's forks, which makes the tests take half as long again.
 MEASURED = --omit 'engine/*'
 # The empty run registers every source file, so that one which no test imports counts as uncovered.
@@ -55,7 +57,7 @@ coverage: ## Run make test, and measure the coverage of the engine too
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools soak
-	$(BIN)/pytest -q --numprocesses 3 -m long $(ARGS)
+	$(BIN)/pytest -q --numprocesses 3 $(BY_FILE) -m long $(ARGS)
 
 endurance: $(VENV)/.installed ## Run the tests of load and of long outages
 	$(BIN)/python -m hack.tools test

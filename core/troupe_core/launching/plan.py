@@ -7,7 +7,7 @@ Templates therefore do not affect that Launch.
 import graphlib
 import re
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -18,19 +18,12 @@ from troupe_core.api.states import Reason
 from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
 from troupe_core.launching import parameters
 from troupe_core.launching.definitions import Definitions, with_ref
-from troupe_core.launching.parameters import Values, invalid_parameters
+from troupe_core.launching.parameters import ReplaceableParameter, Values, invalid_parameters
 from troupe_core.launching.validation import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values import host_patterns
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-
-
-class ReplaceableParameter(BaseModel):
-    """The rules that an earlier step's output must pass to become a parameter's value."""
-
-    declared: Parameter
-    choices: list[Any] | None
 
 
 class PlannedStep(BaseModel):
@@ -41,7 +34,7 @@ class PlannedStep(BaseModel):
     continue_on_failure: bool
     approval: JobApproval | None
     secrets: list[str] = []
-    """The names of the secret parameters that the step's Job gets."""
+    """The names of the secret parameters and the files that the step's Job gets."""
     chosen_hosts: int | None = None
     """How many hosts the launcher named in a parameter. The step fails if it runs on fewer."""
     allows_no_hosts: bool = False
@@ -65,7 +58,7 @@ class Plan(BaseModel):
     steps: list[PlannedStep]
     """The steps, in the same order as in the Launch's status."""
     secrets: dict[str, str] = {}
-    """The secret parameters, still encrypted as in the Launch's spec."""
+    """The secret parameters and the files, still encrypted as in the Launch's spec."""
 
 
 class Draft(NamedTuple):
@@ -142,10 +135,12 @@ def draft_plan(
                 status.description = None if runs is template else runs.spec.description
                 chosen = {name: value for name, value in values.items() if name not in step_values}
                 planned.runs_chosen_code = _has_chosen_ref(runs, chosen)
-            planned.secrets = [name for name in values if runs.parameters[name].type == "secret"]
+            planned.secrets = [name for name in values if runs.parameters[name].is_encrypted]
             if step.after:
                 with_value = result.values.keys() - result.defaulted | {*step_values}
-                planned.replaceable = _list_replaceable_parameters(template, runs, with_value)
+                planned.replaceable = _list_replaceable_parameters(
+                    (template, result.values), (runs, values), with_value
+                )
             planned.allows_no_hosts = spec.get("allowNoHosts", False)
             if not planned.allows_no_hosts and any(runs.parameters[name].use == "hosts" for name in values):
                 planned.chosen_hosts = len(spec["hosts"])
@@ -202,18 +197,16 @@ def _find_refreshing_step(step: StepStatus, repository: str | None, draft: Draft
 
 
 def _list_replaceable_parameters(
-    workflow: Template, step_template: Template, with_value: set[str]
+    workflow: tuple[Template, Values], step: tuple[Template, Values], with_value: set[str]
 ) -> list[ReplaceableParameter]:
-    """Lists the step's parameters that an output may set. Choices are copied, since Templates are read only once."""
-    found, job = [], step_template.spec.job
-    for name, own in step_template.parameters.items():
-        if name in with_value or own.type == "secret":
+    """Lists the step's parameters that an output may set. Each Template comes with its checked values."""
+    found, job = [], step[0].spec.job
+    for name, own in step[0].parameters.items():
+        if name in with_value or own.is_encrypted:
             continue
-        for template in (one for one in (step_template, workflow) if name in one.parameters):
-            declared = template.parameters[name]
-            choices = parameters.enforced_choices(declared, template.found_choices)
-            rules = declared.model_copy(update={"choices": None, "choices_from": None, "use": own.use})
-            found.append(ReplaceableParameter(declared=rules, choices=choices))
+        for template, values in (step, workflow):
+            if name in template.parameters:
+                found.append(ReplaceableParameter.of(template, name, values, own.use))
         if own.use == "hosts" and job and job.hosts:
             found.append(ReplaceableParameter(declared=found[-1].declared, choices=job.hosts))
     return found
@@ -240,7 +233,7 @@ def _has_chosen_ref(template: Template, chosen: Values) -> bool:
             if not COMMIT.fullmatch(chosen[name]):
                 why = "since a branch or tag could move after its approval"
                 raise invalid_parameters(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
-            return not (one.choices or one.choices_from)  # Choices come from the Template's author.
+            return not one.has_choices  # Choices come from the Template's author.
     return False
 
 
@@ -256,11 +249,11 @@ def job_spec(template: Template, values: Values) -> Body:
 
 
 def with_values(spec: Body, declared: Mapping[str, Parameter], values: Values) -> Body:
-    """Returns a copy of a Job's spec with the values applied. They reach only these fields, and secrets none."""
+    """Returns a copy of a Job's spec with the values applied. They reach only these fields; encrypted ones none."""
     spec = dict(spec)
     for name, value in values.items():
         use, items = declared[name].use, list(dict.fromkeys(value)) if isinstance(value, list) else [value]
-        if use == "var" and declared[name].type != "secret":
+        if use == "var" and not declared[name].is_encrypted:
             spec["parameters"] = spec.get("parameters", {}) | {name: value}
         elif use in ("hosts", "tags", "skipTags"):
             spec[use] = items

@@ -1,25 +1,17 @@
 """Checks a Template's parameters, steps and webhooks, so that its author learns of a mistake before any launch."""
 
 import graphlib
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from troupe_core.api.launch import MAX_DECISIONS
 from troupe_core.api.states import Reason
-from troupe_core.api.template import Parameter, Step, Template, Webhook
+from troupe_core.api.template import Step, Template, Webhook
 from troupe_core.launching import parameters
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.pointers import is_pointer
 
-TYPES_BY_USE: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("hosts", "limit", "inventory", "tags", "skipTags"), ("string", "list")),
-    **dict.fromkeys(("check", "diff"), ("boolean",)),
-    "verbosity": ("integer",),
-    "ref": ("string",),
-}
-RESOURCE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 StepTemplates = Mapping[str, Template | None]
 """The Templates that a workflow's steps run, by name. The value is None for one that does not exist."""
 
@@ -63,9 +55,7 @@ def _find_problems(template: Template, step_templates: StepTemplates) -> Iterato
     yield from (f"two parameters are named '{name}'" for name in _find_duplicates(one.name for one in declared))
     for use in _find_duplicates(one.use for one in declared if one.use != "var"):
         yield f"two parameters have as: {use}"
-    for one in declared:
-        for found in (_find_parameter_problems(one), _find_use_problems(one, template), _find_default_problems(one)):
-            yield from (f"the parameter '{one.name}' {problem}" for problem in found)
+    yield from parameters.find_declaration_problems(template)
     if spec.job and is_too_deep([spec.job.vars, spec.job.parameters]):
         yield f"its variables are {TOO_DEEP}"
     if spec.approval and spec.approval.preview and not spec.job:
@@ -89,71 +79,9 @@ def _find_webhook_problems(hook: Webhook, template: Template) -> Iterator[str]:
         if not values or any(isinstance(value, dict | list) or value is None for value in values):
             yield f"must list texts, numbers or booleans for {key!r:.80}"
     yield from (f"sets '{name[:63]}', and there is no such parameter" for name in pointers.keys() - template.parameters)
-    for name, one in template.parameters.items():
-        if one.is_required and name not in pointers:
+    for name in (declared := template.parameters):
+        if name not in pointers and parameters.is_always_required(declared, name):
             yield f"gives no value to the parameter '{name}', which has no default"
-
-
-def _find_parameter_problems(one: Parameter) -> Iterator[str]:
-    if one.name.lower().startswith("troupe_"):
-        yield "has a name that is reserved for Troupe's own variables"
-    if one.choices and one.choices_from:
-        yield "has both choices and choicesFrom"
-    if one.type == "secret" and (one.default is not None or one.choices or one.choices_from):
-        yield "is a secret, so it takes no default and no choices, which would be stored unencrypted"
-    if one.type == "boolean" and (one.choices or one.choices_from or parameters.describe_bounds(one)):
-        yield "is a boolean, which takes no choices, min or max"
-    if one.min is not None and one.max is not None and one.min > one.max:
-        yield "has a min above its max"
-    if one.pattern_message and not one.pattern:
-        yield "has a patternMessage but no pattern"
-    if one.pattern:
-        if one.type in (*parameters.NUMBERS, "boolean"):
-            yield "takes no pattern, since it is not text"
-        try:
-            parameters.compile_pattern(one.pattern)
-        except ValueError as error:
-            yield f"has a pattern that RE2 does not take: {error}"
-    kind = parameters.item_type(one)
-    if wrong := [choice for choice in one.choices or [] if not parameters.has_type(kind, choice)]:
-        expected = parameters.TYPE_DESCRIPTIONS[kind]
-        yield f"has the choice {wrong[0]!r:.80}, which is not {expected}; YAML may need quotes round it"
-
-
-def _find_default_problems(one: Parameter) -> Iterator[str]:
-    if one.default is not None and (problem := parameters.find_problem(one, one.default, one.choices)):
-        yield f"has a default that is not allowed: it {problem}"
-
-
-def _find_use_problems(one: Parameter, template: Template) -> Iterator[str]:
-    """Checks what a parameter sets (its `as`), and that it gives the launcher no way to run code of their own."""
-    job, approval = template.spec.job, template.spec.approval
-    is_bounded = one.choices or one.choices_from or one.pattern
-    if one.offers_hosts and not (job and one.type in TYPES_BY_USE["hosts"]):
-        yield "offers hosts, which needs a Template with a job, and the type string or list"
-    if one.offers_hosts and template.inventory_parameter and not template.offers_inventory_hosts:
-        yield "offers the hosts of a chosen Inventory, so the job may have no other, and only names and globs as limit"
-    is_text_variable = one.use == "var" and one.type in ("string", "text", "list")
-    if one.name.startswith("ansible_") and is_text_variable and not is_bounded:
-        yield "configures Ansible itself and could make it run any command, so it needs choices or a pattern"
-    if one.use == "var":
-        return
-    if not job:
-        yield f"has as: {one.use}, which belongs in the Template of a step; a workflow only passes values on"
-    elif one.type not in TYPES_BY_USE[one.use]:
-        yield f"has as: {one.use}, which needs the type {' or '.join(TYPES_BY_USE[one.use])}"
-    elif one.use == "limit" and job.host_pattern:
-        yield "has as: limit, which would replace the job's hostPattern; put that pattern in the job's limit"
-    elif one.use == "inventory" and not one.choices:
-        yield "lets the launcher choose the hosts and their credentials, so it needs choices"
-    elif one.use == "inventory" and not all(map(RESOURCE_NAME.fullmatch, one.choices or [])):
-        yield "has as: inventory, so each of its choices must be the name of an Inventory"
-    elif one.use == "ref" and not (job.project_ref or (job.source and job.source.git)):
-        yield "has as: ref, which needs a git source"
-    elif one.use == "ref" and not is_bounded:
-        yield "lets the launcher choose the code, so it needs choices or a pattern"
-    elif one.use == "ref" and approval and approval.preview:
-        yield "lets the launcher choose the code, which a preview would run before anyone has approved it"
 
 
 def _find_workflow_problems(template: Template, steps: list[Step], step_templates: StepTemplates) -> Iterator[str]:
@@ -217,12 +145,14 @@ def _find_step_parameter_problems(template: Template, step: Step, other: Templat
     for name, one in wanted.items():
         whose = f"whose parameter '{name}'"
         if fixed.get(name) is not None:
-            if one.type == "secret":
-                yield f"{whose} is a secret, so a step cannot set it"
-            if problem := parameters.find_problem(one, fixed[name], one.choices):
+            if one.is_encrypted:
+                yield f"{whose} is a {one.type}, so a step cannot set it"
+            if problem := parameters.find_problem(one, fixed[name], one.listed_choices):
                 yield f"{whose} {problem}"
         elif name in offered:
             if offered[name].type != one.type:
                 yield f"{whose} has the type {one.type}, and not {offered[name].type} as here"
-        elif one.is_required:
+        elif parameters.is_always_required(wanted, name):
             yield f"{whose} gets no value; give one in the step, or declare it here"
+    for name, problem in parameters.find_combination_problems(wanted, fixed, offered):
+        yield f"whose parameter '{name}' {problem}"

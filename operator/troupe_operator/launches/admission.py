@@ -17,6 +17,7 @@ from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.sizes import format_quantity
+from troupe_core.values.uploads import UploadedFile
 from troupe_operator.control.context import Component
 from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.jobs.resource_writes import check_not_copy
@@ -122,7 +123,7 @@ class LaunchAdmission(Component):
         key = TemplateKey(self.cipher, launch.namespace, launch.spec.template_ref.name)
         if (value := key.decrypt(token, ParameterScope(launch.namespace, launch.name, launch.spec.by, name))) is None:
             how = "must be encrypted to the Template's key for this very Launch, as troupe launch does it"
-            raise parameters.invalid_parameters(f"the parameter '{name}' is a secret, and {how}")
+            raise parameters.invalid_parameters(f"the parameter '{name}' is a secret or a file, and {how}")
         return value
 
 
@@ -138,7 +139,7 @@ def _check_spec(launch: Launch) -> None:
 
 
 def _get_encrypted_secrets(launch: Launch, template: Template) -> Values:
-    names = {name for name, one in template.parameters.items() if one.type == "secret"}
+    names = {name for name, one in template.parameters.items() if one.is_encrypted}
     given = launch.spec.parameters or {}
     return {name: token for name, token in given.items() if name in names and token is not None}
 
@@ -165,7 +166,10 @@ def _build_plan(launch: Launch, template: Template, drafted: Draft) -> AdmittedL
 
 def _copy_parameters_to_status(progress: LaunchStatus, drafted: Draft, plan: Plan, templates: list[Template]) -> None:
     """Fills in what status shows of the parameters. The Launch's own Template must be last, so that its titles win."""
-    progress.parameters = {name: value for name, value in drafted.values.items() if name not in plan.secrets} or None
+    files = {name: str(value) for name, value in drafted.values.items() if isinstance(value, UploadedFile)}
+    progress.parameters = {
+        name: value for name, value in drafted.values.items() if name not in plan.secrets
+    } | files or None
     progress.defaulted, progress.description = drafted.defaulted or None, templates[-1].spec.description
     declared = (one for template in templates for one in template.parameters.values())
     progress.titles = {one.name: one.title for one in declared if one.title} or None

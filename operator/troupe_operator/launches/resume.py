@@ -10,6 +10,7 @@ from troupe_core.database.connection import Database
 from troupe_core.launching.parameters import Values, keep_allowed
 from troupe_core.launching.plan import Draft, ancestors_of
 from troupe_core.runtime.errors import PermanentError
+from troupe_core.values.uploads import UploadedFile
 
 
 def not_resumable(name: str, why: str) -> PermanentError:
@@ -26,12 +27,14 @@ def check_resumable(earlier: Launch, launch: Launch) -> None:
 def merge_values(earlier: Launch, template: Template, given: Values, secrets: Values) -> Values:
     """Returns the values for the new Launch: the earlier ones, even where a default has changed since.
 
-    The launcher gives secrets again, and may give a parameter that had no value or whose value is no longer allowed.
-    Any other difference raises.
+    The launcher gives secrets and the same files again, and may give a parameter that had no value or whose value is no
+    longer allowed. Any other difference raises.
     """
     before = earlier.status.parameters or {}
     fixed = keep_allowed(template, before)
-    if changed := [name for name in given if name in fixed and name not in secrets and given[name] != fixed[name]]:
+    changed = [name for name in given if name in fixed and name not in secrets and given[name] != fixed[name]]
+    changed += [name for name, one in secrets.items() if isinstance(one, UploadedFile) and before.get(name, one) != one]
+    if changed:
         raise not_resumable(earlier.name, f"it had another value for the parameter {changed[0][:63]!r}")
     return before | {name: value for name, value in given.items() if value is not None} | secrets
 

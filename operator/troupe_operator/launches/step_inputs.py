@@ -61,7 +61,7 @@ class StepInputs(Component):
                     raise PermanentError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
                 completed = await self._add_outputs_and_record(inputs, job, job_key, row.plan, steps, index)
                 secrets = {one: self._decrypt_secret(row.plan, job.namespace, row.name, one) for one in planned.secrets}
-                return completed.model_copy(update={"secret_parameters": secrets})
+                return completed.with_decrypted(secrets)
         raise waiting
 
     async def _add_outputs_and_record(

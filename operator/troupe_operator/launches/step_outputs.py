@@ -66,7 +66,7 @@ class InheritedOutputs:
                 )
             if use != "var" and self.shown.get(name) != value:
                 raise parameters.invalid_parameters(f"{whose} holds a secret, so it cannot set the {use} of a Job")
-            if problem := parameters.find_problem(one.declared, value, one.choices):
+            if problem := one.find_problem(value):
                 message = f"{whose} takes the place of that parameter's default, so it {problem}"
                 raise parameters.invalid_parameters(message)
             replaced[name] = self.shown.get(name)

@@ -126,7 +126,7 @@ class TemplateController(Component):
     async def _check_inputs(self, template: Template) -> None:
         reader, chooser = DefinitionReader(self.context), template.inventory_parameter
         spec = job_spec(template, {chooser.name: chooser.default} if chooser and chooser.default else {})
-        await reader.find_all(Inventory, template.namespace, (chooser and chooser.choices) or [], cached=True)
+        await reader.find_all(Inventory, template.namespace, (chooser and chooser.listed_choices) or [], cached=True)
         resolved = (await reader.read(template.namespace, [spec], cached=True)).resolve(spec)
         await add_referenced(self.kube, template.namespace, JobSpec.model_validate(resolved), Inputs())
 
@@ -142,10 +142,10 @@ class TemplateController(Component):
                 self._waiters.add(f"cronjob {template.namespace}/{source.outputs.cron_job_ref.name}", template.key)
             try:
                 if (values := await self._choices.find(template, parameter, source, hosts)) is not None:
-                    found.append(FoundChoices(parameter=name, values=values))
+                    found.append(FoundChoices.of(name, values))
             except NotUsableError as error:
                 if isinstance(error, NoNewChoicesError) and name in template.found_choices:
-                    found.append(FoundChoices(parameter=name, values=template.found_choices[name]))
+                    found.append(FoundChoices.of(name, template.found_choices[name]))
                 else:
                     problems.append(ErrorWithReason(error.reason, f"the choices of '{name}' are not known: {error}"))
         return problems[0] if problems else None
@@ -163,7 +163,7 @@ class TemplateController(Component):
             hooks = [hook.model_copy(update={"reason": problem.reason, "message": None}) for hook in hooks]
         elif not problem and (broken := next((hook for hook in hooks if hook.message), None)):
             state = Reason.READY, f"it can be launched, but not by the webhook '{broken.name}': {broken.message}"
-        has_secret = any(one.type == "secret" for one in template.parameters.values())
+        has_secret = any(one.is_encrypted for one in template.parameters.values())
         has_choices = any(one.choices_from for one in template.parameters.values())
         status = TemplateStatus(
             observed_generation=template.metadata.generation,

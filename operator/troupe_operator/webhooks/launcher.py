@@ -74,7 +74,7 @@ class Launcher(Component):
 
     async def _create(self, template: Template, hook: Webhook, name: str, values: Values) -> bool:
         def sent(parameter: str) -> object:
-            if parameter not in template.parameters or template.parameters[parameter].type != "secret":
+            if parameter not in template.parameters or not template.parameters[parameter].is_encrypted:
                 return values[parameter]
             key = TemplateKey(self.cipher, template.namespace, template.name).public()
             return encrypt(key, ParameterScope(template.namespace, name, hook.actor, parameter), values[parameter])

@@ -11,6 +11,7 @@ from troupe_core import MASK
 from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.api.template import After, Template
+from troupe_core.client.template_folders import folder_of
 from troupe_core.values.phrases import counted
 
 
@@ -23,15 +24,17 @@ def _format_dependencies(after: list[After] | None) -> str:
 
 
 def list_templates(templates: list[Template]) -> None:
+    has_folders = any(folder_of(one.metadata.labels) for one in templates)
     rows = (
         (
+            *([folder_of(one.metadata.labels)] if has_folders else []),
             *(one.name, colourize(one.state[0], "green" if one.state[0] == Reason.READY else "yellow")),
             ", ".join(name if parameter.is_required else f"[{name}]" for name, parameter in one.parameters.items()),
             render.fit_to_terminal(one.spec.description, beside=60),
         )
         for one in templates
     )
-    render.print_table(("NAME", "STATE", "PARAMETERS", "DESCRIPTION"), rows)
+    render.print_table((*(["FOLDER"] if has_folders else []), "NAME", "STATE", "PARAMETERS", "DESCRIPTION"), rows)
 
 
 def describe_template(template: Template) -> None:

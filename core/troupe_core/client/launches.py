@@ -44,8 +44,8 @@ def choices_of(template: Template, parameter: Parameter) -> list[Any] | None:
 def offered_inventories(template: Template) -> list[str]:
     """Returns the Inventories that the Template names, and those that it lets a launcher choose."""
     spec = template.body["spec"]
-    choices = (one.get("choices", []) for one in spec.get("parameters", []) if one.get("as") == "inventory")
-    return [*inventory_names(spec.get("job", {})), *(str(name) for names in choices for name in names)]
+    chooser = None if template.spec_error else template.inventory_parameter
+    return [*inventory_names(spec.get("job", {})), *map(str, (chooser and chooser.listed_choices) or ())]
 
 
 def launch_name(template: Template, suffix: str) -> str:
@@ -53,13 +53,13 @@ def launch_name(template: Template, suffix: str) -> str:
 
 
 async def new_launch(session: Session, template: Template, given: Values, name: str | None, **spec: object) -> Body:
-    """Builds a Launch's manifest, with its secret parameters encrypted.
+    """Builds a Launch's manifest, with its secret parameters and files encrypted.
 
     The name is chosen here rather than by `generateName`, because each secret is encrypted for that one name.
     """
     name, by = name or launch_name(template, secrets.token_hex(3)), await session.get_username()
     sent = dict(given)
-    for secret in (one for one in given if template.parameters[one].type == "secret"):
+    for secret in (one for one in given if template.parameters[one].is_encrypted):
         # The cryptography library is slow to import, and most Launches have no secret.
         from troupe_core.security.secret_parameters import ParameterScope, encrypt
 
@@ -84,14 +84,14 @@ def why_not_resumable(earlier: Launch) -> str | None:
 
 
 def earlier_values(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
-    """Returns an earlier Launch's parameter values, and the names of its secrets, which no other Launch can decrypt.
+    """Returns an earlier Launch's parameter values, and the names of its secrets and files, which only it can decrypt.
 
     To `resume`, the values are those in its status, which include the defaults. Otherwise they are those in its spec.
     """
     sent, shown = earlier.spec.parameters or {}, earlier.status.parameters or {}
-    secret_now = {name for name, one in template.parameters.items() if one.type == "secret"}
-    # The status of an admitted Launch omits secrets, so this also finds parameters that were secret at the time.
-    hidden = secret_now | (sent.keys() - shown.keys() if earlier.steps else set())
+    secret_now = {name for name, one in template.parameters.items() if one.is_encrypted}
+    # The status of an admitted Launch omits secrets and describes files, so this also finds what was encrypted then.
+    hidden = secret_now | {name for name in sent if earlier.steps and shown.get(name) != sent[name]}
     values = {name: value for name, value in (shown if resume else sent).items() if name not in hidden}
     return values, hidden & sent.keys()
 
@@ -99,7 +99,7 @@ def earlier_values(template: Template, earlier: Launch, *, resume: bool) -> tupl
 def reusable_values(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
     """Returns the earlier Launch's values that can be used again, and the names of those that the user must give anew.
 
-    The latter are its secrets, and the values that the Template no longer allows.
+    The latter are its secrets and files, and the values that the Template no longer allows.
     """
     values, secret_names = earlier_values(template, earlier, resume=resume)
     outdated = (values.keys() & template.parameters.keys()) - keep_allowed(template, values).keys()

@@ -53,7 +53,7 @@ async def _describe_values(catalog: Catalog, found: ApiLaunch) -> Body:
     if entry:
         prompts, declared = await TemplatePrompts.load(catalog, entry.resource), entry.resource.parameters
         if not launch.steps:  # The operator copies the values into status only when it admits the Launch.
-            values = {name: given[name] for name in given if name in declared and declared[name].type != "secret"}
+            values = {name: given[name] for name in given if name in declared and not declared[name].is_encrypted}
         settings, not_variables = prompts.settings(values), {one.name for one in prompts.by_use.values()}
     variables = {name: values.get(name, HIDDEN) for name in given | values if name not in not_variables}
     return vars(settings) | {"extra_vars": json.dumps(variables)}

@@ -90,7 +90,7 @@ class TemplatePrompts:
     @classmethod
     async def load(cls, catalog: Catalog, template: Template) -> Self:
         by_use = await catalog.parameters_by_use(template)
-        offered = by_use["inventory"].choices if "inventory" in by_use else None
+        offered = by_use["inventory"].listed_choices if "inventory" in by_use else None
         names = [*_inventory_names(template), *map(str, offered or ())]
         return cls(template, by_use, {name: await catalog.name_inventory(template.namespace, name) for name in names})
 

@@ -740,10 +740,44 @@ spec:
                         maximum: 1000
                         minimum: 1
                         type: integer
+                      first:
+                        items:
+                          maxLength: 6
+                          maximum: 2147483647
+                          minimum: 1
+                          pattern: ^(100|[1-9][0-9]?(\.[0-9]{1,2})?|0\.([1-9][0-9]?|0[1-9]))%$
+                          x-kubernetes-int-or-string: true
+                        maxItems: 20
+                        minItems: 1
+                        type: array
+                        description: Canary waves, each a number of hosts or a percentage such as `5%`. A failure in one stops
+                          the rollout.
+                      pauseAfterFirst:
+                        type: boolean
+                        description: After the last canary wave, wait for `troupe resume`, or in a Launch for an approval.
+                      intervalSeconds:
+                        maximum: 604800
+                        minimum: 0
+                        type: integer
+                        description: The wait after each canary wave.
+                      maxFailedHosts:
+                        maxLength: 6
+                        maximum: 2147483647
+                        minimum: 0
+                        pattern: ^(100|[1-9]?[0-9](\.[0-9]{1,2})?)%$
+                        x-kubernetes-int-or-string: true
+                        description: 'Further slices start until more than this many hosts have failed: a number, or a percentage.
+                          Omitted: 0.'
                     required:
                     - size
                     type: object
-                    description: Split the hosts into runs that spread over the replicas.
+                    x-kubernetes-validations:
+                    - message: pauseAfterFirst needs first
+                      rule: has(self.first) || !has(self.pauseAfterFirst) || !self.pauseAfterFirst
+                    - message: intervalSeconds needs first
+                      rule: has(self.first) || !has(self.intervalSeconds) || self.intervalSeconds == 0
+                    description: Split the hosts into runs that spread over the replicas, with optional canary waves and a
+                      failure budget.
                   retry:
                     properties:
                       maxRetries:
@@ -858,6 +892,11 @@ spec:
                     default: false
                     description: Start no further run. May change.
                     type: boolean
+                  continueRollout:
+                    format: date-time
+                    type: string
+                    description: Continue the rollout whose `status.rollout.pauseTime` is this time. `troupe resume` sets
+                      it. May change.
                   abort:
                     default: false
                     description: End the Job and its processes. May change, to true only.

@@ -874,10 +874,44 @@ spec:
                     maximum: 1000
                     minimum: 1
                     type: integer
+                  first:
+                    items:
+                      maxLength: 6
+                      maximum: 2147483647
+                      minimum: 1
+                      pattern: ^(100|[1-9][0-9]?(\.[0-9]{1,2})?|0\.([1-9][0-9]?|0[1-9]))%$
+                      x-kubernetes-int-or-string: true
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                    description: Canary waves, each a number of hosts or a percentage such as `5%`. A failure in one stops
+                      the rollout.
+                  pauseAfterFirst:
+                    type: boolean
+                    description: After the last canary wave, wait for `troupe resume`, or in a Launch for an approval.
+                  intervalSeconds:
+                    maximum: 604800
+                    minimum: 0
+                    type: integer
+                    description: The wait after each canary wave.
+                  maxFailedHosts:
+                    maxLength: 6
+                    maximum: 2147483647
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9](\.[0-9]{1,2})?)%$
+                    x-kubernetes-int-or-string: true
+                    description: 'Further slices start until more than this many hosts have failed: a number, or a percentage.
+                      Omitted: 0.'
                 required:
                 - size
                 type: object
-                description: Split the hosts into runs that spread over the replicas.
+                x-kubernetes-validations:
+                - message: pauseAfterFirst needs first
+                  rule: has(self.first) || !has(self.pauseAfterFirst) || !self.pauseAfterFirst
+                - message: intervalSeconds needs first
+                  rule: has(self.first) || !has(self.intervalSeconds) || self.intervalSeconds == 0
+                description: Split the hosts into runs that spread over the replicas, with optional canary waves and a failure
+                  budget.
               retry:
                 properties:
                   maxRetries:
@@ -992,6 +1026,11 @@ spec:
                 default: false
                 description: Start no further run. May change.
                 type: boolean
+              continueRollout:
+                format: date-time
+                type: string
+                description: Continue the rollout whose `status.rollout.pauseTime` is this time. `troupe resume` sets it.
+                  May change.
               abort:
                 default: false
                 description: End the Job and its processes. May change, to true only.
@@ -1120,7 +1159,7 @@ spec:
                 ? ''changesFrom'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom]
                 == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot
                 change; create a new Job'''
-            description: What to run. Only abort, suspend, priority, ttlSecondsAfterFinished may change.
+            description: What to run. Only abort, suspend, continueRollout, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
               observedGeneration:
@@ -1250,6 +1289,68 @@ spec:
                 - succeeded
                 type: object
                 description: Progress of a sliced Job.
+              rollout:
+                description: The waves of a Job with `slices.first` or `slices.maxFailedHosts`, once its hosts are listed.
+                properties:
+                  waves:
+                    description: The canary waves, and then one wave for all other hosts.
+                    items:
+                      description: A canary wave, or all the slices that follow the canary waves.
+                      properties:
+                        canary:
+                          description: Whether this is one of the waves in `slices.first`.
+                          type: boolean
+                        phase:
+                          description: '`Failed` if a host of it failed. Else `Stopped` or `NotStarted` if the Job ended during
+                            or before the wave.'
+                          enum:
+                          - Pending
+                          - Running
+                          - Succeeded
+                          - Failed
+                          - Stopped
+                          - NotStarted
+                          type: string
+                        hosts:
+                          description: Hosts in the wave.
+                          type: integer
+                        ok:
+                          description: Hosts that succeeded, in the slices that have ended.
+                          type: integer
+                        failed:
+                          description: Hosts that failed or were unreachable, in the slices that have ended.
+                          type: integer
+                      required:
+                      - canary
+                      - phase
+                      - hosts
+                      - ok
+                      - failed
+                      type: object
+                    type: array
+                  maxFailedHosts:
+                    description: '`slices.maxFailedHosts` as a number of hosts.'
+                    type: integer
+                  paused:
+                    default: false
+                    description: Whether the canary waves have succeeded, and the rollout now waits for a person.
+                    type: boolean
+                  pauseTime:
+                    format: date-time
+                    type: string
+                    description: When the rollout paused. Copy it to `spec.continueRollout` to continue.
+                  continueTime:
+                    format: date-time
+                    type: string
+                    description: When the rollout was continued.
+                  nextWaveTime:
+                    format: date-time
+                    type: string
+                    description: 'Set while `intervalSeconds` delays the next wave: when that wait ends.'
+                required:
+                - waves
+                - maxFailedHosts
+                type: object
               progress:
                 properties:
                   play:

@@ -104,7 +104,7 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: troupe-launches}
 spec: {policyName: troupe-launches, validationActions: [Deny]}
 ---
-# This policy keeps the annotations true that say who created, aborted or resumed a Job or a Launch.
+# This policy keeps the annotations true that say who created, aborted, resumed or continued a Job or a Launch.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: troupe-names}
@@ -113,24 +113,25 @@ spec:
   matchConstraints:
     resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs, launches]}]
   variables:
-    - {name: keys, expression: "['troupe.run/created-by', 'troupe.run/aborted-by', 'troupe.run/resumed-by']"}
+    - {name: keys, expression: "['troupe.run/created-by', 'troupe.run/aborted-by', 'troupe.run/resumed-by', 'troupe.run/continued-by']"}
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
     - {name: oldAnnotations, expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"}
     - {name: added, expression: "variables.keys.filter(key, key in variables.annotations && !(key in variables.oldAnnotations))"}
   validations:
     - expression: variables.keys.all(key, !(key in variables.oldAnnotations) || key in variables.annotations && variables.annotations[key] == variables.oldAnnotations[key])
-      message: the annotations created-by, aborted-by and resumed-by of troupe.run never change
+      message: the annotations created-by, aborted-by, resumed-by and continued-by of troupe.run never change
       reason: Forbidden
     - expression: >-
         variables.added.all(key, variables.annotations[key] == request.userInfo.username)
         || authorizer.group('troupe.run').resource('launches').namespace(request.namespace).check('attest').allowed()
-      messageExpression: "'the annotations created-by, aborted-by and resumed-by of troupe.run must have your own name, ' + request.userInfo.username"
+      messageExpression: "'the annotations created-by, aborted-by, resumed-by and continued-by of troupe.run must have your own name, ' + request.userInfo.username"
       reason: Forbidden
     - expression: >-
         oldObject == null || variables.added.all(key,
           key == 'troupe.run/aborted-by' && object.spec.abort && !oldObject.spec.abort
-          || key == 'troupe.run/resumed-by' && oldObject.spec.?suspend.orValue(false) && !object.spec.suspend)
-      message: the annotations created-by, aborted-by and resumed-by of troupe.run are set along with what they name
+          || key == 'troupe.run/resumed-by' && oldObject.spec.?suspend.orValue(false) && !object.spec.suspend
+          || key == 'troupe.run/continued-by' && object.spec.?continueRollout.orValue('') != oldObject.spec.?continueRollout.orValue(''))
+      message: the annotations created-by, aborted-by, resumed-by and continued-by of troupe.run are set along with what they name
       reason: Forbidden
     # The operator uses this label and this annotation to decide who may read a preview's diff.
     - expression: >-

@@ -182,6 +182,19 @@ A Job that is running:
     action: >-
       Wait for the next attempt, or stop the Job with `troupe abort`. `troupe logs NAME` shows what failed.
     details: scheduling.md#retries
+  RolloutPaused:
+    meaning: >-
+      The canary waves have succeeded, and `slices.pauseAfterFirst` holds back the other hosts.
+    action: >-
+      Check the canary hosts. Then continue with `troupe resume NAME`, or stop with `troupe abort NAME`. A step of a
+      Launch is continued with `troupe approve`.
+    details: scheduling.md#rollouts
+  WaitingForNextWave:
+    meaning: >-
+      A canary wave has succeeded, and the next wave starts after `slices.intervalSeconds`.
+    action: >-
+      Wait for the next wave, or hold it back with `troupe suspend NAME`.
+    details: scheduling.md#rollouts
   Aborting:
     meaning: >-
       Someone has aborted it, and its processes have not ended yet.
@@ -612,6 +625,13 @@ Runners:
       that Secret, and its RTEs need the same value as `RTE_TOKEN`.
 
 Notifiers:
+  TemplateFailed:
+    meaning: >-
+      The Notifier's `title` or `body` has a mistake, or took too much time or memory. Notifications are sent with the
+      standard text instead.
+    action: >-
+      Correct the template as the message says, and look at the result with `troupe notify test NOTIFIER`.
+    details: notifications.md#your-own-wording
   InvalidDestination:
     meaning: >-
       The Notifier's Secret has no usable URL, or one of its URLs is not valid.

@@ -7,6 +7,7 @@ from troupe_core.api.common import Model, Moment, Status, freeze
 from troupe_core.api.job_spec import MUTABLE_FIELDS, JobSpec
 from troupe_core.api.resource import Body, Column, Owner, Resource
 from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
+from troupe_core.api.slices import Rollout
 from troupe_core.api.states import FINAL_PHASES, Phase
 from troupe_core.values.ad_hoc import ad_hoc_comment
 from troupe_core.values.phrases import generate_name_prefix
@@ -127,6 +128,8 @@ class JobStatus(Status):
     """The latest 20 runs. A run is one attempt at the Job, or at one slice of it."""
     slices: SliceCounts | None = None
     """Progress of a sliced Job."""
+    rollout: Rollout | None = None
+    """The waves of a Job with `slices.first` or `slices.maxFailedHosts`, once its hosts are listed."""
     progress: JobProgress | None = None
     """The current play and task. It is updated every 5 seconds, and less often when over 50 runs are running."""
     arrival: int | None = None

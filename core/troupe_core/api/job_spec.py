@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api import common
 from troupe_core.api.common import INT32, Argument, Model, NamespaceName, ObjectName, Ref, ShortName, Uid
+from troupe_core.api.slices import Slices
 from troupe_core.api.sources import (
     Environment,
     FromList,
@@ -23,7 +24,7 @@ from troupe_core.api.sources import (
 from troupe_core.values.sizes import MEMORY_PATTERN
 
 MAX_VERBOSITY = 6
-MUTABLE_FIELDS = ("abort", "suspend", "priority", "ttlSecondsAfterFinished")
+MUTABLE_FIELDS = ("abort", "suspend", "continueRollout", "priority", "ttlSecondsAfterFinished")
 
 HostName = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS, pattern=r"^[^\x00]*$")]
 HostNames = Annotated[list[HostName], Field(min_length=1, max_length=MAX_HOSTS)]
@@ -59,13 +60,6 @@ class JobCredentials(Model):
     """A Secret with the `password` for privilege escalation."""
     vault_secret_refs: VaultSecrets | None = None
     """Secrets with a vault `password` each. A Secret's name is its vault id."""
-
-
-class Slices(Model):
-    size: Annotated[int, Field(ge=1, le=INT32)]
-    """Hosts per run."""
-    parallel: Annotated[int, Field(ge=1, le=1000)] = 1
-    """How many slices may run at once."""
 
 
 class Retry(Model):
@@ -177,7 +171,7 @@ class JobSpec(Model):
     locks: Annotated[list[ObjectName], Field(max_length=16)] | None = None
     """Names of locks. Jobs of one namespace that name the same lock run one at a time."""
     slices: Slices | None = None
-    """Split the hosts into runs that spread over the replicas."""
+    """Split the hosts into runs that spread over the replicas, with optional canary waves and a failure budget."""
     retry: Retry | None = None
     """Run again on the hosts that are not known to have succeeded. Omitted: never run again."""
     depends_on: Annotated[list[Ref], Field(max_length=64)] | None = None
@@ -190,6 +184,8 @@ class JobSpec(Model):
     """Use the outputs that an earlier Job got from its `dependsOn`. `troupe rerun` sets it if a dependency is gone."""
     suspend: bool = False
     """Start no further run. May change."""
+    continue_rollout: AwareDatetime | None = None
+    """Continue the rollout whose `status.rollout.pauseTime` is this time. `troupe resume` sets it. May change."""
     abort: bool = False
     """End the Job and its processes. May change, to true only."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] | None = None

@@ -91,6 +91,8 @@ class Reason(StrEnum):
 
     RUNNING = "Running", Phase.RUNNING
     RETRY_BACKOFF = "RetryBackoff", Phase.RUNNING
+    ROLLOUT_PAUSED = "RolloutPaused", Phase.RUNNING
+    WAITING_FOR_NEXT_WAVE = "WaitingForNextWave", Phase.RUNNING
     ABORTING = "Aborting", Phase.RUNNING
     STOPPING = "Stopping", Phase.RUNNING
 
@@ -171,4 +173,5 @@ class Reason(StrEnum):
     INVALID_DESTINATION = "InvalidDestination"
     DELIVERY_FAILING = "DeliveryFailing"
     DELIVERY_REFUSED = "DeliveryRefused"
+    TEMPLATE_FAILED = "TemplateFailed"
     WEBHOOKS_OFF = "WebhooksOff"

@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidTag
 from troupe_core import TEMPLATE_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.states import Reason
-from troupe_core.database import archive_records
+from troupe_core.database import archive_records, rollouts
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
@@ -57,6 +57,7 @@ SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.b
         SELECT FROM errand JOIN run ON run.id = run_id
         WHERE job_id = j.id AND state = 'running' AND is_slow AND answer IS NULL
     ) THEN j.sources_from END AS awaited_fetcher,
+    CASE WHEN j.canary_ends IS NOT NULL THEN troupe_describe_rollout(j) END AS rollout,
     runs.*, hosts.*,
     ARRAY(SELECT host FROM host_result WHERE job_id = j.id AND result IN ('failed', 'unreachable')
           ORDER BY host LIMIT {MAX_FAILED_HOSTS_SHOWN}) AS failed_hosts,
@@ -153,6 +154,7 @@ async def submit(
         "disk": parse_quantity(spec.disk) if spec.disk else 0,
         "slice_size": spec.slices.size if spec.slices else None,
         "parallel": spec.slices.parallel if spec.slices else 1,
+        "rollout": rollouts.rollout_settings(spec),
         "timeout": spec.timeout_seconds and f"{spec.timeout_seconds} seconds",
         "max_retries": spec.retry.max_retries if spec.retry else 0,
         "retry_on": spec.retry.when if spec.retry else [],

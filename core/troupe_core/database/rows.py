@@ -14,6 +14,7 @@ from troupe_core.api.job import HostCounts
 from troupe_core.api.launch import LaunchStatus
 from troupe_core.api.runner import Mode, ReplicaStatus, Runner, StoppedReplica
 from troupe_core.api.states import Phase
+from troupe_core.database.rollouts import RolloutRow
 from troupe_core.launching.plan import Plan
 from troupe_core.protocol.link import Position
 
@@ -117,6 +118,7 @@ class JobView(JobRecord):
     slice_size: int | None
     slices_total: int | None
     slices_succeeded: int
+    rollout: RolloutRow | None = None
     outputs: list[str] | None
     """For each run, a JSON list of its slice, whether it was retried, and its outputs. None if they are too large."""
 

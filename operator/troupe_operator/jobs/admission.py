@@ -1,7 +1,7 @@
 """Queues a new Job in the database once its Project, Inventories, Secrets, ConfigMaps, dependencies and Runner exist.
 
-It also passes later changes of the spec (abort, suspend and priority) on to the database. It writes no status, except
-when the database cannot be reached.
+It also passes later changes of the spec (abort, suspend, priority and continueRollout) on to the database. It writes
+no status, except when the database cannot be reached.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.context import Component
 from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.control.workqueue import ArrivalOrder, Waiters
-from troupe_operator.jobs import inputs, routing, status
+from troupe_operator.jobs import inputs, rollouts, routing, status
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.resource_writes import check_not_copy
 
@@ -95,6 +95,7 @@ class JobAdmission(Component):
         if (generation := job.metadata.generation) > max(row.generation, 1):
             spec = job.spec
             await jobs.set_priority_and_suspension(self.db, job.uid, generation, spec.priority, suspended=spec.suspend)
+        await rollouts.continue_if_asked(self.db, job, row)
         return retry_seconds
 
     async def _queue_or_record_reason(self, job: Job, row: JobRecord) -> float | None:

@@ -13,7 +13,7 @@ from troupe_core.database.rows import JobView, Pool, RunRow, SlotWaiter
 from troupe_core.values.phrases import left_out_clause, success_message
 from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.conditions import conditions, conditions_for_phase
-from troupe_operator.jobs import outputs, previews, progress
+from troupe_operator.jobs import outputs, previews, progress, rollouts
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
 REFUSED = "the API server refused the whole status"
@@ -58,6 +58,7 @@ def build_status_from_row(row: JobView, log: LogAccess) -> JobStatus:
         runs_started=row.runs_started or None,
         runs=[_summarize_run(run, sliced=row.slice_size is not None) for run in reversed(row.runs)] or None,
         slices=slices if slices.total else None,
+        rollout=rollouts.build_rollout(row),
         arrival=row.id if row.phase == Phase.QUEUED else None,
         queue_time=row.queued_at,
         start_time=row.started_at,
@@ -172,6 +173,8 @@ def _explain(row: JobView) -> tuple[str, str]:
         return Reason.STOPPING, f"waiting for the other slices, after {row.message}"
     if row.reason and not row.running:  # An input is missing, which is needed to queue the Job or to encrypt it again.
         return stored
+    if row.blocker in rollouts.BLOCKERS:
+        return row.blocker, rollouts.explain_wait(row)
     if row.blocker:
         return row.blocker, _explain_blocker(row, row.blocker)
     if row.lacks_key and not row.running:

@@ -85,7 +85,7 @@ BEGIN
         generation = greatest(generation, new.generation),
         memory = new.memory, slice_size = new.slice_size, parallel = new.parallel, timeout = new.timeout,
         max_retries = new.max_retries, retry_on = new.retry_on, backoff = new.backoff, inherited = new.inherited,
-        fact_cache = new.fact_cache, disk = new.disk, sources_from = fetcher,
+        fact_cache = new.fact_cache, disk = new.disk, rollout = new.rollout, sources_from = fetcher,
         rerun_of = (
             SELECT CASE WHEN earlier.cron_job <> '' THEN earlier.uid ELSE earlier.rerun_of END FROM job earlier
             WHERE earlier.uid = coalesce(p_columns -> 'resumes' ->> 'uid', p_columns ->> 'changes_from')::uuid

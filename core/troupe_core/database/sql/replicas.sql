@@ -396,6 +396,6 @@ BEGIN
         WHERE id = j.id;
     END IF;
     PERFORM troupe_end_run(p_run, p_outcome ->> 'ending', p_outcome ->> 'reason', p_outcome ->> 'message', NULL,
-                           p_outputs, p_outputs_if_retried, hosts_known, slices);
+                           p_outputs, p_outputs_if_retried, hosts_known, slices, (p_outcome -> 'playbook_stopped')::boolean);
     PERFORM troupe_check_host_limit(j.id) WHERE p_runner IS NOT NULL;
 END $$;

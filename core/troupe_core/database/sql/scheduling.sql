@@ -198,6 +198,9 @@ BEGIN
         j := troupe_finish_job_if_idle(j, running);
     ELSIF j.queued_at IS NOT NULL THEN
         j := troupe_find_blocker(j);
+        IF j.rollout IS NOT NULL THEN
+            j := troupe_find_rollout_blocker(j);
+        END IF;
     END IF;
     IF j.locks <> '{}' THEN
         j := troupe_update_locks(j);
@@ -267,7 +270,8 @@ END $$;
 -- p_hosts_known says that all of the run's host results have arrived.
 CREATE OR REPLACE FUNCTION troupe_end_run(
     p_run uuid, p_ending text, p_reason text, p_message text, p_alive_until timestamptz DEFAULT NULL,
-    p_outputs text DEFAULT NULL, p_outputs_if_retried text DEFAULT NULL, p_hosts_known boolean DEFAULT false, p_slices jsonb DEFAULT NULL
+    p_outputs text DEFAULT NULL, p_outputs_if_retried text DEFAULT NULL, p_hosts_known boolean DEFAULT false, p_slices jsonb DEFAULT NULL,
+    p_playbook_stopped boolean DEFAULT false
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j job := troupe_lock_job((SELECT job_id FROM run WHERE id = p_run));
@@ -288,6 +292,8 @@ BEGIN
 
     IF troupe_retry_run(j, r, p_message, p_alive_until) THEN
         UPDATE run SET retried_outputs = outputs, outputs = p_outputs_if_retried WHERE id = p_run;
+    ELSIF p_ending = 'Failed' AND j.canary_ends IS NOT NULL THEN
+        PERFORM troupe_fail_rollout_slice(j, r, p_message, p_playbook_stopped);
     ELSIF p_ending <> 'Succeeded' THEN
         UPDATE job SET ending = p_ending, reason = p_reason,
             message = CASE WHEN r.slice > 0 AND p_ending <> 'Aborted' THEN format('slice %s: ', r.slice) ELSE '' END || p_message
@@ -301,6 +307,9 @@ BEGIN
     END IF;
     IF p_ending = 'Succeeded' AND r.attempt > 1 THEN
         UPDATE run SET retried_outputs = NULL WHERE job_id = j.id AND slice = r.slice;
+    END IF;
+    IF j.rollout IS NOT NULL THEN
+        PERFORM troupe_update_rollout(r);
     END IF;
     UPDATE job SET fenced_until = greatest(fenced_until, p_alive_until) WHERE id = j.id AND p_alive_until IS NOT NULL;
     PERFORM troupe_advance(j.id);

@@ -9,9 +9,10 @@ from typing import Any
 
 from troupe_core import API_VERSION, GROUP
 from troupe_core.api.launch import Decision, Launch, StepStatus
+from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase
-from troupe_core.api.template import Parameter, Template
+from troupe_core.api.template import Template
 from troupe_core.client.session import Session
 from troupe_core.launching.definitions import inventory_names
 from troupe_core.launching.parameters import Values, enforced_choices, keep_allowed
@@ -83,6 +84,22 @@ def why_not_resumable(earlier: Launch) -> str | None:
     return "has succeeded" if earlier.status.phase == Phase.SUCCEEDED else None
 
 
+def resumes_field(earlier: Launch, *, failed_hosts_only: bool, latest: bool) -> Body:
+    """Returns `spec.resumes` for a Launch that resumes the earlier one."""
+    if failed_hosts_only and latest:
+        raise DeclinedError(
+            "a step cannot run at the newest commit on only its failed hosts, which would go on with the state of the"
+            " earlier commit; choose one of the two"
+        )
+    chosen = {"failedHostsOnly": failed_hosts_only, "latest": latest}
+    return {"name": earlier.name} | {name: True for name, is_chosen in chosen.items() if is_chosen}
+
+
+def has_branches_left(earlier: Launch) -> bool:
+    """Whether a step that has not succeeded reads a git repository, so that a newer commit could matter to a resume."""
+    return any(one.repository for step in earlier.steps if not step.has_succeeded for one in step.checkouts)
+
+
 def earlier_values(template: Template, earlier: Launch, *, resume: bool) -> tuple[Values, set[str]]:
     """Returns an earlier Launch's parameter values, and the names of its secrets and files, which only it can decrypt.
 
@@ -116,9 +133,9 @@ async def why_not_decide(session: Session, launch: Launch, step: StepStatus, *, 
         return "nobody approves their own Launch"
     if any((decision.step, decision.by) == (step.name, me) for decision in launch.spec.decisions or []):
         return f"you have already decided on '{step.name}': {step.message}"
-    # The user needs the right on the Launch's Template, and also on the step's if that is another.
+    # The user needs the right on the Launch's Template, on each workflow between that and the step, and on the step's.
     launched = launch.spec.template_ref.name
-    for template in dict.fromkeys((launched, step.template or launched)):
+    for template in dict.fromkeys((launched, *(step.within or ()), step.template or launched)):
         if not await session.may("approve", Template.plural, template):
             advice = "" if approve else "; its launcher can abort it"
             return f"you may not approve or reject the Template {template}{advice}"

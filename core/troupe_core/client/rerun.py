@@ -1,6 +1,7 @@
 """Builds the Job that runs a finished Job again, on all its hosts or only on those that did not succeed."""
 
 import re
+from datetime import UTC, datetime
 
 from troupe_core import API_VERSION, WRONG_LOG_KEY
 from troupe_core.api.job import RERUN_OF, Job
@@ -12,10 +13,14 @@ from troupe_core.kube.client import ApiError
 from troupe_core.launching.definitions import has_references, resolved_job, with_commits
 from troupe_core.protocol.log_pages import HostRow
 from troupe_core.runtime.errors import DeclinedError
+from troupe_core.values.local_time import format_local_time
 from troupe_core.values.phrases import generate_name_prefix, some_of
 
 # A rerun does not get these labels. Troupe, Argo CD, Flux or Helm would take it for an object of their own.
 OWNING_LABELS = re.compile(r"troupe\.run/|argocd\.|fluxcd\.io/|helm\.sh/|app\.kubernetes\.io/(instance|managed-by)")
+START_FIELDS = ("startAt", "startingDeadlineSeconds")
+# These fields of a Job's spec record what someone decided for that one Job.
+ONE_TIME_FIELDS = ("abort", "suspend", "changesFrom", "continueRollout", "overrideWindows", *START_FIELDS)
 
 
 UnfinishedHosts = dict[str, str]
@@ -63,6 +68,27 @@ def select_unfinished_hosts(rows: list[HostRow], job: Job, *, with_unknown: bool
     return unfinished
 
 
+def future_start(spec: Body) -> Body:
+    """Returns the start time and deadline in a Job's or Launch's spec, if that time has not come yet.
+
+    A rerun keeps those, or a change that was planned for the night would run by day.
+    """
+    is_ahead = "startAt" in spec and datetime.fromisoformat(spec["startAt"]) > datetime.now(UTC)
+    return {name: spec[name] for name in START_FIELDS if is_ahead and name in spec}
+
+
+def describe_timing(earlier: Body, rerun: Body) -> list[str]:
+    """Compares the two specs, and says when the rerun starts if the earlier one had a start time or an override."""
+    notes = []
+    if "startAt" in rerun:
+        notes.append(f"the rerun waits until {format_local_time(datetime.fromisoformat(rerun['startAt']))}")
+    elif "startAt" in earlier:
+        notes.append("the earlier start time has passed, so the rerun waits for none")
+    if earlier.get("overrideWindows") and not rerun.get("overrideWindows"):
+        notes.append("the earlier override is not copied, so maintenance windows apply to the rerun")
+    return notes
+
+
 def check_repeatable(job: Job) -> None:
     """Raises DeclinedError, with advice, if this Job cannot be rerun."""
     if job.launch:  # A copy of a step would lack the Launch's secret parameters and the outputs of earlier steps.
@@ -86,7 +112,7 @@ async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None)
     """
     commits = {one.name: one.revision for one in job.status.inventories or []}
     spec = with_commits(resolved_job(job).body["spec"], job.status.revision, commits)
-    spec = {name: value for name, value in spec.items() if name not in ("abort", "suspend", "changesFrom")}
+    spec = {name: value for name, value in spec.items() if name not in ONE_TIME_FIELDS} | future_start(spec)
     reference = {"name": job.name, "uid": job.uid}
     if hosts:
         first_hosts = (job.spec.resumes or job.spec).hosts

@@ -12,9 +12,11 @@ from typing import Generic
 from troupe_core.api import awx
 from troupe_core.api.common import INT32
 from troupe_core.api.inventory import Inventory
+from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import AnyResource, ResourceT
-from troupe_core.api.template import Parameter, Template
+from troupe_core.api.template import Template
 from troupe_core.kube.client import Kube
+from troupe_web.console.awx_api import job_ids
 from troupe_web.console.awx_api.mirror_set import MirrorSet
 from troupe_web.console.awx_api.models import Named
 
@@ -84,12 +86,25 @@ class Catalog:
         return {use: declared[min(found)] for use, found in names.items() if len(found) == 1}
 
     async def _passed_to_steps(self, workflow: Template) -> list[dict[str, Parameter]]:
-        """Returns for each step that runs a Job those of its Template's parameters that get the launcher's values."""
-        passed = []
-        for step in workflow.spec.steps or ():
-            if step.template_ref:
-                entry = await self.templates.find(workflow.namespace, step.template_ref.name)
-                offered = entry.resource.parameters if entry else {}
-                names = (name for name in workflow.parameters if (step.parameters or {}).get(name) is None)
-                passed.append({name: offered[name] for name in names if name in offered})
-        return passed
+        """Returns for each step that runs a Job those of its Template's parameters that get the launcher's values.
+
+        That includes the steps of nested workflows, to which a value passes only if each workflow on the way takes it.
+        """
+        passed: list[dict[str, Parameter]] = []
+        unread = [(workflow, frozenset(workflow.parameters))]
+        for _ in range(job_ids.BLOCK):
+            outer, given = unread.pop()
+            for step in outer.spec.steps or ():
+                if step.template_ref:
+                    entry = await self.templates.find(workflow.namespace, step.template_ref.name)
+                    offered = entry.resource.parameters if entry else {}
+                    names = frozenset(
+                        name for name in given & offered.keys() if (step.parameters or {}).get(name) is None
+                    )
+                    if entry and entry.is_workflow:
+                        unread.append((entry.resource, names))
+                    else:
+                        passed.append({name: offered[name] for name in names})
+            if not unread:
+                return passed
+        return [{}]  # The workflows contain each other, or have too many steps to be launched.

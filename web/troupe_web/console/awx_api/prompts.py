@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import Body
-from troupe_core.api.template import Parameter, Template
+from troupe_core.api.template import Template
 from troupe_core.launching.parameters import Values, convert_value
 from troupe_web.console.awx_api.bodies import parse_variables
 from troupe_web.console.awx_api.catalog import Catalog

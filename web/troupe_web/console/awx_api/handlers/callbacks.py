@@ -10,7 +10,8 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from troupe_core.api import awx
-from troupe_core.api.template import Parameter, Template
+from troupe_core.api.parameter import Parameter
+from troupe_core.api.template import Template
 from troupe_core.client import host_lists
 from troupe_core.client.session import Session
 from troupe_core.launching.parameters import Values, convert_value, enforced_choices

@@ -11,7 +11,14 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
-from troupe_core.client.launches import find_templates_named_in_roles, new_launch, reusable_values, why_not_resumable
+from troupe_core.client.launches import (
+    find_templates_named_in_roles,
+    new_launch,
+    resumes_field,
+    reusable_values,
+    why_not_resumable,
+)
+from troupe_core.client.rerun import future_start
 from troupe_core.client.session import Session
 from troupe_core.client.template_folders import folder_of, folder_order, is_hidden
 from troupe_core.kube.client import ApiError
@@ -70,7 +77,13 @@ async def wait_for_template(session: Session, name: str) -> Template:
 
 
 async def build_launch_rerun(
-    session: Session, earlier: Launch, files: Iterable[str], *, resume: bool, failed_hosts_only: bool
+    session: Session,
+    earlier: Launch,
+    files: Iterable[str],
+    *,
+    resume: bool,
+    failed_hosts_only: bool,
+    latest: bool = False,
 ) -> Body:
     """Builds a Launch that repeats or resumes an earlier one.
 
@@ -85,13 +98,13 @@ async def build_launch_rerun(
             is_later = other.metadata.creation_timestamp >= earlier.metadata.creation_timestamp
             if is_later and other.steps and other.spec.resumes and other.spec.resumes.name == earlier.name:
                 raise CommandError(f"the Launch '{earlier.name}' has been resumed already, by launch/{other.name}")
+    resumes = resumes_field(earlier, failed_hosts_only=failed_hosts_only, latest=latest) if resume else None
     has_mixed_step = any(step.has_failed and step.hosts and step.hosts.ok for step in earlier.steps)
-    if resume and not failed_hosts_only and has_mixed_step:
+    if resume and not (failed_hosts_only or latest) and has_mixed_step:
         advice = "with --failed, only on those that it did not finish"
         print_stderr(f"a step that failed runs again on all its hosts; {advice}")
     template = await wait_for_template(session, earlier.spec.template_ref.name)
     kept, to_ask = reusable_values(template, earlier, resume=resume)
     given = values.complete_values(template, kept | values.parse_flags(template, (), files), also_required=to_ask)
-    resumes = {"name": earlier.name} | ({"failedHostsOnly": True} if failed_hosts_only else {})
-    spec = {"resumes": resumes if resume else None, "ttlSecondsAfterFinished": earlier.spec.ttl_seconds_after_finished}
-    return await new_launch(session, template, given, None, **spec)
+    spec = {"resumes": resumes, "ttlSecondsAfterFinished": earlier.spec.ttl_seconds_after_finished}
+    return await new_launch(session, template, given, None, **spec | future_start(earlier.body["spec"]))

@@ -10,6 +10,7 @@ import click
 
 from troupe_cli import options, render
 from troupe_cli.commands.start import start, start_flags
+from troupe_cli.commands.timing import timing_flags, timing_spec
 from troupe_cli.options import Duration, Session, with_session
 from troupe_cli.terminal import print_stderr
 
@@ -51,6 +52,7 @@ async def list_templates(
 @options.from_file_option
 @click.option("--ttl", type=Duration(), help="Delete the Launch this long after it ends, as in 7d. History keeps it.")
 @click.option("--name", help="The Launch's name. By default it is derived from the Template's.")
+@timing_flags
 @start_flags
 @with_session
 async def command(session: Session, template: str, arguments: tuple[str, ...], **flags: Any) -> int:
@@ -61,9 +63,10 @@ async def command(session: Session, template: str, arguments: tuple[str, ...], *
     from troupe_cli.launches import templates, values
     from troupe_core.client.launches import new_launch
 
+    timing = timing_spec(flags)
     found = await templates.wait_for_template(session, template)
     given = values.complete_values(found, values.parse_flags(found, arguments, flags["files"]))
-    launch = await new_launch(session, found, given, flags["name"], ttlSecondsAfterFinished=flags["ttl"])
+    launch = await new_launch(session, found, given, flags["name"], ttlSecondsAfterFinished=flags["ttl"], **timing)
     return await start(session, [launch], flags)
 
 

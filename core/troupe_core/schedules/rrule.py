@@ -8,7 +8,7 @@ that a rule for every minute costs no more than a daily one, however old it is.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import MAXYEAR, date, datetime, time
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import groupby
 
 from dateutil import rrule
@@ -18,6 +18,7 @@ WHOLE_DAY = (1 << DAY_MINUTES) - 1
 # This is the length in minutes of the frequencies that are shorter than a day.
 SHORT_PERIODS = {"MINUTELY": 1, "HOURLY": 60}
 FREQUENCIES = ("YEARLY", "MONTHLY", "WEEKLY", "DAILY", *SHORT_PERIODS)
+DAY_PARTS = ("BYMONTH", "BYMONTHDAY", "BYYEARDAY", "BYWEEKNO")
 # A COUNT has to be followed from the rule's start, so it ends after this many years at the latest.
 MAX_COUNTED_YEARS = 100
 
@@ -40,6 +41,26 @@ def to_minutes(bits: int) -> list[int]:
 @cache
 def _multiples(step: int) -> int:
     return to_bits(range(0, DAY_MINUTES, step))
+
+
+@lru_cache(maxsize=64)
+def _search_year(
+    year: int, week_start: int, weekdays: tuple[rrule.weekday, ...], *numbers: tuple[int, ...]
+) -> frozenset[date]:
+    """Returns the days of a year that have one of the weekdays, and match the `numbers` of the DAY_PARTS."""
+    months, dates, days_of_year, weeks = (one or None for one in numbers)
+    midnights = rrule.rrule(
+        rrule.YEARLY,
+        datetime.combine(date(year, 1, 1), time()),
+        interval=MAXYEAR,  # The search ends after this one year.
+        wkst=week_start,
+        byweekday=weekdays,
+        bymonth=months,
+        bymonthday=dates,
+        byyearday=days_of_year,
+        byweekno=weeks,
+    )
+    return frozenset(midnight.date() for midnight in midnights)
 
 
 @dataclass
@@ -131,31 +152,18 @@ class Rule:
 
     def _matching_days(self, year: int) -> list[date]:
         """Returns the days of a year that the BY parts allow. What they leave open is taken from the start."""
-        months, dates, weekdays = self.by.get("BYMONTH"), self.by.get("BYMONTHDAY"), self.weekdays
+        implied: dict[str, list[int]] = {}
+        weekdays = self.weekdays or [*map(rrule.weekday, range(7))]
+        if self.frequency == "MONTHLY":
+            implied["BYMONTH"] = [*range(1, 13)]  # With months, dateutil counts 2TU in each month and not in the year.
         if not self.names_days and self.frequency == "WEEKLY":
             weekdays = [rrule.weekday(self.start.weekday())]
         elif not self.names_days and self.frequency in ("MONTHLY", "YEARLY"):
-            dates, months = [self.start.day], months or ([self.start.month] if self.frequency == "YEARLY" else None)
-        if self.frequency == "MONTHLY":
-            months = months or [*range(1, 13)]  # With months, dateutil counts 2TU in each month and not in the year.
+            implied = {"BYMONTH": [self.start.month], "BYMONTHDAY": [self.start.day]} | implied
+        numbers = [tuple((implied | self.by).get(name, ())) for name in DAY_PARTS]
         # Given both MO and 2TU, dateutil would look for days that are both. RFC 5545 means days that are either.
-        kinds = [day for day in weekdays if day.n], [day for day in weekdays if not day.n]
-        found = {
-            midnight.date()
-            for kind in [*filter(None, kinds)] or [[*map(rrule.weekday, range(7))]]
-            for midnight in rrule.rrule(
-                rrule.YEARLY,
-                datetime.combine(date(year, 1, 1), time()),
-                interval=MAXYEAR,  # The search ends after this one year.
-                wkst=self.week_start,
-                bymonth=months,
-                bymonthday=dates,
-                byyearday=self.by.get("BYYEARDAY"),
-                byweekno=self.by.get("BYWEEKNO"),
-                byweekday=kind,
-            )
-        }
-        return sorted(found)
+        kinds = tuple(day for day in weekdays if day.n), tuple(day for day in weekdays if not day.n)
+        return sorted({day for kind in kinds if kind for day in _search_year(year, self.week_start, kind, *numbers)})
 
     def _positions(self, size: int) -> list[int]:
         """Returns the indexes that BYSETPOS picks among the `size` times of a period."""

@@ -15,6 +15,8 @@ from troupe_core.schedules.rrule import DAY_MINUTES, FREQUENCIES, Rule
 from troupe_core.schedules.schedule import find_zone
 
 MAX_RULES = 20
+# A COUNT has to be followed through every year since the start, which takes far longer than any other part.
+MAX_COUNTS = 4
 YEARS = range(1970, 2200)
 # A rule without DTSTART starts here. It is accepted only if the day makes no difference.
 DEFAULT_START = datetime.combine(date(2000, 1, 1), time())
@@ -67,6 +69,8 @@ def read_rule_set(text: str, zone: ZoneInfo) -> RuleSet:
     lines = [_read_line(word) for word in FOLD.sub("", text.removeprefix("\ufeff")).replace("\\n", " ").split()]
     if sum(line.name.endswith("RULE") for line in lines) > MAX_RULES:
         raise invalid(f"it has more than {MAX_RULES} RRULE and EXRULE lines")
+    if sum("COUNT=" in line.value for line in lines) > MAX_COUNTS:
+        raise invalid(f"it has more than {MAX_COUNTS} lines with a COUNT; use UNTIL")
     start, zone = _read_start([line for line in lines if line.name == "DTSTART"], zone)
     found = RuleSet(zone)
     for line in lines:

@@ -14,6 +14,7 @@ import click
 import yaml
 
 from troupe_cli import manifests
+from troupe_cli.awx.secret_names import is_secret_name
 from troupe_cli.manifests import Body
 from troupe_cli.terminal import colourize, print_stderr
 from troupe_core import MASK
@@ -27,13 +28,12 @@ MODULE_NAME = re.compile(r"\w[\w-]*(\.\w+)*", re.ASCII)
 NEEDS_ARGUMENTS = re.compile(r"(ansible\.\w+\.)?(command|raw|script|shell|win_command|win_shell)")
 # In a task, each of these names would be read as a keyword, and so could give the arguments another meaning.
 KEYWORDS = ("action", "local_action", "args", "block", "rescue", "always", "async", "poll", "timeout")
-SECRET_NAME = r"(?:pass(?:w(?:or)?d|phrase)?|pwd|secret|token|(?:api|access|private|secret)_?key)"
-# This matches the value of `password=`, `"password":` or `--password`. Group 1 is what stands before the value.
-SECRET_ARGUMENT = re.compile(
-    rf"""({SECRET_NAME}=|{SECRET_NAME}["']\s*:\s*|(?<!\S)--[\w-]{{0,40}}{SECRET_NAME}\s+)"""
+# This matches `name=`, `"name":` or `--name`, up to where the value begins.
+ARGUMENT_NAME = re.compile(r"""(?<![\w-])(?:([\w-]+)(?:=|["']\s*:\s*)|(--[\w-]+)\s+)""")
+ARGUMENT_VALUE = re.compile(
     # As in Ansible's own splitting, a space does not end a value within quotes or within Jinja.
     r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\{[{%].*?(?:[%}]\}|$)|[^\s,}]|[,}](?=[^\s"}]))+""",
-    re.IGNORECASE | re.DOTALL,
+    re.DOTALL,
 )
 URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+(?=@)")
 # These flags of `ansible` have no field in a Job, so they are passed as Ansible's environment variables.
@@ -79,11 +79,22 @@ def _build_action(module: str, arguments: str) -> Body:
     return {"action": f"{module} {arguments}" if arguments else module}
 
 
+def _mask_secrets(arguments: str) -> str:
+    """Replace the value of each argument whose name is that of a secret."""
+    parts, copied = [], 0
+    for name in ARGUMENT_NAME.finditer(arguments):
+        is_secret = name.start() >= copied and is_secret_name(name[1] or name[2])
+        if is_secret and (value := ARGUMENT_VALUE.match(arguments, name.end())):
+            parts += [arguments[copied : value.start()], MASK]
+            copied = value.end()
+    return "".join(parts) + arguments[copied:]
+
+
 def _describe(pattern: str, flags: Body) -> str:
     """Return the command on one line. History keeps it, so values that look like secrets are left out."""
     words = [pattern, "-m", flags["module_name"]]
     if arguments := flags["args"]:
-        words += ["-a", URL_PASSWORD.sub(rf"\1{MASK}", SECRET_ARGUMENT.sub(rf"\1{MASK}", arguments))]
+        words += ["-a", URL_PASSWORD.sub(rf"\1{MASK}", _mask_secrets(arguments))]
     words += [word for one in flags["inventory"] for word in ("-i", one)]
     words += ["--limit", flags["limit"]] if flags["limit"] else []
     words += ["--become"] * flags["become"]

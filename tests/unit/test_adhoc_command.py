@@ -46,6 +46,8 @@ def test_no_text_changes_the_structure_of_the_playbook(cluster):
         ('{"name": "kim", "password": "a \\" b"}', '{"name": "kim", "password": ********}'),
         ("password={{ 'a b' | password_hash('sha512') }} name=kim", "password=******** name=kim"),
         ("password='it'\"'s a b\" name=kim", "password=******** name=kim"),
+        ("snmp_community=a accessKey=b SSHPASS=c", "snmp_community=******** accessKey=******** SSHPASS=********"),
+        ("update_password=always bypass=yes url=x?token=a", "update_password=always bypass=yes url=x?token=********"),
         ("login --db-password a,b --user kim", "login --db-password ******** --user kim"),
         ("repo=https://kim:a@b@git.example:8443/x", "repo=https://kim:********@git.example:8443/x"),
     ],

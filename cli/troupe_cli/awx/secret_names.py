@@ -1,4 +1,4 @@
-"""Guesses from the name of a variable or field whether its value is a secret, so that the AWX import leaves it out."""
+"""Guesses from the name of a variable or field whether its value is a secret, so that the CLI does not store it."""
 
 import re
 from collections.abc import Mapping
@@ -10,9 +10,10 @@ SECRET_NAME = re.compile(
     # These count anywhere, as in `dbpassword` but not `tokenizer`. The last two are fields of AWX's Terraform type.
     r"pass(word|wd|phrase)|secret|token(?!iz)|key_data|^(configuration|gce_credentials)$"
     # These short ones count only as whole words, as in `db_pass` and `snmp_community` but not `bypass`.
-    r"|(^|_)((db|root|admin|user|bind)?(pass|pwd|pw)|psk|pin|pat|community|authorization|unlock)(_|$)"
+    r"|(^|_)((?!bypass|compass)[a-z]*(pass|pwd)|(db|root|admin|user|bind)?pw)(_|$)"
+    r"|(^|_)(psk|pin|pat|community|authorization|unlock)(_|$)"
     # A key counts only if it is of a secret kind, as in `api_key` but not `sort_key`.
-    r"|(api|private|priv|license|licence|activation|auth|encryption|account|service|signing|master|config|webhook|ssh)_?key"
+    r"|(api|access|private|priv|license|licence|activation|auth|encryption|account|service|signing|master|config|webhook|ssh)_?key"
 )
 # A name such as `password_file` or `use_token` is about a secret, but its value is not one.
 HARMLESS_NAME = re.compile(

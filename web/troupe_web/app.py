@@ -29,6 +29,7 @@ from troupe_web.screens import (
     pickers,
     runners,
     schedules,
+    template_list,
     templates,
 )
 from troupe_web.viewer import ForbiddenError, Viewer
@@ -64,7 +65,7 @@ GET_ROUTES: dict[str, ApiHandler] = {
     f"{{plural:jobs|launches}}/{RESOURCE}/events": output.get_events,
     f"{{plural:jobs|launches}}/{RESOURCE}/hosts": output.get_host_results,
     "approvals": launches.list_approvals,
-    "templates": templates.list_templates,
+    "templates": template_list.list_templates,
     f"templates/{RESOURCE}": templates.get_form,
     f"templates/{RESOURCE}/hosts": pickers.find_hosts,
     "inventories": inventories.list_inventories,

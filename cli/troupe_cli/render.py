@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from troupe_cli.terminal import COLOUR, colourize, print_line, write
-from troupe_core import ABORTED_BY, CREATED_BY, RESUMED_BY
+from troupe_core import ABORTED_BY, CONTINUED_BY, CREATED_BY, RESUMED_BY
 from troupe_core.api.states import Phase
 from troupe_core.values.durations import format_duration
 
@@ -81,8 +81,13 @@ def print_fields(fields: dict[str, object]) -> None:
 
 
 def user_fields(one: "Execution") -> dict[str, object]:
-    """Return who created, resumed and aborted a Job or a Launch, as labelled fields to print."""
-    annotations = {"Created by": CREATED_BY, "Resumed by": RESUMED_BY, "Aborted by": ABORTED_BY}
+    """Return who created, resumed, continued and aborted a Job or a Launch, as labelled fields to print."""
+    annotations = {
+        "Created by": CREATED_BY,
+        "Resumed by": RESUMED_BY,
+        "Continued by": CONTINUED_BY,
+        "Aborted by": ABORTED_BY,
+    }
     return {label: one.metadata.annotations.get(key) for label, key in annotations.items()}
 
 

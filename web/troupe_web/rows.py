@@ -31,6 +31,7 @@ STATES: dict[str | None, str] = {
     Reason.RECORDING_INPUTS: "Preparing",
     Reason.PREVIEWING: "Previewing",
     Reason.REJECTED: "Rejected",
+    Reason.ROLLOUT_PAUSED: "Paused",
 }
 
 

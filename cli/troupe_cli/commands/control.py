@@ -14,6 +14,7 @@ from troupe_cli.options import Duration, Session, complete_names, get_targets, s
 from troupe_cli.terminal import print_line, print_stderr
 
 if TYPE_CHECKING:
+    from troupe_core.api.job import Job
     from troupe_core.api.resource import AnyResource
 
 
@@ -33,6 +34,30 @@ async def abort(session: Session, targets: tuple[str, ...], selector: str | None
             print_line(f"{render.format_target(one)} is being aborted")
 
 
+async def _resume_job(session: Session, job: "Job", *, is_named: bool) -> str:
+    """Lift a Job's suspension, or else continue its paused rollout, and return what to tell the user.
+
+    One command never does both, and a selector continues nothing, so that nobody ends a pause without meaning to.
+    """
+    from troupe_core.client import actions
+
+    rollout = job.status.rollout
+    is_paused = rollout and rollout.paused
+    if job.spec.suspend:
+        await actions.resume(session, job)
+        return "resumed" + ("; its rollout is still paused" if is_paused else "")
+    if is_paused and not is_named:
+        return f"is a paused rollout; continue it by name: troupe resume {job.name}"
+    if is_paused:
+        await actions.continue_rollout(session, job)
+        return "continues its rollout"
+    if is_named and job.spec.slices and job.spec.slices.pause_after_first and not job.spec.check:
+        if rollout and rollout.continue_time:
+            return "has already been continued"
+        raise CommandError(f"the rollout of the Job '{job.name}' has not paused yet; resume it once it has")
+    return "resumed"
+
+
 def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -> click.Command:
     """Build `suspend` or `resume`, which differ only in their words and in the value that they set."""
 
@@ -45,8 +70,9 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
         from troupe_core.client import actions
 
         found: list[AnyResource] = [*await get_targets(session, targets, selector)] if selector or not targets else []
+        selected = len(found)
         found += [await session.get(kind or Job, name) for kind, name in map(split_name, targets)]
-        for item in found:
+        for position, item in enumerate(found):
             if item.is_final and isinstance(item, Job):
                 print_line(f"{item.name} has already ended {item.status.phase}")
                 continue
@@ -54,17 +80,16 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
                 advice = "" if suspend else "; see troupe rerun --resume"
                 raise CommandError(f"a {item.kind} cannot be {past_tense}{advice}")
             if isinstance(item, Job) and not suspend:
-                # Resuming a Job also records who did it.
-                await actions.resume(session, item)
+                print_line(f"job/{item.name} {await _resume_job(session, item, is_named=position >= selected)}")
             else:
                 await actions.change_spec(session, item, {"suspend": suspend})
-            print_line(f"{item.kind.lower()}/{item.name} {past_tense}")
+                print_line(f"{item.kind.lower()}/{item.name} {past_tense}")
 
     return command
 
 
 suspend = _build_command("suspend", "Keep a Job, Runner or CronJob from starting new runs.", "suspended", suspend=True)
-resume = _build_command("resume", "Let a suspended Job, Runner or CronJob start runs again.", "resumed", suspend=False)
+resume = _build_command("resume", "Resume a Job, Runner or CronJob, or a paused rollout.", "resumed", suspend=False)
 
 
 @click.command()

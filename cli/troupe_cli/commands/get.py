@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import click
 
-from troupe_cli import render
+from troupe_cli import render, waves
 from troupe_cli.options import (
     all_namespaces_option,
     complete_target,
@@ -163,10 +163,14 @@ def _describe_job(job: "Job") -> None:
         "Task": progress and progress.task,
         "Hosts done": progress and render.format_progress_bar(progress.done, max(progress.total, 1)),
         "Slices": slices and f"{render.format_progress_bar(slices.succeeded, slices.total)}, {slices.running} running",
+        **(waves.rollout_fields(status.rollout) if status.rollout else {}),
         "Hosts": hosts and ", ".join(f"{count} {name}" for name, count in hosts.wire().items()),
         "Outputs": status.outputs and json.dumps(status.outputs),
     }
     render.print_fields(facts)
+    if status.rollout:
+        print_line()
+        waves.print_waves(status.rollout)
     if status.runs:
         print_line()
         # The SLICE column is only shown for a Job whose hosts are split into slices.

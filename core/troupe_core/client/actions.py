@@ -1,9 +1,9 @@
 """The changes that a user can make to Jobs, Launches and Runners, from the command or from the web page.
 
-Creating, aborting and resuming record the user's name in an annotation. An admission policy checks that name.
+Creating, aborting, resuming and continuing record the user's name in an annotation, which an admission policy checks.
 """
 
-from troupe_core import ABORTED_BY, CREATED_BY, NAMING, PROJECT_PREFIX, RESUMED_BY
+from troupe_core import ABORTED_BY, CONTINUED_BY, CREATED_BY, NAMING, PROJECT_PREFIX, RESUMED_BY
 from troupe_core.api.job import Job
 from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.runner import Runner
@@ -53,12 +53,12 @@ async def change_spec(session: Session, found: AnyResource, change: Body) -> Non
     await session.kube.call("PATCH", path_of(found.body), {"metadata": {"uid": found.uid}, "spec": change})
 
 
-async def _set_field_as_user(session: Session, seen: Execution, field: str, value: bool, annotation: str) -> None:
+async def _set_field_as_user(session: Session, seen: Execution, field: str, value: object, annotation: str) -> None:
     """Sets a field of the spec and records who did so, retrying after a conflict.
 
     The admission policy accepts the name only in the same write as the change, and never lets it be replaced.
     """
-    while getattr(seen.spec, field) != value:
+    while seen.body["spec"].get(field, False) != value:
         annotations = {} if annotation in seen.metadata.annotations else await _name_annotation(session, annotation)
         if await session.kube.patch(seen.body, {"metadata": {"annotations": annotations}, "spec": {field: value}}):
             return
@@ -73,6 +73,15 @@ async def abort(session: Session, seen: Execution) -> None:
 
 async def resume(session: Session, job: Job) -> None:
     await _set_field_as_user(session, job, "suspend", False, RESUMED_BY)
+
+
+async def continue_rollout(session: Session, job: Job) -> None:
+    """Ends the pause that the Job's status shows. The step of a Launch needs an approval instead."""
+    if not (job.status.rollout and job.status.rollout.paused):
+        raise DeclinedError(f"the rollout of the Job '{job.name}' is not paused")
+    if job.launch:
+        raise DeclinedError(f"the Job '{job.name}' is a step; use: troupe approve launch/{job.launch.name}")
+    await _set_field_as_user(session, job, "continueRollout", job.status.rollout.wire()["pauseTime"], CONTINUED_BY)
 
 
 async def approve(session: Session, runner: Runner, fingerprint: str) -> None:

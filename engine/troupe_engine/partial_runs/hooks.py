@@ -90,10 +90,11 @@ class PartialRunHooks(PlaybookHooks):
         self._run.outline.inventory.restrict_to_hosts(selected)
         failed_before = self._count_failed()
         super()._run_batch(run, play, batch, hosts)
+        failed = self._count_failed() - failed_before
         if (
-            self._run.batch_has_fatal_failure
-            or self._batch_code & self._run.queue_manager.RUN_FAILED_BREAK_PLAY
-            or self._count_failed() - failed_before + failed_elsewhere == len(batch.hosts)
+            self._batch_code & self._run.queue_manager.RUN_FAILED_BREAK_PLAY
+            or (self._run.batch_has_fatal_failure and failed >= len(selected))
+            or failed + failed_elsewhere == len(batch.hosts)
         ):
             self._report["playbook_stopped"] = True
             # Ansible stops the playbook if as many hosts have failed as its list of the batch holds. The hosts that

@@ -1,5 +1,6 @@
 """Builds the part of a Job's status that describes its rollout, and passes a request to continue on to the database."""
 
+from troupe_core import CONTINUED_BY
 from troupe_core.api.job import Job
 from troupe_core.api.slices import Rollout, Wave, WavePhase
 from troupe_core.api.states import Reason
@@ -13,7 +14,7 @@ BLOCKERS = (Reason.ROLLOUT_PAUSED, Reason.WAITING_FOR_NEXT_WAVE)
 async def continue_if_asked(db: Database, job: Job, row: JobRecord) -> None:
     """Applies `spec.continueRollout`. The step of a Launch ignores it, because only an approval may continue that."""
     if job.spec.continue_rollout and not row.launch:
-        await continue_rollout(db, job.uid, job.spec.continue_rollout, None)
+        await continue_rollout(db, job.uid, job.spec.continue_rollout, job.printable_annotation(CONTINUED_BY))
 
 
 def _phase_of(wave: WaveRow, *, job_is_ending: bool) -> WavePhase:

@@ -25,7 +25,7 @@ HOST_SEARCH_CACHE_SECONDS = 10
 HOST_SEARCH_TIMEOUT_SECONDS = 2
 MAX_HOST_SEARCH_WORDS = 3
 MAX_RUNNING_JOBS_SEARCHED = 100
-STATUS_FIELDS = ("runner", "ansible", "hosts", "slices", "progress", "revision", "runs", "runsStarted")
+STATUS_FIELDS = ("runner", "ansible", "hosts", "slices", "rollout", "progress", "revision", "runs", "runsStarted")
 
 
 class JobQuery(ListQuery):
@@ -107,9 +107,11 @@ async def get_job(context: RequestContext) -> object:
     viewer, spec = context.viewer, found.body["spec"]
     may_patch = not (is_deleted or found.is_final) and await viewer.may("patch", Job.plural, found.name)
     is_repeatable = found.is_final and not (is_deleted or found.launch)
+    is_paused = bool(found.status.rollout and found.status.rollout.paused)
     can = {
         "abort": may_patch and not found.spec.abort,
         "resume": may_patch and found.spec.suspend and not found.spec.abort,
+        "continue": may_patch and is_paused and not (found.spec.abort or found.launch),
         "rerun": is_repeatable and await viewer.may("create", Job.plural),
     }
     shown = identity_fields(found) | status_fields(found) | pick_fields(found.body.get("status", {}), *STATUS_FIELDS)
@@ -135,6 +137,11 @@ async def abort_job(context: RequestContext) -> None:
 async def resume_job(context: RequestContext) -> None:
     await actions.resume(context.viewer, found := await context.get_current(Job))
     await context.record_change("resumed", found)
+
+
+async def continue_rollout(context: RequestContext) -> None:
+    await actions.continue_rollout(context.viewer, found := await context.get_current(Job))
+    await context.record_change("continued", found)
 
 
 async def describe_unfinished_hosts(context: RequestContext) -> object:

@@ -1,4 +1,4 @@
-// The screen of one Job: its status, its Abort, Resume and Rerun buttons, and the tabs with its output.
+// The screen of one Job: its status, its waves, its buttons, and the tabs with its output.
 
 import { callApi, pathOf, postAction } from "../api.js";
 import { count, elapsed, formatTime, toSentence } from "../format.js";
@@ -9,8 +9,12 @@ import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { linkTo } from "../route.js";
 import { AbortButton, Summary, useJobOrLaunch } from "./job_or_launch.js";
+import { remainingHosts, Waves } from "./waves.js";
 
-function abortWarning({ startTime, check }) {
+function abortWarning({ startTime, check, rollout }) {
+  if (rollout?.paused) {
+    return `The canary hosts stay as they are, and the rollout leaves out ${remainingHosts(rollout)}.`;
+  }
   if (!startTime) return "It has not started, so no host has been touched.";
   return check ? "Its check stops at once." : "Its playbook stops at once, and hosts may be left half changed.";
 }
@@ -48,6 +52,17 @@ function Actions({ job }) {
     ${job.can.rerun && hasFailed && html`<button data-key="rerun-failed" onClick=${rerunFailed}>Rerun failed</button>`}
     ${job.can.rerun && html`<button data-key="rerun" onClick=${rerun}>Rerun</button>`}
   `;
+}
+
+function ContinueButton({ job }) {
+  const ask = () =>
+    openDialog({
+      title: `Continue the rollout of ${job.name}?`,
+      text: `It goes on with ${remainingHosts(job.rollout)}, and does not pause again.`,
+      verb: "Continue",
+      run: () => postAction("jobs", job, "continue"),
+    });
+  return job.can.continue && html`<button class="primary" data-key="continue" onClick=${ask}>Continue</button>`;
 }
 
 const runKey = ({ slice, attempt }) => `${slice} ${attempt}`;
@@ -112,7 +127,8 @@ export function Job({ parts, query }) {
   const source = { where: pathOf("jobs", job), query: { uid: job.uid } };
   const panel = { source, extraTabs, namespace, name: job.name, completionTime: job.completionTime };
   return html`
-    <${Summary} resource=${job} kind="Job" state=${job.phase} buttons=${buttons} facts=${facts} />
+    <${Summary} resource=${job} kind="Job" state=${ui.stateOf(job)} buttons=${buttons} facts=${facts} />
+    <${Waves} rollout=${job.rollout}><${ContinueButton} job=${job} /><//>
     ${job.hasLog ? html`<${Panel} key=${job.uid} ...${panel} />` : html`<${Tabs} names=${["spec"]} />${extraTabs.spec}`}
   `;
 }

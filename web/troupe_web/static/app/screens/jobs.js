@@ -6,7 +6,7 @@ import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 
 const job = (row) => html`<${ui.ResourceLink} plural="jobs" resource=${row} />`;
-const phase = (row) => html`<${ui.Pill} state=${row.phase} />`;
+const phase = (row) => html`<${ui.Pill} state=${ui.stateOf(row)} />`;
 const QUEUE_COLUMNS = {
   Job: job,
   Phase: phase,

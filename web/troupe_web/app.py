@@ -78,6 +78,7 @@ GET_ROUTES: dict[str, ApiHandler] = {
 POST_ROUTES: dict[str, ApiHandler] = {
     f"jobs/{RESOURCE}/abort": jobs.abort_job,
     f"jobs/{RESOURCE}/resume": jobs.resume_job,
+    f"jobs/{RESOURCE}/continue": jobs.continue_rollout,
     f"jobs/{RESOURCE}/rerun": jobs.rerun_job,
     f"launches/{RESOURCE}/abort": launches.abort_launch,
     f"launches/{RESOURCE}/decide": launches.decide_step,

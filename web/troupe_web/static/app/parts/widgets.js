@@ -17,8 +17,8 @@ const TONES = {
   good: "Succeeded Ready Scheduled ok approved",
   bad: "Failed failed unreachable Disconnected disconnected Rejected rejected Error",
   lost: "Abandoned",
-  warn:
-    "Aborted NotApproved Suspended TickMissed draining incomplete interrupted changed drifted approval change Warning",
+  warn: "Aborted NotApproved Suspended TickMissed draining incomplete interrupted changed drifted approval change " +
+    "Warning Paused Held Stopped",
   busy: "Running running Previewing Preparing Refreshing",
 };
 const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((state) => [state, tone])));

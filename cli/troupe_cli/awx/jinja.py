@@ -49,6 +49,12 @@ def variable_names(template: str) -> set[str]:
     return meta.find_undeclared_variables(SANDBOX.parse(template))
 
 
+@cache
+def _called_names(template: str) -> set[str]:
+    calls = SANDBOX.parse(template).find_all(nodes.Call)
+    return {call.node.name for call in calls if isinstance(call.node, nodes.Name)}
+
+
 def _find_paths(node: nodes.Node) -> Iterator[tuple[Any, ...]]:
     """Yield each variable that is read, with the members picked from it: `a.b['c']` gives `("a", "b", "c")`."""
     base, steps = node, list[Any]()
@@ -120,6 +126,10 @@ class JinjaResolver:
             unresolved = [(name, one) for name, value in used.items() for one in find_unresolved(value)]
             if unresolved and not (expression and _only_passes_on(text, expression[1], used)):
                 missing_names = {variable for name, one in unresolved for variable in one.missing_names or (name,)}
+                if missing_names & _called_names(text):
+                    # No variable can stand in for a function such as `lookup`, so the report names the variable that
+                    # has this text instead. Secret names stay, because they mark the result as a secret.
+                    missing_names = {*filter(is_secret_name, missing_names)}
                 return Unresolved.of(text, missing_names, is_vaulted=any(one.is_vaulted for _, one in unresolved))
             if expression:
                 result = SANDBOX.compile_expression(expression[1], undefined_to_none=False)(values)

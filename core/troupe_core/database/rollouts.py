@@ -4,11 +4,14 @@
 """
 
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from troupe_core.api.job_spec import JobSpec
-from troupe_core.database.connection import Database
+
+if TYPE_CHECKING:  # connection.py imports rows.py, which imports this module.
+    from troupe_core.database.connection import Database
 
 
 class WaveRow(BaseModel):
@@ -45,7 +48,7 @@ def rollout_settings(spec: JobSpec) -> dict[str, object] | None:
     }
 
 
-async def continue_rollout(db: Database, uid: str, pause_time: datetime, by: str | None) -> None:
+async def continue_rollout(db: "Database", uid: str, pause_time: datetime, by: str | None) -> None:
     """End the Job's pause, if `pause_time` is its `status.rollout.pauseTime`. Repeating the call changes nothing."""
     query = "SELECT troupe_continue_rollout(id, :pause_time, :by) FROM job WHERE uid = :uid"
     await db.rows(query, uid=uid, pause_time=pause_time, by=by)

@@ -131,6 +131,7 @@ def _launch_row(launch: Launch) -> ListRow:
     titles = launch.status.titles or {}
     summary = ", ".join(f"{titles.get(name, name)}: {text}" for name, text in format_parameters(values).items())
     shown = status_fields(launch) | {"template": template, "by": launch.spec.by, "parameters": summary[:MESSAGE_CHARS]}
+    shown |= pick_fields(launch.body["spec"], "startAt")
     shown["resumes"] = launch.spec.resumes.name if launch.spec.resumes and launch.steps else None
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
     words = template, shown["parameters"], *_format_assignments(values)

@@ -8,7 +8,8 @@ import click
 
 from troupe_cli import options
 from troupe_cli.commands.job_flags import forks_option, has_source, job_flags, submit
-from troupe_cli.commands.start import start, start_flags
+from troupe_cli.commands.start import Body, start, start_flags
+from troupe_cli.commands.timing import timing_flags, timing_spec
 from troupe_cli.errors import CommandError
 from troupe_cli.options import Session, get_target, with_session
 from troupe_cli.terminal import print_stderr
@@ -55,7 +56,9 @@ def command(playbooks: tuple[str, ...], filename: str | None, **flags: Any) -> N
 @click.option("--failed", is_flag=True, help="Only the hosts that have not succeeded.")
 @click.option("--unknown", is_flag=True, help="With --failed, also the hosts whose result was lost.")
 @click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded, on all their hosts.")
+@click.option("--latest", is_flag=True, help="With --resume, run the steps that are left at the newest commit.")
 @options.from_file_option
+@timing_flags
 @start_flags
 @with_session
 async def rerun(session: Session, target: str, failed: bool, unknown: bool, resume: bool, **flags: Any) -> int:
@@ -64,14 +67,18 @@ async def rerun(session: Session, target: str, failed: bool, unknown: bool, resu
     from troupe_core.api.launch import Launch
     from troupe_core.client.rerun import build_rerun, check_repeatable, describe_hosts, unfinished_hosts
 
-    files = flags["files"]
+    files, latest, timing = flags["files"], flags["latest"], timing_spec(flags)
+    if latest and not resume:
+        raise click.UsageError("--latest needs --resume; without either, a Launch starts over at the newest commit")
     if unknown and not failed:
         raise click.UsageError("--unknown needs --failed")
     if isinstance(found := await get_target(session, target), Launch):
         if unknown:
             raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
-        launch = await build_launch_rerun(session, found, files, resume=resume or failed, failed_hosts_only=failed)
-        return await start(session, [launch], flags)
+        launch = await build_launch_rerun(
+            session, found, files, resume=resume or failed, failed_hosts_only=failed, latest=latest
+        )
+        return await start(session, [_with_timing(launch, found.body, timing)], flags)
     if resume or files:
         raise click.UsageError("--resume and --from-file are for a Launch; a Job takes --failed")
     check_repeatable(found)
@@ -81,7 +88,17 @@ async def rerun(session: Session, target: str, failed: bool, unknown: bool, resu
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
         print_stderr(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")
-    return await start(session, [copy], flags)
+    return await start(session, [_with_timing(copy, found.body, timing)], flags)
+
+
+def _with_timing(copy: Body, earlier: Body, timing: Body) -> Body:
+    """Adds the timing flags to a rerun's manifest, and says what became of the earlier start time and override."""
+    from troupe_core.client.rerun import describe_timing
+
+    spec = copy["spec"] | timing
+    for note in describe_timing(earlier["spec"], spec):
+        print_stderr(note)
+    return copy | {"spec": spec}
 
 
 @click.command()

@@ -124,6 +124,7 @@ async def get_job(context: RequestContext) -> object:
         "by": found.by,
         "launch": found.launch and {"name": found.launch.name, "uid": found.launch.uid},
         "check": spec.get("check"),
+        "rerunNotes": reruns.describe_timing(spec, reruns.future_start(spec)),
         "texts": _spec_tab_sections(found),
         "can": can,
     }

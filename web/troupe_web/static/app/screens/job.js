@@ -20,7 +20,8 @@ function abortWarning({ startTime, check, rollout }) {
 }
 
 function Actions({ job }) {
-  const rerunOptions = (failed) => ({
+  const rerunOptions = (failed, scope) => ({
+    text: [scope, ...job.rerunNotes.map((note) => `${toSentence(note)}.`)].join(" "),
     verb: "Run",
     run: () => postAction("jobs", job, "rerun", { failed }),
     linkFor: (created) => linkTo("jobs", created),
@@ -28,14 +29,13 @@ function Actions({ job }) {
   const resume = () =>
     openDialog({ title: `Resume ${job.name}?`, verb: "Resume", run: () => postAction("jobs", job, "resume") });
   const rerun = () =>
-    openDialog({ title: `Run ${job.name} again?`, text: "It runs on all its hosts.", ...rerunOptions(false) });
+    openDialog({ title: `Run ${job.name} again?`, ...rerunOptions(false, "It runs on all its hosts.") });
   async function rerunFailed() {
     const openedAt = location.hash;
     const dialog = await callApi(`${pathOf("jobs", job)}/unfinished`, { uid: job.uid }).then(
       ({ description }) => ({
         title: `Run ${job.name} again where it has not succeeded?`,
-        text: `It ${description}.`,
-        ...rerunOptions(true),
+        ...rerunOptions(true, `It ${description}.`),
       }),
       ({ message }) => ({
         title: "Its failed hosts cannot be rerun from here",

@@ -114,7 +114,7 @@ async def list_hosts(
 ) -> int:
     """List the hosts, and return the exit code. `chosen` is a value for a Template's `as: inventory` parameter."""
     parameter = owner.inventory_parameter if isinstance(owner, Template) else None
-    offered = [*map(str, parameter.choices or [])] if parameter else []
+    offered = [*map(str, parameter.listed_choices or [])] if parameter else []
     if unknown := [name for name in chosen if name not in offered]:
         others = f"; it offers {some_of(offered)}" if offered else ""
         raise CommandError(f"the {owner.kind} '{owner.name}' does not let you choose '{unknown[0]}'{others}")

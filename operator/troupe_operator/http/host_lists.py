@@ -78,7 +78,7 @@ class HostListReader(Component):
         if not (asked.spec.job and any(one.offers_hosts for one in asked.parameters.values())):
             return None
         chooser = asked.inventory_parameter
-        if query.inventory and query.inventory not in ((chooser and chooser.choices) or ()):
+        if query.inventory and query.inventory not in ((chooser and chooser.listed_choices) or ()):
             raise web.HTTPBadRequest(text="inventory: the Template does not offer this Inventory")
         return await HostOffers(self.context).find_owner(asked, query.inventory, cached=True)
 

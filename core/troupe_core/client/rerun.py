@@ -8,6 +8,7 @@ from troupe_core.api.job import RERUN_OF, Job
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Result
 from troupe_core.client import logs
+from troupe_core.client.rollout_reruns import slices_for_remaining_hosts
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
 from troupe_core.launching.definitions import has_references, resolved_job, with_commits
@@ -117,6 +118,7 @@ async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None)
     if hosts:
         first_hosts = (job.spec.resumes or job.spec).hosts
         spec |= {"hosts": [*hosts], "resumes": reference | ({"hosts": first_hosts} if first_hosts else {})}
+        spec |= slices_for_remaining_hosts(job)
     elif job.status.phase != Phase.SUCCEEDED:
         # `changesFrom` makes the rerun fire the handlers that the failed Job still had to run. A Job that was never
         # queued has no such record, so the rerun goes back to the Job before it.

@@ -58,6 +58,8 @@ class HostScope(TypedDict):
     first_play: int
     """The first run of a sliced Job has already run the plays before this one."""
     is_one_of_several_slices: bool
+    failed_in_other_slices: NotRequired[dict[str, str]]
+    """For each host that has failed within the Job's failure budget, the play in which it did."""
     with_localhost: bool
     """The slice was stored by an old release, which left the implicit localhost to every slice."""
 
@@ -67,6 +69,7 @@ class Slicing(TypedDict):
 
     size: int
     parallel: int
+    first: NotRequired[list[int | str]]
 
 
 class PartialRunOptions(TypedDict):
@@ -201,6 +204,7 @@ class SliceScope(TypedDict):
     first_play: int
     alone: bool
     waits: bool
+    canary_wave: int
 
 
 class PlannedSlice(TypedDict):
@@ -215,6 +219,8 @@ class Report(TypedDict, total=False):
     matched: bool
     """Some play has matched a host."""
     slices: list[PlannedSlice]
+    playbook_stopped: bool
+    """A failure has ended the whole playbook, and not only the hosts that failed. Only a partial run reports this."""
     targets: Targets
     left_out: list[str]
     """The hosts that were not run because the approval does not cover them."""

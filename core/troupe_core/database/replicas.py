@@ -30,6 +30,9 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
     succeeded_before || ARRAY(
         SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice AND result = 'ok'
     ) AS succeeded,
+    coalesce(CASE WHEN max_failed_hosts > 0 THEN (
+        SELECT json_object_agg(host, play) FROM troupe_failed_hosts(job.id) WHERE play IS NOT NULL
+    ) END, '{}') AS failed_in_other_slices,
     (SELECT coalesce(json_agg(host_result), '[]') FROM host_result WHERE job_id = job.id AND host IN (
         SELECT unnest(run.hosts)
         UNION SELECT host FROM host_result WHERE run.attempt > 1 AND job_id = job.id AND slice = run.slice
@@ -63,6 +66,12 @@ def _serialize_outputs(run: RunOutputs, *, has_exact: bool = True) -> str | None
     stored = {"values": run.outputs, "not_aggregated": [name for name in run.outputs if name in run.not_aggregated]}
     more = ({"exact": run.exact_outputs} if has_exact else {}) | ({"cut": run.cut_outputs} if run.cut_outputs else {})
     return json.dumps(stored | more) if run.outputs or run.cut_outputs else None
+
+
+def _measure_output(events: list[link.Event]) -> int:
+    """Return how much of a socket's limit the events use. The database counts artifacts itself, if it accepts them."""
+    without_artifacts = {"__all__": {"progress": {"artifact"}}}
+    return len(link.EVENTS.dump_json(events, exclude_defaults=True, exclude=without_artifacts)) if events else 0
 
 
 @dataclass(frozen=True)
@@ -147,7 +156,6 @@ class DatabaseLink:
         outputs = [event.progress.outputs for event in batch.events if event.progress and event.progress.outputs]
         # Outputs are stored as text, because jsonb would reorder their keys and round their numbers.
         stored_apart = {"__all__": {"progress": {"outputs", "facts"}}} if outputs or has_facts else None
-        size = len(link.EVENTS.dump_json(batch.events, exclude_defaults=True)) if self._limits and batch.events else 0
         await self._db.call(
             "append",
             run=batch.run,
@@ -157,7 +165,7 @@ class DatabaseLink:
             revision=batch.revision,
             inventory_revisions=json.dumps(batch.inventory_revisions) if batch.inventory_revisions else None,
             runner=self._runner,
-            bytes=size,
+            bytes=_measure_output(batch.events) if self._limits else 0,
             most_bytes=self._limits and self._limits.output_bytes,
             outputs=_serialize_outputs(outputs[-1]) if outputs else None,
         )

@@ -65,6 +65,8 @@ class Assignment(BaseModel):
     """The hosts that succeeded in earlier runs."""
     dropped: list[str] = []
     """The hosts that did not succeed in earlier runs, and that this rerun leaves out all the same."""
+    failed_in_other_slices: dict[str, str] = {}
+    """For each host that has failed within the Job's failure budget, the play in which it did."""
     earlier_results: list[HostResult] = Field(default=[], alias="standing")
     """How far earlier runs got with each of `hosts`."""
     checkpoints: list[EncryptedCheckpoint] = Field(default=[], alias="learned")

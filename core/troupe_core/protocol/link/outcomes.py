@@ -6,6 +6,7 @@ from uuid import UUID
 from pydantic import AfterValidator, BaseModel, Field
 
 from troupe_core import MAX_HOSTS
+from troupe_core.api.slices import MAX_CANARY_WAVES
 from troupe_core.protocol.link.fields import (
     MAX_CUT_OUTPUTS,
     MAX_OUTPUTS_BYTES,
@@ -50,6 +51,8 @@ class SlicePlacement(BaseModel):
     """Whether this is the only slice, in which case it also runs the hosts that its plays add."""
     waits: bool = False
     """Whether the slice starts only when all earlier slices have finished."""
+    canary_wave: Annotated[int, Field(ge=0, le=MAX_CANARY_WAVES)] = 0
+    """The number of the slice's wave in `slices.first`, from 1, or 0 if it is in none."""
 
 
 class Slice(BaseModel):
@@ -70,6 +73,8 @@ class Outcome(RunOutputs):
     """Whether all progress has been sent, so that a host that is still pending is known to be untouched."""
     slices: Annotated[list[Slice], Field(max_length=MAX_HOSTS)] | None = None
     """The slices that the first run of a sliced Job has planned."""
+    playbook_stopped: bool = False
+    """Whether a failure ended the whole playbook, as with `any_errors_fatal`. No failure budget covers that."""
     recorded_inputs: Annotated[Base64, Field(max_length=16 * 2**20)] | None = None
     """The encrypted `InputRecord`, if the run was asked to record a step's inputs for an approval."""
     left_out: Annotated[list[Name], Field(max_length=MAX_HOSTS)] = []
